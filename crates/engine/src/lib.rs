@@ -1,0 +1,1 @@
+//! Internal to Outboard: the agent loop as a pure state machine.

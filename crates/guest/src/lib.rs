@@ -1,0 +1,1 @@
+//! Internal to Outboard: the program inside every sandbox, and its protocol.

@@ -1,0 +1,1 @@
+//! Internal to Outboard: neutral messages and the codecs of model providers.

@@ -1,0 +1,1 @@
+//! A hardened, disposable computer for any program.

@@ -1,0 +1,1 @@
+//! Internal to Outboard: the HTTP API.

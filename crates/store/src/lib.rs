@@ -1,0 +1,1 @@
+//! Internal to Outboard: journals, inboxes, sandbox records and leases.

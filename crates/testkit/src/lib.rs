@@ -1,0 +1,1 @@
+//! Internal to Outboard: strict stand-ins for hosted services.

@@ -1,0 +1,1 @@
+//! Shell, file and process tools for any language model.

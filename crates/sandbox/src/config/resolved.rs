@@ -1,0 +1,124 @@
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use super::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig};
+
+/// The settings with their defaults filled in: what a driver builds.
+///
+/// `env` is left out, because it goes with each command.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Resolved {
+    pub kind: Kind,
+    /// `None` is the driver's default image.
+    pub image: Option<String>,
+    pub network: Network,
+    /// `None` is uncapped, here and in the next two.
+    pub memory_mb: Option<u32>,
+    pub pids: Option<u32>,
+    pub cpus: Option<f64>,
+    pub user: User,
+    /// Names like `CHOWN`. `None` is the kind's usual set.
+    pub capabilities: Option<Vec<String>>,
+    pub no_new_privileges: bool,
+    pub read_only: bool,
+    pub idle: Duration,
+    pub max_awake: Duration,
+    pub mounts: Vec<Mount>,
+    pub dir: Option<PathBuf>,
+    pub git_writable: bool,
+    pub toolchains: bool,
+    pub port_bind: IpAddr,
+}
+
+/// Who commands run as.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum User {
+    Unprivileged,
+    /// Whoever the image names.
+    OfImage,
+    Named(String),
+}
+
+/// Work that needs more room than the default caps give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Workload {
+    /// One large program, such as a browser or another agent's harness: 1024 MB.
+    LargeProgram,
+    /// Building and testing a project: 4096 MB, 2048 pids and up to 4 CPUs.
+    Project,
+}
+
+impl SandboxConfig {
+    /// Raises the caps that are not set to suit this work. For both workloads, name the project first.
+    #[must_use]
+    pub fn sized_for(mut self, workload: Workload) -> Self {
+        let has_caps =
+            matches!(self.kind.unwrap_or_default(), Kind::Local | Kind::Docker | Kind::Kubernetes);
+        if !has_caps || self.hardened == Some(false) {
+            return self;
+        }
+        if workload == Workload::Project || self.dir.is_some() {
+            let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+            self.memory_mb.get_or_insert(4096);
+            self.pids.get_or_insert(2048);
+            self.cpus.get_or_insert(cores as f64);
+        } else {
+            self.memory_mb.get_or_insert(1024);
+        }
+        self
+    }
+
+    /// The path at which commands start.
+    pub fn workspace(&self) -> &str {
+        self.dir.as_deref().and_then(|dir| dir.to_str()).unwrap_or("/workspace")
+    }
+
+    pub(crate) fn resolve(&self) -> Resolved {
+        let config = if self.dir.is_some() {
+            self.clone().sized_for(Workload::Project)
+        } else {
+            self.clone()
+        };
+        let kind = config.kind.unwrap_or_default();
+        let hardened = config.hardened.unwrap_or(true);
+        let seconds =
+            |set: Option<u32>, default| Duration::from_secs(set.unwrap_or(default).into());
+        Resolved {
+            kind,
+            image: config.image,
+            network: config.network.unwrap_or(if kind.supports(Ability::Network) {
+                Network::Web
+            } else {
+                Network::None
+            }),
+            memory_mb: config.memory_mb.or(hardened.then_some(512)).filter(|&cap| cap > 0),
+            pids: config.pids.or(hardened.then_some(256)).filter(|&cap| cap > 0),
+            cpus: config.cpus.or(hardened.then_some(1.0)).filter(|&cap| cap > 0.0),
+            user: config
+                .user
+                .map_or(if hardened { User::Unprivileged } else { User::OfImage }, User::Named),
+            capabilities: match config.capabilities.unwrap_or(Capabilities::Usual(!hardened)) {
+                Capabilities::Usual(keep) => (!keep).then(Vec::new),
+                Capabilities::Only(names) => Some(
+                    names
+                        .iter()
+                        .map(|name| name.to_ascii_uppercase().trim_start_matches("CAP_").to_owned())
+                        .collect(),
+                ),
+            },
+            no_new_privileges: config.no_new_privileges.unwrap_or(hardened),
+            read_only: config.read_only.unwrap_or(hardened),
+            idle: seconds(config.idle_seconds, 60),
+            max_awake: seconds(config.max_awake_seconds, 86_400),
+            mounts: config.mounts,
+            git_writable: config.git_writable.unwrap_or(false),
+            toolchains: config.toolchains.unwrap_or(kind == Kind::Local && config.dir.is_some()),
+            dir: config.dir,
+            port_bind: config.port_bind.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+        }
+    }
+}

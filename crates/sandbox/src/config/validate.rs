@@ -1,0 +1,181 @@
+use std::path::{Path, PathBuf};
+
+use super::{Ability, Capabilities, Kind, Network, SandboxConfig};
+use crate::{Error, Result};
+
+/// The most that Linux takes for one variable.
+const MAX_VARIABLE_BYTES: usize = 128 * 1024 - 2;
+
+impl SandboxConfig {
+    /// Checks each value, and that the kind can honour it. Reads nothing from the disk.
+    pub fn validate(&self) -> Result<()> {
+        self.check_values()?;
+        self.check_kind()
+    }
+
+    /// Validates, and pins down what depends on this process: the default kind, and the paths of host folders.
+    ///
+    /// A stored sandbox then means the same to a process that was started in another folder.
+    pub fn checked(mut self) -> Result<Self> {
+        self.validate()?;
+        self.kind.get_or_insert_default();
+        if let Some(dir) = &mut self.dir {
+            *dir = real_path("dir", dir)?;
+            require(dir.is_dir(), || {
+                format!("`dir` must be a folder, and {} is not", dir.display())
+            })?;
+            require(dir.parent().is_some(), || {
+                "`dir` cannot be the root folder; name a project's folder".into()
+            })?;
+        }
+        for mount in &mut self.mounts {
+            mount.from = real_path("mounts", &mount.from)?;
+        }
+        Ok(self)
+    }
+
+    fn check_values(&self) -> Result<()> {
+        for (setting, text) in [("image", &self.image), ("user", &self.user)] {
+            let is_name = |text: &str| {
+                !text.is_empty() && text.len() <= 512 && text.bytes().all(|b| b.is_ascii_graphic())
+            };
+            require(text.as_deref().is_none_or(is_name), || {
+                format!("`{setting}` must be a name without spaces")
+            })?;
+        }
+        for (setting, value, least) in [("memory_mb", self.memory_mb, 16), ("pids", self.pids, 16)]
+        {
+            require(value.is_none_or(|value| value == 0 || value >= least), || {
+                format!("`{setting}` must be at least {least}, or 0 for no cap")
+            })?;
+        }
+        require(
+            self.cpus.is_none_or(|cpus| cpus == 0.0 || (0.01..=1024.0).contains(&cpus)),
+            || "`cpus` must be from 0.01 to 1024, or 0 for no cap".into(),
+        )?;
+        for (setting, seconds) in [
+            ("max_awake_seconds", self.max_awake_seconds),
+            ("delete_after_seconds", self.delete_after_seconds),
+        ] {
+            require(seconds != Some(0), || {
+                format!("`{setting}` must be at least 1; leave it out for the default")
+            })?;
+        }
+        if let Some(Capabilities::Only(names)) = &self.capabilities {
+            let is_name = |name: &String| {
+                !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_')
+            };
+            require(names.iter().all(is_name), || {
+                "`capabilities` must be names such as CHOWN or NET_RAW".into()
+            })?;
+        }
+        for mount in &self.mounts {
+            let to = &mount.to;
+            let parts = || to.split('/').filter(|part| !part.is_empty() && *part != ".");
+            let is_plain =
+                to.starts_with('/') && !to.contains('\0') && parts().all(|part| part != "..");
+            require(is_plain && parts().next().is_some(), || {
+                format!("`to` in `mounts` must be an absolute path such as /data, not {to:?}")
+            })?;
+        }
+        require(self.setup.as_deref().is_none_or(|setup| !setup.contains('\0')), || {
+            "`setup` holds a NUL byte".into()
+        })?;
+        require(self.git_writable != Some(true) || self.dir.is_some(), || {
+            "`git_writable` applies only to a `dir`; set one or leave it out".into()
+        })?;
+        self.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        self.network.as_ref().map_or(Ok(()), Network::validate)
+    }
+
+    fn check_kind(&self) -> Result<()> {
+        use Kind::{Docker, E2b, Kubernetes, Local, Memory};
+        let kind = self.kind.unwrap_or_default();
+        let among = |kinds: &[Kind]| kinds.contains(&kind);
+        let keeps_capabilities = match &self.capabilities {
+            Some(Capabilities::Usual(keep)) => *keep,
+            Some(Capabilities::Only(names)) => !names.is_empty(),
+            None => false,
+        };
+        let has_network = self.network.as_ref().is_some_and(|network| *network != Network::None);
+        let (host_folders, caps) =
+            (kind.supports(Ability::HostFolders), among(&[Local, Docker, Kubernetes]));
+        let use_docker = "leave it out, or set `kind` to docker";
+        let copy_files = "copy the files in, or set `kind` to local or docker";
+        let lift_caps =
+            "set `memory_mb`, `pids` and `cpus` to 0 to lift the caps, or `kind` to docker";
+        let sized = if kind == E2b {
+            "its size comes from the template named in `image`"
+        } else {
+            use_docker
+        };
+        // The setting, whether it was asked for, whether this kind honours it, and what to do if not.
+        let rules = [
+            ("`image`", self.image.is_some(), kind.supports(Ability::Images), use_docker),
+            ("`network`", has_network, kind != Memory, use_docker),
+            ("`network: direct`", self.network == Some(Network::Direct), kind != Local, use_docker),
+            ("`memory_mb`", self.memory_mb.is_some(), caps, sized),
+            ("`pids`", self.pids.is_some(), caps, use_docker),
+            ("`cpus`", self.cpus.is_some(), caps, sized),
+            (
+                "`hardened: false`",
+                self.hardened == Some(false),
+                among(&[Docker, Kubernetes]),
+                lift_caps,
+            ),
+            ("`user`", self.user.is_some(), among(&[Docker, Kubernetes]), use_docker),
+            ("`capabilities`", keeps_capabilities, among(&[Docker, Kubernetes]), use_docker),
+            (
+                "`no_new_privileges: false`",
+                self.no_new_privileges == Some(false),
+                among(&[Docker, Kubernetes]),
+                use_docker,
+            ),
+            (
+                "`read_only: false`",
+                self.read_only == Some(false),
+                among(&[Docker, Kubernetes]),
+                use_docker,
+            ),
+            ("`dir`", self.dir.is_some(), host_folders, copy_files),
+            ("`mounts`", !self.mounts.is_empty(), host_folders, copy_files),
+            (
+                "`toolchains`",
+                self.toolchains == Some(true),
+                kind == Local,
+                "use an `image` that has them",
+            ),
+            ("`port_bind`", self.port_bind.is_some(), kind.supports(Ability::Ports), use_docker),
+        ];
+        match rules.into_iter().find(|&(_, asked, honoured, _)| asked && !honoured) {
+            Some((setting, _, _, advice)) => Err(Error::unsupported(kind, setting, advice)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Never quotes the value, which may be a secret, nor a name that may hold one.
+pub(crate) fn check_variable(name: &str, value: &str) -> Result<()> {
+    require(!name.is_empty() && !name.contains(['=', '\0']), || {
+        "a name in `env` is empty or holds `=` or a NUL byte; give the name and the value apart"
+            .into()
+    })?;
+    require(!value.contains('\0'), || format!("the value of {name} in `env` holds a NUL byte"))?;
+    require(name.len() + value.len() <= MAX_VARIABLE_BYTES, || {
+        format!("the value of {name:.100} in `env` is over 128 KiB; put it in a file")
+    })
+}
+
+fn real_path(setting: &str, path: &Path) -> Result<PathBuf> {
+    let real = path.canonicalize().map_err(|error| {
+        Error::Invalid(format!("cannot use {} in `{setting}`: {error}", path.display()))
+    })?;
+    require(real.to_str().is_some(), || {
+        format!("the path {} in `{setting}` is not UTF-8", real.display())
+    })?;
+    Ok(real)
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Invalid(otherwise())) }
+}

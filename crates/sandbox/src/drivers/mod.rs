@@ -1,0 +1,169 @@
+//! One module for each kind of sandbox.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{Error, Kind, Progress, Result, config::Resolved, machine::Machine};
+
+/// Makes sandboxes of one kind, and opens byte pipes to their guests. It knows nothing of commands or files.
+///
+/// Calls for one sandbox never overlap, and their futures are not dropped. Any call may follow a crash in the middle
+/// of any other, so each finds its way from the sandbox's id when there is no `instance`.
+#[async_trait]
+pub(crate) trait Driver: Send + Sync + 'static {
+    /// Boots a guest and opens a pipe to it. No guest of this sandbox is running.
+    ///
+    /// It creates the disk if `target.fresh`. Otherwise it wakes it, or fails with [`Error::Lost`] if it is gone.
+    /// After a failure the caller runs `destroy` (if fresh) or `sleep`, so it need not clean up.
+    async fn start(
+        &self,
+        target: &Target,
+        progress: &(dyn Fn(Progress) + Send + Sync),
+    ) -> Result<Started>;
+
+    /// Opens another pipe to the running guest. `None` means that none runs; an error, that there is no telling.
+    async fn connect(&self, target: &Target) -> Result<Option<Connection>>;
+
+    /// Ends the guest and all its processes, and keeps the workspace and home folder. Succeeds if none runs.
+    async fn sleep(&self, target: &Target) -> Result<()>;
+
+    /// Removes every trace of the sandbox, never touching `dir` or `mounts`. Succeeds if there is none.
+    async fn destroy(&self, target: &Target) -> Result<()>;
+
+    /// The ids of the running sandboxes that bear this site's label. Its cost must not grow with those asleep.
+    async fn running(&self) -> Result<Vec<String>>;
+
+    /// Checks what this kind needs.
+    async fn diagnose(&self) -> Vec<Diagnosis>;
+
+    /// How often an awake sandbox needs `renew`.
+    fn renew_every(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Extends the life of a sandbox that would otherwise be stopped by its host.
+    async fn renew(&self, _target: &Target) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Makes the driver of a kind. This is instant: a driver touches nothing until it is used.
+pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
+    match kind {
+        _ => Err(Error::Unavailable(format!(
+            "this build has no {kind} sandboxes; choose another `kind`"
+        ))),
+    }
+}
+
+/// What the sandboxes of one store share.
+pub(crate) struct Site {
+    /// An absolute path, which may not exist yet. A driver keeps its files in `sandboxes/` beneath it.
+    pub data_dir: PathBuf,
+    /// Marks this store's sandboxes among others on the same daemon, account or cluster.
+    pub label: String,
+    /// Host paths that no sandbox may see, the data folder among them.
+    pub hidden: Vec<PathBuf>,
+    /// Values that take the place of this process's environment variables.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Site {
+    /// A variable such as `DOCKER_HOST`. An empty one counts as unset.
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        self.variables
+            .get(name)
+            .cloned()
+            .or_else(|| std::env::var(name).ok())
+            .filter(|value| !value.is_empty())
+    }
+}
+
+/// The sandbox that a call is about.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    /// `sbx_` and 32 hexadecimal digits.
+    pub id: String,
+    /// For a stray, whose record is gone, these are the kind's defaults.
+    pub settings: Resolved,
+    /// Whether it has no disk yet.
+    pub fresh: bool,
+    /// What the last `start` returned. Where that names one boot, `sleep` must spare any other.
+    pub instance: Option<String>,
+}
+
+/// A guest that has been booted.
+pub(crate) struct Started {
+    pub connection: Connection,
+    /// Whatever the driver wants stored and handed back, such as a pid or a container's id.
+    pub instance: Option<String>,
+}
+
+/// A way into a running sandbox.
+pub(crate) enum Connection {
+    /// Bytes to and from its guest.
+    Pipe(Box<dyn Pipe>),
+    /// The operations themselves, for a kind that has no guest.
+    Direct(Arc<dyn Machine>),
+}
+
+pub(crate) trait Pipe: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Pipe for T {}
+
+/// The outcome of checking one thing that a kind of sandbox needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// What was checked, such as `user namespaces`.
+    pub subject: String,
+    /// How it stands.
+    pub health: Health,
+    /// What was found.
+    pub finding: String,
+    /// What to do about it.
+    pub fix: Option<String>,
+}
+
+/// How a check came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Health {
+    /// It works.
+    Good,
+    /// Sandboxes start, but something that was promised is not in force.
+    Degraded,
+    /// Sandboxes of this kind cannot start.
+    Broken,
+}
+
+impl Diagnosis {
+    pub(crate) fn good(subject: &str, finding: impl Into<String>) -> Self {
+        Self {
+            subject: subject.to_owned(),
+            health: Health::Good,
+            finding: finding.into(),
+            fix: None,
+        }
+    }
+
+    pub(crate) fn degraded(
+        subject: &str,
+        finding: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { health: Health::Degraded, fix: Some(fix.into()), ..Self::good(subject, finding) }
+    }
+
+    pub(crate) fn broken(
+        subject: &str,
+        finding: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { health: Health::Broken, ..Self::degraded(subject, finding, fix) }
+    }
+}

@@ -1,0 +1,53 @@
+use async_trait::async_trait;
+
+use crate::{Result, State};
+
+/// Hears what happens to sandboxes. Events of one sandbox arrive in order.
+///
+/// An observer must not use the sandbox that it is being told about: that waits for it to return.
+#[async_trait]
+pub trait Observer: Send + Sync + 'static {
+    /// Takes an event. A process's exit is offered again until this succeeds, so it may arrive twice.
+    async fn observe(&self, sandbox: &str, event: SandboxEvent) -> Result<()>;
+
+    /// Hears how a slow start is going, such as the pull of an image.
+    fn progress(&self, _sandbox: &str, _progress: Progress) {}
+}
+
+/// Something that happened to a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SandboxEvent {
+    /// It entered this state.
+    State(State),
+    /// A background process began.
+    ProcessStarted {
+        /// Its id.
+        process: String,
+        /// Its command.
+        command: String,
+        /// The label that it was spawned with.
+        owner: Option<String>,
+    },
+    /// A background process ended, by itself or with the sandbox.
+    ProcessExited {
+        /// Its id.
+        process: String,
+        /// Its command.
+        command: String,
+        /// `None` if the sandbox stopped before the code was known.
+        exit_code: Option<i32>,
+        /// The label that it was spawned with.
+        owner: Option<String>,
+    },
+}
+
+/// How far a slow start has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What is being done, such as `pulling python:3.13-slim`.
+    pub activity: String,
+    /// Bytes done and bytes in all, where they are known.
+    pub bytes: Option<(u64, u64)>,
+}

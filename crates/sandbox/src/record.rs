@@ -1,0 +1,216 @@
+use std::{collections::BTreeMap, fmt};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Kind, SandboxConfig};
+
+/// All that is stored about a sandbox. Its JSON holds the values of `env`, so never show it: show [`Self::info`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SandboxRecord {
+    pub(crate) id: String,
+    pub(crate) config: SandboxConfig,
+    pub(crate) state: State,
+    pub(crate) created_at: Timestamp,
+    /// When it last woke or went to sleep.
+    pub(crate) changed_at: Timestamp,
+    #[serde(default)]
+    pub(crate) seed: serde_json::Value,
+    #[serde(default)]
+    pub(crate) lifetime: Lifetime,
+    #[serde(default)]
+    pub(crate) disk: Disk,
+    /// The driver's own name for what it made.
+    #[serde(default)]
+    pub(crate) instance: Option<String>,
+    #[serde(default)]
+    pub(crate) boot: Option<String>,
+    /// Ports in the sandbox, and the host ports that lead to them.
+    #[serde(default)]
+    pub(crate) ports: BTreeMap<u16, u16>,
+    #[serde(default)]
+    pub(crate) processes: Vec<ProcessRecord>,
+}
+
+/// Where a sandbox is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "SandboxState"))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// Nothing has been made yet.
+    None,
+    /// It is being made or woken.
+    Starting,
+    /// It is running.
+    Awake,
+    /// Only its files are left.
+    Asleep,
+    /// Its files were removed from outside. The next use starts a fresh one.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Lifetime {
+    #[default]
+    Kept,
+    /// Deleted with its last handle, or by whoever finds that its owner has died.
+    Temporary,
+    /// Deletion has begun, and whoever finds it finishes it.
+    Deleting,
+}
+
+/// How far the disk has come; each stage is stored when it has been reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Disk {
+    #[default]
+    Absent,
+    Created,
+    Provisioned,
+    Ready,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ProcessRecord {
+    #[serde(flatten)]
+    pub info: ProcessInfo,
+    pub owner: Option<String>,
+    /// Whether the observer has taken its exit.
+    pub reported: bool,
+}
+
+/// A background process, running or past.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct ProcessInfo {
+    /// Its id, unique in its sandbox.
+    pub id: String,
+    /// Its command.
+    pub command: String,
+    /// Whether it still runs.
+    pub running: bool,
+    /// Absent while it runs, and if the sandbox stopped before the code was known.
+    pub exit_code: Option<i32>,
+}
+
+/// What may be shown about a sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct SandboxInfo {
+    /// Its id.
+    pub id: String,
+    /// Where it runs.
+    pub kind: Kind,
+    /// Where it is in its life.
+    pub state: State,
+    /// The path at which commands start.
+    pub workspace: String,
+    /// When it was recorded.
+    #[cfg_attr(feature = "schema", schemars(with = "String", extend("format" = "date-time")))]
+    pub created_at: Timestamp,
+    /// When it will be deleted unless it is used.
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>", extend("format" = "date-time")))]
+    pub expires_at: Option<Timestamp>,
+    /// Its settings, without the values of `env`.
+    pub config: SandboxConfig,
+}
+
+impl SandboxRecord {
+    /// The record of a sandbox that does not exist yet, with a new id. Pass a [`SandboxConfig::checked`] config.
+    pub fn new(config: SandboxConfig) -> Self {
+        let now = Timestamp::now();
+        Self {
+            id: format!("sbx_{}", uuid::Uuid::now_v7().simple()),
+            config,
+            state: State::None,
+            created_at: now,
+            changed_at: now,
+            seed: serde_json::Value::Null,
+            lifetime: Lifetime::Kept,
+            disk: Disk::Absent,
+            instance: None,
+            boot: None,
+            ports: BTreeMap::new(),
+            processes: Vec::new(),
+        }
+    }
+
+    /// Sets what the provisioner is given.
+    #[must_use]
+    pub fn with_seed(mut self, seed: serde_json::Value) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Its id. Ids sort by time of creation.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Its state when it was stored.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Its settings, with the values of `env`.
+    pub fn config(&self) -> &SandboxConfig {
+        &self.config
+    }
+
+    /// What the provisioner is given; null if there is nothing to provision.
+    pub fn seed(&self) -> &serde_json::Value {
+        &self.seed
+    }
+
+    /// Whether recovery has work to do for it.
+    pub fn is_active(&self) -> bool {
+        matches!(self.state, State::Starting | State::Awake)
+            || self.lifetime != Lifetime::Kept
+            || self.processes.iter().any(|process| !process.reported)
+    }
+
+    /// When it is due for deletion. Never while it is running.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        let unused = self
+            .config
+            .delete_after_seconds
+            .filter(|_| !matches!(self.state, State::Starting | State::Awake))?;
+        self.changed_at.checked_add(SignedDuration::from_secs(unused.into())).ok()
+    }
+
+    /// What may be shown about it.
+    pub fn info(&self) -> SandboxInfo {
+        SandboxInfo {
+            id: self.id.clone(),
+            kind: self.config.kind.unwrap_or_default(),
+            state: self.state,
+            workspace: self.config.workspace().to_owned(),
+            created_at: self.created_at,
+            expires_at: self.expires_at(),
+            config: self.config.redacted(),
+        }
+    }
+}
+
+impl State {
+    /// The name used in answers and events.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Starting => "starting",
+            Self::Awake => "awake",
+            Self::Asleep => "asleep",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

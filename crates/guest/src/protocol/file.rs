@@ -1,0 +1,158 @@
+//! Relative paths start at the workspace. Nothing in a path is expanded.
+
+use serde::{Deserialize, Serialize};
+
+/// The most text that one listing, search or window of lines holds.
+pub const MAX_FOUND_BYTES: usize = 4 << 20;
+
+/// The most items that one listing, search or window of lines holds.
+pub const MAX_FOUND_ITEMS: usize = 100_000;
+
+/// A file, folder or link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The last part of its path.
+    pub name: String,
+    /// What it is.
+    pub kind: EntryKind,
+    /// In bytes.
+    pub size: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// In milliseconds since 1970.
+    pub modified_ms: i64,
+}
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Directory,
+    /// A symbolic link.
+    Symlink,
+    /// A pipe, socket or device.
+    Other,
+}
+
+/// The results of a listing or a search, in order of name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found<T> {
+    /// What was found.
+    pub items: Vec<T>,
+    /// Whether a limit of number, size or time left something out.
+    pub truncated: bool,
+}
+
+/// The result of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Written {
+    /// The file's size.
+    pub bytes: u64,
+    /// False if a file was replaced.
+    pub created: bool,
+}
+
+/// Replaces text in a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    /// The file.
+    pub path: String,
+    /// The text to find. Either line end matches the other.
+    pub old: String,
+    /// What takes its place.
+    pub new: String,
+    /// Replaces every match; otherwise there must be exactly one.
+    pub all: bool,
+}
+
+/// The result of an edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edited {
+    /// How many matches were replaced.
+    pub replacements: u64,
+    /// The line of the first, counted from 1.
+    pub line: u64,
+}
+
+/// Asks for some lines of a text file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadLines {
+    /// The file.
+    pub path: String,
+    /// The first line, counted from 1.
+    pub first: u64,
+    /// The most lines.
+    pub limit: u32,
+    /// The most text in all, though the first line is always given.
+    pub max_bytes: u32,
+    /// Longer lines are cut.
+    pub max_line_bytes: u32,
+}
+
+/// Some lines of a file, decoded from UTF-8, UTF-16 or Latin-1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lines {
+    /// The lines from the first one asked for.
+    pub lines: Vec<Line>,
+    /// Whether the file goes on after them.
+    pub more: bool,
+    /// How many lines the file has, unless it goes on for too long to count.
+    pub total: Option<u64>,
+    /// The file's size in bytes.
+    pub size: u64,
+    /// Whether it is not text, in which case no lines are given.
+    pub binary: bool,
+}
+
+/// A line without its line end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line {
+    /// Its text.
+    pub text: String,
+    /// How many bytes were cut from its end.
+    pub cut: u64,
+}
+
+/// Searches files for a regular expression, leaving out binary and ignored ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grep {
+    /// In ripgrep's syntax; `(?i)` ignores case.
+    pub pattern: String,
+    /// A file or a folder; the workspace by default.
+    pub path: Option<String>,
+    /// Only files that match this, as in ripgrep's `--glob`.
+    pub glob: Option<String>,
+    /// The most matches.
+    pub limit: u32,
+}
+
+/// A line that matched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Match {
+    /// Relative to the workspace if it lies inside.
+    pub path: String,
+    /// Counted from 1.
+    pub line: u64,
+    /// The line, or the part of a long one around the match, with `…` for the rest.
+    pub text: String,
+}
+
+/// Finds files by name, leaving out ignored ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Glob {
+    /// Such as `src/**/*.rs`. One without a slash matches at any depth.
+    pub pattern: String,
+    /// The most paths.
+    pub limit: u32,
+}
+
+/// A folder that outlives sleep and is copied by a fork.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Root {
+    /// The workspace.
+    Workspace,
+    /// The home folder, without what is mounted in it.
+    Home,
+}

@@ -1,0 +1,154 @@
+//! What the backend and the guest say to each other. `docs/guest.md` has the rules.
+//!
+//! Messages are encoded by position, so any change to a type here needs a new [`VERSION`].
+
+mod command;
+mod fault;
+mod file;
+
+pub use command::*;
+pub use fault::*;
+pub use file::*;
+use serde::{Deserialize, Serialize};
+
+/// Both ends must have the same one.
+pub const VERSION: u32 = 1;
+
+/// The largest request, which bounds a command's text, its inline input and an edit.
+pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+/// The first message of every stream that the backend opens.
+#[derive(Serialize, Deserialize)]
+pub struct Call {
+    /// Set on a writing operation that must not run twice.
+    pub once: Option<Once>,
+    /// What to do.
+    pub request: Request,
+}
+
+/// Names an operation, so that sending it again joins it or collects its result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Once {
+    /// Chosen by the backend.
+    pub operation: String,
+    /// The boot it was meant for. Any other answers [`FaultKind::OtherBoot`].
+    pub boot: String,
+}
+
+/// An operation. It has no `Debug`, since it may hold secret variables.
+#[derive(Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are described with their variants")]
+pub enum Request {
+    /// Must come first on a connection. Answered by `Welcome`.
+    Hello(Hello),
+    /// Replaces the variables given in the hello, for later commands.
+    SetEnv(Vec<(String, String)>),
+    /// Ends every process and then the guest, if it is this boot.
+    Shutdown { boot: String },
+    /// Answered by any number of `Output`, then `Exited`.
+    Exec(Exec),
+    /// Stops an operation, even one that has yet to arrive.
+    Interrupt { operation: String },
+    /// Lets the guest forget an operation's result.
+    Release { operation: String },
+    /// Answered by `Process`.
+    Spawn(Spawn),
+    /// Answered by `Processes`; with `watch`, again after every start and exit.
+    Processes { watch: bool },
+    /// Answered by `Log`; with `follow`, by more of them until one has `ended`.
+    Log(ReadLog),
+    /// Drops a process's stdout before `offset`, which makes room in a lossless log.
+    Trim { process: String, offset: u64 },
+    /// Queues input for a process, then closes its stdin if asked.
+    Input {
+        process: String,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+        close: bool,
+    },
+    /// Answered by `Process` once it has ended.
+    Stop { process: String },
+    /// Says that a process's exit has been recorded.
+    Acknowledge { process: String },
+    /// Answered by `Entry`, any number of `Chunk`, then `Done`.
+    Read { path: String, offset: u64, length: Option<u64> },
+    /// The content follows as raw bytes, and counts only if the stream ends cleanly. Answered by `Written`.
+    Write { path: String, mode: Option<u32> },
+    /// Answered by `Edited`.
+    Edit(Edit),
+    /// Answered by `Lines`.
+    Lines(ReadLines),
+    /// Answered by `Entry`. Follows links.
+    Stat { path: String },
+    /// Answered by `Listing`.
+    List { path: String, limit: u32 },
+    /// Answered by `Matches`.
+    Grep(Grep),
+    /// Answered by `Paths`.
+    Glob(Glob),
+    /// Answered by a tar archive in `Chunk`s, then `Done`.
+    Pack(Root),
+    /// A tar archive follows as raw bytes.
+    Unpack(Root),
+    /// Connects to the sandbox's loopback. After `Done` the stream is raw bytes both ways.
+    Connect { port: u16 },
+}
+
+/// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "described with the requests that they answer")]
+pub enum Reply {
+    Fault(Fault),
+    Done,
+    Welcome(Welcome),
+    Output(Channel, #[serde(with = "serde_bytes")] Vec<u8>),
+    Exited(Outcome),
+    Process(Process),
+    Processes(Vec<Process>),
+    Log(Log),
+    Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
+    Written(Written),
+    Edited(Edited),
+    Lines(Lines),
+    Entry(Entry),
+    Listing(Found<Entry>),
+    Matches(Found<Match>),
+    Paths(Found<String>),
+}
+
+/// How a backend introduces itself.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hello {
+    /// The guest serves only the highest number that it has seen.
+    pub lease: u64,
+    /// Variables for every command, over those of the boot.
+    pub env: Vec<(String, String)>,
+    /// Whether commands get `HTTP_PROXY` and its kin.
+    pub proxy: bool,
+}
+
+/// How the guest introduces itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    /// Different each time a guest starts.
+    pub boot: String,
+    /// Where commands and relative paths start.
+    pub workspace: String,
+    /// The home folder.
+    pub home: String,
+    /// The shell that runs command text, if the image has one.
+    pub shell: Option<String>,
+    /// The loopback port that leads to [`Door::Gateway`].
+    pub gateway_port: u16,
+    /// Operations that are running or whose results have not been released.
+    pub operations: Vec<String>,
+}
+
+/// The first message of every stream that the guest opens: which of its listeners was called. Raw bytes follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Door {
+    /// The HTTP proxy to the outside.
+    Proxy,
+    /// A service of the backend itself, such as the model gateway.
+    Gateway,
+}

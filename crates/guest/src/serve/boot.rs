@@ -1,0 +1,37 @@
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// What a guest is told when it starts.
+pub struct Boot {
+    /// Where commands and relative paths start.
+    pub workspace: PathBuf,
+    /// Becomes `HOME`.
+    pub home: PathBuf,
+    /// A writable folder for spilled output and long commands.
+    pub scratch: PathBuf,
+    /// The variables that commands start from. Nothing else is inherited.
+    pub env: Vec<(OsString, OsString)>,
+    /// How long to stay with no backend, no work and no uncollected result.
+    pub linger: Duration,
+    /// The cgroup file with an `oom_kill` line: `memory.events`, or `memory.oom_control` in version 1.
+    pub memory_events: Option<File>,
+    /// The cgroup's `pids.events`.
+    pub pids_events: Option<File>,
+}
+
+impl Boot {
+    /// No variables, no cgroup files, `/tmp` for scratch and ten minutes to linger.
+    pub fn new(workspace: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        Self {
+            workspace: workspace.into(),
+            home: home.into(),
+            scratch: "/tmp".into(),
+            env: Vec::new(),
+            linger: Duration::from_secs(600),
+            memory_events: None,
+            pids_events: None,
+        }
+    }
+}

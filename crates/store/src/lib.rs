@@ -1,1 +1,72 @@
 //! Internal to Outboard: journals, inboxes, sandbox records and leases.
+//!
+//! The store keeps opaque text in order and never looks inside it. Every change goes through
+//! [`Store::write`], which is atomic, ordered and synced to disk before it is acknowledged.
+
+mod error;
+mod rows;
+mod sqlite;
+mod write;
+
+use async_trait::async_trait;
+use tokio::sync::watch;
+
+pub use error::Error;
+pub use rows::{
+    Entry, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
+    SessionRow, Settings, Span, Status,
+};
+pub use sqlite::SqliteStore;
+pub use write::{Append, Change, Commit, NewSession, Write};
+
+/// Where sessions and sandboxes are kept. Reads see every acknowledged write.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Names this store for good. Sandboxes are labelled with it, so that strays can be found.
+    fn id(&self) -> &str;
+
+    /// Queues `write` behind all earlier ones. It goes ahead even if the result is dropped.
+    fn write(&self, write: Write) -> Commit;
+
+    /// Takes the lease on a sandbox and the sessions that share it, or returns the one held.
+    ///
+    /// Leases are never given back. Another backend may take one as soon as its holder is dead or
+    /// nothing under it is at work, and the raised number then fences the old holder out.
+    async fn claim(&self, sandbox: &str) -> Result<Lease, Error>;
+
+    /// One session.
+    async fn session(&self, id: &str) -> Result<Option<SessionRow>, Error>;
+
+    /// Sessions, newest first.
+    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error>;
+
+    /// All the sessions that share a sandbox, oldest first: the root, then its subagents.
+    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error>;
+
+    /// The settings of a root session.
+    async fn settings(&self, root: &str) -> Result<Option<Settings>, Error>;
+
+    /// All that it takes to go on with a session, as of one moment.
+    async fn load(&self, id: &str) -> Result<Option<Loaded>, Error>;
+
+    /// A stretch of a journal, oldest first.
+    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error>;
+
+    /// The sessions that are running or have something in their inbox. Idle ones cost nothing.
+    async fn unfinished(&self) -> Result<Vec<String>, Error>;
+
+    /// What was stored under an idempotency key.
+    async fn receipt(&self, key: &str) -> Result<Option<Receipt>, Error>;
+
+    /// One sandbox.
+    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>, Error>;
+
+    /// Sandboxes, in the order of their ids.
+    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error>;
+
+    /// Changes soon after another backend writes to the store.
+    fn foreign_writes(&self) -> watch::Receiver<()>;
+
+    /// Finishes the queued writes, refuses later ones, and frees this backend's leases.
+    async fn close(&self);
+}

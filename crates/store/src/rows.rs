@@ -1,0 +1,206 @@
+//! What reads take and return. Times are Unix microseconds.
+
+/// A session as lists show it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SessionRow {
+    /// Its id.
+    pub id: String,
+    /// The session whose subagent it is.
+    pub parent: Option<String>,
+    /// The top of its tree, which holds the settings; its own id if it has no parent.
+    pub root: String,
+    /// The sandbox that its tree shares, and the name of the tree's lease.
+    pub sandbox: String,
+    /// That sandbox's state.
+    pub sandbox_state: String,
+    /// The user's name for it.
+    pub title: Option<String>,
+    /// The user's labels, in the order of their keys.
+    pub metadata: Vec<(String, String)>,
+    /// What it is doing.
+    pub status: Status,
+    /// The position of its last entry.
+    pub head: u64,
+    /// Figures that spare a reader from replaying the journal.
+    pub summary: String,
+    /// When it was made.
+    pub created_at: u64,
+    /// When its journal last grew.
+    pub updated_at: u64,
+}
+
+/// What a session is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// No turn is open.
+    Idle,
+    /// A turn is open and needs a backend.
+    Running,
+    /// A turn is open and needs an answer from outside.
+    Waiting,
+    /// It is parked, and no backend picks it up unasked.
+    Failed,
+}
+
+impl Status {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        [Self::Idle, Self::Running, Self::Waiting, Self::Failed]
+            .into_iter()
+            .find(|status| status.as_str() == text)
+    }
+}
+
+/// A root session's settings. They may hold secrets, which is why they are not in the journal.
+pub type Settings = String;
+
+/// One entry of a journal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    /// Its position, from 1 and without gaps.
+    pub seq: u64,
+    /// What it says.
+    pub body: String,
+}
+
+/// Something that arrived from outside and is not in the journal yet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InboxRow {
+    /// Unique in its session's inbox.
+    pub id: String,
+    /// What it says.
+    pub body: String,
+}
+
+/// A session, ready to be resumed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Loaded {
+    /// The session.
+    pub row: SessionRow,
+    /// Its root's settings.
+    pub settings: Settings,
+    /// Its journal, from the last snapshot on.
+    pub entries: Vec<Entry>,
+    /// Its inbox, in the order of arrival.
+    pub inbox: Vec<InboxRow>,
+    /// Its lease, if this backend holds it.
+    pub lease: Option<Lease>,
+}
+
+/// The right to change a sandbox and the sessions that share it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    /// The sandbox's id.
+    pub sandbox: String,
+    /// Rises with each new holder.
+    pub number: u64,
+}
+
+impl Lease {
+    /// The lease that a backend gets by creating the sandbox's record.
+    pub fn first(sandbox: impl Into<String>) -> Self {
+        Self { sandbox: sandbox.into(), number: 1 }
+    }
+}
+
+/// Proof that a request was taken, so that a repeat of it does nothing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Receipt {
+    /// The idempotency key.
+    pub key: String,
+    /// A hash of the request, to tell a repeat from a clash.
+    pub fingerprint: String,
+    /// The answer; `None` while the request is being carried out.
+    pub outcome: Option<Vec<u8>>,
+    /// When it was taken.
+    pub at: u64,
+}
+
+/// A sandbox's record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SandboxRow {
+    /// Its id.
+    pub id: String,
+    /// Its state, as sessions show it.
+    pub state: String,
+    /// Whether it needs a backend to look after it.
+    pub active: bool,
+    /// When it is due to be deleted.
+    pub expires_at: Option<u64>,
+    /// The rest of the record.
+    pub body: String,
+}
+
+/// Which sessions to list. All the conditions must hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SessionQuery {
+    /// Only those in this status.
+    pub status: Option<Status>,
+    /// Only the subagents of this session.
+    pub parent: Option<String>,
+    /// Only those that are nobody's subagent.
+    pub roots_only: bool,
+    /// Only those with all these labels.
+    pub metadata: Vec<(String, String)>,
+    /// The `next` of the page before.
+    pub after: Option<u64>,
+    /// How many at most.
+    pub limit: usize,
+}
+
+/// Which sandboxes to list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SandboxQuery {
+    /// A page of all of them.
+    All {
+        /// The last id of the page before.
+        after: Option<String>,
+        /// How many at most.
+        limit: usize,
+    },
+    /// The active ones.
+    Active,
+    /// Those that expire at or before this time.
+    Due(u64),
+}
+
+/// A stretch of a journal. It ends early once it holds [`Span::BYTES`], but never before one entry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Span {
+    /// The first `limit` entries after `seq`.
+    After {
+        /// A position; 0 for the start.
+        seq: u64,
+        /// How many at most.
+        limit: usize,
+    },
+    /// The last `limit` entries before `seq`.
+    Before {
+        /// A position.
+        seq: u64,
+        /// How many at most.
+        limit: usize,
+    },
+}
+
+impl Span {
+    /// Bounds the memory of one read, since entries may hold images.
+    pub const BYTES: usize = 4 << 20;
+}
+
+/// Part of a list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Page<T> {
+    /// This part.
+    pub rows: Vec<T>,
+    /// Where the next part starts, if there is one.
+    pub next: Option<u64>,
+}

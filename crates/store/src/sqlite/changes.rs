@@ -1,0 +1,182 @@
+//! The SQL behind each change. The writer supplies the transaction.
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+
+use super::presence::Presence;
+use super::{position, queries};
+use crate::{Append, Change, Error, NewSession, Write};
+
+pub(super) fn apply(db: &Connection, node: &str, write: &Write) -> Result<(), Error> {
+    if let Some(lease) = &write.lease {
+        let (_, current) = queries::lease(db, &lease.sandbox)?.ok_or(Error::Missing)?;
+        if current != lease.number {
+            return Err(Error::Fenced);
+        }
+    }
+    write.changes.iter().try_for_each(|change| apply_change(db, node, change))
+}
+
+pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Result<(), Error> {
+    let (holder, _) = queries::lease(db, sandbox)?.ok_or(Error::Missing)?;
+    if holder == presence.node() {
+        return Ok(());
+    }
+    let at_work = "SELECT 1 FROM sandboxes WHERE id = ?1 AND active = 1
+         UNION ALL
+         SELECT 1 FROM sessions WHERE sandbox = ?1 AND status = 'running'";
+    if presence.is_alive(&holder) && db.prepare_cached(at_work)?.exists([sandbox])? {
+        return Err(Error::Owned);
+    }
+    let take = "UPDATE sandboxes SET holder = ?2, lease = lease + 1 WHERE id = ?1";
+    change_one(db, take, [sandbox, presence.node()])
+}
+
+fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Error> {
+    match change {
+        Change::CreateSession(session) => create_session(db, session),
+        Change::Append(new) => append(db, new),
+        Change::Enqueue { session, item } => change_one(
+            db,
+            "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
+            params![number(db, session)?, item.id, item.body],
+        ),
+        Change::Describe { session, title, metadata } => {
+            let number = number(db, session)?;
+            execute(
+                db,
+                "UPDATE sessions SET title = ?2 WHERE number = ?1",
+                params![number, title],
+            )?;
+            execute(db, "DELETE FROM metadata WHERE session = ?1", [number])?;
+            add_metadata(db, number, metadata)
+        }
+        Change::Configure { session, settings } => change_one(
+            db,
+            "UPDATE settings SET body = ?2 WHERE session = ?1",
+            params![number(db, session)?, settings],
+        ),
+        Change::Mark { session, status, summary } => change_one(
+            db,
+            "UPDATE sessions SET status = ?2, summary = ?3 WHERE id = ?1",
+            params![session, status.as_str(), summary],
+        ),
+        Change::DeleteSession { session } => delete_session(db, session),
+        Change::CreateSandbox(row) => change_one(
+            db,
+            "INSERT INTO sandboxes (id, state, active, expires_at, body, holder, lease)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1)",
+            params![row.id, row.state, row.active, row.expires_at.map(signed), row.body, node],
+        ),
+        Change::SaveSandbox(row) => change_one(
+            db,
+            "UPDATE sandboxes SET state = ?2, active = ?3, expires_at = ?4, body = ?5 WHERE id = ?1",
+            params![row.id, row.state, row.active, row.expires_at.map(signed), row.body],
+        ),
+        Change::DeleteSandbox { id } => change_one(db, "DELETE FROM sandboxes WHERE id = ?1", [id]),
+        Change::Remember(receipt) => change_one(
+            db,
+            "INSERT INTO receipts (key, fingerprint, at, outcome) VALUES (?1, ?2, ?3, ?4)",
+            params![receipt.key, receipt.fingerprint, signed(receipt.at), receipt.outcome],
+        ),
+        Change::Settle { key, outcome } => {
+            change_one(db, "UPDATE receipts SET outcome = ?2 WHERE key = ?1", params![key, outcome])
+        }
+        Change::Forget { key } => {
+            execute(db, "DELETE FROM receipts WHERE key = ?1", [key]).map(drop)
+        }
+        Change::ForgetBefore(time) => {
+            execute(db, "DELETE FROM receipts WHERE at < ?1", [signed(*time)]).map(drop)
+        }
+    }
+}
+
+fn create_session(db: &Connection, new: &NewSession) -> Result<(), Error> {
+    execute(
+        db,
+        "INSERT INTO sessions
+             (id, parent, root, sandbox, title, status, head, snapshot, summary, created_at, updated_at)
+         VALUES (?1, ?2, ?3, ?4, ?5, 'idle', 0, 1, '', ?6, ?6)",
+        params![new.id, new.parent, new.root, new.sandbox, new.title, signed(new.at)],
+    )?;
+    let created = db.last_insert_rowid();
+    if let Some(parent) = &new.parent {
+        // A subagent that is made while its parent is being deleted would be left behind.
+        number(db, parent)?;
+    }
+    if let Some(settings) = &new.settings {
+        let insert = "INSERT INTO settings (session, body) VALUES (?1, ?2)";
+        execute(db, insert, params![created, settings])?;
+    }
+    add_metadata(db, created, &new.metadata)
+}
+
+fn append(db: &Connection, new: &Append) -> Result<(), Error> {
+    let (number, head, status): (i64, i64, String) = db
+        .prepare_cached("SELECT number, head, status FROM sessions WHERE id = ?1")?
+        .query_row([&new.session], |row| row.try_into())
+        .optional()?
+        .ok_or(Error::Missing)?;
+    if head != signed(new.head) {
+        return Err(Error::Stale);
+    }
+    for id in &new.consumed {
+        if execute(db, "DELETE FROM inbox WHERE session = ?1 AND id = ?2", params![number, id])?
+            == 0
+        {
+            return Err(Error::Stale);
+        }
+    }
+    let mut insert = db.prepare_cached("INSERT INTO entries (position, body) VALUES (?1, ?2)")?;
+    for (seq, body) in (new.head + 1..).zip(&new.entries) {
+        insert.execute(params![position(number, seq), body])?;
+    }
+    let head = signed(new.head + new.entries.len() as u64);
+    execute(
+        db,
+        "UPDATE sessions SET head = ?2, snapshot = coalesce(?3, snapshot), summary = ?4, updated_at = ?5
+         WHERE number = ?1",
+        params![number, head, new.snapshot.map(signed), new.summary, signed(new.at)],
+    )?;
+    // Setting the status to what it is would still rewrite a page of its index.
+    if status != new.status.as_str() {
+        let update = "UPDATE sessions SET status = ?2 WHERE number = ?1";
+        execute(db, update, params![number, new.status.as_str()])?;
+    }
+    Ok(())
+}
+
+fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
+    let number = number(db, id)?;
+    let journal = [position(number, 0), position(number, u64::MAX)];
+    execute(db, "DELETE FROM entries WHERE position BETWEEN ?1 AND ?2", journal)?;
+    for delete in [
+        "DELETE FROM inbox WHERE session = ?1",
+        "DELETE FROM metadata WHERE session = ?1",
+        "DELETE FROM settings WHERE session = ?1",
+        "DELETE FROM sessions WHERE number = ?1",
+    ] {
+        execute(db, delete, [number])?;
+    }
+    Ok(())
+}
+
+fn add_metadata(db: &Connection, session: i64, pairs: &[(String, String)]) -> Result<(), Error> {
+    let insert = "INSERT INTO metadata (session, key, value) VALUES (?1, ?2, ?3)";
+    pairs.iter().try_for_each(|(key, value)| change_one(db, insert, params![session, key, value]))
+}
+
+fn number(db: &Connection, session: &str) -> Result<i64, Error> {
+    queries::number(db, session)?.ok_or(Error::Missing)
+}
+
+fn change_one(db: &Connection, sql: &str, values: impl Params) -> Result<(), Error> {
+    if execute(db, sql, values)? == 0 { Err(Error::Missing) } else { Ok(()) }
+}
+
+fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize, Error> {
+    Ok(db.prepare_cached(sql)?.execute(values)?)
+}
+
+pub(super) fn signed(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,82 @@
+//! The database file: making it, and connecting to it.
+
+use std::fmt::Display;
+use std::fs::{DirBuilder, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::{long_path, schema};
+use crate::Error;
+
+const FILE: &str = "outboard.db";
+
+/// How long to wait for another process's transaction.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Database {
+    path: PathBuf,
+    /// Kept open because a path too long for SQLite is reached through it.
+    folder: File,
+}
+
+impl Database {
+    pub(super) fn locate(folder: &Path) -> Result<Self, Error> {
+        let fail = |cause| unusable(folder, cause);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(fail)?;
+        let path = folder.canonicalize().map_err(fail)?.join(FILE);
+        Ok(Self { path, folder: File::open(folder).map_err(fail)? })
+    }
+
+    /// Connects for writing, brings the format up to date, and returns the store's id.
+    pub(super) fn prepare(&self) -> Result<(Connection, String), Error> {
+        // SQLite does not wait for others while it switches a new file to WAL, so openers take turns.
+        self.folder.lock().map_err(|cause| unusable(&self.path, cause))?;
+        let prepared = self.prepare_alone();
+        self.folder.unlock().map_err(|cause| unusable(&self.path, cause))?;
+        prepared.map_err(|error| match error {
+            Error::Database(cause) => unusable(&self.path, cause),
+            other => other,
+        })
+    }
+
+    fn prepare_alone(&self) -> Result<(Connection, String), Error> {
+        // Settings hold secrets. SQLite gives its side files the mode of this one.
+        match File::options().write(true).create_new(true).mode(0o600).open(&self.path) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => {
+                return Err(unusable(&self.path, cause));
+            }
+            _ => {}
+        }
+        let mut connection = self.connect()?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL;
+             PRAGMA synchronous = FULL;
+             PRAGMA fullfsync = ON;
+             PRAGMA secure_delete = FAST;
+             PRAGMA journal_size_limit = 67108864;",
+        )?;
+        let id = schema::migrate(&mut connection)?;
+        Ok((connection, id))
+    }
+
+    pub(super) fn connect(&self) -> Result<Connection, Error> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = if long_path::is_needed(&self.path) {
+            long_path::open(&self.folder, FILE, flags)?
+        } else {
+            Connection::open_with_flags(&self.path, flags)?
+        };
+        connection.busy_timeout(PATIENCE)?;
+        connection.set_prepared_statement_cache_capacity(48);
+        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+        Ok(connection)
+    }
+}
+
+pub(super) fn unusable(path: &Path, cause: impl Display) -> Error {
+    Error::Open { path: path.to_owned(), cause: cause.to_string() }
+}

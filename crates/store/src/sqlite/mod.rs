@@ -1,0 +1,174 @@
+//! The store as one SQLite file in the data folder, which several processes may share.
+
+mod changes;
+mod database;
+mod long_path;
+mod presence;
+mod queries;
+mod schema;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::sync::{Semaphore, watch};
+
+use self::database::Database;
+use self::presence::Presence;
+use self::writer::Writer;
+use crate::{
+    Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
+    SessionRow, Settings, Span, Store, Write,
+};
+
+/// Enough that one long read does not hold up the rest.
+const READERS: usize = 4;
+
+/// The default store.
+pub struct SqliteStore {
+    id: String,
+    node: Arc<str>,
+    writer: Writer,
+    readers: Arc<Readers>,
+}
+
+struct Readers {
+    database: Database,
+    spare: Mutex<Vec<Connection>>,
+    turns: Semaphore,
+}
+
+impl SqliteStore {
+    /// Opens the store in `folder`, making or migrating it as needed. Blocks on the disk.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let database = Database::locate(folder)?;
+        let (connection, id) = database.prepare()?;
+        let presence = Presence::announce(folder)?;
+        let node = presence.node().into();
+        let readers = Readers { database, spare: Mutex::default(), turns: Semaphore::new(READERS) };
+        Ok(Self {
+            id,
+            node,
+            writer: Writer::start(connection, presence)?,
+            readers: Arc::new(readers),
+        })
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let _turn = self.readers.turns.acquire().await.map_err(|_| Error::Closed)?;
+        let readers = self.readers.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let spare = readers.spare.lock().pop();
+            let mut connection = spare.map_or_else(|| readers.database.connect(), Ok)?;
+            let result = query(&mut connection);
+            readers.spare.lock().push(connection);
+            result
+        });
+        task.await.map_err(|failure| Error::Database(failure.to_string()))?
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn write(&self, write: Write) -> Commit {
+        self.writer.write(write)
+    }
+
+    async fn claim(&self, sandbox: &str) -> Result<Lease, Error> {
+        let held = || {
+            let (sandbox, node) = (sandbox.to_owned(), self.node.clone());
+            self.read(move |db| queries::lease_held_by(db, &sandbox, &node))
+        };
+        if let Some(lease) = held().await? {
+            return Ok(lease);
+        }
+        self.writer.claim(sandbox).await?;
+        held().await?.ok_or(Error::Owned)
+    }
+
+    async fn session(&self, id: &str) -> Result<Option<SessionRow>, Error> {
+        let id = id.to_owned();
+        self.read(move |db| queries::session(db, &id)).await
+    }
+
+    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error> {
+        self.read(move |db| queries::sessions(db, &query)).await
+    }
+
+    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
+        let sandbox = sandbox.to_owned();
+        self.read(move |db| queries::tree(db, &sandbox)).await
+    }
+
+    async fn settings(&self, root: &str) -> Result<Option<Settings>, Error> {
+        let root = root.to_owned();
+        self.read(move |db| queries::settings(db, &root)).await
+    }
+
+    async fn load(&self, id: &str) -> Result<Option<Loaded>, Error> {
+        let (id, node) = (id.to_owned(), self.node.clone());
+        self.read(move |db| queries::load(&db.transaction()?, &id, &node)).await
+    }
+
+    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error> {
+        let session = session.to_owned();
+        self.read(move |db| queries::entries(&db.transaction()?, &session, span)).await
+    }
+
+    async fn unfinished(&self) -> Result<Vec<String>, Error> {
+        self.read(|db| queries::unfinished(db)).await
+    }
+
+    async fn receipt(&self, key: &str) -> Result<Option<Receipt>, Error> {
+        let key = key.to_owned();
+        self.read(move |db| queries::receipt(db, &key)).await
+    }
+
+    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>, Error> {
+        let id = id.to_owned();
+        self.read(move |db| queries::sandbox(db, &id)).await
+    }
+
+    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error> {
+        self.read(move |db| queries::sandboxes(db, &query)).await
+    }
+
+    fn foreign_writes(&self) -> watch::Receiver<()> {
+        self.writer.foreign_writes()
+    }
+
+    async fn close(&self) {
+        self.readers.turns.close();
+        self.readers.spare.lock().clear();
+        self.writer.stop().await;
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ffi::{
+            SQLITE_CONSTRAINT_PRIMARYKEY, SQLITE_CONSTRAINT_UNIQUE, SQLITE_FULL,
+            SQLITE_IOERR_SHMSIZE,
+        };
+        match error.sqlite_error().map(|failure| failure.extended_code.get()) {
+            Some(SQLITE_FULL | SQLITE_IOERR_SHMSIZE) => Self::Full,
+            Some(SQLITE_CONSTRAINT_PRIMARYKEY | SQLITE_CONSTRAINT_UNIQUE) => Self::Exists,
+            _ => Self::Database(error.to_string()),
+        }
+    }
+}
+
+/// The key of an entry: see the `entries` table.
+fn position(session: i64, seq: u64) -> i64 {
+    session << 32 | i64::from(u32::try_from(seq).unwrap_or(u32::MAX))
+}

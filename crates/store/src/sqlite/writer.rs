@@ -1,0 +1,185 @@
+//! Group commit: one thread drains the queue into one transaction, syncs once, and then answers.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+use tokio::sync::{oneshot, watch};
+
+use super::changes;
+use super::presence::Presence;
+use crate::{Commit, Error, Write};
+
+/// Bounds how long the first write of a group waits for the last.
+const GROUP: usize = 512;
+
+/// SQLite can't notify, so this is how often we look for other processes' commits.
+const LOOK_OUT: Duration = Duration::from_millis(200);
+
+pub(super) struct Writer {
+    jobs: Sender<Job>,
+    foreign_writes: watch::Sender<()>,
+}
+
+struct Job {
+    task: Task,
+    done: oneshot::Sender<Result<(), Error>>,
+}
+
+enum Task {
+    Write(Write),
+    Claim(String),
+    Stop,
+}
+
+impl Writer {
+    pub(super) fn start(connection: Connection, presence: Presence) -> Result<Self, Error> {
+        let (jobs, queue) = mpsc::channel();
+        let foreign_writes = watch::Sender::new(());
+        let lookout = Lookout::new(&connection, foreign_writes.clone());
+        std::thread::Builder::new()
+            .name("outboard-store".into())
+            .spawn(move || serve(connection, presence, &queue, lookout))
+            .map_err(|cause| Error::Database(format!("cannot start its writer: {cause}")))?;
+        Ok(Self { jobs, foreign_writes })
+    }
+
+    pub(super) fn foreign_writes(&self) -> watch::Receiver<()> {
+        self.foreign_writes.subscribe()
+    }
+
+    pub(super) fn write(&self, write: Write) -> Commit {
+        self.submit(Task::Write(write))
+    }
+
+    pub(super) fn claim(&self, sandbox: &str) -> Commit {
+        self.submit(Task::Claim(sandbox.to_owned()))
+    }
+
+    pub(super) async fn stop(&self) {
+        let _ = self.submit(Task::Stop).await;
+    }
+
+    fn submit(&self, task: Task) -> Commit {
+        let (done, result) = oneshot::channel();
+        // A stopped writer drops the job, which `Commit` reports as `Closed`.
+        let _ = self.jobs.send(Job { task, done });
+        Commit(result)
+    }
+}
+
+fn serve(connection: Connection, presence: Presence, queue: &Receiver<Job>, mut lookout: Lookout) {
+    let mut stop = None;
+    while stop.is_none() {
+        lookout.look(&connection);
+        let first = match queue.recv_timeout(LOOK_OUT) {
+            Ok(job) => job,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => break,
+        };
+        let mut group = Vec::new();
+        for job in std::iter::once(first).chain(queue.try_iter()).take(GROUP) {
+            if matches!(job.task, Task::Stop) {
+                stop = Some(job.done);
+                break;
+            }
+            group.push(job);
+        }
+        if !group.is_empty() {
+            settle(&connection, &presence, group);
+        }
+    }
+    // Whoever asked for the stop hears of it only once the files are let go.
+    drop((connection, presence));
+    drop(stop);
+}
+
+fn settle(connection: &Connection, presence: &Presence, group: Vec<Job>) {
+    let outcome = commit(connection, presence, &group);
+    if outcome.is_err() && !connection.is_autocommit() {
+        let _ = run(connection, "ROLLBACK");
+    }
+    match outcome {
+        Ok(results) => {
+            for (job, result) in group.into_iter().zip(results) {
+                let _ = job.done.send(result);
+            }
+        }
+        // A write that does not fit must not take smaller ones down with it, such as the
+        // deletions that would make room.
+        Err(Error::Full) if group.len() > 1 => {
+            group.into_iter().for_each(|job| settle(connection, presence, vec![job]));
+        }
+        Err(error) => {
+            for job in group {
+                let _ = job.done.send(Err(error.clone()));
+            }
+        }
+    }
+}
+
+fn commit(
+    connection: &Connection,
+    presence: &Presence,
+    group: &[Job],
+) -> Result<Vec<Result<(), Error>>, Error> {
+    let apply = |job: &Job| match &job.task {
+        Task::Write(write) => changes::apply(connection, presence.node(), write),
+        Task::Claim(sandbox) => changes::claim(connection, presence, sandbox),
+        Task::Stop => Ok(()),
+    };
+    run(connection, "BEGIN IMMEDIATE")?;
+    let mut results = Vec::with_capacity(group.len());
+    if let [only] = group {
+        // Alone, it needs no savepoint, which would copy each page that it touches.
+        results.push(Ok(apply(only)?));
+    } else {
+        for job in group {
+            run(connection, "SAVEPOINT job")?;
+            let result = apply(job);
+            match &result {
+                Ok(()) => {}
+                // After these SQLite may have ended the transaction by itself.
+                Err(error @ (Error::Full | Error::Database(_))) => return Err(error.clone()),
+                Err(_) => run(connection, "ROLLBACK TO job")?,
+            }
+            run(connection, "RELEASE job")?;
+            results.push(result);
+        }
+    }
+    run(connection, "COMMIT")?;
+    Ok(results)
+}
+
+fn run(connection: &Connection, sql: &str) -> Result<(), Error> {
+    connection.prepare_cached(sql)?.execute([])?;
+    Ok(())
+}
+
+/// Watches a number that SQLite changes only when another connection commits.
+struct Lookout {
+    version: Option<i64>,
+    looked: Instant,
+    changed: watch::Sender<()>,
+}
+
+impl Lookout {
+    fn new(connection: &Connection, changed: watch::Sender<()>) -> Self {
+        Self { version: Self::version(connection), looked: Instant::now(), changed }
+    }
+
+    fn look(&mut self, connection: &Connection) {
+        if self.looked.elapsed() < LOOK_OUT {
+            return;
+        }
+        self.looked = Instant::now();
+        let version = Self::version(connection);
+        if std::mem::replace(&mut self.version, version) != version {
+            self.changed.send_replace(());
+        }
+    }
+
+    fn version(connection: &Connection) -> Option<i64> {
+        connection.pragma_query_value(None, "data_version", |row| row.get(0)).ok()
+    }
+}

@@ -1,0 +1,118 @@
+//! What writes take and return.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::sync::oneshot;
+
+use crate::{Error, InboxRow, Lease, Receipt, SandboxRow, Settings, Status};
+
+/// Changes that are stored together or not at all.
+#[derive(Debug, Clone, Default)]
+pub struct Write {
+    /// If set, the write fails with [`Error::Fenced`] unless this is still the current lease.
+    pub lease: Option<Lease>,
+    /// Applied in order.
+    pub changes: Vec<Change>,
+}
+
+impl Write {
+    /// A write that needs no lease.
+    pub fn new(changes: Vec<Change>) -> Self {
+        Self { lease: None, changes }
+    }
+
+    /// A write that only the holder of `lease` may make.
+    pub fn fenced(lease: Lease, changes: Vec<Change>) -> Self {
+        Self { lease: Some(lease), changes }
+    }
+}
+
+/// One change. Fields called `session` and `id` are ids.
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub enum Change {
+    /// Adds a session with an empty journal. Its sandbox must exist.
+    CreateSession(NewSession),
+    /// Adds to a journal.
+    Append(Append),
+    /// Adds to the end of an inbox.
+    Enqueue { session: String, item: InboxRow },
+    /// Replaces a session's title and labels.
+    Describe { session: String, title: Option<String>, metadata: Vec<(String, String)> },
+    /// Replaces a root session's settings.
+    Configure { session: String, settings: Settings },
+    /// Sets a session's status and summary while leaving its journal alone.
+    Mark { session: String, status: Status, summary: String },
+    /// Removes a session, with its journal and inbox.
+    DeleteSession { session: String },
+    /// Adds a sandbox, and gives this backend [`Lease::first`] on it.
+    CreateSandbox(SandboxRow),
+    /// Replaces a sandbox's record.
+    SaveSandbox(SandboxRow),
+    /// Removes a sandbox's record and lease.
+    DeleteSandbox { id: String },
+    /// Adds a receipt, or fails with [`Error::Exists`].
+    Remember(Receipt),
+    /// Sets a receipt's outcome.
+    Settle { key: String, outcome: Vec<u8> },
+    /// Removes a receipt.
+    Forget { key: String },
+    /// Removes the receipts taken before a time.
+    ForgetBefore(u64),
+}
+
+/// A session to add.
+#[derive(Debug, Clone)]
+pub struct NewSession {
+    /// Its id.
+    pub id: String,
+    /// The session whose subagent it is.
+    pub parent: Option<String>,
+    /// The top of its tree.
+    pub root: String,
+    /// The sandbox that its tree shares.
+    pub sandbox: String,
+    /// The user's name for it.
+    pub title: Option<String>,
+    /// The user's labels.
+    pub metadata: Vec<(String, String)>,
+    /// Set for a root, and only for a root.
+    pub settings: Option<Settings>,
+    /// When it was made.
+    pub at: u64,
+}
+
+/// Entries to add to a journal, and what follows from them.
+#[derive(Debug, Clone)]
+pub struct Append {
+    /// The session's id.
+    pub session: String,
+    /// Where the writer believes the journal ends. Anything else is [`Error::Stale`].
+    pub head: u64,
+    /// The new entries' bodies.
+    pub entries: Vec<String>,
+    /// Inbox items that these entries replace. One that is not there is [`Error::Stale`].
+    pub consumed: Vec<String>,
+    /// The position of a new entry from which loading can start.
+    pub snapshot: Option<u64>,
+    /// The status after these entries.
+    pub status: Status,
+    /// The summary after these entries.
+    pub summary: String,
+    /// The time of the last of them.
+    pub at: u64,
+}
+
+/// Resolves once a write is on disk, or has failed.
+#[derive(Debug)]
+pub struct Commit(pub(crate) oneshot::Receiver<Result<(), Error>>);
+
+impl Future for Commit {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|sent| sent.unwrap_or(Err(Error::Closed)))
+    }
+}

@@ -1,0 +1,334 @@
+//! The contract of the `Store` trait. A new store joins with one `conformance!` line.
+
+use std::sync::Arc;
+
+use outboard_store::{
+    Append, Change, Error, InboxRow, Lease, NewSession, Receipt, SandboxQuery, SandboxRow,
+    SessionQuery, Span, Status, Store, Write,
+};
+
+/// One database, to which each call connects as another backend.
+pub(crate) trait Site {
+    fn backend(&self) -> Arc<dyn Store>;
+}
+
+macro_rules! conformance {
+    ($site:expr) => {
+        $crate::conformance::conformance!(@each $site;
+            a_journal_reads_back_whole_from_another_backend,
+            an_append_at_the_wrong_head_changes_nothing,
+            a_failed_write_leaves_its_neighbours_alone,
+            the_inbox_empties_with_the_append_that_takes_from_it,
+            loading_starts_at_the_last_snapshot,
+            spans_are_bounded_by_count_and_by_bytes,
+            lists_filter_and_page,
+            a_lease_moves_only_from_an_idle_or_dead_holder,
+            a_key_is_taken_once_and_with_its_change,
+            a_deleted_session_leaves_nothing_for_the_next,
+            sandboxes_are_found_by_activity_and_expiry,
+            a_backend_hears_that_another_has_written
+        );
+    };
+    (@each $site:expr; $($test:ident),*) => {$(
+        #[tokio::test]
+        async fn $test() {
+            $crate::conformance::$test(&$site).await;
+        }
+    )*};
+}
+pub(crate) use conformance;
+
+fn sandbox(id: &str) -> SandboxRow {
+    SandboxRow {
+        id: id.into(),
+        state: "none".into(),
+        active: false,
+        expires_at: None,
+        body: "{}".into(),
+    }
+}
+
+fn session(id: &str, parent: Option<&str>) -> NewSession {
+    let root = parent.unwrap_or(id);
+    NewSession {
+        id: id.into(),
+        parent: parent.map(Into::into),
+        root: root.into(),
+        sandbox: format!("box-{root}"),
+        title: None,
+        metadata: Vec::new(),
+        settings: parent.is_none().then(|| format!("settings of {id}")),
+        at: 1,
+    }
+}
+
+fn entries(session: &str, head: u64, bodies: &[&str]) -> Append {
+    Append {
+        session: session.into(),
+        head,
+        entries: bodies.iter().map(ToString::to_string).collect(),
+        consumed: Vec::new(),
+        snapshot: None,
+        status: Status::Idle,
+        summary: "summary".into(),
+        at: 2,
+    }
+}
+
+fn enqueue(session: &str, id: &str) -> Change {
+    Change::Enqueue { session: session.into(), item: InboxRow { id: id.into(), body: "hi".into() } }
+}
+
+async fn write(store: &dyn Store, change: Change) -> Result<(), Error> {
+    store.write(Write::new(vec![change])).await
+}
+
+pub(crate) async fn create(store: &dyn Store, id: &str, bodies: &[&str]) {
+    let changes = vec![
+        Change::CreateSandbox(sandbox(&format!("box-{id}"))),
+        Change::CreateSession(session(id, None)),
+        Change::Append(entries(id, 0, bodies)),
+    ];
+    store.write(Write::new(changes)).await.unwrap();
+}
+
+pub(crate) async fn journal(store: &dyn Store, id: &str) -> Vec<String> {
+    let found = store.entries(id, Span::After { seq: 0, limit: 1000 }).await.unwrap();
+    found.into_iter().map(|entry| entry.body).collect()
+}
+
+pub(crate) async fn a_journal_reads_back_whole_from_another_backend(site: &dyn Site) {
+    let (first, awkward) = (site.backend(), "nul \0, 'quote', 🦀");
+    create(&*first, "a", &["one", awkward]).await;
+    first.close().await;
+    assert_eq!(write(&*first, enqueue("a", "late")).await, Err(Error::Closed));
+
+    let second = site.backend();
+    assert_eq!(second.id(), first.id());
+    assert_eq!(journal(&*second, "a").await, ["one", awkward]);
+    let row = second.session("a").await.unwrap().unwrap();
+    assert_eq!((row.head, &*row.summary, &*row.sandbox_state), (2, "summary", "none"));
+}
+
+pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(site: &dyn Site) {
+    let store = site.backend();
+    create(&*store, "a", &["one"]).await;
+    for head in [0, 2] {
+        let changes = vec![enqueue("a", "m"), Change::Append(entries("a", head, &["x"]))];
+        assert_eq!(store.write(Write::new(changes)).await, Err(Error::Stale));
+    }
+    let loaded = store.load("a").await.unwrap().unwrap();
+    assert_eq!((loaded.entries.len(), loaded.inbox.len()), (1, 0));
+}
+
+pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(site: &dyn Site) {
+    let store = site.backend();
+    create(&*store, "a", &[]).await;
+    let mut commits = Vec::new();
+    for head in 0..200 {
+        let good = vec![Change::Append(entries("a", head, &[&head.to_string()]))];
+        let bad = vec![enqueue("a", "m"), enqueue("nobody", "m")];
+        commits.push((store.write(Write::new(good)), store.write(Write::new(bad))));
+    }
+    for (good, bad) in commits {
+        assert_eq!((good.await, bad.await), (Ok(()), Err(Error::Missing)));
+    }
+    assert_eq!(journal(&*store, "a").await, (0..200).map(|n| n.to_string()).collect::<Vec<_>>());
+    assert_eq!(store.load("a").await.unwrap().unwrap().inbox, []);
+}
+
+pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &dyn Site) {
+    let store = site.backend();
+    create(&*store, "a", &[]).await;
+    assert!(store.unfinished().await.unwrap().is_empty());
+    store.write(Write::new(vec![enqueue("a", "z"), enqueue("a", "b")])).await.unwrap();
+    let inbox = store.load("a").await.unwrap().unwrap().inbox;
+    assert_eq!(inbox.iter().map(|item| &*item.id).collect::<Vec<_>>(), ["z", "b"]);
+    assert_eq!(store.unfinished().await.unwrap(), ["a"]);
+
+    let take = |head, id: &str, status| {
+        Change::Append(Append { consumed: vec![id.into()], status, ..entries("a", head, &[id]) })
+    };
+    write(&*store, take(0, "z", Status::Running)).await.unwrap();
+    assert_eq!(store.unfinished().await.unwrap(), ["a"]);
+    assert_eq!(write(&*store, take(1, "z", Status::Running)).await, Err(Error::Stale));
+    write(&*store, take(1, "b", Status::Idle)).await.unwrap();
+    assert!(store.unfinished().await.unwrap().is_empty());
+
+    let park = Change::Mark { session: "a".into(), status: Status::Failed, summary: String::new() };
+    store.write(Write::new(vec![enqueue("a", "c"), park])).await.unwrap();
+    assert!(store.unfinished().await.unwrap().is_empty(), "a parked session stays parked");
+}
+
+pub(crate) async fn loading_starts_at_the_last_snapshot(site: &dyn Site) {
+    let store = site.backend();
+    create(&*store, "a", &["1", "2"]).await;
+    create(&*store, "b", &["other"]).await;
+    let snapshot = Append { snapshot: Some(4), ..entries("a", 2, &["3", "4"]) };
+    write(&*store, Change::Append(snapshot)).await.unwrap();
+    write(&*store, Change::Append(entries("a", 4, &["5"]))).await.unwrap();
+    let loaded = store.load("a").await.unwrap().unwrap();
+    assert_eq!(loaded.entries.iter().map(|entry| entry.seq).collect::<Vec<_>>(), [4, 5]);
+    assert_eq!(journal(&*store, "a").await.len(), 5);
+
+    write(&*store, Change::CreateSession(session("child", Some("a")))).await.unwrap();
+    assert_eq!(store.load("child").await.unwrap().unwrap().settings, "settings of a");
+}
+
+pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &dyn Site) {
+    let (store, huge) = (site.backend(), "x".repeat(Span::BYTES));
+    create(&*store, "a", &["1", "2", "3", &huge, "5"]).await;
+    create(&*store, "b", &["other"]).await;
+    for (span, expected) in [
+        (Span::After { seq: 1, limit: 2 }, &[2, 3][..]),
+        (Span::After { seq: 2, limit: 9 }, &[3, 4]),
+        (Span::After { seq: 4, limit: 9 }, &[5]),
+        (Span::After { seq: u64::MAX, limit: 9 }, &[]),
+        (Span::Before { seq: 4, limit: 2 }, &[2, 3]),
+        (Span::Before { seq: u64::MAX, limit: 9 }, &[4, 5]),
+        (Span::Before { seq: 1, limit: 9 }, &[]),
+    ] {
+        let found = store.entries("a", span).await.unwrap();
+        assert_eq!(found.iter().map(|entry| entry.seq).collect::<Vec<_>>(), expected, "{span:?}");
+    }
+    assert_eq!(
+        store.entries("nobody", Span::After { seq: 0, limit: 1 }).await,
+        Err(Error::Missing)
+    );
+}
+
+pub(crate) async fn lists_filter_and_page(site: &dyn Site) {
+    let store = site.backend();
+    let label = |key: &str, value: &str| (key.to_owned(), value.to_owned());
+    for (id, team) in [("a", "red"), ("b", "blue"), ("c", "red")] {
+        create(&*store, id, &[]).await;
+        let metadata = vec![label("team", team), label("name", id)];
+        write(&*store, Change::Describe { session: id.into(), title: None, metadata })
+            .await
+            .unwrap();
+    }
+    write(&*store, Change::CreateSession(session("d", Some("a")))).await.unwrap();
+    let running = Append { status: Status::Running, ..entries("b", 0, &["x"]) };
+    write(&*store, Change::Append(running)).await.unwrap();
+
+    let all = SessionQuery { limit: 9, ..SessionQuery::default() };
+    for (query, expected) in [
+        (all.clone(), "dcba"),
+        (SessionQuery { status: Some(Status::Running), ..all.clone() }, "b"),
+        (SessionQuery { status: Some(Status::Idle), roots_only: true, ..all.clone() }, "ca"),
+        (SessionQuery { parent: Some("a".into()), ..all.clone() }, "d"),
+        (SessionQuery { metadata: vec![label("team", "red")], ..all.clone() }, "ca"),
+        (
+            SessionQuery {
+                metadata: vec![label("team", "red"), label("name", "a")],
+                ..all.clone()
+            },
+            "a",
+        ),
+        (SessionQuery { metadata: vec![label("team", "' OR 1=1 --")], ..all.clone() }, ""),
+    ] {
+        let (mut ids, mut query) = (String::new(), SessionQuery { limit: 2, ..query });
+        loop {
+            let page = store.sessions(query.clone()).await.unwrap();
+            ids.extend(page.rows.into_iter().map(|row| row.id));
+            query.after = page.next;
+            if page.next.is_none() {
+                break;
+            }
+        }
+        assert_eq!(ids, expected, "{query:?}");
+    }
+    let tree = store.tree("box-a").await.unwrap();
+    assert_eq!(tree.iter().map(|row| &*row.id).collect::<Vec<_>>(), ["a", "d"]);
+    assert_eq!(tree[0].metadata, [label("name", "a"), label("team", "red")]);
+}
+
+pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &dyn Site) {
+    let (first, second) = (site.backend(), site.backend());
+    create(&*first, "a", &[]).await;
+    let old = first.claim("box-a").await.unwrap();
+    assert_eq!(old, Lease::first("box-a"));
+    assert_eq!(second.load("a").await.unwrap().unwrap().lease, None);
+
+    let new = second.claim("box-a").await.unwrap();
+    assert_eq!(new.number, 2);
+    let run = |head, status| vec![Change::Append(Append { status, ..entries("a", head, &["x"]) })];
+    assert_eq!(first.write(Write::fenced(old, run(0, Status::Running))).await, Err(Error::Fenced));
+
+    second.write(Write::fenced(new.clone(), run(0, Status::Running))).await.unwrap();
+    assert_eq!(first.claim("box-a").await, Err(Error::Owned), "a turn is running");
+    second.write(Write::fenced(new.clone(), run(1, Status::Idle))).await.unwrap();
+    let awake = Change::SaveSandbox(SandboxRow { active: true, ..sandbox("box-a") });
+    second.write(Write::fenced(new, vec![awake])).await.unwrap();
+    assert_eq!(first.claim("box-a").await, Err(Error::Owned), "the sandbox is awake");
+
+    second.close().await;
+    assert_eq!(first.claim("box-a").await.unwrap().number, 3);
+    assert_eq!(first.claim("nothing").await, Err(Error::Missing));
+}
+
+pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &dyn Site) {
+    let store = site.backend();
+    create(&*store, "a", &[]).await;
+    let receipt = Receipt { key: "k".into(), fingerprint: "f".into(), outcome: None, at: 10 };
+    let send =
+        |id| store.write(Write::new(vec![enqueue("a", id), Change::Remember(receipt.clone())]));
+    assert_eq!((send("1").await, send("2").await), (Ok(()), Err(Error::Exists)));
+    assert_eq!(store.load("a").await.unwrap().unwrap().inbox.len(), 1);
+
+    write(&*store, Change::Settle { key: "k".into(), outcome: vec![0, 255] }).await.unwrap();
+    write(&*store, Change::ForgetBefore(10)).await.unwrap();
+    assert_eq!(store.receipt("k").await.unwrap().unwrap().outcome, Some(vec![0, 255]));
+    write(&*store, Change::ForgetBefore(11)).await.unwrap();
+    assert_eq!(store.receipt("k").await, Ok(None));
+}
+
+pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &dyn Site) {
+    let store = site.backend();
+    create(&*store, "kept", &["kept"]).await;
+    create(&*store, "a", &["secret"]).await;
+    let metadata = vec![("k".into(), "v".into())];
+    let describe = Change::Describe { session: "a".into(), title: None, metadata };
+    let delete = Change::DeleteSession { session: "a".into() };
+    store.write(Write::new(vec![enqueue("a", "m"), describe, delete])).await.unwrap();
+    assert_eq!(store.load("a").await, Ok(None));
+    let orphan = Change::CreateSession(session("child", Some("a")));
+    assert_eq!(write(&*store, orphan).await, Err(Error::Missing));
+
+    create(&*store, "b", &[]).await;
+    let next = store.load("b").await.unwrap().unwrap();
+    assert_eq!((next.entries, next.inbox, next.row.metadata), (vec![], vec![], vec![]));
+    assert_eq!(journal(&*store, "kept").await, ["kept"]);
+}
+
+pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(site: &dyn Site) {
+    let store = site.backend();
+    for row in [
+        SandboxRow { expires_at: Some(20), ..sandbox("a") },
+        SandboxRow { active: true, ..sandbox("b") },
+        SandboxRow { expires_at: Some(10), ..sandbox("c") },
+        sandbox("d"),
+    ] {
+        write(&*store, Change::CreateSandbox(row)).await.unwrap();
+    }
+    assert_eq!(write(&*store, Change::CreateSandbox(sandbox("a"))).await, Err(Error::Exists));
+    write(&*store, Change::DeleteSandbox { id: "d".into() }).await.unwrap();
+    for (query, expected) in [
+        (SandboxQuery::All { after: None, limit: 2 }, "ab"),
+        (SandboxQuery::All { after: Some("b".into()), limit: 2 }, "c"),
+        (SandboxQuery::Active, "b"),
+        (SandboxQuery::Due(10), "c"),
+        (SandboxQuery::Due(20), "ac"),
+    ] {
+        let found = store.sandboxes(query).await.unwrap();
+        assert_eq!(found.into_iter().map(|row| row.id).collect::<String>(), expected);
+    }
+}
+
+pub(crate) async fn a_backend_hears_that_another_has_written(site: &dyn Site) {
+    let (listener, writer) = (site.backend(), site.backend());
+    let mut changes = listener.foreign_writes();
+    create(&*writer, "a", &["one"]).await;
+    changes.changed().await.unwrap();
+    assert_eq!(journal(&*listener, "a").await, ["one"]);
+}

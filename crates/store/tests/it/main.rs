@@ -1,0 +1,4 @@
+//! What every store must do, and what is particular to SQLite.
+
+mod conformance;
+mod sqlite;

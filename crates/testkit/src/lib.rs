@@ -1,1 +1,34 @@
-//! Internal to Outboard: strict stand-ins for hosted services.
+//! Strict stand-ins for hosted services. This crate depends on no other crate of Outboard, so that it is an
+//! independent judge of them.
+//!
+//! [`rules`] is pure: it checks a request as the real model APIs would, and renders an [`Answer`] as their stream.
+//! With the feature `server`, `ModelServer` serves the same rules on loopback.
+//!
+//! ```
+//! use outboard_testkit::{Answer, Steps};
+//! use serde_json::json;
+//!
+//! let script = Steps::new()
+//!     .on("list the files", [Answer::call("exec", json!({"command": "ls"})), Answer::echo()])
+//!     .on("hello", [Answer::text("Hi.").after([Answer::status(429).header("retry-after-ms", "1")])]);
+//! ```
+
+mod answer;
+mod conversation;
+#[cfg(feature = "server")]
+mod gate;
+#[cfg(feature = "server")]
+mod listener;
+#[cfg(feature = "server")]
+mod model_server;
+pub mod rules;
+mod script;
+
+pub use answer::{Answer, Point, Usage};
+pub use conversation::{Api, Call, Conversation, Image, Message, Part, Role, Tool, ToolResult};
+#[cfg(feature = "server")]
+pub use gate::Gate;
+#[cfg(feature = "server")]
+pub use model_server::{ModelServer, ModelServerBuilder, Request};
+pub use rules::Refusal;
+pub use script::{Script, Steps};

@@ -1,0 +1,7 @@
+//! Google Gemini.
+
+mod request;
+mod stream;
+
+pub(super) use request::check;
+pub(super) use stream::render;

@@ -1,0 +1,157 @@
+//! What the model APIs accept and how they answer, as pure functions.
+//!
+//! Model ids choose among the rules that differ between generations; an unknown id gets the newest.
+
+mod chat;
+mod fields;
+mod gemini;
+mod images;
+mod ledger;
+mod messages;
+mod pairing;
+pub(crate) mod prefix;
+mod refusal;
+mod response;
+mod responses;
+
+use serde_json::Value;
+
+use crate::{Answer, Api, Conversation};
+pub use ledger::Ledger;
+pub use refusal::Refusal;
+pub use response::{Response, respond};
+
+/// Checks a request under the default [`Rules`]: any key, and no context window.
+pub fn check(
+    api: Api,
+    path: &str,
+    headers: &[(impl AsRef<str>, impl AsRef<str>)],
+    body: &[u8],
+) -> Result<Conversation, Refusal> {
+    Rules::default().check(api, path, headers, body)
+}
+
+/// The body of the response. [`respond`] also gives its status and headers.
+pub fn render(api: Api, request: &Conversation, answer: &Answer) -> Vec<u8> {
+    assert_eq!(api, request.api, "the request came through another API");
+    respond(request, answer).body()
+}
+
+/// The settings of a provider.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// Which keys it takes.
+    pub key: Key,
+    /// It refuses a prompt that, with the room asked for output, has more tokens than this.
+    pub context_window: Option<u64>,
+}
+
+/// Which keys a provider takes.
+#[derive(Clone, Debug, Default)]
+pub enum Key {
+    /// Any that is not empty, in the API's header.
+    #[default]
+    Any,
+    /// Only this one.
+    Only(String),
+    /// It asks for none.
+    Optional,
+}
+
+type Checked<T = ()> = Result<T, Refusal>;
+
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+
+struct Headers<'a>(Vec<(&'a str, &'a str)>);
+
+impl Rules {
+    /// Accepts a request or refuses it as the real API would. `path` may lack the part that belongs to the base URL.
+    pub fn check(
+        &self,
+        api: Api,
+        path: &str,
+        headers: &[(impl AsRef<str>, impl AsRef<str>)],
+        body: &[u8],
+    ) -> Result<Conversation, Refusal> {
+        let headers =
+            Headers(headers.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect());
+        if api_at(path) != Some(api) {
+            return Err(Refusal::new(
+                404,
+                "not_found",
+                format!("Unknown request URL: POST {path}"),
+            ));
+        }
+        self.check_key(api, &headers)?;
+        if body.len() > MAX_REQUEST_BYTES {
+            return Err(Refusal::new(
+                413,
+                "request_too_large",
+                "Request exceeds the maximum allowed number of bytes.",
+            ));
+        }
+        let body: Value = serde_json::from_slice(body)
+            .map_err(|error| format!("The request body is not valid JSON: {error}"))?;
+        let conversation = match api {
+            Api::Messages => messages::check(&headers, &body),
+            Api::Responses => responses::check(&body),
+            Api::Chat => chat::check(&body),
+            Api::Gemini => gemini::check(path, body),
+        }?;
+        let (input, output) = (conversation.input_tokens(), conversation.max_output.unwrap_or(0));
+        match self.context_window {
+            Some(window) if input.saturating_add(output) > window => {
+                Err(Refusal::overflow(api, input, output, window))
+            }
+            _ => Ok(conversation),
+        }
+    }
+
+    fn check_key(&self, api: Api, headers: &Headers) -> Checked {
+        let bearer = headers.get("authorization").and_then(|value| value.strip_prefix("Bearer "));
+        let given = match api {
+            Api::Messages => headers.get("x-api-key").or(bearer),
+            Api::Responses | Api::Chat => bearer,
+            Api::Gemini => headers.get("x-goog-api-key"),
+        };
+        let accepted = match &self.key {
+            Key::Any => given.is_some_and(|key| !key.is_empty()),
+            Key::Only(key) => given == Some(key),
+            Key::Optional => true,
+        };
+        match api {
+            _ if accepted => Ok(()),
+            Api::Gemini => Err(Refusal::new(
+                400,
+                "invalid_api_key",
+                "API key not valid. Please pass a valid API key.",
+            )),
+            _ => Err(Refusal::for_status(401)),
+        }
+    }
+}
+
+/// The API that a path belongs to.
+pub fn api_at(path: &str) -> Option<Api> {
+    let route = path.split_once('?').map_or(path, |(route, _)| route);
+    let endings = [
+        ("/messages", Api::Messages),
+        ("/responses", Api::Responses),
+        ("/chat/completions", Api::Chat),
+        (":streamGenerateContent", Api::Gemini),
+    ];
+    endings.into_iter().find(|(ending, _)| route.ends_with(ending)).map(|(_, api)| api)
+}
+
+impl Headers<'_> {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, value)| *value)
+    }
+}
+
+/// The version in a model's id: (4, 5) in `claude-haiku-4-5-20251001`, (6, 0) in `gpt-6-luna`.
+fn version(model: &str) -> Option<(u32, u32)> {
+    let number = |word: &str| word.parse().ok().filter(|number| *number < 100);
+    let mut words = model.split(['-', '.']).skip_while(|word| number(word).is_none());
+    Some((number(words.next()?)?, words.next().and_then(number).unwrap_or(0)))
+}

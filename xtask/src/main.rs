@@ -1,3 +1,54 @@
-//! Chores of this repository.
+//! Chores of this repository. Run `cargo xtask` for the list.
 
-fn main() {}
+mod lint;
+mod needs;
+mod process;
+mod test;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments
+  services           start the same, print its variables, and stay up until interrupted
+  lint               check formatting, clippy, ruff and mypy";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let (command, rest) =
+        arguments.split_first().map_or(("", &[][..]), |(command, rest)| (command, rest));
+    let chore: fn(&[String]) -> Result<()> = match (command, rest) {
+        ("test", _) => test::run,
+        ("services", []) => |_| needs::serve(),
+        ("lint", []) => |_| lint::run(),
+        ("help" | "--help" | "-h", _) => {
+            println!("{USAGE}");
+            return ExitCode::SUCCESS;
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match process::catch_interrupts().and_then(|()| chore(rest)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::from(if process::interrupted() { 130 } else { 1 })
+        }
+    }
+}
+
+/// The repository's top folder.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository")
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

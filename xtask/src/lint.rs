@@ -1,0 +1,68 @@
+//! `cargo xtask lint`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::needs::{cache, python};
+use crate::process::{self, cargo};
+
+/// Runs every check, even after one has failed.
+pub(crate) fn run() -> Result<()> {
+    let python = python::interpreter()?;
+    let tool = |name: &str| {
+        let mut command = Command::new(&python);
+        command.args(["-m", name]).current_dir(crate::root());
+        command
+    };
+    let mut failed = Vec::new();
+    let mut check = |name: &'static str, command: &mut Command| {
+        if let Err(error) = process::run(command) {
+            eprintln!("xtask: {error:#}");
+            failed.push(name);
+        }
+    };
+    check("rustfmt", cargo().args(["fmt", "--all", "--check"]));
+    check(
+        "clippy",
+        cargo().args([
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "--all-features",
+            "--",
+            "-D",
+            "warnings",
+        ]),
+    );
+
+    let mut git = Command::new("git");
+    let listed = process::output(
+        git.args(["ls-files", "-zco", "--exclude-standard", "*.py"]).current_dir(crate::root()),
+    )?;
+    let files: Vec<&Path> = listed
+        .split('\0')
+        .map(Path::new)
+        .filter(|file| crate::root().join(file).is_file())
+        .collect();
+    check("ruff", tool("ruff").args(["check", "--no-cache"]).args(&files));
+    check("ruff format", tool("ruff").args(["format", "--check", "--no-cache"]).args(&files));
+
+    // A folder at a time, since scripts in different folders may share a name.
+    let mut folders: BTreeMap<_, Vec<&Path>> = BTreeMap::new();
+    for file in files.iter().filter(|file| !is_test(file)) {
+        folders.entry(file.parent()).or_default().push(file);
+    }
+    for files in folders.values() {
+        check("mypy", tool("mypy").arg("--cache-dir").arg(cache()?.join("mypy")).args(files));
+    }
+    failed.dedup();
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn is_test(file: &Path) -> bool {
+    file.iter().any(|name| name == "tests" || name.to_string_lossy().starts_with("test_"))
+}

@@ -1,0 +1,42 @@
+//! The image that Docker tests run. It is made from Debian's packages, so that no image registry is needed.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::docker::docker;
+use super::{cached, programs};
+use crate::process;
+
+const TAG: &str = "outboard-test:latest";
+const SUITE: &str = "bookworm";
+const PACKAGES: &str = "bash,ca-certificates,curl,git,procps,python3,python3-pip,python3-venv";
+
+/// Imports the image unless the daemon has it, and returns its tag.
+pub(super) fn provide(host: &str) -> Result<String> {
+    let recipe = format!("{SUITE}:{PACKAGES}");
+    let label = ["image", "inspect", "--format", "{{.Config.Labels.recipe}}", TAG];
+    if process::output(docker(host).args(label)).is_ok_and(|made_from| made_from == recipe) {
+        return Ok(TAG.into());
+    }
+    let folder = cached("docker-image", &recipe, |folder| {
+        let mut bootstrap = Command::new(programs::require("mmdebstrap", "mmdebstrap")?);
+        if !Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").exists() {
+            programs::install("debian-archive-keyring")?;
+        }
+        bootstrap.args(["--quiet", "--variant=apt", "--include", PACKAGES]);
+        bootstrap.args([
+            "--dpkgopt=path-exclude=/usr/share/doc/*",
+            "--dpkgopt=path-exclude=/usr/share/locale/*",
+        ]);
+        // As in the usual Python images, pip may install outside a virtual environment.
+        bootstrap.arg(r#"--customize-hook=rm -f "$1"/usr/lib/python3*/EXTERNALLY-MANAGED"#);
+        process::run(bootstrap.arg(SUITE).arg(folder.join("root.tar")))
+    })?;
+    let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    let changes = [path, r#"CMD ["bash"]"#, &format!("LABEL recipe={recipe}")]
+        .map(|it| format!("--change={it}"));
+    process::run(docker(host).arg("import").args(changes).arg(folder.join("root.tar")).arg(TAG))?;
+    Ok(TAG.into())
+}

@@ -1,0 +1,114 @@
+//! What tests need from the machine. To add a need, write a module with a `supply` function and list it in [`NEEDS`].
+
+mod docker;
+mod docker_image;
+mod programs;
+pub(crate) mod python;
+
+use std::any::Any;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process;
+
+/// Installs what is missing, starts what has to run, and exports its variables. It is quick the second time.
+type Supply = fn(&mut Services) -> Result<()>;
+
+const NEEDS: &[(&str, Supply)] =
+    &[("git and curl", programs::supply), ("Python", python::supply), ("Docker", docker::supply)];
+
+/// All that was supplied. Dropping it stops what was started.
+#[derive(Default)]
+pub(crate) struct Services {
+    variables: Vec<(&'static str, String)>,
+    running: Vec<Box<dyn Any>>,
+    problems: Vec<String>,
+}
+
+impl Services {
+    /// A need that can't be met is noted and passed over: the tests that have it will fail, and the rest can run.
+    pub(crate) fn start() -> Result<Self> {
+        let mut services = Self::default();
+        for (name, supply) in NEEDS {
+            let supplied = supply(&mut services);
+            ensure!(!process::interrupted(), "interrupted");
+            if let Err(error) = supplied {
+                eprintln!("xtask: tests that need {name} will fail: {error:#}");
+                services.problems.push(format!("{name}: {error:#}"));
+            }
+        }
+        Ok(services)
+    }
+
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.variables.iter().map(|(name, value)| (*name, value.as_str()))
+    }
+
+    pub(crate) fn problems(&self) -> &[String] {
+        &self.problems
+    }
+
+    fn export(&mut self, name: &'static str, value: impl ToString) {
+        self.variables.push((name, value.to_string()));
+    }
+
+    /// Holds something that stops when dropped.
+    fn keep(&mut self, running: impl Any) {
+        self.running.push(Box::new(running));
+    }
+}
+
+/// `cargo xtask services`.
+pub(crate) fn serve() -> Result<()> {
+    let services = Services::start()?;
+    for (name, value) in services.variables() {
+        println!("export {name}='{}'", value.replace('\'', r"'\''"));
+    }
+    eprintln!(
+        "xtask: the services are up; stop them with Ctrl-C, or `kill {}`",
+        std::process::id()
+    );
+    while process::pause().is_ok() {}
+    Ok(())
+}
+
+/// Where installed things are kept between runs.
+pub(crate) fn cache() -> Result<PathBuf> {
+    let folder = crate::variable("OUTBOARD_TEST_CACHE")
+        .map_or(crate::root().join("target/test-cache"), PathBuf::from);
+    fs::create_dir_all(&folder)
+        .with_context(|| format!("can't make {}; set OUTBOARD_TEST_CACHE", folder.display()))?;
+    Ok(folder.canonicalize()?)
+}
+
+/// The path in the cache of what `install` makes from `recipe`. It runs once for each recipe, and one run at a time.
+fn cached(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let (folder, stamp) = (cache()?.join(name), cache()?.join(format!("{name}.recipe")));
+    let lock = File::create(cache()?.join(format!("{name}.lock")))?;
+    while !try_lock(&lock)? {
+        process::pause()?;
+    }
+    // What is installed may name its own path, so a cache that has moved is made anew.
+    let recipe = format!("{}\n{recipe}", folder.display());
+    if !folder.exists() || !fs::read_to_string(&stamp).is_ok_and(|made_from| made_from == recipe) {
+        eprintln!("xtask: installing {}", folder.display());
+        fs::write(&stamp, "")?;
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir(&folder)?;
+        install(&folder)?;
+        fs::write(&stamp, recipe)?;
+    }
+    Ok(folder)
+}
+
+fn try_lock(file: &File) -> Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}

@@ -1,0 +1,45 @@
+//! Programs from the system's packages.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Once;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Services;
+use crate::process;
+
+pub(super) fn supply(_: &mut Services) -> Result<()> {
+    require("git", "git")?;
+    require("curl", "curl").map(drop)
+}
+
+/// The path of a program, after installing its Debian package if it is missing.
+pub(super) fn require(program: &str, package: &str) -> Result<PathBuf> {
+    if find(program).is_none() {
+        install(package)?;
+    }
+    find(program).with_context(|| format!("the package {package} did not bring `{program}`"))
+}
+
+pub(super) fn find(program: &str) -> Option<PathBuf> {
+    let path = format!("{}:/usr/sbin:/sbin", crate::variable("PATH").unwrap_or_default());
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+pub(super) fn install(package: &str) -> Result<()> {
+    static UPDATE: Once = Once::new();
+    ensure!(
+        process::is_root() && find("apt-get").is_some(),
+        "{package} is missing; install it (on Debian: sudo apt-get install {package})"
+    );
+    let apt = || {
+        let mut apt = Command::new("apt-get");
+        apt.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]).env("DEBIAN_FRONTEND", "noninteractive");
+        apt
+    };
+    eprintln!("xtask: installing the package {package}");
+    // One unreachable source fails the update, though the package may well come from another.
+    UPDATE.call_once(|| drop(process::run(apt().arg("update"))));
+    process::run(apt().args(["install", "--yes", "--no-install-recommends", package]))
+}

@@ -2,7 +2,8 @@
 //! independent judge of them.
 //!
 //! [`rules`] is pure: it checks a request as the real model APIs would, and renders an [`Answer`] as their stream.
-//! With the feature `server`, `ModelServer` serves the same rules on loopback.
+//! With the feature `server`, `ModelServer` serves the same rules on loopback, and there are a `GitServer` and a
+//! `FileServer`.
 //!
 //! ```
 //! use outboard_testkit::{Answer, Steps};
@@ -16,19 +17,33 @@
 mod answer;
 mod conversation;
 #[cfg(feature = "server")]
+mod file_server;
+#[cfg(feature = "server")]
 mod gate;
+#[cfg(feature = "server")]
+mod git_server;
 #[cfg(feature = "server")]
 mod listener;
 #[cfg(feature = "server")]
 mod model_server;
+#[cfg(feature = "server")]
+mod repository;
 pub mod rules;
 mod script;
+mod supplied;
 
 pub use answer::{Answer, Point, Usage};
 pub use conversation::{Api, Call, Conversation, Image, Message, Part, Role, Tool, ToolResult};
 #[cfg(feature = "server")]
+pub use file_server::FileServer;
+#[cfg(feature = "server")]
 pub use gate::Gate;
 #[cfg(feature = "server")]
+pub use git_server::GitServer;
+#[cfg(feature = "server")]
 pub use model_server::{ModelServer, ModelServerBuilder, Request};
+#[cfg(feature = "server")]
+pub use repository::Repository;
 pub use rules::Refusal;
 pub use script::{Script, Steps};
+pub use supplied::{python, supplied};

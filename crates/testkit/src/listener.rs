@@ -27,7 +27,10 @@ pub(crate) struct Listener {
 
 impl Listener {
     /// A handler that fails drops the connection.
-    pub(crate) fn start<F>(handler: impl Fn(Request) -> F + Send + Sync + 'static) -> Self
+    pub(crate) fn start<F>(
+        ip: Ipv4Addr,
+        handler: impl Fn(Request) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = io::Result<Response>> + Send + 'static,
     {
@@ -38,7 +41,7 @@ impl Listener {
         let listen = || {
             let _context = runtime.enter();
             let socket = TcpSocket::new_v4()?;
-            socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            socket.bind((ip, 0).into())?;
             socket.listen(8192)
         };
         let socket = listen().expect("loopback has a free port");

@@ -3,6 +3,7 @@
 mod playback;
 mod service;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -200,7 +201,9 @@ impl ModelServerBuilder {
         let log = watch::Sender::<Log>::default();
         let service = Arc::new(Service::new(self, Box::new(script), log.clone()));
         ModelServer {
-            listener: Listener::start(move |request| service.clone().serve(request)),
+            listener: Listener::start(Ipv4Addr::LOCALHOST, move |request| {
+                service.clone().serve(request)
+            }),
             log,
         }
     }

@@ -1,0 +1,3 @@
+//! Tests of the stand-ins themselves.
+
+mod git_and_files;

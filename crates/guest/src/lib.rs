@@ -1,5 +1,6 @@
 //! Internal to Outboard: the program inside every sandbox, and its protocol.
 
+pub mod jail;
 pub mod protocol;
 
 #[cfg(all(feature = "program", target_os = "linux"))]

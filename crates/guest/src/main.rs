@@ -14,6 +14,10 @@ fn main() -> ExitCode {
     let result = match mode.to_str() {
         Some("serve") => serve::serve_main(arguments),
         Some("relay") => serve::relay_main(arguments),
+        Some("jail") => {
+            let (listener, boot) = outboard_guest::jail::enter();
+            serve::serve(listener, boot)
+        }
         Some("version") => {
             println!("{}", outboard_guest::protocol::VERSION);
             Ok(())

@@ -1,5 +1,8 @@
 //! One module for each kind of sandbox.
 
+#[cfg(target_os = "linux")]
+mod local;
+
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
@@ -53,6 +56,8 @@ pub(crate) trait Driver: Send + Sync + 'static {
 /// Makes the driver of a kind. This is instant: a driver touches nothing until it is used.
 pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
     match kind {
+        #[cfg(target_os = "linux")]
+        Kind::Local => Ok(Arc::new(local::Local::new(site))),
         _ => Err(Error::Unavailable(format!(
             "this build has no {kind} sandboxes; choose another `kind`"
         ))),

@@ -1,0 +1,10 @@
+//! The local sandbox's walls. The backend decides what a sandbox sees and sends a [`Plan`];
+//! the guest, a fresh process with one thread, carries it out.
+
+mod plan;
+pub use plan::{Access, Cgroups, Failure, Identity, Place, Plan, Rlimits, Source, Stage};
+
+#[cfg(all(target_os = "linux", feature = "program"))]
+mod linux;
+#[cfg(all(target_os = "linux", feature = "program"))]
+pub use linux::enter;

@@ -1,0 +1,149 @@
+//! What the backend asks of the jail, and what the jail answers.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// One sandbox, described in full.
+///
+/// The guest's `jail` mode takes the listening socket as stdin and a stream socket as stdout.
+/// It reads this plan from the latter up to end of file, and answers `Result<(), Failure>`.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    /// Who commands run as.
+    pub identity: Identity,
+    /// The file system, in the order in which it is put together. Paths are the sandbox's.
+    pub places: Vec<(PathBuf, Place)>,
+    /// The cgroups to join.
+    pub cgroups: Cgroups,
+    /// Stand-ins for the caps that no cgroup enforces.
+    pub rlimits: Rlimits,
+    /// A host file that PID 1 locks for as long as it lives, which is how it is found again.
+    pub lock: PathBuf,
+    /// A folder in the sandbox on which PID 1 keeps a shared `flock`.
+    pub hold: Option<PathBuf>,
+    /// Where commands start.
+    pub workspace: PathBuf,
+    /// The home folder.
+    pub home: PathBuf,
+    /// The variables that commands start from.
+    pub env: Vec<(OsString, OsString)>,
+}
+
+/// The sandbox's only user.
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    /// The user and group id seen inside.
+    pub inside: (u32, u32),
+    /// The user and group id that the host sees; `None` keeps the backend's own.
+    pub host: Option<(u32, u32)>,
+}
+
+/// What appears at one path.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    /// An empty folder.
+    Folder,
+    /// A generated file.
+    File(String),
+    /// A symbolic link.
+    Link(PathBuf),
+    /// A file or folder of the host.
+    Host(Source, Access),
+    /// A host folder that seems writable, while changes go to the folder `changes`.
+    /// Where the kernel cannot do that, the sandbox starts with an empty folder instead.
+    Cache {
+        /// The host's folder.
+        source: Source,
+        /// A host folder that holds the folders `upper` and `work`.
+        changes: Source,
+    },
+    /// A writable folder in memory, of at most so many megabytes.
+    Memory(Option<u64>),
+    /// The sandbox's own pseudo-terminals.
+    Terminals,
+    /// The sandbox's own cgroup (version 2), read-only.
+    Cgroup,
+    /// Hides whatever is there, if anything.
+    Cover,
+    /// Makes what is there, if anything, read-only and immovable. The folders between
+    /// `beneath` and it become immovable too, or it could be replaced along with them.
+    Freeze {
+        /// A mount point above the path.
+        beneath: PathBuf,
+    },
+}
+
+/// A path on the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Whether the sandbox's user stands in for its owner, when the two differ.
+    pub as_owner: bool,
+}
+
+/// What may be done with a path of the host.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Access {
+    /// Read and run.
+    Read,
+    /// Read, run and change.
+    Write,
+    /// Use as a device.
+    Device,
+}
+
+/// The folders of the cgroups that the backend has made.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Cgroups {
+    /// One for each version 1 hierarchy.
+    pub v1: Vec<PathBuf>,
+    /// In the version 2 hierarchy.
+    pub v2: Option<PathBuf>,
+}
+
+/// Limits that need no cgroup.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rlimits {
+    /// Processes and threads in the whole sandbox.
+    pub processes: Option<u64>,
+    /// Bytes of data in each process.
+    pub data_bytes: Option<u64>,
+}
+
+/// The step that failed, and why.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// The part of the work, which decides the advice.
+    pub stage: Stage,
+    /// What was tried, to follow "could not".
+    pub step: String,
+    /// The system's explanation.
+    pub cause: String,
+}
+
+/// The parts of making a jail.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// Descriptors, signals, locks and limits.
+    Process,
+    /// Joining cgroups.
+    Cgroup,
+    /// Making namespaces, and the first use of the rights that they give.
+    Namespaces,
+    /// Letting the sandbox's user stand in for a folder's owner.
+    Ownership,
+    /// Putting the file system together.
+    Mounts,
+    /// Dropping privileges and filtering system calls.
+    Confinement,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "could not {}: {}", self.step, self.cause)
+    }
+}

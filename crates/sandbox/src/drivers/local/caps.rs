@@ -1,0 +1,188 @@
+//! Puts a sandbox's caps in force by the best means that the host offers.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use outboard_guest::jail::{Access, Cgroups, Place, Rlimits, Source};
+
+use super::{
+    Doing,
+    cgroups::{self, Controller, Way},
+    view::View,
+};
+use crate::{Result, config::Resolved};
+
+/// The span over which CPU time is rationed, in microseconds.
+const CPU_PERIOD: f64 = 100_000.0;
+
+pub(super) struct Caps {
+    name: String,
+    caps: Vec<Cap>,
+}
+
+struct Cap {
+    controller: Controller,
+    /// Bytes, processes, or microseconds in each period.
+    amount: u64,
+    way: Way,
+}
+
+impl Caps {
+    pub(super) fn choose(id: &str, settings: &Resolved) -> Self {
+        let amounts = [
+            settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20),
+            // The kernel refuses a cap above the number of pids that there can be.
+            settings.pids.map(|pids| u64::from(pids).min(1 << 22)),
+            settings.cpus.map(|cpus| (cpus * CPU_PERIOD).round() as u64),
+        ];
+        let caps = Controller::ALL.into_iter().zip(amounts).zip(cgroups::ways());
+        let caps = caps.filter_map(|((controller, amount), way)| {
+            Some(Cap { controller, amount: amount?, way: way.clone() })
+        });
+        Self { name: format!("outboard-{id}"), caps: caps.collect() }
+    }
+
+    pub(super) fn folders(&self) -> Vec<PathBuf> {
+        let Cgroups { v1, v2 } = self.cgroups();
+        v1.into_iter().chain(v2).collect()
+    }
+
+    pub(super) fn cgroups(&self) -> Cgroups {
+        let mut cgroups = Cgroups::default();
+        for cap in &self.caps {
+            match &cap.way {
+                Way::V1(own) => cgroups.v1.push(own.join(&self.name)),
+                Way::V2(own) => cgroups.v2 = Some(own.join(&self.name)),
+                Way::Systemd(_) | Way::None => {}
+            }
+        }
+        cgroups
+    }
+
+    /// Makes the cgroups that are ours to make.
+    pub(super) fn make(&self) -> Result<()> {
+        for cap in &self.caps {
+            let (Way::V1(own) | Way::V2(own)) = &cap.way else {
+                if cap.way == Way::None {
+                    let cap = cap.controller.name();
+                    tracing::debug!(cap, "no cgroup enforces this cap; see `outboard doctor`");
+                }
+                continue;
+            };
+            let folder = own.join(&self.name);
+            fs::create_dir_all(&folder).doing(format_args!("make {}", folder.display()))?;
+            cap.write(&folder).doing(format_args!("set the cap in {}", folder.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Lets the guest tell why a command was killed, and build tools size themselves.
+    pub(super) fn show(&self, view: &mut View) {
+        let root = Path::new("/sys/fs/cgroup");
+        for cap in &self.caps {
+            if let Way::V1(own) = &cap.way {
+                let source = Source { path: own.join(&self.name), as_owner: false };
+                view.put(root.join(cap.controller.name()), Place::Host(source, Access::Read));
+            }
+        }
+        if self.caps.iter().any(|cap| matches!(cap.way, Way::V2(_) | Way::Systemd(_))) {
+            view.put(root, Place::Cgroup);
+        }
+    }
+
+    pub(super) fn rlimits(&self) -> Rlimits {
+        let unmet = |controller| {
+            let cap = self.caps.iter().find(|cap| cap.controller == controller)?;
+            (cap.way == Way::None).then_some(cap.amount)
+        };
+        Rlimits { processes: unmet(Controller::Pids), data_bytes: unmet(Controller::Memory) }
+    }
+
+    /// Runs `program` with none of our environment, in a scope if systemd sets the caps.
+    pub(super) fn command(&self, program: PathBuf) -> Command {
+        let mut scope = None;
+        for cap in &self.caps {
+            if let Way::Systemd(arguments) = &cap.way {
+                scope.get_or_insert_with(|| cgroups::systemd_run(arguments)).args(cap.properties());
+            }
+        }
+        if let Some(mut scope) = scope {
+            scope.arg(program);
+            return scope;
+        }
+        let mut command = Command::new(program);
+        command.env_clear();
+        command
+    }
+}
+
+impl Cap {
+    fn write(&self, folder: &Path) -> std::io::Result<()> {
+        let write = |file: &str, value: u64| fs::write(folder.join(file), value.to_string());
+        // Each swap file exists only where the kernel counts swap.
+        match (self.controller, matches!(self.way, Way::V1(_))) {
+            (Controller::Memory, true) => write("memory.limit_in_bytes", self.amount)
+                .map(|()| drop(write("memory.memsw.limit_in_bytes", self.amount))),
+            (Controller::Memory, false) => {
+                write("memory.max", self.amount).map(|()| drop(write("memory.swap.max", 0)))
+            }
+            (Controller::Pids, _) => write("pids.max", self.amount),
+            (Controller::Cpu, true) => match write("cpu.cfs_quota_us", self.amount) {
+                // A cgroup above ours has a tighter cap, which holds instead.
+                Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Ok(()),
+                result => result,
+            },
+            (Controller::Cpu, false) => write("cpu.max", self.amount),
+        }
+    }
+
+    fn properties(&self) -> Vec<String> {
+        let amount = self.amount;
+        match self.controller {
+            Controller::Memory => vec![format!("-pMemoryMax={amount}"), "-pMemorySwapMax=0".into()],
+            Controller::Pids => vec![format!("-pTasksMax={amount}")],
+            Controller::Cpu => {
+                vec![format!("-pCPUQuota={:.0}%", amount as f64 / CPU_PERIOD * 100.0)]
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn caps(way: impl Fn(Controller) -> Way) -> Caps {
+        let caps = Controller::ALL.into_iter().zip([64 << 20, 32, 150_000]);
+        let caps =
+            caps.map(|(controller, amount)| Cap { controller, amount, way: way(controller) });
+        Caps { name: "box".into(), caps: caps.collect() }
+    }
+
+    #[test]
+    fn version_2_gets_one_cgroup_with_all_three_caps() {
+        let own = tempfile::tempdir().unwrap();
+        let caps = caps(|_| Way::V2(own.path().into()));
+        caps.make().unwrap();
+        assert_eq!(caps.folders(), [own.path().join("box")]);
+        let read = |name| fs::read_to_string(own.path().join("box").join(name)).unwrap();
+        let written = ["memory.max", "memory.swap.max", "pids.max", "cpu.max"].map(read);
+        assert_eq!(written, ["67108864", "0", "32", "150000"]);
+    }
+
+    #[test]
+    fn systemd_gets_the_caps_that_it_offers_and_rlimits_the_rest() {
+        let caps =
+            caps(
+                |it| if it == Controller::Pids { Way::None } else { Way::Systemd(vec!["--user"]) },
+            );
+        let command = caps.command("guest".into());
+        let expected =
+            ["--user", "-pMemoryMax=67108864", "-pMemorySwapMax=0", "-pCPUQuota=150%", "guest"];
+        assert_eq!(command.get_args().collect::<Vec<_>>(), expected);
+        assert_eq!((caps.rlimits().processes, caps.rlimits().data_bytes), (Some(32), None));
+    }
+}

@@ -1,0 +1,177 @@
+//! Finds where on this host cgroups can be made.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use rustix::fs::Access;
+
+/// Where the backend moves itself, because a version 2 cgroup with processes can have no caps below it.
+const BACKEND_LEAF: &str = "outboard-backend";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Controller {
+    Memory,
+    Pids,
+    Cpu,
+}
+
+impl Controller {
+    pub(super) const ALL: [Self; 3] = [Self::Memory, Self::Pids, Self::Cpu];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Pids => "pids",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    fn is_among(self, list: &str) -> bool {
+        list.split([',', ' ', '\n']).any(|name| name == self.name())
+    }
+}
+
+/// How one controller can be had.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Way {
+    /// Beneath our own version 1 cgroup.
+    V1(PathBuf),
+    /// Beneath our own version 2 cgroup.
+    V2(PathBuf),
+    /// In a scope that `systemd-run` makes, given these arguments.
+    Systemd(Vec<&'static str>),
+    None,
+}
+
+/// The way to each of [`Controller::ALL`], which is looked for once.
+pub(super) fn ways() -> &'static [Way; 3] {
+    static WAYS: OnceLock<[Way; 3]> = OnceLock::new();
+    WAYS.get_or_init(|| {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let (memberships, mounts) = (read("/proc/self/cgroup"), read("/proc/self/mountinfo"));
+        let own = |controller| own_cgroup(&memberships, &mounts, controller);
+        let version_1 = Controller::ALL.map(|controller| own(Some(controller)));
+        if version_1.iter().any(Option::is_some) {
+            return version_1
+                .map(|own| own.filter(|own| is_writable(own)).map_or(Way::None, Way::V1));
+        }
+        let found = own(None).and_then(|own| delegated(&own)).or_else(systemd);
+        Controller::ALL.map(|controller| match &found {
+            Some((way, offered)) if controller.is_among(offered) => way.clone(),
+            _ => Way::None,
+        })
+    })
+}
+
+/// Our folder in a controller's version 1 hierarchy, or with `None` in the version 2 one.
+fn own_cgroup(memberships: &str, mounts: &str, controller: Option<Controller>) -> Option<PathBuf> {
+    let own = memberships.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        controller.map_or(controllers.is_empty(), |it| it.is_among(controllers)).then_some(path)
+    })?;
+    mounts.lines().find_map(|line| {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let is_it = match (controller, &file_system.split(' ').collect::<Vec<_>>()[..]) {
+            (Some(controller), ["cgroup", _, options]) => controller.is_among(options),
+            (None, ["cgroup2", ..]) => true,
+            _ => false,
+        };
+        let mut fields = mount.split(' ').skip(3);
+        let (root, point) = (fields.next()?, fields.next()?);
+        let below = Path::new(own).strip_prefix(root).ok().filter(|_| is_it)?;
+        Some(Path::new(point).join(below))
+    })
+}
+
+/// Our own version 2 cgroup and its controllers, if it is ours to divide.
+fn delegated(own: &Path) -> Option<(Way, String)> {
+    let own = if own.ends_with(BACKEND_LEAF) { own.parent()? } else { own };
+    if !is_writable(own) {
+        return None;
+    }
+    let read = |name| fs::read_to_string(own.join(name)).unwrap_or_default();
+    let this = std::process::id().to_string();
+    if read("cgroup.procs").trim() == this {
+        let leaf = own.join(BACKEND_LEAF);
+        fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), this)).ok()?;
+    }
+    // Memory comes first: it is refused while other processes share the cgroup, and then we leave it be.
+    for controller in Controller::ALL {
+        let enabled = controller.is_among(&read("cgroup.subtree_control"))
+            || fs::write(own.join("cgroup.subtree_control"), format!("+{}", controller.name()))
+                .is_ok();
+        if !enabled && controller == Controller::Memory {
+            return None;
+        }
+    }
+    Some((Way::V2(own.to_owned()), read("cgroup.subtree_control")))
+}
+
+/// Tries a scope, and asks it which controllers it got.
+fn systemd() -> Option<(Way, String)> {
+    const ASK: &str =
+        "cat \"/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers\"";
+    let manager = if rustix::process::geteuid().is_root() { "--system" } else { "--user" };
+    // Since version 253 a scope ends with its first process that runs out of memory, unless told
+    // otherwise; earlier versions refuse to be told.
+    [&["--property=OOMPolicy=continue"][..], &[]].into_iter().find_map(|policy| {
+        let arguments = [&[manager, "--scope", "--quiet", "--collect"], policy].concat();
+        let output = systemd_run(&arguments)
+            .args(["-pMemoryMax=1G", "-pTasksMax=64", "-pCPUQuota=100%", "/bin/sh", "-c", ASK])
+            .stdin(Stdio::null())
+            .output()
+            .ok()
+            .filter(|output| output.status.success())?;
+        Some((Way::Systemd(arguments), String::from_utf8_lossy(&output.stdout).into_owned()))
+    })
+}
+
+/// With nothing of our environment but the way to the user's manager.
+pub(super) fn systemd_run(arguments: &[&str]) -> Command {
+    let mut command = Command::new("/usr/bin/systemd-run");
+    let kept = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
+    let kept = kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(kept).args(arguments);
+    command
+}
+
+fn is_writable(folder: &Path) -> bool {
+    rustix::fs::access(folder, Access::WRITE_OK).is_ok()
+}
+
+/// Removes a cgroup whose processes are dead or dying.
+pub(super) fn remove(cgroup: &Path) -> io::Result<()> {
+    let mut pause = Duration::from_micros(250);
+    loop {
+        match fs::remove_dir(cgroup) {
+            // A guest that leaves by itself lets go of its lock before its cgroup, and version 1 has no event for that.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy && pause.as_secs() < 8 => {
+                std::thread::sleep(pause);
+                pause *= 2;
+            }
+            result => return super::if_present(result).map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Controller, own_cgroup};
+
+    #[test]
+    fn our_cgroup_is_found_under_either_version_and_in_a_container() {
+        let memberships = "4:cpuset:/\n3:cpu,cpuacct:/docker/ab/job\n0::/user.slice/a:b.scope\n";
+        let mounts = "30 2 0:3 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n\
+            31 2 0:4 /docker/ab /sys/fs/cgroup/cpu,cpuacct rw shared:5 - cgroup cgroup rw,cpu,cpuacct\n\
+            32 2 0:5 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw,nsdelegate\n";
+        let own = |controller| own_cgroup(memberships, mounts, controller);
+        assert_eq!(own(Some(Controller::Cpu)), Some("/sys/fs/cgroup/cpu,cpuacct/job".into()));
+        assert_eq!(own(Some(Controller::Memory)), None);
+        assert_eq!(own(None), Some("/sys/fs/cgroup/unified/user.slice/a:b.scope".into()));
+    }
+}

@@ -1,0 +1,177 @@
+//! What a sandbox has on the host, and finding and ending its guest by that.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{
+            fs::DirBuilderExt,
+            net::{UnixListener, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec},
+    fs::Mode,
+    io::Errno,
+    process::{self, Flock, FlockType, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Doing, cgroups, git, if_present, remove::remove_tree};
+use crate::{Error, Result, drivers::Site};
+
+/// A sandbox's folder. Commands can write only to folders within it, which the backend never reads.
+pub(super) struct Folder {
+    pub path: PathBuf,
+    /// Exists from before a boot until all that it took is given back. PID 1 holds a lock on it.
+    pub marker: PathBuf,
+}
+
+/// The content of a marker.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Taken {
+    pub label: String,
+    pub cgroups: Vec<PathBuf>,
+    pub git_placeholder: Option<PathBuf>,
+}
+
+/// The folder that holds all local sandboxes of a site.
+pub(super) fn base(site: &Site) -> PathBuf {
+    site.data_dir.join("sandboxes/local")
+}
+
+/// The sandboxes that have a marker with this site's label.
+pub(super) fn awake(site: &Site) -> Result<Vec<String>> {
+    let markers = if_present(fs::read_dir(base(site).join("awake"))).doing("list sandboxes")?;
+    let is_ours = |marker: &fs::DirEntry| {
+        fs::read(marker.path()).is_ok_and(|bytes| Taken::parse(&bytes).label == site.label)
+    };
+    let markers = markers.into_iter().flatten().flatten().filter(is_ours);
+    Ok(markers.filter_map(|marker| marker.file_name().into_string().ok()).collect())
+}
+
+impl Taken {
+    /// A marker that a crash cut short was written before anything was taken.
+    fn parse(bytes: &[u8]) -> Self {
+        serde_json::from_slice(bytes).unwrap_or_default()
+    }
+}
+
+impl Folder {
+    pub(super) fn of(site: &Site, id: &str) -> Self {
+        let base = base(site);
+        Self { path: base.join(id), marker: base.join("awake").join(id) }
+    }
+
+    /// Makes a folder within this one for the sandbox's user, unless it is there.
+    pub(super) fn provide(&self, name: &str, owner: Option<(u32, u32)>) -> Result<PathBuf> {
+        let path = self.path.join(name);
+        if !path.exists() {
+            let made = path.parent().map_or(Ok(()), make_private).and_then(|()| {
+                fs::create_dir(&path)?;
+                // Whatever the umask, and without a setgid bit from above, which seccomp would trip on.
+                rustix::fs::chmod(&path, Mode::from_raw_mode(0o755))?;
+                std::os::unix::fs::chown(&path, owner.map(|ids| ids.0), owner.map(|ids| ids.1))
+            });
+            made.doing(format_args!("make {}", path.display()))?;
+        }
+        Ok(path)
+    }
+
+    pub(super) fn mark(&self, taken: &Taken) -> Result<()> {
+        let marked = self.marker.parent().map_or(Ok(()), make_private);
+        marked
+            .and_then(|()| fs::write(&self.marker, serde_json::to_vec(taken)?))
+            .doing(format_args!("write {}", self.marker.display()))
+    }
+
+    /// The socket lies where no command can swap it for a link to one of the host's.
+    pub(super) fn listen(&self) -> Result<UnixListener> {
+        self.at_socket(|socket| {
+            if_present(fs::remove_file(socket))?;
+            UnixListener::bind(socket)
+        })
+        .doing(format_args!("make a socket in {}", self.path.display()))
+    }
+
+    pub(super) fn connect(&self) -> Result<Option<UnixStream>> {
+        match self.at_socket(|socket| UnixStream::connect(socket)) {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(None),
+            result => if_present(result).doing("connect to the sandbox"),
+        }
+    }
+
+    /// A socket's path may have about 100 bytes, so it is reached through a descriptor.
+    fn at_socket<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let folder = File::open(&self.path)?;
+        act(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).as_ref())
+    }
+
+    /// Ends every process of the sandbox, and gives back what its boot took.
+    pub(super) fn stop(&self) -> Result<()> {
+        let Some(marker) = if_present(File::open(&self.marker)).doing("find the sandbox")? else {
+            return Ok(());
+        };
+        if let Some(guest) = lock_holder(&marker).doing("find the sandbox's first process")? {
+            kill(&guest)?;
+        }
+        let taken = Taken::parse(&fs::read(&self.marker).unwrap_or_default());
+        for cgroup in &taken.cgroups {
+            cgroups::remove(cgroup).doing(format_args!("remove {}", cgroup.display()))?;
+        }
+        if let Some(placeholder) = &taken.git_placeholder {
+            git::remove_placeholder(placeholder);
+        }
+        if_present(fs::remove_file(&self.marker)).map(drop).doing("mark the sandbox as asleep")
+    }
+
+    pub(super) fn destroy(&self) -> Result<()> {
+        self.stop()?;
+        remove_tree(&self.path).doing(format_args!("remove {}", self.path.display()))
+    }
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn lock_holder(marker: &File) -> io::Result<Option<OwnedFd>> {
+    let holder = || -> io::Result<Option<Pid>> {
+        let Some(lock) = process::fcntl_getlk(marker, &Flock::from(FlockType::WriteLock))? else {
+            return Ok(None);
+        };
+        lock.pid.map(Some).ok_or_else(|| io::Error::other("it runs in another container"))
+    };
+    let Some(pid) = holder()? else { return Ok(None) };
+    match process::pidfd_open(pid, PidfdFlags::empty()) {
+        Err(Errno::SRCH) => Ok(None),
+        // If the lock is still held, the number has not passed to another process meanwhile.
+        guest => Ok(holder()?.and(Some(guest?))),
+    }
+}
+
+/// The kernel ends all other processes of the namespace before it reports PID 1 as dead.
+fn kill(guest: &OwnedFd) -> Result<()> {
+    match process::pidfd_send_signal(guest, Signal::KILL) {
+        Err(Errno::SRCH) => return Ok(()),
+        sent => sent.doing("stop the sandbox")?,
+    }
+    let patience = Timespec { tv_sec: 60, tv_nsec: 0 };
+    let wait = || rustix::event::poll(&mut [PollFd::new(guest, PollFlags::IN)], Some(&patience));
+    if rustix::io::retry_on_intr(wait).doing("wait for the sandbox to stop")? == 0 {
+        return Err(Error::Failed(
+            "the sandbox's processes were killed but have not ended; a file system that they use \
+             may be hanging"
+                .into(),
+        ));
+    }
+    // It is our child only where the backend is itself the first process of a container.
+    let guest = WaitId::PidFd(std::os::fd::AsFd::as_fd(guest));
+    let _ = process::waitid(guest, WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Starts a guest in its jail.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    net::Shutdown,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{
+            net::{UnixListener, UnixStream},
+            process::CommandExt,
+        },
+    },
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use outboard_guest::jail::{Failure, Identity, Plan};
+use rustix::fs::{MemfdFlags, SealFlags};
+
+use super::{
+    Doing,
+    caps::Caps,
+    diagnose,
+    folder::{Folder, Taken},
+    git,
+    program::GuestProgram,
+    system,
+    view::View,
+};
+use crate::{
+    Error, Result,
+    drivers::{Site, Target},
+};
+
+/// Boots the sandbox and connects to it. After a failure, [`Folder::stop`] gives everything back.
+pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<UnixStream> {
+    let settings = &target.settings;
+    // The last guest may have left by itself.
+    folder.stop()?;
+    let kept = if settings.dir.is_some() { "home" } else { "workspace" };
+    if !target.fresh && !folder.path.join(kept).exists() {
+        return Err(Error::Lost);
+    }
+
+    let host_user = host_user(&target.id);
+    let mut view = View::new(site, settings, folder, host_user)?;
+    let caps = Caps::choose(&target.id, settings);
+    folder.mark(&Taken {
+        label: site.label.clone(),
+        cgroups: caps.folders(),
+        git_placeholder: view.git_placeholder.clone(),
+    })?;
+    caps.make()?;
+    caps.show(&mut view);
+    let _until_the_guest_holds_it =
+        view.git_placeholder.as_deref().map(git::make_placeholder).transpose()?;
+
+    let plan = Plan {
+        identity: Identity { inside: (system::USER_ID, system::USER_ID), host: host_user },
+        places: view.places,
+        cgroups: caps.cgroups(),
+        rlimits: caps.rlimits(),
+        lock: folder.marker.clone(),
+        hold: view.git_placeholder,
+        workspace: settings.dir.clone().unwrap_or(system::WORKSPACE.into()),
+        home: system::HOME.into(),
+        env: view.env,
+    };
+    let listener = folder.listen()?;
+    let socket = folder.connect()?;
+    let answer = run_jail(caps.command(program()?), listener, &plan).map_err(|error| {
+        Error::StartFailed(format!("its first process did not come up ({error})"))
+    })?;
+    answer.map_err(|failure| diagnose::explain(&failure))?;
+    socket.ok_or_else(|| Error::StartFailed("its socket was removed".into()))
+}
+
+fn run_jail(
+    mut command: Command,
+    listener: UnixListener,
+    plan: &Plan,
+) -> io::Result<Result<(), Failure>> {
+    let (mut control, theirs) = UnixStream::pair()?;
+    // In a process group of its own, a Ctrl-C meant for the backend does not reach it.
+    command.arg("jail").process_group(0).stderr(Stdio::null());
+    let mut launcher =
+        command.stdin(OwnedFd::from(listener)).stdout(OwnedFd::from(theirs)).spawn()?;
+    drop(command);
+
+    let mut answer = Vec::new();
+    let exchanged = postcard::to_stdvec(plan).map_err(io::Error::other).and_then(|plan| {
+        control.set_read_timeout(Some(Duration::from_secs(60)))?;
+        control.write_all(&plan)?;
+        control.shutdown(Shutdown::Write)?;
+        control.read_to_end(&mut answer)
+    });
+    if exchanged.is_err() {
+        let _ = launcher.kill();
+    }
+    // A program that ignores SIGCHLD gets no status, which only serves the message below.
+    let status = launcher.wait().map(|status| status.to_string()).unwrap_or_default();
+    exchanged?;
+    postcard::from_bytes(&answer).map_err(|_| {
+        io::Error::other(format!(
+            "it ended without a word, {status}; local sandboxes need Linux 5.12 or later"
+        ))
+    })
+}
+
+/// A path that runs the embedded guest. It lies in sealed memory, so it needs no folder that
+/// allows programs, and nothing in a sandbox can rewrite it.
+fn program() -> Result<PathBuf> {
+    static PROGRAM: OnceLock<File> = OnceLock::new();
+    let file = match PROGRAM.get() {
+        Some(file) => file,
+        None => {
+            let guest = GuestProgram::embedded().map_err(Error::Unavailable)?;
+            let file = sealed(guest.bytes).doing("load the guest (is vm.memfd_noexec 2?)")?;
+            PROGRAM.get_or_init(|| file)
+        }
+    };
+    // By our own number, which also holds when `systemd-run` stands in between.
+    let this = fs::read_link("/proc/self").doing("read /proc/self")?;
+    Ok(format!("/proc/{}/fd/{}", this.display(), file.as_raw_fd()).into())
+}
+
+fn sealed(bytes: &[u8]) -> io::Result<File> {
+    let create = |flags| {
+        let flags = flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        rustix::fs::memfd_create("outboard-guest", flags)
+    };
+    // Kernels before 6.3 do not know the flag, and do not need it.
+    let mut file = File::from(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?);
+    file.write_all(bytes)?;
+    let seals = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL;
+    rustix::fs::fcntl_add_seals(&file, seals)?;
+    Ok(file)
+}
+
+/// Who the sandbox is on the host when the backend is root. A plain user can only be itself.
+fn host_user(id: &str) -> Option<(u32, u32)> {
+    if !rustix::process::geteuid().is_root() {
+        return None;
+    }
+    let map = |name| fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
+    spare_id(id, &map("uid_map"), &map("gid_map")).map(|id| (id, id))
+}
+
+/// An id for this sandbox alone, so that it shares no per-user quota; else `nobody`.
+fn spare_id(sandbox: &str, uid_map: &str, gid_map: &str) -> Option<u32> {
+    /// Above the ranges that distributions give to users and containers.
+    const FIRST: u32 = 0x7000_0000;
+    const NOBODY: u32 = 65534;
+    let ranges = |map: &str| -> Vec<Vec<u64>> {
+        let numbers = |line: &str| line.split_whitespace().flat_map(str::parse).collect();
+        map.lines().map(numbers).collect()
+    };
+    let (users, groups) = (ranges(uid_map), ranges(gid_map));
+    let exists = |ranges: &[Vec<u64>], id: u32| {
+        ranges.iter().any(|range| {
+            matches!(range[..], [first, _, count] if (first..first + count).contains(&id.into()))
+        })
+    };
+    let hash =
+        sandbox.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    let spare = [FIRST + hash % (1 << 27), NOBODY]
+        .into_iter()
+        .find(|id| exists(&users, *id) && exists(&groups, *id));
+    // The root of `unshare --map-root-user` is a plain user, unless root itself ran that.
+    let is_plain_user =
+        users.iter().any(|range| matches!(range[..], [0, outside, _] if outside != 0));
+    spare.or((!is_plain_user).then_some(NOBODY))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::spare_id;
+
+    #[test]
+    fn a_sandbox_of_root_is_never_root_on_the_host() {
+        let choose = |id, map| spare_id(id, map, map);
+        let whole = "0 0 4294967295\n";
+        assert!(choose("sbx_a", whole) >= Some(0x7000_0000));
+        assert_ne!(choose("sbx_a", whole), choose("sbx_b", whole));
+        assert_eq!(choose("sbx_a", "0 1000 1\n1 100000 65536\n"), Some(65534));
+        assert_eq!(choose("sbx_a", "0 1000 1\n"), None);
+        assert_eq!(choose("sbx_a", "0 0 1\n"), Some(65534));
+        assert_eq!(choose("sbx_a", ""), Some(65534));
+    }
+}

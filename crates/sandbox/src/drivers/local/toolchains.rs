@@ -1,0 +1,236 @@
+//! Shows the compilers and interpreters that live in the user's home, without their credentials.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use outboard_guest::jail::{Access, Place};
+use toml::{Table, Value};
+
+use super::{system::HOME, view::View};
+use crate::{Result, drivers::Site};
+
+/// One tool's folder. It appears at its own path, which scripts and build caches have recorded.
+struct Toolchain {
+    /// Says where the folder is, on the host and inside. Empty if the tool has no such variable.
+    variable: &'static str,
+    /// Where it is otherwise, from the user's home.
+    default: &'static str,
+    /// The parts to show read-only; [`ALL`] for the whole. The rest stays out of sight.
+    shown: &'static [&'static str],
+    /// The parts that the sandbox may change, for itself alone.
+    caches: &'static [&'static str],
+    /// Files among those parts that may hold credentials. `*` stands for any name.
+    secrets: &'static [&'static str],
+    /// The part that goes on `PATH`, if the user's own `PATH` lacks it.
+    programs: Option<&'static str>,
+    /// Whether the tool makes lock files and logs in the folder itself.
+    writable: bool,
+}
+
+const ALL: &[&str] = &[""];
+
+const fn whole(variable: &'static str, default: &'static str) -> Toolchain {
+    let (caches, secrets) = (&[], &[]);
+    Toolchain { variable, default, shown: ALL, caches, secrets, programs: None, writable: false }
+}
+
+const fn cache(variable: &'static str, default: &'static str) -> Toolchain {
+    Toolchain { shown: &[], caches: ALL, ..whole(variable, default) }
+}
+
+const fn conda(variable: &'static str, default: &'static str) -> Toolchain {
+    let secrets = &[".condarc", "condarc", "condarc.d", ".mambarc", "pip.conf", "envs/*/.condarc"];
+    Toolchain { secrets, programs: Some("condabin"), ..whole(variable, default) }
+}
+
+const fn parts(
+    variable: &'static str,
+    default: &'static str,
+    shown: &'static [&'static str],
+    programs: Option<&'static str>,
+) -> Toolchain {
+    Toolchain { shown, programs, ..whole(variable, default) }
+}
+
+const TOOLCHAINS: &[Toolchain] = &[
+    whole("RUSTUP_HOME", ".rustup"),
+    Toolchain {
+        caches: &["registry", "git"],
+        writable: true,
+        ..parts("CARGO_HOME", ".cargo", &["bin"], Some("bin"))
+    },
+    Toolchain {
+        // `pip install` ends by rewriting the shims.
+        caches: &["shims"],
+        secrets: &["versions/*/pip.conf"],
+        programs: Some("shims"),
+        ..whole("PYENV_ROOT", ".pyenv")
+    },
+    Toolchain { secrets: &["pip.conf"], ..whole("VIRTUAL_ENV", "") },
+    parts("", ".local", &["bin", "share/pipx/venvs", "share/uv/tools"], Some("bin")),
+    cache("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
+    cache("UV_CACHE_DIR", ".cache/uv"),
+    conda("", "miniconda3"),
+    conda("", "anaconda3"),
+    conda("", "miniforge3"),
+    conda("", ".conda/envs"),
+    conda("MAMBA_ROOT_PREFIX", "micromamba"),
+    conda("CONDA_PREFIX", ""),
+    Toolchain {
+        secrets: &["versions/node/*/etc/npmrc"],
+        ..parts("NVM_DIR", ".nvm", &["versions", "alias", "nvm.sh", "nvm-exec"], None)
+    },
+    Toolchain {
+        caches: &["_cacache"],
+        writable: true,
+        ..parts("npm_config_cache", ".npm", &[], None)
+    },
+    Toolchain {
+        secrets: &["node-versions/*/installation/etc/npmrc"],
+        ..whole("FNM_DIR", ".local/share/fnm")
+    },
+    whole("FNM_MULTISHELL_PATH", ""),
+    Toolchain { writable: true, ..parts("VOLTA_HOME", ".volta", &["bin", "tools"], Some("bin")) },
+    parts("", ".bun", &["bin"], Some("bin")),
+    parts("", ".deno", &["bin"], Some("bin")),
+    whole("GOROOT", ""),
+    parts("", "go", &["bin"], Some("bin")),
+    cache("GOMODCACHE", "go/pkg/mod"),
+    whole("JAVA_HOME", ""),
+    parts("", ".sdkman", &["candidates"], None),
+    Toolchain { programs: Some("shims"), ..whole("RBENV_ROOT", ".rbenv") },
+    Toolchain { programs: Some("shims"), ..whole("ASDF_DATA_DIR", ".asdf") },
+    parts("MISE_DATA_DIR", ".local/share/mise", &["installs", "shims"], None),
+    parts("", ".ghcup", &["bin", "ghc"], Some("bin")),
+    parts(
+        "",
+        "/home/linuxbrew/.linuxbrew",
+        &["bin", "Cellar", "include", "lib", "opt", "share"],
+        None,
+    ),
+];
+
+/// Shows every toolchain that the user has, and returns their folders of programs.
+pub(super) fn show(view: &mut View, site: &Site, dir: Option<&Path>) -> Result<Vec<PathBuf>> {
+    let home = site.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+    let mut programs = Vec::new();
+    for toolchain in TOOLCHAINS {
+        let named = Some(toolchain.variable).filter(|name| !name.is_empty());
+        let by_default = || Some(home.as_ref()?.join(toolchain.default));
+        let Some(root) =
+            named.and_then(|name| site.variable(name)).map(PathBuf::from).or_else(by_default)
+        else {
+            continue;
+        };
+        let Some(real) = root.canonicalize().ok().filter(|_| root.is_absolute()) else { continue };
+        // What lies in `dir` is shown already, and the agent could make it a link to anywhere.
+        let is_in_dir = dir.is_some_and(|dir| {
+            root.ancestors()
+                .any(|above| above.canonicalize().is_ok_and(|real| real.starts_with(dir)))
+        });
+        let is_false_environment =
+            toolchain.variable == "VIRTUAL_ENV" && !real.join("pyvenv.cfg").is_file();
+        if is_in_dir || is_false_environment || view.holds_home(&real) {
+            continue;
+        }
+        toolchain.show(view, &root)?;
+        programs
+            .extend(toolchain.programs.map(|part| root.join(part)).filter(|path| path.is_dir()));
+    }
+    Ok(programs)
+}
+
+impl Toolchain {
+    fn show(&self, view: &mut View, root: &Path) -> Result<()> {
+        let at = |part: &str| root.join(part).components().collect::<PathBuf>();
+        if self.writable {
+            view.put(root, Place::Memory(Some(64)));
+        }
+        for to in self.shown.iter().map(|part| at(part)) {
+            if let Ok(from) = to.canonicalize()
+                && (self.writable || !view.shows(&to))
+            {
+                view.show(&from, &to, Access::Read);
+            }
+        }
+        for to in self.caches.iter().map(|part| at(part)) {
+            let from = to.canonicalize().ok();
+            if from.is_some() || self.writable {
+                view.show_cache(from.as_deref(), &to)?;
+            }
+        }
+        for secret in self.secrets.iter().flat_map(|pattern| matches(root, pattern)) {
+            view.put(secret, Place::Cover);
+        }
+        if !self.variable.is_empty() {
+            view.set(self.variable, root);
+        }
+        if self.variable == "CARGO_HOME" {
+            view.set("CARGO_INSTALL_ROOT", Path::new(HOME).join(".local"));
+            let config = ["config", "config.toml"].map(|name| fs::read_to_string(root.join(name)));
+            if let Some(config) = config.iter().flatten().next() {
+                view.put(root.join("config.toml"), Place::File(without_secrets(config)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn matches(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    let Some((before, after)) = pattern.split_once("/*/") else {
+        return Some(root.join(pattern)).into_iter().filter(|path| path.exists()).collect();
+    };
+    let entries = fs::read_dir(root.join(before)).into_iter().flatten().flatten();
+    entries.flat_map(|entry| matches(&entry.path(), after)).collect()
+}
+
+/// The parts of Cargo's settings that decide where crates come from and how they are built.
+fn without_secrets(config: &str) -> String {
+    const KEPT: &[&str] =
+        &["alias", "build", "net", "profile", "registries", "resolver", "source", "target"];
+    // Besides secrets, these name programs and folders that the sandbox does not have.
+    const DROPPED: &[&str] =
+        &["token", "secret-key", "credential-provider", "rustc-wrapper", "target-dir", "build-dir"];
+    fn clean(table: &mut Table) {
+        table.retain(|key, _| !DROPPED.contains(&key));
+        for (_, value) in table.iter_mut() {
+            match value {
+                Value::Table(table) => clean(table),
+                Value::String(text) => {
+                    if let Some((scheme, rest)) = text.split_once("://")
+                        && let Some(at) = rest.split('/').next().and_then(|host| host.rfind('@'))
+                        && scheme != "ssh"
+                    {
+                        *text = format!("{scheme}://{}", &rest[at + 1..]);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    let mut config: Table = config.parse().unwrap_or_default();
+    config.retain(|key, _| KEPT.contains(&key));
+    clean(&mut config);
+    config.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cargo_settings_keep_their_mirror_and_lose_their_secrets() {
+        let kept = super::without_secrets(
+            r#"
+            registry.token = "hush"
+            env.KEY = "hush"
+            http.proxy = "http://me:hush@proxy.example"
+            registries.work = { index = "sparse+https://me:hush@crates.example/a@b/", token = "hush" }
+            source.crates-io.replace-with = "work"
+            "#,
+        );
+        assert!(!kept.contains("hush"), "{kept}");
+        assert!(kept.contains(r#"index = "sparse+https://crates.example/a@b/""#), "{kept}");
+        assert!(kept.contains(r#"replace-with = "work""#), "{kept}");
+    }
+}

@@ -1,0 +1,225 @@
+//! Decides what a sandbox sees of the host.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use outboard_guest::jail::{Access, Place, Source};
+
+use super::{
+    Doing,
+    folder::{self, Folder},
+    git,
+    remove::remove_tree,
+    system::{self, HOME, WORKSPACE},
+    toolchains,
+};
+use crate::{Error, Result, config::Resolved, drivers::Site};
+
+/// A sandbox's file system and environment, as they are put together.
+pub(super) struct View<'a> {
+    pub places: Vec<(PathBuf, Place)>,
+    pub env: Vec<(OsString, OsString)>,
+    /// A `.git` that `dir` lacks, which must exist to be made read-only.
+    pub git_placeholder: Option<PathBuf>,
+    folder: &'a Folder,
+    host_user: Option<(u32, u32)>,
+    /// Real paths that are covered wherever they would appear.
+    hidden: Vec<PathBuf>,
+    /// The real path of the user's home, which is covered if it lies among the host's programs.
+    home: Option<PathBuf>,
+}
+
+impl<'a> View<'a> {
+    /// Also makes the sandbox's own folders.
+    pub(super) fn new(
+        site: &Site,
+        settings: &Resolved,
+        folder: &'a Folder,
+        host_user: Option<(u32, u32)>,
+    ) -> Result<Self> {
+        let home = folder.provide("home", host_user)?;
+        let real = |path: &Path| path.canonicalize().ok();
+        let hidden = site.hidden.iter().chain([&site.data_dir]).filter_map(|path| real(path));
+        let mut view = Self {
+            places: Vec::new(),
+            env: Vec::new(),
+            git_placeholder: None,
+            folder,
+            host_user,
+            hidden: hidden.collect(),
+            home: site.variable("HOME").and_then(|home| real(home.as_ref())),
+        };
+        let host_path = site.variable("PATH").unwrap_or_default();
+        let host_path: Vec<_> = std::env::split_paths(&host_path).collect();
+
+        system::show(&mut view, settings.memory_mb, &host_path);
+        view.put(HOME, owned(home, Access::Write));
+        let mut more_path = Vec::new();
+        if settings.toolchains {
+            more_path = toolchains::show(&mut view, site, settings.dir.as_deref())?;
+        }
+        match &settings.dir {
+            Some(dir) => view.show_dir(site, dir, settings.git_writable)?,
+            None => {
+                let workspace = folder.provide("workspace", host_user)?;
+                view.put(WORKSPACE, owned(workspace, Access::Write));
+            }
+        }
+
+        let mut search_path = vec![Path::new(HOME).join(".local/bin")];
+        let on_host = host_path.into_iter().filter(|entry| view.shows(entry));
+        for entry in on_host.chain(more_path).chain(system::PATH.iter().map(PathBuf::from)) {
+            if !search_path.contains(&entry) {
+                search_path.push(entry);
+            }
+        }
+        view.set(
+            "PATH",
+            std::env::join_paths(search_path).unwrap_or(system::PATH.join(":").into()),
+        );
+        for (name, value) in [("USER", "sandbox"), ("LOGNAME", "sandbox"), ("LANG", "C.UTF-8")] {
+            view.set(name, value);
+        }
+
+        let mut mounts: Vec<_> = settings.mounts.iter().collect();
+        // A folder goes in before what is mounted within it.
+        mounts.sort_by_key(|mount| Path::new(&mount.to));
+        for mount in mounts {
+            let (from, to) =
+                (view.check_folder(site, "mounts", &mount.from)?, Path::new(&mount.to));
+            check_target("mounts", to)?;
+            view.show(&from, to, Access::Read);
+        }
+        Ok(view)
+    }
+
+    fn show_dir(&mut self, site: &Site, dir: &Path, git_writable: bool) -> Result<()> {
+        self.check_folder(site, "dir", dir)?;
+        if let Some(hidden) = self.hidden.iter().find(|hidden| hidden.starts_with(dir)) {
+            return Err(Error::Invalid(format!(
+                "`dir` ({}) contains {}, which holds Outboard's data or settings; name a \
+                 project's own folder, or keep those elsewhere (OUTBOARD_DATA_DIR, --config)",
+                dir.display(),
+                hidden.display()
+            )));
+        }
+        if dir != Path::new(WORKSPACE) {
+            check_target("dir", dir)?;
+        }
+        let repository = git::Repository::of(dir);
+        if let Some(outside) = &repository.outside {
+            self.show(outside, outside, if git_writable { Access::Write } else { Access::Read });
+        }
+        // Mounted at both, a `dir` within /workspace would gain a folder of its own name.
+        let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
+        for to in alias.into_iter().chain([dir]) {
+            self.show(dir, to, Access::Write);
+            for part in repository.parts.iter().filter(|_| !git_writable) {
+                self.put(to.join(part), Place::Freeze { beneath: to.to_owned() });
+            }
+        }
+        self.git_placeholder = (repository.is_missing && !git_writable).then(|| dir.join(".git"));
+        Ok(())
+    }
+
+    /// A stored path was real when it was stored. If it now leads elsewhere, then a sandbox
+    /// that works in a folder above it may have put a link there.
+    fn check_folder(&self, site: &Site, setting: &str, path: &Path) -> Result<PathBuf> {
+        let refuse = |why: &str| {
+            Err(Error::Invalid(format!("cannot use {} in `{setting}`: {why}", path.display())))
+        };
+        let sandboxes = folder::base(site).canonicalize();
+        match path.canonicalize() {
+            Err(error) => refuse(&format!("{error}; put it back, or name another folder")),
+            Ok(real) if real != path => refuse("it has become a link; name the folder itself"),
+            Ok(real)
+                if self.hidden.contains(&real)
+                    || sandboxes.is_ok_and(|sandboxes| real.starts_with(sandboxes)) =>
+            {
+                refuse("it holds Outboard's data or settings; name another folder")
+            }
+            Ok(real) => Ok(real),
+        }
+    }
+
+    pub(super) fn put(&mut self, path: impl Into<PathBuf>, place: Place) {
+        self.places.push((path.into(), place));
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.push((name.into(), value.into()));
+    }
+
+    /// Whether something of the host appears at this path.
+    pub(super) fn shows(&self, path: &Path) -> bool {
+        let is_host = |place: &Place| matches!(place, Place::Host(..) | Place::Cache { .. });
+        self.places.iter().any(|(to, place)| is_host(place) && path.starts_with(to))
+    }
+
+    /// Whether showing this real path would show the user's whole home.
+    pub(super) fn holds_home(&self, real: &Path) -> bool {
+        self.home.as_ref().is_some_and(|home| home.starts_with(real))
+    }
+
+    /// Shows the real path `from`, as if it were the sandbox's own.
+    pub(super) fn show(&mut self, from: &Path, to: &Path, access: Access) {
+        self.put(to, owned(from.to_owned(), access));
+        self.cover_hidden(from, to);
+    }
+
+    /// Shows a part of the system, if the host has it, with the rights of a user who owns nothing.
+    pub(super) fn show_public(&mut self, path: &Path) {
+        let Ok(real) = path.canonicalize() else { return };
+        self.put(path, Place::Host(Source { path: real.clone(), as_owner: false }, Access::Read));
+        self.cover_hidden(&real, path);
+        let home = self.home.as_ref().and_then(|home| home.strip_prefix(&real).ok());
+        // The homes of system accounts are folders of programs, such as /usr/sbin.
+        if let Some(home) = home.filter(|home| home.components().count() > 1) {
+            self.put(path.join(home), Place::Cover);
+        }
+    }
+
+    /// Shows a folder that the sandbox may change without the host's `from`, if any, changing.
+    pub(super) fn show_cache(&mut self, from: Option<&Path>, to: &Path) -> Result<()> {
+        let name = format!("caches/{}", to.to_string_lossy().replace('/', "-"));
+        let changes = self.folder.provide(&name, self.host_user)?;
+        let upper = self.folder.provide(&format!("{name}/upper"), self.host_user)?;
+        let Some(from) = from else {
+            self.put(to, owned(upper, Access::Write));
+            return Ok(());
+        };
+        // The kernel refuses a work folder that a volatile overlay has used before.
+        remove_tree(&changes.join("work")).doing("reset a cache")?;
+        self.folder.provide(&format!("{name}/work"), self.host_user)?;
+        let [source, changes] =
+            [from.to_owned(), changes].map(|path| Source { path, as_owner: true });
+        self.put(to, Place::Cache { source, changes });
+        self.cover_hidden(from, to);
+        Ok(())
+    }
+
+    fn cover_hidden(&mut self, from: &Path, to: &Path) {
+        let within = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(from).ok());
+        self.places.extend(within.map(|part| (to.join(part), Place::Cover)));
+    }
+}
+
+fn owned(path: PathBuf, access: Access) -> Place {
+    Place::Host(Source { path, as_owner: true }, access)
+}
+
+/// Refuses a place where a folder would bury, or reach into, what makes the sandbox work.
+fn check_target(setting: &str, to: &Path) -> Result<()> {
+    let buries = [HOME, WORKSPACE, "/usr", "/etc", "/dev/null", "/sys/fs/cgroup"]
+        .iter()
+        .any(|own| Path::new(own).starts_with(to));
+    if buries || to.starts_with("/proc") {
+        return Err(Error::Invalid(format!(
+            "`{setting}` cannot appear at {}, which the sandbox needs for itself; choose another path",
+            to.display()
+        )));
+    }
+    Ok(())
+}

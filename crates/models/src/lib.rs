@@ -1,1 +1,32 @@
 //! Internal to Outboard: neutral messages and the codecs of model providers.
+//!
+//! A [`Provider`] resolves an id to a [`Model`]. A [`Transcript`] turns a conversation into a [`Request`] for that model,
+//! and a [`Decoder`] turns the response's bytes into a [`Reply`] or a [`Failure`]. Nothing here knows a socket, a clock
+//! or a key's value.
+
+mod catalog;
+mod decode;
+mod effort;
+mod encode;
+mod facts;
+mod failure;
+#[cfg(feature = "images")]
+mod fit;
+mod message;
+mod model;
+mod provider;
+mod reply;
+mod tool;
+
+pub use decode::{Decoder, Delta};
+pub use effort::{Effort, UnknownEffort};
+pub use encode::{Request, RequestOptions, Transcript};
+pub use facts::{FactOverrides, Facts, PriceTier, Prices, Thinking};
+pub use failure::{Failure, FailureKind};
+#[cfg(feature = "images")]
+pub use fit::ImageError;
+pub use message::{Image, ToolResult};
+pub use model::{Api, Dialect, Flavor, Model};
+pub use provider::{Provider, ProviderConfig, ProviderError, presets};
+pub use reply::{Block, Call, Extra, Reply, Stop, Usage};
+pub use tool::ToolSpec;

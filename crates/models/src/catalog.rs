@@ -1,0 +1,72 @@
+//! The catalog has one model a line, so a look-up parses one line and start-up parses nothing.
+
+use serde::Deserialize;
+
+use crate::{Effort, Facts, Thinking};
+
+const CATALOG: &str = include_str!("../data/catalog.jsonl");
+
+#[derive(Deserialize)]
+struct Row {
+    facts: Facts,
+}
+
+/// The facts of `id`, also under a dated name or as a gateway spells it (`anthropic/claude-opus-5.5`).
+pub(crate) fn find(provider: &str, id: &str) -> Option<Facts> {
+    let exact = rows()
+        .find(|&(listed_provider, listed_id, _)| listed_provider == provider && listed_id == id);
+    let (.., line) = exact.or_else(|| {
+        let wanted = without_date(family_name(id));
+        let undotted = |byte| if byte == b'.' { b'-' } else { byte };
+        rows().find(|(_, listed, _)| listed.bytes().map(undotted).eq(wanted.bytes().map(undotted)))
+    })?;
+    serde_json::from_str::<Row>(line).ok().map(|row| row.facts)
+}
+
+pub(crate) fn ids(provider: &str) -> impl Iterator<Item = &'static str> {
+    rows().filter(move |(listed, ..)| *listed == provider).map(|(_, id, _)| id)
+}
+
+/// Limits that the recent models of a family all meet.
+pub(crate) fn guess(id: &str) -> Facts {
+    let name = family_name(id);
+    let (context_window, max_output) = match name.split('-').next() {
+        Some("claude") => (200_000, 32_000),
+        Some("gemini") => (1_000_000, 32_768),
+        _ => (128_000, 16_384),
+    };
+    let efforts = vec![Effort::Low, Effort::Medium, Effort::High];
+    Facts {
+        context_window,
+        max_output,
+        vision: true,
+        thinking: Thinking::Unknown,
+        efforts,
+        prices: None,
+    }
+}
+
+/// `id` without a gateway's prefix.
+pub(crate) fn family_name(id: &str) -> &str {
+    id.rsplit('/').next().unwrap_or(id)
+}
+
+fn without_date(id: &str) -> &str {
+    let is_date = |suffix: &str| {
+        suffix.starts_with("-20") && suffix.bytes().filter(u8::is_ascii_digit).count() == 8
+    };
+    let undated = ["-20250101".len(), "-2025-01-01".len()].into_iter().find_map(|length| {
+        let (name, suffix) = id.split_at_checked(id.len().checked_sub(length)?)?;
+        is_date(suffix).then_some(name)
+    });
+    undated.unwrap_or(id)
+}
+
+/// Provider, id and the whole line.
+fn rows() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    CATALOG.lines().filter_map(|line| {
+        let (name, _) = line.strip_prefix(r#"{"model":""#)?.split_once('"')?;
+        let (provider, id) = name.split_once('/')?;
+        Some((provider, id, line))
+    })
+}

@@ -1,0 +1,189 @@
+//! A reply under construction, and lenient ways to take JSON apart.
+
+use serde_json::{Map, Value};
+
+use super::Delta;
+use crate::{Api, Block, Call, Model, Reply, Stop, Usage};
+
+#[derive(Default)]
+pub(super) struct Draft {
+    pub(super) parts: Vec<Part>,
+    pub(super) deltas: Vec<Delta>,
+    pub(super) usage: Usage,
+    pub(super) stop: Option<Stop>,
+    /// The last event has come.
+    pub(super) complete: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Part {
+    pub(super) kind: Kind,
+    /// The number by which events refer to it.
+    pub(super) index: Option<u64>,
+    /// Its words, or a call's arguments.
+    pub(super) text: String,
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) fields: Map<String, Value>,
+    /// Responses: its final form has come.
+    pub(super) done: bool,
+    /// Chat: it repeats the previous call's id and name, and is only a call if arguments follow.
+    pub(super) echo: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Reasoning,
+    #[default]
+    Other,
+    Text,
+    Call,
+}
+
+impl Draft {
+    /// Adds `part`, announces what it already holds, and returns its position.
+    pub(super) fn start(&mut self, part: Part) -> usize {
+        if part.kind == Kind::Call && !part.name.is_empty() && !part.echo {
+            self.deltas.push(Delta::CallNamed(part.name.clone()));
+        }
+        self.announce(part.kind, part.text.clone());
+        self.parts.push(part);
+        self.parts.len() - 1
+    }
+
+    pub(super) fn append(&mut self, position: usize, text: String) {
+        let part = &mut self.parts[position];
+        part.text.push_str(&text);
+        let kind = part.kind;
+        self.announce(kind, text);
+    }
+
+    pub(super) fn announce(&mut self, kind: Kind, text: String) {
+        match kind {
+            Kind::Text if !text.is_empty() => self.deltas.push(Delta::Text(text)),
+            Kind::Reasoning if !text.is_empty() => self.deltas.push(Delta::Reasoning(text)),
+            _ => {}
+        }
+    }
+
+    /// About how many bytes it holds.
+    pub(super) fn size(&self) -> usize {
+        self.parts
+            .iter()
+            .map(|part| {
+                part.text.len() + part.id.len() + part.name.len() + fields_size(&part.fields)
+            })
+            .sum()
+    }
+
+    pub(super) fn into_reply(mut self, model: &Model) -> Reply {
+        self.parts.retain(|part| !(part.echo && part.text.is_empty()));
+        if model.api == Api::Chat {
+            // Its fields have no order, and reasoning must not seem to depend on the calls.
+            self.parts.sort_by_key(|part| part.kind);
+        }
+        let stop = match self.stop.unwrap_or(Stop::Done) {
+            Stop::Done | Stop::Calls if self.parts.iter().any(|part| part.kind == Kind::Call) => {
+                Stop::Calls
+            }
+            Stop::Calls => Stop::Done,
+            stop => stop,
+        };
+        let may_be_cut = (!matches!(stop, Stop::Calls)).then(|| self.parts.len().saturating_sub(1));
+        let blocks = self.parts.into_iter().enumerate().map(|(position, part)| {
+            let Part { kind, mut text, id, name, fields, .. } = part;
+            let extra = fields.into();
+            match kind {
+                Kind::Text => Block::Text { text, extra },
+                Kind::Reasoning => Block::Reasoning { text, extra },
+                Kind::Other => Block::Other { extra },
+                Kind::Call => {
+                    // A tool without parameters streams no arguments; so does a call that was cut right after its name.
+                    if text.trim().is_empty() && may_be_cut != Some(position) {
+                        text = "{}".into();
+                    }
+                    Block::Call(Call { wire_id: id, name, arguments: text, extra })
+                }
+            }
+        });
+        Reply {
+            model: model.name(),
+            api: model.api,
+            blocks: blocks.collect(),
+            stop,
+            usage: self.usage,
+        }
+    }
+}
+
+fn fields_size(fields: &Map<String, Value>) -> usize {
+    fields.iter().map(|(name, value)| name.len() + value_size(value)).sum()
+}
+
+fn value_size(value: &Value) -> usize {
+    match value {
+        Value::String(text) => 8 + text.len(),
+        Value::Array(items) => 8 + items.iter().map(value_size).sum::<usize>(),
+        Value::Object(fields) => 8 + fields_size(fields),
+        _ => 8,
+    }
+}
+
+/// Moves a field out of `value`, which may be anything.
+pub(super) fn take(value: &mut Value, name: &str) -> Value {
+    value.as_object_mut().and_then(|fields| fields.shift_remove(name)).unwrap_or_default()
+}
+
+pub(super) fn take_string(value: &mut Value, name: &str) -> String {
+    if let Value::String(text) = take(value, name) { text } else { String::new() }
+}
+
+pub(super) fn take_items(value: &mut Value, name: &str) -> Vec<Value> {
+    if let Value::Array(items) = take(value, name) { items } else { Vec::new() }
+}
+
+/// Arguments should be JSON text, but some servers send the object itself.
+pub(super) fn take_arguments(value: &mut Value, name: &str) -> String {
+    match take(value, name) {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
+pub(super) fn into_fields(value: Value) -> Map<String, Value> {
+    if let Value::Object(fields) = value { fields } else { Map::new() }
+}
+
+/// Adds the fields of a delta: strings and lists grow, and anything else is replaced.
+pub(super) fn accumulate(fields: &mut Map<String, Value>, delta: Value) {
+    for (name, value) in into_fields(delta) {
+        match (fields.get_mut(&name), value) {
+            (_, Value::Null) => {}
+            (Some(Value::String(text)), Value::String(more)) => text.push_str(&more),
+            (Some(Value::Array(items)), Value::Array(more)) => items.extend(more),
+            (_, value) => drop(fields.insert(name, value)),
+        }
+    }
+}
+
+pub(super) fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+/// For the APIs whose count of the prompt includes the cached tokens.
+pub(super) fn split_usage(
+    prompt: u64,
+    cache_read: u64,
+    cache_write: u64,
+    output: u64,
+    reasoning: u64,
+) -> Usage {
+    Usage {
+        input_tokens: prompt.saturating_sub(cache_read).saturating_sub(cache_write),
+        cache_read_tokens: cache_read,
+        cache_write_tokens: cache_write,
+        output_tokens: output,
+        reasoning_tokens: reasoning,
+    }
+}

@@ -1,0 +1,94 @@
+//! Streams of Google's Gemini API.
+
+use serde_json::Value;
+
+use super::draft::{
+    Draft, Kind, Part, count, into_fields, split_usage, take, take_arguments, take_items,
+    take_string,
+};
+use crate::{Failure, Model, Stop};
+
+pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result<(), Failure> {
+    let mut candidate = take_items(&mut chunk, "candidates").into_iter().next().unwrap_or_default();
+    for part in take_items(&mut take(&mut candidate, "content"), "parts") {
+        read_part(draft, part);
+    }
+    if chunk["promptFeedback"]["blockReason"].is_string() {
+        draft.stop = Some(Stop::Refused);
+    }
+    draft.stop =
+        stop(model, candidate["finishReason"].as_str().unwrap_or_default())?.or(draft.stop);
+    let usage = &chunk["usageMetadata"];
+    if usage["promptTokenCount"].is_u64() {
+        let thoughts = count(&usage["thoughtsTokenCount"]);
+        let output = count(&usage["candidatesTokenCount"]).saturating_add(thoughts);
+        let cached = count(&usage["cachedContentTokenCount"]);
+        draft.usage = split_usage(count(&usage["promptTokenCount"]), cached, 0, output, thoughts);
+        // There is no closing event.
+        draft.complete = draft.stop.is_some();
+    }
+    Ok(())
+}
+
+fn read_part(draft: &mut Draft, mut part: Value) {
+    if let Some(call) = part.get_mut("functionCall").filter(|call| call.is_object()) {
+        let (id, name) = (take_string(call, "id"), take_string(call, "name"));
+        // A call arrives whole, so one without arguments was not cut.
+        let text = Some(take_arguments(call, "args"))
+            .filter(|text| !text.is_empty())
+            .unwrap_or_else(|| "{}".into());
+        if call.as_object().is_some_and(|rest| rest.is_empty()) {
+            take(&mut part, "functionCall");
+        }
+        draft.start(Part {
+            kind: Kind::Call,
+            id,
+            name,
+            text,
+            fields: into_fields(part),
+            ..Part::default()
+        });
+        return;
+    }
+    let has_text = part["text"].is_string();
+    let kind = if take(&mut part, "thought") == true { Kind::Reasoning } else { Kind::Text };
+    let text = take_string(&mut part, "text");
+    let fields = into_fields(part);
+    if !has_text && fields.keys().any(|name| name != "thoughtSignature") {
+        draft.start(Part { fields, ..Part::default() });
+    } else if fields.is_empty()
+        && draft.parts.last().is_some_and(|last| last.kind == kind && last.fields.is_empty())
+    {
+        // A signature must go back on the part that it came on, so only unsigned parts are joined.
+        draft.append(draft.parts.len() - 1, text);
+    } else if !text.is_empty() || !fields.is_empty() {
+        draft.start(Part { kind, text, fields, ..Part::default() });
+    }
+}
+
+fn stop(model: &Model, reason: &str) -> Result<Option<Stop>, Failure> {
+    Ok(Some(match reason {
+        "" | "FINISH_REASON_UNSPECIFIED" => return Ok(None),
+        "MAX_TOKENS" | "CONTINUATION" => Stop::Length,
+        "SAFETY" | "RECITATION" | "LANGUAGE" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII"
+        | "IMAGE_SAFETY" => Stop::Refused,
+        "MALFORMED_FUNCTION_CALL"
+        | "MALFORMED_RESPONSE"
+        | "UNEXPECTED_TOOL_CALL"
+        | "TOO_MANY_TOOL_CALLS"
+        | "OTHER" => {
+            return Err(Failure::malformed(
+                model,
+                format_args!("a reply that broke off with {reason}"),
+            ));
+        }
+        "MISSING_THOUGHT_SIGNATURE" => {
+            let message = format!(
+                "{} misses a thought signature; compact the session or change its model",
+                model.name()
+            );
+            return Err(Failure::fatal("stale_reasoning", message));
+        }
+        _ => Stop::Done,
+    }))
+}

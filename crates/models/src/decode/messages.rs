@@ -1,0 +1,127 @@
+//! Streams of Anthropic's Messages API.
+
+use serde_json::Value;
+
+use super::draft::{Draft, Kind, Part, accumulate, into_fields, take, take_items, take_string};
+use crate::{Failure, Model, Stop};
+
+pub(super) fn read(
+    draft: &mut Draft,
+    model: &Model,
+    name: &str,
+    mut event: Value,
+) -> Result<(), Failure> {
+    let kind = take(&mut event, "type");
+    let index = event["index"].as_u64();
+    match kind.as_str().unwrap_or(name) {
+        "message_start" => read_usage(draft, &event["message"]["usage"]),
+        "content_block_start" => start_block(draft, index, take(&mut event, "content_block")),
+        "content_block_delta" => {
+            let Some(position) = draft.parts.iter().rposition(|part| part.index == index) else {
+                return Err(Failure::malformed(model, "a part of a block that it never began"));
+            };
+            read_delta(draft, position, take(&mut event, "delta"));
+        }
+        "message_delta" => {
+            read_usage(draft, &event["usage"]);
+            draft.stop = stop(&event["delta"]["stop_reason"]).or(draft.stop);
+        }
+        "message_stop" => complete(draft),
+        // The whole reply, from a server that does not stream.
+        "message" if event["content"].is_array() => {
+            take_items(&mut event, "content")
+                .into_iter()
+                .for_each(|block| start_block(draft, None, block));
+            read_usage(draft, &event["usage"]);
+            draft.stop = stop(&event["stop_reason"]).or(Some(Stop::Done));
+            complete(draft);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn start_block(draft: &mut Draft, index: Option<u64>, mut block: Value) {
+    let mut part = Part { index, ..Part::default() };
+    match block["type"].as_str().unwrap_or_default() {
+        "text" => (part.kind, part.text) = (Kind::Text, take_string(&mut block, "text")),
+        "thinking" => {
+            (part.kind, part.text) = (Kind::Reasoning, take_string(&mut block, "thinking"))
+        }
+        "redacted_thinking" => part.kind = Kind::Reasoning,
+        "tool_use" => {
+            (part.kind, part.id, part.name) =
+                (Kind::Call, take_string(&mut block, "id"), take_string(&mut block, "name"));
+        }
+        _ => {}
+    }
+    if matches!(block["type"].as_str(), Some("text" | "thinking" | "tool_use")) {
+        take(&mut block, "type");
+    }
+    draft.start(Part { fields: into_fields(block), ..part });
+}
+
+fn read_delta(draft: &mut Draft, position: usize, mut delta: Value) {
+    let part = &mut draft.parts[position];
+    match (take_string(&mut delta, "type").as_str(), part.kind) {
+        ("text_delta", Kind::Text) => draft.append(position, take_string(&mut delta, "text")),
+        ("thinking_delta", Kind::Reasoning) => {
+            draft.append(position, take_string(&mut delta, "thinking"))
+        }
+        ("input_json_delta", Kind::Call | Kind::Other) => {
+            draft.append(position, take_string(&mut delta, "partial_json"))
+        }
+        ("citations_delta", Kind::Text) => {
+            let citation = take(&mut delta, "citation");
+            accumulate(&mut part.fields, Value::from_iter([("citations", vec![citation])]));
+        }
+        ("signature_delta", Kind::Reasoning) | (_, Kind::Other) => {
+            accumulate(&mut part.fields, delta)
+        }
+        // A guess at how a new kind of delta changes a known block could make the provider refuse the block.
+        _ => {}
+    }
+}
+
+fn complete(draft: &mut Draft) {
+    draft.complete = true;
+    for part in &mut draft.parts {
+        if part.kind == Kind::Call {
+            let given_at_start = part
+                .fields
+                .shift_remove("input")
+                .filter(|input| input.as_object().is_some_and(|fields| !fields.is_empty()));
+            if let Some(input) = given_at_start.filter(|_| part.text.is_empty()) {
+                part.text = input.to_string();
+            }
+        } else if part.kind == Kind::Other
+            && let Ok(input) = serde_json::from_str(&part.text)
+        {
+            part.fields.insert("input".into(), input);
+        }
+    }
+}
+
+/// Counts are totals so far, and an event may leave any of them out.
+fn read_usage(draft: &mut Draft, usage: &Value) {
+    let total = &mut draft.usage;
+    for (field, reported) in [
+        (&mut total.input_tokens, &usage["input_tokens"]),
+        (&mut total.cache_read_tokens, &usage["cache_read_input_tokens"]),
+        (&mut total.cache_write_tokens, &usage["cache_creation_input_tokens"]),
+        (&mut total.output_tokens, &usage["output_tokens"]),
+        (&mut total.reasoning_tokens, &usage["output_tokens_details"]["thinking_tokens"]),
+    ] {
+        *field = reported.as_u64().unwrap_or(*field);
+    }
+}
+
+fn stop(reason: &Value) -> Option<Stop> {
+    Some(match reason.as_str()? {
+        "max_tokens" => Stop::Length,
+        "pause_turn" => Stop::Pause,
+        "refusal" => Stop::Refused,
+        "model_context_window_exceeded" => Stop::WindowFull,
+        _ => Stop::Done,
+    })
+}

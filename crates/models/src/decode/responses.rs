@@ -1,0 +1,175 @@
+//! Streams of OpenAI's Responses API.
+
+use serde_json::{Value, json};
+
+use super::draft::{
+    Draft, Kind, Part, count, into_fields, split_usage, take, take_arguments, take_items,
+    take_string,
+};
+use crate::{Failure, Model, Stop};
+
+pub(super) fn read(
+    draft: &mut Draft,
+    model: &Model,
+    name: &str,
+    mut event: Value,
+) -> Result<(), Failure> {
+    if event["object"] == "response" {
+        return complete(draft, model, event);
+    }
+    let kind = take(&mut event, "type");
+    let index = event["output_index"].as_u64();
+    match kind.as_str().unwrap_or(name).trim_start_matches("response.") {
+        "output_item.added" => drop(draft.start(begun(index, take(&mut event, "item")))),
+        "output_item.done" => {
+            let part = finished(index, take(&mut event, "item"));
+            let is_same = |open: &Part| !open.done && open.kind == part.kind && open.index == index;
+            let by_id = draft.parts.iter().position(|open| is_same(open) && open.id == part.id);
+            settle(draft, by_id.or_else(|| draft.parts.iter().position(is_same)), part);
+        }
+        "output_text.delta" | "refusal.delta" => append(draft, Kind::Text, event),
+        "reasoning_summary_text.delta" | "reasoning_text.delta" => {
+            append(draft, Kind::Reasoning, event)
+        }
+        "reasoning_summary_part.added" if count(&event["summary_index"]) > 0 => {
+            draft.announce(Kind::Reasoning, "\n\n".into());
+        }
+        "function_call_arguments.delta" => append(draft, Kind::Call, event),
+        "completed" | "incomplete" | "done" => {
+            return complete(draft, model, take(&mut event, "response"));
+        }
+        "failed" => return Err(Failure::in_stream(model, &event["response"])),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// llama.cpp sends no `output_index`, and refers to a call by its `call_id`.
+fn append(draft: &mut Draft, kind: Kind, mut event: Value) {
+    let index = event["output_index"].as_u64();
+    let is_open =
+        |part: &Part| !part.done && part.kind == kind && (index.is_none() || part.index == index);
+    let by_id =
+        draft.parts.iter().rposition(|part| is_open(part) && event["item_id"] == part.id.as_str());
+    let position = match by_id.or_else(|| draft.parts.iter().rposition(is_open)) {
+        Some(position) => position,
+        None if kind == Kind::Call => return,
+        None => draft.start(Part { kind, index, ..Part::default() }),
+    };
+    draft.append(position, take_string(&mut event, "delta"));
+}
+
+/// An item that is still being written, in a form that can be replayed if its final form never comes.
+fn begun(index: Option<u64>, item: Value) -> Part {
+    let mut part = Part { done: false, ..finished(index, item) };
+    part.fields.shift_remove("encrypted_content");
+    if let Some(status) = part.fields.get_mut("status") {
+        *status = "incomplete".into();
+    }
+    if part.kind == Kind::Text {
+        part.fields.insert(
+            "content".into(),
+            json!([{"type": "output_text", "text": null, "annotations": []}]),
+        );
+    }
+    part
+}
+
+fn finished(index: Option<u64>, mut item: Value) -> Part {
+    let mut part = Part { index, done: true, ..Part::default() };
+    match item["type"].as_str().unwrap_or_default() {
+        "message" => {
+            part.kind = Kind::Text;
+            part.text = texts(&item["content"]).concat();
+            if let Some([only]) =
+                item.get_mut("content").and_then(Value::as_array_mut).map(Vec::as_mut_slice)
+                && let Some(text) = only.get_mut("text")
+            {
+                *text = Value::Null;
+            }
+        }
+        "reasoning" => {
+            part.kind = Kind::Reasoning;
+            let shown = [texts(&item["summary"]), texts(&item["content"])]
+                .into_iter()
+                .find(|texts| !texts.is_empty());
+            part.text = shown.unwrap_or_default().join("\n\n");
+        }
+        "function_call" => {
+            take(&mut item, "type");
+            part.kind = Kind::Call;
+            part.id = take_string(&mut item, "call_id");
+            part.name = take_string(&mut item, "name");
+            part.text = take_arguments(&mut item, "arguments");
+        }
+        _ => {}
+    }
+    Part { fields: into_fields(item), ..part }
+}
+
+fn texts(parts: &Value) -> Vec<&str> {
+    parts
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|part| part["text"].as_str().or(part["refusal"].as_str()))
+        .collect()
+}
+
+/// Puts an item's final form in the place of what was streamed of it.
+fn settle(draft: &mut Draft, position: Option<usize>, mut part: Part) {
+    let Some(position) = position else { return drop(draft.start(part)) };
+    let streamed = std::mem::take(&mut draft.parts[position].text);
+    if streamed.is_empty() {
+        draft.announce(part.kind, part.text.clone());
+    } else if part.text.is_empty() && part.kind == Kind::Call {
+        part.text = streamed;
+    }
+    draft.parts[position] = part;
+}
+
+fn complete(draft: &mut Draft, model: &Model, mut response: Value) -> Result<(), Failure> {
+    if response["status"] == "failed" {
+        return Err(Failure::in_stream(model, &response));
+    }
+    for (position, item) in take_items(&mut response, "output").into_iter().enumerate() {
+        let mut listed = finished(None, item);
+        match draft.parts.get_mut(position) {
+            None => settle(draft, None, listed),
+            Some(part) if part.kind != listed.kind => {}
+            Some(part) if !part.done => settle(draft, Some(position), listed),
+            // Azure sends the encrypted reasoning only here.
+            Some(part) => {
+                let lacks_it = part
+                    .fields
+                    .get("encrypted_content")
+                    .and_then(Value::as_str)
+                    .is_none_or(str::is_empty);
+                if let Some(encrypted) =
+                    listed.fields.shift_remove("encrypted_content").filter(|_| lacks_it)
+                {
+                    part.fields.insert("encrypted_content".into(), encrypted);
+                }
+            }
+        }
+    }
+    let usage = &response["usage"];
+    draft.usage = split_usage(
+        count(&usage["input_tokens"]),
+        count(&usage["input_tokens_details"]["cached_tokens"]),
+        count(&usage["input_tokens_details"]["cache_write_tokens"]),
+        count(&usage["output_tokens"]),
+        count(&usage["output_tokens_details"]["reasoning_tokens"]),
+    );
+    let refuses = |part: &Part| {
+        part.fields.get("content").is_some_and(|content| content[0]["type"] == "refusal")
+    };
+    draft.stop = Some(match response["incomplete_details"]["reason"].as_str() {
+        Some("content_filter") => Stop::Refused,
+        _ if response["status"] == "incomplete" => Stop::Length,
+        _ if draft.parts.iter().any(refuses) => Stop::Refused,
+        _ => Stop::Done,
+    });
+    draft.complete = true;
+    Ok(())
+}

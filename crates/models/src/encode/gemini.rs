@@ -1,0 +1,151 @@
+//! Requests of Google's Gemini API.
+
+use serde_json::Value;
+
+use super::{
+    Answer, Format, Json, OpenCall, Piece, RequestOptions, Target, Transcript, replay::has,
+};
+use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
+
+pub(super) struct Gemini;
+
+/// Stands in for the signature that the first call of a turn must have.
+pub(super) const UNSIGNED: &str = "skip_thought_signature_validator";
+
+impl Format for Gemini {
+    fn head(&self, out: &mut Json, _: &Model, system: &str, tools: &[&ToolSpec]) {
+        out.raw("{");
+        if !tools.is_empty() {
+            out.key("tools").raw(r#"[{"functionDeclarations":["#);
+            for tool in tools {
+                out.item(r#"{"name":"#).string(&ToolSpec::wire_name(&tool.name));
+                out.key("description").string(&tool.description);
+                out.key("parametersJsonSchema").value(&tool.wire_schema()).raw("}");
+            }
+            out.raw("]}]");
+        }
+        if !system.is_empty() {
+            out.key("systemInstruction").raw(r#"{"parts":[{"text":"#).string(system).raw("}]}");
+        }
+        out.key("contents").raw("[");
+    }
+
+    fn user(&self, out: &mut Json, _: &Model, texts: &[&str], images: &[&Image]) {
+        out.item(r#"{"role":"user","parts":["#);
+        for text in texts {
+            out.item(r#"{"text":"#).string(text).raw("}");
+        }
+        write_images(out, images);
+        out.raw("]}");
+    }
+
+    fn reply(&self, out: &mut Json, _: &Model, pieces: &[Piece]) {
+        out.item(r#"{"role":"model","parts":["#);
+        let mut first_call = true;
+        for piece in pieces {
+            match piece {
+                Piece::Text { text, extra } => out.item(r#"{"text":"#).string(text).fields(extra),
+                Piece::Reasoning { text, extra } => {
+                    out.item(r#"{"text":"#).string(text).raw(r#","thought":true"#).fields(extra)
+                }
+                Piece::Call { call, arguments, extra } => {
+                    let mut beside = extra.clone();
+                    write_identity(out.item(r#"{"functionCall":{"#), call)
+                        .key("args")
+                        .raw(arguments);
+                    if let Some(Value::Object(inside)) = beside.shift_remove("functionCall") {
+                        out.fields(&inside);
+                    }
+                    if std::mem::take(&mut first_call) && !has(&beside, "thoughtSignature") {
+                        beside.insert("thoughtSignature".into(), UNSIGNED.into());
+                    }
+                    out.raw("}").fields(&beside)
+                }
+                Piece::Other(extra) => out.item("{").fields(extra),
+            };
+            out.raw("}");
+        }
+        out.raw("]}");
+    }
+
+    fn results(&self, out: &mut Json, _: &Model, answers: &[Answer]) {
+        out.item(r#"{"role":"user","parts":["#);
+        for answer in answers {
+            write_identity(out.item(r#"{"functionResponse":{"#), &answer.call)
+                .key("response")
+                .raw("{");
+            out.key(if answer.is_error { "error" } else { "output" }).string(&answer.text).raw("}");
+            if !answer.images.is_empty() {
+                write_images(out.key("parts").raw("["), &answer.images);
+                out.raw("]");
+            }
+            out.raw("}}");
+        }
+        out.raw("]}");
+    }
+
+    fn takes_images_inside(&self, model: &Model, _: &ToolResult) -> bool {
+        !model.id.trim_start_matches("models/").starts_with("gemini-2.")
+    }
+
+    fn options(
+        &self,
+        out: &mut Json,
+        Transcript { model, .. }: &Transcript,
+        options: &RequestOptions,
+    ) -> Target {
+        out.key("generationConfig").raw(r#"{"maxOutputTokens":"#).value(&options.max_output);
+        let level = options.level(model);
+        if level.is_some()
+            || model.facts.thinking != Thinking::Unknown && !model.facts.efforts.is_empty()
+        {
+            out.key("thinkingConfig")
+                .raw(r#"{"includeThoughts":"#)
+                .value(&(level != Some(Effort::None)));
+            match (model.facts.thinking, level) {
+                (_, None) => &mut *out,
+                (Thinking::Budget, Some(Effort::None)) => out.key("thinkingBudget").raw("0"),
+                // 512 is the least that all models with a budget take.
+                (Thinking::Budget, Some(level)) => {
+                    out.key("thinkingBudget").value(&level.budget(options.max_output).max(512))
+                }
+                (_, Some(Effort::None)) => out.key("thinkingLevel").string("MINIMAL"),
+                (_, Some(level)) => out
+                    .key("thinkingLevel")
+                    .string(&level.min(Effort::Xhigh).as_str().to_uppercase()),
+            }
+            .raw("}");
+        }
+        out.raw("}");
+        let version = model.dialect.version.as_deref().unwrap_or("v1beta");
+        let id = path_segment(model.id.trim_start_matches("models/"));
+        (format!("/{version}/models/{id}:streamGenerateContent?alt=sse"), Vec::new())
+    }
+}
+
+fn write_identity<'a>(out: &'a mut Json, call: &OpenCall) -> &'a mut Json {
+    if !call.id.is_empty() {
+        out.key("id").string(&call.id);
+    }
+    out.key("name").string(&call.name)
+}
+
+fn write_images(out: &mut Json, images: &[&Image]) {
+    for image in images {
+        out.item(r#"{"inlineData":{"mimeType":"#)
+            .string(&image.media_type)
+            .key("data")
+            .image_data(image)
+            .raw("}}");
+    }
+}
+
+/// A model can choose a subagent's model, so an id must not be able to point the key at another path.
+fn path_segment(id: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'-' | b'.' | b'_' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    id.bytes().map(escape).collect()
+}

@@ -1,0 +1,146 @@
+//! Requests of Anthropic's Messages API.
+
+use super::{Answer, CACHE_MARK, Format, Json, Piece, RequestOptions, Target, Transcript};
+use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
+
+pub(super) struct Messages;
+
+const VERSION: &str = "2026-10-21";
+const MIN_BUDGET: u32 = 1024;
+
+impl Format for Messages {
+    fn head(&self, out: &mut Json, model: &Model, system: &str, tools: &[&ToolSpec]) {
+        out.raw(r#"{"model":"#).string(&model.id).raw(r#","stream":true"#);
+        if !tools.is_empty() {
+            out.key("tools").raw("[");
+            for tool in tools {
+                out.item(r#"{"name":"#).string(&ToolSpec::wire_name(&tool.name));
+                out.key("description")
+                    .string(&tool.description)
+                    .key("input_schema")
+                    .value(&tool.wire_schema());
+                // Otherwise a long argument is minutes of silence. Imitators may not know the field.
+                out.raw(if model.provider == "anthropic" {
+                    r#","eager_input_streaming":true}"#
+                } else {
+                    "}"
+                });
+            }
+            out.raw("]");
+        }
+        if !system.is_empty() {
+            let mark = if model.dialect.no_cache_hints { "" } else { CACHE_MARK };
+            out.key("system").raw(r#"[{"type":"text","text":"#).string(system).raw(mark).raw("}]");
+        }
+        out.key("messages").raw("[");
+    }
+
+    fn user(&self, out: &mut Json, _: &Model, texts: &[&str], images: &[&Image]) {
+        out.item(r#"{"role":"user","content":["#);
+        write_content(out, texts, images);
+        out.raw("]}");
+    }
+
+    fn reply(&self, out: &mut Json, _: &Model, pieces: &[Piece]) {
+        out.item(r#"{"role":"assistant","content":["#);
+        for piece in pieces {
+            match piece {
+                Piece::Text { text, extra } => {
+                    out.item(r#"{"type":"text","text":"#).string(text).fields(extra)
+                }
+                Piece::Reasoning { text, extra } if !extra.contains_key("type") => {
+                    out.item(r#"{"type":"thinking","thinking":"#).string(text).fields(extra)
+                }
+                Piece::Call { call, arguments, extra } => {
+                    out.item(r#"{"type":"tool_use","id":"#)
+                        .string(&call.id)
+                        .key("name")
+                        .string(&call.name);
+                    out.key("input").raw(arguments).fields(extra)
+                }
+                Piece::Reasoning { extra, .. } | Piece::Other(extra) => out.item("{").fields(extra),
+            };
+            out.raw("}");
+        }
+        out.raw("]}");
+    }
+
+    fn results(&self, out: &mut Json, _: &Model, answers: &[Answer]) {
+        out.item(r#"{"role":"user","content":["#);
+        for answer in answers {
+            out.item(r#"{"type":"tool_result","tool_use_id":"#)
+                .string(&answer.call.id)
+                .key("content");
+            if answer.images.is_empty() {
+                out.string(&answer.text);
+            } else {
+                write_content(out.raw("["), &[&answer.text], &answer.images);
+                out.raw("]");
+            }
+            out.raw(if answer.is_error { r#","is_error":true"# } else { "" }).close_markable();
+        }
+        out.raw("]}");
+    }
+
+    fn takes_images_inside(&self, _: &Model, result: &ToolResult) -> bool {
+        !result.is_error
+    }
+
+    fn options(
+        &self,
+        out: &mut Json,
+        Transcript { model, .. }: &Transcript,
+        options: &RequestOptions,
+    ) -> Target {
+        out.key("max_tokens").value(&options.max_output);
+        let mut headers =
+            vec![("anthropic-version", model.dialect.version.as_deref().unwrap_or(VERSION).into())];
+        let mut binding = "";
+        if model.dialect.drop_stale_reasoning {
+            binding = r#","block_binding":{"prefix_mismatch_behavior":"drop_block"}"#;
+            headers.push(("anthropic-beta", "thinking-binding-controls-2026-08-01".into()));
+        }
+        match (model.facts.thinking, options.level(model)) {
+            _ if model.facts.efforts.is_empty() => {}
+            (Thinking::Unknown | Thinking::Budget, None) => {}
+            (Thinking::Budget, Some(level)) => {
+                let budget = level.budget(options.max_output);
+                if budget >= MIN_BUDGET {
+                    out.key("thinking")
+                        .raw(r#"{"type":"enabled","budget_tokens":"#)
+                        .value(&budget)
+                        .raw(binding)
+                        .raw("}");
+                }
+            }
+            (Thinking::BetweenTools, Some(Effort::None)) => {
+                out.key("thinking").raw(r#"{"type":"between_tools"}"#);
+            }
+            (_, Some(Effort::None)) => {
+                out.key("thinking").raw(r#"{"type":"disabled"}"#);
+            }
+            (_, level) => {
+                // Without `display`, what the newer models say between calls arrives empty.
+                out.key("thinking")
+                    .raw(r#"{"type":"adaptive","display":"summarized""#)
+                    .raw(binding)
+                    .raw("}");
+                if let Some(level) = level {
+                    out.key("output_config").raw(r#"{"effort":"#).value(&level).raw("}");
+                }
+            }
+        }
+        ("/v1/messages".into(), headers)
+    }
+}
+
+fn write_content(out: &mut Json, texts: &[&str], images: &[&Image]) {
+    for text in texts {
+        out.item(r#"{"type":"text","text":"#).string(text).close_markable();
+    }
+    for image in images {
+        out.item(r#"{"type":"image","source":{"type":"base64","media_type":"#)
+            .string(&image.media_type);
+        out.key("data").image_data(image).raw("}").close_markable();
+    }
+}

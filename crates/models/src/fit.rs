@@ -1,0 +1,153 @@
+use std::io::Cursor;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use image::{
+    DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage,
+    codecs::jpeg::JpegEncoder, metadata::Orientation,
+};
+
+use crate::Image;
+
+/// Anthropic refuses longer sides once a request holds many images.
+const MAX_SIDE: u32 = 2000;
+/// Every request repeats every image, so stay far below the providers' limits for one.
+const MAX_FITTED_BYTES: usize = 1 << 20;
+const MAX_FILE_BYTES: usize = 32 << 20;
+const MAX_PIXELS: u64 = 64_000_000;
+const MAX_DECODED_BYTES: u64 = 256 << 20;
+
+impl Image {
+    /// Checks a PNG, JPEG, GIF or WebP file and makes it one that every provider takes: an upright PNG or JPEG of at most
+    /// 2000 pixels a side and 1 MiB. A file that already is one keeps its bytes. Of an animation, the first frame is kept.
+    ///
+    /// A large image takes a while: call this where blocking is allowed.
+    pub fn fit(bytes: &[u8]) -> Result<Image, ImageError> {
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(ImageError::FileTooLarge { bytes: bytes.len() });
+        }
+        let format = match image::guess_format(bytes) {
+            Ok(
+                format @ (ImageFormat::Png
+                | ImageFormat::Jpeg
+                | ImageFormat::Gif
+                | ImageFormat::WebP),
+            ) => format,
+            _ => return Err(ImageError::UnknownFormat),
+        };
+        let (mut picture, orientation) = decode(bytes, format)?;
+        let is_small = picture.width().max(picture.height()) <= MAX_SIDE;
+        // The JPEG decoder forgives a cut file, and a provider may not.
+        let is_portable = format == ImageFormat::Png
+            || format == ImageFormat::Jpeg && bytes.ends_with(&[0xff, 0xd9]);
+        if is_portable
+            && is_small
+            && bytes.len() <= MAX_FITTED_BYTES
+            && orientation == Orientation::NoTransforms
+        {
+            return Ok(Self::encoded(bytes, format, &picture));
+        }
+        if !is_small {
+            picture = picture.thumbnail(MAX_SIDE, MAX_SIDE);
+        }
+        picture.apply_orientation(orientation);
+        // Screenshots and diagrams keep their sharp text if they can stay lossless.
+        if format != ImageFormat::Jpeg {
+            let mut png = Vec::new();
+            picture.write_to(Cursor::new(&mut png), ImageFormat::Png).map_err(damaged)?;
+            if png.len() <= MAX_FITTED_BYTES {
+                return Ok(Self::encoded(&png, ImageFormat::Png, &picture));
+            }
+        }
+        picture = on_white(picture).into();
+        loop {
+            let mut jpeg = Vec::new();
+            picture
+                .write_with_encoder(JpegEncoder::new_with_quality(&mut jpeg, 80))
+                .map_err(damaged)?;
+            if jpeg.len() <= MAX_FITTED_BYTES {
+                return Ok(Self::encoded(&jpeg, ImageFormat::Jpeg, &picture));
+            }
+            let side = picture.width().max(picture.height()) * 2 / 3;
+            picture = picture.thumbnail(side, side);
+        }
+    }
+
+    /// The file's bytes; `None` if `data` is not base64.
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(&*self.data).ok()
+    }
+
+    fn encoded(bytes: &[u8], format: ImageFormat, picture: &DynamicImage) -> Self {
+        let data = BASE64_STANDARD.encode(bytes).into();
+        Self {
+            media_type: format.to_mime_type().into(),
+            data,
+            width: picture.width(),
+            height: picture.height(),
+        }
+    }
+}
+
+/// Reads the size from the header first, since a small file can unpack to gigabytes.
+fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation), ImageError> {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder().map_err(damaged)?;
+    let (width, height) = decoder.dimensions();
+    if width == 0 || height == 0 {
+        return Err(ImageError::Damaged("it has no pixels".into()));
+    }
+    if u64::from(width) * u64::from(height) > MAX_PIXELS
+        || decoder.total_bytes() > MAX_DECODED_BYTES
+    {
+        return Err(ImageError::TooManyPixels { width, height });
+    }
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    Ok((DynamicImage::from_decoder(decoder).map_err(damaged)?, orientation))
+}
+
+/// JPEG has no transparency, and what is hidden under it is usually black, like the text on top.
+fn on_white(picture: DynamicImage) -> RgbImage {
+    if !picture.color().has_alpha() {
+        return picture.into_rgb8();
+    }
+    let picture = picture.into_rgba8();
+    RgbImage::from_fn(picture.width(), picture.height(), |x, y| {
+        let [red, green, blue, alpha] = picture.get_pixel(x, y).0.map(u32::from);
+        Rgb([red, green, blue].map(|value| ((value * alpha + 255 * (255 - alpha)) / 255) as u8))
+    })
+}
+
+fn damaged(error: image::ImageError) -> ImageError {
+    ImageError::Damaged(error.to_string())
+}
+
+/// Why [`Image::fit`] refused a file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImageError {
+    /// It is of another type, or no image at all.
+    #[error("the file is not a PNG, JPEG, GIF or WebP image; convert it to one of those")]
+    UnknownFormat,
+    /// It is over 32 MiB.
+    #[error("the image has {bytes} bytes and the limit is 32 MiB; scale it down")]
+    FileTooLarge {
+        /// The file's length.
+        bytes: usize,
+    },
+    /// It would take too much memory to unpack.
+    #[error(
+        "the image has {width}x{height} pixels and the limit is 64 million (256 MiB unpacked); scale it down"
+    )]
+    TooManyPixels {
+        /// In pixels.
+        width: u32,
+        /// In pixels.
+        height: u32,
+    },
+    /// It could not be read.
+    #[error("the image is damaged: {0}")]
+    Damaged(String),
+}

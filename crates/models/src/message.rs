@@ -1,0 +1,54 @@
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// What a tool call returned.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolResult {
+    /// The text that the model sees. It may be blank.
+    pub output: String,
+    /// Whether the call failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
+    /// Shown after the text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+}
+
+impl ToolResult {
+    /// A successful result without images.
+    pub fn text(output: impl Into<String>) -> Self {
+        Self { output: output.into(), is_error: false, images: Vec::new() }
+    }
+
+    /// A failed result.
+    pub fn error(output: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(output) }
+    }
+}
+
+/// An image that every provider accepts. `Image::fit` (feature `images`) makes one.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// Such as `image/png`.
+    pub media_type: String,
+    /// The file's bytes in standard base64.
+    pub data: Arc<str>,
+    /// In pixels.
+    pub width: u32,
+    /// In pixels.
+    pub height: u32,
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Image({}, {}x{}, {} bytes of base64)",
+            self.media_type,
+            self.width,
+            self.height,
+            self.data.len()
+        )
+    }
+}

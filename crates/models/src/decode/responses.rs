@@ -20,7 +20,9 @@ pub(super) fn read(
     let kind = take(&mut event, "type");
     let index = event["output_index"].as_u64();
     match kind.as_str().unwrap_or(name).trim_start_matches("response.") {
-        "output_item.added" => drop(draft.start(begun(index, take(&mut event, "item")))),
+        "output_item.added" => {
+            draft.start(begun(index, take(&mut event, "item")));
+        }
         "output_item.done" => {
             let part = finished(index, take(&mut event, "item"));
             let is_same = |open: &Part| !open.done && open.kind == part.kind && open.index == index;
@@ -118,7 +120,10 @@ fn texts(parts: &Value) -> Vec<&str> {
 
 /// Puts an item's final form in the place of what was streamed of it.
 fn settle(draft: &mut Draft, position: Option<usize>, mut part: Part) {
-    let Some(position) = position else { return drop(draft.start(part)) };
+    let Some(position) = position else {
+        draft.start(part);
+        return;
+    };
     let streamed = std::mem::take(&mut draft.parts[position].text);
     if streamed.is_empty() {
         draft.announce(part.kind, part.text.clone());

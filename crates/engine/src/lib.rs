@@ -1,1 +1,38 @@
 //! Internal to Outboard: the agent loop as a pure state machine.
+//!
+//! An [`Engine`] knows no clock, socket or file. Its host gives it an [`Input`] and the time, and gets an [`Output`]:
+//! records to store in one transaction, and effects to carry out. What the engine must remember is a fold of those
+//! records, so resuming is replaying.
+//!
+//! Start reading at `turn.rs`, where one function is the whole turn. `journal.rs` is the stored format and `fold.rs`
+//! gives it meaning.
+
+mod calls;
+mod compaction;
+mod engine;
+mod fold;
+mod history;
+mod host;
+mod inbox;
+mod journal;
+mod notices;
+mod recovery;
+mod retry;
+mod settings;
+mod summary;
+mod tail;
+mod turn;
+mod window;
+
+pub use calls::{AnswerError, WaitingCall};
+pub use engine::{Engine, Setup, Status};
+pub use fold::{Snapshot, Totals};
+pub use host::{Effect, Input, Output, Purpose, RequestId};
+pub use inbox::{Answer, Inbound, InboxItem, WhenBusy};
+pub use journal::{
+    CallId, Cause, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice, Observation, Record, Timestamp,
+    TurnError, WaitingOn,
+};
+pub use recovery::Corrupt;
+pub use settings::{Gate, Place, Settings, ToolRule};
+pub use summary::{SUMMARY_OPENING, SUMMARY_REQUEST_OPENING};

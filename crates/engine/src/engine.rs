@@ -1,0 +1,215 @@
+//! The engine's one way in, and what it can be asked.
+
+use std::{collections::BTreeMap, mem};
+
+use outboard_models::{Effort, Model, Request, ToolSpec};
+
+use crate::{
+    CallId, Cause, Effect, Entry, Input, Notice, Output, Purpose, Record, RequestId, Settings, Timestamp, Totals,
+    TurnError,
+    calls::Work,
+    fold::{Stage, State},
+    history::Encoded,
+    inbox::Inbox,
+};
+
+/// One session's loop.
+///
+/// Make one with [`create`](Self::create) or [`load`](Self::load), then call [`handle`](Self::handle) for all that
+/// happens. Unless it is [`Status::Running`], it may be dropped as soon as its last output is stored.
+pub struct Engine {
+    /// The fold of the journal. Only `emit` changes it; the other fields can be lost at any time.
+    pub(crate) state: State,
+    pub(crate) head: u64,
+    pub(crate) settings: Settings,
+    pub(crate) spent_elsewhere: u64,
+    pub(crate) inbox: Inbox,
+    pub(crate) encoded: Encoded,
+    pub(crate) request: Option<InFlight>,
+    /// The calls that the host is working on.
+    pub(crate) work: BTreeMap<CallId, Work>,
+    /// When to stop waiting for cancelled calls.
+    pub(crate) abandon_at: Option<Timestamp>,
+    pub(crate) now: Timestamp,
+    pub(crate) output: Output,
+}
+
+/// What a session starts with.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// The rendered system prompt, fixed for the session's life.
+    pub system: String,
+    /// The tools that the model is offered, fixed likewise.
+    pub tools: Vec<ToolSpec>,
+    /// The first model.
+    pub model: Model,
+    /// `None` leaves it to the provider.
+    pub effort: Option<Effort>,
+    /// Told ahead of the first message.
+    pub notices: Vec<Notice>,
+}
+
+/// What a session is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Nothing, and its inbox is empty.
+    Idle,
+    /// A turn or a compaction.
+    Running,
+    /// Its turn cannot go on until a call is answered. Messages may wait in its inbox.
+    Waiting,
+}
+
+/// The request that is under way.
+pub(crate) struct InFlight {
+    pub(crate) id: RequestId,
+    pub(crate) max_output: u32,
+    pub(crate) asked: Asked,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Asked {
+    Step,
+    /// `input_bytes` is the size of the conversation as plain text, if that form was sent.
+    Summary {
+        cause: Cause,
+        input_bytes: Option<u64>,
+    },
+}
+
+impl Engine {
+    /// Begins a session.
+    pub fn create(now: Timestamp, settings: Settings, setup: Setup) -> (Self, Output) {
+        let Setup { system, tools, model, effort, notices } = setup;
+        let mut engine = Self::with_state(settings, State::new(model.clone()), 0);
+        engine.now = now;
+        engine.emit(Entry::Created { system, tools, model, effort });
+        notices.into_iter().for_each(|notice| engine.notify(notice));
+        let output = mem::take(&mut engine.output);
+        (engine, output)
+    }
+
+    /// Takes one input, and goes as far as it can without another.
+    pub fn handle(&mut self, now: Timestamp, input: Input) -> Output {
+        self.now = now;
+        match input {
+            Input::Resume { inbox } => inbox.into_iter().for_each(|item| self.accept(item)),
+            Input::Inbox(item) => self.accept(item),
+            Input::Observed(observation) => self.observe(observation),
+            Input::Notice(notice) => self.notify(notice),
+            Input::ModelFinished { request, result } => {
+                if let Some(InFlight { asked, max_output, .. }) = self.request.take_if(|sent| sent.id == request) {
+                    match (asked, result) {
+                        (Asked::Step, Ok(reply)) => self.replied(reply),
+                        (Asked::Step, Err(failure)) => self.step_failed(failure, max_output),
+                        (Asked::Summary { cause, input_bytes }, result) => self.summarised(cause, input_bytes, result),
+                    }
+                }
+            }
+            Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
+            Input::CallFinished { call, result } => self.call_finished(call, result),
+            Input::Settings(settings) => self.settings = settings,
+            Input::Fail { code, message } => self.fail(TurnError { code, message }),
+            Input::Tick => {}
+        }
+        while self.advance().is_continue() {}
+        mem::take(&mut self.output)
+    }
+
+    /// When to send [`Input::Tick`].
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.abandon_at.or(self.state.retry.map(|retry| retry.due).filter(|due| *due > self.now))
+    }
+
+    /// What the session is doing.
+    pub fn status(&self) -> Status {
+        let calls = &self.state.calls;
+        let parked = calls.iter().any(|call| matches!(call.stage, Stage::Waiting(_)));
+        let busy = !self.work.is_empty() || calls.iter().any(|call| matches!(call.stage, Stage::Started { .. }));
+        match &self.state.turn {
+            None if self.inbox.compactions.is_empty() => Status::Idle,
+            Some(turn) if parked && !busy && !turn.cancelling => Status::Waiting,
+            _ => Status::Running,
+        }
+    }
+
+    /// The turn under way, else the last one; 0 before the first.
+    pub fn turn(&self) -> u32 {
+        self.state.turns
+    }
+
+    /// The `seq` of the last record.
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// The model in use.
+    pub fn model(&self) -> &Model {
+        &self.state.model
+    }
+
+    /// The effort in use.
+    pub fn effort(&self) -> Option<Effort> {
+        self.state.effort
+    }
+
+    /// The tools that the session was created with.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.state.tools
+    }
+
+    /// What this session has used, summaries included and subagents not.
+    pub fn usage(&self) -> &Totals {
+        &self.state.totals
+    }
+
+    /// The sandbox's state, as last observed.
+    pub fn sandbox_state(&self) -> Option<&str> {
+        self.state.sandbox.as_deref()
+    }
+
+    /// Sets what the rest of its tree of subagents has spent, which counts against the budget.
+    pub fn set_spent_elsewhere(&mut self, nano_dollars: u64) {
+        self.spent_elsewhere = nano_dollars;
+    }
+
+    pub(crate) fn with_state(settings: Settings, state: State, head: u64) -> Self {
+        Self {
+            state,
+            head,
+            settings,
+            spent_elsewhere: 0,
+            inbox: Inbox::default(),
+            encoded: Encoded::default(),
+            request: None,
+            work: BTreeMap::new(),
+            abandon_at: None,
+            now: Timestamp::default(),
+            output: Output::default(),
+        }
+    }
+
+    /// Journals an entry and applies it, just as a replay would.
+    pub(crate) fn emit(&mut self, entry: Entry) {
+        self.head += 1;
+        let turn = self.state.turns.saturating_add(matches!(entry, Entry::TurnStarted).into());
+        let record = Record { seq: self.head, at: self.now, turn, entry };
+        self.state.apply(&record);
+        self.output.records.push(record);
+    }
+
+    pub(crate) fn call_model(&mut self, request: Request, max_output: u32, asked: Asked) {
+        // However a request ends, a record is made, so no two share a head.
+        let id = RequestId(self.head);
+        let purpose = match asked {
+            Asked::Step => Purpose::Step { step: self.state.next_step() },
+            Asked::Summary { .. } => Purpose::Summary,
+        };
+        self.request = Some(InFlight { id, max_output, asked });
+        self.output.effects.push(Effect::CallModel { id, model: self.state.model.clone(), request, purpose });
+    }
+
+    pub(crate) fn abort_model(&mut self) {
+        self.output.effects.extend(self.request.take().map(|sent| Effect::AbortModel { id: sent.id }));
+    }
+}

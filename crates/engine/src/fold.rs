@@ -1,0 +1,317 @@
+//! What the journal means: the state that its records add up to.
+
+use std::{collections::VecDeque, mem, sync::Arc};
+
+use outboard_models::{Effort, Model, Reply, Stop, ToolResult, ToolSpec, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    CallId, Dropped, Entry, Notice, Observation, Record, Timestamp, WaitingOn, calls,
+    history::{History, Item},
+    window::prompt_tokens,
+};
+
+/// How many exits are remembered, to know one that is reported again.
+const REMEMBERED_EXITS: usize = 64;
+
+/// A session's whole state just after a compaction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Snapshot(pub(crate) State);
+
+/// What a session has used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    /// Tokens.
+    pub usage: Usage,
+    /// Nano-dollars, for the models whose prices are known.
+    pub cost: u64,
+    /// Whether a model with no known prices was used, so that `cost` falls short.
+    pub unpriced: bool,
+}
+
+/// Stored in snapshots. The skipped fields are always empty just after a compaction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) system: String,
+    pub(crate) tools: Vec<ToolSpec>,
+    pub(crate) model: Arc<Model>,
+    pub(crate) effort: Option<Effort>,
+    /// The model's real window, where an overflow showed it to be smaller than was thought.
+    pub(crate) learned_window: Option<u32>,
+    pub(crate) history: History,
+    /// The standing and keyed notices that the model has been told.
+    pub(crate) told: Vec<Notice>,
+    pub(crate) untold: Vec<Notice>,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) exited: VecDeque<String>,
+    pub(crate) sandbox: Option<String>,
+    pub(crate) totals: Totals,
+    pub(crate) turns: u32,
+    pub(crate) turn: Option<Turn>,
+    /// The last reply's calls, until all have results.
+    #[serde(skip)]
+    pub(crate) calls: Vec<OpenCall>,
+    #[serde(skip)]
+    pub(crate) retry: Option<Retry>,
+    #[serde(skip)]
+    pub(crate) summary_trouble: Option<SummaryTrouble>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) steps: u32,
+    pub(crate) outcome: Outcome,
+    pub(crate) unusable_replies: u32,
+    /// This and the next two count from the last reply.
+    pub(crate) unanswered_messages: usize,
+    pub(crate) overflows: u32,
+    pub(crate) compacted: bool,
+    /// The provider said that the conversation does not fit, and it has not been compacted since.
+    pub(crate) window_full: bool,
+    pub(crate) cancelling: bool,
+}
+
+/// How the conversation ends for now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    /// There is nothing for the model to answer.
+    #[default]
+    Done,
+    /// With a message, a notice or calls, whose results the model must see.
+    Open,
+    CutOff,
+    Paused,
+    Empty,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub(crate) id: String,
+    pub(crate) command: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct OpenCall {
+    pub(crate) id: CallId,
+    pub(crate) name: String,
+    /// Its input, or what to tell the model of why it cannot run.
+    pub(crate) input: Result<Value, String>,
+    pub(crate) stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Stage {
+    New,
+    Waiting(WaitingOn),
+    Approved,
+    Started { boot: Option<String> },
+    Finished(ToolResult),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Retry {
+    pub(crate) attempts: u32,
+    pub(crate) due: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SummaryTrouble {
+    pub(crate) failures: u32,
+    pub(crate) input_bytes: u64,
+}
+
+impl State {
+    pub(crate) fn new(model: Model) -> Self {
+        Self {
+            system: String::new(),
+            tools: Vec::new(),
+            model: Arc::new(model),
+            effort: None,
+            learned_window: None,
+            history: History::default(),
+            told: Vec::new(),
+            untold: Vec::new(),
+            processes: Vec::new(),
+            exited: VecDeque::new(),
+            sandbox: None,
+            totals: Totals::default(),
+            turns: 0,
+            turn: None,
+            calls: Vec::new(),
+            retry: None,
+            summary_trouble: None,
+        }
+    }
+
+    pub(crate) fn apply(&mut self, record: &Record) {
+        self.turns = record.turn;
+        match &record.entry {
+            Entry::Created { system, tools, effort, .. } => {
+                (self.system, self.tools, self.effort) = (system.clone(), tools.clone(), *effort);
+            }
+            Entry::ModelChanged { model, effort } => {
+                self.effort = *effort;
+                if *model != *self.model {
+                    (self.model, self.learned_window) = (Arc::new(model.clone()), None);
+                    self.history.leave_out(Dropped::Reasoning);
+                }
+            }
+            Entry::TurnStarted => self.turn = Some(Turn::default()),
+            Entry::UserMessage { text, images, .. } => {
+                self.history.items.push(Item::User { text: text.clone(), images: images.clone() });
+                self.in_turn(|turn| {
+                    turn.outcome = Outcome::Open;
+                    turn.unanswered_messages += 1;
+                });
+            }
+            Entry::Notice(notice) => {
+                self.untold.retain(|held| !notice.replaces(held));
+                self.untold.push(notice.clone());
+            }
+            Entry::NoticesTold => {
+                for notice in mem::take(&mut self.untold) {
+                    self.history.items.push(Item::Notice { text: notice.text.clone(), standing: notice.standing });
+                    self.told.retain(|earlier| !notice.replaces(earlier));
+                    self.told.extend((notice.standing || notice.key.is_some()).then_some(notice));
+                }
+                self.in_turn(|turn| turn.outcome = Outcome::Open);
+            }
+            Entry::Replied { step, reply, cost } => {
+                self.totals.add(&reply.usage, *cost);
+                self.apply_reply(record.seq, *step, reply);
+            }
+            Entry::Retrying { attempt, delay_ms, .. } => {
+                self.retry = Some(Retry { attempts: *attempt, due: record.at.after_ms(*delay_ms) });
+            }
+            Entry::Overflowed { window, .. } => {
+                self.learned_window = window.or(self.learned_window);
+                self.in_turn(|turn| {
+                    turn.overflows += 1;
+                    turn.window_full = true;
+                });
+            }
+            Entry::Dropped { what, .. } => {
+                self.history.leave_out(*what);
+                self.retry = None;
+            }
+            Entry::CallWaiting { call, on, .. } => self.set_stage(*call, Stage::Waiting(*on)),
+            Entry::CallApproved { call } => self.set_stage(*call, Stage::Approved),
+            Entry::CallStarted { call, boot, .. } => self.set_stage(*call, Stage::Started { boot: boot.clone() }),
+            Entry::CallFinished { call, result, .. } => self.apply_result(*call, result),
+            Entry::Cancelling => {
+                self.in_turn(|turn| turn.cancelling = true);
+                self.retry = None;
+            }
+            Entry::SummaryFailed { input_bytes, window, usage, cost, .. } => {
+                let failures = self.summary_trouble.map_or(0, |trouble| trouble.failures) + 1;
+                self.summary_trouble = Some(SummaryTrouble { failures, input_bytes: *input_bytes });
+                self.learned_window = window.or(self.learned_window);
+                self.totals.add(usage, *cost);
+            }
+            Entry::Compacted(compaction) => {
+                let revision = self.history.revision + 1;
+                *self = compaction.snapshot.0.clone();
+                self.history.revision = revision;
+            }
+            Entry::CompactionFailed { .. } => (self.retry, self.summary_trouble) = (None, None),
+            Entry::TurnEnded { .. } => (self.turn, self.retry, self.summary_trouble) = (None, None, None),
+            Entry::Observed(observation) => self.apply_observation(observation),
+        }
+    }
+
+    pub(crate) fn next_step(&self) -> u32 {
+        self.turn.map_or(0, |turn| turn.steps).saturating_add(1)
+    }
+
+    pub(crate) fn call(&self, id: CallId) -> Option<&OpenCall> {
+        self.calls.get(id.index()).filter(|call| call.id == id)
+    }
+
+    fn in_turn(&mut self, change: impl FnOnce(&mut Turn)) {
+        self.turn.as_mut().map(change);
+    }
+
+    fn apply_reply(&mut self, seq: u64, step: u32, reply: &Reply) {
+        self.retry = None;
+        self.learned_window.take_if(|window| prompt_tokens(&reply.usage) > u64::from(*window));
+        self.calls = calls::open(seq, reply, &self.tools);
+        let empty = self.calls.is_empty() && reply.text().trim().is_empty();
+        let outcome = match reply.stop {
+            Stop::Refused => Outcome::Refused,
+            _ if !self.calls.is_empty() => Outcome::Open,
+            Stop::Length | Stop::WindowFull => Outcome::CutOff,
+            Stop::Pause => Outcome::Paused,
+            _ if empty => Outcome::Empty,
+            _ => Outcome::Done,
+        };
+        let unusable = matches!(outcome, Outcome::CutOff | Outcome::Empty)
+            || outcome == Outcome::Open && self.calls.iter().all(|call| call.input.is_err());
+        // Providers refuse an empty message, and reasoning that led to nothing.
+        if !empty {
+            self.history.push_reply(reply);
+        }
+        self.in_turn(|turn| {
+            *turn = Turn {
+                steps: step,
+                outcome,
+                unusable_replies: if unusable { turn.unusable_replies + 1 } else { 0 },
+                unanswered_messages: if empty { turn.unanswered_messages } else { 0 },
+                window_full: matches!(reply.stop, Stop::WindowFull),
+                ..Turn::default()
+            };
+        });
+    }
+
+    fn set_stage(&mut self, id: CallId, stage: Stage) {
+        if let Some(call) = self.calls.get_mut(id.index()).filter(|call| call.id == id) {
+            call.stage = stage;
+        }
+    }
+
+    /// Results enter the conversation together, in the order of their calls.
+    fn apply_result(&mut self, id: CallId, result: &ToolResult) {
+        self.set_stage(id, Stage::Finished(result.clone()));
+        if self.call(id).is_some() && self.calls.iter().rev().all(|call| matches!(call.stage, Stage::Finished(_))) {
+            let results = mem::take(&mut self.calls).into_iter().filter_map(|call| match call.stage {
+                Stage::Finished(result) => Some(result),
+                _ => None,
+            });
+            self.history.items.push(Item::Results(results.collect()));
+        }
+    }
+
+    fn apply_observation(&mut self, observation: &Observation) {
+        match observation {
+            Observation::SandboxState { state } => {
+                if matches!(state.as_str(), "asleep" | "lost") {
+                    self.processes.clear();
+                }
+                self.sandbox = Some(state.clone());
+            }
+            Observation::ProcessStarted { process, command } => {
+                self.exited.retain(|id| id != process);
+                self.processes.retain(|running| running.id != *process);
+                self.processes.push(Process { id: process.clone(), command: command.clone() });
+            }
+            Observation::ProcessExited { process, .. } => {
+                self.processes.retain(|running| running.id != *process);
+                self.exited.push_front(process.clone());
+                self.exited.truncate(REMEMBERED_EXITS);
+            }
+            Observation::ModelUsed { usage, cost, .. } => self.totals.add(usage, *cost),
+            Observation::SubagentStarted { .. } | Observation::SubagentFinished { .. } => {}
+        }
+    }
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, usage: &Usage, cost: Option<u64>) {
+        self.usage += *usage;
+        self.cost = self.cost.saturating_add(cost.unwrap_or(0));
+        self.unpriced |= cost.is_none() && *usage != Usage::default();
+    }
+}

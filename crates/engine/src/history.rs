@@ -1,0 +1,165 @@
+//! The conversation since the last compaction, and its encoding for the model in use.
+
+use outboard_models::{Image, Reply, ToolResult, Transcript};
+use serde::{Deserialize, Serialize};
+
+use crate::{Dropped, fold::State, window::prompt_tokens};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct History {
+    pub(crate) items: Vec<Item>,
+    #[serde(skip)]
+    pub(crate) reported: Option<Reported>,
+    /// Rises whenever items change other than by being added to.
+    #[serde(skip)]
+    pub(crate) revision: u64,
+}
+
+/// Stored in snapshots.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Item {
+    Summary(String),
+    Notice { text: String, standing: bool },
+    User { text: String, images: Vec<Image> },
+    Reply(Reply),
+    Results(Vec<ToolResult>),
+}
+
+/// The provider's own count for a request of the first `items` items.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Reported {
+    items: usize,
+    tokens: u64,
+}
+
+impl History {
+    pub(crate) fn push_reply(&mut self, reply: &Reply) {
+        self.items.push(Item::Reply(reply.clone()));
+        let prompt = prompt_tokens(&reply.usage);
+        if prompt > 0 {
+            let tokens = prompt.saturating_add(reply.usage.output_tokens);
+            self.reported = Some(Reported { items: self.items.len(), tokens });
+        }
+    }
+
+    /// Where the items that no reply has followed begin.
+    pub(crate) fn unseen_from(&self) -> usize {
+        self.items.iter().rposition(|item| matches!(item, Item::Reply(_))).map_or(0, |reply| reply + 1)
+    }
+
+    /// Whether leaving that out would change anything.
+    pub(crate) fn holds(&self, what: Dropped) -> bool {
+        let has_images = |item: &Item| item.images().next().is_some();
+        match what {
+            Dropped::NewImages => self.items[self.unseen_from()..].iter().any(has_images),
+            Dropped::AllImages => self.items.iter().any(has_images),
+            Dropped::Reasoning => self.items.iter().any(|item| *item != item.without_reasoning()),
+        }
+    }
+
+    pub(crate) fn leave_out(&mut self, what: Dropped) {
+        let from = if what == Dropped::NewImages { self.unseen_from() } else { 0 };
+        for item in &mut self.items[from..] {
+            match item {
+                // Reasoning is signed over all that came before it, so no change to that may keep it.
+                Item::Reply(reply) => *reply = reply.without_reasoning(),
+                _ if what != Dropped::Reasoning => item.drop_images(),
+                _ => {}
+            }
+        }
+        self.reported = None;
+        self.revision += 1;
+    }
+}
+
+impl Item {
+    pub(crate) fn without_reasoning(&self) -> Self {
+        match self {
+            Self::Reply(reply) => Self::Reply(reply.without_reasoning()),
+            other => other.clone(),
+        }
+    }
+
+    pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
+        let (own, results): (&[Image], &[ToolResult]) = match self {
+            Self::User { images, .. } => (images, &[]),
+            Self::Results(results) => (&[], results),
+            _ => (&[], &[]),
+        };
+        own.iter().chain(results.iter().flat_map(|result| &result.images))
+    }
+
+    fn drop_images(&mut self) {
+        match self {
+            Self::User { images, .. } => images.clear(),
+            Self::Results(results) => results.iter_mut().for_each(|result| result.images.clear()),
+            _ => {}
+        }
+    }
+
+    fn push_to(&self, transcript: &mut Transcript) {
+        match self {
+            Self::Summary(text) | Self::Notice { text, .. } => transcript.push_user(text, &[]),
+            Self::User { text, images } => transcript.push_user(text, images),
+            Self::Reply(reply) => transcript.push_reply(reply),
+            Self::Results(results) => transcript.push_results(&results.iter().collect::<Vec<_>>()),
+        }
+    }
+}
+
+/// Encodes these items from scratch.
+pub(crate) fn encode(state: &State, items: &[Item]) -> Transcript {
+    let mut transcript = Transcript::new(&state.model, &state.system, &state.tools);
+    items.iter().for_each(|item| item.push_to(&mut transcript));
+    transcript
+}
+
+/// The history as the provider reads it. It is built when first needed and then only added to.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    transcript: Option<Transcript>,
+    revision: u64,
+    items: usize,
+    /// What the estimate was at the point that the provider last counted.
+    estimate_when_reported: u64,
+}
+
+/// The tokens of the next request.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub(crate) tokens: u64,
+    /// The part of `tokens` that no provider has counted.
+    pub(crate) estimated: u64,
+}
+
+impl Encoded {
+    pub(crate) fn transcript(&mut self, state: &State) -> &Transcript {
+        let history = &state.history;
+        if self.revision != history.revision {
+            *self = Self { revision: history.revision, ..Self::default() };
+        }
+        let transcript = self.transcript.get_or_insert_with(|| encode(state, &[]));
+        for item in &history.items[self.items..] {
+            item.push_to(transcript);
+            self.items += 1;
+            if history.reported.is_some_and(|reported| reported.items == self.items) {
+                self.estimate_when_reported = transcript.estimated_tokens();
+            }
+        }
+        transcript
+    }
+
+    pub(crate) fn size(&mut self, state: &State) -> Size {
+        let estimate = self.transcript(state).estimated_tokens();
+        match state.history.reported {
+            // Some servers count only what they had not cached, which is far too little to believe.
+            Some(Reported { tokens, .. }) if tokens >= self.estimate_when_reported / 10 => {
+                let estimated = estimate.saturating_sub(self.estimate_when_reported);
+                Size { tokens: tokens.saturating_add(estimated), estimated }
+            }
+            _ => Size { tokens: estimate, estimated: estimate },
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What passes between an engine and its host.
+
+use std::sync::Arc;
+
+use outboard_models::{Failure, Model, Reply, Request, ToolResult};
+use serde_json::Value;
+
+use crate::{CallId, InboxItem, Notice, Observation, Record, Settings};
+
+/// Something for the engine to act on. One that comes late or twice is ignored.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
+pub enum Input {
+    /// The first input after [`Engine::load`](crate::Engine::load), with the stored inbox, oldest first.
+    Resume { inbox: Vec<InboxItem> },
+    /// An item was stored in the inbox.
+    Inbox(InboxItem),
+    /// An observation that did not come through the inbox.
+    Observed(Observation),
+    /// Something to tell the model at its next step. It is journaled at once, and never starts a turn.
+    Notice(Notice),
+    /// The end of an [`Effect::CallModel`].
+    ModelFinished { request: RequestId, result: Result<Reply, Failure> },
+    /// The answer to an [`Effect::NeedSandbox`].
+    SandboxReady { call: CallId, boot: String },
+    /// The end of an [`Effect::RunCall`], or the failure of an [`Effect::NeedSandbox`].
+    CallFinished { call: CallId, result: ToolResult },
+    /// New settings. They apply to calls that are parked, too.
+    Settings(Settings),
+    /// The host cannot go on: close the open calls and end the turn with this error.
+    Fail { code: String, message: String },
+    /// [`Engine::deadline`](crate::Engine::deadline) has come.
+    Tick,
+}
+
+/// What one input led to. Store `records` and delete `consumed` in one transaction.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Output {
+    /// To append to the journal.
+    pub records: Vec<Record>,
+    /// The ids of inbox items that are dealt with. There can be some with no record.
+    pub consumed: Vec<String>,
+    /// To carry out, in order.
+    pub effects: Vec<Effect>,
+}
+
+/// Something for the host to do.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
+pub enum Effect {
+    /// Send a request and answer with [`Input::ModelFinished`]. It need not wait for the commit.
+    CallModel { id: RequestId, model: Arc<Model>, request: Request, purpose: Purpose },
+    /// Drop a request. No answer is needed.
+    AbortModel { id: RequestId },
+    /// Wake the sandbox and answer with [`Input::SandboxReady`], or with [`Input::CallFinished`] if that fails.
+    NeedSandbox { call: CallId },
+    /// Run a tool and answer with [`Input::CallFinished`]. Wait for the commit first, unless the tool only reads.
+    ///
+    /// With `resumed`, an earlier host may have run it already: rejoin it, repeat it if that is safe, or answer that
+    /// its outcome is unknown.
+    RunCall { call: CallId, name: String, input: Value, boot: Option<String>, resumed: bool },
+    /// Stop a running call and answer with [`Input::CallFinished`] within seconds, or stop waking the sandbox for it.
+    /// For a resumed call of a cancelled turn, this follows its `RunCall` in the same output.
+    AbortCall { call: CallId },
+}
+
+/// Tells one of an engine's requests from the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId(pub(crate) u64);
+
+/// Why a model is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To go on with the turn.
+    Step {
+        /// Counts from 1 in each turn.
+        step: u32,
+    },
+    /// To summarise. Its deltas are not for showing.
+    Summary,
+}

@@ -1,0 +1,259 @@
+//! The journal. Its JSON is a stored format: add variants and defaulted fields, and never rename or remove one.
+
+use std::{fmt, str::FromStr};
+
+use outboard_models::{Effort, Failure, Image, Model, Reply, ToolResult, ToolSpec, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Snapshot;
+
+/// One line of a session's journal. It gives at most one public event, and holds all that the event needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Counts from 1, with no gaps.
+    pub seq: u64,
+    /// When it was made.
+    pub at: Timestamp,
+    /// The turn under way, else the last one; 0 before the first.
+    pub turn: u32,
+    /// What happened.
+    pub entry: Entry,
+}
+
+/// Something that happened in a session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
+pub enum Entry {
+    /// The first record. The prompt and the tools are stored so that an upgrade cannot change what was sent.
+    Created { system: String, tools: Vec<ToolSpec>, model: Model, effort: Option<Effort> },
+    /// The model or the effort changed, between turns.
+    ModelChanged { model: Model, effort: Option<Effort> },
+    /// A turn began. Its first message follows.
+    TurnStarted,
+    /// A message entered the conversation. `id` is its inbox item's.
+    UserMessage { id: String, text: String, images: Vec<Image> },
+    /// There is something to tell the model. It is held until the next [`Entry::NoticesTold`].
+    Notice(Notice),
+    /// The notices held so far entered the conversation.
+    NoticesTold,
+    /// The model replied. `step` counts from 1 in each turn. `cost` is in nano-dollars, when prices are known.
+    /// The id of each call is [`CallId::new`] of this record's `seq` and the call's position.
+    Replied { step: u32, reply: Reply, cost: Option<u64> },
+    /// Attempt number `attempt` failed, and another follows after `delay_ms`. `step` is `None` for a summary.
+    Retrying { step: Option<u32>, attempt: u32, delay_ms: u64, error: TurnError },
+    /// The provider found a step's request too large. `window` is what that shows of its real window, in tokens.
+    Overflowed { step: u32, window: Option<u32>, error: TurnError },
+    /// The provider refused something in the conversation, which is left out from now on. The step is tried again.
+    Dropped { step: u32, what: Dropped, error: TurnError },
+    /// A call is parked until someone answers it.
+    CallWaiting { call: CallId, name: String, input: Value, on: WaitingOn },
+    /// A parked call may go ahead.
+    CallApproved { call: CallId },
+    /// A call is being sent, for the only time. `boot` names the sandbox's boot, if it runs in one.
+    CallStarted { call: CallId, name: String, boot: Option<String> },
+    /// A call's one result, whether or not it was ever started.
+    CallFinished { call: CallId, name: String, result: ToolResult },
+    /// The turn is cancelled, and ends once every call has its result.
+    Cancelling,
+    /// An attempt gave no summary. The next one reads the conversation as plain text of at most `input_bytes`.
+    SummaryFailed { error: TurnError, input_bytes: u64, window: Option<u32>, usage: Usage, cost: Option<u64> },
+    /// The conversation was replaced by a summary and its recent tail. Loading can start here.
+    Compacted(Box<Compaction>),
+    /// A compaction that was asked for did not happen. The conversation is unchanged.
+    CompactionFailed { error: TurnError },
+    /// The turn is over. `error` explains the reasons `limit` and `error`.
+    TurnEnded { reason: EndReason, error: Option<TurnError> },
+    /// Something that the model does not see.
+    Observed(Observation),
+}
+
+/// Unix time in microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    pub(crate) fn after_ms(self, milliseconds: u64) -> Self {
+        Self(self.0.saturating_add(milliseconds.saturating_mul(1000)))
+    }
+}
+
+/// Names a call within its session, as in `call_12_0`. Providers' own ids repeat, so they cannot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct CallId {
+    seq: u64,
+    index: usize,
+}
+
+impl CallId {
+    /// The call at `index` in the reply that record `seq` holds.
+    pub fn new(seq: u64, index: usize) -> Self {
+        Self { seq, index }
+    }
+
+    /// The record that holds its reply.
+    pub fn seq(self) -> u64 {
+        self.seq
+    }
+
+    /// Its position among that reply's calls.
+    pub fn index(self) -> usize {
+        self.index
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "call_{}_{}", self.seq, self.index)
+    }
+}
+
+impl FromStr for CallId {
+    type Err = InvalidCallId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidCallId> {
+        let (seq, index) = text.strip_prefix("call_").and_then(|rest| rest.split_once('_')).ok_or(InvalidCallId)?;
+        Ok(Self { seq: seq.parse().map_err(|_| InvalidCallId)?, index: index.parse().map_err(|_| InvalidCallId)? })
+    }
+}
+
+impl From<CallId> for String {
+    fn from(id: CallId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for CallId {
+    type Error = InvalidCallId;
+
+    fn try_from(text: String) -> Result<Self, InvalidCallId> {
+        text.parse()
+    }
+}
+
+/// The text is no [`CallId`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a call's id looks like `call_12_0`")]
+pub struct InvalidCallId;
+
+/// Text for the model that no user wrote: the date, a repository's instructions, a process's exit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    /// A notice that repeats the last one with its key is dropped; one with other text takes its place.
+    pub key: Option<String>,
+    /// Sent as it is, in a block of its own.
+    pub text: String,
+    /// Whether it is told again after each compaction.
+    pub standing: bool,
+}
+
+/// What a parked call waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitingOn {
+    /// A yes or a no.
+    Approval,
+    /// Its result, from the client that declared the tool.
+    Client,
+}
+
+/// What is left out of the conversation because a provider refused it. The journal still holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dropped {
+    /// The images added since the last reply.
+    NewImages,
+    /// Every image so far, and the reasoning that was bound to them.
+    AllImages,
+    /// All reasoning so far.
+    Reasoning,
+}
+
+/// A finished compaction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compaction {
+    /// Why it ran.
+    pub cause: Cause,
+    /// What the model wrote.
+    pub summary: String,
+    /// The size of a request before, partly estimated.
+    pub tokens_before: u64,
+    /// The estimated size of a request after.
+    pub tokens_after: u64,
+    /// What the summary used.
+    pub usage: Usage,
+    /// What the summary cost, in nano-dollars.
+    pub cost: Option<u64>,
+    /// Everything needed to go on without earlier records.
+    pub snapshot: Snapshot,
+}
+
+/// Why a compaction ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The conversation neared the context window.
+    Window,
+    /// The request neared the provider's limit of bytes or images.
+    Size,
+    /// The provider said that it did not fit.
+    Overflow,
+    /// Someone asked.
+    Requested,
+}
+
+/// Why a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndReason {
+    /// The model finished.
+    Done,
+    /// Someone cancelled.
+    Cancelled,
+    /// It ran out of steps or money.
+    Limit,
+    /// It failed. The session can still take messages.
+    Error,
+}
+
+/// What went wrong, for programs and for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TurnError {
+    /// A stable word, such as `step_limit`.
+    pub code: String,
+    /// The cause and the next step.
+    pub message: String,
+}
+
+impl TurnError {
+    pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into() }
+    }
+}
+
+impl From<Failure> for TurnError {
+    fn from(failure: Failure) -> Self {
+        Self { code: failure.code, message: failure.message }
+    }
+}
+
+/// Something that happened beside the conversation. It is journaled at once, at any point.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "the fields are those of the public events")]
+pub enum Observation {
+    /// The sandbox is `starting`, `awake`, `asleep` or `lost`. The model is told of the last.
+    SandboxState { state: String },
+    /// A background process began.
+    ProcessStarted { process: String, command: String },
+    /// A background process ended, which the model is told at its next step. A repeated report is dropped.
+    ProcessExited { process: String, command: String, exit_code: Option<i32> },
+    /// A call began a child session.
+    SubagentStarted { call: CallId, child: String },
+    /// That child's turn ended.
+    SubagentFinished { call: CallId, child: String },
+    /// A tool called a model, as to describe an image. It counts towards the totals and the budget.
+    ModelUsed { model: String, usage: Usage, cost: Option<u64> },
+}

@@ -1,0 +1,66 @@
+//! What the host decides. None of it is journaled, so it may differ from one load to the next.
+
+use std::collections::BTreeMap;
+
+/// A session's limits and its rules for tools.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The session's id: the key of its prompt cache and the seed of its jitter.
+    pub session: String,
+    /// The most replies in one turn.
+    pub steps_per_turn: u32,
+    /// The most that the session and its subagents may spend, in nano-dollars.
+    pub budget: Option<u64>,
+    /// Takes the place of the model's own window.
+    pub context_window: Option<u32>,
+    /// How many times a request is sent before a passing failure ends the turn.
+    pub max_attempts: u32,
+    /// By tool name. The model is told that a tool with no rule is not available.
+    pub rules: BTreeMap<String, ToolRule>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            session: String::new(),
+            steps_per_turn: 500,
+            budget: None,
+            context_window: None,
+            max_attempts: 8,
+            rules: BTreeMap::new(),
+        }
+    }
+}
+
+/// How calls to one tool are carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ToolRule {
+    /// Where it runs.
+    pub place: Place,
+    /// Whether it may run beside other such calls.
+    pub concurrent: bool,
+    /// Whether it may run at all.
+    pub gate: Gate,
+}
+
+/// Where a tool runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In the sandbox, which is woken first.
+    Sandbox,
+    /// In the host's own process.
+    Backend,
+    /// At the client, which posts the result.
+    Client,
+}
+
+/// Whether a tool may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    /// Always.
+    Allow,
+    /// Once someone approves the call.
+    Ask,
+    /// Never.
+    Deny,
+}

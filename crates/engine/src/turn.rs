@@ -1,0 +1,104 @@
+//! The turn, from a message until the model stops.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use outboard_models::{Reply, RequestOptions};
+
+use crate::{EndReason, Engine, Entry, TurnError, engine::Asked, fold::Outcome};
+
+/// How many replies in a row may be broken, cut off or empty.
+const MAX_UNUSABLE_REPLIES: u32 = 3;
+
+/// `Continue` when there may be more to do now, `Break` when the engine must wait for its next input.
+pub(crate) type Flow = ControlFlow<()>;
+
+impl Engine {
+    /// Does the next thing. It looks only at where the session stands, never at how it got there, so the same code
+    /// goes on after an input and after a crash.
+    pub(crate) fn advance(&mut self) -> Flow {
+        if self.request.is_some() || self.state.retry.is_some_and(|retry| retry.due > self.now) {
+            return Break(());
+        }
+        let Some(turn) = self.state.turn else {
+            return if self.inbox.compactions.is_empty() { self.start_turn() } else { self.compact_between_turns() };
+        };
+        if turn.cancelling {
+            return self.wind_down();
+        }
+        if !self.state.calls.is_empty() {
+            return self.run_calls();
+        }
+
+        // A safe point: nothing is in flight, and every call has its result.
+        let limit = self.step_limit(turn.steps).or_else(|| self.money_limit());
+        if turn.outcome == Outcome::Done && (limit.is_some() || !self.inbox.has_steering()) {
+            return self.end_turn(EndReason::Done, None);
+        }
+        if let Some(error) = dead_end(turn.outcome, turn.unusable_replies) {
+            return self.end_turn(EndReason::Error, Some(error));
+        }
+        if limit.is_some() {
+            return self.end_turn(EndReason::Limit, limit);
+        }
+        self.nudge(turn.outcome);
+        self.tell_notices();
+        self.take_steering();
+        match self.reason_to_compact() {
+            Some(cause) => self.request_summary(cause),
+            None => self.request_step(),
+        }
+    }
+
+    fn request_step(&mut self) -> Flow {
+        let max_output = self.output_room();
+        let options = RequestOptions { max_output, effort: self.state.effort, cache_key: &self.settings.session };
+        let request = self.encoded.transcript(&self.state).request(&options);
+        self.call_model(request, max_output, Asked::Step);
+        Break(())
+    }
+
+    pub(crate) fn replied(&mut self, reply: Reply) {
+        let cost = self.state.model.cost(&reply.usage);
+        self.emit(Entry::Replied { step: self.state.next_step(), reply, cost });
+    }
+
+    pub(crate) fn end_turn(&mut self, reason: EndReason, error: Option<TurnError>) -> Flow {
+        self.abandon_at = None;
+        self.emit(Entry::TurnEnded { reason, error });
+        Continue(())
+    }
+
+    pub(crate) fn fail_turn(&mut self, error: TurnError) {
+        let _ = self.end_turn(EndReason::Error, Some(error));
+    }
+
+    fn step_limit(&self, steps: u32) -> Option<TurnError> {
+        (steps >= self.settings.steps_per_turn).then(|| {
+            let advice = "send a message to go on, or raise `limits.steps_per_turn`";
+            TurnError::new("step_limit", format!("the turn reached its limit of {steps} steps; {advice}"))
+        })
+    }
+
+    pub(crate) fn money_limit(&self) -> Option<TurnError> {
+        let spent = self.state.totals.cost.saturating_add(self.spent_elsewhere);
+        let budget = self.settings.budget.filter(|budget| spent >= *budget)?;
+        let [spent, budget] = [spent, budget].map(|nano_dollars| nano_dollars as f64 / 1e9);
+        let advice = "raise `limits.usd_per_session` and send a message to go on";
+        Some(TurnError::new("cost_limit", format!("the session has spent ${spent:.4} of its ${budget}; {advice}")))
+    }
+}
+
+/// Why asking the model again would be of no use.
+fn dead_end(outcome: Outcome, unusable_replies: u32) -> Option<TurnError> {
+    let (code, what, advice) = match outcome {
+        Outcome::Refused => {
+            return Some(TurnError::new("refused", "the model refused to go on; reword the request or change `model`"));
+        }
+        _ if unusable_replies < MAX_UNUSABLE_REPLIES => return None,
+        Outcome::CutOff => ("output_limit", "were cut off at the output limit", "ask for less at once"),
+        Outcome::Empty => ("empty_reply", "were empty", "send a message to try again"),
+        _ => ("invalid_tool_calls", "held only tool calls that could not be run", "send a message to try again"),
+    };
+    let message = format!("the model's last {unusable_replies} replies {what}; {advice}, or change `model`");
+    Some(TurnError::new(code, message))
+}

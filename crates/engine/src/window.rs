@@ -1,0 +1,62 @@
+//! How the context window is shared out. All figures are tokens.
+
+use outboard_models::Usage;
+
+use crate::Engine;
+
+/// The least that every provider takes as an output limit.
+const LEAST_OUTPUT: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Window(pub(crate) u64);
+
+impl Window {
+    /// Compaction starts above this, while there is still room to ask for a summary and to write one.
+    pub(crate) fn threshold(self) -> u64 {
+        self.0 - (self.0 / 5).min(64_000)
+    }
+
+    pub(crate) fn summary(self) -> u64 {
+        (self.0 / 6).clamp(64, 16_000)
+    }
+
+    /// The most of the conversation that a compaction keeps as it was.
+    pub(crate) fn tail(self) -> u64 {
+        (self.0 / 5).min(20_000)
+    }
+}
+
+impl Engine {
+    pub(crate) fn window(&self) -> Window {
+        let assumed = self.settings.context_window.unwrap_or(self.state.model.facts.context_window);
+        Window(self.state.learned_window.map_or(assumed, |learned| learned.min(assumed)).into())
+    }
+
+    /// What is left for the reply, less a margin for what is only estimated.
+    pub(crate) fn room(&mut self) -> u64 {
+        let size = self.encoded.size(&self.state);
+        self.window().0.saturating_sub(size.tokens.saturating_add(size.estimated / 4 + 32))
+    }
+
+    /// The output limit of the next step. Many providers refuse one that could run past the window.
+    pub(crate) fn output_room(&mut self) -> u32 {
+        let window = self.window().0;
+        let wanted = if self.encoded.size(&self.state).tokens < window {
+            self.room().max(window / 32)
+        } else {
+            // Compaction could not help. If the request is taken anyway, the window is larger than was thought.
+            (window / 4).max(1024)
+        };
+        // The first overflow is put down to the conversation, and later ones to the output limit as well.
+        let halvings = self.state.turn.map_or(0, |turn| turn.overflows.saturating_sub(1).min(16));
+        self.output_limit(wanted.min(self.state.model.facts.max_output.into()) >> halvings)
+    }
+
+    pub(crate) fn output_limit(&self, wanted: u64) -> u32 {
+        u32::try_from(wanted.max(LEAST_OUTPUT)).unwrap_or(u32::MAX).min(self.state.model.facts.max_output)
+    }
+}
+
+pub(crate) fn prompt_tokens(usage: &Usage) -> u64 {
+    usage.input_tokens.saturating_add(usage.cache_read_tokens).saturating_add(usage.cache_write_tokens)
+}

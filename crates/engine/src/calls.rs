@@ -154,7 +154,7 @@ impl Engine {
 
     /// Gives a call an error for its result.
     pub(crate) fn refuse(&mut self, call: CallId, why: impl Into<String>) {
-        self.finish(call, ToolResult { output: why.into(), is_error: true, images: Vec::new() });
+        self.finish(call, ToolResult::error(why));
     }
 
     fn finish(&mut self, call: CallId, result: ToolResult) {
@@ -186,8 +186,8 @@ pub(crate) fn open(seq: u64, reply: &Reply, tools: &[ToolSpec]) -> Vec<OpenCall>
             }
             _ => call.input().map_err(|why| {
                 format!(
-                    "The arguments are not a valid JSON object, so nothing was run: {why}. Send the call again. If it \
-                     was cut off at your output limit, send less at once."
+                    "Nothing was run: {why}. Send the call again, with one JSON object for its arguments. If it was \
+                     cut off at your output limit, send less at once."
                 )
             }),
         };

@@ -9,7 +9,6 @@ use serde_json::Value;
 use crate::{
     CallId, Dropped, Entry, Notice, Observation, Record, Timestamp, WaitingOn, calls,
     history::{History, Item},
-    window::prompt_tokens,
 };
 
 /// How many exits are remembered, to know one that is reported again.
@@ -160,7 +159,7 @@ impl State {
                     self.history.leave_out(Dropped::Reasoning);
                 }
             }
-            Entry::TurnStarted => self.turn = Some(Turn::default()),
+            Entry::TurnStarted => (self.turn, self.retry, self.summary_trouble) = (Some(Turn::default()), None, None),
             Entry::UserMessage { text, images, .. } => {
                 self.history.items.push(Item::User { text: text.clone(), images: images.clone() });
                 self.in_turn(|turn| {
@@ -237,7 +236,7 @@ impl State {
 
     fn apply_reply(&mut self, seq: u64, step: u32, reply: &Reply) {
         self.retry = None;
-        self.learned_window.take_if(|window| prompt_tokens(&reply.usage) > u64::from(*window));
+        self.learned_window.take_if(|window| reply.usage.prompt_tokens() > u64::from(*window));
         self.calls = calls::open(seq, reply, &self.tools);
         let empty = self.calls.is_empty() && reply.text().trim().is_empty();
         let outcome = match reply.stop {

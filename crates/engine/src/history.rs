@@ -3,7 +3,7 @@
 use outboard_models::{Image, Reply, ToolResult, Transcript};
 use serde::{Deserialize, Serialize};
 
-use crate::{Dropped, fold::State, window::prompt_tokens};
+use crate::{Dropped, fold::State};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -37,10 +37,8 @@ pub(crate) struct Reported {
 impl History {
     pub(crate) fn push_reply(&mut self, reply: &Reply) {
         self.items.push(Item::Reply(reply.clone()));
-        let prompt = prompt_tokens(&reply.usage);
-        if prompt > 0 {
-            let tokens = prompt.saturating_add(reply.usage.output_tokens);
-            self.reported = Some(Reported { items: self.items.len(), tokens });
+        if reply.usage.prompt_tokens() > 0 {
+            self.reported = Some(Reported { items: self.items.len(), tokens: reply.usage.total_tokens() });
         }
     }
 

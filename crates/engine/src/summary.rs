@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn plain_text_gives_up_results_before_the_users_words() {
-        let result = |n| ToolResult { output: format!("{n} {}", "x".repeat(5000)), is_error: false, images: vec![] };
+        let result = |n| ToolResult::text(format!("{n} {}", "x".repeat(5000)));
         let rule = "Never touch the vendor folder. ".repeat(10);
         let mut items = vec![Item::User { text: rule.clone(), images: vec![] }];
         items.extend((0..200).map(|n| Item::Results(vec![result(n)])));

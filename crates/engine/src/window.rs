@@ -1,7 +1,5 @@
 //! How the context window is shared out. All figures are tokens.
 
-use outboard_models::Usage;
-
 use crate::Engine;
 
 /// The least that every provider takes as an output limit.
@@ -55,8 +53,4 @@ impl Engine {
     pub(crate) fn output_limit(&self, wanted: u64) -> u32 {
         u32::try_from(wanted.max(LEAST_OUTPUT)).unwrap_or(u32::MAX).min(self.state.model.facts.max_output)
     }
-}
-
-pub(crate) fn prompt_tokens(usage: &Usage) -> u64 {
-    usage.input_tokens.saturating_add(usage.cache_read_tokens).saturating_add(usage.cache_write_tokens)
 }

@@ -1,0 +1,11 @@
+//! The engine, driven by a pretend host against the strict rules of all four model APIs.
+
+mod calls;
+mod compaction;
+mod failures;
+mod format;
+mod notices;
+mod recovery;
+mod rig;
+mod simulation;
+mod turns;

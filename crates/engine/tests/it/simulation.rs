@@ -1,0 +1,265 @@
+//! A seeded world that does everything in any order. The rig checks each request and each call as it is made; this
+//! checks the messages in each request, and the whole journal once the session has come to rest.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use outboard_engine::{
+    Answer as Verdict, CallId, EndReason, Engine, Entry, Inbound, Input, Purpose, Status, WaitingOn, WhenBusy,
+};
+use outboard_models::ToolResult;
+use outboard_testkit::{Answer, Api, Point};
+
+use crate::{
+    notices::{exited, notice, started},
+    rig::{Rig, calls, filler, message, picture, pixel, switch},
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Upset {
+    Crash,
+    Steer,
+    Cancel,
+    Compact,
+    Switch,
+    Queue,
+    Picture,
+    Notice,
+    Process,
+    HostFails,
+}
+
+use Upset::*;
+
+const UPSETS: [Upset; 12] = [Crash, Steer, Cancel, Compact, Switch, Queue, Picture, Notice, Process, HostFails, Crash, Crash];
+
+struct World {
+    rig: Rig,
+    rng: Rng,
+    /// Replies to give before any are made up, last first.
+    script: Option<Vec<Answer>>,
+    accepted: Vec<String>,
+    label: String,
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("in the world of {}", self.label);
+        }
+    }
+}
+
+impl World {
+    fn new(mut rig: Rig, seed: u64, label: String) -> Self {
+        rig.slow_disk = true;
+        Self { rig, rng: Rng::with_seed(seed), script: None, accepted: Vec::new(), label }
+    }
+
+    fn text(&mut self) -> String {
+        let text = format!("Message {}.", self.accepted.len());
+        self.accepted.push(text.clone());
+        text
+    }
+
+    fn upset(&mut self, upset: Upset) {
+        let number = self.rng.usize(..4);
+        let item = match upset {
+            Crash => return self.rig.crash(),
+            Notice => return self.rig.handle(notice(&number.to_string(), &filler(self.rng.usize(3..9)), number < 2)),
+            HostFails => return self.rig.handle(Input::Fail { code: "panic".into(), message: "a bug".into() }),
+            Steer => message(&self.text(), WhenBusy::Steer),
+            Queue => message(&self.text(), WhenBusy::Queue),
+            Switch => switch(&self.text(), Api::ALL[number]),
+            Picture => picture(&self.text(), pixel()),
+            Process => Inbound::Observed([started, exited][number % 2](["p1", "p2"][number / 2])),
+            Cancel => Inbound::Cancel,
+            Compact => Inbound::Compact,
+        };
+        if self.script.is_none() && self.rng.u8(..8) == 0 {
+            self.rig.store(item);
+            self.rig.crash();
+        } else {
+            self.rig.send(item);
+        }
+    }
+
+    /// Lets one thing happen that the engine waits for. Returns false if there is none.
+    fn step(&mut self) -> bool {
+        let rig = &mut self.rig;
+        let waiting: Vec<_> = rig.engine.waiting_calls().map(|call| (call.call, call.on)).collect();
+        let possible = [
+            !rig.uncommitted.is_empty(),
+            rig.request.is_some(),
+            !rig.waking.is_empty(),
+            !rig.running.is_empty(),
+            rig.engine.deadline().is_some(),
+            // Nobody can answer a call before it is shown, which is after its commit.
+            !waiting.is_empty() && rig.uncommitted.is_empty(),
+        ];
+        match self.rng.choice((0..possible.len()).filter(|it| possible[*it]).collect::<Vec<_>>()) {
+            None => return false,
+            Some(0) => drop(rig.commit()),
+            Some(1) => self.reply(),
+            Some(2) => rig.wake(),
+            Some(3) => {
+                let call = *self.rng.choice(rig.running.keys()).unwrap();
+                rig.running.remove(&call);
+                let size = *self.rng.choice(&[0, 10, 10, 200, 200, 600, 2500]).unwrap();
+                let images = vec![pixel(); (self.rng.u8(..10) == 0).into()];
+                rig.handle(Input::CallFinished { call, result: ToolResult { images, ..ToolResult::text(filler(size)) } });
+            }
+            Some(4) => rig.wait(),
+            Some(_) => {
+                let answer = match self.rng.choice(waiting).unwrap() {
+                    (call, WaitingOn::Client) => (call, Verdict::Result(ToolResult::text("picked"))),
+                    (call, WaitingOn::Approval) if self.rng.bool() => (call, Verdict::Approve),
+                    (call, WaitingOn::Approval) => (call, Verdict::Deny { reason: None }),
+                };
+                rig.send(Inbound::Answer { call: answer.0, answer: answer.1 });
+            }
+        }
+        true
+    }
+
+    fn reply(&mut self) {
+        self.check_messages();
+        let summary = self.rig.is_summarising();
+        let tools = ["read", "read", "write", "exec", "deploy", "wipe", "pick", "unheard_of"];
+        let names: Vec<_> = (0..self.rng.usize(1..4)).map(|_| tools[self.rng.usize(..tools.len())]).collect();
+        let answer = match (&mut self.script, self.rng.u8(..24)) {
+            (Some(_), _) | (None, 9..) if summary => Answer::reasoning("In short.").and_text("The story so far."),
+            (Some(script), _) => script.pop().unwrap_or(Answer::text("Done.")),
+            (None, 0) => Answer::status(503),
+            (None, 1) => calls(&names).cut(Point::Midway),
+            (None, 2) => Answer::status(401),
+            (None, 3) => Answer::reasoning("Nothing comes of this."),
+            (None, 4) => Answer::text("Too lo").length(),
+            (None, 5) => calls(&names).and_raw_call("write", r#"{"cut":"of"#).length(),
+            (None, 6) => calls(&names).filtered(),
+            (None, 7) => calls(&names).with_id("same"),
+            (None, 8..20) => calls(&names),
+            (None, _) => Answer::reasoning("That is all.").and_text("Done."),
+        };
+        self.rig.reply(answer);
+    }
+
+    /// A step holds no message twice. It holds all since the last compaction, and all that this turn has not answered.
+    fn check_messages(&self) {
+        let sent = self.rig.request.as_ref().unwrap();
+        let (Ok(conversation), Purpose::Step { .. }) = (&sent.checked, sent.purpose) else { return };
+        let seen: Vec<_> = conversation.user_texts().into_iter().filter(|text| text.starts_with("Message ")).collect();
+        let (mut journaled, mut needed, mut unanswered) = (Vec::new(), 0, 0);
+        for record in &self.rig.journal {
+            match &record.entry {
+                Entry::UserMessage { text, .. } => {
+                    journaled.push(text.as_str());
+                    (needed, unanswered) = (needed + 1, unanswered + 1);
+                }
+                Entry::Replied { .. } | Entry::TurnStarted => unanswered = 0,
+                Entry::Compacted(_) => needed = unanswered,
+                Entry::TurnEnded { .. } => unanswered = 0,
+                _ => {}
+            }
+        }
+        assert!(journaled.ends_with(&seen) && seen.len() >= needed, "{seen:?} is not the last {needed} of {journaled:?}");
+    }
+
+    fn come_to_rest(&mut self) {
+        self.script.get_or_insert_default();
+        assert!((0..2000).any(|_| !self.step()), "the session never comes to rest");
+        assert_eq!((self.rig.engine.status(), self.rig.inbox.len()), (Status::Idle, 0));
+        self.check_journal();
+
+        let replayed = Engine::load(self.rig.settings.clone(), &self.rig.journal).unwrap();
+        assert_eq!((replayed.usage(), replayed.status()), (self.rig.engine.usage(), Status::Idle));
+        self.rig.slow_disk = false;
+        self.rig.goes_on();
+    }
+
+    fn check_journal(&self) {
+        let mut messages = Vec::new();
+        // Whether each open call has been started.
+        let mut open = BTreeMap::new();
+        let (mut in_turn, mut cancelling) = (false, false);
+        for record in &self.rig.journal {
+            match &record.entry {
+                Entry::UserMessage { text, .. } => messages.push(text),
+                Entry::Replied { reply, .. } => {
+                    assert!(open.is_empty() && in_turn && !cancelling);
+                    open.extend((0..reply.calls().count()).map(|index| (CallId::new(record.seq, index), false)));
+                }
+                Entry::CallStarted { call, name, .. } => {
+                    assert!(open.insert(*call, true) == Some(false) && !cancelling, "{call} must not start");
+                    assert!(name == "read" || open.keys().next() == Some(call), "{call} overtook another");
+                }
+                Entry::CallFinished { call, .. } => assert!(open.remove(call).is_some(), "{call} has two results"),
+                Entry::Cancelling => cancelling = true,
+                Entry::TurnStarted => assert!(!std::mem::replace(&mut in_turn, true)),
+                Entry::ModelChanged { .. } => assert!(!in_turn),
+                Entry::Compacted(_) => assert!(open.is_empty()),
+                Entry::TurnEnded { reason, .. } => {
+                    assert!(open.is_empty() && in_turn, "a call has no result");
+                    assert!(*reason == EndReason::Error || cancelling == (*reason == EndReason::Cancelled));
+                    (in_turn, cancelling) = (false, false);
+                }
+                _ => {}
+            }
+        }
+        for text in &self.accepted {
+            assert_eq!(messages.iter().filter(|message| **message == text).count(), 1, "{text}");
+        }
+    }
+}
+
+fn wander(seed: u64, steps: usize) -> World {
+    let mut rig = Rig::windowed(Api::ALL[seed as usize % 4], 4000);
+    // Every third provider has a smaller window than the engine is told.
+    rig.window = Some(if seed.is_multiple_of(3) { 2500 } else { 4000 });
+    rig.configure(|settings| (settings.steps_per_turn, settings.max_attempts) = (12, 3));
+    let mut world = World::new(rig, seed, format!("seed {seed}"));
+    for _ in 0..steps {
+        if world.rng.u8(..6) == 0 || !world.step() {
+            let upset = UPSETS[world.rng.usize(..UPSETS.len())];
+            world.upset(upset);
+        }
+    }
+    world.come_to_rest();
+    world
+}
+
+#[test]
+fn random_worlds_keep_every_promise() {
+    let seeds = std::env::var("OUTBOARD_TEST_SEEDS").map_or(48, |seeds| seeds.parse().unwrap());
+    let compactions: usize =
+        (0..seeds).map(|seed| wander(seed, 250).rig.count(|entry| matches!(entry, Entry::Compacted(_)))).sum();
+    assert!(compactions as u64 > seeds, "the worlds are too tame");
+}
+
+#[test]
+fn each_upset_is_survived_at_each_point_of_a_turn() {
+    for (api, upset) in Api::ALL.into_iter().flat_map(|api| UPSETS[..5].iter().map(move |upset| (api, *upset))) {
+        for point in 0.. {
+            let mut world = World::new(Rig::windowed(api, 4000), 1, format!("{upset:?} at {point} on {api:?}"));
+            world.script = Some(vec![calls(&["deploy"]), Answer::status(503), calls(&["read", "pick", "exec"])]);
+            world.upset(Steer);
+            world.rig.send(Inbound::Compact);
+            if !(0..point).all(|_| world.step()) {
+                assert!(point > 15);
+                break;
+            }
+            world.upset(upset);
+            world.come_to_rest();
+        }
+    }
+}
+
+#[test]
+fn a_session_resumes_from_any_record() {
+    for seed in 0..4 {
+        let original = wander(seed, 120);
+        for records in 1..=original.rig.journal.len() {
+            World::new(original.rig.fork(records), seed, format!("seed {seed}, {records} records")).come_to_rest();
+        }
+    }
+}

@@ -50,7 +50,9 @@ impl Engine {
     /// The parked calls, in order. There can be some while others run.
     pub fn waiting_calls(&self) -> impl Iterator<Item = WaitingCall<'_>> {
         self.state.calls.iter().filter_map(|call| match (&call.stage, &call.input) {
-            (Stage::Waiting(on), Ok(input)) => Some(WaitingCall { call: call.id, name: &call.name, input, on: *on }),
+            (Stage::Waiting(on), Ok(input)) => {
+                Some(WaitingCall { call: call.id, name: &call.name, input, on: *on })
+            }
             _ => None,
         })
     }
@@ -78,7 +80,9 @@ impl Engine {
                 (Stage::Started { .. }, ..) => {}
                 _ if self.work.contains_key(&id) => {}
                 (_, Err(flaw), _) => self.refuse(id, flaw.clone()),
-                (_, _, None) => self.refuse(id, "This tool is not available any more. Go on without it."),
+                (_, _, None) => {
+                    self.refuse(id, "This tool is not available any more. Go on without it.")
+                }
                 (_, _, Some(ToolRule { gate: Gate::Deny, .. })) => self.refuse(id, DENIED_BY_RULE),
                 _ if alone && earlier_open => break,
                 (_, _, Some(rule)) => self.dispatch(id, rule),
@@ -95,10 +99,13 @@ impl Engine {
 
     /// Takes a call that is not denied and not yet started one stage further, if it can go.
     fn dispatch(&mut self, call: CallId, rule: ToolRule) {
-        let Some(OpenCall { name, input: Ok(input), stage, .. }) = self.state.call(call) else { return };
+        let Some(OpenCall { name, input: Ok(input), stage, .. }) = self.state.call(call) else {
+            return;
+        };
         let wait = |on| Entry::CallWaiting { call, name: name.clone(), input: input.clone(), on };
         match (stage, rule.gate, rule.place) {
-            (Stage::Waiting(WaitingOn::Client), ..) | (Stage::Waiting(WaitingOn::Approval), Gate::Ask, _) => {}
+            (Stage::Waiting(WaitingOn::Client), ..)
+            | (Stage::Waiting(WaitingOn::Approval), Gate::Ask, _) => {}
             // The rule was relaxed while the call waited.
             (Stage::Waiting(WaitingOn::Approval), ..) => {
                 self.emit(Entry::CallApproved { call });
@@ -127,7 +134,9 @@ impl Engine {
     }
 
     pub(crate) fn run(&mut self, call: CallId, resumed: bool) {
-        if let Some(OpenCall { name, input: Ok(input), stage: Stage::Started { boot }, .. }) = self.state.call(call) {
+        if let Some(OpenCall { name, input: Ok(input), stage: Stage::Started { boot }, .. }) =
+            self.state.call(call)
+        {
             let (name, input, boot) = (name.clone(), input.clone(), boot.clone());
             self.work.insert(call, Work::Running);
             self.output.effects.push(Effect::RunCall { call, name, input, boot, resumed });
@@ -141,7 +150,9 @@ impl Engine {
         match answer {
             Answer::Approve => self.emit(Entry::CallApproved { call }),
             Answer::Deny { reason: None } => self.refuse(call, DENIED_BY_USER),
-            Answer::Deny { reason: Some(why) } => self.refuse(call, format!("{DENIED_BY_USER} Their reason: {why}")),
+            Answer::Deny { reason: Some(why) } => {
+                self.refuse(call, format!("{DENIED_BY_USER} Their reason: {why}"))
+            }
             Answer::Result(result) => self.finish(call, result),
         }
     }
@@ -167,7 +178,8 @@ impl Engine {
 
 const DENIED_BY_RULE: &str = "This session's approval rules deny this tool, so nothing was run. Do not try to get \
     the same effect another way; if the task needs it, tell the user.";
-const DENIED_BY_USER: &str = "The user denied this call, so nothing was run. Do not repeat it unless they ask.";
+const DENIED_BY_USER: &str =
+    "The user denied this call, so nothing was run. Do not repeat it unless they ask.";
 const CUT_OFF: &str = "Your reply reached the output limit and this call was cut off, so nothing was run. Send less \
     at once: for example, write a long file in several parts.";
 

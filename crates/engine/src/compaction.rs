@@ -5,7 +5,9 @@ use std::{
     ops::ControlFlow::{Break, Continue},
 };
 
-use outboard_models::{Effort, Failure, FailureKind, Reply, RequestOptions, Stop, Transcript, Usage};
+use outboard_models::{
+    Effort, Failure, FailureKind, Reply, RequestOptions, Stop, Transcript, Usage,
+};
 
 use crate::{
     Cause, Compaction, Engine, Entry, Snapshot, TurnError,
@@ -72,33 +74,48 @@ impl Engine {
         let prompt = summary::prompt(window.summary());
         let prompt_tokens = prompt.len() as u64 / BYTES_PER_TOKEN;
         let room = self.room().saturating_sub(prompt_tokens);
-        let fits = room >= window.summary() / 2 && !self.encoded.transcript(&self.state).is_too_large();
+        let fits =
+            room >= window.summary() / 2 && !self.encoded.transcript(&self.state).is_too_large();
         let (items, trouble) = (tail::summarisable(&self.state), self.state.summary_trouble);
 
         let mut effort = self.state.effort;
-        let (mut transcript, max_output, input_bytes) = if fits && cause != Cause::Overflow && trouble.is_none() {
-            (history::encode(&self.state, items), room.min(window.summary() * 2), None)
-        } else {
-            let room = (window.0 - window.0 / 8).saturating_sub(window.summary() + prompt_tokens) * BYTES_PER_TOKEN;
-            let limit = trouble.map_or(room, |trouble| trouble.input_bytes.min(room)).max(LEAST_INPUT_BYTES);
-            let text = summary::plain_text(items, usize::try_from(limit).unwrap_or(usize::MAX));
-            let mut transcript = Transcript::new(&self.state.model, summary::SYSTEM, &[]);
-            transcript.push_user(&text, &[]);
-            // Reasoning counts against the output limit, and there is no cache here for a change of effort to miss.
-            effort = effort.map(|effort| effort.min(Effort::Low));
-            // The provider may have counted more than was estimated, so the output shrinks with the input.
-            let max_output = window.summary().min((limit / BYTES_PER_TOKEN).max(256));
-            (transcript, max_output, Some(limit.min(text.len() as u64)))
-        };
+        let (mut transcript, max_output, input_bytes) =
+            if fits && cause != Cause::Overflow && trouble.is_none() {
+                (history::encode(&self.state, items), room.min(window.summary() * 2), None)
+            } else {
+                let room = (window.0 - window.0 / 8)
+                    .saturating_sub(window.summary() + prompt_tokens)
+                    * BYTES_PER_TOKEN;
+                let limit = trouble
+                    .map_or(room, |trouble| trouble.input_bytes.min(room))
+                    .max(LEAST_INPUT_BYTES);
+                let text = summary::plain_text(items, usize::try_from(limit).unwrap_or(usize::MAX));
+                let mut transcript = Transcript::new(&self.state.model, summary::SYSTEM, &[]);
+                transcript.push_user(&text, &[]);
+                // Reasoning counts against the output limit, and there is no cache here for a change of effort to miss.
+                effort = effort.map(|effort| effort.min(Effort::Low));
+                // The provider may have counted more than was estimated, so the output shrinks with the input.
+                let max_output = window.summary().min((limit / BYTES_PER_TOKEN).max(256));
+                (transcript, max_output, Some(limit.min(text.len() as u64)))
+            };
         transcript.push_user(&prompt, &[]);
         let max_output = self.output_limit(max_output);
-        let request = transcript.request(&RequestOptions { max_output, effort, cache_key: &self.settings.session });
+        let request = transcript.request(&RequestOptions {
+            max_output,
+            effort,
+            cache_key: &self.settings.session,
+        });
         self.call_model(request, max_output, Asked::Summary { cause, input_bytes });
         Break(())
     }
 
     /// `sent` is the size of the plain text, if that form was used.
-    pub(crate) fn summarised(&mut self, cause: Cause, sent: Option<u64>, result: Result<Reply, Failure>) {
+    pub(crate) fn summarised(
+        &mut self,
+        cause: Cause,
+        sent: Option<u64>,
+        result: Result<Reply, Failure>,
+    ) {
         // No request comes near this, and unlike the largest `u64` it survives any JSON reader.
         let no_limit = u64::from(u32::MAX);
         let same_limit = self.state.summary_trouble.map_or(no_limit, |trouble| trouble.input_bytes);
@@ -108,28 +125,52 @@ impl Engine {
         };
         let error = match result {
             Ok(reply) => {
-                let (text, usage, cost) = (reply.text(), reply.usage, self.state.model.cost(&reply.usage));
-                if !text.trim().is_empty() && reply.calls().next().is_none() && !matches!(reply.stop, Stop::Refused) {
+                let (text, usage, cost) =
+                    (reply.text(), reply.usage, self.state.model.cost(&reply.usage));
+                if !text.trim().is_empty()
+                    && reply.calls().next().is_none()
+                    && !matches!(reply.stop, Stop::Refused)
+                {
                     return self.compact(cause, text, usage, cost);
                 }
                 let error = TurnError::new("no_summary", "the model did not write a summary");
-                self.emit(Entry::SummaryFailed { error: error.clone(), input_bytes: same_limit, window: None, usage, cost });
-                if self.state.summary_trouble.is_some_and(|trouble| trouble.failures < MAX_FAILED_SUMMARIES) {
+                self.emit(Entry::SummaryFailed {
+                    error: error.clone(),
+                    input_bytes: same_limit,
+                    window: None,
+                    usage,
+                    cost,
+                });
+                if self
+                    .state
+                    .summary_trouble
+                    .is_some_and(|trouble| trouble.failures < MAX_FAILED_SUMMARIES)
+                {
                     return;
                 }
                 error
             }
             Err(failure) => match failure.kind {
-                FailureKind::Transient { retry_after_ms } => match self.retry(None, retry_after_ms, failure.into()) {
-                    Ok(()) => return,
-                    Err(error) => error,
-                },
-                FailureKind::Overflow { window, .. } if sent.is_none_or(|bytes| bytes > LEAST_INPUT_BYTES) => {
+                FailureKind::Transient { retry_after_ms } => {
+                    match self.retry(None, retry_after_ms, failure.into()) {
+                        Ok(()) => return,
+                        Err(error) => error,
+                    }
+                }
+                FailureKind::Overflow { window }
+                    if sent.is_none_or(|bytes| bytes > LEAST_INPUT_BYTES) =>
+                {
                     let input_bytes = sent.map_or(no_limit, |bytes| bytes / 2);
-                    return self.emit(unanswered(failure.into(), input_bytes, self.smaller_window(window)));
+                    return self.emit(unanswered(
+                        failure.into(),
+                        input_bytes,
+                        self.smaller_window(window),
+                    ));
                 }
                 // Plain text leaves out whatever was refused in the conversation.
-                FailureKind::Fatal if sent.is_none() => return self.emit(unanswered(failure.into(), no_limit, None)),
+                FailureKind::Fatal if sent.is_none() => {
+                    return self.emit(unanswered(failure.into(), no_limit, None));
+                }
                 _ => failure.into(),
             },
         };
@@ -146,13 +187,22 @@ impl Engine {
     fn compact(&mut self, cause: Cause, summary: String, usage: Usage, cost: Option<u64>) {
         let window = self.window();
         let tokens_before = self.encoded.size(&self.state).tokens;
-        let told: Vec<_> = self.state.told.iter().filter(|notice| notice.standing).cloned().collect();
-        let mut items: Vec<_> =
-            told.iter().map(|notice| Item::Notice { text: notice.text.clone(), standing: true }).collect();
-        items.push(Item::Summary(summary::handover(&summary, window.summary(), &self.state.processes)));
+        let told: Vec<_> =
+            self.state.told.iter().filter(|notice| notice.standing).cloned().collect();
+        let mut items: Vec<_> = told
+            .iter()
+            .map(|notice| Item::Notice { text: notice.text.clone(), standing: true })
+            .collect();
+        items.push(Item::Summary(summary::handover(
+            &summary,
+            window.summary(),
+            &self.state.processes,
+        )));
 
         // The tail takes at most half of what is left, so that some steps fit before the next compaction.
-        let left = window.threshold().saturating_sub(history::encode(&self.state, &items).estimated_tokens());
+        let left = window
+            .threshold()
+            .saturating_sub(history::encode(&self.state, &items).estimated_tokens());
         let halvings = self.state.turn.map_or(0, |turn| turn.overflows.saturating_sub(1).min(16));
         items.extend(tail::keep(&self.state, window.tail().min(left / 2) >> halvings));
 
@@ -169,7 +219,8 @@ impl Engine {
         }
         let tokens_after = history::encode(&state, &state.history.items).estimated_tokens();
         let snapshot = Snapshot(state);
-        let compaction = Compaction { cause, summary, tokens_before, tokens_after, usage, cost, snapshot };
+        let compaction =
+            Compaction { cause, summary, tokens_before, tokens_after, usage, cost, snapshot };
         self.emit(Entry::Compacted(Box::new(compaction)));
         self.consume_requests_to_compact();
     }
@@ -179,7 +230,8 @@ impl Engine {
         let tokens = self.encoded.size(&self.state).tokens;
         let asked = tokens.saturating_add(max_output.into());
         // With no figure given, all that is known is that the window is smaller than what seemed to fit.
-        let guess = (asked <= self.window().0).then(|| u32::try_from(asked / 4 * 3).unwrap_or(u32::MAX).max(1024));
+        let guess = (asked <= self.window().0)
+            .then(|| u32::try_from(asked / 4 * 3).unwrap_or(u32::MAX).max(1024));
         let window = self.smaller_window(named.or(guess));
         self.emit(Entry::Overflowed { step: self.state.next_step(), window, error: error.clone() });
 

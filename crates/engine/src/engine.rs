@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, mem};
 use outboard_models::{Effort, Model, Request, ToolSpec};
 
 use crate::{
-    CallId, Cause, Effect, Entry, Input, Notice, Output, Purpose, Record, RequestId, Settings, Timestamp, Totals,
-    TurnError,
+    CallId, Cause, Effect, Entry, Input, Notice, Output, Purpose, Record, RequestId, Settings,
+    Timestamp, Totals, TurnError,
     calls::Work,
     fold::{Stage, State},
     history::Encoded,
@@ -98,11 +98,15 @@ impl Engine {
             Input::Observed(observation) => self.observe(observation),
             Input::Notice(notice) => self.notify(notice),
             Input::ModelFinished { request, result } => {
-                if let Some(InFlight { asked, max_output, .. }) = self.request.take_if(|sent| sent.id == request) {
+                if let Some(InFlight { asked, max_output, .. }) =
+                    self.request.take_if(|sent| sent.id == request)
+                {
                     match (asked, result) {
                         (Asked::Step, Ok(reply)) => self.replied(reply),
                         (Asked::Step, Err(failure)) => self.step_failed(failure, max_output),
-                        (Asked::Summary { cause, input_bytes }, result) => self.summarised(cause, input_bytes, result),
+                        (Asked::Summary { cause, input_bytes }, result) => {
+                            self.summarised(cause, input_bytes, result)
+                        }
                     }
                 }
             }
@@ -125,7 +129,8 @@ impl Engine {
     pub fn status(&self) -> Status {
         let calls = &self.state.calls;
         let parked = calls.iter().any(|call| matches!(call.stage, Stage::Waiting(_)));
-        let busy = !self.work.is_empty() || calls.iter().any(|call| matches!(call.stage, Stage::Started { .. }));
+        let busy = !self.work.is_empty()
+            || calls.iter().any(|call| matches!(call.stage, Stage::Started { .. }));
         match &self.state.turn {
             None if self.inbox.compactions.is_empty() => Status::Idle,
             Some(turn) if parked && !busy && !turn.cancelling => Status::Waiting,
@@ -206,10 +211,17 @@ impl Engine {
             Asked::Summary { .. } => Purpose::Summary,
         };
         self.request = Some(InFlight { id, max_output, asked });
-        self.output.effects.push(Effect::CallModel { id, model: self.state.model.clone(), request, purpose });
+        self.output.effects.push(Effect::CallModel {
+            id,
+            model: self.state.model.clone(),
+            request,
+            purpose,
+        });
     }
 
     pub(crate) fn abort_model(&mut self) {
-        self.output.effects.extend(self.request.take().map(|sent| Effect::AbortModel { id: sent.id }));
+        self.output
+            .effects
+            .extend(self.request.take().map(|sent| Effect::AbortModel { id: sent.id }));
     }
 }

@@ -159,7 +159,9 @@ impl State {
                     self.history.leave_out(Dropped::Reasoning);
                 }
             }
-            Entry::TurnStarted => (self.turn, self.retry, self.summary_trouble) = (Some(Turn::default()), None, None),
+            Entry::TurnStarted => {
+                (self.turn, self.retry, self.summary_trouble) = (Some(Turn::default()), None, None)
+            }
             Entry::UserMessage { text, images, .. } => {
                 self.history.items.push(Item::User { text: text.clone(), images: images.clone() });
                 self.in_turn(|turn| {
@@ -173,7 +175,10 @@ impl State {
             }
             Entry::NoticesTold => {
                 for notice in mem::take(&mut self.untold) {
-                    self.history.items.push(Item::Notice { text: notice.text.clone(), standing: notice.standing });
+                    self.history.items.push(Item::Notice {
+                        text: notice.text.clone(),
+                        standing: notice.standing,
+                    });
                     self.told.retain(|earlier| !notice.replaces(earlier));
                     self.told.extend((notice.standing || notice.key.is_some()).then_some(notice));
                 }
@@ -199,7 +204,9 @@ impl State {
             }
             Entry::CallWaiting { call, on, .. } => self.set_stage(*call, Stage::Waiting(*on)),
             Entry::CallApproved { call } => self.set_stage(*call, Stage::Approved),
-            Entry::CallStarted { call, boot, .. } => self.set_stage(*call, Stage::Started { boot: boot.clone() }),
+            Entry::CallStarted { call, boot, .. } => {
+                self.set_stage(*call, Stage::Started { boot: boot.clone() })
+            }
             Entry::CallFinished { call, result, .. } => self.apply_result(*call, result),
             Entry::Cancelling => {
                 self.in_turn(|turn| turn.cancelling = true);
@@ -217,7 +224,9 @@ impl State {
                 self.history.revision = revision;
             }
             Entry::CompactionFailed { .. } => (self.retry, self.summary_trouble) = (None, None),
-            Entry::TurnEnded { .. } => (self.turn, self.retry, self.summary_trouble) = (None, None, None),
+            Entry::TurnEnded { .. } => {
+                (self.turn, self.retry, self.summary_trouble) = (None, None, None)
+            }
             Entry::Observed(observation) => self.apply_observation(observation),
         }
     }
@@ -274,11 +283,14 @@ impl State {
     /// Results enter the conversation together, in the order of their calls.
     fn apply_result(&mut self, id: CallId, result: &ToolResult) {
         self.set_stage(id, Stage::Finished(result.clone()));
-        if self.call(id).is_some() && self.calls.iter().rev().all(|call| matches!(call.stage, Stage::Finished(_))) {
-            let results = mem::take(&mut self.calls).into_iter().filter_map(|call| match call.stage {
-                Stage::Finished(result) => Some(result),
-                _ => None,
-            });
+        if self.call(id).is_some()
+            && self.calls.iter().rev().all(|call| matches!(call.stage, Stage::Finished(_)))
+        {
+            let results =
+                mem::take(&mut self.calls).into_iter().filter_map(|call| match call.stage {
+                    Stage::Finished(result) => Some(result),
+                    _ => None,
+                });
             self.history.items.push(Item::Results(results.collect()));
         }
     }

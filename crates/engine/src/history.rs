@@ -38,13 +38,17 @@ impl History {
     pub(crate) fn push_reply(&mut self, reply: &Reply) {
         self.items.push(Item::Reply(reply.clone()));
         if reply.usage.prompt_tokens() > 0 {
-            self.reported = Some(Reported { items: self.items.len(), tokens: reply.usage.total_tokens() });
+            self.reported =
+                Some(Reported { items: self.items.len(), tokens: reply.usage.total_tokens() });
         }
     }
 
     /// Where the items that no reply has followed begin.
     pub(crate) fn unseen_from(&self) -> usize {
-        self.items.iter().rposition(|item| matches!(item, Item::Reply(_))).map_or(0, |reply| reply + 1)
+        self.items
+            .iter()
+            .rposition(|item| matches!(item, Item::Reply(_)))
+            .map_or(0, |reply| reply + 1)
     }
 
     /// Whether leaving that out would change anything.

@@ -28,7 +28,13 @@ pub struct InboxItem {
 #[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
 pub enum Inbound {
     /// A user's message. One that changes `model` or `effort` always waits for a turn of its own.
-    Message { text: String, images: Vec<Image>, when_busy: WhenBusy, model: Option<Model>, effort: Option<Effort> },
+    Message {
+        text: String,
+        images: Vec<Image>,
+        when_busy: WhenBusy,
+        model: Option<Model>,
+        effort: Option<Effort>,
+    },
     /// End the turn and any compaction. Messages still in the inbox then start the next turn.
     Cancel,
     /// Compact at the next safe point.
@@ -95,8 +101,14 @@ impl Inbox {
     }
 
     fn take_oldest(&mut self) -> Option<Message> {
-        let arrival = |messages: &VecDeque<Message>| messages.front().map_or(u64::MAX, |message| message.arrival);
-        if arrival(&self.steering) < arrival(&self.queued) { self.steering.pop_front() } else { self.queued.pop_front() }
+        let arrival = |messages: &VecDeque<Message>| {
+            messages.front().map_or(u64::MAX, |message| message.arrival)
+        };
+        if arrival(&self.steering) < arrival(&self.queued) {
+            self.steering.pop_front()
+        } else {
+            self.queued.pop_front()
+        }
     }
 }
 
@@ -108,7 +120,8 @@ impl Engine {
         match body {
             Inbound::Message { text, images, when_busy, model, effort } => {
                 self.inbox.arrivals += 1;
-                let message = Message { arrival: self.inbox.arrivals, id, text, images, model, effort };
+                let message =
+                    Message { arrival: self.inbox.arrivals, id, text, images, model, effort };
                 if when_busy == WhenBusy::Steer && !self.changes_model(&message) {
                     return self.inbox.steering.push_back(message);
                 }
@@ -132,8 +145,15 @@ impl Engine {
             self.emit(Entry::ModelChanged { model, effort: message.effort.or(self.state.effort) });
             // A message that named the old model now asks for a change, so it needs a turn of its own.
             for waiting in std::mem::take(&mut self.inbox.steering) {
-                let queue = if self.changes_model(&waiting) { &mut self.inbox.queued } else { &mut self.inbox.steering };
-                queue.insert(queue.partition_point(|other| other.arrival < waiting.arrival), waiting);
+                let queue = if self.changes_model(&waiting) {
+                    &mut self.inbox.queued
+                } else {
+                    &mut self.inbox.steering
+                };
+                queue.insert(
+                    queue.partition_point(|other| other.arrival < waiting.arrival),
+                    waiting,
+                );
             }
         }
         self.emit(Entry::TurnStarted);

@@ -58,7 +58,13 @@ pub enum Entry {
     /// The turn is cancelled, and ends once every call has its result.
     Cancelling,
     /// An attempt gave no summary. The next one reads the conversation as plain text of at most `input_bytes`.
-    SummaryFailed { error: TurnError, input_bytes: u64, window: Option<u32>, usage: Usage, cost: Option<u64> },
+    SummaryFailed {
+        error: TurnError,
+        input_bytes: u64,
+        window: Option<u32>,
+        usage: Usage,
+        cost: Option<u64>,
+    },
     /// The conversation was replaced by a summary and its recent tail. Loading can start here.
     Compacted(Box<Compaction>),
     /// A compaction that was asked for did not happen. The conversation is unchanged.
@@ -114,8 +120,14 @@ impl FromStr for CallId {
     type Err = InvalidCallId;
 
     fn from_str(text: &str) -> Result<Self, InvalidCallId> {
-        let (seq, index) = text.strip_prefix("call_").and_then(|rest| rest.split_once('_')).ok_or(InvalidCallId)?;
-        Ok(Self { seq: seq.parse().map_err(|_| InvalidCallId)?, index: index.parse().map_err(|_| InvalidCallId)? })
+        let (seq, index) = text
+            .strip_prefix("call_")
+            .and_then(|rest| rest.split_once('_'))
+            .ok_or(InvalidCallId)?;
+        Ok(Self {
+            seq: seq.parse().map_err(|_| InvalidCallId)?,
+            index: index.parse().map_err(|_| InvalidCallId)?,
+        })
     }
 }
 

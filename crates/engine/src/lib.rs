@@ -30,8 +30,8 @@ pub use fold::{Snapshot, Totals};
 pub use host::{Effect, Input, Output, Purpose, RequestId};
 pub use inbox::{Answer, Inbound, InboxItem, WhenBusy};
 pub use journal::{
-    CallId, Cause, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice, Observation, Record, Timestamp,
-    TurnError, WaitingOn,
+    CallId, Cause, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice, Observation,
+    Record, Timestamp, TurnError, WaitingOn,
 };
 pub use recovery::Corrupt;
 pub use settings::{Gate, Place, Settings, ToolRule};

@@ -15,7 +15,11 @@ impl Engine {
     /// Whether the model has been told a notice with this key, or soon will be. A compaction forgets those that are
     /// not standing.
     pub fn has_notice(&self, key: &str) -> bool {
-        self.state.untold.iter().chain(&self.state.told).any(|notice| notice.key.as_deref() == Some(key))
+        self.state
+            .untold
+            .iter()
+            .chain(&self.state.told)
+            .any(|notice| notice.key.as_deref() == Some(key))
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
@@ -28,16 +32,23 @@ impl Engine {
 
     /// A notice of the engine's own, marked so that the model does not take it for the user's words.
     pub(crate) fn remark(&mut self, text: &str) {
-        self.notify(Notice { key: None, text: format!("<notice>{text}</notice>"), standing: false });
+        self.notify(Notice {
+            key: None,
+            text: format!("<notice>{text}</notice>"),
+            standing: false,
+        });
     }
 
     /// Gives the model something to answer after a reply that stopped early: providers refuse a request that ends
     /// with the model's own message.
     pub(crate) fn nudge(&mut self, outcome: Outcome) {
         match outcome {
-            Outcome::CutOff => self.remark("Your reply was cut off at the output limit. Go on from where it stopped."),
+            Outcome::CutOff => self
+                .remark("Your reply was cut off at the output limit. Go on from where it stopped."),
             Outcome::Paused => self.remark("Your reply was paused. Go on from where it stopped."),
-            Outcome::Empty => self.remark("Your reply was empty. Go on with the task, or say that it is done."),
+            Outcome::Empty => {
+                self.remark("Your reply was empty. Go on with the task, or say that it is done.")
+            }
             Outcome::Done | Outcome::Open | Outcome::Refused => {}
         }
     }
@@ -51,13 +62,19 @@ impl Engine {
     pub(crate) fn observe(&mut self, observation: Observation) {
         let news = match &observation {
             Observation::SandboxState { state } if self.sandbox_state() == Some(state) => return,
-            Observation::ProcessExited { process, .. } if self.state.exited.contains(process) => return,
+            Observation::ProcessExited { process, .. } if self.state.exited.contains(process) => {
+                return;
+            }
             Observation::SandboxState { state } if state == "lost" => {
                 Some("The sandbox was lost, and its files and processes with it.".to_owned())
             }
             Observation::ProcessExited { process, command, exit_code } => {
-                let how = exit_code.map_or("was ended".to_owned(), |code| format!("exited with code {code}"));
-                Some(format!("Background process {process} {how}. Its command: {}", shorten(command, COMMAND_BYTES)))
+                let how = exit_code
+                    .map_or("was ended".to_owned(), |code| format!("exited with code {code}"));
+                Some(format!(
+                    "Background process {process} {how}. Its command: {}",
+                    shorten(command, COMMAND_BYTES)
+                ))
             }
             _ => None,
         };

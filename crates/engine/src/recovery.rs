@@ -31,7 +31,10 @@ pub enum Corrupt {
 impl Engine {
     /// Replays a journal from its first record or from any [`Entry::Compacted`]. Nothing happens until the first
     /// input, which should be [`Input::Resume`](crate::Input::Resume).
-    pub fn load(settings: Settings, records: impl IntoIterator<Item: Borrow<Record>>) -> Result<Self, Corrupt> {
+    pub fn load(
+        settings: Settings,
+        records: impl IntoIterator<Item: Borrow<Record>>,
+    ) -> Result<Self, Corrupt> {
         let mut records = records.into_iter().peekable();
         let first: &Record = records.peek().ok_or(Corrupt::NoStart)?.borrow();
         let mut state = match &first.entry {
@@ -63,7 +66,10 @@ impl Engine {
     pub(crate) fn cancel(&mut self) {
         self.abort_model();
         if !self.inbox.compactions.is_empty() {
-            self.give_up_requested_compaction(TurnError::new("cancelled", "the compaction was cancelled"));
+            self.give_up_requested_compaction(TurnError::new(
+                "cancelled",
+                "the compaction was cancelled",
+            ));
         } else if self.state.turn.is_none() {
             // After a restart, a message and the cancel that was meant for it arrive together.
             let _ = self.start_turn();
@@ -79,13 +85,17 @@ impl Engine {
     pub(crate) fn wind_down(&mut self) -> Flow {
         self.rejoin_started_calls();
         self.abort_work();
-        self.close_unstarted_calls("The turn was cancelled before this call started, so nothing was run.");
+        self.close_unstarted_calls(
+            "The turn was cancelled before this call started, so nothing was run.",
+        );
         let abandon_at = *self.abandon_at.get_or_insert(self.now.after_ms(GRACE_MS));
         if !self.state.calls.is_empty() && self.now < abandon_at {
             return Break(());
         }
         self.close_started_calls("The turn was cancelled and this call did not stop in time");
-        self.remark("The user cancelled your last turn. Do not go on with that work unless they ask.");
+        self.remark(
+            "The user cancelled your last turn. Do not go on with that work unless they ask.",
+        );
         self.end_turn(EndReason::Cancelled, None)
     }
 
@@ -110,14 +120,21 @@ impl Engine {
     }
 
     fn close_unstarted_calls(&mut self, why: &str) {
-        for call in self.calls_where(|stage| !matches!(stage, Stage::Started { .. } | Stage::Finished(_))) {
+        for call in
+            self.calls_where(|stage| !matches!(stage, Stage::Started { .. } | Stage::Finished(_)))
+        {
             self.refuse(call, why);
         }
     }
 
     fn close_started_calls(&mut self, why: &str) {
         for call in self.calls_where(|stage| matches!(stage, Stage::Started { .. })) {
-            self.refuse(call, format!("{why}, so its outcome is unknown. Check what it did before you repeat it."));
+            self.refuse(
+                call,
+                format!(
+                    "{why}, so its outcome is unknown. Check what it did before you repeat it."
+                ),
+            );
         }
     }
 

@@ -8,7 +8,8 @@ use crate::{fold::Process, history::Item, notices::COMMAND_BYTES};
 pub const SUMMARY_REQUEST_OPENING: &str = "Write a summary of the conversation so far";
 
 /// The block that stands in for the summarised conversation begins with this.
-pub const SUMMARY_OPENING: &str = "The earlier part of this conversation was replaced by this summary";
+pub const SUMMARY_OPENING: &str =
+    "The earlier part of this conversation was replaced by this summary";
 
 /// Fewer than most text has, so that what is cut to size does fit.
 pub(crate) const BYTES_PER_TOKEN: u64 = 3;
@@ -115,12 +116,17 @@ fn pieces(item: &Item) -> Vec<Piece<'_>> {
         Item::User { text, images } if images.is_empty() => vec![piece("[User]", text.into(), 16)],
         Item::User { text, .. } => vec![piece("[User, with images]", text.into(), 16)],
         Item::Reply(reply) => {
-            let calls = reply.calls().map(|call| piece("[Call]", format!("{} {}", call.name, call.arguments).into(), 1));
+            let calls = reply
+                .calls()
+                .map(|call| piece("[Call]", format!("{} {}", call.name, call.arguments).into(), 1));
             [piece("[Agent]", reply.text().into(), 1)].into_iter().chain(calls).collect()
         }
         Item::Results(results) => {
             let label = |is_error| if is_error { "[Error]" } else { "[Result]" };
-            results.iter().map(|result| piece(label(result.is_error), (&result.output).into(), 1)).collect()
+            results
+                .iter()
+                .map(|result| piece(label(result.is_error), (&result.output).into(), 1))
+                .collect()
         }
     };
     pieces.retain(|piece| !piece.body.is_empty());
@@ -160,7 +166,11 @@ mod tests {
         items.extend((0..200).map(|n| Item::Results(vec![result(n)])));
         for limit in [600, 5000, 100_000] {
             let text = plain_text(&items, limit);
-            assert!(text.len() < limit + 100 && text.len() > limit / 2, "{} bytes for {limit}", text.len());
+            assert!(
+                text.len() < limit + 100 && text.len() > limit / 2,
+                "{} bytes for {limit}",
+                text.len()
+            );
             assert!(text.contains(&rule) && text.contains("199 x"));
         }
     }

@@ -14,7 +14,8 @@ const LEAST_RESULT_BYTES: u64 = 200;
 /// Everything before this turn's unanswered messages, which reach the model unchanged whatever their size.
 pub(crate) fn summarisable(state: &State) -> &[Item] {
     let items = &state.history.items;
-    let newest_first = items.iter().enumerate().rev().filter(|(_, item)| matches!(item, Item::User { .. }));
+    let newest_first =
+        items.iter().enumerate().rev().filter(|(_, item)| matches!(item, Item::User { .. }));
     let unanswered = newest_first.take(state.turn.map_or(0, |turn| turn.unanswered_messages));
     &items[..unanswered.last().map_or(items.len(), |(index, _)| index)]
 }
@@ -51,19 +52,30 @@ pub(crate) fn keep(state: &State, budget: u64) -> Vec<Item> {
         budget -= size;
     }
     // Standing notices are told afresh, ahead of the summary.
-    let items = kept.iter().rev().flatten().filter(|item| !matches!(item, Item::Notice { standing: true, .. }));
+    let items = kept
+        .iter()
+        .rev()
+        .flatten()
+        .filter(|item| !matches!(item, Item::Notice { standing: true, .. }));
     items.map(Item::without_reasoning).collect()
 }
 
 fn cut_to_fit(results: &[ToolResult], budget: u64) -> Option<Vec<ToolResult>> {
     let share = budget / results.len().max(1) as u64;
-    let bytes = Some(share * BYTES_PER_TOKEN).filter(|bytes| *bytes >= LEAST_RESULT_BYTES)? as usize;
+    let bytes =
+        Some(share * BYTES_PER_TOKEN).filter(|bytes| *bytes >= LEAST_RESULT_BYTES)? as usize;
     let cut = |result: &ToolResult| {
-        if result.output.len() as u64 / BYTES_PER_TOKEN + result.images.iter().map(image_weight).sum::<u64>() <= share {
+        if result.output.len() as u64 / BYTES_PER_TOKEN
+            + result.images.iter().map(image_weight).sum::<u64>()
+            <= share
+        {
             return result.clone();
         }
         let what = if result.images.is_empty() { "Shortened" } else { "Images left out" };
-        let output = format!("{}\n[{what} to fit the context window. Ask for less at once.]", shorten(&result.output, bytes));
+        let output = format!(
+            "{}\n[{what} to fit the context window. Ask for less at once.]",
+            shorten(&result.output, bytes)
+        );
         ToolResult { output, is_error: result.is_error, images: Vec::new() }
     };
     Some(results.iter().map(cut).collect())
@@ -75,13 +87,18 @@ fn weight(items: &[Item]) -> u64 {
     const FRAME: usize = 48;
     let bytes = items.iter().map(|item| match item {
         Item::Notice { standing: true, .. } => 0,
-        Item::Summary(text) | Item::Notice { text, .. } | Item::User { text, .. } => FRAME + text.len(),
+        Item::Summary(text) | Item::Notice { text, .. } | Item::User { text, .. } => {
+            FRAME + text.len()
+        }
         Item::Reply(reply) => {
-            FRAME + reply.text().len() + reply.calls().map(|call| FRAME + call.arguments.len()).sum::<usize>()
+            FRAME
+                + reply.text().len()
+                + reply.calls().map(|call| FRAME + call.arguments.len()).sum::<usize>()
         }
         Item::Results(results) => results.iter().map(|result| FRAME + result.output.len()).sum(),
     });
-    bytes.sum::<usize>() as u64 / BYTES_PER_TOKEN + items.iter().flat_map(Item::images).map(image_weight).sum::<u64>()
+    bytes.sum::<usize>() as u64 / BYTES_PER_TOKEN
+        + items.iter().flat_map(Item::images).map(image_weight).sum::<u64>()
 }
 
 /// Small and heavy images count for more than their tokens, which keeps a tail clear of the limits on a request's

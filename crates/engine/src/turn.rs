@@ -20,7 +20,11 @@ impl Engine {
             return Break(());
         }
         let Some(turn) = self.state.turn else {
-            return if self.inbox.compactions.is_empty() { self.start_turn() } else { self.compact_between_turns() };
+            return if self.inbox.compactions.is_empty() {
+                self.start_turn()
+            } else {
+                self.compact_between_turns()
+            };
         };
         if turn.cancelling {
             return self.wind_down();
@@ -51,7 +55,11 @@ impl Engine {
 
     fn request_step(&mut self) -> Flow {
         let max_output = self.output_room();
-        let options = RequestOptions { max_output, effort: self.state.effort, cache_key: &self.settings.session };
+        let options = RequestOptions {
+            max_output,
+            effort: self.state.effort,
+            cache_key: &self.settings.session,
+        };
         let request = self.encoded.transcript(&self.state).request(&options);
         self.call_model(request, max_output, Asked::Step);
         Break(())
@@ -75,7 +83,10 @@ impl Engine {
     fn step_limit(&self, steps: u32) -> Option<TurnError> {
         (steps >= self.settings.steps_per_turn).then(|| {
             let advice = "send a message to go on, or raise `limits.steps_per_turn`";
-            TurnError::new("step_limit", format!("the turn reached its limit of {steps} steps; {advice}"))
+            TurnError::new(
+                "step_limit",
+                format!("the turn reached its limit of {steps} steps; {advice}"),
+            )
         })
     }
 
@@ -84,7 +95,10 @@ impl Engine {
         let budget = self.settings.budget.filter(|budget| spent >= *budget)?;
         let [spent, budget] = [spent, budget].map(|nano_dollars| nano_dollars as f64 / 1e9);
         let advice = "raise `limits.usd_per_session` and send a message to go on";
-        Some(TurnError::new("cost_limit", format!("the session has spent ${spent:.4} of its ${budget}; {advice}")))
+        Some(TurnError::new(
+            "cost_limit",
+            format!("the session has spent ${spent:.4} of its ${budget}; {advice}"),
+        ))
     }
 }
 
@@ -92,13 +106,23 @@ impl Engine {
 fn dead_end(outcome: Outcome, unusable_replies: u32) -> Option<TurnError> {
     let (code, what, advice) = match outcome {
         Outcome::Refused => {
-            return Some(TurnError::new("refused", "the model refused to go on; reword the request or change `model`"));
+            return Some(TurnError::new(
+                "refused",
+                "the model refused to go on; reword the request or change `model`",
+            ));
         }
         _ if unusable_replies < MAX_UNUSABLE_REPLIES => return None,
-        Outcome::CutOff => ("output_limit", "were cut off at the output limit", "ask for less at once"),
+        Outcome::CutOff => {
+            ("output_limit", "were cut off at the output limit", "ask for less at once")
+        }
         Outcome::Empty => ("empty_reply", "were empty", "send a message to try again"),
-        _ => ("invalid_tool_calls", "held only tool calls that could not be run", "send a message to try again"),
+        _ => (
+            "invalid_tool_calls",
+            "held only tool calls that could not be run",
+            "send a message to try again",
+        ),
     };
-    let message = format!("the model's last {unusable_replies} replies {what}; {advice}, or change `model`");
+    let message =
+        format!("the model's last {unusable_replies} replies {what}; {advice}, or change `model`");
     Some(TurnError::new(code, message))
 }

@@ -51,6 +51,8 @@ impl Engine {
     }
 
     pub(crate) fn output_limit(&self, wanted: u64) -> u32 {
-        u32::try_from(wanted.max(LEAST_OUTPUT)).unwrap_or(u32::MAX).min(self.state.model.facts.max_output)
+        u32::try_from(wanted.max(LEAST_OUTPUT))
+            .unwrap_or(u32::MAX)
+            .min(self.state.model.facts.max_output)
     }
 }

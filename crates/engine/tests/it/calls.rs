@@ -1,12 +1,13 @@
 //! The order of calls, calls that must not run, and calls that wait.
 
-use outboard_engine::{Answer as Verdict, AnswerError, EndReason, Entry, Gate, Inbound, Input, Status, WaitingOn};
+use outboard_engine::{
+    Answer as Verdict, AnswerError, EndReason, Entry, Gate, Inbound, Input, Status, WaitingOn,
+};
 use outboard_models::ToolResult;
 use outboard_testkit::{Answer, Api};
 use serde_json::json;
 
 use crate::rig::{Rig, calling, calls};
-
 
 #[test]
 fn reads_run_side_by_side_and_nothing_overtakes_a_write() {
@@ -30,7 +31,9 @@ fn repeated_and_missing_provider_ids_do_not_mix_up_calls() {
         let mut rig = Rig::new(api);
         rig.say("go");
         for ids in [["call_0", "call_0"], ["call_0", ""]] {
-            rig.reply(ids.iter().fold(Answer::reasoning("Both."), |reply, id| reply.and_call("read", json!({})).with_id(id)));
+            rig.reply(ids.iter().fold(Answer::reasoning("Both."), |reply, id| {
+                reply.and_call("read", json!({})).with_id(id)
+            }));
             rig.finish("one");
             rig.finish("two");
             assert_eq!(rig.results(), ["one", "two"]);
@@ -42,11 +45,19 @@ fn repeated_and_missing_provider_ids_do_not_mix_up_calls() {
 fn calls_that_cannot_run_get_errors_that_teach_while_the_others_run() {
     let mut rig = Rig::new(Api::Chat);
     rig.say("go");
-    rig.reply(calls(&["bash", "wipe"]).and_raw_call("exec", r#"{"command":"rm -r build/tm"#).and_call("read", json!({})));
+    rig.reply(
+        calls(&["bash", "wipe"])
+            .and_raw_call("exec", r#"{"command":"rm -r build/tm"#)
+            .and_call("read", json!({})),
+    );
     assert!(rig.waking.is_empty());
     rig.finish("fine");
     let expected = ["The tools are: read, write", "deny", "not valid JSON", "fine"];
-    assert!(rig.results().iter().zip(expected).all(|(result, word)| result.contains(word)), "{:?}", rig.results());
+    assert!(
+        rig.results().iter().zip(expected).all(|(result, word)| result.contains(word)),
+        "{:?}",
+        rig.results()
+    );
     assert_eq!(rig.sees().calls()[2].input, json!({}));
 }
 
@@ -93,7 +104,10 @@ fn an_approval_outlasts_restarts_and_runs_its_call_once() {
     assert_eq!((rig.engine.status(), rig.waking.len(), rig.running.len()), (Status::Waiting, 0, 0));
 
     let call = rig.answer(Verdict::Result(ToolResult::text("forged")));
-    assert_eq!(rig.engine.check_answer(call, &Verdict::Result(ToolResult::default())), Err(AnswerError::NeedsApproval));
+    assert_eq!(
+        rig.engine.check_answer(call, &Verdict::Result(ToolResult::default())),
+        Err(AnswerError::NeedsApproval)
+    );
     rig.answer(Verdict::Approve);
     assert_eq!(rig.engine.check_answer(call, &Verdict::Approve), Err(AnswerError::NotWaiting));
     rig.send(Inbound::Answer { call, answer: Verdict::Deny { reason: None } });
@@ -101,7 +115,10 @@ fn an_approval_outlasts_restarts_and_runs_its_call_once() {
     rig.wake();
     rig.finish("deployed");
     rig.finish("read");
-    assert_eq!((rig.results(), rig.sees().last_user_text()), (vec!["deployed", "read"], "steering waits too"));
+    assert_eq!(
+        (rig.results(), rig.sees().last_user_text()),
+        (vec!["deployed", "read"], "steering waits too")
+    );
     assert_eq!(rig.count(|entry| matches!(entry, Entry::CallWaiting { .. })), 1);
 }
 
@@ -142,7 +159,10 @@ fn a_client_tool_can_need_approval_first() {
     rig.say("go");
     rig.reply(calls(&["pick"]));
     rig.answer(Verdict::Approve);
-    assert_eq!(rig.engine.waiting_calls().map(|call| call.on).collect::<Vec<_>>(), [WaitingOn::Client]);
+    assert_eq!(
+        rig.engine.waiting_calls().map(|call| call.on).collect::<Vec<_>>(),
+        [WaitingOn::Client]
+    );
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Compaction: when it runs, what it sends, what it keeps, and how it fails.
 
-use outboard_engine::{Cause, Compaction, EndReason, Entry, Inbound, SUMMARY_OPENING, SUMMARY_REQUEST_OPENING, Status};
+use outboard_engine::{
+    Cause, Compaction, EndReason, Entry, Inbound, SUMMARY_OPENING, SUMMARY_REQUEST_OPENING, Status,
+};
 use outboard_models::{Stop, ToolResult};
 use outboard_testkit::{Answer, Api, Refusal, Usage};
 
@@ -8,7 +10,11 @@ use crate::rig::{Rig, calling, calls, filler, model, pixel, switch};
 
 fn compactions(rig: &Rig) -> Vec<&Compaction> {
     let compacted = rig.journal.iter().map(|record| &record.entry);
-    compacted.filter_map(|entry| if let Entry::Compacted(compaction) = entry { Some(&**compaction) } else { None }).collect()
+    compacted
+        .filter_map(|entry| {
+            if let Entry::Compacted(compaction) = entry { Some(&**compaction) } else { None }
+        })
+        .collect()
 }
 
 fn causes(rig: &Rig) -> Vec<Cause> {
@@ -40,7 +46,10 @@ fn a_thousand_steps_in_a_small_window_finish_with_bounded_state() {
     rig.configure(|settings| settings.steps_per_turn = 2000);
     rig.say("work");
     work(&mut rig, 1000, &ToolResult::text(filler(600)));
-    let sizes: Vec<_> = compactions(&rig).iter().map(|it| serde_json::to_string(&it.snapshot).unwrap().len()).collect();
+    let sizes: Vec<_> = compactions(&rig)
+        .iter()
+        .map(|it| serde_json::to_string(&it.snapshot).unwrap().len())
+        .collect();
     assert!((40..80).contains(&sizes.len()), "{} compactions", sizes.len());
     assert!(sizes.iter().all(|size| *size < sizes[0] + 500), "{sizes:?}");
     assert_eq!(rig.overflows, 0);
@@ -55,7 +64,10 @@ fn a_summary_request_extends_the_cached_conversation_and_is_paid_for() {
         rig.reply(Answer::reasoning("Easy.").and_text("Hi."));
         let mut expected = rig.engine.usage().clone();
         rig.send(Inbound::Compact);
-        assert!(rig.sees().extends(&step) && rig.sees().last_user_text().starts_with(SUMMARY_REQUEST_OPENING));
+        assert!(
+            rig.sees().extends(&step)
+                && rig.sees().last_user_text().starts_with(SUMMARY_REQUEST_OPENING)
+        );
         assert_eq!(rig.engine.status(), Status::Running);
         rig.crash();
         rig.reply(Answer::text("They said hello."));
@@ -64,7 +76,10 @@ fn a_summary_request_extends_the_cached_conversation_and_is_paid_for() {
         expected.usage += compactions(&rig)[0].usage;
         expected.cost += compactions(&rig)[0].cost.unwrap_or(0);
         assert!(compactions(&rig)[0].usage.output_tokens > 0);
-        assert_eq!((rig.engine.usage(), rig.engine.status(), rig.engine.turn()), (&expected, Status::Idle, 1));
+        assert_eq!(
+            (rig.engine.usage(), rig.engine.status(), rig.engine.turn()),
+            (&expected, Status::Idle, 1)
+        );
     }
 }
 
@@ -80,7 +95,10 @@ fn no_cut_parts_a_call_from_its_result_or_keeps_old_reasoning() {
         rig.finish(&filler(900 - size));
         rig.say("steer");
         rig.reply(Answer::text("first summary"));
-        assert_eq!((rig.sees().reasoning().len(), rig.results().len(), rig.sees().last_user_text()), (0, 1, "steer"));
+        assert_eq!(
+            (rig.sees().reasoning().len(), rig.results().len(), rig.sees().last_user_text()),
+            (0, 1, "steer")
+        );
         rig.reply(Answer::reasoning("New.").and_text("Done."));
         rig.say("more");
         assert_eq!(rig.sees().reasoning().len(), 1);
@@ -101,9 +119,15 @@ fn results_that_burst_the_window_are_summarised_from_less_and_kept_in_part() {
         rig.reply(calls(&["read", "read"]));
         rig.finish(&format!("head {}", filler(1500)));
         rig.finish(&format!("{} tail", filler(1500)));
-        assert!(rig.is_summarising() && rig.sees().mentions("Never push.") && rig.sees().tools.is_empty());
+        assert!(
+            rig.is_summarising()
+                && rig.sees().mentions("Never push.")
+                && rig.sees().tools.is_empty()
+        );
         rig.reply(Answer::text("A summary."));
-        assert!(rig.results()[0].starts_with("head") && rig.results()[1].contains("tail\n[Shortened"));
+        assert!(
+            rig.results()[0].starts_with("head") && rig.results()[1].contains("tail\n[Shortened")
+        );
         assert_eq!(rig.overflows, 0);
     }
 }
@@ -115,10 +139,14 @@ fn a_tool_call_or_a_blank_is_no_summary() {
     let before = rig.engine.usage().cost;
     rig.send(Inbound::Compact);
     rig.reply(Answer::text("Let me look.").and_call("read", serde_json::json!({})));
-    assert!(rig.running.is_empty() && rig.sees().tools.is_empty() && rig.engine.usage().cost > before);
+    assert!(
+        rig.running.is_empty() && rig.sees().tools.is_empty() && rig.engine.usage().cost > before
+    );
     rig.reply(Answer::text("\n"));
     rig.reply(Answer::empty());
-    assert!(matches!(&rig.journal.last().unwrap().entry, Entry::CompactionFailed { error } if error.code == "compaction_failed"));
+    assert!(
+        matches!(&rig.journal.last().unwrap().entry, Entry::CompactionFailed { error } if error.code == "compaction_failed")
+    );
     rig.say("next");
     assert_eq!(rig.sees().user_texts(), ["hello", "next"]);
 }
@@ -144,7 +172,9 @@ fn a_cancel_stops_a_compaction_in_a_turn_and_between_turns() {
     for _ in 0..2 {
         assert!(rig.is_summarising());
         rig.send(Inbound::Cancel);
-        assert!(rig.request.is_none() && rig.inbox.is_empty() && rig.engine.status() == Status::Idle);
+        assert!(
+            rig.request.is_none() && rig.inbox.is_empty() && rig.engine.status() == Status::Idle
+        );
         rig.send(Inbound::Compact);
     }
     assert_eq!((rig.ending(), causes(&rig)), ((EndReason::Cancelled, ""), vec![]));
@@ -154,14 +184,18 @@ fn a_cancel_stops_a_compaction_in_a_turn_and_between_turns() {
 fn an_empty_session_has_nothing_to_compact() {
     let mut rig = Rig::new(Api::Messages);
     rig.send(Inbound::Compact);
-    assert!(matches!(&rig.journal[1].entry, Entry::CompactionFailed { error } if error.code == "nothing_to_compact"));
+    assert!(
+        matches!(&rig.journal[1].entry, Entry::CompactionFailed { error } if error.code == "nothing_to_compact")
+    );
     assert!(rig.request.is_none() && rig.inbox.is_empty());
 }
 
 #[test]
 fn reported_usage_is_preferred_to_the_estimate() {
-    for (estimated, reported, compacts) in [(9000, 3000, false), (10, 9000, true), (9000, 5, true)] {
-        let mut rig = Rig::with(model(Api::Messages), |settings| settings.context_window = Some(10_000));
+    for (estimated, reported, compacts) in [(9000, 3000, false), (10, 9000, true), (9000, 5, true)]
+    {
+        let mut rig =
+            Rig::with(model(Api::Messages), |settings| settings.context_window = Some(10_000));
         rig.say(&filler(estimated));
         rig.reply(calls(&["read"]).usage(Usage { input: reported, output: 1, ..Usage::default() }));
         rig.finish("ok");
@@ -197,13 +231,23 @@ fn a_window_far_below_the_assumed_one_is_learned_from_the_overflow() {
 
 #[test]
 fn an_overflow_that_names_no_window_shrinks_the_summarisers_input_until_it_fits() {
-    let overflow = || Answer::refuse(Refusal::new(400, "context_length_exceeded", "This exceeds the context window."));
+    let overflow = || {
+        Answer::refuse(Refusal::new(
+            400,
+            "context_length_exceeded",
+            "This exceeds the context window.",
+        ))
+    };
     let mut rig = Rig::new(Api::Chat);
     rig.say("go");
     rig.reply(calls(&["read"]));
     rig.finish(&filler(30_000));
     while rig.is_summarising() || rig.sees().input_tokens() > 2000 {
-        rig.reply(if rig.sees().input_tokens() > 2000 { overflow() } else { Answer::text("A summary.") });
+        rig.reply(if rig.sees().input_tokens() > 2000 {
+            overflow()
+        } else {
+            Answer::text("A summary.")
+        });
     }
     assert!(rig.sees().mentions(SUMMARY_OPENING));
 }
@@ -215,12 +259,22 @@ fn a_provider_that_always_overflows_ends_the_turn() {
         rig.finish("ok");
         for _ in 0..20 {
             match &rig.request {
-                Some(_) if rig.is_summarising() && !refuses_summaries => rig.reply(Answer::text("A summary.")),
-                Some(_) => rig.reply(Answer::refuse(Refusal::overflow(Api::Messages, 2_000_000, 0, 1_000_000))),
+                Some(_) if rig.is_summarising() && !refuses_summaries => {
+                    rig.reply(Answer::text("A summary."))
+                }
+                Some(_) => rig.reply(Answer::refuse(Refusal::overflow(
+                    Api::Messages,
+                    2_000_000,
+                    0,
+                    1_000_000,
+                ))),
                 None => {}
             }
         }
-        assert_eq!(rig.ending().1, if refuses_summaries { "compaction_failed" } else { "context_overflow" });
+        assert_eq!(
+            rig.ending().1,
+            if refuses_summaries { "compaction_failed" } else { "context_overflow" }
+        );
         rig.goes_on();
     }
 }

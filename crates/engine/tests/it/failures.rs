@@ -7,7 +7,9 @@ use outboard_testkit::{Answer, Api, Point, Refusal};
 use crate::rig::{Rig, calls, model, picture, pixel};
 
 fn delays(rig: &Rig) -> Vec<u64> {
-    let delay = |entry: &Entry| if let Entry::Retrying { delay_ms, .. } = entry { Some(*delay_ms) } else { None };
+    let delay = |entry: &Entry| {
+        if let Entry::Retrying { delay_ms, .. } = entry { Some(*delay_ms) } else { None }
+    };
     rig.journal.iter().filter_map(|record| delay(&record.entry)).collect()
 }
 
@@ -16,7 +18,10 @@ fn a_broken_stream_is_retried_and_none_of_its_calls_run() {
     for api in Api::ALL {
         let mut rig = Rig::new(api);
         rig.say("go");
-        for broken in [calls(&["write"]).cut(Point::Midway), Answer::text("Half of it").stream_error(Point::Midway)] {
+        for broken in [
+            calls(&["write"]).cut(Point::Midway),
+            Answer::text("Half of it").stream_error(Point::Midway),
+        ] {
             rig.reply(broken);
             assert!(rig.request.is_none() && rig.running.is_empty());
             rig.wait();
@@ -64,7 +69,11 @@ fn a_reply_renews_the_attempts_and_the_providers_wait_is_honoured() {
 
 #[test]
 fn a_failure_that_waiting_cannot_cure_ends_the_turn_at_once() {
-    for answer in [Answer::status(401), Answer::quota_exhausted(), Answer::status(429).header("retry-after", 86_400)] {
+    for answer in [
+        Answer::status(401),
+        Answer::quota_exhausted(),
+        Answer::status(429).header("retry-after", 86_400),
+    ] {
         let mut rig = Rig::new(Api::Responses);
         rig.say("go");
         rig.reply(answer);
@@ -92,7 +101,9 @@ fn a_refused_image_is_left_out_and_earlier_ones_stay() {
 
 #[test]
 fn all_images_go_when_an_old_one_is_refused_and_then_the_refusal_stands() {
-    let refusal = || Answer::refuse(Refusal::new(400, "invalid_request", "image dimensions exceed the limit"));
+    let refusal = || {
+        Answer::refuse(Refusal::new(400, "invalid_request", "image dimensions exceed the limit"))
+    };
     let mut rig = Rig::new(Api::Messages);
     rig.send(picture("look", pixel()));
     rig.reply(calls(&["read"]));
@@ -105,7 +116,13 @@ fn all_images_go_when_an_old_one_is_refused_and_then_the_refusal_stands() {
 
 #[test]
 fn reasoning_that_the_provider_no_longer_takes_is_left_out() {
-    let refusal = || Answer::refuse(Refusal::new(400, "invalid_request", "Invalid `signature` in `thinking` block"));
+    let refusal = || {
+        Answer::refuse(Refusal::new(
+            400,
+            "invalid_request",
+            "Invalid `signature` in `thinking` block",
+        ))
+    };
     let mut rig = Rig::new(Api::Messages);
     rig.chat("hello", "Hi.");
     rig.say("again");

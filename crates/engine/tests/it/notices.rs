@@ -14,7 +14,11 @@ pub(crate) fn started(process: &str) -> Observation {
 }
 
 pub(crate) fn exited(process: &str) -> Observation {
-    Observation::ProcessExited { process: process.into(), command: format!("serve {process}"), exit_code: Some(3) }
+    Observation::ProcessExited {
+        process: process.into(),
+        command: format!("serve {process}"),
+        exit_code: Some(3),
+    }
 }
 
 #[test]
@@ -71,6 +75,10 @@ fn standing_notices_and_running_processes_are_carried_over_a_compaction() {
     rig.say("next");
     let texts = rig.sees().user_texts();
     assert_eq!([texts[0], texts[texts.len() - 2]], ["Use tabs.", "Use spaces in YAML."]);
-    assert!(texts[1].starts_with(SUMMARY_OPENING) && texts[1].contains("serve p2") && !texts[1].contains("serve p1"));
+    assert!(
+        texts[1].starts_with(SUMMARY_OPENING)
+            && texts[1].contains("serve p2")
+            && !texts[1].contains("serve p1")
+    );
     assert_eq!(texts.iter().filter(|text| text.starts_with("Use ")).count(), 2);
 }

@@ -11,7 +11,10 @@ fn after_a_crash_results_are_kept_started_calls_are_resumed_and_the_rest_run() {
     let mut rig = calling(&["write", "write", "write"]);
     rig.finish("a");
     rig.crash();
-    assert_eq!(rig.running.iter().map(|(call, resumed)| (call.index(), *resumed)).collect::<Vec<_>>(), [(1, true)]);
+    assert_eq!(
+        rig.running.iter().map(|(call, resumed)| (call.index(), *resumed)).collect::<Vec<_>>(),
+        [(1, true)]
+    );
     rig.finish("outcome unknown");
     assert_eq!(rig.running.values().collect::<Vec<_>>(), [&false]);
     rig.finish("c");
@@ -39,7 +42,10 @@ fn a_cancel_keeps_partial_output_and_the_next_message_follows_the_results() {
     rig.say("next");
     assert_eq!((rig.aborted.len(), rig.engine.status()), (1, Status::Running));
     rig.finish("half");
-    assert_eq!(rig.count(|entry| matches!(entry, Entry::TurnEnded { reason: EndReason::Cancelled, .. })), 1);
+    assert_eq!(
+        rig.count(|entry| matches!(entry, Entry::TurnEnded { reason: EndReason::Cancelled, .. })),
+        1
+    );
     assert!(rig.results()[0] == "half" && rig.results()[1].contains("nothing was run"));
     assert_eq!((rig.engine.turn(), rig.sees().last_user_text()), (2, "next"));
 }
@@ -68,7 +74,9 @@ fn a_cancel_survives_a_crash() {
 
 #[test]
 fn a_cancel_ends_at_once_a_turn_that_streams_retries_wakes_or_waits() {
-    for answer in [None, Some(Answer::status(503)), Some(calls(&["exec"])), Some(calls(&["pick", "deploy"]))] {
+    for answer in
+        [None, Some(Answer::status(503)), Some(calls(&["exec"])), Some(calls(&["pick", "deploy"]))]
+    {
         let mut rig = Rig::new(Api::Messages);
         rig.say("go");
         let request = rig.request.as_ref().unwrap().id;
@@ -93,7 +101,9 @@ fn a_stored_cancel_reaches_the_message_before_it_but_not_the_one_after() {
     let mut rig = Rig::new(Api::Messages);
     rig.send(Inbound::Cancel);
     assert_eq!((rig.journal.len(), rig.inbox.len()), (1, 0));
-    for item in [message("before", WhenBusy::Steer), Inbound::Cancel, message("after", WhenBusy::Steer)] {
+    for item in
+        [message("before", WhenBusy::Steer), Inbound::Cancel, message("after", WhenBusy::Steer)]
+    {
         rig.store(item);
     }
     rig.crash();
@@ -113,7 +123,9 @@ fn a_failing_host_closes_every_call() {
 #[test]
 fn a_journal_with_a_hole_is_refused() {
     let rig = calling(&["read"]);
-    let load = |seqs: &[usize]| Engine::load(rig.settings.clone(), seqs.iter().map(|seq| &rig.journal[seq - 1])).err();
+    let load = |seqs: &[usize]| {
+        Engine::load(rig.settings.clone(), seqs.iter().map(|seq| &rig.journal[seq - 1])).err()
+    };
     assert_eq!(load(&[]), Some(Corrupt::NoStart));
     assert_eq!(load(&[2, 3]), Some(Corrupt::NoStart));
     assert_eq!(load(&[1, 2, 4]), Some(Corrupt::Gap { after: 2, found: 4 }));

@@ -7,8 +7,8 @@ use std::{
 };
 
 use outboard_engine::{
-    CallId, Effect, EndReason, Engine, Entry, Gate, Inbound, InboxItem, Input, Output, Place, Purpose, Record,
-    RequestId, Settings, Setup, Timestamp, ToolRule, WhenBusy,
+    CallId, Effect, EndReason, Engine, Entry, Gate, Inbound, InboxItem, Input, Output, Place,
+    Purpose, Record, RequestId, Settings, Setup, Timestamp, ToolRule, WhenBusy,
 };
 use outboard_models::{Decoder, Failure, Image, Model, Reply, Request, ToolResult, ToolSpec};
 use outboard_testkit::{
@@ -72,7 +72,9 @@ fn api_of(model: &Model) -> Api {
 
 /// A reply that reasons and then calls these tools.
 pub(crate) fn calls(names: &[&str]) -> Answer {
-    names.iter().fold(Answer::reasoning("Let me see."), |answer, name| answer.and_call(name, json!({"b": 1, "a": 2})))
+    names.iter().fold(Answer::reasoning("Let me see."), |answer, name| {
+        answer.and_call(name, json!({"b": 1, "a": 2}))
+    })
 }
 
 /// A session whose first reply has just called these tools.
@@ -93,7 +95,13 @@ pub(crate) fn switch(text: &str, api: Api) -> Inbound {
 }
 
 pub(crate) fn picture(text: &str, image: Image) -> Inbound {
-    Inbound::Message { text: text.into(), images: vec![image], when_busy: WhenBusy::Steer, model: None, effort: None }
+    Inbound::Message {
+        text: text.into(),
+        images: vec![image],
+        when_busy: WhenBusy::Steer,
+        model: None,
+        effort: None,
+    }
 }
 
 pub(crate) fn pixel() -> Image {
@@ -113,12 +121,18 @@ impl Rig {
 
     /// A session whose window is known, and enforced by its provider.
     pub(crate) fn windowed(api: Api, window: u32) -> Self {
-        Self { window: Some(window.into()), ..Self::with(model(api), |settings| settings.context_window = Some(window)) }
+        Self {
+            window: Some(window.into()),
+            ..Self::with(model(api), |settings| settings.context_window = Some(window))
+        }
     }
 
     pub(crate) fn with(model: Model, change: impl FnOnce(&mut Settings)) -> Self {
-        let rules = TOOLS.map(|(name, place, concurrent, gate)| (name.into(), ToolRule { place, concurrent, gate }));
-        let mut settings = Settings { session: "test".into(), rules: rules.into(), ..Settings::default() };
+        let rules = TOOLS.map(|(name, place, concurrent, gate)| {
+            (name.into(), ToolRule { place, concurrent, gate })
+        });
+        let mut settings =
+            Settings { session: "test".into(), rules: rules.into(), ..Settings::default() };
         change(&mut settings);
         let input_schema = json!({"type": "object", "properties": {}});
         let tool = |(name, ..): (&str, _, _, _)| ToolSpec {
@@ -126,7 +140,13 @@ impl Rig {
             description: "A tool.".into(),
             input_schema: input_schema.clone(),
         };
-        let setup = Setup { system: "Help.".into(), tools: TOOLS.map(tool).into(), model, effort: None, notices: vec![] };
+        let setup = Setup {
+            system: "Help.".into(),
+            tools: TOOLS.map(tool).into(),
+            model,
+            effort: None,
+            notices: vec![],
+        };
         let (engine, output) = Engine::create(Timestamp(1_000_000), settings.clone(), setup);
         Self::around(engine, settings, output.records)
     }
@@ -135,7 +155,11 @@ impl Rig {
     pub(crate) fn fork(&self, records: usize) -> Self {
         let journal = self.journal[..records].to_vec();
         let engine = Engine::load(self.settings.clone(), &journal).unwrap();
-        let mut fork = Self { now: self.now, window: self.window, ..Self::around(engine, self.settings.clone(), journal) };
+        let mut fork = Self {
+            now: self.now,
+            window: self.window,
+            ..Self::around(engine, self.settings.clone(), journal)
+        };
         fork.items = self.items;
         fork.handle(Input::Resume { inbox: Vec::new() });
         fork
@@ -184,7 +208,8 @@ impl Rig {
     pub(crate) fn commit(&mut self) -> bool {
         let Some(output) = self.uncommitted.pop_front() else { return false };
         for id in &output.consumed {
-            self.inbox.remove(self.inbox.iter().position(|item| item.id == *id).expect("consumed twice"));
+            self.inbox
+                .remove(self.inbox.iter().position(|item| item.id == *id).expect("consumed twice"));
         }
         output.effects.into_iter().for_each(|effect| self.carry_out(effect));
         true
@@ -196,32 +221,53 @@ impl Rig {
                 assert!(self.request.is_none(), "two requests at once");
                 self.request = Some(self.check(id, model, &request, purpose));
             }
-            Effect::AbortModel { id } => assert_eq!(self.request.take().map(|sent| sent.id), Some(id)),
+            Effect::AbortModel { id } => {
+                assert_eq!(self.request.take().map(|sent| sent.id), Some(id))
+            }
             Effect::NeedSandbox { call } => assert!(self.waking.insert(call)),
             Effect::RunCall { call, name, resumed, .. } => {
                 assert!(name != "wipe", "a denied call ran");
-                assert!(name == "read" || self.written.insert(call) || resumed, "{call} was started twice");
+                assert!(
+                    name == "read" || self.written.insert(call) || resumed,
+                    "{call} was started twice"
+                );
                 assert!(self.running.insert(call, resumed).is_none(), "{call} is running already");
             }
             Effect::AbortCall { call } => assert!(self.aborted.insert(call)),
         }
     }
 
-    fn check(&mut self, id: RequestId, model: Arc<Model>, request: &Request, purpose: Purpose) -> Sent {
+    fn check(
+        &mut self,
+        id: RequestId,
+        model: Arc<Model>,
+        request: &Request,
+        purpose: Purpose,
+    ) -> Sent {
         let body = request.body.concat();
         let rules = Rules { key: Key::Optional, context_window: self.window };
         let checked = rules.check(api_of(&model), &request.path, &request.headers, &body);
         match &checked {
             Err(refusal) if refusal.is_overflow() => self.overflows += 1,
-            Err(refusal) => assert!(self.expects_refusals, "{refusal:?}\n{}", String::from_utf8_lossy(&body)),
-            Ok(conversation) => assert_eq!(conversation.dropped_reasoning, 0, "void reasoning was sent"),
+            Err(refusal) => {
+                assert!(self.expects_refusals, "{refusal:?}\n{}", String::from_utf8_lossy(&body))
+            }
+            Ok(conversation) => {
+                assert_eq!(conversation.dropped_reasoning, 0, "void reasoning was sent")
+            }
         }
         if let (Ok(conversation), Purpose::Step { .. }) = (&checked, purpose) {
             if let Some((since, earlier)) = self.steps.back() {
                 let rewritten = self.journal[*since..].iter().any(|record| {
-                    matches!(record.entry, Entry::Compacted(_) | Entry::ModelChanged { .. } | Entry::Dropped { .. })
+                    matches!(
+                        record.entry,
+                        Entry::Compacted(_) | Entry::ModelChanged { .. } | Entry::Dropped { .. }
+                    )
                 });
-                assert!(rewritten || conversation.extends(earlier), "{earlier:#?}\nbecame\n{conversation:#?}");
+                assert!(
+                    rewritten || conversation.extends(earlier),
+                    "{earlier:#?}\nbecame\n{conversation:#?}"
+                );
             }
             self.steps.push_back((self.journal.len(), conversation.clone()));
             self.steps.drain(..self.steps.len().saturating_sub(4));
@@ -235,7 +281,11 @@ impl Rig {
         self.journal.truncate(self.journal.len() - lost);
         self.steps.retain(|(since, _)| *since <= self.journal.len());
         (self.request, self.waking, self.running, self.aborted) = Default::default();
-        let start = self.journal.iter().rposition(|record| matches!(record.entry, Entry::Compacted(_))).unwrap_or(0);
+        let start = self
+            .journal
+            .iter()
+            .rposition(|record| matches!(record.entry, Entry::Compacted(_)))
+            .unwrap_or(0);
         let stored = serde_json::to_string(&(&self.journal[start..], &self.inbox)).unwrap();
         let (records, inbox): (Vec<Record>, _) = serde_json::from_str(&stored).unwrap();
         self.engine = Engine::load(self.settings.clone(), records).unwrap();
@@ -280,10 +330,13 @@ impl Rig {
 
     pub(crate) fn reply_edited(&mut self, answer: Answer, edit: impl FnOnce(&mut Reply)) {
         let sent = self.request.take().expect("no request is under way");
-        let mut result = decode(&sent.model, &match &sent.checked {
-            Ok(conversation) => rules::respond(conversation, &answer),
-            Err(refusal) => refusal.response(api_of(&sent.model)),
-        });
+        let mut result = decode(
+            &sent.model,
+            &match &sent.checked {
+                Ok(conversation) => rules::respond(conversation, &answer),
+                Err(refusal) => refusal.response(api_of(&sent.model)),
+            },
+        );
         result.as_mut().map(edit).ok();
         self.handle(Input::ModelFinished { request: sent.id, result });
     }
@@ -317,11 +370,13 @@ impl Rig {
 
     /// Shows that the session is still of use.
     pub(crate) fn goes_on(&mut self) {
-        self.say("One more thing.");
-        while self.is_summarising() || self.request.as_ref().is_some_and(|sent| sent.checked.is_err()) {
+        self.say("Message to finish with.");
+        while self.is_summarising()
+            || self.request.as_ref().is_some_and(|sent| sent.checked.is_err())
+        {
             self.reply(Answer::text("The story so far."));
         }
-        assert_eq!(self.sees().last_user_text(), "One more thing.");
+        assert_eq!(self.sees().last_user_text(), "Message to finish with.");
         self.reply(Answer::text("Done."));
         assert_eq!(self.ending(), (EndReason::Done, ""));
     }
@@ -329,8 +384,12 @@ impl Rig {
     /// How the last turn ended, and its error's code.
     pub(crate) fn ending(&self) -> (EndReason, &str) {
         let mut newest_first = self.journal.iter().rev().map(|record| &record.entry);
-        match newest_first.find(|entry| matches!(entry, Entry::TurnEnded { .. } | Entry::TurnStarted)) {
-            Some(Entry::TurnEnded { reason, error }) => (*reason, error.as_ref().map_or("", |error| &error.code)),
+        match newest_first
+            .find(|entry| matches!(entry, Entry::TurnEnded { .. } | Entry::TurnStarted))
+        {
+            Some(Entry::TurnEnded { reason, error }) => {
+                (*reason, error.as_ref().map_or("", |error| &error.code))
+            }
             _ => panic!("the turn has not ended"),
         }
     }
@@ -359,7 +418,13 @@ impl Rig {
 
 fn decode(model: &Model, response: &Response) -> Result<Reply, Failure> {
     if response.status != 200 {
-        return Err(Failure::from_response(model, response.status, &response.headers, &response.body(), 0));
+        return Err(Failure::from_response(
+            model,
+            response.status,
+            &response.headers,
+            &response.body(),
+            0,
+        ));
     }
     let mut decoder = Decoder::new(model);
     decoder.feed(&response.body(), &mut Vec::new())?;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use outboard_engine::{
-    Answer as Verdict, CallId, EndReason, Engine, Entry, Inbound, Input, Purpose, Status, WaitingOn, WhenBusy,
+    Answer as Verdict, CallId, EndReason, Engine, Entry, Inbound, Input, Purpose, Status,
+    WaitingOn, WhenBusy,
 };
 use outboard_models::ToolResult;
 use outboard_testkit::{Answer, Api, Point};
@@ -31,7 +32,9 @@ enum Upset {
 
 use Upset::*;
 
-const UPSETS: [Upset; 12] = [Crash, Steer, Cancel, Compact, Switch, Queue, Picture, Notice, Process, HostFails, Crash, Crash];
+const UPSETS: [Upset; 12] = [
+    Crash, Steer, Cancel, Compact, Switch, Queue, Picture, Notice, Process, HostFails, Crash, Crash,
+];
 
 struct World {
     rig: Rig,
@@ -66,8 +69,18 @@ impl World {
         let number = self.rng.usize(..4);
         let item = match upset {
             Crash => return self.rig.crash(),
-            Notice => return self.rig.handle(notice(&number.to_string(), &filler(self.rng.usize(3..9)), number < 2)),
-            HostFails => return self.rig.handle(Input::Fail { code: "panic".into(), message: "a bug".into() }),
+            Notice => {
+                return self.rig.handle(notice(
+                    &number.to_string(),
+                    &filler(self.rng.usize(3..9)),
+                    number < 2,
+                ));
+            }
+            HostFails => {
+                return self
+                    .rig
+                    .handle(Input::Fail { code: "panic".into(), message: "a bug".into() });
+            }
             Steer => message(&self.text(), WhenBusy::Steer),
             Queue => message(&self.text(), WhenBusy::Queue),
             Switch => switch(&self.text(), Api::ALL[number]),
@@ -107,12 +120,17 @@ impl World {
                 rig.running.remove(&call);
                 let size = *self.rng.choice(&[0, 10, 10, 200, 200, 600, 2500]).unwrap();
                 let images = vec![pixel(); (self.rng.u8(..10) == 0).into()];
-                rig.handle(Input::CallFinished { call, result: ToolResult { images, ..ToolResult::text(filler(size)) } });
+                rig.handle(Input::CallFinished {
+                    call,
+                    result: ToolResult { images, ..ToolResult::text(filler(size)) },
+                });
             }
             Some(4) => rig.wait(),
             Some(_) => {
                 let answer = match self.rng.choice(waiting).unwrap() {
-                    (call, WaitingOn::Client) => (call, Verdict::Result(ToolResult::text("picked"))),
+                    (call, WaitingOn::Client) => {
+                        (call, Verdict::Result(ToolResult::text("picked")))
+                    }
                     (call, WaitingOn::Approval) if self.rng.bool() => (call, Verdict::Approve),
                     (call, WaitingOn::Approval) => (call, Verdict::Deny { reason: None }),
                 };
@@ -126,9 +144,12 @@ impl World {
         self.check_messages();
         let summary = self.rig.is_summarising();
         let tools = ["read", "read", "write", "exec", "deploy", "wipe", "pick", "unheard_of"];
-        let names: Vec<_> = (0..self.rng.usize(1..4)).map(|_| tools[self.rng.usize(..tools.len())]).collect();
+        let names: Vec<_> =
+            (0..self.rng.usize(1..4)).map(|_| tools[self.rng.usize(..tools.len())]).collect();
         let answer = match (&mut self.script, self.rng.u8(..24)) {
-            (Some(_), _) | (None, 9..) if summary => Answer::reasoning("In short.").and_text("The story so far."),
+            (Some(_), _) | (None, 9..) if summary => {
+                Answer::reasoning("In short.").and_text("The story so far.")
+            }
             (Some(script), _) => script.pop().unwrap_or(Answer::text("Done.")),
             (None, 0) => Answer::status(503),
             (None, 1) => calls(&names).cut(Point::Midway),
@@ -147,8 +168,14 @@ impl World {
     /// A step holds no message twice. It holds all since the last compaction, and all that this turn has not answered.
     fn check_messages(&self) {
         let sent = self.rig.request.as_ref().unwrap();
-        let (Ok(conversation), Purpose::Step { .. }) = (&sent.checked, sent.purpose) else { return };
-        let seen: Vec<_> = conversation.user_texts().into_iter().filter(|text| text.starts_with("Message ")).collect();
+        let (Ok(conversation), Purpose::Step { .. }) = (&sent.checked, sent.purpose) else {
+            return;
+        };
+        let seen: Vec<_> = conversation
+            .user_texts()
+            .into_iter()
+            .filter(|text| text.starts_with("Message "))
+            .collect();
         let (mut journaled, mut needed, mut unanswered) = (Vec::new(), 0, 0);
         for record in &self.rig.journal {
             match &record.entry {
@@ -162,7 +189,10 @@ impl World {
                 _ => {}
             }
         }
-        assert!(journaled.ends_with(&seen) && seen.len() >= needed, "{seen:?} is not the last {needed} of {journaled:?}");
+        assert!(
+            journaled.ends_with(&seen) && seen.len() >= needed,
+            "{seen:?} is not the last {needed} of {journaled:?}"
+        );
     }
 
     fn come_to_rest(&mut self) {
@@ -187,20 +217,34 @@ impl World {
                 Entry::UserMessage { text, .. } => messages.push(text),
                 Entry::Replied { reply, .. } => {
                     assert!(open.is_empty() && in_turn && !cancelling);
-                    open.extend((0..reply.calls().count()).map(|index| (CallId::new(record.seq, index), false)));
+                    open.extend(
+                        (0..reply.calls().count())
+                            .map(|index| (CallId::new(record.seq, index), false)),
+                    );
                 }
                 Entry::CallStarted { call, name, .. } => {
-                    assert!(open.insert(*call, true) == Some(false) && !cancelling, "{call} must not start");
-                    assert!(name == "read" || open.keys().next() == Some(call), "{call} overtook another");
+                    assert!(
+                        open.insert(*call, true) == Some(false) && !cancelling,
+                        "{call} must not start"
+                    );
+                    assert!(
+                        name == "read" || open.keys().next() == Some(call),
+                        "{call} overtook another"
+                    );
                 }
-                Entry::CallFinished { call, .. } => assert!(open.remove(call).is_some(), "{call} has two results"),
+                Entry::CallFinished { call, .. } => {
+                    assert!(open.remove(call).is_some(), "{call} has two results")
+                }
                 Entry::Cancelling => cancelling = true,
                 Entry::TurnStarted => assert!(!std::mem::replace(&mut in_turn, true)),
                 Entry::ModelChanged { .. } => assert!(!in_turn),
                 Entry::Compacted(_) => assert!(open.is_empty()),
                 Entry::TurnEnded { reason, .. } => {
                     assert!(open.is_empty() && in_turn, "a call has no result");
-                    assert!(*reason == EndReason::Error || cancelling == (*reason == EndReason::Cancelled));
+                    assert!(
+                        *reason == EndReason::Error
+                            || cancelling == (*reason == EndReason::Cancelled)
+                    );
                     (in_turn, cancelling) = (false, false);
                 }
                 _ => {}
@@ -231,17 +275,25 @@ fn wander(seed: u64, steps: usize) -> World {
 #[test]
 fn random_worlds_keep_every_promise() {
     let seeds = std::env::var("OUTBOARD_TEST_SEEDS").map_or(48, |seeds| seeds.parse().unwrap());
-    let compactions: usize =
-        (0..seeds).map(|seed| wander(seed, 250).rig.count(|entry| matches!(entry, Entry::Compacted(_)))).sum();
+    let compactions: usize = (0..seeds)
+        .map(|seed| wander(seed, 250).rig.count(|entry| matches!(entry, Entry::Compacted(_))))
+        .sum();
     assert!(compactions as u64 > seeds, "the worlds are too tame");
 }
 
 #[test]
 fn each_upset_is_survived_at_each_point_of_a_turn() {
-    for (api, upset) in Api::ALL.into_iter().flat_map(|api| UPSETS[..5].iter().map(move |upset| (api, *upset))) {
+    for (api, upset) in
+        Api::ALL.into_iter().flat_map(|api| UPSETS[..5].iter().map(move |upset| (api, *upset)))
+    {
         for point in 0.. {
-            let mut world = World::new(Rig::windowed(api, 4000), 1, format!("{upset:?} at {point} on {api:?}"));
-            world.script = Some(vec![calls(&["deploy"]), Answer::status(503), calls(&["read", "pick", "exec"])]);
+            let mut world =
+                World::new(Rig::windowed(api, 4000), 1, format!("{upset:?} at {point} on {api:?}"));
+            world.script = Some(vec![
+                calls(&["deploy"]),
+                Answer::status(503),
+                calls(&["read", "pick", "exec"]),
+            ]);
             world.upset(Steer);
             world.rig.send(Inbound::Compact);
             if !(0..point).all(|_| world.step()) {
@@ -259,7 +311,8 @@ fn a_session_resumes_from_any_record() {
     for seed in 0..4 {
         let original = wander(seed, 120);
         for records in 1..=original.rig.journal.len() {
-            World::new(original.rig.fork(records), seed, format!("seed {seed}, {records} records")).come_to_rest();
+            World::new(original.rig.fork(records), seed, format!("seed {seed}, {records} records"))
+                .come_to_rest();
         }
     }
 }

@@ -35,7 +35,10 @@ fn steering_joins_the_turn_after_open_results_and_a_queued_message_gets_its_own(
     rig.wait();
     rig.say("as it ends");
     rig.reply(Answer::text("Done."));
-    assert_eq!(rig.sees().user_texts(), ["first", "during the stream", "during the call", "during the wait", "as it ends"]);
+    assert_eq!(
+        rig.sees().user_texts(),
+        ["first", "during the stream", "during the call", "during the wait", "as it ends"]
+    );
     assert_eq!(rig.engine.turn(), 1);
     rig.reply(Answer::text("Done again."));
     assert_eq!((rig.engine.turn(), rig.sees().last_user_text()), (2, "queued"));
@@ -65,7 +68,13 @@ fn the_model_and_the_effort_change_only_between_turns() {
     assert_eq!((rig.sees().api, rig.sees().reasoning().len()), (Api::Responses, 0));
 
     let (when_busy, effort) = (WhenBusy::Steer, Some(Effort::High));
-    rig.send(Inbound::Message { text: "third".into(), images: vec![], when_busy, model: None, effort });
+    rig.send(Inbound::Message {
+        text: "third".into(),
+        images: vec![],
+        when_busy,
+        model: None,
+        effort,
+    });
     rig.reply(Answer::reasoning("Hmm.").and_text("Done."));
     assert_eq!((rig.engine.turn(), rig.sees().effort.as_deref()), (3, Some("high")));
     assert_eq!(rig.sees().reasoning().len(), 1, "a change of effort alone keeps the reasoning");
@@ -159,12 +168,19 @@ fn the_budget_counts_subagents_and_tools_and_can_be_raised() {
     assert!(own > 0);
     rig.configure(|settings| settings.budget = Some(own + 100));
     rig.engine.set_spent_elsewhere(60);
-    rig.handle(Input::Observed(Observation::ModelUsed { model: "a/b".into(), usage: Usage::default(), cost: Some(40) }));
+    rig.handle(Input::Observed(Observation::ModelUsed {
+        model: "a/b".into(),
+        usage: Usage::default(),
+        cost: Some(40),
+    }));
     rig.finish("ok");
     assert_eq!(rig.ending(), (EndReason::Limit, "cost_limit"));
 
     rig.say("please");
-    assert_eq!((rig.ending(), rig.count(|entry| matches!(entry, Entry::Replied { .. }))), ((EndReason::Limit, "cost_limit"), 1));
+    assert_eq!(
+        (rig.ending(), rig.count(|entry| matches!(entry, Entry::Replied { .. }))),
+        ((EndReason::Limit, "cost_limit"), 1)
+    );
     rig.send(Inbound::Compact);
     assert!(rig.request.is_none() && rig.inbox.is_empty());
     rig.configure(|settings| settings.budget = None);

@@ -16,6 +16,8 @@
 
 mod answer;
 mod conversation;
+#[cfg(feature = "e2b")]
+pub mod e2b;
 #[cfg(feature = "server")]
 mod file_server;
 #[cfg(feature = "server")]

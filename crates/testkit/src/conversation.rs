@@ -32,6 +32,8 @@ pub struct Conversation {
     /// Prompt tokens written to the cache. Set by a [`Ledger`](crate::rules::Ledger).
     pub cache_write_tokens: u64,
     pub(crate) prefix: Prefix,
+    /// How the API names each dropped block.
+    pub(crate) dropped: Vec<String>,
     /// Whether the request opted in to what some APIs otherwise leave out of the stream.
     pub(crate) wants_usage: bool,
     pub(crate) wants_reasoning_text: bool,
@@ -260,6 +262,7 @@ impl Conversation {
             cache_read_tokens: 0,
             cache_write_tokens: 0,
             prefix: Prefix::new(model),
+            dropped: Vec::new(),
             wants_usage: true,
             wants_reasoning_text: true,
         }
@@ -287,6 +290,11 @@ impl Conversation {
             Some(last) if last.role == role => last.parts.extend(parts),
             _ => self.messages.push(Message { role, parts }),
         }
+    }
+
+    pub(crate) fn drop_reasoning(&mut self, name: String) {
+        self.dropped_reasoning += 1;
+        self.dropped.push(name);
     }
 
     /// The indexes of the message and of the text in it.

@@ -67,7 +67,7 @@ impl Service {
         let path = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
         let routed = match head.uri.path() {
             "/v1/messages" | "/v1/responses" | "/v1/chat/completions" => true,
-            other => other.starts_with("/v1beta/models/"),
+            other => other.starts_with("/v1beta/models/") || other.starts_with("/v1/models/"),
         };
         if !routed || head.method != "POST" {
             return Err(Refusal::new(

@@ -32,7 +32,7 @@ pub fn respond(request: &Conversation, answer: &Answer) -> Response {
     if let Some((point, fault)) = answer.fault {
         response.events.truncate(response.events_before(point));
         if fault == Fault::Overloaded {
-            response.fail(request.api);
+            response.fail(request);
         }
     }
     response.headers.retain(|(name, _)| {
@@ -160,11 +160,11 @@ impl Response {
         self.content_end = self.events.len();
     }
 
-    fn fail(&mut self, api: Api) {
-        let error = super::Refusal::for_status(503).to_json(api);
-        match api {
+    fn fail(&mut self, request: &Conversation) {
+        let error = super::Refusal::for_status(503).to_json(request.api);
+        match request.api {
             Api::Messages => self.event(error),
-            Api::Responses => responses::render_failure(self),
+            Api::Responses => responses::render_failure(request, self),
             Api::Chat => self.events.push(format!("data: {error}\n\n")),
             Api::Gemini => self.events.push(format!("data: {error}\r\n\r\n")),
         }

@@ -8,7 +8,8 @@ use crate::{Api, Conversation, Part, Role, ToolResult};
 
 const FIELDS: &str = "model messages stream stream_options tools tool_choice parallel_tool_calls max_tokens \
     max_completion_tokens temperature top_p stop seed n user store metadata response_format reasoning_effort \
-    prompt_cache_key frequency_penalty presence_penalty service_tier reasoning thinking usage cache_control session_id";
+    prompt_cache_key prompt_cache_options frequency_penalty presence_penalty service_tier verbosity \
+    reasoning thinking usage cache_control session_id";
 const UNANSWERED: &str = "An assistant message with 'tool_calls' must be followed by tool messages responding to each \
     'tool_call_id'. The following tool_call_ids did not have response messages:";
 

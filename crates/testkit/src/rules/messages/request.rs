@@ -10,7 +10,7 @@ use crate::rules::{Checked, Headers, images};
 use crate::{Api, Conversation, Image, Part, Role, ToolResult};
 
 const FIELDS: &str = "model max_tokens messages system tools tool_choice stream thinking output_config metadata \
-    stop_sequences temperature top_p top_k cache_control service_tier context_management diagnostics";
+    stop_sequences temperature top_p top_k cache_control service_tier context_management diagnostics inference_geo speed";
 const UNANSWERED: &str =
     "`tool_use` ids were found without `tool_result` blocks immediately after:";
 
@@ -55,7 +55,7 @@ pub(in crate::rules) fn check(headers: &Headers, body: &Value) -> Checked<Conver
     conversation.max_output = Some(max_tokens);
     conversation.effort = generation.check_effort(body)?;
     conversation.wants_reasoning_text = generation.shows_thinking(body);
-    let mut reader = Reader { conversation, pairing: Pairing::default(), on_mismatch };
+    let mut reader = Reader { conversation, pairing: Pairing::default(), on_mismatch, index: 0 };
     each("tools", body.list("tools")?, |tool| reader.tool(tool))?;
     if body["system"] != "" {
         each("system", &blocks(body, "system")?, |block| reader.system(block))?;
@@ -79,11 +79,13 @@ struct Reader {
     conversation: Conversation,
     pairing: Pairing,
     on_mismatch: OnMismatch,
+    /// Of the message being read.
+    index: usize,
 }
 
 impl Reader {
     fn tool(&mut self, tool: &Value) -> Checked {
-        tool.only("type name description input_schema cache_control eager_input_streaming strict defer_loading")?;
+        tool.only("type name description input_schema cache_control eager_input_streaming strict input_examples")?;
         let schema = tool.object("input_schema")?;
         let combined = ["oneOf", "allOf", "anyOf"].iter().any(|word| schema.get(word).is_some());
         ensure!(
@@ -146,6 +148,7 @@ impl Reader {
             self.conversation.add(role, block, part.into_iter().collect());
             self.mark(block)
         })?;
+        self.index += 1;
         if role == Role::User { self.pairing.settled(UNANSWERED) } else { Ok(()) }
     }
 
@@ -199,7 +202,7 @@ impl Reader {
                 Err("Invalid `signature` in `thinking` block. The block is bound to a different conversation.".into())
             }
             (Verdict::OtherPrefix, OnMismatch::Drop) => {
-                self.conversation.dropped_reasoning += 1;
+                self.conversation.drop_reasoning(format!("messages.{}.content.{position}", self.index));
                 Ok(None)
             }
             _ => Ok(Some(Part::Reasoning(thinking.to_owned()))),
@@ -233,7 +236,7 @@ fn text(block: &Value) -> Checked<&str> {
 }
 
 fn image(block: &Value) -> Checked<Image> {
-    block.only("type source cache_control")?;
+    block.only("type source transformations cache_control")?;
     let source = block.object("source")?;
     source.only("type media_type data")?;
     ensure!(source["type"] == "base64", "source.type: Input should be 'base64'");

@@ -16,8 +16,8 @@ pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
         },
     });
     if request.dropped_reasoning > 0 {
-        let dropped = json!({"type": "thinking_dropped", "reason": "prefix_binding_mismatch"});
-        message["input_transformations"] = vec![dropped; request.dropped_reasoning].into();
+        let dropped = |path| json!({"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"});
+        message["input_transformations"] = request.dropped.iter().map(dropped).collect();
     }
     out.event(json!({"type": "message_start", "message": message}));
     out.event(json!({"type": "ping"}));

@@ -65,10 +65,9 @@ impl<'a> Generation<'a> {
             "adaptive" => (!self.is_before((4, 6)), "type display block_binding"),
             "enabled" => (!self.is_since((4, 7)), "type budget_tokens display block_binding"),
             "disabled" => (!self.always_thinks(), "type"),
-            "between_tools" => (
-                self.model.contains("sonnet") && self.version == Some((5, 5)),
-                "type display block_binding",
-            ),
+            "between_tools" => {
+                (self.model.contains("sonnet") && self.version == Some((5, 5)), "type")
+            }
             _ => (false, ""),
         };
         ensure!(supported, "type: \"{kind}\" is not supported for this model");

@@ -22,7 +22,7 @@ pub(in crate::rules) fn check(body: &Value) -> Checked<Conversation> {
     conversation.cache_key = fields::cache_key(body)?;
     conversation.wants_reasoning_text = body["reasoning"].optional("summary").is_some();
     if let Some(reasoning) = body.optional("reasoning") {
-        reasoning.only("effort summary context")?;
+        reasoning.only("effort summary context mode")?;
         reasoning.one_of("summary", "auto concise detailed")?;
         let efforts = match version {
             Some(version) if version < (5, 4) => "none minimal low medium high xhigh",
@@ -43,7 +43,7 @@ pub(in crate::rules) fn check(body: &Value) -> Checked<Conversation> {
             version.is_none_or(|it| it >= (5, 6)),
             "prompt_cache_options: is not supported on this model"
         );
-        options.only("mode ttl")?;
+        options.only("mode ttl comparison_response_id")?;
         options.one_of("mode", "implicit explicit")?;
         options.one_of("ttl", "30m 12h")?;
     }
@@ -171,7 +171,7 @@ impl Reader {
             return Err(Refusal::new(400, "invalid_encrypted_content", message));
         }
         if self.binds && (self.altered || verdict == Verdict::OtherPrefix) {
-            self.conversation.dropped_reasoning += 1;
+            self.conversation.drop_reasoning(id.to_owned());
             return Ok(None);
         }
         Ok(Some(Part::Reasoning(
@@ -180,7 +180,7 @@ impl Reader {
     }
 
     fn call(&mut self, item: &Value) -> Checked<Part> {
-        item.only("type id call_id name arguments status")?;
+        item.only("type id call_id name arguments status caller namespace")?;
         self.own_item(item, "fc", "status")?;
         let id = item.string("call_id")?;
         ensure!(

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::AFTER_REASONING;
+use crate::Conversation;
 use crate::answer::Stop;
 use crate::rules::Response;
 use crate::rules::prefix::sign;
@@ -8,7 +9,7 @@ use crate::rules::response::{Piece, Reply};
 
 pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
     let Reply { request, usage, .. } = reply;
-    let mut response = envelope(&reply.id, &request.model, "in_progress");
+    let mut response = envelope(request, "in_progress");
     send(out, "created", json!({"response": response}));
     send(out, "in_progress", json!({"response": response}));
     let output: Vec<Value> = (0..reply.pieces.len()).map(|index| item(reply, index, out)).collect();
@@ -29,14 +30,14 @@ pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
         "total_tokens": usage.prompt() + usage.output,
     });
     if request.dropped_reasoning > 0 {
-        let dropped = json!({"type": "reasoning_dropped", "reason": "prefix_mismatch"});
-        response["input_transformations"] = vec![dropped; request.dropped_reasoning].into();
+        let dropped = |id| json!({"type": "reasoning", "id": id, "action": "removed", "reason": "prefix_mismatch"});
+        response["input_transformations"] = request.dropped.iter().map(dropped).collect();
     }
     send(out, status, json!({"response": response}));
 }
 
-pub(in crate::rules) fn render_failure(out: &mut Response) {
-    let mut response = envelope("failed", "", "failed");
+pub(in crate::rules) fn render_failure(request: &Conversation, out: &mut Response) {
+    let mut response = envelope(request, "failed");
     response["error"] = json!({"code": "server_error", "message": "Overloaded"});
     send(out, "failed", json!({"response": response}));
 }
@@ -136,11 +137,11 @@ fn item(reply: &Reply, index: usize, out: &mut Response) -> Value {
     item
 }
 
-fn envelope(id: &str, model: &str, status: &str) -> Value {
+fn envelope(request: &Conversation, status: &str) -> Value {
     json!({
-        "id": format!("resp_{id}"), "object": "response", "created_at": 1_800_000_000, "status": status, "model": model,
-        "error": null, "incomplete_details": null, "output": [], "parallel_tool_calls": true, "tool_choice": "auto",
-        "tools": [], "usage": null,
+        "id": format!("resp_{:016x}", request.prefix.hash()), "object": "response", "created_at": 1_800_000_000,
+        "status": status, "model": request.model, "error": null, "incomplete_details": null, "output": [],
+        "parallel_tool_calls": true, "tool_choice": "auto", "tools": [], "usage": null,
     })
 }
 

@@ -1,3 +1,5 @@
+use outboard_guest::protocol::{Fault, FaultKind};
+
 use crate::Kind;
 
 /// The result of anything that this crate does.
@@ -7,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A setting or an argument is wrong.
+    /// A setting or an argument is wrong: a bad pattern, a folder for a file, an edit with no single match.
     #[error("{0}")]
     Invalid(String),
     /// This kind of sandbox cannot do that. [`Kind::supports`] tells beforehand.
@@ -43,11 +45,14 @@ pub enum Error {
     )]
     Lost,
     /// The sandbox stopped while the operation was under way. It is not run again.
-    #[error(
-        "the sandbox stopped during this operation, so its outcome is unknown; \
-         its files are kept, so check them before trying again"
-    )]
+    #[error("the sandbox stopped during this operation, so its outcome is unknown; check what it did before repeating it")]
     OutcomeUnknown,
+    /// The operation was interrupted before it changed anything.
+    #[error("the operation was interrupted before it changed anything")]
+    Interrupted,
+    /// This process has [detached](crate::Sandboxes::detach) from its sandboxes. Their commands go on.
+    #[error("this process has let go of its sandboxes, as it is shutting down; try again when it is back")]
+    Detached,
     /// The connection to the sandbox broke.
     #[error("the connection to the sandbox broke: {0}")]
     Disconnected(String),
@@ -100,14 +105,8 @@ pub enum FileProblem {
     NotFound,
     /// The sandbox's user may not do that, or the path is read-only.
     Denied,
-    /// A folder where a file was expected, or the reverse.
-    WrongType,
-    /// An edit's old text was not found exactly once.
-    NoUniqueMatch,
     /// The disk is full.
     NoSpace,
-    /// Anything else.
-    Other,
 }
 
 impl Error {
@@ -123,14 +122,13 @@ impl Error {
             Self::SetupFailed(_) => "sandbox_setup_failed",
             Self::Lost => "sandbox_lost",
             Self::OutcomeUnknown => "outcome_unknown",
+            Self::Interrupted => "interrupted",
+            Self::Detached => "sandbox_detached",
             Self::Disconnected(_) => "sandbox_disconnected",
             Self::File { problem, .. } => match problem {
                 FileProblem::NotFound => "file_not_found",
                 FileProblem::Denied => "permission_denied",
-                FileProblem::WrongType => "wrong_file_type",
-                FileProblem::NoUniqueMatch => "no_unique_match",
                 FileProblem::NoSpace => "disk_full",
-                FileProblem::Other => "file_error",
             },
             Self::ProcessNotFound(_) => "process_not_found",
             Self::PortClosed(_) => "port_closed",
@@ -173,6 +171,23 @@ impl Error {
         match clean_up {
             Ok(()) => self,
             Err(clean_up) => Self::CleanUp { first: Box::new(self), clean_up: Box::new(clean_up) },
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(Fault { kind, message }: Fault) -> Self {
+        match kind {
+            FaultKind::NotFound => Self::File { problem: FileProblem::NotFound, message },
+            FaultKind::Denied => Self::File { problem: FileProblem::Denied, message },
+            FaultKind::NoSpace => Self::File { problem: FileProblem::NoSpace, message },
+            FaultKind::Invalid | FaultKind::NoShell => Self::Invalid(message),
+            FaultKind::TooLarge => Self::TooLarge(message),
+            FaultKind::Interrupted => Self::Interrupted,
+            FaultKind::OtherBoot => Self::OutcomeUnknown,
+            // The guest does not know its sandbox's id; the caller fills it in.
+            FaultKind::Fenced => Self::Owned(String::new()),
+            _ => Self::Failed(message),
         }
     }
 }

@@ -1,2 +1,117 @@
-/// The operations of a running sandbox.
-pub(crate) trait Machine: Send + Sync + 'static {}
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream::BoxStream};
+use outboard_guest::protocol::{
+    Channel, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome, Process, ReadLines,
+    ReadLog, Root, Spawn, Welcome, Written,
+};
+use tokio::io::AsyncRead;
+
+use crate::{Error, Result, drivers::Pipe};
+
+/// The operations of one boot of a sandbox, with the meanings that the guest's protocol gives them.
+///
+/// [`Error::Disconnected`] means that the pipe broke: connect again, and send the same `Once`. The defaults suit a
+/// kind that has no pipe, processes or ports.
+#[async_trait]
+pub(crate) trait Machine: Send + Sync + 'static {
+    fn welcome(&self) -> &Welcome;
+
+    async fn set_env(&self, env: Vec<(String, String)>) -> Result<()>;
+
+    /// Ends with `Exited` or an error. `stdin` is given for `Stdin::Stream`.
+    async fn exec(&self, exec: Exec, stdin: Option<Reader>, once: Once) -> Result<Feed<ExecEvent>>;
+
+    async fn interrupt(&self, operation: &str) -> Result<()>;
+
+    fn release(&self, operation: &str);
+
+    async fn read(&self, path: &str, offset: u64, length: Option<u64>) -> Result<(Entry, Reader)>;
+
+    async fn write(&self, path: &str, content: Reader, once: Once) -> Result<Written>;
+
+    async fn edit(&self, edit: Edit, once: Once) -> Result<Edited>;
+
+    async fn lines(&self, request: ReadLines) -> Result<Lines>;
+
+    async fn stat(&self, path: &str) -> Result<Entry>;
+
+    async fn list(&self, path: &str, limit: u32) -> Result<Found<Entry>>;
+
+    async fn grep(&self, request: Grep) -> Result<Found<Match>>;
+
+    async fn glob(&self, request: Glob) -> Result<Found<String>>;
+
+    /// A tar archive of the folder, with relative names.
+    async fn pack(&self, root: Root) -> Result<Reader>;
+
+    async fn unpack(&self, root: Root, archive: Reader) -> Result<()>;
+
+    fn is_closed(&self) -> bool {
+        false
+    }
+
+    async fn closed(&self) {
+        std::future::pending().await
+    }
+
+    /// Closes the pipe, and leaves the guest running.
+    fn close(&self) {}
+
+    /// Ends every process, and then the guest.
+    async fn shutdown(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn spawn(&self, _spawn: Spawn, _once: Once) -> Result<Process> {
+        Err(lacks("processes"))
+    }
+
+    async fn processes(&self) -> Result<Vec<Process>> {
+        Ok(Vec::new())
+    }
+
+    /// The whole list: now, and after each start and exit.
+    async fn watch_processes(&self) -> Result<Feed<Vec<Process>>> {
+        Ok(futures_util::stream::pending().boxed())
+    }
+
+    async fn acknowledge(&self, _process: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn log(&self, _request: ReadLog) -> Result<Log> {
+        Err(lacks("processes"))
+    }
+
+    async fn follow(&self, _request: ReadLog) -> Result<Feed<Log>> {
+        Err(lacks("processes"))
+    }
+
+    async fn input(&self, _process: &str, _bytes: Vec<u8>, _close: bool, _once: Once) -> Result<()> {
+        Err(lacks("processes"))
+    }
+
+    async fn stop(&self, _process: &str, _once: Once) -> Result<Process> {
+        Err(lacks("processes"))
+    }
+
+    async fn tunnel(&self, _port: u16) -> Result<Box<dyn Pipe>> {
+        Err(lacks("ports"))
+    }
+}
+
+pub(crate) type Live = Arc<dyn Machine>;
+pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
+pub(crate) type Feed<T> = BoxStream<'static, Result<T>>;
+
+pub(crate) enum ExecEvent {
+    Output(Channel, Vec<u8>),
+    Exited(Outcome),
+}
+
+/// Callers check the kind's abilities first, which gives the better message.
+fn lacks(what: &str) -> Error {
+    Error::Failed(format!("this sandbox has no {what}"))
+}

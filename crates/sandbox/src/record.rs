@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt};
+use std::{collections::{BTreeMap, BTreeSet}, fmt};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,12 @@ pub struct SandboxRecord {
     pub(crate) ports: BTreeMap<u16, u16>,
     #[serde(default)]
     pub(crate) processes: Vec<ProcessRecord>,
+    /// The labels that processes were spawned with. A guest that names any other is not believed.
+    #[serde(default)]
+    pub(crate) owners: BTreeSet<String>,
+    /// Its disk was lost, and no caller has been told yet.
+    #[serde(default)]
+    pub(crate) untold_loss: bool,
 }
 
 /// Where a sandbox is in its life.
@@ -77,8 +83,13 @@ pub(crate) struct ProcessRecord {
     #[serde(flatten)]
     pub info: ProcessInfo,
     pub owner: Option<String>,
-    /// Whether the observer has taken its exit.
-    pub reported: bool,
+    /// It has ended, and the observer has yet to take that.
+    pub unreported: bool,
+    /// The end of its output, which outlives the boot, and how much it wrote in all.
+    #[serde(default)]
+    pub tail: String,
+    #[serde(default)]
+    pub total: u64,
 }
 
 /// A background process, running or past.
@@ -136,6 +147,8 @@ impl SandboxRecord {
             boot: None,
             ports: BTreeMap::new(),
             processes: Vec::new(),
+            owners: BTreeSet::new(),
+            untold_loss: false,
         }
     }
 
@@ -168,17 +181,20 @@ impl SandboxRecord {
 
     /// Whether recovery has work to do for it.
     pub fn is_active(&self) -> bool {
-        matches!(self.state, State::Starting | State::Awake)
+        self.state.is_running()
             || self.lifetime != Lifetime::Kept
-            || self.processes.iter().any(|process| !process.reported)
+            || self.processes.iter().any(|process| process.unreported)
     }
 
     /// When it is due for deletion. Never while it is running.
     pub fn expires_at(&self) -> Option<Timestamp> {
+        if self.lifetime == Lifetime::Deleting {
+            return Some(self.changed_at);
+        }
         let unused = self
             .config
             .delete_after_seconds
-            .filter(|_| !matches!(self.state, State::Starting | State::Awake))?;
+            .filter(|_| !self.state.is_running())?;
         self.changed_at.checked_add(SignedDuration::from_secs(unused.into())).ok()
     }
 
@@ -197,6 +213,10 @@ impl SandboxRecord {
 }
 
 impl State {
+    pub(crate) fn is_running(self) -> bool {
+        matches!(self, Self::Starting | Self::Awake)
+    }
+
     /// The name used in answers and events.
     pub fn as_str(self) -> &'static str {
         match self {

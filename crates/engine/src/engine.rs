@@ -11,6 +11,7 @@ use crate::{
     fold::{Stage, State},
     history::Encoded,
     inbox::Inbox,
+    summariser::Form,
 };
 
 /// One session's loop.
@@ -70,11 +71,7 @@ pub(crate) struct InFlight {
 #[derive(Clone, Copy)]
 pub(crate) enum Asked {
     Step,
-    /// `input_bytes` is the size of the conversation as plain text, if that form was sent.
-    Summary {
-        cause: Cause,
-        input_bytes: Option<u64>,
-    },
+    Summary { cause: Cause, form: Form },
 }
 
 impl Engine {
@@ -104,8 +101,8 @@ impl Engine {
                     match (asked, result) {
                         (Asked::Step, Ok(reply)) => self.replied(reply),
                         (Asked::Step, Err(failure)) => self.step_failed(failure, max_output),
-                        (Asked::Summary { cause, input_bytes }, result) => {
-                            self.summarised(cause, input_bytes, result)
+                        (Asked::Summary { cause, form }, result) => {
+                            self.summarised(cause, form, result)
                         }
                     }
                 }

@@ -120,7 +120,7 @@ pub(crate) struct Retry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct SummaryTrouble {
     pub(crate) failures: u32,
-    pub(crate) input_bytes: u64,
+    pub(crate) input_bytes: Option<u64>,
 }
 
 impl State {

@@ -1,7 +1,7 @@
 //! What arrives from outside. An item stays in the stored inbox until the output that deals with it is stored.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     ops::ControlFlow::{Break, Continue},
 };
 
@@ -78,6 +78,8 @@ pub(crate) struct Inbox {
     /// The ids of requests to compact.
     pub(crate) compactions: Vec<String>,
     arrivals: u64,
+    /// The ids of the items above, and of those in `consumed`.
+    known: BTreeSet<String>,
     consumed: VecDeque<String>,
 }
 
@@ -95,11 +97,6 @@ impl Inbox {
         !self.steering.is_empty()
     }
 
-    fn knows(&self, id: &str) -> bool {
-        let messages = self.steering.iter().chain(&self.queued).map(|message| &message.id);
-        messages.chain(&self.compactions).chain(&self.consumed).any(|known| known == id)
-    }
-
     fn take_oldest(&mut self) -> Option<Message> {
         let arrival = |messages: &VecDeque<Message>| {
             messages.front().map_or(u64::MAX, |message| message.arrival)
@@ -114,7 +111,7 @@ impl Inbox {
 
 impl Engine {
     pub(crate) fn accept(&mut self, InboxItem { id, body }: InboxItem) {
-        if self.inbox.knows(&id) {
+        if !self.inbox.known.insert(id.clone()) {
             return;
         }
         match body {
@@ -169,8 +166,10 @@ impl Engine {
     }
 
     pub(crate) fn consume(&mut self, id: String) {
-        if self.inbox.consumed.len() == REMEMBERED_IDS {
-            self.inbox.consumed.pop_front();
+        if self.inbox.consumed.len() == REMEMBERED_IDS
+            && let Some(oldest) = self.inbox.consumed.pop_front()
+        {
+            self.inbox.known.remove(&oldest);
         }
         self.inbox.consumed.push_back(id.clone());
         self.output.consumed.push(id);

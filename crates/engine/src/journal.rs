@@ -57,10 +57,10 @@ pub enum Entry {
     CallFinished { call: CallId, name: String, result: ToolResult },
     /// The turn is cancelled, and ends once every call has its result.
     Cancelling,
-    /// An attempt gave no summary. The next one reads the conversation as plain text of at most `input_bytes`.
+    /// An attempt gave no summary. The next one reads the conversation as plain text, of at most `input_bytes` if set.
     SummaryFailed {
         error: TurnError,
-        input_bytes: u64,
+        input_bytes: Option<u64>,
         window: Option<u32>,
         usage: Usage,
         cost: Option<u64>,

@@ -19,6 +19,7 @@ mod notices;
 mod recovery;
 mod retry;
 mod settings;
+mod summariser;
 mod summary;
 mod tail;
 mod turn;

@@ -18,9 +18,12 @@ impl Window {
         (self.0 / 6).clamp(64, 16_000)
     }
 
-    /// The most of the conversation that a compaction keeps as it was.
-    pub(crate) fn tail(self) -> u64 {
-        (self.0 / 5).min(20_000)
+    /// The most that a compaction keeps as it was, when `taken` is in use already.
+    pub(crate) fn tail(self, taken: u64) -> u64 {
+        // A third of what is left, so that some steps fit before the next compaction. If nothing is left and requests
+        // are taken all the same, the real window is larger.
+        let left = self.0.checked_sub(taken).unwrap_or(self.0);
+        (left / 3).min(self.0 / 5).min(20_000)
     }
 }
 
@@ -45,9 +48,13 @@ impl Engine {
             // Compaction could not help. If the request is taken anyway, the window is larger than was thought.
             (window / 4).max(1024)
         };
-        // The first overflow is put down to the conversation, and later ones to the output limit as well.
-        let halvings = self.state.turn.map_or(0, |turn| turn.overflows.saturating_sub(1).min(16));
-        self.output_limit(wanted.min(self.state.model.facts.max_output.into()) >> halvings)
+        self.output_limit(wanted.min(self.state.model.facts.max_output.into()) >> self.halvings())
+    }
+
+    /// How often to halve the tail and the output limit. A step's first overflow is put down to the length of the
+    /// conversation, and later ones to estimates that are too low.
+    pub(crate) fn halvings(&self) -> u32 {
+        self.state.turn.map_or(0, |turn| turn.overflows.saturating_sub(1).min(16))
     }
 
     pub(crate) fn output_limit(&self, wanted: u64) -> u32 {

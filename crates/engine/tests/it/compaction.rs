@@ -6,7 +6,10 @@ use outboard_engine::{
 use outboard_models::{Stop, ToolResult};
 use outboard_testkit::{Answer, Api, Refusal, Usage};
 
-use crate::rig::{Rig, calling, calls, filler, model, pixel, switch};
+use crate::{
+    notices::notice,
+    rig::{Rig, calling, calls, filler, model, pixel, switch},
+};
 
 fn compactions(rig: &Rig) -> Vec<&Compaction> {
     let compacted = rig.journal.iter().map(|record| &record.entry);
@@ -149,6 +152,28 @@ fn a_tool_call_or_a_blank_is_no_summary() {
     );
     rig.say("next");
     assert_eq!(rig.sees().user_texts(), ["hello", "next"]);
+}
+
+#[test]
+fn a_summary_that_is_cut_off_is_asked_for_once_more() {
+    let mut rig = Rig::new(Api::Messages);
+    rig.chat("hello", "Hi.");
+    rig.send(Inbound::Compact);
+    rig.reply(Answer::text("## Go").length());
+    rig.reply(Answer::text("## Goal: most of it").length());
+    assert_eq!(compactions(&rig)[0].summary, "## Goal: most of it");
+}
+
+#[test]
+fn instructions_that_nearly_fill_the_window_do_not_cause_a_compaction_at_every_step() {
+    for (instructions, real_window) in [(6200, Some(8000)), (9000, None)] {
+        let mut rig = Rig::windowed(Api::Messages, 8000);
+        rig.window = real_window;
+        rig.handle(notice("rules", &filler(instructions), true));
+        rig.say("work");
+        work(&mut rig, 30, &ToolResult::text(filler(30)));
+        assert!((1..10).contains(&causes(&rig).len()), "{:?}", causes(&rig));
+    }
 }
 
 #[test]

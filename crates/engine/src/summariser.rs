@@ -1,0 +1,157 @@
+//! Getting a summary from the model, with less asked of it each time that fails.
+
+use std::ops::ControlFlow::Break;
+
+use outboard_models::{
+    Effort, Failure, FailureKind, Reply, RequestOptions, Stop, Transcript, Usage,
+};
+
+use crate::{
+    Cause, Engine, Entry, TurnError,
+    engine::Asked,
+    history,
+    summary::{self, BYTES_PER_TOKEN},
+    tail,
+    turn::Flow,
+};
+
+/// How many attempts may give no summary.
+const MAX_FAILURES: u32 = 3;
+/// Halving the plain text stops here.
+const LEAST_INPUT_BYTES: u64 = 512;
+
+/// How the conversation is shown to the summariser.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// As it is, so that the provider's cache serves it.
+    Cached,
+    /// As one text cut to fit, with no tools to call and no images to refuse.
+    Plain { bytes: u64 },
+}
+
+impl Engine {
+    pub(crate) fn request_summary(&mut self, cause: Cause) -> Flow {
+        let allowance = self.window().summary();
+        let prompt = summary::prompt(allowance);
+        let prompt_tokens = prompt.len() as u64 / BYTES_PER_TOKEN;
+        let room = self.room().saturating_sub(prompt_tokens);
+        let fits = cause != Cause::Overflow
+            && room >= allowance / 2
+            && !self.encoded.transcript(&self.state).is_too_large();
+
+        let (mut transcript, max_output, form) = if fits && self.state.summary_trouble.is_none() {
+            let transcript = history::encode(&self.state, tail::summarisable(&self.state));
+            (transcript, room.min(allowance * 2), Form::Cached)
+        } else {
+            self.plain_transcript(prompt_tokens)
+        };
+        transcript.push_user(&prompt, &[]);
+        // Reasoning counts against the output limit, but a change of effort would miss the cache.
+        let most_effort = if form == Form::Cached { Effort::Max } else { Effort::Low };
+        let effort = self.state.effort.map(|effort| effort.min(most_effort));
+        let max_output = self.output_limit(max_output);
+        let request = transcript.request(&RequestOptions {
+            max_output,
+            effort,
+            cache_key: &self.settings.session,
+        });
+        self.call_model(request, max_output, Asked::Summary { cause, form });
+        Break(())
+    }
+
+    /// The conversation in plain form, and the output limit that goes with it.
+    fn plain_transcript(&self, prompt_tokens: u64) -> (Transcript, u64, Form) {
+        let window = self.window();
+        let room = (window.0 - window.0 / 8).saturating_sub(window.summary() + prompt_tokens);
+        let limit = (room * BYTES_PER_TOKEN)
+            .min(self.plain_limit().unwrap_or(u64::MAX))
+            .max(LEAST_INPUT_BYTES);
+        let text = summary::plain_text(
+            tail::summarisable(&self.state),
+            usize::try_from(limit).unwrap_or(usize::MAX),
+        );
+        let mut transcript = Transcript::new(&self.state.model, summary::SYSTEM, &[]);
+        transcript.push_user(&text, &[]);
+        // The window may be smaller than is known, so the output shrinks with the input.
+        let max_output = window.summary().min((limit / BYTES_PER_TOKEN).max(256));
+        (transcript, max_output, Form::Plain { bytes: limit.min(text.len() as u64) })
+    }
+
+    fn plain_limit(&self) -> Option<u64> {
+        self.state.summary_trouble?.input_bytes
+    }
+
+    pub(crate) fn summarised(&mut self, cause: Cause, form: Form, result: Result<Reply, Failure>) {
+        let outcome = match result {
+            Ok(reply) => self.take_summary(cause, form, &reply),
+            Err(failure) => self.summary_failed(form, failure),
+        };
+        let Err(TurnError { message, .. }) = outcome else { return };
+        let error = TurnError::new(
+            "compaction_failed",
+            format!("the conversation could not be compacted: {message}"),
+        );
+        if !self.inbox.compactions.is_empty() {
+            self.give_up_requested_compaction(error.clone());
+        }
+        if cause != Cause::Requested {
+            self.fail_turn(error);
+        }
+    }
+
+    /// Compacts or plans another attempt, or says why there will be none.
+    fn take_summary(&mut self, cause: Cause, form: Form, reply: &Reply) -> Result<(), TurnError> {
+        let (text, usage, cost) = (reply.text(), reply.usage, self.state.model.cost(&reply.usage));
+        let finished = match reply.stop {
+            Stop::Refused => false,
+            // The plain form has more room. After that, most of a summary is better than none.
+            Stop::Length | Stop::WindowFull | Stop::Pause => form != Form::Cached,
+            Stop::Done | Stop::Calls => true,
+        };
+        if finished && !text.trim().is_empty() && reply.calls().next().is_none() {
+            self.compact(cause, text, usage, cost);
+            return Ok(());
+        }
+        let advice = "the model did not write a summary; try again, or change `model`";
+        let (error, input_bytes) = (TurnError::new("no_summary", advice), self.plain_limit());
+        self.emit(Entry::SummaryFailed {
+            error: error.clone(),
+            input_bytes,
+            window: None,
+            usage,
+            cost,
+        });
+        if self.state.summary_trouble.is_some_and(|trouble| trouble.failures < MAX_FAILURES) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    }
+
+    /// Plans another attempt, or says why there will be none.
+    fn summary_failed(&mut self, form: Form, failure: Failure) -> Result<(), TurnError> {
+        let (input_bytes, window) = match (failure.kind, form) {
+            (FailureKind::Transient { retry_after_ms }, _) => {
+                return self.retry(None, retry_after_ms, failure.into());
+            }
+            (FailureKind::Overflow { window }, Form::Cached) => (None, window),
+            (FailureKind::Overflow { window }, Form::Plain { bytes })
+                if bytes > LEAST_INPUT_BYTES =>
+            {
+                (Some(bytes / 2), window)
+            }
+            // The plain form leaves out whatever was refused in the conversation.
+            (FailureKind::Fatal, Form::Cached) => (None, None),
+            (_, Form::Plain { .. }) => return Err(failure.into()),
+        };
+        let (error, window) = (failure.into(), self.smaller_window(window));
+        self.emit(Entry::SummaryFailed {
+            error,
+            input_bytes,
+            window,
+            usage: Usage::default(),
+            cost: None,
+        });
+        Ok(())
+    }
+}

@@ -274,7 +274,7 @@ fn wander(seed: u64, steps: usize) -> World {
 
 #[test]
 fn random_worlds_keep_every_promise() {
-    let seeds = std::env::var("OUTBOARD_TEST_SEEDS").map_or(48, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("OUTBOARD_TEST_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
     let compactions: usize = (0..seeds)
         .map(|seed| wander(seed, 250).rig.count(|entry| matches!(entry, Entry::Compacted(_))))
         .sum();

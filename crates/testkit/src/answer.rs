@@ -1,5 +1,6 @@
 //! What the stand-in does with a request that it accepts.
 
+#[cfg(feature = "server")]
 use std::time::Duration;
 
 use serde_json::Value;
@@ -11,7 +12,7 @@ use crate::rules::Refusal;
 /// ```
 /// # use outboard_testkit::{Answer, Point};
 /// # use serde_json::json;
-/// Answer::reasoning("Two files.").and_call("read_file", json!({"path": "a"})).and_call("read_file", json!({"path": "b"}));
+/// Answer::reasoning("Two calls.").and_call("read_file", json!({"path": "a"})).and_call("glob", json!({}));
 /// Answer::raw_call("exec", r#"{"command":"rm -r build/tm"#).length();
 /// Answer::text("Done.").after([Answer::status(503), Answer::text("Half of").cut(Point::Midway)]);
 /// ```
@@ -26,6 +27,7 @@ pub struct Answer {
     pub(crate) headers: Vec<(String, String)>,
     pub(crate) fault: Option<(Point, Fault)>,
     pub(crate) earlier: Vec<Answer>,
+    #[cfg(feature = "server")]
     pub(crate) pace: Duration,
     #[cfg(feature = "server")]
     pub(crate) gate: Option<(Point, crate::Gate)>,
@@ -213,6 +215,7 @@ impl Answer {
     }
 
     /// Waits this long before each event.
+    #[cfg(feature = "server")]
     pub fn pace(self, pace: Duration) -> Self {
         Self { pace, ..self }
     }

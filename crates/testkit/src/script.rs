@@ -32,7 +32,7 @@ impl Steps {
         }
     }
 
-    /// Gives these replies, in order, after a user text that contains `cue`. Of two cues in one text, the first added wins.
+    /// Gives these replies, in order, after a user text that contains `cue`. Of two in one text, the first wins.
     pub fn on(mut self, cue: &str, steps: impl IntoIterator<Item = Answer>) -> Self {
         self.lists.push((cue.to_owned(), steps.into_iter().collect()));
         self

@@ -37,7 +37,8 @@ impl Refusal {
             }
             Api::Chat => format!(
                 "This model's maximum context length is {window} tokens. However, you requested {} tokens \
-                 ({input} in the messages, {output} in the completion). Please reduce the length of the messages or completion.",
+                 ({input} in the messages, {output} in the completion). \
+                 Please reduce the length of the messages or completion.",
                 input.saturating_add(output)
             ),
             Api::Gemini => format!(

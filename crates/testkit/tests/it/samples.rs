@@ -45,7 +45,8 @@ impl Sample {
             }
             Api::Gemini => {
                 let body = json!({
-                    "systemInstruction": {"parts": [{"text": "Be brief."}]}, "generationConfig": {"maxOutputTokens": 2000},
+                    "systemInstruction": {"parts": [{"text": "Be brief."}]},
+                    "generationConfig": {"maxOutputTokens": 2000},
                     "tools": [{"functionDeclarations": [{"name": "exec", "parametersJsonSchema": schema}]}],
                     "contents": [{"role": "user", "parts": [{"text": "go"}]}],
                 });

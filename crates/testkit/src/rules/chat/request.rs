@@ -91,7 +91,7 @@ impl Reader {
                 message.required("content")?;
                 let id = message.string("tool_call_id")?;
                 let call = self.pairing.close(id).ok_or_else(|| {
-                    format!("messages with role 'tool' must be a response to a preceding message with 'tool_calls', but '{id}' is not")
+                    format!("messages with role 'tool' must be a response to 'tool_calls', but '{id}' is not")
                 })?;
                 let result = ToolResult {
                     call,
@@ -119,7 +119,8 @@ impl Reader {
 
     fn assistant(&mut self, message: &Value, mut parts: Vec<Part>) -> Checked<Vec<Part>> {
         message.only(
-            "role content name refusal annotations audio function_call tool_calls reasoning reasoning_content reasoning_details",
+            "role content name refusal annotations audio function_call tool_calls \
+             reasoning reasoning_content reasoning_details",
         )?;
         parts.retain(|part| !matches!(part, Part::Text(text) if text.trim().is_empty()));
         if message.optional("tool_calls").is_some() {

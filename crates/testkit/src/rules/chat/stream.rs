@@ -20,7 +20,10 @@ pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
     let send = |out: &mut Response, delta: Value| out.events.push(choice(delta, None));
     // Claude behind OpenRouter signs its reasoning; other hosts send it bare.
     let signs = request.model.starts_with("anthropic/");
-    let details = |field: &str, text: &str| json!([{"type": "reasoning.text", field: text, "format": "anthropic-claude-v1", "index": 0}]);
+    let details = |field: &str, text: &str| {
+        let format = "anthropic-claude-v1";
+        json!([{"type": "reasoning.text", field: text, "format": format, "index": 0}])
+    };
 
     out.events.push(": processing\n\n".to_owned());
     send(out, json!({"role": "assistant", "content": ""}));
@@ -73,7 +76,8 @@ pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
     out.events.push(choice(json!({}), Some(finish)));
     if request.wants_usage {
         let usage = json!({
-            "prompt_tokens": usage.prompt(), "completion_tokens": usage.output, "total_tokens": usage.prompt() + usage.output,
+            "prompt_tokens": usage.prompt(), "completion_tokens": usage.output,
+            "total_tokens": usage.prompt() + usage.output,
             "prompt_tokens_details": {"cached_tokens": usage.cache_read},
             "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
         });

@@ -65,7 +65,10 @@ pub(in crate::rules) fn check(path: &str, mut body: Value) -> Checked<Conversati
 }
 
 fn configure(conversation: &mut Conversation, config: &Value, modern: bool) -> Checked {
-    config.only("maxOutputTokens thinkingConfig temperature topP topK seed stopSequences candidateCount responseMimeType")?;
+    config.only(
+        "maxOutputTokens thinkingConfig temperature topP topK seed stopSequences \
+         candidateCount responseMimeType",
+    )?;
     conversation.max_output = config.at_least("maxOutputTokens", 1)?;
     let Some(thinking) = config.optional("thinkingConfig") else { return Ok(()) };
     thinking.only("includeThoughts thinkingLevel thinkingBudget")?;

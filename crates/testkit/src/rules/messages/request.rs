@@ -10,7 +10,8 @@ use crate::rules::{Checked, Headers, images};
 use crate::{Api, Conversation, Image, Part, Role, ToolResult};
 
 const FIELDS: &str = "model max_tokens messages system tools tool_choice stream thinking output_config metadata \
-    stop_sequences temperature top_p top_k cache_control service_tier context_management diagnostics inference_geo speed";
+    stop_sequences temperature top_p top_k cache_control service_tier context_management \
+    diagnostics inference_geo speed";
 const UNANSWERED: &str =
     "`tool_use` ids were found without `tool_result` blocks immediately after:";
 
@@ -164,7 +165,7 @@ impl Reader {
         block.only("type tool_use_id content is_error cache_control")?;
         let id = block.string("tool_use_id")?;
         let call = self.pairing.close(id).ok_or_else(|| {
-            format!("unexpected `tool_use_id` found in `tool_result` blocks: {id}. Each must have one `tool_use` block in the previous message.")
+            format!("unexpected `tool_use_id` found in `tool_result` blocks: {id}")
         })?;
         let mut result = ToolResult {
             call,

@@ -26,7 +26,10 @@ pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
     let mut position = 0;
     for (index, piece) in reply.pieces.iter().enumerate() {
         let start = |block: Value| json!({"type": "content_block_start", "index": index, "content_block": block});
-        let delta = |kind: &str, field: &str, text: &str| json!({"type": "content_block_delta", "index": index, "delta": {"type": kind, field: text}});
+        let delta = |kind: &str, field: &str, text: &str| {
+            let delta = json!({"type": kind, field: text});
+            json!({"type": "content_block_delta", "index": index, "delta": delta})
+        };
         match piece {
             Piece::Text(text) => {
                 out.event(start(json!({"type": "text", "text": ""})));

@@ -118,10 +118,12 @@ impl Reader {
         let id = next.and_then(|item| item["id"].as_str());
         match (self.reasoning.take(), id) {
             (Some(reasoning), _) if next.is_none() => {
-                Err(format!("Item '{reasoning}' of type 'reasoning' was provided without its required following item.").into())
+                Err(format!("Item '{reasoning}' was provided without its required following item.")
+                    .into())
             }
             (None, Some(id)) if id.ends_with(AFTER_REASONING) => {
-                Err(format!("Item '{id}' was provided without its required 'reasoning' item.").into())
+                Err(format!("Item '{id}' was provided without its required 'reasoning' item.")
+                    .into())
             }
             _ => Ok(()),
         }

@@ -40,6 +40,8 @@ pub enum Status {
     Waiting,
     /// It is parked, and no backend picks it up unasked.
     Failed,
+    /// Its deletion has begun. It is in no list, and takes no more entries, inbox items or subagents.
+    Deleting,
 }
 
 impl Status {
@@ -49,11 +51,12 @@ impl Status {
             Self::Running => "running",
             Self::Waiting => "waiting",
             Self::Failed => "failed",
+            Self::Deleting => "deleting",
         }
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        [Self::Idle, Self::Running, Self::Waiting, Self::Failed]
+        [Self::Idle, Self::Running, Self::Waiting, Self::Failed, Self::Deleting]
             .into_iter()
             .find(|status| status.as_str() == text)
     }

@@ -45,7 +45,7 @@ pub enum Change {
     Configure { session: String, settings: Settings },
     /// Sets a session's status and summary while leaving its journal alone.
     Mark { session: String, status: Status, summary: String },
-    /// Removes a session, with its journal and inbox.
+    /// Removes a session, with its journal and inbox, if it exists.
     DeleteSession { session: String },
     /// Adds a sandbox, and gives this backend [`Lease::first`] on it.
     CreateSandbox(SandboxRow),

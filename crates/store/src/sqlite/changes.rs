@@ -112,7 +112,7 @@ fn create_session(db: &Connection, new: &NewSession) -> Result<(), Error> {
 
 fn append(db: &Connection, new: &Append) -> Result<(), Error> {
     let (number, head, status): (i64, i64, String) = db
-        .prepare_cached("SELECT number, head, status FROM sessions WHERE id = ?1")?
+        .prepare_cached("SELECT number, head, status FROM sessions WHERE id = ?1 AND status <> 'deleting'")?
         .query_row([&new.session], |row| row.try_into())
         .optional()?
         .ok_or(Error::Missing)?;
@@ -146,7 +146,7 @@ fn append(db: &Connection, new: &Append) -> Result<(), Error> {
 }
 
 fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
-    let number = number(db, id)?;
+    let Some(number) = queries::number(db, id)? else { return Ok(()) };
     let journal = [position(number, 0), position(number, u64::MAX)];
     execute(db, "DELETE FROM entries WHERE position BETWEEN ?1 AND ?2", journal)?;
     for delete in [
@@ -166,7 +166,8 @@ fn add_metadata(db: &Connection, session: i64, pairs: &[(String, String)]) -> Re
 }
 
 fn number(db: &Connection, session: &str) -> Result<i64, Error> {
-    queries::number(db, session)?.ok_or(Error::Missing)
+    let sql = "SELECT number FROM sessions WHERE id = ?1 AND status <> 'deleting'";
+    db.prepare_cached(sql)?.query_row([session], |row| row.get(0)).optional()?.ok_or(Error::Missing)
 }
 
 fn change_one(db: &Connection, sql: &str, values: impl Params) -> Result<(), Error> {

@@ -22,7 +22,7 @@ pub(super) fn session(db: &Connection, id: &str) -> Result<Option<SessionRow>, E
 }
 
 pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Page<SessionRow>, Error> {
-    let mut conditions = String::from("WHERE s.number < ?");
+    let mut conditions = String::from("WHERE s.status <> 'deleting' AND s.number < ?");
     let mut values = vec![Value::Integer(query.after.map_or(i64::MAX, signed))];
     if let Some(status) = query.status {
         // The partial index serves only a query that repeats its condition.
@@ -110,7 +110,7 @@ pub(super) fn entries(
 }
 
 pub(super) fn unfinished(db: &Connection) -> Result<Vec<String>, Error> {
-    let sql = "SELECT id FROM sessions WHERE status <> 'idle' AND status = 'running'
+    let sql = "SELECT id FROM sessions WHERE status <> 'idle' AND status IN ('running', 'deleting')
          UNION ALL
          SELECT id FROM sessions WHERE number IN (SELECT session FROM inbox) AND status IN ('idle', 'waiting')";
     all(db, sql, [], |row| row.get(0))

@@ -289,11 +289,17 @@ pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &dyn Sit
     create(&*store, "a", &["secret"]).await;
     let metadata = vec![("k".into(), "v".into())];
     let describe = Change::Describe { session: "a".into(), title: None, metadata };
-    let delete = Change::DeleteSession { session: "a".into() };
-    store.write(Write::new(vec![enqueue("a", "m"), describe, delete])).await.unwrap();
-    assert_eq!(store.load("a").await, Ok(None));
+    let doom = Change::Mark { session: "a".into(), status: Status::Deleting, summary: String::new() };
+    store.write(Write::new(vec![enqueue("a", "m"), describe, doom])).await.unwrap();
+    assert_eq!(store.unfinished().await.unwrap(), ["a"]);
+    let listed = store.sessions(SessionQuery { limit: 9, ..SessionQuery::default() }).await.unwrap();
+    assert_eq!(listed.rows.len(), 1);
     let orphan = Change::CreateSession(session("child", Some("a")));
-    assert_eq!(write(&*store, orphan).await, Err(Error::Missing));
+    for late in [orphan, enqueue("a", "late"), Change::Append(entries("a", 1, &["late"]))] {
+        assert_eq!(write(&*store, late).await, Err(Error::Missing));
+    }
+    write(&*store, Change::DeleteSession { session: "a".into() }).await.unwrap();
+    assert_eq!(store.load("a").await, Ok(None));
 
     create(&*store, "b", &[]).await;
     let next = store.load("b").await.unwrap().unwrap();

@@ -209,7 +209,7 @@ impl World {
 
     fn check_journal(&self) {
         let mut messages = Vec::new();
-        // Whether each open call has been started.
+        // The tool of each open call, and whether it has been started.
         let mut open = BTreeMap::new();
         let (mut in_turn, mut cancelling) = (false, false);
         for record in &self.rig.journal {
@@ -217,18 +217,21 @@ impl World {
                 Entry::UserMessage { text, .. } => messages.push(text),
                 Entry::Replied { reply, .. } => {
                     assert!(open.is_empty() && in_turn && !cancelling);
-                    open.extend(
-                        (0..reply.calls().count())
-                            .map(|index| (CallId::new(record.seq, index), false)),
-                    );
+                    let calls = reply.calls().enumerate();
+                    open.extend(calls.map(|(index, call)| {
+                        (CallId::new(record.seq, index), (&call.name, false))
+                    }));
                 }
                 Entry::CallStarted { call, name, .. } => {
                     assert!(
-                        open.insert(*call, true) == Some(false) && !cancelling,
+                        open.insert(*call, (name, true)) == Some((name, false)) && !cancelling,
                         "{call} must not start"
                     );
+                    let beside = |(earlier, _): &(&String, bool)| {
+                        name == "read" && ["read", "pick"].contains(&earlier.as_str())
+                    };
                     assert!(
-                        name == "read" || open.keys().next() == Some(call),
+                        open.range(..call).all(|(_, earlier)| beside(earlier)),
                         "{call} overtook another"
                     );
                 }
@@ -238,7 +241,14 @@ impl World {
                 Entry::Cancelling => cancelling = true,
                 Entry::TurnStarted => assert!(!std::mem::replace(&mut in_turn, true)),
                 Entry::ModelChanged { .. } => assert!(!in_turn),
-                Entry::Compacted(_) => assert!(open.is_empty()),
+                Entry::Compacted(compaction) => {
+                    // The encoder would mend a parted pair, so no request shows one.
+                    let snapshot = serde_json::to_value(&compaction.snapshot).unwrap();
+                    let parted = snapshot["history"].as_array().unwrap().windows(2).any(|pair| {
+                        pair[1].get("results").is_some() && pair[0].get("reply").is_none()
+                    });
+                    assert!(open.is_empty() && !parted, "a call was parted from its result");
+                }
                 Entry::TurnEnded { reason, .. } => {
                     assert!(open.is_empty() && in_turn, "a call has no result");
                     assert!(

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Api, Dialect, FactOverrides, Flavor, Model, catalog};
+use crate::{Api, Dialect, Effort, FactOverrides, Flavor, Model, Thinking, catalog};
 
 /// A service that serves models. It holds the names of variables, never a key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,11 +114,15 @@ impl Provider {
 
     /// Resolves any id. One that the catalog lacks gets careful defaults and no prices.
     pub fn model(&self, id: &str) -> Model {
-        let facts = catalog::find(&self.name, id).unwrap_or_else(|| {
+        let mut facts = catalog::find(&self.name, id).unwrap_or_else(|| {
             let mut facts = catalog::guess(id);
             self.defaults.apply(&mut facts);
             facts
         });
+        if facts.thinking == Thinking::BetweenTools && self.api != Api::Messages {
+            // Only Messages has a word for it, and gateways refuse `none` for these models.
+            facts.efforts.retain(|&level| level != Effort::None);
+        }
         let mut dialect = self.dialect.clone();
         if dialect.flavor == Flavor::Plain {
             dialect.flavor = flavor_at(self.base_url.as_deref().unwrap_or_default());

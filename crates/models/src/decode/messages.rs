@@ -75,6 +75,8 @@ fn read_delta(draft: &mut Draft, position: usize, mut delta: Value) {
             let citation = take(&mut delta, "citation");
             accumulate(&mut part.fields, Value::from_iter([("citations", vec![citation])]));
         }
+        // Most servers send it once, some in pieces, and some again.
+        ("signature_delta", _) if part.fields.get("signature") == Some(&delta["signature"]) => {}
         ("signature_delta", Kind::Reasoning) | (_, Kind::Other) => {
             accumulate(&mut part.fields, delta)
         }

@@ -93,7 +93,7 @@ impl Format for Chat {
         let model = &transcript.model;
         let flavor = model.dialect.flavor;
         // Claude behind a proxy refuses calls without tools, and other hosts refuse an empty list.
-        if !transcript.has_tools && !transcript.call_ids.is_empty() {
+        if model.id.contains("claude") && !transcript.has_tools && !transcript.call_ids.is_empty() {
             out.raw(NO_TOOLS);
         }
         let is_gpt = model
@@ -173,7 +173,13 @@ fn reasoning_fields(model: &Model, pieces: &[Piece]) -> Map<String, Value> {
             Piece::Text { .. } | Piece::Call { .. } => {}
         }
     }
-    if fields.contains_key("reasoning_details") {
+    if let Some(Value::Array(details)) = fields.get_mut("reasoning_details") {
+        // Claude refuses thinking that was cut before its signature.
+        details.retain(|detail| {
+            let is_claudes =
+                detail["format"].as_str().is_some_and(|name| name.starts_with("anthropic"));
+            !is_claudes || detail["type"] != "reasoning.text" || detail["signature"].is_string()
+        });
         fields.shift_remove("reasoning");
     }
     let flavor = model.dialect.flavor;

@@ -198,6 +198,9 @@ impl Transcript {
     }
 
     /// The request for the next reply. It shares the buffer, so it costs the same at any length.
+    ///
+    /// If the model spoke last, the request ends with results for its open calls or a short user message. Those become
+    /// part of the history when a reply is pushed.
     pub fn request(&self, options: &RequestOptions) -> Request {
         if self.last != Some(Speaker::User) {
             // Providers refuse open calls, and a history that does not end with the user.

@@ -60,6 +60,8 @@ pub(super) fn pieces<'a>(reply: &'a Reply, model: &Model, ids: &mut CallIds) -> 
                 };
                 if intact {
                     pieces.push(Piece::Reasoning { text, extra });
+                } else if model.api == Api::Responses {
+                    drop_trailing_reasoning(&mut pieces);
                 }
             }
             Block::Call(original) => {
@@ -81,11 +83,16 @@ pub(super) fn pieces<'a>(reply: &'a Reply, model: &Model, ids: &mut CallIds) -> 
             Block::Other { .. } => {}
         }
     }
-    // These two refuse reasoning that leads to nothing.
+
     if matches!(model.api, Api::Messages | Api::Responses) {
-        while pieces.pop_if(|piece| matches!(piece, Piece::Reasoning { .. })).is_some() {}
+        drop_trailing_reasoning(&mut pieces);
     }
     pieces
+}
+
+/// Reasoning is refused without the block that it led to.
+fn drop_trailing_reasoning(pieces: &mut Vec<Piece>) {
+    while pieces.pop_if(|piece| matches!(piece, Piece::Reasoning { .. })).is_some() {}
 }
 
 pub(super) fn has(fields: &Map<String, Value>, name: &str) -> bool {

@@ -84,7 +84,8 @@ impl Report {
                 &[
                     "invalid_request",
                     "invalid_prompt",
-                    "invalid_image",
+                    "image",
+                    "data_residency",
                     "invalid_argument",
                     "_policy",
                 ],

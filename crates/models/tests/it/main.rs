@@ -1,0 +1,12 @@
+//! The codecs, through the crate's public API.
+
+mod catalog;
+mod failures;
+mod histories;
+mod images;
+mod local_model;
+mod providers;
+mod refresh;
+mod requests;
+mod rig;
+mod streams;

@@ -78,12 +78,12 @@ impl Engine {
             match (&call.stage, &call.input, rule) {
                 (Stage::Finished(_), ..) => continue,
                 (Stage::Started { .. }, ..) => {}
+                (_, _, Some(ToolRule { gate: Gate::Deny, .. })) => self.refuse(id, DENIED_BY_RULE),
                 _ if self.work.contains_key(&id) => {}
                 (_, Err(flaw), _) => self.refuse(id, flaw.clone()),
                 (_, _, None) => {
                     self.refuse(id, "This tool is not available any more. Go on without it.")
                 }
-                (_, _, Some(ToolRule { gate: Gate::Deny, .. })) => self.refuse(id, DENIED_BY_RULE),
                 _ if alone && earlier_open => break,
                 (_, _, Some(rule)) => self.dispatch(id, rule),
             }

@@ -140,6 +140,11 @@ impl Engine {
         self.state.turns
     }
 
+    /// How many replies the turn under way has had; 0 between turns. Open calls belong to this step.
+    pub fn step(&self) -> u32 {
+        self.state.turn.map_or(0, |turn| turn.steps)
+    }
+
     /// The `seq` of the last record.
     pub fn head(&self) -> u64 {
         self.head

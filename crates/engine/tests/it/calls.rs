@@ -139,6 +139,14 @@ fn a_changed_rule_settles_a_call_that_waits() {
 }
 
 #[test]
+fn a_tool_that_is_denied_while_its_sandbox_wakes_does_not_run() {
+    let mut rig = calling(&["exec"]);
+    rig.configure(|settings| settings.rules.get_mut("exec").unwrap().gate = Gate::Deny);
+    rig.wake();
+    assert!(rig.running.is_empty() && rig.results()[0].contains("deny"));
+}
+
+#[test]
 fn client_calls_wait_side_by_side_and_the_session_parks_when_nothing_else_runs() {
     let mut rig = calling(&["pick", "pick", "read"]);
     assert_eq!((rig.engine.waiting_calls().count(), rig.engine.status()), (2, Status::Running));

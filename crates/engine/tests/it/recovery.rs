@@ -11,6 +11,7 @@ fn after_a_crash_results_are_kept_started_calls_are_resumed_and_the_rest_run() {
     let mut rig = calling(&["write", "write", "write"]);
     rig.finish("a");
     rig.crash();
+    assert_eq!(rig.engine.step(), 1);
     assert_eq!(
         rig.running.iter().map(|(call, resumed)| (call.index(), *resumed)).collect::<Vec<_>>(),
         [(1, true)]

@@ -35,20 +35,28 @@ pub(crate) fn guess(id: &str) -> Facts {
         Some("gemini") => (1_000_000, 32_768),
         _ => (128_000, 16_384),
     };
-    let efforts = vec![Effort::Low, Effort::Medium, Effort::High];
-    Facts {
-        context_window,
-        max_output,
-        vision: true,
-        thinking: Thinking::Unknown,
-        efforts,
-        prices: None,
+    // These families changed how they are told to reason, and each generation refuses the other form.
+    let thinking = match (name.split('-').next(), version(name)) {
+        (Some("claude"), Some(version)) if version >= (4, 6) => Thinking::Levels,
+        (Some("claude"), Some(_)) | (Some("gemini"), Some((2, 5))) => Thinking::Budget,
+        _ => Thinking::Unknown,
+    };
+    let mut efforts = vec![Effort::Low, Effort::Medium, Effort::High];
+    if thinking == Thinking::Budget && name.starts_with("claude") {
+        efforts.insert(0, Effort::None);
     }
+    Facts { context_window, max_output, vision: true, thinking, efforts, prices: None }
 }
 
 /// `id` without a gateway's prefix.
 pub(crate) fn family_name(id: &str) -> &str {
     id.rsplit('/').next().unwrap_or(id)
+}
+
+/// (4, 1) in `claude-opus-4-1-20250805`.
+fn version(name: &str) -> Option<(u8, u8)> {
+    let mut numbers = name.split(['-', '.']).filter_map(|word| word.parse().ok());
+    Some((numbers.next()?, numbers.next().unwrap_or(0)))
 }
 
 fn without_date(id: &str) -> &str {

@@ -23,12 +23,20 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
     if !choice["error"].is_null() {
         return Err(Failure::in_stream(model, &choice));
     }
-    let is_whole =
-        choice["delta"].is_null() && choice["message"].is_object() && draft.parts.is_empty();
+    // A server that does not stream sends `message`, and some put an empty `delta` beside it.
+    let is_whole = choice["message"].is_object()
+        && draft.parts.is_empty()
+        && (choice["delta"].is_null() || choice["finish_reason"].is_string());
+    // OpenRouter says `tool_calls` also when the last call was cut.
+    let was_cut = matches!(
+        choice["native_finish_reason"].as_str(),
+        Some("length" | "max_tokens" | "max_output_tokens" | "MAX_TOKENS")
+    );
     read_delta(draft, take(&mut choice, if is_whole { "message" } else { "delta" }), is_whole);
     let stop = match choice["finish_reason"].as_str().unwrap_or_default() {
         "" if !is_whole => return Ok(()),
         "length" | "max_tokens" => Stop::Length,
+        _ if was_cut => Stop::Length,
         "model_length" | "model_context_window_exceeded" => Stop::WindowFull,
         "content_filter" => Stop::Refused,
         reason @ ("error" | "network_error" | "abort" | "insufficient_system_resource") => {

@@ -98,8 +98,9 @@ impl Draft {
                 Kind::Reasoning => Block::Reasoning { text, extra },
                 Kind::Other => Block::Other { extra },
                 Kind::Call => {
-                    // A tool without parameters streams no arguments; so does a call that was cut right after its name.
-                    if text.trim().is_empty() && may_be_cut != Some(position) {
+                    // A tool without parameters gets no arguments, or `null` from Groq. But a call
+                    // that was cut right after its name has none either.
+                    if text == "null" || text.trim().is_empty() && may_be_cut != Some(position) {
                         text = "{}".into();
                     }
                     Block::Call(Call { wire_id: id, name, arguments: text, extra })

@@ -41,7 +41,7 @@ pub enum Delta {
     CallNamed(String),
 }
 
-const MAX_EVENT: NonZeroUsize = NonZeroUsize::new(16 << 20).expect("it is not zero");
+const MAX_EVENT: NonZeroUsize = NonZeroUsize::new(MAX_REPLY).expect("it is not zero");
 /// A stream is mostly framing: the longest replies come to about 100 MiB.
 const MAX_STREAM: usize = 256 << 20;
 const MAX_REPLY: usize = 8 << 20;

@@ -24,8 +24,11 @@ fn every_split_of_a_stream_gives_the_same_deltas_and_reply() {
         assert_eq!(reply.calls().next().unwrap().input().unwrap(), json!({"command": "🦀"}));
         assert_eq!(whole.1.last(), Some(&Delta::CallNamed("exec".into())));
 
-        assert_eq!(decode(&model, body.chunks(1)), whole);
-        for at in 0..body.len() {
+        for size in 1..8 {
+            assert_eq!(decode(&model, body.chunks(size)), whole, "{name} in chunks of {size}");
+        }
+        // Framing is the same for all APIs, and the streams of Responses are too long to cut at each byte.
+        for at in (0..body.len()).step_by(if name == GPT { 23 } else { 1 }) {
             assert_eq!(decode(&model, [&body[..at], &body[at..]]), whole, "{name} split at {at}");
         }
     }
@@ -160,6 +163,18 @@ fn one_call_stays_whole_when_a_server_repeats_its_id_and_name() {
 }
 
 #[test]
+fn null_arguments_mean_none() {
+    assert_eq!(calls(&chat_calls(&[(Some(0), "a", "x", "null")])), [["a", "x", "{}"]]);
+}
+
+#[test]
+fn a_gateway_cannot_hide_that_a_reply_was_cut() {
+    let last =
+        json!({"choices": [{"finish_reason": "tool_calls", "native_finish_reason": "length"}]});
+    assert_eq!(events(CHAT, &[last]).unwrap().stop, Stop::Length);
+}
+
+#[test]
 fn a_call_cut_right_after_its_name_has_no_input() {
     let reply =
         ask(&begin(CLAUDE), &Answer::raw_call("exec", "").and_raw_call("exec", "").length());
@@ -243,7 +258,7 @@ fn a_server_that_does_not_stream_is_understood() {
         ),
         (
             CHAT,
-            json!({"choices": [{"message": {"role": "assistant", "content": "Hi."}, "finish_reason": "stop"}]}),
+            json!({"choices": [{"delta": {"content": ""}, "message": {"content": "Hi."}, "finish_reason": "stop"}]}),
         ),
         (
             GEMINI,

@@ -45,13 +45,17 @@ pub enum Error {
     )]
     Lost,
     /// The sandbox stopped while the operation was under way. It is not run again.
-    #[error("the sandbox stopped during this operation, so its outcome is unknown; check what it did before repeating it")]
+    #[error(
+        "the sandbox stopped during this operation, so its outcome is unknown; check what it did before repeating it"
+    )]
     OutcomeUnknown,
     /// The operation was interrupted before it changed anything.
     #[error("the operation was interrupted before it changed anything")]
     Interrupted,
     /// This process has [detached](crate::Sandboxes::detach) from its sandboxes. Their commands go on.
-    #[error("this process has let go of its sandboxes, as it is shutting down; try again when it is back")]
+    #[error(
+        "this process has let go of its sandboxes, as it is shutting down; try again when it is back"
+    )]
     Detached,
     /// The connection to the sandbox broke.
     #[error("the connection to the sandbox broke: {0}")]

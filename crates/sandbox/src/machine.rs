@@ -3,8 +3,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
-    Channel, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome, Process, ReadLines,
-    ReadLog, Root, Spawn, Welcome, Written,
+    Channel, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome,
+    Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
@@ -89,7 +89,13 @@ pub(crate) trait Machine: Send + Sync + 'static {
         Err(lacks("processes"))
     }
 
-    async fn input(&self, _process: &str, _bytes: Vec<u8>, _close: bool, _once: Once) -> Result<()> {
+    async fn input(
+        &self,
+        _process: &str,
+        _bytes: Vec<u8>,
+        _close: bool,
+        _once: Once,
+    ) -> Result<()> {
         Err(lacks("processes"))
     }
 

@@ -1,4 +1,7 @@
-use std::{collections::{BTreeMap, BTreeSet}, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -36,6 +39,9 @@ pub struct SandboxRecord {
     /// Its disk was lost, and no caller has been told yet.
     #[serde(default)]
     pub(crate) untold_loss: bool,
+    /// It has not been used since it took the place of a deleted one.
+    #[serde(default)]
+    pub(crate) renewed: bool,
 }
 
 /// Where a sandbox is in its life.
@@ -83,6 +89,7 @@ pub(crate) struct ProcessRecord {
     #[serde(flatten)]
     pub info: ProcessInfo,
     pub owner: Option<String>,
+    pub keeps_awake: bool,
     /// It has ended, and the observer has yet to take that.
     pub unreported: bool,
     /// The end of its output, which outlives the boot, and how much it wrote in all.
@@ -149,6 +156,7 @@ impl SandboxRecord {
             processes: Vec::new(),
             owners: BTreeSet::new(),
             untold_loss: false,
+            renewed: false,
         }
     }
 
@@ -157,6 +165,17 @@ impl SandboxRecord {
     pub fn with_seed(mut self, seed: serde_json::Value) -> Self {
         self.seed = seed;
         self
+    }
+
+    /// What may take the place of a deleted sandbox's record, for an owner who needs the id to go on working.
+    ///
+    /// It has no disk, is `lost` if this one had a disk, and does not expire until it has been used.
+    #[must_use]
+    pub fn renewed(self) -> Self {
+        let untold_loss = self.untold_loss || self.disk == Disk::Ready;
+        let state = if untold_loss { State::Lost } else { State::None };
+        let Self { id, created_at, seed, config, .. } = self;
+        Self { id, created_at, seed, state, untold_loss, renewed: true, ..Self::new(config) }
     }
 
     /// Its id. Ids sort by time of creation.
@@ -186,6 +205,10 @@ impl SandboxRecord {
             || self.processes.iter().any(|process| process.unreported)
     }
 
+    pub(crate) fn is_working(&self) -> bool {
+        self.processes.iter().any(|process| process.info.running && process.keeps_awake)
+    }
+
     /// When it is due for deletion. Never while it is running.
     pub fn expires_at(&self) -> Option<Timestamp> {
         if self.lifetime == Lifetime::Deleting {
@@ -194,7 +217,7 @@ impl SandboxRecord {
         let unused = self
             .config
             .delete_after_seconds
-            .filter(|_| !self.state.is_running())?;
+            .filter(|_| !self.state.is_running() && !self.renewed)?;
         self.changed_at.checked_add(SignedDuration::from_secs(unused.into())).ok()
     }
 
@@ -209,6 +232,16 @@ impl SandboxRecord {
             expires_at: self.expires_at(),
             config: self.config.redacted(),
         }
+    }
+}
+
+impl ProcessRecord {
+    pub(crate) fn new(info: ProcessInfo, owner: Option<String>, keeps_awake: bool) -> Self {
+        Self { info, owner, keeps_awake, unreported: false, tail: String::new(), total: 0 }
+    }
+
+    pub(crate) fn end(&mut self, exit_code: Option<i32>) {
+        (self.info.running, self.info.exit_code, self.unreported) = (false, exit_code, true);
     }
 }
 

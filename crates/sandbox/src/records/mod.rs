@@ -1,7 +1,11 @@
 //! Where sandboxes are remembered.
 
+mod files;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
+
+pub(crate) use files::FileRecords;
 
 use crate::{Result, SandboxRecord};
 

@@ -1,0 +1,247 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use tokio::sync::{Mutex, Notify};
+
+use super::{Fleet, detached, status::Status};
+use crate::{
+    Error, Records, Result, SandboxEvent, SandboxRecord, State,
+    config::Resolved,
+    drivers::{Driver, Target},
+    record::{Disk, Lifetime},
+};
+
+/// One sandbox, as this process knows it. It lives while the sandbox is awake or has a handle.
+///
+/// Locks are taken in the order of the fields.
+pub(crate) struct Cell {
+    pub id: String,
+    pub fleet: Arc<Fleet>,
+    pub settings: Resolved,
+    pub workspace: String,
+    /// Held while the sandbox changes state, so that calls to its driver never overlap.
+    pub(super) turn: Mutex<()>,
+    /// Present while this process owns the sandbox. Held across a write and its event, which keeps events in order.
+    pub(super) claim: Mutex<Option<Claim>>,
+    pub(super) status: parking_lot::Mutex<Status>,
+    /// Tells the supervisor that the time to sleep may have changed.
+    pub(super) changed: Notify,
+}
+
+/// Ownership of a record, with the record as it is stored.
+pub(super) struct Claim {
+    pub record: SandboxRecord,
+    pub lease: u64,
+    records: Arc<dyn Records>,
+}
+
+impl Cell {
+    pub(super) fn new(fleet: Arc<Fleet>, record: &SandboxRecord) -> Self {
+        Self {
+            id: record.id.clone(),
+            fleet,
+            settings: record.config.resolve(),
+            workspace: record.config.workspace().to_owned(),
+            turn: Mutex::default(),
+            claim: Mutex::default(),
+            status: parking_lot::Mutex::new(Status::new()),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Makes this a temporary sandbox, whose record is stored, or whose error is raised, at its first use.
+    pub(crate) fn defer(&self, record: Result<SandboxRecord>) {
+        let mut status = self.status.lock();
+        (status.unstored, status.temporary) = (Some(record), true);
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.status.lock().temporary
+    }
+
+    /// The record as it is stored, whoever owns it.
+    pub(crate) async fn load(&self) -> Result<SandboxRecord> {
+        if let Some(record) = self.status.lock().unstored.clone() {
+            return record;
+        }
+        let record = self.fleet.records.load(&self.id).await?;
+        record
+            .filter(|record| record.lifetime != Lifetime::Deleting)
+            .ok_or_else(|| self.not_found())
+    }
+
+    pub(crate) async fn keep(self: &Arc<Self>) -> Result<()> {
+        self.transition(|cell| async move {
+            cell.update(|record| record.lifetime = Lifetime::Kept).await?;
+            cell.status.lock().temporary = false;
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn set_env(
+        self: &Arc<Self>,
+        changes: BTreeMap<String, Option<String>>,
+    ) -> Result<()> {
+        self.transition(|cell| async move {
+            let mut env = cell.record().await?.config.env;
+            for (name, value) in changes {
+                match value {
+                    Some(value) => env.insert(name, value),
+                    None => env.remove(&name),
+                };
+            }
+            cell.update(|record| record.config.env = env.clone()).await?;
+            let machine = cell.status.lock().run.as_ref().map(|run| run.machine.clone());
+            let Some(machine) = machine else { return Ok(()) };
+            match machine.set_env(env.into_iter().collect()).await {
+                // The next connection brings them.
+                Err(Error::Disconnected(_)) => Ok(()),
+                outcome => outcome,
+            }
+        })
+        .await
+    }
+
+    /// Runs a change of state as the owner: alone, and to its end even if the caller goes away.
+    pub(super) async fn transition<T, F>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.exclusively(|cell| async move {
+            cell.fleet.check_attached()?;
+            cell.own().await?;
+            if cell.record().await?.lifetime == Lifetime::Deleting {
+                return Err(cell.not_found());
+            }
+            work(cell).await
+        })
+        .await
+    }
+
+    /// Takes this sandbox's turn, and afterwards lets go of a sandbox that is not awake.
+    pub(super) async fn exclusively<T, F>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let cell = self.clone();
+        detached(async move {
+            let _turn = cell.turn.lock().await;
+            let outcome = work(cell.clone()).await;
+            let mut claim = cell.claim.lock().await;
+            let mut status = cell.status.lock();
+            status.booting = false;
+            if matches!(outcome, Err(Error::Owned(_))) {
+                (status.run, *claim) = (None, None);
+            } else if status.run.is_none() && !status.temporary {
+                *claim = None;
+            }
+            outcome
+        })
+        .await
+    }
+
+    pub(super) async fn own(&self) -> Result<()> {
+        let mut claim = self.claim.lock().await;
+        if claim.is_some() {
+            return Ok(());
+        }
+        let records = self.fleet.records.clone();
+        let unstored = self.status.lock().unstored.clone();
+        if let Some(record) = unstored {
+            records.insert(&record?).await?;
+            self.status.lock().unstored = None;
+        }
+        let lease = records.claim(&self.id).await?;
+        let loaded =
+            records.load(&self.id).await.and_then(|record| record.ok_or_else(|| self.not_found()));
+        let record = loaded.inspect_err(|_| records.release(&self.id, lease))?;
+        *claim = Some(Claim { record, lease, records });
+        Ok(())
+    }
+
+    /// The record, as its owner.
+    pub(super) async fn record(&self) -> Result<SandboxRecord> {
+        Ok(self.owned(&mut *self.claim.lock().await)?.record.clone())
+    }
+
+    pub(super) async fn update(&self, change: impl FnOnce(&mut SandboxRecord)) -> Result<()> {
+        self.owned(&mut *self.claim.lock().await)?.save(change).await
+    }
+
+    /// Stores a new state along with other changes, and then announces it.
+    pub(super) async fn enter(
+        &self,
+        state: State,
+        change: impl FnOnce(&mut SandboxRecord),
+    ) -> Result<()> {
+        let mut claim = self.claim.lock().await;
+        self.owned(&mut claim)?
+            .save(|record| {
+                (record.state, record.changed_at, record.renewed) =
+                    (state, Timestamp::now(), false);
+                change(record);
+            })
+            .await?;
+        self.fleet.tell(&self.id, SandboxEvent::State(state)).await;
+        Ok(())
+    }
+
+    pub(super) fn owned<'a>(&self, claim: &'a mut Option<Claim>) -> Result<&'a mut Claim> {
+        claim
+            .as_mut()
+            .ok_or_else(|| self.fleet.check_attached().err().unwrap_or(Error::OutcomeUnknown))
+    }
+
+    pub(super) fn driver(&self) -> Result<Arc<dyn Driver>> {
+        self.fleet.driver(self.settings.kind)
+    }
+
+    pub(super) fn target(&self, record: &SandboxRecord) -> Target {
+        Target {
+            id: self.id.clone(),
+            settings: self.settings.clone(),
+            fresh: record.disk == Disk::Absent,
+            instance: record.instance.clone(),
+        }
+    }
+
+    pub(super) fn not_found(&self) -> Error {
+        Error::NotFound(self.id.clone())
+    }
+}
+
+impl Drop for Cell {
+    fn drop(&mut self) {
+        let mut cells = self.fleet.cells.lock();
+        // A successor may have taken the place already.
+        if cells.get(&self.id).is_some_and(|cell| cell.strong_count() == 0) {
+            cells.remove(&self.id);
+        }
+    }
+}
+
+impl Claim {
+    /// Changes nothing in memory unless it has been stored.
+    pub(super) async fn save(&mut self, change: impl FnOnce(&mut SandboxRecord)) -> Result<()> {
+        let mut record = self.record.clone();
+        change(&mut record);
+        self.records.save(&record, self.lease).await?;
+        self.record = record;
+        Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.records.release(&self.record.id, self.lease);
+    }
+}

@@ -1,0 +1,87 @@
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+
+use super::Cell;
+use crate::{
+    Error, Kind, Observer, Provisioner, Records, Result, SandboxEvent, SandboxRecord,
+    drivers::{self, Driver, Site},
+};
+
+/// What all the sandboxes of one [`Sandboxes`](crate::Sandboxes) share.
+pub(crate) struct Fleet {
+    pub site: Arc<Site>,
+    pub records: Arc<dyn Records>,
+    pub observer: Option<Arc<dyn Observer>>,
+    pub provisioner: Option<Arc<dyn Provisioner>>,
+    pub port_url_template: Option<String>,
+    pub keep_results: Duration,
+    /// One permit for each sandbox that may be awake.
+    pub slots: Arc<Semaphore>,
+    pub(super) became_idle: Notify,
+    pub(super) cells: Mutex<HashMap<String, Weak<Cell>>>,
+    pub(super) detached: AtomicBool,
+    drivers: Mutex<HashMap<Kind, Arc<dyn Driver>>>,
+}
+
+impl Fleet {
+    pub(crate) fn new(site: Site, records: Arc<dyn Records>) -> Self {
+        Self {
+            site: Arc::new(site),
+            records,
+            observer: None,
+            provisioner: None,
+            port_url_template: None,
+            keep_results: Duration::from_secs(600),
+            slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+            became_idle: Notify::new(),
+            cells: Mutex::default(),
+            detached: AtomicBool::new(false),
+            drivers: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn driver(&self, kind: Kind) -> Result<Arc<dyn Driver>> {
+        let mut drivers = self.drivers.lock();
+        if let Some(driver) = drivers.get(&kind) {
+            return Ok(driver.clone());
+        }
+        Ok(drivers.entry(kind).or_insert(drivers::open(kind, &self.site)?).clone())
+    }
+
+    /// The one cell that stands for this sandbox in this process.
+    pub(crate) fn cell(self: &Arc<Self>, record: &SandboxRecord) -> Arc<Cell> {
+        let mut cells = self.cells.lock();
+        cells.get(&record.id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let cell = Arc::new(Cell::new(self.clone(), record));
+            cells.insert(record.id.clone(), Arc::downgrade(&cell));
+            cell
+        })
+    }
+
+    /// The sandboxes that are awake or have a handle.
+    pub(crate) fn cells(&self) -> Vec<Arc<Cell>> {
+        self.cells.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn check_attached(&self) -> Result<()> {
+        if self.detached.load(Ordering::SeqCst) { Err(Error::Detached) } else { Ok(()) }
+    }
+
+    /// Returns whether the observer took the event.
+    pub(super) async fn tell(&self, sandbox: &str, event: SandboxEvent) -> bool {
+        let Some(observer) = &self.observer else { return true };
+        let outcome = observer.observe(sandbox, event).await;
+        outcome
+            .inspect_err(|error| tracing::warn!(sandbox, %error, "the observer refused an event"))
+            .is_ok()
+    }
+}

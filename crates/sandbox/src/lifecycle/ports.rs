@@ -1,0 +1,130 @@
+//! Listeners on the host that lead to ports in the sandbox.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Cell, Reason, detached};
+use crate::{Error, Result};
+
+const MAX_PORTS: usize = 64;
+const MAX_CONNECTIONS: usize = 1024;
+const BUFFER_BYTES: usize = 32 * 1024;
+
+/// Listens while its sandbox is awake. The record remembers the host's port for the next time.
+pub(super) struct Listener {
+    host_port: u16,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Listener {
+    /// Returns once the host's port is free.
+    pub(super) async fn close(self) {
+        self.task.abort();
+        let _ = self.task.await;
+    }
+}
+
+impl Cell {
+    /// The sandbox must be awake.
+    pub(crate) async fn port_url(self: &Arc<Self>, port: u16) -> Result<String> {
+        let cell = self.clone();
+        let host_port = detached(async move { cell.open_port(port).await }).await?;
+        let bound = self.settings.port_bind;
+        let host = match if bound.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound } {
+            IpAddr::V4(address) => address.to_string(),
+            IpAddr::V6(address) => format!("[{address}]"),
+        };
+        let template = self.fleet.port_url_template.as_deref().unwrap_or("http://{host}:{port}");
+        Ok(template
+            .replace("{host}", &host)
+            .replace("{port}", &host_port.to_string())
+            .replace("{sandbox}", &self.id)
+            .replace("{sandbox_port}", &port.to_string()))
+    }
+
+    async fn open_port(self: &Arc<Self>, port: u16) -> Result<u16> {
+        let mut claim = self.claim.lock().await;
+        let claim = self.owned(&mut claim)?;
+        if let Some(listener) =
+            self.status.lock().run.as_ref().and_then(|run| run.listeners.get(&port))
+        {
+            return Ok(listener.host_port);
+        }
+        let remembered = claim.record.ports.get(&port).copied();
+        if remembered.is_none() && claim.record.ports.len() >= MAX_PORTS {
+            return Err(Error::TooLarge(format!(
+                "a sandbox has at most {MAX_PORTS} port URLs; reuse one of its ports"
+            )));
+        }
+        let listener = match self.listen(port, remembered.unwrap_or(0)).await {
+            Err(_) if remembered.is_some() => self.listen(port, 0).await,
+            outcome => outcome,
+        };
+        let listener = listener.map_err(|error| {
+            Error::Invalid(format!(
+                "cannot listen on {}: {error}; check `port_bind`",
+                self.settings.port_bind
+            ))
+        })?;
+        let host_port = listener.host_port;
+        claim.save(|record| drop(record.ports.insert(port, host_port))).await?;
+        if let Some(run) = &mut self.status.lock().run {
+            run.listeners.insert(port, listener);
+        }
+        Ok(host_port)
+    }
+
+    pub(super) async fn listen(
+        self: &Arc<Self>,
+        port: u16,
+        host_port: u16,
+    ) -> io::Result<Listener> {
+        let socket = TcpListener::bind(SocketAddr::new(self.settings.port_bind, host_port)).await?;
+        Ok(Listener {
+            host_port: socket.local_addr()?.port(),
+            task: self.clone().serve(socket, port),
+        })
+    }
+
+    fn serve(self: Arc<Self>, socket: TcpListener, port: u16) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            loop {
+                tokio::select! {
+                    Some(_) = connections.join_next() => {}
+                    accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                        Ok((client, _)) => drop(connections.spawn(self.clone().forward(client, port))),
+                        // Out of descriptors, most likely.
+                        Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                    },
+                }
+            }
+        }))
+    }
+
+    /// A client that finds nothing listening sees its connection close.
+    async fn forward(self: Arc<Self>, mut client: TcpStream, port: u16) {
+        let Ok(Some(machine)) = self.running().await else { return };
+        let Ok(mut tunnel) = machine.tunnel(port).await else { return };
+        // Only now, so that a browser that keeps retrying a dead port does not keep the sandbox awake.
+        let _hold = self.hold(Reason::Stream);
+        let _ = client.set_nodelay(true);
+        let _ = tokio::io::copy_bidirectional_with_sizes(
+            &mut client,
+            &mut tunnel,
+            BUFFER_BYTES,
+            BUFFER_BYTES,
+        )
+        .await;
+    }
+}

@@ -1,0 +1,193 @@
+//! Keeping background processes in the record, and reporting their starts and exits.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use outboard_guest::protocol::{Channel, Process, ReadLog};
+
+use super::{Cell, detached};
+use crate::{
+    ProcessInfo, Result, SandboxEvent, SandboxRecord, State,
+    machine::Live,
+    record::{Disk, ProcessRecord},
+};
+
+/// A record holds at most so many processes, so many of them past ones, and so many of those with their output.
+const MAX_PROCESSES: usize = 1024;
+const MAX_PAST: usize = 100;
+const MAX_TAILS: usize = 8;
+const TAIL_BYTES: usize = 16 * 1024;
+const COMMAND_BYTES: usize = 4096;
+const ID_BYTES: usize = 64;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Cell {
+    /// Stores a label before a process is spawned with it.
+    pub(crate) async fn admit_owner(self: &Arc<Self>, owner: String) -> Result<()> {
+        let cell = self.clone();
+        detached(async move {
+            let mut claim = cell.claim.lock().await;
+            let claim = cell.owned(&mut claim)?;
+            if claim.record.owners.contains(&owner) {
+                return Ok(());
+            }
+            claim.save(|record| drop(record.owners.insert(owner))).await
+        })
+        .await
+    }
+
+    /// Takes in what a guest says of some of its processes. Returns false if an exit must be offered again.
+    pub(crate) async fn note_processes(
+        self: &Arc<Self>,
+        machine: &Live,
+        list: Vec<Process>,
+    ) -> Result<bool> {
+        let (cell, machine) = (self.clone(), machine.clone());
+        detached(async move { cell.record_processes(&machine, list, false).await }).await
+    }
+
+    /// Stores all that can be known of the processes before a sleep ends them. Always writes.
+    pub(super) async fn preserve_processes(&self, machine: &Live) -> Result<()> {
+        let list = tokio::time::timeout(ANSWER_TIMEOUT, machine.processes()).await;
+        self.record_processes(machine, list.ok().and_then(Result::ok).unwrap_or_default(), true)
+            .await
+            .map(drop)
+    }
+
+    async fn record_processes(
+        &self,
+        machine: &Live,
+        list: Vec<Process>,
+        is_final: bool,
+    ) -> Result<bool> {
+        let mut claim = self.claim.lock().await;
+        let Some(claim) = claim
+            .as_mut()
+            .filter(|claim| claim.record.boot.as_ref() == Some(&machine.welcome().boot))
+        else {
+            return Ok(true);
+        };
+        let mut processes = claim.record.processes.clone();
+        let (mut exited, mut to_acknowledge) = (Vec::new(), Vec::new());
+        for process in
+            list.into_iter().filter(|process| process.id.len() <= ID_BYTES).take(2 * MAX_PROCESSES)
+        {
+            let index = match processes.iter().position(|known| known.info.id == process.id) {
+                Some(index) => index,
+                None if process.acknowledged || processes.len() >= MAX_PROCESSES => continue,
+                None => {
+                    let owner = process.owner.filter(|owner| claim.record.owners.contains(owner));
+                    let command = process.command
+                        [..process.command.floor_char_boundary(COMMAND_BYTES)]
+                        .to_owned();
+                    let info = ProcessInfo {
+                        id: process.id.clone(),
+                        command,
+                        running: true,
+                        exit_code: None,
+                    };
+                    let (command, id) = (info.command.clone(), info.id.clone());
+                    let event =
+                        SandboxEvent::ProcessStarted { process: id, command, owner: owner.clone() };
+                    self.fleet.tell(&self.id, event).await;
+                    processes.push(ProcessRecord::new(info, owner, process.keeps_awake));
+                    processes.len() - 1
+                }
+            };
+            if process.exit_code.is_some() && processes[index].info.running {
+                processes[index].end(process.exit_code);
+                exited.push(process.id.clone());
+            }
+            if process.exit_code.is_some() && !process.acknowledged {
+                to_acknowledge.push(process.id);
+            }
+        }
+        let ending = processes
+            .iter_mut()
+            .rev()
+            .filter(|known| exited.contains(&known.info.id) || is_final && known.info.running);
+        join_all(ending.take(MAX_TAILS).map(|known| keep_tail(machine, known))).await;
+        let all_reported = self.report_exits(&mut processes).await;
+        if is_final || processes != claim.record.processes {
+            claim.save(|record| record.processes = processes).await?;
+            let mut status = self.status.lock();
+            if let Some(run) = &mut status.run {
+                run.working = claim.record.is_working();
+            }
+            self.note_use(&mut status);
+        }
+        // An exit that is not acknowledged is only listed as such again.
+        let acknowledging =
+            join_all(to_acknowledge.iter().map(|process| machine.acknowledge(process)));
+        let _ = tokio::time::timeout(ANSWER_TIMEOUT, acknowledging).await;
+        Ok(all_reported)
+    }
+
+    /// Reports the processes of a boot that is over as ended, and then enters `state` if one is given.
+    pub(super) async fn end_processes(&self, state: Option<State>) -> Result<()> {
+        self.report_all_ended(&mut self.owned(&mut *self.claim.lock().await)?.record).await;
+        let Some(state) = state else { return self.update(|_| {}).await };
+        self.enter(state, |record| {
+            if state == State::None {
+                (record.disk, record.instance) = (Disk::Absent, None);
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn report_all_ended(&self, record: &mut SandboxRecord) {
+        // From here on, late news of that boot is ignored.
+        record.boot = None;
+        record
+            .processes
+            .iter_mut()
+            .filter(|known| known.info.running)
+            .for_each(|known| known.end(None));
+        self.report_exits(&mut record.processes).await;
+    }
+
+    /// Offers each exit before it is stored as reported, so that a crash repeats it rather than loses it.
+    async fn report_exits(&self, processes: &mut Vec<ProcessRecord>) -> bool {
+        for known in processes.iter_mut().filter(|known| known.unreported) {
+            let ProcessInfo { id: process, command, exit_code, .. } = known.info.clone();
+            let event = SandboxEvent::ProcessExited {
+                process,
+                command,
+                exit_code,
+                owner: known.owner.clone(),
+            };
+            known.unreported = !self.fleet.tell(&self.id, event).await;
+        }
+        forget_oldest(processes);
+        processes.iter().all(|known| !known.unreported)
+    }
+}
+
+async fn keep_tail(machine: &Live, known: &mut ProcessRecord) {
+    let (process, max_bytes) = (known.info.id.clone(), TAIL_BYTES as u32);
+    let request =
+        ReadLog { process, channel: Channel::Stdout, from: None, max_bytes, follow: false };
+    if let Ok(Ok(log)) = tokio::time::timeout(ANSWER_TIMEOUT, machine.log(request)).await {
+        known.tail =
+            String::from_utf8_lossy(&log.bytes[log.bytes.len().saturating_sub(TAIL_BYTES)..])
+                .into_owned();
+        known.total = log.total;
+    }
+}
+
+fn forget_oldest(processes: &mut Vec<ProcessRecord>) {
+    let is_past = |known: &ProcessRecord| !known.info.running && !known.unreported;
+    let mut surplus =
+        processes.iter().filter(|known| is_past(known)).count().saturating_sub(MAX_PAST);
+    processes.retain(|known| {
+        let goes = surplus > 0 && is_past(known);
+        surplus -= usize::from(goes);
+        !goes
+    });
+    processes
+        .iter_mut()
+        .rev()
+        .filter(|known| !known.tail.is_empty())
+        .skip(MAX_TAILS)
+        .for_each(|known| known.tail.clear());
+}

@@ -1,0 +1,177 @@
+//! Work on all sandboxes at once: at start-up, on a timer and at shutdown.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Cell, Fleet};
+use crate::{
+    Error, Kind, Result, SandboxConfig, SandboxRecord, State, drivers::Target, record::Lifetime,
+};
+
+const AT_ONCE: usize = 16;
+/// How long a process has to claim a temporary sandbox that it has just recorded.
+const TIME_TO_CLAIM: SignedDuration = SignedDuration::from_secs(60);
+/// How long detaching waits for a sandbox that is starting or stopping.
+const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Fleet {
+    pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
+        let active = self.records.active().await?;
+        for_each(active, async |record| {
+            if self.is_abandoned(&record) {
+                self.cell(&record).delete_abandoned().await
+            } else {
+                self.cell(&record).adopt().await
+            }
+        })
+        .await;
+        for &kind in Kind::ALL {
+            if tokio::fs::try_exists(self.marker(kind)).await.unwrap_or(false)
+                && let Err(error) = self.remove_strays(kind).await
+            {
+                tracing::warn!(%kind, %error, "could not look for stray sandboxes");
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes what dead processes have left, and adopts nothing.
+    pub(crate) async fn sweep(self: &Arc<Self>) -> Result<()> {
+        let mut abandoned = self.records.active().await?;
+        abandoned.retain(|record| self.is_abandoned(record));
+        for_each(abandoned, async |record| self.cell(&record).delete_abandoned().await).await;
+        self.expire().await.map(drop)
+    }
+
+    pub(crate) async fn expire(self: &Arc<Self>) -> Result<usize> {
+        let now = Timestamp::now();
+        let is_due = move |record: &SandboxRecord| record.expires_at().is_some_and(|at| at <= now);
+        Ok(for_each(self.records.due(now).await?, async |record| {
+            self.cell(&record).delete_if(is_due).await
+        })
+        .await)
+    }
+
+    pub(crate) async fn sleep_all(&self) -> Result<()> {
+        let mut cells = self.cells();
+        cells.retain(|cell| cell.is_awake() || cell.status.lock().waking.is_some());
+        let outcomes = join_all(cells.iter().map(Cell::sleep)).await;
+        outcomes.into_iter().filter(|outcome| !matches!(outcome, Err(Error::NotFound(_)))).collect()
+    }
+
+    pub(crate) async fn detach(&self) {
+        self.detached.store(true, Ordering::SeqCst);
+        self.slots.close();
+        join_all(self.cells().into_iter().map(|cell| async move {
+            cell.end_run().await;
+            // Taking a turn is what ends the claim.
+            let _ =
+                tokio::time::timeout(DETACH_TIMEOUT, cell.exclusively(|_| async { Ok(()) })).await;
+        }))
+        .await;
+    }
+
+    /// Remembers that this kind has been used here. Recovery asks no other daemon or service for strays.
+    pub(super) async fn note_kind(&self, kind: Kind) {
+        let marker = self.marker(kind);
+        let noting = tokio::task::spawn_blocking(move || match marker.parent() {
+            Some(folder) if !marker.exists() => {
+                std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&marker, ""))
+            }
+            _ => Ok(()),
+        });
+        if let Ok(Err(error)) = noting.await {
+            tracing::debug!(%kind, %error, "could not note the kind in the data folder");
+        }
+    }
+
+    fn marker(&self, kind: Kind) -> PathBuf {
+        self.site.data_dir.join("kinds").join(kind.as_str())
+    }
+
+    /// Whether it is to be deleted, should its claim turn out to be free.
+    fn is_abandoned(self: &Arc<Self>, record: &SandboxRecord) -> bool {
+        let is_new = record.state == State::None
+            && Timestamp::now().duration_since(record.changed_at) < TIME_TO_CLAIM;
+        match record.lifetime {
+            Lifetime::Kept => false,
+            Lifetime::Temporary => !is_new && !self.cell(record).is_temporary(),
+            Lifetime::Deleting => true,
+        }
+    }
+
+    /// A sandbox is recorded before it is made, so one that runs without a record has been deleted.
+    async fn remove_strays(self: &Arc<Self>, kind: Kind) -> Result<()> {
+        let driver = self.driver(kind)?;
+        let settings = SandboxConfig::new().kind(kind).resolve();
+        for_each(driver.running().await?, async |id| match self.records.load(&id).await? {
+            None => {
+                let target =
+                    Target { id, settings: settings.clone(), fresh: false, instance: None };
+                driver.destroy(&target).await.map(|()| true)
+            }
+            Some(record) if record.state.is_running() => Ok(false),
+            Some(record) => self.cell(&record).stop_stray().await,
+        })
+        .await;
+        Ok(())
+    }
+}
+
+impl Cell {
+    async fn adopt(self: &Arc<Self>) -> Result<bool> {
+        if self.is_awake() || self.load().await?.lifetime != Lifetime::Kept {
+            return Ok(false);
+        }
+        self.transition(|cell| async move {
+            let is_running = cell.attach().await?.is_some();
+            if !is_running && cell.record().await?.is_active() {
+                cell.end_processes(None).await?;
+            }
+            Ok(is_running)
+        })
+        .await
+    }
+
+    async fn delete_abandoned(self: &Arc<Self>) -> Result<bool> {
+        self.delete_if(|record| record.lifetime != Lifetime::Kept).await
+    }
+
+    async fn stop_stray(self: &Arc<Self>) -> Result<bool> {
+        self.transition(|cell| async move {
+            let record = cell.record().await?;
+            let (driver, target) =
+                (cell.driver()?, Target { instance: None, ..cell.target(&record) });
+            match record.state {
+                State::Starting | State::Awake => Ok(false),
+                State::Asleep => driver.sleep(&target).await.map(|()| true),
+                State::None | State::Lost => driver.destroy(&target).await.map(|()| true),
+            }
+        })
+        .await
+    }
+}
+
+/// Counts the items for which `work` did something. One sandbox's trouble is logged, and stops no other.
+async fn for_each<T, F: Future<Output = Result<bool>>>(
+    items: Vec<T>,
+    work: impl FnMut(T) -> F,
+) -> usize {
+    let tasks: Vec<F> = items.into_iter().map(work).collect();
+    let outcomes: Vec<_> = stream::iter(tasks).buffer_unordered(AT_ONCE).collect().await;
+    let did_something = |outcome: &Result<bool>| match outcome {
+        Ok(done) => *done,
+        Err(Error::Owned(_) | Error::NotFound(_)) => false,
+        Err(error) => {
+            tracing::warn!(%error, "could not attend to a sandbox");
+            false
+        }
+    };
+    outcomes.iter().filter(|outcome| did_something(outcome)).count()
+}

@@ -1,0 +1,194 @@
+//! What file operations answer. These mirror the guest's messages, which may change while these may not.
+
+use jiff::Timestamp;
+use outboard_guest::protocol;
+use serde::{Deserialize, Serialize};
+
+/// A file, folder or link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Entry {
+    /// The last part of its path.
+    pub name: String,
+    /// What it is.
+    pub kind: EntryKind,
+    /// In bytes.
+    pub size: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// When it was last written.
+    #[cfg_attr(feature = "schema", schemars(with = "String", extend("format" = "date-time")))]
+    pub modified: Timestamp,
+}
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Directory,
+    /// A symbolic link.
+    Symlink,
+    /// A pipe, socket or device.
+    Other,
+}
+
+/// The results of a listing or a search, in order of name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Found<T> {
+    /// What was found.
+    pub items: Vec<T>,
+    /// Whether a limit of number, size or time left something out.
+    pub truncated: bool,
+}
+
+/// A line that matched a search.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Match {
+    /// Relative to the workspace if it lies inside.
+    pub path: String,
+    /// Counted from 1.
+    pub line: u64,
+    /// The line, or the part of a long one around the match.
+    pub text: String,
+}
+
+/// The result of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Written {
+    /// The file's size.
+    pub bytes: u64,
+    /// False if a file was replaced.
+    pub created: bool,
+}
+
+/// The result of an edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Edited {
+    /// How many matches were replaced.
+    pub replacements: u64,
+    /// The line of the first, counted from 1.
+    pub line: u64,
+}
+
+/// Which lines of a file to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct LineRange {
+    first: u64,
+    limit: u32,
+    max_bytes: u32,
+    max_line_bytes: u32,
+}
+
+/// Some lines of a file, decoded from UTF-8, UTF-16 or Latin-1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lines {
+    /// The lines from the first one asked for.
+    pub lines: Vec<Line>,
+    /// Whether the file goes on after them.
+    pub more: bool,
+    /// How many lines the file has, unless it is too long to count.
+    pub total: Option<u64>,
+    /// The file's size in bytes.
+    pub size: u64,
+    /// Whether it is not text, in which case no lines are given.
+    pub binary: bool,
+}
+
+/// A line without its line end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Line {
+    /// Its text.
+    pub text: String,
+    /// How many bytes were cut from its end.
+    pub cut: u64,
+}
+
+impl LineRange {
+    /// Up to `limit` lines from line `first`, counted from 1.
+    pub fn new(first: u64, limit: u32) -> Self {
+        Self { first, limit, max_bytes: 1 << 20, max_line_bytes: 64 << 10 }
+    }
+
+    /// Stops before the text exceeds this size. Default: 1 MiB.
+    pub fn max_bytes(self, max_bytes: u32) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Cuts longer lines. Default: 64 KiB.
+    pub fn max_line_bytes(self, max_line_bytes: u32) -> Self {
+        Self { max_line_bytes, ..self }
+    }
+
+    pub(super) fn of(self, path: &str) -> protocol::ReadLines {
+        let Self { first, limit, max_bytes, max_line_bytes } = self;
+        protocol::ReadLines { path: path.to_owned(), first, limit, max_bytes, max_line_bytes }
+    }
+}
+
+impl From<protocol::Entry> for Entry {
+    fn from(protocol::Entry { name, kind, size, mode, modified_ms }: protocol::Entry) -> Self {
+        let kind = match kind {
+            protocol::EntryKind::File => EntryKind::File,
+            protocol::EntryKind::Directory => EntryKind::Directory,
+            protocol::EntryKind::Symlink => EntryKind::Symlink,
+            protocol::EntryKind::Other => EntryKind::Other,
+        };
+        Self {
+            name,
+            kind,
+            size,
+            mode,
+            modified: Timestamp::from_millisecond(modified_ms.max(0)).unwrap_or_default(),
+        }
+    }
+}
+
+impl<A: Into<B>, B> From<protocol::Found<A>> for Found<B> {
+    fn from(found: protocol::Found<A>) -> Self {
+        Self {
+            items: found.items.into_iter().map(Into::into).collect(),
+            truncated: found.truncated,
+        }
+    }
+}
+
+impl From<protocol::Match> for Match {
+    fn from(protocol::Match { path, line, text }: protocol::Match) -> Self {
+        Self { path, line, text }
+    }
+}
+
+impl From<protocol::Written> for Written {
+    fn from(protocol::Written { bytes, created }: protocol::Written) -> Self {
+        Self { bytes, created }
+    }
+}
+
+impl From<protocol::Edited> for Edited {
+    fn from(protocol::Edited { replacements, line }: protocol::Edited) -> Self {
+        Self { replacements, line }
+    }
+}
+
+impl From<protocol::Lines> for Lines {
+    fn from(protocol::Lines { lines, more, total, size, binary }: protocol::Lines) -> Self {
+        let lines =
+            lines.into_iter().map(|protocol::Line { text, cut }| Line { text, cut }).collect();
+        Self { lines, more, total, size, binary }
+    }
+}

@@ -1,0 +1,272 @@
+use std::{io::Cursor, time::Duration};
+
+use futures_util::{StreamExt, future::BoxFuture};
+use outboard_guest::protocol::{self, Command, Outcome, Stdin};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    time::Instant,
+};
+
+use super::{Channel, ExecOutput, Sandbox, operation::Operation};
+use crate::{
+    Error, Result,
+    config::check_variable,
+    machine::{ExecEvent, Reader},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+/// Longer timeouts count as none, which keeps arithmetic on instants from overflowing.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+/// How long after a timeout a guest may stay silent before it is given up.
+const GRACE: Duration = Duration::from_secs(30);
+/// Input up to this size travels with the command, so that it survives a cut pipe.
+const MAX_INLINE_INPUT: usize = 16 << 20;
+
+type Writer<'a> = Box<dyn AsyncWrite + Send + Unpin + 'a>;
+type OnOutput<'a> = Box<dyn FnMut(Channel, &[u8]) + Send + 'a>;
+
+/// A command that runs when it is awaited. Dropping that future stops the command and its children.
+#[must_use = "the command only runs when this is awaited"]
+pub struct Exec<'a> {
+    sandbox: Sandbox,
+    request: protocol::Exec,
+    stdin: Option<Reader>,
+    on_output: Option<OnOutput<'a>>,
+    stdout: Option<Writer<'a>>,
+    stderr: Option<Writer<'a>>,
+    /// How much of each channel has been passed on.
+    passed: [usize; 2],
+}
+
+impl Sandbox {
+    /// Runs a command in a new shell: bash where there is one, else sh.
+    ///
+    /// A command that fails is not an error until its output is [checked](ExecOutput::check).
+    pub fn exec<'a>(&self, command: impl Into<String>) -> Exec<'a> {
+        Exec::new(self, Command::shell(command))
+    }
+
+    /// Runs a program with these arguments, and no shell to read anything into them.
+    pub fn exec_args<'a>(
+        &self,
+        arguments: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Exec<'a> {
+        Exec::new(self, Command::argv(arguments))
+    }
+}
+
+impl<'a> Exec<'a> {
+    fn new(sandbox: &Sandbox, command: Command) -> Self {
+        let request = protocol::Exec::new(command);
+        Self {
+            sandbox: sandbox.clone(),
+            request,
+            stdin: None,
+            on_output: None,
+            stdout: None,
+            stderr: None,
+            passed: [0; 2],
+        }
+        .timeout(DEFAULT_TIMEOUT)
+    }
+
+    /// Stops it after this long: TERM, then KILL within 2 s. Default: 120 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.request.timeout_ms =
+            (timeout <= LONGEST_TIMEOUT).then_some(timeout.as_millis() as u64);
+        self
+    }
+
+    /// Lets it run for as long as it takes.
+    pub fn no_timeout(self) -> Self {
+        self.timeout(Duration::MAX)
+    }
+
+    /// Starts it in this folder instead of the workspace.
+    pub fn cwd(mut self, folder: impl Into<String>) -> Self {
+        self.request.command.cwd = Some(folder.into());
+        self
+    }
+
+    /// Adds a variable for this command.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.request.command.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives it this input. Default: none, so that nothing waits for a person.
+    pub fn stdin(mut self, input: impl Into<Vec<u8>>) -> Self {
+        let input = input.into();
+        if input.len() > MAX_INLINE_INPUT {
+            return self.stdin_from(Cursor::new(input));
+        }
+        (self.request.stdin, self.stdin) = (Stdin::Bytes(input), None);
+        self
+    }
+
+    /// Streams its input from a reader. Such a command cannot be rejoined if the pipe is cut.
+    pub fn stdin_from(mut self, input: impl AsyncRead + Send + Unpin + 'static) -> Self {
+        self.request.stdin = Stdin::Stream;
+        self.stdin = Some(Box::new(input));
+        self
+    }
+
+    /// Sends stderr to stdout, in the order written.
+    pub fn merge_output(mut self) -> Self {
+        self.request.merge = true;
+        self
+    }
+
+    /// Keeps this much of each output, half from the start and half from the end. Default: 1 MiB; at most 64 MiB.
+    pub fn keep_bytes(mut self, bytes: u32) -> Self {
+        self.request.keep_bytes = bytes;
+        self
+    }
+
+    /// Writes output that is too long to keep to a [file](super::Captured::spill) in the sandbox.
+    pub fn spill(mut self) -> Self {
+        self.request.spill = true;
+        self
+    }
+
+    /// Calls this with each piece of output as it comes. A piece may end inside a character.
+    pub fn on_output(mut self, on_output: impl FnMut(Channel, &[u8]) + Send + 'a) -> Self {
+        self.request.live = true;
+        self.on_output = Some(Box::new(on_output));
+        self
+    }
+
+    /// Copies all of stdout to a writer as it comes. The command waits for a slow one.
+    pub fn stdout_to(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
+        self.request.live = true;
+        self.stdout = Some(Box::new(writer));
+        self
+    }
+
+    /// Copies all of stderr to a writer as it comes.
+    pub fn stderr_to(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
+        self.request.live = true;
+        self.stderr = Some(Box::new(writer));
+        self
+    }
+
+    async fn run(mut self) -> Result<ExecOutput> {
+        check_command(&self.request.command)?;
+        let mut operation = self.sandbox.begin().await?;
+        let is_repeatable = self.stdin.is_none();
+        let mut was_cut = false;
+        loop {
+            match self.attend(&mut operation).await {
+                Ok(outcome) if was_cut && self.has_missed_output(&outcome) => {
+                    return Err(Error::Disconnected(
+                        "the command has ended, but some of its output was lost".into(),
+                    ));
+                }
+                Ok(outcome) => return Ok(ExecOutput::new(outcome, &self.sandbox.cell.settings)),
+                Err(Error::Disconnected(cause)) => {
+                    was_cut = true;
+                    operation.reconnect(cause.clone()).await?;
+                    if !is_repeatable {
+                        return Err(Error::Disconnected(format!(
+                            "{cause}; the command's input was cut short"
+                        )));
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// A rejoin brings only the output that was kept, and a writer was promised all.
+    fn has_missed_output(&self, outcome: &Outcome) -> bool {
+        self.stdout.is_some() && outcome.stdout.dropped > 0
+            || self.stderr.is_some() && outcome.stderr.dropped > 0
+    }
+
+    /// Sends the command, or joins it, and follows it to its end.
+    async fn attend(&mut self, operation: &mut Operation) -> Result<Outcome> {
+        let due =
+            self.request.timeout_ms.map(|timeout| Instant::now() + Duration::from_millis(timeout));
+        let started = operation
+            .machine
+            .exec(self.request.clone(), self.stdin.take(), operation.once.clone())
+            .await;
+        let mut events = match started {
+            Ok(events) => events,
+            Err(error) => return operation.finish(Err(error)),
+        };
+        // A rejoin begins with the kept output again.
+        let mut repeated = self.passed.map(|passed| passed.min(self.request.keep_bytes as usize));
+        loop {
+            let event = match due {
+                Some(due) => tokio::time::timeout_at(
+                    due.max(Instant::now()) + GRACE,
+                    events.next(),
+                )
+                .await
+                .map_err(|_| {
+                    Error::Failed(
+                        "the sandbox has stopped answering; put it to sleep to start it afresh"
+                            .into(),
+                    )
+                })?,
+                None => events.next().await,
+            };
+            match event.unwrap_or(Err(Error::OutcomeUnknown)) {
+                Ok(ExecEvent::Output(channel, bytes)) => {
+                    let known = repeated[channel as usize].min(bytes.len());
+                    repeated[channel as usize] -= known;
+                    if known < bytes.len() {
+                        self.pass_on(channel.into(), &bytes[known..]).await?;
+                    }
+                }
+                Ok(ExecEvent::Exited(outcome)) => return operation.finish(Ok(outcome)),
+                Err(error) => return operation.finish(Err(error)),
+            }
+        }
+    }
+
+    async fn pass_on(&mut self, channel: Channel, bytes: &[u8]) -> Result<()> {
+        self.passed[channel as usize] = self.passed[channel as usize].saturating_add(bytes.len());
+        if let Some(on_output) = &mut self.on_output {
+            on_output(channel, bytes);
+        }
+        let Some(writer) =
+            (if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr })
+        else {
+            return Ok(());
+        };
+        let written = async { writer.write_all(bytes).await.and(writer.flush().await) }.await;
+        written.map_err(|error| {
+            Error::Failed(format!("could not pass on the command's output: {error}"))
+        })
+    }
+}
+
+impl<'a> IntoFuture for Exec<'a> {
+    type Output = Result<ExecOutput>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+/// Refuses what no sandbox could run, before one is started for it.
+pub(super) fn check_command(command: &Command) -> Result<()> {
+    let words = match &command.program {
+        protocol::Program::Shell(text) => std::slice::from_ref(text),
+        protocol::Program::Argv(arguments) => arguments,
+    };
+    if words.is_empty() {
+        return Err(Error::Invalid(
+            "the command has no program; give at least one argument".into(),
+        ));
+    }
+    if words.iter().chain(&command.cwd).any(|text| text.contains('\0')) {
+        return Err(Error::Invalid(
+            "the command or its `cwd` holds a NUL byte; send such data on stdin".into(),
+        ));
+    }
+    command.env.iter().try_for_each(|(name, value)| check_variable(name, value))
+}

@@ -1,0 +1,188 @@
+//! The handle through which a sandbox is used.
+
+mod entries;
+mod exec;
+mod files;
+mod fork;
+mod operation;
+mod output;
+mod ports;
+mod process;
+mod standalone;
+mod temporary;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use outboard_guest::protocol::Once;
+
+pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Written};
+pub use exec::Exec;
+pub use files::{FileReader, Grep};
+pub(crate) use operation::ANONYMOUS;
+pub use output::{Captured, Channel, ExecOutput, Spill};
+pub use ports::PortStream;
+pub use process::{Process, ProcessOutput, Spawn};
+
+use crate::{
+    Ability, Error, Kind, Result, SandboxInfo,
+    config::check_variable,
+    lifecycle::{Cell, Hold, Reason},
+};
+
+/// A computer to run commands on. It starts when it is first used, sleeps when idle, and wakes with its files.
+///
+/// Clones are cheap and lead to the same sandbox. Relative paths start at the [workspace](Self::workspace).
+#[derive(Clone)]
+pub struct Sandbox {
+    pub(crate) cell: Arc<Cell>,
+    /// The name of the one writing operation that this handle makes.
+    once: Option<Arc<Once>>,
+    /// The boot that this handle is making ready, and so must not wait for.
+    preparing: Option<Arc<str>>,
+    _scope: Option<Arc<temporary::Scope>>,
+}
+
+/// Keeps a sandbox from falling asleep by itself, until it is dropped.
+#[must_use = "the sandbox is only kept awake while this is held"]
+pub struct Awake {
+    boot: String,
+    _hold: Hold,
+}
+
+impl Sandbox {
+    pub(crate) fn of(cell: Arc<Cell>) -> Self {
+        Self { cell, once: None, preparing: None, _scope: None }
+    }
+
+    pub(crate) fn preparing(cell: Arc<Cell>, boot: String) -> Self {
+        Self { preparing: Some(boot.into()), ..Self::of(cell) }
+    }
+
+    /// The id by which it is found again.
+    pub fn id(&self) -> &str {
+        &self.cell.id
+    }
+
+    /// Where it runs.
+    pub fn kind(&self) -> Kind {
+        self.cell.settings.kind
+    }
+
+    /// Whether it can do that. What it cannot do fails with [`Error::Unsupported`].
+    pub fn supports(&self, ability: Ability) -> bool {
+        self.kind().supports(ability)
+    }
+
+    /// The path at which commands start.
+    pub fn workspace(&self) -> &str {
+        &self.cell.workspace
+    }
+
+    /// The path of the home folder, which outlives sleep as the workspace does.
+    pub async fn home(&self) -> Result<String> {
+        Ok(self.enter().await?.0.welcome().home.clone())
+    }
+
+    /// Its state and settings. Never starts it.
+    pub async fn info(&self) -> Result<SandboxInfo> {
+        Ok(self.cell.load().await?.info())
+    }
+
+    /// Sets variables of `env`, or removes them with `None`, for commands that start from now on. Never starts it.
+    pub async fn set_env(&self, changes: BTreeMap<String, Option<String>>) -> Result<()> {
+        changes.iter().try_for_each(|(name, value)| {
+            check_variable(name, value.as_deref().unwrap_or_default())
+        })?;
+        self.cell.set_env(changes).await
+    }
+
+    /// Ends all its commands and processes now, and keeps the workspace and the home folder.
+    pub async fn sleep(&self) -> Result<()> {
+        self.cell.sleep().await
+    }
+
+    /// Removes it and its files, but never a `dir`. Succeeds if it is gone already.
+    pub async fn delete(&self) -> Result<()> {
+        self.cell.delete().await
+    }
+
+    /// Starts it if need be, and keeps it awake. Callers share one wake, which goes on if they are dropped.
+    pub async fn wake(&self) -> Result<Awake> {
+        let (machine, hold) = self.enter().await?;
+        Ok(Awake { boot: machine.welcome().boot.clone(), _hold: hold })
+    }
+
+    /// Begins to wake it in the background, because it will be needed soon. A failure is left for that use to find.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn wake_early(&self) {
+        self.cell.wake_early();
+    }
+
+    /// Keeps it awake if it is awake now.
+    pub fn awake(&self) -> Option<Awake> {
+        self.cell.ready()?;
+        // Asked again under the hold, which alone keeps the answer true.
+        let hold = self.cell.hold(Reason::Call);
+        Some(Awake { boot: self.cell.ready()?.welcome().boot.clone(), _hold: hold })
+    }
+
+    /// A handle for one writing operation that must never run twice, even if this process is killed.
+    ///
+    /// Store `operation` and the [boot](Awake::boot) first. Sent again with the same two, by any process, the
+    /// operation is joined or its result collected. If that boot is over, it fails with [`Error::OutcomeUnknown`] and
+    /// starts nothing. Dropping its future leaves it running. [Release](Self::release) it when the result is safe.
+    #[must_use]
+    pub fn once(&self, operation: &str, boot: &str) -> Self {
+        Self {
+            once: Some(Arc::new(Once { operation: operation.to_owned(), boot: boot.to_owned() })),
+            ..self.clone()
+        }
+    }
+
+    /// Stops a [named](Self::once) operation, even one that has yet to arrive: TERM, then KILL within 2 s.
+    ///
+    /// Whoever has joined it gets the output so far, marked as interrupted.
+    pub async fn interrupt(&self, operation: &str) {
+        let outcome =
+            self.if_running(|machine| async move { machine.interrupt(operation).await }).await;
+        if let Err(error) = outcome {
+            tracing::debug!(sandbox = self.id(), operation, %error, "could not interrupt an operation");
+        }
+    }
+
+    /// Lets the sandbox forget a [named](Self::once) operation's result. Until then that keeps it awake.
+    pub fn release(&self, operation: &str) {
+        self.cell.release(operation);
+    }
+
+    fn require(&self, ability: Ability, what: &str) -> Result<()> {
+        if self.supports(ability) {
+            return Ok(());
+        }
+        Err(Error::unsupported(self.kind(), what, "use another `kind`, such as local or docker"))
+    }
+}
+
+impl Awake {
+    /// Names this run of the sandbox. It changes with each wake.
+    pub fn boot(&self) -> &str {
+        &self.boot
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sandbox")
+            .field("id", &self.id())
+            .field("kind", &self.kind())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Awake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Awake").field("boot", &self.boot).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! Carrying an operation across cut pipes.
+
+use outboard_guest::protocol::Once;
+
+use super::Sandbox;
+use crate::{
+    Error, Result,
+    lifecycle::{Hold, Reason},
+    machine::Live,
+};
+
+/// Begins the names of operations that their caller did not name.
+pub(crate) const ANONYMOUS: &str = "~";
+/// A guest that keeps dropping the pipe must not keep its caller for ever.
+const MAX_REJOINS: u32 = 32;
+const MAX_REPEATS: u32 = 3;
+
+/// An operation that writes. It has a name, so sending it again never runs it again.
+///
+/// If the caller did not give the name, nobody else can collect the result: dropping this stops the operation.
+pub(super) struct Operation {
+    sandbox: Sandbox,
+    pub machine: Live,
+    pub once: Once,
+    rejoins: u32,
+    is_over: bool,
+    _hold: Hold,
+}
+
+impl Sandbox {
+    /// Wakes the sandbox and keeps it awake.
+    pub(super) async fn enter(&self) -> Result<(Live, Hold)> {
+        let hold = self.cell.hold(Reason::Call);
+        let machine = match &self.preparing {
+            Some(boot) => self.machine_of(boot).await?,
+            None => self.cell.wake().await?,
+        };
+        Ok((machine, hold))
+    }
+
+    /// Runs an operation that changes nothing, so that it can be repeated on any boot.
+    pub(super) async fn read<T, F: Future<Output = Result<T>>>(
+        &self,
+        send: impl Fn(Live) -> F,
+    ) -> Result<T> {
+        let mut repeats = 0;
+        loop {
+            let (machine, _hold) = self.enter().await?;
+            match send(machine).await {
+                Err(Error::Disconnected(_)) if repeats < MAX_REPEATS => repeats += 1,
+                outcome => return outcome.map_err(|error| self.name_in(error)),
+            }
+        }
+    }
+
+    /// Like `read`, but it neither starts the sandbox nor keeps it awake.
+    pub(super) async fn if_running<T, F>(&self, send: impl Fn(Live) -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut repeats = 0;
+        loop {
+            let Some(machine) = self.cell.running().await? else { return Ok(None) };
+            match send(machine).await {
+                Err(Error::Disconnected(_)) if repeats < MAX_REPEATS => repeats += 1,
+                outcome => return outcome.map(Some).map_err(|error| self.name_in(error)),
+            }
+        }
+    }
+
+    pub(super) async fn begin(&self) -> Result<Operation> {
+        let (machine, hold) = match &self.once {
+            Some(once) => {
+                let hold = self.cell.hold(Reason::Call);
+                (self.machine_of(&once.boot).await?, hold)
+            }
+            None => self.enter().await?,
+        };
+        Ok(self.begin_on(machine, hold))
+    }
+
+    pub(super) fn begin_on(&self, machine: Live, hold: Hold) -> Operation {
+        let once = match &self.once {
+            Some(once) => {
+                self.cell.expect_result(&once.operation);
+                Once::clone(once)
+            }
+            None => Once {
+                operation: format!("{ANONYMOUS}{}", uuid::Uuid::new_v4().simple()),
+                boot: machine.welcome().boot.clone(),
+            },
+        };
+        Operation { sandbox: self.clone(), machine, once, rejoins: 0, is_over: false, _hold: hold }
+    }
+
+    async fn machine_of(&self, boot: &str) -> Result<Live> {
+        self.cell
+            .running()
+            .await?
+            .filter(|machine| machine.welcome().boot == boot)
+            .ok_or(Error::OutcomeUnknown)
+    }
+
+    fn name_in(&self, error: Error) -> Error {
+        match error {
+            Error::Owned(_) => Error::Owned(self.id().to_owned()),
+            error => error,
+        }
+    }
+}
+
+impl Operation {
+    pub(super) async fn run<T, F: Future<Output = Result<T>>>(
+        &mut self,
+        send: impl Fn(Live, Once) -> F,
+    ) -> Result<T> {
+        loop {
+            match send(self.machine.clone(), self.once.clone()).await {
+                Err(Error::Disconnected(cause)) => self.reconnect(cause).await?,
+                outcome => return self.finish(outcome),
+            }
+        }
+    }
+
+    /// Finds the same boot again, after which the operation can be sent once more.
+    pub(super) async fn reconnect(&mut self, cause: String) -> Result<()> {
+        self.rejoins += 1;
+        if self.rejoins > MAX_REJOINS {
+            return Err(Error::Disconnected(cause));
+        }
+        // Its streams may fail a moment before the pipe counts as closed.
+        self.machine.close();
+        self.machine =
+            self.sandbox.machine_of(&self.once.boot).await.map_err(|error| match error {
+                Error::Unavailable(cause) => {
+                    Error::Disconnected(format!("{cause}; the operation may still be running"))
+                }
+                error => error,
+            })?;
+        Ok(())
+    }
+
+    /// Takes the guest's last word on the operation.
+    pub(super) fn finish<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        self.is_over = !matches!(outcome, Err(Error::Disconnected(_)));
+        outcome.map_err(|error| self.sandbox.name_in(error))
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        if self.sandbox.once.is_some() {
+            return;
+        }
+        if self.is_over {
+            return self.machine.release(&self.once.operation);
+        }
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let sandbox = Sandbox::of(self.sandbox.cell.clone());
+            let operation = std::mem::take(&mut self.once.operation);
+            runtime.spawn(async move {
+                sandbox.interrupt(&operation).await;
+                sandbox.release(&operation);
+            });
+        }
+    }
+}

@@ -1,0 +1,83 @@
+use std::{
+    fmt, io,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Sandbox;
+use crate::{
+    Ability, Error, Result,
+    drivers::Pipe,
+    lifecycle::{Hold, Reason},
+};
+
+/// A TCP connection to a port in a sandbox, which stays awake while this is open.
+pub struct PortStream {
+    pipe: Box<dyn Pipe>,
+    _keeps: (Hold, Sandbox),
+}
+
+impl Sandbox {
+    /// A URL on the host that leads to this port, for HTTP, WebSocket or plain TCP, whatever `network` is.
+    ///
+    /// It answers while the sandbox is awake, and is the same after a sleep or a restart unless another program has
+    /// taken its port.
+    pub async fn port_url(&self, port: u16) -> Result<String> {
+        self.check_port(port)?;
+        let _awake = self.enter().await?;
+        self.cell.port_url(port).await
+    }
+
+    /// Connects to this port without opening one on the host.
+    pub async fn connect(&self, port: u16) -> Result<PortStream> {
+        self.check_port(port)?;
+        let hold = self.cell.hold(Reason::Stream);
+        let pipe = self.read(|machine| async move { machine.tunnel(port).await }).await?;
+        Ok(PortStream { pipe, _keeps: (hold, self.clone()) })
+    }
+
+    fn check_port(&self, port: u16) -> Result<()> {
+        self.require(Ability::Ports, "ports")?;
+        if port == 0 {
+            Err(Error::Invalid("`port` must be from 1 to 65535".into()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl AsyncRead for PortStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.pipe).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for PortStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.pipe).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.pipe).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.pipe).poll_shutdown(cx)
+    }
+}
+
+impl fmt::Debug for PortStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PortStream").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,304 @@
+use std::borrow::Cow;
+
+use futures_util::{
+    StreamExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use outboard_guest::protocol::{self, Channel, Command, Log, ReadLog};
+
+use super::{Sandbox, exec::check_command, operation::Operation};
+use crate::{
+    Ability, Error, FileProblem, ProcessInfo, Result, lifecycle::Reason, machine::Feed,
+    record::ProcessRecord,
+};
+
+/// The most output in one answer, which is also all that a process's log holds.
+const MAX_OUTPUT_BYTES: u32 = 1 << 20;
+
+/// A background process that starts when this is awaited.
+#[must_use = "the process only starts when this is awaited"]
+pub struct Spawn {
+    sandbox: Sandbox,
+    request: protocol::Spawn,
+}
+
+/// A background process, running or past. Dropping this leaves it running, and no method starts the sandbox.
+#[derive(Clone, Debug)]
+pub struct Process {
+    sandbox: Sandbox,
+    id: String,
+}
+
+/// Part of a process's output: stdout and stderr, in the order written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProcessOutput {
+    /// The offset of the first byte. It is past the one asked for if older output has been dropped.
+    pub offset: u64,
+    /// The output.
+    pub bytes: Vec<u8>,
+    /// How much the process has written in all.
+    pub total: u64,
+    /// Whether it still runs.
+    pub running: bool,
+    /// `None` while it runs, and if the sandbox stopped before the code was known.
+    pub exit_code: Option<i32>,
+}
+
+impl Sandbox {
+    /// Starts a command in the background. It keeps the sandbox awake, and outlives this process.
+    pub fn spawn(&self, command: impl Into<String>) -> Spawn {
+        Spawn { sandbox: self.clone(), request: protocol::Spawn::new(Command::shell(command)) }
+    }
+
+    /// The background process with this id.
+    pub fn process(&self, id: impl Into<String>) -> Process {
+        Process { sandbox: self.clone(), id: id.into() }
+    }
+
+    /// Its running processes and its last 100 past ones, oldest first. Never starts the sandbox.
+    pub async fn processes(&self) -> Result<Vec<ProcessInfo>> {
+        Ok(self.process_records().await?.into_iter().map(|process| process.info).collect())
+    }
+
+    async fn process_records(&self) -> Result<Vec<ProcessRecord>> {
+        let refresh = self.if_running(|machine| async move {
+            self.cell.note_processes(&machine, machine.processes().await?).await
+        });
+        match refresh.await {
+            // The owner keeps the record current.
+            Ok(_) | Err(Error::Owned(_)) => Ok(self.cell.load().await?.processes),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Spawn {
+    /// Starts it in this folder instead of the workspace.
+    pub fn cwd(mut self, folder: impl Into<String>) -> Self {
+        self.request.command.cwd = Some(folder.into());
+        self
+    }
+
+    /// Adds a variable for this process.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.request.command.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// A label that the [observer](crate::Observer) gets with its start and its exit.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.request.owner = Some(owner.into());
+        self
+    }
+
+    /// Whether it keeps the sandbox awake. Default: true.
+    pub fn keeps_awake(mut self, keeps_awake: bool) -> Self {
+        self.request.keeps_awake = keeps_awake;
+        self
+    }
+
+    async fn run(self) -> Result<Process> {
+        let (sandbox, request) = (&self.sandbox, &self.request);
+        sandbox.require(Ability::Processes, "background processes")?;
+        check_command(&request.command)?;
+        let mut operation = sandbox.begin().await?;
+        if let Some(owner) = &request.owner {
+            sandbox.cell.admit_owner(owner.clone()).await?;
+        }
+        let process = operation
+            .run(|machine, once| async move { machine.spawn(request.clone(), once).await })
+            .await?;
+        let id = process.id.clone();
+        // It runs, so the caller must get its id; the supervisor tries the record again.
+        if let Err(error) = sandbox.cell.note_processes(&operation.machine, vec![process]).await {
+            tracing::warn!(sandbox = sandbox.id(), %error, "could not record a process");
+        }
+        Ok(Sandbox { once: None, ..self.sandbox }.process(id))
+    }
+}
+
+impl IntoFuture for Spawn {
+    type Output = Result<Process>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+impl Process {
+    /// Its id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Its command, and whether it still runs.
+    pub async fn info(&self) -> Result<ProcessInfo> {
+        Ok(self.record().await?.info)
+    }
+
+    /// Its output from this offset, as far as it is kept: the last 1 MiB, and 16 KiB once the sandbox has slept.
+    pub async fn output(&self, from: u64) -> Result<ProcessOutput> {
+        self.read(Some(from), MAX_OUTPUT_BYTES).await
+    }
+
+    /// The end of its output.
+    pub async fn tail(&self, max_bytes: u32) -> Result<ProcessOutput> {
+        self.read(None, max_bytes).await
+    }
+
+    /// Its output from this offset, as it comes. The last item is no longer `running`.
+    pub fn follow(&self, from: u64) -> BoxStream<'static, Result<ProcessOutput>> {
+        let follow = stream::try_unfold(Some((self.clone(), from, None)), |state| async move {
+            let Some((process, from, feed)) = state else { return Ok(None) };
+            let (output, feed) = process.next_output(from, feed).await?;
+            let is_last = !output.running && (feed.is_none() || output.next() >= output.total);
+            let state = (!is_last).then(|| (process, output.next(), feed));
+            Ok(Some((output, state)))
+        });
+        follow.boxed()
+    }
+
+    /// Waits until it has ended.
+    pub async fn wait(&self) -> Result<ProcessInfo> {
+        let mut outputs = self.follow(self.tail(0).await?.total);
+        while outputs.try_next().await?.is_some() {}
+        self.info().await
+    }
+
+    /// Writes to its standard input.
+    pub async fn input(&self, bytes: impl Into<Vec<u8>>) -> Result<()> {
+        self.send(bytes.into(), false).await
+    }
+
+    /// Closes its standard input.
+    pub async fn close_input(&self) -> Result<()> {
+        self.send(Vec::new(), true).await
+    }
+
+    /// Ends it and its children: TERM, then KILL within 2 s. Succeeds if it has ended already.
+    pub async fn stop(&self) -> Result<ProcessInfo> {
+        if let Some(mut operation) = self.begin().await? {
+            known(
+                operation
+                    .run(|machine, once| async move { machine.stop(&self.id, once).await })
+                    .await,
+            )?;
+        }
+        self.info().await
+    }
+
+    async fn send(&self, bytes: Vec<u8>, close: bool) -> Result<()> {
+        let bytes = &bytes;
+        let send = |machine: crate::machine::Live, once| async move {
+            machine.input(&self.id, bytes.clone(), close, once).await
+        };
+        match self.begin().await? {
+            Some(mut operation) => {
+                if known(operation.run(send).await)?.is_some() {
+                    return Ok(());
+                }
+            }
+            None if self.sandbox.once.is_some() => return Err(Error::OutcomeUnknown),
+            None => {}
+        }
+        Err(Error::Invalid(format!(
+            "process {} has ended, so it takes no input",
+            self.info().await?.id
+        )))
+    }
+
+    /// `None` if the sandbox is not running.
+    async fn begin(&self) -> Result<Option<Operation>> {
+        self.sandbox.require(Ability::Processes, "background processes")?;
+        let hold = self.sandbox.cell.hold(Reason::Call);
+        Ok(self.sandbox.cell.running().await?.map(|machine| self.sandbox.begin_on(machine, hold)))
+    }
+
+    async fn record(&self) -> Result<ProcessRecord> {
+        let found = self
+            .sandbox
+            .process_records()
+            .await?
+            .into_iter()
+            .find(|process| process.info.id == self.id);
+        found.ok_or_else(|| Error::ProcessNotFound(self.id.clone()))
+    }
+
+    async fn read(&self, from: Option<u64>, max_bytes: u32) -> Result<ProcessOutput> {
+        self.sandbox.require(Ability::Processes, "background processes")?;
+        let request = &self.request(from, max_bytes, false);
+        let live = self
+            .sandbox
+            .if_running(|machine| async move { known(machine.log(request.clone()).await) })
+            .await?;
+        if let Some(log) = live.flatten() {
+            return Ok(log.into());
+        }
+        let ProcessRecord { info, tail, total, .. } = self.record().await?;
+        let wanted =
+            from.map_or(max_bytes.into(), |from| total.saturating_sub(from)).min(tail.len() as u64);
+        let bytes =
+            tail[tail.ceil_char_boundary(tail.len() - wanted as usize)..].as_bytes().to_vec();
+        let offset = total.saturating_sub(bytes.len() as u64);
+        Ok(ProcessOutput { offset, bytes, total, running: false, exit_code: info.exit_code })
+    }
+
+    /// Opens the feed again after a cut pipe, and falls back on the record when the boot is over.
+    async fn next_output(
+        &self,
+        from: u64,
+        mut feed: Option<Feed<Log>>,
+    ) -> Result<(ProcessOutput, Option<Feed<Log>>)> {
+        self.sandbox.require(Ability::Processes, "background processes")?;
+        if let Some(Some(Ok(log))) = match &mut feed {
+            Some(feed) => Some(feed.next().await),
+            None => None,
+        } {
+            return Ok((log.into(), feed));
+        }
+        let request = &self.request(Some(from), MAX_OUTPUT_BYTES, true);
+        let first = self.sandbox.if_running(|machine| async move {
+            let Some(mut feed) = known(machine.follow(request.clone()).await)? else {
+                return Ok(None);
+            };
+            Ok(known(feed.try_next().await)?.flatten().map(|log| (log.into(), Some(feed))))
+        });
+        match first.await?.flatten() {
+            Some(first) => Ok(first),
+            None => Ok((self.output(from).await?, None)),
+        }
+    }
+
+    fn request(&self, from: Option<u64>, max_bytes: u32, follow: bool) -> ReadLog {
+        ReadLog { process: self.id.clone(), channel: Channel::Stdout, from, max_bytes, follow }
+    }
+}
+
+impl ProcessOutput {
+    /// The output, with invalid bytes replaced.
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.bytes)
+    }
+
+    /// The offset to ask for next.
+    pub fn next(&self) -> u64 {
+        self.offset.saturating_add(self.bytes.len() as u64)
+    }
+}
+
+impl From<Log> for ProcessOutput {
+    fn from(Log { offset, bytes, total, exit_code }: Log) -> Self {
+        Self { offset, bytes, total, running: exit_code.is_none(), exit_code }
+    }
+}
+
+/// `None` if this boot does not know the process, though the record may.
+fn known<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::File { problem: FileProblem::NotFound, .. }) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

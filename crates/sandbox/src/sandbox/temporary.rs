@@ -1,0 +1,117 @@
+//! Sandboxes that last as long as a task.
+
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+
+use super::Sandbox;
+use crate::{
+    Error, Result, SandboxConfig, SandboxRecord,
+    lifecycle::{Cell, Fleet},
+    record::Lifetime,
+};
+
+/// How long the end of a program may be held up for one sandbox.
+const LAST_RESORT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Shared by the handles of a temporary sandbox, and deletes it when the last one goes.
+pub(super) struct Scope(Arc<Cell>);
+
+/// Deletes a sandbox on a thread of its own if dropped unused, as happens when the runtime is shutting down.
+struct LastResort(Option<Arc<Cell>>);
+
+impl Sandbox {
+    pub(crate) fn temporary(
+        fleet: &Arc<Fleet>,
+        config: SandboxConfig,
+        seed: serde_json::Value,
+    ) -> Self {
+        let checked = config.clone().checked();
+        let mut record = SandboxRecord::new(checked.clone().unwrap_or(config)).with_seed(seed);
+        record.lifetime = Lifetime::Temporary;
+        let cell = fleet.cell(&record);
+        cell.defer(checked.map(|_| record));
+        Self { _scope: Some(Arc::new(Scope(cell.clone()))), ..Self::of(cell) }
+    }
+
+    /// Keeps a temporary sandbox until it is deleted, so that any process can open it by its id.
+    pub async fn keep(&self) -> Result<()> {
+        self.cell.keep().await
+    }
+
+    /// Runs a task with the sandbox, and has deleted it on return: after success, an error or a panic.
+    ///
+    /// If deleting fails too, the task's error is still the one returned: as [`Error::CleanUp`] if it is this crate's,
+    /// and otherwise with the second failure logged. A temporary sandbox is also deleted if this future is dropped.
+    pub async fn scope<T, E>(self, task: impl AsyncFnOnce(&Sandbox) -> Result<T, E>) -> Result<T, E>
+    where
+        E: From<Error> + 'static,
+    {
+        let outcome = AssertUnwindSafe(task(&self)).catch_unwind().await;
+        let clean_up = self.delete().await;
+        if let Err(error) = &clean_up {
+            tracing::error!(sandbox = self.id(), %error, "could not delete the sandbox");
+        }
+        match outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+            Ok(value) => clean_up.map(|()| value).map_err(E::from),
+            Err(mut first) => {
+                if let Some(first) = (&mut first as &mut dyn Any).downcast_mut::<Error>() {
+                    *first = first.clone().after_clean_up(clean_up);
+                }
+                Err(first)
+            }
+        }
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        if !self.0.is_temporary() || self.0.forget_if_unused() {
+            return;
+        }
+        let (cell, last_resort) = (self.0.clone(), LastResort(Some(self.0.clone())));
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                let outcome = cell.delete().await;
+                // A shutdown can cancel the deletion's own task before this one.
+                if outcome.is_err() {
+                    tokio::task::yield_now().await;
+                }
+                last_resort.dismiss();
+                report(&cell, outcome);
+            });
+        }
+    }
+}
+
+impl LastResort {
+    fn dismiss(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for LastResort {
+    fn drop(&mut self) {
+        let Some(cell) = self.0.take() else { return };
+        let deleting = std::thread::Builder::new().spawn(move || {
+            let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build()
+            else {
+                return;
+            };
+            let outcome = runtime.block_on(async {
+                tokio::time::timeout(LAST_RESORT_TIMEOUT, cell.delete_unaided()).await
+            });
+            report(
+                &cell,
+                outcome.unwrap_or_else(|_| Err(Error::Failed("it took too long".into()))),
+            );
+        });
+        let _ = deleting.map(std::thread::JoinHandle::join);
+    }
+}
+
+fn report(cell: &Cell, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::error!(sandbox = cell.id, %error, "could not delete a temporary sandbox; recovery will try again");
+    }
+}

@@ -1,0 +1,197 @@
+//! Runs the `git` program on the backend: clean environment, no hooks, no prompts, bounded in time and output.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use crate::Error;
+use crate::error::one_line;
+use crate::remote::Remote;
+
+/// One run of git.
+pub(crate) struct Git<'a> {
+    name: &'static str,
+    command: Command,
+    config: Vec<(String, &'static str)>,
+    remote: Option<&'a Remote>,
+    time_limit: Duration,
+    output_limit: u64,
+}
+
+/// How a run ended.
+pub(crate) struct Finished {
+    pub(crate) stdout: Vec<u8>,
+    /// What git said, if it failed.
+    pub(crate) complaint: Option<String>,
+}
+
+/// Stands in for the home folder, where `.netrc` and the user's configuration would be found.
+pub(crate) const NOWHERE: &str = "/dev/null/none";
+
+#[rustfmt::skip]
+const KEPT_VARIABLES: [&str; 20] = [
+    "PATH", "TMPDIR", "GIT_EXEC_PATH", "DEVELOPER_DIR", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND",
+    "http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GIT_PROXY_SSL_CAINFO",
+];
+
+/// Variables that git does not read by itself, and its own names for them.
+const ALIASES: [(&str, &str); 3] =
+    [("SSL_CERT_FILE", "GIT_SSL_CAINFO"), ("SSL_CERT_DIR", "GIT_SSL_CAPATH"), ("HTTP_PROXY", "http_proxy")];
+
+const VARIABLES: [(&str, &str); 9] = [
+    ("HOME", NOWHERE),
+    ("LC_ALL", "C"),
+    ("GIT_CONFIG_NOSYSTEM", "1"),
+    ("GIT_ATTR_NOSYSTEM", "1"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_ALLOW_PROTOCOL", "https:http:ssh:file"),
+    ("GIT_NO_LAZY_FETCH", "1"),
+    ("GIT_NO_REPLACE_OBJECTS", "1"),
+    ("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveInterval=30"),
+];
+
+const CONFIG: [(&str, &str); 7] = [
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsync", "committed,reference"),
+    ("fetch.unpackLimit", "1"),
+    // Housekeeping must end before the mirror's lock is given up.
+    ("gc.autoDetach", "false"),
+    ("maintenance.autoDetach", "false"),
+    ("http.lowSpeedLimit", "1"),
+    ("http.lowSpeedTime", "120"),
+];
+
+/// `printf` is built into the shell, so the login is on no command line.
+const CREDENTIAL_HELPER: &str =
+    r#"!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$OUTBOARD_GIT_USER" "$OUTBOARD_GIT_PASSWORD"; }; f"#;
+
+impl<'a> Git<'a> {
+    pub(crate) fn new(git_dir: &Path, name: &'static str) -> Self {
+        let mut command = Command::new("git");
+        command.env_clear().envs(VARIABLES).env("GIT_DIR", git_dir);
+        for (theirs, ours) in ALIASES.into_iter().chain(KEPT_VARIABLES.map(|name| (name, name))) {
+            if let Some(value) = std::env::var_os(theirs).filter(|value| !value.is_empty()) {
+                command.env(ours, value);
+            }
+        }
+        command.arg(name).current_dir("/").process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let config = CONFIG.map(|(key, value)| (key.to_owned(), value)).into();
+        Self { name, command, config, remote: None, time_limit: Duration::from_secs(30 * 60), output_limit: 16 << 20 }
+    }
+
+    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub(crate) fn stdin(mut self, file: File) -> Self {
+        self.command.stdin(file);
+        self
+    }
+
+    pub(crate) fn time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
+    /// Keeps only this many bytes of the output.
+    pub(crate) fn output_limit(self, output_limit: u64) -> Self {
+        Self { output_limit, ..self }
+    }
+
+    /// Ends the options and names the repository to talk to.
+    pub(crate) fn remote(mut self, remote: &'a Remote) -> Self {
+        if let Some(login) = &remote.login {
+            self.config.push((format!("credential.{}.helper", login.site), CREDENTIAL_HELPER));
+            self.command.env("OUTBOARD_GIT_USER", &login.user).env("OUTBOARD_GIT_PASSWORD", &login.password);
+        }
+        if remote.path().is_some() && self.name != "push" {
+            // Serving a fetch runs nothing from the repository, so one that another user owns may be read.
+            self.command.arg("--upload-pack=git -c 'safe.directory=*' upload-pack");
+        }
+        self.remote = Some(remote);
+        self.args(["--", &remote.url])
+    }
+
+    /// Runs it, and takes a failure for an error.
+    pub(crate) async fn output(self) -> Result<Vec<u8>, Error> {
+        let (command, remote) = (self.name, self.remote);
+        let finished = self.finish().await?;
+        match (finished.complaint, remote) {
+            (None, _) => Ok(finished.stdout),
+            (Some(detail), Some(remote)) => Err(remote.failure(detail)),
+            (Some(detail), None) => Err(Error::Git { command, detail }),
+        }
+    }
+
+    pub(crate) async fn text(self) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.output().await?).trim_end().to_owned())
+    }
+
+    /// Runs it, and leaves a failure for the caller to judge.
+    pub(crate) async fn finish(mut self) -> Result<Finished, Error> {
+        self.command.env("GIT_CONFIG_COUNT", self.config.len().to_string());
+        for (index, (key, value)) in self.config.iter().enumerate() {
+            self.command.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => Error::GitMissing,
+            _ => Error::Git { command: self.name, detail: error.to_string() },
+        };
+        let mut child = self.command.spawn().map_err(failed)?;
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let run = async {
+            let (stdout, stderr) = tokio::try_join!(first_bytes(stdout, self.output_limit), first_bytes(stderr, 65_536))?;
+            io::Result::Ok((child.wait().await?, stdout, stderr))
+        };
+        let Ok(ended) = tokio::time::timeout(self.time_limit, run).await else {
+            let complaint = format!("git gave no result within {} seconds", self.time_limit.as_secs());
+            return Ok(Finished { stdout: Vec::new(), complaint: Some(complaint) });
+        };
+        let (status, stdout, stderr) = ended.map_err(failed)?;
+        group.0 = None;
+        let complaint = (!status.success()).then(|| {
+            let said = if stderr.is_empty() { status.to_string() } else { String::from_utf8_lossy(&stderr).into_owned() };
+            one_line(&match self.remote {
+                Some(remote) => remote.scrub(&said),
+                None => said,
+            })
+        });
+        Ok(Finished { stdout, complaint })
+    }
+}
+
+/// Ends git and its helpers when a run is abandoned.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            // It fails only if all of them have ended.
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+async fn first_bytes(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> io::Result<Vec<u8>> {
+    let mut kept = Vec::new();
+    if let Some(mut pipe) = pipe {
+        (&mut pipe).take(limit).read_to_end(&mut kept).await?;
+        tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
+    }
+    Ok(kept)
+}

@@ -1,0 +1,92 @@
+//! `AGENTS.md` and `CLAUDE.md`, with the files that they import.
+
+mod beneath;
+mod imports;
+mod tree;
+
+use std::collections::HashSet;
+
+pub(crate) use self::tree::{Source, Tree, folders_with_instructions};
+use crate::Error;
+use crate::text::decode_prose;
+
+/// One instruction file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instructions {
+    /// The file's path in the workspace, after links. A session needs each key once.
+    pub key: String,
+    /// The file for the model to read, under a heading that names it.
+    pub text: String,
+}
+
+const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const FILE_LIMIT: usize = 64 * 1024;
+/// For one folder's files and all that they import.
+const FOLDER_LIMIT: usize = 192 * 1024;
+const IMPORT_DEPTH: usize = 5;
+/// Bounds the work, since most words that start with `@` name no file.
+const MENTIONS_LIMIT: usize = 200;
+
+/// Reads the instructions of one folder (`""` is the root): each file, followed by what it imports.
+pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>, Error> {
+    let names = tree.names(folder).await?;
+    let names = NAMES.iter().flat_map(|wanted| names.iter().filter(|name| name.eq_ignore_ascii_case(wanted)));
+    let mut pending: Vec<(String, Vec<String>)> = names.map(|name| (join(folder, name), Vec::new())).collect();
+    pending.reverse();
+
+    let (mut found, mut seen_files, mut seen_texts) = (Vec::new(), HashSet::new(), HashSet::new());
+    let (mut room, mut mentions_left) = (FOLDER_LIMIT, MENTIONS_LIMIT);
+    while let Some((path, importers)) = pending.pop() {
+        let mut file = tree.find(&path).await?;
+        if file.is_none() {
+            // As in "see @docs/style.md."
+            file = tree.find(path.trim_end_matches(imports::PUNCTUATION)).await?;
+        }
+        let Some(file) = file.filter(|file| seen_files.insert(file.path.clone())) else { continue };
+        // Enough to tell that the text is past the limit, in the widest encoding.
+        let Some(bytes) = tree.read(&file, 4 * FILE_LIMIT as u64 + 16).await? else { continue };
+        let decoded = decode_prose(&bytes);
+        let whole = decoded.as_deref().unwrap_or_default();
+        let kept = &whole[..whole.floor_char_boundary(room.min(FILE_LIMIT))];
+        if importers.len() < IMPORT_DEPTH {
+            let beside = file.path.rsplit_once('/').map_or("", |(parent, _)| parent);
+            let chain = [&importers[..], std::slice::from_ref(&file.path)].concat();
+            let mentions: Vec<_> = imports::mentions(kept).into_iter().take(mentions_left).collect();
+            mentions_left -= mentions.len();
+            pending.extend(mentions.iter().rev().map(|mention| (join(beside, mention), chain.clone())));
+        }
+        let body = match &decoded {
+            Err(reason) => format!("[Not shown: {reason}.]"),
+            Ok(_) if whole.trim().is_empty() || !seen_texts.insert(whole.trim().to_owned()) => continue,
+            Ok(_) if kept.len() == whole.len() => kept.trim().to_owned(),
+            Ok(_) => format!("{}\n\n[Cut here: the file is too long. Read {} for the rest.]", kept.trim(), file.path),
+        };
+        room -= kept.len();
+        let scope = match (importers.last(), folder) {
+            (Some(importer), _) => format!(", imported by {importer}"),
+            (None, "") => String::new(),
+            (None, _) => format!(", for work in {folder}/"),
+        };
+        found.push(Instructions { text: format!("# Instructions from {}{scope}\n\n{body}", file.path), key: file.path });
+    }
+    Ok(found)
+}
+
+/// The folders beneath the root on the way to a relative path, and that path itself, which may be one.
+pub(crate) fn folders_on_the_way(path: &str) -> Vec<String> {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." if parts.pop().is_some() => {}
+            ".." => return Vec::new(),
+            _ => parts.push(part),
+        }
+    }
+    (1..=parts.len().min(64)).map(|depth| parts[..depth].join("/")).collect()
+}
+
+fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}

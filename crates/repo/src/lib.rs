@@ -1,0 +1,26 @@
+//! What a workspace starts from, and how the agent's work comes out of it. Internal to Outboard.
+//!
+//! [`Workspaces::prepare`] pins a commit and reads its instructions with no sandbox. [`Workspaces::provision`] fills a
+//! sandbox at its first use. [`Workspaces::diff`] and [`Workspaces::push`] bring the work back.
+
+mod advertised;
+mod checkout;
+mod diff;
+mod error;
+mod git;
+mod instructions;
+mod mirror;
+mod origin;
+mod push;
+mod remote;
+mod repo;
+mod script;
+mod text;
+mod workspaces;
+
+pub use error::Error;
+pub use instructions::Instructions;
+pub use origin::Origin;
+pub use repo::Repo;
+pub use text::{NotText, decode_text};
+pub use workspaces::Workspaces;

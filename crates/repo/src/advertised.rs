@@ -23,25 +23,33 @@ impl Target {
     pub(crate) async fn resolve(remote: &Remote, reference: Option<&str>) -> Result<Self, Error> {
         let names = match reference {
             Some(name) if name.starts_with("refs/") => vec![name.to_owned()],
-            Some(name) => ["refs/heads", "refs/tags", "refs"].map(|prefix| format!("{prefix}/{name}")).into(),
+            Some(name) => {
+                ["refs/heads", "refs/tags", "refs"].map(|prefix| format!("{prefix}/{name}")).into()
+            }
             None => vec!["HEAD".to_owned()],
         };
         let peeled = names.iter().map(|name| format!("{name}^{{}}"));
         let patterns = names.iter().cloned().chain(peeled).chain(["refs/heads/*".to_owned()]);
         let advertised = Advertised::ask(remote, patterns).await?;
-        let branches: Vec<_> = advertised.refs.keys().filter_map(|name| name.strip_prefix("refs/heads/")).collect();
+        let branches: Vec<_> =
+            advertised.refs.keys().filter_map(|name| name.strip_prefix("refs/heads/")).collect();
 
         let mut names = names;
         if reference.is_none() {
             // A bare repository's HEAD often names a branch that was never pushed.
             let only = branches.first().filter(|_| branches.len() == 1);
-            let likely = ["main", "master"].iter().chain(only).map(|branch| format!("refs/heads/{branch}"));
+            let likely =
+                ["main", "master"].iter().chain(only).map(|branch| format!("refs/heads/{branch}"));
             names = advertised.head.iter().cloned().chain(names).chain(likely).collect();
         }
-        if let Some((name, commit)) = names.iter().find_map(|name| Some((name, advertised.commit(name)?))) {
+        if let Some((name, commit)) =
+            names.iter().find_map(|name| Some((name, advertised.commit(name)?)))
+        {
             return Ok(Self::Ref { name: name.clone(), commit: commit.to_owned() });
         }
-        let is_id = |name: &&str| (4..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_id = |name: &&str| {
+            (4..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
         if let Some(id) = reference.filter(is_id).map(str::to_ascii_lowercase) {
             let format_of = advertised.refs.values().next().unwrap_or(&id).clone();
             return Ok(Self::Commit { id, format_of });
@@ -67,14 +75,22 @@ pub(crate) struct Advertised {
 }
 
 impl Advertised {
-    pub(crate) async fn ask(remote: &Remote, patterns: impl IntoIterator<Item = String>) -> Result<Self, Error> {
-        let git = Git::new(Path::new(NOWHERE), "ls-remote").args(["--symref"]).remote(remote).args(patterns);
+    pub(crate) async fn ask(
+        remote: &Remote,
+        patterns: impl IntoIterator<Item = String>,
+    ) -> Result<Self, Error> {
+        let git = Git::new(Path::new(NOWHERE), "ls-remote")
+            .args(["--symref"])
+            .remote(remote)
+            .args(patterns);
         let listing = git.time_limit(Duration::from_secs(60)).text().await?;
         let mut advertised = Self { refs: BTreeMap::new(), head: None };
         let is_sound = |name: &str| check_ref_name("", name.trim_end_matches("^{}")).is_ok();
         for (value, name) in listing.lines().filter_map(|line| line.split_once('\t')) {
             match value.strip_prefix("ref: ") {
-                Some(target) if name == "HEAD" && is_sound(target) => advertised.head = Some(target.to_owned()),
+                Some(target) if name == "HEAD" && is_sound(target) => {
+                    advertised.head = Some(target.to_owned())
+                }
                 None if is_object_id(value) && is_sound(name) => {
                     advertised.refs.insert(name.to_owned(), value.to_owned());
                 }

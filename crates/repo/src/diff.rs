@@ -15,7 +15,8 @@ pub(crate) async fn diff(origin: &Origin, sandbox: &Sandbox) -> Result<Vec<u8>, 
         (None, Some(_)) => "dir",
         (None, None) => "nothing",
     };
-    let variables = [("OUTBOARD_ORIGIN", kind), ("OUTBOARD_START", origin.commit().unwrap_or_default())];
+    let variables =
+        [("OUTBOARD_ORIGIN", kind), ("OUTBOARD_START", origin.commit().unwrap_or_default())];
     let job = Job::new(sandbox, "make the diff");
     let mut patch = Vec::new();
     let made = async {

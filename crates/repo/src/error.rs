@@ -16,7 +16,9 @@ pub enum Error {
         problem: String,
     },
     /// The repository did not answer, or is not there.
-    #[error("cannot reach the repository {url}: {detail}; check `repo.url`, and give `repo.token` if it is private")]
+    #[error(
+        "cannot reach the repository {url}: {detail}; check `repo.url`, and give `repo.token` if it is private"
+    )]
     Unreachable {
         /// The URL, without credentials.
         url: String,
@@ -32,7 +34,9 @@ pub enum Error {
         advice: &'static str,
     },
     /// The repository has no such branch, tag or commit.
-    #[error("{url} has no branch, tag or commit `{reference}`; set `repo.ref` to one that exists{branches}")]
+    #[error(
+        "{url} has no branch, tag or commit `{reference}`; set `repo.ref` to one that exists{branches}"
+    )]
     UnknownRef {
         /// The URL, without credentials.
         url: String,
@@ -45,10 +49,14 @@ pub enum Error {
     #[error("`repo` needs the `git` program, which is not on the backend's PATH; install git")]
     GitMissing,
     /// The sandbox has no `git` program.
-    #[error("diff and push need `git` in the sandbox; install it with `sandbox.setup` or choose a `sandbox.image` that has it")]
+    #[error(
+        "diff and push need `git` in the sandbox; install it with `sandbox.setup` or choose a `sandbox.image` that has it"
+    )]
     GitMissingInSandbox,
     /// The session's commit is no longer in the data folder and could not be fetched again.
-    #[error("commit {commit} is no longer in the data folder and could not be fetched again ({cause})")]
+    #[error(
+        "commit {commit} is no longer in the data folder and could not be fetched again ({cause})"
+    )]
     MirrorLost {
         /// The commit that the session started from.
         commit: String,
@@ -56,7 +64,9 @@ pub enum Error {
         cause: Box<Error>,
     },
     /// The branch has commits that the agent's work lacks.
-    #[error("the branch `{branch}` has commits that this session lacks, and pushes are never forced; choose another `branch`")]
+    #[error(
+        "the branch `{branch}` has commits that this session lacks, and pushes are never forced; choose another `branch`"
+    )]
     Diverged {
         /// The branch that was to be pushed.
         branch: String,
@@ -70,7 +80,9 @@ pub enum Error {
         detail: String,
     },
     /// A patch or bundle is past its limit.
-    #[error("the {what} is larger than {megabytes} MB; delete large generated files or list them in .gitignore")]
+    #[error(
+        "the {what} is larger than {megabytes} MB; delete large generated files or list them in .gitignore"
+    )]
     TooLarge {
         /// `patch` or `bundle`.
         what: &'static str,
@@ -110,7 +122,7 @@ impl Error {
     /// A stable name for programs.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Invalid { .. } => "invalid_request",
+            Self::Invalid { .. } => "invalid_input",
             Self::Unreachable { .. } => "repo_unreachable",
             Self::Denied { .. } => "repo_denied",
             Self::UnknownRef { .. } => "unknown_ref",
@@ -120,13 +132,16 @@ impl Error {
             Self::TooLarge { .. } => "too_large",
             Self::Workspace { .. } => "workspace_failed",
             Self::Git { .. } | Self::Io { .. } => "repo_failed",
-            Self::Sandbox(_) => "sandbox_failed",
+            Self::Sandbox(error) => error.code(),
         }
     }
 
     /// Whether the caller can put it right by changing the request or the workspace.
     pub fn is_bad_input(&self) -> bool {
-        !matches!(self, Self::MirrorLost { .. } | Self::Git { .. } | Self::Io { .. } | Self::Sandbox(_))
+        !matches!(
+            self,
+            Self::MirrorLost { .. } | Self::Git { .. } | Self::Io { .. } | Self::Sandbox(_)
+        )
     }
 
     pub(crate) fn invalid(option: &'static str, problem: impl Into<String>) -> Self {
@@ -140,7 +155,10 @@ impl Error {
 
 /// Makes a program's complaint into one short line that is safe to print.
 pub(crate) fn one_line(complaint: &str) -> String {
-    let lines = complaint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("hint:"));
+    let lines = complaint
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with("hint:"));
     let lines: Vec<_> = lines.map(|line| line.trim_start_matches("fatal: ")).collect();
     lines.join(" ").chars().map(|c| if c.is_control() { ' ' } else { c }).take(600).collect()
 }

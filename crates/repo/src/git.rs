@@ -43,8 +43,11 @@ const KEPT_VARIABLES: [&str; 20] = [
 ];
 
 /// Variables that git does not read by itself, and its own names for them.
-const ALIASES: [(&str, &str); 3] =
-    [("SSL_CERT_FILE", "GIT_SSL_CAINFO"), ("SSL_CERT_DIR", "GIT_SSL_CAPATH"), ("HTTP_PROXY", "http_proxy")];
+const ALIASES: [(&str, &str); 3] = [
+    ("SSL_CERT_FILE", "GIT_SSL_CAINFO"),
+    ("SSL_CERT_DIR", "GIT_SSL_CAPATH"),
+    ("HTTP_PROXY", "http_proxy"),
+];
 
 const VARIABLES: [(&str, &str); 9] = [
     ("HOME", NOWHERE),
@@ -70,8 +73,7 @@ const CONFIG: [(&str, &str); 7] = [
 ];
 
 /// `printf` is built into the shell, so the login is on no command line.
-const CREDENTIAL_HELPER: &str =
-    r#"!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$OUTBOARD_GIT_USER" "$OUTBOARD_GIT_PASSWORD"; }; f"#;
+const CREDENTIAL_HELPER: &str = r#"!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$OUTBOARD_GIT_USER" "$OUTBOARD_GIT_PASSWORD"; }; f"#;
 
 impl<'a> Git<'a> {
     pub(crate) fn new(git_dir: &Path, name: &'static str) -> Self {
@@ -85,7 +87,14 @@ impl<'a> Git<'a> {
         command.arg(name).current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let config = CONFIG.map(|(key, value)| (key.to_owned(), value)).into();
-        Self { name, command, config, remote: None, time_limit: Duration::from_secs(30 * 60), output_limit: 16 << 20 }
+        Self {
+            name,
+            command,
+            config,
+            remote: None,
+            time_limit: Duration::from_secs(30 * 60),
+            output_limit: 16 << 20,
+        }
     }
 
     pub(crate) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -116,7 +125,9 @@ impl<'a> Git<'a> {
     pub(crate) fn remote(mut self, remote: &'a Remote) -> Self {
         if let Some(login) = &remote.login {
             self.config.push((format!("credential.{}.helper", login.site), CREDENTIAL_HELPER));
-            self.command.env("OUTBOARD_GIT_USER", &login.user).env("OUTBOARD_GIT_PASSWORD", &login.password);
+            self.command
+                .env("OUTBOARD_GIT_USER", &login.user)
+                .env("OUTBOARD_GIT_PASSWORD", &login.password);
         }
         if remote.path().is_some() && self.name != "push" {
             // Serving a fetch runs nothing from the repository, so one that another user owns may be read.
@@ -145,7 +156,9 @@ impl<'a> Git<'a> {
     pub(crate) async fn finish(mut self) -> Result<Finished, Error> {
         self.command.env("GIT_CONFIG_COUNT", self.config.len().to_string());
         for (index, (key, value)) in self.config.iter().enumerate() {
-            self.command.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
+            self.command
+                .env(format!("GIT_CONFIG_KEY_{index}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => Error::GitMissing,
@@ -155,17 +168,25 @@ impl<'a> Git<'a> {
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         let run = async {
-            let (stdout, stderr) = tokio::try_join!(first_bytes(stdout, self.output_limit), first_bytes(stderr, 65_536))?;
+            let (stdout, stderr) = tokio::try_join!(
+                first_bytes(stdout, self.output_limit),
+                first_bytes(stderr, 65_536)
+            )?;
             io::Result::Ok((child.wait().await?, stdout, stderr))
         };
         let Ok(ended) = tokio::time::timeout(self.time_limit, run).await else {
-            let complaint = format!("git gave no result within {} seconds", self.time_limit.as_secs());
+            let complaint =
+                format!("git gave no result within {} seconds", self.time_limit.as_secs());
             return Ok(Finished { stdout: Vec::new(), complaint: Some(complaint) });
         };
         let (status, stdout, stderr) = ended.map_err(failed)?;
         group.0 = None;
         let complaint = (!status.success()).then(|| {
-            let said = if stderr.is_empty() { status.to_string() } else { String::from_utf8_lossy(&stderr).into_owned() };
+            let said = if stderr.is_empty() {
+                status.to_string()
+            } else {
+                String::from_utf8_lossy(&stderr).into_owned()
+            };
             one_line(&match self.remote {
                 Some(remote) => remote.scrub(&said),
                 None => said,

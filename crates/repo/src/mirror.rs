@@ -36,7 +36,11 @@ impl Mirror {
     }
 
     /// Fetches the target unless it is here, and keeps its commit for good. There is none in an empty repository.
-    pub(crate) async fn pin(&self, remote: &Remote, target: &Target) -> Result<Option<String>, Error> {
+    pub(crate) async fn pin(
+        &self,
+        remote: &Remote,
+        target: &Target,
+    ) -> Result<Option<String>, Error> {
         let (expected, format_of) = match target {
             Target::Ref { commit, .. } => (commit, commit),
             Target::Commit { id, format_of } => (id, format_of),
@@ -61,7 +65,11 @@ impl Mirror {
                 // Not every server hands out a commit by its id.
                 let by_id = format!("+{expected}:refs/incoming");
                 if !is_object_id(expected) || lock.fetch(remote, &[&by_id]).await.is_err() {
-                    lock.fetch(remote, &["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"]).await?;
+                    lock.fetch(
+                        remote,
+                        &["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"],
+                    )
+                    .await?;
                 }
                 (expected, expected.as_str())
             }
@@ -76,8 +84,13 @@ impl Mirror {
     }
 
     async fn commit(&self, revision: &str) -> Result<Option<String>, Error> {
-        let found = self.git("rev-parse").args(["--verify", "-q", &format!("{revision}^{{commit}}")]).finish().await?;
-        Ok(Some(String::from_utf8_lossy(&found.stdout).trim().to_owned()).filter(|id| is_object_id(id)))
+        let found = self
+            .git("rev-parse")
+            .args(["--verify", "-q", &format!("{revision}^{{commit}}")])
+            .finish()
+            .await?;
+        Ok(Some(String::from_utf8_lossy(&found.stdout).trim().to_owned())
+            .filter(|id| is_object_id(id)))
     }
 
     /// A throwaway repository that can read the mirror's objects but adds none to it.
@@ -89,7 +102,10 @@ impl Mirror {
         init(Git::new(scratch.path(), "init"), scratch.path(), format_of).await?;
         let link = || {
             if let Some(name) = self.path.file_name().filter(|_| self.path.exists()) {
-                fs::write(scratch.path().join("objects/info/alternates"), format!("../../../{}/objects", name.display()))?;
+                fs::write(
+                    scratch.path().join("objects/info/alternates"),
+                    format!("../../../{}/objects", name.display()),
+                )?;
             }
             match fs::copy(self.path.join("shallow"), scratch.path().join("shallow")) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
@@ -103,7 +119,12 @@ impl Mirror {
     async fn lock(&self) -> Result<Lock<'_>, Error> {
         make_private_folder(&self.path)?;
         let path = self.path.with_extension("lock");
-        let file = File::options().read(true).append(true).create(true).open(&path).map_err(Error::io(&path))?;
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)
+            .map_err(Error::io(&path))?;
         // Polling can be cancelled and ties up no thread. The holder's time limits bound the wait.
         let mut pause = Duration::from_millis(5);
         loop {
@@ -124,18 +145,29 @@ struct Lock<'a> {
 
 impl Lock<'_> {
     fn git<'a>(&self, name: &'static str) -> Result<Git<'a>, Error> {
-        Ok(self.mirror.git(name).stdin(self.file.try_clone().map_err(Error::io(&self.mirror.path))?))
+        Ok(self
+            .mirror
+            .git(name)
+            .stdin(self.file.try_clone().map_err(Error::io(&self.mirror.path))?))
     }
 
     async fn fetch(&self, remote: &Remote, refspecs: &[&str]) -> Result<(), Error> {
-        let options = ["-q", "--prune", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--update-shallow"];
+        let options = [
+            "-q",
+            "--prune",
+            "--no-tags",
+            "--no-write-fetch-head",
+            "--no-recurse-submodules",
+            "--update-shallow",
+        ];
         self.git("fetch")?.args(options).remote(remote).args(refspecs).output().await.map(drop)
     }
 }
 
 /// Makes a bare repository, or completes one whose making was cut short.
 async fn init(git: Git<'_>, path: &Path, format_of: &str) -> Result<(), Error> {
-    let git = git.args(["-q", "--bare", "--template="]).env("GIT_DEFAULT_HASH", object_format(format_of));
+    let git =
+        git.args(["-q", "--bare", "--template="]).env("GIT_DEFAULT_HASH", object_format(format_of));
     git.args([path]).output().await.map(drop)
 }
 
@@ -148,7 +180,8 @@ fn remove_leftovers(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        let is_half_written = folder.ends_with("objects/pack") && (name.starts_with("tmp_") || name.ends_with(".keep"));
+        let is_half_written = folder.ends_with("objects/pack")
+            && (name.starts_with("tmp_") || name.ends_with(".keep"));
         if entry.file_type()?.is_dir() {
             remove_leftovers(&entry.path())?;
         } else if name.ends_with(".lock") || name == "packed-refs.new" || is_half_written {
@@ -161,7 +194,11 @@ fn remove_leftovers(folder: &Path) -> io::Result<()> {
 /// Removes what a killed backend left. No run of git lasts a day.
 fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
+        let age = entry
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|at| at.elapsed().ok());
         if age.is_some_and(|age| age > Duration::from_secs(86_400)) {
             // Another process may be removing it too.
             let _ = fs::remove_dir_all(entry.path());

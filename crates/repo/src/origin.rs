@@ -52,6 +52,8 @@ impl Origin {
             return Some(path);
         }
         let own = self.dir.iter().flat_map(|dir| [dir.path.as_path(), dir.as_given.as_path()]);
-        own.chain([Path::new("/workspace")]).find_map(|root| Path::new(path).strip_prefix(root).ok())?.to_str()
+        own.chain([Path::new("/workspace")])
+            .find_map(|root| Path::new(path).strip_prefix(root).ok())?
+            .to_str()
     }
 }

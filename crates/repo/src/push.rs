@@ -28,11 +28,18 @@ pub(crate) struct Push<'a> {
 
 impl<'a> Push<'a> {
     pub(crate) fn new(branch: &'a str, message: Option<&'a str>) -> Result<Self, Error> {
-        let branch = check_ref_name("branch", branch.strip_prefix("refs/heads/").unwrap_or(branch))?;
+        let branch =
+            check_ref_name("branch", branch.strip_prefix("refs/heads/").unwrap_or(branch))?;
         if branch == "HEAD" || branch.starts_with("refs/") {
-            return Err(Error::invalid("branch", "must be the name of a branch, such as `fix/login`"));
+            return Err(Error::invalid(
+                "branch",
+                "must be the name of a branch, such as `fix/login`",
+            ));
         }
-        let message = message.map(str::trim).filter(|message| !message.is_empty()).unwrap_or("Add the agent's changes");
+        let message = message
+            .map(str::trim)
+            .filter(|message| !message.is_empty())
+            .unwrap_or("Add the agent's changes");
         if message.len() > MESSAGE_LIMIT || message.contains('\0') {
             return Err(Error::invalid("message", "must be text of at most 64 KB"));
         }
@@ -69,7 +76,11 @@ impl<'a> Push<'a> {
         let Some(detail) = finished.complaint else { return Ok(commit) };
         let report = String::from_utf8_lossy(&finished.stdout);
         let branch = self.branch.to_owned();
-        match report.lines().find(|line| line.starts_with('!')).and_then(|line| line.rsplit('\t').next()) {
+        match report
+            .lines()
+            .find(|line| line.starts_with('!'))
+            .and_then(|line| line.rsplit('\t').next())
+        {
             Some(verdict) if verdict.starts_with("[rejected]") => Err(Error::Diverged { branch }),
             Some(verdict) => {
                 let detail = one_line(&format!("{} {detail}", remote.scrub(verdict)));
@@ -81,7 +92,12 @@ impl<'a> Push<'a> {
 }
 
 /// Brings the sandbox's commit into the quarantine, believing nothing that the sandbox says about it.
-async fn receive(job: &Job<'_>, variables: &[(&str, &str)], quarantine: &Path, start: &str) -> Result<String, Error> {
+async fn receive(
+    job: &Job<'_>,
+    variables: &[(&str, &str)],
+    quarantine: &Path,
+    start: &str,
+) -> Result<String, Error> {
     let printed = job.run(with_snapshot!("scripts/bundle.sh"), variables, TIME_LIMIT).await?;
     let (commit, path) = printed.split_once('\n').unwrap_or((&printed, ""));
     let unsound = |why: &str| job.failure(format!("the sandbox's commits are unsound: {why}"));
@@ -98,8 +114,20 @@ async fn receive(job: &Job<'_>, variables: &[(&str, &str)], quarantine: &Path, s
         file.flush().await.map_err(Error::io(&bundle))?;
         let pack = open_at_pack(&bundle).map_err(|_| unsound("it sent no bundle"))?;
         // Older versions of git check nothing when they fetch from a bundle. A small pack can claim a huge object.
-        let git = Git::new(quarantine, "index-pack").args(["--stdin", "--fix-thin", "--strict", "--threads=1"]);
-        if let Some(why) = git.env("GIT_ALLOC_LIMIT", "1g").stdin(pack).time_limit(TIME_LIMIT).finish().await?.complaint {
+        let git = Git::new(quarantine, "index-pack").args([
+            "--stdin",
+            "--fix-thin",
+            "--strict",
+            "--threads=1",
+        ]);
+        if let Some(why) = git
+            .env("GIT_ALLOC_LIMIT", "1g")
+            .stdin(pack)
+            .time_limit(TIME_LIMIT)
+            .finish()
+            .await?
+            .complaint
+        {
             return Err(unsound(&why));
         }
         Git::new(quarantine, "cat-file").args(["-e", &format!("{commit}^{{commit}}")])

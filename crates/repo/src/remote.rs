@@ -26,26 +26,34 @@ impl Remote {
         let invalid = |problem: &str| Err(Error::invalid("repo.url", problem));
         let (url, in_url) = split_credentials(url);
         if url.is_empty() || url.len() > 4096 || url.contains(char::is_control) {
-            return invalid("must be one line with a URL or a path, such as https://example.com/team/app.git");
+            return invalid(
+                "must be one line with a URL or a path, such as https://example.com/team/app.git",
+            );
         }
         let looks_like_option = |text: &str| text.starts_with('-') || text.contains("@-");
         let (scheme, rest) = url.split_once("://").unwrap_or(("", &url));
         let first_part = rest.split('/').next().unwrap_or_default();
         if url.starts_with('-') || looks_like_option(first_part) {
-            return invalid("has a `-` where git would read an option; give a URL, or a path such as ./-name");
+            return invalid(
+                "has a `-` where git would read an option; give a URL, or a path such as ./-name",
+            );
         }
         let mut login = None;
         let url = match scheme.to_ascii_lowercase().as_str() {
             "http" | "https" | "ssh" if first_part.is_empty() => return invalid("has no host"),
             "http" | "https" if rest.contains(['?', '#']) => {
-                return invalid("cannot have a `?` or `#` part; use `repo.ref` for a branch and `repo.token` for a token");
+                return invalid(
+                    "cannot have a `?` or `#` part; use `repo.ref` for a branch and `repo.token` for a token",
+                );
             }
             scheme @ ("http" | "https") => {
                 login = Login::new(format!("{scheme}://{first_part}"), in_url.as_deref(), token)?;
                 format!("{scheme}://{}", rest.trim_end_matches('/'))
             }
             "ssh" => format!("ssh://{rest}"),
-            "file" => absolute(&percent_decode_str(rest.trim_start_matches("localhost")).decode_utf8_lossy())?,
+            "file" => absolute(
+                &percent_decode_str(rest.trim_start_matches("localhost")).decode_utf8_lossy(),
+            )?,
             // `user@host:path`, which git reaches by SSH.
             "" if first_part.contains(':') && !first_part.contains("::") => url.clone(),
             "" if !first_part.contains("::") => absolute(rest)?,
@@ -71,15 +79,26 @@ impl Remote {
 
     /// Explains a failed exchange with this repository.
     pub(crate) fn failure(&self, detail: String) -> Error {
-        const DENIALS: [&str; 5] =
-            ["Authentication failed", "could not read Username", "could not read Password", "error: 401", "error: 403"];
+        const DENIALS: [&str; 5] = [
+            "Authentication failed",
+            "could not read Username",
+            "could not read Password",
+            "error: 401",
+            "error: 403",
+        ];
         let url = self.url.clone();
         if detail.contains("Permission denied (") {
-            Error::Denied { url, advice: "give the backend's user an SSH key for it, or use HTTPS with `repo.token`" }
+            Error::Denied {
+                url,
+                advice: "give the backend's user an SSH key for it, or use HTTPS with `repo.token`",
+            }
         } else if !DENIALS.iter().any(|denial| detail.contains(denial)) {
             Error::Unreachable { url, detail }
         } else if self.login.is_some() {
-            Error::Denied { url, advice: "`repo.token` is wrong, has expired or lacks the right to do this" }
+            Error::Denied {
+                url,
+                advice: "`repo.token` is wrong, has expired or lacks the right to do this",
+            }
         } else {
             Error::Denied { url, advice: "give a token as `repo.token`" }
         }
@@ -90,17 +109,21 @@ impl Login {
     fn new(site: String, in_url: Option<&str>, token: Option<&str>) -> Result<Option<Self>, Error> {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let token = token.map(str::trim).filter(|token| !token.is_empty());
-        let (user, password) = match (token, in_url.map(|both| both.split_once(':').unwrap_or((both, "")))) {
-            (None, None) => return Ok(None),
-            (Some(token), in_url) => match (token.split_once(':'), in_url) {
-                (Some((user, password)), _) => (user.to_owned(), password.to_owned()),
-                (None, Some((user, _))) => (decode(user), token.to_owned()),
-                (None, None) => (String::new(), token.to_owned()),
-            },
-            (None, Some((token, ""))) => (String::new(), decode(token)),
-            (None, Some((user, password))) => (decode(user), decode(password)),
-        };
-        if [&user, &password].iter().any(|part| part.len() > 16_384 || part.contains(char::is_control)) {
+        let (user, password) =
+            match (token, in_url.map(|both| both.split_once(':').unwrap_or((both, "")))) {
+                (None, None) => return Ok(None),
+                (Some(token), in_url) => match (token.split_once(':'), in_url) {
+                    (Some((user, password)), _) => (user.to_owned(), password.to_owned()),
+                    (None, Some((user, _))) => (decode(user), token.to_owned()),
+                    (None, None) => (String::new(), token.to_owned()),
+                },
+                (None, Some((token, ""))) => (String::new(), decode(token)),
+                (None, Some((user, password))) => (decode(user), decode(password)),
+            };
+        if [&user, &password]
+            .iter()
+            .any(|part| part.len() > 16_384 || part.contains(char::is_control))
+        {
             return Err(Error::invalid("repo.token", "must be one line of at most 16 KB"));
         }
         let user = if user.is_empty() { "x-access-token".to_owned() } else { user };
@@ -114,7 +137,8 @@ pub(crate) fn split_credentials(url: &str) -> (String, Option<String>) {
     let Some((scheme, rest)) = url.split_once("://") else { return (url.to_owned(), None) };
     let authority = rest.split('/').next().unwrap_or_default();
     // What looks like a port but is no number is the start of a password with an unescaped slash.
-    let is_cut = !authority.starts_with('[') && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let is_cut = !authority.starts_with('[')
+        && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
     let Some(at) = authority.rfind('@').or_else(|| rest.rfind('@').filter(|_| is_cut)) else {
         return (url.to_owned(), None);
     };
@@ -134,7 +158,9 @@ fn absolute(path: &str) -> Result<String, Error> {
     };
     let path = path.canonicalize().or_else(|_| std::path::absolute(&path));
     let path = path.ok().and_then(|path| path.into_os_string().into_string().ok());
-    path.ok_or_else(|| Error::invalid("repo.url", "must be a path that is not empty and is valid UTF-8"))
+    path.ok_or_else(|| {
+        Error::invalid("repo.url", "must be a path that is not empty and is valid UTF-8")
+    })
 }
 
 #[cfg(test)]
@@ -154,14 +180,23 @@ mod tests {
         ] {
             let remote = Remote::new(url, token).unwrap();
             let login = remote.login.unwrap();
-            assert_eq!((&*remote.url, &*login.site), ("https://host/a.git", "https://host"), "{url}");
+            assert_eq!(
+                (&*remote.url, &*login.site),
+                ("https://host/a.git", "https://host"),
+                "{url}"
+            );
             assert_eq!((&*login.user, &*login.password), (user, password), "{url}");
         }
     }
 
     #[test]
     fn addresses_without_credentials_are_left_alone() {
-        for url in ["git@host:team/a.git", "ssh://git@host:22/a.git", "https://host:8443/@team/a", "http://[::1]:80/@a"] {
+        for url in [
+            "git@host:team/a.git",
+            "ssh://git@host:22/a.git",
+            "https://host:8443/@team/a",
+            "http://[::1]:80/@a",
+        ] {
             let remote = Remote::new(url, None).unwrap();
             assert_eq!(remote.url, url);
             assert!(remote.login.is_none() && remote.path().is_none());
@@ -171,6 +206,9 @@ mod tests {
     #[test]
     fn a_login_that_a_server_echoes_is_hidden() {
         let remote = Remote::new("https://host/a", Some("ada:secret")).unwrap();
-        assert_eq!(remote.scrub("bad secret in Basic YWRhOnNlY3JldA=="), "bad <hidden> in Basic <hidden>==");
+        assert_eq!(
+            remote.scrub("bad secret in Basic YWRhOnNlY3JldA=="),
+            "bad <hidden> in Basic <hidden>=="
+        );
     }
 }

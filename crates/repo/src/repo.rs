@@ -68,18 +68,28 @@ impl Repo {
     }
 
     pub(crate) fn checked_reference(&self) -> Result<Option<&str>, Error> {
-        let reference = self.reference.as_deref().map(str::trim).filter(|name| !matches!(*name, "" | "HEAD"));
+        let reference =
+            self.reference.as_deref().map(str::trim).filter(|name| !matches!(*name, "" | "HEAD"));
         reference.map(|name| check_ref_name("repo.ref", name)).transpose()
     }
 
     pub(crate) fn checked_author(&self) -> Result<Author, Error> {
         let author = self.author.as_deref().map(str::trim).filter(|author| !author.is_empty());
-        let is_plain = |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_control() || "<>".contains(c));
-        match author.unwrap_or(DEFAULT_AUTHOR).strip_suffix('>').and_then(|rest| rest.split_once('<')) {
+        let is_plain = |part: &str| {
+            !part.is_empty() && !part.contains(|c: char| c.is_control() || "<>".contains(c))
+        };
+        match author
+            .unwrap_or(DEFAULT_AUTHOR)
+            .strip_suffix('>')
+            .and_then(|rest| rest.split_once('<'))
+        {
             Some((name, email)) if is_plain(name.trim()) && is_plain(email.trim()) => {
                 Ok(Author { name: name.trim().to_owned(), email: email.trim().to_owned() })
             }
-            _ => Err(Error::invalid("repo.author", "must look like `Ada Lovelace <ada@example.com>`")),
+            _ => Err(Error::invalid(
+                "repo.author",
+                "must look like `Ada Lovelace <ada@example.com>`",
+            )),
         }
     }
 }
@@ -117,9 +127,13 @@ pub(crate) struct Author {
 
 /// Applies git's rules for names of refs, and refuses what git would read as an option or a forced refspec.
 pub(crate) fn check_ref_name<'a>(option: &'static str, name: &'a str) -> Result<&'a str, Error> {
-    let is_bad_part = |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
+    let is_bad_part =
+        |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
     if name.starts_with('-') {
-        Err(Error::invalid(option, "starts with `-`, which git would read as an option; give a plain name"))
+        Err(Error::invalid(
+            option,
+            "starts with `-`, which git would read as an option; give a plain name",
+        ))
     } else if name.len() > 250
         || name == "@"
         || name.starts_with('+')
@@ -130,7 +144,10 @@ pub(crate) fn check_ref_name<'a>(option: &'static str, name: &'a str) -> Result<
         || name.split('/').any(is_bad_part)
     {
         let shown: String = name.chars().take(80).collect();
-        Err(Error::invalid(option, format!("is {shown:?}, which is no valid git name; use one like `fix/login`")))
+        Err(Error::invalid(
+            option,
+            format!("is {shown:?}, which is no valid git name; use one like `fix/login`"),
+        ))
     } else {
         Ok(name)
     }
@@ -138,7 +155,8 @@ pub(crate) fn check_ref_name<'a>(option: &'static str, name: &'a str) -> Result<
 
 /// Whether this is a whole SHA-1 or SHA-256 object id, as git prints it.
 pub(crate) fn is_object_id(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    matches!(text.len(), 40 | 64)
+        && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// The name of the hash that made this object id.

@@ -32,19 +32,30 @@ impl<'a> Job<'a> {
     }
 
     /// Returns what the script printed, which is not to be trusted.
-    pub(crate) async fn run(&self, script: &str, variables: &[(&str, &str)], limit: Duration) -> Result<String, Error> {
+    pub(crate) async fn run(
+        &self,
+        script: &str,
+        variables: &[(&str, &str)],
+        limit: Duration,
+    ) -> Result<String, Error> {
         let mut exec = self.sandbox.exec(script).timeout(limit).env("OUTBOARD_JOB", &self.name);
         for (name, value) in variables {
             exec = exec.env(*name, *value);
         }
         let output = exec.await?;
         match output.exit_code {
-            _ if output.timed_out => Err(self.failure(format!("no result within {} seconds", limit.as_secs()))),
-            0 => Ok(String::from_utf8_lossy(output.stdout.as_ref()).trim_end().to_owned()),
+            _ if output.timed_out => {
+                Err(self.failure(format!("no result within {} seconds", limit.as_secs())))
+            }
+            0 => Ok(output.stdout.trim_end().to_owned()),
             127 if output.stderr.is_empty() => Err(Error::GitMissingInSandbox),
             code => {
-                let said = one_line(&String::from_utf8_lossy(output.stderr.as_ref()));
-                Err(self.failure(if said.is_empty() { format!("git ended with code {code} in the sandbox") } else { said }))
+                let said = one_line(&format!("{}\n{}", output.notes.join("\n"), output.stderr));
+                Err(self.failure(if said.is_empty() {
+                    format!("git ended with code {code} in the sandbox")
+                } else {
+                    said
+                }))
             }
         }
     }
@@ -69,7 +80,9 @@ impl<'a> Job<'a> {
 
     /// Removes the scratch folder. If that fails, a later job does it.
     pub(crate) async fn clean_up(&self) {
-        let _ = self.run(r#"rm -rf "$HOME/.outboard/$OUTBOARD_JOB""#, &[], Duration::from_secs(60)).await;
+        let _ = self
+            .run(r#"rm -rf "$HOME/.outboard/$OUTBOARD_JOB""#, &[], Duration::from_secs(60))
+            .await;
     }
 
     pub(crate) fn failure(&self, detail: String) -> Error {

@@ -28,11 +28,16 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
 /// Like [`decode_text`] for prose, where a wrong letter is better than no file: older files are read as Windows-1252.
 pub(crate) fn decode_prose(bytes: &[u8]) -> Result<String, NotText> {
     let (text, is_exact) = decode(bytes)?;
-    if is_exact || bytes.contains(&0) || bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) {
+    if is_exact || bytes.contains(&0) || bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii())
+    {
         return Ok(text);
     }
     let from_0x80 = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
-    let letter = |&byte: &u8| byte.checked_sub(0x80).and_then(|at| from_0x80.chars().nth(at.into())).unwrap_or(byte.into());
+    let letter = |&byte: &u8| {
+        byte.checked_sub(0x80)
+            .and_then(|at| from_0x80.chars().nth(at.into()))
+            .unwrap_or(byte.into())
+    };
     Ok(with_plain_newlines(bytes.iter().map(letter).collect()))
 }
 
@@ -46,16 +51,26 @@ fn decode(bytes: &[u8]) -> Result<(String, bool), NotText> {
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
         _ if bytes.contains(&0) => {
             // Spaces, newlines and Latin letters put UTF-16's zero bytes on one side.
-            let (text, is_exact) = utf16(bytes, if zeros(1) > zeros(0) { u16::from_le_bytes } else { u16::from_be_bytes });
+            let (text, is_exact) = utf16(
+                bytes,
+                if zeros(1) > zeros(0) { u16::from_le_bytes } else { u16::from_be_bytes },
+            );
             let is_likely = text.contains(char::is_whitespace) || text.is_ascii();
             if !is_likely || text.contains(|c: char| c.is_control() && !c.is_whitespace()) {
                 return Err(NotText::Binary);
             }
             (text, is_exact)
         }
-        _ => (String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned(), str::from_utf8(bytes).is_ok()),
+        _ => (
+            String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned(),
+            str::from_utf8(bytes).is_ok(),
+        ),
     };
-    if text.contains('\0') { Err(NotText::Binary) } else { Ok((with_plain_newlines(text), is_exact)) }
+    if text.contains('\0') {
+        Err(NotText::Binary)
+    } else {
+        Ok((with_plain_newlines(text), is_exact))
+    }
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
@@ -70,7 +85,9 @@ fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> (String, bool) {
 
 fn collect(letters: impl Iterator<Item = Option<char>>, left_over: &[u8]) -> (String, bool) {
     let mut is_exact = true;
-    let letters = letters.chain(left_over.first().map(|_| None)).inspect(|letter| is_exact &= letter.is_some());
+    let letters = letters
+        .chain(left_over.first().map(|_| None))
+        .inspect(|letter| is_exact &= letter.is_some());
     (letters.map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER)).collect(), is_exact)
 }
 
@@ -85,7 +102,9 @@ mod tests {
     #[test]
     fn every_usual_encoding_and_line_ending_reads_alike() {
         for clean in ["# Café\n\nUse tabs 🙂\n", "使用制表符。\n", "hi"] {
-            for (ending, mark) in [("\n", ""), ("\r\n", ""), ("\r", ""), ("\n", "\u{feff}"), ("\r\n", "\u{feff}")] {
+            for (ending, mark) in
+                [("\n", ""), ("\r\n", ""), ("\r", ""), ("\n", "\u{feff}"), ("\r\n", "\u{feff}")]
+            {
                 let text = format!("{mark}{}", clean.replace('\n', ending));
                 let mut forms: Vec<Vec<u8>> = vec![text.clone().into()];
                 forms.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
@@ -113,7 +132,8 @@ mod tests {
         assert_eq!(decode_text(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"), Err(NotText::Binary));
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let bytes: Vec<u8> = (0..random.usize(..12)).map(|_| b"\0\xff\xfe\xd8a\r"[random.usize(..6)]).collect();
+            let bytes: Vec<u8> =
+                (0..random.usize(..12)).map(|_| b"\0\xff\xfe\xd8a\r"[random.usize(..6)]).collect();
             assert!(!decode_prose(&bytes).unwrap_or_default().contains(['\0', '\r']));
         }
     }

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use outboard_sandbox::Sandbox;
 
 use crate::advertised::Target;
-use crate::instructions::{Source, Tree, folders_on_the_way, folders_with_instructions, read_folder};
+use crate::instructions::{
+    Source, Tree, folders_on_the_way, folders_with_instructions, read_folder,
+};
 use crate::mirror::Mirror;
 use crate::origin::{Checkout, Dir};
 use crate::push::Push;
@@ -32,11 +34,18 @@ impl Workspaces {
     /// Settles what a new session starts from and reads the instructions at its root. Needs no sandbox.
     ///
     /// The repository is always asked, so a session without access gets nothing from a mirror that another has filled.
-    pub async fn prepare(&self, repo: Option<&Repo>, dir: Option<&Path>) -> Result<(Origin, Vec<Instructions>), Error> {
+    pub async fn prepare(
+        &self,
+        repo: Option<&Repo>,
+        dir: Option<&Path>,
+    ) -> Result<(Origin, Vec<Instructions>), Error> {
         let origin = match (repo, dir) {
             (None, None) => return Ok(Default::default()),
             (Some(_), Some(_)) => {
-                return Err(Error::invalid("repo", "and `dir` both say what the workspace is; give only one"));
+                return Err(Error::invalid(
+                    "repo",
+                    "and `dir` both say what the workspace is; give only one",
+                ));
             }
             (Some(repo), None) => Origin { repo: Some(self.pin(repo).await?), dir: None },
             (None, Some(dir)) => Origin { repo: None, dir: Some(locate(dir).await?) },
@@ -53,7 +62,10 @@ impl Workspaces {
     /// Files that cannot be read are left out: the agent's call should not fail for that.
     pub async fn instructions_for(&self, origin: &Origin, touched_path: &str) -> Vec<Instructions> {
         let mut found: Vec<Instructions> = Vec::new();
-        let (Some(mut tree), Some(path)) = (self.tree(origin), origin.relative(touched_path)) else { return found };
+        let (Some(mut tree), Some(path)) = (self.tree(origin), origin.relative(touched_path))
+        else {
+            return found;
+        };
         let listed = origin.repo.as_ref().and_then(|checkout| checkout.instructed.as_ref());
         for folder in folders_on_the_way(path) {
             if listed.is_none_or(|listed| listed.contains(&folder)) {
@@ -70,7 +82,14 @@ impl Workspaces {
     /// Fills a sandbox before its first use. It may be run again, also after a crash.
     pub async fn provision(&self, origin: &Origin, sandbox: &Sandbox) -> Result<(), Error> {
         match (&origin.repo, &origin.dir) {
-            (Some(repo), _) => checkout::check_out(&self.mirror(repo, &Remote::new(&repo.url, None)?).await?, repo, sandbox).await,
+            (Some(repo), _) => {
+                checkout::check_out(
+                    &self.mirror(repo, &Remote::new(&repo.url, None)?).await?,
+                    repo,
+                    sandbox,
+                )
+                .await
+            }
             (None, Some(_)) => diff::take_baseline(sandbox).await,
             (None, None) => Ok(()),
         }
@@ -101,7 +120,10 @@ impl Workspaces {
         message: Option<&str>,
     ) -> Result<String, Error> {
         let Some(checkout) = &origin.repo else {
-            return Err(Error::invalid("repo", "is not set for this session, so there is nowhere to push; use diff"));
+            return Err(Error::invalid(
+                "repo",
+                "is not set for this session, so there is nowhere to push; use diff",
+            ));
         };
         let push = Push::new(branch, message)?;
         let remote = remote_of(checkout, repo)?;
@@ -114,7 +136,10 @@ impl Workspaces {
         if let (Some(path), Ok(mirrors)) = (remote.path(), self.mirrors.canonicalize())
             && path.starts_with(mirrors)
         {
-            return Err(Error::invalid("repo.url", "is one of Outboard's own mirrors; give the repository's URL"));
+            return Err(Error::invalid(
+                "repo.url",
+                "is one of Outboard's own mirrors; give the repository's URL",
+            ));
         }
         let target = Target::resolve(&remote, reference).await?;
         let mirror = Mirror::new(&self.mirrors, &remote.url);
@@ -147,7 +172,9 @@ impl Workspaces {
 
     fn tree(&self, origin: &Origin) -> Option<Tree> {
         let source = match (&origin.repo, &origin.dir) {
-            (Some(repo), _) => Source::Commit(Mirror::new(&self.mirrors, &repo.url), repo.commit.clone()?),
+            (Some(repo), _) => {
+                Source::Commit(Mirror::new(&self.mirrors, &repo.url), repo.commit.clone()?)
+            }
             (None, dir) => Source::Dir(dir.as_ref()?.path.clone()),
         };
         Some(Tree::new(source))
@@ -172,5 +199,7 @@ async fn locate(dir: &Path) -> Result<Dir, Error> {
         }
         Ok(Dir { path, as_given })
     };
-    found.await.map_err(|error| Error::invalid("dir", format!("must be a folder, but {dir:?} cannot be used: {error}")))
+    found.await.map_err(|error| {
+        Error::invalid("dir", format!("must be a folder, but {dir:?} cannot be used: {error}"))
+    })
 }

@@ -12,7 +12,8 @@ use super::tree::{Kind, Listing};
 
 const ENTRIES_LIMIT: usize = 100_000;
 /// Without `NONBLOCK`, opening a named pipe would wait for a writer.
-const FLAGS: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+const FLAGS: OFlags =
+    OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
 pub(super) fn list(root: &Path, folder: &str) -> io::Result<Listing> {
     let folder = open(root, folder, OFlags::DIRECTORY)?;
@@ -48,7 +49,8 @@ pub(super) fn read(root: &Path, path: &str, limit: u64) -> io::Result<Vec<u8>> {
 
 pub(super) fn link_target(root: &Path, path: &str) -> io::Result<Vec<u8>> {
     let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-    Ok(rustix::fs::readlinkat(open(root, folder, OFlags::DIRECTORY)?, name, Vec::new())?.into_bytes())
+    Ok(rustix::fs::readlinkat(open(root, folder, OFlags::DIRECTORY)?, name, Vec::new())?
+        .into_bytes())
 }
 
 fn open(root: &Path, path: &str, flags: OFlags) -> Result<OwnedFd, Errno> {

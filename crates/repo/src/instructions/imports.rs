@@ -3,7 +3,8 @@
 use pulldown_cmark::{Event, Parser, Tag};
 
 /// What may follow a path in a sentence.
-pub(super) const PUNCTUATION: [char; 12] = ['.', ',', ';', ':', '!', '?', ')', ']', '"', '\'', '*', '_'];
+pub(super) const PUNCTUATION: [char; 12] =
+    ['.', ',', ';', ':', '!', '?', ')', ']', '"', '\'', '*', '_'];
 
 /// The relative paths that the text mentions outside code and comments, in order. `\ ` is a space in one.
 pub(super) fn mentions(text: &str) -> Vec<String> {
@@ -11,7 +12,9 @@ pub(super) fn mentions(text: &str) -> Vec<String> {
         .into_offset_iter()
         .filter(|(event, range)| match event {
             Event::Code(_) | Event::Start(Tag::CodeBlock(_)) => true,
-            Event::InlineHtml(_) | Event::Start(Tag::HtmlBlock) => text[range.clone()].trim_start().starts_with("<!--"),
+            Event::InlineHtml(_) | Event::Start(Tag::HtmlBlock) => {
+                text[range.clone()].trim_start().starts_with("<!--")
+            }
             _ => false,
         })
         .map(|(_, range)| range)
@@ -19,7 +22,8 @@ pub(super) fn mentions(text: &str) -> Vec<String> {
     let mut paths = Vec::new();
     for (at, _) in text.match_indices('@') {
         while literals.next_if(|range| range.end <= at).is_some() {}
-        let starts_word = text[..at].chars().next_back().is_none_or(|c| c.is_whitespace() || "(*_".contains(c));
+        let starts_word =
+            text[..at].chars().next_back().is_none_or(|c| c.is_whitespace() || "(*_".contains(c));
         if !starts_word || literals.peek().is_some_and(|range| range.contains(&at)) {
             continue;
         }

@@ -31,8 +31,11 @@ const MENTIONS_LIMIT: usize = 200;
 /// Reads the instructions of one folder (`""` is the root): each file, followed by what it imports.
 pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>, Error> {
     let names = tree.names(folder).await?;
-    let names = NAMES.iter().flat_map(|wanted| names.iter().filter(|name| name.eq_ignore_ascii_case(wanted)));
-    let mut pending: Vec<(String, Vec<String>)> = names.map(|name| (join(folder, name), Vec::new())).collect();
+    let names = NAMES
+        .iter()
+        .flat_map(|wanted| names.iter().filter(|name| name.eq_ignore_ascii_case(wanted)));
+    let mut pending: Vec<(String, Vec<String>)> =
+        names.map(|name| (join(folder, name), Vec::new())).collect();
     pending.reverse();
 
     let (mut found, mut seen_files, mut seen_texts) = (Vec::new(), HashSet::new(), HashSet::new());
@@ -52,15 +55,24 @@ pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Ins
         if importers.len() < IMPORT_DEPTH {
             let beside = file.path.rsplit_once('/').map_or("", |(parent, _)| parent);
             let chain = [&importers[..], std::slice::from_ref(&file.path)].concat();
-            let mentions: Vec<_> = imports::mentions(kept).into_iter().take(mentions_left).collect();
+            let mentions: Vec<_> =
+                imports::mentions(kept).into_iter().take(mentions_left).collect();
             mentions_left -= mentions.len();
-            pending.extend(mentions.iter().rev().map(|mention| (join(beside, mention), chain.clone())));
+            pending.extend(
+                mentions.iter().rev().map(|mention| (join(beside, mention), chain.clone())),
+            );
         }
         let body = match &decoded {
             Err(reason) => format!("[Not shown: {reason}.]"),
-            Ok(_) if whole.trim().is_empty() || !seen_texts.insert(whole.trim().to_owned()) => continue,
+            Ok(_) if whole.trim().is_empty() || !seen_texts.insert(whole.trim().to_owned()) => {
+                continue;
+            }
             Ok(_) if kept.len() == whole.len() => kept.trim().to_owned(),
-            Ok(_) => format!("{}\n\n[Cut here: the file is too long. Read {} for the rest.]", kept.trim(), file.path),
+            Ok(_) => format!(
+                "{}\n\n[Cut here: the file is too long. Read {} for the rest.]",
+                kept.trim(),
+                file.path
+            ),
         };
         room -= kept.len();
         let scope = match (importers.last(), folder) {
@@ -68,7 +80,10 @@ pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Ins
             (None, "") => String::new(),
             (None, _) => format!(", for work in {folder}/"),
         };
-        found.push(Instructions { text: format!("# Instructions from {}{scope}\n\n{body}", file.path), key: file.path });
+        found.push(Instructions {
+            text: format!("# Instructions from {}{scope}\n\n{body}", file.path),
+            key: file.path,
+        });
     }
     Ok(found)
 }

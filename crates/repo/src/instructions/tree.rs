@@ -60,7 +60,9 @@ impl Tree {
             }
             let listing = self.list(&folder).await?;
             let similar = || listing.iter().find(|(name, _)| name.eq_ignore_ascii_case(&part));
-            let Some((name, &kind)) = listing.get_key_value(&part).or_else(similar) else { return Ok(None) };
+            let Some((name, &kind)) = listing.get_key_value(&part).or_else(similar) else {
+                return Ok(None);
+            };
             let path = join(&folder, name);
             match kind {
                 Kind::Folder => folder = path,
@@ -84,7 +86,10 @@ impl Tree {
                 let git = mirror.git("cat-file").args(["blob", &format!("{commit}:{}", file.path)]);
                 git.output_limit(limit).output().await.map(Some)
             }
-            Source::Dir(root) => Ok(in_dir(root, &file.path, move |root, path| beneath::read(root, path, limit)).await),
+            Source::Dir(root) => {
+                Ok(in_dir(root, &file.path, move |root, path| beneath::read(root, path, limit))
+                    .await)
+            }
         }
     }
 
@@ -100,7 +105,11 @@ impl Tree {
         if !self.listings.contains_key(folder) {
             let listing = match &self.source {
                 Source::Commit(mirror, commit) => {
-                    let entries = mirror.git("ls-tree").args(["-z", &format!("{commit}:{folder}")]).output().await?;
+                    let entries = mirror
+                        .git("ls-tree")
+                        .args(["-z", &format!("{commit}:{folder}")])
+                        .output()
+                        .await?;
                     entries.split(|&byte| byte == 0).filter_map(parse_entry).collect()
                 }
                 Source::Dir(root) => in_dir(root, folder, beneath::list).await.unwrap_or_default(),
@@ -112,12 +121,20 @@ impl Tree {
 }
 
 /// The folders of a commit that hold an instruction file; `""` is the root.
-pub(crate) async fn folders_with_instructions(mirror: &Mirror, commit: &str) -> Result<BTreeSet<String>, Error> {
+pub(crate) async fn folders_with_instructions(
+    mirror: &Mirror,
+    commit: &str,
+) -> Result<BTreeSet<String>, Error> {
     let empty_tree = mirror.git("hash-object").args(["-t", "tree", "--stdin"]).text().await?;
     let git = mirror.git("diff-tree").args(["-r", "-z", "--name-only", &empty_tree, commit, "--"]);
     let paths = git.args(NAMES.map(|name| format!(":(icase,glob)**/{name}"))).output().await?;
-    let paths = paths.split(|&byte| byte == 0).filter_map(|path| str::from_utf8(path).ok()).filter(|path| !path.is_empty());
-    Ok(paths.map(|path| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned()).collect())
+    let paths = paths
+        .split(|&byte| byte == 0)
+        .filter_map(|path| str::from_utf8(path).ok())
+        .filter(|path| !path.is_empty());
+    Ok(paths
+        .map(|path| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned())
+        .collect())
 }
 
 fn parse_entry(entry: &[u8]) -> Option<(String, Kind)> {

@@ -57,7 +57,7 @@ snapshot() {
         [ -s "$job/nested" ] || break
         git update-index --add --index-info <"$job/nested"
     done
-    kilobytes=$(git ls-files -z -o -m --exclude-standard | xargs -0 -r du -k -- 2>/dev/null |
+    kilobytes=$(git ls-files -z -o -m --exclude-standard | xargs -0 -r du -lk -- 2>/dev/null |
         awk '{ sum += $1 } END { printf "%d", sum }') || :
     [ "${kilobytes:-0}" -le $(($1 * 1024)) ] ||
         fail "uncommitted files take more than $1 MB; list large generated ones in .gitignore"

@@ -161,7 +161,7 @@ impl<'a> Git<'a> {
                 .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         let failed = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => Error::GitMissing,
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Error::GitMissing,
             _ => Error::Git { command: self.name, detail: error.to_string() },
         };
         let mut child = self.command.spawn().map_err(failed)?;

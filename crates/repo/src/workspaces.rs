@@ -203,3 +203,20 @@ async fn locate(dir: &Path) -> Result<Dir, Error> {
         Error::invalid("dir", format!("must be a folder, but {dir:?} cannot be used: {error}"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Compiles only if callers can spawn these.
+    fn _futures_are_send(all: &Workspaces, origin: &Origin, repo: &Repo, sandbox: &Sandbox) -> impl Send {
+        (
+            all.prepare(Some(repo), None),
+            all.instructions_for(origin, ""),
+            all.restore(origin, repo),
+            all.provision(origin, sandbox),
+            all.diff(origin, sandbox),
+            all.push(origin, repo, sandbox, "", None),
+        )
+    }
+}

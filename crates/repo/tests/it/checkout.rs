@@ -13,7 +13,7 @@ async fn the_pinned_commit_arrives_with_its_own_history_and_no_other() {
     world.pin(&world.repo()).await.unwrap();
     world.sh("git checkout -q main; ln -s a link; echo 'echo ran' > run; chmod +x run");
     let commit = world.commit(&[("a", "two")]);
-    let origin = world.pin(&world.repo().author(r#"Ada "A\L" <ada@example.com>"#)).await.unwrap();
+    let origin = world.pin(&world.repo().author(r#"Ada "A\L" King <ada@example.com>"#)).await.unwrap();
     world.commit(&[("a", "later")]);
 
     let session = world.start(origin, SandboxConfig::local()).await;
@@ -30,7 +30,7 @@ async fn the_pinned_commit_arrives_with_its_own_history_and_no_other() {
     );
     let author =
         session.sh("git commit -q --allow-empty -m x; git log -1 --format='%an <%ae>'").await;
-    assert_eq!(author, r#"Ada "A\L" <ada@example.com>"#);
+    assert_eq!(author, r#"Ada "A\L" King <ada@example.com>"#);
 }
 
 #[tokio::test(flavor = "multi_thread")]

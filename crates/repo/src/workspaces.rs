@@ -209,7 +209,12 @@ mod tests {
     use super::*;
 
     /// Compiles only if callers can spawn these.
-    fn _futures_are_send(all: &Workspaces, origin: &Origin, repo: &Repo, sandbox: &Sandbox) -> impl Send {
+    fn _futures_are_send(
+        all: &Workspaces,
+        origin: &Origin,
+        repo: &Repo,
+        sandbox: &Sandbox,
+    ) -> impl Send {
         (
             all.prepare(Some(repo), None),
             all.instructions_for(origin, ""),

@@ -13,7 +13,8 @@ async fn the_pinned_commit_arrives_with_its_own_history_and_no_other() {
     world.pin(&world.repo()).await.unwrap();
     world.sh("git checkout -q main; ln -s a link; echo 'echo ran' > run; chmod +x run");
     let commit = world.commit(&[("a", "two")]);
-    let origin = world.pin(&world.repo().author(r#"Ada "A\L" King <ada@example.com>"#)).await.unwrap();
+    let origin =
+        world.pin(&world.repo().author(r#"Ada "A\L" King <ada@example.com>"#)).await.unwrap();
     world.commit(&[("a", "later")]);
 
     let session = world.start(origin, SandboxConfig::local()).await;

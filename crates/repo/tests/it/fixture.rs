@@ -145,3 +145,12 @@ pub(crate) fn assert_fails<T: std::fmt::Debug>(result: Result<T, Error>, code: &
     let error = result.unwrap_err();
     assert!(error.code() == code && error.to_string().contains(words), "{}: {error}", error.code());
 }
+
+/// Runs one test in a process of its own, with these variables.
+#[track_caller]
+pub(crate) fn passes_with(test: &str, variables: &[(&str, &str)]) {
+    let mut tests = Command::new(std::env::current_exe().unwrap());
+    let output = tests.arg(test).envs(variables.iter().copied()).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
+}

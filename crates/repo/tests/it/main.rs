@@ -5,4 +5,5 @@ mod diff;
 mod fixture;
 mod instructions;
 mod mirrors;
+mod private;
 mod push;

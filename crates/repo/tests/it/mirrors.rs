@@ -4,7 +4,7 @@ use std::fs;
 
 use outboard_repo::{Repo, Workspaces};
 
-use crate::fixture::{World, assert_fails, sh};
+use crate::fixture::{World, assert_fails, passes_with, sh};
 
 #[tokio::test]
 async fn nothing_to_prepare_touches_no_disk() {
@@ -137,10 +137,7 @@ async fn a_backend_without_git_says_so() {
         let world = World::new();
         return assert_fails(world.pin(&world.repo()).await, "git_missing", "install git");
     }
-    let mut this_test = std::process::Command::new(std::env::current_exe().unwrap());
-    let output =
-        this_test.arg("a_backend_without_git_says_so").env("PATH", "/dev/null").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    passes_with("a_backend_without_git_says_so", &[("PATH", "/dev/null")]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -196,3 +196,27 @@ async fn a_pinned_commit_outlives_a_forced_push_and_is_fetched_again_or_reported
         origin.commit().unwrap(),
     );
 }
+
+#[tokio::test]
+async fn a_backend_killed_in_the_middle_of_a_fetch_does_not_block_the_next() {
+    const NAME: &str = "a_backend_killed_in_the_middle_of_a_fetch_does_not_block_the_next";
+    if let Ok(root) = std::env::var("BACKEND_ROOT") {
+        fs::write(format!("{root}/pid"), std::process::id().to_string()).unwrap();
+        let repo = Repo::new(format!("git@host.invalid:{root}/my project"));
+        let workspaces = Workspaces::new(format!("{root}/data"));
+        let (_, instructions) = workspaces.prepare(Some(&repo), None).await.unwrap();
+        return assert!(instructions[0].text.ends_with("rule"));
+    }
+    // It takes the place of ssh and connects nowhere. Its second run is the first backend's fetch.
+    let ssh = r#"#!/bin/sh
+        cd "$(dirname "$0")"; echo >> runs
+        [ "$(wc -l < runs)" -ne 2 ] || kill -9 "$(cat pid)"
+        for last; do :; done; eval "$last""#;
+    let world = World::with(&[("AGENTS.md", "rule"), ("../ssh", ssh)]);
+    let root = world.sh("cd ..; chmod +x ssh; pwd");
+    let variables = [("BACKEND_ROOT", &*root), ("GIT_SSH_COMMAND", &format!("{root}/ssh"))];
+    let mut backend = std::process::Command::new(std::env::current_exe().unwrap());
+    assert_eq!(backend.arg(NAME).envs(variables).output().unwrap().status.code(), None);
+    passes_with(NAME, &variables);
+    sh(&world.mirror(), "git fsck --strict");
+}

@@ -1,0 +1,167 @@
+//! What the model reads about each tool. These words ride on every request and are part of its cached prefix.
+
+use crate::input::{Kind, Parameter};
+use crate::tool::{Access, Action, Group, SandboxTool};
+
+const PATH: Parameter =
+    Parameter::required("path", Kind::Name, "Absolute, or relative to the workspace");
+const COMMAND: Parameter = Parameter::required("command", Kind::Name, "");
+const PROCESS: Parameter = Parameter::required("id", Kind::Name, "From spawn or process_list");
+
+pub(crate) static TOOLS: [SandboxTool; 12] = [
+    SandboxTool {
+        name: "exec",
+        description: "Run a shell command in the sandbox and return its output and exit code. Each call gets a new \
+                      shell, so cd and variables do not carry over. Nothing can answer a prompt. Long output is cut \
+                      in the middle.",
+        parameters: &[
+            COMMAND,
+            Parameter::optional("timeout_seconds", Kind::Integer(1, 86_400), "Default 120"),
+            Parameter::optional("cwd", Kind::Name, "Folder to run in. Default: the workspace"),
+        ],
+        group: Group::Shell,
+        access: Access::Writes,
+        action: Action::Exec,
+    },
+    SandboxTool {
+        name: "read_file",
+        description: "Read a text file, view an image or list a folder. Each line of text comes after its number and \
+                      a tab, which are not part of the file.",
+        parameters: &[
+            PATH,
+            Parameter::optional(
+                "offset",
+                Kind::Integer(0, u32::MAX),
+                "First line to read. Default 1",
+            ),
+            Parameter::optional(
+                "limit",
+                Kind::Integer(1, u32::MAX),
+                "How many lines. Default 2000",
+            ),
+        ],
+        group: Group::Files,
+        access: Access::Reads,
+        action: Action::ReadFile,
+    },
+    SandboxTool {
+        name: "write_file",
+        description: "Create a file, or replace all of its content. Missing folders are made. To change part of a \
+                      file, use edit_file.",
+        parameters: &[PATH, Parameter::required("content", Kind::Text, "")],
+        group: Group::Files,
+        access: Access::Writes,
+        action: Action::WriteFile,
+    },
+    SandboxTool {
+        name: "edit_file",
+        description: "Replace text in a file. Read the file first. `old` must match exactly one place, so include \
+                      enough lines around the change.",
+        parameters: &[
+            PATH,
+            Parameter::required(
+                "old",
+                Kind::Text,
+                "Exact text to replace, with its indentation, without line numbers",
+            ),
+            Parameter::required("new", Kind::Text, "Text to put in its place"),
+            Parameter::optional("all", Kind::Flag, "Replace every match"),
+        ],
+        group: Group::Files,
+        access: Access::Writes,
+        action: Action::EditFile,
+    },
+    SandboxTool {
+        name: "grep",
+        description: "Search the content of files. Returns path:line:text for each matching line. Skips binary and \
+                      git-ignored files.",
+        parameters: &[
+            Parameter::required(
+                "pattern",
+                Kind::Name,
+                "Regular expression. Start with (?i) to ignore case",
+            ),
+            Parameter::optional(
+                "path",
+                Kind::Name,
+                "File or folder to search. Default: the workspace",
+            ),
+            Parameter::optional("glob", Kind::Name, "Only files that match, such as *.py"),
+        ],
+        group: Group::Files,
+        access: Access::Reads,
+        action: Action::Grep,
+    },
+    SandboxTool {
+        name: "glob",
+        description: "Find files by name. Skips git-ignored files.",
+        parameters: &[Parameter::required(
+            "pattern",
+            Kind::Name,
+            "Such as *.md (at any depth) or src/**/*.rs",
+        )],
+        group: Group::Files,
+        access: Access::Reads,
+        action: Action::Glob,
+    },
+    SandboxTool {
+        name: "spawn",
+        description: "Start a shell command in the background and return its process id. Use it for servers, \
+                      watchers and anything else that keeps running. Do not add &.",
+        parameters: &[COMMAND],
+        group: Group::Processes,
+        access: Access::Writes,
+        action: Action::Spawn,
+    },
+    SandboxTool {
+        name: "process_list",
+        description: "List the processes started with spawn, and whether each still runs.",
+        parameters: &[],
+        group: Group::Processes,
+        access: Access::Reads,
+        action: Action::ProcessList,
+    },
+    SandboxTool {
+        name: "process_output",
+        description: "Read the latest output of a background process, and whether it still runs.",
+        parameters: &[
+            PROCESS,
+            Parameter::optional(
+                "offset",
+                Kind::Offset,
+                "From an earlier result, to get only what is new",
+            ),
+        ],
+        group: Group::Processes,
+        access: Access::Reads,
+        action: Action::ProcessOutput,
+    },
+    SandboxTool {
+        name: "process_input",
+        description: "Send text to the standard input of a background process.",
+        parameters: &[
+            PROCESS,
+            Parameter::required("text", Kind::Text, "End with a newline to enter a line"),
+        ],
+        group: Group::Processes,
+        access: Access::Writes,
+        action: Action::ProcessInput,
+    },
+    SandboxTool {
+        name: "process_stop",
+        description: "Stop a background process and its children.",
+        parameters: &[PROCESS],
+        group: Group::Processes,
+        access: Access::Writes,
+        action: Action::ProcessStop,
+    },
+    SandboxTool {
+        name: "port_url",
+        description: "Get a URL at which the user can reach a server that runs in the sandbox. Inside the sandbox, \
+                      use localhost instead.",
+        parameters: &[Parameter::required("port", Kind::Integer(1, 65_535), "")],
+        group: Group::Processes,
+        access: Access::Reads,
+        action: Action::PortUrl,
+    },
+];

@@ -1,0 +1,162 @@
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::ToolOutput;
+use crate::input::{Input, Parameter, schema};
+use crate::text::excerpt;
+
+/// One tool, and what a loop needs to know before it runs a call.
+#[derive(Debug)]
+pub struct SandboxTool {
+    pub(crate) name: &'static str,
+    pub(crate) description: &'static str,
+    pub(crate) parameters: &'static [Parameter],
+    pub(crate) group: Group,
+    pub(crate) access: Access,
+    pub(crate) action: Action,
+}
+
+/// A tool as a model is told of it. Its JSON is the same, byte for byte, in every run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Definition {
+    /// What the model calls it.
+    pub name: String,
+    /// What it does and when to use it.
+    pub description: String,
+    /// A JSON Schema that every provider accepts.
+    pub input_schema: Value,
+}
+
+/// Tools that are turned on together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Group {
+    /// `exec`.
+    Shell,
+    /// `read_file`, `write_file`, `edit_file`, `grep` and `glob`.
+    Files,
+    /// `spawn`, `process_list`, `process_output`, `process_input`, `process_stop` and `port_url`.
+    Processes,
+}
+
+/// Whether a call can change the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It may run beside other calls, and again after a crash.
+    Reads,
+    /// It makes exactly one writing operation, so [`Sandbox::once`](outboard_sandbox::Sandbox::once) covers it.
+    Writes,
+}
+
+/// The error for a name that is no [`Group`].
+#[derive(Debug, thiserror::Error)]
+#[error("there is no tool group `{0}`; use shell, files or processes")]
+pub struct UnknownGroup(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Exec,
+    ReadFile,
+    WriteFile,
+    EditFile,
+    Grep,
+    Glob,
+    Spawn,
+    ProcessList,
+    ProcessOutput,
+    ProcessInput,
+    ProcessStop,
+    PortUrl,
+}
+
+impl SandboxTool {
+    /// What the model calls it.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// What to tell the model.
+    pub fn definition(&self) -> Definition {
+        Definition {
+            name: self.name.into(),
+            description: self.description.into(),
+            input_schema: schema(self.parameters),
+        }
+    }
+
+    /// The group that turns it on.
+    pub fn group(&self) -> Group {
+        self.group
+    }
+
+    /// Whether a call can change the sandbox.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Whether a call needs the sandbox awake. `process_list` and `process_output` do not.
+    pub fn starts_sandbox(&self) -> bool {
+        !matches!(self.action, Action::ProcessList | Action::ProcessOutput)
+    }
+
+    /// The tool whose approval rule also covers this one, since this one can do the same harm.
+    pub fn approval_follows(&self) -> Option<&'static str> {
+        match self.action {
+            Action::Spawn | Action::ProcessInput => Some("exec"),
+            Action::EditFile => Some("write_file"),
+            _ => None,
+        }
+    }
+
+    /// The file that a call reads, writes or edits, as the model spelled it.
+    pub fn touched_path(&self, input: &Value) -> Option<String> {
+        let has_one_file =
+            matches!(self.action, Action::ReadFile | Action::WriteFile | Action::EditFile);
+        input.get("path")?.as_str().filter(|_| has_one_file).map(str::to_owned)
+    }
+
+    /// Checks an input without a sandbox. The error is the output that a call would give.
+    pub fn check(&self, input: &Value) -> Result<(), ToolOutput> {
+        self.read(input).map(drop)
+    }
+
+    pub(crate) fn read<'a>(&self, input: &'a Value) -> Result<Input<'a>, ToolOutput> {
+        Input::check(self.name, self.parameters, input).map_err(ToolOutput::error)
+    }
+}
+
+impl Group {
+    /// Every group, in the order of their tools.
+    pub const ALL: &'static [Self] = &[Self::Shell, Self::Files, Self::Processes];
+
+    /// Its name in settings.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shell => "shell",
+            Self::Files => "files",
+            Self::Processes => "processes",
+        }
+    }
+}
+
+impl FromStr for Group {
+    type Err = UnknownGroup;
+
+    fn from_str(name: &str) -> Result<Self, UnknownGroup> {
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|group| group.name() == name)
+            .ok_or_else(|| UnknownGroup(excerpt(name, 60)))
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}

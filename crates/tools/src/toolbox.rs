@@ -1,0 +1,130 @@
+use outboard_sandbox::Sandbox;
+use serde_json::Value;
+
+use crate::catalog::TOOLS;
+use crate::input::nearest;
+use crate::text::excerpt;
+use crate::tool::Action;
+use crate::{Definition, Group, SandboxTool, ToolOutput, files, processes, search, shell};
+
+/// A set of tools: their definitions for a model, and a dispatcher for its calls. It keeps no state.
+#[derive(Clone, Debug)]
+pub struct Toolbox {
+    groups: Vec<Group>,
+}
+
+/// What a call needs besides its input.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct CallOptions {
+    /// Is given the output of `exec` as it comes, in whole characters. The command waits while it runs.
+    pub on_output: Option<OnOutput>,
+    /// A label for the process that `spawn` starts, which the sandbox's observer is told.
+    pub owner: Option<String>,
+}
+
+pub(crate) type OnOutput = Box<dyn FnMut(&str) + Send>;
+
+impl Toolbox {
+    /// Every tool.
+    pub fn all() -> Self {
+        Self::of(Group::ALL)
+    }
+
+    /// The tools of these groups. Their order is fixed, whatever that of the groups.
+    pub fn of(groups: &[Group]) -> Self {
+        Self { groups: groups.to_vec() }
+    }
+
+    /// Each tool.
+    pub fn iter(&self) -> impl Iterator<Item = &'static SandboxTool> {
+        TOOLS.iter().filter(|tool| self.groups.contains(&tool.group))
+    }
+
+    /// What to tell the model.
+    pub fn definitions(&self) -> Vec<Definition> {
+        self.iter().map(SandboxTool::definition).collect()
+    }
+
+    /// The tool with this name.
+    pub fn get(&self, name: &str) -> Option<&'static SandboxTool> {
+        self.iter().find(|tool| tool.name == name)
+    }
+
+    /// Checks a call's name and input without a sandbox. The error is the output that the call would give.
+    pub fn check(&self, name: &str, input: &Value) -> Result<(), ToolOutput> {
+        self.find(name)?.check(input)
+    }
+
+    /// Runs a call. Bad input starts no sandbox. Dropping the future stops a command, unless the sandbox is a
+    /// [`once`](Sandbox::once) handle.
+    pub async fn call(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        input: Value,
+        options: CallOptions,
+    ) -> ToolOutput {
+        self.run(sandbox, name, &input, options).await.unwrap_or_else(|output| output)
+    }
+
+    async fn run(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        input: &Value,
+        options: CallOptions,
+    ) -> Result<ToolOutput, ToolOutput> {
+        let tool = self.find(name)?;
+        let input = &tool.read(input)?;
+        let output = match tool.action {
+            Action::Exec => {
+                shell::exec(sandbox, input, options.on_output, self.get("spawn").is_some()).await
+            }
+            Action::ReadFile => files::read(sandbox, input).await,
+            Action::WriteFile => files::write(sandbox, input).await,
+            Action::EditFile => files::edit(sandbox, input).await,
+            Action::Grep => search::grep(sandbox, input).await,
+            Action::Glob => search::glob(sandbox, input).await,
+            Action::Spawn => processes::spawn(sandbox, input, options.owner).await,
+            Action::ProcessList => processes::list(sandbox).await,
+            Action::ProcessOutput => processes::output(sandbox, input).await,
+            Action::ProcessInput => processes::input(sandbox, input).await,
+            Action::ProcessStop => processes::stop(sandbox, input).await,
+            Action::PortUrl => processes::port_url(sandbox, input).await,
+        };
+        Ok(output?)
+    }
+
+    fn find(&self, name: &str) -> Result<&'static SandboxTool, ToolOutput> {
+        self.get(name).ok_or_else(|| {
+            let names = || self.iter().map(SandboxTool::name);
+            let guess = nearest(name, names())
+                .map(|meant| format!(" Did you mean `{meant}`?"))
+                .unwrap_or_default();
+            let (name, names) = (excerpt(name, 60), names().collect::<Vec<_>>().join(", "));
+            ToolOutput::error(format!("There is no tool `{name}`.{guess} The tools are: {names}."))
+        })
+    }
+}
+
+impl CallOptions {
+    /// No live output, and no owner.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets [`on_output`](#structfield.on_output).
+    #[must_use]
+    pub fn on_output(mut self, on_output: impl FnMut(&str) + Send + 'static) -> Self {
+        self.on_output = Some(Box::new(on_output));
+        self
+    }
+
+    /// Sets [`owner`](#structfield.owner).
+    #[must_use]
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.owner = Some(owner.into());
+        self
+    }
+}

@@ -1,0 +1,7 @@
+//! The tools, on real local sandboxes.
+
+mod definitions;
+mod files;
+mod processes;
+mod rig;
+mod shell;

@@ -1,0 +1,55 @@
+use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes};
+use outboard_tools::{CallOptions, MAX_OUTPUT_BYTES, ToolOutput, Toolbox};
+use serde_json::Value;
+
+/// Runs a test with a sandbox that is removed afterwards, whatever happens.
+pub(crate) async fn with_sandbox(test: impl AsyncFnOnce(&Sandbox)) {
+    with_config(SandboxConfig::local(), test).await;
+}
+
+pub(crate) async fn with_config(config: SandboxConfig, test: impl AsyncFnOnce(&Sandbox)) {
+    let data = tempfile::tempdir().unwrap();
+    let sandbox = Sandboxes::builder(data.path()).build().create(config).await.unwrap();
+    let outcome =
+        futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(test(&sandbox))).await;
+    sandbox.delete().await.unwrap();
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+/// Makes a call, and checks what holds for every result.
+pub(crate) async fn call(sandbox: &Sandbox, name: &str, input: Value) -> ToolOutput {
+    let output = Toolbox::all().call(sandbox, name, input, CallOptions::new()).await;
+    assert!(
+        output.text.len() <= MAX_OUTPUT_BYTES
+            && !output.text.trim().is_empty()
+            && !output.text.contains('\0')
+    );
+    // The last resort of `clip` would hide what the tool's own notes say.
+    assert!(!output.text.contains("ask for less at a time"));
+    output
+}
+
+pub(crate) async fn succeeds(sandbox: &Sandbox, name: &str, input: Value) -> String {
+    let output = call(sandbox, name, input).await;
+    assert!(!output.is_error, "{}", output.text);
+    output.text
+}
+
+pub(crate) async fn fails(sandbox: &Sandbox, name: &str, input: Value) -> String {
+    let output = call(sandbox, name, input).await;
+    assert!(output.is_error, "{}", output.text);
+    output.text
+}
+
+/// The word that follows the last `marker`, without a closing full stop or bracket.
+#[track_caller]
+pub(crate) fn word_after<'a>(text: &'a str, marker: &str) -> &'a str {
+    let (_, rest) =
+        text.rsplit_once(marker).unwrap_or_else(|| panic!("no {marker:?} in {text:.500}"));
+    rest.split_whitespace().next().unwrap().trim_end_matches(['.', ']'])
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in {text:.500}");
+}

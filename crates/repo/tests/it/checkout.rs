@@ -57,7 +57,7 @@ async fn a_sandbox_without_git_gets_the_whole_checkout() {
         "mkdir ~/bin; for name in mkdir rm rmdir tar cat; do ln -s $(command -v $name) ~/bin; done";
     let printed = bare.sh(&format!("{link_programs}; echo ~/bin; command -v git")).await;
     let (programs, git) = printed.split_once('\n').unwrap();
-    bare.sandbox.set_env([("PATH".to_owned(), programs.to_owned())].into()).await.unwrap();
+    bare.sandbox.set_env([("PATH".to_owned(), Some(programs.to_owned()))].into()).await.unwrap();
 
     let origin = world.pin(&world.repo()).await.unwrap();
     world.workspaces.provision(&origin, &bare.sandbox).await.unwrap();

@@ -1,1 +1,55 @@
 //! Durable agents that answer at once and start a sandbox only when a tool needs one.
+//!
+//! An [`Agent`] is a configuration and a [`Session`] is one conversation. The loop of model and
+//! tool calls runs in your process, and writes each step to a journal, so a turn that is cut off
+//! by a crash can go on where it was.
+//!
+//! ```no_run
+//! use outboard::{Agent, Outboard};
+//!
+//! # async fn example() -> Result<(), outboard::Error> {
+//! let outboard = Outboard::open("./data").await?;
+//! let session = outboard.session(Agent::new("anthropic/claude-sonnet-5-6")).await?;
+//! println!("{}", session.ask("Which kernel does your sandbox run?").await?);
+//! outboard.shut_down().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod agent;
+mod backend;
+mod builder;
+mod error;
+mod event;
+mod handle;
+mod idempotency;
+pub mod input;
+mod models;
+mod runtime;
+mod sandboxes;
+mod session;
+mod stats;
+mod time;
+mod tool;
+mod upkeep;
+
+pub use outboard_repo::Repo;
+pub use outboard_sandbox as sandbox;
+pub use outboard_tools as tools;
+
+pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup};
+pub use crate::builder::Builder;
+pub use crate::error::{Error, ErrorKind};
+pub use crate::event::{
+    Attachment, Delta, DeltaKind, EndReason, Event, EventKind, Events, Follower, Problem, ToolCall,
+    Update, WaitingOn,
+};
+pub use crate::handle::Outboard;
+pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderSettings};
+pub use crate::session::{
+    Answer, Message, NewSession, Page, SandboxSummary, Session, SessionFilter, SessionInfo,
+    SessionUpdate, Status, Usage, WhenBusy,
+};
+pub use crate::stats::Stats;
+pub use crate::time::Timestamp;
+pub use crate::tool::{CallContext, Tool};

@@ -37,8 +37,9 @@ impl Toolbox {
     }
 
     /// Each tool.
-    pub fn iter(&self) -> impl Iterator<Item = &'static SandboxTool> {
-        TOOLS.iter().filter(|tool| self.groups.contains(&tool.group))
+    pub fn iter(&self) -> impl Iterator<Item = &'static SandboxTool> + use<> {
+        let groups = self.groups.clone();
+        TOOLS.iter().filter(move |tool| groups.contains(&tool.group))
     }
 
     /// What to tell the model.

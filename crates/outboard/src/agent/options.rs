@@ -1,0 +1,166 @@
+//! The values of an agent's fields.
+
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use outboard_models as models;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Error;
+
+/// How hard a model thinks. A model that lacks a level gets the nearest one that it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Effort {
+    None,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl Effort {
+    const LEVELS: [(Self, models::Effort); 6] = [
+        (Self::None, models::Effort::None),
+        (Self::Low, models::Effort::Low),
+        (Self::Medium, models::Effort::Medium),
+        (Self::High, models::Effort::High),
+        (Self::Xhigh, models::Effort::Xhigh),
+        (Self::Max, models::Effort::Max),
+    ];
+
+    pub(crate) fn level(self) -> models::Effort {
+        Self::LEVELS[self as usize].1
+    }
+
+    pub(crate) fn of(level: models::Effort) -> Self {
+        Self::LEVELS.iter().find(|pair| pair.1 == level).map_or(Self::Medium, |pair| pair.0)
+    }
+}
+
+impl FromStr for Effort {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        crate::input::from_json(text.into())
+    }
+}
+
+/// The loop that runs an agent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Harness {
+    /// Outboard's own engine, in the backend.
+    #[default]
+    Native,
+}
+
+impl FromStr for Harness {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        crate::input::from_json(text.into())
+    }
+}
+
+/// A group of built-in tools.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ToolGroup {
+    /// `exec`.
+    Shell,
+    /// `read_file`, `write_file`, `edit_file`, `grep` and `glob`.
+    Files,
+    /// `spawn`, the `process_*` tools and `port_url`.
+    Processes,
+    /// `subagent`.
+    Subagents,
+}
+
+impl ToolGroup {
+    pub(crate) const DEFAULT: &[Self] =
+        &[Self::Shell, Self::Files, Self::Processes, Self::Subagents];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Shell => "shell",
+            Self::Files => "files",
+            Self::Processes => "processes",
+            Self::Subagents => "subagents",
+        }
+    }
+}
+
+/// Whether a call may run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Approval {
+    /// It runs at once.
+    Allow,
+    /// It waits until someone answers.
+    Ask,
+    /// It never runs, and the model is told so.
+    Deny,
+}
+
+/// When a turn must stop. It then ends with the reason `limit`, and the session can go on.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Model calls in one turn; 500 by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps_per_turn: Option<NonZeroU32>,
+    /// US dollars for the session and its subagents, checked before each model call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub usd_per_session: Option<f64>,
+}
+
+impl Limits {
+    /// Sets the model calls in one turn; 0 for the default.
+    #[must_use]
+    pub fn steps_per_turn(self, steps: u32) -> Self {
+        Self { steps_per_turn: NonZeroU32::new(steps), ..self }
+    }
+
+    /// Sets the budget.
+    #[must_use]
+    pub fn usd_per_session(self, usd: f64) -> Self {
+        Self { usd_per_session: Some(usd), ..self }
+    }
+}
+
+/// A tool that the caller carries out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClientTool {
+    /// Letters, digits, `_` and `-`; at most 64.
+    #[schemars(regex(pattern = r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$"))]
+    pub name: String,
+    /// What it does, and when to use it.
+    pub description: String,
+    /// The JSON Schema of its input.
+    #[schemars(with = "serde_json::Map<String, Value>")]
+    pub input_schema: Value,
+}
+
+impl ClientTool {
+    /// A tool whose input fits `input_schema`.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), input_schema }
+    }
+}

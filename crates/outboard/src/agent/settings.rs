@@ -1,0 +1,257 @@
+//! An agent as a session keeps it, and the rules for tools that follow from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use outboard_engine::{self as engine, Gate, Place, ToolRule};
+use outboard_models::{Model, ToolSpec};
+use outboard_repo::Origin;
+use outboard_tools::{Access, SandboxTool, Toolbox};
+use serde::{Deserialize, Serialize};
+
+use super::{Agent, Approval, ToolGroup};
+use crate::runtime::subagent;
+use crate::tool::Safety;
+use crate::{Error, Tool, input};
+
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+const MAX_TOOLS: usize = 128;
+
+/// Shared by a root session and its subagents. Its JSON is a stored format, kept outside the
+/// journal because it can change and holds `repo.token`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub agent: Agent,
+    /// The Rust functions that it was made with. A later process may or may not have them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub functions: BTreeMap<String, Safety>,
+    #[serde(default, skip_serializing_if = "Origin::is_empty")]
+    pub origin: Origin,
+}
+
+/// How a tool is carried out.
+#[derive(Clone, Copy)]
+pub(crate) enum ToolKind {
+    Sandbox(&'static SandboxTool),
+    Subagent,
+    Function(Safety),
+    Client,
+}
+
+impl Settings {
+    pub(crate) fn parse(stored: &str) -> Result<Self, Error> {
+        serde_json::from_str(stored).map_err(|cause| Error::damaged("settings", cause))
+    }
+
+    pub(crate) fn to_json(&self) -> Result<String, Error> {
+        serde_json::to_string(self).map_err(|cause| Error::invalid(cause.to_string()))
+    }
+
+    /// What the model is offered. Refuses tools that a provider would.
+    pub(crate) fn tool_specs(&self, functions: &[Tool]) -> Result<Vec<ToolSpec>, Error> {
+        let built_in = self.sandbox_tools().map(SandboxTool::definition).map(|tool| ToolSpec {
+            name: tool.name,
+            description: tool.description,
+            input_schema: tool.input_schema,
+        });
+        let subagent = self.agent.groups().contains(&ToolGroup::Subagents).then(subagent::spec);
+        let client = self.agent.client_tools.iter().flatten().cloned().map(|tool| ToolSpec {
+            name: tool.name,
+            description: tool.description,
+            input_schema: tool.input_schema,
+        });
+        let functions = functions.iter().map(|tool| ToolSpec::clone(&tool.spec));
+        let specs: Vec<_> = built_in.chain(subagent).chain(functions).chain(client).collect();
+
+        Error::check_size("the agent", specs.len(), MAX_TOOLS, "tools")?;
+        let mut names = BTreeSet::new();
+        for ToolSpec { name, input_schema, .. } in &specs {
+            let problem = if ToolSpec::wire_name(name) != *name {
+                "needs a name of at most 64 letters, digits, `_` and `-` that starts with a letter"
+            } else if !names.insert(name) {
+                "is defined twice; rename one, or leave its group out of `tools`"
+            } else if !input_schema.is_object()
+                || input_schema.get("type").is_some_and(|kind| kind != "object")
+            {
+                "needs an `input_schema` of type object"
+            } else {
+                continue;
+            };
+            return Err(Error::invalid(format!(
+                "the tool {:?} {problem}",
+                name.chars().take(80).collect::<String>()
+            )));
+        }
+        Ok(specs)
+    }
+
+    /// Refuses settings that could not be honoured.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let instructions = self.agent.instructions.as_deref().unwrap_or_default();
+        Error::check_size("`instructions`", instructions.len(), MAX_INSTRUCTIONS, "bytes")?;
+        if self.usd_per_session().is_some_and(|usd| !(usd >= 0.0 && usd.is_finite())) {
+            return Err(Error::invalid(
+                "`limits.usd_per_session` must be a number of dollars, 0 or more",
+            ));
+        }
+        // A misspelt `deny` that was ignored would allow the tool.
+        let mut known = vec!["*", subagent::NAME];
+        known.extend(ToolGroup::DEFAULT.iter().map(|group| group.name()));
+        known.extend(Toolbox::all().iter().map(|tool| tool.name() as &str));
+        known.extend(
+            self.tools().map(|(name, _)| name).filter(|name| Toolbox::all().get(name).is_none()),
+        );
+        match self
+            .agent
+            .approval
+            .iter()
+            .flat_map(BTreeMap::keys)
+            .find(|name| !known.contains(&name.as_str()))
+        {
+            Some(name) => {
+                Err(input::unknown("tool or group in `approval`", name, known.into_iter()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a model whose spending could not be held to the budget.
+    pub(crate) fn check_model(&self, model: &Model) -> Result<(), Error> {
+        if self.usd_per_session().is_none() || model.facts.prices.is_some() {
+            return Ok(());
+        }
+        let name = model.name();
+        Err(Error::invalid(format!(
+            "`limits.usd_per_session` needs prices for {name}; set `prices` under [models.{name:?}] in the config"
+        )))
+    }
+
+    pub(crate) fn for_engine(&self, session: &str) -> engine::Settings {
+        let defaults = engine::Settings::default();
+        let steps = self.agent.limits.as_ref().and_then(|limits| limits.steps_per_turn);
+        engine::Settings {
+            session: session.to_owned(),
+            steps_per_turn: steps.map_or(defaults.steps_per_turn, Into::into),
+            budget: self.usd_per_session().map(|usd| (usd * 1e9).round() as u64),
+            context_window: self.agent.context_window.map(Into::into),
+            rules: self
+                .tools()
+                .map(|(name, kind)| (name.to_owned(), self.rule(name, kind)))
+                .collect(),
+            ..defaults
+        }
+    }
+
+    pub(crate) fn kind_of(&self, tool: &str) -> Option<ToolKind> {
+        self.tools().find(|(name, _)| *name == tool).map(|(_, kind)| kind)
+    }
+
+    /// Whether a call to `tool` is sure to need the sandbox, so that the wake can begin early.
+    pub(crate) fn wakes_for(&self, tool: &str) -> bool {
+        let rule = self.kind_of(tool).map(|kind| self.rule(tool, kind));
+        rule.is_some_and(|rule| rule.place == Place::Sandbox && rule.gate == Gate::Allow)
+    }
+
+    fn usd_per_session(&self) -> Option<f64> {
+        self.agent.limits.as_ref()?.usd_per_session
+    }
+
+    fn sandbox_tools(&self) -> impl Iterator<Item = &'static SandboxTool> {
+        let is_on = |tool: &&SandboxTool| {
+            self.agent.groups().iter().any(|group| group.name() == tool.group().name())
+        };
+        Toolbox::all().iter().filter(is_on)
+    }
+
+    fn tools(&self) -> impl Iterator<Item = (&str, ToolKind)> {
+        let built_in = self.sandbox_tools().map(|tool| (tool.name(), ToolKind::Sandbox(tool)));
+        let subagent = self
+            .agent
+            .groups()
+            .contains(&ToolGroup::Subagents)
+            .then_some((subagent::NAME, ToolKind::Subagent));
+        let functions = self
+            .functions
+            .iter()
+            .map(|(name, safety)| (name.as_str(), ToolKind::Function(*safety)));
+        let client = self
+            .agent
+            .client_tools
+            .iter()
+            .flatten()
+            .map(|tool| (tool.name.as_str(), ToolKind::Client));
+        built_in.chain(subagent).chain(functions).chain(client)
+    }
+
+    fn rule(&self, name: &str, kind: ToolKind) -> ToolRule {
+        let (place, concurrent) = match kind {
+            ToolKind::Sandbox(tool) if tool.starts_sandbox() => {
+                (Place::Sandbox, tool.access() == Access::Reads)
+            }
+            ToolKind::Sandbox(_) | ToolKind::Subagent => (Place::Backend, true),
+            ToolKind::Function(safety) => (Place::Backend, safety == Safety::ReadOnly),
+            ToolKind::Client => (Place::Client, true),
+        };
+        let gate = match self.approval(name, kind) {
+            Approval::Allow => Gate::Allow,
+            Approval::Ask => Gate::Ask,
+            Approval::Deny => Gate::Deny,
+        };
+        ToolRule { place, concurrent, gate }
+    }
+
+    fn approval(&self, name: &str, kind: ToolKind) -> Approval {
+        let Some(rules) = &self.agent.approval else { return Approval::Allow };
+        let (group, leader) = match kind {
+            ToolKind::Sandbox(tool) => (
+                Some(tool.group().name()),
+                tool.approval_follows().and_then(|leader| Toolbox::all().get(leader)),
+            ),
+            ToolKind::Subagent => (Some(ToolGroup::Subagents.name()), None),
+            ToolKind::Function(_) | ToolKind::Client => (None, None),
+        };
+        let rule = |key: Option<&str>| rules.get(key?).copied();
+        // `spawn` is in one group and follows a tool of another: the stricter of the two holds.
+        let by_group = [group, leader.map(|tool| tool.group().name())].into_iter().filter_map(rule);
+        let by_group = by_group.max_by_key(|rule| *rule as u8);
+        let by_tool = rule(Some(name)).or(rule(leader.map(SandboxTool::name)));
+        by_tool.or(by_group).or(rule(Some("*"))).unwrap_or(Approval::Allow)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn settings(approval: Value) -> Settings {
+        Settings::parse(&json!({"agent": {"approval": approval}}).to_string()).unwrap()
+    }
+
+    #[test]
+    fn the_most_specific_rule_wins() {
+        for (approval, tool, gate) in [
+            (json!({}), "exec", Gate::Allow),
+            (json!({"*": "deny", "files": "ask"}), "grep", Gate::Ask),
+            (json!({"*": "deny", "files": "ask"}), "subagent", Gate::Deny),
+            (json!({"files": "ask", "grep": "allow"}), "grep", Gate::Allow),
+            (json!({"write_file": "deny", "files": "allow"}), "edit_file", Gate::Deny),
+            (json!({"exec": "ask"}), "process_input", Gate::Ask),
+            (json!({"exec": "ask"}), "process_list", Gate::Allow),
+            (json!({"exec": "deny", "spawn": "allow"}), "spawn", Gate::Allow),
+            (json!({"shell": "deny", "processes": "allow"}), "spawn", Gate::Deny),
+        ] {
+            assert_eq!(
+                settings(approval.clone()).for_engine("s").rules[tool].gate,
+                gate,
+                "{approval} {tool}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_rule_for_no_tool_is_refused() {
+        let error = settings(json!({"exce": "deny"})).check().unwrap_err().to_string();
+        assert!(error.ends_with("did you mean `exec`?"), "{error}");
+    }
+}

@@ -1,0 +1,50 @@
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use outboard_repo::Workspaces;
+use outboard_sandbox::Sandboxes;
+use outboard_store::{SessionRow, Status, Store};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::agent::Settings;
+use crate::error::from_store;
+use crate::event::Feeds;
+use crate::idempotency::Turns;
+use crate::models::Providers;
+use crate::runtime::{Budgets, Runners};
+use crate::{Agent, Error, Stats, Tool};
+
+/// What all the sessions of one [`Outboard`](crate::Outboard) share.
+pub(crate) struct Backend {
+    pub store: Arc<dyn Store>,
+    pub sandboxes: Sandboxes,
+    pub workspaces: Workspaces,
+    pub providers: Providers,
+    pub agents: BTreeMap<String, Agent>,
+    /// Offered to every session.
+    pub functions: Vec<Tool>,
+    pub runners: Runners,
+    pub feeds: Feeds,
+    pub budgets: Budgets,
+    pub turns: Turns,
+    pub stats: Mutex<Stats>,
+    /// Set once upkeep has been started.
+    pub upkeep: OnceLock<()>,
+    pub closing: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Backend {
+    pub(crate) async fn row(&self, session: &str) -> Result<SessionRow, Error> {
+        let row = self.store.session(session).await.map_err(from_store)?;
+        row.filter(|row| row.status != Status::Deleting)
+            .ok_or_else(|| Error::not_found("session", session))
+    }
+
+    pub(crate) async fn settings(&self, root: &str) -> Result<Settings, Error> {
+        let stored = self.store.settings(root).await.map_err(from_store)?;
+        Settings::parse(&stored.ok_or_else(|| Error::not_found("session", root))?)
+    }
+}

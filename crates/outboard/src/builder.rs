@@ -1,0 +1,189 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use outboard_repo::Workspaces;
+use outboard_sandbox::{Progress, Sandboxes};
+use outboard_store::{SqliteStore, Store};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::models::Providers;
+use crate::sandboxes::{Bridge, OnProgress};
+use crate::{Agent, Error, ModelSettings, Outboard, ProviderSettings, Tool};
+
+/// The settings of an [`Outboard`].
+#[must_use]
+pub struct Builder {
+    data_dir: PathBuf,
+    variables: Option<BTreeMap<String, String>>,
+    default_model: Option<String>,
+    providers: BTreeMap<String, ProviderSettings>,
+    models: BTreeMap<String, ModelSettings>,
+    model_timeout: Duration,
+    agents: BTreeMap<String, Agent>,
+    functions: Vec<Tool>,
+    max_awake_sandboxes: Option<usize>,
+    port_url_template: Option<String>,
+    hidden: Vec<PathBuf>,
+    on_progress: Option<OnProgress>,
+}
+
+impl Builder {
+    pub(crate) fn new(data_dir: PathBuf) -> Self {
+        Self {
+            data_dir,
+            variables: None,
+            default_model: None,
+            providers: BTreeMap::new(),
+            models: BTreeMap::new(),
+            model_timeout: Duration::from_secs(300),
+            agents: BTreeMap::new(),
+            functions: Vec::new(),
+            max_awake_sandboxes: None,
+            port_url_template: None,
+            hidden: Vec::new(),
+            on_progress: None,
+        }
+    }
+
+    /// Reads providers' keys and addresses from these alone, and not from the process's environment.
+    /// Sandbox kinds read theirs, such as `DOCKER_HOST`, from these first. It adds to an earlier call.
+    pub fn variables(
+        mut self,
+        variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        self.variables
+            .get_or_insert_default()
+            .extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+        self
+    }
+
+    /// Sets the model of agents that name none. `OUTBOARD_MODEL` takes precedence.
+    pub fn default_model(self, model: impl Into<String>) -> Self {
+        Self { default_model: Some(model.into()), ..self }
+    }
+
+    /// Adds a provider, whose models are then called `name/id`, or changes a preset.
+    pub fn provider(mut self, name: impl Into<String>, settings: ProviderSettings) -> Self {
+        self.providers.insert(name.into(), settings);
+        self
+    }
+
+    /// Corrects or supplies the facts about the model called `provider/id`.
+    pub fn model(mut self, name: impl Into<String>, settings: ModelSettings) -> Self {
+        self.models.insert(name.into(), settings);
+        self
+    }
+
+    /// Sets how long a provider may stay silent before the call is tried again; five minutes by default.
+    pub fn model_timeout(self, silence: Duration) -> Self {
+        Self { model_timeout: silence.min(Duration::from_secs(24 * 60 * 60)), ..self }
+    }
+
+    /// Adds an agent that sessions can start from by name.
+    pub fn agent(mut self, name: impl Into<String>, agent: Agent) -> Self {
+        self.agents.insert(name.into(), agent);
+        self
+    }
+
+    /// Adds a tool that every new session gets, and that recovered sessions find again.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.functions.push(tool);
+        self
+    }
+
+    /// Caps the sandboxes that are awake at once. Idle ones sleep first, and the rest queue.
+    pub fn max_awake_sandboxes(self, count: usize) -> Self {
+        Self { max_awake_sandboxes: Some(count), ..self }
+    }
+
+    /// Sets the URL that is shown for a sandbox's port, for use behind a proxy of your own.
+    pub fn port_url_template(self, template: impl Into<String>) -> Self {
+        Self { port_url_template: Some(template.into()), ..self }
+    }
+
+    /// Keeps a file or folder, such as that of your config, out of every sandbox. The data folder always is.
+    pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
+        self.hidden.push(path.into());
+        self
+    }
+
+    /// Hears how a slow start of the sandbox with the given id is going, such as the pull of an image.
+    pub fn on_sandbox_progress(
+        self,
+        listener: impl Fn(&str, Progress) + Send + Sync + 'static,
+    ) -> Self {
+        Self { on_progress: Some(Box::new(listener)), ..self }
+    }
+
+    /// Opens the data folder. Nothing is resumed until [`Outboard::recover`] is called.
+    pub async fn open(self) -> Result<Outboard, Error> {
+        let variable = |name: &str| {
+            let value = self
+                .variables
+                .as_ref()
+                .map_or_else(|| std::env::var(name).ok(), |given| given.get(name).cloned());
+            value.filter(|value| !value.trim().is_empty())
+        };
+        let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
+        let providers = Providers::new(
+            self.providers,
+            self.models,
+            default_model,
+            self.model_timeout,
+            &variable,
+        )?;
+
+        let data_dir = std::path::absolute(&self.data_dir).map_err(|cause| {
+            Error::invalid(format!("{:?} can't be the data folder: {cause}", self.data_dir))
+        })?;
+        let folder = data_dir.clone();
+        let opened = tokio::task::spawn_blocking(move || SqliteStore::open(&folder)).await;
+        let store: Arc<dyn Store> =
+            Arc::new(opened.map_err(|_| Error::closed())?.map_err(from_store)?);
+
+        let bridge = Arc::new(Bridge {
+            store: store.clone(),
+            backend: OnceLock::new(),
+            on_progress: self.on_progress,
+        });
+        let mut sandboxes = Sandboxes::builder(&data_dir)
+            .records(bridge.clone())
+            .observer(bridge.clone())
+            .provisioner(bridge.clone())
+            .label(store.id())
+            .hide(self.hidden);
+        if let Some(count) = self.max_awake_sandboxes {
+            sandboxes = sandboxes.max_awake(count);
+        }
+        if let Some(template) = self.port_url_template {
+            sandboxes = sandboxes.port_url_template(template);
+        }
+        for (name, value) in self.variables.into_iter().flatten() {
+            sandboxes = sandboxes.variable(name, value);
+        }
+        let backend = Arc::new(Backend {
+            store,
+            sandboxes: sandboxes.build(),
+            workspaces: Workspaces::new(&data_dir),
+            providers,
+            agents: self.agents,
+            functions: self.functions,
+            runners: Default::default(),
+            feeds: Default::default(),
+            budgets: Default::default(),
+            turns: Default::default(),
+            stats: Mutex::default(),
+            upkeep: OnceLock::new(),
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+        let _ = bridge.backend.set(Arc::downgrade(&backend));
+        Ok(Outboard(backend))
+    }
+}

@@ -1,0 +1,120 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use outboard_sandbox::Sandboxes;
+
+use crate::backend::Backend;
+use crate::runtime::Seat;
+use crate::{
+    Agent, Builder, Error, ModelInfo, NewSession, Page, Session, SessionFilter, SessionInfo, Stats,
+    idempotency, session, upkeep,
+};
+
+/// A backend: it runs sessions, and keeps them in a data folder. Clones share it.
+///
+/// Several processes may open one data folder. A session that one of them is running can be read
+/// by the others, and not changed.
+#[derive(Clone)]
+pub struct Outboard(pub(crate) Arc<Backend>);
+
+impl Outboard {
+    /// Opens the data folder, making it if need be. Keys are read from the environment.
+    pub async fn open(data_dir: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::builder(data_dir).open().await
+    }
+
+    /// Like [`Self::open`], with more settings.
+    pub fn builder(data_dir: impl Into<PathBuf>) -> Builder {
+        Builder::new(data_dir.into())
+    }
+
+    /// Makes a session, from an [`Agent`] or a [`NewSession`]. No sandbox is started.
+    pub async fn session(&self, new: impl Into<NewSession>) -> Result<Session, Error> {
+        session::create(&self.0, new.into()).await
+    }
+
+    /// Finds a session by its id. Nothing is resumed until it is asked to do something.
+    pub async fn get(&self, id: &str) -> Result<Session, Error> {
+        let row = self.0.row(id).await?;
+        Ok(Session::new(self.0.clone(), Seat::of(&row), Vec::new(), row.head))
+    }
+
+    /// Lists sessions, newest first.
+    pub async fn sessions(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error> {
+        session::list(&self.0, filter).await
+    }
+
+    /// All sandboxes: those of sessions, and those made on their own.
+    pub fn sandboxes(&self) -> &Sandboxes {
+        &self.0.sandboxes
+    }
+
+    /// The configured agents, without their secrets.
+    pub fn agents(&self) -> BTreeMap<String, Agent> {
+        self.0.agents.iter().map(|(name, agent)| (name.clone(), agent.redacted())).collect()
+    }
+
+    /// The catalog, with the config's corrections. Models that it lacks work too.
+    pub fn models(&self) -> Vec<ModelInfo> {
+        self.0.providers.list()
+    }
+
+    /// The model called `provider/id`, or the default one; or why it can't be used.
+    pub fn model(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
+        self.0.providers.describe(name)
+    }
+
+    /// What this backend is doing, and has done.
+    pub fn stats(&self) -> Stats {
+        let (live_sessions, awake_sandboxes) =
+            (self.0.runners.count() as u64, self.0.sandboxes.awake_count() as u64);
+        Stats { live_sessions, awake_sandboxes, ..self.0.stats.lock().clone() }
+    }
+
+    /// Makes this backend look after the data folder, as a long-lived program should.
+    ///
+    /// Every interrupted turn goes on and rejoins its commands. From then on it also takes over
+    /// from other processes that die, and deletes sandboxes and idempotency keys that expire.
+    pub async fn recover(&self) -> Result<(), Error> {
+        upkeep::start(&self.0).await
+    }
+
+    /// Runs `work` at most once for an idempotency `key`, and gives each repeat its first outcome.
+    ///
+    /// `request` is whatever tells one request from another: the same key with other bytes is a
+    /// conflict, as is a repeat of work that a crash cut off. Work that fails may be tried again.
+    pub async fn once(
+        &self,
+        key: &str,
+        request: &[u8],
+        work: impl Future<Output = Result<Vec<u8>, Error>>,
+    ) -> Result<Vec<u8>, Error> {
+        idempotency::at_most_once(&self.0, key, request, work).await
+    }
+
+    /// Stops at once, and leaves commands running in their sandboxes for the next backend to rejoin.
+    pub async fn close(&self) {
+        self.0.closing.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+        self.0.sandboxes.detach().await;
+        self.0.store.close().await;
+        self.0.feeds.reset_all();
+    }
+
+    /// Puts this backend's sandboxes to sleep, which ends their processes, and then closes.
+    pub async fn shut_down(&self) {
+        if let Err(error) = self.0.sandboxes.sleep_all().await {
+            tracing::warn!(%error, "a sandbox did not go to sleep; it ends by itself in a while");
+        }
+        self.close().await;
+    }
+}
+
+impl fmt::Debug for Outboard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outboard").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,146 @@
+//! Idempotency keys: a request that is sent again does nothing and gets its first answer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use outboard_store::{Change, Receipt, Write};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::{Error, ErrorKind, Timestamp};
+
+/// How long a key is remembered.
+pub(crate) const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+const MAX_KEY: usize = 255;
+
+/// What a key's lookup found.
+pub(crate) enum Lookup {
+    /// The request is new. Store this with its effect.
+    New(Ticket),
+    /// It was carried out before, with this outcome.
+    Done(Vec<u8>),
+}
+
+/// The right to use a key. Repeats of the request wait until it is dropped.
+pub(crate) struct Ticket {
+    receipt: Receipt,
+    _turn: Turn,
+}
+
+impl Ticket {
+    pub(crate) fn remember(&self, outcome: Option<&str>) -> Change {
+        Change::Remember(Receipt { outcome: outcome.map(Into::into), ..self.receipt.clone() })
+    }
+}
+
+/// `request` is whatever tells one request from another; only its hash is stored.
+pub(crate) async fn look_up(
+    backend: &Backend,
+    key: &str,
+    request: &[&[u8]],
+) -> Result<Lookup, Error> {
+    if !(1..=MAX_KEY).contains(&key.len()) {
+        return Err(Error::invalid(format!("an idempotency key must have 1 to {MAX_KEY} bytes")));
+    }
+    let turn = backend.turns.take(format!("key {key}")).await;
+    let fingerprint = digest(request);
+    match backend.store.receipt(key).await.map_err(from_store)? {
+        None => {
+            let receipt =
+                Receipt { key: key.to_owned(), fingerprint, outcome: None, at: Timestamp::now().0 };
+            Ok(Lookup::New(Ticket { receipt, _turn: turn }))
+        }
+        Some(receipt) if receipt.fingerprint != fingerprint => Err(Error::conflict(
+            "idempotency_conflict",
+            "that idempotency key was used for a different request; use a new key",
+        )),
+        Some(Receipt { outcome: Some(outcome), .. }) => Ok(Lookup::Done(outcome)),
+        Some(_) => Err(Error::conflict(
+            "outcome_unknown",
+            "the first request with that idempotency key was cut off, so its outcome is unknown; \
+             check what it did, and use a new key to run it again",
+        )),
+    }
+}
+
+/// For work that can't share a transaction with its key: the key is stored first, the outcome after.
+pub(crate) async fn at_most_once(
+    backend: &Backend,
+    key: &str,
+    request: &[u8],
+    work: impl Future<Output = Result<Vec<u8>, Error>>,
+) -> Result<Vec<u8>, Error> {
+    let ticket = match look_up(backend, key, &[request]).await? {
+        Lookup::New(ticket) => ticket,
+        Lookup::Done(outcome) => return Ok(outcome),
+    };
+    let write = |change| backend.store.write(Write::new(vec![change]));
+    write(ticket.remember(None)).await.map_err(from_store)?;
+    let (key, result) = (key.to_owned(), work.await);
+    let settled = match &result {
+        Ok(outcome) => write(Change::Settle { key, outcome: outcome.clone() }).await,
+        Err(error) if may_have_had_effect(error) => Ok(()),
+        Err(_) => write(Change::Forget { key }).await,
+    };
+    if let Err(error) = settled {
+        tracing::warn!(%error, "an outcome was not stored, so a repeat of its request will be refused");
+    }
+    result
+}
+
+fn may_have_had_effect(error: &Error) -> bool {
+    error.kind() == ErrorKind::Internal
+        || matches!(error.code(), "outcome_unknown" | "sandbox_disconnected")
+}
+
+/// A hash of `parts` in hexadecimal, which no other way of splitting the same bytes shares.
+pub(crate) fn digest(parts: &[&[u8]]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+type Queues = Arc<Mutex<HashMap<String, Weak<AsyncMutex<()>>>>>;
+
+/// Locks by name, which exist only while someone holds or wants them.
+#[derive(Default)]
+pub(crate) struct Turns(Queues);
+
+pub(crate) struct Turn {
+    queues: Queues,
+    name: String,
+    held: Option<OwnedMutexGuard<()>>,
+}
+
+impl Turns {
+    pub(crate) async fn take(&self, name: String) -> Turn {
+        let mut turn = Turn { queues: self.0.clone(), name, held: None };
+        let queue = {
+            let mut queues = self.0.lock();
+            let slot = queues.entry(turn.name.clone()).or_default();
+            let queue = slot.upgrade().unwrap_or_default();
+            *slot = Arc::downgrade(&queue);
+            queue
+        };
+        turn.held = Some(queue.lock_owned().await);
+        turn
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.held = None;
+        let mut queues = self.queues.lock();
+        if queues.get(&self.name).is_some_and(|queue| queue.strong_count() == 0) {
+            queues.remove(&self.name);
+        }
+    }
+}

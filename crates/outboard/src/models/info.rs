@@ -1,0 +1,136 @@
+//! What users say and see about providers and models.
+
+use std::num::NonZeroU32;
+
+use outboard_models::{self as models, Api, FactOverrides, Model, ProviderConfig};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Effort;
+
+/// A provider of your own, or changes to a preset: `[providers.NAME]` in the config file.
+///
+/// The constructors cover the usual cases. For every field, deserialize it.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct ProviderSettings(pub(super) ProviderConfig);
+
+impl ProviderSettings {
+    /// A server of Anthropic's Messages API. The URL has no `/v1`.
+    pub fn messages(base_url: impl Into<String>) -> Self {
+        Self::at(Api::Messages, base_url)
+    }
+
+    /// A server of OpenAI's Responses API. The URL ends in `/v1`.
+    pub fn responses(base_url: impl Into<String>) -> Self {
+        Self::at(Api::Responses, base_url)
+    }
+
+    /// A server of Chat Completions. The URL ends in `/v1`.
+    pub fn chat(base_url: impl Into<String>) -> Self {
+        Self::at(Api::Chat, base_url)
+    }
+
+    /// A server of the Gemini API.
+    pub fn gemini(base_url: impl Into<String>) -> Self {
+        Self::at(Api::Gemini, base_url)
+    }
+
+    /// Names the variable that holds the key.
+    #[must_use]
+    pub fn key_variable(self, name: impl Into<String>) -> Self {
+        Self(ProviderConfig { key_variable: Some(name.into()), ..self.0 })
+    }
+
+    fn at(api: Api, base_url: impl Into<String>) -> Self {
+        Self(ProviderConfig {
+            api: Some(api),
+            base_url: Some(base_url.into()),
+            ..ProviderConfig::default()
+        })
+    }
+}
+
+/// Corrections to the catalog: `[models."provider/id"]` in the config file.
+///
+/// The methods cover the usual cases. For every field, deserialize it.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct ModelSettings(pub(super) FactOverrides);
+
+impl ModelSettings {
+    /// Sets the tokens of input and output together.
+    #[must_use]
+    pub fn context_window(self, tokens: u32) -> Self {
+        Self(FactOverrides { context_window: NonZeroU32::new(tokens), ..self.0 })
+    }
+
+    /// Sets the tokens of one reply.
+    #[must_use]
+    pub fn max_output(self, tokens: u32) -> Self {
+        Self(FactOverrides { max_output: NonZeroU32::new(tokens), ..self.0 })
+    }
+
+    /// Sets the prices, in US dollars per million tokens.
+    #[must_use]
+    pub fn prices(self, input: f64, output: f64) -> Self {
+        Self(FactOverrides {
+            prices: Some(models::Prices { input, output, ..Default::default() }),
+            ..self.0
+        })
+    }
+}
+
+/// A model, as the catalog and the config describe it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// `provider/id`.
+    pub id: String,
+    /// Whether this backend has its provider's address and key.
+    pub available: bool,
+    /// Tokens of input and output together.
+    pub context_window: u32,
+    /// Tokens of one reply.
+    pub max_output: u32,
+    /// Whether it takes images.
+    pub vision: bool,
+    /// The levels of effort that it has.
+    pub efforts: Vec<Effort>,
+    /// For prompts of ordinary length, if known.
+    pub prices: Option<Prices>,
+}
+
+/// US dollars per million tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Prices {
+    /// Input that no cache had to do with.
+    pub input: f64,
+    /// Output, reasoning included.
+    pub output: f64,
+    /// Input read from the cache.
+    pub cache_read: f64,
+    /// Input written to the cache.
+    pub cache_write: f64,
+}
+
+impl ModelInfo {
+    pub(super) fn of(model: Model, available: bool) -> Self {
+        let prices = model.facts.prices.as_ref().map(|prices| Prices {
+            input: prices.input,
+            output: prices.output,
+            cache_read: prices.cache_read.unwrap_or(prices.input),
+            cache_write: prices.cache_write.unwrap_or(prices.input),
+        });
+        Self {
+            id: model.name(),
+            available,
+            context_window: model.facts.context_window,
+            max_output: model.facts.max_output,
+            vision: model.facts.vision,
+            efforts: model.facts.efforts.into_iter().map(Effort::of).collect(),
+            prices,
+        }
+    }
+}

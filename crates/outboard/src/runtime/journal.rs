@@ -1,0 +1,254 @@
+//! A runner's way to the store. One write is under way at a time, and the next fills meanwhile.
+//!
+//! Whatever tells the world of a change (an acknowledgement, an event, a call that writes) waits
+//! in the same batch as the change, and is let go when that batch is on disk.
+
+use std::mem;
+
+use outboard_engine::{Entry, InboxItem, Output, Record};
+use outboard_sandbox::{Awake, Sandbox};
+use outboard_store::{Append, Change, Commit, InboxRow, Lease, Status, Write};
+use tokio::sync::oneshot;
+
+use super::mail::Ack;
+use super::{now, to_stored};
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::event::event_of;
+use crate::idempotency::Ticket;
+use crate::{Delta, Error, Update};
+
+/// A model that is faster than the disk stops being read once this much is waiting to be stored.
+const BACKLOG: usize = 64;
+
+pub(super) struct Journal {
+    session: String,
+    lease: Lease,
+    /// Where the journal will end once the write under way is done.
+    head: u64,
+    /// Where it ends on disk.
+    stored: u64,
+    open: Batch,
+    flying: Option<(Commit, Batch)>,
+}
+
+#[derive(Default)]
+struct Batch {
+    changes: Vec<Change>,
+    arrived: Vec<InboxItem>,
+    consumed: Vec<String>,
+    records: Vec<Record>,
+    /// The row must be written although no record is.
+    touched: bool,
+    /// With the head at which each was made, so that it is shown after the events before it.
+    deltas: Vec<(u64, Delta)>,
+    waiting: Vec<Waiter>,
+}
+
+pub(super) enum Waiter {
+    Ack(Ack),
+    /// Repeats of its request wait until it is dropped.
+    Key {
+        _ticket: Ticket,
+    },
+    /// A result that the guest keeps until the journal has it.
+    Result {
+        sandbox: Sandbox,
+        operation: String,
+        _awake: Option<Awake>,
+    },
+}
+
+impl Journal {
+    pub(super) fn new(session: String, lease: Lease, head: u64, changes: Vec<Change>) -> Self {
+        Self {
+            session,
+            lease,
+            head,
+            stored: head,
+            open: Batch { changes, ..Batch::default() },
+            flying: None,
+        }
+    }
+
+    /// Whether the session's creation is on disk.
+    pub(super) fn exists(&self) -> bool {
+        self.stored > 0
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.flying.is_none() && self.open.is_empty()
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.open.records.len() > BACKLOG
+    }
+
+    pub(super) fn arrive(&mut self, item: InboxItem, ticket: Option<Ticket>) {
+        self.open.changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&item.id))));
+        self.open.waiting.extend(ticket.map(|_ticket| Waiter::Key { _ticket }));
+        self.open.arrived.push(item);
+    }
+
+    pub(super) fn add(&mut self, output: &mut Output) {
+        self.open.records.append(&mut output.records);
+        for id in output.consumed.drain(..) {
+            // What is taken in the write that would have stored it need never be in the inbox.
+            match self.open.arrived.iter().position(|item| item.id == id) {
+                Some(index) => drop(self.open.arrived.remove(index)),
+                None => self.open.consumed.push(id),
+            }
+        }
+    }
+
+    pub(super) fn touch(&mut self) {
+        self.open.touched = true;
+    }
+
+    /// Lets `waiter` go once all that has been added so far is on disk.
+    pub(super) fn then(&mut self, waiter: Waiter) {
+        match self.newest() {
+            Some(batch) => batch.waiting.push(waiter),
+            None => waiter.finish(&Ok(())),
+        }
+    }
+
+    /// Resolves with `Ok` once all that has been added so far is on disk.
+    pub(super) fn gate(&mut self) -> oneshot::Receiver<Result<(), Error>> {
+        let (ack, gate) = oneshot::channel();
+        self.then(Waiter::Ack(ack));
+        gate
+    }
+
+    pub(super) fn show(&mut self, backend: &Backend, delta: Delta) {
+        let head = self.head + self.open.records.len() as u64;
+        match self.newest() {
+            Some(batch) => batch.deltas.push((head, delta)),
+            None => backend.feeds.publish(&self.session, head, &Update::Delta(delta)),
+        }
+    }
+
+    /// Starts the next write, if there is one and none is under way.
+    pub(super) fn flush(&mut self, backend: &Backend, progress: impl FnOnce() -> (Status, String)) {
+        if self.flying.is_some() || self.open.is_empty() {
+            return;
+        }
+        let mut batch = mem::take(&mut self.open);
+        let mut changes = mem::take(&mut batch.changes);
+        changes.extend(batch.arrived.drain(..).map(|item| Change::Enqueue {
+            session: self.session.clone(),
+            item: InboxRow { body: to_stored(&item.body), id: item.id },
+        }));
+        let (status, summary) = progress();
+        changes.push(Change::Append(Append {
+            session: self.session.clone(),
+            head: self.head,
+            entries: batch.records.iter().map(to_stored).collect(),
+            consumed: mem::take(&mut batch.consumed),
+            snapshot: batch
+                .records
+                .iter()
+                .rfind(|record| matches!(record.entry, Entry::Compacted(_)))
+                .map(|r| r.seq),
+            status,
+            summary,
+            at: now().0,
+        }));
+        self.head += batch.records.len() as u64;
+        self.flying =
+            Some((backend.store.write(Write::fenced(self.lease.clone(), changes)), batch));
+    }
+
+    /// Waits for the write under way, for ever if there is none. Safe to drop and call again.
+    ///
+    /// After an error the journal is of no more use: the engine is ahead of the store.
+    pub(super) async fn committed(&mut self, backend: &Backend) -> Result<(), Error> {
+        let Some((commit, _)) = &mut self.flying else { return std::future::pending().await };
+        let result = commit.await.map_err(from_store);
+        let mut batch = self.flying.take().map(|(_, batch)| batch).unwrap_or_default();
+        let mut waiting = mem::take(&mut batch.waiting);
+        match &result {
+            Ok(()) => {
+                self.stored = self.head;
+                self.publish(backend, batch);
+            }
+            Err(_) => waiting.append(&mut self.open.waiting),
+        }
+        waiting.into_iter().for_each(|waiter| waiter.finish(&result));
+        result
+    }
+
+    fn publish(&self, backend: &Backend, batch: Batch) {
+        let mut stats = backend.stats.lock();
+        batch.records.iter().for_each(|record| stats.count(&record.entry));
+        drop(stats);
+        batch.records.iter().for_each(log);
+        if !backend.feeds.is_followed(&self.session) {
+            return;
+        }
+        let send = |head, update| backend.feeds.publish(&self.session, head, &update);
+        let mut deltas = batch.deltas.into_iter().peekable();
+        for record in batch.records {
+            while let Some((head, delta)) = deltas.next_if(|(head, _)| *head < record.seq) {
+                send(head, Update::Delta(delta));
+            }
+            if let Some(event) = event_of(&self.session, record) {
+                send(event.seq, Update::Event(Box::new(event)));
+            }
+        }
+        deltas.for_each(|(head, delta)| send(head, Update::Delta(delta)));
+    }
+
+    fn newest(&mut self) -> Option<&mut Batch> {
+        if self.open.is_empty() {
+            self.flying.as_mut().map(|(_, batch)| batch)
+        } else {
+            Some(&mut self.open)
+        }
+    }
+}
+
+impl Batch {
+    fn is_empty(&self) -> bool {
+        let nothing_to_store =
+            self.changes.is_empty() && self.arrived.is_empty() && self.consumed.is_empty();
+        nothing_to_store && self.records.is_empty() && !self.touched
+    }
+}
+
+impl Waiter {
+    fn finish(self, result: &Result<(), Error>) {
+        match self {
+            Self::Ack(ack) => drop(ack.send(result.clone())),
+            Self::Result { sandbox, operation, .. } if result.is_ok() => {
+                sandbox.release(&operation)
+            }
+            Self::Result { .. } | Self::Key { .. } => {}
+        }
+    }
+}
+
+/// Never the text of messages, inputs or results: logs travel further than journals.
+fn log(Record { turn, entry, .. }: &Record) {
+    match entry {
+        Entry::TurnStarted => tracing::info!(turn, "turn started"),
+        Entry::TurnEnded { reason, error } => {
+            tracing::info!(
+                turn,
+                ?reason,
+                code = error.as_ref().map(|error| &error.code),
+                "turn ended"
+            );
+        }
+        Entry::Retrying { attempt, delay_ms, error, .. } => {
+            tracing::info!(turn, attempt, delay_ms, code = error.code, "retrying the model");
+        }
+        Entry::CallFinished { call, result, .. } => {
+            tracing::debug!(%call, result.is_error, "call finished")
+        }
+        Entry::Compacted(done) => {
+            tracing::info!(turn, done.tokens_before, done.tokens_after, "compacted")
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,156 @@
+//! The two ways to get a runner: from nothing, and from the store.
+
+use std::sync::Arc;
+
+use outboard_engine::{self as engine, Engine, InboxItem, Input, Setup};
+use outboard_store::{Change, Entry, InboxRow, Lease, Loaded, SessionRow, Status};
+
+use super::journal::{Journal, Waiter};
+use super::runner::Runner;
+use super::supervisor::{Desk, MAX_PANICS};
+use super::{Summary, now, parse_record};
+use crate::Error;
+use crate::agent::Settings;
+use crate::error::from_store;
+use crate::idempotency::Ticket;
+
+/// Journals larger than this are replayed off the async threads.
+const REPLAY_INLINE: usize = 256 << 10;
+
+/// Where a session stands among others.
+#[derive(Debug, Clone)]
+pub(crate) struct Seat {
+    pub id: String,
+    pub root: String,
+    pub sandbox: String,
+}
+
+/// A session that is not stored yet.
+pub(crate) struct Birth {
+    pub seat: Seat,
+    pub depth: u32,
+    pub settings: Arc<Settings>,
+    pub setup: Setup,
+    pub lease: Lease,
+    /// The rows to store with its first entries.
+    pub changes: Vec<Change>,
+    pub ticket: Option<Ticket>,
+}
+
+impl Seat {
+    pub(crate) fn of(row: &SessionRow) -> Self {
+        Self { id: row.id.clone(), root: row.root.clone(), sandbox: row.sandbox.clone() }
+    }
+}
+
+impl Runner {
+    pub(super) fn create(desk: &Desk, birth: Box<Birth>) -> Box<Self> {
+        let Birth { seat, depth, settings, setup, lease, changes, ticket } = *birth;
+        let (engine, mut output) = Engine::create(now(), settings.for_engine(&seat.id), setup);
+        let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
+        journal.add(&mut output);
+        ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));
+        let budget = desk.backend.budgets.join(&seat.root, 0);
+        Self::new(
+            desk,
+            seat,
+            settings,
+            engine,
+            journal,
+            Summary { depth, ..Summary::default() },
+            budget,
+        )
+    }
+
+    pub(super) async fn load(desk: &mut Desk) -> Result<Box<Self>, Error> {
+        let store = &desk.backend.store;
+        let Loaded { row, settings, entries, inbox, lease } = loop {
+            let loaded = store.load(&desk.session).await.map_err(from_store)?;
+            match loaded.filter(|loaded| loaded.row.status != Status::Deleting) {
+                None => return Err(Error::not_found("session", &desk.session)),
+                Some(loaded) if loaded.lease.is_some() => break loaded,
+                // The last holder may have written more before it lost the lease, so read again.
+                Some(loaded) => drop(store.claim(&loaded.row.sandbox).await.map_err(from_store)?),
+            }
+        };
+        // Another process, or a write whose answer was lost, may have added what followers missed.
+        desk.backend.feeds.reset(&desk.session);
+
+        let (seat, summary) = (Seat::of(&row), Summary::parse(&row.summary));
+        let spent = match desk.backend.budgets.find(&seat.root) {
+            Some(spent) => spent,
+            None if row.parent.is_none() && summary.subagents == 0 => {
+                desk.backend.budgets.join(&seat.root, summary.cost)
+            }
+            None => {
+                let tree = store.tree(&seat.sandbox).await.map_err(from_store)?;
+                desk.backend.budgets.join(
+                    &seat.root,
+                    tree.iter().map(|row| Summary::parse(&row.summary).cost).sum(),
+                )
+            }
+        };
+        let settings = Arc::new(Settings::parse(&settings)?);
+        let engine = replay(settings.for_engine(&seat.id), entries).await?;
+        let lease = lease.expect("the loop above ends only with a lease");
+        let journal = Journal::new(seat.id.clone(), lease, row.head, Vec::new());
+        let mut runner = Self::new(desk, seat, settings, engine, journal, summary, spent);
+        let inbox = inbox.into_iter().map(parse_item).collect::<Result<Vec<_>, _>>()?;
+        runner.queued =
+            inbox.iter().map(|item| (item.id.clone(), super::post::weight(item))).collect();
+
+        let mut parked = row.status == Status::Failed;
+        if let Some(panic) = &desk.panic {
+            runner.summary.panics += 1;
+            parked |= runner.summary.panics >= MAX_PANICS;
+            runner.journal.touch();
+            runner.feed(
+                desk,
+                Input::Fail {
+                    code: "panic".into(),
+                    message: format!("the turn panicked: {panic}"),
+                },
+            );
+        }
+        if parked {
+            runner.parked = Some(inbox);
+        } else {
+            // Stored first, so that a panic in what follows counts as another.
+            runner.settle(desk).await?;
+            desk.panic = None;
+            runner.feed(desk, Input::Resume { inbox });
+        }
+        desk.panic = None;
+        Ok(runner)
+    }
+}
+
+/// The engine that a stretch of journal leads to.
+pub(crate) async fn replay(
+    settings: engine::Settings,
+    entries: Vec<Entry>,
+) -> Result<Engine, Error> {
+    let bytes: usize = entries.iter().map(|entry| entry.body.len()).sum();
+    let fold = move || {
+        let mut failure = None;
+        let records = entries
+            .into_iter()
+            .map_while(|entry| parse_record(&entry.body).map_err(|e| failure = Some(e)).ok());
+        let engine =
+            Engine::load(settings, records).map_err(|cause| Error::damaged("journal", cause));
+        failure.map_or(engine, Err)
+    };
+    if bytes <= REPLAY_INLINE {
+        return fold();
+    }
+    match tokio::task::spawn_blocking(fold).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(engine) => engine,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => Err(Error::closed()),
+    }
+}
+
+fn parse_item(row: InboxRow) -> Result<InboxItem, Error> {
+    let body = serde_json::from_str(&row.body).map_err(|cause| Error::damaged("inbox", cause))?;
+    Ok(InboxItem { id: row.id, body })
+}

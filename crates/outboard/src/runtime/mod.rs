@@ -1,0 +1,39 @@
+//! Runs sessions: a task for each one that has work, and none for the rest.
+//!
+//! A [`Runner`](runner::Runner) feeds one engine, stores what it emits and carries out its effects.
+//! Everything that changes a journal reaches it as [`Mail`], so each journal has one writer.
+
+mod budget;
+mod calls;
+mod journal;
+mod load;
+mod mail;
+mod post;
+mod runner;
+mod runners;
+pub(crate) mod subagent;
+mod summary;
+mod supervisor;
+
+use outboard_engine::Record;
+
+pub(crate) use self::budget::Budgets;
+pub(crate) use self::calls::fit_image;
+pub(crate) use self::load::{Birth, Seat, replay};
+pub(crate) use self::mail::{Mail, Post};
+pub(crate) use self::runners::Runners;
+pub(crate) use self::summary::Summary;
+use crate::Error;
+
+pub(crate) fn parse_record(stored: &str) -> Result<Record, Error> {
+    serde_json::from_str(stored).map_err(|cause| Error::damaged("journal", cause))
+}
+
+/// For our own stored types, whose keys are all strings and so cannot fail to serialize.
+pub(crate) fn to_stored(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("stored types serialize to JSON")
+}
+
+pub(crate) fn now() -> outboard_engine::Timestamp {
+    outboard_engine::Timestamp(crate::Timestamp::now().0)
+}

@@ -1,0 +1,222 @@
+//! The host's side of the loop: inputs to the engine, records to the journal, effects to the world.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outboard_engine::{
+    self as engine, Effect, EndReason, Engine, Entry, InboxItem, Input, Purpose, RequestId,
+};
+use outboard_models as models;
+use outboard_store::Status;
+
+use super::budget::Budget;
+use super::calls::Calls;
+use super::journal::Journal;
+use super::supervisor::Desk;
+use super::{Seat, Summary, now, to_stored};
+use crate::agent::Settings;
+use crate::backend::Backend;
+use crate::models::{ModelCall, Progress};
+use crate::{Delta, DeltaKind, Error};
+
+/// One session, while it has work. All of it can be rebuilt from the store.
+pub(super) struct Runner {
+    pub backend: Arc<Backend>,
+    pub seat: Seat,
+    pub settings: Arc<Settings>,
+    pub engine: Engine,
+    pub journal: Journal,
+    pub summary: Summary,
+    pub calls: Calls,
+    /// The size of each item in the inbox.
+    pub queued: HashMap<String, usize>,
+    /// The inbox of a failed session, which the engine is not shown.
+    pub parked: Option<Vec<InboxItem>>,
+    /// Inputs that effects gave rise to at once.
+    pub echoes: VecDeque<Input>,
+    budget: Arc<Budget>,
+    request: Option<Box<Request>>,
+    step: u32,
+}
+
+struct Request {
+    id: RequestId,
+    call: ModelCall,
+    purpose: Purpose,
+}
+
+impl Runner {
+    pub(super) fn new(
+        desk: &Desk,
+        seat: Seat,
+        settings: Arc<Settings>,
+        engine: Engine,
+        journal: Journal,
+        summary: Summary,
+        budget: Arc<Budget>,
+    ) -> Box<Self> {
+        Box::new(Self {
+            backend: desk.backend.clone(),
+            calls: Calls::default(),
+            queued: HashMap::new(),
+            parked: None,
+            echoes: VecDeque::new(),
+            request: None,
+            step: engine.step(),
+            seat,
+            settings,
+            engine,
+            journal,
+            summary,
+            budget,
+        })
+    }
+
+    /// Returns `Ok` once the session is at rest and off the list of runners.
+    pub(super) async fn run(&mut self, desk: &mut Desk) -> Result<(), Error> {
+        let closing = self.backend.closing.clone();
+        let mut closing = std::pin::pin!(closing.cancelled());
+        loop {
+            // Mail first, so that all of it shares one write.
+            while let Some(mail) =
+                desk.held.take().or_else(|| desk.mailbox.incoming.try_recv().ok())
+            {
+                self.read(desk, mail).await?;
+            }
+            self.flush();
+            let at_rest = self.parked.is_some() || self.engine.status() != engine::Status::Running;
+            if at_rest
+                && self.journal.is_settled()
+                && self.backend.runners.leave(&self.seat.id, &desk.mailbox)
+            {
+                return Ok(());
+            }
+            let (is_behind, deadline) = (self.journal.is_behind(), self.engine.deadline());
+            tokio::select! {
+                biased;
+                () = &mut closing => {
+                    // Commands go on in their sandbox, and the next backend rejoins them.
+                    self.settle(desk).await?;
+                    return Err(Error::closed());
+                }
+                stored = self.journal.committed(&self.backend) => stored?,
+                mail = desk.mailbox.incoming.recv() => desk.held = mail,
+                done = self.calls.next() => self.call_done(desk, done),
+                progress = next_progress(&mut self.request), if !is_behind => self.progressed(desk, progress),
+                () = wait_until(deadline) => self.feed(desk, Input::Tick),
+            }
+        }
+    }
+
+    /// Gives the engine an input, and acts on all that follows from it.
+    pub(super) fn feed(&mut self, desk: &Desk, input: Input) {
+        self.echoes.push_back(input);
+        while let Some(input) = self.echoes.pop_front() {
+            let spent = self.engine.usage().cost;
+            self.engine.set_spent_elsewhere(self.budget.spent().saturating_sub(spent));
+            let mut output = self.engine.handle(now(), input);
+            self.budget.spend(self.engine.usage().cost - spent);
+
+            for id in &output.consumed {
+                self.queued.remove(id);
+            }
+            let mut closed = Vec::new();
+            for record in &output.records {
+                match record.entry {
+                    Entry::TurnEnded { reason: EndReason::Done, .. } => self.summary.panics = 0,
+                    Entry::CallFinished { call, .. } => closed.push(call),
+                    _ => {}
+                }
+            }
+            self.journal.add(&mut output);
+            closed.into_iter().for_each(|call| self.call_closed(desk, call));
+            output.effects.into_iter().for_each(|effect| self.carry_out(desk, effect));
+        }
+    }
+
+    /// Waits until all that the engine has emitted is on disk.
+    pub(super) async fn settle(&mut self, desk: &Desk) -> Result<(), Error> {
+        while !self.journal.is_settled() {
+            self.flush();
+            self.journal.committed(&desk.backend).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn show(&mut self, kind: DeltaKind, call: Option<String>, text: String) {
+        if !text.is_empty() && self.backend.feeds.is_followed(&self.seat.id) {
+            self.journal.show(
+                &self.backend,
+                Delta { turn: self.engine.turn(), step: self.step, call, kind, text },
+            );
+        }
+    }
+
+    fn carry_out(&mut self, desk: &Desk, effect: Effect) {
+        match effect {
+            Effect::CallModel { id, model, request, purpose } => {
+                if let Purpose::Step { step } = purpose {
+                    self.step = step;
+                }
+                let call = ModelCall::new(&self.backend.providers, model, request);
+                self.request = Some(Box::new(Request { id, call, purpose }));
+            }
+            Effect::AbortModel { id } => drop(self.request.take_if(|request| request.id == id)),
+            Effect::NeedSandbox { call } => self.wake_for(call),
+            Effect::RunCall { call, name, input, boot, resumed } => {
+                self.start(desk, call, &name, input, boot, resumed)
+            }
+            Effect::AbortCall { call } => self.calls.abort(call),
+        }
+    }
+
+    fn progressed(&mut self, desk: &Desk, progress: Progress) {
+        let Some(&Request { id, purpose, .. }) = self.request.as_deref() else { return };
+        match progress {
+            Progress::Finished(result) => {
+                self.request = None;
+                self.feed(desk, Input::ModelFinished { request: id, result });
+            }
+            Progress::Deltas(_) if purpose == Purpose::Summary => {}
+            Progress::Deltas(deltas) => deltas.into_iter().for_each(|delta| match delta {
+                models::Delta::Text(text) => self.show(DeltaKind::Text, None, text),
+                models::Delta::Reasoning(text) => self.show(DeltaKind::Reasoning, None, text),
+                models::Delta::CallNamed(name) if self.settings.wakes_for(&name) => {
+                    self.wake_early()
+                }
+                models::Delta::CallNamed(_) => {}
+            }),
+        }
+    }
+
+    fn flush(&mut self) {
+        self.journal.flush(&self.backend, || {
+            self.summary.update(&self.engine);
+            let status = match self.engine.status() {
+                _ if self.parked.is_some() => Status::Failed,
+                engine::Status::Idle => Status::Idle,
+                engine::Status::Running => Status::Running,
+                engine::Status::Waiting => Status::Waiting,
+            };
+            (status, to_stored(&self.summary))
+        });
+    }
+}
+
+async fn next_progress(request: &mut Option<Box<Request>>) -> Progress {
+    match request {
+        Some(request) => request.call.next().await,
+        None => pending().await,
+    }
+}
+
+async fn wait_until(deadline: Option<engine::Timestamp>) {
+    match deadline {
+        Some(deadline) => {
+            tokio::time::sleep(Duration::from_micros(deadline.0.saturating_sub(now().0))).await
+        }
+        None => pending().await,
+    }
+}

@@ -1,0 +1,221 @@
+//! Joins the sandbox library to the store, the journals and the repositories.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use async_trait::async_trait;
+use outboard_engine::{Inbound, Observation};
+use outboard_repo::Origin;
+use outboard_sandbox::{
+    self as sandbox, Observer, Progress, Provisioner, Records, Sandbox, SandboxEvent, SandboxRecord,
+};
+use outboard_store::{
+    self as store, Change, Lease, SandboxQuery, SandboxRow, Status, Store, Write,
+};
+
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::runtime::Post;
+use crate::{Error, ErrorKind};
+
+/// Hears how a slow start is going.
+pub(crate) type OnProgress = Box<dyn Fn(&str, Progress) + Send + Sync>;
+
+pub(crate) struct Bridge {
+    pub store: Arc<dyn Store>,
+    pub backend: OnceLock<Weak<Backend>>,
+    pub on_progress: Option<OnProgress>,
+}
+
+impl Bridge {
+    fn backend(&self) -> sandbox::Result<Arc<Backend>> {
+        self.backend.get().and_then(Weak::upgrade).ok_or(sandbox::Error::Detached)
+    }
+
+    async fn write(&self, id: &str, number: u64, change: Change) -> sandbox::Result<()> {
+        let write = Write::fenced(Lease { sandbox: id.to_owned(), number }, vec![change]);
+        self.store.write(write).await.map_err(|error| refusal(id, error))
+    }
+
+    async fn query(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRecord>> {
+        self.store
+            .sandboxes(query)
+            .await
+            .map_err(|error| refusal("", error))?
+            .iter()
+            .map(record_of)
+            .collect()
+    }
+
+    /// The session that is to hear of something: `wanted` if it still exists, else the root.
+    async fn listener(
+        &self,
+        sandbox: &str,
+        wanted: Option<&str>,
+    ) -> sandbox::Result<Option<String>> {
+        let mut tree = self.store.tree(sandbox).await.map_err(|error| refusal(sandbox, error))?;
+        tree.retain(|row| row.status != Status::Deleting);
+        let found = tree
+            .iter()
+            .find(|row| Some(&*row.id) == wanted)
+            .or(tree.iter().find(|row| row.parent.is_none()));
+        Ok(found.map(|row| row.id.clone()))
+    }
+}
+
+#[async_trait]
+impl Records for Bridge {
+    async fn insert(&self, record: &SandboxRecord) -> sandbox::Result<()> {
+        let write = Write::new(vec![Change::CreateSandbox(row_of(record)?)]);
+        self.store.write(write).await.map_err(|error| refusal(record.id(), error))
+    }
+
+    async fn load(&self, id: &str) -> sandbox::Result<Option<SandboxRecord>> {
+        self.store
+            .sandbox(id)
+            .await
+            .map_err(|error| refusal(id, error))?
+            .as_ref()
+            .map(record_of)
+            .transpose()
+    }
+
+    async fn claim(&self, id: &str) -> sandbox::Result<u64> {
+        Ok(self.store.claim(id).await.map_err(|error| refusal(id, error))?.number)
+    }
+
+    /// The store frees a lease by itself once nothing under it is at work.
+    fn release(&self, _: &str, _: u64) {}
+
+    async fn save(&self, record: &SandboxRecord, lease: u64) -> sandbox::Result<()> {
+        self.write(record.id(), lease, Change::SaveSandbox(row_of(record)?)).await
+    }
+
+    /// A session outlives its sandbox, and gets a fresh one under the same id.
+    async fn remove(&self, id: &str, lease: u64) -> sandbox::Result<()> {
+        let Some(record) = self.load(id).await? else { return Ok(()) };
+        if self.listener(id, None).await?.is_none() {
+            return self.write(id, lease, Change::DeleteSandbox { id: id.to_owned() }).await;
+        }
+        let renewed = record.renewed();
+        self.save(&renewed, lease).await?;
+        match renewed.state() {
+            sandbox::State::None => Ok(()),
+            state => self.observe(id, SandboxEvent::State(state)).await,
+        }
+    }
+
+    async fn list(&self, after: Option<&str>, limit: usize) -> sandbox::Result<Vec<SandboxRecord>> {
+        self.query(SandboxQuery::All { after: after.map(Into::into), limit }).await
+    }
+
+    async fn active(&self) -> sandbox::Result<Vec<SandboxRecord>> {
+        self.query(SandboxQuery::Active).await
+    }
+
+    async fn due(&self, now: jiff::Timestamp) -> sandbox::Result<Vec<SandboxRecord>> {
+        self.query(SandboxQuery::Due(now.as_microsecond().cast_unsigned())).await
+    }
+}
+
+#[async_trait]
+impl Observer for Bridge {
+    async fn observe(&self, sandbox: &str, event: SandboxEvent) -> sandbox::Result<()> {
+        let (observation, owner) = match event {
+            SandboxEvent::State(state) => {
+                tracing::info!(sandbox, %state, "sandbox changed state");
+                (Observation::SandboxState { state: state.to_string() }, None)
+            }
+            SandboxEvent::ProcessStarted { process, command, owner, .. } => {
+                (Observation::ProcessStarted { process, command }, owner)
+            }
+            SandboxEvent::ProcessExited { process, command, exit_code, owner, .. } => {
+                (Observation::ProcessExited { process, command, exit_code }, owner)
+            }
+            _ => return Ok(()),
+        };
+        let Some(session) = self.listener(sandbox, owner.as_deref()).await? else { return Ok(()) };
+        match self.backend()?.post(&session, Post::new(Inbound::Observed(observation))).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(sandbox::Error::Records(error.to_string()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn progress(&self, sandbox: &str, progress: Progress) {
+        self.on_progress.iter().for_each(|tell| tell(sandbox, progress.clone()));
+    }
+}
+
+#[async_trait]
+impl Provisioner for Bridge {
+    async fn provision(
+        &self,
+        sandbox: &Sandbox,
+        seed: &serde_json::Value,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let origin: Origin = serde_json::from_value(seed.clone())?;
+        let backend = self.backend()?;
+        if origin.commit().is_some()
+            && let Some(root) = self.listener(sandbox.id(), None).await?
+            && let Some(repo) = backend.settings(&root).await?.agent.repo
+        {
+            // The mirror is only a cache, and may have been cleared since the session began.
+            backend.workspaces.restore(&origin, &repo).await?;
+        }
+        Ok(backend.workspaces.provision(&origin, sandbox).await?)
+    }
+}
+
+pub(crate) fn row_of(record: &SandboxRecord) -> sandbox::Result<SandboxRow> {
+    Ok(SandboxRow {
+        id: record.id().to_owned(),
+        state: record.state().to_string(),
+        active: record.is_active(),
+        expires_at: record.expires_at().map(|time| time.as_microsecond().cast_unsigned()),
+        body: serde_json::to_string(record)
+            .map_err(|cause| sandbox::Error::Invalid(cause.to_string()))?,
+    })
+}
+
+pub(crate) fn record_of(row: &SandboxRow) -> sandbox::Result<SandboxRecord> {
+    serde_json::from_str(&row.body)
+        .map_err(|cause| sandbox::Error::Records(format!("{}: {cause}", row.id)))
+}
+
+fn refusal(id: &str, error: store::Error) -> sandbox::Error {
+    match error {
+        store::Error::Owned | store::Error::Fenced => sandbox::Error::Owned(id.to_owned()),
+        store::Error::Missing => sandbox::Error::NotFound(id.to_owned()),
+        other => sandbox::Error::Records(from_store(other).to_string()),
+    }
+}
+
+impl From<sandbox::Error> for Error {
+    fn from(error: sandbox::Error) -> Self {
+        use sandbox::Error as E;
+        let kind = match &error {
+            _ if error.is_not_found() => ErrorKind::NotFound,
+            E::TooLarge(_) => ErrorKind::TooLarge,
+            E::File { problem: sandbox::FileProblem::NoSpace, .. } => ErrorKind::StorageFull,
+            _ if error.is_bad_input() => ErrorKind::Invalid,
+            E::Owned(_) | E::Lost | E::OutcomeUnknown => ErrorKind::Conflict,
+            E::Records(_) | E::Detached => ErrorKind::Unavailable,
+            _ => ErrorKind::Dependency,
+        };
+        Self::new(kind, error.code(), error.to_string())
+    }
+}
+
+pub(crate) fn from_repo(error: outboard_repo::Error) -> Error {
+    let kind = match error {
+        outboard_repo::Error::Sandbox(error) => return error.into(),
+        outboard_repo::Error::TooLarge { .. } => ErrorKind::TooLarge,
+        outboard_repo::Error::Diverged { .. } | outboard_repo::Error::PushRefused { .. } => {
+            ErrorKind::Conflict
+        }
+        _ if error.is_bad_input() => ErrorKind::Invalid,
+        _ => ErrorKind::Dependency,
+    };
+    Error::new(kind, error.code(), error.to_string())
+}

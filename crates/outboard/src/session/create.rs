@@ -1,0 +1,201 @@
+//! Making a session: rows in the store, and nothing else.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outboard_engine::Setup;
+use outboard_sandbox::{SandboxRecord, Workload};
+use outboard_store::{self as store, Change, Lease};
+
+use super::{Message, Session, describe};
+use crate::agent::{Settings, environment_notice, instructions_notice};
+use crate::backend::Backend;
+use crate::idempotency::{self, Lookup};
+use crate::runtime::{Birth, Seat, now, to_stored};
+use crate::sandboxes::{from_repo, row_of};
+use crate::{Agent, Effort, Error, input};
+
+/// What a session starts with. An [`Agent`] alone will do.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct NewSession {
+    /// The name of a configured agent to start from.
+    pub base: Option<String>,
+    /// The agent, or the changes to `base`.
+    pub agent: Agent,
+    /// The first message. It is stored with the session, so this is quicker than sending it after.
+    pub message: Option<Message>,
+    /// At most 1024 bytes.
+    pub title: Option<String>,
+    /// Labels to list by: at most 64, with keys of 128 bytes and values of 4096.
+    pub metadata: BTreeMap<String, String>,
+    /// The same request with the same key, within seven days, gives the same session.
+    pub idempotency_key: Option<String>,
+}
+
+impl NewSession {
+    /// A session of `agent`.
+    pub fn new(agent: Agent) -> Self {
+        Self { agent, ..Self::default() }
+    }
+
+    /// Starts from the configured agent called `name`.
+    #[must_use]
+    pub fn base(self, name: impl Into<String>) -> Self {
+        Self { base: Some(name.into()), ..self }
+    }
+
+    /// Sets the first message.
+    #[must_use]
+    pub fn message(self, message: impl Into<Message>) -> Self {
+        Self { message: Some(message.into()), ..self }
+    }
+
+    /// Sets the title.
+    #[must_use]
+    pub fn title(self, title: impl Into<String>) -> Self {
+        Self { title: Some(title.into()), ..self }
+    }
+
+    /// Adds a label.
+    #[must_use]
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Makes it safe to ask again.
+    #[must_use]
+    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
+        Self { idempotency_key: Some(key.into()), ..self }
+    }
+}
+
+impl From<Agent> for NewSession {
+    fn from(agent: Agent) -> Self {
+        Self::new(agent)
+    }
+}
+
+pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Session, Error> {
+    let NewSession { base, agent, message, title, metadata, idempotency_key } = new;
+    describe::check(title.as_deref(), &metadata)?;
+    let mut agent = match &base {
+        None => agent,
+        Some(name) => {
+            let unknown =
+                || input::unknown("agent", name, backend.agents.keys().map(String::as_str));
+            backend.agents.get(name).ok_or_else(unknown)?.clone().with(agent)?
+        }
+    };
+    let functions = std::mem::take(&mut agent.functions);
+
+    let ticket = match idempotency_key
+        .as_ref()
+        .or(message.as_ref().and_then(|first| first.idempotency_key.as_ref()))
+    {
+        None => None,
+        Some(key) => {
+            let first = message.as_ref().map(Message::fingerprint);
+            let request = serde_json::to_vec(&("create", &agent, first, &title, &metadata));
+            match idempotency::look_up(
+                backend,
+                key,
+                &[&request.map_err(|e| Error::invalid(e.to_string()))?],
+            )
+            .await?
+            {
+                Lookup::New(ticket) => Some(ticket),
+                Lookup::Done(id) => {
+                    let row = backend.row(&String::from_utf8_lossy(&id)).await?;
+                    return Ok(Session::new(backend.clone(), Seat::of(&row), functions, 0));
+                }
+            }
+        }
+    };
+
+    let model = backend.providers.resolve(agent.model.as_deref())?;
+    let mut sandbox = agent.sandbox.take().unwrap_or_default().checked()?;
+    if agent.repo.is_some() {
+        sandbox = sandbox.sized_for(Workload::Project);
+    }
+    // The values of `env` are kept in the sandbox's record alone.
+    (agent.model, agent.sandbox) = (Some(model.name()), Some(sandbox.redacted()));
+
+    let is_own = |name: &str| functions.iter().any(|own| own.spec.name == name);
+    let shared = backend.functions.iter().filter(|shared| !is_own(&shared.spec.name));
+    let offered: Vec<_> = shared.chain(&functions).cloned().collect();
+    let rules = offered.iter().map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
+    let mut settings = Settings { agent, functions: rules, origin: Default::default() };
+    let tools = settings.tool_specs(&offered)?;
+    settings.check()?;
+    settings.check_model(&model)?;
+    let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
+    let message = match message {
+        Some(message) => Some(message.into_post(backend).await?),
+        None => None,
+    };
+
+    let agent = &settings.agent;
+    let prepared = backend.workspaces.prepare(agent.repo.as_ref(), sandbox.dir.as_deref());
+    let (origin, instructions) = Box::pin(prepared).await.map_err(from_repo)?;
+    let environment =
+        agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
+    let setup = Setup {
+        system: agent.system_prompt(!tools.is_empty(), false),
+        tools,
+        model,
+        effort: agent.effort.map(Effort::level),
+        notices: environment
+            .into_iter()
+            .chain(instructions.into_iter().map(instructions_notice))
+            .collect(),
+    };
+    let mut record = SandboxRecord::new(sandbox);
+    if !origin.is_empty() {
+        record = record.with_seed(serde_json::from_str(&to_stored(&origin)).unwrap_or_default());
+    }
+    settings.origin = origin;
+
+    let seat = root_seat(record.id());
+    let row = root_row(&seat, title, metadata.into_iter().collect(), &settings)?;
+    let mut changes = vec![Change::CreateSandbox(row_of(&record)?), row];
+    changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&seat.id))));
+    let lease = Lease::first(record.id());
+    let birth = Birth {
+        seat: seat.clone(),
+        depth: 0,
+        settings: Arc::new(settings),
+        setup,
+        lease,
+        changes,
+        ticket,
+    };
+    backend.begin(birth, message, functions.clone()).await?;
+    Ok(Session::new(backend.clone(), seat, functions, 0))
+}
+
+pub(super) fn root_seat(sandbox: &str) -> Seat {
+    let id = format!("ses_{}", uuid::Uuid::now_v7().simple());
+    Seat { root: id.clone(), id, sandbox: sandbox.to_owned() }
+}
+
+pub(super) fn root_row(
+    seat: &Seat,
+    title: Option<String>,
+    metadata: Vec<(String, String)>,
+    settings: &Settings,
+) -> Result<Change, Error> {
+    let Seat { id, root, sandbox } = seat.clone();
+    let settings = Some(settings.to_json()?);
+    Ok(Change::CreateSession(store::NewSession {
+        id,
+        parent: None,
+        root,
+        sandbox,
+        title,
+        metadata,
+        settings,
+        at: now().0,
+    }))
+}

@@ -1,0 +1,53 @@
+//! Deleting a session. The intent is stored first, so that recovery finishes what a crash cuts short.
+
+use std::sync::Arc;
+
+use outboard_store::{Change, SessionRow, Status, Write};
+
+use super::info::family;
+use crate::Error;
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::runtime::Mail;
+
+pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
+    let _turn = backend.turns.take(format!("delete {id}")).await;
+    let row = backend
+        .store
+        .session(id)
+        .await
+        .map_err(from_store)?
+        .ok_or_else(|| Error::not_found("session", id))?;
+    let lease = match backend.store.claim(&row.sandbox).await {
+        // An earlier attempt got as far as the sandbox.
+        Err(outboard_store::Error::Missing) => None,
+        claimed => Some(claimed.map_err(from_store)?),
+    };
+    // Until its parent is marked, a new subagent may still appear.
+    let members = loop {
+        let members = family(backend, &row).await?;
+        let unmarked = members.iter().filter(|member| member.status != Status::Deleting);
+        let changes: Vec<_> = unmarked.map(mark).collect();
+        if changes.is_empty() {
+            break members;
+        }
+        backend.store.write(Write { lease: lease.clone(), changes }).await.map_err(from_store)?;
+    };
+    for member in &members {
+        if backend.runners.is_live(&member.id) {
+            let _ = backend.mail(&member.id, None, Mail::Stop).await;
+        }
+    }
+    if row.parent.is_none() {
+        backend.sandboxes.delete(&row.sandbox).await?;
+    }
+    let changes =
+        members.iter().map(|member| Change::DeleteSession { session: member.id.clone() }).collect();
+    backend.store.write(Write::new(changes)).await.map_err(from_store)?;
+    members.iter().for_each(|member| backend.feeds.reset(&member.id));
+    Ok(())
+}
+
+fn mark(row: &SessionRow) -> Change {
+    Change::Mark { session: row.id.clone(), status: Status::Deleting, summary: row.summary.clone() }
+}

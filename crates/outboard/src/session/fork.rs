@@ -1,0 +1,130 @@
+//! Forking: a copy of the conversation and of its files, as of the same moment.
+
+use std::sync::Arc;
+
+use outboard_engine::{Input, Observation};
+use outboard_sandbox::{Sandbox, SandboxConfig};
+use outboard_store::{Append, Change, Loaded, Span, Status, Write};
+
+use super::create::{root_row, root_seat};
+use crate::agent::{Settings, fork_notice};
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::runtime::{Seat, Summary, now, replay, to_stored};
+use crate::sandboxes::record_of;
+use crate::{Agent, Error};
+
+pub(super) async fn fork(
+    backend: &Arc<Backend>,
+    id: &str,
+    changes: SandboxConfig,
+) -> Result<Seat, Error> {
+    let loaded = backend
+        .store
+        .load(id)
+        .await
+        .map_err(from_store)?
+        .ok_or_else(|| Error::not_found("session", id))?;
+    if loaded.row.status != Status::Idle {
+        return Err(busy());
+    }
+    let source = backend.sandboxes.get(&loaded.row.sandbox).await?;
+    let record = backend.store.sandbox(source.id()).await.map_err(from_store)?;
+    let record = record_of(&record.ok_or_else(|| Error::not_found("session", id))?)?;
+    let mut config = record.config().clone();
+    // The copy has a workspace of its own: two sessions must not both take a user's folder for theirs.
+    if config.dir.take().is_some() {
+        config.git_writable = None;
+        config.toolchains = config.toolchains.or(Some(true));
+    }
+    if changes.kind.is_some_and(|kind| kind != config.kind.unwrap_or_default()) {
+        (config.image, config.toolchains) = (None, None);
+    }
+    let merged = Agent::default().sandbox(config).with(Agent::default().sandbox(changes))?;
+    let config = merged.sandbox.unwrap_or_default();
+    let copy = source.fork(config.clone()).await?;
+    let stored = store_copy(backend, loaded, &source, &copy, &config).await;
+    if stored.is_err()
+        && let Err(error) = copy.delete().await
+    {
+        tracing::warn!(sandbox = copy.id(), %error, "the sandbox of a failed fork is left behind");
+    }
+    stored
+}
+
+async fn store_copy(
+    backend: &Backend,
+    Loaded { row, settings, entries: recent, .. }: Loaded,
+    source: &Sandbox,
+    copy: &Sandbox,
+    config: &SandboxConfig,
+) -> Result<Seat, Error> {
+    if backend.row(&row.id).await.map(|now| Summary::parse(&now.summary).turn)?
+        != Summary::parse(&row.summary).turn
+    {
+        return Err(busy());
+    }
+    let seat = root_seat(copy.id());
+    let mut settings = Settings::parse(&settings)?;
+    settings.agent.sandbox = Some(config.redacted());
+
+    let snapshot = recent.first().map(|entry| entry.seq);
+    let mut entries = Vec::new();
+    while (entries.len() as u64) < row.head {
+        let span = Span::After {
+            seq: entries.len() as u64,
+            limit: (row.head - entries.len() as u64) as usize,
+        };
+        let more = backend.store.entries(&row.id, span).await.map_err(from_store)?;
+        if more.is_empty() {
+            return Err(Error::damaged("journal", "it ends early"));
+        }
+        entries.extend(more.into_iter().map(|entry| entry.body));
+    }
+
+    let mut engine = replay(settings.for_engine(&seat.id), recent).await?;
+    let mut news = Vec::new();
+    if engine.sandbox_state().is_some() || row.sandbox_state != "none" {
+        let left_behind = source.processes().await?.into_iter().filter(|process| process.running);
+        news.extend(left_behind.map(|process| {
+            Input::Observed(Observation::ProcessExited {
+                process: process.id,
+                command: process.command,
+                exit_code: None,
+            })
+        }));
+        news.push(Input::Observed(Observation::SandboxState {
+            state: copy.info().await?.state.to_string(),
+        }));
+    }
+    if settings.agent.uses_sandbox() && (!news.is_empty() || source.workspace() != copy.workspace())
+    {
+        news.push(Input::Notice(fork_notice(config)));
+    }
+    for input in news {
+        entries.extend(engine.handle(now(), input).records.iter().map(to_stored));
+    }
+
+    let mut summary = Summary::default();
+    summary.update(&engine);
+    let journal = Append {
+        session: seat.id.clone(),
+        head: 0,
+        entries,
+        consumed: Vec::new(),
+        snapshot,
+        status: Status::Idle,
+        summary: to_stored(&summary),
+        at: now().0,
+    };
+    let changes =
+        vec![root_row(&seat, row.title, row.metadata, &settings)?, Change::Append(journal)];
+    backend.store.write(Write::new(changes)).await.map_err(from_store)?;
+    Ok(seat)
+}
+
+fn busy() -> Error {
+    let why =
+        "its files and its conversation would not match; wait for the turn to end, or cancel it";
+    Error::conflict("busy", format!("a session can't be forked during a turn, since {why}"))
+}

@@ -1,0 +1,245 @@
+//! What sessions look like from outside.
+
+use std::collections::BTreeMap;
+
+use outboard_sandbox::State;
+use outboard_store::{self as store, SessionQuery, SessionRow};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::runtime::Summary;
+use crate::{Effort, Error, Timestamp};
+
+/// The most that one page of a list holds.
+pub(crate) const MAX_PAGE: usize = 1000;
+
+/// Where a session stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// Its id.
+    pub id: String,
+    /// What it is doing.
+    pub status: Status,
+    /// By default, the start of the message that it was made with.
+    pub title: Option<String>,
+    /// The caller's labels.
+    pub metadata: BTreeMap<String, String>,
+    /// The session whose subagent it is.
+    pub parent: Option<String>,
+    /// The model in use, as `provider/id`.
+    pub model: String,
+    /// The effort in use, if one was set.
+    pub effort: Option<Effort>,
+    /// Its sandbox, which its subagents share.
+    pub sandbox: SandboxSummary,
+    /// What it has used itself.
+    pub usage: Usage,
+    /// What it and all its subagents have used.
+    pub total_usage: Usage,
+    /// The open turn, else the last; 0 before the first.
+    pub turn: u32,
+    /// Follow events after this to hear all that happens next.
+    pub last_seq: u64,
+    /// When it was made.
+    pub created_at: Timestamp,
+    /// When something last happened in it.
+    pub updated_at: Timestamp,
+}
+
+/// What a session is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "SessionStatus")]
+#[non_exhaustive]
+pub enum Status {
+    /// No turn is open. A turn that fails leaves its session idle, too.
+    Idle,
+    /// A turn is open. If its backend died, it goes on when it is resumed.
+    Running,
+    /// A call waits for an approval or a result.
+    Waiting,
+    /// It kept panicking, and takes no messages until it is resumed.
+    Failed,
+}
+
+/// A session's sandbox. It has an id from the start, and costs nothing until it is used.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SandboxSummary {
+    /// Its id.
+    pub id: String,
+    /// Where it is in its life.
+    pub state: State,
+}
+
+/// Tokens and cost. The three kinds of input do not overlap, whichever way the provider counts.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Input that no cache had to do with.
+    pub input_tokens: u64,
+    /// Input read from the provider's cache.
+    pub cache_read_tokens: u64,
+    /// Input written to the provider's cache.
+    pub cache_write_tokens: u64,
+    /// Output, reasoning included.
+    pub output_tokens: u64,
+    /// The part of the output that was reasoning, where the provider says.
+    pub reasoning_tokens: u64,
+    /// US dollars; missing if a model's prices are unknown.
+    pub cost_usd: Option<f64>,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Self::of(&outboard_models::Usage::default(), Some(0))
+    }
+}
+
+impl Usage {
+    /// Adds `other` to this.
+    pub fn add(&mut self, other: &Self) {
+        for (total, more) in [
+            (&mut self.input_tokens, other.input_tokens),
+            (&mut self.cache_read_tokens, other.cache_read_tokens),
+            (&mut self.cache_write_tokens, other.cache_write_tokens),
+            (&mut self.output_tokens, other.output_tokens),
+            (&mut self.reasoning_tokens, other.reasoning_tokens),
+        ] {
+            *total = total.saturating_add(more);
+        }
+        // Rounded to the nano-dollars that costs are made of, so that sums do not drift.
+        self.cost_usd =
+            self.cost_usd.zip(other.cost_usd).map(|(a, b)| ((a + b) * 1e9).round() / 1e9);
+    }
+
+    pub(crate) fn of(usage: &outboard_models::Usage, nano_dollars: Option<u64>) -> Self {
+        Self {
+            input_tokens: usage.input_tokens,
+            cache_read_tokens: usage.cache_read_tokens,
+            cache_write_tokens: usage.cache_write_tokens,
+            output_tokens: usage.output_tokens,
+            reasoning_tokens: usage.reasoning_tokens,
+            cost_usd: nano_dollars.map(|cost| cost as f64 / 1e9),
+        }
+    }
+}
+
+/// Part of a list.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// This part.
+    pub data: Vec<T>,
+    /// The cursor of the next part, if there may be one.
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// A page of `data`.
+    pub fn new(data: Vec<T>, next: Option<String>) -> Self {
+        Self { data, next }
+    }
+}
+
+/// Which sessions to list. All the conditions must hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionFilter {
+    /// Only those in this status.
+    pub status: Option<Status>,
+    /// Only the subagents of this session.
+    pub parent: Option<String>,
+    /// Only those that are nobody's subagent.
+    pub roots_only: bool,
+    /// Only those with all these labels.
+    pub metadata: BTreeMap<String, String>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// How many: 100 by default, and 1000 at most.
+    pub limit: Option<usize>,
+}
+
+pub(crate) async fn list(
+    backend: &Backend,
+    filter: SessionFilter,
+) -> Result<Page<SessionInfo>, Error> {
+    super::describe::check_metadata(&filter.metadata)?;
+    let after = filter.after.map(|cursor| cursor.parse()).transpose();
+    let query = SessionQuery {
+        status: filter.status.map(|status| match status {
+            Status::Idle => store::Status::Idle,
+            Status::Running => store::Status::Running,
+            Status::Waiting => store::Status::Waiting,
+            Status::Failed => store::Status::Failed,
+        }),
+        parent: filter.parent,
+        roots_only: filter.roots_only,
+        metadata: filter.metadata.into_iter().collect(),
+        after: after
+            .map_err(|_| Error::invalid("`after` must be the `next` of an earlier page"))?,
+        limit: check_limit(filter.limit.unwrap_or(100))?,
+    };
+    let page = backend.store.sessions(query).await.map_err(from_store)?;
+    let mut data = Vec::with_capacity(page.rows.len());
+    for row in page.rows {
+        data.push(info_of(backend, row).await?);
+    }
+    Ok(Page { data, next: page.next.map(|next| next.to_string()) })
+}
+
+pub(super) fn check_limit(limit: usize) -> Result<usize, Error> {
+    match limit {
+        1..=MAX_PAGE => Ok(limit),
+        _ => Err(Error::invalid(format!("`limit` must be from 1 to {MAX_PAGE}"))),
+    }
+}
+
+pub(super) async fn info_of(backend: &Backend, row: SessionRow) -> Result<SessionInfo, Error> {
+    let summary = Summary::parse(&row.summary);
+    let (usage, mut total_usage) = (summary.public_usage(), summary.public_usage());
+    if summary.subagents > 0 {
+        for below in family(backend, &row).await?.iter().skip(1) {
+            total_usage.add(&Summary::parse(&below.summary).public_usage());
+        }
+    }
+    let state = serde_json::from_value(row.sandbox_state.into()).unwrap_or(State::Lost);
+    Ok(SessionInfo {
+        id: row.id,
+        status: match row.status {
+            store::Status::Idle => Status::Idle,
+            store::Status::Running => Status::Running,
+            store::Status::Waiting => Status::Waiting,
+            store::Status::Failed | store::Status::Deleting => Status::Failed,
+        },
+        title: row.title,
+        metadata: row.metadata.into_iter().collect(),
+        parent: row.parent,
+        model: summary.model,
+        effort: summary.effort.map(Effort::of),
+        sandbox: SandboxSummary { id: row.sandbox, state },
+        usage,
+        total_usage,
+        turn: summary.turn,
+        last_seq: row.head,
+        created_at: Timestamp(row.created_at),
+        updated_at: Timestamp(row.updated_at),
+    })
+}
+
+/// A session, then all the subagents below it.
+pub(super) async fn family(backend: &Backend, top: &SessionRow) -> Result<Vec<SessionRow>, Error> {
+    let mut rows = backend.store.tree(&top.sandbox).await.map_err(from_store)?;
+    let mut ids = std::collections::HashSet::new();
+    // A parent is older than its children, so one pass finds them all.
+    rows.retain(|row| {
+        let belongs =
+            row.id == top.id || row.parent.as_ref().is_some_and(|parent| ids.contains(parent));
+        belongs && ids.insert(row.id.clone())
+    });
+    Ok(rows)
+}

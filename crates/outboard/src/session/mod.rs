@@ -1,0 +1,236 @@
+//! A session: one conversation, with its journal and its sandbox.
+
+mod create;
+mod delete;
+mod describe;
+mod fork;
+mod info;
+mod message;
+mod update;
+mod verdict;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use outboard_engine::Inbound;
+use outboard_sandbox::{Sandbox, SandboxConfig, State};
+use outboard_store as store;
+
+pub use self::create::NewSession;
+pub(crate) use self::create::create;
+pub(crate) use self::delete::delete;
+pub(crate) use self::describe::title_from;
+pub(crate) use self::info::list;
+pub use self::info::{Page, SandboxSummary, SessionFilter, SessionInfo, Status, Usage};
+pub use self::message::{Answer, Message, WhenBusy};
+pub use self::update::SessionUpdate;
+pub(crate) use self::verdict::Verdict;
+use crate::backend::Backend;
+use crate::event::{attachment_of, read_events};
+use crate::idempotency::{self, Lookup};
+use crate::runtime::{Post, Seat};
+use crate::sandboxes::from_repo;
+use crate::{Agent, Error, Event, EventKind, Events, Follower, Tool};
+
+/// A handle on one conversation. It is cheap, and a turn goes on whether or not one is kept.
+///
+/// A method that changes the session returns once the change is on disk.
+#[derive(Clone)]
+pub struct Session {
+    backend: Arc<Backend>,
+    seat: Seat,
+    functions: Vec<Tool>,
+    /// No answer that is still to come lies at or before this.
+    known: Arc<AtomicU64>,
+}
+
+impl Session {
+    pub(crate) fn new(backend: Arc<Backend>, seat: Seat, functions: Vec<Tool>, known: u64) -> Self {
+        Self { backend, seat, functions, known: Arc::new(known.into()) }
+    }
+
+    /// Its id, by which [`Outboard::get`](crate::Outboard::get) finds it again.
+    pub fn id(&self) -> &str {
+        &self.seat.id
+    }
+
+    /// Supplies a function that the session was made with, to a handle from [`Outboard::get`](crate::Outboard::get).
+    ///
+    /// Functions can't be stored. One from [`Builder::tool`](crate::Builder::tool) is always at hand.
+    #[must_use]
+    pub fn with_tool(mut self, tool: Tool) -> Self {
+        self.functions.push(tool);
+        self
+    }
+
+    /// Sends a message, waits for the end of its turn, and returns the model's answer.
+    ///
+    /// A turn that fails, reaches a limit or is cancelled gives an error of the kind
+    /// [`Turn`](crate::ErrorKind::Turn). Dropping the future does not cancel the turn.
+    pub async fn ask(&self, message: impl Into<Message>) -> Result<String, Error> {
+        let message = message.into();
+        // A repeated message may have been answered long ago.
+        let after = if message.idempotency_key.is_some() { 0 } else { self.known.load(Relaxed) };
+        let sent = self.send(message).await?;
+        let mut follower = self.follow(after);
+        while !matches!(follower.next_event().await?.kind, EventKind::UserMessage { id, .. } if id == sent)
+        {
+        }
+        let verdict = Verdict::of_turn(&mut follower).await?;
+        self.known.fetch_max(verdict.seq, Relaxed);
+        verdict.into_answer()
+    }
+
+    /// Sends a message, and returns its id without waiting for the answer.
+    pub async fn send(&self, message: impl Into<Message>) -> Result<String, Error> {
+        let message = message.into();
+        let mut ticket = None;
+        if let Some(key) = &message.idempotency_key {
+            match idempotency::look_up(
+                &self.backend,
+                key,
+                &[self.id().as_bytes(), message.fingerprint().as_bytes()],
+            )
+            .await?
+            {
+                Lookup::New(new) => ticket = Some(new),
+                Lookup::Done(id) => return Ok(String::from_utf8_lossy(&id).into_owned()),
+            }
+        }
+        let post = Post { ticket, ..message.into_post(&self.backend).await? };
+        let id = post.item.id.clone();
+        self.post(post).await.map(|()| id)
+    }
+
+    /// Ends the open turn, if there is one, with its commands and subagents. `turn.ended` follows
+    /// once they have stopped. Messages that are still waiting then start the next turn.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        self.post(Post::new(Inbound::Cancel)).await
+    }
+
+    /// Asks for the conversation to be summarised at the next safe point. `context.compacted` or
+    /// `context.compaction_failed` follows.
+    pub async fn compact(&self) -> Result<(), Error> {
+        self.post(Post::new(Inbound::Compact)).await
+    }
+
+    /// Answers the call that a `tool.waiting` event named. A second answer is a conflict.
+    pub async fn answer(&self, call: &str, answer: Answer) -> Result<(), Error> {
+        let call = call.parse().map_err(|_| Error::not_found("call", call))?;
+        self.post(Post::new(Inbound::Answer { call, answer: answer.0 })).await
+    }
+
+    /// Goes on with a turn that was interrupted, and revives a session that is `failed`.
+    pub async fn resume(&self) -> Result<(), Error> {
+        self.backend.resume(self.id(), self.functions.clone(), true).await
+    }
+
+    /// Waits until the session is not running, and returns where it then stands.
+    pub async fn wait(&self) -> Result<SessionInfo, Error> {
+        loop {
+            let row = self.backend.row(self.id()).await?;
+            if row.status != store::Status::Running {
+                return info::info_of(&self.backend, row).await;
+            }
+            let mut follower = self.follow(row.head);
+            while !matches!(
+                follower.next_event().await?.kind,
+                EventKind::TurnEnded { .. }
+                    | EventKind::ToolWaiting { .. }
+                    | EventKind::ToolFinished { .. }
+                    | EventKind::ContextCompacted { .. }
+                    | EventKind::CompactionFailed { .. }
+            ) {}
+        }
+    }
+
+    /// Where it stands.
+    pub async fn info(&self) -> Result<SessionInfo, Error> {
+        info::info_of(&self.backend, self.backend.row(self.id()).await?).await
+    }
+
+    /// The agent that it was made from, with later changes and without secrets.
+    pub async fn agent(&self) -> Result<Agent, Error> {
+        let agent = self.backend.settings(&self.seat.root).await?.agent;
+        Ok(agent.sandbox(self.sandbox().await?.info().await?.config).redacted())
+    }
+
+    /// Changes its title, labels or settings.
+    pub async fn update(&self, update: SessionUpdate) -> Result<(), Error> {
+        update::update(&self.backend, self.id(), update).await
+    }
+
+    /// Reads up to `limit` stored events; 1000 at most. The page's `next` is a `seq` to go on from.
+    pub async fn events(&self, which: Events, limit: usize) -> Result<Page<Event>, Error> {
+        read_events(&self.backend, self.id(), which, info::check_limit(limit)?).await
+    }
+
+    /// Follows its events after the `seq` given (0 for all), past and future.
+    pub fn follow(&self, after: u64) -> Follower {
+        Follower::new(self.backend.clone(), self.seat.id.clone(), after)
+    }
+
+    /// The media type and bytes of an image that an event lists.
+    pub async fn attachment(&self, id: &str) -> Result<(String, Vec<u8>), Error> {
+        let image = attachment_of(&self.backend, self.id(), id).await?;
+        let bytes = image.bytes().ok_or_else(|| Error::damaged("image", "it is not base64"))?;
+        Ok((image.media_type, bytes))
+    }
+
+    /// Its sandbox. Getting the handle starts nothing.
+    pub async fn sandbox(&self) -> Result<Sandbox, Error> {
+        Ok(self.backend.sandboxes.get(&self.seat.sandbox).await?)
+    }
+
+    /// The changes to its workspace since it began, as a patch that `git apply` takes.
+    pub async fn diff(&self) -> Result<Vec<u8>, Error> {
+        let (settings, sandbox) =
+            (self.backend.settings(&self.seat.root).await?, self.sandbox().await?);
+        if sandbox.info().await?.state == State::None {
+            return Ok(Vec::new());
+        }
+        self.backend.workspaces.diff(&settings.origin, &sandbox).await.map_err(from_repo)
+    }
+
+    /// Pushes its work to `branch` of its `repo`, never by force, and returns the commit.
+    /// What is uncommitted goes in one more commit, with `message`.
+    pub async fn push(&self, branch: &str, message: Option<&str>) -> Result<String, Error> {
+        let settings = self.backend.settings(&self.seat.root).await?;
+        let no_repo =
+            || Error::invalid("the session has no `repo` to push to; take its diff instead");
+        let (repo, sandbox) =
+            (settings.agent.repo.as_ref().ok_or_else(no_repo)?, self.sandbox().await?);
+        self.backend
+            .workspaces
+            .push(&settings.origin, repo, &sandbox, branch, message)
+            .await
+            .map_err(from_repo)
+    }
+
+    /// Makes a new session with a copy of this one's conversation and files. No turn may be open.
+    pub async fn fork(&self) -> Result<Self, Error> {
+        self.fork_with(SandboxConfig::default()).await
+    }
+
+    /// Like [`Self::fork`], with changes to the sandbox's settings, such as its kind.
+    pub async fn fork_with(&self, sandbox: SandboxConfig) -> Result<Self, Error> {
+        let seat = fork::fork(&self.backend, self.id(), sandbox).await?;
+        Ok(Self::new(self.backend.clone(), seat, self.functions.clone(), 0))
+    }
+
+    /// Deletes it, its subagents and its sandbox. A `dir` is never touched.
+    pub async fn delete(&self) -> Result<(), Error> {
+        delete(&self.backend, self.id()).await
+    }
+
+    async fn post(&self, post: Post) -> Result<(), Error> {
+        self.backend.post(self.id(), Post { functions: self.functions.clone(), ..post }).await
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("id", &self.seat.id).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+//! Changing a session's labels and settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use outboard_store::{Change, Status, Write};
+
+use super::describe;
+use super::info::family;
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::runtime::{Mail, Summary};
+use crate::sandboxes::from_repo;
+use crate::{Agent, Approval, Error, Limits};
+
+/// Changes to a session. What is not mentioned stays as it is.
+///
+/// All but the title and labels are shared by a session and its subagents, and are set on the root.
+#[derive(Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct SessionUpdate {
+    /// A new title.
+    pub title: Option<String>,
+    /// Labels to set; `None` removes one.
+    pub metadata: BTreeMap<String, Option<String>>,
+    /// Limits to set.
+    pub limits: Option<Limits>,
+    /// Rules to set. They apply to calls that are waiting, too.
+    pub approval: BTreeMap<String, Approval>,
+    /// A new token for the repository.
+    pub repo_token: Option<String>,
+    /// Variables to set for later commands; `None` removes one.
+    pub env: BTreeMap<String, Option<String>>,
+}
+
+impl SessionUpdate {
+    /// Sets the title.
+    #[must_use]
+    pub fn title(self, title: impl Into<String>) -> Self {
+        Self { title: Some(title.into()), ..self }
+    }
+
+    /// Sets a label.
+    #[must_use]
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata.insert(key.into(), Some(value.into()));
+        self
+    }
+
+    /// Sets limits.
+    #[must_use]
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits: Some(limits), ..self }
+    }
+
+    /// Sets a rule.
+    #[must_use]
+    pub fn approval(mut self, name: impl Into<String>, rule: Approval) -> Self {
+        self.approval.insert(name.into(), rule);
+        self
+    }
+
+    /// Replaces the repository's token.
+    #[must_use]
+    pub fn repo_token(self, token: impl Into<String>) -> Self {
+        Self { repo_token: Some(token.into()), ..self }
+    }
+
+    /// Sets a variable.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), Some(value.into()));
+        self
+    }
+}
+
+impl fmt::Debug for SessionUpdate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { title, metadata, limits, approval, .. } = self;
+        let mut shown = f.debug_struct("SessionUpdate");
+        shown
+            .field("title", title)
+            .field("metadata", metadata)
+            .field("limits", limits)
+            .field("approval", approval);
+        shown.finish_non_exhaustive()
+    }
+}
+
+pub(super) async fn update(
+    backend: &Arc<Backend>,
+    id: &str,
+    update: SessionUpdate,
+) -> Result<(), Error> {
+    let SessionUpdate { title, metadata: labels, limits, approval, repo_token, env } = update;
+    let _turn = backend.turns.take(format!("update {id}")).await;
+    let row = backend.row(id).await?;
+    let changes_rules = limits.is_some() || !approval.is_empty();
+    let changes_settings = changes_rules || repo_token.is_some();
+    if row.parent.is_some() && (changes_settings || !env.is_empty()) {
+        return Err(Error::invalid(format!(
+            "a subagent has the settings of its root; change those of {}",
+            row.root
+        )));
+    }
+
+    let mut metadata: BTreeMap<_, _> = row.metadata.iter().cloned().collect();
+    for (key, value) in labels {
+        match value {
+            Some(value) => metadata.insert(key, value),
+            None => metadata.remove(&key),
+        };
+    }
+    let title = title.or(row.title.clone());
+    describe::check(title.as_deref(), &metadata)?;
+    let mut changes = vec![Change::Describe {
+        session: row.id.clone(),
+        title,
+        metadata: metadata.into_iter().collect(),
+    }];
+
+    if changes_settings {
+        let mut settings = backend.settings(id).await?;
+        if limits
+            .as_ref()
+            .and_then(|limits| limits.usd_per_session)
+            .is_some_and(|usd| !usd.is_finite())
+        {
+            return Err(Error::invalid("`limits.usd_per_session` must be a number of dollars"));
+        }
+        settings.agent =
+            settings.agent.with(Agent { limits, approval: Some(approval), ..Agent::default() })?;
+        if let Some(token) = repo_token {
+            let repo = settings
+                .agent
+                .repo
+                .ok_or_else(|| Error::invalid("the session has no `repo` to set a token for"))?;
+            let repo = repo.redacted().token(token);
+            repo.validate().map_err(from_repo)?;
+            settings.agent.repo = Some(repo);
+        }
+        settings.check()?;
+        if let Ok(model) = backend.providers.resolve(Some(&Summary::parse(&row.summary).model)) {
+            settings.check_model(&model)?;
+        }
+        changes.push(Change::Configure { session: row.id.clone(), settings: settings.to_json()? });
+    }
+
+    let lease = backend.store.claim(&row.sandbox).await.map_err(from_store)?;
+    if !env.is_empty() {
+        backend.sandboxes.get(&row.sandbox).await?.set_env(env).await?;
+    }
+    backend.store.write(Write::fenced(lease, changes)).await.map_err(from_store)?;
+    if changes_rules {
+        for member in family(backend, &row).await? {
+            if member.status == Status::Waiting || backend.runners.is_live(&member.id) {
+                // One that can't be told now reads the new settings when it is next loaded.
+                let _ = backend.mail(&member.id, None, Mail::Refresh).await;
+            }
+        }
+    }
+    Ok(())
+}

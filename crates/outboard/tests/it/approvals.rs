@@ -1,0 +1,87 @@
+use outboard::{
+    Answer as Reply, Approval, ClientTool, ErrorKind, NewSession, SessionUpdate, Status,
+};
+use outboard_testkit::{Answer, Steps};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+async fn waiting_call(session: &outboard::Session) -> String {
+    event(session, json!({"type": "tool.waiting"})).await["call"].as_str().unwrap().to_owned()
+}
+
+fn one_command() -> Steps {
+    Steps::new().on("go", [exec("echo x >> runs"), Answer::echo()])
+}
+
+#[tokio::test]
+async fn a_call_waits_for_approval_across_a_restart_and_then_runs_once() {
+    let mut rig = Rig::new(one_command()).await;
+    let session = rig
+        .outboard
+        .session(NewSession::new(agent().approval("shell", Approval::Ask)).message("go"))
+        .await;
+    let session = session.unwrap();
+    let call = waiting_call(&session).await;
+
+    let session = rig.restart(&session).await;
+    assert_eq!(session.wait().await.unwrap().status, Status::Waiting);
+    assert_eq!((rig.outboard.stats().live_sessions, states(&session).await.len()), (0, 0));
+    assert_eq!(
+        session.answer(&call, Reply::output("x")).await.unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
+    session.answer(&call, Reply::approve()).await.unwrap();
+    assert_eq!(
+        session.answer(&call, Reply::approve()).await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+    turn_end(&session, 1).await;
+    assert_eq!(read(&session, "runs").await, "x\n");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_call_that_is_denied_by_a_person_or_a_new_rule_starts_no_sandbox() {
+    let rig = Rig::new(one_command()).await;
+    for by_rule in [false, true] {
+        let new = NewSession::new(agent().approval("*", Approval::Ask)).message("go");
+        let session = rig.outboard.session(new).await.unwrap();
+        let call = waiting_call(&session).await;
+        match by_rule {
+            true => session
+                .update(SessionUpdate::default().approval("exec", Approval::Deny))
+                .await
+                .unwrap(),
+            false => session.answer(&call, Reply::deny(Some("not today"))).await.unwrap(),
+        }
+        turn_end(&session, 1).await;
+        assert!(outputs(&session).await[0].contains(if by_rule {
+            "rules deny"
+        } else {
+            "not today"
+        }));
+        assert_eq!(states(&session).await, [] as [Value; 0]);
+    }
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_client_tool_waits_for_the_caller_to_post_its_result() {
+    let rig = Rig::new(
+        Steps::new().on("go", [Answer::call("locate", json!({"who": "me"})), Answer::echo()]),
+    )
+    .await;
+    let locate = ClientTool::new("locate", "Finds the user.", json!({"type": "object"}));
+    let session = rig
+        .outboard
+        .session(NewSession::new(agent().client_tool(locate)).message("go"))
+        .await
+        .unwrap();
+    event(&session, json!({"type": "tool.waiting", "on": "client", "input": {"who": "me"}})).await;
+    session.answer(&waiting_call(&session).await, Reply::output("Leeds")).await.unwrap();
+    turn_end(&session, 1).await;
+    assert_eq!(outputs(&session).await, ["Leeds"]);
+    assert_eq!(states(&session).await, [] as [Value; 0]);
+    rig.finish().await;
+}

@@ -1,0 +1,79 @@
+use outboard::NewSession;
+use outboard::sandbox::SandboxConfig;
+use outboard_testkit::{Answer, Steps};
+use serde_json::json;
+
+use crate::rig::*;
+
+fn steps() -> Steps {
+    Steps::new()
+        .on("add", [exec("echo $WORD >> notes"), Answer::text("ok")])
+        .on("serve", [Answer::call("spawn", json!({"command": "sleep 600"})), Answer::text("ok")])
+        .on("hold", [exec(&held("a"))])
+        .on("chat", [Answer::text("ok")])
+        .summary(Answer::text("Goal: add notes."))
+}
+
+#[tokio::test]
+async fn a_fork_has_the_conversation_and_the_files_and_then_goes_its_own_way() {
+    let rig = Rig::new(steps()).await;
+    let source = rig.session(agent().sandbox(SandboxConfig::new().env("WORD", "one"))).await;
+    source.ask("add").await.unwrap();
+    source.compact().await.unwrap();
+    source.ask("serve").await.unwrap();
+
+    let fork = source.fork().await.unwrap();
+    let (before, copied) = (history(&source).await, history(&fork).await);
+    assert!(
+        before
+            .iter()
+            .zip(&copied)
+            .all(|(a, b)| (a.seq, &a.kind) == (b.seq, &b.kind) && b.session == fork.id())
+    );
+    event(&fork, json!({"type": "process.exited"})).await;
+    fork.ask("add").await.unwrap();
+    assert!(rig.model.last_request().conversation.mentions("Goal: add notes."));
+    assert_eq!(
+        (read(&source, "notes").await, read(&fork, "notes").await),
+        ("one\n".into(), "one\none\n".into())
+    );
+
+    source.delete().await.unwrap();
+    assert_eq!(fork.ask("add").await.unwrap(), "ok");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_fork_of_a_chat_starts_no_sandbox() {
+    let rig = Rig::new(steps()).await;
+    let source = rig.session(agent()).await;
+    source.ask("chat").await.unwrap();
+    let fork = source.fork().await.unwrap();
+    fork.ask("chat").await.unwrap();
+    assert_eq!(rig.model.last_request().conversation.replies(), 1);
+    assert_eq!(rig.outboard.stats().awake_sandboxes, 0);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_fork_of_a_users_folder_works_on_a_copy() {
+    let (rig, folder) = (Rig::new(steps()).await, tempfile::tempdir().unwrap());
+    let source = rig
+        .session(agent().sandbox(SandboxConfig::new().dir(folder.path()).env("WORD", "one")))
+        .await;
+    source.ask("add").await.unwrap();
+    let fork = source.fork().await.unwrap();
+    fork.ask("add").await.unwrap();
+    assert_eq!(std::fs::read_to_string(folder.path().join("notes")).unwrap(), "one\n");
+    assert_eq!(read(&fork, "notes").await, "one\none\n");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_session_is_not_forked_in_mid_turn() {
+    let rig = Rig::new(steps()).await;
+    let source = rig.outboard.session(NewSession::new(agent()).message("hold")).await.unwrap();
+    assert_eq!(source.fork().await.unwrap_err().code(), "busy");
+    assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
+    rig.finish().await;
+}

@@ -1,0 +1,13 @@
+//! The library as a program would use it, on a real store and real sandboxes.
+
+mod approvals;
+mod events;
+mod forks;
+mod functions;
+mod providers;
+mod recovery;
+mod repositories;
+mod rig;
+mod sandboxes;
+mod sessions;
+mod subagents;

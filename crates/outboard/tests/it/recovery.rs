@@ -1,0 +1,143 @@
+use outboard::{Message, NewSession, SessionUpdate, Status, WhenBusy};
+use outboard_testkit::{Answer, Gate, Point, Steps};
+use serde_json::json;
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn a_reply_that_was_cut_off_is_asked_for_again_with_its_image_and_the_queue_is_kept() {
+    let stalled = Answer::text("half").stall(Point::Midway);
+    let steps = Steps::new()
+        .on("look", [Answer::text("whole").after([stalled])])
+        .on("later", [Answer::text("then")]);
+    let mut rig = Rig::new(steps).await;
+    let session = rig
+        .outboard
+        .session(NewSession::new(agent()).message(Message::new("look").image(png(8, 8))))
+        .await;
+    let session = session.unwrap();
+    rig.model.wait_for_requests(1).await;
+    session.send(Message::new("later").when_busy(WhenBusy::Queue)).await.unwrap();
+
+    let session = rig.restart(&session).await;
+    turn_end(&session, 2).await;
+    let replies: Vec<_> =
+        all(&session, "agent.message").await.iter().map(|reply| reply["text"].clone()).collect();
+    assert_eq!(replies, ["whole", "then"]);
+    let requests = rig.model.requests();
+    assert_eq!(requests[0].json(), requests[1].json());
+    assert_eq!(requests[1].conversation.images().len(), 1);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_command_whose_sandbox_ended_with_the_backend_is_not_run_again() {
+    let both = exec(&held("a")).and_call("exec", json!({"command": "echo second"}));
+    let mut rig = Rig::new(Steps::new().on("go", [both, Answer::text("ok")])).await;
+    let session = rig.outboard.session(NewSession::new(agent()).message("go")).await.unwrap();
+    until_held(&session, "a").await;
+    rig.outboard.close().await;
+    rig.outboard = rig.second().await;
+    let session = rig.outboard.get(session.id()).await.unwrap();
+    session.sandbox().await.unwrap().sleep().await.unwrap();
+    session.resume().await.unwrap();
+
+    turn_end(&session, 1).await;
+    let outputs = outputs(&session).await;
+    assert!(outputs[0].contains("unknown") && outputs[1].contains("second"), "{outputs:?}");
+    assert_eq!(read(&session, "a.runs").await, "x\n");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_live_session_belongs_to_one_process_and_passes_on_when_that_ends() {
+    let gate = Gate::new();
+    let mut rig = Rig::new(Answer::text("ok").hold(Point::Midway, &gate)).await;
+    let session = rig.outboard.session(NewSession::new(agent()).message("hello")).await.unwrap();
+    gate.reached().await;
+
+    let other = rig.second().await;
+    other.recover().await.unwrap();
+    let seen = other.get(session.id()).await.unwrap();
+    assert_eq!(seen.info().await.unwrap().status, Status::Running);
+    for refused in [
+        seen.send("mine").await.map(drop),
+        seen.cancel().await,
+        seen.update(SessionUpdate::default().title("mine")).await,
+        seen.delete().await,
+    ] {
+        assert!(refused.unwrap_err().to_string().contains("OUTBOARD_URL"));
+    }
+    assert_eq!(rig.model.request_count(), 1);
+
+    std::mem::replace(&mut rig.outboard, other).close().await;
+    assert_eq!(session.send("late").await.unwrap_err().code(), "closing");
+    gate.open();
+    assert_eq!(turn_end(&seen, 1).await["reason"], "done");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn two_processes_can_take_turns_with_an_idle_session() {
+    let rig = Rig::new(Answer::text("ok")).await;
+    let here = rig.session(agent()).await;
+    let there = rig.second().await.get(here.id()).await.unwrap();
+    for session in [&here, &there, &here, &there] {
+        assert_eq!(session.ask("hello").await.unwrap(), "ok");
+    }
+    assert_eq!(rig.model.last_request().conversation.replies(), 3);
+    assert_eq!(rig.model.rewrites(), [] as [usize; 0]);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn while_the_journal_cannot_be_written_nothing_is_acknowledged_shown_or_run() {
+    let gate = Gate::new();
+    let rig = Rig::new(
+        Steps::new()
+            .on("go", [exec("echo x >> runs").hold(Point::Midway, &gate), Answer::text("ok")]),
+    )
+    .await;
+    let session = rig.session(agent()).await;
+    let sandbox = session.sandbox().await.unwrap();
+    let _awake = sandbox.wake().await.unwrap();
+    session.send("go").await.unwrap();
+    gate.reached().await;
+
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    database
+        .execute_batch(
+            "CREATE TRIGGER fault BEFORE UPDATE ON sessions BEGIN SELECT RAISE(FAIL, 'no'); END",
+        )
+        .unwrap();
+    let before = history(&session).await;
+    gate.open();
+    // The second request is that of the runner loaded after the first one's write failed.
+    rig.model.wait_for_requests(2).await;
+    session.send("refused").await.unwrap_err();
+    assert_eq!(history(&session).await, before);
+    assert!(sandbox.read_text("runs").await.unwrap_err().is_not_found());
+
+    database.execute_batch("DROP TRIGGER fault").unwrap();
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+    assert_eq!(read(&session, "runs").await, "x\n");
+    assert_eq!(all(&session, "user.message").await.len(), 1);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_deletion_that_was_cut_short_is_finished_by_recovery() {
+    let mut rig = Rig::new(Steps::new().on("go", [exec("true"), Answer::text("ok")])).await;
+    let (doomed, kept) = (rig.session(agent()).await, rig.session(agent()).await);
+    doomed.ask("go").await.unwrap();
+    rig.outboard.close().await;
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    database
+        .execute("UPDATE sessions SET status = 'deleting' WHERE id = ?1", [doomed.id()])
+        .unwrap();
+
+    rig.restart(&kept).await;
+    assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
+    assert_eq!(database.query_row("SELECT count(*) FROM sessions", [], |row| row.get(0)), Ok(1));
+    rig.finish().await;
+}

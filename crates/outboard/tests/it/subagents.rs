@@ -1,0 +1,153 @@
+use outboard::{Approval, ErrorKind, Limits, NewSession, Session, SessionFilter};
+use outboard_testkit::{Answer, Api, Conversation, Steps};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+fn delegate(tasks: &[&str]) -> Answer {
+    tasks
+        .iter()
+        .fold(Answer::empty(), |answer, task| answer.and_call("subagent", json!({"task": task})))
+}
+
+async fn children(rig: &Rig, parent: &Session) -> Vec<Session> {
+    let mut found = Vec::new();
+    for started in all(parent, "subagent.started").await {
+        found.push(rig.outboard.get(started["child"].as_str().unwrap()).await.unwrap());
+    }
+    found
+}
+
+#[tokio::test]
+async fn three_subagents_edit_one_sandbox_at_once_through_a_restart() {
+    const NAMES: [&str; 3] = ["red", "green", "blue"];
+    let mut steps = Steps::new().on("paint", [delegate(&NAMES), Answer::text("painted")]);
+    for name in NAMES {
+        let edit = Answer::call(
+            "edit_file",
+            json!({"path": "shared", "old": name, "new": name.to_uppercase()}),
+        );
+        steps = steps.on(name, [exec(&held(name)), edit, Answer::text(format!("did {name}"))]);
+    }
+    let mut rig = Rig::new(steps).await;
+    let session = rig.session(agent()).await;
+    session.sandbox().await.unwrap().write_file("shared", "red green blue").await.unwrap();
+    session.send("paint").await.unwrap();
+    for name in NAMES {
+        until_held(&session, name).await;
+    }
+    let session = rig.restart(&session).await;
+    for name in NAMES {
+        let_go(&session, name).await;
+    }
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+
+    let results = rig.model.last_request().conversation;
+    assert_eq!(
+        results.results().iter().map(|result| &*result.output).collect::<Vec<_>>(),
+        ["did red", "did green", "did blue"]
+    );
+    assert_eq!(read(&session, "shared").await, "RED GREEN BLUE");
+    let (info, mut total) = (session.info().await.unwrap(), session.info().await.unwrap().usage);
+    for (child, name) in children(&rig, &session).await.iter().zip(NAMES) {
+        assert_eq!(read(child, &format!("{name}.runs")).await, "x\n");
+        let child = child.info().await.unwrap();
+        assert_eq!(
+            (child.parent.as_deref(), &child.sandbox.id),
+            (Some(session.id()), &info.sandbox.id)
+        );
+        total.add(&child.usage);
+    }
+    assert_eq!(info.total_usage, total);
+    assert_eq!(all(&session, "subagent.finished").await.len(), 3);
+    assert_eq!(rig.outboard.sessions(SessionFilter::default()).await.unwrap().data.len(), 4);
+
+    session.delete().await.unwrap();
+    assert_eq!(rig.outboard.sessions(SessionFilter::default()).await.unwrap().data, []);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn cancel_reaches_subagents_of_subagents_and_those_still_waiting_their_turn() {
+    let steps = Steps::new()
+        .on("top", [delegate(&["middle"])])
+        .on("middle", [delegate(&["bottom"; 10])])
+        .on("bottom", [exec(&held("a"))])
+        .on("next", [Answer::text("ok")]);
+    let rig = Rig::new(steps).await;
+    let session = rig.outboard.session(NewSession::new(agent()).message("top")).await.unwrap();
+    until_held(&session, "a").await;
+    let bottom = rig.model.wait_for_request(|asked| asked.asks("bottom")).await.conversation;
+    assert!(!bottom.tool_names().contains(&"subagent"), "the depth is limited");
+    assert!(bottom.mentions("The workspace is /workspace"));
+    session.cancel().await.unwrap();
+    assert_eq!(session.ask("next").await.unwrap(), "ok");
+
+    let everyone = rig.outboard.sessions(SessionFilter::default()).await.unwrap().data;
+    assert_eq!(everyone.len(), 12);
+    assert!(everyone.iter().all(|info| info.status == outboard::Status::Idle), "{everyone:#?}");
+    assert!(everyone.iter().filter(|info| info.turn == 0).count() >= 2, "only eight run at once");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_subagent_has_its_parents_approvals() {
+    let steps = Steps::new()
+        .on("top", [delegate(&["task"]), Answer::echo()])
+        .on("task", [exec("true"), Answer::echo()]);
+    let rig = Rig::new(steps).await;
+    let session = rig.session(agent().approval("exec", Approval::Deny)).await;
+    assert!(session.ask("top").await.unwrap().contains("rules deny"));
+    assert_eq!(states(&session).await, [] as [Value; 0]);
+
+    let session = rig
+        .outboard
+        .session(NewSession::new(agent().approval("exec", Approval::Ask)).message("top"))
+        .await
+        .unwrap();
+    let child = event(&session, json!({"type": "subagent.started"})).await;
+    let child = rig.outboard.get(child["child"].as_str().unwrap()).await.unwrap();
+    let call = event(&child, json!({"type": "tool.waiting"})).await;
+    child.answer(call["call"].as_str().unwrap(), outboard::Answer::approve()).await.unwrap();
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn subagents_spend_from_their_parents_budget() {
+    let script = |asked: &Conversation| match asked.system.contains("subagent") {
+        true => Answer::call("process_list", json!({})),
+        false => delegate(&["loop", "loop"]),
+    };
+    let rig = Rig::new(script).await;
+    let session = rig.session(agent().limits(Limits::default().usd_per_session(0.05))).await;
+    assert_eq!(soon(session.ask("top")).await.unwrap_err().code(), "cost_limit");
+    assert!(outputs(&session).await.iter().all(|output| output.contains("usd_per_session")));
+    let info = session.info().await.unwrap();
+    let (own, total) = (info.usage.cost_usd.unwrap(), info.total_usage.cost_usd.unwrap());
+    assert!(own < 0.05 && (0.05..0.08).contains(&total), "{own} {total}");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_subagent_may_use_another_model_and_a_bad_request_starts_none() {
+    let calls = Answer::call("subagent", json!({"task": "task", "model": Api::Gemini.model()}))
+        .and_call("subagent", json!({"task": "task", "model": "nobody/x"}))
+        .and_call("subagent", json!({"tsak": "task"}));
+    let rig = Rig::new(
+        Steps::new().on("top", [calls, Answer::text("ok")]).on("task", [Answer::text("done")]),
+    )
+    .await;
+    let session = rig.session(agent()).await;
+    session.ask("top").await.unwrap();
+    let results = rig.model.last_request().conversation;
+    assert_eq!(
+        results.results().iter().map(|result| result.is_error).collect::<Vec<_>>(),
+        [false, true, true]
+    );
+    let [child] = &children(&rig, &session).await[..] else { panic!("expected one child") };
+    assert_eq!(child.info().await.unwrap().model, Api::Gemini.model());
+    let update = outboard::SessionUpdate::default().approval("exec", Approval::Allow);
+    assert_eq!(child.update(update).await.unwrap_err().kind(), ErrorKind::Invalid);
+    rig.finish().await;
+}

@@ -27,6 +27,12 @@ impl Write {
     pub fn fenced(lease: Lease, changes: Vec<Change>) -> Self {
         Self { lease: Some(lease), changes }
     }
+
+    /// Whether it makes the very sandbox whose lease it carries.
+    pub(crate) fn creates(&self, lease: &Lease) -> bool {
+        let is_it = |change: &Change| matches!(change, Change::CreateSandbox(row) if row.id == lease.sandbox);
+        self.changes.iter().any(is_it)
+    }
 }
 
 /// One change. Fields called `session` and `id` are ids.

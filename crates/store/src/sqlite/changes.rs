@@ -8,9 +8,11 @@ use crate::{Append, Change, Error, NewSession, Write};
 
 pub(super) fn apply(db: &Connection, node: &str, write: &Write) -> Result<(), Error> {
     if let Some(lease) = &write.lease {
-        let (_, current) = queries::lease(db, &lease.sandbox)?.ok_or(Error::Missing)?;
-        if current != lease.number {
-            return Err(Error::Fenced);
+        match queries::lease(db, &lease.sandbox)? {
+            Some((_, current)) if current == lease.number => {}
+            Some(_) => return Err(Error::Fenced),
+            None if write.creates(lease) => {}
+            None => return Err(Error::Missing),
         }
     }
     write.changes.iter().try_for_each(|change| apply_change(db, node, change))
@@ -112,7 +114,9 @@ fn create_session(db: &Connection, new: &NewSession) -> Result<(), Error> {
 
 fn append(db: &Connection, new: &Append) -> Result<(), Error> {
     let (number, head, status): (i64, i64, String) = db
-        .prepare_cached("SELECT number, head, status FROM sessions WHERE id = ?1 AND status <> 'deleting'")?
+        .prepare_cached(
+            "SELECT number, head, status FROM sessions WHERE id = ?1 AND status <> 'deleting'",
+        )?
         .query_row([&new.session], |row| row.try_into())
         .optional()?
         .ok_or(Error::Missing)?;

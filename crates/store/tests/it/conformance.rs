@@ -89,7 +89,7 @@ pub(crate) async fn create(store: &dyn Store, id: &str, bodies: &[&str]) {
         Change::CreateSession(session(id, None)),
         Change::Append(entries(id, 0, bodies)),
     ];
-    store.write(Write::new(changes)).await.unwrap();
+    store.write(Write::fenced(Lease::first(format!("box-{id}")), changes)).await.unwrap();
 }
 
 pub(crate) async fn journal(store: &dyn Store, id: &str) -> Vec<String> {
@@ -289,10 +289,12 @@ pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &dyn Sit
     create(&*store, "a", &["secret"]).await;
     let metadata = vec![("k".into(), "v".into())];
     let describe = Change::Describe { session: "a".into(), title: None, metadata };
-    let doom = Change::Mark { session: "a".into(), status: Status::Deleting, summary: String::new() };
+    let doom =
+        Change::Mark { session: "a".into(), status: Status::Deleting, summary: String::new() };
     store.write(Write::new(vec![enqueue("a", "m"), describe, doom])).await.unwrap();
     assert_eq!(store.unfinished().await.unwrap(), ["a"]);
-    let listed = store.sessions(SessionQuery { limit: 9, ..SessionQuery::default() }).await.unwrap();
+    let listed =
+        store.sessions(SessionQuery { limit: 9, ..SessionQuery::default() }).await.unwrap();
     assert_eq!(listed.rows.len(), 1);
     let orphan = Change::CreateSession(session("child", Some("a")));
     for late in [orphan, enqueue("a", "late"), Change::Append(entries("a", 1, &["late"]))] {

@@ -21,8 +21,8 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Doing, cgroups, git, if_present, remove::remove_tree};
-use crate::{Error, Result, drivers::Site};
+use super::{Doing, cgroups, if_present, remove::remove_tree};
+use crate::{Error, Result, drivers::{Site, host_folders::git}};
 
 /// A sandbox's folder. Commands can write only to folders within it, which the backend never reads.
 pub(super) struct Folder {
@@ -41,7 +41,7 @@ pub(super) struct Taken {
 }
 
 /// The folder that holds all local sandboxes of a site.
-pub(super) fn base(site: &Site) -> PathBuf {
+fn base(site: &Site) -> PathBuf {
     site.data_dir.join("sandboxes/local")
 }
 

@@ -25,14 +25,13 @@ use super::{
     caps::Caps,
     diagnose,
     folder::{Folder, Taken},
-    git,
     program::GuestProgram,
     system,
     view::View,
 };
 use crate::{
     Error, Result,
-    drivers::{Site, Target},
+    drivers::{Site, Target, host_folders::git},
 };
 
 /// Boots the sandbox and connects to it. After a failure, [`Folder::stop`] gives everything back.

@@ -4,7 +4,6 @@ mod caps;
 mod cgroups;
 mod diagnose;
 mod folder;
-mod git;
 mod launch;
 #[path = "../../link/program.rs"]
 mod program;

@@ -9,13 +9,12 @@ use outboard_guest::jail::{Access, Place, Source};
 
 use super::{
     Doing,
-    folder::{self, Folder},
-    git,
+    folder::Folder,
     remove::remove_tree,
     system::{self, HOME, WORKSPACE},
     toolchains,
 };
-use crate::{Error, Result, config::Resolved, drivers::Site};
+use crate::{Error, Result, config::Resolved, drivers::{Site, host_folders::{self, git}}};
 
 /// A sandbox's file system and environment, as they are put together.
 pub(super) struct View<'a> {
@@ -39,17 +38,16 @@ impl<'a> View<'a> {
         folder: &'a Folder,
         host_user: Option<(u32, u32)>,
     ) -> Result<Self> {
+        host_folders::check(site, settings)?;
         let home = folder.provide("home", host_user)?;
-        let real = |path: &Path| path.canonicalize().ok();
-        let hidden = site.hidden.iter().chain([&site.data_dir]).filter_map(|path| real(path));
         let mut view = Self {
             places: Vec::new(),
             env: Vec::new(),
             git_placeholder: None,
             folder,
             host_user,
-            hidden: hidden.collect(),
-            home: site.variable("HOME").and_then(|home| real(home.as_ref())),
+            hidden: host_folders::hidden(site),
+            home: site.variable("HOME").and_then(|home| Path::new(&home).canonicalize().ok()),
         };
         let host_path = site.variable("PATH").unwrap_or_default();
         let host_path: Vec<_> = std::env::split_paths(&host_path).collect();
@@ -61,7 +59,7 @@ impl<'a> View<'a> {
             more_path = toolchains::show(&mut view, site, settings.dir.as_deref())?;
         }
         match &settings.dir {
-            Some(dir) => view.show_dir(site, dir, settings.git_writable)?,
+            Some(dir) => view.show_dir(dir, settings.git_writable)?,
             None => {
                 let workspace = folder.provide("workspace", host_user)?;
                 view.put(WORKSPACE, owned(workspace, Access::Write));
@@ -87,24 +85,14 @@ impl<'a> View<'a> {
         // A folder goes in before what is mounted within it.
         mounts.sort_by_key(|mount| Path::new(&mount.to));
         for mount in mounts {
-            let (from, to) =
-                (view.check_folder(site, "mounts", &mount.from)?, Path::new(&mount.to));
+            let to = Path::new(&mount.to);
             check_target("mounts", to)?;
-            view.show(&from, to, Access::Read);
+            view.show(&mount.from, to, Access::Read);
         }
         Ok(view)
     }
 
-    fn show_dir(&mut self, site: &Site, dir: &Path, git_writable: bool) -> Result<()> {
-        self.check_folder(site, "dir", dir)?;
-        if let Some(hidden) = self.hidden.iter().find(|hidden| hidden.starts_with(dir)) {
-            return Err(Error::Invalid(format!(
-                "`dir` ({}) contains {}, which holds Outboard's data or settings; name a \
-                 project's own folder, or keep those elsewhere (OUTBOARD_DATA_DIR, --config)",
-                dir.display(),
-                hidden.display()
-            )));
-        }
+    fn show_dir(&mut self, dir: &Path, git_writable: bool) -> Result<()> {
         if dir != Path::new(WORKSPACE) {
             check_target("dir", dir)?;
         }
@@ -122,26 +110,6 @@ impl<'a> View<'a> {
         }
         self.git_placeholder = (repository.is_missing && !git_writable).then(|| dir.join(".git"));
         Ok(())
-    }
-
-    /// A stored path was real when it was stored. If it now leads elsewhere, then a sandbox
-    /// that works in a folder above it may have put a link there.
-    fn check_folder(&self, site: &Site, setting: &str, path: &Path) -> Result<PathBuf> {
-        let refuse = |why: &str| {
-            Err(Error::Invalid(format!("cannot use {} in `{setting}`: {why}", path.display())))
-        };
-        let sandboxes = folder::base(site).canonicalize();
-        match path.canonicalize() {
-            Err(error) => refuse(&format!("{error}; put it back, or name another folder")),
-            Ok(real) if real != path => refuse("it has become a link; name the folder itself"),
-            Ok(real)
-                if self.hidden.contains(&real)
-                    || sandboxes.is_ok_and(|sandboxes| real.starts_with(sandboxes)) =>
-            {
-                refuse("it holds Outboard's data or settings; name another folder")
-            }
-            Ok(real) => Ok(real),
-        }
     }
 
     pub(super) fn put(&mut self, path: impl Into<PathBuf>, place: Place) {

@@ -9,14 +9,13 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 
-use super::Doing;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Tells our placeholder from an empty `.git` that the user made.
 const STICKY: u32 = 0o1000;
 const MOST_SUBMODULE_FOLDERS: usize = 1024;
 
-pub(super) struct Repository {
+pub(crate) struct Repository {
     /// Paths within `dir` that must not change.
     pub parts: Vec<PathBuf>,
     /// Its data, when `dir` is a worktree or a submodule of a repository elsewhere.
@@ -26,7 +25,7 @@ pub(super) struct Repository {
 }
 
 impl Repository {
-    pub(super) fn of(dir: &Path) -> Self {
+    pub(crate) fn of(dir: &Path) -> Self {
         let dot_git = dir.join(".git");
         let is_missing =
             fs::symlink_metadata(&dot_git).map_or(true, |found| is_placeholder(&found));
@@ -102,7 +101,7 @@ fn read(path: &Path) -> Option<String> {
 /// Makes an empty `.git`, which git ignores, so that the agent cannot make one that it obeys.
 ///
 /// Sandboxes in the same folder share it, and each keeps a shared lock, like the one returned.
-pub(super) fn make_placeholder(path: &Path) -> Result<Option<File>> {
+pub(crate) fn make_placeholder(path: &Path) -> Result<Option<File>> {
     let make = || loop {
         if let Err(error) = DirBuilder::new().mode(STICKY | 0o755).create(path) {
             match error.kind() {
@@ -112,21 +111,27 @@ pub(super) fn make_placeholder(path: &Path) -> Result<Option<File>> {
                 _ => return Err(error),
             }
         }
-        let Some(folder) = super::if_present(open_folder(path))? else { continue };
+        let folder = match open_folder(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            folder => folder?,
+        };
         let _ = folder.lock_shared();
         // Another sandbox's clean-up may have come before our lock.
         if folder.metadata()?.nlink() > 0 {
             return Ok(Some(folder));
         }
     };
-    make().doing(format_args!(
-        "make an empty {} to keep the agent from making one (`git_writable` does without)",
-        path.display()
-    ))
+    make().map_err(|error| {
+        Error::StartFailed(format!(
+            "could not make an empty {} to keep the agent from making one ({error}); make the \
+             folder writable, or set `git_writable`",
+            path.display()
+        ))
+    })
 }
 
 /// Leaves it if another sandbox relies on it, or if the user has made it a repository.
-pub(super) fn remove_placeholder(path: &Path) {
+pub(crate) fn remove_placeholder(path: &Path) {
     if let Ok(folder) = open_folder(path)
         && folder.metadata().is_ok_and(|found| is_placeholder(&found))
         && folder.try_lock().is_ok()

@@ -1,0 +1,86 @@
+//! Makes a sandbox's container and fills its volumes.
+
+use hyper::Method;
+
+use super::{
+    api::{Api, Body, escape},
+    archive::{self, Item, Owner},
+    image::{self, Report},
+    spec::{self, OWN, WORKSPACE},
+};
+use crate::{
+    Error, Result,
+    drivers::{Site, Target},
+    link::GuestProgram,
+};
+
+pub(super) async fn create(
+    api: &Api,
+    site: &Site,
+    target: &Target,
+    guest: GuestProgram,
+    report: Report<'_>,
+) -> Result<()> {
+    let settings = &target.settings;
+    let image = image::provide(api, settings.image.as_deref(), guest.architecture(), report).await?;
+    let user = spec::user(settings, &image)?;
+    let mut container = spec::container(site, target, &image, &user)?;
+    // The daemon refuses a cap above the cores that it has, which is no cap at all.
+    if let Some(cpus) = settings.cpus.filter(|cpus| *cpus > 1.0)
+        && api.get("/info").await?.json()["NCPU"].as_f64().is_some_and(|cores| cpus > cores)
+    {
+        container["HostConfig"]["NanoCpus"].take();
+    }
+
+    let name = spec::container_name(&target.id);
+    let created = api.post(&format!("/containers/create?name={name}"), Body::Json(container)).await?;
+    for warning in created.done("create the container")?.json()["Warnings"].as_array().into_iter().flatten() {
+        tracing::warn!(sandbox = target.id, %warning, "Docker did not apply a setting");
+    }
+
+    if api.call(Method::HEAD, &archive_path(&name, "/bin/sh"), Body::None).await?.is_missing() {
+        return Err(Error::StartFailed(format!(
+            "the image {} has no shell at /bin/sh to run commands; set `image` to one that has, \
+             such as its `-slim` or `:debug` variant",
+            image.name
+        )));
+    }
+    let owner = owner(api, &name, &user).await?;
+    upload(api, &name, OWN, &[Item::File("guest", guest.bytes), Item::Folder("home", owner)]).await?;
+    if settings.dir.is_none() {
+        // A new volume belongs to root.
+        upload(api, &name, WORKSPACE, &[Item::Folder("/", owner)]).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn upload(api: &Api, container: &str, to: &str, items: &[Item<'_>]) -> Result<()> {
+    let tar = Body::Tar(archive::pack(items));
+    let answer = api.call(Method::PUT, &archive_path(container, to), tar).await?;
+    answer.done(&format!("fill {to} in the container")).map(drop)
+}
+
+fn archive_path(container: &str, path: &str) -> String {
+    format!("/containers/{container}/archive?path={}", escape(path))
+}
+
+/// The ids behind `user`, by the image's own list of users where it is a name.
+async fn owner(api: &Api, container: &str, user: &str) -> Result<Owner> {
+    let (name, group) = user.split_once(':').unwrap_or((user, ""));
+    let gid = group.parse().ok();
+    match name.parse() {
+        Ok(uid) => return Ok((uid, gid.unwrap_or(0))),
+        Err(_) if name.is_empty() => return Ok((0, gid.unwrap_or(0))),
+        Err(_) => {}
+    }
+    let passwd = archive::first_text(&api.get(&archive_path(container, "/etc/passwd")).await?.body);
+    let found = passwd.unwrap_or_default().lines().find_map(|line| {
+        let mut ids = line.strip_prefix(name)?.strip_prefix(':')?.split(':').skip(1);
+        Some((ids.next()?.parse().ok()?, gid.or(ids.next()?.parse().ok())?))
+    });
+    found.ok_or_else(|| {
+        Error::StartFailed(format!(
+            "the image has no user {name:?}; set `user` to one that it has, or to numbers like 1000:1000"
+        ))
+    })
+}

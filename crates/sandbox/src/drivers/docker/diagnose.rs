@@ -1,0 +1,36 @@
+//! Checks the daemon without starting a container.
+
+use super::{api::Api, guest_for, image};
+use crate::{Diagnosis, Result};
+
+pub(super) async fn diagnose(api: Result<&Api>) -> Vec<Diagnosis> {
+    let checked = async { check(api?).await }.await;
+    checked.unwrap_or_else(|error| {
+        let message = error.to_string();
+        let (finding, fix) = message.rsplit_once("; ").unwrap_or((&message, "check `docker info`"));
+        vec![Diagnosis::broken("Docker daemon", finding, fix)]
+    })
+}
+
+async fn check(api: &Api) -> Result<Vec<Diagnosis>> {
+    guest_for(api)?;
+    let version = api.version["Version"].as_str().unwrap_or_default();
+    let daemon = Diagnosis::good("Docker daemon", format!("version {version} at {}", api.endpoint));
+
+    let info = api.get("/info").await?.done("describe itself")?.json();
+    let caps = [("MemoryLimit", "`memory_mb`"), ("PidsLimit", "`pids`"), ("CpuCfsQuota", "`cpus`")];
+    let unmet: Vec<_> = caps.iter().filter(|cap| info[cap.0] == false).map(|cap| cap.1).collect();
+    let caps = if unmet.is_empty() {
+        Diagnosis::good("Docker caps", "memory, pids and CPU caps are in force")
+    } else {
+        let fix = "give the daemon those cgroup controllers; a rootless one needs cgroup v2 and Delegate=yes";
+        Diagnosis::degraded("Docker caps", format!("not in force: {}", unmet.join(", ")), fix)
+    };
+
+    let name = image::default_name();
+    let state = match image::inspect(api, &name).await? {
+        Some(_) => "is there",
+        None => "will be built on first use, which takes a few minutes",
+    };
+    Ok(vec![daemon, caps, Diagnosis::good("Docker default image", format!("{name} {state}"))])
+}

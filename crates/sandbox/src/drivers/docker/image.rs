@@ -1,0 +1,163 @@
+//! Makes sure that the daemon has the image, and that the guest can run in it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{
+    api::{Api, Body, escape},
+    archive::{self, Item},
+};
+use crate::{Error, Progress, Result};
+
+const RECIPE: &str = include_str!("Dockerfile");
+
+pub(super) type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
+
+pub(super) struct Image {
+    pub name: String,
+    /// The user that it names, or nothing for root.
+    pub user: String,
+}
+
+/// Named after its recipe, so that a new version of Outboard builds its own only if that changed.
+pub(super) fn default_name() -> String {
+    let fnv = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    format!("outboard-sandbox:{:08x}", RECIPE.bytes().fold(0x811c_9dc5, fnv))
+}
+
+/// Pulls the named image, or builds the default one, if the daemon lacks it.
+pub(super) async fn provide(
+    api: &Api,
+    named: Option<&str>,
+    architecture: &str,
+    report: Report<'_>,
+) -> Result<Image> {
+    let name = named.map_or_else(default_name, str::to_owned);
+    let mut found = inspect(api, &name).await?;
+    if found.is_none() {
+        match named {
+            Some(name) => pull(api, name, architecture, report).await?,
+            None => build(api, &name, RECIPE, report).await?,
+        }
+        found = inspect(api, &name).await?;
+    }
+    let found = found.ok_or_else(|| Error::StartFailed(format!("the image {name} was removed at once")))?;
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let platform = format!("{}/{}", text(&found["Os"]), text(&found["Architecture"]));
+    if platform != format!("linux/{architecture}") {
+        return Err(Error::StartFailed(format!(
+            "the image {name} is for {platform}; set `image` to one for linux/{architecture}, or run \
+             `docker pull --platform linux/{architecture} {name}`"
+        )));
+    }
+    Ok(Image { name, user: text(&found["Config"]["User"]) })
+}
+
+pub(super) async fn inspect(api: &Api, name: &str) -> Result<Option<Value>> {
+    // The daemon tidies paths, so such a name would ask about something else.
+    if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
+        return Err(bad_name(name));
+    }
+    let answer = api.get(&format!("/images/{}/json", escape(name))).await?;
+    match answer.status.as_u16() {
+        404 => Ok(None),
+        400 => Err(bad_name(name)),
+        _ => Ok(Some(answer.done("look up the image")?.json())),
+    }
+}
+
+fn bad_name(name: &str) -> Error {
+    Error::Invalid(format!("`image` must be a name in lower case like python:3.13-slim, not {name:?}"))
+}
+
+async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> Result<()> {
+    // Given no tag, the daemon would pull every tag.
+    let is_tagged = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
+    let tag = if is_tagged { "" } else { "&tag=latest" };
+    let path = format!("/images/create?fromImage={}{tag}&platform=linux%2F{architecture}", escape(name));
+    let activity = format!("pulling {name}");
+    report(Progress { activity: activity.clone(), bytes: None });
+
+    let mut layers = BTreeMap::<String, (u64, u64)>::new();
+    let pulled = api.follow(&path, Body::None, |line| {
+        let Some(layer) = line["id"].as_str() else { return };
+        let amount = |field: &str| line["progressDetail"][field].as_u64().unwrap_or(0);
+        let layer = layers.entry(layer.to_owned()).or_default();
+        match line["status"].as_str() {
+            Some("Downloading") => *layer = (amount("current"), amount("total").max(amount("current"))),
+            Some("Download complete") => layer.0 = layer.1,
+            _ => return,
+        }
+        let sum = layers.values().fold((0u64, 0u64), |sum, layer| {
+            (sum.0.saturating_add(layer.0), sum.1.saturating_add(layer.1))
+        });
+        report(Progress { activity: activity.clone(), bytes: Some(sum) });
+    });
+    pulled.await?.map_err(|reason| {
+        let fix = if reason.contains("no matching manifest") {
+            format!("set `image` to one for linux/{architecture}")
+        } else if reason.contains("toomanyrequests") || reason.contains("rate limit") {
+            format!("the registry's quota is used up, so wait, or run `docker login` and `docker pull {name}`")
+        } else {
+            format!("check the name in `image`; for a private one, run `docker pull {name}` first")
+        };
+        Error::StartFailed(format!("the image {name} could not be pulled ({reason}); {fix}"))
+    })
+}
+
+async fn build(api: &Api, name: &str, recipe: &str, report: Report<'_>) -> Result<()> {
+    // Sandboxes that start together would each build it.
+    static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let activity = format!("building the default image {name}, once");
+    report(Progress { activity: activity.clone(), bytes: None });
+    let _building = BUILDING.lock().await;
+    if inspect(api, name).await?.is_some() {
+        return Ok(());
+    }
+    let context = Body::Tar(archive::pack(&[Item::File("Dockerfile", recipe.as_bytes())]));
+    let mut last_words = String::new();
+    let path = format!("/build?t={}&forcerm=1", escape(name));
+    let built = api.follow(&path, context, |line| {
+        let text = line["stream"].as_str().unwrap_or_default().trim();
+        match text.strip_prefix("Step ").and_then(|step| step.split(' ').next()) {
+            Some(step) => report(Progress { activity: format!("{activity} (step {step})"), bytes: None }),
+            None if text.is_empty() || text.starts_with("Removing") || text.starts_with("--->") => {}
+            None => last_words = text.replace(char::is_control, " "),
+        }
+    });
+    built.await?.map_err(|reason| {
+        Error::StartFailed(format!(
+            "the default image could not be built ({reason}. {last_words:.300}); it needs Docker Hub \
+             and Debian's packages, so give the daemon a network, or set `image`"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::Method;
+    use outboard_testkit::supplied;
+
+    use super::{super::endpoint::Endpoint, *};
+
+    #[tokio::test]
+    async fn a_recipe_is_built_once_and_a_failed_build_says_why() {
+        let host = |name: &str| (name == "DOCKER_HOST").then(|| supplied("OUTBOARD_TEST_DOCKER_HOST"));
+        let api = Api::open(Endpoint::find(host).unwrap()).await.unwrap();
+        let from = format!("FROM {}\n", supplied("OUTBOARD_TEST_DOCKER_IMAGE"));
+        let name = format!("outboard-test-build:{}", uuid::Uuid::new_v4().simple());
+        let steps = parking_lot::Mutex::new(Vec::new());
+        let report = |progress: Progress| steps.lock().push(progress.activity);
+
+        let failing = format!("{from}RUN echo $((6 * 7)) packages missing; exit 9");
+        let error = build(&api, &name, &failing, &report).await.unwrap_err().to_string();
+        assert!(error.contains("42 packages missing") && error.contains("set `image`"), "{error}");
+
+        build(&api, &name, &format!("{from}USER 1234"), &report).await.unwrap();
+        assert!(steps.lock().last().unwrap().ends_with("(step 2/2)"));
+        build(&api, &name, &failing, &report).await.unwrap();
+        assert_eq!(inspect(&api, &name).await.unwrap().unwrap()["Config"]["User"], "1234");
+        api.call(Method::DELETE, &format!("/images/{name}"), Body::None).await.unwrap();
+    }
+}

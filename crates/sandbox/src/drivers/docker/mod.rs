@@ -1,0 +1,202 @@
+//! Sandboxes in Docker containers, through the Engine API.
+
+mod api;
+mod archive;
+mod create;
+mod diagnose;
+mod endpoint;
+mod image;
+mod relay;
+mod spec;
+
+use std::{collections::HashMap, fs::File, sync::Arc};
+
+use async_trait::async_trait;
+use hyper::Method;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::{
+    Connection, Diagnosis, Driver, Site, Started, Target,
+    host_folders::{self, git},
+};
+use crate::{Error, Kind, Result, link::GuestProgram};
+use api::{Api, Body, escape};
+use archive::Item;
+use endpoint::Endpoint;
+use relay::Relay;
+
+/// The pids that Docker needs for a moment to start the relay.
+const ROOM_FOR_RELAY: u32 = 32;
+
+pub(super) struct Docker {
+    site: Arc<Site>,
+    api: OnceCell<Api>,
+    /// The locks of awake sandboxes on the placeholder `.git` in their `dir`.
+    placeholders: Mutex<HashMap<String, File>>,
+}
+
+impl Docker {
+    pub(super) fn new(site: &Arc<Site>) -> Self {
+        Self { site: site.clone(), api: OnceCell::new(), placeholders: Mutex::default() }
+    }
+
+    async fn api(&self) -> Result<&Api> {
+        let open = || async { Api::open(Endpoint::find(|name| self.site.variable(name))?).await };
+        self.api.get_or_try_init(open).await
+    }
+
+    fn hold_placeholder(&self, target: &Target) -> Result<()> {
+        if let Some(dir) = target.settings.dir.as_ref().filter(|_| !target.settings.git_writable)
+            && git::Repository::of(dir).is_missing
+            && let Some(lock) = git::make_placeholder(&dir.join(".git"))?
+        {
+            self.placeholders.lock().insert(target.id.clone(), lock);
+        }
+        Ok(())
+    }
+
+    fn release_placeholder(&self, target: &Target) {
+        self.placeholders.lock().remove(&target.id);
+        if let Some(dir) = &target.settings.dir {
+            git::remove_placeholder(&dir.join(".git"));
+        }
+    }
+}
+
+#[async_trait]
+impl Driver for Docker {
+    async fn start(&self, target: &Target, progress: image::Report<'_>) -> Result<Started> {
+        let (api, settings) = (self.api().await?, &target.settings);
+        let guest = guest_for(api)?;
+        let shows_host = settings.dir.is_some() || !settings.mounts.is_empty();
+        if shows_host && matches!(api.endpoint, Endpoint::Tcp(_)) {
+            let what = "`dir` or `mounts` with a daemon reached over TCP";
+            let advice = "copy the files in, or set DOCKER_HOST to this machine's socket";
+            return Err(Error::unsupported(Kind::Docker, what, advice));
+        }
+        host_folders::check(&self.site, settings)?;
+
+        let name = spec::container_name(&target.id);
+        if target.fresh {
+            // A crash may have cut an earlier attempt short, and a lost sandbox leaves its volumes.
+            self.destroy(target).await?;
+            self.hold_placeholder(target)?;
+            create::create(api, &self.site, target, guest, progress).await?;
+        } else {
+            self.hold_placeholder(target)?;
+            if target.instance.as_deref() != Some(guest.digest) {
+                if api.get(&format!("/containers/{name}/json")).await?.is_missing() {
+                    return Err(Error::Lost);
+                }
+                create::upload(api, &name, spec::OWN, &[Item::File("guest", guest.bytes)]).await?;
+            }
+        }
+        let started = api.post(&format!("/containers/{name}/start"), Body::None).await?;
+        // A missing network is 404 too.
+        if started.is_missing() && api.get(&format!("/containers/{name}/json")).await?.is_missing() {
+            return Err(Error::Lost);
+        }
+        started.done("start the container")?;
+
+        let reason = match relay::open(api, &name).await? {
+            Relay::Open(pipe) => {
+                // Stored so that a wake can tell whether the volume holds this version's guest.
+                let instance = Some(guest.digest.to_owned());
+                return Ok(Started { connection: Connection::Pipe(pipe), instance });
+            }
+            Relay::NotRunning => "its first process ended".to_owned(),
+            Relay::Failed(reason) => reason,
+        };
+        let last_words = relay::last_words(api, &name).await;
+        Err(Error::StartFailed(format!(
+            "{reason}. {last_words} Check that `memory_mb` and `pids` leave room, and `user` and `image`"
+        )))
+    }
+
+    async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
+        let (api, name) = (self.api().await?, spec::container_name(&target.id));
+        let mut relay = relay::open(api, &name).await?;
+        if let Relay::Failed(_) = relay {
+            // Its commands may have used up `pids`, or it has just stopped, which this finds out.
+            let cap = target.settings.pids;
+            set_pids(api, &name, cap.map(|pids| pids.saturating_add(ROOM_FOR_RELAY))).await?;
+            let again = relay::open(api, &name).await;
+            set_pids(api, &name, cap).await?;
+            relay = again?;
+        }
+        match relay {
+            Relay::Open(pipe) => self.hold_placeholder(target).map(|()| Some(Connection::Pipe(pipe))),
+            Relay::NotRunning => Ok(None),
+            Relay::Failed(reason) => Err(Error::Disconnected(reason)),
+        }
+    }
+
+    async fn sleep(&self, target: &Target) -> Result<()> {
+        let stop = format!("/containers/{}/stop?t=0", spec::container_name(&target.id));
+        let stopped = self.api().await?.post(&stop, Body::None).await?;
+        if !stopped.is_missing() {
+            stopped.done("stop the container")?;
+        }
+        self.release_placeholder(target);
+        Ok(())
+    }
+
+    async fn destroy(&self, target: &Target) -> Result<()> {
+        let api = match self.api().await {
+            // No daemon was ever reached for this start, so there is nothing to remove.
+            Err(_) if target.fresh => return Ok(()),
+            api => api?,
+        };
+        let container = format!("/containers/{}", spec::container_name(&target.id));
+        let mut removed = api.call(Method::DELETE, &format!("{container}?force=1&v=1"), Body::None).await?;
+        if removed.message().contains("already in progress") {
+            removed = api.post(&format!("{container}/wait?condition=removed"), Body::None).await?;
+        }
+        if !removed.is_missing() {
+            removed.done("remove the container")?;
+        }
+        for volume in spec::volume_names(&target.id) {
+            let removed = api.call(Method::DELETE, &format!("/volumes/{volume}"), Body::None).await?;
+            if !removed.is_missing() {
+                removed.done("remove a volume")?;
+            }
+        }
+        self.release_placeholder(target);
+        Ok(())
+    }
+
+    async fn running(&self) -> Result<Vec<String>> {
+        let filters = json!({ "label": [format!("{}={}", spec::SITE_LABEL, self.site.label)] });
+        let list = format!("/containers/json?filters={}", escape(&filters.to_string()));
+        let found = self.api().await?.get(&list).await?.done("list containers")?.json();
+        let ids = found.as_array().into_iter().flatten().map(|it| &it["Labels"][spec::ID_LABEL]);
+        Ok(ids.filter_map(|id| id.as_str().map(str::to_owned)).collect())
+    }
+
+    async fn diagnose(&self) -> Vec<Diagnosis> {
+        diagnose::diagnose(self.api().await).await
+    }
+}
+
+/// The embedded guest, if the daemon's machine can run it.
+fn guest_for(api: &Api) -> Result<GuestProgram> {
+    let guest = GuestProgram::embedded().map_err(Error::Unavailable)?;
+    let [os, architecture] = ["Os", "Arch"].map(|it| api.version[it].as_str().unwrap_or_default());
+    if (os, architecture) != ("linux", guest.architecture()) {
+        return Err(Error::Unavailable(format!(
+            "the Docker daemon runs {os}/{architecture} containers, and this build of Outboard needs \
+             linux/{}; set DOCKER_HOST to such a daemon, or build Outboard with OUTBOARD_GUEST \
+             naming a guest for this one",
+            guest.architecture()
+        )));
+    }
+    Ok(guest)
+}
+
+/// A refusal is left for the next call to explain, since it means that the container is gone.
+async fn set_pids(api: &Api, container: &str, pids: Option<u32>) -> Result<()> {
+    let update = Body::Json(json!({ "PidsLimit": pids }));
+    api.post(&format!("/containers/{container}/update"), update).await.map(drop)
+}

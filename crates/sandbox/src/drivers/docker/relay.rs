@@ -1,0 +1,84 @@
+//! The byte pipe to a container's guest: one `exec` of the guest's relay.
+
+use std::{future::ready, time::Duration};
+
+use bytes::BytesMut;
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::StatusCode;
+use serde_json::json;
+use tokio_util::{codec::LengthDelimitedCodec, io::StreamReader};
+
+use super::{
+    api::{Api, Body},
+    spec::{GUEST, SOCKET},
+};
+use crate::{Result, drivers::Pipe};
+
+/// Docker frames output with the stream's number, three zeroes and a length. Input is not framed.
+const HEADER: usize = 8;
+const STDOUT: u8 = 1;
+/// What the relay says on stderr once it has reached the guest.
+const READY: &[u8] = b"ready\n";
+
+pub(super) enum Relay {
+    Open(Box<dyn Pipe>),
+    /// The container is stopped or gone.
+    NotRunning,
+    /// It runs, but the relay did not, for this reason.
+    Failed(String),
+}
+
+pub(super) async fn open(api: &Api, container: &str) -> Result<Relay> {
+    let exec = json!({
+        "Cmd": [GUEST, "relay", "--socket", SOCKET],
+        "AttachStdin": true,
+        "AttachStdout": true,
+        "AttachStderr": true,
+    });
+    let exec = api.post(&format!("/containers/{container}/exec"), Body::Json(exec)).await?;
+    if exec.is_missing() || exec.status == StatusCode::CONFLICT {
+        return Ok(Relay::NotRunning);
+    }
+    let exec = exec.done("reach the container")?.json();
+    let start = format!("/exec/{}/start", exec["Id"].as_str().unwrap_or_default());
+    let stream = match api.upgrade(&start, Body::Json(json!({ "Detach": false }))).await? {
+        Ok(stream) => stream,
+        Err(refusal) => return Ok(Relay::Failed(refusal.message())),
+    };
+
+    let (reader, writer) = tokio::io::split(stream);
+    let mut frames = codec().new_read(reader);
+    let mut said = Vec::new();
+    let hear = async {
+        while said != READY && said.len() < 2048 {
+            let Some(Ok(frame)) = frames.next().await else { break };
+            said.extend(&frame[HEADER..]);
+        }
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(120), hear).await;
+    if said != READY {
+        return Ok(Relay::Failed(one_line(&said)));
+    }
+    let stdout = frames.try_filter_map(|mut frame| {
+        ready(Ok((frame[0] == STDOUT).then(|| frame.split_off(HEADER))))
+    });
+    Ok(Relay::Open(Box::new(tokio::io::join(StreamReader::new(stdout), writer))))
+}
+
+/// The guest's last words, which say why it did not start.
+pub(super) async fn last_words(api: &Api, container: &str) -> String {
+    let logs = api.get(&format!("/containers/{container}/logs?stderr=1&stdout=1&tail=3")).await;
+    let logs = logs.map(|logs| logs.body).unwrap_or_default();
+    let frames = codec().new_read(&logs[..]).take_while(|frame| ready(frame.is_ok()));
+    let frames: Vec<BytesMut> = frames.try_collect().await.unwrap_or_default();
+    one_line(&frames.iter().flat_map(|frame| &frame[HEADER..]).copied().collect::<Vec<_>>())
+}
+
+/// Yields whole frames, each with its header.
+fn codec() -> tokio_util::codec::length_delimited::Builder {
+    *LengthDelimitedCodec::builder().length_field_offset(4).length_adjustment(HEADER as isize).num_skip(0)
+}
+
+fn one_line(untrusted: &[u8]) -> String {
+    format!("{:.500}", String::from_utf8_lossy(untrusted).replace(char::is_control, " ").trim())
+}

@@ -1,0 +1,148 @@
+//! Turns settings into the description of a container.
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use super::{archive::Owner, image::Image};
+use crate::{
+    Network, Result,
+    config::{Resolved, User},
+    drivers::{
+        Site, Target,
+        host_folders::{self, git, refusal},
+    },
+};
+
+/// A volume that holds the guest and the home folder.
+pub(super) const OWN: &str = "/outboard";
+pub(super) const GUEST: &str = "/outboard/guest";
+pub(super) const WORKSPACE: &str = "/workspace";
+/// In the abstract namespace, which needs no writable folder.
+pub(super) const SOCKET: &str = "@outboard";
+pub(super) const SITE_LABEL: &str = "outboard.site";
+pub(super) const ID_LABEL: &str = "outboard.sandbox";
+const NOBODY: Owner = (65534, 65534);
+
+pub(super) fn container_name(id: &str) -> String {
+    format!("outboard-{id}")
+}
+
+/// Named, so that they can be found and removed even when someone else has removed the container.
+pub(super) fn volume_names(id: &str) -> [String; 2] {
+    ["home", "workspace"].map(|part| format!("outboard-{id}-{part}"))
+}
+
+/// Who commands run as, in Docker's notation.
+pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
+    let (uid, gid) = match (&settings.user, &settings.dir) {
+        (User::Named(name), _) => return Ok(name.clone()),
+        (User::OfImage, _) => return Ok(image.user.clone()),
+        (User::Unprivileged, None) => NOBODY,
+        // A bind mount keeps its owner, and nobody else could write there.
+        (User::Unprivileged, Some(dir)) => match dir.metadata() {
+            Ok(found) if found.uid() != 0 => (found.uid(), found.gid()),
+            _ => {
+                let why = "it belongs to root, so only root could work there in Docker; give it \
+                           another owner, set `user` to root, or set `kind` to local";
+                return Err(refusal("dir", dir, why));
+            }
+        },
+    };
+    Ok(format!("{uid}:{gid}"))
+}
+
+pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str) -> Result<Value> {
+    let settings = &target.settings;
+    let labels = json!({ SITE_LABEL: site.label, ID_LABEL: target.id });
+    let volume = |name: &str, to: &str| {
+        json!({ "Type": "volume", "Source": name, "Target": to, "VolumeOptions": { "Labels": labels } })
+    };
+    let [home, workspace] = volume_names(&target.id);
+    let mut mounts = vec![volume(&home, OWN)];
+    match &settings.dir {
+        Some(dir) => mounts.extend(dir_mounts(dir, settings.git_writable)?),
+        None => mounts.push(volume(&workspace, WORKSPACE)),
+    }
+    for mount in &settings.mounts {
+        host_folders::refuse_if_hiding("mounts", &mount.from, &host_folders::hidden(site))?;
+        let to = Path::new(&mount.to);
+        if to.starts_with(OWN) || to == Path::new(WORKSPACE) || to == Path::new("/tmp") {
+            return Err(refusal("mounts", to, "the sandbox needs that path; choose another `to`"));
+        }
+        mounts.push(bind(&mount.from, to, false));
+    }
+
+    let start = settings.dir.as_deref().unwrap_or(Path::new(WORKSPACE));
+    let memory = settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20);
+    // Files in /tmp count as memory and outlive a killed command, so they must leave room.
+    let tmp_size = memory.map(|bytes| format!(",size={}", bytes / 2)).unwrap_or_default();
+    Ok(json!({
+        "Image": image.name,
+        "Entrypoint": [GUEST],
+        "Cmd": ["serve", "--socket", SOCKET, "--workspace", start, "--home", format!("{OWN}/home")],
+        "WorkingDir": "/",
+        "User": user,
+        "Hostname": "sandbox",
+        "Labels": labels,
+        "Healthcheck": { "Test": ["NONE"] },
+        "StopSignal": "SIGTERM",
+        "HostConfig": {
+            "Mounts": mounts,
+            "Tmpfs": { "/tmp": format!("exec,mode=1777{tmp_size}") },
+            // Every other policy is the proxy's, which is reached through the guest.
+            "NetworkMode": if settings.network == Network::Direct { "default" } else { "none" },
+            "ReadonlyRootfs": settings.read_only,
+            "CapDrop": settings.capabilities.as_ref().map(|_| ["ALL"]),
+            "CapAdd": settings.capabilities,
+            "SecurityOpt": settings.no_new_privileges.then_some(["no-new-privileges"]),
+            "Memory": memory,
+            "MemorySwap": memory,
+            "PidsLimit": settings.pids,
+            "NanoCpus": settings.cpus.map(|cpus| (cpus * 1e9) as u64),
+            "IpcMode": "private",
+            "Init": false,
+            // Only the guest writes here, and only why it could not start.
+            "LogConfig": { "Type": "json-file", "Config": { "max-size": "64k" } },
+        },
+    }))
+}
+
+fn dir_mounts(dir: &Path, git_writable: bool) -> Result<Vec<Value>> {
+    if dir.starts_with(OWN) || dir == Path::new("/tmp") {
+        return Err(refusal("dir", dir, "the sandbox needs that path; name another folder"));
+    }
+    let repository = git::Repository::of(dir);
+    // Each part with whether it is writable. A mount point cannot be renamed, so the folders
+    // above a read-only part become mount points too.
+    let mut parts = std::collections::BTreeMap::from([(PathBuf::new(), true)]);
+    for part in repository.parts.iter().filter(|_| !git_writable) {
+        if dir.join(part).is_symlink() {
+            let why = "Docker cannot make a link read-only; set `kind` to local, or `git_writable`";
+            return Err(refusal("dir", &dir.join(part), why));
+        }
+        if repository.is_missing || dir.join(part).exists() {
+            parts.extend(part.ancestors().map(|step| (step.to_owned(), step != part)));
+        }
+    }
+    let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
+    let within = alias.into_iter().chain([dir]).flat_map(|to| {
+        parts.iter().map(move |(part, writable)| bind(&dir.join(part), &to.join(part), *writable))
+    });
+    Ok(within.chain(repository.outside.iter().map(|data| bind(data, data, git_writable))).collect())
+}
+
+fn bind(from: &Path, to: &Path, writable: bool) -> Value {
+    let tidy = |path: &Path| path.components().collect::<PathBuf>().to_string_lossy().into_owned();
+    json!({
+        "Type": "bind",
+        "Source": tidy(from),
+        "Target": tidy(to),
+        "ReadOnly": !writable,
+        // Before version 25, Docker leaves the mounts within a read-only one writable.
+        "BindOptions": { "NonRecursive": !writable },
+    })
+}

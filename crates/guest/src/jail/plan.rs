@@ -20,8 +20,10 @@ pub struct Plan {
     pub cgroups: Cgroups,
     /// Stand-ins for the caps that no cgroup enforces.
     pub rlimits: Rlimits,
-    /// A host file that PID 1 locks for as long as it lives, which is how it is found again.
+    /// An empty host file on which PID 1 keeps a `flock` for as long as it lives.
     pub lock: PathBuf,
+    /// A host file that gets PID 1's number on the host, before that process does anything.
+    pub pid_file: PathBuf,
     /// A folder in the sandbox on which PID 1 keeps a shared `flock`.
     pub hold: Option<PathBuf>,
     /// Where commands start.

@@ -13,7 +13,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::exit;
 
-use rustix::fs::{FlockOperation, Mode};
+use rustix::fs::Mode;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 use super::Stage::{Cgroup, Namespaces, Process};
@@ -28,8 +28,8 @@ use trees::Trees;
 pub fn enter() -> (UnixListener, Boot) {
     let Ok((listener, mut backend)) = take_descriptors() else { exit(1) };
     let outcome = read_plan(&mut backend).and_then(|plan| {
-        let (lock, trees) = launch(&plan)?;
-        confine(&plan, lock, trees).map(|()| plan)
+        let trees = launch(&plan)?;
+        confine(&plan, trees).map(|()| plan)
     });
     let told = postcard::to_stdvec(&outcome.as_ref().map(drop))
         .is_ok_and(|answer| backend.write_all(&answer).is_ok());
@@ -65,11 +65,15 @@ fn read_plan(backend: &mut UnixStream) -> Result<Plan, Failure> {
 }
 
 /// The part outside the namespaces. Returns only in the child, or with an error.
-fn launch(plan: &Plan) -> Result<(File, Option<Trees>), Failure> {
+fn launch(plan: &Plan) -> Result<Option<Trees>, Failure> {
     // Commands must not inherit, say, the ignored SIGHUP of a backend under `nohup`.
     sys::reset_signals();
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let lock = File::open(&plan.lock).step(Process, "open the lock file")?;
+    // While this is held the recorded pid is not stale. Unlike a POSIX lock, it is not lost when
+    // the guest is asked to read the same file through /proc/self/fd.
+    lock.lock().step(Process, "take the lock")?;
+    std::mem::forget(lock);
 
     // Only the host's root can change who seems to own a folder, and only from out here.
     let trees = identity::may_mount().then(|| Trees::open(plan, true)).transpose()?;
@@ -91,6 +95,7 @@ fn launch(plan: &Plan) -> Result<(File, Option<Trees>), Failure> {
     let child = sys::fork(namespaces, cgroup.as_ref()).step(Namespaces, "make namespaces")?;
     if let Some(child) = child {
         identity::map(child, &plan.identity).inspect_err(|_| end(child))?;
+        fs::write(&plan.pid_file, child.to_string()).step(Process, "record PID 1's number")?;
         tell_mapped.write_all(&[1]).step(Process, "let PID 1 go on")?;
         exit(0);
     }
@@ -98,16 +103,11 @@ fn launch(plan: &Plan) -> Result<(File, Option<Trees>), Failure> {
     if mapped.read_exact(&mut [0]).is_err() {
         exit(1);
     }
-    Ok((lock, trees))
+    Ok(trees)
 }
 
 /// The part inside the namespaces, as PID 1.
-fn confine(plan: &Plan, lock: File, trees: Option<Trees>) -> Result<(), Failure> {
-    // The kernel tells the backend who holds this lock, so no stale pid is ever signalled.
-    rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockShared)
-        .step(Process, "take the lock")?;
-    std::mem::forget(lock);
-
+fn confine(plan: &Plan, trees: Option<Trees>) -> Result<(), Failure> {
     // Only now that we are in our cgroup does it become the root of what commands see.
     sys::unshare_cgroups().step(Namespaces, "make a cgroup namespace")?;
     rustix::system::sethostname(b"sandbox").step(Namespaces, "set the host name")?;

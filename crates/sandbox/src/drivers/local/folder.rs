@@ -1,10 +1,10 @@
 //! What a sandbox has on the host, and finding and ending its guest by that.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, TryLockError},
     io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::{
             fs::DirBuilderExt,
             net::{UnixListener, UnixStream},
@@ -17,7 +17,7 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec},
     fs::Mode,
     io::Errno,
-    process::{self, Flock, FlockType, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
+    process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,15 +27,17 @@ use crate::{Error, Result, drivers::{Site, host_folders::git}};
 /// A sandbox's folder. Commands can write only to folders within it, which the backend never reads.
 pub(super) struct Folder {
     pub path: PathBuf,
-    /// Exists from before a boot until all that it took is given back. PID 1 holds a lock on it.
-    pub marker: PathBuf,
+    /// A folder that exists from before a boot until all that it took is given back.
+    marker: PathBuf,
 }
 
-/// The content of a marker.
+/// What a boot takes, as its marker records it.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Taken {
     pub label: String,
+    /// The namespace in which the recorded pid means something.
+    pub pid_namespace: PathBuf,
     pub cgroups: Vec<PathBuf>,
     pub git_placeholder: Option<PathBuf>,
 }
@@ -48,18 +50,20 @@ fn base(site: &Site) -> PathBuf {
 /// The sandboxes that have a marker with this site's label.
 pub(super) fn awake(site: &Site) -> Result<Vec<String>> {
     let markers = if_present(fs::read_dir(base(site).join("awake"))).doing("list sandboxes")?;
-    let is_ours = |marker: &fs::DirEntry| {
-        fs::read(marker.path()).is_ok_and(|bytes| Taken::parse(&bytes).label == site.label)
-    };
+    let is_ours = |marker: &fs::DirEntry| Taken::read(&marker.path()).label == site.label;
     let markers = markers.into_iter().flatten().flatten().filter(is_ours);
     Ok(markers.filter_map(|marker| marker.file_name().into_string().ok()).collect())
 }
 
 impl Taken {
     /// A marker that a crash cut short was written before anything was taken.
-    fn parse(bytes: &[u8]) -> Self {
-        serde_json::from_slice(bytes).unwrap_or_default()
+    fn read(marker: &Path) -> Self {
+        serde_json::from_slice(&fs::read(marker.join("taken")).unwrap_or_default()).unwrap_or_default()
     }
+}
+
+pub(super) fn pid_namespace() -> PathBuf {
+    fs::read_link("/proc/self/ns/pid").unwrap_or_default()
 }
 
 impl Folder {
@@ -84,10 +88,18 @@ impl Folder {
     }
 
     pub(super) fn mark(&self, taken: &Taken) -> Result<()> {
-        let marked = self.marker.parent().map_or(Ok(()), make_private);
-        marked
-            .and_then(|()| fs::write(&self.marker, serde_json::to_vec(taken)?))
-            .doing(format_args!("write {}", self.marker.display()))
+        make_private(&self.marker)
+            .and_then(|()| fs::write(self.marker.join("taken"), serde_json::to_vec(taken)?))
+            .and_then(|()| fs::write(self.lock(), ""))
+            .doing(format_args!("write to {}", self.marker.display()))
+    }
+
+    pub(super) fn lock(&self) -> PathBuf {
+        self.marker.join("lock")
+    }
+
+    pub(super) fn pid_file(&self) -> PathBuf {
+        self.marker.join("pid")
     }
 
     /// The socket lies where no command can swap it for a link to one of the host's.
@@ -114,20 +126,39 @@ impl Folder {
 
     /// Ends every process of the sandbox, and gives back what its boot took.
     pub(super) fn stop(&self) -> Result<()> {
-        let Some(marker) = if_present(File::open(&self.marker)).doing("find the sandbox")? else {
+        if !self.marker.exists() {
             return Ok(());
-        };
-        if let Some(guest) = lock_holder(&marker).doing("find the sandbox's first process")? {
+        }
+        let taken = Taken::read(&self.marker);
+        if let Some(guest) = self.guest(&taken).doing("find the sandbox's first process")? {
             kill(&guest)?;
         }
-        let taken = Taken::parse(&fs::read(&self.marker).unwrap_or_default());
         for cgroup in &taken.cgroups {
             cgroups::remove(cgroup).doing(format_args!("remove {}", cgroup.display()))?;
         }
         if let Some(placeholder) = &taken.git_placeholder {
             git::remove_placeholder(placeholder);
         }
-        if_present(fs::remove_file(&self.marker)).map(drop).doing("mark the sandbox as asleep")
+        remove_tree(&self.marker).doing("mark the sandbox as asleep")
+    }
+
+    /// A pidfd of PID 1, if it lives.
+    fn guest(&self, taken: &Taken) -> io::Result<Option<OwnedFd>> {
+        let Some(lock) = if_present(File::open(self.lock()))? else { return Ok(None) };
+        let is_alive = || matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
+        if !is_alive() {
+            return Ok(None);
+        }
+        if taken.pid_namespace != pid_namespace() {
+            return Err(io::Error::other("it was started from another container; stop it there"));
+        }
+        let pid = fs::read_to_string(self.pid_file())?.parse().ok().filter(|pid| *pid > 0);
+        let pid = pid.and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidData)?;
+        match process::pidfd_open(pid, PidfdFlags::empty()) {
+            Err(Errno::SRCH) => Ok(None),
+            // If the lock is still held, the number has not passed to another process meanwhile.
+            guest => Ok(is_alive().then_some(guest?)),
+        }
     }
 
     pub(super) fn destroy(&self) -> Result<()> {
@@ -138,21 +169,6 @@ impl Folder {
 
 fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-fn lock_holder(marker: &File) -> io::Result<Option<OwnedFd>> {
-    let holder = || -> io::Result<Option<Pid>> {
-        let Some(lock) = process::fcntl_getlk(marker, &Flock::from(FlockType::WriteLock))? else {
-            return Ok(None);
-        };
-        lock.pid.map(Some).ok_or_else(|| io::Error::other("it runs in another container"))
-    };
-    let Some(pid) = holder()? else { return Ok(None) };
-    match process::pidfd_open(pid, PidfdFlags::empty()) {
-        Err(Errno::SRCH) => Ok(None),
-        // If the lock is still held, the number has not passed to another process meanwhile.
-        guest => Ok(holder()?.and(Some(guest?))),
-    }
 }
 
 /// The kernel ends all other processes of the namespace before it reports PID 1 as dead.
@@ -171,7 +187,7 @@ fn kill(guest: &OwnedFd) -> Result<()> {
         ));
     }
     // It is our child only where the backend is itself the first process of a container.
-    let guest = WaitId::PidFd(std::os::fd::AsFd::as_fd(guest));
+    let guest = WaitId::PidFd(guest.as_fd());
     let _ = process::waitid(guest, WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
     Ok(())
 }

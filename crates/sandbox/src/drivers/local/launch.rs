@@ -24,7 +24,7 @@ use super::{
     Doing,
     caps::Caps,
     diagnose,
-    folder::{Folder, Taken},
+    folder::{self, Folder, Taken},
     program::GuestProgram,
     system,
     view::View,
@@ -49,6 +49,7 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
     let caps = Caps::choose(&target.id, settings);
     folder.mark(&Taken {
         label: site.label.clone(),
+        pid_namespace: folder::pid_namespace(),
         cgroups: caps.folders(),
         git_placeholder: view.git_placeholder.clone(),
     })?;
@@ -62,7 +63,8 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
         places: view.places,
         cgroups: caps.cgroups(),
         rlimits: caps.rlimits(),
-        lock: folder.marker.clone(),
+        lock: folder.lock(),
+        pid_file: folder.pid_file(),
         hold: view.git_placeholder,
         workspace: settings.dir.clone().unwrap_or(system::WORKSPACE.into()),
         home: system::HOME.into(),

@@ -6,7 +6,7 @@ use std::{
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::{
-            fs::DirBuilderExt,
+            fs::{DirBuilderExt, MetadataExt},
             net::{UnixListener, UnixStream},
         },
     },
@@ -75,15 +75,15 @@ impl Folder {
     /// Makes a folder within this one for the sandbox's user, unless it is there.
     pub(super) fn provide(&self, name: &str, owner: Option<(u32, u32)>) -> Result<PathBuf> {
         let path = self.path.join(name);
-        if !path.exists() {
-            let made = path.parent().map_or(Ok(()), make_private).and_then(|()| {
-                fs::create_dir(&path)?;
-                // Whatever the umask, and without a setgid bit from above, which seccomp would trip on.
-                rustix::fs::chmod(&path, Mode::from_raw_mode(0o755))?;
+        let provided = match path.metadata() {
+            Ok(found) if found.mode() & 0o700 == 0o700 => Ok(()),
+            // A command closed it, and no command could start to open it again.
+            Ok(_) => open_up(&path),
+            Err(_) => make_private(&path).and_then(|()| open_up(&path)).and_then(|()| {
                 std::os::unix::fs::chown(&path, owner.map(|ids| ids.0), owner.map(|ids| ids.1))
-            });
-            made.doing(format_args!("make {}", path.display()))?;
-        }
+            }),
+        };
+        provided.doing(format_args!("make {}", path.display()))?;
         Ok(path)
     }
 
@@ -165,6 +165,11 @@ impl Folder {
         self.stop()?;
         remove_tree(&self.path).doing(format_args!("remove {}", self.path.display()))
     }
+}
+
+/// Whatever the umask, and without a setgid bit from above, which seccomp would trip on.
+fn open_up(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::chmod(folder, Mode::from_raw_mode(0o755))?)
 }
 
 fn make_private(folder: &Path) -> io::Result<()> {

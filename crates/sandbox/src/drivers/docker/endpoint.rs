@@ -46,7 +46,7 @@ impl Endpoint {
                 let has_port = address.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
                 Ok(Self::Tcp(if has_port { address.into() } else { format!("{address}:2375") }))
             }
-            _ => Err(Error::Invalid(format!(
+            _ => Err(Error::Unavailable(format!(
                 "DOCKER_HOST must look like unix:///var/run/docker.sock or tcp://host:2375, not {host:?}"
             ))),
         }

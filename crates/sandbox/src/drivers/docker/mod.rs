@@ -144,11 +144,7 @@ impl Driver for Docker {
     }
 
     async fn destroy(&self, target: &Target) -> Result<()> {
-        let api = match self.api().await {
-            // No daemon was ever reached for this start, so there is nothing to remove.
-            Err(_) if target.fresh => return Ok(()),
-            api => api?,
-        };
+        let api = self.api().await?;
         let container = format!("/containers/{}", spec::container_name(&target.id));
         let mut removed = api.call(Method::DELETE, &format!("{container}?force=1&v=1"), Body::None).await?;
         if removed.message().contains("already in progress") {

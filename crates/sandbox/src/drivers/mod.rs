@@ -1,6 +1,8 @@
 //! One module for each kind of sandbox.
 
 #[cfg(target_os = "linux")]
+mod host_folders;
+#[cfg(target_os = "linux")]
 mod local;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};

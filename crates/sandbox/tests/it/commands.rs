@@ -13,7 +13,11 @@ pub(crate) async fn run(sandbox: &Sandbox, command: &str) -> String {
 pub(crate) async fn refused(sandbox: &Sandbox, command: &str, reason: &str) {
     let output = sandbox.exec(command).await.unwrap();
     let said = format!("{}{}", output.stdout, output.stderr);
-    assert!(output.exit_code != 0 && said.contains(reason), "{command}: {} {said}", output.exit_code);
+    assert!(
+        output.exit_code != 0 && said.contains(reason),
+        "{command}: {} {said}",
+        output.exit_code
+    );
 }
 
 /// Forks up to 64 children that wait, prints how many it got, ends them, and fails.
@@ -32,10 +36,10 @@ sys.exit(1)'"#;
 
 /// For `Drop`, on a runtime with several threads.
 pub(crate) fn delete_all(sandboxes: &Sandboxes) {
-        let delete = async move {
-            for sandbox in sandboxes.list(None, 100).await.unwrap_or_default() {
-                let _ = sandboxes.delete(&sandbox.id).await;
-            }
-        };
-        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(delete));
+    let delete = async move {
+        for sandbox in sandboxes.list(None, 100).await.unwrap_or_default() {
+            let _ = sandboxes.delete(&sandbox.id).await;
+        }
+    };
+    tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(delete));
 }

@@ -83,11 +83,14 @@ impl Api {
         }
         let (mut body, mut pending) = (response.into_body(), Vec::new());
         while let Some(frame) = self.within(STREAM_PATIENCE, body.frame()).await? {
-            pending.extend(frame.map_err(|error| self.broke(error))?.into_data().unwrap_or_default());
+            pending
+                .extend(frame.map_err(|error| self.broke(error))?.into_data().unwrap_or_default());
             let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
             for line in pending[..whole].split(|byte| *byte == b'\n') {
                 let line: Value = serde_json::from_slice(line).unwrap_or_default();
-                if let Some(error) = line["errorDetail"]["message"].as_str().or(line["error"].as_str()) {
+                if let Some(error) =
+                    line["errorDetail"]["message"].as_str().or(line["error"].as_str())
+                {
                     return Ok(Err(error.to_owned()));
                 }
                 report(&line);
@@ -126,15 +129,20 @@ impl Api {
         let head = head.uri(format!("{}{path}", self.prefix)).header("host", "docker");
         let (head, body) = match body {
             Body::None => (head, Vec::new()),
-            Body::Json(json) => (head.header("content-type", "application/json"), json.to_string().into()),
+            Body::Json(json) => {
+                (head.header("content-type", "application/json"), json.to_string().into())
+            }
             Body::Tar(tar) => (head.header("content-type", "application/x-tar"), tar),
         };
         let request = head.body(Full::new(Bytes::from(body))).map_err(|error| self.broke(error))?;
         let stream = TokioIo::new(self.within(PATIENCE, self.endpoint.connect()).await??);
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(stream).await.map_err(|error| self.broke(error))?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream)
+            .await
+            .map_err(|error| self.broke(error))?;
         tokio::spawn(connection.with_upgrades());
-        self.within(PATIENCE, sender.send_request(request)).await?.map_err(|error| self.broke(error))
+        self.within(PATIENCE, sender.send_request(request))
+            .await?
+            .map_err(|error| self.broke(error))
     }
 
     async fn collect(&self, response: Response<Incoming>) -> Result<Answer> {

@@ -22,7 +22,8 @@ pub(super) async fn create(
     report: Report<'_>,
 ) -> Result<()> {
     let settings = &target.settings;
-    let image = image::provide(api, settings.image.as_deref(), guest.architecture(), report).await?;
+    let image =
+        image::provide(api, settings.image.as_deref(), guest.architecture(), report).await?;
     let user = spec::user(settings, &image)?;
     let mut container = spec::container(site, target, &image, &user)?;
     // The daemon refuses a cap above the cores that it has, which is no cap at all.
@@ -33,8 +34,11 @@ pub(super) async fn create(
     }
 
     let name = spec::container_name(&target.id);
-    let created = api.post(&format!("/containers/create?name={name}"), Body::Json(container)).await?;
-    for warning in created.done("create the container")?.json()["Warnings"].as_array().into_iter().flatten() {
+    let created =
+        api.post(&format!("/containers/create?name={name}"), Body::Json(container)).await?;
+    for warning in
+        created.done("create the container")?.json()["Warnings"].as_array().into_iter().flatten()
+    {
         tracing::warn!(sandbox = target.id, %warning, "Docker did not apply a setting");
     }
 
@@ -46,7 +50,8 @@ pub(super) async fn create(
         )));
     }
     let owner = owner(api, &name, &user).await?;
-    upload(api, &name, OWN, &[Item::File("guest", guest.bytes), Item::Folder("home", owner)]).await?;
+    upload(api, &name, OWN, &[Item::File("guest", guest.bytes), Item::Folder("home", owner)])
+        .await?;
     if settings.dir.is_none() {
         // A new volume belongs to root.
         upload(api, &name, WORKSPACE, &[Item::Folder("/", owner)]).await?;

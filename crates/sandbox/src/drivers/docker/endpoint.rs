@@ -24,7 +24,9 @@ impl Endpoint {
                 ("HOME", ".docker/desktop/docker.sock"),
                 ("HOME", ".colima/default/docker.sock"),
             ];
-            let own = own.iter().filter_map(|(base, rest)| Some(PathBuf::from(variable(base)?).join(rest)));
+            let own = own
+                .iter()
+                .filter_map(|(base, rest)| Some(PathBuf::from(variable(base)?).join(rest)));
             let found = [system.clone()].into_iter().chain(own).find(|socket| socket.exists());
             return Ok(Self::Unix(found.unwrap_or(system)));
         };
@@ -43,7 +45,8 @@ impl Endpoint {
             ("tcp", _) if wants_tls => tunnel("TLS (DOCKER_TLS_VERIFY is set)"),
             ("tcp" | "http", address) if !address.is_empty() && !address.starts_with('/') => {
                 let address = address.trim_end_matches('/');
-                let has_port = address.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
+                let has_port =
+                    address.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
                 Ok(Self::Tcp(if has_port { address.into() } else { format!("{address}:2375") }))
             }
             _ => Err(Error::Unavailable(format!(

@@ -42,7 +42,8 @@ pub(super) async fn provide(
         }
         found = inspect(api, &name).await?;
     }
-    let found = found.ok_or_else(|| Error::StartFailed(format!("the image {name} was removed at once")))?;
+    let found =
+        found.ok_or_else(|| Error::StartFailed(format!("the image {name} was removed at once")))?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let platform = format!("{}/{}", text(&found["Os"]), text(&found["Architecture"]));
     if platform != format!("linux/{architecture}") {
@@ -68,14 +69,17 @@ pub(super) async fn inspect(api: &Api, name: &str) -> Result<Option<Value>> {
 }
 
 fn bad_name(name: &str) -> Error {
-    Error::Invalid(format!("`image` must be a name in lower case like python:3.13-slim, not {name:?}"))
+    Error::Invalid(format!(
+        "`image` must be a name in lower case like python:3.13-slim, not {name:?}"
+    ))
 }
 
 async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> Result<()> {
     // Given no tag, the daemon would pull every tag.
     let is_tagged = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
     let tag = if is_tagged { "" } else { "&tag=latest" };
-    let path = format!("/images/create?fromImage={}{tag}&platform=linux%2F{architecture}", escape(name));
+    let path =
+        format!("/images/create?fromImage={}{tag}&platform=linux%2F{architecture}", escape(name));
     let activity = format!("pulling {name}");
     report(Progress { activity: activity.clone(), bytes: None });
 
@@ -85,7 +89,9 @@ async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> 
         let amount = |field: &str| line["progressDetail"][field].as_u64().unwrap_or(0);
         let layer = layers.entry(layer.to_owned()).or_default();
         match line["status"].as_str() {
-            Some("Downloading") => *layer = (amount("current"), amount("total").max(amount("current"))),
+            Some("Downloading") => {
+                *layer = (amount("current"), amount("total").max(amount("current")))
+            }
             Some("Download complete") => layer.0 = layer.1,
             _ => return,
         }
@@ -121,8 +127,11 @@ async fn build(api: &Api, name: &str, recipe: &str, report: Report<'_>) -> Resul
     let built = api.follow(&path, context, |line| {
         let text = line["stream"].as_str().unwrap_or_default().trim();
         match text.strip_prefix("Step ").and_then(|step| step.split(' ').next()) {
-            Some(step) => report(Progress { activity: format!("{activity} (step {step})"), bytes: None }),
-            None if text.is_empty() || text.starts_with("Removing") || text.starts_with("--->") => {}
+            Some(step) => {
+                report(Progress { activity: format!("{activity} (step {step})"), bytes: None })
+            }
+            None if text.is_empty() || text.starts_with("Removing") || text.starts_with("--->") => {
+            }
             None => last_words = text.replace(char::is_control, " "),
         }
     });
@@ -143,7 +152,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_recipe_is_built_once_and_a_failed_build_says_why() {
-        let host = |name: &str| (name == "DOCKER_HOST").then(|| supplied("OUTBOARD_TEST_DOCKER_HOST"));
+        let host =
+            |name: &str| (name == "DOCKER_HOST").then(|| supplied("OUTBOARD_TEST_DOCKER_HOST"));
         let api = Api::open(Endpoint::find(host).unwrap()).await.unwrap();
         let from = format!("FROM {}\n", supplied("OUTBOARD_TEST_DOCKER_IMAGE"));
         let name = format!("outboard-test-build:{}", uuid::Uuid::new_v4().simple());

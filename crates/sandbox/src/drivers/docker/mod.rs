@@ -95,7 +95,8 @@ impl Driver for Docker {
         }
         let started = api.post(&format!("/containers/{name}/start"), Body::None).await?;
         // A missing network is 404 too.
-        if started.is_missing() && api.get(&format!("/containers/{name}/json")).await?.is_missing() {
+        if started.is_missing() && api.get(&format!("/containers/{name}/json")).await?.is_missing()
+        {
             return Err(Error::Lost);
         }
         started.done("start the container")?;
@@ -127,7 +128,9 @@ impl Driver for Docker {
             relay = again?;
         }
         match relay {
-            Relay::Open(pipe) => self.hold_placeholder(target).map(|()| Some(Connection::Pipe(pipe))),
+            Relay::Open(pipe) => {
+                self.hold_placeholder(target).map(|()| Some(Connection::Pipe(pipe)))
+            }
             Relay::NotRunning => Ok(None),
             Relay::Failed(reason) => Err(Error::Disconnected(reason)),
         }
@@ -146,7 +149,8 @@ impl Driver for Docker {
     async fn destroy(&self, target: &Target) -> Result<()> {
         let api = self.api().await?;
         let container = format!("/containers/{}", spec::container_name(&target.id));
-        let mut removed = api.call(Method::DELETE, &format!("{container}?force=1&v=1"), Body::None).await?;
+        let mut removed =
+            api.call(Method::DELETE, &format!("{container}?force=1&v=1"), Body::None).await?;
         if removed.message().contains("already in progress") {
             removed = api.post(&format!("{container}/wait?condition=removed"), Body::None).await?;
         }
@@ -154,7 +158,8 @@ impl Driver for Docker {
             removed.done("remove the container")?;
         }
         for volume in spec::volume_names(&target.id) {
-            let removed = api.call(Method::DELETE, &format!("/volumes/{volume}"), Body::None).await?;
+            let removed =
+                api.call(Method::DELETE, &format!("/volumes/{volume}"), Body::None).await?;
             if !removed.is_missing() {
                 removed.done("remove a volume")?;
             }

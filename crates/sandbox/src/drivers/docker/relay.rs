@@ -76,7 +76,10 @@ pub(super) async fn last_words(api: &Api, container: &str) -> String {
 
 /// Yields whole frames, each with its header.
 fn codec() -> tokio_util::codec::length_delimited::Builder {
-    *LengthDelimitedCodec::builder().length_field_offset(4).length_adjustment(HEADER as isize).num_skip(0)
+    *LengthDelimitedCodec::builder()
+        .length_field_offset(4)
+        .length_adjustment(HEADER as isize)
+        .num_skip(0)
 }
 
 fn one_line(untrusted: &[u8]) -> String {

@@ -58,9 +58,7 @@ pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
 pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str) -> Result<Value> {
     let settings = &target.settings;
     let labels = json!({ SITE_LABEL: site.label, ID_LABEL: target.id });
-    let volume = |name: &str, to: &str| {
-        json!({ "Type": "volume", "Source": name, "Target": to, "VolumeOptions": { "Labels": labels } })
-    };
+    let volume = |name: &str, to: &str| json!({ "Type": "volume", "Source": name, "Target": to, "VolumeOptions": { "Labels": labels } });
     let [home, workspace] = volume_names(&target.id);
     let mut mounts = vec![volume(&home, OWN)];
     match &settings.dir {

@@ -28,7 +28,9 @@ pub(super) fn check(site: &Site, settings: &Resolved) -> Result<()> {
         match path.canonicalize() {
             Err(error) => return refuse(&format!("{error}; put it back, or name another folder")),
             // It was real when it was stored, so a sandbox in a folder above may have swapped it.
-            Ok(real) if real != *path => return refuse("it has become a link; name the folder itself"),
+            Ok(real) if real != *path => {
+                return refuse("it has become a link; name the folder itself");
+            }
             Ok(_) => {}
         }
         if sandboxes.as_ref().is_ok_and(|sandboxes| path.starts_with(sandboxes)) {

@@ -22,7 +22,10 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::{Doing, cgroups, if_present, remove::remove_tree};
-use crate::{Error, Result, drivers::{Site, host_folders::git}};
+use crate::{
+    Error, Result,
+    drivers::{Site, host_folders::git},
+};
 
 /// A sandbox's folder. Commands can write only to folders within it, which the backend never reads.
 pub(super) struct Folder {
@@ -58,7 +61,8 @@ pub(super) fn awake(site: &Site) -> Result<Vec<String>> {
 impl Taken {
     /// A marker that a crash cut short was written before anything was taken.
     fn read(marker: &Path) -> Self {
-        serde_json::from_slice(&fs::read(marker.join("taken")).unwrap_or_default()).unwrap_or_default()
+        serde_json::from_slice(&fs::read(marker.join("taken")).unwrap_or_default())
+            .unwrap_or_default()
     }
 }
 

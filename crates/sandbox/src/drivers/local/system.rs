@@ -84,9 +84,9 @@ pub(super) fn show(view: &mut View, memory_mb: Option<u32>, search_path: &[PathB
         view.put(format!("/dev/{name}"), Place::Link(format!("/proc/self/fd/{number}").into()));
     }
     // Their files count as memory and outlive a killed command, so together they must leave room.
-    view.put("/tmp", Place::Memory(memory_mb.map(|cap| u64::from(cap) / 2)));
-    view.put("/dev/shm", Place::Memory(memory_mb.map(|cap| u64::from(cap) / 4)));
-    view.put("/var/tmp", Place::Link("/tmp".into()));
+    for (path, share) in [("/tmp", 2), ("/dev/shm", 4), ("/var/tmp", 16)] {
+        view.put(path, Place::Memory(memory_mb.map(|cap| u64::from(cap) / share)));
+    }
 
     for folder in PROGRAMS.iter().map(Path::new) {
         match fs::read_link(folder) {

@@ -14,7 +14,14 @@ use super::{
     system::{self, HOME, WORKSPACE},
     toolchains,
 };
-use crate::{Error, Result, config::Resolved, drivers::{Site, host_folders::{self, git}}};
+use crate::{
+    Error, Result,
+    config::Resolved,
+    drivers::{
+        Site,
+        host_folders::{self, git},
+    },
+};
 
 /// A sandbox's file system and environment, as they are put together.
 pub(super) struct View<'a> {

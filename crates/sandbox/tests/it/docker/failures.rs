@@ -19,7 +19,10 @@ async fn a_missing_daemon_is_named_with_the_fix() {
     let host = format!("unix://{}/docker.sock", empty.path().display());
     let backend = Backend::at(&host);
     let error = backend.failure(config()).await;
-    assert!(error.contains(&host) && error.ends_with("start Docker, or set DOCKER_HOST to another"), "{error}");
+    assert!(
+        error.contains(&host) && error.ends_with("start Docker, or set DOCKER_HOST to another"),
+        "{error}"
+    );
     assert_eq!(backend.sandboxes.diagnose(Kind::Docker).await[0].health, Health::Broken);
     assert_eq!(Backend::new().sandboxes.diagnose(Kind::Docker).await[0].health, Health::Good);
 }
@@ -32,7 +35,10 @@ async fn files_survive_sleep_and_an_outside_stop_but_not_removal() {
     run(&sandbox, "echo a >kept; echo b >~/kept; touch /tmp/gone").await;
     sandbox.sleep().await.unwrap();
     assert_eq!(docker("inspect -f '{{.State.Running}}'"), "false");
-    assert_eq!(run(&sandbox, "cat kept ~/kept; ls /tmp/gone 2>/dev/null; touch /tmp/new").await, "a\nb");
+    assert_eq!(
+        run(&sandbox, "cat kept ~/kept; ls /tmp/gone 2>/dev/null; touch /tmp/new").await,
+        "a\nb"
+    );
 
     docker("kill");
     assert_eq!(sandbox.read_text("kept").await.unwrap(), "a\n");
@@ -46,7 +52,8 @@ async fn files_survive_sleep_and_an_outside_stop_but_not_removal() {
 /// Passes TCP on to the daemon, but loses the answer to the first create. Also counts the creates.
 async fn lossy_way_to_the_daemon() -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (host, creates) = (format!("tcp://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
+    let (host, creates) =
+        (format!("tcp://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
     let counted = creates.clone();
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
@@ -58,9 +65,12 @@ async fn lossy_way_to_the_daemon() -> (String, Arc<AtomicUsize>) {
                 client.read_exact(&mut start).await?;
                 let mut rest = [0; 64];
                 let more = client.peek(&mut rest).await?;
-                let line = String::from_utf8_lossy(&[&start[..], &rest[..more]].concat()).into_owned();
+                let line =
+                    String::from_utf8_lossy(&[&start[..], &rest[..more]].concat()).into_owned();
                 daemon.write_all(&start).await?;
-                if line.contains("/containers/create") && creates.fetch_add(1, Ordering::SeqCst) == 0 {
+                if line.contains("/containers/create")
+                    && creates.fetch_add(1, Ordering::SeqCst) == 0
+                {
                     let (mut answer, mut request) = daemon.split();
                     tokio::select! {
                         _ = tokio::io::copy(&mut client, &mut request) => return Ok(()),

@@ -11,7 +11,9 @@ async fn as_root_a_dir_is_worked_in_as_its_owner_with_git_read_only() {
     assert!(error.contains("belongs to root"), "{error}");
 
     in_root("chown -R 4242:4343 project plain");
-    let sandbox = backend.create(config().dir(root.join("project")).mount(root.join("notes"), "/notes")).await;
+    let sandbox = backend
+        .create(config().dir(root.join("project")).mount(root.join("notes"), "/notes"))
+        .await;
     let expected = format!("{}/project\n?? a", root.display());
     assert_eq!(run(&sandbox, "pwd; cp /notes/a /workspace; git status -s").await, expected);
     for command in ["git config a.b c", "touch /workspace/.git/a", "touch /notes/a"] {

@@ -63,7 +63,8 @@ async fn each_opt_out_changes_just_its_own_setting() {
         config().pids(0),
         config().cpus(0.0),
     ];
-    let checks = opt_outs.into_iter().zip(LIFTED.chunks(1)).map(|(config, lifted)| check(config, lifted));
+    let checks =
+        opt_outs.into_iter().zip(LIFTED.chunks(1)).map(|(config, lifted)| check(config, lifted));
     futures_util::future::join_all(checks).await;
 }
 
@@ -78,12 +79,17 @@ async fn a_named_user_chosen_capabilities_and_more_cores_than_exist_are_honoured
 async fn caps_stop_a_command_and_name_their_setting() {
     let backend = Backend::new();
     let sandbox = backend.create(config().memory_mb(64).pids(32)).await;
-    for (command, setting) in [("python3 -c 'b\"x\" * (128 << 20)'", "`memory_mb`"), (FORKS, "`pids`")] {
+    for (command, setting) in
+        [("python3 -c 'b\"x\" * (128 << 20)'", "`memory_mb`"), (FORKS, "`pids`")]
+    {
         let output = sandbox.exec(command).await.unwrap();
         assert!(output.exit_code != 0 && output.notes.concat().contains(setting), "{output:?}");
     }
     assert_eq!(run(&sandbox, "echo on").await, "on");
-    let kinds = sh(&format!("docker inspect -f '{{{{range .Mounts}}}}{{{{.Type}}}} {{{{end}}}}' outboard-{}", sandbox.id()));
+    let kinds = sh(&format!(
+        "docker inspect -f '{{{{range .Mounts}}}}{{{{.Type}}}} {{{{end}}}}' outboard-{}",
+        sandbox.id()
+    ));
     assert_eq!(kinds, "volume volume");
 }
 
@@ -107,5 +113,8 @@ signal.pause()'";
     let sandbox = backend.sandboxes.get(&id).await.unwrap();
     sandbox.write_file("a", "a").await.unwrap();
     assert!(sandbox.processes().await.unwrap()[0].running);
-    assert_eq!(sh(&format!("docker inspect -f '{{{{.HostConfig.PidsLimit}}}}' outboard-{id}")), "32");
+    assert_eq!(
+        sh(&format!("docker inspect -f '{{{{.HostConfig.PidsLimit}}}}' outboard-{id}")),
+        "32"
+    );
 }

@@ -11,9 +11,7 @@ use crate::commands::run;
 /// Serves one image of one layer as `tiny:latest`, and returns the registry's address.
 async fn registry(architecture: &str, layer: Vec<u8>) -> String {
     let digest = |bytes: &[u8]| format!("sha256:{:x}", Sha256::digest(bytes));
-    let describe = |kind: &str, bytes: &[u8]| {
-        json!({ "mediaType": format!("application/vnd.docker.{kind}"), "size": bytes.len(), "digest": digest(bytes) })
-    };
+    let describe = |kind: &str, bytes: &[u8]| json!({ "mediaType": format!("application/vnd.docker.{kind}"), "size": bytes.len(), "digest": digest(bytes) });
     let rootfs = json!({ "type": "layers", "diff_ids": [digest(&layer)] });
     let settings = json!({ "architecture": architecture, "os": "linux", "config": { "Env": ["FROM=registry"] }, "rootfs": rootfs });
     let settings = settings.to_string().into_bytes();
@@ -26,11 +24,16 @@ async fn registry(architecture: &str, layer: Vec<u8>) -> String {
     });
     let manifest = manifest.to_string().into_bytes();
 
-    let unknown = json!({ "errors": [{ "code": "MANIFEST_UNKNOWN", "message": "manifest unknown" }] });
-    let mut routes = Router::new().route("/v2/", get("{}")).fallback((StatusCode::NOT_FOUND, axum::Json(unknown)));
+    let unknown =
+        json!({ "errors": [{ "code": "MANIFEST_UNKNOWN", "message": "manifest unknown" }] });
+    let mut routes = Router::new()
+        .route("/v2/", get("{}"))
+        .fallback((StatusCode::NOT_FOUND, axum::Json(unknown)));
     for name in ["latest".to_owned(), digest(&manifest)] {
-        let headers = [("content-type", kind.to_owned()), ("docker-content-digest", digest(&manifest))];
-        routes = routes.route(&format!("/v2/tiny/manifests/{name}"), get((headers, manifest.clone())));
+        let headers =
+            [("content-type", kind.to_owned()), ("docker-content-digest", digest(&manifest))];
+        routes =
+            routes.route(&format!("/v2/tiny/manifests/{name}"), get((headers, manifest.clone())));
     }
     for blob in [settings, layer] {
         routes = routes.route(&format!("/v2/tiny/blobs/{}", digest(&blob)), get(blob));
@@ -44,8 +47,15 @@ async fn registry(architecture: &str, layer: Vec<u8>) -> String {
 /// A layer that no daemon has seen, holding this machine's shell if asked.
 fn layer(with_shell: bool) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
-    let shell = if with_shell { "cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') root" } else { "true" };
-    sh(&format!("cd {}; mkdir root; pwd >root/unique; {shell}; tar -cf layer -C root .", folder.path().display()));
+    let shell = if with_shell {
+        "cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') root"
+    } else {
+        "true"
+    };
+    sh(&format!(
+        "cd {}; mkdir root; pwd >root/unique; {shell}; tar -cf layer -C root .",
+        folder.path().display()
+    ));
     std::fs::read(folder.path().join("layer")).unwrap()
 }
 
@@ -69,7 +79,8 @@ async fn a_missing_image_is_pulled_with_progress() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_image_that_cannot_serve_names_the_fix_and_leaves_nothing() {
-    let (own, foreign) = (registry(&own_architecture(), layer(false)).await, registry("s390x", layer(true)).await);
+    let (own, foreign) =
+        (registry(&own_architecture(), layer(false)).await, registry("s390x", layer(true)).await);
     let backend = Backend::new();
     for (config, expected) in [
         (SandboxConfig::docker(format!("{own}/absent:1")), "check the name in `image`"),

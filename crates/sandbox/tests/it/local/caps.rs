@@ -58,5 +58,8 @@ async fn the_diagnosis_tells_which_caps_are_in_force() {
     let sandbox = host.create(SandboxConfig::local()).await;
     let per_process = run(&sandbox, "ulimit -d").await == "524288";
     let memory = found.iter().find(|it| it.subject.contains("memory_mb")).unwrap();
-    assert_eq!((memory.health == Health::Degraded, memory.fix.is_some()), (per_process, per_process));
+    assert_eq!(
+        (memory.health == Health::Degraded, memory.fix.is_some()),
+        (per_process, per_process)
+    );
 }

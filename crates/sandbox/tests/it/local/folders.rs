@@ -3,7 +3,8 @@ use outboard_sandbox::{SandboxConfig, Sandboxes};
 use super::{Host, is_root};
 use crate::commands::{refused, run};
 
-const REPOSITORY: &str = "git init -q project; cd project; echo a >a; git add a; git commit -qm First";
+const REPOSITORY: &str =
+    "git init -q project; cd project; echo a >a; git add a; git commit -qm First";
 
 fn in_dir(host: &Host, dir: &str) -> SandboxConfig {
     SandboxConfig::local().dir(host.root.join(dir)).toolchains(false)
@@ -17,7 +18,10 @@ async fn a_dir_is_at_both_paths_and_new_files_are_its_owners() {
     let expected = format!("{}/project\na\nproject", host.root.display());
     assert_eq!(run(&sandbox, "pwd; cp a /workspace/new; cat new; ls ..").await, expected);
     sandbox.delete().await.unwrap();
-    assert_eq!(host.sh("ls -A project; stat -c %u:%g project project/new | uniq | wc -l"), "a\nnew\n1");
+    assert_eq!(
+        host.sh("ls -A project; stat -c %u:%g project project/new | uniq | wc -l"),
+        "a\nnew\n1"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -49,7 +53,9 @@ async fn git_can_be_read_but_changed_only_with_git_writable() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_worktree_reads_its_repository_and_cannot_be_pointed_elsewhere() {
     let host = Host::new();
-    host.sh(&format!("{REPOSITORY}; git worktree add -q ../tree; mkdir ../forged; cp ../tree/.git ../forged"));
+    host.sh(&format!(
+        "{REPOSITORY}; git worktree add -q ../tree; mkdir ../forged; cp ../tree/.git ../forged"
+    ));
     let sandbox = host.create(in_dir(&host, "tree")).await;
     assert_eq!(run(&sandbox, "git log --format=%s; ls -A ../project").await, "First\n.git");
     refused(&sandbox, "echo >.git", "Read-only file system").await;
@@ -82,7 +88,8 @@ async fn a_submodules_git_file_and_a_linked_git_folder_cannot_be_swapped() {
 async fn a_missing_git_cannot_be_planted_while_any_sandbox_is_awake_there() {
     let host = Host::new();
     host.sh("mkdir project");
-    let [first, second] = [host.create(in_dir(&host, "project")).await, host.create(in_dir(&host, "project")).await];
+    let [first, second] =
+        [host.create(in_dir(&host, "project")).await, host.create(in_dir(&host, "project")).await];
     refused(&first, "git init", "Read-only file system").await;
     run(&second, "true").await;
     first.sleep().await.unwrap();
@@ -93,7 +100,8 @@ async fn a_missing_git_cannot_be_planted_while_any_sandbox_is_awake_there() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dir_that_holds_the_data_or_settings_is_refused() {
-    let host = Host::with(|root| Sandboxes::builder(root.join("a/data")).hide([root.join("b/not/yet")]));
+    let host =
+        Host::with(|root| Sandboxes::builder(root.join("a/data")).hide([root.join("b/not/yet")]));
     host.sh("mkdir a b; ln -s a link");
     for dir in ["a", "b", "link"] {
         let error = host.create(in_dir(&host, dir)).await.exec("true").await.unwrap_err();
@@ -112,13 +120,18 @@ async fn a_dir_that_became_a_link_is_refused_at_the_next_wake() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn mounts_are_read_only_and_do_not_show_the_data_or_settings() {
-    let host = Host::with(|root| Sandboxes::builder(root.join("data")).hide([root.join("outboard.toml")]));
+    let host =
+        Host::with(|root| Sandboxes::builder(root.join("data")).hide([root.join("outboard.toml")]));
     host.write("outboard.toml", "secret");
     host.write("data/journal", "secret");
     let file = host.write("notes", "hello");
-    let config = SandboxConfig::local().mount(&host.root, "/all").mount(file, "/workspace/in/notes");
+    let config =
+        SandboxConfig::local().mount(&host.root, "/all").mount(file, "/workspace/in/notes");
     let sandbox = host.create(config).await;
-    assert_eq!(run(&sandbox, "cat /all/notes in/notes /all/outboard.toml; ls -A /all/data").await, "hellohello");
+    assert_eq!(
+        run(&sandbox, "cat /all/notes in/notes /all/outboard.toml; ls -A /all/data").await,
+        "hellohello"
+    );
     refused(&sandbox, "touch /all/notes", "Read-only file system").await;
 
     let buried = host.create(SandboxConfig::local().mount(&host.root, "/usr")).await;

@@ -11,7 +11,8 @@ async fn commands_have_no_privileges_and_namespaces_of_their_own() {
     let sandbox = host.create(SandboxConfig::local()).await;
     assert_eq!(run(&sandbox, "whoami; id -u; uname -n").await, "sandbox\n1000\nsandbox");
     let status = run(&sandbox, "cat /proc/self/status").await;
-    let none = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"].map(|set| format!("{set}:\t{:016}", 0));
+    let none =
+        ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"].map(|set| format!("{set}:\t{:016}", 0));
     for line in none.iter().map(String::as_str).chain(["NoNewPrivs:\t1", "Seccomp:\t2"]) {
         assert!(status.contains(line), "{line} is not in {status}");
     }
@@ -34,18 +35,27 @@ async fn only_the_workspace_the_home_and_scratch_folders_are_writable() {
     for path in ["/a", "/etc/passwd", "/dev/a", "/home/a"] {
         refused(&sandbox, &format!("touch {path}"), "Read-only file system").await;
     }
-    let writable = r#"awk '$4 ~ /^rw/ && $2 !~ /^.proc/ { print $2 }' /proc/mounts | LC_ALL=C sort"#;
-    assert_eq!(run(&sandbox, writable).await, "/dev/pts\n/dev/shm\n/home/sandbox\n/tmp\n/workspace");
-    assert_eq!(run(&sandbox, "grep -c ' /proc/sys proc ro' /proc/mounts; wc -c </proc/cmdline").await, "1\n0");
+    let writable =
+        r#"awk '$4 ~ /^rw/ && $2 !~ /^.proc/ { print $2 }' /proc/mounts | LC_ALL=C sort"#;
+    assert_eq!(
+        run(&sandbox, writable).await,
+        "/dev/pts\n/dev/shm\n/home/sandbox\n/tmp\n/var/tmp\n/workspace"
+    );
+    assert_eq!(
+        run(&sandbox, "grep -c ' /proc/sys proc ro' /proc/mounts; wc -c </proc/cmdline").await,
+        "1\n0"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_hosts_files_and_other_sandboxes_are_out_of_sight() {
     let host = Host::new();
-    let [sandbox, other] = [host.create(SandboxConfig::local()).await, host.create(SandboxConfig::local()).await];
+    let [sandbox, other] =
+        [host.create(SandboxConfig::local()).await, host.create(SandboxConfig::local()).await];
     other.write_file("theirs", "secret").await.unwrap();
     let theirs = host.folder_of(&other).join("workspace/theirs");
-    for path in [theirs, host.write("data/journal", "secret"), host.write("home/.netrc", "secret")] {
+    for path in [theirs, host.write("data/journal", "secret"), host.write("home/.netrc", "secret")]
+    {
         assert!(path.exists());
         let path = path.to_str().unwrap();
         refused(&sandbox, &format!("cat {path}"), "No such file").await;
@@ -62,7 +72,8 @@ async fn as_root_a_file_that_only_root_may_read_is_unreadable() {
     assert!(is_root(), "this test needs root");
     let host = Host::new();
     host.sh("mkdir shared; echo a >shared/open; echo b >shared/closed; chmod 660 shared/closed; chown 4242:4242 shared");
-    let sandbox = host.create(SandboxConfig::local().mount(host.root.join("shared"), "/shared")).await;
+    let sandbox =
+        host.create(SandboxConfig::local().mount(host.root.join("shared"), "/shared")).await;
     assert_eq!(run(&sandbox, "cat /shared/open").await, "a");
     refused(&sandbox, "cat /shared/closed", "Permission denied").await;
     assert_eq!(sandbox.read_file("/shared/closed").await.unwrap_err().code(), "permission_denied");
@@ -87,7 +98,12 @@ async fn the_backends_environment_and_descriptors_stay_outside() {
     for number in 0..64 {
         let path = format!("/proc/self/fd/{number}");
         assert_ne!(sandbox.read_file(&path).await.unwrap_or_default(), b"secret");
-        assert!(sandbox.stat(format!("{path}/../../../../../../../..{}", host.root.display())).await.is_err());
+        assert!(
+            sandbox
+                .stat(format!("{path}/../../../../../../../..{}", host.root.display()))
+                .await
+                .is_err()
+        );
     }
     // None of that made the backend lose track of it.
     run(&sandbox, "touch /tmp/this-boot").await;
@@ -133,7 +149,10 @@ print(outcome(lambda: os.open("b", os.O_CREAT, 0o4755)),
         [libc::SYS_keyctl, libc::SYS_openat2, libc::SYS_io_uring_setup, libc::SYS_clone3]
     );
     sandbox.write_file("calls.py", script).await.unwrap();
-    assert_eq!(run(&sandbox, "python3 calls.py").await, "EPERM EPERM EPERM EPERM done EPERM ENOSYS ENOSYS ENOSYS");
+    assert_eq!(
+        run(&sandbox, "python3 calls.py").await,
+        "EPERM EPERM EPERM EPERM done EPERM ENOSYS ENOSYS ENOSYS"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -13,9 +13,13 @@ async fn a_rust_project_builds_offline_from_the_users_toolchain_and_crates() {
     // This test was itself built with `itoa`, so the user's cache has it.
     let lock = include_str!("../../../../../Cargo.lock");
     let version = lock.split("name = \"itoa\"\n").nth(1).unwrap().split('"').nth(1).unwrap();
-    let manifest = format!("[package]\nname = 'a'\nedition = '2024'\n[dependencies]\nitoa = '={version}'");
+    let manifest =
+        format!("[package]\nname = 'a'\nedition = '2024'\n[dependencies]\nitoa = '={version}'");
     host.write("project/Cargo.toml", &manifest);
-    host.write("project/src/lib.rs", r#"#[test] fn prints() { assert_eq!(itoa::Buffer::new().format(7), "7") }"#);
+    host.write(
+        "project/src/lib.rs",
+        r#"#[test] fn prints() { assert_eq!(itoa::Buffer::new().format(7), "7") }"#,
+    );
     host.sh("cd project; cargo generate-lockfile --offline");
     let output = run(&host.create(project(&host)).await, "cargo test --lib").await;
     assert!(output.contains("test prints ... ok"), "{output}");
@@ -37,11 +41,18 @@ async fn toolchains_come_without_credentials_and_with_caches_of_their_own() {
     let host = Host::with(|root| {
         let home = root.join("home").display().to_string();
         let path = format!("{home}/bin:{home}/.nvm/versions/node/v1/bin:/usr/bin");
-        let builder = Sandboxes::builder(root.join("data")).variable("PATH", path).variable("HOME", home);
+        let builder =
+            Sandboxes::builder(root.join("data")).variable("PATH", path).variable("HOME", home);
         let unset = ["CARGO_HOME", "NVM_DIR", "npm_config_cache"];
         unset.into_iter().fold(builder, |builder, name| builder.variable(name, ""))
     });
-    let secrets = [".cargo/credentials.toml", ".npmrc", ".npm/_logs/a", ".nvm/versions/node/v1/etc/npmrc", "bin/deploy"];
+    let secrets = [
+        ".cargo/credentials.toml",
+        ".npmrc",
+        ".npm/_logs/a",
+        ".nvm/versions/node/v1/etc/npmrc",
+        "bin/deploy",
+    ];
     for path in secrets {
         host.write(&format!("home/{path}"), "hush");
     }

@@ -1,7 +1,9 @@
 //! Internal to Outboard: the program inside every sandbox, and its protocol.
 
 pub mod jail;
+pub mod mux;
 pub mod protocol;
+pub mod text;
 
 #[cfg(all(feature = "program", target_os = "linux"))]
 pub mod serve;

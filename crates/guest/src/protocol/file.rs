@@ -40,6 +40,7 @@ pub enum EntryKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Found<T> {
     /// What was found.
+    #[serde(deserialize_with = "super::bounded", bound(deserialize = "T: Deserialize<'de>"))]
     pub items: Vec<T>,
     /// Whether a limit of number, size or time left something out.
     pub truncated: bool,
@@ -95,6 +96,7 @@ pub struct ReadLines {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lines {
     /// The lines from the first one asked for.
+    #[serde(deserialize_with = "super::bounded")]
     pub lines: Vec<Line>,
     /// Whether the file goes on after them.
     pub more: bool,

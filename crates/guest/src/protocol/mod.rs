@@ -2,10 +2,12 @@
 //!
 //! Messages are encoded by position, so any change to a type here needs a new [`VERSION`].
 
+mod bounded;
 mod command;
 mod fault;
 mod file;
 
+use bounded::bounded;
 pub use command::*;
 pub use fault::*;
 pub use file::*;
@@ -80,6 +82,10 @@ pub enum Request {
     Lines(ReadLines),
     /// Answered by `Entry`. Follows links.
     Stat { path: String },
+    /// Makes a folder and its parents.
+    MakeDir { path: String },
+    /// Removes a file, a link or a folder, which must be empty unless `recursive`.
+    Remove { path: String, recursive: bool },
     /// Answered by `Listing`.
     List { path: String, limit: u32 },
     /// Answered by `Matches`.
@@ -104,7 +110,7 @@ pub enum Reply {
     Output(Channel, #[serde(with = "serde_bytes")] Vec<u8>),
     Exited(Outcome),
     Process(Process),
-    Processes(Vec<Process>),
+    Processes(#[serde(deserialize_with = "bounded")] Vec<Process>),
     Log(Log),
     Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
     Written(Written),
@@ -141,6 +147,7 @@ pub struct Welcome {
     /// The loopback port that leads to [`Door::Gateway`].
     pub gateway_port: u16,
     /// Operations that are running or whose results have not been released.
+    #[serde(deserialize_with = "bounded")]
     pub operations: Vec<String>,
 }
 

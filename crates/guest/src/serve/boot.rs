@@ -34,4 +34,18 @@ impl Boot {
             pids_events: None,
         }
     }
+
+    /// Like [`Self::new`], with this process's variables and, as PID 1, the cgroup that is mounted for it.
+    pub fn inherit(workspace: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        let cgroup_file = |names: [&str; 2]| {
+            let open = |name| File::open(format!("/sys/fs/cgroup/{name}")).ok();
+            names.into_iter().filter(|_| std::process::id() == 1).find_map(open)
+        };
+        Self {
+            env: std::env::vars_os().collect(),
+            memory_events: cgroup_file(["memory.events", "memory/memory.oom_control"]),
+            pids_events: cgroup_file(["pids.events", "pids/pids.events"]),
+            ..Self::new(workspace, home)
+        }
+    }
 }

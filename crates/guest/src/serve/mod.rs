@@ -1,24 +1,182 @@
-//! The guest at work.
+//! The guest at work: one poll loop and three worker threads, however much is running.
 
+mod archive;
 mod boot;
+mod caps;
+mod connection;
+mod environment;
+mod exec;
+mod family;
+mod files;
+mod launch;
+mod log;
+mod modes;
+mod operations;
+mod processes;
+mod replace;
+mod runtime;
+mod search;
+mod signals;
+mod spill;
+mod tunnel;
+mod worker;
 
-use std::ffi::OsString;
-use std::io;
+use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{fs, io};
 
 pub use boot::Boot;
+use futures_lite::FutureExt;
+pub use modes::{relay_main, serve_main};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+
+use self::connection::Connection;
+use self::runtime::{Changes, Fd};
+use self::worker::Worker;
 
 /// Serves backends that connect to `listener`, until it is time to exit. Call it on the only thread.
-pub fn serve(_listener: UnixListener, _boot: Boot) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
+    // A session of our own has no terminal, so no command can wait for a person. Failure means that we lead one already.
+    let _ = process::setsid();
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(16_384)));
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    rustix::io::fcntl_setfd(&listener, rustix::io::FdFlags::CLOEXEC)?;
+    let _ = fs::create_dir_all(&boot.home);
+
+    let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
+    let doors = tunnel::Doors::bind()?;
+    let signals = signals::Signals::install()?;
+    let guest: &Guest = Box::leak(Box::new(Guest {
+        environment: environment::Environment::new(boot.env, &boot.home),
+        launcher: launch::Launcher::new(),
+        caps: caps::Counters::new(boot.memory_events, boot.pids_events),
+        spills: spill::Spills::new(boot.scratch.join(format!("outboard-{}", &id[..6]))),
+        operations: operations::Operations::default(),
+        processes: processes::Processes::default(),
+        doors,
+        file_worker: Worker::start()?,
+        search_worker: Worker::start()?,
+        archive_worker: Worker::start()?,
+        workspace: std::path::absolute(boot.workspace)?,
+        home: std::path::absolute(boot.home)?,
+        boot: id,
+        lease: Cell::new(0),
+        backend: RefCell::new(None),
+        last_needed: Cell::new(Instant::now()),
+        phase: Cell::new(Phase::Serving),
+        changes: Changes::default(),
+    }));
+    // Commands run as our user. This keeps them out of our memory and descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+
+    let listener = Fd::new(listener)?;
+    runtime::run(async {
+        runtime::spawn(async move {
+            loop {
+                runtime::spawn(connection::attend(guest, listener.accept().await));
+            }
+        });
+        runtime::spawn(async move {
+            loop {
+                signals.next().await;
+                guest.launcher.reap();
+                if signals.told_to_terminate() {
+                    guest.advance(Phase::Closing);
+                }
+            }
+        });
+        guest.doors.open(guest);
+        guest.reached(Phase::Closing).or(guest.unneeded_for(boot.linger)).await;
+        guest.close().await;
+    })
 }
 
-/// The `serve` mode of the program.
-pub fn serve_main(_arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+/// Everything that tasks share. It lives as long as the process.
+struct Guest {
+    boot: String,
+    workspace: PathBuf,
+    home: PathBuf,
+    environment: environment::Environment,
+    launcher: launch::Launcher,
+    caps: caps::Counters,
+    spills: spill::Spills,
+    operations: operations::Operations,
+    processes: processes::Processes,
+    doors: tunnel::Doors,
+    /// One thread makes all edits, so two of them never undo each other.
+    file_worker: Worker,
+    search_worker: Worker,
+    archive_worker: Worker,
+    lease: Cell<u64>,
+    backend: RefCell<Option<Rc<Connection>>>,
+    last_needed: Cell<Instant>,
+    phase: Cell<Phase>,
+    /// Of `backend` and `phase`.
+    changes: Changes,
 }
 
-/// The `relay` mode of the program.
-pub fn relay_main(_arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Serving,
+    Closing,
+    /// No command is left.
+    Emptied,
+}
+
+impl Guest {
+    fn resolve(&self, path: &str) -> PathBuf {
+        self.workspace.join(path)
+    }
+
+    fn advance(&self, phase: Phase) {
+        if phase > self.phase.get() {
+            self.phase.set(phase);
+            self.changes.announce();
+        }
+    }
+
+    async fn reached(&self, phase: Phase) {
+        self.changes.until(|| self.phase.get() >= phase).await;
+    }
+
+    async fn unneeded_for(&self, linger: Duration) {
+        loop {
+            runtime::sleep((linger / 8).max(Duration::from_millis(10))).await;
+            if self.backend.borrow().is_some()
+                || self.operations.any_unreleased()
+                || self.processes.any_needed()
+            {
+                self.last_needed.set(Instant::now());
+            } else if self.last_needed.get().elapsed() >= linger {
+                return;
+            }
+        }
+    }
+
+    async fn close(&self) {
+        self.advance(Phase::Closing);
+        if self.launcher.reap() {
+            family::Family::Everyone.end().await;
+        }
+        self.spills.remove_all();
+        self.advance(Phase::Emptied);
+        // Lets the last results go out, and then cut uploads remove their temporary files.
+        runtime::settle().await;
+        let backend = self.backend.borrow().clone();
+        if let Some(backend) = backend {
+            backend.finish();
+            runtime::within(
+                Duration::from_millis(500),
+                self.changes.until(|| self.backend.borrow().is_none()),
+            )
+            .await;
+        }
+        runtime::settle().await;
+    }
 }

@@ -1,0 +1,216 @@
+use std::future::poll_fn;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Broken, CLOSE, CREDIT, DATA, END, MAX_FRAME, Mux, WINDOW, enlist};
+
+/// A two-way byte stream. Clones share it, and it closes when the last is dropped; what was written still arrives.
+#[derive(Clone)]
+pub struct Stream(Arc<Handle>);
+
+struct Handle {
+    mux: Mux,
+    id: u64,
+}
+
+/// Why a stream cannot be read or written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StreamError {
+    /// The stream was dropped or ended too early.
+    Reset,
+    /// A message is longer than allowed, or cannot be decoded.
+    BadMessage,
+    /// The whole connection is over.
+    Broken(Broken),
+}
+
+impl Stream {
+    pub(super) fn new(mux: Mux, id: u64) -> Self {
+        Self(Arc::new(Handle { mux, id }))
+    }
+
+    /// Gives 0 only if the peer ended the stream on purpose, so a cut transfer never looks complete.
+    pub fn poll_read(
+        &self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<Result<usize, StreamError>> {
+        let state = &mut *self.0.mux.lock();
+        let slot = state.streams.get_mut(&self.0.id).ok_or(StreamError::Reset)?;
+        if !slot.received.is_empty() {
+            let count = slot.received.read(buffer).unwrap_or_default();
+            slot.owed += count;
+            if slot.owed >= WINDOW / 4 {
+                let owed = std::mem::take(&mut slot.owed);
+                state.emit(CREDIT, self.0.id, owed, &[]);
+            }
+            return Poll::Ready(Ok(count));
+        }
+        Poll::Ready(match &state.broken {
+            _ if slot.peer_ended => Ok(0),
+            Some(reason) => Err(StreamError::Broken(reason.clone())),
+            None if slot.peer_closed => Err(StreamError::Reset),
+            None => {
+                enlist(&mut slot.waiting, context.waker());
+                return Poll::Pending;
+            }
+        })
+    }
+
+    /// Writes as much as the peer has room for.
+    pub fn poll_write(
+        &self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<Result<usize, StreamError>> {
+        let state = &mut *self.0.mux.lock();
+        if let Some(reason) = &state.broken {
+            return Poll::Ready(Err(StreamError::Broken(reason.clone())));
+        }
+        let slot = state.streams.get_mut(&self.0.id).ok_or(StreamError::Reset)?;
+        if slot.peer_closed || slot.sent_end {
+            return Poll::Ready(Err(StreamError::Reset));
+        }
+        // Bulk data waits while the pipe is behind, so that short messages find little ahead of them.
+        let backlog = if bytes.len() > 4096 { 2 * MAX_FRAME } else { 16 * MAX_FRAME };
+        let congested = state.outgoing.len() >= backlog;
+        if congested {
+            enlist(&mut state.congested, context.waker());
+        }
+        if congested || slot.in_flight == WINDOW {
+            enlist(&mut slot.waiting, context.waker());
+            return Poll::Pending;
+        }
+        let count = bytes.len().min(MAX_FRAME).min(WINDOW - slot.in_flight);
+        slot.in_flight += count;
+        state.emit(DATA, self.0.id, count, &bytes[..count]);
+        Poll::Ready(Ok(count))
+    }
+
+    /// Says that nothing more will be written. Reading goes on.
+    pub fn end(&self) {
+        let mut state = self.0.mux.lock();
+        if state
+            .streams
+            .get_mut(&self.0.id)
+            .is_some_and(|slot| !std::mem::replace(&mut slot.sent_end, true))
+        {
+            state.emit(END, self.0.id, 0, &[]);
+        }
+    }
+
+    /// Whether the peer has dropped the stream or the connection is over. There may still be bytes to read.
+    pub fn is_closed(&self) -> bool {
+        self.check_closed(None)
+    }
+
+    /// Waits until [`Self::is_closed`].
+    pub async fn closed(&self) {
+        poll_fn(|context| {
+            if self.check_closed(Some(context.waker())) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    fn check_closed(&self, waker: Option<&Waker>) -> bool {
+        let state = &mut *self.0.mux.lock();
+        let Some(slot) = state.streams.get_mut(&self.0.id) else { return true };
+        let closed = slot.peer_closed || state.broken.is_some();
+        if let (false, Some(waker)) = (closed, waker) {
+            enlist(&mut slot.waiting, waker);
+        }
+        closed
+    }
+
+    /// See [`Self::poll_read`].
+    pub async fn read(&self, buffer: &mut [u8]) -> Result<usize, StreamError> {
+        poll_fn(|context| self.poll_read(context, buffer)).await
+    }
+
+    /// Writes every byte.
+    pub async fn write_all(&self, mut bytes: &[u8]) -> Result<(), StreamError> {
+        while !bytes.is_empty() {
+            bytes = &bytes[poll_fn(|context| self.poll_write(context, bytes)).await?..];
+        }
+        Ok(())
+    }
+
+    /// Writes a message: its length, then its encoding.
+    pub async fn send(&self, message: &impl Serialize) -> Result<(), StreamError> {
+        self.write_all(&Self::encode(message)?).await
+    }
+
+    /// The bytes that [`Self::send`] writes.
+    pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, StreamError> {
+        let mut bytes =
+            postcard::to_extend(message, vec![0; 4]).map_err(|_| StreamError::BadMessage)?;
+        let length = u32::try_from(bytes.len() - 4).map_err(|_| StreamError::BadMessage)?;
+        bytes[..4].copy_from_slice(&length.to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// Reads a message of at most `limit` bytes. `partial` holds what has come so far, which makes this safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(
+        &self,
+        partial: &mut Vec<u8>,
+        limit: usize,
+    ) -> Result<T, StreamError> {
+        loop {
+            let length =
+                partial.first_chunk().map_or(0, |length| u32::from_le_bytes(*length) as usize);
+            if length > limit {
+                return Err(StreamError::BadMessage);
+            }
+            let have = partial.len();
+            if have == 4 + length {
+                return postcard::from_bytes(&std::mem::take(partial)[4..])
+                    .map_err(|_| StreamError::BadMessage);
+            }
+            let read = poll_fn(|context| {
+                partial.resize((4 + length).min(have + MAX_FRAME), 0);
+                let read = self.poll_read(context, &mut partial[have..]);
+                partial.truncate(if let Poll::Ready(Ok(count)) = read {
+                    have + count
+                } else {
+                    have
+                });
+                read
+            });
+            if read.await? == 0 {
+                return Err(StreamError::Reset);
+            }
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut state = self.mux.lock();
+        if !state.is_ours(self.id) {
+            state.vacancies += 1;
+        }
+        if state.streams.remove(&self.id).is_some_and(|slot| !slot.peer_closed) {
+            state.emit(CLOSE, self.id, 0, &[]);
+        }
+    }
+}
+
+impl From<StreamError> for io::Error {
+    fn from(error: StreamError) -> Self {
+        match error {
+            StreamError::Reset => {
+                Self::new(io::ErrorKind::ConnectionReset, "the other end closed the stream")
+            }
+            StreamError::BadMessage => {
+                Self::new(io::ErrorKind::InvalidData, "a message is malformed or too long")
+            }
+            StreamError::Broken(reason) => {
+                Self::new(io::ErrorKind::ConnectionAborted, reason.to_string())
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! A whole folder as a tar stream, for forks. The image needs no `tar`.
+
+use std::fs;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use futures_lite::future::block_on;
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use tar::{Archive, Builder, Header, HeaderMode};
+
+use super::{Guest, files};
+use crate::mux::{MAX_FRAME, Stream};
+use crate::protocol::{Fault, Reply, Root};
+
+pub(super) async fn pack(guest: &Guest, root: Root, stream: Stream) -> Result<Reply, Fault> {
+    let folder = locate(guest, root);
+    let job = move || {
+        let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, Transfer(stream)));
+        let mut pending = vec![PathBuf::new()];
+        while let Some(name) = pending.pop() {
+            let path = folder.join(&name);
+            // Toolchains are mounted into the home folder, and the copy gets its own.
+            if root == Root::Home && path != folder && is_mount_point(&path) {
+                continue;
+            }
+            match append(&mut archive, &path, &name, &mut pending) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(Fault::io("copy", &path.to_string_lossy(), &error));
+                }
+                _ => {}
+            }
+        }
+        let sent = archive.into_inner().and_then(|mut writer| writer.flush());
+        sent.map(|()| Reply::Done)
+            .map_err(|error| Fault::io("copy", &folder.to_string_lossy(), &error))
+    };
+    guest.archive_worker.run(job).await
+}
+
+/// Entries cannot land outside the folder, and lose their set-id bits.
+pub(super) async fn unpack(guest: &Guest, root: Root, stream: Stream) -> Result<Reply, Fault> {
+    let folder = locate(guest, root);
+    let job = move || {
+        let mut archive = Archive::new(Transfer(stream));
+        let unpacked = archive
+            .unpack(&folder)
+            .and_then(|()| io::copy(&mut archive.into_inner(), &mut io::sink()));
+        unpacked.map(|_| Reply::Done).map_err(|error| {
+            let cause =
+                std::iter::successors(std::error::Error::source(&error), |cause| cause.source())
+                    .last();
+            let fault = Fault::io("unpack into", &folder.to_string_lossy(), &error);
+            Fault::new(
+                fault.kind,
+                cause.map_or(fault.message.clone(), |cause| format!("{fault}: {cause}")),
+            )
+        })
+    };
+    guest.archive_worker.run(job).await
+}
+
+fn locate(guest: &Guest, root: Root) -> PathBuf {
+    match root {
+        Root::Workspace => guest.workspace.clone(),
+        Root::Home => guest.home.clone(),
+    }
+}
+
+/// Adds one entry, and a folder's children to `pending`. Pipes, sockets and devices are left out.
+fn append(
+    archive: &mut Builder<impl Write>,
+    path: &Path,
+    name: &Path,
+    pending: &mut Vec<PathBuf>,
+) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
+    let mut header = Header::new_gnu();
+    header.set_metadata_in_mode(&metadata, HeaderMode::Complete);
+    header.set_mode(metadata.mode() & 0o777);
+    if metadata.is_dir() {
+        for child in fs::read_dir(path)? {
+            pending.push(name.join(child?.file_name()));
+        }
+        if name != Path::new("") {
+            archive.append_data(&mut header, name, io::empty())?;
+        }
+    } else if metadata.is_symlink() {
+        archive.append_link(&mut header, name, fs::read_link(path)?)?;
+    } else if metadata.is_file() {
+        // Exactly the size in the header, even if the file changes meanwhile.
+        archive.append_data(
+            &mut header,
+            name,
+            files::open(path)?.0.chain(io::repeat(0)).take(metadata.len()),
+        )?;
+    }
+    Ok(())
+}
+
+fn is_mount_point(path: &Path) -> bool {
+    rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+        .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// A stream as a worker thread uses it.
+struct Transfer(Stream);
+
+impl Read for Transfer {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(block_on(self.0.read(buffer))?)
+    }
+}
+
+impl Write for Transfer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let chunk = &bytes[..bytes.len().min(MAX_FRAME)];
+        block_on(self.0.send(&Reply::Chunk(chunk.to_vec())))?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! One backend's connection, and what each of its requests leads to.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use futures_lite::future::zip;
+use rustix::net::Shutdown;
+
+use super::runtime::{self, Fd};
+use super::{Guest, Phase, archive, exec, family, files, search, tunnel};
+use crate::mux::{Broken, Mux, Side, Stream};
+use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
+
+pub(super) struct Connection {
+    pub(super) mux: Mux,
+    socket: Fd,
+    lease: Cell<Option<u64>>,
+}
+
+pub(super) async fn attend(guest: &'static Guest, socket: Fd) {
+    // A command that reached the socket could fence the backend out.
+    if family::is_peer_ours(&socket) {
+        return;
+    }
+    let connection =
+        Rc::new(Connection { mux: Mux::new(Side::Guest), socket, lease: Cell::new(None) });
+    let Connection { mux, socket, .. } = &*connection;
+    let write = async {
+        while let Some(bytes) = mux.outgoing().await {
+            if socket.write_all(&bytes).await.is_err() {
+                return;
+            }
+        }
+        connection.cut();
+    };
+    let read = async {
+        while let Some(bytes) = socket.read().await.ok().filter(|bytes| !bytes.is_empty())
+            && let Ok(streams) = mux.receive(&bytes)
+        {
+            streams
+                .into_iter()
+                .for_each(|stream| runtime::spawn(answer(guest, connection.clone(), stream)));
+        }
+        connection.cut();
+    };
+    zip(write, read).await;
+    if guest.backend.borrow_mut().take_if(|current| Rc::ptr_eq(current, &connection)).is_some() {
+        guest.last_needed.set(Instant::now());
+        guest.changes.announce();
+    }
+}
+
+impl Connection {
+    /// Hangs up once everything written has been sent.
+    pub(super) fn finish(&self) {
+        self.mux.close(Broken::Closed("the backend's connection ended".to_owned()));
+    }
+
+    fn cut(&self) {
+        self.finish();
+        let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
+    }
+}
+
+async fn answer(guest: &'static Guest, connection: Rc<Connection>, stream: Stream) {
+    let Ok(call) = stream.receive::<Call>(&mut Vec::new(), MAX_REQUEST_BYTES).await else { return };
+    let reply = match call.request {
+        Request::Hello(hello) => greet(guest, &connection, hello),
+        _ if connection.lease.get() != Some(guest.lease.get()) => Err(fenced()),
+        _ if call.once.as_ref().is_some_and(|once| once.boot != guest.boot) => Err(other_boot()),
+        Request::Connect { port } => return tunnel::connect(guest, port, stream).await,
+        _ => dispatch(guest, call, &stream).await,
+    };
+    let _ = stream.send(&reply.unwrap_or_else(Reply::Fault)).await;
+    if connection.lease.get().is_none() {
+        connection.finish();
+    }
+}
+
+/// Only one backend is served. An equal number also replaces it: a relay may not notice that its backend has died.
+fn greet(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Result<Reply, Fault> {
+    if hello.lease < guest.lease.get() {
+        return Err(fenced());
+    }
+    guest.environment.set(hello.env)?;
+    guest.environment.set_proxy(hello.proxy.then_some(guest.doors.proxy_port));
+    guest.lease.set(hello.lease);
+    connection.lease.set(Some(hello.lease));
+    if connection.mux.broken().is_none()
+        && let Some(old) = guest.backend.replace(Some(connection.clone()))
+        && !Rc::ptr_eq(&old, connection)
+    {
+        old.cut();
+    }
+    guest.changes.announce();
+    Ok(Reply::Welcome(Welcome {
+        boot: guest.boot.clone(),
+        workspace: guest.workspace.display().to_string(),
+        home: guest.home.display().to_string(),
+        shell: guest.environment.shell().map(|shell| shell.display().to_string()),
+        gateway_port: guest.doors.gateway_port,
+        operations: guest.operations.unreleased(),
+    }))
+}
+
+/// Gives the last reply. Handlers with several send the earlier ones themselves.
+async fn dispatch(
+    guest: &'static Guest,
+    Call { once, request }: Call,
+    stream: &Stream,
+) -> Result<Reply, Fault> {
+    let (operations, processes) = (&guest.operations, &guest.processes);
+    let id = once.map(|once| once.operation);
+    let done = |()| Reply::Done;
+    match request {
+        Request::Hello(_) | Request::Connect { .. } => {
+            Err(Fault::invalid("this request is out of place"))
+        }
+        Request::SetEnv(variables) => guest.environment.set(variables).map(done),
+        Request::Shutdown { boot } if boot != guest.boot => Err(other_boot()),
+        Request::Shutdown { .. } => {
+            guest.advance(Phase::Closing);
+            guest.reached(Phase::Emptied).await;
+            Ok(Reply::Done)
+        }
+
+        Request::Exec(request) => exec::exec(guest, id, request, stream).await,
+        Request::Interrupt { operation } => operations.interrupt(operation).map(done),
+        Request::Release { operation } => {
+            operations.release(&operation);
+            Ok(Reply::Done)
+        }
+
+        Request::Spawn(request) => {
+            operations.once(id, async { processes.spawn(guest, request) }).await
+        }
+        Request::Processes { watch } => processes.list(watch.then_some(stream)).await,
+        Request::Log(request) => processes.find(&request.process)?.read(&request, stream).await,
+        Request::Trim { process, offset } => {
+            processes.find(&process).map(|process| process.trim(offset)).map(done)
+        }
+        Request::Input { process, bytes, close } => {
+            operations
+                .once(id, async { processes.find(&process)?.queue_input(bytes, close).map(done) })
+                .await
+        }
+        Request::Stop { process } => {
+            operations.once(id, async { Ok(processes.find(&process)?.stop().await) }).await
+        }
+        Request::Acknowledge { process } => {
+            processes.acknowledge(&process);
+            Ok(Reply::Done)
+        }
+
+        Request::Read { path, offset, length } => {
+            files::read(guest, &path, offset, length, stream).await
+        }
+        Request::Write { path, mode } => files::write(guest, id, &path, mode, stream).await,
+        Request::Edit(request) => operations.once(id, files::edit(guest, request)).await,
+        Request::Lines(request) => files::lines(guest, request, stream.clone()).await,
+        Request::Stat { path } => files::stat(guest, &path),
+        Request::MakeDir { path } => {
+            operations.once(id, async { files::make_dir(guest, &path).map(done) }).await
+        }
+        Request::Remove { path, recursive } => {
+            operations.once(id, files::remove(guest, path, recursive)).await
+        }
+        Request::List { path, limit } => files::list(guest, path, limit).await,
+        Request::Grep(request) => search::grep(guest, request, stream.clone()).await,
+        Request::Glob(request) => search::glob(guest, request, stream.clone()).await,
+        Request::Pack(root) => archive::pack(guest, root, stream.clone()).await,
+        Request::Unpack(root) => archive::unpack(guest, root, stream.clone()).await,
+    }
+}
+
+fn fenced() -> Fault {
+    Fault::new(FaultKind::Fenced, "another backend has taken over this sandbox")
+}
+
+fn other_boot() -> Fault {
+    Fault::new(FaultKind::OtherBoot, "the sandbox has restarted since, so the outcome is unknown")
+}

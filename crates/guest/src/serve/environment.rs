@@ -1,0 +1,115 @@
+//! The variables that commands get, and where their programs are found.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::protocol::Fault;
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Nobody is at a keyboard, and output should show as it is written.
+const DEFAULTS: [(&str, &str); 10] = [
+    ("PATH", SYSTEM_PATH),
+    ("LANG", "C.UTF-8"),
+    ("TERM", "dumb"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("EDITOR", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("PYTHONUNBUFFERED", "1"),
+];
+
+pub(super) type Variables = BTreeMap<OsString, OsString>;
+
+pub(super) struct Environment {
+    at_boot: Variables,
+    proxy_port: Cell<Option<u16>>,
+    from_backend: RefCell<Vec<(String, String)>>,
+    shell: Option<PathBuf>,
+}
+
+impl Environment {
+    pub(super) fn new(inherited: Vec<(OsString, OsString)>, home: &Path) -> Self {
+        let defaults = DEFAULTS.into_iter().map(|(name, value)| (name.into(), value.into()));
+        let at_boot: Variables =
+            defaults.chain(inherited).chain([("HOME".into(), home.into())]).collect();
+        let shell = ["bash", "sh"].into_iter().find_map(|name| {
+            let root = Path::new("/");
+            find_program(name, &at_boot, root).or_else(|| search(name, SYSTEM_PATH.as_ref(), root))
+        });
+        Self { at_boot, proxy_port: Cell::new(None), from_backend: RefCell::default(), shell }
+    }
+
+    pub(super) fn shell(&self) -> Option<&Path> {
+        self.shell.as_deref()
+    }
+
+    pub(super) fn set(&self, variables: Vec<(String, String)>) -> Result<(), Fault> {
+        check(&variables)?;
+        self.from_backend.replace(variables);
+        Ok(())
+    }
+
+    pub(super) fn set_proxy(&self, port: Option<u16>) {
+        self.proxy_port.set(port);
+    }
+
+    /// Everything for a command that has `own` variables.
+    pub(super) fn with(&self, own: &[(String, String)]) -> Result<Variables, Fault> {
+        check(own)?;
+        let mut variables = self.at_boot.clone();
+        if let Some(port) = self.proxy_port.get() {
+            let url = format!("http://127.0.0.1:{port}");
+            let exempt = "localhost,127.0.0.1,::1,0.0.0.0";
+            for (name, value) in
+                [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", exempt)]
+            {
+                variables.extend(
+                    [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into())),
+                );
+            }
+            variables.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+        }
+        variables.extend(
+            self.from_backend
+                .borrow()
+                .iter()
+                .chain(own)
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        Ok(variables)
+    }
+}
+
+/// The message leaves out values, and what follows a stray `=`: they may be secret.
+fn check(variables: &[(String, String)]) -> Result<(), Fault> {
+    match variables
+        .iter()
+        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+    {
+        None => Ok(()),
+        Some((name, _)) => Err(Fault::invalid(format!(
+            "the variable {:?} in `env` is not valid: a name cannot be empty or hold `=`, and nothing can hold a NUL",
+            name.split('=').next().unwrap_or_default()
+        ))),
+    }
+}
+
+pub(super) fn find_program(name: &str, variables: &Variables, cwd: &Path) -> Option<PathBuf> {
+    if name.contains('/') {
+        return Some(cwd.join(name));
+    }
+    search(name, variables.get(OsStr::new("PATH"))?, cwd)
+}
+
+fn search(name: &str, folders: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    };
+    std::env::split_paths(folders).map(|folder| cwd.join(folder).join(name)).find(is_program)
+}

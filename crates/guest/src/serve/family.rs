@@ -1,0 +1,129 @@
+//! Finding and ending all that a command started.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Pid, Signal};
+
+use super::runtime::sleep;
+
+/// A variable that is different for each command. It gives away a daemon that has left both its group and its parent.
+pub(super) const MARK: &str = "OUTBOARD_COMMAND";
+
+const GRACE: Duration = Duration::from_millis(1500);
+/// A process stuck in the kernel is not waited for.
+const GIVE_UP: Duration = Duration::from_secs(4);
+
+pub(super) enum Family<'a> {
+    Everyone,
+    Of { group: Option<Pid>, mark: &'a str },
+}
+
+#[derive(Clone, Copy)]
+struct Status {
+    pid: i32,
+    parent: i32,
+    group: i32,
+    /// Tells a process from a later one with the same pid.
+    started: u64,
+}
+
+impl Family<'_> {
+    /// Sends TERM, then KILL to those that stay, and waits until all are gone.
+    pub(super) async fn end(&self) {
+        let group = if let Self::Of { group, .. } = self { *group } else { None };
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+        let mut known = BTreeSet::new();
+        let mut signals = &[Signal::TERM, Signal::CONT][..];
+        loop {
+            let members = self.members(&mut known);
+            let group = group.filter(|group| process::test_kill_process_group(*group).is_ok());
+            if members.is_empty() && group.is_none() || began.elapsed() > GIVE_UP {
+                return;
+            }
+            for &signal in signals {
+                let _ = group.map(|group| process::kill_process_group(group, signal));
+                for member in
+                    members.iter().filter(|member| Some(member.group) != group.map(Pid::as_raw_pid))
+                {
+                    let _ = Pid::from_raw(member.pid).map(|pid| process::kill_process(pid, signal));
+                }
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(50));
+            signals = if began.elapsed() < GRACE { &[] } else { &[Signal::KILL] };
+        }
+    }
+
+    /// Only our own descendants are considered. `known` remembers members whose parents have since died.
+    fn members(&self, known: &mut BTreeSet<(i32, u64)>) -> Vec<Status> {
+        let mut children = BTreeMap::<i32, Vec<Status>>::new();
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            if let Some(status) =
+                entry.file_name().to_str().and_then(|name| Status::read(name.parse().ok()?))
+            {
+                children.entry(status.parent).or_default().push(status);
+            }
+        }
+        let mut members = Vec::new();
+        let mut parents = vec![(process::getpid().as_raw_pid(), false)];
+        while let Some((parent, parent_belongs)) = parents.pop() {
+            for child in children.remove(&parent).unwrap_or_default() {
+                let belongs = parent_belongs
+                    || known.contains(&(child.pid, child.started))
+                    || self.includes(child);
+                if belongs {
+                    known.insert((child.pid, child.started));
+                    members.push(child);
+                }
+                parents.push((child.pid, belongs));
+            }
+        }
+        members
+    }
+
+    fn includes(&self, process: Status) -> bool {
+        let Self::Of { group, mark } = self else { return true };
+        let has_mark = |all: Vec<u8>| {
+            memchr::memmem::find(&all, format!("{MARK}={mark}\0").as_bytes()).is_some()
+        };
+        group.map(Pid::as_raw_pid) == Some(process.group)
+            || fs::read(format!("/proc/{}/environ", process.pid)).is_ok_and(has_mark)
+    }
+}
+
+impl Status {
+    fn read(pid: i32) -> Option<Self> {
+        let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name, in brackets, may hold anything.
+        let mut fields = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?)
+            .ok()?
+            .split_ascii_whitespace();
+        let (parent, group) = (fields.nth(1)?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Self { pid, parent, group, started: fields.nth(16)?.parse().ok()? })
+    }
+}
+
+/// Whether the other end of a Unix socket descends from this process.
+#[allow(unsafe_code)]
+pub(super) fn is_peer_ours(socket: impl AsFd) -> bool {
+    // A peer outside our namespace has pid 0, which rustix's type for this cannot hold.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `size` bytes to `peer`, for which any bytes are valid.
+    unsafe {
+        libc::getsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut size,
+        )
+    };
+    let ours = process::getpid().as_raw_pid();
+    std::iter::successors(Status::read(peer.pid), |status| Status::read(status.parent))
+        .take(4096)
+        .any(|status| status.parent == ours)
+}

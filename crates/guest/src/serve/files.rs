@@ -1,0 +1,221 @@
+//! Reading, writing and listing files.
+
+use std::collections::BinaryHeap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use futures_lite::future::yield_now;
+
+use super::Guest;
+use super::operations::{Operation, interrupted};
+use super::replace::Replacement;
+use super::runtime::unless;
+use super::search::Results;
+use super::worker::Patience;
+use crate::mux::{MAX_FRAME, Stream};
+use crate::protocol::{
+    Edit, Entry, EntryKind, Fault, FaultKind, MAX_FOUND_ITEMS, ReadLines, Reply, Written,
+};
+use crate::text;
+
+/// An edit holds the file in memory three times.
+const MAX_EDITED_BYTES: u64 = 32 << 20;
+
+pub(super) async fn read(
+    guest: &Guest,
+    path: &str,
+    offset: u64,
+    length: Option<u64>,
+    stream: &Stream,
+) -> Result<Reply, Fault> {
+    let copy = async {
+        let (mut file, metadata) = open(&guest.resolve(path))?;
+        // A file that grows meanwhile is sent at the size announced. Those in /proc claim to be empty.
+        let size = if metadata.len() == 0 { u64::MAX } else { metadata.len() };
+        file.seek(SeekFrom::Start(offset.min(size)))?;
+        let mut file = file.take(length.unwrap_or(u64::MAX).min(size.saturating_sub(offset)));
+        stream.send(&Reply::Entry(entry(path.as_ref(), &metadata))).await?;
+        loop {
+            let mut chunk = vec![0; file.limit().min(MAX_FRAME as u64 - 16) as usize];
+            match file.read(&mut chunk)? {
+                0 => return Ok(Reply::Done),
+                count => chunk.truncate(count),
+            }
+            stream.send(&Reply::Chunk(chunk)).await?;
+        }
+    };
+    copy.await.map_err(|error| Fault::io("read", path, &error))
+}
+
+pub(super) async fn write(
+    guest: &Guest,
+    id: Option<String>,
+    path: &str,
+    mode: Option<u32>,
+    stream: &Stream,
+) -> Result<Reply, Fault> {
+    let failed = |error| Fault::io("write", path, &error);
+    let receive = async |operation: &Operation| {
+        let mut replacement = Replacement::begin(guest.resolve(path), mode).map_err(failed)?;
+        let mut written = Written { bytes: 0, created: replacement.is_new() };
+        let mut buffer = vec![0; MAX_FRAME];
+        loop {
+            match unless(operation.interruption(), stream.read(&mut buffer)).await {
+                _ if operation.is_interrupted() => return Err(interrupted()),
+                None | Some(Err(_)) => return Ok(None),
+                Some(Ok(0)) => break,
+                Some(Ok(count)) => {
+                    replacement.file.write_all(&buffer[..count]).map_err(failed)?;
+                    written.bytes += count as u64;
+                    yield_now().await;
+                }
+            }
+        }
+        // Replacing a large file can take long. The poll loop does only the small ones, which spares them a thread.
+        if written.bytes < 1 << 20 {
+            replacement.commit().map_err(failed)?;
+        } else {
+            guest.file_worker.run(|| Ok(replacement.commit())).await?.map_err(failed)?;
+        }
+        Ok(Some(Reply::Written(written)))
+    };
+    guest.operations.attempt(id, async |operation| receive(operation).await.transpose()).await
+}
+
+pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
+    let path = guest.resolve(&request.path);
+    let job = move || {
+        let failed = |error| Fault::io("edit", &request.path, &error);
+        let mut content = Vec::new();
+        open(&path)
+            .and_then(|(file, _)| file.take(MAX_EDITED_BYTES + 1).read_to_end(&mut content))
+            .map_err(failed)?;
+        if content.len() as u64 > MAX_EDITED_BYTES {
+            let message = format!(
+                "{:?} is over 32 MiB, too large to edit; use a command such as `sed -i`",
+                request.path
+            );
+            return Err(Fault::new(FaultKind::TooLarge, message));
+        }
+        let (content, edited) = text::edit(&content, &request)?;
+        let mut replacement = Replacement::begin(path, None).map_err(failed)?;
+        replacement.file.write_all(&content).and_then(|()| replacement.commit()).map_err(failed)?;
+        Ok(Reply::Edited(edited))
+    };
+    guest.file_worker.run(job).await
+}
+
+pub(super) async fn lines(
+    guest: &Guest,
+    request: ReadLines,
+    caller: Stream,
+) -> Result<Reply, Fault> {
+    let path = guest.resolve(&request.path);
+    let job = move || {
+        let patience = Patience::new(caller);
+        let window = open(&path).and_then(|(file, metadata)| {
+            text::lines(patience.limit(file), metadata.len(), &request)
+        });
+        window.map(Reply::Lines).map_err(|error| Fault::io("read", &request.path, &error))
+    };
+    guest.file_worker.run(job).await
+}
+
+pub(super) fn stat(guest: &Guest, path: &str) -> Result<Reply, Fault> {
+    let metadata =
+        fs::metadata(guest.resolve(path)).map_err(|error| Fault::io("look at", path, &error))?;
+    Ok(Reply::Entry(entry(path.as_ref(), &metadata)))
+}
+
+pub(super) fn make_dir(guest: &Guest, path: &str) -> Result<(), Fault> {
+    fs::create_dir_all(guest.resolve(path))
+        .map_err(|error| Fault::io("make the folder", path, &error))
+}
+
+pub(super) async fn remove(guest: &Guest, path: String, recursive: bool) -> Result<Reply, Fault> {
+    if Path::new(&path).file_name().is_none() {
+        return Err(Fault::invalid(format!("cannot remove {path:?}: the path must end in a name")));
+    }
+    // Without a final slash, a link to a folder is the link.
+    let target: std::path::PathBuf = guest.resolve(&path).components().collect();
+    let job = move || {
+        let removed = fs::symlink_metadata(&target).and_then(|metadata| match metadata.is_dir() {
+            true if recursive => fs::remove_dir_all(&target),
+            true => fs::remove_dir(&target),
+            false => fs::remove_file(&target),
+        });
+        removed.map(|()| Reply::Done).map_err(|error| Fault::io("remove", &path, &error))
+    };
+    guest.file_worker.run(job).await
+}
+
+pub(super) async fn list(guest: &Guest, path: String, limit: u32) -> Result<Reply, Fault> {
+    let folder = guest.resolve(&path);
+    let job = move || {
+        // Only the first names in order are held, and one more to show that there are more.
+        let mut names = BinaryHeap::new();
+        for found in
+            fs::read_dir(&folder).map_err(|error| Fault::io("list", &path, &error))?.flatten()
+        {
+            names.push(found.file_name());
+            if names.len() > (limit as usize).min(MAX_FOUND_ITEMS) + 1 {
+                names.pop();
+            }
+        }
+        let mut results = Results::new(limit);
+        for name in names.into_sorted_vec() {
+            if let Ok(metadata) = fs::symlink_metadata(folder.join(&name)) {
+                let entry = entry(name.as_ref(), &metadata);
+                results.add(entry.name.len(), entry);
+            }
+        }
+        Ok(Reply::Listing(results.found))
+    };
+    guest.file_worker.run(job).await
+}
+
+/// Opens a regular file. A pipe or a device is refused without waiting on it.
+pub(super) fn open(path: &Path) -> io::Result<(File, Metadata)> {
+    require_regular(fs::metadata(path)?)?;
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let metadata = require_regular(file.metadata()?)?;
+    Ok((file, metadata))
+}
+
+pub(super) fn require_regular(metadata: Metadata) -> io::Result<Metadata> {
+    match kind(&metadata) {
+        EntryKind::File => Ok(metadata),
+        EntryKind::Directory => {
+            Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a directory"))
+        }
+        _ => Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "it is a pipe, socket or device, not a regular file",
+        )),
+    }
+}
+
+fn kind(metadata: &Metadata) -> EntryKind {
+    match metadata.file_type() {
+        kind if kind.is_file() => EntryKind::File,
+        kind if kind.is_dir() => EntryKind::Directory,
+        kind if kind.is_symlink() => EntryKind::Symlink,
+        _ => EntryKind::Other,
+    }
+}
+
+fn entry(path: &Path, metadata: &Metadata) -> Entry {
+    Entry {
+        name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
+        kind: kind(metadata),
+        size: metadata.len(),
+        mode: metadata.mode() & 0o7777,
+        modified_ms: metadata
+            .mtime()
+            .saturating_mul(1000)
+            .saturating_add(metadata.mtime_nsec() / 1_000_000),
+    }
+}

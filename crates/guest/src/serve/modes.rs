@@ -1,0 +1,92 @@
+//! The program's `serve` and `relay` modes.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use futures_lite::FutureExt;
+
+use super::Boot;
+use super::runtime::{self, Fd};
+
+/// Listens on `--socket` and serves.
+pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
+    let mut boot =
+        Boot::inherit("/workspace", std::env::var_os("HOME").unwrap_or_else(|| "/tmp".into()));
+    let mut socket = None;
+    while let Some(flag) = arguments.next() {
+        let wrong = || {
+            io::Error::other(format!(
+                "{} is not an option of `serve`, or lacks its value",
+                flag.display()
+            ))
+        };
+        let value = arguments.next().ok_or_else(wrong)?;
+        match flag.as_bytes() {
+            b"--socket" => socket = Some(address(&value)?),
+            b"--workspace" => boot.workspace = value.into(),
+            b"--home" => boot.home = value.into(),
+            b"--scratch" => boot.scratch = value.into(),
+            b"--linger-ms" => {
+                boot.linger =
+                    Duration::from_millis(value.to_string_lossy().parse().map_err(|_| wrong())?)
+            }
+            _ => return Err(wrong()),
+        }
+    }
+    let socket = socket.ok_or_else(|| io::Error::other("`serve` needs --socket"))?;
+    if let Some(path) = socket.as_pathname()
+        && fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket())
+        && UnixStream::connect(path).is_err()
+    {
+        fs::remove_file(path)?;
+    }
+    super::serve(UnixListener::bind_addr(&socket)?, boot)
+}
+
+/// Joins standard input and output to a guest's socket, waiting for a guest that is still starting.
+pub fn relay_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
+    let socket = match (arguments.next(), arguments.next()) {
+        (Some(flag), Some(value)) if flag == "--socket" => address(&value)?,
+        _ => return Err(io::Error::other("`relay` needs --socket")),
+    };
+    let deadline = Instant::now() + Duration::from_secs(10);
+    let guest = loop {
+        match UnixStream::connect_addr(&socket) {
+            Ok(connection) => break Fd::new(connection)?,
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+            Err(error) => {
+                return Err(io::Error::other(format!("no guest listens on {socket:?}: {error}")));
+            }
+        }
+    };
+    let input = Fd::new(io::stdin().as_fd().try_clone_to_owned()?)?;
+    let output = Fd::new(io::stdout().as_fd().try_clone_to_owned()?)?;
+    runtime::run(copy(&guest, &output).or(async {
+        // The guest's last words are still passed on; it hangs up when it sees our end.
+        let _ = copy(&input, &guest).await;
+        let _ = rustix::net::shutdown(&guest, rustix::net::Shutdown::Write);
+        std::future::pending().await
+    }))?
+}
+
+async fn copy(from: &Fd, to: &Fd) -> io::Result<()> {
+    loop {
+        match from.read().await? {
+            bytes if bytes.is_empty() => return Ok(()),
+            bytes => to.write_all(&bytes).await?,
+        }
+    }
+}
+
+/// `@name` is an abstract socket, which needs no writable folder.
+fn address(text: &OsStr) -> io::Result<SocketAddr> {
+    text.as_bytes()
+        .strip_prefix(b"@")
+        .map_or_else(|| SocketAddr::from_pathname(text), SocketAddr::from_abstract_name)
+}

@@ -1,0 +1,146 @@
+//! Writing operations by id, so that none runs twice.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::exec::Audience;
+use super::runtime::Changes;
+use crate::protocol::{Fault, FaultKind, Reply};
+
+const MAX_OPERATIONS: usize = 4096;
+const MAX_ID_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Operations(RefCell<BTreeMap<String, Rc<Operation>>>);
+
+#[derive(Default)]
+pub(super) struct Operation {
+    /// False for one that is known only from its interrupt, and for an upload that was cut.
+    running_or_done: Cell<bool>,
+    interrupted: Cell<bool>,
+    result: RefCell<Option<Result<Reply, Fault>>>,
+    /// Set while a command runs.
+    pub(super) audience: RefCell<Option<Rc<Audience>>>,
+    changes: Changes,
+}
+
+impl Operations {
+    /// Runs `work` unless this id has run already, and gives its result either way.
+    pub(super) async fn once(
+        &self,
+        id: Option<String>,
+        work: impl Future<Output = Result<Reply, Fault>>,
+    ) -> Result<Reply, Fault> {
+        self.attempt(id, async |_| Some(work.await)).await
+    }
+
+    /// Like [`Self::once`] for work that can be cut off having changed nothing. It then gives `None`, and may run again.
+    pub(super) async fn attempt(
+        &self,
+        id: Option<String>,
+        work: impl AsyncFnOnce(&Operation) -> Option<Result<Reply, Fault>>,
+    ) -> Result<Reply, Fault> {
+        let operation = self.find_or_add(id)?;
+        while !operation.claim() {
+            if let Some(result) = operation.result().await {
+                return result;
+            }
+        }
+        let result = if operation.is_interrupted() {
+            Some(Err(interrupted()))
+        } else {
+            work(&operation).await
+        };
+        operation.settle(result.clone());
+        result.unwrap_or_else(|| {
+            Err(Fault::new(FaultKind::Other, "the transfer was cut, and nothing was written"))
+        })
+    }
+
+    /// Without an id the operation is known only to its caller.
+    pub(super) fn find_or_add(&self, id: Option<String>) -> Result<Rc<Operation>, Fault> {
+        let Some(id) = id else { return Ok(Rc::default()) };
+        if id.len() > MAX_ID_BYTES {
+            return Err(Fault::invalid(format!(
+                "an operation's id may have at most {MAX_ID_BYTES} bytes"
+            )));
+        }
+        let mut table = self.0.borrow_mut();
+        if table.len() >= MAX_OPERATIONS && !table.contains_key(&id) {
+            table.retain(|_, operation| operation.running_or_done.get());
+            if table.len() >= MAX_OPERATIONS {
+                let message = format!(
+                    "the sandbox holds {MAX_OPERATIONS} results already; release those that are stored"
+                );
+                return Err(Fault::new(FaultKind::TooLarge, message));
+            }
+        }
+        Ok(table.entry(id).or_default().clone())
+    }
+
+    pub(super) fn interrupt(&self, id: String) -> Result<(), Fault> {
+        self.find_or_add(Some(id)).map(|operation| operation.interrupt())
+    }
+
+    /// Nobody can collect from a command that is released while it runs, so it is stopped.
+    pub(super) fn release(&self, id: &str) {
+        if let Some(operation) = self.0.borrow_mut().remove(id) {
+            operation.interrupt();
+        }
+    }
+
+    pub(super) fn unreleased(&self) -> Vec<String> {
+        self.0
+            .borrow()
+            .iter()
+            .filter(|(_, operation)| operation.running_or_done.get())
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    pub(super) fn any_unreleased(&self) -> bool {
+        self.0.borrow().values().any(|operation| operation.running_or_done.get())
+    }
+}
+
+impl Operation {
+    /// True for the one caller that is to run it.
+    pub(super) fn claim(&self) -> bool {
+        !self.running_or_done.replace(true)
+    }
+
+    /// Records the result or, with `None`, that the operation did not happen.
+    pub(super) fn settle(&self, result: Option<Result<Reply, Fault>>) {
+        self.running_or_done.set(result.is_some());
+        self.result.replace(result);
+        self.changes.announce();
+    }
+
+    /// Waits for what [`Self::settle`] is given.
+    pub(super) async fn result(&self) -> Option<Result<Reply, Fault>> {
+        self.settled().await;
+        self.result.borrow().clone()
+    }
+
+    pub(super) async fn settled(&self) {
+        self.changes.until(|| self.result.borrow().is_some() || !self.running_or_done.get()).await;
+    }
+
+    pub(super) fn interrupt(&self) {
+        self.interrupted.set(true);
+        self.changes.announce();
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.interrupted.get()
+    }
+
+    pub(super) async fn interruption(&self) {
+        self.changes.until(|| self.is_interrupted()).await;
+    }
+}
+
+pub(super) fn interrupted() -> Fault {
+    Fault::new(FaultKind::Interrupted, "interrupted before it changed anything")
+}

@@ -1,0 +1,292 @@
+//! A single-threaded executor on `poll(2)`. Threads count against the pids cap, so no task gets one.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::io;
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use futures_lite::FutureExt;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+use crate::mux::{MAX_FRAME, enlist};
+
+type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+thread_local! {
+    static SPAWNED: RefCell<Vec<Task>> = const { RefCell::new(Vec::new()) };
+    /// What tasks are waiting for. An entry is removed when it happens.
+    static WAITS: RefCell<(u64, BTreeMap<u64, (Event, Waker)>)> = const { RefCell::new((0, BTreeMap::new())) };
+}
+
+enum Event {
+    Ready(Fd, PollFlags),
+    Time(Instant),
+}
+
+/// Runs `main` to its end, and the tasks it spawns meanwhile.
+pub(super) fn run<T>(main: impl Future<Output = T>) -> io::Result<T> {
+    let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+    let queue = Arc::new(Queue { bell, state: Mutex::default() });
+    let waker = |id| Waker::from(Arc::new(TaskWaker { id, queue: queue.clone() }));
+    let (mut main, main_waker) = (pin!(main), waker(0));
+    let (mut tasks, mut last_id) = (BTreeMap::new(), 0);
+    main_waker.wake_by_ref();
+    loop {
+        let woken = mem::take(&mut queue.lock().woken);
+        for id in woken {
+            if id == 0 {
+                if let Poll::Ready(value) =
+                    main.as_mut().poll(&mut Context::from_waker(&main_waker))
+                {
+                    return Ok(value);
+                }
+            } else if let Some((task, waker)) = tasks.get_mut(&id) {
+                // A panic fails one request, not the sandbox.
+                let step = AssertUnwindSafe(|| Task::poll(task, &mut Context::from_waker(waker)));
+                if !matches!(catch_unwind(step), Ok(Poll::Pending)) {
+                    tasks.remove(&id);
+                }
+            }
+        }
+        for task in SPAWNED.take() {
+            last_id += 1;
+            tasks.entry(last_id).or_insert((task, waker(last_id))).1.wake_by_ref();
+        }
+        queue.wait()?;
+    }
+}
+
+/// Starts a task. Tasks take their first steps in the order they were spawned.
+pub(super) fn spawn(task: impl Future<Output = ()> + 'static) {
+    SPAWNED.with_borrow_mut(|spawned| spawned.push(Box::pin(task)));
+}
+
+pub(super) async fn sleep(duration: Duration) {
+    match Instant::now().checked_add(duration) {
+        Some(deadline) => wait_for(Event::Time(deadline)).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Gives tasks that need not wait enough turns to finish.
+pub(super) async fn settle() {
+    for _ in 0..16 {
+        futures_lite::future::yield_now().await;
+    }
+}
+
+/// `None` if `limit` passes first.
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    unless(sleep(limit), work).await
+}
+
+/// `None` if `event` happens first.
+pub(super) async fn unless<T>(event: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    let cancelled = async {
+        event.await;
+        None
+    };
+    async { Some(work.await) }.or(cancelled).await
+}
+
+async fn wait_for(event: Event) {
+    struct Registration(u64);
+    impl Drop for Registration {
+        fn drop(&mut self) {
+            let _ = WAITS.try_with(|waits| waits.borrow_mut().1.remove(&self.0));
+        }
+    }
+    let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let registration = WAITS.with_borrow_mut(|(last, waits)| {
+        *last += 1;
+        waits.insert(*last, (event, waker));
+        Registration(*last)
+    });
+    let is_waiting = || WAITS.with_borrow(|(_, waits)| waits.contains_key(&registration.0));
+    poll_fn(|_| if is_waiting() { Poll::Pending } else { Poll::Ready(()) }).await;
+}
+
+struct Queue {
+    /// Lets another thread end the wait.
+    bell: OwnedFd,
+    state: Mutex<QueueState>,
+}
+
+#[derive(Default)]
+struct QueueState {
+    woken: Vec<u64>,
+    asleep: bool,
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, QueueState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Wakes the tasks whose events have happened, blocking first if no task can run.
+    fn wait(&self) -> io::Result<()> {
+        WAITS.with_borrow_mut(|(_, waits)| {
+            let mut polled = vec![PollFd::new(&self.bell, PollFlags::IN)];
+            let mut timeout = Duration::from_secs(3600);
+            let now = Instant::now();
+            for (event, _) in waits.values() {
+                match event {
+                    Event::Ready(fd, flags) => polled.push(PollFd::new(fd, *flags)),
+                    Event::Time(deadline) => {
+                        timeout = timeout.min(deadline.saturating_duration_since(now))
+                    }
+                }
+            }
+            let mut state = self.lock();
+            state.asleep = state.woken.is_empty();
+            let timeout =
+                Timespec::try_from(if state.asleep { timeout } else { Duration::ZERO }).ok();
+            drop(state);
+            match rustix::event::poll(&mut polled, timeout.as_ref()) {
+                Ok(_) | Err(Errno::INTR | Errno::NOMEM) => self.lock().asleep = false,
+                Err(error) => return Err(error.into()),
+            }
+            let mut ready =
+                polled.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
+            if ready.next() == Some(true) {
+                let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            }
+            let now = Instant::now();
+            waits.retain(|_, (event, waker)| {
+                let happened = match event {
+                    Event::Ready(..) => ready.next() == Some(true),
+                    Event::Time(deadline) => *deadline <= now,
+                };
+                if happened {
+                    waker.wake_by_ref();
+                }
+                !happened
+            });
+            Ok(())
+        })
+    }
+}
+
+struct TaskWaker {
+    id: u64,
+    queue: Arc<Queue>,
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        let mut state = self.queue.lock();
+        if !state.woken.contains(&self.id) {
+            state.woken.push(self.id);
+        }
+        if mem::take(&mut state.asleep) {
+            let _ = rustix::io::write(&self.queue.bell, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+/// Wakes tasks that wait for some state to change.
+#[derive(Default)]
+pub(super) struct Changes(RefCell<Vec<Waker>>);
+
+impl Changes {
+    pub(super) fn announce(&self) {
+        self.0.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) async fn until(&self, condition: impl Fn() -> bool) {
+        self.until_some(|| condition().then_some(())).await;
+    }
+
+    pub(super) async fn until_some<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+        poll_fn(|context| match check() {
+            Some(value) => Poll::Ready(value),
+            None => {
+                enlist(&mut self.0.borrow_mut(), context.waker());
+                Poll::Pending
+            }
+        })
+        .await
+    }
+}
+
+/// A pipe or socket that never blocks the thread.
+#[derive(Clone)]
+pub(super) struct Fd(Rc<OwnedFd>);
+
+impl Fd {
+    pub(super) fn new(fd: impl Into<OwnedFd>) -> io::Result<Self> {
+        let fd = fd.into();
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        Ok(Self(Rc::new(fd)))
+    }
+
+    pub(super) async fn ready(&self, flags: PollFlags) {
+        wait_for(Event::Ready(self.clone(), flags)).await;
+    }
+
+    /// Empty at the end. It always waits a turn first, so that a busy source cannot starve other tasks.
+    pub(super) async fn read(&self) -> io::Result<Vec<u8>> {
+        loop {
+            self.ready(PollFlags::IN).await;
+            match self.read_now() {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    fn read_now(&self) -> rustix::io::Result<Vec<u8>> {
+        Ok(rustix::io::read(self, &mut [MaybeUninit::uninit(); MAX_FRAME])?.0.to_vec())
+    }
+
+    /// Passes on what is in the pipe at this moment.
+    pub(super) fn drain(&self, mut sink: impl FnMut(Vec<u8>)) {
+        let mut left = rustix::io::ioctl_fionread(self).unwrap_or_default() as usize;
+        while left > 0
+            && let Some(bytes) = self.read_now().ok().filter(|bytes| !bytes.is_empty())
+        {
+            left = left.saturating_sub(bytes.len());
+            sink(bytes);
+        }
+    }
+
+    pub(super) async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match rustix::io::write(self, bytes) {
+                Err(Errno::AGAIN | Errno::INTR) => self.ready(PollFlags::OUT).await,
+                written => bytes = &bytes[written?..],
+            }
+        }
+        Ok(())
+    }
+
+    /// The next connection to a listening socket.
+    pub(super) async fn accept(&self) -> Self {
+        loop {
+            self.ready(PollFlags::IN).await;
+            match rustix::net::accept_with(self, rustix::net::SocketFlags::CLOEXEC)
+                .map_err(io::Error::from)
+                .and_then(Self::new)
+            {
+                Ok(connection) => return connection,
+                // Out of descriptors or memory, most likely: trying at once would spin.
+                Err(_) => sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+}
+
+impl AsFd for Fd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,61 @@
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+
+use rustix::event::EventfdFlags;
+
+use super::runtime::Fd;
+
+static BELL: AtomicI32 = AtomicI32::new(-1);
+static TERMINATE: AtomicBool = AtomicBool::new(false);
+
+/// Turns signals into something that the poll loop can wait for.
+pub(super) struct Signals(&'static Fd);
+
+impl Signals {
+    /// Handlers are used, not a mask or `SIG_IGN`, because commands would inherit those.
+    #[allow(unsafe_code)]
+    pub(super) fn install() -> io::Result<Self> {
+        let bell = Box::leak(Box::new(Fd::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?)?));
+        BELL.store(bell.as_fd().as_raw_fd(), Ordering::SeqCst);
+        for signal in
+            [libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGXFSZ]
+        {
+            // SAFETY: all zeroes is a valid `sigaction` with an empty mask, and the handler is async-signal-safe.
+            let failed = unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                action.sa_sigaction = handle as *const () as usize;
+                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_NOCLDSTOP;
+                libc::sigaction(signal, &action, std::ptr::null_mut()) != 0
+                    || libc::sigprocmask(libc::SIG_SETMASK, &action.sa_mask, std::ptr::null_mut())
+                        != 0
+            };
+            if failed {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(Self(bell))
+    }
+
+    /// Waits for any signal.
+    pub(super) async fn next(&self) {
+        let _ = self.0.read().await;
+    }
+
+    pub(super) fn told_to_terminate(&self) -> bool {
+        TERMINATE.load(Ordering::SeqCst)
+    }
+}
+
+#[allow(unsafe_code)]
+extern "C" fn handle(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    // SAFETY: under SA_SIGINFO the kernel passes a valid `info`. Both calls are async-signal-safe, and the bell
+    // is never closed.
+    unsafe {
+        // PID 1 obeys only senders outside its namespace, which have no pid here: `kill 1` in a command does nothing.
+        if signal == libc::SIGTERM && (libc::getpid() != 1 || (*info).si_pid() == 0) {
+            TERMINATE.store(true, Ordering::SeqCst);
+        }
+        libc::write(BELL.load(Ordering::SeqCst), 1u64.to_ne_bytes().as_ptr().cast(), 8);
+    }
+}

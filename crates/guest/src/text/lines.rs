@@ -1,0 +1,138 @@
+use std::io::{self, BufRead, BufReader, Read};
+
+use super::encoding::{UTF8_MARK, Utf16};
+use super::{decode, whole_characters};
+use crate::protocol::{Line, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, ReadLines};
+
+/// How far past the window to read in order to count the lines.
+const COUNTED_BYTES: u64 = 16 << 20;
+
+/// Reads a window of lines from a file of `size` bytes, holding no more than the window in memory.
+pub fn lines(mut file: impl Read, size: u64, request: &ReadLines) -> io::Result<Lines> {
+    let mut start = Vec::new();
+    file.by_ref().take(32).read_to_end(&mut start)?;
+    let whole = start.as_slice().chain(file);
+    match Utf16::detect(&start) {
+        Some(order) => window(&mut order.reader(whole), size, request),
+        None => window(&mut { whole }, size, request),
+    }
+}
+
+fn window(text: &mut dyn Read, size: u64, request: &ReadLines) -> io::Result<Lines> {
+    let mut window = Lines { size, ..Lines::default() };
+    let mut start = Vec::new();
+    text.take(8192).read_to_end(&mut start)?;
+    if start.contains(&0) {
+        return Ok(Lines { binary: true, ..window });
+    }
+    let mut text = BufReader::with_capacity(
+        64 << 10,
+        start.strip_prefix(UTF8_MARK).unwrap_or(&start).chain(text),
+    );
+
+    let mut seen = 0;
+    while seen + 1 < request.first && text.skip_until(b'\n')? > 0 {
+        seen += 1;
+    }
+    let mut room = (request.max_bytes as usize).min(MAX_FOUND_BYTES);
+    let widest = (request.max_line_bytes as usize).min(room);
+    while let Some(line) = next_line(&mut text, widest)? {
+        seen += 1;
+        let full = window.lines.len() >= (request.limit as usize).min(MAX_FOUND_ITEMS);
+        if full || line.text.len() >= room && !window.lines.is_empty() {
+            window.more = true;
+            break;
+        }
+        room = room.saturating_sub(line.text.len() + 1);
+        window.lines.push(line);
+    }
+
+    let mut rest = text.take(COUNTED_BYTES);
+    while rest.skip_until(b'\n')? > 0 {
+        seen += 1;
+    }
+    Ok(Lines { total: (rest.limit() > 0).then_some(seen), ..window })
+}
+
+fn next_line(text: &mut impl BufRead, widest: usize) -> io::Result<Option<Line>> {
+    let (mut kept, mut length, mut last) = (Vec::new(), 0, None);
+    loop {
+        let available = text.fill_buf()?;
+        if available.is_empty() && length == 0 {
+            return Ok(None);
+        }
+        let end = memchr::memchr(b'\n', available);
+        let part = &available[..end.unwrap_or(available.len())];
+        kept.extend_from_slice(&part[..part.len().min(widest - kept.len())]);
+        length += part.len();
+        last = part.last().copied().or(last);
+        let used = end.map_or(part.len(), |end| end + 1);
+        text.consume(used);
+        if end.is_some() || used == 0 {
+            break;
+        }
+    }
+    length -= usize::from(last == Some(b'\r'));
+    let kept = if length > kept.len() { whole_characters(&kept) } else { &kept[..length] };
+    Ok(Some(Line { text: decode(kept).into_owned(), cut: (length - kept.len()) as u64 }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: impl Read, first: u64, limit: u32) -> Lines {
+        lines(
+            file,
+            0,
+            &ReadLines { path: String::new(), first, limit, max_bytes: 20, max_line_bytes: 8 },
+        )
+        .unwrap()
+    }
+
+    fn texts(window: &Lines) -> Vec<&str> {
+        window.lines.iter().map(|line| line.text.as_str()).collect()
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        for file in [
+            "first\ncafé€\n\nend\n".into(),
+            "\u{feff}first\r\ncafé€\r\n\r\nend".into(),
+            b"first\ncaf\xe9\x80\n\nend\n".to_vec(),
+            Utf16::Little.encode("\u{feff}first\r\ncafé€\r\n\r\nend\r\n"),
+            Utf16::Big.encode("\u{feff}first\ncafé€\n\nend"),
+        ] {
+            let window = read(&file[..], 1, 9);
+            assert_eq!(texts(&window), ["first", "café€", "", "end"]);
+            assert_eq!((window.more, window.total), (false, Some(4)));
+        }
+        assert_eq!(texts(&read(&Utf16::Little.encode("no mark\n")[..], 1, 9)), ["no mark"]);
+    }
+
+    #[test]
+    fn a_window_is_bounded_by_lines_width_and_bytes() {
+        let file = "1\n2\n€€€€\n12345678\n12345678\n".as_bytes();
+        let window = read(file, 2, 2);
+        assert_eq!((texts(&window), window.lines[1].cut), (vec!["2", "€€"], 6));
+        assert_eq!((window.more, window.total), (true, Some(5)));
+        assert_eq!(read(file, 1, 9).lines.len(), 4);
+        assert_eq!((read(file, 70, 9).lines, read(file, 70, 9).total), (vec![], Some(5)));
+    }
+
+    #[test]
+    fn an_endless_file_is_not_read_to_its_end_and_a_binary_one_is_named() {
+        let window = read(b"a\nb\nc\n".chain(io::repeat(b'x')), 1, 1);
+        assert_eq!((texts(&window), window.more, window.total), (vec!["a"], true, None));
+        assert!(read(&b"\x7fELF\0\0"[..], 1, 1).binary);
+    }
+
+    #[test]
+    fn a_surrogate_pair_survives_the_edge_of_a_block() {
+        let text = format!("a{}", "🦀".repeat(20_000));
+        assert_eq!(
+            io::read_to_string(Utf16::Big.reader(&Utf16::Big.encode(&text)[..])).unwrap(),
+            text
+        );
+    }
+}

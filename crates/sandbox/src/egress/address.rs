@@ -1,0 +1,95 @@
+//! Which addresses are on the public internet.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// How far a sandbox may be trusted with an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reach {
+    Public,
+    /// Loopback, a private network or this host.
+    Private,
+    /// Link-local (where clouds serve credentials), multicast, reserved and the like.
+    Special,
+}
+
+const SPECIAL_V4: [([u8; 4], u32); 10] = [
+    ([0, 0, 0, 0], 8),
+    ([169, 254, 0, 0], 16),
+    // Alibaba's and Azure's services for the host.
+    ([100, 100, 100, 200], 32),
+    ([168, 63, 129, 16], 32),
+    ([192, 0, 0, 0], 24),
+    ([192, 0, 2, 0], 24),
+    ([192, 88, 99, 0], 24),
+    ([198, 51, 100, 0], 24),
+    ([203, 0, 113, 0], 24),
+    ([224, 0, 0, 0], 3),
+];
+
+const PRIVATE_V4: [([u8; 4], u32); 6] = [
+    ([10, 0, 0, 0], 8),
+    ([100, 64, 0, 0], 10),
+    ([127, 0, 0, 0], 8),
+    ([172, 16, 0, 0], 12),
+    ([192, 168, 0, 0], 16),
+    ([198, 18, 0, 0], 15),
+];
+
+/// `own` lists the addresses of this host.
+pub(super) fn reach(address: IpAddr, own: &[IpAddr]) -> Reach {
+    let reach = match address.to_canonical() {
+        IpAddr::V4(address) => reach_v4(address),
+        IpAddr::V6(address) => reach_v6(address, own),
+    };
+    if reach == Reach::Public && own.contains(&address.to_canonical()) { Reach::Private } else { reach }
+}
+
+fn reach_v4(address: Ipv4Addr) -> Reach {
+    let holds = |&(network, bits): &([u8; 4], u32)| (address.to_bits() ^ u32::from_be_bytes(network)) >> (32 - bits) == 0;
+    if SPECIAL_V4.iter().any(holds) {
+        Reach::Special
+    } else if PRIVATE_V4.iter().any(holds) {
+        Reach::Private
+    } else {
+        Reach::Public
+    }
+}
+
+fn reach_v6(address: Ipv6Addr, own: &[IpAddr]) -> Reach {
+    let carried = |high: u16, low: u16| reach(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into(), own);
+    match address.segments() {
+        // NAT64 and 6to4 lead to the IPv4 address inside them.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => carried(high, low),
+        // Amazon's and Google's services for the host.
+        [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..] => Reach::Special,
+        [0, 0, 0, 0, 0, 0, 0, 1] | [0xfc00..=0xfdff, ..] => Reach::Private,
+        // Teredo and other protocols' ranges, and documentation.
+        [0x2001, 0..=0x1ff | 0xdb8, ..] | [0x3fff, 0..=0xfff, ..] => Reach::Special,
+        [0x2000..=0x3fff, ..] => Reach::Public,
+        _ => Reach::Special,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_addresses_on_the_internet_are_public_however_they_are_written() {
+        let own = ["93.184.216.1".parse().unwrap(), "2606:4700::1".parse().unwrap()];
+        for (expected, addresses) in [
+            (Reach::Public, "93.184.216.34 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255"),
+            (Reach::Public, "2606:4700::2 ::ffff:93.184.216.34 64:ff9b::93.184.216.34 2001:4860::1"),
+            (Reach::Private, "127.0.0.1 127.255.0.9 10.1.2.3 172.16.0.0 172.31.255.255 192.168.1.1 100.64.0.1 198.19.0.1"),
+            (Reach::Private, "::1 fc00::1 fd12::1 ::ffff:127.0.0.1 64:ff9b::10.0.0.1 2002:c0a8:101::1"),
+            (Reach::Private, "93.184.216.1 ::ffff:93.184.216.1 64:ff9b::93.184.216.1 2606:4700::1"),
+            (Reach::Special, "0.0.0.0 0.1.2.3 169.254.169.254 100.100.100.200 224.0.0.1 240.0.0.1 255.255.255.255"),
+            (Reach::Special, ":: ::127.0.0.1 fe80::1 fec0::1 ff02::1 fd00:ec2::254 2001::1 2001:db8::1 64:ff9b:1::1"),
+            (Reach::Special, "::ffff:169.254.169.254 64:ff9b::169.254.169.254 ::ffff:0:10.0.0.1"),
+        ] {
+            for address in addresses.split(' ') {
+                assert_eq!(reach(address.parse().unwrap(), &own), expected, "{address}");
+            }
+        }
+    }
+}

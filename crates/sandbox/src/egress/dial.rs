@@ -1,0 +1,135 @@
+//! Checking a target and connecting to it.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use http::uri::Scheme;
+use http::{HeaderValue, StatusCode, Uri};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::Egress;
+use super::address::{Reach, reach};
+use super::policy::{Grant, Host, Target};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The head start that each of a name's addresses has on the next.
+const STAGGER: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 16;
+
+/// The proxy's own answer to a request that goes no further.
+pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
+
+/// A connection that leads to the target.
+pub(super) struct Route {
+    pub(super) socket: TcpStream,
+    /// Set if the other end is the backend's own proxy.
+    pub(super) upstream: Option<Upstream>,
+}
+
+pub(super) struct Upstream {
+    pub(super) authorization: Option<HeaderValue>,
+}
+
+impl Egress {
+    /// A byte stream to the target itself.
+    pub(super) async fn tunnel(&self, target: &Target) -> Result<TcpStream, Refusal> {
+        let Route { mut socket, upstream } = self.route(target, Scheme::HTTPS).await?;
+        if let Some(upstream) = upstream {
+            in_time(upstream.connect(&mut socket, target)).await.map_err(|error| unreachable(target, &error))?;
+        }
+        Ok(socket)
+    }
+
+    pub(super) async fn route(&self, target: &Target, scheme: Scheme) -> Result<Route, Refusal> {
+        let forbidden = |reason: String| {
+            self.note_refusal(&reason);
+            Refusal(StatusCode::FORBIDDEN, reason)
+        };
+        let grant = self.policy.admit(target).map_err(forbidden)?;
+        let uri = format!("{scheme}://{target}/").parse::<Uri>().ok();
+        let mut upstream = self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));
+
+        let addresses = match in_time(resolve(target)).await {
+            Ok(addresses) => addresses,
+            // Behind a proxy, often only that can look up outside names. A bare name would be an inside one.
+            Err(_) if upstream.is_some() && (grant != Grant::Unnamed || target.to_string().contains('.')) => Vec::new(),
+            Err(error) => return Err(unreachable(target, &error)),
+        };
+        let own = own_addresses().map_err(|error| unreachable(target, &error))?;
+        for address in &addresses {
+            let reach = reach(address.ip(), &own);
+            grant.check(target, reach).map_err(forbidden)?;
+            upstream = upstream.filter(|_| reach == Reach::Public);
+        }
+
+        let connect = async {
+            // The addresses that were checked are the ones used: a second look-up could give others.
+            let Some(proxy) = upstream else { return Ok(Route { socket: connect(&addresses).await?, upstream: None }) };
+            let host = proxy.uri().host().and_then(Host::parse).filter(|_| proxy.uri().scheme() == Some(&Scheme::HTTP));
+            let host = host.ok_or_else(|| io::Error::other("the backend's own proxy must have an http:// address"))?;
+            let socket = connect(&resolve(&Target { host, port: proxy.uri().port_u16().unwrap_or(80) }).await?).await;
+            let socket = socket.map_err(|error| io::Error::other(format!("the backend's own proxy: {error}")))?;
+            Ok(Route { socket, upstream: Some(Upstream { authorization: proxy.basic_auth().cloned() }) })
+        };
+        in_time(connect).await.map_err(|error| unreachable(target, &error))
+    }
+}
+
+impl Upstream {
+    async fn connect(&self, socket: &mut TcpStream, target: &Target) -> io::Result<()> {
+        let credentials = self.authorization.as_ref().and_then(|value| value.to_str().ok());
+        let credentials = credentials.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+        socket.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n").as_bytes()).await?;
+        // Byte by byte, since what follows the head belongs to the tunnel.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            if head.len() > 16 << 10 {
+                return Err(io::Error::other("the backend's own proxy sent an endless answer"));
+            }
+            head.push(socket.read_u8().await?);
+        }
+        match head.get(9..12).unwrap_or_default() {
+            [b'2', ..] => Ok(()),
+            status => Err(io::Error::other(format!("the backend's own proxy answered {}", status.escape_ascii()))),
+        }
+    }
+}
+
+async fn resolve(target: &Target) -> io::Result<Vec<SocketAddr>> {
+    Ok(match &target.host {
+        Host::Address(address) => vec![SocketAddr::new(*address, target.port)],
+        Host::Name(name) => tokio::net::lookup_host((name.as_str(), target.port)).await?.take(MAX_ADDRESSES).collect(),
+    })
+}
+
+fn own_addresses() -> io::Result<Vec<IpAddr>> {
+    Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
+}
+
+async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    if addresses.is_empty() {
+        return Err(io::Error::other("the name has no address"));
+    }
+    let attempts = addresses.iter().zip(0..).map(|(address, place)| {
+        Box::pin(async move {
+            if place > 0 {
+                tokio::time::sleep(STAGGER * place).await;
+            }
+            TcpStream::connect(address).await
+        })
+    });
+    let (socket, _) = select_ok(attempts).await?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
+async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(TIMEOUT, work).await?
+}
+
+pub(super) fn unreachable(target: &Target, cause: &dyn std::error::Error) -> Refusal {
+    Refusal(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {cause}"))
+}

@@ -1,0 +1,67 @@
+//! The HTTP proxy through which a sandbox reaches the outside, under its `network` setting.
+
+mod address;
+mod dial;
+mod policy;
+mod proxy;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use hyper_util::client::proxy::matcher::Matcher;
+use parking_lot::Mutex;
+
+pub(crate) use self::policy::{Policy, Rule};
+
+const REMEMBERED_REFUSALS: usize = 5;
+
+/// One sandbox's way out.
+#[derive(Clone)]
+pub(crate) struct Egress {
+    policy: Arc<Policy>,
+    /// The proxy that the backend itself has to use.
+    upstream: Option<Arc<Matcher>>,
+    refusals: Arc<Mutex<Refusals>>,
+}
+
+#[derive(Default)]
+struct Refusals {
+    count: u64,
+    /// Different reasons, each with the count at its last time.
+    latest: VecDeque<(u64, String)>,
+}
+
+impl Egress {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self { policy: Arc::new(policy), upstream: None, refusals: Arc::default() }
+    }
+
+    /// Follows this process's `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+    pub(crate) fn with_upstream_from_env(self) -> Self {
+        self.with_upstream(Matcher::from_env())
+    }
+
+    pub(crate) fn with_upstream(self, upstream: Matcher) -> Self {
+        Self { upstream: Some(Arc::new(upstream)), ..self }
+    }
+
+    pub(crate) fn refusal_count(&self) -> u64 {
+        self.refusals.lock().count
+    }
+
+    /// The last few reasons given since [`Self::refusal_count`] was `count`.
+    pub(crate) fn refusals_since(&self, count: u64) -> Vec<String> {
+        self.refusals.lock().latest.iter().filter(|(at, _)| *at > count).map(|(_, reason)| reason.clone()).collect()
+    }
+
+    fn note_refusal(&self, reason: &str) {
+        tracing::debug!(reason, "refused a sandbox's connection");
+        let refusals = &mut *self.refusals.lock();
+        refusals.count += 1;
+        refusals.latest.retain(|(_, other)| other != reason);
+        refusals.latest.push_back((refusals.count, reason.to_owned()));
+        if refusals.latest.len() > REMEMBERED_REFUSALS {
+            refusals.latest.pop_front();
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The proxy's HTTP: `CONNECT`, and plain requests with a full URL.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::uri::Scheme;
+use http::{Method, Request, Response, StatusCode, Uri, Version};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::net::TcpStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Egress;
+use super::dial::{Refusal, Route, unreachable};
+use super::policy::{Host, Target};
+use crate::link::Tunnel;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the last bytes of a connection that the sandbox has dropped are still passed on.
+const LINGER: Duration = Duration::from_secs(5);
+
+type Body = Either<Incoming, Full<Bytes>>;
+
+/// What a request leaves behind. It goes with the client's connection, which bounds the sockets that a sandbox holds.
+enum Onward {
+    Tunnel(OnUpgrade, TcpStream),
+    Exchange { _driver: AbortOnDropHandle<()> },
+}
+
+impl Egress {
+    /// Serves one connection to the proxy.
+    pub(crate) async fn serve(&self, client: Tunnel) {
+        let dropped = client.dropped();
+        let onward = Mutex::new(None);
+        let service = hyper::service::service_fn(|request| async {
+            Ok::<_, Infallible>(self.answer(request, &onward).await.unwrap_or_else(Refusal::into_response))
+        });
+        let serve = async {
+            let _ = hyper::server::conn::http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .max_buf_size(MAX_HEAD_BYTES)
+                .preserve_header_case(true)
+                .auto_date_header(false)
+                .half_close(true)
+                .serve_connection(TokioIo::new(client), service)
+                .with_upgrades()
+                .await;
+            let onward = onward.lock().take();
+            if let Some(Onward::Tunnel(upgrade, mut server)) = onward
+                && let Ok(client) = upgrade.await
+            {
+                let mut client = TokioIo::new(client);
+                if copy_bidirectional_with_sizes(&mut client, &mut server, 32 << 10, 32 << 10).await.is_err() {
+                    let _ = server.shutdown().await;
+                }
+            }
+        };
+        tokio::select! {
+            () = serve => {}
+            () = async { dropped.await; tokio::time::sleep(LINGER).await } => {}
+        }
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>, onward: &Mutex<Option<Onward>>) -> Result<Response<Body>, Refusal> {
+        let target = target(&request)?;
+        if request.method() == Method::CONNECT {
+            let server = self.tunnel(&target).await?;
+            *onward.lock() = Some(Onward::Tunnel(hyper::upgrade::on(&mut request), server));
+            return Ok(Response::new(Either::Right(Full::default())));
+        }
+
+        let Route { socket, upstream } = self.route(&target, Scheme::HTTP).await?;
+        remove_hop_headers(request.headers_mut());
+        // The name that was checked is the one that the server is asked for.
+        let host = target.to_string();
+        let host = host.strip_suffix(":80").unwrap_or(&host);
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let slash = if path.starts_with('/') { "" } else { "/" };
+        let origin = if upstream.is_some() { format!("http://{host}") } else { String::new() };
+        *request.uri_mut() = format!("{origin}{slash}{path}").parse::<Uri>().map_err(|error| unreachable(&target, &error))?;
+        request.headers_mut().insert(header::HOST, host.parse().map_err(|error| unreachable(&target, &error))?);
+        if let Some(credentials) = upstream.and_then(|upstream| upstream.authorization) {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials);
+        }
+
+        let exchange = async {
+            let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
+                .max_buf_size(MAX_HEAD_BYTES)
+                .preserve_header_case(true)
+                .handshake(TokioIo::new(socket))
+                .await?;
+            let driver = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
+            *onward.lock() = Some(Onward::Exchange { _driver: driver });
+            sender.send_request(request).await
+        };
+        let mut response = exchange.await.map_err(|error| unreachable(&target, &error))?;
+        remove_hop_headers(response.headers_mut());
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response.map(Either::Left))
+    }
+}
+
+fn target(request: &Request<Incoming>) -> Result<Target, Refusal> {
+    let uri = request.uri();
+    let port = match *request.method() {
+        Method::CONNECT => uri.port_u16(),
+        // Its echo would hold the credentials for the backend's own proxy.
+        Method::TRACE => return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the proxy does not pass on TRACE".to_owned())),
+        _ => (uri.scheme() == Some(&Scheme::HTTP)).then(|| uri.port_u16().unwrap_or(80)),
+    };
+    uri.host().and_then(Host::parse).zip(port).map(|(host, port)| Target { host, port }).ok_or_else(|| {
+        let usage = "this is the sandbox's proxy: send a full http:// URL, or use CONNECT host:port for HTTPS";
+        Refusal(StatusCode::BAD_REQUEST, usage.to_owned())
+    })
+}
+
+/// Removes the headers that are about one connection and not about the message.
+fn remove_hop_headers(headers: &mut HeaderMap) {
+    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<HeaderName> = listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
+    let always = ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+    for name in listed.iter().map(HeaderName::as_str).chain(always) {
+        headers.remove(name);
+    }
+}
+
+impl Refusal {
+    /// The reason is in the status line too, since that is all that most clients show of a failed `CONNECT`.
+    fn into_response(self) -> Response<Body> {
+        let Self(status, reason) = self;
+        let mut response = Response::new(Either::Right(Full::from(format!("{reason}\n"))));
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        if let Ok(phrase) = ReasonPhrase::try_from(reason) {
+            response.extensions_mut().insert(phrase);
+        }
+        response
+    }
+}

@@ -1,0 +1,51 @@
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use outboard_guest::mux::Stream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Pipe;
+
+/// A two-way connection into the sandbox. `shutdown` ends the writing half only.
+pub(crate) struct Tunnel {
+    stream: Stream,
+    /// Connections that the sandbox made don't hold the link open.
+    _link: Option<Arc<Pipe>>,
+}
+
+impl Tunnel {
+    pub(super) fn new(stream: Stream, link: Option<Arc<Pipe>>) -> Self {
+        Self { stream, _link: link }
+    }
+
+    /// Completes when the sandbox has dropped the connection. There may still be bytes to read.
+    pub(crate) fn dropped(&self) -> impl Future<Output = ()> + use<> {
+        let stream = self.stream.clone();
+        async move { stream.closed().await }
+    }
+}
+
+impl AsyncRead for Tunnel {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let count = ready!(self.stream.poll_read(context, buffer.initialize_unfilled()))?;
+        buffer.advance(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Tunnel {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.stream.poll_write(context, bytes).map_err(Into::into)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.end();
+        Poll::Ready(Ok(()))
+    }
+}

@@ -11,7 +11,9 @@ fn main() {
     let program = match env::var_os("OUTBOARD_GUEST").filter(|path| !path.is_empty()) {
         Some(path) => {
             println!("cargo::rerun-if-changed={}", path.display());
-            fs::read(&path).unwrap_or_else(|error| panic!("cannot read OUTBOARD_GUEST ({}): {error}", path.display()))
+            fs::read(&path).unwrap_or_else(|error| {
+                panic!("cannot read OUTBOARD_GUEST ({}): {error}", path.display())
+            })
         }
         None => linux_target().map(|target| build(&target, &out)).unwrap_or_default(),
     };
@@ -19,6 +21,10 @@ fn main() {
     digest.write(&program);
     println!("cargo::rustc-env=OUTBOARD_GUEST_DIGEST={:016x}", digest.finish());
     fs::write(out.join("guest"), program).expect("OUT_DIR is writable");
+    // Tests run it from there.
+    #[cfg(unix)]
+    fs::set_permissions(out.join("guest"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .expect("the file is ours");
 }
 
 /// Away from Linux the guest needs the musl target. Without it none is embedded, and starting a sandbox says so.
@@ -27,7 +33,10 @@ fn linux_target() -> Option<String> {
         return Some(variable("TARGET"));
     }
     let target = format!("{}-unknown-linux-musl", variable("CARGO_CFG_TARGET_ARCH"));
-    let output = Command::new(variable("RUSTC")).args(["--print", "target-libdir", "--target", &target]).output().ok()?;
+    let output = Command::new(variable("RUSTC"))
+        .args(["--print", "target-libdir", "--target", &target])
+        .output()
+        .ok()?;
     let libraries = PathBuf::from(String::from_utf8(output.stdout).ok()?.trim());
     // While the folder is missing this script runs at every build, so adding the target takes effect.
     println!("cargo::rerun-if-changed={}", libraries.display());
@@ -40,7 +49,8 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
         println!("cargo::rerun-if-changed={}", source.join(part).display());
     }
     // One folder for all profiles, so that the guest is built once for debug, release and clippy.
-    let shared = out.ancestors().take(6).filter(|folder| folder.join("CACHEDIR.TAG").exists()).last();
+    let shared =
+        out.ancestors().take(6).filter(|folder| folder.join("CACHEDIR.TAG").exists()).last();
     let folder = shared.unwrap_or(out).join("guest-build");
 
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
@@ -50,7 +60,15 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
         flags.push(format!("-Clinker={linker}"));
     }
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--release", "--locked", "--features", "program", "--bin", "outboard-guest"])
+        .args([
+            "build",
+            "--release",
+            "--locked",
+            "--features",
+            "program",
+            "--bin",
+            "outboard-guest",
+        ])
         .args(["--target", target])
         .arg("--manifest-path")
         .arg(source.join("Cargo.toml"))
@@ -69,7 +87,8 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
         "the sandbox's guest did not build. If the linker misses libc, install the static one (glibc-static on Fedora), \
          or set OUTBOARD_GUEST to a guest built elsewhere"
     );
-    fs::read(folder.join(target).join("release/outboard-guest")).expect("a successful build leaves the program")
+    fs::read(folder.join(target).join("release/outboard-guest"))
+        .expect("a successful build leaves the program")
 }
 
 fn variable(name: &str) -> String {

@@ -17,9 +17,11 @@
 
 mod config;
 mod drivers;
+mod egress;
 mod error;
 mod events;
 mod lifecycle;
+mod link;
 mod linked;
 mod machine;
 mod pool;

@@ -65,6 +65,8 @@ pub fn relay_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
             }
         }
     };
+    // A driver waits for this, to tell a relay that failed from a slow one.
+    let _ = rustix::io::write(io::stderr(), b"ready\n");
     let input = Fd::new(io::stdin().as_fd().try_clone_to_owned()?)?;
     let output = Fd::new(io::stdout().as_fd().try_clone_to_owned()?)?;
     runtime::run(copy(&guest, &output).or(async {

@@ -51,7 +51,8 @@ pub(super) fn run<T>(main: impl Future<Output = T>) -> io::Result<T> {
                 }
             } else if let Some((task, waker)) = tasks.get_mut(&id) {
                 // A panic fails one request, not the sandbox.
-                let step = AssertUnwindSafe(|| Task::poll(task, &mut Context::from_waker(waker)));
+                let step =
+                    AssertUnwindSafe(|| Task::as_mut(task).poll(&mut Context::from_waker(waker)));
                 if !matches!(catch_unwind(step), Ok(Poll::Pending)) {
                     tasks.remove(&id);
                 }

@@ -41,11 +41,17 @@ pub(super) fn reach(address: IpAddr, own: &[IpAddr]) -> Reach {
         IpAddr::V4(address) => reach_v4(address),
         IpAddr::V6(address) => reach_v6(address, own),
     };
-    if reach == Reach::Public && own.contains(&address.to_canonical()) { Reach::Private } else { reach }
+    if reach == Reach::Public && own.contains(&address.to_canonical()) {
+        Reach::Private
+    } else {
+        reach
+    }
 }
 
 fn reach_v4(address: Ipv4Addr) -> Reach {
-    let holds = |&(network, bits): &([u8; 4], u32)| (address.to_bits() ^ u32::from_be_bytes(network)) >> (32 - bits) == 0;
+    let holds = |&(network, bits): &([u8; 4], u32)| {
+        (address.to_bits() ^ u32::from_be_bytes(network)) >> (32 - bits) == 0
+    };
     if SPECIAL_V4.iter().any(holds) {
         Reach::Special
     } else if PRIVATE_V4.iter().any(holds) {
@@ -56,7 +62,9 @@ fn reach_v4(address: Ipv4Addr) -> Reach {
 }
 
 fn reach_v6(address: Ipv6Addr, own: &[IpAddr]) -> Reach {
-    let carried = |high: u16, low: u16| reach(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into(), own);
+    let carried = |high: u16, low: u16| {
+        reach(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)).into(), own)
+    };
     match address.segments() {
         // NAT64 and 6to4 lead to the IPv4 address inside them.
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => carried(high, low),
@@ -78,13 +86,31 @@ mod tests {
     fn only_addresses_on_the_internet_are_public_however_they_are_written() {
         let own = ["93.184.216.1".parse().unwrap(), "2606:4700::1".parse().unwrap()];
         for (expected, addresses) in [
-            (Reach::Public, "93.184.216.34 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255"),
-            (Reach::Public, "2606:4700::2 ::ffff:93.184.216.34 64:ff9b::93.184.216.34 2001:4860::1"),
-            (Reach::Private, "127.0.0.1 127.255.0.9 10.1.2.3 172.16.0.0 172.31.255.255 192.168.1.1 100.64.0.1 198.19.0.1"),
-            (Reach::Private, "::1 fc00::1 fd12::1 ::ffff:127.0.0.1 64:ff9b::10.0.0.1 2002:c0a8:101::1"),
+            (
+                Reach::Public,
+                "93.184.216.34 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255",
+            ),
+            (
+                Reach::Public,
+                "2606:4700::2 ::ffff:93.184.216.34 64:ff9b::93.184.216.34 2001:4860::1",
+            ),
+            (
+                Reach::Private,
+                "127.0.0.1 127.255.0.9 10.1.2.3 172.16.0.0 172.31.255.255 192.168.1.1 100.64.0.1 198.19.0.1",
+            ),
+            (
+                Reach::Private,
+                "::1 fc00::1 fd12::1 ::ffff:127.0.0.1 64:ff9b::10.0.0.1 2002:c0a8:101::1",
+            ),
             (Reach::Private, "93.184.216.1 ::ffff:93.184.216.1 64:ff9b::93.184.216.1 2606:4700::1"),
-            (Reach::Special, "0.0.0.0 0.1.2.3 169.254.169.254 100.100.100.200 224.0.0.1 240.0.0.1 255.255.255.255"),
-            (Reach::Special, ":: ::127.0.0.1 fe80::1 fec0::1 ff02::1 fd00:ec2::254 2001::1 2001:db8::1 64:ff9b:1::1"),
+            (
+                Reach::Special,
+                "0.0.0.0 0.1.2.3 169.254.169.254 100.100.100.200 224.0.0.1 240.0.0.1 255.255.255.255",
+            ),
+            (
+                Reach::Special,
+                ":: ::127.0.0.1 fe80::1 fec0::1 ff02::1 fd00:ec2::254 2001::1 2001:db8::1 64:ff9b:1::1",
+            ),
             (Reach::Special, "::ffff:169.254.169.254 64:ff9b::169.254.169.254 ::ffff:0:10.0.0.1"),
         ] {
             for address in addresses.split(' ') {

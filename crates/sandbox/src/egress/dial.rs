@@ -38,7 +38,9 @@ impl Egress {
     pub(super) async fn tunnel(&self, target: &Target) -> Result<TcpStream, Refusal> {
         let Route { mut socket, upstream } = self.route(target, Scheme::HTTPS).await?;
         if let Some(upstream) = upstream {
-            in_time(upstream.connect(&mut socket, target)).await.map_err(|error| unreachable(target, &error))?;
+            in_time(upstream.connect(&mut socket, target))
+                .await
+                .map_err(|error| unreachable(target, &error))?;
         }
         Ok(socket)
     }
@@ -50,12 +52,18 @@ impl Egress {
         };
         let grant = self.policy.admit(target).map_err(forbidden)?;
         let uri = format!("{scheme}://{target}/").parse::<Uri>().ok();
-        let mut upstream = self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));
+        let mut upstream =
+            self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));
 
         let addresses = match in_time(resolve(target)).await {
             Ok(addresses) => addresses,
             // Behind a proxy, often only that can look up outside names. A bare name would be an inside one.
-            Err(_) if upstream.is_some() && (grant != Grant::Unnamed || target.to_string().contains('.')) => Vec::new(),
+            Err(_)
+                if upstream.is_some()
+                    && (grant != Grant::Unnamed || target.to_string().contains('.')) =>
+            {
+                Vec::new()
+            }
             Err(error) => return Err(unreachable(target, &error)),
         };
         let own = own_addresses().map_err(|error| unreachable(target, &error))?;
@@ -67,12 +75,27 @@ impl Egress {
 
         let connect = async {
             // The addresses that were checked are the ones used: a second look-up could give others.
-            let Some(proxy) = upstream else { return Ok(Route { socket: connect(&addresses).await?, upstream: None }) };
-            let host = proxy.uri().host().and_then(Host::parse).filter(|_| proxy.uri().scheme() == Some(&Scheme::HTTP));
-            let host = host.ok_or_else(|| io::Error::other("the backend's own proxy must have an http:// address"))?;
-            let socket = connect(&resolve(&Target { host, port: proxy.uri().port_u16().unwrap_or(80) }).await?).await;
-            let socket = socket.map_err(|error| io::Error::other(format!("the backend's own proxy: {error}")))?;
-            Ok(Route { socket, upstream: Some(Upstream { authorization: proxy.basic_auth().cloned() }) })
+            let Some(proxy) = upstream else {
+                return Ok(Route { socket: connect(&addresses).await?, upstream: None });
+            };
+            let host = proxy
+                .uri()
+                .host()
+                .and_then(Host::parse)
+                .filter(|_| proxy.uri().scheme() == Some(&Scheme::HTTP));
+            let host = host.ok_or_else(|| {
+                io::Error::other("the backend's own proxy must have an http:// address")
+            })?;
+            let socket = connect(
+                &resolve(&Target { host, port: proxy.uri().port_u16().unwrap_or(80) }).await?,
+            )
+            .await;
+            let socket = socket
+                .map_err(|error| io::Error::other(format!("the backend's own proxy: {error}")))?;
+            Ok(Route {
+                socket,
+                upstream: Some(Upstream { authorization: proxy.basic_auth().cloned() }),
+            })
         };
         in_time(connect).await.map_err(|error| unreachable(target, &error))
     }
@@ -81,8 +104,15 @@ impl Egress {
 impl Upstream {
     async fn connect(&self, socket: &mut TcpStream, target: &Target) -> io::Result<()> {
         let credentials = self.authorization.as_ref().and_then(|value| value.to_str().ok());
-        let credentials = credentials.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
-        socket.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n").as_bytes()).await?;
+        let credentials = credentials
+            .map(|value| format!("Proxy-Authorization: {value}\r\n"))
+            .unwrap_or_default();
+        socket
+            .write_all(
+                format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n")
+                    .as_bytes(),
+            )
+            .await?;
         // Byte by byte, since what follows the head belongs to the tunnel.
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
@@ -93,7 +123,10 @@ impl Upstream {
         }
         match head.get(9..12).unwrap_or_default() {
             [b'2', ..] => Ok(()),
-            status => Err(io::Error::other(format!("the backend's own proxy answered {}", status.escape_ascii()))),
+            status => Err(io::Error::other(format!(
+                "the backend's own proxy answered {}",
+                status.escape_ascii()
+            ))),
         }
     }
 }
@@ -101,7 +134,10 @@ impl Upstream {
 async fn resolve(target: &Target) -> io::Result<Vec<SocketAddr>> {
     Ok(match &target.host {
         Host::Address(address) => vec![SocketAddr::new(*address, target.port)],
-        Host::Name(name) => tokio::net::lookup_host((name.as_str(), target.port)).await?.take(MAX_ADDRESSES).collect(),
+        Host::Name(name) => tokio::net::lookup_host((name.as_str(), target.port))
+            .await?
+            .take(MAX_ADDRESSES)
+            .collect(),
     })
 }
 

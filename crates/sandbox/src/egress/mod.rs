@@ -51,7 +51,13 @@ impl Egress {
 
     /// The last few reasons given since [`Self::refusal_count`] was `count`.
     pub(crate) fn refusals_since(&self, count: u64) -> Vec<String> {
-        self.refusals.lock().latest.iter().filter(|(at, _)| *at > count).map(|(_, reason)| reason.clone()).collect()
+        self.refusals
+            .lock()
+            .latest
+            .iter()
+            .filter(|(at, _)| *at > count)
+            .map(|(_, reason)| reason.clone())
+            .collect()
     }
 
     fn note_refusal(&self, reason: &str) {

@@ -101,8 +101,13 @@ impl FromStr for Rule {
                 }
                 _ => (text, None),
             };
-            let (subdomains, host) = (host.starts_with("*."), Host::parse(host.strip_prefix("*.").unwrap_or(host))?);
-            (!subdomains || matches!(host, Host::Name(_))).then_some(Self { host, subdomains, port })
+            let (subdomains, host) =
+                (host.starts_with("*."), Host::parse(host.strip_prefix("*.").unwrap_or(host))?);
+            (!subdomains || matches!(host, Host::Name(_))).then_some(Self {
+                host,
+                subdomains,
+                port,
+            })
         };
         parse(text.trim()).ok_or_else(|| {
             format!(
@@ -121,11 +126,15 @@ impl Host {
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
-            (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            (1..=63).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         // Resolvers read `2130706433` and `0x7f.1` as addresses.
-        let is_number = |label: &str| label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit());
-        let is_name = name.len() <= 253 && name.split('.').all(is_label) && !name.split('.').all(is_number);
+        let is_number = |label: &str| {
+            label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        let is_name =
+            name.len() <= 253 && name.split('.').all(is_label) && !name.split('.').all(is_number);
         is_name.then_some(Self::Name(name))
     }
 }
@@ -149,7 +158,14 @@ mod tests {
 
     #[test]
     fn allow_matches_names_wildcards_addresses_and_ports() {
-        let rules = ["Example.com", "*.github.com", "db.internal:8080", "10.0.0.5", "[fd00::1]:80", "fd00::2"];
+        let rules = [
+            "Example.com",
+            "*.github.com",
+            "db.internal:8080",
+            "10.0.0.5",
+            "[fd00::1]:80",
+            "fd00::2",
+        ];
         let policy = Policy::Allow(rules.map(|rule| rule.parse().unwrap()).into());
         for (host, port, expected) in [
             ("EXAMPLE.com.", 8443, Some(Grant::ByName)),
@@ -171,7 +187,8 @@ mod tests {
     #[test]
     fn a_private_address_needs_its_name_and_a_special_one_its_number() {
         let allowed = |grant: Grant| {
-            [Reach::Public, Reach::Private, Reach::Special].map(|reach| grant.check(&target("a.test", 1), reach).is_ok())
+            [Reach::Public, Reach::Private, Reach::Special]
+                .map(|reach| grant.check(&target("a.test", 1), reach).is_ok())
         };
         assert_eq!(allowed(Grant::Unnamed), [true, false, false]);
         assert_eq!(allowed(Grant::ByName), [true, true, false]);
@@ -182,7 +199,19 @@ mod tests {
 
     #[test]
     fn what_is_not_a_host_is_refused() {
-        for text in ["", "*", "https://a.com", "a.com/x", "a.com:0", "a.com:x", "a.*.com", "*.10.0.0.1", "0x7f.1", "2130706433", "10.0.0.0/8"] {
+        for text in [
+            "",
+            "*",
+            "https://a.com",
+            "a.com/x",
+            "a.com:0",
+            "a.com:x",
+            "a.*.com",
+            "*.10.0.0.1",
+            "0x7f.1",
+            "2130706433",
+            "10.0.0.0/8",
+        ] {
             assert!(text.parse::<Rule>().unwrap_err().contains("`allow`"), "{text}");
         }
     }

@@ -41,7 +41,9 @@ impl Egress {
         let dropped = client.dropped();
         let onward = Mutex::new(None);
         let service = hyper::service::service_fn(|request| async {
-            Ok::<_, Infallible>(self.answer(request, &onward).await.unwrap_or_else(Refusal::into_response))
+            Ok::<_, Infallible>(
+                self.answer(request, &onward).await.unwrap_or_else(Refusal::into_response),
+            )
         });
         let serve = async {
             let _ = hyper::server::conn::http1::Builder::new()
@@ -59,7 +61,10 @@ impl Egress {
                 && let Ok(client) = upgrade.await
             {
                 let mut client = TokioIo::new(client);
-                if copy_bidirectional_with_sizes(&mut client, &mut server, 32 << 10, 32 << 10).await.is_err() {
+                if copy_bidirectional_with_sizes(&mut client, &mut server, 32 << 10, 32 << 10)
+                    .await
+                    .is_err()
+                {
                     let _ = server.shutdown().await;
                 }
             }
@@ -70,7 +75,11 @@ impl Egress {
         }
     }
 
-    async fn answer(&self, mut request: Request<Incoming>, onward: &Mutex<Option<Onward>>) -> Result<Response<Body>, Refusal> {
+    async fn answer(
+        &self,
+        mut request: Request<Incoming>,
+        onward: &Mutex<Option<Onward>>,
+    ) -> Result<Response<Body>, Refusal> {
         let target = target(&request)?;
         if request.method() == Method::CONNECT {
             let server = self.tunnel(&target).await?;
@@ -86,8 +95,12 @@ impl Egress {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let slash = if path.starts_with('/') { "" } else { "/" };
         let origin = if upstream.is_some() { format!("http://{host}") } else { String::new() };
-        *request.uri_mut() = format!("{origin}{slash}{path}").parse::<Uri>().map_err(|error| unreachable(&target, &error))?;
-        request.headers_mut().insert(header::HOST, host.parse().map_err(|error| unreachable(&target, &error))?);
+        *request.uri_mut() = format!("{origin}{slash}{path}")
+            .parse::<Uri>()
+            .map_err(|error| unreachable(&target, &error))?;
+        request
+            .headers_mut()
+            .insert(header::HOST, host.parse().map_err(|error| unreachable(&target, &error))?);
         if let Some(credentials) = upstream.and_then(|upstream| upstream.authorization) {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials);
         }
@@ -114,7 +127,12 @@ fn target(request: &Request<Incoming>) -> Result<Target, Refusal> {
     let port = match *request.method() {
         Method::CONNECT => uri.port_u16(),
         // Its echo would hold the credentials for the backend's own proxy.
-        Method::TRACE => return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the proxy does not pass on TRACE".to_owned())),
+        Method::TRACE => {
+            return Err(Refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the proxy does not pass on TRACE".to_owned(),
+            ));
+        }
         _ => (uri.scheme() == Some(&Scheme::HTTP)).then(|| uri.port_u16().unwrap_or(80)),
     };
     uri.host().and_then(Host::parse).zip(port).map(|(host, port)| Target { host, port }).ok_or_else(|| {
@@ -126,8 +144,19 @@ fn target(request: &Request<Incoming>) -> Result<Target, Refusal> {
 /// Removes the headers that are about one connection and not about the message.
 fn remove_hop_headers(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed: Vec<HeaderName> = listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
-    let always = ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+    let listed: Vec<HeaderName> = listed
+        .flat_map(|names| names.split(','))
+        .filter_map(|name| name.trim().parse().ok())
+        .collect();
+    let always = [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "upgrade",
+    ];
     for name in listed.iter().map(HeaderName::as_str).chain(always) {
         headers.remove(name);
     }
@@ -139,7 +168,9 @@ impl Refusal {
         let Self(status, reason) = self;
         let mut response = Response::new(Either::Right(Full::from(format!("{reason}\n"))));
         *response.status_mut() = status;
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         if let Ok(phrase) = ReasonPhrase::try_from(reason) {
             response.extensions_mut().insert(phrase);

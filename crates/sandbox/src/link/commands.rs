@@ -2,7 +2,8 @@
 
 use futures_util::FutureExt;
 use outboard_guest::protocol::{
-    Channel, Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, Once, Outcome, Process, ReadLog, Reply, Request, Spawn,
+    Channel, Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, Once, Outcome, Process, ReadLog, Reply,
+    Request, Spawn,
 };
 
 use super::replies::{Replies, pick};
@@ -16,7 +17,10 @@ impl Link {
     pub(crate) async fn exec(&self, request: Exec, once: Option<Once>) -> Result<Execution> {
         let limit = 2 * request.keep_bytes.min(MAX_KEPT_BYTES) as usize + SMALL_REPLY;
         let earlier_refusals = self.pipe.egress.refusal_count();
-        Ok(Execution { replies: self.open(once, Request::Exec(request), limit).await?, earlier_refusals })
+        Ok(Execution {
+            replies: self.open(once, Request::Exec(request), limit).await?,
+            earlier_refusals,
+        })
     }
 
     /// Stops an operation, even one that has yet to arrive. It does not wait for the end.
@@ -44,7 +48,8 @@ impl Link {
 
     /// The whole list, now and after every start and exit.
     pub(crate) async fn watch_processes(&self) -> Result<Feed<Vec<Process>>> {
-        let replies = Some(self.open(None, Request::Processes { watch: true }, PROCESS_LIST).await?);
+        let replies =
+            Some(self.open(None, Request::Processes { watch: true }, PROCESS_LIST).await?);
         Ok(Feed { replies, pick: pick!(Processes), is_last: |_| false })
     }
 
@@ -54,12 +59,15 @@ impl Link {
     }
 
     pub(crate) async fn log(&self, request: ReadLog) -> Result<Log> {
-        self.ask(None, Request::Log(ReadLog { follow: false, ..request }), LOG_REPLY, pick!(Log)).await
+        self.ask(None, Request::Log(ReadLog { follow: false, ..request }), LOG_REPLY, pick!(Log))
+            .await
     }
 
     /// Output as it comes, until the process has exited.
     pub(crate) async fn follow(&self, request: ReadLog) -> Result<Feed<Log>> {
-        let replies = Some(self.open(None, Request::Log(ReadLog { follow: true, ..request }), LOG_REPLY).await?);
+        let replies = Some(
+            self.open(None, Request::Log(ReadLog { follow: true, ..request }), LOG_REPLY).await?,
+        );
         Ok(Feed { replies, pick: pick!(Log), is_last: Log::ended })
     }
 
@@ -68,12 +76,22 @@ impl Link {
         self.perform(None, Request::Trim { process: process.into(), offset }).await
     }
 
-    pub(crate) async fn input(&self, process: impl Into<String>, bytes: Vec<u8>, close: bool, once: Option<Once>) -> Result<()> {
+    pub(crate) async fn input(
+        &self,
+        process: impl Into<String>,
+        bytes: Vec<u8>,
+        close: bool,
+        once: Option<Once>,
+    ) -> Result<()> {
         self.perform(once, Request::Input { process: process.into(), bytes, close }).await
     }
 
     /// Ends a process and all that it started, and waits for that.
-    pub(crate) async fn stop(&self, process: impl Into<String>, once: Option<Once>) -> Result<Process> {
+    pub(crate) async fn stop(
+        &self,
+        process: impl Into<String>,
+        once: Option<Once>,
+    ) -> Result<Process> {
         self.ask(once, Request::Stop { process: process.into() }, SMALL_REPLY, pick!(Process)).await
     }
 }
@@ -98,9 +116,10 @@ impl Execution {
         let egress = self.replies.pipe.egress.clone();
         let pick = |reply| match reply {
             Reply::Output(channel, bytes) => Some(ExecEvent::Output(channel, bytes)),
-            Reply::Exited(outcome) => {
-                Some(ExecEvent::Exited(Outcome { refusals: egress.refusals_since(self.earlier_refusals), ..outcome }))
-            }
+            Reply::Exited(outcome) => Some(ExecEvent::Exited(Outcome {
+                refusals: egress.refusals_since(self.earlier_refusals),
+                ..outcome
+            })),
             _ => None,
         };
         self.replies.expect(pick).await

@@ -5,8 +5,8 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use outboard_guest::protocol::{
-    Edit, Edited, Entry, Found, Glob, Grep, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, Once, ReadLines, Reply,
-    Request, Root, Written,
+    Edit, Edited, Entry, Found, Glob, Grep, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, Once,
+    ReadLines, Reply, Request, Root, Written,
 };
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
@@ -21,8 +21,15 @@ const FOUND_REPLY: usize = 3 * MAX_FOUND_BYTES + 32 * MAX_FOUND_ITEMS;
 pub(crate) type Download = Pin<Box<dyn AsyncRead + Send + Sync>>;
 
 impl Link {
-    pub(crate) async fn read(&self, path: impl Into<String>, offset: u64, length: Option<u64>) -> Result<(Entry, Download)> {
-        let mut replies = self.open(None, Request::Read { path: path.into(), offset, length }, SMALL_REPLY).await?;
+    pub(crate) async fn read(
+        &self,
+        path: impl Into<String>,
+        offset: u64,
+        length: Option<u64>,
+    ) -> Result<(Entry, Download)> {
+        let mut replies = self
+            .open(None, Request::Read { path: path.into(), offset, length }, SMALL_REPLY)
+            .await?;
         let entry = replies.expect(pick!(Entry)).await?;
         Ok((entry, download(replies, length.unwrap_or(u64::MAX))))
     }
@@ -35,7 +42,10 @@ impl Link {
         content: impl AsyncRead + Unpin,
         once: Option<Once>,
     ) -> Result<Written> {
-        self.open(once, Request::Write { path: path.into(), mode }, SMALL_REPLY).await?.upload(content, pick!(Written)).await
+        self.open(once, Request::Write { path: path.into(), mode }, SMALL_REPLY)
+            .await?
+            .upload(content, pick!(Written))
+            .await
     }
 
     pub(crate) async fn edit(&self, request: Edit, once: Option<Once>) -> Result<Edited> {
@@ -54,12 +64,18 @@ impl Link {
         self.perform(None, Request::MakeDir { path: path.into() }).await
     }
 
-    pub(crate) async fn remove(&self, path: impl Into<String>, recursive: bool, once: Option<Once>) -> Result<()> {
+    pub(crate) async fn remove(
+        &self,
+        path: impl Into<String>,
+        recursive: bool,
+        once: Option<Once>,
+    ) -> Result<()> {
         self.perform(once, Request::Remove { path: path.into(), recursive }).await
     }
 
     pub(crate) async fn list(&self, path: impl Into<String>, limit: u32) -> Result<Found<Entry>> {
-        self.ask(None, Request::List { path: path.into(), limit }, FOUND_REPLY, pick!(Listing)).await
+        self.ask(None, Request::List { path: path.into(), limit }, FOUND_REPLY, pick!(Listing))
+            .await
     }
 
     pub(crate) async fn grep(&self, request: Grep) -> Result<Found<Match>> {

@@ -56,7 +56,9 @@ pub(crate) enum LinkError {
     Disconnected(String),
     #[error("the sandbox broke the protocol: {0}")]
     Protocol(String),
-    #[error("the sandbox was started by another version of Outboard (protocol {guest}, not {VERSION})")]
+    #[error(
+        "the sandbox was started by another version of Outboard (protocol {guest}, not {VERSION})"
+    )]
     Version { guest: u32 },
     /// The caller's own reader failed.
     #[error("cannot read the data to send: {0}")]
@@ -74,7 +76,10 @@ struct Pipe {
 
 impl Link {
     /// Greets the guest at the other end of `pipe`. It waits for as long as that takes.
-    pub(crate) async fn connect(pipe: impl AsyncRead + AsyncWrite + Send + 'static, options: LinkOptions) -> Result<Self> {
+    pub(crate) async fn connect(
+        pipe: impl AsyncRead + AsyncWrite + Send + 'static,
+        options: LinkOptions,
+    ) -> Result<Self> {
         let LinkOptions { hello, egress, gateway } = options;
         let (mux, closed) = (Mux::new(Side::Backend), CancellationToken::new());
         let (reader, writer) = tokio::io::split(pipe);
@@ -86,7 +91,9 @@ impl Link {
         let mut replies = Replies::open(&pipe, None, Request::Hello(hello), SMALL_REPLY).await?;
         let welcome = replies.expect(replies::pick!(Welcome)).await?;
         // The boot id ends up in records and journals.
-        if !(1..=64).contains(&welcome.boot.len()) || !welcome.boot.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        if !(1..=64).contains(&welcome.boot.len())
+            || !welcome.boot.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        {
             return Err(pipe.violated("a malformed boot id"));
         }
         Ok(Self { pipe, welcome: Arc::new(welcome) })
@@ -120,7 +127,8 @@ impl Link {
 
     /// Ends the sandbox's processes and its guest, if that is still `boot`.
     pub(crate) async fn shutdown(&self, boot: impl Into<String>) -> Result<()> {
-        let mut replies = self.open(None, Request::Shutdown { boot: boot.into() }, SMALL_REPLY).await?;
+        let mut replies =
+            self.open(None, Request::Shutdown { boot: boot.into() }, SMALL_REPLY).await?;
         match replies.done().await {
             // The guest may be gone before its answer has come through a relay.
             Ok(()) | Err(LinkError::Disconnected(_)) => Ok(()),
@@ -143,7 +151,13 @@ impl Link {
         self.open(once, request, SMALL_REPLY).await?.done().await
     }
 
-    async fn ask<T>(&self, once: Option<Once>, request: Request, limit: usize, pick: fn(Reply) -> Option<T>) -> Result<T> {
+    async fn ask<T>(
+        &self,
+        once: Option<Once>,
+        request: Request,
+        limit: usize,
+        pick: fn(Reply) -> Option<T>,
+    ) -> Result<T> {
         self.open(once, request, limit).await?.expect(pick).await
     }
 }
@@ -162,7 +176,9 @@ impl Pipe {
 
     fn explain(&self, error: StreamError) -> LinkError {
         match error {
-            StreamError::Reset => LinkError::Protocol("a request was dropped without an answer".to_owned()),
+            StreamError::Reset => {
+                LinkError::Protocol("a request was dropped without an answer".to_owned())
+            }
             StreamError::BadMessage => self.violated("a reply is malformed or too long"),
             StreamError::Broken(Broken::Closed(why)) => LinkError::Disconnected(why),
             StreamError::Broken(Broken::Violation(what)) => LinkError::Protocol(what),
@@ -207,7 +223,9 @@ async fn read_pipe(mut reader: impl AsyncRead + Unpin, mux: Mux, doors: Doors) {
                 Err(error) => return Broken::Closed(error.to_string()),
             };
             match mux.receive(&buffer[..count]) {
-                Ok(streams) => streams.into_iter().for_each(|stream| drop(tokio::spawn(doors.clone().admit(stream)))),
+                Ok(streams) => streams
+                    .into_iter()
+                    .for_each(|stream| drop(tokio::spawn(doors.clone().admit(stream)))),
                 Err(reason) => return reason,
             }
         }

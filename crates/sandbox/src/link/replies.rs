@@ -9,7 +9,13 @@ use super::{LinkError, Pipe, Result, Tunnel};
 /// A function that takes the content out of one kind of [`Reply`].
 macro_rules! pick {
     ($variant:ident) => {
-        |reply| if let outboard_guest::protocol::Reply::$variant(content) = reply { Some(content) } else { None }
+        |reply| {
+            if let outboard_guest::protocol::Reply::$variant(content) = reply {
+                Some(content)
+            } else {
+                None
+            }
+        }
     };
 }
 pub(super) use pick;
@@ -26,8 +32,15 @@ pub(super) struct Replies {
 
 impl Replies {
     /// Sends a request whose replies may each have `limit` bytes.
-    pub(super) async fn open(pipe: &Arc<Pipe>, once: Option<Once>, request: Request, limit: usize) -> Result<Self> {
-        let call = Stream::encode(&Call { once, request }).ok().filter(|call| call.len() <= MAX_REQUEST_BYTES);
+    pub(super) async fn open(
+        pipe: &Arc<Pipe>,
+        once: Option<Once>,
+        request: Request,
+        limit: usize,
+    ) -> Result<Self> {
+        let call = Stream::encode(&Call { once, request })
+            .ok()
+            .filter(|call| call.len() <= MAX_REQUEST_BYTES);
         let call = call.ok_or_else(|| {
             let message = "a command with its input, or an edit, may have at most 64 MiB; write the data to a file instead";
             LinkError::Fault(Fault::new(FaultKind::TooLarge, message))
@@ -39,12 +52,19 @@ impl Replies {
 
     /// The next reply, of the kind that `pick` takes. Safe to cancel.
     pub(super) async fn expect<T>(&mut self, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
-        match self.stream.receive(&mut self.partial, self.limit).await.map_err(|error| self.pipe.explain(error))? {
+        match self
+            .stream
+            .receive(&mut self.partial, self.limit)
+            .await
+            .map_err(|error| self.pipe.explain(error))?
+        {
             Reply::Fault(mut fault) => {
                 fault.message.truncate(fault.message.floor_char_boundary(MAX_FAULT_BYTES));
                 Err(LinkError::Fault(fault))
             }
-            reply => pick(reply).ok_or_else(|| self.pipe.violated("a reply does not fit its request")),
+            reply => {
+                pick(reply).ok_or_else(|| self.pipe.violated("a reply does not fit its request"))
+            }
         }
     }
 
@@ -53,7 +73,11 @@ impl Replies {
     }
 
     /// Sends `source` while waiting for the reply, which comes early if the guest refuses or has done this before.
-    pub(super) async fn upload<T>(mut self, mut source: impl AsyncRead + Unpin, pick: fn(Reply) -> Option<T>) -> Result<T> {
+    pub(super) async fn upload<T>(
+        mut self,
+        mut source: impl AsyncRead + Unpin,
+        pick: fn(Reply) -> Option<T>,
+    ) -> Result<T> {
         let stream = self.stream.clone();
         let send = async {
             let mut buffer = Vec::with_capacity(MAX_FRAME);

@@ -1,0 +1,87 @@
+//! What every kind of sandbox does alike. `kinds` runs it on each.
+
+pub(crate) mod commands;
+pub(crate) mod files;
+pub(crate) mod network;
+pub(crate) mod processes;
+pub(crate) mod recovery;
+pub(crate) mod shell;
+
+/// Makes a module of tests for a kind, given a future of its [`Place`](crate::rig::Place).
+macro_rules! conformance {
+    ($kind:ident, $place:expr) => {
+        mod $kind {
+            use super::*;
+            conformance!(@interpreter $place);
+            conformance!(@computer $place);
+        }
+    };
+    ($kind:ident, $place:expr, without_programs) => {
+        mod $kind {
+            use super::*;
+            conformance!(@interpreter $place);
+        }
+    };
+    (@interpreter $place:expr) => {
+        crate::rig::tests_in! { $place;
+            crate::conformance::shell {
+                a_command_gives_both_outputs_and_its_status,
+                command_text_and_output_pass_untouched,
+                each_command_has_a_shell_of_its_own,
+                input_variables_and_folder_reach_the_command,
+                output_is_streamed_as_well_as_kept,
+                long_output_keeps_its_start_and_end_and_cuts_no_character,
+                a_timeout_ends_the_command_and_not_the_sandbox,
+                a_named_operation_runs_once_and_never_on_another_boot,
+            }
+            crate::conformance::files {
+                awkward_paths_are_just_paths,
+                a_big_binary_file_streams_both_ways,
+                a_failed_upload_leaves_the_old_file,
+                file_errors_are_typed_and_name_the_path,
+                files_are_listed_searched_and_edited,
+                sleep_keeps_the_workspace_and_the_home_folder,
+                a_fork_has_its_own_copy_also_on_another_kind,
+            }
+        }
+    };
+    (@computer $place:expr) => {
+        crate::rig::tests_in! { $place;
+            crate::conformance::files {
+                a_path_may_hold_a_newline,
+            }
+            crate::conformance::commands {
+                a_background_child_neither_holds_up_the_call_nor_dies_of_it,
+                a_timeout_ends_every_child_even_one_that_ignores_term,
+                nothing_waits_for_a_person,
+                output_is_bytes_until_the_end,
+                endless_output_is_capped_in_the_sandbox,
+                output_arrives_while_the_command_runs,
+                orphans_leave_no_zombies,
+                dropping_a_command_stops_it_and_its_children,
+                an_interrupt_returns_the_output_so_far_and_may_come_first,
+                a_running_command_keeps_the_sandbox_awake,
+            }
+            crate::conformance::processes {
+                a_process_takes_input_and_is_followed_to_its_exit,
+                a_process_keeps_the_sandbox_awake_and_is_remembered_in_its_sleep,
+                sleep_ends_processes_and_says_so,
+                a_process_outlives_its_backend_and_the_next_reports_its_exit,
+            }
+            crate::conformance::network {
+                a_port_carries_plain_tcp_without_any_network,
+                a_port_url_outlives_a_restart_and_a_sleep,
+                an_open_connection_keeps_the_sandbox_awake,
+                a_private_address_is_reached_only_if_it_is_allowed_by_name,
+            }
+            crate::conformance::recovery {
+                a_cut_pipe_neither_ends_a_command_nor_repeats_its_output,
+                a_command_runs_once_across_backends_and_is_rejoined_before_and_after_its_end,
+                a_guest_that_dies_leaves_its_files_and_an_unknown_outcome,
+                a_lost_disk_is_reported_once_and_replaced,
+                a_sandbox_without_a_record_is_removed_at_start_up,
+            }
+        }
+    };
+}
+pub(crate) use conformance;

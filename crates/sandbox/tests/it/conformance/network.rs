@@ -1,0 +1,122 @@
+use outboard_sandbox::{Error, Network, Sandbox, State};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::rig::{Rig, until, until_exists};
+
+/// Answers each connection, once its input has ended, with that input in capitals.
+const SHOUTER: &str = r#"exec python3 -c '
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+open("p", "w").write(str(server.getsockname()[1]))
+__import__("os").rename("p", "port")
+while True:
+    with server.accept()[0] as client:
+        client.sendall(client.makefile("rb").read().upper())'"#;
+
+const WEB_SERVER: &str = r#"exec python3 -c '
+import http.server, os, socketserver
+socketserver.TCPServer.allow_reuse_address = True
+known = os.path.exists("port") and int(open("port").read())
+server = socketserver.TCPServer(("127.0.0.1", known or 0), http.server.SimpleHTTPRequestHandler)
+open("p", "w").write(str(server.server_address[1]))
+os.rename("p", "port")
+server.serve_forever()'"#;
+
+async fn serve(sandbox: &Sandbox, server: &str) -> u16 {
+    sandbox.spawn(server).await.unwrap();
+    until_exists(sandbox, "port").await;
+    sandbox.read_text("port").await.unwrap().parse().unwrap()
+}
+
+async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8]) -> std::io::Result<String> {
+    stream.write_all(request).await?;
+    stream.shutdown().await?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.map(|_| answer)
+}
+
+async fn dial(url: &str) -> TcpStream {
+    TcpStream::connect(url.strip_prefix("http://").unwrap()).await.unwrap()
+}
+
+async fn serves_page(url: &str) -> bool {
+    exchange(dial(url).await, b"GET /page HTTP/1.0\r\n\r\n").await.is_ok_and(|answer| answer.ends_with("\r\n\r\nhello"))
+}
+
+pub(crate) async fn a_port_carries_plain_tcp_without_any_network(rig: &Rig) {
+    let sandbox = rig.create(rig.config().network(Network::None)).await;
+    let port = serve(&sandbox, SHOUTER).await;
+    assert_eq!(exchange(sandbox.connect(port).await.unwrap(), b"direct").await.unwrap(), "DIRECT");
+    let url = sandbox.port_url(port).await.unwrap();
+    assert!(url.starts_with("http://127.0.0.1:"), "{url}");
+    assert!(exchange(dial(&url).await, &[b'a'; 2_000_000]).await.unwrap() == "A".repeat(2_000_000));
+
+    sandbox.process(&sandbox.processes().await.unwrap()[0].id).stop().await.unwrap();
+    assert_eq!(sandbox.connect(port).await.unwrap_err(), Error::PortClosed(port));
+}
+
+pub(crate) async fn a_port_url_outlives_a_restart_and_a_sleep(rig: &Rig) {
+    let sandbox = rig.create(rig.config().network(Network::None)).await;
+    sandbox.write_file("page", "hello").await.unwrap();
+    let port = serve(&sandbox, WEB_SERVER).await;
+    let url = sandbox.port_url(port).await.unwrap();
+    assert!(serves_page(&url).await);
+
+    let next = rig.restart().await;
+    next.recover().await.unwrap();
+    assert!(serves_page(&url).await);
+
+    let sandbox = next.get(sandbox.id()).await.unwrap();
+    sandbox.sleep().await.unwrap();
+    sandbox.spawn(WEB_SERVER).await.unwrap();
+    until(async || serves_page(&url).await).await;
+    assert_eq!(sandbox.port_url(port).await.unwrap(), url);
+}
+
+pub(crate) async fn an_open_connection_keeps_the_sandbox_awake(rig: &Rig) {
+    let sandbox = rig.create(rig.config().idle_seconds(0)).await;
+    let awake = sandbox.wake().await.unwrap();
+    sandbox.spawn(SHOUTER).keeps_awake(false).await.unwrap();
+    until_exists(&sandbox, "port").await;
+    let stream = sandbox.connect(sandbox.read_text("port").await.unwrap().parse().unwrap()).await.unwrap();
+    drop(awake);
+    // Time for a wrong sleep to happen; nothing depends on its length.
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    assert_eq!(exchange(stream, b"still here").await.unwrap(), "STILL HERE");
+    rig.heard.reaches(&sandbox, State::Asleep).await;
+}
+
+/// A web server on the host, at a loopback address that commands do not take for their own.
+async fn host_server() -> (String, AbortOnDropHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.2:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let serve = async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut request = Vec::new();
+            while !request.ends_with(b"\r\n\r\n") && client.read_buf(&mut request).await.unwrap_or(0) > 0 {}
+            let _ = client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\nconnection: close\r\n\r\nhost").await;
+        }
+    };
+    (address, AbortOnDropHandle::new(tokio::spawn(serve)))
+}
+
+pub(crate) async fn a_private_address_is_reached_only_if_it_is_allowed_by_name(rig: &Rig) {
+    let ((named, _named), (other, _other)) = (host_server().await, host_server().await);
+    let fetch = async |sandbox: &Sandbox, address: &str| {
+        let script = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())";
+        sandbox.exec_args(["python3", "-c", script, &format!("http://{address}/")]).await.unwrap()
+    };
+    let allowing = rig.create(rig.config().network(Network::allow([&named]))).await;
+    assert_eq!(fetch(&allowing, &named).await.check().unwrap().stdout, "host\n");
+    let refusal = fetch(&allowing, &other).await.check().unwrap_err().to_string();
+    assert!(refusal.contains("403") && refusal.contains("allow"), "{refusal}");
+
+    for network in [Network::Web, Network::None] {
+        let output = fetch(&rig.create(rig.config().network(network)).await, &named).await;
+        assert!(output.stderr.contains("403") && !output.notes.is_empty(), "{output:?}");
+    }
+}

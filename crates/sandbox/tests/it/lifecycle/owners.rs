@@ -1,0 +1,96 @@
+use outboard_sandbox::{Error, Records, State};
+
+use super::has_disk;
+use crate::rig::{Rig, sh, state, until};
+
+pub(crate) async fn a_live_owner_is_left_alone_until_its_sandbox_sleeps(rig: &Rig) {
+    let (kept, temporary) = (rig.sandbox().await, rig.sandboxes().temporary(rig.config()));
+    sh(&kept, "echo mine >file").await;
+    sh(&temporary, "echo mine >file").await;
+    let other = rig.start(|builder| builder);
+    other.recover().await.unwrap();
+    let wanted = other.get(kept.id()).await.unwrap();
+    assert_eq!(wanted.exec("true").await.unwrap_err(), Error::Owned(kept.id().into()));
+    assert_eq!(wanted.delete().await.unwrap_err().code(), "sandbox_owned");
+    assert_eq!((sh(&temporary, "cat file").await, other.awake_count()), ("mine\n".into(), 0));
+
+    kept.sleep().await.unwrap();
+    assert_eq!(sh(&wanted, "cat file").await, "mine\n");
+    temporary.delete().await.unwrap();
+}
+
+pub(crate) async fn an_owner_that_was_replaced_cannot_put_the_sandbox_to_sleep(rig: &Rig) {
+    rig.start_on_table();
+    let stale = rig.sandbox().await;
+    let process = stale.spawn("sleep 600").await.unwrap();
+    rig.table.expire_leases();
+    assert_eq!(stale.sleep().await.unwrap_err(), Error::Owned(stale.id().into()));
+    let sandbox = rig.start_on_table().get(stale.id()).await.unwrap();
+    assert!(sandbox.process(process.id()).info().await.unwrap().running);
+}
+
+pub(crate) async fn while_the_records_are_away_nothing_starts_and_nothing_stops(rig: &Rig) {
+    rig.start_on_table();
+    let (running, new) = (rig.create(rig.config().idle_seconds(0)).await, rig.sandbox().await);
+    let awake = running.wake().await.unwrap();
+    rig.table.set_away(true);
+    drop(awake);
+    until(async || rig.table.refusals() > 0).await;
+    assert_eq!(sh(&running, "echo ok").await, "ok\n");
+    assert_eq!(new.exec("true").await.unwrap_err().code(), "records_unavailable");
+    assert!(!has_disk(rig, new.id()));
+    rig.table.set_away(false);
+    sh(&new, "true").await;
+    assert_eq!(rig.heard.states(&running)[..2], [State::Starting, State::Awake]);
+}
+
+pub(crate) async fn recovery_finishes_what_a_crash_left_half_done(rig: &Rig) {
+    let first = rig.start_on_table();
+    let mut ids = Vec::new();
+    for (field, value) in [("lifetime", "deleting"), ("lifetime", "temporary"), ("disk", "absent")] {
+        let sandbox = rig.sandbox().await;
+        sh(&sandbox, "true").await;
+        rig.table.set(sandbox.id(), field, value);
+        ids.push(sandbox.id().to_owned());
+    }
+    first.detach().await;
+    assert!(ids.iter().all(|id| has_disk(rig, id)));
+    let next = rig.start_on_table();
+    next.recover().await.unwrap();
+    assert!(!ids.iter().any(|id| has_disk(rig, id)));
+    let left: Vec<_> = next.list(None, 10).await.unwrap().into_iter().map(|info| (info.id, info.state)).collect();
+    assert_eq!(left, [(ids[2].clone(), State::None)]);
+}
+
+pub(crate) async fn only_unused_sandboxes_expire(rig: &Rig) {
+    let config = rig.config().delete_after_seconds(1);
+    let (awake, asleep, lasting) = (rig.create(config.clone()).await, rig.create(config).await, rig.sandbox().await);
+    sh(&awake, "true").await;
+    sh(&asleep, "true").await;
+    asleep.sleep().await.unwrap();
+    until(async || rig.sandboxes().expire().await.unwrap() == 1).await;
+    assert!(asleep.info().await.unwrap_err().is_not_found() && !has_disk(rig, asleep.id()));
+    assert_eq!((state(&awake).await, state(&lasting).await), (State::Awake, State::None));
+}
+
+pub(crate) async fn a_renewed_record_reports_the_loss_and_then_works(rig: &Rig) {
+    rig.start_on_table();
+    let sandbox = rig.create(rig.config().delete_after_seconds(1)).await;
+    sh(&sandbox, "touch work").await;
+    let renewed = rig.table.load(sandbox.id()).await.unwrap().unwrap().renewed();
+    assert_eq!((renewed.state(), renewed.expires_at()), (State::Lost, None));
+    sandbox.delete().await.unwrap();
+    rig.table.insert(&renewed).await.unwrap();
+    assert_eq!(sandbox.exec("ls").await.unwrap_err(), Error::Lost);
+    assert_eq!(sh(&sandbox, "ls").await, "");
+}
+
+pub(crate) async fn lists_come_in_pages_and_ids_are_never_paths(rig: &Rig) {
+    let sandboxes = rig.sandboxes();
+    assert!(sandboxes.list(None, 2).await.unwrap().is_empty());
+    let ids = [rig.sandbox().await, rig.sandbox().await, rig.sandbox().await].map(|sandbox| sandbox.id().to_owned());
+    let page = async |after| sandboxes.list(after, 2).await.unwrap().into_iter().map(|info| info.id).collect::<Vec<_>>();
+    assert_eq!(page(None).await, ids[..2]);
+    assert_eq!(page(Some(&ids[1])).await, ids[2..]);
+    assert!(sandboxes.get(&format!("../all/{}", ids[0])).await.unwrap_err().is_not_found());
+}

@@ -1,0 +1,68 @@
+use outboard_sandbox::{Kind, Network, SandboxConfig, SandboxRecord, State, Workload};
+use serde_json::json;
+
+fn refusal(settings: serde_json::Value) -> String {
+    match serde_json::from_value::<SandboxConfig>(settings) {
+        Ok(config) => config.validate().unwrap_err().to_string(),
+        Err(error) => error.to_string(),
+    }
+}
+
+#[test]
+fn wrong_and_unsupported_settings_are_refused_by_name() {
+    for (settings, named) in [
+        (json!({"memory": 1}), "memory_mb"),
+        (json!({"kind": "vm"}), "docker"),
+        (json!({"memory_mb": 1}), "`memory_mb`"),
+        (json!({"cpus": -1}), "`cpus`"),
+        (json!({"max_awake_seconds": 0}), "`max_awake_seconds`"),
+        (json!({"network": {"allow": ["https://example.com"]}}), "no scheme"),
+        (json!({"mounts": [{"from": "/a", "to": "/b/../.."}]}), "`mounts`"),
+        (json!({"capabilities": "all"}), "`capabilities`"),
+        (json!({"git_writable": true}), "`dir`"),
+        (json!({"kind": "local", "image": "debian"}), "does not support `image`"),
+        (json!({"kind": "e2b", "dir": "/a"}), "does not support `dir`"),
+        (json!({"kind": "memory", "network": "web"}), "does not support `network`"),
+    ] {
+        let refusal = refusal(settings);
+        assert!(refusal.contains(named), "{refusal}");
+    }
+}
+
+#[test]
+fn values_of_variables_are_stored_and_never_shown() {
+    let record = SandboxRecord::new(SandboxConfig::new().env("TOKEN", "s3cret"));
+    assert!(serde_json::to_string(&record).unwrap().contains("s3cret"));
+    let refusals = [json!({"env": {"A": "s3cret\0"}}), json!({"env": {"A=s3cret": ""}})].map(refusal);
+    let shown = format!("{record:?} {} {refusals:?}", serde_json::to_string(&record.info()).unwrap());
+    assert!(shown.contains("TOKEN") && !shown.contains("s3cret"), "{shown}");
+}
+
+#[test]
+fn a_workload_raises_only_caps_that_are_unset_and_in_force() {
+    let sized = SandboxConfig::local().pids(100).sized_for(Workload::Project);
+    assert_eq!((sized.memory_mb, sized.pids), (Some(4096), Some(100)));
+    assert_eq!(SandboxConfig::docker("a").hardened(false).sized_for(Workload::Project).memory_mb, None);
+    for &kind in Kind::ALL {
+        SandboxConfig::new().kind(kind).sized_for(Workload::Project).validate().unwrap();
+    }
+}
+
+#[test]
+fn a_network_reads_from_a_flag() {
+    assert_eq!("None".parse(), Ok(Network::None));
+    assert_eq!("a.test, *.b.test:8080".parse(), Ok(Network::allow(["a.test", "*.b.test:8080"])));
+    assert!("nome".parse::<Network>().unwrap_err().to_string().contains("none"));
+}
+
+#[test]
+fn a_record_of_the_first_format_stays_readable() {
+    let stored = r#"{"id":"sbx_019b5e3c7a0070008000000000000001","config":{"kind":"local","delete_after_seconds":60},
+        "state":"asleep","created_at":"2026-01-01T00:00:00Z","changed_at":"2026-01-01T00:10:00Z","seed":null,
+        "lifetime":"kept","disk":"ready","instance":null,"boot":null,"ports":{"3000":41000},
+        "processes":[{"id":"p1","command":"make","running":false,"exit_code":2,"owner":"a","keeps_awake":true,
+        "unreported":true,"tail":"oops","total":4}],"owners":["a"],"untold_loss":false,"renewed":false}"#;
+    let record: SandboxRecord = serde_json::from_str(stored).unwrap();
+    assert_eq!((record.state(), record.is_active()), (State::Asleep, true));
+    assert_eq!(record.expires_at().unwrap().to_string(), "2026-01-01T00:11:00Z");
+}

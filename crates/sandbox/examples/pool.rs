@@ -10,7 +10,8 @@ async fn main() -> Result<()> {
     pool.ready().await?;
     for request in 1..=3 {
         let began = Instant::now();
-        let output = pool.take().await?.exec(format!("touch request-{request}; echo *")).await?.check()?;
+        let output =
+            pool.take().await?.exec(format!("touch request-{request}; echo *")).await?.check()?;
         println!("{} in {:.1?}", output.stdout.trim(), began.elapsed());
     }
     pool.close().await

@@ -1,11 +1,14 @@
 //! A backend for one test, and ways to do to it what the world does.
 
-use std::{any::Any, collections::BTreeMap, panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration};
+use std::{
+    any::Any, collections::BTreeMap, panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration,
+};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use outboard_sandbox::{
-    Error, Observer, Result, Sandbox, SandboxConfig, SandboxEvent, Sandboxes, SandboxesBuilder, State,
+    Error, Observer, Result, Sandbox, SandboxConfig, SandboxEvent, Sandboxes, SandboxesBuilder,
+    State,
 };
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -62,7 +65,8 @@ impl Place {
         let (data, table, heard) = (tempfile::tempdir().unwrap(), Arc::default(), Arc::default());
         let rig = Rig { place: self, data, backends: Mutex::default(), table, heard };
         rig.start(|builder| builder);
-        let outcome = AssertUnwindSafe(tokio::time::timeout(PATIENCE, test(&rig))).catch_unwind().await;
+        let outcome =
+            AssertUnwindSafe(tokio::time::timeout(PATIENCE, test(&rig))).catch_unwind().await;
         rig.table.set_away(false);
         let backends = rig.backends.lock().clone();
         for sandboxes in backends.iter().rev() {
@@ -88,7 +92,10 @@ impl Rig {
     }
 
     /// Starts another backend on the same data folder, which becomes the current one.
-    pub(crate) fn start(&self, adjust: impl FnOnce(SandboxesBuilder) -> SandboxesBuilder) -> Sandboxes {
+    pub(crate) fn start(
+        &self,
+        adjust: impl FnOnce(SandboxesBuilder) -> SandboxesBuilder,
+    ) -> Sandboxes {
         let sandboxes = adjust(self.builder().observer(self.heard.clone())).build();
         self.backends.lock().push(sandboxes.clone());
         sandboxes
@@ -126,13 +133,20 @@ impl Rig {
 
     fn builder(&self) -> SandboxesBuilder {
         let variables = self.place.variables.iter();
-        variables.fold(Sandboxes::builder(self.data.path()), |builder, (name, value)| builder.variable(name, value))
+        variables.fold(Sandboxes::builder(self.data.path()), |builder, (name, value)| {
+            builder.variable(name, value)
+        })
     }
 }
 
 impl Heard {
     pub(crate) fn of(&self, sandbox: &Sandbox) -> Vec<SandboxEvent> {
-        self.events.lock().iter().filter(|(id, _)| id == sandbox.id()).map(|(_, event)| event.clone()).collect()
+        self.events
+            .lock()
+            .iter()
+            .filter(|(id, _)| id == sandbox.id())
+            .map(|(_, event)| event.clone())
+            .collect()
     }
 
     pub(crate) fn states(&self, sandbox: &Sandbox) -> Vec<State> {

@@ -33,8 +33,10 @@ fn wrong_and_unsupported_settings_are_refused_by_name() {
 fn values_of_variables_are_stored_and_never_shown() {
     let record = SandboxRecord::new(SandboxConfig::new().env("TOKEN", "s3cret"));
     assert!(serde_json::to_string(&record).unwrap().contains("s3cret"));
-    let refusals = [json!({"env": {"A": "s3cret\0"}}), json!({"env": {"A=s3cret": ""}})].map(refusal);
-    let shown = format!("{record:?} {} {refusals:?}", serde_json::to_string(&record.info()).unwrap());
+    let refusals =
+        [json!({"env": {"A": "s3cret\0"}}), json!({"env": {"A=s3cret": ""}})].map(refusal);
+    let shown =
+        format!("{record:?} {} {refusals:?}", serde_json::to_string(&record.info()).unwrap());
     assert!(shown.contains("TOKEN") && !shown.contains("s3cret"), "{shown}");
 }
 
@@ -42,7 +44,10 @@ fn values_of_variables_are_stored_and_never_shown() {
 fn a_workload_raises_only_caps_that_are_unset_and_in_force() {
     let sized = SandboxConfig::local().pids(100).sized_for(Workload::Project);
     assert_eq!((sized.memory_mb, sized.pids), (Some(4096), Some(100)));
-    assert_eq!(SandboxConfig::docker("a").hardened(false).sized_for(Workload::Project).memory_mb, None);
+    assert_eq!(
+        SandboxConfig::docker("a").hardened(false).sized_for(Workload::Project).memory_mb,
+        None
+    );
     for &kind in Kind::ALL {
         SandboxConfig::new().kind(kind).sized_for(Workload::Project).validate().unwrap();
     }

@@ -55,11 +55,19 @@ impl Table {
     }
 
     fn rows_for(&self, id: &str, lease: u64) -> Result<MutexGuard<'_, Rows>> {
-        Some(self.rows()?).filter(|rows| rows.lease == lease).ok_or_else(|| Error::Owned(id.to_owned()))
+        Some(self.rows()?)
+            .filter(|rows| rows.lease == lease)
+            .ok_or_else(|| Error::Owned(id.to_owned()))
     }
 
     fn select(&self, wanted: impl Fn(&SandboxRecord) -> bool) -> Result<Vec<SandboxRecord>> {
-        Ok(self.rows()?.json.values().map(|json| serde_json::from_str(json).unwrap()).filter(wanted).collect())
+        Ok(self
+            .rows()?
+            .json
+            .values()
+            .map(|json| serde_json::from_str(json).unwrap())
+            .filter(wanted)
+            .collect())
     }
 }
 

@@ -14,7 +14,8 @@ async fn lives(sandbox: &Sandbox, pid_file: &str) -> bool {
 pub(crate) async fn a_background_child_neither_holds_up_the_call_nor_dies_of_it(rig: &Rig) {
     let sandbox = rig.sandbox().await;
     assert_eq!(sh(&sandbox, "sleep 600 & echo hi").await, "hi\n");
-    let printer = "(until [ -e go ]; do echo x; sleep .05; done; seq 100000 && touch survived) & echo hi";
+    let printer =
+        "(until [ -e go ]; do echo x; sleep .05; done; seq 100000 && touch survived) & echo hi";
     assert!(sh(&sandbox, printer).await.contains("hi\n"));
     sandbox.write_file("go", "").await.unwrap();
     until_exists(&sandbox, "survived").await;
@@ -61,7 +62,10 @@ pub(crate) async fn endless_output_is_capped_in_the_sandbox(rig: &Rig) {
     assert!(output.ends_with("end\n") && output.dropped() >= 200_000_004 - (1 << 20));
 
     let output = sandbox.exec("seq 100000").keep_bytes(100).spill().await.unwrap().stdout;
-    assert_eq!(sandbox.read_text(&output.spill().unwrap().path).await.unwrap().lines().count(), 100_000);
+    assert_eq!(
+        sandbox.read_text(&output.spill().unwrap().path).await.unwrap().lines().count(),
+        100_000
+    );
 
     let process = sandbox.spawn("yes | head -c 20000000").await.unwrap();
     process.wait().await.unwrap();
@@ -71,7 +75,8 @@ pub(crate) async fn endless_output_is_capped_in_the_sandbox(rig: &Rig) {
 
 pub(crate) async fn output_arrives_while_the_command_runs(rig: &Rig) {
     let (sandbox, heard) = (rig.sandbox().await, tokio::sync::Notify::new());
-    let command = sandbox.exec(format!("echo early; {GATE}; echo late")).on_output(|_, _| heard.notify_one());
+    let command =
+        sandbox.exec(format!("echo early; {GATE}; echo late")).on_output(|_, _| heard.notify_one());
     let (output, _) = tokio::join!(command, async {
         heard.notified().await;
         sandbox.write_file("go", "").await.unwrap()
@@ -99,16 +104,23 @@ pub(crate) async fn dropping_a_command_stops_it_and_its_children(rig: &Rig) {
 pub(crate) async fn an_interrupt_returns_the_output_so_far_and_may_come_first(rig: &Rig) {
     let sandbox = rig.sandbox().await;
     let awake = sandbox.wake().await.unwrap();
-    let (output, ()) = tokio::join!(sandbox.once("long", awake.boot()).exec("echo so far; touch began; sleep 600"), async {
-        until_exists(&sandbox, "began").await;
-        sandbox.interrupt("long").await;
-    });
+    let (output, ()) = tokio::join!(
+        sandbox.once("long", awake.boot()).exec("echo so far; touch began; sleep 600"),
+        async {
+            until_exists(&sandbox, "began").await;
+            sandbox.interrupt("long").await;
+        }
+    );
     let output = output.unwrap();
     assert!(output.interrupted && output.stdout == "so far\n", "{output:?}");
 
     sandbox.interrupt("late").await;
     let late = sandbox.once("late", awake.boot()).exec("touch ran").await;
-    assert!(late.as_ref().map_or_else(|error| *error == Error::Interrupted, |output| output.interrupted), "{late:?}");
+    assert!(
+        late.as_ref()
+            .map_or_else(|error| *error == Error::Interrupted, |output| output.interrupted),
+        "{late:?}"
+    );
     assert!(sandbox.stat("ran").await.unwrap_err().is_not_found());
 }
 

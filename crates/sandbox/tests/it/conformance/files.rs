@@ -5,9 +5,14 @@ use crate::rig::{Rig, sh, state};
 
 pub(crate) async fn awkward_paths_are_just_paths(rig: &Rig) {
     let sandbox = rig.sandbox().await;
-    for path in ["a b/c d", "it's \"quoted\"", "-rf", "$(touch x)", "*", "~", "€/名前", "back\\slash"] {
+    for path in
+        ["a b/c d", "it's \"quoted\"", "-rf", "$(touch x)", "*", "~", "€/名前", "back\\slash"]
+    {
         assert!(sandbox.write_file(path, path).await.unwrap().created, "{path}");
-        assert_eq!(sandbox.read_text(format!("{}/{path}", sandbox.workspace())).await.unwrap(), path);
+        assert_eq!(
+            sandbox.read_text(format!("{}/{path}", sandbox.workspace())).await.unwrap(),
+            path
+        );
         assert_eq!(sandbox.exec_args(["cat", &format!("./{path}")]).await.unwrap().stdout, path);
     }
     assert_eq!(sandbox.list_dir(".").await.unwrap().items.len(), 8);
@@ -27,7 +32,8 @@ pub(crate) async fn a_big_binary_file_streams_both_ways(rig: &Rig) {
     assert_eq!(written.bytes, 10_040_000);
     assert!(sandbox.read_file("big").await.unwrap() == content);
 
-    let (mut part, mut reader) = (Vec::new(), sandbox.open_range("big", 9_000_000, Some(300)).await.unwrap());
+    let (mut part, mut reader) =
+        (Vec::new(), sandbox.open_range("big", 9_000_000, Some(300)).await.unwrap());
     reader.read_to_end(&mut part).await.unwrap();
     assert_eq!((&part[..], reader.entry().size), (&content[9_000_000..][..300], 10_040_000));
 }
@@ -37,14 +43,18 @@ pub(crate) async fn a_failed_upload_leaves_the_old_file(rig: &Rig) {
     sandbox.write_file("file", "old").await.unwrap();
     let chunks = [Ok(&b"half"[..]), Err(std::io::Error::other("the source broke"))];
     let source = tokio_util::io::StreamReader::new(futures_util::stream::iter(chunks));
-    assert!(sandbox.upload("file", source).await.unwrap_err().to_string().contains("the source broke"));
+    assert!(
+        sandbox.upload("file", source).await.unwrap_err().to_string().contains("the source broke")
+    );
     assert_eq!(sandbox.read_text("file").await.unwrap(), "old");
 }
 
 pub(crate) async fn file_errors_are_typed_and_name_the_path(rig: &Rig) {
     let sandbox = rig.sandbox().await;
     let error = sandbox.read_file("missing").await.unwrap_err();
-    assert!(matches!(&error, Error::File { problem: FileProblem::NotFound, message } if message.contains("missing")));
+    assert!(
+        matches!(&error, Error::File { problem: FileProblem::NotFound, message } if message.contains("missing"))
+    );
     sandbox.write_file("folder/file", "a a").await.unwrap();
     assert!(sandbox.read_file("folder").await.unwrap_err().is_bad_input());
     assert!(sandbox.write_file("folder", "").await.unwrap_err().is_bad_input());
@@ -62,7 +72,10 @@ pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
     assert_eq!(listing, [("b.txt", EntryKind::File), ("src", EntryKind::Directory)]);
     assert_eq!(sandbox.glob("**/*.rs", 10).await.unwrap().items, ["src/a.rs"]);
     let found = sandbox.grep("t.o").glob("*.rs").await.unwrap().items;
-    assert_eq!(found.iter().map(|found| (&*found.path, found.line)).collect::<Vec<_>>(), [("src/a.rs", 2)]);
+    assert_eq!(
+        found.iter().map(|found| (&*found.path, found.line)).collect::<Vec<_>>(),
+        [("src/a.rs", 2)]
+    );
     assert!(sandbox.grep("two").limit(1).await.unwrap().truncated);
 
     assert_eq!(sandbox.edit_file("src/a.rs", "two\nthree", "2\n3", false).await.unwrap().line, 2);

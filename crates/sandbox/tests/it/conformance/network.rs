@@ -32,7 +32,10 @@ async fn serve(sandbox: &Sandbox, server: &str) -> u16 {
     sandbox.read_text("port").await.unwrap().parse().unwrap()
 }
 
-async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8]) -> std::io::Result<String> {
+async fn exchange(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: &[u8],
+) -> std::io::Result<String> {
     stream.write_all(request).await?;
     stream.shutdown().await?;
     let mut answer = String::new();
@@ -44,7 +47,9 @@ async fn dial(url: &str) -> TcpStream {
 }
 
 async fn serves_page(url: &str) -> bool {
-    exchange(dial(url).await, b"GET /page HTTP/1.0\r\n\r\n").await.is_ok_and(|answer| answer.ends_with("\r\n\r\nhello"))
+    exchange(dial(url).await, b"GET /page HTTP/1.0\r\n\r\n")
+        .await
+        .is_ok_and(|answer| answer.ends_with("\r\n\r\nhello"))
 }
 
 pub(crate) async fn a_port_carries_plain_tcp_without_any_network(rig: &Rig) {
@@ -82,7 +87,8 @@ pub(crate) async fn an_open_connection_keeps_the_sandbox_awake(rig: &Rig) {
     let awake = sandbox.wake().await.unwrap();
     sandbox.spawn(SHOUTER).keeps_awake(false).await.unwrap();
     until_exists(&sandbox, "port").await;
-    let stream = sandbox.connect(sandbox.read_text("port").await.unwrap().parse().unwrap()).await.unwrap();
+    let stream =
+        sandbox.connect(sandbox.read_text("port").await.unwrap().parse().unwrap()).await.unwrap();
     drop(awake);
     // Time for a wrong sleep to happen; nothing depends on its length.
     tokio::time::sleep(std::time::Duration::from_millis(300)).await;
@@ -97,8 +103,12 @@ async fn host_server() -> (String, AbortOnDropHandle<()>) {
     let serve = async move {
         while let Ok((mut client, _)) = listener.accept().await {
             let mut request = Vec::new();
-            while !request.ends_with(b"\r\n\r\n") && client.read_buf(&mut request).await.unwrap_or(0) > 0 {}
-            let _ = client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\nconnection: close\r\n\r\nhost").await;
+            while !request.ends_with(b"\r\n\r\n")
+                && client.read_buf(&mut request).await.unwrap_or(0) > 0
+            {}
+            let _ = client
+                .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\nconnection: close\r\n\r\nhost")
+                .await;
         }
     };
     (address, AbortOnDropHandle::new(tokio::spawn(serve)))

@@ -17,7 +17,10 @@ pub(crate) async fn a_process_takes_input_and_is_followed_to_its_exit(rig: &Rig)
     assert_eq!(process.output(3).await.unwrap().text(), "err\n");
     assert_eq!(process.wait().await.unwrap().exit_code, Some(3));
     assert_eq!(rig.heard.exits(&sandbox), [(Some(3), Some("me".into()))]);
-    assert_eq!(sandbox.process("nope").output(0).await.unwrap_err(), Error::ProcessNotFound("nope".into()));
+    assert_eq!(
+        sandbox.process("nope").output(0).await.unwrap_err(),
+        Error::ProcessNotFound("nope".into())
+    );
 }
 
 pub(crate) async fn a_process_keeps_the_sandbox_awake_and_is_remembered_in_its_sleep(rig: &Rig) {

@@ -8,18 +8,21 @@ pub(crate) async fn a_cut_pipe_neither_ends_a_command_nor_repeats_its_output(rig
     rig.start_on_table();
     let (sandbox, began, mut live) = (rig.sandbox().await, tokio::sync::Notify::new(), Vec::new());
     let command = sandbox.exec(format!("echo x >>runs; echo 1; {GATE}; echo 2; exit 7"));
-    let (output, ()) = tokio::join!(command.on_output(|_, _| began.notify_one()).stdout_to(&mut live), async {
-        began.notified().await;
-        rig.cut_pipe(&sandbox).await;
-        sandbox.write_file("go", "").await.unwrap();
-    });
+    let (output, ()) =
+        tokio::join!(command.on_output(|_, _| began.notify_one()).stdout_to(&mut live), async {
+            began.notified().await;
+            rig.cut_pipe(&sandbox).await;
+            sandbox.write_file("go", "").await.unwrap();
+        });
     let output = output.unwrap();
     assert_eq!((&*output.stdout, output.exit_code, &live[..]), ("1\n2\n", 7, &b"1\n2\n"[..]));
     assert_eq!(sh(&sandbox, "cat runs").await, "x\n");
     assert_eq!(rig.heard.states(&sandbox), [State::Starting, State::Awake]);
 }
 
-pub(crate) async fn a_command_runs_once_across_backends_and_is_rejoined_before_and_after_its_end(rig: &Rig) {
+pub(crate) async fn a_command_runs_once_across_backends_and_is_rejoined_before_and_after_its_end(
+    rig: &Rig,
+) {
     let command = format!("echo x >>runs; echo 1; {GATE}; echo 2; exit 7");
     let sandbox = rig.create(rig.config().idle_seconds(0)).await;
     let awake = sandbox.wake().await.unwrap();
@@ -35,7 +38,10 @@ pub(crate) async fn a_command_runs_once_across_backends_and_is_rejoined_before_a
         next.recover().await.unwrap();
         let sandbox = next.get(sandbox.id()).await.unwrap();
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-        let (output, _) = tokio::join!(sandbox.once("op", awake.boot()).exec(&command), sandbox.write_file("go", ""));
+        let (output, _) = tokio::join!(
+            sandbox.once("op", awake.boot()).exec(&command),
+            sandbox.write_file("go", "")
+        );
         let output = output.unwrap();
         assert_eq!((&*output.stdout, output.exit_code), ("1\n2\n", 7));
     }
@@ -58,7 +64,11 @@ pub(crate) async fn a_guest_that_dies_leaves_its_files_and_an_unknown_outcome(ri
         outsider.recover().await.unwrap();
     });
     // A driver may end the commands a moment before their guest.
-    assert!(output.as_ref().map_or_else(|error| *error == Error::OutcomeUnknown, |output| !output.success()));
+    assert!(
+        output
+            .as_ref()
+            .map_or_else(|error| *error == Error::OutcomeUnknown, |output| !output.success())
+    );
     rig.heard.reaches(&sandbox, State::Asleep).await;
     assert_eq!(rig.heard.exits(&sandbox).len(), 1);
     assert!(!sandbox.processes().await.unwrap()[0].running);

@@ -12,8 +12,15 @@ pub(crate) async fn a_command_gives_both_outputs_and_its_status(rig: &Rig) {
     let output = sandbox.exec("echo out; echo err >&2; exit 7").await.unwrap();
     assert_eq!((&*output.stdout, &*output.stderr, output.exit_code), ("out\n", "err\n", 7));
     let error = output.check().unwrap_err();
-    assert!(matches!(error, Error::CommandFailed { exit_code: 7, .. }) && error.to_string().ends_with("err"), "{error}");
-    assert_eq!(sandbox.exec("echo a; echo b >&2; echo c").merge_output().await.unwrap().stdout, "a\nb\nc\n");
+    assert!(
+        matches!(error, Error::CommandFailed { exit_code: 7, .. })
+            && error.to_string().ends_with("err"),
+        "{error}"
+    );
+    assert_eq!(
+        sandbox.exec("echo a; echo b >&2; echo c").merge_output().await.unwrap().stdout,
+        "a\nb\nc\n"
+    );
     assert_eq!(rig.heard.states(&sandbox), [State::Starting, State::Awake]);
 }
 
@@ -40,7 +47,12 @@ pub(crate) async fn each_command_has_a_shell_of_its_own(rig: &Rig) {
 pub(crate) async fn input_variables_and_folder_reach_the_command(rig: &Rig) {
     let sandbox = rig.create(rig.config().env("A", "config").env("B", "config")).await;
     sandbox.write_file("sub/name", "sub").await.unwrap();
-    let output = sandbox.exec("cat; cat name; echo \" $A $B\"").stdin("in ").cwd("sub").env("B", "own").await;
+    let output = sandbox
+        .exec("cat; cat name; echo \" $A $B\"")
+        .stdin("in ")
+        .cwd("sub")
+        .env("B", "own")
+        .await;
     assert_eq!(output.unwrap().stdout, "in sub config own\n");
     assert_eq!(sandbox.exec("cat").stdin_from(&b"streamed"[..]).await.unwrap().stdout, "streamed");
     assert_eq!(sh(&sandbox, "cat").await, "");
@@ -53,8 +65,10 @@ pub(crate) async fn input_variables_and_folder_reach_the_command(rig: &Rig) {
 
 pub(crate) async fn output_is_streamed_as_well_as_kept(rig: &Rig) {
     let (sandbox, mut copied, mut heard) = (rig.sandbox().await, Vec::new(), Vec::new());
-    let listen = |channel, bytes: &[u8]| heard.extend(bytes.iter().filter(|_| channel == Channel::Stderr));
-    let output = sandbox.exec("echo a; echo b >&2").on_output(listen).stdout_to(&mut copied).await.unwrap();
+    let listen =
+        |channel, bytes: &[u8]| heard.extend(bytes.iter().filter(|_| channel == Channel::Stderr));
+    let output =
+        sandbox.exec("echo a; echo b >&2").on_output(listen).stdout_to(&mut copied).await.unwrap();
     assert_eq!((&*output.stdout, copied, heard), ("a\n", b"a\n".to_vec(), b"b\n".to_vec()));
 }
 
@@ -63,7 +77,10 @@ pub(crate) async fn long_output_keeps_its_start_and_end_and_cuts_no_character(ri
     sandbox.write_file("long", format!("start{}end", "€".repeat(10_000))).await.unwrap();
     let output = sandbox.exec("cat long").keep_bytes(1000).await.unwrap();
     let stdout = &output.stdout;
-    assert!(output.truncated() && stdout.starts_with("start€") && stdout.ends_with("€end"), "{stdout}");
+    assert!(
+        output.truncated() && stdout.starts_with("start€") && stdout.ends_with("€end"),
+        "{stdout}"
+    );
     assert!(!stdout.contains('\u{fffd}') && stdout.len() < 1100);
     assert_eq!((stdout.head().len() + stdout.tail().len()) as u64 + stdout.dropped(), 30_008);
 }
@@ -79,7 +96,8 @@ pub(crate) async fn a_named_operation_runs_once_and_never_on_another_boot(rig: &
     let sandbox = rig.sandbox().await;
     let boot = sandbox.wake().await.unwrap().boot().to_owned();
     for _ in 0..2 {
-        let output = sandbox.once("one", &boot).exec("echo x >>runs; echo end; exit 7").await.unwrap();
+        let output =
+            sandbox.once("one", &boot).exec("echo x >>runs; echo end; exit 7").await.unwrap();
         assert_eq!((&*output.stdout, output.exit_code), ("end\n", 7));
         sandbox.once("two", &boot).edit_file("runs", "x", "xy", false).await.unwrap();
     }

@@ -17,14 +17,18 @@ pub(crate) async fn an_unused_sandbox_leaves_no_trace_and_bad_input_starts_nothi
     assert!(sandbox.read_file("").await.unwrap_err().is_bad_input());
     assert!(sandbox.port_url(0).await.unwrap_err().is_bad_input());
     drop(sandbox);
-    let error = rig.sandboxes().temporary(rig.config().dir("/no/such")).exec("true").await.unwrap_err();
+    let error =
+        rig.sandboxes().temporary(rig.config().dir("/no/such")).exec("true").await.unwrap_err();
     assert!(error.to_string().contains("/no/such"), "{error}");
     assert_eq!(std::fs::read_dir(rig.data_dir()).unwrap().count(), 0);
 }
 
 pub(crate) async fn a_scope_cleans_up_after_an_error_and_a_panic(rig: &Rig) {
     let sandboxes = rig.sandboxes();
-    let failed = sandboxes.temporary(rig.config()).scope(async |sandbox| sandbox.exec("exit 3").await?.check()).await;
+    let failed = sandboxes
+        .temporary(rig.config())
+        .scope(async |sandbox| sandbox.exec("exit 3").await?.check())
+        .await;
     assert!(matches!(failed, Err(Error::CommandFailed { exit_code: 3, .. })));
     let panicking = sandboxes.temporary(rig.config()).scope::<(), Error>(async |sandbox| {
         sh(sandbox, "true").await;
@@ -41,7 +45,10 @@ pub(crate) async fn a_failed_clean_up_does_not_hide_the_first_error(rig: &Rig) {
         output.check()
     });
     let error = task.await.unwrap_err();
-    assert!(error.code() == "command_failed" && error.to_string().contains("the database is away"), "{error}");
+    assert!(
+        error.code() == "command_failed" && error.to_string().contains("the database is away"),
+        "{error}"
+    );
 }
 
 pub(crate) async fn a_temporary_sandbox_goes_with_its_last_handle_unless_it_is_kept(rig: &Rig) {
@@ -62,14 +69,18 @@ pub(crate) async fn a_temporary_sandbox_goes_with_its_last_handle_unless_it_is_k
 }
 
 pub(crate) async fn a_temporary_sandbox_is_deleted_although_its_runtime_ends_with_it(rig: &Rig) {
-    for mut runtime in [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()] {
+    for mut runtime in
+        [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
+    {
         let (sandboxes, config) = (Sandboxes::new(rig.data_dir()), rig.config());
         let main = async move {
             let sandbox = sandboxes.temporary(config);
             sh(&sandbox, "true").await;
             sandbox.id().to_owned()
         };
-        let id = std::thread::spawn(move || runtime.enable_all().build().unwrap().block_on(main)).join().unwrap();
+        let id = std::thread::spawn(move || runtime.enable_all().build().unwrap().block_on(main))
+            .join()
+            .unwrap();
         assert!(!has_disk(rig, &id) && is_empty(&rig.sandboxes()).await);
     }
 }
@@ -86,7 +97,9 @@ pub(crate) async fn a_pool_hands_out_warm_sandboxes_and_never_a_used_one(rig: &R
     until(async || is_empty(&sandboxes).await && sandboxes.awake_count() == 0).await;
 }
 
-pub(crate) async fn forking_starts_nothing_for_an_unused_origin_and_needs_no_second_slot(rig: &Rig) {
+pub(crate) async fn forking_starts_nothing_for_an_unused_origin_and_needs_no_second_slot(
+    rig: &Rig,
+) {
     rig.start(|builder| builder.max_awake(1));
     let origin = rig.sandbox().await;
     let fork = origin.fork(rig.config()).await.unwrap();

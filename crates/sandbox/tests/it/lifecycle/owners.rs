@@ -47,7 +47,8 @@ pub(crate) async fn while_the_records_are_away_nothing_starts_and_nothing_stops(
 pub(crate) async fn recovery_finishes_what_a_crash_left_half_done(rig: &Rig) {
     let first = rig.start_on_table();
     let mut ids = Vec::new();
-    for (field, value) in [("lifetime", "deleting"), ("lifetime", "temporary"), ("disk", "absent")] {
+    for (field, value) in [("lifetime", "deleting"), ("lifetime", "temporary"), ("disk", "absent")]
+    {
         let sandbox = rig.sandbox().await;
         sh(&sandbox, "true").await;
         rig.table.set(sandbox.id(), field, value);
@@ -58,13 +59,15 @@ pub(crate) async fn recovery_finishes_what_a_crash_left_half_done(rig: &Rig) {
     let next = rig.start_on_table();
     next.recover().await.unwrap();
     assert!(!ids.iter().any(|id| has_disk(rig, id)));
-    let left: Vec<_> = next.list(None, 10).await.unwrap().into_iter().map(|info| (info.id, info.state)).collect();
+    let left: Vec<_> =
+        next.list(None, 10).await.unwrap().into_iter().map(|info| (info.id, info.state)).collect();
     assert_eq!(left, [(ids[2].clone(), State::None)]);
 }
 
 pub(crate) async fn only_unused_sandboxes_expire(rig: &Rig) {
     let config = rig.config().delete_after_seconds(1);
-    let (awake, asleep, lasting) = (rig.create(config.clone()).await, rig.create(config).await, rig.sandbox().await);
+    let (awake, asleep, lasting) =
+        (rig.create(config.clone()).await, rig.create(config).await, rig.sandbox().await);
     sh(&awake, "true").await;
     sh(&asleep, "true").await;
     asleep.sleep().await.unwrap();
@@ -88,8 +91,11 @@ pub(crate) async fn a_renewed_record_reports_the_loss_and_then_works(rig: &Rig) 
 pub(crate) async fn lists_come_in_pages_and_ids_are_never_paths(rig: &Rig) {
     let sandboxes = rig.sandboxes();
     assert!(sandboxes.list(None, 2).await.unwrap().is_empty());
-    let ids = [rig.sandbox().await, rig.sandbox().await, rig.sandbox().await].map(|sandbox| sandbox.id().to_owned());
-    let page = async |after| sandboxes.list(after, 2).await.unwrap().into_iter().map(|info| info.id).collect::<Vec<_>>();
+    let ids = [rig.sandbox().await, rig.sandbox().await, rig.sandbox().await]
+        .map(|sandbox| sandbox.id().to_owned());
+    let page = async |after| {
+        sandboxes.list(after, 2).await.unwrap().into_iter().map(|info| info.id).collect::<Vec<_>>()
+    };
     assert_eq!(page(None).await, ids[..2]);
     assert_eq!(page(Some(&ids[1])).await, ids[2..]);
     assert!(sandboxes.get(&format!("../all/{}", ids[0])).await.unwrap_err().is_not_found());

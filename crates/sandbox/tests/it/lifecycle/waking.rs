@@ -20,9 +20,16 @@ struct Seeder(AtomicUsize);
 
 #[async_trait]
 impl Provisioner for Seeder {
-    async fn provision(&self, sandbox: &Sandbox, seed: &serde_json::Value) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    async fn provision(
+        &self,
+        sandbox: &Sandbox,
+        seed: &serde_json::Value,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         sandbox.exec(format!("echo {seed} >>log")).await?;
-        match self.0.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |failures| failures.checked_sub(1)) {
+        match self
+            .0
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |failures| failures.checked_sub(1))
+        {
             Ok(_) => Err("the mirror is down".into()),
             Err(_) => Ok(()),
         }
@@ -33,7 +40,11 @@ pub(crate) async fn callers_share_one_wake_which_outlasts_them(rig: &Rig) {
     let sandbox = rig.sandbox().await;
     assert!(futures_util::FutureExt::now_or_never(sandbox.wake()).is_none());
     let guards = join_all((0..20).map(|_| sandbox.wake())).await;
-    assert!(guards.iter().all(|guard| guard.as_ref().unwrap().boot() == sandbox.awake().unwrap().boot()));
+    assert!(
+        guards
+            .iter()
+            .all(|guard| guard.as_ref().unwrap().boot() == sandbox.awake().unwrap().boot())
+    );
     assert_eq!(rig.heard.states(&sandbox), [Starting, Awake]);
 }
 
@@ -50,7 +61,8 @@ pub(crate) async fn calls_that_race_with_idle_sleep_all_run_once(rig: &Rig) {
 }
 
 pub(crate) async fn provisioning_and_setup_run_until_they_have_succeeded_once(rig: &Rig) {
-    let sandboxes = rig.start(|it| it.records(rig.table.clone()).provisioner(Arc::new(Seeder(1.into()))));
+    let sandboxes =
+        rig.start(|it| it.records(rig.table.clone()).provisioner(Arc::new(Seeder(1.into()))));
     let record = SandboxRecord::new(rig.config().setup("echo setup >>log")).with_seed(7.into());
     rig.table.insert(&record).await.unwrap();
     let sandbox = sandboxes.open(&record);
@@ -62,16 +74,22 @@ pub(crate) async fn provisioning_and_setup_run_until_they_have_succeeded_once(ri
 }
 
 pub(crate) async fn a_failed_setup_says_why_and_leaves_nothing(rig: &Rig) {
-    let sandbox = rig.create(rig.config().setup("touch half; echo no such package >&2; exit 4")).await;
+    let sandbox =
+        rig.create(rig.config().setup("touch half; echo no such package >&2; exit 4")).await;
     let error = sandbox.exec("true").await.unwrap_err().to_string();
-    assert!(error.contains("`setup` failed with exit code 4") && error.ends_with("no such package"), "{error}");
+    assert!(
+        error.contains("`setup` failed with exit code 4") && error.ends_with("no such package"),
+        "{error}"
+    );
     assert_eq!((state(&sandbox).await, rig.sandboxes().awake_count()), (State::None, 0));
     assert!(!super::has_disk(rig, sandbox.id()));
 }
 
 pub(crate) async fn setup_is_rejoined_after_a_crash(rig: &Rig) {
     let dir = tempfile::tempdir().unwrap();
-    let sandbox = rig.create(rig.config().dir(dir.path()).setup(format!("echo x >>runs; {}", crate::rig::GATE))).await;
+    let sandbox = rig
+        .create(rig.config().dir(dir.path()).setup(format!("echo x >>runs; {}", crate::rig::GATE)))
+        .await;
     sandbox.wake_early();
     until(async || dir.path().join("runs").exists()).await;
     let sandbox = rig.restart().await.get(sandbox.id()).await.unwrap();
@@ -108,7 +126,8 @@ pub(crate) async fn a_result_that_nobody_collects_keeps_it_awake_only_for_a_whil
 
 pub(crate) async fn at_the_cap_the_longest_idle_sleeps_and_the_rest_queue(rig: &Rig) {
     let sandboxes = rig.start(|builder| builder.max_awake(2));
-    let [old, recent, third, fourth] = join_all((0..4).map(|_| rig.sandbox())).await.try_into().unwrap();
+    let [old, recent, third, fourth] =
+        join_all((0..4).map(|_| rig.sandbox())).await.try_into().unwrap();
     sh(&old, "true").await;
     sh(&recent, "true").await;
     let _busy = third.wake().await.unwrap();
@@ -133,5 +152,8 @@ pub(crate) async fn at_the_cap_the_longest_idle_sleeps_and_the_rest_queue(rig: &
 pub(crate) async fn port_urls_follow_the_template(rig: &Rig) {
     rig.start(|builder| builder.port_url_template("https://{sandbox_port}-{sandbox}.test"));
     let sandbox = rig.sandbox().await;
-    assert_eq!(sandbox.port_url(3000).await.unwrap(), format!("https://3000-{}.test", sandbox.id()));
+    assert_eq!(
+        sandbox.port_url(3000).await.unwrap(),
+        format!("https://3000-{}.test", sandbox.id())
+    );
 }

@@ -43,6 +43,15 @@ impl Post {
 }
 
 impl Mail {
+    /// The functions that the sender's handle has.
+    pub(super) fn functions(&self) -> &[Tool] {
+        match self {
+            Self::Post(post, _) => &post.functions,
+            Self::Resume { functions, .. } => functions,
+            _ => &[],
+        }
+    }
+
     pub(super) fn refuse(self, error: &Error) {
         if let Self::Post(_, ack)
         | Self::Resume { ack, .. }

@@ -7,7 +7,7 @@ use super::runner::Runner;
 use super::supervisor::{Desk, parked};
 use super::{Mail, Post};
 use crate::agent::date_notice;
-use crate::{DeltaKind, Error, ErrorKind, Timestamp, Tool};
+use crate::{DeltaKind, Error, ErrorKind, Timestamp};
 
 /// How much may wait in one session's inbox.
 const MAX_QUEUED: usize = 1000;
@@ -16,10 +16,12 @@ const MAX_QUEUED_BYTES: usize = 256 << 20;
 impl Runner {
     /// An error ends the runner. Mail that is merely refused gets its error through its `Ack`.
     pub(super) async fn read(&mut self, desk: &mut Desk, mail: Mail) -> Result<(), Error> {
+        if !mail.functions().is_empty() {
+            desk.functions = mail.functions().to_vec();
+        }
         let (result, ack) = match mail {
             Mail::Post(post, ack) => (self.take(desk, *post), ack),
-            Mail::Resume { functions, unpark, ack } => {
-                adopt(desk, functions);
+            Mail::Resume { unpark, ack, .. } => {
                 if let Some(inbox) = self.parked.take_if(|_| unpark) {
                     self.summary.panics = 0;
                     self.journal.touch();
@@ -51,10 +53,9 @@ impl Runner {
         Ok(())
     }
 
-    fn take(&mut self, desk: &mut Desk, post: Post) -> Result<(), Error> {
+    fn take(&mut self, desk: &Desk, post: Post) -> Result<(), Error> {
         self.admit(&post)?;
-        let Post { item, ticket, functions, .. } = post;
-        adopt(desk, functions);
+        let Post { item, ticket, .. } = post;
         if matches!(item.body, Inbound::Message { .. }) {
             self.feed(desk, Input::Notice(date_notice(Timestamp::now())));
         }
@@ -91,12 +92,6 @@ impl Runner {
             return Err(Error::new(ErrorKind::TooMany, "queue_full", message));
         }
         Ok(())
-    }
-}
-
-fn adopt(desk: &mut Desk, functions: Vec<Tool>) {
-    if !functions.is_empty() {
-        desk.functions = functions;
     }
 }
 

@@ -80,8 +80,10 @@ impl Runner {
         let child = match self.plan_child(desk, call, input, resumed) {
             Ok(child) => child,
             Err(error) => {
-                return ready(ToolResult::error(format!("No subagent was started: {error}")).into())
-                    .boxed();
+                return ready(
+                    ToolResult::error(format!("No subagent was started: {error}")).into(),
+                )
+                .boxed();
             }
         };
         let id = child.seat.id.clone();

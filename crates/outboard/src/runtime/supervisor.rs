@@ -58,6 +58,9 @@ impl Desk {
     /// Returns `Ok` once the session is at rest and off the list of runners.
     async fn keep_going(&mut self, mut birth: Option<Box<Birth>>) -> Result<(), Error> {
         let (mut pause, mut panics) = (FIRST_PAUSE, 0);
+        // Loading goes on with an interrupted call at once, and needs the caller's functions for it.
+        self.held = self.mailbox.incoming.try_recv().ok();
+        self.functions = self.held.as_ref().map(Mail::functions).unwrap_or_default().to_vec();
         loop {
             let attempt = async {
                 let mut runner = match birth.take() {

@@ -46,7 +46,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
     let current = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(16_384)));
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    rustix::io::fcntl_setfd(&listener, rustix::io::FdFlags::CLOEXEC)?;
+    keep_descriptors_from_commands()?;
     let _ = fs::create_dir_all(&boot.home);
 
     let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
@@ -95,6 +95,18 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         guest.reached(Phase::Closing).or(guest.unneeded_for(boot.linger)).await;
         guest.close().await;
     })
+}
+
+/// Whatever started us may have left descriptors open, and commands must not inherit them.
+#[allow(unsafe_code)]
+fn keep_descriptors_from_commands() -> io::Result<()> {
+    for entry in fs::read_dir("/proc/self/fd")? {
+        if let Ok(number @ 3..) = entry?.file_name().to_string_lossy().parse() {
+            // SAFETY: this sets a flag, touches no memory, and fails harmlessly if the descriptor is closed.
+            unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
 }
 
 /// Everything that tasks share. It lives as long as the process.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::select_ok;
 use http::uri::Scheme;
 use http::{HeaderValue, StatusCode, Uri};
+use hyper_util::client::proxy::matcher::Intercept;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -73,31 +74,31 @@ impl Egress {
             upstream = upstream.filter(|_| reach == Reach::Public);
         }
 
-        let connect = async {
-            // The addresses that were checked are the ones used: a second look-up could give others.
-            let Some(proxy) = upstream else {
-                return Ok(Route { socket: connect(&addresses).await?, upstream: None });
-            };
-            let host = proxy
-                .uri()
-                .host()
-                .and_then(Host::parse)
-                .filter(|_| proxy.uri().scheme() == Some(&Scheme::HTTP));
-            let host = host.ok_or_else(|| {
-                io::Error::other("the backend's own proxy must have an http:// address")
-            })?;
-            let socket = connect(
-                &resolve(&Target { host, port: proxy.uri().port_u16().unwrap_or(80) }).await?,
-            )
-            .await;
-            let socket = socket
-                .map_err(|error| io::Error::other(format!("the backend's own proxy: {error}")))?;
-            Ok(Route {
-                socket,
-                upstream: Some(Upstream { authorization: proxy.basic_auth().cloned() }),
-            })
+        // The addresses that were checked are the ones used: a second look-up could give others.
+        let route = async {
+            match upstream {
+                Some(proxy) => Route::through(&proxy).await,
+                None => Ok(Route { socket: connect(&addresses).await?, upstream: None }),
+            }
         };
-        in_time(connect).await.map_err(|error| unreachable(target, &error))
+        in_time(route).await.map_err(|error| unreachable(target, &error))
+    }
+}
+
+impl Route {
+    async fn through(proxy: &Intercept) -> io::Result<Self> {
+        let socket = async {
+            let uri = proxy.uri();
+            let host =
+                uri.host().and_then(Host::parse).filter(|_| uri.scheme() == Some(&Scheme::HTTP));
+            let host =
+                host.ok_or_else(|| io::Error::other("its address must start with http://"))?;
+            connect(&resolve(&Target { host, port: uri.port_u16().unwrap_or(80) }).await?).await
+        };
+        let socket = socket
+            .await
+            .map_err(|error| io::Error::other(format!("the backend's own proxy: {error}")))?;
+        Ok(Self { socket, upstream: Some(Upstream { authorization: proxy.basic_auth().cloned() }) })
     }
 }
 
@@ -168,4 +169,60 @@ async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> 
 
 pub(super) fn unreachable(target: &Target, cause: &dyn std::error::Error) -> Refusal {
     Refusal(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper_util::client::proxy::matcher::Matcher;
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::egress::Policy;
+
+    async fn listener_as_proxy() -> (TcpListener, Matcher) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://user:pass@{}", listener.local_addr().unwrap());
+        (listener, Matcher::builder().all(url).build())
+    }
+
+    #[tokio::test]
+    async fn the_backends_own_proxy_is_asked_by_name_with_its_credentials() {
+        let (listener, matcher) = listener_as_proxy().await;
+        let proxy = matcher.intercept(&Uri::from_static("https://a.invalid/")).unwrap();
+        let target = Target { host: Host::Name("a.invalid".into()), port: 443 };
+        for (status, expected) in
+            [(200, Ok(b'!')), (407, Err("the backend's own proxy answered 407"))]
+        {
+            let Route { mut socket, upstream } = Route::through(&proxy).await.unwrap();
+            let (mut server, _) = listener.accept().await.unwrap();
+            server.write_all(format!("HTTP/1.1 {status} X\r\n\r\n!").as_bytes()).await.unwrap();
+            let first = match upstream.unwrap().connect(&mut socket, &target).await {
+                Ok(()) => Ok(socket.read_u8().await.unwrap()),
+                Err(error) => Err(error.to_string()),
+            };
+            assert_eq!(first, expected.map_err(String::from));
+
+            socket.shutdown().await.unwrap();
+            let mut request = String::new();
+            server.read_to_string(&mut request).await.unwrap();
+            assert!(request.starts_with("CONNECT a.invalid:443 HTTP/1.1\r\n"), "{request}");
+            assert!(request.contains("Proxy-Authorization: Basic dXNlcjpwYXNz\r\n"), "{request}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_private_address_is_never_asked_of_the_backends_own_proxy() {
+        let (_proxy, matcher) = listener_as_proxy().await;
+        let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = server.local_addr().unwrap();
+        let target = Target { host: Host::Address(address.ip()), port: address.port() };
+        let egress = Egress::new(Policy::Web).with_upstream(matcher);
+        assert!(matches!(
+            egress.route(&target, Scheme::HTTPS).await,
+            Err(Refusal(StatusCode::FORBIDDEN, _))
+        ));
+        let policy = Policy::Allow(vec![address.to_string().parse().unwrap()]).into();
+        let route = Egress { policy, ..egress }.route(&target, Scheme::HTTPS).await;
+        assert_eq!(route.ok().unwrap().socket.peer_addr().unwrap(), address);
+    }
 }

@@ -1,5 +1,3 @@
-use std::process::Stdio;
-
 use outboard_guest::mux::{Mux, Side};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -19,6 +19,7 @@ mod search;
 mod signals;
 mod spill;
 mod tunnel;
+mod walk;
 mod worker;
 
 use std::cell::{Cell, RefCell};

@@ -6,9 +6,9 @@ use globset::GlobBuilder;
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
-use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
+use super::walk::walk;
 use super::worker::Patience;
 use super::{Guest, files};
 use crate::mux::Stream;
@@ -147,30 +147,6 @@ fn find_paths(
     }
     results.found.truncated |= patience.is_over();
     Ok(results.found)
-}
-
-/// Everything but folders, hidden files included, with whether it is a regular file. Links are not followed.
-fn walk(
-    root: &Path,
-    depth: Option<usize>,
-    patience: &Patience,
-) -> impl Iterator<Item = (PathBuf, bool)> {
-    WalkBuilder::new(root.components().collect::<PathBuf>())
-        .hidden(false)
-        .require_git(false)
-        .git_global(false)
-        .max_depth(depth)
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(|entry| {
-            entry.file_name() != ".git" && !matches!(entry.path().to_str(), Some("/proc" | "/sys"))
-        })
-        .build()
-        .take_while(|_| !patience.is_over())
-        .flatten()
-        .filter_map(|entry| {
-            let kind = entry.file_type().filter(|kind| !kind.is_dir())?;
-            Some((entry.into_path(), kind.is_file()))
-        })
 }
 
 fn shown(workspace: &Path, path: &Path) -> String {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
 
-pub(crate) use self::policy::{Policy, Rule};
+pub(crate) use self::policy::Policy;
 
 const REMEMBERED_REFUSALS: usize = 5;
 

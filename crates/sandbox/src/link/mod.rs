@@ -21,7 +21,6 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::commands::{ExecEvent, Execution, Feed};
-pub(crate) use self::files::Download;
 pub(crate) use self::program::GuestProgram;
 use self::replies::Replies;
 pub(crate) use self::tunnel::Tunnel;

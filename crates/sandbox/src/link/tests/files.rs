@@ -124,7 +124,7 @@ async fn a_cut_upload_changes_nothing_and_a_finished_write_or_edit_is_not_repeat
 #[tokio::test]
 async fn pipes_devices_and_folders_are_refused_without_waiting() {
     let (_guest, link) = Guest::linked().await;
-    run(&link, "mkfifo pipe; mkdir folder; echo x >file").await;
+    run(&link, "mkfifo pipe .gitignore; mkdir folder; echo x >file").await;
     for name in ["pipe", "folder"] {
         fault(link.write(name, None, &b"x"[..], None).await, FaultKind::Invalid);
         fault(link.edit(edit(name, "a", "b"), None).await, FaultKind::Invalid);
@@ -175,6 +175,29 @@ async fn grep_reads_text_however_saved_and_skips_what_is_ignored() {
         text.starts_with("…€") && text.contains("pin") && text.ends_with("€…") && text.len() < 500,
         "{text}"
     );
+}
+
+#[tokio::test]
+async fn an_inner_ignore_file_overrides_an_outer_one_which_holds_below_it() {
+    let (_guest, link) = Guest::linked().await;
+    let rules =
+        r"printf '\357\273\277*.log\r\n/top.txt\r\n' >.gitignore; echo '!kept.log' >a/.gitignore";
+    run(
+        &link,
+        &format!(
+            "mkdir -p a clone/.git; {rules}; touch {{.,a,clone}}/{{kept.log,top.txt}} a/x.log"
+        ),
+    )
+    .await;
+    for (pattern, expected) in [
+        ("*.{log,txt}", "a/kept.log a/top.txt clone/kept.log clone/top.txt"),
+        ("a/*.log", "a/kept.log"),
+    ] {
+        assert_eq!(
+            link.glob(Glob { pattern: pattern.into(), limit: 9 }).await.unwrap().items.join(" "),
+            expected
+        );
+    }
 }
 
 #[tokio::test]

@@ -125,6 +125,7 @@ impl Sandboxes {
     ///
     /// It adopts awake sandboxes and restores their port URLs, reports exits that were missed, finishes deletions,
     /// and removes temporary sandboxes and strays. Trouble with one sandbox is logged, and the next call tries again.
+    /// It may be called often: it looks for strays at most every five minutes.
     pub async fn recover(&self) -> Result<()> {
         self.fleet.recover().await
     }

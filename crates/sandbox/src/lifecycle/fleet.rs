@@ -4,7 +4,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -29,6 +29,8 @@ pub(crate) struct Fleet {
     pub(super) became_idle: Notify,
     pub(super) cells: Mutex<HashMap<String, Weak<Cell>>>,
     pub(super) detached: AtomicBool,
+    /// When recovery last looked for strays.
+    pub(super) searched_at: Mutex<Option<Instant>>,
     drivers: Mutex<HashMap<Kind, Arc<dyn Driver>>>,
 }
 
@@ -45,6 +47,7 @@ impl Fleet {
             became_idle: Notify::new(),
             cells: Mutex::default(),
             detached: AtomicBool::new(false),
+            searched_at: Mutex::default(),
             drivers: Mutex::default(),
         }
     }

@@ -3,7 +3,7 @@
 use std::{
     path::PathBuf,
     sync::{Arc, atomic::Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, future::join_all, stream};
@@ -17,6 +17,8 @@ use crate::{
 const AT_ONCE: usize = 16;
 /// How long a process has to claim a temporary sandbox that it has just recorded.
 const TIME_TO_CLAIM: SignedDuration = SignedDuration::from_secs(60);
+/// Strays are rare, and looking for them asks a daemon or a service.
+const SEARCH_EVERY: Duration = Duration::from_secs(300);
 /// How long detaching waits for a sandbox that is starting or stopping.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -31,6 +33,13 @@ impl Fleet {
             }
         })
         .await;
+        {
+            let mut searched_at = self.searched_at.lock();
+            if searched_at.is_some_and(|at| at.elapsed() < SEARCH_EVERY) {
+                return Ok(());
+            }
+            *searched_at = Some(Instant::now());
+        }
         for &kind in Kind::ALL {
             if tokio::fs::try_exists(self.marker(kind)).await.unwrap_or(false)
                 && let Err(error) = self.remove_strays(kind).await
@@ -60,7 +69,7 @@ impl Fleet {
 
     pub(crate) async fn sleep_all(&self) -> Result<()> {
         let mut cells = self.cells();
-        cells.retain(|cell| cell.is_awake() || cell.status.lock().waking.is_some());
+        cells.retain(|cell| cell.is_attended());
         let outcomes = join_all(cells.iter().map(Cell::sleep)).await;
         outcomes.into_iter().filter(|outcome| !matches!(outcome, Err(Error::NotFound(_)))).collect()
     }
@@ -126,7 +135,7 @@ impl Fleet {
 
 impl Cell {
     async fn adopt(self: &Arc<Self>) -> Result<bool> {
-        if self.is_awake() || self.load().await?.lifetime != Lifetime::Kept {
+        if self.is_attended() || self.load().await?.lifetime != Lifetime::Kept {
             return Ok(false);
         }
         self.transition(|cell| async move {

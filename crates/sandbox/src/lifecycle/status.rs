@@ -133,6 +133,12 @@ impl Cell {
         self.status.lock().run.is_some()
     }
 
+    /// Whether this process has it awake, or is waking it.
+    pub(super) fn is_attended(&self) -> bool {
+        let status = self.status.lock();
+        status.run.is_some() || status.waking.is_some()
+    }
+
     /// Notes that the guest is about to hold a result that its caller must release.
     pub(crate) fn expect_result(&self, operation: &str) {
         if let Some(run) = &mut self.status.lock().run {

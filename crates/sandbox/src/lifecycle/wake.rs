@@ -75,22 +75,40 @@ impl Cell {
     }
 
     async fn start_and_prepare(self: Arc<Self>, patience: CancellationToken) -> Result<Live> {
-        let machine =
-            self.transition(|cell| async move { cell.attach_or_start(patience).await }).await?;
-        if self.status.lock().run.as_ref().is_some_and(|run| run.ready) {
+        let starting = self.transition(|cell| async move {
+            let machine = cell.clone().attach_or_start(patience).await?;
+            let is_ready = cell.record().await?.disk == Disk::Ready;
+            if is_ready {
+                cell.become_ready().await?;
+            }
+            Ok((machine, is_ready))
+        });
+        let (machine, is_ready) = starting.await?;
+        if is_ready {
             return Ok(machine);
         }
         // This takes no turn, so that its commands can reconnect, and a deletion need not wait for them.
-        match self.prepare(machine.welcome().boot.clone()).await {
-            Ok(()) => Ok(machine),
-            Err(error) => {
-                self.fleet.check_attached()?;
-                self.load().await?;
-                let is_passing =
-                    matches!(error, Error::Records(_) | Error::Owned(_) | Error::Disconnected(_));
-                Err(if is_passing { error } else { error.after_clean_up(self.sleep().await) })
-            }
+        let Err(error) = self.prepare(machine.welcome().boot.clone()).await else { return Ok(machine) };
+        self.fleet.check_attached()?;
+        self.load().await?;
+        let error = match error {
+            // These pass, and the next use goes on from here.
+            Error::Records(_) | Error::Owned(_) | Error::Disconnected(_) => return Err(error),
+            // The caller's own operation has not been sent, so its outcome is not in doubt.
+            Error::OutcomeUnknown | Error::Interrupted => Error::SetupFailed("it stopped before it was ready".into()),
+            error => error,
+        };
+        Err(error.after_clean_up(self.sleep().await))
+    }
+
+    async fn become_ready(&self) -> Result<()> {
+        if self.record().await?.state != State::Awake {
+            self.enter(State::Awake, |record| record.disk = Disk::Ready).await?;
         }
+        if let Some(run) = &mut self.status.lock().run {
+            run.ready = true;
+        }
+        Ok(())
     }
 
     async fn attach_or_start(self: Arc<Self>, patience: CancellationToken) -> Result<Live> {
@@ -111,15 +129,17 @@ impl Cell {
             Ok(machine) => return Ok(machine),
             Err(error) => error,
         };
+        // A loss is announced only once.
+        let unstarted = if before.state == State::Lost { State::None } else { before.state };
         let clean_up = match error {
             // Whoever comes next finds what was started.
             Error::Owned(_) | Error::Detached => Ok(()),
-            Error::Interrupted => self.enter(before.state, |_| {}).await,
+            Error::Interrupted => self.enter(unstarted, |_| {}).await,
             Error::Lost => self.mark_lost(&before).await,
             _ => match self.wind_down().await {
                 // What could not be reached has made nothing.
                 Err(Error::Unavailable(_)) if matches!(error, Error::Unavailable(_)) => {
-                    self.enter(before.state, |_| {}).await
+                    self.enter(unstarted, |_| {}).await
                 }
                 outcome => outcome,
             },
@@ -201,13 +221,9 @@ impl Cell {
         self.transition(|cell| async move {
             if cell.status.lock().run.as_ref().is_none_or(|run| run.machine.welcome().boot != boot)
             {
-                return Err(Error::StartFailed("it stopped before it was ready".into()));
+                return Err(Error::OutcomeUnknown);
             }
-            cell.enter(State::Awake, |record| record.disk = Disk::Ready).await?;
-            if let Some(run) = &mut cell.status.lock().run {
-                run.ready = true;
-            }
-            Ok(())
+            cell.become_ready().await
         })
         .await?;
         if setup.is_some() {

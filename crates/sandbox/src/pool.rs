@@ -48,7 +48,7 @@ impl Pool {
             let first_ready = spares.iter().position(|(spare, _)| spare.cell.ready().is_some());
             spares.remove(first_ready.unwrap_or(0)).expect("one was just added")
         };
-        match sandbox.wake().await {
+        let _awake = match sandbox.wake().await {
             // It held nothing of the caller's.
             Err(Error::Lost) => sandbox.wake().await?,
             outcome => outcome?,

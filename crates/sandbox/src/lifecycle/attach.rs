@@ -131,14 +131,10 @@ impl Cell {
                 }
             }
         }
-        // Those without a name died with their caller: nobody can ask for them again.
-        let (anonymous, named): (Vec<_>, Vec<_>) = machine
-            .welcome()
-            .operations
-            .iter()
-            .cloned()
-            .partition(|operation| operation.starts_with(ANONYMOUS));
-        anonymous.iter().for_each(|operation| machine.release(operation));
+        // Nobody here can ask for those without a name. They are not released either: their caller may be alive,
+        // and would run them again.
+        let operations = machine.welcome().operations.iter();
+        let uncollected = operations.filter(|name| !name.starts_with(ANONYMOUS)).cloned().collect();
         let awake_for = Duration::try_from(Timestamp::now().duration_since(record.changed_at))
             .unwrap_or_default();
 
@@ -149,7 +145,7 @@ impl Cell {
             ready: record.state == State::Awake,
             leaving: false,
             working: record.is_working(),
-            uncollected: named.into_iter().collect(),
+            uncollected,
             overdue: Instant::now() + self.settings.max_awake.saturating_sub(awake_for),
             listeners,
             slot,

@@ -77,7 +77,7 @@ impl Cell {
             ))
         })?;
         let host_port = listener.host_port;
-        claim.save(|record| drop(record.ports.insert(port, host_port))).await?;
+        claim.save(|record| record.ports.extend([(port, host_port)])).await?;
         if let Some(run) = &mut self.status.lock().run {
             run.listeners.insert(port, listener);
         }

@@ -31,7 +31,7 @@ impl Cell {
             if claim.record.owners.contains(&owner) {
                 return Ok(());
             }
-            claim.save(|record| drop(record.owners.insert(owner))).await
+            claim.save(|record| record.owners.extend([owner])).await
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::Sandbox;
 use crate::{
@@ -72,13 +72,11 @@ impl Drop for Scope {
         let (cell, last_resort) = (self.0.clone(), LastResort(Some(self.0.clone())));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
-                let outcome = cell.delete().await;
-                // A shutdown can cancel the deletion's own task before this one.
-                if outcome.is_err() {
-                    tokio::task::yield_now().await;
+                match cell.delete().await {
+                    Ok(()) => last_resort.dismiss(),
+                    // A shutdown can cancel the deletion's own tasks before this one.
+                    Err(_) => drop(tokio::task::spawn_blocking(move || drop(last_resort))),
                 }
-                last_resort.dismiss();
-                report(&cell, outcome);
             });
         }
     }
@@ -98,20 +96,13 @@ impl Drop for LastResort {
             else {
                 return;
             };
-            let outcome = runtime.block_on(async {
-                tokio::time::timeout(LAST_RESORT_TIMEOUT, cell.delete_unaided()).await
-            });
-            report(
-                &cell,
-                outcome.unwrap_or_else(|_| Err(Error::Failed("it took too long".into()))),
-            );
+            // The first attempt may collide with what the dying runtime has begun.
+            let attempts = async { cell.delete_unaided().or_else(|_| cell.delete_unaided()).await };
+            let outcome = runtime.block_on(async { tokio::time::timeout(LAST_RESORT_TIMEOUT, attempts).await });
+            if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::Failed("it took too long".into()))) {
+                tracing::error!(sandbox = cell.id, %error, "could not delete a temporary sandbox; recovery will");
+            }
         });
         let _ = deleting.map(std::thread::JoinHandle::join);
-    }
-}
-
-fn report(cell: &Cell, outcome: Result<()>) {
-    if let Err(error) = outcome {
-        tracing::error!(sandbox = cell.id, %error, "could not delete a temporary sandbox; recovery will try again");
     }
 }

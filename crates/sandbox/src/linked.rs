@@ -117,6 +117,14 @@ impl Machine for Linked {
         Ok(self.0.unpack(root, archive).await?)
     }
 
+    async fn make_dir(&self, path: &str, _: Once) -> Result<()> {
+        Ok(self.0.make_dir(path).await?)
+    }
+
+    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
+        Ok(self.0.remove(path, recursive, Some(once)).await?)
+    }
+
     fn is_closed(&self) -> bool {
         self.0.is_closed()
     }

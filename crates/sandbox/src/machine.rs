@@ -3,17 +3,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
-    Channel, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome,
+    Channel, Command, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome,
     Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
-use crate::{Error, Result, drivers::Pipe};
+use crate::{Error, FileProblem, Result, drivers::Pipe};
 
 /// The operations of one boot of a sandbox, with the meanings that the guest's protocol gives them.
 ///
 /// [`Error::Disconnected`] means that the pipe broke: connect again, and send the same `Once`. The defaults suit a
-/// kind that has no pipe, processes or ports.
+/// kind that is only an interpreter, with no pipe, processes or ports.
 #[async_trait]
 pub(crate) trait Machine: Send + Sync + 'static {
     fn welcome(&self) -> &Welcome;
@@ -47,6 +47,29 @@ pub(crate) trait Machine: Send + Sync + 'static {
     async fn pack(&self, root: Root) -> Result<Reader>;
 
     async fn unpack(&self, root: Root, archive: Reader) -> Result<()>;
+
+    async fn make_dir(&self, path: &str, once: Once) -> Result<()> {
+        self.interpret(r#"mkdir -p "$TARGET""#, path, once).await
+    }
+
+    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
+        let script = if recursive { r#"rm -r "$TARGET""# } else { r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""# };
+        self.interpret(script, path, once).await
+    }
+
+    /// Does to a path what an interpreter has a command for.
+    async fn interpret(&self, script: &str, path: &str, once: Once) -> Result<()> {
+        let target = if path.starts_with('/') { path.to_owned() } else { format!("./{path}") };
+        let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
+        let last = self.exec(Exec::new(command), None, once).await?.next().await;
+        let Some(ExecEvent::Exited(outcome)) = last.transpose()? else { return Err(Error::OutcomeUnknown) };
+        let message = String::from_utf8_lossy(&outcome.stderr.head).trim().to_owned();
+        match outcome.exit_code {
+            0 => Ok(()),
+            _ if message.contains("No such file") => Err(Error::File { problem: FileProblem::NotFound, message }),
+            _ => Err(Error::Invalid(message)),
+        }
+    }
 
     fn is_closed(&self) -> bool {
         false

@@ -1,8 +1,8 @@
-use std::{net::IpAddr, str::FromStr};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Result, egress::Rule};
 
 /// What a sandbox may reach. Its own loopback always works.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,33 +29,8 @@ impl Network {
 
     pub(super) fn validate(&self) -> Result<()> {
         let Self::Allow(hosts) = self else { return Ok(()) };
-        match hosts.iter().find(|host| !is_host_pattern(host)) {
-            None => Ok(()),
-            Some(host) => Err(Error::Invalid(format!(
-                "{host:?} in `network.allow` is not a host; \
-                 write it like example.com, *.github.com or db.internal:8080, with no scheme or path"
-            ))),
-        }
+        hosts.iter().try_for_each(|host| host.parse::<Rule>().map(drop)).map_err(Error::Invalid)
     }
-}
-
-fn is_host_pattern(pattern: &str) -> bool {
-    if pattern.parse::<IpAddr>().is_ok() {
-        return true;
-    }
-    let host = match pattern.rsplit_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok_and(|port| port != 0) => host,
-        _ => pattern,
-    };
-    if let Some(address) = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        return address.parse::<std::net::Ipv6Addr>().is_ok();
-    }
-    let name = host.strip_prefix("*.").unwrap_or(host);
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    };
-    name.len() <= 253 && name.strip_suffix('.').unwrap_or(name).split('.').all(is_label)
 }
 
 impl FromStr for Network {

@@ -141,6 +141,26 @@ impl Sandbox {
             .map(Into::into)
     }
 
+    /// Makes a folder and its parents. Succeeds if it exists.
+    pub async fn make_dir(&self, path: impl AsRef<str>) -> Result<()> {
+        let path = checked(path.as_ref())?;
+        self.begin().await?.run(|machine, once| async move { machine.make_dir(path, once).await }).await
+    }
+
+    /// Removes a file, a link or an empty folder.
+    pub async fn remove(&self, path: impl AsRef<str>) -> Result<()> {
+        self.remove_path(checked(path.as_ref())?, false).await
+    }
+
+    /// Like [`remove`](Self::remove), along with all that a folder holds.
+    pub async fn remove_all(&self, path: impl AsRef<str>) -> Result<()> {
+        self.remove_path(checked(path.as_ref())?, true).await
+    }
+
+    async fn remove_path(&self, path: &str, recursive: bool) -> Result<()> {
+        self.begin().await?.run(|machine, once| async move { machine.remove(path, recursive, once).await }).await
+    }
+
     /// Describes a file or folder, following links.
     pub async fn stat(&self, path: impl AsRef<str>) -> Result<Entry> {
         let path = checked(path.as_ref())?;

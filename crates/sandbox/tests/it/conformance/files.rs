@@ -84,6 +84,18 @@ pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
     assert_eq!((&*lines.lines[0].text, lines.more), ("2", true));
 }
 
+pub(crate) async fn folders_are_made_and_removed(rig: &Rig) {
+    let sandbox = rig.sandbox().await;
+    sandbox.make_dir("-a b/empty").await.unwrap();
+    sandbox.write_file("-a b/file", "").await.unwrap();
+    sandbox.remove("-a b/empty").await.unwrap();
+    assert!(sandbox.remove("-a b/empty").await.unwrap_err().is_not_found());
+    sandbox.remove("-a b").await.unwrap_err();
+    assert_eq!(sandbox.list_dir("-a b").await.unwrap().items.len(), 1);
+    sandbox.remove_all("-a b").await.unwrap();
+    assert_eq!(sandbox.list_dir(".").await.unwrap().items, []);
+}
+
 pub(crate) async fn sleep_keeps_the_workspace_and_the_home_folder(rig: &Rig) {
     let sandbox = rig.sandbox().await;
     sh(&sandbox, "echo work >file; echo home >$HOME/file").await;

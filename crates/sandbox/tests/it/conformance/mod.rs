@@ -40,6 +40,7 @@ macro_rules! conformance {
                 a_failed_upload_leaves_the_old_file,
                 file_errors_are_typed_and_name_the_path,
                 files_are_listed_searched_and_edited,
+                folders_are_made_and_removed,
                 sleep_keeps_the_workspace_and_the_home_folder,
                 a_fork_has_its_own_copy_also_on_another_kind,
             }

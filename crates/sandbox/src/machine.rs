@@ -3,8 +3,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
-    Channel, Command, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome,
-    Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Channel, Command, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once,
+    Outcome, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
@@ -53,7 +53,11 @@ pub(crate) trait Machine: Send + Sync + 'static {
     }
 
     async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
-        let script = if recursive { r#"rm -r "$TARGET""# } else { r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""# };
+        let script = if recursive {
+            r#"rm -r "$TARGET""#
+        } else {
+            r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#
+        };
         self.interpret(script, path, once).await
     }
 
@@ -62,11 +66,15 @@ pub(crate) trait Machine: Send + Sync + 'static {
         let target = if path.starts_with('/') { path.to_owned() } else { format!("./{path}") };
         let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
         let last = self.exec(Exec::new(command), None, once).await?.next().await;
-        let Some(ExecEvent::Exited(outcome)) = last.transpose()? else { return Err(Error::OutcomeUnknown) };
+        let Some(ExecEvent::Exited(outcome)) = last.transpose()? else {
+            return Err(Error::OutcomeUnknown);
+        };
         let message = String::from_utf8_lossy(&outcome.stderr.head).trim().to_owned();
         match outcome.exit_code {
             0 => Ok(()),
-            _ if message.contains("No such file") => Err(Error::File { problem: FileProblem::NotFound, message }),
+            _ if message.contains("No such file") => {
+                Err(Error::File { problem: FileProblem::NotFound, message })
+            }
             _ => Err(Error::Invalid(message)),
         }
     }

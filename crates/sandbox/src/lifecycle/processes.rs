@@ -50,8 +50,10 @@ impl Cell {
     pub(super) async fn preserve_processes(&self, machine: &Live) -> Result<()> {
         let list = tokio::time::timeout(ANSWER_TIMEOUT, machine.processes()).await;
         self.record_processes(machine, list.ok().and_then(Result::ok).unwrap_or_default(), true)
-            .await
-            .map(drop)
+            .await?;
+        // Exits from here on are the sleep's doing, and are all reported alike.
+        self.owned(&mut *self.claim.lock().await)?.record.boot = None;
+        Ok(())
     }
 
     async fn record_processes(

@@ -14,9 +14,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 impl Cell {
     /// Sleeps now, whatever runs.
     pub(crate) async fn sleep(self: &Arc<Self>) -> Result<()> {
-        if !self.is_attended()
-            && !self.load().await?.state.is_running()
-        {
+        if !self.is_attended() && !self.load().await?.state.is_running() {
             return Ok(());
         }
         self.status.lock().patience.cancel();

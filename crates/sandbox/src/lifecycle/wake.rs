@@ -88,14 +88,18 @@ impl Cell {
             return Ok(machine);
         }
         // This takes no turn, so that its commands can reconnect, and a deletion need not wait for them.
-        let Err(error) = self.prepare(machine.welcome().boot.clone()).await else { return Ok(machine) };
+        let Err(error) = self.prepare(machine.welcome().boot.clone()).await else {
+            return Ok(machine);
+        };
         self.fleet.check_attached()?;
         self.load().await?;
         let error = match error {
             // These pass, and the next use goes on from here.
             Error::Records(_) | Error::Owned(_) | Error::Disconnected(_) => return Err(error),
             // The caller's own operation has not been sent, so its outcome is not in doubt.
-            Error::OutcomeUnknown | Error::Interrupted => Error::SetupFailed("it stopped before it was ready".into()),
+            Error::OutcomeUnknown | Error::Interrupted => {
+                Error::SetupFailed("it stopped before it was ready".into())
+            }
             error => error,
         };
         Err(error.after_clean_up(self.sleep().await))

@@ -199,17 +199,16 @@ impl<'a> Exec<'a> {
         let mut repeated = self.passed.map(|passed| passed.min(self.request.keep_bytes as usize));
         loop {
             let event = match due {
-                Some(due) => tokio::time::timeout_at(
-                    due.max(Instant::now()) + GRACE,
-                    events.next(),
-                )
-                .await
-                .map_err(|_| {
-                    Error::Failed(
+                Some(due) => {
+                    tokio::time::timeout_at(due.max(Instant::now()) + GRACE, events.next())
+                        .await
+                        .map_err(|_| {
+                            Error::Failed(
                         "the sandbox has stopped answering; put it to sleep to start it afresh"
                             .into(),
                     )
-                })?,
+                        })?
+                }
                 None => events.next().await,
             };
             match event.unwrap_or(Err(Error::OutcomeUnknown)) {

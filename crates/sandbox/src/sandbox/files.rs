@@ -144,7 +144,10 @@ impl Sandbox {
     /// Makes a folder and its parents. Succeeds if it exists.
     pub async fn make_dir(&self, path: impl AsRef<str>) -> Result<()> {
         let path = checked(path.as_ref())?;
-        self.begin().await?.run(|machine, once| async move { machine.make_dir(path, once).await }).await
+        self.begin()
+            .await?
+            .run(|machine, once| async move { machine.make_dir(path, once).await })
+            .await
     }
 
     /// Removes a file, a link or an empty folder.
@@ -158,7 +161,10 @@ impl Sandbox {
     }
 
     async fn remove_path(&self, path: &str, recursive: bool) -> Result<()> {
-        self.begin().await?.run(|machine, once| async move { machine.remove(path, recursive, once).await }).await
+        self.begin()
+            .await?
+            .run(|machine, once| async move { machine.remove(path, recursive, once).await })
+            .await
     }
 
     /// Describes a file or folder, following links.

@@ -3,17 +3,18 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use outboard_repo::Workspaces;
-use outboard_sandbox::{Progress, Sandboxes};
+use outboard_repo::{Repo, Workspaces};
+use outboard_sandbox::{Progress, SandboxConfig, Sandboxes};
 use outboard_store::{SqliteStore, Store};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::agent::Settings;
 use crate::backend::Backend;
 use crate::error::from_store;
 use crate::models::Providers;
-use crate::sandboxes::{Bridge, OnProgress};
+use crate::sandboxes::{Bridge, OnProgress, from_repo};
 use crate::{Agent, Error, ModelSettings, Outboard, ProviderSettings, Tool};
 
 /// The settings of an [`Outboard`].
@@ -119,6 +120,28 @@ impl Builder {
         listener: impl Fn(&str, Progress) + Send + Sync + 'static,
     ) -> Self {
         Self { on_progress: Some(Box::new(listener)), ..self }
+    }
+
+    /// Checks the providers, models and agents now, rather than at their first use.
+    ///
+    /// It reads neither the disk nor the environment, so a missing key or folder is not an error here.
+    pub fn validate(&self) -> Result<(), Error> {
+        let (configured, models) = (self.providers.clone(), self.models.clone());
+        let providers = Providers::new(configured, models, None, self.model_timeout, &|_| None)?;
+        self.default_model.iter().try_for_each(|name| providers.check_name(name))?;
+        self.agents.values().try_for_each(|agent| {
+            let in_field = |error| Error::invalid(format!("`model`: {error}"));
+            agent.model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
+            agent.sandbox.iter().try_for_each(SandboxConfig::validate)?;
+            agent.repo.iter().try_for_each(Repo::validate).map_err(from_repo)?;
+            let functions = self.functions.iter().chain(&agent.functions);
+            let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
+            let settings = Settings { agent: agent.clone(), functions, origin: Default::default() };
+            if agent.client_tools.is_some() {
+                settings.tool_specs(&[])?;
+            }
+            settings.check()
+        })
     }
 
     /// Opens the data folder. Nothing is resumed until [`Outboard::recover`] is called.

@@ -77,6 +77,11 @@ impl Providers {
         Ok(self.corrected(endpoint.provider.model(id)))
     }
 
+    /// Refuses a name that no key or address could make usable.
+    pub(crate) fn check_name(&self, name: &str) -> Result<(), Error> {
+        self.find(name).map(drop)
+    }
+
     pub(crate) fn list(&self) -> Vec<ModelInfo> {
         let catalog = self.endpoints.iter().flat_map(|endpoint| endpoint.provider.models());
         let mut names: Vec<_> = catalog.map(|model| model.name()).collect();

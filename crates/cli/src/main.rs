@@ -1,3 +1,35 @@
 //! The `outboard` command.
 
-fn main() {}
+mod commands;
+mod failure;
+mod logs;
+mod settings;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Cli;
+use crate::failure::Failure;
+
+fn main() -> ExitCode {
+    start(Cli::parse()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn start(cli: Cli) -> Result<(), Failure> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if cli.is_service() {
+        logs::start("info")?;
+    } else {
+        logs::start("warn")?;
+        // A thread for every core of a large machine would only delay the first request.
+        runtime.worker_threads(2);
+    }
+    let runtime = runtime.enable_all().build();
+    let runtime = runtime.map_err(|cause| Failure::failed(format!("cannot start: {cause}")))?;
+    let outcome = runtime.block_on(cli.run());
+    // A read of the terminal may still be waiting, and would keep the process for ever.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,171 @@
+//! `outboard doctor`.
+
+use std::fmt::Write;
+
+use clap::Args;
+use futures_util::future::join_all;
+use outboard::Outboard;
+use outboard::sandbox::{Health, Kind};
+use serde::Serialize;
+
+use crate::failure::Failure;
+use crate::settings::Settings;
+use crate::terminal::{self, Report, Style};
+
+#[derive(Args)]
+pub(crate) struct Doctor {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Findings {
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    subject: String,
+    status: Status,
+    finding: String,
+    fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Not there, and no setting asks for it.
+    Unused,
+    Warning,
+    Problem,
+}
+
+impl Doctor {
+    pub(crate) async fn run(self, settings: Result<Settings, Failure>) -> Result<(), Failure> {
+        let mut findings = Findings::default();
+        match settings {
+            Ok(settings) => findings.examine(&settings).await,
+            Err(failure) => findings.add("settings", Status::Problem, failure),
+        }
+        terminal::show(&findings, self.json)?;
+        if findings.count(Status::Problem) > 0 { Err(Failure::silent(1)) } else { Ok(()) }
+    }
+}
+
+impl Findings {
+    async fn examine(&mut self, settings: &Settings) {
+        let path = settings.config_file.display();
+        let found = if settings.has_config_file { "" } else { "the defaults; there is no " };
+        self.add("settings", Status::Ok, format!("{found}{path}"));
+        let opened = async { Ok::<_, Failure>(settings.builder()?.open().await?) };
+        match opened.await {
+            Ok(outboard) => {
+                self.add("data folder", Status::Ok, settings.data_dir.display());
+                self.models(&outboard);
+                self.sandboxes(&outboard).await;
+                outboard.close().await;
+            }
+            Err(failure) => self.add("data folder", Status::Problem, failure),
+        }
+        self.git(settings).await;
+    }
+
+    fn models(&mut self, outboard: &Outboard) {
+        let agents = outboard.agents().into_iter();
+        let named = agents.filter_map(|(name, agent)| Some((name, agent.model?)));
+        let named: Vec<_> = named.map(|(name, model)| (name, outboard.model(Some(&model)))).collect();
+        match outboard.model(None) {
+            Ok(model) => self.add("default model", Status::Ok, model.id),
+            Err(error) if named.iter().any(|(_, model)| model.is_ok()) => {
+                self.add("default model", Status::Warning, error);
+            }
+            Err(error) => self.add("default model", Status::Problem, error),
+        }
+        for (name, model) in named {
+            match model {
+                Ok(model) => self.add(&format!("agent {name}"), Status::Ok, model.id),
+                Err(error) => self.add(&format!("agent {name}"), Status::Problem, error),
+            }
+        }
+        let usable = outboard.models().into_iter().filter(|model| model.available);
+        let providers = usable.filter_map(|model| Some(model.id.split_once('/')?.0.to_owned()));
+        let providers: std::collections::BTreeSet<_> = providers.collect();
+        if !providers.is_empty() {
+            let names = Vec::from_iter(providers).join(", ");
+            self.add("providers", Status::Ok, format!("set up, and not called: {names}"));
+        }
+    }
+
+    async fn sandboxes(&mut self, outboard: &Outboard) {
+        let agents = outboard.agents().into_values();
+        let mut wanted: Vec<_> = agents.filter_map(|agent| agent.sandbox?.kind).collect();
+        wanted.push(Kind::default());
+        let reports = join_all(Kind::ALL.iter().map(|kind| outboard.sandboxes().diagnose(*kind)));
+        for (kind, report) in Kind::ALL.iter().zip(reports.await) {
+            self.checks.extend(report.into_iter().map(|diagnosis| Check {
+                status: match diagnosis.health {
+                    Health::Good => Status::Ok,
+                    Health::Degraded => Status::Warning,
+                    _ if wanted.contains(kind) => Status::Problem,
+                    _ => Status::Unused,
+                },
+                subject: diagnosis.subject,
+                finding: diagnosis.finding,
+                fix: diagnosis.fix,
+            }));
+        }
+    }
+
+    async fn git(&mut self, settings: &Settings) {
+        match tokio::process::Command::new("git").arg("--version").output().await {
+            Ok(output) if output.status.success() => {
+                self.add("git", Status::Ok, String::from_utf8_lossy(&output.stdout).trim());
+            }
+            _ => self.checks.push(Check {
+                subject: "git".into(),
+                status: if settings.uses_repo() { Status::Problem } else { Status::Warning },
+                finding: "not found; `--repo`, `sessions diff` and `sessions push` need it".into(),
+                fix: Some("install git, and put it on PATH".into()),
+            }),
+        }
+    }
+
+    fn add(&mut self, subject: &str, status: Status, finding: impl ToString) {
+        let finding = finding.to_string();
+        // Outboard's errors give the cause, a semicolon, and the next step.
+        let parts = finding.split_once("; ").filter(|_| status != Status::Ok && !finding.contains('\n'));
+        let (finding, fix) = parts.map_or((&*finding, None), |(cause, fix)| (cause, Some(fix.into())));
+        self.checks.push(Check { subject: subject.into(), status, finding: finding.into(), fix });
+    }
+
+    fn count(&self, status: Status) -> usize {
+        self.checks.iter().filter(|check| check.status == status).count()
+    }
+}
+
+impl Report for Findings {
+    fn text(&self) -> String {
+        let width = self.checks.iter().map(|check| check.subject.len()).max().unwrap_or_default();
+        let next_line = format!("\n{:1$}", "", width + 11);
+        let mut text = String::new();
+        for Check { subject, status, finding, fix } in &self.checks {
+            let label = match status {
+                Status::Ok => Style::GOOD.on_stdout("ok     "),
+                Status::Unused => Style::DIM.on_stdout("unused "),
+                Status::Warning => Style::WARN.on_stdout("warning"),
+                Status::Problem => Style::BAD.on_stdout("problem"),
+            };
+            let fix = fix.as_ref().map(|fix| format!("\nfix: {fix}")).unwrap_or_default();
+            let line = terminal::plain(&format!("{subject:width$}  {finding}{fix}"));
+            let _ = writeln!(text, "{label}  {}", line.replace('\n', &next_line));
+        }
+        let _ = match self.count(Status::Problem) {
+            0 => writeln!(text, "\nOutboard is ready."),
+            1 => writeln!(text, "\nThere is 1 problem."),
+            count => writeln!(text, "\nThere are {count} problems."),
+        };
+        text
+    }
+}

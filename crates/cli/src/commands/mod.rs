@@ -1,0 +1,44 @@
+//! The command line: a module for each command.
+
+mod completions;
+mod doctor;
+
+use clap::{Parser, Subcommand};
+
+use crate::failure::Failure;
+use crate::settings::{Flags, Settings};
+
+/// Agents that answer at once, and start a sandbox only when a tool needs one.
+#[derive(Parser)]
+#[command(name = "outboard", version, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+const AFTER_HELP: &str = "New here? `outboard demo` needs no key and takes a few seconds.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check keys, settings and sandboxes, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
+}
+
+impl Cli {
+    /// Whether the command runs for a long time, on every core, with logs as its output.
+    pub(crate) fn is_service(&self) -> bool {
+        false
+    }
+
+    pub(crate) async fn run(self) -> Result<(), Failure> {
+        let settings = || Settings::load(&self.flags);
+        match self.command {
+            Command::Doctor(doctor) => doctor.run(settings()).await,
+            Command::Completions(completions) => completions.run(),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! `outboard.toml`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use outboard::{Agent, Builder, ModelSettings, Outboard, ProviderSettings};
+use serde::Deserialize;
+use serde_path_to_error::Segment;
+
+use super::diagnostic::Source;
+use super::{ServerSettings, with_home};
+use crate::failure::Failure;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ConfigFile {
+    pub model: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    pub max_awake_sandboxes: Option<usize>,
+    pub port_url_template: Option<String>,
+    pub server: ServerSettings,
+    pub agents: BTreeMap<String, Agent>,
+    pub providers: BTreeMap<String, ProviderSettings>,
+    pub models: BTreeMap<String, ModelSettings>,
+}
+
+impl ConfigFile {
+    /// `None` if there is no such file and it was not asked for by name.
+    pub(super) fn read(path: &Path, is_required: bool) -> Result<Option<Self>, Failure> {
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Failure::usage(format!("cannot read the settings in {}: {cause}", path.display()))
+        };
+        let mut bytes = Vec::new();
+        match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+            Ok(size) if size as u64 > MAX_BYTES => return Err(unreadable(&"it is over 16 MiB")),
+            Ok(_) => {}
+            Err(error) => {
+                let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                return if is_absent && !is_required { Ok(None) } else { Err(unreadable(&error)) };
+            }
+        }
+        let text = outboard::input::decode_text(&bytes).map_err(|cause| unreadable(&cause))?;
+        let mut file = Self::parse(&Source { path, text: &text }).map_err(Failure::usage)?;
+        file.anchor_paths(path.parent().unwrap_or(path));
+        Ok(Some(file))
+    }
+
+    pub(super) fn builder(&self, data_dir: &Path) -> Builder {
+        let mut builder = self.with_providers(Outboard::builder(data_dir));
+        for (name, settings) in &self.models {
+            builder = builder.model(name, settings.clone());
+        }
+        for (name, agent) in &self.agents {
+            builder = builder.agent(name, agent.clone());
+        }
+        if let Some(model) = &self.model {
+            builder = builder.default_model(model);
+        }
+        if let Some(count) = self.max_awake_sandboxes {
+            builder = builder.max_awake_sandboxes(count);
+        }
+        if let Some(template) = &self.port_url_template {
+            builder = builder.port_url_template(template);
+        }
+        builder
+    }
+
+    fn parse(source: &Source) -> Result<Self, String> {
+        let document = toml::Deserializer::parse(source.text).map_err(|error| source.syntax(&error))?;
+        let file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
+            let keys = error.path().iter().filter_map(|segment| match segment {
+                Segment::Map { key } => Some(key.as_str()),
+                _ => None,
+            });
+            source.shape(&keys.collect::<Vec<_>>(), error.inner())
+        })?;
+        match file.builder(Path::new("")).validate() {
+            Ok(()) => Ok(file),
+            Err(error) => Err(file.blame(source).unwrap_or_else(|| source.meaning(&[], &error))),
+        }
+    }
+
+    /// Tries each part alone, to learn which one the library refuses.
+    fn blame(&self, source: &Source) -> Option<String> {
+        let empty = || Outboard::builder("");
+        let base = || self.with_providers(empty());
+        let providers = self.providers.iter().map(|(name, settings)| {
+            (vec!["providers", name], empty().provider(name, settings.clone()))
+        });
+        let models = (self.models.iter())
+            .map(|(name, settings)| (vec!["models", name], base().model(name, settings.clone())));
+        let agents = (self.agents.iter())
+            .map(|(name, agent)| (vec!["agents", name], base().agent(name, agent.clone())));
+        let model = self.model.iter().map(|model| (vec!["model"], base().default_model(model)));
+        let mut parts = providers.chain(models).chain(agents).chain(model);
+        parts.find_map(|(keys, builder)| Some(source.meaning(&keys, &builder.validate().err()?)))
+    }
+
+    fn with_providers(&self, builder: Builder) -> Builder {
+        let providers = self.providers.iter();
+        providers.fold(builder, |builder, (name, settings)| builder.provider(name, settings.clone()))
+    }
+
+    /// Paths start at the file's own folder, so that they mean the same wherever Outboard is run.
+    fn anchor_paths(&mut self, folder: &Path) {
+        let anchor = |path: &mut PathBuf| *path = folder.join(with_home(path));
+        self.data_dir.iter_mut().for_each(anchor);
+        for agent in self.agents.values_mut() {
+            if let Some(sandbox) = &mut agent.sandbox {
+                let mounts = sandbox.mounts.iter_mut().map(|mount| &mut mount.from);
+                sandbox.dir.iter_mut().chain(mounts).for_each(anchor);
+            }
+            if let Some(repo) = agent.repo.as_mut().filter(|repo| !repo.url.contains(':')) {
+                repo.url = folder.join(with_home(repo.url.as_ref())).to_string_lossy().into_owned();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> String {
+        let source = Source { path: Path::new("outboard.toml"), text };
+        ConfigFile::parse(&source).err().unwrap_or_else(|| panic!("accepted: {text}"))
+    }
+
+    #[test]
+    fn a_misspelt_key_is_pointed_at_with_the_nearest_right_one() {
+        let expected = "unknown field `memory`; did you mean `memory_mb`?\n \
+                        --> outboard.toml:3:1\n  |\n3 | memory = …\n  | ^^^^^^";
+        assert_eq!(refusal("\n[agents.a.sandbox]\nmemory = 1\n"), expected);
+    }
+
+    #[test]
+    fn a_value_that_cannot_work_is_found_on_its_own_line() {
+        for (text, place, advice) in [
+            ("[agents.a]\n\neffort = 'hihg'", ":3:10", "did you mean `high`?"),
+            ("[agents.a]\n[agents.b.sandbox]\npids = 99\nmemory_mb = 1", ":4:1", "at least 16"),
+            ("[agents.a]\neffort = 'low'\napproval = { exce = 'deny' }", ":3:", "`exec`"),
+            ("[agents.a]\n\nmodel = 'antropic/x'", ":3:1", "did you mean `anthropic`?"),
+            ("\nmodel = 'sonnet'", ":2:1", "provider/id"),
+            ("[providers.p]\napi = 'chat'\nbase_url = 'ftp://x'", ":3:1", "https://"),
+            ("\n[models.'opnai/x']\nvision = false", ":2:9", "did you mean `openai`?"),
+            ("[server]\n[server]", ":2:2", "duplicate"),
+        ] {
+            let message = refusal(text);
+            assert!(message.contains(place) && message.contains(advice), "{message}");
+        }
+    }
+
+    #[test]
+    fn no_error_shows_a_secret() {
+        for text in [
+            "[agents.a.repo]\nurl = 'https://x.example/r'\ntoken = hush",
+            "[agents.a.repo]\nurl = 'https://x.example/r'\ntoken = 'hush",
+            "[agents.a]\nrepo = 'https://me:hush@x.example/r'",
+            "[agents.a]\nrepo = { token = 'hush', urll = 'x' }",
+            "[agents.a]\nsandbox = { env = { A = 'hush' }, pids = 'many' }",
+            "[agents.a.sandbox]\nenv = 'A=hush'",
+            "[agents.a.sandbox]\nenv = ['A=hush']",
+            "[agents.a.sandbox.env]\nPIN = 73737",
+            "[agents.a.sandbox.env]\nKEY = \"\"\"\nhush=\\q\n\"\"\"",
+            "[providers.p]\napi_key = 'hush' # was hush",
+            "[providers.p]\napi = 'sk-hush-0123456789abcdefghij'",
+            "[providers.p]\nbase_url = 'http://x'\nkey_variable = 'sk-hush'",
+            "ANTHROPIC_API_KEY=hush",
+            "sk-hush",
+        ] {
+            let message = refusal(text);
+            assert!(!message.contains("hush") && !message.contains("73737"), "{message}");
+        }
+    }
+}

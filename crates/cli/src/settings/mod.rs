@@ -1,0 +1,132 @@
+//! Settings: flags over the environment over `outboard.toml`.
+
+mod diagnostic;
+mod file;
+mod server;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use outboard::Builder;
+
+use self::file::ConfigFile;
+pub(crate) use self::server::ServerSettings;
+use crate::failure::Failure;
+
+/// What all commands share.
+pub(crate) struct Settings {
+    pub data_dir: PathBuf,
+    pub config_file: PathBuf,
+    pub has_config_file: bool,
+    pub server: ServerSettings,
+    /// The server to be a client of.
+    pub url: Option<String>,
+    file: ConfigFile,
+}
+
+/// The flags that every command takes.
+#[derive(Args)]
+#[command(next_help_heading = "Settings")]
+pub(crate) struct Flags {
+    /// The settings file [default: outboard.toml in your config folder]
+    #[arg(long, global = true, value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// Where sessions and workspaces are kept [env: OUTBOARD_DATA_DIR]
+    #[arg(long, global = true, value_name = "PATH")]
+    data_dir: Option<PathBuf>,
+    /// Be a client of this server [env: OUTBOARD_URL]
+    #[arg(long, global = true)]
+    url: Option<String>,
+}
+
+impl Settings {
+    pub(crate) fn load(flags: &Flags) -> Result<Self, Failure> {
+        let usual = config_folder().map(|folder| folder.join("outboard.toml"));
+        let config_file = flags.config.as_deref().map(absolute).transpose()?.or(usual);
+        let file = match &config_file {
+            Some(path) => ConfigFile::read(path, flags.config.is_some())?,
+            None => None,
+        };
+        let (has_config_file, mut file) = (file.is_some(), file.unwrap_or_default());
+
+        let data_dir = (flags.data_dir.clone())
+            .or_else(|| path_variable("OUTBOARD_DATA_DIR"))
+            .or_else(|| file.data_dir.take())
+            .or_else(|| user_folder("XDG_DATA_HOME", DATA_BENEATH_HOME));
+        let data_dir = data_dir.ok_or_else(|| {
+            Failure::usage("there is no home folder to keep data in; set OUTBOARD_DATA_DIR")
+        })?;
+        Ok(Self {
+            data_dir: absolute(&data_dir)?,
+            config_file: config_file.unwrap_or_else(|| "outboard.toml".into()),
+            has_config_file,
+            server: std::mem::take(&mut file.server),
+            url: flags.url.clone().or_else(|| variable("OUTBOARD_URL")),
+            file,
+        })
+    }
+
+    /// A backend with these settings.
+    pub(crate) fn builder(&self) -> Result<Builder, Failure> {
+        if variable("OUTBOARD_DATABASE_URL").is_some() {
+            return Err(Failure::usage(
+                "OUTBOARD_DATABASE_URL is set, and this version has no PostgreSQL store; \
+                 unset it to keep sessions in SQLite, in the data folder",
+            ));
+        }
+        // The folder of a file named by --config may be a home or a project, so only the file is hidden.
+        let hidden = config_folder().into_iter().chain(self.has_config_file.then(|| self.config_file.clone()));
+        Ok(hidden.fold(self.file.builder(&self.data_dir), Builder::hide))
+    }
+
+    /// The API's bearer token, if the environment gives one.
+    pub(crate) fn token(&self) -> Option<String> {
+        variable("OUTBOARD_TOKEN")
+    }
+
+    /// Where `serve` keeps the token that it makes.
+    pub(crate) fn token_file(&self) -> PathBuf {
+        self.data_dir.join("token")
+    }
+
+    pub(crate) fn uses_repo(&self) -> bool {
+        self.file.agents.values().any(|agent| agent.repo.is_some())
+    }
+}
+
+/// An environment variable, trimmed. An empty one counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    let value = env::var_os(name)?;
+    Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A path from the command line, pinned to the working folder.
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+    std::path::absolute(with_home(path))
+        .map_err(|cause| Failure::usage(format!("cannot use the path {path:?}: {cause}")))
+}
+
+/// No shell expands the `~` in a file, or in `--dir=~/project`.
+fn with_home(path: &Path) -> PathBuf {
+    let expanded = || Some(env::home_dir()?.join(path.strip_prefix("~").ok()?));
+    expanded().unwrap_or_else(|| path.to_owned())
+}
+
+const DATA_BENEATH_HOME: &str =
+    if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+
+fn config_folder() -> Option<PathBuf> {
+    user_folder("XDG_CONFIG_HOME", ".config")
+}
+
+/// A relative path would lead into the working folder, where an agent can write.
+fn user_folder(variable: &str, beneath_home: &str) -> Option<PathBuf> {
+    let usual = env::home_dir().map(|home| home.join(beneath_home));
+    let base = path_variable(variable).into_iter().chain(usual).find(|base| base.is_absolute())?;
+    Some(base.join("outboard"))
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    variable(name).and(env::var_os(name)).map(PathBuf::from)
+}

@@ -1,0 +1,74 @@
+//! Writing to stdout and stderr: no panic on a closed pipe, and no foreign escape sequence.
+
+mod style;
+mod text;
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+pub(crate) use self::style::Style;
+pub(crate) use self::text::{Cleaner, fit, plain, visible};
+use crate::failure::Failure;
+
+/// A command's result, which is shown either as text or as JSON.
+pub(crate) trait Report: Serialize {
+    /// Whole lines. Whatever came from outside has been through [`plain`].
+    fn text(&self) -> String;
+}
+
+pub(crate) fn show(report: &impl Report, as_json: bool) -> Result<(), Failure> {
+    write_stdout(if as_json { json_line(report)? } else { report.text() }.as_bytes())
+}
+
+/// Prints a line on stdout.
+pub(crate) fn print(line: &str) -> Result<(), Failure> {
+    write_stdout(format!("{}\n", plain(line)).as_bytes())
+}
+
+/// Prints a line on stderr.
+pub(crate) fn note(line: &str) {
+    write_stderr(&format!("{}\n", plain(line)));
+}
+
+/// Writes the bytes as they are. A reader that has gone, as `head` does, ends the command quietly.
+pub(crate) fn write_stdout(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|cause| match cause.kind() {
+        io::ErrorKind::BrokenPipe => Failure::silent(0),
+        _ => Failure::failed(format!("cannot write to stdout: {cause}")),
+    })
+}
+
+/// Writes the text as it is. There is nowhere to report a failure.
+pub(crate) fn write_stderr(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// One line of JSON. The controls that JSON lets through are escaped as well, since terminals obey them.
+pub(crate) fn json_line(value: &impl Serialize) -> Result<String, Failure> {
+    let json = serde_json::to_string(value).map_err(Failure::failed)?;
+    let mut line = String::with_capacity(json.len() + 1);
+    for character in json.chars() {
+        if character.is_control() {
+            line.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            line.push(character);
+        }
+    }
+    Ok(line + "\n")
+}
+
+/// Stderr for logs, whose fields may quote a sandbox.
+pub(crate) struct PlainStderr;
+
+impl Write for PlainStderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        write_stderr(&plain(&String::from_utf8_lossy(bytes)));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Makes text from models and sandboxes harmless to a terminal.
+
+use unicode_width::UnicodeWidthChar;
+
+/// `text` without escape sequences, and without controls other than tabs and newlines.
+pub(crate) fn plain(text: &str) -> String {
+    Cleaner::default().push(text)
+}
+
+/// `text` with all that a terminal would hide or obey spelt out, for what must be read exactly.
+pub(crate) fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        // These reorder the text around them, or take no room.
+        let is_unseen = matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
+        if is_unseen || (character.is_control() && !matches!(character, '\n' | '\t')) {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Plain text on one line of at most `columns`, with `…` if it is cut.
+pub(crate) fn fit(text: &str, columns: usize) -> String {
+    let start = &text[..text.floor_char_boundary(columns.saturating_mul(16))];
+    let (mut line, mut used) = (String::new(), 0);
+    for character in plain(start).trim_end().chars() {
+        let character = if character.is_whitespace() { ' ' } else { character };
+        used += character.width().unwrap_or_default();
+        if used >= columns {
+            return line + "…";
+        }
+        line.push(character);
+    }
+    if start.len() < text.len() { line + "…" } else { line }
+}
+
+/// Does what [`plain`] does to text that comes in pieces, which may split a sequence.
+#[derive(Default)]
+pub(crate) struct Cleaner(State);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Text,
+    AfterReturn,
+    Escape,
+    /// In `ESC [`, until a final letter.
+    Parameters,
+    /// In a title, a link or the like, until its terminator.
+    Payload,
+}
+
+impl Cleaner {
+    pub(crate) fn push(&mut self, piece: &str) -> String {
+        let mut text = String::with_capacity(piece.len());
+        for character in piece.chars() {
+            self.0 = match (self.0, character) {
+                (State::AfterReturn, '\n') => State::Text,
+                (State::AfterReturn, '\r') => State::AfterReturn,
+                // A sequence that is never finished must not swallow the lines after it.
+                (_, '\n' | '\r') => {
+                    text.push('\n');
+                    if character == '\r' { State::AfterReturn } else { State::Text }
+                }
+                (_, '\x1b') => State::Escape,
+                (State::Escape, '[') | (_, '\u{9b}') => State::Parameters,
+                (State::Escape, ']' | 'P' | 'X' | '^' | '_') | (_, '\u{9d}') => State::Payload,
+                (State::Escape, ' '..='/') | (State::Parameters, ' '..='?') => self.0,
+                (State::Escape | State::Parameters, _) | (State::Payload, '\x07' | '\u{9c}') => State::Text,
+                (State::Payload, _) => State::Payload,
+                (State::Text | State::AfterReturn, _) => {
+                    text.extend(Some(character).filter(|c| *c == '\t' || !c.is_control()));
+                    State::Text
+                }
+            };
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sequences_vanish_wherever_the_text_is_split() {
+        let text = "a\x1b[1;31mb\x1b]52;c;aGk=\x07c\x1b]8;;x\x1b\\d\u{9b}2J\x1b(Be\x08\r\nf\rg\x1b]0;x\n\th界";
+        for (at, _) in text.char_indices() {
+            let mut cleaner = Cleaner::default();
+            let cleaned = cleaner.push(&text[..at]) + &cleaner.push(&text[at..]);
+            assert_eq!(cleaned, "abcde\nf\ng\n\th界");
+        }
+    }
+
+    #[test]
+    fn what_must_be_approved_hides_nothing() {
+        assert_eq!(visible("rm x\r\x1b[2Kls \u{202e}é\n"), "rm x\\r\\u{1b}[2Kls \\u{202e}é\n");
+    }
+
+    #[test]
+    fn a_line_is_cut_by_its_width() {
+        assert_eq!(fit("界界界界", 6), "界界…");
+        assert_eq!(fit("a\nb\n", 6), "a b");
+    }
+}

@@ -1,0 +1,43 @@
+use outboard_testkit::{ModelServer, Steps};
+use serde_json::Value;
+
+use crate::rig::Rig;
+
+fn check<'a>(findings: &'a Value, subject: &str) -> &'a Value {
+    let mut checks = findings["checks"].as_array().unwrap().iter();
+    checks.find(|check| check["subject"] == subject).unwrap_or_else(|| panic!("{findings}"))
+}
+
+#[tokio::test]
+async fn a_sound_machine_is_ready_and_no_key_is_shown() {
+    let rig = Rig::new(Steps::new()).await;
+    let ran = rig.run(["doctor"]).await.succeeded();
+    assert!(ran.stdout.contains("memory_mb cap") && ran.stdout.ends_with("is ready.\n"), "{ran:?}");
+    assert!(!ran.stdout.contains(ModelServer::KEY));
+    assert_eq!(rig.model.request_count(), 0);
+}
+
+#[tokio::test]
+async fn each_problem_comes_with_its_fix() {
+    let mut rig = Rig::new(Steps::new()).await;
+    rig.variables.retain(|(name, _)| !name.ends_with("_KEY"));
+    rig.set("PATH", "/nowhere");
+    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    assert!(check(&findings, "default model")["fix"].as_str().unwrap().contains("OPENAI_API_KEY"));
+    assert_eq!(check(&findings, "git")["status"], "warning");
+    assert_eq!(check(&findings, "local sandbox")["status"], "ok");
+
+    rig.set("OUTBOARD_DATA_DIR", rig.write("a-file", ""));
+    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    assert_eq!(check(&findings, "data folder")["status"], "problem");
+
+    rig.config("modle = 'a/b'");
+    assert!(rig.run(["doctor"]).await.exited(1, "").stdout.contains("outboard.toml:1:1"));
+}
+
+#[tokio::test]
+async fn completions_know_the_commands() {
+    let rig = Rig::new(Steps::new()).await;
+    assert!(rig.run(["completions", "bash"]).await.succeeded().stdout.contains("--data-dir"));
+    rig.run(["completions"]).await.exited(2, "name the shell");
+}

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
 
-pub(crate) use self::policy::Policy;
+pub(crate) use self::policy::{Policy, Rule};
 
 const REMEMBERED_REFUSALS: usize = 5;
 

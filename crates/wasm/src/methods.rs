@@ -1,0 +1,193 @@
+//! The methods on an open session. Each checks all its params before it changes anything.
+
+use std::collections::BTreeMap;
+
+use outboard_engine::{self as engine, Inbound, Input, Purpose, Timestamp, WhenBusy};
+use outboard_models::{Delta, Failure, Image, ToolResult};
+use serde_json::json;
+
+use crate::{
+    answer::{Answer, HostEffect},
+    error::{Code, Result, require},
+    params::Params,
+    session::{Exchange, Session},
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Method {
+    Message(WhenBusy),
+    Cancel,
+    Compact,
+    Approve,
+    Tick,
+    ToolResult,
+    ModelData,
+    ModelEnd,
+    ModelRefused,
+    ModelFailed,
+}
+
+const METHODS: [(&str, Method); 11] = [
+    ("prompt", Method::Message(WhenBusy::Queue)),
+    ("steer", Method::Message(WhenBusy::Steer)),
+    ("cancel", Method::Cancel),
+    ("compact", Method::Compact),
+    ("approve", Method::Approve),
+    ("tick", Method::Tick),
+    ("tool_result", Method::ToolResult),
+    ("model_data", Method::ModelData),
+    ("model_end", Method::ModelEnd),
+    ("model_refused", Method::ModelRefused),
+    ("model_failed", Method::ModelFailed),
+];
+
+/// As much of an error's body as is needed to classify it.
+const MAX_ERROR_BODY: usize = 64 << 10;
+
+impl Method {
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        METHODS.iter().find(|(known, _)| *known == name).map(|(_, it)| *it).ok_or_else(|| {
+            let others = METHODS.map(|(name, _)| name).join(", ");
+            Code::UnknownMethod.because(format!(
+                "unknown method `{name:.64}`; the methods are: describe, open, restore, close, {others}"
+            ))
+        })
+    }
+
+    /// What the call means to the engine, if anything.
+    pub(crate) fn read(
+        self,
+        session: &mut Session,
+        now: Timestamp,
+        mut params: Params,
+        payload: &[u8],
+        answer: &mut Answer,
+    ) -> Result<Option<Input>> {
+        Ok(match self {
+            Self::Message(when_busy) => {
+                let message = message(session, params, when_busy)?;
+                let item = session.enqueue(message);
+                answer.message = Some(item.id.clone());
+                Some(Input::Inbox(item))
+            }
+            Self::Cancel => {
+                params.finish()?;
+                Some(Input::Inbox(session.enqueue(Inbound::Cancel)))
+            }
+            Self::Compact => {
+                params.finish()?;
+                Some(Input::Inbox(session.enqueue(Inbound::Compact)))
+            }
+            Self::Approve => {
+                let decision = decision(session, params)?;
+                Some(Input::Inbox(session.enqueue(decision)))
+            }
+            Self::Tick => params.finish().map(|()| Some(Input::Tick))?,
+            Self::ToolResult => {
+                let call = params.required("call")?;
+                let result = ToolResult {
+                    output: params.required("output")?,
+                    is_error: params.or_default("is_error")?,
+                    images: images(&mut params)?,
+                };
+                params.finish().map(|()| Some(Input::CallFinished { call, result }))?
+            }
+            Self::ModelData => feed(session, request(params)?, payload, answer),
+            Self::ModelEnd => end(session, request(params)?, None),
+            Self::ModelRefused => {
+                let status = params.required("status")?;
+                let headers: BTreeMap<String, String> = params.or_default("headers")?;
+                let failure = Failure::from_response(
+                    session.engine.model(),
+                    status,
+                    &Vec::from_iter(headers),
+                    &payload[..payload.len().min(MAX_ERROR_BODY)],
+                    now.0 / 1000,
+                );
+                end(session, request(params)?, Some(failure))
+            }
+            Self::ModelFailed => {
+                let message: String = params.required("message")?;
+                let failure = match params.optional::<String>("fatal")? {
+                    Some(code) => Failure::fatal(&code, message),
+                    None => Failure::transport(message),
+                };
+                end(session, request(params)?, Some(failure))
+            }
+        })
+    }
+}
+
+fn message(session: &Session, mut params: Params, when_busy: WhenBusy) -> Result<Inbound> {
+    let (text, images): (String, _) = (params.required("text")?, images(&mut params)?);
+    require(!text.trim().is_empty() || !images.is_empty(), "`text` is blank")?;
+    let model = params.optional::<String>("model")?.map(|name| session.agent.model(&name));
+    let (model, effort) = (model.transpose()?, params.optional("effort")?);
+    params.finish().map(|()| Inbound::Message { text, images, when_busy, model, effort })
+}
+
+fn images(params: &mut Params) -> Result<Vec<Image>> {
+    const TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+    let images: Vec<Image> = params.or_default("images")?;
+    for Image { media_type, data, .. } in &images {
+        require(
+            TYPES.contains(&media_type.as_str()),
+            format_args!("an image's `media_type` must be one of: {}", TYPES.join(", ")),
+        )?;
+        let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
+        require(
+            !data.is_empty() && data.bytes().all(is_base64),
+            "an image's `data` must be standard base64, with no prefix or line breaks",
+        )?;
+    }
+    Ok(images)
+}
+
+fn decision(session: &Session, mut params: Params) -> Result<Inbound> {
+    let (call, reason) = (params.required("call")?, params.optional("reason")?);
+    let answer = match params.required("approve")? {
+        true => engine::Answer::Approve,
+        false => engine::Answer::Deny { reason },
+    };
+    params.finish()?;
+    session.engine.check_answer(call, &answer).map_err(|why| Code::NotWaiting.because(why))?;
+    Ok(Inbound::Answer { call, answer })
+}
+
+/// The last param of the `model_` methods.
+fn request(mut params: Params) -> Result<u64> {
+    let request = params.required("request")?;
+    params.finish().map(|()| request)
+}
+
+/// Bytes of a request that is over are ignored.
+fn feed(session: &mut Session, request: u64, bytes: &[u8], answer: &mut Answer) -> Option<Input> {
+    let exchange = session.exchange.as_mut().filter(|it| it.number == request)?;
+    let mut deltas = Vec::new();
+    let failure = exchange.decoder.feed(bytes, &mut deltas).err();
+    if let Purpose::Step { step } = exchange.purpose {
+        let turn = session.engine.turn();
+        answer.events.extend(deltas.into_iter().filter_map(|delta| {
+            let (kind, text) = match delta {
+                Delta::Text(text) => ("text", text),
+                Delta::Reasoning(text) => ("reasoning", text),
+                Delta::CallNamed(_) => return None,
+            };
+            Some(json!({"type": "delta", "turn": turn, "step": step, "kind": kind, "text": text}))
+        }));
+    }
+    if failure.is_some() {
+        answer.effects.push(HostEffect::AbortModel { request });
+    } else if !exchange.decoder.is_complete() {
+        return None;
+    }
+    end(session, request, failure)
+}
+
+fn end(session: &mut Session, request: u64, failure: Option<Failure>) -> Option<Input> {
+    let Exchange { id, decoder, .. } = session.exchange.take_if(|it| it.number == request)?;
+    Some(Input::ModelFinished {
+        request: id,
+        result: failure.map_or_else(|| decoder.finish(), Err),
+    })
+}

@@ -1,0 +1,182 @@
+//! One open session: an engine, and the half of a host that needs no I/O.
+
+use std::collections::VecDeque;
+
+use outboard_engine::{
+    Effect, Engine, Inbound, InboxItem, Input, Purpose, Record, RequestId, Setup, Status, Timestamp,
+};
+use outboard_models::{Decoder, Failure, Model, Request, ToolResult};
+use serde_json::json;
+
+use crate::{
+    agent::Agent,
+    answer::{Answer, HostEffect, KeyPlace},
+    error::{Code, Result},
+    events::Events,
+    journal::Journal,
+};
+
+const OUTCOME_UNKNOWN: &str = "The host stopped while this call ran, so its outcome is unknown. \
+    Check what it did before you repeat it.";
+
+pub(crate) struct Session {
+    pub(crate) engine: Engine,
+    pub(crate) agent: Agent,
+    pub(crate) exchange: Option<Exchange>,
+    journal: Journal,
+    events: Events,
+}
+
+/// The model request that the host is working on.
+pub(crate) struct Exchange {
+    /// As the host knows it.
+    pub(crate) number: u64,
+    pub(crate) id: RequestId,
+    pub(crate) purpose: Purpose,
+    pub(crate) decoder: Decoder,
+}
+
+impl Session {
+    pub(crate) fn open(now: Timestamp, agent: Agent, setup: Setup) -> (Self, Answer) {
+        let (engine, output) = Engine::create(now, agent.settings.clone(), setup);
+        let (journal, events) = Default::default();
+        let mut session = Self { engine, agent, exchange: None, journal, events };
+        let answer = session.conclude(&output.records, Answer::default());
+        (session, answer)
+    }
+
+    pub(crate) fn restore(
+        now: Timestamp,
+        agent: Agent,
+        lines: &[u8],
+        with_history: bool,
+        requests: &mut u64,
+    ) -> Result<(Self, Answer)> {
+        let (mut events, mut history) = (Events::default(), with_history.then(Vec::new));
+        let (journal, records) = Journal::read(lines, |record| {
+            if let (Some(event), Some(history)) = (events.of(record), &mut history) {
+                history.push(event);
+            }
+        })?;
+        let engine = Engine::load(agent.settings.clone(), records)
+            .map_err(|error| Code::BadJournal.because(error))?;
+        agent
+            .providers
+            .find(&engine.model().provider)
+            .map_err(|why| Code::BadParams.because(why))?;
+        agent.check_prices(engine.model())?;
+
+        let resume = Input::Resume { inbox: journal.inbox().to_vec() };
+        let mut session = Self { engine, agent, exchange: None, journal, events };
+        let answer =
+            session.advance(now, Some(resume), requests, Answer { history, ..Answer::default() });
+        Ok((session, answer))
+    }
+
+    pub(crate) fn enqueue(&mut self, body: Inbound) -> InboxItem {
+        let item = InboxItem { id: self.journal.new_id(self.engine.head()), body };
+        self.journal.enqueue(item.clone());
+        item
+    }
+
+    /// Gives the engine an input, then the answers to those of its effects that the host need not hear of.
+    pub(crate) fn advance(
+        &mut self,
+        now: Timestamp,
+        input: Option<Input>,
+        requests: &mut u64,
+        mut answer: Answer,
+    ) -> Answer {
+        let (mut inputs, mut records) = (VecDeque::from_iter(input), Vec::new());
+        while let Some(input) = inputs.pop_front() {
+            let output = self.engine.handle(now, input);
+            records.extend(output.records);
+            output.consumed.into_iter().for_each(|id| self.journal.consume(id));
+            for effect in output.effects {
+                inputs.extend(self.pass_on(effect, requests, &mut answer));
+            }
+        }
+        self.conclude(&records, answer)
+    }
+
+    /// Adds an effect to the answer, or settles it here and returns the engine's next input.
+    fn pass_on(
+        &mut self,
+        effect: Effect,
+        requests: &mut u64,
+        answer: &mut Answer,
+    ) -> Option<Input> {
+        let effect = match effect {
+            Effect::CallModel { id, model, request, purpose } => {
+                *requests += 1;
+                match self.address(*requests, &model, &request) {
+                    Ok(effect) => {
+                        let decoder = Decoder::new(&model);
+                        self.exchange = Some(Exchange { number: *requests, id, purpose, decoder });
+                        answer.body = request.body;
+                        effect
+                    }
+                    Err(failure) => {
+                        return Some(Input::ModelFinished { request: id, result: Err(failure) });
+                    }
+                }
+            }
+            Effect::AbortModel { id } => {
+                HostEffect::AbortModel { request: self.exchange.take_if(|it| it.id == id)?.number }
+            }
+            Effect::RunCall { call, name, resumed: true, .. } if !self.agent.may_repeat(&name) => {
+                let result = ToolResult::error(OUTCOME_UNKNOWN);
+                return Some(Input::CallFinished { call, result });
+            }
+            Effect::RunCall { call, name, input, resumed, .. } => {
+                let after_commit = !self.agent.only_reads(&name);
+                HostEffect::RunTool { call, name, input, after_commit, resumed }
+            }
+            Effect::AbortCall { call } => HostEffect::AbortTool { call },
+            Effect::NeedSandbox { call } => {
+                let result = ToolResult::error("This host has no sandbox.");
+                return Some(Input::CallFinished { call, result });
+            }
+        };
+        answer.effects.push(effect);
+        None
+    }
+
+    /// It fails only for a queued message whose provider was not given to `restore`.
+    fn address(
+        &self,
+        number: u64,
+        model: &Model,
+        request: &Request,
+    ) -> std::result::Result<HostEffect, Failure> {
+        let found = self.agent.providers.find(&model.provider);
+        let (provider, base_url) = found.map_err(|why| Failure::fatal("unknown_provider", why))?;
+        let (header, prefix) = provider.auth_header("");
+        Ok(HostEffect::CallModel {
+            request: number,
+            url: base_url + &request.path,
+            headers: request.headers.iter().cloned().collect(),
+            key: KeyPlace { header, prefix, required: provider.key_required },
+            provider: provider.name,
+        })
+    }
+
+    fn conclude(&mut self, records: &[Record], mut answer: Answer) -> Answer {
+        answer.events.extend(records.iter().filter_map(|record| self.events.of(record)));
+        let waiting = self.engine.waiting_calls();
+        Answer {
+            commit: self.journal.commit(records),
+            status: match self.engine.status() {
+                Status::Idle => "idle",
+                Status::Running => "running",
+                Status::Waiting => "waiting",
+            },
+            waiting: waiting
+                .map(|it| json!({"call": it.call, "name": it.name, "input": it.input}))
+                .collect(),
+            totals: self.engine.usage().clone(),
+            deadline: self.engine.deadline().map(|due| due.0.div_ceil(1000)),
+            ..answer
+        }
+    }
+}

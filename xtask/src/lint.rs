@@ -1,12 +1,12 @@
 //! `cargo xtask lint`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::needs::{cache, python};
+use crate::needs::{cache, node, python};
 use crate::process::{self, cargo};
 
 /// Runs every check, even after one has failed.
@@ -38,15 +38,7 @@ pub(crate) fn run() -> Result<()> {
         ]),
     );
 
-    let mut git = Command::new("git");
-    let listed = process::output(
-        git.args(["ls-files", "-zco", "--exclude-standard", "*.py"]).current_dir(crate::root()),
-    )?;
-    let files: Vec<&Path> = listed
-        .split('\0')
-        .map(Path::new)
-        .filter(|file| crate::root().join(file).is_file())
-        .collect();
+    let files = listed(&["*.py"])?;
     check("ruff", tool("ruff").args(["check", "--no-cache"]).args(&files));
     check("ruff format", tool("ruff").args(["format", "--check", "--no-cache"]).args(&files));
 
@@ -58,9 +50,33 @@ pub(crate) fn run() -> Result<()> {
     for files in folders.values() {
         check("mypy", tool("mypy").arg("--cache-dir").arg(cache()?.join("mypy")).args(files));
     }
+
+    // A folder of JavaScript joins the type check by having a tsconfig.json.
+    let modules = node::modules()?;
+    let node_tool = |name: &str| {
+        let mut command = Command::new(modules.join(".bin").join(name));
+        command.current_dir(crate::root());
+        command
+    };
+    let scripts = listed(&["*.js", "*.mjs", ":!:*/vendor/*"])?;
+    check("Biome", node_tool("biome").args(["ci", "--error-on-warnings"]).args(scripts));
+    for project in listed(&["*tsconfig.json"])? {
+        let mut tsc = node_tool("tsc");
+        tsc.args(["--noEmit", "--strict", "--typeRoots"]).arg(modules.join("@types"));
+        check("tsc", tsc.arg("--project").arg(project));
+    }
     failed.dedup();
     ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// The repository's files that match these pathspecs, committed or not.
+fn listed(patterns: &[&str]) -> Result<Vec<PathBuf>> {
+    let mut git = Command::new("git");
+    git.args(["ls-files", "-zco", "--exclude-standard"]).args(patterns).current_dir(crate::root());
+    let names = process::output(&mut git)?;
+    let files = names.split('\0').map(PathBuf::from);
+    Ok(files.filter(|file| crate::root().join(file).is_file()).collect())
 }
 
 fn is_test(file: &Path) -> bool {

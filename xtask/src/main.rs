@@ -4,6 +4,7 @@ mod lint;
 mod needs;
 mod process;
 mod test;
+mod wasm;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -15,7 +16,8 @@ usage: cargo xtask COMMAND
 
   test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments
   services           start the same, print its variables, and stay up until interrupted
-  lint               check formatting, clippy, ruff and mypy";
+  lint               check formatting, clippy, ruff, mypy, Biome and tsc
+  wasm               build the engine as hosts/js/outboard-engine.wasm";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -25,6 +27,7 @@ fn main() -> ExitCode {
         ("test", _) => test::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
+        ("wasm", []) => |_| wasm::run(),
         ("help" | "--help" | "-h", _) => {
             println!("{USAGE}");
             return ExitCode::SUCCESS;

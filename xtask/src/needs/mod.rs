@@ -1,9 +1,12 @@
 //! What tests need from the machine. To add a need, write a module with a `supply` function and list it in [`NEEDS`].
 
+mod chromium;
 mod docker;
 mod docker_image;
+pub(crate) mod node;
 mod programs;
 pub(crate) mod python;
+pub(crate) mod wasm_rust;
 
 use std::any::Any;
 use std::fs::{self, File, TryLockError};
@@ -16,8 +19,14 @@ use crate::process;
 /// Installs what is missing, starts what has to run, and exports its variables. It is quick the second time.
 type Supply = fn(&mut Services) -> Result<()>;
 
-const NEEDS: &[(&str, Supply)] =
-    &[("git and curl", programs::supply), ("Python", python::supply), ("Docker", docker::supply)];
+const NEEDS: &[(&str, Supply)] = &[
+    ("git and curl", programs::supply),
+    ("Python", python::supply),
+    ("Docker", docker::supply),
+    ("Node.js", node::supply),
+    ("Chromium", chromium::supply),
+    ("Rust for WebAssembly", wasm_rust::supply),
+];
 
 /// All that was supplied. Dropping it stops what was started.
 #[derive(Default)]

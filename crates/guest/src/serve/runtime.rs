@@ -20,11 +20,12 @@ use rustix::io::Errno;
 use crate::mux::{MAX_FRAME, enlist};
 
 type Task = Pin<Box<dyn Future<Output = ()>>>;
+type Waits = BTreeMap<u64, (Event, Waker)>;
 
 thread_local! {
     static SPAWNED: RefCell<Vec<Task>> = const { RefCell::new(Vec::new()) };
     /// What tasks are waiting for. An entry is removed when it happens.
-    static WAITS: RefCell<(u64, BTreeMap<u64, (Event, Waker)>)> = const { RefCell::new((0, BTreeMap::new())) };
+    static WAITS: RefCell<(u64, Waits)> = const { RefCell::new((0, BTreeMap::new())) };
 }
 
 enum Event {

@@ -72,6 +72,7 @@ impl Link {
     }
 
     /// Drops a process's stdout before `offset`, which makes room in a lossless log.
+    #[allow(dead_code, reason = "for hosting a harness, whose log must lose nothing")]
     pub(crate) async fn trim(&self, process: impl Into<String>, offset: u64) -> Result<()> {
         self.perform(None, Request::Trim { process: process.into(), offset }).await
     }
@@ -103,6 +104,7 @@ pub(crate) struct Execution {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "events are taken one at a time")]
 pub(crate) enum ExecEvent {
     /// Only if `live` was set. After a rejoin, the kept output comes again first.
     Output(Channel, Vec<u8>),
@@ -125,6 +127,7 @@ impl Execution {
         self.replies.expect(pick).await
     }
 
+    #[cfg(all(test, target_os = "linux"))]
     pub(crate) async fn finish(mut self) -> Result<Outcome> {
         loop {
             if let ExecEvent::Exited(outcome) = self.next().await? {

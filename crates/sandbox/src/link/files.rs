@@ -60,12 +60,10 @@ impl Link {
         self.ask(None, Request::Stat { path: path.into() }, SMALL_REPLY, pick!(Entry)).await
     }
 
-    #[allow(dead_code, reason = "the protocol has it, and the public API does not offer it")]
     pub(crate) async fn make_dir(&self, path: impl Into<String>) -> Result<()> {
         self.perform(None, Request::MakeDir { path: path.into() }).await
     }
 
-    #[allow(dead_code, reason = "the protocol has it, and the public API does not offer it")]
     pub(crate) async fn remove(
         &self,
         path: impl Into<String>,

@@ -1,6 +1,8 @@
 //! One module for each kind of sandbox.
 
-#[cfg(target_os = "linux")]
+#[cfg(feature = "docker")]
+mod docker;
+#[cfg(any(target_os = "linux", feature = "docker"))]
 mod host_folders;
 #[cfg(target_os = "linux")]
 mod local;
@@ -58,6 +60,8 @@ pub(crate) trait Driver: Send + Sync + 'static {
 /// Makes the driver of a kind. This is instant: a driver touches nothing until it is used.
 pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
     match kind {
+        #[cfg(feature = "docker")]
+        Kind::Docker => Ok(Arc::new(docker::Docker::new(site))),
         #[cfg(target_os = "linux")]
         Kind::Local => Ok(Arc::new(local::Local::new(site))),
         _ => Err(Error::Unavailable(format!(

@@ -3,7 +3,7 @@
 use std::{future::ready, time::Duration};
 
 use bytes::BytesMut;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
 use serde_json::json;
 use tokio_util::{codec::LengthDelimitedCodec, io::StreamReader};
@@ -48,20 +48,22 @@ pub(super) async fn open(api: &Api, container: &str) -> Result<Relay> {
 
     let (reader, writer) = tokio::io::split(stream);
     let mut frames = codec().new_read(reader);
-    let mut said = Vec::new();
+    // The guest's greeting may overtake the relay's word, and Docker puts its own errors on stdout.
+    let (mut early, mut said) = (BytesMut::new(), BytesMut::new());
     let hear = async {
-        while said != READY && said.len() < 2048 {
+        while said != READY && early.len() + said.len() < 64 * 1024 {
             let Some(Ok(frame)) = frames.next().await else { break };
-            said.extend(&frame[HEADER..]);
+            if frame[0] == STDOUT { &mut early } else { &mut said }.extend(&frame[HEADER..]);
         }
     };
     let _ = tokio::time::timeout(Duration::from_secs(120), hear).await;
     if said != READY {
-        return Ok(Relay::Failed(one_line(&said)));
+        return Ok(Relay::Failed(one_line(&[early, said].concat())));
     }
-    let stdout = frames.try_filter_map(|mut frame| {
+    let later = frames.try_filter_map(|mut frame| {
         ready(Ok((frame[0] == STDOUT).then(|| frame.split_off(HEADER))))
     });
+    let stdout = stream::iter([Ok(early)]).chain(later);
     Ok(Relay::Open(Box::new(tokio::io::join(StreamReader::new(stdout), writer))))
 }
 

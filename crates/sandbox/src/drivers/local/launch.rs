@@ -25,13 +25,13 @@ use super::{
     caps::Caps,
     diagnose,
     folder::{self, Folder, Taken},
-    program::GuestProgram,
     system,
     view::View,
 };
 use crate::{
     Error, Result,
     drivers::{Site, Target, host_folders::git},
+    link::GuestProgram,
 };
 
 /// Boots the sandbox and connects to it. After a failure, [`Folder::stop`] gives everything back.

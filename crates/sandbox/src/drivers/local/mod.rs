@@ -5,8 +5,6 @@ mod cgroups;
 mod diagnose;
 mod folder;
 mod launch;
-#[path = "../../link/program.rs"]
-mod program;
 mod remove;
 mod system;
 mod toolchains;

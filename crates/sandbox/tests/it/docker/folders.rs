@@ -10,7 +10,7 @@ async fn as_root_a_dir_is_worked_in_as_its_owner_with_git_read_only() {
     let error = backend.failure(config().dir(root.join("project"))).await;
     assert!(error.contains("belongs to root"), "{error}");
 
-    in_root("chown -R 4242:4343 project plain");
+    in_root("chown -R 4242:4343 project plain notes");
     let sandbox = backend
         .create(config().dir(root.join("project")).mount(root.join("notes"), "/notes"))
         .await;

@@ -23,7 +23,7 @@ async fn as_root_all_of_this_holds_for_a_plain_user_too() {
     host.sh(&format!("{HOME} link '{}' tests", std::env::current_exe().unwrap().display()));
     let home = host.root.join("home").display().to_string();
     let output = Command::new(host.root.join("tests"))
-        .args(["local::", "--skip", "as_root", "--skip", "conformance"])
+        .args(["local::", "--skip", "as_root", "--skip", "kinds::"])
         .env_clear()
         .env("HOME", &home)
         .env("PATH", format!("{home}/venv/bin:{home}/.rustup/toolchains/own/bin:/usr/bin:/bin"))

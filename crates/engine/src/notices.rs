@@ -22,6 +22,11 @@ impl Engine {
             .any(|notice| notice.key.as_deref() == Some(key))
     }
 
+    /// The notices that are told again after each compaction, oldest first.
+    pub fn standing_notices(&self) -> impl Iterator<Item = &Notice> {
+        self.state.told.iter().chain(&self.state.untold).filter(|notice| notice.standing)
+    }
+
     pub(crate) fn notify(&mut self, notice: Notice) {
         let mut newest_first = self.state.untold.iter().chain(&self.state.told);
         let last = newest_first.find(|known| notice.replaces(known) || **known == notice);

@@ -154,6 +154,9 @@ impl Provisioner for Bridge {
         sandbox: &Sandbox,
         seed: &serde_json::Value,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        if seed.is_null() {
+            return Ok(());
+        }
         let origin: Origin = serde_json::from_value(seed.clone())?;
         let backend = self.backend()?;
         if origin.commit().is_some()

@@ -101,6 +101,11 @@ impl Journal {
         }
     }
 
+    /// Adds a change to other rows, to be stored with the next records.
+    pub(super) fn also(&mut self, change: Change) {
+        self.open.changes.push(change);
+    }
+
     pub(super) fn touch(&mut self) {
         self.open.touched = true;
     }

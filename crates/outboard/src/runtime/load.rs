@@ -25,10 +25,9 @@ pub(crate) struct Seat {
     pub sandbox: String,
 }
 
-/// A session that is not stored yet.
+/// A root session that is not stored yet.
 pub(crate) struct Birth {
     pub seat: Seat,
-    pub depth: u32,
     pub settings: Arc<Settings>,
     pub setup: Setup,
     pub lease: Lease,
@@ -45,21 +44,13 @@ impl Seat {
 
 impl Runner {
     pub(super) fn create(desk: &Desk, birth: Box<Birth>) -> Box<Self> {
-        let Birth { seat, depth, settings, setup, lease, changes, ticket } = *birth;
+        let Birth { seat, settings, setup, lease, changes, ticket } = *birth;
         let (engine, mut output) = Engine::create(now(), settings.for_engine(&seat.id), setup);
         let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
         journal.add(&mut output);
         ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));
         let budget = desk.backend.budgets.join(&seat.root, 0);
-        Self::new(
-            desk,
-            seat,
-            settings,
-            engine,
-            journal,
-            Summary { depth, ..Summary::default() },
-            budget,
-        )
+        Self::new(desk, seat, settings, engine, journal, Summary::default(), budget)
     }
 
     pub(super) async fn load(desk: &mut Desk) -> Result<Box<Self>, Error> {

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt, ready};
-use outboard_engine::{CallId, Entry, Inbound, Input, Observation, Setup, WhenBusy};
+use outboard_engine::{CallId, Engine, Inbound, Input, Observation, Setup, WhenBusy};
 use outboard_models::{ToolResult, ToolSpec};
-use outboard_store::{Change, NewSession, Span};
+use outboard_store::{Append, Change, NewSession, Status};
+use outboard_tools::clip;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -17,10 +18,9 @@ use tokio_util::sync::CancellationToken;
 use super::calls::Outcome;
 use super::runner::Runner;
 use super::supervisor::Desk;
-use super::{Birth, Post, Seat, now, parse_record};
+use super::{Post, Summary, now, to_stored};
 use crate::agent::ToolKind;
 use crate::backend::Backend;
-use crate::error::from_store;
 use crate::idempotency::digest;
 use crate::session::{Verdict, title_from};
 use crate::{EndReason, Error, Follower, Tool, input};
@@ -32,9 +32,6 @@ const MAX_DEPTH: u32 = 2;
 /// Of one session's own subagents; more wait their turn.
 const MAX_AT_ONCE: usize = 8;
 const MAX_PER_SESSION: u32 = 200;
-
-/// More than the notices that a session can begin with.
-const OPENING_ENTRIES: usize = 16;
 
 pub(crate) fn spec() -> ToolSpec {
     let description = "Hand a self-contained task to another agent and get its report. It has your tools and your \
@@ -58,16 +55,6 @@ struct Request {
     model: Option<String>,
 }
 
-struct Child {
-    backend: Arc<Backend>,
-    seat: Seat,
-    parent: String,
-    depth: u32,
-    functions: Vec<Tool>,
-    setup: Setup,
-    task: String,
-}
-
 impl Runner {
     pub(super) fn delegate(
         &mut self,
@@ -77,8 +64,16 @@ impl Runner {
         resumed: bool,
         abort: CancellationToken,
     ) -> BoxFuture<'static, Outcome> {
-        let child = match self.plan_child(desk, call, input, resumed) {
-            Ok(child) => child,
+        let child =
+            format!("ses_{:.32}", digest(&[self.seat.id.as_bytes(), call.to_string().as_bytes()]));
+        let request = input::from_json(input).and_then(|request| {
+            if !resumed {
+                self.create_child(call, &child, &request)?;
+            }
+            Ok::<Request, _>(request)
+        });
+        let task = match request {
+            Ok(request) => request.task,
             Err(error) => {
                 return ready(
                     ToolResult::error(format!("No subagent was started: {error}")).into(),
@@ -86,153 +81,120 @@ impl Runner {
                 .boxed();
             }
         };
-        let id = child.seat.id.clone();
-        if !resumed {
-            self.summary.subagents += 1;
-            self.echoes.push_back(Input::Observed(Observation::SubagentStarted {
-                call,
-                child: id.clone(),
-            }));
-        }
         let slots = self
             .calls
             .subagent_slots
             .get_or_insert_with(|| Arc::new(Semaphore::new(MAX_AT_ONCE)))
             .clone();
+        let (backend, functions) = (self.backend.clone(), desk.functions.clone());
         Box::pin(async move {
             let _slot = abort.run_until_cancelled(slots.acquire()).await;
-            let result = child
-                .run(&abort)
-                .await
+            let result = see_through(&backend, &child, task, functions, &abort).await;
+            let result = result
                 .unwrap_or_else(|error| ToolResult::error(format!("The subagent failed: {error}")));
-            let finished = Input::Observed(Observation::SubagentFinished { call, child: id });
-            Outcome { news: vec![finished], ..result.into() }
+            Outcome {
+                news: vec![Input::Observed(Observation::SubagentFinished { call, child })],
+                ..result.into()
+            }
         })
     }
 
-    fn plan_child(
-        &self,
-        desk: &Desk,
-        call: CallId,
-        input: Value,
-        resumed: bool,
-    ) -> Result<Child, Error> {
-        let Request { task, model } = input::from_json(input)?;
-        if task.trim().is_empty() {
+    /// Stores the child, idle, in the same write as the start of its call and the event that names it.
+    fn create_child(&mut self, call: CallId, id: &str, request: &Request) -> Result<(), Error> {
+        if request.task.trim().is_empty() {
             return Err(Error::invalid("`task` is empty; say what it should do"));
         }
-        if !resumed && self.summary.subagents >= MAX_PER_SESSION {
+        if self.summary.subagents >= MAX_PER_SESSION {
             return Err(Error::invalid(format!(
                 "this session has had its {MAX_PER_SESSION}; do the task yourself"
             )));
         }
-        let model = match model.filter(|name| !name.is_empty()) {
-            Some(name) => self.backend.providers.resolve(Some(&name))?,
+        let model = match request.model.as_deref().filter(|name| !name.is_empty()) {
+            Some(name) => self.backend.providers.resolve(Some(name))?,
             None => self.engine.model().clone(),
         };
         self.settings.check_model(&model)?;
 
-        let depth = self.summary.depth + 1;
+        let mut summary = Summary { depth: self.summary.depth + 1, ..Summary::default() };
         // A client watches the session that it made, so a child's call to it would wait for ever.
         let is_inherited = |tool: &&ToolSpec| match self.settings.kind_of(&tool.name) {
-            Some(ToolKind::Subagent) => depth < MAX_DEPTH,
+            Some(ToolKind::Subagent) => summary.depth < MAX_DEPTH,
             Some(ToolKind::Client) | None => false,
             Some(_) => true,
         };
         let tools: Vec<_> = self.engine.tools().iter().filter(is_inherited).cloned().collect();
         let system = self.settings.agent.system_prompt(!tools.is_empty(), true);
-        let id =
-            format!("ses_{:.32}", digest(&[self.seat.id.as_bytes(), call.to_string().as_bytes()]));
-        Ok(Child {
-            backend: self.backend.clone(),
-            seat: Seat { id, ..self.seat.clone() },
-            parent: self.seat.id.clone(),
-            depth,
-            functions: desk.functions.clone(),
-            setup: Setup {
-                system,
-                tools,
-                model,
-                effort: self.engine.effort(),
-                notices: Vec::new(),
-            },
-            task,
-        })
-    }
-}
+        let notices = self.engine.standing_notices().cloned().collect();
+        let setup = Setup { system, tools, model, effort: self.engine.effort(), notices };
+        let (engine, output) = Engine::create(now(), self.settings.for_engine(id), setup);
+        summary.update(&engine);
 
-impl Child {
-    async fn run(self, abort: &CancellationToken) -> Result<ToolResult, Error> {
-        let (backend, id) = (self.backend.clone(), self.seat.id.clone());
-        if backend.store.session(&id).await.map_err(from_store)?.is_some() {
-            backend.resume(&id, self.functions, false).await?;
-        } else {
-            // Even when cancelled: `subagent.started` has promised a session by this id.
-            let is_wanted = !abort.is_cancelled();
-            self.create(is_wanted).await?;
-            if !is_wanted {
-                return Ok(ToolResult::error("The turn was cancelled before this subagent began."));
-            }
-        }
-        let mut follower = Follower::new(backend.clone(), id.clone(), 0);
-        let stop = async {
-            abort.cancelled().await;
-            backend.post(&id, Post::new(Inbound::Cancel)).await?;
-            std::future::pending().await
-        };
-        let verdict = tokio::select! {
-            verdict = Verdict::of_turn(&mut follower) => verdict?,
-            failure = stop => return failure,
-        };
-        let text = outboard_tools::clip(match (verdict.reason, verdict.error) {
-            (EndReason::Done, _) => {
-                return Ok(ToolResult::text(outboard_tools::clip(verdict.text)));
-            }
-            (_, Some(problem)) => format!(
-                "The subagent stopped early: {}. Its last words: {}",
-                problem.message, verdict.text
-            ),
-            (_, None) => format!("The subagent was cancelled. Its last words: {}", verdict.text),
-        });
-        Ok(ToolResult::error(text))
-    }
-
-    async fn create(mut self, with_task: bool) -> Result<(), Error> {
-        let store = &self.backend.store;
-        // It starts with what the root started with: the workspace, and the repository's instructions.
-        let opening =
-            store.entries(&self.seat.root, Span::After { seq: 1, limit: OPENING_ENTRIES });
-        for entry in opening.await.map_err(from_store)? {
-            let Entry::Notice(notice) = parse_record(&entry.body)?.entry else { break };
-            self.setup.notices.push(notice);
-        }
-        let row = NewSession {
-            id: self.seat.id.clone(),
-            parent: Some(self.parent),
+        self.journal.also(Change::CreateSession(NewSession {
+            id: id.to_owned(),
+            parent: Some(self.seat.id.clone()),
             root: self.seat.root.clone(),
             sandbox: self.seat.sandbox.clone(),
-            title: title_from(&self.task),
+            title: title_from(&request.task),
             metadata: Vec::new(),
             settings: None,
             at: now().0,
-        };
-        let birth = Birth {
-            lease: store.claim(&self.seat.sandbox).await.map_err(from_store)?,
-            // Read afresh, since they may have changed while this child waited for its turn.
-            settings: self.backend.settings(&self.seat.root).await?.into(),
-            seat: self.seat,
-            depth: self.depth,
-            setup: self.setup,
-            changes: vec![Change::CreateSession(row)],
-            ticket: None,
-        };
+        }));
+        self.journal.also(Change::Append(Append {
+            session: id.to_owned(),
+            head: 0,
+            entries: output.records.iter().map(to_stored).collect(),
+            consumed: Vec::new(),
+            snapshot: None,
+            status: Status::Idle,
+            summary: to_stored(&summary),
+            at: now().0,
+        }));
+        self.summary.subagents += 1;
+        self.echoes.push_back(Input::Observed(Observation::SubagentStarted {
+            call,
+            child: id.to_owned(),
+        }));
+        Ok(())
+    }
+}
+
+/// Gives the child its task unless it has had it, and waits for the end of its first turn.
+async fn see_through(
+    backend: &Arc<Backend>,
+    child: &str,
+    text: String,
+    functions: Vec<Tool>,
+    abort: &CancellationToken,
+) -> Result<ToolResult, Error> {
+    // This also waits for a write of an earlier runner's that may hold the task.
+    backend.resume(child, functions.clone(), false).await?;
+    if Summary::parse(&backend.row(child).await?.summary).turn == 0 {
+        if abort.is_cancelled() {
+            return Ok(ToolResult::error("The turn was cancelled before this subagent began."));
+        }
         let task = Inbound::Message {
-            text: self.task,
+            text,
             images: Vec::new(),
             when_busy: WhenBusy::Queue,
             model: None,
             effort: None,
         };
-        self.backend.begin(birth, with_task.then(|| Post::new(task)), self.functions).await
+        backend.post(child, Post { functions, ..Post::new(task) }).await?;
     }
+    let mut follower = Follower::new(backend.clone(), child.to_owned(), 0);
+    let stop = async {
+        abort.cancelled().await;
+        backend.post(child, Post::new(Inbound::Cancel)).await?;
+        std::future::pending().await
+    };
+    let Verdict { text, reason, error, .. } = tokio::select! {
+        verdict = Verdict::of_turn(&mut follower) => verdict?,
+        failure = stop => return failure,
+    };
+    let why = match (reason, error) {
+        (EndReason::Done, _) => return Ok(ToolResult::text(clip(text))),
+        (_, Some(problem)) => format!("stopped early: {}", problem.message),
+        (_, None) => "was cancelled".to_owned(),
+    };
+    Ok(ToolResult::error(clip(format!("The subagent {why}. Its last words: {text}"))))
 }

@@ -162,15 +162,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let mut changes = vec![Change::CreateSandbox(row_of(&record)?), row];
     changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&seat.id))));
     let lease = Lease::first(record.id());
-    let birth = Birth {
-        seat: seat.clone(),
-        depth: 0,
-        settings: Arc::new(settings),
-        setup,
-        lease,
-        changes,
-        ticket,
-    };
+    let birth =
+        Birth { seat: seat.clone(), settings: Arc::new(settings), setup, lease, changes, ticket };
     backend.begin(birth, message, functions.clone()).await?;
     Ok(Session::new(backend.clone(), seat, functions, 0))
 }

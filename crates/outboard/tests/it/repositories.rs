@@ -61,7 +61,7 @@ async fn a_product_goes_from_a_private_repository_to_a_preview_a_patch_and_a_bra
         "told once the folder is touched"
     );
     let outputs = outputs(&session).await;
-    assert_eq!(outputs[1].trim(), "tests pass\nset up");
+    assert_eq!(outputs[1], "tests pass\nset up\n[Exit code 0]");
     let address = outputs[4]
         .split("http://")
         .nth(1)

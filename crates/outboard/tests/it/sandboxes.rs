@@ -86,8 +86,8 @@ async fn variables_reach_commands_and_can_be_changed_but_never_read_back() {
     session.update(SessionUpdate::default().env("SECRET", "hunter22")).await.unwrap();
     session.ask("count").await.unwrap();
     assert_eq!(
-        outputs(&session).await.iter().map(|output| output.trim()).collect::<Vec<_>>(),
-        ["7", "8"]
+        outputs(&session).await.iter().map(|output| &output[..2]).collect::<Vec<_>>(),
+        ["7\n", "8\n"]
     );
     let shown = json!([
         session.agent().await.unwrap(),
@@ -105,7 +105,7 @@ async fn variables_reach_commands_and_can_be_changed_but_never_read_back() {
 async fn a_session_outlives_a_sandbox_that_expires_and_the_model_is_told() {
     let steps = Steps::new()
         .on("write", [exec("touch old"), Answer::text("ok")])
-        .on("list", [exec("echo [$(ls)]"), Answer::echo()]);
+        .on("list", [exec("touch blind"), exec("echo [$(ls)]"), Answer::echo()]);
     let rig = Rig::new(steps).await;
     rig.outboard.recover().await.unwrap();
     let session = rig
@@ -114,7 +114,7 @@ async fn a_session_outlives_a_sandbox_that_expires_and_the_model_is_told() {
     session.ask("write").await.unwrap();
     event(&session, json!({"state": "lost"})).await;
     let answer = session.ask("list").await.unwrap();
-    assert!(answer.contains("[]"), "{answer}");
+    assert!(outputs(&session).await[1].contains("are lost") && answer.contains("[]"), "{answer}");
     assert!(rig.model.last_request().conversation.mentions("sandbox was lost"));
     rig.finish().await;
 }

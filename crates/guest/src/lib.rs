@@ -3,6 +3,8 @@
 pub mod jail;
 pub mod mux;
 pub mod protocol;
+#[cfg(feature = "search")]
+pub mod search;
 pub mod text;
 
 #[cfg(all(feature = "program", target_os = "linux"))]

@@ -12,12 +12,12 @@ use super::Guest;
 use super::operations::{Operation, interrupted};
 use super::replace::Replacement;
 use super::runtime::unless;
-use super::search::Results;
 use super::worker::Patience;
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{
     Edit, Entry, EntryKind, Fault, FaultKind, MAX_FOUND_ITEMS, ReadLines, Reply, Written,
 };
+use crate::search::Results;
 use crate::text;
 
 /// An edit holds the file in memory three times.

@@ -2,10 +2,14 @@
 
 #[cfg(feature = "docker")]
 mod docker;
+#[cfg(feature = "e2b")]
+mod e2b;
 #[cfg(any(target_os = "linux", feature = "docker"))]
 mod host_folders;
 #[cfg(target_os = "linux")]
 mod local;
+#[cfg(feature = "memory")]
+mod memory;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
@@ -64,6 +68,10 @@ pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
         Kind::Docker => Ok(Arc::new(docker::Docker::new(site))),
         #[cfg(target_os = "linux")]
         Kind::Local => Ok(Arc::new(local::Local::new(site))),
+        #[cfg(feature = "e2b")]
+        Kind::E2b => Ok(Arc::new(e2b::E2b::new(site))),
+        #[cfg(feature = "memory")]
+        Kind::Memory => Ok(Arc::new(memory::Memory::new(site))),
         _ => Err(Error::Unavailable(format!(
             "this build has no {kind} sandboxes; choose another `kind`"
         ))),

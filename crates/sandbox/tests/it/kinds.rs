@@ -12,3 +12,17 @@ conformance!(docker, async {
     Place::new(SandboxConfig::docker(supplied("OUTBOARD_TEST_DOCKER_IMAGE")))
         .variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"))
 });
+
+#[cfg(feature = "e2b")]
+conformance!(e2b, async {
+    let cloud = outboard_testkit::e2b::E2bServer::start().await;
+    let place = Place::new(SandboxConfig::e2b("base"));
+    cloud
+        .env()
+        .into_iter()
+        .fold(place, |place, (name, value)| place.variable(name, value))
+        .keep(cloud)
+});
+
+#[cfg(feature = "memory")]
+conformance!(memory, async { Place::new(SandboxConfig::memory()) }, without_programs);

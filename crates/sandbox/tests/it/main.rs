@@ -4,10 +4,14 @@ mod commands;
 mod conformance;
 #[cfg(feature = "docker")]
 mod docker;
+#[cfg(feature = "e2b")]
+mod e2b;
 mod kinds;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod local;
+#[cfg(feature = "memory")]
+mod memory;
 mod rig;
 mod settings;
 mod table;

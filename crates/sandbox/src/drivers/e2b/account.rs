@@ -1,0 +1,328 @@
+//! E2B's control plane. The API key goes here and nowhere else.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use reqwest::{Client, Method, RequestBuilder, Url, header::HeaderValue};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{envd::Envd, http};
+use crate::{
+    Error, Network, Result,
+    drivers::{Site, Target},
+};
+
+const DEFAULT_TEMPLATE: &str = "base";
+const SITE_KEY: &str = "outboard-site";
+const SANDBOX_KEY: &str = "outboard-sandbox";
+/// These serve every sandbox's envd from one host name.
+const SHARED_HOST_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
+const ATTEMPTS: u32 = 5;
+const GET_A_KEY: &str = "set it to a key from https://e2b.dev/dashboard";
+
+pub(super) struct Account {
+    client: Client,
+    key: HeaderValue,
+    api_url: String,
+    sandbox_url: Option<String>,
+    domain: String,
+    site: String,
+    lifetime: Duration,
+}
+
+/// What E2B calls a sandbox: a virtual machine, which holds one of ours.
+#[derive(Deserialize)]
+pub(super) struct Vm {
+    #[serde(rename = "sandboxID")]
+    pub(super) id: String,
+    #[serde(rename = "envdAccessToken")]
+    token: Option<String>,
+    domain: Option<String>,
+    state: Option<String>,
+    metadata: Option<BTreeMap<String, String>>,
+}
+
+impl Vm {
+    pub(super) fn is_paused(&self) -> bool {
+        self.state.as_deref() == Some("paused")
+    }
+}
+
+/// Whether a request that may have taken effect can be sent again.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    Safe,
+    /// Also while the sandbox is between two states.
+    UntilSettled,
+    Never,
+}
+
+struct Answer {
+    status: u16,
+    retry_after: Option<Duration>,
+    next_page: Option<String>,
+    body: Vec<u8>,
+}
+
+/// How long a sandbox runs on without renewal, before E2B pauses it.
+pub(super) fn lifetime(site: &Site) -> Result<Duration> {
+    const NAME: &str = "OUTBOARD_E2B_LIFETIME_SECONDS";
+    let seconds = site.variable(NAME).map_or(Some(300), |text| text.trim().parse().ok());
+    let seconds = seconds.filter(|seconds| (10..=86_400).contains(seconds));
+    seconds
+        .map(Duration::from_secs)
+        .ok_or_else(|| Error::Unavailable(format!("{NAME} is not valid; use 10 to 86400")))
+}
+
+impl Account {
+    pub(super) fn new(site: &Site) -> Result<Self> {
+        let key = site.variable("E2B_API_KEY");
+        let key =
+            key.ok_or_else(|| Error::Unavailable(format!("E2B_API_KEY is not set; {GET_A_KEY}")))?;
+        let key = http::secret(key.trim());
+        let key = key
+            .ok_or_else(|| Error::Unavailable(format!("E2B_API_KEY is not a key; {GET_A_KEY}")))?;
+        let url = |name| match site.variable(name) {
+            Some(url)
+                if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
+            {
+                Err(Error::Unavailable(format!("{name} is not a URL; start it with https://")))
+            }
+            url => Ok(url.map(|url| url.trim().trim_end_matches('/').to_owned())),
+        };
+        let domain = site.variable("E2B_DOMAIN").unwrap_or_else(|| SHARED_HOST_DOMAINS[0].into());
+        // E2B decodes a filter several times, so a label keeps to characters that decoding leaves alone.
+        let escape = |byte: u8| {
+            if byte.is_ascii_alphanumeric() {
+                char::from(byte).into()
+            } else {
+                format!("-{byte:02x}")
+            }
+        };
+        Ok(Self {
+            key,
+            api_url: url("E2B_API_URL")?.unwrap_or_else(|| format!("https://api.{domain}")),
+            sandbox_url: url("E2B_SANDBOX_URL")?,
+            domain,
+            site: site.label.bytes().map(escape).collect(),
+            lifetime: lifetime(site)?,
+            client: http::client()?,
+        })
+    }
+
+    /// Fails with [`Error::Disconnected`] when there is no telling whether the sandbox was made.
+    pub(super) async fn create(&self, target: &Target) -> Result<Vm> {
+        let template = target.settings.image.as_deref().unwrap_or(DEFAULT_TEMPLATE);
+        let body = json!({
+            "templateID": template,
+            "timeout": self.lifetime.as_secs(),
+            "autoPause": true,
+            "metadata": {SITE_KEY: self.site, SANDBOX_KEY: target.id.replace('_', "-")},
+            // Other policies are the proxy's to enforce, and ports are reached through the guest.
+            "allow_internet_access": target.settings.network == Network::Direct,
+            "network": {"allowPublicTraffic": false},
+        });
+        let answer = self.send(|| self.post("/v2/sandboxes", &body), Repeat::Never).await?;
+        match answer.status {
+            404 => Err(Error::StartFailed(format!(
+                "E2B has no template {template:?} for this key ({}); set `image` to one of your team's templates",
+                answer.message()
+            ))),
+            500.. => Err(Error::Disconnected(format!(
+                "E2B answered {}: {}",
+                answer.status,
+                answer.message()
+            ))),
+            _ => answer.json(),
+        }
+    }
+
+    /// Wakes it if it is paused, and gives it a whole lifetime. `None` if it is gone.
+    pub(super) async fn resume(&self, vm: &str) -> Result<Option<Vm>> {
+        let (path, body) =
+            (format!("/v2/sandboxes/{vm}/connect"), json!({"timeout": self.lifetime.as_secs()}));
+        self.send(|| self.post(&path, &body), Repeat::UntilSettled)
+            .await?
+            .unless_gone()
+            .map(Answer::json)
+            .transpose()
+    }
+
+    pub(super) async fn inspect(&self, vm: &str) -> Result<Option<Vm>> {
+        let answer = self
+            .send(|| self.request(Method::GET, &format!("/sandboxes/{vm}")), Repeat::Safe)
+            .await?;
+        answer.unless_gone().map(Answer::json).transpose()
+    }
+
+    pub(super) async fn pause(&self, vm: &str) -> Result<()> {
+        let answer = self
+            .send(|| self.post(&format!("/sandboxes/{vm}/pause"), &json!({})), Repeat::Safe)
+            .await?;
+        let was_paused = answer.status == 409;
+        if was_paused { Ok(()) } else { answer.done_or_gone() }
+    }
+
+    /// One that has been paused meanwhile counts as gone here. Its pipe has broken, and the next one resumes it.
+    pub(super) async fn renew(&self, vm: &str) -> Result<()> {
+        let (path, body) =
+            (format!("/sandboxes/{vm}/timeout"), json!({"timeout": self.lifetime.as_secs()}));
+        self.send(|| self.post(&path, &body), Repeat::Safe).await?.done_or_gone()
+    }
+
+    pub(super) async fn delete(&self, vm: &str) -> Result<()> {
+        let request = || self.request(Method::DELETE, &format!("/sandboxes/{vm}"));
+        self.send(request, Repeat::UntilSettled).await?.done_or_gone()
+    }
+
+    /// E2B's ids for a sandbox of ours.
+    pub(super) async fn find(&self, id: &str) -> Result<Vec<String>> {
+        let filter = format!("{SITE_KEY}={}&{SANDBOX_KEY}={}", self.site, id.replace('_', "-"));
+        Ok(self.list(&filter, "running,paused").await?.into_iter().map(|vm| vm.id).collect())
+    }
+
+    /// Our ids for the sandboxes of this site that run.
+    pub(super) async fn running(&self) -> Result<Vec<String>> {
+        let vms = self.list(&format!("{SITE_KEY}={}", self.site), "running").await?;
+        Ok(vms
+            .into_iter()
+            .filter_map(|vm| Some(vm.metadata?.get(SANDBOX_KEY)?.replace('-', "_")))
+            .collect())
+    }
+
+    pub(super) fn envd(&self, vm: &Vm) -> Result<Envd> {
+        let token = vm.token.as_deref().and_then(http::secret).ok_or_else(|| {
+            Error::StartFailed(
+                "E2B gave no access token for it; rebuild the template named in `image`".into(),
+            )
+        })?;
+        let domain =
+            vm.domain.as_deref().filter(|domain| !domain.is_empty()).unwrap_or(&self.domain);
+        let url = self.sandbox_url.clone().unwrap_or_else(|| envd_url(&vm.id, domain));
+        Ok(Envd::new(self.client.clone(), url, vm.id.clone(), token))
+    }
+
+    async fn list(&self, filter: &str, state: &str) -> Result<Vec<Vm>> {
+        let (mut found, mut page) = (Vec::new(), None::<String>);
+        loop {
+            let query = [
+                ("metadata", Some(filter)),
+                ("state", Some(state)),
+                ("nextToken", page.as_deref()),
+            ];
+            let request = || self.request(Method::GET, "/v2/sandboxes").query(&query);
+            let mut answer = self.send(request, Repeat::Safe).await?;
+            let next = answer
+                .next_page
+                .take()
+                .filter(|next| !next.is_empty() && page.as_ref() != Some(next));
+            found.extend(answer.json::<Vec<Vm>>()?);
+            page = next;
+            if page.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    fn post(&self, path: &str, body: &Value) -> RequestBuilder {
+        self.request(Method::POST, path).json(body)
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client
+            .request(method, format!("{}{path}", self.api_url))
+            .header("X-API-Key", &self.key)
+    }
+
+    async fn send(&self, request: impl Fn() -> RequestBuilder, repeat: Repeat) -> Result<Answer> {
+        for attempt in 1..ATTEMPTS {
+            let backoff = Duration::from_millis(100 << attempt);
+            let wait = match Answer::to(request()).await {
+                // The rate limiter refuses before anything is done. A full quota names no time.
+                Ok(Answer { status: 429, retry_after: Some(wait), .. }) if wait.as_secs() <= 30 => {
+                    wait
+                }
+                Ok(Answer { status: 409, .. }) if repeat == Repeat::UntilSettled => backoff,
+                Ok(Answer { status: 500.., .. }) | Err(Error::Disconnected(_))
+                    if repeat != Repeat::Never =>
+                {
+                    backoff
+                }
+                last => return last,
+            };
+            tokio::time::sleep(wait).await;
+        }
+        Answer::to(request()).await
+    }
+}
+
+fn envd_url(vm: &str, domain: &str) -> String {
+    if SHARED_HOST_DOMAINS.contains(&domain) {
+        format!("https://sandbox.{domain}")
+    } else {
+        format!("https://{}-{vm}.{domain}", Envd::PORT)
+    }
+}
+
+impl Answer {
+    async fn to(request: RequestBuilder) -> Result<Self> {
+        let response = http::send(request).await?;
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        Ok(Self {
+            status: response.status().as_u16(),
+            retry_after: header("retry-after")
+                .and_then(|seconds| seconds.parse().ok())
+                .map(Duration::from_secs),
+            next_page: header("x-next-token").map(str::to_owned),
+            body: http::body(response).await?,
+        })
+    }
+
+    /// A 404 from anything but E2B itself, such as a proxy, says nothing about a sandbox.
+    fn unless_gone(self) -> Option<Self> {
+        let is_gone = self.status == 404
+            && serde_json::from_slice::<Value>(&self.body).is_ok_and(|it| it["code"] == 404);
+        (!is_gone).then_some(self)
+    }
+
+    fn done_or_gone(self) -> Result<()> {
+        self.unless_gone().map_or(Ok(()), |answer| answer.check())
+    }
+
+    fn json<T: DeserializeOwned>(self) -> Result<T> {
+        self.check()?;
+        // The parser's own message could quote a token.
+        serde_json::from_slice(&self.body)
+            .map_err(|_| Error::Unavailable("the answer is not E2B's; check E2B_API_URL".into()))
+    }
+
+    fn check(&self) -> Result<()> {
+        let (cause, fix) = match self.status {
+            200..300 => return Ok(()),
+            401 => return Err(Error::Unavailable(format!("E2B refused E2B_API_KEY; {GET_A_KEY}"))),
+            429 if self.retry_after.is_some() => ("E2B's rate limit is reached", "try again later"),
+            429 => (
+                "your E2B quota of running sandboxes is full",
+                "sleep or delete some, lower `idle_seconds`, or raise your plan's limit",
+            ),
+            500.. => ("E2B is failing", "try again later"),
+            _ => ("E2B refused the request", "check E2B_API_URL, `image` and your plan's limits"),
+        };
+        Err(Error::Unavailable(format!("{cause} ({}: {}); {fix}", self.status, self.message())))
+    }
+
+    fn message(&self) -> String {
+        http::message(&self.body)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_self_hosted_domain_has_a_host_name_for_each_sandbox() {
+        assert_eq!(envd_url("abc", "e2b.app"), "https://sandbox.e2b.app");
+        assert_eq!(envd_url("abc", "boxes.example"), "https://49983-abc.boxes.example");
+    }
+}

@@ -1,0 +1,187 @@
+//! envd, E2B's daemon in a sandbox: Connect-RPC with JSON. Its answers come from inside, so they are bounded.
+
+use base64::prelude::*;
+use bytes::{Buf, BytesMut};
+use reqwest::{Client, RequestBuilder, Response, header::HeaderValue};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::http;
+use crate::{Error, Result};
+
+const MAX_FRAME_BYTES: usize = 1 << 20;
+const FRAME_HEADER_BYTES: usize = 5;
+
+#[derive(Clone)]
+pub(super) struct Envd {
+    client: Client,
+    url: String,
+    vm: String,
+    token: HeaderValue,
+}
+
+/// What a process does. Whatever it prints while this stream is not open is lost.
+pub(super) struct Events {
+    response: Response,
+    buffer: BytesMut,
+}
+
+pub(super) enum Event {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    Exited(i32),
+}
+
+impl Envd {
+    pub(super) const PORT: u16 = 49983;
+
+    pub(super) fn new(client: Client, url: String, vm: String, token: HeaderValue) -> Self {
+        Self { client, url, vm, token }
+    }
+
+    pub(super) async fn upload(&self, path: &str, content: &'static [u8]) -> Result<()> {
+        let request = self.post("/files").query(&[("path", path), ("username", "root")]);
+        accepted(request.header("Content-Type", "application/octet-stream").body(content))
+            .await
+            .map(drop)
+    }
+
+    /// Starts `sh` as root. It has no deadline: `Connect-Timeout-Ms` would make envd kill it.
+    pub(super) async fn start(&self, tag: &str, arguments: &[&str]) -> Result<Events> {
+        let message = json!({"process": {"cmd": "/bin/sh", "args": arguments, "cwd": "/"}, "stdin": true, "tag": tag});
+        let message = message.to_string().into_bytes();
+        let length = u32::try_from(message.len()).expect("a script and a few settings are small");
+        let request = self.call("Start").header("Content-Type", "application/connect+json");
+        let request =
+            request.header("Keepalive-Ping-Interval", http::LONGEST_SILENCE.as_secs() / 3);
+        let response =
+            accepted(request.body([&[0], &length.to_be_bytes()[..], &message].concat())).await?;
+        Ok(Events { response, buffer: BytesMut::new() })
+    }
+
+    /// Calls that overlap have no order, and one that fails may still have been delivered.
+    pub(super) async fn write(&self, tag: &str, bytes: &[u8]) -> Result<()> {
+        self.unary(
+            "SendInput",
+            json!({"process": {"tag": tag}, "input": {"stdin": BASE64_STANDARD.encode(bytes)}}),
+        )
+        .await
+    }
+
+    pub(super) async fn kill(&self, tag: &str) -> Result<()> {
+        self.unary("SendSignal", json!({"process": {"tag": tag}, "signal": "SIGNAL_SIGKILL"})).await
+    }
+
+    async fn unary(&self, method: &str, message: Value) -> Result<()> {
+        // Reading the body lets the connection be used again.
+        http::body(accepted(self.call(method).json(&message)).await?).await.map(drop)
+    }
+
+    fn call(&self, method: &str) -> RequestBuilder {
+        let request = self.post(&format!("/process.Process/{method}"));
+        request.header("Connect-Protocol-Version", 1).basic_auth("root", None::<&str>)
+    }
+
+    fn post(&self, path: &str) -> RequestBuilder {
+        let request =
+            self.client.post(format!("{}{path}", self.url)).header("X-Access-Token", &self.token);
+        request.header("E2b-Sandbox-Id", &self.vm).header("E2b-Sandbox-Port", Self::PORT)
+    }
+}
+
+async fn accepted(request: RequestBuilder) -> Result<Response> {
+    let response = http::send(request).await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let refusal = format!(
+        "E2B answered {}: {}",
+        status.as_u16(),
+        http::message(&http::body(response).await?)
+    );
+    Err(match status.as_u16() {
+        // The proxy in front of envd says these while a sandbox changes state.
+        409 | 429 | 502..=504 => Error::Disconnected(refusal),
+        _ => Error::Failed(refusal),
+    })
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    event: Option<WireEvent>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct WireEvent {
+    data: Option<Data>,
+    end: Option<End>,
+}
+
+#[derive(Deserialize)]
+struct Data {
+    stdout: Option<String>,
+    stderr: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct End {
+    /// Left out when it is 0.
+    #[serde(default, rename = "exitCode")]
+    exit_code: i32,
+}
+
+impl Events {
+    /// A stream that ends before [`Event::Exited`] is an error, never a success.
+    pub(super) async fn next(&mut self) -> Result<Event> {
+        let garbled = || {
+            Error::Failed(
+                "E2B's daemon in the sandbox sent something that is not its protocol".into(),
+            )
+        };
+        let decode = |text| BASE64_STANDARD.decode(text).map_err(|_| garbled());
+        loop {
+            let frame: Frame =
+                serde_json::from_slice(&self.frame().await?).map_err(|_| garbled())?;
+            if let Some(error) = frame.error {
+                let reason = http::message(error.to_string().as_bytes());
+                return Err(Error::Failed(format!(
+                    "E2B could not run a program in the sandbox: {reason}"
+                )));
+            }
+            match frame.event {
+                Some(WireEvent { end: Some(end), .. }) => return Ok(Event::Exited(end.exit_code)),
+                Some(WireEvent { data: Some(Data { stdout: Some(text), .. }), .. }) => {
+                    return decode(text).map(Event::Stdout);
+                }
+                Some(WireEvent { data: Some(Data { stderr: Some(text), .. }), .. }) => {
+                    return decode(text).map(Event::Stderr);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A frame is a flag byte, a length and that much JSON.
+    async fn frame(&mut self) -> Result<BytesMut> {
+        loop {
+            if let Some(mut length) = self.buffer.get(1..FRAME_HEADER_BYTES) {
+                let length = length.get_u32() as usize;
+                if length > MAX_FRAME_BYTES {
+                    return Err(Error::Failed(
+                        "E2B's daemon in the sandbox sent a frame over 1 MiB".into(),
+                    ));
+                }
+                if self.buffer.len() >= FRAME_HEADER_BYTES + length {
+                    self.buffer.advance(FRAME_HEADER_BYTES);
+                    return Ok(self.buffer.split_to(length));
+                }
+            }
+            let chunk = self.response.chunk().await.map_err(|error| http::broken(&error))?;
+            self.buffer.extend_from_slice(
+                &chunk.ok_or_else(|| Error::Disconnected("E2B ended the stream".into()))?,
+            );
+        }
+    }
+}

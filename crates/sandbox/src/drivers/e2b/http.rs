@@ -1,0 +1,88 @@
+//! What the two E2B services have in common.
+
+use std::{error::Error as _, time::Duration};
+
+use reqwest::{Client, RequestBuilder, Response, header::HeaderValue, redirect::Policy};
+use serde::Deserialize;
+
+use crate::{Error, Result};
+
+/// A stream that is silent for longer, keepalives included, is dead.
+pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+pub(super) fn client() -> Result<Client> {
+    // It fails only if the program has chosen a provider, which then serves.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // A redirect would carry the key to another host.
+    let builder = Client::builder()
+        .redirect(Policy::none())
+        .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")));
+    builder.connect_timeout(Duration::from_secs(15)).read_timeout(LONGEST_SILENCE).build().map_err(
+        |error| {
+            Error::Unavailable(format!(
+                "cannot set up TLS ({}); install CA certificates or set SSL_CERT_FILE",
+                cause(&error)
+            ))
+        },
+    )
+}
+
+/// A header value that `Debug` does not show.
+pub(super) fn secret(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+pub(super) async fn send(request: RequestBuilder) -> Result<Response> {
+    request.send().await.map_err(|error| match error.url().and_then(|url| url.host_str()) {
+        Some(host) if error.is_connect() => Error::Unavailable(format!(
+            "cannot reach E2B at {host} ({}); check the network, E2B_API_URL and E2B_SANDBOX_URL",
+            cause(&error)
+        )),
+        _ => broken(&error),
+    })
+}
+
+pub(super) async fn body(mut response: Response) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| broken(&error))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_BODY_BYTES {
+            return Err(Error::Failed("E2B's answer is over 4 MiB".into()));
+        }
+    }
+    Ok(body)
+}
+
+/// The reason in an error's body.
+pub(super) fn message(body: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Refusal {
+        message: String,
+    }
+    printable(
+        &serde_json::from_slice::<Refusal>(body)
+            .map_or(body.to_vec(), |it| it.message.into_bytes()),
+    )
+}
+
+/// The start of a text from afar, on one line.
+pub(super) fn printable(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text);
+    text.trim().chars().take(500).map(|it| if it.is_control() { ' ' } else { it }).collect()
+}
+
+pub(super) fn broken(error: &reqwest::Error) -> Error {
+    Error::Disconnected(format!("no answer from E2B: {}", cause(error)))
+}
+
+fn cause(error: &reqwest::Error) -> String {
+    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    innermost.map_or_else(|| error.to_string(), ToString::to_string)
+}

@@ -1,0 +1,117 @@
+//! A folder as a tar archive, for forks.
+
+use std::{
+    io::{self, Read},
+    path::{Component, Path, PathBuf},
+};
+
+use outboard_guest::protocol::{EntryKind, Root};
+use tar::{Archive, Builder, EntryType, Header};
+
+use super::disk::{Disk, HOME, WORKSPACE};
+use crate::{Error, Result};
+
+enum Content {
+    File(Vec<u8>),
+    Folder,
+    Link(PathBuf),
+    /// Another name for an earlier file.
+    Copy(PathBuf),
+}
+
+pub(super) async fn pack(disk: &Disk, root: Root) -> Result<Vec<u8>> {
+    let (mut archive, mut folders) = (Builder::new(Vec::new()), vec![String::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in disk.list(&format!("{}/{folder}", path_of(root))).await? {
+            let name = format!("{folder}{}", entry.name);
+            let path = format!("{}/{name}", path_of(root));
+            let mut header = Header::new_gnu();
+            header.set_mode(entry.mode);
+            header.set_mtime(entry.modified_ms.unsigned_abs() / 1000);
+            header.set_size(0);
+            let appended = match entry.kind {
+                EntryKind::File => {
+                    let content = disk.read(&path).await?;
+                    header.set_size(content.len() as u64);
+                    archive.append_data(&mut header, &name, &content[..])
+                }
+                EntryKind::Directory => {
+                    folders.push(format!("{name}/"));
+                    header.set_entry_type(EntryType::Directory);
+                    archive.append_data(&mut header, &name, io::empty())
+                }
+                EntryKind::Symlink => {
+                    let target = disk
+                        .files
+                        .read_link(Path::new(&path))
+                        .await
+                        .map_err(disk.failed("read", &path))?;
+                    header.set_entry_type(EntryType::Symlink);
+                    archive.append_link(&mut header, &name, target)
+                }
+                EntryKind::Other => Ok(()),
+            };
+            appended.map_err(failed)?;
+        }
+    }
+    archive.into_inner().map_err(failed)
+}
+
+pub(super) async fn unpack(disk: &Disk, root: Root, archive: &[u8]) -> Result<()> {
+    let root = Path::new(path_of(root));
+    for (name, mode, content) in entries(archive).map_err(failed)? {
+        let path = root.join(name);
+        let create = async {
+            disk.files.mkdir(path.parent().unwrap_or(root), true).await?;
+            match content {
+                Content::File(bytes) => disk.files.write_file(&path, &bytes).await?,
+                Content::Folder => disk.files.mkdir(&path, true).await?,
+                Content::Copy(original) => disk.files.copy(&root.join(original), &path).await?,
+                Content::Link(target) => return disk.files.symlink(&target, &path).await,
+            }
+            disk.files.chmod(&path, mode).await
+        };
+        create.await.map_err(disk.failed("write", &path.to_string_lossy()))?;
+    }
+    Ok(())
+}
+
+/// The archive comes from another sandbox. Special files are left out, and a sparse one, which can be of any size, is refused.
+fn entries(archive: &[u8]) -> io::Result<Vec<(PathBuf, u32, Content)>> {
+    let mut found = Vec::new();
+    for entry in Archive::new(archive).entries()? {
+        let mut entry = entry?;
+        let (name, mode) = (entry.path()?.into_owned(), entry.header().mode()? & 0o777);
+        if !name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(io::Error::other(format!("{name:?} lies outside its folder")));
+        }
+        let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let content = match entry.header().entry_type() {
+            EntryType::Regular => {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                Content::File(bytes)
+            }
+            EntryType::Directory => Content::Folder,
+            EntryType::Symlink => Content::Link(target),
+            EntryType::Link => Content::Copy(target),
+            EntryType::GNUSparse => {
+                return Err(io::Error::other(format!("{name:?} is a sparse file")));
+            }
+            _ => continue,
+        };
+        found.push((name, mode, content));
+    }
+    Ok(found)
+}
+
+fn path_of(root: Root) -> &'static str {
+    match root {
+        Root::Workspace => WORKSPACE,
+        Root::Home => HOME,
+    }
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::Failed(format!("cannot copy the files: {error}"))
+}

@@ -1,0 +1,311 @@
+//! What is particular to E2B, against the stand-in. The conformance suite has the rest.
+
+use std::time::Duration;
+
+use outboard_sandbox::{
+    Capabilities, Error, Health, Kind, Network, Sandbox, SandboxConfig, Sandboxes, State,
+};
+use outboard_testkit::e2b::{API_KEY, E2bServer, Fault};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::rig::{sh, until};
+
+/// With characters that a filter would misread.
+const LABEL: &str = "a store_&=%";
+
+struct Rig {
+    cloud: E2bServer,
+    data: TempDir,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        Self { cloud: E2bServer::start().await, data: tempfile::tempdir().unwrap() }
+    }
+
+    fn backend(&self, variables: &[(&str, &str)]) -> Sandboxes {
+        self.store(&self.data, LABEL, variables)
+    }
+
+    fn store(&self, data: &TempDir, label: &str, variables: &[(&str, &str)]) -> Sandboxes {
+        let builder = Sandboxes::builder(data.path()).label(label);
+        self.cloud
+            .env()
+            .iter()
+            .chain(variables)
+            .fold(builder, |it, (name, value)| it.variable(*name, *value))
+            .build()
+    }
+
+    async fn sandbox(&self, config: SandboxConfig) -> Sandbox {
+        self.backend(&[]).create(config).await.unwrap()
+    }
+
+    fn only_machine(&self) -> outboard_testkit::e2b::MachineInfo {
+        let [machine] = self.cloud.machines().try_into().unwrap();
+        machine
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        assert!(
+            std::thread::panicking() || self.cloud.refusals().is_empty(),
+            "{:?}",
+            self.cloud.refusals()
+        );
+    }
+}
+
+fn base() -> SandboxConfig {
+    SandboxConfig::new().kind(Kind::E2b)
+}
+
+async fn run(sandbox: &Sandbox, command: &str) -> String {
+    sh(sandbox, command).await.trim().to_owned()
+}
+
+#[tokio::test]
+async fn sleep_pauses_the_machine_and_a_wake_resumes_it_without_another_upload() {
+    let rig = Rig::new().await;
+    let sandbox = rig.sandbox(SandboxConfig::e2b("python")).await;
+    run(&sandbox, "echo kept >file; echo home >~/file").await;
+    sandbox.sleep().await.unwrap();
+    assert!(rig.only_machine().paused);
+    assert_eq!(run(&sandbox, "cat file ~/file").await, "kept\nhome");
+    assert_eq!((rig.cloud.count("create"), rig.cloud.count("upload")), (1, 1));
+    assert_eq!(rig.only_machine().request["templateID"], "python");
+    sandbox.delete().await.unwrap();
+    assert!(rig.cloud.machines().is_empty());
+}
+
+#[tokio::test]
+async fn only_the_direct_policy_opens_the_machines_own_network_and_none_opens_its_ports() {
+    for (network, is_open) in
+        [(Network::Web, false), (Network::allow(["a.example"]), false), (Network::Direct, true)]
+    {
+        let rig = Rig::new().await;
+        let _awake = rig.sandbox(base().network(network)).await.wake().await.unwrap();
+        let request = rig.only_machine().request;
+        assert_eq!(request["allow_internet_access"], is_open);
+        assert_eq!(request["network"], json!({"allowPublicTraffic": false}));
+    }
+}
+
+#[tokio::test]
+async fn the_key_stays_out_of_the_sandbox_and_its_variables_out_of_the_control_plane() {
+    let rig = Rig::new().await;
+    let sandbox = rig.sandbox(base().env("TOKEN", "ours alone")).await;
+    let seen = run(&sandbox, "env; cat /proc/[0-9]*/cmdline /.outboard/log").await;
+    assert!(seen.contains("TOKEN=ours alone") && !seen.contains(API_KEY));
+    assert!(!rig.only_machine().request.to_string().contains("ours alone"));
+}
+
+#[tokio::test]
+async fn each_hardening_setting_changes_only_itself_as_root() {
+    let rig = Rig::new().await;
+    let probe = r"id -un; awk '/^CapBnd/ { print ($2 ~ /^0+$/ ? $1 0 : $2 ~ /^0+1$/ ? $1 1 : $1 2) } /^NoNewPrivs/ { print $1 $2 }' \
+        /proc/self/status; touch /var/tmp/x 2>/dev/null && echo writable || echo read-only; touch ~/x /tmp/x x";
+    for (config, expected) in [
+        (base(), "user CapBnd:0 NoNewPrivs:1 read-only"),
+        (base().user("root"), "root CapBnd:0 NoNewPrivs:1 read-only"),
+        (base().user("65534:65534"), "nobody CapBnd:0 NoNewPrivs:1 read-only"),
+        (
+            base().capabilities(Capabilities::Only(vec!["CHOWN".into()])),
+            "user CapBnd:1 NoNewPrivs:1 read-only",
+        ),
+        (base().no_new_privileges(false), "user CapBnd:0 NoNewPrivs:0 read-only"),
+        (base().read_only(false), "user CapBnd:0 NoNewPrivs:1 writable"),
+        (base().hardened(false), "user CapBnd:2 NoNewPrivs:0 writable"),
+    ] {
+        assert_eq!(
+            run(&rig.sandbox(config.clone()).await, probe).await.replace('\n', " "),
+            expected,
+            "{config:?}"
+        );
+    }
+    for config in
+        [base().memory_mb(1024), base().cpus(2.0), base().pids(100), base().mount("/usr", "/data")]
+    {
+        assert!(matches!(config.validate(), Err(Error::Unsupported { .. })), "{config:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_start_names_the_fix_and_leaves_nothing_behind() {
+    let rig = Rig::new().await;
+    for (variables, config, told) in [
+        (&[("E2B_API_KEY", "")][..], base(), "E2B_API_KEY is not set; set it to a key"),
+        (&[("E2B_API_KEY", "e2b_wrong")], base(), "E2B refused E2B_API_KEY; set it to a key"),
+        (&[("E2B_API_URL", "localhost")], base(), "E2B_API_URL is not a URL"),
+        (&[], SandboxConfig::e2b("absent"), "no template \"absent\""),
+        (&[], base().user("stranger"), "it has no user 'stranger'; set `user`"),
+    ] {
+        let error = rig
+            .backend(variables)
+            .create(config)
+            .await
+            .unwrap()
+            .wake()
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains(told) && !error.contains("e2b_wrong") && !error.contains("cleaning up"),
+            "{error}"
+        );
+        assert!(rig.cloud.machines().is_empty());
+    }
+    assert_eq!(
+        rig.backend(&[("E2B_API_KEY", "e2b_wrong")]).diagnose(Kind::E2b).await[0].health,
+        Health::Broken
+    );
+    assert_eq!(rig.backend(&[]).diagnose(Kind::E2b).await[0].health, Health::Good);
+}
+
+#[tokio::test]
+async fn a_full_quota_is_told_at_once_and_costs_a_sleeping_sandbox_nothing() {
+    let rig = Rig::new().await;
+    let sleeper = rig.sandbox(base()).await;
+    run(&sleeper, "echo kept >file").await;
+    sleeper.sleep().await.unwrap();
+    rig.cloud.set_quota(0);
+    for sandbox in [&rig.sandbox(base()).await, &sleeper] {
+        let error = sandbox.wake().await.unwrap_err().to_string();
+        assert!(
+            error.contains("quota of running sandboxes is full")
+                && error.contains("sleep or delete some"),
+            "{error}"
+        );
+    }
+    assert_eq!(rig.cloud.count("create"), 2);
+    rig.cloud.set_quota(1);
+    assert_eq!(run(&sleeper, "cat file").await, "kept");
+}
+
+#[tokio::test]
+async fn a_create_is_sent_again_only_when_it_certainly_did_nothing() {
+    for (fault, starts, creates) in [
+        (Fault::AnswerLost, true, 1),
+        (Fault::Refused(503), false, 1),
+        (Fault::RateLimited, true, 2),
+    ] {
+        let rig = Rig::new().await;
+        rig.cloud.fail_next("create", fault);
+        assert_eq!(rig.sandbox(base()).await.wake().await.is_ok(), starts, "{fault:?}");
+        assert_eq!(
+            (rig.cloud.count("create"), rig.cloud.machines().len()),
+            (creates, usize::from(starts)),
+            "{fault:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn requests_that_are_safe_to_repeat_ride_out_an_outage() {
+    let rig = Rig::new().await;
+    let sandbox = rig.sandbox(base()).await;
+    run(&sandbox, "echo kept >file").await;
+    rig.cloud.fail_next("pause", Fault::AnswerLost);
+    rig.cloud.fail_next("connect", Fault::Refused(409));
+    rig.cloud.fail_next("connect", Fault::Refused(503));
+    rig.cloud.fail_next("delete", Fault::AnswerLost);
+    sandbox.sleep().await.unwrap();
+    assert_eq!(run(&sandbox, "cat file").await, "kept");
+    sandbox.delete().await.unwrap();
+    assert!(rig.cloud.machines().is_empty());
+}
+
+#[tokio::test]
+async fn a_command_outlasts_a_cut_stream_and_a_pause_by_e2b_and_runs_once() {
+    let rig = Rig::new().await;
+    let sandbox = rig.sandbox(base()).await;
+    let (started, mut has_started) = tokio::sync::mpsc::unbounded_channel();
+    let command =
+        "echo x >>runs; echo begun; until [ -e go ]; do sleep .05; done; cat runs; exit 7";
+    let exec = sandbox.exec(command).on_output(move |_, _| started.send(()).unwrap());
+    let (output, ()) = tokio::join!(exec.into_future(), async {
+        has_started.recv().await;
+        rig.cloud.cut_streams();
+        run(&sandbox, "true").await;
+        rig.cloud.expire(&rig.only_machine().id).await;
+        run(&sandbox, "touch go").await;
+    });
+    let output = output.unwrap();
+    assert_eq!((&*output.stdout, output.exit_code), ("begun\nx\n", 7));
+    assert_eq!(rig.cloud.count("Connect"), 0);
+    let only_the_newest_relay_runs =
+        async || rig.cloud.process_tags(&rig.only_machine().id).len() == 1;
+    tokio::time::timeout(Duration::from_secs(60), until(only_the_newest_relay_runs)).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_awake_sandbox_has_its_lifetime_renewed() {
+    let rig = Rig::new().await;
+    let sandbox =
+        rig.backend(&[("OUTBOARD_E2B_LIFETIME_SECONDS", "10")]).create(base()).await.unwrap();
+    let _awake = sandbox.wake().await.unwrap();
+    let request = rig.only_machine().request;
+    assert_eq!((&request["timeout"], &request["autoPause"]), (&json!(10), &json!(true)));
+    rig.cloud.wait_for("timeout", 1).await;
+}
+
+#[tokio::test]
+async fn a_machine_removed_from_outside_is_lost_and_then_replaced() {
+    let rig = Rig::new().await;
+    let sandbox = rig.sandbox(base()).await;
+    run(&sandbox, "touch file").await;
+    sandbox.sleep().await.unwrap();
+    rig.cloud.remove(&rig.only_machine().id);
+    assert_eq!(sandbox.exec("true").await.unwrap_err(), Error::Lost);
+    assert_eq!(sandbox.info().await.unwrap().state, State::Lost);
+    assert_eq!(run(&sandbox, "ls").await, "");
+}
+
+#[tokio::test]
+async fn recovery_removes_this_stores_strays_on_every_page_and_spares_other_stores() {
+    let rig = Rig::new().await;
+    let elsewhere = tempfile::tempdir().unwrap();
+    let other = rig.store(&elsewhere, "another store", &[]);
+    let spared = other.create(base()).await.unwrap();
+    run(&spared, "touch file").await;
+
+    // Another data folder under the same label: its sandboxes have no record in this one.
+    let forgetful = tempfile::tempdir().unwrap();
+    let forgotten = rig.store(&forgetful, LABEL, &[]);
+    let first = rig.backend(&[]);
+    let kept = first.create(base()).await.unwrap();
+    run(&kept, "true").await;
+    for _ in 0..3 {
+        run(&forgotten.create(base()).await.unwrap(), "true").await;
+    }
+    forgotten.detach().await;
+    first.detach().await;
+
+    rig.backend(&[]).recover().await.unwrap();
+    let left: Vec<_> = rig
+        .cloud
+        .machines()
+        .iter()
+        .map(|it| it.metadata["outboard-sandbox"].replace('-', "_"))
+        .collect();
+    assert_eq!(left, [spared.id(), kept.id()]);
+}
+
+#[tokio::test]
+#[ignore = "creates a sandbox in E2B's cloud; set E2B_API_KEY and run with `live_service -- --ignored`"]
+async fn the_live_service_runs_sleeps_and_wakes_a_sandbox() {
+    let task = async |sandbox: &Sandbox| {
+        assert_eq!(run(sandbox, "echo kept >file; id -un").await, "user");
+        let process = sandbox.spawn("cat").await?;
+        process.input("hello").await?;
+        process.close_input().await?;
+        process.wait().await?;
+        assert_eq!(process.output(0).await?.text(), "hello");
+        sandbox.sleep().await?;
+        assert_eq!(sandbox.read_text("file").await?, "kept\n");
+        Ok::<_, Error>(())
+    };
+    Sandbox::e2b("base").scope(task).await.unwrap();
+}

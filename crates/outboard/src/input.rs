@@ -3,10 +3,11 @@
 use serde::de::DeserializeOwned;
 
 use crate::Error;
+use crate::strict::Strict;
 
 /// Reads JSON into `T`. An error gives the path of the field, and the nearest name to a wrong one.
 pub fn from_json<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Error> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
+    serde_path_to_error::deserialize(Strict(value)).map_err(|error| {
         let (path, problem) = (error.path().to_string(), explain(&error.inner().to_string()));
         Error::invalid(if path == "." { problem } else { format!("`{}`: {problem}", brief(&path)) })
     })

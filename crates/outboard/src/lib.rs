@@ -29,6 +29,7 @@ mod runtime;
 mod sandboxes;
 mod session;
 mod stats;
+mod strict;
 mod time;
 mod tool;
 mod upkeep;

@@ -95,7 +95,7 @@ pub(crate) async fn at_most_once(
 
 fn may_have_had_effect(error: &Error) -> bool {
     error.kind() == ErrorKind::Internal
-        || matches!(error.code(), "outcome_unknown" | "sandbox_disconnected")
+        || matches!(error.code(), "outcome_unknown" | "sandbox_disconnected" | "sandbox_detached")
 }
 
 /// A hash of `parts` in hexadecimal, which no other way of splitting the same bytes shares.

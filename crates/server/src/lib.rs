@@ -1,1 +1,32 @@
-//! Internal to Outboard: the HTTP API.
+//! Outboard's HTTP API, over a backend that you have opened.
+//!
+//! ```no_run
+//! use outboard::Outboard;
+//! use outboard_server::{Server, Token};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let outboard = Outboard::open("./data").await?;
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:7700").await?;
+//! let stop = async { drop(tokio::signal::ctrl_c().await) };
+//! Server::new(outboard, Token::kept_in("./data")?).run(listener, stop).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod app;
+mod error;
+mod front;
+mod idempotency;
+mod limits;
+mod metrics;
+mod openapi;
+mod reply;
+mod request;
+mod routes;
+mod server;
+mod socket;
+mod token;
+
+pub use crate::limits::Limits;
+pub use crate::server::Server;
+pub use crate::token::Token;

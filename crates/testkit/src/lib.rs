@@ -15,6 +15,8 @@
 //! ```
 
 mod answer;
+#[cfg(feature = "client")]
+mod client;
 mod conversation;
 #[cfg(feature = "e2b")]
 pub mod e2b;
@@ -35,6 +37,8 @@ mod script;
 mod supplied;
 
 pub use answer::{Answer, Point, Usage};
+#[cfg(feature = "client")]
+pub use client::{Client, EventStream, Reply};
 pub use conversation::{Api, Call, Conversation, Image, Message, Part, Role, Tool, ToolResult};
 #[cfg(feature = "server")]
 pub use file_server::FileServer;

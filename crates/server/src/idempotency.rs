@@ -1,0 +1,59 @@
+//! Requests that change something: they finish although their client hangs up, and a repeat with
+//! the same `Idempotency-Key` gets the first answer.
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::app::{Shared, State};
+use crate::error::{ApiError, Result};
+use crate::request::read_body;
+
+pub(crate) const MAX_KEY: usize = 255;
+
+/// Runs a request to its end, so that a hang-up never leaves it half done.
+pub(crate) async fn finish(app: State, request: Request, next: Next) -> Result<Response> {
+    app.tasks.spawn(next.run(request)).await.map_err(|_| ApiError::internal())
+}
+
+/// Runs a request that has a key at most once, and to its end. Any other just passes.
+pub(crate) async fn once(app: State, request: Request, next: Next) -> Result<Response> {
+    let Some(key) = key_of(request.headers())? else { return Ok(next.run(request).await) };
+    let work = app.tasks.spawn(run_or_repeat(app.0.clone(), key, request, next));
+    work.await.map_err(|_| ApiError::internal())?
+}
+
+pub(crate) fn key_of(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    match key.to_str() {
+        Ok(key) if (1..=MAX_KEY).contains(&key.len()) => Ok(Some(key.to_owned())),
+        _ => Err(ApiError::invalid(format!(
+            "`Idempotency-Key` must have 1 to {MAX_KEY} ASCII characters; a UUID will do"
+        ))),
+    }
+}
+
+/// An answer is stored as the three digits of its status, then its JSON.
+async fn run_or_repeat(app: Shared, key: String, request: Request, next: Next) -> Result<Response> {
+    let (parts, body) = request.into_parts();
+    let body = read_body(&app, body).await?;
+    let identity = [parts.uri.path().as_bytes(), b"\n", &body].concat();
+    let mut refusal = None;
+    let work = async {
+        let mut response = next.run(Request::from_parts(parts, body.into())).await;
+        if let Some(error) = response.extensions_mut().remove::<ApiError>() {
+            return Err(refusal.insert(error).cause.clone());
+        }
+        let status = response.status();
+        let json = axum::body::to_bytes(response.into_body(), usize::MAX).await;
+        Ok([status.as_str().as_bytes(), &json.map_err(|_| ApiError::internal().cause)?].concat())
+    };
+    let outcome = app.outboard.once(&key, &identity, work).await;
+    let stored = outcome.map_err(|error| refusal.unwrap_or_else(|| error.into()))?;
+    let (status, json) = stored.split_at_checked(3).ok_or_else(ApiError::internal)?;
+    let status = StatusCode::from_bytes(status).map_err(|_| ApiError::internal())?;
+    let headers = [(header::CONTENT_TYPE, "application/json")];
+    Ok((status, headers, Body::from(json.to_vec())).into_response())
+}

@@ -1,0 +1,137 @@
+//! One declaration gives a route and its OpenAPI entry, which is read off the handler's signature.
+
+mod operation;
+
+use axum::Router;
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{self, MethodFilter, MethodRouter};
+use serde_json::{Value, json};
+
+pub(crate) use self::operation::{Describe, Operation};
+use self::operation::{Schemas, Signature};
+use crate::app::Shared;
+use crate::error::ErrorBody;
+use crate::idempotency;
+
+/// What takes the declarations: the router, or the document.
+pub(crate) trait Api {
+    /// `name` becomes the method's name in generated clients.
+    fn route<H, T, A>(&mut self, verb: Verb, path: &str, handler: H, name: &str, summary: &str)
+    where
+        H: Handler<T, Shared> + Signature<A>,
+        T: 'static;
+}
+
+pub(crate) struct Routes<'a> {
+    pub app: &'a Shared,
+    pub router: Router<Shared>,
+}
+
+/// A route's method, and how its requests are looked after.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verb {
+    Get,
+    Put,
+    Patch,
+    Delete,
+    Post,
+    /// A POST whose handler stores the idempotency key with its effect, in one transaction.
+    PostWithKey,
+    /// A POST that runs a command, which ends if a client without a key hangs up.
+    PostAttended,
+    /// Every method, left as it came.
+    Any,
+}
+
+#[derive(Default)]
+pub(crate) struct Document {
+    paths: Value,
+    schemas: Schemas,
+}
+
+impl Api for Routes<'_> {
+    fn route<H, T, A>(&mut self, verb: Verb, path: &str, handler: H, _: &str, _: &str)
+    where
+        H: Handler<T, Shared> + Signature<A>,
+        T: 'static,
+    {
+        let route = match MethodFilter::try_from(verb.method()) {
+            Ok(method) if verb != Verb::Any => routing::on(method, handler),
+            _ => routing::any(handler),
+        };
+        self.add(verb, path, route);
+    }
+}
+
+impl Routes<'_> {
+    fn add(&mut self, verb: Verb, path: &str, mut route: MethodRouter<Shared>) {
+        if matches!(verb, Verb::Patch | Verb::Delete | Verb::Post | Verb::PostWithKey) {
+            route = route.route_layer(from_fn_with_state(self.app.clone(), idempotency::finish));
+        }
+        if matches!(verb, Verb::Post | Verb::PostAttended) {
+            route = route.route_layer(from_fn_with_state(self.app.clone(), idempotency::once));
+        }
+        let mut router = std::mem::take(&mut self.router);
+        // A wildcard does not match the empty path.
+        if let Some((folder, _)) = path.split_once("/{*") {
+            router =
+                router.route(folder, route.clone()).route(&format!("{folder}/"), route.clone());
+        }
+        self.router = router.route(path, route);
+    }
+}
+
+impl Api for Document {
+    fn route<H, T, A>(&mut self, verb: Verb, path: &str, _: H, name: &str, summary: &str)
+    where
+        H: Handler<T, Shared> + Signature<A>,
+        T: 'static,
+    {
+        let mut operation = Operation::new(&mut self.schemas, verb, path, name, summary);
+        H::describe(&mut operation);
+        let method = verb.method().as_str().to_lowercase();
+        self.paths[path.replace("{*", "{")][method] = operation.finish();
+    }
+}
+
+impl Verb {
+    fn method(self) -> Method {
+        match self {
+            Self::Get | Self::Any => Method::GET,
+            Self::Put => Method::PUT,
+            Self::Patch => Method::PATCH,
+            Self::Delete => Method::DELETE,
+            Self::Post | Self::PostWithKey | Self::PostAttended => Method::POST,
+        }
+    }
+}
+
+impl Document {
+    pub(crate) fn finish(mut self) -> Value {
+        let error = self.schemas.outputs.subschema_for::<ErrorBody<'_>>();
+        // No route returns one as JSON, but clients need its type for the event stream.
+        self.schemas.outputs.subschema_for::<outboard::Delta>();
+        json!({
+            "openapi": "3.1.0",
+            "info": {
+                "title": "Outboard",
+                "version": env!("CARGO_PKG_VERSION"),
+                "description": "Durable agents and their sandboxes. \
+                                Expect new fields, event types and enum values.",
+                "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
+            },
+            "security": [{"token": []}],
+            "paths": self.paths,
+            "components": {
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+                "responses": {"Error": {
+                    "description": "The request failed.",
+                    "content": {"application/json": {"schema": error}},
+                }},
+                "schemas": self.schemas.finish(),
+            },
+        })
+    }
+}

@@ -1,0 +1,90 @@
+use std::borrow::Cow;
+
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use outboard::input;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::read_body;
+use crate::app::Shared;
+use crate::error::{ApiError, Result};
+use crate::openapi::{Describe, Operation};
+
+/// Half of what the parser takes, so that a value can be read back from inside a stored record.
+const MAX_DEPTH: usize = 64;
+/// A parsed value takes far more memory than its text, so size alone is not enough of a limit.
+const MAX_VALUES: usize = 250_000;
+/// Parsing more than this would hold up other requests.
+const INLINE_BYTES: usize = 256 << 10;
+
+/// A JSON object, whatever the `Content-Type` says. No body at all counts as `{}`.
+pub(crate) struct Json<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Shared> for Json<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, app: &Shared) -> Result<Self> {
+        let bytes = read_body(app, request.into_body()).await?;
+        let object = if bytes.len() <= INLINE_BYTES {
+            parse(&bytes)?
+        } else {
+            let parsing = tokio::task::spawn_blocking(move || parse(&bytes));
+            parsing.await.map_err(|_| ApiError::internal())??
+        };
+        Ok(Self(input::from_json(object)?))
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Value> {
+    let broken = |cause: &dyn std::fmt::Display| {
+        let message = format!("the body is not JSON: {cause}");
+        ApiError::new(StatusCode::BAD_REQUEST, "bad_json", message)
+    };
+    let text = match bytes {
+        [0xEF, 0xBB, 0xBF, rest @ ..] => Cow::Borrowed(rest),
+        [0xFF | 0xFE | 0, ..] | [_, 0, ..] => {
+            Cow::Owned(input::decode_text(bytes).map_err(|cause| broken(&cause))?.into_bytes())
+        }
+        _ => Cow::Borrowed(bytes),
+    };
+    if text.trim_ascii().is_empty() {
+        return Ok(Map::new().into());
+    }
+    check_shape(&text)?;
+    match serde_json::from_slice(&text).map_err(|cause| broken(&cause))? {
+        object @ Value::Object(_) => Ok(object),
+        _ => Err(ApiError::invalid("the body must be a JSON object")),
+    }
+}
+
+fn check_shape(text: &[u8]) -> Result<()> {
+    let (mut depth, mut values, mut quoted, mut bytes) = (0_usize, 0, false, text.iter());
+    while let Some(byte) = bytes.next() {
+        match (quoted, byte) {
+            (_, b'"') => quoted = !quoted,
+            (true, b'\\') => _ = bytes.next(),
+            (false, b'[' | b'{') => (depth, values) = (depth + 1, values + 1),
+            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+            (false, b',') => values += 1,
+            _ => {}
+        }
+        if depth > MAX_DEPTH || values > MAX_VALUES {
+            return Err(ApiError::invalid(format!(
+                "the body is past the limit of {MAX_DEPTH} levels of nesting or {MAX_VALUES} values"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl<T: JsonSchema> Describe for Json<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        let (reference, schema) = operation.input::<T>();
+        operation.entry["requestBody"] = json!({
+            "required": schema.get("required").is_some(),
+            "content": {"application/json": {"schema": reference}},
+        });
+    }
+}

@@ -1,0 +1,119 @@
+//! Commands and tool calls that the caller waits for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use outboard::sandbox::Error;
+use outboard::tools::{CallOptions, Toolbox};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::error::{ApiError, Result};
+use crate::reply::Reply;
+use crate::request::{InSandbox, Item, Json};
+
+/// A command for a new shell: bash where there is one, else sh.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Exec {
+    /// The command.
+    command: String,
+    /// When it gets TERM, and KILL within two more seconds; 120 by default.
+    #[schemars(extend("exclusiveMinimum" = 0))]
+    timeout_seconds: Option<f64>,
+    /// Where it starts; the workspace by default.
+    cwd: Option<String>,
+    /// Variables for this command.
+    env: Option<BTreeMap<String, String>>,
+    /// Its input; none by default.
+    stdin: Option<String>,
+}
+
+/// What a command wrote, and how it ended. Bytes that are not UTF-8 are replaced.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ExecOutput {
+    /// Up to 1 MiB: its start and its end.
+    stdout: String,
+    /// Likewise.
+    stderr: String,
+    /// 128 and the signal's number if a signal ended it.
+    exit_code: i32,
+    /// Whether `timeout_seconds` ended it.
+    timed_out: bool,
+    /// Whether output was left out.
+    truncated: bool,
+    /// Whether it was stopped from outside, as by a sleep.
+    interrupted: bool,
+    /// How long it ran.
+    elapsed_ms: u64,
+    /// Caps that struck and hosts that were refused, each with its setting.
+    notes: Vec<String>,
+}
+
+/// A tool's input, as `/v1/tools` describes it.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ToolInput(Map<String, Value>);
+
+/// What to give the model.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ToolOutput {
+    /// At most 32 KiB.
+    output: String,
+    /// Whether the call failed; wrong input is such a failure too.
+    is_error: bool,
+    /// Image files, in base64.
+    images: Vec<String>,
+}
+
+pub(super) async fn exec(
+    InSandbox(sandbox): InSandbox,
+    Json(body): Json<Exec>,
+) -> Result<Reply<ExecOutput>> {
+    let mut exec = sandbox.exec(body.command);
+    if let Some(seconds) = body.timeout_seconds {
+        if seconds <= 0.0 {
+            return Err(ApiError::invalid("`timeout_seconds` must be more than 0"));
+        }
+        exec = exec.timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+    }
+    if let Some(folder) = body.cwd {
+        exec = exec.cwd(folder);
+    }
+    if let Some(input) = body.stdin {
+        exec = exec.stdin(input);
+    }
+    for (name, value) in body.env.unwrap_or_default() {
+        exec = exec.env(name, value);
+    }
+    let output = exec.await?;
+    Ok(Reply(ExecOutput {
+        stdout: output.stdout.to_string(),
+        stderr: output.stderr.to_string(),
+        exit_code: output.exit_code,
+        timed_out: output.timed_out,
+        truncated: output.truncated(),
+        interrupted: output.interrupted,
+        elapsed_ms: output.elapsed.as_millis().try_into().unwrap_or(u64::MAX),
+        notes: output.notes,
+    }))
+}
+
+pub(super) async fn call_tool(
+    InSandbox(sandbox): InSandbox,
+    Item(name): Item,
+    Json(ToolInput(input)): Json<ToolInput>,
+) -> Result<Reply<ToolOutput>> {
+    let output = Toolbox::all().call(&sandbox, &name, input.into(), CallOptions::new()).await;
+    // These are the backend's troubles, which the caller can mend and a model cannot.
+    if let Some(error @ (Error::Detached | Error::Owned(_) | Error::Records(_))) = output.cause {
+        return Err(error.into());
+    }
+    let images = output.images.iter().map(|file| BASE64_STANDARD.encode(file));
+    Ok(Reply(ToolOutput {
+        images: images.collect(),
+        output: output.text,
+        is_error: output.is_error,
+    }))
+}

@@ -1,0 +1,167 @@
+//! Background processes. Only starting one starts the sandbox.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, future};
+use outboard::Page;
+use outboard::sandbox::{self, ProcessInfo};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::app::State;
+use crate::error::{ApiError, Result};
+use crate::reply::{ACCEPTED, Accepted, Created, OrStream, Reply};
+use crate::request::{InSandbox, Item, Json, Paging, Query, Streaming};
+
+/// A command to run in the background. It keeps the sandbox awake until it exits.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewProcess {
+    /// The command.
+    command: String,
+    /// Where it starts; the workspace by default.
+    cwd: Option<String>,
+    /// Variables for this process.
+    env: Option<BTreeMap<String, String>>,
+}
+
+/// Input for a process.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ProcessInput {
+    /// Written as it is: end a line with a newline.
+    text: Option<String>,
+    /// Whether this is the end of its input.
+    close: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Start {
+    /// The first byte to give: 0, or the `next` of an earlier answer.
+    offset: Option<u64>,
+    /// Gives only this many of the last bytes instead.
+    tail: Option<u32>,
+}
+
+/// Part of a process's output: stdout and stderr, in the order written.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ProcessOutput {
+    /// The text. Bytes that are not UTF-8 are replaced.
+    output: String,
+    /// Where it starts. This is past the offset asked for if older output has been dropped.
+    offset: u64,
+    /// The offset to ask for next.
+    next: u64,
+    /// How many bytes the process has written in all.
+    total: u64,
+    /// Whether it still runs.
+    running: bool,
+    /// Null while it runs, and if the sandbox stopped before the code was known.
+    exit_code: Option<i32>,
+}
+
+pub(super) async fn spawn(
+    InSandbox(sandbox): InSandbox,
+    Json(body): Json<NewProcess>,
+) -> Result<Created<ProcessInfo>> {
+    let mut spawn = sandbox.spawn(body.command);
+    if let Some(folder) = body.cwd {
+        spawn = spawn.cwd(folder);
+    }
+    for (name, value) in body.env.unwrap_or_default() {
+        spawn = spawn.env(name, value);
+    }
+    Ok(Reply(spawn.await?.info().await?))
+}
+
+pub(super) async fn list(
+    InSandbox(sandbox): InSandbox,
+    Query(paging): Query<Paging>,
+) -> Result<Reply<Page<ProcessInfo>>> {
+    paging.of(sandbox.processes().await?, |process| &process.id).map(Reply)
+}
+
+pub(super) async fn get(
+    InSandbox(sandbox): InSandbox,
+    Item(id): Item,
+) -> Result<Reply<ProcessInfo>> {
+    Ok(Reply(sandbox.process(id).info().await?))
+}
+
+pub(super) async fn stop(
+    InSandbox(sandbox): InSandbox,
+    Item(id): Item,
+) -> Result<Reply<ProcessInfo>> {
+    Ok(Reply(sandbox.process(id).stop().await?))
+}
+
+pub(super) async fn input(
+    InSandbox(sandbox): InSandbox,
+    Item(id): Item,
+    Json(ProcessInput { text, close }): Json<ProcessInput>,
+) -> Result<Accepted> {
+    let (process, close) = (sandbox.process(id), close == Some(true));
+    match text {
+        Some(text) => process.input(text).await?,
+        None if close => {}
+        None => return Err(ApiError::invalid("send `text`, or `\"close\": true`, or both")),
+    }
+    if close
+        && let Err(error) = process.close_input().await
+        // The text may have been all that it was waiting for.
+        && process.info().await?.running
+    {
+        return Err(error.into());
+    }
+    Ok(ACCEPTED)
+}
+
+pub(super) async fn output(
+    app: State,
+    InSandbox(sandbox): InSandbox,
+    Item(id): Item,
+    Query(start): Query<Start>,
+    streaming: Streaming,
+) -> Result<OrStream<ProcessOutput>> {
+    if start.offset.is_some() && start.tail.is_some() {
+        return Err(ApiError::invalid("give `offset` or `tail`, not both"));
+    }
+    let process = sandbox.process(id);
+    let first = match (streaming.last_id.or(start.offset), start.tail) {
+        (None, Some(bytes)) => process.tail(bytes).await?,
+        (offset, _) => process.output(offset.unwrap_or_default()).await?,
+    };
+    let mut held = Vec::new();
+    if !streaming.wanted {
+        return Ok(OrStream::Once(ProcessOutput::of(first, &mut held)));
+    }
+    let parts = process.follow(first.offset).scan(held, |held, part| {
+        let part = part.ok().map(|part| ProcessOutput::of(part, held));
+        future::ready(part.map(|part| (Some(part.next), part)))
+    });
+    OrStream::stream(&app, parts)
+}
+
+impl ProcessOutput {
+    /// Leaves in `held` the start of a character whose end is still to come.
+    fn of(part: sandbox::ProcessOutput, held: &mut Vec<u8>) -> Self {
+        let (end, offset) = (part.next(), part.offset.saturating_sub(held.len() as u64));
+        let mut bytes = std::mem::take(held);
+        bytes.extend(part.bytes);
+        if part.running || end < part.total {
+            let unfinished = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+            if str::from_utf8(unfinished).is_err_and(|error| error.error_len().is_none()) {
+                *held = bytes.split_off(bytes.len() - unfinished.len());
+            }
+        }
+        Self {
+            output: String::from_utf8_lossy(&bytes).into_owned(),
+            offset,
+            next: end.saturating_sub(held.len() as u64),
+            total: part.total,
+            running: part.running,
+            exit_code: part.exit_code,
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Making, finding, changing and deleting sessions.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use outboard::{
+    Agent, Approval, Limits, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate, Status,
+    input,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::messages::FirstMessage;
+use crate::app::{Shared, State};
+use crate::error::{ApiError, Result};
+use crate::openapi::{Describe, Operation};
+use crate::reply::{Created, Deleted, Reply};
+use crate::request::{InSession, Json, Key, Query, parse_query};
+
+/// An agent's fields, and what else a session starts with.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "NewSession", deny_unknown_fields)]
+pub(super) struct Creation {
+    /// The name of a configured agent to start from.
+    agent: Option<String>,
+    /// The first message. This is quicker than sending it afterwards.
+    message: Option<FirstMessage>,
+    /// At most 1024 bytes. By default, the start of the message.
+    title: Option<String>,
+    /// Labels to list by: at most 64, with keys of 128 bytes and values of 4096.
+    metadata: Option<BTreeMap<String, String>>,
+    // Read in a second step, since serde neither names nor refuses the fields of a flattened type.
+    #[serde(flatten)]
+    #[schemars(with = "Agent")]
+    fields: Map<String, Value>,
+}
+
+/// Changes to a session.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "SessionUpdate")]
+pub(super) struct Changes {
+    /// A new title.
+    title: Option<String>,
+    /// Labels to set; null removes one.
+    metadata: Option<BTreeMap<String, Option<String>>>,
+    /// Limits to set.
+    limits: Option<Limits>,
+    /// Rules to set. They apply to waiting calls too.
+    approval: Option<BTreeMap<String, Approval>>,
+    repo: Option<RepoChanges>,
+    sandbox: Option<SandboxChanges>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+struct RepoChanges {
+    /// A new token.
+    token: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+struct SandboxChanges {
+    /// Variables to set for later commands; null removes one.
+    env: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Conditions {
+    /// Only those in this status.
+    status: Option<Status>,
+    /// Only the subagents of this session.
+    parent: Option<String>,
+    /// If true, only those that are nobody's subagent.
+    root: Option<bool>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// How many; 100 by default.
+    #[schemars(range(min = 1, max = 1000))]
+    limit: Option<usize>,
+}
+
+/// The query of the list, whose `metadata.KEY` parameters no struct can name.
+pub(super) struct Filter(SessionFilter);
+
+pub(super) async fn create(
+    app: State,
+    Key(key): Key,
+    Json(body): Json<Creation>,
+) -> Result<Created<SessionInfo>> {
+    static FIELDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let schema = schemars::schema_for!(Creation).to_value();
+        schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
+    });
+    if let Some(name) = body.fields.keys().find(|name| !FIELDS.contains(name)) {
+        let known = FIELDS.join("`, `");
+        return Err(ApiError::invalid(format!(
+            "unknown field `{name}`, expected one of `{known}`"
+        )));
+    }
+    let mut new = NewSession::new(input::from_json(body.fields.into())?);
+    new.message = body.message.map(FirstMessage::read).transpose()?;
+    new.metadata = body.metadata.unwrap_or_default();
+    (new.base, new.title, new.idempotency_key) = (body.agent, body.title, key);
+    Ok(Reply(app.outboard.session(new).await?.info().await?))
+}
+
+pub(super) async fn list(app: State, Filter(filter): Filter) -> Result<Reply<Page<SessionInfo>>> {
+    Ok(Reply(app.outboard.sessions(filter).await?))
+}
+
+pub(super) async fn get(InSession(session): InSession) -> Result<Reply<SessionInfo>> {
+    Ok(Reply(session.info().await?))
+}
+
+pub(super) async fn agent(InSession(session): InSession) -> Result<Reply<Agent>> {
+    Ok(Reply(session.agent().await?))
+}
+
+pub(super) async fn update(
+    InSession(session): InSession,
+    Json(changes): Json<Changes>,
+) -> Result<Reply<SessionInfo>> {
+    let mut update = SessionUpdate::default();
+    (update.title, update.limits) = (changes.title, changes.limits);
+    update.metadata = changes.metadata.unwrap_or_default();
+    update.approval = changes.approval.unwrap_or_default();
+    update.repo_token = changes.repo.map(|repo| repo.token);
+    update.env = changes.sandbox.map(|sandbox| sandbox.env).unwrap_or_default();
+    session.update(update).await?;
+    Ok(Reply(session.info().await?))
+}
+
+pub(super) async fn delete(InSession(session): InSession) -> Result<Deleted> {
+    session.delete().await?;
+    Ok(Deleted)
+}
+
+impl FromRequestParts<Shared> for Filter {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
+        let mut filter = SessionFilter::default();
+        let mut rest = form_urlencoded::Serializer::new(String::new());
+        let pairs: Vec<(String, String)> = parse_query(parts.uri.query().unwrap_or_default())?;
+        for (name, value) in pairs {
+            let Some(key) = name.strip_prefix("metadata.") else {
+                rest.append_pair(&name, &value);
+                continue;
+            };
+            if filter.metadata.insert(key.to_owned(), value).is_some() {
+                return Err(ApiError::invalid(format!("in the query: duplicate field `{name}`")));
+            }
+        }
+        let Conditions { status, parent, root, after, limit } = parse_query(&rest.finish())?;
+        (filter.status, filter.parent, filter.roots_only) = (status, parent, root == Some(true));
+        (filter.after, filter.limit) = (after, limit);
+        Ok(Self(filter))
+    }
+}
+
+impl Describe for Filter {
+    fn describe(operation: &mut Operation<'_>) {
+        Query::<Conditions>::describe(operation);
+    }
+}

@@ -1,0 +1,111 @@
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use outboard::{Error, Outboard};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::app::{App, Shared};
+use crate::socket::Socket;
+use crate::{Limits, Token, routes};
+
+/// How long requests may go on once the server is stopping, and then how long their answers may take.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Serves one backend over HTTP.
+#[derive(Debug)]
+#[must_use]
+pub struct Server {
+    outboard: Outboard,
+    token: Token,
+    limits: Limits,
+}
+
+impl Server {
+    /// A server that demands `token`.
+    pub fn new(outboard: Outboard, token: Token) -> Self {
+        Self { outboard, token, limits: Limits::default() }
+    }
+
+    /// Sets other limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// The API's OpenAPI 3.1 document, as JSON.
+    pub fn openapi() -> &'static str {
+        &routes::DOCUMENT
+    }
+
+    /// Resumes interrupted turns, and serves until `stop` is ready.
+    ///
+    /// It then ends the streams, gives other requests a second, and [closes](Outboard::close) the
+    /// backend, which leaves commands running for the next one.
+    pub async fn run(
+        self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let app = App::new(self.outboard, self.token, self.limits);
+        let (router, over) = (routes::router(&app), CancellationToken::new());
+        let _ends_connections = over.clone().drop_guard();
+        let accept = async {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        let connection = converse(app.clone(), router.clone(), stream);
+                        app.tasks.spawn(over.clone().run_until_cancelled_owned(connection));
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        // Requests need not wait for recovery: they load the sessions that they name.
+        let recover = async {
+            app.outboard.recover().await?;
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            failure = recover => failure,
+            () = accept => Ok(()),
+            () = stop => Ok(()),
+        };
+
+        drop(listener);
+        app.draining.cancel();
+        app.tasks.close();
+        let _ = timeout(GRACE, app.tasks.wait()).await;
+        // Before requests are dropped, because dropping one stops its command.
+        app.outboard.close().await;
+        let _ = timeout(GRACE, app.tasks.wait()).await;
+        outcome
+    }
+}
+
+async fn converse(app: Shared, router: Router, stream: TcpStream) {
+    let socket = TokioIo::new(Socket::new(stream, app.limits.stall_time));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(app.limits.header_time)
+        .serve_connection(socket, TowerToHyperService::new(router))
+        .with_upgrades();
+    let mut connection = pin!(connection);
+    let outcome = match app.draining.run_until_cancelled(connection.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a connection broke");
+    }
+}

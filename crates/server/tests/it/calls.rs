@@ -1,0 +1,63 @@
+use outboard_testkit::{Answer, Steps};
+use serde_json::{Value, json};
+
+use crate::rig::Rig;
+
+async fn waiting(rig: &Rig, agent: Value) -> (String, String) {
+    let session = rig.session(agent).await;
+    let event = rig.event(&session, json!({"type": "tool.waiting"})).await;
+    let call = format!("{session}/calls/{}", event["call"].as_str().unwrap());
+    (session, call)
+}
+
+fn asks_to_run() -> (Steps, Value) {
+    let call = Answer::call("exec", json!({"command": "echo ran | tee -a log"}));
+    (Steps::new().on("go", [call]), json!({"approval": {"exec": "ask"}, "message": "go"}))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_approval_after_a_restart_runs_the_command_once() {
+    let (script, agent) = asks_to_run();
+    let mut rig = Rig::new(script).await;
+    let (session, call) = waiting(&rig, agent).await;
+    rig.stop().await;
+    rig.start().await;
+    assert_eq!(rig.get(&session).await.json(200)["status"], "waiting");
+    rig.post(&call, json!({"approve": true, "output": "x"})).await.refused(422, "either");
+    rig.post(&format!("{session}/calls/nope"), json!({"approve": true}))
+        .await
+        .refused(404, "no call");
+    rig.post(&call, json!({"approve": true})).await.json(202);
+    assert_eq!(rig.post(&call, json!({"approve": true})).await.status, 409);
+    assert_eq!(rig.ended(&session, 1).await, "done");
+    assert_eq!(rig.sh(&rig.sandbox_of(&session).await, "cat log").await, "ran\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_denial_tells_the_model_why_and_starts_no_sandbox() {
+    let (script, agent) = asks_to_run();
+    let rig = Rig::new(script).await;
+    let (session, call) = waiting(&rig, agent).await;
+    rig.post(&call, json!({"approve": false, "reason": "not on Fridays"})).await.json(202);
+    rig.ended(&session, 1).await;
+    assert!(rig.model.last_request().mentions("not on Fridays"));
+    assert_eq!(rig.get(&session).await.json(200)["sandbox"]["state"], "none");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_tool_gets_its_result_from_the_caller() {
+    let rig = Rig::new(Steps::new().on("go", [Answer::call("order", json!({}))])).await;
+    let tool =
+        json!({"name": "order", "description": "Looks one up", "input_schema": {"type": "object"}});
+    for (answer, result) in [
+        (
+            json!({"output": {"state": "sent"}}),
+            json!({"output": r#"{"state":"sent"}"#, "is_error": false}),
+        ),
+        (json!({"output": "down", "is_error": true}), json!({"output": "down", "is_error": true})),
+    ] {
+        let (session, call) = waiting(&rig, json!({"client_tools": [tool], "message": "go"})).await;
+        rig.post(&call, answer).await.json(202);
+        rig.event(&session, result).await;
+    }
+}

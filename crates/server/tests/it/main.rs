@@ -1,0 +1,14 @@
+//! The HTTP API, on a server in this process.
+
+mod calls;
+mod events;
+mod files;
+mod idempotency;
+mod messages;
+mod operation;
+mod ports;
+mod refusals;
+mod rig;
+mod sandboxes;
+mod sessions;
+mod work;

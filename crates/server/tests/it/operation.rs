@@ -1,0 +1,67 @@
+//! What an operator sees: the document, the metrics, the token and the way it stops.
+
+use std::os::unix::fs::PermissionsExt;
+
+use outboard_server::{Server, Token};
+use outboard_testkit::{Answer, Point};
+use serde_json::json;
+
+use crate::rig::Rig;
+
+#[test]
+fn the_committed_openapi_document_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json");
+    if std::env::var_os("OUTBOARD_UPDATE_OPENAPI").is_some() {
+        std::fs::write(path, Server::openapi()).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).unwrap() == Server::openapi();
+    assert!(is_current, "run: OUTBOARD_UPDATE_OPENAPI=1 cargo test -p outboard-server openapi");
+}
+
+#[test]
+fn a_token_is_made_once_and_kept_private() {
+    let folder = tempfile::tempdir().unwrap();
+    let (token, file) = (Token::kept_in(folder.path()).unwrap(), folder.path().join(Token::FILE));
+    assert!(token.expose().len() > 60 && !format!("{token:?}").contains(token.expose()));
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(Token::kept_in(folder.path()).unwrap().expose(), token.expose());
+    std::fs::write(&file, "\u{feff}mine\r\n").unwrap();
+    assert_eq!(Token::kept_in(folder.path()).unwrap().expose(), "mine");
+    std::fs::write(&file, "\n").unwrap();
+    assert!(Token::kept_in(folder.path()).unwrap_err().to_string().contains("delete it"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn metrics_count_turns_and_requests_under_labels_that_no_client_chooses() {
+    let rig = Rig::plain().await;
+    let session = rig.session(json!({"message": "hi"})).await;
+    rig.ended(&session, 1).await;
+    rig.get("/v1/made-up").await;
+    let metrics = rig.poll("/metrics", r#"outboard_turns_total{reason="done"} 1"#).await.text();
+    for line in [
+        "outboard_sessions_created_total 1",
+        r#"outboard_http_requests_total{method="POST",route="/v1/sessions",status="201"} 1"#,
+        r#"outboard_http_requests_total{method="GET",route="none",status="404"} 1"#,
+        r#"outboard_http_request_seconds_bucket{route="/v1/sessions/{id}/events",le="+Inf"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|given| given == line), "no {line} in {metrics}");
+    }
+    assert!(!metrics.contains("made-up") && !metrics.contains("ses_"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stopping_ends_streams_cleanly_and_the_next_server_finishes_the_turn() {
+    let mut rig =
+        Rig::new(Answer::text("At last.").after([Answer::text("Half").stall(Point::Midway)])).await;
+    let session = rig.session(json!({"message": "hi"})).await;
+    let mut stream = rig.stream(&format!("{session}/events"), None).await;
+    let poll =
+        tokio::spawn(rig.request("GET", &format!("{session}/events?after=99&wait=300")).send());
+    rig.poll("/metrics", "outboard_open_streams 2").await;
+    rig.model.wait_for_requests(1).await;
+    rig.stop().await;
+    while stream.next().await.is_some() {}
+    assert_eq!(poll.await.unwrap().unwrap().status(), 200);
+    rig.start().await;
+    rig.event(&session, json!({"type": "agent.message", "text": "At last."})).await;
+}

@@ -1,0 +1,130 @@
+use std::time::Duration;
+
+use outboard_server::Server;
+use outboard_testkit::{Reply, Steps};
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+
+use crate::rig::{Rig, TOKEN, rest_of};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_route_but_two_demands_the_token() {
+    let rig = Rig::plain().await;
+    let document: Value = serde_json::from_str(Server::openapi()).unwrap();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for method in methods.as_object().unwrap().keys() {
+            let request = rig
+                .http
+                .request(method.to_uppercase().parse().unwrap(), format!("{}{path}", rig.url));
+            let reply = Reply::to(request).await;
+            match &**path {
+                "/healthz" | "/openapi.json" => drop(reply.json(200)),
+                _ => reply.refused(401, "missing"),
+            }
+        }
+    }
+    let with = async |value: String| {
+        Reply::to(rig.http.get(format!("{}/v1/agents", rig.url)).header("authorization", value))
+            .await
+    };
+    for wrong in [
+        TOKEN.into(),
+        "Bearer".into(),
+        format!("Bearer {TOKEN}x"),
+        format!("Bearer {}", &TOKEN[..5]),
+    ] {
+        with(wrong).await.refused(401, "wrong");
+    }
+    with(format!("bearer  {TOKEN}")).await.json(200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn unknown_routes_methods_and_queries_get_the_error_shape() {
+    let rig = Rig::plain().await;
+    for path in
+        ["/", "/v1/nothing", "/v1/sessions/%ff", "/v1/sessions/%00", "/v1/sandboxes/..%2f.."]
+    {
+        assert!(rig.get(path).await.json(404)["error"]["message"].is_string(), "{path}");
+    }
+    let wrong = rig.delete("/v1/sessions").await;
+    wrong.refused(405, "method_not_allowed");
+    assert_eq!(wrong.headers["allow"], "POST,GET,HEAD");
+    for (query, words) in [
+        ("staus=idle", "did you mean `status`?"),
+        ("status=Idle", "did you mean `idle`?"),
+        ("limit=ten", "`limit` in the query"),
+        ("limit=0", "from 1 to 1000"),
+        ("limit=1&limit=2", "duplicate"),
+        ("after=nonsense", "`after`"),
+        ("parent=%ff", "not UTF-8"),
+    ] {
+        rig.get(&format!("/v1/sessions?{query}")).await.refused(422, words);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_body_is_told_what_to_change_and_makes_nothing() {
+    let rig = Rig::plain().await;
+    let nested = format!(r#"{{"metadata":{}}}"#, "[".repeat(100_000));
+    let crowded = format!(r#"{{"tools":[{}0]}}"#, "0,".repeat(300_000));
+    for (body, status, words) in [
+        (r#"{"title": "#, 400, "line 1"),
+        ("title=x", 400, "not JSON"),
+        ("[]", 422, "must be a JSON object"),
+        (r#"{"mesage": "hi"}"#, 422, "did you mean `message`?"),
+        (r#"{"modle": "a/b"}"#, 422, "did you mean `model`?"),
+        (r#"{"sandbox": {"memory": 1}}"#, 422, "did you mean `memory_mb`?"),
+        (r#"{"sandbox": ["local"]}"#, 422, "`sandbox`"),
+        (r#"{"message": {"txt": "hi"}}"#, 422, "did you mean `text`?"),
+        (r#"{"message": 1}"#, 422, "expected a string"),
+        (r#"{"message": " "}"#, 422, "empty"),
+        (r#"{"title": 1}"#, 422, "`title`"),
+        (&nested, 422, "64 levels"),
+        (&crowded, 422, "250000 values"),
+    ] {
+        Reply::to(rig.request("POST", "/v1/sessions").body(body.to_owned()))
+            .await
+            .refused(status, words);
+    }
+    assert!(rig.get("/v1/sessions").await.list().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn json_is_read_as_people_save_it_and_curl_sends_it() {
+    let rig = Rig::plain().await;
+    let text = "\r\n{\"title\": \"né\"}\r\n";
+    let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for body in [text.into(), format!("\u{feff}{text}").into_bytes(), utf16] {
+        let request = rig.request("POST", "/v1/sessions").body(body);
+        let reply =
+            Reply::to(request.header("content-type", "application/x-www-form-urlencoded")).await;
+        assert_eq!(reply.json(201)["title"], "né");
+    }
+    Reply::to(rig.request("POST", "/v1/sessions")).await.json(201);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_body_past_the_limit_is_refused_before_it_is_read() {
+    let rig = Rig::plain().await;
+    let announced = rig.raw("POST /v1/sessions", "content-length: 70000000\r\n").await;
+    assert!(rest_of(announced).await.starts_with("HTTP/1.1 413"));
+
+    // Most clients read the answer only once they have sent everything.
+    let mut eager = rig.raw("POST /v1/sessions", "content-length: 70000000\r\n").await;
+    eager.write_all(&vec![b' '; 20 << 20]).await.unwrap();
+    assert!(rest_of(eager).await.contains("too_large"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_stalls_is_dropped() {
+    let rig = Rig::limited(Steps::new(), |limits| {
+        (limits.header_time, limits.stall_time) =
+            (Duration::from_secs(2), Duration::from_millis(10));
+    })
+    .await;
+    let mut headless = rig.connect().await;
+    headless.write_all(b"GET /healthz HT").await.unwrap();
+    let bodiless = rig.raw("POST /v1/sessions", "content-length: 2\r\n").await;
+    assert!(rest_of(bodiless).await.starts_with("HTTP/1.1 408"));
+    assert_eq!(rest_of(headless).await, "");
+}

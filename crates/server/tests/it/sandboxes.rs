@@ -1,0 +1,120 @@
+use serde_json::{Value, json};
+
+use crate::rig::Rig;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sandbox_starts_when_used_and_keeps_its_files_while_asleep() {
+    let rig = Rig::plain().await;
+    let (sandbox, session) = (rig.sandbox().await, rig.session(json!({})).await);
+    let state = async || rig.get(&sandbox).await.json(200)["state"].take();
+    assert!(rig.get(&format!("{sandbox}/processes")).await.list().is_empty());
+    assert_eq!(state().await, "none");
+    rig.sh(&sandbox, "echo kept > note").await;
+    assert_eq!(state().await, "awake");
+    assert_eq!(rig.post(&format!("{sandbox}/sleep"), json!({})).await.json(200)["state"], "asleep");
+    assert_eq!(rig.sh(&sandbox, "cat note").await, "kept\n");
+
+    let next = rig.get("/v1/sandboxes?limit=1").await.json(200)["next"].take();
+    let rest = rig.get(&format!("/v1/sandboxes?after={}", next.as_str().unwrap())).await.list();
+    assert_eq!(rest, [rig.get(&rig.sandbox_of(&session).await).await.json(200)]);
+    assert_eq!(rig.delete(&sandbox).await.status, 204);
+    rig.post(&format!("{sandbox}/exec"), json!({"command": "true"}))
+        .await
+        .refused(404, "no sandbox");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn exec_takes_input_and_reports_how_the_command_ended() {
+    let rig = Rig::plain().await;
+    let path = format!("{}/exec", rig.sandbox().await);
+    let exec = async |body: Value| rig.post(&path, body).await;
+    let command = "cat; pwd; echo $A >&2; exit 3";
+    let output =
+        exec(json!({"command": command, "stdin": "in\n", "cwd": "/tmp", "env": {"A": "b"}}))
+            .await
+            .json(200);
+    assert_eq!(
+        json!([output["stdout"], output["stderr"], output["exit_code"]]),
+        json!(["in\n/tmp\n", "b\n", 3])
+    );
+    let slow = exec(json!({"command": "sleep 600", "timeout_seconds": 0.05})).await.json(200);
+    assert_eq!(slow["timed_out"], true);
+    let long =
+        exec(json!({"command": "yes | head -c 3000000", "timeout_seconds": 1e300})).await.json(200);
+    assert!(long["truncated"] == true && long["stdout"].as_str().unwrap().len() < 1_100_000);
+    exec(json!({})).await.refused(422, "missing field `command`");
+    exec(json!({"command": "true", "timeout_seconds": -1})).await.refused(422, "`timeout_seconds`");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sandbox_that_cannot_be_set_up_is_no_fault_of_the_server() {
+    let rig = Rig::plain().await;
+    let sandbox =
+        rig.create("/v1/sandboxes", json!({"setup": "echo no such package; exit 9"})).await;
+    rig.post(&format!("{sandbox}/exec"), json!({"command": "true"}))
+        .await
+        .refused(424, "no such package");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tool_calls_answer_a_model_even_when_they_are_wrong() {
+    let rig = Rig::plain().await;
+    let sandbox = rig.sandbox().await;
+    let call = async |name: &str, input: Value| {
+        let result = rig.post(&format!("{sandbox}/tools/{name}"), input).await.json(200);
+        (result["output"].as_str().unwrap().to_owned(), result["is_error"] == true)
+    };
+    let (output, is_error) = call("read_fiel", json!({})).await;
+    assert!(is_error && output.contains("`read_file`?"), "{output}");
+    assert!(call("exec", json!({"cmd": "true"})).await.1);
+    assert_eq!(rig.get(&sandbox).await.json(200)["state"], "none");
+    assert!(!call("write_file", json!({"path": "a", "content": "text"})).await.1);
+    assert!(call("read_file", json!({"path": "a"})).await.0.contains("text"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_takes_input_and_its_output_is_read_from_any_offset() {
+    let rig = Rig::plain().await;
+    let processes = format!("{}/processes", rig.sandbox().await);
+    let process =
+        rig.create(&processes, json!({"command": "cat; echo $END", "env": {"END": "bye"}})).await;
+    let (input, output) = (format!("{process}/input"), format!("{process}/output"));
+    let mut stream = rig.stream(&output, None).await;
+    rig.post(&input, json!({"text": "one\n"})).await.json(202);
+    stream.until(&json!({"output": "one\n", "next": 4, "running": true})).await;
+    rig.post(&input, json!({"text": "two\n", "close": true})).await.json(202);
+    stream.until(&json!({"next": 12, "running": false, "exit_code": 0})).await;
+    assert_eq!(stream.next().await, None);
+
+    assert_eq!(rig.get(&format!("{output}?offset=4")).await.json(200)["output"], "two\nbye\n");
+    assert_eq!(rig.get(&format!("{output}?tail=4")).await.json(200)["output"], "bye\n");
+    assert_eq!(rig.stream(&output, Some(8)).await.next().await.unwrap().1["output"], "bye\n");
+    assert_eq!(rig.get(&processes).await.list(), [rig.get(&process).await.json(200)]);
+    rig.post(&input, json!({})).await.refused(422, "`text`");
+    rig.get(&format!("{processes}/nope/output")).await.refused(404, "no process");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_character_that_is_half_written_is_held_back() {
+    let rig = Rig::plain().await;
+    let command = json!({"command": r"printf 'a\303'; read; printf '\251'; sleep 600"});
+    let process = rig.create(&format!("{}/processes", rig.sandbox().await), command).await;
+    let output = format!("{process}/output");
+    assert_eq!(rig.poll(&output, r#""total":2"#).await.json(200)["next"], 1);
+    let mut stream = rig.stream(&output, None).await;
+    stream.until(&json!({"output": "a"})).await;
+    rig.post(&format!("{process}/input"), json!({"text": "\n"})).await.json(202);
+    stream.until(&json!({"output": "é", "offset": 1, "next": 3})).await;
+    assert_eq!(rig.delete(&process).await.json(200)["running"], false);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_that_a_user_starts_is_told_to_the_session_and_starts_no_turn() {
+    let rig = Rig::plain().await;
+    let session = rig.session(json!({})).await;
+    let processes = format!("{}/processes", rig.sandbox_of(&session).await);
+    rig.create(&processes, json!({"command": "exit 7"})).await;
+    rig.event(&session, json!({"type": "process.exited", "exit_code": 7, "turn": 0})).await;
+    rig.say(&session, "hi").await;
+    assert!(rig.model.wait_for_requests(1).await[0].mentions("exit 7"));
+}

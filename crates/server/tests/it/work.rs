@@ -1,0 +1,53 @@
+use outboard_testkit::{GitServer, Reply, Repository};
+use serde_json::json;
+
+use crate::rig::Rig;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn work_comes_out_as_a_patch_and_as_a_branch() {
+    let (rig, git) = (Rig::plain().await, GitServer::start(Some("first-secret")));
+    let repository = Repository::with_files([("a.txt", "one\n")]);
+    let url = git.serve("project", &repository);
+    let without_token = rig.post("/v1/sessions", json!({"repo": {"url": url}})).await;
+    assert!(
+        without_token.status / 100 == 4 && without_token.text().contains("token"),
+        "{without_token:?}"
+    );
+    let session = rig.session(json!({"repo": {"url": url, "token": "first-secret"}})).await;
+    assert!(rig.get(&format!("{session}/diff")).await.body.is_empty());
+    assert!(!rig.get(&format!("{session}/agent")).await.text().contains("secret"));
+
+    rig.sh(&rig.sandbox_of(&session).await, r"echo two >> a.txt; printf '\0\1' > new.bin").await;
+    repository.write("work.patch", rig.get(&format!("{session}/diff")).await.body);
+    repository.git(&["apply", "work.patch"]);
+    assert_eq!(std::fs::read(repository.path().join("new.bin")).unwrap(), [0, 1]);
+
+    git.set_token("second-secret");
+    Reply::to(rig.request("PATCH", &session).json(&json!({"repo": {"token": "second-secret"}})))
+        .await
+        .json(200);
+    let push = format!("{session}/push");
+    rig.post(&push, json!({"branch": "--force"})).await.refused(422, "branch");
+    let pushed = rig.post(&push, json!({"branch": "fix", "message": "Add two"})).await.json(200);
+    assert_eq!(pushed["commit"], repository.resolve("fix"));
+    assert_eq!(repository.show("fix", "a.txt").trim(), "one\ntwo");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fork_has_the_conversation_and_its_own_files() {
+    let rig = Rig::plain().await;
+    let session = rig.session(json!({"message": "remember this"})).await;
+    rig.ended(&session, 1).await;
+    let sandbox = rig.sandbox_of(&session).await;
+    rig.sh(&sandbox, "echo shared > note").await;
+    let fork =
+        rig.post(&format!("{session}/fork"), json!({"sandbox": {"pids": 99}})).await.json(201);
+    let fork = format!("/v1/sessions/{}", fork["id"].as_str().unwrap());
+    let copy = rig.sandbox_of(&fork).await;
+    assert_eq!(rig.get(&copy).await.json(200)["config"]["pids"], 99);
+    assert_eq!(rig.sh(&copy, "echo own >> note; cat note").await, "shared\nown\n");
+    assert_eq!(rig.sh(&sandbox, "cat note").await, "shared\n");
+    rig.say(&fork, "go on").await;
+    assert!(rig.model.wait_for_requests(2).await[1].mentions("remember this"));
+    rig.post(&format!("{fork}/push"), json!({"branch": "b"})).await.refused(422, "no `repo`");
+}

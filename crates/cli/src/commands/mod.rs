@@ -2,6 +2,7 @@
 
 mod completions;
 mod doctor;
+mod serve;
 
 use clap::{Parser, Subcommand};
 
@@ -22,6 +23,8 @@ const AFTER_HELP: &str = "New here? `outboard demo` needs no key and takes a few
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serve the HTTP API
+    Serve(serve::Serve),
     /// Check keys, settings and sandboxes, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Print a shell's completion script
@@ -31,12 +34,13 @@ enum Command {
 impl Cli {
     /// Whether the command runs for a long time, on every core, with logs as its output.
     pub(crate) fn is_service(&self) -> bool {
-        false
+        matches!(self.command, Command::Serve(_))
     }
 
     pub(crate) async fn run(self) -> Result<(), Failure> {
         let settings = || Settings::load(&self.flags);
         match self.command {
+            Command::Serve(serve) => serve.run(settings()?).await,
             Command::Doctor(doctor) => doctor.run(settings()).await,
             Command::Completions(completions) => completions.run(),
         }

@@ -2,3 +2,4 @@
 
 mod doctor;
 mod rig;
+mod serve;

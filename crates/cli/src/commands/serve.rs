@@ -1,0 +1,98 @@
+//! `outboard serve`: the HTTP API.
+
+use std::io;
+
+use clap::Args;
+use outboard_server::{Server, Token};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::Failure;
+use crate::settings::Settings;
+use crate::terminal;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7700";
+/// Room for every stream, model call and sandbox. Commands inherit it, and some start slowly with far more.
+const OPEN_FILES: u64 = 65_536;
+/// Every client reconnects at once after a restart.
+const BACKLOG: u32 = 4096;
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Where to listen; port 0 picks a free one [default: 127.0.0.1:7700]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+}
+
+impl Serve {
+    pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
+        raise_open_files();
+        // Before the address is printed, so that a signal right after it already drains.
+        let stop =
+            stop_signal().map_err(|cause| Failure::failed(format!("cannot start: {cause}")))?;
+        let address = self.listen.as_ref().or(settings.server.listen.as_ref());
+        let address = address.map_or(DEFAULT_ADDRESS, String::as_str);
+        let cannot_listen = |cause| {
+            let advice = format!("give --listen a free address, written like {DEFAULT_ADDRESS}");
+            Failure::usage(format!("cannot listen on {address:?}: {cause}; {advice}"))
+        };
+        let listener = listen(address).await.map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+
+        let outboard = settings.builder()?.open().await?;
+        let (token, place) = match settings.token() {
+            Some(token) => {
+                let wrong = |cause| Failure::usage(format!("OUTBOARD_TOKEN: {cause}"));
+                (Token::new(&token).map_err(wrong)?, "OUTBOARD_TOKEN".to_owned())
+            }
+            None => {
+                (Token::kept_in(&settings.data_dir)?, settings.token_file().display().to_string())
+            }
+        };
+        // A supervisor may have closed stdout, which is no reason not to serve.
+        let _ = terminal::print(&format!("Listening on http://{address}\nThe token is in {place}"));
+        if let Err(error) = outboard.model(None) {
+            tracing::warn!("there is no default model: {error}");
+        }
+        Ok(Server::new(outboard, token).run(listener, stop).await?)
+    }
+}
+
+async fn listen(address: &str) -> io::Result<TcpListener> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in lookup_host(address).await? {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+        outcome = socket.and_then(|socket| {
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        });
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping; commands go on in their sandboxes");
+    })
+}
+
+fn raise_open_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES));
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,124 @@
+//! `outboard serve`, started, stopped and killed.
+
+mod chaos;
+mod conformance;
+mod lifecycle;
+mod resources;
+mod start;
+mod walk_through;
+
+use std::fs;
+use std::ops::Deref;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use outboard_testkit::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::rig::{Ran, Rig, patiently};
+
+/// A running server. Its log is the rig's `serve.log`.
+pub(crate) struct Served {
+    client: Client,
+    process: Child,
+}
+
+impl Served {
+    pub(crate) async fn start(rig: &Rig) -> Self {
+        Self::by(rig, rig.command(["serve", "--listen", "127.0.0.1:0"])).await
+    }
+
+    async fn by(rig: &Rig, mut command: Command) -> Self {
+        let log =
+            fs::File::options().create(true).append(true).open(rig.path("serve.log")).unwrap();
+        let mut process = command.stderr(log).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut after = async |start: &str| {
+            let line = patiently(lines.next_line()).await.unwrap().unwrap_or_default();
+            line.strip_prefix(start).unwrap_or_else(|| panic!("{line}\n{}", log_of(rig))).to_owned()
+        };
+        let (url, place) = (after("Listening on ").await, after("The token is in ").await);
+        let token = match rig.variables.iter().rfind(|(name, _)| *name == place) {
+            Some((_, token)) => token.clone(),
+            None => fs::read_to_string(place).unwrap(),
+        };
+        Self { client: Client::new(url, token.trim()), process }
+    }
+
+    /// `kill -9`.
+    pub(crate) async fn kill(mut self) {
+        self.process.kill().await.unwrap();
+    }
+
+    /// SIGTERM, which must end it with code 0.
+    pub(crate) async fn terminate(mut self) {
+        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), Signal::TERM).unwrap();
+        assert_eq!(patiently(self.process.wait()).await.unwrap().code(), Some(0));
+    }
+
+    fn pid(&self) -> u32 {
+        self.process.id().unwrap()
+    }
+
+    /// A line of one of its files in /proc, as words.
+    fn proc_line(&self, file: &str, start: &str) -> Vec<String> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid())).unwrap();
+        let line = text.lines().find_map(|line| line.strip_prefix(start)).unwrap();
+        line.split_whitespace().map(str::to_owned).collect()
+    }
+}
+
+impl Deref for Served {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+fn log_of(rig: &Rig) -> String {
+    fs::read_to_string(rig.path("serve.log")).unwrap_or_default()
+}
+
+/// The command lines of the processes that live in the rig's sandboxes, whose mounts name its folder.
+fn sandboxed_processes(rig: &Rig) -> Vec<String> {
+    let name =
+        rig.data_dir().parent().and_then(Path::file_name).unwrap().to_str().unwrap().to_owned();
+    let inside = |process: &Path| {
+        fs::read_to_string(process.join("mountinfo"))
+            .ok()
+            .filter(|mounts| mounts.contains(&name))?;
+        Some(fs::read_to_string(process.join("cmdline")).ok()?.replace('\0', " "))
+    };
+    fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| inside(&entry.path())).collect()
+}
+
+/// Waits for what no event announces.
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    patiently(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+/// Whether this test has network and mount namespaces of its own, with only loopback in them.
+/// If not, it is run again with those, and the caller has nothing left to do.
+async fn is_isolated() -> bool {
+    const MARK: &str = "OUTBOARD_TEST_ISOLATED";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut again = Command::new("unshare");
+    again.args(["--net", "--mount", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]);
+    again.arg(std::env::current_exe().unwrap()).args(["--exact", &test]).env(MARK, "1");
+    again.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let ran = Ran::of(again.spawn().expect("this test needs `unshare` and `ip`")).await.succeeded();
+    assert!(ran.stdout.contains("1 passed"), "{ran:?}");
+    false
+}

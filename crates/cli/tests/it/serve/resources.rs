@@ -1,0 +1,93 @@
+//! Memory, disk and file descriptors.
+
+use std::process::Command;
+
+use bytes::Bytes;
+use outboard_testkit::{Reply, Steps};
+use serde_json::json;
+
+use super::{Served, is_isolated};
+use crate::rig::Rig;
+
+#[tokio::test]
+async fn a_gigabyte_goes_up_and_comes_down_in_constant_memory() {
+    let rig = Rig::new(Steps::new()).await;
+    let server = Served::start(&rig).await;
+    let file = format!("{}/files?path=large", server.create("/v1/sandboxes", json!({})).await);
+    let mebibytes =
+        std::iter::repeat_n(Bytes::from(vec![7; 1 << 20]), 1024).map(std::io::Result::Ok);
+    let body = reqwest::Body::wrap_stream(futures_util::stream::iter(mebibytes));
+    assert_eq!(
+        Reply::to(server.request("PUT", &file).body(body)).await.json(200)["bytes"],
+        1 << 30
+    );
+
+    let (mut download, mut size) = (server.request("GET", &file).send().await.unwrap(), 0);
+    while let Some(chunk) = download.chunk().await.unwrap() {
+        size += chunk.len();
+    }
+    assert_eq!(size, 1 << 30);
+    let peak_kib: u64 = server.proc_line("status", "VmHWM:")[0].parse().unwrap();
+    assert!(peak_kib < 200 << 10, "{peak_kib} KiB");
+}
+
+#[tokio::test]
+async fn a_low_limit_on_open_files_is_raised() {
+    let rig = Rig::new(Steps::new()).await;
+    let mut shell = rig.program("sh".as_ref());
+    shell.args([
+        "-c",
+        r#"ulimit -Sn 64; exec "$0" serve --listen 127.0.0.1:0"#,
+        env!("CARGO_BIN_EXE_outboard"),
+    ]);
+    let limit = Served::by(&rig, shell).await.proc_line("limits", "Max open files");
+    assert!(limit[0] == limit[1] || limit[0] == "65536", "{limit:?}");
+}
+
+#[tokio::test]
+async fn as_root_a_full_disk_refuses_messages_and_loses_none_that_it_acknowledged() {
+    if !is_isolated().await {
+        return;
+    }
+    let rig = Rig::new(Steps::new()).await;
+    let on_data = |program: &str, arguments: &[&str]| {
+        assert!(
+            Command::new(program).args(arguments).arg(rig.data_dir()).status().unwrap().success()
+        );
+    };
+    on_data("mkdir", &[]);
+    on_data("mount", &["-t", "tmpfs", "-o", "size=4m", "tmpfs"]);
+    let server = Served::start(&rig).await;
+    let session = server.create("/v1/sessions", json!({"context_window": 100_000_000})).await;
+    let send = async |number: usize| {
+        let message =
+            json!({"text": format!("{number} {}", "x".repeat(200_000)), "when_busy": "queue"});
+        let request = server.request("POST", &format!("{session}/messages")).json(&message);
+        Reply::to(request.header("idempotency-key", number)).await
+    };
+    let mut acknowledged = Vec::new();
+    let refusal = loop {
+        match send(acknowledged.len()).await {
+            reply if reply.status == 202 => acknowledged.push(reply.json(202)["id"].take()),
+            reply => break reply,
+        }
+    };
+    refusal.refused(507, "disk_full");
+    assert!(!acknowledged.is_empty());
+    server.get(&session).await.json(200);
+
+    on_data("mount", &["-o", "remount,size=64m"]);
+    acknowledged.push(send(acknowledged.len() + 1).await.json(202)["id"].take());
+    server
+        .event(
+            &session,
+            json!({"type": "turn.ended", "turn": acknowledged.len(), "reason": "done"}),
+        )
+        .await;
+    let events = server.events(&session).await.into_iter();
+    let stored =
+        events.filter(|event| event["type"] == "user.message").map(|mut event| event["id"].take());
+    assert_eq!(stored.collect::<Vec<_>>(), acknowledged);
+    server.terminate().await;
+    on_data("umount", &[]);
+}

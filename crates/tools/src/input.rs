@@ -173,14 +173,17 @@ pub(crate) fn schema(parameters: &[Parameter]) -> Value {
     schema
 }
 
-/// The name most like `given`, if any is. One that holds the other wins, as `file_path` does `path`.
+/// The name most like `given`, if any is. A longer or shorter form wins: `file_path`, `cmd`.
 pub(crate) fn nearest(
     given: &str,
     names: impl Iterator<Item = &'static str>,
 ) -> Option<&'static str> {
     let given = excerpt(given, 60).to_lowercase();
     let likeness = |name: &str| {
-        let nested = given.contains(name) || (given.len() > 2 && name.contains(&given));
+        let mut letters = name.chars();
+        let abbreviates =
+            given.len() > 2 && given.chars().all(|letter| letters.any(|it| it == letter));
+        let nested = abbreviates || given.contains(name);
         strsim::jaro(&given, name) + f64::from(u8::from(nested))
     };
     let best = names.map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));

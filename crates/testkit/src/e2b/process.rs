@@ -3,20 +3,22 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     io,
     os::unix::process::ExitStatusExt,
-    process::Stdio,
+    process::{ExitStatus, Stdio},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use base64::prelude::*;
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{Child, ChildStdin},
+    process::ChildStdin,
     sync::mpsc,
     time::sleep,
 };
@@ -91,8 +93,16 @@ impl Process {
         machine.add_process(process.clone());
         tokio::spawn(async move {
             let run = async {
-                tokio::join!(process.pump("stdout", stdout), process.pump("stderr", stderr));
-                process.finish(child).await;
+                let launcher = child.id().and_then(|pid| Pid::from_raw(pid.cast_signed()));
+                let exit = async {
+                    tokio::join!(process.pump("stdout", stdout), process.pump("stderr", stderr));
+                    child.wait().await.expect("it is our child")
+                };
+                let status = tokio::select! {
+                    status = exit => status,
+                    never = keep_thawed(&machine, launcher.expect("it has not been waited for")) => match never {},
+                };
+                process.finish(status).await;
             };
             tokio::pin!(run);
             tokio::select! {
@@ -147,17 +157,7 @@ impl Process {
         }
     }
 
-    async fn finish(&self, mut child: Child) {
-        let status = loop {
-            tokio::select! {
-                status = child.wait() => break status.expect("it is our child"),
-                // `nsenter` stops itself when a pause stops its child, and nothing inside can wake it.
-                () = sleep(Duration::from_millis(200)) => {
-                    let pid = child.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed()));
-                    let _ = pid.map(|pid| rustix::process::kill_process(pid, rustix::process::Signal::CONT));
-                }
-            }
-        };
+    async fn finish(&self, status: ExitStatus) {
         // Protobuf's JSON leaves out zero and false.
         let end = json!({"end": match status.code() {
             Some(0) => json!({"exited": true, "status": "exit status 0"}),
@@ -170,6 +170,17 @@ impl Process {
             std::mem::take(&mut *listeners)
         };
         tell(listeners, end).await;
+    }
+}
+
+/// `nsenter` stops itself when a pause stops its child, and nothing inside the sandbox can wake it.
+async fn keep_thawed(machine: &Machine, launcher: Pid) -> Infallible {
+    loop {
+        sleep(Duration::from_millis(200)).await;
+        if !machine.is_paused() {
+            // It may have exited.
+            let _ = kill_process(launcher, Signal::CONT);
+        }
     }
 }
 

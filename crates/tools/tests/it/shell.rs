@@ -1,6 +1,6 @@
 use std::sync::mpsc;
 
-use outboard_sandbox::{Error, Network, SandboxConfig};
+use outboard_sandbox::{Error, Network, Sandbox, SandboxConfig, Sandboxes};
 use outboard_tools::{CallOptions, Group, ToolOutput, Toolbox};
 use serde_json::json;
 
@@ -163,4 +163,19 @@ async fn each_writing_tool_takes_effect_once_however_often_it_is_sent() {
         sandbox.stat("log").await.unwrap();
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_lost_sandbox_is_told_once_and_the_next_call_gets_a_fresh_one() {
+    let data = tempfile::tempdir().unwrap();
+    let task = async |sandbox: &Sandbox| {
+        succeeds(sandbox, "exec", json!({"command": "touch file"})).await;
+        sandbox.sleep().await?;
+        std::fs::remove_dir_all(data.path().join("sandboxes/local").join(sandbox.id())).unwrap();
+        let told = fails(sandbox, "exec", json!({"command": "ls"})).await;
+        assert_has(&told, "its files and processes are lost. The next call starts a fresh one");
+        assert_has(&succeeds(sandbox, "exec", json!({"command": "ls"})).await, "[No output]");
+        Ok::<_, Error>(())
+    };
+    Sandboxes::new(data.path()).temporary(SandboxConfig::local()).scope(task).await.unwrap();
 }

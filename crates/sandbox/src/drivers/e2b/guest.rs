@@ -31,7 +31,7 @@ enum Reached {
     End,
     Declined,
     /// It has become a relay.
-    Relay(pipe::Relay),
+    Relay(DuplexStream),
 }
 
 impl Guest {
@@ -70,7 +70,7 @@ impl Guest {
     /// A new relay, in place of any other. `None` if no guest runs.
     pub(super) async fn connect(&self) -> Result<Option<DuplexStream>> {
         match self.run(&["relay"]).await? {
-            Reached::Relay(relay) => Ok(Some(relay.into_pipe())),
+            Reached::Relay(pipe) => Ok(Some(pipe)),
             Reached::End | Reached::Declined => Ok(None),
         }
     }
@@ -100,7 +100,9 @@ impl Guest {
                         continue;
                     };
                     let (envd, tag) = (self.envd.clone(), tag.to_owned());
-                    return Ok(Reached::Relay(pipe::Relay { envd, tag, events, first }));
+                    return Ok(Reached::Relay(
+                        pipe::Relay { envd, tag, events, first }.into_pipe(),
+                    ));
                 }
                 Event::Stderr(bytes) if complaint.len() < 4096 => complaint.extend(bytes),
                 Event::Stderr(_) => {}

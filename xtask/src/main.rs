@@ -1,5 +1,6 @@
 //! Chores of this repository. Run `cargo xtask` for the list.
 
+mod bench;
 mod lint;
 mod needs;
 mod process;
@@ -17,6 +18,7 @@ usage: cargo xtask COMMAND
   test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments
   services           start the same, print its variables, and stay up until interrupted
   lint               check formatting, clippy, ruff, mypy, Biome and tsc
+  bench [PARTS]      measure the release build beside its peers
   wasm               build the engine as hosts/js/outboard-engine.wasm";
 
 fn main() -> ExitCode {
@@ -25,6 +27,7 @@ fn main() -> ExitCode {
         arguments.split_first().map_or(("", &[][..]), |(command, rest)| (command, rest));
     let chore: fn(&[String]) -> Result<()> = match (command, rest) {
         ("test", _) => test::run,
+        ("bench", _) => bench::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
         ("wasm", []) => |_| wasm::run(),

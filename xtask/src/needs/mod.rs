@@ -4,6 +4,7 @@ mod chromium;
 mod docker;
 mod docker_image;
 pub(crate) mod node;
+pub(crate) mod pi;
 mod programs;
 pub(crate) mod python;
 pub(crate) mod wasm_rust;
@@ -39,8 +40,12 @@ pub(crate) struct Services {
 impl Services {
     /// A need that can't be met is noted and passed over: the tests that have it will fail, and the rest can run.
     pub(crate) fn start() -> Result<Self> {
+        Self::start_some(|_| true)
+    }
+
+    pub(crate) fn start_some(is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut services = Self::default();
-        for (name, supply) in NEEDS {
+        for (name, supply) in NEEDS.iter().filter(|(name, _)| is_wanted(name)) {
             let supplied = supply(&mut services);
             ensure!(!process::interrupted(), "interrupted");
             if let Err(error) = supplied {

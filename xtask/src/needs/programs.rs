@@ -43,3 +43,16 @@ pub(super) fn install(package: &str) -> Result<()> {
     UPDATE.call_once(|| drop(process::run(apt().arg("update"))));
     process::run(apt().args(["install", "--yes", "--no-install-recommends", package]))
 }
+
+/// A folder in the cache with these packages of conda-forge. `advice` says what to do without micromamba.
+pub(super) fn from_conda(name: &str, packages: &[String], advice: &str) -> Result<PathBuf> {
+    super::cached(name, &packages.join(" "), |folder| {
+        let micromamba =
+            find("micromamba").with_context(|| format!("{advice}, or install micromamba"))?;
+        // micromamba wants to make the folder itself.
+        std::fs::remove_dir(folder)?;
+        let mut create = Command::new(micromamba);
+        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
+        process::run(create.arg(folder).args(packages))
+    })
+}

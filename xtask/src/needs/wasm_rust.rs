@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::{Services, cached, programs};
+use super::{Services, programs};
 use crate::process;
 
 pub(crate) const TARGET: &str = "wasm32-unknown-unknown";
@@ -36,15 +36,6 @@ pub(crate) fn compiler() -> Result<PathBuf> {
         return Ok(usual.into());
     }
     let packages = [format!("rust={CONDA_VERSION}"), format!("rust-std-{TARGET}={CONDA_VERSION}")];
-    let folder = cached("wasm-rust", &packages.join(" "), |folder| {
-        let micromamba = programs::find("micromamba").with_context(|| {
-            format!("Rust has no {TARGET} target; run `rustup target add {TARGET}`, or install micromamba")
-        })?;
-        // micromamba wants to make the folder itself.
-        std::fs::remove_dir(folder)?;
-        let mut create = Command::new(micromamba);
-        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
-        process::run(create.arg(folder).args(&packages))
-    })?;
-    Ok(folder.join("bin/rustc"))
+    let advice = format!("Rust has no {TARGET} target; run `rustup target add {TARGET}`");
+    Ok(programs::from_conda("wasm-rust", &packages, &advice)?.join("bin/rustc"))
 }

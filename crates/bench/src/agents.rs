@@ -1,0 +1,120 @@
+//! The loop's speed, beside Pi Durable's.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::measure::{median, median_of, now};
+use crate::report::row;
+use crate::stage::{Stage, Subject, number, output};
+
+const PI: &str = "Pi";
+
+pub(crate) async fn start(stage: &Stage) -> Result<()> {
+    let to_request = async |mut command| {
+        let began = now();
+        output(&mut command).await?;
+        Ok(stage.seen().await?.1 - began)
+    };
+    let run = async |data: &std::path::Path| {
+        let mut command = stage.outboard(data);
+        command.args(["run", "steps=0"]);
+        to_request(command).await
+    };
+    let pi = median_of(6, async || {
+        let folder = stage.folder()?;
+        to_request(stage.worker(Subject::Pi, folder.path(), json!({"scenario": "cold"}))?).await
+    });
+    let pi = Some((PI, pi.await?));
+    let fresh = median_of(30, async || run(stage.folder()?.path()).await).await?;
+    row("Process start to first model request, new database", fresh, "ms", pi);
+    let kept = stage.folder()?;
+    row(
+        "The same, database in place",
+        median_of(30, async || run(kept.path()).await).await?,
+        "ms",
+        pi,
+    );
+
+    let first =
+        async |subject| number(&stage.figures(subject, json!({"scenario": "first"})).await?, "ms");
+    let pi = Some((PI, first(Subject::Pi).await?));
+    row(
+        "New session and message to first model request, library",
+        first(Subject::Outboard).await?,
+        "ms",
+        pi,
+    );
+    row("The same, over HTTP", crate::server::first_request(stage).await?, "ms", pi);
+    Ok(())
+}
+
+pub(crate) async fn steps(stage: &Stage) -> Result<()> {
+    for (steps, runs) in [(50, 10), (500, 1)] {
+        let options = json!({"scenario": "load", "lanes": 1, "runs": runs, "steps": steps});
+        let (pi, pi_cpu) = load(stage, Subject::Pi, 1, &options).await?;
+        let (ours, our_cpu) = load(stage, Subject::Outboard, 5, &options).await?;
+        row(&format!("One step, in a turn of {steps}"), ours, "ms", Some((PI, pi)));
+        row("CPU for it", our_cpu, "ms", Some((PI, pi_cpu)));
+        let mut options = options;
+        options["writes"] = true.into();
+        row(
+            "With a tool that writes",
+            load(stage, Subject::Outboard, 5, &options).await?.0,
+            "ms",
+            Some((PI, pi)),
+        );
+    }
+    Ok(())
+}
+
+pub(crate) async fn throughput(stage: &Stage) -> Result<()> {
+    for lanes in [100, 1000] {
+        let options = |runs| json!({"scenario": "load", "lanes": lanes, "runs": runs, "steps": 2});
+        let pi = load(stage, Subject::Pi, 1, &options(lanes)).await?.0;
+        let ours = load(stage, Subject::Outboard, 3, &options(5000)).await?.0;
+        row(
+            &format!("Steps a second, {lanes} sessions of 3 steps at once"),
+            1e3 / ours,
+            "/s",
+            Some((PI, 1e3 / pi)),
+        );
+    }
+    Ok(())
+}
+
+pub(crate) async fn long_turn(stage: &Stage) -> Result<()> {
+    let figures = stage.figures(Subject::Outboard, json!({"scenario": "long"})).await?;
+    let (early, late, compactions) = (&figures["early"], &figures["late"], &figures["compactions"]);
+    let title = format!(
+        "Steps 700–1000 of a turn with a 20,000-token window ({compactions} compactions), each"
+    );
+    row(&title, number(late, "ms")?, "ms", Some(("steps 100–400", number(early, "ms")?)));
+    row(
+        "Memory at step 1000",
+        number(late, "kib")? / 1024.0,
+        "MiB",
+        Some(("step 400", number(early, "kib")? / 1024.0)),
+    );
+    Ok(())
+}
+
+/// The median wall time and CPU time of a step, over `processes` runs of the scenario.
+async fn load(
+    stage: &Stage,
+    subject: Subject,
+    processes: usize,
+    options: &Value,
+) -> Result<(f64, f64)> {
+    let (mut wall, mut cpu) = (Vec::new(), Vec::new());
+    for _ in 0..processes {
+        let figures = stage.figures(subject, options.clone()).await?;
+        let expected = number(options, "runs")? * (number(options, "steps")? + 1.0);
+        ensure!(
+            number(&figures, "steps")? == expected,
+            "expected {expected} steps, and got {figures}"
+        );
+        wall.push(number(&figures, "ms")?);
+        cpu.push(number(&figures, "cpu_ms")?);
+    }
+    Ok((median(wall), median(cpu)))
+}

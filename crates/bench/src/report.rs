@@ -1,0 +1,54 @@
+//! The results, as a Markdown table that is printed while it is being measured.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use crate::measure::{median, now};
+use crate::stage::Stage;
+
+pub(crate) fn heading(stage: &Stage) -> Result<()> {
+    let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
+    let cpu = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
+        .unwrap_or_default()
+        .1;
+    let load = std::fs::read_to_string("/proc/loadavg")?;
+    let (cores, load) =
+        (std::thread::available_parallelism()?, load.split(' ').next().unwrap_or_default());
+
+    let folder = stage.folder()?;
+    let mut file = std::fs::File::create(folder.path().join("synced"))?;
+    let mut syncs = Vec::new();
+    for _ in 0..100 {
+        let began = now();
+        file.write_all(&[1; 4096]).and_then(|()| file.sync_all())?;
+        syncs.push(now() - began);
+    }
+    println!(
+        "{cores} cores of {cpu}; load {load}; an append and a sync take {} ms.\n",
+        shown(median(syncs))
+    );
+    println!("| Measure | Outboard | Compared with | Ratio |\n|---|---|---|---|");
+    Ok(())
+}
+
+/// One line. `other` is a name and a figure in the same unit.
+pub(crate) fn row(measure: &str, ours: f64, unit: &str, other: Option<(&str, f64)>) {
+    let comparison = other.map_or("| |".to_owned(), |(name, theirs)| {
+        let ratio = if ours * 2.0 < theirs {
+            format!("1/{}", shown(theirs / ours))
+        } else {
+            format!("{}×", shown(ours / theirs))
+        };
+        format!("{name}: {} {unit} | {ratio} |", shown(theirs))
+    });
+    println!("| {measure} | {} {unit} | {comparison}", shown(ours));
+}
+
+/// About three significant digits.
+fn shown(value: f64) -> String {
+    let decimals = [100.0, 10.0, 0.1].iter().take_while(|bound| value.abs() < **bound).count();
+    format!("{value:.decimals$}")
+}

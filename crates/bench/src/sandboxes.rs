@@ -1,0 +1,92 @@
+//! Sandboxes, beside the `docker` command, which is what a simple wrapper pays for each call.
+
+use anyhow::Result;
+use outboard::sandbox::{Network, Sandbox, SandboxConfig, Sandboxes};
+use tokio::process::Command;
+
+use crate::measure::{median_of, time};
+use crate::report::row;
+use crate::stage::{Stage, output, supplied};
+
+pub(crate) async fn all(stage: &Stage) -> Result<()> {
+    let (host, image) =
+        (supplied("OUTBOARD_TEST_DOCKER_HOST")?, supplied("OUTBOARD_TEST_DOCKER_IMAGE")?);
+    let docker = async |arguments: &[&str]| {
+        output(Command::new("docker").args(["--host", &host]).args(arguments)).await
+    };
+    // With no network, as ours has none: setting up a bridge would only make Docker look slower.
+    let run = median_of(9, async || {
+        time(docker(&["run", "--rm", "--network=none", &image, "true"])).await
+    })
+    .await?;
+    let container =
+        docker(&["run", "--detach", "--rm", "--network=none", &image, "sleep", "300"]).await?;
+    let container = String::from_utf8(container)?.trim().to_owned();
+    let exec = median_of(15, async || time(docker(&["exec", &container, "true"])).await).await;
+    docker(&["rm", "--force", &container]).await?;
+    let (run, exec) = (Some(("`docker run`", run)), Some(("`docker exec`", exec?)));
+
+    let data = stage.folder()?;
+    let sandboxes = Sandboxes::builder(data.path()).variable("DOCKER_HOST", &host).build();
+    let container = sandboxes.temporary(SandboxConfig::docker(&image).network(Network::None));
+    row("Docker: first command in a new sandbox", command(&container).await?, "ms", run);
+    row(
+        "Docker: `exec true`",
+        median_of(300, async || command(&container).await).await?,
+        "ms",
+        exec,
+    );
+    let write =
+        median_of(300, async || time(container.write_file("file", vec![b'x'; 4096])).await).await?;
+    row("Docker: write 4 KiB", write, "ms", exec);
+    row(
+        "Docker: read 4 KiB",
+        median_of(300, async || time(container.read_file("file")).await).await?,
+        "ms",
+        exec,
+    );
+    container.delete().await?;
+
+    let fresh = median_of(30, async || {
+        let sandbox = sandboxes.temporary(SandboxConfig::local());
+        let taken = command(&sandbox).await;
+        sandbox.delete().await?;
+        taken
+    });
+    row("Local: first command in a new sandbox", fresh.await?, "ms", run);
+
+    let local = sandboxes.create(SandboxConfig::local()).await?;
+    let woken = median_of(30, async || {
+        local.sleep().await?;
+        command(&local).await
+    });
+    row("Local: first command in a sleeping sandbox", woken.await?, "ms", run);
+    let bare = median_of(300, async || {
+        time(output(Command::new("/bin/bash").args(["-c", "true"]).env_clear())).await
+    })
+    .await?;
+    row(
+        "Local: `exec true`",
+        median_of(300, async || command(&local).await).await?,
+        "ms",
+        Some(("`bash -c true`", bare)),
+    );
+    local.delete().await?;
+
+    let pool = sandboxes.pool(SandboxConfig::local(), 2)?;
+    let taken = median_of(30, async || {
+        pool.ready().await?;
+        let began = crate::measure::now();
+        let sandbox = pool.take().await?;
+        let taken = crate::measure::now() - began;
+        command(&sandbox).await?;
+        sandbox.delete().await?;
+        Ok(taken)
+    });
+    row("Local: taking one from a pool", taken.await?, "ms", run);
+    Ok(pool.close().await?)
+}
+
+async fn command(sandbox: &Sandbox) -> Result<f64> {
+    time(async { sandbox.exec("true").await?.check() }).await
+}

@@ -1,0 +1,129 @@
+//! `outboard serve`: its first request, and what sessions cost it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use tokio::process::Child;
+
+use crate::measure::{median, median_of, now, resident_kib};
+use crate::report::row;
+use crate::stage::{Stage, Subject, number, output, start};
+
+const TOKEN: &str = "a-token-for-benchmarks";
+const WAITING: u64 = 5000;
+const STORED: u64 = 100_000;
+
+struct Server<'a> {
+    stage: &'a Stage,
+    child: Child,
+    url: String,
+}
+
+impl<'a> Server<'a> {
+    async fn start(stage: &'a Stage, data: &Path) -> Result<Self> {
+        let mut command = stage.outboard(data);
+        let (child, line) =
+            start(command.args(["serve", "--listen", "127.0.0.1:0"]).env("OUTBOARD_TOKEN", TOKEN))
+                .await?;
+        let url = line
+            .split_whitespace()
+            .find(|word| word.starts_with("http://"))
+            .context("no address")?;
+        Ok(Self { stage, child, url: url.to_owned() })
+    }
+
+    async fn session(&self, message: &str) -> Result<Value> {
+        let post = self
+            .stage
+            .client
+            .post(format!("{}/v1/sessions", self.url))
+            .json(&json!({"message": message}));
+        Ok(post.bearer_auth(TOKEN).send().await?.error_for_status()?.json().await?)
+    }
+
+    async fn get(&self, path: &str) -> Result<Value> {
+        let get = self.stage.client.get(format!("{}{path}", self.url)).bearer_auth(TOKEN);
+        Ok(get.send().await?.error_for_status()?.json().await?)
+    }
+
+    async fn whole_turn(&self) -> Result<()> {
+        let mut session = self.session("steps=0").await?;
+        let path = format!("/v1/sessions/{}", session["id"].as_str().context("no id")?);
+        while session["status"] != "idle" {
+            session = self.get(&path).await?;
+        }
+        Ok(())
+    }
+
+    fn resident_kib(&self) -> Result<f64> {
+        resident_kib(self.child.id().context("the server has ended")?)
+    }
+}
+
+pub(crate) async fn first_request(stage: &Stage) -> Result<f64> {
+    let data = stage.folder()?;
+    let server = Server::start(stage, data.path()).await?;
+    median_of(300, async || {
+        let began = now();
+        server.whole_turn().await?;
+        Ok(stage.seen().await?.1 - began)
+    })
+    .await
+}
+
+pub(crate) async fn memory(stage: &Stage) -> Result<()> {
+    let pi = stage.figures(Subject::Pi, json!({"scenario": "hold", "runs": 1000})).await?;
+    let data = stage.folder()?;
+    let server = Server::start(stage, data.path()).await?;
+    server.whole_turn().await?;
+    let (rest, before) = (server.resident_kib()?, stage.seen().await?.0);
+    row("Memory at rest", rest / 1024.0, "MiB", Some(("Pi", number(&pi, "rest_kib")? / 1024.0)));
+
+    let sessions = stream::iter(0..WAITING).map(Ok);
+    sessions
+        .try_for_each_concurrent(16, async |_| server.session("steps=hold").await.map(drop))
+        .await?;
+    while stage.seen().await?.0 < before + WAITING {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let each = (server.resident_kib()? - rest) / WAITING as f64;
+    let title = format!("Memory for each of {WAITING} sessions waiting on the model");
+    row(&title, each, "KiB", Some(("Pi, with 1000", number(&pi, "each_kib")?)));
+    Ok(())
+}
+
+pub(crate) async fn idle(stage: &Stage) -> Result<()> {
+    let (few, many) = (stage.folder()?, stage.folder()?);
+    for (folder, runs) in [(&few, 1), (&many, STORED)] {
+        output(&mut stage.worker(
+            Subject::Outboard,
+            folder.path(),
+            json!({"scenario": "fill", "runs": runs}),
+        )?)
+        .await?;
+    }
+    let (mut times, mut sizes) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
+    for round in 0..22 {
+        let began = now();
+        let server = Server::start(stage, [&few, &many][round % 2].path()).await?;
+        server.get("/v1/sessions?limit=1").await?;
+        times[round % 2].push(now() - began);
+        // Long enough for the first round of upkeep.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        sizes[round % 2].push(server.resident_kib()? / 1024.0);
+    }
+    let ([one_time, time], [one_size, size]) = (times.map(median), sizes.map(median));
+    row(
+        &format!("Server start to first answer, {STORED} idle sessions stored"),
+        time,
+        "ms",
+        Some(("one stored", one_time)),
+    );
+    row("Memory then", size, "MiB", Some(("one stored", one_size)));
+    let bytes = many.path().join("outboard.db").metadata()?.len() as f64;
+    row("Disk for each, with one turn", bytes / STORED as f64 / 1024.0, "KiB", None);
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! `cargo xtask bench`.
+
+use anyhow::{Result, ensure};
+
+use crate::needs::{Services, pi};
+use crate::process::{self, Process, cargo};
+
+/// Builds for release, supplies the peers, and runs the parts named, or all.
+pub(crate) fn run(parts: &[String]) -> Result<()> {
+    process::run(cargo().args([
+        "build",
+        "--release",
+        "--package",
+        "outboard-cli",
+        "--package",
+        "outboard-bench",
+    ]))?;
+    let (node, pi) = pi::install()?;
+    let needs_docker = parts.is_empty() || parts.iter().any(|part| part == "sandboxes");
+    let services = Services::start_some(|need| needs_docker && need == "Docker")?;
+
+    let target = crate::variable("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
+    let mut bench =
+        std::process::Command::new(crate::root().join(target).join("release/outboard-bench"));
+    bench
+        .args(parts)
+        .envs(services.variables())
+        .env("OUTBOARD_BENCH_NODE", node)
+        .env("OUTBOARD_BENCH_PI", pi);
+    ensure!(Process::start(&mut bench)?.wait()?.success(), "a benchmark failed");
+    Ok(())
+}

@@ -13,7 +13,7 @@ use crate::error::from_store;
 use crate::event::Feeds;
 use crate::idempotency::Turns;
 use crate::models::Providers;
-use crate::runtime::{Budgets, Runners};
+use crate::runtime::{Runners, Trees};
 use crate::{Agent, Error, Stats, Tool};
 
 /// What all the sessions of one [`Outboard`](crate::Outboard) share.
@@ -27,11 +27,14 @@ pub(crate) struct Backend {
     pub functions: Vec<Tool>,
     pub runners: Runners,
     pub feeds: Feeds,
-    pub budgets: Budgets,
+    pub trees: Trees,
     pub turns: Turns,
     pub stats: Mutex<Stats>,
     /// Set once upkeep has been started.
     pub upkeep: OnceLock<()>,
+    /// Turns stop where they are, but what happens to idle sessions is still journaled.
+    pub pausing: CancellationToken,
+    /// Nothing more is taken.
     pub closing: CancellationToken,
     pub tasks: TaskTracker,
 }

@@ -199,10 +199,11 @@ impl Builder {
             functions: self.functions,
             runners: Default::default(),
             feeds: Default::default(),
-            budgets: Default::default(),
+            trees: Default::default(),
             turns: Default::default(),
             stats: Mutex::default(),
             upkeep: OnceLock::new(),
+            pausing: CancellationToken::new(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });

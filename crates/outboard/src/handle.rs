@@ -41,6 +41,11 @@ impl Outboard {
         Ok(Session::new(self.0.clone(), Seat::of(&row), Vec::new(), row.head))
     }
 
+    /// Deletes a session, as [`Session::delete`] does, or finishes a deletion that failed.
+    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+        session::delete(&self.0, id).await
+    }
+
     /// Lists sessions, newest first.
     pub async fn sessions(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error> {
         session::list(&self.0, filter).await
@@ -84,7 +89,8 @@ impl Outboard {
     /// Runs `work` at most once for an idempotency `key`, and gives each repeat its first outcome.
     ///
     /// `request` is whatever tells one request from another: the same key with other bytes is a
-    /// conflict, as is a repeat of work that a crash cut off. Work that fails may be tried again.
+    /// conflict, as is a repeat of work that a crash cut off. Work that was refused before it
+    /// had any effect may be tried again.
     pub async fn once(
         &self,
         key: &str,
@@ -97,8 +103,7 @@ impl Outboard {
     /// Stops at once, and leaves commands running in their sandboxes for the next backend to rejoin.
     pub async fn close(&self) {
         self.0.closing.cancel();
-        self.0.tasks.close();
-        self.0.tasks.wait().await;
+        self.pause().await;
         self.0.sandboxes.detach().await;
         self.0.store.close().await;
         self.0.feeds.reset_all();
@@ -106,10 +111,18 @@ impl Outboard {
 
     /// Puts this backend's sandboxes to sleep, which ends their processes, and then closes.
     pub async fn shut_down(&self) {
+        // First, or a turn would wake its sandbox again.
+        self.pause().await;
         if let Err(error) = self.0.sandboxes.sleep_all().await {
             tracing::warn!(%error, "a sandbox did not go to sleep; it ends by itself in a while");
         }
         self.close().await;
+    }
+
+    async fn pause(&self) {
+        self.0.pausing.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
     }
 }
 

@@ -93,9 +93,22 @@ pub(crate) async fn at_most_once(
     result
 }
 
+/// Only a refusal that is known to come before any effect frees the key for another try.
 fn may_have_had_effect(error: &Error) -> bool {
-    error.kind() == ErrorKind::Internal
-        || matches!(error.code(), "outcome_unknown" | "sandbox_disconnected" | "sandbox_detached")
+    use ErrorKind::{Invalid, NotFound, StorageFull, TooLarge, TooMany};
+    const REFUSALS: &[&str] = &[
+        "busy",
+        "closing",
+        "not_waiting",
+        "owned",
+        "push_rejected",
+        "session_failed",
+        "sandbox_lost",
+        "sandbox_setup_failed",
+        "sandbox_start_failed",
+    ];
+    !matches!(error.kind(), Invalid | NotFound | StorageFull | TooLarge | TooMany)
+        && !REFUSALS.contains(&error.code())
 }
 
 /// A hash of `parts` in hexadecimal, which no other way of splitting the same bytes shares.

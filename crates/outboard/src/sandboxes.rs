@@ -9,12 +9,13 @@ use outboard_sandbox::{
     self as sandbox, Observer, Progress, Provisioner, Records, Sandbox, SandboxEvent, SandboxRecord,
 };
 use outboard_store::{
-    self as store, Change, Lease, SandboxQuery, SandboxRow, Status, Store, Write,
+    self as store, Change, InboxRow, Lease, SandboxQuery, SandboxRow, SessionRow, Status, Store,
+    Write,
 };
 
 use crate::backend::Backend;
 use crate::error::from_store;
-use crate::runtime::Post;
+use crate::runtime::{Post, to_stored};
 use crate::{Error, ErrorKind};
 
 /// Hears how a slow start is going.
@@ -46,19 +47,28 @@ impl Bridge {
             .collect()
     }
 
-    /// The session that is to hear of something: `wanted` if it still exists, else the root.
-    async fn listener(
-        &self,
-        sandbox: &str,
-        wanted: Option<&str>,
-    ) -> sandbox::Result<Option<String>> {
+    /// The sessions that share a sandbox, the root first.
+    async fn users_of(&self, sandbox: &str) -> sandbox::Result<Vec<SessionRow>> {
         let mut tree = self.store.tree(sandbox).await.map_err(|error| refusal(sandbox, error))?;
         tree.retain(|row| row.status != Status::Deleting);
-        let found = tree
-            .iter()
-            .find(|row| Some(&*row.id) == wanted)
-            .or(tree.iter().find(|row| row.parent.is_none()));
-        Ok(found.map(|row| row.id.clone()))
+        Ok(tree)
+    }
+
+    async fn tell(&self, session: &SessionRow, observation: Observation) -> Result<(), Error> {
+        let (backend, item) = (self.backend()?, Inbound::Observed(observation));
+        // Loading a session goes on with its turn, and a look at its sandbox has not asked for that.
+        let is_unattended = session.status == Status::Running
+            && !backend.runners.is_live(&session.id)
+            && backend.upkeep.get().is_none();
+        if !is_unattended {
+            match backend.post(&session.id, Post::new(item.clone())).await {
+                Err(error) if error.code() == "closing" => {}
+                told => return told,
+            }
+        }
+        let item = InboxRow { body: to_stored(&item), id: Post::new(item).item.id };
+        let enqueue = Change::Enqueue { session: session.id.clone(), item };
+        self.store.write(Write::new(vec![enqueue])).await.map_err(from_store)
     }
 }
 
@@ -93,7 +103,7 @@ impl Records for Bridge {
     /// A session outlives its sandbox, and gets a fresh one under the same id.
     async fn remove(&self, id: &str, lease: u64) -> sandbox::Result<()> {
         let Some(record) = self.load(id).await? else { return Ok(()) };
-        if self.listener(id, None).await?.is_none() {
+        if self.users_of(id).await?.is_empty() {
             return self.write(id, lease, Change::DeleteSandbox { id: id.to_owned() }).await;
         }
         let renewed = record.renewed();
@@ -133,13 +143,19 @@ impl Observer for Bridge {
             }
             _ => return Ok(()),
         };
-        let Some(session) = self.listener(sandbox, owner.as_deref()).await? else { return Ok(()) };
-        match self.backend()?.post(&session, Post::new(Inbound::Observed(observation))).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(sandbox::Error::Records(error.to_string()))
+        let users = self.users_of(sandbox).await?;
+        let owner = users.iter().find(|row| Some(&row.id) == owner.as_ref());
+        // A subagent that has finished takes no more steps, so its root hears of its processes too.
+        let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);
+        for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)) {
+            match self.tell(session, observation.clone()).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(sandbox::Error::Records(error.to_string()));
+                }
+                _ => {}
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 
     fn progress(&self, sandbox: &str, progress: Progress) {
@@ -160,8 +176,8 @@ impl Provisioner for Bridge {
         let origin: Origin = serde_json::from_value(seed.clone())?;
         let backend = self.backend()?;
         if origin.commit().is_some()
-            && let Some(root) = self.listener(sandbox.id(), None).await?
-            && let Some(repo) = backend.settings(&root).await?.agent.repo
+            && let Some(root) = self.users_of(sandbox.id()).await?.first()
+            && let Some(repo) = backend.settings(&root.id).await?.agent.repo
         {
             // The mirror is only a cache, and may have been cleared since the session began.
             backend.workspaces.restore(&origin, &repo).await?;

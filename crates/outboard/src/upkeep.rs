@@ -23,7 +23,7 @@ pub(crate) async fn start(backend: &Arc<Backend>) -> Result<(), Error> {
     if backend.upkeep.set(()).is_err() {
         return Ok(());
     }
-    let (weak, closing) = (Arc::downgrade(backend), backend.closing.clone());
+    let (weak, closing) = (Arc::downgrade(backend), backend.pausing.clone());
     let rounds = async move {
         let (mut next_sweep, mut last_failure) = (Instant::now(), None);
         while let Some(backend) = weak.upgrade() {

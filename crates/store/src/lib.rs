@@ -52,7 +52,7 @@ pub trait Store: Send + Sync + 'static {
     /// A stretch of a journal, oldest first.
     async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error>;
 
-    /// The sessions that are running, being deleted or have something in their inbox. Others cost nothing.
+    /// The sessions that are running, being deleted or idle with something in their inbox. Others cost nothing.
     async fn unfinished(&self) -> Result<Vec<String>, Error>;
 
     /// What was stored under an idempotency key.

@@ -39,7 +39,7 @@ impl Follower {
         }
     }
 
-    /// Waits for the next update. It fails once the session is deleted or the backend closes.
+    /// Waits for the next update. It fails if the session is deleted or can't be run, or the backend closes.
     ///
     /// Dropping the future loses nothing, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<Update, Error> {
@@ -58,7 +58,7 @@ impl Follower {
             }
             tokio::select! {
                 biased;
-                item = self.live.recv() => match item {
+                item = self.live.recv() => match item.transpose()? {
                     Some((seq, event @ Update::Event(_))) if seq > self.seen => {
                         self.seen = seq;
                         return Ok(event);

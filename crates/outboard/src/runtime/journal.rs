@@ -30,6 +30,7 @@ pub(super) struct Journal {
     stored: u64,
     open: Batch,
     flying: Option<(Commit, Batch)>,
+    unsaved: Option<Write>,
 }
 
 #[derive(Default)]
@@ -43,6 +44,10 @@ struct Batch {
     /// With the head at which each was made, so that it is shown after the events before it.
     deltas: Vec<(u64, Delta)>,
     waiting: Vec<Waiter>,
+    /// Whether a caller will be told that it failed, if it does. It must then never be stored.
+    has_post: bool,
+    /// Its write, without the entries.
+    outline: Vec<Change>,
 }
 
 pub(super) enum Waiter {
@@ -68,6 +73,7 @@ impl Journal {
             stored: head,
             open: Batch { changes, ..Batch::default() },
             flying: None,
+            unsaved: None,
         }
     }
 
@@ -88,6 +94,7 @@ impl Journal {
         self.open.changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&item.id))));
         self.open.waiting.extend(ticket.map(|_ticket| Waiter::Key { _ticket }));
         self.open.arrived.push(item);
+        self.open.has_post = true;
     }
 
     pub(super) fn add(&mut self, output: &mut Output) {
@@ -148,7 +155,7 @@ impl Journal {
         changes.push(Change::Append(Append {
             session: self.session.clone(),
             head: self.head,
-            entries: batch.records.iter().map(to_stored).collect(),
+            entries: Vec::new(),
             consumed: mem::take(&mut batch.consumed),
             snapshot: batch
                 .records
@@ -159,9 +166,23 @@ impl Journal {
             summary,
             at: now().0,
         }));
+        if self.exists() && !batch.has_post {
+            batch.outline = changes.clone();
+        }
         self.head += batch.records.len() as u64;
-        self.flying =
-            Some((backend.store.write(Write::fenced(self.lease.clone(), changes)), batch));
+        self.flying = Some((backend.store.write(self.write_of(changes, &batch.records)), batch));
+    }
+
+    /// The write that failed, if it is worth another try: it may hold a reply that was paid for.
+    pub(super) fn take_unsaved(&mut self) -> Option<Write> {
+        self.unsaved.take()
+    }
+
+    fn write_of(&self, mut outline: Vec<Change>, records: &[Record]) -> Write {
+        if let Some(Change::Append(append)) = outline.last_mut() {
+            append.entries = records.iter().map(to_stored).collect();
+        }
+        Write::fenced(self.lease.clone(), outline)
     }
 
     /// Waits for the write under way, for ever if there is none. Safe to drop and call again.
@@ -177,7 +198,11 @@ impl Journal {
                 self.stored = self.head;
                 self.publish(backend, batch);
             }
-            Err(_) => waiting.append(&mut self.open.waiting),
+            Err(_) => {
+                waiting.append(&mut self.open.waiting);
+                self.unsaved = (!batch.outline.is_empty())
+                    .then(|| self.write_of(batch.outline, &batch.records));
+            }
         }
         waiting.into_iter().for_each(|waiter| waiter.finish(&result));
         result

@@ -49,8 +49,8 @@ impl Runner {
         let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
         journal.add(&mut output);
         ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));
-        let budget = desk.backend.budgets.join(&seat.root, 0);
-        Self::new(desk, seat, settings, engine, journal, Summary::default(), budget)
+        let tree = desk.backend.trees.join(&seat.root, 0);
+        Self::new(desk, seat, settings, engine, journal, Summary::default(), tree)
     }
 
     pub(super) async fn load(desk: &mut Desk) -> Result<Box<Self>, Error> {
@@ -59,6 +59,12 @@ impl Runner {
             let loaded = store.load(&desk.session).await.map_err(from_store)?;
             match loaded.filter(|loaded| loaded.row.status != Status::Deleting) {
                 None => return Err(Error::not_found("session", &desk.session)),
+                Some(loaded)
+                    if loaded.row.status == Status::Running
+                        && desk.backend.pausing.is_cancelled() =>
+                {
+                    return Err(Error::closed());
+                }
                 Some(loaded) if loaded.lease.is_some() => break loaded,
                 // The last holder may have written more before it lost the lease, so read again.
                 Some(loaded) => drop(store.claim(&loaded.row.sandbox).await.map_err(from_store)?),
@@ -68,14 +74,14 @@ impl Runner {
         desk.backend.feeds.reset(&desk.session);
 
         let (seat, summary) = (Seat::of(&row), Summary::parse(&row.summary));
-        let spent = match desk.backend.budgets.find(&seat.root) {
+        let spent = match desk.backend.trees.find(&seat.root) {
             Some(spent) => spent,
             None if row.parent.is_none() && summary.subagents == 0 => {
-                desk.backend.budgets.join(&seat.root, summary.cost)
+                desk.backend.trees.join(&seat.root, summary.cost)
             }
             None => {
                 let tree = store.tree(&seat.sandbox).await.map_err(from_store)?;
-                desk.backend.budgets.join(
+                desk.backend.trees.join(
                     &seat.root,
                     tree.iter().map(|row| Summary::parse(&row.summary).cost).sum(),
                 )

@@ -14,7 +14,7 @@ pub(crate) enum Mail {
     /// Go on with whatever is unfinished, using these functions. `unpark` also revives a failed session.
     Resume { functions: Vec<Tool>, unpark: bool, ack: Ack },
     /// The stored settings have changed.
-    Refresh(Ack),
+    Refresh { functions: Vec<Tool>, ack: Ack },
     /// The session is being deleted.
     Stop(Ack),
     /// A running command printed this.
@@ -47,7 +47,7 @@ impl Mail {
     pub(super) fn functions(&self) -> &[Tool] {
         match self {
             Self::Post(post, _) => &post.functions,
-            Self::Resume { functions, .. } => functions,
+            Self::Resume { functions, .. } | Self::Refresh { functions, .. } => functions,
             _ => &[],
         }
     }
@@ -55,7 +55,7 @@ impl Mail {
     pub(super) fn refuse(self, error: &Error) {
         if let Self::Post(_, ack)
         | Self::Resume { ack, .. }
-        | Self::Refresh(ack)
+        | Self::Refresh { ack, .. }
         | Self::Stop(ack) = self
         {
             let _ = ack.send(Err(error.clone()));

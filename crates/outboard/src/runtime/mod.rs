@@ -3,7 +3,6 @@
 //! A [`Runner`](runner::Runner) feeds one engine, stores what it emits and carries out its effects.
 //! Everything that changes a journal reaches it as [`Mail`], so each journal has one writer.
 
-mod budget;
 mod calls;
 mod journal;
 mod load;
@@ -11,18 +10,20 @@ mod mail;
 mod post;
 mod runner;
 mod runners;
+mod sandbox_calls;
 pub(crate) mod subagent;
 mod summary;
 mod supervisor;
+mod tree;
 
 use outboard_engine::Record;
 
-pub(crate) use self::budget::Budgets;
-pub(crate) use self::calls::fit_image;
 pub(crate) use self::load::{Birth, Seat, replay};
 pub(crate) use self::mail::{Mail, Post};
 pub(crate) use self::runners::Runners;
+pub(crate) use self::sandbox_calls::fit_image;
 pub(crate) use self::summary::Summary;
+pub(crate) use self::tree::Trees;
 use crate::Error;
 
 pub(crate) fn parse_record(stored: &str) -> Result<Record, Error> {

@@ -5,7 +5,7 @@ use outboard_engine::{self as engine, AnswerError, Inbound, InboxItem, Input};
 use super::journal::Waiter;
 use super::runner::Runner;
 use super::supervisor::{Desk, parked};
-use super::{Mail, Post};
+use super::{Mail, Post, subagent};
 use crate::agent::date_notice;
 use crate::{DeltaKind, Error, ErrorKind, Timestamp};
 
@@ -18,6 +18,7 @@ impl Runner {
     pub(super) async fn read(&mut self, desk: &mut Desk, mail: Mail) -> Result<(), Error> {
         if !mail.functions().is_empty() {
             desk.functions = mail.functions().to_vec();
+            self.tree.adopt(&desk.functions);
         }
         let (result, ack) = match mail {
             Mail::Post(post, ack) => (self.take(desk, *post), ack),
@@ -29,7 +30,7 @@ impl Runner {
                 }
                 (Ok(()), ack)
             }
-            Mail::Refresh(ack) => {
+            Mail::Refresh { ack, .. } => {
                 self.settings = Box::pin(self.backend.settings(&self.seat.root)).await?.into();
                 self.feed(desk, Input::Settings(self.settings.for_engine(&self.seat.id)));
                 (Ok(()), ack)
@@ -55,8 +56,16 @@ impl Runner {
 
     fn take(&mut self, desk: &Desk, post: Post) -> Result<(), Error> {
         self.admit(&post)?;
-        let Post { item, ticket, .. } = post;
-        if matches!(item.body, Inbound::Message { .. }) {
+        let Post { mut item, ticket, .. } = post;
+        if let Inbound::Message { model, .. } = &mut item.body {
+            // Prices, limits and abilities follow the config from the next turn on.
+            if model.is_none()
+                && self.journal.exists()
+                && self.engine.status() == engine::Status::Idle
+            {
+                let current = self.backend.providers.resolve(Some(&self.engine.model().name()));
+                *model = current.ok().filter(|current| current != self.engine.model());
+            }
             self.feed(desk, Input::Notice(date_notice(Timestamp::now())));
         }
         self.queued.insert(item.id.clone(), weight(&item));
@@ -74,6 +83,16 @@ impl Runner {
                     AnswerError::NotWaiting => Error::conflict("not_waiting", problem.to_string()),
                     _ => Error::invalid(problem.to_string()),
                 });
+            }
+            Inbound::Message { .. }
+                if self.summary.depth > 0
+                    && self.engine.turn() == 0
+                    && post.item.id != subagent::TASK =>
+            {
+                return Err(Error::conflict(
+                    "busy",
+                    "this subagent has not been given its task yet; wait until it runs",
+                ));
             }
             Inbound::Message { model: Some(model), .. } => self.settings.check_model(model)?,
             Inbound::Message { .. } | Inbound::Compact => {}

@@ -11,11 +11,11 @@ use outboard_engine::{
 use outboard_models as models;
 use outboard_store::Status;
 
-use super::budget::Budget;
 use super::calls::Calls;
 use super::journal::Journal;
 use super::supervisor::Desk;
-use super::{Seat, Summary, now, to_stored};
+use super::tree::Tree;
+use super::{Seat, Summary, now, subagent, to_stored};
 use crate::agent::Settings;
 use crate::backend::Backend;
 use crate::models::{ModelCall, Progress};
@@ -36,7 +36,7 @@ pub(super) struct Runner {
     pub parked: Option<Vec<InboxItem>>,
     /// Inputs that effects gave rise to at once.
     pub echoes: VecDeque<Input>,
-    budget: Arc<Budget>,
+    pub tree: Arc<Tree>,
     request: Option<Box<Request>>,
     step: u32,
 }
@@ -55,8 +55,9 @@ impl Runner {
         engine: Engine,
         journal: Journal,
         summary: Summary,
-        budget: Arc<Budget>,
+        tree: Arc<Tree>,
     ) -> Box<Self> {
+        tree.adopt(&desk.functions);
         Box::new(Self {
             backend: desk.backend.clone(),
             calls: Calls::default(),
@@ -70,14 +71,14 @@ impl Runner {
             engine,
             journal,
             summary,
-            budget,
+            tree,
         })
     }
 
     /// Returns `Ok` once the session is at rest and off the list of runners.
     pub(super) async fn run(&mut self, desk: &mut Desk) -> Result<(), Error> {
-        let closing = self.backend.closing.clone();
-        let mut closing = std::pin::pin!(closing.cancelled());
+        let pausing = self.backend.pausing.clone();
+        let mut pausing = std::pin::pin!(pausing.cancelled());
         loop {
             // Mail first, so that all of it shares one write.
             while let Some(mail) =
@@ -96,7 +97,7 @@ impl Runner {
             let (is_behind, deadline) = (self.journal.is_behind(), self.engine.deadline());
             tokio::select! {
                 biased;
-                () = &mut closing => {
+                () = &mut pausing, if !at_rest => {
                     // Commands go on in their sandbox, and the next backend rejoins them.
                     self.settle(desk).await?;
                     return Err(Error::closed());
@@ -115,9 +116,9 @@ impl Runner {
         self.echoes.push_back(input);
         while let Some(input) = self.echoes.pop_front() {
             let spent = self.engine.usage().cost;
-            self.engine.set_spent_elsewhere(self.budget.spent().saturating_sub(spent));
+            self.engine.set_spent_elsewhere(self.tree.spent().saturating_sub(spent));
             let mut output = self.engine.handle(now(), input);
-            self.budget.spend(self.engine.usage().cost - spent);
+            self.tree.spend(self.engine.usage().cost - spent);
 
             for id in &output.consumed {
                 self.queued.remove(id);
@@ -126,12 +127,16 @@ impl Runner {
             for record in &output.records {
                 match record.entry {
                     Entry::TurnEnded { reason: EndReason::Done, .. } => self.summary.panics = 0,
-                    Entry::CallFinished { call, .. } => closed.push(call),
+                    Entry::CallFinished { call, ref name, .. } => {
+                        closed.push((call, name == subagent::NAME))
+                    }
                     _ => {}
                 }
             }
             self.journal.add(&mut output);
-            closed.into_iter().for_each(|call| self.call_closed(desk, call));
+            for (call, is_subagent) in closed {
+                self.call_closed(desk, call, is_subagent);
+            }
             output.effects.into_iter().for_each(|effect| self.carry_out(desk, effect));
         }
     }

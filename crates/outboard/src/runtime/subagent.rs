@@ -4,6 +4,7 @@
 //! that it made before, and waits for that one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use outboard_engine::{CallId, Engine, Inbound, Input, Observation, Setup, WhenBusy};
@@ -17,15 +18,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::calls::Outcome;
 use super::runner::Runner;
-use super::supervisor::Desk;
+use super::supervisor::is_passing;
 use super::{Post, Summary, now, to_stored};
 use crate::agent::ToolKind;
 use crate::backend::Backend;
 use crate::idempotency::digest;
 use crate::session::{Verdict, title_from};
-use crate::{EndReason, Error, Follower, Tool, input};
+use crate::{EndReason, Error, Follower, input};
 
 pub(crate) const NAME: &str = "subagent";
+
+/// The id of the message that gives a subagent its task.
+pub(super) const TASK: &str = "msg_task";
 
 /// A root's subagents may have subagents, and theirs may not.
 const MAX_DEPTH: u32 = 2;
@@ -58,14 +62,12 @@ struct Request {
 impl Runner {
     pub(super) fn delegate(
         &mut self,
-        desk: &Desk,
         call: CallId,
         input: Value,
         resumed: bool,
         abort: CancellationToken,
     ) -> BoxFuture<'static, Outcome> {
-        let child =
-            format!("ses_{:.32}", digest(&[self.seat.id.as_bytes(), call.to_string().as_bytes()]));
+        let child = self.child_of(call);
         let request = input::from_json(input).and_then(|request| {
             if !resumed {
                 self.create_child(call, &child, &request)?;
@@ -86,10 +88,18 @@ impl Runner {
             .subagent_slots
             .get_or_insert_with(|| Arc::new(Semaphore::new(MAX_AT_ONCE)))
             .clone();
-        let (backend, functions) = (self.backend.clone(), desk.functions.clone());
+        let backend = self.backend.clone();
         Box::pin(async move {
             let _slot = abort.run_until_cancelled(slots.acquire()).await;
-            let result = see_through(&backend, &child, task, functions, &abort).await;
+            let result = loop {
+                // The child goes on by itself once the store is back, so giving up would leave it at work.
+                match see_through(&backend, &child, &task, &abort).await {
+                    Err(error) if is_passing(&error) => {
+                        tokio::time::sleep(Duration::from_secs(1)).await
+                    }
+                    result => break result,
+                }
+            };
             let result = result
                 .unwrap_or_else(|error| ToolResult::error(format!("The subagent failed: {error}")));
             Outcome {
@@ -97,6 +107,15 @@ impl Runner {
                 ..result.into()
             }
         })
+    }
+
+    /// Stops a child that nobody waits for any more.
+    pub(super) fn cancel_child(&self, call: CallId) {
+        drop(self.backend.post(&self.child_of(call), Post::new(Inbound::Cancel)));
+    }
+
+    fn child_of(&self, call: CallId) -> String {
+        format!("ses_{:.32}", digest(&[self.seat.id.as_bytes(), call.to_string().as_bytes()]))
     }
 
     /// Stores the child, idle, in the same write as the start of its call and the event that names it.
@@ -162,24 +181,25 @@ impl Runner {
 async fn see_through(
     backend: &Arc<Backend>,
     child: &str,
-    text: String,
-    functions: Vec<Tool>,
+    task: &str,
     abort: &CancellationToken,
 ) -> Result<ToolResult, Error> {
     // This also waits for a write of an earlier runner's that may hold the task.
-    backend.resume(child, functions.clone(), false).await?;
+    backend.resume(child, Vec::new(), false).await?;
     if Summary::parse(&backend.row(child).await?.summary).turn == 0 {
         if abort.is_cancelled() {
             return Ok(ToolResult::error("The turn was cancelled before this subagent began."));
         }
-        let task = Inbound::Message {
-            text,
+        let message = Inbound::Message {
+            text: task.to_owned(),
             images: Vec::new(),
             when_busy: WhenBusy::Queue,
             model: None,
             effort: None,
         };
-        backend.post(child, Post { functions, ..Post::new(task) }).await?;
+        let mut post = Post::new(message);
+        post.item.id = TASK.to_owned();
+        backend.post(child, post).await?;
     }
     let mut follower = Follower::new(backend.clone(), child.to_owned(), 0);
     let stop = async {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use outboard_store::{Change, Status, Write};
+use outboard_store::{self as store, Change, Status, Write};
 use tracing::Instrument;
 
 use super::runner::Runner;
@@ -33,6 +33,8 @@ pub(super) struct Desk {
     pub held: Option<Mail>,
     /// A panic that the journal does not know of yet.
     pub panic: Option<String>,
+    /// A write that failed. Going on without it would mean asking the model again, at each try.
+    unsaved: Option<Write>,
 }
 
 pub(super) fn supervise(
@@ -42,13 +44,24 @@ pub(super) fn supervise(
     birth: Option<Box<Birth>>,
 ) -> impl Future<Output = ()> {
     let span = tracing::info_span!(parent: None, "session", id = %session);
-    let mut desk =
-        Desk { backend, session, mailbox, functions: Vec::new(), held: None, panic: None };
+    let mut desk = Desk {
+        backend,
+        session,
+        mailbox,
+        functions: Vec::new(),
+        held: None,
+        panic: None,
+        unsaved: None,
+    };
     let supervised = async move {
         if let Err(error) = desk.keep_going(birth).await {
             desk.held.take().into_iter().for_each(|mail| mail.refuse(&error));
             desk.backend.runners.abandon(&desk.session, &mut desk.mailbox, &error);
-            desk.backend.feeds.reset(&desk.session);
+            // Whoever goes on with the session writes to the store. Otherwise nothing more will come.
+            match error.code() {
+                "closing" | "owned" => desk.backend.feeds.reset(&desk.session),
+                _ => desk.backend.feeds.fail(&desk.session, &error),
+            }
         }
     };
     supervised.instrument(span)
@@ -63,15 +76,18 @@ impl Desk {
         self.functions = self.held.as_ref().map(Mail::functions).unwrap_or_default().to_vec();
         loop {
             let attempt = async {
+                Box::pin(self.store_unsaved()).await?;
                 let mut runner = match birth.take() {
                     Some(birth) => Runner::create(self, birth),
                     None => Box::pin(Runner::load(self)).await?,
                 };
-                runner.run(self).await
+                let outcome = runner.run(self).await;
+                self.unsaved = runner.journal.take_unsaved();
+                outcome
             };
             match AssertUnwindSafe(attempt).catch_unwind().await {
                 Ok(Ok(())) => return Ok(()),
-                Ok(Err(error)) if self.backend.closing.is_cancelled() || !is_passing(&error) => {
+                Ok(Err(error)) if self.backend.pausing.is_cancelled() || !is_passing(&error) => {
                     return Err(error);
                 }
                 Ok(Err(error)) => {
@@ -96,11 +112,22 @@ impl Desk {
         }
     }
 
+    async fn store_unsaved(&mut self) -> Result<(), Error> {
+        let Some(write) = self.unsaved.clone() else { return Ok(()) };
+        if let Err(error @ (store::Error::Full | store::Error::Database(_))) =
+            self.backend.store.write(write).await
+        {
+            return Err(from_store(error));
+        }
+        self.unsaved = None;
+        Ok(())
+    }
+
     /// Refuses the mail so far, then waits. New mail ends the wait, so that it gets a prompt answer.
     async fn wait_out(&mut self, error: &Error, pause: Duration) {
         let waiting = std::iter::from_fn(|| self.mailbox.incoming.try_recv().ok());
         self.held.take().into_iter().chain(waiting).for_each(|mail| mail.refuse(error));
-        let mail = self.backend.closing.run_until_cancelled(self.mailbox.incoming.recv());
+        let mail = self.backend.pausing.run_until_cancelled(self.mailbox.incoming.recv());
         self.held = tokio::time::timeout(pause, mail).await.ok().flatten().flatten();
     }
 
@@ -117,7 +144,7 @@ pub(super) fn parked() -> Error {
     Error::conflict("session_failed", message)
 }
 
-fn is_passing(error: &Error) -> bool {
+pub(super) fn is_passing(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::Unavailable)
         || error.code() == "exists"
 }

@@ -132,7 +132,12 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     settings.check_model(&model)?;
     let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
     let message = match message {
-        Some(message) => Some(message.into_post(backend).await?),
+        Some(message) => {
+            if let Some(name) = &message.model {
+                settings.check_model(&backend.providers.resolve(Some(name))?)?;
+            }
+            Some(message.into_post(backend).await?)
+        }
         None => None,
     };
 

@@ -69,10 +69,10 @@ impl Session {
     /// A turn that fails, reaches a limit or is cancelled gives an error of the kind
     /// [`Turn`](crate::ErrorKind::Turn). Dropping the future does not cancel the turn.
     pub async fn ask(&self, message: impl Into<Message>) -> Result<String, Error> {
-        let message = message.into();
+        let known = self.known.load(Relaxed);
+        let (sent, is_repeat) = self.deliver(message.into()).await?;
         // A repeated message may have been answered long ago.
-        let after = if message.idempotency_key.is_some() { 0 } else { self.known.load(Relaxed) };
-        let sent = self.send(message).await?;
+        let after = if is_repeat { 0 } else { known };
         let mut follower = self.follow(after);
         while !matches!(follower.next_event().await?.kind, EventKind::UserMessage { id, .. } if id == sent)
         {
@@ -84,7 +84,11 @@ impl Session {
 
     /// Sends a message, and returns its id without waiting for the answer.
     pub async fn send(&self, message: impl Into<Message>) -> Result<String, Error> {
-        let message = message.into();
+        Ok(self.deliver(message.into()).await?.0)
+    }
+
+    /// The message's id, and whether it had been sent before.
+    async fn deliver(&self, message: Message) -> Result<(String, bool), Error> {
         let mut ticket = None;
         if let Some(key) = &message.idempotency_key {
             match idempotency::look_up(
@@ -95,12 +99,12 @@ impl Session {
             .await?
             {
                 Lookup::New(new) => ticket = Some(new),
-                Lookup::Done(id) => return Ok(String::from_utf8_lossy(&id).into_owned()),
+                Lookup::Done(id) => return Ok((String::from_utf8_lossy(&id).into_owned(), true)),
             }
         }
         let post = Post { ticket, ..message.into_post(&self.backend).await? };
         let id = post.item.id.clone();
-        self.post(post).await.map(|()| id)
+        self.post(post).await.map(|()| (id, false))
     }
 
     /// Ends the open turn, if there is one, with its commands and subagents. `turn.ended` follows
@@ -158,7 +162,7 @@ impl Session {
 
     /// Changes its title, labels or settings.
     pub async fn update(&self, update: SessionUpdate) -> Result<(), Error> {
-        update::update(&self.backend, self.id(), update).await
+        update::update(&self.backend, self.id(), update, &self.functions).await
     }
 
     /// Reads up to `limit` stored events; 1000 at most. The page's `next` is a `seq` to go on from.

@@ -12,7 +12,7 @@ use crate::backend::Backend;
 use crate::error::from_store;
 use crate::runtime::{Mail, Summary};
 use crate::sandboxes::from_repo;
-use crate::{Agent, Approval, Error, Limits};
+use crate::{Agent, Approval, Error, Limits, Tool};
 
 /// Changes to a session. What is not mentioned stays as it is.
 ///
@@ -92,6 +92,7 @@ pub(super) async fn update(
     backend: &Arc<Backend>,
     id: &str,
     update: SessionUpdate,
+    functions: &[Tool],
 ) -> Result<(), Error> {
     let SessionUpdate { title, metadata: labels, limits, approval, repo_token, env } = update;
     let _turn = backend.turns.take(format!("update {id}")).await;
@@ -156,7 +157,12 @@ pub(super) async fn update(
         for member in family(backend, &row).await? {
             if member.status == Status::Waiting || backend.runners.is_live(&member.id) {
                 // One that can't be told now reads the new settings when it is next loaded.
-                let _ = backend.mail(&member.id, None, Mail::Refresh).await;
+                let _ = backend
+                    .mail(&member.id, None, |ack| Mail::Refresh {
+                        functions: functions.to_vec(),
+                        ack,
+                    })
+                    .await;
             }
         }
     }

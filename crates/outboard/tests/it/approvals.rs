@@ -85,3 +85,18 @@ async fn a_client_tool_waits_for_the_caller_to_post_its_result() {
     assert_eq!(states(&session).await, [] as [Value; 0]);
     rig.finish().await;
 }
+
+#[tokio::test]
+async fn a_function_is_still_at_hand_when_a_new_rule_lets_its_call_go() {
+    let rig =
+        Rig::new(Steps::new().on("go", [Answer::call("pay", json!({})), Answer::echo()])).await;
+    let pay = outboard::Tool::new("pay", "", async |_: Value| Ok::<_, String>("paid"));
+    let session = rig
+        .outboard
+        .session(NewSession::new(agent().tool(pay).approval("pay", Approval::Ask)).message("go"));
+    let session = session.await.unwrap();
+    waiting_call(&session).await;
+    session.update(SessionUpdate::default().approval("pay", Approval::Allow)).await.unwrap();
+    turn_end(&session, 1).await;
+    assert_eq!(outputs(&session).await, ["paid"]);
+}

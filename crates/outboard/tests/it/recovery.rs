@@ -112,8 +112,13 @@ async fn while_the_journal_cannot_be_written_nothing_is_acknowledged_shown_or_ru
         .unwrap();
     let before = history(&session).await;
     gate.open();
-    // The second request is that of the runner loaded after the first one's write failed.
-    rig.model.wait_for_requests(2).await;
+    soon(async {
+        while rig.outboard.stats().store_failures < 3 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+    assert_eq!(rig.model.request_count(), 1, "the reply is kept, not paid for again");
     session.send("refused").await.unwrap_err();
     assert_eq!(history(&session).await, before);
     assert!(sandbox.read_text("runs").await.unwrap_err().is_not_found());
@@ -140,4 +145,44 @@ async fn a_deletion_that_was_cut_short_is_finished_by_recovery() {
     assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
     assert_eq!(database.query_row("SELECT count(*) FROM sessions", [], |row| row.get(0)), Ok(1));
     rig.finish().await;
+}
+
+#[tokio::test]
+async fn neither_shutting_down_nor_a_look_at_its_sandbox_goes_on_with_a_turn() {
+    let both = exec(&held("a")).and_call("exec", json!({"command": "touch second"}));
+    let mut rig = Rig::new(Steps::new().on("go", [both, Answer::text("ok")])).await;
+    let session = rig.outboard.session(NewSession::new(agent()).message("go")).await.unwrap();
+    until_held(&session, "a").await;
+    rig.outboard.shut_down().await;
+
+    rig.outboard = rig.second().await;
+    let session = rig.outboard.get(session.id()).await.unwrap();
+    assert_eq!(session.info().await.unwrap().sandbox.state.as_str(), "asleep");
+    let files = session.sandbox().await.unwrap().exec("ls").await.unwrap();
+    assert_eq!((&*files.stdout, rig.outboard.stats().live_sessions), ("a.runs\n", 0));
+    assert_eq!(outputs(&session).await.len(), 0);
+
+    session.resume().await.unwrap();
+    turn_end(&session, 1).await;
+    assert_eq!(states(&session).await, ["starting", "awake", "asleep", "starting", "awake"]);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn prices_that_are_added_to_the_config_count_against_the_budget_of_an_old_session() {
+    let mut rig = Rig::new(Answer::text("ok")).await;
+    let session = rig.session(outboard::Agent::new("compat/mine")).await;
+    let budget =
+        || SessionUpdate::default().limits(outboard::Limits::default().usd_per_session(0.01));
+    session.update(budget()).await.unwrap_err();
+
+    let priced = outboard::ModelSettings::default().prices(1e6, 1e6);
+    let builder = outboard::Outboard::builder(rig.data())
+        .variables(rig.model.env())
+        .model("compat/mine", priced);
+    rig.outboard = builder.open().await.unwrap();
+    let session = rig.outboard.get(session.id()).await.unwrap();
+    session.update(budget()).await.unwrap();
+    session.ask("hello").await.unwrap();
+    assert_eq!(session.ask("hello").await.unwrap_err().code(), "cost_limit");
 }

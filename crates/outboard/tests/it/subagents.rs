@@ -151,3 +151,37 @@ async fn a_subagent_may_use_another_model_and_a_bad_request_starts_none() {
     assert_eq!(child.update(update).await.unwrap_err().kind(), ErrorKind::Invalid);
     rig.finish().await;
 }
+
+#[tokio::test]
+async fn a_parent_that_panics_takes_its_subagents_with_it() {
+    let calls = delegate(&["task"]).and_call("bug", json!({}));
+    let rig = Rig::new(Steps::new().on("top", [calls]).on("task", [exec(&held("a"))])).await;
+    let (go, gone) = tokio::sync::watch::channel(false);
+    let bug = outboard::Tool::new("bug", "", move |_: Value| {
+        let mut gone = gone.clone();
+        async move { gone.changed().await.map(|()| -> String { panic!("out of cheese") }) }
+    });
+    let session = rig
+        .outboard
+        .session(NewSession::new(agent().tool(bug.read_only())).message("top"))
+        .await
+        .unwrap();
+    until_held(&session, "a").await;
+    go.send(true).unwrap();
+    assert_eq!(turn_end(&children(&rig, &session).await[0], 1).await["reason"], "cancelled");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn the_root_hears_of_a_process_that_outlives_the_subagent_that_spawned_it() {
+    let spawn = Answer::call("spawn", json!({"command": held("job")}));
+    let steps = Steps::new()
+        .on("top", [delegate(&["task"]), Answer::text("ok")])
+        .on("task", [spawn, Answer::text("ok")]);
+    let rig = Rig::new(steps).await;
+    let session = rig.session(agent()).await;
+    session.ask("top").await.unwrap();
+    let_go(&session, "job").await;
+    event(&session, json!({"type": "process.exited", "exit_code": 0})).await;
+    rig.finish().await;
+}

@@ -112,7 +112,7 @@ pub(super) fn entries(
 pub(super) fn unfinished(db: &Connection) -> Result<Vec<String>, Error> {
     let sql = "SELECT id FROM sessions WHERE status <> 'idle' AND status IN ('running', 'deleting')
          UNION ALL
-         SELECT id FROM sessions WHERE number IN (SELECT session FROM inbox) AND status IN ('idle', 'waiting')";
+         SELECT id FROM sessions WHERE number IN (SELECT session FROM inbox) AND status = 'idle'";
     all(db, sql, [], |row| row.get(0))
 }
 

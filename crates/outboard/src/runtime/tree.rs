@@ -1,0 +1,70 @@
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::Tool;
+
+type Registry = Arc<Mutex<HashMap<String, Weak<Tree>>>>;
+
+/// What a root session and its subagents share, for as long as one of them has a runner.
+#[derive(Default)]
+pub(crate) struct Trees(Registry);
+
+pub(super) struct Tree {
+    nano_dollars: AtomicU64,
+    /// Those that a handle on any of them last brought along.
+    functions: Mutex<Vec<Tool>>,
+    root: String,
+    trees: Registry,
+}
+
+impl Trees {
+    pub(super) fn find(&self, root: &str) -> Option<Arc<Tree>> {
+        self.0.lock().get(root)?.upgrade()
+    }
+
+    pub(super) fn join(&self, root: &str, stored: u64) -> Arc<Tree> {
+        let mut trees = self.0.lock();
+        trees.get(root).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let tree = Arc::new(Tree {
+                nano_dollars: stored.into(),
+                functions: Mutex::default(),
+                root: root.into(),
+                trees: self.0.clone(),
+            });
+            trees.insert(root.to_owned(), Arc::downgrade(&tree));
+            tree
+        })
+    }
+}
+
+impl Tree {
+    pub(super) fn adopt(&self, functions: &[Tool]) {
+        if !functions.is_empty() {
+            *self.functions.lock() = functions.to_vec();
+        }
+    }
+
+    pub(super) fn function(&self, name: &str) -> Option<Tool> {
+        self.functions.lock().iter().find(|tool| tool.spec.name == name).cloned()
+    }
+
+    pub(super) fn spent(&self) -> u64 {
+        self.nano_dollars.load(Relaxed)
+    }
+
+    pub(super) fn spend(&self, nano_dollars: u64) {
+        self.nano_dollars.fetch_add(nano_dollars, Relaxed);
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let mut trees = self.trees.lock();
+        if trees.get(&self.root).is_some_and(|tree| tree.strong_count() == 0) {
+            trees.remove(&self.root);
+        }
+    }
+}

@@ -219,6 +219,10 @@ impl From<sandbox::Error> for Error {
             E::File { problem: sandbox::FileProblem::NoSpace, .. } => ErrorKind::StorageFull,
             _ if error.is_bad_input() => ErrorKind::Invalid,
             E::Owned(_) | E::Lost | E::OutcomeUnknown => ErrorKind::Conflict,
+            // The sandbox library knows the store's refusals only as text.
+            E::Records(cause) if *cause == store::Error::Full.to_string() => {
+                return from_store(store::Error::Full);
+            }
             E::Records(_) | E::Detached => ErrorKind::Unavailable,
             _ => ErrorKind::Dependency,
         };

@@ -74,6 +74,15 @@ async fn as_root_a_full_disk_refuses_messages_and_loses_none_that_it_acknowledge
     };
     refusal.refused(507, "disk_full");
     assert!(!acknowledged.is_empty());
+    // Small writes still fit for a while.
+    for collection in ["/v1/sandboxes", "/v1/sessions"] {
+        loop {
+            let reply = server.post(collection, json!({})).await;
+            if reply.status != 201 {
+                break reply.refused(507, "disk_full");
+            }
+        }
+    }
     server.get(&session).await.json(200);
 
     on_data("mount", &["-o", "remount,size=64m"]);

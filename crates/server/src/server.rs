@@ -91,7 +91,7 @@ impl Server {
 }
 
 async fn converse(app: Shared, router: Router, stream: TcpStream) {
-    let socket = TokioIo::new(Socket::new(stream, app.limits.stall_time));
+    let socket = TokioIo::new(Socket::new(stream, app.clone()));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(app.limits.header_time)

@@ -7,22 +7,24 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
+use crate::app::Shared;
+
 /// A closing socket is read until it has been quiet for this long, or for the longest time.
-const QUIET: Duration = Duration::from_millis(250);
-const LONGEST_LINGER: Duration = Duration::from_secs(10);
+const QUIET: Duration = Duration::from_secs(5);
+const LONGEST_LINGER: Duration = Duration::from_secs(30);
 
 /// A client's connection. It gives up on a client that stops reading, and closes gently.
 pub(crate) struct Socket {
     stream: TcpStream,
-    stall_time: Duration,
+    app: Shared,
     stalled: Option<Pin<Box<Sleep>>>,
     closing: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, stall_time: Duration) -> Self {
+    pub(crate) fn new(stream: TcpStream, app: Shared) -> Self {
         let _ = stream.set_nodelay(true);
-        Self { stream, stall_time, stalled: None, closing: None }
+        Self { stream, app, stalled: None, closing: None }
     }
 }
 
@@ -50,13 +52,15 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, stall_time, stalled, .. } = self.get_mut();
+        let Self { stream, app, stalled, .. } = self.get_mut();
         let written = Pin::new(stream).poll_write_vectored(cx, slices);
         if written.is_ready() {
             *stalled = None;
             return written;
         }
-        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*stall_time))).as_mut().poll(cx));
+        ready!(
+            stalled.get_or_insert_with(|| Box::pin(sleep(app.limits.stall_time))).as_mut().poll(cx)
+        );
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
     }
 
@@ -71,14 +75,14 @@ impl AsyncWrite for Socket {
     /// Closing with input unread sends a reset, and a client that is still sending its body would
     /// never see the refusal. So the rest is read and dropped.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, closing, .. } = self.get_mut();
+        let Self { stream, app, closing, .. } = self.get_mut();
         if closing.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
         }
         let (since, quiet) =
             closing.get_or_insert_with(|| (Instant::now(), Box::pin(sleep(QUIET))));
         let mut scratch = [0; 16 * 1024];
-        while since.elapsed() < LONGEST_LINGER {
+        while since.elapsed() < LONGEST_LINGER && !app.draining.is_cancelled() {
             let mut dropped = ReadBuf::new(&mut scratch);
             match Pin::new(&mut *stream).poll_read(cx, &mut dropped) {
                 Poll::Pending => return quiet.as_mut().poll(cx).map(Ok),

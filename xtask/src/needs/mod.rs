@@ -21,7 +21,7 @@ use crate::process;
 type Supply = fn(&mut Services) -> Result<()>;
 
 const NEEDS: &[(&str, Supply)] = &[
-    ("git and curl", programs::supply),
+    ("git, curl and jq", programs::supply),
     ("Python", python::supply),
     ("Docker", docker::supply),
     ("Node.js", node::supply),

@@ -11,6 +11,11 @@ use crate::process;
 
 pub(super) fn supply(_: &mut Services) -> Result<()> {
     require("git", "git")?;
+    require("jq", "jq")?;
+    // Only tests that need root make a network namespace.
+    if cfg!(target_os = "linux") && process::is_root() {
+        require("ip", "iproute2")?;
+    }
     require("curl", "curl").map(drop)
 }
 

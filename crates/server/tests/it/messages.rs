@@ -80,3 +80,15 @@ async fn compaction_on_request_keeps_the_history_readable() {
     rig.event(&session, json!({"type": "context.compacted", "reason": "requested"})).await;
     rig.event(&session, json!({"type": "user.message", "turn": 1})).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_queue_refuses_more() {
+    let rig = Rig::new(Answer::text("Never ends").stall(Point::Midway)).await;
+    let messages = format!("{}/messages", rig.session(json!({"message": "first"})).await);
+    let queue = || rig.post(&messages, json!({"text": "next", "when_busy": "queue"}));
+    for _ in 0..20 {
+        let replies = futures_util::future::join_all((0..50).map(|_| queue())).await;
+        assert!(replies.iter().all(|reply| reply.status == 202));
+    }
+    queue().await.refused(429, "queue_full");
+}

@@ -118,3 +118,14 @@ async fn a_process_that_a_user_starts_is_told_to_the_session_and_starts_no_turn(
     rig.say(&session, "hi").await;
     assert!(rig.model.wait_for_requests(1).await[0].mentions("exit 7"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_whose_sandbox_is_deleted_gets_a_fresh_one() {
+    let rig = Rig::plain().await;
+    let session = rig.session(json!({})).await;
+    let sandbox = rig.sandbox_of(&session).await;
+    rig.sh(&sandbox, "touch old").await;
+    assert_eq!(rig.delete(&sandbox).await.status, 204);
+    rig.event(&session, json!({"type": "sandbox.state", "state": "lost"})).await;
+    assert_eq!(rig.sh(&sandbox, "touch new; ls").await, "new\n");
+}

@@ -199,6 +199,7 @@ pub struct Problem {
 /// A piece of text as it is being made. It is never stored, and may be missed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "delta")]
+#[schemars(rename = "Delta", transform = add_delta_tag)]
 #[non_exhaustive]
 pub struct Delta {
     /// The open turn.
@@ -212,6 +213,16 @@ pub struct Delta {
     pub kind: DeltaKind,
     /// The piece.
     pub text: String,
+}
+
+/// The derived schema leaves out a struct's tag.
+fn add_delta_tag(schema: &mut schemars::Schema) {
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.insert("type".into(), serde_json::json!({"type": "string", "const": "delta"}));
+    }
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        required.push("type".into());
+    }
 }
 
 /// Where a [`Delta`] belongs.

@@ -108,7 +108,8 @@ impl Default for Schemas {
     fn default() -> Self {
         let settings = SchemaSettings::draft2020_12()
             .with(|settings| settings.definitions_path = "/components/schemas".into())
-            .with_transform(RecursiveTransform(state_bounds));
+            .with_transform(RecursiveTransform(state_bounds))
+            .with_transform(RecursiveTransform(drop_rust_notes));
         Self {
             inputs: settings.clone().for_deserialize().into_generator(),
             outputs: settings.for_serialize().into_generator(),
@@ -128,6 +129,20 @@ impl Schemas {
 fn state_bounds(schema: &mut Schema) {
     if schema.get("format").is_some_and(|format| format == "uint32") {
         schema.ensure_object().entry("maximum").or_insert(u32::MAX.into());
+    }
+}
+
+/// A description comes from a doc comment, whose paragraphs with links are about the Rust API.
+fn drop_rust_notes(schema: &mut Schema) {
+    if let Some(Value::String(text)) = schema.get_mut("description") {
+        let first = text.split("\n\n").take(1);
+        let later = text.split("\n\n").skip(1).filter(|paragraph| !paragraph.contains("[`"));
+        *text = first
+            .chain(later)
+            .collect::<Vec<_>>()
+            .join("\n\n")
+            .replace("[`", "`")
+            .replace("`]", "`");
     }
 }
 

@@ -4,9 +4,7 @@ use outboard_sandbox::{Sandbox, Sandboxes};
 
 /// The trimmed output of a command that must succeed.
 pub(crate) async fn run(sandbox: &Sandbox, command: &str) -> String {
-    let output = sandbox.exec(command).await.unwrap();
-    assert_eq!(output.exit_code, 0, "{command}: {}{}", output.stdout, output.stderr);
-    output.stdout.trim().to_owned()
+    crate::rig::sh(sandbox, command).await.trim().to_owned()
 }
 
 /// Runs a command that must fail, and for this reason.

@@ -119,7 +119,12 @@ fn cache(source: &OwnedFd, changes: &OwnedFd, path: &Path) -> io::Result<()> {
 }
 
 fn cover(path: &Path) -> io::Result<()> {
-    let Some(target) = find(path)? else { return Ok(()) };
+    let target = match find(path) {
+        Ok(Some(target)) => target,
+        // Covers lie in read-only folders, so what is out of reach now stays so.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+        other => return other.map(drop),
+    };
     let blank = if kind(&target)? == FileType::Directory {
         new_mount("tmpfs", &[("mode", "555")], READ_ONLY)?
     } else {
@@ -191,12 +196,12 @@ fn make_folders(path: &Path) -> io::Result<OwnedFd> {
     Ok(folder)
 }
 
-/// What is at `path`, following no link; `None` if the sandbox's user can find nothing there.
+/// What is at `path`, following no link, if anything.
 fn find(path: &Path) -> io::Result<Option<OwnedFd>> {
     let mut found = open_step(CWD, "/".as_ref(), OFlags::DIRECTORY)?;
     for name in names(path) {
         found = match open_step(&found, name, OFlags::empty()) {
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(None),
+            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
             next => next?,
         };
     }

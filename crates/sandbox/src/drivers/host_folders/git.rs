@@ -4,7 +4,7 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, Read},
     os::unix::fs::{DirBuilderExt, MetadataExt},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use rustix::fs::{Mode, OFlags};
@@ -81,7 +81,16 @@ fn shared_data<'a>(data: &'a Path, dot_git: &Path) -> Option<&'a Path> {
 fn work_tree(data: &Path) -> Option<PathBuf> {
     let config = read(&data.join("config"))?;
     let value = config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?;
-    resolve(data, value.trim_matches('"'))
+    // Not looked up on the disk, where the agent could have closed a folder on the way.
+    let mut path = data.to_owned();
+    for part in Path::new(value.trim_matches('"')).components() {
+        if part == Component::ParentDir {
+            path.pop();
+        } else {
+            path.push(part);
+        }
+    }
+    Some(path)
 }
 
 fn resolve(base: &Path, path: &str) -> Option<PathBuf> {

@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::Once,
 };
 
 use outboard_guest::jail::{Access, Cgroups, Place, Rlimits, Source};
@@ -66,9 +67,13 @@ impl Caps {
     pub(super) fn make(&self) -> Result<()> {
         for cap in &self.caps {
             let (Way::V1(own) | Way::V2(own)) = &cap.way else {
-                if cap.way == Way::None {
-                    let cap = cap.controller.name();
-                    tracing::debug!(cap, "no cgroup enforces this cap; see `outboard doctor`");
+                if cap.way == Way::None && cap.controller != Controller::Pids {
+                    static TOLD: Once = Once::new();
+                    TOLD.call_once(|| {
+                        tracing::warn!(
+                            "not all caps of local sandboxes are in force; see `outboard doctor`"
+                        );
+                    });
                 }
                 continue;
             };

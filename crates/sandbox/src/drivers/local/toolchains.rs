@@ -8,14 +8,17 @@ use std::{
 use outboard_guest::jail::{Access, Place};
 use toml::{Table, Value};
 
-use super::{system::HOME, view::View};
+use super::{
+    system::HOME,
+    view::{self, View},
+};
 use crate::{Result, drivers::Site};
 
 /// One tool's folder. It appears at its own path, which scripts and build caches have recorded.
 struct Toolchain {
     /// Says where the folder is, on the host and inside. Empty if the tool has no such variable.
     variable: &'static str,
-    /// Where it is otherwise, from the user's home.
+    /// Where it is otherwise, from the user's home. Empty if it has no usual place.
     default: &'static str,
     /// The parts to show read-only; [`ALL`] for the whole. The rest stays out of sight.
     shown: &'static [&'static str],
@@ -69,6 +72,12 @@ const TOOLCHAINS: &[Toolchain] = &[
         ..whole("PYENV_ROOT", ".pyenv")
     },
     Toolchain { secrets: &["pip.conf"], ..whole("VIRTUAL_ENV", "") },
+    // What `pip install --user` put there. It comes before the rest of `.local`, which it would bury.
+    Toolchain {
+        caches: &["bin", "lib"],
+        writable: true,
+        ..parts("PYTHONUSERBASE", ".local", &[], None)
+    },
     parts("", ".local", &["bin", "share/pipx/venvs", "share/uv/tools"], Some("bin")),
     cache("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
     cache("UV_CACHE_DIR", ".cache/uv"),
@@ -114,11 +123,13 @@ const TOOLCHAINS: &[Toolchain] = &[
 
 /// Shows every toolchain that the user has, and returns their folders of programs.
 pub(super) fn show(view: &mut View, site: &Site, dir: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let home = site.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+    let home = view::home(site);
     let mut programs = Vec::new();
     for toolchain in TOOLCHAINS {
         let named = Some(toolchain.variable).filter(|name| !name.is_empty());
-        let by_default = || Some(home.as_ref()?.join(toolchain.default));
+        let by_default = || {
+            Some(home.as_ref().filter(|_| !toolchain.default.is_empty())?.join(toolchain.default))
+        };
         let Some(root) =
             named.and_then(|name| site.variable(name)).map(PathBuf::from).or_else(by_default)
         else {
@@ -137,7 +148,7 @@ pub(super) fn show(view: &mut View, site: &Site, dir: Option<&Path>) -> Result<V
         }
         toolchain.show(view, &root)?;
         programs
-            .extend(toolchain.programs.map(|part| root.join(part)).filter(|path| path.is_dir()));
+            .extend(toolchain.programs.map(|part| root.join(part)).filter(|path| view.shows(path)));
     }
     Ok(programs)
 }

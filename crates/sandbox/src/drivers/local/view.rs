@@ -54,7 +54,7 @@ impl<'a> View<'a> {
             folder,
             host_user,
             hidden: host_folders::hidden(site),
-            home: site.variable("HOME").and_then(|home| Path::new(&home).canonicalize().ok()),
+            home: self::home(site).and_then(|home| home.canonicalize().ok()),
         };
         let host_path = site.variable("PATH").unwrap_or_default();
         let host_path: Vec<_> = std::env::split_paths(&host_path).collect();
@@ -179,6 +179,11 @@ impl<'a> View<'a> {
         let within = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(from).ok());
         self.places.extend(within.map(|part| (to.join(part), Place::Cover)));
     }
+}
+
+/// The home folder of the user who runs the backend.
+pub(super) fn home(site: &Site) -> Option<PathBuf> {
+    site.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
 }
 
 fn owned(path: PathBuf, access: Access) -> Place {

@@ -77,6 +77,9 @@ async fn a_submodules_git_file_and_a_linked_git_folder_cannot_be_swapped() {
     run(&sandbox, "echo b >vendor/library/a; git status").await;
     refused(&sandbox, "echo >vendor/library/.git", "Read-only file system").await;
     refused(&sandbox, "mv vendor old", "busy").await;
+    run(&sandbox, "chmod 0 vendor").await;
+    sandbox.sleep().await.unwrap();
+    refused(&sandbox, "chmod 755 vendor; echo >vendor/library/.git", "Read-only file system").await;
 
     let linked = host.create(in_dir(&host, "linked")).await;
     refused(&linked, "git config a.b c", "Read-only file system").await;

@@ -43,7 +43,7 @@ async fn toolchains_come_without_credentials_and_with_caches_of_their_own() {
         let path = format!("{home}/bin:{home}/.nvm/versions/node/v1/bin:/usr/bin");
         let builder =
             Sandboxes::builder(root.join("data")).variable("PATH", path).variable("HOME", home);
-        let unset = ["CARGO_HOME", "NVM_DIR", "npm_config_cache"];
+        let unset = ["CARGO_HOME", "NVM_DIR", "PYTHONUSERBASE", "npm_config_cache"];
         unset.into_iter().fold(builder, |builder, name| builder.variable(name, ""))
     });
     let secrets = [
@@ -52,6 +52,7 @@ async fn toolchains_come_without_credentials_and_with_caches_of_their_own() {
         ".npm/_logs/a",
         ".nvm/versions/node/v1/etc/npmrc",
         "bin/deploy",
+        ".local/share/keyrings/login",
     ];
     for path in secrets {
         host.write(&format!("home/{path}"), "hush");
@@ -59,12 +60,15 @@ async fn toolchains_come_without_credentials_and_with_caches_of_their_own() {
     host.write("home/.cargo/config.toml", "registry.token = 'hush'\nbuild.jobs = 3");
     host.write("home/.cargo/registry/cache/old", "old\n");
     host.write("home/.nvm/versions/node/v1/bin/node", "#!/bin/sh\necho mine");
+    let user_site = host.sh("PYTHONUSERBASE=home/.local /usr/bin/python3 -m site --user-site");
+    host.write(&format!("{user_site}/installed.py"), "print('for the user')");
     host.sh("mkdir project; chmod -R go-rwx home; chmod u+x home/.nvm/versions/node/v1/bin/node");
     let before = host.sh("ls -lR --full-time home/.cargo");
 
     let sandbox = host.create(project(&host)).await;
     assert_eq!(run(&sandbox, "node; grep jobs $CARGO_HOME/config.toml").await, "mine\njobs = 3");
     assert_eq!(run(&sandbox, "grep -rls hush ../home || true").await, "");
+    assert_eq!(run(&sandbox, "python3 -m installed").await, "for the user");
     refused(&sandbox, "touch $(which node)", "Read-only file system").await;
     run(&sandbox, "cd $CARGO_HOME/registry/cache; echo more >>old; echo new >new").await;
     sandbox.sleep().await.unwrap();

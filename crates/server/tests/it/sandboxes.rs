@@ -127,5 +127,7 @@ async fn a_session_whose_sandbox_is_deleted_gets_a_fresh_one() {
     rig.sh(&sandbox, "touch old").await;
     assert_eq!(rig.delete(&sandbox).await.status, 204);
     rig.event(&session, json!({"type": "sandbox.state", "state": "lost"})).await;
+    let next_use = rig.post(&format!("{sandbox}/exec"), json!({"command": "true"})).await;
+    next_use.refused(409, "sandbox_lost");
     assert_eq!(rig.sh(&sandbox, "touch new; ls").await, "new\n");
 }

@@ -59,6 +59,15 @@ impl Sandboxes {
         }
     }
 
+    /// Like [`SandboxConfig::checked`], and refuses now the host folders that a start would refuse.
+    pub fn checked(&self, config: SandboxConfig) -> Result<SandboxConfig> {
+        let config = config.checked()?;
+        if config.dir.is_some() || !config.mounts.is_empty() {
+            crate::drivers::host_folders::check(&self.fleet.site, &config.resolve())?;
+        }
+        Ok(config)
+    }
+
     /// Records a sandbox that is kept until it is deleted. Nothing starts until it is used.
     pub async fn create(&self, config: SandboxConfig) -> Result<Sandbox> {
         let record = SandboxRecord::new(config.checked()?);

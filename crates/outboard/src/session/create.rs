@@ -115,7 +115,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     };
 
     let model = backend.providers.resolve(agent.model.as_deref())?;
-    let mut sandbox = agent.sandbox.take().unwrap_or_default().checked()?;
+    let mut sandbox = backend.sandboxes.checked(agent.sandbox.take().unwrap_or_default())?;
     if agent.repo.is_some() {
         sandbox = sandbox.sized_for(Workload::Project);
     }

@@ -19,7 +19,7 @@ pub(super) fn hidden(site: &Site) -> Vec<PathBuf> {
 }
 
 /// Refuses folders that are gone, or that would give away Outboard's data or settings.
-pub(super) fn check(site: &Site, settings: &Resolved) -> Result<()> {
+pub(crate) fn check(site: &Site, settings: &Resolved) -> Result<()> {
     let hidden = hidden(site);
     let sandboxes = site.data_dir.join("sandboxes").canonicalize();
     let dir = settings.dir.iter().map(|dir| ("dir", dir));

@@ -32,8 +32,12 @@ impl Failure {
         Self { code, message: String::new() }
     }
 
+    pub(crate) fn is_silent(&self) -> bool {
+        self.message.is_empty()
+    }
+
     pub(crate) fn report(self) -> ExitCode {
-        if !self.message.is_empty() {
+        if !self.is_silent() {
             let (label, message) = (Style::BAD.on_stderr("error:"), terminal::plain(&self.message));
             terminal::write_stderr(&format!("{label} {message}\n"));
         }

@@ -1,10 +1,12 @@
 //! The `outboard` command.
 
+mod client;
 mod commands;
 mod failure;
 mod logs;
 mod settings;
 mod terminal;
+mod turn;
 
 use std::process::ExitCode;
 

@@ -1,13 +1,15 @@
 //! `outboard doctor`.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use clap::Args;
 use futures_util::future::join_all;
-use outboard::Outboard;
 use outboard::sandbox::{Health, Kind};
+use outboard::{Outboard, SessionFilter};
 use serde::Serialize;
 
+use crate::client;
 use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::terminal::{self, Report, Style};
@@ -59,6 +61,9 @@ impl Findings {
         let path = settings.config_file.display();
         let found = if settings.has_config_file { "" } else { "the defaults; there is no " };
         self.add("settings", Status::Ok, format!("{found}{path}"));
+        if settings.url.is_some() {
+            return self.server(settings).await;
+        }
         let opened = async { Ok::<_, Failure>(settings.builder()?.open().await?) };
         match opened.await {
             Ok(outboard) => {
@@ -72,10 +77,26 @@ impl Findings {
         self.git(settings).await;
     }
 
+    /// Keys and sandboxes are then the server's, and are checked by running `doctor` there.
+    async fn server(&mut self, settings: &Settings) {
+        let mut one = SessionFilter::default();
+        one.limit = Some(1);
+        let listed = async { Ok::<_, Failure>(client::open(settings).await?.list(one).await?) };
+        match listed.await {
+            Ok(_) => self.add(
+                "server",
+                Status::Ok,
+                "the one at OUTBOARD_URL answers, and takes the token",
+            ),
+            Err(failure) => self.add("server", Status::Problem, failure),
+        }
+    }
+
     fn models(&mut self, outboard: &Outboard) {
         let agents = outboard.agents().into_iter();
         let named = agents.filter_map(|(name, agent)| Some((name, agent.model?)));
-        let named: Vec<_> = named.map(|(name, model)| (name, outboard.model(Some(&model)))).collect();
+        let named: Vec<_> =
+            named.map(|(name, model)| (name, outboard.model(Some(&model)))).collect();
         match outboard.model(None) {
             Ok(model) => self.add("default model", Status::Ok, model.id),
             Err(error) if named.iter().any(|(_, model)| model.is_ok()) => {
@@ -91,7 +112,7 @@ impl Findings {
         }
         let usable = outboard.models().into_iter().filter(|model| model.available);
         let providers = usable.filter_map(|model| Some(model.id.split_once('/')?.0.to_owned()));
-        let providers: std::collections::BTreeSet<_> = providers.collect();
+        let providers: BTreeSet<_> = providers.collect();
         if !providers.is_empty() {
             let names = Vec::from_iter(providers).join(", ");
             self.add("providers", Status::Ok, format!("set up, and not called: {names}"));
@@ -135,8 +156,10 @@ impl Findings {
     fn add(&mut self, subject: &str, status: Status, finding: impl ToString) {
         let finding = finding.to_string();
         // Outboard's errors give the cause, a semicolon, and the next step.
-        let parts = finding.split_once("; ").filter(|_| status != Status::Ok && !finding.contains('\n'));
-        let (finding, fix) = parts.map_or((&*finding, None), |(cause, fix)| (cause, Some(fix.into())));
+        let parts =
+            finding.split_once("; ").filter(|_| status != Status::Ok && !finding.contains('\n'));
+        let (finding, fix) =
+            parts.map_or((&*finding, None), |(cause, fix)| (cause, Some(fix.into())));
         self.checks.push(Check { subject: subject.into(), status, finding: finding.into(), fix });
     }
 

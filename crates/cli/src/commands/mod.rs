@@ -1,7 +1,12 @@
 //! The command line: a module for each command.
 
+mod agent_flags;
 mod completions;
+mod demo;
 mod doctor;
+mod run;
+mod sandbox_flags;
+mod sessions;
 mod serve;
 
 use clap::{Parser, Subcommand};
@@ -23,6 +28,12 @@ const AFTER_HELP: &str = "New here? `outboard demo` needs no key and takes a few
 
 #[derive(Subcommand)]
 enum Command {
+    /// Ask an agent something, and see its turn through
+    Run(Box<run::Run>),
+    /// List, read, diff, push, fork and delete sessions
+    Sessions(sessions::Sessions),
+    /// See Outboard at work, with a scripted model and no key
+    Demo(demo::Demo),
     /// Serve the HTTP API
     Serve(serve::Serve),
     /// Check keys, settings and sandboxes, and say how to fix what is wrong
@@ -40,6 +51,12 @@ impl Cli {
     pub(crate) async fn run(self) -> Result<(), Failure> {
         let settings = || Settings::load(&self.flags);
         match self.command {
+            Command::Run(run) => run.run(settings()?).await,
+            Command::Sessions(sessions) => sessions.run(settings()?).await,
+            Command::Demo(_) if self.flags.are_given() => Err(Failure::usage(
+                "the demo has settings and a data folder of its own; leave out those flags",
+            )),
+            Command::Demo(demo) => demo.run().await,
             Command::Serve(serve) => serve.run(settings()?).await,
             Command::Doctor(doctor) => doctor.run(settings()).await,
             Command::Completions(completions) => completions.run(),

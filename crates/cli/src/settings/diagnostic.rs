@@ -42,7 +42,11 @@ impl Source<'_> {
         }
         let message = match message.rsplit_once(", expected ") {
             Some((_, wanted)) => {
-                let wanted = if wanted.starts_with("struct") || wanted == "a map" { "a table" } else { wanted };
+                let wanted = if wanted.starts_with("struct") || wanted == "a map" {
+                    "a table"
+                } else {
+                    wanted
+                };
                 format!("`{}` must be {wanted}", keys.last().unwrap_or(&"this"))
             }
             None => message.to_owned(),
@@ -78,7 +82,8 @@ impl Source<'_> {
         let (number, column) = (above.matches('\n').count() + 1, before.chars().count() + 1);
         let (marked, after) = rest.split_at(rest.floor_char_boundary(span.len().min(120)));
 
-        let is_in_long_string = ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
+        let is_in_long_string =
+            ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
         let is_header = before.trim_start().starts_with('[') && after.trim_end().ends_with(']');
         let line = if is_in_long_string {
             [String::new(), "…".into(), String::new()]

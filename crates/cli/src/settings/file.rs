@@ -39,7 +39,8 @@ impl ConfigFile {
             Ok(size) if size as u64 > MAX_BYTES => return Err(unreadable(&"it is over 16 MiB")),
             Ok(_) => {}
             Err(error) => {
-                let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                let is_absent =
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
                 return if is_absent && !is_required { Ok(None) } else { Err(unreadable(&error)) };
             }
         }
@@ -70,7 +71,8 @@ impl ConfigFile {
     }
 
     fn parse(source: &Source) -> Result<Self, String> {
-        let document = toml::Deserializer::parse(source.text).map_err(|error| source.syntax(&error))?;
+        let document =
+            toml::Deserializer::parse(source.text).map_err(|error| source.syntax(&error))?;
         let file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
             let keys = error.path().iter().filter_map(|segment| match segment {
                 Segment::Map { key } => Some(key.as_str()),
@@ -102,7 +104,8 @@ impl ConfigFile {
 
     fn with_providers(&self, builder: Builder) -> Builder {
         let providers = self.providers.iter();
-        providers.fold(builder, |builder, (name, settings)| builder.provider(name, settings.clone()))
+        providers
+            .fold(builder, |builder, (name, settings)| builder.provider(name, settings.clone()))
     }
 
     /// Paths start at the file's own folder, so that they mean the same wherever Outboard is run.

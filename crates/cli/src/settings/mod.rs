@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     pub server: ServerSettings,
     /// The server to be a client of.
     pub url: Option<String>,
+    /// The flags that a later command needs in order to find the same sessions, each after a space.
+    pub flags_to_repeat: String,
     file: ConfigFile,
 }
 
@@ -38,6 +40,29 @@ pub(crate) struct Flags {
     /// Be a client of this server [env: OUTBOARD_URL]
     #[arg(long, global = true)]
     url: Option<String>,
+}
+
+impl Flags {
+    pub(crate) fn are_given(&self) -> bool {
+        !self.as_typed().is_empty()
+    }
+
+    fn as_typed(&self) -> String {
+        let path = |path: &Option<PathBuf>| Some(path.as_ref()?.to_string_lossy().into_owned());
+        let flags = [
+            ("config", path(&self.config)),
+            ("data-dir", path(&self.data_dir)),
+            ("url", self.url.clone()),
+        ];
+        let typed = flags.into_iter().filter_map(|(name, value)| {
+            let value = value?;
+            let is_plain = value.chars().all(|c| c.is_alphanumeric() || "/.:_-".contains(c));
+            let value =
+                if is_plain { value } else { format!("'{}'", value.replace('\'', r"'\''")) };
+            Some(format!(" --{name} {value}"))
+        });
+        typed.collect()
+    }
 }
 
 impl Settings {
@@ -63,6 +88,7 @@ impl Settings {
             has_config_file,
             server: std::mem::take(&mut file.server),
             url: flags.url.clone().or_else(|| variable("OUTBOARD_URL")),
+            flags_to_repeat: flags.as_typed(),
             file,
         })
     }
@@ -76,7 +102,9 @@ impl Settings {
             ));
         }
         // The folder of a file named by --config may be a home or a project, so only the file is hidden.
-        let hidden = config_folder().into_iter().chain(self.has_config_file.then(|| self.config_file.clone()));
+        let hidden = config_folder()
+            .into_iter()
+            .chain(self.has_config_file.then(|| self.config_file.clone()));
         Ok(hidden.fold(self.file.builder(&self.data_dir), Builder::hide))
     }
 

@@ -1,14 +1,17 @@
 //! Writing to stdout and stderr: no panic on a closed pipe, and no foreign escape sequence.
 
+pub(crate) mod figures;
+mod screen;
 mod style;
 mod text;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
+pub(crate) use self::screen::{Line, Screen, clear_status, columns};
 pub(crate) use self::style::Style;
-pub(crate) use self::text::{Cleaner, fit, plain, visible};
+pub(crate) use self::text::{Cleaner, fit, plain, table, visible, wrap};
 use crate::failure::Failure;
 
 /// A command's result, which is shown either as text or as JSON.
@@ -26,11 +29,6 @@ pub(crate) fn print(line: &str) -> Result<(), Failure> {
     write_stdout(format!("{}\n", plain(line)).as_bytes())
 }
 
-/// Prints a line on stderr.
-pub(crate) fn note(line: &str) {
-    write_stderr(&format!("{}\n", plain(line)));
-}
-
 /// Writes the bytes as they are. A reader that has gone, as `head` does, ends the command quietly.
 pub(crate) fn write_stdout(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
@@ -43,6 +41,13 @@ pub(crate) fn write_stdout(bytes: &[u8]) -> Result<(), Failure> {
 /// Writes the text as it is. There is nowhere to report a failure.
 pub(crate) fn write_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Moves on from a line of the terminal that a question or a status has left open.
+pub(crate) fn leave_line() {
+    if io::stderr().is_terminal() {
+        write_stderr("\n");
+    }
 }
 
 /// One line of JSON. The controls that JSON lets through are escaped as well, since terminals obey them.
@@ -64,6 +69,7 @@ pub(crate) struct PlainStderr;
 
 impl Write for PlainStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        clear_status();
         write_stderr(&plain(&String::from_utf8_lossy(bytes)));
         Ok(bytes.len())
     }

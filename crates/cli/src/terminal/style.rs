@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use crate::settings::variable;
 
 /// A colour or a weight. It is left out for pipes, for dumb terminals and under `NO_COLOR`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Style(&'static str);
 
 impl Style {
@@ -12,6 +12,7 @@ impl Style {
     pub(crate) const BOLD: Self = Self("1");
     pub(crate) const DIM: Self = Self("2");
     pub(crate) const BAD: Self = Self("1;31");
+    pub(crate) const REMOVED: Self = Self("31");
     pub(crate) const GOOD: Self = Self("32");
     pub(crate) const WARN: Self = Self("33");
     pub(crate) const ACCENT: Self = Self("36");

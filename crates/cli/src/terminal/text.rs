@@ -1,6 +1,8 @@
 //! Makes text from models and sandboxes harmless to a terminal.
 
-use unicode_width::UnicodeWidthChar;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::Style;
 
 /// `text` without escape sequences, and without controls other than tabs and newlines.
 pub(crate) fn plain(text: &str) -> String {
@@ -38,6 +40,37 @@ pub(crate) fn fit(text: &str, columns: usize) -> String {
     if start.len() < text.len() { line + "…" } else { line }
 }
 
+/// Breaks prose between words, into lines of at most `columns` where its words allow.
+pub(crate) fn wrap(text: &str, columns: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in plain(text).split_whitespace() {
+        match lines.last_mut().filter(|line| line.width() + word.width() < columns) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+/// Aligned columns under their headings, for stdout.
+pub(crate) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows = rows.map(|row| row.map(|cell| fit(&cell, 60)));
+    let rows: Vec<_> = [headings.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].width()).max().unwrap_or_default()
+    });
+    let line = |(number, row): (usize, &[String; N])| {
+        let padded =
+            |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
+        let line: String = row.iter().zip(widths).map(padded).collect();
+        (if number == 0 { Style::DIM } else { Style::PLAIN }).on_stdout(line.trim_end()) + "\n"
+    };
+    rows.iter().enumerate().map(line).collect()
+}
+
 /// Does what [`plain`] does to text that comes in pieces, which may split a sequence.
 #[derive(Default)]
 pub(crate) struct Cleaner(State);
@@ -70,7 +103,9 @@ impl Cleaner {
                 (State::Escape, '[') | (_, '\u{9b}') => State::Parameters,
                 (State::Escape, ']' | 'P' | 'X' | '^' | '_') | (_, '\u{9d}') => State::Payload,
                 (State::Escape, ' '..='/') | (State::Parameters, ' '..='?') => self.0,
-                (State::Escape | State::Parameters, _) | (State::Payload, '\x07' | '\u{9c}') => State::Text,
+                (State::Escape | State::Parameters, _) | (State::Payload, '\x07' | '\u{9c}') => {
+                    State::Text
+                }
                 (State::Payload, _) => State::Payload,
                 (State::Text | State::AfterReturn, _) => {
                     text.extend(Some(character).filter(|c| *c == '\t' || !c.is_control()));

@@ -6,8 +6,8 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use outboard::Outboard;
-use outboard_testkit::{ModelServer, Script};
-use serde_json::Value;
+use outboard_testkit::{Answer, ModelServer, Script};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -82,7 +82,11 @@ impl Rig {
     pub(crate) fn program(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(self.variables.iter().cloned()).current_dir(self.path("work"));
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
         command
     }
 
@@ -99,6 +103,11 @@ impl Rig {
         // A command that refuses its input need not read all of it.
         let _ = child.stdin.take().unwrap().write_all(input).await;
         Ran::of(child).await
+    }
+
+    /// Where a session stands, with its events.
+    pub(crate) async fn session(&self, id: &str) -> Value {
+        self.run(["sessions", "show", id, "--json"]).await.succeeded().json()
     }
 }
 
@@ -122,8 +131,12 @@ impl Drop for Rig {
             }
             outboard.close().await;
         };
-        let removed = std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(remove));
-        assert!(removed.join().is_ok() || std::thread::panicking(), "the sandboxes were not removed");
+        let removed =
+            std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(remove));
+        assert!(
+            removed.join().is_ok() || std::thread::panicking(),
+            "the sandboxes were not removed"
+        );
     }
 }
 
@@ -157,4 +170,9 @@ impl Ran {
 /// Fails where `work` would hang.
 pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.expect("it did not happen in time")
+}
+
+/// The model's call of a command.
+pub(crate) fn exec(command: &str) -> Answer {
+    Answer::call("exec", json!({"command": command}))
 }

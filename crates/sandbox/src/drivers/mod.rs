@@ -4,8 +4,7 @@
 mod docker;
 #[cfg(feature = "e2b")]
 mod e2b;
-#[cfg(any(target_os = "linux", feature = "docker"))]
-mod host_folders;
+pub(crate) mod host_folders;
 #[cfg(target_os = "linux")]
 mod local;
 #[cfg(feature = "memory")]

@@ -1,0 +1,208 @@
+//! Requests to a server, which are repeated, safely, while it is out of reach.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use outboard::{Error, ErrorKind};
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::failure::Failure;
+use crate::settings::Settings;
+
+/// How long to wait for a server that has answered before: long enough for a deploy.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// And for one that never has, which more likely is not there at all.
+const FIRST_PATIENCE: Duration = Duration::from_millis(700);
+
+#[derive(Clone)]
+pub(super) struct Http {
+    client: reqwest::Client,
+    base: Url,
+    authorization: HeaderValue,
+    has_answered: Arc<AtomicBool>,
+}
+
+impl Http {
+    pub(super) fn new(url: &str, settings: &Settings) -> Result<Self, Failure> {
+        let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none();
+        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut base = base.filter(is_plain).ok_or_else(|| {
+            Failure::usage(
+                "OUTBOARD_URL (or --url) must look like http://127.0.0.1:7700, with no password",
+            )
+        })?;
+        base.set_query(None);
+        base.set_fragment(None);
+        let path = base.path().trim_end_matches('/');
+        base.set_path(&format!("{}/v1", path.strip_suffix("/v1").unwrap_or(path)));
+        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_here = host == "localhost"
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
+
+        // The file's token is that of this machine's server, and no other host may be sent it.
+        let from_file = || std::fs::read(settings.token_file()).ok().filter(|_| is_here);
+        let token = settings.token().or_else(|| outboard::input::decode_text(&from_file()?).ok());
+        let token = token.ok_or_else(|| {
+            Failure::usage(
+                "set OUTBOARD_TOKEN to the server's token; `outboard serve` says where it keeps it",
+            )
+        })?;
+        let mut authorization =
+            HeaderValue::try_from(format!("Bearer {}", token.trim())).map_err(|_| {
+                Failure::usage("OUTBOARD_TOKEN holds characters that no token has; set it again")
+            })?;
+        authorization.set_sensitive(true);
+
+        #[allow(
+            deprecated,
+            reason = "the library uses ring too, since it builds quickly everywhere"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut client = reqwest::Client::builder()
+            .user_agent(concat!("outboard-cli/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(10))
+            .redirect(reqwest::redirect::Policy::none());
+        if is_here {
+            client = client.no_proxy();
+        }
+        if base.scheme() == "http" {
+            client = client.tls_certs_only([]);
+        }
+        let client = client.build().map_err(|error| {
+            let advice = "install the system's CA certificates or set SSL_CERT_FILE";
+            Failure::usage(format!("cannot set up HTTPS: {}; {advice}", root_cause(&error)))
+        })?;
+        Ok(Self { client, base, authorization, has_answered: Arc::default() })
+    }
+
+    /// A request to the path beneath `/v1` that has these segments.
+    pub(super) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.extend(path);
+        }
+        let is_post = method == Method::POST;
+        let request =
+            self.client.request(method, url).header(AUTHORIZATION, self.authorization.clone());
+        if is_post {
+            request.header("idempotency-key", uuid::Uuid::new_v4().to_string())
+        } else {
+            request
+        }
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T, Error> {
+        serde_json::from_slice(&self.bytes(request).await?).map_err(|cause| self.strange(&cause))
+    }
+
+    /// The whole body of the answer. Each attempt carries the same idempotency key.
+    pub(super) async fn bytes(&self, request: RequestBuilder) -> Result<Vec<u8>, Error> {
+        let mut retry = Retry::default();
+        loop {
+            let attempt =
+                request.try_clone().ok_or_else(|| self.strange(&"the request is not valid"))?;
+            let outcome = async {
+                self.once(attempt).await?.bytes().await.map_err(|error| self.unreachable(&error))
+            };
+            match outcome.await {
+                Ok(body) => return Ok(body.into()),
+                Err(error) => {
+                    let patience =
+                        if self.has_answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
+                    retry.pause(error, patience).await?;
+                }
+            }
+        }
+    }
+
+    /// One attempt. Any status but a success is an error.
+    pub(super) async fn once(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        self.has_answered.store(true, Relaxed);
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let kind = match status.as_u16() {
+            401 => {
+                let message = format!(
+                    "the server at {} refused the token; set OUTBOARD_TOKEN to its own",
+                    self.origin()
+                );
+                return Err(Error::new(ErrorKind::Invalid, "unauthorized", message));
+            }
+            400 | 422 => ErrorKind::Invalid,
+            404 => ErrorKind::NotFound,
+            409 => ErrorKind::Conflict,
+            413 => ErrorKind::TooLarge,
+            424 => ErrorKind::Dependency,
+            429 => ErrorKind::TooMany,
+            502..=504 => ErrorKind::Unavailable,
+            507 => ErrorKind::StorageFull,
+            _ => ErrorKind::Internal,
+        };
+        let body: Value = response.json().await.unwrap_or_default();
+        Err(match (body["error"]["code"].as_str(), body["error"]["message"].as_str()) {
+            (Some(code), Some(message)) => Error::new(kind, code.to_owned(), message),
+            _ if matches!(kind, ErrorKind::Unavailable | ErrorKind::TooLarge) => Error::new(
+                kind,
+                "proxy",
+                format!("a proxy before {} answered {status}", self.origin()),
+            ),
+            _ => self.strange(&status),
+        })
+    }
+
+    pub(super) fn unreachable(&self, cause: &dyn std::error::Error) -> Error {
+        let advice = "start `outboard serve`, or unset OUTBOARD_URL to work without a server";
+        let message = format!("cannot reach {}: {}; {advice}", self.origin(), root_cause(cause));
+        Error::new(ErrorKind::Unavailable, "unreachable", message)
+    }
+
+    pub(super) fn strange(&self, cause: &dyn std::fmt::Display) -> Error {
+        let advice = "check OUTBOARD_URL, and that this command is as new as the server";
+        let message = format!(
+            "{} did not answer as an Outboard server does ({cause}); {advice}",
+            self.origin()
+        );
+        Error::new(ErrorKind::Invalid, "bad_response", message)
+    }
+
+    fn origin(&self) -> String {
+        self.base.origin().ascii_serialization()
+    }
+}
+
+/// The pauses between attempts during one outage.
+#[derive(Default)]
+pub(super) struct Retry {
+    since: Option<Instant>,
+}
+
+impl Retry {
+    /// Waits before the next attempt, or gives `error` back if there should be none.
+    pub(super) async fn pause(&mut self, error: Error, patience: Duration) -> Result<(), Error> {
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        if error.kind() != ErrorKind::Unavailable || waited >= patience {
+            return Err(error);
+        }
+        sleep((waited / 2).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
+        Ok(())
+    }
+}
+
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(cause) = error.source() {
+        error = cause;
+    }
+    error.to_string()
+}

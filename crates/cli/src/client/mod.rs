@@ -1,0 +1,109 @@
+//! The one seam between commands and sessions, which run either in this process or in a server.
+
+mod embedded;
+mod http;
+mod remote;
+mod stream;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use outboard::sandbox::{Progress, SandboxConfig};
+use outboard::{
+    Error, Event, Events, Message, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate,
+    Update,
+};
+
+use self::embedded::Embedded;
+use self::http::Http;
+use self::remote::Remote;
+use crate::failure::Failure;
+use crate::settings::Settings;
+
+/// What commands do with sessions. The methods are those of [`outboard::Session`].
+#[async_trait]
+pub(crate) trait Client: Send + Sync {
+    /// Returns the new session's id.
+    async fn create(&self, new: NewSession) -> Result<String, Error>;
+    async fn list(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error>;
+    async fn info(&self, id: &str) -> Result<SessionInfo, Error>;
+    async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error>;
+    /// Returns the message's id.
+    async fn send(&self, id: &str, message: Message) -> Result<String, Error>;
+    async fn answer(&self, id: &str, call: &str, answer: Answer) -> Result<(), Error>;
+    async fn cancel(&self, id: &str) -> Result<(), Error>;
+    async fn resume(&self, id: &str) -> Result<(), Error>;
+    async fn events(&self, id: &str, which: Events, limit: usize) -> Result<Page<Event>, Error>;
+    /// Every event after `after`, once and in order. It ends only after an error.
+    fn follow(&self, id: &str, after: u64) -> Feed;
+    async fn diff(&self, id: &str) -> Result<Vec<u8>, Error>;
+    async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error>;
+    async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error>;
+    async fn delete(&self, id: &str) -> Result<(), Error>;
+
+    /// Whether turns and sandboxes go on when this process ends, and other clients can reach them.
+    fn is_server(&self) -> bool;
+
+    /// What a slow sandbox start has reported since the last call.
+    fn take_progress(&self) -> Option<Progress> {
+        None
+    }
+
+    /// Ends this process's part. A server looks after its own sandboxes.
+    async fn close(&self, _sandboxes: Leave) {}
+}
+
+pub(crate) type Feed = BoxStream<'static, Result<News, Error>>;
+
+pub(crate) enum News {
+    Update(Update),
+    /// The server is out of reach, and is being tried again.
+    Disconnected,
+    Reconnected,
+}
+
+/// The answer to a waiting call.
+pub(crate) enum Answer {
+    Approve,
+    Deny(Option<String>),
+    /// A client tool could not be carried out.
+    Error(String),
+}
+
+/// How to leave the sandboxes that this process has awake.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Leave {
+    Asleep,
+    /// An interrupted turn may still want its commands.
+    AsTheyAre,
+}
+
+/// A client of the server that the settings name, or else a backend in this process.
+pub(crate) async fn open(settings: &Settings) -> Result<Box<dyn Client>, Failure> {
+    Ok(match &settings.url {
+        Some(url) => Box::new(Remote(Http::new(url, settings)?)),
+        None => Box::new(Embedded::open(settings).await?),
+    })
+}
+
+/// The session that the user means by an id, or by `last`.
+pub(crate) async fn find(client: &dyn Client, name: &str) -> Result<SessionInfo, Failure> {
+    let name = name.trim();
+    if name == "last" {
+        let mut newest = SessionFilter::default();
+        (newest.roots_only, newest.limit) = (true, Some(1));
+        let none = || Failure::usage("there are no sessions yet; start one with `outboard run`");
+        return client.list(newest).await?.data.pop().ok_or_else(none);
+    }
+    let unknown = || {
+        Failure::usage(format!(
+            "there is no session {name:.80?}; `outboard sessions list` shows them"
+        ))
+    };
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Err(unknown());
+    }
+    client.info(name).await.map_err(|error| match error.kind() {
+        outboard::ErrorKind::NotFound => unknown(),
+        _ => error.into(),
+    })
+}

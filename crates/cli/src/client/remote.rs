@@ -1,0 +1,164 @@
+//! Sessions in a server, through its HTTP API.
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use outboard::sandbox::SandboxConfig;
+use outboard::{
+    Error, ErrorKind, Event, Events, Message, NewSession, Page, SessionFilter, SessionInfo,
+    SessionUpdate,
+};
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Map, Value, json};
+
+use super::http::Http;
+use super::{Answer, Client, Feed, stream};
+
+pub(super) struct Remote(pub(super) Http);
+
+#[async_trait]
+impl Client for Remote {
+    async fn create(&self, new: NewSession) -> Result<String, Error> {
+        let mut body = set_fields(json!({
+            "agent": new.base,
+            "title": new.title,
+            "metadata": new.metadata,
+            "message": new.message.map(message_body),
+        }));
+        let agent = serde_json::to_value(new.agent);
+        body.extend(set_fields(
+            agent.map_err(|e| Error::new(ErrorKind::Invalid, "invalid", e.to_string()))?,
+        ));
+        self.text_field(self.0.request(Method::POST, &["sessions"]).json(&body), "id").await
+    }
+
+    async fn list(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error> {
+        let mut query = set_fields(json!({
+            "status": filter.status,
+            "parent": filter.parent,
+            "root": filter.roots_only.then_some(true),
+            "after": filter.after,
+            "limit": filter.limit,
+        }));
+        query.extend(
+            filter
+                .metadata
+                .into_iter()
+                .map(|(key, value)| (format!("metadata.{key}"), value.into())),
+        );
+        self.0.json(self.0.request(Method::GET, &["sessions"]).query(&query)).await
+    }
+
+    async fn info(&self, id: &str) -> Result<SessionInfo, Error> {
+        self.0.json(self.0.request(Method::GET, &["sessions", id])).await
+    }
+
+    async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error> {
+        let body = set_fields(json!({
+            "title": update.title,
+            "metadata": update.metadata,
+            "limits": update.limits,
+            "approval": update.approval,
+            "repo": update.repo_token.map(|token| json!({"token": token})),
+            "sandbox": (!update.env.is_empty()).then(|| json!({"env": update.env})),
+        }));
+        self.0.bytes(self.0.request(Method::PATCH, &["sessions", id]).json(&body)).await.map(drop)
+    }
+
+    async fn send(&self, id: &str, message: Message) -> Result<String, Error> {
+        self.text_field(self.post(id, "messages").json(&message_body(message)), "id").await
+    }
+
+    async fn answer(&self, id: &str, call: &str, answer: Answer) -> Result<(), Error> {
+        let body = set_fields(match answer {
+            Answer::Approve => json!({"approve": true}),
+            Answer::Deny(reason) => json!({"approve": false, "reason": reason}),
+            Answer::Error(text) => json!({"output": text, "is_error": true}),
+        });
+        let request = self.0.request(Method::POST, &["sessions", id, "calls", call]);
+        self.0.bytes(request.json(&body)).await.map(drop)
+    }
+
+    async fn cancel(&self, id: &str) -> Result<(), Error> {
+        self.0.bytes(self.post(id, "cancel")).await.map(drop)
+    }
+
+    async fn resume(&self, id: &str) -> Result<(), Error> {
+        self.0.bytes(self.post(id, "resume")).await.map(drop)
+    }
+
+    async fn events(&self, id: &str, which: Events, limit: usize) -> Result<Page<Event>, Error> {
+        let request =
+            self.0.request(Method::GET, &["sessions", id, "events"]).query(&[("limit", limit)]);
+        let place = match which {
+            Events::Before(seq) => ("before", seq),
+            Events::After(seq) => ("after", seq),
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    "internal",
+                    "an unknown range of events",
+                ));
+            }
+        };
+        self.0.json(request.query(&[place])).await
+    }
+
+    fn follow(&self, id: &str, after: u64) -> Feed {
+        stream::follow(self.0.clone(), id.to_owned(), after)
+    }
+
+    async fn diff(&self, id: &str) -> Result<Vec<u8>, Error> {
+        self.0.bytes(self.0.request(Method::GET, &["sessions", id, "diff"])).await
+    }
+
+    async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error> {
+        let body = set_fields(json!({"branch": branch, "message": message}));
+        self.text_field(self.post(id, "push").json(&body), "commit").await
+    }
+
+    async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error> {
+        self.0.json(self.post(id, "fork").json(&json!({"sandbox": sandbox}))).await
+    }
+
+    async fn delete(&self, id: &str) -> Result<(), Error> {
+        match self.0.bytes(self.0.request(Method::DELETE, &["sessions", id])).await {
+            // The answer to an earlier attempt was lost.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    fn is_server(&self) -> bool {
+        true
+    }
+}
+
+impl Remote {
+    fn post(&self, id: &str, action: &str) -> RequestBuilder {
+        self.0.request(Method::POST, &["sessions", id, action])
+    }
+
+    async fn text_field(&self, request: RequestBuilder, name: &str) -> Result<String, Error> {
+        let answer: Value = self.0.json(request).await?;
+        let missing = || self.0.strange(&format!("no `{name}`"));
+        answer[name].as_str().map(str::to_owned).ok_or_else(missing)
+    }
+}
+
+fn message_body(message: Message) -> Map<String, Value> {
+    let images = message.images.iter().map(|image| json!({"data": BASE64_STANDARD.encode(image)}));
+    set_fields(json!({
+        "text": message.text,
+        "attachments": images.collect::<Vec<_>>(),
+        "when_busy": message.when_busy,
+        "model": message.model,
+        "effort": message.effort,
+    }))
+}
+
+/// The fields of an object that are neither null nor empty tables.
+fn set_fields(object: Value) -> Map<String, Value> {
+    let Value::Object(mut fields) = object else { return Map::new() };
+    fields.retain(|_, value| !value.is_null() && !value.as_object().is_some_and(Map::is_empty));
+    fields
+}

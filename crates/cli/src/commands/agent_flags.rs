@@ -1,0 +1,150 @@
+//! The flags that describe a new session, or change one that exists.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use clap::Args;
+use outboard::input::from_json;
+use outboard::sandbox::SandboxConfig;
+use outboard::{
+    Agent, Approval, Effort, Harness, Limits, NewSession, Repo, SessionUpdate, ToolGroup,
+};
+
+use super::sandbox_flags::SandboxFlags;
+use crate::failure::Failure;
+use crate::settings::{absolute, variable};
+
+/// The flags that only a new session can take, by the names of their fields.
+const FIXED: [&str; 14] = [
+    "agent",
+    "harness",
+    "instructions",
+    "tools",
+    "repo",
+    "reference",
+    "dir",
+    "git_writable",
+    "sandbox",
+    "image",
+    "network",
+    "memory",
+    "mount",
+    "setup",
+];
+
+#[derive(Args)]
+#[command(next_help_heading = "Agent")]
+pub(crate) struct AgentFlags {
+    /// Go on with this session, or with the newest one if it is `last`
+    #[arg(short, long, value_name = "ID", conflicts_with_all = FIXED)]
+    pub session: Option<String>,
+    /// Start from [agents.NAME] in the settings
+    #[arg(short, long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Such as anthropic/claude-sonnet-5-6 [env: OUTBOARD_MODEL]
+    #[arg(short, long, value_name = "PROVIDER/ID")]
+    pub model: Option<String>,
+    /// none, low, medium, high, xhigh or max
+    #[arg(long, value_name = "LEVEL")]
+    pub effort: Option<Effort>,
+    /// The loop that runs the agent
+    #[arg(long, value_name = "NAME")]
+    harness: Option<Harness>,
+    /// Added to the system prompt
+    #[arg(long, value_name = "TEXT")]
+    instructions: Option<String>,
+    /// Some of shell,files,processes,subagents; or none
+    #[arg(long, value_name = "GROUPS", value_parser = groups)]
+    tools: Option<Groups>,
+    /// allow, ask or deny: for every tool, or for one tool or group (repeatable)
+    #[arg(long, value_name = "[TOOL=]RULE", value_parser = rule)]
+    approval: Vec<(String, Approval)>,
+    /// End the turn after this many model calls [default: 500]
+    #[arg(long, value_name = "COUNT")]
+    max_steps: Option<NonZeroU32>,
+    /// End the turn once the session has cost this many US dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
+    max_usd: Option<f64>,
+    /// The session's title [default: the start of the prompt]
+    #[arg(long)]
+    title: Option<String>,
+    /// Work in a checkout of this repository; a token is read from OUTBOARD_REPO_TOKEN
+    #[arg(long, value_name = "URL|PATH", conflicts_with = "dir")]
+    repo: Option<String>,
+    /// The branch, tag or commit of --repo to start from
+    #[arg(long = "ref", value_name = "REF", requires = "repo")]
+    reference: Option<String>,
+    #[command(flatten)]
+    place: SandboxFlags,
+}
+
+#[derive(Clone)]
+struct Groups(Vec<ToolGroup>);
+
+impl AgentFlags {
+    pub(crate) fn new_session(&self) -> Result<NewSession, Failure> {
+        let mut agent = Agent::default();
+        // A server knows nothing of this process's environment. A named agent's own model comes first.
+        agent.model = self
+            .model
+            .clone()
+            .or_else(|| variable("OUTBOARD_MODEL").filter(|_| self.agent.is_none()));
+        (agent.effort, agent.harness, agent.limits) = (self.effort, self.harness, self.limits());
+        agent.instructions = self.instructions.clone();
+        agent.tools = self.tools.clone().map(|groups| groups.0);
+        agent.approval = Some(self.rules()).filter(|rules| !rules.is_empty());
+        agent.repo = self.repo.as_deref().map(|url| self.repository(url)).transpose()?;
+        agent.sandbox =
+            Some(self.place.config()?).filter(|config| *config != SandboxConfig::default());
+        let mut new = NewSession::new(agent);
+        (new.base, new.title) = (self.agent.clone(), self.title.clone());
+        Ok(new)
+    }
+
+    /// What the flags change in a session that exists. The model and the effort go with a message.
+    pub(crate) fn update(&self) -> Result<Option<SessionUpdate>, Failure> {
+        let mut update = SessionUpdate::default();
+        (update.title, update.limits, update.approval) =
+            (self.title.clone(), self.limits(), self.rules());
+        update.env =
+            self.place.env()?.into_iter().map(|(name, value)| (name, Some(value))).collect();
+        Ok(Some(update).filter(|update| *update != SessionUpdate::default()))
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        let mut limits = Limits::default();
+        (limits.steps_per_turn, limits.usd_per_session) = (self.max_steps, self.max_usd);
+        Some(limits).filter(|limits| *limits != Limits::default())
+    }
+
+    fn rules(&self) -> BTreeMap<String, Approval> {
+        self.approval.iter().cloned().collect()
+    }
+
+    fn repository(&self, url: &str) -> Result<Repo, Failure> {
+        let mut repo = Repo::new(url);
+        if !url.contains(':') && !url.starts_with('-') {
+            repo.url = absolute(Path::new(url))?.to_string_lossy().into_owned();
+        }
+        repo.reference = self.reference.clone();
+        repo.token = variable("OUTBOARD_REPO_TOKEN").filter(|_| url.starts_with("http"));
+        Ok(repo)
+    }
+}
+
+fn groups(list: &str) -> Result<Groups, outboard::Error> {
+    let names = list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none"));
+    names.map(|name| from_json(name.into())).collect::<Result<_, _>>().map(Groups)
+}
+
+fn rule(text: &str) -> Result<(String, Approval), outboard::Error> {
+    let (tool, rule) = text.split_once('=').unwrap_or(("*", text));
+    Ok((tool.trim().to_owned(), from_json(rule.trim().into())?))
+}
+
+/// JSON has no NaN or infinity, so on the way to a server they would become no limit at all.
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim().trim_start_matches('$').parse().ok();
+    amount.filter(|usd: &f64| usd.is_finite() && *usd >= 0.0).ok_or("write it like 2.50")
+}

@@ -1,0 +1,171 @@
+//! The demo's scratch folder, and the backends that it starts there.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use outboard::sandbox::Sandboxes;
+use outboard::{Event, EventKind, Outboard, Update};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+
+use super::model::ScriptedModel;
+use crate::failure::Failure;
+use crate::terminal::{self, Line, Style};
+use crate::turn::{Detail, Narrator};
+
+pub(super) struct Stage {
+    pub model: ScriptedModel,
+    folder: TempDir,
+}
+
+/// An `outboard run --json` in a process of its own.
+pub(super) struct Backend {
+    pub pid: u32,
+    pub started: Instant,
+    pub events: Vec<Event>,
+    process: Child,
+    output: Lines<BufReader<ChildStdout>>,
+    narrator: Option<Narrator>,
+    /// Events up to this one were shown by an earlier backend.
+    pub shown: u64,
+}
+
+impl Stage {
+    pub(super) async fn new() -> std::io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("outboard-demo-").tempdir()?;
+        let stage = Self { model: ScriptedModel::start().await?, folder };
+        std::fs::write(stage.config(), stage.model.settings())?;
+        Ok(stage)
+    }
+
+    /// Makes the journal, so that this one-off work is not in the first figure.
+    pub(super) async fn prepare(&self) -> Result<(), Failure> {
+        Outboard::open(self.data_dir()).await?.close().await;
+        Ok(())
+    }
+
+    pub(super) fn has_sandbox_files(&self) -> bool {
+        self.data_dir().join("sandboxes").exists()
+    }
+
+    pub(super) fn start(&self, arguments: &[&str]) -> Result<Backend, Failure> {
+        let failed =
+            |cause: std::io::Error| Failure::failed(format!("cannot start a backend: {cause}"));
+        let mut command = Command::new(std::env::current_exe().map_err(failed)?);
+        command.args(["run", "--json"]).args(arguments);
+        command.arg("--config").arg(self.config()).arg("--data-dir").arg(self.data_dir());
+        for name in ["OUTBOARD_URL", "OUTBOARD_MODEL", "OUTBOARD_DATABASE_URL"] {
+            command.env_remove(name);
+        }
+        // In a group of its own, Ctrl-C reaches only the demo, which then cleans up.
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true);
+        self.model.take_first_request();
+        let started = Instant::now();
+        let mut process = command.spawn().map_err(failed)?;
+        let output = BufReader::new(process.stdout.take().expect("stdout is piped")).lines();
+        let pid = process.id().unwrap_or_default();
+        Ok(Backend { pid, started, events: Vec::new(), process, output, narrator: None, shown: 0 })
+    }
+
+    /// Deletes the sandboxes, whose processes would outlive the folder, and then the folder.
+    pub(super) async fn clear(self) -> Result<(), Failure> {
+        let outboard = Outboard::open(self.data_dir()).await?;
+        let deleted = delete_all(outboard.sandboxes()).await;
+        outboard.close().await;
+        deleted?;
+        let path = self.folder.path().to_owned();
+        self.folder
+            .close()
+            .map_err(|cause| Failure::failed(format!("cannot remove {}: {cause}", path.display())))
+    }
+
+    fn config(&self) -> PathBuf {
+        self.folder.path().join("outboard.toml")
+    }
+
+    fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+}
+
+async fn delete_all(sandboxes: &Sandboxes) -> Result<(), Failure> {
+    for sandbox in sandboxes.list(None, 1000).await? {
+        // A backend that was killed just now holds its lease until the kernel has ended it.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while let Err(error) = sandboxes.delete(&sandbox.id).await {
+            if Instant::now() > deadline {
+                return Err(error.into());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+    Ok(())
+}
+
+impl Backend {
+    /// Shows its events, up to the first that is `wanted`.
+    pub(super) async fn until(
+        &mut self,
+        wanted: impl Fn(&EventKind) -> bool,
+    ) -> Result<Event, Failure> {
+        loop {
+            let line = self.output.next_line().await.ok().flatten();
+            let event = line.and_then(|line| serde_json::from_str::<Event>(&line).ok());
+            let event = event
+                .ok_or_else(|| Failure::failed("the backend ended early; run `outboard doctor`"))?;
+            self.show(&event)?;
+            self.events.push(event.clone());
+            if wanted(&event.kind) {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// Shows the rest of its turn, and waits for it to exit.
+    pub(super) async fn finish(&mut self) -> Result<(), Failure> {
+        self.until(|kind| matches!(kind, EventKind::TurnEnded { .. })).await?;
+        let has_failed =
+            |event: &Event| matches!(event.kind, EventKind::ToolFinished { is_error: true, .. });
+        if self.process.wait().await.is_ok_and(|status| status.success())
+            && !self.events.iter().any(has_failed)
+        {
+            return Ok(());
+        }
+        Err(Failure::failed("that did not work; `outboard doctor` says what this machine lacks"))
+    }
+
+    /// Says whether it was the signal that ended it.
+    pub(super) async fn kill(&mut self) -> bool {
+        let _ = self.process.start_kill();
+        self.process.wait().await.is_ok_and(|status| status.signal() == Some(9))
+    }
+
+    fn show(&mut self, event: &Event) -> Result<(), Failure> {
+        let narrator =
+            self.narrator.get_or_insert_with(|| Narrator::new(&event.session, Detail::Brief));
+        let mut lines = narrator.tell(&event.session, &Update::Event(Box::new(event.clone())));
+        if event.seq <= self.shown {
+            narrator.forget_shown();
+            return Ok(());
+        }
+        match &event.kind {
+            EventKind::UserMessage { text, .. } => {
+                lines.push(Line::new(Style::DIM, "you:    ").then(Style::PLAIN, text))
+            }
+            EventKind::AgentMessage { text, .. } => {
+                let labels = ["script: "].into_iter().chain(std::iter::repeat("        "));
+                let wrapped = terminal::wrap(text, terminal::columns().min(92).saturating_sub(12));
+                lines.extend(
+                    labels
+                        .zip(&wrapped)
+                        .map(|(label, line)| Line::new(Style::DIM, label).then(Style::PLAIN, line)),
+                );
+            }
+            _ => {}
+        }
+        lines.into_iter().try_for_each(|line| super::say(line.after(Style::PLAIN, "   ")))
+    }
+}

@@ -1,0 +1,185 @@
+//! `outboard run`.
+
+mod prompt;
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use outboard::{EndReason, Message, Status};
+use tokio::time::sleep;
+
+use super::agent_flags::AgentFlags;
+use crate::client::{self, Client, Leave};
+use crate::failure::Failure;
+use crate::settings::Settings;
+use crate::terminal::{Line, Screen, Style, figures};
+use crate::turn::{Detail, Ending, Format, Interrupt, Turn, View};
+
+/// After Ctrl-C, a message that is nearly stored is waited for, so that its turn can be cancelled.
+const GRACE: Duration = Duration::from_secs(1);
+
+const EXAMPLES: &str = "\
+Examples:
+  outboard run \"What is new in Python 3.13?\"
+  outboard run --dir . \"Fix the failing test\"
+  git diff | outboard run -
+  outboard run --session last \"Now add a changelog entry\"
+
+Exit codes: 0 done, 1 the turn failed or hit a limit, 2 bad usage or settings, 130 cancelled.";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Run {
+    /// What to ask; - reads it from stdin. Without one, --session finishes an interrupted turn
+    prompt: Option<String>,
+    /// Send a PNG, JPEG, GIF or WebP image with the prompt (repeatable)
+    #[arg(long, value_name = "IMAGE")]
+    attach: Vec<PathBuf>,
+    /// Print the session's stored events, one a line, in place of the answer and progress
+    #[arg(long, conflicts_with_all = ["quiet", "verbose"])]
+    json: bool,
+    /// Show no progress
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Show all of each tool's output, and the model's reasoning
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    flags: AgentFlags,
+}
+
+impl Run {
+    pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
+        let message =
+            prompt::read(self.prompt.as_deref(), &self.attach, self.flags.session.is_some())?;
+        if message.is_none() && (self.flags.model.is_some() || self.flags.effort.is_some()) {
+            return Err(Failure::usage(
+                "--model and --effort apply from a session's next message; give a prompt too",
+            ));
+        }
+        let interrupt = Interrupt::listen()?;
+        let client = client::open(&settings).await?;
+        let outcome = self.converse(&*client, &settings, message, &interrupt).await;
+        // A turn that this process failed to see through may yet be finished by another.
+        client.close(outcome.as_ref().map_or(Leave::AsTheyAre, |(_, leave)| *leave)).await;
+        match outcome?.0 {
+            Ending { lost_output: Some(failure), .. } => Err(failure),
+            Ending { reason: EndReason::Done, .. } => Ok(()),
+            Ending { reason: EndReason::Cancelled, .. } => Err(Failure::silent(Failure::CANCELLED)),
+            Ending { reason, error, .. } => Err(Failure::failed(match error {
+                Some(problem) if reason == EndReason::Limit => {
+                    format!(
+                        "{}\nWith --session, --max-steps and --max-usd set new limits.",
+                        problem.message
+                    )
+                }
+                Some(problem) => problem.message,
+                None => "the turn failed".into(),
+            })),
+        }
+    }
+
+    async fn converse(
+        &self,
+        client: &dyn Client,
+        settings: &Settings,
+        message: Option<Message>,
+        interrupt: &Interrupt,
+    ) -> Result<(Ending, Leave), Failure> {
+        let started = Instant::now();
+        let given_up = async {
+            interrupt.arrived().await;
+            sleep(GRACE).await;
+        };
+        let (turn, how) = tokio::select! {
+            begun = self.begin(client, message) => begun?,
+            () = given_up => return Err(Failure::silent(Failure::CANCELLED)),
+            never = show_wait(), if !self.json && !self.quiet => match never {},
+        };
+        let id = turn.session.clone();
+        let mut view = View::new(&id, self.format());
+        view.progress(&Line::new(Style::DIM, &format!("· session {id}{how}")));
+        let ending = turn.watch(client, &mut view, interrupt).await?;
+
+        let mut summary =
+            format!("· {} in {}", outcome(ending.reason), figures::duration(started.elapsed()));
+        let mut leave = Leave::Asleep;
+        if let Ok(info) = client.info(&id).await {
+            // A message that was queued has begun the next turn.
+            if info.status == Status::Running {
+                leave = Leave::AsTheyAre;
+            }
+            let scope = if info.turn > 1 { "session so far: " } else { "" };
+            summary += &format!(" · {} · {scope}{}", info.model, figures::usage(&info.total_usage));
+        }
+        view.progress(&Line::new(Style::DIM, &summary));
+        let flags = &settings.flags_to_repeat;
+        view.progress(&Line::new(
+            Style::DIM,
+            &format!("· to go on: outboard run{flags} --session {id} \"…\""),
+        ));
+        Ok((ending, leave))
+    }
+
+    /// Sets the turn going. The text says how that went, where it is not obvious.
+    async fn begin(
+        &self,
+        client: &dyn Client,
+        message: Option<Message>,
+    ) -> Result<(Turn, &'static str), Failure> {
+        let Some(name) = &self.flags.session else {
+            let mut new = self.flags.new_session()?;
+            new.message = message;
+            return Ok((Turn::first(client.create(new).await?), ""));
+        };
+        let info = client::find(client, name).await?;
+        let (id, status) = (info.id.clone(), info.status);
+        if message.is_none() && info.turn == 0 {
+            return Err(Failure::usage("the session has had no turn yet; give it a prompt"));
+        }
+        if let Some(update) = self.flags.update()? {
+            client.update(&id, update).await?;
+        }
+        let Some(mut message) = message else {
+            let turn = Turn::latest(client, info).await?;
+            if status == Status::Idle {
+                return Ok((turn, ": its last turn has already ended, as follows"));
+            }
+            client.resume(&id).await?;
+            return Ok((turn, ": finishing its open turn"));
+        };
+        (message.model, message.effort) = (self.flags.model.clone(), self.flags.effort);
+        let mut turn = Turn::coming(client, info).await?;
+        turn.message = Some(client.send(&id, message).await?);
+        Ok((turn, if status == Status::Idle { "" } else { ": joining its open turn" }))
+    }
+
+    fn format(&self) -> Format {
+        match self {
+            Self { json: true, .. } => Format::Json,
+            Self { quiet: true, .. } => Format::Quiet,
+            Self { verbose: true, .. } => Format::Progress(Detail::Full),
+            _ => Format::Progress(Detail::Brief),
+        }
+    }
+}
+
+/// The first fetch of a repository can take minutes.
+async fn show_wait() -> Infallible {
+    let mut screen = Screen::default();
+    loop {
+        sleep(Duration::from_millis(200)).await;
+        screen.status("preparing the session");
+    }
+}
+
+fn outcome(reason: EndReason) -> &'static str {
+    match reason {
+        EndReason::Done => "done",
+        EndReason::Cancelled => "cancelled",
+        EndReason::Limit => "reached a limit",
+        _ => "failed",
+    }
+}

@@ -1,0 +1,114 @@
+//! The flags that describe a sandbox.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use outboard::sandbox::{Kind, Network, SandboxConfig};
+
+use crate::failure::Failure;
+use crate::settings::absolute;
+
+#[derive(Args)]
+#[command(next_help_heading = "Sandbox")]
+pub(crate) struct SandboxFlags {
+    /// Work in this folder of yours; its .git stays read-only
+    #[arg(long, value_name = "PATH")]
+    dir: Option<PathBuf>,
+    /// Let the agent change .git in the folder, to commit for example
+    #[arg(long)]
+    git_writable: bool,
+    /// local, docker, e2b, kubernetes or memory
+    #[arg(long, value_name = "KIND")]
+    sandbox: Option<Kind>,
+    /// A Docker or Kubernetes image, or an E2B template
+    #[arg(long)]
+    image: Option<String>,
+    /// web, none, direct, or the only hosts to allow, such as pypi.org,*.github.com
+    #[arg(long, value_name = "POLICY")]
+    network: Option<Network>,
+    /// The memory cap, such as 512 (MB) or 2g; 0 for none
+    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    memory: Option<u32>,
+    /// Show a folder of yours, read-only, at its own path or at TO (repeatable)
+    #[arg(long, value_name = "FROM[:TO]")]
+    mount: Vec<String>,
+    /// Set a variable, or pass on yours of that name (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// A command to run once, before the sandbox's first use
+    #[arg(long, value_name = "COMMAND")]
+    setup: Option<String>,
+}
+
+impl SandboxFlags {
+    /// Only the fields that a flag sets.
+    pub(crate) fn config(&self) -> Result<SandboxConfig, Failure> {
+        let mut config = SandboxConfig::default();
+        config.dir = self.dir.as_deref().map(absolute).transpose()?;
+        config.git_writable = self.git_writable.then_some(true);
+        (config.kind, config.image) = (self.sandbox, self.image.clone());
+        (config.network, config.memory_mb) = (self.network.clone(), self.memory);
+        (config.env, config.setup) = (self.env()?, self.setup.clone());
+        for mount in &self.mount {
+            if mount.ends_with(":rw") {
+                return Err(Failure::usage(
+                    "a --mount is always read-only; use --dir for a folder to write in",
+                ));
+            }
+            let mount = mount.strip_suffix(":ro").unwrap_or(mount);
+            let (from, to) = mount
+                .rfind(":/")
+                .map_or((mount, None), |at| (&mount[..at], Some(&mount[at + 1..])));
+            let from = absolute(Path::new(from))?;
+            let real = || {
+                from.canonicalize().unwrap_or_else(|_| from.clone()).to_string_lossy().into_owned()
+            };
+            let to = to.map_or_else(real, str::to_owned);
+            config = config.mount(from, to);
+        }
+        Ok(config)
+    }
+
+    /// Read here and not by clap, whose errors would quote the value.
+    pub(crate) fn env(&self) -> Result<BTreeMap<String, String>, Failure> {
+        let pair = |given: &String| match given.split_once('=') {
+            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+            None => std::env::var(given).map(|value| (given.clone(), value)).map_err(|_| {
+                let is_name =
+                    given.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+                let name = if is_name { given } else { "that variable" };
+                Failure::usage(format!(
+                    "--env: {name} is not set here; export it, or write NAME=VALUE"
+                ))
+            }),
+        };
+        self.env.iter().map(pair).collect()
+    }
+}
+
+fn megabytes(size: &str) -> Result<u32, &'static str> {
+    let size = size.trim().to_lowercase();
+    let (number, unit) = size.split_at(size.find(char::is_alphabetic).unwrap_or(size.len()));
+    let factor = match unit {
+        "" | "m" | "mb" | "mi" | "mib" => Some(1.0),
+        "g" | "gb" | "gi" | "gib" => Some(1024.0),
+        _ => None,
+    };
+    let megabytes =
+        number.trim().parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
+    // Rounding down could turn a small cap into 0, which is none.
+    let megabytes =
+        megabytes.filter(|size| (0.0..=f64::from(u32::MAX)).contains(size)).map(f64::ceil);
+    megabytes.map(|size| size as u32).ok_or("write it like 512, 512m or 2g")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_are_read_as_docker_users_write_them() {
+        let sizes = ["512", "512M", "1.5g", "2 GiB", "0", "0.1"].map(super::megabytes);
+        assert_eq!(sizes, [512, 512, 1536, 2048, 0, 1].map(Ok));
+        assert!(["", "-1", "2t", "1e99", "lots"].map(super::megabytes).iter().all(Result::is_err));
+    }
+}

@@ -1,0 +1,184 @@
+//! `outboard sessions`.
+
+mod list;
+mod show;
+
+use std::io::{self, IsTerminal};
+
+use clap::{Args, Subcommand};
+use outboard::sandbox::{Kind, SandboxConfig};
+use outboard::{SessionInfo, Status};
+use serde::Serialize;
+
+use crate::client::{self, Client, Leave};
+use crate::failure::Failure;
+use crate::settings::Settings;
+use crate::terminal::{self, Report, Style};
+
+#[derive(Args)]
+#[command(after_help = "Wherever an ID is wanted, `last` means the newest session.")]
+pub(crate) struct Sessions {
+    #[command(subcommand)]
+    action: Action,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List sessions, newest first
+    #[command(alias = "ls")]
+    List(list::List),
+    /// Show where a session stands, and its conversation
+    Show(show::Show),
+    /// Print a session's changes to its files, as a patch that `git apply` takes
+    Diff { id: String },
+    /// Push a session's work to a branch of its repository, never by force
+    Push {
+        id: String,
+        /// The branch to make or advance
+        #[arg(short, long)]
+        branch: String,
+        /// The message of the commit that takes what is uncommitted
+        #[arg(short, long)]
+        message: Option<String>,
+    },
+    /// Copy a session, with its files, and print the copy's id
+    Fork {
+        id: String,
+        /// Give the copy another kind of sandbox
+        #[arg(long, value_name = "KIND")]
+        sandbox: Option<Kind>,
+        /// Give the copy another image
+        #[arg(long)]
+        image: Option<String>,
+    },
+    /// Delete sessions with their subagents and sandboxes; a --dir is never touched
+    #[command(alias = "rm")]
+    Delete {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+}
+
+impl Sessions {
+    pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
+        let client = client::open(&settings).await?;
+        let mut leave = Leave::AsTheyAre;
+        let outcome = self.act(&*client, &mut leave).await;
+        client.close(leave).await;
+        outcome
+    }
+
+    async fn act(self, client: &dyn Client, leave: &mut Leave) -> Result<(), Failure> {
+        // For the actions that wake the sandbox. Sleep would end the commands of an open turn.
+        let mut waking = async |name: &str| {
+            let info = client::find(client, name).await?;
+            if info.status != Status::Running {
+                *leave = Leave::Asleep;
+            }
+            Ok::<_, Failure>(info.id)
+        };
+        match self.action {
+            Action::List(list) => terminal::show(&list.fetch(client).await?, self.json),
+            Action::Show(show) => terminal::show(&show.fetch(client).await?, self.json),
+            Action::Diff { id } => {
+                let patch = client.diff(&waking(&id).await?).await?;
+                if !self.json && !io::stdout().is_terminal() {
+                    return terminal::write_stdout(&patch);
+                }
+                let patch = match String::from_utf8(patch) {
+                    Ok(patch) => patch,
+                    Err(_) if self.json => {
+                        return Err(Failure::failed(
+                            "the patch is not UTF-8, so JSON cannot hold it; leave out --json",
+                        ));
+                    }
+                    Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
+                };
+                terminal::show(&Diff { patch }, self.json)
+            }
+            Action::Push { id, branch, message } => {
+                let commit = client.push(&waking(&id).await?, &branch, message.as_deref()).await?;
+                terminal::show(&Pushed { branch, commit }, self.json)
+            }
+            Action::Fork { id, sandbox, image } => {
+                let mut changes = SandboxConfig::default();
+                (changes.kind, changes.image) = (sandbox, image);
+                terminal::show(&Forked(client.fork(&waking(&id).await?, changes).await?), self.json)
+            }
+            Action::Delete { ids } => {
+                // A mistyped id is found before anything is deleted.
+                let mut deleted = Vec::new();
+                for name in &ids {
+                    let id = client::find(client, name).await?.id;
+                    deleted.extend((!deleted.contains(&id)).then_some(id));
+                }
+                for id in &deleted {
+                    match client.delete(id).await {
+                        // It went with its parent.
+                        Err(error) if error.kind() == outboard::ErrorKind::NotFound => {}
+                        outcome => outcome?,
+                    }
+                }
+                terminal::show(&Deleted { deleted }, self.json)
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Diff {
+    patch: String,
+}
+
+impl Report for Diff {
+    fn text(&self) -> String {
+        let styled = |line: &str| {
+            let style = match line.as_bytes() {
+                [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] | [b'd', b'i', b'f', b'f', ..] => {
+                    Style::BOLD
+                }
+                [b'+', ..] => Style::GOOD,
+                [b'-', ..] => Style::REMOVED,
+                [b'@', ..] => Style::ACCENT,
+                _ => Style::PLAIN,
+            };
+            style.on_stdout(&terminal::visible(line)) + "\n"
+        };
+        self.patch.lines().map(styled).collect()
+    }
+}
+
+#[derive(Serialize)]
+struct Pushed {
+    branch: String,
+    commit: String,
+}
+
+impl Report for Pushed {
+    fn text(&self) -> String {
+        terminal::plain(&format!("Pushed {} to {}.\n", self.commit, self.branch))
+    }
+}
+
+#[derive(Serialize)]
+struct Forked(SessionInfo);
+
+impl Report for Forked {
+    fn text(&self) -> String {
+        terminal::plain(&self.0.id) + "\n"
+    }
+}
+
+#[derive(Serialize)]
+struct Deleted {
+    deleted: Vec<String>,
+}
+
+impl Report for Deleted {
+    fn text(&self) -> String {
+        self.deleted.iter().map(|id| format!("Deleted {}.\n", terminal::plain(id))).collect()
+    }
+}

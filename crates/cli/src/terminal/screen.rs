@@ -1,0 +1,98 @@
+//! An answer that streams on stdout and progress on stderr, which may share one terminal.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::{Style, fit, plain, write_stderr, write_stdout};
+use crate::failure::Failure;
+
+/// Styled pieces of harmless text.
+#[derive(Default)]
+pub(crate) struct Line(Vec<(Style, String)>);
+
+impl Line {
+    pub(crate) fn new(style: Style, text: &str) -> Self {
+        Self::default().then(style, text)
+    }
+
+    #[must_use]
+    pub(crate) fn then(mut self, style: Style, text: &str) -> Self {
+        self.0.push((style, plain(text)));
+        self
+    }
+
+    #[must_use]
+    pub(crate) fn after(mut self, style: Style, text: &str) -> Self {
+        self.0.insert(0, (style, plain(text)));
+        self
+    }
+
+    /// With its newline. `paint` is [`Style::on_stdout`] or [`Style::on_stderr`].
+    pub(crate) fn painted(&self, paint: fn(Style, &str) -> String) -> String {
+        self.0.iter().map(|(style, text)| paint(*style, text)).chain(["\n".into()]).collect()
+    }
+}
+
+/// Keeps whole lines, a half-written answer and a passing status line out of each other's way.
+#[derive(Default)]
+pub(crate) struct Screen {
+    is_mid_line: bool,
+    frame: usize,
+}
+
+impl Screen {
+    /// Adds harmless text to the answer on stdout.
+    pub(crate) fn answer(&mut self, text: &str) -> Result<(), Failure> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        clear_status();
+        self.is_mid_line = !text.ends_with('\n');
+        write_stdout(text.as_bytes())
+    }
+
+    pub(crate) fn end_answer(&mut self) -> Result<(), Failure> {
+        if self.is_mid_line { self.answer("\n") } else { Ok(()) }
+    }
+
+    /// Prints a line of progress on stderr.
+    pub(crate) fn line(&mut self, line: &Line) {
+        let _ = self.end_answer();
+        clear_status();
+        write_stderr(&line.painted(Style::on_stderr));
+    }
+
+    /// Shows `text` until anything else is printed, on a terminal that can take it back.
+    pub(crate) fn status(&mut self, text: &str) {
+        const FRAMES: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+        if self.is_mid_line || !Style::suits(&io::stderr()) {
+            return;
+        }
+        self.frame = (self.frame + 1) % FRAMES.len();
+        let text = fit(&format!("{} {text}", FRAMES[self.frame]), columns() - 1);
+        write_stderr(&format!("\r{}\x1b[K", Style::DIM.on_stderr(&text)));
+        HAS_STATUS.store(true, Relaxed);
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = self.end_answer();
+        clear_status();
+    }
+}
+
+/// Shared, since a log line may come from any thread.
+static HAS_STATUS: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn clear_status() {
+    if HAS_STATUS.swap(false, Relaxed) {
+        write_stderr("\r\x1b[K");
+    }
+}
+
+/// The width of the terminal, or a generous one for a file.
+pub(crate) fn columns() -> usize {
+    let width = rustix::termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
+    if width == 0 { 160 } else { usize::from(width).max(20) }
+}

@@ -1,0 +1,110 @@
+//! Asking at the terminal whether a call may run.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::os::fd::AsFd;
+
+use rustix::termios::{QueueSelector, tcflush};
+use serde_json::Value;
+
+use super::View;
+use crate::client::Answer;
+use crate::terminal::{self, Line, Style};
+
+const NO_TERMINAL: &str = "it needs approval, and there is no terminal to ask at";
+
+#[derive(Default)]
+pub(super) struct Approver {
+    /// Tools that the user has allowed until this command ends.
+    trusted: HashSet<String>,
+}
+
+impl Approver {
+    pub(super) async fn decide(
+        &mut self,
+        view: &mut View,
+        session: &str,
+        tool: &str,
+        input: &Value,
+    ) -> Answer {
+        if self.trusted.contains(tool) {
+            return Answer::Approve;
+        }
+        let Some(keyboard) = keyboard() else {
+            view.remark(&format!(
+                "{tool} is denied: {NO_TERMINAL}. `--approval {tool}=allow` allows it"
+            ));
+            return Answer::Deny(Some(NO_TERMINAL.into()));
+        };
+        let asker = view.name_of(session).unwrap_or_else(|| "The agent".into());
+        view.insist(
+            &Line::new(Style::WARN, "? ")
+                .then(Style::BOLD, &format!("{asker} wants to call {tool}")),
+        );
+        describe(input).iter().for_each(|line| view.insist(line));
+        loop {
+            let question =
+                format!("  Allow it? y = yes, a = always allow {tool}, n [reason] = no: ");
+            let Some(typed) = ask(&keyboard, &question).await else {
+                terminal::leave_line();
+                return Answer::Deny(None);
+            };
+            let (word, reason) = typed.trim().split_once([' ', ',']).unwrap_or((typed.trim(), ""));
+            match (word.to_lowercase().as_str(), reason.trim()) {
+                ("y" | "yes", "") => return Answer::Approve,
+                ("a" | "always", "") => {
+                    self.trusted.insert(tool.to_owned());
+                    return Answer::Approve;
+                }
+                ("n" | "no" | "", "") => return Answer::Deny(None),
+                ("n" | "no", reason) => return Answer::Deny(Some(reason.to_owned())),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The whole input, since a part that was left out could be the part that matters.
+fn describe(input: &Value) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for (name, value) in input.as_object().into_iter().flatten() {
+        let name = format!("  {}: ", terminal::visible(name).replace('\n', "\\n"));
+        let text =
+            terminal::visible(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        if text.contains('\n') {
+            lines.push(Line::new(Style::DIM, &name));
+            lines.extend(
+                text.lines().map(|line| Line::new(Style::DIM, "  │ ").then(Style::PLAIN, line)),
+            );
+        } else {
+            lines.push(Line::new(Style::DIM, &name).then(Style::PLAIN, &text));
+        }
+    }
+    lines
+}
+
+/// Where the person who reads stderr types. Stdin may have brought the prompt instead.
+fn keyboard() -> Option<File> {
+    if !io::stderr().is_terminal() {
+        None
+    } else if io::stdin().is_terminal() {
+        io::stdin().as_fd().try_clone_to_owned().ok().map(File::from)
+    } else {
+        File::open("/dev/tty").ok()
+    }
+}
+
+/// `None` at the end of input.
+async fn ask(keyboard: &File, question: &str) -> Option<String> {
+    // What was typed before the question is no answer to it.
+    let _ = tcflush(keyboard, QueueSelector::IFlush);
+    terminal::write_stderr(&terminal::plain(question));
+    let mut keyboard = BufReader::new(keyboard.try_clone().ok()?);
+    let read = move || {
+        let mut line = Vec::new();
+        keyboard.read_until(b'\n', &mut line).ok().filter(|size| *size > 0)?;
+        Some(String::from_utf8_lossy(&line).into_owned())
+    };
+    tokio::task::spawn_blocking(read).await.ok()?
+}

@@ -1,0 +1,170 @@
+//! How one tool call looks: a heading, some of its output, and how it ended.
+
+use outboard::{Timestamp, ToolCall};
+use serde_json::Value;
+
+use super::Detail;
+use crate::terminal::{Cleaner, Line, Style, columns, figures, fit, plain};
+
+/// Lines shown from the start and from the end of a long output.
+const HEAD: usize = 6;
+const TAIL: usize = 6;
+/// A line that never ends is cut here, so that it cannot fill the memory.
+const LONGEST_LINE: usize = 4096;
+
+/// Their results are of use to the model only, and come too soon for a heading of their own.
+const QUICK: &[&str] =
+    &["edit_file", "glob", "grep", "process_list", "read_file", "subagent", "write_file"];
+
+pub(super) struct Call {
+    pub since: Option<Timestamp>,
+    pub is_delegated: bool,
+    name: String,
+    input: Value,
+    detail: Detail,
+    cleaner: Cleaner,
+    unfinished_line: String,
+    latest_line: String,
+    /// The first lines that were shown live, and how many were in all.
+    head: Vec<String>,
+    shown: usize,
+}
+
+impl Call {
+    pub(super) fn new(call: &ToolCall, detail: Detail) -> Self {
+        Self {
+            since: None,
+            is_delegated: false,
+            name: fit(&call.name, 70),
+            input: call.input.clone(),
+            detail,
+            cleaner: Cleaner::default(),
+            unfinished_line: String::new(),
+            latest_line: String::new(),
+            head: Vec::new(),
+            shown: 0,
+        }
+    }
+
+    pub(super) fn is_slow(&self) -> bool {
+        !self.is_delegated && !QUICK.contains(&self.name.as_str())
+    }
+
+    pub(super) fn delegate(&mut self, number: usize) {
+        (self.name, self.is_delegated) = (format!("{} [{number}]", self.name), true);
+    }
+
+    pub(super) fn heading(&self) -> Line {
+        let subject = self.clip(&self.subject(), self.name.len() + 10);
+        Line::new(Style::ACCENT, "● ")
+            .then(Style::BOLD, &self.name)
+            .then(Style::PLAIN, &format!(" {subject}"))
+    }
+
+    /// For a status line.
+    pub(super) fn activity(&self) -> String {
+        let lines = [&self.unfinished_line, &self.latest_line];
+        let latest = lines.into_iter().find(|line| !line.trim().is_empty());
+        format!("{}: {}", self.name, fit(latest.map_or(&self.subject(), |line| line), columns()))
+    }
+
+    /// The lines to show now for a piece of live output.
+    pub(super) fn output(&mut self, piece: &str) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for part in self.cleaner.push(piece).split_inclusive('\n') {
+            let room = LONGEST_LINE.saturating_sub(self.unfinished_line.len());
+            self.unfinished_line.push_str(&part[..part.floor_char_boundary(room)]);
+            if !part.ends_with('\n') {
+                break;
+            }
+            self.latest_line = std::mem::take(&mut self.unfinished_line).trim_end().to_owned();
+            if self.shown < HEAD {
+                self.head.push(self.latest_line.clone());
+            }
+            if self.shown < HEAD || self.detail == Detail::Full {
+                lines.push(self.body(Style::DIM, &self.latest_line));
+                self.shown += 1;
+            }
+        }
+        lines
+    }
+
+    /// What is still to be shown, taken from the stored result, since live output may have gaps.
+    pub(super) fn finish(&mut self, result: &str, is_error: bool, at: Timestamp) -> Vec<Line> {
+        let result = plain(result);
+        let mut text: Vec<_> = result.lines().map(str::trim_end).collect();
+        if !is_error && !self.is_slow() && self.detail == Detail::Brief {
+            return self.edit();
+        }
+        let exit =
+            text.pop_if(|last| self.name == "exec" && last.starts_with('[') && last.ends_with(']'));
+        text.pop_if(|last| *last == "[No output]");
+        let is_known = self.head.iter().zip(&text).all(|(shown, line)| line.starts_with(shown));
+        let shown = if is_known { self.shown.min(text.len()) } else { 0 };
+        let style = if is_error && exit.is_none() { Style::WARN } else { Style::DIM };
+        let mut lines = if is_error { Vec::new() } else { self.edit() };
+        lines.extend(self.ends(style, "", &text[shown..], HEAD.saturating_sub(shown)));
+
+        let outcome =
+            exit.map_or(if is_error { "Failed" } else { "Done" }, |note| &note[1..note.len() - 1]);
+        let time = self.since.map(|since| format!(" · {}", figures::duration(at.since(since))));
+        let style = if is_error { Style::WARN } else { Style::DIM };
+        lines.push(
+            Line::new(Style::DIM, "  └ ")
+                .then(style, outcome)
+                .then(Style::DIM, &time.unwrap_or_default()),
+        );
+        lines
+    }
+
+    /// An edit's old and new lines, without those at either end that stay the same.
+    fn edit(&self) -> Vec<Line> {
+        let side = |name: &str| {
+            self.input[name].as_str().filter(|_| self.name == "edit_file").unwrap_or_default()
+        };
+        let (old, new): (Vec<_>, Vec<_>) =
+            (side("old").lines().collect(), side("new").lines().collect());
+        let start = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+        let (old, new) = (&old[start..], &new[start..]);
+        let end =
+            old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
+        let mut lines = self.ends(Style::REMOVED, "- ", &old[..old.len() - end], 0);
+        lines.extend(self.ends(Style::GOOD, "+ ", &new[..new.len() - end], 0));
+        lines
+    }
+
+    /// The first `head` lines and the last few, or all of them in full detail.
+    fn ends(&self, style: Style, mark: &str, text: &[&str], head: usize) -> Vec<Line> {
+        let line = |text: &&str| self.body(style, &format!("{mark}{text}"));
+        if self.detail == Detail::Full || text.len() <= head + TAIL + 1 {
+            return text.iter().map(line).collect();
+        }
+        let gap = self.body(Style::DIM, &format!("… {} lines", text.len() - head - TAIL));
+        let (head, tail) = (&text[..head], &text[text.len() - TAIL..]);
+        head.iter().map(line).chain([gap]).chain(tail.iter().map(line)).collect()
+    }
+
+    fn body(&self, style: Style, text: &str) -> Line {
+        // A note such as a sandbox's reason for not starting is worth reading to its end.
+        let text = if style == Style::WARN { fit(text, 1000) } else { self.clip(text, 11) };
+        Line::new(Style::DIM, "  │ ").then(style, &text)
+    }
+
+    fn clip(&self, text: &str, margin: usize) -> String {
+        match self.detail {
+            Detail::Brief => fit(text, columns().saturating_sub(margin).max(20)),
+            Detail::Full => text.to_owned(),
+        }
+    }
+
+    /// The part of the input that says most about the call.
+    fn subject(&self) -> String {
+        let telling = ["command", "pattern", "path", "task", "url", "id", "port"];
+        match telling.iter().find_map(|name| self.input.get(name)) {
+            Some(Value::String(text)) => text.clone(),
+            Some(value) => value.to_string(),
+            None if self.input.as_object().is_some_and(|input| input.is_empty()) => String::new(),
+            None => self.input.to_string(),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Seeing one turn through: showing it, answering its questions, and cancelling it on Ctrl-C.
+
+mod approval;
+mod call;
+mod family;
+mod interrupt;
+mod narrator;
+mod reply;
+mod view;
+
+use std::time::Duration;
+
+use outboard::{
+    EndReason, Error, ErrorKind, Event, EventKind, Events, Problem, SessionInfo, Status, Update,
+    WaitingOn,
+};
+use tokio::time::{MissedTickBehavior, interval_at};
+
+use self::approval::Approver;
+use self::family::Family;
+pub(crate) use self::interrupt::Interrupt;
+pub(crate) use self::narrator::{Detail, Narrator};
+pub(crate) use self::view::{Format, View};
+use crate::client::{Answer, Client, News};
+use crate::failure::Failure;
+
+const TICK: Duration = Duration::from_millis(120);
+const PAGE: usize = 1000;
+
+/// Which turn to watch: the one that takes `message`, or else the first to end after `after`.
+#[derive(Default)]
+pub(crate) struct Turn {
+    pub session: String,
+    pub message: Option<String>,
+    after: u64,
+    /// Where the session stood beforehand. What had happened by then is not shown as news.
+    before: Option<SessionInfo>,
+}
+
+pub(crate) struct Ending {
+    pub reason: EndReason,
+    pub error: Option<Problem>,
+    /// Why stdout lacks some of it, unless its reader simply left.
+    pub lost_output: Option<Failure>,
+}
+
+impl Turn {
+    pub(crate) fn first(session: String) -> Self {
+        Self { session, ..Self::default() }
+    }
+
+    /// The turn that is open in this session, or else the next one.
+    pub(crate) async fn coming(client: &dyn Client, info: SessionInfo) -> Result<Self, Error> {
+        if info.status != Status::Idle {
+            return Self::latest(client, info).await;
+        }
+        Ok(Self {
+            session: info.id.clone(),
+            message: None,
+            after: info.last_seq,
+            before: Some(info),
+        })
+    }
+
+    /// The turn that is open in this session, or else the last one.
+    pub(crate) async fn latest(client: &dyn Client, info: SessionInfo) -> Result<Self, Error> {
+        let mut before = info.last_seq + 1;
+        let after = loop {
+            let page = client.events(&info.id, Events::Before(before), 200).await?;
+            let is_start = |event: &&Event| matches!(event.kind, EventKind::TurnStarted { .. });
+            match (page.data.iter().rfind(is_start), page.data.first(), page.next) {
+                (Some(start), ..) => break start.seq - 1,
+                (None, Some(oldest), Some(_)) => before = oldest.seq,
+                _ => break 0,
+            }
+        };
+        Ok(Self { session: info.id.clone(), message: None, after, before: Some(info) })
+    }
+
+    pub(crate) async fn watch(
+        mut self,
+        client: &dyn Client,
+        view: &mut View,
+        interrupt: &Interrupt,
+    ) -> Result<Ending, Failure> {
+        let mut family = Family::new(client, &self.session, self.after);
+        let mut approver = Approver::default();
+        let mut ticks = interval_at(tokio::time::Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut is_cancelling, mut broken_output) = (false, None);
+        loop {
+            let (session, news) = tokio::select! {
+                biased;
+                () = interrupt.arrived(), if !is_cancelling => {
+                    is_cancelling = true;
+                    view.remark("cancelling; press Ctrl-C again to leave at once");
+                    client.cancel(&self.session).await?;
+                    continue;
+                }
+                _ = ticks.tick() => {
+                    view.tick(client.take_progress());
+                    continue;
+                }
+                heard = family.next() => heard?,
+            };
+            let update = match news {
+                News::Update(update) => update,
+                _ if session != self.session => continue,
+                News::Disconnected | News::Reconnected => {
+                    let is_back = matches!(news, News::Reconnected);
+                    view.remark(if is_back {
+                        "the server is back"
+                    } else {
+                        "the server is out of reach; trying again"
+                    });
+                    continue;
+                }
+            };
+            // With nobody left to read it, the turn is not worth paying for.
+            if let Err(failure) = view.show(&session, &update, self.is_past(&update)) {
+                broken_output.get_or_insert(failure);
+                interrupt.raise();
+            }
+            let Update::Event(event) = update else { continue };
+            let is_root = session == self.session;
+            match event.kind {
+                EventKind::ToolWaiting { call, name, input, on, .. }
+                    if !interrupt.has_arrived() =>
+                {
+                    if !is_waiting(client, &session, event.seq, &call).await? {
+                        continue;
+                    }
+                    let answer = match on {
+                        WaitingOn::Approval => {
+                            interrupt.unless(approver.decide(view, &session, &name, &input)).await
+                        }
+                        // Another client of the server may be the one that has this tool.
+                        _ if client.is_server() => None,
+                        _ => Some(Answer::Error(
+                            "This tool is not available from the command line.".into(),
+                        )),
+                    };
+                    let Some(answer) = answer else { continue };
+                    match client.answer(&session, &call, answer).await {
+                        Err(error)
+                            if error.kind() == ErrorKind::Conflict && error.code() != "owned" =>
+                        {
+                            view.remark("that call had already been answered from elsewhere");
+                        }
+                        outcome => outcome?,
+                    }
+                }
+                EventKind::UserMessage { id, .. } if self.message.as_ref() == Some(&id) => {
+                    self.message = None;
+                    // The cancel may have ended only the turn that this message was waiting behind.
+                    if is_cancelling {
+                        client.cancel(&self.session).await?;
+                    }
+                }
+                EventKind::TurnEnded { reason, error, .. } if is_root && self.message.is_none() => {
+                    let lost_output =
+                        broken_output.or(view.finish(reason).err()).filter(|why| !why.is_silent());
+                    return Ok(Ending { reason, error, lost_output });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn is_past(&self, update: &Update) -> bool {
+        let (Some(before), Update::Event(event)) = (&self.before, update) else { return false };
+        if event.session == self.session {
+            event.seq <= before.last_seq
+        } else {
+            event.at <= before.updated_at
+        }
+    }
+}
+
+/// Whether the call that began to wait at `seq` still does. In a turn that is joined late, most do not.
+async fn is_waiting(
+    client: &dyn Client,
+    session: &str,
+    mut seq: u64,
+    wanted: &str,
+) -> Result<bool, Error> {
+    loop {
+        let page = client.events(session, Events::After(seq), PAGE).await?;
+        let is_answered = page.data.iter().any(|event| match &event.kind {
+            EventKind::ToolApproved { call, .. }
+            | EventKind::ToolStarted { call, .. }
+            | EventKind::ToolFinished { call, .. } => call == wanted,
+            _ => false,
+        });
+        match page.data.last() {
+            Some(last) if !is_answered && page.next.is_some() => seq = last.seq,
+            _ => return Ok(!is_answered),
+        }
+    }
+}

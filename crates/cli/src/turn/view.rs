@@ -1,0 +1,157 @@
+//! What the user sees of a turn.
+
+use std::io::{self, IsTerminal};
+use std::time::Instant;
+
+use outboard::sandbox::Progress;
+use outboard::{DeltaKind, EndReason, EventKind, Update};
+
+use super::reply::Reply;
+use super::{Detail, Narrator};
+use crate::failure::Failure;
+use crate::terminal::{self, Line, Screen, Style, figures};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Format {
+    /// The session's stored events on stdout, and no progress.
+    Json,
+    /// The answer alone.
+    Quiet,
+    /// The answer on stdout, and progress on stderr.
+    Progress(Detail),
+}
+
+pub(crate) struct View {
+    format: Format,
+    root: String,
+    screen: Screen,
+    reply: Reply,
+    narrator: Narrator,
+    started: Instant,
+    /// What the sandbox's slow start was last said to be doing.
+    starting: String,
+}
+
+impl View {
+    pub(crate) fn new(root: &str, format: Format) -> Self {
+        let detail = if let Format::Progress(detail) = format { detail } else { Detail::Brief };
+        Self {
+            format,
+            root: root.to_owned(),
+            screen: Screen::default(),
+            reply: Reply::new(format != Format::Quiet && io::stdout().is_terminal()),
+            narrator: Narrator::new(root, detail),
+            started: Instant::now(),
+            starting: String::new(),
+        }
+    }
+
+    pub(crate) fn show(
+        &mut self,
+        session: &str,
+        update: &Update,
+        is_past: bool,
+    ) -> Result<(), Failure> {
+        let mut lines = self.narrator.tell(session, update);
+        if is_past {
+            lines.clear();
+            self.narrator.forget_shown();
+        }
+        let is_root = session == self.root;
+        match update {
+            Update::Event(event) if self.format == Format::Json => {
+                let is_wanted = is_root && event.kind != EventKind::Unknown;
+                return if is_wanted {
+                    terminal::write_stdout(terminal::json_line(event)?.as_bytes())
+                } else {
+                    Ok(())
+                };
+            }
+            _ if !is_root || self.format == Format::Json => {}
+            Update::Delta(delta) if delta.kind == DeltaKind::Text => {
+                lines.drain(..).for_each(|line| self.progress(&line));
+                self.reply.delta(&mut self.screen, &delta.text)?;
+            }
+            Update::Event(event) => match &event.kind {
+                EventKind::AgentMessage { text, calls, unfinished, .. } => {
+                    lines.drain(..).for_each(|line| self.progress(&line));
+                    if !text.trim().is_empty() {
+                        self.aside();
+                    }
+                    self.reply.message(&mut self.screen, text, *unfinished, is_past)?;
+                    if !calls.is_empty() {
+                        self.aside();
+                    }
+                }
+                EventKind::ModelRetrying { .. } if self.reply.void() => {
+                    lines.push(Line::new(Style::DIM, "· the unfinished text above is void"));
+                }
+                EventKind::TurnStarted { .. } => {
+                    self.aside();
+                    self.reply =
+                        Reply::new(self.format != Format::Quiet && io::stdout().is_terminal());
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        lines.iter().for_each(|line| self.progress(line));
+        Ok(())
+    }
+
+    pub(crate) fn finish(&mut self, reason: EndReason) -> Result<(), Failure> {
+        terminal::clear_status();
+        if reason == EndReason::Done {
+            return self.reply.deliver(&mut self.screen);
+        }
+        self.aside();
+        self.screen.end_answer()
+    }
+
+    /// Refreshes the status line.
+    pub(crate) fn tick(&mut self, progress: Option<Progress>) {
+        if let Some(Progress { activity, bytes, .. }) = progress {
+            if activity != self.starting {
+                self.progress(&Line::new(Style::DIM, &format!("· {activity}")));
+            }
+            let size = bytes.map(|(done, all)| format!(", {} of {} MiB", done >> 20, all >> 20));
+            self.narrator.activity = format!("{activity}{}", size.unwrap_or_default());
+            self.starting = activity;
+        }
+        if let Format::Progress(_) = self.format {
+            let cost = self.narrator.spent.cost_usd.filter(|cost| *cost > 0.0);
+            let cost =
+                cost.map(|cost| format!(" · {}", figures::dollars(cost))).unwrap_or_default();
+            let seconds = self.started.elapsed().as_secs();
+            self.screen.status(&format!("{seconds} s{cost} · {}", self.narrator.activity));
+        }
+    }
+
+    /// Shows a line if progress is shown.
+    pub(crate) fn progress(&mut self, line: &Line) {
+        if let Format::Progress(_) = self.format {
+            self.screen.line(line);
+        }
+    }
+
+    /// Shows a line in every format.
+    pub(crate) fn insist(&mut self, line: &Line) {
+        self.screen.line(line);
+    }
+
+    /// Says, in every format, something that the user should know.
+    pub(crate) fn remark(&mut self, text: &str) {
+        self.insist(&Line::new(Style::WARN, &format!("! {text}")));
+    }
+
+    /// What a subagent is called on the screen.
+    pub(super) fn name_of(&self, session: &str) -> Option<String> {
+        self.narrator.number_of(session).map(|number| format!("Subagent {number}"))
+    }
+
+    fn aside(&mut self) {
+        if let Some(line) = self.reply.aside().map(|text| Line::new(Style::PLAIN, text)) {
+            self.progress(&line);
+        }
+    }
+}

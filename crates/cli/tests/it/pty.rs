@@ -1,0 +1,76 @@
+//! Runs a command on a real pseudo-terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+
+use crate::rig::patiently;
+
+pub(crate) struct Terminal {
+    pub child: Child,
+    keyboard: File,
+    output: mpsc::UnboundedReceiver<Vec<u8>>,
+    written: Vec<u8>,
+    /// How much of `written` earlier calls of `expect` have passed.
+    seen: usize,
+}
+
+impl Terminal {
+    pub(crate) fn start(mut command: Command) -> Self {
+        let keyboard = File::from(
+            openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
+        );
+        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let device =
+            rustix::fs::open(ptsname(&keyboard, Vec::new()).unwrap(), flags, Mode::empty())
+                .unwrap();
+        command
+            .stdin(device.try_clone().unwrap())
+            .stdout(device.try_clone().unwrap())
+            .stderr(device);
+        let child = command.spawn().unwrap();
+
+        let ((sender, output), mut screen) =
+            (mpsc::unbounded_channel(), keyboard.try_clone().unwrap());
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(size @ 1..) = screen.read(&mut buffer) {
+                let _ = sender.send(buffer[..size].to_vec());
+            }
+        });
+        Self { child, keyboard, output, written: Vec::new(), seen: 0 }
+    }
+
+    /// Waits until `words` appear, after those that were last expected.
+    pub(crate) async fn expect(&mut self, words: &str) {
+        loop {
+            let mut windows = self.written[self.seen..].windows(words.len());
+            if let Some(at) = windows.position(|window| window == words.as_bytes()) {
+                return self.seen += at + words.len();
+            }
+            let more = patiently(self.output.recv()).await;
+            let more = more.unwrap_or_else(|| {
+                panic!("no {words:?} in {}", String::from_utf8_lossy(&self.written))
+            });
+            self.written.extend(more);
+        }
+    }
+
+    pub(crate) fn type_line(&mut self, line: &str) {
+        self.keyboard.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    /// The exit code, and all that was written to the terminal.
+    pub(crate) async fn end(mut self) -> (Option<i32>, String) {
+        let status = patiently(self.child.wait()).await.unwrap();
+        while let Some(more) = patiently(self.output.recv()).await {
+            self.written.extend(more);
+        }
+        (status.code(), String::from_utf8_lossy(&self.written).replace("\r\n", "\n"))
+    }
+}

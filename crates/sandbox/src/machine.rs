@@ -143,6 +143,7 @@ pub(crate) type Live = Arc<dyn Machine>;
 pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
 pub(crate) type Feed<T> = BoxStream<'static, Result<T>>;
 
+#[allow(clippy::large_enum_variant, reason = "each is handled at once, never stored")]
 pub(crate) enum ExecEvent {
     Output(Channel, Vec<u8>),
     Exited(Outcome),

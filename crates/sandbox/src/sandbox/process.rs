@@ -195,14 +195,13 @@ impl Process {
         let send = |machine: crate::machine::Live, once| async move {
             machine.input(&self.id, bytes.clone(), close, once).await
         };
-        match self.begin().await? {
-            Some(mut operation) => {
-                if known(operation.run(send).await)?.is_some() {
-                    return Ok(());
-                }
-            }
+        let is_taken = match self.begin().await? {
+            Some(mut operation) => known(operation.run(send).await)?.is_some(),
             None if self.sandbox.once.is_some() => return Err(Error::OutcomeUnknown),
-            None => {}
+            None => false,
+        };
+        if is_taken {
+            return Ok(());
         }
         Err(Error::Invalid(format!(
             "process {} has ended, so it takes no input",
@@ -240,8 +239,8 @@ impl Process {
         let ProcessRecord { info, tail, total, .. } = self.record().await?;
         let wanted =
             from.map_or(max_bytes.into(), |from| total.saturating_sub(from)).min(tail.len() as u64);
-        let bytes =
-            tail[tail.ceil_char_boundary(tail.len() - wanted as usize)..].as_bytes().to_vec();
+        let start = tail.ceil_char_boundary(tail.len() - wanted as usize);
+        let bytes = tail.as_bytes()[start..].to_vec();
         let offset = total.saturating_sub(bytes.len() as u64);
         Ok(ProcessOutput { offset, bytes, total, running: false, exit_code: info.exit_code })
     }

@@ -139,6 +139,11 @@ impl Sandboxes {
         self.fleet.recover().await
     }
 
+    /// Removes expired sandboxes and the temporary ones of dead processes. It adopts none, so it suits short programs.
+    pub async fn sweep(&self) -> Result<()> {
+        self.fleet.sweep().await
+    }
+
     /// Deletes the sandboxes whose `delete_after_seconds` have passed, and returns their number.
     pub async fn expire(&self) -> Result<usize> {
         self.fleet.expire().await

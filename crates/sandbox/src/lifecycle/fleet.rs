@@ -9,6 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
+use tokio_util::task::TaskTracker;
 
 use super::Cell;
 use crate::{
@@ -26,6 +27,8 @@ pub(crate) struct Fleet {
     pub keep_results: Duration,
     /// One permit for each sandbox that may be awake.
     pub slots: Arc<Semaphore>,
+    /// The stopping of operations that their callers have dropped.
+    pub stopping: TaskTracker,
     pub(super) became_idle: Notify,
     pub(super) cells: Mutex<HashMap<String, Weak<Cell>>>,
     pub(super) detached: AtomicBool,
@@ -44,6 +47,7 @@ impl Fleet {
             port_url_template: None,
             keep_results: Duration::from_secs(600),
             slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+            stopping: TaskTracker::new(),
             became_idle: Notify::new(),
             cells: Mutex::default(),
             detached: AtomicBool::new(false),

@@ -75,6 +75,8 @@ impl Fleet {
     }
 
     pub(crate) async fn detach(&self) {
+        self.stopping.close();
+        let _ = tokio::time::timeout(DETACH_TIMEOUT, self.stopping.wait()).await;
         self.detached.store(true, Ordering::SeqCst);
         self.slots.close();
         join_all(self.cells().into_iter().map(|cell| async move {

@@ -158,10 +158,10 @@ impl Drop for Operation {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let sandbox = Sandbox::of(self.sandbox.cell.clone());
             let operation = std::mem::take(&mut self.once.operation);
-            runtime.spawn(async move {
+            runtime.spawn(self.sandbox.cell.fleet.stopping.track_future(async move {
                 sandbox.interrupt(&operation).await;
                 sandbox.release(&operation);
-            });
+            }));
         }
     }
 }

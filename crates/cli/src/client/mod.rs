@@ -3,6 +3,7 @@
 mod embedded;
 mod http;
 mod remote;
+pub(crate) mod sandboxes;
 mod stream;
 
 use async_trait::async_trait;

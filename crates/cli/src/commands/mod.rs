@@ -4,7 +4,9 @@ mod agent_flags;
 mod completions;
 mod demo;
 mod doctor;
+mod mcp;
 mod run;
+mod sandbox;
 mod sandbox_flags;
 mod sessions;
 mod serve;
@@ -32,6 +34,10 @@ enum Command {
     Run(Box<run::Run>),
     /// List, read, diff, push, fork and delete sessions
     Sessions(sessions::Sessions),
+    /// Run commands, copy files and open ports in sandboxes, with no agent
+    Sandbox(Box<sandbox::Sandbox>),
+    /// Serve a sandbox's tools to an MCP client, on stdio
+    Mcp(Box<mcp::Mcp>),
     /// See Outboard at work, with a scripted model and no key
     Demo(demo::Demo),
     /// Serve the HTTP API
@@ -58,6 +64,8 @@ impl Cli {
             )),
             Command::Demo(demo) => demo.run().await,
             Command::Serve(serve) => serve.run(settings()?).await,
+            Command::Sandbox(sandbox) => sandbox.run(settings()?).await,
+            Command::Mcp(mcp) => mcp.run(settings()?).await,
             Command::Doctor(doctor) => doctor.run(settings()).await,
             Command::Completions(completions) => completions.run(),
         }

@@ -70,21 +70,23 @@ impl SandboxFlags {
         Ok(config)
     }
 
-    /// Read here and not by clap, whose errors would quote the value.
     pub(crate) fn env(&self) -> Result<BTreeMap<String, String>, Failure> {
-        let pair = |given: &String| match given.split_once('=') {
-            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-            None => std::env::var(given).map(|value| (given.clone(), value)).map_err(|_| {
-                let is_name =
-                    given.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-                let name = if is_name { given } else { "that variable" };
-                Failure::usage(format!(
-                    "--env: {name} is not set here; export it, or write NAME=VALUE"
-                ))
-            }),
-        };
-        self.env.iter().map(pair).collect()
+        variables(&self.env)
     }
+}
+
+/// Read here and not by clap, whose errors would quote the value.
+pub(crate) fn variables(flags: &[String]) -> Result<BTreeMap<String, String>, Failure> {
+    let pair = |given: &String| match given.split_once('=') {
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => std::env::var(given).map(|value| (given.clone(), value)).map_err(|_| {
+            let is_name =
+                given.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+            let name = if is_name { given } else { "that variable" };
+            Failure::usage(format!("--env: {name} is not set here; export it, or write NAME=VALUE"))
+        }),
+    };
+    flags.iter().map(pair).collect()
 }
 
 fn megabytes(size: &str) -> Result<u32, &'static str> {

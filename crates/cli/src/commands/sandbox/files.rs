@@ -1,0 +1,150 @@
+//! Copies one file in or out, in constant memory, and whole or not at all.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::Serialize;
+use tokio::fs::{self, File};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
+
+use super::note;
+use super::outlet::Outlet;
+use crate::client::sandboxes::{Command, Exec, Sandboxes, Source, find};
+use crate::failure::Failure;
+use crate::terminal::{self, Report};
+
+const STDIO: &str = "-";
+const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Args)]
+pub(super) struct Put {
+    id: String,
+    /// A file of yours, or - for stdin
+    from: PathBuf,
+    /// Its path in the sandbox; end a folder with / [default: its name, in the workspace]
+    to: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Get {
+    id: String,
+    /// A file in the sandbox
+    from: String,
+    /// A file or folder of yours, or - for stdout
+    #[arg(default_value = STDIO)]
+    to: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Copied {
+    path: String,
+    bytes: u64,
+}
+
+impl Put {
+    pub(super) async fn run(self, all: &dyn Sandboxes, json: bool) -> Result<(), Failure> {
+        let path = self.target()?;
+        let (content, is_program) = self.open().await?;
+        let sandbox = find(all, &self.id).await?;
+        let bytes = sandbox.upload(&path, content).await?.bytes;
+        if is_program {
+            let words = ["chmod", "--", "+x", &path].map(str::to_owned).into();
+            let exec = Exec { command: Command { words, ..Command::default() }, ..Exec::default() };
+            if !sandbox.exec(exec, None).await.is_ok_and(|ended| ended.exit_code == 0) {
+                note("the file was copied, but `chmod` did not make it executable");
+            }
+        }
+        terminal::show(&Copied { path, bytes }, json)
+    }
+
+    fn target(&self) -> Result<String, Failure> {
+        let folder = match self.to.as_deref() {
+            None | Some(".") => "",
+            Some(folder) if folder.ends_with('/') => folder,
+            Some(path) => return Ok(path.to_owned()),
+        };
+        let name = self.from.file_name().and_then(|name| name.to_str());
+        let name = name.filter(|_| self.from != Path::new(STDIO)).ok_or_else(|| {
+            Failure::usage("give the file a name in the sandbox: outboard sandbox put ID FROM TO")
+        })?;
+        Ok(format!("{folder}{name}"))
+    }
+
+    /// The content, and whether it is executable.
+    async fn open(&self) -> Result<(Source, bool), Failure> {
+        let from = &self.from;
+        if from == Path::new(STDIO) {
+            return Ok((Box::new(tokio::io::stdin()), false));
+        }
+        let unreadable = |cause| Failure::usage(format!("cannot read {from:?}: {cause}"));
+        let file = File::open(from).await.map_err(unreadable)?;
+        let facts = file.metadata().await.map_err(unreadable)?;
+        if facts.is_dir() {
+            let advice = "use --mount, or: tar -c FOLDER | outboard sandbox exec ID -- tar -x";
+            return Err(Failure::usage(format!("{from:?} is a folder; {advice}")));
+        }
+        let is_program = facts.is_file() && facts.permissions().mode() & 0o100 != 0;
+        Ok((Box::new(BufReader::with_capacity(CHUNK_BYTES, file)), is_program))
+    }
+}
+
+impl Get {
+    pub(super) async fn run(self, all: &dyn Sandboxes, json: bool) -> Result<(), Failure> {
+        let Self { id, from, mut to } = self;
+        let is_stdout = to == Path::new(STDIO) || to == Path::new("/dev/stdout");
+        if is_stdout && json {
+            return Err(Failure::usage("stdout cannot hold both the file and --json; name a file"));
+        }
+        let content = find(all, &id).await?.download(&from).await?;
+        if is_stdout {
+            let mut stdout = Outlet::stdout();
+            let copied = copy(content, &mut stdout).await.map(drop);
+            let failed = |cause| Failure::failed(format!("cannot copy {from:?}: {cause}"));
+            return copied.map_err(|cause| stdout.or_gone(failed(cause)));
+        }
+        if to.is_dir() {
+            to.extend(Path::new(&from).file_name());
+        }
+        let saved = save(content, &to).await;
+        let failed = |cause| Failure::failed(format!("cannot copy {from:?} to {to:?}: {cause}"));
+        let bytes = saved.map_err(failed)?;
+        terminal::show(&Copied { path: to.to_string_lossy().into_owned(), bytes }, json)
+    }
+}
+
+/// A link at `path` is replaced and not followed, since a sandbox with a `dir` may have put it there.
+async fn save(content: Source, path: &Path) -> io::Result<u64> {
+    let old = fs::symlink_metadata(path).await.ok();
+    let is_stream = |kind: std::fs::FileType| {
+        kind.is_fifo() || kind.is_char_device() || (kind.is_symlink() && path.starts_with("/dev"))
+    };
+    if old.as_ref().is_some_and(|old| is_stream(old.file_type())) {
+        return copy(content, &mut File::create(path).await?).await;
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let mut draft = tempfile::Builder::new();
+    draft.prefix(".outboard-").permissions(Permissions::from_mode(0o666));
+    let (file, draft) = draft.tempfile_in(folder.unwrap_or(Path::new(".")))?.into_parts();
+    if let Some(old) = old.filter(|old| old.is_file()) {
+        file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
+    }
+    let bytes = copy(content, &mut File::from_std(file)).await?;
+    draft.persist(path)?;
+    Ok(bytes)
+}
+
+async fn copy(content: Source, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<u64> {
+    let mut content = BufReader::with_capacity(CHUNK_BYTES, content);
+    let bytes = tokio::io::copy_buf(&mut content, to).await?;
+    to.shutdown().await?;
+    Ok(bytes)
+}
+
+impl Report for Copied {
+    fn text(&self) -> String {
+        format!("Wrote {} bytes to {}\n", self.bytes, terminal::plain(&self.path))
+    }
+}

@@ -1,0 +1,109 @@
+//! What the commands print.
+
+use std::time::Duration;
+
+use outboard::Timestamp;
+use outboard::sandbox::{ProcessInfo, SandboxInfo};
+use serde::Serialize;
+
+use crate::terminal::{self, Report, figures, plain};
+
+/// Something new. As text it is only its id, for `$(…)`.
+#[derive(Serialize)]
+pub(super) struct Made<T>(pub T);
+
+#[derive(Serialize)]
+pub(super) struct Listing<T> {
+    pub data: Vec<T>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Deleted {
+    pub deleted: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct Log {
+    output: String,
+}
+
+impl Log {
+    pub(super) fn of(bytes: &[u8]) -> Self {
+        Self { output: String::from_utf8_lossy(bytes).into_owned() }
+    }
+}
+
+impl Report for Log {
+    fn text(&self) -> String {
+        plain(&self.output)
+    }
+}
+
+impl Report for Made<SandboxInfo> {
+    fn text(&self) -> String {
+        plain(&self.0.id) + "\n"
+    }
+}
+
+impl Report for Made<ProcessInfo> {
+    fn text(&self) -> String {
+        plain(&self.0.id) + "\n"
+    }
+}
+
+impl Report for SandboxInfo {
+    fn text(&self) -> String {
+        format!("{}: {}\n", plain(&self.id), self.state)
+    }
+}
+
+impl Report for ProcessInfo {
+    fn text(&self) -> String {
+        format!("{}: {}\n", plain(&self.id), status(self))
+    }
+}
+
+impl Report for Deleted {
+    fn text(&self) -> String {
+        format!("Deleted {}\n", plain(&self.deleted))
+    }
+}
+
+impl Report for Listing<SandboxInfo> {
+    fn text(&self) -> String {
+        if self.data.is_empty() {
+            return "No sandboxes.\n".into();
+        }
+        let now = Timestamp::now().unix_micros();
+        let rows = self.data.iter().map(|info| {
+            let created = info.created_at.as_microsecond().cast_unsigned();
+            [
+                info.id.clone(),
+                info.kind.to_string(),
+                info.state.to_string(),
+                figures::ago(Duration::from_micros(now.saturating_sub(created))),
+                info.config.image.clone().unwrap_or_else(|| "-".into()),
+                info.workspace.clone(),
+            ]
+        });
+        terminal::table(["ID", "KIND", "STATE", "CREATED", "IMAGE", "WORKSPACE"], rows)
+    }
+}
+
+impl Report for Listing<ProcessInfo> {
+    fn text(&self) -> String {
+        if self.data.is_empty() {
+            return "No processes.\n".into();
+        }
+        let row = |info: &ProcessInfo| [info.id.clone(), status(info), info.command.clone()];
+        terminal::table(["ID", "STATUS", "COMMAND"], self.data.iter().map(row))
+    }
+}
+
+fn status(process: &ProcessInfo) -> String {
+    match process.exit_code {
+        _ if process.running => "running".into(),
+        Some(code) => format!("exited with {code}"),
+        None => "ended".into(),
+    }
+}

@@ -1,0 +1,141 @@
+//! `outboard mcp`, driven by the official client and by hand.
+
+use std::process::Stdio;
+
+use outboard_testkit::supplied;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
+
+use crate::rig::{Ran, Rig, patiently};
+use crate::sandbox::{
+    LONG_COMMAND, PIXEL, both_ways, create, listed, long_command_begins, long_command_ends, rig,
+};
+use crate::watch::send;
+
+const CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/mcp/official_client.py");
+
+async fn drive(rig: &Rig, mode: &str, version: &str) {
+    let mut python = rig.program(supplied("OUTBOARD_TEST_PYTHON").as_ref());
+    python.args([CLIENT, env!("CARGO_BIN_EXE_outboard"), mode, version, PIXEL]);
+    assert_eq!(Ran::of(python.spawn().unwrap()).await.succeeded().stdout, "done\n");
+}
+
+#[tokio::test]
+async fn the_official_client_drives_it_with_the_handshake() {
+    drive(&rig().await, "legacy", "2025-11-25").await;
+}
+
+#[tokio::test]
+async fn the_official_client_drives_it_in_the_stateless_version() {
+    both_ways(async |rig| drive(rig, "auto", "2026-07-28").await).await;
+}
+
+#[tokio::test]
+async fn junk_gets_an_error_and_the_next_request_an_answer() {
+    let rig = rig().await;
+    let mut peer = Peer::start(&rig, &["--tools", "shell"]);
+    let (too_long, too_deep) = (vec![b' '; (16 << 20) + 1], vec![b'['; 100_000]);
+    let junk: [(&[u8], i32); 8] = [
+        (b"hello", -32700),
+        (b"\xff\x00", -32700),
+        (&too_deep, -32700),
+        (&too_long, -32600),
+        (b"7", -32600),
+        (b"[]", -32600),
+        (br#"{"jsonrpc":"2.0","id":{},"method":"ping"}"#, -32600),
+        (br#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":7}"#, -32602),
+    ];
+    for (line, code) in junk {
+        peer.say(line).await;
+        assert_eq!(peer.hear().await["error"]["code"], code);
+    }
+    peer.say(b" \r\n{\"jsonrpc\":\"2.0\",\"method\":\"news\"}\n{\"id\":1,\"result\":{}}").await;
+    peer.say("\u{feff}[{\"jsonrpc\":\"2.0\",\"id\":\"a\",\"method\":\"ping\"}]\r".as_bytes()).await;
+    assert_eq!(peer.hear().await, json!([{"jsonrpc": "2.0", "id": "a", "result": {}}]));
+    assert_eq!(peer.ask("prompts/list", json!({})).await["error"]["code"], -32601);
+
+    let tools = peer.ask("tools/list", json!({})).await;
+    assert_eq!(tools["result"]["tools"].as_array().unwrap().len(), 1);
+    let hidden = json!({"name": "read_file", "arguments": {"path": "x"}});
+    assert_eq!(peer.ask("tools/call", hidden).await["error"]["code"], -32602);
+    assert_eq!(peer.end().await.succeeded().stderr, "");
+}
+
+#[tokio::test]
+async fn a_known_version_is_agreed_and_an_unknown_one_is_countered() {
+    let rig = rig().await;
+    let mut peer = Peer::start(&rig, &[]);
+    for (wanted, agreed) in [("2024-11-05", "2024-11-05"), ("2099-01-01", "2025-11-25")] {
+        let answer = peer.ask("initialize", json!({"protocolVersion": wanted})).await;
+        assert_eq!(answer["result"]["protocolVersion"], agreed);
+    }
+    let future = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}});
+    let refusal = peer.ask("server/discover", future).await;
+    assert_eq!(refusal["error"]["code"], -32022);
+    assert_eq!(refusal["error"]["data"]["supported"][0], "2026-07-28");
+}
+
+#[tokio::test]
+async fn its_end_stops_the_calls_and_removes_only_a_sandbox_of_its_own() {
+    both_ways(async |rig| {
+        let id = &*create(rig, &["--dir", "."]).await;
+        rig.run(["mcp", "--id", id, "--network", "none"]).await.exited(2, "no sandbox flags");
+        for (flags, is_signalled) in
+            [(["--dir", "."], false), (["--dir", "."], true), (["--id", id], false)]
+        {
+            let mut peer = Peer::start(rig, &flags);
+            let call = json!({"name": "exec", "arguments": {"command": LONG_COMMAND}});
+            peer.request("tools/call", call).await;
+            long_command_begins(rig).await;
+            if is_signalled {
+                send(&peer.child, Signal::TERM);
+                let _open = peer.child.stdin.take();
+                patiently(peer.child.wait()).await.unwrap();
+            }
+            peer.end().await.succeeded();
+            long_command_ends(rig).await;
+            let left = listed(rig).await;
+            assert!(left.len() == 1 && left[0]["id"] == id, "{left:?}");
+        }
+    })
+    .await;
+}
+
+struct Peer {
+    child: Child,
+    replies: Lines<BufReader<ChildStdout>>,
+}
+
+impl Peer {
+    fn start(rig: &Rig, flags: &[&str]) -> Self {
+        let mut child = rig.command(["mcp"]).args(flags).stdin(Stdio::piped()).spawn().unwrap();
+        Self { replies: BufReader::new(child.stdout.take().unwrap()).lines(), child }
+    }
+
+    async fn say(&mut self, line: &[u8]) {
+        let line = [line, b"\n"].concat();
+        patiently(self.child.stdin.as_mut().unwrap().write_all(&line)).await.unwrap();
+    }
+
+    async fn hear(&mut self) -> Value {
+        serde_json::from_str(&patiently(self.replies.next_line()).await.unwrap().unwrap()).unwrap()
+    }
+
+    async fn request(&mut self, method: &str, params: Value) {
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        self.say(request.to_string().as_bytes()).await;
+    }
+
+    async fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.request(method, params).await;
+        self.hear().await
+    }
+
+    /// Closes its stdin, and waits for it.
+    async fn end(mut self) -> Ran {
+        drop(self.child.stdin.take());
+        Ran::of(self.child).await
+    }
+}

@@ -1,0 +1,98 @@
+use outboard_testkit::Client;
+use rustix::process::Signal;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::{LONG_COMMAND, both_ways, create, listed, long_command_begins, long_command_ends};
+use crate::rig::patiently;
+use crate::watch::Running;
+
+#[tokio::test]
+async fn a_sandbox_is_reopened_by_id_until_it_is_deleted() {
+    both_ways(async |rig| {
+        let id = &*create(rig, &["--env", "KEPT=secret-value"]).await;
+        let sh = async |line| rig.run(["sandbox", "exec", id, "--", "sh", "-c", line]).await;
+        let list = listed(rig).await;
+        assert!(list[0]["id"] == id && list[0]["state"] == "none", "{list:?}");
+        assert!(!list[0].to_string().contains("secret-value"));
+
+        sh("mkdir sub; echo $KEPT > sub/file; touch /tmp/scratch").await.succeeded();
+        sh("test -e /tmp/scratch").await.succeeded();
+        let table = rig.run(["sandbox", "list"]).await.succeeded().stdout;
+        assert!(table.contains(id) && table.contains("awake"), "{table}");
+        let slept = rig.run(["sandbox", "sleep", id, "--json"]).await.succeeded().json();
+        assert_eq!(slept["state"], "asleep");
+        let flags = ["sandbox", "exec", id, "--cwd", "sub", "--env", "NAME=file"];
+        let read = rig.run(flags.into_iter().chain(["sh", "-c", "cat $NAME"])).await;
+        assert_eq!(read.succeeded().stdout, "secret-value\n");
+
+        rig.run(["sandbox", "delete", id, ".."]).await.exited(2, "sandbox list");
+        assert_eq!(listed(rig).await.len(), 1);
+        rig.run(["sandbox", "delete", id]).await.succeeded();
+        sh("true").await.exited(2, "there is no sandbox");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_would_need_a_server_says_so() {
+    let rig = super::rig().await;
+    rig.run(["sandbox", "create", "--sandbox", "memory"]).await.exited(2, "outboard serve");
+    let id = &*create(&rig, &[]).await;
+    rig.run(["sandbox", "spawn", id, "true"]).await.exited(0, "reaches the web only while");
+}
+
+#[tokio::test]
+async fn ctrl_c_ends_the_command_and_keeps_the_sandbox() {
+    both_ways(async |rig| {
+        let id = &*create(rig, &["--dir", "."]).await;
+        let running =
+            Running::start(rig.command(["sandbox", "exec", id, "sh", "-c", LONG_COMMAND]));
+        long_command_begins(rig).await;
+        running.signal(Signal::INT);
+        running.end().await.exited(130, "");
+        long_command_ends(rig).await;
+        assert_eq!(listed(rig).await[0]["state"], "awake");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_spawned_server_outlives_its_command_and_is_reached_through_a_port() {
+    both_ways(async |rig| {
+        rig.write("work/page.txt", "from inside");
+        let id = &*create(rig, &["--dir", ".", "--network", "none"]).await;
+        let program = "import http.server as h\n\
+                       server = h.HTTPServer(('127.0.0.1', 8000), h.SimpleHTTPRequestHandler)\n\
+                       print('it is up', flush=True); open('begun', 'w'); server.serve_forever()";
+        let spawned = rig.run(["sandbox", "spawn", id, "--", "python3", "-c", program]).await;
+        let process = spawned.succeeded().stdout.trim().to_owned();
+        long_command_begins(rig).await;
+
+        let has_server = rig.variables.iter().any(|(name, _)| name == "OUTBOARD_URL");
+        for flags in [&[][..], &["--to", "0"]] {
+            let command =
+                rig.command(["sandbox", "forward", id, "8000"].iter().chain(flags).copied());
+            let mut forward = Running::start(command);
+            if has_server && !flags.is_empty() {
+                forward.end().await.exited(2, "leave out --to");
+                continue;
+            }
+            let mut lines = BufReader::new(forward.child.stdout.take().unwrap()).lines();
+            let url = patiently(lines.next_line()).await.unwrap().unwrap();
+            assert_eq!(Client::new(url, "").get("/page.txt").await.text(), "from inside");
+            if !has_server {
+                rig.run(["sandbox", "exec", id, "true"]).await.exited(1, "in use");
+                forward.signal(Signal::INT);
+            }
+            forward.end().await.exited(if has_server { 0 } else { 130 }, "");
+        }
+
+        let logs = rig.run(["sandbox", "logs", id, &process]).await.succeeded();
+        assert!(logs.stdout.starts_with("it is up\n"), "{logs:?}");
+        assert!(rig.run(["sandbox", "ps", id]).await.succeeded().stdout.contains("running"));
+        rig.run(["sandbox", "stop", id, &process]).await.succeeded();
+        let processes = rig.run(["sandbox", "ps", id, "--json"]).await.succeeded().json();
+        assert_eq!(processes["data"][0]["running"], false);
+    })
+    .await;
+}

@@ -1,0 +1,139 @@
+use std::net::Ipv4Addr;
+use std::process::Stdio;
+
+use outboard_testkit::{FileServer, supplied};
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{LONG_COMMAND, both_ways, listed, long_command_begins, long_command_ends, rig, serve};
+use crate::pty::Terminal;
+use crate::rig::{Ran, patiently};
+use crate::watch::Running;
+
+#[tokio::test]
+async fn arguments_input_output_and_the_exit_code_pass_through_and_nothing_is_left() {
+    both_ways(async |rig| {
+        let script = r#"printf '[%s]' "$@" "$GIVEN"; cat; echo oops >&2; exit 7"#;
+        let start = ["sandbox", "run", "--env", "GIVEN=a=b", "--", "sh", "-c", script, "sh"];
+        let arguments = ["two words", "", "it's", "$HOME;*", "--json", "a\nb"];
+        let ran = rig.run_with_input(start.into_iter().chain(arguments), b"input\r\n").await;
+        let ran = ran.exited(7, "");
+        assert_eq!(ran.stdout, "[two words][][it's][$HOME;*][--json][a\nb][a=b]input\r\n");
+        assert_eq!(ran.stderr, "oops\n");
+
+        let ran = rig.run(["sandbox", "run", "--json", "sh", "-c", "echo hi; exit 3"]).await;
+        let json = ran.exited(3, "").json();
+        assert!(json["stdout"] == "hi\n" && json["exit_code"] == 3, "{json}");
+        assert!(listed(rig).await.is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn bytes_stream_both_ways_exactly_while_the_command_runs() {
+    let rig = rig().await;
+    let mut command = rig.command(["sandbox", "run", "--", "head", "-c", "3000000"]);
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let sent: Vec<u8> = (0..=255).cycle().take(1_500_000).collect();
+    for wanted in [1_400_000, 1_600_000] {
+        let mut received = vec![0; wanted];
+        let both =
+            async { tokio::try_join!(stdin.write_all(&sent), stdout.read_exact(&mut received)) };
+        patiently(both).await.unwrap();
+        assert!(received.ends_with(&sent[..wanted.min(sent.len())]));
+    }
+    // Its input is still open.
+    Ran::of(child).await.succeeded();
+}
+
+#[tokio::test]
+async fn a_reader_that_leaves_ends_the_command_quietly() {
+    let rig = rig().await;
+    let mut child = rig.command(["sandbox", "run", "--", "yes"]).spawn().unwrap();
+    patiently(child.stdout.take().unwrap().read_exact(&mut [0; 2])).await.unwrap();
+    assert_eq!(Ran::of(child).await.exited(141, "").stderr, "");
+    assert!(listed(&rig).await.is_empty());
+}
+
+#[tokio::test]
+async fn ctrl_c_ends_the_command_and_removes_the_sandbox() {
+    both_ways(async |rig| {
+        let command = rig.command(["sandbox", "run", "--dir", ".", "sh", "-c", LONG_COMMAND]);
+        let running = Running::start(command);
+        long_command_begins(rig).await;
+        assert_eq!(listed(rig).await.len(), 1, "other commands leave it alone");
+        running.signal(Signal::INT);
+        running.end().await.exited(130, "");
+        long_command_ends(rig).await;
+        assert!(listed(rig).await.is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_next_command_removes_the_sandbox_of_one_that_was_killed() {
+    let rig = rig().await;
+    let command = rig.command(["sandbox", "run", "--dir", ".", "sh", "-c", LONG_COMMAND]);
+    let running = Running::start(command);
+    long_command_begins(&rig).await;
+    running.kill().await;
+    rig.run(["sandbox", "run", "true"]).await.succeeded();
+    assert!(listed(&rig).await.is_empty());
+    long_command_ends(&rig).await;
+}
+
+#[tokio::test]
+async fn what_went_wrong_is_explained_on_stderr() {
+    both_ways(async |rig| {
+        let run =
+            async |rest: &[&str]| rig.run(["sandbox", "run"].iter().chain(rest).copied()).await;
+        run(&["--timeout", "0.1", "sleep", "600"]).await.exited(124, "raise --timeout");
+        run(&["ls | wc"]).await.exited(127, "sh -c");
+        run(&["./missing"]).await.exited(127, "missing");
+        run(&["/etc/passwd"]).await.exited(126, "Permission denied");
+        run(&["--dir", "missing", "true"]).await.exited(2, "missing");
+
+        let server = FileServer::start_on(Ipv4Addr::new(127, 0, 0, 2));
+        let fetch = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])";
+        let url = server.serve("file", "content");
+        run(&["--network", "none", "python3", "-c", fetch, &url]).await.exited(1, "is blocked");
+        assert!(listed(rig).await.is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn on_docker_a_cap_that_struck_is_named() {
+    let mut rig = rig().await;
+    rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+    let image = supplied("OUTBOARD_TEST_DOCKER_IMAGE");
+    let start = ["sandbox", "run", "--sandbox", "docker", "--image", &image, "--memory", "32m"];
+    rig.run(start.into_iter().chain(["tail", "/dev/zero"])).await.exited(137, "memory_mb");
+    assert!(listed(&rig).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_terminal_gets_no_escape_sequence_and_a_pipe_gets_them_all() {
+    both_ways(async |rig| {
+        let script = r"printf 'a\033]52;c;aGk=\007b\n'; printf 'c\033[2Jd\n' >&2";
+        let arguments = ["sandbox", "run", "sh", "-c", script];
+        let (code, screen) = Terminal::start(rig.command(arguments)).end().await;
+        let mut lines: Vec<_> = screen.lines().collect();
+        lines.sort_unstable();
+        assert_eq!((code, lines), (Some(0), vec!["ab", "cd"]));
+        let piped = rig.run(arguments).await.succeeded();
+        assert_eq!([piped.stdout, piped.stderr], ["a\x1b]52;c;aGk=\x07b\n", "c\x1b[2Jd\n"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_a_server_cannot_carry_is_never_lost_in_silence() {
+    let mut rig = rig().await;
+    let _server = serve(&mut rig).await;
+    rig.run_with_input(["sandbox", "run", "cat"], b"\xff").await.exited(2, "sandbox put");
+    rig.run(["sandbox", "run", "printf", r"\377"]).await.exited(0, "were replaced");
+    rig.run(["sandbox", "run", "seq", "300000"]).await.exited(1, "the middle is missing");
+    assert!(listed(&rig).await.is_empty());
+}

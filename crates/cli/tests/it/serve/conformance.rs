@@ -1,8 +1,8 @@
 use outboard_testkit::{Repository, Steps, supplied};
 use serde_json::json;
 
-use super::{Served, is_isolated, log_of};
-use crate::rig::{Ran, Rig};
+use super::{Served, is_isolated, log_of, succeed};
+use crate::rig::Rig;
 
 /// Generated input names hosts and paths. The namespace keeps it from the first, and the hooks from the second.
 #[tokio::test]
@@ -32,7 +32,7 @@ async fn as_root_schemathesis_finds_no_server_error_and_no_departure_from_the_do
         .args(["--checks", "all", "--exclude-checks", "positive_data_acceptance"])
         // Its answers are those of whatever listens in the sandbox, and 502 if nothing does.
         .args(["--exclude-operation-id", "proxyPort"]);
-    Ran::of(schemathesis.spawn().unwrap()).await.succeeded();
+    succeed(&mut schemathesis).await;
 
     let metrics = server.get("/metrics").await.text();
     for route in

@@ -10,7 +10,6 @@ mod walk_through;
 use std::fs;
 use std::ops::Deref;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use outboard_testkit::Client;
@@ -18,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::rig::{Ran, Rig, patiently};
+use crate::rig::{Rig, patiently};
 
 /// A running server. Its log is the rig's `serve.log`.
 pub(crate) struct Served {
@@ -117,8 +116,15 @@ async fn is_isolated() -> bool {
     let mut again = Command::new("unshare");
     again.args(["--net", "--mount", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]);
     again.arg(std::env::current_exe().unwrap()).args(["--exact", &test]).env(MARK, "1");
-    again.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let ran = Ran::of(again.spawn().expect("this test needs `unshare` and `ip`")).await.succeeded();
-    assert!(ran.stdout.contains("1 passed"), "{ran:?}");
+    assert!(succeed(&mut again).await.contains("1 passed"));
     false
+}
+
+/// Runs a program that has time limits of its own, for as long as it takes, and returns its stdout.
+async fn succeed(command: &mut Command) -> String {
+    let output = command.output().await.unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{stdout}\n{stderr}");
+    stdout.into_owned()
 }

@@ -180,7 +180,11 @@ impl Report for Findings {
                 Status::Warning => Style::WARN.on_stdout("warning"),
                 Status::Problem => Style::BAD.on_stdout("problem"),
             };
-            let fix = fix.as_ref().map(|fix| format!("\nfix: {fix}")).unwrap_or_default();
+            let fix = fix
+                .as_ref()
+                .filter(|_| *status != Status::Unused)
+                .map(|fix| format!("\nfix: {fix}"))
+                .unwrap_or_default();
             let line = terminal::plain(&format!("{subject:width$}  {finding}{fix}"));
             let _ = writeln!(text, "{label}  {}", line.replace('\n', &next_line));
         }

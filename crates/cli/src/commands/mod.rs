@@ -8,8 +8,8 @@ mod mcp;
 mod run;
 mod sandbox;
 mod sandbox_flags;
-mod sessions;
 mod serve;
+mod sessions;
 
 use clap::{Parser, Subcommand};
 

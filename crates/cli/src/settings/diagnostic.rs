@@ -24,7 +24,20 @@ pub(super) struct Source<'a> {
 impl Source<'_> {
     /// The file is not TOML.
     pub(super) fn syntax(&self, error: &Error) -> String {
-        self.excerpt(error.message(), error.span(), false)
+        let at = self.text.floor_char_boundary(error.span().unwrap_or_default().start);
+        let start = self.text[..at].rfind('\n').map_or(0, |end| end + 1);
+        let line = self.text[start..].lines().next().unwrap_or_default();
+        // What comes with text that is copied from a page is hard to see, even in an excerpt.
+        let advice = if line.trim_start().starts_with("```") {
+            "; remove the Markdown fence"
+        } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            "; the line has a non-breaking space, so type a plain one"
+        } else if line.contains(['“', '”', '‘', '’']) {
+            "; the line has curly quotes, so type straight ones"
+        } else {
+            ""
+        };
+        self.excerpt(&format!("{}{advice}", error.message()), error.span(), false)
     }
 
     /// An unknown key, or a value of the wrong type.

@@ -150,6 +150,9 @@ mod tests {
             ("\nmodel = 'sonnet'", ":2:1", "provider/id"),
             ("[providers.p]\napi = 'chat'\nbase_url = 'ftp://x'", ":3:1", "https://"),
             ("\n[models.'opnai/x']\nvision = false", ":2:9", "did you mean `openai`?"),
+            ("\nmodel =\u{a0}'a/b'", ":2:", "non-breaking space"),
+            ("model = “a/b”", ":1:", "curly quotes"),
+            ("```toml\nmodel = 'a/b'\n```", ":1:", "Markdown fence"),
             ("[server]\n[server]", ":2:2", "duplicate"),
         ] {
             let message = refusal(text);

@@ -41,7 +41,11 @@ pub(crate) fn usage(usage: &Usage) -> String {
     let cached = usage.cache_read_tokens;
     let input = usage.input_tokens.saturating_add(cached).saturating_add(usage.cache_write_tokens);
     let cached = if cached > 0 { format!(" ({} cached)", count(cached)) } else { String::new() };
-    let cost = usage.cost_usd.map(|cost| format!(" · {}", dollars(cost))).unwrap_or_default();
+    let cost = usage
+        .cost_usd
+        .filter(|cost| *cost > 0.0)
+        .map(|cost| format!(" · {}", dollars(cost)))
+        .unwrap_or_default();
     format!("{} tokens in{cached}, {} out{cost}", count(input), count(usage.output_tokens))
 }
 

@@ -10,7 +10,7 @@ mod pty;
 mod rig;
 mod run;
 mod sandbox;
+mod serve;
 mod settings;
 mod terminal;
 mod watch;
-mod serve;

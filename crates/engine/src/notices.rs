@@ -70,6 +70,11 @@ impl Engine {
             Observation::ProcessExited { process, .. } if self.state.exited.contains(process) => {
                 return;
             }
+            Observation::ProcessStarted { process, .. }
+                if self.state.processes.iter().any(|known| known.id == *process) =>
+            {
+                return;
+            }
             Observation::SandboxState { state } if state == "lost" => {
                 Some("The sandbox was lost, and its files and processes with it.".to_owned())
             }

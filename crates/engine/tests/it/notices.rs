@@ -59,6 +59,15 @@ fn an_exit_is_journaled_at_once_and_told_once_at_the_next_step() {
 }
 
 #[test]
+fn a_start_that_is_reported_again_is_journaled_once() {
+    let mut rig = Rig::new(Api::Messages);
+    for observation in [started("p1"), started("p1"), started("p2")] {
+        rig.handle(Input::Observed(observation));
+    }
+    assert_eq!(rig.count(|entry| matches!(entry, Entry::Observed(_))), 2);
+}
+
+#[test]
 fn standing_notices_and_running_processes_are_carried_over_a_compaction() {
     let mut rig = Rig::new(Api::Messages);
     rig.handle(notice("rules", "Use tabs.", true));

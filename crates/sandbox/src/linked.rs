@@ -72,6 +72,10 @@ impl Machine for Linked {
         Ok(self.0.interrupt(operation).await?)
     }
 
+    async fn is_busy(&self) -> Result<bool> {
+        Ok(self.0.is_busy().await?)
+    }
+
     fn release(&self, operation: &str) {
         self.0.release(operation);
     }
@@ -109,8 +113,8 @@ impl Machine for Linked {
         Ok(self.0.glob(request).await?)
     }
 
-    async fn pack(&self, root: Root) -> Result<Reader> {
-        Ok(Box::new(self.0.pack(root).await?))
+    async fn pack(&self, root: Root, without: Vec<String>) -> Result<Reader> {
+        Ok(Box::new(self.0.pack(root, without).await?))
     }
 
     async fn unpack(&self, root: Root, archive: Reader) -> Result<()> {

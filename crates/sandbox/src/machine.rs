@@ -43,8 +43,8 @@ pub(crate) trait Machine: Send + Sync + 'static {
 
     async fn glob(&self, request: Glob) -> Result<Found<String>>;
 
-    /// A tar archive of the folder, with relative names.
-    async fn pack(&self, root: Root) -> Result<Reader>;
+    /// A tar archive of the folder, with relative names, leaving out the mounts at the names `without`.
+    async fn pack(&self, root: Root, without: Vec<String>) -> Result<Reader>;
 
     async fn unpack(&self, root: Root, archive: Reader) -> Result<()>;
 
@@ -77,6 +77,11 @@ pub(crate) trait Machine: Send + Sync + 'static {
             }
             _ => Err(Error::Invalid(message)),
         }
+    }
+
+    /// Whether any operation is running.
+    async fn is_busy(&self) -> Result<bool> {
+        Ok(false)
     }
 
     fn is_closed(&self) -> bool {

@@ -139,7 +139,8 @@ impl Sandboxes {
         self.fleet.recover().await
     }
 
-    /// Removes expired sandboxes and the temporary ones of dead processes. It adopts none, so it suits short programs.
+    /// Removes expired sandboxes and the temporary ones of dead processes, and records as asleep those that have
+    /// ended by themselves. It adopts none, so it suits short programs.
     pub async fn sweep(&self) -> Result<()> {
         self.fleet.sweep().await
     }

@@ -8,3 +8,5 @@ pub use plan::{Access, Cgroups, Failure, Identity, Place, Plan, Rlimits, Source,
 mod linux;
 #[cfg(all(target_os = "linux", feature = "program"))]
 pub use linux::enter;
+#[cfg(all(target_os = "linux", feature = "program"))]
+pub(crate) use linux::filter::refuse_set_id;

@@ -14,7 +14,10 @@ pub use file::*;
 use serde::{Deserialize, Serialize};
 
 /// Both ends must have the same one.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+
+/// Begins the names of operations that their caller did not name, which no later backend can collect.
+pub const ANONYMOUS: &str = "~";
 
 /// The largest request, which bounds a command's text, its inline input and an edit.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -92,12 +95,14 @@ pub enum Request {
     Grep(Grep),
     /// Answered by `Paths`.
     Glob(Glob),
-    /// Answered by a tar archive in `Chunk`s, then `Done`.
-    Pack(Root),
+    /// Answered by a tar archive in `Chunk`s, then `Done`. It leaves out the paths `without`, relative to the root.
+    Pack { root: Root, without: Vec<String> },
     /// A tar archive follows as raw bytes.
     Unpack(Root),
     /// Connects to the sandbox's loopback. After `Done` the stream is raw bytes both ways.
     Connect { port: u16 },
+    /// Answered by `Busy`: whether any operation is running.
+    Busy,
 }
 
 /// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.
@@ -120,6 +125,7 @@ pub enum Reply {
     Listing(Found<Entry>),
     Matches(Found<Match>),
     Paths(Found<String>),
+    Busy(bool),
 }
 
 /// How a backend introduces itself.

@@ -13,7 +13,12 @@ use super::{Guest, files};
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{Fault, Reply, Root};
 
-pub(super) async fn pack(guest: &Guest, root: Root, stream: Stream) -> Result<Reply, Fault> {
+pub(super) async fn pack(
+    guest: &Guest,
+    root: Root,
+    without: Vec<String>,
+    stream: Stream,
+) -> Result<Reply, Fault> {
     let folder = locate(guest, root);
     let job = move || {
         let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, Transfer(stream)));
@@ -24,7 +29,13 @@ pub(super) async fn pack(guest: &Guest, root: Root, stream: Stream) -> Result<Re
             if root == Root::Home && path != folder && is_mount_point(&path) {
                 continue;
             }
-            match append(&mut archive, &path, &name, &mut pending) {
+            if without.iter().any(|part| name == Path::new(part)) {
+                continue;
+            }
+            // The way to a mount is there already in the copy, and may belong to root.
+            let is_there =
+                path == folder || without.iter().any(|part| Path::new(part).starts_with(&name));
+            match append(&mut archive, &path, &name, is_there, &mut pending) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     return Err(Fault::io("copy", &path.to_string_lossy(), &error));
                 }
@@ -72,6 +83,7 @@ fn append(
     archive: &mut Builder<impl Write>,
     path: &Path,
     name: &Path,
+    is_there: bool,
     pending: &mut Vec<PathBuf>,
 ) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
@@ -82,7 +94,7 @@ fn append(
         for child in fs::read_dir(path)? {
             pending.push(name.join(child?.file_name()));
         }
-        if name != Path::new("") {
+        if !is_there {
             archive.append_data(&mut header, name, io::empty())?;
         }
     } else if metadata.is_symlink() {

@@ -20,7 +20,7 @@ pub(super) struct Connection {
 
 pub(super) async fn attend(guest: &'static Guest, socket: Fd) {
     // A command that reached the socket could fence the backend out.
-    if family::is_peer_ours(&socket) {
+    if !family::is_peer_outsider(&socket) {
         return;
     }
     let connection =
@@ -127,6 +127,7 @@ async fn dispatch(
 
         Request::Exec(request) => exec::exec(guest, id, request, stream).await,
         Request::Interrupt { operation } => operations.interrupt(operation).map(done),
+        Request::Busy => Ok(Reply::Busy(operations.any_running())),
         Request::Release { operation } => {
             operations.release(&operation);
             Ok(Reply::Done)
@@ -169,7 +170,9 @@ async fn dispatch(
         Request::List { path, limit } => files::list(guest, path, limit).await,
         Request::Grep(request) => search::grep(guest, request, stream.clone()).await,
         Request::Glob(request) => search::glob(guest, request, stream.clone()).await,
-        Request::Pack(root) => archive::pack(guest, root, stream.clone()).await,
+        Request::Pack { root, without } => {
+            archive::pack(guest, root, without, stream.clone()).await
+        }
         Request::Unpack(root) => archive::unpack(guest, root, stream.clone()).await,
     }
 }

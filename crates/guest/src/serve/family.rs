@@ -106,11 +106,13 @@ impl Status {
     }
 }
 
-/// Whether the other end of a Unix socket descends from this process.
+/// Whether the other end of a Unix socket is known not to descend from this process.
+///
+/// A command can connect from a child that then exits, so a peer that cannot be traced is no outsider.
 #[allow(unsafe_code)]
-pub(super) fn is_peer_ours(socket: impl AsFd) -> bool {
+pub(super) fn is_peer_outsider(socket: impl AsFd) -> bool {
     // A peer outside our namespace has pid 0, which rustix's type for this cannot hold.
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut peer = libc::ucred { pid: -1, uid: 0, gid: 0 };
     let mut size = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the kernel writes at most `size` bytes to `peer`, for which any bytes are valid.
     unsafe {
@@ -123,7 +125,6 @@ pub(super) fn is_peer_ours(socket: impl AsFd) -> bool {
         )
     };
     let ours = process::getpid().as_raw_pid();
-    std::iter::successors(Status::read(peer.pid), |status| Status::read(status.parent))
-        .take(4096)
-        .any(|status| status.parent == ours)
+    let ancestry = std::iter::successors(Some(peer.pid), |&pid| Some(Status::read(pid)?.parent));
+    ancestry.take(4096).find(|&pid| pid == 0 || pid == ours) == Some(0)
 }

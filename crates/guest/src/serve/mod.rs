@@ -162,7 +162,7 @@ impl Guest {
         loop {
             runtime::sleep((linger / 8).max(Duration::from_millis(10))).await;
             if self.backend.borrow().is_some()
-                || self.operations.any_unreleased()
+                || self.operations.any_needed()
                 || self.processes.any_needed()
             {
                 self.last_needed.set(Instant::now());

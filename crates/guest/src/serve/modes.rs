@@ -32,6 +32,8 @@ pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
             b"--workspace" => boot.workspace = value.into(),
             b"--home" => boot.home = value.into(),
             b"--scratch" => boot.scratch = value.into(),
+            b"--set-id" if value == "allow" => {}
+            b"--set-id" if value == "refuse" => crate::jail::refuse_set_id()?,
             b"--linger-ms" => {
                 boot.linger =
                     Duration::from_millis(value.to_string_lossy().parse().map_err(|_| wrong())?)

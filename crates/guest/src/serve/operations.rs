@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::exec::Audience;
 use super::runtime::Changes;
-use crate::protocol::{Fault, FaultKind, Reply};
+use crate::protocol::{ANONYMOUS, Fault, FaultKind, Reply};
 
 const MAX_OPERATIONS: usize = 4096;
 const MAX_ID_BYTES: usize = 256;
@@ -99,8 +99,15 @@ impl Operations {
             .collect()
     }
 
-    pub(super) fn any_unreleased(&self) -> bool {
-        self.0.borrow().values().any(|operation| operation.running_or_done.get())
+    pub(super) fn any_running(&self) -> bool {
+        let is_running =
+            |it: &Rc<Operation>| it.running_or_done.get() && it.result.borrow().is_none();
+        self.0.borrow().values().any(is_running)
+    }
+
+    /// Whether one runs, or has a result that a later backend could ask for.
+    pub(super) fn any_needed(&self) -> bool {
+        self.any_running() || self.unreleased().iter().any(|id| !id.starts_with(ANONYMOUS))
     }
 }
 

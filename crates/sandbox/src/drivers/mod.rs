@@ -46,6 +46,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
     /// The ids of the running sandboxes that bear this site's label. Its cost must not grow with those asleep.
     async fn running(&self) -> Result<Vec<String>>;
 
+    /// Whether its guest may still run. This disturbs nothing, so it needs no claim and may overlap other calls.
+    async fn is_running(&self, target: &Target) -> Result<bool> {
+        Ok(self.running().await?.contains(&target.id))
+    }
+
     /// Checks what this kind needs.
     async fn diagnose(&self) -> Vec<Diagnosis>;
 

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use outboard_guest::protocol::ANONYMOUS;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{Cell, status::Run};
 use crate::{
     Error, Result, SandboxRecord, State, drivers::Connection, linked, machine::Live, record::Disk,
-    sandbox::ANONYMOUS,
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);

@@ -79,7 +79,7 @@ impl Fleet {
         self.cells.lock().values().filter_map(Weak::upgrade).collect()
     }
 
-    pub(super) fn check_attached(&self) -> Result<()> {
+    pub(crate) fn check_attached(&self) -> Result<()> {
         if self.detached.load(Ordering::SeqCst) { Err(Error::Detached) } else { Ok(()) }
     }
 

@@ -52,9 +52,14 @@ impl Fleet {
 
     /// Removes what dead processes have left, and adopts nothing.
     pub(crate) async fn sweep(self: &Arc<Self>) -> Result<()> {
-        let mut abandoned = self.records.active().await?;
-        abandoned.retain(|record| self.is_abandoned(record));
-        for_each(abandoned, async |record| self.cell(&record).delete_abandoned().await).await;
+        for_each(self.records.active().await?, async |record| {
+            if self.is_abandoned(&record) {
+                self.cell(&record).delete_abandoned().await
+            } else {
+                self.cell(&record).wind_down_if_ended(&record).await
+            }
+        })
+        .await;
         self.expire().await.map(drop)
     }
 
@@ -146,6 +151,28 @@ impl Cell {
                 cell.end_processes(None).await?;
             }
             Ok(is_running)
+        })
+        .await
+    }
+
+    /// A guest whose owner is gone ends by itself, and leaves a record that says it is awake.
+    async fn wind_down_if_ended(self: &Arc<Self>, record: &SandboxRecord) -> Result<bool> {
+        // Asked before claiming, since even a short claim could turn another process away.
+        if !record.state.is_running()
+            || self.is_attended()
+            || self.driver()?.is_running(&self.target(record)).await?
+        {
+            return Ok(false);
+        }
+        self.transition(|cell| async move {
+            let record = cell.record().await?;
+            if !record.state.is_running()
+                || cell.is_attended()
+                || cell.driver()?.is_running(&cell.target(&record)).await?
+            {
+                return Ok(false);
+            }
+            cell.wind_down().await.map(|()| true)
         })
         .await
     }

@@ -7,10 +7,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Cell;
-use crate::{Result, machine::Live};
+use crate::{Error, Result, machine::Live};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const ASK_EVERY: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Cell {
     /// The task is aborted with the run, so all that it changes, it changes in tasks of their own.
@@ -55,12 +57,16 @@ impl Cell {
 
     async fn sleep_when_idle(self: &Arc<Self>) {
         loop {
+            let now = Instant::now();
+            let is_due = self.status.lock().sleeps_at(self).is_some_and(|at| at <= now);
+            while is_due && self.runs_unawaited_operation().await {
+                sleep(ASK_EVERY).await;
+                self.note_use(&mut self.status.lock());
+            }
             let at = {
                 let mut status = self.status.lock();
                 let at = status.sleeps_at(self);
-                if let Some(run) =
-                    status.run.as_mut().filter(|_| at.is_some_and(|at| at <= Instant::now()))
-                {
+                if let Some(run) = status.run.as_mut().filter(|_| at.is_some_and(|at| at <= now)) {
                     run.leaving = true;
                     None
                 } else {
@@ -80,6 +86,18 @@ impl Cell {
                 }
             }
         }
+    }
+
+    /// Only the guest knows. It is believed until `max_awake_seconds` is up.
+    async fn runs_unawaited_operation(&self) -> bool {
+        let machine = {
+            let status = self.status.lock();
+            let run = status.run.as_ref().filter(|run| !run.uncollected.is_empty());
+            run.filter(|run| Instant::now() < run.overdue).map(|run| run.machine.clone())
+        };
+        let Some(machine) = machine else { return false };
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, machine.is_busy()).await;
+        matches!(answer, Ok(Ok(true) | Err(Error::Disconnected(_))))
     }
 
     async fn renew(&self) {

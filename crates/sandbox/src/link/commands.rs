@@ -28,6 +28,11 @@ impl Link {
         self.perform(None, Request::Interrupt { operation: operation.into() }).await
     }
 
+    /// Whether any operation is running.
+    pub(crate) async fn is_busy(&self) -> Result<bool> {
+        self.ask(None, Request::Busy, SMALL_REPLY, pick!(Busy)).await
+    }
+
     /// Lets the guest forget an operation.
     pub(crate) fn release(&self, operation: impl Into<String>) {
         let (link, request) = (self.clone(), Request::Release { operation: operation.into() });

@@ -87,8 +87,8 @@ impl Link {
     }
 
     /// A tar archive with relative names. A guest packs or unpacks one at a time, so finish it before asking for the next.
-    pub(crate) async fn pack(&self, root: Root) -> Result<Download> {
-        Ok(download(self.open(None, Request::Pack(root), SMALL_REPLY).await?, u64::MAX))
+    pub(crate) async fn pack(&self, root: Root, without: Vec<String>) -> Result<Download> {
+        Ok(download(self.open(None, Request::Pack { root, without }, SMALL_REPLY).await?, u64::MAX))
     }
 
     pub(crate) async fn unpack(&self, root: Root, archive: impl AsyncRead + Unpin) -> Result<()> {

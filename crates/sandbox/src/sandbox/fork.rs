@@ -1,12 +1,15 @@
+use std::path::Path;
+
 use outboard_guest::protocol::Root;
 
 use super::Sandbox;
-use crate::{Error, Result, SandboxConfig, State, lifecycle::Origin};
+use crate::{Error, Kind, Result, SandboxConfig, State, lifecycle::Origin, machine::Live};
 
 impl Sandbox {
     /// A new sandbox, of any kind, with a copy of this one's workspace and home folder.
     ///
-    /// Processes are not copied. The fork is temporary if this one is, and runs its `setup` only if that differs.
+    /// Processes and `mounts` are not copied. The fork is temporary if this one is. It skips its `setup` if that is
+    /// the same, and could write nowhere else here: the root is read-only, and there are no `toolchains`.
     pub async fn fork(&self, config: SandboxConfig) -> Result<Sandbox> {
         // Temporary at first, so that a failure or a crash leaves no half-made copy.
         let fork =
@@ -44,7 +47,9 @@ impl Sandbox {
             return Ok(());
         }
         let _awake = self.wake().await?;
-        let covers_setup = from.config.setup == to.config.setup;
+        let own = &self.cell.settings;
+        let is_all_copied = own.read_only && !own.toolchains && own.kind != Kind::E2b;
+        let covers_setup = is_all_copied && from.config.setup == to.config.setup;
         fork.cell
             .set_origin(Some(Origin { sandbox: Sandbox::of(self.cell.clone()), covers_setup }));
         let outcome = fork.wake().await;
@@ -56,8 +61,21 @@ impl Sandbox {
     pub(crate) async fn copy_files_to(&self, fork: &Sandbox) -> Result<()> {
         let ((from, _from_hold), (to, _to_hold)) = (self.enter().await?, fork.enter().await?);
         for root in [Root::Workspace, Root::Home] {
-            to.unpack(root, from.pack(root).await?).await?;
+            let without = [self.mounts_in(root, &from), fork.mounts_in(root, &to)].concat();
+            to.unpack(root, from.pack(root, without).await?).await?;
         }
         Ok(())
+    }
+
+    /// Where `mounts` appear within this root, relative to it.
+    fn mounts_in(&self, root: Root, machine: &Live) -> Vec<String> {
+        let folders = match root {
+            Root::Workspace => vec![self.cell.workspace.as_str(), "/workspace"],
+            Root::Home => vec![machine.welcome().home.as_str()],
+        };
+        let names = self.cell.settings.mounts.iter().filter_map(|mount| {
+            folders.iter().find_map(|folder| Path::new(&mount.to).strip_prefix(folder).ok())
+        });
+        names.map(|name| name.to_string_lossy().into_owned()).collect()
     }
 }

@@ -18,7 +18,6 @@ use outboard_guest::protocol::Once;
 pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Written};
 pub use exec::Exec;
 pub use files::{FileReader, Grep};
-pub(crate) use operation::ANONYMOUS;
 pub use output::{Captured, Channel, ExecOutput, Spill};
 pub use ports::PortStream;
 pub use process::{Process, ProcessOutput, Spawn};

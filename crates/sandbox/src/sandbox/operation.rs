@@ -1,6 +1,6 @@
 //! Carrying an operation across cut pipes.
 
-use outboard_guest::protocol::Once;
+use outboard_guest::protocol::{ANONYMOUS, Once};
 
 use super::Sandbox;
 use crate::{
@@ -9,8 +9,6 @@ use crate::{
     machine::Live,
 };
 
-/// Begins the names of operations that their caller did not name.
-pub(crate) const ANONYMOUS: &str = "~";
 /// A guest that keeps dropping the pipe must not keep its caller for ever.
 const MAX_REJOINS: u32 = 32;
 const MAX_REPEATS: u32 = 3;

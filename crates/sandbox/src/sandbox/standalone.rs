@@ -1,9 +1,15 @@
 //! Sandboxes in the user's data folder, for programs that want no set-up.
 
-use std::{path::PathBuf, sync::Once};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Once, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, Id};
 
 use super::Sandbox;
-use crate::{Result, SandboxConfig, Sandboxes};
+use crate::{Result, SandboxConfig, Sandboxes, lifecycle::Fleet};
 
 impl Sandbox {
     /// A temporary sandbox: it starts on first use, and is deleted with its last handle unless it is
@@ -41,15 +47,27 @@ impl Sandbox {
 impl Default for Sandboxes {
     /// Those in `standalone/` beneath `OUTBOARD_DATA_DIR`, or else beneath the user's data folder.
     ///
+    /// Calls on one Tokio runtime share their sandboxes, as clones do.
     /// The first call in a process also removes, in the background, what killed processes have left there.
     fn default() -> Self {
         static SWEEP: Once = Once::new();
+        // A fleet's tasks and connections end with their runtime, so no other may rely on them.
+        static OPEN: Mutex<Vec<(PathBuf, Id, Weak<Fleet>)>> = Mutex::new(Vec::new());
         let data_dir = data_dir();
-        let sandboxes = Self::builder(data_dir.join("standalone")).hide([data_dir]).build();
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let fleet = sandboxes.fleet.clone();
-            SWEEP.call_once(|| drop(runtime.spawn(async move { fleet.sweep().await })));
+        let build = || Self::builder(data_dir.join("standalone")).hide([&data_dir]).build();
+        let Ok(runtime) = Handle::try_current() else { return build() };
+
+        let mut open = OPEN.lock();
+        open.retain(|(.., fleet)| fleet.upgrade().is_some_and(|it| it.check_attached().is_ok()));
+        let known =
+            open.iter().filter(|(folder, id, _)| *folder == data_dir && *id == runtime.id());
+        if let Some(fleet) = known.filter_map(|(.., fleet)| fleet.upgrade()).next_back() {
+            return Self { fleet };
         }
+        let sandboxes = build();
+        let fleet = sandboxes.fleet.clone();
+        open.push((data_dir, runtime.id(), Arc::downgrade(&fleet)));
+        SWEEP.call_once(|| drop(runtime.spawn(async move { fleet.sweep().await })));
         sandboxes
     }
 }

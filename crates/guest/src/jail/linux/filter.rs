@@ -55,14 +55,27 @@ const FORBIDDEN: &[i64] = &[
 ];
 
 pub(super) fn install() -> Result<(), Failure> {
-    for program in programs().step(Confinement, "compile the system call filter")? {
+    for program in
+        jail_rules().and_then(programs).step(Confinement, "compile the system call filter")?
+    {
         seccompiler::apply_filter(&program).step(Confinement, "install the system call filter")?;
     }
     Ok(())
 }
 
-fn programs() -> Result<[BpfProgram; 2], BackendError> {
-    let always = |calls: &[i64]| calls.iter().map(|call| (*call, Vec::new())).collect::<Rules>();
+/// Only the rules against setuid and setgid files, for a container that is confined otherwise.
+pub(crate) fn refuse_set_id() -> std::io::Result<()> {
+    for program in programs(Rules::new()).map_err(std::io::Error::other)? {
+        seccompiler::apply_filter(&program).map_err(std::io::Error::other)?;
+    }
+    Ok(())
+}
+
+fn always(calls: &[i64]) -> Rules {
+    calls.iter().map(|call| (*call, Vec::new())).collect()
+}
+
+fn jail_rules() -> Result<Rules, BackendError> {
     let mut forbidden = always(FORBIDDEN);
 
     // In a user namespace of its own a command would have every capability again.
@@ -77,7 +90,11 @@ fn programs() -> Result<[BpfProgram; 2], BackendError> {
         SeccompRule::new(vec![is?])
     });
     forbidden.insert(libc::SYS_socket, families.into_iter().collect::<Result<_, _>>()?);
+    Ok(forbidden)
+}
 
+/// Refuses what is `forbidden`, and every way to make a setuid or setgid file.
+fn programs(mut forbidden: Rules) -> Result<[BpfProgram; 2], BackendError> {
     // On the host a file in `dir` belongs to the folder's owner, who may be root, and `nosuid`
     // does not hold there. Each call is listed with the positions of its mode and its flags.
     let set_a_mode = [

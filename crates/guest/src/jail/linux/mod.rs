@@ -1,6 +1,6 @@
 //! The checklist that turns a fresh process into a sandbox's PID 1.
 
-mod filter;
+pub(super) mod filter;
 mod identity;
 mod root;
 mod sys;

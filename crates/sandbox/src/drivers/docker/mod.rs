@@ -9,7 +9,7 @@ mod image;
 mod relay;
 mod spec;
 
-use std::{collections::HashMap, fs::File, sync::Arc};
+use std::{collections::HashMap, fs::File, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use hyper::Method;
@@ -49,7 +49,7 @@ impl Docker {
 
     fn hold_placeholder(&self, target: &Target) -> Result<()> {
         if let Some(dir) = target.settings.dir.as_ref().filter(|_| !target.settings.git_writable)
-            && git::Repository::of(dir).is_missing
+            && git::is_missing(dir)
             && let Some(lock) = git::make_placeholder(&dir.join(".git"))?
         {
             self.placeholders.lock().insert(target.id.clone(), lock);
@@ -86,19 +86,14 @@ impl Driver for Docker {
             create::create(api, &self.site, target, guest, progress).await?;
         } else {
             self.hold_placeholder(target)?;
-            if target.instance.as_deref() != Some(guest.digest) {
-                if api.get(&format!("/containers/{name}/json")).await?.is_missing() {
-                    return Err(Error::Lost);
-                }
+            if !has_usable_container(api, &name).await? {
+                check_volumes(api, target).await?;
+                create::create(api, &self.site, target, guest, progress).await?;
+            } else if target.instance.as_deref() != Some(guest.digest) {
                 create::upload(api, &name, spec::OWN, &[Item::File("guest", guest.bytes)]).await?;
             }
         }
         let started = api.post(&format!("/containers/{name}/start"), Body::None).await?;
-        // A missing network is 404 too.
-        if started.is_missing() && api.get(&format!("/containers/{name}/json")).await?.is_missing()
-        {
-            return Err(Error::Lost);
-        }
         started.done("start the container")?;
 
         let reason = match relay::open(api, &name).await? {
@@ -179,6 +174,38 @@ impl Driver for Docker {
     async fn diagnose(&self) -> Vec<Diagnosis> {
         diagnose::diagnose(self.api().await).await
     }
+}
+
+/// Removes a container that cannot start because a part of `dir` that it mounts is gone.
+async fn has_usable_container(api: &Api, name: &str) -> Result<bool> {
+    let found = api.get(&format!("/containers/{name}/json")).await?;
+    if found.is_missing() {
+        return Ok(false);
+    }
+    let container = found.done("inspect the container")?.json();
+    let mounts = container["HostConfig"]["Mounts"].as_array().into_iter().flatten();
+    let mut sources =
+        mounts.filter(|it| it["Type"] == "bind").filter_map(|it| it["Source"].as_str());
+    // Docker Desktop reports sources by their paths in its own machine.
+    let is_gone = |source: &str| !Path::new(source).exists();
+    if !sources.clone().any(is_gone) || sources.all(is_gone) {
+        return Ok(true);
+    }
+    let removed = api.call(Method::DELETE, &format!("/containers/{name}"), Body::None).await?;
+    removed.done("remove the container").map(|_| false)
+}
+
+/// The files are in the volumes, which outlive a pruned container.
+async fn check_volumes(api: &Api, target: &Target) -> Result<()> {
+    let [home, workspace] = spec::volume_names(&target.id);
+    for volume in [home].into_iter().chain(target.settings.dir.is_none().then_some(workspace)) {
+        let found = api.get(&format!("/volumes/{volume}")).await?;
+        if found.is_missing() {
+            return Err(Error::Lost);
+        }
+        found.done("inspect a volume")?;
+    }
+    Ok(())
 }
 
 /// The embedded guest, if the daemon's machine can run it.

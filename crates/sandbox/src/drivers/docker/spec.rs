@@ -47,7 +47,7 @@ pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
             Ok(found) if found.uid() != 0 => (found.uid(), found.gid()),
             _ => {
                 let why = "it belongs to root, so only root could work there in Docker; give it \
-                           another owner, set `user` to root, or set `kind` to local";
+                           another owner, or set `kind` to local";
                 return Err(refusal("dir", dir, why));
             }
         },
@@ -75,13 +75,16 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
     }
 
     let start = settings.dir.as_deref().unwrap_or(Path::new(WORKSPACE));
+    // A filter implies "no new privileges", so whoever lifts that goes without.
+    let set_id =
+        if settings.dir.is_some() && settings.no_new_privileges { "refuse" } else { "allow" };
     let memory = settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20);
     // Files in /tmp count as memory and outlive a killed command, so they must leave room.
     let tmp_size = memory.map(|bytes| format!(",size={}", bytes / 2)).unwrap_or_default();
     Ok(json!({
         "Image": image.name,
         "Entrypoint": [GUEST],
-        "Cmd": ["serve", "--socket", SOCKET, "--workspace", start, "--home", format!("{OWN}/home")],
+        "Cmd": ["serve", "--socket", SOCKET, "--workspace", start, "--home", format!("{OWN}/home"), "--set-id", set_id],
         "WorkingDir": "/",
         "User": user,
         "Hostname": "sandbox",
@@ -118,11 +121,12 @@ fn dir_mounts(dir: &Path, git_writable: bool) -> Result<Vec<Value>> {
     // above a read-only part become mount points too.
     let mut parts = std::collections::BTreeMap::from([(PathBuf::new(), true)]);
     for part in repository.parts.iter().filter(|_| !git_writable) {
-        if dir.join(part).is_symlink() {
+        // The daemon would follow a link at any step, and show whatever it leads to.
+        if let Some(link) = part.ancestors().map(|step| dir.join(step)).find(|it| it.is_symlink()) {
             let why = "Docker cannot make a link read-only; set `kind` to local, or `git_writable`";
-            return Err(refusal("dir", &dir.join(part), why));
+            return Err(refusal("dir", &link, why));
         }
-        if repository.is_missing || dir.join(part).exists() {
+        if dir.join(part).exists() {
             parts.extend(part.ancestors().map(|step| (step.to_owned(), step != part)));
         }
     }

@@ -9,11 +9,14 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 
+use super::git_index;
 use crate::{Error, Result};
 
 /// Tells our placeholder from an empty `.git` that the user made.
 const STICKY: u32 = 0o1000;
 const MOST_SUBMODULE_FOLDERS: usize = 1024;
+/// Of all the indexes of a repository and its submodules.
+const MOST_INDEX_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Repository {
     /// Paths within `dir` that must not change.
@@ -27,14 +30,12 @@ pub(crate) struct Repository {
 impl Repository {
     pub(crate) fn of(dir: &Path) -> Self {
         let dot_git = dir.join(".git");
-        let is_missing =
-            fs::symlink_metadata(&dot_git).map_or(true, |found| is_placeholder(&found));
+        let is_missing = is_missing(dir);
         let mut repository = Self { parts: vec![".git".into()], outside: None, is_missing };
-        let data = match read(&dot_git) {
-            Some(text) => text.strip_prefix("gitdir:").and_then(|path| resolve(dir, path)),
-            None => dot_git.canonicalize().ok(),
-        };
-        let Some(data) = data else { return repository };
+        if is_missing && !dot_git.join("HEAD").exists() {
+            repository.parts.push("HEAD".into());
+        }
+        let Some(data) = data_of(dir) else { return repository };
 
         let shared = shared_data(&data, &dot_git);
         let whole = shared.unwrap_or(&data);
@@ -59,7 +60,32 @@ impl Repository {
             }
             pending.push(folder.join("modules"));
         }
+        repository.add_indexed_submodules(dir, data);
         repository
+    }
+
+    /// Git enters whatever its index calls a submodule, whether or not it has ever set that one up.
+    fn add_indexed_submodules(&mut self, dir: &Path, data: PathBuf) {
+        let (mut pending, mut budget) = (vec![(PathBuf::new(), data)], MOST_INDEX_BYTES);
+        let mut room = MOST_SUBMODULE_FOLDERS;
+        while let Some((above, data)) = pending.pop() {
+            for name in submodules(&data, &mut budget, room) {
+                room -= 1;
+                let folder = above.join(name);
+                let dot_git = folder.join(".git");
+                match fs::symlink_metadata(dir.join(&dot_git)).map_err(|error| error.kind()) {
+                    Ok(_) => self.add(&dot_git),
+                    Err(io::ErrorKind::PermissionDenied) if self.parts.contains(&dot_git) => {}
+                    Err(_) => self.add(&folder),
+                }
+                if let Some(data) = data_of(&dir.join(&folder)) {
+                    if let Ok(part) = data.strip_prefix(dir) {
+                        self.add(part);
+                    }
+                    pending.push((folder, data));
+                }
+            }
+        }
     }
 
     fn add(&mut self, part: &Path) {
@@ -67,6 +93,39 @@ impl Repository {
             self.parts.push(part.to_owned());
         }
     }
+}
+
+/// Whether `dir` has no `.git`, or only a placeholder.
+pub(crate) fn is_missing(dir: &Path) -> bool {
+    fs::symlink_metadata(dir.join(".git")).map_or(true, |found| is_placeholder(&found))
+}
+
+/// Where the `.git` of this folder leads.
+fn data_of(folder: &Path) -> Option<PathBuf> {
+    let dot_git = folder.join(".git");
+    match read(&dot_git) {
+        Some(text) => resolve(folder, text.strip_prefix("gitdir:")?),
+        None => dot_git.canonicalize().ok(),
+    }
+}
+
+/// Up to `most` submodules of the repository with this data. What is read comes off the budget.
+fn submodules(data: &Path, budget: &mut u64, most: usize) -> Vec<PathBuf> {
+    let common = read(&data.join("commondir")).and_then(|path| resolve(data, &path));
+    let config = read(&common.as_deref().unwrap_or(data).join("config")).unwrap_or_default();
+    let is_sha256 = config.to_ascii_lowercase().contains("objectformat = sha256");
+    let mut found = Vec::new();
+    for entry in fs::read_dir(data).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if (name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex."))
+            && let Some(index) = read_bytes(&entry.path(), *budget)
+        {
+            *budget -= index.len() as u64;
+            let hash_bytes = if is_sha256 { 32 } else { 20 };
+            found.extend(git_index::submodules(&index, hash_bytes).take(most - found.len()));
+        }
+    }
+    found
 }
 
 /// The main repository's data, if `data` is that of the worktree which holds `dot_git`.
@@ -99,17 +158,22 @@ fn resolve(base: &Path, path: &str) -> Option<PathBuf> {
 
 /// The start of a regular file.
 fn read(path: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&read_bytes(path, 64 * 1024)?).into_owned())
+}
+
+fn read_bytes(path: &Path, most: u64) -> Option<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
     let mut bytes = Vec::new();
     file.metadata().ok().filter(fs::Metadata::is_file)?;
-    file.take(64 * 1024).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    file.take(most).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Makes an empty `.git`, which git ignores, so that the agent cannot make one that it obeys.
+/// An empty `HEAD` beside it keeps the agent from making the folder itself a repository.
 ///
-/// Sandboxes in the same folder share it, and each keeps a shared lock, like the one returned.
+/// Sandboxes in the same folder share both, and each keeps a shared lock on `.git`, like the one returned.
 pub(crate) fn make_placeholder(path: &Path) -> Result<Option<File>> {
     let make = || loop {
         if let Err(error) = DirBuilder::new().mode(STICKY | 0o755).create(path) {
@@ -127,6 +191,13 @@ pub(crate) fn make_placeholder(path: &Path) -> Result<Option<File>> {
         let _ = folder.lock_shared();
         // Another sandbox's clean-up may have come before our lock.
         if folder.metadata()?.nlink() > 0 {
+            if !path.join("HEAD").exists()
+                && let Err(error) =
+                    DirBuilder::new().mode(STICKY | 0o755).create(path.with_file_name("HEAD"))
+                && error.kind() != io::ErrorKind::AlreadyExists
+            {
+                return Err(error);
+            }
             return Ok(Some(folder));
         }
     };
@@ -145,6 +216,10 @@ pub(crate) fn remove_placeholder(path: &Path) {
         && folder.metadata().is_ok_and(|found| is_placeholder(&found))
         && folder.try_lock().is_ok()
     {
+        let head = path.with_file_name("HEAD");
+        if fs::symlink_metadata(&head).is_ok_and(|found| is_placeholder(&found)) {
+            let _ = fs::remove_dir(head);
+        }
         let _ = fs::remove_dir(path);
     }
 }

@@ -1,6 +1,7 @@
 //! The rules for `dir` and `mounts`, which hold for every kind that shows the host's folders.
 
 pub(super) mod git;
+mod git_index;
 
 use std::path::{Path, PathBuf};
 

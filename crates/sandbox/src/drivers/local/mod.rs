@@ -67,6 +67,10 @@ impl Driver for Local {
         blocking(move || folder::awake(&site)).await?
     }
 
+    async fn is_running(&self, target: &Target) -> Result<bool> {
+        self.with_folder(target, |_, _, folder| Ok(folder.connect()?.is_some())).await
+    }
+
     async fn diagnose(&self) -> Vec<Diagnosis> {
         let site = self.site.clone();
         blocking(move || diagnose::diagnose(&site)).await.unwrap_or_else(|error| {

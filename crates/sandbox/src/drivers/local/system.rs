@@ -97,7 +97,8 @@ pub(super) fn show(view: &mut View, memory_mb: Option<u32>, search_path: &[PathB
     // Servers keep applications and their secrets in /opt too, so only what is on PATH is shown.
     for entry in search_path.iter().filter(|entry| entry.starts_with("/opt")) {
         let package: PathBuf = entry.components().take(3).collect();
-        if package != Path::new("/opt") && !view.shows(&package) {
+        let is_private = package.canonicalize().is_ok_and(|real| view.holds_home(&real));
+        if package != Path::new("/opt") && !is_private && !view.shows(&package) {
             view.show_public(&package);
         }
     }

@@ -26,6 +26,8 @@ struct Toolchain {
     caches: &'static [&'static str],
     /// Files among those parts that may hold credentials. `*` stands for any name.
     secrets: &'static [&'static str],
+    /// The part whose folders each have those `secrets` too.
+    environments: Option<&'static str>,
     /// The part that goes on `PATH`, if the user's own `PATH` lacks it.
     programs: Option<&'static str>,
     /// Whether the tool makes lock files and logs in the folder itself.
@@ -36,7 +38,16 @@ const ALL: &[&str] = &[""];
 
 const fn whole(variable: &'static str, default: &'static str) -> Toolchain {
     let (caches, secrets) = (&[], &[]);
-    Toolchain { variable, default, shown: ALL, caches, secrets, programs: None, writable: false }
+    Toolchain {
+        variable,
+        default,
+        shown: ALL,
+        caches,
+        secrets,
+        environments: None,
+        programs: None,
+        writable: false,
+    }
 }
 
 const fn cache(variable: &'static str, default: &'static str) -> Toolchain {
@@ -44,8 +55,13 @@ const fn cache(variable: &'static str, default: &'static str) -> Toolchain {
 }
 
 const fn conda(variable: &'static str, default: &'static str) -> Toolchain {
-    let secrets = &[".condarc", "condarc", "condarc.d", ".mambarc", "pip.conf", "envs/*/.condarc"];
-    Toolchain { secrets, programs: Some("condabin"), ..whole(variable, default) }
+    let secrets = &[".condarc", "condarc", "condarc.d", ".mambarc", "pip.conf"];
+    Toolchain {
+        secrets,
+        environments: Some("envs"),
+        programs: Some("condabin"),
+        ..whole(variable, default)
+    }
 }
 
 const fn parts(
@@ -58,6 +74,12 @@ const fn parts(
 }
 
 const TOOLCHAINS: &[Toolchain] = &[
+    // What `pip install --user` put there. It comes first, or it would bury any other in `.local`.
+    Toolchain {
+        caches: &["bin", "lib"],
+        writable: true,
+        ..parts("PYTHONUSERBASE", ".local", &[], None)
+    },
     whole("RUSTUP_HOME", ".rustup"),
     Toolchain {
         caches: &["registry", "git"],
@@ -72,19 +94,13 @@ const TOOLCHAINS: &[Toolchain] = &[
         ..whole("PYENV_ROOT", ".pyenv")
     },
     Toolchain { secrets: &["pip.conf"], ..whole("VIRTUAL_ENV", "") },
-    // What `pip install --user` put there. It comes before the rest of `.local`, which it would bury.
-    Toolchain {
-        caches: &["bin", "lib"],
-        writable: true,
-        ..parts("PYTHONUSERBASE", ".local", &[], None)
-    },
     parts("", ".local", &["bin", "share/pipx/venvs", "share/uv/tools"], Some("bin")),
     cache("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
     cache("UV_CACHE_DIR", ".cache/uv"),
     conda("", "miniconda3"),
     conda("", "anaconda3"),
     conda("", "miniforge3"),
-    conda("", ".conda/envs"),
+    Toolchain { environments: Some(""), ..conda("", ".conda/envs") },
     conda("MAMBA_ROOT_PREFIX", "micromamba"),
     conda("CONDA_PREFIX", ""),
     Toolchain {
@@ -172,8 +188,12 @@ impl Toolchain {
                 view.show_cache(from.as_deref(), &to)?;
             }
         }
-        for secret in self.secrets.iter().flat_map(|pattern| matches(root, pattern)) {
-            view.put(secret, Place::Cover);
+        let environments = self.environments.and_then(|part| fs::read_dir(at(part)).ok());
+        let environments = environments.into_iter().flatten().flatten().map(|entry| entry.path());
+        for folder in environments.chain([root.to_owned()]) {
+            for secret in self.secrets.iter().flat_map(|pattern| matches(&folder, pattern)) {
+                view.put(secret, Place::Cover);
+            }
         }
         if !self.variable.is_empty() {
             view.set(self.variable, root);

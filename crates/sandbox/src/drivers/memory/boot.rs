@@ -161,7 +161,7 @@ impl Machine for Boot {
         search::glob(&self.disk, &request).await
     }
 
-    async fn pack(&self, root: Root) -> Result<Reader> {
+    async fn pack(&self, root: Root, _without: Vec<String>) -> Result<Reader> {
         Ok(Box::new(Cursor::new(archive::pack(&self.disk, root).await?)))
     }
 

@@ -100,6 +100,7 @@ async fn a_guest_without_a_backend_stays_for_an_uncollected_result_and_then_exit
     let mut guest = Guest::start(&["--linger-ms", "1000"]);
     let link = guest.link(1).await.unwrap();
     outcome(&link, shell("true"), once(&link, "a")).await.unwrap();
+    outcome(&link, shell("true"), once(&link, "~never released")).await.unwrap();
     link.spawn(Spawn { keeps_awake: false, ..Spawn::new(Command::shell("sleep 600")) }, None)
         .await
         .unwrap();
@@ -107,6 +108,23 @@ async fn a_guest_without_a_backend_stays_for_an_uncollected_result_and_then_exit
     tokio::time::sleep(Duration::from_millis(1500)).await;
     guest.link(1).await.unwrap().release("a");
     guest.exits().await;
+}
+
+#[tokio::test]
+async fn a_peer_that_cannot_be_traced_is_not_greeted() {
+    let (guest, _link) = Guest::linked().await;
+    // The guest is paused until the child that connected is gone.
+    let script = "import os, signal, socket, sys
+guest, peer = int(sys.argv[1]), socket.socket(socket.AF_UNIX)
+os.kill(guest, signal.SIGSTOP)
+if os.fork() == 0:
+    peer.connect(sys.argv[2]); os._exit(0)
+os.wait(); os.kill(guest, signal.SIGCONT)
+print(peer.recv(8))";
+    let mut python = tokio::process::Command::new("python3");
+    python.args(["-c", script, &guest.process.id().to_string()]);
+    let output = python.arg(guest.folder.path().join("socket")).output().await.unwrap();
+    assert_eq!(output.stdout, b"b''\n", "{output:?}");
 }
 
 /// A link to something that greets properly and then answers every request with `answer`.

@@ -29,7 +29,12 @@ impl Guest {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("workspace")).unwrap();
         let mut command = HostCommand::new(PROGRAM);
-        command.env_clear().stdout(Stdio::null()).stderr(Stdio::null()).arg("serve").args(arguments);
+        command
+            .env_clear()
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .arg("serve")
+            .args(arguments);
         for name in ["socket", "workspace", "home", "scratch"] {
             command.arg(format!("--{name}")).arg(folder.path().join(name));
         }

@@ -152,7 +152,10 @@ async fn plain_requests_are_passed_on_and_each_one_on_a_connection_is_checked() 
 
     assert!(ask(proxy, "GET /").await.1.starts_with("HTTP/1.1 400"));
     let mut endless = TcpStream::connect(proxy).await.unwrap();
-    endless.write_all(format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(70_000)).as_bytes()).await.unwrap();
+    endless
+        .write_all(format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(70_000)).as_bytes())
+        .await
+        .unwrap();
     assert!(head(&mut endless).await.starts_with("HTTP/1.1 431"));
 }
 

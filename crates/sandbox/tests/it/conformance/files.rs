@@ -115,6 +115,8 @@ pub(crate) async fn a_fork_has_its_own_copy_also_on_another_kind(rig: &Rig) {
     let back = local.fork(rig.config().setup("echo other >>setups")).await.unwrap();
     origin.write_file("a/run", "changed").await.unwrap();
     let look = "test -d a/empty && test -L link && test -x a/run && cat link $HOME/h setups";
-    assert_eq!(sh(&local, look).await, "echo ran\nhome\nonce\n");
-    assert_eq!(sh(&back, look).await, "echo ran\nhome\nonce\nother\n");
+    let has_writable_root = origin.info().await.unwrap().kind == outboard_sandbox::Kind::E2b;
+    let setups = "once\n".repeat(if has_writable_root { 2 } else { 1 });
+    assert_eq!(sh(&local, look).await, format!("echo ran\nhome\n{setups}"));
+    assert_eq!(sh(&back, look).await, format!("echo ran\nhome\n{setups}other\n"));
 }

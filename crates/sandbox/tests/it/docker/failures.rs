@@ -28,7 +28,7 @@ async fn a_missing_daemon_is_named_with_the_fix() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn files_survive_sleep_and_an_outside_stop_but_not_removal() {
+async fn files_survive_all_but_the_removal_of_their_volume() {
     let backend = Backend::new();
     let sandbox = backend.create(config()).await;
     let docker = |verb: &str| sh(&format!("docker {verb} outboard-{}", sandbox.id()));
@@ -43,6 +43,9 @@ async fn files_survive_sleep_and_an_outside_stop_but_not_removal() {
     docker("kill");
     assert_eq!(sandbox.read_text("kept").await.unwrap(), "a\n");
     docker("rm --force");
+    assert_eq!(run(&sandbox, "touch new ~/new; cat kept ~/kept").await, "a\nb");
+    docker("rm --force");
+    sh(&format!("docker volume rm outboard-{}-workspace", sandbox.id()));
     assert_eq!(sandbox.read_text("kept").await.unwrap_err(), Error::Lost);
     refused(&sandbox, "cat kept", "No such file").await;
     sandbox.delete().await.unwrap();

@@ -19,15 +19,19 @@ async fn as_root_a_dir_is_worked_in_as_its_owner_with_git_read_only() {
     for command in ["git config a.b c", "touch /workspace/.git/a", "touch /notes/a"] {
         refused(&sandbox, command, "Read-only file system").await;
     }
+    refused(&sandbox, "chmod u+s a", "Operation not permitted").await;
     sandbox.delete().await.unwrap();
     assert_eq!(in_root("stat -c %u:%g project/a"), "4242:4343");
 
     let plain = backend.create(config().dir(root.join("plain"))).await;
     for _ in 0..2 {
         refused(&plain, "git init", "Read-only file system").await;
+        refused(&plain, "rmdir HEAD", "busy").await;
         plain.sleep().await.unwrap();
         assert_eq!(in_root("ls -A plain"), "");
     }
+    in_root("git init -q plain; chown -R 4242:4343 plain");
+    assert_eq!(run(&plain, "git status -s; ls -A").await, ".git");
     let error = backend.failure(config().mount(&root, "/all")).await;
     assert!(error.contains("OUTBOARD_DATA_DIR"), "{error}");
 }

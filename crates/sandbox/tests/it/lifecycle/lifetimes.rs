@@ -109,3 +109,10 @@ pub(crate) async fn forking_starts_nothing_for_an_unused_origin_and_needs_no_sec
     assert_eq!(sh(&fork, "cat file").await, "copied\n");
     assert!(origin.fork_into(&fork).await.unwrap_err().is_bad_input());
 }
+
+pub(crate) async fn a_fork_runs_setup_again_if_that_could_write_beyond_the_copy(rig: &Rig) {
+    let config = rig.config().setup("echo ran >>setups");
+    let origin = rig.create(config.clone().toolchains(true)).await;
+    sh(&origin, "true").await;
+    assert_eq!(sh(&origin.fork(config).await.unwrap(), "cat setups").await, "ran\nran\n");
+}

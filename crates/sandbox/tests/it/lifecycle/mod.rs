@@ -22,6 +22,7 @@ tests_in! { async { Place::new(SandboxConfig::local()) };
         deleting_does_not_wait_for_setup,
         max_awake_seconds_overrides_processes,
         a_result_that_nobody_collects_keeps_it_awake_only_for_a_while,
+        a_named_command_that_nobody_awaits_runs_to_its_end,
         at_the_cap_the_longest_idle_sleeps_and_the_rest_queue,
         port_urls_follow_the_template,
     }
@@ -30,6 +31,7 @@ tests_in! { async { Place::new(SandboxConfig::local()) };
         an_owner_that_was_replaced_cannot_put_the_sandbox_to_sleep,
         while_the_records_are_away_nothing_starts_and_nothing_stops,
         recovery_finishes_what_a_crash_left_half_done,
+        a_sweep_records_as_asleep_only_those_whose_guest_has_ended,
         only_unused_sandboxes_expire,
         a_renewed_record_reports_the_loss_and_then_works,
         lists_come_in_pages_and_ids_are_never_paths,
@@ -40,6 +42,7 @@ tests_in! { async { Place::new(SandboxConfig::local()) };
         a_failed_clean_up_does_not_hide_the_first_error,
         a_temporary_sandbox_goes_with_its_last_handle_unless_it_is_kept,
         a_temporary_sandbox_is_deleted_although_its_runtime_ends_with_it,
+        a_fork_runs_setup_again_if_that_could_write_beyond_the_copy,
         a_pool_hands_out_warm_sandboxes_and_never_a_used_one,
         forking_starts_nothing_for_an_unused_origin_and_needs_no_second_slot,
     }

@@ -100,3 +100,18 @@ pub(crate) async fn lists_come_in_pages_and_ids_are_never_paths(rig: &Rig) {
     assert_eq!(page(Some(&ids[1])).await, ids[2..]);
     assert!(sandboxes.get(&format!("../all/{}", ids[0])).await.unwrap_err().is_not_found());
 }
+
+pub(crate) async fn a_sweep_records_as_asleep_only_those_whose_guest_has_ended(rig: &Rig) {
+    let (ended, running) = (rig.sandbox().await, rig.sandbox().await);
+    sh(&ended, "touch kept").await;
+    sh(&running, "true").await;
+    let next = rig.restart().await;
+    let marker = rig.data_dir().join("sandboxes/local/awake").join(ended.id());
+    let pid = std::fs::read_to_string(marker.join("pid")).unwrap().parse().unwrap();
+    let pid = rustix::process::Pid::from_raw(pid).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+    let ended = next.get(ended.id()).await.unwrap();
+    until(async || next.sweep().await.is_ok() && state(&ended).await == State::Asleep).await;
+    assert_eq!((state(&running).await, next.awake_count()), (State::Awake, 0));
+    sh(&ended, "cat kept").await;
+}

@@ -157,3 +157,19 @@ pub(crate) async fn port_urls_follow_the_template(rig: &Rig) {
         format!("https://3000-{}.test", sandbox.id())
     );
 }
+
+pub(crate) async fn a_named_command_that_nobody_awaits_runs_to_its_end(rig: &Rig) {
+    rig.start(|builder| builder.keep_results_for(Duration::from_millis(50)));
+    let sandbox = rig.create(rig.config().idle_seconds(0)).await;
+    let awake = sandbox.wake().await.unwrap();
+    let named = sandbox.once("long", awake.boot());
+    let command = format!("touch began; {}; sleep 1; touch ended", crate::rig::GATE);
+    tokio::select! {
+        output = async { named.exec(command).await } => panic!("{output:?}"),
+        () = crate::rig::until_exists(&sandbox, "began") => {}
+    }
+    sandbox.write_file("go", "").await.unwrap();
+    drop(awake);
+    rig.heard.reaches(&sandbox, Asleep).await;
+    sandbox.stat("ended").await.unwrap();
+}

@@ -97,6 +97,8 @@ async fn a_missing_git_cannot_be_planted_while_any_sandbox_is_awake_there() {
     run(&second, "true").await;
     first.sleep().await.unwrap();
     refused(&second, "git init", "Read-only file system").await;
+    refused(&second, "rmdir HEAD", "busy").await;
+    refused(&second, "echo 'ref: refs/heads/main' >HEAD", "Is a directory").await;
     second.sleep().await.unwrap();
     assert_eq!(host.sh("ls -A project"), "");
 }
@@ -139,4 +141,43 @@ async fn mounts_are_read_only_and_do_not_show_the_data_or_settings() {
 
     let buried = host.create(SandboxConfig::local().mount(&host.root, "/usr")).await;
     assert!(buried.exec("true").await.unwrap_err().to_string().contains("cannot appear at /usr"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_submodule_that_only_the_index_knows_cannot_be_given_a_git_of_its_own() {
+    let host = Host::new();
+    for (name, format, index) in [
+        ("plain", "sha1", "--index-version 2"),
+        ("flagged", "sha1", "--skip-worktree a"),
+        ("short", "sha256", "--index-version 4"),
+        ("split", "sha1", "--split-index"),
+    ] {
+        host.sh(&format!(
+            "git init -q --object-format={format} {name}; cd {name}; mkdir -p in/empty
+             touch a in/{long}; git add .; git commit -qm First; git clone -q . in/cloned
+             for path in in/empty in/cloned; do
+                 git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),$path
+             done
+             git update-index {index}",
+            long = "b".repeat(200)
+        ));
+        let sandbox = host.create(in_dir(&host, name)).await;
+        refused(&sandbox, "mkdir in/empty/.git", "Read-only file system").await;
+        refused(&sandbox, "touch in/cloned/.git/config", "Read-only file system").await;
+        run(&sandbox, "touch in/new in/cloned/new").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fork_leaves_out_mounts_within_the_workspace() {
+    let host = Host::new();
+    host.write("notes/a", "hello");
+    let config = SandboxConfig::local().mount(host.root.join("notes"), "/workspace/in/notes");
+    let origin = host.create(config.clone()).await;
+    run(&origin, "echo mine >in/own").await;
+    assert_eq!(
+        run(&origin.fork(config).await.unwrap(), "cat in/own in/notes/a").await,
+        "mine\nhello"
+    );
+    assert_eq!(run(&origin.fork(SandboxConfig::local()).await.unwrap(), "ls in").await, "own");
 }

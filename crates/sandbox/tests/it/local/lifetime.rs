@@ -51,3 +51,28 @@ async fn a_sandbox_whose_folder_was_removed_is_lost() {
     assert_eq!(sandbox.exec("true").await.unwrap_err(), Error::Lost);
     assert_eq!(run(&sandbox, "ls").await, "");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_kept_sandbox_can_be_opened_by_the_process_that_has_it_awake() {
+    // The data folder comes from the environment, so the test runs itself with one of its own.
+    if std::env::var_os("OUTBOARD_TEST_IS_CHILD").is_none() {
+        let host = Host::new();
+        let output = std::process::Command::new(std::env::current_exe().unwrap())
+            .arg("a_kept_sandbox_can_be_opened_by_the_process_that_has_it_awake")
+            .env("OUTBOARD_TEST_IS_CHILD", "1")
+            .env("OUTBOARD_DATA_DIR", &host.root)
+            .output()
+            .unwrap();
+        return assert!(
+            String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"),
+            "{output:?}"
+        );
+    }
+    let sandbox = outboard_sandbox::Sandbox::local();
+    run(&sandbox, "echo awake >/tmp/state").await;
+    sandbox.keep().await.unwrap();
+    let opened = outboard_sandbox::Sandbox::open(sandbox.id()).await.unwrap();
+    let state = opened.read_text("/tmp/state").await;
+    sandbox.delete().await.unwrap();
+    assert_eq!(state.unwrap(), "awake\n");
+}

@@ -143,7 +143,8 @@ impl Folder {
         if let Some(placeholder) = &taken.git_placeholder {
             git::remove_placeholder(placeholder);
         }
-        remove_tree(&self.marker).doing("mark the sandbox as asleep")
+        // Its owner may notice the end, and be removing this too.
+        if_present(fs::remove_dir_all(&self.marker)).map(drop).doing("mark the sandbox as asleep")
     }
 
     /// A pidfd of PID 1, if it lives.

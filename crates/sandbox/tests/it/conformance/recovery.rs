@@ -67,7 +67,8 @@ pub(crate) async fn a_guest_that_dies_leaves_its_files_and_an_unknown_outcome(ri
     assert!(
         output
             .as_ref()
-            .map_or_else(|error| *error == Error::OutcomeUnknown, |output| !output.success())
+            .map_or_else(|error| *error == Error::OutcomeUnknown, |output| !output.success()),
+        "{output:?}"
     );
     rig.heard.reaches(&sandbox, State::Asleep).await;
     assert_eq!(rig.heard.exits(&sandbox).len(), 1);

@@ -24,6 +24,10 @@ pub(crate) struct Repository {
     /// Its data, when `dir` is a worktree or a submodule of a repository elsewhere.
     pub outside: Option<PathBuf>,
     /// Whether there is no `.git`, or only a placeholder.
+    #[cfg_attr(
+        not(target_os = "linux"),
+        allow(dead_code, reason = "only the local kind reads it")
+    )]
     pub is_missing: bool,
 }
 

@@ -12,7 +12,7 @@ use futures_util::future::{BoxFuture, ready};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use outboard_models::{Decoder, Delta, Failure, Model, Reply, Request};
-use reqwest::{Body, Response};
+use reqwest::{Body, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, timeout_at};
 
@@ -58,8 +58,8 @@ impl ModelCall {
                 if let Some((name, value)) = &route.auth {
                     post = post.header(name, value);
                 }
-                let sent = post.body(Body::wrap(Chunks(request.body.into_iter()))).send();
-                (accept(sent, model.clone(), route.host.clone()).boxed(), route.host.clone(), key)
+                let asking = ask(post, request.body, model.clone(), route.host.clone());
+                (asking.boxed(), route.host.clone(), key)
             }
             Err(error) => (ready(Err(unusable(&error))).boxed(), String::new(), None),
         };
@@ -120,14 +120,23 @@ impl ModelCall {
     }
 }
 
-async fn accept(
-    sent: impl Future<Output = reqwest::Result<Response>>,
+async fn ask(
+    post: RequestBuilder,
+    body: Vec<Bytes>,
     model: Arc<Model>,
     host: String,
 ) -> Result<Body, Failure> {
+    let send =
+        |post: RequestBuilder| post.body(Body::wrap(Chunks(body.clone().into_iter()))).send();
+    let spare = post.try_clone();
+    let sent = match (send(post).await, spare) {
+        // The server had closed a kept connection. That says nothing of its health, so there is no need to wait.
+        (Err(cause), Some(spare)) if cause.is_request() && !cause.is_connect() => send(spare).await,
+        (sent, _) => sent,
+    };
     let unreachable =
         |cause: reqwest::Error| format!("cannot reach {host}: {}", causes(&cause.without_url()));
-    let mut response = sent.await.map_err(|cause| Failure::transport(unreachable(cause)))?;
+    let mut response = sent.map_err(|cause| Failure::transport(unreachable(cause)))?;
     if response.status().is_success() {
         return Ok(response.into());
     }

@@ -114,6 +114,19 @@ async fn a_passing_failure_is_retried_and_its_output_thrown_away() {
 }
 
 #[tokio::test]
+async fn a_connection_that_closes_before_any_answer_is_replaced_at_once_but_only_once() {
+    for (closes, retries) in [(1, 0), (2, 1)] {
+        let rig = Rig::new(
+            Answer::text("whole").after(vec![Answer::empty().reset(Point::BeforeHeaders); closes]),
+        )
+        .await;
+        let session = rig.session(agent()).await;
+        assert_eq!(session.ask("hello").await.unwrap(), "whole");
+        assert_eq!(all(&session, "model.retrying").await.len(), retries);
+    }
+}
+
+#[tokio::test]
 async fn a_provider_that_falls_silent_is_given_up_on() {
     for point in [Point::BeforeHeaders, Point::Midway] {
         let model =

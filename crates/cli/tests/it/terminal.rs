@@ -10,12 +10,17 @@ use crate::watch::send;
 
 #[tokio::test]
 async fn the_answer_streams_and_a_retry_voids_what_came_before() {
-    let gate = Gate::new();
-    let spoilt = Answer::text(format!("Wrong{}", " words".repeat(40))).cut(Point::Midway);
+    let (watching, gate) = (Gate::new(), Gate::new());
+    let spoilt = Answer::text(format!("Wrong{}", " words".repeat(40)));
+    let spoilt = spoilt.hold(Point::BeforeContent, &watching).cut(Point::Midway);
     let answer =
         Answer::text(format!("Right{} end.", " words".repeat(40))).hold(Point::Midway, &gate);
-    let rig = Rig::new(answer.after([spoilt])).await;
+    let rig =
+        Rig::new(answer.after([Answer::status(503).header("retry-after-ms", 1), spoilt])).await;
     let mut terminal = Terminal::start(rig.command(["run", "hi"]));
+    // Live text is not stored, so it must not flow until an event shows that someone is there.
+    terminal.expect("503").await;
+    watching.open();
     for words in ["Wrong", "void", "Right"] {
         terminal.expect(words).await;
     }

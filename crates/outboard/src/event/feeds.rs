@@ -11,8 +11,15 @@ use crate::Error;
 /// How far a follower may fall behind before it is cut off and must catch up from the store.
 const BACKLOG: usize = 512;
 
-/// An update, and where the journal ended when it was made.
-pub(super) type Item = Result<(u64, Update), Error>;
+#[derive(Clone)]
+pub(super) enum Item {
+    /// With where the journal ended when it was made.
+    Update(u64, Update),
+    /// Up to this position, the store may know more than followers were told.
+    Recheck(u64),
+    /// What they wait for will not come.
+    Failed(Error),
+}
 
 #[derive(Default)]
 pub(crate) struct Feeds(Mutex<HashMap<String, Vec<Sender<Item>>>>);
@@ -33,24 +40,30 @@ impl Feeds {
         self.0.lock().contains_key(session)
     }
 
-    pub(crate) fn publish(&self, session: &str, head: u64, update: &Update) {
-        self.retain(session, |follower| follower.try_send(Ok((head, update.clone()))).is_ok());
+    pub(crate) fn publish(&self, session: &str, head: u64, update: Update) {
+        self.send(session, &Item::Update(head, update));
     }
 
-    /// Sends a session's followers back to the store, because it may know more than they were told.
+    /// Sends a session's followers back to the store. They stay joined, and so miss no live text.
     pub(crate) fn reset(&self, session: &str) {
-        self.0.lock().remove(session);
+        self.reset_until(session, u64::MAX);
     }
 
-    /// Tells a session's followers that what they wait for will not come.
+    /// Like [`Self::reset`], when all that comes after `head` will be published here.
+    pub(crate) fn reset_until(&self, session: &str, head: u64) {
+        self.send(session, &Item::Recheck(head));
+    }
+
     pub(crate) fn fail(&self, session: &str, error: &Error) {
-        for follower in self.0.lock().remove(session).into_iter().flatten() {
-            let _ = follower.try_send(Err(error.clone()));
-        }
+        self.send(session, &Item::Failed(error.clone()));
     }
 
     pub(crate) fn reset_all(&self) {
         self.0.lock().clear();
+    }
+
+    fn send(&self, session: &str, item: &Item) {
+        self.retain(session, |follower| follower.try_send(item.clone()).is_ok());
     }
 
     fn retain(&self, session: &str, keep: impl FnMut(&Sender<Item>) -> bool) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 
 use super::feeds::Item;
-use super::{Event, Events, Update, read_events};
+use super::{Event, EventKind, Events, Update, read_events};
 use crate::Error;
 use crate::backend::Backend;
 
@@ -18,11 +18,14 @@ pub struct Follower {
     backend: Arc<Backend>,
     session: String,
     seen: u64,
+    /// The last event that makes earlier live text out of date.
+    settled: u64,
     /// Joined before the store is read, so that no event falls between the two.
     live: mpsc::Receiver<Item>,
     foreign_writes: watch::Receiver<()>,
     stored: VecDeque<Event>,
-    caught_up: bool,
+    /// How far the store is still to be read.
+    unread: Option<u64>,
 }
 
 impl Follower {
@@ -32,10 +35,11 @@ impl Follower {
             backend,
             session,
             seen: after,
+            settled: 0,
             live,
             foreign_writes,
             stored: VecDeque::new(),
-            caught_up: false,
+            unread: Some(u64::MAX),
         }
     }
 
@@ -46,32 +50,36 @@ impl Follower {
         loop {
             if let Some(event) = self.stored.pop_front() {
                 self.seen = event.seq;
+                if !is_aside(&event.kind) {
+                    self.settled = event.seq;
+                }
                 return Ok(Update::Event(Box::new(event)));
             }
-            if !self.caught_up {
+            if let Some(until) = self.unread {
                 let page =
                     read_events(&self.backend, &self.session, Events::After(self.seen), PAGE)
                         .await?;
-                self.caught_up = page.next.is_none();
-                self.stored = page.data.into();
+                let goes_on =
+                    page.next.is_some() && page.data.last().is_some_and(|last| last.seq < until);
+                self.unread = goes_on.then_some(until);
+                self.stored = page.data.into_iter().filter(|event| event.seq <= until).collect();
                 continue;
             }
             tokio::select! {
                 biased;
-                item = self.live.recv() => match item.transpose()? {
-                    Some((seq, event @ Update::Event(_))) if seq > self.seen => {
-                        self.seen = seq;
-                        return Ok(event);
-                    }
-                    Some((head, delta @ Update::Delta(_))) if head >= self.seen => return Ok(delta),
-                    // The store has already told us of this, or of what came after it.
-                    Some(_) => {}
+                item = self.live.recv() => match item {
+                    Some(Item::Update(seq, Update::Event(event))) if seq > self.seen => self.stored.push_back(*event),
+                    Some(Item::Update(head, delta @ Update::Delta(_))) if head >= self.settled => return Ok(delta),
+                    // The store has already told us of this, or of what replaced it.
+                    Some(Item::Update(..)) => {}
+                    Some(Item::Recheck(until)) => self.unread = Some(until),
+                    Some(Item::Failed(error)) => return Err(error),
                     None => {
                         self.live = self.backend.feeds.join(&self.session);
-                        self.caught_up = false;
+                        self.unread = Some(u64::MAX);
                     }
                 },
-                Ok(()) = self.foreign_writes.changed() => self.caught_up = false,
+                Ok(()) = self.foreign_writes.changed() => self.unread = Some(u64::MAX),
             }
         }
     }
@@ -84,6 +92,16 @@ impl Follower {
             }
         }
     }
+}
+
+/// Whether it can happen in the middle of a reply or of a command's output.
+fn is_aside(kind: &EventKind) -> bool {
+    matches!(
+        kind,
+        EventKind::SandboxState { .. }
+            | EventKind::ProcessStarted { .. }
+            | EventKind::ProcessExited { .. }
+    )
 }
 
 impl Drop for Follower {

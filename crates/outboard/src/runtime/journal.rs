@@ -136,7 +136,7 @@ impl Journal {
         let head = self.head + self.open.records.len() as u64;
         match self.newest() {
             Some(batch) => batch.deltas.push((head, delta)),
-            None => backend.feeds.publish(&self.session, head, &Update::Delta(delta)),
+            None => backend.feeds.publish(&self.session, head, Update::Delta(delta)),
         }
     }
 
@@ -216,7 +216,7 @@ impl Journal {
         if !backend.feeds.is_followed(&self.session) {
             return;
         }
-        let send = |head, update| backend.feeds.publish(&self.session, head, &update);
+        let send = |head, update| backend.feeds.publish(&self.session, head, update);
         let mut deltas = batch.deltas.into_iter().peekable();
         for record in batch.records {
             while let Some((head, delta)) = deltas.next_if(|(head, _)| *head < record.seq) {

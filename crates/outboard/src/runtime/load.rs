@@ -71,7 +71,7 @@ impl Runner {
             }
         };
         // Another process, or a write whose answer was lost, may have added what followers missed.
-        desk.backend.feeds.reset(&desk.session);
+        desk.backend.feeds.reset_until(&desk.session, row.head);
 
         let (seat, summary) = (Seat::of(&row), Summary::parse(&row.summary));
         let spent = match desk.backend.trees.find(&seat.root) {

@@ -16,6 +16,7 @@ async fn live_text_comes_between_the_events_that_it_belongs_between() {
             .await;
     let session = rig.session(agent()).await;
     let mut follower = session.follow(0);
+    follower.next_event().await.unwrap();
     session.send("go").await.unwrap();
 
     let (mut order, mut text) = (Vec::new(), String::new());
@@ -44,7 +45,7 @@ async fn live_text_comes_between_the_events_that_it_belongs_between() {
     order.retain(|name| name != "sandbox.state");
     order.dedup();
     assert_eq!(
-        order[2..],
+        order[1..],
         [
             "user.message",
             "reasoning",

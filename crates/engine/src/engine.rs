@@ -86,6 +86,15 @@ impl Engine {
         (engine, output)
     }
 
+    /// Begins a session that another harness runs. It has no effects: see [`Self::relayed_turn`].
+    pub fn create_relayed(now: Timestamp, settings: Settings, setup: Setup) -> (Self, Output) {
+        let (mut engine, output) = Self::create(now, settings, setup);
+        engine.output = output;
+        engine.emit(Entry::Relayed { checkpoint: serde_json::Value::Null });
+        let output = mem::take(&mut engine.output);
+        (engine, output)
+    }
+
     /// Takes one input, and goes as far as it can without another.
     pub fn handle(&mut self, now: Timestamp, input: Input) -> Output {
         self.now = now;
@@ -109,6 +118,7 @@ impl Engine {
             }
             Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
             Input::CallFinished { call, result } => self.call_finished(call, result),
+            Input::Relayed(report) => self.relay(report),
             Input::Settings(settings) => self.settings = settings,
             Input::Fail { code, message } => self.fail(TurnError { code, message }),
             Input::Tick => {}

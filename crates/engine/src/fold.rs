@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::{
     CallId, Dropped, Entry, Notice, Observation, Record, Timestamp, WaitingOn, calls,
     history::{History, Item},
+    relay::Relay,
 };
 
 /// How many exits are remembered, to know one that is reported again.
@@ -56,6 +57,9 @@ pub(crate) struct State {
     pub(crate) retry: Option<Retry>,
     #[serde(skip)]
     pub(crate) summary_trouble: Option<SummaryTrouble>,
+    /// Set if another harness runs the session, which is then never compacted.
+    #[serde(skip)]
+    pub(crate) relay: Option<Box<Relay>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,11 +147,15 @@ impl State {
             calls: Vec::new(),
             retry: None,
             summary_trouble: None,
+            relay: None,
         }
     }
 
     pub(crate) fn apply(&mut self, record: &Record) {
         self.turns = record.turn;
+        if self.apply_relayed(record) {
+            return;
+        }
         match &record.entry {
             Entry::Created { system, tools, effort, .. } => {
                 (self.system, self.tools, self.effort) = (system.clone(), tools.clone(), *effort);
@@ -228,6 +236,7 @@ impl State {
                 (self.turn, self.retry, self.summary_trouble) = (None, None, None)
             }
             Entry::Observed(observation) => self.apply_observation(observation),
+            Entry::Relayed { .. } | Entry::HarnessRestarted { .. } => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use outboard_models::{Failure, Model, Reply, Request, ToolResult};
 use serde_json::Value;
 
-use crate::{CallId, InboxItem, Notice, Observation, Record, Settings};
+use crate::{CallId, InboxItem, Notice, Observation, Record, Report, Settings};
 
 /// Something for the engine to act on. One that comes late or twice is ignored.
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub enum Input {
     SandboxReady { call: CallId, boot: String },
     /// The end of an [`Effect::RunCall`], or the failure of an [`Effect::NeedSandbox`].
     CallFinished { call: CallId, result: ToolResult },
+    /// What the harness of a [relayed](crate::Engine::create_relayed) session did.
+    Relayed(Report),
     /// New settings. They apply to calls that are parked, too.
     Settings(Settings),
     /// The host cannot go on: close the open calls and end the turn with this error.

@@ -8,7 +8,7 @@ use std::{
 use outboard_models::{Effort, Image, Model, ToolResult};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Engine, Entry, Observation, turn::Flow};
+use crate::{CallId, Engine, Entry, Observation, Offer, turn::Flow};
 
 /// How many consumed ids are remembered, for a host that reads an item again before its deletion is committed.
 const REMEMBERED_IDS: usize = 64;
@@ -97,6 +97,10 @@ impl Inbox {
         !self.steering.is_empty()
     }
 
+    pub(crate) fn steering(&self) -> impl Iterator<Item = Offer<'_>> {
+        self.steering.iter().map(|Message { id, text, images, .. }| Offer { id, text, images })
+    }
+
     fn take_oldest(&mut self) -> Option<Message> {
         let arrival = |messages: &VecDeque<Message>| {
             messages.front().map_or(u64::MAX, |message| message.arrival)
@@ -161,6 +165,13 @@ impl Engine {
 
     pub(crate) fn take_steering(&mut self) {
         while let Some(message) = self.inbox.steering.pop_front() {
+            self.journal_message(message);
+        }
+    }
+
+    pub(crate) fn take_steering_message(&mut self, id: &str) {
+        let index = self.inbox.steering.iter().position(|message| message.id == id);
+        if let Some(message) = index.and_then(|index| self.inbox.steering.remove(index)) {
             self.journal_message(message);
         }
     }

@@ -73,6 +73,10 @@ pub enum Entry {
     TurnEnded { reason: EndReason, error: Option<TurnError> },
     /// Something that the model does not see.
     Observed(Observation),
+    /// Another harness runs this session, and its host stands at `checkpoint`.
+    Relayed { checkpoint: Value },
+    /// That harness died for the `attempt`th time in this turn, and is started again after `delay_ms`.
+    HarnessRestarted { attempt: u32, delay_ms: u64, error: TurnError },
 }
 
 /// Unix time in microseconds.
@@ -266,6 +270,6 @@ pub enum Observation {
     SubagentStarted { call: CallId, child: String },
     /// That child's turn ended.
     SubagentFinished { call: CallId, child: String },
-    /// A tool called a model, as to describe an image. It counts towards the totals and the budget.
+    /// A tool or another harness called a model. It counts towards the totals and the budget.
     ModelUsed { model: String, usage: Usage, cost: Option<u64> },
 }

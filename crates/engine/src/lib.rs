@@ -17,6 +17,7 @@ mod inbox;
 mod journal;
 mod notices;
 mod recovery;
+mod relay;
 mod retry;
 mod settings;
 mod summariser;
@@ -35,5 +36,6 @@ pub use journal::{
     Record, Timestamp, TurnError, WaitingOn,
 };
 pub use recovery::Corrupt;
+pub use relay::{Offer, RelayedTurn, Report};
 pub use settings::{Gate, Place, Settings, ToolRule};
 pub use summary::{SUMMARY_OPENING, SUMMARY_REQUEST_OPENING};

@@ -28,6 +28,10 @@ impl Engine {
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
+        // Another harness has its own ways to tell its model where it is.
+        if self.state.relay.is_some() {
+            return;
+        }
         let mut newest_first = self.state.untold.iter().chain(&self.state.told);
         let last = newest_first.find(|known| notice.replaces(known) || **known == notice);
         if last != Some(&notice) && !notice.text.trim().is_empty() {

@@ -77,7 +77,9 @@ impl Engine {
         if self.state.turn.is_some_and(|turn| !turn.cancelling) {
             self.emit(Entry::Cancelling);
             // At once, so that an answer or a second cancel behind this one finds what it would have found live.
-            let _ = self.wind_down();
+            if self.state.relay.is_none() {
+                let _ = self.wind_down();
+            }
         }
     }
 

@@ -16,6 +16,9 @@ impl Engine {
     /// Does the next thing. It looks only at where the session stands, never at how it got there, so the same code
     /// goes on after an input and after a crash.
     pub(crate) fn advance(&mut self) -> Flow {
+        if self.state.relay.is_some() {
+            return self.advance_relayed();
+        }
         if self.request.is_some() || self.state.retry.is_some_and(|retry| retry.due > self.now) {
             return Break(());
         }
@@ -72,6 +75,7 @@ impl Engine {
 
     pub(crate) fn end_turn(&mut self, reason: EndReason, error: Option<TurnError>) -> Flow {
         self.abandon_at = None;
+        self.close_relayed_calls(0, "The turn ended while this call ran");
         self.emit(Entry::TurnEnded { reason, error });
         Continue(())
     }
@@ -80,7 +84,7 @@ impl Engine {
         let _ = self.end_turn(EndReason::Error, Some(error));
     }
 
-    fn step_limit(&self, steps: u32) -> Option<TurnError> {
+    pub(crate) fn step_limit(&self, steps: u32) -> Option<TurnError> {
         (steps >= self.settings.steps_per_turn).then(|| {
             let advice = "send a message to go on, or raise `limits.steps_per_turn`";
             TurnError::new(

@@ -22,6 +22,8 @@ pub(crate) struct Backend {
     pub sandboxes: Sandboxes,
     pub workspaces: Workspaces,
     pub providers: Providers,
+    /// The `PATH` on which harnesses are looked for.
+    pub path: String,
     pub agents: BTreeMap<String, Agent>,
     /// Offered to every session.
     pub functions: Vec<Tool>,

@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use crate::agent::Settings;
 use crate::backend::Backend;
 use crate::error::from_store;
+use crate::harness::Program;
 use crate::models::Providers;
 use crate::sandboxes::{Bridge, OnProgress, from_repo};
 use crate::{Agent, Error, ModelSettings, Outboard, ProviderSettings, Tool};
@@ -134,7 +135,8 @@ impl Builder {
             agent.model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             agent.sandbox.iter().try_for_each(SandboxConfig::validate)?;
             agent.repo.iter().try_for_each(Repo::validate).map_err(from_repo)?;
-            let functions = self.functions.iter().chain(&agent.functions);
+            let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
+            let functions = shared.chain(&agent.functions);
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
             let settings = Settings { agent: agent.clone(), functions, origin: Default::default() };
             if agent.client_tools.is_some() {
@@ -154,6 +156,7 @@ impl Builder {
             value.filter(|value| !value.trim().is_empty())
         };
         let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
+        let path = variable("PATH").unwrap_or_default();
         let providers = Providers::new(
             self.providers,
             self.models,
@@ -195,6 +198,7 @@ impl Builder {
             sandboxes: sandboxes.build(),
             workspaces: Workspaces::new(&data_dir),
             providers,
+            path,
             agents: self.agents,
             functions: self.functions,
             runners: Default::default(),

@@ -22,6 +22,7 @@ mod builder;
 mod error;
 mod event;
 mod handle;
+mod harness;
 mod idempotency;
 pub mod input;
 mod models;

@@ -135,6 +135,12 @@ impl Observer for Bridge {
                 tracing::info!(sandbox, %state, "sandbox changed state");
                 (Observation::SandboxState { state: state.to_string() }, None)
             }
+            SandboxEvent::ProcessStarted { owner, .. }
+            | SandboxEvent::ProcessExited { owner, .. }
+                if owner.as_deref() == Some(crate::harness::OWNER) =>
+            {
+                return Ok(());
+            }
             SandboxEvent::ProcessStarted { process, command, owner, .. } => {
                 (Observation::ProcessStarted { process, command }, owner)
             }

@@ -24,6 +24,7 @@ pub(crate) async fn open(
     lease: u64,
     env: Vec<(String, String)>,
     network: &Network,
+    gateway: link::Gateway,
 ) -> Result<Live> {
     let pipe = match connection {
         Connection::Pipe(pipe) => pipe,
@@ -41,8 +42,11 @@ pub(crate) async fn open(
         ),
     };
     let hello = Hello { lease, env, proxy: *network != Network::Direct };
-    let options =
-        LinkOptions { hello, egress: Egress::new(policy).with_upstream_from_env(), gateway: None };
+    let options = LinkOptions {
+        hello,
+        egress: Egress::new(policy).with_upstream_from_env(),
+        gateway: Some(gateway),
+    };
     Ok(Arc::new(Linked(Link::connect(pipe, options).await?)))
 }
 
@@ -167,6 +171,10 @@ impl Machine for Linked {
 
     async fn follow(&self, request: ReadLog) -> Result<Feed<Log>> {
         Ok(items(self.0.follow(request).await?))
+    }
+
+    async fn trim(&self, process: &str, offset: u64) -> Result<()> {
+        Ok(self.0.trim(process, offset).await?)
     }
 
     async fn input(&self, process: &str, bytes: Vec<u8>, close: bool, once: Once) -> Result<()> {

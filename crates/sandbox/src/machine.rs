@@ -125,6 +125,10 @@ pub(crate) trait Machine: Send + Sync + 'static {
         Err(lacks("processes"))
     }
 
+    async fn trim(&self, _process: &str, _offset: u64) -> Result<()> {
+        Err(lacks("processes"))
+    }
+
     async fn input(
         &self,
         _process: &str,

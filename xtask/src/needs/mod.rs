@@ -3,6 +3,7 @@
 mod chromium;
 mod docker;
 mod docker_image;
+mod harnesses;
 pub(crate) mod node;
 pub(crate) mod pi;
 mod programs;
@@ -25,6 +26,7 @@ const NEEDS: &[(&str, Supply)] = &[
     ("Python", python::supply),
     ("Docker", docker::supply),
     ("Node.js", node::supply),
+    ("Claude Code and Codex", harnesses::supply),
     ("Chromium", chromium::supply),
     ("Rust for WebAssembly", wasm_rust::supply),
 ];

@@ -154,7 +154,8 @@ impl Narrator {
                 self.note(style, &figures::word(reason))
             }
             EventKind::SandboxState { state, .. } if is_root => self.sandbox(*state, event.at),
-            EventKind::ModelRetrying { attempt, wait_ms, error, .. } => {
+            EventKind::ModelRetrying { attempt, wait_ms, error, .. }
+            | EventKind::HarnessRestarted { attempt, wait_ms, error, .. } => {
                 self.thought = None;
                 let wait = figures::duration(Duration::from_millis(*wait_ms));
                 self.note(

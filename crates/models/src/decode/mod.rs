@@ -13,7 +13,7 @@ use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
 use self::draft::Draft;
-use crate::{Api, Failure, Model, Reply};
+use crate::{Api, Failure, Model, Reply, Usage};
 
 /// Reads the body of one successful response.
 ///
@@ -72,6 +72,11 @@ impl Decoder {
     /// Whether the last event has come, so that there is no need to wait for the body's end.
     pub fn is_complete(&self) -> bool {
         self.draft.complete
+    }
+
+    /// What the provider has said of its usage so far, which is owed even if the reply is cut off.
+    pub fn usage(&self) -> Usage {
+        self.draft.usage
     }
 
     /// The reply. A stream that ended early is a transient failure.

@@ -81,6 +81,12 @@ impl Agent {
         Self { instructions: Some(instructions.into()), ..self }
     }
 
+    /// Sets which loop runs it.
+    #[must_use]
+    pub fn harness(self, harness: Harness) -> Self {
+        Self { harness: Some(harness), ..self }
+    }
+
     /// Sets the built-in tools; `[]` for none.
     #[must_use]
     pub fn tools(self, groups: impl IntoIterator<Item = ToolGroup>) -> Self {

@@ -59,6 +59,10 @@ pub enum Harness {
     /// Outboard's own engine, in the backend.
     #[default]
     Native,
+    /// Claude Code, inside the sandbox.
+    ClaudeCode,
+    /// Codex, inside the sandbox.
+    Codex,
 }
 
 impl FromStr for Harness {

@@ -9,6 +9,7 @@ use outboard_tools::{Access, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Approval, ToolGroup};
+use crate::harness::Program;
 use crate::runtime::subagent;
 use crate::tool::Safety;
 use crate::{Error, Tool, input};
@@ -84,8 +85,19 @@ impl Settings {
         Ok(specs)
     }
 
+    /// The harness, if it is one that runs in the sandbox.
+    pub(crate) fn program(&self) -> Option<&'static Program> {
+        Program::of(self.agent.harness)
+    }
+
+    /// Refuses `what` unless our own engine has the conversation.
+    pub(crate) fn require_native(&self, what: &str) -> Result<(), Error> {
+        self.program().map_or(Ok(()), |program| Err(program.cannot(what)))
+    }
+
     /// Refuses settings that could not be honoured.
     pub(crate) fn check(&self) -> Result<(), Error> {
+        self.program().map_or(Ok(()), |program| program.check(self))?;
         let instructions = self.agent.instructions.as_deref().unwrap_or_default();
         Error::check_size("`instructions`", instructions.len(), MAX_INSTRUCTIONS, "bytes")?;
         if self.usd_per_session().is_some_and(|usd| !(usd >= 0.0 && usd.is_finite())) {
@@ -114,8 +126,9 @@ impl Settings {
         }
     }
 
-    /// Refuses a model whose spending could not be held to the budget.
+    /// Refuses a model that the harness cannot use, or whose spending could not be held to the budget.
     pub(crate) fn check_model(&self, model: &Model) -> Result<(), Error> {
+        self.program().map_or(Ok(()), |program| program.check_model(model))?;
         if self.usd_per_session().is_none() || model.facts.prices.is_some() {
             return Ok(());
         }

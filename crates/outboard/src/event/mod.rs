@@ -94,6 +94,10 @@ pub enum EventKind {
     #[serde(rename = "model.retrying")]
     #[non_exhaustive]
     ModelRetrying { attempt: u32, wait_ms: u64, error: Problem },
+    /// The harness died, and is started again with its conversation. The turn goes on.
+    #[serde(rename = "harness.restarted")]
+    #[non_exhaustive]
+    HarnessRestarted { attempt: u32, wait_ms: u64, error: Problem },
     /// The model goes on from a summary. Earlier events stay readable.
     #[serde(rename = "context.compacted")]
     #[non_exhaustive]

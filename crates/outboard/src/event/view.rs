@@ -82,6 +82,9 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         Entry::Retrying { attempt, delay_ms, error, .. } => {
             EventKind::ModelRetrying { attempt, wait_ms: delay_ms, error: problem(error) }
         }
+        Entry::HarnessRestarted { attempt, delay_ms, error } => {
+            EventKind::HarnessRestarted { attempt, wait_ms: delay_ms, error: problem(error) }
+        }
         Entry::Overflowed { error, .. }
         | Entry::Dropped { error, .. }
         | Entry::SummaryFailed { error, .. } => {
@@ -129,7 +132,11 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
             EventKind::TurnEnded { reason, error: error.map(problem) }
         }
         Entry::Observed(observation) => observed(observation)?,
-        Entry::ModelChanged { .. } | Entry::Notice(_) | Entry::NoticesTold | Entry::Cancelling => {
+        Entry::ModelChanged { .. }
+        | Entry::Notice(_)
+        | Entry::NoticesTold
+        | Entry::Cancelling
+        | Entry::Relayed { .. } => {
             return None;
         }
     };

@@ -12,7 +12,7 @@ use futures_util::future::{BoxFuture, ready};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use outboard_models::{Decoder, Delta, Failure, Model, Reply, Request};
-use reqwest::{Body, RequestBuilder};
+use reqwest::{Body, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, timeout_at};
 
@@ -134,12 +134,19 @@ async fn ask(
         (Err(cause), Some(spare)) if cause.is_request() && !cause.is_connect() => send(spare).await,
         (sent, _) => sent,
     };
-    let unreachable =
-        |cause: reqwest::Error| format!("cannot reach {host}: {}", causes(&cause.without_url()));
-    let mut response = sent.map_err(|cause| Failure::transport(unreachable(cause)))?;
+    let response = sent.map_err(|cause| unreachable(&host, cause))?;
     if response.status().is_success() {
         return Ok(response.into());
     }
+    Err(read_failure(&model, response).await.0)
+}
+
+pub(super) fn unreachable(host: &str, cause: reqwest::Error) -> Failure {
+    Failure::transport(format!("cannot reach {host}: {}", causes(&cause.without_url())))
+}
+
+/// What a response that is no success means, and the start of its body.
+pub(super) async fn read_failure(model: &Model, mut response: Response) -> (Failure, Vec<u8>) {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BODY
         && let Ok(Some(chunk)) = response.chunk().await
@@ -151,10 +158,10 @@ async fn ask(
         .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into())))
         .collect();
     let now_ms = Timestamp::now().unix_micros() / 1000;
-    Err(Failure::from_response(&model, response.status().as_u16(), &headers, &body, now_ms))
+    (Failure::from_response(model, response.status().as_u16(), &headers, &body, now_ms), body)
 }
 
-fn unusable(error: &Error) -> Failure {
+pub(super) fn unusable(error: &Error) -> Failure {
     Failure::fatal(error.code(), error.to_string())
 }
 

@@ -1,6 +1,7 @@
 //! Providers and their models, as this backend is set up to reach them.
 
 mod call;
+mod forward;
 mod info;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 
 pub(crate) use self::call::{ModelCall, Progress};
+pub(crate) use self::forward::Rejection;
 pub use self::info::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 use crate::{Error, ErrorKind, input};
 

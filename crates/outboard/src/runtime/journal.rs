@@ -276,6 +276,9 @@ fn log(Record { turn, entry, .. }: &Record) {
         Entry::CallFinished { call, result, .. } => {
             tracing::debug!(%call, result.is_error, "call finished")
         }
+        Entry::HarnessRestarted { attempt, delay_ms, .. } => {
+            tracing::warn!(turn, attempt, delay_ms, "restarting the harness");
+        }
         Entry::Compacted(done) => {
             tracing::info!(turn, done.tokens_before, done.tokens_after, "compacted")
         }

@@ -45,7 +45,9 @@ impl Seat {
 impl Runner {
     pub(super) fn create(desk: &Desk, birth: Box<Birth>) -> Box<Self> {
         let Birth { seat, settings, setup, lease, changes, ticket } = *birth;
-        let (engine, mut output) = Engine::create(now(), settings.for_engine(&seat.id), setup);
+        let create =
+            if settings.program().is_some() { Engine::create_relayed } else { Engine::create };
+        let (engine, mut output) = create(now(), settings.for_engine(&seat.id), setup);
         let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
         journal.add(&mut output);
         ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));

@@ -8,6 +8,7 @@ mod journal;
 mod load;
 mod mail;
 mod post;
+mod relay;
 mod runner;
 mod runners;
 mod sandbox_calls;

@@ -95,7 +95,8 @@ impl Runner {
                 ));
             }
             Inbound::Message { model: Some(model), .. } => self.settings.check_model(model)?,
-            Inbound::Message { .. } | Inbound::Compact => {}
+            Inbound::Compact => self.settings.require_native("`compact`")?,
+            Inbound::Message { .. } => {}
         }
         if post.only_if_idle && self.engine.status() != engine::Status::Idle {
             let advice = "wait for it to end, or send with `when_busy` set to steer or queue";

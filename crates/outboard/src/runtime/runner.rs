@@ -13,11 +13,13 @@ use outboard_store::Status;
 
 use super::calls::Calls;
 use super::journal::Journal;
+use super::relay::next_news;
 use super::supervisor::Desk;
 use super::tree::Tree;
 use super::{Seat, Summary, now, subagent, to_stored};
 use crate::agent::Settings;
 use crate::backend::Backend;
+use crate::harness::Supervisor;
 use crate::models::{ModelCall, Progress};
 use crate::{Delta, DeltaKind, Error};
 
@@ -37,8 +39,10 @@ pub(super) struct Runner {
     /// Inputs that effects gave rise to at once.
     pub echoes: VecDeque<Input>,
     pub tree: Arc<Tree>,
+    /// Set if another harness runs the loop.
+    pub harness: Option<Box<Supervisor>>,
+    pub step: u32,
     request: Option<Box<Request>>,
-    step: u32,
 }
 
 struct Request {
@@ -65,6 +69,9 @@ impl Runner {
             parked: None,
             echoes: VecDeque::new(),
             request: None,
+            harness: settings.program().map(|program| {
+                Box::new(Supervisor::new(desk.backend.clone(), seat.clone(), program, &engine))
+            }),
             step: engine.step(),
             seat,
             settings,
@@ -86,6 +93,7 @@ impl Runner {
             {
                 self.read(desk, mail).await?;
             }
+            self.relay(desk, None);
             self.flush();
             let at_rest = self.parked.is_some() || self.engine.status() != engine::Status::Running;
             if at_rest
@@ -106,6 +114,7 @@ impl Runner {
                 mail = desk.mailbox.incoming.recv() => desk.held = mail,
                 done = self.calls.next() => self.call_done(desk, done),
                 progress = next_progress(&mut self.request), if !is_behind => self.progressed(desk, progress),
+                news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
                 () = wait_until(deadline) => self.feed(desk, Input::Tick),
             }
         }

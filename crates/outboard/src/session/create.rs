@@ -10,6 +10,7 @@ use outboard_store::{self as store, Change, Lease};
 use super::{Message, Session, describe};
 use crate::agent::{Settings, environment_notice, instructions_notice};
 use crate::backend::Backend;
+use crate::harness::Program;
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Birth, Seat, now, to_stored};
 use crate::sandboxes::{from_repo, row_of};
@@ -119,11 +120,16 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     if agent.repo.is_some() {
         sandbox = sandbox.sized_for(Workload::Project);
     }
+    let program = Program::of(agent.harness);
+    if let Some(program) = program {
+        sandbox = program.equip(sandbox, &backend.path)?;
+    }
     // The values of `env` are kept in the sandbox's record alone.
     (agent.model, agent.sandbox) = (Some(model.name()), Some(sandbox.redacted()));
 
     let is_own = |name: &str| functions.iter().any(|own| own.spec.name == name);
-    let shared = backend.functions.iter().filter(|shared| !is_own(&shared.spec.name));
+    let shared =
+        backend.functions.iter().filter(|shared| program.is_none() && !is_own(&shared.spec.name));
     let offered: Vec<_> = shared.chain(&functions).cloned().collect();
     let rules = offered.iter().map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
     let mut settings = Settings { agent, functions: rules, origin: Default::default() };
@@ -146,7 +152,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let (origin, instructions) = Box::pin(prepared).await.map_err(from_repo)?;
     let environment =
         agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
-    let setup = Setup {
+    let mut setup = Setup {
         system: agent.system_prompt(!tools.is_empty(), false),
         tools,
         model,
@@ -156,6 +162,12 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
             .chain(instructions.into_iter().map(instructions_notice))
             .collect(),
     };
+    if program.is_some() {
+        // It has its own prompt and tools, and reads the repository's instructions itself.
+        let place = environment_notice(&sandbox, agent.repo.is_some()).text;
+        let system = format!("{place}\n\n{}", agent.instructions.as_deref().unwrap_or_default());
+        setup = Setup { system, tools: Vec::new(), notices: Vec::new(), ..setup };
+    }
     let mut record = SandboxRecord::new(sandbox);
     if !origin.is_empty() {
         record = record.with_seed(serde_json::from_str(&to_stored(&origin)).unwrap_or_default());

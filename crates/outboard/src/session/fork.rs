@@ -25,6 +25,7 @@ pub(super) async fn fork(
         .await
         .map_err(from_store)?
         .ok_or_else(|| Error::not_found("session", id))?;
+    Settings::parse(&loaded.settings)?.require_native("`fork`")?;
     if loaded.row.status != Status::Idle {
         return Err(busy());
     }

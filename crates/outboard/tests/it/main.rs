@@ -4,6 +4,7 @@ mod approvals;
 mod events;
 mod forks;
 mod functions;
+mod harnesses;
 mod providers;
 mod recovery;
 mod repositories;

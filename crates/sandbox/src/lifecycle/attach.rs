@@ -106,7 +106,8 @@ impl Cell {
             let claim = self.owned(&mut claim)?;
             (claim.lease, claim.record.config.env.clone().into_iter().collect())
         };
-        let greeting = linked::open(connection, lease, env, &self.settings.network);
+        let greeting =
+            linked::open(connection, lease, env, &self.settings.network, self.gateway.door());
         match tokio::time::timeout(GREETING_TIMEOUT, greeting).await {
             Ok(Err(Error::Owned(_))) => Err(Error::Owned(self.id.clone())),
             Ok(outcome) => outcome,

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify};
 
-use super::{Fleet, detached, status::Status};
+use super::{Fleet, detached, gateway::Backlog, status::Status};
 use crate::{
     Error, Records, Result, SandboxEvent, SandboxRecord, State,
     config::Resolved,
@@ -19,6 +19,7 @@ pub(crate) struct Cell {
     pub fleet: Arc<Fleet>,
     pub settings: Resolved,
     pub workspace: String,
+    pub gateway: Arc<Backlog>,
     /// Held while the sandbox changes state, so that calls to its driver never overlap.
     pub(super) turn: Mutex<()>,
     /// Present while this process owns the sandbox. Held across a write and its event, which keeps events in order.
@@ -42,6 +43,7 @@ impl Cell {
             fleet,
             settings: record.config.resolve(),
             workspace: record.config.workspace().to_owned(),
+            gateway: Arc::default(),
             turn: Mutex::default(),
             claim: Mutex::default(),
             status: parking_lot::Mutex::new(Status::new()),

@@ -4,6 +4,7 @@ mod attach;
 mod capacity;
 mod cell;
 mod fleet;
+mod gateway;
 mod ports;
 mod processes;
 mod recover;

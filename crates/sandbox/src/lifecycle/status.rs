@@ -146,6 +146,12 @@ impl Cell {
         }
     }
 
+    pub(crate) fn uncollected(&self, prefix: &str) -> Vec<String> {
+        let status = self.status.lock();
+        let all = status.run.iter().flat_map(|run| &run.uncollected);
+        all.filter(|operation| operation.starts_with(prefix)).cloned().collect()
+    }
+
     pub(crate) fn release(&self, operation: &str) {
         let mut status = self.status.lock();
         let Some(run) = &mut status.run else { return };

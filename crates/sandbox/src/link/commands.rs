@@ -77,7 +77,6 @@ impl Link {
     }
 
     /// Drops a process's stdout before `offset`, which makes room in a lossless log.
-    #[allow(dead_code, reason = "for hosting a harness, whose log must lose nothing")]
     pub(crate) async fn trim(&self, process: impl Into<String>, offset: u64) -> Result<()> {
         self.perform(None, Request::Trim { process: process.into(), offset }).await
     }

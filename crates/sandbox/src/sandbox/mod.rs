@@ -4,6 +4,7 @@ mod entries;
 mod exec;
 mod files;
 mod fork;
+mod hosting;
 mod operation;
 mod output;
 mod ports;
@@ -13,7 +14,7 @@ mod temporary;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use outboard_guest::protocol::Once;
+use outboard_guest::protocol::{Once, Welcome};
 
 pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Written};
 pub use exec::Exec;
@@ -45,6 +46,7 @@ pub struct Sandbox {
 #[must_use = "the sandbox is only kept awake while this is held"]
 pub struct Awake {
     boot: String,
+    gateway_port: u16,
     _hold: Hold,
 }
 
@@ -108,7 +110,7 @@ impl Sandbox {
     /// Starts it if need be, and keeps it awake. Callers share one wake, which goes on if they are dropped.
     pub async fn wake(&self) -> Result<Awake> {
         let (machine, hold) = self.enter().await?;
-        Ok(Awake { boot: machine.welcome().boot.clone(), _hold: hold })
+        Ok(Awake::new(machine.welcome(), hold))
     }
 
     /// Begins to wake it in the background, because it will be needed soon. A failure is left for that use to find.
@@ -124,7 +126,7 @@ impl Sandbox {
         self.cell.ready()?;
         // Asked again under the hold, which alone keeps the answer true.
         let hold = self.cell.hold(Reason::Call);
-        Some(Awake { boot: self.cell.ready()?.welcome().boot.clone(), _hold: hold })
+        Some(Awake::new(self.cell.ready()?.welcome(), hold))
     }
 
     /// A handle for one writing operation that must never run twice, even if this process is killed.
@@ -165,6 +167,10 @@ impl Sandbox {
 }
 
 impl Awake {
+    fn new(welcome: &Welcome, hold: Hold) -> Self {
+        Self { boot: welcome.boot.clone(), gateway_port: welcome.gateway_port, _hold: hold }
+    }
+
     /// Names this run of the sandbox. It changes with each wake.
     pub fn boot(&self) -> &str {
         &self.boot

@@ -35,7 +35,7 @@ impl Sandbox {
         self.check_port(port)?;
         let hold = self.cell.hold(Reason::Stream);
         let pipe = self.read(|machine| async move { machine.tunnel(port).await }).await?;
-        Ok(PortStream { pipe, _keeps: (hold, self.clone()) })
+        Ok(PortStream::new(pipe, hold, self.clone()))
     }
 
     fn check_port(&self, port: u16) -> Result<()> {
@@ -45,6 +45,12 @@ impl Sandbox {
         } else {
             Ok(())
         }
+    }
+}
+
+impl PortStream {
+    pub(super) fn new(pipe: Box<dyn Pipe>, hold: Hold, sandbox: Sandbox) -> Self {
+        Self { pipe, _keeps: (hold, sandbox) }
     }
 }
 

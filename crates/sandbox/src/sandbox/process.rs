@@ -20,13 +20,13 @@ const MAX_OUTPUT_BYTES: u32 = 1 << 20;
 #[must_use = "the process only starts when this is awaited"]
 pub struct Spawn {
     sandbox: Sandbox,
-    request: protocol::Spawn,
+    pub(super) request: protocol::Spawn,
 }
 
 /// A background process, running or past. Dropping this leaves it running, and no method starts the sandbox.
 #[derive(Clone, Debug)]
 pub struct Process {
-    sandbox: Sandbox,
+    pub(super) sandbox: Sandbox,
     id: String,
 }
 
@@ -271,7 +271,7 @@ impl Process {
         }
     }
 
-    fn request(&self, from: Option<u64>, max_bytes: u32, follow: bool) -> ReadLog {
+    pub(super) fn request(&self, from: Option<u64>, max_bytes: u32, follow: bool) -> ReadLog {
         ReadLog { process: self.id.clone(), channel: Channel::Stdout, from, max_bytes, follow }
     }
 }

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod conformance;
+mod harnesses;
 mod lifecycle;
 mod resources;
 mod start;

@@ -86,7 +86,8 @@ struct Reader {
 
 impl Reader {
     fn tool(&mut self, tool: &Value) -> Checked {
-        tool.only("type name description input_schema cache_control eager_input_streaming strict input_examples")?;
+        tool.only("type name description input_schema cache_control eager_input_streaming strict input_examples \
+            defer_loading")?;
         let schema = tool.object("input_schema")?;
         let combined = ["oneOf", "allOf", "anyOf"].iter().any(|word| schema.get(word).is_some());
         ensure!(
@@ -104,7 +105,11 @@ impl Reader {
     }
 
     fn message(&mut self, message: &Value) -> Checked {
-        message.only("role content")?;
+        message.only(if message["role"] == "system" {
+            "role content output_config"
+        } else {
+            "role content"
+        })?;
         let previous = self.conversation.messages.last().map(|last| last.role);
         let role =
             match message.one_of("role", "user assistant system")?.ok_or("role: Field required")? {

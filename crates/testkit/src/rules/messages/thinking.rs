@@ -72,7 +72,12 @@ impl<'a> Generation<'a> {
         };
         ensure!(supported, "type: \"{kind}\" is not supported for this model");
         thinking.only(fields)?;
-        thinking.one_of("display", "summarized omitted")?;
+        let has_updates =
+            headers.get("anthropic-beta").is_some_and(|it| it.contains("thinking-display-updates"));
+        thinking.one_of(
+            "display",
+            if has_updates { "summarized omitted updates" } else { "summarized omitted" },
+        )?;
         if kind == "enabled" {
             let budget =
                 thinking.at_least("budget_tokens", 1024)?.ok_or("budget_tokens: Field required")?;

@@ -9,7 +9,7 @@ use crate::{Api, Conversation, Part, Role, ToolResult};
 
 const FIELDS: &str = "model input instructions stream stream_options store include tools tool_choice \
     parallel_tool_calls max_output_tokens reasoning text temperature top_p truncation metadata user service_tier \
-    safety_identifier prompt_cache_key prompt_cache_options prompt_cache_retention";
+    safety_identifier prompt_cache_key prompt_cache_options prompt_cache_retention client_metadata";
 const UNANSWERED: &str = "No tool output found for function call";
 
 pub(in crate::rules) fn check(body: &Value) -> Checked<Conversation> {
@@ -48,6 +48,10 @@ pub(in crate::rules) fn check(body: &Value) -> Checked<Conversation> {
         options.one_of("ttl", "30m 12h")?;
     }
     each("tools", body.list("tools")?, |tool| {
+        // Codex declares these, and no script calls them.
+        if matches!(tool["type"].as_str(), Some("custom" | "namespace" | "tool_search")) {
+            return tool.only("type name description format execution parameters tools");
+        }
         ensure!(tool["type"] == "function", "type: Input should be 'function'");
         tool.only("type name description parameters strict")?;
         conversation.add_tool(tool, fields::tool(tool, "parameters", &conversation.tools)?);

@@ -1,0 +1,81 @@
+//! What the journal holds of a harness, so that any backend can go on where another stopped.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::protocol::Memory;
+
+/// Its JSON is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Checkpoint {
+    /// The turn that `restarts` and the run's phase belong to.
+    pub turn: u32,
+    pub restarts: u32,
+    pub run: Option<Run>,
+    pub memory: Memory,
+}
+
+/// One process of the harness.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub boot: String,
+    pub process: String,
+    /// The model and effort that it was started with.
+    pub setup: String,
+    /// All of its output before this is in the journal.
+    pub offset: u64,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Phase {
+    /// It may have been sent the turn's first message.
+    Offered,
+    Working,
+    /// It ended its turn in good order, and can take the next.
+    Resting,
+    /// Its turn ended without it, so it must be stopped.
+    Abandoned,
+}
+
+impl Checkpoint {
+    pub(super) fn begin(&mut self, turn: u32) {
+        (self.turn, self.restarts) = (turn, 0);
+        if let Some(run) = self.run.as_mut().filter(|run| run.phase != Phase::Resting) {
+            run.phase = Phase::Abandoned;
+        }
+    }
+
+    /// The process that has been given work in this turn.
+    pub(super) fn engaged(&self) -> Option<&Run> {
+        self.run.as_ref().filter(|run| matches!(run.phase, Phase::Offered | Phase::Working))
+    }
+}
+
+/// The same UUID for the same name, on any backend.
+pub(super) fn uuid_of(name: &str) -> String {
+    let mut bytes = [0; 16];
+    bytes.copy_from_slice(&Sha256::digest(name)[..16]);
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_checkpoint_is_read_and_its_process_is_not_given_another_turn() {
+        let stored = json!({"turn": 2, "restarts": 1,
+            "run": {"boot": "b", "process": "p1-b", "setup": "a/b ", "offset": 7, "phase": "working"},
+            "memory": {"thread": "t", "is_ready": true, "turn": null}});
+        let mut checkpoint: Checkpoint = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(json!(checkpoint), stored);
+        assert!(checkpoint.engaged().is_some());
+        checkpoint.begin(3);
+        assert_eq!((checkpoint.restarts, checkpoint.run.unwrap().phase), (0, Phase::Abandoned));
+    }
+}

@@ -1,0 +1,141 @@
+//! Claude Code, by its `stream-json` protocol.
+
+use outboard_engine::Offer;
+use outboard_models::{Block, Call, Effort, Extra, ToolResult};
+use serde_json::{Value, json};
+
+use super::json::{list, short, text};
+use super::protocol::{Launch, Lines, Memory, Protocol, Said, Script, Wish};
+use crate::DeltaKind;
+
+// It refuses `--resume` without the conversation's file, and `--session-id` with it.
+const SCRIPT: &str = r#"how=--session-id
+for file in "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/projects/*/"$CONVERSATION".jsonl; do
+  [ -e "$file" ] && how=--resume
+done
+ANTHROPIC_BASE_URL="$GATEWAY" exec claude --print --verbose \
+  --input-format stream-json --output-format stream-json \
+  --include-partial-messages --replay-user-messages \
+  --permission-mode bypassPermissions --disallowed-tools WebSearch \
+  --append-system-prompt-file "$INSTRUCTIONS" \
+  --model "$ANTHROPIC_MODEL" ${EFFORT:+--effort "$EFFORT"} "$how" "$CONVERSATION""#;
+
+/// The gateway serves one model, so that one must play every part.
+const MODEL_VARIABLES: [&str; 5] = [
+    "ANTHROPIC_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+];
+
+pub(super) struct ClaudeCode;
+
+impl Protocol for ClaudeCode {
+    fn script(&self, launch: &Launch) -> Script {
+        let effort = launch.level().map_or("", |level| level.max(Effort::Low).as_str());
+        let variables = [
+            ("CONVERSATION", launch.conversation),
+            ("EFFORT", effort),
+            ("ANTHROPIC_API_KEY", "added-by-the-gateway"),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+            // Without it, it refuses to bypass permissions as root.
+            ("IS_SANDBOX", "1"),
+        ];
+        let models = MODEL_VARIABLES.map(|name| (name, launch.model.id.as_str()));
+        let variables = variables.into_iter().chain(models);
+        Script { text: SCRIPT, variables: variables.map(|(name, it)| (name, it.into())).collect() }
+    }
+
+    fn read(&self, _: &mut Memory, line: &Value) -> Vec<Said> {
+        // A subagent's lines are the inside of one call.
+        if !line["parent_tool_use_id"].is_null() {
+            return Vec::new();
+        }
+        let content = list(&line["message"]["content"]).iter();
+        match text(&line["type"]) {
+            "stream_event" => streamed(&line["event"]).into_iter().collect(),
+            // It words its own errors as replies.
+            "assistant" if line["message"]["model"] == "<synthetic>" => Vec::new(),
+            "assistant" => content.filter_map(block).map(Said::Block).collect(),
+            "user" => content.filter(|block| block["type"] == "tool_result").map(result).collect(),
+            "command_lifecycle" if line["state"] == "started" => {
+                vec![Said::Took(short(&line["command_uuid"]))]
+            }
+            "system" if line["subtype"] == "api_retry" => vec![Said::Retrying {
+                attempt: line["attempt"].as_u64().and_then(|it| it.try_into().ok()).unwrap_or(1),
+                delay_ms: line["retry_delay_ms"].as_f64().unwrap_or_default() as u64,
+                cause: short(&line["error"]),
+            }],
+            "result" => {
+                let causes = [&line["result"], &line["errors"][0], &line["subtype"]];
+                let cause = causes.map(short).into_iter().find(|cause| !cause.is_empty());
+                let error = (line["is_error"] == true).then(|| cause.unwrap_or_default());
+                let taken = list(&line["user_message_uuids"]).iter().map(short).map(Said::Took);
+                taken.chain([Said::Finished(error)]).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn write(&self, _: &Memory, _: &Launch, wish: Wish<'_>) -> Vec<Lines> {
+        match wish {
+            Wish::Take(offers) => offers.into_iter().map(message).collect(),
+            Wish::Stop => {
+                let request = json!({"subtype": "interrupt", "cancel_queued": true});
+                let line =
+                    json!({"type": "control_request", "request_id": "stop", "request": request});
+                vec![Lines::one("stop", line)]
+            }
+        }
+    }
+}
+
+fn message((uuid, offer): (String, Offer<'_>)) -> Lines {
+    let images = offer.images.iter().map(|image| {
+        let source = json!({"type": "base64", "media_type": image.media_type, "data": image.data});
+        json!({"type": "image", "source": source})
+    });
+    let words =
+        (!offer.text.trim().is_empty()).then(|| json!({"type": "text", "text": offer.text}));
+    let content: Vec<_> = images.chain(words).collect();
+    let line =
+        json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}});
+    Lines::one(uuid, line)
+}
+
+fn streamed(event: &Value) -> Option<Said> {
+    let delta = &event["delta"];
+    Some(match (text(&event["type"]), text(&delta["type"])) {
+        (_, "text_delta") => Said::Delta(DeltaKind::Text, text(&delta["text"]).into()),
+        (_, "thinking_delta") => Said::Delta(DeltaKind::Reasoning, text(&delta["thinking"]).into()),
+        ("message_start" | "message_stop", _) => Said::ReplyEnded,
+        _ => return None,
+    })
+}
+
+fn block(block: &Value) -> Option<Block> {
+    Some(match text(&block["type"]) {
+        "text" => Block::text(text(&block["text"])),
+        "thinking" => {
+            Block::Reasoning { text: text(&block["thinking"]).into(), extra: Extra::default() }
+        }
+        "tool_use" => {
+            let input = block["input"].to_string();
+            Block::Call(Call::new(short(&block["id"]), short(&block["name"]), input))
+        }
+        _ => return None,
+    })
+}
+
+fn result(block: &Value) -> Said {
+    let parts = list(&block["content"]).iter().map(|part| match part["text"].as_str() {
+        Some(words) => words.to_owned(),
+        None => format!("[{}]", short(&part["type"])),
+    });
+    let parts: Vec<_> =
+        block["content"].as_str().map(str::to_owned).into_iter().chain(parts).collect();
+    let result =
+        ToolResult { is_error: block["is_error"] == true, ..ToolResult::text(parts.join("\n")) };
+    Said::CallFinished { wire_id: short(&block["tool_use_id"]), result }
+}

@@ -1,0 +1,173 @@
+//! Codex, by the JSON-RPC of `codex app-server`.
+
+use outboard_engine::Offer;
+use outboard_models::{Block, Call, Extra, ToolResult};
+use serde_json::{Value, json};
+
+use super::json::{list, short, text};
+use super::protocol::{Launch, Lines, Memory, Protocol, Said, Script, Wish};
+use crate::DeltaKind;
+
+// Its own sandbox cannot start inside ours. The rest keeps it from calling anything but the gateway.
+const SCRIPT: &str = r#"mkdir -p "${CODEX_HOME:-$HOME/.codex}"
+exec codex app-server -c 'model_provider="outboard"' \
+  -c "model_providers.outboard={name=\"outboard\",base_url=\"$GATEWAY/v1\",wire_api=\"responses\"}" \
+  -c 'approval_policy="never"' -c 'sandbox_mode="danger-full-access"' \
+  -c 'web_search="disabled"' -c check_for_update_on_startup=false \
+  -c analytics.enabled=false -c feedback.enabled=false \
+  -c features.plugins=false -c features.apps=false"#;
+
+pub(super) struct Codex;
+
+impl Protocol for Codex {
+    fn script(&self, _: &Launch) -> Script {
+        Script { text: SCRIPT, variables: Vec::new() }
+    }
+
+    fn read(&self, memory: &mut Memory, line: &Value) -> Vec<Said> {
+        let Some(method) = line["method"].as_str() else {
+            return answered(memory, line).into_iter().collect();
+        };
+        let params = &line["params"];
+        // Its subagents have threads of their own.
+        if params["threadId"].as_str() != memory.thread.as_deref() {
+            return Vec::new();
+        }
+        let (item, delta) = (&params["item"], || text(&params["delta"]).to_owned());
+        match (method, text(&item["type"])) {
+            ("item/started", "userMessage") => {
+                memory.turn = Some(short(&params["turnId"]));
+                vec![Said::Took(short(&item["clientId"]))]
+            }
+            ("item/agentMessage/delta", _) => vec![Said::Delta(DeltaKind::Text, delta())],
+            ("item/reasoning/summaryTextDelta", _) => {
+                vec![Said::Delta(DeltaKind::Reasoning, delta())]
+            }
+            ("item/completed", "agentMessage") => {
+                vec![Said::Block(Block::text(text(&item["text"])))]
+            }
+            ("item/completed", "reasoning") => {
+                let parts: Vec<_> = list(&item["summary"]).iter().map(text).collect();
+                vec![Said::Block(Block::Reasoning {
+                    text: parts.join("\n\n"),
+                    extra: Extra::default(),
+                })]
+            }
+            ("item/started", _) => {
+                call(item).map_or(Vec::new(), |call| vec![Said::Block(call), Said::ReplyEnded])
+            }
+            ("item/completed", _) if call(item).is_some() => {
+                let output = item["aggregatedOutput"].as_str().unwrap_or(text(&item["status"]));
+                let is_error = matches!(text(&item["status"]), "failed" | "declined");
+                let result = ToolResult { is_error, ..ToolResult::text(output) };
+                vec![Said::CallFinished { wire_id: short(&item["id"]), result }]
+            }
+            ("thread/tokenUsage/updated", _) => vec![Said::ReplyEnded],
+            ("error", _) if params["willRetry"] == true => {
+                vec![Said::Retrying {
+                    attempt: 1,
+                    delay_ms: 0,
+                    cause: short(&params["error"]["message"]),
+                }]
+            }
+            ("turn/completed", _) => {
+                let turn = &params["turn"];
+                let cause = turn["error"].get("message").unwrap_or(&turn["status"]);
+                match (memory.turn.take(), (turn["status"] != "completed").then(|| short(cause))) {
+                    (None, Some(cause)) => vec![Said::Refused(cause)],
+                    (_, error) => vec![Said::Finished(error)],
+                }
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn write(&self, memory: &Memory, launch: &Launch, wish: Wish<'_>) -> Vec<Lines> {
+        let thread = &memory.thread;
+        match (wish, &memory.turn) {
+            (Wish::Take(_), _) if !memory.is_ready => open(memory, launch),
+            (Wish::Take(offers), Some(turn)) => {
+                let steer = |(uuid, offer): (String, Offer<'_>)| {
+                    let params = json!({"threadId": thread, "expectedTurnId": turn,
+                        "clientUserMessageId": uuid, "input": input(offer)});
+                    // One that came too late for this turn is sent again, under another name.
+                    Lines::one(format!("{uuid}.{turn:.40}"), request("turn/steer", params))
+                };
+                offers.into_iter().map(steer).collect()
+            }
+            (Wish::Take(offers), None) => {
+                let start = |(uuid, offer): (String, Offer<'_>)| {
+                    let params = json!({"threadId": thread, "clientUserMessageId": uuid,
+                        "input": input(offer), "effort": launch.level().map(|level| level.as_str())});
+                    Lines::one(uuid, request("turn/start", params))
+                };
+                offers.into_iter().take(1).map(start).collect()
+            }
+            (Wish::Stop, turn) => {
+                // An interrupt alone leaves its commands running.
+                let lines = vec![
+                    request("turn/interrupt", json!({"threadId": thread, "turnId": turn})),
+                    request("thread/backgroundTerminals/clean", json!({"threadId": thread})),
+                ];
+                vec![Lines { name: "stop".into(), lines }]
+            }
+        }
+    }
+}
+
+/// Its method is its id, which is all that its answer is told by.
+fn request(method: &str, params: Value) -> Value {
+    json!({"id": method, "method": method, "params": params})
+}
+
+fn open(memory: &Memory, launch: &Launch) -> Vec<Lines> {
+    let client = json!({"name": "outboard", "version": env!("CARGO_PKG_VERSION")});
+    let hello = json!({"clientInfo": client, "capabilities": {"experimentalApi": true}});
+    let lines = vec![request("initialize", hello), json!({"method": "initialized"})];
+    let mut params =
+        json!({"model": launch.model.id, "developerInstructions": launch.instructions});
+    let mut method = "thread/start";
+    if let Some(thread) = &memory.thread {
+        (method, params["threadId"]) = ("thread/resume", json!(thread));
+        params["excludeTurns"] = true.into();
+    }
+    vec![Lines { name: "initialize".into(), lines }, Lines::one(method, request(method, params))]
+}
+
+fn answered(memory: &mut Memory, line: &Value) -> Option<Said> {
+    match (text(&line["id"]), line.get("error")) {
+        ("thread/start" | "thread/resume", None) => {
+            (memory.thread, memory.is_ready) = (Some(short(&line["result"]["thread"]["id"])), true);
+        }
+        // The thread's file was never written, or went with its sandbox.
+        ("thread/resume", Some(error)) if text(&error["message"]).contains("no rollout") => {
+            memory.thread = None;
+        }
+        ("initialize" | "thread/start" | "thread/resume" | "turn/start", Some(error)) => {
+            return Some(Said::Refused(short(&error["message"])));
+        }
+        _ => {}
+    }
+    None
+}
+
+fn input(offer: Offer<'_>) -> Vec<Value> {
+    let images = offer.images.iter().map(|image| {
+        json!({"type": "image", "url": format!("data:{};base64,{}", image.media_type, image.data)})
+    });
+    let words =
+        (!offer.text.trim().is_empty()).then(|| json!({"type": "text", "text": offer.text}));
+    images.chain(words).collect()
+}
+
+fn call(item: &Value) -> Option<Block> {
+    let (name, input) = match text(&item["type"]) {
+        "commandExecution" => {
+            ("exec_command", json!({"command": item["command"], "cwd": item["cwd"]}))
+        }
+        "fileChange" => ("apply_patch", json!({"changes": item["changes"]})),
+        "imageView" => ("view_image", json!({"path": item["path"]})),
+        _ => return None,
+    };
+    Some(Block::Call(Call::new(short(&item["id"]), name, input.to_string())))
+}

@@ -1,0 +1,203 @@
+//! The model gateway: the only way from a harness to a provider. It holds the key and the meter.
+
+mod screen;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use http_body::{Body, Frame};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use outboard_models::{Api, Decoder, FailureKind, Model};
+use outboard_sandbox::{PortStream, Sandbox};
+use serde_json::json;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::process::Event;
+use crate::backend::Backend;
+use crate::models::Rejection;
+
+const MAX_CONNECTIONS: usize = 8;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// All other headers stay behind: they could pick another account, or carry another key.
+const PASSED_HEADERS: [&str; 4] = ["accept", "anthropic-beta", "anthropic-version", "openai-beta"];
+
+type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+/// Serves one model to one session.
+pub(super) struct Gateway {
+    backend: Arc<Backend>,
+    model: Model,
+    news: UnboundedSender<Event>,
+}
+
+impl Gateway {
+    pub(super) fn new(backend: Arc<Backend>, model: Model, news: UnboundedSender<Event>) -> Self {
+        Self { backend, model, news }
+    }
+
+    /// Answers the connections that come from a sandbox. Dropping it hangs up on them.
+    pub(super) async fn serve(&self, sandbox: &Sandbox) -> Infallible {
+        let mut connections = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                stream = sandbox.accept_gateway(), if connections.len() < MAX_CONNECTIONS => {
+                    connections.push(self.serve_one(stream));
+                }
+                Some(()) = connections.next() => {}
+            }
+        }
+    }
+
+    async fn serve_one(&self, stream: PortStream) {
+        let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| async {
+            Ok::<_, Infallible>(self.answer(request).await)
+        });
+        let _ = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(READ_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+    }
+
+    /// One request, however it came: a harness in the backend needs no connection.
+    pub(super) async fn answer(
+        &self,
+        request: Request<impl Body<Data = Bytes, Error = hyper::Error>>,
+    ) -> Answer {
+        let (head, body) = request.into_parts();
+        let (served, onward) = match self.model.api {
+            Api::Messages => ("/v1/messages", "/v1/messages"),
+            _ => ("/v1/responses", "/responses"),
+        };
+        if head.method != Method::POST || head.uri.path() != served {
+            return refusal(
+                StatusCode::NOT_FOUND,
+                &format!("the gateway serves only POST {served}"),
+            );
+        }
+        let Some(body) = read_whole(body).await else {
+            let message = format!("a request may have {} MiB", MAX_REQUEST_BYTES >> 20);
+            return refusal(StatusCode::PAYLOAD_TOO_LARGE, &message);
+        };
+        let body = match screen::screen(&self.model, &body) {
+            Ok(body) => body,
+            Err(problem) => return refusal(StatusCode::BAD_REQUEST, &problem),
+        };
+        // A harness tries again after any status but 400.
+        let (ask, verdict) = oneshot::channel();
+        let _ = self.news.send(Event::MayCall(ask));
+        match verdict.await {
+            Ok(None) => {}
+            Ok(Some(limit)) => return refusal(StatusCode::BAD_REQUEST, &limit.message),
+            Err(_) => return refusal(StatusCode::BAD_REQUEST, "the turn is over"),
+        }
+
+        let headers =
+            head.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
+        let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let query = if head.uri.query() == Some("beta=true") { "?beta=true" } else { "" };
+        let path = format!("{onward}{query}");
+        match self.backend.providers.forward(&self.model, &path, headers, body).await {
+            Ok(response) => self.metered(response),
+            Err(Rejection { failure, status, body }) => {
+                let is_final = failure.kind == FailureKind::Fatal;
+                let status = if is_final { StatusCode::BAD_REQUEST } else { status };
+                let mut answer = match body {
+                    Some(body) => whole(status, body),
+                    None => refusal(status, &failure.message),
+                };
+                if let FailureKind::Transient { retry_after_ms: Some(wait) } = failure.kind {
+                    answer.headers_mut().insert("retry-after", wait.div_ceil(1000).into());
+                }
+                let _ = self.news.send(Event::Failed(failure));
+                answer
+            }
+        }
+    }
+
+    fn metered(&self, response: reqwest::Response) -> Answer {
+        let content_type = response.headers().get(CONTENT_TYPE).cloned();
+        let meter = Meter { decoder: Some(Decoder::new(&self.model)), news: self.news.clone() };
+        let silence = self.backend.providers.silence();
+        let frames = stream::try_unfold(
+            (response, meter, 0),
+            move |(mut response, mut meter, passed)| async move {
+                let chunk = timeout(silence, response.chunk()).await?.map_err(io::Error::other)?;
+                let Some(chunk) = chunk else { return io::Result::Ok(None) };
+                let passed: usize = passed + chunk.len();
+                if passed > MAX_RESPONSE_BYTES {
+                    return Err(io::ErrorKind::FileTooLarge.into());
+                }
+                meter.feed(&chunk);
+                Ok(Some((Frame::data(chunk), (response, meter, passed))))
+            },
+        );
+        let mut answer = Response::new(StreamBody::new(frames).boxed_unsync());
+        answer.headers_mut().extend(content_type.map(|value| (CONTENT_TYPE, value)));
+        answer
+    }
+}
+
+/// Reports a response's usage once: before its last bytes are passed on, or when it is cut off.
+struct Meter {
+    decoder: Option<Decoder>,
+    news: UnboundedSender<Event>,
+}
+
+impl Meter {
+    fn feed(&mut self, bytes: &[u8]) {
+        let Some(decoder) = &mut self.decoder else { return };
+        // A stream that fails is the harness's to handle.
+        let _ = decoder.feed(bytes, &mut Vec::new());
+        if decoder.is_complete() {
+            self.report();
+        }
+    }
+
+    fn report(&mut self) {
+        let Some(decoder) = self.decoder.take() else { return };
+        let so_far = decoder.usage();
+        let _ = self.news.send(Event::Used(decoder.finish().map_or(so_far, |reply| reply.usage)));
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.report();
+    }
+}
+
+async fn read_whole(body: impl Body<Data = Bytes, Error = hyper::Error>) -> Option<Bytes> {
+    let whole = timeout(READ_TIMEOUT, Limited::new(body, MAX_REQUEST_BYTES).collect()).await;
+    Some(whole.ok()?.ok()?.to_bytes())
+}
+
+/// In a form that both APIs' clients read.
+fn refusal(status: StatusCode, message: &str) -> Answer {
+    let kind = if status.is_server_error() { "api_error" } else { "invalid_request_error" };
+    whole(status, json!({"type": "error", "error": {"type": kind, "message": message}}).to_string())
+}
+
+fn whole(status: StatusCode, body: String) -> Answer {
+    let body = Full::new(Bytes::from(body)).map_err(|never| match never {});
+    let mut answer = Response::new(body.boxed_unsync());
+    *answer.status_mut() = status;
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    answer
+}

@@ -1,0 +1,70 @@
+//! What a request from a sandbox may ask of a provider.
+
+use outboard_models::Model;
+use serde_json::Value;
+
+use crate::harness::json::{list, parse_object, text};
+
+/// The kinds of tool that the caller runs. Any other runs at the provider, beyond `network`.
+const CALLERS_TOOLS: [&str; 7] =
+    ["", "custom", "function", "namespace", "local_shell", "apply_patch", "tool_search"];
+
+/// These reach other hosts, other models or stored data, or cost what the meter would not see.
+const DROPPED_FIELDS: [&str; 9] = [
+    "mcp_servers",
+    "container",
+    "fallbacks",
+    "speed",
+    "service_tier",
+    "background",
+    "conversation",
+    "previous_response_id",
+    "prompt",
+];
+
+/// The body to send on, or why there is none.
+pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Vec<u8>, String> {
+    let mut request = parse_object(body)
+        .ok_or("the request must be a JSON object of at most a million values")?;
+    if request["model"] != *model.id {
+        return Err(format!("the gateway serves only this session's model, {}", model.id));
+    }
+    if let Some(fields) = request.as_object_mut() {
+        fields.retain(|name, _| !DROPPED_FIELDS.contains(&name.as_str()));
+    }
+    keep_callers_tools(&mut request);
+    for name in ["messages", "input"] {
+        for item in request.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten() {
+            keep_callers_tools(item);
+            if names_a_url(item) {
+                return Err("the provider may not fetch a URL; send the file's content".into());
+            }
+        }
+    }
+    Ok(request.to_string().into_bytes())
+}
+
+/// Tools can also be declared within the conversation, and within each other.
+fn keep_callers_tools(holder: &mut Value) {
+    if let Some(Value::Array(tools)) = holder.get_mut("tools") {
+        tools.retain(is_callers);
+        tools.iter_mut().for_each(keep_callers_tools);
+    }
+    if let Some(Value::Array(blocks)) = holder.get_mut("content") {
+        let declared = |block: &Value| block["tool"].get("definition").is_none_or(is_callers);
+        blocks.retain(declared);
+    }
+}
+
+fn is_callers(tool: &Value) -> bool {
+    CALLERS_TOOLS.contains(&text(&tool["type"]))
+}
+
+fn names_a_url(part: &Value) -> bool {
+    let is_remote = |url: &Value| !url.is_null() && !text(url).starts_with("data:");
+    let inner = [&part["content"], &part["output"], &part["source"]["content"]];
+    part["source"]["type"] == "url"
+        || is_remote(&part["image_url"])
+        || is_remote(&part["file_url"])
+        || inner.into_iter().flat_map(list).any(names_a_url)
+}

@@ -1,0 +1,212 @@
+//! One harness process for the length of a turn: starting or rejoining it, and carrying its bytes.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use outboard_engine::TurnError;
+use outboard_models::{Failure, Usage};
+use outboard_sandbox::{self as sandbox, Awake, Process, Sandbox};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::checkpoint::{Phase, Run};
+use super::gateway::Gateway;
+use super::program::MOUNT;
+use super::protocol::Script;
+use crate::Error;
+use crate::backend::Backend;
+
+/// The label of a harness's process, which is no background process of the session's.
+pub(crate) const OWNER: &str = "harness";
+
+/// What a shell exits with when it finds no such program.
+pub(super) const NOT_FOUND: i32 = 127;
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Opens once the journal holds all that came before it.
+pub(super) type Stored = oneshot::Receiver<Result<(), Error>>;
+
+pub(crate) struct News(pub(super) Event);
+
+pub(super) enum Event {
+    /// Output follows from the run's offset.
+    Attached {
+        run: Run,
+        is_new: bool,
+    },
+    Output(Vec<u8>),
+    /// The process and its commands are gone.
+    Died {
+        exit_code: Option<i32>,
+        cause: String,
+    },
+    CannotStart(Error),
+    /// The gateway asks whether the model may be called, and is answered with the reason not to.
+    MayCall(oneshot::Sender<Option<TurnError>>),
+    Used(Usage),
+    Failed(Failure),
+}
+
+pub(super) enum Order {
+    /// The guest takes each operation only once.
+    Send {
+        operation: String,
+        bytes: Vec<u8>,
+    },
+    Trim(u64),
+}
+
+pub(super) struct Job {
+    pub backend: Arc<Backend>,
+    pub sandbox: String,
+    pub pause: Duration,
+    pub previous: Option<Run>,
+    /// Whether the previous process has this turn's work, and so must be rejoined.
+    pub is_engaged: bool,
+    pub setup: String,
+    pub script: Script,
+    pub instructions: String,
+    pub spawn_operation: String,
+    pub gateway: Gateway,
+    pub news: UnboundedSender<Event>,
+}
+
+impl Job {
+    /// Dropping it leaves the process running. `kill` brings the time that the process has left.
+    pub(super) async fn attend(
+        self,
+        stored: Stored,
+        orders: UnboundedReceiver<(Stored, Order)>,
+        kill: oneshot::Receiver<Duration>,
+    ) -> Event {
+        wait_for(stored).await;
+        sleep(self.pause).await;
+        let (sandbox, awake, run, is_new) = match self.attach().await {
+            Ok(attached) => attached,
+            Err(sandbox::Error::Detached) => pending().await,
+            Err(error) => return Event::CannotStart(error.into()),
+        };
+        if run.boot != awake.boot() {
+            return Event::Died { exit_code: None, cause: "its sandbox stopped".into() };
+        }
+        let _ = self.news.send(Event::Attached { run: run.clone(), is_new });
+        let process = sandbox.process(&run.process);
+        let overdue = async {
+            match kill.await {
+                Ok(grace) => sleep(grace).await,
+                Err(_) => pending().await,
+            }
+        };
+        let obey = async {
+            match obey(&sandbox, &run, orders).await {
+                // It has exited, and the rest of its output is still to be read.
+                Err(error) if error.is_bad_input() => sleep(STOP_TIMEOUT).await,
+                outcome => outcome?,
+            }
+            Ok(None)
+        };
+        let outcome = tokio::select! {
+            outcome = self.read(&process, run.offset) => outcome,
+            outcome = obey => outcome,
+            () = overdue => Ok(None),
+            never = self.gateway.serve(&sandbox) => match never {},
+        };
+        if matches!(outcome, Err(sandbox::Error::Detached)) {
+            return pending().await;
+        }
+        // Its commands have sessions of their own, and would outlive it.
+        let _ = timeout(STOP_TIMEOUT, process.stop()).await;
+        let errors = timeout(STOP_TIMEOUT, process.errors()).await;
+        let errors = errors.ok().and_then(Result::ok).unwrap_or_default();
+        let last = errors.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+        let last: String = last.chars().filter(|it| !it.is_control()).take(300).collect();
+        let mut cause = match &outcome {
+            Ok(Some(code)) => format!("it exited with code {code}"),
+            Ok(None) => "it was stopped".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        if !last.is_empty() {
+            cause += &format!(", having printed {last:?}");
+        }
+        Event::Died { exit_code: outcome.ok().flatten(), cause }
+    }
+
+    async fn attach(&self) -> sandbox::Result<(Sandbox, Awake, Run, bool)> {
+        let sandbox = self.backend.sandboxes.get(&self.sandbox).await?;
+        let awake = sandbox.wake().await?;
+        match self.previous.clone() {
+            Some(run) if self.is_engaged => return Ok((sandbox, awake, run, false)),
+            Some(run) if run.boot == awake.boot() => {
+                let process = sandbox.process(&run.process);
+                let is_fit = run.phase == Phase::Resting && run.setup == self.setup;
+                if is_fit && process.info().await.is_ok_and(|info| info.running) {
+                    return Ok((sandbox, awake, Run { phase: Phase::Offered, ..run }, false));
+                }
+                let _ = timeout(STOP_TIMEOUT, process.stop()).await;
+            }
+            _ => {}
+        }
+        let instructions = format!("{}/.outboard-instructions", sandbox.home().await?);
+        sandbox.write_file(&instructions, self.instructions.clone()).await?;
+        let script = format!("PATH=\"{MOUNT}/bin:$PATH\"\n{}", self.script.text);
+        let mut spawn = (sandbox.once(&self.spawn_operation, awake.boot()).spawn(script))
+            .env("INSTRUCTIONS", instructions)
+            .env("GATEWAY", format!("http://127.0.0.1:{}", awake.gateway_port()));
+        for (name, value) in &self.script.variables {
+            spawn = spawn.env(*name, value);
+        }
+        let process = spawn.owner(OWNER).keeps_awake(false).lossless().await?;
+        let run = Run {
+            boot: awake.boot().to_owned(),
+            process: process.id().to_owned(),
+            setup: self.setup.clone(),
+            offset: 0,
+            phase: Phase::Offered,
+        };
+        Ok((sandbox, awake, run, true))
+    }
+
+    /// Ends with the exit code, if that is known.
+    async fn read(&self, process: &Process, mut offset: u64) -> sandbox::Result<Option<i32>> {
+        let (mut outputs, mut exit_code) = (process.follow(offset), None);
+        while let Some(output) = outputs.next().await.transpose()? {
+            // Of a boot that is over, only the end of the log is kept.
+            if output.offset != offset {
+                break;
+            }
+            (offset, exit_code) = (output.next(), output.exit_code);
+            let _ = self.news.send(Event::Output(output.bytes));
+            // The supervisor takes each piece before it comes back here, so none pile up.
+            tokio::task::yield_now().await;
+        }
+        Ok(exit_code)
+    }
+}
+
+async fn obey(
+    sandbox: &Sandbox,
+    run: &Run,
+    mut orders: UnboundedReceiver<(Stored, Order)>,
+) -> sandbox::Result<()> {
+    while let Some((stored, order)) = orders.recv().await {
+        wait_for(stored).await;
+        match order {
+            Order::Send { operation, bytes } => {
+                sandbox.once(&operation, &run.boot).process(&run.process).input(bytes).await?;
+            }
+            Order::Trim(offset) => sandbox.process(&run.process).trim(offset).await?,
+        }
+    }
+    pending().await
+}
+
+/// If the write fails the runner is dropped, and this with it.
+async fn wait_for(stored: Stored) {
+    if !matches!(stored.await, Ok(Ok(()))) {
+        pending().await
+    }
+}

@@ -1,0 +1,50 @@
+//! Lends a runner to the supervisor of its harness.
+
+use std::future::pending;
+
+use outboard_engine::{Engine, Input};
+use tokio::sync::oneshot;
+
+use super::runner::Runner;
+use super::supervisor::Desk;
+use crate::harness::{Host, News, Supervisor};
+use crate::{DeltaKind, Error};
+
+impl Runner {
+    /// Does nothing in a native session.
+    pub(super) fn relay(&mut self, desk: &Desk, news: Option<News>) {
+        let Some(mut harness) = self.harness.take_if(|_| self.parked.is_none()) else { return };
+        let host = &mut Lent(self, desk);
+        news.into_iter().for_each(|news| harness.hear(host, news));
+        harness.catch_up(host);
+        self.harness = Some(harness);
+    }
+}
+
+pub(super) async fn next_news(harness: &mut Option<Box<Supervisor>>) -> News {
+    match harness {
+        Some(harness) => harness.next().await,
+        None => pending().await,
+    }
+}
+
+struct Lent<'a>(&'a mut Runner, &'a Desk);
+
+impl Host for Lent<'_> {
+    fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    fn feed(&mut self, input: Input) {
+        self.0.feed(self.1, input);
+    }
+
+    fn show(&mut self, kind: DeltaKind, text: String) {
+        self.0.step = self.0.engine.step() + 1;
+        self.0.show(kind, None, text);
+    }
+
+    fn stored(&mut self) -> oneshot::Receiver<Result<(), Error>> {
+        self.0.journal.gate()
+    }
+}

@@ -1,0 +1,381 @@
+//! The real Claude Code and Codex, in sandboxes with no network.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+
+use outboard::sandbox::{Network, SandboxConfig, State};
+use outboard::{Agent, Approval, Harness, Limits, Message, Session, SessionUpdate, WhenBusy};
+use outboard_testkit::{Answer, Api, ModelServer, Point, Steps, Usage, supplied};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::rig::*;
+
+const CLAUDE: Harness = Harness::ClaudeCode;
+
+fn modules() -> String {
+    supplied("OUTBOARD_TEST_HARNESSES")
+}
+
+async fn rig(steps: Steps) -> Rig {
+    Rig::with(ModelServer::start(steps).await, |builder| {
+        let docker = std::env::var("OUTBOARD_TEST_DOCKER_HOST").unwrap_or_default();
+        builder.variables([("PATH", format!("{}/.bin", modules())), ("DOCKER_HOST", docker)])
+    })
+    .await
+}
+
+fn agent_in(harness: Harness, sandbox: SandboxConfig) -> Agent {
+    let model = if harness == Harness::Codex { "openai/gpt-5.5" } else { Api::Messages.model() };
+    Agent::new(model).harness(harness).sandbox(sandbox.network(Network::None))
+}
+
+fn local(harness: Harness) -> Agent {
+    agent_in(harness, SandboxConfig::local())
+}
+
+/// The test image lacks the programs, so they are mounted.
+fn docker(harness: Harness) -> Agent {
+    let arch = std::env::consts::ARCH;
+    let platform = if arch == "x86_64" { "linux-x64" } else { "linux-arm64" };
+    let (from, to) = match harness {
+        Harness::Codex => {
+            (format!("@openai/codex-{platform}/vendor/{arch}-unknown-linux-musl"), "/harness")
+        }
+        _ => (format!("@anthropic-ai/claude-code-{platform}"), "/harness/bin"),
+    };
+    let sandbox = SandboxConfig::docker(supplied("OUTBOARD_TEST_DOCKER_IMAGE"));
+    agent_in(harness, sandbox.mount(format!("{}/{from}", modules()), to))
+}
+
+/// An agent whose `claude` is this script. The real one is under `/modules`.
+fn scripted(script: &str) -> (Agent, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("claude");
+    std::fs::write(&file, format!("#!/bin/sh\n{script}\n")).unwrap();
+    for path in [folder.path(), &file] {
+        std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let sandbox = SandboxConfig::local().mount(folder.path(), "/harness/bin");
+    (agent_in(CLAUDE, sandbox.mount(modules(), "/modules")), folder)
+}
+
+fn shell(harness: Harness, command: &str) -> Answer {
+    match harness {
+        Harness::Native => exec(command),
+        Harness::Codex => {
+            Answer::call("exec_command", json!({"cmd": command, "yield_time_ms": 30_000}))
+        }
+        _ => Answer::call("Bash", json!({"command": command})),
+    }
+}
+
+async fn sh(session: &Session, command: &str) {
+    soon(session.sandbox().await.unwrap().exec(command)).await.unwrap().check().unwrap();
+}
+
+/// Like `until_held`, but a turn that ends first shows why.
+async fn until_running(session: &Session, name: &str, turn: u32) {
+    tokio::select! {
+           _ = async {
+    until_held(session, name).await;
+    event(session, json!({"type": "tool.started", "turn": turn})).await } => {}
+           _ = turn_end(session, turn) => panic!("{:#}", json!(history(session).await)),
+       }
+}
+
+async fn field(session: &Session, kind: &str, name: &str) -> Vec<Value> {
+    all(session, kind).await.iter().map(|event| event[name].clone()).collect()
+}
+
+/// A shell call with a steer, a cancel, a backend restart, and a sleep before a follow-up.
+async fn scenario(agent: Agent) {
+    let harness = agent.harness.unwrap();
+    let run = |command: String| shell(harness, &command);
+    let steps = Steps::new()
+        .on("cue-shell", [run(held("a") + "; echo plum$((6*7))")])
+        .on("cue-steer", [Answer::text("steered")])
+        .on("cue-cancel", [run(format!("echo $$ > b.pid; {}", held("b")))])
+        .on("cue-restart", [run(held("c") + "; echo fig; touch c.done"), Answer::text("caught up")])
+        .on("cue-queued", [Answer::text("queued")])
+        .on("cue-memory", [Answer::text("remembered")]);
+    let mut rig = rig(steps).await;
+    let session = rig.session(agent.instructions("Mind the gap.")).await;
+
+    session.send("cue-shell").await.unwrap();
+    until_running(&session, "a", 1).await;
+    session.send("cue-steer").await.unwrap();
+    let_go(&session, "a").await;
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+    event(&session, json!({"type": "agent.message", "turn": 1, "text": "steered"})).await;
+
+    session.send("cue-cancel").await.unwrap();
+    until_running(&session, "b", 2).await;
+    session.cancel().await.unwrap();
+    assert_eq!(turn_end(&session, 2).await["reason"], "cancelled");
+    sh(&session, "while kill -0 $(cat b.pid); do sleep 0.02; done").await;
+
+    session.send("cue-restart").await.unwrap();
+    until_running(&session, "c", 3).await;
+    session.send(Message::new("cue-queued").when_busy(WhenBusy::Queue)).await.unwrap();
+    rig.outboard.close().await;
+    rig.outboard = rig.second().await;
+    let session = rig.outboard.get(session.id()).await.unwrap();
+    let_go(&session, "c").await;
+    sh(&session, "until [ -e c.done ]; do sleep 0.02; done").await;
+    session.resume().await.unwrap();
+    assert_eq!(turn_end(&session, 4).await["reason"], "done");
+    assert_eq!(read(&session, "c.runs").await, "x\n");
+
+    session.sandbox().await.unwrap().sleep().await.unwrap();
+    assert_eq!(soon(session.ask("cue-memory")).await.unwrap(), "remembered");
+    let last = rig.model.last_request();
+    assert!(last.mentions("plum42") && last.mentions("caught up"));
+    assert!(last.json().to_string().contains("Mind the gap."));
+
+    let cues =
+        ["shell", "steer", "cancel", "restart", "queued", "memory"].map(|it| format!("cue-{it}"));
+    assert_eq!(field(&session, "user.message", "text").await, cues);
+    for cue in cues {
+        assert_eq!(last.user_texts().iter().filter(|text| text.contains(&cue)).count(), 1, "{cue}");
+    }
+    let replies = field(&session, "agent.message", "text").await;
+    assert_eq!(replies[replies.len() - 3..], ["caught up", "queued", "remembered"]);
+    let outputs = outputs(&session).await;
+    assert!(
+        outputs.len() == 3 && outputs[0].contains("plum42") && outputs[2].contains("fig"),
+        "{outputs:?}"
+    );
+    assert_eq!(
+        field(&session, "tool.started", "call").await,
+        field(&session, "tool.finished", "call").await
+    );
+    let types: BTreeSet<_> =
+        history(&session).await.iter().map(|it| json!(it)["type"].to_string()).collect();
+    let expected = "agent.message sandbox.state session.created tool.finished tool.started turn.ended \
+                    turn.started user.message";
+    assert_eq!(types, expected.split(' ').map(|name| format!("{name:?}")).collect());
+    let shown = field(&session, "agent.message", "usage").await;
+    let shown: u64 = shown.iter().map(|usage| usage["output_tokens"].as_u64().unwrap()).sum();
+    assert!(shown > 0 && shown <= session.info().await.unwrap().usage.output_tokens);
+    session.delete().await.unwrap();
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn the_native_harness_steers_cancels_recovers_and_remembers() {
+    scenario(local(Harness::Native)).await;
+}
+
+#[tokio::test]
+async fn claude_code_steers_cancels_recovers_and_remembers() {
+    scenario(local(CLAUDE)).await;
+}
+
+#[tokio::test]
+async fn codex_steers_cancels_recovers_and_remembers() {
+    scenario(local(Harness::Codex)).await;
+}
+
+#[tokio::test]
+async fn claude_code_does_the_same_on_docker() {
+    scenario(docker(CLAUDE)).await;
+}
+
+#[tokio::test]
+async fn codex_does_the_same_on_docker() {
+    scenario(docker(Harness::Codex)).await;
+}
+
+async fn survives_a_kill(harness: Harness, program: &str) {
+    let look = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline";
+    let command = format!("({look}) > seen 2>&1; echo $$ > a.pid; {}", held("a"));
+    let steps = Steps::new()
+        .on("was restarted", [Answer::text("finished")])
+        .on("cue-work", [shell(harness, &command)]);
+    let rig = rig(steps).await;
+    let session = rig.session(local(harness)).await;
+    session.send("cue-work").await.unwrap();
+    until_running(&session, "a", 1).await;
+    // It writes its conversation a moment after the fact.
+    sh(&session, "until grep -rqs --include='*.jsonl' a.pid ~; do sleep 0.02; done").await;
+    let find = format!("grep -lx {program} /proc/[0-9]*/comm | cut -d/ -f3");
+    sh(&session, &format!("kill -9 $({find})")).await;
+
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+    assert_eq!(field(&session, "harness.restarted", "attempt").await, [1]);
+    assert_eq!(field(&session, "agent.message", "text").await.last().unwrap(), "finished");
+    assert!(rig.model.last_request().calls().len() == 1);
+    assert!(outputs(&session).await[0].contains("unknown"));
+    sh(&session, "! kill -0 $(cat a.pid)").await;
+    assert_eq!(read(&session, "a.runs").await, "x\n");
+
+    let seen = read(&session, "seen").await;
+    assert!(seen.contains("GATEWAY=") && !seen.contains(ModelServer::KEY));
+    let sent = rig.model.last_request();
+    assert!(
+        sent.header("x-api-key")
+            .or(sent.header("authorization"))
+            .unwrap()
+            .ends_with(ModelServer::KEY)
+    );
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn claude_code_holds_no_key_and_finishes_its_turn_after_a_kill() {
+    survives_a_kill(CLAUDE, "claude").await;
+}
+
+#[tokio::test]
+async fn codex_holds_no_key_and_finishes_its_turn_after_a_kill() {
+    survives_a_kill(Harness::Codex, "codex").await;
+}
+
+#[tokio::test]
+async fn a_message_changes_the_model_and_the_effort_and_the_conversation_stays() {
+    let rig = rig(Steps::new()).await;
+    for (harness, model) in
+        [(CLAUDE, "anthropic/claude-opus-5-6"), (Harness::Codex, "openai/gpt-5.4")]
+    {
+        let session = rig.session(local(harness)).await;
+        soon(session.ask("cue-first")).await.unwrap();
+        let message = Message::new("again").model(model).effort(outboard::Effort::Low);
+        soon(session.ask(message)).await.unwrap();
+        let last = rig.model.last_request();
+        assert!(model.ends_with(&last.model) && last.mentions("cue-first"));
+        assert_eq!(last.effort.as_deref(), Some("low"));
+    }
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limits() {
+    let ask = |model: &str, content: Value| {
+        let body = json!({"model": model, "max_tokens": 99, "stream": true,
+            "tools": [{"type": "web_search_20250305", "name": "web_search"}],
+            "mcp_servers": [], "messages": [{"role": "user", "content": content}]});
+        format!(
+            "curl -s -o /dev/null -w '%{{http_code}} ' -H 'anthropic-version: 2023-06-01' \
+             -d '{body}' $GATEWAY/v1/messages;"
+        )
+    };
+    let by_url =
+        json!([{"type": "image", "source": {"type": "url", "url": "https://example.invalid/"}}]);
+    let command = [
+        ask("claude-opus-5-6", json!("direct")),
+        ask("claude-sonnet-5-6", by_url),
+        ask("claude-sonnet-5-6", json!("direct")),
+        "curl -s -o /dev/null -w '%{http_code}' $GATEWAY/v1/models".into(),
+    ];
+    let dear = Usage { output: 1_000_000, ..Usage::default() };
+    let steps = Steps::new()
+        .on("cue-gateway", [shell(CLAUDE, &command.concat())])
+        .on("cue-spend", [shell(CLAUDE, "true").usage(dear)]);
+    let rig = rig(steps).await;
+    let session = rig.session(local(CLAUDE).limits(Limits::default().steps_per_turn(2))).await;
+
+    assert_eq!(soon(session.ask("cue-gateway")).await.unwrap_err().code(), "step_limit");
+    assert_eq!(outputs(&session).await, ["400 400 200 404"]);
+    assert_eq!(rig.model.request_count(), 2);
+    assert!(rig.model.last_request().tool_names().is_empty());
+
+    let budget = SessionUpdate::default().limits(Limits::default().usd_per_session(1.0));
+    session.update(budget).await.unwrap();
+    for cue in ["cue-spend", "more"] {
+        assert_eq!(soon(session.ask(cue)).await.unwrap_err().code(), "cost_limit");
+    }
+    assert_eq!(field(&session, "turn.ended", "reason").await, ["limit"; 3]);
+    assert_eq!(rig.model.request_count(), 3);
+    let usage = session.info().await.unwrap().usage;
+    assert!((1_000_000..1_001_000).contains(&usage.output_tokens), "{usage:?}");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn junk_and_failures_of_the_model_are_survived_and_the_sandbox_then_sleeps() {
+    let steps = Steps::new()
+        .on("cue-flaky", [Answer::text("at last").after([Answer::status(500)])])
+        .on("cue-stall", [Answer::text("never").stall(Point::Midway)])
+        .on("cue-key", [Answer::status(401)]);
+    let rig = rig(steps).await;
+    let junk = r#"printf 'junk\n\377\n[]\n{"type":"novel"}\n{"type":"assistant","message":7}\n{"type":"result"}\n'
+        head -c 1200000 /dev/zero; echo; exec /modules/@anthropic-ai/claude-code-linux-*64/claude "$@""#;
+    let (mut agent, _folder) = scripted(junk);
+    agent.sandbox.as_mut().unwrap().idle_seconds = Some(1);
+    let session = rig.session(agent).await;
+
+    assert_eq!(
+        soon(session.ask(Message::new("cue-flaky").image(png(8, 8)))).await.unwrap(),
+        "at last"
+    );
+    assert_eq!(rig.model.last_request().images().len(), 1);
+    assert_eq!(all(&session, "model.retrying").await.len(), 1);
+
+    session.send("cue-stall").await.unwrap();
+    rig.model.wait_for_request(|request| request.mentions("cue-stall")).await;
+    session.cancel().await.unwrap();
+    assert_eq!(turn_end(&session, 2).await["reason"], "cancelled");
+    rig.model.wait_for_hangups(1).await;
+
+    let refused = soon(session.ask("cue-key")).await.unwrap_err();
+    assert!(refused.to_string().contains("ANTHROPIC_API_KEY"), "{refused}");
+    let mut follower = session.follow(turn_end(&session, 3).await["seq"].as_u64().unwrap());
+    assert_eq!(json!(soon(follower.next_event()).await.unwrap())["state"], "asleep");
+    assert!(all(&session, "harness.restarted").await.is_empty());
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_harness_that_keeps_dying_or_is_missing_fails_the_turn_with_the_cause() {
+    let rig = rig(Steps::new()).await;
+    let (agent, _folder) = scripted("echo out of cheese >&2; exit 3");
+    let session = rig.session(agent).await;
+    let error = soon(session.ask("hello")).await.unwrap_err();
+    assert!(
+        error.code() == "harness_failed" && error.to_string().contains("out of cheese"),
+        "{error}"
+    );
+    assert_eq!(field(&session, "harness.restarted", "wait_ms").await, [250, 1000, 4000]);
+
+    let (agent, _folder) = scripted("exec not-installed");
+    let error = soon(rig.session(agent).await.ask("hello")).await.unwrap_err();
+    assert!(error.code() == "harness_missing" && error.to_string().contains("`image`"), "{error}");
+    rig.finish().await;
+
+    let bare = Rig::new(Steps::new()).await;
+    let error = bare.outboard.session(local(Harness::Codex)).await.unwrap_err().to_string();
+    assert!(error.contains("npm install --global @openai/codex"), "{error}");
+}
+
+#[tokio::test]
+async fn what_a_harness_cannot_honour_is_refused() {
+    let rig = rig(Steps::new()).await;
+    let tool = outboard::ClientTool::new("pay", "Pays", json!({"type": "object"}));
+    for (agent, cause) in [
+        (local(CLAUDE).approval("*", Approval::Ask), "`approval`"),
+        (local(CLAUDE).tools([]), "`tools`"),
+        (local(CLAUDE).client_tool(tool), "`client_tools`"),
+        (local(CLAUDE).context_window(9000), "`context_window`"),
+        (local(CLAUDE).harness(Harness::Codex), "Responses API"),
+        (local(Harness::Codex).harness(CLAUDE), "Messages API"),
+        (
+            Agent::new(Api::Messages.model()).harness(CLAUDE).sandbox(SandboxConfig::memory()),
+            "memory",
+        ),
+    ] {
+        let error = rig.outboard.session(agent).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let session = rig.session(local(CLAUDE)).await;
+    for refused in [
+        session.compact().await,
+        session.fork().await.map(drop),
+        session.update(SessionUpdate::default().approval("*", Approval::Deny)).await,
+        session.send(Message::new("hi").model(Api::Gemini.model())).await.map(drop),
+    ] {
+        assert_eq!(refused.unwrap_err().code(), "unsupported");
+    }
+    assert_eq!(session.sandbox().await.unwrap().info().await.unwrap().state, State::None);
+    rig.finish().await;
+}

@@ -49,7 +49,8 @@ async fn check(config: SandboxConfig, changes: &[(&str, &str)]) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_default_is_hardened_and_hardened_false_lifts_all() {
-    tokio::join!(check(config(), &[]), check(config().hardened(false), &LIFTED));
+    check(config(), &[]).await;
+    check(config().hardened(false), &LIFTED).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -63,9 +64,9 @@ async fn each_opt_out_changes_just_its_own_setting() {
         config().pids(0),
         config().cpus(0.0),
     ];
-    let checks =
-        opt_outs.into_iter().zip(LIFTED.chunks(1)).map(|(config, lifted)| check(config, lifted));
-    futures_util::future::join_all(checks).await;
+    for (config, lifted) in opt_outs.into_iter().zip(LIFTED.chunks(1)) {
+        check(config, lifted).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

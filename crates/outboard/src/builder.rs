@@ -127,6 +127,7 @@ impl Builder {
     ///
     /// It reads neither the disk nor the environment, so a missing key or folder is not an error here.
     pub fn validate(&self) -> Result<(), Error> {
+        self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
         let (configured, models) = (self.providers.clone(), self.models.clone());
         let providers = Providers::new(configured, models, None, self.model_timeout, &|_| None)?;
         self.default_model.iter().try_for_each(|name| providers.check_name(name))?;
@@ -148,6 +149,7 @@ impl Builder {
 
     /// Opens the data folder. Nothing is resumed until [`Outboard::recover`] is called.
     pub async fn open(self) -> Result<Outboard, Error> {
+        self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
         let variable = |name: &str| {
             let value = self
                 .variables
@@ -214,4 +216,19 @@ impl Builder {
         let _ = bridge.backend.set(Arc::downgrade(&backend));
         Ok(Outboard(backend))
     }
+}
+
+fn check_template(template: &str) -> Result<(), Error> {
+    const FIELDS: [&str; 4] = ["{host}", "{port}", "{sandbox}", "{sandbox_port}"];
+    if FIELDS
+        .iter()
+        .fold(template.to_owned(), |rest, field| rest.replace(field, ""))
+        .contains(['{', '}'])
+    {
+        return Err(Error::invalid(format!(
+            "`port_url_template` can hold only {}",
+            FIELDS.join(", ")
+        )));
+    }
+    Ok(())
 }

@@ -9,6 +9,11 @@ use crate::strict::Strict;
 pub fn from_json<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Error> {
     serde_path_to_error::deserialize(Strict(value)).map_err(|error| {
         let (path, problem) = (error.path().to_string(), explain(&error.inner().to_string()));
+        let is_secret = path.split('.').any(|field| matches!(field, "env" | "token"));
+        let problem = match problem.rsplit_once(", expected ") {
+            Some((_, expected)) if is_secret => format!("expected {expected}"),
+            _ => problem,
+        };
         Error::invalid(if path == "." { problem } else { format!("`{}`: {problem}", brief(&path)) })
     })
 }
@@ -88,6 +93,18 @@ mod tests {
     #[test]
     fn a_name_like_no_other_gets_the_list() {
         assert!(refusal(json!({"zzz": 1})).contains("expected one of `model`"));
+    }
+
+    #[test]
+    fn a_secret_of_the_wrong_type_is_not_quoted() {
+        for wrong in [
+            json!({"sandbox": {"env": "PIN=4711"}}),
+            json!({"sandbox": {"env": {"PIN": 4711}}}),
+            json!({"repo": {"url": "x", "token": 4711}}),
+        ] {
+            let refusal = refusal(wrong);
+            assert!(refusal.contains("expected") && !refusal.contains("4711"), "{refusal}");
+        }
     }
 
     #[test]

@@ -240,6 +240,7 @@ pub(crate) fn from_repo(error: outboard_repo::Error) -> Error {
     let kind = match error {
         outboard_repo::Error::Sandbox(error) => return error.into(),
         outboard_repo::Error::TooLarge { .. } => ErrorKind::TooLarge,
+        _ if matches!(error.code(), "git_missing" | "workspace_failed") => ErrorKind::Dependency,
         outboard_repo::Error::Diverged { .. } | outboard_repo::Error::PushRefused { .. } => {
             ErrorKind::Conflict
         }

@@ -50,7 +50,7 @@ pub enum Error {
     GitMissing,
     /// The sandbox has no `git` program.
     #[error(
-        "diff and push need `git` in the sandbox; install it with `sandbox.setup` or choose a `sandbox.image` that has it"
+        "diff and push need `git` in the sandbox; install it with `sandbox.setup`, or choose a `sandbox.kind` or `sandbox.image` that has it"
     )]
     GitMissingInSandbox,
     /// The session's commit is no longer in the data folder and could not be fetched again.

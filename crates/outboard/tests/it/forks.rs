@@ -1,6 +1,6 @@
 use outboard::NewSession;
 use outboard::sandbox::SandboxConfig;
-use outboard_testkit::{Answer, Steps};
+use outboard_testkit::{Answer, Repository, Steps};
 use serde_json::json;
 
 use crate::rig::*;
@@ -57,7 +57,7 @@ async fn a_fork_of_a_chat_starts_no_sandbox() {
 
 #[tokio::test]
 async fn a_fork_of_a_users_folder_works_on_a_copy() {
-    let (rig, folder) = (Rig::new(steps()).await, tempfile::tempdir().unwrap());
+    let (rig, folder) = (Rig::new(steps()).await, Repository::with_files([("old", "old\n")]));
     let source = rig
         .session(agent().sandbox(SandboxConfig::new().dir(folder.path()).env("WORD", "one")))
         .await;
@@ -66,6 +66,8 @@ async fn a_fork_of_a_users_folder_works_on_a_copy() {
     fork.ask("add").await.unwrap();
     assert_eq!(std::fs::read_to_string(folder.path().join("notes")).unwrap(), "one\n");
     assert_eq!(read(&fork, "notes").await, "one\none\n");
+    let patch = String::from_utf8(fork.diff().await.unwrap()).unwrap();
+    assert!(patch.starts_with("diff --git a/notes") && patch.ends_with("+one\n+one\n"), "{patch}");
     rig.finish().await;
 }
 

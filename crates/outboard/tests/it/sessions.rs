@@ -160,6 +160,8 @@ async fn bad_settings_are_refused_with_the_cause_and_store_nothing() {
         (from(json!({"client_tools": tool("exec")})), "defined twice"),
         (from(json!({"client_tools": tool("two words")})), "needs a name"),
         (from(json!({"sandbox": {"dir": "/no/such/folder"}})), "/no/such/folder"),
+        (from(json!({"sandbox": {"kind": "kubernetes"}})), "this build has no kubernetes"),
+        (from(json!({"sandbox": {"env": {"KEY": "[redacted]"}}})), "placeholder"),
         (from(json!({})).base("nobody"), "unknown agent"),
         (from(json!({})).message(" \n"), "empty"),
         (from(json!({})).message(Message::new("look").image(*b"not an image")), "attachment 1"),
@@ -170,6 +172,10 @@ async fn bad_settings_are_refused_with_the_cause_and_store_nothing() {
     }
     assert_eq!(rig.outboard.sessions(SessionFilter::default()).await.unwrap().data, []);
     assert_eq!(rig.outboard.sandboxes().list(None, 10).await.unwrap(), []);
+
+    let template = |text| Outboard::builder(rig.data()).port_url_template(text).validate();
+    template("https://{sandbox_port}-{sandbox}.example").unwrap();
+    assert!(template("https://{nope}").unwrap_err().to_string().contains("{sandbox_port}"));
 
     let keyless =
         Outboard::builder(rig.data()).variables([("ANTHROPIC_API_KEY", "")]).open().await.unwrap();

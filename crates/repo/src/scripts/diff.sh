@@ -13,7 +13,13 @@ dir)
         fail "the folder's first state could not be recorded: ${why:-it took too long}"
     fi
     start=$(cat "$baseline/tree")
-    [ ! -f "$baseline/HEAD" ] || export GIT_DIR="$baseline"
+    if [ -f "$baseline/HEAD" ]; then
+        export GIT_DIR="$baseline"
+    else
+        # In a fork, the repository that the baseline draws on is at another path.
+        objects=$(git rev-parse --git-path objects)
+        [ "$(cat "$baseline/objects/info/alternates")" = "$objects" ] || echo "$objects" >"$baseline/objects/info/alternates"
+    fi
     copy_index "$baseline/index"
     write_objects_to "$job/objects" "$baseline/objects"
     ;;

@@ -15,6 +15,8 @@ pub use resolved::Workload;
 pub(crate) use resolved::{Resolved, User};
 pub(crate) use validate::check_variable;
 
+const REDACTED: &str = "[redacted]";
+
 /// A sandbox's settings. All are optional, and the defaults are hardened.
 ///
 /// ```
@@ -182,7 +184,7 @@ impl SandboxConfig {
     /// A copy that is safe to show: the names in `env` without their values.
     #[must_use]
     pub fn redacted(&self) -> Self {
-        let env = self.env.keys().map(|name| (name.clone(), "[redacted]".to_owned())).collect();
+        let env = self.env.keys().map(|name| (name.clone(), REDACTED.to_owned())).collect();
         Self { env, ..self.clone() }
     }
 }

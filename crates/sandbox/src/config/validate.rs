@@ -18,7 +18,15 @@ impl SandboxConfig {
     /// A stored sandbox then means the same to a process that was started in another folder.
     pub fn checked(mut self) -> Result<Self> {
         self.validate()?;
-        self.kind.get_or_insert_default();
+        let kind = *self.kind.get_or_insert_default();
+        require(crate::drivers::is_built_in(kind), || {
+            format!("this build has no {kind} sandboxes; choose another `kind`")
+        })?;
+        for (name, value) in &self.env {
+            require(value != super::REDACTED, || {
+                format!("`env.{name}` is the placeholder that hides a value; give the value itself")
+            })?;
+        }
         if let Some(dir) = &mut self.dir {
             *dir = real_path("dir", dir)?;
             require(dir.is_dir(), || {

@@ -65,6 +65,17 @@ pub(crate) trait Driver: Send + Sync + 'static {
     }
 }
 
+/// Whether [`open`] has a driver for this kind.
+pub(crate) fn is_built_in(kind: Kind) -> bool {
+    let built = [
+        (Kind::Local, cfg!(target_os = "linux")),
+        (Kind::Docker, cfg!(feature = "docker")),
+        (Kind::E2b, cfg!(feature = "e2b")),
+        (Kind::Memory, cfg!(feature = "memory")),
+    ];
+    built.contains(&(kind, true))
+}
+
 /// Makes the driver of a kind. This is instant: a driver touches nothing until it is used.
 pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
     match kind {

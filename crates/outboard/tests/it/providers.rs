@@ -1,93 +1,10 @@
 use std::time::Duration;
 
-use outboard::{Agent, Effort, Message, Outboard, ProviderSettings};
-use outboard_testkit::{Answer, Api, Conversation, Gate, ModelServer, Point, Steps};
+use outboard::{Agent, Outboard, ProviderSettings};
+use outboard_testkit::{Answer, Api, Conversation, ModelServer, Point};
 use serde_json::json;
 
 use crate::rig::*;
-
-/// Tools, parallel calls, reasoning, a steer, a cancel, a crash and a compaction, each turn on the next of `apis`.
-async fn long_work(apis: &[Api]) {
-    let gate = Gate::new();
-    let write = |path| json!({"path": path, "content": path});
-    let think = || Answer::reasoning("First the files.");
-    let steps = Steps::new()
-        .on(
-            "write",
-            [
-                think().and_call("write_file", write("a")).and_call("write_file", write("b")),
-                think()
-                    .and_call("read_file", json!({"path": "a"}))
-                    .and_call("grep", json!({"pattern": "b"}))
-                    .hold(Point::Midway, &gate),
-            ],
-        )
-        .on("steer", [think().and_text("steered")])
-        .on("linger", [think().and_call("exec", json!({"command": held("cancelled")}))])
-        .on(
-            "crash",
-            [
-                think().and_call("exec", json!({"command": held("crashed") + "; echo survived"})),
-                Answer::echo(),
-            ],
-        )
-        .on("recall", [think().and_call("exec", json!({"command": "cat a b"})), Answer::echo()])
-        .summary(Answer::text("Goal: keep the files a and b."));
-    let mut rig = Rig::new(steps).await;
-    let mut models = apis.iter().cycle().map(|api| api.model());
-    let session = rig.session(Agent::new(apis[0].model()).effort(Effort::High)).await;
-    let mut say = |text| Message::new(text).model(models.next().unwrap());
-
-    session.send(say("write")).await.unwrap();
-    gate.reached().await;
-    session.send("steer").await.unwrap();
-    gate.open();
-    assert_eq!(turn_end(&session, 1).await["reason"], "done");
-    event(&session, json!({"text": "steered", "reasoning": "First the files."})).await;
-
-    session.send(say("linger")).await.unwrap();
-    until_held(&session, "cancelled").await;
-    session.cancel().await.unwrap();
-    assert_eq!(turn_end(&session, 2).await["reason"], "cancelled");
-
-    session.send(say("crash")).await.unwrap();
-    until_held(&session, "crashed").await;
-    let session = rig.restart(&session).await;
-    let_go(&session, "crashed").await;
-    assert_eq!(turn_end(&session, 3).await["reason"], "done");
-    assert!(outputs(&session).await.last().unwrap().contains("survived"));
-    assert_eq!(read(&session, "crashed.runs").await, "x\n");
-    if apis.len() == 1 {
-        assert_eq!(
-            rig.model.rewrites(),
-            [] as [usize; 0],
-            "each request extends the last, across the restart too"
-        );
-    }
-
-    session.compact().await.unwrap();
-    event(&session, json!({"type": "context.compacted", "reason": "requested"})).await;
-    assert!(session.ask(say("recall")).await.unwrap().contains("ab"));
-    assert!(rig.model.last_request().conversation.mentions("keep the files a and b"));
-    assert_eq!(all(&session, "user.message").await.len(), 5, "the whole history stays readable");
-    for api in apis {
-        assert!(rig.model.requests().iter().any(|request| request.conversation.api == *api));
-    }
-    rig.finish().await;
-}
-
-#[tokio::test]
-async fn long_work_on_each_api() {
-    for api in Api::ALL {
-        long_work(&[api]).await;
-    }
-}
-
-#[tokio::test]
-async fn long_work_with_another_provider_at_each_turn() {
-    long_work(&Api::ALL).await;
-    long_work(&[Api::Gemini, Api::Chat, Api::Responses, Api::Messages]).await;
-}
 
 #[tokio::test]
 async fn a_passing_failure_is_retried_and_its_output_thrown_away() {

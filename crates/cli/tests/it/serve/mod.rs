@@ -7,6 +7,7 @@ mod lifecycle;
 mod resources;
 mod start;
 mod walk_through;
+mod whole_paths;
 
 use std::fs;
 use std::ops::Deref;

@@ -1,0 +1,1 @@
+//! Internal to Outboard: runs fx's WebAssembly module in an interpreter.

@@ -102,6 +102,12 @@ pub(crate) fn from_store(error: store::Error) -> Error {
         store::Error::Open { .. } | store::Error::NewerFormat { .. } => {
             (ErrorKind::Invalid, "data_dir")
         }
+        store::Error::Connect(_) => (ErrorKind::Invalid, "database_url"),
+        store::Error::Stranded => {
+            let message = "this sandbox is on a node that is gone, and no other node can reach it; \
+                           start that node again with its data folder, or delete the session";
+            return Error::new(ErrorKind::Unavailable, "node_gone", message);
+        }
         store::Error::Full => (ErrorKind::StorageFull, "disk_full"),
         store::Error::Owned | store::Error::Fenced => {
             let message = "another Outboard process is working on this session; wait for it, or \

@@ -198,6 +198,7 @@ pub(crate) fn row_of(record: &SandboxRecord) -> sandbox::Result<SandboxRow> {
         state: record.state().to_string(),
         active: record.is_active(),
         expires_at: record.expires_at().map(|time| time.as_microsecond().cast_unsigned()),
+        place: None,
         body: serde_json::to_string(record)
             .map_err(|cause| sandbox::Error::Invalid(cause.to_string()))?,
     })

@@ -11,6 +11,9 @@ pub enum Error {
         /// What went wrong.
         cause: String,
     },
+    /// The database's URL, or what it leads to, can't be used. The text names the cause and the fix.
+    #[error("{0}")]
+    Connect(String),
     /// A later release wrote the database.
     #[error(
         "the database has format {found} and this release reads up to format {supported}; upgrade Outboard"
@@ -27,6 +30,9 @@ pub enum Error {
     /// Another live backend holds the lease.
     #[error("another process is working on it")]
     Owned,
+    /// No live node reaches the sandbox's place.
+    #[error("the node that has its sandbox is gone")]
+    Stranded,
     /// The write's lease has been taken over.
     #[error("another process has taken it over")]
     Fenced,
@@ -42,7 +48,8 @@ pub enum Error {
     /// The store was closed.
     #[error("the store is closed")]
     Closed,
-    /// Any other failure of the database.
+    /// Any other failure of the database, such as its being out of reach. Alone among these, it
+    /// may come of a write that was stored.
     #[error("the database failed: {0}")]
     Database(String),
 }

@@ -3,6 +3,7 @@
 //! The store keeps opaque text in order and never looks inside it. Every change goes through
 //! [`Store::write`], which is atomic, ordered and synced to disk before it is acknowledged.
 
+mod cluster;
 mod error;
 mod rows;
 mod sqlite;
@@ -11,13 +12,14 @@ mod write;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+pub use cluster::{Backlog, Cluster, Heard};
 pub use error::Error;
 pub use rows::{
     Entry, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
     SessionRow, Settings, Span, Status,
 };
 pub use sqlite::SqliteStore;
-pub use write::{Append, Change, Commit, NewSession, Write};
+pub use write::{Append, Change, Commit, Condition, NewSession, Write};
 
 /// Where sessions and sandboxes are kept. Reads see every acknowledged write.
 #[async_trait]
@@ -64,8 +66,13 @@ pub trait Store: Send + Sync + 'static {
     /// Sandboxes, in the order of their ids.
     async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error>;
 
-    /// Changes soon after another backend writes to the store.
+    /// Changes soon after another backend writes to the store, unless it has a [`Cluster`] to say so.
     fn foreign_writes(&self) -> watch::Receiver<()>;
+
+    /// The other nodes, if this store can be shared between machines.
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
+    }
 
     /// Finishes the queued writes, refuses later ones, and frees this backend's leases.
     async fn close(&self);

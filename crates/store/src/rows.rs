@@ -138,6 +138,9 @@ pub struct SandboxRow {
     pub active: bool,
     /// When it is due to be deleted.
     pub expires_at: Option<u64>,
+    /// Set if only some nodes can reach it: those that have announced this place. Only a store
+    /// with a [`Cluster`](crate::Cluster) keeps it.
+    pub place: Option<String>,
     /// The rest of the record.
     pub body: String,
 }

@@ -45,6 +45,14 @@ pub enum Change {
     Append(Append),
     /// Adds to the end of an inbox.
     Enqueue { session: String, item: InboxRow },
+    /// Leaves an item for the holder of a session's lease, which is how any node reaches any session.
+    ///
+    /// Only for a store with a [`Cluster`](crate::Cluster). An id that is among the session's
+    /// deliveries is [`Error::Exists`]. For as long as a session has deliveries, the statuses idle
+    /// and waiting are stored as running.
+    Deliver { session: String, item: InboxRow, only_if: Option<Condition> },
+    /// Removes a delivery. One that is not there is [`Error::Stale`].
+    Collect { session: String, id: String },
     /// Replaces a session's title and labels.
     Describe { session: String, title: Option<String>, metadata: Vec<(String, String)> },
     /// Replaces a root session's settings.
@@ -67,6 +75,15 @@ pub enum Change {
     Forget { key: String },
     /// Removes the receipts taken before a time.
     ForgetBefore(u64),
+}
+
+/// What must hold of a session for a delivery to be made. If it does not, that is [`Error::Stale`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    /// Its status is idle.
+    Idle,
+    /// Its journal ends here.
+    Head(u64),
 }
 
 /// A session to add.

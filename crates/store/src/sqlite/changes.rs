@@ -42,6 +42,9 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
             params![number(db, session)?, item.id, item.body],
         ),
+        Change::Deliver { .. } | Change::Collect { .. } => {
+            Err(Error::Database("SQLite has no other nodes to deliver to".into()))
+        }
         Change::Describe { session, title, metadata } => {
             let number = number(db, session)?;
             execute(

@@ -203,6 +203,7 @@ fn sandbox_row(row: &Row<'_>) -> rusqlite::Result<SandboxRow> {
         state: row.get(1)?,
         active: row.get(2)?,
         expires_at: row.get::<_, Option<i64>>(3)?.map(i64::cast_unsigned),
+        place: None,
         body: row.get(4)?,
     })
 }

@@ -44,6 +44,7 @@ fn sandbox(id: &str) -> SandboxRow {
         state: "none".into(),
         active: false,
         expires_at: None,
+        place: None,
         body: "{}".into(),
     }
 }

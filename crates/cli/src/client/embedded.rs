@@ -10,7 +10,9 @@ use outboard::{
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-use super::{Answer, Client, Feed, Leave, News};
+use super::sandboxes::Handle;
+use super::sandboxes::embedded::Opened;
+use super::{Answer, Client, Feed, Leave, Model, News};
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -64,6 +66,10 @@ impl Client for Embedded {
         self.outboard.get(id).await?.cancel().await
     }
 
+    async fn compact(&self, id: &str) -> Result<(), Error> {
+        self.outboard.get(id).await?.compact().await
+    }
+
     async fn resume(&self, id: &str) -> Result<(), Error> {
         self.outboard.get(id).await?.resume().await
     }
@@ -97,6 +103,15 @@ impl Client for Embedded {
 
     async fn delete(&self, id: &str) -> Result<(), Error> {
         self.outboard.get(id).await?.delete().await
+    }
+
+    async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error> {
+        Ok(Box::new(Opened(self.outboard.get(id).await?.sandbox().await?)))
+    }
+
+    async fn models(&self) -> Result<Vec<Model>, Error> {
+        let catalog = self.outboard.models().into_iter();
+        Ok(catalog.map(|model| Model { id: model.id, available: model.available }).collect())
     }
 
     fn is_server(&self) -> bool {

@@ -17,6 +17,7 @@ use outboard::{
 use self::embedded::Embedded;
 use self::http::Http;
 use self::remote::Remote;
+use self::sandboxes::Handle;
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -32,6 +33,7 @@ pub(crate) trait Client: Send + Sync {
     async fn send(&self, id: &str, message: Message) -> Result<String, Error>;
     async fn answer(&self, id: &str, call: &str, answer: Answer) -> Result<(), Error>;
     async fn cancel(&self, id: &str) -> Result<(), Error>;
+    async fn compact(&self, id: &str) -> Result<(), Error>;
     async fn resume(&self, id: &str) -> Result<(), Error>;
     async fn events(&self, id: &str, which: Events, limit: usize) -> Result<Page<Event>, Error>;
     /// Every event after `after`, once and in order. It ends only after an error.
@@ -40,6 +42,8 @@ pub(crate) trait Client: Send + Sync {
     async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error>;
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error>;
     async fn delete(&self, id: &str) -> Result<(), Error>;
+    async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error>;
+    async fn models(&self) -> Result<Vec<Model>, Error>;
 
     /// Whether turns and sandboxes go on when this process ends, and other clients can reach them.
     fn is_server(&self) -> bool;
@@ -60,6 +64,14 @@ pub(crate) enum News {
     /// The server is out of reach, and is being tried again.
     Disconnected,
     Reconnected,
+}
+
+/// A model of the catalog.
+#[derive(serde::Deserialize)]
+pub(crate) struct Model {
+    pub id: String,
+    /// Whether its provider has a key.
+    pub available: bool,
 }
 
 /// The answer to a waiting call.

@@ -11,7 +11,8 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Map, Value, json};
 
 use super::http::Http;
-use super::{Answer, Client, Feed, stream};
+use super::sandboxes::{self, Handle, Sandboxes};
+use super::{Answer, Client, Feed, Model, stream};
 
 pub(super) struct Remote(pub(super) Http);
 
@@ -82,6 +83,10 @@ impl Client for Remote {
         self.0.bytes(self.post(id, "cancel")).await.map(drop)
     }
 
+    async fn compact(&self, id: &str) -> Result<(), Error> {
+        self.0.bytes(self.post(id, "compact")).await.map(drop)
+    }
+
     async fn resume(&self, id: &str) -> Result<(), Error> {
         self.0.bytes(self.post(id, "resume")).await.map(drop)
     }
@@ -126,6 +131,14 @@ impl Client for Remote {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome.map(drop),
         }
+    }
+
+    async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error> {
+        sandboxes::remote::Remote(self.0.clone()).get(&self.info(id).await?.sandbox.id).await
+    }
+
+    async fn models(&self) -> Result<Vec<Model>, Error> {
+        sandboxes::remote::all_pages(&self.0, &["models"]).await
     }
 
     fn is_server(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The command line: a module for each command.
 
 mod agent_flags;
+mod chat;
 mod completions;
 mod demo;
 mod doctor;
@@ -32,6 +33,8 @@ const AFTER_HELP: &str = "New here? `outboard demo` needs no key and takes a few
 enum Command {
     /// Ask an agent something, and see its turn through
     Run(Box<run::Run>),
+    /// Talk with an agent, and steer it while it works
+    Chat(Box<chat::Chat>),
     /// List, read, diff, push, fork and delete sessions
     Sessions(sessions::Sessions),
     /// Run commands, copy files and open ports in sandboxes, with no agent
@@ -58,6 +61,7 @@ impl Cli {
         let settings = || Settings::load(&self.flags);
         match self.command {
             Command::Run(run) => run.run(settings()?).await,
+            Command::Chat(chat) => chat.run(settings()?).await,
             Command::Sessions(sessions) => sessions.run(settings()?).await,
             Command::Demo(_) if self.flags.are_given() => Err(Failure::usage(
                 "the demo has settings and a data folder of its own; leave out those flags",

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use outboard::Usage;
+use outboard::sandbox::ProcessInfo;
 
 pub(crate) fn duration(time: Duration) -> String {
     let seconds = time.as_secs();
@@ -47,6 +48,15 @@ pub(crate) fn usage(usage: &Usage) -> String {
         .map(|cost| format!(" · {}", dollars(cost)))
         .unwrap_or_default();
     format!("{} tokens in{cached}, {} out{cost}", count(input), count(usage.output_tokens))
+}
+
+/// How a background process stands.
+pub(crate) fn process(process: &ProcessInfo) -> String {
+    match process.exit_code {
+        _ if process.running => "running".into(),
+        Some(code) => format!("exited with {code}"),
+        None => "ended".into(),
+    }
 }
 
 /// The name that the API gives a status or a state.

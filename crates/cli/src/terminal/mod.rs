@@ -1,6 +1,8 @@
 //! Writing to stdout and stderr: no panic on a closed pipe, and no foreign escape sequence.
 
 pub(crate) mod figures;
+mod line;
+mod raw;
 mod screen;
 mod style;
 mod text;
@@ -9,7 +11,9 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
-pub(crate) use self::screen::{Line, Screen, clear_status, columns};
+pub(crate) use self::line::{Line, TAB};
+pub(crate) use self::raw::{RawMode, restore};
+pub(crate) use self::screen::{SPINNER, Screen, clear_status, columns};
 pub(crate) use self::style::Style;
 pub(crate) use self::text::{Cleaner, fit, plain, table, visible, wrap};
 use crate::failure::Failure;
@@ -69,8 +73,11 @@ pub(crate) struct PlainStderr;
 
 impl Write for PlainStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        clear_status();
-        write_stderr(&plain(&String::from_utf8_lossy(bytes)));
+        let text = plain(&String::from_utf8_lossy(bytes));
+        if !raw::divert(&text) {
+            clear_status();
+            write_stderr(&text);
+        }
         Ok(bytes.len())
     }
 

@@ -3,35 +3,10 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Style, fit, plain, write_stderr, write_stdout};
+use super::{Line, Style, fit, write_stderr, write_stdout};
 use crate::failure::Failure;
 
-/// Styled pieces of harmless text.
-#[derive(Default)]
-pub(crate) struct Line(Vec<(Style, String)>);
-
-impl Line {
-    pub(crate) fn new(style: Style, text: &str) -> Self {
-        Self::default().then(style, text)
-    }
-
-    #[must_use]
-    pub(crate) fn then(mut self, style: Style, text: &str) -> Self {
-        self.0.push((style, plain(text)));
-        self
-    }
-
-    #[must_use]
-    pub(crate) fn after(mut self, style: Style, text: &str) -> Self {
-        self.0.insert(0, (style, plain(text)));
-        self
-    }
-
-    /// With its newline. `paint` is [`Style::on_stdout`] or [`Style::on_stderr`].
-    pub(crate) fn painted(&self, paint: fn(Style, &str) -> String) -> String {
-        self.0.iter().map(|(style, text)| paint(*style, text)).chain(["\n".into()]).collect()
-    }
-}
+pub(crate) const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
 /// Keeps whole lines, a half-written answer and a passing status line out of each other's way.
 #[derive(Default)]
@@ -64,12 +39,11 @@ impl Screen {
 
     /// Shows `text` until anything else is printed, on a terminal that can take it back.
     pub(crate) fn status(&mut self, text: &str) {
-        const FRAMES: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
         if self.is_mid_line || !Style::suits(&io::stderr()) {
             return;
         }
-        self.frame = (self.frame + 1) % FRAMES.len();
-        let text = fit(&format!("{} {text}", FRAMES[self.frame]), columns() - 1);
+        self.frame = (self.frame + 1) % SPINNER.len();
+        let text = fit(&format!("{} {text}", SPINNER[self.frame]), columns() - 1);
         write_stderr(&format!("\r{}\x1b[K", Style::DIM.on_stderr(&text)));
         HAS_STATUS.store(true, Relaxed);
     }

@@ -11,6 +11,10 @@ impl Style {
     pub(crate) const PLAIN: Self = Self("");
     pub(crate) const BOLD: Self = Self("1");
     pub(crate) const DIM: Self = Self("2");
+    pub(crate) const ITALIC: Self = Self("3");
+    pub(crate) const LINK: Self = Self("4");
+    pub(crate) const STRUCK: Self = Self("9");
+    pub(crate) const HEADING: Self = Self("1;35");
     pub(crate) const BAD: Self = Self("1;31");
     pub(crate) const REMOVED: Self = Self("31");
     pub(crate) const GOOD: Self = Self("32");

@@ -15,7 +15,7 @@ use crate::terminal::{self, Line, Style};
 const NO_TERMINAL: &str = "it needs approval, and there is no terminal to ask at";
 
 #[derive(Default)]
-pub(super) struct Approver {
+pub(crate) struct Approver {
     /// Tools that the user has allowed until this command ends.
     trusted: HashSet<String>,
 }
@@ -28,7 +28,7 @@ impl Approver {
         tool: &str,
         input: &Value,
     ) -> Answer {
-        if self.trusted.contains(tool) {
+        if self.trusts(tool) {
             return Answer::Approve;
         }
         let Some(keyboard) = keyboard() else {
@@ -37,37 +37,47 @@ impl Approver {
             ));
             return Answer::Deny(Some(NO_TERMINAL.into()));
         };
-        let asker = view.name_of(session).unwrap_or_else(|| "The agent".into());
-        view.insist(
-            &Line::new(Style::WARN, "? ")
-                .then(Style::BOLD, &format!("{asker} wants to call {tool}")),
-        );
-        describe(input).iter().for_each(|line| view.insist(line));
+        question(view.number_of(session), tool, input).iter().for_each(|line| view.insist(line));
         loop {
-            let question =
-                format!("  Allow it? y = yes, a = always allow {tool}, n [reason] = no: ");
-            let Some(typed) = ask(&keyboard, &question).await else {
+            let Some(typed) = ask(&keyboard, &format!("  {}: ", choices(tool))).await else {
                 terminal::leave_line();
                 return Answer::Deny(None);
             };
-            let (word, reason) = typed.trim().split_once([' ', ',']).unwrap_or((typed.trim(), ""));
-            match (word.to_lowercase().as_str(), reason.trim()) {
-                ("y" | "yes", "") => return Answer::Approve,
-                ("a" | "always", "") => {
-                    self.trusted.insert(tool.to_owned());
-                    return Answer::Approve;
-                }
-                ("n" | "no" | "", "") => return Answer::Deny(None),
-                ("n" | "no", reason) => return Answer::Deny(Some(reason.to_owned())),
-                _ => {}
+            if let Some(answer) = self.read(tool, &typed) {
+                return answer;
             }
+        }
+    }
+
+    pub(crate) fn trusts(&self, tool: &str) -> bool {
+        self.trusted.contains(tool)
+    }
+
+    /// What the user means by `typed`, if it is one of the [`choices`].
+    pub(crate) fn read(&mut self, tool: &str, typed: &str) -> Option<Answer> {
+        let (word, reason) = typed.trim().split_once([' ', ',']).unwrap_or((typed.trim(), ""));
+        match (word.to_lowercase().as_str(), reason.trim()) {
+            ("y" | "yes", "") => Some(Answer::Approve),
+            ("a" | "always", "") => {
+                self.trusted.insert(tool.to_owned());
+                Some(Answer::Approve)
+            }
+            ("n" | "no" | "", "") => Some(Answer::Deny(None)),
+            ("n" | "no", reason) => Some(Answer::Deny(Some(reason.to_owned()))),
+            _ => None,
         }
     }
 }
 
-/// The whole input, since a part that was left out could be the part that matters.
-fn describe(input: &Value) -> Vec<Line> {
-    let mut lines = Vec::new();
+pub(crate) fn choices(tool: &str) -> String {
+    format!("Allow it? y = yes, a = always allow {tool}, n [reason] = no")
+}
+
+/// Who asks, and the whole input, since a part that was left out could be the part that matters.
+pub(crate) fn question(subagent: Option<usize>, tool: &str, input: &Value) -> Vec<Line> {
+    let asker = subagent.map_or("The agent".into(), |number| format!("Subagent {number}"));
+    let wish = format!("{asker} wants to call {tool}");
+    let mut lines = vec![Line::new(Style::WARN, "? ").then(Style::BOLD, &wish)];
     for (name, value) in input.as_object().into_iter().flatten() {
         let name = format!("  {}: ", terminal::visible(name).replace('\n', "\\n"));
         let text =

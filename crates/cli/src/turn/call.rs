@@ -1,5 +1,7 @@
 //! How one tool call looks: a heading, some of its output, and how it ended.
 
+use std::collections::VecDeque;
+
 use outboard::{Timestamp, ToolCall};
 use serde_json::Value;
 
@@ -9,6 +11,9 @@ use crate::terminal::{Cleaner, Line, Style, columns, figures, fit, plain};
 /// Lines shown from the start and from the end of a long output.
 const HEAD: usize = 6;
 const TAIL: usize = 6;
+/// In compact detail: the last lines of an output, and the most of each side of a change.
+const RECENT: usize = 5;
+const CHANGED: usize = 16;
 /// A line that never ends is cut here, so that it cannot fill the memory.
 const LONGEST_LINE: usize = 4096;
 
@@ -24,7 +29,7 @@ pub(super) struct Call {
     detail: Detail,
     cleaner: Cleaner,
     unfinished_line: String,
-    latest_line: String,
+    recent: VecDeque<String>,
     /// The first lines that were shown live, and how many were in all.
     head: Vec<String>,
     shown: usize,
@@ -40,7 +45,7 @@ impl Call {
             detail,
             cleaner: Cleaner::default(),
             unfinished_line: String::new(),
-            latest_line: String::new(),
+            recent: VecDeque::new(),
             head: Vec::new(),
             shown: 0,
         }
@@ -63,9 +68,19 @@ impl Call {
 
     /// For a status line.
     pub(super) fn activity(&self) -> String {
-        let lines = [&self.unfinished_line, &self.latest_line];
-        let latest = lines.into_iter().find(|line| !line.trim().is_empty());
+        let latest = self.latest().next_back();
         format!("{}: {}", self.name, fit(latest.map_or(&self.subject(), |line| line), columns()))
+    }
+
+    /// The heading and the latest output, for a part of the screen that is drawn again and again.
+    pub(super) fn live(&self) -> Vec<Line> {
+        let older = self.latest().count().saturating_sub(RECENT);
+        let output = self.latest().skip(older).map(|line| self.body(Style::DIM, line));
+        [self.heading()].into_iter().chain(output).collect()
+    }
+
+    fn latest(&self) -> impl DoubleEndedIterator<Item = &String> {
+        self.recent.iter().chain([&self.unfinished_line]).filter(|line| !line.trim().is_empty())
     }
 
     /// The lines to show now for a piece of live output.
@@ -77,14 +92,19 @@ impl Call {
             if !part.ends_with('\n') {
                 break;
             }
-            self.latest_line = std::mem::take(&mut self.unfinished_line).trim_end().to_owned();
-            if self.shown < HEAD {
-                self.head.push(self.latest_line.clone());
+            let line = std::mem::take(&mut self.unfinished_line).trim_end().to_owned();
+            let is_head = self.shown < HEAD && self.detail != Detail::Compact;
+            if is_head {
+                self.head.push(line.clone());
             }
-            if self.shown < HEAD || self.detail == Detail::Full {
-                lines.push(self.body(Style::DIM, &self.latest_line));
+            if is_head || self.detail == Detail::Full {
+                lines.push(self.body(Style::DIM, &line));
                 self.shown += 1;
             }
+            if self.recent.len() == RECENT {
+                self.recent.pop_front();
+            }
+            self.recent.push_back(line);
         }
         lines
     }
@@ -93,7 +113,7 @@ impl Call {
     pub(super) fn finish(&mut self, result: &str, is_error: bool, at: Timestamp) -> Vec<Line> {
         let result = plain(result);
         let mut text: Vec<_> = result.lines().map(str::trim_end).collect();
-        if !is_error && !self.is_slow() && self.detail == Detail::Brief {
+        if !is_error && !self.is_slow() && self.detail != Detail::Full {
             return self.edit();
         }
         let exit =
@@ -103,7 +123,11 @@ impl Call {
         let shown = if is_known { self.shown.min(text.len()) } else { 0 };
         let style = if is_error && exit.is_none() { Style::WARN } else { Style::DIM };
         let mut lines = if is_error { Vec::new() } else { self.edit() };
-        lines.extend(self.ends(style, "", &text[shown..], HEAD.saturating_sub(shown)));
+        let kept = match self.detail {
+            Detail::Compact => (1, RECENT),
+            _ => (HEAD.saturating_sub(shown), TAIL),
+        };
+        lines.extend(self.ends(style, "", &text[shown..], kept));
 
         let outcome =
             exit.map_or(if is_error { "Failed" } else { "Done" }, |note| &note[1..note.len() - 1]);
@@ -117,30 +141,40 @@ impl Call {
         lines
     }
 
-    /// An edit's old and new lines, without those at either end that stay the same.
+    /// The lines that an edit removed and added. Compact detail has one more at each end, and new files.
     fn edit(&self) -> Vec<Line> {
-        let side = |name: &str| {
-            self.input[name].as_str().filter(|_| self.name == "edit_file").unwrap_or_default()
+        let is_compact = self.detail == Detail::Compact;
+        let side = |name: &str| self.input[name].as_str().unwrap_or_default().lines().collect();
+        let (old, new): (Vec<_>, Vec<_>) = match self.name.as_str() {
+            "edit_file" => (side("old"), side("new")),
+            "write_file" if is_compact => {
+                return self.ends(Style::GOOD, "+ ", &side("content"), (HEAD, 0));
+            }
+            _ => return Vec::new(),
         };
-        let (old, new): (Vec<_>, Vec<_>) =
-            (side("old").lines().collect(), side("new").lines().collect());
         let start = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-        let (old, new) = (&old[start..], &new[start..]);
-        let end =
-            old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
-        let mut lines = self.ends(Style::REMOVED, "- ", &old[..old.len() - end], 0);
-        lines.extend(self.ends(Style::GOOD, "+ ", &new[..new.len() - end], 0));
+        let from_end = old[start..].iter().rev().zip(new[start..].iter().rev());
+        let end = from_end.take_while(|(old, new)| old == new).count();
+        let kept = if is_compact { (CHANGED, 0) } else { (0, TAIL) };
+        let context = |line: Option<&&str>| {
+            line.filter(|_| is_compact).map(|line| self.body(Style::DIM, &format!("  {line}")))
+        };
+        let mut lines = Vec::from_iter(context(old[..start].last()));
+        lines.extend(self.ends(Style::REMOVED, "- ", &old[start..old.len() - end], kept));
+        lines.extend(self.ends(Style::GOOD, "+ ", &new[start..new.len() - end], kept));
+        lines.extend(context(old.get(old.len() - end)));
         lines
     }
 
-    /// The first `head` lines and the last few, or all of them in full detail.
-    fn ends(&self, style: Style, mark: &str, text: &[&str], head: usize) -> Vec<Line> {
+    /// So many of the first lines and of the last, or all of them in full detail.
+    fn ends(&self, style: Style, mark: &str, text: &[&str], kept: (usize, usize)) -> Vec<Line> {
         let line = |text: &&str| self.body(style, &format!("{mark}{text}"));
-        if self.detail == Detail::Full || text.len() <= head + TAIL + 1 {
+        let (head, tail) = kept;
+        if self.detail == Detail::Full || text.len() <= head + tail + 1 {
             return text.iter().map(line).collect();
         }
-        let gap = self.body(Style::DIM, &format!("… {} lines", text.len() - head - TAIL));
-        let (head, tail) = (&text[..head], &text[text.len() - TAIL..]);
+        let gap = self.body(Style::DIM, &format!("… {} lines", text.len() - head - tail));
+        let (head, tail) = (&text[..head], &text[text.len() - tail..]);
         head.iter().map(line).chain([gap]).chain(tail.iter().map(line)).collect()
     }
 
@@ -152,8 +186,8 @@ impl Call {
 
     fn clip(&self, text: &str, margin: usize) -> String {
         match self.detail {
-            Detail::Brief => fit(text, columns().saturating_sub(margin).max(20)),
             Detail::Full => text.to_owned(),
+            _ => fit(text, columns().saturating_sub(margin).max(20)),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::client::{Client, Feed, News};
 /// How long the root's events are held back, so that a subagent's last ones come before them.
 const STRAGGLING: Duration = Duration::from_secs(2);
 
-pub(super) struct Family<'a> {
+pub(crate) struct Family<'a> {
     client: &'a dyn Client,
     root: (String, Feed),
     subagents: SelectAll<BoxStream<'a, Result<(String, News), Error>>>,
@@ -23,7 +23,7 @@ pub(super) struct Family<'a> {
 }
 
 impl<'a> Family<'a> {
-    pub(super) fn new(client: &'a dyn Client, root: &str, after: u64) -> Self {
+    pub(crate) fn new(client: &'a dyn Client, root: &str, after: u64) -> Self {
         let root = (root.to_owned(), client.follow(root, after));
         Self {
             client,
@@ -35,7 +35,7 @@ impl<'a> Family<'a> {
     }
 
     /// The next news, and the session that it is from. Dropping the future loses nothing.
-    pub(super) async fn next(&mut self) -> Result<(String, News), Error> {
+    pub(crate) async fn next(&mut self) -> Result<(String, News), Error> {
         let (session, news) = self.hear().await?;
         if let News::Update(Update::Event(event)) = &news {
             match &event.kind {

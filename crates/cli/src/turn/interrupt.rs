@@ -25,6 +25,7 @@ impl Interrupt {
                 }
                 if is_second {
                     terminal::clear_status();
+                    terminal::restore();
                     std::process::exit(Failure::CANCELLED.into());
                 }
                 ask.cancel();

@@ -8,21 +8,23 @@ mod narrator;
 mod reply;
 mod view;
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use outboard::{
     EndReason, Error, ErrorKind, Event, EventKind, Events, Problem, SessionInfo, Status, Update,
     WaitingOn,
 };
-use tokio::time::{MissedTickBehavior, interval_at};
+use tokio::time::{MissedTickBehavior, interval_at, sleep};
 
-use self::approval::Approver;
-use self::family::Family;
+pub(crate) use self::approval::{Approver, choices, question};
+pub(crate) use self::family::Family;
 pub(crate) use self::interrupt::Interrupt;
 pub(crate) use self::narrator::{Detail, Narrator};
 pub(crate) use self::view::{Format, View};
 use crate::client::{Answer, Client, News};
 use crate::failure::Failure;
+use crate::terminal::Screen;
 
 const TICK: Duration = Duration::from_millis(120);
 const PAGE: usize = 1000;
@@ -42,6 +44,29 @@ pub(crate) struct Ending {
     pub error: Option<Problem>,
     /// Why stdout lacks some of it, unless its reader simply left.
     pub lost_output: Option<Failure>,
+}
+
+impl Ending {
+    /// How a command ends whose last turn this was.
+    pub(crate) fn into_result(self) -> Result<(), Failure> {
+        match self {
+            Self { lost_output: Some(failure), .. } => Err(failure),
+            Self { reason: EndReason::Done, .. } => Ok(()),
+            Self { reason: EndReason::Cancelled, .. } => Err(Failure::silent(Failure::CANCELLED)),
+            Self { reason, error, .. } => Err(Failure::failed(trouble(reason, error.as_ref()))),
+        }
+    }
+}
+
+/// Why a turn failed or stopped short, and what to do about it.
+pub(crate) fn trouble(reason: EndReason, error: Option<&Problem>) -> String {
+    match error {
+        Some(Problem { message, .. }) if reason == EndReason::Limit => {
+            format!("{message}\nWith --session, --max-steps and --max-usd set new limits.")
+        }
+        Some(problem) => problem.message.clone(),
+        None => "the turn failed".into(),
+    }
 }
 
 impl Turn {
@@ -83,7 +108,7 @@ impl Turn {
         view: &mut View,
         interrupt: &Interrupt,
     ) -> Result<Ending, Failure> {
-        let mut family = Family::new(client, &self.session, self.after);
+        let mut family = self.follow(client);
         let mut approver = Approver::default();
         let mut ticks = interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -134,20 +159,11 @@ impl Turn {
                         WaitingOn::Approval => {
                             interrupt.unless(approver.decide(view, &session, &name, &input)).await
                         }
-                        // Another client of the server may be the one that has this tool.
-                        _ if client.is_server() => None,
-                        _ => Some(Answer::Error(
-                            "This tool is not available from the command line.".into(),
-                        )),
+                        _ => client_tool_answer(client),
                     };
                     let Some(answer) = answer else { continue };
-                    match client.answer(&session, &call, answer).await {
-                        Err(error)
-                            if error.kind() == ErrorKind::Conflict && error.code() != "owned" =>
-                        {
-                            view.remark("that call had already been answered from elsewhere");
-                        }
-                        outcome => outcome?,
+                    if let Some(remark) = deliver(client, &session, &call, answer).await? {
+                        view.remark(remark);
                     }
                 }
                 EventKind::UserMessage { id, .. } if self.message.as_ref() == Some(&id) => {
@@ -167,7 +183,12 @@ impl Turn {
         }
     }
 
-    fn is_past(&self, update: &Update) -> bool {
+    /// The updates from the turn's start on, with those of subagents.
+    pub(crate) fn follow<'a>(&self, client: &'a dyn Client) -> Family<'a> {
+        Family::new(client, &self.session, self.after)
+    }
+
+    pub(crate) fn is_past(&self, update: &Update) -> bool {
         let (Some(before), Update::Event(event)) = (&self.before, update) else { return false };
         if event.session == self.session {
             event.seq <= before.last_seq
@@ -177,8 +198,38 @@ impl Turn {
     }
 }
 
+/// The first fetch of a repository can take minutes.
+pub(crate) async fn show_wait() -> Infallible {
+    let mut screen = Screen::default();
+    loop {
+        sleep(Duration::from_millis(200)).await;
+        screen.status("preparing the session");
+    }
+}
+
+/// What a call of a client's tool gets. Another client of a server may be the one that has it.
+pub(crate) fn client_tool_answer(client: &dyn Client) -> Option<Answer> {
+    let refusal = "This tool is not available from the command line.";
+    (!client.is_server()).then(|| Answer::Error(refusal.into()))
+}
+
+/// Answers a waiting call. What comes back, if anything, is for the user to know.
+pub(crate) async fn deliver(
+    client: &dyn Client,
+    session: &str,
+    call: &str,
+    answer: Answer,
+) -> Result<Option<&'static str>, Error> {
+    match client.answer(session, call, answer).await {
+        Err(error) if error.kind() == ErrorKind::Conflict && error.code() != "owned" => {
+            Ok(Some("that call had already been answered from elsewhere"))
+        }
+        outcome => outcome.map(|()| None),
+    }
+}
+
 /// Whether the call that began to wait at `seq` still does. In a turn that is joined late, most do not.
-async fn is_waiting(
+pub(crate) async fn is_waiting(
     client: &dyn Client,
     session: &str,
     mut seq: u64,

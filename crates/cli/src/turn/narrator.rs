@@ -13,6 +13,8 @@ use crate::terminal::{Line, Style, columns, figures, fit};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Detail {
+    /// A few lines for each call, once it has ended. Until then it is in [`Narrator::running`].
+    Compact,
     /// The two ends of each command's output.
     Brief,
     /// All output, and the model's reasoning.
@@ -60,6 +62,21 @@ impl Narrator {
             Update::Delta(delta) => self.delta(session, delta),
             _ => Vec::new(),
         };
+        self.attributed(session, lines)
+    }
+
+    /// The calls that are under way, oldest first, each with its latest output.
+    pub(crate) fn running(&self) -> Vec<Line> {
+        let is_running = |call: &Call| call.since.is_some() && !call.is_delegated;
+        let mut calls: Vec<_> = self.calls.iter().filter(|(_, call)| is_running(call)).collect();
+        calls.sort_by_key(|(key, call)| (call.since, *key));
+        calls
+            .iter()
+            .flat_map(|((session, _), call)| self.attributed(session, call.live()))
+            .collect()
+    }
+
+    fn attributed(&self, session: &str, lines: Vec<Line>) -> Vec<Line> {
         match self.number_of(session) {
             Some(number) => lines
                 .into_iter()
@@ -74,7 +91,7 @@ impl Narrator {
         self.current = None;
     }
 
-    pub(super) fn number_of(&self, session: &str) -> Option<usize> {
+    pub(crate) fn number_of(&self, session: &str) -> Option<usize> {
         self.subagents.iter().position(|id| id == session).map(|index| index + 1)
     }
 
@@ -126,7 +143,8 @@ impl Narrator {
                 let Some(started) = self.calls.get_mut(&key(call)) else { return Vec::new() };
                 started.since = Some(event.at);
                 self.activity = started.activity();
-                if started.is_slow() { self.beneath(key(call), Vec::new()) } else { Vec::new() }
+                let is_announced = started.is_slow() && self.detail != Detail::Compact;
+                if is_announced { self.beneath(key(call), Vec::new()) } else { Vec::new() }
             }
             EventKind::ToolWaiting { name, on: WaitingOn::Client, .. } => {
                 self.note(Style::DIM, &format!("{name} waits for a client's result"))
@@ -150,8 +168,18 @@ impl Narrator {
                 vec![call.heading()]
             }
             EventKind::TurnEnded { reason, .. } if !is_root => {
+                self.calls.retain(|(session, _), _| *session != event.session);
                 let style = if *reason == EndReason::Done { Style::DIM } else { Style::WARN };
                 self.note(style, &figures::word(reason))
+            }
+            EventKind::TurnEnded { .. } => {
+                self.calls.clear();
+                Vec::new()
+            }
+            EventKind::SandboxState { state, .. }
+                if self.detail == Detail::Compact && *state != State::Lost =>
+            {
+                Vec::new()
             }
             EventKind::SandboxState { state, .. } if is_root => self.sandbox(*state, event.at),
             EventKind::ModelRetrying { attempt, wait_ms, error, .. }

@@ -145,8 +145,8 @@ impl View {
     }
 
     /// What a subagent is called on the screen.
-    pub(super) fn name_of(&self, session: &str) -> Option<String> {
-        self.narrator.number_of(session).map(|number| format!("Subagent {number}"))
+    pub(super) fn number_of(&self, session: &str) -> Option<usize> {
+        self.narrator.number_of(session)
     }
 
     fn aside(&mut self) {

@@ -12,7 +12,7 @@ use crate::rig::{Rig, exec, patiently};
 use crate::watch::Running;
 
 /// Starts a server, and makes the rig's later commands its clients. Returns it and its address.
-async fn serve(rig: &mut Rig, address: &str) -> (Child, String) {
+pub(crate) async fn serve(rig: &mut Rig, address: &str) -> (Child, String) {
     let mut command = rig.command(["serve", "--listen", address]);
     let mut server = command.env_remove("OUTBOARD_URL").stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();

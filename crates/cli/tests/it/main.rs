@@ -1,6 +1,7 @@
 //! Tests of the real binary.
 
 mod alike;
+mod chat;
 mod client;
 mod demo;
 mod doctor;

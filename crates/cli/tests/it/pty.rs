@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{Read, Write};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
 use crate::rig::patiently;
+use crate::watch::send;
 
 pub(crate) struct Terminal {
     pub child: Child,
@@ -20,11 +23,16 @@ pub(crate) struct Terminal {
 }
 
 impl Terminal {
-    pub(crate) fn start(mut command: Command) -> Self {
+    pub(crate) fn start(command: Command) -> Self {
+        Self::sized(command, 0, 0)
+    }
+
+    pub(crate) fn sized(mut command: Command, rows: u16, columns: u16) -> Self {
         let keyboard = File::from(
             openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
         );
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+        set_size(&keyboard, rows, columns);
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let device =
             rustix::fs::open(ptsname(&keyboard, Vec::new()).unwrap(), flags, Mode::empty())
@@ -61,8 +69,29 @@ impl Terminal {
         }
     }
 
+    /// The next bytes that the command writes, or none once it has ended.
+    pub(crate) async fn read(&mut self) -> Option<Vec<u8>> {
+        self.output.recv().await.inspect(|more| self.written.extend(more))
+    }
+
     pub(crate) fn type_line(&mut self, line: &str) {
-        self.keyboard.write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.press(&format!("{line}\n"));
+    }
+
+    pub(crate) fn press(&mut self, keys: &str) {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// The command has no controlling terminal, so the kernel would not tell it.
+    pub(crate) fn resize(&self, rows: u16, columns: u16) {
+        set_size(&self.keyboard, rows, columns);
+        send(&self.child, Signal::WINCH);
+    }
+
+    /// Whether it echoes, and waits for whole lines, as a shell expects to find it.
+    pub(crate) fn is_cooked(&self) -> bool {
+        let modes = tcgetattr(&self.keyboard).unwrap().local_modes;
+        modes.contains(LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG)
     }
 
     /// The exit code, and all that was written to the terminal.
@@ -73,4 +102,8 @@ impl Terminal {
         }
         (status.code(), String::from_utf8_lossy(&self.written).replace("\r\n", "\n"))
     }
+}
+
+fn set_size(terminal: &File, ws_row: u16, ws_col: u16) {
+    tcsetwinsize(terminal, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
 }

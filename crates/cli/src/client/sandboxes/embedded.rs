@@ -16,7 +16,7 @@ use crate::terminal::{Line, Screen, Style};
 
 pub(super) struct Embedded(Outboard);
 
-struct Opened(Sandbox);
+pub(in crate::client) struct Opened(pub Sandbox);
 
 impl Embedded {
     pub(super) async fn open(settings: &Settings) -> Result<Self, Failure> {

@@ -1,7 +1,7 @@
 //! The seam between commands and sandboxes, which are run either by this process or by a server.
 
-mod embedded;
-mod remote;
+pub(super) mod embedded;
+pub(super) mod remote;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

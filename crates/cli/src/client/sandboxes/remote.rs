@@ -26,7 +26,7 @@ const FOR_EVER_SECONDS: f64 = 1e12;
 const MAX_INPUT_BYTES: usize = 8 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
-pub(super) struct Remote(pub(super) Http);
+pub(in crate::client) struct Remote(pub Http);
 
 struct Opened {
     http: Http,
@@ -172,7 +172,7 @@ fn body_of(command: &Command) -> Value {
     body
 }
 
-async fn all_pages<T: DeserializeOwned + Send>(
+pub(in crate::client) async fn all_pages<T: DeserializeOwned + Send>(
     http: &Http,
     path: &[&str],
 ) -> Result<Vec<T>, Error> {

@@ -2,7 +2,6 @@
 
 mod prompt;
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,8 @@ use super::agent_flags::AgentFlags;
 use crate::client::{self, Client, Leave};
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::terminal::{Line, Screen, Style, figures};
-use crate::turn::{Detail, Ending, Format, Interrupt, Turn, View};
+use crate::terminal::{Line, Style, figures};
+use crate::turn::{Detail, Ending, Format, Interrupt, Turn, View, show_wait};
 
 /// After Ctrl-C, a message that is nearly stored is waited for, so that its turn can be cancelled.
 const GRACE: Duration = Duration::from_secs(1);
@@ -64,21 +63,7 @@ impl Run {
         let outcome = self.converse(&*client, &settings, message, &interrupt).await;
         // A turn that this process failed to see through may yet be finished by another.
         client.close(outcome.as_ref().map_or(Leave::AsTheyAre, |(_, leave)| *leave)).await;
-        match outcome?.0 {
-            Ending { lost_output: Some(failure), .. } => Err(failure),
-            Ending { reason: EndReason::Done, .. } => Ok(()),
-            Ending { reason: EndReason::Cancelled, .. } => Err(Failure::silent(Failure::CANCELLED)),
-            Ending { reason, error, .. } => Err(Failure::failed(match error {
-                Some(problem) if reason == EndReason::Limit => {
-                    format!(
-                        "{}\nWith --session, --max-steps and --max-usd set new limits.",
-                        problem.message
-                    )
-                }
-                Some(problem) => problem.message,
-                None => "the turn failed".into(),
-            })),
-        }
+        outcome?.0.into_result()
     }
 
     async fn converse(
@@ -163,15 +148,6 @@ impl Run {
             Self { verbose: true, .. } => Format::Progress(Detail::Full),
             _ => Format::Progress(Detail::Brief),
         }
-    }
-}
-
-/// The first fetch of a repository can take minutes.
-async fn show_wait() -> Infallible {
-    let mut screen = Screen::default();
-    loop {
-        sleep(Duration::from_millis(200)).await;
-        screen.status("preparing the session");
     }
 }
 

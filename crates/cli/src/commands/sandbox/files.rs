@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use outboard::ErrorKind;
 use serde::Serialize;
 use tokio::fs::{self, File};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
@@ -98,7 +99,12 @@ impl Get {
         if is_stdout && json {
             return Err(Failure::usage("stdout cannot hold both the file and --json; name a file"));
         }
-        let content = find(all, &id).await?.download(&from).await?;
+        let content = find(all, &id).await?.download(&from).await;
+        // As with `cat`, a file that is not there is a failure, and not a mistake in the command.
+        let content = content.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Failure::failed(error),
+            _ => error.into(),
+        })?;
         if is_stdout {
             let mut stdout = Outlet::stdout();
             let copied = copy(content, &mut stdout).await.map(drop);

@@ -59,7 +59,7 @@ impl Report for SandboxInfo {
 
 impl Report for ProcessInfo {
     fn text(&self) -> String {
-        format!("{}: {}\n", plain(&self.id), status(self))
+        format!("{}: {}\n", plain(&self.id), figures::process(self))
     }
 }
 
@@ -95,15 +95,8 @@ impl Report for Listing<ProcessInfo> {
         if self.data.is_empty() {
             return "No processes.\n".into();
         }
-        let row = |info: &ProcessInfo| [info.id.clone(), status(info), info.command.clone()];
+        let row =
+            |info: &ProcessInfo| [info.id.clone(), figures::process(info), info.command.clone()];
         terminal::table(["ID", "STATUS", "COMMAND"], self.data.iter().map(row))
-    }
-}
-
-fn status(process: &ProcessInfo) -> String {
-    match process.exit_code {
-        _ if process.running => "running".into(),
-        Some(code) => format!("exited with {code}"),
-        None => "ended".into(),
     }
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::client::{self, Client, Leave};
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::terminal::{self, Report, Style};
+use crate::terminal::{self, Line, Report, Style};
 
 #[derive(Args)]
 #[command(after_help = "Wherever an ID is wanted, `last` means the newest session.")]
@@ -135,19 +135,7 @@ struct Diff {
 
 impl Report for Diff {
     fn text(&self) -> String {
-        let styled = |line: &str| {
-            let style = match line.as_bytes() {
-                [b'+', b'+', b'+', ..] | [b'-', b'-', b'-', ..] | [b'd', b'i', b'f', b'f', ..] => {
-                    Style::BOLD
-                }
-                [b'+', ..] => Style::GOOD,
-                [b'-', ..] => Style::REMOVED,
-                [b'@', ..] => Style::ACCENT,
-                _ => Style::PLAIN,
-            };
-            style.on_stdout(&terminal::visible(line)) + "\n"
-        };
-        self.patch.lines().map(styled).collect()
+        self.patch.lines().map(|line| Line::of_patch(line).painted(Style::on_stdout)).collect()
     }
 }
 

@@ -35,7 +35,8 @@ async fn a_copy_that_fails_says_why_and_harms_no_file() {
     both_ways(async |rig| {
         let id = &*create(rig, &[]).await;
         let precious = rig.write("work/precious", "mine");
-        rig.run(["sandbox", "get", id, "missing", "precious"]).await.exited(2, "missing");
+        rig.run(["sandbox", "get", id, "missing", "precious"]).await.exited(1, "missing");
+        rig.run(["sandbox", "get", "sbx_none", "file"]).await.exited(2, "there is no sandbox");
         rig.run(["sandbox", "put", id, "missing"]).await.exited(2, "cannot read");
         rig.run(["sandbox", "put", id, "../work"]).await.exited(2, "is a folder");
         rig.run(["sandbox", "put", id, "-"]).await.exited(2, "give the file a name");

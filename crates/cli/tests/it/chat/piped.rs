@@ -1,0 +1,30 @@
+use outboard_testkit::{Answer, Steps};
+
+use crate::rig::{Rig, exec};
+
+#[tokio::test]
+async fn each_line_is_a_turn_however_the_file_was_saved() {
+    let steps = Steps::new()
+        .on("first é", [exec("echo made > file"), Answer::text("One\x1b[31m.")])
+        .on("second", [Answer::text("Two.")]);
+    let rig = Rig::new(steps).await;
+    let lines = "\u{feff}first é\r\n\r\n/diff\r\n/compact\r\nsecond";
+    let utf16: Vec<u8> = lines.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for input in [lines.as_bytes(), &utf16] {
+        let ran = rig.run_with_input(["chat"], input).await.exited(0, "context compacted");
+        assert!(ran.stdout.starts_with("One.\ndiff --git"), "{ran:?}");
+        assert!(ran.stdout.ends_with("+made\nTwo.\n") && !ran.stderr.contains('\x1b'), "{ran:?}");
+        assert_eq!(rig.model.last_request().conversation.last_user_text(), "second");
+    }
+}
+
+#[tokio::test]
+async fn a_script_stops_at_its_first_failure() {
+    let rig = Rig::new(Answer::status(401)).await;
+    rig.run_with_input(["chat"], b"/nonsense\nnever\n").await.exited(2, "there is no /nonsense");
+    rig.run_with_input(["chat"], &vec![b'a'; 5 << 20]).await.exited(2, "4 MiB");
+    rig.run(["chat", "--model", "nobody/nothing"]).await.exited(2, "nobody");
+    assert!(rig.model.requests().is_empty());
+    rig.run_with_input(["chat"], b"one\nnever\n").await.exited(1, "401");
+    assert_eq!(rig.model.requests().len(), 1);
+}

@@ -30,6 +30,8 @@ mod git_server;
 mod listener;
 #[cfg(feature = "server")]
 mod model_server;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "server")]
 mod repository;
 pub mod rules;
@@ -48,6 +50,8 @@ pub use gate::Gate;
 pub use git_server::GitServer;
 #[cfg(feature = "server")]
 pub use model_server::{ModelServer, ModelServerBuilder, Request};
+#[cfg(feature = "postgres")]
+pub use postgres::{PostgresDatabase, PostgresServer, psql};
 #[cfg(feature = "server")]
 pub use repository::Repository;
 pub use rules::Refusal;

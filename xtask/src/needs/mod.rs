@@ -6,6 +6,7 @@ mod docker_image;
 mod harnesses;
 pub(crate) mod node;
 pub(crate) mod pi;
+mod postgres;
 mod programs;
 pub(crate) mod python;
 pub(crate) mod wasm_rust;
@@ -25,6 +26,7 @@ const NEEDS: &[(&str, Supply)] = &[
     ("git, curl and jq", programs::supply),
     ("Python", python::supply),
     ("Docker", docker::supply),
+    ("PostgreSQL", postgres::supply),
     ("Node.js", node::supply),
     ("Claude Code and Codex", harnesses::supply),
     ("Chromium", chromium::supply),

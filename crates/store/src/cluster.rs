@@ -16,6 +16,8 @@ use crate::{Error, InboxRow};
 /// The queries that look for work ([`Store::unfinished`](crate::Store::unfinished),
 /// [`SandboxQuery::Active`](crate::SandboxQuery::Active) and `Due`) leave out what this node
 /// neither holds nor could claim.
+///
+/// A write with a lease and no changes checks the lease and counts as a sign of life.
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// Says where this node serves HTTP, and which places it reaches. It replaces the last call.
@@ -40,6 +42,9 @@ pub trait Cluster: Send + Sync {
     /// The value that was first proposed under this name, by any node.
     async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error>;
 
+    /// That value, if one has been proposed.
+    async fn agreed(&self, name: &str) -> Result<Option<String>, Error>;
+
     /// Tells the other nodes something, of any length, without waiting.
     ///
     /// What one node says arrives in order, whole or not at all. It may be lost.
@@ -54,7 +59,7 @@ pub trait Cluster: Send + Sync {
 pub enum Heard {
     /// What one of them broadcast.
     Text(String),
-    /// One of them has closed the store, so its leases are free.
+    /// One of them has closed the store or been found dead, so its leases are free.
     Left,
     /// Something may have been missed.
     Gap,

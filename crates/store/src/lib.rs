@@ -5,6 +5,8 @@
 
 mod cluster;
 mod error;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rows;
 mod sqlite;
 mod write;
@@ -14,6 +16,8 @@ use tokio::sync::watch;
 
 pub use cluster::{Backlog, Cluster, Heard};
 pub use error::Error;
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresStore;
 pub use rows::{
     Entry, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
     SessionRow, Settings, Span, Status,

@@ -210,3 +210,18 @@ pub struct Page<T> {
     /// Where the next part starts, if there is one.
     pub next: Option<u64>,
 }
+
+impl<T> Page<T> {
+    /// The first `limit` of these rows, each of which comes with its cursor.
+    pub(crate) fn of(mut rows: Vec<(u64, T)>, limit: usize) -> Self {
+        let more = rows.len() > limit;
+        rows.truncate(limit);
+        let next = rows.last().filter(|_| more).map(|(cursor, _)| *cursor);
+        Self { rows: rows.into_iter().map(|(_, row)| row).collect(), next }
+    }
+}
+
+/// A number as databases hold it.
+pub(crate) fn signed(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}

@@ -4,6 +4,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::presence::Presence;
 use super::{position, queries};
+use crate::rows::signed;
 use crate::{Append, Change, Error, NewSession, Write};
 
 pub(super) fn apply(db: &Connection, node: &str, write: &Write) -> Result<(), Error> {
@@ -183,8 +184,4 @@ fn change_one(db: &Connection, sql: &str, values: impl Params) -> Result<(), Err
 
 fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize, Error> {
     Ok(db.prepare_cached(sql)?.execute(values)?)
-}
-
-pub(super) fn signed(value: u64) -> i64 {
-    i64::try_from(value).unwrap_or(i64::MAX)
 }

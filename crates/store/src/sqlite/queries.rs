@@ -3,8 +3,8 @@
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, params, params_from_iter};
 
-use super::changes::signed;
 use super::position;
+use crate::rows::signed;
 use crate::{
     Entry, Error, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
     SessionRow, Settings, Span, Status,
@@ -44,11 +44,9 @@ pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Page<Ses
     conditions += " ORDER BY s.number DESC LIMIT ?";
     values.push(signed((query.limit as u64).saturating_add(1)).into());
 
-    let mut rows = select_sessions(db, &conditions, params_from_iter(values))?;
-    let more = rows.len() > query.limit;
-    rows.truncate(query.limit);
-    let next = rows.last().filter(|_| more).map(|(number, _)| number.cast_unsigned());
-    Ok(Page { rows: rows.into_iter().map(|(_, row)| row).collect(), next })
+    let rows = select_sessions(db, &conditions, params_from_iter(values))?;
+    let rows = rows.into_iter().map(|(number, row)| (number.cast_unsigned(), row)).collect();
+    Ok(Page::of(rows, query.limit))
 }
 
 pub(super) fn tree(db: &Connection, sandbox: &str) -> Result<Vec<SessionRow>, Error> {

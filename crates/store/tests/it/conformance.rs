@@ -9,7 +9,7 @@ use outboard_store::{
 
 /// One database, to which each call connects as another backend.
 pub(crate) trait Site {
-    fn backend(&self) -> Arc<dyn Store>;
+    async fn backend(&self) -> Arc<dyn Store>;
 }
 
 macro_rules! conformance {
@@ -26,7 +26,7 @@ macro_rules! conformance {
             a_key_is_taken_once_and_with_its_change,
             a_deleted_session_leaves_nothing_for_the_next,
             sandboxes_are_found_by_activity_and_expiry,
-            a_backend_hears_that_another_has_written
+            text_of_any_kind_and_length_is_kept_whole
         );
     };
     (@each $site:expr; $($test:ident),*) => {$(
@@ -38,7 +38,7 @@ macro_rules! conformance {
 }
 pub(crate) use conformance;
 
-fn sandbox(id: &str) -> SandboxRow {
+pub(crate) fn sandbox(id: &str) -> SandboxRow {
     SandboxRow {
         id: id.into(),
         state: "none".into(),
@@ -49,7 +49,7 @@ fn sandbox(id: &str) -> SandboxRow {
     }
 }
 
-fn session(id: &str, parent: Option<&str>) -> NewSession {
+pub(crate) fn session(id: &str, parent: Option<&str>) -> NewSession {
     let root = parent.unwrap_or(id);
     NewSession {
         id: id.into(),
@@ -63,7 +63,7 @@ fn session(id: &str, parent: Option<&str>) -> NewSession {
     }
 }
 
-fn entries(session: &str, head: u64, bodies: &[&str]) -> Append {
+pub(crate) fn entries(session: &str, head: u64, bodies: &[&str]) -> Append {
     Append {
         session: session.into(),
         head,
@@ -76,11 +76,11 @@ fn entries(session: &str, head: u64, bodies: &[&str]) -> Append {
     }
 }
 
-fn enqueue(session: &str, id: &str) -> Change {
+pub(crate) fn enqueue(session: &str, id: &str) -> Change {
     Change::Enqueue { session: session.into(), item: InboxRow { id: id.into(), body: "hi".into() } }
 }
 
-async fn write(store: &dyn Store, change: Change) -> Result<(), Error> {
+pub(crate) async fn write(store: &dyn Store, change: Change) -> Result<(), Error> {
     store.write(Write::new(vec![change])).await
 }
 
@@ -98,21 +98,21 @@ pub(crate) async fn journal(store: &dyn Store, id: &str) -> Vec<String> {
     found.into_iter().map(|entry| entry.body).collect()
 }
 
-pub(crate) async fn a_journal_reads_back_whole_from_another_backend(site: &dyn Site) {
-    let (first, awkward) = (site.backend(), "nul \0, 'quote', 🦀");
+pub(crate) async fn a_journal_reads_back_whole_from_another_backend(site: &impl Site) {
+    let (first, awkward) = (site.backend().await, "nul \0, 'quote', 🦀");
     create(&*first, "a", &["one", awkward]).await;
     first.close().await;
     assert_eq!(write(&*first, enqueue("a", "late")).await, Err(Error::Closed));
 
-    let second = site.backend();
+    let second = site.backend().await;
     assert_eq!(second.id(), first.id());
     assert_eq!(journal(&*second, "a").await, ["one", awkward]);
     let row = second.session("a").await.unwrap().unwrap();
     assert_eq!((row.head, &*row.summary, &*row.sandbox_state), (2, "summary", "none"));
 }
 
-pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(site: &impl Site) {
+    let store = site.backend().await;
     create(&*store, "a", &["one"]).await;
     for head in [0, 2] {
         let changes = vec![enqueue("a", "m"), Change::Append(entries("a", head, &["x"]))];
@@ -122,8 +122,8 @@ pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(site: &dyn Site)
     assert_eq!((loaded.entries.len(), loaded.inbox.len()), (1, 0));
 }
 
-pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(site: &impl Site) {
+    let store = site.backend().await;
     create(&*store, "a", &[]).await;
     let mut commits = Vec::new();
     for head in 0..200 {
@@ -138,8 +138,8 @@ pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(site: &dyn Site) 
     assert_eq!(store.load("a").await.unwrap().unwrap().inbox, []);
 }
 
-pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &impl Site) {
+    let store = site.backend().await;
     create(&*store, "a", &[]).await;
     assert!(store.unfinished().await.unwrap().is_empty());
     store.write(Write::new(vec![enqueue("a", "z"), enqueue("a", "b")])).await.unwrap();
@@ -161,8 +161,8 @@ pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &
     assert!(store.unfinished().await.unwrap().is_empty(), "a parked session stays parked");
 }
 
-pub(crate) async fn loading_starts_at_the_last_snapshot(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn loading_starts_at_the_last_snapshot(site: &impl Site) {
+    let store = site.backend().await;
     create(&*store, "a", &["1", "2"]).await;
     create(&*store, "b", &["other"]).await;
     let snapshot = Append { snapshot: Some(4), ..entries("a", 2, &["3", "4"]) };
@@ -176,8 +176,8 @@ pub(crate) async fn loading_starts_at_the_last_snapshot(site: &dyn Site) {
     assert_eq!(store.load("child").await.unwrap().unwrap().settings, "settings of a");
 }
 
-pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &dyn Site) {
-    let (store, huge) = (site.backend(), "x".repeat(Span::BYTES));
+pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &impl Site) {
+    let (store, huge) = (site.backend().await, "x".repeat(Span::BYTES));
     create(&*store, "a", &["1", "2", "3", &huge, "5"]).await;
     create(&*store, "b", &["other"]).await;
     for (span, expected) in [
@@ -198,8 +198,8 @@ pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &dyn Site) {
     );
 }
 
-pub(crate) async fn lists_filter_and_page(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn lists_filter_and_page(site: &impl Site) {
+    let store = site.backend().await;
     let label = |key: &str, value: &str| (key.to_owned(), value.to_owned());
     for (id, team) in [("a", "red"), ("b", "blue"), ("c", "red")] {
         create(&*store, id, &[]).await;
@@ -244,8 +244,8 @@ pub(crate) async fn lists_filter_and_page(site: &dyn Site) {
     assert_eq!(tree[0].metadata, [label("name", "a"), label("team", "red")]);
 }
 
-pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &dyn Site) {
-    let (first, second) = (site.backend(), site.backend());
+pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl Site) {
+    let (first, second) = (site.backend().await, site.backend().await);
     create(&*first, "a", &[]).await;
     let old = first.claim("box-a").await.unwrap();
     assert_eq!(old, Lease::first("box-a"));
@@ -268,8 +268,8 @@ pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &dyn Si
     assert_eq!(first.claim("nothing").await, Err(Error::Missing));
 }
 
-pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &impl Site) {
+    let store = site.backend().await;
     create(&*store, "a", &[]).await;
     let receipt = Receipt { key: "k".into(), fingerprint: "f".into(), outcome: None, at: 10 };
     let send =
@@ -284,8 +284,8 @@ pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &dyn Site) {
     assert_eq!(store.receipt("k").await, Ok(None));
 }
 
-pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &impl Site) {
+    let store = site.backend().await;
     create(&*store, "kept", &["kept"]).await;
     create(&*store, "a", &["secret"]).await;
     let metadata = vec![("k".into(), "v".into())];
@@ -310,8 +310,8 @@ pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &dyn Sit
     assert_eq!(journal(&*store, "kept").await, ["kept"]);
 }
 
-pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(site: &dyn Site) {
-    let store = site.backend();
+pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(site: &impl Site) {
+    let store = site.backend().await;
     for row in [
         SandboxRow { expires_at: Some(20), ..sandbox("a") },
         SandboxRow { active: true, ..sandbox("b") },
@@ -334,10 +334,41 @@ pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(site: &dyn Site) 
     }
 }
 
-pub(crate) async fn a_backend_hears_that_another_has_written(site: &dyn Site) {
-    let (listener, writer) = (site.backend(), site.backend());
-    let mut changes = listener.foreign_writes();
-    create(&*writer, "a", &["one"]).await;
-    changes.changed().await.unwrap();
-    assert_eq!(journal(&*listener, "a").await, ["one"]);
+pub(crate) async fn text_of_any_kind_and_length_is_kept_whole(site: &impl Site) {
+    let store = site.backend().await;
+    // Too varied to be compressed into an index's page.
+    let long: String =
+        (1..3000_u32).map(|n| format!("{:x}", n.wrapping_mul(2_654_435_761))).collect();
+    let (id, text) = ("a\0'b", format!("nul \0 \\x00 🦀 {long}"));
+    let metadata = vec![(text.clone(), text.clone()), ("z".into(), String::new())];
+    let item = InboxRow { id: text.clone(), body: text.clone() };
+    let receipt = Receipt { key: text.clone(), fingerprint: text.clone(), outcome: None, at: 1 };
+    let record = SandboxRow { body: text.clone(), ..sandbox(id) };
+    create(&*store, id, &[&text, ""]).await;
+    let changes = vec![
+        Change::Describe {
+            session: id.into(),
+            title: Some(text.clone()),
+            metadata: metadata.clone(),
+        },
+        Change::Configure { session: id.into(), settings: text.clone() },
+        Change::Mark { session: id.into(), status: Status::Waiting, summary: text.clone() },
+        Change::Enqueue { session: id.into(), item: item.clone() },
+        Change::Remember(receipt.clone()),
+        Change::CreateSandbox(record.clone()),
+    ];
+    store.write(Write::new(changes)).await.unwrap();
+
+    let loaded = store.load(id).await.unwrap().unwrap();
+    assert_eq!((&loaded.row.metadata, &loaded.row.summary), (&metadata, &text));
+    assert_eq!((loaded.row.title.as_ref(), loaded.inbox), (Some(&text), vec![item]));
+    assert_eq!(store.settings(id).await, Ok(Some(text.clone())));
+    assert_eq!(journal(&*store, id).await, [&text, ""]);
+    assert_eq!(store.sandbox(id).await, Ok(Some(record)));
+    let query = SessionQuery { metadata, limit: 9, ..SessionQuery::default() };
+    assert_eq!(store.sessions(query).await.unwrap().rows, [loaded.row]);
+    assert_eq!((store.session("a").await, store.session(&text).await), (Ok(None), Ok(None)));
+    assert_eq!(store.receipt(&text).await, Ok(Some(receipt)));
+    write(&*store, Change::Forget { key: text.clone() }).await.unwrap();
+    assert_eq!(store.receipt(&text).await, Ok(None));
 }

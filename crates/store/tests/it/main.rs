@@ -1,4 +1,6 @@
-//! What every store must do, and what is particular to SQLite.
+//! What every store must do, and what is particular to each.
 
 mod conformance;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod sqlite;

@@ -7,12 +7,22 @@ use tempfile::{TempDir, tempdir};
 use crate::conformance::{Site, conformance, create, journal};
 
 impl Site for TempDir {
-    fn backend(&self) -> Arc<dyn Store> {
+    async fn backend(&self) -> Arc<dyn Store> {
         Arc::new(SqliteStore::open(self.path()).unwrap())
     }
 }
 
 conformance!(tempdir().unwrap());
+
+#[tokio::test]
+async fn a_backend_hears_that_another_has_written() {
+    let folder = tempdir().unwrap();
+    let (listener, writer) = (folder.backend().await, folder.backend().await);
+    let mut changes = listener.foreign_writes();
+    create(&*writer, "a", &["one"]).await;
+    changes.changed().await.unwrap();
+    assert_eq!(journal(&*listener, "a").await, ["one"]);
+}
 
 #[tokio::test]
 async fn a_data_folder_may_have_a_path_of_any_length() {
@@ -38,7 +48,7 @@ fn backends_that_start_together_make_one_store() {
 #[tokio::test]
 async fn only_its_owner_can_read_the_database() {
     let folder = tempdir().unwrap();
-    let store = folder.backend();
+    let store = folder.backend().await;
     create(&*store, "a", &["one"]).await;
     for name in ["outboard.db", "outboard.db-wal"] {
         let mode = folder.path().join(name).metadata().unwrap().permissions().mode();

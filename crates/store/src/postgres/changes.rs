@@ -1,0 +1,161 @@
+//! Writes as the procedure `store_batch` takes them: see `migrations/001-writes.sql`.
+
+use super::record::{Record, bytes};
+use crate::rows::signed;
+use crate::{Change, Condition, Error, SandboxRow, Status, Write};
+
+#[derive(Default)]
+pub(super) struct Batch<'a> {
+    pub(super) writes: Vec<Record<'a>>,
+    /// The rows to lock first.
+    pub(super) sandboxes: Vec<&'a [u8]>,
+    pub(super) sessions: Vec<&'a [u8]>,
+    /// Whether it also counts as a heartbeat.
+    pub(super) renews: bool,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn add_write(&mut self, write: &'a Write) {
+        let changes: Vec<_> = write.changes.iter().map(|change| self.encode(change)).collect();
+        let mut record = Record::default().with("changes", changes);
+        if let Some(lease) = &write.lease {
+            self.sandboxes.push(lease.sandbox.as_bytes());
+            self.renews |= write.changes.is_empty();
+            record = record
+                .with("sandbox", lease.sandbox.as_bytes())
+                .with("lease", signed(lease.number))
+                .with("creates", write.creates(lease));
+        }
+        self.writes.push(record);
+    }
+
+    pub(super) fn add_claim(&mut self, sandbox: &'a str) {
+        let claim = self.on_sandbox("claim", sandbox);
+        // A node that has been taken for dead would lose the lease again at once.
+        self.renews = true;
+        self.writes.push(Record::default().with("changes", vec![claim]));
+    }
+
+    fn encode(&mut self, change: &'a Change) -> Record<'a> {
+        match change {
+            Change::CreateSession(new) => {
+                self.sessions.extend(bytes(&new.parent));
+                described(on("create session", &new.id), new.title.as_deref(), &new.metadata)
+                    .with("parent", new.parent.as_deref().map(str::as_bytes))
+                    .with("root", new.root.as_bytes())
+                    .with("sandbox", new.sandbox.as_bytes())
+                    .with("body", new.settings.as_deref().map(str::as_bytes))
+                    .with("at", signed(new.at))
+            }
+            Change::Append(new) => self
+                .on_session("append", &new.session)
+                .with("head", signed(new.head))
+                .with("entries", bytes(&new.entries))
+                .with("consumed", bytes(&new.consumed))
+                .with("snapshot", new.snapshot.map(signed))
+                .with("status", new.status.as_str())
+                .with("summary", new.summary.as_bytes())
+                .with("at", signed(new.at)),
+            Change::Enqueue { session, item } => self
+                .on_session("enqueue", session)
+                .with("item", item.id.as_bytes())
+                .with("body", item.body.as_bytes()),
+            Change::Deliver { session, item, only_if } => {
+                let delivery = self
+                    .on_session("deliver", session)
+                    .with("item", item.id.as_bytes())
+                    .with("body", item.body.as_bytes());
+                match only_if {
+                    Some(Condition::Idle) => delivery.with("status", Status::Idle.as_str()),
+                    Some(Condition::Head(head)) => delivery.with("head", signed(*head)),
+                    None => delivery,
+                }
+            }
+            Change::Collect { session, id } => {
+                self.on_session("collect", session).with("item", id.as_bytes())
+            }
+            Change::Describe { session, title, metadata } => {
+                described(self.on_session("describe", session), title.as_deref(), metadata)
+            }
+            Change::Configure { session, settings } => {
+                self.on_session("configure", session).with("body", settings.as_bytes())
+            }
+            Change::Mark { session, status, summary } => self
+                .on_session("mark", session)
+                .with("status", status.as_str())
+                .with("summary", summary.as_bytes()),
+            Change::DeleteSession { session } => self.on_session("delete session", session),
+            Change::CreateSandbox(row) => recorded(on("create sandbox", &row.id), row),
+            Change::SaveSandbox(row) => recorded(self.on_sandbox("save sandbox", &row.id), row),
+            Change::DeleteSandbox { id } => self.on_sandbox("delete sandbox", id),
+            Change::Remember(receipt) => on("remember", &receipt.key)
+                .with("fingerprint", receipt.fingerprint.as_bytes())
+                .with("body", &receipt.outcome)
+                .with("at", signed(receipt.at)),
+            Change::Settle { key, outcome } => on("settle", key).with("body", outcome),
+            Change::Forget { key } => on("forget", key),
+            Change::ForgetBefore(time) => on("forget before", "").with("at", signed(*time)),
+        }
+    }
+
+    fn on_session(&mut self, kind: &'static str, id: &'a str) -> Record<'a> {
+        self.sessions.push(id.as_bytes());
+        on(kind, id)
+    }
+
+    fn on_sandbox(&mut self, kind: &'static str, id: &'a str) -> Record<'a> {
+        self.sandboxes.push(id.as_bytes());
+        on(kind, id)
+    }
+}
+
+fn on<'a>(kind: &'static str, id: &'a str) -> Record<'a> {
+    Record::default().with("kind", kind).with("id", id.as_bytes())
+}
+
+fn described<'a>(
+    record: Record<'a>,
+    title: Option<&'a str>,
+    labels: &'a [(String, String)],
+) -> Record<'a> {
+    record
+        .with("title", title.map(str::as_bytes))
+        .with("label_keys", bytes(labels.iter().map(|(key, _)| key)))
+        .with("label_values", bytes(labels.iter().map(|(_, value)| value)))
+}
+
+fn recorded<'a>(record: Record<'a>, row: &'a SandboxRow) -> Record<'a> {
+    record
+        .with("state", row.state.as_bytes())
+        .with("active", row.active)
+        .with("at", row.expires_at.map(signed))
+        .with("place", row.place.as_deref().map(str::as_bytes))
+        .with("body", row.body.as_bytes())
+}
+
+/// The bytes of the parts of a write that can be large.
+pub(super) fn weight(write: &Write) -> usize {
+    let of = |change: &Change| match change {
+        Change::Append(new) => new.entries.iter().map(String::len).sum(),
+        Change::Enqueue { item, .. } | Change::Deliver { item, .. } => item.body.len(),
+        Change::CreateSession(new) => new.settings.as_ref().map_or(0, String::len),
+        Change::Configure { settings, .. } => settings.len(),
+        Change::Remember(receipt) => receipt.outcome.as_ref().map_or(0, Vec::len),
+        Change::Settle { outcome, .. } => outcome.len(),
+        _ => 0,
+    };
+    write.changes.iter().map(of).sum()
+}
+
+/// The error that one of the database's words for a refusal stands for.
+pub(super) fn refusal(word: &str) -> Error {
+    match word {
+        "exists" => Error::Exists,
+        "fenced" => Error::Fenced,
+        "missing" => Error::Missing,
+        "owned" => Error::Owned,
+        "stale" => Error::Stale,
+        "stranded" => Error::Stranded,
+        other => Error::Database(format!("it refused a write as {other}")),
+    }
+}

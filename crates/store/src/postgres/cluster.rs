@@ -1,0 +1,79 @@
+//! What the nodes know of each other, and leave for each other.
+
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+
+use super::PostgresStore;
+use super::record::{Columns, bytes};
+use crate::{Backlog, Cluster, Error, Heard, InboxRow};
+
+#[async_trait]
+impl Cluster for PostgresStore {
+    async fn announce(&self, address: Option<String>, places: Vec<String>) -> Result<(), Error> {
+        self.node.announce(address, places);
+        self.heartbeat.beat().await
+    }
+
+    async fn address(&self, sandbox: &str) -> Result<Option<String>, Error> {
+        // The hash spreads a dead node's sandboxes, and the choice stays as other nodes come and go.
+        let sql = "SELECT CASE WHEN n.id <> $2 THEN n.address END FROM sandboxes b, nodes n
+            WHERE b.id = $1 AND (n.id = b.holder
+                OR n.address IS NOT NULL AND (b.place IS NULL OR b.place = ANY (n.places)))
+            ORDER BY n.id = b.holder DESC, sha256(b.id || int8send(n.id)) LIMIT 1";
+        let db = self.readers().await?;
+        let address = |row: &mut Columns<'_>| row.optional_text();
+        Ok(db.one(sql, &[&sandbox.as_bytes(), &self.node.id], address).await?.flatten())
+    }
+
+    async fn deliveries(&self, session: &str) -> Result<Vec<InboxRow>, Error> {
+        let sql = "SELECT id, body FROM deliveries
+            WHERE session = (SELECT number FROM sessions WHERE id = $1) ORDER BY arrival";
+        let item = |row: &mut Columns<'_>| Ok(InboxRow { id: row.text()?, body: row.text()? });
+        self.readers().await?.all(sql, &[&session.as_bytes()], item).await
+    }
+
+    async fn backlog(&self, session: &str) -> Result<Backlog, Error> {
+        let sql = "SELECT count(*), coalesce(sum(octet_length(body)), 0)
+            FROM (SELECT session, body FROM inbox UNION ALL SELECT session, body FROM deliveries) AS item
+            WHERE session = (SELECT number FROM sessions WHERE id = $1)";
+        let size = |row: &mut Columns<'_>| {
+            Ok(Backlog { count: row.number()? as usize, bytes: row.number()? as usize })
+        };
+        Ok(self.readers().await?.one(sql, &[&session.as_bytes()], size).await?.unwrap_or_default())
+    }
+
+    async fn uncollected(&self) -> Result<Vec<String>, Error> {
+        let sql = "SELECT id FROM sessions s
+            WHERE number = ANY (ARRAY(SELECT DISTINCT session FROM deliveries))
+                AND (SELECT holder FROM sandboxes WHERE id = s.sandbox) = $1
+            ORDER BY number";
+        self.readers().await?.all(sql, &[&self.node.id], |row| row.text()).await
+    }
+
+    async fn heads(&self, sessions: Vec<String>) -> Result<Vec<(String, u64)>, Error> {
+        let sql = "SELECT id, head FROM sessions WHERE id = ANY ($1) AND status <> 'deleting'";
+        let head = |row: &mut Columns<'_>| Ok((row.text()?, row.number()?));
+        self.readers().await?.all(sql, &[&bytes(&sessions)], head).await
+    }
+
+    async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
+        let sql = "INSERT INTO agreements AS a VALUES ($1, $2)
+            ON CONFLICT (sha256(name)) DO UPDATE SET value = a.value RETURNING value";
+        let db = self.readers().await?;
+        let agreed = db.one(sql, &[&name.as_bytes(), &proposal.as_bytes()], |row| row.text()).await;
+        agreed?.ok_or(Error::Missing)
+    }
+
+    async fn agreed(&self, name: &str) -> Result<Option<String>, Error> {
+        let sql = "SELECT value FROM agreements WHERE sha256(name) = sha256($1)";
+        self.readers().await?.one(sql, &[&name.as_bytes()], |row| row.text()).await
+    }
+
+    fn broadcast(&self, text: String) {
+        self.speaker.say(text);
+    }
+
+    fn listen(&self) -> Option<mpsc::Receiver<Heard>> {
+        self.listener.take()
+    }
+}

@@ -1,0 +1,81 @@
+//! What all parts of one node know.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::endpoint::Endpoint;
+use super::record::Record;
+
+/// How long a call waits for a database that gives no sign of life.
+pub(super) const PATIENCE: Duration = Duration::from_secs(4);
+
+/// How long it waits for one that is only slow.
+const LONGEST_CALL: Duration = Duration::from_secs(30);
+
+pub(super) struct Node {
+    pub(super) id: i64,
+    pub(super) endpoint: Endpoint,
+    /// Where this store's nodes notify each other.
+    pub(super) channel: String,
+    announced: Mutex<(Option<String>, Vec<String>)>,
+    last_beat: Mutex<Instant>,
+}
+
+impl Node {
+    pub(super) fn new(endpoint: Endpoint, store: &str) -> Self {
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        let store: String = store.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+        Self {
+            // Not from a sequence, which would repeat itself after a restore. Never 0, which is nobody.
+            id: ((high ^ low) >> 1 | 1).cast_signed(),
+            endpoint,
+            channel: format!("outboard_{store}"),
+            announced: Mutex::default(),
+            last_beat: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub(super) fn announce(&self, address: Option<String>, places: Vec<String>) {
+        *self.announced.lock() = (address, places);
+    }
+
+    /// This node as the SQL type `caller`.
+    pub(super) fn caller(&self) -> Record<'static> {
+        let (address, places) = self.announced.lock().clone();
+        Record::default()
+            .with("id", self.id)
+            .with("address", address.map(String::into_bytes))
+            .with("places", places.into_iter().map(String::into_bytes).collect::<Vec<_>>())
+    }
+
+    pub(super) fn note_beat(&self) {
+        *self.last_beat.lock() = Instant::now();
+    }
+
+    /// Whether the heartbeat has gone unanswered for long.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.last_beat.lock().elapsed() > PATIENCE
+    }
+
+    /// When to give up on a call that began at `start`. Each heartbeat that is answered moves it on.
+    pub(super) fn deadline(&self, start: Instant) -> Instant {
+        (start.max(*self.last_beat.lock()) + PATIENCE).min(start + LONGEST_CALL)
+    }
+
+    /// What `work` gives, unless the deadline comes first.
+    pub(super) async fn in_time<T>(
+        &self,
+        start: Instant,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut work = std::pin::pin!(work);
+        while Instant::now() < self.deadline(start) {
+            if let Ok(done) = tokio::time::timeout_at(self.deadline(start), &mut work).await {
+                return Some(done);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,131 @@
+//! Broadcasts as the payloads of NOTIFY, which are short and can't hold NUL.
+//!
+//! A payload is `NODE NUMBER PIECE`. The pieces of one transaction join up to whole texts, each followed
+//! by [`END`]. The numbers let a listener drop what comes twice or late, and notice what is missing.
+
+use std::collections::HashMap;
+
+use crate::Heard;
+
+/// After a node's id, the payload that says that it is gone.
+pub(super) const LEFT: &str = " left";
+
+/// PostgreSQL takes payloads of under 8000 bytes.
+const PIECE: usize = 7900;
+
+const END: char = '\u{1}';
+/// Comes before the digit of a NUL, an [`END`] or itself.
+const ESCAPE: char = '\u{2}';
+
+pub(super) struct Packer {
+    node: i64,
+    number: u64,
+}
+
+impl Packer {
+    pub(super) fn new(node: i64) -> Self {
+        Self { node, number: 0 }
+    }
+
+    pub(super) fn pack(&mut self, texts: &[String]) -> Vec<String> {
+        let mut stream = String::new();
+        for text in texts {
+            for letter in text.chars() {
+                match letter {
+                    '\0'..=ESCAPE => stream.extend([ESCAPE, char::from(b'0' + letter as u8)]),
+                    _ => stream.push(letter),
+                }
+            }
+            stream.push(END);
+        }
+        let (mut rest, mut payloads) = (stream.as_str(), Vec::new());
+        while !rest.is_empty() {
+            let piece;
+            (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE));
+            self.number += 1;
+            payloads.push(format!("{} {} {piece}", self.node, self.number));
+        }
+        payloads
+    }
+
+    /// Lets listeners know that something was dropped here.
+    pub(super) fn skip(&mut self) {
+        self.number += 1;
+    }
+}
+
+/// Reads what one connection hears.
+pub(super) struct Unpacker {
+    me: i64,
+    speakers: HashMap<i64, Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    number: Option<u64>,
+    text: String,
+    is_escaped: bool,
+}
+
+impl Unpacker {
+    pub(super) fn new(me: i64) -> Self {
+        Self { me, speakers: HashMap::new() }
+    }
+
+    pub(super) fn unpack(&mut self, payload: &str) -> Vec<Heard> {
+        let mut parts = payload.splitn(3, ' ');
+        let node = parts.next().and_then(|id| id.parse().ok());
+        let Some(node) = node.filter(|node| *node != self.me) else { return Vec::new() };
+        let (Some(Ok(number)), Some(piece)) = (parts.next().map(str::parse::<u64>), parts.next())
+        else {
+            self.speakers.remove(&node);
+            return vec![Heard::Left];
+        };
+        let (progress, mut heard) = (self.speakers.entry(node).or_default(), Vec::new());
+        match progress.number {
+            Some(last) if number <= last => return heard,
+            Some(last) if number - last > 1 => heard.push(Heard::Gap),
+            _ => {}
+        }
+        progress.number = Some(number);
+        for letter in piece.chars() {
+            match letter {
+                _ if std::mem::take(&mut progress.is_escaped) => {
+                    progress.text.push(char::from(letter as u8 & 3));
+                }
+                ESCAPE => progress.is_escaped = true,
+                END => heard.push(Heard::Text(std::mem::take(&mut progress.text))),
+                _ => progress.text.push(letter),
+            }
+        }
+        heard
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hear(unpacker: &mut Unpacker, payloads: &[String]) -> Vec<Heard> {
+        payloads.iter().flat_map(|payload| unpacker.unpack(payload)).collect()
+    }
+
+    #[test]
+    fn any_text_survives_wherever_it_is_cut() {
+        for lead in PIECE - 16..PIECE + 2 {
+            let texts =
+                ["x".repeat(lead) + "\0🦀\u{1}\u{2}0 1 left", String::new(), "é".repeat(PIECE)];
+            let payloads = Packer::new(i64::MAX).pack(&texts);
+            assert!(payloads.iter().all(|payload| payload.len() < 8000 && !payload.contains('\0')));
+            assert_eq!(hear(&mut Unpacker::new(1), &payloads), texts.map(Heard::Text));
+        }
+    }
+
+    #[test]
+    fn a_loss_is_a_gap_and_what_comes_late_or_twice_is_dropped() {
+        let (mut packer, mut unpacker) = (Packer::new(2), Unpacker::new(1));
+        let [one, two, three] = ["1", "2", "3"].map(|text| packer.pack(&[text.into()]));
+        let heard = hear(&mut unpacker, &[one, three.clone(), two, three].concat());
+        assert_eq!(heard, [Heard::Text("1".into()), Heard::Gap, Heard::Text("3".into())]);
+    }
+}

@@ -1,0 +1,167 @@
+//! Group commit: one task drains the queue into one call, which is one round trip and one commit.
+//!
+//! Batches are numbered, and the database stores one only if its number is the highest yet. So a batch
+//! can be sent again when its answer is lost, and one that was given up can't land after the next.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::changes::{self, Batch};
+use super::node::Node;
+use super::pool::{Failure, Pool, Values};
+use crate::{Commit, Error, Write};
+
+/// These bound how long the first write of a group waits for the last.
+const GROUP: usize = 256;
+const GROUP_BYTES: usize = 8 << 20;
+
+pub(super) struct Writer {
+    jobs: mpsc::UnboundedSender<Job>,
+    /// Set while a batch that was reported as failed may yet be stored.
+    in_doubt: Arc<AtomicBool>,
+}
+
+struct Job {
+    task: Task,
+    queued: Instant,
+    done: oneshot::Sender<Result<(), Error>>,
+}
+
+enum Task {
+    Write(Write),
+    Claim(String),
+    Stop,
+}
+
+impl Writer {
+    pub(super) fn start(node: &Arc<Node>) -> Self {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let in_doubt = Arc::<AtomicBool>::default();
+        let pool = Pool::new(node, 1, "SET plan_cache_mode = force_generic_plan");
+        tokio::spawn(Committer { pool, batches: 0, in_doubt: in_doubt.clone() }.serve(queue));
+        Self { jobs, in_doubt }
+    }
+
+    pub(super) fn write(&self, write: Write) -> Commit {
+        self.submit(Task::Write(write))
+    }
+
+    pub(super) fn claim(&self, sandbox: &str) -> Commit {
+        self.submit(Task::Claim(sandbox.to_owned()))
+    }
+
+    /// Makes sure that each write that has failed is either stored or never will be.
+    pub(super) async fn settle(&self) -> Result<(), Error> {
+        if self.in_doubt.load(Ordering::Acquire) {
+            self.write(Write::default()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop(&self) {
+        let _ = self.submit(Task::Stop).await;
+    }
+
+    fn submit(&self, task: Task) -> Commit {
+        let (done, result) = oneshot::channel();
+        // A stopped writer drops the job, which `Commit` reports as `Closed`.
+        let _ = self.jobs.send(Job { task, queued: Instant::now(), done });
+        Commit(result)
+    }
+}
+
+struct Committer {
+    pool: Pool,
+    batches: i64,
+    in_doubt: Arc<AtomicBool>,
+}
+
+impl Committer {
+    async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+        let mut stop = None;
+        while stop.is_none()
+            && let Some(first) = queue.recv().await
+        {
+            let (mut group, mut bytes) = (Vec::new(), 0);
+            for job in std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+                match &job.task {
+                    Task::Stop => {
+                        stop = Some(job.done);
+                        break;
+                    }
+                    _ if self.pool.node.deadline(job.queued) <= Instant::now() => {
+                        let _ = job.done.send(Err(Failure::Silent.into()));
+                        continue;
+                    }
+                    Task::Write(write) => bytes += changes::weight(write),
+                    Task::Claim(_) => {}
+                }
+                group.push(job);
+                if group.len() >= GROUP || bytes >= GROUP_BYTES {
+                    break;
+                }
+            }
+            self.answer(group).await;
+        }
+        // Whoever asked for the stop hears of it only once later writes are refused.
+        drop(queue);
+        drop(stop);
+    }
+
+    async fn answer(&mut self, group: Vec<Job>) {
+        let mut groups = VecDeque::from([group]);
+        while let Some(group) = groups.pop_front() {
+            let Some(oldest) = group.first() else { continue };
+            let outcome = self.commit(oldest.queued, &group).await;
+            self.in_doubt.store(outcome.is_err(), Ordering::Release);
+            match outcome {
+                Ok(refusals) => {
+                    let mut refusals = refusals.into_iter();
+                    for job in group {
+                        let refusal = refusals.next().flatten();
+                        let _ =
+                            job.done.send(refusal.map_or(Ok(()), |w| Err(changes::refusal(&w))));
+                    }
+                }
+                // A write that the database can't hold must not take the others down with it.
+                Err(failure) if failure.is_about_data() && group.len() > 1 => {
+                    groups.extend(group.into_iter().map(|job| vec![job]));
+                }
+                Err(failure) => {
+                    let error = Error::from(failure);
+                    for job in group {
+                        let _ = job.done.send(Err(error.clone()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The refusal of each job, or nothing if there were none.
+    async fn commit(
+        &mut self,
+        start: Instant,
+        group: &[Job],
+    ) -> Result<Vec<Option<String>>, Failure> {
+        let mut batch = Batch::default();
+        for job in group {
+            match &job.task {
+                Task::Write(write) => batch.add_write(write),
+                Task::Claim(sandbox) => batch.add_claim(sandbox),
+                Task::Stop => {}
+            }
+        }
+        self.batches += 1;
+        let me = self.pool.node.caller();
+        let values: &Values<'_> =
+            &[&me, &self.batches, &batch.sandboxes, &batch.sessions, &batch.writes, &batch.renews];
+        let sql = "CALL store_batch($1, $2, $3, $4, $5, $6, NULL)";
+        let rows = self.pool.run(start, sql, values).await?;
+        let refusals = rows.first().ok_or(Failure::Silent)?.try_get::<_, Option<_>>(0);
+        Ok(refusals.map_err(Failure::Failed)?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,78 @@
+use std::sync::Arc;
+
+use outboard_store::{Change, Cluster, Error, Heard, Store, Write};
+use outboard_testkit::{PostgresDatabase, PostgresServer, psql};
+
+use super::relay::Relay;
+use super::{hear, open, until};
+use crate::conformance::{create, enqueue, entries, journal, write};
+
+fn append(head: u64, body: &str) -> Change {
+    Change::Append(entries("a", head, &[body]))
+}
+
+#[tokio::test]
+async fn calls_fail_while_the_server_is_down_and_work_once_it_is_back() {
+    let server = Arc::new(PostgresServer::create());
+    let control = async |action: fn(&PostgresServer)| {
+        let server = server.clone();
+        tokio::task::spawn_blocking(move || action(&server)).await.unwrap();
+    };
+    let (store, other) = (open(&server.url()).await, open(&server.url()).await);
+    let mut news = other.listen().unwrap();
+    create(&store, "a", &["before"]).await;
+    assert_eq!(journal(&store, "a").await, ["before"]);
+
+    control(PostgresServer::crash).await;
+    let (written, read) = tokio::join!(write(&store, append(1, "lost")), store.session("a"));
+    assert!(matches!((written, read), (Err(Error::Database(_)), Err(Error::Database(_)))));
+
+    control(PostgresServer::start).await;
+    write(&store, append(1, "after")).await.unwrap();
+    assert_eq!(journal(&other, "a").await, ["before", "after"]);
+    assert_eq!(hear(&mut news).await, Heard::Gap);
+    store.broadcast("back".into());
+    assert_eq!(hear(&mut news).await, Heard::Text("back".into()));
+}
+
+#[tokio::test]
+async fn a_batch_whose_answer_is_lost_is_stored_once_and_answered_truly() {
+    let database = PostgresDatabase::create();
+    let relay = Relay::to(database.url()).await;
+    let (store, witness) = (open(&relay.url).await, open(database.url()).await);
+    create(&store, "a", &[]).await;
+    relay.hold_answers();
+    let commits = [append(0, "once"), append(0, "stale"), enqueue("a", "m")]
+        .map(|change| store.write(Write::new(vec![change])));
+    until(async || journal(&witness, "a").await == ["once"]).await;
+    relay.cut();
+    let [first, second, third] = commits;
+    assert_eq!(tokio::join!(first, second, third), (Ok(()), Err(Error::Stale), Ok(())));
+    assert_eq!(journal(&store, "a").await, ["once"]);
+}
+
+#[tokio::test]
+async fn a_write_that_was_given_up_does_not_land_after_a_read() {
+    let database = PostgresDatabase::create();
+    let relay = Relay::to(database.url()).await;
+    let store = open(&relay.url).await;
+    create(&store, "a", &[]).await;
+    let writer = "SELECT pid FROM pg_stat_activity
+        WHERE datname = current_database() AND query LIKE 'CALL store_batch%'";
+    let old_writer = psql(database.url(), writer);
+
+    relay.freeze();
+    let sent = store.write(Write::new(vec![append(0, "late")]));
+    tokio::task::yield_now().await;
+    let queued = store.write(Write::new(vec![enqueue("a", "late")]));
+    let outcomes = tokio::join!(sent, queued);
+    assert!(matches!(outcomes, (Err(Error::Database(_)), Err(Error::Database(_)))), "{outcomes:?}");
+
+    relay.thaw_new();
+    until(async || store.session("a").await.is_ok()).await;
+    relay.thaw();
+    // Its server process gets the write, and then the end of the connection.
+    until(async || psql(database.url(), writer).lines().all(|pid| pid != old_writer)).await;
+    let loaded = store.load("a").await.unwrap().unwrap();
+    assert_eq!((loaded.entries, loaded.inbox), (vec![], vec![]));
+}

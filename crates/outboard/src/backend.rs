@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::agent::Settings;
+use crate::cluster::Node;
 use crate::error::from_store;
 use crate::event::Feeds;
 use crate::idempotency::Turns;
@@ -19,6 +20,8 @@ use crate::{Agent, Error, Stats, Tool};
 /// What all the sessions of one [`Outboard`](crate::Outboard) share.
 pub(crate) struct Backend {
     pub store: Arc<dyn Store>,
+    /// Set if the store is shared with other machines.
+    pub node: Option<Arc<Node>>,
     pub sandboxes: Sandboxes,
     pub workspaces: Workspaces,
     pub providers: Providers,

@@ -12,7 +12,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::agent::Settings;
 use crate::backend::Backend;
+use crate::cluster::{self, Node};
 use crate::error::from_store;
+use crate::event::Feeds;
 use crate::harness::Program;
 use crate::models::Providers;
 use crate::sandboxes::{Bridge, OnProgress, from_repo};
@@ -22,6 +24,7 @@ use crate::{Agent, Error, ModelSettings, Outboard, ProviderSettings, Tool};
 #[must_use]
 pub struct Builder {
     data_dir: PathBuf,
+    database_url: Option<String>,
     variables: Option<BTreeMap<String, String>>,
     default_model: Option<String>,
     providers: BTreeMap<String, ProviderSettings>,
@@ -39,6 +42,7 @@ impl Builder {
     pub(crate) fn new(data_dir: PathBuf) -> Self {
         Self {
             data_dir,
+            database_url: None,
             variables: None,
             default_model: None,
             providers: BTreeMap::new(),
@@ -63,6 +67,12 @@ impl Builder {
             .get_or_insert_default()
             .extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
         self
+    }
+
+    /// Keeps sessions in PostgreSQL, which backends on several machines can share, and not in the
+    /// data folder. `OUTBOARD_DATABASE_URL` takes precedence. It needs the feature `postgres`.
+    pub fn database_url(self, url: impl Into<String>) -> Self {
+        Self { database_url: Some(url.into()), ..self }
     }
 
     /// Sets the model of agents that name none. `OUTBOARD_MODEL` takes precedence.
@@ -170,13 +180,15 @@ impl Builder {
         let data_dir = std::path::absolute(&self.data_dir).map_err(|cause| {
             Error::invalid(format!("{:?} can't be the data folder: {cause}", self.data_dir))
         })?;
-        let folder = data_dir.clone();
-        let opened = tokio::task::spawn_blocking(move || SqliteStore::open(&folder)).await;
-        let store: Arc<dyn Store> =
-            Arc::new(opened.map_err(|_| Error::closed())?.map_err(from_store)?);
+        let store = match variable("OUTBOARD_DATABASE_URL").or(self.database_url) {
+            Some(url) => cluster::open_store(url.trim()).await?,
+            None => open_sqlite(data_dir.clone()).await?,
+        };
+        let node = Node::join(&store, &data_dir).await?;
 
         let bridge = Arc::new(Bridge {
             store: store.clone(),
+            node: node.clone(),
             backend: OnceLock::new(),
             on_progress: self.on_progress,
         });
@@ -204,7 +216,8 @@ impl Builder {
             agents: self.agents,
             functions: self.functions,
             runners: Default::default(),
-            feeds: Default::default(),
+            feeds: Feeds::new(node.clone()),
+            node,
             trees: Default::default(),
             turns: Default::default(),
             stats: Mutex::default(),
@@ -214,8 +227,14 @@ impl Builder {
             tasks: TaskTracker::new(),
         });
         let _ = bridge.backend.set(Arc::downgrade(&backend));
+        cluster::attend(&backend).await;
         Ok(Outboard(backend))
     }
+}
+
+async fn open_sqlite(folder: PathBuf) -> Result<Arc<dyn Store>, Error> {
+    let opened = tokio::task::spawn_blocking(move || SqliteStore::open(&folder)).await;
+    Ok(Arc::new(opened.map_err(|_| Error::closed())?.map_err(from_store)?))
 }
 
 fn check_template(template: &str) -> Result<(), Error> {

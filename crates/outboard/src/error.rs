@@ -105,7 +105,7 @@ pub(crate) fn from_store(error: store::Error) -> Error {
         store::Error::Connect(_) => (ErrorKind::Invalid, "database_url"),
         store::Error::Stranded => {
             let message = "this sandbox is on a node that is gone, and no other node can reach it; \
-                           start that node again with its data folder, or delete the session";
+                           start that node again with its data folder, or delete the sandbox to go on with a fresh one";
             return Error::new(ErrorKind::Unavailable, "node_gone", message);
         }
         store::Error::Full => (ErrorKind::StorageFull, "disk_full"),

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use outboard_sandbox::Sandboxes;
 
 use crate::backend::Backend;
+use crate::error::from_store;
 use crate::runtime::Seat;
 use crate::{
     Agent, Builder, Error, ModelInfo, NewSession, Page, Session, SessionFilter, SessionInfo, Stats,
-    idempotency, session, upkeep,
+    cluster, idempotency, session, upkeep,
 };
 
 /// A backend: it runs sessions, and keeps them in a data folder. Clones share it.
 ///
 /// Several processes may open one data folder. A session that one of them is running can be read
-/// by the others, and not changed.
+/// by the others, and not changed. Backends that share [PostgreSQL](Builder::database_url) are the
+/// nodes of a cluster: each can send to, cancel, answer and follow any session.
 #[derive(Clone)]
 pub struct Outboard(pub(crate) Arc<Backend>);
 
@@ -32,7 +34,11 @@ impl Outboard {
 
     /// Makes a session, from an [`Agent`] or a [`NewSession`]. No sandbox is started.
     pub async fn session(&self, new: impl Into<NewSession>) -> Result<Session, Error> {
-        session::create(&self.0, new.into()).await
+        let new = new.into();
+        if !new.has_key() {
+            return session::create(&self.0, new).await;
+        }
+        Box::pin(idempotency::or_again(|| session::create(&self.0, new.clone()))).await
     }
 
     /// Finds a session by its id. Nothing is resumed until it is asked to do something.
@@ -44,6 +50,16 @@ impl Outboard {
     /// Deletes a session, as [`Session::delete`] does, or finishes a deletion that failed.
     pub async fn delete(&self, id: &str) -> Result<(), Error> {
         session::delete(&self.0, id).await
+    }
+
+    /// Deletes a sandbox and its files, even if it is on a node that is gone. A session gets a fresh one.
+    pub async fn delete_sandbox(&self, id: &str) -> Result<(), Error> {
+        match self.0.sandboxes.get(id).await?.delete().await.map_err(Error::from) {
+            Err(error) if error.code() == "node_gone" => {
+                cluster::give_up_sandbox(&self.0, id).await
+            }
+            outcome => outcome,
+        }
     }
 
     /// Lists sessions, newest first.
@@ -84,6 +100,33 @@ impl Outboard {
     /// from other processes that die, and deletes sandboxes and idempotency keys that expire.
     pub async fn recover(&self) -> Result<(), Error> {
         upkeep::start(&self.0).await
+    }
+
+    /// Whether it is a node of a cluster: one of any number that share PostgreSQL.
+    pub fn is_node(&self) -> bool {
+        self.0.node.is_some()
+    }
+
+    /// Tells the other nodes, if there are any, where this one takes requests.
+    ///
+    /// They then leave it its sessions and sandboxes for as long as it lives.
+    pub async fn serve_at(&self, address: &str) -> Result<(), Error> {
+        let Some(node) = &self.0.node else { return Ok(()) };
+        node.serve_at(address).await
+    }
+
+    /// The [address](Self::serve_at) of the other node that looks after this session or sandbox.
+    /// `None` means that this one does, and it takes the session or sandbox if nobody has it.
+    ///
+    /// Only that node can use the sandbox, and update, fork or delete the session.
+    pub async fn node_for(&self, id: &str) -> Result<Option<String>, Error> {
+        cluster::node_for(&self.0, id).await
+    }
+
+    /// The value that any node first proposed under this name; outside a cluster, `proposal`.
+    pub async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
+        let Some(node) = &self.0.node else { return Ok(proposal.to_owned()) };
+        node.cluster().agree(&format!("user {name}"), proposal).await.map_err(from_store)
     }
 
     /// Runs `work` at most once for an idempotency `key`, and gives each repeat its first outcome.

@@ -17,6 +17,7 @@ use crate::{Error, ErrorKind, Timestamp};
 pub(crate) const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 const MAX_KEY: usize = 255;
+const PAUSES_MS: [u64; 6] = [10, 40, 150, 400, 1000, 1400];
 
 /// What a key's lookup found.
 pub(crate) enum Lookup {
@@ -49,7 +50,7 @@ pub(crate) async fn look_up(
     }
     let turn = backend.turns.take(format!("key {key}")).await;
     let fingerprint = digest(request);
-    match backend.store.receipt(key).await.map_err(from_store)? {
+    match settled_receipt(backend, key).await? {
         None => {
             let receipt =
                 Receipt { key: key.to_owned(), fingerprint, outcome: None, at: Timestamp::now().0 };
@@ -62,9 +63,31 @@ pub(crate) async fn look_up(
         Some(Receipt { outcome: Some(outcome), .. }) => Ok(Lookup::Done(outcome)),
         Some(_) => Err(Error::conflict(
             "outcome_unknown",
-            "the first request with that idempotency key was cut off, so its outcome is unknown; \
-             check what it did, and use a new key to run it again",
+            "the first request with that idempotency key was cut off or is still under way elsewhere, \
+             so its outcome is unknown; check what it did, and use a new key to run it again",
         )),
+    }
+}
+
+/// A receipt with no outcome may be that of a request that another node is just carrying out.
+async fn settled_receipt(backend: &Backend, key: &str) -> Result<Option<Receipt>, Error> {
+    let mut pauses = backend.node.iter().flat_map(|_| PAUSES_MS);
+    loop {
+        let receipt = backend.store.receipt(key).await.map_err(from_store)?;
+        match pauses.next().filter(|_| receipt.as_ref().is_some_and(|it| it.outcome.is_none())) {
+            Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
+            None => return Ok(receipt),
+        }
+    }
+}
+
+/// Makes a request once more if its key was stored meanwhile by another process, to get that answer.
+pub(crate) async fn or_again<T, F: Future<Output = Result<T, Error>>>(
+    mut request: impl FnMut() -> F,
+) -> Result<T, Error> {
+    match request().await {
+        Err(error) if error.code() == "exists" => request().await,
+        outcome => outcome,
     }
 }
 
@@ -75,12 +98,18 @@ pub(crate) async fn at_most_once(
     request: &[u8],
     work: impl Future<Output = Result<Vec<u8>, Error>>,
 ) -> Result<Vec<u8>, Error> {
-    let ticket = match look_up(backend, key, &[request]).await? {
-        Lookup::New(ticket) => ticket,
-        Lookup::Done(outcome) => return Ok(outcome),
-    };
     let write = |change| backend.store.write(Write::new(vec![change]));
-    write(ticket.remember(None)).await.map_err(from_store)?;
+    let _ticket = loop {
+        let ticket = match look_up(backend, key, &[request]).await? {
+            Lookup::New(ticket) => ticket,
+            Lookup::Done(outcome) => return Ok(outcome),
+        };
+        match write(ticket.remember(None)).await {
+            // Another process got the same request at the same moment.
+            Err(outboard_store::Error::Exists) => {}
+            stored => break stored.map(|()| ticket).map_err(from_store)?,
+        }
+    };
     let (key, result) = (key.to_owned(), work.await);
     let settled = match &result {
         Ok(outcome) => write(Change::Settle { key, outcome: outcome.clone() }).await,
@@ -99,6 +128,7 @@ fn may_have_had_effect(error: &Error) -> bool {
     const REFUSALS: &[&str] = &[
         "busy",
         "closing",
+        "node_gone",
         "not_waiting",
         "owned",
         "push_rejected",

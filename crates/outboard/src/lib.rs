@@ -19,6 +19,7 @@
 mod agent;
 mod backend;
 mod builder;
+mod cluster;
 mod error;
 mod event;
 mod handle;

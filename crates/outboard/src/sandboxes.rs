@@ -13,7 +13,9 @@ use outboard_store::{
     Write,
 };
 
+use crate::agent::Settings;
 use crate::backend::Backend;
+use crate::cluster::{Node, OUTAGE_PAUSE};
 use crate::error::from_store;
 use crate::runtime::{Post, to_stored};
 use crate::{Error, ErrorKind};
@@ -23,6 +25,7 @@ pub(crate) type OnProgress = Box<dyn Fn(&str, Progress) + Send + Sync>;
 
 pub(crate) struct Bridge {
     pub store: Arc<dyn Store>,
+    pub node: Option<Arc<Node>>,
     pub backend: OnceLock<Weak<Backend>>,
     pub on_progress: Option<OnProgress>,
 }
@@ -32,9 +35,35 @@ impl Bridge {
         self.backend.get().and_then(Weak::upgrade).ok_or(sandbox::Error::Detached)
     }
 
-    async fn write(&self, id: &str, number: u64, change: Change) -> sandbox::Result<()> {
-        let write = Write::fenced(Lease { sandbox: id.to_owned(), number }, vec![change]);
-        self.store.write(write).await.map_err(|error| refusal(id, error))
+    /// Waits for a cluster's database that is away, so that an outage fails no start and no command.
+    async fn patiently<T, F: Future<Output = Result<T, store::Error>>>(
+        &self,
+        id: &str,
+        attempt: impl Fn() -> F,
+    ) -> sandbox::Result<T> {
+        loop {
+            match attempt().await {
+                Err(store::Error::Database(_)) if self.node.is_some() => self.pause().await?,
+                outcome => return outcome.map_err(|error| refusal(id, error)),
+            }
+        }
+    }
+
+    async fn pause(&self) -> sandbox::Result<()> {
+        let pausing = self.backend()?.pausing.clone();
+        let waited = pausing.run_until_cancelled(tokio::time::sleep(OUTAGE_PAUSE)).await;
+        waited.ok_or(sandbox::Error::Detached)
+    }
+
+    async fn write(&self, id: &str, number: u64, change: Option<Change>) -> sandbox::Result<()> {
+        let write = Write::fenced(Lease { sandbox: id.to_owned(), number }, Vec::from_iter(change));
+        self.patiently(id, || self.store.write(write.clone())).await
+    }
+
+    async fn row(&self, record: &SandboxRecord) -> sandbox::Result<SandboxRow> {
+        let Some(node) = &self.node else { return row_of(record, None) };
+        let sandboxes = self.backend()?.sandboxes.clone();
+        row_of(record, self.patiently(record.id(), || node.place_of(record, &sandboxes)).await?)
     }
 
     async fn query(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRecord>> {
@@ -49,7 +78,7 @@ impl Bridge {
 
     /// The sessions that share a sandbox, the root first.
     async fn users_of(&self, sandbox: &str) -> sandbox::Result<Vec<SessionRow>> {
-        let mut tree = self.store.tree(sandbox).await.map_err(|error| refusal(sandbox, error))?;
+        let mut tree = self.patiently(sandbox, || self.store.tree(sandbox)).await?;
         tree.retain(|row| row.status != Status::Deleting);
         Ok(tree)
     }
@@ -75,36 +104,39 @@ impl Bridge {
 #[async_trait]
 impl Records for Bridge {
     async fn insert(&self, record: &SandboxRecord) -> sandbox::Result<()> {
-        let write = Write::new(vec![Change::CreateSandbox(row_of(record)?)]);
+        let write = Write::new(vec![Change::CreateSandbox(self.row(record).await?)]);
         self.store.write(write).await.map_err(|error| refusal(record.id(), error))
     }
 
     async fn load(&self, id: &str) -> sandbox::Result<Option<SandboxRecord>> {
-        self.store
-            .sandbox(id)
-            .await
-            .map_err(|error| refusal(id, error))?
-            .as_ref()
-            .map(record_of)
-            .transpose()
+        self.patiently(id, || self.store.sandbox(id)).await?.as_ref().map(record_of).transpose()
     }
 
     async fn claim(&self, id: &str) -> sandbox::Result<u64> {
-        Ok(self.store.claim(id).await.map_err(|error| refusal(id, error))?.number)
+        Ok(self.patiently(id, || self.store.claim(id)).await?.number)
     }
 
     /// The store frees a lease by itself once nothing under it is at work.
     fn release(&self, _: &str, _: u64) {}
 
+    async fn confirm(&self, id: &str, lease: u64) -> sandbox::Result<()> {
+        if self.node.is_some() { self.write(id, lease, None).await } else { Ok(()) }
+    }
+
     async fn save(&self, record: &SandboxRecord, lease: u64) -> sandbox::Result<()> {
-        self.write(record.id(), lease, Change::SaveSandbox(row_of(record)?)).await
+        self.write(record.id(), lease, Some(Change::SaveSandbox(self.row(record).await?))).await
     }
 
     /// A session outlives its sandbox, and gets a fresh one under the same id.
     async fn remove(&self, id: &str, lease: u64) -> sandbox::Result<()> {
         let Some(record) = self.load(id).await? else { return Ok(()) };
         if self.users_of(id).await?.is_empty() {
-            return self.write(id, lease, Change::DeleteSandbox { id: id.to_owned() }).await;
+            let delete = Change::DeleteSandbox { id: id.to_owned() };
+            return match self.write(id, lease, Some(delete)).await {
+                // A first try went through, and its answer was lost.
+                Err(sandbox::Error::NotFound(_)) => Ok(()),
+                outcome => outcome,
+            };
         }
         let renewed = record.renewed();
         self.save(&renewed, lease).await?;
@@ -154,11 +186,12 @@ impl Observer for Bridge {
         // A subagent that has finished takes no more steps, so its root hears of its processes too.
         let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);
         for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)) {
-            match self.tell(session, observation.clone()).await {
-                Err(error) if error.kind() != ErrorKind::NotFound => {
-                    return Err(sandbox::Error::Records(error.to_string()));
+            while let Err(error) = self.tell(session, observation.clone()).await {
+                match error.code() {
+                    "store" if self.node.is_some() => self.pause().await?,
+                    _ if error.kind() == ErrorKind::NotFound => break,
+                    _ => return Err(sandbox::Error::Records(error.to_string())),
                 }
-                _ => {}
             }
         }
         Ok(())
@@ -183,7 +216,9 @@ impl Provisioner for Bridge {
         let backend = self.backend()?;
         if origin.commit().is_some()
             && let Some(root) = self.users_of(sandbox.id()).await?.first()
-            && let Some(repo) = backend.settings(&root.id).await?.agent.repo
+            && let Some(stored) =
+                self.patiently(sandbox.id(), || self.store.settings(&root.id)).await?
+            && let Some(repo) = Settings::parse(&stored)?.agent.repo
         {
             // The mirror is only a cache, and may have been cleared since the session began.
             backend.workspaces.restore(&origin, &repo).await?;
@@ -192,13 +227,25 @@ impl Provisioner for Bridge {
     }
 }
 
-pub(crate) fn row_of(record: &SandboxRecord) -> sandbox::Result<SandboxRow> {
+/// The row of a sandbox that this backend is about to make.
+pub(crate) async fn placed_row(
+    backend: &Backend,
+    record: &SandboxRecord,
+) -> Result<SandboxRow, Error> {
+    let place = match &backend.node {
+        Some(node) => node.place_of(record, &backend.sandboxes).await.map_err(from_store)?,
+        None => None,
+    };
+    Ok(row_of(record, place)?)
+}
+
+pub(crate) fn row_of(record: &SandboxRecord, place: Option<String>) -> sandbox::Result<SandboxRow> {
     Ok(SandboxRow {
         id: record.id().to_owned(),
         state: record.state().to_string(),
         active: record.is_active(),
         expires_at: record.expires_at().map(|time| time.as_microsecond().cast_unsigned()),
-        place: None,
+        place,
         body: serde_json::to_string(record)
             .map_err(|cause| sandbox::Error::Invalid(cause.to_string()))?,
     })
@@ -229,6 +276,9 @@ impl From<sandbox::Error> for Error {
             // The sandbox library knows the store's refusals only as text.
             E::Records(cause) if *cause == store::Error::Full.to_string() => {
                 return from_store(store::Error::Full);
+            }
+            E::Records(cause) if *cause == from_store(store::Error::Stranded).to_string() => {
+                return from_store(store::Error::Stranded);
             }
             E::Records(_) | E::Detached => ErrorKind::Unavailable,
             _ => ErrorKind::Dependency,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use outboard_store::{Change, Status, Write};
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 use crate::backend::Backend;
 use crate::error::from_store;
@@ -23,36 +23,44 @@ pub(crate) async fn start(backend: &Arc<Backend>) -> Result<(), Error> {
     if backend.upkeep.set(()).is_err() {
         return Ok(());
     }
-    let (weak, closing) = (Arc::downgrade(backend), backend.pausing.clone());
-    let rounds = async move {
-        let (mut next_sweep, mut last_failure) = (Instant::now(), None);
-        while let Some(backend) = weak.upgrade() {
-            let failure = round(&backend, &mut next_sweep).await.err();
-            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
-                tracing::warn!(%error, "upkeep failed, and is tried again each second");
-            }
-            last_failure = failure;
-            drop(backend);
-            sleep(ROUND).await;
-        }
-    };
-    backend.tasks.spawn(closing.run_until_cancelled_owned(rounds));
+    keep_up(backend, ROUND, async |backend| resume_sessions(&backend).await);
+    // Apart, so that a daemon that hangs holds up no takeover.
+    keep_up(backend, ROUND, async |backend| {
+        let recovered = backend.sandboxes.recover().await;
+        Ok(recovered.and(backend.sandboxes.expire().await.map(drop))?)
+    });
+    keep_up(backend, KEY_SWEEP, forget_old_keys);
     Ok(())
 }
 
-async fn round(backend: &Arc<Backend>, next_sweep: &mut Instant) -> Result<(), Error> {
-    let sessions = resume_sessions(backend).await;
-    let sandboxes = backend.sandboxes.recover().await.and(backend.sandboxes.expire().await);
-    if Instant::now() >= *next_sweep {
-        *next_sweep = Instant::now() + KEY_SWEEP;
-        let oldest = Timestamp::now().0.saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
-        backend
-            .store
-            .write(Write::new(vec![Change::ForgetBefore(oldest)]))
-            .await
-            .map_err(from_store)?;
-    }
-    sessions.and(sandboxes.map(drop).map_err(Into::into))
+/// Does a chore again and again, and at once when another node leaves.
+fn keep_up<F: Future<Output = Result<(), Error>> + Send>(
+    backend: &Arc<Backend>,
+    every: Duration,
+    chore: impl Fn(Arc<Backend>) -> F + Send + 'static,
+) {
+    let weak = Arc::downgrade(backend);
+    let mut vacancies = backend.node.as_ref().map(|node| node.vacancies.subscribe());
+    let rounds = async move {
+        let mut last_failure = None;
+        while let Some(backend) = weak.upgrade() {
+            let failure = chore(backend).await.err();
+            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                tracing::warn!(%error, "upkeep failed, and will be tried again");
+            }
+            last_failure = failure;
+            match &mut vacancies {
+                Some(vacancies) => drop(timeout(every, vacancies.changed()).await),
+                None => sleep(every).await,
+            }
+        }
+    };
+    backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(rounds));
+}
+
+async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
+    let oldest = Timestamp::now().0.saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
+    backend.store.write(Write::new(vec![Change::ForgetBefore(oldest)])).await.map_err(from_store)
 }
 
 async fn resume_sessions(backend: &Arc<Backend>) -> Result<(), Error> {
@@ -71,7 +79,7 @@ async fn resume(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
     let Some(row) = backend.store.session(id).await.map_err(from_store)? else { return Ok(()) };
     // Cheaper than loading a session only to find that a live process has it.
     match backend.store.claim(&row.sandbox).await {
-        Err(outboard_store::Error::Owned) => Ok(()),
+        Err(outboard_store::Error::Owned | outboard_store::Error::Stranded) => Ok(()),
         _ if row.status == Status::Deleting => session::delete(backend, id).await,
         _ => backend.resume(id, Vec::new(), false).await,
     }

@@ -79,6 +79,16 @@ impl Workspaces {
         found
     }
 
+    /// Whether [`Workspaces::instructions_for`] would read the mirror for this path.
+    pub fn needs_mirror_for(&self, origin: &Origin, touched_path: &str) -> bool {
+        let (Some(checkout), Some(path)) = (&origin.repo, origin.relative(touched_path)) else {
+            return false;
+        };
+        let is_listed =
+            |folder| checkout.instructed.as_ref().is_none_or(|all| all.contains(&folder));
+        folders_on_the_way(path).into_iter().any(is_listed)
+    }
+
     /// Fills a sandbox before its first use. It may be run again, also after a crash.
     pub async fn provision(&self, origin: &Origin, sandbox: &Sandbox) -> Result<(), Error> {
         match (&origin.repo, &origin.dir) {

@@ -178,6 +178,12 @@ impl SandboxRecord {
         Self { id, created_at, seed, state, untold_loss, renewed: true, ..Self::new(config) }
     }
 
+    /// The record of a sandbox that is to be deleted by the next process that can, and is gone for all else.
+    #[must_use]
+    pub fn doomed(self) -> Self {
+        Self { lifetime: Lifetime::Deleting, ..self }
+    }
+
     /// Its id. Ids sort by time of creation.
     pub fn id(&self) -> &str {
         &self.id

@@ -165,6 +165,12 @@ impl Sandboxes {
         self.fleet.cells().iter().filter(|cell| cell.is_awake()).count()
     }
 
+    /// Names the daemon that holds this kind's sandboxes, if it has one. Processes that get the same name
+    /// reach the same sandboxes.
+    pub async fn daemon_id(&self, kind: Kind) -> Result<Option<String>> {
+        self.fleet.driver(kind)?.daemon_id().await
+    }
+
     /// Checks what sandboxes of this kind need, and says how to fix what is missing.
     pub async fn diagnose(&self, kind: Kind) -> Vec<Diagnosis> {
         match self.fleet.driver(kind) {

@@ -15,11 +15,14 @@
 
 mod app;
 mod error;
+mod forward;
 mod front;
 mod idempotency;
 mod limits;
 mod metrics;
+mod node_url;
 mod openapi;
+mod relay;
 mod reply;
 mod request;
 mod routes;

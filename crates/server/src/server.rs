@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Shared};
 use crate::socket::Socket;
-use crate::{Limits, Token, routes};
+use crate::{Limits, Token, node_url, routes};
 
 /// How long requests may go on once the server is stopping, and then how long their answers may take.
 const GRACE: Duration = Duration::from_secs(1);
@@ -24,17 +24,25 @@ pub struct Server {
     outboard: Outboard,
     token: Token,
     limits: Limits,
+    node_url: Option<String>,
 }
 
 impl Server {
     /// A server that demands `token`.
     pub fn new(outboard: Outboard, token: Token) -> Self {
-        Self { outboard, token, limits: Limits::default() }
+        Self { outboard, token, limits: Limits::default(), node_url: None }
     }
 
     /// Sets other limits.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// Sets where the other nodes of a cluster reach this one, such as `http://10.0.0.5:7700`.
+    ///
+    /// The default is the address at which it listens or, for `0.0.0.0`, the machine's only one.
+    pub fn node_url(self, url: impl Into<String>) -> Self {
+        Self { node_url: Some(url.into()), ..self }
     }
 
     /// The API's OpenAPI 3.1 document, as JSON.
@@ -51,6 +59,9 @@ impl Server {
         listener: TcpListener,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
+        if let Some(listening) = listener.local_addr().ok().filter(|_| self.outboard.is_node()) {
+            self.outboard.serve_at(&node_url::choose(self.node_url.as_deref(), listening)?).await?;
+        }
         let app = App::new(self.outboard, self.token, self.limits);
         let (router, over) = (routes::router(&app), CancellationToken::new());
         let _ends_connections = over.clone().drop_guard();

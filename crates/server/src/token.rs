@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::{fmt, fs};
 
-use outboard::{Error, ErrorKind, input};
+use outboard::{Error, ErrorKind, Outboard, input};
 use subtle::ConstantTimeEq;
 
 /// The bearer token that a server demands. Whoever has it may do all that the config file may.
@@ -39,6 +39,20 @@ impl Token {
         text.and_then(|text| Self::new(&text)).map_err(|cause| failed(&cause))
     }
 
+    /// Like [`Self::kept_in`], but all nodes of a cluster get the token of the first that asked.
+    /// It is kept in their database, and the file is a copy.
+    pub async fn shared_by(outboard: &Outboard, folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let (folder, own) = (folder.as_ref(), Self::kept_in(&folder)?);
+        let agreed = Self::new(&outboard.agree("token", own.expose()).await?)?;
+        if agreed.0 != own.0 {
+            let path = folder.join(Self::FILE);
+            let copied = draft(folder, &agreed.0).and_then(|file| Ok(file.persist(&path)?));
+            copied
+                .map_err(|cause| unusable(format!("cannot write {}: {cause}", path.display())))?;
+        }
+        Ok(agreed)
+    }
+
     /// The secret itself.
     pub fn expose(&self) -> &str {
         &self.0
@@ -55,15 +69,20 @@ impl Token {
 
 /// The file appears whole or not at all, and of two servers that start together the first wins.
 fn make(folder: &Path, path: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
     let random = || uuid::Uuid::new_v4().simple();
-    writeln!(file, "ob_{}{}", random(), random())?;
-    file.as_file().sync_all()?;
+    let file = draft(folder, &format!("ob_{}{}", random(), random()))?;
     match file.persist_noclobber(path) {
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),
     }
+}
+
+fn draft(folder: &Path, token: &str) -> io::Result<tempfile::NamedTempFile> {
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(file, "{token}")?;
+    file.as_file().sync_all()?;
+    Ok(file)
 }
 
 fn unusable(message: String) -> Error {

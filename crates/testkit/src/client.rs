@@ -112,13 +112,20 @@ impl Client {
 
     /// Opens an event stream.
     pub async fn stream(&self, path: &str, last_id: Option<u64>) -> EventStream {
-        let mut request = self.request("GET", path).header("accept", "text/event-stream");
-        if let Some(id) = last_id {
-            request = request.header("last-event-id", id);
-        }
-        let response = request.send().await.expect("a stream");
+        let response = self.ask_for_stream(path, last_id).await.expect("a stream");
         assert_eq!(response.headers()["content-type"], "text/event-stream", "{response:?}");
         EventStream { response, unread: Vec::new() }
+    }
+
+    /// Like [`Self::stream`], for a server that may be down.
+    pub async fn try_stream(&self, path: &str, last_id: Option<u64>) -> Option<EventStream> {
+        let response = self.ask_for_stream(path, last_id).await.ok()?;
+        (response.status() == 200).then(|| EventStream { response, unread: Vec::new() })
+    }
+
+    async fn ask_for_stream(&self, path: &str, last_id: Option<u64>) -> reqwest::Result<Response> {
+        let request = self.request("GET", path).header("accept", "text/event-stream");
+        last_id.into_iter().fold(request, |it, id| it.header("last-event-id", id)).send().await
     }
 }
 
@@ -180,13 +187,18 @@ impl EventStream {
     /// The next event's id and data.
     pub async fn next(&mut self) -> Option<(Option<u64>, Value)> {
         loop {
-            let block = self.block().await?;
-            let field = |name| block.lines().find_map(|line| line.strip_prefix(name));
-            if let Some(data) = field("data: ") {
-                let id = field("id: ").map(|id| id.parse().expect("a number"));
-                return Some((id, serde_json::from_str(data).expect("JSON")));
+            if let Some(event) = parse(&self.block().await?) {
+                return Some(event);
             }
         }
+    }
+
+    /// Like [`Self::next`], but a stream that breaks just ends, and a comment is a null.
+    pub async fn next_if_unbroken(&mut self) -> Option<(Option<u64>, Value)> {
+        while !self.unread.windows(2).any(|pair| pair == b"\n\n") {
+            self.unread.extend(self.response.chunk().await.ok()??);
+        }
+        Some(parse(&self.block().await?).unwrap_or_default())
     }
 
     /// Reads on to an event that has all the fields of `pattern`.
@@ -199,4 +211,10 @@ impl EventStream {
         }
         panic!("the stream ended without {pattern}");
     }
+}
+
+fn parse(block: &str) -> Option<(Option<u64>, Value)> {
+    let field = |name| block.lines().find_map(|line| line.strip_prefix(name));
+    let id = field("id: ").map(|id| id.parse().expect("a number"));
+    Some((id, serde_json::from_str(field("data: ")?).expect("JSON")))
 }

@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
-use crate::settings::Settings;
+use crate::settings::{Settings, variable};
 use crate::terminal;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7700";
@@ -47,7 +47,8 @@ impl Serve {
                 (Token::new(&token).map_err(wrong)?, "OUTBOARD_TOKEN".to_owned())
             }
             None => {
-                (Token::kept_in(&settings.data_dir)?, settings.token_file().display().to_string())
+                let token = Token::shared_by(&outboard, &settings.data_dir).await?;
+                (token, settings.token_file().display().to_string())
             }
         };
         // A supervisor may have closed stdout, which is no reason not to serve.
@@ -55,7 +56,9 @@ impl Serve {
         if let Err(error) = outboard.model(None) {
             tracing::warn!("there is no default model: {error}");
         }
-        Ok(Server::new(outboard, token).run(listener, stop).await?)
+        let node_url = variable("OUTBOARD_NODE_URL").or(settings.server.node_url);
+        let server = node_url.into_iter().fold(Server::new(outboard, token), Server::node_url);
+        Ok(server.run(listener, stop).await?)
     }
 }
 

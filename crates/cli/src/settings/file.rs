@@ -20,6 +20,7 @@ const MAX_BYTES: u64 = 16 << 20;
 pub(super) struct ConfigFile {
     pub model: Option<String>,
     pub data_dir: Option<PathBuf>,
+    pub database_url: Option<String>,
     pub max_awake_sandboxes: Option<usize>,
     pub port_url_template: Option<String>,
     pub server: ServerSettings,
@@ -60,6 +61,9 @@ impl ConfigFile {
         }
         if let Some(model) = &self.model {
             builder = builder.default_model(model);
+        }
+        if let Some(url) = &self.database_url {
+            builder = builder.database_url(url);
         }
         if let Some(count) = self.max_awake_sandboxes {
             builder = builder.max_awake_sandboxes(count);

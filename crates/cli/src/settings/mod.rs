@@ -95,12 +95,6 @@ impl Settings {
 
     /// A backend with these settings.
     pub(crate) fn builder(&self) -> Result<Builder, Failure> {
-        if variable("OUTBOARD_DATABASE_URL").is_some() {
-            return Err(Failure::usage(
-                "OUTBOARD_DATABASE_URL is set, and this version has no PostgreSQL store; \
-                 unset it to keep sessions in SQLite, in the data folder",
-            ));
-        }
         // The folder of a file named by --config may be a home or a project, so only the file is hidden.
         let hidden = config_folder()
             .into_iter()

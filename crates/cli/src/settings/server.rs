@@ -5,4 +5,5 @@ use serde::Deserialize;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ServerSettings {
     pub listen: Option<String>,
+    pub node_url: Option<String>,
 }

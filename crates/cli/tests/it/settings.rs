@@ -75,7 +75,7 @@ async fn wrong_settings_stop_a_command_and_say_where_they_are() {
         .exited(2, "did you mean `model`?")
         .exited(2, "outboard.toml:3:1");
     rig.config("");
-    rig.set("OUTBOARD_DATABASE_URL", "postgres://me:hush@db.example/outboard");
+    rig.set("OUTBOARD_DATABASE_URL", "mysql://me:hush@/outboard");
     let refused = rig.run(["run", "hi"]).await.exited(2, "OUTBOARD_DATABASE_URL");
     assert!(!refused.stderr.contains("hush"));
     rig.set("OUTBOARD_LOG", "chatty");

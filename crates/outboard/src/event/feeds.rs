@@ -1,12 +1,14 @@
 //! Hands live updates to whoever follows a session, without ever waiting for them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::Update;
+use super::{Delta, Update};
 use crate::Error;
+use crate::cluster::{Gossip, Node};
 
 /// How far a follower may fall behind before it is cut off and must catch up from the store.
 const BACKLOG: usize = 512;
@@ -21,13 +23,25 @@ pub(super) enum Item {
     Failed(Error),
 }
 
-#[derive(Default)]
-pub(crate) struct Feeds(Mutex<HashMap<String, Vec<Sender<Item>>>>);
+pub(crate) struct Feeds {
+    followers: Mutex<HashMap<String, Vec<Sender<Item>>>>,
+    /// The way to the followers on other nodes.
+    node: Option<Arc<Node>>,
+}
 
 impl Feeds {
+    pub(crate) fn new(node: Option<Arc<Node>>) -> Self {
+        Self { followers: Mutex::default(), node }
+    }
+
     pub(super) fn join(&self, session: &str) -> Receiver<Item> {
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        self.0.lock().entry(session.to_owned()).or_default().push(sender);
+        let mut all = self.followers.lock();
+        let followers = all.entry(session.to_owned()).or_default();
+        followers.push(sender);
+        if let Some(node) = self.node.as_ref().filter(|_| followers.len() == 1) {
+            node.say(&Gossip::Following(vec![session.to_owned()]));
+        }
         receiver
     }
 
@@ -36,12 +50,36 @@ impl Feeds {
         self.retain(session, |follower| !follower.is_closed());
     }
 
+    /// Whether anyone follows it, on any node.
     pub(crate) fn is_followed(&self, session: &str) -> bool {
-        self.0.lock().contains_key(session)
+        self.followers.lock().contains_key(session) || self.afar(session).is_some()
+    }
+
+    /// The sessions that are followed on this node.
+    pub(crate) fn followed(&self) -> Vec<String> {
+        self.followers.lock().keys().cloned().collect()
     }
 
     pub(crate) fn publish(&self, session: &str, head: u64, update: Update) {
+        if let Some(node) = self.afar(session) {
+            let session = session.to_owned();
+            // Other nodes read events from the store, where none can be missed.
+            node.say(&match &update {
+                Update::Delta(delta) => Gossip::Live { session, head, delta: delta.clone() },
+                _ => Gossip::Grew { session, head },
+            });
+        }
         self.send(session, &Item::Update(head, update));
+    }
+
+    /// Passes on live text from the node that runs the session.
+    pub(crate) fn show_here(&self, session: &str, head: u64, delta: Delta) {
+        self.send(session, &Item::Update(head, Update::Delta(delta)));
+    }
+
+    /// Sends only this node's followers back to the store.
+    pub(crate) fn recheck_here(&self, session: &str, head: u64) {
+        self.send(session, &Item::Recheck(head));
     }
 
     /// Sends a session's followers back to the store. They stay joined, and so miss no live text.
@@ -51,7 +89,10 @@ impl Feeds {
 
     /// Like [`Self::reset`], when all that comes after `head` will be published here.
     pub(crate) fn reset_until(&self, session: &str, head: u64) {
-        self.send(session, &Item::Recheck(head));
+        if let Some(node) = self.afar(session) {
+            node.say(&Gossip::Grew { session: session.to_owned(), head });
+        }
+        self.recheck_here(session, head);
     }
 
     pub(crate) fn fail(&self, session: &str, error: &Error) {
@@ -59,7 +100,11 @@ impl Feeds {
     }
 
     pub(crate) fn reset_all(&self) {
-        self.0.lock().clear();
+        self.followers.lock().clear();
+    }
+
+    fn afar(&self, session: &str) -> Option<&Node> {
+        self.node.as_deref().filter(|node| node.is_watched(session))
     }
 
     fn send(&self, session: &str, item: &Item) {
@@ -67,7 +112,7 @@ impl Feeds {
     }
 
     fn retain(&self, session: &str, keep: impl FnMut(&Sender<Item>) -> bool) {
-        let mut feeds = self.0.lock();
+        let mut feeds = self.followers.lock();
         let Some(followers) = feeds.get_mut(session) else { return };
         followers.retain(keep);
         if followers.is_empty() {

@@ -8,6 +8,7 @@ use super::feeds::Item;
 use super::{Event, EventKind, Events, Update, read_events};
 use crate::Error;
 use crate::backend::Backend;
+use crate::cluster::OUTAGE_PAUSE;
 
 const PAGE: usize = 256;
 
@@ -45,7 +46,7 @@ impl Follower {
 
     /// Waits for the next update. It fails if the session is deleted or can't be run, or the backend closes.
     ///
-    /// Dropping the future loses nothing, so it can be used in `select!`.
+    /// In a cluster it waits for a database that is away. Dropping the future loses nothing, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<Update, Error> {
         loop {
             if let Some(event) = self.stored.pop_front() {
@@ -56,9 +57,15 @@ impl Follower {
                 return Ok(Update::Event(Box::new(event)));
             }
             if let Some(until) = self.unread {
-                let page =
-                    read_events(&self.backend, &self.session, Events::After(self.seen), PAGE)
-                        .await?;
+                let read =
+                    read_events(&self.backend, &self.session, Events::After(self.seen), PAGE);
+                let page = match read.await {
+                    Err(error) if error.code() == "store" && self.backend.node.is_some() => {
+                        tokio::time::sleep(OUTAGE_PAUSE).await;
+                        continue;
+                    }
+                    page => page?,
+                };
                 let goes_on =
                     page.next.is_some() && page.data.last().is_some_and(|last| last.seq < until);
                 self.unread = goes_on.then_some(until);
@@ -72,6 +79,7 @@ impl Follower {
                     Some(Item::Update(head, delta @ Update::Delta(_))) if head >= self.settled => return Ok(delta),
                     // The store has already told us of this, or of what replaced it.
                     Some(Item::Update(..)) => {}
+                    Some(Item::Recheck(until)) if until <= self.seen => {}
                     Some(Item::Recheck(until)) => self.unread = Some(until),
                     Some(Item::Failed(error)) => return Err(error),
                     None => {

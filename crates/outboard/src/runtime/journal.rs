@@ -90,11 +90,20 @@ impl Journal {
         self.open.records.len() > BACKLOG
     }
 
-    pub(super) fn arrive(&mut self, item: InboxItem, ticket: Option<Ticket>) {
-        self.open.changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&item.id))));
-        self.open.waiting.extend(ticket.map(|_ticket| Waiter::Key { _ticket }));
+    pub(super) fn arrive(&mut self, item: InboxItem) {
         self.open.arrived.push(item);
+    }
+
+    /// A caller waits to hear whether this item was stored.
+    pub(super) fn promise(&mut self, item: &str, ticket: Option<Ticket>) {
+        self.open.changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(item))));
+        self.open.waiting.extend(ticket.map(|_ticket| Waiter::Key { _ticket }));
         self.open.has_post = true;
+    }
+
+    /// This item is among the session's deliveries, and is to leave them.
+    pub(super) fn collect(&mut self, item: &str) {
+        self.also(Change::Collect { session: self.session.clone(), id: item.to_owned() });
     }
 
     pub(super) fn add(&mut self, output: &mut Output) {

@@ -149,7 +149,7 @@ pub(crate) async fn replay(
     }
 }
 
-fn parse_item(row: InboxRow) -> Result<InboxItem, Error> {
+pub(super) fn parse_item(row: InboxRow) -> Result<InboxItem, Error> {
     let body = serde_json::from_str(&row.body).map_err(|cause| Error::damaged("inbox", cause))?;
     Ok(InboxItem { id: row.id, body })
 }

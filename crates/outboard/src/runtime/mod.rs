@@ -3,6 +3,7 @@
 //! A [`Runner`](runner::Runner) feeds one engine, stores what it emits and carries out its effects.
 //! Everything that changes a journal reaches it as [`Mail`], so each journal has one writer.
 
+pub(crate) mod admission;
 mod calls;
 mod journal;
 mod load;

@@ -1,17 +1,17 @@
 //! What a runner does with its mail.
 
-use outboard_engine::{self as engine, AnswerError, Inbound, InboxItem, Input};
+use outboard_engine::{self as engine, Inbound, InboxItem, Input};
+use outboard_store::Backlog;
 
+use super::admission::{Standing, check_answer};
 use super::journal::Waiter;
+use super::load::parse_item;
 use super::runner::Runner;
-use super::supervisor::{Desk, parked};
-use super::{Mail, Post, subagent};
+use super::supervisor::Desk;
+use super::{Mail, Post};
 use crate::agent::date_notice;
-use crate::{DeltaKind, Error, ErrorKind, Timestamp};
-
-/// How much may wait in one session's inbox.
-const MAX_QUEUED: usize = 1000;
-const MAX_QUEUED_BYTES: usize = 256 << 20;
+use crate::error::from_store;
+use crate::{DeltaKind, Error, Timestamp};
 
 impl Runner {
     /// An error ends the runner. Mail that is merely refused gets its error through its `Ack`.
@@ -27,6 +27,9 @@ impl Runner {
                     self.summary.panics = 0;
                     self.journal.touch();
                     self.feed(desk, Input::Resume { inbox });
+                }
+                if self.backend.node.is_some() && self.journal.exists() {
+                    Box::pin(self.collect(desk)).await?;
                 }
                 (Ok(()), ack)
             }
@@ -55,8 +58,46 @@ impl Runner {
     }
 
     fn take(&mut self, desk: &Desk, post: Post) -> Result<(), Error> {
-        self.admit(&post)?;
-        let Post { mut item, ticket, .. } = post;
+        let standing = Standing {
+            is_parked: self.parked.is_some(),
+            is_idle: self.engine.status() == engine::Status::Idle,
+            awaits_task: self.summary.depth > 0 && self.engine.turn() == 0,
+            settings: &self.settings,
+            backlog: Backlog { count: self.queued.len(), bytes: self.queued.values().sum() },
+        };
+        standing.admit(&post)?;
+        if let Inbound::Answer { call, answer } = &post.item.body {
+            check_answer(&self.engine, *call, answer)?;
+        }
+        self.journal.promise(&post.item.id, post.ticket);
+        self.accept(desk, post.item);
+        Ok(())
+    }
+
+    /// Takes what nodes have delivered. They have admitted and acknowledged it already.
+    async fn collect(&mut self, desk: &Desk) -> Result<(), Error> {
+        let Some(node) = self.backend.node.clone() else { return Ok(()) };
+        let mut rows = node.cluster().deliveries(&self.seat.id).await.map_err(from_store)?;
+        let seen = rows.iter().map(|row| row.id.clone()).collect();
+        // The write that removes one may still be under way.
+        let collected = std::mem::replace(&mut self.collected, seen);
+        rows.retain(|row| !collected.contains(&row.id));
+        for row in rows {
+            let item = parse_item(row)?;
+            self.journal.collect(&item.id);
+            self.accept(desk, item);
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, desk: &Desk, mut item: InboxItem) {
+        self.queued.insert(item.id.clone(), weight(&item));
+        if let Some(parked) = &mut self.parked
+            && !matches!(item.body, Inbound::Observed(_) | Inbound::Cancel)
+        {
+            parked.push(item.clone());
+            return self.journal.arrive(item);
+        }
         if let Inbound::Message { model, .. } = &mut item.body {
             // Prices, limits and abilities follow the config from the next turn on.
             if model.is_none()
@@ -68,50 +109,8 @@ impl Runner {
             }
             self.feed(desk, Input::Notice(date_notice(Timestamp::now())));
         }
-        self.queued.insert(item.id.clone(), weight(&item));
-        self.journal.arrive(item.clone(), ticket);
+        self.journal.arrive(item.clone());
         self.feed(desk, Input::Inbox(item));
-        Ok(())
-    }
-
-    fn admit(&self, post: &Post) -> Result<(), Error> {
-        match &post.item.body {
-            Inbound::Observed(_) | Inbound::Cancel => return Ok(()),
-            _ if self.parked.is_some() => return Err(parked()),
-            Inbound::Answer { call, answer } => {
-                return self.engine.check_answer(*call, answer).map_err(|problem| match problem {
-                    AnswerError::NotWaiting => Error::conflict("not_waiting", problem.to_string()),
-                    _ => Error::invalid(problem.to_string()),
-                });
-            }
-            Inbound::Message { .. }
-                if self.summary.depth > 0
-                    && self.engine.turn() == 0
-                    && post.item.id != subagent::TASK =>
-            {
-                return Err(Error::conflict(
-                    "busy",
-                    "this subagent has not been given its task yet; wait until it runs",
-                ));
-            }
-            Inbound::Message { model: Some(model), .. } => self.settings.check_model(model)?,
-            Inbound::Compact => self.settings.require_native("`compact`")?,
-            Inbound::Message { .. } => {}
-        }
-        if post.only_if_idle && self.engine.status() != engine::Status::Idle {
-            let advice = "wait for it to end, or send with `when_busy` set to steer or queue";
-            return Err(Error::conflict("busy", format!("the session is in a turn; {advice}")));
-        }
-        if self.queued.len() >= MAX_QUEUED
-            || self.queued.values().sum::<usize>() >= MAX_QUEUED_BYTES
-        {
-            let message = format!(
-                "the session's queue is full ({MAX_QUEUED} messages or {} MiB); wait until it has taken some",
-                MAX_QUEUED_BYTES >> 20
-            );
-            return Err(Error::new(ErrorKind::TooMany, "queue_full", message));
-        }
-        Ok(())
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) struct Runner {
     pub calls: Calls,
     /// The size of each item in the inbox.
     pub queued: HashMap<String, usize>,
+    /// The deliveries that were there at the last look.
+    pub collected: Vec<String>,
     /// The inbox of a failed session, which the engine is not shown.
     pub parked: Option<Vec<InboxItem>>,
     /// Inputs that effects gave rise to at once.
@@ -66,6 +68,7 @@ impl Runner {
             backend: desk.backend.clone(),
             calls: Calls::default(),
             queued: HashMap::new(),
+            collected: Vec::new(),
             parked: None,
             echoes: VecDeque::new(),
             request: None,

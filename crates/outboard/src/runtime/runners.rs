@@ -31,6 +31,10 @@ impl Runners {
         self.0.lock().contains_key(session)
     }
 
+    pub(crate) fn live(&self) -> Vec<String> {
+        self.0.lock().keys().cloned().collect()
+    }
+
     /// Takes a runner off the list, unless mail has come meanwhile.
     pub(super) fn leave(&self, session: &str, mailbox: &Mailbox) -> bool {
         let mut runners = self.0.lock();

@@ -135,6 +135,12 @@ impl Runner {
             };
             let mut news = Vec::new();
             if let Some(path) = touched {
+                if let Some(repo) = settings.agent.repo.as_ref().filter(|_| backend.node.is_some())
+                    && backend.workspaces.needs_mirror_for(&settings.origin, &path)
+                {
+                    // The session may have begun on another node, with another mirror.
+                    let _ = backend.workspaces.restore(&settings.origin, repo).await;
+                }
                 let found = backend.workspaces.instructions_for(&settings.origin, &path).await;
                 news.extend(found.into_iter().map(instructions_notice).map(Input::Notice));
             }

@@ -59,7 +59,7 @@ pub(super) fn supervise(
             desk.backend.runners.abandon(&desk.session, &mut desk.mailbox, &error);
             // Whoever goes on with the session writes to the store. Otherwise nothing more will come.
             match error.code() {
-                "closing" | "owned" => desk.backend.feeds.reset(&desk.session),
+                "closing" | "owned" | "node_gone" => desk.backend.feeds.reset(&desk.session),
                 _ => desk.backend.feeds.fail(&desk.session, &error),
             }
         }
@@ -145,8 +145,11 @@ pub(super) fn parked() -> Error {
 }
 
 pub(super) fn is_passing(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::Unavailable)
-        || error.code() == "exists"
+    match error.code() {
+        "exists" => true,
+        "node_gone" => false,
+        _ => matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::Unavailable),
+    }
 }
 
 fn text_of(payload: &(dyn Any + Send)) -> String {

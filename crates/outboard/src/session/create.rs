@@ -13,7 +13,7 @@ use crate::backend::Backend;
 use crate::harness::Program;
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Birth, Seat, now, to_stored};
-use crate::sandboxes::{from_repo, row_of};
+use crate::sandboxes::{from_repo, placed_row};
 use crate::{Agent, Effort, Error, input};
 
 /// What a session starts with. An [`Agent`] alone will do.
@@ -69,6 +69,11 @@ impl NewSession {
     #[must_use]
     pub fn idempotency_key(self, key: impl Into<String>) -> Self {
         Self { idempotency_key: Some(key.into()), ..self }
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        let first = self.message.as_ref();
+        self.idempotency_key.is_some() || first.is_some_and(|first| first.idempotency_key.is_some())
     }
 }
 
@@ -176,7 +181,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
 
     let seat = root_seat(record.id());
     let row = root_row(&seat, title, metadata.into_iter().collect(), &settings)?;
-    let mut changes = vec![Change::CreateSandbox(row_of(&record)?), row];
+    let sandbox_row = placed_row(backend, &record).await?;
+    let mut changes = vec![Change::CreateSandbox(sandbox_row), row];
     changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&seat.id))));
     let lease = Lease::first(record.id());
     let birth =

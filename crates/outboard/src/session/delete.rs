@@ -5,10 +5,10 @@ use std::sync::Arc;
 use outboard_store::{Change, SessionRow, Status, Write};
 
 use super::info::family;
-use crate::Error;
 use crate::backend::Backend;
 use crate::error::from_store;
 use crate::runtime::Mail;
+use crate::{Error, cluster};
 
 pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
     let _turn = backend.turns.take(format!("delete {id}")).await;
@@ -21,6 +21,9 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
     let lease = match backend.store.claim(&row.sandbox).await {
         // An earlier attempt got as far as the sandbox.
         Err(outboard_store::Error::Missing) => None,
+        Err(outboard_store::Error::Stranded) => {
+            return cluster::give_up_session(backend, &row, &family(backend, &row).await?).await;
+        }
         claimed => Some(claimed.map_err(from_store)?),
     };
     // Until its parent is marked, a new subagent may still appear.

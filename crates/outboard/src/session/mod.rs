@@ -12,10 +12,12 @@ mod verdict;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use outboard_engine::Inbound;
 use outboard_sandbox::{Sandbox, SandboxConfig, State};
 use outboard_store as store;
+use tokio::time::timeout;
 
 pub use self::create::NewSession;
 pub(crate) use self::create::create;
@@ -31,7 +33,9 @@ use crate::event::{attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Post, Seat};
 use crate::sandboxes::from_repo;
-use crate::{Agent, Error, Event, EventKind, Events, Follower, Tool};
+use crate::{Agent, Error, Event, EventKind, Events, Follower, Tool, cluster};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// A handle on one conversation. It is cheap, and a turn goes on whether or not one is kept.
 ///
@@ -89,6 +93,13 @@ impl Session {
 
     /// The message's id, and whether it had been sent before.
     async fn deliver(&self, message: Message) -> Result<(String, bool), Error> {
+        if message.idempotency_key.is_none() {
+            return self.deliver_once(message).await;
+        }
+        Box::pin(idempotency::or_again(|| self.deliver_once(message.clone()))).await
+    }
+
+    async fn deliver_once(&self, message: Message) -> Result<(String, bool), Error> {
         let mut ticket = None;
         if let Some(key) = &message.idempotency_key {
             match idempotency::look_up(
@@ -138,14 +149,22 @@ impl Session {
                 return info::info_of(&self.backend, row).await;
             }
             let mut follower = self.follow(row.head);
-            while !matches!(
-                follower.next_event().await?.kind,
-                EventKind::TurnEnded { .. }
-                    | EventKind::ToolWaiting { .. }
-                    | EventKind::ToolFinished { .. }
-                    | EventKind::ContextCompacted { .. }
-                    | EventKind::CompactionFailed { .. }
-            ) {}
+            let may_be_over = async {
+                while !matches!(
+                    follower.next_event().await?.kind,
+                    EventKind::TurnEnded { .. }
+                        | EventKind::ToolWaiting { .. }
+                        | EventKind::ToolFinished { .. }
+                        | EventKind::ContextCompacted { .. }
+                        | EventKind::CompactionFailed { .. }
+                ) {}
+                Ok::<_, Error>(())
+            };
+            match &self.backend.node {
+                None => may_be_over.await?,
+                // A delivery counts as running until it is collected, which no event announces.
+                Some(_) => timeout(LOOK_AGAIN, may_be_over).await.unwrap_or(Ok(()))?,
+            }
         }
     }
 
@@ -229,7 +248,11 @@ impl Session {
     }
 
     async fn post(&self, post: Post) -> Result<(), Error> {
-        self.backend.post(self.id(), Post { functions: self.functions.clone(), ..post }).await
+        let post = Post { functions: self.functions.clone(), ..post };
+        match &self.backend.node {
+            Some(node) => Box::pin(cluster::deliver(&self.backend, node, self.id(), post)).await,
+            None => self.backend.post(self.id(), post).await,
+        }
     }
 }
 

@@ -20,8 +20,8 @@ use crate::{Error, Kind, Progress, Result, config::Resolved, machine::Machine};
 
 /// Makes sandboxes of one kind, and opens byte pipes to their guests. It knows nothing of commands or files.
 ///
-/// Calls for one sandbox never overlap, and their futures are not dropped. Any call may follow a crash in the middle
-/// of any other, so each finds its way from the sandbox's id when there is no `instance`.
+/// Calls for one sandbox never overlap, and their futures are dropped only if the sandbox is taken over. Any call
+/// may follow a crash in the middle of any other, so each finds its way from the sandbox's id when there is no `instance`.
 #[async_trait]
 pub(crate) trait Driver: Send + Sync + 'static {
     /// Boots a guest and opens a pipe to it. No guest of this sandbox is running.
@@ -53,6 +53,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     /// Checks what this kind needs.
     async fn diagnose(&self) -> Vec<Diagnosis>;
+
+    /// Names the daemon that holds this kind's sandboxes, where each machine may have its own.
+    async fn daemon_id(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// How often an awake sandbox needs `renew`.
     fn renew_every(&self) -> Option<Duration> {

@@ -3,6 +3,7 @@
 mod attach;
 mod capacity;
 mod cell;
+mod fence;
 mod fleet;
 mod gateway;
 mod ports;

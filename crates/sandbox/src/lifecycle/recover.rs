@@ -188,8 +188,10 @@ impl Cell {
                 (cell.driver()?, Target { instance: None, ..cell.target(&record) });
             match record.state {
                 State::Starting | State::Awake => Ok(false),
-                State::Asleep => driver.sleep(&target).await.map(|()| true),
-                State::None | State::Lost => driver.destroy(&target).await.map(|()| true),
+                State::Asleep => cell.as_owner(driver.sleep(&target)).await.map(|()| true),
+                State::None | State::Lost => {
+                    cell.as_owner(driver.destroy(&target)).await.map(|()| true)
+                }
             }
         })
         .await

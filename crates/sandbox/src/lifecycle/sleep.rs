@@ -66,7 +66,8 @@ impl Cell {
         let record = self.record().await?;
         let (driver, target) = (self.driver()?, self.target(&record));
         let is_kept = record.disk == Disk::Ready;
-        match if is_kept { driver.sleep(&target).await } else { driver.destroy(&target).await } {
+        let ending = if is_kept { driver.sleep(&target) } else { driver.destroy(&target) };
+        match self.as_owner(ending).await {
             // The next wake finds that out, and tells its caller.
             Ok(()) | Err(Error::Lost) => {}
             Err(error) => return Err(error),
@@ -101,7 +102,7 @@ impl Cell {
             let _slot = cell.end_run().await;
             cell.status.lock().temporary = false;
             if record.disk != Disk::Absent || record.state.is_running() {
-                cell.driver()?.destroy(&cell.target(&record)).await?;
+                cell.as_owner(cell.driver()?.destroy(&cell.target(&record))).await?;
             }
             let lease = {
                 let mut claim = cell.claim.lock().await;

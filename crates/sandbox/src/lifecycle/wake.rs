@@ -167,7 +167,7 @@ impl Cell {
                 observer.progress(&self.id, progress);
             }
         };
-        let started = driver.start(&self.target(record), &progress).await?;
+        let started = self.as_owner(driver.start(&self.target(record), &progress)).await?;
         let greeting = self.greet(started.connection).await;
         self.update(|record| {
             record.instance = started.instance;
@@ -186,7 +186,7 @@ impl Cell {
     }
 
     async fn mark_lost(&self, record: &SandboxRecord) -> Result<()> {
-        self.driver()?.destroy(&self.target(record)).await?;
+        self.as_owner(self.driver()?.destroy(&self.target(record))).await?;
         self.enter(State::Lost, |record| {
             (record.disk, record.instance, record.untold_loss) = (Disk::Absent, None, true)
         })

@@ -20,6 +20,7 @@ use axum::middleware::from_fn_with_state;
 
 use crate::app::Shared;
 use crate::error::ApiError;
+use crate::forward::forward;
 use crate::front::front;
 use crate::openapi::Verb::{Any, Delete, Get, Patch, Post, PostAttended, PostWithKey, Put};
 use crate::openapi::{Api, Document, Routes};
@@ -34,6 +35,10 @@ pub(crate) fn router(app: &Shared) -> Router {
     let mut routes = Routes { app, router: Router::new() };
     declare(&mut routes);
     let router = routes.router.method_not_allowed_fallback(wrong_method).fallback(no_route);
+    let router = match app.outboard.is_node() {
+        true => router.layer(from_fn_with_state(app.clone(), forward)),
+        false => router,
+    };
     router.layer(from_fn_with_state(app.clone(), front)).with_state(app.clone())
 }
 

@@ -46,8 +46,8 @@ pub(super) async fn get(InSandbox(sandbox): InSandbox) -> Result<Reply<SandboxIn
     Ok(Reply(sandbox.info().await?))
 }
 
-pub(super) async fn delete(InSandbox(sandbox): InSandbox) -> Result<Deleted> {
-    sandbox.delete().await?;
+pub(super) async fn delete(app: State, InSandbox(sandbox): InSandbox) -> Result<Deleted> {
+    app.outboard.delete_sandbox(sandbox.id()).await?;
     Ok(Deleted)
 }
 

@@ -10,12 +10,12 @@ use tokio::time::sleep;
 use super::{Served, log_of, sandboxed_processes, until};
 use crate::rig::{Rig, patiently};
 
-const SESSIONS: usize = 50;
-const MESSAGES: usize = 3;
+pub(super) const SESSIONS: usize = 50;
+pub(super) const MESSAGES: usize = 3;
 const KILLS: usize = 30;
 
 /// "job N" has N appended to a file twice, with a pause between for a kill to fall in.
-fn script(conversation: &Conversation) -> Answer {
+pub(super) fn script(conversation: &Conversation) -> Answer {
     let texts = conversation.user_texts();
     let job = texts.iter().rfind(|text| text.starts_with("job ")).unwrap();
     match conversation.replies_since(job) {
@@ -25,6 +25,27 @@ fn script(conversation: &Conversation) -> Answer {
         ),
         _ => Answer::text(format!("did {job}")),
     }
+}
+
+pub(super) fn seed() -> u64 {
+    std::env::var("OUTBOARD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+/// `seen` is what a client saw of the session's events, as they came.
+pub(super) async fn assert_each_job_done_once(server: &Client, session: &str, seen: &[Value]) {
+    let seed = seed();
+    let each = |line: fn(usize) -> String| (1..=MESSAGES).map(line).collect::<String>();
+    assert!(server.events(session).await.starts_with(seen), "{session}: events changed");
+    let story = seen.iter().map(|event| match event["type"].as_str().unwrap() {
+        "user.message" | "agent.message" => format!("{},", event["text"].as_str().unwrap()),
+        "tool.finished" => format!("failed {},", event["is_error"]),
+        "turn.ended" => format!("{};", event["reason"].as_str().unwrap()),
+        _ => String::new(),
+    });
+    let expected = each(|job| format!("job {job},,failed false,did job {job},done;"));
+    assert_eq!(story.collect::<String>(), expected, "seed {seed}: {:#}", Value::from(seen));
+    let log = server.get(&format!("{}/files?path=log", server.sandbox_of(session).await)).await;
+    assert_eq!(log.text(), each(|job| format!("job {job}\nend\n")), "seed {seed}: {session}");
 }
 
 /// A client that repeats each request, with its key, until a server has answered it.
@@ -71,8 +92,7 @@ impl Persistent<'_> {
 
 #[tokio::test]
 async fn under_many_kills_every_message_is_answered_and_every_command_runs_once() {
-    let seed = std::env::var("OUTBOARD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = fastrand::Rng::with_seed(seed());
     let rig = Rig::new(script).await;
     let mut server = Served::start(&rig).await;
     let (client, progress) = (RefCell::new(server.clone()), watch::Sender::new(0));
@@ -103,24 +123,8 @@ async fn under_many_kills_every_message_is_answered_and_every_command_runs_once(
         patiently(async { tokio::join!(join_all((0..SESSIONS).map(user)), killer) }).await;
 
     assert_eq!(server.get("/v1/sessions").await.list().len(), SESSIONS);
-    let each = |line: fn(usize) -> String| (1..=MESSAGES).map(line).collect::<String>();
     for (session, seen) in &sessions {
-        assert!(server.events(session).await.starts_with(seen), "{session}: events changed");
-        let story = seen.iter().map(|event| match event["type"].as_str().unwrap() {
-            "user.message" | "agent.message" => format!("{},", event["text"].as_str().unwrap()),
-            "tool.finished" => format!("failed {},", event["is_error"]),
-            "turn.ended" => format!("{};", event["reason"].as_str().unwrap()),
-            _ => String::new(),
-        });
-        let expected = each(|job| format!("job {job},,failed false,did job {job},done;"));
-        assert_eq!(
-            story.collect::<String>(),
-            expected,
-            "seed {seed}: {:#}",
-            Value::from(seen.clone())
-        );
-        let log = server.get(&format!("{}/files?path=log", server.sandbox_of(session).await)).await;
-        assert_eq!(log.text(), each(|job| format!("job {job}\nend\n")), "seed {seed}: {session}");
+        assert_each_job_done_once(&server, session, seen).await;
     }
 
     assert!(sandboxed_processes(&rig).len() >= SESSIONS);

@@ -1,6 +1,7 @@
 //! `outboard serve`, started, stopped and killed.
 
 mod chaos;
+mod cluster;
 mod conformance;
 mod harnesses;
 mod lifecycle;

@@ -171,6 +171,11 @@ impl Driver for Docker {
         Ok(ids.filter_map(|id| id.as_str().map(str::to_owned)).collect())
     }
 
+    async fn daemon_id(&self) -> Result<Option<String>> {
+        let info = self.api().await?.get("/info").await?.done("describe itself")?.json();
+        Ok(info["ID"].as_str().filter(|id| !id.is_empty()).map(str::to_owned))
+    }
+
     async fn diagnose(&self) -> Vec<Diagnosis> {
         diagnose::diagnose(self.api().await).await
     }

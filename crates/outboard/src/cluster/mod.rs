@@ -1,0 +1,123 @@
+//! One backend among several that share PostgreSQL.
+//!
+//! The database decides who holds what. A node adds only three things: it says which sandboxes it
+//! can reach, it leaves requests for whichever node holds a session, and it passes on live updates.
+
+mod delivery;
+mod gossip;
+mod places;
+mod stranded;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outboard_store::{self as store, Cluster, Store};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub(crate) use self::delivery::deliver;
+pub(crate) use self::gossip::{Gossip, attend};
+pub(crate) use self::places::{Reach, folder_place};
+pub(crate) use self::stranded::{give_up_sandbox, give_up_session};
+use crate::Error;
+use crate::backend::Backend;
+use crate::error::from_store;
+
+/// How long to leave a database that is away before asking it again.
+pub(crate) const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Node {
+    store: Arc<dyn Store>,
+    /// The place of the sandboxes that are in this node's data folder.
+    folder: String,
+    announced: tokio::sync::Mutex<Announced>,
+    /// The sessions that other nodes follow, and until when that is believed.
+    watched: Mutex<HashMap<String, Instant>>,
+    /// Changes when another node leaves, since there may then be work to take.
+    pub vacancies: watch::Sender<()>,
+}
+
+#[derive(Clone, Default)]
+struct Announced {
+    address: Option<String>,
+    /// The place of the containers of this node's Docker daemon.
+    daemon: Option<String>,
+}
+
+impl Node {
+    /// `None` if the store is not shared between machines.
+    pub(crate) async fn join(
+        store: &Arc<dyn Store>,
+        data_dir: &Path,
+    ) -> Result<Option<Arc<Self>>, Error> {
+        if store.cluster().is_none() {
+            return Ok(None);
+        }
+        let node = Self {
+            store: store.clone(),
+            folder: folder_place(data_dir).await?,
+            announced: Default::default(),
+            watched: Mutex::default(),
+            vacancies: watch::Sender::new(()),
+        };
+        node.announce(|_| {}).await.map_err(from_store)?;
+        Ok(Some(Arc::new(node)))
+    }
+
+    pub(crate) fn cluster(&self) -> &dyn Cluster {
+        self.store.cluster().expect("a node is made only for a store with a cluster")
+    }
+
+    pub(crate) async fn serve_at(&self, address: &str) -> Result<(), Error> {
+        self.announce(|next| next.address = Some(address.to_owned())).await.map_err(from_store)
+    }
+
+    async fn announce(&self, change: impl FnOnce(&mut Announced)) -> Result<(), store::Error> {
+        let mut announced = self.announced.lock().await;
+        let mut next = announced.clone();
+        change(&mut next);
+        let places = next.daemon.iter().chain([&self.folder]).cloned().collect();
+        self.cluster().announce(next.address.clone(), places).await?;
+        *announced = next;
+        Ok(())
+    }
+}
+
+/// The address of the other node that looks after a session or sandbox. If none does, this one takes it.
+pub(crate) async fn node_for(backend: &Backend, id: &str) -> Result<Option<String>, Error> {
+    let Some(node) = &backend.node else { return Ok(None) };
+    let session = match id.starts_with("ses_") {
+        true => backend.store.session(id).await.map_err(from_store)?,
+        false => None,
+    };
+    let sandbox = session.as_ref().map_or(id, |row| &row.sandbox);
+    // The holder may die between the two questions.
+    for _ in 0..2 {
+        match backend.store.claim(sandbox).await {
+            Ok(_) | Err(store::Error::Missing) => return Ok(None),
+            Err(store::Error::Owned) => {}
+            Err(error) => return Err(from_store(error)),
+        }
+        if let Some(address) = node.cluster().address(sandbox).await.map_err(from_store)? {
+            return Ok(Some(address));
+        }
+    }
+    Err(from_store(store::Error::Owned))
+}
+
+/// Opens PostgreSQL.
+#[cfg(feature = "postgres")]
+pub(crate) async fn open_store(url: &str) -> Result<Arc<dyn Store>, Error> {
+    Ok(Arc::new(store::PostgresStore::open(url).await.map_err(from_store)?))
+}
+
+#[cfg(not(feature = "postgres"))]
+pub(crate) async fn open_store(_: &str) -> Result<Arc<dyn Store>, Error> {
+    Err(Error::invalid(
+        "a database URL is set, and this build has no PostgreSQL store; turn on the cargo feature \
+         `postgres`, or unset OUTBOARD_DATABASE_URL",
+    ))
+}

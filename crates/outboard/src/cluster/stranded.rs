@@ -1,0 +1,53 @@
+//! Deleting what is on a node that is gone. No lease can be had for it, so these writes carry none.
+
+use outboard_store::{Change, SandboxRow, SessionRow, Write};
+
+use super::Reach;
+use crate::Error;
+use crate::backend::Backend;
+use crate::error::from_store;
+use crate::sandboxes::{record_of, row_of};
+
+/// Removes the sessions now. `members` is a session and its subagents.
+pub(crate) async fn give_up_session(
+    backend: &Backend,
+    session: &SessionRow,
+    members: &[SessionRow],
+) -> Result<(), Error> {
+    let mut changes: Vec<_> =
+        members.iter().map(|member| Change::DeleteSession { session: member.id.clone() }).collect();
+    if session.parent.is_none() {
+        changes.push(doomed(stored(backend, &session.sandbox).await?)?);
+    }
+    backend.store.write(Write::new(changes)).await.map_err(from_store)
+}
+
+/// A session's sandbox counts as lost from now on, so that the session can go on on another node.
+pub(crate) async fn give_up_sandbox(backend: &Backend, id: &str) -> Result<(), Error> {
+    let row = stored(backend, id).await?;
+    if backend.store.tree(id).await.map_err(from_store)?.is_empty() {
+        return backend.store.write(Write::new(vec![doomed(row)?])).await.map_err(from_store);
+    }
+    let renewed = record_of(&row)?.renewed();
+    if Reach::of(&renewed) != Reach::Anywhere {
+        return Err(Error::conflict(
+            "node_gone",
+            "this sandbox shows folders of a node that is gone, so no other can make it anew; \
+             start that node again with its data folder, or delete the session",
+        ));
+    }
+    let change = Change::SaveSandbox(row_of(&renewed, None)?);
+    backend.store.write(Write::new(vec![change])).await.map_err(from_store)?;
+    // The raised lease keeps the old node out, should it only have been frozen.
+    backend.store.claim(id).await.map(drop).map_err(from_store)
+}
+
+async fn stored(backend: &Backend, id: &str) -> Result<SandboxRow, Error> {
+    let row = backend.store.sandbox(id).await.map_err(from_store)?;
+    row.ok_or_else(|| Error::not_found("sandbox", id))
+}
+
+/// The record stays, out of sight, so that the node removes the files if it ever comes back.
+fn doomed(row: SandboxRow) -> Result<Change, Error> {
+    Ok(Change::SaveSandbox(row_of(&record_of(&row)?.doomed(), row.place)?))
+}

@@ -1,0 +1,71 @@
+//! Keeping a process that has lost a sandbox from touching it through its driver.
+//!
+//! The guest refuses an old lease, but Docker and the like know nothing of leases, and a process
+//! may be frozen in the middle of a start or a stop and thaw after another has taken over.
+
+use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
+
+use tokio::time::Instant;
+
+use super::Cell;
+use crate::Result;
+
+/// Well within the time for which [`Records::confirm`](crate::Records::confirm) vouches.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
+
+impl Cell {
+    /// Lets a driver's call go on only while the lease has just been confirmed.
+    pub(super) async fn as_owner<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let lease = self.owned(&mut *self.claim.lock().await)?.lease;
+        guarded(|| self.fleet.records.confirm(&self.id, lease), call).await
+    }
+}
+
+async fn guarded<T, F: Future<Output = Result<()>>>(
+    confirm: impl Fn() -> F,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let mut call = pin!(call);
+    loop {
+        let asked = Instant::now();
+        confirm().await?;
+        // The clock is read at each poll, because after a thaw a socket may wake us before a timer.
+        let outcome = poll_fn(|context| match asked.elapsed() < TRUSTED_FOR {
+            true => call.as_mut().poll(context).map(Some),
+            false => Poll::Ready(None),
+        });
+        if let Some(outcome) = outcome.await {
+            return outcome;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::Error;
+
+    /// A call whose second step comes after a pause, during which the lease may go.
+    async fn steps_taken(is_taken_over: bool) -> (Result<()>, u32) {
+        let steps = Cell::new(0);
+        let confirm = || async {
+            if is_taken_over && steps.get() > 0 { Err(Error::Owned("it".into())) } else { Ok(()) }
+        };
+        let call = async {
+            steps.set(1);
+            tokio::time::sleep(TRUSTED_FOR).await;
+            steps.set(2);
+            Ok(())
+        };
+        (guarded(confirm, call).await, steps.get())
+    }
+
+    #[tokio::test]
+    async fn a_call_goes_on_after_a_pause_only_if_the_lease_is_still_ours() {
+        let (kept, lost) = tokio::join!(steps_taken(false), steps_taken(true));
+        assert!(matches!(kept, (Ok(()), 2)));
+        assert!(matches!(lost, (Err(Error::Owned(_)), 1)));
+    }
+}

@@ -71,7 +71,10 @@ async fn of_requests_that_race_through_two_nodes_only_one_counts() {
     {
         let waiting = nodes[1].event(&session, json!({"type": "tool.waiting", "on": on})).await;
         let call = format!("{session}/calls/{}", waiting["call"].as_str().unwrap());
-        assert_eq!(statuses(race(&call, None, answer).await), [202, 409, 409, 409], "{on}");
+        let answered = statuses(race(&call, None, answer).await);
+        // A late approval finds the call waiting again, for a result.
+        let is_late = |status: &u16| *status == 409 || (*status, on) == (422, "approval");
+        assert!(answered[0] == 202 && answered[1..].iter().all(is_late), "{on}: {answered:?}");
     }
     assert_eq!(ended(&nodes[0], &session, 1).await, "done");
 

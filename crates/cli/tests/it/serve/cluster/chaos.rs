@@ -91,7 +91,7 @@ async fn while_nodes_and_the_database_fail_every_message_is_answered_and_every_c
     let mut faults =
         [Kill, Kill, Kill, Kill, Freeze, Freeze, Terminate, RestartDatabase, RestartDatabase];
     random.shuffle(&mut faults);
-    let mut cluster = Cluster::new(script).await;
+    let cluster = Cluster::new(script).await;
     let mut nodes = join_all((0..NODES).map(|number| cluster.node(number))).await;
     let balanced = Balanced {
         nodes: RefCell::new(nodes.iter().map(|node| Client::clone(node)).collect()),
@@ -131,9 +131,9 @@ async fn while_nodes_and_the_database_fail_every_message_is_answered_and_every_c
                     nodes[victim].signal(Signal::CONT);
                 }
                 RestartDatabase => {
-                    cluster.database.stop().await;
+                    cluster.database.stop();
                     sleep(Duration::from_millis(random.u64(0..1500))).await;
-                    cluster.database.start_again().await;
+                    cluster.database.start();
                 }
             }
             done.send_modify(|done| *done += 1);

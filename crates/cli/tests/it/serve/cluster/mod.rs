@@ -18,7 +18,7 @@ struct Cluster {
 
 impl Cluster {
     async fn new(script: impl Script) -> Self {
-        let (mut rig, database) = (Rig::new(script).await, PostgresServer::start().await);
+        let (mut rig, database) = (Rig::new(script).await, PostgresServer::create());
         rig.set("OUTBOARD_DATABASE_URL", database.url());
         rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
         Self { rig, database }

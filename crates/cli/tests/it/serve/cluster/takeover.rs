@@ -69,15 +69,15 @@ async fn a_frozen_node_that_thaws_touches_neither_journal_nor_sandbox() {
 
 #[tokio::test]
 async fn while_the_database_is_away_requests_get_503_and_commands_go_on() {
-    let mut cluster = Cluster::new(Steps::new().on("work", [held_command()])).await;
+    let cluster = Cluster::new(Steps::new().on("work", [held_command()])).await;
     let node = cluster.node(1).await;
     let (session, sandbox) = at_work(&node, docker()).await;
     let mut stream = node.stream(&format!("{session}/events"), None).await;
 
-    cluster.database.stop().await;
-    let exec = format!("{sandbox}/exec");
+    cluster.database.stop();
+    let (messages, exec) = (format!("{session}/messages"), format!("{sandbox}/exec"));
     let replies = tokio::join!(
-        node.post(&format!("{session}/messages"), json!({"text": "lost"})),
+        node.post(&messages, json!({"text": "lost"})),
         node.post("/v1/sessions", json!({})),
         node.post("/v1/sandboxes", json!({})),
         node.post(&exec, json!({"command": "true"})),
@@ -88,7 +88,7 @@ async fn while_the_database_is_away_requests_get_503_and_commands_go_on() {
     for reply in <[Reply; 7]>::from(replies) {
         reply.refused(503, "database");
     }
-    cluster.database.start_again().await;
+    cluster.database.start();
 
     finishes_once(&node, &session, &sandbox).await;
     stream.until(&json!({"type": "turn.ended"})).await;
@@ -124,7 +124,7 @@ async fn a_local_sandbox_stays_with_its_node_and_the_api_says_when_that_is_gone(
     assert_eq!(other.delete(&other.sandbox_of(&renewed).await).await.status, 204);
     say(&other, &renewed, "hello").await;
     assert_eq!(ended(&other, &renewed, 2).await, "done");
-    let files = other.sandbox_of(&deleted).await.replace("/v1/", "node-1/");
+    let files = other.sandbox_of(&deleted).await.replace("/v1/sandboxes", "node-1/sandboxes/local");
     assert_eq!(other.delete(&deleted).await.status, 204);
     assert_eq!(other.get(&deleted).await.status, 404);
     assert!(cluster.rig.path(&files).exists());

@@ -268,6 +268,8 @@ pub enum Observation {
     ProcessExited { process: String, command: String, exit_code: Option<i32> },
     /// A call began a child session.
     SubagentStarted { call: CallId, child: String },
+    /// That child waits for an answer to a call of its own.
+    SubagentWaiting { call: CallId, child: String },
     /// That child's turn ended.
     SubagentFinished { call: CallId, child: String },
     /// A tool or another harness called a model. It counts towards the totals and the budget.

@@ -128,6 +128,10 @@ pub enum EventKind {
     #[serde(rename = "subagent.started")]
     #[non_exhaustive]
     SubagentStarted { call: String, child: String },
+    /// A subagent waits: its own events name the call to answer, or the subagent that has it.
+    #[serde(rename = "subagent.waiting")]
+    #[non_exhaustive]
+    SubagentWaiting { call: String, child: String },
     /// A subagent's task ended.
     #[serde(rename = "subagent.finished")]
     #[non_exhaustive]

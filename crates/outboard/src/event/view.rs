@@ -184,6 +184,9 @@ fn observed(observation: Observation) -> Option<EventKind> {
         Observation::SubagentStarted { call, child } => {
             EventKind::SubagentStarted { call: call.to_string(), child }
         }
+        Observation::SubagentWaiting { call, child } => {
+            EventKind::SubagentWaiting { call: call.to_string(), child }
+        }
         Observation::SubagentFinished { call, child } => {
             EventKind::SubagentFinished { call: call.to_string(), child }
         }

@@ -44,6 +44,8 @@ pub(super) struct Open {
     pub awake: Option<Awake>,
     /// Whether the guest may hold a result under this call's operation id.
     pub is_operation: bool,
+    /// Set off once its subagent has waited for an answer, and so has given its slot to the next.
+    pub has_waited: CancellationToken,
     finished: bool,
 }
 
@@ -159,6 +161,9 @@ impl Runner {
 
     /// The call's result has gone to the journal, whether it came from its task or not.
     pub(super) fn call_closed(&mut self, desk: &Desk, call: CallId, is_subagent: bool) {
+        if is_subagent {
+            self.subagent_goes_on(&self.child_of(call));
+        }
         let Some(open) = self.calls.open.remove(&call) else {
             // After a panic, the runner that started the call is gone but what it started is not.
             return match desk.panic {

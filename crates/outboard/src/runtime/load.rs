@@ -21,6 +21,7 @@ const REPLAY_INLINE: usize = 256 << 10;
 #[derive(Debug, Clone)]
 pub(crate) struct Seat {
     pub id: String,
+    pub parent: Option<String>,
     pub root: String,
     pub sandbox: String,
 }
@@ -38,7 +39,8 @@ pub(crate) struct Birth {
 
 impl Seat {
     pub(crate) fn of(row: &SessionRow) -> Self {
-        Self { id: row.id.clone(), root: row.root.clone(), sandbox: row.sandbox.clone() }
+        let (id, parent) = (row.id.clone(), row.parent.clone());
+        Self { id, parent, root: row.root.clone(), sandbox: row.sandbox.clone() }
     }
 }
 

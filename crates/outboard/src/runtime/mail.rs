@@ -19,6 +19,10 @@ pub(crate) enum Mail {
     Stop(Ack),
     /// A running command printed this.
     Output(CallId, String),
+    /// This subagent has stored that it waits for an answer.
+    SubagentWaits(String),
+    /// This subagent is about to store that it no longer does.
+    SubagentGoesOn(String, Ack),
 }
 
 /// An inbox item, and the conditions on taking it.
@@ -56,6 +60,7 @@ impl Mail {
         if let Self::Post(_, ack)
         | Self::Resume { ack, .. }
         | Self::Refresh { ack, .. }
+        | Self::SubagentGoesOn(_, ack)
         | Self::Stop(ack) = self
         {
             let _ = ack.send(Err(error.clone()));

@@ -43,6 +43,14 @@ impl Runner {
                 let _ = ack.send(Ok(()));
                 return Err(Error::not_found("session", &self.seat.id));
             }
+            Mail::SubagentWaits(child) => {
+                self.subagent_waits(desk, child);
+                return Ok(());
+            }
+            Mail::SubagentGoesOn(child, ack) => {
+                self.subagent_goes_on(&child);
+                (Ok(()), ack)
+            }
             Mail::Output(call, text) => {
                 if self.calls.is_open(call) {
                     self.show(DeltaKind::Output, Some(call.to_string()), text);

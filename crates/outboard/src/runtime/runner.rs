@@ -97,13 +97,13 @@ impl Runner {
                 self.read(desk, mail).await?;
             }
             self.relay(desk, None);
-            self.flush();
-            let at_rest = self.parked.is_some() || self.engine.status() != engine::Status::Running;
-            if at_rest
-                && self.journal.is_settled()
-                && self.backend.runners.leave(&self.seat.id, &desk.mailbox)
-            {
-                return Ok(());
+            self.flush().await?;
+            let at_rest = self.status() != Status::Running;
+            if at_rest && self.journal.is_settled() {
+                self.come_to_rest();
+                if self.backend.runners.leave(&self.seat.id, &desk.mailbox) {
+                    return Ok(());
+                }
             }
             let (is_behind, deadline) = (self.journal.is_behind(), self.engine.deadline());
             tokio::select! {
@@ -156,7 +156,7 @@ impl Runner {
     /// Waits until all that the engine has emitted is on disk.
     pub(super) async fn settle(&mut self, desk: &Desk) -> Result<(), Error> {
         while !self.journal.is_settled() {
-            self.flush();
+            self.flush().await?;
             self.journal.committed(&desk.backend).await?;
         }
         Ok(())
@@ -208,17 +208,14 @@ impl Runner {
         }
     }
 
-    fn flush(&mut self) {
+    async fn flush(&mut self) -> Result<(), Error> {
+        self.keep_parent_ahead().await?;
+        let status = self.status();
         self.journal.flush(&self.backend, || {
             self.summary.update(&self.engine);
-            let status = match self.engine.status() {
-                _ if self.parked.is_some() => Status::Failed,
-                engine::Status::Idle => Status::Idle,
-                engine::Status::Running => Status::Running,
-                engine::Status::Waiting => Status::Waiting,
-            };
             (status, to_stored(&self.summary))
         });
+        Ok(())
     }
 }
 

@@ -35,6 +35,13 @@ impl Runners {
         self.0.lock().keys().cloned().collect()
     }
 
+    /// Sends mail that only a session in memory needs.
+    pub(super) fn tell(&self, session: &str, mail: Mail) {
+        if let Some(address) = self.0.lock().get(session) {
+            let _ = address.send(mail);
+        }
+    }
+
     /// Takes a runner off the list, unless mail has come meanwhile.
     pub(super) fn leave(&self, session: &str, mailbox: &Mailbox) -> bool {
         let mut runners = self.0.lock();

@@ -89,16 +89,32 @@ impl Runner {
             .get_or_insert_with(|| Arc::new(Semaphore::new(MAX_AT_ONCE)))
             .clone();
         let backend = self.backend.clone();
+        let has_waited = self.calls.open.entry(call).or_default().has_waited.clone();
+        if self.summary.waiting_subagents.contains(&child) {
+            has_waited.cancel();
+        }
         Box::pin(async move {
-            let _slot = abort.run_until_cancelled(slots.acquire()).await;
-            let result = loop {
-                // The child goes on by itself once the store is back, so giving up would leave it at work.
-                match see_through(&backend, &child, &task, &abort).await {
-                    Err(error) if is_passing(&error) => {
-                        tokio::time::sleep(Duration::from_secs(1)).await
+            let slot =
+                abort.run_until_cancelled(has_waited.run_until_cancelled(slots.acquire())).await;
+            let hold_slot = async {
+                has_waited.cancelled().await;
+                drop(slot);
+                std::future::pending().await
+            };
+            let work = async {
+                loop {
+                    // The child goes on by itself once the store is back, so giving up would leave it at work.
+                    match see_through(&backend, &child, &task, &abort).await {
+                        Err(error) if is_passing(&error) => {
+                            tokio::time::sleep(Duration::from_secs(1)).await
+                        }
+                        result => break result,
                     }
-                    result => break result,
                 }
+            };
+            let result = tokio::select! {
+                result = work => result,
+                never = hold_slot => never,
             };
             let result = result
                 .unwrap_or_else(|error| ToolResult::error(format!("The subagent failed: {error}")));
@@ -114,7 +130,7 @@ impl Runner {
         drop(self.backend.post(&self.child_of(call), Post::new(Inbound::Cancel)));
     }
 
-    fn child_of(&self, call: CallId) -> String {
+    pub(super) fn child_of(&self, call: CallId) -> String {
         format!("ses_{:.32}", digest(&[self.seat.id.as_bytes(), call.to_string().as_bytes()]))
     }
 

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use outboard_engine::Engine;
 use outboard_models::{Effort, Usage};
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,12 @@ pub(crate) struct Summary {
     pub subagents: u32,
     /// Panics since its last finished turn.
     pub panics: u32,
+    /// Its subagents that wait for an answer.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub waiting_subagents: BTreeSet<String>,
+    /// Whether its parent may have it among those.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_parent: bool,
 }
 
 impl Summary {

@@ -10,9 +10,9 @@ type Registry = Arc<Mutex<HashMap<String, Weak<Tree>>>>;
 
 /// What a root session and its subagents share, for as long as one of them has a runner.
 #[derive(Default)]
-pub(crate) struct Trees(Registry);
+pub(crate) struct Trees(Registry, Mutex<HashMap<String, Vec<Tool>>>);
 
-pub(super) struct Tree {
+pub(crate) struct Tree {
     nano_dollars: AtomicU64,
     /// Those that a handle on any of them last brought along.
     functions: Mutex<Vec<Tool>>,
@@ -30,13 +30,21 @@ impl Trees {
         trees.get(root).and_then(Weak::upgrade).unwrap_or_else(|| {
             let tree = Arc::new(Tree {
                 nano_dollars: stored.into(),
-                functions: Mutex::default(),
+                functions: Mutex::new(self.1.lock().get(root).cloned().unwrap_or_default()),
                 root: root.into(),
                 trees: self.0.clone(),
             });
             trees.insert(root.to_owned(), Arc::downgrade(&tree));
             tree
         })
+    }
+
+    /// Keeps a tree's functions for its next runners, or forgets them. A handle on a subagent has none.
+    pub(crate) fn keep_functions(&self, root: &str, tree: Option<&Tree>) {
+        match tree.map(|tree| tree.functions.lock().clone()).filter(|tools| !tools.is_empty()) {
+            Some(functions) => self.1.lock().insert(root.to_owned(), functions),
+            None => self.1.lock().remove(root),
+        };
     }
 }
 

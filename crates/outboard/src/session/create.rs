@@ -193,7 +193,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
 
 pub(super) fn root_seat(sandbox: &str) -> Seat {
     let id = format!("ses_{}", uuid::Uuid::now_v7().simple());
-    Seat { root: id.clone(), id, sandbox: sandbox.to_owned() }
+    Seat { root: id.clone(), id, parent: None, sandbox: sandbox.to_owned() }
 }
 
 pub(super) fn root_row(
@@ -202,7 +202,7 @@ pub(super) fn root_row(
     metadata: Vec<(String, String)>,
     settings: &Settings,
 ) -> Result<Change, Error> {
-    let Seat { id, root, sandbox } = seat.clone();
+    let Seat { id, root, sandbox, .. } = seat.clone();
     let settings = Some(settings.to_json()?);
     Ok(Change::CreateSession(store::NewSession {
         id,

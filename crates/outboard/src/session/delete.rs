@@ -41,7 +41,10 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
             let _ = backend.mail(&member.id, None, Mail::Stop).await;
         }
     }
-    if row.parent.is_none() {
+    if let Some(parent) = &row.parent {
+        backend.rouse_parent(parent, id).await?;
+    } else {
+        backend.trees.keep_functions(id, None);
         backend.sandboxes.delete(&row.sandbox).await?;
     }
     let changes =

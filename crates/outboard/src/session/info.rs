@@ -59,7 +59,7 @@ pub enum Status {
     Idle,
     /// A turn is open. If its backend died, it goes on when it is resumed.
     Running,
-    /// A call waits for an approval or a result.
+    /// A call of its own, or of a subagent, waits for an approval or a result.
     Waiting,
     /// It kept panicking, and takes no messages until it is resumed.
     Failed,

@@ -154,6 +154,7 @@ impl Session {
                     follower.next_event().await?.kind,
                     EventKind::TurnEnded { .. }
                         | EventKind::ToolWaiting { .. }
+                        | EventKind::SubagentWaiting { .. }
                         | EventKind::ToolFinished { .. }
                         | EventKind::ContextCompacted { .. }
                         | EventKind::CompactionFailed { .. }

@@ -1,4 +1,4 @@
-use outboard::{Approval, ErrorKind, Limits, NewSession, Session, SessionFilter};
+use outboard::{Approval, ErrorKind, Limits, NewSession, Session, SessionFilter, Status};
 use outboard_testkit::{Answer, Api, Conversation, Steps};
 use serde_json::{Value, json};
 
@@ -85,7 +85,7 @@ async fn cancel_reaches_subagents_of_subagents_and_those_still_waiting_their_tur
 
     let everyone = rig.outboard.sessions(SessionFilter::default()).await.unwrap().data;
     assert_eq!(everyone.len(), 12);
-    assert!(everyone.iter().all(|info| info.status == outboard::Status::Idle), "{everyone:#?}");
+    assert!(everyone.iter().all(|info| info.status == Status::Idle), "{everyone:#?}");
     assert!(everyone.iter().filter(|info| info.turn == 0).count() >= 2, "only eight run at once");
     rig.finish().await;
 }
@@ -183,5 +183,82 @@ async fn the_root_hears_of_a_process_that_outlives_the_subagent_that_spawned_it(
     session.ask("top").await.unwrap();
     let_go(&session, "job").await;
     event(&session, json!({"type": "process.exited", "exit_code": 0})).await;
+    rig.finish().await;
+}
+
+/// A session, out of memory, and its subagents' subagents with the calls that they wait on.
+async fn waiting_family(rig: &Rig, cue: &str) -> (Session, Vec<(Session, String)>) {
+    let pay = outboard::Tool::new("pay", "", async |_: Value| Ok::<_, String>("paid"));
+    let new = NewSession::new(agent().tool(pay).approval("pay", Approval::Ask)).message(cue);
+    let session = rig.outboard.session(new).await.unwrap();
+    assert_eq!(soon(session.wait()).await.unwrap().status, Status::Waiting);
+    let mut calls = Vec::new();
+    for middle in children(rig, &session).await {
+        assert_eq!(middle.info().await.unwrap().status, Status::Waiting);
+        for child in children(rig, &middle).await {
+            let waiting = event(&child, json!({"type": "tool.waiting"})).await;
+            calls.push((child, waiting["call"].as_str().unwrap().to_owned()));
+        }
+    }
+    soon(async {
+        while rig.outboard.stats().live_sessions > 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+    (session, calls)
+}
+
+fn payments() -> Steps {
+    Steps::new()
+        .on("many", [delegate(&["crowd"]), Answer::echo()])
+        .on("crowd", [delegate(&["settle"; 10]), Answer::echo()])
+        .on("single", [delegate(&["lone"]), Answer::echo()])
+        .on("lone", [delegate(&["settle"]), Answer::echo()])
+        .on("settle", [Answer::call("pay", json!({})), Answer::echo()])
+}
+
+#[tokio::test]
+async fn parents_leave_memory_while_their_subagents_wait_and_come_back_with_their_functions() {
+    let rig = Rig::new(payments()).await;
+    let (session, calls) = waiting_family(&rig, "many").await;
+    assert_eq!(calls.len(), 10, "those that wait make room for the rest");
+    for (child, call) in &calls {
+        assert_eq!(soon(session.wait()).await.unwrap().status, Status::Waiting);
+        child.answer(call, outboard::Answer::approve()).await.unwrap();
+        turn_end(child, 1).await;
+        assert_eq!(outputs(child).await, ["paid"]);
+    }
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+    assert!(outputs(&session).await[0].contains("paid"));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn whatever_ends_a_subagents_wait_after_a_restart_ends_its_parents_too() {
+    let mut rig = Rig::new(payments()).await;
+    for (how, reason) in [
+        ("deny", "done"),
+        ("rule", "done"),
+        ("cancel child", "done"),
+        ("delete child", "done"),
+        ("cancel root", "cancelled"),
+    ] {
+        let (session, calls) = waiting_family(&rig, "single").await;
+        let session = rig.restart(&session).await;
+        let child = rig.outboard.get(calls[0].0.id()).await.unwrap();
+        let rule = outboard::SessionUpdate::default().approval("pay", Approval::Deny);
+        let ended = match how {
+            "deny" => child.answer(&calls[0].1, outboard::Answer::deny(None)).await,
+            "rule" => session.update(rule).await,
+            "cancel child" => child.cancel().await,
+            "delete child" => child.delete().await,
+            _ => session.cancel().await,
+        };
+        ended.unwrap();
+        assert_eq!(turn_end(&session, 1).await["reason"], reason, "{how}");
+        let everyone = rig.outboard.sessions(SessionFilter::default()).await.unwrap().data;
+        assert!(everyone.iter().all(|info| info.status == Status::Idle), "{how}: {everyone:#?}");
+    }
     rig.finish().await;
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Services, cache, docker_image, programs, try_lock};
 use crate::process::{self, Process};
 
-const HOST: &str = "OUTBOARD_TEST_DOCKER_HOST";
+pub(super) const HOST: &str = "OUTBOARD_TEST_DOCKER_HOST";
 const IMAGE: &str = "OUTBOARD_TEST_DOCKER_IMAGE";
 
 pub(super) fn supply(services: &mut Services) -> Result<()> {

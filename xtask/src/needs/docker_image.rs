@@ -1,6 +1,6 @@
 //! The image that Docker tests run. It is made from Debian's packages, so that no image registry is needed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -15,12 +15,16 @@ const PACKAGES: &str = "bash,ca-certificates,curl,git,procps,python3,python3-pip
 
 /// Imports the image unless the daemon has it, and returns its tag.
 pub(super) fn provide(host: &str) -> Result<String> {
-    let recipe = format!("{SUITE}:{PACKAGES}");
-    let label = ["image", "inspect", "--format", "{{.Config.Labels.recipe}}", TAG];
-    if process::output(docker(host).args(label)).is_ok_and(|made_from| made_from == recipe) {
-        return Ok(TAG.into());
-    }
-    let folder = cached("docker-image", &recipe, |folder| {
+    import(host, TAG, &recipe(), root_tar)
+}
+
+pub(super) fn recipe() -> String {
+    format!("{SUITE}:{PACKAGES}")
+}
+
+/// Its root file system.
+pub(super) fn root_tar() -> Result<PathBuf> {
+    let folder = cached("docker-image", &recipe(), |folder| {
         let mut bootstrap = Command::new(programs::require("mmdebstrap", "mmdebstrap")?);
         if !Path::new("/usr/share/keyrings/debian-archive-keyring.gpg").exists() {
             programs::install("debian-archive-keyring")?;
@@ -34,9 +38,23 @@ pub(super) fn provide(host: &str) -> Result<String> {
         bootstrap.arg(r#"--customize-hook=rm -f "$1"/usr/lib/python3*/EXTERNALLY-MANAGED"#);
         process::run(bootstrap.arg(SUITE).arg(folder.join("root.tar")))
     })?;
+    Ok(folder.join("root.tar"))
+}
+
+/// Makes an image of a root file system, unless the daemon has one from the same `recipe`, which is one word.
+pub(super) fn import(
+    host: &str,
+    tag: &str,
+    recipe: &str,
+    root_tar: fn() -> Result<PathBuf>,
+) -> Result<String> {
+    let label = ["image", "inspect", "--format", "{{.Config.Labels.recipe}}", tag];
+    if process::output(docker(host).args(label)).is_ok_and(|made_from| made_from == recipe) {
+        return Ok(tag.into());
+    }
     let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     let changes = [path, r#"CMD ["bash"]"#, &format!("LABEL recipe={recipe}")]
         .map(|it| format!("--change={it}"));
-    process::run(docker(host).arg("import").args(changes).arg(folder.join("root.tar")).arg(TAG))?;
-    Ok(TAG.into())
+    process::run(docker(host).arg("import").args(changes).arg(root_tar()?).arg(tag))?;
+    Ok(tag.into())
 }

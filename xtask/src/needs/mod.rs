@@ -3,6 +3,7 @@
 mod chromium;
 mod docker;
 mod docker_image;
+mod harness_image;
 mod harnesses;
 pub(crate) mod node;
 pub(crate) mod pi;
@@ -29,6 +30,7 @@ const NEEDS: &[(&str, Supply)] = &[
     ("PostgreSQL", postgres::supply),
     ("Node.js", node::supply),
     ("Claude Code and Codex", harnesses::supply),
+    ("an image with Claude Code and Codex", harness_image::supply),
     ("Chromium", chromium::supply),
     ("Rust for WebAssembly", wasm_rust::supply),
 ];

@@ -35,7 +35,9 @@ pub(crate) fn start(level: &str) -> Result<(), Failure> {
 /// A bare level is for Outboard alone: the details of HTTP libraries are noise, and may hold keys.
 fn parse(filter: &str) -> Option<Targets> {
     let mut parts = filter.split(',').map(str::trim).filter(|part| !part.is_empty());
-    parts.try_fold(Targets::new(), |targets, part| match part.split_once('=') {
+    // Even its warnings quote URLs and what servers answer.
+    let quiet = Targets::new().with_target("rmcp", LevelFilter::OFF);
+    parts.try_fold(quiet, |targets, part| match part.split_once('=') {
         Some((target, level)) => {
             Some(targets.with_target(target, level.parse::<LevelFilter>().ok()?))
         }

@@ -323,7 +323,9 @@ impl State {
                 self.exited.truncate(REMEMBERED_EXITS);
             }
             Observation::ModelUsed { usage, cost, .. } => self.totals.add(usage, *cost),
-            Observation::SubagentStarted { .. } | Observation::SubagentWaiting { .. } | Observation::SubagentFinished { .. } => {}
+            Observation::SubagentStarted { .. }
+            | Observation::SubagentWaiting { .. }
+            | Observation::SubagentFinished { .. } => {}
         }
     }
 }

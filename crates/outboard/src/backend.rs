@@ -30,6 +30,7 @@ pub(crate) struct Backend {
     pub agents: BTreeMap<String, Agent>,
     /// Offered to every session.
     pub functions: Vec<Tool>,
+    pub mcp: crate::mcp::Servers,
     pub runners: Runners,
     pub feeds: Feeds,
     pub trees: Trees,

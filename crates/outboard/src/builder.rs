@@ -16,9 +16,10 @@ use crate::cluster::{self, Node};
 use crate::error::from_store;
 use crate::event::Feeds;
 use crate::harness::Program;
+use crate::mcp::Servers;
 use crate::models::Providers;
 use crate::sandboxes::{Bridge, OnProgress, from_repo};
-use crate::{Agent, Error, ModelSettings, Outboard, ProviderSettings, Tool};
+use crate::{Agent, Error, McpSettings, ModelSettings, Outboard, ProviderSettings, Tool};
 
 /// The settings of an [`Outboard`].
 #[must_use]
@@ -32,6 +33,7 @@ pub struct Builder {
     model_timeout: Duration,
     agents: BTreeMap<String, Agent>,
     functions: Vec<Tool>,
+    mcp: BTreeMap<String, McpSettings>,
     max_awake_sandboxes: Option<usize>,
     port_url_template: Option<String>,
     hidden: Vec<PathBuf>,
@@ -50,6 +52,7 @@ impl Builder {
             model_timeout: Duration::from_secs(300),
             agents: BTreeMap::new(),
             functions: Vec::new(),
+            mcp: BTreeMap::new(),
             max_awake_sandboxes: None,
             port_url_template: None,
             hidden: Vec::new(),
@@ -109,6 +112,12 @@ impl Builder {
         self
     }
 
+    /// Adds an MCP server, which agents then name in `mcp`. It needs the feature `mcp`.
+    pub fn mcp(mut self, name: impl Into<String>, settings: McpSettings) -> Self {
+        self.mcp.insert(name.into(), settings);
+        self
+    }
+
     /// Caps the sandboxes that are awake at once. Idle ones sleep first, and the rest queue.
     pub fn max_awake_sandboxes(self, count: usize) -> Self {
         Self { max_awake_sandboxes: Some(count), ..self }
@@ -141,7 +150,9 @@ impl Builder {
         let (configured, models) = (self.providers.clone(), self.models.clone());
         let providers = Providers::new(configured, models, None, self.model_timeout, &|_| None)?;
         self.default_model.iter().try_for_each(|name| providers.check_name(name))?;
+        let servers = Servers::new(&self.mcp, &|_| None)?;
         self.agents.values().try_for_each(|agent| {
+            agent.mcp.iter().flatten().try_for_each(|name| servers.find(name).map(drop))?;
             let in_field = |error| Error::invalid(format!("`model`: {error}"));
             agent.model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             agent.sandbox.iter().try_for_each(SandboxConfig::validate)?;
@@ -149,9 +160,9 @@ impl Builder {
             let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
             let functions = shared.chain(&agent.functions);
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
-            let settings = Settings { agent: agent.clone(), functions, origin: Default::default() };
+            let settings = Settings { agent: agent.clone(), functions, ..Settings::default() };
             if agent.client_tools.is_some() {
-                settings.tool_specs(&[])?;
+                settings.tool_specs(&[], Vec::new())?;
             }
             settings.check()
         })
@@ -168,6 +179,7 @@ impl Builder {
             value.filter(|value| !value.trim().is_empty())
         };
         let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
+        let mcp = Servers::new(&self.mcp, &variable)?;
         let path = variable("PATH").unwrap_or_default();
         let providers = Providers::new(
             self.providers,
@@ -215,6 +227,7 @@ impl Builder {
             path,
             agents: self.agents,
             functions: self.functions,
+            mcp,
             runners: Default::default(),
             feeds: Feeds::new(node.clone()),
             node,

@@ -77,6 +77,11 @@ impl Outboard {
         self.0.agents.iter().map(|(name, agent)| (name.clone(), agent.redacted())).collect()
     }
 
+    /// Asks each configured MCP server for its tools. Later sessions get the lists that this finds.
+    pub async fn mcp_servers(&self) -> Vec<crate::McpServerInfo> {
+        self.0.mcp.examine().await
+    }
+
     /// The catalog, with the config's corrections. Models that it lacks work too.
     pub fn models(&self) -> Vec<ModelInfo> {
         self.0.providers.list()
@@ -150,6 +155,7 @@ impl Outboard {
         self.0.sandboxes.detach().await;
         self.0.store.close().await;
         self.0.feeds.reset_all();
+        self.0.mcp.close().await;
     }
 
     /// Puts this backend's sandboxes to sleep, which ends their processes, and then closes.

@@ -26,6 +26,7 @@ mod handle;
 mod harness;
 mod idempotency;
 pub mod input;
+mod mcp;
 mod models;
 mod runtime;
 mod sandboxes;
@@ -39,6 +40,7 @@ mod upkeep;
 pub use outboard_repo::Repo;
 pub use outboard_sandbox as sandbox;
 pub use outboard_tools as tools;
+pub use outboard_tools::mcp::Settings as McpSettings;
 
 pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup};
 pub use crate::builder::Builder;
@@ -48,6 +50,7 @@ pub use crate::event::{
     Update, WaitingOn,
 };
 pub use crate::handle::Outboard;
+pub use crate::mcp::McpServerInfo;
 pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 pub use crate::session::{
     Answer, Message, NewSession, Page, SandboxSummary, Session, SessionFilter, SessionInfo,

@@ -28,7 +28,8 @@ use serde_json::Value;
 pub struct Tool {
     pub(crate) spec: Arc<ToolSpec>,
     pub(crate) safety: Safety,
-    function: Arc<dyn Fn(CallContext, Value) -> BoxFuture<'static, ToolResult> + Send + Sync>,
+    pub(crate) function:
+        Arc<dyn Fn(CallContext, Value) -> BoxFuture<'static, ToolResult> + Send + Sync>,
 }
 
 /// Which call a [`Tool`] is serving.

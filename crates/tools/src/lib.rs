@@ -19,6 +19,7 @@
 mod catalog;
 mod files;
 mod input;
+pub mod mcp;
 mod output;
 mod processes;
 mod search;

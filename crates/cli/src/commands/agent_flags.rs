@@ -16,11 +16,12 @@ use crate::failure::Failure;
 use crate::settings::{absolute, variable};
 
 /// The flags that only a new session can take, by the names of their fields.
-const FIXED: [&str; 14] = [
+const FIXED: [&str; 15] = [
     "agent",
     "harness",
     "instructions",
     "tools",
+    "mcp",
     "repo",
     "reference",
     "dir",
@@ -57,6 +58,9 @@ pub(crate) struct AgentFlags {
     /// Some of shell,files,processes,subagents; or none
     #[arg(long, value_name = "GROUPS", value_parser = groups)]
     tools: Option<Groups>,
+    /// Use the tools of these [mcp.NAME] servers in the settings
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    mcp: Vec<String>,
     /// allow, ask or deny: for every tool, or for one tool or group (repeatable)
     #[arg(long, value_name = "[TOOL=]RULE", value_parser = rule)]
     approval: Vec<(String, Approval)>,
@@ -93,6 +97,7 @@ impl AgentFlags {
         (agent.effort, agent.harness, agent.limits) = (self.effort, self.harness, self.limits());
         agent.instructions = self.instructions.clone();
         agent.tools = self.tools.clone().map(|groups| groups.0);
+        agent.mcp = Some(self.mcp.clone()).filter(|servers| !servers.is_empty());
         agent.approval = Some(self.rules()).filter(|rules| !rules.is_empty());
         agent.repo = self.repo.as_deref().map(|url| self.repository(url)).transpose()?;
         agent.sandbox =

@@ -69,6 +69,7 @@ impl Findings {
             Ok(outboard) => {
                 self.add("data folder", Status::Ok, settings.data_dir.display());
                 self.models(&outboard);
+                self.mcp_servers(&outboard).await;
                 self.sandboxes(&outboard).await;
                 outboard.close().await;
             }
@@ -116,6 +117,17 @@ impl Findings {
         if !providers.is_empty() {
             let names = Vec::from_iter(providers).join(", ");
             self.add("providers", Status::Ok, format!("set up, and not called: {names}"));
+        }
+    }
+
+    async fn mcp_servers(&mut self, outboard: &Outboard) {
+        for server in outboard.mcp_servers().await {
+            let subject = format!("mcp {}", server.name);
+            match server.error {
+                Some(error) => self.add(&subject, Status::Problem, error),
+                None => self.add(&subject, Status::Ok, format!("tools: {}", server.tools.len())),
+            }
+            server.warnings.iter().for_each(|warning| self.add(&subject, Status::Warning, warning));
         }
     }
 

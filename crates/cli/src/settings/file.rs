@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use outboard::{Agent, Builder, ModelSettings, Outboard, ProviderSettings};
+use outboard::{Agent, Builder, McpSettings, ModelSettings, Outboard, ProviderSettings};
 use serde::Deserialize;
 use serde_path_to_error::Segment;
 
@@ -27,6 +27,7 @@ pub(super) struct ConfigFile {
     pub agents: BTreeMap<String, Agent>,
     pub providers: BTreeMap<String, ProviderSettings>,
     pub models: BTreeMap<String, ModelSettings>,
+    pub mcp: BTreeMap<String, McpSettings>,
 }
 
 impl ConfigFile {
@@ -52,7 +53,7 @@ impl ConfigFile {
     }
 
     pub(super) fn builder(&self, data_dir: &Path) -> Builder {
-        let mut builder = self.with_providers(Outboard::builder(data_dir));
+        let mut builder = self.with_services(Outboard::builder(data_dir));
         for (name, settings) in &self.models {
             builder = builder.model(name, settings.clone());
         }
@@ -93,7 +94,7 @@ impl ConfigFile {
     /// Tries each part alone, to learn which one the library refuses.
     fn blame(&self, source: &Source) -> Option<String> {
         let empty = || Outboard::builder("");
-        let base = || self.with_providers(empty());
+        let base = || self.with_services(empty());
         let providers = self.providers.iter().map(|(name, settings)| {
             (vec!["providers", name], empty().provider(name, settings.clone()))
         });
@@ -102,11 +103,17 @@ impl ConfigFile {
         let agents = (self.agents.iter())
             .map(|(name, agent)| (vec!["agents", name], base().agent(name, agent.clone())));
         let model = self.model.iter().map(|model| (vec!["model"], base().default_model(model)));
-        let mut parts = providers.chain(models).chain(agents).chain(model);
+        let servers = (self.mcp.iter())
+            .map(|(name, settings)| (vec!["mcp", name], empty().mcp(name, settings.clone())));
+        let mut parts = providers.chain(servers).chain(models).chain(agents).chain(model);
         parts.find_map(|(keys, builder)| Some(source.meaning(&keys, &builder.validate().err()?)))
     }
 
-    fn with_providers(&self, builder: Builder) -> Builder {
+    fn with_services(&self, builder: Builder) -> Builder {
+        let builder = self
+            .mcp
+            .iter()
+            .fold(builder, |builder, (name, settings)| builder.mcp(name, settings.clone()));
         let providers = self.providers.iter();
         providers
             .fold(builder, |builder, (name, settings)| builder.provider(name, settings.clone()))
@@ -116,6 +123,10 @@ impl ConfigFile {
     fn anchor_paths(&mut self, folder: &Path) {
         let anchor = |path: &mut PathBuf| *path = folder.join(with_home(path));
         self.data_dir.iter_mut().for_each(anchor);
+        for server in self.mcp.values_mut() {
+            let command = server.command.iter_mut().filter(|path| path.components().count() > 1);
+            command.chain(&mut server.cwd).for_each(anchor);
+        }
         for agent in self.agents.values_mut() {
             if let Some(sandbox) = &mut agent.sandbox {
                 let mounts = sandbox.mounts.iter_mut().map(|mount| &mut mount.from);
@@ -157,6 +168,12 @@ mod tests {
             ("\nmodel =\u{a0}'a/b'", ":2:", "non-breaking space"),
             ("model = “a/b”", ":1:", "curly quotes"),
             ("```toml\nmodel = 'a/b'\n```", ":1:", "Markdown fence"),
+            ("[mcp.a]\n\nurl = 'a.example'", ":3:1", "https://"),
+            (
+                "[mcp.docs]\ncommand = 'x'\n[agents.a]\nmcp = ['doc']",
+                ":4:1",
+                "did you mean `docs`?",
+            ),
             ("[server]\n[server]", ":2:2", "duplicate"),
         ] {
             let message = refusal(text);
@@ -179,6 +196,9 @@ mod tests {
             "[providers.p]\napi_key = 'hush' # was hush",
             "[providers.p]\napi = 'sk-hush-0123456789abcdefghij'",
             "[providers.p]\nbase_url = 'http://x'\nkey_variable = 'sk-hush'",
+            "[mcp.a]\nurl = 'x.example/hush'",
+            "[mcp.a]\nurl = 'https://x.example'\nheaders = 'Authorization: hush'",
+            "[mcp.a]\ncommand = 'x'\nargs = '--key hush'",
             "ANTHROPIC_API_KEY=hush",
             "sk-hush",
         ] {

@@ -44,7 +44,10 @@ pub struct Agent {
     /// Tools that the caller carries out: a call waits until its result is posted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client_tools: Option<Vec<ClientTool>>,
-    /// What may run, by tool, group or `*`. The most specific rule wins.
+    /// The configured MCP servers whose tools it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<Vec<String>>,
+    /// What may run, by tool, group, MCP server or `*`. The most specific rule wins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<BTreeMap<String, Approval>>,
     /// Tokens of context to use, in place of the catalog's figure.
@@ -107,7 +110,14 @@ impl Agent {
         self
     }
 
-    /// Adds a rule for a tool, a group or `*`.
+    /// Adds the tools of the server that [`Builder::mcp`](crate::Builder::mcp) gave this name.
+    #[must_use]
+    pub fn mcp(mut self, server: impl Into<String>) -> Self {
+        self.mcp.get_or_insert_default().push(server.into());
+        self
+    }
+
+    /// Adds a rule for a tool, a group, an MCP server or `*`.
     #[must_use]
     pub fn approval(mut self, name: impl Into<String>, rule: Approval) -> Self {
         self.approval.get_or_insert_default().insert(name.into(), rule);

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use outboard_engine::{self as engine, Gate, Place, ToolRule};
 use outboard_models::{Model, ToolSpec};
 use outboard_repo::Origin;
+use outboard_tools::mcp::Target;
 use outboard_tools::{Access, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Approval, ToolGroup};
 use crate::harness::Program;
+use crate::mcp::safety_of;
 use crate::runtime::subagent;
 use crate::tool::Safety;
 use crate::{Error, Tool, input};
@@ -19,12 +21,15 @@ const MAX_TOOLS: usize = 128;
 
 /// Shared by a root session and its subagents. Its JSON is a stored format, kept outside the
 /// journal because it can change and holds `repo.token`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub agent: Agent,
     /// The Rust functions that it was made with. A later process may or may not have them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub functions: BTreeMap<String, Safety>,
+    /// The tools that its MCP servers had when it was made.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, Target>,
     #[serde(default, skip_serializing_if = "Origin::is_empty")]
     pub origin: Origin,
 }
@@ -48,7 +53,11 @@ impl Settings {
     }
 
     /// What the model is offered. Refuses tools that a provider would.
-    pub(crate) fn tool_specs(&self, functions: &[Tool]) -> Result<Vec<ToolSpec>, Error> {
+    pub(crate) fn tool_specs(
+        &self,
+        functions: &[Tool],
+        mcp: Vec<ToolSpec>,
+    ) -> Result<Vec<ToolSpec>, Error> {
         let built_in = self.sandbox_tools().map(SandboxTool::definition).map(|tool| ToolSpec {
             name: tool.name,
             description: tool.description,
@@ -61,7 +70,14 @@ impl Settings {
             input_schema: tool.input_schema,
         });
         let functions = functions.iter().map(|tool| ToolSpec::clone(&tool.spec));
-        let specs: Vec<_> = built_in.chain(subagent).chain(functions).chain(client).collect();
+        let specs: Vec<_> =
+            built_in.chain(subagent).chain(functions).chain(client).chain(mcp).collect();
+        if specs.len() > MAX_TOOLS && !self.mcp.is_empty() {
+            return Err(Error::invalid(format!(
+                "the agent has {} tools, and the limit is {MAX_TOOLS}; choose some with `tools` under [mcp.NAME]",
+                specs.len()
+            )));
+        }
 
         Error::check_size("the agent", specs.len(), MAX_TOOLS, "tools")?;
         let mut names = BTreeSet::new();
@@ -112,12 +128,20 @@ impl Settings {
         known.extend(
             self.tools().map(|(name, _)| name).filter(|name| Toolbox::all().get(name).is_none()),
         );
+        let servers = self.agent.mcp.iter().flatten();
+        known.extend(servers.clone().map(String::as_str));
+        let is_unlisted = |name: &str| {
+            name.split_once("__").is_some_and(|(server, _)| {
+                servers.clone().any(|named| named == server)
+                    && !self.mcp.values().any(|target| target.server == server)
+            })
+        };
         match self
             .agent
             .approval
             .iter()
             .flat_map(BTreeMap::keys)
-            .find(|name| !known.contains(&name.as_str()))
+            .find(|name| !known.contains(&name.as_str()) && !is_unlisted(name))
         {
             Some(name) => {
                 Err(input::unknown("tool or group in `approval`", name, known.into_iter()))
@@ -192,7 +216,11 @@ impl Settings {
             .iter()
             .flatten()
             .map(|tool| (tool.name.as_str(), ToolKind::Client));
-        built_in.chain(subagent).chain(functions).chain(client)
+        let mcp = self
+            .mcp
+            .iter()
+            .map(|(name, target)| (name.as_str(), ToolKind::Function(safety_of(target))));
+        built_in.chain(subagent).chain(functions).chain(client).chain(mcp)
     }
 
     fn rule(&self, name: &str, kind: ToolKind) -> ToolRule {
@@ -220,7 +248,8 @@ impl Settings {
                 tool.approval_follows().and_then(|leader| Toolbox::all().get(leader)),
             ),
             ToolKind::Subagent => (Some(ToolGroup::Subagents.name()), None),
-            ToolKind::Function(_) | ToolKind::Client => (None, None),
+            ToolKind::Function(_) => (self.mcp.get(name).map(|target| &*target.server), None),
+            ToolKind::Client => (None, None),
         };
         let rule = |key: Option<&str>| rules.get(key?).copied();
         // `spawn` is in one group and follows a tool of another: the stricter of the two holds.

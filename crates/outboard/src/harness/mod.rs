@@ -31,6 +31,7 @@ impl Program {
         let refused = [
             ("`tools`", agent.tools.is_some()),
             ("`client_tools`", agent.client_tools.as_ref().is_some_and(|tools| !tools.is_empty())),
+            ("`mcp`", agent.mcp.as_ref().is_some_and(|servers| !servers.is_empty())),
             ("`approval`", agent.approval.as_ref().is_some_and(|rules| !rules.is_empty())),
             ("`context_window`", agent.context_window.is_some()),
             ("Rust functions", !settings.functions.is_empty()),

@@ -116,7 +116,11 @@ impl Runner {
             Some(ToolKind::Function(safety)) => {
                 let shared =
                     || self.backend.functions.iter().find(|tool| tool.spec.name == name).cloned();
-                match self.tree.function(name).or_else(shared) {
+                let function = match self.settings.mcp.get(name) {
+                    Some(target) => self.backend.mcp.function(target),
+                    None => self.tree.function(name).or_else(shared),
+                };
+                match function {
                     Some(tool) => {
                         let context =
                             CallContext { session: self.seat.id.clone(), call: call.to_string() };

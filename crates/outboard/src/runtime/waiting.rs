@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use outboard_engine::{self as engine, Input, Observation};
 use outboard_store::Status;
 
@@ -32,7 +33,7 @@ impl Runner {
         let waits = self.engine.turn() == 1 && self.status() == Status::Waiting;
         if waits != self.summary.holds_parent {
             if !waits {
-                Box::pin(self.backend.rouse_parent(parent, &self.seat.id)).await?;
+                self.backend.rouse_parent(parent, &self.seat.id).await?;
             }
             self.summary.holds_parent = waits;
             self.journal.touch();
@@ -83,15 +84,19 @@ impl Runner {
 }
 
 impl Backend {
-    /// Returns once `parent` has stored that `child` does not wait.
-    pub(crate) async fn rouse_parent(
+    /// Resolves once `parent` has stored that `child` does not wait.
+    pub(crate) fn rouse_parent(
         self: &Arc<Self>,
         parent: &str,
         child: &str,
-    ) -> Result<(), Error> {
-        match self.mail(parent, None, |ack| Mail::SubagentGoesOn(child.to_owned(), ack)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            outcome => outcome,
-        }
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        let child = child.to_owned();
+        let stored = self.mail(parent, None, |ack| Mail::SubagentGoesOn(child, ack));
+        Box::pin(async {
+            match stored.await {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                outcome => outcome,
+            }
+        })
     }
 }

@@ -137,8 +137,13 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
         backend.functions.iter().filter(|shared| program.is_none() && !is_own(&shared.spec.name));
     let offered: Vec<_> = shared.chain(&functions).cloned().collect();
     let rules = offered.iter().map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
-    let mut settings = Settings { agent, functions: rules, origin: Default::default() };
-    let tools = settings.tool_specs(&offered)?;
+    let mcp = match agent.mcp.as_deref().filter(|_| program.is_none()) {
+        Some(servers) => Box::pin(backend.mcp.offer(servers)).await?,
+        None => Default::default(),
+    };
+    let mut settings =
+        Settings { agent, functions: rules, mcp: mcp.targets, ..Settings::default() };
+    let tools = settings.tool_specs(&offered, mcp.specs)?;
     settings.check()?;
     settings.check_model(&model)?;
     let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
@@ -164,6 +169,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
         effort: agent.effort.map(Effort::level),
         notices: environment
             .into_iter()
+            .chain(mcp.notices)
             .chain(instructions.into_iter().map(instructions_notice))
             .collect(),
     };

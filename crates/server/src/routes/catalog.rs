@@ -1,7 +1,7 @@
 //! What is configured and offered.
 
 use outboard::tools::{Definition, Toolbox};
-use outboard::{Agent, ModelInfo, Page};
+use outboard::{Agent, McpServerInfo, ModelInfo, Page};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -45,6 +45,13 @@ pub(super) async fn models(
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<ModelInfo>>> {
     paging.of(app.outboard.models(), |model| &model.id).map(Reply)
+}
+
+pub(super) async fn mcp(
+    app: State,
+    Query(paging): Query<Paging>,
+) -> Result<Reply<Page<McpServerInfo>>> {
+    paging.of(app.outboard.mcp_servers().await, |server| &server.name).map(Reply)
 }
 
 pub(super) async fn tools(Query(paging): Query<Paging>) -> Result<Reply<Page<Tool>>> {

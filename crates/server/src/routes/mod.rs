@@ -49,6 +49,7 @@ fn declare(api: &mut impl Api) {
     api.route(Get, "/metrics", status::metrics, "getMetrics", "Prometheus metrics");
     api.route(Get, "/v1/agents", catalog::agents, "listAgents", "The configured agents, without their secrets");
     api.route(Get, "/v1/models", catalog::models, "listModels", "The catalog of models");
+    api.route(Get, "/v1/mcp", catalog::mcp, "listMcpServers", "Asks each configured MCP server for its tools");
     api.route(Get, "/v1/tools", catalog::tools, "listTools", "The sandbox tools, for a loop of your own");
 
     api.route(PostWithKey, "/v1/sessions", sessions::create, "createSession", "Makes a session; no sandbox starts");

@@ -1,10 +1,12 @@
 //! `outboard serve`, started, stopped and killed.
 
+mod approvals;
 mod chaos;
 mod cluster;
 mod conformance;
 mod harnesses;
 mod lifecycle;
+mod mcp_servers;
 mod resources;
 mod start;
 mod walk_through;

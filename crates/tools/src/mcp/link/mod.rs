@@ -1,0 +1,155 @@
+//! One connection to a server, in whichever version of the protocol it speaks.
+
+mod http;
+mod program;
+
+use std::error::Error;
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation,
+    PaginatedRequestParams, ProtocolVersion,
+};
+use rmcp::service::{ClientInitializeError, RunningService};
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RoleClient, ServiceError};
+use serde_json::{Map, Value, json};
+
+use self::program::Program;
+use super::{Settings, Trouble};
+
+/// Of one message from a server.
+const MAX_MESSAGE: usize = 8 << 20;
+const MAX_LISTED_BYTES: usize = 16 << 20;
+const MAX_PAGES: usize = 100;
+const TOO_LARGE: &str = "answered with over 8 MiB, which was dropped; ask it for less at a time";
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Dropping it hangs up, and kills the program.
+pub(super) struct Link {
+    service: RunningService<RoleClient, ClientConfig>,
+    program: Option<Program>,
+}
+
+impl Link {
+    pub(super) async fn open(settings: &Settings) -> Result<Self, Trouble> {
+        // Some older servers exit at a request that they do not know, instead of refusing it.
+        let newest = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: None,
+        };
+        match Self::open_with(settings, newest).await {
+            Err(Trouble::Broken(_)) => {
+                Self::open_with(settings, ClientLifecycleMode::Initialize).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn open_with(settings: &Settings, mode: ClientLifecycleMode) -> Result<Self, Trouble> {
+        let name = Implementation::new("outboard", env!("CARGO_PKG_VERSION"));
+        let client = ClientConfig::new(ClientCapabilities::default(), name)
+            .with_protocol_version(ProtocolVersion::V_2025_11_25);
+        let (opened, program) = match &settings.command {
+            Some(command) => {
+                let (program, output, input) = Program::start(command, settings)?;
+                let pipes =
+                    AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE);
+                (client.serve_with_lifecycle(pipes, mode).await, Some(program))
+            }
+            None => (client.serve_with_lifecycle(http::transport(settings)?, mode).await, None),
+        };
+        match opened {
+            Ok(service) => {
+                service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+                Ok(Self { service, program })
+            }
+            Err(error) => Err(explain(program.as_ref(), failure_to_open(error)).await),
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.service.is_transport_closed()
+    }
+
+    pub(super) fn instructions(&self) -> Option<String> {
+        self.service.peer_info()?.instructions.clone()
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<Value>, Trouble> {
+        let (mut tools, mut bytes, mut from) = (Vec::new(), 0, None);
+        for _ in 0..MAX_PAGES {
+            let page = self.answer(self.service.list_tools(from).await).await?;
+            for tool in page.tools.iter().map(|tool| json!(tool)) {
+                bytes += tool.to_string().len();
+                tools.push(tool);
+            }
+            from = match page.next_cursor {
+                _ if bytes > MAX_LISTED_BYTES => break,
+                None => return Ok(tools),
+                cursor => Some(PaginatedRequestParams::default().with_cursor(cursor)),
+            };
+        }
+        Err(Trouble::Refused(format!("lists over {MAX_PAGES} pages or 16 MiB of tools")))
+    }
+
+    pub(super) async fn call(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+    ) -> Result<Value, Trouble> {
+        let mut request = CallToolRequestParams::new(tool.to_owned());
+        request.arguments = Some(arguments);
+        Ok(json!(self.answer(self.service.call_tool(request).await).await?))
+    }
+
+    pub(super) async fn close(&self) {
+        self.service.cancellation_token().cancel();
+        if let Some(program) = &self.program {
+            program.stop(FAREWELL).await;
+        }
+    }
+
+    async fn answer<T>(&self, outcome: Result<T, ServiceError>) -> Result<T, Trouble> {
+        let trouble = match outcome {
+            Ok(answer) => return Ok(answer),
+            Err(ServiceError::McpError(error)) => {
+                Trouble::Refused(format!("answered: {}", error.message))
+            }
+            Err(ServiceError::ResponseTooLarge { .. }) => Trouble::Refused(TOO_LARGE.into()),
+            Err(ServiceError::TransportSend(failure)) => failure_to_send(&*failure.error),
+            // The library does not tell these two apart.
+            Err(ServiceError::TransportClosed) => {
+                Trouble::Broken("broke off its answer, or answered with over 8 MiB".into())
+            }
+            Err(error) => Trouble::Refused(format!("gave no usable answer: {error}")),
+        };
+        Err(explain(self.program.as_ref(), trouble).await)
+    }
+}
+
+fn failure_to_open(error: ClientInitializeError) -> Trouble {
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failure_to_open(*fallback),
+        ClientInitializeError::TransportError { error, .. } => failure_to_send(&*error.error),
+        ClientInitializeError::ResponseTooLarge { .. } => Trouble::Refused(TOO_LARGE.into()),
+        error => Trouble::Broken(format!("did not start: {error}")),
+    }
+}
+
+fn failure_to_send(error: &(dyn Error + 'static)) -> Trouble {
+    match error.downcast_ref() {
+        Some(error) => http::trouble(error),
+        None => Trouble::Broken(format!("broke off: {error}")),
+    }
+}
+
+/// How a program ended says more than the broken pipe.
+async fn explain(program: Option<&Program>, trouble: Trouble) -> Trouble {
+    match (program, trouble) {
+        (Some(program), Trouble::Broken(cause)) => {
+            Trouble::Broken(program.ending(FAREWELL).await.unwrap_or(cause))
+        }
+        (_, trouble) => trouble,
+    }
+}

@@ -1,0 +1,214 @@
+//! One server: a connection that all callers share and that is made again when it breaks, and its last listing.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::link::Link;
+use super::result::output_of;
+use super::secrets::Secrets;
+use super::{Error, Listing, Safety, Settings, Target, Trouble};
+use crate::ToolOutput;
+use crate::text::excerpt;
+
+/// An older listing is still served, while a new one is fetched.
+const FRESH_FOR: Duration = Duration::from_secs(60);
+const MAX_CAUSE: usize = 1000;
+
+/// An MCP server. Nothing connects until it is used, and clones share the connection.
+#[derive(Clone)]
+pub struct Server(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    settings: Settings,
+    secrets: Secrets,
+    /// A variable that the settings name, and that is not set.
+    unset: Option<String>,
+    /// Held while connecting. It keeps the last failure, for those who waited meanwhile.
+    attempt: tokio::sync::Mutex<Option<(Instant, Error)>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    link: Option<Arc<Link>>,
+    /// With the time when a new one was last asked for.
+    listing: Option<(Instant, Arc<Listing>)>,
+}
+
+impl Server {
+    /// Checks the settings and reads their variables. One that is not set is an error only at first use.
+    pub fn new(
+        name: impl Into<String>,
+        mut settings: Settings,
+        variable: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, Error> {
+        let name = name.into();
+        settings.check(&name)?;
+        let (secrets, unset) = match Secrets::fill_in(&mut settings, variable) {
+            Ok(secrets) => (secrets, None),
+            Err(unset) => (Secrets::default(), Some(unset)),
+        };
+        let (attempt, state) = Default::default();
+        Ok(Self(Arc::new(Shared { name, settings, secrets, unset, attempt, state })))
+    }
+
+    /// Its setting `required`.
+    pub fn is_required(&self) -> bool {
+        self.0.settings.required
+    }
+
+    /// What it offers. After the first success this answers at once, with a listing that may be out of date.
+    pub async fn list(&self) -> Result<Arc<Listing>, Error> {
+        if let Some((asked, listing)) = &mut self.state().listing {
+            if asked.elapsed() > FRESH_FOR {
+                *asked = Instant::now();
+                self.examine_later();
+            }
+            return Ok(listing.clone());
+        }
+        self.link().await?;
+        Ok(self.state().listing.clone().map(|(_, listing)| listing).unwrap_or_default())
+    }
+
+    /// What it offers now.
+    pub async fn refresh(&self) -> Result<Arc<Listing>, Error> {
+        let known = self.open_link();
+        if let Some(link) = known {
+            match timeout(self.0.settings.start_timeout(), self.fetch(&link)).await {
+                Ok(Ok(listing)) => return Ok(listing),
+                _ => self.retire(&link),
+            }
+        }
+        self.link().await?;
+        self.list().await
+    }
+
+    /// Calls a tool. Whatever goes wrong becomes an output for the model. Dropping the future cancels the call.
+    pub async fn call(&self, target: &Target, input: Value) -> ToolOutput {
+        let Value::Object(input) = input else {
+            return ToolOutput::error("Nothing was run: the arguments must be a JSON object.");
+        };
+        let not_run =
+            |cause: &dyn fmt::Display| ToolOutput::error(format!("Nothing was run: {cause}."));
+        let link = match self.link().await {
+            Ok(link) => link,
+            Err(error) => return not_run(&error),
+        };
+        let limit = self.0.settings.call_timeout();
+        let cause = match timeout(limit, link.call(&target.tool, target.arguments(input))).await {
+            Ok(Ok(result)) => return output_of(&result, &self.0.secrets),
+            Ok(Err(Trouble::Refused(cause))) => {
+                return ToolOutput::error(format!("Error: {}.", self.blame(cause)));
+            }
+            Ok(Err(Trouble::Unreachable(cause))) => {
+                self.retire(&link);
+                return not_run(&self.blame(cause));
+            }
+            Ok(Err(Trouble::Broken(cause))) => {
+                self.retire(&link);
+                cause
+            }
+            Err(_) => {
+                // A slow tool keeps its server, and a server that hangs is replaced.
+                self.examine_later();
+                format!(
+                    "gave no answer within {limit:?} (`timeout_seconds`), so the call was cancelled"
+                )
+            }
+        };
+        let advice = match target.safety {
+            Safety::Once => "Its outcome is unknown: check what it did before you repeat it.",
+            _ => "It is safe to try again.",
+        };
+        ToolOutput::error(format!("Error: {}. {advice}", self.blame(cause)))
+    }
+
+    /// Hangs up, and gives a program a moment to exit before it is killed. A later use connects again.
+    pub async fn close(&self) {
+        let link = self.state().link.take();
+        if let Some(link) = link {
+            link.close().await;
+        }
+    }
+
+    async fn link(&self) -> Result<Arc<Link>, Error> {
+        let Shared { name, settings, unset, attempt, .. } = &*self.0;
+        if let Some(variable) = unset {
+            return Err(Error::Settings(format!(
+                "the MCP server {name} needs the variable {variable}; set it where Outboard runs"
+            )));
+        }
+        let asked = Instant::now();
+        let mut failure = attempt.lock().await;
+        if let Some(link) = self.open_link() {
+            return Ok(link);
+        }
+        if let Some((_, error)) = failure.as_ref().filter(|(failed, _)| *failed > asked) {
+            return Err(error.clone());
+        }
+        // The listing also tells the connection which arguments go in headers.
+        let connect = async {
+            let link = Link::open(settings).await?;
+            self.fetch(&link).await.map(|_| Arc::new(link))
+        };
+        let limit = settings.start_timeout();
+        let cause = match timeout(limit, Box::pin(connect)).await {
+            Ok(Ok(link)) => return Ok(self.state().link.insert(link).clone()),
+            Ok(Err(
+                Trouble::Refused(cause) | Trouble::Unreachable(cause) | Trouble::Broken(cause),
+            )) => cause,
+            Err(_) => format!("did not list its tools within {limit:?} (`start_timeout_seconds`)"),
+        };
+        let error = Error::Unavailable(self.blame(cause));
+        *failure = Some((Instant::now(), error.clone()));
+        Err(error)
+    }
+
+    async fn fetch(&self, link: &Link) -> Result<Arc<Listing>, Trouble> {
+        let Shared { name, settings, secrets, .. } = &*self.0;
+        let mut tools = link.list().await?;
+        let fields = tools.iter_mut().filter_map(Value::as_object_mut).flatten();
+        fields.filter(|(key, _)| *key != "name").for_each(|(_, value)| secrets.hide_within(value));
+        let instructions = link.instructions().map(|text| secrets.hide(text));
+        let listing = Arc::new(Listing::new(name, settings, &tools, instructions));
+        self.state().listing = Some((Instant::now(), listing.clone()));
+        Ok(listing)
+    }
+
+    fn examine_later(&self) {
+        let server = self.clone();
+        tokio::spawn(async move { drop(server.refresh().await) });
+    }
+
+    fn open_link(&self) -> Option<Arc<Link>> {
+        self.state().link.clone().filter(|link| link.is_open())
+    }
+
+    /// Calls that are under way keep it until they end.
+    fn retire(&self, link: &Arc<Link>) {
+        self.state().link.take_if(|current| Arc::ptr_eq(current, link));
+    }
+
+    fn blame(&self, cause: String) -> String {
+        format!(
+            "the MCP server {} {}",
+            self.0.name,
+            excerpt(&self.0.secrets.hide(cause), MAX_CAUSE)
+        )
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Server").field("name", &self.0.name).finish_non_exhaustive()
+    }
+}

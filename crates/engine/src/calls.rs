@@ -85,6 +85,7 @@ impl Engine {
                     self.refuse(id, "This tool is not available any more. Go on without it.")
                 }
                 _ if alone && earlier_open => break,
+                (Stage::New, ..) if !earlier_open && self.holds_back(id) => break,
                 (_, _, Some(rule)) => self.dispatch(id, rule),
             }
             match self.state.call(id).map(|call| &call.stage) {

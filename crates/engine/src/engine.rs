@@ -29,6 +29,8 @@ pub struct Engine {
     pub(crate) request: Option<InFlight>,
     /// The calls that the host is working on.
     pub(crate) work: BTreeMap<CallId, Work>,
+    /// The last call that a guide has asked for.
+    pub(crate) released: Option<CallId>,
     /// When to stop waiting for cancelled calls.
     pub(crate) abandon_at: Option<Timestamp>,
     pub(crate) now: Timestamp,
@@ -119,6 +121,7 @@ impl Engine {
             Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
             Input::CallFinished { call, result } => self.call_finished(call, result),
             Input::Relayed(report) => self.relay(report),
+            Input::Guided(cue) => self.follow(cue),
             Input::Settings(settings) => self.settings = settings,
             Input::Fail { code, message } => self.fail(TurnError { code, message }),
             Input::Tick => {}
@@ -200,6 +203,7 @@ impl Engine {
             encoded: Encoded::default(),
             request: None,
             work: BTreeMap::new(),
+            released: None,
             abandon_at: None,
             now: Timestamp::default(),
             output: Output::default(),

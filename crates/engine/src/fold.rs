@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    CallId, Dropped, Entry, Notice, Observation, Record, Timestamp, WaitingOn, calls,
+    CallId, Dropped, Entry, Guide, Notice, Observation, Record, Timestamp, WaitingOn, calls,
     history::{History, Item},
     relay::Relay,
 };
@@ -60,6 +60,9 @@ pub(crate) struct State {
     /// Set if another harness runs the session, which is then never compacted.
     #[serde(skip)]
     pub(crate) relay: Option<Box<Relay>>,
+    /// Set if a guide runs it, and likewise.
+    #[serde(skip)]
+    pub(crate) guide: Option<Box<Guide>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -148,6 +151,7 @@ impl State {
             retry: None,
             summary_trouble: None,
             relay: None,
+            guide: None,
         }
     }
 
@@ -168,6 +172,7 @@ impl State {
                 }
             }
             Entry::TurnStarted => {
+                self.guide.iter_mut().for_each(|guide| guide.turns.push(self.history.items.len()));
                 (self.turn, self.retry, self.summary_trouble) = (Some(Turn::default()), None, None)
             }
             Entry::UserMessage { text, images, .. } => {
@@ -236,6 +241,7 @@ impl State {
                 (self.turn, self.retry, self.summary_trouble) = (None, None, None)
             }
             Entry::Observed(observation) => self.apply_observation(observation),
+            Entry::Guided(guidance) => self.apply_guidance(guidance),
             Entry::Relayed { .. } | Entry::HarnessRestarted { .. } => {}
         }
     }

@@ -16,10 +16,11 @@ pub(crate) struct History {
     pub(crate) revision: u64,
 }
 
-/// Stored in snapshots.
+/// A part of the conversation. Stored in snapshots.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Item {
+#[expect(missing_docs, reason = "the names are those of the journal's entries")]
+pub enum Item {
     Summary(String),
     Notice { text: String, standing: bool },
     User { text: String, images: Vec<Image> },
@@ -137,6 +138,16 @@ pub(crate) struct Size {
 }
 
 impl Encoded {
+    /// A guide's own request, in the place of `history`. No provider has counted any of it.
+    pub(crate) fn given(transcript: Transcript, history: &History) -> Self {
+        Self {
+            transcript: Some(transcript),
+            revision: history.revision,
+            items: history.items.len(),
+            estimate_when_reported: u64::MAX,
+        }
+    }
+
     pub(crate) fn transcript(&mut self, state: &State) -> &Transcript {
         let history = &state.history;
         if self.revision != history.revision {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use outboard_models::{Failure, Model, Reply, Request, ToolResult};
 use serde_json::Value;
 
-use crate::{CallId, InboxItem, Notice, Observation, Record, Report, Settings};
+use crate::{CallId, Cue, InboxItem, Notice, Observation, Record, Report, Settings};
 
 /// Something for the engine to act on. One that comes late or twice is ignored.
 #[derive(Debug)]
@@ -27,6 +27,8 @@ pub enum Input {
     CallFinished { call: CallId, result: ToolResult },
     /// What the harness of a [relayed](crate::Engine::create_relayed) session did.
     Relayed(Report),
+    /// What the harness of a [guided](crate::Engine::create_guided) session asks for.
+    Guided(Cue),
     /// New settings. They apply to calls that are parked, too.
     Settings(Settings),
     /// The host cannot go on: close the open calls and end the turn with this error.

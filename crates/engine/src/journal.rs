@@ -6,7 +6,7 @@ use outboard_models::{Effort, Failure, Image, Model, Reply, ToolResult, ToolSpec
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Snapshot;
+use crate::{Guidance, Snapshot};
 
 /// One line of a session's journal. It gives at most one public event, and holds all that the event needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +77,8 @@ pub enum Entry {
     Relayed { checkpoint: Value },
     /// That harness died for the `attempt`th time in this turn, and is started again after `delay_ms`.
     HarnessRestarted { attempt: u32, delay_ms: u64, error: TurnError },
+    /// Kept for a harness that runs this session with our model calls and tools.
+    Guided(Guidance),
 }
 
 /// Unix time in microseconds.

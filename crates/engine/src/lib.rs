@@ -11,6 +11,7 @@ mod calls;
 mod compaction;
 mod engine;
 mod fold;
+mod guide;
 mod history;
 mod host;
 mod inbox;
@@ -29,6 +30,8 @@ mod window;
 pub use calls::{AnswerError, WaitingCall};
 pub use engine::{Engine, Setup, Status};
 pub use fold::{Snapshot, Totals};
+pub use guide::{Cue, Guidance, Guide, Guided};
+pub use history::Item;
 pub use host::{Effect, Input, Output, Purpose, RequestId};
 pub use inbox::{Answer, Inbound, InboxItem, WhenBusy};
 pub use journal::{

@@ -35,6 +35,12 @@ impl Engine {
         if !self.state.calls.is_empty() {
             return self.run_calls();
         }
+        if self.state.guide.is_some() {
+            return match dead_end(turn.outcome, turn.unusable_replies) {
+                Some(error) => self.end_turn(EndReason::Error, Some(error)),
+                None => Break(()),
+            };
+        }
 
         // A safe point: nothing is in flight, and every call has its result.
         let limit = self.step_limit(turn.steps).or_else(|| self.money_limit());
@@ -56,7 +62,7 @@ impl Engine {
         }
     }
 
-    fn request_step(&mut self) -> Flow {
+    pub(crate) fn request_step(&mut self) -> Flow {
         let max_output = self.output_room();
         let options = RequestOptions {
             max_output,

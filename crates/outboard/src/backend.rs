@@ -12,6 +12,7 @@ use crate::agent::Settings;
 use crate::cluster::Node;
 use crate::error::from_store;
 use crate::event::Feeds;
+use crate::harness::fx;
 use crate::idempotency::Turns;
 use crate::models::Providers;
 use crate::runtime::{Runners, Trees};
@@ -27,6 +28,7 @@ pub(crate) struct Backend {
     pub providers: Providers,
     /// The `PATH` on which harnesses are looked for.
     pub path: String,
+    pub fx: fx::Source,
     pub agents: BTreeMap<String, Agent>,
     /// Offered to every session.
     pub functions: Vec<Tool>,

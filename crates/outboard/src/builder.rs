@@ -15,7 +15,7 @@ use crate::backend::Backend;
 use crate::cluster::{self, Node};
 use crate::error::from_store;
 use crate::event::Feeds;
-use crate::harness::Program;
+use crate::harness::{Program, fx};
 use crate::mcp::Servers;
 use crate::models::Providers;
 use crate::sandboxes::{Bridge, OnProgress, from_repo};
@@ -36,6 +36,7 @@ pub struct Builder {
     mcp: BTreeMap<String, McpSettings>,
     max_awake_sandboxes: Option<usize>,
     port_url_template: Option<String>,
+    fx_module: Option<PathBuf>,
     hidden: Vec<PathBuf>,
     on_progress: Option<OnProgress>,
 }
@@ -55,6 +56,7 @@ impl Builder {
             mcp: BTreeMap::new(),
             max_awake_sandboxes: None,
             port_url_template: None,
+            fx_module: None,
             hidden: Vec::new(),
             on_progress: None,
         }
@@ -128,6 +130,11 @@ impl Builder {
         Self { port_url_template: Some(template.into()), ..self }
     }
 
+    /// Sets the `fx-core.wasm` of the fx harness. `OUTBOARD_FX_MODULE` takes precedence.
+    pub fn fx_module(self, path: impl Into<PathBuf>) -> Self {
+        Self { fx_module: Some(path.into()), ..self }
+    }
+
     /// Keeps a file or folder, such as that of your config, out of every sandbox. The data folder always is.
     pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
         self.hidden.push(path.into());
@@ -181,6 +188,7 @@ impl Builder {
         let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
         let mcp = Servers::new(&self.mcp, &variable)?;
         let path = variable("PATH").unwrap_or_default();
+        let fx = fx::Source::new(variable("OUTBOARD_FX_MODULE").map(Into::into).or(self.fx_module));
         let providers = Providers::new(
             self.providers,
             self.models,
@@ -225,6 +233,7 @@ impl Builder {
             workspaces: Workspaces::new(&data_dir),
             providers,
             path,
+            fx,
             agents: self.agents,
             functions: self.functions,
             mcp,

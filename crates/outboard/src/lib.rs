@@ -50,6 +50,7 @@ pub use crate::event::{
     Update, WaitingOn,
 };
 pub use crate::handle::Outboard;
+pub use crate::harness::fx::FxModule;
 pub use crate::mcp::McpServerInfo;
 pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 pub use crate::session::{

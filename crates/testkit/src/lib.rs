@@ -23,6 +23,8 @@ pub mod e2b;
 #[cfg(feature = "server")]
 mod file_server;
 #[cfg(feature = "server")]
+mod fx;
+#[cfg(feature = "server")]
 mod gate;
 #[cfg(feature = "server")]
 mod git_server;
@@ -44,6 +46,8 @@ pub use client::{Client, EventStream, Reply};
 pub use conversation::{Api, Call, Conversation, Image, Message, Part, Role, Tool, ToolResult};
 #[cfg(feature = "server")]
 pub use file_server::FileServer;
+#[cfg(feature = "server")]
+pub use fx::FxStandIn;
 #[cfg(feature = "server")]
 pub use gate::Gate;
 #[cfg(feature = "server")]

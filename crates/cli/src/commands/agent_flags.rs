@@ -49,7 +49,7 @@ pub(crate) struct AgentFlags {
     /// none, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<Effort>,
-    /// The loop that runs the agent: native, claude-code or codex
+    /// The loop that runs the agent: native, fx, claude-code or codex
     #[arg(long, value_name = "NAME")]
     harness: Option<Harness>,
     /// Added to the system prompt

@@ -71,6 +71,7 @@ impl Findings {
                 self.models(&outboard);
                 self.mcp_servers(&outboard).await;
                 self.sandboxes(&outboard).await;
+                self.fx(&outboard, settings).await;
                 outboard.close().await;
             }
             Err(failure) => self.add("data folder", Status::Problem, failure),
@@ -149,6 +150,21 @@ impl Findings {
                 fix: diagnosis.fix,
             }));
         }
+    }
+
+    async fn fx(&mut self, outboard: &Outboard, settings: &Settings) {
+        let module = match outboard.fx_module().await {
+            Ok(module) => module,
+            Err(error) if settings.uses_fx() => return self.add("fx", Status::Problem, error),
+            Err(error) => return self.add("fx", Status::Unused, error),
+        };
+        let abilities =
+            [("tools", module.tools), ("steering", module.steering), ("journal", module.journal)];
+        let abilities =
+            abilities.map(|(name, has)| format!("{}{name}", if has { "" } else { "no " }));
+        let generation = if module.tools { "newer" } else { "older" };
+        let (path, abilities) = (module.path.display(), abilities.join(", "));
+        self.add("fx", Status::Ok, format!("{path} runs; {generation} generation: {abilities}"));
     }
 
     async fn git(&mut self, settings: &Settings) {

@@ -21,6 +21,7 @@ pub(super) struct ConfigFile {
     pub model: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub database_url: Option<String>,
+    pub fx_module: Option<PathBuf>,
     pub max_awake_sandboxes: Option<usize>,
     pub port_url_template: Option<String>,
     pub server: ServerSettings,
@@ -65,6 +66,9 @@ impl ConfigFile {
         }
         if let Some(url) = &self.database_url {
             builder = builder.database_url(url);
+        }
+        if let Some(path) = &self.fx_module {
+            builder = builder.fx_module(path);
         }
         if let Some(count) = self.max_awake_sandboxes {
             builder = builder.max_awake_sandboxes(count);
@@ -122,7 +126,7 @@ impl ConfigFile {
     /// Paths start at the file's own folder, so that they mean the same wherever Outboard is run.
     fn anchor_paths(&mut self, folder: &Path) {
         let anchor = |path: &mut PathBuf| *path = folder.join(with_home(path));
-        self.data_dir.iter_mut().for_each(anchor);
+        self.data_dir.iter_mut().chain(&mut self.fx_module).for_each(anchor);
         for server in self.mcp.values_mut() {
             let command = server.command.iter_mut().filter(|path| path.components().count() > 1);
             command.chain(&mut server.cwd).for_each(anchor);

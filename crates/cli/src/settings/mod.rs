@@ -112,6 +112,12 @@ impl Settings {
         self.data_dir.join("token")
     }
 
+    pub(crate) fn uses_fx(&self) -> bool {
+        variable("OUTBOARD_FX_MODULE").is_some()
+            || self.file.fx_module.is_some()
+            || self.file.agents.values().any(|agent| agent.harness == Some(outboard::Harness::Fx))
+    }
+
     pub(crate) fn uses_repo(&self) -> bool {
         self.file.agents.values().any(|agent| agent.repo.is_some())
     }

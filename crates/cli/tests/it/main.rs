@@ -5,6 +5,7 @@ mod chat;
 mod client;
 mod demo;
 mod doctor;
+mod fx;
 mod mcp;
 mod projects;
 mod pty;

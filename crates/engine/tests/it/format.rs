@@ -64,3 +64,13 @@ fn call_ids_read_back_and_other_text_does_not() {
         assert!(text.parse::<CallId>().is_err(), "{text}");
     }
 }
+
+#[test]
+fn what_was_stored_for_a_guide_is_read() {
+    read::<outboard_engine::Entry>(
+        r#"{"guided":"began"}
+        {"guided":{"asked":{"digest":18446744073709551615}}}
+        {"guided":{"aside":{"text":"A summary."}}}
+        {"guided":{"saved":{"through":4,"change":[[0,32],"new"]}}}"#,
+    );
+}

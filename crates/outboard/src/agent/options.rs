@@ -63,6 +63,8 @@ pub enum Harness {
     ClaudeCode,
     /// Codex, inside the sandbox.
     Codex,
+    /// Vercel's fx, in the backend, with our tools.
+    Fx,
 }
 
 impl FromStr for Harness {

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use outboard_engine::{self as engine, Gate, Place, ToolRule};
+use outboard_engine::{self as engine, Engine, Gate, Output, Place, Setup, ToolRule};
 use outboard_models::{Model, ToolSpec};
 use outboard_repo::Origin;
 use outboard_tools::mcp::Target;
 use outboard_tools::{Access, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Approval, ToolGroup};
+use super::{Agent, Approval, Harness, ToolGroup};
 use crate::harness::Program;
 use crate::mcp::safety_of;
-use crate::runtime::subagent;
+use crate::runtime::{now, subagent};
 use crate::tool::Safety;
 use crate::{Error, Tool, input};
 
@@ -104,6 +104,20 @@ impl Settings {
     /// The harness, if it is one that runs in the sandbox.
     pub(crate) fn program(&self) -> Option<&'static Program> {
         Program::of(self.agent.harness)
+    }
+
+    pub(crate) fn is_fx(&self) -> bool {
+        self.agent.harness == Some(Harness::Fx)
+    }
+
+    /// The engine of a new session, of the sort that the harness needs.
+    pub(crate) fn begin(&self, session: &str, setup: Setup) -> (Engine, Output) {
+        let create = match self.program() {
+            Some(_) => Engine::create_relayed,
+            None if self.is_fx() => Engine::create_guided,
+            None => Engine::create,
+        };
+        create(now(), self.for_engine(session), setup)
     }
 
     /// Refuses `what` unless our own engine has the conversation.

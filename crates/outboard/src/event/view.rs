@@ -136,6 +136,7 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         | Entry::Notice(_)
         | Entry::NoticesTold
         | Entry::Cancelling
+        | Entry::Guided(_)
         | Entry::Relayed { .. } => {
             return None;
         }

@@ -7,6 +7,7 @@
 mod checkpoint;
 mod claude_code;
 mod codex;
+pub(crate) mod fx;
 mod gateway;
 mod json;
 mod process;

@@ -6,6 +6,7 @@ use outboard_store::Backlog;
 use super::supervisor::parked;
 use super::{Post, subagent};
 use crate::agent::Settings;
+use crate::harness::fx;
 use crate::{Error, ErrorKind};
 
 /// How much may wait in one session's inbox.
@@ -36,6 +37,7 @@ impl Standing<'_> {
                 ));
             }
             Inbound::Message { model: Some(model), .. } => self.settings.check_model(model)?,
+            Inbound::Compact if self.settings.is_fx() => return Err(fx::cannot_compact()),
             Inbound::Compact => self.settings.require_native("`compact`")?,
             Inbound::Message { .. } => {}
         }

@@ -8,7 +8,7 @@ use outboard_store::{Change, Entry, InboxRow, Lease, Loaded, SessionRow, Status}
 use super::journal::{Journal, Waiter};
 use super::runner::Runner;
 use super::supervisor::{Desk, MAX_PANICS};
-use super::{Summary, now, parse_record};
+use super::{Summary, parse_record};
 use crate::Error;
 use crate::agent::Settings;
 use crate::error::from_store;
@@ -47,9 +47,7 @@ impl Seat {
 impl Runner {
     pub(super) fn create(desk: &Desk, birth: Box<Birth>) -> Box<Self> {
         let Birth { seat, settings, setup, lease, changes, ticket } = *birth;
-        let create =
-            if settings.program().is_some() { Engine::create_relayed } else { Engine::create };
-        let (engine, mut output) = create(now(), settings.for_engine(&seat.id), setup);
+        let (engine, mut output) = settings.begin(&seat.id, setup);
         let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
         journal.add(&mut output);
         ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));

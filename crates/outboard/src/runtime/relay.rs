@@ -1,4 +1,4 @@
-//! Lends a runner to the supervisor of its harness.
+//! Lends a runner to the supervisor or the guide of its harness.
 
 use std::future::pending;
 
@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::runner::Runner;
 use super::supervisor::Desk;
-use crate::harness::{Host, News, Supervisor};
+use crate::harness::{Host, News, Supervisor, fx};
 use crate::{DeltaKind, Error};
 
 impl Runner {
@@ -18,6 +18,20 @@ impl Runner {
         news.into_iter().for_each(|news| harness.hear(host, news));
         harness.catch_up(host);
         self.harness = Some(harness);
+    }
+
+    /// Does nothing unless fx runs the session.
+    pub(super) fn guide(&mut self, desk: &Desk, news: Option<fx::News>) {
+        let Some(mut guide) = self.guide.take_if(|_| self.parked.is_none()) else { return };
+        guide.catch_up(&mut Lent(self, desk), news);
+        self.guide = Some(guide);
+    }
+}
+
+pub(super) async fn next_of_guide(guide: &mut Option<Box<fx::Guide>>) -> fx::News {
+    match guide {
+        Some(guide) => guide.next().await,
+        None => pending().await,
     }
 }
 

@@ -13,13 +13,14 @@ use outboard_store::Status;
 
 use super::calls::Calls;
 use super::journal::Journal;
-use super::relay::next_news;
+use super::relay::{next_news, next_of_guide};
 use super::supervisor::Desk;
 use super::tree::Tree;
 use super::{Seat, Summary, now, subagent, to_stored};
 use crate::agent::Settings;
 use crate::backend::Backend;
 use crate::harness::Supervisor;
+use crate::harness::fx::Guide;
 use crate::models::{ModelCall, Progress};
 use crate::{Delta, DeltaKind, Error};
 
@@ -43,6 +44,8 @@ pub(super) struct Runner {
     pub tree: Arc<Tree>,
     /// Set if another harness runs the loop.
     pub harness: Option<Box<Supervisor>>,
+    /// Set if fx does.
+    pub guide: Option<Box<Guide>>,
     pub step: u32,
     request: Option<Box<Request>>,
 }
@@ -75,6 +78,8 @@ impl Runner {
             harness: settings.program().map(|program| {
                 Box::new(Supervisor::new(desk.backend.clone(), seat.clone(), program, &engine))
             }),
+            guide: (settings.is_fx())
+                .then(|| Box::new(Guide::new(desk.backend.clone(), seat.id.clone()))),
             step: engine.step(),
             seat,
             settings,
@@ -97,6 +102,7 @@ impl Runner {
                 self.read(desk, mail).await?;
             }
             self.relay(desk, None);
+            self.guide(desk, None);
             self.flush().await?;
             let at_rest = self.status() != Status::Running;
             if at_rest && self.journal.is_settled() {
@@ -118,6 +124,7 @@ impl Runner {
                 done = self.calls.next() => self.call_done(desk, done),
                 progress = next_progress(&mut self.request), if !is_behind => self.progressed(desk, progress),
                 news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
+                news = next_of_guide(&mut self.guide), if !is_behind => self.guide(desk, Some(news)),
                 () = wait_until(deadline) => self.feed(desk, Input::Tick),
             }
         }

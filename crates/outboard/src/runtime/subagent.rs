@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, ready};
-use outboard_engine::{CallId, Engine, Inbound, Input, Observation, Setup, WhenBusy};
+use outboard_engine::{CallId, Inbound, Input, Observation, Setup, WhenBusy};
 use outboard_models::{ToolResult, ToolSpec};
 use outboard_store::{Append, Change, NewSession, Status};
 use outboard_tools::clip;
@@ -161,7 +161,7 @@ impl Runner {
         let system = self.settings.agent.system_prompt(!tools.is_empty(), true);
         let notices = self.engine.standing_notices().cloned().collect();
         let setup = Setup { system, tools, model, effort: self.engine.effort(), notices };
-        let (engine, output) = Engine::create(now(), self.settings.for_engine(id), setup);
+        let (engine, output) = self.settings.begin(id, setup);
         summary.update(&engine);
 
         self.journal.also(Change::CreateSession(NewSession {

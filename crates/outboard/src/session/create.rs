@@ -11,6 +11,7 @@ use super::{Message, Session, describe};
 use crate::agent::{Settings, environment_notice, instructions_notice};
 use crate::backend::Backend;
 use crate::harness::Program;
+use crate::harness::fx::Fit;
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Birth, Seat, now, to_stored};
 use crate::sandboxes::{from_repo, placed_row};
@@ -125,6 +126,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     if agent.repo.is_some() {
         sandbox = sandbox.sized_for(Workload::Project);
     }
+    let fit = Box::pin(Fit::of(&mut agent, &backend.fx)).await?;
     let program = Program::of(agent.harness);
     if let Some(program) = program {
         sandbox = program.equip(sandbox, &backend.path)?;
@@ -133,8 +135,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     (agent.model, agent.sandbox) = (Some(model.name()), Some(sandbox.redacted()));
 
     let is_own = |name: &str| functions.iter().any(|own| own.spec.name == name);
-    let shared =
-        backend.functions.iter().filter(|shared| program.is_none() && !is_own(&shared.spec.name));
+    let shares = program.is_none() && fit != Fit::WithoutTools;
+    let shared = backend.functions.iter().filter(|shared| shares && !is_own(&shared.spec.name));
     let offered: Vec<_> = shared.chain(&functions).cloned().collect();
     let rules = offered.iter().map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
     let mcp = match agent.mcp.as_deref().filter(|_| program.is_none()) {
@@ -173,6 +175,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
             .chain(instructions.into_iter().map(instructions_notice))
             .collect(),
     };
+    fit.check(&setup)?;
     if program.is_some() {
         // It has its own prompt and tools, and reads the repository's instructions itself.
         let place = environment_notice(&sandbox, agent.repo.is_some()).text;

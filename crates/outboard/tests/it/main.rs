@@ -4,6 +4,8 @@ mod approvals;
 mod events;
 mod forks;
 mod functions;
+#[cfg(feature = "fx")]
+mod fx;
 mod harnesses;
 mod providers;
 mod recovery;

@@ -1,6 +1,6 @@
 //! One story for every harness, over HTTP, with a real kill.
 
-use outboard_testkit::{Answer, Steps, supplied};
+use outboard_testkit::{Answer, FxStandIn, Steps, supplied};
 use serde_json::{Value, json};
 
 use super::Served;
@@ -19,6 +19,7 @@ async fn story(harness: &str, model: &str, shell: fn(&str) -> Answer) {
         .on("cue-kill", [held("fig"), Answer::text("caught up")]);
     let mut rig = Rig::new(steps).await;
     rig.set("PATH", format!("{}/.bin:/usr/bin:/bin", supplied("OUTBOARD_TEST_HARNESSES")));
+    rig.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
     let server = Served::start(&rig).await;
     let agent = json!({"harness": harness, "model": model, "sandbox": {"network": "none"}});
     let session = &server.create("/v1/sessions", agent).await;
@@ -74,6 +75,11 @@ async fn story(harness: &str, model: &str, shell: fn(&str) -> Answer) {
 async fn the_native_harness_goes_on_after_a_steer_a_cancel_and_a_kill() {
     let shell = |command: &str| Answer::call("exec", json!({"command": command}));
     story("native", "anthropic/claude-sonnet-5-6", shell).await;
+}
+
+#[tokio::test]
+async fn fx_goes_on_after_a_steer_a_cancel_and_a_kill() {
+    story("fx", "anthropic/claude-sonnet-5-6", crate::rig::exec).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,220 @@
+//! Sessions whose loop is another harness's, but whose model and tools are ours.
+//!
+//! The engine journals, retries, approves and recovers as ever. But it sends a request or runs a call only on its
+//! guide's [`Cue`], and the guide writes each request. A guide saves its state now and then, and catches up from there
+//! by reading the conversation, so a turn can be cancelled, fail or be cut off without it.
+
+use std::{collections::BTreeMap, mem};
+
+use outboard_models::{ToolResult, Transcript};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    CallId, EndReason, Engine, Entry, Item, Output, Settings, Setup, Timestamp, TurnError,
+    fold::{Outcome, Stage, State},
+    history::Encoded,
+};
+
+/// What a guide asks for. One that comes at the wrong moment is dropped.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
+pub enum Cue {
+    /// It wants a reply. Limits are checked and notices told, after which [`Guided::may_ask`] holds.
+    Prepare,
+    /// Send this conversation. `digest` tells it from others, since reasoning is signed over what came before it.
+    Ask { transcript: Box<Transcript>, digest: u64 },
+    /// Run the last reply's call at this position, and those that may run beside it.
+    Run(usize),
+    /// It would take steering messages now.
+    Steer,
+    /// It has nothing more to do. The turn ends, unless steering messages wait.
+    Finish,
+    /// Journal this.
+    Keep(Guidance),
+}
+
+/// What the journal holds for a guide. Places in the conversation are positions in [`Guided::items`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
+pub enum Guidance {
+    /// The session has a guide.
+    Began,
+    /// The next reply answers the conversation with this digest.
+    Asked { digest: u64 },
+    /// What a model wrote for the guide's own use, such as a summary.
+    Aside { text: String },
+    /// It is done with the items before `through`, and `change` is what they did to its state.
+    Saved { through: usize, change: Option<Value> },
+}
+
+/// What a guide's records add up to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Guide {
+    /// Every change to its state, oldest first.
+    pub changes: Vec<Value>,
+    /// The first item that those do not cover.
+    pub unsaved: usize,
+    /// The asides since then.
+    pub asides: Vec<String>,
+    /// For the place of each reply, what it answered.
+    pub digests: BTreeMap<usize, u64>,
+    /// Where each turn begins.
+    pub turns: Vec<usize>,
+}
+
+/// A guided session during a turn that is not being cancelled.
+#[derive(Clone, Copy)]
+pub struct Guided<'a> {
+    /// The conversation. It is only added to.
+    pub items: &'a [Item],
+    /// What was kept for the guide.
+    pub guide: &'a Guide,
+    /// The model's window, in tokens.
+    pub window: u64,
+    /// How many requests the provider has found too large since the last reply.
+    pub overflows: u32,
+    /// Whether [`Cue::Ask`] would be taken.
+    pub may_ask: bool,
+    state: &'a State,
+}
+
+impl<'a> Guided<'a> {
+    /// The result of the call at `position` in the reply at `place`, once it has one.
+    pub fn result(&self, place: usize, position: usize) -> Option<&'a ToolResult> {
+        match self.items.get(place + 1) {
+            Some(Item::Results(results)) => results.get(position),
+            Some(_) => None,
+            None => match &self.state.calls.get(position)?.stage {
+                Stage::Finished(result) => Some(result),
+                _ => None,
+            },
+        }
+    }
+}
+
+impl Engine {
+    /// Begins a session that a guide runs: see [`Self::guided`].
+    pub fn create_guided(now: Timestamp, settings: Settings, setup: Setup) -> (Self, Output) {
+        let (mut engine, output) = Self::create(now, settings, setup);
+        engine.output = output;
+        engine.emit(Entry::Guided(Guidance::Began));
+        let output = mem::take(&mut engine.output);
+        (engine, output)
+    }
+
+    /// `None` unless the session has a guide, and work for it.
+    pub fn guided(&self) -> Option<Guided<'_>> {
+        let guide = self.state.guide.as_deref()?;
+        let turn = self.state.turn.filter(|turn| !turn.cancelling)?;
+        Some(Guided {
+            items: &self.state.history.items,
+            guide,
+            window: self.window().0,
+            overflows: turn.overflows,
+            may_ask: self.is_at_safe_point()
+                && self.state.untold.is_empty()
+                && self.limit().is_none(),
+            state: &self.state,
+        })
+    }
+
+    pub(crate) fn follow(&mut self, cue: Cue) {
+        let Some(Guided { may_ask, items, guide, .. }) = self.guided() else { return };
+        let asked = guide.digests.get(&items.len()).copied();
+        match cue {
+            Cue::Prepare => {
+                self.pass_over(usize::MAX);
+                self.prepare();
+            }
+            Cue::Ask { transcript, digest } if may_ask => {
+                if asked != Some(digest) {
+                    self.emit(Entry::Guided(Guidance::Asked { digest }));
+                }
+                self.encoded = Encoded::given(*transcript, &self.state.history);
+                let _ = self.request_step();
+            }
+            Cue::Ask { .. } => {}
+            Cue::Run(position) => {
+                self.pass_over(position);
+                self.released = self.state.calls.get(position).map(|call| call.id);
+            }
+            Cue::Steer => _ = self.steer(),
+            Cue::Finish => {
+                self.pass_over(usize::MAX);
+                if self.is_at_safe_point() && !self.steer() {
+                    let _ = self.end_turn(EndReason::Done, None);
+                }
+            }
+            Cue::Keep(guidance) => self.emit(Entry::Guided(guidance)),
+        }
+    }
+
+    /// Whether a guide has yet to ask for this call.
+    pub(crate) fn holds_back(&self, call: CallId) -> bool {
+        self.state.guide.is_some() && self.released < Some(call)
+    }
+
+    fn prepare(&mut self) {
+        if !self.is_at_safe_point() {
+            return;
+        }
+        if let Some(limit) = self.limit() {
+            let _ = self.end_turn(EndReason::Limit, Some(limit));
+            return;
+        }
+        // A guide is never shown an empty reply.
+        if self.state.turn.is_some_and(|turn| turn.outcome == Outcome::Empty) {
+            self.nudge(Outcome::Empty);
+        }
+        self.tell_notices();
+    }
+
+    fn steer(&mut self) -> bool {
+        let may = self.inbox.has_steering() && self.is_at_safe_point() && self.limit().is_none();
+        if may {
+            self.tell_notices();
+            self.take_steering();
+        }
+        may
+    }
+
+    /// Closes the calls before `position` that the guide went past.
+    fn pass_over(&mut self, position: usize) {
+        let earlier = self.state.calls.iter().take(position);
+        let unasked = earlier.filter(|call| call.stage == Stage::New).map(|call| call.id);
+        for call in unasked.collect::<Vec<_>>() {
+            if !self.work.contains_key(&call) {
+                self.refuse(call, "The harness passed over this call, so nothing was run.");
+            }
+        }
+    }
+
+    fn is_at_safe_point(&self) -> bool {
+        let is_pausing = self.state.retry.is_some_and(|retry| retry.due > self.now);
+        self.request.is_none() && !is_pausing && self.state.calls.is_empty()
+    }
+
+    fn limit(&self) -> Option<TurnError> {
+        self.step_limit(self.step()).or_else(|| self.money_limit())
+    }
+}
+
+impl State {
+    pub(crate) fn apply_guidance(&mut self, guidance: &Guidance) {
+        let guide = self.guide.get_or_insert_default();
+        match guidance {
+            Guidance::Began => {}
+            Guidance::Asked { digest } => {
+                guide.digests.insert(self.history.items.len(), *digest);
+            }
+            Guidance::Aside { text } => guide.asides.push(text.clone()),
+            Guidance::Saved { through, change } => {
+                guide.unsaved = *through;
+                guide.changes.extend(change.clone());
+                guide.asides.clear();
+            }
+        }
+    }
+}

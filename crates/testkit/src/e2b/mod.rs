@@ -15,9 +15,16 @@ mod process;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{Router, extract::DefaultBodyLimit, serve::ListenerExt};
+use axum::{
+    Router,
+    body::Body,
+    extract::{DefaultBodyLimit, Request},
+    middleware::map_request,
+    serve::ListenerExt,
+};
+use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use cloud::Cloud;
@@ -69,6 +76,7 @@ impl E2bServer {
             .merge(envd::routes(&cloud))
             .fallback(control::unknown_route)
             .layer(DefaultBodyLimit::max(64 << 20))
+            .layer(map_request(read_to_the_end))
             .with_state(cloud.clone());
         let server = tokio::spawn(async move {
             axum::serve(listener, routes).await.expect("serving never ends")
@@ -157,4 +165,26 @@ impl Drop for E2bServer {
     fn drop(&mut self) {
         self.cloud.machines().iter().for_each(|machine| self.cloud.remove(&machine.id));
     }
+}
+
+/// Goes on reading a request's body when its handler has all that it needs, such as a stream's one message.
+///
+/// Otherwise hyper, unless the rest has already arrived, closes the connection after the answer without saying so,
+/// and the client's next request on it is lost.
+async fn read_to_the_end(request: Request) -> Request {
+    request.map(|body| {
+        let (sender, mut chunks) = mpsc::channel(1);
+        tokio::spawn(async move {
+            let mut body = body.into_data_stream();
+            while let Some(chunk) = body.next().await {
+                let is_broken = chunk.is_err();
+                // The handler may have gone.
+                let _ = sender.send(chunk).await;
+                if is_broken {
+                    break;
+                }
+            }
+        });
+        Body::from_stream(stream::poll_fn(move |cx| chunks.poll_recv(cx)))
+    })
 }

@@ -29,6 +29,7 @@ mod routes;
 mod server;
 mod socket;
 mod token;
+mod unread;
 
 pub use crate::limits::Limits;
 pub use crate::server::Server;

@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 
 use axum::Router;
 use axum::http::{StatusCode, Uri};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 
 use crate::app::Shared;
 use crate::error::ApiError;
@@ -24,6 +24,7 @@ use crate::forward::forward;
 use crate::front::front;
 use crate::openapi::Verb::{Any, Delete, Get, Patch, Post, PostAttended, PostWithKey, Put};
 use crate::openapi::{Api, Document, Routes};
+use crate::unread::close_if_unread;
 
 pub(crate) static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
     let mut document = Document::default();
@@ -39,7 +40,10 @@ pub(crate) fn router(app: &Shared) -> Router {
         true => router.layer(from_fn_with_state(app.clone(), forward)),
         false => router,
     };
-    router.layer(from_fn_with_state(app.clone(), front)).with_state(app.clone())
+    router
+        .layer(from_fn_with_state(app.clone(), front))
+        .layer(from_fn(close_if_unread))
+        .with_state(app.clone())
 }
 
 #[rustfmt::skip]

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use outboard_server::Server;
 use outboard_testkit::{Reply, Steps};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
 use crate::rig::{Rig, TOKEN, rest_of};
@@ -113,6 +113,19 @@ async fn a_body_past_the_limit_is_refused_before_it_is_read() {
     let mut eager = rig.raw("POST /v1/sessions", "content-length: 70000000\r\n").await;
     eager.write_all(&vec![b' '; 20 << 20]).await.unwrap();
     assert!(rest_of(eager).await.contains("too_large"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_that_comes_before_the_body_says_that_the_connection_ends() {
+    let rig = Rig::plain().await;
+    for line in ["POST /v1/nothing", "POST /v1/sessions/ses_none/messages", "PUT /v1/sessions"] {
+        let answer = rest_of(rig.raw(line, "content-length: 2\r\n").await).await;
+        assert!(answer.contains("\r\nconnection: close\r\n"), "{answer}");
+    }
+    for kept in [rig.post("/v1/sessions", json!({"title": 1})).await, rig.get("/v1/nothing").await]
+    {
+        assert!(kept.status >= 400 && !kept.headers.contains_key("connection"), "{kept:?}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

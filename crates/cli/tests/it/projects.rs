@@ -148,7 +148,9 @@ fn link(from: &Path, to: &Path) {
         let entries = fs::read_dir(from).unwrap().flatten();
         entries.for_each(|entry| link(&entry.path(), &to.join(entry.file_name())));
     } else if fs::hard_link(from.canonicalize().unwrap(), to).is_err() {
-        fs::copy(from, to).unwrap();
+        // By another process: a child that some test forks would inherit our open file, and a
+        // program that is open for writing cannot be run.
+        output(Command::new("cp").arg("-L").args([from, to]));
     }
 }
 

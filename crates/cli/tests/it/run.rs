@@ -5,6 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{Ran, Rig, exec};
+use crate::sandbox::long_command_begins;
 use crate::watch::Running;
 
 #[tokio::test]
@@ -56,17 +57,20 @@ async fn a_pipe_gets_the_answer_alone_whatever_came_before_it() {
 
 #[tokio::test]
 async fn a_command_outlives_a_killed_backend_and_runs_once() {
-    let command = "echo x >> runs; echo begun; sleep 3; echo end; exit 7";
+    let command = "echo x >> runs; echo begun; touch begun; until [ -e go ]; do sleep 0.02; done; echo end; exit 7";
     let steps = Steps::new()
         .on("go", [exec(command), Answer::echo()])
         .on("count", [exec("cat runs"), Answer::echo()]);
     let rig = Rig::new(steps).await;
-    let mut first = Running::start(rig.command(["run", "go"]));
-    first.expect("│ begun").await;
+    let first = Running::start(rig.command(["run", "--dir", ".", "go"]));
+    long_command_begins(&rig).await;
     first.kill().await;
 
     let id = rig.session("last").await["id"].as_str().unwrap().to_owned();
-    let resumed = rig.run(["run", "--session", &id]).await.exited(0, "finishing its open turn");
+    let mut resumed = Running::start(rig.command(["run", "--session", &id]));
+    resumed.expect("finishing its open turn").await;
+    rig.write("work/go", "");
+    let resumed = resumed.end().await.succeeded();
     assert_eq!(resumed.stdout, "begun\nend\n[Exit code 7]\n");
     assert_eq!(
         rig.run(["run", "--session", &id]).await.exited(0, "already ended").stdout,

@@ -129,7 +129,7 @@ pub(crate) fn held(name: &str) -> String {
 }
 
 pub(crate) async fn until_held(session: &Session, name: &str) {
-    let wait = format!("until [ -e {name}.runs ]; do sleep 0.02; done");
+    let wait = format!("until [ -s {name}.runs ]; do sleep 0.02; done");
     session.sandbox().await.unwrap().exec(wait).await.unwrap().check().unwrap();
 }
 

@@ -28,7 +28,10 @@ async fn an_idle_sandbox_sleeps_and_wakes_for_a_tool_but_not_for_a_message() {
         .on("read", [exec("cat file"), Answer::echo()]);
     let rig = Rig::new(steps).await;
     let session = rig.session(agent().sandbox(SandboxConfig::new().idle_seconds(1))).await;
+    // However slow the disk, it must not fall asleep between its early wake and the call.
+    let awake = session.sandbox().await.unwrap().wake().await.unwrap();
     session.ask("write").await.unwrap();
+    drop(awake);
     event(&session, json!({"state": "asleep"})).await;
     session.ask("chat").await.unwrap();
     assert_eq!(states(&session).await, ["starting", "awake", "asleep"]);

@@ -154,7 +154,7 @@ async fn a_server_that_restarts_is_rejoined_with_no_line_lost_or_doubled() {
         .on("meanwhile", [Answer::text("Heard.")]);
     let mut rig = Rig::new(steps).await;
     // An address of its own, so that no other test is given the port while the server is down.
-    let (mut server, address) = serve(&mut rig, "127.0.0.78:0").await;
+    let (mut server, address) = serve(&mut rig, "127.0.0.75:0").await;
     let mut chat = Chat::start(&rig, &["hello"]).await;
     chat.rests_after("Hi.").await;
     chat.say("count");

@@ -60,9 +60,8 @@ impl Persistent<'_> {
             let request = self.server.borrow().request(method, path).header("idempotency-key", key);
             let request = if body.is_null() { request } else { request.json(&body) };
             match Reply::try_to(request).await {
-                // The port of a killed server may have gone to another test's.
-                Ok(reply) if reply.status != 401 => return reply,
-                _ => sleep(Duration::from_millis(30)).await,
+                Ok(reply) => return reply,
+                Err(_) => sleep(Duration::from_millis(30)).await,
             }
         }
     }
@@ -94,7 +93,9 @@ impl Persistent<'_> {
 async fn under_many_kills_every_message_is_answered_and_every_command_runs_once() {
     let mut random = fastrand::Rng::with_seed(seed());
     let rig = Rig::new(script).await;
-    let mut server = Served::start(&rig).await;
+    // An address of its own, since clients go on calling a killed server's port, which another test may be given.
+    let start = || Served::by(&rig, rig.command(["serve", "--listen", "127.0.0.76:0"]));
+    let mut server = start().await;
     let (client, progress) = (RefCell::new(server.clone()), watch::Sender::new(0));
     let (kills, finished) = (watch::Sender::new(0), Cell::new(0));
 
@@ -113,7 +114,7 @@ async fn under_many_kills_every_message_is_answered_and_every_command_runs_once(
             sleep(Duration::from_millis(random.u64(0..150))).await;
             assert!(finished.get() < SESSIONS);
             server.kill().await;
-            server = Served::start(&rig).await;
+            server = start().await;
             client.replace(server.clone());
             kills.send_modify(|kills| *kills += 1);
         }

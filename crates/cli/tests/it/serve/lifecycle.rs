@@ -38,7 +38,11 @@ async fn a_dev_server_outlives_a_kill_and_then_its_sandbox_sleeps_until_a_tool_n
         Rig::new(Steps::new().on("publish", [publish]).on("look", [exec("cat index.html")])).await;
     let server = Served::start(&rig).await;
     let session = server.create("/v1/sessions", json!({"sandbox": {"idle_seconds": 1}})).await;
+    // However slow the disk, the sandbox must not fall asleep between the turn's calls.
+    let processes = format!("{}/processes", server.sandbox_of(&session).await);
+    let holder = server.create(&processes, json!({"command": "sleep 600"})).await;
     ask(&server, &session, 1, "publish").await;
+    server.delete(&holder).await.json(200);
     let told = output(&server, &session, "port_url").await;
     let url = told.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
     let http = server.http.clone();
@@ -51,12 +55,9 @@ async fn a_dev_server_outlives_a_kill_and_then_its_sandbox_sleeps_until_a_tool_n
     let server = Served::start(&rig).await;
     until(is_served).await;
 
-    let sandbox = server.sandbox_of(&session).await;
-    let process = server.get(&format!("{sandbox}/processes")).await.list().remove(0);
-    server
-        .delete(&format!("{sandbox}/processes/{}", process["id"].as_str().unwrap()))
-        .await
-        .json(200);
+    let listed = server.get(&processes).await.list();
+    let process = listed.iter().find(|process| process["running"] == true).unwrap();
+    server.delete(&format!("{processes}/{}", process["id"].as_str().unwrap())).await.json(200);
     server.event(&session, json!({"type": "sandbox.state", "state": "asleep"})).await;
     until(async || sandboxed_processes(&rig).is_empty()).await;
     ask(&server, &session, 2, "just chat").await;

@@ -24,7 +24,7 @@ async fn sh(server: &Served, session: &str, command: &str) -> String {
 }
 
 async fn until_held(server: &Served, session: &str, name: &str) {
-    sh(server, session, &format!("until [ -e {name}.runs ]; do sleep 0.02; done")).await;
+    sh(server, session, &format!("until [ -s {name}.runs ]; do sleep 0.02; done")).await;
 }
 
 async fn say(server: &Served, session: &str, message: Value) {

@@ -55,8 +55,8 @@ pub(crate) async fn a_guest_that_dies_leaves_its_files_and_an_unknown_outcome(ri
     rig.start_on_table();
     let sandbox = rig.sandbox().await;
     sandbox.spawn("sleep 600").await.unwrap();
-    let (output, ()) = tokio::join!(sandbox.exec("echo x >>runs; sleep 600"), async {
-        until_exists(&sandbox, "runs").await;
+    let (output, ()) = tokio::join!(sandbox.exec("echo x >>runs; touch began; sleep 600"), async {
+        until_exists(&sandbox, "began").await;
         // A record that says it is asleep makes the outsider end it as a stray, with no word to its guest.
         rig.table.set(sandbox.id(), "state", "asleep");
         let outsider = rig.outsider();

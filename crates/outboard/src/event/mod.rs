@@ -219,6 +219,10 @@ pub struct Delta {
     pub call: Option<String>,
     /// Where the text belongs.
     pub kind: DeltaKind,
+    /// For `text` and `reasoning`, how many pieces of this reply came before. A jump means that
+    /// some were missed, and 0 that the reply starts, or starts again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
     /// The piece.
     pub text: String,
 }

@@ -47,6 +47,8 @@ pub(super) struct Runner {
     /// Set if fx does.
     pub guide: Option<Box<Guide>>,
     pub step: u32,
+    /// How many deltas the reply under way has had, followed or not.
+    pieces: u32,
     request: Option<Box<Request>>,
 }
 
@@ -74,6 +76,7 @@ impl Runner {
             collected: Vec::new(),
             parked: None,
             echoes: VecDeque::new(),
+            pieces: 0,
             request: None,
             harness: settings.program().map(|program| {
                 Box::new(Supervisor::new(desk.backend.clone(), seat.clone(), program, &engine))
@@ -146,6 +149,10 @@ impl Runner {
             for record in &output.records {
                 match record.entry {
                     Entry::TurnEnded { reason: EndReason::Done, .. } => self.summary.panics = 0,
+                    // Another harness calls its model itself, so its replies start unannounced.
+                    Entry::TurnStarted | Entry::Replied { .. } | Entry::HarnessRestarted { .. } => {
+                        self.pieces = 0;
+                    }
                     Entry::CallFinished { call, ref name, .. } => {
                         closed.push((call, name == subagent::NAME))
                     }
@@ -170,10 +177,15 @@ impl Runner {
     }
 
     pub(super) fn show(&mut self, kind: DeltaKind, call: Option<String>, text: String) {
-        if !text.is_empty() && self.backend.feeds.is_followed(&self.seat.id) {
+        if text.is_empty() {
+            return;
+        }
+        let index = call.is_none().then_some(self.pieces);
+        self.pieces = self.pieces.saturating_add(index.is_some().into());
+        if self.backend.feeds.is_followed(&self.seat.id) {
             self.journal.show(
                 &self.backend,
-                Delta { turn: self.engine.turn(), step: self.step, call, kind, text },
+                Delta { turn: self.engine.turn(), step: self.step, call, kind, index, text },
             );
         }
     }
@@ -182,7 +194,7 @@ impl Runner {
         match effect {
             Effect::CallModel { id, model, request, purpose } => {
                 if let Purpose::Step { step } = purpose {
-                    self.step = step;
+                    (self.step, self.pieces) = (step, 0);
                 }
                 let call = ModelCall::new(&self.backend.providers, model, request);
                 self.request = Some(Box::new(Request { id, call, purpose }));

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use futures_util::{StreamExt, stream};
 use outboard::{
     Agent, Approval, Limits, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate, Status,
     input,
@@ -17,8 +19,11 @@ use super::messages::FirstMessage;
 use crate::app::{Shared, State};
 use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
-use crate::reply::{Created, Deleted, Reply};
-use crate::request::{InSession, Json, Key, Query, parse_query};
+use crate::reply::{Created, Deleted, OrStream, Reply};
+use crate::request::{InSession, Json, Key, Query, Streaming, parse_query};
+
+/// How often a streamed list is read again. The store is asked, since other backends write to it too.
+const LIST_PERIOD: Duration = Duration::from_millis(500);
 
 /// An agent's fields, and what else a session starts with.
 #[derive(Deserialize, JsonSchema)]
@@ -112,8 +117,26 @@ pub(super) async fn create(
     Ok(Reply(app.outboard.session(new).await?.info().await?))
 }
 
-pub(super) async fn list(app: State, Filter(filter): Filter) -> Result<Reply<Page<SessionInfo>>> {
-    Ok(Reply(app.outboard.sessions(filter).await?))
+pub(super) async fn list(
+    app: State,
+    Filter(filter): Filter,
+    streaming: Streaming,
+) -> Result<OrStream<Page<SessionInfo>>> {
+    let first = app.outboard.sessions(filter.clone()).await?;
+    if !streaming.wanted {
+        return Ok(OrStream::Once(first));
+    }
+    let state = (app.outboard.clone(), filter, first.clone());
+    let changes = stream::unfold(state, async |(outboard, filter, sent)| {
+        loop {
+            tokio::time::sleep(LIST_PERIOD).await;
+            let page = outboard.sessions(filter.clone()).await.ok()?;
+            if page != sent {
+                return Some((page.clone(), (outboard, filter, page)));
+            }
+        }
+    });
+    OrStream::stream(&app, stream::iter([first]).chain(changes).map(|page| (None, page)))
 }
 
 pub(super) async fn get(InSession(session): InSession) -> Result<Reply<SessionInfo>> {

@@ -16,8 +16,12 @@ pub(crate) fn run(parts: &[String]) -> Result<()> {
         "outboard-bench",
     ]))?;
     let (node, pi) = pi::install()?;
-    let needs_docker = parts.is_empty() || parts.iter().any(|part| part == "sandboxes");
-    let services = Services::start_some(|need| needs_docker && need == "Docker")?;
+    let runs = |name: &str| parts.is_empty() || parts.iter().any(|part| part == name);
+    let services = Services::start_some(|need| match need {
+        "Docker" => runs("sandboxes"),
+        "Node.js" | "Chromium" => runs("console"),
+        _ => false,
+    })?;
 
     let target = crate::variable("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
     let mut bench =

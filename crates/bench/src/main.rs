@@ -3,6 +3,7 @@
 //! The model and each measured backend are processes of their own, made by running this program again.
 
 mod agents;
+mod console;
 mod measure;
 mod model;
 mod report;
@@ -15,7 +16,8 @@ use anyhow::{Result, bail};
 
 use crate::stage::Stage;
 
-const PARTS: &[&str] = &["start", "steps", "throughput", "memory", "idle", "long", "sandboxes"];
+const PARTS: &[&str] =
+    &["start", "steps", "throughput", "memory", "idle", "long", "console", "sandboxes"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -50,6 +52,7 @@ async fn main() -> Result<()> {
             "memory" => server::memory(&stage).await?,
             "idle" => server::idle(&stage).await?,
             "long" => agents::long_turn(&stage).await?,
+            "console" => console::long_session(&stage).await?,
             _ => sandboxes::all(&stage).await?,
         }
     }

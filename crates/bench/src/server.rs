@@ -12,18 +12,18 @@ use crate::measure::{median, median_of, now, resident_kib};
 use crate::report::row;
 use crate::stage::{Stage, Subject, number, output, start};
 
-const TOKEN: &str = "a-token-for-benchmarks";
+pub(crate) const TOKEN: &str = "a-token-for-benchmarks";
 const WAITING: u64 = 5000;
 const STORED: u64 = 100_000;
 
-struct Server<'a> {
+pub(crate) struct Server<'a> {
     stage: &'a Stage,
     child: Child,
-    url: String,
+    pub url: String,
 }
 
 impl<'a> Server<'a> {
-    async fn start(stage: &'a Stage, data: &Path) -> Result<Self> {
+    pub(crate) async fn start(stage: &'a Stage, data: &Path) -> Result<Self> {
         let mut command = stage.outboard(data);
         let (child, line) =
             start(command.args(["serve", "--listen", "127.0.0.1:0"]).env("OUTBOARD_TOKEN", TOKEN))

@@ -30,6 +30,10 @@ pub(crate) async fn run(options: Value) -> Result<()> {
             json!({"steps": steps, "ms": (now() - began) / steps, "cpu_ms": (cpu() - used) / steps})
         }
         "fill" => turns(&outboard, &agent, 200, count("runs"), 0).await.map(|()| json!({}))?,
+        "history" => {
+            let agent = agent.context_window(20_000);
+            turn(&outboard, &agent, count("steps")).await.map(|()| json!({}))?
+        }
         "long" => long_turn(&outboard).await?,
         other => bail!("no scenario {other}"),
     };

@@ -14,6 +14,7 @@
 //! ```
 
 mod app;
+mod console;
 mod error;
 mod forward;
 mod front;

@@ -58,6 +58,13 @@ impl Token {
         &self.0
     }
 
+    /// A link that opens the console of the server at `url`, signed in. It is as secret as the
+    /// token, which travels in the fragment and so reaches no server's or proxy's log.
+    pub fn sign_in_link(&self, url: &str) -> String {
+        let token: String = form_urlencoded::byte_serialize(self.0.as_bytes()).collect();
+        format!("{}/#token={token}", url.trim_end_matches('/'))
+    }
+
     /// Whether this value of an `Authorization` header carries it.
     pub(crate) fn admits(&self, authorization: &[u8]) -> bool {
         authorization.split_at_checked(7).is_some_and(|(scheme, given)| {

@@ -43,7 +43,7 @@ enum Command {
     Mcp(Box<mcp::Mcp>),
     /// See Outboard at work, with a scripted model and no key
     Demo(demo::Demo),
-    /// Serve the HTTP API
+    /// Serve the HTTP API and the web console
     Serve(serve::Serve),
     /// Check keys, settings and sandboxes, and say how to fix what is wrong
     Doctor(doctor::Doctor),

@@ -1,6 +1,7 @@
-//! `outboard serve`: the HTTP API.
+//! `outboard serve`: the HTTP API and the console.
 
-use std::io;
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use clap::Args;
 use outboard_server::{Server, Token};
@@ -23,6 +24,9 @@ pub(crate) struct Serve {
     /// Where to listen; port 0 picks a free one [default: 127.0.0.1:7700]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
+    /// Print the console's sign-in link, which holds the token, although stdout is no terminal
+    #[arg(long)]
+    sign_in_link: bool,
 }
 
 impl Serve {
@@ -32,13 +36,7 @@ impl Serve {
         let stop =
             stop_signal().map_err(|cause| Failure::failed(format!("cannot start: {cause}")))?;
         let address = self.listen.as_ref().or(settings.server.listen.as_ref());
-        let address = address.map_or(DEFAULT_ADDRESS, String::as_str);
-        let cannot_listen = |cause| {
-            let advice = format!("give --listen a free address, written like {DEFAULT_ADDRESS}");
-            Failure::usage(format!("cannot listen on {address:?}: {cause}; {advice}"))
-        };
-        let listener = listen(address).await.map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
+        let (listener, address) = bind(address.map_or(DEFAULT_ADDRESS, String::as_str)).await?;
 
         let outboard = settings.builder()?.open().await?;
         let (token, place) = match settings.token() {
@@ -51,8 +49,16 @@ impl Serve {
                 (token, settings.token_file().display().to_string())
             }
         };
+        // What is not a terminal is likely to be a log.
+        let console = if self.sign_in_link || io::stdout().is_terminal() {
+            token.sign_in_link(&local_url(address))
+        } else {
+            format!("{}/ (--sign-in-link prints a link that signs in)", local_url(address))
+        };
         // A supervisor may have closed stdout, which is no reason not to serve.
-        let _ = terminal::print(&format!("Listening on http://{address}\nThe token is in {place}"));
+        let _ = terminal::print(&format!(
+            "Listening on http://{address}\nThe token is in {place}\nThe console is at {console}"
+        ));
         if let Err(error) = outboard.model(None) {
             tracing::warn!("there is no default model: {error}");
         }
@@ -60,6 +66,26 @@ impl Serve {
         let server = node_url.into_iter().fold(Server::new(outboard, token), Server::node_url);
         Ok(server.run(listener, stop).await?)
     }
+}
+
+pub(super) async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Failure> {
+    let cannot_listen = |cause| {
+        let advice = format!("give --listen a free address, written like {DEFAULT_ADDRESS}");
+        Failure::usage(format!("cannot listen on {address:?}: {cause}; {advice}"))
+    };
+    let listener = listen(address).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    Ok((listener, address))
+}
+
+/// Browsers refuse to open `0.0.0.0`.
+pub(super) fn local_url(mut address: SocketAddr) -> String {
+    match address {
+        _ if !address.ip().is_unspecified() => {}
+        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+    }
+    format!("http://{address}")
 }
 
 async fn listen(address: &str) -> io::Result<TcpListener> {

@@ -35,7 +35,8 @@ pub(crate) static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
 pub(crate) fn router(app: &Shared) -> Router {
     let mut routes = Routes { app, router: Router::new() };
     declare(&mut routes);
-    let router = routes.router.method_not_allowed_fallback(wrong_method).fallback(no_route);
+    let router = routes.router.merge(crate::console::router());
+    let router = router.method_not_allowed_fallback(wrong_method).fallback(no_route);
     let router = match app.outboard.is_node() {
         true => router.layer(from_fn_with_state(app.clone(), forward)),
         false => router,
@@ -57,7 +58,7 @@ fn declare(api: &mut impl Api) {
     api.route(Get, "/v1/tools", catalog::tools, "listTools", "The sandbox tools, for a loop of your own");
 
     api.route(PostWithKey, "/v1/sessions", sessions::create, "createSession", "Makes a session; no sandbox starts");
-    api.route(Get, "/v1/sessions", sessions::list, "listSessions", "Lists sessions, newest first; `metadata.KEY=VALUE` filters by label");
+    api.route(Get, "/v1/sessions", sessions::list, "listSessions", "Lists sessions, newest first, at once or as a stream; `metadata.KEY=VALUE` filters by label");
     api.route(Get, "/v1/sessions/{id}", sessions::get, "getSession", "Where a session stands");
     api.route(Patch, "/v1/sessions/{id}", sessions::update, "updateSession", "Changes what is mentioned, and keeps the rest");
     api.route(Delete, "/v1/sessions/{id}", sessions::delete, "deleteSession", "Deletes a session, its subagents and its sandbox");

@@ -1,6 +1,7 @@
 //! The HTTP API, on a server in this process.
 
 mod calls;
+mod console;
 mod events;
 mod files;
 mod idempotency;

@@ -1,6 +1,8 @@
 //! `outboard demo`: a tour with real backends and a real sandbox, and a script for a model.
 
+mod console;
 mod model;
+mod scenes;
 mod script;
 mod stage;
 
@@ -27,17 +29,24 @@ pub(crate) struct Demo {
     /// A Docker or Kubernetes image, or an E2B template
     #[arg(long)]
     image: Option<String>,
+    /// Open the web console on the scripted model, instead of giving the tour
+    #[arg(long)]
+    serve: bool,
+    /// Where the console listens [default: a free port of 127.0.0.1]
+    #[arg(long, value_name = "HOST:PORT", requires = "serve")]
+    listen: Option<String>,
 }
 
 impl Demo {
     pub(crate) async fn run(self) -> Result<(), Failure> {
+        if self.serve {
+            return self.serve_console().await;
+        }
         if !self.sandbox.supports(outboard::sandbox::Ability::Durability) {
             return Err(Failure::usage("that kind of sandbox ends with its backend; show another"));
         }
         let interrupt = Interrupt::listen()?;
-        let stage = Stage::new()
-            .await
-            .map_err(|cause| Failure::failed(format!("cannot set up the demo: {cause}")))?;
+        let stage = Stage::new(script::TOUR).await?;
         let outcome = interrupt.unless(self.tour(&stage)).await;
         let cleared = stage.clear().await;
         outcome.unwrap_or(Err(Failure::silent(Failure::CANCELLED))).and(cleared)?;
@@ -49,6 +58,8 @@ impl Demo {
         ] {
             say(Line::new(Style::PLAIN, &format!("   {line}")))?;
         }
+        heading("Or look round the web console, still without a key")?;
+        say(Line::new(Style::PLAIN, "   outboard demo --serve"))?;
         say(Line::new(Style::DIM, "\nThe demo's session and sandbox have been removed."))
     }
 

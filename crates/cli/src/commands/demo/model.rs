@@ -17,23 +17,68 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::script;
+pub(super) const MODEL: &str = "scripted/demo";
 
-/// The time between words, so that there is streaming to see.
-const PACE: Duration = Duration::from_millis(12);
+/// What the model says, and how fast.
+#[derive(Clone, Copy)]
+pub(super) struct Script {
+    pub reply: fn(&Asked) -> Reply,
+    /// The time to the first word.
+    pub latency: Duration,
+    /// The time between words, so that there is streaming to see.
+    pub pace: Duration,
+}
 
-pub(crate) struct ScriptedModel {
+/// Where a conversation stands.
+pub(super) struct Asked {
+    /// The user's newest text.
+    pub prompt: String,
+    /// How many replies there have been since.
+    pub step: usize,
+    /// The results of the last of those replies' calls.
+    pub results: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    reasoning: &'static str,
+    text: String,
+    calls: Vec<(&'static str, Value)>,
+}
+
+impl Reply {
+    pub(super) fn say(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub(super) fn thinking(self, reasoning: &'static str) -> Self {
+        Self { reasoning, ..self }
+    }
+
+    pub(super) fn call(mut self, tool: &'static str, input: Value) -> Self {
+        self.calls.push((tool, input));
+        self
+    }
+
+    pub(super) fn exec(self, command: &str) -> Self {
+        self.call("exec", json!({"command": command}))
+    }
+}
+
+type FirstRequest = Arc<Mutex<Option<Instant>>>;
+
+pub(super) struct ScriptedModel {
     port: u16,
-    first_request: Arc<Mutex<Option<Instant>>>,
+    first_request: FirstRequest,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
 impl ScriptedModel {
-    pub(crate) async fn start() -> io::Result<Self> {
+    pub(super) async fn start(script: Script) -> io::Result<Self> {
         let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
         let (port, first_request) = (listener.local_addr()?.port(), Arc::default());
         let routes = Router::new().route("/v1/chat/completions", post(complete));
-        let server = axum::serve(listener, routes.with_state(Arc::clone(&first_request)));
+        let server = axum::serve(listener, routes.with_state((script, Arc::clone(&first_request))));
         Ok(Self {
             port,
             first_request,
@@ -41,12 +86,13 @@ impl ScriptedModel {
         })
     }
 
+    pub(super) fn base_url(&self) -> String {
+        format!("http://127.0.0.1:{}/v1", self.port)
+    }
+
     /// An `outboard.toml` that makes it the default model.
-    pub(crate) fn settings(&self) -> String {
-        format!(
-            "model = 'scripted/demo'\nproviders.scripted.base_url = 'http://127.0.0.1:{}/v1'\n",
-            self.port
-        )
+    pub(super) fn settings(&self) -> String {
+        format!("model = '{MODEL}'\nproviders.scripted.base_url = '{}'\n", self.base_url())
     }
 
     /// When the first request since the last call arrived.
@@ -56,44 +102,58 @@ impl ScriptedModel {
 }
 
 async fn complete(
-    State(first_request): State<Arc<Mutex<Option<Instant>>>>,
+    State((script, first_request)): State<(Script, FirstRequest)>,
     Json(request): Json<Value>,
 ) -> impl IntoResponse {
     first_request.lock().get_or_insert_with(Instant::now);
     let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
-    let newest = |role: &str| messages.iter().rposition(|message| message["role"] == role);
-    let is_prompt = |text: &&str| !text.starts_with("<notice>");
+    let reply = (script.reply)(&asked(messages));
+
+    let parts = [("reasoning_content", reply.reasoning), ("content", &reply.text)];
+    let words = parts
+        .into_iter()
+        .flat_map(|(field, text)| text.split_inclusive(' ').map(move |word| json!({field: word})));
+    let calls = reply.calls.iter().enumerate().map(|(index, (name, input))| {
+        let id = format!("call_{}_{index}", messages.len());
+        let function = json!({"name": name, "arguments": input.to_string()});
+        json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]})
+    });
+    let choice = |delta| json!({"choices": [{"index": 0, "delta": delta}]});
+    let mut chunks: Vec<_> = words.chain(calls).map(choice).collect();
+    let finish = if reply.calls.is_empty() { "stop" } else { "tool_calls" };
+    chunks.push(json!({
+        "choices": [{"index": 0, "delta": {}, "finish_reason": finish}],
+        "usage": {"prompt_tokens": request.to_string().len() / 4, "completion_tokens": chunks.len()},
+    }));
+
+    let lines: Vec<_> = chunks.iter().map(Value::to_string).chain(["[DONE]".into()]).collect();
+    let paced = stream::iter(lines).then(move |line| async move {
+        tokio::time::sleep(script.pace).await;
+        Ok::<_, Infallible>(format!("data: {line}\n\n"))
+    });
+    tokio::time::sleep(script.latency).await;
+    ([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(paced))
+}
+
+fn asked(messages: &[Value]) -> Asked {
+    // The backend too speaks as the user.
+    let is_prompt =
+        |text: &&str| !["<notice>", "The images of the tool"].iter().any(|it| text.starts_with(it));
     let mut said =
         messages.iter().enumerate().rev().filter(|(_, message)| message["role"] == "user");
     let (asked_at, prompt) = said
         .find_map(|(at, message)| Some((at, texts(message).rfind(is_prompt)?)))
         .unwrap_or_default();
-    let result = newest("tool")
-        .filter(|at| *at > asked_at)
-        .map(|at| texts(&messages[at]).collect::<String>());
-    let reply = script::reply(prompt, result.as_deref());
-
-    let chunk = |delta: Value, finish: Option<&str>| {
-        format!(
-            "data: {}\n\n",
-            json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
-        )
-    };
-    let words = reply.text.split_inclusive(' ').map(|word| chunk(json!({"content": word}), None));
-    let mut chunks: Vec<_> = words.collect();
-    if let Some(command) = reply.command {
-        let function =
-            json!({"name": "exec", "arguments": json!({"command": command}).to_string()});
-        let call = json!({"index": 0, "id": format!("call_{}", messages.len()), "type": "function", "function": function});
-        chunks.push(chunk(json!({"tool_calls": [call]}), None));
+    let mut asked = Asked { prompt: prompt.to_owned(), step: 0, results: Vec::new() };
+    for message in &messages[asked_at..] {
+        if message["role"] == "assistant" {
+            asked.step += 1;
+            asked.results.clear();
+        } else if message["role"] == "tool" {
+            asked.results.push(texts(message).collect());
+        }
     }
-    let finish = if reply.command.is_some() { "tool_calls" } else { "stop" };
-    chunks.push(chunk(json!({}), Some(finish)) + "data: [DONE]\n\n");
-    let paced = stream::iter(chunks).then(|chunk| async {
-        tokio::time::sleep(PACE).await;
-        Ok::<_, Infallible>(chunk)
-    });
-    ([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(paced))
+    asked
 }
 
 /// A message's content is a string or a list of parts.

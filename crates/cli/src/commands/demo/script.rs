@@ -1,27 +1,27 @@
-//! All that the scripted model can say.
+//! All that the scripted model can say on the tour.
+
+use std::time::Duration;
+
+use super::model::{Asked, Reply, Script};
+
+pub(super) const TOUR: Script =
+    Script { reply, latency: Duration::ZERO, pace: Duration::from_millis(12) };
 
 pub(super) const CHAT: &str = "What is Outboard?";
 pub(super) const LOOK: &str = "Look around your computer.";
 pub(super) const BUILD: &str = "Run the slow build.";
 
-const LOOK_COMMAND: &str =
+pub(super) const LOOK_COMMAND: &str =
     r#"echo "uid $(id -u), in $PWD"; touch /etc/passwd 2>/dev/null || echo "/etc is read-only""#;
 /// Each start adds a line to `runs`, so that a second one would show.
 const BUILD_COMMAND: &str =
     "echo x >> runs; echo building; sleep 3; echo built; echo \"runs: $(wc -l < runs)\"";
 
-pub(super) struct Reply {
-    pub text: String,
-    /// For `exec`.
-    pub command: Option<&'static str>,
-}
-
-/// `result` is that of the command that this prompt led to, once there is one.
-pub(super) fn reply(prompt: &str, result: Option<&str>) -> Reply {
-    let say = |text: &str| Reply { text: text.to_owned(), command: None };
-    let run = |text: &str, command| Reply { command: Some(command), ..say(text) };
+fn reply(Asked { prompt, results, .. }: &Asked) -> Reply {
+    let say = |text: &str| Reply::say(text);
+    let run = |text: &str, command| say(text).exec(command);
     let has = |words: &str| prompt.to_lowercase().contains(words);
-    match result {
+    match results.last() {
         Some(result) => {
             let lines: Vec<_> = result.lines().filter(|line| *line != "[Exit code 0]").collect();
             say(&format!("The command reported: {}.", lines.join("; ")))

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::model::ScriptedModel;
+use super::model::{Script, ScriptedModel};
 use crate::failure::Failure;
 use crate::terminal::{self, Line, Style};
 use crate::turn::{Detail, Narrator};
@@ -34,10 +34,11 @@ pub(super) struct Backend {
 }
 
 impl Stage {
-    pub(super) async fn new() -> std::io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("outboard-demo-").tempdir()?;
-        let stage = Self { model: ScriptedModel::start().await?, folder };
-        std::fs::write(stage.config(), stage.model.settings())?;
+    pub(super) async fn new(script: Script) -> Result<Self, Failure> {
+        let failed = |cause| Failure::failed(format!("cannot set up the demo: {cause}"));
+        let folder = tempfile::Builder::new().prefix("outboard-demo-").tempdir().map_err(failed)?;
+        let stage = Self { model: ScriptedModel::start(script).await.map_err(failed)?, folder };
+        std::fs::write(stage.config(), stage.model.settings()).map_err(failed)?;
         Ok(stage)
     }
 
@@ -86,7 +87,7 @@ impl Stage {
         self.folder.path().join("outboard.toml")
     }
 
-    fn data_dir(&self) -> PathBuf {
+    pub(super) fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }
 }

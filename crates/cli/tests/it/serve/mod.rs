@@ -4,6 +4,7 @@ mod approvals;
 mod chaos;
 mod cluster;
 mod conformance;
+mod console;
 mod harnesses;
 mod lifecycle;
 mod mcp_servers;

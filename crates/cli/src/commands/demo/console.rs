@@ -1,0 +1,91 @@
+//! `outboard demo --serve`: the console, on a backend whose only model is a script.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::{Command, Stdio};
+
+use outboard::sandbox::SandboxConfig;
+use outboard::{Agent, Approval, ModelSettings, NewSession, Outboard, ProviderSettings};
+use outboard_server::{Server, Token};
+use tempfile::NamedTempFile;
+
+use super::model::MODEL;
+use super::stage::Stage;
+use super::{Demo, say, scenes, script};
+use crate::commands::serve::{bind, local_url};
+use crate::failure::Failure;
+use crate::settings::variable;
+use crate::terminal::{Line, Style};
+use crate::turn::Interrupt;
+
+/// The console's form starts from the agent of this name.
+const AGENT: &str = "default";
+/// Short, so that there is sleep to see.
+const IDLE_SECONDS: u32 = 2;
+
+impl Demo {
+    pub(super) async fn serve_console(&self) -> Result<(), Failure> {
+        let interrupt = Interrupt::listen()?;
+        let stage = Stage::new(scenes::SCRIPT).await?;
+        let outcome = self.serve_until(&stage, interrupt.arrived()).await;
+        outcome.and(stage.clear().await)?;
+        say(Line::new(Style::DIM, "\nThe demo's sessions and sandboxes have been removed."))
+    }
+
+    async fn serve_until(
+        &self,
+        stage: &Stage,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Failure> {
+        let (listener, address) = bind(self.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
+        let outboard = self.backend(stage).await?;
+        let token = Token::kept_in(stage.data_dir())?;
+        let mut link = token.sign_in_link(&local_url(address));
+        let start = |prompt| {
+            outboard.session(NewSession::new(Agent::default()).base(AGENT).message(prompt))
+        };
+        start(script::CHAT).await?;
+        start(scenes::PAGE).await?;
+        link += &format!("&session={}", start(scenes::BUG).await?.id());
+
+        say(Line::new(Style::BOLD, "The console is at ").then(Style::ACCENT, &link))?;
+        for line in [
+            "The model is a script and its prices are made up, so no key is needed. The rest is real.",
+            "Ctrl-C ends the demo and removes all that it made.",
+        ] {
+            say(Line::new(Style::DIM, line))?;
+        }
+        let _kept_for_the_browser = open_in_browser(&link);
+        Ok(Server::new(outboard, token).run(listener, stop).await?)
+    }
+
+    async fn backend(&self, stage: &Stage) -> Result<Outboard, Failure> {
+        let mut sandbox = SandboxConfig::new().kind(self.sandbox).idle_seconds(IDLE_SECONDS);
+        sandbox.image.clone_from(&self.image);
+        let builder = Outboard::builder(stage.data_dir())
+            // None of the user's keys, so that nothing here can cost money.
+            .variables([("OUTBOARD_MODEL", MODEL)])
+            .provider("scripted", ProviderSettings::chat(stage.model.base_url()))
+            .model(MODEL, ModelSettings::default().prices(3.0, 15.0))
+            .agent(AGENT, Agent::new(MODEL).sandbox(sandbox).approval("spawn", Approval::Ask));
+        Ok(builder.open().await?)
+    }
+}
+
+/// By way of a private file, since every user of the machine can read a command line.
+fn open_in_browser(link: &str) -> Option<NamedTempFile> {
+    let opener = if cfg!(target_os = "macos") {
+        "open"
+    } else {
+        variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).map(|_| "xdg-open")?
+    };
+    if !io::stdout().is_terminal() {
+        return None;
+    }
+    let mut page = NamedTempFile::with_suffix(".html").ok()?;
+    let link = link.replace('&', "&amp;");
+    write!(page, r#"<!doctype html><meta http-equiv="refresh" content="0;url={link}">"#).ok()?;
+    let mut command = Command::new(opener);
+    command.arg(page.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // In a group of its own, the browser outlives the Ctrl-C that ends the demo.
+    tokio::process::Command::from(command).process_group(0).spawn().ok().map(|_| page)
+}

@@ -1,0 +1,123 @@
+// Requests to the public API, and the token that they carry.
+
+import { recall, remember } from "../preferences.js";
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 if there was no answer.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Fires `change` on signing in or out. */
+export const account = Object.assign(new EventTarget(), {
+  token: recall("token"),
+  wasRefused: false,
+});
+
+let clockSkew = 0;
+
+/** The time on the server's clock, which events are stamped by. */
+export function serverNow() {
+  return Date.now() + clockSkew;
+}
+
+/** @param {string} token */
+export async function signIn(token) {
+  const wrong = new ApiError(401, "That is not this server's token.");
+  if (!/^[ -~]+$/.test(token)) throw wrong;
+  await request("agents?limit=1", { token }).catch((error) => {
+    throw error.status === 401 ? wrong : error;
+  });
+  setToken(token);
+}
+
+/**
+ * @param {string | null} token
+ * @param {boolean} [wasRefused]
+ */
+export function setToken(token, wasRefused = false) {
+  Object.assign(account, { token, wasRefused });
+  remember("token", token);
+  account.dispatchEvent(new Event("change"));
+}
+
+/**
+ * @typedef {object} Options
+ * @property {string} [method]
+ * @property {unknown} [body]
+ * @property {Record<string, string>} [headers]
+ * @property {AbortSignal} [signal]
+ * @property {string} [token] To try, in place of the account's.
+ */
+
+/**
+ * @param {string} path After `/v1/`.
+ * @param {Options} [options]
+ */
+export async function request(path, { method, body, headers, signal, token } = {}) {
+  const used = token ?? account.token;
+  const response = await fetch(`v1/${path}`, {
+    method,
+    signal,
+    cache: "no-store",
+    headers: { ...headers, authorization: `Bearer ${used}` },
+    body: body === undefined ? undefined : JSON.stringify(body),
+  }).catch((error) => {
+    if (signal?.aborted) throw error;
+    throw new ApiError(0, "The server did not answer. Check that it is running, and try again.");
+  });
+  // The header is only good to a second, so a small difference counts as none.
+  const skew = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();
+  clockSkew = Math.abs(skew) > 3000 ? skew : 0;
+  if (response.ok) return response;
+
+  if (response.status === 401 && !token && used && used === account.token) setToken(null, true);
+  const answer = await response.json().catch(() => null);
+  const message = answer?.error?.message ?? `The server answered ${response.status}. Try again.`;
+  throw new ApiError(response.status, message);
+}
+
+/**
+ * @param {string} path
+ * @param {AbortSignal} [signal]
+ */
+export async function get(path, signal) {
+  return (await request(path, { signal })).json();
+}
+
+/** The keys of requests whose outcome is unknown, so that trying again cannot do them twice. */
+const unanswered = new Map();
+
+/**
+ * @param {string} path
+ * @param {unknown} [body]
+ */
+export async function post(path, body = {}) {
+  const identity = JSON.stringify([path, body]);
+  const key = unanswered.get(identity) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  unanswered.delete(identity);
+  try {
+    const headers = { "idempotency-key": key };
+    return await (await request(path, { method: "POST", body, headers })).json();
+  } catch (error) {
+    const isRefusal = error instanceof ApiError && error.status >= 400 && error.status < 500;
+    if (!isRefusal) unanswered.set(identity, key);
+    throw error;
+  }
+}
+
+/**
+ * An answer's bytes, under a type that no browser runs. A `blob:` URL has this page's origin.
+ * @param {Response} response
+ * @param {string} [imageType] Kept only if it names a raster image.
+ */
+export async function inertBlob(response, imageType = "") {
+  const isRaster = /^image\/(png|jpeg|gif|webp)$/.test(imageType);
+  const type = isRaster ? imageType : "application/octet-stream";
+  return new Blob([await response.blob()], { type });
+}

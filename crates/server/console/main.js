@@ -41,6 +41,7 @@ function workspace(signal) {
   const route = () => {
     const place = currentPlace();
     node.dataset.page = place.page;
+    if (place.page === "new") main.querySelector("textarea")?.focus();
     if (place.session === shown) return;
     shown = place.session;
     page.abort();

@@ -123,7 +123,12 @@ function fillBody(body, call, subject, change, feed, signal) {
         const [url] = output.split("\n");
         return h("p", "port", outsideLink(url, url, icon("external")));
       }
-      const text = h("div", "output", h("pre", {}, printed(output)));
+      // How a command ended matters more than how it began.
+      const text = h(
+        "div",
+        subject === "command" ? "output from-end" : "output",
+        h("pre", {}, printed(output)),
+      );
       return [!(change && !is_error) && text, attachments(images, feed, signal)];
     });
   };

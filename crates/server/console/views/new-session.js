@@ -57,7 +57,7 @@ function sessionForm(agents, models, schemas) {
   const showDefaults = () => {
     const base = agents.find(({ name }) => name === agent.value);
     model.placeholder = base?.model ?? "The server's default";
-    url.placeholder = base?.repo?.url ?? "A URL, or a path on the server";
+    url.placeholder = base?.repo?.url ?? "URL or server path";
     harness.options[0].text = base?.harness ? `Default (${base.harness})` : "Default";
     kind.options[0].text = base?.sandbox?.kind ? `Default (${base.sandbox.kind})` : "Default";
   };

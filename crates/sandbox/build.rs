@@ -1,4 +1,4 @@
-//! Builds the guest as a static Linux program, for `src/link/program.rs` to embed.
+//! Builds the guest as a static Linux program, for `src/link/program.rs` to embed, and the loader that brings it into a pod.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -21,6 +21,9 @@ fn main() {
     digest.write(&program);
     println!("cargo::rustc-env=OUTBOARD_GUEST_DIGEST={:016x}", digest.finish());
     fs::write(out.join("guest"), program).expect("OUT_DIR is writable");
+    if env::var_os("CARGO_FEATURE_KUBERNETES").is_some() {
+        build_loader(&out.join("loader"));
+    }
     // Tests run it from there.
     #[cfg(unix)]
     fs::set_permissions(out.join("guest"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
@@ -53,12 +56,6 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
         out.ancestors().take(6).filter(|folder| folder.join("CACHEDIR.TAG").exists()).last();
     let folder = shared.unwrap_or(out).join("guest-build");
 
-    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
-    if variable("CARGO_CFG_TARGET_OS") != "linux" {
-        flags.push("-Clinker=rust-lld".to_owned());
-    } else if let Ok(linker) = env::var("RUSTC_LINKER") {
-        flags.push(format!("-Clinker={linker}"));
-    }
     let status = Command::new(variable("CARGO"))
         .args([
             "build",
@@ -75,7 +72,7 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
         .arg("--target-dir")
         .arg(&folder)
         .env("CARGO_BUILD_BUILD_DIR", &folder)
-        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env("CARGO_ENCODED_RUSTFLAGS", static_flags().join("\x1f"))
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s")
         .env("CARGO_PROFILE_RELEASE_LTO", "off")
         .env("CARGO_PROFILE_RELEASE_STRIP", "true")
@@ -89,6 +86,34 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
     );
     fs::read(folder.join(target).join("release/outboard-guest"))
         .expect("a successful build leaves the program")
+}
+
+/// Where it cannot be built it is left empty, and starting a pod says so.
+fn build_loader(program: &Path) {
+    const SOURCE: &str = "src/drivers/kubernetes/loader.rs";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    fs::write(program, "").expect("OUT_DIR is writable");
+    let Some(target) = linux_target() else { return };
+    let status = Command::new(variable("RUSTC"))
+        .args(["--edition=2024", "-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"])
+        .args(static_flags())
+        .args(["--target", &target, SOURCE, "-o"])
+        .arg(program)
+        .status();
+    if !status.is_ok_and(|status| status.success()) {
+        println!("cargo::warning=Kubernetes sandboxes will not start: {SOURCE} did not build");
+        fs::write(program, "").expect("OUT_DIR is writable");
+    }
+}
+
+fn static_flags() -> Vec<String> {
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    if variable("CARGO_CFG_TARGET_OS") != "linux" {
+        flags.push("-Clinker=rust-lld".to_owned());
+    } else if let Ok(linker) = env::var("RUSTC_LINKER") {
+        flags.push(format!("-Clinker={linker}"));
+    }
+    flags
 }
 
 fn variable(name: &str) -> String {

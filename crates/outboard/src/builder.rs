@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use outboard_repo::{Repo, Workspaces};
-use outboard_sandbox::{Progress, SandboxConfig, Sandboxes};
+use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
 use outboard_store::{SqliteStore, Store};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +37,8 @@ pub struct Builder {
     max_awake_sandboxes: Option<usize>,
     port_url_template: Option<String>,
     fx_module: Option<PathBuf>,
+    default_sandbox: Kind,
+    kubernetes: KubernetesSettings,
     hidden: Vec<PathBuf>,
     on_progress: Option<OnProgress>,
 }
@@ -57,6 +59,8 @@ impl Builder {
             max_awake_sandboxes: None,
             port_url_template: None,
             fx_module: None,
+            default_sandbox: Kind::default(),
+            kubernetes: KubernetesSettings::default(),
             hidden: Vec::new(),
             on_progress: None,
         }
@@ -135,6 +139,16 @@ impl Builder {
         Self { fx_module: Some(path.into()), ..self }
     }
 
+    /// Sets the kind of sandboxes that name none.
+    pub fn default_sandbox(self, kind: Kind) -> Self {
+        Self { default_sandbox: kind, ..self }
+    }
+
+    /// Sets where and how Kubernetes sandboxes run.
+    pub fn kubernetes(self, kubernetes: KubernetesSettings) -> Self {
+        Self { kubernetes, ..self }
+    }
+
     /// Keeps a file or folder, such as that of your config, out of every sandbox. The data folder always is.
     pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
         self.hidden.push(path.into());
@@ -154,6 +168,7 @@ impl Builder {
     /// It reads neither the disk nor the environment, so a missing key or folder is not an error here.
     pub fn validate(&self) -> Result<(), Error> {
         self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
+        self.kubernetes.validate()?;
         let (configured, models) = (self.providers.clone(), self.models.clone());
         let providers = Providers::new(configured, models, None, self.model_timeout, &|_| None)?;
         self.default_model.iter().try_for_each(|name| providers.check_name(name))?;
@@ -162,7 +177,10 @@ impl Builder {
             agent.mcp.iter().flatten().try_for_each(|name| servers.find(name).map(drop))?;
             let in_field = |error| Error::invalid(format!("`model`: {error}"));
             agent.model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
-            agent.sandbox.iter().try_for_each(SandboxConfig::validate)?;
+            if let Some(mut sandbox) = agent.sandbox.clone() {
+                sandbox.kind.get_or_insert(self.default_sandbox);
+                sandbox.validate()?;
+            }
             agent.repo.iter().try_for_each(Repo::validate).map_err(from_repo)?;
             let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
             let functions = shared.chain(&agent.functions);
@@ -178,6 +196,7 @@ impl Builder {
     /// Opens the data folder. Nothing is resumed until [`Outboard::recover`] is called.
     pub async fn open(self) -> Result<Outboard, Error> {
         self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
+        self.kubernetes.validate()?;
         let variable = |name: &str| {
             let value = self
                 .variables
@@ -217,6 +236,8 @@ impl Builder {
             .observer(bridge.clone())
             .provisioner(bridge.clone())
             .label(store.id())
+            .default_kind(self.default_sandbox)
+            .kubernetes(self.kubernetes)
             .hide(self.hidden);
         if let Some(count) = self.max_awake_sandboxes {
             sandboxes = sandboxes.max_awake(count);

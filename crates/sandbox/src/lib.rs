@@ -30,7 +30,9 @@ mod records;
 mod sandbox;
 mod sandboxes;
 
-pub use config::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig, Workload};
+pub use config::{
+    Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig, Workload,
+};
 pub use drivers::{Diagnosis, Health};
 pub use error::{Error, FileProblem, Result};
 pub use events::{Observer, Progress, SandboxEvent};

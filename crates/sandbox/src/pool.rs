@@ -32,7 +32,8 @@ impl Pool {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::Invalid("a pool must be made inside a Tokio runtime".into()));
         }
-        let pool = Self { sandboxes, config: config.checked()?, spares: Mutex::default() };
+        let config = sandboxes.fleet.checked(config)?;
+        let pool = Self { sandboxes, config, spares: Mutex::default() };
         *pool.spares.lock() = (0..size).map(|_| pool.start_spare()).collect();
         Ok(pool)
     }

@@ -11,8 +11,9 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use crate::{
-    Diagnosis, Error, Kind, Observer, Pool, Records, Result, Sandbox, SandboxConfig, SandboxInfo,
-    SandboxRecord, drivers::Site, lifecycle::Fleet, record::Lifetime, records::FileRecords,
+    Diagnosis, Error, Kind, KubernetesSettings, Observer, Pool, Records, Result, Sandbox,
+    SandboxConfig, SandboxInfo, SandboxRecord, drivers::Site, lifecycle::Fleet, record::Lifetime,
+    records::FileRecords,
 };
 
 /// The sandboxes of one data folder or store. Opening it is instant, and cloning it is cheap.
@@ -56,21 +57,28 @@ impl Sandboxes {
             port_url_template: None,
             hidden: Vec::new(),
             variables: BTreeMap::new(),
+            kubernetes: KubernetesSettings::default(),
+            default_kind: Kind::default(),
         }
     }
 
-    /// Like [`SandboxConfig::checked`], and refuses now the host folders that a start would refuse.
+    /// Like [`SandboxConfig::checked`], and refuses now the host folders or missing image that a start would refuse.
     pub fn checked(&self, config: SandboxConfig) -> Result<SandboxConfig> {
-        let config = config.checked()?;
+        let config = self.fleet.checked(config)?;
         if config.dir.is_some() || !config.mounts.is_empty() {
             crate::drivers::host_folders::check(&self.fleet.site, &config.resolve())?;
         }
         Ok(config)
     }
 
+    /// The kind of sandboxes that name none.
+    pub fn default_kind(&self) -> Kind {
+        self.fleet.default_kind
+    }
+
     /// Records a sandbox that is kept until it is deleted. Nothing starts until it is used.
     pub async fn create(&self, config: SandboxConfig) -> Result<Sandbox> {
-        let record = SandboxRecord::new(config.checked()?);
+        let record = SandboxRecord::new(self.fleet.checked(config)?);
         self.fleet.records.insert(&record).await?;
         Ok(self.open(&record))
     }
@@ -205,6 +213,8 @@ pub struct SandboxesBuilder {
     port_url_template: Option<String>,
     hidden: Vec<PathBuf>,
     variables: BTreeMap<String, String>,
+    kubernetes: KubernetesSettings,
+    default_kind: Kind,
 }
 
 impl SandboxesBuilder {
@@ -258,6 +268,16 @@ impl SandboxesBuilder {
         self
     }
 
+    /// The kind of sandboxes that name none.
+    pub fn default_kind(self, default_kind: Kind) -> Self {
+        Self { default_kind, ..self }
+    }
+
+    /// Where and how Kubernetes sandboxes run. Wrong settings are reported when one starts.
+    pub fn kubernetes(self, kubernetes: KubernetesSettings) -> Self {
+        Self { kubernetes, ..self }
+    }
+
     /// Touches neither the disk nor the network.
     pub fn build(mut self) -> Sandboxes {
         let label = self.label.unwrap_or_else(|| {
@@ -268,10 +288,16 @@ impl SandboxesBuilder {
             .records
             .unwrap_or_else(|| Arc::new(FileRecords::new(self.data_dir.join("records"))));
         self.hidden.push(self.data_dir.clone());
-        let site =
-            Site { data_dir: self.data_dir, label, hidden: self.hidden, variables: self.variables };
+        let site = Site {
+            data_dir: self.data_dir,
+            label,
+            hidden: self.hidden,
+            variables: self.variables,
+            kubernetes: self.kubernetes,
+        };
         let mut fleet = Fleet::new(site, records);
         (fleet.observer, fleet.provisioner) = (self.observer, self.provisioner);
+        fleet.default_kind = self.default_kind;
         fleet.port_url_template = self.port_url_template;
         fleet.keep_results = self.keep_results.unwrap_or(fleet.keep_results);
         if let Some(cap) = self.max_awake {

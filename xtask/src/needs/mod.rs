@@ -5,6 +5,7 @@ mod docker;
 mod docker_image;
 mod harness_image;
 mod harnesses;
+mod kubernetes;
 pub(crate) mod node;
 pub(crate) mod pi;
 mod postgres;
@@ -32,6 +33,7 @@ const NEEDS: &[(&str, Supply)] = &[
     ("Claude Code and Codex", harnesses::supply),
     ("an image with Claude Code and Codex", harness_image::supply),
     ("Chromium", chromium::supply),
+    ("Kubernetes", kubernetes::supply),
     ("Rust for WebAssembly", wasm_rust::supply),
 ];
 

@@ -135,7 +135,7 @@ impl Findings {
     async fn sandboxes(&mut self, outboard: &Outboard) {
         let agents = outboard.agents().into_values();
         let mut wanted: Vec<_> = agents.filter_map(|agent| agent.sandbox?.kind).collect();
-        wanted.push(Kind::default());
+        wanted.push(outboard.sandboxes().default_kind());
         let reports = join_all(Kind::ALL.iter().map(|kind| outboard.sandboxes().diagnose(*kind)));
         for (kind, report) in Kind::ALL.iter().zip(reports.await) {
             self.checks.extend(report.into_iter().map(|diagnosis| Check {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use outboard::sandbox::{Kind, KubernetesSettings};
 use outboard::{Agent, Builder, McpSettings, ModelSettings, Outboard, ProviderSettings};
 use serde::Deserialize;
 use serde_path_to_error::Segment;
@@ -22,9 +23,11 @@ pub(super) struct ConfigFile {
     pub data_dir: Option<PathBuf>,
     pub database_url: Option<String>,
     pub fx_module: Option<PathBuf>,
+    pub default_sandbox: Kind,
     pub max_awake_sandboxes: Option<usize>,
     pub port_url_template: Option<String>,
     pub server: ServerSettings,
+    pub kubernetes: KubernetesSettings,
     pub agents: BTreeMap<String, Agent>,
     pub providers: BTreeMap<String, ProviderSettings>,
     pub models: BTreeMap<String, ModelSettings>,
@@ -76,7 +79,7 @@ impl ConfigFile {
         if let Some(template) = &self.port_url_template {
             builder = builder.port_url_template(template);
         }
-        builder
+        builder.default_sandbox(self.default_sandbox).kubernetes(self.kubernetes.clone())
     }
 
     fn parse(source: &Source) -> Result<Self, String> {
@@ -98,7 +101,7 @@ impl ConfigFile {
     /// Tries each part alone, to learn which one the library refuses.
     fn blame(&self, source: &Source) -> Option<String> {
         let empty = || Outboard::builder("");
-        let base = || self.with_services(empty());
+        let base = || self.with_services(empty()).default_sandbox(self.default_sandbox);
         let providers = self.providers.iter().map(|(name, settings)| {
             (vec!["providers", name], empty().provider(name, settings.clone()))
         });
@@ -107,9 +110,11 @@ impl ConfigFile {
         let agents = (self.agents.iter())
             .map(|(name, agent)| (vec!["agents", name], base().agent(name, agent.clone())));
         let model = self.model.iter().map(|model| (vec!["model"], base().default_model(model)));
+        let kubernetes = (vec!["kubernetes"], empty().kubernetes(self.kubernetes.clone()));
         let servers = (self.mcp.iter())
             .map(|(name, settings)| (vec!["mcp", name], empty().mcp(name, settings.clone())));
-        let mut parts = providers.chain(servers).chain(models).chain(agents).chain(model);
+        let mut parts =
+            providers.chain(servers).chain(models).chain(agents).chain(model).chain([kubernetes]);
         parts.find_map(|(keys, builder)| Some(source.meaning(&keys, &builder.validate().err()?)))
     }
 
@@ -178,6 +183,7 @@ mod tests {
                 ":4:1",
                 "did you mean `docs`?",
             ),
+            ("[kubernetes]\n\nstorage_size = '10 GB'", ":3:1", "such as 10Gi"),
             ("[server]\n[server]", ":2:2", "duplicate"),
         ] {
             let message = refusal(text);

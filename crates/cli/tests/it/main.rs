@@ -6,6 +6,8 @@ mod client;
 mod demo;
 mod doctor;
 mod fx;
+#[cfg(feature = "kubernetes")]
+mod kubernetes_as_root;
 mod mcp;
 mod projects;
 mod pty;

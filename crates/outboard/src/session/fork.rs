@@ -40,6 +40,9 @@ pub(super) async fn fork(
     }
     if changes.kind.is_some_and(|kind| kind != config.kind.unwrap_or_default()) {
         (config.image, config.toolchains) = (None, None);
+        // That cap is the node's there.
+        config.pids =
+            config.pids.filter(|_| changes.kind != Some(outboard_sandbox::Kind::Kubernetes));
     }
     let merged = Agent::default().sandbox(config).with(Agent::default().sandbox(changes))?;
     let config = merged.sandbox.unwrap_or_default();

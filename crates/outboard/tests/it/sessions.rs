@@ -160,7 +160,7 @@ async fn bad_settings_are_refused_with_the_cause_and_store_nothing() {
         (from(json!({"client_tools": tool("exec")})), "defined twice"),
         (from(json!({"client_tools": tool("two words")})), "needs a name"),
         (from(json!({"sandbox": {"dir": "/no/such/folder"}})), "/no/such/folder"),
-        (from(json!({"sandbox": {"kind": "kubernetes"}})), "this build has no kubernetes"),
+        (from(json!({"sandbox": {"kind": "kubernetes"}})), "kubernetes"),
         (from(json!({"sandbox": {"env": {"KEY": "[redacted]"}}})), "placeholder"),
         (from(json!({})).base("nobody"), "unknown agent"),
         (from(json!({})).message(" \n"), "empty"),

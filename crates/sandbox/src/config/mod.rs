@@ -1,6 +1,7 @@
 //! What a sandbox should be like.
 
 mod kind;
+mod kubernetes;
 mod network;
 mod resolved;
 mod validate;
@@ -10,6 +11,8 @@ use std::{collections::BTreeMap, fmt, net::IpAddr, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use kind::{Ability, Kind};
+pub use kubernetes::KubernetesSettings;
+pub(crate) use kubernetes::numeric_user;
 pub use network::Network;
 pub use resolved::Workload;
 pub(crate) use resolved::{Resolved, User};
@@ -132,6 +135,7 @@ macro_rules! setters {
         }
     )*};
 }
+use setters;
 
 impl SandboxConfig {
     /// The default kind, with default settings.
@@ -152,6 +156,11 @@ impl SandboxConfig {
     /// An E2B sandbox of this template.
     pub fn e2b(template: impl Into<String>) -> Self {
         Self::new().kind(Kind::E2b).image(template)
+    }
+
+    /// A Kubernetes pod of this image.
+    pub fn kubernetes(image: impl Into<String>) -> Self {
+        Self::new().kind(Kind::Kubernetes).image(image)
     }
 
     /// Files and a shell interpreter in this process's memory.

@@ -64,7 +64,9 @@ impl SandboxConfig {
         if workload == Workload::Project || self.dir.is_some() {
             let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
             self.memory_mb.get_or_insert(4096);
-            self.pids.get_or_insert(2048);
+            if self.kind != Some(Kind::Kubernetes) {
+                self.pids.get_or_insert(2048);
+            }
             self.cpus.get_or_insert(cores as f64);
         } else {
             self.memory_mb.get_or_insert(1024);

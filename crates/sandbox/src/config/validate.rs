@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use super::{Ability, Capabilities, Kind, Network, SandboxConfig};
+use super::{Ability, Capabilities, Kind, Network, SandboxConfig, numeric_user};
 use crate::{Error, Result};
 
 /// The most that Linux takes for one variable.
@@ -42,7 +42,7 @@ impl SandboxConfig {
         Ok(self)
     }
 
-    fn check_values(&self) -> Result<()> {
+    pub(super) fn check_values(&self) -> Result<()> {
         for (setting, text) in [("image", &self.image), ("user", &self.user)] {
             let is_name = |text: &str| {
                 !text.is_empty() && text.len() <= 512 && text.bytes().all(|b| b.is_ascii_graphic())
@@ -117,13 +117,19 @@ impl SandboxConfig {
         } else {
             use_docker
         };
+        let cap_pids = if kind == Kubernetes {
+            "leave it out, and set the kubelet's `podPidsLimit`"
+        } else {
+            use_docker
+        };
+        let names_user = self.user.as_deref().is_some_and(|user| numeric_user(user).is_none());
         // The setting, whether it was asked for, whether this kind honours it, and what to do if not.
         let rules = [
             ("`image`", self.image.is_some(), kind.supports(Ability::Images), use_docker),
             ("`network`", has_network, kind != Memory, use_docker),
             ("`network: direct`", self.network == Some(Network::Direct), kind != Local, use_docker),
             ("`memory_mb`", self.memory_mb.is_some(), kind != E2b, sized),
-            ("`pids`", self.pids.is_some(), caps, use_docker),
+            ("`pids`", self.pids.is_some(), among(&[Local, Docker]), cap_pids),
             ("`cpus`", self.cpus.is_some(), caps, sized),
             (
                 "`hardened: false`",
@@ -132,6 +138,7 @@ impl SandboxConfig {
                 lift_caps,
             ),
             ("`user`", self.user.is_some(), among(&[Docker, E2b, Kubernetes]), use_docker),
+            ("a name as `user`", names_user, kind != Kubernetes, "give numbers, like 1000:1000"),
             ("`capabilities`", keeps_capabilities, among(&[Docker, E2b, Kubernetes]), use_docker),
             (
                 "`no_new_privileges: false`",
@@ -184,6 +191,6 @@ fn real_path(setting: &str, path: &Path) -> Result<PathBuf> {
     Ok(real)
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
+pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Invalid(otherwise())) }
 }

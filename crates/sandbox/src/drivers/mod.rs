@@ -5,6 +5,8 @@ mod docker;
 #[cfg(feature = "e2b")]
 mod e2b;
 pub(crate) mod host_folders;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(target_os = "linux")]
 mod local;
 #[cfg(feature = "memory")]
@@ -16,7 +18,9 @@ use async_trait::async_trait;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Error, Kind, Progress, Result, config::Resolved, machine::Machine};
+use crate::{
+    Error, Kind, KubernetesSettings, Progress, Result, config::Resolved, machine::Machine,
+};
 
 /// Makes sandboxes of one kind, and opens byte pipes to their guests. It knows nothing of commands or files.
 ///
@@ -76,6 +80,7 @@ pub(crate) fn is_built_in(kind: Kind) -> bool {
         (Kind::Local, cfg!(target_os = "linux")),
         (Kind::Docker, cfg!(feature = "docker")),
         (Kind::E2b, cfg!(feature = "e2b")),
+        (Kind::Kubernetes, cfg!(feature = "kubernetes")),
         (Kind::Memory, cfg!(feature = "memory")),
     ];
     built.contains(&(kind, true))
@@ -90,12 +95,26 @@ pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
         Kind::Local => Ok(Arc::new(local::Local::new(site))),
         #[cfg(feature = "e2b")]
         Kind::E2b => Ok(Arc::new(e2b::E2b::new(site))),
+        #[cfg(feature = "kubernetes")]
+        Kind::Kubernetes => Ok(Arc::new(kubernetes::Kubernetes::new(site))),
         #[cfg(feature = "memory")]
         Kind::Memory => Ok(Arc::new(memory::Memory::new(site))),
+        #[allow(unreachable_patterns)]
         _ => Err(Error::Unavailable(format!(
             "this build has no {kind} sandboxes; choose another `kind`"
         ))),
     }
+}
+
+/// Without this, making a TLS client panics.
+#[cfg(any(feature = "e2b", feature = "kubernetes"))]
+fn provide_cryptography() {
+    // It fails only if the program has chosen a provider, which then serves.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// What the sandboxes of one store share.
@@ -108,6 +127,7 @@ pub(crate) struct Site {
     pub hidden: Vec<PathBuf>,
     /// Values that take the place of this process's environment variables.
     pub variables: BTreeMap<String, String>,
+    pub kubernetes: KubernetesSettings,
 }
 
 impl Site {
@@ -132,6 +152,9 @@ pub(crate) struct Target {
     pub fresh: bool,
     /// What the last `start` returned. Where that names one boot, `sleep` must spare any other.
     pub instance: Option<String>,
+    /// The caller's lease, by which a driver can tell what a later owner has made.
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
+    pub lease: u64,
 }
 
 /// A guest that has been booted.

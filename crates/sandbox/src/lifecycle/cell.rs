@@ -27,6 +27,8 @@ pub(crate) struct Cell {
     pub(super) status: parking_lot::Mutex<Status>,
     /// Tells the supervisor that the time to sleep may have changed.
     pub(super) changed: Notify,
+    /// That of the latest claim.
+    lease: parking_lot::Mutex<u64>,
 }
 
 /// Ownership of a record, with the record as it is stored.
@@ -48,6 +50,7 @@ impl Cell {
             claim: Mutex::default(),
             status: parking_lot::Mutex::new(Status::new()),
             changed: Notify::new(),
+            lease: Default::default(),
         }
     }
 
@@ -167,6 +170,7 @@ impl Cell {
             records.load(&self.id).await.and_then(|record| record.ok_or_else(|| self.not_found()));
         let record = loaded.inspect_err(|_| records.release(&self.id, lease))?;
         *claim = Some(Claim { record, lease, records });
+        *self.lease.lock() = lease;
         Ok(())
     }
 
@@ -213,6 +217,7 @@ impl Cell {
             settings: self.settings.clone(),
             fresh: record.disk == Disk::Absent,
             instance: record.instance.clone(),
+            lease: *self.lease.lock(),
         }
     }
 

@@ -13,7 +13,8 @@ use tokio_util::task::TaskTracker;
 
 use super::Cell;
 use crate::{
-    Error, Kind, Observer, Provisioner, Records, Result, SandboxEvent, SandboxRecord,
+    Error, Kind, Observer, Provisioner, Records, Result, SandboxConfig, SandboxEvent,
+    SandboxRecord,
     drivers::{self, Driver, Site},
 };
 
@@ -25,6 +26,7 @@ pub(crate) struct Fleet {
     pub provisioner: Option<Arc<dyn Provisioner>>,
     pub port_url_template: Option<String>,
     pub keep_results: Duration,
+    pub default_kind: Kind,
     /// One permit for each sandbox that may be awake.
     pub slots: Arc<Semaphore>,
     /// The stopping of operations that their callers have dropped.
@@ -46,6 +48,7 @@ impl Fleet {
             provisioner: None,
             port_url_template: None,
             keep_results: Duration::from_secs(600),
+            default_kind: Kind::default(),
             slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
             stopping: TaskTracker::new(),
             became_idle: Notify::new(),
@@ -54,6 +57,16 @@ impl Fleet {
             searched_at: Mutex::default(),
             drivers: Mutex::default(),
         }
+    }
+
+    /// Like [`SandboxConfig::checked`], with this fleet's defaults.
+    pub(crate) fn checked(&self, mut config: SandboxConfig) -> Result<SandboxConfig> {
+        config.kind.get_or_insert(self.default_kind);
+        let config = config.checked()?;
+        if config.kind == Some(Kind::Kubernetes) {
+            self.site.kubernetes.image_for(&config.resolve())?;
+        }
+        Ok(config)
     }
 
     pub(crate) fn driver(&self, kind: Kind) -> Result<Arc<dyn Driver>> {

@@ -128,8 +128,8 @@ impl Fleet {
         let settings = SandboxConfig::new().kind(kind).resolve();
         for_each(driver.running().await?, async |id| match self.records.load(&id).await? {
             None => {
-                let target =
-                    Target { id, settings: settings.clone(), fresh: false, instance: None };
+                let settings = settings.clone();
+                let target = Target { id, settings, fresh: false, instance: None, lease: u64::MAX };
                 driver.destroy(&target).await.map(|()| true)
             }
             Some(record) if record.state.is_running() => Ok(false),

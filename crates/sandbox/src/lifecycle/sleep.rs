@@ -134,7 +134,7 @@ impl Cell {
         let outcome = async {
             let Some(record) = records.load(&self.id).await? else { return Ok(()) };
             drivers::open(self.settings.kind, &self.fleet.site)?
-                .destroy(&self.target(&record))
+                .destroy(&drivers::Target { lease, ..self.target(&record) })
                 .await?;
             records.remove(&self.id, lease).await
         };

@@ -12,8 +12,11 @@ impl Sandbox {
     /// the same, and could write nowhere else here: the root is read-only, and there are no `toolchains`.
     pub async fn fork(&self, config: SandboxConfig) -> Result<Sandbox> {
         // Temporary at first, so that a failure or a crash leaves no half-made copy.
-        let fork =
-            Sandbox::temporary(&self.cell.fleet, config.checked()?, self.cell.load().await?.seed);
+        let fork = Sandbox::temporary(
+            &self.cell.fleet,
+            self.cell.fleet.checked(config)?,
+            self.cell.load().await?.seed,
+        );
         let outcome = async {
             self.fork_into(&fork).await?;
             if self.cell.is_temporary() { Ok(()) } else { fork.keep().await }

@@ -70,7 +70,12 @@ impl ExecOutput {
                 cap(settings.memory_mb)
             ));
         }
-        if outcome.caps.pids {
+        if outcome.caps.pids && settings.kind == crate::Kind::Kubernetes {
+            notes.push(
+                "a process or thread could not be started; raise the kubelet's `podPidsLimit`"
+                    .into(),
+            );
+        } else if outcome.caps.pids {
             notes.push(format!(
                 "a process or thread could not be started; raise `pids`{}",
                 cap(settings.pids)

@@ -33,6 +33,11 @@ impl Sandbox {
         Self::new(SandboxConfig::e2b(template))
     }
 
+    /// A [temporary](Self::new) pod of this image, in the cluster and namespace that `kubectl` would use.
+    pub fn kubernetes(image: impl Into<String>) -> Self {
+        Self::new(SandboxConfig::kubernetes(image))
+    }
+
     /// A [temporary](Self::new) sandbox that is only files and a shell interpreter in this process's memory.
     pub fn memory() -> Self {
         Self::new(SandboxConfig::memory())

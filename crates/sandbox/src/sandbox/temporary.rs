@@ -26,7 +26,7 @@ impl Sandbox {
         config: SandboxConfig,
         seed: serde_json::Value,
     ) -> Self {
-        let checked = config.clone().checked();
+        let checked = fleet.checked(config.clone());
         let mut record = SandboxRecord::new(checked.clone().unwrap_or(config)).with_seed(seed);
         record.lifetime = Lifetime::Temporary;
         let cell = fleet.cell(&record);

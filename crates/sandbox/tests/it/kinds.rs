@@ -24,5 +24,8 @@ conformance!(e2b, async {
         .keep(cloud)
 });
 
+#[cfg(feature = "kubernetes")]
+conformance!(kubernetes_as_root, crate::kubernetes_as_root::place());
+
 #[cfg(feature = "memory")]
 conformance!(memory, async { Place::new(SandboxConfig::memory()) }, without_programs);

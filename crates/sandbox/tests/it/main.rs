@@ -7,6 +7,8 @@ mod docker;
 #[cfg(feature = "e2b")]
 mod e2b;
 mod kinds;
+#[cfg(feature = "kubernetes")]
+mod kubernetes_as_root;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod local;

@@ -25,6 +25,7 @@ pub(crate) const GATE: &str = "until [ -e go ]; do sleep .05; done";
 pub(crate) struct Place {
     config: SandboxConfig,
     variables: BTreeMap<String, String>,
+    label: Option<String>,
     kept: Vec<Box<dyn Any>>,
 }
 
@@ -46,12 +47,16 @@ pub(crate) struct Heard {
 
 impl Place {
     pub(crate) fn new(config: SandboxConfig) -> Self {
-        Self { config, variables: BTreeMap::new(), kept: Vec::new() }
+        Self { config, variables: BTreeMap::new(), label: None, kept: Vec::new() }
     }
 
     pub(crate) fn variable(mut self, name: &str, value: impl Into<String>) -> Self {
         self.variables.insert(name.to_owned(), value.into());
         self
+    }
+
+    pub(crate) fn label(self, label: &str) -> Self {
+        Self { label: Some(label.to_owned()), ..self }
     }
 
     /// Keeps a stand-in alive for as long as the test.
@@ -132,10 +137,13 @@ impl Rig {
     }
 
     fn builder(&self) -> SandboxesBuilder {
+        let builder = self
+            .place
+            .label
+            .iter()
+            .fold(Sandboxes::builder(self.data.path()), SandboxesBuilder::label);
         let variables = self.place.variables.iter();
-        variables.fold(Sandboxes::builder(self.data.path()), |builder, (name, value)| {
-            builder.variable(name, value)
-        })
+        variables.fold(builder, |builder, (name, value)| builder.variable(name, value))
     }
 }
 

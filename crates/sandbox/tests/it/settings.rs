@@ -22,6 +22,8 @@ fn wrong_and_unsupported_settings_are_refused_by_name() {
         (json!({"git_writable": true}), "`dir`"),
         (json!({"kind": "local", "image": "debian"}), "does not support `image`"),
         (json!({"kind": "e2b", "dir": "/a"}), "does not support `dir`"),
+        (json!({"kind": "kubernetes", "pids": 99}), "`podPidsLimit`"),
+        (json!({"kind": "kubernetes", "user": "node"}), "1000:1000"),
         (json!({"kind": "memory", "network": "web"}), "does not support `network`"),
     ] {
         let refusal = refusal(settings);
@@ -44,6 +46,7 @@ fn values_of_variables_are_stored_and_never_shown() {
 fn a_workload_raises_only_caps_that_are_unset_and_in_force() {
     let sized = SandboxConfig::local().pids(100).sized_for(Workload::Project);
     assert_eq!((sized.memory_mb, sized.pids), (Some(4096), Some(100)));
+    SandboxConfig::kubernetes("a").sized_for(Workload::Project).validate().unwrap();
     assert_eq!(
         SandboxConfig::docker("a").hardened(false).sized_for(Workload::Project).memory_mb,
         None

@@ -47,7 +47,8 @@ impl Sandboxes for Embedded {
     }
 
     async fn temporary(&self, config: SandboxConfig) -> Result<Box<dyn Handle>, Error> {
-        Ok(Box::new(Opened(self.0.sandboxes().temporary(config.checked()?))))
+        let sandboxes = self.0.sandboxes();
+        Ok(Box::new(Opened(sandboxes.temporary(sandboxes.checked(config)?))))
     }
 
     async fn get(&self, id: &str) -> Result<Box<dyn Handle>, Error> {

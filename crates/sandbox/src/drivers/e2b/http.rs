@@ -12,12 +12,7 @@ pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub(super) fn client() -> Result<Client> {
-    // It fails only if the program has chosen a provider, which then serves.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::drivers::provide_cryptography();
     // A redirect would carry the key to another host.
     let builder = Client::builder()
         .redirect(Policy::none())

@@ -23,7 +23,8 @@ pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
     let id = format!("sbx_{}", uuid::Uuid::new_v4().simple());
     let folder = Folder::of(site, &id);
     let settings = SandboxConfig::local().resolve();
-    let started = launch(site, &Target { id, settings, fresh: true, instance: None }, &folder);
+    let started =
+        launch(site, &Target { id, settings, fresh: true, instance: None, lease: 0 }, &folder);
     let removed = folder.destroy();
     let subject = "local sandbox";
     let start = match started.and(removed) {

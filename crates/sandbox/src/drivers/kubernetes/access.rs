@@ -1,0 +1,108 @@
+//! Finds the cluster and the credentials, as `kubectl` would.
+
+use std::{path::PathBuf, time::Duration};
+
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::ConfigExt,
+    config::{Kubeconfig, KubeconfigError},
+};
+use tower::{BoxError, ServiceBuilder};
+
+use crate::{Error, Result, drivers::Site};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A way to an API server.
+#[derive(Clone)]
+pub(super) struct Access {
+    pub client: Client,
+    pub url: String,
+}
+
+impl Access {
+    /// Blocks: it reads files, and may run a kubeconfig's credential plugin.
+    pub(super) fn find(site: &Site) -> Result<Self> {
+        let config = match kubeconfig_files(site) {
+            Some(files) => from_files(&files)?,
+            None if site.variable("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()
+                .map_err(|cause| {
+                    Error::Unavailable(format!(
+                        "cannot use this pod's service account: {cause}; mount its token, or set KUBECONFIG"
+                    ))
+                })?,
+            None => {
+                let message = "there is no kubeconfig, and this is not a pod; set KUBECONFIG";
+                return Err(Error::Unavailable(message.into()));
+            }
+        };
+        let client = client(&config).map_err(|cause| {
+            Error::Unavailable(format!(
+                "cannot use the credentials for Kubernetes: {cause}; check that `kubectl version` works"
+            ))
+        })?;
+        let (host, port) = (config.cluster_url.host(), config.cluster_url.port());
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+        Ok(Self { client, url: format!("{}{port}", host.unwrap_or_default()) })
+    }
+}
+
+fn kubeconfig_files(site: &Site) -> Option<Vec<PathBuf>> {
+    if let Some(list) = site.variable("KUBECONFIG") {
+        return Some(std::env::split_paths(&list).collect());
+    }
+    let usual = PathBuf::from(site.variable("HOME")?).join(".kube/config");
+    usual.exists().then(|| vec![usual])
+}
+
+fn from_files(files: &[PathBuf]) -> Result<Config> {
+    let unusable = |cause: KubeconfigError| {
+        let cause = match cause {
+            // The parser quotes the file, which holds keys.
+            KubeconfigError::Parse(_) => "it is not a kubeconfig in YAML".to_owned(),
+            cause => cause.to_string(),
+        };
+        let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+        Error::Unavailable(format!("cannot use {}: {cause}; check KUBECONFIG", names.join(", ")))
+    };
+    // A missing file is passed over, unless all are missing.
+    let any_exists = files.iter().any(|file| file.exists());
+    let mut present = files.iter().filter(|file| file.exists() || !any_exists);
+    let merged = present
+        .try_fold(Kubeconfig::default(), |merged, file| merged.merge(Kubeconfig::read_from(file)?))
+        .map_err(unusable)?;
+
+    let context =
+        merged.contexts.iter().find(|it| Some(&it.name) == merged.current_context.as_ref());
+    let name = context.and_then(|it| Some(&it.context.as_ref()?.cluster));
+    let cluster = merged.clusters.iter().find(|it| Some(&it.name) == name);
+    if cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref()).is_some() {
+        let message =
+            "the kubeconfig's `proxy-url` is not supported; give the API server's own address";
+        return Err(Error::Unavailable(message.into()));
+    }
+    Config::try_from(merged).map_err(unusable)
+}
+
+/// The library's own client logs each failed attempt as an error, and lets the kernel delay small frames.
+fn client(config: &Config) -> kube::Result<Client> {
+    crate::drivers::provide_cryptography();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, &config.default_namespace))
+}

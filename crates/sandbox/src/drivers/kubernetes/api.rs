@@ -1,0 +1,264 @@
+//! Calls to the API server, which outlast its restarts.
+
+use std::{
+    error::Error as _,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{Method, Request, header};
+use kube::Client;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::{sync::Mutex, time::Instant};
+
+use super::access::Access;
+use crate::{Error, Result, drivers::Site};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an API server that has answered before is waited for.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(90);
+/// One that has just started refuses everybody until it has read its accounts and roles.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(10);
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+pub(super) struct Cluster {
+    site: Arc<Site>,
+    access: Mutex<Option<Access>>,
+    has_answered: AtomicBool,
+    last_outage: parking_lot::Mutex<Option<Instant>>,
+}
+
+/// One namespace of a cluster.
+#[derive(Clone)]
+pub(super) struct Api<'a> {
+    pub cluster: &'a Cluster,
+    pub namespace: String,
+}
+
+/// What the API server says when it will not do something.
+pub(super) struct Refusal {
+    pub code: u16,
+    pub message: String,
+}
+
+impl Cluster {
+    pub(super) fn new(site: &Arc<Site>) -> Self {
+        let (access, has_answered, last_outage) = Default::default();
+        Self { site: site.clone(), access, has_answered, last_outage }
+    }
+
+    pub(super) async fn access(&self) -> Result<Access> {
+        let mut known = self.access.lock().await;
+        if let Some(access) = &*known {
+            return Ok(access.clone());
+        }
+        let site = self.site.clone();
+        let found = tokio::task::spawn_blocking(move || Access::find(&site)).await;
+        let found = found.map_err(|cause| Error::Unavailable(cause.to_string()))??;
+        Ok(known.insert(found).clone())
+    }
+
+    /// Fails if the server cannot be reached or does not know us. The request may be sent more than once.
+    pub(super) async fn call<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        send: impl Fn(Client) -> F,
+    ) -> Result<Result<T, Refusal>> {
+        let (began, mut has_renewed) = (Instant::now(), false);
+        loop {
+            let Access { client, url } = self.access().await?;
+            let is_settling =
+                self.last_outage.lock().is_some_and(|at| at.elapsed() < TIME_TO_SETTLE);
+            let cause = match tokio::time::timeout(CALL_TIMEOUT, send(client)).await {
+                Ok(Ok(answer)) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    return Ok(Ok(answer));
+                }
+                Ok(Err(kube::Error::Api(status))) => match status.code {
+                    401 | 403 if is_settling && began.elapsed() < LONGEST_OUTAGE => {
+                        tokio::time::sleep(Duration::from_millis(500)).await;
+                        continue;
+                    }
+                    // The kubeconfig or its plugin may have newer credentials.
+                    401 if !has_renewed => {
+                        (*self.access.lock().await, has_renewed) = (None, true);
+                        continue;
+                    }
+                    401 => {
+                        return Err(Error::Unavailable(format!(
+                            "Kubernetes at {url} does not accept the credentials; renew those in KUBECONFIG"
+                        )));
+                    }
+                    429 | 502..=504 => one_line(&status.message),
+                    500 if status.message.contains("etcd") => one_line(&status.message),
+                    code => return Ok(Err(Refusal { code, message: one_line(&status.message) })),
+                },
+                Ok(Err(error)) => {
+                    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+                    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+                }
+                Err(_) => format!("no answer within {CALL_TIMEOUT:?}"),
+            };
+            if !self.has_answered.load(Ordering::Relaxed) || began.elapsed() > LONGEST_OUTAGE {
+                return Err(Error::Unavailable(format!(
+                    "cannot reach Kubernetes at {url}: {cause}; check that it runs, and KUBECONFIG"
+                )));
+            }
+            *self.last_outage.lock() = Some(Instant::now());
+            tokio::time::sleep(pause(began)).await;
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Result<Value, Refusal>> {
+        let is_search = path.contains("?labelSelector=");
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::ACCEPT, if is_search { ONLY_METADATA } else { "application/json" })
+            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+            .map_err(|cause| {
+                Error::Invalid(format!("cannot ask Kubernetes for {path}: {cause}"))
+            })?;
+        self.call(|client| {
+            let request = request.clone();
+            async move { client.request(request).await }
+        })
+        .await
+    }
+}
+
+impl Api<'_> {
+    /// The path of a resource such as `pods`, followed by `rest`.
+    pub(super) fn path(&self, resource: &str, rest: &str) -> String {
+        let group = if resource == "networkpolicies" { "apis/networking.k8s.io" } else { "api" };
+        format!("/{group}/v1/namespaces/{}/{resource}{rest}", escape(&self.namespace))
+    }
+
+    pub(super) async fn get(&self, resource: &str, name: &str) -> Result<Option<Value>> {
+        let path = self.path(resource, &format!("/{}", escape(name)));
+        match self.cluster.send(Method::GET, &path, None).await? {
+            Err(Refusal { code: 404, .. }) => Ok(None),
+            answer => Ok(Some(answer?)),
+        }
+    }
+
+    /// `by` is `label`, which gives only metadata, or `field`.
+    pub(super) async fn list(
+        &self,
+        resource: &str,
+        by: &str,
+        selector: &str,
+    ) -> Result<Vec<Value>> {
+        let path = self.path(resource, &format!("?{by}Selector={}", escape(selector)));
+        match self.cluster.send(Method::GET, &path, None).await??.get_mut("items").map(Value::take)
+        {
+            Some(Value::Array(items)) => Ok(items),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// `None` if the name is taken.
+    pub(super) async fn create(&self, resource: &str, object: &Value) -> Result<Option<Value>> {
+        match self.post(resource, "", object).await? {
+            Err(Refusal { code: 409, .. }) => Ok(None),
+            answer => Ok(Some(answer?)),
+        }
+    }
+
+    /// Fails as `create` would, and makes nothing.
+    pub(super) async fn rehearse(&self, resource: &str, object: &Value) -> Result<()> {
+        self.post(resource, "&dryRun=All", object).await?.map(drop).map_err(Error::from)
+    }
+
+    /// Begins to delete this very object, and spares a later one of the same name.
+    pub(super) async fn delete(&self, resource: &str, object: &Value, at_once: bool) -> Result<()> {
+        let path = self.path(resource, &format!("/{}", escape(text(object, "/metadata/name"))));
+        let options = json!({
+            "preconditions": { "uid": uid(object) },
+            "gracePeriodSeconds": at_once.then_some(0),
+        });
+        match self.cluster.send(Method::DELETE, &path, Some(&options)).await? {
+            Ok(_) | Err(Refusal { code: 404 | 409, .. }) => Ok(()),
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+
+    async fn post(
+        &self,
+        resource: &str,
+        more: &str,
+        object: &Value,
+    ) -> Result<Result<Value, Refusal>> {
+        // Otherwise a misspelt field of the template would be dropped.
+        let path = self.path(resource, &format!("?fieldValidation=Strict{more}"));
+        self.cluster.send(Method::POST, &path, Some(object)).await
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { code, message }: Refusal) -> Self {
+        let says = |words| message.contains(words);
+        let (is_ours, advice) = match code {
+            403 if says(" cannot ") && says("User ") => {
+                (false, "grant the Role in deploy/kubernetes/rbac.yaml, and check `namespace`")
+            }
+            403 if says("quota") => (false, "raise the quota, or delete some sandboxes"),
+            403 if says("PodSecurity") => {
+                (true, "keep the sandbox `hardened`, or lower the namespace's Pod Security level")
+            }
+            403 if says("RuntimeClass") => (true, "check `runtime_class_name`"),
+            404 => (false, "create the namespace, or set `namespace` under [kubernetes]"),
+            400 | 403 | 422 => (true, "check `pod_template` and the sandbox's settings"),
+            _ => (false, "check the cluster"),
+        };
+        let message = format!("Kubernetes refused: {message}; {advice}");
+        if is_ours { Self::StartFailed(message) } else { Self::Unavailable(message) }
+    }
+}
+
+/// The pause before the next look at something that has been waited for since `began`.
+pub(super) fn pause(began: Instant) -> Duration {
+    (began.elapsed() / 16).clamp(Duration::from_millis(100), Duration::from_secs(2))
+}
+
+/// The text at a JSON pointer, or nothing.
+pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub(super) fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn uid(object: &Value) -> &str {
+    text(object, "/metadata/uid")
+}
+
+pub(super) fn is_being_deleted(object: &Value) -> bool {
+    !text(object, "/metadata/deletionTimestamp").is_empty()
+}
+
+/// How long ago the time in a field of the metadata was, or zero.
+pub(super) fn time_since(object: &Value, field: &str) -> Duration {
+    let then = object["metadata"][field].as_str().and_then(|time| time.parse().ok());
+    let age = then.and_then(|then| jiff::Timestamp::now().duration_since(then).try_into().ok());
+    age.unwrap_or_default()
+}
+
+pub(super) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// For messages that a sandbox may have had a hand in.
+pub(super) fn one_line(untrusted: &str) -> String {
+    format!("{:.1000}", untrusted.replace(char::is_control, " ").trim().trim_end_matches('.'))
+}

@@ -1,0 +1,99 @@
+//! Waits for a new pod's guest.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    CLAIMS, Objects, PODS,
+    api::{pause, text, uid},
+    relay,
+    startup::{self, Delay},
+};
+use crate::{Error, KubernetesSettings, Progress, Result, drivers::Pipe};
+
+/// Most pods run before anyone needs to be told why they do not.
+const FIRST_INQUIRY: Duration = Duration::from_secs(3);
+const INQUIRE_EVERY: Duration = Duration::from_secs(1);
+/// Long enough for the kubelet to report a container that has ended.
+const RELAY_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Objects<'_> {
+    pub(super) async fn await_guest(
+        &self,
+        made: &Value,
+        settings: &KubernetesSettings,
+        report: &(dyn Fn(Progress) + Send + Sync),
+    ) -> Result<Box<dyn Pipe>> {
+        let seconds = |set: Option<u32>, usual| Duration::from_secs(set.unwrap_or(usual).into());
+        let (pending, longest) =
+            (seconds(settings.pending_seconds, 20), seconds(settings.start_seconds, 600));
+        let began = Instant::now();
+        let (mut next_inquiry, mut stuck_since, mut refused_since) =
+            (began + FIRST_INQUIRY, None, None);
+        let mut activity = "waiting for its pod".to_owned();
+        while began.elapsed() < longest {
+            sleep(pause(began)).await;
+            let pod = match self.get(PODS).await? {
+                Some(pod) if uid(&pod) == uid(made) => pod,
+                Some(pod) if self.is_anothers(&pod) => return Err(self.taken_over()),
+                _ => {
+                    return Err(Error::StartFailed(
+                        "its pod was deleted from outside; try again".into(),
+                    ));
+                }
+            };
+            if let Some(why) = startup::failure(&pod) {
+                return Err(Error::StartFailed(why));
+            }
+            if startup::is_running(&pod) {
+                activity = match relay::open(&self.api, &self.name).await? {
+                    Ok(pipe) => return Ok(pipe),
+                    Err(why) => why,
+                };
+                if refused_since.get_or_insert_with(Instant::now).elapsed() > RELAY_PATIENCE {
+                    return Err(Error::StartFailed(format!(
+                        "its pod runs and cannot be reached: {activity}; check that `kubectl exec` works"
+                    )));
+                }
+            } else if Instant::now() >= next_inquiry {
+                next_inquiry = Instant::now() + INQUIRE_EVERY.max(pause(began));
+                let now = match startup::delay(&pod, &self.events(&pod).await?) {
+                    Delay::Obstacle(why) => {
+                        if stuck_since.get_or_insert_with(Instant::now).elapsed() >= pending {
+                            return Err(Error::StartFailed(why));
+                        }
+                        why
+                    }
+                    Delay::Step(step) => {
+                        stuck_since = None;
+                        step
+                    }
+                };
+                if now != activity {
+                    activity = now;
+                    report(Progress { activity: activity.clone(), bytes: None });
+                }
+            }
+        }
+        Err(Error::StartFailed(format!(
+            "its pod was not running after {longest:?}: {activity}; if that only needs more time, raise `start_seconds`"
+        )))
+    }
+
+    /// Those of this pod, and of the claim while that is not bound. The latest is last.
+    async fn events(&self, pod: &Value) -> Result<Vec<Value>> {
+        let claim = self.get(CLAIMS).await?.filter(|it| text(it, "/status/phase") != "Bound");
+        let about = [Some(uid(pod)), claim.as_ref().map(uid)];
+        let selector = format!("involvedObject.name={}", self.name);
+        let mut events = self.api.list("events", "field", &selector).await?;
+        events.retain(|event| about.contains(&Some(text(event, "/involvedObject/uid"))));
+        // Times are only to the second, and the list is in the order in which events first happened.
+        events.sort_by_key(|event| {
+            let times = ["/lastTimestamp", "/eventTime"].map(|field| text(event, field));
+            times.iter().find_map(|time| time.parse().ok()).map(jiff::Timestamp::as_second)
+        });
+        Ok(events)
+    }
+}

@@ -1,0 +1,87 @@
+//! Brings the guest into the cluster: as ConfigMaps that all pods of this version share.
+
+use std::time::Duration;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::api::{Api, text, time_since};
+use crate::{Error, Result, link::GuestProgram};
+
+/// Where the ConfigMaps are mounted. `loader.rs` looks there too.
+pub(super) const FOLDER: &str = "/outboard/program";
+pub(super) const LOADER: &str = "/outboard/program/loader";
+const LABEL: &str = "outboard.program";
+/// A ConfigMap holds 1 MiB.
+const PART_BYTES: usize = 1_000_000;
+/// Until then, another version's may be in use by the old nodes of an upgrade. They would make it again.
+const KEEP_OTHERS: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+static LOADER_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
+
+/// The loader and the guest.
+pub(super) struct Program {
+    pub architecture: &'static str,
+    digest: String,
+    /// Each with its file's name.
+    files: Vec<(String, &'static [u8])>,
+}
+
+impl Program {
+    pub(super) fn embedded() -> Result<Self> {
+        let guest = GuestProgram::embedded().map_err(Error::Unavailable)?;
+        let architecture = guest.architecture();
+        let loader = GuestProgram { bytes: LOADER_BYTES, ..guest };
+        if loader.architecture() != architecture || guest.bytes.len() > 26 * PART_BYTES {
+            return Err(Error::Unavailable(format!(
+                "this build of Outboard cannot bring its guest into a pod; build it for \
+                 linux/{architecture} with a static libc, and without OUTBOARD_GUEST"
+            )));
+        }
+        let digest = Sha256::new().chain_update(guest.digest).chain_update(LOADER_BYTES).finalize();
+        let parts = ('a'..='z').map(|letter| format!("part-{letter}"));
+        let parts = parts.zip(guest.bytes.chunks(PART_BYTES));
+        Ok(Self {
+            architecture,
+            digest: digest[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
+            files: [("loader".to_owned(), LOADER_BYTES)].into_iter().chain(parts).collect(),
+        })
+    }
+
+    /// The source of a pod's volume that holds it.
+    pub(super) fn projection(&self) -> Value {
+        let source = |file| json!({ "configMap": { "name": self.name_of(file) } });
+        let sources: Vec<_> = self.files.iter().map(|(file, _)| source(file)).collect();
+        json!({ "defaultMode": 0o555, "sources": sources })
+    }
+
+    /// Makes the ConfigMaps that are missing, and then removes those of versions long past.
+    pub(super) async fn provide(&self, api: &Api<'_>) -> Result<()> {
+        let present = api.list("configmaps", "label", LABEL).await?;
+        let mut is_new = false;
+        for (file, bytes) in &self.files {
+            let name = self.name_of(file);
+            if !present.iter().any(|map| text(map, "/metadata/name") == name) {
+                let map = json!({
+                    "metadata": { "name": name, "labels": { LABEL: self.digest } },
+                    "immutable": true,
+                    "binaryData": { file: STANDARD.encode(bytes) },
+                });
+                is_new |= api.create("configmaps", &map).await?.is_some();
+            }
+        }
+        for map in present.iter().filter(|_| is_new) {
+            if map["metadata"]["labels"][LABEL] != self.digest
+                && time_since(map, "creationTimestamp") > KEEP_OTHERS
+            {
+                api.delete("configmaps", map, false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn name_of(&self, file: &str) -> String {
+        format!("outboard-guest-{}-{file}", self.digest)
+    }
+}

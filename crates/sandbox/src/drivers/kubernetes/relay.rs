@@ -1,0 +1,98 @@
+//! The byte pipe to a pod's guest: one exec of the guest's relay.
+
+use std::{pin::pin, time::Duration};
+
+use bytes::{Buf, Bytes};
+use futures_util::{SinkExt, StreamExt, TryStreamExt, future::ready};
+use http::Request;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{
+    api::{Api, Refusal, escape, one_line},
+    program::LOADER,
+    spec::{CONTAINER, SOCKET},
+};
+use crate::{Error, Result, drivers::Pipe};
+
+/// Each message begins with the number of its stream.
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
+/// What the relay says on stderr once it has reached the guest.
+const READY: &[u8] = b"ready\n";
+const READY_TIMEOUT: Duration = Duration::from_secs(120);
+const CHUNK: usize = 64 * 1024;
+/// Load balancers drop a connection that is silent for a minute, and only writing shows one that has died.
+const KEEP_ALIVE: Duration = Duration::from_secs(20);
+
+/// The inner error says why the relay did not run, as in a container that has ended.
+pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe>, String>> {
+    let command =
+        [LOADER, "relay", "--socket", SOCKET].map(|word| format!("&command={}", escape(word)));
+    let streams = format!("container={CONTAINER}&stdin=true&stdout=true&stderr=true");
+    let path = api.path("pods", &format!("/{pod}/exec?{streams}{}", command.concat()));
+    let request =
+        Request::get(path).body(Vec::new()).map_err(|cause| Error::Failed(cause.to_string()))?;
+    let exec = api.cluster.call(|client| {
+        let request = request.clone();
+        async move { client.connect(request).await }
+    });
+    let (mut input, output) = match exec.await? {
+        Ok(connection) => connection.into_stream().split(),
+        Err(refusal @ Refusal { code: 403, .. }) => return Err(refusal.into()),
+        Err(refusal) => return Ok(Err(refusal.message)),
+    };
+    let mut output = output.try_filter_map(|message| {
+        let mut data: Bytes = if message.is_binary() { message.into_data() } else { Bytes::new() };
+        ready(Ok(data.try_get_u8().ok().map(|stream| (stream, data))))
+    });
+
+    // The guest's greeting may overtake the relay's word. An exec that fails says why on a stream of its own.
+    let (mut early, mut said) = (Vec::new(), Vec::new());
+    let hear = async {
+        while said != READY && early.len() + said.len() < CHUNK {
+            let Some(Ok((stream, data))) = output.next().await else { break };
+            if stream == STDOUT { &mut early } else { &mut said }.extend_from_slice(&data);
+        }
+    };
+    let _ = tokio::time::timeout(READY_TIMEOUT, hear).await;
+    if said != READY {
+        return Ok(Err(one_line(&format!("exec failed {}", String::from_utf8_lossy(&said)))));
+    }
+
+    let (ours, theirs) = tokio::io::duplex(2 * CHUNK);
+    let (mut from_backend, mut to_backend) = tokio::io::split(ours);
+    let send = async move {
+        let mut buffer = vec![STDIN; 1 + CHUNK];
+        loop {
+            let length =
+                match tokio::time::timeout(KEEP_ALIVE, from_backend.read(&mut buffer[1..])).await {
+                    Ok(Ok(0) | Err(_)) => return,
+                    Ok(Ok(length)) => length,
+                    Err(_) => 0,
+                };
+            if input.send(buffer[..=length].to_vec().into()).await.is_err() {
+                return;
+            }
+        }
+    };
+    let receive = async move {
+        let _ = to_backend.write_all(&early).await;
+        while let Some(Ok((stream, data))) = output.next().await {
+            if stream == STDOUT && to_backend.write_all(&data).await.is_err() {
+                return;
+            }
+        }
+    };
+    // When either way ends, the other is dropped, which closes both the pipe and the connection.
+    tokio::spawn(
+        async move { drop(futures_util::future::select(pin!(send), pin!(receive)).await) },
+    );
+    Ok(Ok(Box::new(theirs)))
+}
+
+/// Whether the reason for a failed exec is that the container has ended, which the pod's status shows only later.
+pub(super) fn is_gone(why: &str) -> bool {
+    ["container not found", "CONTAINER_EXITED", "container is not created or running"]
+        .iter()
+        .any(|words| why.contains(words))
+}

@@ -1,0 +1,159 @@
+//! Reads from a pod, and from the events about it, how its start is going.
+
+use serde_json::Value;
+
+use super::{
+    api::{is_being_deleted, items, one_line, text},
+    spec::CONTAINER,
+};
+
+/// Why a pod is not running yet.
+#[derive(Debug, PartialEq)]
+pub(super) enum Delay {
+    /// It is on its way, at this step.
+    Step(String),
+    /// This is in its way and nothing is being done about it, though that may change.
+    Obstacle(String),
+}
+
+pub(super) fn is_running(pod: &Value) -> bool {
+    main_state(pod).is_some_and(|state| state["running"].is_object()) && !is_over(pod)
+}
+
+/// Whether its guest has ended for good.
+pub(super) fn has_ended(pod: &Value) -> bool {
+    matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+        || main_state(pod).is_some_and(|state| state["terminated"].is_object())
+}
+
+/// Whether it has ended or is about to.
+pub(super) fn is_over(pod: &Value) -> bool {
+    has_ended(pod) || is_being_deleted(pod)
+}
+
+/// Why it will never run.
+pub(super) fn failure(pod: &Value) -> Option<String> {
+    let containers = ["/status/initContainerStatuses", "/status/containerStatuses"];
+    for container in containers.into_iter().flat_map(|list| items(pod, list)) {
+        let message = one_line(text(container, "/state/waiting/message"));
+        match text(container, "/state/waiting/reason") {
+            // The kubelet's own limit on pulls, which passes.
+            _ if message.contains("QPS exceeded") => {}
+            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
+                return Some(format!(
+                    "the image {} cannot be pulled: {message}; check `image`, and for a private \
+                     registry `imagePullSecrets` in `pod_template`",
+                    text(container, "/image")
+                ));
+            }
+            _ => {}
+        }
+        let ended = &container["state"]["terminated"];
+        if ended["exitCode"].as_i64().is_some_and(|code| code != 0) {
+            let words =
+                one_line(&format!("{} {}", text(ended, "/reason"), text(ended, "/message")));
+            return Some(format!(
+                "its container {} ended with {}: {words}; check `memory_mb`, `user` and `image`",
+                text(container, "/name"),
+                ended["exitCode"]
+            ));
+        }
+    }
+    is_over(pod).then(|| match one_line(text(pod, "/status/message")) {
+        message if message.is_empty() => "its pod was stopped from outside; try again".into(),
+        message => format!("its pod was stopped: {message}; check the node"),
+    })
+}
+
+/// `events` are those of the pod and its claim, the latest last.
+pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
+    let latest = |reasons: &[&str]| {
+        let event = events.iter().rfind(|event| reasons.contains(&text(event, "/reason")))?;
+        Some((text(event, "/reason"), one_line(text(event, "/message"))))
+    };
+    let condition = |name| items(pod, "/status/conditions").iter().find(|it| it["type"] == name);
+    if text(pod, "/spec/nodeName").is_empty() {
+        if latest(&["TriggeredScaleUp", "Nominated"]).is_some() {
+            return Delay::Step("waiting for a new node".into());
+        }
+        let advice = "check `storage_class` and `storage_size`";
+        // A provisioner announces each new attempt, so a failure stands until one succeeds.
+        match latest(&["ProvisioningFailed", "FailedBinding", "ProvisioningSucceeded"]) {
+            Some(("ProvisioningSucceeded", _)) => {}
+            Some((_, why)) => {
+                return Delay::Obstacle(format!(
+                    "its volume claim cannot be bound: {why}; {advice}"
+                ));
+            }
+            None if latest(&["Provisioning"]).is_some() => {
+                return Delay::Step("waiting for a new volume".into());
+            }
+            None => {}
+        }
+        if let Some(unmet) = condition("PodScheduled").filter(|it| it["reason"] == "Unschedulable")
+        {
+            let why = text(unmet, "/message");
+            let why = one_line(why.split(" preemption:").next().unwrap_or(why));
+            // We have made the claim, and the scheduler has yet to hear of it.
+            if why.contains(&format!("{:?} not found", text(pod, "/metadata/name"))) {
+                return Delay::Step(why);
+            }
+            return Delay::Obstacle(
+                if why.to_lowercase().replace(' ', "").contains("persistentvolume") {
+                    format!("its volume claim cannot be bound: {why}; {advice}")
+                } else {
+                    format!(
+                        "its pod cannot be scheduled: {why}; add room to the cluster, or check \
+                     `memory_mb` and `pod_template`"
+                    )
+                },
+            );
+        }
+    }
+    let mut waiting =
+        items(pod, "/status/containerStatuses").iter().map(|it| &it["state"]["waiting"]);
+    if let Some(wrong) = waiting.find(|it| it["reason"] == "CreateContainerConfigError") {
+        let why = one_line(text(wrong, "/message"));
+        return Delay::Obstacle(format!(
+            "its container cannot be made: {why}; check `pod_template`"
+        ));
+    }
+    let has_sandbox =
+        condition("PodReadyToStartContainers").is_some_and(|it| it["status"] == "True");
+    let why = events.last().map(|event| one_line(text(event, "/message")));
+    match (events.last().map(|event| text(event, "/reason")), why) {
+        (Some("FailedCreatePodSandBox"), Some(why)) if !has_sandbox => Delay::Obstacle(format!(
+            "its node cannot run it: {why}; check `runtime_class_name`, and the node"
+        )),
+        (Some("FailedMount"), Some(why)) if !has_sandbox && why.ends_with("not found") => {
+            Delay::Obstacle(format!("a volume cannot be mounted: {why}; check `pod_template`"))
+        }
+        (_, why) => Delay::Step(why.unwrap_or_else(|| "waiting for its pod".into())),
+    }
+}
+
+fn main_state(pod: &Value) -> Option<&Value> {
+    let main = items(pod, "/status/containerStatuses").iter().find(|it| it["name"] == CONTAINER)?;
+    Some(&main["state"])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_without_a_node_is_waited_for_while_the_cluster_makes_room() {
+        let unmet = json!({"type": "PodScheduled", "reason": "Unschedulable", "message": "full"});
+        let pod = json!({"status": {"conditions": [unmet]}});
+        let is_stuck = |reasons: &[&str]| {
+            let events: Vec<_> = reasons.iter().map(|reason| json!({"reason": reason})).collect();
+            matches!(delay(&pod, &events), Delay::Obstacle(_))
+        };
+        assert!(is_stuck(&["FailedScheduling"]));
+        assert!(!is_stuck(&["TriggeredScaleUp", "FailedScheduling"]));
+        assert!(!is_stuck(&["Provisioning", "FailedScheduling"]));
+        assert!(is_stuck(&["Provisioning", "ProvisioningFailed", "Provisioning"]));
+    }
+}

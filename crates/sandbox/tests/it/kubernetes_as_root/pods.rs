@@ -1,0 +1,111 @@
+//! What is made in the cluster.
+
+use outboard_sandbox::{Health, Kind, Network};
+use outboard_testkit::supplied;
+use serde_json::json;
+
+use super::{kubectl, object, settings, unique};
+use crate::rig::{Rig, sh, until};
+
+pub(super) async fn a_pod_is_hardened_and_shows_no_secret(rig: &Rig) {
+    let sandbox = rig.create(rig.config().env("KEY", "s3cret").memory_mb(64)).await;
+    let status =
+        sh(&sandbox, "id -u; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status").await;
+    assert_eq!(status, "65534\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
+    sh(&sandbox, "test ! -e /var/run/secrets && test $KEY = s3cret && test -O . && test -O ~")
+        .await;
+    for path in ["/var/tmp/file", "/outboard/program/part-z"] {
+        let output = sandbox.exec_args(["touch", path]).await.unwrap();
+        assert!(output.stderr.contains("Read-only"), "{output:?}");
+    }
+
+    let pod = object("pod", &sandbox);
+    assert!(!pod.to_string().contains("s3cret"));
+    assert_eq!(pod["spec"]["enableServiceLinks"], false);
+    let limits = &pod["spec"]["containers"][0]["resources"]["limits"];
+    assert_eq!(*limits, json!({"cpu": "1", "memory": "64Mi"}));
+    let policy = super::get("networkpolicy -n outboard-sandboxes outboard-sandboxes");
+    let selector = &policy["spec"]["podSelector"]["matchLabels"];
+    assert_eq!(
+        *selector,
+        json!({"outboard.network": pod["metadata"]["labels"]["outboard.network"]})
+    );
+
+    let glutton = sandbox.exec("python3 -c 'b\"x\" * 10**9'").await.unwrap();
+    assert!(glutton.notes.concat().contains("`memory_mb`"), "{glutton:?}");
+}
+
+pub(super) async fn sleep_deletes_the_pod_and_deleting_leaves_nothing(rig: &Rig) {
+    let sandbox = rig.sandbox().await;
+    sh(&sandbox, "touch key /tmp/gone; chmod 600 key").await;
+    sandbox.sleep().await.unwrap();
+    until(async || object("pod", &sandbox).is_null()).await;
+    assert_eq!(object("pvc", &sandbox)["status"]["phase"], "Bound");
+
+    // The next backend has another namespace for new sandboxes.
+    let next = rig.start(|builder| builder.kubernetes(settings().namespace("elsewhere")));
+    let sandbox = next.get(sandbox.id()).await.unwrap();
+    assert_eq!(sh(&sandbox, "test ! -e /tmp/gone && stat -c %a key").await, "600\n");
+    sandbox.delete().await.unwrap();
+    let ours = format!("-A -l outboard.sandbox={}", sandbox.id());
+    until(async || kubectl(&format!("get pods,pvc {ours} -o name")).is_empty()).await;
+}
+
+pub(super) async fn the_settings_and_the_template_reach_the_pod(rig: &Rig) {
+    let class = unique();
+    let runtime = json!({
+        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": class}, "handler": "runc",
+    });
+    kubectl(&format!("create -f - <<END\n{runtime}\nEND"));
+    let container = json!({
+        "name": "sandbox",
+        "env": [{"name": "TEAM", "value": "plum"}],
+        "resources": {"requests": {"cpu": "30m"}},
+        "volumeMounts": [{"name": "cache", "mountPath": "/cache"}],
+    });
+    let template = json!({
+        "metadata": {"labels": {"team": "plum"}},
+        "spec": {"containers": [container], "volumes": [{"name": "cache", "emptyDir": {}}]},
+    });
+    let settings = settings()
+        .image(supplied("OUTBOARD_TEST_KUBERNETES_IMAGE"))
+        .storage_size("2Gi")
+        .runtime_class_name(&class)
+        .pod_template(template);
+    rig.start(|builder| builder.kubernetes(settings));
+    let mut config = rig.config().user("1000:1001").network(Network::Direct);
+    config.image = None;
+    let sandbox = rig.create(config).await;
+    // Admission learns of the class a moment after it is stored.
+    until(async || !sandbox.exec("true").await.is_err_and(|it| it.to_string().contains(&class)))
+        .await;
+
+    let seen =
+        sh(&sandbox, "touch file /cache/file && echo $TEAM $(id -u) $(id -g) $HTTP_PROXY").await;
+    assert_eq!(seen, "plum 1000 1001\n");
+    let pod = object("pod", &sandbox);
+    assert_eq!(pod["spec"]["runtimeClassName"], class);
+    assert_eq!(pod["metadata"]["labels"]["team"], "plum");
+    assert_eq!(pod["metadata"]["labels"]["outboard.network"], "direct");
+    assert_eq!(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"], "30m");
+    assert_eq!(object("pvc", &sandbox)["spec"]["resources"]["requests"]["storage"], "2Gi");
+    kubectl(&format!("delete runtimeclass {class}"));
+}
+
+pub(super) async fn an_image_needs_no_shell_and_no_libc(rig: &Rig) {
+    let sandbox =
+        rig.create(rig.config().image(supplied("OUTBOARD_TEST_KUBERNETES_BARE_IMAGE"))).await;
+    sandbox.write_file("file", "plum").await.unwrap();
+    assert_eq!(sandbox.exec_args(["/busybox", "cat", "file"]).await.unwrap().stdout, "plum");
+    let error = sandbox.exec("true").await.unwrap_err().to_string();
+    assert!(error.contains("shell"), "{error}");
+}
+
+pub(super) async fn doctor_finds_the_cluster_sound_or_names_the_missing_rights(rig: &Rig) {
+    let sound = rig.sandboxes().diagnose(Kind::Kubernetes).await;
+    assert!(sound.len() == 4 && sound.iter().all(|it| it.health == Health::Good), "{sound:?}");
+
+    let elsewhere = rig.start(|builder| builder.kubernetes(settings().namespace("outboard")));
+    let rights = elsewhere.diagnose(Kind::Kubernetes).await.pop().unwrap();
+    assert!(rights.finding.contains("get pods/exec") && rights.fix.unwrap().contains("rbac.yaml"));
+}

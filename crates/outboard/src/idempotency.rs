@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 use crate::backend::Backend;
+use crate::cluster::OUTAGE_PAUSE;
 use crate::error::from_store;
 use crate::{Error, ErrorKind, Timestamp};
 
@@ -99,7 +100,7 @@ pub(crate) async fn at_most_once(
     work: impl Future<Output = Result<Vec<u8>, Error>>,
 ) -> Result<Vec<u8>, Error> {
     let write = |change| backend.store.write(Write::new(vec![change]));
-    let _ticket = loop {
+    let ticket = loop {
         let ticket = match look_up(backend, key, &[request]).await? {
             Lookup::New(ticket) => ticket,
             Lookup::Done(outcome) => return Ok(outcome),
@@ -111,13 +112,27 @@ pub(crate) async fn at_most_once(
         }
     };
     let (key, result) = (key.to_owned(), work.await);
-    let settled = match &result {
-        Ok(outcome) => write(Change::Settle { key, outcome: outcome.clone() }).await,
-        Err(error) if may_have_had_effect(error) => Ok(()),
-        Err(_) => write(Change::Forget { key }).await,
+    let settlement = match &result {
+        Ok(outcome) => Change::Settle { key, outcome: outcome.clone() },
+        Err(error) if may_have_had_effect(error) => return result,
+        Err(_) => Change::Forget { key },
     };
-    if let Err(error) = settled {
-        tracing::warn!(%error, "an outcome was not stored, so a repeat of its request will be refused");
+    match write(settlement.clone()).await {
+        Ok(()) => {}
+        Err(outboard_store::Error::Database(_)) if backend.node.is_some() => {
+            let (store, write) = (backend.store.clone(), Write::new(vec![settlement]));
+            // A repeat that comes meanwhile waits its turn, and so gets the outcome.
+            backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(async move {
+                while let Err(outboard_store::Error::Database(_)) = store.write(write.clone()).await
+                {
+                    tokio::time::sleep(OUTAGE_PAUSE).await;
+                }
+                drop(ticket);
+            }));
+        }
+        Err(error) => {
+            tracing::warn!(%error, "an outcome was not stored, so a repeat of its request will be refused");
+        }
     }
     result
 }
@@ -164,6 +179,10 @@ pub(crate) struct Turn {
 }
 
 impl Turns {
+    pub(crate) fn is_taken(&self, name: &str) -> bool {
+        self.0.lock().contains_key(name)
+    }
+
     pub(crate) async fn take(&self, name: String) -> Turn {
         let mut turn = Turn { queues: self.0.clone(), name, held: None };
         let queue = {

@@ -1,9 +1,10 @@
 //! What a long-lived backend does unasked: resuming, taking over and expiring.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use outboard_store::{Change, Status, Write};
 use tokio::time::{sleep, timeout};
 
@@ -19,18 +20,29 @@ const AT_ONCE: usize = 32;
 
 pub(crate) async fn start(backend: &Arc<Backend>) -> Result<(), Error> {
     // Sessions first: a sandbox that is adopted must not sleep on a result that a turn still wants.
-    resume_sessions(backend).await?;
-    if backend.upkeep.set(()).is_err() {
-        return Ok(());
+    let half_deleted = resume_sessions(backend).await?;
+    if backend.upkeep.set(()).is_ok() {
+        start_chores(backend);
     }
-    keep_up(backend, ROUND, async |backend| resume_sessions(&backend).await);
-    // Apart, so that a daemon that hangs holds up no takeover.
+    finish_deleting(backend.clone(), half_deleted).await;
+    Ok(())
+}
+
+fn start_chores(backend: &Arc<Backend>) {
+    keep_up(backend, ROUND, async |backend| {
+        let half_deleted = resume_sessions(&backend).await?;
+        if !half_deleted.is_empty() {
+            let work = finish_deleting(backend.clone(), half_deleted);
+            backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(work));
+        }
+        Ok(())
+    });
+    // Apart, like deletions, so that a daemon that hangs holds up no takeover.
     keep_up(backend, ROUND, async |backend| {
         let recovered = backend.sandboxes.recover().await;
         Ok(recovered.and(backend.sandboxes.expire().await.map(drop))?)
     });
     keep_up(backend, KEY_SWEEP, forget_old_keys);
-    Ok(())
 }
 
 /// Does a chore again and again, and at once when another node leaves.
@@ -63,24 +75,43 @@ async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
     backend.store.write(Write::new(vec![Change::ForgetBefore(oldest)])).await.map_err(from_store)
 }
 
-async fn resume_sessions(backend: &Arc<Backend>) -> Result<(), Error> {
+/// Returns the sessions whose deletion was cut short.
+async fn resume_sessions(backend: &Arc<Backend>) -> Result<Vec<String>, Error> {
     let mut unfinished = backend.store.unfinished().await.map_err(from_store)?;
     unfinished.retain(|id| !backend.runners.is_live(id));
     let each = |id: String| async move {
-        if let Err(error) = resume(backend, &id).await {
+        let outcome = resume(backend, &id).await;
+        let is_half_deleted = outcome.unwrap_or_else(|error| {
             tracing::debug!(session = id, %error, "cannot resume the session yet");
-        }
+            false
+        });
+        is_half_deleted.then_some(id)
     };
-    futures_util::stream::iter(unfinished).for_each_concurrent(AT_ONCE, each).await;
-    Ok(())
+    Ok(stream::iter(unfinished)
+        .map(each)
+        .buffer_unordered(AT_ONCE)
+        .filter_map(ready)
+        .collect()
+        .await)
 }
 
-async fn resume(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
-    let Some(row) = backend.store.session(id).await.map_err(from_store)? else { return Ok(()) };
+/// Returns whether it is to be deleted instead.
+async fn resume(backend: &Arc<Backend>, id: &str) -> Result<bool, Error> {
+    let Some(row) = backend.store.session(id).await.map_err(from_store)? else { return Ok(false) };
     // Cheaper than loading a session only to find that a live process has it.
     match backend.store.claim(&row.sandbox).await {
-        Err(outboard_store::Error::Owned | outboard_store::Error::Stranded) => Ok(()),
-        _ if row.status == Status::Deleting => session::delete(backend, id).await,
-        _ => backend.resume(id, Vec::new(), false).await,
+        Err(outboard_store::Error::Owned | outboard_store::Error::Stranded) => Ok(false),
+        _ if row.status == Status::Deleting => Ok(true),
+        _ => backend.resume(id, Vec::new(), false).await.map(|()| false),
+    }
+}
+
+async fn finish_deleting(backend: Arc<Backend>, sessions: Vec<String>) {
+    for id in sessions {
+        if !session::is_being_deleted(&backend, &id)
+            && let Err(error) = session::delete(&backend, &id).await
+        {
+            tracing::debug!(session = id, %error, "cannot finish deleting the session yet");
+        }
     }
 }

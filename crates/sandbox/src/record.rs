@@ -180,7 +180,8 @@ impl SandboxRecord {
 
     /// The record of a sandbox that is to be deleted by the next process that can, and is gone for all else.
     #[must_use]
-    pub fn doomed(self) -> Self {
+    pub fn doomed(mut self) -> Self {
+        self.config.env.clear();
         Self { lifetime: Lifetime::Deleting, ..self }
     }
 

@@ -6,6 +6,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use outboard::{Error, ErrorKind};
 
 use crate::app::{Shared, State};
 use crate::error::{ApiError, Result};
@@ -20,8 +21,24 @@ pub(crate) async fn finish(app: State, request: Request, next: Next) -> Result<R
 
 /// Runs a request that has a key at most once, and to its end. Any other just passes.
 pub(crate) async fn once(app: State, request: Request, next: Next) -> Result<Response> {
+    keyed(app, request, next, |error| error).await
+}
+
+/// Like [`once`], but only a success uses up the key.
+pub(crate) async fn until_done(app: State, request: Request, next: Next) -> Result<Response> {
+    keyed(app, request, next, |error| Error::new(ErrorKind::Invalid, "invalid", error.to_string()))
+        .await
+}
+
+/// `judged` is a failure as the library is to see it when it decides whether to free the key.
+async fn keyed(
+    app: State,
+    request: Request,
+    next: Next,
+    judged: fn(Error) -> Error,
+) -> Result<Response> {
     let Some(key) = key_of(request.headers())? else { return Ok(next.run(request).await) };
-    let work = app.tasks.spawn(run_or_repeat(app.0.clone(), key, request, next));
+    let work = app.tasks.spawn(run_or_repeat(app.0.clone(), key, request, next, judged));
     work.await.map_err(|_| ApiError::internal())?
 }
 
@@ -36,7 +53,13 @@ pub(crate) fn key_of(headers: &HeaderMap) -> Result<Option<String>> {
 }
 
 /// An answer is stored as the three digits of its status, then its JSON.
-async fn run_or_repeat(app: Shared, key: String, request: Request, next: Next) -> Result<Response> {
+async fn run_or_repeat(
+    app: Shared,
+    key: String,
+    request: Request,
+    next: Next,
+    judged: fn(Error) -> Error,
+) -> Result<Response> {
     let (parts, body) = request.into_parts();
     let body = read_body(&app, body).await?;
     let identity = [parts.uri.path().as_bytes(), b"\n", &body].concat();
@@ -44,7 +67,7 @@ async fn run_or_repeat(app: Shared, key: String, request: Request, next: Next) -
     let work = async {
         let mut response = next.run(Request::from_parts(parts, body.into())).await;
         if let Some(error) = response.extensions_mut().remove::<ApiError>() {
-            return Err(refusal.insert(error).cause.clone());
+            return Err(judged(refusal.insert(error).cause.clone()));
         }
         let status = response.status();
         let json = axum::body::to_bytes(response.into_body(), usize::MAX).await;

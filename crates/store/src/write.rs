@@ -65,6 +65,9 @@ pub enum Change {
     CreateSandbox(SandboxRow),
     /// Replaces a sandbox's record.
     SaveSandbox(SandboxRow),
+    /// Replaces the record of a sandbox that is [stranded](Error::Stranded), and takes its lease from
+    /// the node that is gone. One that is not stranded is [`Error::Owned`].
+    GiveUp(SandboxRow),
     /// Removes a sandbox's record and lease.
     DeleteSandbox { id: String },
     /// Adds a receipt, or fails with [`Error::Exists`].

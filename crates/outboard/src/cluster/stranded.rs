@@ -1,6 +1,6 @@
-//! Deleting what is on a node that is gone. No lease can be had for it, so these writes carry none.
+//! Deleting what is on a node that is gone, for which no lease can be had.
 
-use outboard_store::{Change, SandboxRow, SessionRow, Write};
+use outboard_store::{Change, SandboxRow, SessionRow, Status, Write};
 
 use super::Reach;
 use crate::Error;
@@ -16,8 +16,17 @@ pub(crate) async fn give_up_session(
 ) -> Result<(), Error> {
     let mut changes: Vec<_> =
         members.iter().map(|member| Change::DeleteSession { session: member.id.clone() }).collect();
-    if session.parent.is_none() {
-        changes.push(doomed(stored(backend, &session.sandbox).await?)?);
+    let sandbox = stored(backend, &session.sandbox).await?;
+    match &session.parent {
+        None => changes.push(doomed(sandbox)?),
+        Some(parent) => {
+            changes.push(Change::GiveUp(sandbox));
+            // It must find out, when its node is back, that it waits in vain.
+            let SessionRow { id, status, summary, .. } = backend.row(parent).await?;
+            if status == Status::Waiting {
+                changes.push(Change::Mark { session: id, status: Status::Running, summary });
+            }
+        }
     }
     backend.store.write(Write::new(changes)).await.map_err(from_store)
 }
@@ -36,10 +45,8 @@ pub(crate) async fn give_up_sandbox(backend: &Backend, id: &str) -> Result<(), E
              start that node again with its data folder, or delete the session",
         ));
     }
-    let change = Change::SaveSandbox(row_of(&renewed, None)?);
-    backend.store.write(Write::new(vec![change])).await.map_err(from_store)?;
-    // The raised lease keeps the old node out, should it only have been frozen.
-    backend.store.claim(id).await.map(drop).map_err(from_store)
+    let change = Change::GiveUp(row_of(&renewed, None)?);
+    backend.store.write(Write::new(vec![change])).await.map_err(from_store)
 }
 
 async fn stored(backend: &Backend, id: &str) -> Result<SandboxRow, Error> {
@@ -49,5 +56,5 @@ async fn stored(backend: &Backend, id: &str) -> Result<SandboxRow, Error> {
 
 /// The record stays, out of sight, so that the node removes the files if it ever comes back.
 fn doomed(row: SandboxRow) -> Result<Change, Error> {
-    Ok(Change::SaveSandbox(row_of(&record_of(&row)?.doomed(), row.place)?))
+    Ok(Change::GiveUp(row_of(&record_of(&row)?.doomed(), row.place)?))
 }

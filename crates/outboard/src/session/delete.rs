@@ -11,7 +11,7 @@ use crate::runtime::Mail;
 use crate::{Error, cluster};
 
 pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
-    let _turn = backend.turns.take(format!("delete {id}")).await;
+    let _turn = backend.turns.take(turn_of(id)).await;
     let row = backend
         .store
         .session(id)
@@ -52,6 +52,15 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
     backend.store.write(Write::new(changes)).await.map_err(from_store)?;
     members.iter().for_each(|member| backend.feeds.reset(&member.id));
     Ok(())
+}
+
+/// Whether this process is at it now.
+pub(crate) fn is_being_deleted(backend: &Backend, id: &str) -> bool {
+    backend.turns.is_taken(&turn_of(id))
+}
+
+fn turn_of(session: &str) -> String {
+    format!("delete {session}")
 }
 
 fn mark(row: &SessionRow) -> Change {

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 pub use self::create::NewSession;
 pub(crate) use self::create::create;
-pub(crate) use self::delete::delete;
+pub(crate) use self::delete::{delete, is_being_deleted};
 pub(crate) use self::describe::title_from;
 pub(crate) use self::info::list;
 pub use self::info::{Page, SandboxSummary, SessionFilter, SessionInfo, Status, Usage};

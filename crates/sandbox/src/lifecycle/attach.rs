@@ -79,7 +79,7 @@ impl Cell {
         let (driver, target) = (self.driver()?, self.target(record));
         let mut pauses = PAUSES_MS.into_iter();
         loop {
-            let out_of_attempts = match driver.connect(&target).await {
+            let out_of_attempts = match self.as_owner(driver.connect(&target)).await {
                 Ok(None) | Err(Error::Lost) => return Ok(None),
                 Ok(Some(connection)) => match self.greet(connection).await {
                     Ok(machine) => return Ok(Some(machine)),
@@ -92,6 +92,7 @@ impl Cell {
                         Ok(None)
                     }
                 },
+                Err(error @ Error::Owned(_)) => return Err(error),
                 Err(error) => Err(error),
             };
             let Some(pause) = pauses.next() else { return out_of_attempts };

@@ -96,7 +96,8 @@ impl Cell {
             }
             let record = cell.record().await?;
             if !is_due(&record) {
-                return Ok(false);
+                // Or this copy of the record is that of a lease that has been taken.
+                return cell.as_owner(async { Ok(false) }).await;
             }
             cell.update(|record| record.lifetime = Lifetime::Deleting).await?;
             let _slot = cell.end_run().await;

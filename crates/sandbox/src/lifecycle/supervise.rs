@@ -107,7 +107,8 @@ impl Cell {
             sleep(period).await;
             let _turn = self.turn.lock().await;
             if let Err(error) =
-                async { driver.renew(&self.target(&self.record().await?)).await }.await
+                async { self.as_owner(driver.renew(&self.target(&self.record().await?))).await }
+                    .await
             {
                 tracing::warn!(sandbox = self.id, %error, "could not extend the sandbox's life");
             }

@@ -39,6 +39,8 @@ pub(crate) enum Verb {
     Post,
     /// A POST whose handler stores the idempotency key with its effect, in one transaction.
     PostWithKey,
+    /// A POST that does no harm if it is done twice, so a failure leaves its key free for another try.
+    PostHarmless,
     /// A POST that runs a command, which ends if a client without a key hangs up.
     PostAttended,
     /// Every method, left as it came.
@@ -67,11 +69,18 @@ impl Api for Routes<'_> {
 
 impl Routes<'_> {
     fn add(&mut self, verb: Verb, path: &str, mut route: MethodRouter<Shared>) {
-        if matches!(verb, Verb::Patch | Verb::Delete | Verb::Post | Verb::PostWithKey) {
+        if matches!(
+            verb,
+            Verb::Patch | Verb::Delete | Verb::Post | Verb::PostWithKey | Verb::PostHarmless
+        ) {
             route = route.route_layer(from_fn_with_state(self.app.clone(), idempotency::finish));
         }
         if matches!(verb, Verb::Post | Verb::PostAttended) {
             route = route.route_layer(from_fn_with_state(self.app.clone(), idempotency::once));
+        }
+        if matches!(verb, Verb::PostHarmless) {
+            route =
+                route.route_layer(from_fn_with_state(self.app.clone(), idempotency::until_done));
         }
         let mut router = std::mem::take(&mut self.router);
         // A wildcard does not match the empty path.
@@ -103,7 +112,9 @@ impl Verb {
             Self::Put => Method::PUT,
             Self::Patch => Method::PATCH,
             Self::Delete => Method::DELETE,
-            Self::Post | Self::PostWithKey | Self::PostAttended => Method::POST,
+            Self::Post | Self::PostWithKey | Self::PostHarmless | Self::PostAttended => {
+                Method::POST
+            }
         }
     }
 }

@@ -22,7 +22,9 @@ use crate::app::Shared;
 use crate::error::ApiError;
 use crate::forward::forward;
 use crate::front::front;
-use crate::openapi::Verb::{Any, Delete, Get, Patch, Post, PostAttended, PostWithKey, Put};
+use crate::openapi::Verb::{
+    Any, Delete, Get, Patch, Post, PostAttended, PostHarmless, PostWithKey, Put,
+};
 use crate::openapi::{Api, Document, Routes};
 use crate::unread::close_if_unread;
 
@@ -64,10 +66,10 @@ fn declare(api: &mut impl Api) {
     api.route(Delete, "/v1/sessions/{id}", sessions::delete, "deleteSession", "Deletes a session, its subagents and its sandbox");
     api.route(Get, "/v1/sessions/{id}/agent", sessions::agent, "getSessionAgent", "A session's settings, without their secrets");
     api.route(PostWithKey, "/v1/sessions/{id}/messages", messages::send, "sendMessage", "Sends a message; it is on disk when this answers");
-    api.route(Post, "/v1/sessions/{id}/cancel", messages::cancel, "cancelTurn", "Ends the open turn, with its commands and subagents");
-    api.route(Post, "/v1/sessions/{id}/compact", messages::compact, "compactSession", "Has the conversation summarised at the next safe point");
-    api.route(Post, "/v1/sessions/{id}/resume", messages::resume, "resumeSession", "Revives a failed session, or goes on with an interrupted turn");
-    api.route(Post, "/v1/sessions/{id}/calls/{call}", messages::answer, "answerCall", "Approves, denies or gives the result of a waiting call");
+    api.route(PostHarmless, "/v1/sessions/{id}/cancel", messages::cancel, "cancelTurn", "Ends the open turn, with its commands and subagents");
+    api.route(PostHarmless, "/v1/sessions/{id}/compact", messages::compact, "compactSession", "Has the conversation summarised at the next safe point");
+    api.route(PostHarmless, "/v1/sessions/{id}/resume", messages::resume, "resumeSession", "Revives a failed session, or goes on with an interrupted turn");
+    api.route(PostHarmless, "/v1/sessions/{id}/calls/{call}", messages::answer, "answerCall", "Approves, denies or gives the result of a waiting call");
     api.route(Get, "/v1/sessions/{id}/events", events::read, "listEvents", "Events as a list, a long poll, or a stream of `Event` and `Delta`");
     api.route(Get, "/v1/sessions/{id}/attachments/{attachment}", events::attachment, "getAttachment", "An image of a message or a tool result");
     api.route(Get, "/v1/sessions/{id}/diff", work::diff, "getDiff", "The workspace's changes, as a patch for `git apply`");
@@ -78,7 +80,7 @@ fn declare(api: &mut impl Api) {
     api.route(Get, "/v1/sandboxes", sandboxes::list, "listSandboxes", "Lists sandboxes, those of sessions too, oldest first");
     api.route(Get, "/v1/sandboxes/{id}", sandboxes::get, "getSandbox", "A sandbox's state and settings");
     api.route(Delete, "/v1/sandboxes/{id}", sandboxes::delete, "deleteSandbox", "Deletes a sandbox and its files; a session gets a fresh one");
-    api.route(Post, "/v1/sandboxes/{id}/sleep", sandboxes::sleep, "sleepSandbox", "Ends its processes and keeps its files");
+    api.route(PostHarmless, "/v1/sandboxes/{id}/sleep", sandboxes::sleep, "sleepSandbox", "Ends its processes and keeps its files");
     api.route(PostAttended, "/v1/sandboxes/{id}/exec", commands::exec, "exec", "Runs a command to its end");
     api.route(PostAttended, "/v1/sandboxes/{id}/tools/{name}", commands::call_tool, "callTool", "Runs a tool call of a model of your own");
     api.route(Get, "/v1/sandboxes/{id}/files", files::read, "readFile", "A file's bytes");

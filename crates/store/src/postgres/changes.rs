@@ -87,6 +87,7 @@ impl<'a> Batch<'a> {
             Change::DeleteSession { session } => self.on_session("delete session", session),
             Change::CreateSandbox(row) => recorded(on("create sandbox", &row.id), row),
             Change::SaveSandbox(row) => recorded(self.on_sandbox("save sandbox", &row.id), row),
+            Change::GiveUp(row) => recorded(self.on_sandbox("give up", &row.id), row),
             Change::DeleteSandbox { id } => self.on_sandbox("delete sandbox", id),
             Change::Remember(receipt) => on("remember", &receipt.key)
                 .with("fingerprint", receipt.fingerprint.as_bytes())

@@ -163,7 +163,10 @@ pub(super) async fn sandbox(db: &Pool, id: &str) -> Result<Option<SandboxRow>, E
 }
 
 pub(super) async fn sandboxes(db: &Pool, query: &SandboxQuery) -> Result<Vec<SandboxRow>, Error> {
-    let ours = format!("{SANDBOXES} WHERE {STANDING} IN ('held', 'free')");
+    // The cheap test comes first, because what a retired node has left stays for good.
+    let in_reach =
+        "(place IS NULL OR place = ANY (($1::caller).places) OR holder = ($1::caller).id)";
+    let ours = format!("{SANDBOXES} WHERE {in_reach} AND {STANDING} IN ('held', 'free')");
     match query {
         SandboxQuery::All { after, limit } => {
             let sql = format!("{SANDBOXES} WHERE id > $1 ORDER BY id LIMIT $2");

@@ -43,8 +43,8 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
             params![number(db, session)?, item.id, item.body],
         ),
-        Change::Deliver { .. } | Change::Collect { .. } => {
-            Err(Error::Database("SQLite has no other nodes to deliver to".into()))
+        Change::Deliver { .. } | Change::Collect { .. } | Change::GiveUp(_) => {
+            Err(Error::Database("SQLite has no other nodes".into()))
         }
         Change::Describe { session, title, metadata } => {
             let number = number(db, session)?;

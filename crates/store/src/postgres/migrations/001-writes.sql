@@ -131,6 +131,11 @@ BEGIN
     WHEN 'save sandbox' THEN
         UPDATE sandboxes SET state = c.state, active = c.active, expires_at = c.at, place = c.place, body = c.body
         WHERE id = c.id;
+    WHEN 'give up' THEN
+        UPDATE sandboxes SET state = c.state, active = c.active, expires_at = c.at, place = c.place, body = c.body,
+            holder = 0, lease = lease + 1
+        WHERE id = c.id AND standing(me, id, holder, place, active) = 'stranded';
+        RETURN CASE WHEN NOT FOUND THEN 'owned' END;
     WHEN 'delete sandbox' THEN
         DELETE FROM sandboxes WHERE id = c.id;
     WHEN 'settle' THEN

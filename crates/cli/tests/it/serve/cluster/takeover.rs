@@ -1,4 +1,4 @@
-use outboard_testkit::{Answer, Client, Reply, Repository, Steps};
+use outboard_testkit::{Answer, Client, Reply, Repository, Steps, psql};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -157,4 +157,21 @@ async fn a_repository_follows_its_session_to_a_node_without_its_mirror() {
     assert!(second.get(&format!("{session}/diff")).await.text().contains("b.txt"));
     second.post(&format!("{session}/push"), json!({"branch": "work"})).await.json(200);
     assert_eq!(second.delete(&session).await.status, 204);
+}
+
+#[tokio::test]
+async fn a_sandbox_deleted_while_its_node_is_frozen_is_removed_when_that_thaws() {
+    let cluster = Cluster::new(Steps::new()).await;
+    let (home, other) = tokio::join!(cluster.node(1), cluster.node(2));
+    let sandbox = home.create("/v1/sandboxes", json!({"env": {"KEY": "hush-hush"}})).await;
+    home.create(&format!("{sandbox}/processes"), json!({"command": "sleep 600"})).await;
+    home.signal(Signal::STOP);
+    until(async || matches!(other.delete(&sandbox).await.status, 204 | 404)).await;
+    let secrets = "SELECT count(*) FROM outboard.sandboxes WHERE position('hush' IN body) > 0";
+    assert_eq!(psql(&cluster.database.url(), secrets).trim(), "0");
+
+    home.signal(Signal::CONT);
+    let files = cluster.rig.path(&sandbox.replace("/v1/sandboxes", "node-1/sandboxes/local"));
+    until(async || !files.exists()).await;
+    assert_eq!(home.get(&sandbox).await.status, 404);
 }

@@ -1,6 +1,7 @@
 //! Memory, disk and file descriptors.
 
 use std::process::Command;
+use std::time::Duration;
 
 use bytes::Bytes;
 use outboard_testkit::{Reply, Steps};
@@ -14,15 +15,14 @@ async fn a_gigabyte_goes_up_and_comes_down_in_constant_memory() {
     let rig = Rig::new(Steps::new()).await;
     let server = Served::start(&rig).await;
     let file = format!("{}/files?path=large", server.create("/v1/sandboxes", json!({})).await);
+    // The client's usual limit is for a whole request, and a loaded machine needs longer for this one.
+    let request = |method| server.request(method, &file).timeout(Duration::from_secs(1200));
     let mebibytes =
         std::iter::repeat_n(Bytes::from(vec![7; 1 << 20]), 1024).map(std::io::Result::Ok);
     let body = reqwest::Body::wrap_stream(futures_util::stream::iter(mebibytes));
-    assert_eq!(
-        Reply::to(server.request("PUT", &file).body(body)).await.json(200)["bytes"],
-        1 << 30
-    );
+    assert_eq!(Reply::to(request("PUT").body(body)).await.json(200)["bytes"], 1 << 30);
 
-    let (mut download, mut size) = (server.request("GET", &file).send().await.unwrap(), 0);
+    let (mut download, mut size) = (request("GET").send().await.unwrap(), 0);
     while let Some(chunk) = download.chunk().await.unwrap() {
         size += chunk.len();
     }

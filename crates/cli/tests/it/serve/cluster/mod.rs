@@ -26,7 +26,8 @@ impl Cluster {
 
     /// Starts a node. The same number means the same data folder, as on the same machine.
     async fn node(&self, number: usize) -> Served {
-        let mut command = self.rig.command(["serve", "--listen", "127.0.0.1:0"]);
+        // Not at 127.0.0.1, where a killed node's port may go to another test's stand-in.
+        let mut command = self.rig.command(["serve", "--listen", "127.0.0.74:0"]);
         command.env("OUTBOARD_DATA_DIR", self.rig.path(&format!("node-{number}")));
         Served::by(&self.rig, command).await
     }

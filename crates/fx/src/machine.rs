@@ -11,8 +11,8 @@ use crate::imports::{Import, MAX_PARAMETERS};
 use crate::memory::Memory;
 use crate::{Error, Limits, Module};
 
-/// About half a millisecond, in an optimized build.
-const SLICE_FUEL: u64 = 1_000_000;
+/// Roughly instructions. It is short even in a debug build, where wasmi is far slower.
+const SLICE_FUEL: u64 = 100_000;
 /// How long other tasks may have to wait, give or take a slice.
 const TURN: Duration = Duration::from_millis(1);
 const MAX_TABLE: usize = 1 << 20;

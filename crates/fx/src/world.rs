@@ -13,6 +13,7 @@ use crate::{Error, Job, Response, ToolOutput, Wish};
 const FAILED: i32 = -1;
 /// The most that fx itself saves.
 const MAX_STATE: u32 = 16 << 20;
+const MAX_REQUEST: u32 = 32 << 20;
 const MAX_STEERING: usize = 64 << 10;
 /// The id under which a module hands out a blob. Only the last is held.
 const HANDED_OUT: u32 = 1 << 20;
@@ -56,6 +57,12 @@ impl World {
     ) -> Result<i32, Error> {
         let memory = &mut machine.memory();
         match (import, arguments) {
+            (Fx::StreamOpen, [_, _, _, _, _, _, _, length, ..])
+            | (Fx::ToolCall, [_, _, _, length, ..])
+                if length > MAX_REQUEST =>
+            {
+                Err(Error::Protocol("it made a request of over 32 MiB".into()))
+            }
             (Fx::StreamOpen, [_, _, url, url_length, _, _, body, length, ..]) => {
                 self.stream = Some(match self.fixed_response(memory.bytes(url, url_length)?) {
                     Some(response) => Stream::Answered { response, read: 0 },

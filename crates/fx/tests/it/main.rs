@@ -20,6 +20,8 @@ const WASI: &str = r#"
     (import "wasi_snapshot_preview1" "path_open"
         (func $open (param i32 i32 i32 i32 i32 i64 i64 i32 i32) (result i32)))
     (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+    (import "fx" "fx_http_stream_open"
+        (func $ask (param i32 i32 i32 i32 i32 i32 i32 i32) (result i32)))
     (import "fx" "fx_http_request"
         (func $fetch (param i32 i32 i32 i32 i32 i32 i32 i32 i32 i32 i32) (result i32)))"#;
 
@@ -106,6 +108,7 @@ async fn a_module_that_breaks_is_stopped_with_the_cause() {
         (forever("(drop (table.grow (ref.null func) (i32.const 600000)))"), "more than 1 MiB"),
         (forever(&transfer("read", 0, 64, 1000)), "left a request unanswered"),
         (transfer("write", 1, 65_000, 1000), "outside its memory"),
+        (format!("(drop {})", call("ask", &[0, 0, 0, 0, 0, 0, 0, 40 << 20])), "over 32 MiB"),
         (transfer("read", 0, -1, -1), "outside its memory"),
         (format!("(drop {})", call("env", &[-2, -2])), "outside its memory"),
         (format!("(drop {})", call("poll", &[65_530, 0, -1, 0])), "outside its memory"),

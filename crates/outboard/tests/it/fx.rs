@@ -4,7 +4,9 @@ use outboard::{
     Agent, Answer as Reply, Approval, Builder, ClientTool, Effort, Harness, Limits, Message,
     Outboard, Session, Status, ToolGroup,
 };
-use outboard_testkit::{Answer, Api, FxStandIn, Gate, ModelServer, Point, Script, Steps};
+use outboard_testkit::{
+    Answer, Api, Conversation, FxStandIn, Gate, ModelServer, Point, Script, Steps,
+};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -231,6 +233,35 @@ async fn only_calls_that_the_model_made_and_fx_asked_for_run_and_limits_hold() {
     ask(&session, "fx-forge").await;
     assert!(failure(&session, "fx-compact").await.starts_with("cost_limit"));
     assert_eq!((rig.model.request_count(), states(&session).await.len()), (1, 0));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_model_that_sends_only_broken_arguments_is_stopped_and_can_be_changed() {
+    let rig = rig_of(NEW, |asked: &Conversation| match asked.asks("again") {
+        true => Answer::text("Better."),
+        false => Answer::raw_call("exec", r#"{"command": "#),
+    });
+    let rig = rig.await;
+    let session = rig.session(fx().tools([ToolGroup::Shell])).await;
+    assert!(failure(&session, "go").await.starts_with("invalid_tool_calls"));
+    assert_eq!(ask(&session, Message::new("again").model(Api::Chat.model())).await, "Better.");
+    assert_eq!((rig.model.last_request().results().len(), rig.model.request_count()), (3, 4));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_turn_that_a_restart_cut_off_goes_on_with_its_image() {
+    let gate = Gate::new();
+    let mut rig = rig_of(NEW, Answer::text("A square.").hold(Point::Midway, &gate)).await;
+    let session = rig.session(chat()).await;
+    session.send(Message::new("").image(png(8, 8))).await.unwrap();
+    gate.reached().await;
+    let session = rig.restart(&session).await;
+    gate.open();
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
+    let requests = rig.model.requests();
+    assert_eq!((requests[1].json(), requests[1].images().len()), (requests[0].json(), 1));
     rig.finish().await;
 }
 

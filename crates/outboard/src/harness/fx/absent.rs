@@ -1,6 +1,5 @@
 //! What stands in for the harness in a build without the feature `fx`.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ pub(crate) struct Source;
 
 pub(crate) struct Guide;
 
-pub(crate) type News = Infallible;
+pub(crate) type News = ();
 
 impl Source {
     pub(crate) fn new(_: Option<PathBuf>) -> Self {

@@ -12,6 +12,8 @@ mod guide;
 #[cfg(feature = "fx")]
 mod reader;
 #[cfg(feature = "fx")]
+mod run;
+#[cfg(feature = "fx")]
 mod source;
 #[cfg(feature = "fx")]
 mod weave;

@@ -108,15 +108,15 @@ async fn the_real_module_shortens_its_history_and_no_signature_goes_stale() {
     let rig = rig.await;
     assert_eq!(diagnosis(&rig, 0).await["status"], "ok");
     let server = Served::start(&rig).await;
-    let agent = json!({"harness": "fx", "model": Api::Messages.model(), "context_window": 8000});
+    let agent = json!({"harness": "fx", "model": Api::Messages.model(), "context_window": 1000});
     let session = &server.create("/v1/sessions", agent).await;
-    let text = |turn| format!("Note {turn}: {}", "word ".repeat(700));
-    for turn in 1..=6 {
+    let text = |turn| format!("Note {turn}: {}", "word ".repeat(80));
+    for turn in 1..=4 {
         server.post(&format!("{session}/messages"), json!({"text": text(turn)})).await.json(202);
         server.event(session, json!({"type": "turn.ended", "turn": turn, "reason": "done"})).await;
     }
     let last = rig.model.last_request();
-    assert!(last.mentions(&text(5)) && !last.mentions(&text(1)), "{:?}", last.user_texts());
-    assert_eq!(rig.model.request_count(), 6);
+    assert!(last.mentions(&text(3)) && !last.mentions(&text(1)), "{:?}", last.user_texts());
+    assert_eq!(rig.model.request_count(), 4);
     rig.model.assert_sound();
 }

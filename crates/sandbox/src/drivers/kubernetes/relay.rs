@@ -1,6 +1,6 @@
 //! The byte pipe to a pod's guest: one exec of the guest's relay.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::{SinkExt, StreamExt, TryStreamExt, future::ready};
@@ -84,9 +84,9 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
         }
     };
     // When either way ends, the other is dropped, which closes both the pipe and the connection.
-    tokio::spawn(
-        async move { drop(futures_util::future::select(pin!(send), pin!(receive)).await) },
-    );
+    tokio::spawn(async move {
+        tokio::select! { () = send => {}, () = receive => {} }
+    });
     Ok(Ok(Box::new(theirs)))
 }
 

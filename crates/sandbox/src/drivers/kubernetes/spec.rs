@@ -9,7 +9,7 @@ use super::{
     template,
 };
 use crate::{
-    Result,
+    Network, Result,
     config::{Resolved, User, numeric_user},
     drivers::{Site, Target},
 };
@@ -69,6 +69,11 @@ pub(super) fn pod(site: &Site, target: &Target, program: &Program) -> Result<Val
         "containers": [{ "name": CONTAINER, "resources": { "requests": requests } }],
     }});
     template::suggest(&mut pod, suggested);
+    if settings.network != Network::Direct {
+        // The policy drops queries to the cluster's DNS, so a look-up would hang where it should fail.
+        let nowhere = json!({ "dnsPolicy": "None", "dnsConfig": { "nameservers": ["127.0.0.1"] } });
+        template::suggest(&mut pod, json!({ "spec": nowhere }));
+    }
     if target.fresh {
         let first = folder_maker(&pod);
         template::insist(&mut pod, json!({ "spec": { "initContainers": [first] } }))?;

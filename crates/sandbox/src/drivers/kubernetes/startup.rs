@@ -120,8 +120,8 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
     }
     let has_sandbox =
         condition("PodReadyToStartContainers").is_some_and(|it| it["status"] == "True");
-    let why = events.last().map(|event| one_line(text(event, "/message")));
-    match (events.last().map(|event| text(event, "/reason")), why) {
+    let news = events.last().filter(|it| it["type"] == "Warning" || it["reason"] == "Pulling");
+    match (news.map(|it| text(it, "/reason")), news.map(|it| one_line(text(it, "/message")))) {
         (Some("FailedCreatePodSandBox"), Some(why)) if !has_sandbox => Delay::Obstacle(format!(
             "its node cannot run it: {why}; check `runtime_class_name`, and the node"
         )),

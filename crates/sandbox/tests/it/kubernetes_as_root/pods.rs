@@ -14,6 +14,7 @@ pub(super) async fn a_pod_is_hardened_and_shows_no_secret(rig: &Rig) {
     assert_eq!(status, "65534\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
     sh(&sandbox, "test ! -e /var/run/secrets && test $KEY = s3cret && test -O . && test -O ~")
         .await;
+    assert_eq!(sh(&sandbox, "cat /etc/resolv.conf").await.trim(), "nameserver 127.0.0.1");
     for path in ["/var/tmp/file", "/outboard/program/part-z"] {
         let output = sandbox.exec_args(["touch", path]).await.unwrap();
         assert!(output.stderr.contains("Read-only"), "{output:?}");

@@ -260,5 +260,8 @@ pub(super) fn escape(text: &str) -> String {
 
 /// For messages that a sandbox may have had a hand in.
 pub(super) fn one_line(untrusted: &str) -> String {
-    format!("{:.1000}", untrusted.replace(char::is_control, " ").trim().trim_end_matches('.'))
+    format!(
+        "{:.1000}",
+        untrusted.replace(char::is_control, " ").trim().trim_end_matches(['.', ','])
+    )
 }

@@ -38,7 +38,9 @@ MEDIA_TYPES: dict[str, Literal["image/png", "image/jpeg", "image/gif", "image/we
 def solve(task: str, model: str, outboard: httpx.Client) -> str:
     """Lets the model call tools until it has an answer."""
     claude = anthropic.Anthropic()
-    tools: list[ToolParam] = checked(outboard.get("/v1/tools"))["data"]
+    offered: list[ToolParam] = checked(outboard.get("/v1/tools"))["data"]
+    # For these too, make the sandbox with {"browser": True}.
+    tools = [tool for tool in offered if not tool["name"].startswith("browser_")]
     messages: list[MessageParam] = [{"role": "user", "content": task}]
     with sandbox(outboard) as path:
         for _ in range(MAX_STEPS):

@@ -297,7 +297,9 @@ impl State {
 
     /// Results enter the conversation together, in the order of their calls.
     fn apply_result(&mut self, id: CallId, result: &ToolResult) {
-        self.set_stage(id, Stage::Finished(result.clone()));
+        // Attachments stay in the journal alone, and so out of memory and snapshots.
+        let result = ToolResult { attachments: Vec::new(), ..result.clone() };
+        self.set_stage(id, Stage::Finished(result));
         if self.call(id).is_some()
             && self.calls.iter().rev().all(|call| matches!(call.stage, Stage::Finished(_)))
         {

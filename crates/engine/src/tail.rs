@@ -76,7 +76,7 @@ fn cut_to_fit(results: &[ToolResult], budget: u64) -> Option<Vec<ToolResult>> {
             "{}\n[{what} to fit the context window. Ask for less at once.]",
             shorten(&result.output, bytes)
         );
-        ToolResult { output, is_error: result.is_error, images: Vec::new() }
+        ToolResult { output, is_error: result.is_error, ..ToolResult::default() }
     };
     Some(results.iter().map(cut).collect())
 }

@@ -13,12 +13,15 @@ pub struct ToolResult {
     /// Shown after the text.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    /// Images for people to look at, which no model is sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Image>,
 }
 
 impl ToolResult {
     /// A successful result without images.
     pub fn text(output: impl Into<String>) -> Self {
-        Self { output: output.into(), is_error: false, images: Vec::new() }
+        Self { output: output.into(), ..Self::default() }
     }
 
     /// A failed result.

@@ -29,6 +29,8 @@ pub(crate) struct Backend {
     /// The `PATH` on which harnesses are looked for.
     pub path: String,
     pub fx: fx::Source,
+    /// `OUTBOARD_VISION_MODEL`.
+    pub vision_model: Option<String>,
     pub agents: BTreeMap<String, Agent>,
     /// Offered to every session.
     pub functions: Vec<Tool>,

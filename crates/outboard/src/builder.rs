@@ -175,11 +175,13 @@ impl Builder {
         let servers = Servers::new(&self.mcp, &|_| None)?;
         self.agents.values().try_for_each(|agent| {
             agent.mcp.iter().flatten().try_for_each(|name| servers.find(name).map(drop))?;
-            let in_field = |error| Error::invalid(format!("`model`: {error}"));
-            agent.model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             if let Some(mut sandbox) = agent.sandbox.clone() {
                 sandbox.kind.get_or_insert(self.default_sandbox);
                 sandbox.validate()?;
+            }
+            for (field, model) in [("model", &agent.model), ("vision_model", &agent.vision_model)] {
+                let in_field = |error| Error::invalid(format!("`{field}`: {error}"));
+                model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             }
             agent.repo.iter().try_for_each(Repo::validate).map_err(from_repo)?;
             let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
@@ -206,6 +208,7 @@ impl Builder {
         };
         let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
         let mcp = Servers::new(&self.mcp, &variable)?;
+        let vision_model = variable("OUTBOARD_VISION_MODEL");
         let path = variable("PATH").unwrap_or_default();
         let fx = fx::Source::new(variable("OUTBOARD_FX_MODULE").map(Into::into).or(self.fx_module));
         let providers = Providers::new(
@@ -255,6 +258,7 @@ impl Builder {
             providers,
             path,
             fx,
+            vision_model,
             agents: self.agents,
             functions: self.functions,
             mcp,

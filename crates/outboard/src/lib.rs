@@ -42,7 +42,7 @@ pub use outboard_sandbox as sandbox;
 pub use outboard_tools as tools;
 pub use outboard_tools::mcp::Settings as McpSettings;
 
-pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup};
+pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 pub use crate::builder::Builder;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::event::{

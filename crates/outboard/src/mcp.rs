@@ -148,7 +148,7 @@ async fn result_of(ToolOutput { mut text, is_error, images: files, .. }: ToolOut
             Err(problem) => text += &format!("\n[Image {number} cannot be shown: {problem}]"),
         }
     }
-    ToolResult { output: clip(text), is_error, images }
+    ToolResult { output: clip(text), is_error, images, attachments: Vec::new() }
 }
 
 fn from_mcp(error: mcp::Error) -> Error {

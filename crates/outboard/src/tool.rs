@@ -148,5 +148,5 @@ fn result_of(result: Result<impl Serialize, impl Display>) -> ToolResult {
         Ok(Err(error)) => (format!("The tool's result is not JSON: {error}"), true),
         Err(error) => (format!("{error:#}"), true),
     };
-    ToolResult { output: outboard_tools::clip(text), is_error, images: Vec::new() }
+    ToolResult { output: outboard_tools::clip(text), is_error, ..ToolResult::default() }
 }

@@ -20,6 +20,7 @@ mod drivers;
 mod egress;
 mod error;
 mod events;
+mod host_path;
 mod lifecycle;
 mod link;
 mod linked;
@@ -31,11 +32,13 @@ mod sandbox;
 mod sandboxes;
 
 pub use config::{
-    Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig, Workload,
+    Ability, CHROMIUM_NAMES, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig,
+    Workload,
 };
 pub use drivers::{Diagnosis, Health};
 pub use error::{Error, FileProblem, Result};
 pub use events::{Observer, Progress, SandboxEvent};
+pub use host_path::HostPath;
 pub use pool::Pool;
 pub use record::{ProcessInfo, SandboxInfo, SandboxRecord, State};
 pub use records::Records;

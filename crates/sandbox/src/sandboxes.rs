@@ -62,12 +62,14 @@ impl Sandboxes {
         }
     }
 
-    /// Like [`SandboxConfig::checked`], and refuses now the host folders or missing image that a start would refuse.
+    /// Like [`SandboxConfig::checked`], and refuses now the host folders or missing image that a start would refuse,
+    /// and a local `browser` whose programs are missing.
     pub fn checked(&self, config: SandboxConfig) -> Result<SandboxConfig> {
         let config = self.fleet.checked(config)?;
         if config.dir.is_some() || !config.mounts.is_empty() {
             crate::drivers::host_folders::check(&self.fleet.site, &config.resolve())?;
         }
+        self.check_browser(&config)?;
         Ok(config)
     }
 
@@ -76,9 +78,19 @@ impl Sandboxes {
         self.fleet.default_kind
     }
 
+    /// An image is known only once it runs, but a local sandbox has what the host has.
+    fn check_browser(&self, config: &SandboxConfig) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if config.browser == Some(true) && config.kind == Some(Kind::Local) {
+            return crate::drivers::check_local_browser(&self.fleet.site, &config.resolve());
+        }
+        Ok(())
+    }
+
     /// Records a sandbox that is kept until it is deleted. Nothing starts until it is used.
     pub async fn create(&self, config: SandboxConfig) -> Result<Sandbox> {
         let record = SandboxRecord::new(self.fleet.checked(config)?);
+        self.check_browser(record.config())?;
         self.fleet.records.insert(&record).await?;
         Ok(self.open(&record))
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let tools = Toolbox::all();
+    let tools = Toolbox::default();
     let sandbox = Sandbox::local();
 
     // These go to the model with each request.

@@ -1,4 +1,4 @@
-//! Shell, file and process tools for any language model, run in an [`outboard_sandbox::Sandbox`].
+//! Shell, file, process and browser tools for any language model, run in an [`outboard_sandbox::Sandbox`].
 //!
 //! Give the model the [`Toolbox::definitions`], pass each call that it makes to [`Toolbox::call`], and send the
 //! [`ToolOutput`] back. A call never fails: whatever goes wrong becomes an output that tells the model what to do next.
@@ -9,13 +9,14 @@
 //! use serde_json::json;
 //!
 //! # async fn example() {
-//! let (tools, sandbox) = (Toolbox::all(), Sandbox::local());
+//! let (tools, sandbox) = (Toolbox::default(), Sandbox::local());
 //! let for_the_model = tools.definitions();
 //! let output = tools.call(&sandbox, "exec", json!({"command": "echo hi"}), CallOptions::new()).await;
 //! assert_eq!(output.text, "hi\n[Exit code 0]");
 //! # }
 //! ```
 
+mod browser;
 mod catalog;
 mod files;
 mod input;

@@ -3,9 +3,9 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ToolOutput;
 use crate::input::{Input, Parameter, schema};
 use crate::text::excerpt;
+use crate::{ToolOutput, browser};
 
 /// One tool, and what a loop needs to know before it runs a call.
 #[derive(Debug)]
@@ -41,6 +41,8 @@ pub enum Group {
     Files,
     /// `spawn`, `process_list`, `process_output`, `process_input`, `process_stop` and `port_url`.
     Processes,
+    /// The eleven `browser_*` tools. Give their sandbox the setting `browser`.
+    Browser,
 }
 
 /// Whether a call can change the sandbox.
@@ -54,7 +56,7 @@ pub enum Access {
 
 /// The error for a name that is no [`Group`].
 #[derive(Debug, thiserror::Error)]
-#[error("there is no tool group `{0}`; use shell, files or processes")]
+#[error("there is no tool group `{0}`; use shell, files, processes or browser")]
 pub struct UnknownGroup(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +73,7 @@ pub(crate) enum Action {
     ProcessInput,
     ProcessStop,
     PortUrl,
+    Browser(browser::Action),
 }
 
 impl SandboxTool {
@@ -121,7 +124,10 @@ impl SandboxTool {
 
     /// Checks an input without a sandbox. The error is the output that a call would give.
     pub fn check(&self, input: &Value) -> Result<(), ToolOutput> {
-        self.read(input).map(drop)
+        match (self.read(input)?, self.action) {
+            (input, Action::Browser(action)) => browser::Request::new(action, &input).map(drop),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn read<'a>(&self, input: &'a Value) -> Result<Input<'a>, ToolOutput> {
@@ -131,7 +137,7 @@ impl SandboxTool {
 
 impl Group {
     /// Every group, in the order of their tools.
-    pub const ALL: &'static [Self] = &[Self::Shell, Self::Files, Self::Processes];
+    pub const ALL: &'static [Self] = &[Self::Shell, Self::Files, Self::Processes, Self::Browser];
 
     /// Its name in settings.
     pub fn name(self) -> &'static str {
@@ -139,6 +145,7 @@ impl Group {
             Self::Shell => "shell",
             Self::Files => "files",
             Self::Processes => "processes",
+            Self::Browser => "browser",
         }
     }
 }

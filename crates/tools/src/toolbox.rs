@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use outboard_sandbox::Sandbox;
 use serde_json::Value;
 
@@ -5,7 +7,7 @@ use crate::catalog::TOOLS;
 use crate::input::nearest;
 use crate::text::excerpt;
 use crate::tool::Action;
-use crate::{Definition, Group, SandboxTool, ToolOutput, files, processes, search, shell};
+use crate::{Definition, Group, SandboxTool, ToolOutput, browser, files, processes, search, shell};
 
 /// A set of tools: their definitions for a model, and a dispatcher for its calls. It keeps no state.
 #[derive(Clone, Debug)]
@@ -19,11 +21,21 @@ pub struct Toolbox {
 pub struct CallOptions {
     /// Is given the output of `exec` as it comes, in whole characters. The command waits while it runs.
     pub on_output: Option<OnOutput>,
-    /// A label for the process that `spawn` starts, which the sandbox's observer is told.
+    /// A label for the process that `spawn` starts, which the sandbox's observer is told. Each owner also has a
+    /// tab of its own in the browser.
     pub owner: Option<String>,
+    /// How long a page may stay silent before the browser is closed. Default, and at most: 28 s.
+    pub page_timeout: Option<Duration>,
 }
 
 pub(crate) type OnOutput = Box<dyn FnMut(&str) + Send>;
+
+impl Default for Toolbox {
+    /// The tools that need nothing installed: all but the browser's.
+    fn default() -> Self {
+        Self::of(&[Group::Shell, Group::Files, Group::Processes])
+    }
+}
 
 impl Toolbox {
     /// Every tool.
@@ -39,7 +51,10 @@ impl Toolbox {
     /// Each tool.
     pub fn iter(&self) -> impl Iterator<Item = &'static SandboxTool> + use<> {
         let groups = self.groups.clone();
-        TOOLS.iter().filter(move |tool| groups.contains(&tool.group))
+        TOOLS
+            .iter()
+            .chain(&browser::catalog::TOOLS)
+            .filter(move |tool| groups.contains(&tool.group))
     }
 
     /// What to tell the model.
@@ -93,6 +108,10 @@ impl Toolbox {
             Action::ProcessInput => processes::input(sandbox, input).await,
             Action::ProcessStop => processes::stop(sandbox, input).await,
             Action::PortUrl => processes::port_url(sandbox, input).await,
+            Action::Browser(action) => {
+                let request = browser::Request::new(action, input)?;
+                return Box::pin(browser::call(sandbox, request, options)).await;
+            }
         };
         Ok(output?)
     }
@@ -126,6 +145,13 @@ impl CallOptions {
     #[must_use]
     pub fn owner(mut self, owner: impl Into<String>) -> Self {
         self.owner = Some(owner.into());
+        self
+    }
+
+    /// Sets [`page_timeout`](#structfield.page_timeout).
+    #[must_use]
+    pub fn page_timeout(mut self, timeout: Duration) -> Self {
+        self.page_timeout = Some(timeout);
         self
     }
 }

@@ -89,6 +89,7 @@ impl Method {
                     output: params.required("output")?,
                     is_error: params.or_default("is_error")?,
                     images: images(&mut params)?,
+                    attachments: Vec::new(),
                 };
                 params.finish().map(|()| Some(Input::CallFinished { call, result }))?
             }

@@ -1,5 +1,6 @@
 //! What tests need from the machine. To add a need, write a module with a `supply` function and list it in [`NEEDS`].
 
+mod browser;
 mod chromium;
 mod docker;
 mod docker_image;
@@ -34,6 +35,7 @@ const NEEDS: &[(&str, Supply)] = &[
     ("an image with Claude Code and Codex", harness_image::supply),
     ("Chromium", chromium::supply),
     ("Kubernetes", kubernetes::supply),
+    ("agent-browser, and an image with a browser", browser::supply),
     ("Rust for WebAssembly", wasm_rust::supply),
 ];
 
@@ -74,6 +76,12 @@ impl Services {
 
     fn export(&mut self, name: &'static str, value: impl ToString) {
         self.variables.push((name, value.to_string()));
+    }
+
+    /// The value that an earlier need exported.
+    fn supplied(&self, name: &str) -> Result<&str> {
+        let found = self.variables().find(|(exported, _)| *exported == name);
+        found.map(|(_, value)| value).with_context(|| format!("{name} could not be supplied"))
     }
 
     /// Holds something that stops when dropped.

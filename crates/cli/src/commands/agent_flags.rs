@@ -8,7 +8,7 @@ use clap::Args;
 use outboard::input::from_json;
 use outboard::sandbox::SandboxConfig;
 use outboard::{
-    Agent, Approval, Effort, Harness, Limits, NewSession, Repo, SessionUpdate, ToolGroup,
+    Agent, Approval, Effort, Harness, Limits, NewSession, Repo, SessionUpdate, ToolGroup, Vision,
 };
 
 use super::sandbox_flags::SandboxFlags;
@@ -16,12 +16,15 @@ use crate::failure::Failure;
 use crate::settings::{absolute, variable};
 
 /// The flags that only a new session can take, by the names of their fields.
-const FIXED: [&str; 15] = [
+const FIXED: [&str; 18] = [
     "agent",
     "harness",
     "instructions",
     "tools",
     "mcp",
+    "vision_model",
+    "vision",
+    "browser",
     "repo",
     "reference",
     "dir",
@@ -55,12 +58,18 @@ pub(crate) struct AgentFlags {
     /// Added to the system prompt
     #[arg(long, value_name = "TEXT")]
     instructions: Option<String>,
-    /// Some of shell,files,processes,subagents; or none
+    /// Some of shell,files,processes,subagents,browser; or none
     #[arg(long, value_name = "GROUPS", value_parser = groups)]
     tools: Option<Groups>,
     /// Use the tools of these [mcp.NAME] servers in the settings
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     mcp: Vec<String>,
+    /// The model that describes the browser's images [env: OUTBOARD_VISION_MODEL]
+    #[arg(long, value_name = "PROVIDER/ID")]
+    vision_model: Option<String>,
+    /// How those images reach the model: describe or direct
+    #[arg(long, value_name = "HOW", value_parser = |how: &str| from_json::<Vision>(how.into()))]
+    vision: Option<Vision>,
     /// allow, ask or deny: for every tool, or for one tool or group (repeatable)
     #[arg(long, value_name = "[TOOL=]RULE", value_parser = rule)]
     approval: Vec<(String, Approval)>,
@@ -98,6 +107,19 @@ impl AgentFlags {
         agent.instructions = self.instructions.clone();
         agent.tools = self.tools.clone().map(|groups| groups.0);
         agent.mcp = Some(self.mcp.clone()).filter(|servers| !servers.is_empty());
+        if self.place.browser {
+            if self.agent.is_some() && agent.tools.is_none() {
+                return Err(Failure::usage(
+                    "with --agent, --browser needs --tools; or add browser to the agent's `tools`",
+                ));
+            }
+            agent.tools.get_or_insert_with(|| ToolGroup::DEFAULT.to_vec()).push(ToolGroup::Browser);
+        }
+        let browses = agent.tools.iter().flatten().any(|group| *group == ToolGroup::Browser);
+        let from_variable =
+            || variable("OUTBOARD_VISION_MODEL").filter(|_| browses && self.agent.is_none());
+        (agent.vision_model, agent.vision) =
+            (self.vision_model.clone().or_else(from_variable), self.vision);
         agent.approval = Some(self.rules()).filter(|rules| !rules.is_empty());
         agent.repo = self.repo.as_deref().map(|url| self.repository(url)).transpose()?;
         agent.sandbox =

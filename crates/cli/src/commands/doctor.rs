@@ -6,13 +6,15 @@ use std::fmt::Write;
 use clap::Args;
 use futures_util::future::join_all;
 use outboard::sandbox::{Health, Kind};
-use outboard::{Outboard, SessionFilter};
+use outboard::{Outboard, SessionFilter, ToolGroup};
 use serde::Serialize;
 
 use crate::client;
 use crate::failure::Failure;
-use crate::settings::Settings;
+use crate::settings::{Settings, variable};
 use crate::terminal::{self, Report, Style};
+
+const LOCAL_BROWSER: &str = "local browser";
 
 #[derive(Args)]
 pub(crate) struct Doctor {
@@ -112,6 +114,12 @@ impl Findings {
                 Err(error) => self.add(&format!("agent {name}"), Status::Problem, error),
             }
         }
+        if let Some(name) = variable("OUTBOARD_VISION_MODEL") {
+            match outboard.model(Some(&name)) {
+                Ok(model) => self.add("vision model", Status::Ok, model.id),
+                Err(error) => self.add("vision model", Status::Problem, error),
+            }
+        }
         let usable = outboard.models().into_iter().filter(|model| model.available);
         let providers = usable.filter_map(|model| Some(model.id.split_once('/')?.0.to_owned()));
         let providers: BTreeSet<_> = providers.collect();
@@ -135,13 +143,20 @@ impl Findings {
     async fn sandboxes(&mut self, outboard: &Outboard) {
         let agents = outboard.agents().into_values();
         let mut wanted: Vec<_> = agents.filter_map(|agent| agent.sandbox?.kind).collect();
-        wanted.push(outboard.sandboxes().default_kind());
+        let default_kind = outboard.sandboxes().default_kind();
+        wanted.push(default_kind);
+        let browses_locally = outboard.agents().into_values().any(|agent| {
+            agent.tools.unwrap_or_default().contains(&ToolGroup::Browser)
+                && agent.sandbox.and_then(|sandbox| sandbox.kind).unwrap_or(default_kind)
+                    == Kind::Local
+        });
         let reports = join_all(Kind::ALL.iter().map(|kind| outboard.sandboxes().diagnose(*kind)));
         for (kind, report) in Kind::ALL.iter().zip(reports.await) {
             self.checks.extend(report.into_iter().map(|diagnosis| Check {
                 status: match diagnosis.health {
                     Health::Good => Status::Ok,
                     Health::Degraded => Status::Warning,
+                    _ if diagnosis.subject == LOCAL_BROWSER && !browses_locally => Status::Unused,
                     _ if wanted.contains(kind) => Status::Problem,
                     _ => Status::Unused,
                 },
@@ -210,7 +225,7 @@ impl Report for Findings {
             };
             let fix = fix
                 .as_ref()
-                .filter(|_| *status != Status::Unused)
+                .filter(|_| *status != Status::Unused || subject == LOCAL_BROWSER)
                 .map(|fix| format!("\nfix: {fix}"))
                 .unwrap_or_default();
             let line = terminal::plain(&format!("{subject:width$}  {finding}{fix}"));

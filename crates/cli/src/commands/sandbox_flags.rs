@@ -39,6 +39,9 @@ pub(crate) struct SandboxFlags {
     /// A command to run once, before the sandbox's first use
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
+    /// Give it a browser, and offer the browser tools
+    #[arg(long)]
+    pub browser: bool,
 }
 
 impl SandboxFlags {
@@ -47,6 +50,7 @@ impl SandboxFlags {
         let mut config = SandboxConfig::default();
         config.dir = self.dir.as_deref().map(absolute).transpose()?;
         config.git_writable = self.git_writable.then_some(true);
+        config.browser = self.browser.then_some(true);
         (config.kind, config.image) = (self.sandbox, self.image.clone());
         (config.network, config.memory_mb) = (self.network.clone(), self.memory);
         (config.env, config.setup) = (self.env()?, self.setup.clone());

@@ -193,7 +193,7 @@ impl Call {
 
     /// The part of the input that says most about the call.
     fn subject(&self) -> String {
-        let telling = ["command", "pattern", "path", "task", "url", "id", "port"];
+        let telling = ["command", "pattern", "path", "task", "url", "id", "port", "js", "focus"];
         match telling.iter().find_map(|name| self.input.get(name)) {
             Some(Value::String(text)) => text.clone(),
             Some(value) => value.to_string(),

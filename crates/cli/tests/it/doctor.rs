@@ -3,7 +3,7 @@ use serde_json::Value;
 
 use crate::rig::Rig;
 
-fn check<'a>(findings: &'a Value, subject: &str) -> &'a Value {
+pub(crate) fn check<'a>(findings: &'a Value, subject: &str) -> &'a Value {
     let mut checks = findings["checks"].as_array().unwrap().iter();
     checks.find(|check| check["subject"] == subject).unwrap_or_else(|| panic!("{findings}"))
 }

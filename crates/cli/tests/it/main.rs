@@ -1,6 +1,7 @@
 //! Tests of the real binary.
 
 mod alike;
+mod browser;
 mod chat;
 mod client;
 mod demo;

@@ -158,6 +158,7 @@ impl Session {
             output: any_text(&mut self.random).into(),
             is_error: self.random.bool(),
             images: any_images(&mut self.random),
+            attachments: Vec::new(),
         });
         let results = results.collect();
         self.push(Push::Results(results));

@@ -179,7 +179,7 @@ fn images_reach_models_that_see_and_become_a_note_for_the_others() {
         transcript.push_user(" ", &[picture(), Image { width: 2162, ..picture() }]);
         transcript.push_reply(&Reply::new(&model(name), vec![call("a", "{}"), call("b", "{}")]));
         let shot =
-            |is_error| ToolResult { output: String::new(), is_error, images: vec![picture()] };
+            |is_error| ToolResult { is_error, images: vec![picture()], ..ToolResult::default() };
         transcript.push_results(&[&shot(false), &shot(true)]);
         let seen = accepted(&transcript);
         assert_eq!(seen.images().len(), if name.starts_with("deepseek") { 0 } else { 3 }, "{name}");

@@ -1,5 +1,6 @@
 //! An agent: the configuration that sessions start from.
 
+mod browser;
 mod options;
 mod prompt;
 mod settings;
@@ -13,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::options::{Approval, ClientTool, Effort, Harness, Limits, ToolGroup};
+pub use self::options::{Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 pub(crate) use self::prompt::{date_notice, environment_notice, fork_notice, instructions_notice};
 pub(crate) use self::settings::{Settings, ToolKind};
 use crate::{Error, Tool};
@@ -53,6 +54,12 @@ pub struct Agent {
     /// Tokens of context to use, in place of the catalog's figure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<NonZeroU32>,
+    /// The model that describes the browser's images. By default `OUTBOARD_VISION_MODEL`, else the session's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vision_model: Option<String>,
+    /// Whether those images are described, which is the default, or shown to the model itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vision: Option<Vision>,
     /// When a turn must stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<Limits>,
@@ -128,6 +135,18 @@ impl Agent {
     #[must_use]
     pub fn context_window(self, tokens: u32) -> Self {
         Self { context_window: NonZeroU32::new(tokens), ..self }
+    }
+
+    /// Sets the model that describes the browser's images, written `provider/id`.
+    #[must_use]
+    pub fn vision_model(self, model: impl Into<String>) -> Self {
+        Self { vision_model: Some(model.into()), ..self }
+    }
+
+    /// Sets how those images reach the model.
+    #[must_use]
+    pub fn vision(self, vision: Vision) -> Self {
+        Self { vision: Some(vision), ..self }
     }
 
     /// Sets when a turn must stop.

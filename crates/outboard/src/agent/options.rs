@@ -88,11 +88,13 @@ pub enum ToolGroup {
     Processes,
     /// `subagent`.
     Subagents,
+    /// The eleven `browser_*` tools.
+    Browser,
 }
 
 impl ToolGroup {
-    pub(crate) const DEFAULT: &[Self] =
-        &[Self::Shell, Self::Files, Self::Processes, Self::Subagents];
+    /// Those of an agent that names none.
+    pub const DEFAULT: &[Self] = &[Self::Shell, Self::Files, Self::Processes, Self::Subagents];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -100,8 +102,21 @@ impl ToolGroup {
             Self::Files => "files",
             Self::Processes => "processes",
             Self::Subagents => "subagents",
+            Self::Browser => "browser",
         }
     }
+}
+
+/// How the browser's screenshots and images reach the model. Either way they are kept as attachments.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Vision {
+    /// As text, which a call to `vision_model` writes.
+    #[default]
+    Describe,
+    /// As they are.
+    Direct,
 }
 
 /// Whether a call may run.

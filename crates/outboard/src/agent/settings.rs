@@ -137,7 +137,9 @@ impl Settings {
         }
         // A misspelt `deny` that was ignored would allow the tool.
         let mut known = vec!["*", subagent::NAME];
-        known.extend(ToolGroup::DEFAULT.iter().map(|group| group.name()));
+        known.extend(
+            ToolGroup::DEFAULT.iter().chain([&ToolGroup::Browser]).map(|group| group.name()),
+        );
         known.extend(Toolbox::all().iter().map(|tool| tool.name() as &str));
         known.extend(
             self.tools().map(|(name, _)| name).filter(|name| Toolbox::all().get(name).is_none()),
@@ -182,7 +184,7 @@ impl Settings {
         engine::Settings {
             session: session.to_owned(),
             steps_per_turn: steps.map_or(defaults.steps_per_turn, Into::into),
-            budget: self.usd_per_session().map(|usd| (usd * 1e9).round() as u64),
+            budget: self.budget(),
             context_window: self.agent.context_window.map(Into::into),
             rules: self
                 .tools()
@@ -200,6 +202,11 @@ impl Settings {
     pub(crate) fn wakes_for(&self, tool: &str) -> bool {
         let rule = self.kind_of(tool).map(|kind| self.rule(tool, kind));
         rule.is_some_and(|rule| rule.place == Place::Sandbox && rule.gate == Gate::Allow)
+    }
+
+    /// In nano-dollars.
+    pub(crate) fn budget(&self) -> Option<u64> {
+        self.usd_per_session().map(|usd| (usd * 1e9).round() as u64)
     }
 
     fn usd_per_session(&self) -> Option<f64> {

@@ -105,7 +105,7 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         Entry::CallFinished { call, name, result } => EventKind::ToolFinished {
             call: call.to_string(),
             name,
-            attachments: attachments(seq, &result.images),
+            attachments: attachments(seq, &[result.images, result.attachments].concat()),
             output: result.output,
             is_error: result.is_error,
         },
@@ -165,7 +165,7 @@ pub(crate) async fn attachment_of(
         .ok_or_else(missing)?;
     let images = match parse_record(&entry.body)?.entry {
         Entry::UserMessage { images, .. } => images,
-        Entry::CallFinished { result, .. } => result.images,
+        Entry::CallFinished { result, .. } => [result.images, result.attachments].concat(),
         _ => Vec::new(),
     };
     images.into_iter().nth(index).ok_or_else(missing)

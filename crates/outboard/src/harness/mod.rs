@@ -35,6 +35,8 @@ impl Program {
             ("`mcp`", agent.mcp.as_ref().is_some_and(|servers| !servers.is_empty())),
             ("`approval`", agent.approval.as_ref().is_some_and(|rules| !rules.is_empty())),
             ("`context_window`", agent.context_window.is_some()),
+            ("`vision_model`", agent.vision_model.is_some()),
+            ("`vision`", agent.vision.is_some()),
             ("Rust functions", !settings.functions.is_empty()),
             (
                 "the memory `kind` of sandbox",

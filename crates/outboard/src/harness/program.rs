@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use outboard_models::Api;
-use outboard_sandbox::{Kind, SandboxConfig, Workload};
+use outboard_sandbox::{HostPath, Kind, SandboxConfig, Workload};
 
 use super::claude_code::ClaudeCode;
 use super::codex::Codex;
@@ -76,29 +76,20 @@ impl Program {
 
     /// The native program. What npm puts on `PATH` is a launcher for one in another package.
     fn find(&self, path: &str, dir: Option<&Path>) -> Option<PathBuf> {
-        // An agent can write to `dir`, and so could put there a link to any file of the user's.
-        let is_in_dir = |path: &Path| {
-            dir.is_some_and(|dir| path.canonicalize().is_ok_and(|real| real.starts_with(dir)))
-        };
-        let folders = std::env::split_paths(path)
-            .filter(|folder| folder.is_absolute() && !folder.ancestors().any(is_in_dir));
-        let mut found = folders.filter_map(|folder| folder.join(self.command).canonicalize().ok());
-        let found = found.find(|file| file.is_file())?;
+        let path = HostPath::new(path, dir);
+        let found = path.find(self.command)?;
         let Some(launcher) = found.ancestors().find(|folder| folder.ends_with(self.package)) else {
             return Some(found);
         };
         let (arch, command) = (std::env::consts::ARCH, self.command);
-        let platform = format!(
-            "node_modules/{}-linux-{}",
-            self.package,
-            if arch == "x86_64" { "x64" } else { "arm64" }
-        );
+        let platform =
+            format!("node_modules/{}-linux-{}", self.package, HostPath::npm_architecture());
         let places =
             [command.to_owned(), format!("vendor/{arch}-unknown-linux-musl/bin/{command}")];
         let native = launcher
             .ancestors()
             .flat_map(|above| places.iter().map(|place| above.join(&platform).join(place)))
-            .find(|file| file.is_file() && !file.ancestors().any(is_in_dir));
+            .find_map(|file| path.real(&file));
         Some(native.unwrap_or(found))
     }
 }

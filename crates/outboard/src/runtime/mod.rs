@@ -17,6 +17,7 @@ pub(crate) mod subagent;
 mod summary;
 mod supervisor;
 mod tree;
+mod vision;
 mod waiting;
 
 use outboard_engine::Record;

@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, ready};
 use outboard_engine::{CallId, Input};
 use outboard_models::{Image, ToolResult};
 use outboard_sandbox::Sandbox;
-use outboard_tools::{Access, CallOptions, SandboxTool, ToolOutput, Toolbox};
+use outboard_tools::{Access, CallOptions, Group, SandboxTool, ToolOutput, Toolbox};
 use serde_json::Value;
 
 use super::Mail;
@@ -104,6 +104,7 @@ impl Runner {
             Some(sandbox) => ready(Ok(sandbox)).boxed(),
             None => self.find_sandbox().boxed(),
         };
+        let viewer = (tool.group() == Group::Browser).then(|| self.viewer(&input));
         let is_rejoin = resumed && once.is_some();
         Box::pin(async move {
             let sandbox = match sandbox.await {
@@ -144,7 +145,12 @@ impl Runner {
                 let found = backend.workspaces.instructions_for(&settings.origin, &path).await;
                 news.extend(found.into_iter().map(instructions_notice).map(Input::Notice));
             }
-            Outcome { result: result_of(output, is_rejoin).await, news, sandbox: Some(sandbox) }
+            let result = result_of(output, is_rejoin).await;
+            let mut outcome = Outcome { result, news, sandbox: Some(sandbox) };
+            if let Some(viewer) = viewer {
+                Box::pin(viewer.look(&mut outcome, &abort)).await;
+            }
+            outcome
         })
     }
 
@@ -195,7 +201,7 @@ async fn result_of(output: ToolOutput, is_rejoin: bool) -> ToolResult {
             }
         }
     }
-    ToolResult { output: output.text, is_error: output.is_error, images }
+    ToolResult { output: output.text, is_error: output.is_error, images, attachments: Vec::new() }
 }
 
 /// Checks an image and shrinks it to what every provider takes, which may take a second.

@@ -122,9 +122,12 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     };
 
     let model = backend.providers.resolve(agent.model.as_deref())?;
-    let mut sandbox = backend.sandboxes.checked(agent.sandbox.take().unwrap_or_default())?;
+    let mut sandbox = backend.sandboxes.checked(agent.take_sandbox()?)?;
     if agent.repo.is_some() {
         sandbox = sandbox.sized_for(Workload::Project);
+    }
+    if sandbox.browser == Some(true) {
+        sandbox = sandbox.sized_for(Workload::LargeProgram);
     }
     let fit = Box::pin(Fit::of(&mut agent, &backend.fx)).await?;
     let program = Program::of(agent.harness);
@@ -148,6 +151,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let tools = settings.tool_specs(&offered, mcp.specs)?;
     settings.check()?;
     settings.check_model(&model)?;
+    settings.settle_vision(backend, &model)?;
     let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
     let message = match message {
         Some(message) => {

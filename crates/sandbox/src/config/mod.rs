@@ -20,6 +20,17 @@ pub(crate) use validate::check_variable;
 
 const REDACTED: &str = "[redacted]";
 
+/// The names under which a sandbox's [browser](SandboxConfig#structfield.browser) is looked for, the lightest first.
+pub const CHROMIUM_NAMES: &[&str] = &[
+    "chromium-headless-shell",
+    "chrome-headless-shell",
+    "headless_shell",
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "chrome",
+];
+
 /// A sandbox's settings. All are optional, and the defaults are hardened.
 ///
 /// ```
@@ -93,6 +104,9 @@ pub struct SandboxConfig {
     /// Whether the user's rustup, nvm, pyenv and the like are shown, read-only. Default: on with a local `dir`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub toolchains: Option<bool>,
+    /// Whether it is made for the browser tools: 1024 MB, and the default `image` with a browser. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub browser: Option<bool>,
     /// The address on which port URLs listen. Default: 127.0.0.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port_bind: Option<IpAddr>,
@@ -174,6 +188,7 @@ impl SandboxConfig {
         hardened: bool, user: impl Into<String>, capabilities: Capabilities, no_new_privileges: bool, read_only: bool,
         idle_seconds: u32, max_awake_seconds: u32, delete_after_seconds: u32,
         setup: impl Into<String>, dir: impl Into<PathBuf>, git_writable: bool, toolchains: bool, port_bind: IpAddr,
+        browser: bool,
     }
 
     /// Adds a variable for every command.

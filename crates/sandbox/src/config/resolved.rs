@@ -31,6 +31,8 @@ pub(crate) struct Resolved {
     pub git_writable: bool,
     pub toolchains: bool,
     pub port_bind: IpAddr,
+    /// Whether the default image is the one with a browser.
+    pub browser: bool,
 }
 
 /// Who commands run as.
@@ -82,6 +84,8 @@ impl SandboxConfig {
     pub(crate) fn resolve(&self) -> Resolved {
         let config = if self.dir.is_some() {
             self.clone().sized_for(Workload::Project)
+        } else if self.browser == Some(true) {
+            self.clone().sized_for(Workload::LargeProgram)
         } else {
             self.clone()
         };
@@ -120,6 +124,7 @@ impl SandboxConfig {
             git_writable: config.git_writable.unwrap_or(false),
             toolchains: config.toolchains.unwrap_or(kind == Kind::Local && config.dir.is_some()),
             dir: config.dir,
+            browser: config.browser.unwrap_or(false),
             port_bind: config.port_bind.unwrap_or(Ipv4Addr::LOCALHOST.into()),
         }
     }

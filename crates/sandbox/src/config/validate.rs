@@ -160,6 +160,7 @@ impl SandboxConfig {
                 kind == Local,
                 "use an `image` that has them",
             ),
+            ("`browser`", self.browser == Some(true), kind.supports(Ability::Programs), use_docker),
             ("`port_bind`", self.port_bind.is_some(), kind.supports(Ability::Ports), use_docker),
         ];
         match rules.into_iter().find(|&(_, asked, honoured, _)| asked && !honoured) {

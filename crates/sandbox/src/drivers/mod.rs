@@ -18,6 +18,8 @@ use async_trait::async_trait;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+#[cfg(target_os = "linux")]
+pub(crate) use self::local::check_browser as check_local_browser;
 use crate::{
     Error, Kind, KubernetesSettings, Progress, Result, config::Resolved, machine::Machine,
 };

@@ -1,5 +1,6 @@
 //! The tools, on real local sandboxes.
 
+mod browser;
 mod definitions;
 mod files;
 mod processes;

@@ -2,16 +2,24 @@ use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes};
 use outboard_tools::{CallOptions, MAX_OUTPUT_BYTES, ToolOutput, Toolbox};
 use serde_json::Value;
 
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(300);
+
 /// Runs a test with a sandbox that is removed afterwards, whatever happens.
 pub(crate) async fn with_sandbox(test: impl AsyncFnOnce(&Sandbox)) {
     with_config(SandboxConfig::local(), test).await;
 }
 
 pub(crate) async fn with_config(config: SandboxConfig, test: impl AsyncFnOnce(&Sandbox)) {
+    with_path(&std::env::var("PATH").unwrap(), config, test).await;
+}
+
+/// With the host's programs found on `path`.
+pub(crate) async fn with_path(path: &str, config: SandboxConfig, test: impl AsyncFnOnce(&Sandbox)) {
     let data = tempfile::tempdir().unwrap();
-    let sandbox = Sandboxes::builder(data.path()).build().create(config).await.unwrap();
-    let outcome =
-        futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(test(&sandbox))).await;
+    let sandboxes = Sandboxes::builder(data.path()).variable("PATH", path).build();
+    let sandbox = sandboxes.create(config).await.unwrap();
+    let test = async { tokio::time::timeout(PATIENCE, test(&sandbox)).await.expect("it hung") };
+    let outcome = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(test)).await;
     sandbox.delete().await.unwrap();
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }

@@ -27,7 +27,7 @@ pub(crate) struct Mcp {
     /// Use this sandbox and keep it [default: a fresh one, which is removed at exit]
     #[arg(long)]
     id: Option<String>,
-    /// Offer only these groups of tools: shell, files, processes
+    /// Offer these groups of tools: shell, files, processes, browser [default: the first three]
     #[arg(long, value_name = "GROUPS", value_delimiter = ',')]
     tools: Vec<Group>,
     #[command(flatten)]
@@ -54,11 +54,17 @@ impl Mcp {
         config: SandboxConfig,
         interrupt: &Interrupt,
     ) -> Result<(), Failure> {
+        let mut groups = self.tools.clone();
+        if groups.is_empty() {
+            groups.extend(Toolbox::default().iter().map(|tool| tool.group()));
+        }
+        groups.extend(self.sandbox.browser.then_some(Group::Browser));
+        let config = if groups.contains(&Group::Browser) { config.browser(true) } else { config };
         let sandbox = match &self.id {
             Some(id) => sandboxes::find(all, id).await?,
             None => all.temporary(config).await?,
         };
-        let toolbox = if self.tools.is_empty() { Toolbox::all() } else { Toolbox::of(&self.tools) };
+        let toolbox = Toolbox::of(&groups);
         // A signal is one of the usual ways for a client to end its server.
         let outcome = interrupt.unless(serve(&*sandbox, toolbox)).await.unwrap_or(Ok(()));
         if self.id.is_some() { outcome } else { sandboxes::remove(&*sandbox, outcome).await }

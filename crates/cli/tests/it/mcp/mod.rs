@@ -33,6 +33,20 @@ async fn the_official_client_drives_it_in_the_stateless_version() {
 }
 
 #[tokio::test]
+async fn the_browser_is_offered_when_it_is_asked_for() {
+    let mut rig = rig().await;
+    rig.set("PATH", supplied("OUTBOARD_TEST_BROWSER_PATH"));
+    let mut peer = Peer::start(&rig, &["--browser"]);
+    let tools = peer.ask("tools/list", json!({})).await;
+    assert_eq!(tools["result"]["tools"].as_array().unwrap().len(), 12 + 11);
+    let open = json!({"name": "browser_open", "arguments": {"url": "data:text/html,Hello"}});
+    peer.ask("tools/call", open).await;
+    let taken = peer.ask("tools/call", json!({"name": "browser_screenshot"})).await;
+    assert_eq!(taken["result"]["content"][1]["mimeType"], "image/png", "{taken}");
+    peer.end().await.succeeded();
+}
+
+#[tokio::test]
 async fn junk_gets_an_error_and_the_next_request_an_answer() {
     let rig = rig().await;
     let mut peer = Peer::start(&rig, &["--tools", "shell"]);

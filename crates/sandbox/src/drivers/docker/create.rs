@@ -22,8 +22,7 @@ pub(super) async fn create(
     report: Report<'_>,
 ) -> Result<()> {
     let settings = &target.settings;
-    let image =
-        image::provide(api, settings.image.as_deref(), guest.architecture(), report).await?;
+    let image = image::provide(api, settings, guest.architecture(), report).await?;
     let user = spec::user(settings, &image)?;
     let mut container = spec::container(site, target, &image, &user)?;
     // The daemon refuses a cap above the cores that it has, which is no cap at all.

@@ -8,9 +8,10 @@ use super::{
     api::{Api, Body, escape},
     archive::{self, Item},
 };
-use crate::{Error, Progress, Result};
+use crate::{Error, Progress, Result, config::Resolved};
 
 const RECIPE: &str = include_str!("Dockerfile");
+const BROWSER_RECIPE: &str = include_str!("browser.Dockerfile");
 
 pub(super) type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
 
@@ -20,25 +21,41 @@ pub(super) struct Image {
     pub user: String,
 }
 
-/// Named after its recipe, so that a new version of Outboard builds its own only if that changed.
 pub(super) fn default_name() -> String {
+    name_of(RECIPE)
+}
+
+/// The recipes of the default image, each of which builds on the one before.
+fn default_recipes(with_browser: bool) -> Vec<String> {
+    let on_base =
+        || BROWSER_RECIPE.replace("BASE=outboard-base", &format!("BASE={}", default_name()));
+    [RECIPE.to_owned()].into_iter().chain(with_browser.then(on_base)).collect()
+}
+
+/// Named after its recipe, so that a new version of Outboard builds its own only if that changed.
+fn name_of(recipe: &str) -> String {
     let fnv = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    format!("outboard-sandbox:{:08x}", RECIPE.bytes().fold(0x811c_9dc5, fnv))
+    format!("outboard-sandbox:{:08x}", recipe.bytes().fold(0x811c_9dc5, fnv))
 }
 
 /// Pulls the named image, or builds the default one, if the daemon lacks it.
 pub(super) async fn provide(
     api: &Api,
-    named: Option<&str>,
+    settings: &Resolved,
     architecture: &str,
     report: Report<'_>,
 ) -> Result<Image> {
-    let name = named.map_or_else(default_name, str::to_owned);
+    let (named, recipes) = (settings.image.as_deref(), default_recipes(settings.browser));
+    let name = named.map_or_else(|| name_of(&recipes[recipes.len() - 1]), str::to_owned);
     let mut found = inspect(api, &name).await?;
     if found.is_none() {
         match named {
             Some(name) => pull(api, name, architecture, report).await?,
-            None => build(api, &name, RECIPE, report).await?,
+            None => {
+                for recipe in &recipes {
+                    build(api, &name_of(recipe), recipe, report).await?;
+                }
+            }
         }
         found = inspect(api, &name).await?;
     }
@@ -149,6 +166,13 @@ mod tests {
     use outboard_testkit::supplied;
 
     use super::{super::endpoint::Endpoint, *};
+
+    #[test]
+    fn the_image_with_a_browser_is_built_on_the_default_one() {
+        let [base, browser] = &default_recipes(true)[..] else { panic!("two recipes") };
+        assert!(browser.contains(&format!("\nARG BASE={}\nFROM ${{BASE}}\n", name_of(base))));
+        assert_eq!(default_recipes(false), [RECIPE]);
+    }
 
     #[tokio::test]
     async fn a_recipe_is_built_once_and_a_failed_build_says_why() {

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const DEFAULT_TEMPLATE: &str = "base";
+/// E2B has none with a browser, so each team builds this from `docker/e2b-browser.Dockerfile`.
+const BROWSER_TEMPLATE: &str = "outboard-browser";
 const SITE_KEY: &str = "outboard-site";
 const SANDBOX_KEY: &str = "outboard-sandbox";
 /// These serve every sandbox's envd from one host name.
@@ -112,7 +114,8 @@ impl Account {
 
     /// Fails with [`Error::Disconnected`] when there is no telling whether the sandbox was made.
     pub(super) async fn create(&self, target: &Target) -> Result<Vm> {
-        let template = target.settings.image.as_deref().unwrap_or(DEFAULT_TEMPLATE);
+        let default = if target.settings.browser { BROWSER_TEMPLATE } else { DEFAULT_TEMPLATE };
+        let template = target.settings.image.as_deref().unwrap_or(default);
         let body = json!({
             "templateID": template,
             "timeout": self.lifetime.as_secs(),
@@ -124,6 +127,9 @@ impl Account {
         });
         let answer = self.send(|| self.post("/v2/sandboxes", &body), Repeat::Never).await?;
         match answer.status {
+            404 if template == BROWSER_TEMPLATE => Err(Error::StartFailed(format!(
+                "E2B has no template {template:?} for this key; build it from Outboard's docker/e2b-browser.Dockerfile"
+            ))),
             404 => Err(Error::StartFailed(format!(
                 "E2B has no template {template:?} for this key ({}); set `image` to one of your team's templates",
                 answer.message()

@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use outboard_guest::jail::{Failure, Stage};
 
 use super::{
+    browser,
     cgroups::{self, Controller, Way},
     folder::Folder,
     launch::launch,
@@ -38,7 +39,7 @@ pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
         }
     };
     let caps = Controller::ALL.into_iter().zip(cgroups::ways()).map(|(it, way)| cap(it, way));
-    [start].into_iter().chain(caps).collect()
+    [start].into_iter().chain(caps).chain([browser::diagnose(site)]).collect()
 }
 
 fn cap(controller: Controller, way: &Way) -> Diagnosis {

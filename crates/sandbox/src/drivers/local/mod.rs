@@ -1,5 +1,6 @@
 //! Sandboxes made of Linux namespaces on this machine.
 
+mod browser;
 mod caps;
 mod cgroups;
 mod diagnose;
@@ -17,6 +18,7 @@ use tokio::net::UnixStream;
 
 use super::{Connection, Diagnosis, Driver, Site, Started, Target};
 use crate::{Error, Progress, Result};
+pub(crate) use browser::check as check_browser;
 use folder::Folder;
 
 pub(super) struct Local {

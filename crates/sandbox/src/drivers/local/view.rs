@@ -8,7 +8,7 @@ use std::{
 use outboard_guest::jail::{Access, Place, Source};
 
 use super::{
-    Doing,
+    Doing, browser,
     folder::Folder,
     remove::remove_tree,
     system::{self, HOME, WORKSPACE},
@@ -88,6 +88,7 @@ impl<'a> View<'a> {
             view.set(name, value);
         }
 
+        browser::show(&mut view, site, settings);
         let mut mounts: Vec<_> = settings.mounts.iter().collect();
         // A folder goes in before what is mounted within it.
         mounts.sort_by_key(|mount| Path::new(&mount.to));

@@ -1,0 +1,78 @@
+//! What `call.sh` printed. The sandbox may have printed anything, so whatever is malformed counts as missing.
+
+use outboard_sandbox::ExecOutput;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// What `every_page.js` starts the news of a dialog with.
+const DIALOG: &str = "outboard-dialog ";
+
+pub(super) struct Report<'a> {
+    lines: Vec<(&'a str, &'a str)>,
+    pub action: Vec<Step>,
+    after: Vec<Step>,
+}
+
+/// The outcome of one command in a batch.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Step {
+    pub error: Option<String>,
+    result: Value,
+}
+
+/// Where the browser is.
+#[derive(Deserialize)]
+pub(super) struct Place {
+    pub url: String,
+    pub title: String,
+    /// 0 if unknown.
+    pub status: u16,
+    pub loading: bool,
+    /// Whether the last snapshot was of this page.
+    pub seen: bool,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn read(output: &'a ExecOutput) -> Self {
+        let lines = output.stdout.lines().take(100);
+        let lines = lines.map(|line| line.split_once(' ').unwrap_or((line, ""))).collect();
+        let mut report = Self { lines, action: Vec::new(), after: Vec::new() };
+        [report.action, report.after] =
+            ["action", "after"].map(|name| report.line(name).map(steps).unwrap_or_default());
+        report
+    }
+
+    pub(super) fn line(&self, name: &str) -> Option<&'a str> {
+        self.lines(name).next()
+    }
+
+    pub(super) fn lines(&self, name: &str) -> impl Iterator<Item = &'a str> {
+        self.lines.iter().filter(move |line| line.0 == name).map(|line| line.1)
+    }
+
+    pub(super) fn place(&self) -> Option<Place> {
+        self.after.iter().rev().find_map(|step| Place::deserialize(&step.result["result"]).ok())
+    }
+
+    /// The type and message of each dialog that was answered since the last call.
+    pub(super) fn dialogs(&self) -> Vec<(&str, &str)> {
+        let open = self.after.first().map(|step| &step.result);
+        let open = open.and_then(|it| it["type"].as_str().zip(it["message"].as_str()));
+        let logged = value(&self.after, "messages").as_array().into_iter().flatten();
+        let logged =
+            logged.filter_map(|it| it["text"].as_str()?.strip_prefix(DIALOG)?.split_once(' '));
+        open.into_iter().chain(logged).collect()
+    }
+}
+
+/// A failure before the batch begins is one object.
+pub(super) fn steps(reply: &str) -> Vec<Step> {
+    let one = |_| serde_json::from_str(reply).map(|step| vec![step]);
+    serde_json::from_str(reply).or_else(one).unwrap_or_default()
+}
+
+/// This field of the last result that has it.
+pub(super) fn value<'a>(steps: &'a [Step], field: &str) -> &'a Value {
+    steps.iter().rev().find_map(|step| step.result.get(field)).unwrap_or(&Value::Null)
+}

@@ -1,0 +1,235 @@
+//! Tells the model how a call went, and what to do next.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use outboard_sandbox::ExecOutput;
+
+use super::outline;
+use super::plan::Request;
+use super::report::{Place, Report, steps, value};
+use crate::ToolOutput;
+use crate::output::{CONTENT_BYTES, annotate};
+use crate::text::{excerpt, readable};
+
+/// With these, the notes fit beside the content.
+const MOST_NOTES: usize = 4;
+const NOTE_BYTES: usize = 400;
+
+const NO_PAGE: &str = "No page is open. Use browser_open.";
+const STALE: &str = "That ref is not from a snapshot of the page as it is now, so nothing was done. Take a new \
+                     browser_snapshot.";
+const COOKIES: &str = "Cookies are kept. Use browser_open to go on.";
+
+/// What to say when `agent-browser`'s error has one of these words.
+const ADVICE: [(&[&str], &str); 10] = [
+    (&["Unknown ref", "Stale ref", "run snapshot", "Could not locate"], STALE),
+    (
+        &["box model"],
+        "That element is not visible. To choose from a dropdown, use browser_fill on its combobox.",
+    ),
+    (&["Element not found"], "No element matches that. Use a ref from browser_snapshot."),
+    (
+        &["waiting for load state"],
+        "The page has not finished loading after 25 s. browser_snapshot shows what has arrived.",
+    ),
+    (&["dialog is blocking"], "A dialog was in the way, so nothing was done. Try again."),
+    (
+        &["ERR_CONNECTION_REFUSED"],
+        "Nothing listens at that address. Start the server, or check the port.",
+    ),
+    (
+        &[
+            "ERR_TUNNEL_CONNECTION_FAILED",
+            "ERR_PROXY",
+            "ERR_INTERNET_DISCONNECTED",
+            "ERR_NAME_NOT_RESOLVED",
+        ],
+        "That host cannot be reached from the sandbox.",
+    ),
+    (&["ERR_UNSAFE_PORT"], "Browsers refuse that port. Serve on another, such as 8000."),
+    (&["ERR_ABORTED"], "That URL gave no page. If it is a file, it goes to ~/Downloads."),
+    (
+        &["target navigated", "context was destroyed"],
+        "The page was replaced during this call. Take a new browser_snapshot.",
+    ),
+];
+
+pub(super) fn result(
+    request: &Request,
+    report: &Report,
+    output: &ExecOutput,
+    seconds: u64,
+) -> ToolOutput {
+    let dialogs = report.dialogs();
+    let (mut is_error, mut image) = (true, None);
+    let text = match trouble(report, output, seconds).map_or_else(|| outcome(request, report), Err)
+    {
+        Ok((text, file)) => {
+            let was_declined = dialogs.iter().any(|(kind, _)| *kind != "alert");
+            (is_error, image) = (was_declined && matches!(request, Request::Click { .. }), file);
+            text
+        }
+        Err(why) => format!("Error: {why}"),
+    };
+    let dialogs = dialogs.into_iter().take(2).map(|(kind, message)| {
+        let message = excerpt(message, 150);
+        let answer = match kind {
+            "confirm" => "true",
+            "prompt" => "'text'",
+            _ => return format!("The page showed a dialog, now closed: {message:?}"),
+        };
+        format!(
+            "The page asked {message:?} in a dialog, which was dismissed. To answer it, run \
+             `window.{kind} = () => {answer}` with browser_eval, and repeat the step."
+        )
+    });
+    let downloads = report.lines("download").map(|path| format!("Downloaded {path}"));
+    let notes = dialogs.chain(downloads).chain(output.notes.iter().cloned());
+    let text = annotate(text, notes.take(MOST_NOTES).map(|note| excerpt(&note, NOTE_BYTES)));
+    ToolOutput { is_error, images: image.into_iter().collect(), ..ToolOutput::new(text) }
+}
+
+/// What kept the script from an answer.
+fn trouble(report: &Report, output: &ExecOutput, seconds: u64) -> Option<String> {
+    let was_on = |url| excerpt(url, 300);
+    Some(if let Some(program) = report.line("missing") {
+        format!(
+            "This sandbox has no {}. Tell the user: it needs the setting `browser`, and an `image` \
+             with a browser if it names one. `outboard doctor` checks a local sandbox.",
+            excerpt(program, 20)
+        )
+    } else if let Some(reply) = report.line("unstarted") {
+        let why = steps(reply).into_iter().find_map(|step| step.error);
+        let why = why.unwrap_or_else(|| output.stderr.trim().to_owned());
+        format!("The browser did not start. {}", excerpt(&why.replace('\n', " "), 600))
+    } else if let Some(url) = report.line("slept") {
+        format!("The sandbox slept, which closed the browser. It was on {}. {COOKIES}", was_on(url))
+    } else if let Some(url) = report.line("closed") {
+        format!("The browser crashed or was closed. It was on {}. {COOKIES}", was_on(url))
+    } else if report.line("hung").is_some() {
+        format!(
+            "The page did not answer in {seconds} s: it never loads, is stuck in a script or has \
+             crashed. The browser was closed. {COOKIES}"
+        )
+    } else if output.interrupted || output.timed_out {
+        "Interrupted before it finished. What it had done by then stays done.".to_owned()
+    } else if output.stdout.dropped() > 0 {
+        "The page's answer is too large. Ask for a part of it with browser_eval.".to_owned()
+    } else if report.action.is_empty() {
+        format!("The browser gave no answer. {}", excerpt(output.stderr.trim(), 600))
+    } else {
+        return None;
+    })
+}
+
+/// The result's text, and its image.
+fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>>), String> {
+    let place = report.place();
+    let error = report.action.iter().find_map(|step| step.error.as_deref());
+    match (request, error) {
+        (_, None) => {}
+        // It has gone back all the same, so where it now is says more.
+        (Request::Back, Some(error))
+            if error.contains("navigat") || error.contains("outboard: left") => {}
+        (Request::Wait { text: Some(text), ms }, Some(error)) if error.contains("timed out") => {
+            return Err(format!(
+                "The page did not show {:?} within {ms} ms. browser_snapshot shows what it has.",
+                excerpt(text, 100)
+            ));
+        }
+        (_, Some(error)) => return Err(explain(error)),
+    }
+    let is_blank = place.as_ref().is_some_and(|place| place.url == "about:blank");
+    let at = place.as_ref().map_or_else(|| "a page that is still changing".to_owned(), describe);
+    let moved = match &place {
+        Some(place) if place.seen => String::new(),
+        _ => format!(" Now on {at}. Take a new browser_snapshot."),
+    };
+    let field = |name| value(&report.action, name);
+    let image = |base64: Option<&str>, name: String| {
+        let file = base64.and_then(|text| BASE64_STANDARD.decode(text).ok());
+        Ok((name, Some(file.ok_or("The browser gave no image. Try again.")?)))
+    };
+    let text = match request {
+        Request::Open { .. } | Request::Reload
+            if place.as_ref().is_some_and(|it| it.status >= 400) =>
+        {
+            return Err(format!("The server refused {at}. browser_snapshot shows its page."));
+        }
+        Request::Open { .. } => format!("Opened {at}."),
+        Request::Back if is_blank => return Err(format!("There was no earlier page. {NO_PAGE}")),
+        Request::Back => format!("Went back to {at}."),
+        Request::Reload | Request::Screenshot if is_blank => return Err(NO_PAGE.to_owned()),
+        Request::Reload => format!("Reloaded {at}."),
+        Request::Snapshot { offset } => {
+            let outline = field("snapshot").as_str().unwrap_or_default();
+            if is_blank && !outline.starts_with('-') {
+                return Err(NO_PAGE.to_owned());
+            }
+            outline::page(format!("[Page: {at}]"), outline, *offset)?
+        }
+        Request::Click { reference } => format!("Clicked {reference}.{moved}"),
+        Request::Fill { reference, .. } => format!("Filled {reference}.{moved}"),
+        Request::GetText { .. } => fitted(field("text").as_str(), None),
+        Request::Wait { text: Some(text), .. } => {
+            format!("The page shows {:?}.", excerpt(text, 100))
+        }
+        Request::Wait { text: None, ms } => format!("Waited {ms} ms."),
+        Request::Eval { .. } => {
+            fitted(field("result")["text"].as_str(), field("result")["length"].as_u64())
+        }
+        Request::Screenshot => {
+            return image(report.line("screenshot"), format!("[Screenshot of {at}]"));
+        }
+        Request::ReadImage { url } => {
+            return image(
+                field("result")["base64"].as_str(),
+                format!("[Image {}]", excerpt(url, 200)),
+            );
+        }
+    };
+    Ok((text, None))
+}
+
+fn describe(place: &Place) -> String {
+    let mut text = excerpt(&place.url, 300);
+    if !place.title.is_empty() {
+        text += &format!(" {:?}", excerpt(&place.title, 200));
+    }
+    if place.status >= 400 {
+        text += &format!(" (HTTP {})", place.status);
+    }
+    text + if place.loading { " (still loading)" } else { "" }
+}
+
+/// The start of a text that is `length` characters long in the page.
+fn fitted(text: Option<&str>, length: Option<u64>) -> String {
+    let text = text.unwrap_or_default();
+    let length = length.unwrap_or_else(|| text.chars().count() as u64);
+    let mut text = readable(text.as_bytes());
+    if text.len() <= CONTENT_BYTES {
+        return text;
+    }
+    text.truncate(text.floor_char_boundary(CONTENT_BYTES));
+    let shown = text.chars().count();
+    annotate(
+        text,
+        [format!(
+            "The first {shown} of {length} characters. For the rest, slice it in browser_eval."
+        )],
+    )
+}
+
+fn explain(error: &str) -> String {
+    let thrown = error.strip_prefix("Evaluation error: ");
+    if let Some(worded) = thrown.and_then(|it| it.strip_prefix("Error: outboard: ")?.lines().next())
+    {
+        return excerpt(if worded == "stale" { STALE } else { worded }, NOTE_BYTES);
+    }
+    // What a script throws may have any words in it, and the stack is mostly our own.
+    if let Some(thrown) = thrown {
+        let message = thrown.split("\n    at ").next().unwrap_or_default();
+        return format!("The script threw {}", excerpt(&message.replace('\n', " "), 1000));
+    }
+    let advice = ADVICE.iter().find(|(words, _)| words.iter().any(|word| error.contains(word)));
+    advice.map_or_else(|| excerpt(&error.replace('\n', " "), 1000), |advice| advice.1.to_owned())
+}

@@ -1,0 +1,18 @@
+# The E2B template with a browser. Sandboxes that need one look for it under this name:
+#
+#   e2b template create outboard-browser --dockerfile docker/e2b-browser.Dockerfile --memory-mb 2048
+FROM e2bdev/base
+USER root
+
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+      chromium-headless-shell fonts-liberation fonts-noto-cjk fonts-noto-color-emoji \
+ && rm -rf /var/lib/apt/lists/*
+
+# The package has a native program for each platform, and a launcher that would need Node.js.
+RUN npm install --prefix /tmp/npm --cache /tmp/npm/cache --ignore-scripts --no-audit --no-fund agent-browser@0.41.2 \
+ && install "/tmp/npm/node_modules/agent-browser/bin/agent-browser-linux-$(node -p process.arch)" /usr/local/bin/agent-browser \
+ && rm -rf /tmp/npm \
+ && agent-browser --version && chromium-headless-shell --version
+
+USER user

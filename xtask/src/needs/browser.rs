@@ -1,0 +1,112 @@
+//! What the browser tools run: `agent-browser` from npm, and the Docker test image with that and Chromium added.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::docker::docker;
+use super::{Services, cached, programs};
+use crate::process;
+
+const PATH: &str = "OUTBOARD_TEST_BROWSER_PATH";
+const IMAGE: &str = "OUTBOARD_TEST_BROWSER_IMAGE";
+const TAG: &str = "outboard-test-browser:latest";
+
+/// The recipes in `docker/` and `docs/browser.md` name the same version.
+const PACKAGE: &str = "agent-browser@0.41.2";
+const CHROMIUM: &str = "chromium-headless-shell";
+
+pub(super) fn supply(services: &mut Services) -> Result<()> {
+    let path = match crate::variable(PATH) {
+        Some(given) => given,
+        None => {
+            let chromium = Path::new(services.supplied("OUTBOARD_TEST_CHROMIUM")?);
+            let folder = chromium.parent().context("OUTBOARD_TEST_CHROMIUM is no path")?;
+            format!("{}:{}", modules()?.join(".bin").display(), folder.display())
+        }
+    };
+    services.export(PATH, path);
+    let image = match crate::variable(IMAGE) {
+        Some(given) => given,
+        None => image(
+            services.supplied("OUTBOARD_TEST_DOCKER_HOST")?,
+            services.supplied("OUTBOARD_TEST_DOCKER_IMAGE")?,
+        )?,
+    };
+    services.export(IMAGE, image);
+    Ok(())
+}
+
+fn modules() -> Result<PathBuf> {
+    let folder = cached("agent-browser", PACKAGE, |folder| {
+        let mut npm = Command::new(programs::require("npm", "npm")?);
+        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
+        process::run(npm.arg("--prefix").arg(folder).arg(PACKAGE))
+    })?;
+    Ok(folder.join("node_modules"))
+}
+
+/// Copies this machine's Chromium into the test image, which takes seconds where apt would take minutes.
+fn image(host: &str, base: &str) -> Result<String> {
+    let inspect = |field: &str, image: &str| {
+        process::output(docker(host).args(["image", "inspect", "--format", field, image]))
+    };
+    let launcher = programs::require(CHROMIUM, CHROMIUM)?;
+    let version = process::output(Command::new(&launcher).arg("--version"))?;
+    let recipe = [PACKAGE, &version, &inspect("{{.Id}}", base)?].join(",").replace(' ', "_");
+    if inspect("{{.Config.Labels.recipe}}", TAG).is_ok_and(|made_from| made_from == recipe) {
+        return Ok(TAG.into());
+    }
+    let folder = cached("browser-layer", &recipe, |folder| {
+        let architecture = if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" };
+        let driver = folder.join("usr/local/bin/agent-browser");
+        let native =
+            modules()?.join(format!("agent-browser/bin/agent-browser-linux-{architecture}"));
+        process::run(Command::new("install").arg("-D").arg(native).arg(driver))?;
+        let mut copy = Command::new("cp");
+        copy.args(["--parents", "--recursive", "--dereference"]).args(chromium_files()?);
+        process::run(copy.arg(folder))
+    })?;
+    let container = process::output(docker(host).args(["create", base]))?;
+    let copy = [format!("{}/usr", folder.display()), format!("{}/etc", folder.display())];
+    let made = copy
+        .iter()
+        .try_for_each(|from| {
+            process::run(docker(host).args(["cp", "-q", from, &format!("{container}:/")]))
+        })
+        .and_then(|()| {
+            let label = format!("--change=LABEL recipe={recipe}");
+            process::output(docker(host).args(["commit", &label, &container, TAG]))
+        });
+    process::output(docker(host).args(["rm", &container]))?;
+    made.map(|_| TAG.into())
+}
+
+/// Debian's Chromium, the libraries that it loads, and a font.
+fn chromium_files() -> Result<BTreeSet<PathBuf>> {
+    let font = Path::new("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf");
+    if !font.exists() {
+        programs::install("fonts-dejavu-core")?;
+    }
+    let owned_by = |packages: &[&str]| -> Result<Vec<PathBuf>> {
+        let listed = process::output(Command::new("dpkg").arg("--listfiles").args(packages))?;
+        let is_wanted = |file: &PathBuf| file.is_file() && !file.starts_with("/usr/share");
+        Ok(listed.lines().map(PathBuf::from).filter(is_wanted).collect())
+    };
+    // NSS loads its parts by name, so `ldd` does not show them.
+    let mut files = owned_by(&[CHROMIUM, "chromium-common", "libnss3"])?;
+    let linked = process::output(Command::new("ldd").arg(format!("/usr/lib/chromium/{CHROMIUM}")))?;
+    files.extend(linked.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from));
+    files.extend([font.into(), "/etc/fonts/fonts.conf".into()]);
+
+    // The image keeps its own C library, which must match its loader.
+    let libc = owned_by(&["libc6"])?;
+    files.retain(|file| libc.iter().all(|part| part.file_name() != file.file_name()));
+    // There `/lib` is a link, as here.
+    let in_real_folder =
+        |file: &PathBuf| Some(fs::canonicalize(file.parent()?).ok()?.join(file.file_name()?));
+    Ok(files.iter().filter_map(in_real_folder).collect())
+}

@@ -113,7 +113,11 @@ impl Records for Bridge {
     }
 
     async fn claim(&self, id: &str) -> sandbox::Result<u64> {
-        Ok(self.patiently(id, || self.store.claim(id)).await?.number)
+        let lease = self.patiently(id, || self.store.claim(id)).await?;
+        if let Some(node) = &self.node {
+            node.tenures.end_those_before(&lease).await;
+        }
+        Ok(lease.number)
     }
 
     /// The store frees a lease by itself once nothing under it is at work.

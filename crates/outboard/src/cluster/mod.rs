@@ -7,6 +7,7 @@ mod delivery;
 mod gossip;
 mod places;
 mod stranded;
+mod tenure;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -22,6 +23,8 @@ pub(crate) use self::delivery::deliver;
 pub(crate) use self::gossip::{Gossip, attend};
 pub(crate) use self::places::{Reach, folder_place};
 pub(crate) use self::stranded::{give_up_sandbox, give_up_session};
+pub(crate) use self::tenure::Tenure;
+use self::tenure::Tenures;
 use crate::Error;
 use crate::backend::Backend;
 use crate::error::from_store;
@@ -38,6 +41,7 @@ pub(crate) struct Node {
     watched: Mutex<HashMap<String, Instant>>,
     /// Changes when another node leaves, since there may then be work to take.
     pub vacancies: watch::Sender<()>,
+    pub tenures: Tenures,
 }
 
 #[derive(Clone, Default)]
@@ -61,6 +65,7 @@ impl Node {
             folder: folder_place(data_dir).await?,
             announced: Default::default(),
             watched: Mutex::default(),
+            tenures: Tenures::default(),
             vacancies: watch::Sender::new(()),
         };
         node.announce(|_| {}).await.map_err(from_store)?;

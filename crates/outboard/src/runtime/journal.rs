@@ -77,6 +77,10 @@ impl Journal {
         }
     }
 
+    pub(super) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
     /// Whether the session's creation is on disk.
     pub(super) fn exists(&self) -> bool {
         self.stored > 0

@@ -9,6 +9,7 @@ use outboard_engine::{
     self as engine, Effect, EndReason, Engine, Entry, InboxItem, Input, Purpose, RequestId,
 };
 use outboard_models as models;
+use outboard_store::Error::Fenced;
 use outboard_store::Status;
 
 use super::calls::Calls;
@@ -19,6 +20,8 @@ use super::tree::Tree;
 use super::{Seat, Summary, now, subagent, to_stored};
 use crate::agent::Settings;
 use crate::backend::Backend;
+use crate::cluster::Tenure;
+use crate::error::from_store;
 use crate::harness::Supervisor;
 use crate::harness::fx::Guide;
 use crate::models::{ModelCall, Progress};
@@ -50,6 +53,8 @@ pub(super) struct Runner {
     /// How many deltas the reply under way has had, followed or not.
     pieces: u32,
     request: Option<Box<Request>>,
+    /// Last, so that it is dropped after the calls.
+    tenure: Option<Box<Tenure>>,
 }
 
 struct Request {
@@ -78,6 +83,11 @@ impl Runner {
             echoes: VecDeque::new(),
             pieces: 0,
             request: None,
+            tenure: desk
+                .backend
+                .node
+                .as_ref()
+                .map(|node| Box::new(node.tenures.begin(journal.lease()))),
             harness: settings.program().map(|program| {
                 Box::new(Supervisor::new(desk.backend.clone(), seat.clone(), program, &engine))
             }),
@@ -122,6 +132,7 @@ impl Runner {
                     self.settle(desk).await?;
                     return Err(Error::closed());
                 }
+                () = Tenure::superseded(&mut self.tenure) => return Err(from_store(Fenced)),
                 stored = self.journal.committed(&self.backend) => stored?,
                 mail = desk.mailbox.incoming.recv() => desk.held = mail,
                 done = self.calls.next() => self.call_done(desk, done),

@@ -1,6 +1,8 @@
 //! Chores of this repository. Run `cargo xtask` for the list.
 
 mod bench;
+#[cfg(test)]
+mod layers;
 mod lint;
 mod needs;
 mod process;

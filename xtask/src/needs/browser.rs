@@ -75,7 +75,7 @@ fn image(host: &str, base: &str) -> Result<String> {
     let made = copy
         .iter()
         .try_for_each(|from| {
-            process::run(docker(host).args(["cp", "-q", from, &format!("{container}:/")]))
+            process::output(docker(host).args(["cp", from, &format!("{container}:/")])).map(drop)
         })
         .and_then(|()| {
             let label = format!("--change=LABEL recipe={recipe}");

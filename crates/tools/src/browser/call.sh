@@ -108,6 +108,12 @@ if [ -z "$mine" ] && [ -e "$keep/$owner" ] && [ "$mode" != start ]; then
   exit
 fi
 touch "$owner.began"
+# A window that has opened since the last call belongs to that call's page.
+last=$(cat last 2> /dev/null)
+if [ -f "tabs/$last" ] && [ "$last" != "$owner" ] && ! is_claimed "$active"; then
+  echo "$active" >> "tabs/$last"
+fi
+echo "$owner" > last
 if ! is_claimed "$active"; then
   mine=$active
   echo "$mine" >> "tabs/$owner"

@@ -73,6 +73,16 @@
     return { text: text.slice(0, 40000).toWellFormed(), length: text.length };
   },
 
+  // A page's security policy may forbid fetching even a data URL.
+  decode(url) {
+    const [, type, base64, data] = /^data:([^,]*?)(;base64)?,([^#]*)/is.exec(url);
+    const text = data.replace(/%([0-9a-f]{2})/gi, (_, hex) =>
+      String.fromCharCode(Number.parseInt(hex, 16)),
+    );
+    const bytes = Uint8Array.from(base64 ? atob(text) : text, (char) => char.charCodeAt(0));
+    return new Response(bytes, { headers: { "content-type": type } });
+  },
+
   // `address` is null in a tab that shows the image itself.
   async fetchImage(address, patienceMs) {
     const MOST_BYTES = 16 << 20;
@@ -86,7 +96,9 @@
     const parts = [];
     let response;
     try {
-      response = await fetch(url, { credentials: "include", signal });
+      response = url.startsWith("data:")
+        ? this.decode(url)
+        : await fetch(url, { credentials: "include", signal });
       for (let size = 0, reader = response.body?.getReader(); reader && response.ok; ) {
         const { done, value } = await reader.read();
         if (done) break;
@@ -104,7 +116,8 @@
       // The page may not read another site's files, but a tab of their own may.
       if (address !== null && url.startsWith("http")) return { elsewhere: url };
       throw this.refusal(
-        "The page could not read that URL. A blob URL works only on the page that made it.",
+        "The page could not read that URL. Its security policy may forbid that, and a blob URL " +
+          "works only on the page that made it. Use browser_screenshot.",
       );
     }
     if (!response.ok)

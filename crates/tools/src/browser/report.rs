@@ -7,6 +7,9 @@ use serde_json::Value;
 /// What `every_page.js` starts the news of a dialog with.
 const DIALOG: &str = "outboard-dialog ";
 
+/// Parsed, a value takes many times its text, so a reply is bounded by their number too.
+const MOST_VALUES: usize = 300_000;
+
 pub(super) struct Report<'a> {
     lines: Vec<(&'a str, &'a str)>,
     pub action: Vec<Step>,
@@ -68,6 +71,10 @@ impl<'a> Report<'a> {
 
 /// A failure before the batch begins is one object.
 pub(super) fn steps(reply: &str) -> Vec<Step> {
+    if count_values(reply) > MOST_VALUES {
+        let error = "The page's answer is too large. Ask for a part of it with browser_eval.";
+        return vec![Step { error: Some(error.into()), ..Step::default() }];
+    }
     let one = |_| serde_json::from_str(reply).map(|step| vec![step]);
     serde_json::from_str(reply).or_else(one).unwrap_or_default()
 }
@@ -75,4 +82,28 @@ pub(super) fn steps(reply: &str) -> Vec<Step> {
 /// This field of the last result that has it.
 pub(super) fn value<'a>(steps: &'a [Step], field: &str) -> &'a Value {
     steps.iter().rev().find_map(|step| step.result.get(field)).unwrap_or(&Value::Null)
+}
+
+/// No fewer than the values in a JSON text, but for the outermost.
+fn count_values(json: &str) -> usize {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let starts_one = |byte: &u8| {
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = in_string && *byte == b'\\' && !is_escaped;
+        !in_string && b",[{".contains(byte)
+    };
+    json.bytes().filter(starts_one).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_of_very_many_values_is_refused_but_not_a_long_text() {
+        let many = "0,".repeat(MOST_VALUES);
+        let error = |result: String| steps(&format!(r#"[{{"result":{result}}}]"#)).remove(0).error;
+        assert!(error(format!(r#"["\\",{many}0]"#)).unwrap().contains("too large"));
+        assert_eq!(error(format!(r#""\"{many}""#)), None);
+    }
 }

@@ -61,7 +61,8 @@ pub(super) fn result(
 ) -> ToolOutput {
     let dialogs = report.dialogs();
     let (mut is_error, mut image) = (true, None);
-    let text = match trouble(report, output, seconds).map_or_else(|| outcome(request, report), Err)
+    let text = match trouble(request, report, output, seconds)
+        .map_or_else(|| outcome(request, report), Err)
     {
         Ok((text, file)) => {
             let was_declined = dialogs.iter().any(|(kind, _)| *kind != "alert");
@@ -82,14 +83,22 @@ pub(super) fn result(
              `window.{kind} = () => {answer}` with browser_eval, and repeat the step."
         )
     });
-    let downloads = report.lines("download").map(|path| format!("Downloaded {path}"));
-    let notes = dialogs.chain(downloads).chain(output.notes.iter().cloned());
+    let files: Vec<_> = report.lines("download").collect();
+    let downloads = (!files.is_empty()).then(|| format!("Downloaded {}", files.join(", ")));
+    // A refusal by the proxy or a cap explains the rest, so it must not be crowded out.
+    let notes = output.notes.iter().take(1).cloned().chain(dialogs).chain(downloads);
+    let notes = notes.chain(output.notes.iter().skip(1).cloned());
     let text = annotate(text, notes.take(MOST_NOTES).map(|note| excerpt(&note, NOTE_BYTES)));
     ToolOutput { is_error, images: image.into_iter().collect(), ..ToolOutput::new(text) }
 }
 
 /// What kept the script from an answer.
-fn trouble(report: &Report, output: &ExecOutput, seconds: u64) -> Option<String> {
+fn trouble(
+    request: &Request,
+    report: &Report,
+    output: &ExecOutput,
+    seconds: u64,
+) -> Option<String> {
     let was_on = |url| excerpt(url, 300);
     Some(if let Some(program) = report.line("missing") {
         format!(
@@ -106,9 +115,15 @@ fn trouble(report: &Report, output: &ExecOutput, seconds: u64) -> Option<String>
     } else if let Some(url) = report.line("closed") {
         format!("The browser crashed or was closed. It was on {}. {COOKIES}", was_on(url))
     } else if report.line("hung").is_some() {
+        let doubt = match request {
+            Request::Click { .. } | Request::Fill { .. } | Request::Eval { .. } => {
+                "This step may have taken effect, so check before you repeat it. "
+            }
+            _ => "",
+        };
         format!(
             "The page did not answer in {seconds} s: it never loads, is stuck in a script or has \
-             crashed. The browser was closed. {COOKIES}"
+             crashed. {doubt}The browser was closed. {COOKIES}"
         )
     } else if output.interrupted || output.timed_out {
         "Interrupted before it finished. What it had done by then stays done.".to_owned()

@@ -124,6 +124,8 @@ async fn scripts_run_however_they_are_written_and_long_answers_come_in_parts() {
         ] {
             assert_eq!(eval(sandbox, js).await, value);
         }
+        let canvas = "Object.assign(document.createElement('canvas'), {width: 7}).toDataURL()";
+        assert_eq!(size_of(sandbox, &eval(sandbox, canvas).await).await, [7, 150]);
         let thrown =
             fails(sandbox, "browser_eval", json!({"js": "self.n = 1; JSON.parse('{')"})).await;
         assert_has(&thrown, "The script threw SyntaxError");

@@ -92,7 +92,7 @@ impl Engine {
     pub fn create_relayed(now: Timestamp, settings: Settings, setup: Setup) -> (Self, Output) {
         let (mut engine, output) = Self::create(now, settings, setup);
         engine.output = output;
-        engine.emit(Entry::Relayed { checkpoint: serde_json::Value::Null });
+        engine.emit(Entry::Relayed { checkpoint: serde_json::Value::Null, snapshot: None });
         let output = mem::take(&mut engine.output);
         (engine, output)
     }

@@ -15,7 +15,7 @@ use crate::{
 /// How many exits are remembered, to know one that is reported again.
 const REMEMBERED_EXITS: usize = 64;
 
-/// A session's whole state just after a compaction.
+/// A session's whole state just after a compaction, or between a relayed session's turns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Snapshot(pub(crate) State);

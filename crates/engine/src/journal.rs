@@ -73,12 +73,27 @@ pub enum Entry {
     TurnEnded { reason: EndReason, error: Option<TurnError> },
     /// Something that the model does not see.
     Observed(Observation),
-    /// Another harness runs this session, and its host stands at `checkpoint`.
-    Relayed { checkpoint: Value },
+    /// Another harness runs this session, and its host stands at `checkpoint`. With a `snapshot`, loading can start here.
+    Relayed {
+        checkpoint: Value,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        snapshot: Option<Box<Snapshot>>,
+    },
     /// That harness died for the `attempt`th time in this turn, and is started again after `delay_ms`.
     HarnessRestarted { attempt: u32, delay_ms: u64, error: TurnError },
     /// Kept for a harness that runs this session with our model calls and tools.
     Guided(Guidance),
+}
+
+impl Entry {
+    /// The whole state, if loading can start at this entry.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        match self {
+            Self::Compacted(compaction) => Some(&compaction.snapshot),
+            Self::Relayed { snapshot, .. } => snapshot.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 /// Unix time in microseconds.

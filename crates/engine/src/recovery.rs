@@ -29,7 +29,7 @@ pub enum Corrupt {
 }
 
 impl Engine {
-    /// Replays a journal from its first record or from any [`Entry::Compacted`]. Nothing happens until the first
+    /// Replays a journal from its first record or from any [`Entry::snapshot`]. Nothing happens until the first
     /// input, which should be [`Input::Resume`](crate::Input::Resume).
     pub fn load(
         settings: Settings,
@@ -39,8 +39,7 @@ impl Engine {
         let first: &Record = records.peek().ok_or(Corrupt::NoStart)?.borrow();
         let mut state = match &first.entry {
             Entry::Created { model, .. } => State::new(model.clone()),
-            Entry::Compacted(compaction) => State::new((*compaction.snapshot.0.model).clone()),
-            _ => return Err(Corrupt::NoStart),
+            entry => State::new((*entry.snapshot().ok_or(Corrupt::NoStart)?.0.model).clone()),
         };
         let mut head = first.seq.saturating_sub(1);
         for record in records {

@@ -7,11 +7,15 @@ use outboard_models::{Image, Reply, ToolResult};
 use serde_json::Value;
 
 use crate::{
-    CallId, EndReason, Engine, Entry, Observation, Record, TurnError, fold::State, turn::Flow,
+    CallId, EndReason, Engine, Entry, Observation, Record, Snapshot, TurnError, fold::State,
+    turn::Flow,
 };
 
 /// How many calls may be without a result. Past that, the oldest are closed.
 const MAX_OPEN_CALLS: usize = 1024;
+
+/// How many records make a snapshot worth its size, which is mostly that of the instructions.
+const SNAPSHOT_AFTER: u64 = 32;
 
 /// What a harness did. All but a checkpoint is dropped between turns.
 #[derive(Debug)]
@@ -67,6 +71,8 @@ pub(crate) struct Relay {
     calls: Vec<RelayedCall>,
     /// Model requests in this turn.
     requests: u32,
+    /// The `seq` of the last snapshot.
+    snapshot: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,6 +119,13 @@ impl Engine {
         if self.state.turn.is_some() {
             return Break(());
         }
+        if let Some(relay) = &self.state.relay
+            && self.head - relay.snapshot >= SNAPSHOT_AFTER
+        {
+            let snapshot = Snapshot(State { relay: None, ..self.state.clone() });
+            let checkpoint = relay.checkpoint.clone();
+            self.emit(Entry::Relayed { checkpoint, snapshot: Some(Box::new(snapshot)) });
+        }
         self.start_turn()?;
         match self.money_limit() {
             Some(limit) => self.end_turn(EndReason::Limit, Some(limit)),
@@ -124,7 +137,9 @@ impl Engine {
         let Some(relay) = &self.state.relay else { return };
         let (step, turn) = (self.state.next_step(), self.state.turn);
         match report {
-            Report::Checkpoint(checkpoint) => self.emit(Entry::Relayed { checkpoint }),
+            Report::Checkpoint(checkpoint) => {
+                self.emit(Entry::Relayed { checkpoint, snapshot: None })
+            }
             _ if turn.is_none() => {}
             Report::Took { id } => self.take_steering_message(&id),
             Report::Replied(reply) => {
@@ -180,7 +195,11 @@ impl Engine {
 impl State {
     /// Returns whether the record needs no more applying, because a relayed session gives it a meaning of its own.
     pub(crate) fn apply_relayed(&mut self, record: &Record) -> bool {
-        if let Entry::Relayed { checkpoint } = &record.entry {
+        if let Entry::Relayed { checkpoint, snapshot } = &record.entry {
+            if let Some(snapshot) = snapshot {
+                let relay = Box::new(Relay { snapshot: record.seq, ..Relay::default() });
+                *self = State { relay: Some(relay), ..snapshot.0.clone() };
+            }
             self.relay.get_or_insert_default().checkpoint = checkpoint.clone();
         }
         let Some(relay) = &mut self.relay else { return false };
@@ -205,8 +224,8 @@ impl State {
                 return false;
             }
             Entry::TurnStarted => {
-                **relay =
-                    Relay { checkpoint: mem::take(&mut relay.checkpoint), ..Relay::default() };
+                let checkpoint = mem::take(&mut relay.checkpoint);
+                **relay = Relay { checkpoint, snapshot: relay.snapshot, ..Relay::default() };
                 return false;
             }
             _ => return false,

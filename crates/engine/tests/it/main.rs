@@ -6,6 +6,7 @@ mod failures;
 mod format;
 mod notices;
 mod recovery;
+mod relay;
 mod rig;
 mod simulation;
 mod turns;

@@ -173,7 +173,7 @@ impl Journal {
             snapshot: batch
                 .records
                 .iter()
-                .rfind(|record| matches!(record.entry, Entry::Compacted(_)))
+                .rfind(|record| record.entry.snapshot().is_some())
                 .map(|r| r.seq),
             status,
             summary,

@@ -158,6 +158,10 @@ async fn scenario(agent: Agent) {
     let shown = field(&session, "agent.message", "usage").await;
     let shown: u64 = shown.iter().map(|usage| usage["output_tokens"].as_u64().unwrap()).sum();
     assert!(shown > 0 && shown <= session.info().await.unwrap().usage.output_tokens);
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let start: i64 =
+        database.query_row("SELECT snapshot FROM sessions", [], |row| row.get(0)).unwrap();
+    assert_eq!(start > 1, harness != Harness::Native, "loading starts at record {start}");
     session.delete().await.unwrap();
     rig.finish().await;
 }

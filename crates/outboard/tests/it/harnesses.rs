@@ -297,6 +297,44 @@ async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limi
 }
 
 #[tokio::test]
+async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_stored_data() {
+    let steps = Steps::new()
+        .on("cue-midway", [Answer::text("word ".repeat(400)).cut(Point::Midway)])
+        .on("cue-silent", [Answer::text("never").stall(Point::Headers)]);
+    let rig = rig(steps).await;
+    let session = rig.session(local(Harness::Codex)).await;
+    session.send(format!("cue-silent {}", "long ".repeat(40_000))).await.unwrap();
+    rig.model.wait_for_requests(1).await;
+    let usage = async || session.info().await.unwrap().usage;
+
+    let ask = async |item: Value| {
+        let body = json!({"model": "gpt-5.5", "stream": true, "input": [item]});
+        let command = format!(
+            "gateway=$(cat /proc/[0-9]*/environ | tr '\\0' '\\n' | sed -n 's/^GATEWAY=//p' | head -1)
+             curl -s -o /dev/null -w '%{{http_code}}' -d '{body}' $gateway/v1/responses"
+        );
+        soon(session.sandbox().await.unwrap().exec(command)).await.unwrap().stdout
+    };
+    let file = json!({"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]});
+    for stored in [file, json!({"type": "item_reference", "id": "msg_1"})] {
+        assert_eq!(ask(stored).await, "400");
+    }
+    assert_eq!((rig.model.request_count(), usage().await.input_tokens), (1, 0));
+    ask(json!({"role": "user", "content": "cue-midway"})).await;
+    assert_eq!(rig.model.last_request().json()["store"], false);
+
+    session.cancel().await.unwrap();
+    assert_eq!(turn_end(&session, 1).await["reason"], "cancelled");
+    let usage = usage().await;
+    assert!(
+        (50_000..100_000).contains(&usage.input_tokens) && usage.output_tokens > 0,
+        "{usage:?}"
+    );
+    assert!(usage.cost_usd.unwrap() > 0.0);
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn junk_and_failures_of_the_model_are_survived_and_the_sandbox_then_sleeps() {
     let steps = Steps::new()
         .on("cue-flaky", [Answer::text("at last").after([Answer::status(500)])])

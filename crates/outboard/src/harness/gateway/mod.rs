@@ -1,5 +1,6 @@
 //! The model gateway: the only way from a harness to a provider. It holds the key and the meter.
 
+mod meter;
 mod screen;
 
 use std::convert::Infallible;
@@ -15,13 +16,14 @@ use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use outboard_models::{Api, Decoder, FailureKind, Model};
+use outboard_models::{Api, FailureKind, Model};
 use outboard_sandbox::{PortStream, Sandbox};
 use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use self::meter::Meter;
 use super::process::Event;
 use crate::backend::Backend;
 use crate::models::Rejection;
@@ -95,8 +97,8 @@ impl Gateway {
             let message = format!("a request may have {} MiB", MAX_REQUEST_BYTES >> 20);
             return refusal(StatusCode::PAYLOAD_TOO_LARGE, &message);
         };
-        let body = match screen::screen(&self.model, &body) {
-            Ok(body) => body,
+        let (body, tokens) = match screen::screen(&self.model, &body) {
+            Ok(request) => (request.to_string().into_bytes(), meter::estimate(&request)),
             Err(problem) => return refusal(StatusCode::BAD_REQUEST, &problem),
         };
         // A harness tries again after any status but 400.
@@ -113,9 +115,12 @@ impl Gateway {
         let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
         let query = if head.uri.query() == Some("beta=true") { "?beta=true" } else { "" };
         let path = format!("{onward}{query}");
+        // From here, since hanging up before the first byte does not stop the provider.
+        let meter = Meter::new(&self.model, tokens, self.news.clone());
         match self.backend.providers.forward(&self.model, &path, headers, body).await {
-            Ok(response) => self.metered(response),
+            Ok(response) => self.metered(response, meter),
             Err(Rejection { failure, status, body }) => {
+                meter.waive();
                 let is_final = failure.kind == FailureKind::Fatal;
                 let status = if is_final { StatusCode::BAD_REQUEST } else { status };
                 let mut answer = match body {
@@ -131,9 +136,8 @@ impl Gateway {
         }
     }
 
-    fn metered(&self, response: reqwest::Response) -> Answer {
+    fn metered(&self, response: reqwest::Response, meter: Meter) -> Answer {
         let content_type = response.headers().get(CONTENT_TYPE).cloned();
-        let meter = Meter { decoder: Some(Decoder::new(&self.model)), news: self.news.clone() };
         let silence = self.backend.providers.silence();
         let frames = stream::try_unfold(
             (response, meter, 0),
@@ -151,35 +155,6 @@ impl Gateway {
         let mut answer = Response::new(StreamBody::new(frames).boxed_unsync());
         answer.headers_mut().extend(content_type.map(|value| (CONTENT_TYPE, value)));
         answer
-    }
-}
-
-/// Reports a response's usage once: before its last bytes are passed on, or when it is cut off.
-struct Meter {
-    decoder: Option<Decoder>,
-    news: UnboundedSender<Event>,
-}
-
-impl Meter {
-    fn feed(&mut self, bytes: &[u8]) {
-        let Some(decoder) = &mut self.decoder else { return };
-        // A stream that fails is the harness's to handle.
-        let _ = decoder.feed(bytes, &mut Vec::new());
-        if decoder.is_complete() {
-            self.report();
-        }
-    }
-
-    fn report(&mut self) {
-        let Some(decoder) = self.decoder.take() else { return };
-        let so_far = decoder.usage();
-        let _ = self.news.send(Event::Used(decoder.finish().map_or(so_far, |reply| reply.usage)));
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        self.report();
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a request from a sandbox may ask of a provider.
 
-use outboard_models::Model;
+use outboard_models::{Api, Model};
 use serde_json::Value;
 
 use crate::harness::json::{list, parse_object, text};
@@ -23,7 +23,7 @@ const DROPPED_FIELDS: [&str; 9] = [
 ];
 
 /// The body to send on, or why there is none.
-pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Vec<u8>, String> {
+pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
     let mut request = parse_object(body)
         .ok_or("the request must be a JSON object of at most a million values")?;
     if request["model"] != *model.id {
@@ -32,16 +32,21 @@ pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Vec<u8>, String> {
     if let Some(fields) = request.as_object_mut() {
         fields.retain(|name, _| !DROPPED_FIELDS.contains(&name.as_str()));
     }
+    if model.api == Api::Responses {
+        request["store"] = false.into();
+    }
     keep_callers_tools(&mut request);
     for name in ["messages", "input"] {
         for item in request.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten() {
             keep_callers_tools(item);
-            if names_a_url(item) {
-                return Err("the provider may not fetch a URL; send the file's content".into());
+            if item["type"] == "item_reference" || points_outside(item) {
+                return Err(
+                    "the provider may not fetch a URL or stored data; send the content".into()
+                );
             }
         }
     }
-    Ok(request.to_string().into_bytes())
+    Ok(request)
 }
 
 /// Tools can also be declared within the conversation, and within each other.
@@ -60,11 +65,14 @@ fn is_callers(tool: &Value) -> bool {
     CALLERS_TOOLS.contains(&text(&tool["type"]))
 }
 
-fn names_a_url(part: &Value) -> bool {
+/// To a URL, or to a file that is stored in the account of the key.
+fn points_outside(part: &Value) -> bool {
     let is_remote = |url: &Value| !url.is_null() && !text(url).starts_with("data:");
     let inner = [&part["content"], &part["output"], &part["source"]["content"]];
     part["source"]["type"] == "url"
+        || !part["source"]["file_id"].is_null()
+        || !part["file_id"].is_null()
         || is_remote(&part["image_url"])
         || is_remote(&part["file_url"])
-        || inner.into_iter().flat_map(list).any(names_a_url)
+        || inner.into_iter().flat_map(list).any(points_outside)
 }

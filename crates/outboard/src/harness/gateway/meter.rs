@@ -1,0 +1,85 @@
+//! What a request through the gateway costs. Providers say so last, and a harness can hang up first.
+
+use outboard_models::{Decoder, Delta, Model, Usage};
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::harness::process::Event;
+
+const BYTES_PER_TOKEN: u64 = 4;
+const IMAGE_TOKENS: u64 = 1600;
+
+/// Reports a request's usage once: before the last bytes of its response are passed on, or when it is cut off.
+pub(super) struct Meter {
+    decoder: Option<Decoder>,
+    news: UnboundedSender<Event>,
+    /// Estimated from the request.
+    input_tokens: u64,
+    text_bytes: u64,
+    /// Of the stream, in which three make an event and an event has a token or more.
+    lines: u64,
+    has_failed: bool,
+}
+
+impl Meter {
+    pub(super) fn new(model: &Model, input_tokens: u64, news: UnboundedSender<Event>) -> Self {
+        let decoder = Some(Decoder::new(model));
+        Self { decoder, news, input_tokens, text_bytes: 0, lines: 0, has_failed: false }
+    }
+
+    pub(super) fn feed(&mut self, bytes: &[u8]) {
+        let Some(decoder) = &mut self.decoder else { return };
+        let mut deltas = Vec::new();
+        // A stream that fails is the harness's to handle.
+        self.has_failed = decoder.feed(bytes, &mut deltas).is_err();
+        for Delta::Text(text) | Delta::Reasoning(text) | Delta::CallNamed(text) in deltas {
+            self.text_bytes += text.len() as u64;
+        }
+        self.lines += bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        if decoder.is_complete() {
+            self.report();
+        }
+    }
+
+    /// The provider did not take the request.
+    pub(super) fn waive(mut self) {
+        self.decoder = None;
+    }
+
+    fn report(&mut self) {
+        let Some(decoder) = self.decoder.take() else { return };
+        let so_far = decoder.usage();
+        let usage = decoder.finish().map_or_else(|_| self.complete(so_far), |reply| reply.usage);
+        let _ = self.news.send(Event::Used(usage));
+    }
+
+    fn complete(&self, mut usage: Usage) -> Usage {
+        if self.has_failed && self.text_bytes == 0 {
+            return usage;
+        }
+        if usage.prompt_tokens() == 0 {
+            usage.input_tokens = self.input_tokens;
+        }
+        let streamed = (self.text_bytes / BYTES_PER_TOKEN).max(self.lines / 3);
+        Usage { output_tokens: usage.output_tokens.max(streamed), ..usage }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.report();
+    }
+}
+
+/// Roughly the tokens of a request, or of a part of one.
+pub(super) fn estimate(part: &Value) -> u64 {
+    match part {
+        Value::String(text) => (text.len() as u64).div_ceil(BYTES_PER_TOKEN),
+        Value::Array(items) => items.iter().map(estimate).sum(),
+        Value::Object(_) if part["type"] == "image" || part["type"] == "input_image" => {
+            IMAGE_TOKENS
+        }
+        Value::Object(fields) => fields.values().map(|field| 1 + estimate(field)).sum(),
+        _ => 1,
+    }
+}

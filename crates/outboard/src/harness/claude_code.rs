@@ -99,8 +99,12 @@ fn message((uuid, offer): (String, Offer<'_>)) -> Lines {
     let words =
         (!offer.text.trim().is_empty()).then(|| json!({"type": "text", "text": offer.text}));
     let content: Vec<_> = images.chain(words).collect();
-    let line =
+    let mut line =
         json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}});
+    // As a command, `/clear` would move it to a conversation that no restart resumes.
+    if offer.text.starts_with('/') {
+        line["client_composed"] = true.into();
+    }
     Lines::one(uuid, line)
 }
 

@@ -11,6 +11,7 @@ use outboard_sandbox::{self as sandbox, Awake, Process, Sandbox};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Phase, Run};
 use super::gateway::Gateway;
@@ -73,6 +74,8 @@ pub(super) struct Job {
     pub spawn_operation: String,
     pub gateway: Gateway,
     pub news: UnboundedSender<Event>,
+    /// Set off once the process has taken the turn's first message.
+    pub at_work: CancellationToken,
 }
 
 impl Job {
@@ -101,6 +104,12 @@ impl Job {
                 Err(_) => pending().await,
             }
         };
+        let patience = self.backend.providers.silence();
+        let never_began = async {
+            if timeout(patience, self.at_work.cancelled()).await.is_ok() {
+                pending().await
+            }
+        };
         let obey = async {
             match obey(&sandbox, &run, orders).await {
                 // It has exited, and the rest of its output is still to be read.
@@ -113,6 +122,7 @@ impl Job {
             outcome = self.read(&process, run.offset) => outcome,
             outcome = obey => outcome,
             () = overdue => Ok(None),
+            () = never_began => Ok(None),
             never = self.gateway.serve(&sandbox) => match never {},
         };
         if matches!(outcome, Err(sandbox::Error::Detached)) {
@@ -126,6 +136,7 @@ impl Job {
         let last: String = last.chars().filter(|it| !it.is_control()).take(300).collect();
         let mut cause = match &outcome {
             Ok(Some(code)) => format!("it exited with code {code}"),
+            Ok(None) if !self.at_work.is_cancelled() => "it did not take its message".to_owned(),
             Ok(None) => "it was stopped".to_owned(),
             Err(error) => error.to_string(),
         };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use outboard::sandbox::{Network, SandboxConfig, State};
 use outboard::{Agent, Approval, Harness, Limits, Message, Session, SessionUpdate, WhenBusy};
@@ -244,6 +245,8 @@ async fn a_message_changes_the_model_and_the_effort_and_the_conversation_stays()
     {
         let session = rig.session(local(harness)).await;
         soon(session.ask("cue-first")).await.unwrap();
+        soon(session.ask("/clear")).await.unwrap();
+        assert!(rig.model.last_request().asks("/clear"), "a message is text, never a command");
         let message = Message::new("again").model(model).effort(outboard::Effort::Low);
         soon(session.ask(message)).await.unwrap();
         let last = rig.model.last_request();
@@ -388,6 +391,19 @@ async fn a_harness_that_keeps_dying_or_is_missing_fails_the_turn_with_the_cause(
     let bare = Rig::new(Steps::new()).await;
     let error = bare.outboard.session(local(Harness::Codex)).await.unwrap_err().to_string();
     assert!(error.contains("npm install --global @openai/codex"), "{error}");
+}
+
+#[tokio::test]
+async fn a_harness_that_hangs_at_its_start_is_restarted() {
+    let hasty = |builder: outboard::Builder| builder.model_timeout(Duration::from_millis(100));
+    let rig = Rig::with(ModelServer::start(Steps::new()).await, hasty).await;
+    let (agent, _folder) = scripted("exec sleep 600");
+    let session = rig.session(agent).await;
+    session.send("hello").await.unwrap();
+    let restart = event(&session, json!({"type": "harness.restarted"})).await;
+    assert!(restart.to_string().contains("did not take its message"), "{restart}");
+    session.delete().await.unwrap();
+    rig.finish().await;
 }
 
 #[tokio::test]

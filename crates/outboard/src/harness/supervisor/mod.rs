@@ -17,6 +17,7 @@ use outboard_engine::{Engine, Input, Observation, Offer, Report, TurnError};
 use outboard_models::{Failure, Model, Usage};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use self::transcript::Transcript;
 use super::checkpoint::{Checkpoint, Phase, uuid_of};
@@ -68,6 +69,7 @@ struct Attendance {
     last: Option<Event>,
     orders: UnboundedSender<(Stored, Order)>,
     kill: Option<oneshot::Sender<Duration>>,
+    at_work: CancellationToken,
     model: Model,
     /// The names of the lines that have been sent, and digests of the states that were acted on.
     sent: HashSet<String>,
@@ -179,8 +181,10 @@ impl Supervisor {
             spawn_operation: self.name("spawn"),
             gateway: Gateway::new(self.backend.clone(), model.clone(), teller.clone()),
             news: teller,
+            at_work: CancellationToken::new(),
         };
         self.attendance = Some(Attendance {
+            at_work: job.at_work.clone(),
             work: Box::pin(job.attend(stored, taken, killed)),
             news,
             last: None,
@@ -202,6 +206,9 @@ impl Supervisor {
             return;
         };
         let is_working = run.phase == Phase::Working;
+        if is_working {
+            attendance.at_work.cancel();
+        }
         if turn.cancelling
             && let Some(kill) = attendance.kill.take()
         {

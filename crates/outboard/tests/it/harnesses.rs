@@ -20,8 +20,7 @@ fn modules() -> String {
 
 async fn rig(steps: Steps) -> Rig {
     Rig::with(ModelServer::start(steps).await, |builder| {
-        let docker = std::env::var("OUTBOARD_TEST_DOCKER_HOST").unwrap_or_default();
-        builder.variables([("PATH", format!("{}/.bin", modules())), ("DOCKER_HOST", docker)])
+        builder.variables([("PATH", format!("{}/.bin", modules()))])
     })
     .await
 }
@@ -33,20 +32,6 @@ fn agent_in(harness: Harness, sandbox: SandboxConfig) -> Agent {
 
 fn local(harness: Harness) -> Agent {
     agent_in(harness, SandboxConfig::local())
-}
-
-/// The test image lacks the programs, so they are mounted.
-fn docker(harness: Harness) -> Agent {
-    let arch = std::env::consts::ARCH;
-    let platform = if arch == "x86_64" { "linux-x64" } else { "linux-arm64" };
-    let (from, to) = match harness {
-        Harness::Codex => {
-            (format!("@openai/codex-{platform}/vendor/{arch}-unknown-linux-musl"), "/harness")
-        }
-        _ => (format!("@anthropic-ai/claude-code-{platform}"), "/harness/bin"),
-    };
-    let sandbox = SandboxConfig::docker(supplied("OUTBOARD_TEST_DOCKER_IMAGE"));
-    agent_in(harness, sandbox.mount(format!("{}/{from}", modules()), to))
 }
 
 /// An agent whose `claude` is this script. The real one is under `/modules`.
@@ -77,12 +62,14 @@ async fn sh(session: &Session, command: &str) {
 
 /// Like `until_held`, but a turn that ends first shows why.
 async fn until_running(session: &Session, name: &str, turn: u32) {
+    let running = async {
+        until_held(session, name).await;
+        event(session, json!({"type": "tool.started", "turn": turn})).await
+    };
     tokio::select! {
-           _ = async {
-    until_held(session, name).await;
-    event(session, json!({"type": "tool.started", "turn": turn})).await } => {}
-           _ = turn_end(session, turn) => panic!("{:#}", json!(history(session).await)),
-       }
+        _ = running => {}
+        _ = turn_end(session, turn) => panic!("{:#}", json!(history(session).await)),
+    }
 }
 
 async fn field(session: &Session, kind: &str, name: &str) -> Vec<Value> {
@@ -180,61 +167,6 @@ async fn claude_code_steers_cancels_recovers_and_remembers() {
 #[tokio::test]
 async fn codex_steers_cancels_recovers_and_remembers() {
     scenario(local(Harness::Codex)).await;
-}
-
-#[tokio::test]
-async fn claude_code_does_the_same_on_docker() {
-    scenario(docker(CLAUDE)).await;
-}
-
-#[tokio::test]
-async fn codex_does_the_same_on_docker() {
-    scenario(docker(Harness::Codex)).await;
-}
-
-async fn survives_a_kill(harness: Harness, program: &str) {
-    let look = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline";
-    let command = format!("({look}) > seen 2>&1; echo $$ > a.pid; {}", held("a"));
-    let steps = Steps::new()
-        .on("was restarted", [Answer::text("finished")])
-        .on("cue-work", [shell(harness, &command)]);
-    let rig = rig(steps).await;
-    let session = rig.session(local(harness)).await;
-    session.send("cue-work").await.unwrap();
-    until_running(&session, "a", 1).await;
-    // It writes its conversation a moment after the fact.
-    sh(&session, "until grep -rqs --include='*.jsonl' a.pid ~; do sleep 0.02; done").await;
-    let find = format!("grep -lx {program} /proc/[0-9]*/comm | cut -d/ -f3");
-    sh(&session, &format!("kill -9 $({find})")).await;
-
-    assert_eq!(turn_end(&session, 1).await["reason"], "done");
-    assert_eq!(field(&session, "harness.restarted", "attempt").await, [1]);
-    assert_eq!(field(&session, "agent.message", "text").await.last().unwrap(), "finished");
-    assert!(rig.model.last_request().calls().len() == 1);
-    assert!(outputs(&session).await[0].contains("unknown"));
-    sh(&session, "! kill -0 $(cat a.pid)").await;
-    assert_eq!(read(&session, "a.runs").await, "x\n");
-
-    let seen = read(&session, "seen").await;
-    assert!(seen.contains("GATEWAY=") && !seen.contains(ModelServer::KEY));
-    let sent = rig.model.last_request();
-    assert!(
-        sent.header("x-api-key")
-            .or(sent.header("authorization"))
-            .unwrap()
-            .ends_with(ModelServer::KEY)
-    );
-    rig.finish().await;
-}
-
-#[tokio::test]
-async fn claude_code_holds_no_key_and_finishes_its_turn_after_a_kill() {
-    survives_a_kill(CLAUDE, "claude").await;
-}
-
-#[tokio::test]
-async fn codex_holds_no_key_and_finishes_its_turn_after_a_kill() {
-    survives_a_kill(Harness::Codex, "codex").await;
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ pub(crate) fn run(parts: &[String]) -> Result<()> {
     let services = Services::start_some(|need| match need {
         "Docker" => runs("sandboxes"),
         "Node.js" | "Chromium" => runs("console"),
+        "Claude Code and Codex" => runs("harnesses"),
         _ => false,
     })?;
 

@@ -4,6 +4,7 @@
 
 mod agents;
 mod console;
+mod harnesses;
 mod measure;
 mod model;
 mod report;
@@ -16,8 +17,17 @@ use anyhow::{Result, bail};
 
 use crate::stage::Stage;
 
-const PARTS: &[&str] =
-    &["start", "steps", "throughput", "memory", "idle", "long", "console", "sandboxes"];
+const PARTS: &[&str] = &[
+    "start",
+    "steps",
+    "throughput",
+    "memory",
+    "idle",
+    "long",
+    "console",
+    "harnesses",
+    "sandboxes",
+];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -53,6 +63,7 @@ async fn main() -> Result<()> {
             "idle" => server::idle(&stage).await?,
             "long" => agents::long_turn(&stage).await?,
             "console" => console::long_session(&stage).await?,
+            "harnesses" => harnesses::all(&stage).await?,
             _ => sandboxes::all(&stage).await?,
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! It parses no JSON. A prompt of `steps=N` gets N calls to `noop` and then `done`, and each call's
 //! id says how many are left. `steps=hold` gets a stream that never ends. `GET /seen` tells how many
-//! requests have come, and when the last did.
+//! requests have come, and when the last did. A request to the Responses API gets `done` at once.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -73,6 +73,18 @@ fn answer(request: &[u8]) -> Option<String> {
     let head = format!(
         "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nx-received-ns: {received}\r\n"
     );
+    if request.starts_with(b"POST /v1/responses") {
+        let item = format!(
+            r#"{{"type":"message","id":"msg_{serial}","role":"assistant","content":[{{"type":"output_text","text":"done"}}]}}"#
+        );
+        let response = format!(
+            r#","response":{{"id":"resp_{serial}","status":"completed","output":[{item}]}}"#
+        );
+        let body =
+            event("response.output_item.done", &format!(r#","output_index":0,"item":{item}"#))
+                + &event("response.completed", &response);
+        return Some(format!("{head}content-length: {}\r\n\r\n{body}", body.len()));
+    }
 
     let text = |text: &str| {
         let delta = format!(r#""type":"text_delta","text":"{text}""#);

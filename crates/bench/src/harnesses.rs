@@ -1,0 +1,56 @@
+//! From a message to the first model request, for each harness, beside Claude Code.
+
+use anyhow::{Result, ensure};
+use outboard::sandbox::{Network, SandboxConfig};
+use outboard::{Agent, Outboard};
+
+use crate::measure::{median_of, now};
+use crate::report::row;
+use crate::stage::{MODEL, Stage, model_variables, supplied};
+
+const FX_MODULE: &str = "OUTBOARD_FX_MODULE";
+
+pub(crate) async fn all(stage: &Stage) -> Result<()> {
+    let (data, module) = (stage.folder()?, std::env::var(FX_MODULE).unwrap_or_default());
+    let outboard = Outboard::builder(data.path())
+        .variables(model_variables(&stage.url))
+        .variables([
+            ("OPENAI_BASE_URL", format!("{}/v1", stage.url)),
+            ("OPENAI_API_KEY", "dummy".into()),
+            ("PATH", format!("{}/.bin", supplied("OUTBOARD_TEST_HARNESSES")?)),
+            (FX_MODULE, module.clone()),
+        ])
+        .open()
+        .await?;
+    let mut harnesses =
+        vec![("claude-code", MODEL), ("codex", "openai/gpt-5.5"), ("native", MODEL)];
+    harnesses.extend((!module.is_empty()).then_some(("fx", MODEL)));
+    let mut claude_code = [None; 2];
+    for (harness, model) in harnesses {
+        let sandbox = SandboxConfig::local().network(Network::None);
+        let agent = Agent::new(model).harness(harness.parse()?).sandbox(sandbox);
+        let session = outboard.session(agent).await?;
+        let sandbox = session.sandbox().await?;
+        for (state, first) in ["asleep", "awake"].into_iter().zip(&mut claude_code) {
+            let taken = median_of(9, async || {
+                sandbox.exec("true").await?.check()?;
+                if state == "asleep" {
+                    sandbox.sleep().await?;
+                }
+                let (before, began) = (stage.seen().await?.0, now());
+                session.ask("steps=0").await?;
+                let (after, requested) = stage.seen().await?;
+                ensure!(after == before + 1, "{harness} made {} requests, not one", after - before);
+                Ok(requested - began)
+            })
+            .await?;
+            let title =
+                format!("`{harness}`: message to first model request, local sandbox {state}");
+            row(&title, taken, "ms", first.map(|theirs| ("Claude Code", theirs)));
+            first.get_or_insert(taken);
+        }
+        session.delete().await?;
+    }
+    outboard.shut_down().await;
+    Ok(())
+}

@@ -235,7 +235,7 @@ async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limi
 async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_stored_data() {
     let steps = Steps::new()
         .on("cue-midway", [Answer::text("word ".repeat(400)).cut(Point::Midway)])
-        .on("cue-silent", [Answer::text("never").stall(Point::Headers)]);
+        .on("cue-silent", [Answer::text("never").stall(Point::BeforeHeaders)]);
     let rig = rig(steps).await;
     let session = rig.session(local(Harness::Codex)).await;
     session.send(format!("cue-silent {}", "long ".repeat(40_000))).await.unwrap();
@@ -248,7 +248,7 @@ async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_sto
             "gateway=$(cat /proc/[0-9]*/environ | tr '\\0' '\\n' | sed -n 's/^GATEWAY=//p' | head -1)
              curl -s -o /dev/null -w '%{{http_code}}' -d '{body}' $gateway/v1/responses"
         );
-        soon(session.sandbox().await.unwrap().exec(command)).await.unwrap().stdout
+        soon(session.sandbox().await.unwrap().exec(command)).await.unwrap().stdout.to_string()
     };
     let file = json!({"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]});
     for stored in [file, json!({"type": "item_reference", "id": "msg_1"})] {

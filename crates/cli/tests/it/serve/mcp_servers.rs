@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use outboard_testkit::{Answer, Api, Conversation, ModelServer, Steps, supplied};
+use outboard_testkit::{Answer, Api, Conversation, FxStandIn, ModelServer, Steps, supplied};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
@@ -90,7 +90,8 @@ fn assert_token_is_nowhere(rig: &Rig) {
 
 #[tokio::test]
 async fn both_transports_and_a_client_tool_are_called_with_no_sandbox_and_no_credential_shown() {
-    let rig = rig().await;
+    let mut rig = rig().await;
+    rig.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
     let ((_modern, web), (_legacy, old)) = tokio::join!(http(&rig, "modern"), http(&rig, "legacy"));
     rig.config(format!("{}[mcp.web]\n{web}[mcp.old]\n{old}", stdio(&rig, "pipe")));
     let server = Served::start(&rig).await;
@@ -119,10 +120,11 @@ async fn both_transports_and_a_client_tool_are_called_with_no_sandbox_and_no_cre
     assert_eq!(result(&server, session, turn).await["output"], "Leeds");
     assert_eq!(server.get(session).await.json(200)["sandbox"]["state"], "none");
 
-    // Each provider takes the definitions, and all sessions share one process.
+    // Each provider takes the definitions, as does fx, and all sessions share one process.
     let mut answers = Vec::new();
-    for api in [Api::Messages, Api::Responses, Api::Chat, Api::Gemini] {
-        let agent = json!({"model": api.model(), "mcp": ["pipe"], "tools": []});
+    let native = [Api::Messages, Api::Responses, Api::Chat, Api::Gemini].map(|api| ("native", api));
+    for (harness, api) in native.into_iter().chain([("fx", Api::Messages)]) {
+        let agent = json!({"harness": harness, "model": api.model(), "mcp": ["pipe"], "tools": []});
         let session = server.create("/v1/sessions", agent).await;
         answers.push(
             call(&server, &session, "pipe__orders_find", false, "process").await["output"].take(),
@@ -227,7 +229,8 @@ async fn after_a_kill_only_a_safe_call_is_repeated_and_a_session_keeps_its_tools
 
 #[tokio::test]
 async fn rules_name_a_server_or_a_tool_and_what_cannot_work_is_said() {
-    let rig = rig().await;
+    let mut rig = rig().await;
+    rig.set("OUTBOARD_FX_MODULE", FxStandIn::Old.path());
     let (_modern, web) = http(&rig, "modern").await;
     let stranger = web.replace("Bearer ${DESK_TOKEN}", "Bearer wrong");
     rig.config(format!(
@@ -246,6 +249,7 @@ async fn rules_name_a_server_or_a_tool_and_what_cannot_work_is_said() {
         (json!({"mcp": ["webb"]}), 422, "did you mean `web`?"),
         (json!({"mcp": ["web"], "approval": {"web__pya": "deny"}}), 422, "`web__pay`"),
         (json!({"mcp": ["unset"]}), 422, "needs the variable NO_SUCH_URL"),
+        (json!({"mcp": ["gone"], "harness": "fx"}), 422, "`mcp`"),
         (json!({"mcp": ["stranger"]}), 424, "refused the credentials"),
         (json!({"mcp": ["web"], "harness": "codex", "sandbox": {"kind": "docker"}}), 422, "`mcp`"),
     ] {

@@ -81,6 +81,9 @@ impl Fit {
                 if agent.approval.as_ref().is_some_and(|rules| !rules.is_empty()) {
                     return Err(too_old("`approval`"));
                 }
+                if agent.mcp.as_ref().is_some_and(|servers| !servers.is_empty()) {
+                    return Err(too_old("`mcp`"));
+                }
                 agent.tools.get_or_insert_default();
                 Ok(Self::WithoutTools)
             }

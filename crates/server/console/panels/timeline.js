@@ -62,7 +62,7 @@ export function timelinePanel(feed, signal) {
       [...cards.values()].map(({ node }) => node),
     );
     const hasMore = turns.length > most || !log.isWhole;
-    showEnd(hasMore, () => hasMore && button("Show earlier turns", showEarlier));
+    showEnd(hasMore, () => hasMore && button("Show what came earlier", showEarlier));
   };
   const showEarlier = async () => {
     most += TURNS_AT_ONCE;

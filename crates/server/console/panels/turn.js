@@ -65,7 +65,7 @@ function summary(turn, sandbox) {
   const verdict = sandbox && [
     "Sandbox not running for ",
     h("strong", {}, sandbox.share),
-    " of this turn",
+    turn.isCut ? " of this part" : " of this turn",
     starts.length > 0 && ` · ${times} took ${duration(covered(starts))}`,
   ];
   return [

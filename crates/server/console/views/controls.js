@@ -1,10 +1,10 @@
 // Buttons, links, fields and dialogs.
 
 import { inertBlob, request } from "../api/client.js";
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { safeUrl } from "../text/plain.js";
 import { icon } from "./icons.js";
-import { complain, describe } from "./notices.js";
+import { complain, describe, worded } from "./notices.js";
 
 /** @import {Child} from "../dom.js" */
 /** @import {IconName} from "./icons.js" */
@@ -59,7 +59,7 @@ export function form(style, action, ...children) {
     event.preventDefault();
     problem.textContent = "";
     whileBusy(element, action).catch((error) => {
-      problem.textContent = describe(error);
+      fill(problem, worded(describe(error)));
     });
   };
   return element;

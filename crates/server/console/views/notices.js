@@ -1,5 +1,6 @@
 // What a view shows in place of its content, and how a failure is told.
 
+import { connection } from "../api/live.js";
 import { fill, h } from "../dom.js";
 import { visible } from "../text/plain.js";
 
@@ -12,12 +13,20 @@ export function describe(error) {
 }
 
 /**
+ * The API's messages put names between backticks.
+ * @param {string} message
+ */
+export function worded(message) {
+  return message.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+}
+
+/**
  * @param {string} title
  * @param {string} advice
  * @param {Child} [action]
  */
 export function notice(title, advice, action) {
-  return h("div", "notice", h("strong", {}, title), h("p", {}, advice), action);
+  return h("div", "notice", h("strong", {}, title), h("p", {}, worded(advice)), action);
 }
 
 /** @param {string} what */
@@ -41,6 +50,8 @@ export async function load(place, what, signal, make) {
   fill(place, loading(what));
   const content = await make().catch((error) => {
     const again = h("button", { onclick: () => load(place, what, signal, make) }, "Try again");
+    const whenBack = () => !connection.isBroken && again.isConnected && again.click();
+    connection.addEventListener("change", whenBack, { signal });
     return notice(`Could not load ${what}`, describe(error), again);
   });
   if (!signal.aborted) fill(place, content);
@@ -54,7 +65,12 @@ export function complain(error) {
   if (error instanceof DOMException && error.name === "AbortError") return;
   document.querySelector(".toast")?.remove();
   const dismiss = h("button", "quiet", "Dismiss");
-  const toast = h("div", { class: "toast", role: "alert" }, h("p", {}, describe(error)), dismiss);
+  const toast = h(
+    "div",
+    { class: "toast", role: "alert" },
+    h("p", {}, worded(describe(error))),
+    dismiss,
+  );
   dismiss.onclick = () => toast.remove();
   document.body.append(toast);
 }

@@ -7,6 +7,7 @@ import { callView } from "./call.js";
 import { fold } from "./fold.js";
 import { attachments } from "./images.js";
 import { markdown } from "./markdown.js";
+import { worded } from "./notices.js";
 
 /** @import {Feed} from "../session/feed.js" */
 /** @import {Row, Timed} from "../session/log.js" */
@@ -73,7 +74,7 @@ function eventRow(row, feed, signal) {
         `Turn ${event.turn} ${ENDINGS[event.reason] ?? event.reason}`,
         time,
       );
-      return h("div", "row", event.error && h("p", "problem", event.error.message), line);
+      return h("div", "row", event.error && h("p", "problem", worded(event.error.message)), line);
     }
     case "context.compacted": {
       const figures = `${count(event.tokens_before)} → ${count(event.tokens_after)} tokens`;

@@ -2,7 +2,8 @@
 
 import { h, keyed } from "../dom.js";
 import { oneLine } from "../text/plain.js";
-import { growingMarkdown } from "./markdown.js";
+import { fold } from "./fold.js";
+import { growingMarkdown, markdown } from "./markdown.js";
 import { notice } from "./notices.js";
 
 /** @import {Feed} from "../session/feed.js" */
@@ -29,7 +30,7 @@ export function tailView(feed) {
     const isEmpty = isWhole && rows.length === 0 && !feed.isBusy && feed.pending.length === 0;
     showRest([isAsking, isEmpty, feed.pending.map(({ id }) => id)], () => [
       isEmpty && notice("Nothing has been said", "Send a message to start the first turn."),
-      isAsking && h("div", "row activity", h("i", "spinner"), "Waiting for the model"),
+      isAsking && h("div", "row", activity("Waiting for the model")),
       ...feed.pending.map(({ text, isQueued }) => {
         const when = isQueued ? "Queued for the next turn" : "Goes in before the next model call";
         return h("div", "row user pending", h("p", {}, oneLine(text)), h("small", {}, when));
@@ -42,22 +43,26 @@ export function tailView(feed) {
 /** @param {Draft} draft */
 function draftView(draft) {
   const [words, answer] = [h("p"), growingMarkdown()];
-  const thought = h(
-    "div",
-    "thinking",
-    h("div", "activity", h("i", "spinner"), "Reasoning"),
-    h("div", {}, words),
-  );
-  const gaps = h(
-    "small",
-    "muted",
-    "Part of this reply was missed. All of it appears when it is finished.",
-  );
+  const [reasoning, writing] = [activity("Reasoning"), activity("Writing")];
+  const thought = h("div", "thinking", words);
+  // In the place and form that it will have in the stored row, so that nothing jumps.
+  const past = fold({}, "Reasoning", () => markdown(draft.reasoning));
+  const missed = "Part of this reply was missed. All of it appears when it is finished.";
+  const gaps = h("p", "aside", missed);
   const update = () => {
+    const isWriting = Boolean(draft.text);
     gaps.hidden = !draft.hasGaps;
-    thought.hidden = !draft.reasoning || Boolean(draft.text);
-    if (!thought.hidden) words.textContent = draft.reasoning.slice(-THOUGHT_CHARACTERS);
+    reasoning.hidden = thought.hidden = isWriting;
+    past.hidden = !isWriting || !draft.reasoning;
+    writing.hidden = !isWriting;
+    if (!isWriting) words.textContent = draft.reasoning.slice(-THOUGHT_CHARACTERS);
     answer.show(draft.text);
   };
-  return { draft, node: h("div", "row draft", gaps, thought, answer.node), update };
+  const node = h("div", "row draft", reasoning, thought, past, answer.node, writing, gaps);
+  return { draft, node, update };
+}
+
+/** @param {string} label */
+function activity(label) {
+  return h("div", "activity", h("i", "spinner"), label);
 }

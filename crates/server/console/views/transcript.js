@@ -9,7 +9,7 @@ import { tailView } from "./tail.js";
 /** @import {Feed} from "../session/feed.js" */
 /** @import {View} from "./rows.js" */
 
-const MOST_ROWS = 150;
+const MOST_ROWS = 100;
 /** How many rows come in one frame. */
 const STRIDE = 15;
 /** In pixels: how much is kept ready beyond each edge, and how near the end counts as at it. */

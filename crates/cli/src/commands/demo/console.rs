@@ -1,12 +1,14 @@
 //! `outboard demo --serve`: the console, on a backend whose only model is a script.
 
 use std::io::{self, IsTerminal, Write};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use outboard::sandbox::SandboxConfig;
 use outboard::{Agent, Approval, ModelSettings, NewSession, Outboard, ProviderSettings};
 use outboard_server::{Server, Token};
 use tempfile::NamedTempFile;
+use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::model::MODEL;
 use super::stage::Stage;
@@ -26,7 +28,14 @@ impl Demo {
     pub(super) async fn serve_console(&self) -> Result<(), Failure> {
         let interrupt = Interrupt::listen()?;
         let stage = Stage::new(scenes::SCRIPT).await?;
-        let outcome = self.serve_until(&stage, interrupt.arrived()).await;
+        let stop = async {
+            // Closing the terminal cleans up too.
+            match signal(SignalKind::hangup()) {
+                Ok(mut hangup) => _ = interrupt.unless(hangup.recv()).await,
+                Err(_) => interrupt.arrived().await,
+            }
+        };
+        let outcome = self.serve_until(&stage, stop).await;
         outcome.and(stage.clear().await)?;
         say(Line::new(Style::DIM, "\nThe demo's sessions and sandboxes have been removed."))
     }
@@ -87,5 +96,5 @@ fn open_in_browser(link: &str) -> Option<NamedTempFile> {
     let mut command = Command::new(opener);
     command.arg(page.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     // In a group of its own, the browser outlives the Ctrl-C that ends the demo.
-    tokio::process::Command::from(command).process_group(0).spawn().ok().map(|_| page)
+    command.process_group(0).spawn().ok().map(|_| page)
 }

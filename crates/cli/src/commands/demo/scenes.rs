@@ -56,7 +56,7 @@ fn scene(prompt: &str, results: &str) -> Scene {
             "The build is done.",
         ),
         None if has(&["look", "computer", "files", "sandbox"]) => run(
-            "That takes a computer, so one starts now.",
+            "That takes a computer.",
             LOOK_COMMAND,
             "That is all mine. Left alone, it goes to sleep in a moment and keeps its files.",
         ),

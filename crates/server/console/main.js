@@ -1,8 +1,9 @@
 // Signs in, and shows the page that the address names.
 
-import { account, signIn } from "./api/client.js";
+import { account, setToken, signIn } from "./api/client.js";
 import { connection } from "./api/live.js";
 import { fill, h, watch, within } from "./dom.js";
+import { recall } from "./preferences.js";
 import { currentPlace, takeToken } from "./route.js";
 import { SessionList } from "./session/list.js";
 import { newSessionPage } from "./views/new-session.js";
@@ -67,4 +68,9 @@ account.addEventListener("change", () => {
   show(hasWorkspace && account.wasRefused ? lapsed : undefined);
 });
 addEventListener("hashchange", followLink);
+// Another tab has signed in or out, or switched the theme.
+addEventListener("storage", () => {
+  applyTheme();
+  if (recall("token") !== account.token) setToken(recall("token"));
+});
 if (!(await followLink())) show();

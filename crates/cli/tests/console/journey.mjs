@@ -124,4 +124,19 @@ await play(async (page) => {
   await press(page, "Delete");
   await page.locator(".entry").nth(1).waitFor({ state: "detached" });
   assert.equal((await api("sessions?root=true")).data[0].id, session);
+
+  // Asking for every call overrides what the agent allows, but not what it denies.
+  await shown(page, "h1", "New session");
+  await page.getByLabel("Agent").selectOption("lax");
+  await page.getByLabel("Approvals").selectOption("ask");
+  await press(page, "Start session");
+  await shown(page, ".conversation", "Nothing has been said");
+  const { approval } = await api(`sessions/${page.url().split("/").pop()}/agent`);
+  assert.deepEqual(approval, { "*": "ask", shell: "ask", files: "deny" });
+
+  // Signing out holds for every tab.
+  const other = await page.context().newPage();
+  await other.goto(origin);
+  await press(other, "Sign out");
+  await shown(page, "h1", "Sign in");
 });

@@ -90,23 +90,27 @@ export async function get(path, signal) {
   return (await request(path, { signal })).json();
 }
 
-/** The keys of requests whose outcome is unknown, so that trying again cannot do them twice. */
-const unanswered = new Map();
+/** Later than this, the same request is more likely a new wish than another try. */
+const RETRY_MS = 60_000;
+/** @type {{identity: string, key: string, at: number} | null} The last POST, if its outcome is unknown. */
+let unanswered = null;
 
 /**
+ * Trying again after a failure reuses the idempotency key, so that nothing is done twice.
  * @param {string} path
  * @param {unknown} [body]
  */
 export async function post(path, body = {}) {
   const identity = JSON.stringify([path, body]);
-  const key = unanswered.get(identity) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-  unanswered.delete(identity);
+  const retried = unanswered?.identity === identity && Date.now() - unanswered.at < RETRY_MS;
+  const key = (retried && unanswered?.key) || crypto.getRandomValues(new Uint32Array(4)).join("-");
+  unanswered = null;
   try {
     const headers = { "idempotency-key": key };
     return await (await request(path, { method: "POST", body, headers })).json();
   } catch (error) {
     const isRefusal = error instanceof ApiError && error.status >= 400 && error.status < 500;
-    if (!isRefusal) unanswered.set(identity, key);
+    if (!isRefusal) unanswered = { identity, key, at: Date.now() };
     throw error;
   }
 }

@@ -13,7 +13,7 @@
  * @typedef {{id: string, command: string, running: boolean, exit_code: number | null}} Process
  * @typedef {{output: string, offset: number, next: number, total: number, running: boolean}} ProcessOutput
  * @typedef {{name: string, kind: string, size: number, modified: string}} Entry
- * @typedef {{name: string, model?: string, harness?: string, repo?: {url: string}, sandbox?: {kind?: string}}} Agent
+ * @typedef {{name: string, model?: string, harness?: string, approval?: Record<string, string>, repo?: {url: string}, sandbox?: {kind?: string}}} Agent
  * @typedef {{id: string, available: boolean}} Model
  * @typedef {{type: "delta", call?: string, kind: "text" | "reasoning" | "output", index?: number, text: string}} Delta
  */

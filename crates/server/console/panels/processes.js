@@ -5,9 +5,8 @@ import { follow } from "../api/live.js";
 import { arrange, fill, h, keyed, watch, within } from "../dom.js";
 import { oneLine } from "../text/plain.js";
 import { outputView } from "../views/code.js";
-import { button, form, outsideLink } from "../views/controls.js";
+import { button, form, portLink } from "../views/controls.js";
 import { fold } from "../views/fold.js";
-import { icon } from "../views/icons.js";
 import { describe, loading, notice } from "../views/notices.js";
 
 /** @import {Process, ProcessOutput} from "../api/types.js" */
@@ -122,9 +121,7 @@ function ports(feed, signal) {
   const showList = keyed(list);
   watch(feed, signal, () => {
     const urls = [...feed.log.portUrls];
-    showList(urls, () =>
-      urls.map((url) => h("li", "port", outsideLink(url, url, icon("external")))),
-    );
+    showList(urls, () => urls.map((url) => h("li", {}, portLink(url))));
   });
   const number = { type: "number", min: 1, max: 65535, required: true };
   const port = h("input", { ...number, placeholder: "Port", "aria-label": "Port in the sandbox" });

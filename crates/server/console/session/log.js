@@ -71,6 +71,9 @@ export class Log {
     this.events.push(event);
     if (ENDS_DRAFT.has(event.type)) this.draft = null;
     for (const row of this.#absorb(event)) this.rows.push(row);
+    // What needs the user is shown, even if they had folded it.
+    if (event.type === "subagent.waiting") this.#call(event.call).isOpen = true;
+    if (event.type === "tool.waiting") this.#call(event.call).isOpen = undefined;
   }
 
   /** @param {SessionEvent[]} page The events just before those that are loaded. */
@@ -92,6 +95,8 @@ export class Log {
     if (kind === "output") {
       const call = this.#call(id ?? "");
       if (call.result) return;
+      // What is watched live stays open, so that the page does not jump when it ends.
+      call.isOpen ??= true;
       call.hasGaps ||= call.live.length + text.length > LIVE_CHARACTERS;
       call.live = (call.live + text).slice(-LIVE_CHARACTERS);
     } else if (kind === "text" || kind === "reasoning") {

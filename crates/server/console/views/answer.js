@@ -12,7 +12,12 @@ import { button } from "./controls.js";
  * @param {Feed} feed
  */
 export function answerForm(call, feed) {
-  const answer = (/** @type {object} */ body) => post(`${feed.path}/calls/${call.id}`, body);
+  /** @param {object} body */
+  const answer = (body) => {
+    // The form is about to go, and the focus would go with it.
+    text.closest("details")?.querySelector("summary")?.focus({ preventScroll: true });
+    return post(`${feed.path}/calls/${call.id}`, body);
+  };
   const isApproval = call.waitedOn === "approval";
   const label = isApproval ? "Reason, if you deny" : "Its result";
   const text = h("input", { placeholder: label, "aria-label": label });
@@ -25,6 +30,12 @@ export function answerForm(call, feed) {
         button("Fail", () => answer({ output: text.value, is_error: true })),
         button("Answer", () => answer({ output: text.value }), { style: "primary" }),
       ];
+  // Enter never approves: what was typed is a reason to deny, or a result.
+  text.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.isComposing || !text.value.trim()) return;
+    event.preventDefault();
+    choices[isApproval ? 0 : 1].click();
+  };
   const question = isApproval ? "Allow this call?" : "Waiting for your program";
   return h(
     "div",

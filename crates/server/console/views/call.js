@@ -7,7 +7,7 @@ import { duration } from "../text/figures.js";
 import { oneLine, printed, visible } from "../text/plain.js";
 import { answerForm } from "./answer.js";
 import { diffFigures, diffView, outputView } from "./code.js";
-import { outsideLink } from "./controls.js";
+import { portLink } from "./controls.js";
 import { icon } from "./icons.js";
 import { attachments } from "./images.js";
 import { subagentView } from "./subagent.js";
@@ -60,8 +60,7 @@ export function callView(call, feed, signal) {
         return h("i", stage === "running" ? "spinner" : "ring");
       return icon(stage === "done" ? "check" : stage === "failed" ? "cross" : "pause");
     });
-    // What was watched live stays open, so that the page does not jump when it ends.
-    if (call.live || (call.child && !call.result)) call.isOpen ??= true;
+    if (call.child && !call.result) call.isOpen ??= true;
     const isOpen = call.isOpen ?? isWorthSeeing(call);
     if (isOpen === Boolean(unfolded)) return unfolded?.update();
     node.open = isOpen;
@@ -119,10 +118,7 @@ function fillBody(body, call, subject, change, feed, signal) {
       if (isWaiting) return answerForm(call, feed);
       if (!call.result) return call.live ? live.node : null;
       const { output, is_error, attachments: images } = call.result;
-      if (call.name === "port_url" && !is_error) {
-        const [url] = output.split("\n");
-        return h("p", "port", outsideLink(url, url, icon("external")));
-      }
+      if (call.name === "port_url" && !is_error) return portLink(output.split("\n")[0]);
       // How a command ended matters more than how it began.
       const text = h(
         "div",

@@ -93,6 +93,19 @@ export function outsideLink(url, ...children) {
 }
 
 /**
+ * The URL of a sandbox's port, with a warning if this browser is unlikely to reach it.
+ * @param {string} url
+ */
+export function portLink(url) {
+  const isLoopback = (/** @type {string} */ place) =>
+    /^https?:\/\/(127\.|localhost\b|\[::1\])/.test(place);
+  const advice =
+    "This opens only on the server's machine, unless you set `port_bind` and `port_url_template`.";
+  const warning = isLoopback(url) && !isLoopback(location.href) && h("p", "muted", worded(advice));
+  return h("div", "port", outsideLink(url, url, icon("external")), warning);
+}
+
+/**
  * Saves the answer of an API route. A plain link could not carry the token.
  * @param {string} path
  * @param {string} name

@@ -28,9 +28,11 @@ export function header(feed, signal) {
   const [showTitle, showFacts] = [keyed(title), keyed(facts)];
   watch(feed, signal, () => {
     const { status, sandbox, model, parent, total_usage: usage } = feed.info;
-    showTitle(feed.info.title, () => titleOf(feed.info));
-    showFacts([status, sandbox, model, usage, feed.info.title], () => {
-      document.title = `${status === "waiting" ? "● " : ""}${titleOf(feed.info)} · Outboard`;
+    showTitle(feed.info.title, () => {
+      document.title = `${titleOf(feed.info)} · Outboard`;
+      return titleOf(feed.info);
+    });
+    showFacts([status, sandbox, model, usage], () => {
       const input = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
       const tokens = `${count(input)} in, ${count(usage.output_tokens)} out`;
       return [

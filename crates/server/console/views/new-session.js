@@ -54,27 +54,28 @@ function sessionForm(agents, models, schemas) {
 
   agent.options[0].text = "None";
   if (agents.some(({ name }) => name === "default")) agent.value = "default";
+  const chosen = () => agents.find(({ name }) => name === agent.value);
   const showDefaults = () => {
-    const base = agents.find(({ name }) => name === agent.value);
+    const base = chosen();
     model.placeholder = base?.model ?? "The server's default";
     url.placeholder = base?.repo?.url ?? "URL or server path";
     harness.options[0].text = base?.harness ? `Default (${base.harness})` : "Default";
     kind.options[0].text = base?.sandbox?.kind ? `Default (${base.sandbox.kind})` : "Default";
+    // `repo` is replaced whole, so a branch alone would lose the agent's token.
+    ref.disabled = !url.value.trim();
   };
-  agent.onchange = showDefaults;
+  agent.onchange = url.oninput = showDefaults;
   showDefaults();
 
   const start = async () => {
     const given = (/** @type {{value: string}} */ control) => control.value.trim() || undefined;
-    const repo = given(url) ?? agents.find(({ name }) => name === agent.value)?.repo?.url;
-    if (given(ref) && !repo) throw new Error("A branch needs a repository. Give one, or clear it.");
     const session = await post("sessions", {
       message: given(message) && message.value,
       agent: given(agent),
       model: given(model),
       harness: given(harness),
-      approval: given(approval) && { "*": approval.value },
-      repo: (given(url) ?? given(ref)) && { url: repo, ref: given(ref) },
+      approval: given(approval) && askingRules(chosen()?.approval),
+      repo: given(url) && { url: given(url), ref: given(ref) },
       sandbox: (given(kind) ?? given(image)) && { kind: given(kind), image: given(image) },
     });
     location.hash = sessionLink(session.id);
@@ -101,6 +102,15 @@ function sessionForm(agents, models, schemas) {
     if (message.value.trim()) node.requestSubmit();
   };
   return node;
+}
+
+/**
+ * The most specific rule wins, so each of the agent's own must ask too. What it denies stays denied.
+ * @param {Record<string, string>} [rules]
+ */
+function askingRules(rules) {
+  const all = Object.entries({ "*": "allow", ...rules });
+  return Object.fromEntries(all.map(([name, rule]) => [name, rule === "deny" ? rule : "ask"]));
 }
 
 /** @param {string[]} values */

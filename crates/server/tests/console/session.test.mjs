@@ -104,3 +104,11 @@ test("a reply that is joined late is marked, and one that starts again is not do
   log.add(EVENTS[3]);
   assert.equal(log.draft, null);
 });
+
+test("a call that was folded unfolds when its subagent needs the user", () => {
+  const log = new Log();
+  log.add(EVENTS[5]);
+  log.rows[1].isOpen = false;
+  log.add({ ...EVENTS[6], type: "subagent.waiting", call: "a" });
+  assert(log.rows[1].isOpen);
+});

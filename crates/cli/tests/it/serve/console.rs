@@ -81,7 +81,10 @@ async fn a_user_steers_approves_and_stops_and_the_page_outlives_a_killed_backend
         .on("Tidy up", [Answer::call("spawn", json!({"command": "rm -r ."})), Answer::echo()])
         .on("Hang", [exec("sleep 600")]);
     let rig = Rig::new(script).await;
-    rig.config("[agents.careful]\napproval = { spawn = 'ask' }");
+    rig.config(
+        "agents.careful.approval = { spawn = 'ask' }\n\
+         agents.lax.approval = { shell = 'allow', files = 'deny' }",
+    );
     let server = Served::by(&rig, rig.command(["serve", "--listen", OWN_ADDRESS])).await;
     let (address, token) = (server.url.replace("http://", ""), server.token.clone());
 

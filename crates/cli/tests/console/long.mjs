@@ -19,6 +19,7 @@ await play(async (page) => {
   };
   await page.goto(`${link}&session=${id}`);
   await shown(page, ".agent", "The very end.");
+  await page.waitForFunction(() => document.querySelector(".scroller").scrollTop > 600);
   await page.waitForFunction(isEndInView);
   assert(asked <= 400, `${asked} events were asked for`);
 

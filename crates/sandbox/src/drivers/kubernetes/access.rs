@@ -13,6 +13,7 @@ use kube::{
 };
 use tower::{BoxError, ServiceBuilder};
 
+use super::api::digest;
 use crate::{Error, Result, drivers::Site};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,6 +23,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Access {
     pub client: Client,
     pub url: String,
+    /// Tells this cluster from others: a digest of its authority's certificate, or else of its address.
+    pub identity: String,
 }
 
 impl Access {
@@ -47,7 +50,10 @@ impl Access {
         })?;
         let (host, port) = (config.cluster_url.host(), config.cluster_url.port());
         let port = port.map(|port| format!(":{port}")).unwrap_or_default();
-        Ok(Self { client, url: format!("{}{port}", host.unwrap_or_default()) })
+        let url = format!("{}{port}", host.unwrap_or_default());
+        let authority = config.root_cert.iter().flatten().next();
+        let identity = digest(authority.map_or(url.as_bytes(), Vec::as_slice));
+        Ok(Self { client, url, identity })
     }
 }
 

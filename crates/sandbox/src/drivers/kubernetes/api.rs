@@ -13,6 +13,7 @@ use http::{Method, Request, header};
 use kube::Client;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::access::Access;
@@ -69,7 +70,7 @@ impl Cluster {
     ) -> Result<Result<T, Refusal>> {
         let (began, mut has_renewed) = (Instant::now(), false);
         loop {
-            let Access { client, url } = self.access().await?;
+            let Access { client, url, .. } = self.access().await?;
             let is_settling =
                 self.last_outage.lock().is_some_and(|at| at.elapsed() < TIME_TO_SETTLE);
             let cause = match tokio::time::timeout(CALL_TIMEOUT, send(client)).await {
@@ -247,11 +248,16 @@ pub(super) fn is_being_deleted(object: &Value) -> bool {
     !text(object, "/metadata/deletionTimestamp").is_empty()
 }
 
-/// How long ago the time in a field of the metadata was, or zero.
-pub(super) fn time_since(object: &Value, field: &str) -> Duration {
-    let then = object["metadata"][field].as_str().and_then(|time| time.parse().ok());
+/// How long ago the time at a JSON pointer was, or zero.
+pub(super) fn time_since(object: &Value, pointer: &str) -> Duration {
+    let then = text(object, pointer).parse().ok();
     let age = then.and_then(|then| jiff::Timestamp::now().duration_since(then).try_into().ok());
     age.unwrap_or_default()
+}
+
+/// Sixteen hex digits, which fit in any name or label.
+pub(super) fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn escape(text: &str) -> String {

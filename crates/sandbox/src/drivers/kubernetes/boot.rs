@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     CLAIMS, Objects, PODS,
-    api::{pause, text, uid},
+    api::{pause, text, time_since, uid},
     relay,
     startup::{self, Delay},
 };
@@ -16,6 +16,7 @@ use crate::{Error, KubernetesSettings, Progress, Result, drivers::Pipe};
 /// Most pods run before anyone needs to be told why they do not.
 const FIRST_INQUIRY: Duration = Duration::from_secs(3);
 const INQUIRE_EVERY: Duration = Duration::from_secs(1);
+const TIME_FOR_A_NODE: Duration = Duration::from_secs(300);
 /// Long enough for the kubelet to report a container that has ended.
 const RELAY_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -89,6 +90,12 @@ impl Objects<'_> {
         let selector = format!("involvedObject.name={}", self.name);
         let mut events = self.api.list("events", "field", &selector).await?;
         events.retain(|event| about.contains(&Some(text(event, "/involvedObject/uid"))));
+        if text(pod, "/spec/nodeName").is_empty() {
+            // A pod that will fit on a node that another has asked for gets no event of its own.
+            let scale_ups = self.api.list("events", "field", "reason=TriggeredScaleUp").await?;
+            let is_recent = |event: &Value| time_since(event, "/lastTimestamp") < TIME_FOR_A_NODE;
+            events.extend(scale_ups.into_iter().filter(is_recent));
+        }
         // Times are only to the second, and the list is in the order in which events first happened.
         events.sort_by_key(|event| {
             let times = ["/lastTimestamp", "/eventTime"].map(|field| text(event, field));

@@ -81,10 +81,18 @@ impl Driver for Kubernetes {
         } else {
             objects.disk().await?
         };
-        let pod = objects.replace(PODS, &pod).await?;
-        let pipe = objects.await_guest(&pod, &self.site.kubernetes, progress).await?;
-        let instance = Some(objects::instance(&pod, &claim));
-        Ok(Started { connection: Connection::Pipe(pipe), instance })
+        let boot = async {
+            let pod = objects.replace(PODS, &pod).await?;
+            let pipe = objects.await_guest(&pod, &self.site.kubernetes, progress).await?;
+            let cluster = self.cluster.access().await?.identity;
+            let instance = Some(objects::instance(&pod, &claim, &cluster));
+            Ok(Started { connection: Connection::Pipe(pipe), instance })
+        };
+        boot.await.map_err(|error| match error {
+            // The caller would take it that nothing was made, and the claim would stay for ever.
+            Error::Unavailable(why) if target.fresh => Error::StartFailed(why),
+            error => error,
+        })
     }
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
@@ -112,7 +120,12 @@ impl Driver for Kubernetes {
             return Err(objects.taken_over());
         }
         // The claim goes first: only a pod would lead a search for strays to it.
-        objects.remove(CLAIMS).await?;
+        if objects.remove(CLAIMS).await?.is_none() && objects.is_elsewhere().await? {
+            tracing::warn!(
+                claim = objects.name,
+                "the sandbox's claim is in another cluster; delete it there"
+            );
+        }
         objects.remove(PODS).await.map(drop)
     }
 

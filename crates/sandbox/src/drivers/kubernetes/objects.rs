@@ -22,9 +22,9 @@ pub(super) struct Objects<'a> {
     target: &'a Target,
 }
 
-/// What a record keeps of a boot: `NAMESPACE/POD'S UID/CLAIM'S UID`.
-pub(super) fn instance(pod: &Value, claim: &Value) -> String {
-    format!("{}/{}/{}", text(pod, "/metadata/namespace"), uid(pod), uid(claim))
+/// What a record keeps of a boot: `NAMESPACE/POD'S UID/CLAIM'S UID/CLUSTER`.
+pub(super) fn instance(pod: &Value, claim: &Value, cluster: &str) -> String {
+    format!("{}/{}/{}/{cluster}", text(pod, "/metadata/namespace"), uid(pod), uid(claim))
 }
 
 /// A sandbox stays where its files are, even if the setting has changed since.
@@ -44,7 +44,21 @@ impl<'a> Objects<'a> {
     /// The claim that holds its files.
     pub(super) async fn disk(&self) -> Result<Value> {
         let is_sound = |it: &Value| !is_being_deleted(it) && text(it, "/status/phase") != "Lost";
-        self.get(CLAIMS).await?.filter(is_sound).ok_or(Error::Lost)
+        match self.get(CLAIMS).await? {
+            None if self.is_elsewhere().await? => Err(Error::Unavailable(
+                "the sandbox's files are in another cluster; set KUBECONFIG and its context to that \
+                 one, or delete the sandbox"
+                    .into(),
+            )),
+            claim => claim.filter(is_sound).ok_or(Error::Lost),
+        }
+    }
+
+    /// Whether it was made in another cluster. Ask only if its claim is missing: an authority may be renewed.
+    pub(super) async fn is_elsewhere(&self) -> Result<bool> {
+        let instance = self.target.instance.as_deref().filter(|_| !self.target.fresh);
+        let Some(recorded) = instance.and_then(|it| it.split('/').nth(3)) else { return Ok(false) };
+        Ok(recorded != self.api.cluster.access().await?.identity)
     }
 
     /// Makes the pod or the claim, in place of any that an earlier boot has left.
@@ -66,7 +80,14 @@ impl<'a> Objects<'a> {
     /// Deletes the pod, and waits until its processes have ended.
     pub(super) async fn end_pod(&self) -> Result<()> {
         let began = Instant::now();
-        while self.remove(PODS).await?.is_some_and(|pod| !startup::has_ended(&pod)) {
+        while let Some(pod) = self.remove(PODS).await? {
+            if startup::has_ended(&pod) {
+                // The pod is the only record of this, and it is going.
+                if let Some(why) = startup::hardship(&pod) {
+                    tracing::warn!(sandbox = self.target.id, why, "the sandbox's pod was ended");
+                }
+                break;
+            }
             if began.elapsed() > REMOVAL_TIMEOUT {
                 return Err(self.lingers(PODS));
             }
@@ -84,7 +105,9 @@ impl<'a> Objects<'a> {
         }
         if !is_being_deleted(&object) {
             self.api.delete(resource, &object, false).await?;
-        } else if resource == PODS && time_since(&object, "deletionTimestamp") > GIVE_UP_ON_NODE {
+        } else if resource == PODS
+            && time_since(&object, "/metadata/deletionTimestamp") > GIVE_UP_ON_NODE
+        {
             self.api.delete(resource, &object, true).await?;
         }
         Ok(Some(object))

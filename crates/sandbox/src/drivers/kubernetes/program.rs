@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::api::{Api, text, time_since};
+use super::api::{Api, digest, text, time_since};
 use crate::{Error, Result, link::GuestProgram};
 
 /// Where the ConfigMaps are mounted. `loader.rs` looks there too.
@@ -15,7 +14,7 @@ pub(super) const LOADER: &str = "/outboard/program/loader";
 const LABEL: &str = "outboard.program";
 /// A ConfigMap holds 1 MiB.
 const PART_BYTES: usize = 1_000_000;
-/// Until then, another version's may be in use by the old nodes of an upgrade. They would make it again.
+/// For so long after an upgrade, old nodes may be using theirs. Later they would make it again.
 const KEEP_OTHERS: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 static LOADER_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
@@ -39,12 +38,11 @@ impl Program {
                  linux/{architecture} with a static libc, and without OUTBOARD_GUEST"
             )));
         }
-        let digest = Sha256::new().chain_update(guest.digest).chain_update(LOADER_BYTES).finalize();
         let parts = ('a'..='z').map(|letter| format!("part-{letter}"));
         let parts = parts.zip(guest.bytes.chunks(PART_BYTES));
         Ok(Self {
             architecture,
-            digest: digest[..8].iter().map(|byte| format!("{byte:02x}")).collect(),
+            digest: digest(&[guest.digest.as_bytes(), LOADER_BYTES].concat()),
             files: [("loader".to_owned(), LOADER_BYTES)].into_iter().chain(parts).collect(),
         })
     }
@@ -59,7 +57,6 @@ impl Program {
     /// Makes the ConfigMaps that are missing, and then removes those of versions long past.
     pub(super) async fn provide(&self, api: &Api<'_>) -> Result<()> {
         let present = api.list("configmaps", "label", LABEL).await?;
-        let mut is_new = false;
         for (file, bytes) in &self.files {
             let name = self.name_of(file);
             if !present.iter().any(|map| text(map, "/metadata/name") == name) {
@@ -68,20 +65,41 @@ impl Program {
                     "immutable": true,
                     "binaryData": { file: STANDARD.encode(bytes) },
                 });
-                is_new |= api.create("configmaps", &map).await?.is_some();
+                api.create("configmaps", &map).await?;
             }
         }
-        for map in present.iter().filter(|_| is_new) {
-            if map["metadata"]["labels"][LABEL] != self.digest
-                && time_since(map, "creationTimestamp") > KEEP_OTHERS
-            {
-                api.delete("configmaps", map, false).await?;
-            }
+        for map in outdated(&present, &self.digest) {
+            api.delete("configmaps", map, false).await?;
         }
         Ok(())
     }
 
     fn name_of(&self, file: &str) -> String {
         format!("outboard-guest-{}-{file}", self.digest)
+    }
+}
+
+/// The ConfigMaps that are older than ours, once ours have been there for long enough.
+fn outdated<'a>(present: &'a [Value], digest: &str) -> Vec<&'a Value> {
+    let age = |map: &Value| time_since(map, "/metadata/creationTimestamp");
+    let (ours, others): (Vec<_>, Vec<_>) =
+        present.iter().partition(|map| map["metadata"]["labels"][LABEL] == digest);
+    let ours = ours.into_iter().map(age).min().filter(|age| *age > KEEP_OTHERS);
+    others.into_iter().filter(|map| ours.is_some_and(|ours| age(map) > ours)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_stays_until_its_successor_is_a_week_old() {
+        let map = |digest: &str, days: u64| {
+            let made = jiff::Timestamp::now() - Duration::from_secs(days * 24 * 60 * 60);
+            json!({"metadata": {"labels": {LABEL: digest}, "creationTimestamp": made}})
+        };
+        let present = [map("old", 90), map("current", 30), map("new", 1)];
+        assert!(outdated(&present, "new").is_empty() && outdated(&present, "old").is_empty());
+        assert_eq!(outdated(&present, "current"), [&present[0]]);
     }
 }

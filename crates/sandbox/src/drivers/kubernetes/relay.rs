@@ -5,10 +5,12 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::{SinkExt, StreamExt, TryStreamExt, future::ready};
 use http::Request;
+use kube::Client;
+use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    api::{Api, Refusal, escape, one_line},
+    api::{Api, Refusal, escape, one_line, time_since},
     program::LOADER,
     spec::{CONTAINER, SOCKET},
 };
@@ -21,6 +23,7 @@ const STDOUT: u8 = 1;
 const READY: &[u8] = b"ready\n";
 const READY_TIMEOUT: Duration = Duration::from_secs(120);
 const CHUNK: usize = 64 * 1024;
+const LOOK_EVERY: Duration = Duration::from_secs(60);
 /// Load balancers drop a connection that is silent for a minute, and only writing shows one that has died.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
@@ -83,11 +86,26 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
             }
         }
     };
-    // When either way ends, the other is dropped, which closes both the pipe and the connection.
+    let abandoned =
+        abandoned(api.cluster.access().await?.client, api.path("pods", &format!("/{pod}")));
+    // When one of these ends, the others are dropped, which closes both the pipe and the connection.
     tokio::spawn(async move {
-        tokio::select! { () = send => {}, () = receive => {} }
+        tokio::select! { () = send => {}, () = receive => {}, () = abandoned => {} }
     });
     Ok(Ok(Box::new(theirs)))
+}
+
+/// Returns once the cluster has given the pod up. An exec on a node that has died stays open for much longer.
+async fn abandoned(client: Client, pod: String) {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let Ok(request) = Request::get(&pod).body(Vec::new()) else { continue };
+        match tokio::time::timeout(LOOK_EVERY, client.request::<Value>(request)).await {
+            Ok(Ok(pod)) if !time_since(&pod, "/metadata/deletionTimestamp").is_zero() => return,
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => return,
+            _ => {}
+        }
+    }
 }
 
 /// Whether the reason for a failed exec is that the container has ended, which the pod's status shows only later.

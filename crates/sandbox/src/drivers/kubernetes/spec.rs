@@ -1,9 +1,9 @@
 //! Turns settings into the descriptions of a pod and a claim.
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{
+    api::digest,
     isolation,
     program::{self, LOADER, Program},
     template,
@@ -38,7 +38,7 @@ pub(super) fn site_label(site: &Site) -> String {
     if fits && label.chars().all(|c| is_plain(c) || "-_.".contains(c)) {
         return label.clone();
     }
-    Sha256::digest(label)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    digest(label.as_bytes())
 }
 
 pub(super) fn claim(site: &Site, target: &Target) -> Value {

@@ -31,6 +31,14 @@ pub(super) fn is_over(pod: &Value) -> bool {
     has_ended(pod) || is_being_deleted(pod)
 }
 
+/// Why its node has ended it, if it has.
+pub(super) fn hardship(pod: &Value) -> Option<String> {
+    if main_state(pod).is_some_and(|state| state["terminated"]["reason"] == "OOMKilled") {
+        return Some("it ran out of memory; raise `memory_mb`".into());
+    }
+    Some(one_line(text(pod, "/status/message"))).filter(|message| !message.is_empty())
+}
+
 /// Why it will never run.
 pub(super) fn failure(pod: &Value) -> Option<String> {
     let containers = ["/status/initContainerStatuses", "/status/containerStatuses"];
@@ -65,7 +73,7 @@ pub(super) fn failure(pod: &Value) -> Option<String> {
     })
 }
 
-/// `events` are those of the pod and its claim, the latest last.
+/// `events` are those of the pod, its claim and the autoscaler, the latest last.
 pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
     let latest = |reasons: &[&str]| {
         let event = events.iter().rfind(|event| reasons.contains(&text(event, "/reason")))?;
@@ -73,9 +81,6 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
     };
     let condition = |name| items(pod, "/status/conditions").iter().find(|it| it["type"] == name);
     if text(pod, "/spec/nodeName").is_empty() {
-        if latest(&["TriggeredScaleUp", "Nominated"]).is_some() {
-            return Delay::Step("waiting for a new node".into());
-        }
         let advice = "check `storage_class` and `storage_size`";
         // A provisioner announces each new attempt, so a failure stands until one succeeds.
         match latest(&["ProvisioningFailed", "FailedBinding", "ProvisioningSucceeded"]) {
@@ -89,6 +94,9 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
                 return Delay::Step("waiting for a new volume".into());
             }
             None => {}
+        }
+        if latest(&["TriggeredScaleUp", "Nominated"]).is_some() {
+            return Delay::Step("waiting for a new node".into());
         }
         if let Some(unmet) = condition("PodScheduled").filter(|it| it["reason"] == "Unschedulable")
         {

@@ -29,6 +29,7 @@ tests_in! { place();
     upsets {
         an_evicted_pod_is_a_sandbox_that_slept,
         a_command_is_rejoined_after_the_api_server_has_been_away,
+        files_in_another_cluster_are_not_taken_for_lost,
         a_thawed_owner_cannot_touch_the_next_ones_pod,
     }
 }

@@ -1,6 +1,6 @@
 //! What is made in the cluster.
 
-use outboard_sandbox::{Health, Kind, Network};
+use outboard_sandbox::{Error, Health, Kind, Network};
 use outboard_testkit::supplied;
 use serde_json::json;
 
@@ -32,8 +32,13 @@ pub(super) async fn a_pod_is_hardened_and_shows_no_secret(rig: &Rig) {
         json!({"outboard.network": pod["metadata"]["labels"]["outboard.network"]})
     );
 
-    let glutton = sandbox.exec("python3 -c 'b\"x\" * 10**9'").await.unwrap();
-    assert!(glutton.notes.concat().contains("`memory_mb`"), "{glutton:?}");
+    let glutton = sandbox.exec("python3 -c 'b\"x\" * 10**9'").await;
+    // On cgroup v2 the whole container ends.
+    let is_capped = glutton.as_ref().map_or_else(
+        |it| *it == Error::OutcomeUnknown,
+        |it| it.notes.concat().contains("`memory_mb`"),
+    );
+    assert!(is_capped, "{glutton:?}");
 }
 
 pub(super) async fn sleep_deletes_the_pod_and_deleting_leaves_nothing(rig: &Rig) {

@@ -73,6 +73,19 @@ pub(super) async fn a_command_is_rejoined_after_the_api_server_has_been_away(rig
     sandbox.delete().await.unwrap();
 }
 
+pub(super) async fn files_in_another_cluster_are_not_taken_for_lost(rig: &Rig) {
+    rig.start_on_table();
+    let sandbox = rig.sandbox().await;
+    for (field, value) in
+        [("state", "asleep"), ("disk", "ready"), ("instance", "outboard-sandboxes/pod/claim/other")]
+    {
+        rig.table.set(sandbox.id(), field, value);
+    }
+    let error = sandbox.exec("true").await.unwrap_err().to_string();
+    assert!(error.contains("another cluster"), "{error}");
+    assert_eq!(sandbox.info().await.unwrap().state, State::Asleep);
+}
+
 pub(super) async fn a_thawed_owner_cannot_touch_the_next_ones_pod(rig: &Rig) {
     rig.start_on_table();
     let sandbox = rig.sandbox().await;

@@ -109,21 +109,34 @@ fn brief(text: &str) -> Option<String> {
 
 /// Anthropic refuses a whole request for one parameter such as `$filter`.
 fn rename_parameters(schema: &mut Value) -> BTreeMap<String, String> {
-    let mut renamed = BTreeMap::new();
-    let Value::Object(properties) = schema["properties"].take() else { return renamed };
-    let names = portable_names(properties.keys().cloned(), "_-.");
-    for ((own, property), name) in properties.into_iter().zip(names) {
-        schema["properties"][&name] = property;
-        if name != own {
-            let required = schema.get_mut("required").and_then(Value::as_array_mut).into_iter();
-            required.flatten().filter(|it| **it == own).for_each(|it| *it = name.clone().into());
-            renamed.insert(name, own);
+    let mut known = BTreeSet::new();
+    for_each_root(schema, |part| {
+        known.extend(part["properties"].as_object().into_iter().flat_map(Map::keys).cloned());
+    });
+    let names = portable_names(known.iter().cloned(), "_-.");
+    let names: BTreeMap<_, _> =
+        known.into_iter().zip(names).filter(|(own, new)| own != new).collect();
+    for_each_root(schema, |part| {
+        if let Some(Value::Object(properties)) = part.get_mut("properties") {
+            let rename = |(own, property)| (names.get(&own).cloned().unwrap_or(own), property);
+            *properties = std::mem::take(properties).into_iter().map(rename).collect();
         }
+        for name in part.get_mut("required").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(new) = name.as_str().and_then(|own| names.get(own)) {
+                *name = new.as_str().into();
+            }
+        }
+    });
+    names.into_iter().map(|(own, new)| (new, own)).collect()
+}
+
+/// The root and its alternatives, whose properties all become parameters.
+fn for_each_root(schema: &mut Value, mut visit: impl FnMut(&mut Value)) {
+    visit(schema);
+    for combinator in ["allOf", "anyOf", "oneOf"] {
+        let branches = schema.get_mut(combinator).and_then(Value::as_array_mut);
+        branches.into_iter().flatten().for_each(&mut visit);
     }
-    if schema["properties"].is_null() {
-        schema["properties"] = Map::new().into();
-    }
-    renamed
 }
 
 /// Each name with only letters, digits and `marks`. One that is then too long, or taken, ends in a digest.
@@ -184,6 +197,15 @@ mod tests {
         );
         let input = serde_json::from_value(json!({"_top": 1, "id": 2})).unwrap();
         assert_eq!(json!(tools[0].target.arguments(input)), json!({"$top": 1, "id": 2}));
+
+        let schema = json!({"allOf": [{"properties": {"$top": {}}}]});
+        let tools =
+            listing(&Settings::default(), json!([{"name": "t", "inputSchema": schema}])).tools;
+        assert_eq!(
+            tools[0].definition.input_schema["allOf"],
+            json!([{"properties": {"_top": {}}}])
+        );
+        assert_eq!(tools[0].target.renamed["_top"], "$top");
     }
 
     #[test]

@@ -40,8 +40,10 @@ pub enum Error {
 /// What went wrong on a connection, in words that follow the server's name.
 #[cfg_attr(not(feature = "mcp"), expect(dead_code, reason = "only connections make most of them"))]
 enum Trouble {
-    /// The server answered with an error, or too much.
+    /// The server answered with an error.
     Refused(String),
+    /// It may have acted, and its answer is of no use. The connection is sound.
+    Unusable(String),
     /// The request never got there.
     Unreachable(String),
     /// The connection failed, and the request may have been carried out.

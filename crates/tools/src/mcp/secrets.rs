@@ -1,6 +1,7 @@
 //! Fills in a server's credentials, and takes them out of whatever it says.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -29,7 +30,10 @@ impl Secrets {
         }
         for (name, value) in headers.iter().chain(&*env) {
             if SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)) {
-                secrets.add(value.rsplit(' ').next().unwrap_or_default());
+                // The whole, what follows a scheme such as `Bearer`, and each cookie's value.
+                let cookies = value.split(';').filter_map(|part| Some(part.split_once('=')?.1));
+                let parts = value.rsplit(' ').take(1).chain(cookies).chain([value.as_str()]);
+                parts.for_each(|part| secrets.add(part.trim()));
             }
         }
         for name in INHERITED.into_iter().filter(|_| command.is_some()) {
@@ -73,7 +77,9 @@ impl Secrets {
             match after.split_once('}').filter(|(name, _)| is_name(name)) {
                 Some((name, after)) if !before.ends_with('$') => {
                     let value = variable(name).ok_or(name)?;
-                    if !INHERITED.contains(&name) {
+                    // The model must be able to name again a path that a result gives it.
+                    let path = Path::new(value.trim());
+                    if !(INHERITED.contains(&name) || path.is_absolute() && path.exists()) {
                         self.add(value.trim());
                     }
                     text.extend([before, value.trim()]);
@@ -117,6 +123,14 @@ mod tests {
         assert_eq!(
             secrets.hide(r#"open"sesame "open\"sesame" written-in-place verbose /home/ada"#.into()),
             r#"[redacted] "[redacted]" [redacted] verbose /home/ada"#
+        );
+        let mut settings = Settings::stdio("x", ["${FOLDER}"])
+            .env("PASSWORD", "correct horse b4t")
+            .env("COOKIE", "session=abcdef123; theme=dark");
+        let secrets = Secrets::fill_in(&mut settings, &|_| Some("/usr/bin".into())).unwrap();
+        assert_eq!(
+            secrets.hide("correct horse b4t, abcdef123, /usr/bin/env".into()),
+            "[redacted], [redacted], /usr/bin/env"
         );
         let unset = Secrets::fill_in(&mut Settings::http("${GONE}"), &variable);
         assert_eq!(unset.err().as_deref(), Some("GONE"));

@@ -38,6 +38,8 @@ struct State {
     link: Option<Arc<Link>>,
     /// With the time when a new one was last asked for.
     listing: Option<(Instant, Arc<Listing>)>,
+    /// Set if the last attempt to connect ran out of time.
+    hang: Option<Error>,
 }
 
 impl Server {
@@ -67,25 +69,45 @@ impl Server {
         if let Some((asked, listing)) = &mut self.state().listing {
             if asked.elapsed() > FRESH_FOR {
                 *asked = Instant::now();
-                self.examine_later();
+                self.examine_later(false);
             }
             return Ok(listing.clone());
         }
-        self.link().await?;
-        Ok(self.state().listing.clone().map(|(_, listing)| listing).unwrap_or_default())
+        // Or each new session would wait for it in turn.
+        let hang = self.state().hang.clone();
+        if let Some(hang) = hang {
+            self.examine_later(false);
+            return Err(hang);
+        }
+        self.connect_and_list().await
     }
 
     /// What it offers now.
     pub async fn refresh(&self) -> Result<Arc<Listing>, Error> {
+        self.examine(false).await
+    }
+
+    /// A server that does not answer may only be busy. It is replaced if it is `suspect` already.
+    async fn examine(&self, suspect: bool) -> Result<Arc<Listing>, Error> {
         let known = self.open_link();
         if let Some(link) = known {
-            match timeout(self.0.settings.start_timeout(), self.fetch(&link)).await {
+            let cause = match timeout(self.0.settings.start_timeout(), self.fetch(&link)).await {
                 Ok(Ok(listing)) => return Ok(listing),
-                _ => self.retire(&link),
+                Ok(Err(Trouble::Refused(cause) | Trouble::Unusable(cause))) => Some(cause),
+                Err(_) if !suspect => Some(self.too_slow()),
+                _ => None,
+            };
+            if let Some(cause) = cause {
+                return Err(Error::Unavailable(self.blame(cause)));
             }
+            self.retire(&link);
         }
+        self.connect_and_list().await
+    }
+
+    async fn connect_and_list(&self) -> Result<Arc<Listing>, Error> {
         self.link().await?;
-        self.list().await
+        Ok(self.state().listing.clone().map(|(_, listing)| listing).unwrap_or_default())
     }
 
     /// Calls a tool. Whatever goes wrong becomes an output for the model. Dropping the future cancels the call.
@@ -109,13 +131,14 @@ impl Server {
                 self.retire(&link);
                 return not_run(&self.blame(cause));
             }
+            Ok(Err(Trouble::Unusable(cause))) => cause,
             Ok(Err(Trouble::Broken(cause))) => {
                 self.retire(&link);
                 cause
             }
             Err(_) => {
                 // A slow tool keeps its server, and a server that hangs is replaced.
-                self.examine_later();
+                self.examine_later(true);
                 format!(
                     "gave no answer within {limit:?} (`timeout_seconds`), so the call was cancelled"
                 )
@@ -156,15 +179,21 @@ impl Server {
             let link = Link::open(settings).await?;
             self.fetch(&link).await.map(|_| Arc::new(link))
         };
-        let limit = settings.start_timeout();
-        let cause = match timeout(limit, Box::pin(connect)).await {
-            Ok(Ok(link)) => return Ok(self.state().link.insert(link).clone()),
+        let outcome = timeout(settings.start_timeout(), Box::pin(connect)).await;
+        let (has_hung, mut state) = (outcome.is_err(), self.state());
+        state.hang = None;
+        let cause = match outcome {
+            Ok(Ok(link)) => return Ok(state.link.insert(link).clone()),
             Ok(Err(
-                Trouble::Refused(cause) | Trouble::Unreachable(cause) | Trouble::Broken(cause),
+                Trouble::Refused(cause)
+                | Trouble::Unusable(cause)
+                | Trouble::Unreachable(cause)
+                | Trouble::Broken(cause),
             )) => cause,
-            Err(_) => format!("did not list its tools within {limit:?} (`start_timeout_seconds`)"),
+            Err(_) => self.too_slow(),
         };
         let error = Error::Unavailable(self.blame(cause));
+        state.hang = has_hung.then(|| error.clone());
         *failure = Some((Instant::now(), error.clone()));
         Err(error)
     }
@@ -180,9 +209,14 @@ impl Server {
         Ok(listing)
     }
 
-    fn examine_later(&self) {
+    fn too_slow(&self) -> String {
+        let limit = self.0.settings.start_timeout();
+        format!("did not list its tools within {limit:?} (`start_timeout_seconds`)")
+    }
+
+    fn examine_later(&self, suspect: bool) {
         let server = self.clone();
-        tokio::spawn(async move { drop(server.refresh().await) });
+        tokio::spawn(async move { drop(server.examine(suspect).await) });
     }
 
     fn open_link(&self) -> Option<Arc<Link>> {

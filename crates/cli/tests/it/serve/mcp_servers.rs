@@ -162,7 +162,8 @@ async fn a_server_that_is_slow_huge_or_down_gives_a_short_error_and_the_session_
     let peak_kb = || server.proc_line("status", "VmHWM:")[0].parse::<u64>().unwrap();
     let before = peak_kb();
     for name in ["pipe", "web", "old"] {
-        call(&server, session, &format!("{name}__flood"), true, "over 8 MiB").await;
+        let flood = call(&server, session, &format!("{name}__flood"), true, "over 8 MiB").await;
+        assert!(flood["output"].as_str().unwrap().contains("check what it did"), "{flood}");
         call(&server, session, &format!("{name}__orders_find"), false, "has left").await;
     }
     assert!(peak_kb() - before < 100_000, "three answers of 50 MB were held");

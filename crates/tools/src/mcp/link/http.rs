@@ -67,7 +67,10 @@ pub(super) fn trouble(error: &StreamableHttpError<reqwest::Error>) -> Trouble {
             Trouble::Unreachable(format!("cannot be reached: {}", root_cause(error)))
         }
         Failure::Client(error) => Trouble::Broken(format!("broke off: {}", root_cause(error))),
-        Failure::ResponseBodyTooLarge { .. } => Trouble::Refused(TOO_LARGE.into()),
+        Failure::ResponseBodyTooLarge { .. } => Trouble::Unusable(TOO_LARGE.into()),
+        Failure::HttpStatus(answer) if answer.status == 429 => {
+            Trouble::Refused("is busy and ran nothing; try again later".into())
+        }
         Failure::AuthRequired(_) | Failure::InsufficientScope(_) => {
             Trouble::Unreachable("refused the credentials; check its `headers`".into())
         }

@@ -22,7 +22,7 @@ use super::{Settings, Trouble};
 const MAX_MESSAGE: usize = 8 << 20;
 const MAX_LISTED_BYTES: usize = 16 << 20;
 const MAX_PAGES: usize = 100;
-const TOO_LARGE: &str = "answered with over 8 MiB, which was dropped; ask it for less at a time";
+const TOO_LARGE: &str = "answered with over 8 MiB, which was dropped";
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Dropping it hangs up, and kills the program.
@@ -116,13 +116,13 @@ impl Link {
             Err(ServiceError::McpError(error)) => {
                 Trouble::Refused(format!("answered: {}", error.message))
             }
-            Err(ServiceError::ResponseTooLarge { .. }) => Trouble::Refused(TOO_LARGE.into()),
+            Err(ServiceError::ResponseTooLarge { .. }) => Trouble::Unusable(TOO_LARGE.into()),
             Err(ServiceError::TransportSend(failure)) => failure_to_send(&*failure.error),
             // The library does not tell these two apart.
             Err(ServiceError::TransportClosed) => {
                 Trouble::Broken("broke off its answer, or answered with over 8 MiB".into())
             }
-            Err(error) => Trouble::Refused(format!("gave no usable answer: {error}")),
+            Err(error) => Trouble::Unusable(format!("gave no usable answer: {error}")),
         };
         Err(explain(self.program.as_ref(), trouble).await)
     }

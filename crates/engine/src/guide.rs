@@ -43,8 +43,8 @@ pub enum Guidance {
     Began,
     /// The next reply answers the conversation with this digest.
     Asked { digest: u64 },
-    /// What a model wrote for the guide's own use, such as a summary.
-    Aside { text: String },
+    /// What a model wrote for the guide's own use, such as a summary, to the request with this digest.
+    Aside { digest: u64, text: String },
     /// It is done with the items before `through`, and `change` is what they did to its state.
     Saved { through: usize, change: Option<Value> },
 }
@@ -56,8 +56,8 @@ pub struct Guide {
     pub changes: Vec<Value>,
     /// The first item that those do not cover.
     pub unsaved: usize,
-    /// The asides since then.
-    pub asides: Vec<String>,
+    /// The asides since then, by their digests.
+    pub asides: BTreeMap<u64, String>,
     /// For the place of each reply, what it answered.
     pub digests: BTreeMap<usize, u64>,
     /// Where each turn begins.
@@ -75,6 +75,8 @@ pub struct Guided<'a> {
     pub window: u64,
     /// How many requests the provider has found too large since the last reply.
     pub overflows: u32,
+    /// Whether the budget is used up.
+    pub is_spent: bool,
     /// Whether [`Cue::Ask`] would be taken.
     pub may_ask: bool,
     state: &'a State,
@@ -113,6 +115,7 @@ impl Engine {
             guide,
             window: self.window().0,
             overflows: turn.overflows,
+            is_spent: self.money_limit().is_some(),
             may_ask: self.is_at_safe_point()
                 && self.state.untold.is_empty()
                 && self.limit().is_none(),
@@ -144,7 +147,7 @@ impl Engine {
             Cue::Finish => {
                 self.pass_over(usize::MAX);
                 if self.is_at_safe_point() && !self.steer() {
-                    let _ = self.end_turn(EndReason::Done, None);
+                    self.finish_turn();
                 }
             }
             Cue::Keep(guidance) => self.emit(Entry::Guided(guidance)),
@@ -169,6 +172,16 @@ impl Engine {
             self.nudge(Outcome::Empty);
         }
         self.tell_notices();
+    }
+
+    fn finish_turn(&mut self) {
+        match self.state.turn.map(|turn| turn.outcome) {
+            Some(Outcome::CutOff | Outcome::Paused) => self.fail_turn(TurnError::new(
+                "output_limit",
+                "the model's reply was cut off, and the harness stopped there; send a message to go on",
+            )),
+            _ => _ = self.end_turn(EndReason::Done, None),
+        }
     }
 
     fn steer(&mut self) -> bool {
@@ -209,7 +222,7 @@ impl State {
             Guidance::Asked { digest } => {
                 guide.digests.insert(self.history.items.len(), *digest);
             }
-            Guidance::Aside { text } => guide.asides.push(text.clone()),
+            Guidance::Aside { digest, text } => _ = guide.asides.insert(*digest, text.clone()),
             Guidance::Saved { through, change } => {
                 guide.unsaved = *through;
                 guide.changes.extend(change.clone());

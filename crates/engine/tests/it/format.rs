@@ -70,7 +70,7 @@ fn what_was_stored_for_a_guide_is_read() {
     read::<outboard_engine::Entry>(
         r#"{"guided":"began"}
         {"guided":{"asked":{"digest":18446744073709551615}}}
-        {"guided":{"aside":{"text":"A summary."}}}
+        {"guided":{"aside":{"digest":1,"text":"A summary."}}}
         {"guided":{"saved":{"through":4,"change":[[0,32],"new"]}}}"#,
     );
 }

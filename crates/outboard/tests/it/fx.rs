@@ -266,6 +266,32 @@ async fn a_turn_that_a_restart_cut_off_goes_on_with_its_image() {
 }
 
 #[tokio::test]
+async fn the_model_is_told_of_calls_that_a_trap_made_fx_forget() {
+    let steps = Steps::new().on("fx-late", [Answer::call("process_list", json!({}))]);
+    let rig = rig_of(NEW, steps).await;
+    let session = rig.session(fx().tools([ToolGroup::Processes])).await;
+    assert!(failure(&session, "fx-late").await.starts_with("harness_failed"));
+    ask(&session, "again").await;
+    let last = rig.model.last_request();
+    assert!(last.calls().is_empty() && last.mentions("The latest:\nprocess_list {}"));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn half_a_reply_is_no_answer_and_half_a_summary_replaces_nothing() {
+    let steps = Steps::new()
+        .on("fx-summarise", [Answer::text("The gi").length()])
+        .on("start", [Answer::text("It is").length()]);
+    let rig = rig_of(NEW, steps).await;
+    let session = rig.session(chat()).await;
+    assert!(failure(&session, "start").await.starts_with("output_limit"));
+    assert!(failure(&session, "fx-compact").await.starts_with("harness_failed"));
+    ask(&session, "again").await;
+    assert_eq!(rig.model.last_request().assistant_texts(), ["It is"]);
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn a_module_that_breaks_fails_that_turn_alone() {
     let rig = rig_of(NEW, Steps::new()).await;
     let session = rig.session(chat()).await;

@@ -11,7 +11,8 @@ const SOURCE: &str = include_str!("module.rs");
 
 /// A stand-in for one sort of `fx-core.wasm`.
 ///
-/// Words in a prompt make it misbehave: `fx-trap`, `fx-grow`, `fx-exit`, `fx-mute` (it ends without the model),
+/// Words in a prompt make it misbehave: `fx-trap`, `fx-late` (it traps after a call),
+/// `fx-grow`, `fx-exit`, `fx-mute` (it ends without the model),
 /// `fx-forge` (it calls a tool by itself), `fx-skip` (it refuses the model's calls), `fx-open` (it declines a
 /// snapshot), `fx-trim` (it forgets two messages) and `fx-compact` (it has its history summarised).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

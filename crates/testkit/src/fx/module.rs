@@ -159,6 +159,7 @@ impl Agent {
             }
             self.push(message("assistant", &content.join(",")));
             results.iter().for_each(|result| self.push(message("tool", result)));
+            assert!(results.is_empty() || !has("fx-late"));
             if !self.take_steering() && results.is_empty() {
                 return "end_turn";
             }

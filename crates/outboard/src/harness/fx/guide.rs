@@ -10,7 +10,7 @@ use outboard_fx::{Outcome, Response, Wish};
 use outboard_models::{Failure, Reply, RequestOptions};
 
 use super::reader::{Ahead, INTERRUPTED};
-use super::run::{Run, Stopped, Wanted, keep, midway};
+use super::run::{Run, Stopped, Wanted, keep, midway, warn_of_lost_calls};
 use super::source::faulty;
 use super::weave::Loom;
 use super::wire::{self, Prompt};
@@ -29,7 +29,7 @@ pub(crate) struct Guide {
 
 pub(crate) enum News {
     Wished(Wish),
-    Aside(Result<Reply, Failure>),
+    Aside(u64, Result<Reply, Failure>),
     Ended(Result<Outcome, Stopped>),
 }
 
@@ -41,10 +41,11 @@ impl Guide {
     /// Runs the instance, if there is one. Safe to drop and call again.
     pub(crate) async fn next(&mut self) -> News {
         let Some(Run { work, wishes, aside, .. }) = &mut self.run else { return pending().await };
-        while let Some(call) = aside {
+        while let Some((digest, call)) = aside {
             if let Progress::Finished(result) = call.next().await {
+                let digest = *digest;
                 *aside = None;
-                return News::Aside(result);
+                return News::Aside(digest, result);
             }
         }
         tokio::select! {
@@ -62,6 +63,7 @@ impl Guide {
                 self.run = None;
                 if let Some(guided) = host.engine().guided().filter(|_| was_prompted) {
                     let through = guided.items.len();
+                    warn_of_lost_calls(host);
                     keep(host, Guidance::Saved { through, change: None });
                 }
                 host.feed(Input::Fail { code: error.code().into(), message: error.to_string() });
@@ -87,7 +89,7 @@ impl Guide {
         match news {
             Some(News::Ended(ended)) => return run.end(host, ended?),
             Some(News::Wished(wish)) => run.hear(host, wish)?,
-            Some(News::Aside(result)) => run.aside_ended(host, result),
+            Some(News::Aside(digest, result)) => run.aside_ended(host, digest, result),
             None => {}
         }
         run.wanted = match run.wanted.take() {
@@ -144,22 +146,24 @@ impl Guide {
 
     /// Nobody is shown these replies. They are journaled, so that each is paid for once.
     fn aside(&self, run: &mut Run, host: &mut dyn Host, prompt: &Prompt) -> Option<Response> {
-        let guided = host.engine().guided().filter(|_| run.aside.is_none())?;
-        if let Some(text) = guided.guide.asides.get(run.asides_read) {
-            run.asides_read += 1;
-            return Some(run.stray(wire::text(text)));
-        }
-        if let Ahead::Reply(..) = run.reader.ahead(&guided) {
-            return Some(run.stray(wire::refusal(400, "this step has had its reply")));
-        }
-        let (engine, guided) = run.prepare(host)?;
+        let engine = host.engine();
+        let guided = engine.guided().filter(|_| run.aside.is_none())?;
         let (model, no_digests) = (engine.model(), BTreeMap::new());
         let loom = Loom::new((model, &prompt.system, &[]), &[], &no_digests);
-        let (transcript, _) = loom.weave(&prompt.messages);
+        let (transcript, digest) = loom.weave(&prompt.messages);
+        if let Some(text) = guided.guide.asides.get(&digest) {
+            return Some(run.stray(wire::text(text)));
+        }
+        if guided.is_spent {
+            // That ends the turn.
+            host.feed(Input::Guided(Cue::Prepare));
+            return None;
+        }
         let max_output = (guided.window / 6).clamp(64, 16_000) as u32;
         let options = RequestOptions { max_output, effort: None, cache_key: &self.session };
         let request = transcript.request(&options);
-        run.aside = Some(ModelCall::new(&self.backend.providers, Arc::new(model.clone()), request));
+        let call = ModelCall::new(&self.backend.providers, Arc::new(model.clone()), request);
+        run.aside = Some((digest, call));
         None
     }
 }

@@ -3,7 +3,7 @@
 use outboard_engine::{Guided, Item};
 use outboard_models::{Call, Reply};
 
-use super::wire::call_id;
+use super::wire::{call_id, place_of};
 
 /// The reply that closes a prompt which a cancel or a failure cut short. No model sees it. Told of a
 /// cancel instead, fx would forget the user's message.
@@ -64,10 +64,9 @@ impl Reader {
         arguments: &str,
     ) -> Option<(usize, usize)> {
         let input = serde_json::from_str(arguments).ok();
-        let named = self.calls.iter().filter(|(_, call)| call.name == name);
-        let (position, _) = named.min_by_key(|(position, call)| {
-            (call_id(self.reply, *position) != id, call.input().ok() != input)
-        })?;
+        let is_meant = |position| place_of(id).is_none() || call_id(self.reply, position) == id;
+        let named = self.calls.iter().filter(|(at, call)| call.name == name && is_meant(*at));
+        let (position, _) = named.min_by_key(|(_, call)| call.input().ok() != input)?;
         Some((self.reply, *position))
     }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use outboard_engine::{Cue, Engine, Guidance, Guided, Input, Item, Observation};
+use outboard_engine::{Cue, Engine, Guidance, Guided, Input, Item, Notice, Observation};
 use outboard_fx::{Change, Job, Outcome, Response, Tool, ToolOutput, Wish};
-use outboard_models::{Failure, FailureKind, Reply};
+use outboard_models::{Call, Failure, FailureKind, Reply, Stop};
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 
@@ -25,9 +25,8 @@ pub(super) struct Run {
     pub wishes: mpsc::Receiver<Wish>,
     pub wanted: Option<Wanted>,
     pub reader: Reader,
-    /// A request for fx's own use that is under way.
-    pub aside: Option<ModelCall>,
-    pub asides_read: usize,
+    /// A request for fx's own use that is under way, and its digest.
+    pub aside: Option<(u64, ModelCall)>,
     pub overflows_read: u32,
     /// Its requests since the last step that were for neither a step nor a call.
     pub strays: u32,
@@ -88,7 +87,6 @@ impl Run {
             wanted: None,
             reader,
             aside: None,
-            asides_read: 0,
             overflows_read: guided.overflows,
             strays: 0,
         }))
@@ -149,32 +147,45 @@ impl Run {
         Some((engine, guided))
     }
 
-    pub(super) fn aside_ended(&mut self, host: &mut dyn Host, result: Result<Reply, Failure>) {
-        match result {
+    pub(super) fn aside_ended(
+        &mut self,
+        host: &mut dyn Host,
+        digest: u64,
+        result: Result<Reply, Failure>,
+    ) {
+        let (status, message) = match result {
             Ok(reply) => {
                 let (model, usage) = (host.engine().model(), reply.usage);
                 let (model, cost) = (model.name(), model.cost(&usage));
                 host.feed(Input::Observed(Observation::ModelUsed { model, usage, cost }));
-                keep(host, Guidance::Aside { text: reply.text() });
-            }
-            // Whether to try again is for fx to say.
-            Err(Failure { kind, message, .. }) => {
-                let status = if matches!(kind, FailureKind::Transient { .. }) { 503 } else { 400 };
-                if let Some(Wanted::Reply(_, answer)) = self.wanted.take() {
-                    let _ = answer.send(self.stray(wire::refusal(status, &message)));
+                let text = reply.text();
+                // Half a summary would take the place of the history for good.
+                if reply.stop == Stop::Done && !text.trim().is_empty() {
+                    return keep(host, Guidance::Aside { digest, text });
                 }
+                (400, "the model's reply was empty, cut off or refused".to_owned())
             }
+            Err(Failure { kind: FailureKind::Transient { .. }, message, .. }) => (503, message),
+            Err(Failure { message, .. }) => (400, message),
+        };
+        // Whether to try again is for fx to say.
+        if let Some(Wanted::Reply(_, answer)) = self.wanted.take() {
+            let _ = answer.send(self.stray(wire::refusal(status, &message)));
         }
     }
 
     pub(super) fn end(self, host: &mut dyn Host, outcome: Outcome) -> Result<(), Stopped> {
         let Some(guided) = host.engine().guided() else { return Ok(()) };
         let (through, overflowed) = (self.reader.end(&guided), guided.overflows > 0);
-        let is_answered = match guided.items.last() {
+        let last = guided.items.iter().rfind(|item| !matches!(item, Item::Notice { .. }));
+        let is_answered = match last {
             Some(Item::Reply(reply)) => reply.calls().next().is_none() && !outcome.is_error,
             _ => false,
         };
         let is_fine = is_answered || through < guided.items.len();
+        if !is_fine || matches!(self.reader.ahead(&guided), Ahead::Reply(..)) {
+            warn_of_lost_calls(host);
+        }
         let change = outcome.change.and_then(|change| serde_json::to_value(change).ok());
         keep(host, Guidance::Saved { through, change });
         if is_fine {
@@ -192,6 +203,28 @@ impl Run {
         self.strays += 1;
         answer
     }
+}
+
+/// For when fx goes on without what it had not saved. Its model must not repeat those calls unawares.
+pub(super) fn warn_of_lost_calls(host: &mut dyn Host) {
+    const LISTED: usize = 40;
+    let Some(guided) = host.engine().guided() else { return };
+    let replies = guided.items.iter().skip(guided.guide.unsaved).filter_map(|item| match item {
+        Item::Reply(reply) => Some(reply),
+        _ => None,
+    });
+    let describe = |call: &Call| format!("{:.64} {:.200}", call.name, call.arguments);
+    let calls: Vec<_> = replies.flat_map(Reply::calls).map(describe).collect();
+    if calls.is_empty() {
+        return;
+    }
+    let text = format!(
+        "<notice>Some of your last turn may be missing above. You made {} tool calls in it, which may \
+         have run; check before you repeat them. The latest:\n{}</notice>",
+        calls.len(),
+        calls[calls.len().saturating_sub(LISTED)..].join("\n")
+    );
+    host.feed(Input::Notice(Notice { key: None, text, standing: false }));
 }
 
 pub(super) fn keep(host: &mut dyn Host, guidance: Guidance) {

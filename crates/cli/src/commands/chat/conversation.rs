@@ -17,9 +17,22 @@ const LOG_LINES: usize = 40;
 pub(super) struct Conversation<'a> {
     pub client: &'a dyn Client,
     pub info: SessionInfo,
-    /// Choices that go with the next message.
+    pub choice: Choice,
+}
+
+/// A model and an effort that wait for a message to go with.
+#[derive(Clone, Default)]
+pub(super) struct Choice {
     model: Option<String>,
     effort: Option<Effort>,
+}
+
+impl Choice {
+    /// Takes back those of a message that was not sent, unless newer ones have been made.
+    pub(super) fn restore(&mut self, earlier: Self) {
+        self.model = self.model.take().or(earlier.model);
+        self.effort = self.effort.or(earlier.effort);
+    }
 }
 
 impl<'a> Conversation<'a> {
@@ -27,29 +40,37 @@ impl<'a> Conversation<'a> {
     pub(super) async fn open(client: &'a dyn Client, flags: &AgentFlags) -> Result<Self, Failure> {
         let Some(name) = &flags.session else {
             let info = client.info(&client.create(flags.new_session()?).await?).await?;
-            return Ok(Self { client, info, model: None, effort: None });
+            return Ok(Self { client, info, choice: Choice::default() });
         };
         let mut info = client::find(client, name).await?;
         if let Some(update) = flags.update()? {
             client.update(&info.id, update).await?;
             info = client.info(&info.id).await?;
         }
-        Ok(Self { client, info, model: flags.model.clone(), effort: flags.effort })
+        Ok(Self {
+            client,
+            info,
+            choice: Choice { model: flags.model.clone(), effort: flags.effort },
+        })
     }
 
-    /// The model and the effort that the next message gets.
+    /// The model and the effort that the next turn gets.
     pub(super) fn model(&self) -> String {
-        let model = self.model.as_ref().unwrap_or(&self.info.model);
-        match self.effort.or(self.info.effort) {
+        let model = self.choice.model.as_ref().unwrap_or(&self.info.model);
+        match self.choice.effort.or(self.info.effort) {
             Some(effort) => format!("{model} ({})", figures::word(&effort)),
             None => model.clone(),
         }
     }
 
     /// Sends a message, and gives its id.
-    pub(super) fn say(&mut self, text: &str) -> BoxFuture<'a, Result<String, Error>> {
+    pub(super) fn say(
+        &mut self,
+        text: &str,
+        choice: Choice,
+    ) -> BoxFuture<'a, Result<String, Error>> {
         let mut message = Message::new(text);
-        (message.model, message.effort) = (self.model.take(), self.effort.take());
+        (message.model, message.effort) = (choice.model, choice.effort);
         let (needs_title, mut update) = (self.info.title.is_none(), SessionUpdate::default());
         update.title = text.trim().lines().next().map(|line| fit(line, 80));
         self.info.title = self.info.title.take().or_else(|| update.title.clone());
@@ -68,8 +89,8 @@ impl<'a> Conversation<'a> {
         let (client, id) = (self.client, self.info.id.clone());
         match command {
             Command::Model(None) => return models(client, self.model()).boxed(),
-            Command::Model(model) => self.model = model,
-            Command::Effort(effort) => self.effort = Some(effort),
+            Command::Model(model) => self.choice.model = model,
+            Command::Effort(effort) => self.choice.effort = Some(effort),
             Command::Compact => {
                 return async move { client.compact(&id).await.map(|()| Vec::new()) }.boxed();
             }
@@ -80,7 +101,8 @@ impl<'a> Conversation<'a> {
             Command::Help => return ready(Ok(command::help())).boxed(),
             Command::Exit => return ready(Ok(Vec::new())).boxed(),
         }
-        ready(Ok(vec![note(&format!("the next message goes to {}", self.model()))])).boxed()
+        ready(Ok(vec![note(&format!("the next turn that you start goes to {}", self.model()))]))
+            .boxed()
     }
 }
 

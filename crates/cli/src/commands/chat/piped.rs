@@ -62,7 +62,8 @@ async fn ask(
 ) -> Result<(), Failure> {
     let client = conversation.client;
     let mut turn = Turn::coming(client, client.info(&conversation.info.id).await?).await?;
-    turn.message = Some(conversation.say(text).await?);
+    let choice = std::mem::take(&mut conversation.choice);
+    turn.message = Some(conversation.say(text, choice).await?);
     watch(conversation, turn, interrupt).await?;
     conversation.info = client.info(&conversation.info.id).await?;
     Ok(())
@@ -93,11 +94,13 @@ async fn obey(conversation: &mut Conversation<'_>, command: Command) -> Result<(
     while is_compaction && let Some(news) = feed.try_next().await? {
         let News::Update(update) = news else { continue };
         narrator.tell(&id, &update).iter().for_each(|line| Screen::default().line(line));
-        if let Update::Event(event) = update
-            && let EventKind::ContextCompacted { .. } | EventKind::CompactionFailed { .. } =
-                event.kind
-        {
-            break;
+        let Update::Event(event) = update else { continue };
+        match event.kind {
+            EventKind::CompactionFailed { error, .. } if error.code != "nothing_to_compact" => {
+                return Err(Failure::failed("the conversation was not compacted"));
+            }
+            EventKind::ContextCompacted { .. } | EventKind::CompactionFailed { .. } => break,
+            _ => {}
         }
     }
     Ok(())

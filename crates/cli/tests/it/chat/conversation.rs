@@ -27,6 +27,8 @@ async fn work_a_day(rig: &Rig) {
     chat.sees("│ step 42").await;
     chat.sees("sandbox awake").await;
 
+    // A choice waits for the next turn, and does not hold the steer back with it.
+    chat.say("/effort high");
     chat.say("also edit");
     // The mark appears once the message is stored.
     chat.sees("↳ also edit\n").await;
@@ -42,6 +44,7 @@ async fn work_a_day(rig: &Rig) {
 
     chat.say("take a nap");
     chat.sees("● exec touch napping").await;
+    assert_eq!(rig.session("last").await["effort"], "high");
     chat.terminal.press(CTRL_C);
     chat.rests_after("· cancelled").await;
     chat.terminal.press(CTRL_C);
@@ -92,6 +95,8 @@ async fn what_was_being_typed_never_answers_a_question_and_a_crash_leaves_it_ope
     chat.sees("Allow it?").await;
     chat.say("maybe");
     chat.sees("answer y, a or n").await;
+    // The warning has come between, so the question is said again.
+    chat.sees("ls\nAllow it?").await;
     chat.say("\x15n it hides something");
     chat.sees("command: echo 2\n\nAllow it?").await;
     send(&chat.terminal.child, Signal::KILL);
@@ -173,4 +178,17 @@ async fn a_server_that_restarts_is_rejoined_with_no_line_lost_or_doubled() {
     let text = chat.text();
     let shown = text.lines().filter(|row| row.starts_with("Line "));
     assert!(shown.eq(lines.lines()), "{text}");
+}
+
+#[tokio::test]
+async fn leaving_says_so_if_a_cancel_did_not_reach_the_server() {
+    let mut rig = Rig::new(Answer::text("Never.").stall(Point::BeforeContent)).await;
+    let (mut server, _) = serve(&mut rig, "127.0.0.73:0").await;
+    let mut chat = Chat::start(&rig, &["wait"]).await;
+    chat.sees("> wait").await;
+    server.kill().await.unwrap();
+    chat.sees("out of reach").await;
+    chat.terminal.press(&CTRL_C.repeat(2));
+    let (text, _) = chat.ends(1).await;
+    assert!(text.contains("was not delivered"), "{text}");
 }

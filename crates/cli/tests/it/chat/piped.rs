@@ -28,3 +28,10 @@ async fn a_script_stops_at_its_first_failure() {
     rig.run_with_input(["chat"], b"one\nnever\n").await.exited(1, "401");
     assert_eq!(rig.model.requests().len(), 1);
 }
+
+#[tokio::test]
+async fn a_compaction_that_fails_stops_a_script() {
+    let rig = Rig::new(Steps::new().summary(Answer::status(401))).await;
+    let ran = rig.run_with_input(["chat"], b"/compact\none\n/compact\nnever\n").await;
+    assert_eq!(ran.exited(1, "was not compacted").stdout, "Done.\n");
+}

@@ -16,21 +16,23 @@ impl Interactive<'_> {
             self.status.note_progress(progress);
         }
         while let Some(trusted) = self.questions.take_trusted() {
-            self.deliver(trusted.session, trusted.call, Answer::Approve);
+            self.deliver(trusted, Answer::Approve);
         }
-        let asked = self.questions.put(!self.editor.text().is_empty()).map(|(text, prompt)| {
-            self.transcript.show(text);
-            prompt
-        });
         let activity = self.status.activity(self.is_busy(), columns);
 
+        let question = self.questions.unshown();
+        let is_new = question.is_some();
+        self.transcript.show(question.unwrap_or_default());
         let (done, mut above) = self.transcript.advance(columns);
+        let is_displaced = !above.is_empty() || !(is_new || done.is_empty());
+        let asked = self.questions.put(!self.editor.text().is_empty(), is_displaced, columns);
         above.push(Line::default());
         above.extend(self.unread.iter().map(|Unread { text, is_stored }| {
             let mark = if *is_stored { "↳ " } else { "… " };
             Line::new(Style::DIM, mark).then(Style::DIM, &fit(text, columns.saturating_sub(2)))
         }));
-        above.extend(asked.filter(|_| !self.status.is_offline).or(activity));
+        let asked = asked.filter(|_| !self.status.is_offline && !self.status.is_cancelling);
+        above.extend(asked.unwrap_or_else(|| Vec::from_iter(activity)));
 
         let prompt = match self.questions.is_put() {
             true => Line::new(Style::WARN, "? "),

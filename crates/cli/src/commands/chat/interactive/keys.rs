@@ -8,6 +8,7 @@ use super::{Done, Interactive, Unread};
 use crate::client::Answer;
 use crate::commands::chat::canvas::Size;
 use crate::commands::chat::command::{Command, completion};
+use crate::commands::chat::conversation::Choice;
 use crate::commands::chat::transcript::said;
 use crate::commands::chat::{MAX_MESSAGE_BYTES, note};
 use crate::failure::Failure;
@@ -72,11 +73,16 @@ impl Interactive<'_> {
             None if self.questions.is_put() => self.answer(&text),
             None => {
                 self.editor.history.add(&text);
+                // A message that changes the model or the effort would wait for a turn of its own.
+                let choice = match self.status.is_in_turn || !self.unread.is_empty() {
+                    true => Choice::default(),
+                    false => std::mem::take(&mut self.conversation.choice),
+                };
                 self.unread.push_back(Unread { text: text.clone(), is_stored: false });
-                let sent = self.conversation.say(&text);
+                let sent = self.conversation.say(&text, choice.clone());
                 self.order(sent.map(|sent| match sent {
                     Ok(_) => Ok(Done::Sent(text)),
-                    Err(error) => Ok(Done::Unsent(text, error)),
+                    Err(error) => Ok(Done::Unsent(text, choice, error)),
                 }));
             }
         }
@@ -113,7 +119,7 @@ impl Interactive<'_> {
         };
         let verdict = if matches!(answer, Answer::Approve) { "allowed" } else { "denied" };
         self.transcript.narrate(vec![note(verdict)], Size::now().columns);
-        self.deliver(question.session, question.call, answer);
+        self.deliver(question, answer);
     }
 
     /// Gives up a slow command if there is one, and else the turn.
@@ -122,8 +128,9 @@ impl Interactive<'_> {
             return self.commands.clear();
         }
         self.status.is_cancelling = true;
-        self.questions.withdraw(|_| true);
         let (client, id) = (self.conversation.client, self.conversation.info.id.clone());
-        self.order(async move { client.cancel(&id).await.map(|()| Done::Nothing) });
+        self.order(async move {
+            Ok(client.cancel(&id).await.map_or_else(Done::NotCancelling, |()| Done::Nothing))
+        });
     }
 }

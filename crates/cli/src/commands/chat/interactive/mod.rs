@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::canvas::{Canvas, Size};
-use super::conversation::Conversation;
+use super::conversation::{Choice, Conversation};
 use super::editor::Editor;
 use super::history::History;
 use super::questions::{Question, Questions};
@@ -65,8 +65,8 @@ pub(super) async fn converse(
     }
     prompt.into_iter().for_each(|prompt| chat.submit(prompt));
     let outcome = chat.run(interrupt).await;
-    chat.leave(interrupt).await;
-    outcome
+    let parting = chat.leave(interrupt).await;
+    outcome.and(parting)
 }
 
 struct Interactive<'a> {
@@ -106,7 +106,9 @@ enum Done {
     Info(Box<SessionInfo>),
     Ask(Question),
     Sent(String),
-    Unsent(String, Error),
+    Unsent(String, Choice, Error),
+    Unanswered(Question, Error),
+    NotCancelling(Error),
     NotCompacting(Error),
 }
 
@@ -160,7 +162,7 @@ impl<'a> Interactive<'a> {
     }
 
     /// Gives the terminal back. With no server to go on in, an open turn is cancelled.
-    async fn leave(mut self, interrupt: &Interrupt) {
+    async fn leave(mut self, interrupt: &Interrupt) -> Result<(), Failure> {
         let draft = self.editor.take();
         self.editor.history.add(&draft);
         self.transcript.end_reply(Size::now().columns);
@@ -171,9 +173,14 @@ impl<'a> Interactive<'a> {
         drop(raw);
 
         let (client, id) = (conversation.client, &conversation.info.id);
+        let mut undelivered = orders.len();
         let wind_up = async {
             for order in orders {
-                order.await?;
+                let done = order.await?;
+                undelivered -= usize::from(!matches!(
+                    done,
+                    Done::Unsent(..) | Done::Unanswered(..) | Done::NotCancelling(_)
+                ));
             }
             // A message that was waiting starts another turn when this one ends.
             while is_open
@@ -195,6 +202,12 @@ impl<'a> Interactive<'a> {
         if let Some(Ok(Err(error))) = outcome {
             tracing::warn!(%error, "the session was left as it is");
         }
+        if undelivered > 0 {
+            return Err(Failure::failed(
+                "your last message, answer or cancel was not delivered, so the turn may go on",
+            ));
+        }
+        Ok(())
     }
 
     fn is_busy(&self) -> bool {

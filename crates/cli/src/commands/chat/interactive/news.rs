@@ -1,7 +1,7 @@
 //! What the session says, and what comes of requests.
 
 use futures_util::FutureExt;
-use outboard::{Error, Event, EventKind, Update, WaitingOn};
+use outboard::{Error, ErrorKind, Event, EventKind, Update, WaitingOn};
 
 use super::{Done, Interactive};
 use crate::client::{Answer, News};
@@ -65,7 +65,21 @@ impl Interactive<'_> {
                 let sent = self.unread.iter_mut().find(|it| !it.is_stored && it.text == text);
                 sent.into_iter().for_each(|unread| unread.is_stored = true);
             }
-            Ok(Done::Unsent(text, error)) => {
+            Ok(Done::Unanswered(question, error)) => {
+                self.warn(&format!("the answer was not delivered: {error}"));
+                if self.status.is_in_turn && error.kind() != ErrorKind::NotFound {
+                    self.questions.add(Question { is_repeated: true, ..question });
+                }
+            }
+            Ok(Done::NotCancelling(error)) => {
+                self.status.is_cancelling = false;
+                self.warn(&format!("not cancelled: {error}"));
+            }
+            Ok(Done::Unsent(text, choice, error)) => {
+                // An invalid one may be the very reason.
+                if error.kind() != ErrorKind::Invalid {
+                    self.conversation.choice.restore(choice);
+                }
                 self.forget_unread(&text);
                 self.give_back(&text, &format!("not sent: {error}"));
             }
@@ -77,11 +91,13 @@ impl Interactive<'_> {
         }
     }
 
-    pub(super) fn deliver(&mut self, session: String, call: String, answer: Answer) {
+    pub(super) fn deliver(&mut self, question: Question, answer: Answer) {
         let client = self.conversation.client;
         self.order(async move {
-            let remark = deliver(client, &session, &call, answer).await?;
-            Ok(Done::Show(Vec::from_iter(remark.map(note))))
+            Ok(match deliver(client, &question.session, &question.call, answer).await {
+                Ok(remark) => Done::Show(Vec::from_iter(remark.map(note))),
+                Err(error) => Done::Unanswered(question, error),
+            })
         });
     }
 
@@ -98,7 +114,7 @@ impl Interactive<'_> {
             return;
         }
         let text = question(self.transcript.number_of(&session), &tool, &input);
-        let question = Question { session, call, tool, text };
+        let question = Question { session, call, tool, text, is_repeated: false };
         if !is_past {
             return self.questions.add(question);
         }

@@ -20,8 +20,11 @@ const SESSION: &str = "s.id, s.parent, s.root, s.sandbox,
 
 const SANDBOXES: &str = "SELECT id, state, active, expires_at, place, body FROM sandboxes b";
 
-/// How the lease of `sandboxes b` stands for the caller, who is `$1`.
-const STANDING: &str = "standing($1, b.id, b.holder, b.place, b.active)";
+/// How the lease of `sandboxes b` stands for the caller, who is `$1`. Each node asks this each second
+/// of all that is at work, so the two usual answers are given without a call.
+const STANDING: &str = "CASE WHEN b.holder = ($1::caller).id THEN 'held'
+    WHEN b.holder = ANY (ARRAY(SELECT id FROM nodes WHERE address IS NOT NULL AND ($1).address IS NOT NULL))
+    THEN 'owned' ELSE standing($1, b.id, b.holder, b.place, b.active) END";
 
 pub(super) async fn session(db: &Pool, id: &str) -> Result<Option<SessionRow>, Error> {
     let sql = format!("SELECT {SESSION} FROM sessions s WHERE s.id = $1");

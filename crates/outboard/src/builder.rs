@@ -19,7 +19,9 @@ use crate::harness::{Program, fx};
 use crate::mcp::Servers;
 use crate::models::Providers;
 use crate::sandboxes::{Bridge, OnProgress, from_repo};
-use crate::{Agent, Error, McpSettings, ModelSettings, Outboard, ProviderSettings, Tool};
+use crate::{
+    Agent, Error, McpSettings, ModelSettings, Outboard, ProviderSettings, StoreCopy, Tool,
+};
 
 /// The settings of an [`Outboard`].
 #[must_use]
@@ -195,17 +197,27 @@ impl Builder {
         })
     }
 
+    /// Copies the data folder's SQLite store into the empty database of [`Self::database_url`].
+    ///
+    /// No backend may have either open. It copies everything or nothing. Afterwards the data
+    /// folder can be used only with a database, until its file `moved` is deleted.
+    pub async fn copy_store(self) -> Result<StoreCopy, Error> {
+        let url = self.chosen_database().ok_or_else(|| {
+            Error::invalid("there is no database to copy to; set OUTBOARD_DATABASE_URL")
+        })?;
+        cluster::copy_store(self.data_dir, &url).await
+    }
+
+    fn chosen_database(&self) -> Option<String> {
+        variable_of(&self.variables, "OUTBOARD_DATABASE_URL").or_else(|| self.database_url.clone())
+    }
+
     /// Opens the data folder. Nothing is resumed until [`Outboard::recover`] is called.
     pub async fn open(self) -> Result<Outboard, Error> {
         self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
         self.kubernetes.validate()?;
-        let variable = |name: &str| {
-            let value = self
-                .variables
-                .as_ref()
-                .map_or_else(|| std::env::var(name).ok(), |given| given.get(name).cloned());
-            value.filter(|value| !value.trim().is_empty())
-        };
+        let database_url = self.chosen_database();
+        let variable = |name: &str| variable_of(&self.variables, name);
         let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
         let mcp = Servers::new(&self.mcp, &variable)?;
         let vision_model = variable("OUTBOARD_VISION_MODEL");
@@ -222,7 +234,7 @@ impl Builder {
         let data_dir = std::path::absolute(&self.data_dir).map_err(|cause| {
             Error::invalid(format!("{:?} can't be the data folder: {cause}", self.data_dir))
         })?;
-        let store = match variable("OUTBOARD_DATABASE_URL").or(self.database_url) {
+        let store = match database_url {
             Some(url) => cluster::open_store(url.trim()).await?,
             None => open_sqlite(data_dir.clone()).await?,
         };
@@ -277,6 +289,12 @@ impl Builder {
         cluster::attend(&backend).await;
         Ok(Outboard(backend))
     }
+}
+
+fn variable_of(given: &Option<BTreeMap<String, String>>, name: &str) -> Option<String> {
+    let value =
+        given.as_ref().map_or_else(|| std::env::var(name).ok(), |all| all.get(name).cloned());
+    value.filter(|value| !value.trim().is_empty())
 }
 
 async fn open_sqlite(folder: PathBuf) -> Result<Arc<dyn Store>, Error> {

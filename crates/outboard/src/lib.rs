@@ -44,6 +44,7 @@ pub use outboard_tools::mcp::Settings as McpSettings;
 
 pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 pub use crate::builder::Builder;
+pub use crate::cluster::{DatabaseInfo, StoreCopy};
 pub use crate::error::{Error, ErrorKind};
 pub use crate::event::{
     Attachment, Delta, DeltaKind, EndReason, Event, EventKind, Events, Follower, Problem, ToolCall,

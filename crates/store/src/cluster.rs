@@ -45,6 +45,9 @@ pub trait Cluster: Send + Sync {
     /// That value, if one has been proposed.
     async fn agreed(&self, name: &str) -> Result<Option<String>, Error>;
 
+    /// How the database is doing.
+    async fn vitals(&self) -> Result<Vitals, Error>;
+
     /// Tells the other nodes something, of any length, without waiting.
     ///
     /// What one node says arrives in order, whole or not at all. It may be lost.
@@ -72,4 +75,21 @@ pub struct Backlog {
     pub count: usize,
     /// The bytes of their bodies.
     pub bytes: usize,
+}
+
+/// What an operator wants to know of a shared database.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Vitals {
+    /// The server and the database, without a password.
+    pub location: String,
+    /// The server's version.
+    pub version: String,
+    /// The other live nodes.
+    pub other_nodes: u64,
+    /// Whether this node's traffic crosses a network in the clear.
+    pub is_exposed: bool,
+    /// Whether commits wait for the disk.
+    pub syncs: bool,
+    /// Whether the server takes all the connections that the nodes may open.
+    pub has_room: bool,
 }

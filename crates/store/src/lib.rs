@@ -14,10 +14,10 @@ mod write;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-pub use cluster::{Backlog, Cluster, Heard};
+pub use cluster::{Backlog, Cluster, Heard, Vitals};
 pub use error::Error;
 #[cfg(feature = "postgres")]
-pub use postgres::PostgresStore;
+pub use postgres::{Copied, PostgresStore, copy_to_postgres};
 pub use rows::{
     Entry, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
     SessionRow, Settings, Span, Status,

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use clap::Args;
 use futures_util::future::join_all;
 use outboard::sandbox::{Health, Kind};
-use outboard::{Outboard, SessionFilter, ToolGroup};
+use outboard::{DatabaseInfo, Outboard, SessionFilter, ToolGroup};
 use serde::Serialize;
 
 use crate::client;
@@ -66,17 +66,24 @@ impl Findings {
         if settings.url.is_some() {
             return self.server(settings).await;
         }
-        let opened = async { Ok::<_, Failure>(settings.builder()?.open().await?) };
-        match opened.await {
+        let builder = match settings.builder() {
+            Ok(builder) => builder,
+            Err(failure) => return self.add("settings", Status::Problem, failure),
+        };
+        match builder.open().await {
             Ok(outboard) => {
                 self.add("data folder", Status::Ok, settings.data_dir.display());
+                self.database(&outboard).await;
                 self.models(&outboard);
                 self.mcp_servers(&outboard).await;
                 self.sandboxes(&outboard).await;
                 self.fx(&outboard, settings).await;
                 outboard.close().await;
             }
-            Err(failure) => self.add("data folder", Status::Problem, failure),
+            Err(error) if matches!(error.code(), "database_url" | "store") => {
+                self.add("database", Status::Problem, error);
+            }
+            Err(error) => self.add("data folder", Status::Problem, error),
         }
         self.git(settings).await;
     }
@@ -93,6 +100,18 @@ impl Findings {
                 "the one at OUTBOARD_URL answers, and takes the token",
             ),
             Err(failure) => self.add("server", Status::Problem, failure),
+        }
+    }
+
+    async fn database(&mut self, outboard: &Outboard) {
+        match outboard.database().await {
+            Ok(None) => {}
+            Ok(Some(DatabaseInfo { location, version, other_nodes, warnings, .. })) => {
+                let finding = format!("{location}, version {version}; other nodes: {other_nodes}");
+                self.add("database", Status::Ok, finding);
+                warnings.iter().for_each(|warning| self.add("database", Status::Warning, warning));
+            }
+            Err(error) => self.add("database", Status::Problem, error),
         }
     }
 

@@ -11,6 +11,7 @@ mod sandbox;
 mod sandbox_flags;
 mod serve;
 mod sessions;
+mod store;
 
 use clap::{Parser, Subcommand};
 
@@ -45,6 +46,8 @@ enum Command {
     Demo(demo::Demo),
     /// Serve the HTTP API and the web console
     Serve(serve::Serve),
+    /// Move sessions from SQLite to PostgreSQL
+    Store(store::Store),
     /// Check keys, settings and sandboxes, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Print a shell's completion script
@@ -70,6 +73,7 @@ impl Cli {
             Command::Serve(serve) => serve.run(settings()?).await,
             Command::Sandbox(sandbox) => sandbox.run(settings()?).await,
             Command::Mcp(mcp) => mcp.run(settings()?).await,
+            Command::Store(store) => store.run(settings()?).await,
             Command::Doctor(doctor) => doctor.run(settings()).await,
             Command::Completions(completions) => completions.run(),
         }

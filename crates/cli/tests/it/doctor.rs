@@ -1,4 +1,4 @@
-use outboard_testkit::{ModelServer, Steps};
+use outboard_testkit::{ModelServer, PostgresDatabase, Steps, psql};
 use serde_json::Value;
 
 use crate::rig::Rig;
@@ -40,4 +40,20 @@ async fn completions_know_the_commands() {
     let rig = Rig::new(Steps::new()).await;
     assert!(rig.run(["completions", "bash"]).await.succeeded().stdout.contains("--data-dir"));
     rig.run(["completions"]).await.exited(2, "name the shell");
+}
+
+#[tokio::test]
+async fn the_database_is_checked_and_its_password_is_not_shown() {
+    let (mut rig, database) = (Rig::new(Steps::new()).await, PostgresDatabase::create());
+    rig.set("OUTBOARD_DATABASE_URL", database.url());
+    let findings = rig.run(["doctor", "--json"]).await.succeeded().json();
+    let finding = check(&findings, "database")["finding"].as_str().unwrap();
+    assert!(finding.starts_with("PostgreSQL at ") && finding.ends_with("nodes: 0"), "{finding}");
+    let syncs = psql(database.url(), "SHOW fsync") == "on";
+    assert_eq!(findings.to_string().contains("set fsync = on"), !syncs);
+
+    rig.set("OUTBOARD_DATABASE_URL", database.url().replacen('@', "hush@", 1));
+    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    assert_eq!(check(&findings, "database")["fix"], "check the URL's user and password");
+    assert!(!findings.to_string().contains("hush"));
 }

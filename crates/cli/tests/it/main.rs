@@ -17,5 +17,6 @@ mod run;
 mod sandbox;
 mod serve;
 mod settings;
+mod store;
 mod terminal;
 mod watch;

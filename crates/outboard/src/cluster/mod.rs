@@ -3,6 +3,7 @@
 //! The database decides who holds what. A node adds only three things: it says which sandboxes it
 //! can reach, it leaves requests for whichever node holds a session, and it passes on live updates.
 
+mod database;
 mod delivery;
 mod gossip;
 mod places;
@@ -19,6 +20,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub(crate) use self::database::copy_store;
+pub use self::database::{DatabaseInfo, StoreCopy};
 pub(crate) use self::delivery::deliver;
 pub(crate) use self::gossip::{Gossip, attend};
 pub(crate) use self::places::{Reach, folder_place};
@@ -121,8 +124,13 @@ pub(crate) async fn open_store(url: &str) -> Result<Arc<dyn Store>, Error> {
 
 #[cfg(not(feature = "postgres"))]
 pub(crate) async fn open_store(_: &str) -> Result<Arc<dyn Store>, Error> {
-    Err(Error::invalid(
+    Err(no_postgres())
+}
+
+#[cfg(not(feature = "postgres"))]
+fn no_postgres() -> Error {
+    Error::invalid(
         "a database URL is set, and this build has no PostgreSQL store; turn on the cargo feature \
          `postgres`, or unset OUTBOARD_DATABASE_URL",
-    ))
+    )
 }

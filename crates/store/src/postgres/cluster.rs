@@ -3,9 +3,9 @@
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use super::PostgresStore;
 use super::record::{Columns, bytes};
-use crate::{Backlog, Cluster, Error, Heard, InboxRow};
+use super::{CONNECTIONS, PostgresStore};
+use crate::{Backlog, Cluster, Error, Heard, InboxRow, Vitals};
 
 #[async_trait]
 impl Cluster for PostgresStore {
@@ -67,6 +67,28 @@ impl Cluster for PostgresStore {
     async fn agreed(&self, name: &str) -> Result<Option<String>, Error> {
         let sql = "SELECT value FROM agreements WHERE sha256(name) = sha256($1)";
         self.readers().await?.one(sql, &[&name.as_bytes()], |row| row.text()).await
+    }
+
+    async fn vitals(&self) -> Result<Vitals, Error> {
+        let sql = "SELECT split_part(current_setting('server_version'), ' ', 1), count(*),
+                coalesce((SELECT NOT ssl AND NOT (client_addr << '127.0.0.0/8' OR client_addr = '::1')
+                    FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE pid = pg_backend_pid()), false),
+                current_setting('fsync')::boolean,
+                (count(*) + 1) * $2 <= current_setting('max_connections')::int
+                    - current_setting('superuser_reserved_connections')::int
+            FROM nodes WHERE id <> $1";
+        let vitals = |row: &mut Columns<'_>| {
+            Ok(Vitals {
+                location: self.node.endpoint.to_string(),
+                version: row.value()?,
+                other_nodes: row.number()?,
+                is_exposed: row.value()?,
+                syncs: row.value()?,
+                has_room: row.value()?,
+            })
+        };
+        let found = self.readers().await?.one(sql, &[&self.node.id, &CONNECTIONS], vitals).await;
+        found?.ok_or(Error::Missing)
     }
 
     fn broadcast(&self, text: String) {

@@ -6,6 +6,7 @@
 
 mod changes;
 mod cluster;
+mod copy;
 mod endpoint;
 mod heartbeat;
 mod listener;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+pub use self::copy::{Copied, copy_to_postgres};
 use self::endpoint::Endpoint;
 use self::heartbeat::Heartbeat;
 use self::listener::Listener;
@@ -38,6 +40,9 @@ use crate::{
 
 /// The most connections that a node reads on.
 const READERS: usize = 8;
+
+/// The most that it has in all.
+const CONNECTIONS: i64 = READERS as i64 + 4;
 
 /// The store for many machines. Its tables are in the schema `outboard`.
 pub struct PostgresStore {

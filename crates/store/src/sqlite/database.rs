@@ -12,7 +12,10 @@ use rusqlite::{Connection, OpenFlags};
 use super::{long_path, schema};
 use crate::Error;
 
-const FILE: &str = "outboard.db";
+pub(super) const FILE: &str = "outboard.db";
+
+/// Says where the store went, once it has been copied.
+pub(super) const MOVED: &str = "moved";
 
 /// How long to wait for another process's transaction.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -75,6 +78,17 @@ impl Database {
         connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         Ok(connection)
     }
+}
+
+pub(super) fn check_not_moved(folder: &Path) -> Result<(), Error> {
+    let note = folder.join(MOVED);
+    let Ok(place) = std::fs::read_to_string(&note) else { return Ok(()) };
+    let cause = format!(
+        "it was copied to {}; set OUTBOARD_DATABASE_URL, or to go back to it as it was, delete {}",
+        place.trim(),
+        note.display()
+    );
+    Err(unusable(&folder.join(FILE), cause))
 }
 
 pub(super) fn unusable(path: &Path, cause: impl Display) -> Error {

@@ -2,6 +2,8 @@
 
 mod changes;
 mod database;
+#[cfg(feature = "postgres")]
+mod export;
 mod long_path;
 mod presence;
 mod queries;
@@ -17,6 +19,8 @@ use rusqlite::Connection;
 use tokio::sync::{Semaphore, watch};
 
 use self::database::Database;
+#[cfg(feature = "postgres")]
+pub(crate) use self::export::Export;
 use self::presence::Presence;
 use self::writer::Writer;
 use crate::{
@@ -47,6 +51,8 @@ impl SqliteStore {
         let database = Database::locate(folder)?;
         let (connection, id) = database.prepare()?;
         let presence = Presence::announce(folder)?;
+        // Only now, since announcing waits for a copy that is under way.
+        database::check_not_moved(folder)?;
         let node = presence.node().into();
         let readers = Readers { database, spare: Mutex::default(), turns: Semaphore::new(READERS) };
         Ok(Self {

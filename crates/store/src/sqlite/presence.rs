@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use super::database::unusable;
 use crate::Error;
 
+const FOLDER: &str = "backends";
+
 pub(super) struct Presence {
     folder: PathBuf,
     node: String,
@@ -18,15 +20,13 @@ pub(super) struct Presence {
 
 impl Presence {
     pub(super) fn announce(data: &Path) -> Result<Self, Error> {
-        let folder = std::path::absolute(data.join("backends")).map_err(|e| unusable(data, e))?;
+        let folder = std::path::absolute(data.join(FOLDER)).map_err(|e| unusable(data, e))?;
         Self::announce_in(folder.clone()).map_err(|cause| unusable(&folder, cause))
     }
 
     fn announce_in(folder: PathBuf) -> io::Result<Self> {
-        fs::create_dir_all(&folder)?;
         // Without this, one newcomer could sweep away another's file just before it is locked.
-        let turn = File::open(&folder)?;
-        turn.lock()?;
+        let turn = take_turn(&folder)?;
         for entry in fs::read_dir(&folder)?.flatten() {
             if !is_locked(&entry.path()) {
                 let _ = fs::remove_file(entry.path());
@@ -52,6 +52,28 @@ impl Drop for Presence {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.folder.join(&self.node));
     }
+}
+
+/// Fails if a backend is alive. Otherwise new ones wait until the result is dropped.
+#[cfg(feature = "postgres")]
+pub(super) fn exclude_all(data: &Path) -> Result<File, Error> {
+    let folder = data.join(FOLDER);
+    let fail = |cause| unusable(&folder, cause);
+    let turn = take_turn(&folder).map_err(fail)?;
+    if fs::read_dir(&folder).map_err(fail)?.flatten().any(|entry| is_locked(&entry.path())) {
+        return Err(unusable(
+            data,
+            "another Outboard process has it open; stop that, and try again",
+        ));
+    }
+    Ok(turn)
+}
+
+fn take_turn(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let turn = File::open(folder)?;
+    turn.lock()?;
+    Ok(turn)
 }
 
 fn is_locked(path: &Path) -> bool {

@@ -1,5 +1,6 @@
 //! The PostgreSQL store, against real servers.
 
+mod copy;
 mod deliveries;
 mod nodes;
 mod opening;

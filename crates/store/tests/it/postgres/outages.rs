@@ -41,6 +41,7 @@ async fn a_batch_whose_answer_is_lost_is_stored_once_and_answered_truly() {
     let relay = Relay::to(database.url()).await;
     let (store, witness) = (open(&relay.url).await, open(database.url()).await);
     create(&store, "a", &[]).await;
+    assert!(journal(&witness, "a").await.is_empty());
     relay.hold_answers();
     let commits = [append(0, "once"), append(0, "stale"), enqueue("a", "m")]
         .map(|change| store.write(Write::new(vec![change])));

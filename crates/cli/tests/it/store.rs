@@ -1,0 +1,32 @@
+use outboard_testkit::{Answer, PostgresDatabase, Steps};
+
+use crate::rig::{Rig, exec};
+
+#[tokio::test]
+async fn a_session_goes_on_in_postgres_with_its_files_but_only_where_they_are() {
+    let script = Steps::new()
+        .on("write", [exec("echo kept-note > note"), Answer::text("Written.")])
+        .on("read", [exec("cat note"), Answer::echo()]);
+    let (mut rig, database) = (Rig::new(script).await, PostgresDatabase::create());
+    rig.run(["run", "write"]).await.succeeded();
+    let before = rig.session("last").await;
+    rig.run(["store", "copy"]).await.exited(2, "OUTBOARD_DATABASE_URL");
+
+    rig.set("OUTBOARD_DATABASE_URL", database.url());
+    let copied = rig.run(["store", "copy", "--json"]).await.succeeded().json();
+    assert_eq!((&copied["sessions"], &copied["sandboxes"]), (&1.into(), &1.into()));
+    rig.run(["store", "copy"]).await.exited(2, "already holds sessions");
+    assert_eq!(rig.session("last").await, before);
+
+    let read = ["run", "--session", "last", "read"];
+    let sandbox = rig.run(["sandbox", "list"]).await.succeeded().stdout;
+    let sandbox = sandbox.split_whitespace().find(|word| word.starts_with("sbx_")).unwrap();
+    let elsewhere = ["sandbox", "--data-dir", "../elsewhere", "exec", sandbox, "--", "true"];
+    rig.run(elsewhere).await.exited(1, "a node that is gone");
+    assert!(rig.run(read).await.succeeded().stdout.contains("kept-note"));
+
+    rig.set("OUTBOARD_DATABASE_URL", "");
+    rig.run(["sessions", "list"]).await.exited(2, "it was copied to PostgreSQL");
+    std::fs::remove_file(rig.path("data/moved")).unwrap();
+    assert_eq!(rig.session("last").await, before);
+}

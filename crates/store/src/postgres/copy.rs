@@ -1,0 +1,145 @@
+//! Copies a SQLite store into PostgreSQL, row by row and in one transaction.
+
+use std::path::PathBuf;
+
+use rusqlite::types::ValueRef;
+use tokio::runtime::Handle;
+use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Column};
+
+use super::endpoint::Endpoint;
+use super::schema;
+use crate::Error;
+use crate::sqlite::Export;
+
+/// Each table, and what SQLite has for its columns, in their order.
+const TABLES: [(&str, &str); 7] = [
+    // The place follows from the body. Nobody is node 0, so every lease is free.
+    ("sandboxes", "id, state, active, expires_at, body, 0, lease, body"),
+    (
+        "sessions",
+        "number, id, parent, root, sandbox, title, status, head, snapshot, summary, created_at, updated_at",
+    ),
+    ("entries", "position >> 32, position & 0xffffffff, body"),
+    ("settings", "session, body"),
+    ("metadata", "session, key, value"),
+    ("inbox", "arrival, session, id, body"),
+    ("receipts", "key, fingerprint, at, outcome"),
+];
+
+/// What [`copy_to_postgres`] copied.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Copied {
+    /// The server and the database, without a password.
+    pub location: String,
+    pub sandboxes: u64,
+    pub sessions: u64,
+    pub entries: u64,
+}
+
+/// Copies the SQLite store in `folder`, which no backend may have open, into an empty database.
+///
+/// `place` gives a sandbox's place from its body. The copy keeps the store's id, so each of the two would
+/// take the other's new sandboxes for strays. That is why the original then refuses to open.
+pub async fn copy_to_postgres(
+    folder: PathBuf,
+    url: &str,
+    place: impl Fn(&str) -> Option<String> + Send + 'static,
+) -> Result<Copied, Error> {
+    let (endpoint, runtime) = (Endpoint::parse(url)?, Handle::current());
+    let copy = move || {
+        let source = Export::open(&folder)?;
+        runtime.block_on(async {
+            let client = endpoint.connect_first().await?;
+            Copy { source, endpoint, client: &client, place: &place }.run().await
+        })
+    };
+    tokio::task::spawn_blocking(copy).await.map_err(|cause| Error::Database(cause.to_string()))?
+}
+
+struct Copy<'a> {
+    source: Export,
+    endpoint: Endpoint,
+    client: &'a Client,
+    place: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Copy<'_> {
+    async fn run(&self) -> Result<Copied, Error> {
+        let failed = |error| self.endpoint.explain(&error);
+        schema::migrate(&self.endpoint, self.client).await?;
+        // Once before the lock, which would hold up a store that is in use.
+        self.check_empty().await?;
+        let begin = "SET idle_in_transaction_session_timeout = 0; BEGIN; LOCK TABLE store";
+        self.client.batch_execute(begin).await.map_err(failed)?;
+        self.check_empty().await?;
+
+        let mut counts = [0; TABLES.len()];
+        for (count, (table, columns)) in counts.iter_mut().zip(TABLES) {
+            *count = self.table(table, columns).await?;
+        }
+        self.client
+            .execute("UPDATE store SET id = $1", &[&self.source.id])
+            .await
+            .map_err(failed)?;
+        let finish = "SELECT setval(pg_get_serial_sequence('sessions', 'number'), max(number)) FROM sessions;
+            SELECT setval(pg_get_serial_sequence('inbox', 'arrival'), max(arrival)) FROM inbox;
+            ANALYZE sandboxes, sessions, entries, metadata;
+            COMMIT";
+        self.client.batch_execute(finish).await.map_err(failed)?;
+
+        let location = self.endpoint.to_string();
+        self.source.mark_moved(&location)?;
+        let [sandboxes, sessions, entries, ..] = counts;
+        Ok(Copied { location, sandboxes, sessions, entries })
+    }
+
+    async fn check_empty(&self) -> Result<(), Error> {
+        let sql = "SELECT CASE
+            WHEN EXISTS (SELECT FROM sandboxes) OR EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM receipts)
+                THEN 'it already holds sessions or sandboxes; name an empty database in the URL'
+            WHEN EXISTS (SELECT FROM nodes WHERE seen_at > clock_timestamp() - interval '5 s')
+                THEN 'an Outboard process is using it; stop that, and try again'
+            END";
+        let obstacle = self.client.query_one_scalar::<Option<String>, _>(sql, &[]).await;
+        let obstacle = obstacle.map_err(|error| self.endpoint.explain(&error))?;
+        obstacle.map_or(Ok(()), |cause| Err(self.endpoint.unusable(&cause)))
+    }
+
+    async fn table(&self, table: &str, columns: &str) -> Result<u64, Error> {
+        let failed = |error| self.endpoint.explain(&error);
+        let shape = self.client.prepare(&format!("TABLE {table}")).await.map_err(failed)?;
+        let types: Vec<_> = shape.columns().iter().map(|column| column.type_().clone()).collect();
+        let sink = self.client.copy_in(&format!("COPY {table} FROM STDIN BINARY")).await;
+        let mut writer = std::pin::pin!(BinaryCopyInWriter::new(sink.map_err(failed)?, &types));
+
+        let mut select =
+            self.source.connection.prepare(&format!("SELECT {columns} FROM {table}"))?;
+        let mut rows = select.query([])?;
+        while let Some(row) = rows.next()? {
+            let values = shape.columns().iter().enumerate();
+            let values = values.map(|(index, column)| self.convert(column, row.get_ref(index)?));
+            let values = values.collect::<rusqlite::Result<Vec<_>>>()?;
+            writer.as_mut().write_raw(values).await.map_err(failed)?;
+        }
+        writer.finish().await.map_err(failed)
+    }
+
+    fn convert<'a>(
+        &self,
+        column: &Column,
+        value: ValueRef<'a>,
+    ) -> rusqlite::Result<Box<dyn ToSql + Sync + 'a>> {
+        Ok(match *column.type_() {
+            _ if column.name() == "place" => {
+                Box::new((self.place)(value.as_str()?).map(String::into_bytes))
+            }
+            Type::BOOL => Box::new(value.as_i64()? != 0),
+            Type::INT8 => Box::new(value.as_i64_or_null()?),
+            Type::TEXT => Box::new(value.as_str()?),
+            _ => Box::new(value.as_bytes_or_null()?),
+        })
+    }
+}

@@ -1,0 +1,39 @@
+//! Reading a whole store, in order to move it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+
+use super::database::{Database, FILE, MOVED, unusable};
+use super::presence;
+use crate::Error;
+
+/// A store that no backend has open. None can join while this lasts.
+pub(crate) struct Export {
+    pub(crate) id: String,
+    pub(crate) connection: Connection,
+    folder: PathBuf,
+    _database: Database,
+    _turn: File,
+}
+
+impl Export {
+    /// Blocks on the disk.
+    pub(crate) fn open(folder: &Path) -> Result<Self, Error> {
+        if !folder.join(FILE).exists() {
+            let cause = "there is no store here; name the data folder that has one with --data-dir";
+            return Err(unusable(&folder.join(FILE), cause));
+        }
+        let turn = presence::exclude_all(folder)?;
+        let database = Database::locate(folder)?;
+        let (connection, id) = database.prepare()?;
+        Ok(Self { id, connection, folder: folder.to_owned(), _database: database, _turn: turn })
+    }
+
+    /// From now on, opening the store fails and says where it went.
+    pub(crate) fn mark_moved(&self, place: &str) -> Result<(), Error> {
+        let note = self.folder.join(MOVED);
+        fs::write(&note, format!("{place}\n")).map_err(|cause| unusable(&note, cause))
+    }
+}

@@ -1,7 +1,7 @@
 use outboard_testkit::{Answer, Steps};
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 async fn waiting(rig: &Rig, agent: Value) -> (String, String) {
     let session = rig.session(agent).await;

@@ -4,7 +4,7 @@ use outboard_server::Token;
 use outboard_testkit::{Answer, Gate, Point, Reply, Steps};
 use serde_json::json;
 
-use crate::rig::{Rig, rest_of};
+use super::rig::{Rig, rest_of};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_console_needs_no_token_and_comes_with_a_strict_policy() {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use outboard_testkit::{Answer, Reply, Steps};
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stream_has_deltas_without_ids_and_events_with_theirs() {

@@ -2,7 +2,7 @@ use outboard_testkit::{Reply, Steps};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::rig::{Rig, rest_of};
+use super::rig::{Rig, rest_of};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_bytes_under_any_name_come_back_in_a_form_that_no_browser_runs() {

@@ -1,7 +1,7 @@
 use outboard_testkit::Reply;
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 async fn keyed(rig: &Rig, key: &str, path: &str, body: &Value) -> Reply {
     Reply::to(rig.request("POST", path).header("idempotency-key", key).json(body)).await

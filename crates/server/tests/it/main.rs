@@ -1,15 +1,8 @@
-//! The HTTP API, on a server in this process.
+//! The HTTP API, on a server in this process. The suite is compiled once for each store.
 
-mod calls;
-mod console;
-mod events;
-mod files;
-mod idempotency;
-mod messages;
-mod operation;
-mod ports;
-mod refusals;
-mod rig;
-mod sandboxes;
-mod sessions;
-mod work;
+#![allow(clippy::duplicate_mod)]
+
+#[path = "suite.rs"]
+mod on_postgres;
+#[path = "suite.rs"]
+mod on_sqlite;

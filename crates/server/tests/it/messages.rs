@@ -1,7 +1,7 @@
 use outboard_testkit::{Answer, Api, Gate, Point, Steps};
 use serde_json::json;
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 

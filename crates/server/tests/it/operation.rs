@@ -6,7 +6,7 @@ use outboard_server::{Server, Token};
 use outboard_testkit::{Answer, Point};
 use serde_json::json;
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 #[test]
 fn the_committed_openapi_document_is_current() {

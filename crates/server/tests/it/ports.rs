@@ -2,7 +2,7 @@ use outboard_testkit::Reply;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{Rig, TOKEN};
+use super::rig::{Rig, TOKEN};
 
 /// A sandbox with a server on port 8000, and that server's process.
 async fn mirror(rig: &Rig) -> (String, String) {

@@ -5,7 +5,7 @@ use outboard_testkit::{Reply, Steps};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use crate::rig::{Rig, TOKEN, rest_of};
+use super::rig::{Rig, TOKEN, rest_of};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_route_but_two_demands_the_token() {

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use outboard::{Agent, Outboard};
 use outboard_server::{Limits, Server, Token};
-use outboard_testkit::{Api, Client, ModelServer, Script, Steps};
+use outboard_testkit::{Api, Client, ModelServer, PostgresDatabase, Script, Steps};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -18,6 +18,7 @@ pub(crate) struct Rig {
     pub model: ModelServer,
     client: Client,
     data: TempDir,
+    database: Option<PostgresDatabase>,
     limits: Limits,
     stop: CancellationToken,
     serving: Option<JoinHandle<()>>,
@@ -37,6 +38,7 @@ impl Rig {
             model: ModelServer::start(script).await,
             client: Client::new("", TOKEN),
             data: TempDir::new().unwrap(),
+            database: module_path!().contains("on_postgres").then(PostgresDatabase::create),
             limits: Limits::default(),
             stop: CancellationToken::new(),
             serving: None,
@@ -52,7 +54,9 @@ impl Rig {
         let reviewer: Agent = serde_json::from_value(reviewer).unwrap();
         let outboard =
             self.backend().default_model(Api::Messages.model()).agent("reviewer", reviewer);
-        let server = Server::new(outboard.open().await.unwrap(), Token::new(TOKEN).unwrap());
+        let outboard = outboard.open().await.unwrap();
+        assert_eq!(outboard.is_node(), !module_path!().contains("on_sqlite"));
+        let server = Server::new(outboard, Token::new(TOKEN).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         self.client.url = format!("http://{}", listener.local_addr().unwrap());
         self.stop = CancellationToken::new();
@@ -69,7 +73,11 @@ impl Rig {
     }
 
     fn backend(&self) -> outboard::Builder {
-        Outboard::builder(self.data.path()).variables(self.model.env())
+        let builder = Outboard::builder(self.data.path()).variables(self.model.env());
+        self.database
+            .iter()
+            .map(PostgresDatabase::url)
+            .fold(builder, outboard::Builder::database_url)
     }
 
     pub(crate) async fn session(&self, body: Value) -> String {

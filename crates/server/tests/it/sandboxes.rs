@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sandbox_starts_when_used_and_keeps_its_files_while_asleep() {

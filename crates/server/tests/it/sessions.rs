@@ -1,7 +1,7 @@
 use outboard_testkit::{Answer, Reply, Steps};
 use serde_json::{Value, json};
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_session_answers_its_first_message_without_a_sandbox() {

@@ -1,7 +1,7 @@
 use outboard_testkit::{GitServer, Reply, Repository};
 use serde_json::json;
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn work_comes_out_as_a_patch_and_as_a_branch() {

@@ -1,0 +1,15 @@
+//! The tests that run on each store.
+
+mod calls;
+mod console;
+mod events;
+mod files;
+mod idempotency;
+mod messages;
+mod operation;
+mod ports;
+mod refusals;
+mod rig;
+mod sandboxes;
+mod sessions;
+mod work;

@@ -21,6 +21,7 @@ pub(crate) fn run(parts: &[String]) -> Result<()> {
         "Docker" => runs("sandboxes"),
         "Node.js" | "Chromium" => runs("console"),
         "Claude Code and Codex" => runs("harnesses"),
+        "PostgreSQL" => runs("stores"),
         _ => false,
     })?;
 

@@ -99,7 +99,7 @@ pub(crate) async fn long_turn(stage: &Stage) -> Result<()> {
 }
 
 /// The median wall time and CPU time of a step, over `processes` runs of the scenario.
-async fn load(
+pub(crate) async fn load(
     stage: &Stage,
     subject: Subject,
     processes: usize,

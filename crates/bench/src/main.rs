@@ -11,6 +11,7 @@ mod report;
 mod sandboxes;
 mod server;
 mod stage;
+mod stores;
 mod worker;
 
 use anyhow::{Result, bail};
@@ -26,6 +27,7 @@ const PARTS: &[&str] = &[
     "long",
     "console",
     "harnesses",
+    "stores",
     "sandboxes",
 ];
 
@@ -64,6 +66,7 @@ async fn main() -> Result<()> {
             "long" => agents::long_turn(&stage).await?,
             "console" => console::long_session(&stage).await?,
             "harnesses" => harnesses::all(&stage).await?,
+            "stores" => stores::all(&stage).await?,
             _ => sandboxes::all(&stage).await?,
         }
     }

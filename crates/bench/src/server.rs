@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 
 use crate::measure::{median, median_of, now, resident_kib};
 use crate::report::row;
@@ -24,7 +25,10 @@ pub(crate) struct Server<'a> {
 
 impl<'a> Server<'a> {
     pub(crate) async fn start(stage: &'a Stage, data: &Path) -> Result<Self> {
-        let mut command = stage.outboard(data);
+        Self::start_as(stage, &mut stage.outboard(data)).await
+    }
+
+    pub(crate) async fn start_as(stage: &'a Stage, command: &mut Command) -> Result<Self> {
         let (child, line) =
             start(command.args(["serve", "--listen", "127.0.0.1:0"]).env("OUTBOARD_TOKEN", TOKEN))
                 .await?;
@@ -35,7 +39,7 @@ impl<'a> Server<'a> {
         Ok(Self { stage, child, url: url.to_owned() })
     }
 
-    async fn session(&self, message: &str) -> Result<Value> {
+    pub(crate) async fn session(&self, message: &str) -> Result<Value> {
         let post = self
             .stage
             .client
@@ -56,6 +60,11 @@ impl<'a> Server<'a> {
             session = self.get(&path).await?;
         }
         Ok(())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        Ok(kill_process(pid.context("the server has ended")?, signal)?)
     }
 
     fn resident_kib(&self) -> Result<f64> {
@@ -86,9 +95,7 @@ pub(crate) async fn memory(stage: &Stage) -> Result<()> {
     sessions
         .try_for_each_concurrent(16, async |_| server.session("steps=hold").await.map(drop))
         .await?;
-    while stage.seen().await?.0 < before + WAITING {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    stage.wait_for_request(before + WAITING).await?;
     let each = (server.resident_kib()? - rest) / WAITING as f64;
     let title = format!("Memory for each of {WAITING} sessions waiting on the model");
     row(&title, each, "KiB", Some(("Pi, with 1000", number(&pi, "each_kib")?)));
@@ -101,7 +108,7 @@ pub(crate) async fn idle(stage: &Stage) -> Result<()> {
         output(&mut stage.worker(
             Subject::Outboard,
             folder.path(),
-            json!({"scenario": "fill", "runs": runs}),
+            json!({"scenario": "fill", "lanes": 200, "runs": runs}),
         )?)
         .await?;
     }

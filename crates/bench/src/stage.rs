@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -83,6 +84,16 @@ impl Stage {
 
     pub(crate) async fn seen(&self) -> Result<(u64, f64)> {
         crate::model::seen(&self.client, &self.url).await
+    }
+
+    /// Waits until the model has had `count` requests, and returns when the last came.
+    pub(crate) async fn wait_for_request(&self, count: u64) -> Result<f64> {
+        loop {
+            match self.seen().await? {
+                (requests, last) if requests >= count => return Ok(last),
+                _ => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
     }
 }
 

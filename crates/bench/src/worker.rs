@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
-use outboard::{Agent, Limits, NewSession, Outboard, Tool};
+use outboard::{Agent, Builder, Limits, NewSession, Outboard, Tool};
 use serde_json::{Value, json};
 
 use crate::measure::{cpu, median, now, resident_kib};
@@ -15,8 +15,8 @@ use crate::stage::{MODEL, client, model_variables};
 pub(crate) async fn run(options: Value) -> Result<()> {
     let text = |name: &str| options[name].as_str().with_context(|| format!("no {name}"));
     let count = |name: &str| options[name].as_i64().unwrap_or(0);
-    let outboard =
-        Outboard::builder(text("folder")?).variables(model_variables(text("url")?)).open().await?;
+    let builder = Outboard::builder(text("folder")?).variables(model_variables(text("url")?));
+    let outboard = text("database").into_iter().fold(builder, Builder::database_url).open().await?;
     let noop = Tool::new("noop", "Does nothing", async |_: Value| Ok::<_, Infallible>("ok"));
     let agent = with_tool(if options["writes"] == true { noop } else { noop.read_only() });
 
@@ -29,7 +29,10 @@ pub(crate) async fn run(options: Value) -> Result<()> {
             let steps = (outboard.stats().steps - before) as f64;
             json!({"steps": steps, "ms": (now() - began) / steps, "cpu_ms": (cpu() - used) / steps})
         }
-        "fill" => turns(&outboard, &agent, 200, count("runs"), 0).await.map(|()| json!({}))?,
+        "fill" => {
+            turns(&outboard, &agent, count("lanes"), count("runs"), count("steps")).await?;
+            json!({})
+        }
         "history" => {
             let agent = agent.context_window(20_000);
             turn(&outboard, &agent, count("steps")).await.map(|()| json!({}))?

@@ -78,8 +78,8 @@ impl PostgresServer {
 
     /// The same from the programs in `bin`, with `settings` as more lines of `postgresql.conf`.
     pub fn create_from(bin: &Path, settings: &str) -> io::Result<Self> {
-        // Not `TMPDIR`, which may be closed to the server's user.
-        let folder = PathBuf::from(format!("/tmp/outboard-postgres-{:x}", random()));
+        // `TMPDIR` may be closed to the server's user, and `/tmp` may be in memory, where syncing is free.
+        let folder = PathBuf::from(format!("/var/tmp/outboard-postgres-{:x}", random()));
         DirBuilder::new().mode(0o700).create(&folder)?;
         let mut server = Self {
             bin: bin.to_owned(),

@@ -234,6 +234,12 @@ impl Builder {
         let data_dir = std::path::absolute(&self.data_dir).map_err(|cause| {
             Error::invalid(format!("{:?} can't be the data folder: {cause}", self.data_dir))
         })?;
+        if database_url.is_some() && SqliteStore::is_in(&data_dir) {
+            tracing::warn!(
+                "the sessions in the data folder's outboard.db are not in the database; run \
+                 `outboard store copy` while that is empty, or move the file away"
+            );
+        }
         let store = match database_url {
             Some(url) => cluster::open_store(url.trim()).await?,
             None => open_sqlite(data_dir.clone()).await?,

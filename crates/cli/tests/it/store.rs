@@ -13,9 +13,10 @@ async fn a_session_goes_on_in_postgres_with_its_files_but_only_where_they_are() 
     rig.run(["store", "copy"]).await.exited(2, "OUTBOARD_DATABASE_URL");
 
     rig.set("OUTBOARD_DATABASE_URL", database.url());
+    rig.run(["sessions", "list"]).await.exited(0, "outboard store copy");
     let copied = rig.run(["store", "copy", "--json"]).await.succeeded().json();
     assert_eq!((&copied["sessions"], &copied["sandboxes"]), (&1.into(), &1.into()));
-    rig.run(["store", "copy"]).await.exited(2, "already holds sessions");
+    rig.run(["store", "copy"]).await.exited(2, "it was copied to PostgreSQL");
     assert_eq!(rig.session("last").await, before);
 
     let read = ["run", "--session", "last", "read"];

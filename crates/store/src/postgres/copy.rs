@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use rusqlite::types::ValueRef;
 use tokio::runtime::Handle;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::error::{DbError, Severity};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Column};
 
@@ -86,12 +87,23 @@ impl Copy<'_> {
             .map_err(failed)?;
         let finish = "SELECT setval(pg_get_serial_sequence('sessions', 'number'), max(number)) FROM sessions;
             SELECT setval(pg_get_serial_sequence('inbox', 'arrival'), max(arrival)) FROM inbox;
-            ANALYZE sandboxes, sessions, entries, metadata;
-            COMMIT";
+            ANALYZE sandboxes, sessions, entries, metadata";
         self.client.batch_execute(finish).await.map_err(failed)?;
 
         let location = self.endpoint.to_string();
+        // Before the commit, so that no failure leaves two stores that can both be opened.
         self.source.mark_moved(&location)?;
+        if let Err(error) = self.client.batch_execute("COMMIT").await {
+            let severity = error.as_db_error().and_then(DbError::parsed_severity);
+            if severity != Some(Severity::Error) {
+                return Err(self.endpoint.unusable(
+                    "the connection was lost as the copy was committed; if the database has no \
+                     sessions, delete the data folder's file `moved` and copy again",
+                ));
+            }
+            self.source.unmark();
+            return Err(failed(error));
+        }
         let [sandboxes, sessions, entries, ..] = counts;
         Ok(Copied { location, sandboxes, sessions, entries })
     }

@@ -51,7 +51,7 @@ impl Endpoint {
             return Err("in a name or password, write @ as %40 and ? as %3F".into());
         }
         let query = location.split_once('?').map_or("", |(_, query)| query);
-        let mut tls = TlsOptions::default();
+        let mut tls = TlsOptions::from_environment();
         let others: Vec<_> =
             query.split('&').filter(|pair| !pair.is_empty() && !tls.take(pair)).collect();
         let plain = format!("{}{}", &url[..url.len() - query.len()], others.join("&"));
@@ -133,6 +133,9 @@ impl Endpoint {
             Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => "name the primary server in the URL",
             Some(_) => "see the server's log",
             None if cause.contains("password") => "add it to the URL, or set PGPASSWORD",
+            None if cause.contains("UnsupportedCertVersion") => {
+                "issue the server's certificate again, with a subjectAltName"
+            }
             None if cause.contains("TLS") => "check the URL's host, sslmode and sslrootcert",
             None => "check the URL's host and port, and that the server is running",
         };

@@ -13,7 +13,6 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-#[derive(Default)]
 pub(super) struct TlsOptions {
     mode: Option<String>,
     roots: Option<String>,
@@ -22,6 +21,14 @@ pub(super) struct TlsOptions {
 }
 
 impl TlsOptions {
+    /// What libpq's variables say, which a URL overrides.
+    pub(super) fn from_environment() -> Self {
+        let names = ["PGSSLMODE", "PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY"];
+        let [mode, roots, certificate, key] =
+            names.map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
+        Self { mode, roots, certificate, key }
+    }
+
     /// Keeps a `name=value` of a URL's query if it is about TLS, and says whether it was.
     pub(super) fn take(&mut self, pair: &str) -> bool {
         let (option, value) = match pair.split_once('=') {

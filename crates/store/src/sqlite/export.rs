@@ -1,11 +1,12 @@
 //! Reading a whole store, in order to move it.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
 
-use super::database::{Database, FILE, MOVED, unusable};
+use super::database::{Database, FILE, MOVED, check_not_moved, unusable};
 use super::presence;
 use crate::Error;
 
@@ -26,6 +27,7 @@ impl Export {
             return Err(unusable(&folder.join(FILE), cause));
         }
         let turn = presence::exclude_all(folder)?;
+        check_not_moved(folder)?;
         let database = Database::locate(folder)?;
         let (connection, id) = database.prepare()?;
         Ok(Self { id, connection, folder: folder.to_owned(), _database: database, _turn: turn })
@@ -34,6 +36,19 @@ impl Export {
     /// From now on, opening the store fails and says where it went.
     pub(crate) fn mark_moved(&self, place: &str) -> Result<(), Error> {
         let note = self.folder.join(MOVED);
-        fs::write(&note, format!("{place}\n")).map_err(|cause| unusable(&note, cause))
+        let write = || {
+            let mut file = File::create(&note)?;
+            writeln!(file, "{place}")?;
+            file.sync_all()?;
+            File::open(&self.folder)?.sync_all()
+        };
+        write().map_err(|cause| {
+            self.unmark();
+            unusable(&note, cause)
+        })
+    }
+
+    pub(crate) fn unmark(&self) {
+        let _ = fs::remove_file(self.folder.join(MOVED));
     }
 }

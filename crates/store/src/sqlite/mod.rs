@@ -63,6 +63,11 @@ impl SqliteStore {
         })
     }
 
+    /// Whether `folder` holds a store that has not been copied to PostgreSQL.
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(database::FILE).exists() && !folder.join(database::MOVED).exists()
+    }
+
     async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,

@@ -81,6 +81,8 @@ async fn a_copy_reads_like_its_original_and_goes_on_from_there() {
 
     let refusal = SqliteStore::open(folder.path()).err().unwrap().to_string();
     assert!(refusal.contains(&copied.location), "{refusal}");
+    let again = copy(folder.path(), &PostgresDatabase::create()).await.unwrap_err();
+    assert_eq!((again.to_string(), SqliteStore::is_in(folder.path())), (refusal, false));
     std::fs::remove_file(folder.path().join("moved")).unwrap();
     assert_eq!(contents(&*folder.backend().await).await, expected);
 }
@@ -100,13 +102,17 @@ async fn a_copy_that_is_refused_or_fails_changes_neither_side() {
     let node = open(database.url()).await;
     refused(folder.path(), "is using it").await;
     node.close().await;
-    // The last table to be copied.
-    psql(database.url(), "ALTER TABLE outboard.receipts ADD CONSTRAINT obstacle CHECK (false)");
+    // It strikes only at the commit.
+    let obstacle =
+        "ALTER TABLE outboard.sessions ADD CONSTRAINT obstacle UNIQUE (root) INITIALLY DEFERRED";
+    psql(database.url(), obstacle);
     refused(folder.path(), "obstacle").await;
     let left = "SELECT id, (SELECT count(*) FROM outboard.sessions) FROM outboard.store";
     assert_eq!(psql(database.url(), left), format!("{}|0", node.id()));
 
+    psql(database.url(), "ALTER TABLE outboard.sessions DROP CONSTRAINT obstacle");
     create(&open(database.url()).await, "x", &[]).await;
     refused(folder.path(), "already holds").await;
+    assert!(SqliteStore::is_in(folder.path()));
     assert!(folder.backend().await.session("a").await.unwrap().is_some());
 }

@@ -10,13 +10,26 @@ use anyhow::{Result, ensure};
 use crate::needs::Services;
 use crate::process::{self, Process};
 
+const THREADS: &str = "RUST_TEST_THREADS";
+/// Many tests spend their time waiting for a pod, a container or a takeover.
+const FEWEST_THREADS: usize = 4;
+
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    let arguments = cargo_arguments(arguments, process::is_root());
+    // Installing mostly waits for the network and the disk, so the build goes on beside it.
+    let mut build = process::cargo();
+    build.args(arguments.iter().take_while(|it| !matches!(**it, "--" | "--doc")));
+    let mut build =
+        Process::start(build.args((!arguments.contains(&"--no-run")).then_some("--no-run")))?;
     let services = Services::start()?;
+    ensure!(build.wait()?.success(), "the tests did not build");
+
     let mut command = process::cargo();
-    command
-        .args(cargo_arguments(arguments, process::is_root()))
-        .envs(services.variables())
-        .stdout(Stdio::piped());
+    if crate::variable(THREADS).is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        command.env(THREADS, cores.max(FEWEST_THREADS).to_string());
+    }
+    command.args(arguments).envs(services.variables()).stdout(Stdio::piped());
     let mut cargo = Process::start(&mut command)?;
     let stdout = cargo.child.stdout.take().expect("stdout is piped");
     let (sender, lines) = mpsc::channel();

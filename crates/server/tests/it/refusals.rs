@@ -42,7 +42,7 @@ async fn every_route_but_two_demands_the_token() {
 async fn unknown_routes_methods_and_queries_get_the_error_shape() {
     let rig = Rig::plain().await;
     for path in
-        ["/", "/v1/nothing", "/v1/sessions/%ff", "/v1/sessions/%00", "/v1/sandboxes/..%2f.."]
+        ["/nothing", "/v1/nothing", "/v1/sessions/%ff", "/v1/sessions/%00", "/v1/sandboxes/..%2f.."]
     {
         assert!(rig.get(path).await.json(404)["error"]["message"].is_string(), "{path}");
     }

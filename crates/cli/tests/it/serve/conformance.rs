@@ -38,7 +38,7 @@ async fn as_root_schemathesis_finds_no_server_error_and_no_departure_from_the_do
     for route in
         ["/exec\",status=\"200", "/messages\",status=\"202", "/v1/sandboxes\",status=\"201"]
     {
-        assert!(metrics.contains(route), "no request got as far as {route}");
+        assert!(metrics.contains(route), "no request got as far as {route}: {metrics}");
     }
     assert!(!metrics.contains("status=\"5") && !log_of(&rig).contains("panicked"), "{metrics}");
 }

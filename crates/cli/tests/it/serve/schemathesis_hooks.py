@@ -11,6 +11,12 @@ import schemathesis
 FOLDER = os.environ["PINNED_FOLDER"]
 PINNED = {"url": os.environ["PINNED_REPOSITORY"], "dir": FOLDER, "from": FOLDER}
 OTHER_KINDS = ("docker", "e2b", "kubernetes")
+# Chance seldom makes a body that these accept, so each one's first valid request gets this.
+PLAIN_BODIES = {
+    "/v1/sandboxes": {},
+    "/v1/sandboxes/{id}/exec": {"command": "true"},
+    "/v1/sessions/{id}/messages": {"text": "hello"},
+}
 
 
 def pin(value):
@@ -34,6 +40,11 @@ def pin(value):
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
+    is_valid_post = case.method.upper() == "POST" and case.meta.generation.mode.is_positive
+    is_plain = is_valid_post and case.path in PLAIN_BODIES
+    if is_plain:
+        case.body, case.media_type = PLAIN_BODIES.pop(case.path), "application/json"
+        (case.headers or {}).pop("Idempotency-Key", None)
     if isinstance(case.body, (dict, list)):
         case.body = pin(case.body)
     if str((case.query or {}).get("wait")).replace(".", "", 1).isdigit():
@@ -47,5 +58,5 @@ def before_call(context, case, kwargs):
     if case.method.upper() == "DELETE" and case.path.endswith("{id}"):
         if given == known:
             case.path_parameters["id"] = "spared"
-    elif zlib.crc32(repr(given).encode()) % 8:
+    elif is_plain or zlib.crc32(repr(given).encode()) % 8:
         case.path_parameters["id"] = known

@@ -64,7 +64,7 @@ run)
   images=()
   for i; do images+=("${i%%=*}=$(realpath -e "${i#*=}")"); done
   mkdir -p "$state/log"; mkdir -m 700 "$state/data"; touch "$state/data/cgroups"
-  trap '"$self" clear "$state"' EXIT
+  trap 'disown -a; "$self" clear "$state"' EXIT # or bash reports the kill
   while IFS=: read -r name path; do # below the caller's cgroups, so its limits still hold
     group=$(mktemp -dp "/sys/fs/cgroup/${name#name=}$path" cluster.XXXXXX)
     echo "$group" >>"$state/data/cgroups"

@@ -171,6 +171,7 @@ pub(crate) enum Connection {
     /// Bytes to and from its guest.
     Pipe(Box<dyn Pipe>),
     /// The operations themselves, for a kind that has no guest.
+    #[cfg_attr(not(feature = "memory"), allow(dead_code, reason = "only that kind has none"))]
     Direct(Arc<dyn Machine>),
 }
 

@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use outboard_repo::Workspaces;
 use outboard_sandbox::Sandboxes;
-use outboard_store::{SessionRow, Status, Store};
+use outboard_store::{self as store, Lease, SessionRow, Status, Store};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -54,6 +54,18 @@ impl Backend {
         let row = self.store.session(session).await.map_err(from_store)?;
         row.filter(|row| row.status != Status::Deleting)
             .ok_or_else(|| Error::not_found("session", session))
+    }
+
+    /// Takes a sandbox's lease, or returns the one held.
+    pub(crate) async fn claim(&self, sandbox: &str) -> Result<Lease, store::Error> {
+        match (self.store.claim(sandbox).await, &self.node) {
+            // This node may reach it, and not have said so yet.
+            (Err(store::Error::Stranded), Some(node)) => {
+                Box::pin(node.look_for_daemon(&self.sandboxes)).await?;
+                self.store.claim(sandbox).await
+            }
+            (claimed, _) => claimed,
+        }
     }
 
     pub(crate) async fn settings(&self, root: &str) -> Result<Settings, Error> {

@@ -292,7 +292,7 @@ impl Builder {
             tasks: TaskTracker::new(),
         });
         let _ = bridge.backend.set(Arc::downgrade(&backend));
-        cluster::attend(&backend).await;
+        cluster::attend(&backend);
         Ok(Outboard(backend))
     }
 }

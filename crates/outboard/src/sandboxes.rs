@@ -113,7 +113,15 @@ impl Records for Bridge {
     }
 
     async fn claim(&self, id: &str) -> sandbox::Result<u64> {
-        let lease = self.patiently(id, || self.store.claim(id)).await?;
+        let backend = self.backend();
+        let claim = || async {
+            match &backend {
+                Ok(backend) => backend.claim(id).await,
+                // A temporary sandbox may be deleted after its backend has gone.
+                Err(_) => self.store.claim(id).await,
+            }
+        };
+        let lease = self.patiently(id, claim).await?;
         if let Some(node) = &self.node {
             node.tenures.end_those_before(&lease).await;
         }

@@ -32,7 +32,7 @@ pub(crate) async fn deliver(
     if post.item.body == Inbound::Cancel && row.status == Status::Idle {
         return Ok(());
     }
-    let is_ours = match backend.store.claim(&row.sandbox).await {
+    let is_ours = match backend.claim(&row.sandbox).await {
         Ok(_) => true,
         Err(store::Error::Owned) => false,
         Err(error) => return Err(from_store(error)),

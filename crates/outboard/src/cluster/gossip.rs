@@ -123,13 +123,10 @@ impl Node {
 }
 
 /// Listens and polls until the backend closes.
-pub(crate) async fn attend(backend: &Arc<Backend>) {
+pub(crate) fn attend(backend: &Arc<Backend>) {
     let Some(node) = backend.node.clone() else { return };
     let Some(mut news) = node.cluster().listen() else { return };
     node.say(&Gossip::Ignorant);
-    // Before any request, or this node would take its own daemon's sandboxes for stranded.
-    let _ = node.look_for_daemon(&backend.sandboxes).await;
-
     let weak = Arc::downgrade(backend);
     let work = async move {
         let listening = async {
@@ -163,8 +160,9 @@ async fn keep_polling(node: &Node, backend: &Weak<Backend>) {
 /// Apart from the poll, which a daemon that hangs must not hold up.
 async fn keep_looking(node: &Node, backend: &Weak<Backend>) {
     loop {
-        sleep(POLL).await;
         let Some(sandboxes) = backend.upgrade().map(|it| it.sandboxes.clone()) else { return };
         let _ = node.look_for_daemon(&sandboxes).await;
+        drop(sandboxes);
+        sleep(POLL).await;
     }
 }

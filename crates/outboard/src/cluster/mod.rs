@@ -104,7 +104,7 @@ pub(crate) async fn node_for(backend: &Backend, id: &str) -> Result<Option<Strin
     let sandbox = session.as_ref().map_or(id, |row| &row.sandbox);
     // The holder may die between the two questions.
     for _ in 0..2 {
-        match backend.store.claim(sandbox).await {
+        match backend.claim(sandbox).await {
             Ok(_) | Err(store::Error::Missing) => return Ok(None),
             Err(store::Error::Owned) => {}
             Err(error) => return Err(from_store(error)),

@@ -57,7 +57,7 @@ impl Node {
     }
 
     /// Offers this node's daemon to the cluster, if there is a use for it.
-    pub(super) async fn look_for_daemon(&self, sandboxes: &Sandboxes) -> Result<(), store::Error> {
+    pub(crate) async fn look_for_daemon(&self, sandboxes: &Sandboxes) -> Result<(), store::Error> {
         let is_known = self.announced.lock().await.daemon.is_some();
         if !is_known && self.cluster().agreed(DOCKER_IS_USED).await?.is_some() {
             self.daemon(sandboxes).await?;

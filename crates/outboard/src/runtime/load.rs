@@ -69,7 +69,9 @@ impl Runner {
                 }
                 Some(loaded) if loaded.lease.is_some() => break loaded,
                 // The last holder may have written more before it lost the lease, so read again.
-                Some(loaded) => drop(store.claim(&loaded.row.sandbox).await.map_err(from_store)?),
+                Some(loaded) => {
+                    drop(desk.backend.claim(&loaded.row.sandbox).await.map_err(from_store)?)
+                }
             }
         };
         // Another process, or a write whose answer was lost, may have added what followers missed.

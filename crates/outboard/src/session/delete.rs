@@ -18,7 +18,7 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
         .await
         .map_err(from_store)?
         .ok_or_else(|| Error::not_found("session", id))?;
-    let lease = match backend.store.claim(&row.sandbox).await {
+    let lease = match backend.claim(&row.sandbox).await {
         // An earlier attempt got as far as the sandbox.
         Err(outboard_store::Error::Missing) => None,
         Err(outboard_store::Error::Stranded) => {

@@ -148,7 +148,7 @@ pub(super) async fn update(
         changes.push(Change::Configure { session: row.id.clone(), settings: settings.to_json()? });
     }
 
-    let lease = backend.store.claim(&row.sandbox).await.map_err(from_store)?;
+    let lease = backend.claim(&row.sandbox).await.map_err(from_store)?;
     if !env.is_empty() {
         backend.sandboxes.get(&row.sandbox).await?.set_env(env).await?;
     }

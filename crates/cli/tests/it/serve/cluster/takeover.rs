@@ -1,4 +1,4 @@
-use outboard_testkit::{Answer, Client, Reply, Repository, Steps, psql};
+use outboard_testkit::{Answer, Client, Reply, Repository, Steps, psql, supplied};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -174,4 +174,49 @@ async fn a_sandbox_deleted_while_its_node_is_frozen_is_removed_when_that_thaws()
     let files = cluster.rig.path(&sandbox.replace("/v1/sandboxes", "node-1/sandboxes/local"));
     until(async || !files.exists()).await;
     assert_eq!(home.get(&sandbox).await.status, 404);
+}
+
+#[tokio::test]
+async fn a_subagent_that_waits_is_approved_after_its_node_has_died() {
+    let delegate = Answer::call("subagent", json!({"task": "count"}));
+    let script = Steps::new()
+        .on("delegate", [delegate, Answer::echo()])
+        .on("count", [exec("echo x >> runs; cat runs"), Answer::echo()]);
+    let cluster = Cluster::new(script).await;
+    let (first, second) = tokio::join!(cluster.node(1), cluster.node(2));
+    let agent = json!({"message": "delegate", "approval": {"exec": "ask"}, "sandbox": docker()});
+    let session = first.create("/v1/sessions", agent).await;
+    let child = second.event(&session, json!({"type": "subagent.waiting"})).await["child"].take();
+    let child = format!("/v1/sessions/{}", child.as_str().unwrap());
+    let call = second.event(&child, json!({"type": "tool.waiting"})).await["call"].take();
+    first.poll("/metrics", "outboard_live_sessions 0").await;
+    first.kill().await;
+
+    let (call, yes) =
+        (format!("{child}/calls/{}", call.as_str().unwrap()), json!({"approve": true}));
+    second.post(&call, yes.clone()).await.json(202);
+    second.post(&call, yes).await.refused(409, "not_waiting");
+    assert_eq!(ended(&second, &session, 1).await, "done");
+    let runs = format!("{}/files?path=runs", second.sandbox_of(&session).await);
+    assert_eq!(second.get(&runs).await.text(), "x\n");
+    assert_eq!(second.delete(&session).await.status, 204);
+}
+
+#[tokio::test]
+async fn claude_code_in_a_container_goes_on_under_another_node() {
+    let held = "echo ran >> log; until [ -e go ]; do sleep 0.1; done; echo let go";
+    let script = Steps::new().on("cue-work", [Answer::call("Bash", json!({"command": held}))]);
+    let cluster = Cluster::new(script).await;
+    let first = cluster.node(1).await;
+    let mut sandbox = docker();
+    sandbox["image"] = supplied("OUTBOARD_TEST_HARNESS_IMAGE").into();
+    let model = "anthropic/claude-sonnet-5-6";
+    let agent = json!({"harness": "claude-code", "model": model, "sandbox": sandbox, "message": "cue-work"});
+    let session = first.create("/v1/sessions", agent).await;
+    first.event(&session, json!({"type": "tool.started"})).await;
+    let second = cluster.node(2).await;
+    first.kill().await;
+    takes_over(&second).await;
+    finishes_once(&second, &session, &second.sandbox_of(&session).await).await;
+    assert_eq!(second.delete(&session).await.status, 204);
 }

@@ -13,7 +13,7 @@ use crate::cluster::Node;
 use crate::error::from_store;
 use crate::event::Feeds;
 use crate::harness::fx;
-use crate::idempotency::Turns;
+use crate::locks::Locks;
 use crate::models::Providers;
 use crate::runtime::{Runners, Trees};
 use crate::{Agent, Error, Stats, Tool};
@@ -38,7 +38,7 @@ pub(crate) struct Backend {
     pub runners: Runners,
     pub feeds: Feeds,
     pub trees: Trees,
-    pub turns: Turns,
+    pub locks: Locks,
     pub stats: Mutex<Stats>,
     /// Set once upkeep has been started.
     pub upkeep: OnceLock<()>,

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use outboard_repo::{Repo, Workspaces};
+use outboard_repo::Workspaces;
 use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
 use outboard_store::{SqliteStore, Store};
 use parking_lot::Mutex;
@@ -185,7 +185,7 @@ impl Builder {
                 let in_field = |error| Error::invalid(format!("`{field}`: {error}"));
                 model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             }
-            agent.repo.iter().try_for_each(Repo::validate).map_err(from_repo)?;
+            agent.repo.iter().try_for_each(outboard_repo::validate).map_err(from_repo)?;
             let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
             let functions = shared.chain(&agent.functions);
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
@@ -284,7 +284,7 @@ impl Builder {
             feeds: Feeds::new(node.clone()),
             node,
             trees: Default::default(),
-            turns: Default::default(),
+            locks: Default::default(),
             stats: Mutex::default(),
             upkeep: OnceLock::new(),
             pausing: CancellationToken::new(),

@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use outboard_store as store;
 
 /// Why a call failed. Its text names the cause and the next step.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
@@ -58,7 +58,7 @@ impl Error {
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Invalid, "invalid", message)
+        Self::new(ErrorKind::Invalid, "invalid_input", message)
     }
 
     pub(crate) fn conflict(code: &'static str, message: impl Into<String>) -> Self {

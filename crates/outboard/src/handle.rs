@@ -6,11 +6,11 @@ use std::sync::Arc;
 use outboard_sandbox::Sandboxes;
 
 use crate::backend::Backend;
-use crate::error::from_store;
+
 use crate::runtime::Seat;
 use crate::{
-    Agent, Builder, Error, ModelInfo, NewSession, Page, Session, SessionFilter, SessionInfo, Stats,
-    cluster, idempotency, session, upkeep,
+    Agent, Builder, Cluster, Error, ModelInfo, NewSession, Page, Session, SessionFilter,
+    SessionInfo, Stats, cluster, idempotency, session, upkeep,
 };
 
 /// A backend: it runs sessions, and keeps them in a data folder. Clones share it.
@@ -42,13 +42,13 @@ impl Outboard {
     }
 
     /// Finds a session by its id. Nothing is resumed until it is asked to do something.
-    pub async fn get(&self, id: &str) -> Result<Session, Error> {
+    pub async fn get_session(&self, id: &str) -> Result<Session, Error> {
         let row = self.0.row(id).await?;
         Ok(Session::new(self.0.clone(), Seat::of(&row), Vec::new(), row.head))
     }
 
     /// Deletes a session, as [`Session::delete`] does, or finishes a deletion that failed.
-    pub async fn delete(&self, id: &str) -> Result<(), Error> {
+    pub async fn delete_session(&self, id: &str) -> Result<(), Error> {
         session::delete(&self.0, id).await
     }
 
@@ -107,31 +107,9 @@ impl Outboard {
         upkeep::start(&self.0).await
     }
 
-    /// Whether it is a node of a cluster: one of any number that share PostgreSQL.
-    pub fn is_node(&self) -> bool {
-        self.0.node.is_some()
-    }
-
-    /// Tells the other nodes, if there are any, where this one takes requests.
-    ///
-    /// They then leave it its sessions and sandboxes for as long as it lives.
-    pub async fn serve_at(&self, address: &str) -> Result<(), Error> {
-        let Some(node) = &self.0.node else { return Ok(()) };
-        node.serve_at(address).await
-    }
-
-    /// The [address](Self::serve_at) of the other node that looks after this session or sandbox.
-    /// `None` means that this one does, and it takes the session or sandbox if nobody has it.
-    ///
-    /// Only that node can use the sandbox, and update, fork or delete the session.
-    pub async fn node_for(&self, id: &str) -> Result<Option<String>, Error> {
-        cluster::node_for(&self.0, id).await
-    }
-
-    /// The value that any node first proposed under this name; outside a cluster, `proposal`.
-    pub async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
-        let Some(node) = &self.0.node else { return Ok(proposal.to_owned()) };
-        node.cluster().agree(&format!("user {name}"), proposal).await.map_err(from_store)
+    /// The cluster of which it is a node. `None` unless its store is PostgreSQL.
+    pub fn cluster(&self) -> Option<Cluster> {
+        Cluster::of(&self.0)
     }
 
     /// Runs `work` at most once for an idempotency `key`, and gives each repeat its first outcome.
@@ -139,7 +117,7 @@ impl Outboard {
     /// `request` is whatever tells one request from another: the same key with other bytes is a
     /// conflict, as is a repeat of work that a crash cut off. Work that was refused before it
     /// had any effect may be tried again.
-    pub async fn once(
+    pub async fn at_most_once(
         &self,
         key: &str,
         request: &[u8],

@@ -1,17 +1,14 @@
 //! Idempotency keys: a request that is sent again does nothing and gets its first answer.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use outboard_store::{Change, Receipt, Write};
-use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
 use crate::error::from_store;
+use crate::locks::Lock;
 use crate::{Error, ErrorKind, Timestamp};
 
 /// How long a key is remembered.
@@ -31,7 +28,7 @@ pub(crate) enum Lookup {
 /// The right to use a key. Repeats of the request wait until it is dropped.
 pub(crate) struct Ticket {
     receipt: Receipt,
-    _turn: Turn,
+    _lock: Lock,
 }
 
 impl Ticket {
@@ -49,13 +46,13 @@ pub(crate) async fn look_up(
     if !(1..=MAX_KEY).contains(&key.len()) {
         return Err(Error::invalid(format!("an idempotency key must have 1 to {MAX_KEY} bytes")));
     }
-    let turn = backend.turns.take(format!("key {key}")).await;
+    let lock = backend.locks.take(format!("key {key}")).await;
     let fingerprint = digest(request);
     match settled_receipt(backend, key).await? {
         None => {
             let receipt =
                 Receipt { key: key.to_owned(), fingerprint, outcome: None, at: Timestamp::now().0 };
-            Ok(Lookup::New(Ticket { receipt, _turn: turn }))
+            Ok(Lookup::New(Ticket { receipt, _lock: lock }))
         }
         Some(receipt) if receipt.fingerprint != fingerprint => Err(Error::conflict(
             "idempotency_conflict",
@@ -164,45 +161,4 @@ pub(crate) fn digest(parts: &[&[u8]]) -> String {
         hash.update(part);
     }
     hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-type Queues = Arc<Mutex<HashMap<String, Weak<AsyncMutex<()>>>>>;
-
-/// Locks by name, which exist only while someone holds or wants them.
-#[derive(Default)]
-pub(crate) struct Turns(Queues);
-
-pub(crate) struct Turn {
-    queues: Queues,
-    name: String,
-    held: Option<OwnedMutexGuard<()>>,
-}
-
-impl Turns {
-    pub(crate) fn is_taken(&self, name: &str) -> bool {
-        self.0.lock().contains_key(name)
-    }
-
-    pub(crate) async fn take(&self, name: String) -> Turn {
-        let mut turn = Turn { queues: self.0.clone(), name, held: None };
-        let queue = {
-            let mut queues = self.0.lock();
-            let slot = queues.entry(turn.name.clone()).or_default();
-            let queue = slot.upgrade().unwrap_or_default();
-            *slot = Arc::downgrade(&queue);
-            queue
-        };
-        turn.held = Some(queue.lock_owned().await);
-        turn
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.held = None;
-        let mut queues = self.queues.lock();
-        if queues.get(&self.name).is_some_and(|queue| queue.strong_count() == 0) {
-            queues.remove(&self.name);
-        }
-    }
 }

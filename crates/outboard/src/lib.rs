@@ -26,6 +26,7 @@ mod handle;
 mod harness;
 mod idempotency;
 pub mod input;
+mod locks;
 mod mcp;
 mod models;
 mod runtime;
@@ -37,6 +38,7 @@ mod time;
 mod tool;
 mod upkeep;
 
+#[doc(inline)]
 pub use outboard_repo::Repo;
 pub use outboard_sandbox as sandbox;
 pub use outboard_tools as tools;
@@ -44,11 +46,11 @@ pub use outboard_tools::mcp::Settings as McpSettings;
 
 pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 pub use crate::builder::Builder;
-pub use crate::cluster::{DatabaseInfo, StoreCopy};
+pub use crate::cluster::{Cluster, DatabaseInfo, StoreCopy};
 pub use crate::error::{Error, ErrorKind};
 pub use crate::event::{
-    Attachment, Delta, DeltaKind, EndReason, Event, EventKind, Events, Follower, Problem, ToolCall,
-    Update, WaitingOn,
+    Attachment, AttachmentFile, Delta, DeltaKind, EndReason, Event, EventKind, EventRange,
+    Follower, Problem, ToolCall, Update, WaitingOn,
 };
 pub use crate::handle::Outboard;
 pub use crate::harness::fx::FxModule;

@@ -33,7 +33,7 @@ pub struct Tool {
 }
 
 /// Which call a [`Tool`] is serving.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct CallContext {
     /// The session's id.

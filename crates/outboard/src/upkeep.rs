@@ -56,7 +56,7 @@ fn keep_up<F: Future<Output = Result<(), Error>> + Send>(
     let rounds = async move {
         let mut last_failure = None;
         while let Some(backend) = weak.upgrade() {
-            let failure = chore(backend).await.err();
+            let failure = chore(backend).await.err().map(|error| error.to_string());
             if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
                 tracing::warn!(%error, "upkeep failed, and will be tried again");
             }

@@ -21,6 +21,6 @@ mod workspaces;
 pub use error::Error;
 pub use instructions::Instructions;
 pub use origin::Origin;
-pub use repo::Repo;
+pub use repo::{Repo, validate};
 pub use text::{NotText, decode_text};
 pub use workspaces::Workspaces;

@@ -60,13 +60,6 @@ impl Repo {
         Self { url: split_credentials(&self.url).0, token: None, ..self.clone() }
     }
 
-    /// Checks the form of every field, without reaching the repository.
-    pub fn validate(&self) -> Result<(), Error> {
-        Remote::new(&self.url, self.token.as_deref())?;
-        self.checked_reference()?;
-        self.checked_author().map(drop)
-    }
-
     pub(crate) fn checked_reference(&self) -> Result<Option<&str>, Error> {
         let reference =
             self.reference.as_deref().map(str::trim).filter(|name| !matches!(*name, "" | "HEAD"));
@@ -115,6 +108,15 @@ impl fmt::Debug for Repo {
             .field("author", &self.author)
             .finish()
     }
+}
+
+/// Checks the form of every field, without reaching the repository.
+///
+/// It is no method because users get [`Repo`] through `outboard`, and must not meet this crate's error.
+pub fn validate(repo: &Repo) -> Result<(), Error> {
+    Remote::new(&repo.url, repo.token.as_deref())?;
+    repo.checked_reference()?;
+    repo.checked_author().map(drop)
 }
 
 const DEFAULT_AUTHOR: &str = "Outboard <agent@outboard.invalid>";

@@ -40,7 +40,7 @@ impl ApiError {
     }
 
     pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
-        Error::new(ErrorKind::Invalid, "invalid", input::explain(message.as_ref())).into()
+        Error::new(ErrorKind::Invalid, "invalid_input", input::explain(message.as_ref())).into()
     }
 
     pub(crate) fn not_found(message: impl AsRef<str>) -> Self {

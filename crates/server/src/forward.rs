@@ -6,7 +6,7 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::{HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::Response;
-use outboard::{Error, ErrorKind, Outboard};
+use outboard::{Cluster, Error, ErrorKind};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -26,13 +26,16 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn forward(app: State, mut request: Request, next: Next) -> Result<Response> {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let Some(need) = Need::of(request.method(), route) else { return Ok(next.run(request).await) };
+    let Some((need, cluster)) = Need::of(request.method(), route).zip(app.outboard.cluster())
+    else {
+        return Ok(next.run(request).await);
+    };
     let id = request.uri().path().split('/').nth(3).unwrap_or_default();
     let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned();
 
     let deadline = Instant::now() + PATIENCE;
     let (address, stream) = loop {
-        let address = match app.outboard.node_for(&id).await {
+        let address = match cluster.node_for(&id).await {
             Ok(Some(address)) if need != Need::Database => address,
             Ok(_) => return Ok(next.run(request).await),
             Err(error) if need.does_without(&error) => return Ok(next.run(request).await),
@@ -50,7 +53,7 @@ pub(crate) async fn forward(app: State, mut request: Request, next: Next) -> Res
 
     arrive(&mut request);
     request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
-    let replaced = replaced(app.outboard.clone(), id, address.clone());
+    let replaced = replaced(cluster, id, address.clone());
     relay(&app, stream, request, app.open_stream()?, replaced).await.map_err(|_| {
         let message = format!(
             "the node at {address} stopped before it answered, so the outcome is unknown; check \
@@ -96,10 +99,10 @@ async fn connect(address: &str) -> std::io::Result<TcpStream> {
 }
 
 /// Ready once the node at `address` is seen to have lost the sandbox. A frozen node never says so itself.
-async fn replaced(outboard: Outboard, id: String, address: String) {
+async fn replaced(cluster: Cluster, id: String, address: String) {
     loop {
         sleep(CHECK_EVERY).await;
-        match outboard.node_for(&id).await {
+        match cluster.node_for(&id).await {
             Ok(Some(now)) if now == address => {}
             Err(error) if error.code() != "node_gone" => {}
             // The answer to a deletion may still be on its way.

@@ -26,8 +26,10 @@ pub(crate) async fn once(app: State, request: Request, next: Next) -> Result<Res
 
 /// Like [`once`], but only a success uses up the key.
 pub(crate) async fn until_done(app: State, request: Request, next: Next) -> Result<Response> {
-    keyed(app, request, next, |error| Error::new(ErrorKind::Invalid, "invalid", error.to_string()))
-        .await
+    keyed(app, request, next, |error| {
+        Error::new(ErrorKind::Invalid, "invalid_input", error.to_string())
+    })
+    .await
 }
 
 /// `judged` is a failure as the library is to see it when it decides whether to free the key.
@@ -73,7 +75,7 @@ async fn run_or_repeat(
         let json = axum::body::to_bytes(response.into_body(), usize::MAX).await;
         Ok([status.as_str().as_bytes(), &json.map_err(|_| ApiError::internal().cause)?].concat())
     };
-    let outcome = app.outboard.once(&key, &identity, work).await;
+    let outcome = app.outboard.at_most_once(&key, &identity, work).await;
     let stored = outcome.map_err(|error| refusal.unwrap_or_else(|| error.into()))?;
     let (status, json) = stored.split_at_checked(3).ok_or_else(ApiError::internal)?;
     let status = StatusCode::from_bytes(status).map_err(|_| ApiError::internal())?;

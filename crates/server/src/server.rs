@@ -59,8 +59,8 @@ impl Server {
         listener: TcpListener,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        if let Some(listening) = listener.local_addr().ok().filter(|_| self.outboard.is_node()) {
-            self.outboard.serve_at(&node_url::choose(self.node_url.as_deref(), listening)?).await?;
+        if let (Some(cluster), Ok(listening)) = (self.outboard.cluster(), listener.local_addr()) {
+            cluster.serve_at(&node_url::choose(self.node_url.as_deref(), listening)?).await?;
         }
         let app = App::new(self.outboard, self.token, self.limits);
         let (router, over) = (routes::router(&app), CancellationToken::new());
@@ -105,7 +105,7 @@ async fn converse(app: Shared, router: Router, stream: TcpStream) {
     let socket = TokioIo::new(Socket::new(stream, app.clone()));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(app.limits.header_time)
+        .header_read_timeout(app.limits.header_timeout)
         .serve_connection(socket, TowerToHyperService::new(router))
         .with_upgrades();
     let mut connection = pin!(connection);

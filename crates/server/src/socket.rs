@@ -59,7 +59,10 @@ impl AsyncWrite for Socket {
             return written;
         }
         ready!(
-            stalled.get_or_insert_with(|| Box::pin(sleep(app.limits.stall_time))).as_mut().poll(cx)
+            stalled
+                .get_or_insert_with(|| Box::pin(sleep(app.limits.stall_timeout)))
+                .as_mut()
+                .poll(cx)
         );
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
     }

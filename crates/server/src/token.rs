@@ -1,5 +1,5 @@
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use outboard::{Error, ErrorKind, Outboard, input};
@@ -10,9 +10,6 @@ use subtle::ConstantTimeEq;
 pub struct Token(String);
 
 impl Token {
-    /// The name of the file that [`Self::kept_in`] uses.
-    pub const FILE: &str = "token";
-
     /// A token of your own, of printable ASCII. Space around it is dropped.
     pub fn new(text: &str) -> Result<Self, Error> {
         let text = text.trim();
@@ -24,7 +21,7 @@ impl Token {
 
     /// The token in `folder`. The first call makes a random one, which only this user may read.
     pub fn kept_in(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = folder.as_ref().join(Self::FILE);
+        let path = Self::file_in(&folder);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 make(folder.as_ref(), &path).and_then(|()| fs::read(&path))
@@ -43,14 +40,20 @@ impl Token {
     /// It is kept in their database, and the file is a copy.
     pub async fn shared_by(outboard: &Outboard, folder: impl AsRef<Path>) -> Result<Self, Error> {
         let (folder, own) = (folder.as_ref(), Self::kept_in(&folder)?);
-        let agreed = Self::new(&outboard.agree("token", own.expose()).await?)?;
+        let Some(cluster) = outboard.cluster() else { return Ok(own) };
+        let agreed = Self::new(&cluster.agree("token", own.expose()).await?)?;
         if agreed.0 != own.0 {
-            let path = folder.join(Self::FILE);
+            let path = Self::file_in(folder);
             let copied = draft(folder, &agreed.0).and_then(|file| Ok(file.persist(&path)?));
             copied
                 .map_err(|cause| unusable(format!("cannot write {}: {cause}", path.display())))?;
         }
         Ok(agreed)
+    }
+
+    /// The file that [`Self::kept_in`] uses.
+    pub fn file_in(folder: impl AsRef<Path>) -> PathBuf {
+        folder.as_ref().join("token")
     }
 
     /// The secret itself.

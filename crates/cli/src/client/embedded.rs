@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use outboard::sandbox::{Progress, SandboxConfig};
 use outboard::{
-    Error, Event, Events, Message, NewSession, Outboard, Page, SessionFilter, SessionInfo,
+    Error, Event, EventRange, Message, NewSession, Outboard, Page, SessionFilter, SessionInfo,
     SessionUpdate,
 };
 use parking_lot::Mutex;
@@ -42,15 +42,15 @@ impl Client for Embedded {
     }
 
     async fn info(&self, id: &str) -> Result<SessionInfo, Error> {
-        self.outboard.get(id).await?.info().await
+        self.outboard.get_session(id).await?.info().await
     }
 
     async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error> {
-        self.outboard.get(id).await?.update(update).await
+        self.outboard.get_session(id).await?.update(update).await
     }
 
     async fn send(&self, id: &str, message: Message) -> Result<String, Error> {
-        self.outboard.get(id).await?.send(message).await
+        self.outboard.get_session(id).await?.send(message).await
     }
 
     async fn answer(&self, id: &str, call: &str, answer: Answer) -> Result<(), Error> {
@@ -59,29 +59,34 @@ impl Client for Embedded {
             Answer::Deny(reason) => outboard::Answer::deny(reason.as_deref()),
             Answer::Error(text) => outboard::Answer::error(text),
         };
-        self.outboard.get(id).await?.answer(call, answer).await
+        self.outboard.get_session(id).await?.answer(call, answer).await
     }
 
     async fn cancel(&self, id: &str) -> Result<(), Error> {
-        self.outboard.get(id).await?.cancel().await
+        self.outboard.get_session(id).await?.cancel().await
     }
 
     async fn compact(&self, id: &str) -> Result<(), Error> {
-        self.outboard.get(id).await?.compact().await
+        self.outboard.get_session(id).await?.compact().await
     }
 
     async fn resume(&self, id: &str) -> Result<(), Error> {
-        self.outboard.get(id).await?.resume().await
+        self.outboard.get_session(id).await?.resume().await
     }
 
-    async fn events(&self, id: &str, which: Events, limit: usize) -> Result<Page<Event>, Error> {
-        self.outboard.get(id).await?.events(which, limit).await
+    async fn events(
+        &self,
+        id: &str,
+        which: EventRange,
+        limit: usize,
+    ) -> Result<Page<Event>, Error> {
+        self.outboard.get_session(id).await?.events(which, limit).await
     }
 
     fn follow(&self, id: &str, after: u64) -> Feed {
         let (outboard, id) = (self.outboard.clone(), id.to_owned());
         let opened = stream::once(async move {
-            let follower = outboard.get(&id).await?.follow(after);
+            let follower = outboard.get_session(&id).await?.follow(after);
             Ok::<_, Error>(stream::try_unfold(follower, |mut follower| async move {
                 Ok::<_, Error>(Some((News::Update(follower.next().await?), follower)))
             }))
@@ -90,23 +95,23 @@ impl Client for Embedded {
     }
 
     async fn diff(&self, id: &str) -> Result<Vec<u8>, Error> {
-        self.outboard.get(id).await?.diff().await
+        self.outboard.get_session(id).await?.diff().await
     }
 
     async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error> {
-        self.outboard.get(id).await?.push(branch, message).await
+        self.outboard.get_session(id).await?.push(branch, message).await
     }
 
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error> {
-        self.outboard.get(id).await?.fork_with(sandbox).await?.info().await
+        self.outboard.get_session(id).await?.fork_with(sandbox).await?.info().await
     }
 
     async fn delete(&self, id: &str) -> Result<(), Error> {
-        self.outboard.get(id).await?.delete().await
+        self.outboard.get_session(id).await?.delete().await
     }
 
     async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error> {
-        Ok(Box::new(Opened(self.outboard.get(id).await?.sandbox().await?)))
+        Ok(Box::new(Opened(self.outboard.get_session(id).await?.sandbox().await?)))
     }
 
     async fn models(&self) -> Result<Vec<Model>, Error> {

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use outboard::sandbox::{Progress, SandboxConfig};
 use outboard::{
-    Error, Event, Events, Message, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate,
+    Error, Event, EventRange, Message, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate,
     Update,
 };
 
@@ -35,7 +35,8 @@ pub(crate) trait Client: Send + Sync {
     async fn cancel(&self, id: &str) -> Result<(), Error>;
     async fn compact(&self, id: &str) -> Result<(), Error>;
     async fn resume(&self, id: &str) -> Result<(), Error>;
-    async fn events(&self, id: &str, which: Events, limit: usize) -> Result<Page<Event>, Error>;
+    async fn events(&self, id: &str, which: EventRange, limit: usize)
+    -> Result<Page<Event>, Error>;
     /// Every event after `after`, once and in order. It ends only after an error.
     fn follow(&self, id: &str, after: u64) -> Feed;
     async fn diff(&self, id: &str) -> Result<Vec<u8>, Error>;
@@ -102,8 +103,7 @@ pub(crate) async fn open(settings: &Settings) -> Result<Box<dyn Client>, Failure
 pub(crate) async fn find(client: &dyn Client, name: &str) -> Result<SessionInfo, Failure> {
     let name = name.trim();
     if name == "last" {
-        let mut newest = SessionFilter::default();
-        (newest.roots_only, newest.limit) = (true, Some(1));
+        let newest = SessionFilter::default().roots_only().limit(1);
         let none = || Failure::usage("there are no sessions yet; start one with `outboard run`");
         return client.list(newest).await?.data.pop().ok_or_else(none);
     }

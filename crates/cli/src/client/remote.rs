@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outboard::sandbox::SandboxConfig;
 use outboard::{
-    Error, ErrorKind, Event, Events, Message, NewSession, Page, SessionFilter, SessionInfo,
+    Error, ErrorKind, Event, EventRange, Message, NewSession, Page, SessionFilter, SessionInfo,
     SessionUpdate,
 };
 use reqwest::{Method, RequestBuilder};
@@ -27,7 +27,7 @@ impl Client for Remote {
         }));
         let agent = serde_json::to_value(new.agent);
         body.extend(set_fields(
-            agent.map_err(|e| Error::new(ErrorKind::Invalid, "invalid", e.to_string()))?,
+            agent.map_err(|e| Error::new(ErrorKind::Invalid, "invalid_input", e.to_string()))?,
         ));
         self.text_field(self.0.request(Method::POST, &["sessions"]).json(&body), "id").await
     }
@@ -36,7 +36,7 @@ impl Client for Remote {
         let mut query = set_fields(json!({
             "status": filter.status,
             "parent": filter.parent,
-            "root": filter.roots_only.then_some(true),
+            "roots_only": filter.roots_only.then_some(true),
             "after": filter.after,
             "limit": filter.limit,
         }));
@@ -91,12 +91,17 @@ impl Client for Remote {
         self.0.bytes(self.post(id, "resume")).await.map(drop)
     }
 
-    async fn events(&self, id: &str, which: Events, limit: usize) -> Result<Page<Event>, Error> {
+    async fn events(
+        &self,
+        id: &str,
+        which: EventRange,
+        limit: usize,
+    ) -> Result<Page<Event>, Error> {
         let request =
             self.0.request(Method::GET, &["sessions", id, "events"]).query(&[("limit", limit)]);
         let place = match which {
-            Events::Before(seq) => ("before", seq),
-            Events::After(seq) => ("after", seq),
+            EventRange::Before(seq) => ("before", seq),
+            EventRange::After(seq) => ("after", seq),
             _ => {
                 return Err(Error::new(
                     ErrorKind::Internal,

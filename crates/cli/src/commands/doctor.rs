@@ -90,8 +90,7 @@ impl Findings {
 
     /// Keys and sandboxes are then the server's, and are checked by running `doctor` there.
     async fn server(&mut self, settings: &Settings) {
-        let mut one = SessionFilter::default();
-        one.limit = Some(1);
+        let one = SessionFilter::default().limit(1);
         let listed = async { Ok::<_, Failure>(client::open(settings).await?.list(one).await?) };
         match listed.await {
             Ok(_) => self.add(
@@ -104,9 +103,9 @@ impl Findings {
     }
 
     async fn database(&mut self, outboard: &Outboard) {
-        match outboard.database().await {
-            Ok(None) => {}
-            Ok(Some(DatabaseInfo { location, version, other_nodes, warnings, .. })) => {
+        let Some(cluster) = outboard.cluster() else { return };
+        match cluster.database().await {
+            Ok(DatabaseInfo { location, version, other_nodes, warnings, .. }) => {
                 let finding = format!("{location}, version {version}; other nodes: {other_nodes}");
                 self.add("database", Status::Ok, finding);
                 warnings.iter().for_each(|warning| self.add("database", Status::Warning, warning));

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use outboard::Builder;
+use outboard_server::Token;
 
 use self::file::ConfigFile;
 pub(crate) use self::server::ServerSettings;
@@ -109,7 +110,7 @@ impl Settings {
 
     /// Where `serve` keeps the token that it makes.
     pub(crate) fn token_file(&self) -> PathBuf {
-        self.data_dir.join("token")
+        Token::file_in(&self.data_dir)
     }
 
     pub(crate) fn uses_fx(&self) -> bool {

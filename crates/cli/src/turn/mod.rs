@@ -12,8 +12,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use outboard::{
-    EndReason, Error, ErrorKind, Event, EventKind, Events, Problem, SessionInfo, Status, Update,
-    WaitingOn,
+    EndReason, Error, ErrorKind, Event, EventKind, EventRange, Problem, SessionInfo, Status,
+    Update, WaitingOn,
 };
 use tokio::time::{MissedTickBehavior, interval_at, sleep};
 
@@ -91,7 +91,7 @@ impl Turn {
     pub(crate) async fn latest(client: &dyn Client, info: SessionInfo) -> Result<Self, Error> {
         let mut before = info.last_seq + 1;
         let after = loop {
-            let page = client.events(&info.id, Events::Before(before), 200).await?;
+            let page = client.events(&info.id, EventRange::Before(before), 200).await?;
             let is_start = |event: &&Event| matches!(event.kind, EventKind::TurnStarted { .. });
             match (page.data.iter().rfind(is_start), page.data.first(), page.next) {
                 (Some(start), ..) => break start.seq - 1,
@@ -236,7 +236,7 @@ pub(crate) async fn is_waiting(
     wanted: &str,
 ) -> Result<bool, Error> {
     loop {
-        let page = client.events(session, Events::After(seq), PAGE).await?;
+        let page = client.events(session, EventRange::After(seq), PAGE).await?;
         let is_answered = page.data.iter().any(|event| match &event.kind {
             EventKind::ToolApproved { call, .. }
             | EventKind::ToolStarted { call, .. }

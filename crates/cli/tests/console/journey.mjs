@@ -123,7 +123,7 @@ await play(async (page) => {
   await press(page, "Delete…");
   await press(page, "Delete");
   await page.locator(".entry").nth(1).waitFor({ state: "detached" });
-  assert.equal((await api("sessions?root=true")).data[0].id, session);
+  assert.equal((await api("sessions?roots_only=true")).data[0].id, session);
 
   // Asking for every call overrides what the agent allows, but not what it denies.
   await shown(page, "h1", "New session");

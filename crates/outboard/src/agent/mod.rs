@@ -169,7 +169,7 @@ impl Agent {
 
     /// This agent with the fields that `changes` sets. `limits`, `approval`, `sandbox` and
     /// `sandbox.env` are merged key by key; everything else is replaced.
-    pub fn with(self, changes: Self) -> Result<Self, Error> {
+    pub(crate) fn with(self, changes: Self) -> Result<Self, Error> {
         let as_json =
             |agent: &Self| serde_json::to_value(agent).map_err(|e| Error::invalid(e.to_string()));
         let mut merged = as_json(&self)?;

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::error::from_store;
-use crate::{Error, Outboard};
+use outboard_store::Vitals;
+
+use crate::Error;
 
 /// The state of a cluster's database.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct DatabaseInfo {
     /// The server and the database, without a password.
@@ -20,7 +21,7 @@ pub struct DatabaseInfo {
 }
 
 /// What [`Builder::copy_store`](crate::Builder::copy_store) copied.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct StoreCopy {
     /// Where to: the server and the database, without a password.
@@ -33,11 +34,8 @@ pub struct StoreCopy {
     pub sandboxes: u64,
 }
 
-impl Outboard {
-    /// Examines the database that this node shares. `None` with SQLite.
-    pub async fn database(&self) -> Result<Option<DatabaseInfo>, Error> {
-        let Some(cluster) = self.0.store.cluster() else { return Ok(None) };
-        let vitals = cluster.vitals().await.map_err(from_store)?;
+impl DatabaseInfo {
+    pub(super) fn of(vitals: Vitals) -> Self {
         let warnings = [
             (
                 vitals.is_exposed,
@@ -47,18 +45,19 @@ impl Outboard {
             (!vitals.has_room, "the nodes may run out of connections; raise max_connections"),
         ];
         let warnings = warnings.into_iter().filter(|(applies, _)| *applies);
-        Ok(Some(DatabaseInfo {
+        Self {
             location: vitals.location,
             version: vitals.version,
             other_nodes: vitals.other_nodes,
             warnings: warnings.map(|(_, text)| text.to_owned()).collect(),
-        }))
+        }
     }
 }
 
 #[cfg(feature = "postgres")]
 pub(crate) async fn copy_store(data_dir: PathBuf, url: &str) -> Result<StoreCopy, Error> {
     use super::{Reach, folder_place};
+    use crate::error::from_store;
 
     let folder = folder_place(&data_dir).await?;
     // A container is tied to the folder too, until its next save names its daemon.

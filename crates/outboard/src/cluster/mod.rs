@@ -6,6 +6,7 @@
 mod database;
 mod delivery;
 mod gossip;
+mod handle;
 mod places;
 mod stranded;
 mod tenure;
@@ -15,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_store::{self as store, Cluster, Store};
+use outboard_store::{self as store, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -24,12 +25,13 @@ pub(crate) use self::database::copy_store;
 pub use self::database::{DatabaseInfo, StoreCopy};
 pub(crate) use self::delivery::deliver;
 pub(crate) use self::gossip::{Gossip, attend};
+pub use self::handle::Cluster;
 pub(crate) use self::places::{Reach, folder_place};
 pub(crate) use self::stranded::{give_up_sandbox, give_up_session};
 pub(crate) use self::tenure::Tenure;
 use self::tenure::Tenures;
 use crate::Error;
-use crate::backend::Backend;
+
 use crate::error::from_store;
 
 /// How long to leave a database that is away before asking it again.
@@ -75,12 +77,8 @@ impl Node {
         Ok(Some(Arc::new(node)))
     }
 
-    pub(crate) fn cluster(&self) -> &dyn Cluster {
+    pub(crate) fn cluster(&self) -> &dyn store::Cluster {
         self.store.cluster().expect("a node is made only for a store with a cluster")
-    }
-
-    pub(crate) async fn serve_at(&self, address: &str) -> Result<(), Error> {
-        self.announce(|next| next.address = Some(address.to_owned())).await.map_err(from_store)
     }
 
     async fn announce(&self, change: impl FnOnce(&mut Announced)) -> Result<(), store::Error> {
@@ -92,28 +90,6 @@ impl Node {
         *announced = next;
         Ok(())
     }
-}
-
-/// The address of the other node that looks after a session or sandbox. If none does, this one takes it.
-pub(crate) async fn node_for(backend: &Backend, id: &str) -> Result<Option<String>, Error> {
-    let Some(node) = &backend.node else { return Ok(None) };
-    let session = match id.starts_with("ses_") {
-        true => backend.store.session(id).await.map_err(from_store)?,
-        false => None,
-    };
-    let sandbox = session.as_ref().map_or(id, |row| &row.sandbox);
-    // The holder may die between the two questions.
-    for _ in 0..2 {
-        match backend.claim(sandbox).await {
-            Ok(_) | Err(store::Error::Missing) => return Ok(None),
-            Err(store::Error::Owned) => {}
-            Err(error) => return Err(from_store(error)),
-        }
-        if let Some(address) = node.cluster().address(sandbox).await.map_err(from_store)? {
-            return Ok(Some(address));
-        }
-    }
-    Err(from_store(store::Error::Owned))
 }
 
 /// Opens PostgreSQL.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 
 use super::feeds::Item;
-use super::{Event, EventKind, Events, Update, read_events};
+use super::{Event, EventKind, EventRange, Update, read_events};
 use crate::Error;
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
@@ -58,7 +58,7 @@ impl Follower {
             }
             if let Some(until) = self.unread {
                 let read =
-                    read_events(&self.backend, &self.session, Events::After(self.seen), PAGE);
+                    read_events(&self.backend, &self.session, EventRange::After(self.seen), PAGE);
                 let page = match read.await {
                     Err(error) if error.code() == "store" && self.backend.node.is_some() => {
                         tokio::time::sleep(OUTAGE_PAUSE).await;

@@ -155,7 +155,7 @@ pub struct ToolCall {
 }
 
 /// An image in a message or a tool result.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Attachment {
     /// Fetches its bytes.
@@ -166,6 +166,16 @@ pub struct Attachment {
     pub width: u32,
     /// In pixels.
     pub height: u32,
+}
+
+/// The content of an [`Attachment`].
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct AttachmentFile {
+    /// Such as `image/png`.
+    pub media_type: String,
+    /// The whole file.
+    pub bytes: Vec<u8>,
 }
 
 /// What a waiting call needs.
@@ -195,7 +205,7 @@ pub enum EndReason {
 }
 
 /// What went wrong in a turn.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Problem {
     /// A stable name for the cause.
@@ -205,7 +215,7 @@ pub struct Problem {
 }
 
 /// A piece of text as it is being made. It is never stored, and may be missed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "delta")]
 #[schemars(rename = "Delta", transform = add_delta_tag)]
 #[non_exhaustive]
@@ -264,7 +274,7 @@ pub enum Update {
 /// Which events to read. Either way they come oldest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Events {
+pub enum EventRange {
     /// The first ones after this `seq`; 0 for the start.
     After(u64),
     /// The last ones before this `seq`; `u64::MAX` for the end.

@@ -7,7 +7,7 @@ use outboard_models::{Image, Stop};
 use outboard_store::Span;
 use serde_json::{Map, Value};
 
-use super::{Attachment, EndReason, Event, EventKind, Events, Problem, ToolCall, WaitingOn};
+use super::{Attachment, EndReason, Event, EventKind, EventRange, Problem, ToolCall, WaitingOn};
 use crate::backend::Backend;
 use crate::error::from_store;
 use crate::runtime::parse_record;
@@ -17,7 +17,7 @@ use crate::{Error, Page, Timestamp, Usage};
 pub(crate) async fn read_events(
     backend: &Arc<Backend>,
     session: &str,
-    mut which: Events,
+    mut which: EventRange,
     limit: usize,
 ) -> Result<Page<Event>, Error> {
     let (mut events, mut bytes) = (Vec::new(), 0);
@@ -26,20 +26,20 @@ pub(crate) async fn read_events(
     let ended = loop {
         let limit = wanted - events.len();
         let span = match which {
-            Events::After(seq) => Span::After { seq, limit },
-            Events::Before(seq) => Span::Before { seq, limit },
+            EventRange::After(seq) => Span::After { seq, limit },
+            EventRange::Before(seq) => Span::Before { seq, limit },
         };
         let mut entries = backend.store.entries(session, span).await.map_err(from_store)?;
         let read: usize = entries.iter().map(|entry| entry.body.len()).sum();
         let ended = entries.len() < limit && read < Span::BYTES;
-        if matches!(which, Events::Before(_)) {
+        if matches!(which, EventRange::Before(_)) {
             entries.reverse();
         }
         for entry in entries {
-            which = if let Events::After(_) = which {
-                Events::After(entry.seq)
+            which = if let EventRange::After(_) = which {
+                EventRange::After(entry.seq)
             } else {
-                Events::Before(entry.seq)
+                EventRange::Before(entry.seq)
             };
             events.extend(event_of(session, parse_record(&entry.body)?));
         }
@@ -50,7 +50,7 @@ pub(crate) async fn read_events(
     };
     events.truncate(limit);
     let next = events.last().filter(|_| !ended).map(|event| event.seq.to_string());
-    if matches!(which, Events::Before(_)) {
+    if matches!(which, EventRange::Before(_)) {
         events.reverse();
     }
     Ok(Page { data: events, next })

@@ -11,7 +11,7 @@ use crate::runtime::Mail;
 use crate::{Error, cluster};
 
 pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
-    let _turn = backend.turns.take(turn_of(id)).await;
+    let _lock = backend.locks.take(lock_of(id)).await;
     let row = backend
         .store
         .session(id)
@@ -56,10 +56,10 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
 
 /// Whether this process is at it now.
 pub(crate) fn is_being_deleted(backend: &Backend, id: &str) -> bool {
-    backend.turns.is_taken(&turn_of(id))
+    backend.locks.is_taken(&lock_of(id))
 }
 
-fn turn_of(session: &str) -> String {
+fn lock_of(session: &str) -> String {
     format!("delete {session}")
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outboard_sandbox::State;
-use outboard_store::{self as store, SessionQuery, SessionRow};
+use outboard_store::{self as store, SessionRow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +11,6 @@ use crate::backend::Backend;
 use crate::error::from_store;
 use crate::runtime::Summary;
 use crate::{Effort, Error, Timestamp};
-
-/// The most that one page of a list holds.
-pub(crate) const MAX_PAGE: usize = 1000;
 
 /// Where a session stands.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,7 +63,7 @@ pub enum Status {
 }
 
 /// A session's sandbox. It has an id from the start, and costs nothing until it is used.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SandboxSummary {
     /// Its id.
@@ -76,7 +73,7 @@ pub struct SandboxSummary {
 }
 
 /// Tokens and cost. The three kinds of input do not overlap, whichever way the provider counts.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// Input that no cache had to do with.
@@ -125,77 +122,6 @@ impl Usage {
             reasoning_tokens: usage.reasoning_tokens,
             cost_usd: nano_dollars.map(|cost| cost as f64 / 1e9),
         }
-    }
-}
-
-/// Part of a list.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "{T}Page")]
-#[non_exhaustive]
-pub struct Page<T> {
-    /// This part.
-    pub data: Vec<T>,
-    /// The cursor of the next part, if there may be one.
-    pub next: Option<String>,
-}
-
-impl<T> Page<T> {
-    /// A page of `data`.
-    pub fn new(data: Vec<T>, next: Option<String>) -> Self {
-        Self { data, next }
-    }
-}
-
-/// Which sessions to list. All the conditions must hold.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SessionFilter {
-    /// Only those in this status.
-    pub status: Option<Status>,
-    /// Only the subagents of this session.
-    pub parent: Option<String>,
-    /// Only those that are nobody's subagent.
-    pub roots_only: bool,
-    /// Only those with all these labels.
-    pub metadata: BTreeMap<String, String>,
-    /// The `next` of the page before.
-    pub after: Option<String>,
-    /// How many: 100 by default, and 1000 at most.
-    pub limit: Option<usize>,
-}
-
-pub(crate) async fn list(
-    backend: &Backend,
-    filter: SessionFilter,
-) -> Result<Page<SessionInfo>, Error> {
-    super::describe::check_metadata(&filter.metadata)?;
-    let after = filter.after.map(|cursor| cursor.parse()).transpose();
-    let query = SessionQuery {
-        status: filter.status.map(|status| match status {
-            Status::Idle => store::Status::Idle,
-            Status::Running => store::Status::Running,
-            Status::Waiting => store::Status::Waiting,
-            Status::Failed => store::Status::Failed,
-        }),
-        parent: filter.parent,
-        roots_only: filter.roots_only,
-        metadata: filter.metadata.into_iter().collect(),
-        after: after
-            .map_err(|_| Error::invalid("`after` must be the `next` of an earlier page"))?,
-        limit: check_limit(filter.limit.unwrap_or(100))?,
-    };
-    let page = backend.store.sessions(query).await.map_err(from_store)?;
-    let mut data = Vec::with_capacity(page.rows.len());
-    for row in page.rows {
-        data.push(info_of(backend, row).await?);
-    }
-    Ok(Page { data, next: page.next.map(|next| next.to_string()) })
-}
-
-pub(super) fn check_limit(limit: usize) -> Result<usize, Error> {
-    match limit {
-        1..=MAX_PAGE => Ok(limit),
-        _ => Err(Error::invalid(format!("`limit` must be from 1 to {MAX_PAGE}"))),
     }
 }
 

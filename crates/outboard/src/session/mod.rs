@@ -5,6 +5,7 @@ mod delete;
 mod describe;
 mod fork;
 mod info;
+mod list;
 mod message;
 mod update;
 mod verdict;
@@ -23,8 +24,9 @@ pub use self::create::NewSession;
 pub(crate) use self::create::create;
 pub(crate) use self::delete::{delete, is_being_deleted};
 pub(crate) use self::describe::title_from;
-pub(crate) use self::info::list;
-pub use self::info::{Page, SandboxSummary, SessionFilter, SessionInfo, Status, Usage};
+pub use self::info::{SandboxSummary, SessionInfo, Status, Usage};
+pub(crate) use self::list::list;
+pub use self::list::{Page, SessionFilter};
 pub use self::message::{Answer, Message, WhenBusy};
 pub use self::update::SessionUpdate;
 pub(crate) use self::verdict::Verdict;
@@ -33,7 +35,7 @@ use crate::event::{attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Post, Seat};
 use crate::sandboxes::from_repo;
-use crate::{Agent, Error, Event, EventKind, Events, Follower, Tool, cluster};
+use crate::{Agent, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Tool, cluster};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -54,12 +56,12 @@ impl Session {
         Self { backend, seat, functions, known: Arc::new(known.into()) }
     }
 
-    /// Its id, by which [`Outboard::get`](crate::Outboard::get) finds it again.
+    /// Its id, by which [`Outboard::get_session`](crate::Outboard::get_session) finds it again.
     pub fn id(&self) -> &str {
         &self.seat.id
     }
 
-    /// Supplies a function that the session was made with, to a handle from [`Outboard::get`](crate::Outboard::get).
+    /// Supplies a function that the session was made with, to a handle from [`Outboard::get_session`](crate::Outboard::get_session).
     ///
     /// Functions can't be stored. One from [`Builder::tool`](crate::Builder::tool) is always at hand.
     #[must_use]
@@ -186,8 +188,8 @@ impl Session {
     }
 
     /// Reads up to `limit` stored events; 1000 at most. The page's `next` is a `seq` to go on from.
-    pub async fn events(&self, which: Events, limit: usize) -> Result<Page<Event>, Error> {
-        read_events(&self.backend, self.id(), which, info::check_limit(limit)?).await
+    pub async fn events(&self, which: EventRange, limit: usize) -> Result<Page<Event>, Error> {
+        read_events(&self.backend, self.id(), which, list::check_limit(limit)?).await
     }
 
     /// Follows its events after the `seq` given (0 for all), past and future.
@@ -195,11 +197,11 @@ impl Session {
         Follower::new(self.backend.clone(), self.seat.id.clone(), after)
     }
 
-    /// The media type and bytes of an image that an event lists.
-    pub async fn attachment(&self, id: &str) -> Result<(String, Vec<u8>), Error> {
+    /// Reads an image that an event lists.
+    pub async fn attachment(&self, id: &str) -> Result<AttachmentFile, Error> {
         let image = attachment_of(&self.backend, self.id(), id).await?;
         let bytes = image.bytes().ok_or_else(|| Error::damaged("image", "it is not base64"))?;
-        Ok((image.media_type, bytes))
+        Ok(AttachmentFile { media_type: image.media_type, bytes })
     }
 
     /// Its sandbox. Getting the handle starts nothing.

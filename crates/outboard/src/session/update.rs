@@ -95,7 +95,7 @@ pub(super) async fn update(
     functions: &[Tool],
 ) -> Result<(), Error> {
     let SessionUpdate { title, metadata: labels, limits, approval, repo_token, env } = update;
-    let _turn = backend.turns.take(format!("update {id}")).await;
+    let _lock = backend.locks.take(format!("update {id}")).await;
     let row = backend.row(id).await?;
     let changes_rules = limits.is_some() || !approval.is_empty();
     let changes_settings = changes_rules || repo_token.is_some();
@@ -138,7 +138,7 @@ pub(super) async fn update(
                 .repo
                 .ok_or_else(|| Error::invalid("the session has no `repo` to set a token for"))?;
             let repo = repo.redacted().token(token);
-            repo.validate().map_err(from_repo)?;
+            outboard_repo::validate(&repo).map_err(from_repo)?;
             settings.agent.repo = Some(repo);
         }
         settings.check()?;

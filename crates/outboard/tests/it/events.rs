@@ -1,4 +1,4 @@
-use outboard::{DeltaKind, ErrorKind, EventKind, Events, Message, NewSession, Update};
+use outboard::{DeltaKind, ErrorKind, EventKind, EventRange, Message, NewSession, Update};
 use outboard_testkit::{Answer, Conversation, Gate, Point, Steps};
 use serde_json::json;
 
@@ -92,7 +92,8 @@ async fn pages_cover_the_events_exactly_in_both_directions() {
     for limit in 1..=14 {
         let (mut forward, mut next) = (Vec::new(), Some("0".to_owned()));
         while let Some(cursor) = next {
-            let page = session.events(Events::After(cursor.parse().unwrap()), limit).await.unwrap();
+            let page =
+                session.events(EventRange::After(cursor.parse().unwrap()), limit).await.unwrap();
             assert!(page.data.len() <= limit);
             forward.extend(page.data);
             next = page.next;
@@ -100,7 +101,7 @@ async fn pages_cover_the_events_exactly_in_both_directions() {
         let (mut backward, mut next) = (Vec::new(), Some(u64::MAX.to_string()));
         while let Some(cursor) = next {
             let page =
-                session.events(Events::Before(cursor.parse().unwrap()), limit).await.unwrap();
+                session.events(EventRange::Before(cursor.parse().unwrap()), limit).await.unwrap();
             backward.splice(0..0, page.data);
             next = page.next;
         }
@@ -114,7 +115,14 @@ async fn a_follower_sees_what_another_process_does_and_ends_with_the_session() {
     let session = rig.session(agent()).await;
     let mut follower = session.follow(0);
     follower.next_event().await.unwrap();
-    rig.second().await.get(session.id()).await.unwrap().ask("from elsewhere").await.unwrap();
+    rig.second()
+        .await
+        .get_session(session.id())
+        .await
+        .unwrap()
+        .ask("from elsewhere")
+        .await
+        .unwrap();
     while !matches!(soon(follower.next_event()).await.unwrap().kind, EventKind::TurnEnded { .. }) {}
 
     session.delete().await.unwrap();
@@ -136,7 +144,7 @@ async fn images_are_shrunk_for_the_model_and_kept_as_attachments() {
 
     let sent = event(&session, json!({"type": "user.message"})).await;
     let found = session.attachment(sent["attachments"][0]["id"].as_str().unwrap()).await.unwrap();
-    assert_eq!(found, ("image/png".to_owned(), png(30, 20)));
+    assert_eq!((found.media_type, found.bytes), ("image/png".to_owned(), png(30, 20)));
     let read = event(&session, json!({"type": "tool.finished"})).await;
     session.attachment(read["attachments"][0]["id"].as_str().unwrap()).await.unwrap();
     for wrong in ["att_1_0", "att_0_0", "att_99999999999_0", "../x"] {

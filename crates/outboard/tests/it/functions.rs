@@ -92,7 +92,7 @@ async fn sessions_keep_their_own_functions_of_the_same_name() {
             && bob.ask("who").await.unwrap().contains("second")
     );
 
-    let found = rig.outboard.get(ann.id()).await.unwrap();
+    let found = rig.outboard.get_session(ann.id()).await.unwrap();
     let found = found.with_tool(tool("me", async || "again".into()));
     assert!(found.ask("who").await.unwrap().contains("again"));
     rig.finish().await;
@@ -131,7 +131,7 @@ async fn after_a_crash_only_a_function_that_is_safe_to_repeat_runs_again() {
 
         rig.outboard.close().await;
         rig.outboard = rig.second().await;
-        let session = rig.outboard.get(session.id()).await.unwrap().with_tool(charge);
+        let session = rig.outboard.get_session(session.id()).await.unwrap().with_tool(charge);
         session.resume().await.unwrap();
         assert_eq!(soon(session.wait()).await.unwrap().status, Status::Idle);
         assert!(outputs(&session).await[0].contains(told), "{:?}", outputs(&session).await);

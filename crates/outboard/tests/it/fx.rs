@@ -340,7 +340,7 @@ async fn a_missing_module_is_refused_and_a_faulty_one_fails_turns_until_it_is_me
     outboard.close().await;
 
     let older = OLD(Outboard::builder(rig.data()).variables(rig.model.env())).open().await.unwrap();
-    let session = older.get(session.id()).await.unwrap();
+    let session = older.get_session(session.id()).await.unwrap();
     assert!(failure(&session, "three").await.contains("another generation"));
     older.close().await;
     rig.finish().await;

@@ -108,7 +108,7 @@ async fn scenario(agent: Agent) {
     session.send(Message::new("cue-queued").when_busy(WhenBusy::Queue)).await.unwrap();
     rig.outboard.close().await;
     rig.outboard = rig.second().await;
-    let session = rig.outboard.get(session.id()).await.unwrap();
+    let session = rig.outboard.get_session(session.id()).await.unwrap();
     let_go(&session, "c").await;
     sh(&session, "until [ -e c.done ]; do sleep 0.02; done").await;
     session.resume().await.unwrap();

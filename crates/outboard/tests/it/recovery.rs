@@ -38,7 +38,7 @@ async fn a_command_whose_sandbox_ended_with_the_backend_is_not_run_again() {
     until_held(&session, "a").await;
     rig.outboard.close().await;
     rig.outboard = rig.second().await;
-    let session = rig.outboard.get(session.id()).await.unwrap();
+    let session = rig.outboard.get_session(session.id()).await.unwrap();
     session.sandbox().await.unwrap().sleep().await.unwrap();
     session.resume().await.unwrap();
 
@@ -58,7 +58,7 @@ async fn a_live_session_belongs_to_one_process_and_passes_on_when_that_ends() {
 
     let other = rig.second().await;
     other.recover().await.unwrap();
-    let seen = other.get(session.id()).await.unwrap();
+    let seen = other.get_session(session.id()).await.unwrap();
     assert_eq!(seen.info().await.unwrap().status, Status::Running);
     for refused in [
         seen.send("mine").await.map(drop),
@@ -81,7 +81,7 @@ async fn a_live_session_belongs_to_one_process_and_passes_on_when_that_ends() {
 async fn two_processes_can_take_turns_with_an_idle_session() {
     let rig = Rig::new(Answer::text("ok")).await;
     let here = rig.session(agent()).await;
-    let there = rig.second().await.get(here.id()).await.unwrap();
+    let there = rig.second().await.get_session(here.id()).await.unwrap();
     for session in [&here, &there, &here, &there] {
         assert_eq!(session.ask("hello").await.unwrap(), "ok");
     }
@@ -156,7 +156,7 @@ async fn neither_shutting_down_nor_a_look_at_its_sandbox_goes_on_with_a_turn() {
     rig.outboard.shut_down().await;
 
     rig.outboard = rig.second().await;
-    let session = rig.outboard.get(session.id()).await.unwrap();
+    let session = rig.outboard.get_session(session.id()).await.unwrap();
     assert_eq!(session.info().await.unwrap().sandbox.state.as_str(), "asleep");
     let files = session.sandbox().await.unwrap().exec("ls").await.unwrap();
     assert_eq!((&*files.stdout, rig.outboard.stats().live_sessions), ("a.runs\n", 0));
@@ -181,7 +181,7 @@ async fn prices_that_are_added_to_the_config_count_against_the_budget_of_an_old_
         .variables(rig.model.env())
         .model("compat/mine", priced);
     rig.outboard = builder.open().await.unwrap();
-    let session = rig.outboard.get(session.id()).await.unwrap();
+    let session = rig.outboard.get_session(session.id()).await.unwrap();
     session.update(budget()).await.unwrap();
     session.ask("hello").await.unwrap();
     assert_eq!(session.ask("hello").await.unwrap_err().code(), "cost_limit");

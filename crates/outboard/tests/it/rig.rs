@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use outboard::{Agent, Builder, Event, EventKind, Events, Outboard, Session};
+use outboard::{Agent, Builder, Event, EventKind, EventRange, Outboard, Session};
 use outboard_testkit::{Answer, Api, ModelServer, Script};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -45,7 +45,7 @@ impl Rig {
         self.outboard.close().await;
         self.outboard = self.second().await;
         self.outboard.recover().await.unwrap();
-        self.outboard.get(session.id()).await.unwrap()
+        self.outboard.get_session(session.id()).await.unwrap()
     }
 
     pub(crate) async fn session(&self, agent: Agent) -> Session {
@@ -93,7 +93,7 @@ pub(crate) async fn history(session: &Session) -> Vec<Event> {
     let mut events: Vec<Event> = Vec::new();
     loop {
         let page = session
-            .events(Events::After(events.last().map_or(0, |last| last.seq)), 1000)
+            .events(EventRange::After(events.last().map_or(0, |last| last.seq)), 1000)
             .await
             .unwrap();
         events.extend(page.data);

@@ -13,7 +13,7 @@ fn delegate(tasks: &[&str]) -> Answer {
 async fn children(rig: &Rig, parent: &Session) -> Vec<Session> {
     let mut found = Vec::new();
     for started in all(parent, "subagent.started").await {
-        found.push(rig.outboard.get(started["child"].as_str().unwrap()).await.unwrap());
+        found.push(rig.outboard.get_session(started["child"].as_str().unwrap()).await.unwrap());
     }
     found
 }
@@ -106,7 +106,7 @@ async fn a_subagent_has_its_parents_approvals() {
         .await
         .unwrap();
     let child = event(&session, json!({"type": "subagent.started"})).await;
-    let child = rig.outboard.get(child["child"].as_str().unwrap()).await.unwrap();
+    let child = rig.outboard.get_session(child["child"].as_str().unwrap()).await.unwrap();
     let call = event(&child, json!({"type": "tool.waiting"})).await;
     child.answer(call["call"].as_str().unwrap(), outboard::Answer::approve()).await.unwrap();
     assert_eq!(turn_end(&session, 1).await["reason"], "done");
@@ -246,7 +246,7 @@ async fn whatever_ends_a_subagents_wait_after_a_restart_ends_its_parents_too() {
     ] {
         let (session, calls) = waiting_family(&rig, "single").await;
         let session = rig.restart(&session).await;
-        let child = rig.outboard.get(calls[0].0.id()).await.unwrap();
+        let child = rig.outboard.get_session(calls[0].0.id()).await.unwrap();
         let rule = outboard::SessionUpdate::default().approval("pay", Approval::Deny);
         let ended = match how {
             "deny" => child.answer(&calls[0].1, outboard::Answer::deny(None)).await,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use outboard_repo::{Repo, Workspaces};
+use outboard_repo::{Repo, Workspaces, validate};
 
 use crate::fixture::{World, assert_fails, passes_with, sh};
 
@@ -90,7 +90,7 @@ async fn options_that_git_would_misread_are_refused() {
         "a\nb",
         "https:///a",
     ] {
-        assert_fails(Repo::new(url).validate(), "invalid_input", "`repo.url`");
+        assert_fails(validate(&Repo::new(url)), "invalid_input", "`repo.url`");
     }
     let world = World::with(&[]);
     for name in ["--all", "+main", "a..b", "main:other", "main~1", "*", "a b", "a.lock", "@{1}"] {
@@ -102,7 +102,7 @@ async fn options_that_git_would_misread_are_refused() {
         "`repo.author`",
     );
     assert_fails(
-        Repo::new("https://host/a").token("a\nhost=b").validate(),
+        validate(&Repo::new("https://host/a").token("a\nhost=b")),
         "invalid_input",
         "`repo.token`",
     );

@@ -36,7 +36,7 @@ export class SessionList extends EventTarget {
     this.#following.abort();
     this.#following = within(this.#signal);
     follow({
-      path: () => `sessions?root=true&limit=${this.#limit}`,
+      path: () => `sessions?roots_only=true&limit=${this.#limit}`,
       purpose: "list",
       signal: this.#following.signal,
       onItem: (/** @type {Page<Session>} */ page) => {

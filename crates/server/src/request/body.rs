@@ -41,19 +41,19 @@ fn bounded(app: &App, body: Body, what: &'static str, limit: u64) -> Result<Chun
     if body.size_hint().lower() > limit {
         return Err(too_large());
     }
-    let stall_time = app.limits.stall_time;
+    let stall_timeout = app.limits.stall_timeout;
     let chunks =
         stream::try_unfold((body.into_data_stream(), limit), move |(mut body, room)| async move {
             let stalled = |_| {
                 let message =
-                    format!("nothing more of {what} came for {stall_time:?}; send it again");
+                    format!("nothing more of {what} came for {stall_timeout:?}; send it again");
                 ApiError::new(StatusCode::REQUEST_TIMEOUT, "stalled", message)
             };
             let broken = |_| {
                 let message = format!("{what} was cut short; send it again");
                 ApiError::new(StatusCode::BAD_REQUEST, "cut_short", message)
             };
-            let next = timeout(stall_time, body.try_next()).await.map_err(stalled)?;
+            let next = timeout(stall_timeout, body.try_next()).await.map_err(stalled)?;
             let Some(chunk) = next.map_err(broken)? else { return Ok(None) };
             let room = room.checked_sub(chunk.len() as u64).ok_or_else(too_large)?;
             Ok(Some((chunk, (body, room))))

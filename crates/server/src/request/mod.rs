@@ -47,7 +47,7 @@ impl FromRequestParts<Shared> for InSession {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        Ok(Self(app.outboard.get(&path_parameter(parts, 0).await?).await?))
+        Ok(Self(app.outboard.get_session(&path_parameter(parts, 0).await?).await?))
     }
 }
 

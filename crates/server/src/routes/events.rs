@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::stream;
-use outboard::{Event, Events, Page, Update};
+use outboard::{Event, EventRange, Page, Update};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -47,7 +47,7 @@ pub(super) async fn read(
                 "`before` reads back through the past, so it takes no `after`, `wait` or stream";
             return Err(ApiError::invalid(why));
         }
-        return Ok(OrStream::Once(session.events(Events::Before(before), limit).await?));
+        return Ok(OrStream::Once(session.events(EventRange::Before(before), limit).await?));
     }
     let after = after.unwrap_or_default();
     if streaming.wanted {
@@ -60,19 +60,19 @@ pub(super) async fn read(
         return OrStream::stream(&app, updates);
     }
 
-    let mut page = session.events(Events::After(after), limit).await?;
+    let mut page = session.events(EventRange::After(after), limit).await?;
     if page.data.is_empty() && wait > 0.0 {
         let (_place, mut follower) = (app.open_stream()?, session.follow(after));
         let news = timeout(Duration::from_secs_f64(wait), follower.next_event());
         if let Some(Ok(event)) = app.draining.run_until_cancelled(news).await {
             event?;
-            page = session.events(Events::After(after), limit).await?;
+            page = session.events(EventRange::After(after), limit).await?;
         }
     }
     Ok(OrStream::Once(page))
 }
 
 pub(super) async fn attachment(InSession(session): InSession, Item(id): Item) -> Result<Download> {
-    let (media_type, bytes) = session.attachment(&id).await?;
-    Ok(Download::of(media_type, bytes))
+    let file = session.attachment(&id).await?;
+    Ok(Download::of(file.media_type, file.bytes))
 }

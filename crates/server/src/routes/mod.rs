@@ -39,7 +39,7 @@ pub(crate) fn router(app: &Shared) -> Router {
     declare(&mut routes);
     let router = routes.router.merge(crate::console::router());
     let router = router.method_not_allowed_fallback(wrong_method).fallback(no_route);
-    let router = match app.outboard.is_node() {
+    let router = match app.outboard.cluster().is_some() {
         true => router.layer(from_fn_with_state(app.clone(), forward)),
         false => router,
     };

@@ -84,7 +84,7 @@ struct Conditions {
     /// Only the subagents of this session.
     parent: Option<String>,
     /// If true, only those that are nobody's subagent.
-    root: Option<bool>,
+    roots_only: Option<bool>,
     /// The `next` of the page before.
     after: Option<String>,
     /// How many; 100 by default.
@@ -182,8 +182,9 @@ impl FromRequestParts<Shared> for Filter {
                 return Err(ApiError::invalid(format!("in the query: duplicate field `{name}`")));
             }
         }
-        let Conditions { status, parent, root, after, limit } = parse_query(&rest.finish())?;
-        (filter.status, filter.parent, filter.roots_only) = (status, parent, root == Some(true));
+        let Conditions { status, parent, roots_only, after, limit } = parse_query(&rest.finish())?;
+        (filter.status, filter.parent, filter.roots_only) =
+            (status, parent, roots_only == Some(true));
         (filter.after, filter.limit) = (after, limit);
         Ok(Self(filter))
     }

@@ -40,7 +40,7 @@ fn a_sign_in_link_carries_any_token_in_its_fragment() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_streamed_list_of_sessions_comes_again_when_it_changes() {
     let rig = Rig::plain().await;
-    let mut lists = rig.stream("/v1/sessions?root=true", None).await;
+    let mut lists = rig.stream("/v1/sessions?roots_only=true", None).await;
     assert_eq!(lists.next().await.unwrap().1["data"], json!([]));
     let session = rig.session(json!({"title": "First"})).await;
     assert_eq!(lists.next().await.unwrap().1["data"][0]["title"], "First");

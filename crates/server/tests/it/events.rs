@@ -104,7 +104,7 @@ async fn a_quiet_stream_gets_comments_and_too_many_streams_are_refused() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reader_that_stops_reading_is_dropped_and_the_session_goes_on() {
     let reply = Answer::text("word ".repeat(200));
-    let rig = Rig::limited(reply, |limits| limits.stall_time = Duration::from_secs(2)).await;
+    let rig = Rig::limited(reply, |limits| limits.stall_timeout = Duration::from_secs(2)).await;
     let session = rig.session(json!({"context_window": 100_000_000})).await;
     let _unread = rig.raw(&format!("GET {session}/events"), "accept: text/event-stream\r\n").await;
     rig.poll("/metrics", "outboard_open_streams 1").await;

@@ -21,7 +21,7 @@ fn the_committed_openapi_document_is_current() {
 #[test]
 fn a_token_is_made_once_and_kept_private() {
     let folder = tempfile::tempdir().unwrap();
-    let (token, file) = (Token::kept_in(folder.path()).unwrap(), folder.path().join(Token::FILE));
+    let (token, file) = (Token::kept_in(folder.path()).unwrap(), Token::file_in(folder.path()));
     assert!(token.expose().len() > 60 && !format!("{token:?}").contains(token.expose()));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(Token::kept_in(folder.path()).unwrap().expose(), token.expose());

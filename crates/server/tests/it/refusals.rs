@@ -131,7 +131,7 @@ async fn an_answer_that_comes_before_the_body_says_that_the_connection_ends() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_that_stalls_is_dropped() {
     let rig = Rig::limited(Steps::new(), |limits| {
-        (limits.header_time, limits.stall_time) =
+        (limits.header_timeout, limits.stall_timeout) =
             (Duration::from_secs(2), Duration::from_millis(10));
     })
     .await;

@@ -55,7 +55,7 @@ impl Rig {
         let outboard =
             self.backend().default_model(Api::Messages.model()).agent("reviewer", reviewer);
         let outboard = outboard.open().await.unwrap();
-        assert_eq!(outboard.is_node(), !module_path!().contains("on_sqlite"));
+        assert_eq!(outboard.cluster().is_some(), !module_path!().contains("on_sqlite"));
         let server = Server::new(outboard, Token::new(TOKEN).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         self.client.url = format!("http://{}", listener.local_addr().unwrap());

@@ -54,12 +54,12 @@ async fn lists_are_filtered_and_paged() {
         let list = rig.get(&format!("/v1/sessions?{query}")).await.list();
         list.iter().map(|session| session["title"].clone()).collect()
     };
-    assert_eq!(titles("root=true").await, ["d", "c", "b", "a"]);
+    assert_eq!(titles("roots_only=true").await, ["d", "c", "b", "a"]);
     assert_eq!(titles("metadata.team=x+y&status=idle").await, ["c", "a"]);
     assert_eq!(titles(&parent.replace("/v1/sessions/", "parent=")).await, ["look"]);
     assert!(titles("status=running").await.is_empty());
-    let next = rig.get("/v1/sessions?root=true&limit=3").await.json(200)["next"].take();
-    assert_eq!(titles(&format!("root=true&after={}", next.as_str().unwrap())).await, ["a"]);
+    let next = rig.get("/v1/sessions?roots_only=true&limit=3").await.json(200)["next"].take();
+    assert_eq!(titles(&format!("roots_only=true&after={}", next.as_str().unwrap())).await, ["a"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,7 +2,7 @@
 
 use outboard::Effort;
 
-use crate::client::sandboxes::is_id;
+use crate::client::is_id;
 use crate::terminal::{Line, Style};
 
 #[derive(Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! What is shown first: which session this is, and how its last turns went.
 
-use outboard::{Error, EventKind, Events, SessionInfo};
+use outboard::{Error, EventKind, EventRange, SessionInfo};
 
 use super::transcript::said;
 use super::{markdown, note};
@@ -27,7 +27,7 @@ pub(super) async fn recap(
     if info.turn == 0 {
         return Ok(lines);
     }
-    let events = client.events(&info.id, Events::Before(info.last_seq + 1), EVENTS).await?.data;
+    let events = client.events(&info.id, EventRange::Before(info.last_seq + 1), EVENTS).await?.data;
     let turns = events.chunk_by(|one, other| one.turn == other.turn);
     let turns: Vec<_> = turns.filter(|events| events[0].turn > 0).collect();
     let turns = &turns[turns.len().saturating_sub(TURNS)..];

@@ -33,7 +33,7 @@ impl Status {
             is_compacting: false,
             is_cancelling: false,
             is_offline: false,
-            usage: info.total_usage,
+            usage: info.total_usage.clone(),
             context: 0,
             sandbox: info.sandbox.state,
             starting: None,

@@ -1,5 +1,5 @@
 use clap::Args;
-use outboard::{EndReason, Event, EventKind, Events, SessionInfo, Update};
+use outboard::{EndReason, Event, EventKind, EventRange, SessionInfo, Update};
 use serde::Serialize;
 
 use crate::client::{self, Client};
@@ -32,7 +32,8 @@ impl Show {
         let info = client::find(client, &self.id).await?;
         let (mut events, mut before) = (Vec::new(), info.last_seq + 1);
         while let wanted @ 1.. = self.tail.unwrap_or(usize::MAX).saturating_sub(events.len()) {
-            let page = client.events(&info.id, Events::Before(before), wanted.min(1000)).await?;
+            let page =
+                client.events(&info.id, EventRange::Before(before), wanted.min(1000)).await?;
             let oldest = page.next.and(page.data.first().map(|event| event.seq));
             events.extend(page.data.into_iter().rev());
             let Some(oldest) = oldest else { break };

@@ -40,7 +40,7 @@ const MAX_TOOLS: usize = 64;
 const MAX_INSTRUCTIONS: usize = 64 << 10;
 
 /// What a module of fx supports.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct FxModule {
     /// Its file.

@@ -1,0 +1,71 @@
+use std::fmt;
+use std::sync::Arc;
+
+use outboard_store as store;
+
+use super::{DatabaseInfo, Node};
+use crate::Error;
+use crate::backend::Backend;
+use crate::error::from_store;
+
+/// The backends that share one PostgreSQL database, as one of them sees them.
+///
+/// Sessions need none of this. It is for a server, which must pass some requests on to other nodes.
+#[derive(Clone)]
+pub struct Cluster {
+    backend: Arc<Backend>,
+    node: Arc<Node>,
+}
+
+impl Cluster {
+    pub(crate) fn of(backend: &Arc<Backend>) -> Option<Self> {
+        Some(Self { node: backend.node.clone()?, backend: backend.clone() })
+    }
+
+    /// Tells the other nodes where this one takes requests.
+    ///
+    /// They then leave it its sessions and sandboxes for as long as it lives.
+    pub async fn serve_at(&self, address: &str) -> Result<(), Error> {
+        self.node.announce(|next| next.address = Some(address.to_owned())).await.map_err(from_store)
+    }
+
+    /// The [address](Self::serve_at) of the other node that looks after this session or sandbox.
+    /// `None` means that this one does, and it takes the session or sandbox if nobody has it.
+    ///
+    /// Only that node can use the sandbox, and update, fork or delete the session.
+    pub async fn node_for(&self, id: &str) -> Result<Option<String>, Error> {
+        let session = match id.starts_with("ses_") {
+            true => self.backend.store.session(id).await.map_err(from_store)?,
+            false => None,
+        };
+        let sandbox = session.as_ref().map_or(id, |row| &row.sandbox);
+        // The holder may die between the two questions.
+        for _ in 0..2 {
+            match self.backend.claim(sandbox).await {
+                Ok(_) | Err(store::Error::Missing) => return Ok(None),
+                Err(store::Error::Owned) => {}
+                Err(error) => return Err(from_store(error)),
+            }
+            if let Some(address) = self.node.cluster().address(sandbox).await.map_err(from_store)? {
+                return Ok(Some(address));
+            }
+        }
+        Err(from_store(store::Error::Owned))
+    }
+
+    /// The value that any node first proposed under this name.
+    pub async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
+        self.node.cluster().agree(&format!("user {name}"), proposal).await.map_err(from_store)
+    }
+
+    /// Examines the database.
+    pub async fn database(&self) -> Result<DatabaseInfo, Error> {
+        self.node.cluster().vitals().await.map(DatabaseInfo::of).map_err(from_store)
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").finish_non_exhaustive()
+    }
+}

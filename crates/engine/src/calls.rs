@@ -36,6 +36,9 @@ pub enum AnswerError {
     /// A yes or a no was given for a call that needs a result.
     #[error("that call waits for its result; answer with `output`")]
     NeedsResult,
+    /// A second yes or no was given for a call that now needs a result.
+    #[error("that call has been approved already, and waits for its result")]
+    AlreadyApproved,
 }
 
 /// What the host is doing for a call.
@@ -59,10 +62,12 @@ impl Engine {
 
     /// Whether this answer would be taken now.
     pub fn check_answer(&self, call: CallId, answer: &Answer) -> Result<(), AnswerError> {
-        match (self.state.call(call).map(|call| &call.stage), matches!(answer, Answer::Result(_))) {
-            (Some(Stage::Waiting(WaitingOn::Approval)), true) => Err(AnswerError::NeedsApproval),
-            (Some(Stage::Waiting(WaitingOn::Client)), false) => Err(AnswerError::NeedsResult),
-            (Some(Stage::Waiting(_)), _) => Ok(()),
+        let call = self.state.call(call).ok_or(AnswerError::NotWaiting)?;
+        match (&call.stage, matches!(answer, Answer::Result(_))) {
+            (Stage::Waiting(WaitingOn::Approval), true) => Err(AnswerError::NeedsApproval),
+            (Stage::Waiting(_), false) if call.was_approved => Err(AnswerError::AlreadyApproved),
+            (Stage::Waiting(WaitingOn::Client), false) => Err(AnswerError::NeedsResult),
+            (Stage::Waiting(_), _) => Ok(()),
             _ => Err(AnswerError::NotWaiting),
         }
     }
@@ -204,7 +209,8 @@ pub(crate) fn open(seq: u64, reply: &Reply, tools: &[ToolSpec]) -> Vec<OpenCall>
                 )
             }),
         };
-        OpenCall { id: CallId::new(seq, index), name: call.name.clone(), input, stage: Stage::New }
+        let (id, name) = (CallId::new(seq, index), call.name.clone());
+OpenCall { id, name, input, stage: Stage::New, was_approved: false }
     });
     calls.collect()
 }

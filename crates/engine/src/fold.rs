@@ -107,6 +107,7 @@ pub(crate) struct OpenCall {
     /// Its input, or what to tell the model of why it cannot run.
     pub(crate) input: Result<Value, String>,
     pub(crate) stage: Stage,
+    pub(crate) was_approved: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -291,6 +292,7 @@ impl State {
 
     fn set_stage(&mut self, id: CallId, stage: Stage) {
         if let Some(call) = self.calls.get_mut(id.index()).filter(|call| call.id == id) {
+            call.was_approved |= stage == Stage::Approved;
             call.stage = stage;
         }
     }

@@ -57,7 +57,9 @@ impl Standing<'_> {
 
 pub(crate) fn check_answer(engine: &Engine, call: CallId, answer: &Answer) -> Result<(), Error> {
     engine.check_answer(call, answer).map_err(|problem| match problem {
-        AnswerError::NotWaiting => not_waiting(),
+        AnswerError::NotWaiting | AnswerError::AlreadyApproved => {
+            Error::conflict("not_waiting", problem.to_string())
+        }
         _ => Error::invalid(problem.to_string()),
     })
 }

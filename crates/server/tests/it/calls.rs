@@ -61,3 +61,18 @@ async fn a_client_tool_gets_its_result_from_the_caller() {
         rig.event(&session, result).await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_second_approval_is_a_conflict_while_a_client_tool_waits_for_its_result() {
+    let rig = Rig::new(Steps::new().on("go", [Answer::call("order", json!({}))])).await;
+    let tool = json!({"name": "order", "description": "Orders", "input_schema": {}});
+    let agent = json!({"client_tools": [tool], "approval": {"*": "ask"}, "message": "go"});
+    let (session, call) = waiting(&rig, agent).await;
+    rig.post(&call, json!({"approve": true})).await.json(202);
+    rig.event(&session, json!({"type": "tool.waiting", "on": "client"})).await;
+    for approve in [true, false] {
+        rig.post(&call, json!({"approve": approve})).await.refused(409, "approved already");
+    }
+    rig.post(&call, json!({"output": "sent"})).await.json(202);
+    assert_eq!(rig.ended(&session, 1).await, "done");
+}

@@ -1,10 +1,10 @@
 // Signs in, and shows the page that the address names.
 
-import { account, setToken, signIn } from "./api/client.js";
+import { account, redeem, setToken, signIn } from "./api/client.js";
 import { connection } from "./api/live.js";
 import { fill, h, watch, within } from "./dom.js";
 import { recall } from "./preferences.js";
-import { currentPlace, takeToken } from "./route.js";
+import { currentPlace, takeSecret } from "./route.js";
 import { SessionList } from "./session/list.js";
 import { newSessionPage } from "./views/new-session.js";
 import { describe } from "./views/notices.js";
@@ -56,9 +56,10 @@ function workspace(signal) {
 
 /** A link's token is tried before it is kept, so that a bad link signs nobody out. */
 async function followLink() {
-  const token = takeToken();
-  if (token === null) return false;
-  await signIn(token).catch((error) => show(describe(error)));
+  const secret = takeSecret();
+  if (secret === null) return false;
+  const signingIn = secret.code === null ? signIn(secret.token ?? "") : redeem(secret.code);
+  await signingIn.catch((error) => show(describe(error)));
   return true;
 }
 

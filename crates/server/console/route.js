@@ -14,11 +14,11 @@ export function currentPlace() {
   return { page: session ? "session" : location.hash === "#/new" ? "new" : "home", session, tab };
 }
 
-/** The token of a sign-in link, which this removes from the address and the tab's history. */
-export function takeToken() {
-  if (!location.hash.startsWith("#token=")) return null;
+/** The code or token of a sign-in link, which this removes from the address and the tab's history. */
+export function takeSecret() {
+  if (!/^#(code|token)=/.test(location.hash)) return null;
   const fields = new URLSearchParams(location.hash.slice(1));
   const session = fields.get("session");
   history.replaceState(null, "", session ? sessionLink(session) : "#/");
-  return fields.get("token");
+  return { code: fields.get("code"), token: fields.get("token") };
 }

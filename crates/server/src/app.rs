@@ -8,12 +8,14 @@ use tokio_util::task::TaskTracker;
 
 use crate::error::{ApiError, Result};
 use crate::metrics::Requests;
+use crate::sign_in::Codes;
 use crate::{Limits, Token};
 
 /// What all requests share.
 pub(crate) struct App {
     pub outboard: Outboard,
     pub token: Token,
+    pub codes: Codes,
     pub limits: Limits,
     pub requests: Requests,
     /// Ends the streams when the server stops.
@@ -28,11 +30,12 @@ pub(crate) type Shared = Arc<App>;
 pub(crate) type State = axum::extract::State<Shared>;
 
 impl App {
-    pub(crate) fn new(outboard: Outboard, token: Token, limits: Limits) -> Shared {
+    pub(crate) fn new(outboard: Outboard, token: Token, codes: Codes, limits: Limits) -> Shared {
         let stream_places = limits.open_streams.min(Semaphore::MAX_PERMITS);
         Arc::new(Self {
             outboard,
             token,
+            codes,
             limits,
             requests: Requests::default(),
             draining: CancellationToken::new(),

@@ -3,13 +3,14 @@
 use axum::Router;
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rust_embed::Embed;
 
 use crate::app::Shared;
 use crate::error::{ApiError, Result};
+use crate::sign_in;
 
 /// The page shows hostile text and holds the operator's token. So only its own files run, nothing
 /// loads from elsewhere, no string can become markup, and no other page can frame it.
@@ -33,7 +34,10 @@ const GUARDS: [(HeaderName, &str); 7] = [
 struct Files;
 
 pub(crate) fn router() -> Router<Shared> {
-    Router::new().route("/", get(file)).route("/console/{*path}", get(file))
+    Router::new()
+        .route("/", get(file))
+        .route("/console/sign-in", post(sign_in::redeem))
+        .route("/console/{*path}", get(file))
 }
 
 async fn file(uri: Uri, headers: HeaderMap) -> Result<Response> {

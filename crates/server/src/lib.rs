@@ -28,6 +28,7 @@ mod reply;
 mod request;
 mod routes;
 mod server;
+mod sign_in;
 mod socket;
 mod token;
 mod unread;

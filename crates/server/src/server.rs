@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Shared};
+use crate::sign_in::Codes;
 use crate::socket::Socket;
 use crate::{Limits, Token, node_url, routes};
 
@@ -23,6 +24,7 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Server {
     outboard: Outboard,
     token: Token,
+    codes: Codes,
     limits: Limits,
     node_url: Option<String>,
 }
@@ -30,7 +32,7 @@ pub struct Server {
 impl Server {
     /// A server that demands `token`.
     pub fn new(outboard: Outboard, token: Token) -> Self {
-        Self { outboard, token, limits: Limits::default(), node_url: None }
+        Self { outboard, token, codes: Codes::default(), limits: Limits::default(), node_url: None }
     }
 
     /// Sets other limits.
@@ -43,6 +45,12 @@ impl Server {
     /// The default is the address at which it listens or, for `0.0.0.0`, the machine's only one.
     pub fn node_url(self, url: impl Into<String>) -> Self {
         Self { node_url: Some(url.into()), ..self }
+    }
+
+    /// A new link that opens this server's console at `url`, signed in. It works once, and is as
+    /// secret as the token until then.
+    pub fn sign_in_link(&self, url: &str) -> String {
+        self.codes.link(url)
     }
 
     /// The API's OpenAPI 3.1 document, as JSON.
@@ -62,7 +70,7 @@ impl Server {
         if let (Some(cluster), Ok(listening)) = (self.outboard.cluster(), listener.local_addr()) {
             cluster.serve_at(&node_url::choose(self.node_url.as_deref(), listening)?).await?;
         }
-        let app = App::new(self.outboard, self.token, self.limits);
+        let app = App::new(self.outboard, self.token, self.codes, self.limits);
         let (router, over) = (routes::router(&app), CancellationToken::new());
         let _ends_connections = over.clone().drop_guard();
         let accept = async {

@@ -61,11 +61,9 @@ impl Token {
         &self.0
     }
 
-    /// A link that opens the console of the server at `url`, signed in. It is as secret as the
-    /// token, which travels in the fragment and so reaches no server's or proxy's log.
-    pub fn sign_in_link(&self, url: &str) -> String {
-        let token: String = form_urlencoded::byte_serialize(self.0.as_bytes()).collect();
-        format!("{}/#token={token}", url.trim_end_matches('/'))
+    pub(crate) fn random() -> Self {
+        let random = || uuid::Uuid::new_v4().simple();
+        Self(format!("ob_{}{}", random(), random()))
     }
 
     /// Whether this value of an `Authorization` header carries it.
@@ -79,8 +77,7 @@ impl Token {
 
 /// The file appears whole or not at all, and of two servers that start together the first wins.
 fn make(folder: &Path, path: &Path) -> io::Result<()> {
-    let random = || uuid::Uuid::new_v4().simple();
-    let file = draft(folder, &format!("ob_{}{}", random(), random()))?;
+    let file = draft(folder, Token::random().expose())?;
     match file.persist_noclobber(path) {
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),

@@ -24,7 +24,7 @@ pub(crate) struct Serve {
     /// Where to listen; port 0 picks a free one [default: 127.0.0.1:7700]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Print the console's sign-in link, which holds the token, although stdout is no terminal
+    /// Print the console's sign-in link, which works once, although stdout is no terminal
     #[arg(long)]
     sign_in_link: bool,
 }
@@ -49,9 +49,10 @@ impl Serve {
                 (token, settings.token_file().display().to_string())
             }
         };
+        let server = Server::new(outboard.clone(), token);
         // What is not a terminal is likely to be a log.
         let console = if self.sign_in_link || io::stdout().is_terminal() {
-            token.sign_in_link(&local_url(address))
+            server.sign_in_link(&local_url(address))
         } else {
             format!("{}/ (--sign-in-link prints a link that signs in)", local_url(address))
         };
@@ -63,7 +64,7 @@ impl Serve {
             tracing::warn!("there is no default model: {error}");
         }
         let node_url = variable("OUTBOARD_NODE_URL").or(settings.server.node_url);
-        let server = node_url.into_iter().fold(Server::new(outboard, token), Server::node_url);
+        let server = node_url.into_iter().fold(server, Server::node_url);
         Ok(server.run(listener, stop).await?)
     }
 }

@@ -36,6 +36,12 @@ export async function signIn(token) {
   setToken(token);
 }
 
+/** @param {string} code From a sign-in link. It works once. */
+export async function redeem(code) {
+  const options = { method: "POST", token: encodeURIComponent(code) || "none" };
+  setToken((await (await request("../console/sign-in", options)).json()).token);
+}
+
 /**
  * @param {string | null} token
  * @param {boolean} [wasRefused]

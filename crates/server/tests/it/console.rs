@@ -1,6 +1,5 @@
 //! The console's files, and what the API does for live views. The binary's tests drive the page.
 
-use outboard_server::Token;
 use outboard_testkit::{Answer, Gate, Point, Reply, Steps};
 use serde_json::json;
 
@@ -29,12 +28,6 @@ async fn no_path_leads_out_of_the_console() {
         let socket = rig.raw(&format!("GET /console/{path}"), "connection: close\r\n").await;
         assert!(rest_of(socket).await.starts_with("HTTP/1.1 404"), "{path}");
     }
-}
-
-#[test]
-fn a_sign_in_link_carries_any_token_in_its_fragment() {
-    let link = Token::new("a b&c#d+").unwrap().sign_in_link("http://host:1/");
-    assert_eq!(link, "http://host:1/#token=a+b%26c%23d%2B");
 }
 
 #[tokio::test(flavor = "multi_thread")]

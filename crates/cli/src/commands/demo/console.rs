@@ -48,7 +48,8 @@ impl Demo {
         let (listener, address) = bind(self.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
         let outboard = self.backend(stage).await?;
         let token = Token::kept_in(stage.data_dir())?;
-        let mut link = token.sign_in_link(&local_url(address));
+        // This token ends with the demo, so its link may be opened any number of times.
+        let mut link = format!("{}/#token={}", local_url(address), token.expose());
         let start = |prompt| {
             outboard.session(NewSession::new(Agent::default()).base(AGENT).message(prompt))
         };

@@ -148,11 +148,11 @@ async fn the_consoles_modules_pass_their_own_tests() {
 }
 
 #[tokio::test]
-async fn the_sign_in_link_goes_to_a_terminal_and_to_a_log_only_if_asked_for() {
+async fn the_sign_in_link_works_once_and_goes_to_a_terminal_and_to_a_log_only_if_asked_for() {
     let mut rig = Rig::new(Steps::new()).await;
     rig.set("OUTBOARD_TOKEN", "a-secret");
     let serve = ["serve", "--listen", "127.0.0.1:0"];
-    Terminal::start(rig.command(serve)).expect("/#token=a-secret").await;
+    Terminal::start(rig.command(serve)).expect("/#code=").await;
     for flag in [None, Some("--sign-in-link")] {
         let mut server = rig.command(serve.into_iter().chain(flag)).spawn().unwrap();
         let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
@@ -160,7 +160,11 @@ async fn the_sign_in_link_goes_to_a_terminal_and_to_a_log_only_if_asked_for() {
         while !printed.contains("The console is at http://127.0.0.1:") {
             printed += &patiently(lines.next_line()).await.unwrap().unwrap();
         }
-        assert_eq!(printed.contains("a-secret"), flag.is_some(), "{printed}");
+        assert_eq!(printed.contains("/#code="), flag.is_some(), "{printed}");
+        assert!(!printed.contains("a-secret"), "{printed}");
+        if flag.is_some() {
+            Scene::play(&rig, "sign-in", printed.rsplit(' ').next().unwrap()).end().await;
+        }
     }
 }
 

@@ -20,15 +20,15 @@ pub(crate) struct ApiError {
 /// Why a request failed.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Error")]
-pub(crate) struct ErrorBody<'a> {
-    error: Detail<'a>,
+pub(crate) struct ErrorBody {
+    error: Detail,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
-struct Detail<'a> {
+struct Detail {
     /// A stable name for the cause.
-    code: &'a str,
+    code: String,
     /// The cause and the next step.
     message: String,
 }
@@ -45,6 +45,12 @@ impl ApiError {
 
     pub(crate) fn not_found(message: impl AsRef<str>) -> Self {
         Error::new(ErrorKind::NotFound, "not_found", input::explain(message.as_ref())).into()
+    }
+
+    pub(crate) fn body(&self) -> ErrorBody {
+        ErrorBody {
+            error: Detail { code: self.cause.code().into(), message: self.cause.to_string() },
+        }
     }
 
     pub(crate) fn internal() -> Self {
@@ -79,8 +85,7 @@ impl From<sandbox::Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let error = Detail { code: self.cause.code(), message: self.cause.to_string() };
-        let mut response = json(self.status, &ErrorBody { error });
+        let mut response = json(self.status, &self.body());
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {

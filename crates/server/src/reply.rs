@@ -10,6 +10,7 @@ use futures_util::{Stream, StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::app::App;
 use crate::error::{ApiError, Result};
@@ -64,7 +65,15 @@ impl<T> OrStream<T> {
         app: &App,
         items: impl Stream<Item = (Option<u64>, impl Serialize)> + Send + 'static,
     ) -> Result<Self> {
-        let place = app.open_stream()?;
+        Ok(Self::stream_at(app, app.open_stream()?, items))
+    }
+
+    /// Like [`Self::stream`], for work that must not begin without its place among the streams.
+    pub(crate) fn stream_at(
+        app: &App,
+        place: OwnedSemaphorePermit,
+        items: impl Stream<Item = (Option<u64>, impl Serialize)> + Send + 'static,
+    ) -> Self {
         let events = items.map(move |(id, item)| {
             let _held = &place;
             let mut event = sse::Event::default();
@@ -79,7 +88,7 @@ impl<T> OrStream<T> {
         let stream = Sse::new(events.map(Ok::<_, Infallible>))
             .keep_alive(KeepAlive::new().interval(app.limits.keep_alive));
         let unbuffered = [(HeaderName::from_static("x-accel-buffering"), "no")];
-        Ok(Self::Stream((unbuffered, stream).into_response()))
+        Self::Stream((unbuffered, stream).into_response())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use outboard::{Error, ErrorKind};
+use outboard::{Error, ErrorKind, Page};
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
@@ -102,6 +102,34 @@ impl Http {
         request: RequestBuilder,
     ) -> Result<T, Error> {
         serde_json::from_slice(&self.bytes(request).await?).map_err(|cause| self.strange(&cause))
+    }
+
+    /// One string of the answer.
+    pub(super) async fn text_field(
+        &self,
+        request: RequestBuilder,
+        name: &str,
+    ) -> Result<String, Error> {
+        let answer: Value = self.json(request).await?;
+        let missing = || self.strange(&format!("there is no `{name}`"));
+        answer[name].as_str().map(str::to_owned).ok_or_else(missing)
+    }
+
+    /// The whole of a list.
+    pub(super) async fn all_pages<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+    ) -> Result<Vec<T>, Error> {
+        let (mut all, mut after) = (Vec::new(), None::<String>);
+        loop {
+            let query = [("limit", Some("1000")), ("after", after.as_deref())];
+            let page: Page<T> = self.json(self.request(Method::GET, path).query(&query)).await?;
+            all.extend(page.data);
+            if page.next.is_none() {
+                return Ok(all);
+            }
+            after = page.next;
+        }
     }
 
     /// The whole body of the answer. Each attempt carries the same idempotency key.

@@ -4,6 +4,7 @@ mod embedded;
 mod http;
 mod remote;
 pub(crate) mod sandboxes;
+mod sse;
 mod stream;
 
 use async_trait::async_trait;

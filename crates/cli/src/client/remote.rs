@@ -29,7 +29,7 @@ impl Client for Remote {
         body.extend(set_fields(
             agent.map_err(|e| Error::new(ErrorKind::Invalid, "invalid_input", e.to_string()))?,
         ));
-        self.text_field(self.0.request(Method::POST, &["sessions"]).json(&body), "id").await
+        self.0.text_field(self.0.request(Method::POST, &["sessions"]).json(&body), "id").await
     }
 
     async fn list(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error> {
@@ -66,7 +66,7 @@ impl Client for Remote {
     }
 
     async fn send(&self, id: &str, message: Message) -> Result<String, Error> {
-        self.text_field(self.post(id, "messages").json(&message_body(message)), "id").await
+        self.0.text_field(self.post(id, "messages").json(&message_body(message)), "id").await
     }
 
     async fn answer(&self, id: &str, call: &str, answer: Answer) -> Result<(), Error> {
@@ -123,7 +123,7 @@ impl Client for Remote {
 
     async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error> {
         let body = set_fields(json!({"branch": branch, "message": message}));
-        self.text_field(self.post(id, "push").json(&body), "commit").await
+        self.0.text_field(self.post(id, "push").json(&body), "commit").await
     }
 
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error> {
@@ -143,7 +143,7 @@ impl Client for Remote {
     }
 
     async fn models(&self) -> Result<Vec<Model>, Error> {
-        sandboxes::remote::all_pages(&self.0, &["models"]).await
+        self.0.all_pages(&["models"]).await
     }
 
     fn is_server(&self) -> bool {
@@ -154,12 +154,6 @@ impl Client for Remote {
 impl Remote {
     fn post(&self, id: &str, action: &str) -> RequestBuilder {
         self.0.request(Method::POST, &["sessions", id, action])
-    }
-
-    async fn text_field(&self, request: RequestBuilder, name: &str) -> Result<String, Error> {
-        let answer: Value = self.0.json(request).await?;
-        let missing = || self.0.strange(&format!("no `{name}`"));
-        answer[name].as_str().map(str::to_owned).ok_or_else(missing)
     }
 }
 

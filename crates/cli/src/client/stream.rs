@@ -1,23 +1,13 @@
 //! A session's events over SSE, reconnecting from the last one seen.
 
-use std::num::NonZeroUsize;
-use std::time::Duration;
-
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use outboard::{Error, Update};
-use reqwest::header::ACCEPT;
-use reqwest::{Method, Response};
+use reqwest::Method;
 use serde_json::Value;
-use sse_core::{SseDecoder, SseEvent};
-use tokio::time::timeout;
 
 use super::http::{Http, PATIENCE, Retry};
+use super::sse::EventStream;
 use super::{Feed, News};
-
-/// The server sends a comment far more often than this, so a silent connection is a dead one.
-const SILENCE: Duration = Duration::from_secs(60);
-const MAX_EVENT: NonZeroUsize = NonZeroUsize::new(128 << 20).expect("it is not zero");
 
 pub(super) fn follow(http: Http, session: String, after: u64) -> Feed {
     let follower = Follower { http, session, seen: after, connection: None, outage: None };
@@ -29,14 +19,8 @@ struct Follower {
     http: Http,
     session: String,
     seen: u64,
-    connection: Option<Connection>,
+    connection: Option<EventStream>,
     outage: Option<Retry>,
-}
-
-struct Connection {
-    response: Response,
-    decoder: SseDecoder,
-    unread: Bytes,
 }
 
 impl Follower {
@@ -58,38 +42,25 @@ impl Follower {
     async fn read(&mut self) -> Result<News, Error> {
         let http = &self.http;
         loop {
-            let Some(Connection { response, decoder, unread }) = &mut self.connection else {
+            let Some(connection) = &mut self.connection else {
                 let request = http.request(Method::GET, &["sessions", &self.session, "events"]);
-                let request =
-                    request.header(ACCEPT, "text/event-stream").query(&[("after", self.seen)]);
-                let response = timeout(SILENCE, http.once(request)).await;
-                let response = response.map_err(|silence| http.unreachable(&silence))??;
-                let decoder = SseDecoder::with_limit(MAX_EVENT);
-                self.connection = Some(Connection { response, decoder, unread: Bytes::new() });
+                let request = request.query(&[("after", self.seen)]);
+                self.connection = Some(EventStream::open(http, request).await?);
                 match self.outage.take() {
                     Some(_) => return Ok(News::Reconnected),
                     None => continue,
                 }
             };
-            match decoder.next(unread).transpose().map_err(|cause| http.strange(&cause))? {
-                Some(SseEvent::Message(message)) => match serde_json::from_str(&message.data) {
-                    Ok(update) => {
-                        if let Update::Event(event) = &update {
-                            self.seen = event.seq;
-                        }
-                        return Ok(News::Update(update));
+            let data = connection.next().await?;
+            match serde_json::from_str(&data) {
+                Ok(update) => {
+                    if let Update::Event(event) = &update {
+                        self.seen = event.seq;
                     }
-                    Err(_) if is_delta(&message.data) => {}
-                    Err(cause) => return Err(http.strange(&cause)),
-                },
-                Some(SseEvent::Retry(_)) => {}
-                None => {
-                    let chunk = timeout(SILENCE, response.chunk()).await;
-                    let chunk = chunk.map_err(|silence| http.unreachable(&silence))?;
-                    let ended =
-                        || http.unreachable(&std::io::Error::other("it closed the connection"));
-                    *unread = chunk.map_err(|cause| http.unreachable(&cause))?.ok_or_else(ended)?;
+                    return Ok(News::Update(update));
                 }
+                Err(_) if is_delta(&data) => {}
+                Err(cause) => return Err(http.strange(&cause)),
             }
         }
     }

@@ -121,8 +121,9 @@ impl Verb {
 
 impl Document {
     pub(crate) fn finish(mut self) -> Value {
-        let error = self.schemas.outputs.subschema_for::<ErrorBody<'_>>();
-        // No route returns one as JSON, but clients need its type for the event stream.
+        let error = self.schemas.outputs.subschema_for::<ErrorBody>();
+        // No route returns these as JSON, but clients need their types for event streams.
+        self.schemas.outputs.subschema_for::<crate::routes::ExecEvent>();
         self.schemas.outputs.subschema_for::<outboard::Delta>();
         json!({
             "openapi": "3.1.0",

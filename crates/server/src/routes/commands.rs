@@ -10,9 +10,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::live_output::{self, Ending};
+use crate::app::State;
 use crate::error::{ApiError, Result};
-use crate::reply::Reply;
-use crate::request::{InSandbox, Item, Json};
+use crate::reply::{OrStream, Reply};
+use crate::request::{InSandbox, Item, Json, Key, Streaming};
 
 /// A command for a new shell: bash where there is one, else sh.
 #[derive(Deserialize, JsonSchema)]
@@ -38,18 +40,10 @@ pub(super) struct ExecOutput {
     stdout: String,
     /// Likewise.
     stderr: String,
-    /// 128 and the signal's number if a signal ended it.
-    exit_code: i32,
-    /// Whether `timeout_seconds` ended it.
-    timed_out: bool,
     /// Whether output was left out.
     truncated: bool,
-    /// Whether it was stopped from outside, as by a sleep.
-    interrupted: bool,
-    /// How long it ran.
-    elapsed_ms: u64,
-    /// Caps that struck and hosts that were refused, each with its setting.
-    notes: Vec<String>,
+    #[serde(flatten)]
+    ending: Ending,
 }
 
 /// A tool's input, as `/v1/tools` describes it.
@@ -68,9 +62,12 @@ pub(super) struct ToolOutput {
 }
 
 pub(super) async fn exec(
+    app: State,
     InSandbox(sandbox): InSandbox,
+    Key(key): Key,
+    streaming: Streaming,
     Json(body): Json<Exec>,
-) -> Result<Reply<ExecOutput>> {
+) -> Result<OrStream<ExecOutput>> {
     let mut exec = sandbox.exec(body.command);
     if let Some(seconds) = body.timeout_seconds {
         if seconds <= 0.0 {
@@ -87,16 +84,20 @@ pub(super) async fn exec(
     for (name, value) in body.env.unwrap_or_default() {
         exec = exec.env(name, value);
     }
+    if streaming.wanted {
+        if key.is_some() {
+            return Err(ApiError::invalid(
+                "a stream is not kept, so it cannot be repeated; leave out `Idempotency-Key` or `Accept`",
+            ));
+        }
+        return live_output::stream(&app, exec).await;
+    }
     let output = exec.await?;
-    Ok(Reply(ExecOutput {
+    Ok(OrStream::Once(ExecOutput {
         stdout: output.stdout.to_string(),
         stderr: output.stderr.to_string(),
-        exit_code: output.exit_code,
-        timed_out: output.timed_out,
         truncated: output.truncated(),
-        interrupted: output.interrupted,
-        elapsed_ms: output.elapsed.as_millis().try_into().unwrap_or(u64::MAX),
-        notes: output.notes,
+        ending: output.into(),
     }))
 }
 

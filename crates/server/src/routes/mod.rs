@@ -4,6 +4,7 @@ mod catalog;
 mod commands;
 mod events;
 mod files;
+mod live_output;
 mod messages;
 mod processes;
 mod proxy;
@@ -18,6 +19,7 @@ use axum::Router;
 use axum::http::{StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
 
+pub(crate) use self::live_output::ExecEvent;
 use crate::app::Shared;
 use crate::error::ApiError;
 use crate::forward::forward;
@@ -81,7 +83,7 @@ fn declare(api: &mut impl Api) {
     api.route(Get, "/v1/sandboxes/{id}", sandboxes::get, "getSandbox", "A sandbox's state and settings");
     api.route(Delete, "/v1/sandboxes/{id}", sandboxes::delete, "deleteSandbox", "Deletes a sandbox and its files; a session gets a fresh one");
     api.route(PostHarmless, "/v1/sandboxes/{id}/sleep", sandboxes::sleep, "sleepSandbox", "Ends its processes and keeps its files");
-    api.route(PostAttended, "/v1/sandboxes/{id}/exec", commands::exec, "exec", "Runs a command to its end");
+    api.route(PostAttended, "/v1/sandboxes/{id}/exec", commands::exec, "exec", "Runs a command to its end; as a stream of `ExecEvent`, its output is live and exact");
     api.route(PostAttended, "/v1/sandboxes/{id}/tools/{name}", commands::call_tool, "callTool", "Runs a tool call of a model of your own");
     api.route(Get, "/v1/sandboxes/{id}/files", files::read, "readFile", "A file's bytes");
     api.route(Put, "/v1/sandboxes/{id}/files", files::write, "writeFile", "Writes a file whole or not at all, and makes its folders");

@@ -1,3 +1,4 @@
+use outboard_testkit::Reply;
 use serde_json::{Value, json};
 
 use super::rig::Rig;
@@ -130,4 +131,21 @@ async fn a_session_whose_sandbox_is_deleted_gets_a_fresh_one() {
     let next_use = rig.post(&format!("{sandbox}/exec"), json!({"command": "true"})).await;
     next_use.refused(409, "sandbox_lost");
     assert_eq!(rig.sh(&sandbox, "touch new; ls").await, "new\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_streamed_command_ends_with_its_exit_and_a_refused_one_gets_a_status() {
+    let rig = Rig::plain().await;
+    let path = format!("{}/exec", rig.sandbox().await);
+    let exec = |body| rig.request("POST", &path).header("accept", "text/event-stream").json(&body);
+    let text = Reply::to(exec(json!({"command": r"printf '\377' >&2; exit 3"}))).await.text();
+    let events = text.lines().filter_map(|line| line.strip_prefix("data: "));
+    let events: Vec<Value> = events.map(|data| serde_json::from_str(data).unwrap()).collect();
+    let [output, exit] = &events[..] else { panic!("{text}") };
+    assert_eq!(*output, json!({"type": "stderr", "data": "/w=="}));
+    assert!(exit["type"] == "exit" && exit["exit_code"] == 3, "{exit}");
+
+    Reply::to(exec(json!({"command": "\0"}))).await.refused(422, "NUL");
+    let keyed = exec(json!({"command": "true"})).header("idempotency-key", "once");
+    Reply::to(keyed).await.refused(422, "cannot be repeated");
 }

@@ -76,10 +76,13 @@ pub(crate) struct Exec {
 /// How a command ended, in the API's form.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ended {
+    #[serde(default)]
     pub stdout: String,
+    #[serde(default)]
     pub stderr: String,
     pub exit_code: i32,
     pub timed_out: bool,
+    #[serde(default)]
     pub truncated: bool,
     pub interrupted: bool,
     pub elapsed_ms: u64,

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, TryStreamExt};
 use outboard::sandbox::{ProcessInfo, SandboxConfig, SandboxInfo, Written};
 use outboard::tools::ToolOutput;
-use outboard::{Error, ErrorKind, Page};
+use outboard::{Error, ErrorKind, Problem};
 use reqwest::{Body, Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +17,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{Command, Ended, Exec, Handle, Sandboxes, Sink, Source};
 use crate::client::http::Http;
+use crate::client::sse::EventStream;
 
 /// When the server removes a temporary sandbox whose command was killed.
 const ABANDONED_AFTER_SECONDS: u32 = 24 * 60 * 60;
@@ -31,6 +32,23 @@ pub(in crate::client) struct Remote(pub Http);
 struct Opened {
     http: Http,
     id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum ExecEvent {
+    Stdout {
+        data: String,
+    },
+    Stderr {
+        data: String,
+    },
+    Exit(Ended),
+    Error {
+        error: Problem,
+    },
+    #[serde(other)]
+    Unknown,
 }
 
 #[async_trait]
@@ -51,7 +69,7 @@ impl Sandboxes for Remote {
     }
 
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error> {
-        all_pages(&self.0, &["sandboxes"]).await
+        self.0.all_pages(&["sandboxes"]).await
     }
 }
 
@@ -68,16 +86,11 @@ impl Handle for Opened {
         if let Some(input) = exec.stdin {
             body["stdin"] = read_text(input).await?.into();
         }
-        let mut ended: Ended = self.once(self.request(Method::POST, &["exec"]).json(&body)).await?;
-        let Some((stdout, stderr)) = sinks else { return Ok(ended) };
-        if ended.stdout.contains(char::REPLACEMENT_CHARACTER) {
-            let note = "a server passes on only text, so bytes that are not UTF-8 were replaced; \
-                        write them to a file and `get` that";
-            ended.notes.push(note.into());
+        let request = self.request(Method::POST, &["exec"]).json(&body);
+        match sinks {
+            Some((stdout, stderr)) => self.follow(request, stdout, stderr).await,
+            None => self.once(request).await,
         }
-        pass_on(&std::mem::take(&mut ended.stdout), stdout).await?;
-        pass_on(&std::mem::take(&mut ended.stderr), stderr).await?;
-        Ok(ended)
     }
 
     async fn spawn(&self, command: Command) -> Result<ProcessInfo, Error> {
@@ -85,12 +98,12 @@ impl Handle for Opened {
     }
 
     async fn processes(&self) -> Result<Vec<ProcessInfo>, Error> {
-        all_pages(&self.http, &["sandboxes", &self.id, "processes"]).await
+        self.http.all_pages(&["sandboxes", &self.id, "processes"]).await
     }
 
     async fn process_output(&self, process: &str) -> Result<Vec<u8>, Error> {
         let request = self.request(Method::GET, &["processes", process, "output"]);
-        Ok(self.text_field(request, "output").await?.into_bytes())
+        Ok(self.http.text_field(request, "output").await?.into_bytes())
     }
 
     async fn stop_process(&self, process: &str) -> Result<ProcessInfo, Error> {
@@ -110,7 +123,7 @@ impl Handle for Opened {
 
     async fn port_url(&self, port: u16) -> Result<String, Error> {
         let request = self.request(Method::POST, &["ports"]).json(&json!({"port": port}));
-        self.text_field(request, "url").await
+        self.http.text_field(request, "url").await
     }
 
     async fn call_tool(&self, name: &str, input: Value) -> Result<ToolOutput, Error> {
@@ -148,19 +161,40 @@ impl Opened {
         self.http.request(method, &[&["sandboxes", self.id.as_str()][..], path].concat())
     }
 
-    /// One attempt with no idempotency key, so that hanging up stops the work.
     async fn once<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
-        let (client, request) = request.build_split();
-        let mut request = request.map_err(|cause| self.http.strange(&cause))?;
-        request.headers_mut().remove("idempotency-key");
-        let response = self.http.once(RequestBuilder::from_parts(client, request)).await?;
+        let response = self.http.once(self.attended(request)?).await?;
         response.json().await.map_err(|cause| self.http.strange(&cause))
     }
 
-    async fn text_field(&self, request: RequestBuilder, name: &str) -> Result<String, Error> {
-        let answer: Value = self.http.json(request).await?;
-        let missing = || self.http.strange(&format!("there is no `{name}`"));
-        answer[name].as_str().map(str::to_owned).ok_or_else(missing)
+    /// Takes off the idempotency key, so that hanging up stops the work.
+    fn attended(&self, request: RequestBuilder) -> Result<RequestBuilder, Error> {
+        let (client, request) = request.build_split();
+        let mut request = request.map_err(|cause| self.http.strange(&cause))?;
+        request.headers_mut().remove("idempotency-key");
+        Ok(RequestBuilder::from_parts(client, request))
+    }
+
+    /// Runs a command, and passes on its output as it comes.
+    async fn follow(
+        &self,
+        request: RequestBuilder,
+        stdout: Sink<'_>,
+        stderr: Sink<'_>,
+    ) -> Result<Ended, Error> {
+        let mut events = EventStream::open(&self.http, self.attended(request)?).await?;
+        let decode = |data| BASE64_STANDARD.decode(data).map_err(|cause| self.http.strange(&cause));
+        loop {
+            let event = serde_json::from_str(&events.next().await?);
+            match event.map_err(|cause| self.http.strange(&cause))? {
+                ExecEvent::Stdout { data } => pass_on(&decode(data)?, stdout).await?,
+                ExecEvent::Stderr { data } => pass_on(&decode(data)?, stderr).await?,
+                ExecEvent::Exit(ended) => return Ok(ended),
+                ExecEvent::Error { error } => {
+                    return Err(Error::new(ErrorKind::Dependency, error.code, error.message));
+                }
+                ExecEvent::Unknown => {}
+            }
+        }
     }
 }
 
@@ -170,23 +204,6 @@ fn body_of(command: &Command) -> Value {
         body["cwd"] = folder.as_str().into();
     }
     body
-}
-
-pub(in crate::client) async fn all_pages<T: DeserializeOwned + Send>(
-    http: &Http,
-    path: &[&str],
-) -> Result<Vec<T>, Error> {
-    let (mut all, mut after) = (Vec::new(), None::<String>);
-    loop {
-        let query = [("limit", Some("1000")), ("after", after.as_deref())];
-        let request = http.request(Method::GET, path).query(&query);
-        let page: Page<T> = http.json(request).await?;
-        all.extend(page.data);
-        if page.next.is_none() {
-            return Ok(all);
-        }
-        after = page.next;
-    }
 }
 
 async fn read_text(input: Source) -> Result<String, Error> {
@@ -200,8 +217,8 @@ async fn read_text(input: Source) -> Result<String, Error> {
     })
 }
 
-async fn pass_on(text: &str, sink: Sink<'_>) -> Result<(), Error> {
-    let written = sink.write_all(text.as_bytes()).await;
+async fn pass_on(bytes: &[u8], sink: Sink<'_>) -> Result<(), Error> {
+    let written = sink.write_all(bytes).await;
     written.and(sink.flush().await).map_err(|cause| {
         let message = format!("could not pass on the command's output: {cause}");
         Error::new(ErrorKind::Internal, "failed", message)

@@ -82,8 +82,7 @@ impl ExecFlags {
         }
         match u8::try_from(ended.exit_code).unwrap_or(u8::MAX) {
             _ if ended.timed_out => Err(Failure::silent(TIMED_OUT)),
-            // What reads the output must not take a part of it for the whole.
-            0 if ended.truncated && !json => Err(Failure::silent(1)),
+
             0 => Ok(()),
             code => Err(Failure::silent(code)),
         }
@@ -108,12 +107,6 @@ impl ExecFlags {
         }
         if ended.interrupted {
             note("the command was stopped from outside, as by `outboard sandbox sleep`");
-        }
-        if ended.truncated {
-            note(
-                "a server passes on only 1 MiB of each output, so the middle is missing; \
-                 write it to a file and `get` that",
-            );
         }
     }
 }

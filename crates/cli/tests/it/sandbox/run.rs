@@ -48,12 +48,19 @@ async fn bytes_stream_both_ways_exactly_while_the_command_runs() {
 }
 
 #[tokio::test]
-async fn a_reader_that_leaves_ends_the_command_quietly() {
-    let rig = rig().await;
-    let mut child = rig.command(["sandbox", "run", "--", "yes"]).spawn().unwrap();
-    patiently(child.stdout.take().unwrap().read_exact(&mut [0; 2])).await.unwrap();
-    assert_eq!(Ran::of(child).await.exited(141, "").stderr, "");
-    assert!(listed(&rig).await.is_empty());
+async fn output_is_exact_and_live_and_a_reader_that_leaves_ends_the_command_quietly() {
+    both_ways(async |rig| {
+        let script = r"printf '\377'; seq 300000; yes";
+        let mut child = rig.command(["sandbox", "run", "sh", "-c", script]).spawn().unwrap();
+        let numbers = (1..=300_000).flat_map(|number| format!("{number}\n").into_bytes());
+        let wanted: Vec<_> = [0xff].into_iter().chain(numbers).collect();
+        let mut received = vec![0; wanted.len()];
+        patiently(child.stdout.take().unwrap().read_exact(&mut received)).await.unwrap();
+        assert!(received == wanted);
+        assert_eq!(Ran::of(child).await.exited(141, "").stderr, "");
+        assert!(listed(rig).await.is_empty());
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -129,11 +136,10 @@ async fn a_terminal_gets_no_escape_sequence_and_a_pipe_gets_them_all() {
 }
 
 #[tokio::test]
-async fn what_a_server_cannot_carry_is_never_lost_in_silence() {
+async fn input_that_a_server_cannot_carry_is_refused() {
     let mut rig = rig().await;
     let _server = serve(&mut rig).await;
     rig.run_with_input(["sandbox", "run", "cat"], b"\xff").await.exited(2, "sandbox put");
-    rig.run(["sandbox", "run", "printf", r"\377"]).await.exited(0, "were replaced");
-    rig.run(["sandbox", "run", "seq", "300000"]).await.exited(1, "the middle is missing");
+
     assert!(listed(&rig).await.is_empty());
 }

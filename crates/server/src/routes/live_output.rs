@@ -1,0 +1,99 @@
+//! A command's output as an event stream: all of it, byte for byte, while the command runs.
+
+use std::future::ready;
+use std::io;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures_util::{StreamExt, sink, stream};
+use outboard::sandbox::{Exec, ExecOutput};
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::io::AsyncWrite;
+use tokio::sync::mpsc::{self, Sender};
+use tokio::time::timeout;
+use tokio_util::io::{CopyToBytes, SinkWriter};
+
+use crate::app::App;
+use crate::error::{ApiError, ErrorBody, Result};
+use crate::reply::OrStream;
+
+/// An event of a streamed command. The last is `exit` or `error`.
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub(crate) enum ExecEvent {
+    /// The next bytes of its output.
+    Stdout {
+        /// In base64.
+        data: String,
+    },
+    /// The next bytes of its error output.
+    Stderr {
+        /// In base64.
+        data: String,
+    },
+    /// It has ended.
+    Exit(Ending),
+    /// It could not be started or followed.
+    Error(ErrorBody),
+}
+
+/// How a command ended.
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Ending {
+    /// 128 and the signal's number if a signal ended it.
+    exit_code: i32,
+    /// Whether `timeout_seconds` ended it.
+    timed_out: bool,
+    /// Whether it was stopped from outside, as by a sleep.
+    interrupted: bool,
+    /// How long it ran.
+    elapsed_ms: u64,
+    /// Caps that struck and hosts that were refused, each with its setting.
+    notes: Vec<String>,
+}
+
+/// The command waits for a client that reads slowly, and is stopped if the stream is dropped.
+pub(super) async fn stream<T>(app: &App, exec: Exec<'static>) -> Result<OrStream<T>> {
+    let place = app.open_stream()?;
+    let (sender, mut receiver) = mpsc::channel(1);
+    let run = exec
+        .stdout_to(writer(sender.clone(), |data| ExecEvent::Stdout { data }))
+        .stderr_to(writer(sender.clone(), |data| ExecEvent::Stderr { data }))
+        .into_future();
+    let run = stream::once(async move {
+        let ending = run.await.map(|output| ExecEvent::Exit(output.into()));
+        let _ = sender.send(ending.map_err(ApiError::from)).await;
+    });
+    let received = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+    let mut events = stream::select(run.filter_map(|()| ready(None)), received).boxed();
+
+    // A refusal comes at once, and gets its status.
+    let first = timeout(app.limits.keep_alive, events.next()).await.ok().flatten().transpose()?;
+    let rest = events.map(|event| event.unwrap_or_else(|error| ExecEvent::Error(error.body())));
+    Ok(OrStream::stream_at(app, place, stream::iter(first).chain(rest).map(|event| (None, event))))
+}
+
+fn writer(
+    sender: Sender<Result<ExecEvent>>,
+    event: fn(String) -> ExecEvent,
+) -> impl AsyncWrite + Send + Unpin {
+    let pieces = sink::unfold(sender, move |sender, bytes: Bytes| async move {
+        let sent = sender.send(Ok(event(BASE64_STANDARD.encode(bytes)))).await;
+        sent.map(|()| sender).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe))
+    });
+    SinkWriter::new(CopyToBytes::new(Box::pin(pieces)))
+}
+
+impl From<ExecOutput> for Ending {
+    fn from(output: ExecOutput) -> Self {
+        Self {
+            exit_code: output.exit_code,
+            timed_out: output.timed_out,
+            interrupted: output.interrupted,
+            elapsed_ms: output.elapsed.as_millis().try_into().unwrap_or(u64::MAX),
+            notes: output.notes,
+        }
+    }
+}

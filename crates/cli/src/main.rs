@@ -5,6 +5,7 @@ mod commands;
 mod failure;
 mod logs;
 mod settings;
+mod shell_word;
 mod terminal;
 mod turn;
 

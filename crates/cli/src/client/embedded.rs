@@ -4,15 +4,15 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use outboard::sandbox::{Progress, SandboxConfig};
 use outboard::{
-    Error, Event, EventRange, Message, NewSession, Outboard, Page, SessionFilter, SessionInfo,
-    SessionUpdate,
+    Error, Event, EventRange, Message, ModelInfo, NewSession, Outboard, Page, SessionFilter,
+    SessionInfo, SessionUpdate,
 };
 use parking_lot::Mutex;
 use std::sync::Arc;
 
 use super::sandboxes::Handle;
 use super::sandboxes::embedded::Opened;
-use super::{Answer, Client, Feed, Leave, Model, News};
+use super::{Answer, Client, Feed, Leave, News};
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -26,7 +26,7 @@ impl Embedded {
         let progress = Arc::new(Mutex::new(None));
         let latest = progress.clone();
         let builder =
-            settings.builder()?.on_sandbox_progress(move |_, now| *latest.lock() = Some(now));
+            settings.builder().on_sandbox_progress(move |_, now| *latest.lock() = Some(now));
         Ok(Self { outboard: builder.open().await?, progress })
     }
 }
@@ -114,9 +114,8 @@ impl Client for Embedded {
         Ok(Box::new(Opened(self.outboard.get_session(id).await?.sandbox().await?)))
     }
 
-    async fn models(&self) -> Result<Vec<Model>, Error> {
-        let catalog = self.outboard.models().into_iter();
-        Ok(catalog.map(|model| Model { id: model.id, available: model.available }).collect())
+    async fn models(&self) -> Result<Vec<ModelInfo>, Error> {
+        Ok(self.outboard.models())
     }
 
     fn is_server(&self) -> bool {

@@ -115,6 +115,14 @@ impl Http {
         answer[name].as_str().map(str::to_owned).ok_or_else(missing)
     }
 
+    pub(super) async fn delete(&self, path: &[&str]) -> Result<(), Error> {
+        match self.bytes(self.request(Method::DELETE, path)).await {
+            // The answer to an earlier attempt was lost.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
     /// The whole of a list.
     pub(super) async fn all_pages<T: DeserializeOwned>(
         &self,

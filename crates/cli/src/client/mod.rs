@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use outboard::sandbox::{Progress, SandboxConfig};
 use outboard::{
-    Error, Event, EventRange, Message, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate,
-    Update,
+    Error, Event, EventRange, Message, ModelInfo, NewSession, Page, SessionFilter, SessionInfo,
+    SessionUpdate, Update,
 };
 
 use self::embedded::Embedded;
@@ -45,7 +45,7 @@ pub(crate) trait Client: Send + Sync {
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error>;
     async fn delete(&self, id: &str) -> Result<(), Error>;
     async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error>;
-    async fn models(&self) -> Result<Vec<Model>, Error>;
+    async fn models(&self) -> Result<Vec<ModelInfo>, Error>;
 
     /// Whether turns and sandboxes go on when this process ends, and other clients can reach them.
     fn is_server(&self) -> bool;
@@ -66,14 +66,6 @@ pub(crate) enum News {
     /// The server is out of reach, and is being tried again.
     Disconnected,
     Reconnected,
-}
-
-/// A model of the catalog.
-#[derive(serde::Deserialize)]
-pub(crate) struct Model {
-    pub id: String,
-    /// Whether its provider has a key.
-    pub available: bool,
 }
 
 /// The answer to a waiting call.
@@ -113,11 +105,16 @@ pub(crate) async fn find(client: &dyn Client, name: &str) -> Result<SessionInfo,
             "there is no session {name:.80?}; `outboard sessions list` shows them"
         ))
     };
-    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+    if !is_id(name) {
         return Err(unknown());
     }
     client.info(name).await.map_err(|error| match error.kind() {
         outboard::ErrorKind::NotFound => unknown(),
         _ => error.into(),
     })
+}
+
+/// Whether `text` is safe as a segment of a URL's path, as all ids are.
+pub(crate) fn is_id(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
 }

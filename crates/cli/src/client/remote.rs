@@ -4,15 +4,15 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outboard::sandbox::SandboxConfig;
 use outboard::{
-    Error, ErrorKind, Event, EventRange, Message, NewSession, Page, SessionFilter, SessionInfo,
-    SessionUpdate,
+    Error, ErrorKind, Event, EventRange, Message, ModelInfo, NewSession, Page, SessionFilter,
+    SessionInfo, SessionUpdate,
 };
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Map, Value, json};
 
 use super::http::Http;
 use super::sandboxes::{self, Handle, Sandboxes};
-use super::{Answer, Client, Feed, Model, stream};
+use super::{Answer, Client, Feed, stream};
 
 pub(super) struct Remote(pub(super) Http);
 
@@ -131,18 +131,14 @@ impl Client for Remote {
     }
 
     async fn delete(&self, id: &str) -> Result<(), Error> {
-        match self.0.bytes(self.0.request(Method::DELETE, &["sessions", id])).await {
-            // The answer to an earlier attempt was lost.
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            outcome => outcome.map(drop),
-        }
+        self.0.delete(&["sessions", id]).await
     }
 
     async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error> {
         sandboxes::remote::Remote(self.0.clone()).get(&self.info(id).await?.sandbox.id).await
     }
 
-    async fn models(&self) -> Result<Vec<Model>, Error> {
+    async fn models(&self) -> Result<Vec<ModelInfo>, Error> {
         self.0.all_pages(&["models"]).await
     }
 

@@ -66,11 +66,7 @@ impl Findings {
         if settings.url.is_some() {
             return self.server(settings).await;
         }
-        let builder = match settings.builder() {
-            Ok(builder) => builder,
-            Err(failure) => return self.add("settings", Status::Problem, failure),
-        };
-        match builder.open().await {
+        match settings.builder().open().await {
             Ok(outboard) => {
                 self.add("data folder", Status::Ok, settings.data_dir.display());
                 self.database(&outboard).await;

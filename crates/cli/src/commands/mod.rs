@@ -3,6 +3,7 @@
 mod agent_flags;
 mod chat;
 mod completions;
+mod deleted;
 mod demo;
 mod doctor;
 mod mcp;

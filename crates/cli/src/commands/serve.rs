@@ -38,7 +38,7 @@ impl Serve {
         let address = self.listen.as_ref().or(settings.server.listen.as_ref());
         let (listener, address) = bind(address.map_or(DEFAULT_ADDRESS, String::as_str)).await?;
 
-        let outboard = settings.builder()?.open().await?;
+        let outboard = settings.builder().open().await?;
         let (token, place) = match settings.token() {
             Some(token) => {
                 let wrong = |cause| Failure::usage(format!("OUTBOARD_TOKEN: {cause}"));

@@ -30,7 +30,7 @@ impl Store {
             ));
         }
         match self.action {
-            Action::Copy => terminal::show(&settings.builder()?.copy_store().await?, self.json),
+            Action::Copy => terminal::show(&settings.builder().copy_store().await?, self.json),
         }
     }
 }

@@ -14,6 +14,7 @@ use outboard_server::Token;
 use self::file::ConfigFile;
 pub(crate) use self::server::ServerSettings;
 use crate::failure::Failure;
+use crate::shell_word::shell_word;
 
 /// What all commands share.
 pub(crate) struct Settings {
@@ -55,13 +56,9 @@ impl Flags {
             ("data-dir", path(&self.data_dir)),
             ("url", self.url.clone()),
         ];
-        let typed = flags.into_iter().filter_map(|(name, value)| {
-            let value = value?;
-            let is_plain = value.chars().all(|c| c.is_alphanumeric() || "/.:_-".contains(c));
-            let value =
-                if is_plain { value } else { format!("'{}'", value.replace('\'', r"'\''")) };
-            Some(format!(" --{name} {value}"))
-        });
+        let typed = flags
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!(" --{name} {}", shell_word(&value?))));
         typed.collect()
     }
 }
@@ -95,12 +92,12 @@ impl Settings {
     }
 
     /// A backend with these settings.
-    pub(crate) fn builder(&self) -> Result<Builder, Failure> {
+    pub(crate) fn builder(&self) -> Builder {
         // The folder of a file named by --config may be a home or a project, so only the file is hidden.
         let hidden = config_folder()
             .into_iter()
             .chain(self.has_config_file.then(|| self.config_file.clone()));
-        Ok(hidden.fold(self.file.builder(&self.data_dir), Builder::hide))
+        hidden.fold(self.file.builder(&self.data_dir), Builder::hide)
     }
 
     /// The API's bearer token, if the environment gives one.

@@ -31,7 +31,7 @@ impl Embedded {
                 screen.status(&format!("{} of {} MiB", done >> 20, all >> 20));
             }
         };
-        Ok(Self(settings.builder()?.on_sandbox_progress(show).open().await?))
+        Ok(Self(settings.builder().on_sandbox_progress(show).open().await?))
     }
 }
 
@@ -57,6 +57,10 @@ impl Sandboxes for Embedded {
 
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error> {
         Ok(self.0.sandboxes().list(None, u32::MAX as usize).await?)
+    }
+
+    async fn delete(&self, id: &str) -> Result<(), Error> {
+        self.0.delete_sandbox(id).await
     }
 
     async fn close(&self) {

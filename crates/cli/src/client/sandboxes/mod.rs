@@ -15,8 +15,10 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::http::Http;
+use super::is_id;
 use crate::failure::Failure;
 use crate::settings::Settings;
+use crate::shell_word::shell_word;
 
 pub(crate) type Source = Box<dyn AsyncRead + Send + Unpin>;
 pub(crate) type Sink<'a> = &'a mut (dyn AsyncWrite + Send + Unpin);
@@ -30,6 +32,8 @@ pub(crate) trait Sandboxes: Send + Sync {
     async fn get(&self, id: &str) -> Result<Box<dyn Handle>, Error>;
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error>;
 
+    /// Unlike [`Handle::delete`], it gives up a sandbox whose node is gone.
+    async fn delete(&self, id: &str) -> Result<(), Error>;
     /// Ends this process's part, and leaves background processes running.
     async fn close(&self) {}
 }
@@ -112,11 +116,6 @@ pub(crate) async fn find(sandboxes: &dyn Sandboxes, id: &str) -> Result<Box<dyn 
     })
 }
 
-/// Whether `text` is safe as a segment of a URL's path, as all ids are.
-pub(crate) fn is_id(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-}
-
 /// Deletes a temporary sandbox. A failure to do so never hides the `outcome` of its work.
 pub(crate) async fn remove(
     sandbox: &dyn Handle,
@@ -135,15 +134,6 @@ pub(crate) async fn remove(
 impl Command {
     /// The words, quoted so that a shell reads nothing into them.
     fn line(&self) -> String {
-        let quoted = |word: &String| {
-            let is_plain =
-                word.chars().all(|c| c.is_ascii_alphanumeric() || "/.:,@+_-".contains(c));
-            if is_plain && !word.is_empty() {
-                word.clone()
-            } else {
-                format!("'{}'", word.replace('\'', r"'\''"))
-            }
-        };
-        self.words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+        self.words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
     }
 }

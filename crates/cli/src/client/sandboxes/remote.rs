@@ -71,6 +71,10 @@ impl Sandboxes for Remote {
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error> {
         self.0.all_pages(&["sandboxes"]).await
     }
+
+    async fn delete(&self, id: &str) -> Result<(), Error> {
+        self.0.delete(&["sandboxes", id]).await
+    }
 }
 
 #[async_trait]
@@ -149,10 +153,7 @@ impl Handle for Opened {
     }
 
     async fn delete(&self) -> Result<(), Error> {
-        match self.http.bytes(self.request(Method::DELETE, &[])).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        }
+        self.http.delete(&["sandboxes", &self.id]).await
     }
 }
 

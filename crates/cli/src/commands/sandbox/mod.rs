@@ -14,7 +14,8 @@ use tokio::io::AsyncWriteExt;
 
 use self::exec::{ExecFlags, Invocation};
 use self::outlet::Outlet;
-use self::reports::{Deleted, Listing, Log, Made};
+use self::reports::{Listing, Log, Made};
+use super::deleted::Deleted;
 use super::sandbox_flags::SandboxFlags;
 use crate::client::sandboxes::{self, Command, Sandboxes, find};
 use crate::failure::Failure;
@@ -161,22 +162,22 @@ impl Sandbox {
             Action::Sleep { id } => terminal::show(&find(all, &id).await?.sleep().await?, json),
             Action::Delete { ids } => {
                 // A mistyped id is found before anything is deleted.
-                let mut found = Vec::new();
-                for id in &ids {
-                    found.push(find(all, id).await?);
+                let mut deleted = Vec::new();
+                for name in &ids {
+                    let id = find(all, name).await?.id().to_owned();
+                    deleted.extend((!deleted.contains(&id)).then_some(id));
                 }
-                for sandbox in found {
-                    sandbox.delete().await?;
-                    terminal::show(&Deleted { deleted: sandbox.id().to_owned() }, json)?;
+                for id in &deleted {
+                    all.delete(id).await?;
                 }
-                Ok(())
+                terminal::show(&Deleted { deleted }, json)
             }
         }
     }
 }
 
 fn checked(process: &str) -> Result<&str, Failure> {
-    Some(process.trim()).filter(|id| sandboxes::is_id(id)).ok_or_else(|| {
+    Some(process.trim()).filter(|id| crate::client::is_id(id)).ok_or_else(|| {
         Failure::usage(format!("there is no process {process:?}; `outboard sandbox ps` shows them"))
     })
 }

@@ -18,11 +18,6 @@ pub(super) struct Listing<T> {
 }
 
 #[derive(Serialize)]
-pub(super) struct Deleted {
-    pub deleted: String,
-}
-
-#[derive(Serialize)]
 pub(super) struct Log {
     output: String,
 }
@@ -60,12 +55,6 @@ impl Report for SandboxInfo {
 impl Report for ProcessInfo {
     fn text(&self) -> String {
         format!("{}: {}\n", plain(&self.id), figures::process(self))
-    }
-}
-
-impl Report for Deleted {
-    fn text(&self) -> String {
-        format!("Deleted {}\n", plain(&self.deleted))
     }
 }
 

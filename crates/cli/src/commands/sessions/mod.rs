@@ -10,6 +10,7 @@ use outboard::sandbox::{Kind, SandboxConfig};
 use outboard::{SessionInfo, Status};
 use serde::Serialize;
 
+use super::deleted::Deleted;
 use crate::client::{self, Client, Leave};
 use crate::failure::Failure;
 use crate::settings::Settings;
@@ -157,16 +158,5 @@ struct Forked(SessionInfo);
 impl Report for Forked {
     fn text(&self) -> String {
         terminal::plain(&self.0.id) + "\n"
-    }
-}
-
-#[derive(Serialize)]
-struct Deleted {
-    deleted: Vec<String>,
-}
-
-impl Report for Deleted {
-    fn text(&self) -> String {
-        self.deleted.iter().map(|id| format!("Deleted {}.\n", terminal::plain(id))).collect()
     }
 }

@@ -111,7 +111,15 @@ async fn a_local_sandbox_stays_with_its_node_and_the_api_says_when_that_is_gone(
         sessions.push(session);
     }
     let [kept, renewed, deleted] = <[String; 3]>::try_from(sessions).unwrap();
+    let own = home.create("/v1/sandboxes", json!({})).await;
+    home.post(&format!("{own}/exec"), json!({"command": "true"})).await.json(200);
+    home.post(&format!("{own}/sleep"), json!({})).await.json(200);
     home.terminate().await;
+
+    // A command that is no client of a server is one more node.
+    let delete = ["sandbox", "delete", own.trim_start_matches("/v1/sandboxes/")];
+    cluster.rig.run(delete).await.succeeded();
+    assert_eq!(other.get(&own).await.status, 404);
 
     let sandbox = other.sandbox_of(&kept).await;
     let message = json!({"text": "read"});

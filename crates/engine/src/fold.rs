@@ -15,7 +15,7 @@ use crate::{
 /// How many exits are remembered, to know one that is reported again.
 const REMEMBERED_EXITS: usize = 64;
 
-/// A session's whole state just after a compaction, or between a relayed session's turns.
+/// A session's whole state just after a compaction, or between the turns of another harness.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Snapshot(pub(crate) State);
@@ -61,7 +61,7 @@ pub(crate) struct State {
     #[serde(skip)]
     pub(crate) relay: Option<Box<Relay>>,
     /// Set if a guide runs it, and likewise.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) guide: Option<Box<Guide>>,
 }
 
@@ -232,11 +232,7 @@ impl State {
                 self.learned_window = window.or(self.learned_window);
                 self.totals.add(usage, *cost);
             }
-            Entry::Compacted(compaction) => {
-                let revision = self.history.revision + 1;
-                *self = compaction.snapshot.0.clone();
-                self.history.revision = revision;
-            }
+            Entry::Compacted(compaction) => self.restore(&compaction.snapshot),
             Entry::CompactionFailed { .. } => (self.retry, self.summary_trouble) = (None, None),
             Entry::TurnEnded { .. } => {
                 (self.turn, self.retry, self.summary_trouble) = (None, None, None)
@@ -245,6 +241,12 @@ impl State {
             Entry::Guided(guidance) => self.apply_guidance(guidance),
             Entry::Relayed { .. } | Entry::HarnessRestarted { .. } => {}
         }
+    }
+
+    pub(crate) fn restore(&mut self, snapshot: &Snapshot) {
+        let revision = self.history.revision + 1;
+        *self = snapshot.0.clone();
+        self.history.revision = revision;
     }
 
     pub(crate) fn next_step(&self) -> u32 {

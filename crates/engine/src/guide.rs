@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    CallId, EndReason, Engine, Entry, Item, Output, Settings, Setup, Timestamp, TurnError,
+    CallId, EndReason, Engine, Entry, Item, Output, Settings, Setup, Snapshot, Timestamp,
+    TurnError,
     fold::{Outcome, Stage, State},
-    history::Encoded,
+    history::{Encoded, History},
 };
 
 /// What a guide asks for. One that comes at the wrong moment is dropped.
@@ -46,13 +47,24 @@ pub enum Guidance {
     /// What a model wrote for the guide's own use, such as a summary, to the request with this digest.
     Aside { digest: u64, text: String },
     /// It is done with the items before `through`, and `change` is what they did to its state.
-    Saved { through: usize, change: Option<Value> },
+    Saved {
+        through: usize,
+        change: Option<Value>,
+        /// Whether `change` needs none of the earlier ones.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        whole: bool,
+        /// Its requests no longer hold anything before this place.
+        #[serde(default)]
+        forgotten: usize,
+    },
+    /// The state between two turns, without what the guide has forgotten. Loading can start here.
+    Shortened(Box<Snapshot>),
 }
 
-/// What a guide's records add up to.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// What a guide's records add up to. Stored in snapshots.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Guide {
-    /// Every change to its state, oldest first.
+    /// The changes that add up to its state, oldest first.
     pub changes: Vec<Value>,
     /// The first item that those do not cover.
     pub unsaved: usize,
@@ -62,12 +74,15 @@ pub struct Guide {
     pub digests: BTreeMap<usize, u64>,
     /// Where each turn begins.
     pub turns: Vec<usize>,
+    /// How far places have moved down. With it added, a place is a name that never changes.
+    pub shift: usize,
+    forgotten: usize,
 }
 
 /// A guided session during a turn that is not being cancelled.
 #[derive(Clone, Copy)]
 pub struct Guided<'a> {
-    /// The conversation. It is only added to.
+    /// The conversation. During a turn it is only added to.
     pub items: &'a [Item],
     /// What was kept for the guide.
     pub guide: &'a Guide,
@@ -154,6 +169,40 @@ impl Engine {
         }
     }
 
+    /// Drops what the guide has forgotten, once that is more than a snapshot of the rest. So loading costs what the
+    /// guide remembers, and snapshots at most double the journal.
+    pub(crate) fn shorten_for_guide(&mut self) {
+        let Some(guide) = self.state.guide.as_deref() else { return };
+        if !(1..guide.unsaved).contains(&guide.forgotten) {
+            return;
+        }
+        let Some((gone, kept)) = self.state.history.items.split_at_checked(guide.forgotten) else {
+            return;
+        };
+        let standing =
+            gone.iter().filter(|item| matches!(item, Item::Notice { standing: true, .. }));
+        let items: Vec<_> = standing.chain(kept).cloned().collect();
+        let shift = self.state.history.items.len() - items.len();
+        let moved = |place: usize| (place >= guide.forgotten).then(|| place - shift);
+        let guide = Guide {
+            unsaved: guide.unsaved - shift,
+            digests: guide
+                .digests
+                .iter()
+                .filter_map(|(place, digest)| Some((moved(*place)?, *digest)))
+                .collect(),
+            turns: guide.turns.iter().copied().filter_map(moved).collect(),
+            shift: guide.shift + shift,
+            forgotten: 0,
+            ..guide.clone()
+        };
+        let history = History { items, ..History::default() };
+        let state = State { history, guide: Some(Box::new(guide)), ..self.state.clone() };
+        if stored_size(&gone) > stored_size(&state) {
+            self.emit(Entry::Guided(Guidance::Shortened(Box::new(Snapshot(state)))));
+        }
+    }
+
     /// Whether a guide has yet to ask for this call.
     pub(crate) fn holds_back(&self, call: CallId) -> bool {
         self.state.guide.is_some() && self.released < Some(call)
@@ -223,11 +272,19 @@ impl State {
                 guide.digests.insert(self.history.items.len(), *digest);
             }
             Guidance::Aside { digest, text } => _ = guide.asides.insert(*digest, text.clone()),
-            Guidance::Saved { through, change } => {
-                guide.unsaved = *through;
+            Guidance::Shortened(snapshot) => self.restore(snapshot),
+            Guidance::Saved { through, change, whole, forgotten } => {
+                (guide.unsaved, guide.forgotten) = (*through, *forgotten);
+                if *whole {
+                    guide.changes.clear();
+                }
                 guide.changes.extend(change.clone());
                 guide.asides.clear();
             }
         }
     }
+}
+
+fn stored_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
 }

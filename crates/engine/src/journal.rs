@@ -91,6 +91,7 @@ impl Entry {
         match self {
             Self::Compacted(compaction) => Some(&compaction.snapshot),
             Self::Relayed { snapshot, .. } => snapshot.as_deref(),
+            Self::Guided(Guidance::Shortened(snapshot)) => Some(snapshot),
             _ => None,
         }
     }

@@ -83,6 +83,7 @@ impl Engine {
         self.abandon_at = None;
         self.close_relayed_calls(0, "The turn ended while this call ran");
         self.emit(Entry::TurnEnded { reason, error });
+        self.shorten_for_guide();
         Continue(())
     }
 

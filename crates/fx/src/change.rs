@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// The shortest run of bytes that is looked for in the state before.
 const BLOCK: usize = 32;
+/// Changes of up to this many bytes are too cheap to add up for a whole state to be worth storing.
+const SLACK: usize = 4 << 10;
 const MAX_STATE: usize = 64 << 20;
 
 /// A state, in terms of the one before. Its JSON is a stored format.
@@ -34,7 +36,18 @@ struct Gap {
 }
 
 impl Change {
-    pub(crate) fn between(before: &[u8], after: &[u8]) -> Self {
+    /// Whether it needs none of the changes before it.
+    pub fn is_whole(&self) -> bool {
+        !self.0.iter().any(|piece| matches!(piece, Piece::Kept(..)))
+    }
+
+    /// From `before`, which is what `earlier` add up to. Once those far outweigh the state, it is whole.
+    pub(crate) fn following(earlier: &[Self], before: &[u8], after: &[u8]) -> Self {
+        let weight: usize = earlier.iter().flat_map(|change| &change.0).map(Piece::weight).sum();
+        Self::between(if weight > 2 * after.len() + SLACK { &[] } else { before }, after)
+    }
+
+    fn between(before: &[u8], after: &[u8]) -> Self {
         // Of equal blocks the first stays, since a match that starts there can run furthest.
         let blocks = before.chunks_exact(BLOCK).enumerate().rev();
         let blocks: HashMap<_, _> = blocks.map(|(index, block)| (block, index * BLOCK)).collect();
@@ -114,6 +127,14 @@ enum Source {
 }
 
 impl Piece {
+    /// Roughly its stored size.
+    fn weight(&self) -> usize {
+        match self {
+            Self::Kept(..) => 16,
+            Self::Text(text) | Self::Binary { base64: text } => text.len(),
+        }
+    }
+
     fn new(bytes: &[u8]) -> Option<Self> {
         match std::str::from_utf8(bytes) {
             Ok("") => None,
@@ -158,6 +179,22 @@ mod tests {
         };
         let change = Change::between(document(2000).as_bytes(), document(2001).as_bytes());
         assert!(serde_json::to_string(&change).unwrap().len() < 150, "{change:?}");
+    }
+
+    #[test]
+    fn the_changes_to_add_up_stay_few_while_the_state_stays_small() {
+        let (mut state, mut changes) = (Vec::new(), Vec::new());
+        for turn in 0..300 {
+            let next: String = (turn..turn + 10).map(|turn| format!("{turn:>99}\n")).collect();
+            let change = Change::following(&changes, &state, next.as_bytes());
+            if change.is_whole() {
+                changes.clear();
+            }
+            changes.push(change);
+            state = next.into_bytes();
+            assert!(changes.len() < 100);
+            assert_eq!(Change::add_up(&changes).as_ref(), Some(&state));
+        }
     }
 
     #[test]

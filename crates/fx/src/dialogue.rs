@@ -38,7 +38,7 @@ impl Module {
             result: 0,
         };
         dialogue.open(&job, saved).await.map_err(early)?;
-        let outcome = dialogue.prompt(&job.prompt, &before).await;
+        let outcome = dialogue.prompt(&job, &before).await;
         outcome.map_err(|cause| Failed { cause, was_prompted: true })
     }
 }
@@ -145,9 +145,10 @@ impl Dialogue {
         self.ask(method, params).await.map(drop)
     }
 
-    async fn prompt(&mut self, text: &str, before: &[u8]) -> Result<Outcome, Error> {
+    async fn prompt(&mut self, job: &Job, before: &[u8]) -> Result<Outcome, Error> {
         self.world.said.clear();
-        let prompt = json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
+        let prompt =
+            json!({"sessionId": self.session, "prompt": [{"type": "text", "text": job.prompt}]});
         let (is_error, reason) = match self.ask("session/prompt", prompt).await {
             Ok(results) => (false, results.stop_reason),
             Err(Error::Refused { message, .. }) => (true, message),
@@ -155,7 +156,8 @@ impl Dialogue {
         };
         let last_words = excerpt(&format!("{reason}: {}", self.world.said));
         let last_words = last_words.trim_end_matches(':').to_owned();
-        Ok(Outcome { last_words, is_error, change: self.save().await?.change_from(before) })
+        let change = self.save().await?.change_from(&job.changes, before);
+        Ok(Outcome { last_words, is_error, change })
     }
 
     async fn save(&mut self) -> Result<Saved, Error> {

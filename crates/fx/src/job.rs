@@ -18,7 +18,7 @@ pub struct Job {
     pub context_window: u64,
     /// The longest reply, in tokens.
     pub max_output: u64,
-    /// Those of all earlier outcomes, oldest first.
+    /// Those of earlier outcomes, from the last [whole](Change::is_whole) one on.
     pub changes: Vec<Change>,
 }
 

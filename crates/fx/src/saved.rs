@@ -31,10 +31,10 @@ impl Saved {
         restored.ok_or(Error::State("is damaged"))
     }
 
-    pub(crate) fn change_from(&self, before: &[u8]) -> Option<Change> {
+    pub(crate) fn change_from(&self, earlier: &[Change], before: &[u8]) -> Option<Change> {
         let mut bytes = serde_json::to_vec(self).expect("strings serialize");
         bytes.push(b'\n');
         bytes.extend(&self.blob);
-        (bytes != before).then(|| Change::between(before, &bytes))
+        (bytes != before).then(|| Change::following(earlier, before, &bytes))
     }
 }

@@ -71,6 +71,7 @@ fn what_was_stored_for_a_guide_is_read() {
         r#"{"guided":"began"}
         {"guided":{"asked":{"digest":18446744073709551615}}}
         {"guided":{"aside":{"digest":1,"text":"A summary."}}}
-        {"guided":{"saved":{"through":4,"change":[[0,32],"new"]}}}"#,
+        {"guided":{"saved":{"through":4,"change":[[0,32],"new"]}}}
+        {"guided":{"saved":{"through":9,"change":["all"],"whole":true,"forgotten":3}}}"#,
     );
 }

@@ -386,3 +386,29 @@ async fn a_late_turn_adds_no_more_to_the_journal_than_an_early_one() {
         rig.finish().await;
     }
 }
+
+#[tokio::test]
+async fn loading_starts_after_what_fx_has_forgotten_and_the_model_sees_no_change() {
+    let look = [Answer::reasoning("Hm.").and_call("process_list", json!({})), Answer::text("No.")];
+    let steps = Steps::new().on("fx-summarise", [Answer::text("The gist.")]).on("look", look);
+    let mut rig = rig_of(NEW, steps).await;
+    let mut session = rig.session(fx().tools([ToolGroup::Processes])).await;
+    let store = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    for round in 0..2 {
+        ask(&session, format!("look {}", "stale ".repeat(3000))).await;
+        ask(&session, "look fx-compact").await;
+        let rewrites = rig.model.rewrites().len();
+        ask(&session, "look again").await;
+        session = rig.restart(&session).await;
+        ask(&session, "look once more").await;
+
+        let last = rig.model.last_request();
+        assert!(last.mentions("Today is") && last.mentions("The gist."), "{round}");
+        assert_eq!((last.reasoning().len(), rig.model.rewrites().len()), (3, rewrites));
+        let query = "SELECT group_concat(body) FROM entries, sessions \
+            WHERE position & 0xffffffff >= snapshot";
+        let loaded: String = store.query_row(query, [], |row| row.get(0)).unwrap();
+        assert!(loaded.contains("look again") && !loaded.contains("stale stale"));
+    }
+    rig.finish().await;
+}

@@ -1,6 +1,5 @@
 //! Answers an instance's wishes from the journal, and cues the engine for what is not there yet.
 
-use std::collections::BTreeMap;
 use std::future::pending;
 use std::mem;
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use outboard_models::{Failure, Reply, RequestOptions};
 use super::reader::{Ahead, INTERRUPTED};
 use super::run::{Run, Stopped, Wanted, keep, midway, warn_of_lost_calls};
 use super::source::faulty;
-use super::weave::Loom;
+use super::weave::{Loom, Woven};
 use super::wire::{self, Prompt};
 use crate::backend::Backend;
 use crate::harness::Host;
@@ -64,7 +63,10 @@ impl Guide {
                 if let Some(guided) = host.engine().guided().filter(|_| was_prompted) {
                     let through = guided.items.len();
                     warn_of_lost_calls(host);
-                    keep(host, Guidance::Saved { through, change: None });
+                    keep(
+                        host,
+                        Guidance::Saved { through, change: None, whole: false, forgotten: 0 },
+                    );
                 }
                 host.feed(Input::Fail { code: error.code().into(), message: error.to_string() });
             }
@@ -124,7 +126,7 @@ impl Guide {
             Ahead::Reply(place, reply) => {
                 run.reader.read_reply(place, reply);
                 run.strays = 0;
-                return Some(wire::reply(place, reply));
+                return Some(wire::reply(place + guided.guide.shift, reply));
             }
             Ahead::Message => return Some(run.stray(wire::text(INTERRUPTED))),
             Ahead::Nothing => {}
@@ -138,8 +140,9 @@ impl Guide {
             false => format!("{}\n\n{}", prompt.system, engine.system()),
         };
         let head = (engine.model(), system.as_str(), &*prompt.offered(engine.tools()));
-        let loom = Loom::new(head, guided.items, &guided.guide.digests);
-        let (transcript, digest) = loom.weave(&prompt.messages);
+        let loom = Loom::new(head, guided.items, guided.guide);
+        let Woven { transcript, digest, forgotten } = loom.weave(&prompt.messages);
+        run.forgotten = forgotten;
         host.feed(Input::Guided(Cue::Ask { transcript: Box::new(transcript), digest }));
         None
     }
@@ -148,9 +151,9 @@ impl Guide {
     fn aside(&self, run: &mut Run, host: &mut dyn Host, prompt: &Prompt) -> Option<Response> {
         let engine = host.engine();
         let guided = engine.guided().filter(|_| run.aside.is_none())?;
-        let (model, no_digests) = (engine.model(), BTreeMap::new());
-        let loom = Loom::new((model, &prompt.system, &[]), &[], &no_digests);
-        let (transcript, digest) = loom.weave(&prompt.messages);
+        let model = engine.model();
+        let loom = Loom::new((model, &prompt.system, &[]), &[], guided.guide);
+        let Woven { transcript, digest, .. } = loom.weave(&prompt.messages);
         if let Some(text) = guided.guide.asides.get(&digest) {
             return Some(run.stray(wire::text(text)));
         }

@@ -18,6 +18,8 @@ pub(super) struct Reader {
     reply: usize,
     /// That reply's calls whose results it has not read, with their positions.
     calls: Vec<(usize, Call)>,
+    /// What the ids of calls add to a place.
+    shift: usize,
 }
 
 /// What comes next for an instance that wants a reply.
@@ -31,7 +33,8 @@ pub(super) enum Ahead<'a> {
 impl Reader {
     /// Starts after the first message that fx's saved state lacks, and gives its text.
     pub(super) fn start(guided: &Guided) -> Option<(Self, String)> {
-        let mut reader = Self { next: guided.guide.unsaved, reply: 0, calls: Vec::new() };
+        let (next, shift) = (guided.guide.unsaved, guided.guide.shift);
+        let mut reader = Self { next, reply: 0, calls: Vec::new(), shift };
         let (place, text) = reader.next_message(guided)?;
         reader.next = place + 1;
         Some((reader, text.to_owned()))
@@ -64,7 +67,8 @@ impl Reader {
         arguments: &str,
     ) -> Option<(usize, usize)> {
         let input = serde_json::from_str(arguments).ok();
-        let is_meant = |position| place_of(id).is_none() || call_id(self.reply, position) == id;
+        let is_meant =
+            |position| place_of(id).is_none() || call_id(self.reply + self.shift, position) == id;
         let named = self.calls.iter().filter(|(at, call)| call.name == name && is_meant(*at));
         let (position, _) = named.min_by_key(|(_, call)| call.input().ok() != input)?;
         Some((self.reply, *position))

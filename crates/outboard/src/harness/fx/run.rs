@@ -30,6 +30,8 @@ pub(super) struct Run {
     pub overflows_read: u32,
     /// Its requests since the last step that were for neither a step nor a call.
     pub strays: u32,
+    /// Its last request held nothing from before this place.
+    pub forgotten: usize,
 }
 
 /// A wish that could not be answered at once.
@@ -89,6 +91,7 @@ impl Run {
             aside: None,
             overflows_read: guided.overflows,
             strays: 0,
+            forgotten: 0,
         }))
     }
 
@@ -186,8 +189,9 @@ impl Run {
         if !is_fine || matches!(self.reader.ahead(&guided), Ahead::Reply(..)) {
             warn_of_lost_calls(host);
         }
+        let whole = outcome.change.as_ref().is_some_and(Change::is_whole);
         let change = outcome.change.and_then(|change| serde_json::to_value(change).ok());
-        keep(host, Guidance::Saved { through, change });
+        keep(host, Guidance::Saved { through, change, whole, forgotten: self.forgotten });
         if is_fine {
             return Ok(());
         }

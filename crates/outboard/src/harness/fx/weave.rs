@@ -3,9 +3,9 @@
 //! fx may have left out, shortened or added anything. Where one of its messages is recognised in the
 //! journal, the original is sent; the rest go as fx wrote them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use outboard_engine::Item;
+use outboard_engine::{Guide, Item};
 use outboard_models::{Block, Call, Model, Reply, ToolResult, ToolSpec, Transcript};
 
 use super::reader::{INTERRUPTED, NO_TEXT};
@@ -14,29 +14,36 @@ use super::wire::{Message, place_of};
 pub(super) struct Loom<'a> {
     transcript: Transcript,
     items: &'a [Item],
-    /// What each reply's reasoning was signed over.
-    digests: &'a BTreeMap<usize, u64>,
+    guide: &'a Guide,
     digest: Digest,
     /// The first item that has been neither sent nor passed over.
     next: usize,
+}
+
+pub(super) struct Woven {
+    pub transcript: Transcript,
+    pub digest: u64,
+    /// The place of the last reply that fx has dropped from the start, or 0. It stays to mark the gap.
+    pub forgotten: usize,
 }
 
 impl<'a> Loom<'a> {
     pub(super) fn new(
         (model, system, tools): (&Model, &str, &[ToolSpec]),
         items: &'a [Item],
-        digests: &'a BTreeMap<usize, u64>,
+        guide: &'a Guide,
     ) -> Self {
         let mut digest = Digest::default();
         digest.add("system", system);
         tools.iter().for_each(|tool| digest.add("tool", &tool.name));
-        Self { transcript: Transcript::new(model, system, tools), items, digests, digest, next: 0 }
+        Self { transcript: Transcript::new(model, system, tools), items, guide, digest, next: 0 }
     }
 
-    /// The conversation, and its digest.
-    pub(super) fn weave(mut self, messages: &[Message]) -> (Transcript, u64) {
-        let places = recognise(messages, self.items);
+    pub(super) fn weave(mut self, messages: &[Message]) -> Woven {
+        let places = recognise(messages, self.items, self.guide.shift);
         let mut ahead = places.iter().flatten().copied().peekable();
+        self.pass_forgotten(ahead.peek().copied().unwrap_or(self.items.len()));
+        let forgotten = self.next.saturating_sub(1);
         for (message, place) in messages.iter().zip(&places) {
             let end = ahead.peek().copied().unwrap_or(self.items.len());
             self.pass_forgotten(end);
@@ -56,7 +63,7 @@ impl<'a> Loom<'a> {
         }
         self.pass_forgotten(self.items.len());
         self.notices(self.items.len());
-        (self.transcript, self.digest.0)
+        Woven { transcript: self.transcript, digest: self.digest.0, forgotten }
     }
 
     /// Replies before `end` are ones that fx has dropped. Of what came with them, standing notices stay.
@@ -107,7 +114,7 @@ impl<'a> Loom<'a> {
             _ => None,
         });
         let (kind, reply) = match original {
-            Some((place, reply)) if self.digests.get(&place) == Some(&self.digest.0) => {
+            Some((place, reply)) if self.guide.digests.get(&place) == Some(&self.digest.0) => {
                 ("signed reply", reply.clone())
             }
             // What came before it has changed, and the provider would refuse its signature.
@@ -148,7 +155,7 @@ impl<'a> Loom<'a> {
 }
 
 /// The place of each of fx's messages that is a reply of ours, rising. fx forgets from the start.
-fn recognise(messages: &[Message], items: &[Item]) -> Vec<Option<usize>> {
+fn recognise(messages: &[Message], items: &[Item], shift: usize) -> Vec<Option<usize>> {
     let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
     for (place, item) in items.iter().enumerate() {
         if let Item::Reply(reply) = item
@@ -162,6 +169,7 @@ fn recognise(messages: &[Message], items: &[Item]) -> Vec<Option<usize>> {
         let Message::Assistant { text, calls, .. } = message else { return None };
         end = match calls.first() {
             Some(call) => place_of(&call.wire_id)
+                .and_then(|place| place.checked_sub(shift))
                 .filter(|place| *place < end && matches!(items[*place], Item::Reply(_)))?,
             None => {
                 let places = by_text.get(&bare(text))?;

@@ -54,14 +54,14 @@ impl Events {
                 json!({"call": call, "name": name, "output": result.output, "is_error": result.is_error}),
             ),
             Entry::Retrying { step, delay_ms, error, .. } => {
-                ("model.retrying", json!({"step": step, "delay_ms": delay_ms, "error": error}))
+                ("model.retrying", json!({"step": step, "wait_ms": delay_ms, "error": error}))
             }
             Entry::Overflowed { step, error, .. } | Entry::Dropped { step, error, .. } => {
-                ("model.retrying", json!({"step": step, "delay_ms": 0, "error": error}))
+                ("model.retrying", json!({"step": step, "wait_ms": 0, "error": error}))
             }
             Entry::Compacted(it) => (
                 "context.compacted",
-                json!({"cause": it.cause, "tokens_before": it.tokens_before, "tokens_after": it.tokens_after}),
+                json!({"reason": it.cause, "tokens_before": it.tokens_before, "tokens_after": it.tokens_after}),
             ),
             Entry::CompactionFailed { error } => {
                 ("context.compaction_failed", json!({"error": error}))

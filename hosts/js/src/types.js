@@ -70,8 +70,8 @@
  *   | {type: "tool.started", call: string, name: string}
  *   | {type: "tool.waiting", on: "approval"} & WaitingCall
  *   | {type: "tool.finished", call: string, name: string, output: string, is_error: boolean}
- *   | {type: "model.retrying", step: number | null, delay_ms: number, error: TurnError}
- *   | {type: "context.compacted", cause: string, tokens_before: number, tokens_after: number}
+ *   | {type: "model.retrying", step: number | null, wait_ms: number, error: TurnError}
+ *   | {type: "context.compacted", reason: string, tokens_before: number, tokens_after: number}
  *   | {type: "context.compaction_failed", error: TurnError}
  * )} SessionEvent
  */

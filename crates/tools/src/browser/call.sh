@@ -91,10 +91,18 @@ if ! grep -qsa "OUTBOARD_BROWSER=running" "$daemon" || ! list_tabs 28; then
 fi
 instance=$(field cdpUrl < reply) active=$(active targetId) open_tabs=$(field targetId < reply)
 if [ "$instance" != "$(cat instance 2> /dev/null)" ]; then
-  rm -f tabs/*
+  rm -f tabs/* fetching
   cookies=$(ls -tr "$keep/cookies" | tail -n 50 | sed "s|.*|,[\"state\",\"load\",\"$keep/cookies/&\"]|")
   printf '[["stream","disable"]%s]' "$cookies" | send 60
   echo "$instance" > instance
+fi
+
+# A call that was cancelled while it fetched an image has left that tab in front of its own.
+if [ -s fetching ]; then
+  is_claimed "$active" || ask '[["tab","close"]]'
+  active=$(cat fetching)
+  show_tab "$active"
+  rm fetching
 fi
 
 # Each caller has a tab of its own. Of those that its pages have opened, it is the newest.
@@ -135,11 +143,13 @@ ask "$(sed -n 1p plan)" --bail
 [ "$mode" = snapshot ] && cp reply "$owner.snapshot"
 elsewhere=$(field elsewhere < reply | grep -m 1 '^https\{0,1\}://')
 if [ -n "$elsewhere" ]; then
+  echo "$mine" > fetching
   ask '[["tab","new"]]'
   ask "[[\"open\",\"$elsewhere\"],$(sed -n 3p plan | cut -c 2-)" --bail
   tell action reply
   ask '[["tab","close"]]'
   show_tab "$mine"
+  rm fetching
 else
   tell action reply
 fi

@@ -269,6 +269,26 @@ async fn it_reaches_only_what_the_network_setting_allows_whatever_the_workspace_
 }
 
 #[tokio::test]
+async fn a_call_that_is_stopped_while_it_fetches_an_image_leaves_the_caller_on_its_page() {
+    in_shop(SandboxConfig::local(), async |sandbox| {
+        let heading = find(sandbox, "Welcome").await;
+        let named = sandbox.once("image", sandbox.wake().await.unwrap().boot());
+        // The page may not read another origin's file, so that gets a tab of its own.
+        let fetch =
+            call(&named, "browser_read_image", json!({"url": "http://127.0.0.1:8000/held.png"}));
+        let stop = async {
+            sandbox.exec("until [ -e /tmp/held ]; do sleep 0.02; done").await.unwrap();
+            sandbox.interrupt("image").await;
+        };
+        assert!(tokio::join!(fetch, stop).0.is_error);
+        let release = format!("import urllib.request as it; it.urlopen('{SHOP}/release')");
+        sandbox.exec_args(["python3", "-c", &release]).await.unwrap().check().unwrap();
+        assert_eq!(succeeds(sandbox, "browser_get_text", json!({"ref": heading})).await, "Welcome");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn each_owner_has_a_tab_of_its_own() {
     in_shop(SandboxConfig::local(), async |sandbox| {
         let heading = find(sandbox, "Welcome").await;

@@ -29,6 +29,8 @@ PAGES = {
     "/strict": "<title>Strict</title><meta http-equiv=Content-Security-Policy content=\"default-src 'none'\">",
 }
 
+released = threading.Event()
+
 
 def png(width, height):
     def chunk(kind, data):
@@ -48,6 +50,13 @@ class Shop(BaseHTTPRequestHandler):
             self.answer(200, "image/png", png(33, 21))
         elif self.path == "/receipt.png":
             self.answer(403, "text/plain", b"Members only")
+        elif self.path == "/held.png" and "Origin" not in self.headers:
+            open("/tmp/held", "w").close()
+            released.wait()
+            self.answer(200, "image/png", png(1, 1))
+        elif self.path == "/release":
+            released.set()
+            self.answer(200, "text/plain", b"")
         elif self.path == "/logo.svg":
             self.answer(200, "image/svg+xml", b'<svg xmlns="http://www.w3.org/2000/svg" width="40" height="30"/>')
         elif self.path == "/huge.png":

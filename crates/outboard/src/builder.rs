@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use outboard_repo::Workspaces;
+use outboard_sandbox::unstable::{with_provisioner, with_records};
 use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
 use outboard_store::{SqliteStore, Store};
 use parking_lot::Mutex;
@@ -252,10 +253,9 @@ impl Builder {
             backend: OnceLock::new(),
             on_progress: self.on_progress,
         });
-        let mut sandboxes = Sandboxes::builder(&data_dir)
-            .records(bridge.clone())
+        let sandboxes = with_records(Sandboxes::builder(&data_dir), bridge.clone());
+        let mut sandboxes = with_provisioner(sandboxes, bridge.clone())
             .observer(bridge.clone())
-            .provisioner(bridge.clone())
             .label(store.id())
             .default_kind(self.default_sandbox)
             .kubernetes(self.kubernetes)

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use outboard_engine::Notice;
 use outboard_models::{ToolResult, ToolSpec};
-use outboard_tools::mcp::{self, Listing, Server, Target};
+use outboard_tools::unstable::mcp::{self, Listing, Server, Target};
 use outboard_tools::{ToolOutput, clip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -5,9 +5,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use async_trait::async_trait;
 use outboard_engine::{Inbound, Observation};
 use outboard_repo::Origin;
-use outboard_sandbox::{
-    self as sandbox, Observer, Progress, Provisioner, Records, Sandbox, SandboxEvent, SandboxRecord,
-};
+use outboard_sandbox::unstable::{Provisioner, Records, SandboxRecord};
+use outboard_sandbox::{self as sandbox, Observer, Progress, Sandbox, SandboxEvent};
 use outboard_store::{
     self as store, Change, InboxRow, Lease, SandboxQuery, SandboxRow, SessionRow, Status, Store,
     Write,
@@ -67,13 +66,10 @@ impl Bridge {
     }
 
     async fn query(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRecord>> {
-        self.store
-            .sandboxes(query)
-            .await
-            .map_err(|error| refusal("", error))?
-            .iter()
-            .map(record_of)
-            .collect()
+        let is_for_upkeep = !matches!(query, SandboxQuery::All { .. });
+        let rows = self.store.sandboxes(query).await.map_err(|error| refusal("", error))?;
+        // A record of a later release is left to that release, and must not hold up the others.
+        rows.iter().map(record_of).filter(|record| record.is_ok() || !is_for_upkeep).collect()
     }
 
     /// The sessions that share a sandbox, the root first.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::instructions::folders_on_the_way;
 use crate::repo::Author;
 
 /// A repository at a commit, a `dir`, or (the default) nothing. It holds no secret, and its JSON is stored.
@@ -46,8 +47,17 @@ impl Origin {
         self.repo.as_ref()?.commit.as_deref()
     }
 
+    /// The folders on the way to a path that may hold instructions, outermost first.
+    pub(crate) fn folders_to_read(&self, touched_path: &str) -> Vec<String> {
+        let mut folders = self.relative(touched_path).map(folders_on_the_way).unwrap_or_default();
+        if let Some(listed) = self.repo.as_ref().and_then(|checkout| checkout.instructed.as_ref()) {
+            folders.retain(|folder| listed.contains(folder));
+        }
+        folders
+    }
+
     /// A path as the sandbox names it, made relative to the workspace; none if it is elsewhere.
-    pub(crate) fn relative<'a>(&self, path: &'a str) -> Option<&'a str> {
+    fn relative<'a>(&self, path: &'a str) -> Option<&'a str> {
         if !path.starts_with('/') {
             return Some(path);
         }

@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use outboard_sandbox::Sandbox;
 
 use crate::advertised::Target;
-use crate::instructions::{
-    Source, Tree, folders_on_the_way, folders_with_instructions, read_folder,
-};
+use crate::instructions::{Source, Tree, folders_with_instructions, read_folder};
 use crate::mirror::Mirror;
 use crate::origin::{Checkout, Dir};
 use crate::push::Push;
@@ -62,17 +60,11 @@ impl Workspaces {
     /// Files that cannot be read are left out: the agent's call should not fail for that.
     pub async fn instructions_for(&self, origin: &Origin, touched_path: &str) -> Vec<Instructions> {
         let mut found: Vec<Instructions> = Vec::new();
-        let (Some(mut tree), Some(path)) = (self.tree(origin), origin.relative(touched_path))
-        else {
-            return found;
-        };
-        let listed = origin.repo.as_ref().and_then(|checkout| checkout.instructed.as_ref());
-        for folder in folders_on_the_way(path) {
-            if listed.is_none_or(|listed| listed.contains(&folder)) {
-                for file in read_folder(&mut tree, &folder).await.unwrap_or_default() {
-                    if found.iter().all(|other| other.key != file.key) {
-                        found.push(file);
-                    }
+        let Some(mut tree) = self.tree(origin) else { return found };
+        for folder in origin.folders_to_read(touched_path) {
+            for file in read_folder(&mut tree, &folder).await.unwrap_or_default() {
+                if found.iter().all(|other| other.key != file.key) {
+                    found.push(file);
                 }
             }
         }
@@ -81,12 +73,7 @@ impl Workspaces {
 
     /// Whether [`Workspaces::instructions_for`] would read the mirror for this path.
     pub fn needs_mirror_for(&self, origin: &Origin, touched_path: &str) -> bool {
-        let (Some(checkout), Some(path)) = (&origin.repo, origin.relative(touched_path)) else {
-            return false;
-        };
-        let is_listed =
-            |folder| checkout.instructed.as_ref().is_none_or(|all| all.contains(&folder));
-        folders_on_the_way(path).into_iter().any(is_listed)
+        origin.repo.is_some() && !origin.folders_to_read(touched_path).is_empty()
     }
 
     /// Fills a sandbox before its first use. It may be run again, also after a crash.

@@ -14,6 +14,7 @@ pub enum Error {
     Invalid(String),
     /// This kind of sandbox cannot do that. [`Kind::supports`] tells beforehand.
     #[error("the {kind} sandbox does not support {what}; {advice}")]
+    #[non_exhaustive]
     Unsupported {
         /// The kind that was asked.
         kind: Kind,
@@ -62,6 +63,7 @@ pub enum Error {
     Disconnected(String),
     /// A file operation was refused.
     #[error("{message}")]
+    #[non_exhaustive]
     File {
         /// The class of failure.
         problem: FileProblem,
@@ -76,6 +78,7 @@ pub enum Error {
     PortClosed(u16),
     /// A command that was `check`ed did not succeed.
     #[error("{message}")]
+    #[non_exhaustive]
     CommandFailed {
         /// Its exit code.
         exit_code: i32,
@@ -90,6 +93,7 @@ pub enum Error {
     Records(String),
     /// Something failed, and so did cleaning up after it.
     #[error("{first} (cleaning up failed too: {clean_up})")]
+    #[non_exhaustive]
     CleanUp {
         /// What went wrong first.
         first: Box<Error>,
@@ -177,10 +181,8 @@ impl Error {
             Err(clean_up) => Self::CleanUp { first: Box::new(self), clean_up: Box::new(clean_up) },
         }
     }
-}
 
-impl From<Fault> for Error {
-    fn from(Fault { kind, message }: Fault) -> Self {
+    pub(crate) fn from_guest(Fault { kind, message }: Fault) -> Self {
         match kind {
             FaultKind::NotFound => Self::File { problem: FileProblem::NotFound, message },
             FaultKind::Denied => Self::File { problem: FileProblem::Denied, message },

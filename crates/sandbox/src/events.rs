@@ -5,10 +5,14 @@ use crate::{Result, State};
 /// Hears what happens to sandboxes. Events of one sandbox arrive in order.
 ///
 /// An observer must not use the sandbox that it is being told about: that waits for it to return.
+///
+/// Implement it under `#[async_trait]`. Every method has a default, and so will any that is added.
 #[async_trait]
 pub trait Observer: Send + Sync + 'static {
     /// Takes an event. A process's exit is offered again until this succeeds, so it may arrive twice.
-    async fn observe(&self, sandbox: &str, event: SandboxEvent) -> Result<()>;
+    async fn observe(&self, _sandbox: &str, _event: SandboxEvent) -> Result<()> {
+        Ok(())
+    }
 
     /// Hears how a slow start is going, such as the pull of an image.
     fn progress(&self, _sandbox: &str, _progress: Progress) {}
@@ -21,6 +25,7 @@ pub enum SandboxEvent {
     /// It entered this state.
     State(State),
     /// A background process began.
+    #[non_exhaustive]
     ProcessStarted {
         /// Its id.
         process: String,
@@ -30,6 +35,7 @@ pub enum SandboxEvent {
         owner: Option<String>,
     },
     /// A background process ended, by itself or with the sandbox.
+    #[non_exhaustive]
     ProcessExited {
         /// Its id.
         process: String,

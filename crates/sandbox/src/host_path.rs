@@ -21,10 +21,7 @@ impl<'a> HostPath<'a> {
 
     /// The real path of a file, unless the agent could have planted it.
     pub fn real(&self, file: &Path) -> Option<PathBuf> {
-        let is_in_dir = |path: &Path| {
-            self.dir.is_some_and(|dir| path.canonicalize().is_ok_and(|real| real.starts_with(dir)))
-        };
-        if !file.is_file() || file.ancestors().any(is_in_dir) {
+        if !file.is_file() || leads_through(file, self.dir) {
             return None;
         }
         file.canonicalize().ok()
@@ -34,4 +31,10 @@ impl<'a> HostPath<'a> {
     pub fn npm_architecture() -> &'static str {
         if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" }
     }
+}
+
+/// Whether any step of the way to `path` really lies in `dir`.
+pub(crate) fn leads_through(path: &Path, dir: Option<&Path>) -> bool {
+    let is_within = |step: &Path, dir| step.canonicalize().is_ok_and(|real| real.starts_with(dir));
+    dir.is_some_and(|dir| path.ancestors().any(|step| is_within(step, dir)))
 }

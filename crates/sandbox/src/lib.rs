@@ -13,14 +13,18 @@
 //!
 //! [`Sandbox`] has the operations, which are the same on every [`Kind`], and [`SandboxConfig`] has the settings.
 //! A sandbox lasts for one [task](Sandbox::scope), or is [kept](Sandbox::keep) and opened again by its id, or comes
-//! warm from a [`Pool`]. [`Sandboxes`] manages many in a folder or a store of your own.
+//! warm from a [`Pool`]. [`Sandboxes`] manages many in a folder of your own.
+//!
+//! The hidden module `unstable` is for Outboard's other crates, and may change in any release.
 
 mod config;
+mod diagnosis;
 mod drivers;
 mod egress;
 mod error;
 mod events;
 mod host_path;
+mod info;
 mod lifecycle;
 mod link;
 mod linked;
@@ -28,23 +32,24 @@ mod machine;
 mod pool;
 mod record;
 mod records;
+
 mod sandbox;
 mod sandboxes;
+mod time;
+#[doc(hidden)]
+pub mod unstable;
 
-pub use config::{
-    Ability, CHROMIUM_NAMES, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig,
-    Workload,
-};
-pub use drivers::{Diagnosis, Health};
+pub use config::{Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig};
+pub use diagnosis::{Diagnosis, Health};
 pub use error::{Error, FileProblem, Result};
 pub use events::{Observer, Progress, SandboxEvent};
-pub use host_path::HostPath;
+pub use info::{ProcessInfo, SandboxInfo, State};
 pub use pool::Pool;
-pub use record::{ProcessInfo, SandboxInfo, SandboxRecord, State};
-pub use records::Records;
 pub use sandbox::{
-    Awake, Captured, Channel, Edited, Entry, EntryKind, Exec, ExecOutput, FileReader, Found, Grep,
-    Line, LineRange, Lines, Match, PortStream, Process, ProcessOutput, Sandbox, Spawn, Spill,
-    Written,
+    Awake, Captured, Channel, Edit, Edited, Entry, EntryKind, Exec, ExecOutput, FileReader, Found,
+    Glob, Grep, Line, LineRange, Lines, Match, OutputStream, PortStream, Process, ProcessOutput,
+    Sandbox, Spawn, Spill, Written,
 };
-pub use sandboxes::{Provisioner, Sandboxes, SandboxesBuilder};
+pub use sandboxes::{Sandboxes, SandboxesBuilder};
+
+use unstable::{Provisioner, Records, SandboxRecord};

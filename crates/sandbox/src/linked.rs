@@ -15,7 +15,7 @@ use crate::{
     drivers::{Connection, Pipe},
     egress::{Egress, Policy},
     link::{self, Execution, Link, LinkError, LinkOptions, Tunnel},
-    machine::{ExecEvent, Feed, Live, Machine, Reader},
+    machine::{ExecEvent, Feed, Live, Machine, Reader, Source},
 };
 
 /// Greets the sandbox as the holder of `lease`.
@@ -89,7 +89,7 @@ impl Machine for Linked {
         Ok((entry, Box::new(content)))
     }
 
-    async fn write(&self, path: &str, content: Reader, once: Once) -> Result<Written> {
+    async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written> {
         Ok(self.0.write(path, None, content, Some(once)).await?)
     }
 
@@ -209,14 +209,10 @@ async fn feed(mut source: Reader, mut stdin: Tunnel) -> io::Result<()> {
 }
 
 fn events(execution: Execution) -> Feed<ExecEvent> {
-    let events = stream::try_unfold(execution, async |mut execution| {
-        let event = match execution.next().await? {
-            link::ExecEvent::Output(channel, bytes) => ExecEvent::Output(channel, bytes),
-            link::ExecEvent::Exited(outcome) => ExecEvent::Exited(outcome),
-        };
-        Ok(Some((event, execution)))
-    });
-    events.boxed()
+    stream::try_unfold(execution, async |mut execution| {
+        Ok(Some((execution.next().await?, execution)))
+    })
+    .boxed()
 }
 
 fn items<T: Send + 'static>(feed: link::Feed<T>) -> Feed<T> {
@@ -227,7 +223,7 @@ fn items<T: Send + 'static>(feed: link::Feed<T>) -> Feed<T> {
 impl From<LinkError> for Error {
     fn from(error: LinkError) -> Self {
         match error {
-            LinkError::Fault(fault) => fault.into(),
+            LinkError::Fault(fault) => Self::from_guest(fault),
             LinkError::Disconnected(cause) => Self::Disconnected(cause),
             error => Self::Failed(error.to_string()),
         }

@@ -3,12 +3,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
-    Channel, Command, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once,
-    Outcome, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Channel, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome,
+    Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
-use crate::{Error, FileProblem, Result, drivers::Pipe};
+use crate::{Error, Result, drivers::Pipe};
 
 /// The operations of one boot of a sandbox, with the meanings that the guest's protocol gives them.
 ///
@@ -29,7 +29,7 @@ pub(crate) trait Machine: Send + Sync + 'static {
 
     async fn read(&self, path: &str, offset: u64, length: Option<u64>) -> Result<(Entry, Reader)>;
 
-    async fn write(&self, path: &str, content: Reader, once: Once) -> Result<Written>;
+    async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written>;
 
     async fn edit(&self, edit: Edit, once: Once) -> Result<Edited>;
 
@@ -48,36 +48,8 @@ pub(crate) trait Machine: Send + Sync + 'static {
 
     async fn unpack(&self, root: Root, archive: Reader) -> Result<()>;
 
-    async fn make_dir(&self, path: &str, once: Once) -> Result<()> {
-        self.interpret(r#"mkdir -p "$TARGET""#, path, once).await
-    }
-
-    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
-        let script = if recursive {
-            r#"rm -r "$TARGET""#
-        } else {
-            r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#
-        };
-        self.interpret(script, path, once).await
-    }
-
-    /// Does to a path what an interpreter has a command for.
-    async fn interpret(&self, script: &str, path: &str, once: Once) -> Result<()> {
-        let target = if path.starts_with('/') { path.to_owned() } else { format!("./{path}") };
-        let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
-        let last = self.exec(Exec::new(command), None, once).await?.next().await;
-        let Some(ExecEvent::Exited(outcome)) = last.transpose()? else {
-            return Err(Error::OutcomeUnknown);
-        };
-        let message = String::from_utf8_lossy(&outcome.stderr.head).trim().to_owned();
-        match outcome.exit_code {
-            0 => Ok(()),
-            _ if message.contains("No such file") => {
-                Err(Error::File { problem: FileProblem::NotFound, message })
-            }
-            _ => Err(Error::Invalid(message)),
-        }
-    }
+    async fn make_dir(&self, path: &str, once: Once) -> Result<()>;
+    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()>;
 
     /// Whether any operation is running.
     async fn is_busy(&self) -> Result<bool> {
@@ -150,11 +122,15 @@ pub(crate) trait Machine: Send + Sync + 'static {
 
 pub(crate) type Live = Arc<dyn Machine>;
 pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
+pub(crate) type Source<'a> = &'a mut (dyn AsyncRead + Send + Unpin);
 pub(crate) type Feed<T> = BoxStream<'static, Result<T>>;
 
+#[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "each is handled at once, never stored")]
 pub(crate) enum ExecEvent {
+    /// Only if `live` was set. After a rejoin, the kept output comes again first.
     Output(Channel, Vec<u8>),
+    /// The last event.
     Exited(Outcome),
 }
 

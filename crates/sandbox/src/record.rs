@@ -1,16 +1,21 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Kind, SandboxConfig};
+use crate::{ProcessInfo, SandboxConfig, SandboxInfo, State, time::system_time};
+
+/// That of a record, and of what its driver has made for it: folders, volumes, labels and `instance`.
+///
+/// A new field with a default needs no new number. Raise it for what an older release would misread or destroy.
+const FORMAT: u32 = 1;
 
 /// All that is stored about a sandbox. Its JSON holds the values of `env`, so never show it: show [`Self::info`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SandboxRecord {
+    /// First, so that a later release's record is refused for this and not for what follows.
+    #[serde(default, deserialize_with = "readable_format")]
+    format: u32,
     pub(crate) id: String,
     pub(crate) config: SandboxConfig,
     pub(crate) state: State,
@@ -42,24 +47,6 @@ pub struct SandboxRecord {
     /// It has not been used since it took the place of a deleted one.
     #[serde(default)]
     pub(crate) renewed: bool,
-}
-
-/// Where a sandbox is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "SandboxState"))]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum State {
-    /// Nothing has been made yet.
-    None,
-    /// It is being made or woken.
-    Starting,
-    /// It is running.
-    Awake,
-    /// Only its files are left.
-    Asleep,
-    /// Its files were removed from outside. The next use starts a fresh one.
-    Lost,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,50 +86,13 @@ pub(crate) struct ProcessRecord {
     pub total: u64,
 }
 
-/// A background process, running or past.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct ProcessInfo {
-    /// Its id, unique in its sandbox.
-    pub id: String,
-    /// Its command.
-    pub command: String,
-    /// Whether it still runs.
-    pub running: bool,
-    /// Absent while it runs, and if the sandbox stopped before the code was known.
-    pub exit_code: Option<i32>,
-}
-
-/// What may be shown about a sandbox.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct SandboxInfo {
-    /// Its id.
-    pub id: String,
-    /// Where it runs.
-    pub kind: Kind,
-    /// Where it is in its life.
-    pub state: State,
-    /// The path at which commands start.
-    pub workspace: String,
-    /// When it was recorded.
-    #[cfg_attr(feature = "schema", schemars(with = "String", extend("format" = "date-time")))]
-    pub created_at: Timestamp,
-    /// When it will be deleted unless it is used.
-    #[cfg_attr(feature = "schema", schemars(with = "Option<String>", extend("format" = "date-time")))]
-    pub expires_at: Option<Timestamp>,
-    /// Its settings, without the values of `env`.
-    pub config: SandboxConfig,
-}
-
 impl SandboxRecord {
-    /// The record of a sandbox that does not exist yet, with a new id. Pass a [`SandboxConfig::checked`] config.
+    /// The record of a sandbox that does not exist yet, with a new id. Its config must be [checked](crate::Sandboxes::checked).
     pub fn new(config: SandboxConfig) -> Self {
         let now = Timestamp::now();
         Self {
-            id: format!("sbx_{}", uuid::Uuid::now_v7().simple()),
+            format: FORMAT,
+            id: new_id(),
             config,
             state: State::None,
             created_at: now,
@@ -235,8 +185,8 @@ impl SandboxRecord {
             kind: self.config.kind.unwrap_or_default(),
             state: self.state,
             workspace: self.config.workspace().to_owned(),
-            created_at: self.created_at,
-            expires_at: self.expires_at(),
+            created_at: system_time(self.created_at),
+            expires_at: self.expires_at().map(system_time),
             config: self.config.redacted(),
         }
     }
@@ -252,25 +202,15 @@ impl ProcessRecord {
     }
 }
 
-impl State {
-    pub(crate) fn is_running(self) -> bool {
-        matches!(self, Self::Starting | Self::Awake)
-    }
-
-    /// The name used in answers and events.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Starting => "starting",
-            Self::Awake => "awake",
-            Self::Asleep => "asleep",
-            Self::Lost => "lost",
-        }
-    }
+pub(crate) fn new_id() -> String {
+    format!("sbx_{}", uuid::Uuid::now_v7().simple())
 }
 
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+fn readable_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    match u32::deserialize(from)? {
+        format @ ..=FORMAT => Ok(format),
+        _ => Err(de::Error::custom(
+            "it was written by a later release of Outboard; upgrade this one",
+        )),
     }
 }

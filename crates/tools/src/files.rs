@@ -122,8 +122,10 @@ pub(crate) async fn write(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOu
 
 pub(crate) async fn edit(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
     let path = input.text("path");
-    let edited =
-        sandbox.edit_file(path, input.text("old"), input.text("new"), input.flag("all")).await?;
+    let edited = sandbox
+        .edit_file(path, input.text("old"), input.text("new"))
+        .all(input.flag("all"))
+        .await?;
     let (path, line) = (text::path(path), edited.line);
     Ok(ToolOutput::new(match edited.replacements {
         1 => format!("Edited {path} at line {line}."),

@@ -15,6 +15,8 @@
 //! assert_eq!(output.text, "hi\n[Exit code 0]");
 //! # }
 //! ```
+//!
+//! The hidden module `unstable` is for Outboard's other crates, and may change in any release.
 
 mod browser;
 mod catalog;
@@ -28,6 +30,8 @@ mod shell;
 mod text;
 mod tool;
 mod toolbox;
+#[doc(hidden)]
+pub mod unstable;
 
 pub use output::{MAX_OUTPUT_BYTES, ToolOutput, clip};
 pub use tool::{Access, Definition, Group, SandboxTool, UnknownGroup};

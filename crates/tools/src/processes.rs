@@ -4,7 +4,6 @@
 
 use std::{ops::Range, time::Duration};
 
-use futures_util::StreamExt;
 use outboard_sandbox::{Error, Process, ProcessOutput, Result, Sandbox};
 use tokio::time::timeout;
 
@@ -77,13 +76,11 @@ pub(crate) async fn input(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOu
 }
 
 async fn wait_for_output(process: &Process, offset: u64) {
-    let news = process.follow(offset).skip_while(|output| {
-        std::future::ready(
-            output.as_ref().is_ok_and(|output| output.running && output.bytes.is_empty()),
-        )
-    });
+    let mut outputs = process.follow(offset);
+    let is_silent = |output: ProcessOutput| output.running && output.bytes.is_empty();
+    let news = async { while outputs.next().await.is_some_and(|it| it.is_ok_and(is_silent)) {} };
     // Silence is an answer too.
-    let _ = timeout(QUICK_ANSWER, std::pin::pin!(news).next()).await;
+    let _ = timeout(QUICK_ANSWER, news).await;
 }
 
 pub(crate) async fn stop(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {

@@ -29,7 +29,7 @@ pub(crate) async fn grep(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOut
 }
 
 pub(crate) async fn glob(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
-    let found = sandbox.glob(input.text("pattern"), MOST_PATHS).await?;
+    let found = sandbox.glob(input.text("pattern")).limit(MOST_PATHS).await?;
     Ok(report(found.items.iter().map(|it| path(it)), found.truncated, "No files match", "pattern"))
 }
 

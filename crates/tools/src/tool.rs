@@ -47,6 +47,7 @@ pub enum Group {
 
 /// Whether a call can change the sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Access {
     /// It may run beside other calls, and again after a crash.
     Reads,
@@ -84,11 +85,7 @@ impl SandboxTool {
 
     /// What to tell the model.
     pub fn definition(&self) -> Definition {
-        Definition {
-            name: self.name.into(),
-            description: self.description.into(),
-            input_schema: schema(self.parameters),
-        }
+        Definition::new(self.name, self.description, schema(self.parameters))
     }
 
     /// The group that turns it on.
@@ -115,13 +112,6 @@ impl SandboxTool {
         }
     }
 
-    /// The file that a call reads, writes or edits, as the model spelled it.
-    pub fn touched_path(&self, input: &Value) -> Option<String> {
-        let has_one_file =
-            matches!(self.action, Action::ReadFile | Action::WriteFile | Action::EditFile);
-        input.get("path")?.as_str().filter(|_| has_one_file).map(str::to_owned)
-    }
-
     /// Checks an input without a sandbox. The error is the output that a call would give.
     pub fn check(&self, input: &Value) -> Result<(), ToolOutput> {
         match (self.read(input)?, self.action) {
@@ -135,12 +125,23 @@ impl SandboxTool {
     }
 }
 
+impl Definition {
+    /// Describes a tool of your own, to be offered beside these.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), input_schema }
+    }
+}
+
 impl Group {
     /// Every group, in the order of their tools.
     pub const ALL: &'static [Self] = &[Self::Shell, Self::Files, Self::Processes, Self::Browser];
 
     /// Its name in settings.
-    pub fn name(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Shell => "shell",
             Self::Files => "files",
@@ -157,13 +158,13 @@ impl FromStr for Group {
         Self::ALL
             .iter()
             .copied()
-            .find(|group| group.name() == name)
+            .find(|group| group.as_str() == name)
             .ok_or_else(|| UnknownGroup(excerpt(name, 60)))
     }
 }
 
 impl fmt::Display for Group {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
+        formatter.write_str(self.as_str())
     }
 }

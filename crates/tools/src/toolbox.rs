@@ -17,15 +17,10 @@ pub struct Toolbox {
 
 /// What a call needs besides its input.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct CallOptions {
-    /// Is given the output of `exec` as it comes, in whole characters. The command waits while it runs.
-    pub on_output: Option<OnOutput>,
-    /// A label for the process that `spawn` starts, which the sandbox's observer is told. Each owner also has a
-    /// tab of its own in the browser.
-    pub owner: Option<String>,
-    /// How long a page may stay silent before the browser is closed. Default, and at most: 28 s.
-    pub page_timeout: Option<Duration>,
+    on_output: Option<OnOutput>,
+    pub(crate) owner: Option<String>,
+    pub(crate) page_timeout: Option<Duration>,
 }
 
 pub(crate) type OnOutput = Box<dyn FnMut(&str) + Send>;
@@ -134,21 +129,22 @@ impl CallOptions {
         Self::default()
     }
 
-    /// Sets [`on_output`](#structfield.on_output).
+    /// Calls this with the output of `exec` as it comes, in whole characters. The command waits while it runs.
     #[must_use]
     pub fn on_output(mut self, on_output: impl FnMut(&str) + Send + 'static) -> Self {
         self.on_output = Some(Box::new(on_output));
         self
     }
 
-    /// Sets [`owner`](#structfield.owner).
+    /// A label for the process that `spawn` starts, which the sandbox's observer is told. Each owner also has a
+    /// tab of its own in the browser.
     #[must_use]
     pub fn owner(mut self, owner: impl Into<String>) -> Self {
         self.owner = Some(owner.into());
         self
     }
 
-    /// Sets [`page_timeout`](#structfield.page_timeout).
+    /// How long a page may stay silent before the browser is closed. Default, and at most: 28 s.
     #[must_use]
     pub fn page_timeout(mut self, timeout: Duration) -> Self {
         self.page_timeout = Some(timeout);

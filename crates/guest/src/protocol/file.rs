@@ -150,11 +150,13 @@ pub struct Glob {
     pub limit: u32,
 }
 
-/// A folder that outlives sleep and is copied by a fork.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A folder that a fork copies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Root {
     /// The workspace.
     Workspace,
     /// The home folder, without what is mounted in it.
     Home,
+    /// Any other, by its path.
+    Folder(String),
 }

@@ -1,11 +1,14 @@
 //! What the backend and the guest say to each other. `docs/guest.md` has the rules.
 //!
-//! Messages are encoded by position, so any change to a type here needs a new [`VERSION`].
+//! Messages are encoded by position. A variant may be added at the end of an enum that the backend sends, and to
+//! [`Reply`] as its answer. Any other change needs a new [`VERSION`], which ends the commands that run at an upgrade.
 
 mod bounded;
 mod command;
 mod fault;
 mod file;
+#[cfg(test)]
+mod tests;
 
 use bounded::bounded;
 pub use command::*;

@@ -19,7 +19,7 @@ pub(super) async fn pack(
     without: Vec<String>,
     stream: Stream,
 ) -> Result<Reply, Fault> {
-    let folder = locate(guest, root);
+    let folder = locate(guest, &root);
     let job = move || {
         let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, Transfer(stream)));
         let mut pending = vec![PathBuf::new()];
@@ -51,7 +51,7 @@ pub(super) async fn pack(
 
 /// Entries cannot land outside the folder, and lose their set-id bits.
 pub(super) async fn unpack(guest: &Guest, root: Root, stream: Stream) -> Result<Reply, Fault> {
-    let folder = locate(guest, root);
+    let folder = locate(guest, &root);
     let job = move || {
         let mut archive = Archive::new(Transfer(stream));
         let unpacked = archive
@@ -71,10 +71,11 @@ pub(super) async fn unpack(guest: &Guest, root: Root, stream: Stream) -> Result<
     guest.archive_worker.run(job).await
 }
 
-fn locate(guest: &Guest, root: Root) -> PathBuf {
+fn locate(guest: &Guest, root: &Root) -> PathBuf {
     match root {
         Root::Workspace => guest.workspace.clone(),
         Root::Home => guest.home.clone(),
+        Root::Folder(path) => guest.resolve(path),
     }
 }
 

@@ -9,7 +9,7 @@ use rustix::net::Shutdown;
 
 use super::runtime::{self, Fd};
 use super::{Guest, Phase, archive, exec, family, files, search, tunnel};
-use crate::mux::{Broken, Mux, Side, Stream};
+use crate::mux::{Broken, Mux, Side, Stream, StreamError};
 use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 
 pub(super) struct Connection {
@@ -64,13 +64,16 @@ impl Connection {
 }
 
 async fn answer(guest: &'static Guest, connection: Rc<Connection>, stream: Stream) {
-    let Ok(call) = stream.receive::<Call>(&mut Vec::new(), MAX_REQUEST_BYTES).await else { return };
-    let reply = match call.request {
-        Request::Hello(hello) => greet(guest, &connection, hello),
-        _ if connection.lease.get() != Some(guest.lease.get()) => Err(fenced()),
-        _ if call.once.as_ref().is_some_and(|once| once.boot != guest.boot) => Err(other_boot()),
-        Request::Connect { port } => return tunnel::connect(guest, port, stream).await,
-        _ => dispatch(guest, call, &stream).await,
+    let reply = match stream.receive::<Call>(&mut Vec::new(), MAX_REQUEST_BYTES).await {
+        Err(StreamError::BadMessage) => Err(unknown_request()),
+        Err(_) => return,
+        Ok(Call { request: Request::Hello(hello), .. }) => greet(guest, &connection, hello),
+        Ok(_) if connection.lease.get() != Some(guest.lease.get()) => Err(fenced()),
+        Ok(Call { once: Some(once), .. }) if once.boot != guest.boot => Err(other_boot()),
+        Ok(Call { request: Request::Connect { port }, .. }) => {
+            return tunnel::connect(guest, port, stream).await;
+        }
+        Ok(call) => dispatch(guest, call, &stream).await,
     };
     let _ = stream.send(&reply.unwrap_or_else(Reply::Fault)).await;
     if connection.lease.get().is_none() {
@@ -175,6 +178,13 @@ async fn dispatch(
         }
         Request::Unpack(root) => archive::unpack(guest, root, stream.clone()).await,
     }
+}
+
+/// This lets a later release add requests, and still take over the sandboxes that are awake when it starts.
+fn unknown_request() -> Fault {
+    let message = "the sandbox was started by an earlier release of Outboard, which cannot do that; \
+                   put it to sleep and try again";
+    Fault::new(FaultKind::Other, message)
 }
 
 fn fenced() -> Fault {

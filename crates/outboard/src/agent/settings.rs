@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use outboard_engine::{self as engine, Engine, Gate, Output, Place, Setup, ToolRule};
 use outboard_models::{Model, ToolSpec};
 use outboard_repo::Origin;
-use outboard_tools::mcp::Target;
+use outboard_tools::unstable::mcp::Target;
 use outboard_tools::{Access, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
@@ -215,7 +215,7 @@ impl Settings {
 
     fn sandbox_tools(&self) -> impl Iterator<Item = &'static SandboxTool> {
         let is_on = |tool: &&SandboxTool| {
-            self.agent.groups().iter().any(|group| group.name() == tool.group().name())
+            self.agent.groups().iter().any(|group| group.name() == tool.group().as_str())
         };
         Toolbox::all().iter().filter(is_on)
     }
@@ -265,7 +265,7 @@ impl Settings {
         let Some(rules) = &self.agent.approval else { return Approval::Allow };
         let (group, leader) = match kind {
             ToolKind::Sandbox(tool) => (
-                Some(tool.group().name()),
+                Some(tool.group().as_str()),
                 tool.approval_follows().and_then(|leader| Toolbox::all().get(leader)),
             ),
             ToolKind::Subagent => (Some(ToolGroup::Subagents.name()), None),
@@ -274,7 +274,8 @@ impl Settings {
         };
         let rule = |key: Option<&str>| rules.get(key?).copied();
         // `spawn` is in one group and follows a tool of another: the stricter of the two holds.
-        let by_group = [group, leader.map(|tool| tool.group().name())].into_iter().filter_map(rule);
+        let by_group =
+            [group, leader.map(|tool| tool.group().as_str())].into_iter().filter_map(rule);
         let by_group = by_group.max_by_key(|rule| *rule as u8);
         let by_tool = rule(Some(name)).or(rule(leader.map(SandboxTool::name)));
         by_tool.or(by_group).or(rule(Some("*"))).unwrap_or(Approval::Allow)

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use outboard_sandbox::{Kind, SandboxRecord, Sandboxes, State};
+use outboard_sandbox::unstable::{SandboxRecord, daemon_id};
+use outboard_sandbox::{Kind, Sandboxes, State};
 use outboard_store as store;
 
 use super::Node;
@@ -69,7 +70,7 @@ impl Node {
         if let Some(place) = &self.announced.lock().await.daemon {
             return Ok(Some(place.clone()));
         }
-        let asked = tokio::time::timeout(DAEMON_TIMEOUT, sandboxes.daemon_id(Kind::Docker)).await;
+        let asked = tokio::time::timeout(DAEMON_TIMEOUT, daemon_id(sandboxes, Kind::Docker)).await;
         let Ok(Ok(Some(id))) = asked else { return Ok(None) };
         let place = format!("docker {id}");
         self.cluster().agree(DOCKER_IS_USED, "yes").await?;

@@ -4,9 +4,9 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use outboard_engine::TurnError;
 use outboard_models::{Failure, Usage};
+use outboard_sandbox::unstable::{error_output, gateway_port, lossless, trim_output};
 use outboard_sandbox::{self as sandbox, Awake, Process, Sandbox};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
@@ -130,7 +130,7 @@ impl Job {
         }
         // Its commands have sessions of their own, and would outlive it.
         let _ = timeout(STOP_TIMEOUT, process.stop()).await;
-        let errors = timeout(STOP_TIMEOUT, process.errors()).await;
+        let errors = timeout(STOP_TIMEOUT, error_output(&process)).await;
         let errors = errors.ok().and_then(Result::ok).unwrap_or_default();
         let last = errors.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
         let last: String = last.chars().filter(|it| !it.is_control()).take(300).collect();
@@ -166,11 +166,11 @@ impl Job {
         let script = format!("PATH=\"{MOUNT}/bin:$PATH\"\n{}", self.script.text);
         let mut spawn = (sandbox.once(&self.spawn_operation, awake.boot()).spawn(script))
             .env("INSTRUCTIONS", instructions)
-            .env("GATEWAY", format!("http://127.0.0.1:{}", awake.gateway_port()));
+            .env("GATEWAY", format!("http://127.0.0.1:{}", gateway_port(&awake)));
         for (name, value) in &self.script.variables {
             spawn = spawn.env(*name, value);
         }
-        let process = spawn.owner(OWNER).keeps_awake(false).lossless().await?;
+        let process = lossless(spawn.owner(OWNER).keeps_awake(false)).await?;
         let run = Run {
             boot: awake.boot().to_owned(),
             process: process.id().to_owned(),
@@ -189,7 +189,7 @@ impl Job {
             if output.offset != offset {
                 break;
             }
-            (offset, exit_code) = (output.next(), output.exit_code);
+            (offset, exit_code) = (output.next_offset(), output.exit_code);
             let _ = self.news.send(Event::Output(output.bytes));
             // The supervisor takes each piece before it comes back here, so none pile up.
             tokio::task::yield_now().await;
@@ -209,7 +209,7 @@ async fn obey(
             Order::Send { operation, bytes } => {
                 sandbox.once(&operation, &run.boot).process(&run.process).input(bytes).await?;
             }
-            Order::Trim(offset) => sandbox.process(&run.process).trim(offset).await?,
+            Order::Trim(offset) => trim_output(&sandbox.process(&run.process), offset).await?,
         }
     }
     pending().await

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use outboard_models::Api;
-use outboard_sandbox::{HostPath, Kind, SandboxConfig, Workload};
+use outboard_sandbox::unstable::{HostPath, Workload, sized_for};
+use outboard_sandbox::{Kind, SandboxConfig};
 
 use super::claude_code::ClaudeCode;
 use super::codex::Codex;
@@ -53,7 +54,7 @@ impl Program {
 
     /// Gives a sandbox room for it and, if that is local, the copy on `path`.
     pub(crate) fn equip(&self, sandbox: SandboxConfig, path: &str) -> Result<SandboxConfig, Error> {
-        let sandbox = sandbox.sized_for(Workload::LargeProgram);
+        let sandbox = sized_for(sandbox, Workload::LargeProgram);
         let is_given = sandbox.mounts.iter().any(|mount| Path::new(&mount.to).starts_with(MOUNT));
         if is_given || sandbox.kind.unwrap_or_default() != Kind::Local {
             return Ok(sandbox);
@@ -67,11 +68,10 @@ impl Program {
         })?;
         // Codex's programs find each other within their package.
         let is_package = |folder: &&Path| folder.join(format!("{command}-package.json")).is_file();
-        let sandbox = match found.ancestors().nth(2).filter(is_package) {
+        Ok(match found.ancestors().nth(2).filter(is_package) {
             Some(package) => sandbox.mount(package, MOUNT),
             None => sandbox.mount(&found, format!("{MOUNT}/bin/{command}")),
-        };
-        Ok(sandbox.checked()?)
+        })
     }
 
     /// The native program. What npm puts on `PATH` is a launcher for one in another package.

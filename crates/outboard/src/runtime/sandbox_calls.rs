@@ -7,6 +7,7 @@ use futures_util::future::{BoxFuture, ready};
 use outboard_engine::{CallId, Input};
 use outboard_models::{Image, ToolResult};
 use outboard_sandbox::Sandbox;
+use outboard_tools::unstable::touched_path;
 use outboard_tools::{Access, CallOptions, Group, SandboxTool, ToolOutput, Toolbox};
 use serde_json::Value;
 
@@ -36,7 +37,7 @@ impl Runner {
 
     pub(super) fn wake_for(&mut self, call: CallId) {
         // The usual case, which lets the reply and the start of its call share one write.
-        if let Some(awake) = self.calls.sandbox.as_ref().and_then(Sandbox::awake) {
+        if let Some(awake) = self.calls.sandbox.as_ref().and_then(Sandbox::if_awake) {
             self.echoes.push_back(Input::SandboxReady { call, boot: awake.boot().to_owned() });
             return self.calls.open.entry(call).or_default().awake = Some(awake);
         }
@@ -111,7 +112,7 @@ impl Runner {
                 Ok(sandbox) => sandbox,
                 Err(error) => return result_of(error.into(), is_rejoin).await.into(),
             };
-            let (touched, tools) = (tool.touched_path(&input), Toolbox::all());
+            let (touched, tools) = (touched_path(tool, &input), Toolbox::all());
             let output = match &once {
                 Some((operation, boot)) => {
                     let handle = sandbox.once(operation, boot);

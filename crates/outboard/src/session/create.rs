@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outboard_engine::Setup;
-use outboard_sandbox::{SandboxRecord, Workload};
+use outboard_sandbox::unstable::{SandboxRecord, Workload, sized_for};
 use outboard_store::{self as store, Change, Lease};
 
 use super::{Message, Session, describe};
@@ -124,10 +124,10 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let model = backend.providers.resolve(agent.model.as_deref())?;
     let mut sandbox = backend.sandboxes.checked(agent.take_sandbox()?)?;
     if agent.repo.is_some() {
-        sandbox = sandbox.sized_for(Workload::Project);
+        sandbox = sized_for(sandbox, Workload::Project);
     }
     if sandbox.browser == Some(true) {
-        sandbox = sandbox.sized_for(Workload::LargeProgram);
+        sandbox = sized_for(sandbox, Workload::LargeProgram);
     }
     let fit = Box::pin(Fit::of(&mut agent, &backend.fx)).await?;
     let program = Program::of(agent.harness);

@@ -14,8 +14,8 @@ pub use kind::{Ability, Kind};
 pub use kubernetes::KubernetesSettings;
 pub(crate) use kubernetes::numeric_user;
 pub use network::Network;
-pub use resolved::Workload;
 pub(crate) use resolved::{Resolved, User};
+pub use resolved::{Workload, sized_for};
 pub(crate) use validate::check_variable;
 
 const REDACTED: &str = "[redacted]";
@@ -124,6 +124,13 @@ pub struct Mount {
     pub to: String,
 }
 
+impl Mount {
+    /// Shows the host's folder `from` at `to`.
+    pub fn new(from: impl Into<PathBuf>, to: impl Into<String>) -> Self {
+        Self { from: from.into(), to: to.into() }
+    }
+}
+
 /// The Linux capabilities that commands keep.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -201,7 +208,7 @@ impl SandboxConfig {
     /// Shows the host's folder `from` at `to`, read-only.
     #[must_use]
     pub fn mount(mut self, from: impl Into<PathBuf>, to: impl Into<String>) -> Self {
-        self.mounts.push(Mount { from: from.into(), to: to.into() });
+        self.mounts.push(Mount::new(from, to));
         self
     }
 

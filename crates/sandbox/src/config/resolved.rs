@@ -54,28 +54,28 @@ pub enum Workload {
     Project,
 }
 
-impl SandboxConfig {
-    /// Raises the caps that are not set to suit this work. For both workloads, name the project first.
-    #[must_use]
-    pub fn sized_for(mut self, workload: Workload) -> Self {
-        let has_caps =
-            matches!(self.kind.unwrap_or_default(), Kind::Local | Kind::Docker | Kind::Kubernetes);
-        if !has_caps || self.hardened == Some(false) {
-            return self;
-        }
-        if workload == Workload::Project || self.dir.is_some() {
-            let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
-            self.memory_mb.get_or_insert(4096);
-            if self.kind != Some(Kind::Kubernetes) {
-                self.pids.get_or_insert(2048);
-            }
-            self.cpus.get_or_insert(cores as f64);
-        } else {
-            self.memory_mb.get_or_insert(1024);
-        }
-        self
+/// Raises the caps that are not set to suit this work. For both workloads, name the project first.
+#[must_use]
+pub fn sized_for(mut config: SandboxConfig, workload: Workload) -> SandboxConfig {
+    let has_caps =
+        matches!(config.kind.unwrap_or_default(), Kind::Local | Kind::Docker | Kind::Kubernetes);
+    if !has_caps || config.hardened == Some(false) {
+        return config;
     }
+    if workload == Workload::Project || config.dir.is_some() {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+        config.memory_mb.get_or_insert(4096);
+        if config.kind != Some(Kind::Kubernetes) {
+            config.pids.get_or_insert(2048);
+        }
+        config.cpus.get_or_insert(cores as f64);
+    } else {
+        config.memory_mb.get_or_insert(1024);
+    }
+    config
+}
 
+impl SandboxConfig {
     /// The path at which commands start.
     pub fn workspace(&self) -> &str {
         self.dir.as_deref().and_then(|dir| dir.to_str()).unwrap_or("/workspace")
@@ -83,9 +83,9 @@ impl SandboxConfig {
 
     pub(crate) fn resolve(&self) -> Resolved {
         let config = if self.dir.is_some() {
-            self.clone().sized_for(Workload::Project)
+            sized_for(self.clone(), Workload::Project)
         } else if self.browser == Some(true) {
-            self.clone().sized_for(Workload::LargeProgram)
+            sized_for(self.clone(), Workload::LargeProgram)
         } else {
             self.clone()
         };

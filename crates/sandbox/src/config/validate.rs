@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Ability, Capabilities, Kind, Network, SandboxConfig, numeric_user};
-use crate::{Error, Result};
+use crate::{Error, Result, drivers};
 
 /// The most that Linux takes for one variable.
 const MAX_VARIABLE_BYTES: usize = 128 * 1024 - 2;
@@ -16,12 +16,10 @@ impl SandboxConfig {
     /// Validates, and pins down what depends on this process: the default kind, and the paths of host folders.
     ///
     /// A stored sandbox then means the same to a process that was started in another folder.
-    pub fn checked(mut self) -> Result<Self> {
+    pub(crate) fn checked(mut self) -> Result<Self> {
         self.validate()?;
         let kind = *self.kind.get_or_insert_default();
-        require(crate::drivers::is_built_in(kind), || {
-            format!("this build has no {kind} sandboxes; choose another `kind`")
-        })?;
+        require(drivers::is_built_in(kind), || drivers::not_built_in(kind))?;
         for (name, value) in &self.env {
             require(value != super::REDACTED, || {
                 format!("`env.{name}` is the placeholder that hides a value; give the value itself")

@@ -1,5 +1,7 @@
 //! One module for each kind of sandbox.
 
+#[cfg(any(feature = "docker", feature = "kubernetes"))]
+mod container;
 #[cfg(feature = "docker")]
 mod docker;
 #[cfg(feature = "e2b")]
@@ -11,17 +13,20 @@ mod kubernetes;
 mod local;
 #[cfg(feature = "memory")]
 mod memory;
+#[cfg(any(feature = "docker", feature = "e2b", feature = "kubernetes"))]
+mod remote;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use serde::Serialize;
+use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::local::check_browser as check_local_browser;
 use crate::{
-    Error, Kind, KubernetesSettings, Progress, Result, config::Resolved, machine::Machine,
+    Diagnosis, Error, Kind, KubernetesSettings, Progress, Result, config::Resolved,
+    machine::Machine,
 };
 
 /// Makes sandboxes of one kind, and opens byte pipes to their guests. It knows nothing of commands or files.
@@ -102,21 +107,17 @@ pub(crate) fn open(kind: Kind, site: &Arc<Site>) -> Result<Arc<dyn Driver>> {
         #[cfg(feature = "memory")]
         Kind::Memory => Ok(Arc::new(memory::Memory::new(site))),
         #[allow(unreachable_patterns)]
-        _ => Err(Error::Unavailable(format!(
-            "this build has no {kind} sandboxes; choose another `kind`"
-        ))),
+        _ => Err(Error::Unavailable(not_built_in(kind))),
     }
 }
 
-/// Without this, making a TLS client panics.
-#[cfg(any(feature = "e2b", feature = "kubernetes"))]
-fn provide_cryptography() {
-    // It fails only if the program has chosen a provider, which then serves.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+pub(crate) fn not_built_in(kind: Kind) -> String {
+    format!("this build has no {kind} sandboxes; choose another `kind`")
+}
+
+/// Sixteen hex digits, which fit in any name or label.
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// What the sandboxes of one store share.
@@ -159,6 +160,14 @@ pub(crate) struct Target {
     pub lease: u64,
 }
 
+impl Target {
+    /// A new sandbox without a record, for a check.
+    #[cfg(any(target_os = "linux", feature = "kubernetes"))]
+    fn trial(settings: Resolved) -> Self {
+        Self { id: crate::record::new_id(), settings, fresh: true, instance: None, lease: 0 }
+    }
+}
+
 /// A guest that has been booted.
 pub(crate) struct Started {
     pub connection: Connection,
@@ -178,57 +187,3 @@ pub(crate) enum Connection {
 pub(crate) trait Pipe: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Pipe for T {}
-
-/// The outcome of checking one thing that a kind of sandbox needs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Diagnosis {
-    /// What was checked, such as `user namespaces`.
-    pub subject: String,
-    /// How it stands.
-    pub health: Health,
-    /// What was found.
-    pub finding: String,
-    /// What to do about it.
-    pub fix: Option<String>,
-}
-
-/// How a check came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Health {
-    /// It works.
-    Good,
-    /// Sandboxes start, but something that was promised is not in force.
-    Degraded,
-    /// Sandboxes of this kind cannot start.
-    Broken,
-}
-
-impl Diagnosis {
-    pub(crate) fn good(subject: &str, finding: impl Into<String>) -> Self {
-        Self {
-            subject: subject.to_owned(),
-            health: Health::Good,
-            finding: finding.into(),
-            fix: None,
-        }
-    }
-
-    pub(crate) fn degraded(
-        subject: &str,
-        finding: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self { health: Health::Degraded, fix: Some(fix.into()), ..Self::good(subject, finding) }
-    }
-
-    pub(crate) fn broken(
-        subject: &str,
-        finding: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self { health: Health::Broken, ..Self::degraded(subject, finding, fix) }
-    }
-}

@@ -2,12 +2,13 @@
 
 use futures_util::FutureExt;
 use outboard_guest::protocol::{
-    Channel, Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, Once, Outcome, Process, ReadLog, Reply,
-    Request, Spawn,
+    Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, Once, Outcome, Process, ReadLog, Reply, Request,
+    Spawn,
 };
 
 use super::replies::{Replies, pick};
 use super::{Link, Result, SMALL_REPLY, Tunnel};
+use crate::machine::ExecEvent;
 
 const PROCESS_LIST: usize = 4 << 20;
 const LOG_REPLY: usize = MAX_FOUND_BYTES + 1024;
@@ -105,15 +106,6 @@ impl Link {
 pub(crate) struct Execution {
     replies: Replies,
     earlier_refusals: u64,
-}
-
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "events are taken one at a time")]
-pub(crate) enum ExecEvent {
-    /// Only if `live` was set. After a rejoin, the kept output comes again first.
-    Output(Channel, Vec<u8>),
-    /// The last event.
-    Exited(Outcome),
 }
 
 impl Execution {

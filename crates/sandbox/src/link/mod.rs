@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::commands::{ExecEvent, Execution, Feed};
+pub(crate) use self::commands::{Execution, Feed};
 pub(crate) use self::program::GuestProgram;
 use self::replies::Replies;
 pub(crate) use self::tunnel::Tunnel;

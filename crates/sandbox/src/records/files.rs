@@ -131,7 +131,7 @@ impl Folder {
         }
         match fs::read(self.path.join(ALL).join(id)) {
             Ok(json) => serde_json::from_slice(&json)
-                .map_err(|error| io::Error::other(format!("{id} is damaged: {error}"))),
+                .map_err(|error| io::Error::other(format!("cannot read {id}: {error}"))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }

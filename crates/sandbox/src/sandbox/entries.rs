@@ -1,5 +1,7 @@
 //! What file operations answer. These mirror the guest's messages, which may change while these may not.
 
+use std::time::SystemTime;
+
 use jiff::Timestamp;
 use outboard_guest::protocol;
 use serde::{Deserialize, Serialize};
@@ -19,7 +21,8 @@ pub struct Entry {
     pub mode: u32,
     /// When it was last written.
     #[cfg_attr(feature = "schema", schemars(with = "String", extend("format" = "date-time")))]
-    pub modified: Timestamp,
+    #[serde(with = "crate::time")]
+    pub modified: SystemTime,
 }
 
 /// What an [`Entry`] is.
@@ -50,7 +53,7 @@ pub struct Found<T> {
 }
 
 /// A line that matched a search.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Match {
     /// Relative to the workspace if it lies inside.
@@ -73,7 +76,7 @@ pub struct Written {
 }
 
 /// The result of an edit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Edited {
     /// How many matches were replaced.
@@ -140,8 +143,10 @@ impl LineRange {
     }
 }
 
-impl From<protocol::Entry> for Entry {
-    fn from(protocol::Entry { name, kind, size, mode, modified_ms }: protocol::Entry) -> Self {
+impl Entry {
+    pub(super) fn from_guest(
+        protocol::Entry { name, kind, size, mode, modified_ms }: protocol::Entry,
+    ) -> Self {
         let kind = match kind {
             protocol::EntryKind::File => EntryKind::File,
             protocol::EntryKind::Directory => EntryKind::Directory,
@@ -153,40 +158,41 @@ impl From<protocol::Entry> for Entry {
             kind,
             size,
             mode,
-            modified: Timestamp::from_millisecond(modified_ms.max(0)).unwrap_or_default(),
+            modified: crate::time::system_time(
+                Timestamp::from_millisecond(modified_ms.max(0)).unwrap_or_default(),
+            ),
         }
     }
 }
 
-impl<A: Into<B>, B> From<protocol::Found<A>> for Found<B> {
-    fn from(found: protocol::Found<A>) -> Self {
-        Self {
-            items: found.items.into_iter().map(Into::into).collect(),
-            truncated: found.truncated,
-        }
+impl<T> Found<T> {
+    pub(super) fn from_guest<G>(found: protocol::Found<G>, convert: fn(G) -> T) -> Self {
+        Self { items: found.items.into_iter().map(convert).collect(), truncated: found.truncated }
     }
 }
 
-impl From<protocol::Match> for Match {
-    fn from(protocol::Match { path, line, text }: protocol::Match) -> Self {
+impl Match {
+    pub(super) fn from_guest(protocol::Match { path, line, text }: protocol::Match) -> Self {
         Self { path, line, text }
     }
 }
 
-impl From<protocol::Written> for Written {
-    fn from(protocol::Written { bytes, created }: protocol::Written) -> Self {
+impl Written {
+    pub(super) fn from_guest(protocol::Written { bytes, created }: protocol::Written) -> Self {
         Self { bytes, created }
     }
 }
 
-impl From<protocol::Edited> for Edited {
-    fn from(protocol::Edited { replacements, line }: protocol::Edited) -> Self {
+impl Edited {
+    pub(super) fn from_guest(protocol::Edited { replacements, line }: protocol::Edited) -> Self {
         Self { replacements, line }
     }
 }
 
-impl From<protocol::Lines> for Lines {
-    fn from(protocol::Lines { lines, more, total, size, binary }: protocol::Lines) -> Self {
+impl Lines {
+    pub(super) fn from_guest(
+        protocol::Lines { lines, more, total, size, binary }: protocol::Lines,
+    ) -> Self {
         let lines =
             lines.into_iter().map(|protocol::Line { text, cut }| Line { text, cut }).collect();
         Self { lines, more, total, size, binary }

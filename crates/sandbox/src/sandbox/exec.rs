@@ -216,7 +216,7 @@ impl<'a> Exec<'a> {
                     let known = repeated[channel as usize].min(bytes.len());
                     repeated[channel as usize] -= known;
                     if known < bytes.len() {
-                        self.pass_on(channel.into(), &bytes[known..]).await?;
+                        self.pass_on(Channel::from_guest(channel), &bytes[known..]).await?;
                     }
                 }
                 Ok(ExecEvent::Exited(outcome)) => return operation.finish(Ok(outcome)),

@@ -1,20 +1,17 @@
 use std::{
-    fmt,
-    io::{self, Cursor},
+    fmt, io,
     pin::Pin,
     task::{Context, Poll},
 };
 
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use outboard_guest::protocol;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
-use super::{Edited, Entry, Found, LineRange, Lines, Match, Sandbox, Written};
+use super::{Entry, Found, LineRange, Lines, Sandbox, Written};
 use crate::{
     Error, Result,
     lifecycle::{Hold, Reason},
-    machine::Reader,
+    machine::{Live, Reader},
 };
 
 /// The largest file that is read into memory.
@@ -26,13 +23,6 @@ pub struct FileReader {
     entry: Entry,
     bytes: Reader,
     _keeps: (Hold, Sandbox),
-}
-
-/// A search that runs when it is awaited.
-#[must_use = "the search only runs when this is awaited"]
-pub struct Grep {
-    sandbox: Sandbox,
-    request: protocol::Grep,
 }
 
 impl Sandbox {
@@ -47,7 +37,7 @@ impl Sandbox {
             if entry.size > MAX_READ_BYTES {
                 return Err(too_large());
             }
-            let mut content = Vec::new();
+            let mut content = Vec::with_capacity(entry.size as usize);
             match reader.take(MAX_READ_BYTES + 1).read_to_end(&mut content).await {
                 Ok(size) if size as u64 > MAX_READ_BYTES => Err(too_large()),
                 Ok(_) => Ok(content),
@@ -71,7 +61,7 @@ impl Sandbox {
         let path = checked(path.as_ref())?;
         self.read(|machine| async move { machine.lines(range.of(path)).await })
             .await
-            .map(Into::into)
+            .map(Lines::from_guest)
     }
 
     /// Streams a file.
@@ -90,7 +80,7 @@ impl Sandbox {
         let hold = self.cell.hold(Reason::Stream);
         let (entry, bytes) =
             self.read(|machine| async move { machine.read(path, offset, length).await }).await?;
-        Ok(FileReader { entry: entry.into(), bytes, _keeps: (hold, self.clone()) })
+        Ok(FileReader { entry: Entry::from_guest(entry), bytes, _keeps: (hold, self.clone()) })
     }
 
     /// Writes a file whole or not at all, and makes its parent folders.
@@ -99,46 +89,22 @@ impl Sandbox {
         path: impl AsRef<str>,
         content: impl AsRef<[u8]>,
     ) -> Result<Written> {
-        let (path, content) = (checked(path.as_ref())?, Bytes::copy_from_slice(content.as_ref()));
-        let send = |machine: crate::machine::Live, once| {
-            let content = Box::new(Cursor::new(content.clone()));
-            async move { machine.write(path, content, once).await }
-        };
-        self.begin().await?.run(send).await.map(Into::into)
+        let (path, content) = (checked(path.as_ref())?, content.as_ref());
+        let send =
+            |machine: Live, once| async move { machine.write(path, &mut { content }, once).await };
+        self.begin().await?.run(send).await.map(Written::from_guest)
     }
 
     /// Like [`write_file`](Self::write_file), from a stream and in constant memory.
     pub async fn upload(
         &self,
         path: impl AsRef<str>,
-        content: impl AsyncRead + Send + Unpin + 'static,
+        mut content: impl AsyncRead + Send + Unpin,
     ) -> Result<Written> {
         let path = checked(path.as_ref())?;
         let mut operation = self.begin().await?;
-        let outcome =
-            operation.machine.write(path, Box::new(content), operation.once.clone()).await;
-        operation.finish(outcome).map(Into::into)
-    }
-
-    /// Replaces `old` with `new`: its one match, or `all` of them. Line ends, encoding and mode are kept.
-    pub async fn edit_file(
-        &self,
-        path: impl AsRef<str>,
-        old: impl Into<String>,
-        new: impl Into<String>,
-        all: bool,
-    ) -> Result<Edited> {
-        let edit = &protocol::Edit {
-            path: checked(path.as_ref())?.to_owned(),
-            old: old.into(),
-            new: new.into(),
-            all,
-        };
-        let mut operation = self.begin().await?;
-        operation
-            .run(|machine, once| async move { machine.edit(edit.clone(), once).await })
-            .await
-            .map(Into::into)
+        let outcome = operation.machine.write(path, &mut content, operation.once.clone()).await;
+        operation.finish(outcome).map(Written::from_guest)
     }
 
     /// Makes a folder and its parents. Succeeds if it exists.
@@ -170,63 +136,14 @@ impl Sandbox {
     /// Describes a file or folder, following links.
     pub async fn stat(&self, path: impl AsRef<str>) -> Result<Entry> {
         let path = checked(path.as_ref())?;
-        self.read(|machine| async move { machine.stat(path).await }).await.map(Into::into)
+        self.read(|machine| async move { machine.stat(path).await }).await.map(Entry::from_guest)
     }
 
     /// Lists a folder.
     pub async fn list_dir(&self, path: impl AsRef<str>) -> Result<Found<Entry>> {
         let (path, limit) = (checked(path.as_ref())?, protocol::MAX_FOUND_ITEMS as u32);
-        self.read(|machine| async move { machine.list(path, limit).await }).await.map(Into::into)
-    }
-
-    /// Searches the workspace for a regular expression in ripgrep's syntax, leaving out binary and ignored files.
-    pub fn grep(&self, pattern: impl Into<String>) -> Grep {
-        let request =
-            protocol::Grep { pattern: pattern.into(), path: None, glob: None, limit: 1000 };
-        Grep { sandbox: self.clone(), request }
-    }
-
-    /// Finds up to `limit` files by a pattern such as `src/**/*.rs`, leaving out ignored ones.
-    pub async fn glob(&self, pattern: impl Into<String>, limit: u32) -> Result<Found<String>> {
-        let request = &protocol::Glob { pattern: pattern.into(), limit };
-        self.read(|machine| async move { machine.glob(request.clone()).await })
-            .await
-            .map(Into::into)
-    }
-}
-
-impl Grep {
-    /// Searches only this file or folder.
-    pub fn path(mut self, path: impl Into<String>) -> Self {
-        self.request.path = Some(path.into());
-        self
-    }
-
-    /// Searches only files that match, such as `*.rs`.
-    pub fn glob(mut self, glob: impl Into<String>) -> Self {
-        self.request.glob = Some(glob.into());
-        self
-    }
-
-    /// Stops after this many matches. Default: 1000.
-    pub fn limit(mut self, limit: u32) -> Self {
-        self.request.limit = limit;
-        self
-    }
-}
-
-impl IntoFuture for Grep {
-    type Output = Result<Found<Match>>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let request = &self.request;
-            self.sandbox
-                .read(|machine| async move { machine.grep(request.clone()).await })
-                .await
-                .map(Into::into)
-        })
+        let found = self.read(|machine| async move { machine.list(path, limit).await }).await?;
+        Ok(Found::from_guest(found, Entry::from_guest))
     }
 }
 
@@ -253,7 +170,7 @@ impl fmt::Debug for FileReader {
     }
 }
 
-fn checked(path: &str) -> Result<&str> {
+pub(super) fn checked(path: &str) -> Result<&str> {
     let problem = match path {
         "" => "is empty; use \".\" for the workspace",
         _ if path.contains('\0') => "holds a NUL byte",

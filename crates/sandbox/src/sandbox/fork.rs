@@ -11,6 +11,11 @@ impl Sandbox {
     /// Processes and `mounts` are not copied. The fork is temporary if this one is. It skips its `setup` if that is
     /// the same, and could write nowhere else here: the root is read-only, and there are no `toolchains`.
     pub async fn fork(&self, config: SandboxConfig) -> Result<Sandbox> {
+        if config.dir.is_some() {
+            return Err(Error::Invalid(
+                "a fork gets its own copy of the files, so it cannot have a `dir`".into(),
+            ));
+        }
         // Temporary at first, so that a failure or a crash leaves no half-made copy.
         let fork = Sandbox::temporary(
             &self.cell.fleet,
@@ -27,20 +32,8 @@ impl Sandbox {
         }
     }
 
-    /// Like [`fork`](Self::fork), into a sandbox that has been recorded but never used.
-    pub async fn fork_into(&self, fork: &Sandbox) -> Result<()> {
+    async fn fork_into(&self, fork: &Sandbox) -> Result<()> {
         let (from, to) = (self.cell.load().await?, fork.cell.load().await?);
-        if to.config.dir.is_some() {
-            return Err(Error::Invalid(
-                "a fork gets its own copy of the files, so it cannot have a `dir`".into(),
-            ));
-        }
-        if to.state != State::None || to.id == from.id {
-            return Err(Error::Invalid(format!(
-                "sandbox {} is in use; fork into a new one",
-                to.id
-            )));
-        }
         // With no files to copy, the fork gets the same ones from its provisioner when it is first used.
         if from.state == State::None
             && from.config.dir.is_none()
@@ -64,17 +57,21 @@ impl Sandbox {
     pub(crate) async fn copy_files_to(&self, fork: &Sandbox) -> Result<()> {
         let ((from, _from_hold), (to, _to_hold)) = (self.enter().await?, fork.enter().await?);
         for root in [Root::Workspace, Root::Home] {
-            let without = [self.mounts_in(root, &from), fork.mounts_in(root, &to)].concat();
-            to.unpack(root, from.pack(root, without).await?).await?;
+            let without = [self.mounts_in(&root, &from), fork.mounts_in(&root, &to)].concat();
+            to.unpack(root.clone(), from.pack(root, without).await?).await?;
+        }
+        if let Some(data) = self.outside_git_data().await {
+            data.copy(&from, &to, fork).await?;
         }
         Ok(())
     }
 
     /// Where `mounts` appear within this root, relative to it.
-    fn mounts_in(&self, root: Root, machine: &Live) -> Vec<String> {
+    fn mounts_in(&self, root: &Root, machine: &Live) -> Vec<String> {
         let folders = match root {
             Root::Workspace => vec![self.cell.workspace.as_str(), "/workspace"],
             Root::Home => vec![machine.welcome().home.as_str()],
+            Root::Folder(folder) => vec![folder.as_str()],
         };
         let names = self.cell.settings.mounts.iter().filter_map(|mount| {
             folders.iter().find_map(|folder| Path::new(&mount.to).strip_prefix(folder).ok())

@@ -1,27 +1,34 @@
 //! The handle through which a sandbox is used.
 
+mod edit;
 mod entries;
 mod exec;
 mod files;
 mod fork;
-mod hosting;
+pub(crate) mod hosting;
 mod operation;
 mod output;
 mod ports;
 mod process;
+mod process_output;
+mod search;
 mod standalone;
 mod temporary;
+mod worktree;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use outboard_guest::protocol::{Once, Welcome};
 
+pub use edit::Edit;
 pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Written};
 pub use exec::Exec;
-pub use files::{FileReader, Grep};
+pub use files::FileReader;
 pub use output::{Captured, Channel, ExecOutput, Spill};
 pub use ports::PortStream;
-pub use process::{Process, ProcessOutput, Spawn};
+pub use process::{Process, Spawn};
+pub use process_output::{OutputStream, ProcessOutput};
+pub use search::{Glob, Grep};
 
 use crate::{
     Ability, Error, Kind, Result, SandboxInfo,
@@ -121,8 +128,8 @@ impl Sandbox {
         self.cell.wake_early();
     }
 
-    /// Keeps it awake if it is awake now.
-    pub fn awake(&self) -> Option<Awake> {
+    /// Keeps it awake if it is awake now. Never starts it.
+    pub fn if_awake(&self) -> Option<Awake> {
         self.cell.ready()?;
         // Asked again under the hold, which alone keeps the answer true.
         let hold = self.cell.hold(Reason::Call);

@@ -53,6 +53,7 @@ pub struct Spill {
 
 /// One of a command's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Channel {
     /// Standard output.
     Stdout,
@@ -83,8 +84,8 @@ impl ExecOutput {
         }
         notes.extend(outcome.refusals);
         Self {
-            stdout: outcome.stdout.into(),
-            stderr: outcome.stderr.into(),
+            stdout: Captured::from_guest(outcome.stdout),
+            stderr: Captured::from_guest(outcome.stderr),
             exit_code: outcome.exit_code,
             timed_out: outcome.ending == Ending::TimedOut,
             interrupted: outcome.ending == Ending::Interrupted,
@@ -136,6 +137,12 @@ impl ExecOutput {
 }
 
 impl Captured {
+    fn from_guest(protocol::Captured { head, tail, dropped, spill }: protocol::Captured) -> Self {
+        let spill =
+            spill.map(|protocol::Spill { path, bytes, complete }| Spill { path, bytes, complete });
+        Self { head, tail, dropped, spill, text: OnceLock::new() }
+    }
+
     /// The bytes before those that were left out; all of them, if none were.
     pub fn head(&self) -> &[u8] {
         &self.head
@@ -196,16 +203,8 @@ impl<T: AsRef<str>> PartialEq<T> for Captured {
     }
 }
 
-impl From<protocol::Captured> for Captured {
-    fn from(protocol::Captured { head, tail, dropped, spill }: protocol::Captured) -> Self {
-        let spill =
-            spill.map(|protocol::Spill { path, bytes, complete }| Spill { path, bytes, complete });
-        Self { head, tail, dropped, spill, text: OnceLock::new() }
-    }
-}
-
-impl From<protocol::Channel> for Channel {
-    fn from(channel: protocol::Channel) -> Self {
+impl Channel {
+    pub(super) fn from_guest(channel: protocol::Channel) -> Self {
         match channel {
             protocol::Channel::Stdout => Self::Stdout,
             protocol::Channel::Stderr => Self::Stderr,

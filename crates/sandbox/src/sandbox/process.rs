@@ -1,20 +1,10 @@
-use std::borrow::Cow;
-
-use futures_util::{
-    StreamExt, TryStreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
-use outboard_guest::protocol::{self, Channel, Command, Log, ReadLog};
+use futures_util::future::BoxFuture;
+use outboard_guest::protocol::{self, Command};
 
 use super::{Sandbox, exec::check_command, operation::Operation};
 use crate::{
-    Ability, Error, FileProblem, ProcessInfo, Result, lifecycle::Reason, machine::Feed,
-    record::ProcessRecord,
+    Ability, Error, FileProblem, ProcessInfo, Result, lifecycle::Reason, record::ProcessRecord,
 };
-
-/// The most output in one answer, which is also all that a process's log holds.
-const MAX_OUTPUT_BYTES: u32 = 1 << 20;
 
 /// A background process that starts when this is awaited.
 #[must_use = "the process only starts when this is awaited"]
@@ -28,22 +18,6 @@ pub struct Spawn {
 pub struct Process {
     pub(super) sandbox: Sandbox,
     id: String,
-}
-
-/// Part of a process's output: stdout and stderr, in the order written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ProcessOutput {
-    /// The offset of the first byte. It is past the one asked for if older output has been dropped.
-    pub offset: u64,
-    /// The output.
-    pub bytes: Vec<u8>,
-    /// How much the process has written in all.
-    pub total: u64,
-    /// Whether it still runs.
-    pub running: bool,
-    /// `None` while it runs, and if the sandbox stopped before the code was known.
-    pub exit_code: Option<i32>,
 }
 
 impl Sandbox {
@@ -139,32 +113,10 @@ impl Process {
         Ok(self.record().await?.info)
     }
 
-    /// Its output from this offset, as far as it is kept: the last 1 MiB, and 16 KiB once the sandbox has slept.
-    pub async fn output(&self, from: u64) -> Result<ProcessOutput> {
-        self.read(Some(from), MAX_OUTPUT_BYTES).await
-    }
-
-    /// The end of its output.
-    pub async fn tail(&self, max_bytes: u32) -> Result<ProcessOutput> {
-        self.read(None, max_bytes).await
-    }
-
-    /// Its output from this offset, as it comes. The last item is no longer `running`.
-    pub fn follow(&self, from: u64) -> BoxStream<'static, Result<ProcessOutput>> {
-        let follow = stream::try_unfold(Some((self.clone(), from, None)), |state| async move {
-            let Some((process, from, feed)) = state else { return Ok(None) };
-            let (output, feed) = process.next_output(from, feed).await?;
-            let is_last = !output.running && (feed.is_none() || output.next() >= output.total);
-            let state = (!is_last).then(|| (process, output.next(), feed));
-            Ok(Some((output, state)))
-        });
-        follow.boxed()
-    }
-
     /// Waits until it has ended.
     pub async fn wait(&self) -> Result<ProcessInfo> {
         let mut outputs = self.follow(self.tail(0).await?.total);
-        while outputs.try_next().await?.is_some() {}
+        while outputs.next().await.transpose()?.is_some() {}
         self.info().await
     }
 
@@ -216,7 +168,7 @@ impl Process {
         Ok(self.sandbox.cell.running().await?.map(|machine| self.sandbox.begin_on(machine, hold)))
     }
 
-    async fn record(&self) -> Result<ProcessRecord> {
+    pub(super) async fn record(&self) -> Result<ProcessRecord> {
         let found = self
             .sandbox
             .process_records()
@@ -225,77 +177,10 @@ impl Process {
             .find(|process| process.info.id == self.id);
         found.ok_or_else(|| Error::ProcessNotFound(self.id.clone()))
     }
-
-    async fn read(&self, from: Option<u64>, max_bytes: u32) -> Result<ProcessOutput> {
-        self.sandbox.require(Ability::Processes, "background processes")?;
-        let request = &self.request(from, max_bytes, false);
-        let live = self
-            .sandbox
-            .if_running(|machine| async move { known(machine.log(request.clone()).await) })
-            .await?;
-        if let Some(log) = live.flatten() {
-            return Ok(log.into());
-        }
-        let ProcessRecord { info, tail, total, .. } = self.record().await?;
-        let wanted =
-            from.map_or(max_bytes.into(), |from| total.saturating_sub(from)).min(tail.len() as u64);
-        let start = tail.ceil_char_boundary(tail.len() - wanted as usize);
-        let bytes = tail.as_bytes()[start..].to_vec();
-        let offset = total.saturating_sub(bytes.len() as u64);
-        Ok(ProcessOutput { offset, bytes, total, running: false, exit_code: info.exit_code })
-    }
-
-    /// Opens the feed again after a cut pipe, and falls back on the record when the boot is over.
-    async fn next_output(
-        &self,
-        from: u64,
-        mut feed: Option<Feed<Log>>,
-    ) -> Result<(ProcessOutput, Option<Feed<Log>>)> {
-        self.sandbox.require(Ability::Processes, "background processes")?;
-        if let Some(Some(Ok(log))) = match &mut feed {
-            Some(feed) => Some(feed.next().await),
-            None => None,
-        } {
-            return Ok((log.into(), feed));
-        }
-        let request = &self.request(Some(from), MAX_OUTPUT_BYTES, true);
-        let first = self.sandbox.if_running(|machine| async move {
-            let Some(mut feed) = known(machine.follow(request.clone()).await)? else {
-                return Ok(None);
-            };
-            Ok(known(feed.try_next().await)?.flatten().map(|log| (log.into(), Some(feed))))
-        });
-        match first.await?.flatten() {
-            Some(first) => Ok(first),
-            None => Ok((self.output(from).await?, None)),
-        }
-    }
-
-    pub(super) fn request(&self, from: Option<u64>, max_bytes: u32, follow: bool) -> ReadLog {
-        ReadLog { process: self.id.clone(), channel: Channel::Stdout, from, max_bytes, follow }
-    }
-}
-
-impl ProcessOutput {
-    /// The output, with invalid bytes replaced.
-    pub fn text(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.bytes)
-    }
-
-    /// The offset to ask for next.
-    pub fn next(&self) -> u64 {
-        self.offset.saturating_add(self.bytes.len() as u64)
-    }
-}
-
-impl From<Log> for ProcessOutput {
-    fn from(Log { offset, bytes, total, exit_code }: Log) -> Self {
-        Self { offset, bytes, total, running: exit_code.is_none(), exit_code }
-    }
 }
 
 /// `None` if this boot does not know the process, though the record may.
-fn known<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub(super) fn known<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(Error::File { problem: FileProblem::NotFound, .. }) => Ok(None),
         outcome => outcome.map(Some),

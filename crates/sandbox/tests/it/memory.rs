@@ -55,7 +55,7 @@ async fn searches_skip_ignored_files_and_read_utf_16() {
         found.iter().map(|it| it.path.as_str()).collect::<Vec<_>>(),
         ["a/wide.log", "b/kept"]
     );
-    assert_eq!(sandbox.glob("b/*", 10).await.unwrap().items, ["b/kept"]);
+    assert_eq!(sandbox.glob("b/*").await.unwrap().items, ["b/kept"]);
 }
 
 #[tokio::test]

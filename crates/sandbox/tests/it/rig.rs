@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use outboard_sandbox::{
     Error, Observer, Result, Sandbox, SandboxConfig, SandboxEvent, Sandboxes, SandboxesBuilder,
-    State,
+    State, unstable::with_records,
 };
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -107,7 +107,7 @@ impl Rig {
     }
 
     pub(crate) fn start_on_table(&self) -> Sandboxes {
-        self.start(|builder| builder.records(self.table.clone()))
+        self.start(|builder| with_records(builder, self.table.clone()))
     }
 
     /// Leaves the sandboxes as a killed backend would, and starts the next.
@@ -126,7 +126,7 @@ impl Rig {
 
     /// A backend with a copy of the table, whose doings the current one learns of only from the sandbox itself.
     pub(crate) fn outsider(&self) -> Sandboxes {
-        self.builder().records(Arc::new(self.table.copy())).build()
+        with_records(self.builder(), Arc::new(self.table.copy())).build()
     }
 
     /// A guest serves one connection, so another visitor cuts the first one's pipe.

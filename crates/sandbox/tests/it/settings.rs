@@ -1,4 +1,7 @@
-use outboard_sandbox::{Kind, Network, SandboxConfig, SandboxRecord, State, Workload};
+use outboard_sandbox::{
+    Kind, Network, SandboxConfig, State,
+    unstable::{SandboxRecord, Workload, sized_for},
+};
 use serde_json::json;
 
 fn refusal(settings: serde_json::Value) -> String {
@@ -44,15 +47,15 @@ fn values_of_variables_are_stored_and_never_shown() {
 
 #[test]
 fn a_workload_raises_only_caps_that_are_unset_and_in_force() {
-    let sized = SandboxConfig::local().pids(100).sized_for(Workload::Project);
+    let sized = sized_for(SandboxConfig::local().pids(100), Workload::Project);
     assert_eq!((sized.memory_mb, sized.pids), (Some(4096), Some(100)));
-    SandboxConfig::kubernetes("a").sized_for(Workload::Project).validate().unwrap();
+    sized_for(SandboxConfig::kubernetes("a"), Workload::Project).validate().unwrap();
     assert_eq!(
-        SandboxConfig::docker("a").hardened(false).sized_for(Workload::Project).memory_mb,
+        sized_for(SandboxConfig::docker("a").hardened(false), Workload::Project).memory_mb,
         None
     );
     for &kind in Kind::ALL {
-        SandboxConfig::new().kind(kind).sized_for(Workload::Project).validate().unwrap();
+        sized_for(SandboxConfig::new().kind(kind), Workload::Project).validate().unwrap();
     }
 }
 
@@ -73,4 +76,12 @@ fn a_record_of_the_first_format_stays_readable() {
     let record: SandboxRecord = serde_json::from_str(stored).unwrap();
     assert_eq!((record.state(), record.is_active()), (State::Asleep, true));
     assert_eq!(record.expires_at().unwrap().to_string(), "2026-01-01T00:11:00Z");
+}
+
+#[test]
+fn a_record_of_a_later_format_is_refused_by_name() {
+    let stored = serde_json::to_string(&SandboxRecord::new(SandboxConfig::local())).unwrap();
+    let later = stored.replace(r#""format":1"#, r#""format":2"#).replace("local", "microvm");
+    let error = serde_json::from_str::<SandboxRecord>(&later).unwrap_err().to_string();
+    assert!(error.contains("later release"), "{error}");
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use outboard_sandbox::{Error, Records, Result, SandboxRecord};
+use outboard_sandbox::{
+    Error, Result,
+    unstable::{Records, SandboxRecord},
+};
 use parking_lot::{Mutex, MutexGuard};
 
 #[derive(Default)]

@@ -146,7 +146,7 @@ pub(super) async fn output(
 impl ProcessOutput {
     /// Leaves in `held` the start of a character whose end is still to come.
     fn of(part: sandbox::ProcessOutput, held: &mut Vec<u8>) -> Self {
-        let (end, offset) = (part.next(), part.offset.saturating_sub(held.len() as u64));
+        let (end, offset) = (part.next_offset(), part.offset.saturating_sub(held.len() as u64));
         let mut bytes = std::mem::take(held);
         bytes.extend(part.bytes);
         if part.running || end < part.total {

@@ -42,7 +42,7 @@ pub(super) async fn forward(
 
 /// A sandbox that sleeps has no server, and a browser that keeps trying must not wake it.
 async fn connect(sandbox: &Sandbox, port: u16) -> Result<PortStream> {
-    let may_listen = sandbox.awake().is_some()
+    let may_listen = sandbox.if_awake().is_some()
         || !sandbox.supports(Ability::Ports)
         || matches!(sandbox.info().await?.state, SandboxState::Starting | SandboxState::Awake);
     let stream =

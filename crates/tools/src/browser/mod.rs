@@ -12,7 +12,7 @@ mod wording;
 
 use std::time::Duration;
 
-use outboard_sandbox::{Ability, CHROMIUM_NAMES, Sandbox};
+use outboard_sandbox::{Ability, Sandbox, unstable::CHROMIUM_NAMES};
 use tokio::io::AsyncReadExt;
 
 pub(crate) use self::plan::Request;

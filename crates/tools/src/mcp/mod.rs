@@ -1,51 +1,15 @@
-//! The tools of MCP servers, called from this process and with no sandbox. Connecting needs the feature `mcp`.
-//!
-//! ```no_run
-//! use outboard_tools::mcp::{Server, Settings};
-//!
-//! # async fn example() -> Result<(), outboard_tools::mcp::Error> {
-//! let settings = Settings::http("https://mcp.example.com/mcp").header("Authorization", "Bearer ${TOKEN}");
-//! let server = Server::new("tracker", settings, &|name| std::env::var(name).ok())?;
-//! let listing = server.list().await?;
-//! let output = server.call(&listing.tools[0].target, serde_json::json!({})).await;
-//! # Ok(())
-//! # }
-//! ```
+//! The settings of MCP servers, whose tools Outboard calls from its own process. Connecting needs the feature `mcp`.
 
+pub(crate) mod error;
 #[cfg_attr(not(feature = "mcp"), path = "absent.rs")]
 mod link;
-mod listing;
+pub(crate) mod listing;
 mod result;
 mod schema;
 mod secrets;
-mod server;
+pub(crate) mod server;
 mod settings;
 
-pub use self::listing::{Listing, Target, Tool};
-pub use self::server::Server;
+use self::error::{Error, Trouble};
+use self::listing::{Listing, Target};
 pub use self::settings::{Safety, Settings};
-
-/// Why a server can't be used. The text names the cause and the next step, and holds no credential.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// Its settings can't work, or name a variable that is not set.
-    #[error("{0}")]
-    Settings(String),
-    /// It does not answer as it should.
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-/// What went wrong on a connection, in words that follow the server's name.
-#[cfg_attr(not(feature = "mcp"), expect(dead_code, reason = "only connections make most of them"))]
-enum Trouble {
-    /// The server answered with an error.
-    Refused(String),
-    /// It may have acted, and its answer is of no use. The connection is sound.
-    Unusable(String),
-    /// The request never got there.
-    Unreachable(String),
-    /// The connection failed, and the request may have been carried out.
-    Broken(String),
-}

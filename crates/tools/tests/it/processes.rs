@@ -1,4 +1,3 @@
-use futures_util::StreamExt;
 use outboard_sandbox::{Sandbox, State};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,7 +10,7 @@ async fn spawn(sandbox: &Sandbox, command: &str) -> String {
 }
 
 async fn wait_until_printed(sandbox: &Sandbox, id: &str, text: &str) {
-    let (mut printed, mut output) = (String::new(), Box::pin(sandbox.process(id).follow(0)));
+    let (mut printed, mut output) = (String::new(), sandbox.process(id).follow(0));
     while !printed.contains(text) {
         printed += &output.next().await.unwrap().unwrap().text();
     }

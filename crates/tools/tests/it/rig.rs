@@ -18,10 +18,11 @@ pub(crate) async fn with_path(path: &str, config: SandboxConfig, test: impl Asyn
     let data = tempfile::tempdir().unwrap();
     let sandboxes = Sandboxes::builder(data.path()).variable("PATH", path).build();
     let sandbox = sandboxes.create(config).await.unwrap();
-    let test = async { tokio::time::timeout(PATIENCE, test(&sandbox)).await.expect("it hung") };
-    let outcome = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(test)).await;
-    sandbox.delete().await.unwrap();
-    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let test = async |sandbox: &Sandbox| {
+        tokio::time::timeout(PATIENCE, test(sandbox)).await.expect("it hung");
+        outboard_sandbox::Result::<()>::Ok(())
+    };
+    sandbox.scope(test).await.unwrap();
 }
 
 /// Makes a call, and checks what holds for every result.

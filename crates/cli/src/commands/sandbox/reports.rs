@@ -1,8 +1,5 @@
 //! What the commands print.
 
-use std::time::Duration;
-
-use outboard::Timestamp;
 use outboard::sandbox::{ProcessInfo, SandboxInfo};
 use serde::Serialize;
 
@@ -63,14 +60,13 @@ impl Report for Listing<SandboxInfo> {
         if self.data.is_empty() {
             return "No sandboxes.\n".into();
         }
-        let now = Timestamp::now().unix_micros();
+
         let rows = self.data.iter().map(|info| {
-            let created = info.created_at.as_microsecond().cast_unsigned();
             [
                 info.id.clone(),
                 info.kind.to_string(),
                 info.state.to_string(),
-                figures::ago(Duration::from_micros(now.saturating_sub(created))),
+                figures::ago(info.created_at.elapsed().unwrap_or_default()),
                 info.config.image.clone().unwrap_or_else(|| "-".into()),
                 info.workspace.clone(),
             ]

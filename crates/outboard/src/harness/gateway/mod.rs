@@ -17,7 +17,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use outboard_models::{Api, FailureKind, Model};
-use outboard_sandbox::{PortStream, Sandbox};
+use outboard_sandbox::{PortStream, Sandbox, unstable::accept_gateway};
 use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -56,7 +56,7 @@ impl Gateway {
         let mut connections = FuturesUnordered::new();
         loop {
             tokio::select! {
-                stream = sandbox.accept_gateway(), if connections.len() < MAX_CONNECTIONS => {
+                stream = accept_gateway(sandbox), if connections.len() < MAX_CONNECTIONS => {
                     connections.push(self.serve_one(stream));
                 }
                 Some(()) = connections.next() => {}

@@ -304,7 +304,7 @@ impl Supervisor {
             if matches!(stored.await, Ok(Ok(())))
                 && let Ok(sandbox) = backend.sandboxes.get(&sandbox).await
             {
-                sandbox.release_all(&prefix);
+                outboard_sandbox::unstable::release_all(&sandbox, &prefix);
             }
         });
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Method, Request, Response, StatusCode, body::Incoming, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
@@ -188,10 +188,4 @@ impl Answer {
         let fix = if is_full { "; free some of its disk (see `docker system df`)" } else { "" };
         Err(Error::Failed(format!("Docker could not {what}: {message}{fix}")))
     }
-}
-
-/// Makes text safe as a part of a path or a query.
-pub(super) fn escape(text: &str) -> String {
-    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, UNSAFE).to_string()
 }

@@ -3,14 +3,14 @@
 use hyper::Method;
 
 use super::{
-    api::{Api, Body, escape},
+    api::{Api, Body},
     archive::{self, Item, Owner},
     image::{self, Report},
     spec::{self, OWN, WORKSPACE},
 };
 use crate::{
     Error, Result,
-    drivers::{Site, Target},
+    drivers::{Site, Target, container::escape},
     link::GuestProgram,
 };
 

@@ -6,9 +6,7 @@ use crate::{Diagnosis, Result};
 pub(super) async fn diagnose(api: Result<&Api>) -> Vec<Diagnosis> {
     let checked = async { check(api?).await }.await;
     checked.unwrap_or_else(|error| {
-        let message = error.to_string();
-        let (finding, fix) = message.rsplit_once("; ").unwrap_or((&message, "check `docker info`"));
-        vec![Diagnosis::broken("Docker daemon", finding, fix)]
+        vec![Diagnosis::from_message("Docker daemon", &error.to_string(), "check `docker info`")]
     })
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    api::{Api, Body, escape},
+    api::{Api, Body},
     archive::{self, Item},
 };
-use crate::{Error, Progress, Result, config::Resolved};
+use crate::{Error, Progress, Result, config::Resolved, drivers::container::escape};
 
 const RECIPE: &str = include_str!("Dockerfile");
 const BROWSER_RECIPE: &str = include_str!("browser.Dockerfile");

@@ -19,10 +19,11 @@ use tokio::sync::OnceCell;
 
 use super::{
     Connection, Diagnosis, Driver, Site, Started, Target,
+    container::{ID_LABEL, SITE_LABEL, escape},
     host_folders::{self, git},
 };
 use crate::{Error, Kind, Result, link::GuestProgram};
-use api::{Api, Body, escape};
+use api::{Api, Body};
 use archive::Item;
 use endpoint::Endpoint;
 use relay::Relay;
@@ -164,10 +165,10 @@ impl Driver for Docker {
     }
 
     async fn running(&self) -> Result<Vec<String>> {
-        let filters = json!({ "label": [format!("{}={}", spec::SITE_LABEL, self.site.label)] });
+        let filters = json!({ "label": [format!("{}={}", SITE_LABEL, self.site.label)] });
         let list = format!("/containers/json?filters={}", escape(&filters.to_string()));
         let found = self.api().await?.get(&list).await?.done("list containers")?.json();
-        let ids = found.as_array().into_iter().flatten().map(|it| &it["Labels"][spec::ID_LABEL]);
+        let ids = found.as_array().into_iter().flatten().map(|it| &it["Labels"][ID_LABEL]);
         Ok(ids.filter_map(|id| id.as_str().map(str::to_owned)).collect())
     }
 

@@ -1,8 +1,8 @@
 //! The byte pipe to a container's guest: one `exec` of the guest's relay.
 
-use std::{future::ready, time::Duration};
+use std::future::ready;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
 use serde_json::json;
@@ -10,15 +10,19 @@ use tokio_util::{codec::LengthDelimitedCodec, io::StreamReader};
 
 use super::{
     api::{Api, Body},
-    spec::{GUEST, SOCKET},
+    spec::GUEST,
 };
-use crate::{Result, drivers::Pipe};
+use crate::{
+    Result,
+    drivers::{
+        Pipe,
+        container::{SOCKET, STDOUT, await_relay},
+        remote::one_line,
+    },
+};
 
 /// Docker frames output with the stream's number, three zeroes and a length. Input is not framed.
 const HEADER: usize = 8;
-const STDOUT: u8 = 1;
-/// What the relay says on stderr once it has reached the guest.
-const READY: &[u8] = b"ready\n";
 
 pub(super) enum Relay {
     Open(Box<dyn Pipe>),
@@ -47,22 +51,14 @@ pub(super) async fn open(api: &Api, container: &str) -> Result<Relay> {
     };
 
     let (reader, writer) = tokio::io::split(stream);
-    let mut frames = codec().new_read(reader);
-    // The guest's greeting may overtake the relay's word, and Docker puts its own errors on stdout.
-    let (mut early, mut said) = (BytesMut::new(), BytesMut::new());
-    let hear = async {
-        while said != READY && early.len() + said.len() < 64 * 1024 {
-            let Some(Ok(frame)) = frames.next().await else { break };
-            if frame[0] == STDOUT { &mut early } else { &mut said }.extend(&frame[HEADER..]);
-        }
+    let mut output =
+        codec().new_read(reader).map_ok(|mut frame| (frame[0], frame.split_off(HEADER).freeze()));
+    let early = match await_relay(&mut output).await {
+        Ok(early) => Bytes::from(early),
+        Err(reason) => return Ok(Relay::Failed(reason)),
     };
-    let _ = tokio::time::timeout(Duration::from_secs(120), hear).await;
-    if said != READY {
-        return Ok(Relay::Failed(one_line(&[early, said].concat())));
-    }
-    let later = frames.try_filter_map(|mut frame| {
-        ready(Ok((frame[0] == STDOUT).then(|| frame.split_off(HEADER))))
-    });
+    let later =
+        output.try_filter_map(|(stream, data)| ready(Ok((stream == STDOUT).then_some(data))));
     let stdout = stream::iter([Ok(early)]).chain(later);
     Ok(Relay::Open(Box::new(tokio::io::join(StreamReader::new(stdout), writer))))
 }
@@ -73,7 +69,7 @@ pub(super) async fn last_words(api: &Api, container: &str) -> String {
     let logs = logs.map(|logs| logs.body).unwrap_or_default();
     let frames = codec().new_read(&logs[..]).take_while(|frame| ready(frame.is_ok()));
     let frames: Vec<BytesMut> = frames.try_collect().await.unwrap_or_default();
-    one_line(&frames.iter().flat_map(|frame| &frame[HEADER..]).copied().collect::<Vec<_>>())
+    one_line(frames.iter().flat_map(|frame| &frame[HEADER..]).copied().collect::<Vec<_>>())
 }
 
 /// Yields whole frames, each with its header.
@@ -82,8 +78,4 @@ fn codec() -> tokio_util::codec::length_delimited::Builder {
         .length_field_offset(4)
         .length_adjustment(HEADER as isize)
         .num_skip(0)
-}
-
-fn one_line(untrusted: &[u8]) -> String {
-    format!("{:.500}", String::from_utf8_lossy(untrusted).replace(char::is_control, " ").trim())
 }

@@ -13,6 +13,7 @@ use crate::{
     config::{Resolved, User},
     drivers::{
         Site, Target,
+        container::{ID_LABEL, SITE_LABEL, SOCKET},
         host_folders::{self, git, refusal},
     },
 };
@@ -21,10 +22,6 @@ use crate::{
 pub(super) const OWN: &str = "/outboard";
 pub(super) const GUEST: &str = "/outboard/guest";
 pub(super) const WORKSPACE: &str = "/workspace";
-/// In the abstract namespace, which needs no writable folder.
-pub(super) const SOCKET: &str = "@outboard";
-pub(super) const SITE_LABEL: &str = "outboard.site";
-pub(super) const ID_LABEL: &str = "outboard.sandbox";
 const NOBODY: Owner = (65534, 65534);
 
 pub(super) fn container_name(id: &str) -> String {

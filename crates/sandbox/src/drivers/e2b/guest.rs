@@ -6,12 +6,12 @@ use tokio::io::DuplexStream;
 
 use super::{
     envd::{Envd, Event, Events},
-    http, pipe,
+    pipe,
 };
 use crate::{
     Error, Result,
     config::{Resolved, User},
-    drivers::Target,
+    drivers::{Target, remote::one_line},
     link::GuestProgram,
 };
 
@@ -111,7 +111,7 @@ impl Guest {
                 Event::Exited(code) => {
                     return Err(Error::Failed(format!(
                         "{} (exit code {code})",
-                        http::printable(&complaint)
+                        one_line(&complaint)
                     )));
                 }
             }

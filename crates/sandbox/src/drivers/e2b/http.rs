@@ -1,18 +1,21 @@
 //! What the two E2B services have in common.
 
-use std::{error::Error as _, time::Duration};
+use std::time::Duration;
 
 use reqwest::{Client, RequestBuilder, Response, header::HeaderValue, redirect::Policy};
 use serde::Deserialize;
 
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    drivers::remote::{one_line, provide_cryptography, root_cause},
+};
 
 /// A stream that is silent for longer, keepalives included, is dead.
 pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub(super) fn client() -> Result<Client> {
-    crate::drivers::provide_cryptography();
+    provide_cryptography();
     // A redirect would carry the key to another host.
     let builder = Client::builder()
         .redirect(Policy::none())
@@ -21,7 +24,7 @@ pub(super) fn client() -> Result<Client> {
         |error| {
             Error::Unavailable(format!(
                 "cannot set up TLS ({}); install CA certificates or set SSL_CERT_FILE",
-                cause(&error)
+                root_cause(&error)
             ))
         },
     )
@@ -38,7 +41,7 @@ pub(super) async fn send(request: RequestBuilder) -> Result<Response> {
     request.send().await.map_err(|error| match error.url().and_then(|url| url.host_str()) {
         Some(host) if error.is_connect() => Error::Unavailable(format!(
             "cannot reach E2B at {host} ({}); check the network, E2B_API_URL and E2B_SANDBOX_URL",
-            cause(&error)
+            root_cause(&error)
         )),
         _ => broken(&error),
     })
@@ -61,23 +64,10 @@ pub(super) fn message(body: &[u8]) -> String {
     struct Refusal {
         message: String,
     }
-    printable(
-        &serde_json::from_slice::<Refusal>(body)
-            .map_or(body.to_vec(), |it| it.message.into_bytes()),
-    )
-}
-
-/// The start of a text from afar, on one line.
-pub(super) fn printable(text: &[u8]) -> String {
-    let text = String::from_utf8_lossy(text);
-    text.trim().chars().take(500).map(|it| if it.is_control() { ' ' } else { it }).collect()
+    serde_json::from_slice::<Refusal>(body)
+        .map_or_else(|_| one_line(body), |it| one_line(it.message))
 }
 
 pub(super) fn broken(error: &reqwest::Error) -> Error {
-    Error::Disconnected(format!("no answer from E2B: {}", cause(error)))
-}
-
-fn cause(error: &reqwest::Error) -> String {
-    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-    innermost.map_or_else(|| error.to_string(), ToString::to_string)
+    Error::Disconnected(format!("no answer from E2B: {}", root_cause(error)))
 }

@@ -136,11 +136,7 @@ impl Driver for E2b {
             Ok(running) => {
                 Diagnosis::good("E2B", format!("the key is accepted; {} running", running.len()))
             }
-            Err(error) => {
-                let text = error.to_string();
-                let (finding, fix) = text.split_once("; ").unwrap_or((&text, "try again later"));
-                Diagnosis::broken("E2B", finding, fix)
-            }
+            Err(error) => Diagnosis::from_message("E2B", &error.to_string(), "try again later"),
         }]
     }
 

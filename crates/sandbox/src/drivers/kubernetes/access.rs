@@ -13,8 +13,10 @@ use kube::{
 };
 use tower::{BoxError, ServiceBuilder};
 
-use super::api::digest;
-use crate::{Error, Result, drivers::Site};
+use crate::{
+    Error, Result,
+    drivers::{Site, digest, remote::provide_cryptography},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -96,7 +98,7 @@ fn from_files(files: &[PathBuf]) -> Result<Config> {
 
 /// The library's own client logs each failed attempt as an error, and lets the kernel delay small frames.
 fn client(config: &Config) -> kube::Result<Client> {
-    crate::drivers::provide_cryptography();
+    provide_cryptography();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

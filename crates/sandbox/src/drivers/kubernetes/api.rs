@@ -1,7 +1,6 @@
 //! Calls to the API server, which outlast its restarts.
 
 use std::{
-    error::Error as _,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -11,13 +10,20 @@ use std::{
 
 use http::{Method, Request, header};
 use kube::Client;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+
 use tokio::{sync::Mutex, time::Instant};
 
 use super::access::Access;
-use crate::{Error, Result, drivers::Site};
+use crate::{
+    Error, Result,
+    drivers::{
+        Site,
+        container::escape,
+        remote::{one_line, root_cause},
+    },
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an API server that has answered before is waited for.
@@ -97,10 +103,7 @@ impl Cluster {
                     500 if status.message.contains("etcd") => one_line(&status.message),
                     code => return Ok(Err(Refusal { code, message: one_line(&status.message) })),
                 },
-                Ok(Err(error)) => {
-                    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-                    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
-                }
+                Ok(Err(error)) => root_cause(&error),
                 Err(_) => format!("no answer within {CALL_TIMEOUT:?}"),
             };
             if !self.has_answered.load(Ordering::Relaxed) || began.elapsed() > LONGEST_OUTAGE {
@@ -253,21 +256,4 @@ pub(super) fn time_since(object: &Value, pointer: &str) -> Duration {
     let then = text(object, pointer).parse().ok();
     let age = then.and_then(|then| jiff::Timestamp::now().duration_since(then).try_into().ok());
     age.unwrap_or_default()
-}
-
-/// Sixteen hex digits, which fit in any name or label.
-pub(super) fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(super) fn escape(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-/// For messages that a sandbox may have had a hand in.
-pub(super) fn one_line(untrusted: &str) -> String {
-    format!(
-        "{:.1000}",
-        untrusted.replace(char::is_control, " ").trim().trim_end_matches(['.', ','])
-    )
 }

@@ -75,8 +75,7 @@ async fn lack(api: &Api<'_>, verb: &str, what: &str) -> Result<Option<String>> {
 async fn rehearse(driver: &Kubernetes, api: &Api<'_>) -> Result<&'static str> {
     let image = driver.site.kubernetes.image.as_deref().unwrap_or("any");
     let settings = SandboxConfig::new().kind(Kind::Kubernetes).image(image).resolve();
-    let id = format!("sbx_{}", uuid::Uuid::new_v4().simple());
-    let target = Target { id, settings, fresh: true, instance: None, lease: 0 };
+    let target = Target::trial(settings);
     api.rehearse(CLAIMS, &spec::claim(&driver.site, &target)).await?;
     api.rehearse(PODS, &spec::pod(&driver.site, &target, driver.program()?)?).await?;
     Ok("a sandbox's pod and claim would be admitted")
@@ -88,6 +87,5 @@ fn judge(subject: &str, outcome: Result<&str>) -> Diagnosis {
         Err(Error::StartFailed(message)) => message,
         Err(error) => error.to_string(),
     };
-    let (finding, fix) = message.rsplit_once("; ").unwrap_or((&message, "check [kubernetes]"));
-    Diagnosis::broken(subject, finding, fix)
+    Diagnosis::from_message(subject, &message, "check [kubernetes]")
 }

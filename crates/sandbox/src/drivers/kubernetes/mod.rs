@@ -19,7 +19,10 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::{Connection, Diagnosis, Driver, Site, Started, Target};
+use super::{
+    Connection, Diagnosis, Driver, Site, Started, Target,
+    container::{ID_LABEL, SITE_LABEL},
+};
 use crate::{Error, Network, Progress, Result};
 use api::{Api, Cluster};
 use objects::Objects;
@@ -131,9 +134,9 @@ impl Driver for Kubernetes {
 
     /// Pods that have ended count, since they too have to be removed.
     async fn running(&self) -> Result<Vec<String>> {
-        let ours = format!("{}={}", spec::SITE_LABEL, spec::site_label(&self.site));
+        let ours = format!("{}={}", SITE_LABEL, spec::site_label(&self.site));
         let pods = self.api(None).await?.list(PODS, "label", &ours).await?;
-        let ids = pods.iter().filter_map(|pod| pod["metadata"]["labels"][spec::ID_LABEL].as_str());
+        let ids = pods.iter().filter_map(|pod| pod["metadata"]["labels"][ID_LABEL].as_str());
         Ok(ids.map(str::to_owned).collect())
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::api::{Api, digest, text, time_since};
-use crate::{Error, Result, link::GuestProgram};
+use super::api::{Api, text, time_since};
+use crate::{Error, Result, drivers::digest, link::GuestProgram};
 
 /// Where the ConfigMaps are mounted. `loader.rs` looks there too.
 pub(super) const FOLDER: &str = "/outboard/program";

@@ -10,18 +10,20 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    api::{Api, Refusal, escape, one_line, time_since},
+    api::{Api, Refusal, time_since},
     program::LOADER,
-    spec::{CONTAINER, SOCKET},
+    spec::CONTAINER,
 };
-use crate::{Error, Result, drivers::Pipe};
+use crate::{
+    Error, Result,
+    drivers::{
+        Pipe,
+        container::{SOCKET, STDOUT, await_relay, escape},
+    },
+};
 
 /// Each message begins with the number of its stream.
 const STDIN: u8 = 0;
-const STDOUT: u8 = 1;
-/// What the relay says on stderr once it has reached the guest.
-const READY: &[u8] = b"ready\n";
-const READY_TIMEOUT: Duration = Duration::from_secs(120);
 const CHUNK: usize = 64 * 1024;
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 /// Load balancers drop a connection that is silent for a minute, and only writing shows one that has died.
@@ -49,19 +51,10 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
         ready(Ok(data.try_get_u8().ok().map(|stream| (stream, data))))
     });
 
-    // The guest's greeting may overtake the relay's word. An exec that fails says why on a stream of its own.
-    let (mut early, mut said) = (Vec::new(), Vec::new());
-    let hear = async {
-        while said != READY && early.len() + said.len() < CHUNK {
-            let Some(Ok((stream, data))) = output.next().await else { break };
-            if stream == STDOUT { &mut early } else { &mut said }.extend_from_slice(&data);
-        }
+    let early = match await_relay(&mut output).await {
+        Ok(early) => early,
+        Err(said) => return Ok(Err(format!("exec failed {said}"))),
     };
-    let _ = tokio::time::timeout(READY_TIMEOUT, hear).await;
-    if said != READY {
-        return Ok(Err(one_line(&format!("exec failed {}", String::from_utf8_lossy(&said)))));
-    }
-
     let (ours, theirs) = tokio::io::duplex(2 * CHUNK);
     let (mut from_backend, mut to_backend) = tokio::io::split(ours);
     let send = async move {

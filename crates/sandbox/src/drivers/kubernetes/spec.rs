@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::{
-    api::digest,
     isolation,
     program::{self, LOADER, Program},
     template,
@@ -11,14 +10,14 @@ use super::{
 use crate::{
     Network, Result,
     config::{Resolved, User, numeric_user},
-    drivers::{Site, Target},
+    drivers::{
+        Site, Target,
+        container::{ID_LABEL, SITE_LABEL, SOCKET},
+        digest,
+    },
 };
 
 pub(super) const CONTAINER: &str = "sandbox";
-/// In the abstract namespace, which needs no writable folder.
-pub(super) const SOCKET: &str = "@outboard";
-pub(super) const SITE_LABEL: &str = "outboard.site";
-pub(super) const ID_LABEL: &str = "outboard.sandbox";
 /// An annotation: the lease of whoever made the object.
 pub(super) const LEASE: &str = "outboard.lease";
 const WORKSPACE: &str = "/workspace";

@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::{
-    api::{is_being_deleted, items, one_line, text},
+    api::{is_being_deleted, items, text},
     spec::CONTAINER,
 };
+use crate::drivers::remote::one_line;
 
 /// Why a pod is not running yet.
 #[derive(Debug, PartialEq)]
@@ -58,8 +59,7 @@ pub(super) fn failure(pod: &Value) -> Option<String> {
         }
         let ended = &container["state"]["terminated"];
         if ended["exitCode"].as_i64().is_some_and(|code| code != 0) {
-            let words =
-                one_line(&format!("{} {}", text(ended, "/reason"), text(ended, "/message")));
+            let words = one_line(format!("{} {}", text(ended, "/reason"), text(ended, "/message")));
             return Some(format!(
                 "its container {} ended with {}: {words}; check `memory_mb`, `user` and `image`",
                 text(container, "/name"),

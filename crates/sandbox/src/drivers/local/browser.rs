@@ -9,9 +9,10 @@ use outboard_guest::jail::Access;
 
 use super::view::View;
 use crate::{
-    CHROMIUM_NAMES, Error, HostPath, Result,
-    config::Resolved,
+    Error, Result,
+    config::{CHROMIUM_NAMES, Resolved},
     drivers::{Diagnosis, Site},
+    host_path::HostPath,
 };
 
 /// Where the browser tools look first.

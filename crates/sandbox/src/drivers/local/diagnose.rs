@@ -21,11 +21,9 @@ const OR_DOCKER: &str = "or set `kind` to docker";
 
 /// Starts a sandbox and removes it again, since nothing less shows that one can start.
 pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
-    let id = format!("sbx_{}", uuid::Uuid::new_v4().simple());
-    let folder = Folder::of(site, &id);
-    let settings = SandboxConfig::local().resolve();
-    let started =
-        launch(site, &Target { id, settings, fresh: true, instance: None, lease: 0 }, &folder);
+    let target = Target::trial(SandboxConfig::local().resolve());
+    let folder = Folder::of(site, &target.id);
+    let started = launch(site, &target, &folder);
     let removed = folder.destroy();
     let subject = "local sandbox";
     let start = match started.and(removed) {

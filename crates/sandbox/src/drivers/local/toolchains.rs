@@ -12,7 +12,7 @@ use super::{
     system::HOME,
     view::{self, View},
 };
-use crate::{Result, drivers::Site};
+use crate::{Result, drivers::Site, host_path::leads_through};
 
 /// One tool's folder. It appears at its own path, which scripts and build caches have recorded.
 struct Toolchain {
@@ -153,10 +153,7 @@ pub(super) fn show(view: &mut View, site: &Site, dir: Option<&Path>) -> Result<V
         };
         let Some(real) = root.canonicalize().ok().filter(|_| root.is_absolute()) else { continue };
         // What lies in `dir` is shown already, and the agent could make it a link to anywhere.
-        let is_in_dir = dir.is_some_and(|dir| {
-            root.ancestors()
-                .any(|above| above.canonicalize().is_ok_and(|real| real.starts_with(dir)))
-        });
+        let is_in_dir = leads_through(&root, dir);
         let is_false_environment =
             toolchain.variable == "VIRTUAL_ENV" && !real.join("pyvenv.cfg").is_file();
         if is_in_dir || is_false_environment || view.holds_home(&real) {

@@ -8,7 +8,7 @@ use std::{
 use outboard_guest::protocol::{EntryKind, Root};
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::disk::{Disk, HOME, WORKSPACE};
+use super::disk::{Disk, HOME, WORKSPACE, absolute};
 use crate::{Error, Result};
 
 enum Content {
@@ -20,11 +20,12 @@ enum Content {
 }
 
 pub(super) async fn pack(disk: &Disk, root: Root) -> Result<Vec<u8>> {
+    let root = path_of(&root).display().to_string();
     let (mut archive, mut folders) = (Builder::new(Vec::new()), vec![String::new()]);
     while let Some(folder) = folders.pop() {
-        for entry in disk.list(&format!("{}/{folder}", path_of(root))).await? {
+        for entry in disk.list(&format!("{root}/{folder}")).await? {
             let name = format!("{folder}{}", entry.name);
-            let path = format!("{}/{name}", path_of(root));
+            let path = format!("{root}/{name}");
             let mut header = Header::new_gnu();
             header.set_mode(entry.mode);
             header.set_mtime(entry.modified_ms.unsigned_abs() / 1000);
@@ -58,7 +59,7 @@ pub(super) async fn pack(disk: &Disk, root: Root) -> Result<Vec<u8>> {
 }
 
 pub(super) async fn unpack(disk: &Disk, root: Root, archive: &[u8]) -> Result<()> {
-    let root = Path::new(path_of(root));
+    let root = &path_of(&root);
     for (name, mode, content) in entries(archive).map_err(failed)? {
         let path = root.join(name);
         let create = async {
@@ -105,11 +106,12 @@ fn entries(archive: &[u8]) -> io::Result<Vec<(PathBuf, u32, Content)>> {
     Ok(found)
 }
 
-fn path_of(root: Root) -> &'static str {
-    match root {
+fn path_of(root: &Root) -> PathBuf {
+    absolute(match root {
         Root::Workspace => WORKSPACE,
         Root::Home => HOME,
-    }
+        Root::Folder(path) => path,
+    })
 }
 
 fn failed(error: io::Error) -> Error {

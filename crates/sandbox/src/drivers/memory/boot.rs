@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::{
     protocol::{
-        Edit, Edited, Entry, Exec, Fault, FaultKind, Found, Glob, Grep, Lines, Match, Once,
+        Command, Edit, Edited, Entry, Exec, Fault, Found, Glob, Grep, Lines, Match, Once,
         ReadLines, Root, Stdin, Welcome, Written,
     },
     text,
@@ -21,8 +21,8 @@ use super::{
     search, shell,
 };
 use crate::{
-    Error, Result,
-    machine::{ExecEvent, Feed, Machine, Reader},
+    Error, FileProblem, Result,
+    machine::{ExecEvent, Feed, Machine, Reader, Source},
 };
 
 /// One stretch of being awake.
@@ -47,16 +47,31 @@ impl Boot {
         Self { welcome, disk, env: Mutex::default(), ledger: Ledger::new(boot) }
     }
 
+    /// Does to a path what an interpreter has a command for.
+    async fn interpret(&self, script: &str, path: &str, once: Once) -> Result<()> {
+        let target = if path.starts_with('/') { path.to_owned() } else { format!("./{path}") };
+        let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
+        let last = self.exec(Exec::new(command), None, once).await?.next().await;
+        let Some(ExecEvent::Exited(outcome)) = last.transpose()? else {
+            return Err(Error::OutcomeUnknown);
+        };
+        let message = String::from_utf8_lossy(&outcome.stderr.head).trim().to_owned();
+        match outcome.exit_code {
+            0 => Ok(()),
+            _ if message.contains("No such file") => {
+                Err(Error::File { problem: FileProblem::NotFound, message })
+            }
+            _ => Err(Error::Invalid(message)),
+        }
+    }
+
     /// Changes a file once, unless it is interrupted first.
     async fn change(
         &self,
         once: Once,
         work: impl Future<Output = Result<Done>> + Send + 'static,
     ) -> Result<Done> {
-        let interrupted = || {
-            Err(Fault::new(FaultKind::Interrupted, "interrupted before the file was changed")
-                .into())
-        };
+        let interrupted = || Err(Error::Interrupted);
         self.ledger
             .run(once, |stop| async move {
                 stop.run_until_cancelled(work).await.unwrap_or_else(interrupted)
@@ -117,10 +132,10 @@ impl Machine for Boot {
         ))
     }
 
-    async fn write(&self, path: &str, content: Reader, once: Once) -> Result<Written> {
+    async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written> {
         let (disk, path) = (self.disk.clone(), path.to_owned());
-        let write =
-            async move { disk.write(&path, &disk.take_in(content).await?).await.map(Done::Wrote) };
+        let content = disk.take_in(content).await?;
+        let write = async move { disk.write(&path, &content).await.map(Done::Wrote) };
         let Done::Wrote(written) = self.change(once, write).await? else { return Err(reused()) };
         Ok(written)
     }
@@ -129,7 +144,8 @@ impl Machine for Boot {
         let disk = self.disk.clone();
         let edit = async move {
             let _turn = disk.editing().await;
-            let (content, edited) = text::edit(&disk.read(&edit.path).await?, &edit)?;
+            let (content, edited) =
+                text::edit(&disk.read(&edit.path).await?, &edit).map_err(Error::from_guest)?;
             disk.write(&edit.path, &content).await.map(|_| Done::Edited(edited))
         };
         let Done::Edited(edited) = self.change(once, edit).await? else { return Err(reused()) };
@@ -139,7 +155,7 @@ impl Machine for Boot {
     async fn lines(&self, request: ReadLines) -> Result<Lines> {
         let content = self.disk.read(&request.path).await?;
         let lines = text::lines(&content[..], content.len() as u64, &request);
-        lines.map_err(|error| Fault::io("read", &request.path, &error).into())
+        lines.map_err(|error| Error::from_guest(Fault::io("read", &request.path, &error)))
     }
 
     async fn stat(&self, path: &str) -> Result<Entry> {
@@ -167,6 +183,19 @@ impl Machine for Boot {
 
     async fn unpack(&self, root: Root, content: Reader) -> Result<()> {
         archive::unpack(&self.disk, root, &self.disk.take_in(content).await?).await
+    }
+
+    async fn make_dir(&self, path: &str, once: Once) -> Result<()> {
+        self.interpret(r#"mkdir -p "$TARGET""#, path, once).await
+    }
+
+    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
+        let script = if recursive {
+            r#"rm -r "$TARGET""#
+        } else {
+            r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#
+        };
+        self.interpret(script, path, once).await
     }
 
     fn is_closed(&self) -> bool {

@@ -8,13 +8,13 @@ use std::{
 };
 
 use bashkit::{Bash, BashBuilder, FileSystem, FileType, FsLimits, InMemoryFs, Metadata};
-use outboard_guest::protocol::{Entry, EntryKind, Fault, FaultKind, Written};
+use outboard_guest::protocol::{Entry, EntryKind, Fault, Written};
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncRead, AsyncReadExt},
     sync::{Mutex, MutexGuard},
 };
 
-use crate::{Error, Result, machine::Reader};
+use crate::{Error, FileProblem, Result};
 
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/home/sandbox";
@@ -53,7 +53,7 @@ impl Disk {
     }
 
     /// Reads a stream whole, unless the disk could never hold it.
-    pub(super) async fn take_in(&self, content: Reader) -> Result<Vec<u8>> {
+    pub(super) async fn take_in(&self, content: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read = content.take(self.capacity + 1).read_to_end(&mut bytes).await;
         match read.map_err(|error| Error::Failed(format!("cannot read the input: {error}")))? as u64
@@ -71,7 +71,11 @@ impl Disk {
         let file = absolute(path);
         let before = self.files.stat(&file).await.ok();
         if path.ends_with('/') || before.as_ref().is_some_and(|before| before.file_type.is_dir()) {
-            return Err(Fault::io("write", path, &ErrorKind::IsADirectory.into()).into());
+            return Err(Error::from_guest(Fault::io(
+                "write",
+                path,
+                &ErrorKind::IsADirectory.into(),
+            )));
         }
         let write = async {
             self.files.mkdir(file.parent().unwrap_or(&file), true).await?;
@@ -117,7 +121,7 @@ impl Disk {
                 ErrorKind::Other => io::Error::new(ErrorKind::InvalidInput, error),
                 _ => error,
             };
-            Fault::io(verb, path, &error).into()
+            Error::from_guest(Fault::io(verb, path, &error))
         }
     }
 
@@ -126,7 +130,7 @@ impl Disk {
         let message = format!(
             "cannot {action}: files may take {megabytes} MiB in all; delete some, or raise `memory_mb`"
         );
-        Fault::new(FaultKind::NoSpace, message).into()
+        Error::File { problem: FileProblem::NoSpace, message }
     }
 }
 

@@ -10,12 +10,13 @@ use outboard_guest::{
 };
 
 use super::disk::{Disk, WORKSPACE, absolute};
-use crate::Result;
+use crate::{Error, Result};
 
 pub(super) async fn grep(disk: &Disk, request: &Grep) -> Result<Found<Match>> {
     let start = request.path.as_deref().unwrap_or(WORKSPACE);
     let root = absolute(start);
-    let mut search = LineSearch::new(request, &root, Path::new(WORKSPACE))?;
+    let mut search =
+        LineSearch::new(request, &root, Path::new(WORKSPACE)).map_err(Error::from_guest)?;
     let files = if disk.stat(start).await?.kind == EntryKind::Directory {
         let mut files = walk(disk, &root).await?;
         files.retain(|(path, kind)| *kind == EntryKind::File && search.wants(path));
@@ -34,7 +35,7 @@ pub(super) async fn grep(disk: &Disk, request: &Grep) -> Result<Found<Match>> {
 }
 
 pub(super) async fn glob(disk: &Disk, request: &Glob) -> Result<Found<String>> {
-    let mut search = PathSearch::new(request, Path::new(WORKSPACE))?;
+    let mut search = PathSearch::new(request, Path::new(WORKSPACE)).map_err(Error::from_guest)?;
     search.root = bashkit::normalize_path(&search.root);
     // A folder that is not there holds no matches.
     let paths = walk(disk, &search.root).await.unwrap_or_default();

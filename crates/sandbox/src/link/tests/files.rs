@@ -236,7 +236,7 @@ async fn a_folder_is_copied_to_another_guest_with_modes_links_and_empty_folders(
     )
     .await;
     for root in [Root::Workspace, Root::Home] {
-        to.unpack(root, from.pack(root, Vec::new()).await.unwrap()).await.unwrap();
+        to.unpack(root.clone(), from.pack(root, Vec::new()).await.unwrap()).await.unwrap();
     }
     let describe = "find . ! -type p -printf '%p %y %m %l\\n' | sort | cat -v; cksum near ~/.rc | cut -d' ' -f1";
     assert_eq!(run(&to, describe).await, run(&from, describe).await);

@@ -173,3 +173,13 @@ async fn a_guest_of_another_version_is_recognised() {
         Err(LinkError::Version { guest: 99 })
     ));
 }
+
+#[tokio::test]
+async fn a_request_of_a_later_release_is_refused_and_the_link_goes_on() {
+    let (_guest, link) = Guest::linked().await;
+    let stream = link.pipe.mux.open();
+    stream.send(&(None::<Once>, 127u8)).await.unwrap();
+    let reply = stream.receive(&mut Vec::new(), 1000).await.unwrap();
+    assert!(matches!(reply, Reply::Fault(fault) if fault.message.contains("earlier release")));
+    assert_eq!(run(&link, "echo on").await, "on\n");
+}

@@ -14,8 +14,9 @@ use outboard_guest::protocol::*;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
-use super::{ExecEvent, Execution, Link, LinkError, LinkOptions};
+use super::{Execution, Link, LinkError, LinkOptions};
 use crate::egress::{Egress, Policy};
+use crate::machine::ExecEvent;
 
 const PROGRAM: &str = concat!(env!("OUT_DIR"), "/guest");
 

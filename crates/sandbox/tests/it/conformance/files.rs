@@ -53,12 +53,12 @@ pub(crate) async fn file_errors_are_typed_and_name_the_path(rig: &Rig) {
     let sandbox = rig.sandbox().await;
     let error = sandbox.read_file("missing").await.unwrap_err();
     assert!(
-        matches!(&error, Error::File { problem: FileProblem::NotFound, message } if message.contains("missing"))
+        matches!(&error, Error::File { problem: FileProblem::NotFound, message, .. } if message.contains("missing"))
     );
     sandbox.write_file("folder/file", "a a").await.unwrap();
     assert!(sandbox.read_file("folder").await.unwrap_err().is_bad_input());
     assert!(sandbox.write_file("folder", "").await.unwrap_err().is_bad_input());
-    assert!(sandbox.edit_file("folder/file", "a", "b", false).await.unwrap_err().is_bad_input());
+    assert!(sandbox.edit_file("folder/file", "a", "b").await.unwrap_err().is_bad_input());
     assert!(sandbox.grep("(").await.unwrap_err().is_bad_input());
     assert_eq!(sandbox.read_text("folder/file").await.unwrap(), "a a");
 }
@@ -70,7 +70,7 @@ pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
     let listing = sandbox.list_dir(".").await.unwrap().items;
     let listing: Vec<_> = listing.iter().map(|entry| (&*entry.name, entry.kind)).collect();
     assert_eq!(listing, [("b.txt", EntryKind::File), ("src", EntryKind::Directory)]);
-    assert_eq!(sandbox.glob("**/*.rs", 10).await.unwrap().items, ["src/a.rs"]);
+    assert_eq!(sandbox.glob("**/*.rs").await.unwrap().items, ["src/a.rs"]);
     let found = sandbox.grep("t.o").glob("*.rs").await.unwrap().items;
     assert_eq!(
         found.iter().map(|found| (&*found.path, found.line)).collect::<Vec<_>>(),
@@ -78,7 +78,7 @@ pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
     );
     assert!(sandbox.grep("two").limit(1).await.unwrap().truncated);
 
-    assert_eq!(sandbox.edit_file("src/a.rs", "two\nthree", "2\n3", false).await.unwrap().line, 2);
+    assert_eq!(sandbox.edit_file("src/a.rs", "two\nthree", "2\n3").await.unwrap().line, 2);
     assert_eq!(sandbox.read_text("src/a.rs").await.unwrap(), "one\r\n2\r\n3\r\n");
     let lines = sandbox.read_lines("src/a.rs", LineRange::new(2, 1)).await.unwrap();
     assert_eq!((&*lines.lines[0].text, lines.more), ("2", true));

@@ -99,7 +99,7 @@ pub(crate) async fn a_named_operation_runs_once_and_never_on_another_boot(rig: &
         let output =
             sandbox.once("one", &boot).exec("echo x >>runs; echo end; exit 7").await.unwrap();
         assert_eq!((&*output.stdout, output.exit_code), ("end\n", 7));
-        sandbox.once("two", &boot).edit_file("runs", "x", "xy", false).await.unwrap();
+        sandbox.once("two", &boot).edit_file("runs", "x", "xy").await.unwrap();
     }
     sandbox.sleep().await.unwrap();
     let late = sandbox.once("three", &boot);

@@ -105,7 +105,7 @@ try:
 except BlockingIOError: print(\"full\")
 signal.pause()'";
     let process = sandbox.spawn(fill).await.unwrap();
-    let mut output = Box::pin(process.follow(0));
+    let mut output = process.follow(0);
     futures_util::StreamExt::next(&mut output).await.unwrap().unwrap();
     let id = sandbox.id().to_owned();
     drop((output, process, sandbox));

@@ -1,6 +1,5 @@
 use std::net::Ipv4Addr;
 
-use futures_util::StreamExt;
 use outboard_sandbox::Network;
 use outboard_testkit::{FileServer, GitServer, Repository};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,7 +21,7 @@ async fn with_no_network_a_web_server_is_reached_and_nothing_gets_out() {
         .spawn("echo inside >page; exec python3 -um http.server -b 127.0.0.1 8000")
         .await
         .unwrap();
-    Box::pin(server.follow(0)).next().await.unwrap().unwrap();
+    server.follow(0).next().await.unwrap().unwrap();
     let url = sandbox.port_url(8000).await.unwrap();
     let port = url.strip_prefix("http://127.0.0.1:").unwrap().trim_end_matches('/');
     let mut stream = tokio::net::TcpStream::connect(format!("127.0.0.1:{port}")).await.unwrap();

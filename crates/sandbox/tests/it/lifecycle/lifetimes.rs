@@ -105,9 +105,9 @@ pub(crate) async fn forking_starts_nothing_for_an_unused_origin_and_needs_no_sec
     let fork = origin.fork(rig.config()).await.unwrap();
     assert_eq!((state(&origin).await, state(&fork).await), (State::None, State::None));
     sh(&origin, "echo copied >file").await;
-    origin.fork_into(&fork).await.unwrap();
+    let fork = origin.fork(rig.config()).await.unwrap();
     assert_eq!(sh(&fork, "cat file").await, "copied\n");
-    assert!(origin.fork_into(&fork).await.unwrap_err().is_bad_input());
+    assert!(origin.fork(rig.config().dir("/usr")).await.unwrap_err().is_bad_input());
 }
 
 pub(crate) async fn a_fork_runs_setup_again_if_that_could_write_beyond_the_copy(rig: &Rig) {

@@ -32,6 +32,7 @@ tests_in! { async { Place::new(SandboxConfig::local()) };
         while_the_records_are_away_nothing_starts_and_nothing_stops,
         recovery_finishes_what_a_crash_left_half_done,
         a_sweep_records_as_asleep_only_those_whose_guest_has_ended,
+        a_guest_of_another_protocol_is_replaced_and_its_files_are_kept,
         only_unused_sandboxes_expire,
         a_renewed_record_reports_the_loss_and_then_works,
         lists_come_in_pages_and_ids_are_never_paths,

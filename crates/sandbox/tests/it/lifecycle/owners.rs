@@ -1,4 +1,5 @@
-use outboard_sandbox::{Error, Records, State};
+use outboard_sandbox::{Error, State, unstable::Records};
+use tokio::io::AsyncWriteExt;
 
 use super::has_disk;
 use crate::rig::{Rig, sh, state, until};
@@ -114,4 +115,27 @@ pub(crate) async fn a_sweep_records_as_asleep_only_those_whose_guest_has_ended(r
     until(async || next.sweep().await.is_ok() && state(&ended).await == State::Asleep).await;
     assert_eq!((state(&running).await, next.awake_count()), (State::Awake, 0));
     sh(&ended, "cat kept").await;
+}
+
+pub(crate) async fn a_guest_of_another_protocol_is_replaced_and_its_files_are_kept(rig: &Rig) {
+    let sandbox = rig.sandbox().await;
+    sh(&sandbox, "echo kept >file").await;
+    let process = sandbox.spawn("sleep 600").await.unwrap();
+    let next = rig.restart().await;
+
+    // The guest runs on, but whoever connects is greeted in version 1.
+    let short = tempfile::tempdir_in("/tmp").unwrap();
+    let listener = tokio::net::UnixListener::bind(short.path().join("socket")).unwrap();
+    let socket = rig.data_dir().join("sandboxes/local").join(sandbox.id()).join("socket");
+    std::fs::remove_file(&socket).unwrap();
+    std::os::unix::fs::symlink(short.path().join("socket"), socket).unwrap();
+    let greet = async {
+        let (mut backend, _) = listener.accept().await.unwrap();
+        backend.write_all(b"outboard\x01\0\0\0").await.unwrap();
+        backend
+    };
+    let sandbox = next.get(sandbox.id()).await.unwrap();
+    assert_eq!(tokio::join!(sh(&sandbox, "cat file"), greet).0, "kept\n");
+    assert!(!sandbox.process(process.id()).info().await.unwrap().running);
+    assert_eq!(rig.heard.exits(&sandbox), [(None, None)]);
 }

@@ -9,8 +9,9 @@ use std::{
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use outboard_sandbox::{
-    Error, Provisioner, Records, Sandbox, SandboxRecord,
+    Error, Sandbox,
     State::{self, Asleep, Awake, Starting},
+    unstable::{Provisioner, Records, SandboxRecord, with_provisioner, with_records},
 };
 
 use crate::rig::{Rig, sh, state, until};
@@ -43,7 +44,7 @@ pub(crate) async fn callers_share_one_wake_which_outlasts_them(rig: &Rig) {
     assert!(
         guards
             .iter()
-            .all(|guard| guard.as_ref().unwrap().boot() == sandbox.awake().unwrap().boot())
+            .all(|guard| guard.as_ref().unwrap().boot() == sandbox.if_awake().unwrap().boot())
     );
     assert_eq!(rig.heard.states(&sandbox), [Starting, Awake]);
 }
@@ -61,11 +62,12 @@ pub(crate) async fn calls_that_race_with_idle_sleep_all_run_once(rig: &Rig) {
 }
 
 pub(crate) async fn provisioning_and_setup_run_until_they_have_succeeded_once(rig: &Rig) {
-    let sandboxes =
-        rig.start(|it| it.records(rig.table.clone()).provisioner(Arc::new(Seeder(1.into()))));
+    let sandboxes = rig.start(|it| {
+        with_provisioner(with_records(it, rig.table.clone()), Arc::new(Seeder(1.into())))
+    });
     let record = SandboxRecord::new(rig.config().setup("echo setup >>log")).with_seed(7.into());
     rig.table.insert(&record).await.unwrap();
-    let sandbox = sandboxes.open(&record);
+    let sandbox = sandboxes.get(record.id()).await.unwrap();
     assert_eq!(sandbox.wake().await.unwrap_err(), Error::SetupFailed("the mirror is down".into()));
     assert_eq!(state(&sandbox).await, State::None);
     assert_eq!(sh(&sandbox, "cat log").await, "7\nsetup\n");

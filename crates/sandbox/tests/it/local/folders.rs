@@ -66,6 +66,26 @@ async fn a_worktree_reads_its_repository_and_cannot_be_pointed_elsewhere() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_fork_of_a_worktree_or_submodule_is_a_repository_of_its_own() {
+    let host = Host::new();
+    host.sh(&format!(
+        "{REPOSITORY}; git clone -q --bare . ../bare; git worktree add -q ../tree
+         git -C ../bare worktree add -q ../leaf; git rev-parse HEAD >.git/MERGE_HEAD
+         git -c protocol.file.allow=always submodule -q add ../bare library"
+    ));
+    for dir in ["tree", "leaf", "project/library"] {
+        let before = host.sh(&format!("cd {dir}; touch staged; git add .; git status -sb"));
+        let source = host.create(in_dir(&host, dir)).await;
+        let fork = source.fork(SandboxConfig::local()).await.unwrap();
+        assert_eq!(run(&fork, "git status -sb").await, before);
+        let commit = "git -c user.name=B -c user.email=b@b.test commit -qm Second";
+        run(&fork, &format!("test ! -e .git/MERGE_HEAD && {commit}")).await;
+        assert_eq!(run(&fork, "git log --format=%s").await, "Second\nFirst");
+        assert_eq!(run(&source, "git log --format=%s").await, "First");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_submodules_git_file_and_a_linked_git_folder_cannot_be_swapped() {
     let host = Host::new();
     host.sh(&format!(

@@ -1,0 +1,48 @@
+use futures_util::future::BoxFuture;
+use outboard_guest::protocol;
+
+use super::{Edited, Sandbox, files::checked};
+use crate::{Result, machine::Live};
+
+/// An edit that is made when it is awaited.
+#[must_use = "the edit is only made when this is awaited"]
+pub struct Edit {
+    sandbox: Sandbox,
+    request: protocol::Edit,
+}
+
+impl Sandbox {
+    /// Replaces the one match of `old` with `new`. Line ends, encoding and mode are kept.
+    pub fn edit_file(
+        &self,
+        path: impl AsRef<str>,
+        old: impl Into<String>,
+        new: impl Into<String>,
+    ) -> Edit {
+        let (path, old, new) = (path.as_ref().to_owned(), old.into(), new.into());
+        Edit { sandbox: self.clone(), request: protocol::Edit { path, old, new, all: false } }
+    }
+}
+
+impl Edit {
+    /// Whether to replace every match. Default: false, and more than one is an error.
+    pub fn all(mut self, all: bool) -> Self {
+        self.request.all = all;
+        self
+    }
+}
+
+impl IntoFuture for Edit {
+    type Output = Result<Edited>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let request = &self.request;
+            checked(&request.path)?;
+            let send =
+                |machine: Live, once| async move { machine.edit(request.clone(), once).await };
+            self.sandbox.begin().await?.run(send).await.map(Edited::from_guest)
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! What Outboard's other crates need of this one. They pin its exact version: any release may change all of this.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use crate::config::{CHROMIUM_NAMES, Workload, sized_for};
+pub use crate::host_path::HostPath;
+pub use crate::record::SandboxRecord;
+pub use crate::records::Records;
+pub use crate::sandbox::hosting::{
+    accept_gateway, error_output, gateway_port, lossless, release_all, trim_output,
+};
+use crate::{Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
+
+/// Fills a new sandbox before its `setup` command and its first use.
+#[async_trait]
+pub trait Provisioner: Send + Sync + 'static {
+    /// Runs until it has succeeded once, each time on a fresh disk. `seed` is that of the sandbox's record.
+    ///
+    /// Use the handle given here: any other waits for this to return.
+    async fn provision(
+        &self,
+        sandbox: &Sandbox,
+        seed: &serde_json::Value,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
+}
+
+/// Keeps records here instead of in files. Give each store a [label](SandboxesBuilder::label) of its own.
+pub fn with_records(builder: SandboxesBuilder, records: Arc<dyn Records>) -> SandboxesBuilder {
+    builder.records(records)
+}
+
+/// Has each new sandbox filled.
+pub fn with_provisioner(
+    builder: SandboxesBuilder,
+    provisioner: Arc<dyn Provisioner>,
+) -> SandboxesBuilder {
+    builder.provisioner(provisioner)
+}
+
+/// Names the daemon that holds this kind's sandboxes, if it has one. Processes that get the same name
+/// reach the same sandboxes.
+pub async fn daemon_id(sandboxes: &Sandboxes, kind: Kind) -> Result<Option<String>> {
+    sandboxes.fleet.driver(kind)?.daemon_id().await
+}

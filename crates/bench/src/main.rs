@@ -10,6 +10,7 @@ mod model;
 mod report;
 mod sandboxes;
 mod server;
+mod sizes;
 mod stage;
 mod stores;
 mod worker;
@@ -29,6 +30,7 @@ const PARTS: &[&str] = &[
     "harnesses",
     "stores",
     "sandboxes",
+    "sizes",
 ];
 
 #[tokio::main]
@@ -43,6 +45,9 @@ async fn main() -> Result<()> {
         // On a worker thread, as a server's requests would be.
         ["worker", options] => {
             return tokio::spawn(worker::run(serde_json::from_str(options)?)).await?;
+        }
+        ["size", sandbox, subject, job, size] => {
+            return sizes::job(sandbox, subject, job, size.parse()?).await;
         }
         [] => PARTS.to_vec(),
         some => some.to_vec(),
@@ -66,6 +71,7 @@ async fn main() -> Result<()> {
             "long" => agents::long_turn(&stage).await?,
             "console" => console::long_session(&stage).await?,
             "harnesses" => harnesses::all(&stage).await?,
+            "sizes" => sizes::all(&stage).await?,
             "stores" => stores::all(&stage).await?,
             _ => sandboxes::all(&stage).await?,
         }

@@ -15,8 +15,20 @@ pub(crate) fn cpu() -> f64 {
 }
 
 pub(crate) fn resident_kib(pid: u32) -> Result<f64> {
+    status_kib(pid, "VmRSS:")
+}
+
+/// The most that this process has had resident.
+pub(crate) fn peak_kib() -> Result<f64> {
+    status_kib(std::process::id(), "VmHWM:")
+}
+
+fn status_kib(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .with_context(|| format!("no {field}"))?;
     Ok(line.trim_end_matches("kB").trim().parse()?)
 }
 

@@ -170,6 +170,8 @@ impl Agent {
     /// This agent with the fields that `changes` sets. `limits`, `approval`, `sandbox` and
     /// `sandbox.env` are merged key by key; everything else is replaced.
     pub(crate) fn with(self, changes: Self) -> Result<Self, Error> {
+        // JSON has no NaN or infinity, so either would become no limit at all.
+        self.limits.iter().chain(&changes.limits).try_for_each(Limits::check)?;
         let as_json =
             |agent: &Self| serde_json::to_value(agent).map_err(|e| Error::invalid(e.to_string()));
         let mut merged = as_json(&self)?;

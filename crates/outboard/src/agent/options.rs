@@ -158,6 +158,13 @@ impl Limits {
     pub fn usd_per_session(self, usd: f64) -> Self {
         Self { usd_per_session: Some(usd), ..self }
     }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.usd_per_session.is_none_or(|usd| usd.is_finite() && usd >= 0.0) {
+            return Ok(());
+        }
+        Err(Error::invalid("`limits.usd_per_session` must be a number of dollars, 0 or more"))
+    }
 }
 
 /// A tool that the caller carries out.

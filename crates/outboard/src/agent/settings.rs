@@ -130,11 +130,7 @@ impl Settings {
         self.program().map_or(Ok(()), |program| program.check(self))?;
         let instructions = self.agent.instructions.as_deref().unwrap_or_default();
         Error::check_size("`instructions`", instructions.len(), MAX_INSTRUCTIONS, "bytes")?;
-        if self.usd_per_session().is_some_and(|usd| !(usd >= 0.0 && usd.is_finite())) {
-            return Err(Error::invalid(
-                "`limits.usd_per_session` must be a number of dollars, 0 or more",
-            ));
-        }
+        self.agent.limits.as_ref().map_or(Ok(()), super::Limits::check)?;
         // A misspelt `deny` that was ignored would allow the tool.
         let mut known = vec!["*", subagent::NAME];
         known.extend(

@@ -6,7 +6,7 @@ use outboard_models::{self as models, Api, FactOverrides, Model, ProviderConfig}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Effort;
+use crate::{Effort, Error};
 
 /// A provider of your own, or changes to a preset: `[providers.NAME]` in the config file.
 ///
@@ -78,6 +78,15 @@ impl ModelSettings {
             prices: Some(models::Prices { input, output, ..Default::default() }),
             ..self.0
         })
+    }
+
+    /// Prices are journaled, and one that no file could hold would make the journal unreadable.
+    pub(super) fn check(&self, name: &str) -> Result<(), Error> {
+        let mut prices = self.0.prices.iter().flat_map(|prices| [prices.input, prices.output]);
+        if prices.all(|price| price.is_finite() && price >= 0.0) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the `prices` of {name} must be numbers of dollars, 0 or more")))
     }
 }
 

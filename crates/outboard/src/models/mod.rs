@@ -65,6 +65,7 @@ impl Providers {
             let key = read(&provider.key_variable).map(Into::into);
             Endpoint { provider, key, route: OnceLock::new() }
         });
+        models.iter().try_for_each(|(name, settings)| settings.check(name))?;
         let overrides = models.into_iter().map(|(name, settings)| (name, settings.0)).collect();
         let providers = Self { endpoints: endpoints.collect(), overrides, default_model, silence };
         providers.overrides.keys().try_for_each(|name| providers.find(name).map(drop))?;

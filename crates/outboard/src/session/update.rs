@@ -123,13 +123,7 @@ pub(super) async fn update(
 
     if changes_settings {
         let mut settings = backend.settings(id).await?;
-        if limits
-            .as_ref()
-            .and_then(|limits| limits.usd_per_session)
-            .is_some_and(|usd| !usd.is_finite())
-        {
-            return Err(Error::invalid("`limits.usd_per_session` must be a number of dollars"));
-        }
+
         settings.agent =
             settings.agent.with(Agent { limits, approval: Some(approval), ..Agent::default() })?;
         if let Some(token) = repo_token {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use outboard::{Agent, Outboard, ProviderSettings};
+use outboard::{Agent, Limits, ModelSettings, NewSession, Outboard, ProviderSettings};
 use outboard_testkit::{Answer, Api, Conversation, ModelServer, Point};
 use serde_json::json;
 
@@ -124,4 +124,22 @@ async fn an_overflow_mid_turn_is_compacted_away_and_survives_a_restart() {
         assert_eq!(turn_end(&session, 1).await["reason"], "done", "{api:?}");
         rig.outboard.shut_down().await;
     }
+}
+
+#[tokio::test]
+async fn a_price_or_a_budget_that_is_no_amount_of_money_is_refused() {
+    let model = ModelServer::start(Answer::text("ok")).await;
+    let rig = Rig::with(model, |builder| builder.agent("named", agent())).await;
+    for wrong in [f64::NAN, f64::INFINITY, -1.0] {
+        let priced = ModelSettings::default().prices(1.0, wrong);
+        let opened = Outboard::builder(rig.data()).model(Api::Chat.model(), priced).open().await;
+        assert!(opened.unwrap_err().to_string().contains("`prices`"));
+
+        let new = NewSession::new(agent().limits(Limits::default().usd_per_session(wrong)));
+        for new in [new.clone(), new.base("named")] {
+            let refusal = rig.outboard.session(new).await.unwrap_err();
+            assert!(refusal.to_string().contains("usd_per_session"), "{refusal}");
+        }
+    }
+    rig.finish().await;
 }

@@ -107,7 +107,7 @@ impl Client for Embedded {
     }
 
     async fn delete(&self, id: &str) -> Result<(), Error> {
-        self.outboard.get_session(id).await?.delete().await
+        self.outboard.delete_session(id).await
     }
 
     async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error> {

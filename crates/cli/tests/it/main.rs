@@ -4,6 +4,7 @@ mod alike;
 mod browser;
 mod chat;
 mod client;
+mod deletion;
 mod demo;
 mod doctor;
 mod fx;

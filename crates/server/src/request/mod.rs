@@ -25,6 +25,9 @@ pub(crate) struct InSession(pub Session);
 /// The sandbox that the path names.
 pub(crate) struct InSandbox(pub Sandbox);
 
+/// The path's first parameter, whatever it names.
+pub(crate) struct Id(pub String);
+
 /// The path's second parameter: a call, an attachment, a tool, a process or a port.
 pub(crate) struct Item(pub String);
 
@@ -56,6 +59,14 @@ impl FromRequestParts<Shared> for InSandbox {
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
         Ok(Self(app.outboard.sandboxes().get(&path_parameter(parts, 0).await?).await?))
+    }
+}
+
+impl FromRequestParts<Shared> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
+        path_parameter(parts, 0).await.map(Self)
     }
 }
 
@@ -91,6 +102,7 @@ impl FromRequestParts<Shared> for Streaming {
 
 impl Describe for InSession {}
 impl Describe for InSandbox {}
+impl Describe for Id {}
 impl Describe for Item {}
 impl Describe for Key {}
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::app::State;
 use crate::error::Result;
 use crate::reply::{Created, Deleted, Reply};
-use crate::request::{InSandbox, Json, Paging, Query};
+use crate::request::{Id, InSandbox, Json, Paging, Query};
 
 /// A port in the sandbox.
 #[derive(Deserialize, JsonSchema)]
@@ -46,8 +46,8 @@ pub(super) async fn get(InSandbox(sandbox): InSandbox) -> Result<Reply<SandboxIn
     Ok(Reply(sandbox.info().await?))
 }
 
-pub(super) async fn delete(app: State, InSandbox(sandbox): InSandbox) -> Result<Deleted> {
-    app.outboard.delete_sandbox(sandbox.id()).await?;
+pub(super) async fn delete(app: State, Id(id): Id) -> Result<Deleted> {
+    app.outboard.delete_sandbox(&id).await?;
     Ok(Deleted)
 }
 

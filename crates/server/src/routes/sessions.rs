@@ -20,7 +20,7 @@ use crate::app::{Shared, State};
 use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
 use crate::reply::{Created, Deleted, OrStream, Reply};
-use crate::request::{InSession, Json, Key, Query, Streaming, parse_query};
+use crate::request::{Id, InSession, Json, Key, Query, Streaming, parse_query};
 
 /// How often a streamed list is read again. The store is asked, since other backends write to it too.
 const LIST_PERIOD: Duration = Duration::from_millis(500);
@@ -161,8 +161,9 @@ pub(super) async fn update(
     Ok(Reply(session.info().await?))
 }
 
-pub(super) async fn delete(InSession(session): InSession) -> Result<Deleted> {
-    session.delete().await?;
+/// By id, since a session whose deletion failed is found in no other way.
+pub(super) async fn delete(app: State, Id(id): Id) -> Result<Deleted> {
+    app.outboard.delete_session(&id).await?;
     Ok(Deleted)
 }
 

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 
 use clap::{Args, Subcommand};
 use outboard::sandbox::{Kind, SandboxConfig};
-use outboard::{SessionInfo, Status};
+use outboard::{ErrorKind, SessionInfo, Status};
 use serde::Serialize;
 
 use super::deleted::Deleted;
@@ -113,19 +113,38 @@ impl Sessions {
                 // A mistyped id is found before anything is deleted.
                 let mut deleted = Vec::new();
                 for name in &ids {
-                    let id = client::find(client, name).await?.id;
+                    let id = match client::find(client, name).await {
+                        Ok(info) => info.id,
+                        Err(unknown) => finish_deleting(client, name.trim(), unknown).await?,
+                    };
                     deleted.extend((!deleted.contains(&id)).then_some(id));
                 }
                 for id in &deleted {
                     match client.delete(id).await {
                         // It went with its parent.
-                        Err(error) if error.kind() == outboard::ErrorKind::NotFound => {}
+                        Err(error) if error.kind() == ErrorKind::NotFound => {}
                         outcome => outcome?,
                     }
                 }
                 terminal::show(&Deleted { deleted }, self.json)
             }
         }
+    }
+}
+
+/// A session whose deletion failed is out of sight, and only a server would see to it unasked.
+async fn finish_deleting(
+    client: &dyn Client,
+    id: &str,
+    unknown: Failure,
+) -> Result<String, Failure> {
+    if client.is_server() {
+        return Err(unknown);
+    }
+    match client.delete(id).await {
+        Ok(()) => Ok(id.to_owned()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(unknown),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -12,16 +12,6 @@ impl Notice {
 }
 
 impl Engine {
-    /// Whether the model has been told a notice with this key, or soon will be. A compaction forgets those that are
-    /// not standing.
-    pub fn has_notice(&self, key: &str) -> bool {
-        self.state
-            .untold
-            .iter()
-            .chain(&self.state.told)
-            .any(|notice| notice.key.as_deref() == Some(key))
-    }
-
     /// The notices that are told again after each compaction, oldest first.
     pub fn standing_notices(&self) -> impl Iterator<Item = &Notice> {
         self.state.told.iter().chain(&self.state.untold).filter(|notice| notice.standing)

@@ -1,4 +1,4 @@
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -62,18 +62,3 @@ impl fmt::Display for Effort {
         f.write_str(self.as_str())
     }
 }
-
-impl FromStr for Effort {
-    type Err = UnknownEffort;
-
-    fn from_str(text: &str) -> Result<Self, UnknownEffort> {
-        let level =
-            Self::ALL.into_iter().find(|level| level.as_str().eq_ignore_ascii_case(text.trim()));
-        level.ok_or_else(|| UnknownEffort(text.into()))
-    }
-}
-
-/// The text names no [`Effort`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown effort {0:?}; use none, low, medium, high, xhigh or max")]
-pub struct UnknownEffort(String);

@@ -19,7 +19,7 @@ mod reply;
 mod tool;
 
 pub use decode::{Decoder, Delta};
-pub use effort::{Effort, UnknownEffort};
+pub use effort::Effort;
 pub use encode::{Request, RequestOptions, Transcript};
 pub use facts::{FactOverrides, Facts, PriceTier, Prices, Thinking};
 pub use failure::{Failure, FailureKind};

@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, mem};
 
-use outboard_engine::{Entry, InboxItem, Record};
+use outboard_engine::{InboxItem, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -50,7 +50,7 @@ impl Journal {
             inbox.retain(|item| !commit.consumed.contains(&item.id));
             for record in commit.records.into_owned() {
                 see(&record);
-                if is_snapshot(&record) {
+                if record.entry.snapshot().is_some() {
                     records.clear();
                     inbox.clear();
                 }
@@ -93,7 +93,7 @@ impl Journal {
 
     /// The line that stores `records` and the changes to the inbox, if there is anything to store.
     pub(crate) fn commit(&mut self, records: &[Record]) -> Option<Line> {
-        let snapshot = records.iter().any(is_snapshot);
+        let snapshot = records.iter().any(|record| record.entry.snapshot().is_some());
         let stored = mem::replace(&mut self.stored, self.inbox.len());
         let queued = &self.inbox[if snapshot { 0 } else { stored }..];
         let consumed = mem::take(&mut self.consumed);
@@ -104,8 +104,4 @@ impl Journal {
         let line = serde_json::to_string(&commit).expect("every key is a string");
         Some(Line { line, snapshot })
     }
-}
-
-fn is_snapshot(record: &Record) -> bool {
-    matches!(record.entry, Entry::Compacted(_))
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_path_to_error::Segment;
 
 use super::diagnostic::Source;
-use super::{ServerSettings, with_home};
+use super::with_home;
 use crate::failure::Failure;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -32,6 +32,14 @@ pub(super) struct ConfigFile {
     pub providers: BTreeMap<String, ProviderSettings>,
     pub models: BTreeMap<String, ModelSettings>,
     pub mcp: BTreeMap<String, McpSettings>,
+}
+
+/// `[server]`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ServerSettings {
+    pub listen: Option<String>,
+    pub node_url: Option<String>,
 }
 
 impl ConfigFile {

@@ -2,7 +2,6 @@
 
 mod diagnostic;
 mod file;
-mod server;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -12,7 +11,7 @@ use outboard::Builder;
 use outboard_server::Token;
 
 use self::file::ConfigFile;
-pub(crate) use self::server::ServerSettings;
+pub(crate) use self::file::ServerSettings;
 use crate::failure::Failure;
 use crate::shell_word::shell_word;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outboard::Usage;
-use outboard::sandbox::ProcessInfo;
+use outboard::sandbox::{ProcessInfo, Progress};
 
 pub(crate) fn duration(time: Duration) -> String {
     let seconds = time.as_secs();
@@ -37,16 +37,23 @@ pub(crate) fn dollars(cost: f64) -> String {
     if cost < 0.1 { format!("${cost:.4}") } else { format!("${cost:.2}") }
 }
 
+/// `None` if it is unknown or nothing.
+pub(crate) fn cost(usage: &Usage) -> Option<String> {
+    usage.cost_usd.filter(|cost| *cost > 0.0).map(dollars)
+}
+
+/// What a slow start is doing, and how far it has got.
+pub(crate) fn progress(Progress { activity, bytes, .. }: &Progress) -> String {
+    let size = bytes.map(|(done, all)| format!(", {} of {} MiB", done >> 20, all >> 20));
+    format!("{activity}{}", size.unwrap_or_default())
+}
+
 /// Tokens, and the cost where the prices are known.
 pub(crate) fn usage(usage: &Usage) -> String {
     let cached = usage.cache_read_tokens;
     let input = usage.input_tokens.saturating_add(cached).saturating_add(usage.cache_write_tokens);
     let cached = if cached > 0 { format!(" ({} cached)", count(cached)) } else { String::new() };
-    let cost = usage
-        .cost_usd
-        .filter(|cost| *cost > 0.0)
-        .map(|cost| format!(" · {}", dollars(cost)))
-        .unwrap_or_default();
+    let cost = cost(usage).map(|cost| format!(" · {cost}")).unwrap_or_default();
     format!("{} tokens in{cached}, {} out{cost}", count(input), count(usage.output_tokens))
 }
 

@@ -27,7 +27,8 @@ use crate::failure::Failure;
 use crate::terminal::Screen;
 
 const TICK: Duration = Duration::from_millis(120);
-const PAGE: usize = 1000;
+/// Small, since a call's answer mostly follows at once, and each call of a turn looks for its own.
+const PAGE: usize = 50;
 
 /// Which turn to watch: the one that takes `message`, or else the first to end after `after`.
 #[derive(Default)]

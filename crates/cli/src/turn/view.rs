@@ -110,18 +110,19 @@ impl View {
 
     /// Refreshes the status line.
     pub(crate) fn tick(&mut self, progress: Option<Progress>) {
-        if let Some(Progress { activity, bytes, .. }) = progress {
+        if let Some(progress) = progress {
+            self.narrator.activity = figures::progress(&progress);
+            let activity = progress.activity;
             if activity != self.starting {
                 self.progress(&Line::new(Style::DIM, &format!("· {activity}")));
             }
-            let size = bytes.map(|(done, all)| format!(", {} of {} MiB", done >> 20, all >> 20));
-            self.narrator.activity = format!("{activity}{}", size.unwrap_or_default());
+
             self.starting = activity;
         }
         if let Format::Progress(_) = self.format {
-            let cost = self.narrator.spent.cost_usd.filter(|cost| *cost > 0.0);
-            let cost =
-                cost.map(|cost| format!(" · {}", figures::dollars(cost))).unwrap_or_default();
+            let cost = figures::cost(&self.narrator.spent)
+                .map(|cost| format!(" · {cost}"))
+                .unwrap_or_default();
             let seconds = self.started.elapsed().as_secs();
             self.screen.status(&format!("{seconds} s{cost} · {}", self.narrator.activity));
         }

@@ -395,7 +395,7 @@ async fn loading_starts_after_what_fx_has_forgotten_and_the_model_sees_no_change
     let mut session = rig.session(fx().tools([ToolGroup::Processes])).await;
     let store = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
     for round in 0..2 {
-        ask(&session, format!("look {}", "stale ".repeat(3000))).await;
+        ask(&session, format!("look {}", "stale ".repeat(1800))).await;
         ask(&session, "look fx-compact").await;
         let rewrites = rig.model.rewrites().len();
         ask(&session, "look again").await;

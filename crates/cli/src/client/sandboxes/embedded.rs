@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Command, Ended, Exec, Handle, Sandboxes, Sink, Source};
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::terminal::{Line, Screen, Style};
+use crate::terminal::{Line, Screen, Style, figures};
 
 pub(super) struct Embedded(Outboard);
 
@@ -21,14 +21,14 @@ pub(in crate::client) struct Opened(pub Sandbox);
 impl Embedded {
     pub(super) async fn open(settings: &Settings) -> Result<Self, Failure> {
         let shown = Mutex::new((Screen::default(), String::new()));
-        let show = move |_: &str, Progress { activity, bytes, .. }: Progress| {
+        let show = move |_: &str, progress: Progress| {
             let (screen, last) = &mut *shown.lock();
-            if *last != activity {
-                screen.line(&Line::new(Style::DIM, &format!("· {activity}")));
-                *last = activity;
+            if *last != progress.activity {
+                last.clone_from(&progress.activity);
+                screen.line(&Line::new(Style::DIM, &format!("· {last}")));
             }
-            if let Some((done, all)) = bytes {
-                screen.status(&format!("{} of {} MiB", done >> 20, all >> 20));
+            if progress.bytes.is_some() {
+                screen.status(&figures::progress(&progress));
             }
         };
         Ok(Self(settings.builder().on_sandbox_progress(show).open().await?))

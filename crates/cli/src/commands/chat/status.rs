@@ -88,9 +88,8 @@ impl Status {
         }
     }
 
-    pub(super) fn note_progress(&mut self, Progress { activity, bytes, .. }: Progress) {
-        let size = bytes.map(|(done, all)| format!(", {} of {} MiB", done >> 20, all >> 20));
-        self.starting = Some(activity + &size.unwrap_or_default());
+    pub(super) fn note_progress(&mut self, progress: Progress) {
+        self.starting = Some(figures::progress(&progress));
     }
 
     /// The line with the spinner. It is there for as long as `is_busy`, and counts that time.
@@ -121,7 +120,7 @@ impl Status {
 
     /// The line beneath the input. In a narrow terminal the model's name gives way first.
     pub(super) fn summary(&self, model: &str, columns: usize) -> Line {
-        let cost = self.usage.cost_usd.filter(|cost| *cost > 0.0).map(figures::dollars);
+        let cost = figures::cost(&self.usage);
         let context = (self.context > 0 && columns >= 70)
             .then(|| format!("{} in context", figures::count(self.context)));
         let (style, sandbox) = match self.sandbox {

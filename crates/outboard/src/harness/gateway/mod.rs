@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
-use http_body::{Body, Frame};
+use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -65,7 +66,7 @@ impl Gateway {
     }
 
     async fn serve_one(&self, stream: PortStream) {
-        let service = hyper::service::service_fn(|request: Request<hyper::body::Incoming>| async {
+        let service = hyper::service::service_fn(|request: Request<Incoming>| async {
             Ok::<_, Infallible>(self.answer(request).await)
         });
         let _ = hyper::server::conn::http1::Builder::new()
@@ -77,11 +78,7 @@ impl Gateway {
             .await;
     }
 
-    /// One request, however it came: a harness in the backend needs no connection.
-    pub(super) async fn answer(
-        &self,
-        request: Request<impl Body<Data = Bytes, Error = hyper::Error>>,
-    ) -> Answer {
+    async fn answer(&self, request: Request<Incoming>) -> Answer {
         let (head, body) = request.into_parts();
         let (served, onward) = match self.model.api {
             Api::Messages => ("/v1/messages", "/v1/messages"),
@@ -158,7 +155,7 @@ impl Gateway {
     }
 }
 
-async fn read_whole(body: impl Body<Data = Bytes, Error = hyper::Error>) -> Option<Bytes> {
+async fn read_whole(body: Incoming) -> Option<Bytes> {
     let whole = timeout(READ_TIMEOUT, Limited::new(body, MAX_REQUEST_BYTES).collect()).await;
     Some(whole.ok()?.ok()?.to_bytes())
 }

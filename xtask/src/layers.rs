@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use crate::process::{self, cargo};
 
 /// Each crate, without its prefix, and all the crates of ours that it may use outside its tests.
+/// Any may use `text`.
 const LAYERS: &[(&str, &[&str])] = &[
+    ("text", &[]),
     ("models", &[]),
     ("engine", &["models"]),
     ("guest", &[]),
@@ -18,6 +20,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("server", &["outboard"]),
     ("cli", &["outboard", "server"]),
     ("wasm", &["engine", "models"]),
+    ("fuzz", &[]),
     ("testkit", &[]),
     ("bench", &["outboard", "testkit"]),
 ];
@@ -41,7 +44,8 @@ fn each_crate_uses_only_those_that_it_may_know() {
     for name in folders.map(|folder| folder.unwrap().file_name().into_string().unwrap()) {
         let (_, allowed) = LAYERS.iter().find(|(listed, _)| *listed == name).expect(&name);
         for used in dependencies(&name, 1).iter().filter(|it| it.starts_with("outboard")) {
-            assert!(allowed.contains(&used.trim_start_matches("outboard-")), "{name} uses {used}");
+            let used = used.trim_start_matches("outboard-");
+            assert!(used == "text" || allowed.contains(&used), "{name} uses {used}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Chores of this repository. Run `cargo xtask` for the list.
 
 mod bench;
+mod fuzz;
 #[cfg(test)]
 mod layers;
 mod lint;
@@ -21,6 +22,7 @@ usage: cargo xtask COMMAND
   services           start the same, print its variables, and stay up until interrupted
   lint               check formatting, clippy, ruff, mypy, Biome and tsc
   bench [PARTS]      measure the release build beside its peers
+  fuzz [TARGET]      run the fuzz targets under libFuzzer, each for `--seconds N`
   wasm               build the engine as hosts/js/outboard-engine.wasm";
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
     let chore: fn(&[String]) -> Result<()> = match (command, rest) {
         ("test", _) => test::run,
         ("bench", _) => bench::run,
+        ("fuzz", _) => fuzz::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
         ("wasm", []) => |_| wasm::run(),

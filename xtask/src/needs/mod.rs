@@ -7,6 +7,7 @@ mod docker_image;
 mod harness_image;
 mod harnesses;
 mod kubernetes;
+pub(crate) mod libfuzzer;
 pub(crate) mod node;
 pub(crate) mod pi;
 mod postgres;

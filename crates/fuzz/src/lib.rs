@@ -1,0 +1,88 @@
+//! Fuzz targets as ordinary unit tests, in modules named `fuzz`.
+//!
+//! In a test run a target checks its seeds and a fixed series of mutations of them.
+//! Under `cargo xtask fuzz` the same test hands itself to libFuzzer.
+
+mod guided;
+mod mutate;
+
+use fastrand::Rng;
+
+use self::mutate::Mutator;
+
+/// The longest input that a target is given.
+pub const MAX_INPUT: usize = 4096;
+
+/// The inputs to try on a parser.
+#[must_use]
+pub struct Target {
+    mutator: Mutator,
+    rounds: usize,
+}
+
+impl Target {
+    /// Starts from these inputs, which should between them reach most of the parser.
+    pub fn new(seeds: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let seeds = seeds.into_iter().map(|seed| seed.as_ref().to_vec()).collect();
+        Self { mutator: Mutator::new(seeds), rounds: 1500 }
+    }
+
+    /// Also tries the short strings that this source code quotes: the names that the parser knows.
+    pub fn words_in(mut self, source: &str) -> Self {
+        self.mutator.learn(source.as_bytes());
+        self
+    }
+
+    /// How many mutations a test run tries. Lower it to keep a slow target under a second.
+    pub fn rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
+    }
+
+    /// `check` panics if a property does not hold.
+    pub fn run(self, check: fn(&[u8])) {
+        if let Some(corpus) = std::env::var_os("OUTBOARD_FUZZ_CORPUS") {
+            guided::run(self.mutator, check, corpus.as_ref());
+        }
+        let mut random = Rng::with_seed(1);
+        let mutations = (0..self.rounds).map(|_| self.mutator.offspring(&mut random));
+        for input in self.mutator.seeds.iter().cloned().chain(mutations) {
+            check_one(check, &input);
+        }
+    }
+}
+
+fn check_one(check: fn(&[u8]), input: &[u8]) {
+    if std::panic::catch_unwind(|| check(input)).is_err() {
+        panic!("the input was b\"{}\"", input.escape_ascii());
+    }
+}
+
+/// The bytes as a pipe might deliver them. The same bytes are always cut at the same places.
+pub fn pieces(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut random = Rng::with_seed(bytes.iter().map(|byte| u64::from(*byte)).sum());
+    let longest = 1 << random.u8(..8);
+    std::iter::from_fn(move || {
+        let size = random.usize(1..=longest).min(bytes.len());
+        bytes.split_off(..size).filter(|piece| !piece.is_empty())
+    })
+}
+
+/// An input as `N` fields with `|` between them. The last takes the rest, and missing ones are empty.
+pub fn fields<const N: usize>(input: &[u8]) -> [&[u8]; N] {
+    let mut fields = input.splitn(N, |byte| *byte == b'|');
+    std::array::from_fn(|_| fields.next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "the input was")]
+    fn a_fault_behind_a_name_that_no_seed_has_is_found() {
+        Target::new([r#"{"a":{"b":1}}"#]).words_in(r#"event["usage"]"#).run(|json| {
+            let event: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+            assert!(!event["a"]["usage"].is_array());
+        });
+    }
+}

@@ -10,7 +10,7 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use ignore::overrides::OverrideBuilder;
 
 use crate::protocol::{Fault, Found, Glob, Grep, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match};
-use crate::text::{decode, whole_characters};
+use crate::text::{as_utf8, decode, whole_characters};
 
 /// How much of a matching line is shown.
 const SHOWN_BYTES: usize = 400;
@@ -63,7 +63,7 @@ impl<'a> LineSearch<'a> {
             let found = Match { path: shown(self.workspace, path), line, text: excerpt(bytes, at) };
             Ok(self.results.add(found.path.len() + found.text.len(), found))
         });
-        let failed = self.searcher.search_reader(&self.matcher, content, sink).is_err();
+        let failed = self.searcher.search_reader(&self.matcher, as_utf8(content), sink).is_err();
         self.results.found.truncated |= failed;
         !self.results.is_full
     }

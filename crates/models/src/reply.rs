@@ -1,5 +1,6 @@
 use std::ops::AddAssign;
 
+use outboard_text::parse_json;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -149,7 +150,7 @@ impl Call {
 
     /// The arguments as an object, or what is wrong with them. They are never repaired: half a command must not run.
     pub fn input(&self) -> Result<Value, String> {
-        match serde_json::from_str::<Value>(&self.arguments) {
+        match parse_json::<Value>(self.arguments.as_bytes()) {
             Err(error) => Err(format!("the arguments are not valid JSON: {error}")),
             Ok(input) if !input.is_object() => Err("the arguments are not a JSON object".into()),
             Ok(input) if depth(&input) > MAX_INPUT_DEPTH => {

@@ -31,7 +31,7 @@ pub fn explain(message: &str) -> String {
 
 /// Reads a text file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ends.
 pub fn decode_text(bytes: &[u8]) -> Result<String, Error> {
-    outboard_repo::decode_text(bytes).map_err(|cause| Error::invalid(cause.to_string()))
+    outboard_text::decode_text(bytes).map_err(|cause| Error::invalid(cause.to_string()))
 }
 
 /// Says that `given` is none of `known`, and what to write instead.

@@ -15,12 +15,10 @@ mod push;
 mod remote;
 mod repo;
 mod script;
-mod text;
 mod workspaces;
 
 pub use error::Error;
 pub use instructions::Instructions;
 pub use origin::Origin;
 pub use repo::{Repo, validate};
-pub use text::{NotText, decode_text};
 pub use workspaces::Workspaces;

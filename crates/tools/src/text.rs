@@ -139,3 +139,28 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use outboard_fuzz::{Target, pieces};
+
+    use super::*;
+
+    #[test]
+    fn any_output_becomes_text_without_controls_however_it_arrives() {
+        let seeds: [&[u8]; 2] = [
+            b"\x1b[1;31ma\x1b]8;;b\x1b\\\xe2\x82\xac\xff\0\x1b]c\x07",
+            b"\r0\r1\r2\r3\r4\r5\r6\r7\r8\r9\r\n\xf0\x9f\xa6\x80",
+        ];
+        Target::new(seeds).run(|output| {
+            let text = readable(output);
+            assert!(text.bytes().all(|byte| byte >= b' ' || b"\t\n\r".contains(&byte)));
+            assert!(text.len() <= 5 * output.len());
+            assert!(shown(&text, 9).0.len() <= 9);
+
+            let (mut characters, whole) = (Characters::default(), [output, b"."].concat());
+            let streamed: String = pieces(&whole).map(|piece| characters.push(piece)).collect();
+            assert_eq!(streamed, String::from_utf8_lossy(&whole));
+        });
+    }
+}

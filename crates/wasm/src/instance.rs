@@ -123,7 +123,7 @@ impl Instance {
 
 /// The method and params of a request. `id` is set as soon as it is known.
 fn read(request: &[u8], id: &mut Value) -> Result<(String, Params)> {
-    let request = serde_json::from_slice(request)
+    let request = outboard_text::parse_json(request)
         .map_err(|error| Code::NotJson.because(format!("the request is not JSON: {error}")))?;
     let Value::Object(mut request) = request else {
         return Err(Code::NotARequest.because("a request is one JSON object; there are no batches"));

@@ -75,7 +75,7 @@ impl Http {
             client = client.tls_certs_only([]);
         }
         let client = client.build().map_err(|error| {
-            let advice = "install the system's CA certificates or set SSL_CERT_FILE";
+            let advice = "install the system's CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM";
             Failure::usage(format!("cannot set up HTTPS: {}; {advice}", root_cause(&error)))
         })?;
         Ok(Self { client, base, authorization, has_answered: Arc::default() })

@@ -1,6 +1,7 @@
 //! Makes text from models and sandboxes harmless to a terminal.
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
 
 use super::Style;
 
@@ -29,13 +30,12 @@ pub(crate) fn visible(text: &str) -> String {
 pub(crate) fn fit(text: &str, columns: usize) -> String {
     let start = &text[..text.floor_char_boundary(columns.saturating_mul(16))];
     let (mut line, mut used) = (String::new(), 0);
-    for character in plain(start).trim_end().chars() {
-        let character = if character.is_whitespace() { ' ' } else { character };
-        used += character.width().unwrap_or_default();
+    for cell in plain(start).trim_end().replace(char::is_whitespace, " ").graphemes(true) {
+        used += cell.width();
         if used >= columns {
             return line + "…";
         }
-        line.push(character);
+        line += cell;
     }
     if start.len() < text.len() { line + "…" } else { line }
 }
@@ -139,6 +139,31 @@ mod tests {
     #[test]
     fn a_line_is_cut_by_its_width() {
         assert_eq!(fit("界界界界", 6), "界界…");
+        assert_eq!(fit(&"❤\u{fe0f}".repeat(5), 6), "❤\u{fe0f}❤\u{fe0f}…");
         assert_eq!(fit("a\nb\n", 6), "a b");
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn no_text_keeps_a_control_and_its_pieces_clean_up_alike() {
+        let seeds =
+            ["a\x1b[1;31mb\x1b]52;c;aGk=\x07界\x1bP\x1b\\\u{9b}2J\x1b(B\r\n\r\u{202e}❤\u{fe0f}\t"];
+        outboard_fuzz::Target::new(seeds).run(|input| {
+            let (text, mut cleaner) = (String::from_utf8_lossy(input), Cleaner::default());
+            let cleaned = plain(&text);
+            let piecemeal = text.split_inclusive(|_| true).map(|piece| cleaner.push(piece));
+            assert_eq!(piecemeal.collect::<String>(), cleaned);
+            assert_eq!(plain(&cleaned), cleaned);
+            for shown in [cleaned, visible(&text), wrap(&text, 9).concat()] {
+                assert!(!shown.contains(|it: char| it.is_control() && !"\n\t".contains(it)));
+            }
+            let columns = 1 + input.len() % 16;
+            let line = fit(&text, columns);
+            assert!(line.width() <= columns && !line.contains(char::is_control), "{line:?}");
+        });
     }
 }

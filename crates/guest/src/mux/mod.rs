@@ -3,6 +3,8 @@
 //! Both ends use this module. It does no I/O and needs no particular runtime: its owner passes what it reads to
 //! [`Mux::receive`] and writes what [`Mux::outgoing`] gives. Memory stays bounded whatever the peer sends.
 
+#[cfg(test)]
+mod fuzz;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@ use std::task::Context;
 
 use super::*;
 
-fn now<T>(future: impl Future<Output = T>) -> Option<T> {
+pub(super) fn now<T>(future: impl Future<Output = T>) -> Option<T> {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(value) => Some(value),
         Poll::Pending => None,
@@ -20,7 +20,7 @@ fn greeted_backend() -> Mux {
     backend
 }
 
-fn frame(kind: u8, id: u64, amount: usize) -> Vec<u8> {
+pub(super) fn frame(kind: u8, id: u64, amount: usize) -> Vec<u8> {
     let data = vec![0; if kind == DATA { amount.min(MAX_FRAME) } else { 0 }];
     [&[kind][..], &id.to_le_bytes(), &(amount as u32).to_le_bytes(), &data].concat()
 }
@@ -96,21 +96,4 @@ fn another_version_or_another_program_is_named() {
     );
     let error = Mux::new(Side::Backend).receive(b"exec format error\n").err().unwrap();
     assert!(error.to_string().contains("exec format error"));
-}
-
-#[test]
-fn random_frames_never_panic_or_exceed_the_window() {
-    let mut random = fastrand::Rng::with_seed(7);
-    for _ in 0..2000 {
-        let backend = greeted_backend();
-        let mut streams = vec![backend.open()];
-        while let Ok(opened) =
-            backend.receive(&frame(random.u8(1..7), random.u64(0..6), random.usize(0..3) << 15))
-        {
-            streams.extend(opened);
-            now(streams[0].receive::<crate::protocol::Reply>(&mut Vec::new(), 100));
-            streams.truncate(random.usize(1..4));
-            assert!(backend.lock().streams.values().all(|slot| slot.received.len() <= WINDOW));
-        }
-    }
 }

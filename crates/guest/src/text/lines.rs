@@ -1,6 +1,6 @@
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::encoding::{UTF8_MARK, Utf16};
+use super::encoding::{UTF8_MARK, as_utf8};
 use super::{decode, whole_characters};
 use crate::protocol::{Line, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, ReadLines};
 
@@ -8,20 +8,11 @@ use crate::protocol::{Line, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, ReadLines};
 const COUNTED_BYTES: u64 = 16 << 20;
 
 /// Reads a window of lines from a file of `size` bytes, holding no more than the window in memory.
-pub fn lines(mut file: impl Read, size: u64, request: &ReadLines) -> io::Result<Lines> {
-    let mut start = Vec::new();
-    file.by_ref().take(32).read_to_end(&mut start)?;
-    let whole = start.as_slice().chain(file);
-    match Utf16::detect(&start) {
-        Some(order) => window(&mut order.reader(whole), size, request),
-        None => window(&mut { whole }, size, request),
-    }
-}
-
-fn window(text: &mut dyn Read, size: u64, request: &ReadLines) -> io::Result<Lines> {
+pub fn lines(file: impl Read, size: u64, request: &ReadLines) -> io::Result<Lines> {
+    let mut text = as_utf8(file);
     let mut window = Lines { size, ..Lines::default() };
     let mut start = Vec::new();
-    text.take(8192).read_to_end(&mut start)?;
+    text.by_ref().take(8192).read_to_end(&mut start)?;
     if start.contains(&0) {
         return Ok(Lines { binary: true, ..window });
     }
@@ -80,6 +71,7 @@ fn next_line(text: &mut impl BufRead, widest: usize) -> io::Result<Option<Line>>
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::text::encoding::Utf16;
 
     fn read(file: impl Read, first: u64, limit: u32) -> Lines {
         lines(
@@ -125,14 +117,5 @@ mod tests {
         let window = read(b"a\nb\nc\n".chain(io::repeat(b'x')), 1, 1);
         assert_eq!((texts(&window), window.more, window.total), (vec!["a"], true, None));
         assert!(read(&b"\x7fELF\0\0"[..], 1, 1).binary);
-    }
-
-    #[test]
-    fn a_surrogate_pair_survives_the_edge_of_a_block() {
-        let text = format!("a{}", "🦀".repeat(20_000));
-        assert_eq!(
-            io::read_to_string(Utf16::Big.reader(&Utf16::Big.encode(&text)[..])).unwrap(),
-            text
-        );
     }
 }

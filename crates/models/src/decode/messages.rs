@@ -1,5 +1,6 @@
 //! Streams of Anthropic's Messages API.
 
+use outboard_text::parse_json;
 use serde_json::Value;
 
 use super::draft::{Draft, Kind, Part, accumulate, into_fields, take, take_items, take_string};
@@ -97,7 +98,7 @@ fn complete(draft: &mut Draft) {
                 part.text = input.to_string();
             }
         } else if part.kind == Kind::Other
-            && let Ok(input) = serde_json::from_str(&part.text)
+            && let Ok(input) = parse_json(part.text.as_bytes())
         {
             part.fields.insert("input".into(), input);
         }

@@ -2,12 +2,15 @@
 
 mod chat;
 mod draft;
+#[cfg(test)]
+mod fuzz;
 mod gemini;
 mod messages;
 mod responses;
 
 use std::{fmt, num::NonZeroUsize};
 
+use outboard_text::parse_json;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
@@ -128,7 +131,7 @@ impl Decoder {
                 && (self.draft.stop.is_some() || !self.draft.parts.is_empty());
             return Ok(());
         }
-        match serde_json::from_str::<Value>(data) {
+        match parse_json::<Value>(data.as_bytes()) {
             Ok(event) if name == "error" => Err(Failure::in_stream(&self.model, &event)),
             Ok(event) => self.read_json(name, event),
             Err(_) if name == "error" => Err(Failure::in_stream(&self.model, &data.into())),
@@ -164,7 +167,7 @@ impl Decoder {
         let starts_a_stream = [&b":"[..], b"data:", b"event:", b"id:", b"retry:"]
             .iter()
             .any(|field| body.starts_with(field) || field.starts_with(body));
-        match serde_json::from_slice(body) {
+        match parse_json(body) {
             Ok(Value::Array(chunks)) => {
                 chunks.into_iter().try_for_each(|chunk| self.read_json("", chunk))?
             }

@@ -2,6 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
+use outboard_text::parse_json;
 use serde_json::Value;
 
 use super::{FailureKind, MAX_WAIT_MS};
@@ -24,7 +25,7 @@ impl Report {
         let text = String::from_utf8_lossy(&body[..body.len().min(MAX_BODY)]);
         let text = text.trim_start_matches('\u{feff}').trim();
         let json = text.lines().find_map(|line| line.strip_prefix("data:")).unwrap_or(text);
-        match serde_json::from_str(json) {
+        match parse_json(json.as_bytes()) {
             Ok(json) => Self::from_json(&json),
             Err(_) if text.starts_with('<') => Self::from_json(&page_title(text).into()),
             Err(_) => Self::from_json(&text.into()),

@@ -7,6 +7,8 @@
 mod checkpoint;
 mod claude_code;
 mod codex;
+#[cfg(test)]
+mod fuzz;
 pub(crate) mod fx;
 mod gateway;
 mod json;

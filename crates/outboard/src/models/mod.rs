@@ -212,7 +212,7 @@ impl Endpoint {
             client = client.tls_certs_only([]);
         }
         let client = client.build().map_err(|cause| {
-            let advice = "install the system's CA certificates or set SSL_CERT_FILE";
+            let advice = "install the system's CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM";
             Error::invalid(format!("cannot set up HTTPS: {}; {advice}", call::causes(&cause)))
         })?;
         let host = url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));

@@ -52,3 +52,18 @@ mod tests {
         assert_eq!(super::mentions(text), ["a.md", "b/__c__.md**", "my notes.md"]);
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    #[test]
+    fn any_markdown_mentions_only_short_relative_paths() {
+        let seeds =
+            ["@a.md (@é\\ b#c) `@d`\n\n```\n@e\n```\n<!-- @f -->\n> - *@g* <b>@h [a]: @i\n"];
+        outboard_fuzz::Target::new(seeds).run(|input| {
+            for path in super::mentions(&String::from_utf8_lossy(input)) {
+                assert!((1..=512).contains(&path.chars().count()));
+                assert!(!path.starts_with(['/', '~']) && !path.contains('\n'));
+            }
+        });
+    }
+}

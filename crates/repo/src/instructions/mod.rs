@@ -6,9 +6,10 @@ mod tree;
 
 use std::collections::HashSet;
 
+use outboard_text::decode_prose;
+
 pub(crate) use self::tree::{Source, Tree, folders_with_instructions};
 use crate::Error;
-use crate::text::decode_prose;
 
 /// One instruction file.
 #[derive(Clone, Debug, PartialEq, Eq)]

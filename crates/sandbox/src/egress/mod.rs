@@ -2,6 +2,8 @@
 
 mod address;
 mod dial;
+#[cfg(test)]
+mod fuzz;
 mod policy;
 mod proxy;
 

@@ -88,19 +88,8 @@ impl Egress {
         }
 
         let Route { socket, upstream } = self.route(&target, Scheme::HTTP).await?;
-        remove_hop_headers(request.headers_mut());
-        // The name that was checked is the one that the server is asked for.
-        let host = target.to_string();
-        let host = host.strip_suffix(":80").unwrap_or(&host);
-        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-        let slash = if path.starts_with('/') { "" } else { "/" };
-        let origin = if upstream.is_some() { format!("http://{host}") } else { String::new() };
-        *request.uri_mut() = format!("{origin}{slash}{path}")
-            .parse::<Uri>()
+        readdress(&mut request, &target, upstream.is_some())
             .map_err(|error| unreachable(&target, &error))?;
-        request
-            .headers_mut()
-            .insert(header::HOST, host.parse().map_err(|error| unreachable(&target, &error))?);
         if let Some(credentials) = upstream.and_then(|upstream| upstream.authorization) {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials);
         }
@@ -122,10 +111,10 @@ impl Egress {
     }
 }
 
-fn target(request: &Request<Incoming>) -> Result<Target, Refusal> {
+pub(super) fn target<B>(request: &Request<B>) -> Result<Target, Refusal> {
     let uri = request.uri();
-    let port = match *request.method() {
-        Method::CONNECT => uri.port_u16(),
+    let default_port = match *request.method() {
+        Method::CONNECT => None,
         // Its echo would hold the credentials for the backend's own proxy.
         Method::TRACE => {
             return Err(Refusal(
@@ -133,12 +122,36 @@ fn target(request: &Request<Incoming>) -> Result<Target, Refusal> {
                 "the proxy does not pass on TRACE".to_owned(),
             ));
         }
-        _ => (uri.scheme() == Some(&Scheme::HTTP)).then(|| uri.port_u16().unwrap_or(80)),
+        _ => Some(80),
+    };
+    let is_served = default_port.is_none() || uri.scheme() == Some(&Scheme::HTTP);
+    // `Uri` takes any text after the host, and then only says that it has no port.
+    let written = uri.authority().and_then(|it| it.as_str().rsplit('@').next());
+    let port = match written.and_then(|it| it.strip_prefix(uri.host()?)).filter(|_| is_served) {
+        Some("" | ":") => default_port,
+        after => after.and_then(|it| it.strip_prefix(':')?.parse().ok()),
     };
     uri.host().and_then(Host::parse).zip(port).map(|(host, port)| Target { host, port }).ok_or_else(|| {
         let usage = "this is the sandbox's proxy: send a full http:// URL, or use CONNECT host:port for HTTPS";
         Refusal(StatusCode::BAD_REQUEST, usage.to_owned())
     })
+}
+
+/// Makes the name that was checked the one that the server, or the backend's own proxy, is asked for.
+pub(super) fn readdress<B>(
+    request: &mut Request<B>,
+    target: &Target,
+    is_for_proxy: bool,
+) -> http::Result<()> {
+    remove_hop_headers(request.headers_mut());
+    let host = target.to_string();
+    let host = host.strip_suffix(":80").unwrap_or(&host);
+    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+    let slash = if path.starts_with('/') { "" } else { "/" };
+    let origin = if is_for_proxy { format!("http://{host}") } else { String::new() };
+    *request.uri_mut() = format!("{origin}{slash}{path}").parse::<Uri>()?;
+    request.headers_mut().insert(header::HOST, host.parse()?);
+    Ok(())
 }
 
 /// Removes the headers that are about one connection and not about the message.
@@ -176,5 +189,25 @@ impl Refusal {
             response.extensions_mut().insert(phrase);
         }
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_no_number_is_refused_and_not_taken_for_80() {
+        for (url, port) in [
+            ("http://a.invalid/", Some(80)),
+            ("http://u:1@a.invalid:/", Some(80)),
+            ("http://[::1]:8080/", Some(8080)),
+            ("http://a.invalid:65536/", None),
+            ("http://a.invalid:80x/", None),
+            ("http://[::1]x/", None),
+        ] {
+            let request = Request::get(url).body(()).unwrap();
+            assert_eq!(target(&request).ok().map(|target| target.port), port, "{url}");
+        }
     }
 }

@@ -3,6 +3,7 @@ use std::borrow::Cow;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use outboard::input;
+use outboard_text::{measure_json, parse_json};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -52,31 +53,16 @@ fn parse(bytes: &[u8]) -> Result<Value> {
     if text.trim_ascii().is_empty() {
         return Ok(Map::new().into());
     }
-    check_shape(&text)?;
-    match serde_json::from_slice(&text).map_err(|cause| broken(&cause))? {
+    let shape = measure_json(&text);
+    if shape.depth > MAX_DEPTH || shape.values > MAX_VALUES {
+        return Err(ApiError::invalid(format!(
+            "the body is past the limit of {MAX_DEPTH} levels of nesting or {MAX_VALUES} values"
+        )));
+    }
+    match parse_json(&text).map_err(|cause| broken(&cause))? {
         object @ Value::Object(_) => Ok(object),
         _ => Err(ApiError::invalid("the body must be a JSON object")),
     }
-}
-
-fn check_shape(text: &[u8]) -> Result<()> {
-    let (mut depth, mut values, mut quoted, mut bytes) = (0_usize, 0, false, text.iter());
-    while let Some(byte) = bytes.next() {
-        match (quoted, byte) {
-            (_, b'"') => quoted = !quoted,
-            (true, b'\\') => _ = bytes.next(),
-            (false, b'[' | b'{') => (depth, values) = (depth + 1, values + 1),
-            (false, b']' | b'}') => depth = depth.saturating_sub(1),
-            (false, b',') => values += 1,
-            _ => {}
-        }
-        if depth > MAX_DEPTH || values > MAX_VALUES {
-            return Err(ApiError::invalid(format!(
-                "the body is past the limit of {MAX_DEPTH} levels of nesting or {MAX_VALUES} values"
-            )));
-        }
-    }
-    Ok(())
 }
 
 impl<T: JsonSchema> Describe for Json<T> {

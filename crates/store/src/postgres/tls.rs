@@ -95,7 +95,7 @@ impl TlsOptions {
         let mut config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(certificate), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_file(key)
+                let key = PrivateKeyDer::from_pem_slice(&read_pem("sslkey", key)?)
                     .map_err(|cause| format!("sslkey: no key can be read from {key}: {cause}"))?;
                 builder
                     .with_client_auth_cert(certificates("sslcert", certificate)?, key)
@@ -109,10 +109,19 @@ impl TlsOptions {
 }
 
 fn certificates(option: &str, file: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(&read_pem(option, file)?).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(format!("{option}: {file} holds no PEM certificate")),
         Ok(found) => Ok(found),
         Err(cause) => Err(format!("{option}: {file} can't be read: {cause}")),
+    }
+}
+
+fn read_pem(option: &str, file: &str) -> Result<Vec<u8>, String> {
+    let bytes =
+        std::fs::read(file).map_err(|cause| format!("{option}: {file} can't be read: {cause}"))?;
+    match outboard_text::decode_credential(&bytes) {
+        Ok(text) if text.contains("-----BEGIN ") => Ok(text.into_bytes()),
+        _ => Err(format!("{option}: {file} is not in PEM form; convert it with `openssl`")),
     }
 }
 

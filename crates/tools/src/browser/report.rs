@@ -1,6 +1,7 @@
 //! What `call.sh` printed. The sandbox may have printed anything, so whatever is malformed counts as missing.
 
 use outboard_sandbox::ExecOutput;
+use outboard_text::{measure_json, parse_json};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -71,28 +72,18 @@ impl<'a> Report<'a> {
 
 /// A failure before the batch begins is one object.
 pub(super) fn steps(reply: &str) -> Vec<Step> {
-    if count_values(reply) > MOST_VALUES {
+    let reply = reply.as_bytes();
+    if measure_json(reply).values > MOST_VALUES {
         let error = "The page's answer is too large. Ask for a part of it with browser_eval.";
         return vec![Step { error: Some(error.into()), ..Step::default() }];
     }
-    let one = |_| serde_json::from_str(reply).map(|step| vec![step]);
-    serde_json::from_str(reply).or_else(one).unwrap_or_default()
+    let one = |_| parse_json(reply).map(|step| vec![step]);
+    parse_json(reply).or_else(one).unwrap_or_default()
 }
 
 /// This field of the last result that has it.
 pub(super) fn value<'a>(steps: &'a [Step], field: &str) -> &'a Value {
     steps.iter().rev().find_map(|step| step.result.get(field)).unwrap_or(&Value::Null)
-}
-
-/// No fewer than the values in a JSON text, but for the outermost.
-fn count_values(json: &str) -> usize {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let starts_one = |byte: &u8| {
-        in_string ^= *byte == b'"' && !is_escaped;
-        is_escaped = in_string && *byte == b'\\' && !is_escaped;
-        !in_string && b",[{".contains(byte)
-    };
-    json.bytes().filter(starts_one).count()
 }
 
 #[cfg(test)]

@@ -8,13 +8,14 @@ async fn a_file_reads_the_same_however_it_was_saved() {
         let utf16 = |order: fn(u16) -> [u8; 2]| {
             "\u{feff}café\r\n\tb\r\n".encode_utf16().flat_map(order).collect()
         };
-        let saved: [Vec<u8>; 6] = [
+        let saved: [Vec<u8>; 7] = [
             "café\n\tb\n".into(),
             "café\n\tb".into(),
             "\u{feff}café\r\n\tb\r\n".into(),
             b"caf\xe9\n\tb\n".into(),
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
+            "caf\u{e9}\n\tb\n".encode_utf16().flat_map(u16::to_le_bytes).collect(),
         ];
         for content in saved {
             sandbox.write_file("file", content).await.unwrap();
@@ -22,6 +23,8 @@ async fn a_file_reads_the_same_however_it_was_saved() {
                 succeeds(sandbox, "read_file", json!({"path": "file"})).await,
                 "1\tcafé\n2\t\tb\n"
             );
+            let found = succeeds(sandbox, "grep", json!({"pattern": "^café$"})).await;
+            assert!(found.contains("file") && found.contains("café"), "{found}");
         }
     })
     .await;

@@ -22,15 +22,23 @@ pub(super) struct History {
 impl History {
     pub(super) fn open(file: PathBuf) -> Self {
         let stored = fs::read(&file).unwrap_or_default();
-        let lines = stored.split(|byte| *byte == b'\n');
+        let text = outboard_text::decode_prose(&stored).unwrap_or_else(|_| {
+            // A crash can leave zeros at its end.
+            String::from_utf8_lossy(&stored).replace('\0', "")
+        });
         let mut entries: Vec<String> =
-            lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
-        // Seldom, since what another conversation adds at this moment is lost.
-        if entries.len() > 2 * KEPT {
+            text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let is_long = entries.len() > 2 * KEPT;
+        if is_long {
             entries.drain(..entries.len() - KEPT);
-            if let Err(error) = rewrite(&file, &entries) {
-                tracing::warn!(%error, ?file, "the history was not shortened");
-            }
+        }
+        // An editor may have saved it in a form to which no line can be added.
+        let takes_more = text.as_bytes() == stored && (text.is_empty() || text.ends_with('\n'));
+        // Seldom, since what another conversation adds at this moment is lost.
+        if (is_long || !takes_more)
+            && let Err(error) = rewrite(&file, &entries)
+        {
+            tracing::warn!(%error, ?file, "the history was not tidied");
         }
         Self { file: Some(file), entries, visit: None }
     }
@@ -92,6 +100,23 @@ fn line_of(entry: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_entry_is_lost_however_an_editor_saved_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("history");
+        let windows = "\u{feff}\"one\"\r\n\"café\"\r\n";
+        for saved in [
+            "\"one\"\n\"café\"".into(),
+            b"\"one\"\n\"caf\xe9\"\n".into(),
+            windows.into(),
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+        ] {
+            fs::write(&file, saved).unwrap();
+            History::open(file.clone()).add("three");
+            assert_eq!(History::open(file.clone()).entries, ["one", "café", "three"]);
+        }
+    }
 
     #[test]
     fn a_long_and_damaged_file_is_shortened_and_can_be_searched() {

@@ -42,7 +42,7 @@ impl<'a> Service<'a> {
             Line::Whole(bytes) => {
                 match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
                     [] => return None,
-                    text => serde_json::from_slice::<Value>(text),
+                    text => outboard_text::parse_json::<Value>(text),
                 }
             }
             Line::TooLong => {

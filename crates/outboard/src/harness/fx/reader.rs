@@ -66,7 +66,7 @@ impl Reader {
         name: &str,
         arguments: &str,
     ) -> Option<(usize, usize)> {
-        let input = serde_json::from_str(arguments).ok();
+        let input = outboard_text::parse_json(arguments.as_bytes()).ok();
         let is_meant =
             |position| place_of(id).is_none() || call_id(self.reply + self.shift, position) == id;
         let named = self.calls.iter().filter(|(at, call)| call.name == name && is_meant(*at));

@@ -62,7 +62,7 @@ struct Part {
 
 impl Prompt {
     pub(super) fn parse(request: &[u8]) -> serde_json::Result<Self> {
-        let Body { prompt: entries, tools, tool_choice } = serde_json::from_slice(request)?;
+        let Body { prompt: entries, tools, tool_choice } = outboard_text::parse_json(request)?;
         let mut prompt = Self::default();
         if tool_choice.r#type != "none" {
             prompt.tools = tools.into_iter().map(|tool| tool.name).collect();
@@ -179,4 +179,52 @@ fn stream(text: &str, calls: Vec<Value>, reason: &str, usage: &Usage) -> Respons
     let parts = text.into_iter().chain(calls).chain([finish]);
     let body: String = parts.flat_map(|part| ["data: ".into(), format!("{part}\n\n")]).collect();
     Response { status: 200, body: body.into_bytes() }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use outboard_fuzz::{Target, fields};
+    use outboard_models::{Api, Block};
+
+    use super::*;
+    use crate::harness::fuzz::model;
+
+    #[test]
+    fn any_request_gives_each_call_one_place_for_its_result() {
+        let seed = r#"{"prompt":[{"role":"system","content":"é"},{"role":"user","content":[{"type":"text","text":"a"}]},
+{"role":"assistant","content":[{"type":"tool-call","toolCallId":"call_1_0","toolName":"exec","input":{"a":1}}]},
+{"role":"tool","content":[{"type":"tool-result","toolCallId":"call_1_0","output":{"type":"error-text","value":"no"}}]},
+{"role":"user","content":"b"}],"tools":[{"name":"exec"},{"name":"search"}],"toolChoice":{"type":"auto"}}"#;
+        Target::new([seed]).words_in(include_str!("wire.rs")).rounds(600).run(|request| {
+            let Ok(prompt) = Prompt::parse(request) else { return };
+            let ours = [ToolSpec {
+                name: "exec".into(),
+                description: "a".into(),
+                input_schema: json!({}),
+            }];
+            assert!(ours.starts_with(&prompt.offered(&ours)));
+            for message in prompt.messages {
+                if let Message::Assistant { calls, results, .. } = message {
+                    assert_eq!(calls.len(), results.len());
+                }
+            }
+        });
+    }
+
+    #[test]
+    fn any_reply_reaches_fx_as_it_was_and_adds_no_event() {
+        Target::new([r#"exec|{"a":[1]}|é"#, "a|{|\n\ndata: {}\n\n"]).rounds(600).run(|input| {
+            let [name, arguments, text] = fields(input).map(String::from_utf8_lossy);
+            let call = Call::new("a", &*name, &*arguments);
+            let blocks = vec![Block::text(format!(".{text}")), Block::Call(call.clone())];
+            let body = reply(input.len(), &Reply::new(model(Api::Chat), blocks)).body;
+            let events = str::from_utf8(&body).unwrap().split_terminator("\n\n");
+            let events = events.map(|it| serde_json::from_str(&it["data: ".len()..]).unwrap());
+            let [said, called, _]: [Value; 3] = events.collect::<Vec<_>>().try_into().unwrap();
+            assert_eq!(said["delta"], format!(".{text}"));
+            assert_eq!(place_of(called["toolCallId"].as_str().unwrap()), Some(input.len()));
+            assert_eq!(called["toolName"], *name);
+            assert_eq!(called["input"], call.input().unwrap_or(arguments.into()));
+        });
+    }
 }

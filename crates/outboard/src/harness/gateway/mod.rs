@@ -1,5 +1,7 @@
 //! The model gateway: the only way from a harness to a provider. It holds the key and the meter.
 
+#[cfg(test)]
+mod fuzz;
 mod meter;
 mod screen;
 

@@ -74,5 +74,29 @@ fn points_outside(part: &Value) -> bool {
         || !part["file_id"].is_null()
         || is_remote(&part["image_url"])
         || is_remote(&part["file_url"])
-        || inner.into_iter().flat_map(list).any(points_outside)
+        || inner.into_iter().any(|inner| {
+            list(inner).iter().any(points_outside) || inner.is_object() && points_outside(inner)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::harness::fuzz::model;
+
+    #[test]
+    fn a_url_is_refused_in_a_part_that_stands_alone_as_in_a_list() {
+        let page =
+            json!({"type": "document", "source": {"type": "url", "url": "https://a.invalid/"}});
+        for item in [
+            json!({"type": "computer_call_output", "output": {"image_url": "https://a.invalid/"}}),
+            json!({"content": [{"type": "web_fetch_tool_result", "content": {"content": page}}]}),
+        ] {
+            let body = json!({"model": "m", "input": [item]}).to_string();
+            let refusal = screen(model(Api::Responses), body.as_bytes()).unwrap_err();
+            assert!(refusal.contains("may not fetch"), "{refusal}");
+        }
+    }
 }

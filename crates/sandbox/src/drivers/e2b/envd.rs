@@ -143,7 +143,7 @@ impl Events {
         let decode = |text| BASE64_STANDARD.decode(text).map_err(|_| garbled());
         loop {
             let frame: Frame =
-                serde_json::from_slice(&self.frame().await?).map_err(|_| garbled())?;
+                outboard_text::parse_json(&self.frame().await?).map_err(|_| garbled())?;
             if let Some(error) = frame.error {
                 let reason = http::message(error.to_string().as_bytes());
                 return Err(Error::Failed(format!(

@@ -23,7 +23,7 @@ pub(super) fn client() -> Result<Client> {
     builder.connect_timeout(Duration::from_secs(15)).read_timeout(LONGEST_SILENCE).build().map_err(
         |error| {
             Error::Unavailable(format!(
-                "cannot set up TLS ({}); install CA certificates or set SSL_CERT_FILE",
+                "cannot set up TLS ({}); install CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM",
                 root_cause(&error)
             ))
         },

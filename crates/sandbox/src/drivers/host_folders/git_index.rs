@@ -73,3 +73,26 @@ fn number(bytes: &[u8], at: usize) -> Option<u32> {
 fn is_beneath(path: &Path) -> bool {
     path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn any_index_names_only_paths_beneath_the_repository() {
+        let entry = |rest: &[u8]| {
+            [&[0; MODE_AT][..], &SUBMODULE_MODE.to_be_bytes(), &[0; 34], rest].concat()
+        };
+        let seeds = [
+            [&b"DIRC\0\0\0\x02\0\0\0\x02"[..], &entry(b"lib/a\0\0\0\0\0"), &entry(b"b\0")].concat(),
+            [&b"DIRC\0\0\0\x04\0\0\0\x02"[..], &entry(b"\0lib/a\0"), &entry(b"\x01b\0")].concat(),
+        ];
+        assert!(seeds.iter().all(|index| submodules(index, 20).count() == 2));
+        outboard_fuzz::Target::new(seeds).words_in(r#""../a" "/a""#).run(|index| {
+            for path in submodules(index, 20).chain(submodules(index, 32)) {
+                assert!(path.is_relative() && path.iter().all(|part| part != ".."), "{path:?}");
+                assert!(path.as_os_str().len() <= LONGEST_PATH);
+            }
+        });
+    }
+}

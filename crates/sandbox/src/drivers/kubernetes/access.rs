@@ -6,13 +6,10 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{
-    Client, Config,
-    client::ConfigExt,
-    config::{Kubeconfig, KubeconfigError},
-};
+use kube::{Client, Config, client::ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
+use super::kubeconfig;
 use crate::{
     Error, Result,
     drivers::{Site, digest, remote::provide_cryptography},
@@ -33,7 +30,7 @@ impl Access {
     /// Blocks: it reads files, and may run a kubeconfig's credential plugin.
     pub(super) fn find(site: &Site) -> Result<Self> {
         let config = match kubeconfig_files(site) {
-            Some(files) => from_files(&files)?,
+            Some(files) => kubeconfig::read(&files)?,
             None if site.variable("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()
                 .map_err(|cause| {
                     Error::Unavailable(format!(
@@ -65,35 +62,6 @@ fn kubeconfig_files(site: &Site) -> Option<Vec<PathBuf>> {
     }
     let usual = PathBuf::from(site.variable("HOME")?).join(".kube/config");
     usual.exists().then(|| vec![usual])
-}
-
-fn from_files(files: &[PathBuf]) -> Result<Config> {
-    let unusable = |cause: KubeconfigError| {
-        let cause = match cause {
-            // The parser quotes the file, which holds keys.
-            KubeconfigError::Parse(_) => "it is not a kubeconfig in YAML".to_owned(),
-            cause => cause.to_string(),
-        };
-        let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-        Error::Unavailable(format!("cannot use {}: {cause}; check KUBECONFIG", names.join(", ")))
-    };
-    // A missing file is passed over, unless all are missing.
-    let any_exists = files.iter().any(|file| file.exists());
-    let mut present = files.iter().filter(|file| file.exists() || !any_exists);
-    let merged = present
-        .try_fold(Kubeconfig::default(), |merged, file| merged.merge(Kubeconfig::read_from(file)?))
-        .map_err(unusable)?;
-
-    let context =
-        merged.contexts.iter().find(|it| Some(&it.name) == merged.current_context.as_ref());
-    let name = context.and_then(|it| Some(&it.context.as_ref()?.cluster));
-    let cluster = merged.clusters.iter().find(|it| Some(&it.name) == name);
-    if cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref()).is_some() {
-        let message =
-            "the kubeconfig's `proxy-url` is not supported; give the API server's own address";
-        return Err(Error::Unavailable(message.into()));
-    }
-    Config::try_from(merged).map_err(unusable)
 }
 
 /// The library's own client logs each failed attempt as an error, and lets the kernel delay small frames.

@@ -7,6 +7,7 @@ mod api;
 mod boot;
 mod diagnose;
 mod isolation;
+mod kubeconfig;
 mod objects;
 mod program;
 mod relay;

@@ -82,10 +82,7 @@ fn entries(archive: &[u8]) -> io::Result<Vec<(PathBuf, u32, Content)>> {
     let mut found = Vec::new();
     for entry in Archive::new(archive).entries()? {
         let mut entry = entry?;
-        let (name, mode) = (entry.path()?.into_owned(), entry.header().mode()? & 0o777);
-        if !name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(io::Error::other(format!("{name:?} lies outside its folder")));
-        }
+        let (name, mode) = (inside(entry.path()?.into_owned())?, entry.header().mode()? & 0o777);
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         let content = match entry.header().entry_type() {
             EntryType::Regular => {
@@ -95,7 +92,7 @@ fn entries(archive: &[u8]) -> io::Result<Vec<(PathBuf, u32, Content)>> {
             }
             EntryType::Directory => Content::Folder,
             EntryType::Symlink => Content::Link(target),
-            EntryType::Link => Content::Copy(target),
+            EntryType::Link => Content::Copy(inside(target)?),
             EntryType::GNUSparse => {
                 return Err(io::Error::other(format!("{name:?} is a sparse file")));
             }
@@ -104,6 +101,13 @@ fn entries(archive: &[u8]) -> io::Result<Vec<(PathBuf, u32, Content)>> {
         found.push((name, mode, content));
     }
     Ok(found)
+}
+
+fn inside(name: PathBuf) -> io::Result<PathBuf> {
+    if name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Ok(name);
+    }
+    Err(io::Error::other(format!("{name:?} lies outside its folder")))
 }
 
 fn path_of(root: &Root) -> PathBuf {
@@ -116,4 +120,60 @@ fn path_of(root: &Root) -> PathBuf {
 
 fn failed(error: io::Error) -> Error {
     Error::Failed(format!("cannot copy the files: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub(super) fn archive_of(kind: EntryType, name: &str, target: &str) -> Vec<u8> {
+        let (mut archive, mut header) = (Builder::new(Vec::new()), Header::new_gnu());
+        header.set_entry_type(kind);
+        header.set_mode(0o4755);
+        header.set_size(1);
+        header.set_link_name_literal(target).unwrap();
+        archive.append_data(&mut header, name, &b"a"[..]).unwrap();
+        archive.get_ref()[..archive.get_ref().len() - 511].to_vec()
+    }
+
+    #[test]
+    fn a_hard_link_to_a_file_outside_is_refused() {
+        let mut archive = archive_of(EntryType::Link, "a", "../b");
+        archive.resize(1024, 0);
+        assert!(entries(&archive).is_err_and(|error| error.to_string().contains("outside")));
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::{tests::archive_of, *};
+
+    #[test]
+    fn an_archive_names_nothing_outside_its_folder_and_holds_no_more_than_its_size() {
+        let seeds = [
+            archive_of(EntryType::Regular, &"long/".repeat(30), ""),
+            archive_of(EntryType::Link, "a/b", "./a/c"),
+            archive_of(EntryType::Symlink, "a/b", "../../c"),
+        ];
+        outboard_fuzz::Target::new(seeds).words_in(r#""../a" "/a""#).run(|input| {
+            let mut archive = input.to_vec();
+            archive.resize(input.len().next_multiple_of(512), 0);
+            // Few mutations would get past the checksums.
+            for block in archive.as_chunks_mut::<512>().0.iter_mut().filter(|it| it[148] != 0) {
+                let mut header = Header::from_byte_slice(block).clone();
+                header.set_cksum();
+                *block = *header.as_bytes();
+            }
+            let is_inside =
+                |path: &Path| path.is_relative() && path.iter().all(|part| part != "..");
+            for (name, mode, content) in entries(&archive).unwrap_or_default() {
+                assert!(is_inside(&name) && mode <= 0o777);
+                match content {
+                    Content::File(bytes) => assert!(bytes.len() < archive.len()),
+                    Content::Copy(original) => assert!(is_inside(&original), "{original:?}"),
+                    Content::Folder | Content::Link(_) => {}
+                }
+            }
+        });
+    }
 }

@@ -97,7 +97,18 @@ async fn each_sslmode_checks_what_libpq_would() {
     open(&format!("{plain}?channel_binding=require")).await.close().await;
 
     let (address, port) = location.split('/').next().unwrap().split_once(':').unwrap();
+    for name in ["root.crt", "outboard.crt", "outboard.key"] {
+        let text = std::fs::read_to_string(files.path().join(name)).unwrap();
+        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        std::fs::write(files.path().join(format!("windows-{name}")), wide).unwrap();
+    }
+    std::fs::write(files.path().join("der.crt"), b"\x30\x82\x01\0").unwrap();
     let files = files.path().display();
+    let from_windows = format!(
+        "dbname=template1&sslmode=verify-full&sslrootcert={files}/windows-root.crt\
+         &sslcert={files}/windows-outboard.crt&sslkey={files}/windows-outboard.key"
+    );
     let client =
         format!("dbname=template1&sslcert={files}/outboard.crt&sslkey={files}/outboard.key");
     for (host, options, fault) in [
@@ -115,6 +126,8 @@ async fn each_sslmode_checks_what_libpq_would() {
         ("db.test", "sslmode=verify-full".into(), Some("sslrootcert")),
         ("db.test", "dbname=template1".into(), Some("client certificate")),
         ("db.test", client, None),
+        ("db.test", from_windows, None),
+        ("db.test", format!("sslrootcert={files}/der.crt"), Some("not in PEM form")),
     ] {
         let url = format!("{login}@{host}:{port}/postgres?hostaddr={address}&{options}");
         match fault {

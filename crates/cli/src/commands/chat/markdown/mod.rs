@@ -196,3 +196,29 @@ The end.
         assert!(Line::text_of(&rows).ends_with("word\n\n[1]: https://example.com\n"));
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn no_reply_steers_the_terminal_whole_or_as_it_streams() {
+        let seeds = [
+            "Title\n===\n**a** [b](c) ![d][1] `e` &#27;[2J <b>\n\n[1]: f\n",
+            "1. a\n   - [x] 界\n\n     ```sh\n     \tb\n     ```\n> > c\n---\n",
+            "| a | b |\n|:-:|--:|\n| 界界 | a cell that has to be folded |\n",
+        ];
+        outboard_fuzz::Target::new(seeds).rounds(300).run(|input| {
+            let (text, mut reply) = (String::from_utf8_lossy(input), Reply::default());
+            let mut shown = rows(&text, 30);
+            for line in text.split_inclusive('\n').take(20) {
+                reply.push(line);
+                shown.extend(reply.advance(30).0);
+            }
+            reply.confirm(&text);
+            shown.extend(reply.finish(30));
+            let shown = Line::text_of(&shown);
+            assert!(!shown.contains(|it: char| it.is_control() && !"\n\t".contains(it)));
+        });
+    }
+}

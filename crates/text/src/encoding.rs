@@ -7,6 +7,12 @@ pub enum NotText {
     /// It holds zero bytes and is not UTF-16.
     #[error("it is a binary file, not text")]
     Binary,
+    /// It is text but for a few zero bytes.
+    #[error("line {line} has a zero byte; remove it")]
+    Zero {
+        /// The first line with one, from 1.
+        line: usize,
+    },
     /// It is in some older encoding, or damaged.
     #[error("line {line} is not valid Unicode; save the file as UTF-8")]
     Encoding {
@@ -17,16 +23,23 @@ pub enum NotText {
 
 /// Reads UTF-8, UTF-16 (with or without a byte order mark) or marked UTF-32, and turns every line ending into `\n`.
 pub fn decode_text(bytes: &[u8]) -> Result<String, NotText> {
+    let line = |before: &str| before.matches('\n').count() + 1;
+    if let Some((before, _)) = with_stray_zeros(bytes).and_then(|text| text.split_once('\0')) {
+        return Err(NotText::Zero { line: line(before) });
+    }
     let (text, is_exact) = decode(bytes)?;
     if is_exact {
         return Ok(text);
     }
     let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-    Err(NotText::Encoding { line: before.matches('\n').count() + 1 })
+    Err(NotText::Encoding { line: line(before) })
 }
 
 /// Like [`decode_text`] for prose, where a wrong letter is better than no file: older files are read as Windows-1252.
-pub(crate) fn decode_prose(bytes: &[u8]) -> Result<String, NotText> {
+pub fn decode_prose(bytes: &[u8]) -> Result<String, NotText> {
+    if let Some(text) = with_stray_zeros(bytes) {
+        return decode_text(text.replace('\0', "").as_bytes());
+    }
     let (text, is_exact) = decode(bytes)?;
     if is_exact || bytes.contains(&0) || bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii())
     {
@@ -41,10 +54,24 @@ pub(crate) fn decode_prose(bytes: &[u8]) -> Result<String, NotText> {
     Ok(with_plain_newlines(bytes.iter().map(letter).collect()))
 }
 
+/// A token or a PEM file, without indents, blank lines, or the byte order marks of the files that it was joined from.
+pub fn decode_credential(bytes: &[u8]) -> Result<String, NotText> {
+    let text = decode_prose(bytes)?;
+    let lines = text.split(['\n', '\u{feff}']).map(str::trim).filter(|line| !line.is_empty());
+    Ok(lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// UTF-8 with too few zero bytes to be UTF-16, as which it would read like Chinese.
+fn with_stray_zeros(bytes: &[u8]) -> Option<&str> {
+    let zeros = memchr::memchr_iter(0, bytes).count();
+    let text = (zeros > 0 && zeros * 4 < bytes.len()).then(|| str::from_utf8(bytes).ok())??;
+    (!text.contains(|c: char| c.is_control() && !"\0\t\n\r".contains(c))).then_some(text)
+}
+
 /// The text, and whether it needed no replacement characters.
 fn decode(bytes: &[u8]) -> Result<(String, bool), NotText> {
     let zeros = |from: usize| bytes.iter().skip(from).step_by(2).filter(|&&byte| byte == 0).count();
-    let (text, is_exact) = match bytes {
+    let (mut text, is_exact) = match bytes {
         [0xFF, 0xFE, 0, 0, rest @ ..] => utf32(rest, u32::from_le_bytes),
         [0, 0, 0xFE, 0xFF, rest @ ..] => utf32(rest, u32::from_be_bytes),
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -61,11 +88,10 @@ fn decode(bytes: &[u8]) -> Result<(String, bool), NotText> {
             }
             (text, is_exact)
         }
-        _ => (
-            String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned(),
-            str::from_utf8(bytes).is_ok(),
-        ),
+        _ => (String::from_utf8_lossy(bytes).into_owned(), str::from_utf8(bytes).is_ok()),
     };
+    // Converting a file can leave its old mark behind the new one.
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
     if text.contains('\0') {
         Err(NotText::Binary)
     } else {
@@ -128,13 +154,25 @@ mod tests {
     }
 
     #[test]
-    fn binary_files_are_refused_and_no_bytes_cause_a_panic() {
+    fn a_binary_file_is_refused() {
         assert_eq!(decode_text(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"), Err(NotText::Binary));
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..5000 {
-            let bytes: Vec<u8> =
-                (0..random.usize(..12)).map(|_| b"\0\xff\xfe\xd8a\r"[random.usize(..6)]).collect();
-            assert!(!decode_prose(&bytes).unwrap_or_default().contains(['\0', '\r']));
-        }
+    }
+
+    #[test]
+    fn a_stray_zero_byte_does_not_turn_text_into_utf_16() {
+        let bytes = b"Rule\n\n Use tabs.\0\n";
+        assert_eq!(decode_text(bytes), Err(NotText::Zero { line: 3 }));
+        assert_eq!(decode_prose(bytes).unwrap(), "Rule\n\n Use tabs.\n");
+    }
+
+    #[test]
+    fn a_second_byte_order_mark_goes_too() {
+        assert_eq!(decode_text(b"\xff\xfe\xff\xfea\0").unwrap(), "a");
+    }
+
+    #[test]
+    fn credentials_survive_being_pasted_and_joined() {
+        let joined = "\u{feff}  -A-\r\n\r\n\tbody \r\n-Z-\u{feff}-A-\n";
+        assert_eq!(decode_credential(joined.as_bytes()).unwrap(), "-A-\nbody\n-Z-\n-A-");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use outboard_models::{Effort, Model, Request, ToolSpec};
+use outboard_models::{Effort, Model, Request, ToolList, ToolSpec};
 
 use crate::{
     CallId, Cause, Effect, Entry, Input, Notice, Output, Purpose, Record, RequestId, Settings,
@@ -43,7 +43,7 @@ pub struct Setup {
     /// The rendered system prompt, fixed for the session's life.
     pub system: String,
     /// The tools that the model is offered, fixed likewise.
-    pub tools: Vec<ToolSpec>,
+    pub tools: ToolList,
     /// The first model.
     pub model: Model,
     /// `None` leaves it to the provider.

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, mem, sync::Arc};
 
-use outboard_models::{Effort, Model, Reply, Stop, ToolResult, ToolSpec, Usage};
+use outboard_models::{Effort, Model, Reply, Stop, ToolList, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ pub struct Totals {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) system: String,
-    pub(crate) tools: Vec<ToolSpec>,
+    pub(crate) tools: ToolList,
     pub(crate) model: Arc<Model>,
     pub(crate) effort: Option<Effort>,
     /// The model's real window, where an overflow showed it to be smaller than was thought.
@@ -135,7 +135,7 @@ impl State {
     pub(crate) fn new(model: Model) -> Self {
         Self {
             system: String::new(),
-            tools: Vec::new(),
+            tools: ToolList::default(),
             model: Arc::new(model),
             effort: None,
             learned_window: None,

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use outboard_models::{Effort, Failure, Image, Model, Reply, ToolResult, ToolSpec, Usage};
+use outboard_models::{Effort, Failure, Image, Model, Reply, ToolList, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub struct Record {
 #[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
 pub enum Entry {
     /// The first record. The prompt and the tools are stored so that an upgrade cannot change what was sent.
-    Created { system: String, tools: Vec<ToolSpec>, model: Model, effort: Option<Effort> },
+    Created { system: String, tools: ToolList, model: Model, effort: Option<Effort> },
     /// The model or the effort changed, between turns.
     ModelChanged { model: Model, effort: Option<Effort> },
     /// A turn began. Its first message follows.

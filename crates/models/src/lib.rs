@@ -17,6 +17,7 @@ mod model;
 mod provider;
 mod reply;
 mod tool;
+mod tool_list;
 
 pub use decode::{Decoder, Delta};
 pub use effort::Effort;
@@ -30,3 +31,4 @@ pub use model::{Api, Dialect, Flavor, Model};
 pub use provider::{Provider, ProviderConfig, ProviderError, presets};
 pub use reply::{Block, Call, Extra, Reply, Stop, Usage};
 pub use tool::ToolSpec;
+pub use tool_list::ToolList;

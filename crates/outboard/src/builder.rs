@@ -192,7 +192,7 @@ impl Builder {
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
             let settings = Settings { agent: agent.clone(), functions, ..Settings::default() };
             if agent.client_tools.is_some() {
-                settings.tool_specs(&[], Vec::new())?;
+                settings.tool_specs(&[], &[])?;
             }
             settings.check()
         })

@@ -24,7 +24,8 @@ fn turn(engine: &mut Engine, number: u64) -> Vec<Record> {
 #[test]
 fn a_long_session_goes_on_alike_from_the_short_end_of_its_journal() {
     let (system, model) = ("Mind the gap.".to_owned(), model(Api::Messages));
-    let setup = Setup { system, tools: Vec::new(), model, effort: None, notices: Vec::new() };
+    let setup =
+        Setup { system, tools: Default::default(), model, effort: None, notices: Vec::new() };
     let (mut live, created) = Engine::create_relayed(Timestamp(0), Settings::default(), setup);
     let mut journal = created.records;
     for number in 1..=100 {

@@ -142,7 +142,7 @@ impl Rig {
         };
         let setup = Setup {
             system: "Help.".into(),
-            tools: TOOLS.map(tool).into(),
+            tools: TOOLS.into_iter().map(tool).collect(),
             model,
             effort: None,
             notices: vec![],

@@ -1,12 +1,13 @@
 //! An agent as a session keeps it, and the rules for tools that follow from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use outboard_engine::{self as engine, Engine, Gate, Output, Place, Setup, ToolRule};
-use outboard_models::{Model, ToolSpec};
+use outboard_models::{Model, ToolList, ToolSpec};
 use outboard_repo::Origin;
 use outboard_tools::unstable::mcp::Target;
-use outboard_tools::{Access, SandboxTool, Toolbox};
+use outboard_tools::{Access, Definition, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Approval, Harness, ToolGroup};
@@ -18,6 +19,14 @@ use crate::{Error, Tool, input};
 
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 const MAX_TOOLS: usize = 128;
+
+static BUILT_IN: LazyLock<BTreeMap<&str, ToolSpec>> = LazyLock::new(|| {
+    let spec = |tool: &'static SandboxTool| {
+        let Definition { name, description, input_schema, .. } = tool.definition();
+        (tool.name(), ToolSpec { name, description, input_schema })
+    };
+    Toolbox::all().iter().map(spec).collect()
+});
 
 /// Shared by a root session and its subagents. Its JSON is a stored format, kept outside the
 /// journal because it can change and holds `repo.token`.
@@ -56,22 +65,20 @@ impl Settings {
     pub(crate) fn tool_specs(
         &self,
         functions: &[Tool],
-        mcp: Vec<ToolSpec>,
-    ) -> Result<Vec<ToolSpec>, Error> {
-        let built_in = self.sandbox_tools().map(SandboxTool::definition).map(|tool| ToolSpec {
-            name: tool.name,
-            description: tool.description,
-            input_schema: tool.input_schema,
-        });
-        let subagent = self.agent.groups().contains(&ToolGroup::Subagents).then(subagent::spec);
+        mcp: &[ToolSpec],
+    ) -> Result<ToolList, Error> {
+        let built_in = self.sandbox_tools().map(|tool| &BUILT_IN[tool.name()]);
+        let subagent =
+            self.agent.groups().contains(&ToolGroup::Subagents).then(|| &*subagent::SPEC);
         let client = self.agent.client_tools.iter().flatten().cloned().map(|tool| ToolSpec {
             name: tool.name,
             description: tool.description,
             input_schema: tool.input_schema,
         });
-        let functions = functions.iter().map(|tool| ToolSpec::clone(&tool.spec));
+        let client: Vec<_> = client.collect();
+        let functions = functions.iter().map(|tool| &*tool.spec);
         let specs: Vec<_> =
-            built_in.chain(subagent).chain(functions).chain(client).chain(mcp).collect();
+            built_in.chain(subagent).chain(functions).chain(&client).chain(mcp).collect();
         if specs.len() > MAX_TOOLS && !self.mcp.is_empty() {
             return Err(Error::invalid(format!(
                 "the agent has {} tools, and the limit is {MAX_TOOLS}; choose some with `tools` under [mcp.NAME]",
@@ -98,7 +105,7 @@ impl Settings {
                 name.chars().take(80).collect::<String>()
             )));
         }
-        Ok(specs)
+        Ok(ToolList::new(&specs))
     }
 
     /// The harness, if it is one that runs in the sandbox.

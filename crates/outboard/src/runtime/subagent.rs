@@ -3,12 +3,12 @@
 //! A child's id derives from its call's, so a call that is resumed after a crash finds the child
 //! that it made before, and waits for that one.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, ready};
 use outboard_engine::{CallId, Inbound, Input, Observation, Setup, WhenBusy};
-use outboard_models::{ToolResult, ToolSpec};
+use outboard_models::{ToolList, ToolResult, ToolSpec};
 use outboard_store::{Append, Change, NewSession, Status};
 use outboard_tools::clip;
 use serde::Deserialize;
@@ -37,7 +37,7 @@ const MAX_DEPTH: u32 = 2;
 const MAX_AT_ONCE: usize = 8;
 const MAX_PER_SESSION: u32 = 200;
 
-pub(crate) fn spec() -> ToolSpec {
+pub(crate) static SPEC: LazyLock<ToolSpec> = LazyLock::new(|| {
     let description = "Hand a self-contained task to another agent and get its report. It has your tools and your \
                        files, but sees none of this conversation. Calls in one reply run at once, so give each its \
                        own files. Do small tasks yourself.";
@@ -50,7 +50,7 @@ pub(crate) fn spec() -> ToolSpec {
         "required": ["task"],
     });
     ToolSpec { name: NAME.into(), description: description.into(), input_schema }
-}
+});
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -157,7 +157,7 @@ impl Runner {
             Some(ToolKind::Client) | None => false,
             Some(_) => true,
         };
-        let tools: Vec<_> = self.engine.tools().iter().filter(is_inherited).cloned().collect();
+        let tools = ToolList::new(&Vec::from_iter(self.engine.tools().iter().filter(is_inherited)));
         let system = self.settings.agent.system_prompt(!tools.is_empty(), true);
         let notices = self.engine.standing_notices().cloned().collect();
         let setup = Setup { system, tools, model, effort: self.engine.effort(), notices };

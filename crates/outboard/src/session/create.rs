@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outboard_engine::Setup;
+use outboard_models::ToolList;
 use outboard_sandbox::unstable::{SandboxRecord, Workload, sized_for};
 use outboard_store::{self as store, Change, Lease};
 
@@ -148,7 +149,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     };
     let mut settings =
         Settings { agent, functions: rules, mcp: mcp.targets, ..Settings::default() };
-    let tools = settings.tool_specs(&offered, mcp.specs)?;
+    let tools = settings.tool_specs(&offered, &mcp.specs)?;
     settings.check()?;
     settings.check_model(&model)?;
     settings.settle_vision(backend, &model)?;
@@ -184,7 +185,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
         // It has its own prompt and tools, and reads the repository's instructions itself.
         let place = environment_notice(&sandbox, agent.repo.is_some()).text;
         let system = format!("{place}\n\n{}", agent.instructions.as_deref().unwrap_or_default());
-        setup = Setup { system, tools: Vec::new(), notices: Vec::new(), ..setup };
+        setup = Setup { system, tools: ToolList::default(), notices: Vec::new(), ..setup };
     }
     let mut record = SandboxRecord::new(sandbox);
     if !origin.is_empty() {

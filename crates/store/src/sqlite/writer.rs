@@ -129,26 +129,39 @@ fn commit(
         Task::Stop => Ok(()),
     };
     run(connection, "BEGIN IMMEDIATE")?;
-    let mut results = Vec::with_capacity(group.len());
-    if let [only] = group {
-        // Alone, it needs no savepoint, which would copy each page that it touches.
-        results.push(Ok(apply(only)?));
-    } else {
-        for job in group {
-            run(connection, "SAVEPOINT job")?;
-            let result = apply(job);
-            match &result {
-                Ok(()) => {}
-                // After these SQLite may have ended the transaction by itself.
-                Err(error @ (Error::Full | Error::Database(_))) => return Err(error.clone()),
-                Err(_) => run(connection, "ROLLBACK TO job")?,
-            }
-            run(connection, "RELEASE job")?;
-            results.push(result);
+    // A savepoint copies each page that it touches, and nearly every group needs none.
+    let results = match group.iter().try_for_each(apply) {
+        Ok(()) => vec![Ok(()); group.len()],
+        Err(error) if group.len() == 1 || ends_transaction(&error) => return Err(error),
+        Err(_) => {
+            run(connection, "ROLLBACK")?;
+            run(connection, "BEGIN IMMEDIATE")?;
+            let apart = group.iter().map(|job| undone_if_refused(connection, || apply(job)));
+            apart.collect::<Result<_, _>>()?
         }
-    }
+    };
     run(connection, "COMMIT")?;
     Ok(results)
+}
+
+fn undone_if_refused(
+    connection: &Connection,
+    apply: impl FnOnce() -> Result<(), Error>,
+) -> Result<Result<(), Error>, Error> {
+    run(connection, "SAVEPOINT job")?;
+    let result = apply();
+    match &result {
+        Ok(()) => {}
+        Err(error) if ends_transaction(error) => return Err(error.clone()),
+        Err(_) => run(connection, "ROLLBACK TO job")?,
+    }
+    run(connection, "RELEASE job")?;
+    Ok(result)
+}
+
+/// After these SQLite may have ended the transaction by itself.
+fn ends_transaction(error: &Error) -> bool {
+    matches!(error, Error::Full | Error::Database(_))
 }
 
 fn run(connection: &Connection, sql: &str) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::measure::{median, median_of, now};
-use crate::report::row;
+use crate::report::{aimed, row};
 use crate::stage::{Stage, Subject, number, output};
 
 const PI: &str = "Pi";
@@ -24,27 +24,19 @@ pub(crate) async fn start(stage: &Stage) -> Result<()> {
         let folder = stage.folder()?;
         to_request(stage.worker(Subject::Pi, folder.path(), json!({"scenario": "cold"}))?).await
     });
-    let pi = Some((PI, pi.await?));
+    let pi = (PI, pi.await?);
     let fresh = median_of(30, async || run(stage.folder()?.path()).await).await?;
-    row("Process start to first model request, new database", fresh, "ms", pi);
+    aimed("Process start to first model request, new database", fresh, "ms", pi, 60.0);
     let kept = stage.folder()?;
-    row(
-        "The same, database in place",
-        median_of(30, async || run(kept.path()).await).await?,
-        "ms",
-        pi,
-    );
+    let again = median_of(30, async || run(kept.path()).await).await?;
+    aimed("Process start to first model request, database in place", again, "ms", pi, 60.0);
 
     let first =
         async |subject| number(&stage.figures(subject, json!({"scenario": "first"})).await?, "ms");
-    let pi = Some((PI, first(Subject::Pi).await?));
-    row(
-        "New session and message to first model request, library",
-        first(Subject::Outboard).await?,
-        "ms",
-        pi,
-    );
-    row("The same, over HTTP", crate::server::first_request(stage).await?, "ms", pi);
+    let (pi, ours) = ((PI, first(Subject::Pi).await?), first(Subject::Outboard).await?);
+    aimed("New session and message to first model request, library", ours, "ms", pi, 25.0);
+    let ours = crate::server::first_request(stage).await?;
+    aimed("New session and message to first model request, HTTP", ours, "ms", pi, 15.0);
     Ok(())
 }
 
@@ -53,16 +45,12 @@ pub(crate) async fn steps(stage: &Stage) -> Result<()> {
         let options = json!({"scenario": "load", "lanes": 1, "runs": runs, "steps": steps});
         let (pi, pi_cpu) = load(stage, Subject::Pi, 1, &options).await?;
         let (ours, our_cpu) = load(stage, Subject::Outboard, 5, &options).await?;
-        row(&format!("One step, in a turn of {steps}"), ours, "ms", Some((PI, pi)));
+        aimed(&format!("One step, in a turn of {steps}"), ours, "ms", (PI, pi), 20.0);
         row("CPU for it", our_cpu, "ms", Some((PI, pi_cpu)));
         let mut options = options;
         options["writes"] = true.into();
-        row(
-            "With a tool that writes",
-            load(stage, Subject::Outboard, 5, &options).await?.0,
-            "ms",
-            Some((PI, pi)),
-        );
+        let ours = load(stage, Subject::Outboard, 5, &options).await?.0;
+        aimed(&format!("One step that writes, in a turn of {steps}"), ours, "ms", (PI, pi), 12.0);
     }
     Ok(())
 }
@@ -72,11 +60,12 @@ pub(crate) async fn throughput(stage: &Stage) -> Result<()> {
         let options = |runs| json!({"scenario": "load", "lanes": lanes, "runs": runs, "steps": 2});
         let pi = load(stage, Subject::Pi, 1, &options(lanes)).await?.0;
         let ours = load(stage, Subject::Outboard, 3, &options(5000)).await?.0;
-        row(
+        aimed(
             &format!("Steps a second, {lanes} sessions of 3 steps at once"),
             1e3 / ours,
             "/s",
-            Some((PI, 1e3 / pi)),
+            (PI, 1e3 / pi),
+            50.0,
         );
     }
     Ok(())
@@ -95,6 +84,24 @@ pub(crate) async fn long_turn(stage: &Stage) -> Result<()> {
         "MiB",
         Some(("step 400", number(early, "kib")? / 1024.0)),
     );
+    Ok(())
+}
+
+/// What the length of a journal costs the next message, which has to load it.
+pub(crate) async fn history(stage: &Stage) -> Result<()> {
+    for (window, how) in [(1_000_000, "never compacted"), (20_000, "with a 20,000-token window")] {
+        let figures = async |steps: u32| {
+            let options = json!({"scenario": "revisit", "steps": steps, "window": window});
+            stage.figures(Subject::Outboard, options).await
+        };
+        let (short, long) = (figures(500).await?, figures(5000).await?);
+        for (name, what) in
+            [("ms", "Message to first model request"), ("page_ms", "The last 100 events")]
+        {
+            let title = format!("{what}, idle session of 5000 steps, {how}");
+            row(&title, number(&long, name)?, "ms", Some(("500 steps", number(&short, name)?)));
+        }
+    }
     Ok(())
 }
 

@@ -30,12 +30,29 @@ pub(crate) fn heading(stage: &Stage) -> Result<()> {
         "{cores} cores of {cpu}; load {load}; an append and a sync take {} ms.\n",
         shown(median(syncs))
     );
-    println!("| Measure | Outboard | Compared with | Ratio |\n|---|---|---|---|");
+    println!("| Measure | Outboard | Compared with | Ratio | Target |\n|---|---|---|---|---|");
     Ok(())
+}
+
+/// A line that has a target: how many times better than the other figure ours should be.
+pub(crate) fn aimed(measure: &str, ours: f64, unit: &str, other: (&str, f64), target: f64) {
+    let is_rate = unit == "/s";
+    let lead = if is_rate { ours / other.1 } else { other.1 / ours };
+    let aim = match target {
+        _ if is_rate => format!("{target}×"),
+        ..1.0 => format!("{}×", 1.0 / target),
+        _ => format!("1/{target}"),
+    };
+    let verdict = if lead >= target { "" } else { ", missed" };
+    println!("{} {aim}{verdict} |", cells(measure, ours, unit, Some(other)));
 }
 
 /// One line. `other` is a name and a figure in the same unit.
 pub(crate) fn row(measure: &str, ours: f64, unit: &str, other: Option<(&str, f64)>) {
+    println!("{} |", cells(measure, ours, unit, other));
+}
+
+fn cells(measure: &str, ours: f64, unit: &str, other: Option<(&str, f64)>) -> String {
     let comparison = other.map_or("| |".to_owned(), |(name, theirs)| {
         let ratio = if ours * 2.0 < theirs {
             format!("1/{}", shown(theirs / ours))
@@ -44,7 +61,7 @@ pub(crate) fn row(measure: &str, ours: f64, unit: &str, other: Option<(&str, f64
         };
         format!("{name}: {} {unit} | {ratio} |", shown(theirs))
     });
-    println!("| {measure} | {} {unit} | {comparison}", shown(ours));
+    format!("| {measure} | {} {unit} | {comparison}", shown(ours))
 }
 
 /// About three significant digits.

@@ -5,7 +5,7 @@ use outboard::sandbox::{Network, Sandbox, SandboxConfig, Sandboxes};
 use tokio::process::Command;
 
 use crate::measure::{median_of, time};
-use crate::report::row;
+use crate::report::{aimed, row};
 use crate::stage::{Stage, output, supplied};
 
 pub(crate) async fn all(stage: &Stage) -> Result<()> {
@@ -24,7 +24,8 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     let container = String::from_utf8(container)?.trim().to_owned();
     let exec = median_of(15, async || time(docker(&["exec", &container, "true"])).await).await;
     docker(&["rm", "--force", &container]).await?;
-    let (run, exec) = (Some(("`docker run`", run)), Some(("`docker exec`", exec?)));
+    let docker_run = ("`docker run`", run);
+    let (run, exec) = (Some(docker_run), Some(("`docker exec`", exec?)));
 
     let data = stage.folder()?;
     let sandboxes = Sandboxes::builder(data.path()).variable("DOCKER_HOST", &host).build();
@@ -60,16 +61,17 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
         local.sleep().await?;
         command(&local).await
     });
-    row("Local: first command in a sleeping sandbox", woken.await?, "ms", run);
+    aimed("Local: first command in a sleeping sandbox", woken.await?, "ms", docker_run, 20.0);
     let bare = median_of(300, async || {
         time(output(Command::new("/bin/bash").args(["-c", "true"]).env_clear())).await
     })
     .await?;
-    row(
+    aimed(
         "Local: `exec true`",
         median_of(300, async || command(&local).await).await?,
         "ms",
-        Some(("`bash -c true`", bare)),
+        ("`bash -c true`", bare),
+        1.0 / 1.5,
     );
     local.delete().await?;
 

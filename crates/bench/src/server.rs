@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::measure::{median, median_of, now, resident_kib};
-use crate::report::row;
+use crate::report::{aimed, row};
 use crate::stage::{Stage, Subject, number, output, start};
 
 pub(crate) const TOKEN: &str = "a-token-for-benchmarks";
@@ -89,7 +89,7 @@ pub(crate) async fn memory(stage: &Stage) -> Result<()> {
     let server = Server::start(stage, data.path()).await?;
     server.whole_turn().await?;
     let (rest, before) = (server.resident_kib()?, stage.seen().await?.0);
-    row("Memory at rest", rest / 1024.0, "MiB", Some(("Pi", number(&pi, "rest_kib")? / 1024.0)));
+    aimed("Memory at rest", rest / 1024.0, "MiB", ("Pi", number(&pi, "rest_kib")? / 1024.0), 5.0);
 
     let sessions = stream::iter(0..WAITING).map(Ok);
     sessions
@@ -98,7 +98,7 @@ pub(crate) async fn memory(stage: &Stage) -> Result<()> {
     stage.wait_for_request(before + WAITING).await?;
     let each = (server.resident_kib()? - rest) / WAITING as f64;
     let title = format!("Memory for each of {WAITING} sessions waiting on the model");
-    row(&title, each, "KiB", Some(("Pi, with 1000", number(&pi, "each_kib")?)));
+    aimed(&title, each, "KiB", ("Pi, with 1000", number(&pi, "each_kib")?), 5.0);
     Ok(())
 }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
-use outboard::{Agent, Builder, Limits, NewSession, Outboard, Tool};
+use outboard::{Agent, Builder, Events, Limits, NewSession, Outboard, Session, Tool};
 use serde_json::{Value, json};
 
-use crate::measure::{cpu, median, now, resident_kib};
+use crate::measure::{cpu, median, now, resident_kib, time};
 use crate::stage::{MODEL, client, model_variables};
 
 pub(crate) async fn run(options: Value) -> Result<()> {
@@ -35,7 +35,11 @@ pub(crate) async fn run(options: Value) -> Result<()> {
         }
         "history" => {
             let agent = agent.context_window(20_000);
-            turn(&outboard, &agent, count("steps")).await.map(|()| json!({}))?
+            turn(&outboard, &agent, count("steps")).await.map(|_| json!({}))?
+        }
+        "revisit" => {
+            let agent = agent.context_window(count("window").try_into()?);
+            revisit(&turn(&outboard, &agent, count("steps")).await?, text("url")?).await?
         }
         "long" => long_turn(&outboard).await?,
         other => bail!("no scenario {other}"),
@@ -50,14 +54,14 @@ fn with_tool(tool: Tool) -> Agent {
     Agent::new(MODEL).tool(tool).limits(Limits::default().steps_per_turn(10_000))
 }
 
-async fn turn(outboard: &Outboard, agent: &Agent, steps: i64) -> Result<()> {
+async fn turn(outboard: &Outboard, agent: &Agent, steps: i64) -> Result<Session> {
     let session =
         outboard.session(NewSession::new(agent.clone()).message(format!("steps={steps}"))).await?;
     let mut follower = session.follow(0);
     loop {
         if let outboard::EventKind::TurnEnded { error, .. } = follower.next_event().await?.kind {
             ensure!(error.is_none(), "the turn failed: {error:?}");
-            return Ok(());
+            return Ok(session);
         }
     }
 }
@@ -91,6 +95,17 @@ async fn first_request(outboard: &Outboard, agent: &Agent, url: &str) -> Result<
         times.push(crate::model::seen(&client, url).await?.1 - began);
     }
     Ok(json!({"ms": median(times.split_off(100))}))
+}
+
+async fn revisit(session: &Session, url: &str) -> Result<Value> {
+    let (client, mut times, mut pages) = (client()?, Vec::new(), Vec::new());
+    for _ in 0..20 {
+        let began = now();
+        session.ask("steps=0").await?;
+        times.push(crate::model::seen(&client, url).await?.1 - began);
+        pages.push(time(session.events(Events::Before(u64::MAX), 100)).await?);
+    }
+    Ok(json!({"ms": median(times), "page_ms": median(pages)}))
 }
 
 /// A thousand steps whose results keep filling a small window.

@@ -114,7 +114,7 @@ impl Item {
 
 /// Encodes these items from scratch.
 pub(crate) fn encode(state: &State, items: &[Item]) -> Transcript {
-    let mut transcript = Transcript::new(&state.model, &state.system, &state.tools);
+    let mut transcript = state.tools.transcript(&state.model, &state.system);
     items.iter().for_each(|item| item.push_to(&mut transcript));
     transcript
 }

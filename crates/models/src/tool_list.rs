@@ -5,14 +5,17 @@ use std::{
 };
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
-use crate::ToolSpec;
+use crate::{Model, ToolSpec, Transcript};
 
 /// The tools of a session.
 ///
 /// Sessions of one agent have the same, and parsed schemas would be most of a session's memory. So equal lists share
-/// one copy, which keeps its JSON for the journal.
+/// one copy, which keeps its encodings for the journal and for the model.
 #[derive(Clone, Debug)]
 pub struct ToolList(Arc<Shared>);
 
@@ -20,31 +23,52 @@ pub struct ToolList(Arc<Shared>);
 struct Shared {
     specs: Vec<ToolSpec>,
     json: Box<RawValue>,
+    /// The last empty transcript made of them, and its system prompt.
+    opening: Mutex<Option<(String, Transcript)>>,
 }
 
 /// The lists used last are kept, since a session leaves memory between its turns.
 const REMEMBERED: usize = 32;
 const REMEMBERED_BYTES: usize = 1 << 20;
+const REMEMBERED_PROMPT: usize = 64 << 10;
 
 impl ToolList {
     /// These tools, in this order.
     pub fn new(specs: &[&ToolSpec]) -> Self {
-        let json = to_raw_value(specs).expect("strings and JSON values serialize");
-        Self::recall(&json)
-            .unwrap_or_else(|| Self::remember(specs.iter().copied().cloned().collect(), json))
+        let is_it = |list: &Shared| all_alike(&list.specs, specs, |a, b| is_same_tool(a, b));
+        Self::recall(is_it).unwrap_or_else(|| Self::remember(specs))
     }
 
-    /// By text, because `==` on JSON ignores the order of keys, which a prompt cache does not.
-    fn recall(json: &RawValue) -> Option<Self> {
+    /// An empty conversation with these tools, as [`Transcript::new`] makes it.
+    pub fn transcript(&self, model: &Model, system: &str) -> Transcript {
+        let opening = || self.0.opening.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((prompt, transcript)) = &*opening()
+            && prompt == system
+            && transcript.model() == model
+        {
+            return transcript.clone();
+        }
+        let transcript = Transcript::new(model, system, self);
+        if system.len() <= REMEMBERED_PROMPT {
+            *opening() = Some((system.to_owned(), transcript.clone()));
+        }
+        transcript
+    }
+
+    fn recall(is_it: impl Fn(&Shared) -> bool) -> Option<Self> {
         let mut recent = recent();
-        let position = recent.iter().position(|list| list.0.json.get() == json.get())?;
+        let position = recent.iter().position(|list| is_it(&list.0))?;
         let list = recent.remove(position)?;
         recent.push_front(list.clone());
         Some(list)
     }
 
-    fn remember(specs: Vec<ToolSpec>, json: Box<RawValue>) -> Self {
-        let list = Self(Arc::new(Shared { specs, json }));
+    fn remember(specs: &[&ToolSpec]) -> Self {
+        let list = Self(Arc::new(Shared {
+            specs: specs.iter().copied().cloned().collect(),
+            json: to_raw_value(specs).expect("strings and JSON values serialize"),
+            opening: Mutex::default(),
+        }));
         if list.0.json.get().len() <= REMEMBERED_BYTES {
             let mut recent = recent();
             recent.push_front(list.clone());
@@ -57,6 +81,30 @@ impl ToolList {
         }
         list
     }
+}
+
+fn is_same_tool(a: &ToolSpec, b: &ToolSpec) -> bool {
+    a.name == b.name && a.description == b.description && is_same(&a.input_schema, &b.input_schema)
+}
+
+/// `==` ignores the order of keys, which a prompt cache does not.
+fn is_same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            all_alike(a, b, |a, b| a.0 == b.0 && is_same(a.1, b.1))
+        }
+        (Value::Array(a), Value::Array(b)) => all_alike(a, b, is_same),
+        _ => a == b,
+    }
+}
+
+fn all_alike<A, B>(
+    a: impl IntoIterator<Item = A, IntoIter: ExactSizeIterator>,
+    b: impl IntoIterator<Item = B, IntoIter: ExactSizeIterator>,
+    alike: impl Fn(A, B) -> bool,
+) -> bool {
+    let (a, b) = (a.into_iter(), b.into_iter());
+    a.len() == b.len() && a.zip(b).all(|(a, b)| alike(a, b))
 }
 
 fn recent() -> MutexGuard<'static, VecDeque<ToolList>> {
@@ -100,7 +148,7 @@ impl Serialize for ToolList {
 impl<'de> Deserialize<'de> for ToolList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        if let Some(list) = Self::recall(&json) {
+        if let Some(list) = Self::recall(|list| list.json.get() == json.get()) {
             return Ok(list);
         }
         // Written anew, since what was read may hold line breaks, and a record is one line.
@@ -111,9 +159,10 @@ impl<'de> Deserialize<'de> for ToolList {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
+    use crate::RequestOptions;
 
     fn list(input_schema: Value) -> ToolList {
         ToolList::new(&[&ToolSpec { name: "find".into(), description: "".into(), input_schema }])
@@ -131,6 +180,17 @@ mod tests {
         let lists = [list(json!({"a": 1, "b": 2})), list(json!({"b": 2, "a": 1}))];
         let schemas = lists.map(|list| list[0].input_schema.to_string());
         assert_eq!(schemas, [r#"{"a":1,"b":2}"#, r#"{"b":2,"a":1}"#]);
+    }
+
+    #[test]
+    fn a_transcript_is_reused_only_for_its_own_model_and_prompt() {
+        let (tools, provider) = (list(json!({"title": "reused"})), &crate::presets()[0]);
+        let options = RequestOptions { max_output: 9, effort: None, cache_key: "" };
+        for (model, system) in [("a", "one"), ("a", "one"), ("a", "two"), ("b", "two")] {
+            let model = provider.model(model);
+            let fresh = Transcript::new(&model, system, &tools).request(&options);
+            assert_eq!(tools.transcript(&model, system).request(&options), fresh);
+        }
     }
 
     #[test]

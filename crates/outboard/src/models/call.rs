@@ -51,13 +51,11 @@ impl ModelCall {
             providers.endpoint(&model.provider).and_then(|at| Ok((at.route()?, at.key.clone())));
         let (asking, host, key) = match prepared {
             Ok((route, key)) => {
-                let mut post = route.client.post(format!("{}{}", route.base_url, request.path));
+                let mut post = route.post(&request.path);
                 for (name, value) in request.headers {
                     post = post.header(name, value);
                 }
-                if let Some((name, value)) = &route.auth {
-                    post = post.header(name, value);
-                }
+
                 let asking = ask(post, request.body, model.clone(), route.host.clone());
                 (asking.boxed(), route.host.clone(), key)
             }

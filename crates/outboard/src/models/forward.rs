@@ -28,11 +28,8 @@ impl Providers {
         let unsent = |failure| Rejection { failure, status: StatusCode::BAD_GATEWAY, body: None };
         let endpoint = self.endpoint(&model.provider).map_err(|error| unsent(unusable(&error)))?;
         let route = endpoint.route().map_err(|error| unsent(unusable(&error)))?;
-        let post = route.client.post(format!("{}{path}", route.base_url)).headers(headers);
-        let mut post = post.header(CONTENT_TYPE, "application/json").body(body);
-        if let Some((name, value)) = &route.auth {
-            post = post.header(name, value);
-        }
+        let post =
+            route.post(path).headers(headers).header(CONTENT_TYPE, "application/json").body(body);
         let exchange = async {
             let response =
                 post.send().await.map_err(|cause| unsent(unreachable(&route.host, cause)))?;

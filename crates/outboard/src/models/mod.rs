@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use outboard_models::{FactOverrides, Model, Provider, presets};
 use reqwest::header::{HeaderName, HeaderValue};
-use reqwest::{Client, Url};
+use reqwest::{Client, RequestBuilder, Url};
 use secrecy::{ExposeSecret, SecretString};
 
 pub(crate) use self::call::{ModelCall, Progress};
@@ -36,7 +36,7 @@ struct Endpoint {
 
 struct Route {
     client: Client,
-    base_url: String,
+    base_url: Url,
     host: String,
     auth: Option<(HeaderName, HeaderValue)>,
 }
@@ -216,11 +216,19 @@ impl Endpoint {
             Error::invalid(format!("cannot set up HTTPS: {}; {advice}", call::causes(&cause)))
         })?;
         let host = url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
-        Ok(Route {
-            client,
-            base_url: url.as_str().trim_end_matches('/').to_owned(),
-            host,
-            auth: auth.flatten(),
-        })
+        Ok(Route { client, base_url: url, host, auth: auth.flatten() })
+    }
+}
+
+impl Route {
+    /// A request with the key, to `target` (a path and perhaps a query) below the base URL.
+    fn post(&self, target: &str) -> RequestBuilder {
+        let (path, query) =
+            target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        // A copy is several times cheaper than parsing the host again.
+        let mut url = self.base_url.clone();
+        url.set_path(&[self.base_url.path().trim_end_matches('/'), path].concat());
+        url.set_query(query.or(self.base_url.query()));
+        self.auth.iter().fold(self.client.post(url), |post, (name, value)| post.header(name, value))
     }
 }

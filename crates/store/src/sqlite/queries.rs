@@ -22,8 +22,17 @@ pub(super) fn session(db: &Connection, id: &str) -> Result<Option<SessionRow>, E
 }
 
 pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Page<SessionRow>, Error> {
-    let mut conditions = String::from("WHERE s.status <> 'deleting' AND s.number < ?");
-    let mut values = vec![Value::Integer(query.after.map_or(i64::MAX, signed))];
+    let (mut conditions, mut values) = (String::new(), Vec::new());
+    let mut labels =
+        query.metadata.iter().map(|(key, value)| [key, value].map(|text| text.clone().into()));
+    // Walking a label's index in order stops at the end of the page, however many have the label.
+    let number = labels.next().map_or("s.number", |label: [Value; 2]| {
+        conditions += "JOIN metadata m ON m.session = s.number AND m.key = ? AND m.value = ? ";
+        values.extend(label);
+        "m.session"
+    });
+    conditions += &format!("WHERE s.status <> 'deleting' AND {number} < ?");
+    values.push(query.after.map_or(i64::MAX, signed).into());
     if let Some(status) = query.status {
         // The partial index serves only a query that repeats its condition.
         let indexed = if status == Status::Idle { "" } else { " AND s.status <> 'idle'" };
@@ -37,11 +46,11 @@ pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Page<Ses
     if query.roots_only {
         conditions += " AND s.parent IS NULL";
     }
-    for (key, value) in &query.metadata {
-        conditions += " AND s.number IN (SELECT session FROM metadata WHERE key = ? AND value = ?)";
-        values.extend([key.clone().into(), value.clone().into()]);
+    for label in labels {
+        conditions += " AND EXISTS (SELECT 1 FROM metadata WHERE session = s.number AND key = ? AND value = ?)";
+        values.extend(label);
     }
-    conditions += " ORDER BY s.number DESC LIMIT ?";
+    conditions += &format!(" ORDER BY {number} DESC LIMIT ?");
     values.push(signed((query.limit as u64).saturating_add(1)).into());
 
     let rows = select_sessions(db, &conditions, params_from_iter(values))?;

@@ -48,21 +48,28 @@ impl Database {
 
     fn prepare_alone(&self) -> Result<(Connection, String), Error> {
         // Settings hold secrets. SQLite gives its side files the mode of this one.
-        match File::options().write(true).create_new(true).mode(0o600).open(&self.path) {
+        let is_new = match File::options().write(true).create_new(true).mode(0o600).open(&self.path)
+        {
             Err(cause) if cause.kind() != ErrorKind::AlreadyExists => {
                 return Err(unusable(&self.path, cause));
             }
-            _ => {}
-        }
+            made => made.is_ok(),
+        };
         let mut connection = self.connect()?;
+        if is_new {
+            // Or the switch to WAL would make and sync a journal, to protect an empty file.
+            connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
+        }
+        // A migration is atomic without a sync of its own, and the first write's sync covers it.
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL;
-             PRAGMA synchronous = FULL;
+            "PRAGMA synchronous = NORMAL;
              PRAGMA fullfsync = ON;
+             PRAGMA journal_mode = WAL;
              PRAGMA secure_delete = FAST;
              PRAGMA journal_size_limit = 67108864;",
         )?;
         let id = schema::migrate(&mut connection)?;
+        connection.execute_batch("PRAGMA synchronous = FULL")?;
         Ok((connection, id))
     }
 
@@ -93,4 +100,22 @@ pub(super) fn check_not_moved(folder: &Path) -> Result<(), Error> {
 
 pub(super) fn unusable(path: &Path, cause: impl Display) -> Error {
     Error::Open { path: path.to_owned(), cause: cause.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_database_and_an_old_one_both_sync_every_commit() {
+        let folder = tempfile::tempdir().unwrap();
+        for _ in 0..2 {
+            let (connection, _) = Database::locate(folder.path()).unwrap().prepare().unwrap();
+            let sql =
+                "SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous";
+            let settings: (String, u8) =
+                connection.query_row(sql, [], |row| row.try_into()).unwrap();
+            assert_eq!(settings, ("wal".into(), 2));
+        }
+    }
 }

@@ -16,6 +16,10 @@ use clap::Parser;
 use crate::commands::Cli;
 use crate::failure::Failure;
 
+/// Under load, a fifth of the backend's time went to glibc's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     start(Cli::parse()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

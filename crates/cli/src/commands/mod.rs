@@ -31,7 +31,9 @@ pub(crate) struct Cli {
 
 const AFTER_HELP: &str = "New here? `outboard demo` needs no key and takes a few seconds.";
 
+// Only the flags of the command that is run are built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Ask an agent something, and see its turn through
     Run(Box<run::Run>),

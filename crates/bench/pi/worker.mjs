@@ -1,7 +1,7 @@
 // Runs one scenario on Pi Durable in a fresh process, and prints its figures as one line of JSON.
 // It takes the same options as `outboard-bench worker`.
 import { subscribe } from "node:diagnostics_channel";
-import { writeSync } from "node:fs";
+import { readFileSync, writeSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { BACKGROUND_CONTEXT as context } from "@earendil-works/chord/context";
 import { anthropicMessagesApi } from "@earendil-works/pi-ai/api/anthropic-messages.lazy";
@@ -115,9 +115,11 @@ const scenarios = {
   async hold() {
     await run(1);
     const [rest, target] = [await residentKib(), seen.responses + options.runs];
+    const anonymous = readFileSync("/proc/self/status", "utf8").match(/RssAnon:\s*(\d+)/)?.[1];
     for (let count = 0; count < options.runs; count++) await start("steps=hold");
     while (seen.responses < target) await sleep(20);
-    return { rest_kib: rest, each_kib: ((await residentKib()) - rest) / options.runs };
+    const each = ((await residentKib()) - rest) / options.runs;
+    return { rest_kib: rest, private_kib: Number(anonymous), each_kib: each };
   },
 };
 

@@ -3,6 +3,7 @@
 //! The model and each measured backend are processes of their own, made by running this program again.
 
 mod agents;
+mod chart;
 mod console;
 mod harnesses;
 mod measure;
@@ -34,6 +35,10 @@ const PARTS: &[&str] = &[
     "sizes",
 ];
 
+/// The one that the `outboard` command has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> Result<()> {
     #[allow(deprecated, reason = "only plain HTTP is spoken here, but a client needs a provider")]
@@ -62,7 +67,7 @@ async fn main() -> Result<()> {
 
     let stage = Stage::set().await?;
     report::heading(&stage)?;
-    for part in parts {
+    for &part in &parts {
         match part {
             "start" => agents::start(&stage).await?,
             "steps" => agents::steps(&stage).await?,
@@ -77,6 +82,9 @@ async fn main() -> Result<()> {
             "stores" => stores::all(&stage).await?,
             _ => sandboxes::all(&stage).await?,
         }
+    }
+    if parts == PARTS {
+        report::draw()?;
     }
     Ok(())
 }

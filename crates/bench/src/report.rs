@@ -1,9 +1,11 @@
 //! The results, as a Markdown table that is printed while it is being measured.
 
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
+use crate::chart::{self, Bar};
 use crate::measure::{median, now};
 use crate::stage::Stage;
 
@@ -45,6 +47,19 @@ pub(crate) fn aimed(measure: &str, ours: f64, unit: &str, other: (&str, f64), ta
     };
     let verdict = if lead >= target { "" } else { ", missed" };
     println!("{} {aim}{verdict} |", cells(measure, ours, unit, Some(other)));
+    let peer = other.0.split(',').next().unwrap_or_default().to_owned();
+    bars().push(Bar { measure: measure.to_owned(), peer, lead, target });
+}
+
+/// Replaces the chart in the docs with one of this run.
+pub(crate) fn draw() -> Result<()> {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/performance.svg");
+    Ok(std::fs::write(path, chart::svg(&bars())?)?)
+}
+
+fn bars() -> MutexGuard<'static, Vec<Bar>> {
+    static BARS: Mutex<Vec<Bar>> = Mutex::new(Vec::new());
+    BARS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One line. `other` is a name and a figure in the same unit.

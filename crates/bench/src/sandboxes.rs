@@ -62,17 +62,16 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
         command(&local).await
     });
     aimed("Local: first command in a sleeping sandbox", woken.await?, "ms", docker_run, 20.0);
-    let bare = median_of(300, async || {
-        time(output(Command::new("/bin/bash").args(["-c", "true"]).env_clear())).await
-    })
-    .await?;
-    aimed(
-        "Local: `exec true`",
-        median_of(300, async || command(&local).await).await?,
-        "ms",
-        ("`bash -c true`", bare),
-        1.0 / 1.5,
-    );
+    let bare = async |variables: &[(&str, &str)]| {
+        let mut bash = Command::new("/bin/bash");
+        bash.args(["-c", "true"]).env_clear().envs(variables.iter().copied());
+        median_of(300, async || time(output(&mut bash)).await).await
+    };
+    // Bash loads the locale that a sandbox names.
+    let (alike, empty) = (bare(&[("LANG", "C.UTF-8")]).await?, bare(&[]).await?);
+    let ours = median_of(300, async || command(&local).await).await?;
+    aimed("Local: `exec true`", ours, "ms", ("`bash -c true`", alike), 1.0 / 1.5);
+    row("The same", ours, "ms", Some(("`bash -c true` with no locale", empty)));
     local.delete().await?;
 
     let pool = sandboxes.pool(SandboxConfig::local(), 2)?;

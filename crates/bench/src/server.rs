@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use crate::measure::{median, median_of, now, resident_kib};
+use crate::measure::{median, median_of, now, private_kib, resident_kib};
 use crate::report::{aimed, row};
 use crate::stage::{Stage, Subject, number, output, start};
 
@@ -68,7 +68,11 @@ impl<'a> Server<'a> {
     }
 
     fn resident_kib(&self) -> Result<f64> {
-        resident_kib(self.child.id().context("the server has ended")?)
+        resident_kib(self.pid()?)
+    }
+
+    fn pid(&self) -> Result<u32> {
+        self.child.id().context("the server has ended")
     }
 }
 
@@ -90,6 +94,9 @@ pub(crate) async fn memory(stage: &Stage) -> Result<()> {
     server.whole_turn().await?;
     let (rest, before) = (server.resident_kib()?, stage.seen().await?.0);
     aimed("Memory at rest", rest / 1024.0, "MiB", ("Pi", number(&pi, "rest_kib")? / 1024.0), 5.0);
+
+    let private = Some(("Pi", number(&pi, "private_kib")? / 1024.0));
+    row("Of that, not pages of a file", private_kib(server.pid()?)? / 1024.0, "MiB", private);
 
     let sessions = stream::iter(0..WAITING).map(Ok);
     sessions

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
-use outboard::{Agent, Builder, Events, Limits, NewSession, Outboard, Session, Tool};
+use outboard::{Agent, Builder, EventRange, Limits, NewSession, Outboard, Session, Tool};
 use serde_json::{Value, json};
 
 use crate::measure::{cpu, median, now, resident_kib, time};
@@ -103,7 +103,7 @@ async fn revisit(session: &Session, url: &str) -> Result<Value> {
         let began = now();
         session.ask("steps=0").await?;
         times.push(crate::model::seen(&client, url).await?.1 - began);
-        pages.push(time(session.events(Events::Before(u64::MAX), 100)).await?);
+        pages.push(time(session.events(EventRange::Before(u64::MAX), 100)).await?);
     }
     Ok(json!({"ms": median(times), "page_ms": median(pages)}))
 }

@@ -18,6 +18,11 @@ pub(crate) fn resident_kib(pid: u32) -> Result<f64> {
     status_kib(pid, "VmRSS:")
 }
 
+/// What is resident and no file's, so that it can be neither shared nor dropped.
+pub(crate) fn private_kib(pid: u32) -> Result<f64> {
+    status_kib(pid, "RssAnon:")
+}
+
 /// The most that this process has had resident.
 pub(crate) fn peak_kib() -> Result<f64> {
     status_kib(std::process::id(), "VmHWM:")

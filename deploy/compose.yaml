@@ -6,12 +6,13 @@ services:
     build:
       context: ..
       dockerfile: docker/server.Dockerfile
+      args: [BUILDER]
     restart: unless-stopped
     depends_on:
       postgres:
         condition: service_healthy
     ports:
-      - 127.0.0.1:7700:7700
+      - 127.0.0.1:${OUTBOARD_PORT:-7700}:7700
     environment:
       OUTBOARD_DATABASE_URL: postgres://outboard@postgres/outboard
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
@@ -19,8 +20,13 @@ services:
       XDG_CONFIG_HOME: /etc
       # Passed on if they are set.
       ANTHROPIC_API_KEY:
+      ANTHROPIC_BASE_URL:
       OPENAI_API_KEY:
+      OPENAI_BASE_URL:
       GEMINI_API_KEY:
+      GOOGLE_GEMINI_BASE_URL:
+      OUTBOARD_COMPAT_API_KEY:
+      OUTBOARD_COMPAT_BASE_URL:
       OUTBOARD_MODEL:
     configs:
       - source: outboard
@@ -29,10 +35,15 @@ services:
     group_add:
       - ${DOCKER_GID:?give the group of the Docker socket}
     volumes:
-      - /var/run/docker.sock:/var/run/docker.sock
+      - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
       - data:/var/lib/outboard
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    healthcheck:
+      # The server listens only once its database is ready. The image has no curl.
+      test: [CMD, bash, -c, ": < /dev/tcp/127.0.0.1/7700"]
+      interval: 5s
+      start_period: 60s
 
   postgres:
     image: postgres:15

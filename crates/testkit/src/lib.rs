@@ -38,6 +38,7 @@ mod postgres;
 mod repository;
 pub mod rules;
 mod script;
+mod snapshot;
 mod supplied;
 
 pub use answer::{Answer, Point, Usage};
@@ -60,4 +61,5 @@ pub use postgres::{PostgresDatabase, PostgresServer, psql};
 pub use repository::Repository;
 pub use rules::Refusal;
 pub use script::{Script, Steps};
+pub use snapshot::{UPDATE_SNAPSHOTS, check_snapshot, keeps};
 pub use supplied::{python, supplied};

@@ -8,6 +8,7 @@ mod deletion;
 mod demo;
 mod doctor;
 mod fx;
+mod help;
 #[cfg(feature = "kubernetes")]
 mod kubernetes_as_root;
 mod mcp;
@@ -20,4 +21,5 @@ mod serve;
 mod settings;
 mod store;
 mod terminal;
+mod upgrade;
 mod watch;

@@ -1,9 +1,8 @@
 //! The stored formats. The files beside this one stand for what users have on disk: add lines, and never change one.
 
 use outboard_engine::{CallId, InboxItem, Record, Status};
-use outboard_testkit::Api;
+use outboard_testkit::{Api, keeps};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 
 use crate::rig::Rig;
 
@@ -17,18 +16,6 @@ fn read<T: Serialize + DeserializeOwned>(lines: &str) -> Vec<T> {
         value
     };
     lines.lines().map(read).collect()
-}
-
-fn keeps(stored: &Value, written: &Value) -> bool {
-    match (stored, written) {
-        (Value::Object(old), Value::Object(new)) => {
-            old.iter().all(|(name, old)| new.get(name).is_some_and(|new| keeps(old, new)))
-        }
-        (Value::Array(old), Value::Array(new)) => {
-            old.len() == new.len() && old.iter().zip(new).all(|(old, new)| keeps(old, new))
-        }
-        _ => stored == written,
-    }
 }
 
 #[test]

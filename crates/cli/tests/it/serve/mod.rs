@@ -102,7 +102,7 @@ fn sandboxed_processes(rig: &Rig) -> Vec<String> {
 }
 
 /// Waits for what no event announces.
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
+pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
     patiently(async {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -127,7 +127,7 @@ async fn is_isolated() -> bool {
 }
 
 /// Runs a program that has time limits of its own, for as long as it takes, and returns its stdout.
-async fn succeed(command: &mut Command) -> String {
+pub(crate) async fn succeed(command: &mut Command) -> String {
     let output = command.output().await.unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));

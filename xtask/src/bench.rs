@@ -25,9 +25,7 @@ pub(crate) fn run(parts: &[String]) -> Result<()> {
         _ => false,
     })?;
 
-    let target = crate::variable("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    let mut bench =
-        std::process::Command::new(crate::root().join(target).join("release/outboard-bench"));
+    let mut bench = std::process::Command::new(crate::target().join("release/outboard-bench"));
     bench
         .args(parts)
         .envs(services.variables())

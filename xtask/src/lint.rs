@@ -6,7 +6,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::needs::{cache, node, python};
+use crate::api;
+use crate::needs::{cache, cargo_deny, node, python};
 use crate::process::{self, cargo};
 
 /// Runs every check, even after one has failed.
@@ -18,13 +19,17 @@ pub(crate) fn run() -> Result<()> {
         command
     };
     let mut failed = Vec::new();
-    let mut check = |name: &'static str, command: &mut Command| {
-        if let Err(error) = process::run(command) {
+    let mut note = |name: &'static str, outcome: Result<()>| {
+        if let Err(error) = outcome {
             eprintln!("xtask: {error:#}");
             failed.push(name);
         }
     };
+    note("the Rust API", api::check());
+    note("cargo-deny", check_dependencies());
+    let mut check = |name, command: &mut Command| note(name, process::run(command));
     check("rustfmt", cargo().args(["fmt", "--all", "--check"]));
+    check("rustfmt", cargo().args(["fmt", "--check", "--manifest-path", api::LISTER]));
     check(
         "clippy",
         cargo().args([
@@ -68,6 +73,13 @@ pub(crate) fn run() -> Result<()> {
     failed.dedup();
     ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// All that `deny.toml` asks and that needs no database of advisories.
+fn check_dependencies() -> Result<()> {
+    let mut deny = Command::new(cargo_deny::program()?);
+    deny.args(["--locked", "--workspace", "check", "licenses", "bans", "sources"]);
+    process::run(deny.current_dir(crate::root()))
 }
 
 /// The repository's files that match these pathspecs, committed or not.

@@ -1,6 +1,9 @@
 //! Chores of this repository. Run `cargo xtask` for the list.
 
+mod api;
 mod bench;
+mod dist;
+mod fixture;
 mod fuzz;
 #[cfg(test)]
 mod layers;
@@ -10,7 +13,7 @@ mod process;
 mod test;
 mod wasm;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -20,7 +23,11 @@ usage: cargo xtask COMMAND
 
   test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments
   services           start the same, print its variables, and stay up until interrupted
-  lint               check formatting, clippy, ruff, mypy, Biome and tsc
+  lint               check formatting, clippy, licences, the Rust API, ruff, mypy, Biome and tsc
+  api                compare the public Rust API with its snapshots
+  snapshots          rewrite the snapshots of the HTTP API, the command's help and the Rust API
+  fixture            keep stores written by this release, for later ones to open
+  dist               make a release's archive in target/dist; --binary PATH takes one already built
   bench [PARTS]      measure the release build beside its peers
   fuzz [TARGET]      run the fuzz targets under libFuzzer, each for `--seconds N`
   wasm               build the engine as hosts/js/outboard-engine.wasm";
@@ -35,6 +42,10 @@ fn main() -> ExitCode {
         ("fuzz", _) => fuzz::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
+        ("api", []) => |_| api::check(),
+        ("snapshots", []) => |_| api::update_snapshots(),
+        ("fixture", []) => |_| fixture::run(),
+        ("dist", _) => dist::run,
         ("wasm", []) => |_| wasm::run(),
         ("help" | "--help" | "-h", _) => {
             println!("{USAGE}");
@@ -57,6 +68,11 @@ fn main() -> ExitCode {
 /// The repository's top folder.
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository")
+}
+
+/// Where Cargo puts what it builds.
+fn target() -> PathBuf {
+    root().join(variable("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
 /// An empty variable counts as unset.

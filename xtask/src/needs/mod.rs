@@ -1,6 +1,7 @@
 //! What tests need from the machine. To add a need, write a module with a `supply` function and list it in [`NEEDS`].
 
 mod browser;
+pub(crate) mod cargo_deny;
 mod chromium;
 mod docker;
 mod docker_image;

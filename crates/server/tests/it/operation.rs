@@ -3,19 +3,15 @@
 use std::os::unix::fs::PermissionsExt;
 
 use outboard_server::{Server, Token};
-use outboard_testkit::{Answer, Point};
+use outboard_testkit::{Answer, Point, check_snapshot};
 use serde_json::json;
 
 use super::rig::Rig;
 
 #[test]
-fn the_committed_openapi_document_is_current() {
+fn the_openapi_document_matches_its_snapshot() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json");
-    if std::env::var_os("OUTBOARD_UPDATE_OPENAPI").is_some() {
-        std::fs::write(path, Server::openapi()).unwrap();
-    }
-    let is_current = std::fs::read_to_string(path).unwrap() == Server::openapi();
-    assert!(is_current, "run: OUTBOARD_UPDATE_OPENAPI=1 cargo test -p outboard-server openapi");
+    check_snapshot(path, &Server::openapi()).unwrap_or_else(|changes| panic!("{changes}"));
 }
 
 #[test]

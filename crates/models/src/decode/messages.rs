@@ -1,6 +1,7 @@
 //! Streams of Anthropic's Messages API.
 
 use outboard_text::parse_json;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::draft::{Draft, Kind, Part, accumulate, into_fields, take, take_items, take_string};
@@ -40,6 +41,42 @@ pub(super) fn read(
         _ => {}
     }
     Ok(())
+}
+
+/// Nearly all of a stream is plain deltas, which are read here without building a tree of JSON.
+///
+/// Returns false, having done nothing, for an event that is anything more or less.
+pub(super) fn read_plain_delta(draft: &mut Draft, data: &str) -> bool {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Event<'a> {
+        r#type: &'a str,
+        index: u64,
+        #[serde(borrow)]
+        delta: Piece<'a>,
+    }
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Piece<'a> {
+        r#type: &'a str,
+        text: Option<String>,
+        thinking: Option<String>,
+        partial_json: Option<String>,
+    }
+    let Ok(Event { r#type: "content_block_delta", index, delta }) = serde_json::from_str(data)
+    else {
+        return false;
+    };
+    let Some(position) = draft.parts.iter().rposition(|part| part.index == Some(index)) else {
+        return false;
+    };
+    let text = match (delta.r#type, draft.parts[position].kind) {
+        ("text_delta", Kind::Text) => delta.text,
+        ("thinking_delta", Kind::Reasoning) => delta.thinking,
+        ("input_json_delta", Kind::Call) => delta.partial_json,
+        _ => None,
+    };
+    text.map(|text| draft.append(position, text)).is_some()
 }
 
 fn start_block(draft: &mut Draft, index: Option<u64>, mut block: Value) {

@@ -131,6 +131,11 @@ impl Decoder {
                 && (self.draft.stop.is_some() || !self.draft.parts.is_empty());
             return Ok(());
         }
+        if (self.model.api, name) == (Api::Messages, "content_block_delta")
+            && messages::read_plain_delta(&mut self.draft, data)
+        {
+            return Ok(());
+        }
         match parse_json::<Value>(data.as_bytes()) {
             Ok(event) if name == "error" => Err(Failure::in_stream(&self.model, &event)),
             Ok(event) => self.read_json(name, event),

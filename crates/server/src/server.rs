@@ -76,10 +76,7 @@ impl Server {
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => {
-                        let connection = converse(app.clone(), router.clone(), stream);
-                        app.tasks.spawn(over.clone().run_until_cancelled_owned(connection));
-                    }
+                    Ok((stream, _)) => attend(&app, &router, stream, &over),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
                         sleep(Duration::from_millis(100)).await;
@@ -107,6 +104,12 @@ impl Server {
         let _ = timeout(GRACE, app.tasks.wait()).await;
         outcome
     }
+}
+
+/// Apart from `run`, which is generic, so that HTTP is compiled here and not in each caller.
+fn attend(app: &Shared, router: &Router, stream: TcpStream, over: &CancellationToken) {
+    let connection = converse(app.clone(), router.clone(), stream);
+    app.tasks.spawn(over.clone().run_until_cancelled_owned(connection));
 }
 
 async fn converse(app: Shared, router: Router, stream: TcpStream) {

@@ -59,6 +59,13 @@ impl Engine {
     }
 
     pub(crate) fn observe(&mut self, observation: Observation) {
+        // A crash can keep a process out of its sandbox's record, and then nobody else reports its end.
+        if matches!(&observation, Observation::SandboxState { state } if state == "asleep") {
+            for running in self.state.processes.clone() {
+                let (process, command) = (running.id, running.command);
+                self.observe(Observation::ProcessExited { process, command, exit_code: None });
+            }
+        }
         let news = match &observation {
             Observation::SandboxState { state } if self.sandbox_state() == Some(state) => return,
             Observation::ProcessExited { process, .. } if self.state.exited.contains(process) => {

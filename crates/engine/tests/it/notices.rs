@@ -68,6 +68,20 @@ fn a_start_that_is_reported_again_is_journaled_once() {
 }
 
 #[test]
+fn a_process_ends_with_its_sandbox_although_nobody_says_so() {
+    let mut rig = Rig::new(Api::Messages);
+    let asleep = Observation::SandboxState { state: "asleep".into() };
+    for observation in [started("p1"), asleep, exited("p1")] {
+        rig.handle(Input::Observed(observation));
+    }
+    let is_exit =
+        |entry: &Entry| matches!(entry, Entry::Observed(Observation::ProcessExited { .. }));
+    assert_eq!(rig.count(is_exit), 1);
+    rig.say("next");
+    assert!(rig.sees().asks("p1 was ended"));
+}
+
+#[test]
 fn standing_notices_and_running_processes_are_carried_over_a_compaction() {
     let mut rig = Rig::new(Api::Messages);
     rig.handle(notice("rules", "Use tabs.", true));

@@ -34,7 +34,7 @@ impl Bridge {
         self.backend.get().and_then(Weak::upgrade).ok_or(sandbox::Error::Detached)
     }
 
-    /// Waits for a cluster's database that is away, so that an outage fails no start and no command.
+    /// Waits for a store that is away or full, so that its trouble fails no start and no command.
     async fn patiently<T, F: Future<Output = Result<T, store::Error>>>(
         &self,
         id: &str,
@@ -42,10 +42,27 @@ impl Bridge {
     ) -> sandbox::Result<T> {
         loop {
             match attempt().await {
-                Err(store::Error::Database(_)) if self.node.is_some() => self.pause().await?,
+                Err(store::Error::Database(_) | store::Error::Full) if self.can_wait(id).await => {
+                    self.pause().await?
+                }
                 outcome => return outcome.map_err(|error| refusal(id, error)),
             }
         }
+    }
+
+    /// A turn waits for the store in any case, while a request is better told. A node tells it beforehand.
+    async fn can_wait(&self, sandbox: &str) -> bool {
+        if self.node.is_some() {
+            return true;
+        }
+        let (Ok(backend), Ok(tree)) = (self.backend(), self.store.tree(sandbox).await) else {
+            return false;
+        };
+        let is_in_turn = tree
+            .iter()
+            .any(|row| row.status == Status::Running && backend.runners.is_live(&row.id));
+        backend.stats.lock().store_failures += u64::from(is_in_turn);
+        is_in_turn
     }
 
     async fn pause(&self) -> sandbox::Result<()> {
@@ -196,7 +213,7 @@ impl Observer for Bridge {
         for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)) {
             while let Err(error) = self.tell(session, observation.clone()).await {
                 match error.code() {
-                    "store" if self.node.is_some() => self.pause().await?,
+                    "store" | "disk_full" if self.can_wait(sandbox).await => self.pause().await?,
                     _ if error.kind() == ErrorKind::NotFound => break,
                     _ => return Err(sandbox::Error::Records(error.to_string())),
                 }

@@ -131,6 +131,30 @@ async fn while_the_journal_cannot_be_written_nothing_is_acknowledged_shown_or_ru
 }
 
 #[tokio::test]
+async fn while_a_sandbox_cannot_be_recorded_a_turn_waits_and_a_request_is_refused() {
+    let rig = Rig::new(Steps::new().on("go", [exec("echo ran"), Answer::text("ok")])).await;
+    let session = rig.session(agent()).await;
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let fault = "CREATE TRIGGER fault BEFORE UPDATE OF body ON sandboxes \
+                 BEGIN SELECT RAISE(FAIL, 'no'); END";
+    database.execute_batch(fault).unwrap();
+    let refusal = session.sandbox().await.unwrap().exec("true").await.unwrap_err();
+    assert_eq!(refusal.code(), "records_unavailable");
+
+    session.send("go").await.unwrap();
+    soon(async {
+        while rig.outboard.stats().store_failures < 3 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+    database.execute_batch("DROP TRIGGER fault").unwrap();
+    turn_end(&session, 1).await;
+    assert!(outputs(&session).await[0].starts_with("ran"));
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn a_deletion_that_was_cut_short_is_finished_by_recovery() {
     let mut rig = Rig::new(Steps::new().on("go", [exec("true"), Answer::text("ok")])).await;
     let (doomed, kept) = (rig.session(agent()).await, rig.session(agent()).await);

@@ -37,6 +37,7 @@ pub struct Conversation {
     /// Whether the request opted in to what some APIs otherwise leave out of the stream.
     pub(crate) wants_usage: bool,
     pub(crate) wants_reasoning_text: bool,
+    pub(crate) wants_stream: bool,
 }
 
 /// A model API.
@@ -265,6 +266,7 @@ impl Conversation {
             dropped: Vec::new(),
             wants_usage: true,
             wants_reasoning_text: true,
+            wants_stream: true,
         }
     }
 

@@ -8,10 +8,14 @@ use super::json::{list, short, text};
 use super::protocol::{Launch, Lines, Memory, Protocol, Said, Script, Wish};
 use crate::DeltaKind;
 
-// It refuses `--resume` without the conversation's file, and `--session-id` with it.
+// It refuses `--resume` without the conversation's file, and `--session-id` with it. It refuses
+// both if the file has no message, as after a full disk.
 const SCRIPT: &str = r#"how=--session-id
 for file in "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/projects/*/"$CONVERSATION".jsonl; do
-  [ -e "$file" ] && how=--resume
+  [ -e "$file" ] || continue
+  while read -r line; do
+    case $line in *'"type":"user"'*|*'"type":"assistant"'*) how=--resume; continue 2; esac
+  done < "$file" && rm "$file"
 done
 ANTHROPIC_BASE_URL="$GATEWAY" exec claude --print --verbose \
   --input-format stream-json --output-format stream-json \

@@ -17,6 +17,8 @@ exec codex app-server -c 'model_provider="outboard"' \
   -c analytics.enabled=false -c feedback.enabled=false \
   -c features.plugins=false -c features.apps=false"#;
 
+const NO_THREAD: [&str; 2] = ["no rollout", "failed to read session metadata"];
+
 pub(super) struct Codex;
 
 impl Protocol for Codex {
@@ -139,8 +141,10 @@ fn answered(memory: &mut Memory, line: &Value) -> Option<Said> {
         ("thread/start" | "thread/resume", None) => {
             (memory.thread, memory.is_ready) = (Some(short(&line["result"]["thread"]["id"])), true);
         }
-        // The thread's file was never written, or went with its sandbox.
-        ("thread/resume", Some(error)) if text(&error["message"]).contains("no rollout") => {
+        // The thread's file was never written, went with its sandbox, or lost its start to a full disk.
+        ("thread/resume", Some(error))
+            if NO_THREAD.iter().any(|words| text(&error["message"]).contains(words)) =>
+        {
             memory.thread = None;
         }
         ("initialize" | "thread/start" | "thread/resume" | "turn/start", Some(error)) => {

@@ -189,6 +189,23 @@ async fn a_message_changes_the_model_and_the_effort_and_the_conversation_stays()
 }
 
 #[tokio::test]
+async fn a_session_goes_on_when_a_full_disk_has_damaged_the_harnesss_record_of_it() {
+    let rig = rig(Steps::new()).await;
+    for harness in [CLAUDE, Harness::Codex] {
+        let session = rig.session(local(harness)).await;
+        soon(session.ask("cue-first")).await.unwrap();
+        for damage in ["sed -i '1,/\"role\":\"user\".*cue-first/d'", "truncate -s 0"] {
+            // It writes a moment after the fact.
+            sh(&session, "until grep -rqs --include='*.jsonl' Done ~; do sleep 0.02; done").await;
+            session.sandbox().await.unwrap().sleep().await.unwrap();
+            sh(&session, &format!("find ~ -name '*.jsonl' -exec {damage} {{}} +")).await;
+            assert_eq!(soon(session.ask("again")).await.unwrap(), "Done.", "{damage}");
+        }
+    }
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limits() {
     let ask = |model: &str, content: Value| {
         let body = json!({"model": model, "max_tokens": 99, "stream": true,
@@ -266,6 +283,18 @@ async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_sto
         "{usage:?}"
     );
     assert!(usage.cost_usd.unwrap() > 0.0);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn the_whole_reply_that_claude_code_asks_for_after_a_broken_stream_is_paid_for() {
+    let whole = Answer::text("whole").usage(Usage { output: 7000, ..Usage::default() });
+    let broken = Answer::text("half").cut(Point::BeforeContent);
+    let rig = rig(Steps::new().on("cue-work", [whole.after([broken])])).await;
+    let session = rig.session(local(CLAUDE)).await;
+    assert_eq!(soon(session.ask("cue-work")).await.unwrap(), "whole");
+    assert_ne!(rig.model.last_request().json()["stream"], true);
+    assert_eq!(session.info().await.unwrap().usage.output_tokens, 7000);
     rig.finish().await;
 }
 

@@ -101,7 +101,7 @@ fn stream(request: &Conversation, answer: &Answer) -> Response {
         Api::Chat => chat::render(&reply, &mut response),
         Api::Gemini => gemini::render(&reply, &mut response),
     }
-    response
+    if request.wants_stream { response } else { messages::whole(&response) }
 }
 
 impl Response {

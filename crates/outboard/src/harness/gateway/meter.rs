@@ -4,6 +4,7 @@ use outboard_models::{Decoder, Delta, Model, Usage};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
+use crate::harness::json::parse_object;
 use crate::harness::process::Event;
 
 const BYTES_PER_TOKEN: u64 = 4;
@@ -19,15 +20,34 @@ pub(super) struct Meter {
     /// Of the stream, in which three make an event and an event has a token or more.
     lines: u64,
     has_failed: bool,
+    /// The body so far, if the reply is not a stream.
+    whole: Option<Vec<u8>>,
 }
 
 impl Meter {
     pub(super) fn new(model: &Model, input_tokens: u64, news: UnboundedSender<Event>) -> Self {
         let decoder = Some(Decoder::new(model));
-        Self { decoder, news, input_tokens, text_bytes: 0, lines: 0, has_failed: false }
+        Self {
+            decoder,
+            news,
+            input_tokens,
+            text_bytes: 0,
+            lines: 0,
+            has_failed: false,
+            whole: None,
+        }
+    }
+
+    /// Claude Code asks for such a reply when a stream has broken.
+    pub(super) fn expect_whole_reply(&mut self) {
+        self.whole = Some(Vec::new());
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) {
+        if let Some(body) = &mut self.whole {
+            self.text_bytes += bytes.len() as u64;
+            return body.extend_from_slice(bytes);
+        }
         let Some(decoder) = &mut self.decoder else { return };
         let mut deltas = Vec::new();
         // A stream that fails is the harness's to handle.
@@ -49,8 +69,11 @@ impl Meter {
     fn report(&mut self) {
         let Some(decoder) = self.decoder.take() else { return };
         let so_far = decoder.usage();
-        let usage = decoder.finish().map_or_else(|_| self.complete(so_far), |reply| reply.usage);
-        let _ = self.news.send(Event::Used(usage));
+        let reported = match &self.whole {
+            Some(body) => usage_in(body),
+            None => decoder.finish().ok().map(|reply| reply.usage),
+        };
+        let _ = self.news.send(Event::Used(reported.unwrap_or_else(|| self.complete(so_far))));
     }
 
     fn complete(&self, mut usage: Usage) -> Usage {
@@ -69,6 +92,19 @@ impl Drop for Meter {
     fn drop(&mut self) {
         self.report();
     }
+}
+
+/// Responses names no cached input in this way, so all of its input counts as uncached.
+fn usage_in(reply: &[u8]) -> Option<Usage> {
+    let reply = parse_object(reply)?;
+    let count = |name| reply["usage"][name].as_u64();
+    Some(Usage {
+        input_tokens: count("input_tokens")?,
+        cache_read_tokens: count("cache_read_input_tokens").unwrap_or_default(),
+        cache_write_tokens: count("cache_creation_input_tokens").unwrap_or_default(),
+        output_tokens: count("output_tokens")?,
+        reasoning_tokens: 0,
+    })
 }
 
 /// Roughly the tokens of a request, or of a part of one.

@@ -135,8 +135,11 @@ impl Gateway {
         }
     }
 
-    fn metered(&self, response: reqwest::Response, meter: Meter) -> Answer {
+    fn metered(&self, response: reqwest::Response, mut meter: Meter) -> Answer {
         let content_type = response.headers().get(CONTENT_TYPE).cloned();
+        if content_type.as_ref().is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
+            meter.expect_whole_reply();
+        }
         let silence = self.backend.providers.silence();
         let frames = stream::try_unfold(
             (response, meter, 0),

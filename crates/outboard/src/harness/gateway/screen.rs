@@ -1,7 +1,7 @@
 //! What a request from a sandbox may ask of a provider.
 
 use outboard_models::{Api, Model};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::json::{list, parse_object, text};
 
@@ -22,6 +22,8 @@ const DROPPED_FIELDS: [&str; 9] = [
     "prompt",
 ];
 
+const LOST_START: &str = "<notice>The start of this conversation was lost.</notice>";
+
 /// The body to send on, or why there is none.
 pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
     let mut request = parse_object(body)
@@ -34,6 +36,12 @@ pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
     }
     if model.api == Api::Responses {
         request["store"] = false.into();
+    }
+    // A harness that could not write its first lines to disk would be refused for ever after.
+    if let Some(Value::Array(messages)) = request.get_mut("messages")
+        && messages.first().is_some_and(|first| first["role"] != "user")
+    {
+        messages.insert(0, json!({"role": "user", "content": LOST_START}));
     }
     keep_callers_tools(&mut request);
     for name in ["messages", "input"] {

@@ -39,7 +39,6 @@ pub(in crate::rules) fn check(headers: &Headers, body: &Value) -> Checked<Conver
         max_tokens <= most,
         "max_tokens: {max_tokens} > {most}, which is the maximum allowed for {model}"
     );
-    fields::streams(body)?;
     let on_mismatch = match body.optional("thinking") {
         Some(thinking) => generation
             .check_thinking(headers, thinking, max_tokens)
@@ -54,6 +53,7 @@ pub(in crate::rules) fn check(headers: &Headers, body: &Value) -> Checked<Conver
 
     let mut conversation = Conversation::new(Api::Messages, model);
     conversation.max_output = Some(max_tokens);
+    conversation.wants_stream = body["stream"] == true;
     conversation.effort = generation.check_effort(body)?;
     conversation.wants_reasoning_text = generation.shows_thinking(body);
     let mut reader = Reader { conversation, pairing: Pairing::default(), on_mismatch, index: 0 };
@@ -129,7 +129,12 @@ impl Reader {
             self.pairing.settled(UNANSWERED)?;
         }
         let content = blocks(message, "content")?;
-        ensure!(!content.is_empty(), "content: all messages must have non-empty content");
+        // Claude Code sends such a message when it has only a setting to change.
+        let is_setting = message.optional("output_config").is_some();
+        ensure!(
+            !content.is_empty() || is_setting,
+            "content: all messages must have non-empty content"
+        );
         let before = self.conversation.prefix.hash();
         let mut position = 0;
         each("content", &content, |block| {

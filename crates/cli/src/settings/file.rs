@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use outboard::sandbox::{Kind, KubernetesSettings};
 use outboard::{Agent, Builder, McpSettings, ModelSettings, Outboard, ProviderSettings};
@@ -25,6 +27,7 @@ pub(super) struct ConfigFile {
     pub fx_module: Option<PathBuf>,
     pub default_sandbox: Kind,
     pub max_awake_sandboxes: Option<usize>,
+    pub model_timeout_seconds: Option<NonZeroU64>,
     pub port_url_template: Option<String>,
     pub server: ServerSettings,
     pub kubernetes: KubernetesSettings,
@@ -80,6 +83,9 @@ impl ConfigFile {
         }
         if let Some(path) = &self.fx_module {
             builder = builder.fx_module(path);
+        }
+        if let Some(seconds) = self.model_timeout_seconds {
+            builder = builder.model_timeout(Duration::from_secs(seconds.get()));
         }
         if let Some(count) = self.max_awake_sandboxes {
             builder = builder.max_awake_sandboxes(count);

@@ -2,6 +2,7 @@
 
 mod api;
 mod bench;
+mod chaos;
 mod dist;
 mod fixture;
 mod fuzz;
@@ -30,6 +31,7 @@ usage: cargo xtask COMMAND
   dist               make a release's archive in target/dist; --binary PATH takes one already built
   bench [PARTS]      measure the release build beside its peers
   fuzz [TARGET]      run the fuzz targets under libFuzzer, each for `--seconds N`
+  chaos [OPTIONS]    inject faults under traffic: --faults N, --seed N, --store NAME, --binary PATH
   wasm               build the engine as hosts/js/outboard-engine.wasm";
 
 fn main() -> ExitCode {
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
         ("test", _) => test::run,
         ("bench", _) => bench::run,
         ("fuzz", _) => fuzz::run,
+        ("chaos", _) => chaos::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
         ("api", []) => |_| api::check(),

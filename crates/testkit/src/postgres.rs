@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use crate::supplied;
 
@@ -79,7 +80,12 @@ impl PostgresServer {
     /// The same from the programs in `bin`, with `settings` as more lines of `postgresql.conf`.
     pub fn create_from(bin: &Path, settings: &str) -> io::Result<Self> {
         // `TMPDIR` may be closed to the server's user, and `/tmp` may be in memory, where syncing is free.
-        let folder = PathBuf::from(format!("/var/tmp/outboard-postgres-{:x}", random()));
+        Self::create_in("/var/tmp".as_ref(), bin, settings)
+    }
+
+    /// The same, with its files beneath `parent`.
+    pub fn create_in(parent: &Path, bin: &Path, settings: &str) -> io::Result<Self> {
+        let folder = parent.join(format!("outboard-postgres-{:x}", random()));
         DirBuilder::new().mode(0o700).create(&folder)?;
         let mut server = Self {
             bin: bin.to_owned(),
@@ -138,6 +144,17 @@ impl PostgresServer {
     #[track_caller]
     pub fn start(&self) {
         self.control(&["start"]).expect("PostgreSQL starts");
+    }
+
+    /// Waits until it answers, and starts it if it has given up, as it may on a full disk.
+    #[track_caller]
+    pub fn revive(&self) {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while let Err(error) = try_psql(&self.url(), "SELECT 1") {
+            // That is refused while it is still recovering by itself.
+            let started = self.control(&["start"]);
+            assert!(Instant::now() < deadline, "PostgreSQL does not answer: {error}; {started:?}");
+        }
     }
 
     /// Writes a file in its data folder, such as a key or `pg_hba.conf`.

@@ -114,16 +114,24 @@ pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
 /// Whether this test has network and mount namespaces of its own, with only loopback in them.
 /// If not, it is run again with those, and the caller has nothing left to do.
 async fn is_isolated() -> bool {
-    const MARK: &str = "OUTBOARD_TEST_ISOLATED";
-    if std::env::var_os(MARK).is_some() {
-        return true;
-    }
-    let test = std::thread::current().name().unwrap().to_owned();
-    let mut again = Command::new("unshare");
-    again.args(["--net", "--mount", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"]);
-    again.arg(std::env::current_exe().unwrap()).args(["--exact", &test]).env(MARK, "1");
+    let Some(mut again) = isolated(&[], "true") else { return true };
     assert!(succeed(&mut again).await.contains("1 passed"));
     false
+}
+
+/// What runs this test again in those and further `namespaces`, after `setup`; `None` if it is in them.
+fn isolated(namespaces: &[&str], setup: &str) -> Option<Command> {
+    const MARK: &str = "OUTBOARD_TEST_ISOLATED";
+    if std::env::var_os(MARK).is_some() {
+        return None;
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    // The shell stays, since as PID 1 it has orphans to reap.
+    let script = format!(r#"ip link set lo up && {setup} && "$@"; exit $?"#);
+    let mut again = Command::new("unshare");
+    again.args(["--net", "--mount"]).args(namespaces).args(["sh", "-c", &script, "sh"]);
+    again.arg(std::env::current_exe().unwrap()).args(["--exact", &test]).env(MARK, "1");
+    Some(again)
 }
 
 /// Runs a program that has time limits of its own, for as long as it takes, and returns its stdout.

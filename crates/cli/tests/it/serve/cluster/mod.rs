@@ -1,7 +1,6 @@
 //! Several servers on one PostgreSQL, each with a data folder of its own.
 
 mod any_node;
-mod chaos;
 mod takeover;
 
 use outboard_testkit::{Answer, Client, PostgresServer, Script, supplied};

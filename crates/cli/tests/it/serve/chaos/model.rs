@@ -1,0 +1,148 @@
+//! The model: it does as each message says, notes what it has heard, and fails on request.
+//!
+//! A message is `job 12.3 TASK`, for the third of session 12. Each command that the model gives
+//! has an id such as `12.3/0/457`: the job, the step within it, and a number that never repeats.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use outboard_testkit::{Answer, Conversation, ModelServer, Part, Role};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+pub(super) struct Model {
+    pub server: ModelServer,
+    mind: Arc<Mutex<Mind>>,
+}
+
+struct Mind {
+    random: fastrand::Rng,
+    commands: usize,
+    /// For each job, the most times that one request had it.
+    heard: BTreeMap<String, usize>,
+    mishaps: VecDeque<Mishap>,
+}
+
+struct Mishap {
+    spoil: Box<dyn FnOnce(Answer) -> Answer + Send>,
+    /// Is told whose request it was.
+    hit: oneshot::Sender<&'static str>,
+}
+
+impl Model {
+    pub(super) async fn start(seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        let mind = Mind { random, commands: 0, heard: BTreeMap::new(), mishaps: VecDeque::new() };
+        let mind = Arc::new(Mutex::new(mind));
+        let shared = mind.clone();
+        let script = move |conversation: &Conversation| shared.lock().answer(conversation);
+        Self { server: ModelServer::builder().keep_requests(false).start(script).await, mind }
+    }
+
+    /// Spoils the answer to the next request, and says whose that was.
+    pub(super) async fn spoil(
+        &self,
+        spoil: impl FnOnce(Answer) -> Answer + Send + 'static,
+    ) -> &'static str {
+        let (hit, was_hit) = oneshot::channel();
+        self.mind.lock().mishaps.push_back(Mishap { spoil: Box::new(spoil), hit });
+        was_hit.await.unwrap()
+    }
+
+    pub(super) fn take_heard(&self) -> BTreeMap<String, usize> {
+        std::mem::take(&mut self.mind.lock().heard)
+    }
+}
+
+impl Mind {
+    fn answer(&mut self, conversation: &Conversation) -> Answer {
+        let (mut jobs, mut step) = (Vec::new(), 0);
+        for message in &conversation.messages {
+            if message.role == Role::Assistant {
+                step += 1;
+                continue;
+            }
+            // A harness may put a steering message within a result.
+            let texts = message.parts.iter().filter_map(|part| match part {
+                Part::Text(text) => Some(text),
+                Part::Result(result) => Some(&result.output),
+                _ => None,
+            });
+            for job in texts.flat_map(|text| jobs_in(text)) {
+                jobs.push(job);
+                step = 0;
+            }
+        }
+        for (job, _) in &jobs {
+            let most = self.heard.entry((*job).to_owned()).or_default();
+            *most = jobs.iter().filter(|(other, _)| other == job).count().max(*most);
+        }
+        let Some(&(job, task)) = jobs.last() else { return Answer::text("There is no task.") };
+
+        let tools = conversation.tool_names();
+        let caller = match (tools.contains(&"Bash"), tools.contains(&"exec_command")) {
+            (true, _) => "Claude Code",
+            (_, true) => "Codex",
+            _ if job.ends_with(char::is_alphabetic) => "subagent",
+            _ => "native",
+        };
+        let answer = self.work(caller, job, task, step);
+        // A request that failed time after time would rightly end its turn.
+        match self.mishaps.pop_front_if(|_| conversation.attempt < 2) {
+            Some(Mishap { spoil, hit }) => {
+                let _ = hit.send(caller);
+                spoil(answer)
+            }
+            None => answer,
+        }
+    }
+
+    fn work(&mut self, caller: &str, job: &str, task: &str, step: usize) -> Answer {
+        self.commands += 1;
+        let id = format!("{job}/{step}/{}", self.commands);
+        // The name shows the host which commands are running.
+        let command = |role: &str, milliseconds: u32| {
+            let seconds = f64::from(milliseconds) / 1000.0;
+            let sleep = format!(r#"bash -c 'exec -a "chaos:{role}:{id}" sleep {seconds}'"#);
+            format!("echo {id} >> $WITNESS && {sleep} && echo ran {id}")
+        };
+        let shell = |milliseconds| {
+            let (command, hour) = (command(caller, milliseconds), 3_600_000);
+            match caller {
+                "Claude Code" => Answer::call("Bash", json!({"command": command, "timeout": hour})),
+                "Codex" => {
+                    Answer::call("exec_command", json!({"cmd": command, "yield_time_ms": hour}))
+                }
+                _ => Answer::call("exec", json!({"command": command, "timeout_seconds": 3600})),
+            }
+        };
+        let subagent = |name| json!({"task": format!("job {job}{name} run")});
+        match (task, step) {
+            ("run", 0 | 1) | ("spawn", 1) => shell(self.random.u32(0..600)),
+            ("spawn", 0) => {
+                let command = command("background", self.random.u32(100..1500));
+                Answer::call("spawn", json!({"command": command}))
+            }
+            ("delegate", 0) => {
+                Answer::call("subagent", subagent('a')).and_call("subagent", subagent('b'))
+            }
+            ("hang", 0) => shell(3_000_000),
+            _ => Answer::text(format!("Did {job}.")),
+        }
+    }
+}
+
+/// Each job in a text, with its task.
+pub(super) fn jobs_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split("job ").skip(1).filter_map(|rest| {
+        let (job, rest) = rest.split_once(' ')?;
+        let task = rest.split(|it: char| !it.is_alphabetic()).next()?;
+        job.starts_with(|it: char| it.is_ascii_digit()).then_some((job, task))
+    })
+}
+
+/// The id of a command that the model gave.
+pub(super) fn id_of(command: &str) -> Option<&str> {
+    command.split_once(" >> $WITNESS")?.0.rsplit(' ').next()
+}

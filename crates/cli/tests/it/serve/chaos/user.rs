@@ -1,0 +1,314 @@
+//! One user's session, from its first message to its deletion. Each request is repeated, with its
+//! key, until a server has answered it.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::rc::Rc;
+
+use outboard_testkit::Reply;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::backends::SILENCE;
+use super::judge::{self, Story};
+use super::site::{Outage, Site, append_to};
+use super::{census, processes, witness};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Persona {
+    pub harness: Harness,
+    pub in_docker: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Harness {
+    Native,
+    ClaudeCode,
+    Codex,
+}
+
+impl Persona {
+    pub(super) fn is_native(self) -> bool {
+        self.harness == Harness::Native
+    }
+
+    /// That of the part on which its sandbox rests.
+    fn outage(self, site: &Site) -> &Outage {
+        if self.in_docker { &site.outages.docker } else { &site.outages.disk }
+    }
+}
+
+pub(super) struct User<'a> {
+    site: &'a Site,
+    persona: Persona,
+    story: Story,
+    number: usize,
+    /// The session's.
+    path: String,
+    /// Whether the part on which its sandbox rests has failed since it began.
+    had_outage: Box<dyn Fn() -> bool + 'a>,
+    /// What it is waiting for.
+    doing: String,
+    /// Is told of each event.
+    progress: Rc<Notify>,
+}
+
+impl<'a> User<'a> {
+    pub(super) fn new(site: &'a Site, persona: Persona) -> Self {
+        site.sessions.update(|sessions| sessions + 1);
+        let had_outage = Box::new(persona.outage(site).watch());
+        let number = site.sessions.get();
+        let name = format!("{number} ({:?})", persona.harness);
+        let story = Story { name, is_native: persona.is_native(), ..Story::default() };
+        let (path, doing, progress) = Default::default();
+        Self { site, persona, story, number, path, had_outage, doing, progress }
+    }
+
+    /// Returns false if the session got stuck.
+    pub(super) async fn converse(mut self, is_calm: &Cell<bool>) -> bool {
+        // Containers and harnesses are dear to start.
+        let is_cheap = self.persona.is_native() && !self.persona.in_docker;
+        let episodes = self.site.pick(if is_cheap { 1..5 } else { 3..9 });
+        let mut is_well = self.open("run").await;
+        for _ in 0..episodes {
+            if is_well && !is_calm.get() {
+                is_well = self.patiently(Self::episode).await;
+            }
+        }
+        self.finish(is_well).await
+    }
+
+    /// Returns false if the session falls silent for too long, or goes round in circles.
+    async fn patiently(&mut self, work: impl AsyncFnOnce(&mut Self)) -> bool {
+        let (patience, progress) = (self.site.plan.patience, self.progress.clone());
+        let silence = async { while timeout(patience, progress.notified()).await.is_ok() {} };
+        tokio::select! {
+            done = timeout(4 * patience, work(self)) => done.is_ok(),
+            () = silence => false,
+        }
+    }
+
+    /// Makes the session, with its first message. Returns false if that got stuck.
+    pub(super) async fn open(&mut self, task: &str) -> bool {
+        self.patiently(async |user| user.create(task).await).await
+    }
+
+    async fn create(&mut self, task: &str) {
+        let (harness, model) = match self.persona.harness {
+            Harness::Native => {
+                let api = self.site.choose(outboard_testkit::Api::ALL).unwrap();
+                ("native", api.model())
+            }
+            Harness::ClaudeCode => ("claude-code", "anthropic/claude-sonnet-5-6"),
+            Harness::Codex => ("codex", "openai/gpt-5.5"),
+        };
+        let mut sandbox = witness::sandbox(self.persona.in_docker);
+        sandbox["idle_seconds"] = self.site.choose([1, 60]).into();
+        let job = self.next_job();
+        let message = format!("job {job} {task}");
+        let body =
+            json!({"harness": harness, "model": model, "sandbox": sandbox, "message": message});
+        let made = self.send("POST", "/v1/sessions", &job, &body, &[201]).await.json(201);
+        self.path = format!("/v1/sessions/{}", made["id"].as_str().unwrap());
+        self.story.sandbox = made["sandbox"]["id"].as_str().unwrap().to_owned();
+        writeln!(append_to(&self.site.logs.join(census::SANDBOXES)), "{}", self.story.sandbox)
+            .unwrap();
+        self.story.acknowledged.push(job);
+    }
+
+    async fn episode(&mut self) {
+        self.await_answers().await;
+        self.site.pause(0..300).await;
+        match self.site.pick(0..if self.persona.is_native() { 8 } else { 5 }) {
+            0 => self.say("run", "queue").await,
+            1 | 2 => {
+                self.say("run", "queue").await;
+                self.site.pause(0..600).await;
+                self.say("run", self.site.choose(["steer", "steer", "queue"]).unwrap()).await;
+            }
+            3 => self.cancel_a_command().await,
+            4 => {
+                // Some sandboxes fall asleep at about this time.
+                self.site.pause(700..1300).await;
+                self.say("run", "queue").await;
+            }
+            5 => self.say("spawn", "queue").await,
+            _ => self.say("delegate", "queue").await,
+        }
+        self.await_answers().await;
+    }
+
+    /// The command takes most of an hour, so a cancel that is lost leaves the session stuck.
+    async fn cancel_a_command(&mut self) {
+        self.say("hang", "queue").await;
+        let job = self.story.acknowledged.last().unwrap().clone();
+        self.follow("a command to cancel", |events| {
+            judge::after_message(events, &job)
+                .any(|event| event["type"] == "tool.started" || event["type"] == "turn.ended")
+        })
+        .await;
+        self.site.pause(0..400).await;
+        self.story.has_cancelled = true;
+        // After a 409 nobody knows whether it was stored, and the key is spent.
+        for attempt in 0.. {
+            let (path, key) = (format!("{}/cancel", self.path), format!("{job} cancel {attempt}"));
+            if self.send("POST", &path, &key, &json!({}), &[202, 409]).await.status == 202 {
+                break;
+            }
+        }
+        self.await_answers().await;
+        self.say("run", "queue").await;
+    }
+
+    async fn say(&mut self, task: &str, when_busy: &str) {
+        let (job, path) = (self.next_job(), format!("{}/messages", self.path));
+        let message = json!({"text": format!("job {job} {task}"), "when_busy": when_busy});
+        self.send("POST", &path, &job, &message, &[202]).await;
+        self.story.acknowledged.push(job);
+    }
+
+    fn next_job(&self) -> String {
+        format!("{}.{}", self.number, self.story.acknowledged.len() + 1)
+    }
+
+    async fn await_answers(&mut self) {
+        let job = self.story.acknowledged.last().unwrap().clone();
+        self.follow(&format!("the end of the turn of {job}"), |events| {
+            judge::after_message(events, &job).any(|event| event["type"] == "turn.ended")
+        })
+        .await;
+    }
+
+    /// Waits for the session to come to rest, gathers its story and deletes it. Returns false if it got stuck.
+    pub(super) async fn finish(mut self, is_well: bool) -> bool {
+        let is_well = is_well && self.patiently(Self::wind_up).await;
+        if !is_well {
+            self.story.stuck = Some(std::mem::take(&mut self.doing));
+            self.story.events = self.story.seen.clone();
+            let _ = timeout(4 * SILENCE, self.gather()).await;
+        }
+        let had_outage = (self.had_outage)();
+        // Another harness has files of its own to write, and fails in its own ways.
+        self.story.had_no_room = had_outage && self.persona.is_native() && !self.persona.in_docker;
+        self.story.is_harmed = had_outage && !self.story.had_no_room || self.kills() > 0;
+        self.site.stories.borrow_mut().push(self.story);
+        is_well
+    }
+
+    fn kills(&self) -> usize {
+        self.site.harmed.borrow().iter().filter(|sandbox| **sandbox == self.story.sandbox).count()
+    }
+
+    /// A fault may cost a turn, but not the session: the first turn that is left in peace must work.
+    async fn try_again_if_failed(&mut self) {
+        let has_failed = |story: &Story| judge::last_ending(&story.seen) == Some("error");
+        while has_failed(&self.story) {
+            self.site.pause(200..400).await;
+            let (had_outage, kills) = (self.persona.outage(self.site).watch(), self.kills());
+            self.say("run", "queue").await;
+            self.await_answers().await;
+            if !had_outage() && self.kills() == kills {
+                return;
+            }
+        }
+    }
+
+    async fn wind_up(&mut self) {
+        self.await_answers().await;
+        self.try_again_if_failed().await;
+        self.follow("the exit of its background processes", |events| {
+            let count = |kind| events.iter().filter(|event| event["type"] == kind).count();
+            count("process.exited") >= count("process.started")
+        })
+        .await;
+        let (path, own) = (self.path.clone(), format!("{}.", self.number));
+        while self.get(&path).await["status"] != "idle" {
+            self.doing = "the status `idle`".into();
+            self.site.pause(50..100).await;
+        }
+        self.doing = "the end of a command whose call is over".into();
+        let is_own =
+            |it: processes::Process| it.command.is_some_and(|(_, id)| id.starts_with(&own));
+        while processes::all().into_iter().any(is_own) {
+            self.site.pause(50..100).await;
+        }
+        self.gather().await;
+        self.send("DELETE", &path, "", &Value::Null, &[204, 404]).await;
+    }
+
+    async fn gather(&mut self) {
+        let path = self.path.clone();
+        self.story.events = self.events_of(&path).await;
+        let id = path.trim_start_matches("/v1/sessions/");
+        for child in
+            self.get(&format!("/v1/sessions?parent={id}")).await["data"].as_array().unwrap()
+        {
+            let path = format!("/v1/sessions/{}", child["id"].as_str().unwrap());
+            let events = self.events_of(&path).await;
+            self.story.children.push(events);
+        }
+        self.site.witness.collect(self.persona.in_docker.then_some(&self.story.sandbox));
+    }
+
+    async fn events_of(&mut self, session: &str) -> Vec<Value> {
+        let page = self.get(&format!("{session}/events")).await;
+        page["data"].as_array().unwrap().clone()
+    }
+
+    /// Reads the session's events, over as many streams as it takes.
+    async fn follow(&mut self, what: &str, is_done: impl Fn(&[Value]) -> bool) {
+        what.clone_into(&mut self.doing);
+        let (site, path, seen) = (self.site, format!("{}/events", self.path), &mut self.story.seen);
+        while !is_done(seen) {
+            let last = seen.last().map(|event| event["seq"].as_u64().unwrap());
+            let Ok(Some(mut stream)) =
+                timeout(SILENCE, site.backends.any(site).try_stream(&path, last)).await
+            else {
+                site.pause(50..150).await;
+                continue;
+            };
+            while !is_done(seen)
+                && let Ok(Some((id, event))) = timeout(SILENCE, stream.next_if_unbroken()).await
+            {
+                if id.is_some() {
+                    seen.push(event);
+                    self.progress.notify_one();
+                }
+            }
+        }
+    }
+
+    async fn get(&mut self, path: &str) -> Value {
+        self.send("GET", path, "", &Value::Null, &[200]).await.json(200)
+    }
+
+    async fn send(
+        &mut self,
+        method: &str,
+        path: &str,
+        key: &str,
+        body: &Value,
+        due: &[u16],
+    ) -> Reply {
+        self.doing = format!("an answer to {method} {path}");
+        loop {
+            let mut request = self.site.backends.any(self.site).request(method, path);
+            if method == "POST" {
+                request = request.header("idempotency-key", key).json(body);
+            }
+            if let Ok(reply) = Reply::try_to(request.timeout(SILENCE)).await {
+                let told = format!("{method} {path}, which got {} {}", reply.status, reply.text());
+                match reply.status {
+                    status if due.contains(&status) => return reply,
+                    503 if !told.contains("No space left") => {}
+                    503 | 507 => self.site.refusals.update(|refusals| refusals + 1),
+                    424 if method == "DELETE" && (self.had_outage)() => {}
+                    _ => self.site.surprise(told.clone()),
+                }
+                self.doing = told;
+            }
+            self.site.pause(50..150).await;
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Which commands really ran. Each begins by writing its id to `$WITNESS`, which is read from the
+//! host, with no help from Outboard.
+//!
+//! For a local sandbox that is a named pipe, which works while the disk is full. A container
+//! has a file in its volume instead, since a mount would tie it to one node.
+
+use std::cell::RefCell;
+use std::fs::{self, File, Permissions};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use serde_json::{Value, json};
+
+use super::daemon;
+use super::site::ROOT;
+
+pub(super) struct Witness {
+    pipe: File,
+    /// A line for each run.
+    runs: RefCell<String>,
+}
+
+impl Witness {
+    pub(super) fn new() -> Self {
+        let path = format!("{ROOT}/witness/pipe");
+        fs::create_dir(format!("{ROOT}/witness")).unwrap();
+        rustix::fs::mkfifoat(CWD, &path, Mode::empty()).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o666)).unwrap();
+        let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let pipe = rustix::fs::open(&path, flags, Mode::empty()).unwrap().into();
+        Self { pipe, runs: RefCell::default() }
+    }
+
+    /// Takes in what has been written so far. A container's file is about to be deleted.
+    pub(super) fn collect(&self, container: Option<&str>) {
+        let mut runs = self.runs.borrow_mut();
+        let emptied = (&self.pipe).read_to_string(&mut runs).unwrap_err();
+        assert_eq!(emptied.kind(), std::io::ErrorKind::WouldBlock);
+        if let Some(sandbox) = container {
+            let file = daemon::workspace_of(sandbox).join("witness");
+            runs.push_str(&fs::read_to_string(file).unwrap_or_default());
+        }
+    }
+
+    pub(super) fn take(&self) -> Vec<String> {
+        self.collect(None);
+        self.runs.take().lines().map(str::to_owned).collect()
+    }
+}
+
+/// The settings of a sandbox whose commands are witnessed.
+pub(super) fn sandbox(in_docker: bool) -> Value {
+    if in_docker {
+        let env = json!({"WITNESS": "/workspace/witness"});
+        json!({"kind": "docker", "image": daemon::IMAGE, "network": "none", "env": env})
+    } else {
+        let mounts = json!([{"from": format!("{ROOT}/witness"), "to": "/witness"}]);
+        json!({"network": "none", "mounts": mounts, "env": {"WITNESS": "/witness/pipe"}})
+    }
+}

@@ -82,9 +82,7 @@ fn points_outside(part: &Value) -> bool {
         || !part["file_id"].is_null()
         || is_remote(&part["image_url"])
         || is_remote(&part["file_url"])
-        || inner.into_iter().any(|inner| {
-            list(inner).iter().any(points_outside) || inner.is_object() && points_outside(inner)
-        })
+        || inner.into_iter().chain(list(part)).filter(|it| !it.is_null()).any(points_outside)
 }
 
 #[cfg(test)]
@@ -95,11 +93,12 @@ mod tests {
     use crate::harness::fuzz::model;
 
     #[test]
-    fn a_url_is_refused_in_a_part_that_stands_alone_as_in_a_list() {
+    fn a_url_is_refused_whether_its_part_stands_alone_or_in_lists() {
         let page =
             json!({"type": "document", "source": {"type": "url", "url": "https://a.invalid/"}});
         for item in [
             json!({"type": "computer_call_output", "output": {"image_url": "https://a.invalid/"}}),
+            json!({"output": [[{"image_url": "https://a.invalid/"}]]}),
             json!({"content": [{"type": "web_fetch_tool_result", "content": {"content": page}}]}),
         ] {
             let body = json!({"model": "m", "input": [item]}).to_string();

@@ -4,8 +4,8 @@ use memchr::memmem;
 use serde::Deserialize;
 use serde::de::Error;
 
-/// Under this key, `serde_json::Value` parses a string as more JSON, with a new limit of depth.
-/// Nested, it overflows the stack. Other libraries turn on the feature that does this.
+/// Under this key, `serde_json::Value` parses a string as more JSON, which gets round every limit on
+/// depth and number of values. Other libraries turn on the feature that does this.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// `serde_json::from_slice`, safe for any input. Use it for all that Outboard did not write itself.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use outboard_sandbox::Sandboxes;
 
 use crate::backend::Backend;
+use crate::error::from_store;
 
 use crate::runtime::Seat;
 use crate::{
@@ -53,8 +54,14 @@ impl Outboard {
     }
 
     /// Deletes a sandbox and its files, even if it is on a node that is gone. A session gets a fresh one.
+    ///
+    /// It also finishes a deletion that failed. An id that names no sandbox is an error.
     pub async fn delete_sandbox(&self, id: &str) -> Result<(), Error> {
-        match self.0.sandboxes.get(id).await?.delete().await.map_err(Error::from) {
+        // One whose deletion failed is no longer shown, but still has its row.
+        if self.0.store.sandbox(id).await.map_err(from_store)?.is_none() {
+            return Err(outboard_sandbox::Error::NotFound(id.to_owned()).into());
+        }
+        match self.0.sandboxes.delete(id).await.map_err(Error::from) {
             Err(error) if error.code() == "node_gone" => {
                 cluster::give_up_sandbox(&self.0, id).await
             }

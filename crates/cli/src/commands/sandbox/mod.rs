@@ -167,8 +167,13 @@ impl Sandbox {
                     let id = find(all, name).await?.id().to_owned();
                     deleted.extend((!deleted.contains(&id)).then_some(id));
                 }
-                for id in &deleted {
-                    all.delete(id).await?;
+                for (done, id) in deleted.iter().enumerate() {
+                    if let Err(error) = all.delete(id).await {
+                        if done > 0 {
+                            terminal::show(&Deleted { deleted: deleted[..done].into() }, json)?;
+                        }
+                        return Err(error.into());
+                    }
                 }
                 terminal::show(&Deleted { deleted }, json)
             }

@@ -83,10 +83,11 @@ impl Bridge {
     }
 
     async fn query(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRecord>> {
-        let is_for_upkeep = !matches!(query, SandboxQuery::All { .. });
-        let rows = self.store.sandboxes(query).await.map_err(|error| refusal("", error))?;
-        // A record of a later release is left to that release, and must not hold up the others.
-        rows.iter().map(record_of).filter(|record| record.is_ok() || !is_for_upkeep).collect()
+        Ok(readable(&self.rows(query).await?).collect())
+    }
+
+    async fn rows(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRow>> {
+        self.store.sandboxes(query).await.map_err(|error| refusal("", error))
     }
 
     /// The sessions that share a sandbox, the root first.
@@ -172,7 +173,17 @@ impl Records for Bridge {
     }
 
     async fn list(&self, after: Option<&str>, limit: usize) -> sandbox::Result<Vec<SandboxRecord>> {
-        self.query(SandboxQuery::All { after: after.map(Into::into), limit }).await
+        let (mut records, mut after) = (Vec::new(), after.map(str::to_owned));
+        // A short page would be taken for the last.
+        loop {
+            let wanted = limit - records.len();
+            let mut rows = self.rows(SandboxQuery::All { after, limit: wanted }).await?;
+            records.extend(readable(&rows));
+            if records.len() == limit || rows.len() < wanted {
+                return Ok(records);
+            }
+            after = rows.pop().map(|row| row.id);
+        }
     }
 
     async fn active(&self) -> sandbox::Result<Vec<SandboxRecord>> {
@@ -273,6 +284,14 @@ pub(crate) fn row_of(record: &SandboxRecord, place: Option<String>) -> sandbox::
         place,
         body: serde_json::to_string(record)
             .map_err(|cause| sandbox::Error::Invalid(cause.to_string()))?,
+    })
+}
+
+/// A record of a later release is left to that release, and must not hold up the others.
+fn readable(rows: &[SandboxRow]) -> impl Iterator<Item = SandboxRecord> {
+    rows.iter().filter_map(|row| {
+        let skip = |error: &_| tracing::debug!(sandbox = row.id, %error, "skipping a record");
+        record_of(row).inspect_err(skip).ok()
     })
 }
 

@@ -210,3 +210,18 @@ async fn prices_that_are_added_to_the_config_count_against_the_budget_of_an_old_
     session.ask("hello").await.unwrap();
     assert_eq!(session.ask("hello").await.unwrap_err().code(), "cost_limit");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sandbox_of_a_later_release_is_left_out_of_lists_and_hides_no_other() {
+    let rig = Rig::new(Steps::new()).await;
+    let (sandboxes, mut ids) = (rig.outboard.sandboxes(), Vec::new());
+    for _ in 0..3 {
+        ids.push(sandboxes.create(Default::default()).await.unwrap().id().to_owned());
+    }
+    ids.sort();
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let upgrade = "UPDATE sandboxes SET body = json_set(body, '$.format', 999) WHERE id = ?1";
+    database.execute(upgrade, [ids.remove(0)]).unwrap();
+    let listed = sandboxes.list(None, 2).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.into_iter().map(|info| info.id)), ids);
+}

@@ -228,7 +228,29 @@ impl Route {
         // A copy is several times cheaper than parsing the host again.
         let mut url = self.base_url.clone();
         url.set_path(&[self.base_url.path().trim_end_matches('/'), path].concat());
-        url.set_query(query.or(self.base_url.query()));
+        let queries = Vec::from_iter(self.base_url.query().into_iter().chain(query)).join("&");
+        url.set_query(Some(queries.as_str()).filter(|queries| !queries.is_empty()));
         self.auth.iter().fold(self.client.post(url), |post, (name, value)| post.header(name, value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_goes_below_the_base_url_and_keeps_both_queries() {
+        for (base, target, whole) in [
+            ("http://a", "/v1/messages", "http://a/v1/messages"),
+            ("http://a/v1/", "/m/x%2Fy:go?alt=sse", "http://a/v1/m/x%2Fy:go?alt=sse"),
+            ("http://a/v1?version=2", "/go?alt=sse", "http://a/v1/go?version=2&alt=sse"),
+        ] {
+            let provider = Provider { base_url: Some(base.into()), ..presets().remove(0) };
+            let endpoint = Endpoint { provider, key: Some("key".into()), route: OnceLock::new() };
+            assert_eq!(
+                endpoint.route().unwrap().post(target).build().unwrap().url().as_str(),
+                whole
+            );
+        }
     }
 }

@@ -53,6 +53,12 @@ impl ApiError {
         }
     }
 
+    pub(crate) fn closing() -> Self {
+        let message =
+            "the server is stopping, so the rest of the output is lost; check what the command did";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "closing", message)
+    }
+
     pub(crate) fn internal() -> Self {
         let message = "the server failed on this request; its log has the cause";
         Error::new(ErrorKind::Internal, "internal", message).into()

@@ -65,10 +65,12 @@ impl<T> OrStream<T> {
         app: &App,
         items: impl Stream<Item = (Option<u64>, impl Serialize)> + Send + 'static,
     ) -> Result<Self> {
+        let items = items.take_until(app.draining.clone().cancelled_owned());
         Ok(Self::stream_at(app, app.open_stream()?, items))
     }
 
     /// Like [`Self::stream`], for work that must not begin without its place among the streams.
+    /// The items must end by themselves when the server stops.
     pub(crate) fn stream_at(
         app: &App,
         place: OwnedSemaphorePermit,
@@ -84,7 +86,7 @@ impl<T> OrStream<T> {
         });
         // Some proxies hold the headers back until the first byte of the body.
         let opening = stream::iter([sse::Event::default().comment("")]);
-        let events = opening.chain(events).take_until(app.draining.clone().cancelled_owned());
+        let events = opening.chain(events);
         let stream = Sse::new(events.map(Ok::<_, Infallible>))
             .keep_alive(KeepAlive::new().interval(app.limits.keep_alive));
         let unbuffered = [(HeaderName::from_static("x-accel-buffering"), "no")];

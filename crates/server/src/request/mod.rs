@@ -40,6 +40,9 @@ pub(crate) struct Streaming {
     pub last_id: Option<u64>,
 }
 
+/// Whether the client wants an event stream, where none can be resumed.
+pub(crate) struct WantsStream(pub bool);
+
 async fn path_parameter(parts: &mut Parts, index: usize) -> Result<String> {
     let parameters = RawPathParams::from_request_parts(parts, &()).await.ok();
     let value = parameters.and_then(|all| Some(all.iter().nth(index)?.1.to_owned()));
@@ -86,12 +89,20 @@ impl FromRequestParts<Shared> for Key {
     }
 }
 
-impl FromRequestParts<Shared> for Streaming {
+impl FromRequestParts<Shared> for WantsStream {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
         let mut accepted = parts.headers.get_all(header::ACCEPT).iter().flat_map(|v| v.to_str());
-        let wanted = accepted.any(|types| types.to_ascii_lowercase().contains("text/event-stream"));
+        Ok(Self(accepted.any(|types| types.to_ascii_lowercase().contains("text/event-stream"))))
+    }
+}
+
+impl FromRequestParts<Shared> for Streaming {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
+        let WantsStream(wanted) = WantsStream::from_request_parts(parts, app).await?;
         let last_id = parts.headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| {
             let id = id.to_str().ok().and_then(|id| id.parse().ok());
             id.ok_or_else(|| ApiError::invalid("`Last-Event-ID` must be the `id` of an event"))
@@ -105,6 +116,7 @@ impl Describe for InSandbox {}
 impl Describe for Id {}
 impl Describe for Item {}
 impl Describe for Key {}
+impl Describe for WantsStream {}
 
 impl Describe for Streaming {
     fn describe(operation: &mut Operation<'_>) {

@@ -14,7 +14,7 @@ use super::live_output::{self, Ending};
 use crate::app::State;
 use crate::error::{ApiError, Result};
 use crate::reply::{OrStream, Reply};
-use crate::request::{InSandbox, Item, Json, Key, Streaming};
+use crate::request::{InSandbox, Item, Json, Key, WantsStream};
 
 /// A command for a new shell: bash where there is one, else sh.
 #[derive(Deserialize, JsonSchema)]
@@ -65,7 +65,7 @@ pub(super) async fn exec(
     app: State,
     InSandbox(sandbox): InSandbox,
     Key(key): Key,
-    streaming: Streaming,
+    WantsStream(is_streamed): WantsStream,
     Json(body): Json<Exec>,
 ) -> Result<OrStream<ExecOutput>> {
     let mut exec = sandbox.exec(body.command);
@@ -84,7 +84,7 @@ pub(super) async fn exec(
     for (name, value) in body.env.unwrap_or_default() {
         exec = exec.env(name, value);
     }
-    if streaming.wanted {
+    if is_streamed {
         if key.is_some() {
             return Err(ApiError::invalid(
                 "a stream is not kept, so it cannot be repeated; leave out `Idempotency-Key` or `Accept`",

@@ -72,7 +72,14 @@ pub(super) async fn stream<T>(app: &App, exec: Exec<'static>) -> Result<OrStream
     // A refusal comes at once, and gets its status.
     let first = timeout(app.limits.keep_alive, events.next()).await.ok().flatten().transpose()?;
     let rest = events.map(|event| event.unwrap_or_else(|error| ExecEvent::Error(error.body())));
-    Ok(OrStream::stream_at(app, place, stream::iter(first).chain(rest).map(|event| (None, event))))
+    let rest = rest.take_until(app.draining.clone().cancelled_owned());
+    let cut_off = ExecEvent::Error(ApiError::closing().body());
+    let events = stream::iter(first).chain(rest).chain(stream::iter([cut_off]));
+    let through_the_last = events.scan(false, |is_over, event| {
+        let is_last = matches!(event, ExecEvent::Exit(_) | ExecEvent::Error(_));
+        ready((!std::mem::replace(is_over, is_last)).then_some((None, event)))
+    });
+    Ok(OrStream::stream_at(app, place, through_the_last))
 }
 
 fn writer(

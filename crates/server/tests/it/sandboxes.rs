@@ -149,3 +149,16 @@ async fn a_streamed_command_ends_with_its_exit_and_a_refused_one_gets_a_status()
     let keyed = exec(json!({"command": "true"})).header("idempotency-key", "once");
     Reply::to(keyed).await.refused(422, "cannot be repeated");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_streamed_command_that_a_stop_cuts_off_ends_with_an_error() {
+    let mut rig = Rig::plain().await;
+    let exec = rig.request("POST", &format!("{}/exec", rig.sandbox().await));
+    let body = json!({"command": "echo began; sleep 600"});
+    let response = exec.header("accept", "text/event-stream").json(&body).send().await.unwrap();
+    rig.stop().await;
+    let text = response.text().await.unwrap();
+    let last = text.lines().rev().find_map(|line| line.strip_prefix("data: ")).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(last).unwrap()["error"]["code"], "closing", "{text}");
+    rig.start().await;
+}

@@ -76,7 +76,7 @@ pub struct Written {
 }
 
 /// The result of an edit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Edited {
     /// How many matches were replaced.

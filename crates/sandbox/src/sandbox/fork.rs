@@ -60,7 +60,7 @@ impl Sandbox {
             let without = [self.mounts_in(&root, &from), fork.mounts_in(&root, &to)].concat();
             to.unpack(root.clone(), from.pack(root, without).await?).await?;
         }
-        if let Some(data) = self.outside_git_data().await {
+        if let Some(data) = self.outside_git_data().await? {
             data.copy(&from, &to, fork).await?;
         }
         Ok(())

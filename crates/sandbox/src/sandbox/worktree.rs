@@ -5,7 +5,7 @@
 use outboard_guest::protocol::Root;
 
 use super::Sandbox;
-use crate::{Result, machine::Live};
+use crate::{Error, Result, machine::Live};
 
 /// What worktrees share. The rest of the main repository's data is the state of its own checkout.
 const SHARED: [&str; 8] =
@@ -18,23 +18,38 @@ pub(super) struct GitData(Vec<(String, Vec<String>)>);
 
 impl Sandbox {
     /// `None` also if the data is not shown to this sandbox: then git does not work here either.
-    pub(super) async fn outside_git_data(&self) -> Option<GitData> {
-        self.cell.settings.dir.as_ref()?;
-        let pointer = self.read_text(".git").await.ok()?;
-        let own = pointer.strip_prefix("gitdir:")?.trim();
-        if !own.starts_with('/') && !own.starts_with("../") {
-            return None;
+    pub(super) async fn outside_git_data(&self) -> Result<Option<GitData>> {
+        if self.cell.settings.dir.is_none() {
+            return Ok(None);
         }
-        self.stat(format!("{own}/HEAD")).await.ok()?;
+        let pointer = if_there(self.read_text(".git").await)?.unwrap_or_default();
+        let own = pointer.strip_prefix("gitdir:").unwrap_or_default().trim();
+        let has =
+            async |name| if_there(self.stat(format!("{own}/{name}")).await).map(|it| it.is_some());
+        if !own.starts_with('/') && !own.starts_with("../") || !has("HEAD").await? {
+            return Ok(None);
+        }
         let mut layers = vec![(own.to_owned(), TIES.map(String::from).into())];
-        if self.stat(format!("{own}/commondir")).await.is_ok() {
+        if has("commondir").await? {
+            // Two stacks of reftables can't be laid over each other.
+            if has("reftable").await? {
+                return Ok(None);
+            }
             // It is `worktrees/NAME` in the main repository's data.
             let main = format!("{own}/../..");
-            let names = self.list_dir(&main).await.ok()?.items.into_iter().map(|entry| entry.name);
+            let names = self.list_dir(&main).await?.items.into_iter().map(|entry| entry.name);
             layers
                 .insert(0, (main, names.filter(|name| !SHARED.contains(&name.as_str())).collect()));
         }
-        Some(GitData(layers))
+        Ok(Some(GitData(layers)))
+    }
+}
+
+/// A connection that broke says nothing of the file.
+fn if_there<T>(found: Result<T>) -> Result<Option<T>> {
+    match found {
+        Err(Error::File { .. } | Error::TooLarge(_) | Error::Invalid(_)) => Ok(None),
+        found => found.map(Some),
     }
 }
 

@@ -11,7 +11,7 @@ use super::rig::Rig;
 #[test]
 fn the_openapi_document_matches_its_snapshot() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json");
-    check_snapshot(path, &Server::openapi()).unwrap_or_else(|changes| panic!("{changes}"));
+    check_snapshot(path, Server::openapi()).unwrap_or_else(|changes| panic!("{changes}"));
 }
 
 #[test]

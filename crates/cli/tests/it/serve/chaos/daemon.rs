@@ -20,8 +20,9 @@ pub(super) const IMAGE: &str = "chaos";
 /// Makes an image of a few of this machine's programs, which takes a moment where a whole system
 /// would take many seconds. `$1` is empty, or the `node_modules` with the harnesses.
 const MAKE_IMAGE: &str = r#"set -e
-mkdir -p image/bin image/etc image/tmp
-programs="/bin/bash /bin/sleep /bin/cat /usr/bin/env"
+mkdir -p image/bin image/etc
+mkdir -m 1777 image/tmp
+programs="/bin/bash /bin/sleep /bin/cat /bin/mkdir /bin/rm /usr/bin/env"
 [ -z "$1" ] || programs="$programs $(echo "$1"/@anthropic-ai/claude-code-linux-*64/claude \
     "$1"/@openai/codex-linux-*64/vendor/*/bin/codex)"
 cp $programs image/bin

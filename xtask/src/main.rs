@@ -11,6 +11,7 @@ mod layers;
 mod lint;
 mod needs;
 mod process;
+mod tally;
 mod test;
 mod wasm;
 
@@ -22,7 +23,8 @@ use anyhow::Result;
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments
+  test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments;
+                     with --no-skip, tests that this machine cannot run fail
   services           start the same, print its variables, and stay up until interrupted
   lint               check formatting, clippy, licences, the Rust API, ruff, mypy, Biome and tsc
   api                compare the public Rust API with its snapshots

@@ -1,21 +1,25 @@
 //! `cargo xtask test`.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::needs::Services;
 use crate::process::{self, Process};
+use crate::tally::Tally;
 
+/// Our own flag: a test that this machine cannot run fails.
+const NO_SKIP: &str = "--no-skip";
 const THREADS: &str = "RUST_TEST_THREADS";
 /// Many tests spend their time waiting for a pod, a container or a takeover.
 const FEWEST_THREADS: usize = 4;
 
-pub(crate) fn run(arguments: &[String]) -> Result<()> {
-    let arguments = cargo_arguments(arguments, process::is_root());
+pub(crate) fn run(given: &[String]) -> Result<()> {
+    let may_skip = !given.iter().any(|it| it == NO_SKIP);
+    let skips_root = may_skip && !process::is_root();
+    let arguments = cargo_arguments(given, skips_root);
     // Installing mostly waits for the network and the disk, so the build goes on beside it.
     let mut build = process::cargo();
     build.args(arguments.iter().take_while(|it| !matches!(**it, "--" | "--doc")));
@@ -24,46 +28,57 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     let services = Services::start()?;
     ensure!(build.wait()?.success(), "the tests did not build");
 
+    let excuses = if may_skip { services.unmet() } else { &[] };
+    let (output, writer) = std::io::pipe()?;
     let mut command = process::cargo();
     if crate::variable(THREADS).is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         command.env(THREADS, cores.max(FEWEST_THREADS).to_string());
     }
-    command.args(arguments).envs(services.variables()).stdout(Stdio::piped());
-    let mut cargo = Process::start(&mut command)?;
-    let stdout = cargo.child.stdout.take().expect("stdout is piped");
+    if !excuses.is_empty() {
+        command.stderr(writer.try_clone()?).env("CARGO_TERM_COLOR", "never");
+    }
+    let mut cargo =
+        Process::start(command.args(arguments).envs(services.variables()).stdout(writer))?;
+    // It holds the pipe open.
+    drop(command);
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
-        for line in BufReader::new(stdout).split(b'\n').map_while(Result::ok) {
-            let line = String::from_utf8_lossy(&line).into_owned();
-            let _ = writeln!(std::io::stdout(), "{line}");
-            let _ = sender.send(line);
+        for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+            let _ = sender.send(String::from_utf8_lossy(&line).into_owned());
         }
     });
-    let status = cargo.wait()?;
+    let mut tally = Tally::excusing(excuses);
+    let status = loop {
+        lines.try_iter().for_each(|line| show(tally.read(line)));
+        match cargo.child.try_wait()? {
+            Some(status) => break status,
+            None => process::pause()?,
+        }
+    };
     drop(cargo);
-
-    let mut tally = Tally::default();
     // A process that a test left behind may hold the pipe open.
     while let Ok(line) = lines.recv_timeout(Duration::from_secs(2)) {
-        tally.read(&line);
+        show(tally.read(line));
     }
-    for test in &tally.ignored {
-        println!("Not run (opt-in): {test}");
+
+    show(skips_root.then(|| "Not run (they need root): tests with `as_root` in their name".into()));
+    show(tally.summary());
+    if status.success() || tally.has_only_skips() {
+        return Ok(());
     }
-    if !process::is_root() {
-        println!("Not run (they need root): tests with `as_root` in their name");
-    }
-    for problem in services.problems() {
-        println!("Missing: {problem}");
-    }
-    println!("{} passed, {} failed, {} skipped", tally.passed, tally.failed, tally.ignored.len());
-    ensure!(status.success(), "the tests failed ({status})");
-    Ok(())
+    show(services.unmet().iter().map(|need| format!("Missing: {}: {}", need.name, need.cause)));
+    bail!("the tests failed ({status})")
 }
 
-fn cargo_arguments(given: &[String], is_root: bool) -> Vec<&str> {
-    let given: Vec<&str> = given.iter().map(String::as_str).collect();
+fn show(lines: impl IntoIterator<Item = String>) {
+    for line in lines {
+        let _ = writeln!(std::io::stdout(), "{line}");
+    }
+}
+
+fn cargo_arguments(given: &[String], skips_root: bool) -> Vec<&str> {
+    let given: Vec<&str> = given.iter().map(String::as_str).filter(|it| *it != NO_SKIP).collect();
     let (for_cargo, for_tests) =
         given.split_at(given.iter().position(|it| *it == "--").unwrap_or(given.len()));
     let names_package =
@@ -76,55 +91,30 @@ fn cargo_arguments(given: &[String], is_root: bool) -> Vec<&str> {
     arguments.extend(for_cargo);
     arguments.push("--");
     arguments.extend(for_tests.iter().skip(1));
-    if !is_root {
+    if skips_root {
         arguments.extend(["--skip", "as_root"]);
     }
     arguments
-}
-
-/// The totals of all test binaries.
-#[derive(Debug, Default, PartialEq)]
-struct Tally {
-    passed: u64,
-    failed: u64,
-    ignored: Vec<String>,
-}
-
-impl Tally {
-    fn read(&mut self, line: &str) {
-        if let Some(result) = line.strip_prefix("test result: ") {
-            let words: Vec<&str> = result.split(' ').collect();
-            let count = |label| {
-                words.windows(2).find(|pair| pair[1] == label).and_then(|pair| pair[0].parse().ok())
-            };
-            self.passed += count("passed;").unwrap_or(0);
-            self.failed += count("failed;").unwrap_or(0);
-        } else if let Some((name, reason)) =
-            line.strip_prefix("test ").and_then(|it| it.split_once(" ... ignored"))
-        {
-            self.ignored.push(format!("{name}{}", reason.replacen(", ", ": ", 1)));
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn command(given: &str, is_root: bool) -> String {
-        cargo_arguments(&given.split_whitespace().map(String::from).collect::<Vec<_>>(), is_root)
+    fn command(given: &str, skips_root: bool) -> String {
+        cargo_arguments(&given.split_whitespace().map(String::from).collect::<Vec<_>>(), skips_root)
             .join(" ")
     }
 
     #[test]
     fn the_whole_workspace_runs_unless_a_package_is_named() {
-        assert_eq!(command("", true), "test --workspace --all-features --no-fail-fast --");
+        assert_eq!(command("", false), "test --workspace --all-features --no-fail-fast --");
         assert_eq!(
-            command("-p xtask tally", true),
+            command("-p xtask tally", false),
             "test --all-features --no-fail-fast -p xtask tally --"
         );
         assert_eq!(
-            command("--workspace", true),
+            command("--workspace", false),
             "test --all-features --no-fail-fast --workspace --"
         );
     }
@@ -132,24 +122,16 @@ mod tests {
     #[test]
     fn an_ordinary_user_skips_the_tests_that_need_root() {
         assert!(
-            command("-- --nocapture", false)
+            command("-- --nocapture", true)
                 .ends_with("--no-fail-fast -- --nocapture --skip as_root")
         );
     }
 
     #[test]
-    fn totals_add_up_and_ignored_tests_keep_their_reasons() {
-        let mut tally = Tally::default();
-        tally.read("test live::works ... ignored, needs a key, and a network");
-        tally.read("test result: ok. 3 passed; 0 failed; 1 ignored; 0 measured; 0 filtered out; finished in 0.00s");
-        tally.read("test result: FAILED. 2 passed; 1 failed; 0 ignored; 0 measured; 0 filtered out; finished in 0.00s");
-        assert_eq!(
-            tally,
-            Tally {
-                passed: 5,
-                failed: 1,
-                ignored: vec!["live::works: needs a key, and a network".into()]
-            }
-        );
+    fn ci_skips_nothing() {
+        let script = std::fs::read_to_string(crate::root().join(".ci/run")).unwrap();
+        let mut runs = script.lines().filter(|line| line.contains("xtask test")).peekable();
+        assert!(runs.peek().is_some() && runs.all(|line| line.contains(NO_SKIP)), "{script}");
+        assert!(!command(NO_SKIP, false).contains("skip"));
     }
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::docker::docker;
-use super::{Services, cached, programs};
+use super::{Services, cached, node, programs};
 use crate::process;
 
 const PATH: &str = "OUTBOARD_TEST_BROWSER_PATH";
@@ -23,17 +23,21 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
     let path = match crate::variable(PATH) {
         Some(given) => given,
         None => {
-            let chromium = Path::new(services.supplied("OUTBOARD_TEST_CHROMIUM")?);
+            let chromium = Path::new(services.supplied("OUTBOARD_TEST_CHROMIUM", "Chromium")?);
             let folder = chromium.parent().context("OUTBOARD_TEST_CHROMIUM is no path")?;
             format!("{}:{}", modules()?.join(".bin").display(), folder.display())
         }
     };
     services.export(PATH, path);
+    Ok(())
+}
+
+pub(super) fn supply_image(services: &mut Services) -> Result<()> {
     let image = match crate::variable(IMAGE) {
         Some(given) => given,
         None => image(
-            services.supplied("OUTBOARD_TEST_DOCKER_HOST")?,
-            services.supplied("OUTBOARD_TEST_DOCKER_IMAGE")?,
+            services.supplied(super::docker::HOST, "Docker")?,
+            services.supplied("OUTBOARD_TEST_DOCKER_IMAGE", "Docker")?,
         )?,
     };
     services.export(IMAGE, image);
@@ -42,9 +46,7 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
 
 fn modules() -> Result<PathBuf> {
     let folder = cached("agent-browser", PACKAGE, |folder| {
-        let mut npm = Command::new(programs::require("npm", "npm")?);
-        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
-        process::run(npm.arg("--prefix").arg(folder).arg(PACKAGE))
+        process::run(node::npm("install")?.arg("--prefix").arg(folder).arg(PACKAGE))
     })?;
     Ok(folder.join("node_modules"))
 }

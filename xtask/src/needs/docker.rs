@@ -26,8 +26,8 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
             crate::variable("DOCKER_HOST").unwrap_or_else(|| "unix:///var/run/docker.sock".into())
         }
     };
-    process::output(docker(&host).arg("version")).with_context(|| {
-        format!("no daemon answers at {host}; set DOCKER_HOST, or run as root to have one started")
+    process::output(docker(&host).arg("version")).ok().with_context(|| {
+        format!("`docker version` gets no answer from {host}; set DOCKER_HOST, or run as root to have one started")
     })?;
     let image = crate::variable(IMAGE).map_or_else(|| docker_image::provide(&host), Ok)?;
     services.export(HOST, host);

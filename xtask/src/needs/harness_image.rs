@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Services, cached, docker_image, harnesses};
 use crate::process;
@@ -26,8 +26,8 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
     let image = match crate::variable(IMAGE) {
         Some(given) => given,
         None => {
-            let host = services.variables().find(|(name, _)| *name == super::docker::HOST);
-            docker_image::import(host.context("there is no Docker")?.1, TAG, &recipe(), root_tar)?
+            let host = services.supplied(super::docker::HOST, "Docker")?;
+            docker_image::import(host, TAG, &recipe(), root_tar)?
         }
     };
     services.export(IMAGE, image);

@@ -1,11 +1,10 @@
 //! Claude Code and Codex, from npm.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Services, cached, programs};
+use super::{Services, cached, node};
 use crate::process;
 
 const MODULES: &str = "OUTBOARD_TEST_HARNESSES";
@@ -25,9 +24,7 @@ pub(super) fn modules() -> Result<PathBuf> {
         return Ok(given.into());
     }
     let folder = cached("harnesses", &PACKAGES.join("\n"), |folder| {
-        let mut npm = Command::new(programs::require("npm", "npm")?);
-        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
-        process::run(npm.arg("--prefix").arg(folder).args(PACKAGES))
+        process::run(node::npm("install")?.arg("--prefix").arg(folder).args(PACKAGES))
     })?;
     Ok(folder.join("node_modules"))
 }

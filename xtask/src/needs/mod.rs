@@ -7,6 +7,7 @@ mod docker;
 mod docker_image;
 mod harness_image;
 mod harnesses;
+mod jq;
 mod kubernetes;
 pub(crate) mod libfuzzer;
 pub(crate) mod node;
@@ -27,42 +28,61 @@ use crate::process;
 /// Installs what is missing, starts what has to run, and exports its variables. It is quick the second time.
 type Supply = fn(&mut Services) -> Result<()>;
 
-const NEEDS: &[(&str, Supply)] = &[
-    ("git, curl and jq", programs::supply),
-    ("Python", python::supply),
-    ("Docker", docker::supply),
-    ("PostgreSQL", postgres::supply),
-    ("Node.js", node::supply),
-    ("Claude Code and Codex", harnesses::supply),
-    ("an image with Claude Code and Codex", harness_image::supply),
-    ("Chromium", chromium::supply),
-    ("Kubernetes", kubernetes::supply),
-    ("agent-browser, and an image with a browser", browser::supply),
-    ("Rust for WebAssembly", wasm_rust::supply),
+/// Each with how its variables start after `OUTBOARD_TEST_`. Tests that ask for one of those are skipped without it.
+const NEEDS: &[(&str, &[&str], Supply)] = &[
+    ("the system's programs", &[], programs::supply),
+    ("jq", &["JQ"], jq::supply),
+    ("Python", &["PYTHON"], python::supply),
+    ("Docker", &["DOCKER_"], docker::supply),
+    ("PostgreSQL", &["POSTGRES_"], postgres::supply),
+    ("Node.js", &["NODE"], node::supply),
+    ("Claude Code and Codex", &["HARNESSES"], harnesses::supply),
+    ("an image with Claude Code and Codex", &["HARNESS_IMAGE"], harness_image::supply),
+    ("Chromium", &["CHROMIUM"], chromium::supply),
+    ("Kubernetes", &["KUBE", "BACKEND_KUBECONFIG"], kubernetes::supply),
+    ("agent-browser", &["BROWSER_PATH"], browser::supply),
+    ("an image with a browser", &["BROWSER_IMAGE"], browser::supply_image),
+    ("Rust for WebAssembly", &["WASM_RUSTC"], wasm_rust::supply),
 ];
+
+/// A need that this machine cannot meet.
+#[derive(Clone)]
+pub(crate) struct Unmet {
+    pub(crate) name: &'static str,
+    pub(crate) variables: &'static [&'static str],
+    pub(crate) cause: String,
+}
+
+impl Unmet {
+    /// Whether a test's output has the complaint of `outboard_testkit::supplied` about it.
+    pub(crate) fn is_named_in(&self, output: &str) -> bool {
+        let complaint = |start| format!("this test needs OUTBOARD_TEST_{start}");
+        self.variables.iter().any(|start| output.contains(&complaint(start)))
+    }
+}
 
 /// All that was supplied. Dropping it stops what was started.
 #[derive(Default)]
 pub(crate) struct Services {
     variables: Vec<(&'static str, String)>,
     running: Vec<Box<dyn Any>>,
-    problems: Vec<String>,
+    unmet: Vec<Unmet>,
 }
 
 impl Services {
-    /// A need that can't be met is noted and passed over: the tests that have it will fail, and the rest can run.
+    /// A need that can't be met is noted and passed over, so that the other tests can run.
     pub(crate) fn start() -> Result<Self> {
         Self::start_some(|_| true)
     }
 
     pub(crate) fn start_some(is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut services = Self::default();
-        for (name, supply) in NEEDS.iter().filter(|(name, _)| is_wanted(name)) {
+        for &(name, variables, supply) in NEEDS.iter().filter(|(name, ..)| is_wanted(name)) {
             let supplied = supply(&mut services);
             ensure!(!process::interrupted(), "interrupted");
             if let Err(error) = supplied {
-                eprintln!("xtask: tests that need {name} will fail: {error:#}");
-                services.problems.push(format!("{name}: {error:#}"));
+                eprintln!("xtask: tests that need {name} cannot run: {error:#}");
+                services.unmet.push(Unmet { name, variables, cause: format!("{error:#}") });
             }
         }
         Ok(services)
@@ -72,8 +92,8 @@ impl Services {
         self.variables.iter().map(|(name, value)| (*name, value.as_str()))
     }
 
-    pub(crate) fn problems(&self) -> &[String] {
-        &self.problems
+    pub(crate) fn unmet(&self) -> &[Unmet] {
+        &self.unmet
     }
 
     fn export(&mut self, name: &'static str, value: impl ToString) {
@@ -81,9 +101,9 @@ impl Services {
     }
 
     /// The value that an earlier need exported.
-    fn supplied(&self, name: &str) -> Result<&str> {
+    fn supplied(&self, name: &str, need: &str) -> Result<&str> {
         let found = self.variables().find(|(exported, _)| *exported == name);
-        found.map(|(_, value)| value).with_context(|| format!("{name} could not be supplied"))
+        found.map(|(_, value)| value).with_context(|| format!("there is no {need}"))
     }
 
     /// Holds something that stops when dropped.

@@ -13,18 +13,40 @@ const NODE: &str = "OUTBOARD_TEST_NODE";
 const MODULES: &str = "OUTBOARD_TEST_NODE_MODULES";
 
 pub(super) fn supply(services: &mut Services) -> Result<()> {
-    let node = match crate::variable(NODE) {
-        Some(given) => given.into(),
-        None => programs::require("node", "nodejs")?,
-    };
+    let (node, modules) = (program()?, modules()?);
+    services.export(NODE, node.display());
+    services.export(MODULES, modules.display());
+    Ok(())
+}
+
+/// `npm install` or `npm ci`, quietly, and with no package's scripts.
+pub(super) fn npm(verb: &str) -> Result<Command> {
+    let node = program()?;
+    let beside = Some(node.with_file_name("npm")).filter(|npm| npm.is_file());
+    let mut npm = Command::new(beside.map_or_else(|| programs::require("npm", "npm"), Ok)?);
+    // npm is a script, and takes the first `node` that it finds.
+    let path = crate::variable("PATH").unwrap_or_default();
+    npm.env("PATH", format!("{}:{path}", node.with_file_name("").display()));
+    npm.args([verb, "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
+    Ok(npm)
+}
+
+fn program() -> Result<PathBuf> {
+    match crate::variable(NODE) {
+        Some(given) => Ok(given.into()),
+        None => system().or_else(|lack| programs::instead("node", "nodejs=24", &lack)),
+    }
+}
+
+/// The machine's own Node.js, if it is new enough and has npm.
+fn system() -> Result<PathBuf> {
+    let node = programs::require("node", "nodejs")?;
     let version = process::output(Command::new(&node).arg("--version"))?;
     let major = version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
     major
         .filter(|major: &u32| *major >= 20)
         .with_context(|| format!("Node.js is {version}; install 20 or later, or set {NODE}"))?;
-    services.export(NODE, node.display());
-    services.export(MODULES, modules()?.display());
-    Ok(())
+    programs::require("npm", "npm").map(|_| node)
 }
 
 /// The `node_modules` folder that holds the tools.
@@ -38,9 +60,7 @@ pub(crate) fn modules() -> Result<PathBuf> {
         for file in ["package.json", "package-lock.json"] {
             fs::copy(source.join(file), folder.join(file))?;
         }
-        let mut npm = Command::new(programs::require("npm", "npm")?);
-        npm.args(["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
-        process::run(npm.current_dir(folder))
+        process::run(npm("ci")?.current_dir(folder))
     })?;
     Ok(folder.join("node_modules"))
 }

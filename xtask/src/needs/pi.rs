@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
@@ -21,17 +20,7 @@ pub(crate) fn install() -> Result<(PathBuf, PathBuf)> {
     let source = crate::root().join("crates/bench/pi");
     let folder = cached("pi", &fs::read_to_string(source.join("package.json"))?, |folder| {
         fs::copy(source.join("package.json"), folder.join("package.json"))?;
-        let mut npm = Command::new(programs::require("npm", "npm")?);
-        process::run(
-            npm.args([
-                "install",
-                "--ignore-scripts",
-                "--no-audit",
-                "--no-fund",
-                "--loglevel=error",
-            ])
-            .current_dir(folder),
-        )
+        process::run(super::node::npm("install")?.current_dir(folder))
     })?;
     fs::copy(source.join("worker.mjs"), folder.join("worker.mjs"))?;
     Ok((node, folder))

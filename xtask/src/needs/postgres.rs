@@ -17,13 +17,11 @@ const SETTINGS: &str = "max_connections = 500\nfsync = off\nfull_page_writes = o
 pub(super) fn supply(services: &mut Services) -> Result<()> {
     let bin = match crate::variable(BIN).map(PathBuf::from).or_else(find) {
         Some(bin) => bin,
-        None => {
-            programs::install("postgresql")?;
-            find().context("the package postgresql did not bring `initdb`")?
-        }
+        None => match programs::install("postgresql") {
+            Ok(()) => find().context("the package postgresql did not bring `initdb`")?,
+            Err(lack) => programs::instead("initdb", "postgresql", &lack)?.with_file_name(""),
+        },
     };
-    // Tests of TLS make their certificates with it.
-    programs::require("openssl", "openssl")?;
     let url = match crate::variable(URL) {
         Some(url) => url,
         None => {

@@ -1,22 +1,27 @@
 //! Programs from the system's packages.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
 use super::Services;
 use crate::process;
 
 pub(super) fn supply(_: &mut Services) -> Result<()> {
-    require("git", "git")?;
-    require("jq", "jq")?;
+    // Tests run these in local sandboxes and with a bare `PATH`, so no copy in the cache would do.
+    for program in ["git", "curl", "openssl"] {
+        require(program, program)?;
+    }
+    if !Path::new("/usr/bin/python3").exists() {
+        install("python3")?;
+    }
     // Only tests that need root make a network namespace.
     if cfg!(target_os = "linux") && process::is_root() {
         require("ip", "iproute2")?;
     }
-    require("curl", "curl").map(drop)
+    Ok(())
 }
 
 /// The path of a program, after installing its Debian package if it is missing.
@@ -47,6 +52,12 @@ pub(super) fn install(package: &str) -> Result<()> {
     // One unreachable source fails the update, though the package may well come from another.
     UPDATE.call_once(|| drop(process::run(apt().arg("update"))));
     process::run(apt().args(["install", "--yes", "--no-install-recommends", package]))
+}
+
+/// The path of a program from a package of conda-forge, which needs no root. `lack` says why the system's will not do.
+pub(super) fn instead(program: &str, package: &str, lack: &Error) -> Result<PathBuf> {
+    let folder = from_conda(&format!("conda-{program}"), &[package.into()], &format!("{lack:#}"))?;
+    Ok(folder.join("bin").join(program))
 }
 
 /// A folder in the cache with these packages of conda-forge. `advice` says what to do without micromamba.

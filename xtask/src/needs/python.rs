@@ -19,20 +19,29 @@ pub(crate) fn interpreter() -> Result<PathBuf> {
     if let Some(given) = crate::variable(VARIABLE) {
         return Ok(given.into());
     }
-    let system = programs::require("python3", "python3")?;
+    let system = system().or_else(|lack| programs::instead("python3", "python=3.11", &lack))?;
     let requirements = crate::root().join("xtask/requirements.txt");
     let recipe = process::output(Command::new(&system).arg("--version"))?
         + &std::fs::read_to_string(&requirements)?;
     let environment = cached("python", &recipe, |folder| {
-        if process::output(Command::new(&system).args(["-c", "import ensurepip"])).is_err() {
-            programs::install("python3-venv")?;
-        }
         process::run(Command::new(&system).args(["-m", "venv"]).arg(folder))?;
         let mut pip = Command::new(folder.join("bin/python"));
         pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--requirement"])
             .arg(&requirements);
-        process::run(&mut pip)
-            .context("can't install the Python packages, which are pinned for Python 3.11 or later")
+        process::run(&mut pip).context("can't install the Python packages")
     })?;
     Ok(environment.join("bin/python"))
+}
+
+/// The machine's own Python, if the pinned packages can be installed with it.
+fn system() -> Result<PathBuf> {
+    let python = programs::require("python3", "python3")?;
+    let check = |code| process::output(Command::new(&python).args(["-c", code]));
+    check("import sys; assert sys.version_info >= (3, 11)")
+        .ok()
+        .context("install Python 3.11 or later")?;
+    if check("import ensurepip").is_err() {
+        programs::install("python3-venv")?;
+    }
+    Ok(python)
 }

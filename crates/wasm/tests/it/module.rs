@@ -15,10 +15,15 @@ use crate::rig::{Rig, orders};
 
 /// Built here, so that it is never stale and other crates' tests do not wait for it.
 static MODULE: LazyLock<PathBuf> = LazyLock::new(|| {
-    supplied("OUTBOARD_TEST_WASM_RUSTC");
     let mut cargo = Command::new(env!("CARGO"));
     printed(cargo.args(["xtask", "wasm"]).output().unwrap()).trim().into()
 });
+
+fn module() -> &'static Path {
+    // Outside the lock, which a panic would poison for the other tests.
+    supplied("OUTBOARD_TEST_WASM_RUSTC");
+    &MODULE
+}
 
 #[track_caller]
 fn printed(output: Output) -> String {
@@ -29,7 +34,7 @@ fn printed(output: Output) -> String {
 
 /// Node with no real key in its environment, for a script given from this crate's folder.
 fn node(script: &str, model: &ModelServer, folder: &Path) -> Command {
-    LazyLock::force(&MODULE);
+    module();
     let mut node = Command::new(supplied("OUTBOARD_TEST_NODE"));
     node.env_clear().envs(model.env()).current_dir(folder);
     node.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(script));
@@ -58,7 +63,7 @@ fn assert_like_native(api: Api, model: &ModelServer, report: &str) {
 
 #[test]
 fn the_module_is_under_half_of_2_27_megabytes() {
-    let size = fs::metadata(&*MODULE).unwrap().len();
+    let size = fs::metadata(module()).unwrap().len();
     assert!(size < 2_270_000 / 2, "it is {size} bytes");
 }
 

@@ -63,7 +63,3 @@ pub use crate::session::{
 pub use crate::stats::Stats;
 pub use crate::time::Timestamp;
 pub use crate::tool::{CallContext, Tool};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/library.md")]
-struct Manual;

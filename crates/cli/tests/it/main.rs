@@ -11,6 +11,7 @@ mod fx;
 mod help;
 #[cfg(feature = "kubernetes")]
 mod kubernetes_as_root;
+mod manual;
 mod mcp;
 mod projects;
 mod pty;

@@ -103,6 +103,50 @@ fn the_example_answers_and_remembers_its_last_run() {
     assert_eq!(model.last_request().user_texts(), ["Where is order 17?", "Refund it."]);
 }
 
+/// The one block of that language in the module's page.
+fn block(language: &str) -> &'static str {
+    let page = include_str!("../../../../docs/portable.md");
+    let blocks: Vec<_> = page.split(&format!("```{language}\n")).skip(1).collect();
+    assert_eq!(blocks.len(), 1, "a new {language} block needs a test");
+    blocks[0].split_once("```").unwrap().0
+}
+
+#[test]
+fn the_examples_in_the_docs_run() {
+    let script = orders().on("time", [Answer::call("clock", json!({})), Answer::echo()]);
+    let model = ModelServer::builder().start_blocking(script);
+    let folder = tempfile::tempdir().unwrap();
+    let hosts = module().ancestors().nth(2).unwrap();
+    std::os::unix::fs::symlink(hosts, folder.path().join("hosts")).unwrap();
+    let run = |script: &str, arguments: &[&str]| {
+        let script = folder.path().join(script);
+        printed(
+            node(script.to_str().unwrap(), &model, folder.path()).args(arguments).output().unwrap(),
+        )
+    };
+
+    let (build, command) = block("sh").split_once("\nANTHROPIC_API_KEY=… node ").unwrap();
+    let (script, prompt) = command.trim().split_once(' ').unwrap();
+    assert!(build.starts_with("cargo xtask wasm "));
+    assert!(run(script, &[prompt.trim_matches('"')]).contains("shipped"));
+
+    fs::remove_file(folder.path().join("orders.jsonl")).unwrap();
+    let to_the_stand_in = "const { fetch } = globalThis;
+        globalThis.fetch = (url, request) => fetch(process.env.ANTHROPIC_BASE_URL + new URL(url).pathname, request);";
+    let program = format!("{to_the_stand_in}\n{}console.log(reason, text, error);", block("js"));
+    fs::write(folder.path().join("block.mjs"), program).unwrap();
+    let last = run("block.mjs", &[]).lines().last().unwrap().to_owned();
+    assert!(last.starts_with("done ") && last.ends_with("Z\" null"), "{last}");
+    model.assert_sound();
+}
+
+#[test]
+fn the_request_in_the_docs_opens_a_session() {
+    let response = outboard_wasm::Instance::default().call(block("json").as_bytes(), b"");
+    let response: Value = serde_json::from_slice(&response.json).unwrap();
+    assert_eq!(response["result"]["events"][0]["type"], "session.created", "{response}");
+}
+
 #[test]
 fn the_javascript_host_passes_its_own_tests() {
     let quoted = json!({"error": {"message": format!("Bad key {}.", ModelServer::KEY)}});

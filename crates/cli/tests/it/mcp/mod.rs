@@ -117,13 +117,13 @@ async fn its_end_stops_the_calls_and_removes_only_a_sandbox_of_its_own() {
     .await;
 }
 
-struct Peer {
+pub(crate) struct Peer {
     child: Child,
     replies: Lines<BufReader<ChildStdout>>,
 }
 
 impl Peer {
-    fn start(rig: &Rig, flags: &[&str]) -> Self {
+    pub(crate) fn start(rig: &Rig, flags: &[&str]) -> Self {
         let mut child = rig.command(["mcp"]).args(flags).stdin(Stdio::piped()).spawn().unwrap();
         Self { replies: BufReader::new(child.stdout.take().unwrap()).lines(), child }
     }
@@ -142,13 +142,13 @@ impl Peer {
         self.say(request.to_string().as_bytes()).await;
     }
 
-    async fn ask(&mut self, method: &str, params: Value) -> Value {
+    pub(crate) async fn ask(&mut self, method: &str, params: Value) -> Value {
         self.request(method, params).await;
         self.hear().await
     }
 
     /// Closes its stdin, and waits for it.
-    async fn end(mut self) -> Ran {
+    pub(crate) async fn end(mut self) -> Ran {
         drop(self.child.stdin.take());
         Ran::of(self.child).await
     }

@@ -10,7 +10,6 @@ mod lifecycle;
 mod mcp_servers;
 mod resources;
 mod start;
-mod walk_through;
 mod whole_paths;
 
 use std::fs;

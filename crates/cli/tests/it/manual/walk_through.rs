@@ -1,12 +1,19 @@
-use outboard_testkit::{Answer, Conversation};
+//! The walk-through of the HTTP API.
+
+use outboard_testkit::{Answer, Conversation, supplied};
 use serde_json::{Value, json};
 
-use super::Served;
-use crate::rig::{Ran, Rig, patiently};
+use super::{Example, rig};
+use crate::rig::{Ran, patiently};
+use crate::serve::Served;
 
-#[tokio::test]
-async fn the_walk_through_in_the_docs_runs() {
-    let mut rig = Rig::new(|conversation: &Conversation| match conversation.replies() {
+examples! {
+    a_session_is_streamed_steered_and_cancelled: "sh" in "docs/api.md#a-walk-through",
+}
+
+async fn a_session_is_streamed_steered_and_cancelled(example: Example) {
+    let example = example.with("jq ", &format!("'{}' ", supplied("OUTBOARD_TEST_JQ")));
+    let mut rig = rig(|conversation: &Conversation| match conversation.replies() {
         0 => Answer::call("exec", json!({"command": "until [ -e steered ]; do sleep 0.05; done"})),
         1 => Answer::call("exec", json!({"command": "sleep 600"})),
         _ => Answer::text("The tests pass."),
@@ -15,11 +22,7 @@ async fn the_walk_through_in_the_docs_runs() {
     let server = Served::start(&rig).await;
     rig.set("OUTBOARD_URL", &server.url);
     rig.set("OUTBOARD_TOKEN", &server.token);
-    let page = include_str!("../../../../../docs/api.md");
-    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let script: String = blocks.collect();
-    let shell =
-        rig.program("bash".as_ref()).args(["-euo", "pipefail", "-c", &script]).spawn().unwrap();
+    let shell = example.start(&rig);
 
     // The first command ends only once the steering message has been taken.
     let release = async {

@@ -74,6 +74,14 @@ impl Rig {
     /// With no stdin, and with stdout and stderr piped. It is killed when it is dropped.
     pub(crate) fn command<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_outboard").as_ref());
+        let mut arguments = arguments.into_iter().peekable();
+        // An ordinary user may have no cgroup, and the warning of that would be in every stderr.
+        if !rustix::process::geteuid().is_root()
+            && arguments.peek().is_none_or(|name| !["serve", "demo"].contains(name))
+            && self.variables.iter().all(|(name, _)| name != "OUTBOARD_LOG")
+        {
+            command.env("OUTBOARD_LOG", "warn,outboard_sandbox::drivers::local::caps=off");
+        }
         command.args(arguments);
         command
     }

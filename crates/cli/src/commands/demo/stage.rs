@@ -13,6 +13,7 @@ use tokio::process::{Child, ChildStdout, Command};
 
 use super::model::{Script, ScriptedModel};
 use crate::failure::Failure;
+use crate::settings::variable;
 use crate::terminal::{self, Line, Style};
 use crate::turn::{Detail, Narrator};
 
@@ -61,6 +62,8 @@ impl Stage {
         for name in ["OUTBOARD_URL", "OUTBOARD_MODEL", "OUTBOARD_DATABASE_URL"] {
             command.env_remove(name);
         }
+        // Each backend would repeat its warnings, such as that this machine lacks some caps.
+        command.env("OUTBOARD_LOG", variable("OUTBOARD_LOG").as_deref().unwrap_or("error"));
         // In a group of its own, Ctrl-C reaches only the demo, which then cleans up.
         command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0).kill_on_drop(true);
         self.model.take_first_request();

@@ -103,7 +103,7 @@ async fn the_server_says_where_it_is(example: Example) {
         .with("7700", "…")
         .with("/home/you", rig.path("home").to_str().unwrap());
     let mut terminal = Terminal::start(rig.command(example.arguments()));
-    terminal.expect("#token=ob_").await;
+    terminal.expect("#code=ob_").await;
     terminal.child.start_kill().unwrap();
     example.assert_shown_in(&terminal.end().await.1);
 }

@@ -87,6 +87,8 @@ impl Tally {
         let [passed, failed] = ["passed;", "failed;"].map(|it| result.map_or(0, |r| count(r, it)));
         let (mut shown, mut skipped) = (Vec::new(), 0);
         let text = report.join("\n");
+        // The report ends with a list of names, in which the skipped tests are too.
+        let text = text.rsplit_once("\nfailures:\n").map_or(&*text, |(sections, _)| sections);
         for name in stopped {
             let heading = format!("---- {name} stdout ----");
             let sections = text.split(&heading).skip(1);
@@ -166,8 +168,9 @@ mod tests {
     fn a_real_failure_beside_a_skip_still_fails() {
         for other in ["2 + 2 is 5", "this test needs OUTBOARD_TEST_PYTHON: run it with"] {
             let mut tally = without_docker();
-            let shown = shown(&mut tally, &[other, LACKS_DOCKER]);
-            assert!(shown.contains("t0 ... FAILED") && shown.contains(other), "{shown}");
+            let shown = shown(&mut tally, &[LACKS_DOCKER, other]);
+            assert!(shown.contains("t1 ... FAILED") && shown.contains(other), "{shown}");
+            assert_eq!(shown.matches("t0").count(), 1, "{shown}");
             assert!(!tally.has_only_skips());
             assert_eq!(tally.summary()[1], "1 passed, 1 failed, 1 skipped, 0 opt-in");
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use outboard_sandbox::Awake;
 use outboard_store::{self as store, Change, Status, Write};
 use tracing::Instrument;
 
@@ -35,6 +36,8 @@ pub(super) struct Desk {
     pub panic: Option<String>,
     /// A write that failed. Going on without it would mean asking the model again, at each try.
     unsaved: Option<Write>,
+    /// Keeps the boot that a dropped runner's calls were started on, for the next to send them to.
+    awake: Vec<Awake>,
 }
 
 pub(super) fn supervise(
@@ -52,6 +55,7 @@ pub(super) fn supervise(
         held: None,
         panic: None,
         unsaved: None,
+        awake: Vec::new(),
     };
     let supervised = async move {
         if let Err(error) = desk.keep_going(birth).await {
@@ -83,6 +87,7 @@ impl Desk {
                 };
                 let outcome = runner.run(self).await;
                 self.unsaved = runner.journal.take_unsaved();
+                self.awake.extend(runner.calls.open.values_mut().filter_map(|it| it.awake.take()));
                 outcome
             };
             match AssertUnwindSafe(attempt).catch_unwind().await {

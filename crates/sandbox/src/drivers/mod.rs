@@ -161,6 +161,15 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    /// For a start that may have made something. `Unavailable` would say that nothing is left to remove.
+    #[cfg(any(feature = "docker", feature = "kubernetes"))]
+    fn midway(&self, error: crate::Error) -> crate::Error {
+        match error {
+            crate::Error::Unavailable(why) if self.fresh => crate::Error::StartFailed(why),
+            error => error,
+        }
+    }
+
     /// A new sandbox without a record, for a check.
     #[cfg(any(target_os = "linux", feature = "kubernetes"))]
     fn trial(settings: Resolved) -> Self {

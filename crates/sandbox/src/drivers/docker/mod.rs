@@ -79,37 +79,12 @@ impl Driver for Docker {
         }
         host_folders::check(&self.site, settings)?;
 
-        let name = spec::container_name(&target.id);
         if target.fresh {
             // A crash may have cut an earlier attempt short, and a lost sandbox leaves its volumes.
             self.destroy(target).await?;
-            self.hold_placeholder(target)?;
-            create::create(api, &self.site, target, guest, progress).await?;
-        } else {
-            self.hold_placeholder(target)?;
-            if !has_usable_container(api, &name).await? {
-                check_volumes(api, target).await?;
-                create::create(api, &self.site, target, guest, progress).await?;
-            } else if target.instance.as_deref() != Some(guest.digest) {
-                create::upload(api, &name, spec::OWN, &[Item::File("guest", guest.bytes)]).await?;
-            }
         }
-        let started = api.post(&format!("/containers/{name}/start"), Body::None).await?;
-        started.done("start the container")?;
-
-        let reason = match relay::open(api, &name).await? {
-            Relay::Open(pipe) => {
-                // Stored so that a wake can tell whether the volume holds this version's guest.
-                let instance = Some(guest.digest.to_owned());
-                return Ok(Started { connection: Connection::Pipe(pipe), instance });
-            }
-            Relay::NotRunning => "its first process ended".to_owned(),
-            Relay::Failed(reason) => reason,
-        };
-        let last_words = relay::last_words(api, &name).await;
-        Err(Error::StartFailed(format!(
-            "{reason}. {last_words} Check that `memory_mb` and `pids` leave room, and `user` and `image`"
-        )))
+        self.hold_placeholder(target)?;
+        boot(api, &self.site, target, guest, progress).await.map_err(|error| target.midway(error))
     }
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
@@ -180,6 +155,40 @@ impl Driver for Docker {
     async fn diagnose(&self) -> Vec<Diagnosis> {
         diagnose::diagnose(self.api().await).await
     }
+}
+
+async fn boot(
+    api: &Api,
+    site: &Site,
+    target: &Target,
+    guest: GuestProgram,
+    progress: image::Report<'_>,
+) -> Result<Started> {
+    let name = spec::container_name(&target.id);
+    if target.fresh {
+        create::create(api, site, target, guest, progress).await?;
+    } else if !has_usable_container(api, &name).await? {
+        check_volumes(api, target).await?;
+        create::create(api, site, target, guest, progress).await?;
+    } else if target.instance.as_deref() != Some(guest.digest) {
+        create::upload(api, &name, spec::OWN, &[Item::File("guest", guest.bytes)]).await?;
+    }
+    let started = api.post(&format!("/containers/{name}/start"), Body::None).await?;
+    started.done("start the container")?;
+
+    let reason = match relay::open(api, &name).await? {
+        Relay::Open(pipe) => {
+            // Stored so that a wake can tell whether the volume holds this version's guest.
+            let instance = Some(guest.digest.to_owned());
+            return Ok(Started { connection: Connection::Pipe(pipe), instance });
+        }
+        Relay::NotRunning => "its first process ended".to_owned(),
+        Relay::Failed(reason) => reason,
+    };
+    let last_words = relay::last_words(api, &name).await;
+    Err(Error::StartFailed(format!(
+        "{reason}. {last_words} Check that `memory_mb` and `pids` leave room, and `user` and `image`"
+    )))
 }
 
 /// Removes a container that cannot start because a part of `dir` that it mounts is gone.

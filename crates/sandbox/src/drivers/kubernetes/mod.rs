@@ -92,11 +92,7 @@ impl Driver for Kubernetes {
             let instance = Some(objects::instance(&pod, &claim, &cluster));
             Ok(Started { connection: Connection::Pipe(pipe), instance })
         };
-        boot.await.map_err(|error| match error {
-            // The caller would take it that nothing was made, and the claim would stay for ever.
-            Error::Unavailable(why) if target.fresh => Error::StartFailed(why),
-            error => error,
-        })
+        boot.await.map_err(|error| target.midway(error))
     }
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {

@@ -1,6 +1,6 @@
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering},
+    atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use outboard_sandbox::{Error, Health, Kind};
@@ -53,7 +53,8 @@ async fn files_survive_all_but_the_removal_of_their_volume() {
 }
 
 /// Passes TCP on to the daemon, but loses the answer to the first create. Also counts the creates.
-async fn lossy_way_to_the_daemon() -> (String, Arc<AtomicUsize>) {
+/// After that it passes on nothing for as long as `stays_away` is set.
+async fn lossy_way_to_the_daemon(stays_away: Arc<AtomicBool>) -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (host, creates) =
         (format!("tcp://{}", listener.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
@@ -61,6 +62,9 @@ async fn lossy_way_to_the_daemon() -> (String, Arc<AtomicUsize>) {
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
             let creates = counted.clone();
+            if creates.load(Ordering::SeqCst) > 0 && stays_away.load(Ordering::SeqCst) {
+                continue;
+            }
             tokio::spawn(async move {
                 let socket = supplied("OUTBOARD_TEST_DOCKER_HOST").replace("unix://", "");
                 let mut daemon = UnixStream::connect(socket).await?;
@@ -89,7 +93,7 @@ async fn lossy_way_to_the_daemon() -> (String, Arc<AtomicUsize>) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn over_tcp_a_create_whose_answer_is_lost_is_undone_and_not_repeated() {
-    let (host, creates) = lossy_way_to_the_daemon().await;
+    let (host, creates) = lossy_way_to_the_daemon(Arc::default()).await;
     let backend = Backend::at(&host);
     let error = backend.failure(config()).await;
     assert!(error.contains("did not answer"), "{error}");
@@ -98,4 +102,16 @@ async fn over_tcp_a_create_whose_answer_is_lost_is_undone_and_not_repeated() {
     assert_eq!(run(&backend.create(config()).await, "echo remote").await, "remote");
     let error = backend.failure(config().mount("/usr/share", "/share")).await;
     assert!(error.contains("over TCP"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_daemon_made_before_it_went_away_is_removed_with_the_sandbox() {
+    let is_away = Arc::new(AtomicBool::new(true));
+    let backend = Backend::at(&lossy_way_to_the_daemon(is_away.clone()).await.0);
+    let sandbox = backend.create(config()).await;
+    sandbox.exec("true").await.unwrap_err();
+    assert_ne!(traces(&sandbox), "");
+    is_away.store(false, Ordering::SeqCst);
+    sandbox.delete().await.unwrap();
+    assert_eq!(traces(&sandbox), "");
 }

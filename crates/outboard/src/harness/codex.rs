@@ -8,8 +8,13 @@ use super::json::{list, short, text};
 use super::protocol::{Launch, Lines, Memory, Protocol, Said, Script, Wish};
 use crate::DeltaKind;
 
-// Its own sandbox cannot start inside ours. The rest keeps it from calling anything but the gateway.
-const SCRIPT: &str = r#"mkdir -p "${CODEX_HOME:-$HOME/.codex}"
+// Killed in its first start, it leaves a lock in its index that stops the next ones, so an index of no
+// threads is removed. Its own sandbox cannot start inside ours. The rest keeps it from calling
+// anything but the gateway.
+const SCRIPT: &str = r#"home="${CODEX_HOME:-$HOME/.codex}"
+mkdir -p "$home"
+set -- "$home"/sessions/*
+[ -e "$1" ] || rm -f "$home"/state_*.sqlite*
 exec codex app-server -c 'model_provider="outboard"' \
   -c "model_providers.outboard={name=\"outboard\",base_url=\"$GATEWAY/v1\",wire_api=\"responses\"}" \
   -c 'approval_policy="never"' -c 'sandbox_mode="danger-full-access"' \

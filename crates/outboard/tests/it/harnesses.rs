@@ -206,6 +206,22 @@ async fn a_session_goes_on_when_a_full_disk_has_damaged_the_harnesss_record_of_i
 }
 
 #[tokio::test]
+async fn codex_starts_although_it_was_killed_while_it_made_its_index() {
+    let rig = rig(Steps::new()).await;
+    let session = rig.session(local(Harness::Codex)).await;
+    soon(session.ask("first")).await.unwrap();
+    session.sandbox().await.unwrap().sleep().await.unwrap();
+    let lock = "import sqlite3, sys, time; index = sqlite3.connect(sys.argv[1]); \
+        index.execute('UPDATE backfill_state SET status = ?, updated_at = ?', \
+        ('running', int(time.time()))); index.commit()";
+    let as_if_killed =
+        format!("cd ~/.codex && rm -r sessions && python3 -c \"{lock}\" state_*.sqlite");
+    sh(&session, &as_if_killed).await;
+    assert_eq!(soon(session.ask("again")).await.unwrap(), "Done.");
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limits() {
     let ask = |model: &str, content: Value| {
         let body = json!({"model": model, "max_tokens": 99, "stream": true,

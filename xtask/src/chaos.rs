@@ -31,7 +31,8 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     })?;
     for (number, store) in stores.iter().enumerate() {
         let mut test = cargo();
-        test.args(["test", "--package", "outboard-cli", "--test", "it", "--"]);
+        // As `cargo xtask test` builds them, so that nothing is built twice.
+        test.args(["test", "--workspace", "--all-features", "--test", "it", "--"]);
         test.args(["--nocapture", &format!("chaos::as_root_on_{store}")]);
         test.envs(services.variables()).env("OUTBOARD_TEST_SEED", seed.to_string());
         test.envs(binary.iter().map(|binary| ("OUTBOARD_CHAOS_BINARY", binary)));

@@ -22,7 +22,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("wasm", &["engine", "models"]),
     ("fuzz", &[]),
     ("testkit", &[]),
-    ("bench", &["outboard", "testkit"]),
+    ("bench", &["outboard", "repo", "testkit"]),
 ];
 
 /// The loop must run anywhere, so it may use nothing that knows sockets, clocks or chance.

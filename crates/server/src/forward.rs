@@ -20,6 +20,8 @@ pub(crate) const FORWARDED: &str = "outboard-forwarded";
 
 /// Long enough for a node that has just died to be known dead.
 const PATIENCE: Duration = Duration::from_secs(8);
+/// A server that is starting has no address for a moment. A program that embeds the library never has one.
+const STARTING: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -33,20 +35,29 @@ pub(crate) async fn forward(app: State, mut request: Request, next: Next) -> Res
     let id = request.uri().path().split('/').nth(3).unwrap_or_default();
     let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned();
 
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     let (address, stream) = loop {
         let address = match cluster.node_for(&id).await {
             Ok(Some(address)) if need != Need::Database => address,
-            Ok(_) => return Ok(next.run(request).await),
-            Err(error) if need.does_without(&error) => return Ok(next.run(request).await),
-            Err(error) => return Err(error.into()),
+            Ok(_) => return need.answered_here(next.run(request).await),
+            Err(error)
+                if error.code() == "owned"
+                    && need != Need::Database
+                    && began.elapsed() < STARTING =>
+            {
+                sleep(RETRY_PAUSE).await;
+                continue;
+            }
+            Err(error) if !need.does_without(&error) => return Err(error.into()),
+            Err(error) if error.code() == "owned" => return Ok(next.run(request).await),
+            Err(_) => return need.answered_here(next.run(request).await),
         };
         if request.headers().contains_key(FORWARDED) {
             return Err(unreachable(&address, "the request came to a node that does not hold it"));
         }
         match connect(&address).await {
             Ok(stream) => break (address, stream),
-            Err(cause) if Instant::now() >= deadline => return Err(unreachable(&address, cause)),
+            Err(cause) if began.elapsed() >= PATIENCE => return Err(unreachable(&address, cause)),
             Err(_) => sleep(RETRY_PAUSE).await,
         }
     };
@@ -89,6 +100,16 @@ impl Need {
     fn does_without(self, error: &Error) -> bool {
         self != Self::Holder && matches!(error.code(), "node_gone" | "owned")
     }
+
+    /// No other node had the sandbox just before, so one that has it now can be reached by a repeat.
+    fn answered_here(self, response: Response) -> Result<Response> {
+        let error = response.extensions().get::<ApiError>();
+        if self == Self::AnyHolder && error.is_some_and(|error| error.cause.code() == "owned") {
+            let message = "another node took this over just then; try again";
+            return Err(Error::new(ErrorKind::Unavailable, "interrupted", message).into());
+        }
+        Ok(response)
+    }
 }
 
 async fn connect(address: &str) -> std::io::Result<TcpStream> {
@@ -117,4 +138,22 @@ fn unreachable(address: &str, cause: impl std::fmt::Display) -> ApiError {
          that its OUTBOARD_NODE_URL leads to it, and to no other, from every node"
     );
     Error::new(ErrorKind::Unavailable, "node_unreachable", message).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::StatusCode;
+    use axum::response::IntoResponse;
+
+    use super::*;
+
+    #[test]
+    fn a_deletion_that_another_node_overtook_is_worth_repeating() {
+        let status = |code| {
+            let refusal = ApiError::new(StatusCode::CONFLICT, code, "no").into_response();
+            Need::AnyHolder.answered_here(refusal).into_response().status()
+        };
+        assert_eq!(status("owned"), StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(status("busy"), StatusCode::CONFLICT);
+    }
 }

@@ -21,6 +21,9 @@ use crate::failure::Failure;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // The allocator does without huge pages by turning them off, which sandboxes would inherit.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     start(Cli::parse()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 

@@ -74,7 +74,12 @@ async fn take(site: &Site) -> Vec<(Sort, String)> {
         site.daemon.list(&["ps", "--all", "--format={{.Names}} {{.State}}"]).await,
     );
     add(Sort::Volume, site.daemon.list(&["volume", "ls", "--quiet"]).await);
-    add(Sort::Cgroup, show(cgroups(&site.logs)));
+    // A daemon that stops while it starts a container can forget that one's shim and cgroups, and
+    // no client can remove those. A guest that still ran there would be found as a process.
+    let daemons = docker_cgroups(&site.logs);
+    let mut ours = cgroups(&site.logs);
+    ours.retain(|cgroup| !daemons.iter().any(|parent| cgroup.starts_with(parent)));
+    add(Sort::Cgroup, show(ours));
     add(Sort::Mount, mounts());
     for backend in &site.backends.all {
         let kinds = entries(&backend.data_dir(site).join("sandboxes"));
@@ -93,7 +98,8 @@ async fn take(site: &Site) -> Vec<(Sort, String)> {
         let this = std::process::id();
         [1, this].contains(&process.pid)
             || process.parent == this
-            || matches!(&*process.name, "containerd" | "postgres")
+            || matches!(&*process.name, "containerd" | "containerd-shim" | "postgres")
+            || process.name.starts_with("runc")
     };
     let strays = processes::all().into_iter().filter(|process| !is_due(process));
     add(Sort::Process, strays.map(|process| format!("{process:?}")).collect());

@@ -194,6 +194,16 @@ mod tests {
     }
 
     #[test]
+    fn a_reused_transcript_lends_its_history_to_requests() {
+        let tools = list(json!({"title": "lent"}));
+        let mut transcript = tools.transcript(&crate::presets()[0].model("a"), "");
+        transcript.push_user(&"long ".repeat(1000), &[]);
+        let options = RequestOptions { max_output: 9, effort: None, cache_key: "" };
+        let body = transcript.request(&options).body;
+        assert!(!body.iter().max_by_key(|part| part.len()).unwrap().is_unique());
+    }
+
+    #[test]
     fn a_list_read_with_line_breaks_is_written_as_one_line() {
         let made = list(json!({"title": "pretty"}));
         let read: ToolList = serde_json::from_str(&format!("{:#}", json!(made))).unwrap();

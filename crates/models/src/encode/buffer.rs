@@ -25,7 +25,9 @@ impl History {
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) {
-        if Arc::strong_count(&self.settled) > 1 && self.recent.len() < MAX_RECENT {
+        // An empty one is shared only with the transcript that this one is a copy of.
+        let is_lent = !self.settled.is_empty() && Arc::strong_count(&self.settled) > 1;
+        if is_lent && self.recent.len() < MAX_RECENT {
             self.recent.extend_from_slice(bytes);
             return;
         }

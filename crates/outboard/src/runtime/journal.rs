@@ -94,6 +94,12 @@ impl Journal {
         self.open.records.len() > BACKLOG
     }
 
+    /// Whether [`Self::flush`] would now store the start of a turn.
+    pub(super) fn begins_turn(&self) -> bool {
+        self.flying.is_none()
+            && self.open.records.iter().any(|record| matches!(record.entry, Entry::TurnStarted))
+    }
+
     pub(super) fn arrive(&mut self, item: InboxItem) {
         self.open.arrived.push(item);
     }

@@ -5,6 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use outboard_engine::{
     self as engine, Effect, EndReason, Engine, Entry, InboxItem, Input, Purpose, RequestId,
 };
@@ -116,6 +117,7 @@ impl Runner {
             }
             self.relay(desk, None);
             self.guide(desk, None);
+            self.ask_before_storing(desk).await;
             self.flush().await?;
             let at_rest = self.status() != Status::Running;
             if at_rest && self.journal.is_settled() {
@@ -235,6 +237,19 @@ impl Runner {
                 }
                 models::Delta::CallNamed(_) => {}
             }),
+        }
+    }
+
+    /// A person waits for a turn's first request, so it goes out before the write beside it takes a core.
+    async fn ask_before_storing(&mut self, desk: &Desk) {
+        let Some(request) = self.request.as_deref_mut().filter(|_| self.journal.begins_turn())
+        else {
+            return;
+        };
+        match request.call.next().now_or_never() {
+            Some(progress) => self.progressed(desk, progress),
+            // The connection's own task does the sending.
+            None => tokio::task::yield_now().await,
         }
     }
 

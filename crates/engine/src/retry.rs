@@ -80,6 +80,10 @@ impl Engine {
             "encrypted content",
             "encrypted_content",
             "different conversation",
+            "redacted_thinking",
+            "thinking block",
+            "required following item",
+            "required 'reasoning' item",
         ]) {
             &[Dropped::Reasoning]
         } else {

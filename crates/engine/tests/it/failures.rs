@@ -116,18 +116,20 @@ fn all_images_go_when_an_old_one_is_refused_and_then_the_refusal_stands() {
 
 #[test]
 fn reasoning_that_the_provider_no_longer_takes_is_left_out() {
-    let refusal = || {
-        Answer::refuse(Refusal::new(
-            400,
-            "invalid_request",
-            "Invalid `signature` in `thinking` block",
-        ))
-    };
-    let mut rig = Rig::new(Api::Messages);
-    rig.chat("hello", "Hi.");
-    rig.say("again");
-    rig.reply(refusal());
-    assert!(rig.sees().reasoning().is_empty());
-    rig.reply(refusal());
-    assert_eq!(rig.ending().0, EndReason::Error);
+    for (api, words) in [
+        (Api::Messages, "Invalid `signature` in `thinking` block"),
+        (Api::Messages, "`thinking` or `redacted_thinking` blocks cannot be modified"),
+        (Api::Messages, "each thinking block must contain thinking"),
+        (Api::Responses, "Item 'rs_1' was provided without its required following item."),
+        (Api::Responses, "Item 'msg_1' was provided without its required 'reasoning' item."),
+    ] {
+        let refusal = || Answer::refuse(Refusal::new(400, "invalid_request", words));
+        let mut rig = Rig::new(api);
+        rig.chat("hello", "Hi.");
+        rig.say("again");
+        rig.reply(refusal());
+        assert!(rig.sees().reasoning().is_empty(), "{words}");
+        rig.reply(refusal());
+        assert_eq!(rig.ending().0, EndReason::Error);
+    }
 }

@@ -9,7 +9,7 @@ const MAX_REFERRED_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 24;
 
 /// Kept as they are, if their value has the right type. All that is not named in this file is dropped.
-const TEXTS: [&str; 4] = ["description", "format", "pattern", "title"];
+const TEXTS: [&str; 3] = ["description", "format", "title"];
 const NUMBERS: [&str; 9] = [
     "exclusiveMaximum",
     "exclusiveMinimum",
@@ -78,6 +78,12 @@ impl<'a> Rewriter<'a> {
                 _ => continue,
             };
             out.insert(key.to_owned(), value);
+        }
+        // Providers compile a `pattern`, each in its own dialect, and refuse the whole request if that fails.
+        if let Some(pattern) = schema["pattern"].as_str() {
+            let theirs = out.get("description").and_then(Value::as_str).unwrap_or_default();
+            let words = format!("{theirs}\nPattern: {pattern}");
+            out.insert("description".into(), words.trim_start().into());
         }
         complete(&mut out, schema["nullable"] == true);
         out
@@ -152,6 +158,11 @@ mod tests {
             (json!({"type": "string", "nullable": true}), json!({"type": ["string", "null"]})),
             (json!({"type": "file", "x-order": 1}), json!({})),
             (json!(true), json!({})),
+            (json!({"pattern": "^\\p{L}+$"}), json!({"description": "Pattern: ^\\p{L}+$"})),
+            (
+                json!({"pattern": "[[a]", "description": "An id."}),
+                json!({"description": "An id.\nPattern: [[a]"}),
+            ),
         ] {
             let schema = json!({"$schema": "http://json-schema.org/draft-04/schema#", "$defs": defs,
                 "properties": {"const": given}, "required": ["const", "const", "absent"]});

@@ -45,6 +45,10 @@ pub(crate) fn guess(id: &str) -> Facts {
     if thinking == Thinking::Budget && name.starts_with("claude") {
         efforts.insert(0, Effort::None);
     }
+    // These do not reason, and refuse a request that asks for encrypted reasoning.
+    if ["gpt-3", "gpt-4", "chatgpt-4"].iter().any(|family| name.starts_with(family)) {
+        efforts.clear();
+    }
     Facts { context_window, max_output, vision: true, thinking, efforts, prices: None }
 }
 

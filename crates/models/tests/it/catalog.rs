@@ -50,6 +50,15 @@ fn dated_ids_and_gateways_spellings_find_the_same_facts() {
 }
 
 #[test]
+fn a_gpt_from_before_reasoning_is_not_asked_for_it() {
+    for name in ["openai/gpt-4o", "openai/gpt-4o-mini", "openai/gpt-4.1-nano"] {
+        let sent = body_with(&begin(name), Some(Effort::High));
+        assert!(sent["include"].is_null() && sent["reasoning"].is_null(), "{sent}");
+    }
+    assert_eq!(body(&begin("openai/gpt-9"))["include"], json!(["reasoning.encrypted_content"]));
+}
+
+#[test]
 fn an_unknown_id_has_no_price_and_is_asked_for_nothing_special() {
     for name in ["anthropic/claude-next", "openai/界界界界界", "google/gemini-9", "ollama/qwen:7b"]
     {

@@ -64,6 +64,8 @@ const OVERFLOW: &[&str] = &[
     "reduce the length of the messages",
     "request payload size exceeds",
 ];
+/// One request is larger than a whole minute's allowance, so no wait helps.
+const OVER_ALLOWANCE: &[&str] = &["input or output tokens must be reduced"];
 const OUT_OF_CREDIT: &[&str] = &[
     "insufficient_quota",
     "billing_error",
@@ -188,7 +190,10 @@ impl Failure {
                     "Add credit, wait for the quota to renew, or choose another model.".into(),
                 )
             }
-            _ if status == 413 || !throttled && report.mentions(OVERFLOW) => {
+            _ if status == 413
+                || report.mentions(OVER_ALLOWANCE)
+                || !throttled && report.mentions(OVERFLOW) =>
+            {
                 (Overflow { window: report.context_limit() }, "context_overflow", String::new())
             }
             _ if throttled => (report.retry(), "rate_limited", String::new()),

@@ -99,13 +99,14 @@ impl Report {
     }
 
     pub(super) fn context_limit(&self) -> Option<u32> {
-        const LEADS: [&str; 7] = [
+        const LEADS: [&str; 8] = [
             "\"n_ctx\":",
             "context length is ",
             "prompt length is ",
             "context size (",
             "tokens allowed (",
             "context length of ",
+            "(tpm): limit ",
             " > ",
         ];
         LEADS.iter().find_map(|lead| {

@@ -129,6 +129,19 @@ fn overflow_is_known_in_each_wording_and_throttling_is_not_taken_for_it() {
 }
 
 #[test]
+fn a_request_above_a_whole_minutes_allowance_is_an_overflow_and_a_burst_is_not() {
+    let kind = |message: &str| {
+        let error = json!({"error": {"message": message, "code": "rate_limit_exceeded"}});
+        failure(429, &[], &error.to_string()).kind
+    };
+    let too_large = "Request too large on tokens per min (TPM): Limit 30000, Requested 40000. \
+                     The input or output tokens must be reduced in order to run successfully.";
+    assert_eq!(kind(too_large), FailureKind::Overflow { window: Some(30_000) });
+    let burst = "Rate limit reached on tokens per min (TPM): Limit 30000, Used 29000.";
+    assert_eq!(kind(burst), RETRY);
+}
+
+#[test]
 fn errors_inside_a_stream_are_classified_too() {
     let failed = |code| json!({"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}});
     for (name, event, kind) in [

@@ -216,7 +216,15 @@ impl ProviderConfig {
         provider.key_variable = config.key_variable.or(provider.key_variable);
         provider.key_header = config.key_header;
         provider.default_model = config.default_model.or(provider.default_model);
-        provider.defaults = config.defaults.unwrap_or(provider.defaults);
+        let set = config.defaults.unwrap_or_default();
+        provider.defaults = FactOverrides {
+            context_window: set.context_window.or(provider.defaults.context_window),
+            max_output: set.max_output.or(provider.defaults.max_output),
+            vision: set.vision.or(provider.defaults.vision),
+            thinking: set.thinking.or(provider.defaults.thinking),
+            efforts: set.efforts.or(provider.defaults.efforts),
+            prices: set.prices.or(provider.defaults.prices),
+        };
         provider.dialect = Dialect {
             flavor: config.flavor.unwrap_or(provider.dialect.flavor),
             version: config.version,

@@ -36,6 +36,8 @@ fn a_gateway_sets_its_own_version_header_and_cache_hints() {
 fn a_presets_name_changes_only_what_is_set() {
     let ollama = resolve("ollama", json!({"base_url": "http://gpu.example:11434/v1"})).unwrap();
     assert_eq!(ollama.model("qwen"), model("ollama/qwen"));
+    let blind = resolve("ollama", json!({"defaults": {"vision": false}})).unwrap().model("qwen");
+    assert_eq!((blind.facts.vision, blind.facts.context_window), (false, 32_768));
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod operation;
 use axum::Router;
 use axum::handler::Handler;
 use axum::http::Method;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{self, MethodFilter, MethodRouter};
 use serde_json::{Value, json};
 
@@ -14,6 +14,7 @@ use self::operation::{Schemas, Signature};
 use crate::app::Shared;
 use crate::error::ErrorBody;
 use crate::idempotency;
+use crate::request::refuse_query;
 
 /// What takes the declarations: the router, or the document.
 pub(crate) trait Api {
@@ -81,6 +82,9 @@ impl Routes<'_> {
         if matches!(verb, Verb::PostHarmless) {
             route =
                 route.route_layer(from_fn_with_state(self.app.clone(), idempotency::until_done));
+        }
+        if !matches!(verb, Verb::Get | Verb::Put | Verb::Any) {
+            route = route.route_layer(from_fn(refuse_query));
         }
         let mut router = std::mem::take(&mut self.router);
         // A wildcard does not match the empty path.

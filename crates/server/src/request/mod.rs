@@ -13,7 +13,7 @@ use serde_json::json;
 
 pub(crate) use self::body::{Upload, read_body};
 pub(crate) use self::json::Json;
-pub(crate) use self::query::{Paging, Query, parse_query};
+pub(crate) use self::query::{Paging, Query, parse_query, refuse_query};
 use crate::app::Shared;
 use crate::error::{ApiError, Result};
 use crate::idempotency;

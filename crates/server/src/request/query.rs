@@ -1,5 +1,7 @@
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::Response;
 use outboard::{Page, input};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -41,6 +43,14 @@ pub(crate) fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
             name => format!("`{name}` in the query: {problem}"),
         })
     })
+}
+
+/// For routes that change something and read no query, which would else act without what it asks for.
+pub(crate) async fn refuse_query(request: Request, next: Next) -> Result<Response> {
+    if request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return Err(ApiError::invalid("this route takes no query; any fields go in the JSON body"));
+    }
+    Ok(next.run(request).await)
 }
 
 impl<T: DeserializeOwned> FromRequestParts<Shared> for Query<T> {

@@ -63,6 +63,16 @@ async fn unknown_routes_methods_and_queries_get_the_error_shape() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_a_change_would_ignore_is_refused_and_changes_nothing() {
+    let rig = Rig::plain().await;
+    let session = rig.session(json!({})).await;
+    let queued = format!("{session}/messages?when_busy=queue");
+    rig.post(&queued, json!({"text": "hi"})).await.refused(422, "takes no query");
+    rig.delete(&format!("{session}?dry_run=true")).await.refused(422, "takes no query");
+    assert_eq!(rig.get(&session).await.json(200)["turn"], 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_wrong_body_is_told_what_to_change_and_makes_nothing() {
     let rig = Rig::plain().await;
     let nested = format!(r#"{{"metadata":{}}}"#, "[".repeat(100_000));

@@ -32,7 +32,10 @@ pub(crate) fn authority_of(url: &str) -> Option<String> {
     let uri: Uri = url.trim().parse().ok()?;
     let is_plain = uri.scheme_str() == Some("http") && uri.path() == "/" && uri.query().is_none();
     let authority = uri.authority().filter(|it| is_plain && !it.as_str().contains('@'))?;
-    Some(format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80)))
+    let host = Some(authority.host()).filter(|host| !host.is_empty())?;
+    // The parser takes any text for a port, and then reports none.
+    let port = if authority.as_str() == host { 80 } else { authority.port_u16()? };
+    Some(format!("{host}:{port}"))
 }
 
 fn only_address(all: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
@@ -57,6 +60,14 @@ mod tests {
         for wrong in ["node:7700", "https://node", "http://node/v1", "http://a:b@node", "http://"] {
             assert_eq!(chosen(Some(wrong)), None, "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_mistyped_port_is_refused_and_not_taken_for_80() {
+        for wrong in ["http://node:77000", "http://node:77OO", "http://node:", "http://:7700"] {
+            assert_eq!(authority_of(wrong), None, "{wrong}");
+        }
+        assert_eq!(authority_of("http://[fd00::5]").unwrap(), "[fd00::5]:80");
     }
 
     #[test]

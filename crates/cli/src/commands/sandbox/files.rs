@@ -99,6 +99,12 @@ impl Get {
         if is_stdout && json {
             return Err(Failure::usage("stdout cannot hold both the file and --json; name a file"));
         }
+        // A sandbox may have put the link there, but the user may also need it. With a `/` it is no link.
+        if !is_stdout && to.is_symlink() && to.is_dir() {
+            return Err(Failure::usage(format!(
+                "{to:?} is a link to a folder; end it with / to copy into that folder"
+            )));
+        }
         let content = find(all, &id).await?.download(&from).await;
         // As with `cat`, a file that is not there is a failure, and not a mistake in the command.
         let content = content.map_err(|error| match error.kind() {

@@ -50,3 +50,17 @@ async fn a_copy_that_fails_says_why_and_harms_no_file() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_link_to_a_folder_is_followed_only_if_it_ends_with_a_slash() {
+    let rig = super::rig().await;
+    let id = &*create(&rig, &[]).await;
+    let precious = rig.write("elsewhere/file", "mine");
+    symlink(rig.path("elsewhere"), rig.path("work/link")).unwrap();
+    rig.run_with_input(["sandbox", "put", id, "-", "file"], b"theirs").await.succeeded();
+
+    rig.run(["sandbox", "get", id, "file", "link"]).await.exited(2, "end it with /");
+    assert_eq!(fs::read_to_string(&precious).unwrap(), "mine");
+    rig.run(["sandbox", "get", id, "file", "link/"]).await.succeeded();
+    assert_eq!(fs::read_to_string(precious).unwrap(), "theirs");
+}

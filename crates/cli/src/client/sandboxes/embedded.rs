@@ -38,7 +38,7 @@ impl Embedded {
 #[async_trait]
 impl Sandboxes for Embedded {
     async fn create(&self, config: SandboxConfig) -> Result<SandboxInfo, Error> {
-        if config.kind == Some(Kind::Memory) {
+        if config.kind.unwrap_or(self.0.sandboxes().default_kind()) == Kind::Memory {
             let message = "a memory sandbox ends with its process; \
                            use `outboard sandbox run`, or keep it in `outboard serve`";
             return Err(Error::new(ErrorKind::Invalid, "invalid_input", message));

@@ -39,6 +39,8 @@ async fn what_would_need_a_server_says_so() {
     rig.run(["sandbox", "create", "--sandbox", "memory"]).await.exited(2, "outboard serve");
     let id = &*create(&rig, &[]).await;
     rig.run(["sandbox", "spawn", id, "true"]).await.exited(0, "reaches the web only while");
+    rig.config("default_sandbox = 'memory'");
+    rig.run(["sandbox", "create"]).await.exited(2, "outboard serve");
 }
 
 #[tokio::test]

@@ -83,7 +83,9 @@ impl View {
                         self.aside();
                     }
                 }
-                EventKind::ModelRetrying { .. } if self.reply.void() => {
+                EventKind::ModelRetrying { .. } | EventKind::HarnessRestarted { .. }
+                    if self.reply.void() =>
+                {
                     lines.push(Line::new(Style::DIM, "· the unfinished text above is void"));
                 }
                 EventKind::TurnStarted { .. } => {
@@ -154,5 +156,33 @@ impl View {
         if let Some(line) = self.reply.aside().map(|text| Line::new(Style::PLAIN, text)) {
             self.progress(&line);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_harness_that_restarts_voids_its_live_text() {
+        let mut view = View::new("ses", Format::Quiet);
+        view.reply = Reply::new(true);
+        // A control character counts as streamed, and prints nothing.
+        view.reply.delta(&mut view.screen, "\x07").unwrap();
+        let restarted = json!({
+            "seq": 5,
+            "at": "2026-01-02T03:04:05.678901Z",
+            "session": "ses",
+            "turn": 1,
+            "type": "harness.restarted",
+            "attempt": 1,
+            "wait_ms": 250,
+            "error": {"code": "harness_failed", "message": "it died"},
+        });
+        let event = serde_json::from_value(restarted).unwrap();
+        view.show("ses", &Update::Event(event), false).unwrap();
+        assert!(!view.reply.void(), "the text was still taken for the start of the reply");
     }
 }

@@ -6,9 +6,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, exec};
+use crate::sandbox::PIXEL;
 use crate::watch::Running;
-
-const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 macro_rules! both_ways {
     ($($name:ident),* $(,)?) => {

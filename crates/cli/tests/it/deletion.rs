@@ -10,6 +10,11 @@ async fn a_deletion_that_failed_is_never_called_done_and_can_be_finished() {
     let id = session["id"].as_str().unwrap();
     let delete = ["sessions", "delete", id];
 
+    rig.run(["run", "hello"]).await.succeeded();
+    let other = rig.session("last").await;
+    let other = other["id"].as_str().unwrap();
+    let partly = rig.run(["sessions", "delete", other, id]).await.exited(1, "no-daemon");
+    assert_eq!(partly.stdout, format!("Deleted {other}.\n"));
     for _ in 0..2 {
         rig.run(delete).await.exited(1, "no-daemon");
     }

@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use self::exec::{ExecFlags, Invocation};
 use self::outlet::Outlet;
 use self::reports::{Listing, Log, Made};
-use super::deleted::Deleted;
+use super::deleted::delete_all;
 use super::sandbox_flags::SandboxFlags;
 use crate::client::sandboxes::{self, Command, Sandboxes, find};
 use crate::failure::Failure;
@@ -167,15 +167,7 @@ impl Sandbox {
                     let id = find(all, name).await?.id().to_owned();
                     deleted.extend((!deleted.contains(&id)).then_some(id));
                 }
-                for (done, id) in deleted.iter().enumerate() {
-                    if let Err(error) = all.delete(id).await {
-                        if done > 0 {
-                            terminal::show(&Deleted { deleted: deleted[..done].into() }, json)?;
-                        }
-                        return Err(error.into());
-                    }
-                }
-                terminal::show(&Deleted { deleted }, json)
+                delete_all(&deleted, json, async |id: &str| all.delete(id).await).await
             }
         }
     }

@@ -10,7 +10,7 @@ use outboard::sandbox::{Kind, SandboxConfig};
 use outboard::{ErrorKind, SessionInfo, Status};
 use serde::Serialize;
 
-use super::deleted::Deleted;
+use super::deleted::delete_all;
 use crate::client::{self, Client, Leave};
 use crate::failure::Failure;
 use crate::settings::Settings;
@@ -119,14 +119,12 @@ impl Sessions {
                     };
                     deleted.extend((!deleted.contains(&id)).then_some(id));
                 }
-                for id in &deleted {
-                    match client.delete(id).await {
-                        // It went with its parent.
-                        Err(error) if error.kind() == ErrorKind::NotFound => {}
-                        outcome => outcome?,
-                    }
-                }
-                terminal::show(&Deleted { deleted }, self.json)
+                let delete = async |id: &str| match client.delete(id).await {
+                    // It went with its parent.
+                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                    outcome => outcome,
+                };
+                delete_all(&deleted, self.json, delete).await
             }
         }
     }

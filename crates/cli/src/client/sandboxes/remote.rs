@@ -225,3 +225,16 @@ async fn pass_on(bytes: &[u8], sink: Sink<'_>) -> Result<(), Error> {
         Error::new(ErrorKind::Internal, "failed", message)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn stdin_is_taken_up_to_its_limit_and_an_endless_one_is_refused() {
+        let longest = tokio::io::repeat(b'y').take(8 << 20);
+        assert_eq!(read_text(Box::new(longest)).await.unwrap().len(), 8 << 20);
+        let refusal = read_text(Box::new(tokio::io::repeat(b'y'))).await.unwrap_err().to_string();
+        assert!(refusal.contains("at most 8 MiB") && refusal.contains("sandbox put"), "{refusal}");
+    }
+}

@@ -36,7 +36,7 @@ pub(super) enum Phase {
     Working,
     /// It ended its turn in good order, and can take the next.
     Resting,
-    /// Its turn ended without it, so it must be stopped.
+    /// Its turn ended or went on without it, so it must be stopped.
     Abandoned,
 }
 
@@ -44,6 +44,13 @@ impl Checkpoint {
     pub(super) fn begin(&mut self, turn: u32) {
         (self.turn, self.restarts) = (turn, 0);
         if let Some(run) = self.run.as_mut().filter(|run| run.phase != Phase::Resting) {
+            run.phase = Phase::Abandoned;
+        }
+    }
+
+    /// A process that seems dead may only be out of reach, so it is stopped again before the next starts.
+    pub(super) fn abandon(&mut self) {
+        if let Some(run) = &mut self.run {
             run.phase = Phase::Abandoned;
         }
     }
@@ -77,5 +84,17 @@ mod tests {
         assert!(checkpoint.engaged().is_some());
         checkpoint.begin(3);
         assert_eq!((checkpoint.restarts, checkpoint.run.unwrap().phase), (0, Phase::Abandoned));
+    }
+
+    #[test]
+    fn a_process_that_was_taken_for_dead_gets_no_work_and_is_still_known_in_the_next_turn() {
+        let run =
+            json!({"boot": "b", "process": "p1-b", "setup": "", "offset": 7, "phase": "working"});
+        let mut checkpoint: Checkpoint = serde_json::from_value(json!({"run": run})).unwrap();
+        checkpoint.abandon();
+        assert!(checkpoint.engaged().is_none());
+        checkpoint.begin(1);
+        let run = checkpoint.run.unwrap();
+        assert_eq!((run.process.as_str(), run.phase), ("p1-b", Phase::Abandoned));
     }
 }

@@ -40,7 +40,7 @@ pub(super) enum Event {
         is_new: bool,
     },
     Output(Vec<u8>),
-    /// The process and its commands are gone.
+    /// The process and its commands are gone, or out of reach.
     Died {
         exit_code: Option<i32>,
         cause: String,

@@ -254,7 +254,7 @@ impl Supervisor {
     fn died(&mut self, host: &mut impl Host, exit_code: Option<i32>, cause: &str) {
         self.end_reply(host);
         self.leave(host);
-        self.state.run = None;
+        self.state.abandon();
         let Program { command, package, .. } = self.program;
         if exit_code == Some(NOT_FOUND) {
             let message = format!(

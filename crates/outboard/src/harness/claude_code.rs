@@ -33,6 +33,9 @@ const MODEL_VARIABLES: [&str; 5] = [
     "CLAUDE_CODE_SUBAGENT_MODEL",
 ];
 
+/// Of one line, which as a rule has one. Recording calls takes time with the square of their number.
+const MAX_PARTS: usize = 1024;
+
 pub(super) struct ClaudeCode;
 
 impl Protocol for ClaudeCode {
@@ -56,7 +59,7 @@ impl Protocol for ClaudeCode {
         if !line["parent_tool_use_id"].is_null() {
             return Vec::new();
         }
-        let content = list(&line["message"]["content"]).iter();
+        let content = list(&line["message"]["content"]).iter().take(MAX_PARTS);
         match text(&line["type"]) {
             "stream_event" => streamed(&line["event"]).into_iter().collect(),
             // It words its own errors as replies.
@@ -146,4 +149,18 @@ fn result(block: &Value) -> Said {
     let result =
         ToolResult { is_error: block["is_error"] == true, ..ToolResult::text(parts.join("\n")) };
     Said::CallFinished { wire_id: short(&block["tool_use_id"]), result }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_line_cannot_open_or_close_any_number_of_calls() {
+        for (kind, part) in [("assistant", "tool_use"), ("user", "tool_result")] {
+            let content = vec![json!({"type": part}); 3 * MAX_PARTS];
+            let line = json!({"type": kind, "message": {"content": content}});
+            assert_eq!(ClaudeCode.read(&mut Memory::default(), &line).len(), MAX_PARTS);
+        }
+    }
 }

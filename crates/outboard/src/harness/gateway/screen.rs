@@ -47,7 +47,7 @@ pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
     for name in ["messages", "input"] {
         for item in request.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten() {
             keep_callers_tools(item);
-            if item["type"] == "item_reference" || points_outside(item) {
+            if is_reference(item) || points_outside(item) {
                 return Err(
                     "the provider may not fetch a URL or stored data; send the content".into()
                 );
@@ -71,6 +71,11 @@ fn keep_callers_tools(holder: &mut Value) {
 
 fn is_callers(tool: &Value) -> bool {
     CALLERS_TOOLS.contains(&text(&tool["type"]))
+}
+
+/// To an item that the provider has stored. It may leave out its type.
+fn is_reference(item: &Value) -> bool {
+    item["type"] == "item_reference" || (item["type"].is_null() && !item["id"].is_null())
 }
 
 /// To a URL, or to a file that is stored in the account of the key.
@@ -105,5 +110,17 @@ mod tests {
             let refusal = screen(model(Api::Responses), body.as_bytes()).unwrap_err();
             assert!(refusal.contains("may not fetch"), "{refusal}");
         }
+    }
+
+    #[test]
+    fn a_stored_item_is_refused_whether_or_not_the_reference_names_its_type() {
+        let passes = |item: Value| {
+            let body = json!({"model": "m", "input": [item]}).to_string();
+            screen(model(Api::Responses), body.as_bytes()).is_ok()
+        };
+        assert!(!passes(json!({"id": "msg_1"})));
+        assert!(!passes(json!({"id": "msg_1", "type": null})));
+        assert!(passes(json!({"id": "msg_1", "type": "message", "role": "user", "content": "a"})));
+        assert!(passes(json!({"role": "user", "content": "a"})));
     }
 }

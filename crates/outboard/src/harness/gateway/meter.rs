@@ -1,5 +1,7 @@
 //! What a request through the gateway costs. Providers say so last, and a harness can hang up first.
 
+use std::time::{Duration, Instant};
+
 use outboard_models::{Decoder, Delta, Model, Usage};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
@@ -22,6 +24,7 @@ pub(super) struct Meter {
     has_failed: bool,
     /// The body so far, if the reply is not a stream.
     whole: Option<Vec<u8>>,
+    began: Instant,
 }
 
 impl Meter {
@@ -35,6 +38,7 @@ impl Meter {
             lines: 0,
             has_failed: false,
             whole: None,
+            began: Instant::now(),
         }
     }
 
@@ -61,9 +65,11 @@ impl Meter {
         }
     }
 
-    /// The provider did not take the request.
-    pub(super) fn waive(mut self) {
-        self.decoder = None;
+    /// The request failed. After the whole of `silence` it was we who hung up, on a provider at work.
+    pub(super) fn waive_within(mut self, silence: Duration) {
+        if self.began.elapsed() < silence {
+            self.decoder = None;
+        }
     }
 
     fn report(&mut self) {
@@ -117,5 +123,25 @@ pub(super) fn estimate(part: &Value) -> u64 {
         }
         Value::Object(fields) => fields.values().map(|field| 1 + estimate(field)).sum(),
         _ => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use outboard_models::Api;
+
+    use super::*;
+    use crate::harness::fuzz::model;
+
+    #[test]
+    fn a_request_that_timed_out_is_charged_and_one_that_was_refused_is_not() {
+        let charged = |silence: Duration| {
+            let (news, mut heard) = tokio::sync::mpsc::unbounded_channel();
+            Meter::new(model(Api::Responses), 100, news).waive_within(silence);
+            let Ok(Event::Used(usage)) = heard.try_recv() else { return None };
+            Some(usage.input_tokens)
+        };
+        assert_eq!(charged(Duration::ZERO), Some(100));
+        assert_eq!(charged(Duration::MAX), None);
     }
 }

@@ -119,7 +119,7 @@ impl Gateway {
         match self.backend.providers.forward(&self.model, &path, headers, body).await {
             Ok(response) => self.metered(response, meter),
             Err(Rejection { failure, status, body }) => {
-                meter.waive();
+                meter.waive_within(self.backend.providers.silence());
                 let is_final = failure.kind == FailureKind::Fatal;
                 let status = if is_final { StatusCode::BAD_REQUEST } else { status };
                 let mut answer = match body {

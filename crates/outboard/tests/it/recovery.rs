@@ -1,3 +1,4 @@
+use outboard::sandbox::SandboxConfig;
 use outboard::{Message, NewSession, SessionUpdate, Status, WhenBusy};
 use outboard_testkit::{Answer, Gate, Point, Steps};
 use serde_json::json;
@@ -151,6 +152,30 @@ async fn while_a_sandbox_cannot_be_recorded_a_turn_waits_and_a_request_is_refuse
     database.execute_batch("DROP TRIGGER fault").unwrap();
     turn_end(&session, 1).await;
     assert!(outputs(&session).await[0].starts_with("ran"));
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_call_whose_start_waits_for_the_store_keeps_its_sandbox_awake() {
+    let rig = Rig::new(Steps::new().on("go", [exec("echo ran"), Answer::text("ok")])).await;
+    let session = rig.session(agent().sandbox(SandboxConfig::new().idle_seconds(1))).await;
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let fault = "CREATE TRIGGER fault BEFORE INSERT ON entries \
+                 WHEN instr(NEW.body, 'call_started') BEGIN SELECT RAISE(FAIL, 'no'); END";
+    database.execute_batch(fault).unwrap();
+
+    session.send("go").await.unwrap();
+    // The pauses between so many tries add up to more than `idle_seconds`.
+    soon(async {
+        while rig.outboard.stats().store_failures < 5 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+    database.execute_batch("DROP TRIGGER fault").unwrap();
+    turn_end(&session, 1).await;
+    let outputs = outputs(&session).await;
+    assert!(outputs[0].starts_with("ran"), "{outputs:?}");
     rig.finish().await;
 }
 

@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicate_mod)]
 
+mod nodes;
 #[path = "suite.rs"]
 mod on_postgres;
 #[path = "suite.rs"]

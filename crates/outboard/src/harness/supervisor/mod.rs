@@ -139,7 +139,7 @@ impl Supervisor {
         let Some(attendance) = &mut self.attendance else { return };
         match event {
             Event::Attached { run, is_new } => {
-                attendance.transcript = Transcript::at(run.offset);
+                attendance.transcript = Transcript::at(run.offset, host.engine().head());
                 if is_new {
                     let thread = self.state.memory.thread.take();
                     self.state.memory = Memory { thread, ..Memory::default() };

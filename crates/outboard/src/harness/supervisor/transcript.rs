@@ -20,11 +20,15 @@ const MAX_REPLY_OUTPUT: u64 = 32 << 20;
 const MAX_BLOCKS: usize = 512;
 /// Output needs no model request, so the session's limits do not bound it.
 const MAX_TURN_OUTPUT: u64 = 1 << 30;
+/// What a record counts as against that. A tiny line can give records of many times its size.
+const RECORD_WEIGHT: u64 = 4 << 10;
 
 /// What has been read since the last checkpoint.
 #[derive(Default)]
 pub(super) struct Transcript {
     start: u64,
+    /// The journal's head when reading began.
+    first_head: u64,
     /// Where the bytes read so far end.
     offset: u64,
     line: Vec<u8>,
@@ -33,8 +37,13 @@ pub(super) struct Transcript {
 }
 
 impl Transcript {
-    pub(super) fn at(offset: u64) -> Self {
-        Self { start: offset, offset, ..Self::default() }
+    pub(super) fn at(offset: u64, head: u64) -> Self {
+        Self { start: offset, first_head: head, offset, ..Self::default() }
+    }
+
+    /// Whether the output and the records up to `head` are more than a turn may have.
+    fn is_excessive(&self, head: u64) -> bool {
+        self.offset - self.start + (head - self.first_head) * RECORD_WEIGHT > MAX_TURN_OUTPUT
     }
 
     /// Takes bytes up to the end of a line at most, and returns what is ready to be parsed.
@@ -65,10 +74,10 @@ impl Supervisor {
             }
 
             let (Some(attendance), Some(run)) = (&self.attendance, &self.state.run) else { return };
-            let Transcript { start, offset, ref blocks, .. } = attendance.transcript;
-            if offset - start > MAX_TURN_OUTPUT {
-                let message =
-                    "the harness printed over 1 GiB in one turn; send a message to start it afresh";
+            let Transcript { offset, ref blocks, .. } = attendance.transcript;
+            if attendance.transcript.is_excessive(host.engine().head()) {
+                let message = "the harness printed over 1 GiB in one turn, with each record of the \
+                               journal counted as 4 KiB; send a message to start it afresh";
                 ending = Some(Ending(Some(problem("harness_failed", message.into()))));
             }
             let room = if blocks.is_empty() { MAX_UNSAVED } else { MAX_REPLY_OUTPUT };
@@ -148,3 +157,19 @@ impl Supervisor {
 
 /// The turn is over, with this error if any.
 struct Ending(Option<outboard_engine::TurnError>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_turns_records_count_against_its_output_however_small_their_lines() {
+        let (offset, head) = (5 << 30, 1_000_000);
+        let mut transcript = Transcript::at(offset, head);
+        assert!(!transcript.is_excessive(head + 262_144));
+        assert!(transcript.is_excessive(head + 262_145));
+        assert!(transcript.take(b"{}\n").is_some());
+        assert!(!transcript.is_excessive(head + 262_143));
+        assert!(transcript.is_excessive(head + 262_144));
+    }
+}

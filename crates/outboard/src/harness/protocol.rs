@@ -51,6 +51,7 @@ pub(super) enum Wish<'a> {
 }
 
 pub(super) struct Lines {
+    /// Names that are alike up to a dot are tries at one message, of which only a few are sent.
     pub name: String,
     pub lines: Vec<Value>,
 }

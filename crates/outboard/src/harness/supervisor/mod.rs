@@ -5,9 +5,9 @@
 //! the records that the log up to there gave. And each line to the harness has a name that follows
 //! from the journal, under which the guest takes it only once until the turn is over.
 
+mod sent;
 mod transcript;
 
-use std::collections::HashSet;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +19,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use self::sent::Sent;
 use self::transcript::Transcript;
 use super::checkpoint::{Checkpoint, Phase, uuid_of};
 use super::gateway::Gateway;
@@ -72,7 +73,7 @@ struct Attendance {
     at_work: CancellationToken,
     model: Model,
     /// The names of the lines that have been sent, and digests of the states that were acted on.
-    sent: HashSet<String>,
+    sent: Sent,
     transcript: Transcript,
     /// What the gateway has counted since the last reply.
     unshown: Usage,
@@ -191,7 +192,7 @@ impl Supervisor {
             orders,
             kill: Some(kill),
             model,
-            sent: HashSet::new(),
+            sent: Sent::default(),
             transcript: Transcript::default(),
             unshown: Usage::default(),
             failure: None,

@@ -91,10 +91,10 @@ impl Job {
         let (sandbox, awake, run, is_new) = match self.attach().await {
             Ok(attached) => attached,
             Err(sandbox::Error::Detached) => pending().await,
-            Err(error) => return Event::CannotStart(error.into()),
+            Err(error) => return failed_start(error),
         };
         if run.boot != awake.boot() {
-            return Event::Died { exit_code: None, cause: "its sandbox stopped".into() };
+            return sandbox_stopped();
         }
         let _ = self.news.send(Event::Attached { run: run.clone(), is_new });
         let process = sandbox.process(&run.process);
@@ -198,6 +198,18 @@ impl Job {
     }
 }
 
+/// No order is obeyed before a process is attached, so a restart repeats nothing of this try.
+fn failed_start(error: sandbox::Error) -> Event {
+    match error {
+        sandbox::Error::OutcomeUnknown => sandbox_stopped(),
+        error => Event::CannotStart(error.into()),
+    }
+}
+
+fn sandbox_stopped() -> Event {
+    Event::Died { exit_code: None, cause: "its sandbox stopped".into() }
+}
+
 async fn obey(
     sandbox: &Sandbox,
     run: &Run,
@@ -219,5 +231,18 @@ async fn obey(
 async fn wait_for(stored: Stored) {
     if !matches!(stored.await, Ok(Ok(()))) {
         pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sandbox_that_stops_at_the_start_is_a_death_and_one_that_cannot_start_is_not() {
+        let stopped = failed_start(sandbox::Error::OutcomeUnknown);
+        assert!(matches!(stopped, Event::Died { exit_code: None, .. }));
+        let refused = failed_start(sandbox::Error::StartFailed("no such image".into()));
+        assert!(matches!(refused, Event::CannotStart(_)));
     }
 }

@@ -21,8 +21,7 @@ pub(super) fn pack(items: &[Item]) -> Vec<u8> {
             Item::Folder(name, owner) => (name, EntryType::Directory, &[][..], owner),
         };
         let mut header = Header::new_gnu();
-        // Set directly, because `/`, which stands for the destination itself, is refused as a path.
-        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_path(name).expect("each name is short and relative");
         header.set_entry_type(kind);
         header.set_size(content.len() as u64);
         header.set_mode(0o755);

@@ -6,7 +6,7 @@ use super::{
     api::{Api, Body},
     archive::{self, Item, Owner},
     image::{self, Report},
-    spec::{self, OWN, WORKSPACE},
+    spec::{self, OWN, WORKSPACE_IN_OWN},
 };
 use crate::{
     Error, Result,
@@ -49,13 +49,12 @@ pub(super) async fn create(
         )));
     }
     let owner = owner(api, &name, &user).await?;
-    upload(api, &name, OWN, &[Item::File("guest", guest.bytes), Item::Folder("home", owner)])
-        .await?;
+    let mut items = vec![Item::File("guest", guest.bytes), Item::Folder("home", owner)];
     if settings.dir.is_none() {
         // A new volume belongs to root.
-        upload(api, &name, WORKSPACE, &[Item::Folder("/", owner)]).await?;
+        items.push(Item::Folder(WORKSPACE_IN_OWN, owner));
     }
-    Ok(())
+    upload(api, &name, OWN, &items).await
 }
 
 pub(super) async fn upload(api: &Api, container: &str, to: &str, items: &[Item<'_>]) -> Result<()> {

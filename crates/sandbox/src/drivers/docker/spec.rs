@@ -22,6 +22,9 @@ use crate::{
 pub(super) const OWN: &str = "/outboard";
 pub(super) const GUEST: &str = "/outboard/guest";
 pub(super) const WORKSPACE: &str = "/workspace";
+/// A folder in [`OWN`] at which the workspace's volume is mounted again, so that an archive can set its owner.
+/// Docker 29.7 skips an entry for the destination itself, and none takes an archive for a read-only root.
+pub(super) const WORKSPACE_IN_OWN: &str = "workspace";
 const NOBODY: Owner = (65534, 65534);
 
 pub(super) fn container_name(id: &str) -> String {
@@ -60,7 +63,10 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
     let mut mounts = vec![volume(&home, OWN)];
     match &settings.dir {
         Some(dir) => mounts.extend(dir_mounts(dir, settings.git_writable)?),
-        None => mounts.push(volume(&workspace, WORKSPACE)),
+        None => {
+            mounts.push(volume(&workspace, WORKSPACE));
+            mounts.push(volume(&workspace, &format!("{OWN}/{WORKSPACE_IN_OWN}")));
+        }
     }
     for mount in &settings.mounts {
         host_folders::refuse_if_hiding("mounts", &mount.from, &host_folders::hidden(site))?;

@@ -76,6 +76,15 @@ async fn a_named_user_chosen_capabilities_and_more_cores_than_exist_are_honoured
     check(config().user("www-data").capabilities(only).cpus(1024.0), &changes).await;
 }
 
+/// The tests' daemon would also take an archive's entry for `/workspace` itself, but newer ones skip it.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_workspace_gets_its_owner_as_a_folder_within_the_other_volume() {
+    let backend = Backend::new();
+    let sandbox = backend.create(config().user("4242:4343")).await;
+    let look = "touch a; stat -c %u:%g /workspace /outboard/workspace/a";
+    assert_eq!(run(&sandbox, look).await, "4242:4343\n4242:4343");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn caps_stop_a_command_and_name_their_setting() {
     let backend = Backend::new();
@@ -91,7 +100,7 @@ async fn caps_stop_a_command_and_name_their_setting() {
         "docker inspect -f '{{{{range .Mounts}}}}{{{{.Type}}}} {{{{end}}}}' outboard-{}",
         sandbox.id()
     ));
-    assert_eq!(kinds, "volume volume");
+    assert_eq!(kinds, "volume volume volume");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -162,7 +162,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// For a start that may have made something. `Unavailable` would say that nothing is left to remove.
-    #[cfg(any(feature = "docker", feature = "kubernetes"))]
+    #[cfg(any(feature = "docker", feature = "e2b", feature = "kubernetes"))]
     fn midway(&self, error: crate::Error) -> crate::Error {
         match error {
             crate::Error::Unavailable(why) if self.fresh => crate::Error::StartFailed(why),

@@ -203,6 +203,28 @@ async fn a_create_is_sent_again_only_when_it_certainly_did_nothing() {
 }
 
 #[tokio::test]
+async fn a_machine_that_a_failed_start_could_not_remove_is_removed_with_the_sandbox() {
+    // It never listens, so it refuses every connection.
+    let deaf = tokio::net::TcpSocket::new_v4().unwrap();
+    deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", deaf.local_addr().unwrap());
+    for is_confirmed in [true, false] {
+        let rig = Rig::new().await;
+        if !is_confirmed {
+            rig.cloud.fail_next("create", Fault::AnswerLost);
+            rig.cloud.fail_next("connect", Fault::Refused(403));
+        }
+        rig.cloud.fail_next("delete", Fault::Refused(403));
+        let backend = rig.backend(&[("E2B_SANDBOX_URL", url.as_str())]);
+        let sandbox = backend.create(base()).await.unwrap();
+        sandbox.wake().await.unwrap_err();
+        assert_eq!(rig.cloud.machines().len(), 1, "confirmed: {is_confirmed}");
+        sandbox.delete().await.unwrap();
+        assert!(rig.cloud.machines().is_empty(), "confirmed: {is_confirmed}");
+    }
+}
+
+#[tokio::test]
 async fn requests_that_are_safe_to_repeat_ride_out_an_outage() {
     let rig = Rig::new().await;
     let sandbox = rig.sandbox(base()).await;

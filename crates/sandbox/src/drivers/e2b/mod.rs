@@ -52,7 +52,7 @@ impl E2b {
         }
         match account.create(target).await {
             Err(error @ Error::Disconnected(_)) => adopt().await.ok().flatten().ok_or_else(|| {
-                Error::Unavailable(format!(
+                Error::StartFailed(format!(
                     "E2B did not confirm the new sandbox; try again ({error})"
                 ))
             }),
@@ -80,10 +80,11 @@ impl Driver for E2b {
         };
         let guest = Guest::new(self.account().await?.envd(&vm)?);
         let boot = uuid::Uuid::new_v4().simple().to_string();
-        guest.boot(&boot, target).await?;
+        guest.boot(&boot, target).await.map_err(|error| target.midway(error))?;
         let pipe = guest
             .connect()
-            .await?
+            .await
+            .map_err(|error| target.midway(error))?
             .ok_or_else(|| Error::StartFailed("its guest exited at once".into()))?;
         Ok(Started {
             connection: Connection::Pipe(Box::new(pipe)),

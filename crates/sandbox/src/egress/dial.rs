@@ -13,12 +13,12 @@ use tokio::net::TcpStream;
 
 use super::Egress;
 use super::address::{Reach, reach};
+use super::lookup::Lookups;
 use super::policy::{Grant, Host, Target};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start that each of a name's addresses has on the next.
 const STAGGER: Duration = Duration::from_millis(250);
-const MAX_ADDRESSES: usize = 16;
 
 /// The proxy's own answer to a request that goes no further.
 pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
@@ -56,7 +56,7 @@ impl Egress {
         let mut upstream =
             self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));
 
-        let addresses = match in_time(resolve(target)).await {
+        let addresses = match in_time(self.lookups.resolve(target)).await {
             Ok(addresses) => addresses,
             // Behind a proxy, often only that can look up outside names. A bare name would be an inside one.
             Err(_)
@@ -77,7 +77,7 @@ impl Egress {
         // The addresses that were checked are the ones used: a second look-up could give others.
         let route = async {
             match upstream {
-                Some(proxy) => Route::through(&proxy).await,
+                Some(proxy) => Route::through(&proxy, &self.lookups).await,
                 None => Ok(Route { socket: connect(&addresses).await?, upstream: None }),
             }
         };
@@ -86,14 +86,15 @@ impl Egress {
 }
 
 impl Route {
-    async fn through(proxy: &Intercept) -> io::Result<Self> {
+    async fn through(proxy: &Intercept, lookups: &Lookups) -> io::Result<Self> {
         let socket = async {
             let uri = proxy.uri();
             let host =
                 uri.host().and_then(Host::parse).filter(|_| uri.scheme() == Some(&Scheme::HTTP));
             let host =
                 host.ok_or_else(|| io::Error::other("its address must start with http://"))?;
-            connect(&resolve(&Target { host, port: uri.port_u16().unwrap_or(80) }).await?).await
+            let proxy = Target { host, port: uri.port_u16().unwrap_or(80) };
+            connect(&lookups.resolve(&proxy).await?).await
         };
         let socket = socket
             .await
@@ -130,16 +131,6 @@ impl Upstream {
             ))),
         }
     }
-}
-
-async fn resolve(target: &Target) -> io::Result<Vec<SocketAddr>> {
-    Ok(match &target.host {
-        Host::Address(address) => vec![SocketAddr::new(*address, target.port)],
-        Host::Name(name) => tokio::net::lookup_host((name.as_str(), target.port))
-            .await?
-            .take(MAX_ADDRESSES)
-            .collect(),
-    })
 }
 
 fn own_addresses() -> io::Result<Vec<IpAddr>> {
@@ -193,7 +184,8 @@ mod tests {
         for (status, expected) in
             [(200, Ok(b'!')), (407, Err("the backend's own proxy answered 407"))]
         {
-            let Route { mut socket, upstream } = Route::through(&proxy).await.unwrap();
+            let Route { mut socket, upstream } =
+                Route::through(&proxy, &Lookups::default()).await.unwrap();
             let (mut server, _) = listener.accept().await.unwrap();
             server.write_all(format!("HTTP/1.1 {status} X\r\n\r\n!").as_bytes()).await.unwrap();
             let first = match upstream.unwrap().connect(&mut socket, &target).await {

@@ -4,6 +4,7 @@ mod address;
 mod dial;
 #[cfg(test)]
 mod fuzz;
+mod lookup;
 mod policy;
 mod proxy;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
 
+use self::lookup::Lookups;
 pub(crate) use self::policy::{Policy, Rule};
 
 const REMEMBERED_REFUSALS: usize = 5;
@@ -23,6 +25,7 @@ pub(crate) struct Egress {
     policy: Arc<Policy>,
     /// The proxy that the backend itself has to use.
     upstream: Option<Arc<Matcher>>,
+    lookups: Lookups,
     refusals: Arc<Mutex<Refusals>>,
 }
 
@@ -35,7 +38,12 @@ struct Refusals {
 
 impl Egress {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self { policy: Arc::new(policy), upstream: None, refusals: Arc::default() }
+        Self {
+            policy: Arc::new(policy),
+            upstream: None,
+            lookups: Lookups::default(),
+            refusals: Arc::default(),
+        }
     }
 
     /// Follows this process's `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.

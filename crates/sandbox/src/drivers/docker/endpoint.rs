@@ -2,6 +2,7 @@
 
 use std::{fmt, io, path::PathBuf};
 
+use rustix::fs::Access;
 use tokio::net::{TcpStream, UnixStream};
 
 use crate::{Error, Result, drivers::Pipe};
@@ -14,7 +15,7 @@ pub(super) enum Endpoint {
 }
 
 impl Endpoint {
-    /// `DOCKER_HOST`, or else the first of the usual sockets that exists.
+    /// `DOCKER_HOST`, or else the first of the usual sockets that this user may use.
     pub(super) fn find(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let Some(host) = variable("DOCKER_HOST") else {
             let system = PathBuf::from("/var/run/docker.sock");
@@ -23,11 +24,14 @@ impl Endpoint {
                 ("HOME", ".docker/run/docker.sock"),
                 ("HOME", ".docker/desktop/docker.sock"),
                 ("HOME", ".colima/default/docker.sock"),
+                ("HOME", ".config/colima/default/docker.sock"),
             ];
             let own = own
                 .iter()
                 .filter_map(|(base, rest)| Some(PathBuf::from(variable(base)?).join(rest)));
-            let found = [system.clone()].into_iter().chain(own).find(|socket| socket.exists());
+            // Beside a rootless daemon there is often the system's, which this user may not use.
+            let is_open = |socket: &PathBuf| rustix::fs::access(socket, Access::WRITE_OK).is_ok();
+            let found = [system.clone()].into_iter().chain(own).find(is_open);
             return Ok(Self::Unix(found.unwrap_or(system)));
         };
         let tunnel = |what: &str| {

@@ -21,6 +21,7 @@ mod sandbox;
 mod serve;
 mod settings;
 mod store;
+mod systemd;
 mod terminal;
 mod upgrade;
 mod watch;

@@ -12,6 +12,7 @@ use outboard_guest::jail::{Access, Cgroups, Place, Rlimits, Source};
 use super::{
     Doing,
     cgroups::{self, Controller, Way},
+    systemd,
     view::View,
 };
 use crate::{Result, config::Resolved};
@@ -71,7 +72,8 @@ impl Caps {
                     static TOLD: Once = Once::new();
                     TOLD.call_once(|| {
                         tracing::warn!(
-                            "not all caps of local sandboxes are in force; see `outboard doctor`"
+                            "not all caps of local sandboxes are in force; see `outboard doctor`, or in a \
+                             systemd service set Delegate=yes and DelegateSubgroup=outboard-backend"
                         );
                     });
                 }
@@ -111,7 +113,7 @@ impl Caps {
         let mut scope = None;
         for cap in &self.caps {
             if let Way::Systemd(arguments) = &cap.way {
-                scope.get_or_insert_with(|| cgroups::systemd_run(arguments)).args(cap.properties());
+                scope.get_or_insert_with(|| systemd::run(arguments)).args(cap.properties());
             }
         }
         if let Some(mut scope) = scope {

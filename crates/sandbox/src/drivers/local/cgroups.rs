@@ -3,14 +3,16 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
     sync::OnceLock,
     time::Duration,
 };
 
 use rustix::fs::Access;
 
+use super::systemd;
+
 /// Where the backend moves itself, because a version 2 cgroup with processes can have no caps below it.
+/// A service's `DelegateSubgroup` starts it there.
 const BACKEND_LEAF: &str = "outboard-backend";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +62,8 @@ pub(super) fn ways() -> &'static [Way; 3] {
             return version_1
                 .map(|own| own.filter(|own| is_writable(own)).map_or(Way::None, Way::V1));
         }
-        let found = own(None).and_then(|own| delegated(&own)).or_else(systemd);
+        let scope = || systemd::try_scope().map(|(how, offered)| (Way::Systemd(how), offered));
+        let found = own(None).and_then(|own| delegated(&own)).or_else(scope);
         Controller::ALL.map(|controller| match &found {
             Some((way, offered)) if controller.is_among(offered) => way.clone(),
             _ => Way::None,
@@ -90,13 +93,17 @@ fn own_cgroup(memberships: &str, mounts: &str, controller: Option<Controller>) -
 
 /// Our own version 2 cgroup and its controllers, if it is ours to divide.
 fn delegated(own: &Path) -> Option<(Way, String)> {
-    let own = if own.ends_with(BACKEND_LEAF) { own.parent()? } else { own };
+    let is_in_leaf = own.ends_with(BACKEND_LEAF);
+    let own = if is_in_leaf { own.parent()? } else { own };
     if !is_writable(own) {
         return None;
     }
     let read = |name| fs::read_to_string(own.join(name)).unwrap_or_default();
     let this = std::process::id().to_string();
-    if read("cgroup.procs").trim() == this {
+    if !is_in_leaf && read("cgroup.procs").trim() == this {
+        if !systemd::lets_divide(own) {
+            return None;
+        }
         let leaf = own.join(BACKEND_LEAF);
         fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), this)).ok()?;
     }
@@ -110,34 +117,6 @@ fn delegated(own: &Path) -> Option<(Way, String)> {
         }
     }
     Some((Way::V2(own.to_owned()), read("cgroup.subtree_control")))
-}
-
-/// Tries a scope, and asks it which controllers it got.
-fn systemd() -> Option<(Way, String)> {
-    const ASK: &str =
-        "cat \"/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers\"";
-    let manager = if rustix::process::geteuid().is_root() { "--system" } else { "--user" };
-    // Since version 253 a scope ends with its first process that runs out of memory, unless told
-    // otherwise; earlier versions refuse to be told.
-    [&["--property=OOMPolicy=continue"][..], &[]].into_iter().find_map(|policy| {
-        let arguments = [&[manager, "--scope", "--quiet", "--collect"], policy].concat();
-        let output = systemd_run(&arguments)
-            .args(["-pMemoryMax=1G", "-pTasksMax=64", "-pCPUQuota=100%", "/bin/sh", "-c", ASK])
-            .stdin(Stdio::null())
-            .output()
-            .ok()
-            .filter(|output| output.status.success())?;
-        Some((Way::Systemd(arguments), String::from_utf8_lossy(&output.stdout).into_owned()))
-    })
-}
-
-/// With nothing of our environment but the way to the user's manager.
-pub(super) fn systemd_run(arguments: &[&str]) -> Command {
-    let mut command = Command::new("/usr/bin/systemd-run");
-    let kept = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
-    let kept = kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(kept).args(arguments);
-    command
 }
 
 fn is_writable(folder: &Path) -> bool {

@@ -46,8 +46,9 @@ fn cap(controller: Controller, way: &Way) -> Diagnosis {
         Controller::Pids => "local pids cap",
         Controller::Cpu => "local cpus cap",
     };
-    let fix = "run Outboard in a systemd login session, or as a service with Delegate=yes, on \
-               cgroup v2; or as root with a writable /sys/fs/cgroup; or set `kind` to docker";
+    let fix = "run Outboard in a systemd login session, or as a service with Delegate=yes and \
+               DelegateSubgroup=outboard-backend, on cgroup v2; or as root with a writable \
+               /sys/fs/cgroup; or set `kind` to docker";
     match (way, controller) {
         (Way::V1(_), _) => Diagnosis::good(subject, "in force, by cgroup v1"),
         (Way::V2(_), _) => Diagnosis::good(subject, "in force, by cgroup v2"),

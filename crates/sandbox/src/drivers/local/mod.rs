@@ -8,6 +8,7 @@ mod folder;
 mod launch;
 mod remove;
 mod system;
+mod systemd;
 mod toolchains;
 mod view;
 

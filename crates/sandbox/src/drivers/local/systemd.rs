@@ -1,0 +1,70 @@
+//! What systemd gives: scopes for sandboxes, or leave to divide a unit's cgroup.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+/// Tries a scope. Returns the arguments that make one, and the controllers that it got.
+pub(super) fn try_scope() -> Option<(Vec<&'static str>, String)> {
+    const ASK: &str =
+        "cat \"/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers\"";
+    let manager = if rustix::process::geteuid().is_root() { "--system" } else { "--user" };
+    // Since version 253 a scope ends with its first process that runs out of memory, unless told
+    // otherwise; earlier versions refuse to be told.
+    [&["--property=OOMPolicy=continue"][..], &[]].into_iter().find_map(|policy| {
+        let arguments = [&[manager, "--scope", "--quiet", "--collect"], policy].concat();
+        let caps = ["-pMemoryMax=1G", "-pTasksMax=64", "-pCPUQuota=100%"];
+        let offered = answer_of(run(&arguments).args(caps).args(["/bin/sh", "-c", ASK]))?;
+        Some((arguments, offered))
+    })
+}
+
+pub(super) fn run(arguments: &[&str]) -> Command {
+    client("/usr/bin/systemd-run", arguments)
+}
+
+/// Whether systemd would put up with capped cgroups beneath this one. It does if that is no unit's.
+pub(super) fn lets_divide(cgroup: &Path) -> bool {
+    let name = cgroup.file_name().unwrap_or_default().to_string_lossy();
+    let is_unit = name.ends_with(".service") || name.ends_with(".scope");
+    if !is_unit || !Path::new("/run/systemd/system").exists() {
+        return true;
+    }
+    let manager = if cgroup.to_string_lossy().contains("/user@") { "--user" } else { "--system" };
+    let ask = [manager, "show", "--property=Delegate,KillMode", "--", &name];
+    answer_of(&mut client("/usr/bin/systemctl", &ask)).is_some_and(|shown| can_divide(&shown))
+}
+
+/// Without `Delegate`, systemd takes the caps away at a restart. With it, a unit whose sandboxes outlive it
+/// cannot start again: systemd puts it in the divided cgroup, where the kernel allows no process.
+fn can_divide(properties: &str) -> bool {
+    let has = |property| properties.lines().any(|line| line == property);
+    has("Delegate=yes") && !has("KillMode=process") && !has("KillMode=none")
+}
+
+/// With nothing of our environment but the way to the user's manager.
+fn client(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    let kept = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
+    let kept = kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(kept).args(arguments);
+    command
+}
+
+fn answer_of(command: &mut Command) -> Option<String> {
+    let output = command.stdin(Stdio::null()).output().ok().filter(|it| it.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_unit_is_divided_only_if_it_is_delegated_and_could_still_restart() {
+        assert!(can_divide("Delegate=yes\nKillMode=control-group\n"));
+        assert!(!can_divide("Delegate=no\nKillMode=control-group\n"));
+        assert!(!can_divide("Delegate=yes\nKillMode=process\n"));
+        assert!(!can_divide(""));
+        assert!(lets_divide(Path::new("/sys/fs/cgroup")));
+    }
+}

@@ -12,6 +12,7 @@ use tracing::Instrument;
 
 use super::runner::Runner;
 use super::runners::Mailbox;
+use super::tree::Tree;
 use super::{Birth, Mail};
 use crate::backend::Backend;
 use crate::error::from_store;
@@ -38,6 +39,8 @@ pub(super) struct Desk {
     unsaved: Option<Write>,
     /// Keeps the boot that a dropped runner's calls were started on, for the next to send them to.
     awake: Vec<Awake>,
+    /// Keeps a dropped runner's functions for a subagent that is loaded before its root.
+    _tree: Option<Arc<Tree>>,
 }
 
 pub(super) fn supervise(
@@ -56,6 +59,7 @@ pub(super) fn supervise(
         panic: None,
         unsaved: None,
         awake: Vec::new(),
+        _tree: None,
     };
     let supervised = async move {
         if let Err(error) = desk.keep_going(birth).await {
@@ -88,6 +92,7 @@ impl Desk {
                 let outcome = runner.run(self).await;
                 self.unsaved = runner.journal.take_unsaved();
                 self.awake.extend(runner.calls.open.values_mut().filter_map(|it| it.awake.take()));
+                self._tree = Some(runner.tree.clone());
                 outcome
             };
             match AssertUnwindSafe(attempt).catch_unwind().await {

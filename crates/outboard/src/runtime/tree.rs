@@ -8,7 +8,7 @@ use crate::Tool;
 
 type Registry = Arc<Mutex<HashMap<String, Weak<Tree>>>>;
 
-/// What a root session and its subagents share, for as long as one of them has a runner.
+/// What a root session and its subagents share, for as long as one of them is in memory.
 #[derive(Default)]
 pub(crate) struct Trees(Registry, Mutex<HashMap<String, Vec<Tool>>>);
 

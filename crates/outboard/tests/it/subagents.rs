@@ -1,5 +1,5 @@
 use outboard::{Approval, ErrorKind, Limits, NewSession, Session, SessionFilter, Status};
-use outboard_testkit::{Answer, Api, Conversation, Steps};
+use outboard_testkit::{Answer, Api, Conversation, Gate, Point, Steps};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -169,6 +169,53 @@ async fn a_parent_that_panics_takes_its_subagents_with_it() {
     until_held(&session, "a").await;
     go.send(true).unwrap();
     assert_eq!(turn_end(&children(&rig, &session).await[0], 1).await["reason"], "cancelled");
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_subagent_that_gets_over_a_failed_write_before_its_parent_still_has_the_functions() {
+    let gate = Gate::new();
+    let steps = Steps::new()
+        .on("top", [delegate(&["task"]).and_call("tick", json!({})), Answer::text("ok")])
+        .on("task", [Answer::call("price", json!({})).hold(Point::Midway, &gate), Answer::echo()]);
+    let rig = Rig::new(steps).await;
+    let (go, gone) = tokio::sync::watch::channel(false);
+    let tick = outboard::Tool::new("tick", "", move |_: Value| {
+        let mut gone = gone.clone();
+        async move { gone.changed().await.map(|()| "ticked") }
+    });
+    let price = outboard::Tool::new("price", "", async |_: Value| Ok::<_, String>("ten"));
+    let new = NewSession::new(agent().tool(tick.read_only()).tool(price.read_only()));
+    let session = rig.outboard.session(new.message("top")).await.unwrap();
+    gate.reached().await;
+    let child = children(&rig, &session).await.remove(0);
+    event(&child, json!({"type": "user.message"})).await;
+
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let fail = |name: &str, parent: &str| {
+        let fault = format!(
+            "CREATE TRIGGER {name} BEFORE UPDATE ON sessions WHEN old.parent IS {parent} \
+             BEGIN SELECT RAISE(FAIL, 'no'); END"
+        );
+        database.execute_batch(&fault).unwrap();
+    };
+    fail("root_fault", "NULL");
+    go.send(true).unwrap();
+    soon(async {
+        while rig.outboard.stats().store_failures == 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+    fail("child_fault", "NOT NULL");
+    child.send("refused").await.unwrap_err();
+
+    database.execute_batch("DROP TRIGGER child_fault").unwrap();
+    gate.open();
+    turn_end(&child, 1).await;
+    assert_eq!(outputs(&child).await, ["ten"]);
+    database.execute_batch("DROP TRIGGER root_fault").unwrap();
+    assert_eq!(turn_end(&session, 1).await["reason"], "done");
     rig.finish().await;
 }
 

@@ -19,6 +19,17 @@ pub(super) async fn fork(
     id: &str,
     changes: SandboxConfig,
 ) -> Result<Seat, Error> {
+    let (backend, id) = (backend.clone(), id.to_owned());
+    // Dropped halfway, it would leave a copy of the sandbox that no session has.
+    let task = tokio::spawn(async move { copy_session(&backend, &id, changes).await });
+    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(seat) => seat,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => Err(Error::closed()),
+    }
+}
+
+async fn copy_session(backend: &Backend, id: &str, changes: SandboxConfig) -> Result<Seat, Error> {
     let loaded = backend
         .store
         .load(id)

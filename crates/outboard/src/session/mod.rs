@@ -235,6 +235,8 @@ impl Session {
     }
 
     /// Makes a new session with a copy of this one's conversation and files. No turn may be open.
+    ///
+    /// Dropping the future does not stop it.
     pub async fn fork(&self) -> Result<Self, Error> {
         self.fork_with(SandboxConfig::default()).await
     }

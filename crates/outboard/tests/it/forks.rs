@@ -1,5 +1,6 @@
-use outboard::NewSession;
+use futures_util::FutureExt;
 use outboard::sandbox::SandboxConfig;
+use outboard::{NewSession, SessionFilter};
 use outboard_testkit::{Answer, Repository, Steps};
 use serde_json::json;
 
@@ -77,5 +78,20 @@ async fn a_session_is_not_forked_in_mid_turn() {
     let source = rig.outboard.session(NewSession::new(agent()).message("hold")).await.unwrap();
     assert_eq!(source.fork().await.unwrap_err().code(), "busy");
     assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn a_fork_whose_caller_leaves_is_finished_so_that_each_sandbox_has_its_session() {
+    let rig = Rig::new(steps()).await;
+    let source = rig.session(agent()).await;
+    assert!(source.fork().now_or_never().is_none());
+    soon(async {
+        while rig.outboard.sessions(SessionFilter::default()).await.unwrap().data.len() < 2 {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+    assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 2);
     rig.finish().await;
 }

@@ -42,7 +42,7 @@ pub struct SqliteStore {
 struct Readers {
     database: Database,
     spare: Mutex<Vec<Connection>>,
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
 }
 
 impl SqliteStore {
@@ -54,7 +54,8 @@ impl SqliteStore {
         // Only now, since announcing waits for a copy that is under way.
         database::check_not_moved(folder)?;
         let node = presence.node().into();
-        let readers = Readers { database, spare: Mutex::default(), turns: Semaphore::new(READERS) };
+        let turns = Arc::new(Semaphore::new(READERS));
+        let readers = Readers { database, spare: Mutex::default(), turns };
         Ok(Self {
             id,
             node,
@@ -72,9 +73,11 @@ impl SqliteStore {
         &self,
         query: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let _turn = self.readers.turns.acquire().await.map_err(|_| Error::Closed)?;
+        let turn = self.readers.turns.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
         let readers = self.readers.clone();
         let task = tokio::task::spawn_blocking(move || {
+            // The query goes on if its caller leaves, and each connection that is opened stays.
+            let _turn = turn;
             let spare = readers.spare.lock().pop();
             let mut connection = spare.map_or_else(|| readers.database.connect(), Ok)?;
             let result = query(&mut connection);
@@ -182,4 +185,25 @@ impl From<rusqlite::Error> for Error {
 /// The key of an entry: see the `entries` table.
 fn position(session: i64, seq: u64) -> i64 {
     session << 32 | i64::from(u32::try_from(seq).unwrap_or(u32::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_whose_caller_leaves_counts_against_the_connections_until_it_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = SqliteStore::open(folder.path()).unwrap();
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        let (end, has_ended) = std::sync::mpsc::channel::<()>();
+        let read = store.read(move |_| {
+            started.send(()).unwrap();
+            has_ended.recv().map_err(|_| Error::Closed)
+        });
+        tokio::select! { _ = read => unreachable!(), _ = has_started => {} }
+        assert_eq!(store.readers.turns.available_permits(), READERS - 1);
+        end.send(()).unwrap();
+        store.close().await;
+    }
 }

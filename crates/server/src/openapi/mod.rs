@@ -135,7 +135,8 @@ impl Document {
                 "title": "Outboard",
                 "version": env!("CARGO_PKG_VERSION"),
                 "description": "Durable agents and their sandboxes. \
-                                Expect new fields, event types and enum values.",
+                                Expect new fields, event types and enum values. \
+                                A request with a field that is not listed is refused.",
                 "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
             },
             "security": [{"token": []}],

@@ -119,9 +119,26 @@ impl Default for Schemas {
 
 impl Schemas {
     /// A type that goes both ways gets the schema of its input, which its output fits too.
+    /// Whatever an answer uses is left open, since later releases add fields.
     pub(super) fn finish(mut self) -> BTreeMap<String, Value> {
-        let outputs = self.outputs.take_definitions(true);
-        outputs.into_iter().chain(self.inputs.take_definitions(true)).collect()
+        let mut schemas: BTreeMap<_, _> = self.inputs.take_definitions(true).into_iter().collect();
+        for (name, output) in self.outputs.take_definitions(true) {
+            allow_new_fields(schemas.entry(name).or_insert(output));
+        }
+        schemas
+    }
+}
+
+fn allow_new_fields(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.retain(|name, value| {
+                name != "additionalProperties" || value.as_bool() != Some(false)
+            });
+            fields.values_mut().for_each(allow_new_fields);
+        }
+        Value::Array(items) => items.iter_mut().for_each(allow_new_fields),
+        _ => {}
     }
 }
 

@@ -1,10 +1,11 @@
 //! What an operator sees: the document, the metrics, the token and the way it stops.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use outboard_server::{Server, Token};
 use outboard_testkit::{Answer, Point, check_snapshot};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rig::Rig;
 
@@ -12,6 +13,31 @@ use super::rig::Rig;
 fn the_openapi_document_matches_its_snapshot() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json");
     check_snapshot(path, Server::openapi()).unwrap_or_else(|changes| panic!("{changes}"));
+}
+
+#[test]
+fn no_schema_of_an_answer_forbids_new_fields() {
+    let document: Value = serde_json::from_str(Server::openapi()).unwrap();
+    let schemas = &document["components"]["schemas"];
+    let mut pending = vec![&schemas["ExecEvent"], &schemas["Delta"]];
+    for methods in document["paths"].as_object().unwrap().values() {
+        pending.extend(methods.as_object().unwrap().values().map(|method| &method["responses"]));
+    }
+    let mut reached = BTreeSet::new();
+    while let Some(part) = pending.pop() {
+        for keyword in ["additionalProperties", "unevaluatedProperties"] {
+            assert_ne!(part[keyword].as_bool(), Some(false), "{part}");
+        }
+        if let Some(target) = part["$ref"].as_str()
+            && reached.insert(target)
+        {
+            pending.push(document.pointer(target.trim_start_matches('#')).unwrap());
+        }
+        pending.extend(part.as_array().into_iter().flatten());
+        pending.extend(part.as_object().into_iter().flat_map(|fields| fields.values()));
+    }
+    assert!(reached.contains("#/components/schemas/Mount"), "{reached:?}");
+    assert_eq!(schemas["NewSession"]["additionalProperties"].as_bool(), Some(false));
 }
 
 #[test]

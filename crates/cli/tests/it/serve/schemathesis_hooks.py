@@ -39,6 +39,16 @@ def pin(value):
 
 
 @schemathesis.hook
+def before_load_schema(context, raw_schema):
+    """Closes what is open only for the sake of answers, so an unknown field counts as wrong input."""
+    schemas = raw_schema["components"]["schemas"]
+    shared = [schemas[name] for name in ("SandboxConfig", "Mount", "Limits", "Repo", "ClientTool")]
+    for schema in shared + schemas["Network"]["oneOf"]:
+        if "properties" in schema:
+            schema["additionalProperties"] = False
+
+
+@schemathesis.hook
 def before_call(context, case, kwargs):
     is_valid_post = case.method.upper() == "POST" and case.meta.generation.mode.is_positive
     is_plain = is_valid_post and case.path in PLAIN_BODIES

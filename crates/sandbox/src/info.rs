@@ -29,6 +29,7 @@ pub struct SandboxInfo {
     #[cfg_attr(feature = "schema", schemars(!default))]
     pub expires_at: Option<SystemTime>,
     /// Its settings, without the values of `env`.
+    #[serde(deserialize_with = "crate::lenient::deserialize")]
     pub config: SandboxConfig,
 }
 

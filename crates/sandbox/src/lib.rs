@@ -25,6 +25,7 @@ mod error;
 mod events;
 mod host_path;
 mod info;
+mod lenient;
 mod lifecycle;
 mod link;
 mod linked;

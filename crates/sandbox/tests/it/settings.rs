@@ -1,5 +1,5 @@
 use outboard_sandbox::{
-    Kind, Network, SandboxConfig, State,
+    Kind, Network, SandboxConfig, SandboxInfo, State,
     unstable::{SandboxRecord, Workload, sized_for},
 };
 use serde_json::json;
@@ -31,6 +31,30 @@ fn wrong_and_unsupported_settings_are_refused_by_name() {
     ] {
         let refusal = refusal(settings);
         assert!(refusal.contains(named), "{refusal}");
+    }
+}
+
+#[test]
+fn fields_of_a_later_release_are_skipped_in_an_answer_and_refused_in_input() {
+    let settings = json!({
+        "kind": "docker",
+        "cpus": 1.5,
+        "capabilities": ["CHOWN"],
+        "env": {"A": "1"},
+        "mounts": [{"from": "/a", "to": "/b"}],
+        "network": {"allow": ["example.com"]},
+        "port_bind": "127.0.0.1",
+    });
+    let known: SandboxConfig = serde_json::from_value(settings.clone()).unwrap();
+    for place in ["", "/mounts/0", "/network"] {
+        let mut later = settings.clone();
+        later.pointer_mut(place).unwrap()["added"] = json!(true);
+        assert!(serde_json::from_value::<SandboxConfig>(later.clone()).is_err(), "{place}");
+
+        let mut answer = json!(SandboxRecord::new(SandboxConfig::new()).info());
+        answer["added"] = json!(true);
+        answer["config"] = later;
+        assert_eq!(serde_json::from_value::<SandboxInfo>(answer).unwrap().config, known);
     }
 }
 

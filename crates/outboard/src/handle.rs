@@ -119,20 +119,6 @@ impl Outboard {
         Cluster::of(&self.0)
     }
 
-    /// Runs `work` at most once for an idempotency `key`, and gives each repeat its first outcome.
-    ///
-    /// `request` is whatever tells one request from another: the same key with other bytes is a
-    /// conflict, as is a repeat of work that a crash cut off. Work that was refused before it
-    /// had any effect may be tried again.
-    pub async fn at_most_once(
-        &self,
-        key: &str,
-        request: &[u8],
-        work: impl Future<Output = Result<Vec<u8>, Error>>,
-    ) -> Result<Vec<u8>, Error> {
-        idempotency::at_most_once(&self.0, key, request, work).await
-    }
-
     /// Stops at once, and leaves commands running in their sandboxes for the next backend to rejoin.
     pub async fn close(&self) {
         self.0.closing.cancel();

@@ -19,7 +19,7 @@ pub fn from_json<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Err
 }
 
 /// Improves a message from serde: an unknown field or variant gets the nearest known one.
-pub fn explain(message: &str) -> String {
+pub(crate) fn explain(message: &str) -> String {
     let suggestion = message.starts_with("unknown ").then(|| {
         let (problem, expected) = message.rsplit_once("`, expected ")?;
         let (_, given) = problem.split_once('`')?;

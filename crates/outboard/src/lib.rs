@@ -15,6 +15,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The hidden module `unstable` is for Outboard's other crates, and may change in any release.
 
 mod agent;
 mod backend;
@@ -36,6 +38,8 @@ mod stats;
 mod strict;
 mod time;
 mod tool;
+#[doc(hidden)]
+pub mod unstable;
 mod upkeep;
 
 #[doc(inline)]

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use outboard::{Error, ErrorKind, input, sandbox};
+use outboard::{Error, ErrorKind, sandbox, unstable};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -40,11 +40,11 @@ impl ApiError {
     }
 
     pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
-        Error::new(ErrorKind::Invalid, "invalid_input", input::explain(message.as_ref())).into()
+        Error::new(ErrorKind::Invalid, "invalid_input", unstable::explain(message.as_ref())).into()
     }
 
     pub(crate) fn not_found(message: impl AsRef<str>) -> Self {
-        Error::new(ErrorKind::NotFound, "not_found", input::explain(message.as_ref())).into()
+        Error::new(ErrorKind::NotFound, "not_found", unstable::explain(message.as_ref())).into()
     }
 
     pub(crate) fn body(&self) -> ErrorBody {

@@ -6,7 +6,7 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use outboard::{Error, ErrorKind};
+use outboard::{Error, ErrorKind, unstable};
 
 use crate::app::{Shared, State};
 use crate::error::{ApiError, Result};
@@ -75,7 +75,7 @@ async fn run_or_repeat(
         let json = axum::body::to_bytes(response.into_body(), usize::MAX).await;
         Ok([status.as_str().as_bytes(), &json.map_err(|_| ApiError::internal().cause)?].concat())
     };
-    let outcome = app.outboard.at_most_once(&key, &identity, work).await;
+    let outcome = unstable::at_most_once(&app.outboard, &key, &identity, work).await;
     let stored = outcome.map_err(|error| refusal.unwrap_or_else(|| error.into()))?;
     let (status, json) = stored.split_at_checked(3).ok_or_else(ApiError::internal)?;
     let status = StatusCode::from_bytes(status).map_err(|_| ApiError::internal())?;

@@ -41,7 +41,7 @@ impl Token {
     pub async fn shared_by(outboard: &Outboard, folder: impl AsRef<Path>) -> Result<Self, Error> {
         let (folder, own) = (folder.as_ref(), Self::kept_in(&folder)?);
         let Some(cluster) = outboard.cluster() else { return Ok(own) };
-        let agreed = Self::new(&cluster.agree("token", own.expose()).await?)?;
+        let agreed = Self::new(&outboard::unstable::agree(&cluster, "token", own.expose()).await?)?;
         if agreed.0 != own.0 {
             let path = Self::file_in(folder);
             let copied = draft(folder, &agreed.0).and_then(|file| Ok(file.persist(&path)?));

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use outboard::input::explain;
+use outboard::unstable::explain;
 use toml::de::{DeTable, Error};
 use unicode_width::UnicodeWidthStr;
 

@@ -54,7 +54,7 @@ impl Cluster {
     }
 
     /// The value that any node first proposed under this name.
-    pub async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
+    pub(crate) async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
         self.node.cluster().agree(&format!("user {name}"), proposal).await.map_err(from_store)
     }
 

@@ -1,3 +1,4 @@
+use outboard::unstable::at_most_once;
 use outboard::{
     Agent, ErrorKind, Limits, Message, NewSession, Outboard, SessionFilter, SessionUpdate, Status,
     WhenBusy,
@@ -109,21 +110,21 @@ async fn work_under_a_key_runs_at_most_once() {
     let rig = Rig::new(Answer::text("ok")).await;
     let outboard = &rig.outboard;
     let never = || async { panic!("it ran twice") };
-    assert_eq!(outboard.at_most_once("a", b"x", async { Ok(vec![1]) }).await.unwrap(), [1]);
-    assert_eq!(outboard.at_most_once("a", b"x", never()).await.unwrap(), [1]);
+    assert_eq!(at_most_once(outboard, "a", b"x", async { Ok(vec![1]) }).await.unwrap(), [1]);
+    assert_eq!(at_most_once(outboard, "a", b"x", never()).await.unwrap(), [1]);
 
     let refused = outboard::Error::new(ErrorKind::Invalid, "invalid_input", "no");
-    outboard.at_most_once("b", b"x", async { Err(refused) }).await.unwrap_err();
-    assert_eq!(outboard.at_most_once("b", b"y", async { Ok(vec![2]) }).await.unwrap(), [2]);
+    at_most_once(outboard, "b", b"x", async { Err(refused) }).await.unwrap_err();
+    assert_eq!(at_most_once(outboard, "b", b"y", async { Ok(vec![2]) }).await.unwrap(), [2]);
 
     let (started, has_started) = tokio::sync::oneshot::channel();
-    let cut_off = outboard.at_most_once("c", b"x", async {
+    let cut_off = at_most_once(outboard, "c", b"x", async {
         started.send(()).unwrap();
         std::future::pending().await
     });
     tokio::select! { _ = cut_off => unreachable!(), _ = has_started => {} }
     assert_eq!(
-        outboard.at_most_once("c", b"x", never()).await.unwrap_err().code(),
+        at_most_once(outboard, "c", b"x", never()).await.unwrap_err().code(),
         "outcome_unknown"
     );
 }

@@ -2,7 +2,7 @@ use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
-use outboard::{Page, input};
+use outboard::{Page, unstable};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -35,7 +35,7 @@ pub(crate) fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T> {
     }
     let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
     serde_path_to_error::deserialize(pairs).map_err(|error| {
-        let problem = input::explain(&error.inner().to_string());
+        let problem = unstable::explain(&error.inner().to_string());
         ApiError::invalid(match error.path().to_string() {
             name if name == "." || problem.starts_with("unknown field") => {
                 format!("in the query: {problem}")

@@ -1,0 +1,27 @@
+//! What Outboard's other crates need of this one. They pin its exact version: any release may change all of this.
+
+use crate::{Cluster, Error, Outboard, idempotency, input};
+
+/// Improves a message from serde: an unknown field or variant gets the nearest known one.
+pub fn explain(message: &str) -> String {
+    input::explain(message)
+}
+
+/// Runs `work` at most once for an idempotency `key`, and gives each repeat its first outcome.
+///
+/// `request` is whatever tells one request from another: the same key with other bytes is a
+/// conflict, as is a repeat of work that a crash cut off. Work that was refused before it
+/// had any effect may be tried again.
+pub async fn at_most_once(
+    outboard: &Outboard,
+    key: &str,
+    request: &[u8],
+    work: impl Future<Output = Result<Vec<u8>, Error>>,
+) -> Result<Vec<u8>, Error> {
+    idempotency::at_most_once(&outboard.0, key, request, work).await
+}
+
+/// The value that any node first proposed under this name.
+pub async fn agree(cluster: &Cluster, name: &str, proposal: &str) -> Result<String, Error> {
+    cluster.agree(name, proposal).await
+}

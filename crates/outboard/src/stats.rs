@@ -49,11 +49,11 @@ impl Stats {
             Entry::Retrying { .. } => self.model_retries += 1,
             Entry::Replied { reply, cost, .. } => {
                 self.steps += 1;
-                self.usage.add(&Usage::of(&reply.usage, *cost));
+                self.usage.accumulate(&Usage::of(&reply.usage, *cost));
             }
             Entry::Compacted(compaction) => {
                 self.compactions += 1;
-                self.usage.add(&Usage::of(&compaction.usage, compaction.cost));
+                self.usage.accumulate(&Usage::of(&compaction.usage, compaction.cost));
             }
             Entry::CallFinished { result, .. } => {
                 self.tool_calls += 1;

@@ -128,7 +128,7 @@ impl Narrator {
         let is_root = event.session == self.root;
         match &event.kind {
             EventKind::AgentMessage { reasoning, calls, usage, .. } => {
-                self.spent.add(usage);
+                self.spent.accumulate(usage);
                 self.calls
                     .extend(calls.iter().map(|call| (key(&call.id), Call::new(call, self.detail))));
                 self.current = None;
@@ -192,7 +192,7 @@ impl Narrator {
                 )
             }
             EventKind::ContextCompacted { tokens_before, tokens_after, usage, .. } => {
-                self.spent.add(usage);
+                self.spent.accumulate(usage);
                 let (before, after) =
                     (figures::count(*tokens_before), figures::count(*tokens_after));
                 self.note(Style::DIM, &format!("context compacted from {before} to {after} tokens"))

@@ -98,7 +98,7 @@ impl Default for Usage {
 
 impl Usage {
     /// Adds `other` to this.
-    pub fn add(&mut self, other: &Self) {
+    pub fn accumulate(&mut self, other: &Self) {
         for (total, more) in [
             (&mut self.input_tokens, other.input_tokens),
             (&mut self.cache_read_tokens, other.cache_read_tokens),
@@ -130,7 +130,7 @@ pub(super) async fn info_of(backend: &Backend, row: SessionRow) -> Result<Sessio
     let (usage, mut total_usage) = (summary.public_usage(), summary.public_usage());
     if summary.subagents > 0 {
         for below in family(backend, &row).await?.iter().skip(1) {
-            total_usage.add(&Summary::parse(&below.summary).public_usage());
+            total_usage.accumulate(&Summary::parse(&below.summary).public_usage());
         }
     }
     let state = serde_json::from_value(row.sandbox_state.into()).unwrap_or(State::Lost);

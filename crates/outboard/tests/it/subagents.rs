@@ -56,7 +56,7 @@ async fn three_subagents_edit_one_sandbox_at_once_through_a_restart() {
             (child.parent.as_deref(), &child.sandbox.id),
             (Some(session.id()), &info.sandbox.id)
         );
-        total.add(&child.usage);
+        total.accumulate(&child.usage);
     }
     assert_eq!(info.total_usage, total);
     assert_eq!(all(&session, "subagent.finished").await.len(), 3);

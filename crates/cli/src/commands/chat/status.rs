@@ -60,7 +60,7 @@ impl Status {
             kind
             && !is_past
         {
-            self.usage.add(usage);
+            self.usage.accumulate(usage);
         }
         match kind {
             _ if !is_root => {}

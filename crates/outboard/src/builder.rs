@@ -258,8 +258,10 @@ impl Builder {
             .observer(bridge.clone())
             .label(store.id())
             .default_kind(self.default_sandbox)
-            .kubernetes(self.kubernetes)
-            .hide(self.hidden);
+            .kubernetes(self.kubernetes);
+        for path in self.hidden {
+            sandboxes = sandboxes.hide(path);
+        }
         if let Some(count) = self.max_awake_sandboxes {
             sandboxes = sandboxes.max_awake(count);
         }

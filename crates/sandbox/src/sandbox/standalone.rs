@@ -59,7 +59,7 @@ impl Default for Sandboxes {
         // A fleet's tasks and connections end with their runtime, so no other may rely on them.
         static OPEN: Mutex<Vec<(PathBuf, Id, Weak<Fleet>)>> = Mutex::new(Vec::new());
         let data_dir = data_dir();
-        let build = || Self::builder(data_dir.join("standalone")).hide([&data_dir]).build();
+        let build = || Self::builder(data_dir.join("standalone")).hide(&data_dir).build();
         let Ok(runtime) = Handle::try_current() else { return build() };
 
         let mut open = OPEN.lock();

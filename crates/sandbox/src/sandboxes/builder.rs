@@ -85,9 +85,10 @@ impl SandboxesBuilder {
         Self { port_url_template: Some(template.into()), ..self }
     }
 
-    /// Host paths that no sandbox may see, besides the data folder.
-    pub fn hide(mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        self.hidden.extend(paths.into_iter().map(|path| absolute(path.as_ref())));
+    /// Keeps a file or folder of the host out of every sandbox. The data folder always is.
+    pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
+        let path: PathBuf = path.into();
+        self.hidden.push(absolute(&path));
         self
     }
 

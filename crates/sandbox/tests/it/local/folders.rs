@@ -126,7 +126,7 @@ async fn a_missing_git_cannot_be_planted_while_any_sandbox_is_awake_there() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dir_that_holds_the_data_or_settings_is_refused() {
     let host =
-        Host::with(|root| Sandboxes::builder(root.join("a/data")).hide([root.join("b/not/yet")]));
+        Host::with(|root| Sandboxes::builder(root.join("a/data")).hide(root.join("b/not/yet")));
     host.sh("mkdir a b; ln -s a link");
     for dir in ["a", "b", "link"] {
         let error = host.create(in_dir(&host, dir)).await.exec("true").await.unwrap_err();
@@ -146,7 +146,7 @@ async fn a_dir_that_became_a_link_is_refused_at_the_next_wake() {
 #[tokio::test(flavor = "multi_thread")]
 async fn mounts_are_read_only_and_do_not_show_the_data_or_settings() {
     let host =
-        Host::with(|root| Sandboxes::builder(root.join("data")).hide([root.join("outboard.toml")]));
+        Host::with(|root| Sandboxes::builder(root.join("data")).hide(root.join("outboard.toml")));
     host.write("outboard.toml", "secret");
     host.write("data/journal", "secret");
     let file = host.write("notes", "hello");

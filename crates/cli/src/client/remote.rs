@@ -54,10 +54,19 @@ impl Client for Remote {
     }
 
     async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error> {
+        let mut limits = json!(update.limits.unwrap_or_default());
+        for (name, is_cleared) in [
+            ("steps_per_turn", update.clear_steps_per_turn),
+            ("usd_per_session", update.clear_usd_per_session),
+        ] {
+            if is_cleared && limits.get(name).is_none() {
+                limits[name] = Value::Null;
+            }
+        }
         let body = set_fields(json!({
             "title": update.title,
             "metadata": update.metadata,
-            "limits": update.limits,
+            "limits": limits,
             "approval": update.approval,
             "repo": update.repo_token.map(|token| json!({"token": token})),
             "sandbox": (!update.env.is_empty()).then(|| json!({"env": update.env})),

@@ -26,6 +26,10 @@ pub struct SessionUpdate {
     pub metadata: BTreeMap<String, Option<String>>,
     /// Limits to set.
     pub limits: Option<Limits>,
+    /// Whether `steps_per_turn` goes back to its default, unless `limits` sets it.
+    pub clear_steps_per_turn: bool,
+    /// Whether the budget is removed, unless `limits` sets one.
+    pub clear_usd_per_session: bool,
     /// Rules to set. They apply to calls that are waiting, too.
     pub approval: BTreeMap<String, Approval>,
     /// A new token for the repository.
@@ -52,6 +56,18 @@ impl SessionUpdate {
     #[must_use]
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits: Some(limits), ..self }
+    }
+
+    /// Puts the model calls in one turn back to their default.
+    #[must_use]
+    pub fn clear_steps_per_turn(self) -> Self {
+        Self { clear_steps_per_turn: true, ..self }
+    }
+
+    /// Removes the budget.
+    #[must_use]
+    pub fn clear_usd_per_session(self) -> Self {
+        Self { clear_usd_per_session: true, ..self }
     }
 
     /// Sets a rule.
@@ -83,6 +99,8 @@ impl fmt::Debug for SessionUpdate {
             .field("title", title)
             .field("metadata", metadata)
             .field("limits", limits)
+            .field("clear_steps_per_turn", &self.clear_steps_per_turn)
+            .field("clear_usd_per_session", &self.clear_usd_per_session)
             .field("approval", approval);
         shown.finish_non_exhaustive()
     }
@@ -94,10 +112,20 @@ pub(super) async fn update(
     update: SessionUpdate,
     functions: &[Tool],
 ) -> Result<(), Error> {
-    let SessionUpdate { title, metadata: labels, limits, approval, repo_token, env } = update;
+    let SessionUpdate {
+        title,
+        metadata: labels,
+        limits,
+        clear_steps_per_turn,
+        clear_usd_per_session,
+        approval,
+        repo_token,
+        env,
+    } = update;
     let _lock = backend.locks.take(format!("update {id}")).await;
     let row = backend.row(id).await?;
-    let changes_rules = limits.is_some() || !approval.is_empty();
+    let changes_rules =
+        limits.is_some() || clear_steps_per_turn || clear_usd_per_session || !approval.is_empty();
     let changes_settings = changes_rules || repo_token.is_some();
     if row.parent.is_some() && (changes_settings || !env.is_empty()) {
         return Err(Error::invalid(format!(
@@ -123,7 +151,10 @@ pub(super) async fn update(
 
     if changes_settings {
         let mut settings = backend.settings(id).await?;
-
+        if let Some(old) = &mut settings.agent.limits {
+            old.steps_per_turn = old.steps_per_turn.filter(|_| !clear_steps_per_turn);
+            old.usd_per_session = old.usd_per_session.filter(|_| !clear_usd_per_session);
+        }
         settings.agent =
             settings.agent.with(Agent { limits, approval: Some(approval), ..Agent::default() })?;
         if let Some(token) = repo_token {

@@ -6,6 +6,7 @@ use outboard::input;
 use outboard_text::{measure_json, parse_json};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use super::read_body;
@@ -36,6 +37,13 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Json<T> {
         };
         Ok(Self(input::from_json(object)?))
     }
+}
+
+/// Reads a field in which null means something, so that only a missing one is `None`.
+pub(crate) fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }
 
 fn parse(bytes: &[u8]) -> Result<Value> {

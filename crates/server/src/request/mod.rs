@@ -12,7 +12,7 @@ use outboard::sandbox::Sandbox;
 use serde_json::json;
 
 pub(crate) use self::body::{Upload, read_body};
-pub(crate) use self::json::Json;
+pub(crate) use self::json::{Json, given};
 pub(crate) use self::query::{Paging, Query, parse_query, refuse_query};
 use crate::app::Shared;
 use crate::error::{ApiError, Result};

@@ -1,6 +1,7 @@
 //! Making, finding, changing and deleting sessions.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use crate::app::{Shared, State};
 use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
 use crate::reply::{Created, Deleted, OrStream, Reply};
-use crate::request::{Id, InSession, Json, Key, Query, Streaming, parse_query};
+use crate::request::{Id, InSession, Json, Key, Query, Streaming, given, parse_query};
 
 /// How often a streamed list is read again. The store is asked, since other backends write to it too.
 const LIST_PERIOD: Duration = Duration::from_millis(500);
@@ -52,12 +53,26 @@ pub(super) struct Changes {
     title: Option<String>,
     /// Labels to set; null removes one.
     metadata: Option<BTreeMap<String, Option<String>>>,
-    /// Limits to set.
-    limits: Option<Limits>,
+    /// Limits to set; null removes one.
+    limits: Option<LimitChanges>,
     /// Rules to set. They apply to waiting calls too.
     approval: Option<BTreeMap<String, Approval>>,
     repo: Option<RepoChanges>,
     sandbox: Option<SandboxChanges>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+struct LimitChanges {
+    /// Model calls in one turn; null for the default of 500.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(!default)]
+    steps_per_turn: Option<Option<NonZeroU32>>,
+    /// US dollars for the session and its subagents; null for no budget.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(!default, range(min = 0))]
+    usd_per_session: Option<Option<f64>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -152,7 +167,15 @@ pub(super) async fn update(
     Json(changes): Json<Changes>,
 ) -> Result<Reply<SessionInfo>> {
     let mut update = SessionUpdate::default();
-    (update.title, update.limits) = (changes.title, changes.limits);
+    update.title = changes.title;
+    if let Some(LimitChanges { steps_per_turn, usd_per_session }) = changes.limits {
+        let mut limits = Limits::default();
+        (limits.steps_per_turn, limits.usd_per_session) =
+            (steps_per_turn.flatten(), usd_per_session.flatten());
+        update.limits = Some(limits);
+        update.clear_steps_per_turn = matches!(steps_per_turn, Some(None));
+        update.clear_usd_per_session = matches!(usd_per_session, Some(None));
+    }
     update.metadata = changes.metadata.unwrap_or_default();
     update.approval = changes.approval.unwrap_or_default();
     update.repo_token = changes.repo.map(|repo| repo.token);

@@ -91,6 +91,22 @@ async fn a_patch_changes_only_what_it_mentions() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn null_removes_a_limit_and_leaves_the_other() {
+    let rig = Rig::plain().await;
+    let both = json!({"steps_per_turn": 3, "usd_per_session": 1.5});
+    for (change, left) in [
+        (json!({"usd_per_session": null}), json!({"steps_per_turn": 3})),
+        (json!({"steps_per_turn": null}), json!({"usd_per_session": 1.5})),
+        (json!({"steps_per_turn": 4, "usd_per_session": null}), json!({"steps_per_turn": 4})),
+        (json!({}), both.clone()),
+    ] {
+        let session = rig.session(json!({"limits": both})).await;
+        Reply::to(rig.request("PATCH", &session).json(&json!({"limits": change}))).await.json(200);
+        assert_eq!(rig.get(&format!("{session}/agent")).await.json(200)["limits"], left);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn deleting_a_session_takes_its_sandbox_and_ends_its_streams() {
     let rig = Rig::plain().await;
     let session = rig.session(json!({})).await;

@@ -179,8 +179,10 @@ pub(super) async fn update(
     }
     backend.store.write(Write::fenced(lease, changes)).await.map_err(from_store)?;
     if changes_rules {
+        // Before the rows are read: a runner that leaves later may wait although its row did not say so.
+        let live = backend.runners.live();
         for member in family(backend, &row).await? {
-            if member.status == Status::Waiting || backend.runners.is_live(&member.id) {
+            if member.status == Status::Waiting || live.contains(&member.id) {
                 // One that can't be told now reads the new settings when it is next loaded.
                 let _ = backend
                     .mail(&member.id, None, |ack| Mail::Refresh {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::error::{ApiError, Result};
 use crate::reply::{ACCEPTED, Accepted, Reply};
-use crate::request::{InSession, Item, Json, Key};
+use crate::request::{InSession, Item, Json, Key, given};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -66,7 +66,9 @@ pub(super) struct CallAnswer {
     approve: Option<bool>,
     /// What the model is told of a denial.
     reason: Option<String>,
-    /// The tool's result. Anything but a string is given to the model as JSON.
+    /// The tool's result. Anything but a string, null included, is given to the model as JSON.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(!default)]
     output: Option<Value>,
     /// Whether the tool failed.
     is_error: Option<bool>,
@@ -103,7 +105,12 @@ pub(super) async fn answer(
     Json(body): Json<CallAnswer>,
 ) -> Result<Accepted> {
     let answer = match body {
-        CallAnswer { approve: Some(approve), reason, output: None, is_error: None } => {
+        CallAnswer {
+            approve: Some(approve),
+            reason,
+            output: None | Some(Value::Null),
+            is_error: None,
+        } => {
             if approve {
                 Answer::approve()
             } else {
@@ -150,7 +157,7 @@ impl NewMessage {
 
 impl NewAttachment {
     fn read(self) -> Result<Vec<u8>, String> {
-        if self.media_type.is_some_and(|given| !given.to_ascii_lowercase().starts_with("image/")) {
+        if self.media_type.is_some_and(|kind| !kind.to_ascii_lowercase().starts_with("image/")) {
             return Err("only images can be attached; put other files in the sandbox".into());
         }
         let in_url = self.data.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));

@@ -38,7 +38,9 @@ async fn a_denial_tells_the_model_why_and_starts_no_sandbox() {
     let (script, agent) = asks_to_run();
     let rig = Rig::new(script).await;
     let (session, call) = waiting(&rig, agent).await;
-    rig.post(&call, json!({"approve": false, "reason": "not on Fridays"})).await.json(202);
+    rig.post(&call, json!({"approve": false, "reason": "not on Fridays", "output": null}))
+        .await
+        .json(202);
     rig.ended(&session, 1).await;
     assert!(rig.model.last_request().mentions("not on Fridays"));
     assert_eq!(rig.get(&session).await.json(200)["sandbox"]["state"], "none");
@@ -54,6 +56,7 @@ async fn a_client_tool_gets_its_result_from_the_caller() {
             json!({"output": {"state": "sent"}}),
             json!({"output": r#"{"state":"sent"}"#, "is_error": false}),
         ),
+        (json!({"output": null}), json!({"output": "null", "is_error": false})),
         (json!({"output": "down", "is_error": true}), json!({"output": "down", "is_error": true})),
     ] {
         let (session, call) = waiting(&rig, json!({"client_tools": [tool], "message": "go"})).await;

@@ -73,6 +73,10 @@ impl Cli {
                 "the demo has settings and a data folder of its own; leave out those flags",
             )),
             Command::Demo(demo) => demo.run().await,
+            // OUTBOARD_URL is let be: a shell may well have it set for the server's clients.
+            Command::Serve(_) if self.flags.has_url() => Err(Failure::usage(
+                "--url names a server to be a client of; to say where this one listens, use --listen HOST:PORT",
+            )),
             Command::Serve(serve) => serve.run(settings()?).await,
             Command::Sandbox(sandbox) => sandbox.run(settings()?).await,
             Command::Mcp(mcp) => mcp.run(settings()?).await,

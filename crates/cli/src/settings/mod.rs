@@ -48,6 +48,10 @@ impl Flags {
         !self.as_typed().is_empty()
     }
 
+    pub(crate) fn has_url(&self) -> bool {
+        self.url.is_some()
+    }
+
     fn as_typed(&self) -> String {
         let path = |path: &Option<PathBuf>| Some(path.as_ref()?.to_string_lossy().into_owned());
         let flags = [

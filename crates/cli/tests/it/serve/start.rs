@@ -40,6 +40,7 @@ async fn the_address_and_the_token_come_from_the_settings() {
     let taken = server.url.trim_start_matches("http://");
     rig.run(["serve", "--listen", taken]).await.exited(2, "already in use");
     rig.run(["serve", "--listen", "7700"]).await.exited(2, "written like 127.0.0.1:7700");
+    rig.run(["serve", "--url", &server.url]).await.exited(2, "use --listen");
     rig.set("OUTBOARD_TOKEN", "né");
     rig.run(["serve"]).await.exited(2, "OUTBOARD_TOKEN");
 }

@@ -186,6 +186,8 @@ impl Runner {
                 });
             }
             _ if open.is_operation => self.interrupt(call),
+            // Its task may not have got the cancel stored yet, and ends with this runner.
+            _ if is_subagent && !open.finished => self.cancel_child(call),
             _ => {}
         }
     }

@@ -37,6 +37,9 @@ const MAX_DEPTH: u32 = 2;
 const MAX_AT_ONCE: usize = 8;
 const MAX_PER_SESSION: u32 = 200;
 
+/// Between tries to reach a child while the store fails.
+const STORE_PAUSE: Duration = Duration::from_secs(1);
+
 pub(crate) static SPEC: LazyLock<ToolSpec> = LazyLock::new(|| {
     let description = "Hand a self-contained task to another agent and get its report. It has your tools and your \
                        files, but sees none of this conversation. Calls in one reply run at once, so give each its \
@@ -105,9 +108,7 @@ impl Runner {
                 loop {
                     // The child goes on by itself once the store is back, so giving up would leave it at work.
                     match see_through(&backend, &child, &task, &abort).await {
-                        Err(error) if is_passing(&error) => {
-                            tokio::time::sleep(Duration::from_secs(1)).await
-                        }
+                        Err(error) if is_passing(&error) => tokio::time::sleep(STORE_PAUSE).await,
                         result => break result,
                     }
                 }
@@ -125,9 +126,17 @@ impl Runner {
         })
     }
 
-    /// Stops a child that nobody waits for any more.
+    /// Stops a child that nobody waits for any more. It outlives the runner, and waits for the store.
     pub(super) fn cancel_child(&self, call: CallId) {
-        drop(self.backend.post(&self.child_of(call), Post::new(Inbound::Cancel)));
+        let (backend, child) = (self.backend.clone(), self.child_of(call));
+        let mut stored = backend.post(&child, Post::new(Inbound::Cancel));
+        let insist = async move {
+            while stored.await.is_err_and(|error| is_passing(&error)) {
+                tokio::time::sleep(STORE_PAUSE).await;
+                stored = backend.post(&child, Post::new(Inbound::Cancel));
+            }
+        };
+        self.backend.tasks.spawn(self.backend.pausing.clone().run_until_cancelled_owned(insist));
     }
 
     pub(super) fn child_of(&self, call: CallId) -> String {

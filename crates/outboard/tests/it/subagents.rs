@@ -173,6 +173,40 @@ async fn a_parent_that_panics_takes_its_subagents_with_it() {
 }
 
 #[tokio::test]
+async fn a_subagent_that_its_parent_gave_up_is_cancelled_once_the_store_is_back() {
+    let steps = Steps::new()
+        .on("top", [delegate(&["task"]).and_call("bug", json!({}))])
+        .on("task", [Answer::text("half").stall(Point::Midway)]);
+    let rig = Rig::new(steps).await;
+    let (go, gone) = tokio::sync::watch::channel(false);
+    let bug = outboard::Tool::new("bug", "", move |_: Value| {
+        let mut gone = gone.clone();
+        async move { gone.changed().await.map(|()| -> String { panic!("out of cheese") }) }
+    });
+    let new = NewSession::new(agent().tool(bug.read_only())).message("top");
+    let session = rig.outboard.session(new).await.unwrap();
+    rig.model.wait_for_request(|asked| asked.asks("task")).await;
+    let child = children(&rig, &session).await.remove(0);
+    event(&child, json!({"type": "user.message"})).await;
+
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let fault = "CREATE TRIGGER fault BEFORE UPDATE ON sessions WHEN old.parent IS NOT NULL \
+                 BEGIN SELECT RAISE(FAIL, 'no'); END";
+    database.execute_batch(fault).unwrap();
+    // A panic gives the call up at once, as a cancel does after ten seconds.
+    go.send(true).unwrap();
+    soon(async {
+        while rig.outboard.stats().store_failures == 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+    database.execute_batch("DROP TRIGGER fault").unwrap();
+    assert_eq!(turn_end(&child, 1).await["reason"], "cancelled");
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn a_subagent_that_gets_over_a_failed_write_before_its_parent_still_has_the_functions() {
     let gate = Gate::new();
     let steps = Steps::new()

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use outboard_engine::{Input, Observation};
 use outboard_sandbox::{Sandbox, SandboxConfig};
-use outboard_store::{Append, Change, Loaded, Span, Status, Write};
+use outboard_store::{self as store, Append, Change, Loaded, Span, Status, Write};
 
 use super::create::{root_row, root_seat};
 use crate::agent::{Settings, fork_notice};
 use crate::backend::Backend;
+use crate::cluster::OUTAGE_PAUSE;
 use crate::error::from_store;
 use crate::runtime::{Seat, Summary, now, replay, to_stored};
 use crate::sandboxes::record_of;
@@ -58,28 +59,51 @@ async fn copy_session(backend: &Backend, id: &str, changes: SandboxConfig) -> Re
     let merged = Agent::default().sandbox(config).with(Agent::default().sandbox(changes))?;
     let config = merged.sandbox.unwrap_or_default();
     let copy = source.fork(config.clone()).await?;
-    let stored = store_copy(backend, loaded, &source, &copy, &config).await;
-    if stored.is_err()
-        && let Err(error) = copy.delete().await
-    {
+    let seat = root_seat(copy.id());
+    if let Err(failure) = store_copy(backend, loaded, &seat, &source, &copy, &config).await {
+        undo_unless_stored(backend, &seat.id, &copy, failure).await?;
+    }
+    Ok(seat)
+}
+
+/// A write whose answer was lost fails although it is stored, and the fork has then succeeded.
+async fn undo_unless_stored(
+    backend: &Backend,
+    session: &str,
+    copy: &Sandbox,
+    failure: Error,
+) -> Result<(), Error> {
+    let undone = loop {
+        match backend.store.session(session).await {
+            Ok(Some(_)) => return Ok(()),
+            Ok(None) => break copy.delete().await.map_err(Error::from),
+            Err(store::Error::Database(_))
+                if backend.node.is_some() && !backend.pausing.is_cancelled() =>
+            {
+                tokio::time::sleep(OUTAGE_PAUSE).await
+            }
+            Err(error) => break Err(from_store(error)),
+        }
+    };
+    if let Err(error) = undone {
         tracing::warn!(sandbox = copy.id(), %error, "the sandbox of a failed fork is left behind");
     }
-    stored
+    Err(failure)
 }
 
 async fn store_copy(
     backend: &Backend,
     Loaded { row, settings, entries: recent, .. }: Loaded,
+    seat: &Seat,
     source: &Sandbox,
     copy: &Sandbox,
     config: &SandboxConfig,
-) -> Result<Seat, Error> {
+) -> Result<(), Error> {
     if backend.row(&row.id).await.map(|now| Summary::parse(&now.summary).turn)?
         != Summary::parse(&row.summary).turn
     {
         return Err(busy());
     }
-    let seat = root_seat(copy.id());
     let mut settings = Settings::parse(&settings)?;
     settings.agent.sandbox = Some(config.redacted());
 
@@ -133,13 +157,39 @@ async fn store_copy(
         at: now().0,
     };
     let changes =
-        vec![root_row(&seat, row.title, row.metadata, &settings)?, Change::Append(journal)];
-    backend.store.write(Write::new(changes)).await.map_err(from_store)?;
-    Ok(seat)
+        vec![root_row(seat, row.title, row.metadata, &settings)?, Change::Append(journal)];
+    backend.store.write(Write::new(changes)).await.map_err(from_store)
 }
 
 fn busy() -> Error {
     let why =
         "its files and its conversation would not match; wait for the turn to end, or cancel it";
     Error::conflict("busy", format!("a session can't be forked during a turn, since {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use outboard_testkit::{Api, ModelServer, Steps};
+
+    use super::*;
+    use crate::Outboard;
+
+    #[tokio::test]
+    async fn a_failed_write_deletes_the_copy_only_if_the_session_is_not_stored() {
+        let (data, model) = (tempfile::tempdir().unwrap(), ModelServer::start(Steps::new()).await);
+        let outboard = Outboard::builder(data.path()).variables(model.env()).open().await.unwrap();
+        let lost = || from_store(store::Error::Database("no answer".into()));
+
+        let stored = outboard.session(Agent::new(Api::Messages.model())).await.unwrap();
+        let copy = stored.sandbox().await.unwrap();
+        copy.write_file("notes", "kept").await.unwrap();
+        undo_unless_stored(&outboard.0, stored.id(), &copy, lost()).await.unwrap();
+        assert_eq!(copy.read_text("notes").await.unwrap(), "kept");
+
+        let stray = outboard.sandboxes().create(SandboxConfig::default()).await.unwrap();
+        let failure = undo_unless_stored(&outboard.0, "ses_none", &stray, lost()).await;
+        assert_eq!(failure.unwrap_err().code(), "store");
+        assert_eq!(outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
+        outboard.shut_down().await;
+    }
 }

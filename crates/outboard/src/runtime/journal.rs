@@ -30,7 +30,14 @@ pub(super) struct Journal {
     stored: u64,
     open: Batch,
     flying: Option<(Commit, Batch)>,
-    unsaved: Option<Write>,
+    unsaved: Option<Unsaved>,
+}
+
+/// A write that failed and is worth another try.
+pub(super) struct Unsaved {
+    pub write: Write,
+    /// Those that it holds. No later runner rejoins their calls, so none would release them.
+    results: Vec<Waiter>,
 }
 
 #[derive(Default)]
@@ -193,7 +200,7 @@ impl Journal {
     }
 
     /// The write that failed, if it is worth another try: it may hold a reply that was paid for.
-    pub(super) fn take_unsaved(&mut self) -> Option<Write> {
+    pub(super) fn take_unsaved(&mut self) -> Option<Unsaved> {
         self.unsaved.take()
     }
 
@@ -218,9 +225,14 @@ impl Journal {
                 self.publish(backend, batch);
             }
             Err(_) => {
+                if !batch.outline.is_empty() {
+                    let (results, others): (Vec<_>, Vec<_>) =
+                        waiting.into_iter().partition(|it| matches!(it, Waiter::Result { .. }));
+                    waiting = others;
+                    let write = self.write_of(batch.outline, &batch.records);
+                    self.unsaved = Some(Unsaved { write, results });
+                }
                 waiting.append(&mut self.open.waiting);
-                self.unsaved = (!batch.outline.is_empty())
-                    .then(|| self.write_of(batch.outline, &batch.records));
             }
         }
         waiting.into_iter().for_each(|waiter| waiter.finish(&result));
@@ -254,6 +266,13 @@ impl Journal {
         } else {
             Some(&mut self.open)
         }
+    }
+}
+
+impl Unsaved {
+    /// Its write is on disk now.
+    pub(super) fn stored(self) {
+        self.results.into_iter().for_each(|waiter| waiter.finish(&Ok(())));
     }
 }
 

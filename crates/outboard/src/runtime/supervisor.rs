@@ -10,6 +10,7 @@ use outboard_sandbox::Awake;
 use outboard_store::{self as store, Change, Status, Write};
 use tracing::Instrument;
 
+use super::journal::Unsaved;
 use super::runner::Runner;
 use super::runners::Mailbox;
 use super::tree::Tree;
@@ -36,7 +37,7 @@ pub(super) struct Desk {
     /// A panic that the journal does not know of yet.
     pub panic: Option<String>,
     /// A write that failed. Going on without it would mean asking the model again, at each try.
-    unsaved: Option<Write>,
+    unsaved: Option<Unsaved>,
     /// Keeps the boot that a dropped runner's calls were started on, for the next to send them to.
     awake: Vec<Awake>,
     /// Keeps a dropped runner's functions for a subagent that is loaded before its root.
@@ -123,13 +124,15 @@ impl Desk {
     }
 
     async fn store_unsaved(&mut self) -> Result<(), Error> {
-        let Some(write) = self.unsaved.clone() else { return Ok(()) };
-        if let Err(error @ (store::Error::Full | store::Error::Database(_))) =
-            self.backend.store.write(write).await
-        {
-            return Err(from_store(error));
+        let Some(unsaved) = self.unsaved.take() else { return Ok(()) };
+        match self.backend.store.write(unsaved.write.clone()).await {
+            Ok(()) => unsaved.stored(),
+            Err(error @ (store::Error::Full | store::Error::Database(_))) => {
+                self.unsaved = Some(unsaved);
+                return Err(from_store(error));
+            }
+            Err(_) => {}
         }
-        self.unsaved = None;
         Ok(())
     }
 

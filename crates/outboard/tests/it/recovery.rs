@@ -180,6 +180,32 @@ async fn a_call_whose_start_waits_for_the_store_keeps_its_sandbox_awake() {
 }
 
 #[tokio::test]
+async fn a_result_that_is_stored_at_a_later_try_lets_its_sandbox_sleep() {
+    let rig = Rig::new(Steps::new().on("go", [exec("echo ran"), Answer::text("ok")])).await;
+    let session = rig.session(agent().sandbox(SandboxConfig::new().idle_seconds(1))).await;
+    let awake = session.sandbox().await.unwrap().wake().await.unwrap();
+    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let fault = "CREATE TRIGGER fault BEFORE INSERT ON entries \
+                 WHEN instr(NEW.body, 'call_finished') BEGIN SELECT RAISE(FAIL, 'no'); END";
+    database.execute_batch(fault).unwrap();
+
+    session.send("go").await.unwrap();
+    soon(async {
+        while rig.outboard.stats().store_failures == 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+    database.execute_batch("DROP TRIGGER fault").unwrap();
+    turn_end(&session, 1).await;
+    assert!(outputs(&session).await[0].starts_with("ran"));
+    drop(awake);
+    // A result that is not released would keep it awake for ten minutes.
+    event(&session, json!({"state": "asleep"})).await;
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn a_deletion_that_was_cut_short_is_finished_by_recovery() {
     let mut rig = Rig::new(Steps::new().on("go", [exec("true"), Answer::text("ok")])).await;
     let (doomed, kept) = (rig.session(agent()).await, rig.session(agent()).await);

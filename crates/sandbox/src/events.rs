@@ -54,6 +54,16 @@ pub enum SandboxEvent {
 pub struct Progress {
     /// What is being done, such as `pulling python:3.13-slim`.
     pub activity: String,
-    /// Bytes done and bytes in all, where they are known.
-    pub bytes: Option<(u64, u64)>,
+    /// Of a download, where they are known.
+    pub bytes: Option<ByteCount>,
+}
+
+/// How far a download has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ByteCount {
+    /// The bytes so far.
+    pub done: u64,
+    /// The bytes in all. It can grow, as more parts begin.
+    pub total: u64,
 }

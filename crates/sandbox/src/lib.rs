@@ -43,7 +43,7 @@ pub mod unstable;
 pub use config::{Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig};
 pub use diagnosis::{Diagnosis, Health};
 pub use error::{Error, FileProblem, Result};
-pub use events::{Observer, Progress, SandboxEvent};
+pub use events::{ByteCount, Observer, Progress, SandboxEvent};
 pub use info::{ProcessInfo, SandboxInfo, State};
 pub use pool::Pool;
 pub use sandbox::{

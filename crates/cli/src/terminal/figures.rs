@@ -44,7 +44,7 @@ pub(crate) fn cost(usage: &Usage) -> Option<String> {
 
 /// What a slow start is doing, and how far it has got.
 pub(crate) fn progress(Progress { activity, bytes, .. }: &Progress) -> String {
-    let size = bytes.map(|(done, all)| format!(", {} of {} MiB", done >> 20, all >> 20));
+    let size = bytes.map(|it| format!(", {} of {} MiB", it.done >> 20, it.total >> 20));
     format!("{activity}{}", size.unwrap_or_default())
 }
 

@@ -8,7 +8,7 @@ use super::{
     api::{Api, Body},
     archive::{self, Item},
 };
-use crate::{Error, Progress, Result, config::Resolved, drivers::container::escape};
+use crate::{ByteCount, Error, Progress, Result, config::Resolved, drivers::container::escape};
 
 const RECIPE: &str = include_str!("Dockerfile");
 const BROWSER_RECIPE: &str = include_str!("browser.Dockerfile");
@@ -112,10 +112,10 @@ async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> 
             Some("Download complete") => layer.0 = layer.1,
             _ => return,
         }
-        let sum = layers.values().fold((0u64, 0u64), |sum, layer| {
+        let (done, total) = layers.values().fold((0u64, 0u64), |sum, layer| {
             (sum.0.saturating_add(layer.0), sum.1.saturating_add(layer.1))
         });
-        report(Progress { activity: activity.clone(), bytes: Some(sum) });
+        report(Progress { activity: activity.clone(), bytes: Some(ByteCount { done, total }) });
     });
     pulled.await?.map_err(|reason| {
         let fix = if reason.contains("no matching manifest") {

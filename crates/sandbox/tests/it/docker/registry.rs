@@ -72,7 +72,8 @@ async fn a_missing_image_is_pulled_with_progress() {
     let sandbox = backend.create(SandboxConfig::docker(&image)).await;
     assert_eq!(run(&sandbox, "echo $FROM >a; read a <a; echo $a").await, "registry");
     let last = backend.progress.0.lock().pop().unwrap();
-    assert_eq!((last.activity, last.bytes), (format!("pulling {image}"), Some((size, size))));
+    let bytes = last.bytes.map(|it| (it.done, it.total));
+    assert_eq!((last.activity, bytes), (format!("pulling {image}"), Some((size, size))));
     sandbox.delete().await.unwrap();
     sh(&format!("docker rmi {image}"));
 }

@@ -3,18 +3,11 @@
 use anyhow::{Result, ensure};
 
 use crate::needs::{Services, pi};
-use crate::process::{self, Process, cargo};
+use crate::process::Process;
 
 /// Builds for release, supplies the peers, and runs the parts named, or all.
 pub(crate) fn run(parts: &[String]) -> Result<()> {
-    process::run(cargo().args([
-        "build",
-        "--release",
-        "--package",
-        "outboard-cli",
-        "--package",
-        "outboard-bench",
-    ]))?;
+    let binary = crate::layout::build()?;
     let (node, pi) = pi::install()?;
     let runs = |name: &str| parts.is_empty() || parts.iter().any(|part| part == name);
     let services = Services::start_some(|need| match need {
@@ -29,6 +22,7 @@ pub(crate) fn run(parts: &[String]) -> Result<()> {
     bench
         .args(parts)
         .envs(services.variables())
+        .env("OUTBOARD_BENCH_BINARY", binary)
         .env("OUTBOARD_BENCH_NODE", node)
         .env("OUTBOARD_BENCH_PI", pi);
     ensure!(Process::start(&mut bench)?.wait()?.success(), "a benchmark failed");

@@ -8,6 +8,7 @@ mod fixture;
 mod fuzz;
 #[cfg(test)]
 mod layers;
+mod layout;
 mod lint;
 mod needs;
 mod process;

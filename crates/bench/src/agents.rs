@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::measure::{median, median_of, now};
-use crate::report::{aimed, row};
+use crate::report::{FROM_SOURCE, aimed, row};
 use crate::stage::{Stage, Subject, number, output};
 
 const PI: &str = "Pi";
@@ -15,8 +16,7 @@ pub(crate) async fn start(stage: &Stage) -> Result<()> {
         output(&mut command).await?;
         Ok(stage.seen().await?.1 - began)
     };
-    let run = async |data: &std::path::Path| {
-        let mut command = stage.outboard(data);
+    let run = async |mut command: Command| {
         command.args(["run", "steps=0"]);
         to_request(command).await
     };
@@ -25,10 +25,12 @@ pub(crate) async fn start(stage: &Stage) -> Result<()> {
         to_request(stage.worker(Subject::Pi, folder.path(), json!({"scenario": "cold"}))?).await
     });
     let pi = (PI, pi.await?);
-    let fresh = median_of(30, async || run(stage.folder()?.path()).await).await?;
+    let fresh = median_of(30, async || run(stage.outboard(stage.folder()?.path())).await).await?;
     aimed("Process start to first model request, new database", fresh, "ms", pi, 60.0);
+    let installed = async || run(stage.outboard_from_source(stage.folder()?.path())).await;
+    row(FROM_SOURCE, median_of(30, installed).await?, "ms", Some(pi));
     let kept = stage.folder()?;
-    let again = median_of(30, async || run(kept.path()).await).await?;
+    let again = median_of(30, async || run(stage.outboard(kept.path())).await).await?;
     aimed("Process start to first model request, database in place", again, "ms", pi, 60.0);
 
     let first =

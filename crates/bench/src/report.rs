@@ -9,6 +9,8 @@ use crate::chart::{self, Bar};
 use crate::measure::{median, now};
 use crate::stage::Stage;
 
+pub(crate) const FROM_SOURCE: &str = "The same, installed from source";
+
 pub(crate) fn heading(stage: &Stage) -> Result<()> {
     let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
     let cpu = cpus

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::measure::{median, median_of, now, private_kib, resident_kib};
-use crate::report::{aimed, row};
+use crate::report::{FROM_SOURCE, aimed, row};
 use crate::stage::{Stage, Subject, number, output, start};
 
 pub(crate) const TOKEN: &str = "a-token-for-benchmarks";
@@ -89,14 +89,27 @@ pub(crate) async fn first_request(stage: &Stage) -> Result<f64> {
 
 pub(crate) async fn memory(stage: &Stage) -> Result<()> {
     let pi = stage.figures(Subject::Pi, json!({"scenario": "hold", "runs": 1000})).await?;
+    let pi_rest = ("Pi", number(&pi, "rest_kib")? / 1024.0);
+    let installed = {
+        let data = stage.folder()?;
+        let server = Server::start_as(stage, &mut stage.outboard_from_source(data.path())).await?;
+        server.whole_turn().await?;
+        server.resident_kib()?
+    };
     let data = stage.folder()?;
     let server = Server::start(stage, data.path()).await?;
     server.whole_turn().await?;
     let (rest, before) = (server.resident_kib()?, stage.seen().await?.0);
-    aimed("Memory at rest", rest / 1024.0, "MiB", ("Pi", number(&pi, "rest_kib")? / 1024.0), 5.0);
+    aimed("Memory at rest", rest / 1024.0, "MiB", pi_rest, 5.0);
+    row(FROM_SOURCE, installed / 1024.0, "MiB", Some(pi_rest));
 
     let private = Some(("Pi", number(&pi, "private_kib")? / 1024.0));
-    row("Of that, not pages of a file", private_kib(server.pid()?)? / 1024.0, "MiB", private);
+    row(
+        "Memory at rest that is not pages of a file",
+        private_kib(server.pid()?)? / 1024.0,
+        "MiB",
+        private,
+    );
 
     let sessions = stream::iter(0..WAITING).map(Ok);
     sessions

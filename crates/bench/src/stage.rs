@@ -16,6 +16,8 @@ pub(crate) struct Stage {
     pub url: String,
     pub client: reqwest::Client,
     this: PathBuf,
+    /// The command of a release's archive.
+    shipped: PathBuf,
     _model: Child,
 }
 
@@ -30,7 +32,8 @@ impl Stage {
         let this = std::env::current_exe()?;
         let (model, url) =
             start(Command::new(&this).arg("model").env("TOKIO_WORKER_THREADS", "1")).await?;
-        Ok(Self { url, client: client()?, this, _model: model })
+        let shipped = supplied("OUTBOARD_BENCH_BINARY")?.into();
+        Ok(Self { url, client: client()?, this, shipped, _model: model })
     }
 
     /// Beside the build, since the usual temporary folder may be in memory, where syncing is free.
@@ -40,7 +43,16 @@ impl Stage {
 
     /// The release binary, with a clean environment that points at the stand-in.
     pub(crate) fn outboard(&self, data: &Path) -> Command {
-        let mut command = Command::new(self.this.with_file_name("outboard"));
+        self.command(&self.shipped, data)
+    }
+
+    /// The same, with its functions in the order that `cargo install` leaves them in.
+    pub(crate) fn outboard_from_source(&self, data: &Path) -> Command {
+        self.command(&self.this.with_file_name("outboard"), data)
+    }
+
+    fn command(&self, program: &Path, data: &Path) -> Command {
+        let mut command = Command::new(program);
         command
             .env_clear()
             .envs(model_variables(&self.url))

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use crate::process::{self, cargo};
+use crate::process;
 
 /// What the archive takes from the repository: the manual, and the files that it links to.
 const SHIPPED: [&str; 6] = ["LICENSE", "README.md", "docs", "deploy", "docker", "examples"];
@@ -21,10 +21,7 @@ const COMPLETIONS: [(&str, &str); 3] =
 /// Makes the archive of a release, tries it, and prints its path.
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     let binary = match arguments {
-        [] => {
-            process::run(cargo().args(["build", "--release", "--locked", "-p", "outboard-cli"]))?;
-            crate::target().join("release/outboard")
-        }
+        [] => crate::layout::build()?,
         [flag, path] if flag == "--binary" => path.into(),
         _ => bail!("usage: cargo xtask dist [--binary PATH]"),
     };

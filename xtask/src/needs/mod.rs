@@ -13,7 +13,7 @@ pub(crate) mod libfuzzer;
 pub(crate) mod node;
 pub(crate) mod pi;
 mod postgres;
-mod programs;
+pub(crate) mod programs;
 pub(crate) mod python;
 pub(crate) mod wasm_rust;
 

@@ -25,7 +25,7 @@ pub(super) fn supply(_: &mut Services) -> Result<()> {
 }
 
 /// The path of a program, after installing its Debian package if it is missing.
-pub(super) fn require(program: &str, package: &str) -> Result<PathBuf> {
+pub(crate) fn require(program: &str, package: &str) -> Result<PathBuf> {
     if find(program).is_none() {
         install(package)?;
     }

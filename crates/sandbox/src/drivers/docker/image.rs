@@ -118,7 +118,7 @@ async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> 
         report(Progress { activity: activity.clone(), bytes: Some(ByteCount { done, total }) });
     });
     pulled.await?.map_err(|reason| {
-        let fix = if reason.contains("no matching manifest") {
+        let fix = if reason.contains("no matching manifest") || reason.contains("platform") {
             format!("set `image` to one for linux/{architecture}")
         } else if reason.contains("toomanyrequests") || reason.contains("rate limit") {
             format!("the registry's quota is used up, so wait, or run `docker login` and `docker pull {name}`")

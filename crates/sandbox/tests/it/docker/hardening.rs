@@ -15,7 +15,8 @@ const LOOK: &str = r#"
     echo no_new_privileges $(field NoNewPrivs)
     echo read_only $(awk '$2 == "/" { print substr($4, 1, 2) }' /proc/mounts)
     echo memory_mb $(cap memory.max memory/memory.limit_in_bytes)
-    echo pids $(cap pids.max pids/pids.max)
+    # Under systemd, a container with no cap of its own has DefaultTasksMax, which is in the thousands.
+    echo pids $(cap pids.max pids/pids.max | sed -E 's/^[0-9]{4,}$/max/')
     echo cpus $(cap cpu.max cpu/cpu.cfs_quota_us)
 "#;
 

@@ -22,8 +22,6 @@ exec codex app-server -c 'model_provider="outboard"' \
   -c analytics.enabled=false -c feedback.enabled=false \
   -c features.plugins=false -c features.apps=false"#;
 
-const NO_THREAD: [&str; 2] = ["no rollout", "failed to read session metadata"];
-
 pub(super) struct Codex;
 
 impl Protocol for Codex {
@@ -146,10 +144,7 @@ fn answered(memory: &mut Memory, line: &Value) -> Option<Said> {
         ("thread/start" | "thread/resume", None) => {
             (memory.thread, memory.is_ready) = (Some(short(&line["result"]["thread"]["id"])), true);
         }
-        // The thread's file was never written, went with its sandbox, or lost its start to a full disk.
-        ("thread/resume", Some(error))
-            if NO_THREAD.iter().any(|words| text(&error["message"]).contains(words)) =>
-        {
+        ("thread/resume", Some(error)) if is_beyond_resuming(text(&error["message"])) => {
             memory.thread = None;
         }
         ("initialize" | "thread/start" | "thread/resume" | "turn/start", Some(error)) => {
@@ -158,6 +153,13 @@ fn answered(memory: &mut Memory, line: &Value) -> Option<Said> {
         _ => {}
     }
     None
+}
+
+/// The thread's file was never written, went with its sandbox, or was damaged by a full disk. Codex has
+/// many words for that. An error of the system, such as a disk that is still full, may pass.
+fn is_beyond_resuming(message: &str) -> bool {
+    message.contains("failed to read session metadata")
+        || message.contains("rollout") && !message.contains("os error")
 }
 
 fn input(offer: Offer<'_>) -> Vec<Value> {

@@ -194,12 +194,17 @@ async fn a_session_goes_on_when_a_full_disk_has_damaged_the_harnesss_record_of_i
     for harness in [CLAUDE, Harness::Codex] {
         let session = rig.session(local(harness)).await;
         soon(session.ask("cue-first")).await.unwrap();
-        for damage in ["sed -i '1,/\"role\":\"user\".*cue-first/d'", "truncate -s 0"] {
+        let lost_start = "sed -i '1,/\"role\":\"user\".*cue-first/d'";
+        for damage in ["truncate -s -20", lost_start, "truncate -s 0", "truncate -s 8192"] {
             // It writes a moment after the fact.
             sh(&session, "until grep -rqs --include='*.jsonl' Done ~; do sleep 0.02; done").await;
             session.sandbox().await.unwrap().sleep().await.unwrap();
             sh(&session, &format!("find ~ -name '*.jsonl' -exec {damage} {{}} +")).await;
             assert_eq!(soon(session.ask("again")).await.unwrap(), "Done.", "{damage}");
+            if damage.ends_with("-20") {
+                let sent = rig.model.last_request().json().to_string();
+                assert!(sent.contains("cue-first"), "a torn end cost {harness:?} its conversation");
+            }
         }
     }
     rig.finish().await;

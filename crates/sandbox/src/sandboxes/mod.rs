@@ -49,6 +49,7 @@ impl Sandboxes {
     }
 
     /// An image is known only once it runs, but a local sandbox has what the host has.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     fn check_browser(&self, config: &SandboxConfig) -> Result<()> {
         #[cfg(target_os = "linux")]
         if config.browser == Some(true) && config.kind == Some(Kind::Local) {

@@ -18,6 +18,8 @@ const BY_PROCESS: &str = "65536\n";
 #[tokio::test]
 #[ignore = "needs systemd on cgroup v2, and changes the machine; run it in scripts/vm/run.sh"]
 async fn as_root_a_service_restarts_and_its_sandboxes_keep_their_caps() {
+    let may_change = std::env::var_os("OUTBOARD_TEST_THROWAWAY_MACHINE").is_some();
+    assert!(may_change, "this adds a user; set OUTBOARD_TEST_THROWAWAY_MACHINE=1 if that is fine");
     sh("id outboard || useradd --system outboard");
     let subgroup = "DelegateSubgroup=";
     for (without, caps, outlives) in [

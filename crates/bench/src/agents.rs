@@ -45,7 +45,7 @@ pub(crate) async fn start(stage: &Stage) -> Result<()> {
 pub(crate) async fn steps(stage: &Stage) -> Result<()> {
     for (steps, runs) in [(50, 10), (500, 1)] {
         let options = json!({"scenario": "load", "lanes": 1, "runs": runs, "steps": steps});
-        let (pi, pi_cpu) = load(stage, Subject::Pi, 1, &options).await?;
+        let (pi, pi_cpu) = load(stage, Subject::Pi, 3, &options).await?;
         let (ours, our_cpu) = load(stage, Subject::Outboard, 5, &options).await?;
         aimed(&format!("One step, in a turn of {steps}"), ours, "ms", (PI, pi), 20.0);
         row("CPU for it", our_cpu, "ms", Some((PI, pi_cpu)));
@@ -60,7 +60,7 @@ pub(crate) async fn steps(stage: &Stage) -> Result<()> {
 pub(crate) async fn throughput(stage: &Stage) -> Result<()> {
     for lanes in [100, 1000] {
         let options = |runs| json!({"scenario": "load", "lanes": lanes, "runs": runs, "steps": 2});
-        let pi = load(stage, Subject::Pi, 1, &options(lanes)).await?.0;
+        let pi = load(stage, Subject::Pi, 3, &options(lanes)).await?.0;
         let ours = load(stage, Subject::Outboard, 3, &options(5000)).await?.0;
         aimed(
             &format!("Steps a second, {lanes} sessions of 3 steps at once"),

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::measure::{median, median_of, now};
+use crate::measure::{median_of, medians_of, now};
 use crate::report::{FROM_SOURCE, aimed, row};
 use crate::stage::{Stage, Subject, number, output};
 
@@ -74,18 +74,23 @@ pub(crate) async fn throughput(stage: &Stage) -> Result<()> {
 }
 
 pub(crate) async fn long_turn(stage: &Stage) -> Result<()> {
-    let figures = stage.figures(Subject::Outboard, json!({"scenario": "long"})).await?;
-    let (early, late, compactions) = (&figures["early"], &figures["late"], &figures["compactions"]);
+    let [early_ms, late_ms, early_kib, late_kib, compactions] = medians_of(5, async || {
+        let figures = stage.figures(Subject::Outboard, json!({"scenario": "long"})).await?;
+        let (early, late) = (&figures["early"], &figures["late"]);
+        Ok([
+            number(early, "ms")?,
+            number(late, "ms")?,
+            number(early, "kib")?,
+            number(late, "kib")?,
+            number(&figures, "compactions")?,
+        ])
+    })
+    .await?;
     let title = format!(
         "Steps 700–1000 of a turn with a 20,000-token window ({compactions} compactions), each"
     );
-    row(&title, number(late, "ms")?, "ms", Some(("steps 100–400", number(early, "ms")?)));
-    row(
-        "Memory at step 1000",
-        number(late, "kib")? / 1024.0,
-        "MiB",
-        Some(("step 400", number(early, "kib")? / 1024.0)),
-    );
+    row(&title, late_ms, "ms", Some(("steps 100–400", early_ms)));
+    row("Memory at step 1000", late_kib / 1024.0, "MiB", Some(("step 400", early_kib / 1024.0)));
     Ok(())
 }
 
@@ -114,16 +119,15 @@ pub(crate) async fn load(
     processes: usize,
     options: &Value,
 ) -> Result<(f64, f64)> {
-    let (mut wall, mut cpu) = (Vec::new(), Vec::new());
-    for _ in 0..processes {
+    let [wall, cpu] = medians_of(processes, async || {
         let figures = stage.figures(subject, options.clone()).await?;
         let expected = number(options, "runs")? * (number(options, "steps")? + 1.0);
         ensure!(
             number(&figures, "steps")? == expected,
             "expected {expected} steps, and got {figures}"
         );
-        wall.push(number(&figures, "ms")?);
-        cpu.push(number(&figures, "cpu_ms")?);
-    }
-    Ok((median(wall), median(cpu)))
+        Ok([number(&figures, "ms")?, number(&figures, "cpu_ms")?])
+    })
+    .await?;
+    Ok((wall, cpu))
 }

@@ -49,6 +49,18 @@ pub(crate) async fn median_of(
     Ok(median(samples.split_off(count / 3)))
 }
 
+/// The median of each figure over `rounds`. Figures that are compared take turns, since a machine's speed drifts.
+pub(crate) async fn medians_of<const N: usize>(
+    rounds: usize,
+    mut round: impl AsyncFnMut() -> Result<[f64; N]>,
+) -> Result<[f64; N]> {
+    let mut samples = Vec::new();
+    for _ in 0..rounds {
+        samples.push(round().await?);
+    }
+    Ok(std::array::from_fn(|figure| median(samples.iter().map(|round| round[figure]).collect())))
+}
+
 pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]

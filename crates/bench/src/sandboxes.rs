@@ -4,7 +4,7 @@ use anyhow::Result;
 use outboard::sandbox::{Network, Sandbox, SandboxConfig, Sandboxes};
 use tokio::process::Command;
 
-use crate::measure::{median_of, time};
+use crate::measure::{median_of, medians_of, time};
 use crate::report::{aimed, row};
 use crate::stage::{Stage, output, supplied};
 
@@ -65,11 +65,14 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     let bare = async |variables: &[(&str, &str)]| {
         let mut bash = Command::new("/bin/bash");
         bash.args(["-c", "true"]).env_clear().envs(variables.iter().copied());
-        median_of(300, async || time(output(&mut bash)).await).await
+        median_of(60, async || time(output(&mut bash)).await).await
     };
-    // Bash loads the locale that a sandbox names.
-    let (alike, empty) = (bare(&[("LANG", "C.UTF-8")]).await?, bare(&[]).await?);
-    let ours = median_of(300, async || command(&local).await).await?;
+    let [alike, empty, ours] = medians_of(9, async || {
+        // Bash loads the locale that a sandbox names.
+        let (alike, empty) = (bare(&[("LANG", "C.UTF-8")]).await?, bare(&[]).await?);
+        Ok([alike, empty, median_of(60, async || command(&local).await).await?])
+    })
+    .await?;
     aimed("Local: `exec true`", ours, "ms", ("`bash -c true`", alike), 1.0 / 1.5);
     row("The same", ours, "ms", Some(("`bash -c true` with no locale", empty)));
     local.delete().await?;

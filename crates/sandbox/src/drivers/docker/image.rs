@@ -100,22 +100,11 @@ async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> 
     let activity = format!("pulling {name}");
     report(Progress { activity: activity.clone(), bytes: None });
 
-    let mut layers = BTreeMap::<String, (u64, u64)>::new();
+    let mut layers = Layers::default();
     let pulled = api.follow(&path, Body::None, |line| {
-        let Some(layer) = line["id"].as_str() else { return };
-        let amount = |field: &str| line["progressDetail"][field].as_u64().unwrap_or(0);
-        let layer = layers.entry(layer.to_owned()).or_default();
-        match line["status"].as_str() {
-            Some("Downloading") => {
-                *layer = (amount("current"), amount("total").max(amount("current")))
-            }
-            Some("Download complete") => layer.0 = layer.1,
-            _ => return,
+        if let Some(bytes) = layers.count(line) {
+            report(Progress { activity: activity.clone(), bytes: Some(bytes) });
         }
-        let (done, total) = layers.values().fold((0u64, 0u64), |sum, layer| {
-            (sum.0.saturating_add(layer.0), sum.1.saturating_add(layer.1))
-        });
-        report(Progress { activity: activity.clone(), bytes: Some(ByteCount { done, total }) });
     });
     pulled.await?.map_err(|reason| {
         let fix = if reason.contains("no matching manifest") || reason.contains("platform") {
@@ -127,6 +116,31 @@ async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> 
         };
         Error::StartFailed(format!("the image {name} could not be pulled ({reason}); {fix}"))
     })
+}
+
+/// How much of each layer of a pull has come, and its size.
+#[derive(Default)]
+struct Layers(BTreeMap<String, (u64, u64)>);
+
+impl Layers {
+    /// The sums over all layers, if the daemon's line is about one's download.
+    fn count(&mut self, line: &Value) -> Option<ByteCount> {
+        let amount = |field: &str| line["progressDetail"][field].as_u64().unwrap_or(0);
+        let layer = self.0.entry(line["id"].as_str()?.to_owned()).or_default();
+        *layer = match line["status"].as_str()? {
+            "Downloading" => (amount("current"), amount("total").max(amount("current"))),
+            // A busy daemon leaves lines out, so any later stage means that all has come.
+            "Download complete" | "Extracting" | "Pull complete" => {
+                let size = layer.1.max(amount("total"));
+                (size, size)
+            }
+            _ => return None,
+        };
+        let (done, total) = self.0.values().fold((0u64, 0u64), |sum, layer| {
+            (sum.0.saturating_add(layer.0), sum.1.saturating_add(layer.1))
+        });
+        Some(ByteCount { done, total })
+    }
 }
 
 async fn build(api: &Api, name: &str, recipe: &str, report: Report<'_>) -> Result<()> {
@@ -164,6 +178,7 @@ async fn build(api: &Api, name: &str, recipe: &str, report: Report<'_>) -> Resul
 mod tests {
     use hyper::Method;
     use outboard_testkit::supplied;
+    use serde_json::json;
 
     use super::{super::endpoint::Endpoint, *};
 
@@ -172,6 +187,23 @@ mod tests {
         let [base, browser] = &default_recipes(true)[..] else { panic!("two recipes") };
         assert!(browser.contains(&format!("\nARG BASE={}\nFROM ${{BASE}}\n", name_of(base))));
         assert_eq!(default_recipes(false), [RECIPE]);
+    }
+
+    #[test]
+    fn a_pull_ends_whole_whichever_lines_the_daemon_leaves_out() {
+        let mut layers = Layers::default();
+        for (id, status, current, total, expected) in [
+            ("a", "Pulling fs layer", 0, 0, None),
+            ("a", "Downloading", 1, 10, Some((1, 10))),
+            ("b", "Downloading", 20, 200, Some((21, 210))),
+            ("a", "Download complete", 0, 0, Some((30, 210))),
+            ("b", "Pull complete", 0, 0, Some((210, 210))),
+            ("c", "Extracting", 5, 3000, Some((3210, 3210))),
+        ] {
+            let detail = json!({ "current": current, "total": total });
+            let line = json!({ "id": id, "status": status, "progressDetail": detail });
+            assert_eq!(layers.count(&line).map(|it| (it.done, it.total)), expected, "{line}");
+        }
     }
 
     #[tokio::test]

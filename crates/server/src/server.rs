@@ -17,6 +17,7 @@ use crate::{Limits, Token, node_url, routes};
 
 /// How long requests may go on once the server is stopping, and then how long their answers may take.
 const GRACE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(1);
 
 /// Serves one backend over HTTP.
 #[derive(Debug)]
@@ -85,12 +86,12 @@ impl Server {
             }
         };
         // Requests need not wait for recovery: they load the sessions that they name.
-        let recover = async {
-            app.outboard.recover().await?;
+        let resume = async {
+            recover(&app.outboard).await?;
             std::future::pending().await
         };
         let outcome = tokio::select! {
-            failure = recover => failure,
+            failure = resume => failure,
             () = accept => Ok(()),
             () = stop => Ok(()),
         };
@@ -103,6 +104,22 @@ impl Server {
         app.outboard.close().await;
         let _ = timeout(GRACE, app.tasks.wait()).await;
         outcome
+    }
+}
+
+/// A node that has begun to serve outlasts its database's absence, as it would a moment later.
+async fn recover(outboard: &Outboard) -> Result<(), Error> {
+    let mut is_first = true;
+    loop {
+        match outboard.recover().await {
+            Err(error) if outboard.cluster().is_some() && error.code() == "store" => {
+                if std::mem::take(&mut is_first) {
+                    tracing::warn!(%error, "cannot resume turns yet, and will try again");
+                }
+                sleep(RETRY).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Cluster, all_of, at_work, docker, ended, held_command, release, say, until};
 use crate::rig::exec;
+use crate::serve::log_of;
 
 /// Lets the command go, and checks that it was rejoined and not run again.
 async fn finishes_once(node: &Client, session: &str, sandbox: &str) {
@@ -94,6 +95,24 @@ async fn while_the_database_is_away_requests_get_503_and_commands_go_on() {
     stream.until(&json!({"type": "turn.ended"})).await;
     assert_eq!(all_of(&node.events(&session).await, "user.message", "text"), ["work"]);
     assert_eq!(node.get("/v1/sessions").await.list().len(), 1);
+    assert_eq!(node.delete(&session).await.status, 204);
+}
+
+#[tokio::test]
+async fn a_node_whose_database_fails_just_after_it_has_started_resumes_turns_later() {
+    let cluster = Cluster::new(Steps::new().on("work", [held_command()])).await;
+    let first = cluster.node(1).await;
+    let (session, sandbox) = at_work(&first, json!({"kind": "local"})).await;
+    first.terminate().await;
+
+    // Opening the store does not read this table, and the search for open turns does.
+    psql(&cluster.database.url(), "ALTER TABLE outboard.sessions RENAME TO away");
+    let node = cluster.node(1).await;
+    until(async || log_of(&cluster.rig).contains("cannot resume turns yet")).await;
+    psql(&cluster.database.url(), "ALTER TABLE outboard.away RENAME TO sessions");
+
+    takes_over(&node).await;
+    finishes_once(&node, &session, &sandbox).await;
     assert_eq!(node.delete(&session).await.status, 204);
 }
 

@@ -11,7 +11,8 @@ use crate::process;
 
 const TAG: &str = "outboard-test:latest";
 const SUITE: &str = "bookworm";
-const PACKAGES: &str = "bash,ca-certificates,curl,git,procps,python3,python3-pip,python3-venv";
+const PACKAGES: &str =
+    "bash,ca-certificates,curl,git,git-lfs,procps,python3,python3-pip,python3-venv";
 
 /// Imports the image unless the daemon has it, and returns its tag.
 pub(super) fn provide(host: &str) -> Result<String> {

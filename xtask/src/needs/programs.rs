@@ -11,7 +11,7 @@ use crate::process;
 
 pub(super) fn supply(_: &mut Services) -> Result<()> {
     // Tests run these in local sandboxes and with a bare `PATH`, so no copy in the cache would do.
-    for program in ["git", "curl", "openssl"] {
+    for program in ["git", "git-lfs", "curl", "openssl"] {
         require(program, program)?;
     }
     if !Path::new("/usr/bin/python3").exists() {

@@ -335,7 +335,8 @@ impl State {
                 self.exited.truncate(REMEMBERED_EXITS);
             }
             Observation::ModelUsed { usage, cost, .. } => self.totals.add(usage, *cost),
-            Observation::SubagentStarted { .. }
+            Observation::Warning { .. }
+            | Observation::SubagentStarted { .. }
             | Observation::SubagentWaiting { .. }
             | Observation::SubagentFinished { .. } => {}
         }

@@ -284,6 +284,8 @@ pub enum Observation {
     ProcessStarted { process: String, command: String },
     /// A background process ended, which the model is told at its next step. A repeated report is dropped.
     ProcessExited { process: String, command: String, exit_code: Option<i32> },
+    /// Something was left out, undone or lost. The user is shown it, and the model is told at its next step.
+    Warning { code: String, message: String },
     /// A call began a child session.
     SubagentStarted { call: CallId, child: String },
     /// That child waits for an answer to a call of its own.

@@ -87,6 +87,7 @@ impl Engine {
                     shorten(command, COMMAND_BYTES)
                 ))
             }
+            Observation::Warning { message, .. } => Some(message.clone()),
             _ => None,
         };
         self.emit(Entry::Observed(observation));

@@ -215,6 +215,9 @@ impl Observer for Bridge {
             SandboxEvent::ProcessExited { process, command, exit_code, owner, .. } => {
                 (Observation::ProcessExited { process, command, exit_code }, owner)
             }
+            SandboxEvent::Warning { code, message, .. } => {
+                (Observation::Warning { code: code.to_owned(), message }, None)
+            }
             _ => return Ok(()),
         };
         let users = self.users_of(sandbox).await?;

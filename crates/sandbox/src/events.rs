@@ -46,6 +46,14 @@ pub enum SandboxEvent {
         /// The label that it was spawned with.
         owner: Option<String>,
     },
+    /// Something was left out, undone or lost, although no operation failed.
+    #[non_exhaustive]
+    Warning {
+        /// A stable name for the cause.
+        code: &'static str,
+        /// What happened and what to do, for a person or a model.
+        message: String,
+    },
 }
 
 /// How far a slow start has come.

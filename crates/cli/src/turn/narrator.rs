@@ -200,6 +200,7 @@ impl Narrator {
             EventKind::CompactionFailed { error, .. } => {
                 self.note(Style::WARN, &format!("the context was not compacted: {}", error.message))
             }
+            EventKind::Warning { message, .. } => self.note(Style::WARN, message),
             EventKind::ProcessExited { process, command, exit_code, .. } => {
                 let how = exit_code.map_or("ended with its sandbox".into(), |code| {
                     format!("exited with code {code}")

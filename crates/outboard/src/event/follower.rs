@@ -109,6 +109,7 @@ fn is_aside(kind: &EventKind) -> bool {
         EventKind::SandboxState { .. }
             | EventKind::ProcessStarted { .. }
             | EventKind::ProcessExited { .. }
+            | EventKind::Warning { .. }
     )
 }
 

@@ -124,6 +124,10 @@ pub enum EventKind {
     #[serde(rename = "process.exited")]
     #[non_exhaustive]
     ProcessExited { process: String, command: String, exit_code: Option<i32> },
+    /// Something was left out, undone or lost, although nothing failed. The model is told too.
+    #[serde(rename = "warning")]
+    #[non_exhaustive]
+    Warning { code: String, message: String },
     /// A subagent began. `child` is the id of a session like any other.
     #[serde(rename = "subagent.started")]
     #[non_exhaustive]

@@ -182,6 +182,7 @@ fn observed(observation: Observation) -> Option<EventKind> {
         Observation::ProcessExited { process, command, exit_code } => {
             EventKind::ProcessExited { process, command, exit_code }
         }
+        Observation::Warning { code, message } => EventKind::Warning { code, message },
         Observation::SubagentStarted { call, child } => {
             EventKind::SubagentStarted { call: call.to_string(), child }
         }

@@ -47,6 +47,7 @@
  *   | {type: "sandbox.state", state: SandboxState}
  *   | {type: "process.started", process: string, command: string}
  *   | {type: "process.exited", process: string, command: string, exit_code: number | null}
+ *   | {type: "warning", code: string, message: string}
  *   | {type: "subagent.started" | "subagent.waiting" | "subagent.finished", call: string, child: string}
  * )} SessionEvent
  */

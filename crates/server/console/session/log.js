@@ -32,6 +32,7 @@ const SHOWN = new Set([
   "context.compacted",
   "context.compaction_failed",
   "process.exited",
+  "warning",
 ]);
 const ENDS_DRAFT = new Set(["agent.message", "turn.ended", "model.retrying", "harness.restarted"]);
 

@@ -87,6 +87,8 @@ function eventRow(row, feed, signal) {
     }
     case "context.compaction_failed":
       return h("div", "row aside", `Not compacted: ${event.error.message}`);
+    case "warning":
+      return h("div", "row", h("p", "problem", worded(event.message)));
     case "model.retrying":
     case "harness.restarted": {
       const what = event.type === "model.retrying" ? "Asking the model" : "Starting the harness";

@@ -12,9 +12,9 @@ RUN if [ -f Cargo.toml ]; then \
     fi
 
 FROM debian:trixie-slim
-# git and ssh fetch and push agents' repositories; ssh refuses a user that has no name.
+# git, git-lfs and ssh work on agents' repositories; ssh refuses a user that has no name.
 RUN apt-get update \
- && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates git openssh-client tini \
+ && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates git git-lfs openssh-client tini \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 65532 --user-group --create-home --home-dir /var/lib/outboard outboard
 COPY --from=build /source/outboard /usr/local/bin/

@@ -224,7 +224,11 @@ impl Observer for Bridge {
         let owner = users.iter().find(|row| Some(&row.id) == owner.as_ref());
         // A subagent that has finished takes no more steps, so its root hears of its processes too.
         let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);
-        for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)) {
+        // What was lost may be the work of any subagent that is still at it.
+        let is_warning = matches!(observation, Observation::Warning { .. });
+        let at_work = users.iter().skip(1).filter(|row| is_warning && row.status != Status::Idle);
+        for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)).chain(at_work)
+        {
             while let Err(error) = self.tell(session, observation.clone()).await {
                 match error.code() {
                     "store" | "disk_full" if self.can_wait(sandbox).await => self.pause().await?,

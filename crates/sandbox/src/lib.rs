@@ -23,6 +23,7 @@ mod drivers;
 mod egress;
 mod error;
 mod events;
+mod git_settings;
 mod host_path;
 mod info;
 mod lenient;

@@ -5,8 +5,8 @@ use std::{io, sync::Arc};
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::protocol::{
-    Edit, Edited, Entry, Exec, Found, Glob, Grep, Hello, Lines, Log, Match, Once, Process,
-    ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Edit, Edited, Entry, Exec, Found, GitFile, Glob, Grep, Hello, Leftovers, Lines, Log, Match,
+    Once, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -131,6 +131,14 @@ impl Machine for Linked {
 
     async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
         Ok(self.0.remove(path, recursive, Some(once)).await?)
+    }
+
+    async fn configure_git(&self, files: Vec<GitFile>) -> Result<()> {
+        Ok(self.0.configure_git(files).await?)
+    }
+
+    async fn leftovers(&self, boot: &str) -> Result<Leftovers> {
+        Ok(self.0.leftovers(boot).await?)
     }
 
     fn is_closed(&self) -> bool {

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
-    Channel, Edit, Edited, Entry, Exec, Found, Glob, Grep, Lines, Log, Match, Once, Outcome,
-    Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Channel, Edit, Edited, Entry, Exec, Found, GitFile, Glob, Grep, Leftovers, Lines, Log, Match,
+    Once, Outcome, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
@@ -54,6 +54,14 @@ pub(crate) trait Machine: Send + Sync + 'static {
     /// Whether any operation is running.
     async fn is_busy(&self) -> Result<bool> {
         Ok(false)
+    }
+
+    async fn configure_git(&self, _files: Vec<GitFile>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn leftovers(&self, _boot: &str) -> Result<Leftovers> {
+        Ok(Leftovers::default())
     }
 
     fn is_closed(&self) -> bool {

@@ -33,6 +33,15 @@ pub struct SandboxRecord {
     pub(crate) instance: Option<String>,
     #[serde(default)]
     pub(crate) boot: Option<String>,
+    /// The last boot that was ready, until the observer has heard what its end took away.
+    #[serde(default)]
+    pub(crate) unreported_boot: Option<String>,
+    /// The id of its writable root file system.
+    #[serde(default)]
+    pub(crate) root: Option<String>,
+    /// That has been replaced by a new one, on which `setup` has yet to run.
+    #[serde(default)]
+    pub(crate) root_is_new: bool,
     /// Ports in the sandbox, and the host ports that lead to them.
     #[serde(default)]
     pub(crate) ports: BTreeMap<u16, u16>,
@@ -102,6 +111,9 @@ impl SandboxRecord {
             disk: Disk::Absent,
             instance: None,
             boot: None,
+            unreported_boot: None,
+            root: None,
+            root_is_new: false,
             ports: BTreeMap::new(),
             processes: Vec::new(),
             owners: BTreeSet::new(),

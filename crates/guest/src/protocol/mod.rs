@@ -3,6 +3,7 @@
 //! Messages are encoded by position. A variant may be added at the end of an enum that the backend sends, and to
 //! [`Reply`] as its answer. Any other change needs a new [`VERSION`], which ends the commands that run at an upgrade.
 
+mod boot;
 mod bounded;
 mod command;
 mod fault;
@@ -10,6 +11,7 @@ mod file;
 #[cfg(test)]
 mod tests;
 
+pub use boot::*;
 use bounded::bounded;
 pub use command::*;
 pub use fault::*;
@@ -21,6 +23,14 @@ pub const VERSION: u32 = 2;
 
 /// Begins the names of operations that their caller did not name, which no later backend can collect.
 pub const ANONYMOUS: &str = "~";
+
+/// The hosts by which a command means its sandbox's own loopback. So do the subdomains of the first.
+pub const LOOPBACK_HOSTS: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
+
+/// Whether a name, or an address without brackets, is among [`LOOPBACK_HOSTS`].
+pub fn is_loopback(host: &str) -> bool {
+    LOOPBACK_HOSTS.contains(&host) || host.ends_with(".localhost")
+}
 
 /// The largest request, which bounds a command's text, its inline input and an edit.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
@@ -106,6 +116,12 @@ pub enum Request {
     Connect { port: u16 },
     /// Answered by `Busy`: whether any operation is running.
     Busy,
+    /// Gives git a default identity, and replaces the user's settings if any are given.
+    ConfigureGit(Vec<GitFile>),
+    /// Answered by `Leftovers`: those of this boot now, or those that an earlier one had at its end.
+    Leftovers { boot: String },
+    /// Lets commands reach these ports of the backend's loopback. `None` is any port, for those that use the proxy.
+    Forward(Vec<Option<u16>>),
 }
 
 /// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.
@@ -129,6 +145,7 @@ pub enum Reply {
     Matches(Found<Match>),
     Paths(Found<String>),
     Busy(bool),
+    Leftovers(Leftovers),
 }
 
 /// How a backend introduces itself.
@@ -167,4 +184,6 @@ pub enum Door {
     Proxy,
     /// A service of the backend itself, such as the model gateway.
     Gateway,
+    /// A port that [`Request::Forward`] named.
+    Forwarded(u16),
 }

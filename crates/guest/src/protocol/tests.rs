@@ -51,6 +51,9 @@ fn requests() -> Vec<Request> {
         Request::Unpack(Root::Folder(path())),
         Request::Connect { port: 18 },
         Request::Busy,
+        Request::ConfigureGit(vec![GitFile { name: path(), bytes: vec![19] }]),
+        Request::Leftovers { boot: text("b") },
+        Request::Forward(vec![Some(20), None]),
     ]
 }
 
@@ -107,6 +110,7 @@ fn replies() -> Vec<Reply> {
         }),
         Reply::Paths(Found { items: vec![text("f")], truncated: false }),
         Reply::Busy(true),
+        Reply::Leftovers(Leftovers { daemons: vec![text("a")], files: vec![text("f")] }),
     ]
 }
 

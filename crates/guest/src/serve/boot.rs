@@ -9,7 +9,7 @@ pub struct Boot {
     pub workspace: PathBuf,
     /// Becomes `HOME`.
     pub home: PathBuf,
-    /// A writable folder for spilled output and long commands.
+    /// The folder for temporary files, which is empty at each boot.
     pub scratch: PathBuf,
     /// The variables that commands start from. Nothing else is inherited.
     pub env: Vec<(OsString, OsString)>,

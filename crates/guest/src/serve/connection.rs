@@ -8,7 +8,7 @@ use futures_lite::future::zip;
 use rustix::net::Shutdown;
 
 use super::runtime::{self, Fd};
-use super::{Guest, Phase, archive, exec, family, files, search, tunnel};
+use super::{Guest, Phase, archive, exec, family, files, git_config, search, tunnel};
 use crate::mux::{Broken, Mux, Side, Stream, StreamError};
 use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 
@@ -116,11 +116,18 @@ async fn dispatch(
     let (operations, processes) = (&guest.operations, &guest.processes);
     let id = once.map(|once| once.operation);
     let done = |()| Reply::Done;
+    let note_leftovers = |_: &Reply| guest.leftovers.note(guest);
     match request {
         Request::Hello(_) | Request::Connect { .. } => {
             Err(Fault::invalid("this request is out of place"))
         }
         Request::SetEnv(variables) => guest.environment.set(variables).map(done),
+        Request::ConfigureGit(files) => git_config::configure(guest, files).await,
+        Request::Leftovers { boot } => Ok(Reply::Leftovers(guest.leftovers.of(guest, &boot))),
+        Request::Forward(ports) => {
+            guest.doors.forward(guest, ports);
+            Ok(Reply::Done)
+        }
         Request::Shutdown { boot } if boot != guest.boot => Err(other_boot()),
         Request::Shutdown { .. } => {
             guest.advance(Phase::Closing);
@@ -160,7 +167,9 @@ async fn dispatch(
         Request::Read { path, offset, length } => {
             files::read(guest, &path, offset, length, stream).await
         }
-        Request::Write { path, mode } => files::write(guest, id, &path, mode, stream).await,
+        Request::Write { path, mode } => {
+            files::write(guest, id, &path, mode, stream).await.inspect(note_leftovers)
+        }
         Request::Edit(request) => operations.once(id, files::edit(guest, request)).await,
         Request::Lines(request) => files::lines(guest, request, stream.clone()).await,
         Request::Stat { path } => files::stat(guest, &path),
@@ -168,7 +177,7 @@ async fn dispatch(
             operations.once(id, async { files::make_dir(guest, &path).map(done) }).await
         }
         Request::Remove { path, recursive } => {
-            operations.once(id, files::remove(guest, path, recursive)).await
+            operations.once(id, files::remove(guest, path, recursive)).await.inspect(note_leftovers)
         }
         Request::List { path, limit } => files::list(guest, path, limit).await,
         Request::Grep(request) => search::grep(guest, request, stream.clone()).await,

@@ -6,7 +6,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::protocol::Fault;
+use super::{git_config, installs};
+use crate::protocol::{Fault, LOOPBACK_HOSTS};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -28,7 +29,10 @@ pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 pub(super) struct Environment {
     at_boot: Variables,
+    home: PathBuf,
     proxy_port: Cell<Option<u16>>,
+    /// What commands reach without the proxy.
+    no_proxy: RefCell<String>,
     from_backend: RefCell<Vec<(String, String)>>,
     shell: Option<PathBuf>,
 }
@@ -36,13 +40,21 @@ pub(super) struct Environment {
 impl Environment {
     pub(super) fn new(inherited: Vec<(OsString, OsString)>, home: &Path) -> Self {
         let defaults = DEFAULTS.into_iter().map(|(name, value)| (name.into(), value.into()));
-        let at_boot: Variables =
+        let mut at_boot: Variables =
             defaults.chain(inherited).chain([("HOME".into(), home.into())]).collect();
         let shell = ["bash", "sh"].into_iter().find_map(|name| {
             let root = Path::new("/");
             find_program(name, &at_boot, root).or_else(|| search(name, SYSTEM_PATH.as_ref(), root))
         });
-        Self { at_boot, proxy_port: Cell::new(None), from_backend: RefCell::default(), shell }
+        installs::redirect(&mut at_boot, home);
+        Self {
+            at_boot,
+            home: home.to_owned(),
+            proxy_port: Cell::new(None),
+            no_proxy: RefCell::new(LOOPBACK_HOSTS.join(",")),
+            from_backend: RefCell::default(),
+            shell,
+        }
     }
 
     pub(super) fn shell(&self) -> Option<&Path> {
@@ -59,21 +71,35 @@ impl Environment {
         self.proxy_port.set(port);
     }
 
+    pub(super) fn set_no_proxy(&self, hosts: String) {
+        self.no_proxy.replace(hosts);
+    }
+
+    /// Puts `$NAME` in place of the values of `env` that are long enough to be secrets.
+    pub(super) fn redact(&self, text: String) -> String {
+        let variables = self.from_backend.borrow();
+        let long = variables.iter().filter(|(_, value)| value.len() >= 8);
+        long.fold(text, |text, (name, value)| text.replace(value, &format!("${name}")))
+    }
+
     /// Everything for a command that has `own` variables.
     pub(super) fn with(&self, own: &[(String, String)]) -> Result<Variables, Fault> {
         check(own)?;
         let mut variables = self.at_boot.clone();
         if let Some(port) = self.proxy_port.get() {
             let url = format!("http://127.0.0.1:{port}");
-            let exempt = "localhost,127.0.0.1,::1,0.0.0.0";
+            let exempt = self.no_proxy.borrow();
             for (name, value) in
-                [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", exempt)]
+                [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", &exempt)]
             {
                 variables.extend(
                     [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into())),
                 );
             }
             variables.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+        }
+        if let Some(overrides) = git_config::overrides(&self.home) {
+            variables.insert("GIT_CONFIG_PARAMETERS".into(), overrides.into());
         }
         variables.extend(
             self.from_backend

@@ -60,12 +60,8 @@ impl Family<'_> {
     /// Only our own descendants are considered. `known` remembers members whose parents have since died.
     fn members(&self, known: &mut BTreeSet<(i32, u64)>) -> Vec<Status> {
         let mut children = BTreeMap::<i32, Vec<Status>>::new();
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            if let Some(status) =
-                entry.file_name().to_str().and_then(|name| Status::read(name.parse().ok()?))
-            {
-                children.entry(status.parent).or_default().push(status);
-            }
+        for status in Status::all() {
+            children.entry(status.parent).or_default().push(status);
         }
         let mut members = Vec::new();
         let mut parents = vec![(process::getpid().as_raw_pid(), false)];
@@ -94,7 +90,18 @@ impl Family<'_> {
     }
 }
 
+/// The pids of this process's children, which include every orphan.
+pub(super) fn children() -> impl Iterator<Item = i32> {
+    let ours = process::getpid().as_raw_pid();
+    Status::all().filter(move |status| status.parent == ours).map(|status| status.pid)
+}
+
 impl Status {
+    fn all() -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
+    }
+
     fn read(pid: i32) -> Option<Self> {
         let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The name, in brackets, may hold anything.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
@@ -16,6 +16,7 @@ use rustix::process::{Pid, WaitOptions};
 use super::caps::Counts;
 use super::environment::find_program;
 use super::family::{Family, MARK};
+use super::replace::save;
 use super::runtime::{Changes, Fd};
 use super::{Guest, Phase};
 use crate::protocol::{Channel, Command, Fault, FaultKind, Program};
@@ -128,6 +129,11 @@ impl Launcher {
         Ok(Pid::from_child(&child?))
     }
 
+    /// Whether this is the first process of a command that still runs.
+    pub(super) fn is_command(&self, pid: i32) -> bool {
+        self.running.borrow().contains_key(&pid)
+    }
+
     /// Collects every child that has exited, orphans too. True if any is left.
     pub(super) fn reap(&self) -> bool {
         loop {
@@ -202,12 +208,10 @@ fn shell(guest: &Guest, text: &str) -> Result<(process::Command, Option<Script>)
         process.args(["-c", "--", text]);
         return Ok((process, None));
     }
-    let saved = guest.spills.create("sh").and_then(|(path, mut file)| {
-        let script = Script(path);
-        file.write_all(text.as_bytes()).map(|()| script)
-    });
-    let script = saved
-        .map_err(|error| Fault::io("save a long command in", &guest.spills.folder(), &error))?;
+    let script = Script(guest.scripts.join(format!("{}.sh", guest.launcher.launched.get())));
+    save(&script.0, text.as_bytes()).map_err(|error| {
+        Fault::io("save a long command in", &guest.scripts.to_string_lossy(), &error)
+    })?;
     process.arg(&script.0);
     Ok((process, Some(script)))
 }

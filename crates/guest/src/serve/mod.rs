@@ -8,8 +8,12 @@ mod environment;
 mod exec;
 mod family;
 mod files;
+mod git_config;
+mod installs;
 mod launch;
+mod leftovers;
 mod log;
+mod loopback;
 mod modes;
 mod operations;
 mod processes;
@@ -57,7 +61,9 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         environment: environment::Environment::new(boot.env, &boot.home),
         launcher: launch::Launcher::new(),
         caps: caps::Counters::new(boot.memory_events, boot.pids_events),
-        spills: spill::Spills::new(boot.scratch.join(format!("outboard-{}", &id[..6]))),
+        spills: spill::Spills::new(&boot.home, &id[..6]),
+        scripts: boot.scratch.join(format!("outboard-{}", &id[..6])),
+        leftovers: leftovers::Tracker::new(boot.scratch),
         operations: operations::Operations::default(),
         processes: processes::Processes::default(),
         doors,
@@ -87,6 +93,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
             loop {
                 signals.next().await;
                 guest.launcher.reap();
+                guest.leftovers.note(guest);
                 if signals.told_to_terminate() {
                     guest.advance(Phase::Closing);
                 }
@@ -119,6 +126,9 @@ struct Guest {
     launcher: launch::Launcher,
     caps: caps::Counters,
     spills: spill::Spills,
+    /// The folder for commands that are too long to be an argument.
+    scripts: PathBuf,
+    leftovers: leftovers::Tracker,
     operations: operations::Operations,
     processes: processes::Processes,
     doors: tunnel::Doors,
@@ -149,6 +159,7 @@ impl Guest {
 
     fn advance(&self, phase: Phase) {
         if phase > self.phase.get() {
+            self.leftovers.note(self);
             self.phase.set(phase);
             self.changes.announce();
         }
@@ -161,6 +172,7 @@ impl Guest {
     async fn unneeded_for(&self, linger: Duration) {
         loop {
             runtime::sleep((linger / 8).max(Duration::from_millis(10))).await;
+            self.leftovers.note(self);
             if self.backend.borrow().is_some()
                 || self.operations.any_needed()
                 || self.processes.any_needed()
@@ -177,7 +189,7 @@ impl Guest {
         if self.launcher.reap() {
             family::Family::Everyone.end().await;
         }
-        self.spills.remove_all();
+        let _ = fs::remove_dir_all(&self.scripts);
         self.advance(Phase::Emptied);
         // Lets the last results go out, and then cut uploads remove their temporary files.
         runtime::settle().await;

@@ -4,49 +4,59 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::protocol::{Captured, Spill};
 use crate::text::Capture;
 
-/// The scratch folder is usually memory, and counts against the sandbox's cap.
+/// In the home folder, which outlasts sleep and is no part of the project.
+const FOLDER: &str = ".outboard/output";
 const MAX_FILE_BYTES: u64 = 16 << 20;
-const MAX_TOTAL_BYTES: u64 = 32 << 20;
+const MAX_TOTAL_BYTES: u64 = 64 << 20;
 
 pub(super) struct Spills {
     folder: PathBuf,
+    /// Begins this boot's file names.
+    prefix: String,
     made: Cell<u64>,
-    finished: RefCell<VecDeque<Spill>>,
+    /// Paths and sizes, the oldest first.
+    finished: RefCell<VecDeque<(PathBuf, u64)>>,
 }
 
 impl Spills {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, made: Cell::new(0), finished: RefCell::default() }
+    pub(super) fn new(home: &Path, prefix: &str) -> Self {
+        let (made, finished) = Default::default();
+        Self { folder: home.join(FOLDER), prefix: prefix.to_owned(), made, finished }
     }
 
-    pub(super) fn folder(&self) -> String {
-        self.folder.display().to_string()
-    }
-
-    pub(super) fn create(&self, extension: &str) -> io::Result<(PathBuf, File)> {
+    fn create(&self) -> io::Result<(PathBuf, File)> {
         fs::create_dir_all(&self.folder)?;
+        if self.made.get() == 0 {
+            self.finished.replace(self.of_earlier_boots()?);
+        }
         self.made.update(|made| made + 1);
-        let path = self.folder.join(format!("{}.{extension}", self.made.get()));
+        let path = self.folder.join(format!("{}-{}.log", self.prefix, self.made.get()));
         File::create_new(&path).map(|file| (path, file))
     }
 
-    pub(super) fn remove_all(&self) {
-        let _ = fs::remove_dir_all(&self.folder);
+    fn of_earlier_boots(&self) -> io::Result<VecDeque<(PathBuf, u64)>> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            let metadata = entry.metadata()?;
+            found.push((metadata.modified()?, entry.path(), metadata.len()));
+        }
+        found.sort();
+        Ok(found.into_iter().map(|(_, path, bytes)| (path, bytes)).collect())
     }
 
     /// Removes the oldest files to make room for this one.
-    fn keep(&self, spill: Spill) {
+    fn keep(&self, spill: &Spill) {
         let mut finished = self.finished.borrow_mut();
-        finished.push_back(spill);
-        while finished.iter().map(|spill| spill.bytes.max(4096)).sum::<u64>() > MAX_TOTAL_BYTES
-            && let Some(oldest) = finished.pop_front()
+        finished.push_back((spill.path.clone().into(), spill.bytes));
+        while finished.iter().map(|(_, bytes)| bytes.max(&4096)).sum::<u64>() > MAX_TOTAL_BYTES
+            && let Some((oldest, _)) = finished.pop_front()
         {
-            let _ = fs::remove_file(oldest.path);
+            let _ = fs::remove_file(oldest);
         }
     }
 }
@@ -67,7 +77,7 @@ impl Recording {
     pub(super) fn push(&mut self, bytes: &[u8]) {
         if !self.overflowed && bytes.len() > self.capture.room() {
             self.overflowed = true;
-            if let Some(Ok((path, file))) = self.spills.map(|spills| spills.create("log")) {
+            if let Some(Ok((path, file))) = self.spills.map(Spills::create) {
                 self.file = Some((
                     file,
                     Spill { path: path.display().to_string(), bytes: 0, complete: true },
@@ -91,7 +101,7 @@ impl Recording {
     pub(super) fn finish(&mut self) -> Captured {
         let spill = self.file.take().map(|(_, spill)| spill);
         if let (Some(spills), Some(spill)) = (self.spills, &spill) {
-            spills.keep(spill.clone());
+            spills.keep(spill);
         }
         Captured { spill, ..self.capture.finish() }
     }

@@ -1,6 +1,7 @@
 //! Connections carried over the pipe: in to a port of the sandbox, and out to the backend.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::Duration;
@@ -10,8 +11,8 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
-use super::Guest;
 use super::runtime::{self, Changes, Fd, unless, within};
+use super::{Guest, loopback};
 use crate::mux::{MAX_FRAME, Mux, Stream};
 use crate::protocol::{Door, Fault, FaultKind, Reply};
 
@@ -28,23 +29,24 @@ pub(super) struct Doors {
     pub(super) proxy_port: u16,
     pub(super) gateway_port: u16,
     listeners: [(Door, Fd); 2],
+    /// The ports that we listen on for the backend's loopback.
+    forwarded: RefCell<BTreeSet<u16>>,
+    /// Whether requests for the sandbox's own loopback come to the proxy too.
+    proxies_loopback: Cell<bool>,
     outbound: Cell<usize>,
     changes: Changes,
 }
 
 impl Doors {
     pub(super) fn bind() -> io::Result<Self> {
-        let listen = || {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            net::listen(&listener, 1024)?;
-            io::Result::Ok((listener.local_addr()?.port(), Fd::new(listener)?))
-        };
-        let ((proxy_port, proxy), (gateway_port, gateway)) = (listen()?, listen()?);
-        let listeners = [(Door::Proxy, proxy), (Door::Gateway, gateway)];
+        let any_port = || listen((Ipv4Addr::LOCALHOST, 0).into());
+        let ((proxy_port, proxy), (gateway_port, gateway)) = (any_port()?, any_port()?);
         Ok(Self {
             proxy_port,
             gateway_port,
-            listeners,
+            listeners: [(Door::Proxy, proxy), (Door::Gateway, gateway)],
+            forwarded: RefCell::default(),
+            proxies_loopback: Cell::new(false),
             outbound: Cell::new(0),
             changes: Changes::default(),
         })
@@ -52,23 +54,68 @@ impl Doors {
 
     pub(super) fn open(&'static self, guest: &'static Guest) {
         for (door, listener) in &self.listeners {
+            runtime::spawn(self.serve(guest, *door, listener.clone()));
+        }
+    }
+
+    /// Listening on a port serves every program. Where there is no port to listen on, the proxy has to do.
+    pub(super) fn forward(&'static self, guest: &'static Guest, ports: Vec<Option<u16>>) {
+        for port in ports {
+            if port.is_none_or(|port| self.listen_for_backend(guest, port).is_err()) {
+                self.proxies_loopback.set(true);
+                guest.environment.set_no_proxy(format!("127.0.0.1:{}", self.gateway_port));
+            }
+        }
+    }
+
+    fn listen_for_backend(&'static self, guest: &'static Guest, port: u16) -> io::Result<()> {
+        if self.forwarded.borrow().contains(&port) {
+            return Ok(());
+        }
+        let ipv4 = listen((Ipv4Addr::LOCALHOST, port).into())?;
+        // A sandbox need not have IPv6.
+        let ipv6 = listen((Ipv6Addr::LOCALHOST, port).into());
+        self.forwarded.borrow_mut().insert(port);
+        for (_, listener) in [ipv4].into_iter().chain(ipv6) {
+            runtime::spawn(self.serve(guest, Door::Forwarded(port), listener));
+        }
+        Ok(())
+    }
+
+    async fn serve(&'static self, guest: &'static Guest, door: Door, listener: Fd) {
+        loop {
+            let socket = listener.accept().await;
+            self.changes.until(|| self.outbound.get() < MAX_OUTBOUND).await;
+            self.outbound.update(|count| count + 1);
             runtime::spawn(async move {
-                loop {
-                    let socket = listener.accept().await;
-                    self.changes.until(|| self.outbound.get() < MAX_OUTBOUND).await;
-                    self.outbound.update(|count| count + 1);
-                    runtime::spawn(async move {
-                        lead_out(guest, *door, socket).await;
-                        self.outbound.update(|count| count - 1);
-                        self.changes.announce();
-                    });
+                let already_read = match door {
+                    Door::Proxy if self.proxies_loopback.get() => {
+                        loopback::serve_if_own(&socket, self.proxy_port).await
+                    }
+                    _ => Some(Vec::new()),
+                };
+                if let Some(bytes) = already_read {
+                    lead_out(guest, door, socket, &bytes).await;
                 }
+                self.outbound.update(|count| count - 1);
+                self.changes.announce();
             });
         }
     }
+
+    fn listens_on(&self, port: u16) -> bool {
+        [self.proxy_port, self.gateway_port].contains(&port)
+            || self.forwarded.borrow().contains(&port)
+    }
 }
 
-async fn lead_out(guest: &Guest, door: Door, socket: Fd) {
+fn listen(address: SocketAddr) -> io::Result<(u16, Fd)> {
+    let listener = TcpListener::bind(address)?;
+    net::listen(&listener, 1024)?;
+    Ok((listener.local_addr()?.port(), Fd::new(listener)?))
+}
+
+async fn lead_out(guest: &Guest, door: Door, socket: Fd, already_read: &[u8]) {
     let open = || {
         Some(
             guest
@@ -81,7 +128,11 @@ async fn lead_out(guest: &Guest, door: Door, socket: Fd) {
         )
     };
     match within(HOLD, guest.changes.until_some(open)).await {
-        Some(stream) if stream.send(&door).await.is_ok() => splice(&socket, &stream).await,
+        Some(stream)
+            if stream.send(&door).await.is_ok() && stream.write_all(already_read).await.is_ok() =>
+        {
+            splice(&socket, &stream).await
+        }
         _ => {
             // Closing over an unread request would reset the connection and lose the answer.
             socket.drain(drop);
@@ -91,22 +142,29 @@ async fn lead_out(guest: &Guest, door: Door, socket: Fd) {
 }
 
 pub(super) async fn connect(guest: &Guest, port: u16, stream: Stream) {
-    // A port URL must not turn into a way to the proxy or the gateway.
-    if ![guest.doors.proxy_port, guest.doors.gateway_port].contains(&port) {
-        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-            if let Some(Ok(socket)) = within(CONNECT, dial(SocketAddr::new(address, port))).await {
-                if stream.send(&Reply::Done).await.is_ok() {
-                    splice(&socket, &stream).await;
-                }
-                return;
-            }
+    // A port URL must not turn into a way to the proxy, the gateway or the backend's loopback.
+    if !guest.doors.listens_on(port)
+        && let Some(socket) = dial_loopback(port).await
+    {
+        if stream.send(&Reply::Done).await.is_ok() {
+            splice(&socket, &stream).await;
         }
+        return;
     }
     let fault = Fault::new(
         FaultKind::PortClosed,
         format!("nothing in the sandbox is listening on port {port}"),
     );
     let _ = stream.send(&Reply::Fault(fault)).await;
+}
+
+pub(super) async fn dial_loopback(port: u16) -> Option<Fd> {
+    for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+        if let Some(Ok(socket)) = within(CONNECT, dial(SocketAddr::new(address, port))).await {
+            return Some(socket);
+        }
+    }
+    None
 }
 
 async fn dial(address: SocketAddr) -> io::Result<Fd> {

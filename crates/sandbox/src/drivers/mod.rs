@@ -182,6 +182,15 @@ pub(crate) struct Started {
     pub connection: Connection,
     /// Whatever the driver wants stored and handed back, such as a pid or a container's id.
     pub instance: Option<String>,
+    /// Given by kinds in which a writable root can be lost while the workspace is kept.
+    pub root: Option<Root>,
+}
+
+/// The root file system of a container.
+pub(crate) struct Root {
+    pub id: String,
+    /// Whether nothing has run on it before.
+    pub is_unused: bool,
 }
 
 /// A way into a running sandbox.

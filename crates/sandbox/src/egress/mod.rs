@@ -2,6 +2,7 @@
 
 mod address;
 mod dial;
+mod forward;
 #[cfg(test)]
 mod fuzz;
 mod lookup;

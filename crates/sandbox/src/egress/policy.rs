@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use outboard_guest::protocol::is_loopback;
+
 use super::address::Reach;
 
 /// The `network` setting, as the proxy sees it.
@@ -59,6 +61,26 @@ impl Policy {
                 .max()
                 .ok_or_else(|| format!("{target} is blocked: it is not in `allow` in the sandbox's `network` setting")),
         }
+    }
+
+    pub(super) fn loopback_ports(&self) -> Vec<Option<u16>> {
+        // A listener cannot tell which of many names was meant.
+        self.loopback_rules().map(|rule| rule.port.filter(|_| !rule.subdomains)).collect()
+    }
+
+    /// Where a connection to this port of the sandbox's loopback leads.
+    pub(super) fn loopback_target(&self, port: u16) -> Option<Target> {
+        let rule =
+            self.loopback_rules().find(|rule| rule.port == Some(port) && !rule.subdomains)?;
+        Some(Target { host: rule.host.clone(), port })
+    }
+
+    fn loopback_rules(&self) -> impl Iterator<Item = &Rule> {
+        let rules = if let Self::Allow(rules) = self { &rules[..] } else { &[] };
+        rules.iter().filter(|rule| match &rule.host {
+            Host::Name(name) => is_loopback(name),
+            Host::Address(address) => is_loopback(&address.to_string()),
+        })
     }
 }
 

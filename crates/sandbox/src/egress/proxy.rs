@@ -25,7 +25,7 @@ use crate::link::Tunnel;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the last bytes of a connection that the sandbox has dropped are still passed on.
-const LINGER: Duration = Duration::from_secs(5);
+pub(super) const LINGER: Duration = Duration::from_secs(5);
 
 type Body = Either<Incoming, Full<Bytes>>;
 

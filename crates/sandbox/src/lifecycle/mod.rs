@@ -13,6 +13,7 @@ mod sleep;
 mod status;
 mod supervise;
 mod wake;
+mod warnings;
 
 pub(crate) use cell::Cell;
 pub(crate) use fleet::Fleet;

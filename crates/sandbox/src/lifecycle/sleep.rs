@@ -44,6 +44,7 @@ impl Cell {
             return Err(error);
         }
         self.fleet.check_attached()?;
+        self.end_boot(&machine).await?;
         if let Ok(Err(Error::Owned(_))) =
             tokio::time::timeout(SHUTDOWN_TIMEOUT, machine.shutdown()).await
         {

@@ -77,7 +77,11 @@ impl Cell {
     async fn start_and_prepare(self: Arc<Self>, patience: CancellationToken) -> Result<Live> {
         let starting = self.transition(|cell| async move {
             let machine = cell.clone().attach_or_start(patience).await?;
-            let is_ready = cell.record().await?.disk == Disk::Ready;
+            let record = cell.record().await?;
+            if record.state == State::Starting {
+                cell.begin_boot(&machine).await?;
+            }
+            let is_ready = record.disk == Disk::Ready && !record.root_is_new;
             if is_ready {
                 cell.become_ready().await?;
             }
@@ -107,7 +111,11 @@ impl Cell {
 
     async fn become_ready(&self) -> Result<()> {
         if self.record().await?.state != State::Awake {
-            self.enter(State::Awake, |record| record.disk = Disk::Ready).await?;
+            self.enter(State::Awake, |record| {
+                (record.disk, record.root_is_new) = (Disk::Ready, false);
+                record.unreported_boot = record.boot.clone();
+            })
+            .await?;
         }
         if let Some(run) = &mut self.status.lock().run {
             run.ready = true;
@@ -171,6 +179,11 @@ impl Cell {
         let greeting = self.greet(started.connection).await;
         self.update(|record| {
             record.instance = started.instance;
+            if let Some(root) = started.root.filter(|_| !self.settings.read_only) {
+                let is_other = record.root.as_ref().map_or(root.is_unused, |old| *old != root.id);
+                record.root_is_new = record.disk == Disk::Ready && (record.root_is_new || is_other);
+                record.root = Some(root.id);
+            }
             record.disk = record.disk.max(Disk::Created);
             record.boot = greeting.as_ref().ok().map(|machine| machine.welcome().boot.clone());
         })
@@ -193,11 +206,12 @@ impl Cell {
         .await
     }
 
-    /// Provisions and sets up a new disk. After a crash, `setup` is rejoined rather than run again.
+    /// Provisions and sets up a new disk, or sets up a new root. After a crash, `setup` is rejoined rather than run again.
     async fn prepare(self: &Arc<Self>, boot: String) -> Result<()> {
         let record = self.record().await?;
         let sandbox = Sandbox::preparing(self.clone(), boot.clone());
-        let mut setup = record.config.setup.as_ref().filter(|_| record.disk < Disk::Ready);
+        let is_new = record.disk < Disk::Ready || record.root_is_new;
+        let mut setup = record.config.setup.as_ref().filter(|_| is_new);
         if record.disk == Disk::Created {
             let origin = self.status.lock().origin.clone();
             if let Some(origin) = origin {
@@ -211,17 +225,21 @@ impl Cell {
                 self.update(|record| record.disk = Disk::Provisioned).await?;
             }
         }
-        if let Some(setup) = setup {
-            let output = sandbox
-                .once(SETUP, &boot)
-                .exec(setup)
-                .merge_output()
-                .timeout(SETUP_TIMEOUT)
-                .await?;
-            if !output.success() {
+        let run =
+            |setup| sandbox.once(SETUP, &boot).exec(setup).merge_output().timeout(SETUP_TIMEOUT);
+        let output = match setup {
+            Some(setup) => Some(run(setup).await?),
+            None => None,
+        };
+        match output {
+            // The user's files are there, so even a failure must not lock them out.
+            output if record.root_is_new => self.warn_of_new_root(output.as_ref()).await,
+            Some(output) if !output.success() => {
                 return Err(Error::SetupFailed(format!("`setup` {}", output.describe())));
             }
+            _ => {}
         }
+        self.warn_if_lfs_is_missing(&sandbox).await;
         self.transition(|cell| async move {
             if cell.status.lock().run.as_ref().is_none_or(|run| run.machine.welcome().boot != boot)
             {

@@ -15,7 +15,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outboard_guest::mux::{Broken, MAX_FRAME, Mux, Side, Stream, StreamError};
-use outboard_guest::protocol::{Door, Fault, Hello, Once, Reply, Request, VERSION, Welcome};
+use outboard_guest::protocol::{
+    Door, Fault, GitFile, Hello, Leftovers, Once, Reply, Request, VERSION, Welcome,
+};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -95,7 +97,16 @@ impl Link {
         {
             return Err(pipe.violated("a malformed boot id"));
         }
-        Ok(Self { pipe, welcome: Arc::new(welcome) })
+        let link = Self { pipe, welcome: Arc::new(welcome) };
+        let ports = link.pipe.egress.loopback_ports();
+        if !ports.is_empty() {
+            match link.perform(None, Request::Forward(ports)).await {
+                // A guest of an earlier release goes on as it was.
+                Ok(()) | Err(LinkError::Fault(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(link)
     }
 
     pub(crate) fn welcome(&self) -> &Welcome {
@@ -122,6 +133,15 @@ impl Link {
     /// Replaces the variables that the hello gave.
     pub(crate) async fn set_env(&self, variables: Vec<(String, String)>) -> Result<()> {
         self.perform(None, Request::SetEnv(variables)).await
+    }
+
+    pub(crate) async fn configure_git(&self, files: Vec<GitFile>) -> Result<()> {
+        self.perform(None, Request::ConfigureGit(files)).await
+    }
+
+    pub(crate) async fn leftovers(&self, boot: impl Into<String>) -> Result<Leftovers> {
+        let request = Request::Leftovers { boot: boot.into() };
+        self.ask(None, request, SMALL_REPLY, replies::pick!(Leftovers)).await
     }
 
     /// Ends the sandbox's processes and its guest, if that is still `boot`.
@@ -205,6 +225,10 @@ impl Doors {
         match (stream.receive(&mut Vec::new(), 16).await, self.gateway) {
             (Ok(Door::Proxy), _) => {
                 self.closed.run_until_cancelled(self.egress.serve(Tunnel::new(stream, None))).await;
+            }
+            (Ok(Door::Forwarded(port)), _) => {
+                let forwarding = self.egress.forward(Tunnel::new(stream, None), port);
+                self.closed.run_until_cancelled(forwarding).await;
             }
             (Ok(Door::Gateway), Some(gateway)) => gateway(Tunnel::new(stream, None)),
             _ => {}

@@ -6,6 +6,7 @@ mod conformance;
 mod docker;
 #[cfg(feature = "e2b")]
 mod e2b;
+mod git_settings;
 mod kinds;
 #[cfg(feature = "kubernetes")]
 mod kubernetes_as_root;

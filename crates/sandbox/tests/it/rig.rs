@@ -171,6 +171,15 @@ impl Heard {
         self.of(sandbox).into_iter().filter_map(exit).collect()
     }
 
+    /// Each warning, as `code: message`.
+    pub(crate) fn warnings(&self, sandbox: &Sandbox) -> Vec<String> {
+        let warning = |event| match event {
+            SandboxEvent::Warning { code, message, .. } => Some(format!("{code}: {message}")),
+            _ => None,
+        };
+        self.of(sandbox).into_iter().filter_map(warning).collect()
+    }
+
     pub(crate) async fn reaches(&self, sandbox: &Sandbox, state: State) {
         until(async || self.states(sandbox).last() == Some(&state)).await;
     }

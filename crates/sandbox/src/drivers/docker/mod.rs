@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::{
-    Connection, Diagnosis, Driver, Site, Started, Target,
+    Connection, Diagnosis, Driver, Root, Site, Started, Target,
     container::{ID_LABEL, SITE_LABEL, escape},
     host_folders::{self, git},
 };
@@ -173,6 +173,7 @@ async fn boot(
     } else if target.instance.as_deref() != Some(guest.digest) {
         create::upload(api, &name, spec::OWN, &[Item::File("guest", guest.bytes)]).await?;
     }
+    let root = if target.settings.read_only { None } else { Some(root_of(api, &name).await?) };
     let started = api.post(&format!("/containers/{name}/start"), Body::None).await?;
     started.done("start the container")?;
 
@@ -180,7 +181,7 @@ async fn boot(
         Relay::Open(pipe) => {
             // Stored so that a wake can tell whether the volume holds this version's guest.
             let instance = Some(guest.digest.to_owned());
-            return Ok(Started { connection: Connection::Pipe(pipe), instance });
+            return Ok(Started { connection: Connection::Pipe(pipe), instance, root });
         }
         Relay::NotRunning => "its first process ended".to_owned(),
         Relay::Failed(reason) => reason,
@@ -189,6 +190,13 @@ async fn boot(
     Err(Error::StartFailed(format!(
         "{reason}. {last_words} Check that `memory_mb` and `pids` leave room, and `user` and `image`"
     )))
+}
+
+async fn root_of(api: &Api, name: &str) -> Result<Root> {
+    let found = api.get(&format!("/containers/{name}/json")).await?;
+    let container = found.done("inspect the container")?.json();
+    let id = container["Id"].as_str().unwrap_or_default().to_owned();
+    Ok(Root { id, is_unused: container["State"]["Status"] == "created" })
 }
 
 /// Removes a container that cannot start because a part of `dir` that it mounts is gone.

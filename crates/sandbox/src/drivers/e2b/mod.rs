@@ -89,6 +89,7 @@ impl Driver for E2b {
         Ok(Started {
             connection: Connection::Pipe(Box::new(pipe)),
             instance: Some(format!("{}/{boot}", vm.id)),
+            root: None,
         })
     }
 

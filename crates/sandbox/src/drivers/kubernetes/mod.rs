@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::{
-    Connection, Diagnosis, Driver, Site, Started, Target,
+    Connection, Diagnosis, Driver, Root, Site, Started, Target,
     container::{ID_LABEL, SITE_LABEL},
 };
 use crate::{Error, Network, Progress, Result};
@@ -90,7 +90,8 @@ impl Driver for Kubernetes {
             let pipe = objects.await_guest(&pod, &self.site.kubernetes, progress).await?;
             let cluster = self.cluster.access().await?.identity;
             let instance = Some(objects::instance(&pod, &claim, &cluster));
-            Ok(Started { connection: Connection::Pipe(pipe), instance })
+            let root = Some(Root { id: api::uid(&pod).to_owned(), is_unused: true });
+            Ok(Started { connection: Connection::Pipe(pipe), instance, root })
         };
         boot.await.map_err(|error| target.midway(error))
     }

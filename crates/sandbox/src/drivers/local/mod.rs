@@ -5,6 +5,7 @@ mod caps;
 mod cgroups;
 mod diagnose;
 mod folder;
+mod git_lfs;
 mod launch;
 mod remove;
 mod system;
@@ -50,7 +51,7 @@ impl Driver for Local {
         _: &(dyn Fn(Progress) + Send + Sync),
     ) -> Result<Started> {
         let socket = self.with_folder(target, launch::launch).await?;
-        Ok(Started { connection: pipe(socket)?, instance: None })
+        Ok(Started { connection: pipe(socket)?, instance: None, root: None })
     }
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {

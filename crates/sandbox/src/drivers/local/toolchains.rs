@@ -78,7 +78,7 @@ const TOOLCHAINS: &[Toolchain] = &[
     Toolchain {
         caches: &["bin", "lib"],
         writable: true,
-        ..parts("PYTHONUSERBASE", ".local", &[], None)
+        ..parts("PYTHONUSERBASE", ".local", &[], Some("bin"))
     },
     whole("RUSTUP_HOME", ".rustup"),
     Toolchain {

@@ -65,6 +65,7 @@ impl<'a> View<'a> {
         if settings.toolchains {
             more_path = toolchains::show(&mut view, site, settings.dir.as_deref())?;
         }
+        more_path.extend(super::git_lfs::show(&mut view, site, settings));
         match &settings.dir {
             Some(dir) => view.show_dir(dir, settings.git_writable)?,
             None => {

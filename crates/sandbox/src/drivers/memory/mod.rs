@@ -52,6 +52,7 @@ impl Driver for Memory {
         let slot = Slot { site: self.site.label.clone(), disk, boot: Some(boot.clone()) };
         SANDBOXES.lock().insert(target.id.clone(), slot);
         Ok(Started {
+            root: None,
             instance: Some(boot.welcome().boot.clone()),
             connection: Connection::Direct(boot),
         })

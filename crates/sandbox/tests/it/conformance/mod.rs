@@ -1,6 +1,7 @@
 //! What every kind of sandbox does alike. `kinds` runs it on each.
 
 pub(crate) mod commands;
+pub(crate) mod environment;
 pub(crate) mod files;
 pub(crate) mod network;
 pub(crate) mod processes;
@@ -63,6 +64,13 @@ macro_rules! conformance {
                 an_interrupt_returns_the_output_so_far_and_may_come_first,
                 a_running_command_keeps_the_sandbox_awake,
             }
+            crate::conformance::environment {
+                git_commits_with_a_default_identity_until_a_command_sets_one,
+                spilled_output_outlasts_sleep_and_stays_bounded,
+                a_sleep_names_the_daemons_and_temporary_files_that_it_takes,
+                a_death_is_told_of_at_the_next_start,
+                pip_installs_to_the_home_folder_and_to_a_virtual_environment,
+            }
             crate::conformance::processes {
                 a_process_takes_input_and_is_followed_to_its_exit,
                 a_process_keeps_the_sandbox_awake_and_is_remembered_in_its_sleep,
@@ -74,6 +82,8 @@ macro_rules! conformance {
                 a_port_url_outlives_a_restart_and_a_sleep,
                 an_open_connection_keeps_the_sandbox_awake,
                 a_private_address_is_reached_only_if_it_is_allowed_by_name,
+                an_allowed_port_of_the_hosts_loopback_is_reached_by_any_program,
+                with_all_of_the_hosts_loopback_allowed_the_sandboxs_own_servers_go_first,
             }
             crate::conformance::recovery {
                 a_cut_pipe_neither_ends_a_command_nor_repeats_its_output,

@@ -1,11 +1,11 @@
-use outboard_sandbox::{Error, Network, Sandbox, State};
+use outboard_sandbox::{Error, ExecOutput, Network, Sandbox, State};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::rig::{Rig, until, until_exists};
+use crate::rig::{Rig, sh, until, until_exists};
 
 /// Answers each connection, once its input has ended, with that input in capitals.
 const SHOUTER: &str = r#"exec python3 -c '
@@ -96,9 +96,9 @@ pub(crate) async fn an_open_connection_keeps_the_sandbox_awake(rig: &Rig) {
     rig.heard.reaches(&sandbox, State::Asleep).await;
 }
 
-/// A web server on the host, at a loopback address that commands do not take for their own.
-async fn host_server() -> (String, AbortOnDropHandle<()>) {
-    let listener = TcpListener::bind("127.0.0.2:0").await.unwrap();
+/// A web server on the host.
+async fn host_server(ip: &str) -> (String, AbortOnDropHandle<()>) {
+    let listener = TcpListener::bind((ip, 0)).await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let serve = async move {
         while let Ok((mut client, _)) = listener.accept().await {
@@ -114,12 +114,16 @@ async fn host_server() -> (String, AbortOnDropHandle<()>) {
     (address, AbortOnDropHandle::new(tokio::spawn(serve)))
 }
 
+async fn fetch(sandbox: &Sandbox, address: &str) -> ExecOutput {
+    let script =
+        "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())";
+    sandbox.exec_args(["python3", "-c", script, &format!("http://{address}")]).await.unwrap()
+}
+
 pub(crate) async fn a_private_address_is_reached_only_if_it_is_allowed_by_name(rig: &Rig) {
-    let ((named, _named), (other, _other)) = (host_server().await, host_server().await);
-    let fetch = async |sandbox: &Sandbox, address: &str| {
-        let script = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())";
-        sandbox.exec_args(["python3", "-c", script, &format!("http://{address}/")]).await.unwrap()
-    };
+    // Commands do not take this loopback address for their own.
+    let (named, _named) = host_server("127.0.0.2").await;
+    let (other, _other) = host_server("127.0.0.2").await;
     let allowing = rig.create(rig.config().network(Network::allow([&named]))).await;
     assert_eq!(fetch(&allowing, &named).await.check().unwrap().stdout, "host\n");
     let refusal = fetch(&allowing, &other).await.check().unwrap_err().to_string();
@@ -129,4 +133,45 @@ pub(crate) async fn a_private_address_is_reached_only_if_it_is_allowed_by_name(r
         let output = fetch(&rig.create(rig.config().network(network)).await, &named).await;
         assert!(output.stderr.contains("403") && !output.notes.is_empty(), "{output:?}");
     }
+}
+
+pub(crate) async fn an_allowed_port_of_the_hosts_loopback_is_reached_by_any_program(rig: &Rig) {
+    let (by_number, server) = host_server("127.0.0.1").await;
+    let (by_name, _by_name) = host_server("127.0.0.1").await;
+    let (other, _other) = host_server("127.0.0.1").await;
+    let by_name = by_name.replace("127.0.0.1", "localhost");
+    let sandbox = rig.create(rig.config().network(Network::allow([&by_number, &by_name]))).await;
+    for address in [&by_number, &by_name, &by_number.replace("127.0.0.1", "localhost")] {
+        assert_eq!(fetch(&sandbox, address).await.check().unwrap().stdout, "host\n");
+    }
+    assert!(!fetch(&sandbox, &other).await.success());
+    let port = by_number.rsplit(':').next().unwrap().parse().unwrap();
+    let raw = format!(r"exec 3<>/dev/tcp/127.0.0.1/{port}; printf '\r\n\r\n' >&3; tail -c 4 <&3");
+    assert_eq!(sh(&sandbox, &raw).await, "host");
+    assert_eq!(sandbox.connect(port).await.unwrap_err(), Error::PortClosed(port));
+
+    sandbox.write_file("page", "hello").await.unwrap();
+    let own = serve(&sandbox, WEB_SERVER).await;
+    assert_eq!(fetch(&sandbox, &format!("localhost:{own}/page")).await.stdout, "hello\n");
+
+    server.abort();
+    server.await.unwrap_err();
+    let output = fetch(&sandbox, &by_number).await;
+    assert!(output.notes.concat().contains(&format!("cannot reach {by_number}")), "{output:?}");
+}
+
+pub(crate) async fn with_all_of_the_hosts_loopback_allowed_the_sandboxs_own_servers_go_first(
+    rig: &Rig,
+) {
+    let (address, _server) = host_server("127.0.0.1").await;
+    let sandbox = rig.create(rig.config().network(Network::allow(["localhost"]))).await;
+    let by_name = address.replace("127.0.0.1", "localhost");
+    assert_eq!(fetch(&sandbox, &by_name).await.check().unwrap().stdout, "host\n");
+    let refused = fetch(&sandbox, &address).await;
+    assert!(refused.notes.concat().contains("not in `allow`"), "{refused:?}");
+
+    sandbox.write_file("page", "hello").await.unwrap();
+    let own = serve(&sandbox, WEB_SERVER).await;
+    let both = format!("curl -sS 127.0.0.1:{own}/page {by_name}; curl -sSp localhost:{own}/page");
+    assert_eq!(sh(&sandbox, &both).await, "hellohosthello");
 }

@@ -5,6 +5,7 @@ mod folders;
 mod hardening;
 mod network;
 mod registry;
+mod roots;
 
 use std::{process::Command, sync::Arc};
 

@@ -2,6 +2,7 @@
 
 mod caps;
 mod folders;
+mod installs;
 mod isolation;
 mod lifetime;
 mod plain_user;

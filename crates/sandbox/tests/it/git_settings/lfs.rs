@@ -1,0 +1,58 @@
+use super::{User, WITH_LFS};
+use crate::{commands::run, rig::Rig};
+
+/// LFS set up for the user, and for the repository alone.
+fn set_ups() -> [String; 2] {
+    [
+        WITH_LFS.to_owned(),
+        WITH_LFS.replace("install; git init -q", "version; git init -q; git lfs install --local"),
+    ]
+}
+
+pub(crate) async fn lfs_works_on_a_read_only_repository(rig: &Rig) {
+    for set_up in set_ups() {
+        let user = User::new(rig);
+        // With a new time, git has to ask the filter.
+        user.sh(&format!("{set_up}; touch a.bin"));
+        let before = user.sh("find .git -type f | sort");
+        let sandbox = user.sandbox(rig, false).await;
+        assert_eq!(run(&sandbox, "exec 2>&1; git status -s && git diff").await, "");
+        let changed = run(&sandbox, "echo two >a.bin; git diff").await;
+        assert_eq!(user.sh("find .git -type f | sort"), before);
+        assert!(changed.contains("+oid sha256:") && changed == user.sh("git diff"), "{changed}");
+        assert_eq!(
+            run(&sandbox, "rm -r ~/.outboard/lfs; git cat-file --filters HEAD:a.bin").await,
+            "one"
+        );
+        assert_eq!(rig.heard.warnings(&sandbox), [""; 0]);
+    }
+}
+
+pub(crate) async fn a_commit_stores_a_pointer_and_an_object_that_the_user_finds(rig: &Rig) {
+    for set_up in set_ups() {
+        let user = User::new(rig);
+        user.sh(&set_up);
+        let sandbox = user.sandbox(rig, true).await;
+        run(&sandbox, "echo second >a.bin; git commit -qam b").await;
+        assert!(user.sh("git show HEAD:a.bin").starts_with("version https://git-lfs"));
+        assert_eq!(
+            user.sh("git lfs fsck >&2; rm a.bin; git checkout -q a.bin; cat a.bin"),
+            "second"
+        );
+    }
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) async fn git_lfs_is_found_outside_the_systems_folders(rig: &Rig) {
+    let user = User::new(rig);
+    user.sh(&format!(
+        "{WITH_LFS}; mkdir ~/bin; cp $(command -v git-lfs) ~/bin; touch a.bin ~/bin/private"
+    ));
+    let path = format!("{}:{}", user.path("home/bin"), std::env::var("PATH").unwrap());
+    user.set_variables(rig, &[("PATH", &path)]);
+    let sandbox = user.sandbox(rig, false).await;
+    // This machine has another among the system's, so that is taken off the path.
+    let work = "mkdir ~/only; ln -s $(command -v git ls) ~/only; \
+        PATH=~/only:$(echo $PATH | tr : '\\n' | grep lfs); git status -s; ls ${PATH#*:}";
+    assert_eq!(run(&sandbox, work).await, "git-lfs");
+}

@@ -2,8 +2,10 @@ use std::io::Cursor;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use image::{
-    DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage,
-    codecs::jpeg::JpegEncoder, metadata::Orientation,
+    AnimationDecoder, DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits,
+    Rgb, RgbImage,
+    codecs::{gif::GifDecoder, jpeg::JpegEncoder, png::PngDecoder, webp::WebPDecoder},
+    metadata::Orientation,
 };
 
 use crate::Image;
@@ -19,6 +21,7 @@ const MAX_DECODED_BYTES: u64 = 256 << 20;
 impl Image {
     /// Checks a PNG, JPEG, GIF or WebP file and makes it one that every provider takes: an upright PNG or JPEG of at most
     /// 2000 pixels a side and 1 MiB. A file that already is one keeps its bytes. Of an animation, the first frame is kept.
+    /// What was changed or left out is in [`Image::note`].
     ///
     /// A large image takes a while: call this where blocking is allowed.
     pub fn fit(bytes: &[u8]) -> Result<Image, ImageError> {
@@ -34,7 +37,23 @@ impl Image {
             ) => format,
             _ => return Err(ImageError::UnknownFormat),
         };
-        let (mut picture, orientation) = decode(bytes, format)?;
+        let (picture, orientation) = decode(bytes, format)?;
+        let stored = (picture.width(), picture.height());
+        let mut fitted = Self::portable(bytes, format, picture, orientation)?;
+        let mut changes = fitted.changes_from(stored, format, orientation);
+        if is_animated(bytes, format).unwrap_or(false) {
+            changes.push("It is an animation, and only its first frame is shown.".into());
+        }
+        fitted.note = (!changes.is_empty()).then(|| changes.join(" "));
+        Ok(fitted)
+    }
+
+    fn portable(
+        bytes: &[u8],
+        format: ImageFormat,
+        mut picture: DynamicImage,
+        orientation: Orientation,
+    ) -> Result<Image, ImageError> {
         let is_small = picture.width().max(picture.height()) <= MAX_SIDE;
         // The JPEG decoder forgives a cut file, and a provider may not.
         let is_portable = format == ImageFormat::Png
@@ -72,6 +91,35 @@ impl Image {
         }
     }
 
+    fn changes_from(
+        &self,
+        (width, height): (u32, u32),
+        format: ImageFormat,
+        orientation: Orientation,
+    ) -> Vec<String> {
+        use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+        let mut changes = Vec::new();
+        if orientation != Orientation::NoTransforms {
+            changes.push(format!(
+                "It was turned upright as its EXIF data asks; the file has it as {width}x{height}."
+            ));
+        }
+        let (width, height) = match orientation {
+            Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => (height, width),
+            _ => (width, height),
+        };
+        if (width, height) != (self.width, self.height) {
+            changes.push(format!(
+                "It was shrunk from {width}x{height} to {}x{} pixels, so small text may be unreadable.",
+                self.width, self.height
+            ));
+        }
+        if format != ImageFormat::Jpeg && self.media_type == ImageFormat::Jpeg.to_mime_type() {
+            changes.push("It was compressed as a JPEG, with white for any transparency.".into());
+        }
+        changes
+    }
+
     /// The file's bytes; `None` if `data` is not base64.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         BASE64_STANDARD.decode(&*self.data).ok()
@@ -84,16 +132,15 @@ impl Image {
             data,
             width: picture.width(),
             height: picture.height(),
+            note: None,
         }
     }
 }
 
 /// Reads the size from the header first, since a small file can unpack to gigabytes.
 fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation), ImageError> {
-    let mut limits = Limits::default();
-    limits.max_alloc = Some(MAX_DECODED_BYTES);
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-    reader.limits(limits);
+    reader.limits(limits());
     let mut decoder = reader.into_decoder().map_err(damaged)?;
     let (width, height) = decoder.dimensions();
     if width == 0 || height == 0 {
@@ -106,6 +153,26 @@ fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientatio
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     Ok((DynamicImage::from_decoder(decoder).map_err(damaged)?, orientation))
+}
+
+fn is_animated(bytes: &[u8], format: ImageFormat) -> ImageResult<bool> {
+    let file = Cursor::new(bytes);
+    Ok(match format {
+        ImageFormat::Png => PngDecoder::with_limits(file, limits())?.is_apng()?,
+        ImageFormat::WebP => WebPDecoder::new(file)?.has_animation(),
+        ImageFormat::Gif => {
+            let mut decoder = GifDecoder::new(file)?;
+            decoder.set_limits(limits())?;
+            decoder.into_frames().nth(1).transpose()?.is_some()
+        }
+        _ => false,
+    })
+}
+
+fn limits() -> Limits {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    limits
 }
 
 /// JPEG has no transparency, and what is hidden under it is usually black, like the text on top.

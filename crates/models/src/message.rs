@@ -41,6 +41,21 @@ pub struct Image {
     pub width: u32,
     /// In pixels.
     pub height: u32,
+    /// How it differs from the file that it was made from, in whole sentences.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Image {
+    /// What a model is told beside a user's images, if any of them was changed.
+    pub fn notes<'a>(images: impl IntoIterator<Item = &'a Self>) -> Option<String> {
+        let note = |(number, image): (usize, &Self)| {
+            Some(format!("Image {number}: {} ", image.note.as_ref()?))
+        };
+        let notes: String = (1..).zip(images).filter_map(note).collect();
+        let advice = "If you need more detail, ask the user for crops or single frames.";
+        (!notes.is_empty()).then(|| format!("<notice>{notes}{advice}</notice>"))
+    }
 }
 
 impl fmt::Debug for Image {

@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use outboard_engine::Notice;
-use outboard_models::{ToolResult, ToolSpec};
+use outboard_engine::{Notice, Observation};
+use outboard_models::ToolSpec;
 use outboard_tools::unstable::mcp::{self, Listing, Server, Target};
-use outboard_tools::{ToolOutput, clip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::runtime::fit_image;
+use crate::runtime::fit_output;
 use crate::tool::Safety;
 use crate::{ClientTool, Error, ErrorKind, McpSettings, Tool, input};
+
+const ASK_FOR_PART: &str =
+    "To see more detail, ask the tool for a smaller part, if it can give one.";
+/// Of one server's warnings. `outboard doctor` shows the rest.
+const MAX_WARNINGS: usize = 5;
 
 /// How an MCP server is doing.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +43,7 @@ pub(crate) struct Offer {
     pub specs: Vec<ToolSpec>,
     pub targets: BTreeMap<String, Target>,
     pub notices: Vec<Notice>,
+    pub warnings: Vec<Observation>,
 }
 
 impl Servers {
@@ -66,7 +71,11 @@ impl Servers {
             let words = match listing {
                 Ok(listing) => offer.add(name, &listing),
                 Err(mcp::Error::Unavailable(cause)) if !server.is_required() => {
-                    tracing::warn!("a new session lacks some tools: {cause}");
+                    tracing::info!("a new session lacks some tools: {cause}");
+                    offer.warn(
+                        "mcp_unavailable",
+                        &format!("This session lacks some tools: {cause}."),
+                    );
                     Some(format!(
                         "The tools of {name} are missing from this session, since {cause}. \
                          If the task needs them, tell the user."
@@ -88,7 +97,8 @@ impl Servers {
         let shared = Arc::new((self.0.get(&target.server)?.clone(), target.clone()));
         let function = move |_, input| {
             let shared = shared.clone();
-            async move { result_of(shared.0.call(&shared.1, input).await).await }.boxed()
+            async move { fit_output(shared.0.call(&shared.1, input).await, ASK_FOR_PART).await }
+                .boxed()
         };
         let spec = ToolSpec {
             name: target.tool.clone(),
@@ -126,8 +136,24 @@ impl Offer {
                 input_schema: definition.input_schema,
             });
         }
+        if !listing.warnings.is_empty() {
+            let mut problems =
+                listing.warnings[..listing.warnings.len().min(MAX_WARNINGS)].to_vec();
+            if let more @ 1.. = listing.warnings.len() - problems.len() {
+                problems.push(format!("`outboard doctor` names {more} more problems"));
+            }
+            self.warn(
+                "mcp_incomplete",
+                &format!("The MCP server {server}: {}.", problems.join("; ")),
+            );
+        }
         let instructions = listing.instructions.as_ref()?;
         Some(format!("The server of the {server}__ tools says this about them: {instructions}"))
+    }
+
+    fn warn(&mut self, code: &str, message: &str) {
+        let message = message.replace("</notice>", "");
+        self.warnings.push(Observation::Warning { code: code.into(), message });
     }
 }
 
@@ -137,18 +163,6 @@ pub(crate) fn safety_of(target: &Target) -> Safety {
         mcp::Safety::Repeatable => Safety::Repeatable,
         _ => Safety::Once,
     }
-}
-
-/// A bad image does not fail the call, which has had its effect.
-async fn result_of(ToolOutput { mut text, is_error, images: files, .. }: ToolOutput) -> ToolResult {
-    let mut images = Vec::new();
-    for (number, file) in (1..).zip(files) {
-        match fit_image(file).await {
-            Ok(image) => images.push(image),
-            Err(problem) => text += &format!("\n[Image {number} cannot be shown: {problem}]"),
-        }
-    }
-    ToolResult { output: clip(text), is_error, images, attachments: Vec::new() }
 }
 
 fn from_mcp(error: mcp::Error) -> Error {

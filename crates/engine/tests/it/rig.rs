@@ -106,7 +106,7 @@ pub(crate) fn picture(text: &str, image: Image) -> Inbound {
 
 pub(crate) fn pixel() -> Image {
     let data = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
-    Image { media_type: "image/png".into(), data: data.into(), width: 1, height: 1 }
+    Image { media_type: "image/png".into(), data: data.into(), width: 1, height: 1, note: None }
 }
 
 /// About that many tokens of text.

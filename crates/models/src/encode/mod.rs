@@ -142,7 +142,9 @@ impl Transcript {
     pub fn push_user(&mut self, text: &str, images: &[Image]) {
         self.push_results(&[]);
         let (shown, note) = self.sort_images(images);
-        let mut texts: Vec<_> = [text, note].into_iter().filter(|text| !is_blank(text)).collect();
+        let changes = Image::notes(shown.iter().copied()).unwrap_or_default();
+        let mut texts: Vec<_> =
+            [text, note, &changes].into_iter().filter(|text| !is_blank(text)).collect();
         if texts.is_empty() && shown.is_empty() {
             texts.push("(empty message)");
         }

@@ -2,7 +2,8 @@
 
 use std::io::Cursor;
 
-use image::{DynamicImage, ImageFormat, RgbImage, RgbaImage};
+use image::codecs::gif::GifEncoder;
+use image::{DynamicImage, Frame, ImageFormat, RgbImage, RgbaImage};
 use outboard_models::{Image, ImageError};
 
 fn file(picture: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
@@ -55,13 +56,18 @@ fn a_heavy_image_becomes_a_jpeg() {
     assert_eq!(fitted(&file(noise, ImageFormat::Png)), ("image/jpeg".into(), 540, 540));
 }
 
-#[test]
-fn a_photo_taken_sideways_is_turned_upright() {
-    let mut photo = file(RgbImage::new(30, 20), ImageFormat::Jpeg);
+/// A JPEG whose EXIF data says to turn it to the right.
+fn sideways(picture: RgbImage) -> Vec<u8> {
+    let mut photo = file(picture, ImageFormat::Jpeg);
     let turn_right =
         b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     photo.splice(2..2, *turn_right);
-    assert_eq!(fitted(&photo), ("image/jpeg".into(), 20, 30));
+    photo
+}
+
+#[test]
+fn a_photo_taken_sideways_is_turned_upright() {
+    assert_eq!(fitted(&sideways(RgbImage::new(30, 20))), ("image/jpeg".into(), 20, 30));
 }
 
 #[test]
@@ -78,4 +84,23 @@ fn other_files_and_cut_images_are_refused() {
     assert!(matches!(Image::fit(&vec![0; 33 << 20]), Err(ImageError::FileTooLarge { .. })));
     let png = file(RgbImage::new(300, 200), ImageFormat::Png);
     assert!(matches!(Image::fit(&png[..png.len() / 2]), Err(ImageError::Damaged(_))));
+}
+
+#[test]
+fn whatever_is_changed_or_left_out_is_noted() {
+    let note = |bytes: &[u8]| Image::fit(bytes).unwrap().note.unwrap_or_default();
+    for format in [ImageFormat::Png, ImageFormat::Gif, ImageFormat::WebP] {
+        assert_eq!(note(&file(RgbaImage::new(30, 20), format)), "");
+    }
+    let tall = note(&file(RgbImage::new(32, 4000), ImageFormat::Png));
+    assert!(tall.contains("from 32x4000 to 16x2000"), "{tall}");
+
+    let sideways = note(&sideways(RgbImage::new(4000, 32)));
+    assert!(sideways.contains("the file has it as 4000x32"), "{sideways}");
+    assert!(sideways.contains("from 32x4000 to 16x2000"), "{sideways}");
+
+    let mut animation = Vec::new();
+    let frames = [Frame::new(RgbaImage::new(3, 2)), Frame::new(RgbaImage::new(3, 2))];
+    GifEncoder::new(&mut animation).encode_frames(frames).unwrap();
+    assert!(note(&animation).contains("only its first frame"));
 }

@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::options::{Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
-pub(crate) use self::prompt::{date_notice, environment_notice, fork_notice, instructions_notice};
+pub(crate) use self::prompt::{
+    date_notice, environment_notice, fork_notice, instructions_notice, used_workspace_notice,
+};
 pub(crate) use self::settings::{Settings, ToolKind};
 use crate::{Error, Tool};
 

@@ -3,6 +3,8 @@
 //! The system prompt holds only what many sessions share, so that they share a prompt cache too.
 //! Whatever is particular to one session is a notice, which follows it as a message.
 
+use std::path::Path;
+
 use outboard_engine::Notice;
 use outboard_repo::Instructions;
 use outboard_sandbox::{Kind, Network, SandboxConfig};
@@ -64,8 +66,12 @@ pub(crate) fn environment_notice(sandbox: &SandboxConfig, has_repo: bool) -> Not
         (None, true) => {
             "It holds a git checkout. The user collects your changes from it; you cannot push."
         }
-        (None, false) => "It starts empty.",
+        // This is repeated to subagents and after compactions, so it must stay true.
+        (None, false) => {
+            "It is none of the user's folders, and holds only what is copied to it or made in it."
+        }
     };
+    let prepared = prepared_files(sandbox);
     let reach = match (sandbox.kind, sandbox.network.as_ref().unwrap_or(&Network::Web)) {
         (Some(Kind::Memory), _) => {
             "There is only a shell interpreter: no other programs, and no network.".into()
@@ -79,9 +85,34 @@ pub(crate) fn environment_notice(sandbox: &SandboxConfig, has_repo: bool) -> Not
         }
         _ => "The network is open.".into(),
     };
+    let workspace = sandbox.workspace();
     let text =
-        format!("<notice>The workspace is {}. {contents} {reach}</notice>", sandbox.workspace());
+        format!("<notice>The workspace is {workspace}. {contents}{prepared} {reach}</notice>");
     Notice { key: Some("environment".into()), text, standing: true }
+}
+
+/// Where the settings put files that the model did not make. Each sentence starts with a space.
+fn prepared_files(sandbox: &SandboxConfig) -> String {
+    let mut text = String::new();
+    if let Some(image) = &sandbox.image {
+        text += &format!(" The sandbox is made from the image {image}, and has its files.");
+    }
+    if sandbox.setup.is_some() {
+        text += " A setup command runs before your first call, and may add files.";
+    }
+    let mounts = sandbox.mounts.iter().map(|mount| mount.to.as_str());
+    // Outboard's own mounts hold a harness's program.
+    let mounts: Vec<_> = mounts.filter(|to| !Path::new(to).starts_with("/harness")).collect();
+    if !mounts.is_empty() {
+        text += &format!(" The user's files are mounted read-only at: {}.", mounts.join(", "));
+    }
+    text
+}
+
+pub(crate) fn used_workspace_notice() -> Notice {
+    let text = "<notice>The sandbox was used before this conversation began, so the workspace may hold \
+                files that the user uploaded. List it to see them.</notice>";
+    Notice { key: Some("used workspace".into()), text: text.into(), standing: false }
 }
 
 pub(crate) fn date_notice(now: Timestamp) -> Notice {

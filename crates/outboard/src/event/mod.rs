@@ -170,6 +170,9 @@ pub struct Attachment {
     pub width: u32,
     /// In pixels.
     pub height: u32,
+    /// How a message's image differs from the file that was sent, such as by being shrunk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// The content of an [`Attachment`].

@@ -202,6 +202,7 @@ fn attachments(seq: u64, images: &[Image]) -> Vec<Attachment> {
         media_type: image.media_type.clone(),
         width: image.width,
         height: image.height,
+        note: image.note.clone(),
     };
     images.iter().enumerate().map(attachment).collect()
 }

@@ -4,7 +4,7 @@ use outboard_engine::Offer;
 use outboard_models::{Block, Call, Effort, Extra, ToolResult};
 use serde_json::{Value, json};
 
-use super::json::{list, short, text};
+use super::json::{list, short, text, text_blocks};
 use super::protocol::{Launch, Lines, Memory, Protocol, Said, Script, Wish};
 use crate::DeltaKind;
 
@@ -103,9 +103,7 @@ fn message((uuid, offer): (String, Offer<'_>)) -> Lines {
         let source = json!({"type": "base64", "media_type": image.media_type, "data": image.data});
         json!({"type": "image", "source": source})
     });
-    let words =
-        (!offer.text.trim().is_empty()).then(|| json!({"type": "text", "text": offer.text}));
-    let content: Vec<_> = images.chain(words).collect();
+    let content: Vec<_> = images.chain(text_blocks(offer)).collect();
     let mut line =
         json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}});
     // As a command, `/clear` would move it to a conversation that no restart resumes.

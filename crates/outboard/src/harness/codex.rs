@@ -4,7 +4,7 @@ use outboard_engine::Offer;
 use outboard_models::{Block, Call, Extra, ToolResult};
 use serde_json::{Value, json};
 
-use super::json::{list, short, text};
+use super::json::{list, short, text, text_blocks};
 use super::protocol::{Launch, Lines, Memory, Protocol, Said, Script, Wish};
 use crate::DeltaKind;
 
@@ -166,9 +166,7 @@ fn input(offer: Offer<'_>) -> Vec<Value> {
     let images = offer.images.iter().map(|image| {
         json!({"type": "image", "url": format!("data:{};base64,{}", image.media_type, image.data)})
     });
-    let words =
-        (!offer.text.trim().is_empty()).then(|| json!({"type": "text", "text": offer.text}));
-    images.chain(words).collect()
+    images.chain(text_blocks(offer)).collect()
 }
 
 fn call(item: &Value) -> Option<Block> {

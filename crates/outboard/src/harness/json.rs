@@ -1,5 +1,7 @@
+use outboard_engine::Offer;
+use outboard_models::Image;
 use outboard_text::{measure_json, parse_json};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const MAX_VALUES: usize = 1 << 20;
 
@@ -22,4 +24,11 @@ pub(super) fn list(value: &Value) -> &[Value] {
 /// The start of a string, for ids and messages that are stored.
 pub(super) fn short(value: &Value) -> String {
     text(value).chars().take(1000).collect()
+}
+
+/// A message's text, after what the model must know of its images.
+pub(super) fn text_blocks(offer: Offer<'_>) -> impl Iterator<Item = Value> {
+    let text = (!offer.text.trim().is_empty()).then(|| offer.text.to_owned());
+    let texts = Image::notes(offer.images).into_iter().chain(text);
+    texts.map(|text| json!({"type": "text", "text": text}))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outboard_engine::{self as engine, Engine, InboxItem, Input, Setup};
+use outboard_engine::{self as engine, Engine, InboxItem, Input, Observation, Setup};
 use outboard_store::{Change, Entry, InboxRow, Lease, Loaded, SessionRow, Status};
 
 use super::journal::{Journal, Waiter};
@@ -35,6 +35,8 @@ pub(crate) struct Birth {
     /// The rows to store with its first entries.
     pub changes: Vec<Change>,
     pub ticket: Option<Ticket>,
+    /// What was left out of it, for the user and the model to hear first.
+    pub warnings: Vec<Observation>,
 }
 
 impl Seat {
@@ -46,13 +48,15 @@ impl Seat {
 
 impl Runner {
     pub(super) fn create(desk: &Desk, birth: Box<Birth>) -> Box<Self> {
-        let Birth { seat, settings, setup, lease, changes, ticket } = *birth;
+        let Birth { seat, settings, setup, lease, changes, ticket, warnings } = *birth;
         let (engine, mut output) = settings.begin(&seat.id, setup);
         let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
         journal.add(&mut output);
         ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));
         let tree = desk.backend.trees.join(&seat.root, 0);
-        Self::new(desk, seat, settings, engine, journal, Summary::default(), tree)
+        let mut runner = Self::new(desk, seat, settings, engine, journal, Summary::default(), tree);
+        warnings.into_iter().for_each(|warning| runner.feed(desk, Input::Observed(warning)));
+        runner
     }
 
     pub(super) async fn load(desk: &mut Desk) -> Result<Box<Self>, Error> {

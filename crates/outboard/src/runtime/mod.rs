@@ -5,6 +5,7 @@
 
 pub(crate) mod admission;
 mod calls;
+mod images;
 mod journal;
 mod load;
 mod mail;
@@ -22,10 +23,10 @@ mod waiting;
 
 use outboard_engine::Record;
 
+pub(crate) use self::images::{fit_image, fit_output};
 pub(crate) use self::load::{Birth, Seat, replay};
 pub(crate) use self::mail::{Mail, Post};
 pub(crate) use self::runners::Runners;
-pub(crate) use self::sandbox_calls::fit_image;
 pub(crate) use self::summary::Summary;
 pub(crate) use self::tree::Trees;
 use crate::Error;

@@ -1,6 +1,6 @@
 //! What a runner does with its mail.
 
-use outboard_engine::{self as engine, Inbound, InboxItem, Input};
+use outboard_engine::{self as engine, Inbound, InboxItem, Input, Observation};
 use outboard_store::Backlog;
 
 use super::admission::{Standing, check_answer};
@@ -9,7 +9,7 @@ use super::load::parse_item;
 use super::runner::Runner;
 use super::supervisor::Desk;
 use super::{Mail, Post};
-use crate::agent::date_notice;
+use crate::agent::{date_notice, used_workspace_notice};
 use crate::error::from_store;
 use crate::{DeltaKind, Error, Timestamp};
 
@@ -106,7 +106,7 @@ impl Runner {
             parked.push(item.clone());
             return self.journal.arrive(item);
         }
-        if let Inbound::Message { model, .. } = &mut item.body {
+        if let Inbound::Message { model, images, .. } = &mut item.body {
             // Prices, limits and abilities follow the config from the next turn on.
             if model.is_none()
                 && self.journal.exists()
@@ -116,6 +116,21 @@ impl Runner {
                 *model = current.ok().filter(|current| current != self.engine.model());
             }
             self.feed(desk, Input::Notice(date_notice(Timestamp::now())));
+            if self.engine.turn() == 0
+                && self.engine.sandbox_state().is_some()
+                && self.settings.agent.uses_sandbox()
+            {
+                self.feed(desk, Input::Notice(used_workspace_notice()));
+            }
+            let reader = model.as_ref().unwrap_or(self.engine.model());
+            if !images.is_empty() && !reader.facts.vision {
+                let message = format!(
+                    "{} cannot see images, so it does not get those of the message. Choose a model that can.",
+                    reader.name()
+                );
+                let warning = Observation::Warning { code: "images_left_out".into(), message };
+                self.feed(desk, Input::Observed(warning));
+            }
         }
         self.journal.arrive(item.clone());
         self.feed(desk, Input::Inbox(item));

@@ -5,16 +5,16 @@ use std::future::pending;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use outboard_engine::{CallId, Input};
-use outboard_models::{Image, ToolResult};
+use outboard_models::ToolResult;
 use outboard_sandbox::Sandbox;
 use outboard_tools::unstable::touched_path;
 use outboard_tools::{Access, CallOptions, Group, SandboxTool, ToolOutput, Toolbox};
 use serde_json::Value;
 
-use super::Mail;
 use super::calls::{CANCELLED, Done, Outcome, UNKNOWN};
 use super::runner::Runner;
 use super::supervisor::Desk;
+use super::{Mail, fit_output};
 use crate::agent::instructions_notice;
 
 /// The most of one command's output that is shown live. Its result still has the end.
@@ -22,6 +22,11 @@ const LIVE_OUTPUT: usize = 4 << 20;
 
 const CANCELLED_EARLY: &str =
     "The turn was cancelled before this call started, so nothing was run.";
+
+const CROP_FILE: &str = "To see more detail, use a command to save parts of at most 2000 pixels a side, or \
+single frames, as files of their own, and read those.";
+const CROP_IN_PAGE: &str = "To see more detail, draw a part of at most 2000 pixels a side on a canvas with \
+browser_eval, and read that canvas.";
 
 impl Runner {
     /// Starts the sandbox behind the arguments of a call that is still streaming in.
@@ -110,7 +115,7 @@ impl Runner {
         Box::pin(async move {
             let sandbox = match sandbox.await {
                 Ok(sandbox) => sandbox,
-                Err(error) => return result_of(error.into(), is_rejoin).await.into(),
+                Err(error) => return result_of(tool, error.into(), is_rejoin).await.into(),
             };
             let (touched, tools) = (touched_path(tool, &input), Toolbox::all());
             let output = match &once {
@@ -146,7 +151,7 @@ impl Runner {
                 let found = backend.workspaces.instructions_for(&settings.origin, &path).await;
                 news.extend(found.into_iter().map(instructions_notice).map(Input::Notice));
             }
-            let result = result_of(output, is_rejoin).await;
+            let result = result_of(tool, output, is_rejoin).await;
             let mut outcome = Outcome { result, news, sandbox: Some(sandbox) };
             if let Some(viewer) = viewer {
                 Box::pin(viewer.look(&mut outcome, &abort)).await;
@@ -185,7 +190,7 @@ impl Runner {
     }
 }
 
-async fn result_of(output: ToolOutput, is_rejoin: bool) -> ToolResult {
+async fn result_of(tool: &SandboxTool, output: ToolOutput, is_rejoin: bool) -> ToolResult {
     // Only the guest's own refusal shows that an earlier backend's attempt did nothing.
     let is_refusal = |cause: &outboard_sandbox::Error| cause.is_bad_input() || cause.is_not_found();
     if is_rejoin && let Some(cause) = output.cause.as_ref().filter(|cause| !is_refusal(cause)) {
@@ -193,22 +198,10 @@ async fn result_of(output: ToolOutput, is_rejoin: bool) -> ToolResult {
             "{UNKNOWN} It could not be rejoined: {cause}"
         )));
     }
-    let mut images = Vec::new();
-    for image in output.images {
-        match fit_image(image).await {
-            Ok(image) => images.push(image),
-            Err(problem) => {
-                return ToolResult::error(format!("The image cannot be shown: {problem}"));
-            }
-        }
-    }
-    ToolResult { output: output.text, is_error: output.is_error, images, attachments: Vec::new() }
-}
-
-/// Checks an image and shrinks it to what every provider takes, which may take a second.
-pub(crate) async fn fit_image(bytes: Vec<u8>) -> Result<Image, String> {
-    let fitted = tokio::task::spawn_blocking(move || {
-        Image::fit(&bytes).map_err(|problem| problem.to_string())
-    });
-    fitted.await.unwrap_or_else(|_| Err("it could not be decoded".into()))
+    let advice = if tool.group() == Group::Browser { CROP_IN_PAGE } else { CROP_FILE };
+    let has_image = !output.images.is_empty();
+    let mut result = fit_output(output, advice).await;
+    // These tools give an image only when looking at it is the whole call.
+    result.is_error |= has_image && result.images.is_empty();
+    result
 }

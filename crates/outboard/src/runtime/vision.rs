@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use outboard_engine::{Input, Observation};
 use outboard_models::{
-    Effort, Failure, FailureKind, Image, Model, Reply, RequestOptions, ToolResult, Transcript,
+    Effort, Failure, FailureKind, Image, Model, Reply, RequestOptions, Stop, ToolResult, Transcript,
 };
 use outboard_tools::clip;
 use serde_json::Value;
@@ -47,7 +47,7 @@ impl Runner {
             tree: self.tree.clone(),
             session: self.seat.id.clone(),
             own_model: self.engine.model().clone(),
-            focus: focus[..focus.floor_char_boundary(MAX_FOCUS_BYTES)].to_owned(),
+            focus: focus.to_owned(),
         })
     }
 }
@@ -92,7 +92,8 @@ impl Viewer {
             return Err("the session has spent its `limits.usd_per_session`".into());
         }
 
-        let question = match &*self.focus {
+        let focus = &self.focus[..self.focus.floor_char_boundary(MAX_FOCUS_BYTES)];
+        let question = match focus {
             "" => "Describe this image.".to_owned(),
             focus => format!("The agent wants to know: {focus}"),
         };
@@ -102,7 +103,15 @@ impl Viewer {
         let (usage, cost) = (reply.usage, model.cost(&reply.usage));
         news.push(Input::Observed(Observation::ModelUsed { model: model.name(), usage, cost }));
         let text = Some(reply.text()).filter(|text| !text.trim().is_empty());
-        text.ok_or_else(|| format!("{} gave no description", model.name()))
+        let mut text = text.ok_or_else(|| format!("{} gave no description", model.name()))?;
+        if reply.stop == Stop::Length {
+            text +=
+                "\n[The description was cut off at its limit. Ask again with a narrower `focus`.]";
+        }
+        if focus.len() < self.focus.len() {
+            text += &format!("\n[Only the first {MAX_FOCUS_BYTES} bytes of `focus` were used.]");
+        }
+        Ok(text)
     }
 
     async fn ask(&self, model: &Arc<Model>, transcript: &Transcript) -> Result<Reply, Failure> {

@@ -199,8 +199,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let mut changes = vec![Change::CreateSandbox(sandbox_row), row];
     changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&seat.id))));
     let lease = Lease::first(record.id());
-    let birth =
-        Birth { seat: seat.clone(), settings: Arc::new(settings), setup, lease, changes, ticket };
+    let (settings, warnings) = (Arc::new(settings), mcp.warnings);
+    let birth = Birth { seat: seat.clone(), settings, setup, lease, changes, ticket, warnings };
     backend.begin(birth, message, functions.clone()).await?;
     Ok(Session::new(backend.clone(), seat, functions, 0))
 }

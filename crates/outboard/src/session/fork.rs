@@ -7,7 +7,7 @@ use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_store::{self as store, Append, Change, Loaded, Span, Status, Write};
 
 use super::create::{root_row, root_seat};
-use crate::agent::{Settings, fork_notice};
+use crate::agent::{Settings, environment_notice, fork_notice};
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
 use crate::error::from_store;
@@ -136,9 +136,11 @@ async fn store_copy(
             state: copy.info().await?.state.to_string(),
         }));
     }
-    if settings.agent.uses_sandbox() && (!news.is_empty() || source.workspace() != copy.workspace())
-    {
-        news.push(Input::Notice(fork_notice(config)));
+    if settings.agent.uses_sandbox() {
+        let has_files = !news.is_empty() || source.workspace() != copy.workspace();
+        // It replaces the source's, which may speak of the user's own folder or another network.
+        news.push(Input::Notice(environment_notice(config, settings.agent.repo.is_some())));
+        news.extend(has_files.then(|| Input::Notice(fork_notice(config))));
     }
     for input in news {
         entries.extend(engine.handle(now(), input).records.iter().map(to_stored));

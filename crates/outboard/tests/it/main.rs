@@ -7,6 +7,9 @@ mod functions;
 #[cfg(feature = "fx")]
 mod fx;
 mod harnesses;
+mod images;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod providers;
 mod recovery;
 mod repositories;
@@ -14,3 +17,4 @@ mod rig;
 mod sandboxes;
 mod sessions;
 mod subagents;
+mod workspace_notice;

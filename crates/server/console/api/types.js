@@ -8,7 +8,7 @@
 /**
  * @typedef {"none" | "starting" | "awake" | "asleep" | "lost"} SandboxState
  * @typedef {{input_tokens: number, cache_read_tokens: number, cache_write_tokens: number, output_tokens: number, cost_usd: number | null}} Usage
- * @typedef {{id: string, media_type: string, width: number, height: number}} Attachment
+ * @typedef {{id: string, media_type: string, width: number, height: number, note?: string}} Attachment
  * @typedef {{code: string, message: string}} Problem
  * @typedef {{id: string, command: string, running: boolean, exit_code: number | null}} Process
  * @typedef {{output: string, offset: number, next: number, total: number, running: boolean}} ProcessOutput

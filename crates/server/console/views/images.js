@@ -16,7 +16,10 @@ export function attachments(images, feed, signal) {
   const shown = images.map(({ id, media_type, width, height }) => {
     return picture(`${feed.path}/attachments/${id}`, media_type, signal, { width, height });
   });
-  return shown.length > 0 && h("div", "pictures", shown);
+  const notes = images.map(({ note }, index) => {
+    return note && h("p", "muted", `Image ${index + 1}: ${note}`);
+  });
+  return shown.length > 0 && h("div", {}, h("div", "pictures", shown), notes);
 }
 
 /**

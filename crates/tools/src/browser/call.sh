@@ -161,7 +161,9 @@ fi
 ask "$(sed -n 2p plan)"
 tell after reply
 touch -a "$keep/reported"
-find "$downloads" -type f -newer "$keep/reported" ! -name '*.crdownload' | sed 's/^/download /;10q'
+find "$downloads" -type f -newer "$keep/reported" ! -name '*.crdownload' > reply
+sed 's/^/download /;10q' reply
+echo downloads $(wc -l < reply)
 touch "$keep/reported"
 
 ask '[["cookies","get"],["tab","list"]]'

@@ -24,11 +24,23 @@
     }
     return {
       url: location.href.slice(0, 2000),
-      title: document.title.slice(0, 200).toWellFormed(),
+      title: document.title.slice(0, 2000).toWellFormed(),
       status: performance.getEntriesByType("navigation")[0]?.responseStatus ?? 0,
       loading: document.readyState !== "complete",
       seen: window[Symbol.for("outboard.seen")] === location.href,
+      top: Math.max(0, Math.round(scrollY)),
+      shown: innerHeight,
+      height: document.documentElement?.scrollHeight ?? 0,
     };
+  },
+
+  // agent-browser also takes selectors that are not CSS.
+  countMatches(selector) {
+    try {
+      return { matches: document.querySelectorAll(selector).length };
+    } catch {
+      return {};
+    }
   },
 
   // A window that a page has opened has no history to go back in.
@@ -125,6 +137,7 @@
 
     const type = response.headers.get("content-type")?.split(";")[0] ?? "";
     let file = new Blob(parts, { type });
+    let shrunk;
     const start = String.fromCharCode(...new Uint8Array(await file.slice(0, 12).arrayBuffer()));
     if (!/^(\x89PNG|\xff\xd8\xff|GIF8|RIFF.{4}WEBP)/s.test(start)) {
       // SVG, AVIF and the like, which the browser can draw and a model cannot read.
@@ -138,6 +151,7 @@
       const [width, height] = [image.width, image.height].map(
         (side) => Math.ceil(side * scale) || 1,
       );
+      if (scale < 1) shrunk = `${image.width}x${image.height} to ${width}x${height}`;
       const canvas = new OffscreenCanvas(width, height);
       canvas.getContext("2d").drawImage(image, 0, 0, width, height);
       file = await canvas.convertToBlob();
@@ -147,6 +161,6 @@
       reader.onloadend = resolve;
       reader.readAsDataURL(file);
     });
-    return { base64: reader.result.slice(reader.result.lastIndexOf(",") + 1) };
+    return { base64: reader.result.slice(reader.result.lastIndexOf(",") + 1), shrunk };
   },
 });

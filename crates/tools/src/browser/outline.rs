@@ -2,7 +2,7 @@
 
 use super::plan::Target;
 use crate::output::Page;
-use crate::text::{count, excerpt};
+use crate::text::{count, shown};
 
 /// Many a page's editor has no role of its own, so only these are known to take no text.
 const NO_FIELDS: [&str; 11] = [
@@ -34,7 +34,11 @@ pub(super) fn page(heading: String, outline: &str, first: u64) -> Result<String,
             count(total, "line")
         ));
     }
-    let lines = outline.lines().skip(first as usize - 1).map(|line| excerpt(line, LINE_BYTES));
+    let lines =
+        outline.lines().skip(first as usize - 1).map(|line| match shown(line, LINE_BYTES) {
+            (whole, 0) => whole,
+            (start, cut) => format!("{start}[… {cut} more bytes, which browser_get_text shows]"),
+        });
     let page = Page::of([heading].into_iter().chain(lines));
     let next = first + page.lines() as u64 - 1;
     let more = (next <= total)

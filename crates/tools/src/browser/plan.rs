@@ -112,7 +112,9 @@ impl Plan {
             }
             Request::GetText { element } => match as_ref(element) {
                 Some(reference) => on_ref(json!(["get", "text", format!("@{reference}")])),
-                None => json!([["get", "text", element]]),
+                None => {
+                    json!([in_page("countMatches", json!([element])), ["get", "text", element]])
+                }
             },
             Request::Wait { text, ms } => {
                 seconds += ms.div_ceil(1000);

@@ -35,6 +35,10 @@ pub(super) struct Place {
     pub loading: bool,
     /// Whether the last snapshot was of this page.
     pub seen: bool,
+    /// In pixels: where the visible part starts, its height, and that of the whole page.
+    pub top: u64,
+    pub shown: u64,
+    pub height: u64,
 }
 
 impl<'a> Report<'a> {

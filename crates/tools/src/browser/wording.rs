@@ -12,6 +12,7 @@ use crate::text::{excerpt, readable};
 
 /// With these, the notes fit beside the content.
 const MOST_NOTES: usize = 4;
+const MOST_DIALOGS: usize = 2;
 const NOTE_BYTES: usize = 400;
 
 const NO_PAGE: &str = "No page is open. Use browser_open.";
@@ -71,25 +72,39 @@ pub(super) fn result(
         }
         Err(why) => format!("Error: {why}"),
     };
-    let dialogs = dialogs.into_iter().take(2).map(|(kind, message)| {
-        let message = excerpt(message, 150);
-        let answer = match kind {
-            "confirm" => "true",
-            "prompt" => "'text'",
-            _ => return format!("The page showed a dialog, now closed: {message:?}"),
-        };
-        format!(
-            "The page asked {message:?} in a dialog, which was dismissed. To answer it, run \
-             `window.{kind} = () => {answer}` with browser_eval, and repeat the step."
-        )
-    });
-    let files: Vec<_> = report.lines("download").collect();
-    let downloads = (!files.is_empty()).then(|| format!("Downloaded {}", files.join(", ")));
     // A refusal by the proxy or a cap explains the rest, so it must not be crowded out.
-    let notes = output.notes.iter().take(1).cloned().chain(dialogs).chain(downloads);
-    let notes = notes.chain(output.notes.iter().skip(1).cloned());
-    let text = annotate(text, notes.take(MOST_NOTES).map(|note| excerpt(&note, NOTE_BYTES)));
+    let (first, others) = output.notes.split_at(output.notes.len().min(1));
+    let mut notes = first.to_vec();
+    notes.extend(dialogs.iter().take(MOST_DIALOGS).map(|(kind, message)| dialog(kind, message)));
+    notes.extend(downloads(report));
+    notes.extend_from_slice(others);
+    let more = notes.len().saturating_sub(MOST_NOTES) + dialogs.len().saturating_sub(MOST_DIALOGS);
+    let more = (more > 0).then(|| format!("{more} more dialogs or notes are left out."));
+    let notes = notes.iter().take(MOST_NOTES).map(|note| excerpt(note, NOTE_BYTES));
+    let text = annotate(text, notes.chain(more));
     ToolOutput { is_error, images: image.into_iter().collect(), ..ToolOutput::new(text) }
+}
+
+fn dialog(kind: &str, message: &str) -> String {
+    let message = excerpt(message, 150);
+    let answer = match kind {
+        "confirm" => "true",
+        "prompt" => "'text'",
+        _ => return format!("The page showed a dialog, now closed: {message:?}"),
+    };
+    format!(
+        "The page asked {message:?} in a dialog, which was dismissed. To answer it, run \
+         `window.{kind} = () => {answer}` with browser_eval, and repeat the step."
+    )
+}
+
+fn downloads(report: &Report) -> Option<String> {
+    let files = Vec::from_iter(report.lines("download")).join(", ");
+    match report.line("downloads")?.parse().ok()? {
+        0u64 => None,
+        1 => Some(format!("Downloaded {files}")),
+        total => Some(format!("Downloaded {total} files to ~/Downloads, among them {files}")),
+    }
 }
 
 /// What kept the script from an answer.
@@ -184,7 +199,10 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
         }
         Request::Click { reference } => format!("Clicked {reference}.{moved}"),
         Request::Fill { reference, .. } => format!("Filled {reference}.{moved}"),
-        Request::GetText { .. } => fitted(field("text").as_str(), None),
+        Request::GetText { .. } => element_text(
+            field("text").as_str().unwrap_or_default(),
+            field("result")["matches"].as_u64(),
+        ),
         Request::Wait { text: Some(text), .. } => {
             format!("The page shows {:?}.", excerpt(text, 100))
         }
@@ -193,13 +211,22 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
             fitted(field("result")["text"].as_str(), field("result")["length"].as_u64())
         }
         Request::Screenshot => {
-            return image(report.line("screenshot"), format!("[Screenshot of {at}]"));
+            let part = place.filter(|it| it.height > it.shown).map(|Place { top, shown, height, .. }| {
+                let bottom = top.saturating_add(shown);
+                format!("It shows pixels {top} to {bottom} of the page's {height}. Scroll with browser_eval to see more.")
+            });
+            return image(
+                report.line("screenshot"),
+                annotate(format!("[Screenshot of {at}]"), part),
+            );
         }
         Request::ReadImage { url } => {
-            return image(
-                field("result")["base64"].as_str(),
-                format!("[Image {}]", excerpt(url, 200)),
-            );
+            let shrunk = field("result")["shrunk"].as_str().map(|sizes| {
+                let sizes = excerpt(sizes, 60);
+                format!("It was shrunk from {sizes} pixels. To see detail, draw a part on a canvas and read that.")
+            });
+            let name = format!("[Image {}]", excerpt(url, 200));
+            return image(field("result")["base64"].as_str(), annotate(name, shrunk));
         }
     };
     Ok((text, None))
@@ -216,12 +243,25 @@ fn describe(place: &Place) -> String {
     text + if place.loading { " (still loading)" } else { "" }
 }
 
+fn element_text(text: &str, matches: Option<u64>) -> String {
+    let is_empty = text.trim().is_empty();
+    let empty = is_empty
+        .then(|| "The element has no text. browser_snapshot shows a field's value.".to_owned());
+    let others = matches.filter(|matches| *matches > 1).map(|matches| {
+        format!(
+            "This is the first of {matches} elements that match. browser_eval can read them all."
+        )
+    });
+    annotate(fitted(Some(text), None), empty.into_iter().chain(others))
+}
+
 /// The start of a text that is `length` characters long in the page.
 fn fitted(text: Option<&str>, length: Option<u64>) -> String {
     let text = text.unwrap_or_default();
+    let is_whole = length.is_none_or(|length| length <= text.encode_utf16().count() as u64);
     let length = length.unwrap_or_else(|| text.chars().count() as u64);
     let mut text = readable(text.as_bytes());
-    if text.len() <= CONTENT_BYTES {
+    if is_whole && text.len() <= CONTENT_BYTES {
         return text;
     }
     text.truncate(text.floor_char_boundary(CONTENT_BYTES));

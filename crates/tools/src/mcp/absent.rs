@@ -19,7 +19,7 @@ impl Link {
         match *self {}
     }
 
-    pub(super) async fn list(&self) -> Result<Vec<Value>, Trouble> {
+    pub(super) async fn list_page(&self, _: Option<String>) -> Result<Value, Trouble> {
         match *self {}
     }
 

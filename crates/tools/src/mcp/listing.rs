@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Safety, Settings, schema};
 use crate::Definition;
+use crate::text::excerpt;
 
 const MAX_NAME: usize = 64;
 const MAX_DESCRIPTION: usize = 8 << 10;
@@ -63,13 +64,13 @@ impl Listing {
         listed: &[Value],
         instructions: Option<String>,
     ) -> Self {
-        let mut listed: BTreeMap<_, _> =
-            listed.iter().filter_map(|tool| Some((tool["name"].as_str()?, tool))).collect();
+        let (mut listed, mut warnings) = by_name(listed);
         let named = settings.tools.iter().flatten().chain(settings.safety.keys());
-        let mut warnings: Vec<_> = named
-            .filter(|name| *name != "*" && !listed.contains_key(name.as_str()))
-            .map(|name| format!("its settings name the tool {name:?}, which it does not have"))
-            .collect();
+        let missing = named.filter(|name| *name != "*" && !listed.contains_key(name.as_str()));
+        warnings
+            .extend(missing.map(|name| {
+                format!("its settings name the tool {name:?}, which it does not have")
+            }));
         if let Some(wanted) = &settings.tools {
             listed.retain(|name, _| wanted.iter().any(|wanted| wanted == name));
         }
@@ -102,9 +103,31 @@ impl Listing {
     }
 }
 
+/// The tools by their own names, and warnings of those that can't be called.
+fn by_name(listed: &[Value]) -> (BTreeMap<&str, &Value>, Vec<String>) {
+    let (mut tools, mut warnings) = (BTreeMap::new(), BTreeSet::new());
+    for tool in listed {
+        let Some(name) = tool["name"].as_str() else {
+            warnings.insert("a tool without a name is left out".to_owned());
+            continue;
+        };
+        // A page that comes twice repeats its tools exactly.
+        if *tools.entry(name).or_insert(tool) != tool {
+            let name = excerpt(name, MAX_NAME);
+            warnings
+                .insert(format!("it has two tools called {name:?}, and the second is left out"));
+        }
+    }
+    (tools, warnings.into_iter().collect())
+}
+
 fn brief(text: &str) -> Option<String> {
     let text = text.trim();
-    (!text.is_empty()).then(|| text[..text.floor_char_boundary(MAX_DESCRIPTION)].to_owned())
+    let (kept, rest) = text.split_at(text.floor_char_boundary(MAX_DESCRIPTION));
+    match rest.len() {
+        0 => (!kept.is_empty()).then(|| kept.to_owned()),
+        more => Some(format!("{kept}\n[{more} more bytes are left out.]")),
+    }
 }
 
 /// Anthropic refuses a whole request for one parameter such as `$filter`.

@@ -4,6 +4,7 @@ pub(crate) mod error;
 #[cfg_attr(not(feature = "mcp"), path = "absent.rs")]
 mod link;
 pub(crate) mod listing;
+mod pages;
 mod result;
 mod schema;
 mod secrets;

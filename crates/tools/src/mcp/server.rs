@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::link::Link;
 use super::result::output_of;
 use super::secrets::Secrets;
-use super::{Error, Listing, Safety, Settings, Target, Trouble};
+use super::{Error, Listing, Safety, Settings, Target, Trouble, pages};
 use crate::ToolOutput;
 use crate::text::excerpt;
 
@@ -200,11 +200,13 @@ impl Server {
 
     async fn fetch(&self, link: &Link) -> Result<Arc<Listing>, Trouble> {
         let Shared { name, settings, secrets, .. } = &*self.0;
-        let mut tools = link.list().await?;
+        let (mut tools, incomplete) = pages::list(link).await?;
         let fields = tools.iter_mut().filter_map(Value::as_object_mut).flatten();
         fields.filter(|(key, _)| *key != "name").for_each(|(_, value)| secrets.hide_within(value));
         let instructions = link.instructions().map(|text| secrets.hide(text));
-        let listing = Arc::new(Listing::new(name, settings, &tools, instructions));
+        let mut listing = Listing::new(name, settings, &tools, instructions);
+        listing.warnings.splice(..0, incomplete);
+        let listing = Arc::new(listing);
         self.state().listing = Some((Instant::now(), listing.clone()));
         Ok(listing)
     }

@@ -318,3 +318,25 @@ async fn a_sandbox_without_the_programs_says_what_is_missing() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_result_says_what_it_leaves_out() {
+    in_shop(SandboxConfig::new(), async |sandbox| {
+        let text_of = async |it| succeeds(sandbox, "browser_get_text", json!({"ref": it})).await;
+        let links = text_of("a").await;
+        assert!(links.starts_with("About\n[This is the first of 3 elements"), "{links}");
+        assert_has(&text_of("canvas").await, "has no text");
+        assert_has(&eval(sandbox, "for (const n of [1, 2, 3]) alert(n)").await, "1 more dialogs");
+
+        let wide =
+            "data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg' width='4000' height='40'/>";
+        let image = call(sandbox, "browser_read_image", json!({"url": wide})).await;
+        assert_has(&image.text, "from 4000x40 to 2000x20");
+
+        eval(sandbox, "document.querySelector('h1').textContent = 'word '.repeat(9000); 0").await;
+        let snapshot = succeeds(sandbox, "browser_snapshot", json!({})).await;
+        assert_has(&snapshot, "more bytes, which browser_get_text shows]");
+        assert_has(&call(sandbox, "browser_screenshot", json!({})).await.text, "shows pixels 0 to");
+    })
+    .await;
+}

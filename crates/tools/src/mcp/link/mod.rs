@@ -7,8 +7,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation,
-    PaginatedRequestParams, ProtocolVersion,
+    CallToolRequestParams, ClientCapabilities, ClientConfig, ClientRequest, Implementation,
+    ListToolsRequest, PaginatedRequestParams, ProtocolVersion,
 };
 use rmcp::service::{ClientInitializeError, RunningService};
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -20,8 +20,6 @@ use super::{Settings, Trouble};
 
 /// Of one message from a server.
 const MAX_MESSAGE: usize = 8 << 20;
-const MAX_LISTED_BYTES: usize = 16 << 20;
-const MAX_PAGES: usize = 100;
 const TOO_LARGE: &str = "answered with over 8 MiB, which was dropped";
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -76,21 +74,13 @@ impl Link {
         self.service.peer_info()?.instructions.clone()
     }
 
-    pub(super) async fn list(&self) -> Result<Vec<Value>, Trouble> {
-        let (mut tools, mut bytes, mut from) = (Vec::new(), 0, None);
-        for _ in 0..MAX_PAGES {
-            let page = self.answer(self.service.list_tools(from).await).await?;
-            for tool in page.tools.iter().map(|tool| json!(tool)) {
-                bytes += tool.to_string().len();
-                tools.push(tool);
-            }
-            from = match page.next_cursor {
-                _ if bytes > MAX_LISTED_BYTES => break,
-                None => return Ok(tools),
-                cursor => Some(PaginatedRequestParams::default().with_cursor(cursor)),
-            };
-        }
-        Err(Trouble::Refused(format!("lists over {MAX_PAGES} pages or 16 MiB of tools")))
+    /// As plain JSON, so that one malformed tool does not cost the others.
+    pub(super) async fn list_page(&self, cursor: Option<String>) -> Result<Value, Trouble> {
+        let mut request = ListToolsRequest::default();
+        request.params =
+            cursor.map(|cursor| PaginatedRequestParams::default().with_cursor(Some(cursor)));
+        let answer = self.service.send_request(ClientRequest::ListToolsRequest(request)).await;
+        Ok(json!(self.answer(answer).await?))
     }
 
     pub(super) async fn call(
@@ -114,7 +104,8 @@ impl Link {
         let trouble = match outcome {
             Ok(answer) => return Ok(answer),
             Err(ServiceError::McpError(error)) => {
-                Trouble::Refused(format!("answered: {}", error.message))
+                let details = error.data.map(|data| format!(" {data}")).unwrap_or_default();
+                Trouble::Refused(format!("answered: {}{details}", error.message))
             }
             Err(ServiceError::ResponseTooLarge { .. }) => Trouble::Unusable(TOO_LARGE.into()),
             Err(ServiceError::TransportSend(failure)) => failure_to_send(&*failure.error),

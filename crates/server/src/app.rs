@@ -8,6 +8,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::error::{ApiError, Result};
 use crate::metrics::Requests;
+use crate::routes::Inputs;
 use crate::sign_in::Codes;
 use crate::{Limits, Token};
 
@@ -18,6 +19,7 @@ pub(crate) struct App {
     pub codes: Codes,
     pub limits: Limits,
     pub requests: Requests,
+    pub inputs: Inputs,
     /// Ends the streams when the server stops.
     pub draining: CancellationToken,
     /// Connections, and work that outlives its connection.
@@ -38,6 +40,7 @@ impl App {
             codes,
             limits,
             requests: Requests::default(),
+            inputs: Inputs::default(),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             streams: Arc::new(Semaphore::new(stream_places)),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::sandboxes::Handle;
 use super::sandboxes::embedded::Opened;
-use super::{Answer, Client, Feed, Leave, News};
+use super::{AgentSummary, Answer, Client, Feed, Leave, News};
 use crate::failure::Failure;
 use crate::settings::Settings;
 
@@ -43,6 +43,10 @@ impl Client for Embedded {
 
     async fn info(&self, id: &str) -> Result<SessionInfo, Error> {
         self.outboard.get_session(id).await?.info().await
+    }
+
+    async fn agent(&self, id: &str) -> Result<AgentSummary, Error> {
+        Ok(AgentSummary::of(&self.outboard.get_session(id).await?.agent().await?))
     }
 
     async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error> {
@@ -120,6 +124,10 @@ impl Client for Embedded {
 
     fn is_server(&self) -> bool {
         false
+    }
+
+    fn has_awake_sandbox(&self) -> bool {
+        self.outboard.sandboxes().awake_count() > 0
     }
 
     fn take_progress(&self) -> Option<Progress> {

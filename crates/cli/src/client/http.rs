@@ -1,6 +1,5 @@
 //! Requests to a server, which are repeated, safely, while it is out of reach.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::failure::Failure;
 use crate::settings::Settings;
+use crate::terminal;
 
 /// How long to wait for a server that has answered before: long enough for a deploy.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
@@ -41,9 +41,7 @@ impl Http {
         base.set_fragment(None);
         let path = base.path().trim_end_matches('/');
         base.set_path(&format!("{}/v1", path.strip_suffix("/v1").unwrap_or(path)));
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_here = host == "localhost"
-            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
+        let is_here = !settings.has_distant_server();
 
         // The file's token is that of this machine's server, and no other host may be sent it.
         let from_file = || std::fs::read(settings.token_file()).ok().filter(|_| is_here);
@@ -53,6 +51,14 @@ impl Http {
                 "set OUTBOARD_TOKEN to the server's token; `outboard serve` says where it keeps it",
             )
         })?;
+        if settings.has_config_flag {
+            terminal::warn(
+                "the server has its own settings, so --config only says where its token is",
+            );
+        }
+        if settings.has_data_dir_flag && settings.token().is_some() {
+            terminal::warn("the server has its own data folder, so --data-dir is not used");
+        }
         let mut authorization =
             HeaderValue::try_from(format!("Bearer {}", token.trim())).map_err(|_| {
                 Failure::usage("OUTBOARD_TOKEN holds characters that no token has; set it again")

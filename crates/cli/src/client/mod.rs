@@ -1,7 +1,9 @@
 //! The one seam between commands and sessions, which run either in this process or in a server.
 
+mod agent;
 mod embedded;
 mod http;
+pub(crate) mod last;
 mod remote;
 pub(crate) mod sandboxes;
 mod sse;
@@ -15,12 +17,14 @@ use outboard::{
     SessionUpdate, Update,
 };
 
+pub(crate) use self::agent::AgentSummary;
 use self::embedded::Embedded;
 use self::http::Http;
 use self::remote::Remote;
 use self::sandboxes::Handle;
 use crate::failure::Failure;
 use crate::settings::Settings;
+use crate::terminal;
 
 /// What commands do with sessions. The methods are those of [`outboard::Session`].
 #[async_trait]
@@ -29,6 +33,7 @@ pub(crate) trait Client: Send + Sync {
     async fn create(&self, new: NewSession) -> Result<String, Error>;
     async fn list(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error>;
     async fn info(&self, id: &str) -> Result<SessionInfo, Error>;
+    async fn agent(&self, id: &str) -> Result<AgentSummary, Error>;
     async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error>;
     /// Returns the message's id.
     async fn send(&self, id: &str, message: Message) -> Result<String, Error>;
@@ -49,6 +54,11 @@ pub(crate) trait Client: Send + Sync {
 
     /// Whether turns and sandboxes go on when this process ends, and other clients can reach them.
     fn is_server(&self) -> bool;
+
+    /// Whether this process has a sandbox awake, which [`Leave::Asleep`] would put to sleep.
+    fn has_awake_sandbox(&self) -> bool {
+        false
+    }
 
     /// What a slow sandbox start has reported since the last call.
     fn take_progress(&self) -> Option<Progress> {
@@ -96,9 +106,11 @@ pub(crate) async fn open(settings: &Settings) -> Result<Box<dyn Client>, Failure
 pub(crate) async fn find(client: &dyn Client, name: &str) -> Result<SessionInfo, Failure> {
     let name = name.trim();
     if name == "last" {
-        let newest = SessionFilter::default().roots_only().limit(1);
-        let none = || Failure::usage("there are no sessions yet; start one with `outboard run`");
-        return client.list(newest).await?.data.pop().ok_or_else(none);
+        let info = newest(client).await?;
+        if let Some(folder) = last::started_elsewhere(&info) {
+            terminal::warn(&format!("the newest session was started in another folder: {folder}"));
+        }
+        return Ok(info);
     }
     let unknown = || {
         Failure::usage(format!(
@@ -112,6 +124,11 @@ pub(crate) async fn find(client: &dyn Client, name: &str) -> Result<SessionInfo,
         outboard::ErrorKind::NotFound => unknown(),
         _ => error.into(),
     })
+}
+
+pub(crate) async fn newest(client: &dyn Client) -> Result<SessionInfo, Failure> {
+    let none = || Failure::usage("there are no sessions yet; start one with `outboard run`");
+    client.list(SessionFilter::default().roots_only().limit(1)).await?.data.pop().ok_or_else(none)
 }
 
 /// Whether `text` is safe as a segment of a URL's path, as all ids are.

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::http::Http;
 use super::sandboxes::{self, Handle, Sandboxes};
-use super::{Answer, Client, Feed, stream};
+use super::{AgentSummary, Answer, Client, Feed, stream};
 
 pub(super) struct Remote(pub(super) Http);
 
@@ -51,6 +51,10 @@ impl Client for Remote {
 
     async fn info(&self, id: &str) -> Result<SessionInfo, Error> {
         self.0.json(self.0.request(Method::GET, &["sessions", id])).await
+    }
+
+    async fn agent(&self, id: &str) -> Result<AgentSummary, Error> {
+        self.0.json(self.0.request(Method::GET, &["sessions", id, "agent"])).await
     }
 
     async fn update(&self, id: &str, update: SessionUpdate) -> Result<(), Error> {

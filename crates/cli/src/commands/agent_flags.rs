@@ -7,13 +7,16 @@ use std::path::Path;
 use clap::Args;
 use outboard::input::from_json;
 use outboard::sandbox::SandboxConfig;
+use outboard::tools::Toolbox;
 use outboard::{
     Agent, Approval, Effort, Harness, Limits, NewSession, Repo, SessionUpdate, ToolGroup, Vision,
 };
 
 use super::sandbox_flags::SandboxFlags;
+use crate::client::{AgentSummary, last};
 use crate::failure::Failure;
-use crate::settings::{absolute, variable};
+use crate::settings::{Settings, variable};
+use crate::terminal::{self, figures};
 
 /// The flags that only a new session can take, by the names of their fields.
 const FIXED: [&str; 18] = [
@@ -40,7 +43,7 @@ const FIXED: [&str; 18] = [
 #[derive(Args)]
 #[command(next_help_heading = "Agent")]
 pub(crate) struct AgentFlags {
-    /// Go on with this session, or with the newest one if it is `last`
+    /// Go on with this session, or with the one last used in this folder if it is `last`
     #[arg(short, long, value_name = "ID", conflicts_with_all = FIXED)]
     pub session: Option<String>,
     /// Start from [agents.NAME] in the settings
@@ -96,7 +99,7 @@ pub(crate) struct AgentFlags {
 struct Groups(Vec<ToolGroup>);
 
 impl AgentFlags {
-    pub(crate) fn new_session(&self) -> Result<NewSession, Failure> {
+    pub(crate) fn new_session(&self, settings: &Settings) -> Result<NewSession, Failure> {
         let mut agent = Agent::default();
         // A server knows nothing of this process's environment. A named agent's own model comes first.
         agent.model = self
@@ -116,16 +119,23 @@ impl AgentFlags {
             agent.tools.get_or_insert_with(|| ToolGroup::DEFAULT.to_vec()).push(ToolGroup::Browser);
         }
         let browses = agent.tools.iter().flatten().any(|group| *group == ToolGroup::Browser);
+        let has_vision_flag = self.vision_model.is_some() || self.vision.is_some();
+        if has_vision_flag && !browses && (self.agent.is_none() || agent.tools.is_some()) {
+            return Err(Failure::usage(
+                "--vision and --vision-model apply only to the browser's images; add --browser",
+            ));
+        }
         let from_variable =
             || variable("OUTBOARD_VISION_MODEL").filter(|_| browses && self.agent.is_none());
         (agent.vision_model, agent.vision) =
             (self.vision_model.clone().or_else(from_variable), self.vision);
         agent.approval = Some(self.rules()).filter(|rules| !rules.is_empty());
-        agent.repo = self.repo.as_deref().map(|url| self.repository(url)).transpose()?;
+        agent.repo = self.repo.as_deref().map(|url| self.repository(url, settings)).transpose()?;
         agent.sandbox =
-            Some(self.place.config()?).filter(|config| *config != SandboxConfig::default());
+            Some(self.place.config(settings)?).filter(|config| *config != SandboxConfig::default());
         let mut new = NewSession::new(agent);
         (new.base, new.title) = (self.agent.clone(), self.title.clone());
+        new.metadata = last::labels();
         Ok(new)
     }
 
@@ -139,6 +149,31 @@ impl AgentFlags {
         Ok(Some(update).filter(|update| *update != SessionUpdate::default()))
     }
 
+    /// Says which rules of the session or its named agent still hold against a wider `--approval`.
+    pub(crate) fn warn_of_narrower_rules(&self, agent: &AgentSummary) {
+        let given = self.rules();
+        let is_overruling = |(key, rule): &(&String, &Approval)| {
+            let tool = Toolbox::all().get(key);
+            let wider = [
+                tool.and_then(|tool| tool.approval_follows()),
+                tool.map(|tool| tool.group().as_str()),
+                key.split_once("__").map(|(server, _)| server),
+                Some("*"),
+            ];
+            let asked = wider.into_iter().flatten().find_map(|wider| given.get(wider));
+            !given.contains_key(*key) && asked.is_some_and(|asked| asked != *rule)
+        };
+        let kept = agent.approval.iter().filter(is_overruling);
+        let kept: Vec<_> =
+            kept.map(|(key, rule)| format!("{key}={}", figures::word(rule))).collect();
+        if !kept.is_empty() {
+            terminal::warn(&format!(
+                "these rules are more specific than --approval, and still hold until it names them: {}",
+                kept.join(", ")
+            ));
+        }
+    }
+
     fn limits(&self) -> Option<Limits> {
         let mut limits = Limits::default();
         (limits.steps_per_turn, limits.usd_per_session) = (self.max_steps, self.max_usd);
@@ -149,10 +184,11 @@ impl AgentFlags {
         self.approval.iter().cloned().collect()
     }
 
-    fn repository(&self, url: &str) -> Result<Repo, Failure> {
+    fn repository(&self, url: &str, settings: &Settings) -> Result<Repo, Failure> {
         let mut repo = Repo::new(url);
         if !url.contains(':') && !url.starts_with('-') {
-            repo.url = absolute(Path::new(url))?.to_string_lossy().into_owned();
+            repo.url =
+                settings.backend_path("--repo", Path::new(url))?.to_string_lossy().into_owned();
         }
         repo.reference = self.reference.clone();
         repo.token = variable("OUTBOARD_REPO_TOKEN").filter(|_| url.starts_with("http"));

@@ -12,12 +12,17 @@ mod sandbox;
 mod sandbox_flags;
 mod serve;
 mod sessions;
+mod stdin;
 mod store;
+mod workspace;
 
 use clap::{Parser, Subcommand};
 
 use crate::failure::Failure;
 use crate::settings::{Flags, Settings};
+
+/// The most that a session takes in one message.
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
 /// Agents that answer at once, and start a sandbox only when a tool needs one.
 #[derive(Parser)]

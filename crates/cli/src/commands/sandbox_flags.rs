@@ -7,7 +7,7 @@ use clap::Args;
 use outboard::sandbox::{Kind, Network, SandboxConfig};
 
 use crate::failure::Failure;
-use crate::settings::absolute;
+use crate::settings::Settings;
 
 #[derive(Args)]
 #[command(next_help_heading = "Sandbox")]
@@ -46,9 +46,10 @@ pub(crate) struct SandboxFlags {
 
 impl SandboxFlags {
     /// Only the fields that a flag sets.
-    pub(crate) fn config(&self) -> Result<SandboxConfig, Failure> {
+    pub(crate) fn config(&self, settings: &Settings) -> Result<SandboxConfig, Failure> {
         let mut config = SandboxConfig::default();
-        config.dir = self.dir.as_deref().map(absolute).transpose()?;
+        config.dir =
+            self.dir.as_deref().map(|dir| settings.backend_path("--dir", dir)).transpose()?;
         config.git_writable = self.git_writable.then_some(true);
         config.browser = self.browser.then_some(true);
         (config.kind, config.image) = (self.sandbox, self.image.clone());
@@ -64,7 +65,7 @@ impl SandboxFlags {
             let (from, to) = mount
                 .rfind(":/")
                 .map_or((mount, None), |at| (&mount[..at], Some(&mount[at + 1..])));
-            let from = absolute(Path::new(from))?;
+            let from = settings.backend_path("--mount", Path::new(from))?;
             let real = || {
                 from.canonicalize().unwrap_or_else(|_| from.clone()).to_string_lossy().into_owned()
             };

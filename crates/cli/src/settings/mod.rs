@@ -4,11 +4,13 @@ mod diagnostic;
 mod file;
 
 use std::env;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use outboard::Builder;
 use outboard_server::Token;
+use reqwest::Url;
 
 use self::file::ConfigFile;
 pub(crate) use self::file::ServerSettings;
@@ -25,6 +27,9 @@ pub(crate) struct Settings {
     pub url: Option<String>,
     /// The flags that a later command needs in order to find the same sessions, each after a space.
     pub flags_to_repeat: String,
+    /// Whether `--config` and `--data-dir` were given.
+    pub has_config_flag: bool,
+    pub has_data_dir_flag: bool,
     file: ConfigFile,
 }
 
@@ -90,6 +95,8 @@ impl Settings {
             server: std::mem::take(&mut file.server),
             url: flags.url.clone().or_else(|| variable("OUTBOARD_URL")),
             flags_to_repeat: flags.as_typed(),
+            has_config_flag: flags.config.is_some(),
+            has_data_dir_flag: flags.data_dir.is_some(),
             file,
         })
     }
@@ -101,6 +108,16 @@ impl Settings {
             .into_iter()
             .chain(self.has_config_file.then(|| self.config_file.clone()));
         hidden.fold(self.file.builder(&self.data_dir), Builder::hide)
+    }
+
+    /// Whether the command is a client of a server that may be on another machine.
+    pub(crate) fn has_distant_server(&self) -> bool {
+        self.url.as_deref().is_some_and(is_distant)
+    }
+
+    /// The path given to `flag`, for the backend to open.
+    pub(crate) fn backend_path(&self, flag: &str, path: &Path) -> Result<PathBuf, Failure> {
+        backend_path(self.url.as_deref(), flag, path)
     }
 
     /// The API's bearer token, if the environment gives one.
@@ -136,6 +153,25 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
         .map_err(|cause| Failure::usage(format!("cannot use the path {path:?}: {cause}")))
 }
 
+/// On another machine, this one's working folder is at best missing, and at worst someone else's.
+fn backend_path(url: Option<&str>, flag: &str, path: &Path) -> Result<PathBuf, Failure> {
+    if url.is_some_and(is_distant) && path.is_relative() {
+        return Err(Failure::usage(format!(
+            "{flag} names a folder on the server's machine, where {path:?} means nothing; \
+             give its full path there, or unset OUTBOARD_URL to work on this machine"
+        )));
+    }
+    absolute(path)
+}
+
+fn is_distant(url: &str) -> bool {
+    let Some(host) = Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned)) else {
+        return false;
+    };
+    let address = host.trim_matches(['[', ']']).parse();
+    host != "localhost" && !address.is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+}
+
 /// No shell expands the `~` in a file, or in `--dir=~/project`.
 fn with_home(path: &Path) -> PathBuf {
     let expanded = || Some(env::home_dir()?.join(path.strip_prefix("~").ok()?));
@@ -158,4 +194,22 @@ fn user_folder(variable: &str, beneath_home: &str) -> Option<PathBuf> {
 
 fn path_variable(name: &str) -> Option<PathBuf> {
     variable(name).and(env::var_os(name)).map(PathBuf::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_path_is_refused_only_for_a_server_on_another_machine() {
+        let resolve = |url, path| backend_path(url, "--dir", Path::new(path));
+        for url in [None, Some("http://localhost:7700"), Some("http://[::1]:7700")] {
+            assert_eq!(resolve(url, "app").unwrap(), env::current_dir().unwrap().join("app"));
+        }
+        let distant = Some("https://agents.example.com");
+        assert_eq!(resolve(distant, "/srv/app").unwrap(), Path::new("/srv/app"));
+        for path in [".", "~/app"] {
+            assert!(resolve(distant, path).unwrap_err().to_string().contains("server's machine"));
+        }
+    }
 }

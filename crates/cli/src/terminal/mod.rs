@@ -47,6 +47,11 @@ pub(crate) fn write_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
+/// Says on stderr something that the user should know, whatever the format of the output.
+pub(crate) fn warn(text: &str) {
+    Screen::default().line(&Line::new(Style::WARN, &format!("! {text}")));
+}
+
 /// Moves on from a line of the terminal that a question or a status has left open.
 pub(crate) fn leave_line() {
     if io::stderr().is_terminal() {

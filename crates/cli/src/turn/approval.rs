@@ -1,26 +1,40 @@
 //! Asking at the terminal whether a call may run.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::os::fd::AsFd;
 
+use outboard::tools::Toolbox;
 use rustix::termios::{QueueSelector, tcflush};
 use serde_json::Value;
 
 use super::View;
-use crate::client::Answer;
-use crate::terminal::{self, Line, Style};
+use crate::client::{AgentSummary, Answer};
+use crate::terminal::{self, Line, Style, figures};
 
 const NO_TERMINAL: &str = "it needs approval, and there is no terminal to ask at";
 
-#[derive(Default)]
+#[derive(Clone)]
 pub(crate) struct Approver {
     /// Tools that the user has allowed until this command ends.
     trusted: HashSet<String>,
+    /// Tools that take the rule of another, as `spawn` takes that of `exec`.
+    follows: HashMap<&'static str, &'static str>,
 }
 
 impl Approver {
+    pub(crate) fn new(agent: &AgentSummary) -> Self {
+        let groups: Vec<_> = agent.groups().iter().map(figures::word).collect();
+        let follows = Toolbox::all()
+            .iter()
+            .filter(|tool| groups.iter().any(|group| group == tool.group().as_str()))
+            // A tool's own rule comes first.
+            .filter(|tool| !agent.approval.contains_key(tool.name()))
+            .filter_map(|tool| Some((tool.name(), tool.approval_follows()?)));
+        Self { trusted: HashSet::new(), follows: follows.collect() }
+    }
+
     pub(super) async fn decide(
         &mut self,
         view: &mut View,
@@ -51,6 +65,7 @@ impl Approver {
 
     pub(crate) fn trusts(&self, tool: &str) -> bool {
         self.trusted.contains(tool)
+            || self.follows.get(tool).is_some_and(|other| self.trusted.contains(*other))
     }
 
     /// What the user means by `typed`, if it is one of the [`choices`].

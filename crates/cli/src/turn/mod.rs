@@ -5,6 +5,7 @@ mod call;
 mod family;
 mod interrupt;
 mod narrator;
+mod port_urls;
 mod reply;
 mod view;
 
@@ -21,6 +22,7 @@ pub(crate) use self::approval::{Approver, choices, question};
 pub(crate) use self::family::Family;
 pub(crate) use self::interrupt::Interrupt;
 pub(crate) use self::narrator::{Detail, Narrator};
+pub(crate) use self::port_urls::PortUrls;
 pub(crate) use self::view::{Format, View};
 use crate::client::{Answer, Client, News};
 use crate::failure::Failure;
@@ -38,6 +40,8 @@ pub(crate) struct Turn {
     after: u64,
     /// Where the session stood beforehand. What had happened by then is not shown as news.
     before: Option<SessionInfo>,
+    /// The warnings that came after the session's last turn, when nobody may have been watching.
+    pub warnings: Vec<String>,
 }
 
 pub(crate) struct Ending {
@@ -80,11 +84,21 @@ impl Turn {
         if info.status != Status::Idle {
             return Self::latest(client, info).await;
         }
+        let recent =
+            client.events(&info.id, EventRange::Before(info.last_seq + 1), PAGE).await?.data;
+        let since_turn =
+            recent.rsplit(|event| matches!(event.kind, EventKind::TurnEnded { .. })).next();
+        let warnings =
+            since_turn.unwrap_or_default().iter().filter_map(|event| match &event.kind {
+                EventKind::Warning { message, .. } => Some(message.clone()),
+                _ => None,
+            });
         Ok(Self {
             session: info.id.clone(),
             message: None,
             after: info.last_seq,
             before: Some(info),
+            warnings: warnings.collect(),
         })
     }
 
@@ -100,17 +114,19 @@ impl Turn {
                 _ => break 0,
             }
         };
-        Ok(Self { session: info.id.clone(), message: None, after, before: Some(info) })
+        Ok(Self { session: info.id.clone(), after, before: Some(info), ..Self::default() })
     }
 
     pub(crate) async fn watch(
         mut self,
         client: &dyn Client,
         view: &mut View,
+        approver: &mut Approver,
+        urls: &mut PortUrls,
         interrupt: &Interrupt,
     ) -> Result<Ending, Failure> {
+        self.warnings.iter().for_each(|warning| view.remark(warning));
         let mut family = self.follow(client);
-        let mut approver = Approver::default();
         let mut ticks = interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut is_cancelling, mut broken_output) = (false, None);
@@ -147,7 +163,11 @@ impl Turn {
                 broken_output.get_or_insert(failure);
                 interrupt.raise();
             }
+            let is_news = !self.is_past(&update);
             let Update::Event(event) = update else { continue };
+            if is_news {
+                urls.hear(&event.kind);
+            }
             let is_root = session == self.session;
             match event.kind {
                 EventKind::ToolWaiting { call, name, input, on, .. }

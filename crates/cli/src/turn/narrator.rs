@@ -201,6 +201,12 @@ impl Narrator {
                 self.note(Style::WARN, &format!("the context was not compacted: {}", error.message))
             }
             EventKind::Warning { message, .. } => self.note(Style::WARN, message),
+            EventKind::UserMessage { attachments, .. } => {
+                let notes = (1..).zip(attachments).filter_map(|(number, image)| {
+                    Some(format!("image {number}: {}", image.note.as_ref()?))
+                });
+                notes.flat_map(|text| self.note(Style::WARN, &text)).collect()
+            }
             EventKind::ProcessExited { process, command, exit_code, .. } => {
                 let how = exit_code.map_or("ended with its sandbox".into(), |code| {
                     format!("exited with code {code}")

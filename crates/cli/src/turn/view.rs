@@ -67,6 +67,9 @@ impl View {
                     Ok(())
                 };
             }
+            Update::Event(event) if matches!(event.kind, EventKind::Warning { .. }) => {
+                lines.drain(..).for_each(|line| self.insist(&line));
+            }
             _ if !is_root || self.format == Format::Json => {}
             Update::Delta(delta) if delta.kind == DeltaKind::Text => {
                 lines.drain(..).for_each(|line| self.progress(&line));

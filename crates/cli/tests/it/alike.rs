@@ -32,6 +32,7 @@ macro_rules! both_ways {
         )*}
     };
 }
+pub(crate) use both_ways;
 
 both_ways!(
     a_conversation_goes_on_with_images_and_another_model,

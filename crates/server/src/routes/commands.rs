@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::live_output::{self, Ending};
+use super::stdin;
 use crate::app::State;
 use crate::error::{ApiError, Result};
 use crate::reply::{OrStream, Reply};
@@ -31,6 +32,8 @@ pub(super) struct Exec {
     env: Option<BTreeMap<String, String>>,
     /// Its input; none by default.
     stdin: Option<String>,
+    /// In place of `stdin`: a name of your choice, under which its input is posted while it runs.
+    stdin_id: Option<String>,
 }
 
 /// What a command wrote, and how it ended. Bytes that are not UTF-8 are replaced.
@@ -78,9 +81,14 @@ pub(super) async fn exec(
     if let Some(folder) = body.cwd {
         exec = exec.cwd(folder);
     }
-    if let Some(input) = body.stdin {
-        exec = exec.stdin(input);
-    }
+    exec = match (body.stdin, body.stdin_id) {
+        (Some(_), Some(_)) => {
+            return Err(ApiError::invalid("give `stdin` or `stdin_id`, not both"));
+        }
+        (Some(input), None) => exec.stdin(input),
+        (None, Some(id)) => exec.stdin_from(stdin::open(&app, sandbox.id(), id)?),
+        (None, None) => exec,
+    };
     for (name, value) in body.env.unwrap_or_default() {
         exec = exec.env(name, value);
     }

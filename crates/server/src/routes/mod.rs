@@ -11,6 +11,7 @@ mod proxy;
 mod sandboxes;
 mod sessions;
 mod status;
+mod stdin;
 mod work;
 
 use std::sync::LazyLock;
@@ -20,6 +21,7 @@ use axum::http::{StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
 
 pub(crate) use self::live_output::ExecEvent;
+pub(crate) use self::stdin::Inputs;
 use crate::app::Shared;
 use crate::error::ApiError;
 use crate::forward::forward;
@@ -84,6 +86,7 @@ fn declare(api: &mut impl Api) {
     api.route(Delete, "/v1/sandboxes/{id}", sandboxes::delete, "deleteSandbox", "Deletes a sandbox and its files; a session gets a fresh one");
     api.route(PostHarmless, "/v1/sandboxes/{id}/sleep", sandboxes::sleep, "sleepSandbox", "Ends its processes and keeps its files");
     api.route(PostAttended, "/v1/sandboxes/{id}/exec", commands::exec, "exec", "Runs a command to its end; as a stream of `ExecEvent`, its output is live and exact");
+    api.route(PostAttended, "/v1/sandboxes/{id}/stdin/{input}", stdin::send, "sendStdin", "Sends the next piece of input to the running `exec` that has this `stdin_id`");
     api.route(PostAttended, "/v1/sandboxes/{id}/tools/{name}", commands::call_tool, "callTool", "Runs a tool call of a model of your own");
     api.route(Get, "/v1/sandboxes/{id}/files", files::read, "readFile", "A file's bytes");
     api.route(Put, "/v1/sandboxes/{id}/files", files::write, "writeFile", "Writes a file whole or not at all, and makes its folders");

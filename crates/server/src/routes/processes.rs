@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, future};
 use outboard::Page;
 use outboard::sandbox::{self, ProcessInfo};
@@ -31,6 +32,8 @@ pub(super) struct NewProcess {
 pub(super) struct ProcessInput {
     /// Written as it is: end a line with a newline.
     text: Option<String>,
+    /// In place of `text`: any bytes, in base64.
+    data: Option<String>,
     /// Whether this is the end of its input.
     close: Option<bool>,
 }
@@ -42,6 +45,8 @@ pub(super) struct Start {
     offset: Option<u64>,
     /// Gives only this many of the last bytes instead.
     tail: Option<u32>,
+    /// If true, `output` is the exact bytes, in base64.
+    base64: Option<bool>,
 }
 
 /// Part of a process's output: stdout and stderr, in the order written.
@@ -99,13 +104,17 @@ pub(super) async fn stop(
 pub(super) async fn input(
     InSandbox(sandbox): InSandbox,
     Item(id): Item,
-    Json(ProcessInput { text, close }): Json<ProcessInput>,
+    Json(ProcessInput { text, data, close }): Json<ProcessInput>,
 ) -> Result<Accepted> {
     let (process, close) = (sandbox.process(id), close == Some(true));
-    match text {
-        Some(text) => process.input(text).await?,
-        None if close => {}
-        None => return Err(ApiError::invalid("send `text`, or `\"close\": true`, or both")),
+    match (text, data) {
+        (Some(_), Some(_)) => return Err(ApiError::invalid("send `text` or `data`, not both")),
+        (Some(text), None) => process.input(text).await?,
+        (None, Some(data)) => process.input(super::stdin::decode(&data)?).await?,
+        (None, None) if close => {}
+        (None, None) => {
+            return Err(ApiError::invalid("send `text`, or `\"close\": true`, or both"));
+        }
     }
     if close
         && let Err(error) = process.close_input().await
@@ -132,12 +141,12 @@ pub(super) async fn output(
         (None, Some(bytes)) => process.tail(bytes).await?,
         (offset, _) => process.output(offset.unwrap_or_default()).await?,
     };
-    let mut held = Vec::new();
+    let (mut held, is_exact) = (Vec::new(), start.base64 == Some(true));
     if !streaming.wanted {
-        return Ok(OrStream::Once(ProcessOutput::of(first, &mut held)));
+        return Ok(OrStream::Once(ProcessOutput::of(first, &mut held, is_exact)));
     }
-    let parts = process.follow(first.offset).scan(held, |held, part| {
-        let part = part.ok().map(|part| ProcessOutput::of(part, held));
+    let parts = process.follow(first.offset).scan(held, move |held, part| {
+        let part = part.ok().map(|part| ProcessOutput::of(part, held, is_exact));
         future::ready(part.map(|part| (Some(part.next), part)))
     });
     OrStream::stream(&app, parts)
@@ -145,18 +154,21 @@ pub(super) async fn output(
 
 impl ProcessOutput {
     /// Leaves in `held` the start of a character whose end is still to come.
-    fn of(part: sandbox::ProcessOutput, held: &mut Vec<u8>) -> Self {
+    fn of(part: sandbox::ProcessOutput, held: &mut Vec<u8>, is_exact: bool) -> Self {
         let (end, offset) = (part.next_offset(), part.offset.saturating_sub(held.len() as u64));
         let mut bytes = std::mem::take(held);
         bytes.extend(part.bytes);
-        if part.running || end < part.total {
+        if !is_exact && (part.running || end < part.total) {
             let unfinished = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
             if str::from_utf8(unfinished).is_err_and(|error| error.error_len().is_none()) {
                 *held = bytes.split_off(bytes.len() - unfinished.len());
             }
         }
         Self {
-            output: String::from_utf8_lossy(&bytes).into_owned(),
+            output: match is_exact {
+                true => BASE64_STANDARD.encode(bytes),
+                false => String::from_utf8_lossy(&bytes).into_owned(),
+            },
             offset,
             next: end.saturating_sub(held.len() as u64),
             total: part.total,

@@ -162,3 +162,22 @@ async fn a_streamed_command_that_a_stop_cuts_off_ends_with_an_error() {
     assert_eq!(serde_json::from_str::<Value>(last).unwrap()["error"]["code"], "closing", "{text}");
     rig.start().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_running_command_takes_its_input_piece_by_piece() {
+    let rig = Rig::plain().await;
+    let sandbox = rig.sandbox().await;
+    let (exec, input) = (format!("{sandbox}/exec"), format!("{sandbox}/stdin/mine"));
+    let body = json!({"command": "od -An -tx1", "stdin_id": "mine"});
+    let feed = async {
+        while rig.post(&input, json!({"data": "/w=="})).await.status == 404 {}
+        rig.post(&exec, body.clone()).await.refused(409, "another command");
+        rig.post(&input, json!({"data": "?"})).await.refused(422, "base64");
+        rig.post(&input, json!({"data": "AA==", "close": true})).await.json(202);
+    };
+    let (output, ()) = tokio::join!(rig.post(&exec, body.clone()), feed);
+    assert_eq!(output.json(200)["stdout"], " ff 00\n");
+    let both = json!({"command": "cat", "stdin": "a", "stdin_id": "b"});
+    rig.post(&exec, both).await.refused(422, "not both");
+    rig.post(&format!("{sandbox}/stdin/b"), json!({})).await.refused(404, "`stdin_id`");
+}

@@ -9,7 +9,7 @@ use outboard::{Error, ErrorKind, Outboard};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Command, Ended, Exec, Handle, Sandboxes, Sink, Source};
+use super::{Command, Ended, Exec, Handle, KeptOutput, Sandboxes, Sink, Source};
 use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::terminal::{Line, Screen, Style, figures};
@@ -56,6 +56,8 @@ impl Sandboxes for Embedded {
     }
 
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error> {
+        // Or one that has stopped by itself would be listed as awake.
+        self.0.sandboxes().sweep().await?;
         Ok(self.0.sandboxes().list(None, u32::MAX as usize).await?)
     }
 
@@ -121,8 +123,14 @@ impl Handle for Opened {
         Ok(self.0.processes().await?)
     }
 
-    async fn process_output(&self, process: &str) -> Result<Vec<u8>, Error> {
-        Ok(self.0.process(process).output(0).await?.bytes)
+    async fn process_output(&self, process: &str) -> Result<KeptOutput, Error> {
+        let output = self.0.process(process).output(0).await?;
+        Ok(KeptOutput { dropped: output.offset, bytes: output.bytes })
+    }
+
+    async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error> {
+        let process = self.0.process(process);
+        Ok(if bytes.is_empty() { process.close_input().await } else { process.input(bytes).await }?)
     }
 
     async fn stop_process(&self, process: &str) -> Result<ProcessInfo, Error> {

@@ -46,7 +46,9 @@ pub(crate) trait Handle: Send + Sync {
     async fn exec(&self, exec: Exec, sinks: Option<(Sink<'_>, Sink<'_>)>) -> Result<Ended, Error>;
     async fn spawn(&self, command: Command) -> Result<ProcessInfo, Error>;
     async fn processes(&self) -> Result<Vec<ProcessInfo>, Error>;
-    async fn process_output(&self, process: &str) -> Result<Vec<u8>, Error>;
+    async fn process_output(&self, process: &str) -> Result<KeptOutput, Error>;
+    /// No bytes close the process's input.
+    async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error>;
     async fn stop_process(&self, process: &str) -> Result<ProcessInfo, Error>;
     async fn upload(&self, path: &str, content: Source) -> Result<Written, Error>;
     async fn download(&self, path: &str) -> Result<Source, Error>;
@@ -75,6 +77,13 @@ pub(crate) struct Exec {
     pub command: Command,
     pub timeout: Option<Duration>,
     pub stdin: Option<Source>,
+}
+
+/// What is still kept of a background process's output.
+pub(crate) struct KeptOutput {
+    pub bytes: Vec<u8>,
+    /// How many came before them.
+    pub dropped: u64,
 }
 
 /// How a command ended, in the API's form.

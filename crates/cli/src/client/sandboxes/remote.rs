@@ -1,6 +1,7 @@
 //! Sandboxes in a server, through its HTTP API.
 
 use std::io;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,10 +13,11 @@ use reqwest::{Body, Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::{Command, Ended, Exec, Handle, Sandboxes, Sink, Source};
+use super::{Command, Ended, Exec, Handle, KeptOutput, Sandboxes, Sink, Source};
 use crate::client::http::Http;
 use crate::client::sse::EventStream;
 
@@ -23,9 +25,9 @@ use crate::client::sse::EventStream;
 const ABANDONED_AFTER_SECONDS: u32 = 24 * 60 * 60;
 /// The API's default is two minutes, and it takes this for no timeout.
 const FOR_EVER_SECONDS: f64 = 1e12;
-/// Escaped, this still fits in a request's body.
-const MAX_INPUT_BYTES: usize = 8 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
+/// How many chunks of stdin are read while a request is under way, to go together in the next.
+const CHUNKS_AHEAD: usize = 16;
 
 pub(in crate::client) struct Remote(pub Http);
 
@@ -87,13 +89,23 @@ impl Handle for Opened {
         let mut body = body_of(&exec.command);
         let seconds = exec.timeout.map_or(FOR_EVER_SECONDS, |timeout| timeout.as_secs_f64());
         body["timeout_seconds"] = seconds.into();
-        if let Some(input) = exec.stdin {
-            body["stdin"] = read_text(input).await?.into();
+        let stdin = exec.stdin.map(|input| (uuid::Uuid::new_v4().to_string(), input));
+        if let Some((id, _)) = &stdin {
+            body["stdin_id"] = id.as_str().into();
         }
         let request = self.request(Method::POST, &["exec"]).json(&body);
-        match sinks {
-            Some((stdout, stderr)) => self.follow(request, stdout, stderr).await,
-            None => self.once(request).await,
+        let run = async {
+            match sinks {
+                Some((stdout, stderr)) => self.follow(request, stdout, stderr).await,
+                None => self.once(request).await,
+            }
+        };
+        let Some((id, input)) = stdin else { return run.await };
+        // Hanging up stops the command, which must not take part of its input for the whole.
+        tokio::select! {
+            biased;
+            ended = run => ended,
+            Err(error) = self.feed(&id, input) => Err(error),
         }
     }
 
@@ -105,9 +117,22 @@ impl Handle for Opened {
         self.http.all_pages(&["sandboxes", &self.id, "processes"]).await
     }
 
-    async fn process_output(&self, process: &str) -> Result<Vec<u8>, Error> {
+    async fn process_output(&self, process: &str) -> Result<KeptOutput, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            output: String,
+            offset: u64,
+        }
         let request = self.request(Method::GET, &["processes", process, "output"]);
-        Ok(self.http.text_field(request, "output").await?.into_bytes())
+        let answer: Answer = self.http.json(request.query(&[("base64", true)])).await?;
+        let bytes =
+            BASE64_STANDARD.decode(answer.output).map_err(|cause| self.http.strange(&cause))?;
+        Ok(KeptOutput { bytes, dropped: answer.offset })
+    }
+
+    async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error> {
+        let request = self.request(Method::POST, &["processes", process, "input"]);
+        self.http.once(self.attended(request.json(&input_body(bytes)))?).await.map(drop)
     }
 
     async fn stop_process(&self, process: &str) -> Result<ProcessInfo, Error> {
@@ -175,6 +200,42 @@ impl Opened {
         Ok(RequestBuilder::from_parts(client, request))
     }
 
+    /// Sends all of `input` to the command that has this `stdin_id`.
+    async fn feed(&self, id: &str, input: Source) -> Result<(), Error> {
+        let (sender, mut receiver) = mpsc::channel(CHUNKS_AHEAD);
+        let read = async {
+            let mut chunks = ReaderStream::with_capacity(input, CHUNK_BYTES);
+            while let Some(chunk) = chunks.try_next().await.map_err(unreadable_stdin)? {
+                let _ = sender.send(chunk).await;
+            }
+            drop(sender);
+            Ok(())
+        };
+        let send = async {
+            let mut chunks = Vec::new();
+            while receiver.recv_many(&mut chunks, CHUNKS_AHEAD).await > 0 {
+                self.send_stdin(id, &std::mem::take(&mut chunks).concat()).await?;
+            }
+            self.send_stdin(id, &[]).await
+        };
+        tokio::try_join!(read, send).map(drop)
+    }
+
+    /// The id is unknown both before the command's request arrives and once the command reads no more.
+    async fn send_stdin(&self, id: &str, bytes: &[u8]) -> Result<(), Error> {
+        let (body, mut pause) = (input_body(bytes), Duration::from_millis(2));
+        loop {
+            let request = self.attended(self.request(Method::POST, &["stdin", id]).json(&body))?;
+            match self.http.once(request).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    tokio::time::sleep(pause).await
+                }
+                outcome => return outcome.map(drop),
+            }
+            pause = (pause * 2).min(Duration::from_secs(1));
+        }
+    }
+
     /// Runs a command, and passes on its output as it comes.
     async fn follow(
         &self,
@@ -207,15 +268,17 @@ fn body_of(command: &Command) -> Value {
     body
 }
 
-async fn read_text(input: Source) -> Result<String, Error> {
-    let invalid = |message: String| Error::new(ErrorKind::Invalid, "invalid_input", message);
-    let mut bytes = Vec::new();
-    let read = input.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes).await;
-    read.map_err(|cause| invalid(format!("cannot read stdin: {cause}")))?;
-    String::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_INPUT_BYTES).ok_or_else(|| {
-        let advice = "send it as a file, with `outboard sandbox put`";
-        invalid(format!("through a server, stdin must be UTF-8 text of at most 8 MiB; {advice}"))
-    })
+/// No bytes are the end of the input.
+fn input_body(bytes: &[u8]) -> Value {
+    if bytes.is_empty() {
+        json!({"close": true})
+    } else {
+        json!({"data": BASE64_STANDARD.encode(bytes)})
+    }
+}
+
+fn unreadable_stdin(cause: io::Error) -> Error {
+    Error::new(ErrorKind::Invalid, "invalid_input", format!("cannot read stdin: {cause}"))
 }
 
 async fn pass_on(bytes: &[u8], sink: Sink<'_>) -> Result<(), Error> {
@@ -224,17 +287,4 @@ async fn pass_on(bytes: &[u8], sink: Sink<'_>) -> Result<(), Error> {
         let message = format!("could not pass on the command's output: {cause}");
         Error::new(ErrorKind::Internal, "failed", message)
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn stdin_is_taken_up_to_its_limit_and_an_endless_one_is_refused() {
-        let longest = tokio::io::repeat(b'y').take(8 << 20);
-        assert_eq!(read_text(Box::new(longest)).await.unwrap().len(), 8 << 20);
-        let refusal = read_text(Box::new(tokio::io::repeat(b'y'))).await.unwrap_err().to_string();
-        assert!(refusal.contains("at most 8 MiB") && refusal.contains("sandbox put"), "{refusal}");
-    }
 }

@@ -6,10 +6,13 @@ use outboard::{Effort, Error, Message, SessionInfo, SessionUpdate};
 
 use super::command::{self, Command};
 use super::note;
-use crate::client::{self, Client};
+use crate::client::Client;
 use crate::commands::agent_flags::AgentFlags;
+use crate::commands::workspace;
 use crate::failure::Failure;
+use crate::settings::Settings;
 use crate::terminal::{Line, Style, figures, fit};
+use crate::turn::Approver;
 
 const MAX_PATCH_LINES: usize = 2000;
 const LOG_LINES: usize = 40;
@@ -18,6 +21,9 @@ pub(super) struct Conversation<'a> {
     pub client: &'a dyn Client,
     pub info: SessionInfo,
     pub choice: Choice,
+    pub approver: Approver,
+    /// The line that says where the agent works.
+    pub place: Option<Line>,
 }
 
 /// A model and an effort that wait for a message to go with.
@@ -37,21 +43,25 @@ impl Choice {
 
 impl<'a> Conversation<'a> {
     /// A new session is made at once, so that a missing key or a bad flag is found before anything is typed.
-    pub(super) async fn open(client: &'a dyn Client, flags: &AgentFlags) -> Result<Self, Failure> {
-        let Some(name) = &flags.session else {
-            let info = client.info(&client.create(flags.new_session()?).await?).await?;
-            return Ok(Self { client, info, choice: Choice::default() });
+    pub(super) async fn open(
+        client: &'a dyn Client,
+        flags: &AgentFlags,
+        settings: &Settings,
+    ) -> Result<Self, Failure> {
+        let ((info, agent), choice) = match &flags.session {
+            Some(name) => {
+                let choice = Choice { model: flags.model.clone(), effort: flags.effort };
+                (workspace::reopen(client, name, flags).await?, choice)
+            }
+            None => {
+                let id = client.create(flags.new_session(settings)?).await?;
+                ((client.info(&id).await?, client.agent(&id).await?), Choice::default())
+            }
         };
-        let mut info = client::find(client, name).await?;
-        if let Some(update) = flags.update()? {
-            client.update(&info.id, update).await?;
-            info = client.info(&info.id).await?;
-        }
-        Ok(Self {
-            client,
-            info,
-            choice: Choice { model: flags.model.clone(), effort: flags.effort },
-        })
+        flags.warn_of_narrower_rules(&agent);
+        let place = workspace::describe(&agent, flags.session.is_none(), settings);
+        let place = place.as_deref().map(note);
+        Ok(Self { client, info, choice, approver: Approver::new(&agent), place })
     }
 
     /// The model and the effort that the next turn gets.
@@ -141,11 +151,14 @@ async fn processes(client: &dyn Client, id: String) -> Result<Vec<Line>, Error> 
 }
 
 async fn output(client: &dyn Client, id: String, process: String) -> Result<Vec<Line>, Error> {
-    let output = client.sandbox(&id).await?.process_output(&process).await?;
-    let output = String::from_utf8_lossy(&output);
+    let sandbox = client.sandbox(&id).await?;
+    let output = sandbox.process_output(&process).await?;
+    let output = String::from_utf8_lossy(&output.bytes);
     let older = output.lines().count().saturating_sub(LOG_LINES);
     let last = output.lines().skip(older).map(|line| Line::new(Style::PLAIN, &fit(line, 1000)));
-    let lines: Vec<_> = last.collect();
+    let earlier = (older > 0)
+        .then(|| note(&format!("earlier lines: outboard sandbox logs {} {process}", sandbox.id())));
+    let lines: Vec<_> = earlier.into_iter().chain(last).collect();
     Ok(if lines.is_empty() { vec![note("it has printed nothing")] } else { lines })
 }
 

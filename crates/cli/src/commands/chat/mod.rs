@@ -23,14 +23,13 @@ use tokio::time::timeout;
 use self::conversation::Conversation;
 use self::history::History;
 use super::agent_flags::AgentFlags;
+use super::{MAX_MESSAGE_BYTES, workspace};
 use crate::client::{self, Client, Leave};
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
 use crate::terminal::{Line, Screen, Style, figures};
-use crate::turn::{Interrupt, show_wait};
+use crate::turn::{Interrupt, PortUrls, show_wait};
 
-/// The most that a session takes in one message.
-const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// How long a server that is out of reach may delay each step of leaving.
 const PARTING: Duration = Duration::from_secs(5);
 
@@ -70,7 +69,7 @@ impl Chat {
         leave: &mut Leave,
     ) -> Result<(), Failure> {
         let conversation = tokio::select! {
-            opened = Conversation::open(client, &self.flags) => opened?,
+            opened = Conversation::open(client, &self.flags, settings) => opened?,
             () = interrupt.arrived() => return Err(Failure::silent(Failure::CANCELLED)),
             never = show_wait() => match never {},
         };
@@ -78,11 +77,12 @@ impl Chat {
         let can_draw = io::stdin().is_terminal()
             && io::stdout().is_terminal()
             && variable("TERM").is_none_or(|term| term != "dumb");
+        let mut urls = PortUrls::default();
         let outcome = if can_draw {
             let history = History::open(settings.data_dir.join("chat-history"));
-            interactive::converse(conversation, self.prompt, history, interrupt).await
+            interactive::converse(conversation, self.prompt, history, &mut urls, interrupt).await
         } else {
-            piped::converse(conversation, self.prompt, interrupt).await
+            piped::converse(conversation, self.prompt, &mut urls, interrupt).await
         };
 
         let info = timeout(PARTING, client.info(&id)).await.ok().and_then(Result::ok);
@@ -93,7 +93,10 @@ impl Chat {
                 return outcome.and(client.delete(&id).await.map_err(Failure::from));
             }
             match info.status {
-                Status::Idle => *leave = Leave::Asleep,
+                Status::Idle => {
+                    *leave = Leave::Asleep;
+                    workspace::leave(client, &info, &urls).await;
+                }
                 _ if client.is_server() => notes.push("the turn goes on in the server".into()),
                 _ => {}
             }

@@ -6,26 +6,32 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use futures_util::TryStreamExt;
 use outboard::{EventKind, Status, Update};
 
-use super::MAX_MESSAGE_BYTES;
 use super::command::Command;
 use super::conversation::Conversation;
+use super::{MAX_MESSAGE_BYTES, note};
 use crate::client::News;
 use crate::failure::Failure;
 use crate::terminal::{self, Screen, Style};
-use crate::turn::{Detail, Format, Interrupt, Narrator, Turn, View};
+use crate::turn::{Detail, Format, Interrupt, Narrator, PortUrls, Turn, View};
 
 pub(super) async fn converse(
     mut conversation: Conversation<'_>,
     prompt: Option<String>,
+    urls: &mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
     let cancelled = || Failure::silent(Failure::CANCELLED);
+    conversation.place.iter().for_each(|line| Screen::default().line(line));
+    if prompt.is_some() && !io::stdin().is_terminal() {
+        let advice = "each line of stdin is a message of its own; `outboard run` sends them as one";
+        Screen::default().line(&note(advice));
+    }
     let mut lines = VecDeque::from_iter(prompt);
     let (client, info) = (conversation.client, conversation.info.clone());
     if info.status != Status::Idle && !client.is_server() {
         // Left as it is, an interrupted turn would take the first line as a steer.
         client.resume(&info.id).await?;
-        watch(&conversation, Turn::latest(client, info).await?, interrupt).await?;
+        watch(&mut conversation, Turn::latest(client, info).await?, urls, interrupt).await?;
     }
     loop {
         let Some(line) = lines.pop_front() else {
@@ -43,7 +49,7 @@ pub(super) async fn converse(
             }
             Some(Err(advice)) => Err(Failure::usage(advice)),
             None if line.trim().is_empty() => Ok(()),
-            None => ask(&mut conversation, &line, interrupt).await,
+            None => ask(&mut conversation, &line, urls, interrupt).await,
         };
         match outcome {
             // A person can try again. A script's later lines would build on what did not happen.
@@ -58,24 +64,27 @@ pub(super) async fn converse(
 async fn ask(
     conversation: &mut Conversation<'_>,
     text: &str,
+    urls: &mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
     let client = conversation.client;
     let mut turn = Turn::coming(client, client.info(&conversation.info.id).await?).await?;
     let choice = std::mem::take(&mut conversation.choice);
     turn.message = Some(conversation.say(text, choice).await?);
-    watch(conversation, turn, interrupt).await?;
+    watch(conversation, turn, urls, interrupt).await?;
     conversation.info = client.info(&conversation.info.id).await?;
     Ok(())
 }
 
 async fn watch(
-    conversation: &Conversation<'_>,
+    conversation: &mut Conversation<'_>,
     turn: Turn,
+    urls: &mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
     let mut view = View::new(&conversation.info.id, Format::Progress(Detail::Brief));
-    turn.watch(conversation.client, &mut view, interrupt).await?.into_result()
+    let Conversation { client, approver, .. } = conversation;
+    turn.watch(*client, &mut view, approver, urls, interrupt).await?.into_result()
 }
 
 async fn obey(conversation: &mut Conversation<'_>, command: Command) -> Result<(), Failure> {

@@ -31,7 +31,6 @@ struct Asking {
     is_put: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Questions {
     approver: Approver,
     waiting: VecDeque<Question>,
@@ -39,6 +38,10 @@ pub(super) struct Questions {
 }
 
 impl Questions {
+    pub(super) fn new(approver: Approver) -> Self {
+        Self { approver, waiting: VecDeque::new(), asking: Asking::default() }
+    }
+
     pub(super) fn add(&mut self, question: Question) {
         self.waiting.push_back(question);
     }

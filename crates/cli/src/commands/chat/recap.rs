@@ -16,6 +16,7 @@ const ROWS: usize = 4;
 pub(super) async fn recap(
     client: &dyn Client,
     info: &SessionInfo,
+    place: Option<Line>,
     columns: usize,
 ) -> Result<Vec<Line>, Error> {
     let about = match &info.title {
@@ -24,6 +25,7 @@ pub(super) async fn recap(
     };
     let mut lines =
         vec![Line::new(Style::BOLD, "Outboard").then(Style::DIM, &format!(" · {about}"))];
+    lines.extend(place.iter().flat_map(|line| line.rows(columns)));
     if info.turn == 0 {
         return Ok(lines);
     }

@@ -4,8 +4,10 @@ mod lines;
 mod protocol;
 mod service;
 
+use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::pin::pin;
+use std::time::Duration;
 
 use clap::Args;
 use futures_util::StreamExt;
@@ -16,11 +18,13 @@ use tokio_util::sync::CancellationToken;
 
 use self::service::{MAX_CALLS, Service};
 use super::sandbox_flags::SandboxFlags;
-use crate::client::sandboxes::{self, Handle, Sandboxes};
+use crate::client::sandboxes::{self, Command, Exec, Handle, Sandboxes};
 use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::terminal;
 use crate::turn::Interrupt;
+
+const USE_EVERY: Duration = Duration::from_secs(3 * 60 * 60);
 
 #[derive(Args)]
 pub(crate) struct Mcp {
@@ -36,7 +40,7 @@ pub(crate) struct Mcp {
 
 impl Mcp {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
-        let config = self.sandbox.config()?;
+        let config = self.sandbox.config(&settings)?;
         if self.id.is_some() && config != SandboxConfig::default() {
             let advice = "give them to `outboard sandbox create`";
             return Err(Failure::usage(format!("--id takes no sandbox flags; {advice}")));
@@ -66,8 +70,24 @@ impl Mcp {
         };
         let toolbox = Toolbox::of(&groups);
         // A signal is one of the usual ways for a client to end its server.
-        let outcome = interrupt.unless(serve(&*sandbox, toolbox)).await.unwrap_or(Ok(()));
+        let may_expire = self.id.is_none() && sandbox.embedded().is_none();
+        let outcome = tokio::select! {
+            served = serve(&*sandbox, toolbox) => served,
+            () = interrupt.arrived() => Ok(()),
+            never = keep_in_use(&*sandbox), if may_expire => match never {},
+        };
         if self.id.is_some() { outcome } else { sandboxes::remove(&*sandbox, outcome).await }
+    }
+}
+
+/// A server removes a temporary sandbox after a day without use, since its command may have been killed.
+async fn keep_in_use(sandbox: &dyn Handle) -> Infallible {
+    loop {
+        tokio::time::sleep(USE_EVERY).await;
+        let command = Command { words: vec!["true".into()], ..Command::default() };
+        if let Err(error) = sandbox.exec(Exec { command, ..Exec::default() }, None).await {
+            tracing::warn!(%error, "the server may remove the sandbox as unused");
+        }
     }
 }
 

@@ -2,19 +2,20 @@
 
 mod prompt;
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use outboard::{EndReason, Message, Status};
 use tokio::time::sleep;
 
+use self::prompt::Prompt;
 use super::agent_flags::AgentFlags;
-use crate::client::{self, Client, Leave};
+use super::workspace;
+use crate::client::{self, AgentSummary, Client, Leave};
 use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::terminal::{Line, Style, figures};
-use crate::turn::{Detail, Ending, Format, Interrupt, Turn, View, show_wait};
+use crate::turn::{Approver, Detail, Ending, Format, Interrupt, PortUrls, Turn, View, show_wait};
 
 /// After Ctrl-C, a message that is nearly stored is waited for, so that its turn can be cancelled.
 const GRACE: Duration = Duration::from_secs(1);
@@ -23,7 +24,7 @@ const EXAMPLES: &str = "\
 Examples:
   outboard run \"What is new in Python 3.13?\"
   outboard run --dir . \"Fix the failing test\"
-  git diff | outboard run -
+  git diff | outboard run \"Review this\"
   outboard run --session last \"Now add a changelog entry\"
 
 Exit codes: 0 done, 1 the turn failed or hit a limit, 2 bad usage or settings, 130 cancelled.";
@@ -31,11 +32,8 @@ Exit codes: 0 done, 1 the turn failed or hit a limit, 2 bad usage or settings, 1
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Run {
-    /// What to ask; - reads it from stdin. Without one, --session finishes an interrupted turn
-    prompt: Option<String>,
-    /// Send a PNG, JPEG, GIF or WebP image with the prompt (repeatable)
-    #[arg(long, value_name = "IMAGE")]
-    attach: Vec<PathBuf>,
+    #[command(flatten)]
+    prompt: Prompt,
     /// Print the session's stored events, one a line, in place of the answer and progress
     #[arg(long, conflicts_with_all = ["quiet", "verbose"])]
     json: bool,
@@ -51,8 +49,7 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
-        let message =
-            prompt::read(self.prompt.as_deref(), &self.attach, self.flags.session.is_some())?;
+        let message = self.prompt.read(self.flags.session.is_some())?;
         if message.is_none() && (self.flags.model.is_some() || self.flags.effort.is_some()) {
             return Err(Failure::usage(
                 "--model and --effort apply from a session's next message; give a prompt too",
@@ -78,15 +75,20 @@ impl Run {
             interrupt.arrived().await;
             sleep(GRACE).await;
         };
-        let (turn, how) = tokio::select! {
-            begun = self.begin(client, message) => begun?,
+        let (turn, agent, how) = tokio::select! {
+            begun = self.begin(client, settings, message) => begun?,
             () = given_up => return Err(Failure::silent(Failure::CANCELLED)),
             never = show_wait(), if !self.json && !self.quiet => match never {},
         };
         let id = turn.session.clone();
         let mut view = View::new(&id, self.format());
         view.progress(&Line::new(Style::DIM, &format!("· session {id}{how}")));
-        let ending = turn.watch(client, &mut view, interrupt).await?;
+        if let Some(place) = workspace::describe(&agent, self.flags.session.is_none(), settings) {
+            view.progress(&Line::new(Style::DIM, &format!("· {place}")));
+        }
+        self.flags.warn_of_narrower_rules(&agent);
+        let (mut approver, mut urls) = (Approver::new(&agent), PortUrls::default());
+        let ending = turn.watch(client, &mut view, &mut approver, &mut urls, interrupt).await?;
 
         let mut summary =
             format!("· {} in {}", outcome(ending.reason), figures::duration(started.elapsed()));
@@ -95,6 +97,8 @@ impl Run {
             // A message that was queued has begun the next turn.
             if info.status == Status::Running {
                 leave = Leave::AsTheyAre;
+            } else {
+                workspace::leave(client, &info, &urls).await;
             }
             let scope = if info.turn > 1 { "session so far: " } else { "" };
             summary += &format!(" · {} · {scope}{}", info.model, figures::usage(&info.total_usage));
@@ -112,33 +116,45 @@ impl Run {
     async fn begin(
         &self,
         client: &dyn Client,
+        settings: &Settings,
         message: Option<Message>,
-    ) -> Result<(Turn, &'static str), Failure> {
+    ) -> Result<(Turn, AgentSummary, &'static str), Failure> {
         let Some(name) = &self.flags.session else {
-            let mut new = self.flags.new_session()?;
+            let mut new = self.flags.new_session(settings)?;
             new.message = message;
-            return Ok((Turn::first(client.create(new).await?), ""));
+            // The reply may already be streaming, so the session is only asked what is not known here.
+            let known = new.base.is_none().then(|| AgentSummary::of(&new.agent));
+            let id = client.create(new).await?;
+            let agent = match known {
+                Some(agent) => agent,
+                None => client.agent(&id).await?,
+            };
+            return Ok((Turn::first(id), agent, ""));
         };
-        let info = client::find(client, name).await?;
+        let (info, agent) = workspace::reopen(client, name, &self.flags).await?;
         let (id, status) = (info.id.clone(), info.status);
-        if message.is_none() && info.turn == 0 {
-            return Err(Failure::usage("the session has had no turn yet; give it a prompt"));
-        }
-        if let Some(update) = self.flags.update()? {
-            client.update(&id, update).await?;
-        }
         let Some(mut message) = message else {
+            if info.turn == 0 {
+                return Err(Failure::usage("the session has had no turn yet; give it a prompt"));
+            }
             let turn = Turn::latest(client, info).await?;
             if status == Status::Idle {
-                return Ok((turn, ": its last turn has already ended, as follows"));
+                return Ok((turn, agent, ": its last turn has already ended, as follows"));
             }
             client.resume(&id).await?;
-            return Ok((turn, ": finishing its open turn"));
+            return Ok((turn, agent, ": finishing its open turn"));
         };
         (message.model, message.effort) = (self.flags.model.clone(), self.flags.effort);
+        let changes_model = message.model.as_ref().is_some_and(|model| *model != info.model)
+            || message.effort.is_some_and(|effort| Some(effort) != info.effort);
         let mut turn = Turn::coming(client, info).await?;
         turn.message = Some(client.send(&id, message).await?);
-        Ok((turn, if status == Status::Idle { "" } else { ": joining its open turn" }))
+        let how = match status {
+            Status::Idle => "",
+            _ if changes_model => ": waiting for its open turn to end",
+            _ => ": joining its open turn",
+        };
+        Ok((turn, agent, how))
     }
 
     fn format(&self) -> Format {

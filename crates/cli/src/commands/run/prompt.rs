@@ -1,50 +1,136 @@
-//! The message that `run` sends.
+//! The message that `run` sends: its argument, stdin and images.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use clap::Args;
 use outboard::Message;
 
+use crate::commands::{MAX_MESSAGE_BYTES, stdin};
 use crate::failure::Failure;
+use crate::terminal::{self, Line, Screen, Style};
 
 /// More than any prompt or image that a session takes, in any encoding. It stops an endless input.
-const MAX_BYTES: u64 = 24 << 20;
+const MAX_BYTES: usize = 24 << 20;
+const TOO_LARGE: &str = "it is too large; show large files to the agent with --dir or --mount";
 
-/// `None` asks to finish the open turn of the session.
-pub(super) fn read(
-    prompt: Option<&str>,
-    images: &[PathBuf],
-    has_session: bool,
-) -> Result<Option<Message>, Failure> {
-    let text = match prompt {
-        None if has_session && images.is_empty() => return Ok(None),
-        None if has_session || io::stdin().is_terminal() => String::new(),
-        None | Some("-") => {
-            let unreadable = |cause: &dyn std::fmt::Display| {
-                Failure::usage(format!("cannot read the prompt from stdin: {cause}"))
-            };
-            let bytes = read_bounded(io::stdin()).map_err(|cause| unreadable(&cause))?;
-            outboard::input::decode_text(&bytes).map_err(|cause| unreadable(&cause))?
-        }
-        Some(text) => text.to_owned(),
-    };
-    if text.trim().is_empty() && images.is_empty() {
-        return Err(Failure::usage("there is no prompt; give one, as in: outboard run \"Hello\""));
-    }
-    let attach = |message: Message, path: &PathBuf| match File::open(path).and_then(read_bounded) {
-        Ok(image) => Ok(message.image(image)),
-        Err(cause) => Err(Failure::usage(format!("cannot attach {}: {cause}", path.display()))),
-    };
-    images.iter().try_fold(Message::new(text), attach).map(Some)
+#[derive(Args)]
+pub(super) struct Prompt {
+    /// What to ask; piped input is sent with it. With neither, --session finishes an interrupted turn
+    prompt: Option<String>,
+    /// Send a PNG, JPEG, GIF or WebP image with the prompt; - is stdin (repeatable)
+    #[arg(long, value_name = "IMAGE")]
+    attach: Vec<PathBuf>,
+    /// Leave stdin unread, as in a `while read` loop
+    #[arg(short, long)]
+    no_stdin: bool,
+    /// Wait for stdin, although it is silent for over 3 seconds
+    #[arg(long, conflicts_with = "no_stdin")]
+    wait_for_stdin: bool,
 }
 
-fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+impl Prompt {
+    /// `None` asks to finish the open turn of the session.
+    pub(super) fn read(&self, has_session: bool) -> Result<Option<Message>, Failure> {
+        let is_dash = self.prompt.as_deref() == Some("-");
+        let typed = self.prompt.as_deref().filter(|text| !is_dash && !text.trim().is_empty());
+        let is_stdin_free = !self.no_stdin && !self.attach.iter().any(|path| is_stdin(path));
+        let input = match (is_dash, is_stdin_free) {
+            (true, true) => read_text()?,
+            (true, false) => {
+                return Err(Failure::usage(
+                    "- reads the prompt from stdin, so it cannot go with -n or with --attach -",
+                ));
+            }
+            (false, true) if !io::stdin().is_terminal() => {
+                self.read_unasked(typed.is_some() || has_session)?
+            }
+            (false, _) => String::new(),
+        };
+        let text = match (typed, input.trim().is_empty()) {
+            (Some(typed), true) => typed.to_owned(),
+            (Some(typed), false) => {
+                format!("{typed}\n\n<stdin>\n{}\n</stdin>", input.trim_end_matches('\n'))
+            }
+            (None, false) => input,
+            (None, true) if !self.attach.is_empty() => String::new(),
+            (None, true) if has_session && self.prompt.is_none() => return Ok(None),
+            (None, true) => {
+                return Err(Failure::usage(
+                    "there is no prompt; give one, as in: outboard run \"Hello\"",
+                ));
+            }
+        };
+        let attach = |message: Message, path: &PathBuf| match read_image(path) {
+            Ok(image) => Ok(message.image(image)),
+            Err(cause) => Err(Failure::usage(format!("cannot attach {}: {cause}", path.display()))),
+        };
+        self.attach.iter().try_fold(Message::new(text), attach).map(Some)
+    }
+
+    /// Piped input that `-` did not ask for. If the command can do without it, the user hears what became of it.
+    fn read_unasked(&self, is_optional: bool) -> Result<String, Failure> {
+        if !is_optional {
+            return read_text();
+        }
+        if !self.wait_for_stdin && !stdin::speaks_soon() {
+            terminal::warn(&format!(
+                "stdin was silent for {} s, so it is skipped; --wait-for-stdin waits for it, and -n skips it at once",
+                stdin::PATIENCE.as_secs()
+            ));
+            return Ok(String::new());
+        }
+        let text = read_text()?;
+        if !text.trim().is_empty() {
+            let note = format!("· sending {} bytes from stdin; -n leaves it unread", text.len());
+            Screen::default().line(&Line::new(Style::DIM, &note));
+        }
+        Ok(text)
+    }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    ["-", "/dev/stdin", "/dev/fd/0"].iter().any(|name| path == Path::new(name))
+}
+
+fn read_text() -> Result<String, Failure> {
+    let unreadable = |cause: &dyn Display| {
+        let advice = "-n leaves stdin unread, and --attach - sends it as an image";
+        Failure::usage(format!("cannot send stdin: {cause}\n{advice}."))
+    };
+    let bytes = read_stdin().map_err(|cause| unreadable(&cause))?;
+    let text = outboard::input::decode_text(&bytes).map_err(|cause| unreadable(&cause))?;
+    if text.len() > MAX_MESSAGE_BYTES {
+        return Err(unreadable(&format!("a message holds 4 MiB, so {TOO_LARGE}")));
+    }
+    Ok(text)
+}
+
+/// Reads to the end, since the start of a log could be taken for the whole.
+fn read_stdin() -> io::Result<Vec<u8>> {
+    let (mut bytes, mut has_told) = (Vec::new(), io::stdin().is_terminal());
+    while bytes.len() <= MAX_BYTES {
+        if !has_told && !stdin::speaks_soon() {
+            terminal::warn("waiting for the end of stdin");
+            has_told = true;
+        }
+        match stdin::read()? {
+            more if more.is_empty() => return Ok(bytes),
+            more => bytes.extend(more),
+        }
+    }
+    Err(io::Error::other(TOO_LARGE))
+}
+
+fn read_image(path: &Path) -> io::Result<Vec<u8>> {
+    if is_stdin(path) {
+        return read_stdin();
+    }
     let mut bytes = Vec::new();
-    if source.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
-        return Err(io::Error::other(
-            "it is too large; show large files to the agent with --dir or --mount",
-        ));
+    if File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+        return Err(io::Error::other(TOO_LARGE));
     }
     Ok(bytes)
 }

@@ -16,8 +16,9 @@ use crate::terminal::{self, figures};
 
 /// The codes of timeout(1) and of shells.
 const TIMED_OUT: u8 = 124;
+const TERMINATED: u8 = 143;
 const NOT_A_PROGRAM: i32 = 126;
-const NO_SUCH_PROGRAM: i32 = 127;
+pub(super) const NO_SUCH_PROGRAM: i32 = 127;
 
 /// A command for a sandbox that exists.
 #[derive(Args)]
@@ -58,7 +59,7 @@ impl ExecFlags {
         json: bool,
     ) -> Result<(), Failure> {
         let is_shell_line = matches!(&command.words[..], [only] if only.contains(' '));
-        let stdin = self.stdin(sandbox.embedded().is_some());
+        let stdin = self.stdin();
         let (mut stdout, mut stderr) = (Outlet::stdout(), Outlet::stderr());
         let sinks = (!json).then_some((&mut stdout as Sink<'_>, &mut stderr as Sink<'_>));
         let outcome = sandbox.exec(Exec { command, timeout: self.timeout, stdin }, sinks).await;
@@ -82,20 +83,21 @@ impl ExecFlags {
         }
         match u8::try_from(ended.exit_code).unwrap_or(u8::MAX) {
             _ if ended.timed_out => Err(Failure::silent(TIMED_OUT)),
-
+            // It may have caught the signal and exited with 0, but it has not finished.
+            0 if ended.interrupted => Err(Failure::silent(TERMINATED)),
             0 => Ok(()),
             code => Err(Failure::silent(code)),
         }
     }
 
-    /// A keyboard is only read if its lines can be passed on as they come, and never by a background job.
-    fn stdin(&self, is_streamed: bool) -> Option<Source> {
+    /// A background job that read the keyboard would be stopped.
+    fn stdin(&self) -> Option<Source> {
         let is_background = || {
             let foreground = rustix::termios::tcgetpgrp(io::stdin());
             foreground.is_ok_and(|group| group != rustix::process::getpgrp())
         };
         let is_keyboard = io::IsTerminal::is_terminal(&io::stdin());
-        let is_left = self.no_stdin || (is_keyboard && (!is_streamed || is_background()));
+        let is_left = self.no_stdin || (is_keyboard && is_background());
         (!is_left).then(|| Box::new(tokio::io::stdin()) as Source)
     }
 

@@ -11,7 +11,6 @@ use serde::Serialize;
 use tokio::fs::{self, File};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::note;
 use super::outlet::Outlet;
 use crate::client::sandboxes::{Command, Exec, Sandboxes, Source, find};
 use crate::failure::Failure;
@@ -55,7 +54,9 @@ impl Put {
             let words = ["chmod", "--", "+x", &path].map(str::to_owned).into();
             let exec = Exec { command: Command { words, ..Command::default() }, ..Exec::default() };
             if !sandbox.exec(exec, None).await.is_ok_and(|ended| ended.exit_code == 0) {
-                note("the file was copied, but `chmod` did not make it executable");
+                return Err(Failure::failed(
+                    "the file was copied, but `chmod` did not make it executable",
+                ));
             }
         }
         terminal::show(&Copied { path, bytes }, json)

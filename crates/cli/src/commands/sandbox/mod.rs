@@ -5,11 +5,11 @@ mod files;
 mod forward;
 mod outlet;
 mod reports;
+mod spawn;
 
 use std::num::NonZeroU16;
 
 use clap::{Args, Subcommand};
-use outboard::sandbox::Network;
 use tokio::io::AsyncWriteExt;
 
 use self::exec::{ExecFlags, Invocation};
@@ -60,7 +60,7 @@ enum Action {
         flags: ExecFlags,
     },
     /// Start a command in the background, and print its process id
-    Spawn(Invocation),
+    Spawn(spawn::Spawn),
     /// List a sandbox's background processes
     Ps { id: String },
     /// Print what a background process has written
@@ -96,7 +96,7 @@ impl Sandbox {
         let opened = sandboxes::open(&settings).await?;
         let cancelled = || Err(Failure::silent(Failure::CANCELLED));
         let mut temporary = None;
-        let work = self.act(&*opened, &mut temporary);
+        let work = self.act(&*opened, &settings, &mut temporary);
         let mut outcome = interrupt.unless(work).await.unwrap_or_else(cancelled);
         terminal::clear_status();
         if let Some(sandbox) = temporary {
@@ -110,45 +110,36 @@ impl Sandbox {
     async fn act(
         self,
         all: &dyn Sandboxes,
+        settings: &Settings,
         temporary: &mut Option<Box<dyn sandboxes::Handle>>,
     ) -> Result<(), Failure> {
         let json = self.json;
         match self.action {
             Action::Run { words, cwd, flags, sandbox } => {
-                let sandbox = temporary.insert(all.temporary(sandbox.config()?).await?);
+                let sandbox = temporary.insert(all.temporary(sandbox.config(settings)?).await?);
                 flags.run(&**sandbox, Command { words, cwd, ..Command::default() }, json).await
             }
             Action::Create(flags) => {
-                terminal::show(&Made(all.create(flags.config()?).await?), json)
+                terminal::show(&Made(all.create(flags.config(settings)?).await?), json)
             }
             Action::List => terminal::show(&Listing { data: all.list().await? }, json),
             Action::Exec { invocation, flags } => {
                 flags.run(&*find(all, &invocation.id).await?, invocation.command()?, json).await
             }
-            Action::Spawn(invocation) => {
-                let sandbox = find(all, &invocation.id).await?;
-                terminal::show(&Made(sandbox.spawn(invocation.command()?).await?), json)?;
-                if let Some(sandbox) = sandbox.embedded()
-                    && let network = sandbox.info().await?.config.network
-                    && !matches!(network, Some(Network::None | Network::Direct))
-                {
-                    note(
-                        "with no server, it reaches the web only while `exec` or `forward` runs; \
-                         `outboard serve` lifts that",
-                    );
-                }
-                Ok(())
-            }
+            Action::Spawn(spawn) => spawn.run(all, json).await,
             Action::Ps { id } => {
                 terminal::show(&Listing { data: find(all, &id).await?.processes().await? }, json)
             }
             Action::Logs { id, process } => {
                 let output = find(all, &id).await?.process_output(checked(&process)?).await?;
+                if output.dropped > 0 {
+                    note(&format!("the first {} bytes are no longer kept", output.dropped));
+                }
                 if json {
-                    return terminal::show(&Log::of(&output), json);
+                    return terminal::show(&Log::of(&output.bytes), json);
                 }
                 let mut stdout = Outlet::stdout();
-                let written = stdout.write_all(&output).await.and(stdout.shutdown().await);
+                let written = stdout.write_all(&output.bytes).await.and(stdout.shutdown().await);
                 written.map_err(|cause| stdout.or_gone(Failure::failed(format!("stdout: {cause}"))))
             }
             Action::Stop { id, process } => {
@@ -157,7 +148,11 @@ impl Sandbox {
             Action::Put(put) => put.run(all, json).await,
             Action::Get(get) => get.run(all, json).await,
             Action::Forward { id, port, to } => {
-                forward::run(&*find(all, &id).await?, port.get(), to, json).await
+                forward::run(&*find(all, &id).await?, port.get(), to, json).await?;
+                if settings.has_distant_server() {
+                    note("the port is opened on the server's machine, and not on this one");
+                }
+                Ok(())
             }
             Action::Sleep { id } => terminal::show(&find(all, &id).await?.sleep().await?, json),
             Action::Delete { ids } => {

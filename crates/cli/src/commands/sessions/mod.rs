@@ -6,12 +6,12 @@ mod show;
 use std::io::{self, IsTerminal};
 
 use clap::{Args, Subcommand};
-use outboard::sandbox::{Kind, SandboxConfig};
-use outboard::{ErrorKind, SessionInfo, Status};
+use outboard::sandbox::{Kind, SandboxConfig, State};
+use outboard::{ErrorKind, SessionInfo, SessionUpdate, Status};
 use serde::Serialize;
 
 use super::deleted::delete_all;
-use crate::client::{self, Client, Leave};
+use crate::client::{self, Client, Leave, last};
 use crate::failure::Failure;
 use crate::settings::Settings;
 use crate::terminal::{self, Line, Report, Style};
@@ -73,10 +73,10 @@ impl Sessions {
     }
 
     async fn act(self, client: &dyn Client, leave: &mut Leave) -> Result<(), Failure> {
-        // For the actions that wake the sandbox. Sleep would end the commands of an open turn.
+        // For the actions that wake the sandbox. One that was awake may run a turn's commands or a server.
         let mut waking = async |name: &str| {
             let info = client::find(client, name).await?;
-            if info.status != Status::Running {
+            if info.status != Status::Running && info.sandbox.state != State::Awake {
                 *leave = Leave::Asleep;
             }
             Ok::<_, Failure>(info.id)
@@ -107,7 +107,14 @@ impl Sessions {
             Action::Fork { id, sandbox, image } => {
                 let mut changes = SandboxConfig::default();
                 (changes.kind, changes.image) = (sandbox, image);
-                terminal::show(&Forked(client.fork(&waking(&id).await?, changes).await?), self.json)
+                let copy = client.fork(&waking(&id).await?, changes).await?.id;
+                // Or it would count as started from its source's folder.
+                let label = |update: SessionUpdate, (key, value)| update.metadata(key, value);
+                let labels = last::labels().into_iter().fold(SessionUpdate::default(), label);
+                if let Err(error) = client.update(&copy, labels).await {
+                    tracing::warn!(%error, "the fork was not labelled with this folder");
+                }
+                terminal::show(&Forked(client.info(&copy).await?), self.json)
             }
             Action::Delete { ids } => {
                 // A mistyped id is found before anything is deleted.

@@ -56,7 +56,8 @@ async fn work_a_day(rig: &Rig) {
     assert!(!text.contains("sandbox awake"), "the status line is gone: {text}");
 
     let mut chat = Chat::start(rig, &["--session", "last"]).await;
-    chat.sees("Outboard · build it\n\n> build it\n\n> also edit\n\n· 2 tool calls\n\nBuilt").await;
+    chat.sees("Outboard · build it\n· the workspace is ").await;
+    chat.sees("\n\n> build it\n\n> also edit\n\n· 2 tool calls\n\nBuilt").await;
     chat.say("still there?");
     chat.rests_after("Still here.").await;
     chat.terminal.press(CTRL_D);

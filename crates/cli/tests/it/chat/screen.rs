@@ -51,7 +51,7 @@ async fn a_paste_is_one_message_and_the_history_is_private_and_lasts() {
     chat.terminal.press("\x1b[A");
     chat.sees("> one\n      two\n  three\n").await;
     chat.terminal.press(CTRL_C);
-    chat.rests_after("keys").await;
+    chat.rests_after("--dir .").await;
     chat.terminal.press(CTRL_C);
     chat.ends(0).await;
     let sessions = rig.run(["sessions", "list", "--json"]).await.succeeded().json();

@@ -98,3 +98,23 @@ async fn a_spawned_server_outlives_its_command_and_is_reached_through_a_port() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_spawned_process_gets_piped_input_and_its_log_is_exact_or_says_what_it_lacks() {
+    both_ways(async |rig| {
+        let id = &*create(rig, &["--dir", ".", "--network", "none"]).await;
+        let logs_of = async |input: &[u8]| {
+            let spawn = ["sandbox", "spawn", id, "sh", "-c", "cat; touch begun; sleep 600"];
+            let ran = rig.run_with_input(spawn, input).await.exited(0, "bytes from stdin");
+            long_command_begins(rig).await;
+            rig.command(["sandbox", "logs", id, ran.stdout.trim()]).output().await.unwrap()
+        };
+        assert_eq!(logs_of(b"a\xff\0").await.stdout, b"a\xff\0");
+        let long = logs_of(&vec![b'a'; 3 << 20]).await;
+        assert!(String::from_utf8_lossy(&long.stderr).contains("bytes are no longer kept"));
+
+        let missing = rig.run(["sandbox", "spawn", id, "no-such-program"]).await;
+        assert_eq!(missing.exited(127, "there is no program").stdout, "");
+    })
+    .await;
+}

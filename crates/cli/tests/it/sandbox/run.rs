@@ -5,7 +5,7 @@ use outboard_testkit::{FileServer, supplied};
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{LONG_COMMAND, both_ways, listed, long_command_begins, long_command_ends, rig, serve};
+use super::{LONG_COMMAND, both_ways, listed, long_command_begins, long_command_ends, rig};
 use crate::pty::Terminal;
 use crate::rig::{Ran, patiently};
 use crate::watch::Running;
@@ -31,20 +31,23 @@ async fn arguments_input_output_and_the_exit_code_pass_through_and_nothing_is_le
 
 #[tokio::test]
 async fn bytes_stream_both_ways_exactly_while_the_command_runs() {
-    let rig = rig().await;
-    let mut command = rig.command(["sandbox", "run", "--", "head", "-c", "3000000"]);
-    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
-    let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-    let sent: Vec<u8> = (0..=255).cycle().take(1_500_000).collect();
-    for wanted in [1_400_000, 1_600_000] {
-        let mut received = vec![0; wanted];
-        let both =
-            async { tokio::try_join!(stdin.write_all(&sent), stdout.read_exact(&mut received)) };
-        patiently(both).await.unwrap();
-        assert!(received.ends_with(&sent[..wanted.min(sent.len())]));
-    }
-    // Its input is still open.
-    Ran::of(child).await.succeeded();
+    both_ways(async |rig| {
+        let mut command = rig.command(["sandbox", "run", "--", "head", "-c", "3000000"]);
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        let (mut stdin, mut stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        let sent: Vec<u8> = (0..=255).cycle().take(1_500_000).collect();
+        for wanted in [1_400_000, 1_600_000] {
+            let mut received = vec![0; wanted];
+            let both = async {
+                tokio::try_join!(stdin.write_all(&sent), stdout.read_exact(&mut received))
+            };
+            patiently(both).await.unwrap();
+            assert!(received.ends_with(&sent[..wanted.min(sent.len())]));
+        }
+        // Its input is still open.
+        Ran::of(child).await.succeeded();
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -136,10 +139,20 @@ async fn a_terminal_gets_no_escape_sequence_and_a_pipe_gets_them_all() {
 }
 
 #[tokio::test]
-async fn input_that_a_server_cannot_carry_is_refused() {
-    let mut rig = rig().await;
-    let _server = serve(&mut rig).await;
-    rig.run_with_input(["sandbox", "run", "cat"], b"\xff").await.exited(2, "sandbox put");
+async fn input_of_any_size_arrives_whole_and_a_silent_pipe_holds_nothing_up() {
+    both_ways(async |rig| {
+        let large = vec![0xff; 20 << 20];
+        let ran = rig.run_with_input(["sandbox", "run", "--json", "wc", "-c"], &large).await;
+        assert_eq!(ran.succeeded().json()["stdout"], format!("{}\n", large.len()));
 
-    assert!(listed(&rig).await.is_empty());
+        let (silent, _writer) = std::io::pipe().unwrap();
+        let child = rig.command(["sandbox", "run", "echo", "hi"]).stdin(silent).spawn().unwrap();
+        assert_eq!(Ran::of(child).await.succeeded().stdout, "hi\n");
+
+        let mut terminal = Terminal::start(rig.command(["sandbox", "run", "sed", "s/a/b/;q"]));
+        terminal.type_line("typed a");
+        terminal.expect("typed b").await;
+        assert_eq!(terminal.end().await.0, Some(0));
+    })
+    .await;
 }

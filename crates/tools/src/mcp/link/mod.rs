@@ -76,9 +76,8 @@ impl Link {
 
     /// As plain JSON, so that one malformed tool does not cost the others.
     pub(super) async fn list_page(&self, cursor: Option<String>) -> Result<Value, Trouble> {
-        let mut request = ListToolsRequest::default();
-        request.params =
-            cursor.map(|cursor| PaginatedRequestParams::default().with_cursor(Some(cursor)));
+        let params = cursor.map(|it| PaginatedRequestParams::default().with_cursor(Some(it)));
+        let request = ListToolsRequest { params, ..ListToolsRequest::default() };
         let answer = self.service.send_request(ClientRequest::ListToolsRequest(request)).await;
         Ok(json!(self.answer(answer).await?))
     }

@@ -27,29 +27,31 @@ use super::{PARTING, warning};
 use crate::client::News;
 use crate::failure::Failure;
 use crate::terminal::{Line, RawMode};
-use crate::turn::{Family, Interrupt, Turn};
+use crate::turn::{Family, Interrupt, PortUrls, Turn};
 
 /// The least time between frames, and the most while something is going on.
 const FRAME: Duration = Duration::from_millis(16);
 const SPIN: Duration = Duration::from_millis(100);
 
-pub(super) async fn converse(
-    conversation: Conversation<'_>,
+pub(super) async fn converse<'a>(
+    conversation: Conversation<'a>,
     prompt: Option<String>,
     history: History,
+    urls: &'a mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
     let (client, info) = (conversation.client, conversation.info.clone());
-    let opening = recap(client, &info, Size::now().columns).await?;
+    let opening = recap(client, &info, conversation.place.clone(), Size::now().columns).await?;
     let turn = Turn::coming(client, info.clone()).await?;
     let mut chat = Interactive {
         family: turn.follow(client),
         turn,
         seen: info.last_seq,
+        questions: Questions::new(conversation.approver.clone()),
         conversation,
+        urls,
         transcript: Transcript::new(&info.id),
         status: Status::new(&info),
-        questions: Questions::default(),
         editor: Editor::new(history),
         canvas: Canvas::default(),
         unread: VecDeque::new(),
@@ -60,6 +62,7 @@ pub(super) async fn converse(
         raw: RawMode::enter()?,
     };
     chat.transcript.show(opening);
+    std::mem::take(&mut chat.turn.warnings).iter().for_each(|text| chat.warn(text));
     if info.status != outboard::Status::Idle {
         chat.order(async move { client.resume(&info.id).await.map(|()| Done::Nothing) });
     }
@@ -79,6 +82,7 @@ struct Interactive<'a> {
     transcript: Transcript,
     status: Status,
     questions: Questions,
+    urls: &'a mut PortUrls,
     editor: Editor,
     canvas: Canvas,
     /// Messages that the model has yet to be given.

@@ -33,6 +33,9 @@ impl Interactive<'_> {
             (self.seen, self.status.is_offline) = (event.seq, false);
         }
         self.questions.hear(&event);
+        if !is_past {
+            self.urls.hear(&event.kind);
+        }
         match &event.kind {
             EventKind::ToolWaiting { .. } => self.attend(*event, is_past),
             EventKind::UserMessage { text, .. } if is_root && !is_past => self.forget_unread(text),

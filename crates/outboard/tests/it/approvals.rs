@@ -100,3 +100,39 @@ async fn a_function_is_still_at_hand_when_a_new_rule_lets_its_call_go() {
     turn_end(&session, 1).await;
     assert_eq!(outputs(&session).await, ["paid"]);
 }
+
+#[tokio::test]
+async fn after_a_sleep_during_an_approval_the_output_is_there_and_the_model_knows_what_is_not() {
+    let work = [
+        exec("nohup sleep 601 >/dev/null & echo a >/tmp/plan; seq 100000"),
+        Answer::call("write_file", json!({"path": "a", "content": "a"})),
+        Answer::text("done"),
+    ];
+    let delegate = [Answer::call("subagent", json!({"task": "work"})), Answer::text("done")];
+    let rig = Rig::new(Steps::new().on("delegate", delegate).on("work", work)).await;
+    for message in ["work", "delegate"] {
+        let new = NewSession::new(agent().approval("write_file", Approval::Ask)).message(message);
+        let root = rig.outboard.session(new).await.unwrap();
+        let session = match message {
+            "work" => root.clone(),
+            _ => {
+                let started = event(&root, json!({"type": "subagent.started"})).await;
+                rig.outboard.get_session(started["child"].as_str().unwrap()).await.unwrap()
+            }
+        };
+        let call = waiting_call(&session).await;
+        session.sandbox().await.unwrap().sleep().await.unwrap();
+        event(&root, json!({"type": "warning", "code": "sandbox_state_lost"})).await;
+        let next_request = rig.model.request_count();
+        session.answer(&call, Reply::approve()).await.unwrap();
+        turn_end(&root, 1).await;
+
+        let request = rig.model.requests()[next_request].json().to_string();
+        let notice = request.split_once("<notice>The sandbox went to sleep").unwrap().1;
+        assert!(notice.contains("sleep 601") && notice.contains("/tmp/plan"), "{notice}");
+        let output = &outputs(&session).await[0];
+        let spill = output.split_once("All of it is in ").unwrap().1.split(']').next().unwrap();
+        assert!(read(&session, spill).await.ends_with("\n100000\n"));
+    }
+    rig.finish().await;
+}

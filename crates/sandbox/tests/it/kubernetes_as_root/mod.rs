@@ -16,6 +16,7 @@ tests_in! { place();
     pods {
         a_pod_is_hardened_and_shows_no_secret,
         sleep_deletes_the_pod_and_deleting_leaves_nothing,
+        a_writable_root_is_set_up_again_in_each_pod,
         the_settings_and_the_template_reach_the_pod,
         an_image_needs_no_shell_and_no_libc,
         doctor_finds_the_cluster_sound_or_names_the_missing_rights,

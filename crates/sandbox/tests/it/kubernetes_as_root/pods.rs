@@ -115,3 +115,16 @@ pub(super) async fn doctor_finds_the_cluster_sound_or_names_the_missing_rights(r
     let rights = elsewhere.diagnose(Kind::Kubernetes).await.pop().unwrap();
     assert!(rights.finding.contains("get pods/exec") && rights.fix.unwrap().contains("rbac.yaml"));
 }
+
+pub(super) async fn a_writable_root_is_set_up_again_in_each_pod(rig: &Rig) {
+    let sandbox = rig.create(rig.config().read_only(false).setup("touch /var/tmp/installed")).await;
+    for wakes in 0..2 {
+        sh(&sandbox, "ls /var/tmp/installed").await;
+        let warnings = rig.heard.warnings(&sandbox);
+        assert_eq!(
+            warnings.iter().filter(|it| it.contains("`setup` has run again")).count(),
+            wakes
+        );
+        sandbox.sleep().await.unwrap();
+    }
+}

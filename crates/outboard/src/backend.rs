@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use outboard_repo::Workspaces;
 use outboard_sandbox::Sandboxes;
+use outboard_sandbox::unstable::Secrets;
 use outboard_store::{self as store, Lease, SessionRow, Status, Store};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +27,8 @@ pub(crate) struct Backend {
     pub sandboxes: Sandboxes,
     pub workspaces: Workspaces,
     pub providers: Providers,
+    /// Its own keys and credentials.
+    pub secrets: Secrets,
     /// The `PATH` on which harnesses are looked for.
     pub path: String,
     pub fx: fx::Source,

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use outboard_repo::Workspaces;
-use outboard_sandbox::unstable::{with_provisioner, with_records};
+use outboard_sandbox::unstable::{with_provisioner, with_records, with_secrets};
 use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
 use outboard_store::{SqliteStore, Store};
 use parking_lot::Mutex;
@@ -232,6 +232,9 @@ impl Builder {
             &variable,
         )?;
 
+        let secrets =
+            crate::secrets::of_backend(&providers, &mcp, database_url.as_deref(), &variable);
+
         let data_dir = std::path::absolute(&self.data_dir).map_err(|cause| {
             Error::invalid(format!("{:?} can't be the data folder: {cause}", self.data_dir))
         })?;
@@ -254,6 +257,7 @@ impl Builder {
             on_progress: self.on_progress,
         });
         let sandboxes = with_records(Sandboxes::builder(&data_dir), bridge.clone());
+        let sandboxes = with_secrets(sandboxes, secrets.clone());
         let mut sandboxes = with_provisioner(sandboxes, bridge.clone())
             .observer(bridge.clone())
             .label(store.id())
@@ -276,6 +280,7 @@ impl Builder {
             sandboxes: sandboxes.build(),
             workspaces: Workspaces::new(&data_dir),
             providers,
+            secrets,
             path,
             fx,
             vision_model,

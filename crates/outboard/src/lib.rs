@@ -33,6 +33,7 @@ mod mcp;
 mod models;
 mod runtime;
 mod sandboxes;
+mod secrets;
 mod session;
 mod stats;
 mod strict;

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use outboard_engine::{Notice, Observation};
 use outboard_models::ToolSpec;
+use outboard_sandbox::unstable::Secrets;
 use outboard_tools::unstable::mcp::{self, Listing, Server, Target};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,6 +56,10 @@ impl Servers {
             Ok((name.clone(), Server::new(name, settings.clone(), variable).map_err(from_mcp)?))
         };
         configured.iter().map(server).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &Secrets> {
+        self.0.values().map(Server::secrets)
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Server, Error> {

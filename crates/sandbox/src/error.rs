@@ -118,6 +118,10 @@ pub enum FileProblem {
 }
 
 impl Error {
+    pub(crate) fn unresponsive() -> Self {
+        Self::Failed("the sandbox has stopped answering; put it to sleep to start it afresh".into())
+    }
+
     /// A name for the failure that never changes.
     pub fn code(&self) -> &'static str {
         match self {

@@ -37,6 +37,7 @@ mod records;
 
 mod sandbox;
 mod sandboxes;
+mod secrets;
 mod time;
 #[doc(hidden)]
 pub mod unstable;

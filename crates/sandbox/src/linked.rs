@@ -5,8 +5,8 @@ use std::{io, sync::Arc};
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::protocol::{
-    Edit, Edited, Entry, Exec, Found, GitFile, Glob, Grep, Hello, Leftovers, Lines, Log, Match,
-    Once, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep, Hello,
+    Leftovers, Lines, Log, Match, Once, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -115,6 +115,10 @@ impl Machine for Linked {
 
     async fn glob(&self, request: Glob) -> Result<Found<String>> {
         Ok(self.0.glob(request).await?)
+    }
+
+    async fn credentials(&self, request: FindCredentials) -> Result<Credentials> {
+        Ok(self.0.credentials(request).await?)
     }
 
     async fn pack(&self, root: Root, without: Vec<String>) -> Result<Reader> {

@@ -3,8 +3,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
-    Channel, Edit, Edited, Entry, Exec, Found, GitFile, Glob, Grep, Leftovers, Lines, Log, Match,
-    Once, Outcome, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Channel, Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep,
+    Leftovers, Lines, Log, Match, Once, Outcome, Process, ReadLines, ReadLog, Root, Spawn, Welcome,
+    Written,
 };
 use tokio::io::AsyncRead;
 
@@ -42,6 +43,8 @@ pub(crate) trait Machine: Send + Sync + 'static {
     async fn grep(&self, request: Grep) -> Result<Found<Match>>;
 
     async fn glob(&self, request: Glob) -> Result<Found<String>>;
+
+    async fn credentials(&self, request: FindCredentials) -> Result<Credentials>;
 
     /// A tar archive of the folder, with relative names, leaving out the mounts at the names `without`.
     async fn pack(&self, root: Root, without: Vec<String>) -> Result<Reader>;

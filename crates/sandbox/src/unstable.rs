@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use outboard_guest::protocol::is_credential_file;
 
 pub use crate::config::{CHROMIUM_NAMES, Workload, sized_for};
 pub use crate::host_path::HostPath;
@@ -11,6 +12,8 @@ pub use crate::records::Records;
 pub use crate::sandbox::hosting::{
     accept_gateway, error_output, gateway_port, lossless, release_all, trim_output,
 };
+pub use crate::sandbox::secrets::{add_secret, find_secrets, find_secrets_if_awake, known_secrets};
+pub use crate::secrets::{MASK, Secrets};
 use crate::{Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
 
 /// Fills a new sandbox before its `setup` command and its first use.
@@ -37,6 +40,17 @@ pub fn with_provisioner(
     provisioner: Arc<dyn Provisioner>,
 ) -> SandboxesBuilder {
     builder.provisioner(provisioner)
+}
+
+/// Has these secrets known for every sandbox.
+pub fn with_secrets(mut builder: SandboxesBuilder, secrets: Secrets) -> SandboxesBuilder {
+    builder.secrets = secrets;
+    builder
+}
+
+/// The sandbox of a record that the caller has loaded.
+pub fn open_record(sandboxes: &Sandboxes, record: &SandboxRecord) -> Sandbox {
+    sandboxes.open(record)
 }
 
 /// Names the daemon that holds this kind's sandboxes, if it has one. Processes that get the same name

@@ -22,6 +22,7 @@ mod browser;
 mod catalog;
 mod files;
 mod input;
+mod masking;
 pub mod mcp;
 mod output;
 mod processes;

@@ -4,10 +4,14 @@ use outboard_sandbox::Sandbox;
 use serde_json::Value;
 
 use crate::catalog::TOOLS;
-use crate::input::nearest;
+use crate::input::{Input, nearest};
+use crate::masking::{mask_live, mask_result, refuse_mask, secrets_after, secrets_before};
 use crate::text::excerpt;
 use crate::tool::Action;
-use crate::{Definition, Group, SandboxTool, ToolOutput, browser, files, processes, search, shell};
+use crate::unstable::touched_path;
+use crate::{
+    Access, Definition, Group, SandboxTool, ToolOutput, browser, files, processes, search, shell,
+};
 
 /// A set of tools: their definitions for a model, and a dispatcher for its calls. It keeps no state.
 #[derive(Clone, Debug)]
@@ -67,7 +71,7 @@ impl Toolbox {
         self.find(name)?.check(input)
     }
 
-    /// Runs a call. Bad input starts no sandbox. Dropping the future stops a command, unless the sandbox is a
+    /// Runs a call, and masks known secrets in its output. Bad input starts no sandbox. Dropping the future stops a command, unless the sandbox is a
     /// [`once`](Sandbox::once) handle.
     pub async fn call(
         &self,
@@ -76,18 +80,39 @@ impl Toolbox {
         input: Value,
         options: CallOptions,
     ) -> ToolOutput {
-        self.run(sandbox, name, &input, options).await.unwrap_or_else(|output| output)
+        self.run_masked(sandbox, name, &input, options).await.unwrap_or_else(|output| output)
+    }
+
+    async fn run_masked(
+        &self,
+        sandbox: &Sandbox,
+        name: &str,
+        input: &Value,
+        mut options: CallOptions,
+    ) -> Result<ToolOutput, ToolOutput> {
+        let tool = self.find(name)?;
+        tool.check(input)?;
+        let secrets = secrets_before(sandbox, tool.action, input).await?;
+        if tool.access() == Access::Writes
+            && let Some(why) =
+                refuse_mask(sandbox, &secrets, input, touched_path(tool, input).as_deref()).await
+        {
+            return Err(ToolOutput::error(format!("{name} was not run: {why}")));
+        }
+        options.on_output = options.on_output.map(|show| mask_live(secrets, show));
+        let (Ok(mut output) | Err(mut output)) =
+            self.run(sandbox, tool, &tool.read(input)?, options).await;
+        output.text = mask_result(&secrets_after(sandbox, tool.action).await, output.text);
+        Ok(output)
     }
 
     async fn run(
         &self,
         sandbox: &Sandbox,
-        name: &str,
-        input: &Value,
+        tool: &SandboxTool,
+        input: &Input<'_>,
         options: CallOptions,
     ) -> Result<ToolOutput, ToolOutput> {
-        let tool = self.find(name)?;
-        let input = &tool.read(input)?;
         let output = match tool.action {
             Action::Exec => {
                 shell::exec(sandbox, input, options.on_output, self.get("spawn").is_some()).await

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::SandboxTool;
+pub use crate::masking::{mask_result, refuse_mask};
 use crate::tool::Action;
 
 /// The client of MCP servers.

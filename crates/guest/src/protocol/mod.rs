@@ -6,6 +6,7 @@
 mod boot;
 mod bounded;
 mod command;
+mod credentials;
 mod fault;
 mod file;
 #[cfg(test)]
@@ -14,12 +15,13 @@ mod tests;
 pub use boot::*;
 use bounded::bounded;
 pub use command::*;
+pub use credentials::*;
 pub use fault::*;
 pub use file::*;
 use serde::{Deserialize, Serialize};
 
 /// Both ends must have the same one.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Begins the names of operations that their caller did not name, which no later backend can collect.
 pub const ANONYMOUS: &str = "~";
@@ -122,6 +124,8 @@ pub enum Request {
     Leftovers { boot: String },
     /// Lets commands reach these ports of the backend's loopback. `None` is any port, for those that use the proxy.
     Forward(Vec<Option<u16>>),
+    /// Answered by `Credentials`.
+    Credentials(FindCredentials),
 }
 
 /// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.
@@ -146,6 +150,7 @@ pub enum Reply {
     Paths(Found<String>),
     Busy(bool),
     Leftovers(Leftovers),
+    Credentials(Credentials),
 }
 
 /// How a backend introduces itself.

@@ -54,6 +54,7 @@ fn requests() -> Vec<Request> {
         Request::ConfigureGit(vec![GitFile { name: path(), bytes: vec![19] }]),
         Request::Leftovers { boot: text("b") },
         Request::Forward(vec![Some(20), None]),
+        Request::Credentials(FindCredentials { mounts: vec![path()], known: 19 }),
     ]
 }
 
@@ -111,6 +112,10 @@ fn replies() -> Vec<Reply> {
         Reply::Paths(Found { items: vec![text("f")], truncated: false }),
         Reply::Busy(true),
         Reply::Leftovers(Leftovers { daemons: vec![text("a")], files: vec![text("f")] }),
+        Reply::Credentials(Credentials {
+            digest: 24,
+            files: vec![CredentialFile { name: text("f"), bytes: vec![25] }],
+        }),
     ]
 }
 

@@ -8,7 +8,7 @@ use futures_lite::future::zip;
 use rustix::net::Shutdown;
 
 use super::runtime::{self, Fd};
-use super::{Guest, Phase, archive, exec, family, files, git_config, search, tunnel};
+use super::{Guest, Phase, archive, credentials, exec, family, files, git_config, search, tunnel};
 use crate::mux::{Broken, Mux, Side, Stream, StreamError};
 use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 
@@ -182,6 +182,7 @@ async fn dispatch(
         Request::List { path, limit } => files::list(guest, path, limit).await,
         Request::Grep(request) => search::grep(guest, request, stream.clone()).await,
         Request::Glob(request) => search::glob(guest, request, stream.clone()).await,
+        Request::Credentials(request) => credentials::find(guest, request).await,
         Request::Pack { root, without } => {
             archive::pack(guest, root, without, stream.clone()).await
         }

@@ -4,6 +4,7 @@ mod archive;
 mod boot;
 mod caps;
 mod connection;
+mod credentials;
 mod environment;
 mod exec;
 mod family;
@@ -67,6 +68,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         operations: operations::Operations::default(),
         processes: processes::Processes::default(),
         doors,
+        credentials: credentials::Cache::default(),
         file_worker: Worker::start()?,
         search_worker: Worker::start()?,
         archive_worker: Worker::start()?,
@@ -132,6 +134,7 @@ struct Guest {
     operations: operations::Operations,
     processes: processes::Processes,
     doors: tunnel::Doors,
+    credentials: credentials::Cache,
     /// One thread makes all edits, so two of them never undo each other.
     file_worker: Worker,
     search_worker: Worker,

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use outboard_engine::TurnError;
 use outboard_models::{Failure, Usage};
-use outboard_sandbox::unstable::{error_output, gateway_port, lossless, trim_output};
+use outboard_sandbox::unstable::{
+    Secrets, error_output, find_secrets, gateway_port, known_secrets, lossless, trim_output,
+};
 use outboard_sandbox::{self as sandbox, Awake, Process, Sandbox};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
@@ -40,6 +42,8 @@ pub(super) enum Event {
         is_new: bool,
     },
     Output(Vec<u8>),
+    /// What to mask in the output from here on.
+    Secrets(Secrets),
     /// The process and its commands are gone, or out of reach.
     Died {
         exit_code: Option<i32>,
@@ -133,6 +137,7 @@ impl Job {
         let errors = timeout(STOP_TIMEOUT, error_output(&process)).await;
         let errors = errors.ok().and_then(Result::ok).unwrap_or_default();
         let last = errors.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+        let last = known_secrets(&sandbox).mask(last);
         let last: String = last.chars().filter(|it| !it.is_control()).take(300).collect();
         let mut cause = match &outcome {
             Ok(Some(code)) => format!("it exited with code {code}"),
@@ -149,6 +154,7 @@ impl Job {
     async fn attach(&self) -> sandbox::Result<(Sandbox, Awake, Run, bool)> {
         let sandbox = self.backend.sandboxes.get(&self.sandbox).await?;
         let awake = sandbox.wake().await?;
+        let _ = self.news.send(Event::Secrets(find_secrets(&sandbox).await?));
         match self.previous.clone() {
             Some(run) if self.is_engaged => return Ok((sandbox, awake, run, false)),
             Some(run) if run.boot == awake.boot() => {

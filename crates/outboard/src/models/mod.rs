@@ -80,6 +80,10 @@ impl Providers {
         Ok(self.corrected(endpoint.provider.model(id)))
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.endpoints.iter().filter_map(|endpoint| Some(endpoint.key.as_ref()?.expose_secret()))
+    }
+
     /// Refuses a name that no key or address could make usable.
     pub(crate) fn check_name(&self, name: &str) -> Result<(), Error> {
         self.find(name).map(drop)

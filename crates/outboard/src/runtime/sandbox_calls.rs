@@ -7,6 +7,7 @@ use futures_util::future::{BoxFuture, ready};
 use outboard_engine::{CallId, Input};
 use outboard_models::ToolResult;
 use outboard_sandbox::Sandbox;
+use outboard_sandbox::unstable::known_secrets;
 use outboard_tools::unstable::touched_path;
 use outboard_tools::{Access, CallOptions, Group, SandboxTool, ToolOutput, Toolbox};
 use serde_json::Value;
@@ -16,6 +17,7 @@ use super::runner::Runner;
 use super::supervisor::Desk;
 use super::{Mail, fit_output};
 use crate::agent::instructions_notice;
+use crate::secrets;
 
 /// The most of one command's output that is shown live. Its result still has the end.
 const LIVE_OUTPUT: usize = 4 << 20;
@@ -106,10 +108,7 @@ impl Runner {
         let abort = open.abort.clone();
         let options = self.options_for(desk, call);
         let (backend, settings) = (self.backend.clone(), self.settings.clone());
-        let sandbox = match self.calls.sandbox.clone() {
-            Some(sandbox) => ready(Ok(sandbox)).boxed(),
-            None => self.find_sandbox().boxed(),
-        };
+        let sandbox = self.sandbox();
         let viewer = (tool.group() == Group::Browser).then(|| self.viewer(&input));
         let is_rejoin = resumed && once.is_some();
         Box::pin(async move {
@@ -117,6 +116,7 @@ impl Runner {
                 Ok(sandbox) => sandbox,
                 Err(error) => return result_of(tool, error.into(), is_rejoin).await.into(),
             };
+            secrets::add_repo_credentials(&settings.agent, &sandbox);
             let (touched, tools) = (touched_path(tool, &input), Toolbox::all());
             let output = match &once {
                 Some((operation, boot)) => {
@@ -148,7 +148,8 @@ impl Runner {
                     // The session may have begun on another node, with another mirror.
                     let _ = backend.workspaces.restore(&settings.origin, repo).await;
                 }
-                let found = backend.workspaces.instructions_for(&settings.origin, &path).await;
+                let mut found = backend.workspaces.instructions_for(&settings.origin, &path).await;
+                secrets::mask_instructions(known_secrets(&sandbox), &mut found);
                 news.extend(found.into_iter().map(instructions_notice).map(Input::Notice));
             }
             let result = result_of(tool, output, is_rejoin).await;
@@ -170,6 +171,13 @@ impl Runner {
                 let _ = address.send(Mail::Output(call, text.to_owned()));
             }
         })
+    }
+
+    pub(super) fn sandbox(&mut self) -> BoxFuture<'static, outboard_sandbox::Result<Sandbox>> {
+        match self.calls.sandbox.clone() {
+            Some(sandbox) => ready(Ok(sandbox)).boxed(),
+            None => self.find_sandbox().boxed(),
+        }
     }
 
     /// A fresh handle, since the sandbox may have been deleted and renewed since the last.

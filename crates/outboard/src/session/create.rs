@@ -16,7 +16,7 @@ use crate::harness::fx::Fit;
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Birth, Seat, now, to_stored};
 use crate::sandboxes::{from_repo, placed_row};
-use crate::{Agent, Effort, Error, input};
+use crate::{Agent, Effort, Error, input, secrets};
 
 /// What a session starts with. An [`Agent`] alone will do.
 #[derive(Debug, Clone, Default)]
@@ -153,6 +153,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     settings.check()?;
     settings.check_model(&model)?;
     settings.settle_vision(backend, &model)?;
+    let secrets = secrets::of_new_session(backend, &settings.agent, &sandbox);
+    let message = message.map(|it| Message { text: secrets.mask(&it.text).into_owned(), ..it });
     let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
     let message = match message {
         Some(message) => {
@@ -166,7 +168,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
 
     let agent = &settings.agent;
     let prepared = backend.workspaces.prepare(agent.repo.as_ref(), sandbox.dir.as_deref());
-    let (origin, instructions) = Box::pin(prepared).await.map_err(from_repo)?;
+    let (origin, mut instructions) = Box::pin(prepared).await.map_err(from_repo)?;
+    secrets::mask_instructions(secrets.clone(), &mut instructions);
     let environment =
         agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
     let mut setup = Setup {
@@ -187,6 +190,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
         let system = format!("{place}\n\n{}", agent.instructions.as_deref().unwrap_or_default());
         setup = Setup { system, tools: ToolList::default(), notices: Vec::new(), ..setup };
     }
+    setup.system = secrets.mask(&setup.system).into_owned();
     let mut record = SandboxRecord::new(sandbox);
     if !origin.is_empty() {
         record = record.with_seed(serde_json::from_str(&to_stored(&origin)).unwrap_or_default());

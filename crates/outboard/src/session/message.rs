@@ -17,7 +17,7 @@ const MAX_IMAGE: usize = 20 << 20;
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Message {
-    /// Sent to the model unchanged. At most 4 MiB.
+    /// Sent to the model unchanged, but that known secrets are masked. At most 4 MiB.
     pub text: String,
     /// PNG, JPEG, GIF or WebP files: at most 20, of 20 MiB each. Large ones are shrunk.
     pub images: Vec<Vec<u8>>,

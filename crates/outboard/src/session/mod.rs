@@ -35,7 +35,9 @@ use crate::event::{attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Post, Seat};
 use crate::sandboxes::from_repo;
-use crate::{Agent, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Tool, cluster};
+use crate::{
+    Agent, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Tool, cluster, secrets,
+};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -253,7 +255,11 @@ impl Session {
     }
 
     async fn post(&self, post: Post) -> Result<(), Error> {
-        let post = Post { functions: self.functions.clone(), ..post };
+        let mut post = Post { functions: self.functions.clone(), ..post };
+        if matches!(post.item.body, Inbound::Message { .. } | Inbound::Answer { .. }) {
+            let secrets = secrets::load(&self.backend, &self.seat).await?;
+            secrets::mask_inbound(&secrets, &mut post.item.body);
+        }
         match &self.backend.node {
             Some(node) => Box::pin(cluster::deliver(&self.backend, node, self.id(), post)).await,
             None => self.backend.post(self.id(), post).await,

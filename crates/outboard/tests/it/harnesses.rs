@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::rig::*;
+use crate::secrets::{KEY, TOKEN, assert_unseen};
 
 const CLAUDE: Harness = Harness::ClaudeCode;
 
@@ -418,4 +419,39 @@ async fn what_a_harness_cannot_honour_is_refused() {
     }
     assert_eq!(session.sandbox().await.unwrap().info().await.unwrap().state, State::None);
     rig.finish().await;
+}
+
+/// Its results are masked, and a call that would write the mask back does not run.
+async fn keeps_secrets(harness: Harness) {
+    let file = format!("API_KEY={KEY}\n");
+    let overwrite = match harness {
+        Harness::Codex => shell(harness, "echo 'API_KEY=[redacted]' > .env"),
+        _ => Answer::call(
+            "Write",
+            json!({"file_path": "/workspace/.env", "content": "API_KEY=[redacted]\n"}),
+        ),
+    };
+    let calls = [shell(harness, "cat .env; echo $DEPLOY_TOKEN"), overwrite, Answer::text("done")];
+    let rig = rig(Steps::new().on("cue-look", calls)).await;
+    let session =
+        rig.session(agent_in(harness, SandboxConfig::local().env("DEPLOY_TOKEN", TOKEN))).await;
+    session.sandbox().await.unwrap().write_file(".env", file.clone()).await.unwrap();
+
+    assert_eq!(soon(session.ask("cue-look")).await.unwrap(), "done");
+    assert!(outputs(&session).await[0].contains("API_KEY=[redacted]"));
+    let last = rig.model.last_request().json().to_string();
+    assert!(last.contains("must not be written in its place"), "{last}");
+    assert_eq!(read(&session, ".env").await, file);
+    assert_unseen(&rig, &session, &[TOKEN, KEY]).await;
+    rig.finish().await;
+}
+
+#[tokio::test]
+async fn claude_code_keeps_secrets() {
+    keeps_secrets(CLAUDE).await;
+}
+
+#[tokio::test]
+async fn codex_keeps_secrets() {
+    keeps_secrets(Harness::Codex).await;
 }

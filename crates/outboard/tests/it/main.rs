@@ -15,6 +15,7 @@ mod recovery;
 mod repositories;
 mod rig;
 mod sandboxes;
+mod secrets;
 mod sessions;
 mod subagents;
 mod workspace_notice;

@@ -9,6 +9,7 @@ use crate::{
     config::Resolved,
     drivers::{Driver, Target},
     record::{Disk, Lifetime},
+    secrets::Secrets,
 };
 
 /// One sandbox, as this process knows it. It lives while the sandbox is awake or has a handle.
@@ -29,6 +30,10 @@ pub(crate) struct Cell {
     pub(super) changed: Notify,
     /// That of the latest claim.
     lease: parking_lot::Mutex<u64>,
+    /// Only grows, since a value that has been replaced may still be in a file or a log.
+    pub secrets: parking_lot::Mutex<Secrets>,
+    /// Of the credential files that `secrets` has been filled from.
+    pub credentials_digest: parking_lot::Mutex<u64>,
 }
 
 /// Ownership of a record, with the record as it is stored.
@@ -42,6 +47,8 @@ impl Cell {
     pub(super) fn new(fleet: Arc<Fleet>, record: &SandboxRecord) -> Self {
         Self {
             id: record.id.clone(),
+            secrets: fleet.secrets.clone().into(),
+            credentials_digest: Default::default(),
             fleet,
             settings: record.config.resolve(),
             workspace: record.config.workspace().to_owned(),
@@ -58,6 +65,11 @@ impl Cell {
     pub(crate) fn defer(&self, record: Result<SandboxRecord>) {
         let mut status = self.status.lock();
         (status.unstored, status.temporary) = (Some(record), true);
+    }
+
+    pub(super) fn learn_secrets(&self, env: &BTreeMap<String, String>) {
+        let mut secrets = self.secrets.lock();
+        env.iter().for_each(|(name, value)| secrets.add_named(name, value));
     }
 
     pub(crate) fn is_temporary(&self) -> bool {
@@ -96,6 +108,7 @@ impl Cell {
                     None => env.remove(&name),
                 };
             }
+            cell.learn_secrets(&env);
             cell.update(|record| record.config.env = env.clone()).await?;
             let machine = cell.status.lock().run.as_ref().map(|run| run.machine.clone());
             let Some(machine) = machine else { return Ok(()) };
@@ -169,6 +182,7 @@ impl Cell {
         let loaded =
             records.load(&self.id).await.and_then(|record| record.ok_or_else(|| self.not_found()));
         let record = loaded.inspect_err(|_| records.release(&self.id, lease))?;
+        self.learn_secrets(&record.config.env);
         *claim = Some(Claim { record, lease, records });
         *self.lease.lock() = lease;
         Ok(())

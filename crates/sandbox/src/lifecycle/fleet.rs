@@ -16,6 +16,7 @@ use crate::{
     Error, Kind, Observer, Provisioner, Records, Result, SandboxConfig, SandboxEvent,
     SandboxRecord,
     drivers::{self, Driver, Site},
+    secrets::Secrets,
 };
 
 /// What all the sandboxes of one [`Sandboxes`](crate::Sandboxes) share.
@@ -27,6 +28,8 @@ pub(crate) struct Fleet {
     pub port_url_template: Option<String>,
     pub keep_results: Duration,
     pub default_kind: Kind,
+    /// The backend's own, which no sandbox is given but any may come across.
+    pub secrets: Secrets,
     /// One permit for each sandbox that may be awake.
     pub slots: Arc<Semaphore>,
     /// The stopping of operations that their callers have dropped.
@@ -49,6 +52,7 @@ impl Fleet {
             port_url_template: None,
             keep_results: Duration::from_secs(600),
             default_kind: Kind::default(),
+            secrets: Secrets::default(),
             slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
             stopping: TaskTracker::new(),
             became_idle: Notify::new(),
@@ -80,11 +84,14 @@ impl Fleet {
     /// The one cell that stands for this sandbox in this process.
     pub(crate) fn cell(self: &Arc<Self>, record: &SandboxRecord) -> Arc<Cell> {
         let mut cells = self.cells.lock();
-        cells.get(&record.id).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let cell = cells.get(&record.id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let cell = Arc::new(Cell::new(self.clone(), record));
             cells.insert(record.id.clone(), Arc::downgrade(&cell));
             cell
-        })
+        });
+        drop(cells);
+        cell.learn_secrets(&record.config.env);
+        cell
     }
 
     /// The sandboxes that are awake or have a handle.
@@ -97,8 +104,14 @@ impl Fleet {
     }
 
     /// Returns whether the observer took the event.
-    pub(super) async fn tell(&self, sandbox: &str, event: SandboxEvent) -> bool {
+    pub(super) async fn tell(&self, sandbox: &str, mut event: SandboxEvent) -> bool {
         let Some(observer) = &self.observer else { return true };
+        if let SandboxEvent::Warning { message, .. } = &mut event {
+            let cell = self.cells.lock().get(sandbox).and_then(Weak::upgrade);
+            if let Some(cell) = cell {
+                *message = cell.secrets.lock().mask(message).into_owned();
+            }
+        }
         let outcome = observer.observe(sandbox, event).await;
         outcome
             .inspect_err(|error| tracing::warn!(sandbox, %error, "the observer refused an event"))

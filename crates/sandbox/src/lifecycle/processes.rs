@@ -10,6 +10,7 @@ use crate::{
     ProcessInfo, Result, SandboxEvent, SandboxRecord, State,
     machine::Live,
     record::{Disk, ProcessRecord},
+    secrets::Secrets,
 };
 
 /// A record holds at most so many processes, so many of them past ones, and so many of those with their output.
@@ -70,6 +71,7 @@ impl Cell {
             return Ok(true);
         };
         let mut processes = claim.record.processes.clone();
+        let secrets = self.secrets.lock().clone();
         let (mut exited, mut to_acknowledge) = (Vec::new(), Vec::new());
         for process in
             list.into_iter().filter(|process| process.id.len() <= ID_BYTES).take(2 * MAX_PROCESSES)
@@ -79,9 +81,8 @@ impl Cell {
                 None if process.acknowledged || processes.len() >= MAX_PROCESSES => continue,
                 None => {
                     let owner = process.owner.filter(|owner| claim.record.owners.contains(owner));
-                    let command = process.command
-                        [..process.command.floor_char_boundary(COMMAND_BYTES)]
-                        .to_owned();
+                    let mut command = secrets.mask(&process.command).into_owned();
+                    command.truncate(command.floor_char_boundary(COMMAND_BYTES));
                     let info = ProcessInfo {
                         id: process.id.clone(),
                         command,
@@ -108,7 +109,7 @@ impl Cell {
             .iter_mut()
             .rev()
             .filter(|known| exited.contains(&known.info.id) || is_final && known.info.running);
-        join_all(ending.take(MAX_TAILS).map(|known| keep_tail(machine, known))).await;
+        join_all(ending.take(MAX_TAILS).map(|known| keep_tail(machine, known, &secrets))).await;
         let all_reported = self.report_exits(&mut processes).await;
         if is_final || processes != claim.record.processes {
             claim.save(|record| record.processes = processes).await?;
@@ -165,14 +166,15 @@ impl Cell {
     }
 }
 
-async fn keep_tail(machine: &Live, known: &mut ProcessRecord) {
+async fn keep_tail(machine: &Live, known: &mut ProcessRecord, secrets: &Secrets) {
     let (process, max_bytes) = (known.info.id.clone(), TAIL_BYTES as u32);
     let request =
         ReadLog { process, channel: Channel::Stdout, from: None, max_bytes, follow: false };
     if let Ok(Ok(log)) = tokio::time::timeout(ANSWER_TIMEOUT, machine.log(request)).await {
-        known.tail =
-            String::from_utf8_lossy(&log.bytes[log.bytes.len().saturating_sub(TAIL_BYTES)..])
-                .into_owned();
+        let tail =
+            String::from_utf8_lossy(&log.bytes[log.bytes.len().saturating_sub(TAIL_BYTES)..]);
+        // A later process that reads the record will not know the secrets of the sandbox's files.
+        known.tail = secrets.mask_around_cuts(&tail, &[0]).into_owned();
         known.total = log.total;
     }
 }

@@ -9,6 +9,7 @@ use futures_util::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Cell, Reason, detached};
+use crate::sandbox::secrets::find_secrets;
 use crate::{Error, Result, Sandbox, SandboxRecord, State, machine::Live, record::Disk};
 
 const SETUP: &str = "setup";
@@ -235,7 +236,8 @@ impl Cell {
             // The user's files are there, so even a failure must not lock them out.
             output if record.root_is_new => self.warn_of_new_root(output.as_ref()).await,
             Some(output) if !output.success() => {
-                return Err(Error::SetupFailed(format!("`setup` {}", output.describe())));
+                let how = find_secrets(&sandbox).await?.mask(&output.describe()).into_owned();
+                return Err(Error::SetupFailed(format!("`setup` {how}")));
             }
             _ => {}
         }

@@ -5,8 +5,9 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use outboard_guest::protocol::{
-    Edit, Edited, Entry, Found, Glob, Grep, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, Once,
-    ReadLines, Reply, Request, Root, Written,
+    Credentials, Edit, Edited, Entry, FindCredentials, Found, Glob, Grep, Lines,
+    MAX_CREDENTIAL_BYTES, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, Once, ReadLines, Reply, Request,
+    Root, Written,
 };
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
@@ -84,6 +85,11 @@ impl Link {
 
     pub(crate) async fn glob(&self, request: Glob) -> Result<Found<String>> {
         self.ask(None, Request::Glob(request), FOUND_REPLY, pick!(Paths)).await
+    }
+
+    pub(crate) async fn credentials(&self, request: FindCredentials) -> Result<Credentials> {
+        let limit = MAX_CREDENTIAL_BYTES + SMALL_REPLY;
+        self.ask(None, Request::Credentials(request), limit, pick!(Credentials)).await
     }
 
     /// A tar archive with relative names. A guest packs or unpacks one at a time, so finish it before asking for the next.

@@ -202,12 +202,7 @@ impl<'a> Exec<'a> {
                 Some(due) => {
                     tokio::time::timeout_at(due.max(Instant::now()) + GRACE, events.next())
                         .await
-                        .map_err(|_| {
-                            Error::Failed(
-                        "the sandbox has stopped answering; put it to sleep to start it afresh"
-                            .into(),
-                    )
-                        })?
+                        .map_err(|_| Error::unresponsive())?
                 }
                 None => events.next().await,
             };

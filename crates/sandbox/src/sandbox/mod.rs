@@ -12,6 +12,7 @@ mod ports;
 mod process;
 mod process_output;
 mod search;
+pub(crate) mod secrets;
 mod standalone;
 mod temporary;
 mod worktree;

@@ -12,6 +12,7 @@ use crate::{
     drivers::{Site, digest},
     lifecycle::Fleet,
     records::FileRecords,
+    secrets::Secrets,
 };
 
 /// Settings for [`Sandboxes`].
@@ -29,6 +30,7 @@ pub struct SandboxesBuilder {
     variables: BTreeMap<String, String>,
     kubernetes: KubernetesSettings,
     default_kind: Kind,
+    pub(crate) secrets: Secrets,
 }
 
 impl SandboxesBuilder {
@@ -43,6 +45,7 @@ impl SandboxesBuilder {
             keep_results: None,
             port_url_template: None,
             hidden: Vec::new(),
+            secrets: Secrets::default(),
             variables: BTreeMap::new(),
             kubernetes: KubernetesSettings::default(),
             default_kind: Kind::default(),
@@ -125,7 +128,7 @@ impl SandboxesBuilder {
         };
         let mut fleet = Fleet::new(site, records);
         (fleet.observer, fleet.provisioner) = (self.observer, self.provisioner);
-        fleet.default_kind = self.default_kind;
+        (fleet.default_kind, fleet.secrets) = (self.default_kind, self.secrets);
         fleet.port_url_template = self.port_url_template;
         fleet.keep_results = self.keep_results.unwrap_or(fleet.keep_results);
         if let Some(cap) = self.max_awake {

@@ -89,7 +89,7 @@ impl Sandboxes {
         Ok(self.open(&record.ok_or_else(|| Error::NotFound(id.to_owned()))?))
     }
 
-    fn open(&self, record: &SandboxRecord) -> Sandbox {
+    pub(crate) fn open(&self, record: &SandboxRecord) -> Sandbox {
         Sandbox::of(self.fleet.cell(record))
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, future};
 use outboard::Page;
+use outboard::sandbox::unstable::{Secrets, find_secrets_if_awake};
 use outboard::sandbox::{self, ProcessInfo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,7 +53,7 @@ pub(super) struct Start {
 /// Part of a process's output: stdout and stderr, in the order written.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct ProcessOutput {
-    /// The text. Bytes that are not UTF-8 are replaced.
+    /// The text. Bytes that are not UTF-8 are replaced, and known secrets are masked.
     output: String,
     /// Where it starts. This is past the offset asked for if older output has been dropped.
     offset: u64,
@@ -142,32 +143,39 @@ pub(super) async fn output(
         (offset, _) => process.output(offset.unwrap_or_default()).await?,
     };
     let (mut held, is_exact) = (Vec::new(), start.base64 == Some(true));
+    let secrets =
+        if is_exact { Secrets::default() } else { find_secrets_if_awake(&sandbox).await? };
     if !streaming.wanted {
-        return Ok(OrStream::Once(ProcessOutput::of(first, &mut held, is_exact)));
+        return Ok(OrStream::Once(ProcessOutput::of(first, &mut held, is_exact, &secrets)));
     }
     let parts = process.follow(first.offset).scan(held, move |held, part| {
-        let part = part.ok().map(|part| ProcessOutput::of(part, held, is_exact));
+        let part = part.ok().map(|part| ProcessOutput::of(part, held, is_exact, &secrets));
         future::ready(part.map(|part| (Some(part.next), part)))
     });
     OrStream::stream(&app, parts)
 }
 
 impl ProcessOutput {
-    /// Leaves in `held` the start of a character whose end is still to come.
-    fn of(part: sandbox::ProcessOutput, held: &mut Vec<u8>, is_exact: bool) -> Self {
+    /// Leaves in `held` the start of a character or a secret whose end is still to come.
+    fn of(
+        part: sandbox::ProcessOutput,
+        held: &mut Vec<u8>,
+        is_exact: bool,
+        secrets: &Secrets,
+    ) -> Self {
         let (end, offset) = (part.next_offset(), part.offset.saturating_sub(held.len() as u64));
         let mut bytes = std::mem::take(held);
         bytes.extend(part.bytes);
         if !is_exact && (part.running || end < part.total) {
             let unfinished = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-            if str::from_utf8(unfinished).is_err_and(|error| error.error_len().is_none()) {
-                *held = bytes.split_off(bytes.len() - unfinished.len());
-            }
+            let is_cut = str::from_utf8(unfinished).is_err_and(|error| error.error_len().is_none());
+            let length = secrets.unfinished(&bytes).max(if is_cut { unfinished.len() } else { 0 });
+            *held = bytes.split_off(bytes.len() - length);
         }
         Self {
             output: match is_exact {
                 true => BASE64_STANDARD.encode(bytes),
-                false => String::from_utf8_lossy(&bytes).into_owned(),
+                false => secrets.mask(&String::from_utf8_lossy(&bytes)).into_owned(),
             },
             offset,
             next: end.saturating_sub(held.len() as u64),

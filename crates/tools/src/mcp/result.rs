@@ -19,7 +19,7 @@ pub(super) fn output_of(result: &Value, secrets: &Secrets) -> ToolOutput {
     if !structured.is_null() && !repeats(&texts, structured) {
         parts.push(structured.to_string());
     }
-    let text = secrets.hide(readable(parts.join("\n").as_bytes()));
+    let text = secrets.mask(&readable(parts.join("\n").as_bytes())).into_owned();
     ToolOutput { is_error: result["isError"] == true, images, ..ToolOutput::new(text) }
 }
 

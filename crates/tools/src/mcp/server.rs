@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::link::Link;
 use super::result::output_of;
-use super::secrets::Secrets;
+use super::secrets::{Secrets, fill_in};
 use super::{Error, Listing, Safety, Settings, Target, Trouble, pages};
 use crate::ToolOutput;
 use crate::text::excerpt;
@@ -51,12 +51,17 @@ impl Server {
     ) -> Result<Self, Error> {
         let name = name.into();
         settings.check(&name)?;
-        let (secrets, unset) = match Secrets::fill_in(&mut settings, variable) {
+        let (secrets, unset) = match fill_in(&mut settings, variable) {
             Ok(secrets) => (secrets, None),
             Err(unset) => (Secrets::default(), Some(unset)),
         };
         let (attempt, state) = Default::default();
         Ok(Self(Arc::new(Shared { name, settings, secrets, unset, attempt, state })))
+    }
+
+    /// The credentials among its settings.
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.secrets
     }
 
     /// Its setting `required`.
@@ -202,8 +207,8 @@ impl Server {
         let Shared { name, settings, secrets, .. } = &*self.0;
         let (mut tools, incomplete) = pages::list(link).await?;
         let fields = tools.iter_mut().filter_map(Value::as_object_mut).flatten();
-        fields.filter(|(key, _)| *key != "name").for_each(|(_, value)| secrets.hide_within(value));
-        let instructions = link.instructions().map(|text| secrets.hide(text));
+        fields.filter(|(key, _)| *key != "name").for_each(|(_, value)| secrets.mask_json(value));
+        let instructions = link.instructions().map(|text| secrets.mask(&text).into_owned());
         let mut listing = Listing::new(name, settings, &tools, instructions);
         listing.warnings.splice(..0, incomplete);
         let listing = Arc::new(listing);
@@ -234,7 +239,7 @@ impl Server {
         format!(
             "the MCP server {} {}",
             self.0.name,
-            excerpt(&self.0.secrets.hide(cause), MAX_CAUSE)
+            excerpt(&self.0.secrets.mask(&cause), MAX_CAUSE)
         )
     }
 

@@ -5,4 +5,5 @@ mod definitions;
 mod files;
 mod processes;
 mod rig;
+mod secrets;
 mod shell;

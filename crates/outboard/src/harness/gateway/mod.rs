@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod fuzz;
+mod masking;
 mod meter;
 mod screen;
 
@@ -20,12 +21,14 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use outboard_models::{Api, FailureKind, Model};
-use outboard_sandbox::{PortStream, Sandbox, unstable::accept_gateway};
+use outboard_sandbox::unstable::{Secrets, accept_gateway, find_secrets_if_awake};
+use outboard_sandbox::{PortStream, Sandbox};
 use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use self::masking::{CallFilter, mask_request};
 use self::meter::Meter;
 use super::process::Event;
 use crate::backend::Backend;
@@ -60,16 +63,16 @@ impl Gateway {
         loop {
             tokio::select! {
                 stream = accept_gateway(sandbox), if connections.len() < MAX_CONNECTIONS => {
-                    connections.push(self.serve_one(stream));
+                    connections.push(self.serve_one(stream, sandbox));
                 }
                 Some(()) = connections.next() => {}
             }
         }
     }
 
-    async fn serve_one(&self, stream: PortStream) {
+    async fn serve_one(&self, stream: PortStream, sandbox: &Sandbox) {
         let service = hyper::service::service_fn(|request: Request<Incoming>| async {
-            Ok::<_, Infallible>(self.answer(request).await)
+            Ok::<_, Infallible>(self.answer(request, sandbox).await)
         });
         let _ = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
@@ -80,7 +83,7 @@ impl Gateway {
             .await;
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Answer {
+    async fn answer(&self, request: Request<Incoming>, sandbox: &Sandbox) -> Answer {
         let (head, body) = request.into_parts();
         let (served, onward) = match self.model.api {
             Api::Messages => ("/v1/messages", "/v1/messages"),
@@ -96,8 +99,16 @@ impl Gateway {
             let message = format!("a request may have {} MiB", MAX_REQUEST_BYTES >> 20);
             return refusal(StatusCode::PAYLOAD_TOO_LARGE, &message);
         };
+        let secrets = match find_secrets_if_awake(sandbox).await {
+            Ok(secrets) => secrets,
+            Err(error) => return refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
+        };
+        let _ = self.news.send(Event::Secrets(secrets.clone()));
         let (body, tokens) = match screen::screen(&self.model, &body) {
-            Ok(request) => (request.to_string().into_bytes(), meter::estimate(&request)),
+            Ok(mut request) => {
+                mask_request(&secrets, &mut request);
+                (request.to_string().into_bytes(), meter::estimate(&request))
+            }
             Err(problem) => return refusal(StatusCode::BAD_REQUEST, &problem),
         };
         // A harness tries again after any status but 400.
@@ -117,7 +128,7 @@ impl Gateway {
         // From here, since hanging up before the first byte does not stop the provider.
         let meter = Meter::new(&self.model, tokens, self.news.clone());
         match self.backend.providers.forward(&self.model, &path, headers, body).await {
-            Ok(response) => self.metered(response, meter),
+            Ok(response) => self.metered(response, meter, sandbox, secrets),
             Err(Rejection { failure, status, body }) => {
                 meter.waive_within(self.backend.providers.silence());
                 let is_final = failure.kind == FailureKind::Fatal;
@@ -135,25 +146,39 @@ impl Gateway {
         }
     }
 
-    fn metered(&self, response: reqwest::Response, mut meter: Meter) -> Answer {
+    fn metered(
+        &self,
+        response: reqwest::Response,
+        mut meter: Meter,
+        sandbox: &Sandbox,
+        secrets: Secrets,
+    ) -> Answer {
         let content_type = response.headers().get(CONTENT_TYPE).cloned();
-        if content_type.as_ref().is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
+        let is_whole =
+            content_type.as_ref().is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+        if is_whole {
             meter.expect_whole_reply();
         }
+        let filter = CallFilter::new(sandbox.clone(), secrets, !is_whole);
         let silence = self.backend.providers.silence();
-        let frames = stream::try_unfold(
-            (response, meter, 0),
-            move |(mut response, mut meter, passed)| async move {
+        let frames =
+            stream::try_unfold(Some((response, meter, filter, 0)), move |open| async move {
+                let Some((mut response, mut meter, mut filter, passed)) = open else {
+                    return io::Result::Ok(None);
+                };
                 let chunk = timeout(silence, response.chunk()).await?.map_err(io::Error::other)?;
-                let Some(chunk) = chunk else { return io::Result::Ok(None) };
+                let Some(chunk) = chunk else {
+                    drop(meter);
+                    return Ok(Some((Frame::data(filter.finish().await.into()), None)));
+                };
                 let passed: usize = passed + chunk.len();
                 if passed > MAX_RESPONSE_BYTES {
                     return Err(io::ErrorKind::FileTooLarge.into());
                 }
                 meter.feed(&chunk);
-                Ok(Some((Frame::data(chunk), (response, meter, passed))))
-            },
-        );
+                let ready = Bytes::from(filter.feed(&chunk).await);
+                Ok(Some((Frame::data(ready), Some((response, meter, filter, passed)))))
+            });
         let mut answer = Response::new(StreamBody::new(frames).boxed_unsync());
         answer.headers_mut().extend(content_type.map(|value| (CONTENT_TYPE, value)));
         answer

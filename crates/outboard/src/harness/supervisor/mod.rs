@@ -15,6 +15,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use outboard_engine::{Engine, Input, Observation, Offer, Report, TurnError};
 use outboard_models::{Failure, Model, Usage};
+use outboard_sandbox::unstable::Secrets;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -75,6 +76,7 @@ struct Attendance {
     /// The names of the lines that have been sent, and digests of the states that were acted on.
     sent: Sent,
     transcript: Transcript,
+    secrets: Secrets,
     /// What the gateway has counted since the last reply.
     unshown: Usage,
     /// Why the last model request failed, which says more than the harness's words for it.
@@ -149,6 +151,7 @@ impl Supervisor {
                 self.save(host);
             }
             Event::Output(bytes) => self.read(host, &bytes),
+            Event::Secrets(secrets) => attendance.secrets = secrets,
             Event::Died { exit_code, cause } => self.died(host, exit_code, &cause),
             Event::CannotStart(error) => {
                 self.end_turn(host, Some(problem(error.code(), error.to_string())))
@@ -194,6 +197,7 @@ impl Supervisor {
             model,
             sent: Sent::default(),
             transcript: Transcript::default(),
+            secrets: Secrets::default(),
             unshown: Usage::default(),
             failure: None,
         });

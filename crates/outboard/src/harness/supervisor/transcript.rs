@@ -115,7 +115,10 @@ impl Supervisor {
         let (attendance, run) = (self.attendance.as_mut()?, self.state.run.as_mut()?);
         let mut explain = |code, cause: String| match attendance.failure.take() {
             Some(failure) => failure.into(),
-            None => problem(code, format!("`{}` reported: {cause:?}", self.program.command)),
+            None => {
+                let cause = attendance.secrets.mask(&cause);
+                problem(code, format!("`{}` reported: {cause:?}", self.program.command))
+            }
         };
         match said {
             Said::Delta(kind, text) => host.show(kind, text),
@@ -131,7 +134,7 @@ impl Supervisor {
                 host.feed(Input::Relayed(Report::Took { id }));
             }
             Said::CallFinished { wire_id, mut result } => {
-                result.output = outboard_tools::clip(&result.output);
+                result.output = outboard_tools::clip(attendance.secrets.mask(&result.output));
                 host.feed(Input::Relayed(Report::CallFinished { wire_id, result }));
             }
             Said::Retrying { attempt, delay_ms, cause } => {

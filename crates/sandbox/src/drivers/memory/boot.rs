@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::{
     protocol::{
-        Command, Edit, Edited, Entry, Exec, Fault, Found, Glob, Grep, Lines, Match, Once,
-        ReadLines, Root, Stdin, Welcome, Written,
+        Command, Credentials, Edit, Edited, Entry, Exec, Fault, FindCredentials, Found, Glob, Grep,
+        Lines, Match, Once, ReadLines, Root, Stdin, Welcome, Written,
     },
     text,
 };
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::{
-    archive,
+    archive, credentials,
     disk::{Disk, HOME, WORKSPACE},
     ledger::{Done, Ledger},
     search, shell,
@@ -175,6 +175,10 @@ impl Machine for Boot {
 
     async fn glob(&self, request: Glob) -> Result<Found<String>> {
         search::glob(&self.disk, &request).await
+    }
+
+    async fn credentials(&self, _: FindCredentials) -> Result<Credentials> {
+        Ok(credentials::find(&self.disk).await)
     }
 
     async fn pack(&self, root: Root, _without: Vec<String>) -> Result<Reader> {

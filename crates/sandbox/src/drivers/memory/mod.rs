@@ -2,6 +2,7 @@
 
 mod archive;
 mod boot;
+mod credentials;
 mod disk;
 mod ledger;
 mod search;

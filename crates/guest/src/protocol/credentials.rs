@@ -1,0 +1,107 @@
+//! The files in which projects keep credentials, which the backend reads so that it can mask them.
+
+use serde::{Deserialize, Serialize};
+
+use super::bounded;
+
+/// How much of each file is read.
+pub const MAX_CREDENTIAL_FILE_BYTES: usize = 256 << 10;
+/// Of all the files of one answer, with their names.
+pub const MAX_CREDENTIAL_BYTES: usize = 4 << 20;
+/// In one answer. Those nearest to the workspace's root come first.
+pub const MAX_CREDENTIAL_FILES: usize = 1024;
+
+/// Asks for the credential files in the workspace, its repository, the home folder and `mounts`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FindCredentials {
+    /// More places to look.
+    pub mounts: Vec<String>,
+    /// The digest of the last answer. If it is still right, no files are sent.
+    pub known: u64,
+}
+
+/// What was found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Credentials {
+    /// Changes whenever the files do.
+    pub digest: u64,
+    /// Empty if the asker has them.
+    #[serde(deserialize_with = "bounded")]
+    pub files: Vec<CredentialFile>,
+}
+
+/// One file.
+#[derive(Clone, Hash, Serialize, Deserialize)]
+pub struct CredentialFile {
+    /// Without its folder.
+    pub name: String,
+    /// Its content.
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}
+
+impl std::fmt::Debug for CredentialFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CredentialFile").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Whether a file of this name usually holds credentials.
+pub fn is_credential_file(name: &str) -> bool {
+    const NAMES: [&str; 17] = [
+        ".dev.vars",
+        ".envrc",
+        ".flaskenv",
+        ".git-credentials",
+        ".netrc",
+        ".npmrc",
+        ".pgpass",
+        ".pypirc",
+        ".secrets",
+        ".yarnrc.yml",
+        "credentials",
+        "id_dsa",
+        "id_ecdsa",
+        "id_ed25519",
+        "id_rsa",
+        "local.properties",
+        "local.settings.json",
+    ];
+    const STARTS: [&str; 3] = [".env.", ".env-", ".env_"];
+    const ENDS: [&str; 8] = [
+        ".env",
+        ".key",
+        ".pem",
+        ".tfvars",
+        "credentials.json",
+        "credentials.toml",
+        "secrets.json",
+        "secrets.toml",
+    ];
+    const TEMPLATES: [&str; 4] = ["dist", "example", "sample", "template"];
+
+    let name = name.to_ascii_lowercase();
+    let is_usual = NAMES.contains(&name.as_str())
+        || STARTS.iter().any(|start| name.starts_with(start))
+        || ENDS.iter().any(|end| name.ends_with(end));
+    is_usual && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+}
+
+/// Whether a folder of this name holds other people's packages, whose sample keys are no secrets.
+pub fn is_package_folder(name: &str) -> bool {
+    const NAMES: [&str; 12] = [
+        ".cache",
+        ".npm",
+        ".rustup",
+        ".tox",
+        ".venv",
+        "__pycache__",
+        "node_modules",
+        "registry",
+        "site-packages",
+        "target",
+        "vendor",
+        "venv",
+    ];
+    NAMES.contains(&name)
+}

@@ -1,0 +1,183 @@
+//! Known secrets, and masking them in text that goes to a model, a journal or a screen.
+
+mod recognise;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::{Bound, Range};
+use std::sync::{Arc, OnceLock};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+/// What stands in a secret's place.
+pub const MASK: &str = "[redacted]";
+
+/// Masking shorter values would garble ordinary text.
+const SHORTEST: usize = 6;
+/// A line of a longer secret, or its Base64, must have this much to count by itself.
+const SHORTEST_PART: usize = 12;
+const LONGEST: usize = 16 << 10;
+/// A sandbox could otherwise fill the backend's memory. What was added first stays.
+const MAX_BYTES: usize = 1 << 20;
+
+/// A set of secrets. Clones are cheap.
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<Forms>);
+
+/// Each secret in all the ways in which programs print it.
+#[derive(Clone, Default)]
+struct Forms {
+    all: BTreeSet<Box<[u8]>>,
+    bytes: usize,
+    longest: usize,
+    matcher: OnceLock<AhoCorasick>,
+}
+
+impl Secrets {
+    /// Adds a value that is known to be secret.
+    pub fn add(&mut self, secret: &str) {
+        let secret = secret.trim();
+        if secret.len() < SHORTEST || recognise::is_placeholder(secret) {
+            return;
+        }
+        let in_json = Value::from(secret).to_string();
+        let in_url = percent_encoding::utf8_percent_encode(secret, recognise::ESCAPED_IN_URLS);
+        for form in [secret, &in_json[1..in_json.len() - 1], &in_url.to_string()] {
+            self.insert(form.as_bytes());
+        }
+        // Only whole groups of three bytes, since the rest depends on what follows the secret.
+        let in_base64 = BASE64_STANDARD.encode(&secret.as_bytes()[..secret.len() / 3 * 3]);
+        // Numbered lines, and other line ends, break up a secret that has several.
+        let lines = secret.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
+        for part in lines.chain([in_base64.as_str()]).filter(|part| part.len() >= SHORTEST_PART) {
+            self.insert(part.as_bytes());
+        }
+    }
+
+    /// Adds what is secret in a variable, a header or a setting.
+    pub fn add_named(&mut self, name: &str, value: &str) {
+        recognise::in_value(name, value, &mut |secret| self.add(secret));
+    }
+
+    /// Adds what is secret in a file that usually holds credentials, such as `.env`.
+    pub fn add_file(&mut self, name: &str, text: &str) {
+        recognise::in_file(name, text, &mut |secret| self.add(secret));
+    }
+
+    /// Adds all of another set.
+    pub fn extend(&mut self, other: &Self) {
+        other.0.all.iter().for_each(|form| self.insert(form));
+    }
+
+    /// Whether nothing would be masked.
+    pub fn is_empty(&self) -> bool {
+        self.0.all.is_empty()
+    }
+
+    /// Whether `text` holds a secret.
+    pub fn are_in(&self, text: &str) -> bool {
+        self.places(text).next().is_some()
+    }
+
+    /// `text` with [`MASK`] in place of each secret. It is borrowed if it has none.
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        replace(text, self.places(text))
+    }
+
+    /// Masks each string within `value`.
+    pub fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.mask(text).into_owned(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|item| self.mask_json(item)),
+            _ => {}
+        }
+    }
+
+    /// Like [`Self::mask`], for a text that was cut at these offsets: also masks what a cut left of a secret.
+    pub fn mask_around_cuts<'a>(&self, text: &'a str, cuts: &[usize]) -> Cow<'a, str> {
+        let mut places: Vec<_> = self.places(text).collect();
+        for &cut in cuts {
+            let (before, after) = text.as_bytes().split_at(cut);
+            let parts = [cut - self.unfinished(before)..cut, cut..cut + self.remainder(after)];
+            places.extend(parts.into_iter().filter(|part| part.len() >= SHORTEST));
+        }
+        places.sort_by_key(|place| place.start);
+        replace(text, places.into_iter())
+    }
+
+    /// How many bytes at the end of `output` to hold back, since what follows may complete a secret.
+    pub fn unfinished(&self, output: &[u8]) -> usize {
+        let starts_a_secret = |part: &[u8]| {
+            let mut later = self.0.all.range::<[u8], _>((Bound::Excluded(part), Bound::Unbounded));
+            later.next().is_some_and(|form| form.starts_with(part))
+        };
+        let window = &output[output.len().saturating_sub(2 * self.0.longest)..];
+        let Some(start) = (0..window.len()).find(|&start| starts_a_secret(&window[start..])) else {
+            return 0;
+        };
+        // The end of one secret can look like the start of another, and must stay with the first.
+        let mut whole = self.matcher().into_iter().flat_map(|matcher| matcher.find_iter(window));
+        let around = whole.find(|found| found.range().contains(&start));
+        window.len() - around.map_or(start, |found| found.start())
+    }
+
+    /// How many bytes at the start of `text` are the end of a secret.
+    fn remainder(&self, text: &[u8]) -> usize {
+        let Some(start) = text.get(..SHORTEST) else { return 0 };
+        let ends = self.0.all.iter().flat_map(|form| {
+            memchr::memmem::find_iter(form, start).take(8).map(|offset| &form[offset..])
+        });
+        ends.filter(|end| text.starts_with(end)).map(<[u8]>::len).max().unwrap_or(0)
+    }
+
+    fn places(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        self.matcher().into_iter().flat_map(move |it| it.find_iter(text)).map(|found| found.range())
+    }
+
+    fn matcher(&self) -> Option<&AhoCorasick> {
+        let build = || {
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .dense_depth(1)
+                .build(&self.0.all)
+                .expect("MAX_BYTES is far below the library's limits")
+        };
+        (!self.is_empty()).then(|| self.0.matcher.get_or_init(build))
+    }
+
+    fn insert(&mut self, form: &[u8]) {
+        let bytes = self.0.bytes + form.len();
+        if form.len() <= LONGEST && bytes <= MAX_BYTES && !self.0.all.contains(form) {
+            let forms = Arc::make_mut(&mut self.0);
+            forms.all.insert(form.into());
+            (forms.bytes, forms.longest) = (bytes, forms.longest.max(form.len()));
+            forms.matcher.take();
+        }
+    }
+}
+
+/// `places` are in order of their starts, and may overlap.
+fn replace(text: &str, places: impl Iterator<Item = Range<usize>>) -> Cow<'_, str> {
+    let (mut masked, mut done) = (String::new(), 0);
+    for place in places {
+        if let Some(between) = text.get(done..place.start) {
+            masked.extend([between, MASK]);
+        }
+        done = done.max(place.end);
+    }
+    if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}

@@ -17,6 +17,7 @@ use crate::harness::fx;
 use crate::locks::Locks;
 use crate::models::Providers;
 use crate::runtime::{Runners, Trees};
+use crate::unheard::UnheardWarnings;
 use crate::{Agent, Error, Stats, Tool};
 
 /// What all the sessions of one [`Outboard`](crate::Outboard) share.
@@ -42,6 +43,7 @@ pub(crate) struct Backend {
     pub feeds: Feeds,
     pub trees: Trees,
     pub locks: Locks,
+    pub unheard_warnings: UnheardWarnings,
     pub stats: Mutex<Stats>,
     /// Set once upkeep has been started.
     pub upkeep: OnceLock<()>,

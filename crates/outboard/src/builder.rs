@@ -292,6 +292,7 @@ impl Builder {
             node,
             trees: Default::default(),
             locks: Default::default(),
+            unheard_warnings: Default::default(),
             stats: Mutex::default(),
             upkeep: OnceLock::new(),
             pausing: CancellationToken::new(),

@@ -39,6 +39,7 @@ mod stats;
 mod strict;
 mod time;
 mod tool;
+mod unheard;
 #[doc(hidden)]
 pub mod unstable;
 mod upkeep;

@@ -157,6 +157,7 @@ impl Records for Bridge {
     async fn remove(&self, id: &str, lease: u64) -> sandbox::Result<()> {
         let Some(record) = self.load(id).await? else { return Ok(()) };
         if self.users_of(id).await?.is_empty() {
+            self.backend().iter().for_each(|backend| drop(backend.unheard_warnings.take(id)));
             let delete = Change::DeleteSandbox { id: id.to_owned() };
             return match self.write(id, lease, Some(delete)).await {
                 // A first try went through, and its answer was lost.
@@ -221,6 +222,9 @@ impl Observer for Bridge {
             _ => return Ok(()),
         };
         let users = self.users_of(sandbox).await?;
+        if let (Observation::Warning { message, .. }, []) = (&observation, &users[..]) {
+            self.backend()?.unheard_warnings.add(sandbox, message);
+        }
         let owner = users.iter().find(|row| Some(&row.id) == owner.as_ref());
         // A subagent that has finished takes no more steps, so its root hears of its processes too.
         let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);

@@ -115,7 +115,8 @@ impl Client for Embedded {
     }
 
     async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error> {
-        Ok(Box::new(Opened(self.outboard.get_session(id).await?.sandbox().await?)))
+        let sandbox = self.outboard.get_session(id).await?.sandbox().await?;
+        Ok(Box::new(Opened(sandbox, self.outboard.clone())))
     }
 
     async fn models(&self) -> Result<Vec<ModelInfo>, Error> {

@@ -58,7 +58,7 @@ pub(crate) struct AgentFlags {
     /// The loop that runs the agent: native, fx, claude-code or codex
     #[arg(long, value_name = "NAME")]
     harness: Option<Harness>,
-    /// Added to the system prompt
+    /// Added to the system prompt, in place of the instructions of --agent
     #[arg(long, value_name = "TEXT")]
     instructions: Option<String>,
     /// Some of shell,files,processes,subagents,browser; or none

@@ -37,6 +37,8 @@ pub(crate) struct Narrator {
     starting_since: Option<Timestamp>,
     /// Reasoning that has streamed and not yet filled a line, and whether any has in this step.
     thought: Option<String>,
+    /// Each warning so far, and the session that it first came from.
+    warned: HashMap<String, String>,
 }
 
 const THINKING: &str = "thinking";
@@ -53,6 +55,7 @@ impl Narrator {
             current: None,
             starting_since: None,
             thought: None,
+            warned: HashMap::new(),
         }
     }
 
@@ -200,7 +203,7 @@ impl Narrator {
             EventKind::CompactionFailed { error, .. } => {
                 self.note(Style::WARN, &format!("the context was not compacted: {}", error.message))
             }
-            EventKind::Warning { message, .. } => self.note(Style::WARN, message),
+            EventKind::Warning { message, .. } => self.warning(&event.session, message),
             EventKind::UserMessage { attachments, .. } => {
                 let notes = (1..).zip(attachments).filter_map(|(number, image)| {
                     Some(format!("image {number}: {}", image.note.as_ref()?))
@@ -237,6 +240,16 @@ impl Narrator {
             (State::Lost, _) => self.note(Style::WARN, "sandbox lost, with its files"),
             _ => self.note(Style::DIM, &format!("sandbox {state}")),
         }
+    }
+
+    /// In full, since it ends with what to do; and once, although subagents get their root's too.
+    fn warning(&mut self, session: &str, message: &str) -> Vec<Line> {
+        let first = self.warned.entry(message.to_owned()).or_insert_with(|| session.to_owned());
+        if first != session {
+            return Vec::new();
+        }
+        self.current = None;
+        vec![Line::new(Style::WARN, &format!("! {message}"))]
     }
 
     fn note(&mut self, style: Style, text: &str) -> Vec<Line> {

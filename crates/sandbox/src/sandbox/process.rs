@@ -36,6 +36,14 @@ impl Sandbox {
         Ok(self.process_records().await?.into_iter().map(|process| process.info).collect())
     }
 
+    /// The command lines of the first ten programs that commands have left running, as with `&` or `nohup`.
+    /// A sleep or a deletion ends them. Never starts the sandbox.
+    pub async fn daemons(&self) -> Result<Vec<String>> {
+        let found = self
+            .if_running(|machine| async move { machine.leftovers(&machine.welcome().boot).await });
+        Ok(found.await?.unwrap_or_default().daemons)
+    }
+
     async fn process_records(&self) -> Result<Vec<ProcessRecord>> {
         let refresh = self.if_running(|machine| async move {
             self.cell.note_processes(&machine, machine.processes().await?).await

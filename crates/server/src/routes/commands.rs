@@ -98,9 +98,10 @@ pub(super) async fn exec(
                 "a stream is not kept, so it cannot be repeated; leave out `Idempotency-Key` or `Accept`",
             ));
         }
-        return live_output::stream(&app, exec).await;
+        return live_output::stream(&app, sandbox.id(), exec).await;
     }
-    let output = exec.await?;
+    let mut output = exec.await?;
+    app.outboard.add_sandbox_warnings(sandbox.id(), &mut output.notes);
     Ok(OrStream::Once(ExecOutput {
         stdout: output.stdout.to_string(),
         stderr: output.stderr.to_string(),

@@ -55,15 +55,23 @@ pub(crate) struct Ending {
 }
 
 /// The command waits for a client that reads slowly, and is stopped if the stream is dropped.
-pub(super) async fn stream<T>(app: &App, exec: Exec<'static>) -> Result<OrStream<T>> {
+pub(super) async fn stream<T>(
+    app: &App,
+    sandbox: &str,
+    exec: Exec<'static>,
+) -> Result<OrStream<T>> {
     let place = app.open_stream()?;
     let (sender, mut receiver) = mpsc::channel(1);
     let run = exec
         .stdout_to(writer(sender.clone(), |data| ExecEvent::Stdout { data }))
         .stderr_to(writer(sender.clone(), |data| ExecEvent::Stderr { data }))
         .into_future();
+    let (outboard, sandbox) = (app.outboard.clone(), sandbox.to_owned());
     let run = stream::once(async move {
-        let ending = run.await.map(|output| ExecEvent::Exit(output.into()));
+        let ending = run.await.map(|mut output| {
+            outboard.add_sandbox_warnings(&sandbox, &mut output.notes);
+            ExecEvent::Exit(output.into())
+        });
         let _ = sender.send(ending.map_err(ApiError::from)).await;
     });
     let received = stream::poll_fn(move |cx| receiver.poll_recv(cx));

@@ -97,6 +97,7 @@ fn declare(api: &mut impl Api) {
     api.route(Delete, "/v1/sandboxes/{id}/processes/{process}", processes::stop, "stopProcess", "Ends a process and its children");
     api.route(Post, "/v1/sandboxes/{id}/processes/{process}/input", processes::input, "sendProcessInput", "Writes to a process's standard input");
     api.route(Get, "/v1/sandboxes/{id}/processes/{process}/output", processes::output, "getProcessOutput", "A process's output, at once or as a stream");
+    api.route(Get, "/v1/sandboxes/{id}/daemons", processes::daemons, "listDaemons", "The first ten programs that commands have left running, which a sleep ends");
     api.route(Post, "/v1/sandboxes/{id}/ports", sandboxes::open_port, "openPort", "A URL for a port, on an origin of its own");
     api.route(Any, "/v1/sandboxes/{id}/ports/{port}/{*path}", proxy::forward, "proxyPort", "Passes HTTP, by any method, and WebSocket to a port");
 }

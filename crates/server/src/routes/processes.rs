@@ -67,6 +67,13 @@ pub(super) struct ProcessOutput {
     exit_code: Option<i32>,
 }
 
+/// Programs that commands have left running.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Daemons {
+    /// Their command lines.
+    commands: Vec<String>,
+}
+
 pub(super) async fn spawn(
     InSandbox(sandbox): InSandbox,
     Json(body): Json<NewProcess>,
@@ -86,6 +93,10 @@ pub(super) async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<ProcessInfo>>> {
     paging.of(sandbox.processes().await?, |process| &process.id).map(Reply)
+}
+
+pub(super) async fn daemons(InSandbox(sandbox): InSandbox) -> Result<Reply<Daemons>> {
+    Ok(Reply(Daemons { commands: sandbox.daemons().await? }))
 }
 
 pub(super) async fn get(

@@ -16,7 +16,7 @@ use crate::terminal::{Line, Screen, Style, figures};
 
 pub(super) struct Embedded(Outboard);
 
-pub(in crate::client) struct Opened(pub Sandbox);
+pub(in crate::client) struct Opened(pub Sandbox, pub Outboard);
 
 impl Embedded {
     pub(super) async fn open(settings: &Settings) -> Result<Self, Failure> {
@@ -48,11 +48,11 @@ impl Sandboxes for Embedded {
 
     async fn temporary(&self, config: SandboxConfig) -> Result<Box<dyn Handle>, Error> {
         let sandboxes = self.0.sandboxes();
-        Ok(Box::new(Opened(sandboxes.temporary(sandboxes.checked(config)?))))
+        Ok(Box::new(Opened(sandboxes.temporary(sandboxes.checked(config)?), self.0.clone())))
     }
 
     async fn get(&self, id: &str) -> Result<Box<dyn Handle>, Error> {
-        Ok(Box::new(Opened(self.0.sandboxes().get(id).await?)))
+        Ok(Box::new(Opened(self.0.sandboxes().get(id).await?, self.0.clone())))
     }
 
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error> {
@@ -97,7 +97,8 @@ impl Handle for Opened {
         if let Some((stdout, stderr)) = sinks {
             exec = exec.stdout_to(stdout).stderr_to(stderr);
         }
-        let output = exec.await?;
+        let mut output = exec.await?;
+        self.1.add_sandbox_warnings(self.id(), &mut output.notes);
         Ok(Ended {
             stdout: if is_kept { output.stdout.to_string() } else { String::new() },
             stderr: if is_kept { output.stderr.to_string() } else { String::new() },
@@ -121,6 +122,10 @@ impl Handle for Opened {
 
     async fn processes(&self) -> Result<Vec<ProcessInfo>, Error> {
         Ok(self.0.processes().await?)
+    }
+
+    async fn daemons(&self) -> Result<Vec<String>, Error> {
+        Ok(self.0.daemons().await?)
     }
 
     async fn process_output(&self, process: &str) -> Result<KeptOutput, Error> {

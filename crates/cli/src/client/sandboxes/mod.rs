@@ -46,6 +46,7 @@ pub(crate) trait Handle: Send + Sync {
     async fn exec(&self, exec: Exec, sinks: Option<(Sink<'_>, Sink<'_>)>) -> Result<Ended, Error>;
     async fn spawn(&self, command: Command) -> Result<ProcessInfo, Error>;
     async fn processes(&self) -> Result<Vec<ProcessInfo>, Error>;
+    async fn daemons(&self) -> Result<Vec<String>, Error>;
     async fn process_output(&self, process: &str) -> Result<KeptOutput, Error>;
     /// No bytes close the process's input.
     async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error>;

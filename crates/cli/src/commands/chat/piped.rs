@@ -123,7 +123,7 @@ fn read_lines() -> Result<VecDeque<String>, Failure> {
     let (mut input, mut bytes) =
         (io::stdin().lock().take(MAX_MESSAGE_BYTES as u64 + 3), Vec::new());
     input.read_until(b'\n', &mut bytes).map_err(|cause| unreadable(&cause))?;
-    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || bytes.contains(&0) {
+    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
         input.read_to_end(&mut bytes).map_err(|cause| unreadable(&cause))?;
     }
     if input.limit() == 0 {

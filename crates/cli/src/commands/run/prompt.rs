@@ -44,8 +44,8 @@ impl Prompt {
                     "- reads the prompt from stdin, so it cannot go with -n or with --attach -",
                 ));
             }
-            (false, true) if !io::stdin().is_terminal() => {
-                self.read_unasked(typed.is_some() || has_session)?
+            (false, true) if self.wait_for_stdin || !io::stdin().is_terminal() => {
+                self.read_unasked(typed.is_some() || has_session || !self.attach.is_empty())?
             }
             (false, _) => String::new(),
         };

@@ -11,6 +11,7 @@ use serde::Serialize;
 use tokio::fs::{self, File};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
 
+use super::note;
 use super::outlet::Outlet;
 use crate::client::sandboxes::{Command, Exec, Sandboxes, Source, find};
 use crate::failure::Failure;
@@ -53,7 +54,9 @@ impl Put {
         if is_program {
             let words = ["chmod", "--", "+x", &path].map(str::to_owned).into();
             let exec = Exec { command: Command { words, ..Command::default() }, ..Exec::default() };
-            if !sandbox.exec(exec, None).await.is_ok_and(|ended| ended.exit_code == 0) {
+            let ended = sandbox.exec(exec, None).await;
+            ended.iter().flat_map(|ended| &ended.notes).for_each(|text| note(text));
+            if !ended.is_ok_and(|ended| ended.exit_code == 0) {
                 return Err(Failure::failed(
                     "the file was copied, but `chmod` did not make it executable",
                 ));

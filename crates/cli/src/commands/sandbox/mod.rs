@@ -117,7 +117,16 @@ impl Sandbox {
         match self.action {
             Action::Run { words, cwd, flags, sandbox } => {
                 let sandbox = temporary.insert(all.temporary(sandbox.config(settings)?).await?);
-                flags.run(&**sandbox, Command { words, cwd, ..Command::default() }, json).await
+                let command = Command { words, cwd, ..Command::default() };
+                let outcome = flags.run(&**sandbox, command, json).await;
+                for daemon in sandbox.daemons().await.unwrap_or_default() {
+                    note(&format!(
+                        "`{}` is still running, and ends with the sandbox; \
+                         to keep it, use `outboard sandbox create` and `spawn`",
+                        terminal::fit(&daemon, 200)
+                    ));
+                }
+                outcome
             }
             Action::Create(flags) => {
                 terminal::show(&Made(all.create(flags.config(settings)?).await?), json)

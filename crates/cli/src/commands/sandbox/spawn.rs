@@ -56,7 +56,9 @@ async fn require_program(sandbox: &dyn Handle, command: Command) -> Result<(), F
     let program = command.words.first().cloned().unwrap_or_default();
     let words = ["sh", "-c", r#"command -v -- "$0" || exit 127"#, &program].map(str::to_owned);
     let exec = Exec { command: Command { words: words.into(), ..command }, ..Exec::default() };
-    if sandbox.exec(exec, None).await?.exit_code == NO_SUCH_PROGRAM {
+    let ended = sandbox.exec(exec, None).await?;
+    ended.notes.iter().for_each(|text| note(text));
+    if ended.exit_code == NO_SUCH_PROGRAM {
         note(&format!("there is no program {program:?}; for a shell, write -- sh -c 'COMMAND'"));
         return Err(Failure::silent(NO_SUCH_PROGRAM as u8));
     }

@@ -118,3 +118,20 @@ async fn a_spawned_process_gets_piped_input_and_its_log_is_exact_or_says_what_it
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_command_that_is_stopped_from_outside_fails_and_the_next_hears_what_was_lost() {
+    let mut rig = super::rig().await;
+    let _server = super::serve(&mut rig).await;
+    let id = &*create(&rig, &["--dir", "."]).await;
+    let line = "trap 'exit 0' TERM; touch begun; sleep 600 & wait";
+    let running = Running::start(rig.command(["sandbox", "exec", id, "sh", "-c", line]));
+    long_command_begins(&rig).await;
+    rig.run(["sandbox", "sleep", id]).await.succeeded();
+    running.end().await.exited(143, "stopped from outside");
+
+    rig.run(["sandbox", "exec", id, "sh", "-c", "echo a > /tmp/draft"]).await.succeeded();
+    rig.run(["sandbox", "sleep", id]).await.succeeded();
+    rig.run(["sandbox", "exec", id, "true"]).await.exited(0, "/tmp/draft");
+    assert_eq!(rig.run(["sandbox", "exec", id, "true"]).await.succeeded().stderr, "");
+}

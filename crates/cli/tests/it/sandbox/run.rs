@@ -156,3 +156,14 @@ async fn input_of_any_size_arrives_whole_and_a_silent_pipe_holds_nothing_up() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_program_that_is_left_running_is_named_before_it_ends_with_the_sandbox() {
+    both_ways(async |rig| {
+        let line = "sleep 600 & until grep -q sleep /proc/$!/comm; do :; done";
+        rig.run(["sandbox", "run", "sh", "-c", line])
+            .await
+            .exited(0, "`sleep 600` is still running");
+    })
+    .await;
+}

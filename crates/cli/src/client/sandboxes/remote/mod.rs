@@ -1,7 +1,8 @@
 //! Sandboxes in a server, through its HTTP API.
 
+mod stdin;
+
 use std::io;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,9 +15,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::mpsc;
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use self::stdin::input_body;
 use super::{Command, Ended, Exec, Handle, KeptOutput, Sandboxes, Sink, Source};
 use crate::client::http::Http;
 use crate::client::sse::EventStream;
@@ -26,8 +27,6 @@ const ABANDONED_AFTER_SECONDS: u32 = 24 * 60 * 60;
 /// The API's default is two minutes, and it takes this for no timeout.
 const FOR_EVER_SECONDS: f64 = 1e12;
 const CHUNK_BYTES: usize = 64 << 10;
-/// How many chunks of stdin are read while a request is under way, to go together in the next.
-const CHUNKS_AHEAD: usize = 16;
 
 pub(in crate::client) struct Remote(pub Http);
 
@@ -117,6 +116,14 @@ impl Handle for Opened {
         self.http.all_pages(&["sandboxes", &self.id, "processes"]).await
     }
 
+    async fn daemons(&self) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            commands: Vec<String>,
+        }
+        Ok(self.once::<Answer>(self.request(Method::GET, &["daemons"])).await?.commands)
+    }
+
     async fn process_output(&self, process: &str) -> Result<KeptOutput, Error> {
         #[derive(Deserialize)]
         struct Answer {
@@ -200,42 +207,6 @@ impl Opened {
         Ok(RequestBuilder::from_parts(client, request))
     }
 
-    /// Sends all of `input` to the command that has this `stdin_id`.
-    async fn feed(&self, id: &str, input: Source) -> Result<(), Error> {
-        let (sender, mut receiver) = mpsc::channel(CHUNKS_AHEAD);
-        let read = async {
-            let mut chunks = ReaderStream::with_capacity(input, CHUNK_BYTES);
-            while let Some(chunk) = chunks.try_next().await.map_err(unreadable_stdin)? {
-                let _ = sender.send(chunk).await;
-            }
-            drop(sender);
-            Ok(())
-        };
-        let send = async {
-            let mut chunks = Vec::new();
-            while receiver.recv_many(&mut chunks, CHUNKS_AHEAD).await > 0 {
-                self.send_stdin(id, &std::mem::take(&mut chunks).concat()).await?;
-            }
-            self.send_stdin(id, &[]).await
-        };
-        tokio::try_join!(read, send).map(drop)
-    }
-
-    /// The id is unknown both before the command's request arrives and once the command reads no more.
-    async fn send_stdin(&self, id: &str, bytes: &[u8]) -> Result<(), Error> {
-        let (body, mut pause) = (input_body(bytes), Duration::from_millis(2));
-        loop {
-            let request = self.attended(self.request(Method::POST, &["stdin", id]).json(&body))?;
-            match self.http.once(request).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    tokio::time::sleep(pause).await
-                }
-                outcome => return outcome.map(drop),
-            }
-            pause = (pause * 2).min(Duration::from_secs(1));
-        }
-    }
-
     /// Runs a command, and passes on its output as it comes.
     async fn follow(
         &self,
@@ -266,19 +237,6 @@ fn body_of(command: &Command) -> Value {
         body["cwd"] = folder.as_str().into();
     }
     body
-}
-
-/// No bytes are the end of the input.
-fn input_body(bytes: &[u8]) -> Value {
-    if bytes.is_empty() {
-        json!({"close": true})
-    } else {
-        json!({"data": BASE64_STANDARD.encode(bytes)})
-    }
-}
-
-fn unreadable_stdin(cause: io::Error) -> Error {
-    Error::new(ErrorKind::Invalid, "invalid_input", format!("cannot read stdin: {cause}"))
 }
 
 async fn pass_on(bytes: &[u8], sink: Sink<'_>) -> Result<(), Error> {

@@ -56,6 +56,25 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     });
     row("Local: first command in a new sandbox", fresh.await?, "ms", run);
 
+    let (empty, large) = (stage.folder()?, stage.folder()?);
+    for folder in (0..5000).map(|n| large.path().join(format!("{}/{n}", n % 50))) {
+        std::fs::create_dir_all(&folder)?;
+        (0..20).try_for_each(|n| std::fs::write(folder.join(n.to_string()), ""))?;
+    }
+    let first_in = async |dir: &std::path::Path| {
+        median_of(9, async || {
+            sandboxes.temporary(SandboxConfig::local().dir(dir)).scope(command).await
+        })
+        .await
+    };
+    let empty = Some(("an empty `dir`", first_in(empty.path()).await?));
+    row(
+        "Local: first command in a `dir` of 100,000 files",
+        first_in(large.path()).await?,
+        "ms",
+        empty,
+    );
+
     let local = sandboxes.create(SandboxConfig::local()).await?;
     let woken = median_of(30, async || {
         local.sleep().await?;

@@ -80,6 +80,10 @@ impl Machine for Linked {
         Ok(self.0.is_busy().await?)
     }
 
+    async fn is_active(&self) -> Result<bool> {
+        Ok(self.0.is_active().await?)
+    }
+
     fn release(&self, operation: &str) {
         self.0.release(operation);
     }

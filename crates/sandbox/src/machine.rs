@@ -67,6 +67,11 @@ pub(crate) trait Machine: Send + Sync + 'static {
         Ok(Leftovers::default())
     }
 
+    /// Whether any operation or process is running, and so could change a file.
+    async fn is_active(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     fn is_closed(&self) -> bool {
         false
     }

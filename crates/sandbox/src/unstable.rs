@@ -6,6 +6,7 @@ use async_trait::async_trait;
 pub use outboard_guest::protocol::is_credential_file;
 
 pub use crate::config::{CHROMIUM_NAMES, Workload, sized_for};
+pub use crate::drivers::host_folders::git::enclosing_repository;
 pub use crate::host_path::HostPath;
 pub use crate::record::SandboxRecord;
 pub use crate::records::Records;
@@ -14,7 +15,7 @@ pub use crate::sandbox::hosting::{
 };
 pub use crate::sandbox::secrets::{add_secret, find_secrets, find_secrets_if_awake, known_secrets};
 pub use crate::secrets::{MASK, Secrets};
-use crate::{Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
+use crate::{Awake, Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
 
 /// Fills a new sandbox before its `setup` command and its first use.
 #[async_trait]
@@ -51,6 +52,21 @@ pub fn with_secrets(mut builder: SandboxesBuilder, secrets: Secrets) -> Sandboxe
 /// The sandbox of a record that the caller has loaded.
 pub fn open_record(sandboxes: &Sandboxes, record: &SandboxRecord) -> Sandbox {
     sandboxes.open(record)
+}
+
+/// Disarms the repositories that a sandbox has made in its `dir`, and returns the code and message of each warning.
+///
+/// The observer is not told, so this is for a caller that the observer would wait for.
+pub async fn sweep_git(sandboxes: &Sandboxes, id: &str) -> Vec<(&'static str, String)> {
+    match sandboxes.fleet.known_cell(id) {
+        Some(cell) => cell.sweep_git().await,
+        None => Vec::new(),
+    }
+}
+
+/// Like [`Sandbox::if_awake`], but `None` also where [`Sandbox::wake`] has checks to make before the next operation.
+pub fn if_ready(sandbox: &Sandbox) -> Option<Awake> {
+    sandbox.if_awake().filter(|_| sandbox.cell.git.is_none())
 }
 
 /// Names the daemon that holds this kind's sandboxes, if it has one. Processes that get the same name

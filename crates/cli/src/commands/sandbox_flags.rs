@@ -15,9 +15,9 @@ pub(crate) struct SandboxFlags {
     /// Work in this folder of yours; its .git stays read-only
     #[arg(long, value_name = "PATH")]
     dir: Option<PathBuf>,
-    /// Let the agent change .git in the folder, to commit for example
-    #[arg(long)]
-    git_writable: bool,
+    /// Let the agent commit in the folder; =false takes that back
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub git_writable: Option<bool>,
     /// local, docker, e2b, kubernetes or memory
     #[arg(long, value_name = "KIND")]
     sandbox: Option<Kind>,
@@ -50,7 +50,7 @@ impl SandboxFlags {
         let mut config = SandboxConfig::default();
         config.dir =
             self.dir.as_deref().map(|dir| settings.backend_path("--dir", dir)).transpose()?;
-        config.git_writable = self.git_writable.then_some(true);
+        config.git_writable = self.git_writable;
         config.browser = self.browser.then_some(true);
         (config.kind, config.image) = (self.sandbox, self.image.clone());
         (config.network, config.memory_mb) = (self.network.clone(), self.memory);

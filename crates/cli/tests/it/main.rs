@@ -6,6 +6,7 @@ mod chat;
 mod client;
 mod deletion;
 mod demo;
+mod dir;
 mod doctor;
 mod fx;
 mod help;

@@ -24,8 +24,8 @@ pub struct Plan {
     pub lock: PathBuf,
     /// A host file that gets PID 1's number on the host, before that process does anything.
     pub pid_file: PathBuf,
-    /// A folder in the sandbox on which PID 1 keeps a shared `flock`.
-    pub hold: Option<PathBuf>,
+    /// Paths that commands may not create.
+    pub reserved: Vec<PathBuf>,
     /// Where commands start.
     pub workspace: PathBuf,
     /// The home folder.
@@ -70,12 +70,10 @@ pub enum Place {
     Cgroup,
     /// Hides whatever is there, if anything.
     Cover,
-    /// Makes what is there, if anything, read-only and immovable. The folders between
-    /// `beneath` and it become immovable too, or it could be replaced along with them.
-    Freeze {
-        /// A mount point above the path.
-        beneath: PathBuf,
-    },
+    /// Makes what is there, if anything, a mount point, which can be neither renamed nor removed.
+    Pin,
+    /// Like `Pin`, and also makes it read-only.
+    Freeze,
 }
 
 /// A path on the host.

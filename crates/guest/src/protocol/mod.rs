@@ -126,6 +126,8 @@ pub enum Request {
     Forward(Vec<Option<u16>>),
     /// Answered by `Credentials`.
     Credentials(FindCredentials),
+    /// Answered by `Busy`: whether any operation is running, or any process that a command left behind.
+    Active,
 }
 
 /// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.

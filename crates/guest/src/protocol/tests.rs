@@ -55,6 +55,7 @@ fn requests() -> Vec<Request> {
         Request::Leftovers { boot: text("b") },
         Request::Forward(vec![Some(20), None]),
         Request::Credentials(FindCredentials { mounts: vec![path()], known: 19 }),
+        Request::Active,
     ]
 }
 

@@ -13,6 +13,8 @@ pub struct Boot {
     pub scratch: PathBuf,
     /// The variables that commands start from. Nothing else is inherited.
     pub env: Vec<(OsString, OsString)>,
+    /// Paths that commands may not create.
+    pub reserved: Vec<PathBuf>,
     /// How long to stay with no backend, no work and no uncollected result.
     pub linger: Duration,
     /// The cgroup file with an `oom_kill` line: `memory.events`, or `memory.oom_control` in version 1.
@@ -29,6 +31,7 @@ impl Boot {
             home: home.into(),
             scratch: "/tmp".into(),
             env: Vec::new(),
+            reserved: Vec::new(),
             linger: Duration::from_secs(600),
             memory_events: None,
             pids_events: None,

@@ -138,6 +138,7 @@ async fn dispatch(
         Request::Exec(request) => exec::exec(guest, id, request, stream).await,
         Request::Interrupt { operation } => operations.interrupt(operation).map(done),
         Request::Busy => Ok(Reply::Busy(operations.any_running())),
+        Request::Active => Ok(Reply::Busy(guest.launcher.reap() || operations.any_running())),
         Request::Release { operation } => {
             operations.release(&operation);
             Ok(Reply::Done)

@@ -58,6 +58,8 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
     let doors = tunnel::Doors::bind()?;
     let signals = signals::Signals::install()?;
+    // Not every container allows this filter. The backend's own check of the folder is then all there is.
+    let _ = crate::jail::reserve(&boot.reserved);
     let guest: &Guest = Box::leak(Box::new(Guest {
         environment: environment::Environment::new(boot.env, &boot.home),
         launcher: launch::Launcher::new(),

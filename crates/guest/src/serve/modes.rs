@@ -32,6 +32,7 @@ pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
             b"--workspace" => boot.workspace = value.into(),
             b"--home" => boot.home = value.into(),
             b"--scratch" => boot.scratch = value.into(),
+            b"--reserve" => boot.reserved.push(value.into()),
             b"--set-id" if value == "allow" => {}
             b"--set-id" if value == "refuse" => crate::jail::refuse_set_id()?,
             b"--linger-ms" => {
@@ -57,6 +58,8 @@ pub fn relay_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
         (Some(flag), Some(value)) if flag == "--socket" => address(&value)?,
         _ => return Err(io::Error::other("`relay` needs --socket")),
     };
+    // Commands may run as our user, and must not answer in the guest's name.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let deadline = Instant::now() + Duration::from_secs(10);
     let guest = loop {
         match UnixStream::connect_addr(&socket) {

@@ -59,9 +59,13 @@ impl Agent {
 
 pub(crate) fn environment_notice(sandbox: &SandboxConfig, has_repo: bool) -> Notice {
     let contents = match (&sandbox.dir, has_repo) {
-        (Some(_), _) if sandbox.git_writable == Some(true) => "It is the user's own folder.",
+        (Some(_), _) if sandbox.git_writable == Some(true) => {
+            "It is the user's own folder, and the only one of theirs that you can change. You may commit, \
+             but not change git's settings or hooks."
+        }
         (Some(_), _) => {
-            "It is the user's own folder. Its .git is read-only, so leave commits to the user."
+            "It is the user's own folder, and the only one of theirs that you can change. Its .git is read-only, \
+             as are git's hooks, so leave commits to the user."
         }
         (None, true) => {
             "It holds a git checkout. The user collects your changes from it; you cannot push."
@@ -121,6 +125,16 @@ pub(crate) fn date_notice(now: Timestamp) -> Notice {
         text: format!("<notice>Today is {} (UTC).</notice>", now.date()),
         standing: true,
     }
+}
+
+/// For a warning that `git_writable` has changed. Unlike the warning it outlasts a compaction, as does what it corrects.
+pub(crate) fn git_notice(warning: &str) -> Option<Notice> {
+    let text = match warning {
+        "git_writable" => "<notice>The user now lets you commit.</notice>",
+        "git_read_only" => "<notice>The user no longer lets you commit.</notice>",
+        _ => return None,
+    };
+    Some(Notice { key: Some("git".into()), text: text.into(), standing: true })
 }
 
 pub(crate) fn fork_notice(sandbox: &SandboxConfig) -> Notice {

@@ -5,6 +5,7 @@
 
 pub(crate) mod admission;
 mod calls;
+mod git;
 mod images;
 mod journal;
 mod load;

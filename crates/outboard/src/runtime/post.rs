@@ -98,7 +98,7 @@ impl Runner {
         Ok(())
     }
 
-    fn accept(&mut self, desk: &Desk, mut item: InboxItem) {
+    pub(super) fn accept(&mut self, desk: &Desk, mut item: InboxItem) {
         self.queued.insert(item.id.clone(), weight(&item));
         if let Some(parked) = &mut self.parked
             && !matches!(item.body, Inbound::Observed(_) | Inbound::Cancel)
@@ -131,6 +131,11 @@ impl Runner {
                 let warning = Observation::Warning { code: "images_left_out".into(), message };
                 self.feed(desk, Input::Observed(warning));
             }
+        }
+        if let Inbound::Observed(engine::Observation::Warning { code, .. }) = &item.body
+            && let Some(notice) = crate::agent::git_notice(code)
+        {
+            self.feed(desk, Input::Notice(notice));
         }
         self.journal.arrive(item.clone());
         self.feed(desk, Input::Inbox(item));

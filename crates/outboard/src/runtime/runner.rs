@@ -53,6 +53,8 @@ pub(super) struct Runner {
     pub step: u32,
     /// How many deltas the reply under way has had, followed or not.
     pieces: u32,
+    /// A turn has ended, and the sandbox's `dir` must be swept before that is stored.
+    needs_sweep: bool,
     request: Option<Box<Request>>,
     /// Last, so that it is dropped after the calls.
     tenure: Option<Box<Tenure>>,
@@ -83,6 +85,7 @@ impl Runner {
             parked: None,
             echoes: VecDeque::new(),
             pieces: 0,
+            needs_sweep: false,
             request: None,
             tenure: desk
                 .backend
@@ -117,6 +120,9 @@ impl Runner {
             }
             self.relay(desk, None);
             self.guide(desk, None);
+            if std::mem::take(&mut self.needs_sweep) {
+                self.sweep_git(desk).await;
+            }
             self.ask_before_storing(desk).await;
             self.flush().await?;
             let at_rest = self.status() != Status::Running;
@@ -138,7 +144,13 @@ impl Runner {
                 stored = self.journal.committed(&self.backend) => stored?,
                 mail = desk.mailbox.incoming.recv() => desk.held = mail,
                 done = self.calls.next() => self.call_done(desk, done),
-                progress = next_progress(&mut self.request), if !is_behind => self.progressed(desk, progress),
+                progress = next_progress(&mut self.request), if !is_behind => {
+                    // The reply may end the turn, and many clients read no further than that.
+                    if matches!(progress, Progress::Finished(_)) {
+                        self.sweep_git(desk).await;
+                    }
+                    self.progressed(desk, progress);
+                }
                 news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
                 news = next_of_guide(&mut self.guide), if !is_behind => self.guide(desk, Some(news)),
                 () = wait_until(deadline) => self.feed(desk, Input::Tick),
@@ -160,6 +172,7 @@ impl Runner {
             }
             let mut closed = Vec::new();
             for record in &output.records {
+                self.needs_sweep |= matches!(record.entry, Entry::TurnEnded { .. });
                 match record.entry {
                     Entry::TurnEnded { reason: EndReason::Done, .. } => self.summary.panics = 0,
                     // Another harness calls its model itself, so its replies start unannounced.

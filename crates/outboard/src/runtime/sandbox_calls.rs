@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, ready};
 use outboard_engine::{CallId, Input};
 use outboard_models::ToolResult;
 use outboard_sandbox::Sandbox;
-use outboard_sandbox::unstable::known_secrets;
+use outboard_sandbox::unstable::{if_ready, known_secrets};
 use outboard_tools::unstable::touched_path;
 use outboard_tools::{Access, CallOptions, Group, SandboxTool, ToolOutput, Toolbox};
 use serde_json::Value;
@@ -44,7 +44,7 @@ impl Runner {
 
     pub(super) fn wake_for(&mut self, call: CallId) {
         // The usual case, which lets the reply and the start of its call share one write.
-        if let Some(awake) = self.calls.sandbox.as_ref().and_then(Sandbox::if_awake) {
+        if let Some(awake) = self.calls.sandbox.as_ref().and_then(if_ready) {
             self.echoes.push_back(Input::SandboxReady { call, boot: awake.boot().to_owned() });
             return self.calls.open.entry(call).or_default().awake = Some(awake);
         }

@@ -36,6 +36,8 @@ pub struct SessionUpdate {
     pub repo_token: Option<String>,
     /// Variables to set for later commands; `None` removes one.
     pub env: BTreeMap<String, Option<String>>,
+    /// Whether later commands may change `.git` in the sandbox's `dir`.
+    pub git_writable: Option<bool>,
 }
 
 impl SessionUpdate {
@@ -89,6 +91,12 @@ impl SessionUpdate {
         self.env.insert(name.into(), Some(value.into()));
         self
     }
+
+    /// Lets the agent commit in the sandbox's `dir`, or no longer.
+    #[must_use]
+    pub fn git_writable(self, is_writable: bool) -> Self {
+        Self { git_writable: Some(is_writable), ..self }
+    }
 }
 
 impl fmt::Debug for SessionUpdate {
@@ -101,6 +109,7 @@ impl fmt::Debug for SessionUpdate {
             .field("limits", limits)
             .field("clear_steps_per_turn", &self.clear_steps_per_turn)
             .field("clear_usd_per_session", &self.clear_usd_per_session)
+            .field("git_writable", &self.git_writable)
             .field("approval", approval);
         shown.finish_non_exhaustive()
     }
@@ -121,13 +130,14 @@ pub(super) async fn update(
         approval,
         repo_token,
         env,
+        git_writable,
     } = update;
     let _lock = backend.locks.take(format!("update {id}")).await;
     let row = backend.row(id).await?;
     let changes_rules =
         limits.is_some() || clear_steps_per_turn || clear_usd_per_session || !approval.is_empty();
     let changes_settings = changes_rules || repo_token.is_some();
-    if row.parent.is_some() && (changes_settings || !env.is_empty()) {
+    if row.parent.is_some() && (changes_settings || !env.is_empty() || git_writable.is_some()) {
         return Err(Error::invalid(format!(
             "a subagent has the settings of its root; change those of {}",
             row.root
@@ -174,6 +184,9 @@ pub(super) async fn update(
     }
 
     let lease = backend.claim(&row.sandbox).await.map_err(from_store)?;
+    if let Some(is_writable) = git_writable {
+        backend.sandboxes.get(&row.sandbox).await?.set_git_writable(is_writable).await?;
+    }
     if !env.is_empty() {
         backend.sandboxes.get(&row.sandbox).await?.set_env(env).await?;
     }

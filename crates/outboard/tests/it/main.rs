@@ -1,6 +1,7 @@
 //! The library as a program would use it, on a real store and real sandboxes.
 
 mod approvals;
+mod dir;
 mod events;
 mod forks;
 mod functions;

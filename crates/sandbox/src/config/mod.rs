@@ -98,7 +98,7 @@ pub struct SandboxConfig {
     /// A host folder as the workspace. It also appears at its own path, where commands start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dir: Option<PathBuf>,
-    /// Whether `.git` in `dir` may be changed. Default: false.
+    /// Whether `.git` in `dir` may be changed, apart from its settings and hooks. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git_writable: Option<bool>,
     /// Whether the user's rustup, nvm, pyenv and the like are shown, read-only. Default: on with a local `dir`.

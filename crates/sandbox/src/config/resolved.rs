@@ -8,7 +8,7 @@ use super::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig};
 
 /// The settings with their defaults filled in: what a driver builds.
 ///
-/// `env` is left out, because it goes with each command.
+/// `env` and `git_writable` are left out, because they can change.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Resolved {
     pub kind: Kind,
@@ -28,7 +28,6 @@ pub(crate) struct Resolved {
     pub max_awake: Duration,
     pub mounts: Vec<Mount>,
     pub dir: Option<PathBuf>,
-    pub git_writable: bool,
     pub toolchains: bool,
     pub port_bind: IpAddr,
     /// Whether the default image is the one with a browser.
@@ -121,7 +120,6 @@ impl SandboxConfig {
             idle: seconds(config.idle_seconds, 60),
             max_awake: seconds(config.max_awake_seconds, 86_400),
             mounts: config.mounts,
-            git_writable: config.git_writable.unwrap_or(false),
             toolchains: config.toolchains.unwrap_or(kind == Kind::Local && config.dir.is_some()),
             dir: config.dir,
             browser: config.browser.unwrap_or(false),

@@ -151,6 +151,8 @@ pub(crate) struct Target {
     pub id: String,
     /// For a stray, whose record is gone, these are the kind's defaults.
     pub settings: Resolved,
+    /// The mounts in and around its `dir`. Only `start` is given them.
+    pub layout: Option<Arc<host_folders::git::Layout>>,
     /// Whether it has no disk yet.
     pub fresh: bool,
     /// What the last `start` returned. Where that names one boot, `sleep` must spare any other.
@@ -173,7 +175,14 @@ impl Target {
     /// A new sandbox without a record, for a check.
     #[cfg(any(target_os = "linux", feature = "kubernetes"))]
     fn trial(settings: Resolved) -> Self {
-        Self { id: crate::record::new_id(), settings, fresh: true, instance: None, lease: 0 }
+        Self {
+            id: crate::record::new_id(),
+            settings,
+            layout: None,
+            fresh: true,
+            instance: None,
+            lease: 0,
+        }
     }
 }
 

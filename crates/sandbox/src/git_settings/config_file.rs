@@ -1,11 +1,11 @@
 //! Writes git's configuration format.
 
 #[derive(Default)]
-pub(super) struct ConfigFile(Vec<u8>);
+pub(crate) struct ConfigFile(Vec<u8>);
 
 impl ConfigFile {
     /// `key` is `section.name` or `section.subsection.name`, and only the subsection may come from outside.
-    pub(super) fn set(&mut self, key: &str, value: impl AsRef<[u8]>) {
+    pub(crate) fn set(&mut self, key: &str, value: impl AsRef<[u8]>) {
         let (section, name) = key.rsplit_once('.').expect("every key has a section");
         self.0.push(b'[');
         match section.split_once('.') {
@@ -25,7 +25,7 @@ impl ConfigFile {
         self.set(&format!("includeIf.{}.path", condition.replace('\n', "?")), path);
     }
 
-    pub(super) fn into_bytes(self) -> Vec<u8> {
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.0
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Only [`SHARED`] settings are passed on. None of them holds a credential or names a command.
 
-mod config_file;
+pub(crate) mod config_file;
 mod host_git;
 mod rules;
 
@@ -99,7 +99,7 @@ struct Builder<'a> {
     result: GitSettings,
 }
 
-pub(crate) async fn read(site: &Site, settings: &Resolved) -> GitSettings {
+pub(crate) async fn read(site: &Site, settings: &Resolved, git_writable: bool) -> GitSettings {
     let Some(git) = settings.dir.as_deref().and_then(|dir| HostGit::find(site, dir)) else {
         return GitSettings::default();
     };
@@ -124,7 +124,7 @@ pub(crate) async fn read(site: &Site, settings: &Resolved) -> GitSettings {
     builder.add_guessed_identity(&entries).await;
     builder.add_rule_files(&entries);
     builder.add_shared(&entries, data.is_some()).await;
-    builder.add_lfs(&entries, data.as_deref(), settings.git_writable);
+    builder.add_lfs(&entries, data.as_deref(), git_writable);
     builder.finish(data)
 }
 

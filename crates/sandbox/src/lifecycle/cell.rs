@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify};
 
-use super::{Fleet, detached, gateway::Backlog, status::Status};
+use super::{Fleet, detached, gateway::Backlog, git::GitWatch, status::Status};
 use crate::{
     Error, Records, Result, SandboxEvent, SandboxRecord, State,
     config::Resolved,
@@ -21,6 +21,8 @@ pub(crate) struct Cell {
     pub settings: Resolved,
     pub workspace: String,
     pub gateway: Arc<Backlog>,
+    /// Present if it has a `dir`.
+    pub git: Option<Arc<GitWatch>>,
     /// Held while the sandbox changes state, so that calls to its driver never overlap.
     pub(super) turn: Mutex<()>,
     /// Present while this process owns the sandbox. Held across a write and its event, which keeps events in order.
@@ -49,6 +51,7 @@ impl Cell {
             id: record.id.clone(),
             secrets: fleet.secrets.clone().into(),
             credentials_digest: Default::default(),
+            git: GitWatch::of(&fleet.site, record),
             fleet,
             settings: record.config.resolve(),
             workspace: record.config.workspace().to_owned(),
@@ -229,6 +232,7 @@ impl Cell {
         Target {
             id: self.id.clone(),
             settings: self.settings.clone(),
+            layout: None,
             fresh: record.disk == Disk::Absent,
             instance: record.instance.clone(),
             lease: *self.lease.lock(),

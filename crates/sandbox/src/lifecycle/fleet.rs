@@ -94,6 +94,11 @@ impl Fleet {
         cell
     }
 
+    /// That of a sandbox that is awake or has a handle.
+    pub(crate) fn known_cell(&self, id: &str) -> Option<Arc<Cell>> {
+        self.cells.lock().get(id)?.upgrade()
+    }
+
     /// The sandboxes that are awake or have a handle.
     pub(crate) fn cells(&self) -> Vec<Arc<Cell>> {
         self.cells.lock().values().filter_map(Weak::upgrade).collect()

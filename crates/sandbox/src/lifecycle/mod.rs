@@ -6,6 +6,7 @@ mod cell;
 mod fence;
 mod fleet;
 mod gateway;
+mod git;
 mod ports;
 mod processes;
 mod recover;
@@ -17,6 +18,7 @@ mod warnings;
 
 pub(crate) use cell::Cell;
 pub(crate) use fleet::Fleet;
+pub(crate) use git::Writing;
 pub(crate) use status::{Hold, Reason};
 pub(crate) use wake::Origin;
 

@@ -56,7 +56,10 @@ impl Fleet {
             if self.is_abandoned(&record) {
                 self.cell(&record).delete_abandoned().await
             } else {
-                self.cell(&record).wind_down_if_ended(&record).await
+                let cell = self.cell(&record);
+                // Its guest may outlive a killed owner for some time, and its work must not wait for that.
+                cell.log_and_warn_of_git(cell.sweep_git().await).await;
+                cell.wind_down_if_ended(&record).await
             }
         })
         .await;
@@ -129,7 +132,14 @@ impl Fleet {
         for_each(driver.running().await?, async |id| match self.records.load(&id).await? {
             None => {
                 let settings = settings.clone();
-                let target = Target { id, settings, fresh: false, instance: None, lease: u64::MAX };
+                let target = Target {
+                    id,
+                    settings,
+                    layout: None,
+                    fresh: false,
+                    instance: None,
+                    lease: u64::MAX,
+                };
                 driver.destroy(&target).await.map(|()| true)
             }
             Some(record) if record.state.is_running() => Ok(false),

@@ -73,6 +73,7 @@ impl Cell {
             Ok(()) | Err(Error::Lost) => {}
             Err(error) => return Err(error),
         }
+        self.finish_git(false).await;
         self.end_processes(Some(if is_kept { State::Asleep } else { State::None })).await
     }
 
@@ -106,6 +107,7 @@ impl Cell {
             if record.disk != Disk::Absent || record.state.is_running() {
                 cell.as_owner(cell.driver()?.destroy(&cell.target(&record))).await?;
             }
+            cell.finish_git(true).await;
             let lease = {
                 let mut claim = cell.claim.lock().await;
                 let claim = cell.owned(&mut claim)?;
@@ -138,6 +140,7 @@ impl Cell {
             drivers::open(self.settings.kind, &self.fleet.site)?
                 .destroy(&drivers::Target { lease, ..self.target(&record) })
                 .await?;
+            self.git.iter().for_each(|watch| watch.finish_blocking(&self.id));
             records.remove(&self.id, lease).await
         };
         let outcome = outcome.await;

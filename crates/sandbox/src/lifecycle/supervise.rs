@@ -19,7 +19,12 @@ impl Cell {
     pub(super) fn supervise(self: &Arc<Self>) -> AbortOnDropHandle<()> {
         let cell = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::join!(cell.stay_connected(), cell.sleep_when_idle(), cell.renew());
+            tokio::join!(
+                cell.stay_connected(),
+                cell.sleep_when_idle(),
+                cell.renew(),
+                cell.watch_git()
+            );
         }))
     }
 

@@ -10,7 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Cell, Reason, detached};
 use crate::sandbox::secrets::find_secrets;
-use crate::{Error, Result, Sandbox, SandboxRecord, State, machine::Live, record::Disk};
+use crate::{
+    Error, Result, Sandbox, SandboxRecord, State, drivers::Target, machine::Live, record::Disk,
+};
 
 const SETUP: &str = "setup";
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -176,7 +178,9 @@ impl Cell {
                 observer.progress(&self.id, progress);
             }
         };
-        let started = self.as_owner(driver.start(&self.target(record), &progress)).await?;
+        let layout = self.git_layout(record.config.git_writable == Some(true)).await?;
+        let target = Target { layout, ..self.target(record) };
+        let started = self.as_owner(driver.start(&target, &progress)).await?;
         let greeting = self.greet(started.connection).await;
         self.update(|record| {
             record.instance = started.instance;

@@ -20,7 +20,8 @@ impl Cell {
         if let Some(boot) = self.record().await?.unreported_boot {
             self.warn_of_leftovers(machine, &boot, "The sandbox stopped").await;
         }
-        let mut git = git_settings::read(&self.fleet.site, &self.settings).await;
+        let git_writable = self.record().await?.config.git_writable == Some(true);
+        let mut git = git_settings::read(&self.fleet.site, &self.settings, git_writable).await;
         match machine.configure_git(git.files).await {
             Ok(()) => {}
             Err(error @ (Error::Disconnected(_) | Error::Owned(_))) => return Err(error),

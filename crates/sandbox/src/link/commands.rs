@@ -34,6 +34,11 @@ impl Link {
         self.ask(None, Request::Busy, SMALL_REPLY, pick!(Busy)).await
     }
 
+    /// Whether any operation or process is running.
+    pub(crate) async fn is_active(&self) -> Result<bool> {
+        self.ask(None, Request::Active, SMALL_REPLY, pick!(Busy)).await
+    }
+
     /// Lets the guest forget an operation.
     pub(crate) fn release(&self, operation: impl Into<String>) {
         let (link, request) = (self.clone(), Request::Release { operation: operation.into() });

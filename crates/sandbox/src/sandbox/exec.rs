@@ -162,7 +162,11 @@ impl<'a> Exec<'a> {
                         "the command has ended, but some of its output was lost".into(),
                     ));
                 }
-                Ok(outcome) => return Ok(ExecOutput::new(outcome, &self.sandbox.cell.settings)),
+                Ok(outcome) => {
+                    let mut output = ExecOutput::new(outcome, &self.sandbox.cell.settings);
+                    self.sandbox.add_git_notes(&self.request.command, &mut output);
+                    return Ok(output);
+                }
                 Err(Error::Disconnected(cause)) => {
                     was_cut = true;
                     operation.reconnect(cause.clone()).await?;
@@ -193,7 +197,7 @@ impl<'a> Exec<'a> {
             .await;
         let mut events = match started {
             Ok(events) => events,
-            Err(error) => return operation.finish(Err(error)),
+            Err(error) => return operation.finish(Err(error)).await,
         };
         // A rejoin begins with the kept output again.
         let mut repeated = self.passed.map(|passed| passed.min(self.request.keep_bytes as usize));
@@ -214,8 +218,8 @@ impl<'a> Exec<'a> {
                         self.pass_on(Channel::from_guest(channel), &bytes[known..]).await?;
                     }
                 }
-                Ok(ExecEvent::Exited(outcome)) => return operation.finish(Ok(outcome)),
-                Err(error) => return operation.finish(Err(error)),
+                Ok(ExecEvent::Exited(outcome)) => return operation.finish(Ok(outcome)).await,
+                Err(error) => return operation.finish(Err(error)).await,
             }
         }
     }

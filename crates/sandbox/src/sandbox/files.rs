@@ -104,7 +104,7 @@ impl Sandbox {
         let path = checked(path.as_ref())?;
         let mut operation = self.begin().await?;
         let outcome = operation.machine.write(path, &mut content, operation.once.clone()).await;
-        operation.finish(outcome).map(Written::from_guest)
+        operation.finish(outcome).await.map(Written::from_guest)
     }
 
     /// Makes a folder and its parents. Succeeds if it exists.

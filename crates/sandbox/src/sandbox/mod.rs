@@ -5,6 +5,7 @@ mod entries;
 mod exec;
 mod files;
 mod fork;
+mod git;
 pub(crate) mod hosting;
 mod operation;
 mod output;
@@ -117,6 +118,7 @@ impl Sandbox {
 
     /// Starts it if need be, and keeps it awake. Callers share one wake, which goes on if they are dropped.
     pub async fn wake(&self) -> Result<Awake> {
+        self.check_git().await?;
         let (machine, hold) = self.enter().await?;
         Ok(Awake::new(machine.welcome(), hold))
     }

@@ -5,7 +5,7 @@ use outboard_guest::protocol::{ANONYMOUS, Once};
 use super::Sandbox;
 use crate::{
     Error, Result,
-    lifecycle::{Hold, Reason},
+    lifecycle::{Hold, Reason, Writing},
     machine::Live,
 };
 
@@ -22,6 +22,7 @@ pub(super) struct Operation {
     pub once: Once,
     rejoins: u32,
     is_over: bool,
+    writing: Option<Writing>,
     _hold: Hold,
 }
 
@@ -41,6 +42,9 @@ impl Sandbox {
         &self,
         send: impl Fn(Live) -> F,
     ) -> Result<T> {
+        if self.cell.git.as_ref().is_some_and(|watch| watch.may_show_more()) {
+            self.check_git().await?;
+        }
         let mut repeats = 0;
         loop {
             let (machine, _hold) = self.enter().await?;
@@ -70,11 +74,28 @@ impl Sandbox {
         let (machine, hold) = match &self.once {
             Some(once) => {
                 let hold = self.cell.hold(Reason::Call);
+                if self.preparing.is_none() {
+                    self.cell.check_git_if_idle().await?;
+                }
                 (self.machine_of(&once.boot).await?, hold)
             }
-            None => self.enter().await?,
+            None => {
+                self.check_git().await?;
+                self.enter().await?
+            }
         };
-        Ok(self.begin_on(machine, hold))
+        let writing = self.cell.begin_writing().await?;
+        let mut operation = self.begin_on(machine, hold);
+        operation.writing = writing;
+        Ok(operation)
+    }
+
+    /// Makes sure that the boot which is used next protects all of git's settings and hooks in `dir`.
+    pub(super) async fn check_git(&self) -> Result<()> {
+        if self.cell.git.is_none() || self.preparing.is_some() {
+            return Ok(());
+        }
+        Box::pin(self.cell.check_git()).await
     }
 
     pub(super) fn begin_on(&self, machine: Live, hold: Hold) -> Operation {
@@ -88,7 +109,15 @@ impl Sandbox {
                 boot: machine.welcome().boot.clone(),
             },
         };
-        Operation { sandbox: self.clone(), machine, once, rejoins: 0, is_over: false, _hold: hold }
+        Operation {
+            sandbox: self.clone(),
+            machine,
+            once,
+            rejoins: 0,
+            is_over: false,
+            writing: None,
+            _hold: hold,
+        }
     }
 
     async fn machine_of(&self, boot: &str) -> Result<Live> {
@@ -115,7 +144,7 @@ impl Operation {
         loop {
             match send(self.machine.clone(), self.once.clone()).await {
                 Err(Error::Disconnected(cause)) => self.reconnect(cause).await?,
-                outcome => return self.finish(outcome),
+                outcome => return self.finish(outcome).await,
             }
         }
     }
@@ -139,8 +168,11 @@ impl Operation {
     }
 
     /// Takes the guest's last word on the operation.
-    pub(super) fn finish<T>(&mut self, outcome: Result<T>) -> Result<T> {
+    pub(super) async fn finish<T>(&mut self, outcome: Result<T>) -> Result<T> {
         self.is_over = !matches!(outcome, Err(Error::Disconnected(_)));
+        if let Some(writing) = self.writing.take_if(|_| self.is_over) {
+            Box::pin(self.sandbox.cell.end_writing(writing)).await;
+        }
         outcome.map_err(|error| self.sandbox.name_in(error))
     }
 }

@@ -23,7 +23,7 @@ pub struct ExecOutput {
     pub interrupted: bool,
     /// How long it ran.
     pub elapsed: Duration,
-    /// What its output may not explain: caps that struck, and hosts that the proxy refused.
+    /// What its output may not explain: caps that struck, hosts that the proxy refused, and git's limits in a `dir`.
     pub notes: Vec<String>,
 }
 

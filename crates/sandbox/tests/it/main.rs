@@ -2,6 +2,7 @@
 
 mod commands;
 mod conformance;
+mod dir;
 #[cfg(feature = "docker")]
 mod docker;
 #[cfg(feature = "e2b")]

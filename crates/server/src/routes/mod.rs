@@ -83,6 +83,7 @@ fn declare(api: &mut impl Api) {
     api.route(Post, "/v1/sandboxes", sandboxes::create, "createSandbox", "Records a sandbox, which starts when it is first used");
     api.route(Get, "/v1/sandboxes", sandboxes::list, "listSandboxes", "Lists sandboxes, those of sessions too, oldest first");
     api.route(Get, "/v1/sandboxes/{id}", sandboxes::get, "getSandbox", "A sandbox's state and settings");
+    api.route(Patch, "/v1/sandboxes/{id}", sandboxes::update, "updateSandbox", "Changes what is mentioned, and keeps the rest");
     api.route(Delete, "/v1/sandboxes/{id}", sandboxes::delete, "deleteSandbox", "Deletes a sandbox and its files; a session gets a fresh one");
     api.route(PostHarmless, "/v1/sandboxes/{id}/sleep", sandboxes::sleep, "sleepSandbox", "Ends its processes and keeps its files");
     api.route(PostAttended, "/v1/sandboxes/{id}/exec", commands::exec, "exec", "Runs a command to its end; as a stream of `ExecEvent`, its output is live and exact");

@@ -1,5 +1,6 @@
 //! A sandbox's life.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
 use outboard::Page;
@@ -11,6 +12,17 @@ use crate::app::State;
 use crate::error::Result;
 use crate::reply::{Created, Deleted, Reply};
 use crate::request::{Id, InSandbox, Json, Paging, Query};
+
+/// Changes to a sandbox.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "SandboxUpdate")]
+pub(super) struct Changes {
+    /// Variables to set for later commands; null removes one.
+    pub env: Option<BTreeMap<String, Option<String>>>,
+    /// Whether later commands may change `.git` in `dir`. A sandbox that is awake restarts before the next one.
+    pub git_writable: Option<bool>,
+}
 
 /// A port in the sandbox.
 #[derive(Deserialize, JsonSchema)]
@@ -43,6 +55,19 @@ pub(super) async fn list(
 }
 
 pub(super) async fn get(InSandbox(sandbox): InSandbox) -> Result<Reply<SandboxInfo>> {
+    Ok(Reply(sandbox.info().await?))
+}
+
+pub(super) async fn update(
+    InSandbox(sandbox): InSandbox,
+    Json(changes): Json<Changes>,
+) -> Result<Reply<SandboxInfo>> {
+    if let Some(is_writable) = changes.git_writable {
+        sandbox.set_git_writable(is_writable).await?;
+    }
+    if let Some(env) = changes.env {
+        sandbox.set_env(env).await?;
+    }
     Ok(Reply(sandbox.info().await?))
 }
 

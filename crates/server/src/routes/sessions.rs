@@ -58,7 +58,7 @@ pub(super) struct Changes {
     /// Rules to set. They apply to waiting calls too.
     approval: Option<BTreeMap<String, Approval>>,
     repo: Option<RepoChanges>,
-    sandbox: Option<SandboxChanges>,
+    sandbox: Option<super::sandboxes::Changes>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,14 +81,6 @@ struct LimitChanges {
 struct RepoChanges {
     /// A new token.
     token: String,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(inline)]
-struct SandboxChanges {
-    /// Variables to set for later commands; null removes one.
-    env: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -179,7 +171,9 @@ pub(super) async fn update(
     update.metadata = changes.metadata.unwrap_or_default();
     update.approval = changes.approval.unwrap_or_default();
     update.repo_token = changes.repo.map(|repo| repo.token);
-    update.env = changes.sandbox.map(|sandbox| sandbox.env).unwrap_or_default();
+    if let Some(sandbox) = changes.sandbox {
+        (update.env, update.git_writable) = (sandbox.env.unwrap_or_default(), sandbox.git_writable);
+    }
     session.update(update).await?;
     Ok(Reply(session.info().await?))
 }

@@ -181,3 +181,24 @@ async fn a_running_command_takes_its_input_piece_by_piece() {
     rig.post(&exec, both).await.refused(422, "not both");
     rig.post(&format!("{sandbox}/stdin/b"), json!({})).await.refused(404, "`stdin_id`");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn git_writable_is_changed_through_the_session_or_the_sandbox() {
+    let (rig, folder) = (Rig::plain().await, tempfile::tempdir().unwrap());
+    let session =
+        rig.session(json!({"sandbox": {"dir": folder.path(), "toolchains": false}})).await;
+    let sandbox = rig.sandbox_of(&session).await;
+    let init =
+        async || rig.sh(&sandbox, "git init -q 2>/dev/null && echo made || echo refused").await;
+    let patch =
+        async |path: &str, body: Value| Reply::to(rig.request("PATCH", path).json(&body)).await;
+    assert_eq!(init().await, "refused\n");
+    patch(&session, json!({"sandbox": {"git_writable": true}})).await.json(200);
+    assert_eq!(init().await, "made\n");
+    let changed = patch(&sandbox, json!({"git_writable": false})).await.json(200);
+    assert_eq!(changed["config"]["git_writable"], false);
+    assert_eq!(init().await, "refused\n");
+    patch(&rig.sandbox().await, json!({"git_writable": true}))
+        .await
+        .refused(422, "only to a `dir`");
+}

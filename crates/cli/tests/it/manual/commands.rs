@@ -22,6 +22,7 @@ examples! {
     the_server_says_where_it_is: "console" in "docs/api.md#the-http-api",
     one_machine_is_checked_and_serves: "sh" in "docs/deploy.md#one-machine",
     a_local_sandbox_runs_a_command_and_an_agent: "sh" in "docs/local.md#the-local-sandbox",
+    the_agent_works_in_the_users_folder: "sh" in "docs/dir.md#your-own-folder-dir",
     a_repositorys_patch_applies: "sh" in "docs/repositories.md#repositories",
     any_chat_server_will_do: "sh" in "docs/testing.md#a-real-model",
 }
@@ -48,6 +49,12 @@ async fn each_way_to_use_it_works(example: Example) {
     let rig = rig(agent()).await;
     let ran = example.with("outboard chat", "echo fizzbuzz | outboard chat").run(&rig).await;
     assert_in_order(&ran.stdout, &["Done.\nFixed.\nWritten.\n42\nListening on", CONSOLE]);
+    assert_eq!(notes(&rig), "fixed\n");
+}
+
+async fn the_agent_works_in_the_users_folder(example: Example) {
+    let rig = rig(agent()).await;
+    example.run(&rig).await;
     assert_eq!(notes(&rig), "fixed\n");
 }
 

@@ -8,6 +8,7 @@ use seccompiler::{
 };
 
 use super::Step;
+use super::reserved::Creating;
 use crate::jail::Failure;
 use crate::jail::Stage::Confinement;
 
@@ -69,6 +70,24 @@ pub(crate) fn refuse_set_id() -> std::io::Result<()> {
         seccompiler::apply_filter(&program).map_err(std::io::Error::other)?;
     }
     Ok(())
+}
+
+/// A filter that hands these calls to a listener whenever they could create a name.
+pub(super) fn notifying(calls: &[Creating]) -> Result<BpfProgram, BackendError> {
+    let mut rules = Rules::new();
+    for call in calls {
+        let creates = |flags| SeccompRule::new(vec![has_bits(flags, libc::O_CREAT as u64)?]);
+        rules.insert(call.number, call.flags.map(creates).into_iter().collect::<Result<_, _>>()?);
+    }
+    // The compiler has no action for a listener, so another is replaced with it.
+    let architecture = std::env::consts::ARCH.try_into()?;
+    let filter =
+        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trace(0), architecture)?;
+    let mut program = BpfProgram::try_from(filter)?;
+    for instruction in program.iter_mut().filter(|it| it.k == libc::SECCOMP_RET_TRACE) {
+        instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+    }
+    Ok(program)
 }
 
 fn always(calls: &[i64]) -> Rules {

@@ -2,6 +2,7 @@
 
 pub(super) mod filter;
 mod identity;
+pub(super) mod reserved;
 mod root;
 mod sys;
 mod trees;
@@ -41,6 +42,7 @@ pub fn enter() -> (UnixListener, Boot) {
     };
     let mut boot = Boot::new(plan.workspace, plan.home);
     boot.env = plan.env;
+    boot.reserved = plan.reserved;
     boot.memory_events = open_cgroup_file(["memory.events", "memory/memory.oom_control"]);
     boot.pids_events = open_cgroup_file(["pids.events", "pids/pids.events"]);
     (listener, boot)
@@ -118,12 +120,6 @@ fn confine(plan: &Plan, trees: Option<Trees>) -> Result<(), Failure> {
     identity::assume(&plan.identity)?;
     root::build(plan, trees)?;
     std::env::set_current_dir(&plan.workspace).step(Process, "enter the workspace")?;
-    if let Some(path) = &plan.hold {
-        let folder = File::open(path).step(Process, format_args!("open {path:?}"))?;
-        // Some network file systems have no locks; the backend then leaves the folder in place.
-        let _ = folder.try_lock_shared();
-        std::mem::forget(folder);
-    }
 
     // Set in here, the process limit counts this sandbox's processes and not all of the user's.
     lower_limit(Resource::Nproc, plan.rlimits.processes)?;

@@ -69,7 +69,7 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<(), Failure> {
         cover(&proc.join(name)).step(Mounts, format_args!("cover /proc/{name}"))?;
     }
     for name in PROC_FROZEN {
-        freeze(&proc.join(name), proc).step(Mounts, format_args!("freeze /proc/{name}"))?;
+        pin(&proc.join(name), READ_ONLY).step(Mounts, format_args!("freeze /proc/{name}"))?;
     }
     let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
     mount::mount_remount("/", flags, "").step(Mounts, "make the root read-only")
@@ -100,7 +100,8 @@ fn put(path: &Path, place: &Place, trees: &mut Trees) -> io::Result<()> {
         }
         Place::Cgroup => attach(&new_mount("cgroup2", &[], READ_ONLY)?, path),
         Place::Cover => cover(path),
-        Place::Freeze { beneath } => freeze(path, beneath),
+        Place::Pin => pin(path, INERT),
+        Place::Freeze => pin(path, READ_ONLY),
     }
 }
 
@@ -133,18 +134,12 @@ fn cover(path: &Path) -> io::Result<()> {
     move_onto(&blank, &target)
 }
 
-/// A mount point can be neither renamed nor removed, so each step of the path becomes one.
-fn freeze(path: &Path, beneath: &Path) -> io::Result<()> {
-    let mut steps: Vec<_> = path.ancestors().take_while(|step| *step != beneath).collect();
-    while let Some(step) = steps.pop() {
-        let Some(target) = find(step)? else { return Ok(()) };
-        let copy = mount::open_tree(&target, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)?;
-        if step == path {
-            sys::restrict_tree(&copy, READ_ONLY)?;
-        }
-        move_onto(&copy, &target)?;
-    }
-    Ok(())
+/// Mounts what is at `path` onto itself.
+fn pin(path: &Path, flags: MountAttrFlags) -> io::Result<()> {
+    let Some(target) = find(path)? else { return Ok(()) };
+    let copy = mount::open_tree(&target, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)?;
+    sys::restrict_tree(&copy, flags)?;
+    move_onto(&copy, &target)
 }
 
 fn new_mount(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {

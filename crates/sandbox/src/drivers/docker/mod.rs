@@ -4,23 +4,23 @@ mod api;
 mod archive;
 mod create;
 mod diagnose;
+mod dir;
 mod endpoint;
 mod image;
 mod relay;
 mod spec;
 
-use std::{collections::HashMap, fs::File, path::Path, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use hyper::Method;
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::{
     Connection, Diagnosis, Driver, Root, Site, Started, Target,
     container::{ID_LABEL, SITE_LABEL, escape},
-    host_folders::{self, git},
+    host_folders,
 };
 use crate::{Error, Kind, Result, link::GuestProgram};
 use api::{Api, Body};
@@ -34,35 +34,16 @@ const ROOM_FOR_RELAY: u32 = 32;
 pub(super) struct Docker {
     site: Arc<Site>,
     api: OnceCell<Api>,
-    /// The locks of awake sandboxes on the placeholder `.git` in their `dir`.
-    placeholders: Mutex<HashMap<String, File>>,
 }
 
 impl Docker {
     pub(super) fn new(site: &Arc<Site>) -> Self {
-        Self { site: site.clone(), api: OnceCell::new(), placeholders: Mutex::default() }
+        Self { site: site.clone(), api: OnceCell::new() }
     }
 
     async fn api(&self) -> Result<&Api> {
         let open = || async { Api::open(Endpoint::find(|name| self.site.variable(name))?).await };
         self.api.get_or_try_init(open).await
-    }
-
-    fn hold_placeholder(&self, target: &Target) -> Result<()> {
-        if let Some(dir) = target.settings.dir.as_ref().filter(|_| !target.settings.git_writable)
-            && git::is_missing(dir)
-            && let Some(lock) = git::make_placeholder(&dir.join(".git"))?
-        {
-            self.placeholders.lock().insert(target.id.clone(), lock);
-        }
-        Ok(())
-    }
-
-    fn release_placeholder(&self, target: &Target) {
-        self.placeholders.lock().remove(&target.id);
-        if let Some(dir) = &target.settings.dir {
-            git::remove_placeholder(&dir.join(".git"));
-        }
     }
 }
 
@@ -83,7 +64,6 @@ impl Driver for Docker {
             // A crash may have cut an earlier attempt short, and a lost sandbox leaves its volumes.
             self.destroy(target).await?;
         }
-        self.hold_placeholder(target)?;
         boot(api, &self.site, target, guest, progress).await.map_err(|error| target.midway(error))
     }
 
@@ -99,9 +79,7 @@ impl Driver for Docker {
             relay = again?;
         }
         match relay {
-            Relay::Open(pipe) => {
-                self.hold_placeholder(target).map(|()| Some(Connection::Pipe(pipe)))
-            }
+            Relay::Open(pipe) => Ok(Some(Connection::Pipe(pipe))),
             Relay::NotRunning => Ok(None),
             Relay::Failed(reason) => Err(Error::Disconnected(reason)),
         }
@@ -113,7 +91,6 @@ impl Driver for Docker {
         if !stopped.is_missing() {
             stopped.done("stop the container")?;
         }
-        self.release_placeholder(target);
         Ok(())
     }
 
@@ -135,7 +112,6 @@ impl Driver for Docker {
                 removed.done("remove a volume")?;
             }
         }
-        self.release_placeholder(target);
         Ok(())
     }
 
@@ -167,7 +143,7 @@ async fn boot(
     let name = spec::container_name(&target.id);
     if target.fresh {
         create::create(api, site, target, guest, progress).await?;
-    } else if !has_usable_container(api, &name).await? {
+    } else if !has_usable_container(api, &name, target).await? {
         check_volumes(api, target).await?;
         create::create(api, site, target, guest, progress).await?;
     } else if target.instance.as_deref() != Some(guest.digest) {
@@ -199,19 +175,15 @@ async fn root_of(api: &Api, name: &str) -> Result<Root> {
     Ok(Root { id, is_unused: container["State"]["Status"] == "created" })
 }
 
-/// Removes a container that cannot start because a part of `dir` that it mounts is gone.
-async fn has_usable_container(api: &Api, name: &str) -> Result<bool> {
+/// Removes a container whose mounts no longer suit `dir`, since Docker cannot change them.
+async fn has_usable_container(api: &Api, name: &str, target: &Target) -> Result<bool> {
     let found = api.get(&format!("/containers/{name}/json")).await?;
     if found.is_missing() {
         return Ok(false);
     }
     let container = found.done("inspect the container")?.json();
-    let mounts = container["HostConfig"]["Mounts"].as_array().into_iter().flatten();
-    let mut sources =
-        mounts.filter(|it| it["Type"] == "bind").filter_map(|it| it["Source"].as_str());
-    // Docker Desktop reports sources by their paths in its own machine.
-    let is_gone = |source: &str| !Path::new(source).exists();
-    if !sources.clone().any(is_gone) || sources.all(is_gone) {
+    let Some(layout) = &target.layout else { return Ok(true) };
+    if dir::is_up_to_date(&container, layout, &target.settings)? {
         return Ok(true);
     }
     let removed = api.call(Method::DELETE, &format!("/containers/{name}"), Body::None).await?;

@@ -1,20 +1,21 @@
 //! Turns settings into the description of a container.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{os::unix::fs::MetadataExt, path::Path};
 
 use serde_json::{Value, json};
 
-use super::{archive::Owner, image::Image};
+use super::{
+    archive::Owner,
+    dir::{self, bind},
+    image::Image,
+};
 use crate::{
     Network, Result,
     config::{Resolved, User},
     drivers::{
         Site, Target,
         container::{ID_LABEL, SITE_LABEL, SOCKET},
-        host_folders::{self, git, refusal},
+        host_folders::{self, refusal},
     },
 };
 
@@ -61,8 +62,8 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
     let volume = |name: &str, to: &str| json!({ "Type": "volume", "Source": name, "Target": to, "VolumeOptions": { "Labels": labels } });
     let [home, workspace] = volume_names(&target.id);
     let mut mounts = vec![volume(&home, OWN)];
-    match &settings.dir {
-        Some(dir) => mounts.extend(dir_mounts(dir, settings.git_writable)?),
+    match &target.layout {
+        Some(layout) => mounts.extend(dir::mounts(layout, settings)?),
         None => {
             mounts.push(volume(&workspace, WORKSPACE));
             mounts.push(volume(&workspace, &format!("{OWN}/{WORKSPACE_IN_OWN}")));
@@ -81,13 +82,28 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
     // A filter implies "no new privileges", so whoever lifts that goes without.
     let set_id =
         if settings.dir.is_some() && settings.no_new_privileges { "refuse" } else { "allow" };
+    let home = format!("{OWN}/home");
+    let mut arguments = [
+        "serve",
+        "--socket",
+        SOCKET,
+        "--workspace",
+        &start.to_string_lossy(),
+        "--home",
+        &home,
+        "--set-id",
+        set_id,
+    ]
+    .map(Value::from)
+    .to_vec();
+    arguments.extend(target.layout.iter().flat_map(|layout| dir::reserve_flags(layout)));
     let memory = settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20);
     // Files in /tmp count as memory and outlive a killed command, so they must leave room.
     let tmp_size = memory.map(|bytes| format!(",size={}", bytes / 2)).unwrap_or_default();
     Ok(json!({
         "Image": image.name,
         "Entrypoint": [GUEST],
-        "Cmd": ["serve", "--socket", SOCKET, "--workspace", start, "--home", format!("{OWN}/home"), "--set-id", set_id],
+        "Cmd": arguments,
         "WorkingDir": "/",
         "User": user,
         "Hostname": "sandbox",
@@ -113,41 +129,4 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
             "LogConfig": { "Type": "json-file", "Config": { "max-size": "64k" } },
         },
     }))
-}
-
-fn dir_mounts(dir: &Path, git_writable: bool) -> Result<Vec<Value>> {
-    if dir.starts_with(OWN) || dir == Path::new("/tmp") {
-        return Err(refusal("dir", dir, "the sandbox needs that path; name another folder"));
-    }
-    let repository = git::Repository::of(dir);
-    // Each part with whether it is writable. A mount point cannot be renamed, so the folders
-    // above a read-only part become mount points too.
-    let mut parts = std::collections::BTreeMap::from([(PathBuf::new(), true)]);
-    for part in repository.parts.iter().filter(|_| !git_writable) {
-        // The daemon would follow a link at any step, and show whatever it leads to.
-        if let Some(link) = part.ancestors().map(|step| dir.join(step)).find(|it| it.is_symlink()) {
-            let why = "Docker cannot make a link read-only; set `kind` to local, or `git_writable`";
-            return Err(refusal("dir", &link, why));
-        }
-        if dir.join(part).exists() {
-            parts.extend(part.ancestors().map(|step| (step.to_owned(), step != part)));
-        }
-    }
-    let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
-    let within = alias.into_iter().chain([dir]).flat_map(|to| {
-        parts.iter().map(move |(part, writable)| bind(&dir.join(part), &to.join(part), *writable))
-    });
-    Ok(within.chain(repository.outside.iter().map(|data| bind(data, data, git_writable))).collect())
-}
-
-fn bind(from: &Path, to: &Path, writable: bool) -> Value {
-    let tidy = |path: &Path| path.components().collect::<PathBuf>().to_string_lossy().into_owned();
-    json!({
-        "Type": "bind",
-        "Source": tidy(from),
-        "Target": tidy(to),
-        "ReadOnly": !writable,
-        // Before version 25, Docker leaves the mounts within a read-only one writable.
-        "BindOptions": { "NonRecursive": !writable },
-    })
 }

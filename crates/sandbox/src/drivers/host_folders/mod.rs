@@ -1,7 +1,6 @@
 //! The rules for `dir` and `mounts`, which hold for every kind that shows the host's folders.
 
-pub(super) mod git;
-mod git_index;
+pub(crate) mod git;
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +18,7 @@ pub(super) fn hidden(site: &Site) -> Vec<PathBuf> {
     site.hidden.iter().chain([&site.data_dir]).filter_map(real).collect()
 }
 
-/// Refuses folders that are gone, or that would give away Outboard's data or settings.
+/// Refuses folders that are gone, that are git's own data, or that would give away Outboard's data or settings.
 pub(crate) fn check(site: &Site, settings: &Resolved) -> Result<()> {
     let hidden = hidden(site);
     let sandboxes = site.data_dir.join("sandboxes").canonicalize();
@@ -42,7 +41,7 @@ pub(crate) fn check(site: &Site, settings: &Resolved) -> Result<()> {
             refuse_if_hiding(setting, path, &hidden)?;
         }
     }
-    Ok(())
+    settings.dir.as_deref().map_or(Ok(()), git::refuse_git_dir)
 }
 
 pub(super) fn refuse_if_hiding(setting: &str, path: &Path, hidden: &[PathBuf]) -> Result<()> {

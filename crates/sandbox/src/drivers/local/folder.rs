@@ -22,10 +22,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::{Doing, cgroups, if_present, remove::remove_tree};
-use crate::{
-    Error, Result,
-    drivers::{Site, host_folders::git},
-};
+use crate::{Error, Result, drivers::Site};
 
 /// A sandbox's folder. Commands can write only to folders within it, which the backend never reads.
 pub(super) struct Folder {
@@ -42,7 +39,6 @@ pub(super) struct Taken {
     /// The namespace in which the recorded pid means something.
     pub pid_namespace: PathBuf,
     pub cgroups: Vec<PathBuf>,
-    pub git_placeholder: Option<PathBuf>,
 }
 
 /// The folder that holds all local sandboxes of a site.
@@ -139,9 +135,6 @@ impl Folder {
         }
         for cgroup in &taken.cgroups {
             cgroups::remove(cgroup).doing(format_args!("remove {}", cgroup.display()))?;
-        }
-        if let Some(placeholder) = &taken.git_placeholder {
-            git::remove_placeholder(placeholder);
         }
         // Its owner may notice the end, and be removing this too.
         if_present(fs::remove_dir_all(&self.marker)).map(drop).doing("mark the sandbox as asleep")

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    drivers::{Site, Target, host_folders::git},
+    drivers::{Site, Target},
     link::GuestProgram,
 };
 
@@ -45,18 +45,16 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
     }
 
     let host_user = host_user(&target.id);
-    let mut view = View::new(site, settings, folder, host_user)?;
+    let layout = target.layout.as_deref();
+    let mut view = View::new(site, settings, layout, folder, host_user)?;
     let caps = Caps::choose(&target.id, settings);
     folder.mark(&Taken {
         label: site.label.clone(),
         pid_namespace: folder::pid_namespace(),
         cgroups: caps.folders(),
-        git_placeholder: view.git_placeholder.clone(),
     })?;
     caps.make()?;
     caps.show(&mut view);
-    let _until_the_guest_holds_it =
-        view.git_placeholder.as_deref().map(git::make_placeholder).transpose()?;
 
     let plan = Plan {
         identity: Identity { inside: (system::USER_ID, system::USER_ID), host: host_user },
@@ -65,7 +63,7 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
         rlimits: caps.rlimits(),
         lock: folder.lock(),
         pid_file: folder.pid_file(),
-        hold: view.git_placeholder,
+        reserved: layout.iter().flat_map(|layout| layout.reserved.clone()).collect(),
         workspace: settings.dir.clone().unwrap_or(system::WORKSPACE.into()),
         home: system::HOME.into(),
         env: view.env,

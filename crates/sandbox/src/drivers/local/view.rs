@@ -19,7 +19,10 @@ use crate::{
     config::Resolved,
     drivers::{
         Site,
-        host_folders::{self, git},
+        host_folders::{
+            self,
+            git::{Layout, Protection},
+        },
     },
 };
 
@@ -27,8 +30,6 @@ use crate::{
 pub(super) struct View<'a> {
     pub places: Vec<(PathBuf, Place)>,
     pub env: Vec<(OsString, OsString)>,
-    /// A `.git` that `dir` lacks, which must exist to be made read-only.
-    pub git_placeholder: Option<PathBuf>,
     folder: &'a Folder,
     host_user: Option<(u32, u32)>,
     /// Real paths that are covered wherever they would appear.
@@ -42,6 +43,7 @@ impl<'a> View<'a> {
     pub(super) fn new(
         site: &Site,
         settings: &Resolved,
+        layout: Option<&Layout>,
         folder: &'a Folder,
         host_user: Option<(u32, u32)>,
     ) -> Result<Self> {
@@ -50,7 +52,6 @@ impl<'a> View<'a> {
         let mut view = Self {
             places: Vec::new(),
             env: Vec::new(),
-            git_placeholder: None,
             folder,
             host_user,
             hidden: host_folders::hidden(site),
@@ -66,8 +67,8 @@ impl<'a> View<'a> {
             more_path = toolchains::show(&mut view, site, settings.dir.as_deref())?;
         }
         more_path.extend(super::git_lfs::show(&mut view, site, settings));
-        match &settings.dir {
-            Some(dir) => view.show_dir(dir, settings.git_writable)?,
+        match layout {
+            Some(layout) => view.show_dir(layout)?,
             None => {
                 let workspace = folder.provide("workspace", host_user)?;
                 view.put(WORKSPACE, owned(workspace, Access::Write));
@@ -101,23 +102,26 @@ impl<'a> View<'a> {
         Ok(view)
     }
 
-    fn show_dir(&mut self, dir: &Path, git_writable: bool) -> Result<()> {
+    fn show_dir(&mut self, layout: &Layout) -> Result<()> {
+        let dir = &*layout.dir;
         if dir != Path::new(WORKSPACE) {
             check_target("dir", dir)?;
         }
-        let repository = git::Repository::of(dir);
-        if let Some(outside) = &repository.outside {
-            self.show(outside, outside, if git_writable { Access::Write } else { Access::Read });
+        for (path, is_writable) in &layout.outside {
+            self.show(path, path, if *is_writable { Access::Write } else { Access::Read });
         }
+        self.places.extend(layout.covered.iter().map(|path| (path.clone(), Place::Cover)));
         // Mounted at both, a `dir` within /workspace would gain a folder of its own name.
         let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
         for to in alias.into_iter().chain([dir]) {
             self.show(dir, to, Access::Write);
-            for part in repository.parts.iter().filter(|_| !git_writable) {
-                self.put(to.join(part), Place::Freeze { beneath: to.to_owned() });
+            for (_, path, protection) in layout.guarded_at(to) {
+                self.put(
+                    path,
+                    if protection == Protection::Pinned { Place::Pin } else { Place::Freeze },
+                );
             }
         }
-        self.git_placeholder = (repository.is_missing && !git_writable).then(|| dir.join(".git"));
         Ok(())
     }
 

@@ -6,11 +6,11 @@ async fn as_root_a_dir_is_worked_in_as_its_owner_with_git_read_only() {
     let backend = Backend::new();
     let root = backend.folder.path().canonicalize().unwrap();
     let in_root = |script: &str| sh(&format!("cd {}; {script}", root.display()));
-    in_root("git init -q project; mkdir plain notes; echo hello >notes/a");
+    in_root("git init -q project; mkdir notes; echo hello >notes/a");
     let error = backend.failure(config().dir(root.join("project"))).await;
     assert!(error.contains("belongs to root"), "{error}");
 
-    in_root("chown -R 4242:4343 project plain notes");
+    in_root("chown -R 4242:4343 project notes");
     let sandbox = backend
         .create(config().dir(root.join("project")).mount(root.join("notes"), "/notes"))
         .await;
@@ -23,15 +23,6 @@ async fn as_root_a_dir_is_worked_in_as_its_owner_with_git_read_only() {
     sandbox.delete().await.unwrap();
     assert_eq!(in_root("stat -c %u:%g project/a"), "4242:4343");
 
-    let plain = backend.create(config().dir(root.join("plain"))).await;
-    for _ in 0..2 {
-        refused(&plain, "git init", "Read-only file system").await;
-        refused(&plain, "rmdir HEAD", "busy").await;
-        plain.sleep().await.unwrap();
-        assert_eq!(in_root("ls -A plain"), "");
-    }
-    in_root("git init -q plain; chown -R 4242:4343 plain");
-    assert_eq!(run(&plain, "git status -s; ls -A").await, ".git");
     let error = backend.failure(config().mount(&root, "/all")).await;
     assert!(error.contains("OUTBOARD_DATA_DIR"), "{error}");
 }

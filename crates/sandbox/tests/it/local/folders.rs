@@ -108,22 +108,6 @@ async fn a_submodules_git_file_and_a_linked_git_folder_cannot_be_swapped() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_missing_git_cannot_be_planted_while_any_sandbox_is_awake_there() {
-    let host = Host::new();
-    host.sh("mkdir project");
-    let [first, second] =
-        [host.create(in_dir(&host, "project")).await, host.create(in_dir(&host, "project")).await];
-    refused(&first, "git init", "Read-only file system").await;
-    run(&second, "true").await;
-    first.sleep().await.unwrap();
-    refused(&second, "git init", "Read-only file system").await;
-    refused(&second, "rmdir HEAD", "busy").await;
-    refused(&second, "echo 'ref: refs/heads/main' >HEAD", "Is a directory").await;
-    second.sleep().await.unwrap();
-    assert_eq!(host.sh("ls -A project"), "");
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_dir_that_holds_the_data_or_settings_is_refused() {
     let host =
         Host::with(|root| Sandboxes::builder(root.join("a/data")).hide(root.join("b/not/yet")));

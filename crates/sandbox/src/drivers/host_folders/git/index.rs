@@ -6,6 +6,9 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use super::{config::MOST_CONFIG_BYTES, paths, repository::Repository};
+
+const MOST_INDEX_BYTES: u64 = 256 << 20;
 const SUBMODULE_MODE: u32 = 0o160_000;
 /// An entry starts with ten numbers about its file, of which the seventh is the mode.
 const STAT_BYTES: usize = 40;
@@ -13,8 +16,26 @@ const MODE_AT: usize = 24;
 const HAS_MORE_FLAGS: u8 = 0x40;
 const LONGEST_PATH: usize = 4096;
 
+/// The paths that a repository's index records as submodules.
+pub(super) fn submodules_of(repository: &Repository) -> Vec<PathBuf> {
+    let config =
+        paths::read(&repository.common_dir.join("config"), MOST_CONFIG_BYTES).unwrap_or_default();
+    let is_sha256 =
+        String::from_utf8_lossy(&config).to_ascii_lowercase().contains("objectformat = sha256");
+    let mut found = Vec::new();
+    for entry in paths::entries(&repository.git_dir) {
+        let name = entry.file_name();
+        if (name == "index" || name.as_bytes().starts_with(b"sharedindex."))
+            && let Some(index) = paths::read(&entry.path(), MOST_INDEX_BYTES)
+        {
+            found.extend(submodules(&index, if is_sha256 { 32 } else { 20 }));
+        }
+    }
+    found
+}
+
 /// The paths that are recorded as submodules, as far as the index is well-formed.
-pub(super) fn submodules(index: &[u8], hash_bytes: usize) -> impl Iterator<Item = PathBuf> {
+fn submodules(index: &[u8], hash_bytes: usize) -> impl Iterator<Item = PathBuf> {
     let (version, count) = (number(index, 4), number(index, 8).unwrap_or(0));
     let mut entries = Entries {
         rest: index.get(12..).filter(|_| index.starts_with(b"DIRC")).unwrap_or_default(),

@@ -1,0 +1,239 @@
+//! Works out a boot's [`Layout`], and whether it still suffices.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Guard, Warning, enclosing, index,
+    layout::{Layout, Protection},
+    paths::{self, Identity},
+    repository::{Repository, Settings},
+    scan::Wanted,
+    state::State,
+    sweep::Sorted,
+};
+use crate::{Result, drivers::host_folders::refusal};
+
+/// Each takes several mounts, and Docker needs some milliseconds for a mount.
+const MOST_REPOSITORIES: usize = 500;
+const MOST_COVERED: usize = 2000;
+
+impl Guard {
+    /// What is shown besides `dir`.
+    pub(super) fn surroundings(
+        &mut self,
+        git_writable: bool,
+        warnings: &mut Vec<Warning>,
+    ) -> io::Result<Layout> {
+        let mut layout = Layout { dir: self.dir.clone(), git_writable, ..Layout::default() };
+        let is_hidden = |top: &PathBuf| {
+            self.hidden.iter().any(|it| it.starts_with(top) && self.dir.starts_with(it))
+        };
+        let mut top = self.dir.clone();
+        if let Some(enclosing) = enclosing::find(&self.git, &self.dir).filter(|it| !is_hidden(it)) {
+            match self.cover(&mut layout, &enclosing) {
+                Ok(()) => top = enclosing,
+                Err(why) => warnings.push((
+                    "repository_not_shown",
+                    format!(
+                        "The repository at {} is not shown in the sandbox, so git does not work there: {why}. \
+                         To work with git, give the repository's top folder as `dir`.",
+                        enclosing.display()
+                    ),
+                )),
+            }
+        }
+        let repository = Repository::at(&top.join(".git"));
+        let data = paths::resolve(&repository.common_dir).end;
+        // An agent may have written a `.git` file at some time, so the other end must name this work tree.
+        let is_ours = data.starts_with(&top) || repository.points_back(&mut self.git)?;
+        let is_shown = data.starts_with(&self.dir) || data.starts_with(&top) && !git_writable;
+        if is_ours && !is_shown && data.join("HEAD").is_file() {
+            layout.outside.insert(data, git_writable);
+        }
+        Ok(layout)
+    }
+
+    /// Adds the enclosing work tree, with its private files covered.
+    fn cover(&mut self, layout: &mut Layout, top: &Path) -> io::Result<()> {
+        let mut private = enclosing::private_files(&self.git, top, &self.dir)?;
+        // A commit in the sandbox runs the same hooks as one outside.
+        let files = self.git.global_files();
+        let global = Settings::read(&mut self.git, files)?;
+        for folder in
+            Repository::at(&top.join(".git")).sources(&mut self.git, &global)?.hook_folders
+        {
+            private.retain(|it| !it.starts_with(&folder));
+        }
+        private.extend(self.hidden.iter().filter(|it| it.starts_with(top) && it.exists()).cloned());
+        let outermost: Vec<_> = private
+            .iter()
+            .filter(|it| !it.ancestors().skip(1).any(|above| private.contains(above)))
+            .collect();
+        if outermost.len() > MOST_COVERED {
+            return Err(io::Error::other(format!(
+                "it has more than {MOST_COVERED} ignored files and folders to hide"
+            )));
+        }
+        layout.covered = outermost.into_iter().cloned().collect();
+        layout.outside.insert(top.to_owned(), false);
+        Ok(())
+    }
+
+    /// Guards all that the user's git reads, in these repositories and in those above `dir`.
+    pub(super) fn protect(&mut self, layout: &mut Layout, found: &Sorted) -> Result<()> {
+        // A submodule has both a `.git` and data of its own within another repository's.
+        let is_counted = |entry: &&PathBuf| {
+            entry.parent().is_some_and(|it| it != self.dir && !it.iter().any(|name| name == ".git"))
+        };
+        if found.users.iter().filter(is_counted).count() > MOST_REPOSITORIES {
+            let why = format!(
+                "it holds more than {MOST_REPOSITORIES} git repositories, which is too many to keep an agent from their \
+                 settings and hooks; name one project's folder, or a folder that holds fewer"
+            );
+            return Err(refusal("dir", &self.dir, &why));
+        }
+        self.protect_repositories(layout, &found.users).map_err(|it| self.failure(it))?;
+        found.closed.iter().for_each(|folder| layout.protect(folder));
+        let own = self.dir.join(".git");
+        if !layout.git_writable {
+            layout.protect(&own);
+            // With `HEAD`, git could take the folder itself for a bare repository.
+            if !Repository::at(&own).git_dir.join("HEAD").exists() {
+                layout.protect(&self.dir.join("HEAD"));
+            }
+        }
+        if self.hard_links.0 != layout.hard_links {
+            self.hard_links = (layout.hard_links.clone(), layout.find_hard_links());
+        }
+        self.hard_links
+            .1
+            .iter()
+            .filter(|it| paths::exists(it))
+            .for_each(|name| layout.protect(name));
+        Ok(())
+    }
+
+    fn protect_repositories(&mut self, layout: &mut Layout, within: &[PathBuf]) -> io::Result<()> {
+        let files = self.git.global_files();
+        let global = Settings::read(&mut self.git, files)?;
+        let sources = global.sources(&self.git);
+        layout.protect_sources(&sources);
+        let templates =
+            Settings::read(&mut self.git, sources.templates.iter().map(|it| it.join("config")))?;
+        layout.protect_sources(&templates.sources(&self.git));
+
+        let above = self
+            .dir
+            .ancestors()
+            .skip(1)
+            .map(|folder| folder.join(".git"))
+            .filter(|it| paths::exists(it));
+        for entry in above.chain(within.iter().cloned()) {
+            let repository = Repository::at(&entry);
+            layout.protect_repository(&repository);
+            // No git runs in what only has the name, such as the empty `.git` in some caches.
+            if repository.git_dir.is_dir() {
+                layout.protect_sources(&repository.sources(&mut self.git, &global)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A file in the enclosing work tree that is named like a secret, and has appeared or been replaced since the boot.
+    pub(super) fn new_secret(&mut self, state: &State) -> io::Result<Option<PathBuf>> {
+        let Layout { dir, outside, covered, .. } = &state.layout;
+        let Some(top) =
+            outside.keys().rfind(|it| dir.starts_with(it) && paths::exists(&it.join(".git")))
+        else {
+            return Ok(None);
+        };
+        let is_covered = |path: &Path| covered.contains(path) && state.is_mounted(path);
+        let skip = |it: &Path| {
+            it == dir || it.ends_with(".git") || is_covered(it) || enclosing::is_shown(it)
+        };
+        let found = self.secrets.search(
+            std::slice::from_ref(top),
+            Wanted::Names(enclosing::is_named_like_a_secret),
+            skip,
+        );
+        let named = found
+            .paths
+            .into_iter()
+            .filter(|it| !is_covered(it))
+            .filter_map(|it| Some((Identity::of(&it)?, it)));
+        let new: Vec<_> = named.filter(|(identity, _)| !self.tracked.contains(identity)).collect();
+        if new.is_empty() {
+            return Ok(None);
+        }
+        let mut now = state.layout.unguarded();
+        self.cover(&mut now, top)?;
+        let (private, tracked): (Vec<_>, Vec<_>) = new
+            .into_iter()
+            .partition(|(_, path)| path.ancestors().any(|it| now.covered.contains(it)));
+        self.tracked.extend(tracked.into_iter().map(|(identity, _)| identity));
+        Ok(private.into_iter().next().map(|(_, path)| path))
+    }
+}
+
+/// `git status` enters whatever its index calls a submodule, so one that is not checked out must stay so.
+pub(super) fn protect_absent_submodules(layout: &mut Layout, repositories: &[PathBuf]) {
+    let above: Vec<_> =
+        layout.outside.keys().map(|top| top.join(".git")).filter(|it| paths::exists(it)).collect();
+    let mut room = MOST_REPOSITORIES;
+    for repository in repositories.iter().chain(&above).map(|entry| Repository::at(entry)) {
+        let Some(work_tree) = repository.work_tree().filter(|_| !layout.git_writable) else {
+            continue;
+        };
+        for folder in index::submodules_of(&repository).into_iter().map(|it| work_tree.join(it)) {
+            let is_absent = folder.is_dir()
+                && paths::resolve(&folder).end == folder
+                && !paths::exists(&folder.join(".git"));
+            if is_absent && folder != layout.dir && room > 0 {
+                room -= 1;
+                layout.protect(&folder);
+            }
+        }
+    }
+}
+
+/// Refuses a layout that no driver could carry out.
+pub(super) fn check(layout: &Layout) -> Result<()> {
+    let refuse = |why: &str| Err(refusal("dir", &layout.dir, why));
+    if layout.guarded.contains_key(&layout.dir) {
+        return refuse(
+            "git takes its hooks, templates or data from this very folder, so none of it could be writable; name the \
+             folder above it, or work on a copy",
+        );
+    }
+    let mut paths = layout
+        .guarded
+        .keys()
+        .chain(&layout.covered)
+        .chain(&layout.reserved)
+        .chain(layout.outside.keys());
+    match paths.find(|path| path.to_str().is_none()) {
+        Some(path) => {
+            refuse(&format!("{path:?} must be protected, but its name is not UTF-8; rename it"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A path that `needed` guards and the running boot does not.
+pub(super) fn first_unprotected<'a>(needed: &'a Layout, state: &State) -> Option<&'a PathBuf> {
+    let boot = &state.layout;
+    let is_read_only =
+        |path: &Path| boot.read_only_above(path).is_some_and(|it| state.is_mounted(it));
+    let is_guarded = |path: &Path, protection| {
+        is_read_only(path) || protection == Protection::Pinned && state.is_mounted(path)
+    };
+    // From the end, so that a file is named and not the folder above it.
+    let guarded = needed.guarded.iter().rfind(|(path, protection)| !is_guarded(path, **protection));
+    let reserved = || {
+        needed.reserved.iter().find(|path| !boot.reserved.contains(*path) && !is_read_only(path))
+    };
+    guarded.map(|(path, _)| path).or_else(reserved)
+}

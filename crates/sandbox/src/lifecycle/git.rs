@@ -1,0 +1,301 @@
+//! When the guard of a `dir` looks at it: at each boot, around each operation, while processes run, and at the end.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::Cell;
+use crate::{
+    Error, Result, SandboxEvent, SandboxRecord,
+    drivers::{
+        Site,
+        host_folders::{
+            self,
+            git::{Guard, Layout, Warning},
+        },
+    },
+};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// In a very large folder the pause grows, so that checking takes at most this share of the time.
+const PAUSE_PER_CHECK: u32 = 20;
+/// For how long the check at a wake serves the named operation that follows it.
+const CHECK_LASTS: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_NOTES: usize = 3;
+
+/// The guard of a sandbox's `dir`, and what runs in that sandbox.
+pub(crate) struct GitWatch {
+    guard: Mutex<Guard>,
+    operations: Mutex<Operations>,
+    is_git_writable: AtomicBool,
+    /// False once a boot is known to show nothing but `dir`.
+    may_show_more: AtomicBool,
+}
+
+#[derive(Default)]
+struct Operations {
+    open: usize,
+    /// How many there have been.
+    begun: u64,
+    checked_at: Option<Instant>,
+    /// Warnings for the result of a command that is running.
+    notes: Vec<String>,
+}
+
+/// Held while an operation may change `dir`.
+pub(crate) struct Writing(Arc<GitWatch>);
+
+impl GitWatch {
+    pub(super) fn of(site: &Site, record: &SandboxRecord) -> Option<Arc<Self>> {
+        let guard = Mutex::new(Guard::new(site, &record.id, record.config.dir.as_ref()?));
+        let is_git_writable = (record.config.git_writable == Some(true)).into();
+        Some(Arc::new(Self {
+            guard,
+            operations: Mutex::default(),
+            is_git_writable,
+            may_show_more: true.into(),
+        }))
+    }
+
+    pub(crate) fn is_git_writable(&self) -> bool {
+        self.is_git_writable.load(Ordering::Relaxed)
+    }
+
+    /// Whether an operation that only reads could come across a file that should have been hidden.
+    pub(crate) fn may_show_more(&self) -> bool {
+        self.may_show_more.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.operations.lock().notes)
+    }
+
+    /// Makes the last sweep where no runtime is left.
+    pub(super) fn finish_blocking(&self, sandbox: &str) {
+        let mut guard = self.guard.lock();
+        for (_, message) in or_warning(guard.stopped()) {
+            tracing::warn!(sandbox, "{message}");
+        }
+        guard.forget();
+    }
+
+    async fn with<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Guard, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let watch = self.clone();
+        let outcome =
+            tokio::task::spawn_blocking(move || work(&mut watch.guard.lock(), &watch)).await;
+        outcome
+            .map_err(|cause| Error::Failed(format!("the check of `dir` ended early: {cause}")))?
+    }
+
+    /// Changes whenever an operation begins. `None` while one is open.
+    fn idle_mark(&self) -> Option<u64> {
+        let operations = self.operations.lock();
+        (operations.open == 0).then_some(operations.begun)
+    }
+}
+
+impl Drop for Writing {
+    fn drop(&mut self) {
+        self.0.operations.lock().open -= 1;
+    }
+}
+
+impl Cell {
+    /// The mounts for the boot that is about to begin.
+    pub(super) async fn git_layout(&self, git_writable: bool) -> Result<Option<Arc<Layout>>> {
+        let Some(watch) = &self.git else { return Ok(None) };
+        watch.is_git_writable.store(git_writable, Ordering::Relaxed);
+        let (site, settings) = (self.fleet.site.clone(), self.settings.clone());
+        let preparing = watch.with(move |guard, _| {
+            host_folders::check(&site, &settings)?;
+            let mut warnings = Vec::new();
+            Ok((guard.prepare(git_writable, &mut warnings), warnings))
+        });
+        let (layout, warnings) = preparing.await?;
+        self.warn_of_git(warnings).await;
+        let layout = layout?;
+        watch.may_show_more.store(!layout.outside.is_empty(), Ordering::Relaxed);
+        Ok(Some(layout.into()))
+    }
+
+    /// Puts an awake sandbox to sleep if its mounts are out of date, so that the caller wakes it with new ones.
+    pub(crate) async fn check_git(self: &Arc<Self>) -> Result<()> {
+        let Some(watch) = &self.git else { return Ok(()) };
+        if self.running().await?.is_some() {
+            let git_writable = self.load().await?.config.git_writable == Some(true);
+            watch.is_git_writable.store(git_writable, Ordering::Relaxed);
+            self.stop_if_outdated(watch, Some(git_writable)).await?;
+        }
+        watch.operations.lock().checked_at = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Like [`Self::check_git`], for a named operation, which may be running already and must then be left to end.
+    pub(crate) async fn check_git_if_idle(self: &Arc<Self>) -> Result<()> {
+        let Some(watch) = &self.git else { return Ok(()) };
+        let is_fresh =
+            watch.operations.lock().checked_at.take().is_some_and(|at| at.elapsed() < CHECK_LASTS);
+        if is_fresh || watch.with(|guard, _| Ok(guard.is_active())).await? {
+            return Ok(());
+        }
+        self.check_git().await
+    }
+
+    /// Records that what changes in `dir` from now on may be the sandbox's work.
+    pub(crate) async fn begin_writing(&self) -> Result<Option<Writing>> {
+        let Some(watch) = &self.git else { return Ok(None) };
+        {
+            let mut operations = watch.operations.lock();
+            (operations.open, operations.begun) = (operations.open + 1, operations.begun + 1);
+            operations.checked_at = None;
+        }
+        let writing = Writing(watch.clone());
+        watch.with(|guard, _| guard.set_active(true)).await.map(|()| Some(writing))
+    }
+
+    /// Disarms what an operation has made.
+    pub(crate) async fn end_writing(&self, writing: Writing) {
+        drop(writing);
+        let warnings = self.sweep_git().await;
+        self.warn_of_git(warnings).await;
+    }
+
+    /// Disarms what the sandbox has made. The caller passes the warnings on.
+    pub(crate) async fn sweep_git(&self) -> Vec<Warning> {
+        let Some(watch) = &self.git else { return Vec::new() };
+        let mut mark = watch.idle_mark();
+        let machine = self.status.lock().usable().map(|run| run.machine.clone());
+        let is_idle = match machine.filter(|_| mark.is_some()) {
+            Some(machine) => matches!(
+                tokio::time::timeout(ANSWER_TIMEOUT, machine.is_active()).await,
+                Ok(Ok(false))
+            ),
+            None => false,
+        };
+        mark = mark.filter(|_| is_idle);
+        let sweeping = watch.with(move |guard, watch| {
+            let warnings = guard.sweep()?;
+            if mark.is_some() && watch.idle_mark() == mark && guard.is_active() {
+                guard.set_active(false)?;
+            }
+            Ok(warnings)
+        });
+        or_warning(sweeping.await)
+    }
+
+    /// Makes the last sweep of a boot, whose processes must all have ended.
+    pub(super) async fn finish_git(&self, is_deleted: bool) {
+        let Some(watch) = &self.git else { return };
+        let finishing = watch.with(move |guard, _| {
+            let warnings = guard.stopped();
+            if is_deleted {
+                guard.forget();
+            }
+            warnings
+        });
+        self.log_and_warn_of_git(or_warning(finishing.await)).await;
+    }
+
+    /// For when there is no command's result to carry them, and perhaps no session.
+    pub(super) async fn log_and_warn_of_git(&self, warnings: Vec<Warning>) {
+        warnings.iter().for_each(|(_, message)| tracing::warn!(sandbox = self.id, "{message}"));
+        self.warn_of_git(warnings).await;
+    }
+
+    /// Checks for as long as the sandbox is awake, whenever something runs in it.
+    pub(super) async fn watch_git(self: &Arc<Self>) {
+        let Some(watch) = &self.git else { return };
+        let mut pause = CHECK_EVERY;
+        loop {
+            tokio::time::sleep(pause).await;
+            let (cell, watch, began) = (self.clone(), watch.clone(), Instant::now());
+            // A task of its own, since stopping the sandbox aborts this one.
+            let checking = super::detached(async move {
+                if watch.with(|guard, _| Ok(guard.is_active())).await? {
+                    cell.stop_if_outdated(&watch, None).await?;
+                    cell.warn_of_git(cell.sweep_git().await).await;
+                }
+                Ok(())
+            });
+            if let Err(error) = checking.await {
+                tracing::debug!(sandbox = self.id, %error, "could not check `dir`");
+            }
+            pause = (began.elapsed() * PAUSE_PER_CHECK).clamp(CHECK_EVERY, 10 * CHECK_EVERY);
+        }
+    }
+
+    pub(crate) async fn set_git_writable(self: &Arc<Self>, is_writable: bool) -> Result<()> {
+        self.transition(move |cell| async move {
+            let mut config = cell.record().await?.config;
+            if config.git_writable.replace(is_writable).unwrap_or(false) == is_writable {
+                return Ok(());
+            }
+            if config.dir.is_none() {
+                return Err(Error::Invalid("`git_writable` applies only to a `dir`, and this sandbox has none".into()));
+            }
+            cell.update(|record| record.config = config).await?;
+            let (code, message) = match is_writable {
+                true => ("git_writable", "The workspace's .git is writable from now on, apart from its settings and hooks."),
+                false => ("git_read_only", "The workspace's .git is read-only from now on, so commits are left to the user."),
+            };
+            cell.fleet.tell(&cell.id, SandboxEvent::Warning { code, message: message.into() }).await;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn warn_of_git(&self, warnings: Vec<Warning>) {
+        for (code, message) in warnings {
+            if let Some(watch) = &self.git {
+                let notes = &mut watch.operations.lock().notes;
+                notes.drain(..notes.len().saturating_sub(MOST_NOTES - 1));
+                notes.push(message.clone());
+            }
+            self.fleet.tell(&self.id, SandboxEvent::Warning { code, message }).await;
+        }
+    }
+
+    async fn stop_if_outdated(
+        self: &Arc<Self>,
+        watch: &Arc<GitWatch>,
+        git_writable: Option<bool>,
+    ) -> Result<()> {
+        let boot = |cell: &Cell| cell.ready().map(|machine| machine.welcome().boot.clone());
+        let Some(checked) = boot(self) else { return Ok(()) };
+        let checking = watch.with(move |guard, _| {
+            let mut warnings = Vec::new();
+            // What cannot be checked cannot be trusted. The next boot reports the cause in full.
+            let why = guard.check(&mut warnings).unwrap_or_else(|error| Some(error.to_string()));
+            let is_changed = git_writable.is_some() && git_writable != guard.is_git_writable().ok();
+            Ok((why.or(is_changed.then(|| "`git_writable` had changed".into())), warnings))
+        });
+        let (why, warnings) = checking.await?;
+        self.warn_of_git(warnings).await;
+        let Some(why) = why else { return Ok(()) };
+        self.transition(move |cell| async move {
+            if boot(&cell) != Some(checked) {
+                return Ok(());
+            }
+            let message = format!("The sandbox was restarted, which ends its processes and empties /tmp, because {why}.");
+            cell.fleet.tell(&cell.id, SandboxEvent::Warning { code: "sandbox_restarted", message }).await;
+            cell.stop().await
+        })
+        .await
+    }
+}
+
+fn or_warning(outcome: Result<Vec<Warning>>) -> Vec<Warning> {
+    outcome.unwrap_or_else(|error| {
+        vec![("git_unsafe", format!("Look before you run git there: Outboard {error}."))]
+    })
+}

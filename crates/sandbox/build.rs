@@ -48,8 +48,10 @@ fn linux_target() -> Option<String> {
 
 fn build(target: &str, out: &Path) -> Vec<u8> {
     let source = PathBuf::from(variable("DEP_OUTBOARD_GUEST_SOURCE"));
-    for part in ["src", "Cargo.toml"] {
-        println!("cargo::rerun-if-changed={}", source.join(part).display());
+    // `text` lies beside the guest only in this repository. A published crate does not change.
+    let parts = ["src", "Cargo.toml", "../text/src"].map(|part| source.join(part));
+    for part in parts.iter().filter(|part| part.exists()) {
+        println!("cargo::rerun-if-changed={}", part.display());
     }
     // One folder for all profiles, so that the guest is built once for debug, release and clippy.
     let shared =

@@ -1,7 +1,9 @@
 //! Internal to Outboard: the program inside every sandbox, and its protocol.
 
+pub mod git_index;
 pub mod jail;
 pub mod mux;
+pub mod names;
 pub mod protocol;
 #[cfg(feature = "search")]
 pub mod search;

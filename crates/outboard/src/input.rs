@@ -29,7 +29,8 @@ pub(crate) fn explain(message: &str) -> String {
     suggestion.flatten().unwrap_or_else(|| brief(message).into_owned())
 }
 
-/// Reads a text file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ends.
+/// Reads UTF-8, or UTF-16 that has a byte order mark, and turns every line end into `\n`. Anything else is an error
+/// that names the line and the cause.
 pub fn decode_text(bytes: &[u8]) -> Result<String, Error> {
     outboard_text::decode_text(bytes).map_err(|cause| Error::invalid(cause.to_string()))
 }

@@ -51,7 +51,7 @@ pub use pool::Pool;
 pub use sandbox::{
     Awake, Captured, Channel, Edit, Edited, Entry, EntryKind, Exec, ExecOutput, FileReader, Found,
     Glob, Grep, Line, LineRange, Lines, Match, OutputStream, PortStream, Process, ProcessOutput,
-    Sandbox, Spawn, Spill, Written,
+    Sandbox, Saved, SkipReason, Skipped, Spawn, Spill, Written,
 };
 pub use sandboxes::{Sandboxes, SandboxesBuilder};
 

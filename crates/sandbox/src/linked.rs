@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::protocol::{
     Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep, Hello,
-    Leftovers, Lines, Log, Match, Once, Process, ReadLines, ReadLog, Root, Spawn, Welcome, Written,
+    Leftovers, Lines, Log, Match, Once, Process, ReadLines, ReadLog, Root, Save, Saved, Spawn,
+    Welcome, Written,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -99,6 +100,10 @@ impl Machine for Linked {
 
     async fn edit(&self, edit: Edit, once: Once) -> Result<Edited> {
         Ok(self.0.edit(edit, Some(once)).await?)
+    }
+
+    async fn save(&self, save: Save, once: Once) -> Result<Saved> {
+        Ok(self.0.save(save, Some(once)).await?)
     }
 
     async fn lines(&self, request: ReadLines) -> Result<Lines> {

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
     Channel, Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep,
-    Leftovers, Lines, Log, Match, Once, Outcome, Process, ReadLines, ReadLog, Root, Spawn, Welcome,
-    Written,
+    Leftovers, Lines, Log, Match, Once, Outcome, Process, ReadLines, ReadLog, Root, Save, Saved,
+    Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
@@ -33,6 +33,8 @@ pub(crate) trait Machine: Send + Sync + 'static {
     async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written>;
 
     async fn edit(&self, edit: Edit, once: Once) -> Result<Edited>;
+
+    async fn save(&self, save: Save, once: Once) -> Result<Saved>;
 
     async fn lines(&self, request: ReadLines) -> Result<Lines>;
 

@@ -8,10 +8,13 @@ fn decoded_text_is_clean_and_reads_alike_when_saved_another_way() {
     let seeds: [&[u8]; 4] =
         [b"caf\xc3\xa9\r\nb\r", b"\xff\xfea\0\r\0\n\0\x3d\xd8\x42\xde", b"\0a\0 \0b", b"\x93a\x94"];
     Target::new(seeds).run(|bytes| {
-        let exact = decode_text(bytes);
-        let Ok(text) = decode_prose(bytes) else { return assert!(exact.is_err()) };
+        let Ok(text) = decode_prose(bytes) else { return };
         assert!(!text.contains(['\0', '\r']) && !text.starts_with('\u{feff}'));
-        assert!(exact.is_err() || exact.as_ref() == Ok(&text));
+        assert!(
+            decode_text(bytes)
+                .ok()
+                .is_none_or(|it| it.split_whitespace().eq(text.split_whitespace()))
+        );
 
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let wide: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();

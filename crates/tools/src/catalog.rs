@@ -73,8 +73,8 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
     },
     SandboxTool {
         name: "grep",
-        description: "Search the content of files. Returns path:line:text for each matching line. Skips binary and \
-                      git-ignored files.",
+        description: "Search the content of files. Returns path:line:text for each matching line. Skips git-ignored \
+                      files, unless they are given as path.",
         parameters: &[
             Parameter::required(
                 "pattern",

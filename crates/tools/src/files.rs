@@ -1,20 +1,20 @@
 //! `read_file`, `write_file` and `edit_file`.
 
-use outboard_sandbox::{EntryKind, LineRange, Lines, Result, Sandbox};
-use tokio::io::AsyncReadExt;
+use outboard_sandbox::{EntryKind, Error, LineRange, Lines, Result, Sandbox};
 
-use crate::ToolOutput;
 use crate::input::Input;
 use crate::output::{CONTENT_BYTES, Page};
-use crate::text::{self, count, shown};
+use crate::text::{self, count, excerpt, shown};
+use crate::{ToolOutput, binary, paths};
 
 const DEFAULT_LINES: u32 = 2000;
 /// One minified line must not crowd out the rest. A line that is asked for alone may fill the result.
 const LINE_BYTES: u32 = 2000;
-const MAX_IMAGE_BYTES: u64 = 32 << 20;
+/// For the name of an encoding, which comes from the sandbox.
+pub(crate) const NAME_BYTES: usize = 20;
 
 pub(crate) async fn read(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
-    let path = input.text("path");
+    let path = &paths::expand(sandbox, input.text("path")).await?;
     let first = input.integer("offset").unwrap_or(1).max(1);
     let limit = input.integer("limit").map_or(DEFAULT_LINES, |limit| limit as u32);
     let page_bytes = CONTENT_BYTES as u32;
@@ -23,10 +23,19 @@ pub(crate) async fn read(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOut
         .read_lines(path, range.max_line_bytes(if limit == 1 { page_bytes } else { LINE_BYTES }))
         .await
     {
-        Ok(lines) if lines.binary => read_binary(sandbox, path, lines.size).await,
+        Ok(lines) if lines.binary => binary::read(sandbox, path, lines.size).await,
         Ok(lines) => Ok(numbered(&lines, first, limit)),
-        Err(error) if error.is_bad_input() && !error.is_not_found() => {
-            list(sandbox, path, first, limit).await.map_err(|_| error)
+        Err(error) if error.is_not_found() => {
+            let mut output = ToolOutput::from(error);
+            if let Some(nearest) = paths::nearest(sandbox, path).await {
+                output.text += &format!(". Did you mean {:?}?", excerpt(&nearest, 1000));
+            }
+            Ok(output)
+        }
+        Err(error) if error.is_bad_input() => {
+            // It may be a folder. If it is one that cannot be listed, that is the error to give.
+            let listing = list(sandbox, path, first, limit).await;
+            listing.map_err(|other| if matches!(other, Error::Invalid(_)) { error } else { other })
         }
         Err(error) => Err(error),
     }
@@ -59,39 +68,28 @@ fn numbered(window: &Lines, first: u64, limit: u32) -> ToolOutput {
     let goes_on = window.more || page.lines() < window.lines.len();
     let more = goes_on
         .then(|| format!("Lines {first}-{}{of_total}. To go on, use offset {next}.", next - 1));
-    page.with_notes(cut.into_iter().chain(more))
+    let has_controls = window.lines[..page.lines()]
+        .iter()
+        .any(|line| line.text.contains(|it| it < ' ' && it != '\t'));
+    let controls = has_controls
+        .then(|| "Control characters are shown as pictures, such as ␀ and ␍.".to_owned());
+    page.with_notes([encoding(window), controls, cut, more].into_iter().flatten())
 }
 
-async fn read_binary(sandbox: &Sandbox, path: &str, size: u64) -> Result<ToolOutput> {
-    let read = async |length| {
-        let mut bytes = Vec::new();
-        let mut file = sandbox.open_range(path, 0, Some(length)).await?.take(length);
-        let read = file.read_to_end(&mut bytes).await;
-        read.map(|_| bytes).map_err(|error| {
-            outboard_sandbox::Error::Failed(format!("cannot read {path:?}: {error}"))
-        })
-    };
-    let format = match read(12).await?[..] {
-        [0x89, b'P', b'N', b'G', ..] => "PNG",
-        [0xff, 0xd8, 0xff, ..] => "JPEG",
-        [b'G', b'I', b'F', b'8', ..] => "GIF",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P'] => "WebP",
-        _ => {
-            return Ok(ToolOutput::error(format!(
-                "Error: {path:?} is a binary file of {}, not text or a PNG, JPEG, GIF or WebP image. Inspect or \
-                 convert it with a command, such as `od -c`.",
-                count(size, "byte")
-            )));
+fn encoding(window: &Lines) -> Option<String> {
+    let name = window.encoding.as_deref().map(|name| excerpt(name, NAME_BYTES));
+    match (name, window.has_invalid_bytes) {
+        (None, false) => None,
+        (None, true) => {
+            Some("The file is UTF-8 but for some bytes, which are shown as windows-1252.".into())
         }
-    };
-    Ok(if size > MAX_IMAGE_BYTES {
-        ToolOutput::error(format!(
-            "Error: {path:?} is an image of {size} bytes, over 32 MiB. Make a smaller copy to view."
-        ))
-    } else {
-        ToolOutput::new(format!("[{format} image, {size} bytes]"))
-            .with_image(read(MAX_IMAGE_BYTES).await?)
-    })
+        (Some(name), false) => {
+            Some(format!("Read as {name}. Edits and writes keep that encoding."))
+        }
+        (Some(name), true) => Some(format!(
+            "Read as {name}, with � for bytes that are not valid in it. Edits and writes keep that encoding."
+        )),
+    }
 }
 
 async fn list(sandbox: &Sandbox, path: &str, first: u64, limit: u32) -> Result<ToolOutput> {
@@ -114,14 +112,24 @@ async fn list(sandbox: &Sandbox, path: &str, first: u64, limit: u32) -> Result<T
 }
 
 pub(crate) async fn write(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
-    let path = input.text("path");
-    let written = sandbox.write_file(path, input.text("content")).await?;
-    let verb = if written.created { "Created" } else { "Replaced" };
-    Ok(ToolOutput::new(format!("{verb} {} ({}).", text::path(path), count(written.bytes, "byte"))))
+    let path = &paths::expand(sandbox, input.text("path")).await?;
+    let saved = sandbox.save_text(path, input.text("content")).await?;
+    let verb = if saved.created { "Created" } else { "Replaced" };
+    let kept = [
+        saved.encoding.map(|name| format!("{} encoding", excerpt(&name, NAME_BYTES))),
+        saved.has_mark.then(|| "byte order mark".to_owned()),
+        saved.line_ends.map(|name| format!("{} line ends", excerpt(&name, NAME_BYTES))),
+    ];
+    let kept = match kept.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
+        kept if kept.is_empty() => kept,
+        kept => format!(" It keeps its {kept}; to change that, use a command."),
+    };
+    let (path, size) = (text::path(path), count(saved.bytes, "byte"));
+    Ok(ToolOutput::new(format!("{verb} {path} ({size}).{kept}")))
 }
 
 pub(crate) async fn edit(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
-    let path = input.text("path");
+    let path = &paths::expand(sandbox, input.text("path")).await?;
     let edited = sandbox
         .edit_file(path, input.text("old"), input.text("new"))
         .all(input.flag("all"))

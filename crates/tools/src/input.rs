@@ -1,6 +1,6 @@
 //! A tool's parameters: one declaration gives both the schema and the check.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 use crate::text::{count, excerpt};
 
@@ -95,7 +95,7 @@ impl<'a> Input<'a> {
     }
 
     pub(crate) fn flag(&self, name: &str) -> bool {
-        self.0.get(name) == Some(&Value::Bool(true))
+        self.0.get(name).and_then(boolean) == Some(true)
     }
 }
 
@@ -130,10 +130,9 @@ impl Parameter {
             (Kind::Name, Value::String(text)) if text.contains('\0') => {
                 return Err(format!("`{name}` contains a NUL character"));
             }
-            (Kind::Text | Kind::Name, Value::String(_)) | (Kind::Flag, Value::Bool(_)) => {
-                return Ok(());
-            }
+            (Kind::Text | Kind::Name, Value::String(_)) => return Ok(()),
             (Kind::Text | Kind::Name, _) => "a string".to_owned(),
+            (Kind::Flag, _) if boolean(value).is_some() => return Ok(()),
             (Kind::Flag, _) => "true or false".to_owned(),
             (Kind::Offset, _) if whole_number(value).is_some() => return Ok(()),
             (Kind::Offset, _) => "a whole number from 0".to_owned(),
@@ -190,10 +189,18 @@ pub(crate) fn nearest(
     best.filter(|(likeness, _)| *likeness >= 0.69).map(|(_, name)| name)
 }
 
-/// Gemini writes whole numbers as `10.0`.
+/// Gemini writes whole numbers as `10.0`, and some models put every number in quotes.
 fn whole_number(value: &Value) -> Option<u64> {
-    let from_float = || value.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0);
-    value.as_u64().or_else(|| from_float().map(|number| number as u64))
+    let number: Number = match value {
+        Value::String(text) => text.trim().parse().ok()?,
+        value => value.as_number()?.clone(),
+    };
+    let from_float = || number.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0);
+    number.as_u64().or_else(|| from_float().map(|number| number as u64))
+}
+
+fn boolean(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| value.as_str()?.trim().to_ascii_lowercase().parse().ok())
 }
 
 fn describe(value: &Value) -> String {

@@ -18,6 +18,7 @@
 //!
 //! The hidden module `unstable` is for Outboard's other crates, and may change in any release.
 
+mod binary;
 mod browser;
 mod catalog;
 mod files;
@@ -25,6 +26,7 @@ mod input;
 mod masking;
 pub mod mcp;
 mod output;
+mod paths;
 mod processes;
 mod search;
 mod shell;

@@ -9,6 +9,7 @@ use outboard_sandbox::{LineRange, Result, Sandbox};
 use serde_json::Value;
 
 use crate::output::clip;
+use crate::paths;
 use crate::tool::Action;
 use crate::toolbox::OnOutput;
 
@@ -146,6 +147,7 @@ async fn holds_secrets(sandbox: &Sandbox, secrets: &Secrets, path: &str) -> bool
     if is_credential_file(path.rsplit('/').next().unwrap_or(path)) {
         return true;
     }
+    let Ok(path) = paths::expand(sandbox, path).await else { return true };
     let all = LineRange::new(1, u32::MAX).max_bytes(u32::MAX).max_line_bytes(u32::MAX);
     match sandbox.read_lines(path, all).await {
         Ok(file) => {

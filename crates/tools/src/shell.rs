@@ -25,7 +25,7 @@ pub(crate) async fn exec(
     let mut exec = sandbox.exec(input.text("command")).timeout(Duration::from_secs(seconds));
     exec = exec.merge_output().keep_bytes(CONTENT_BYTES as u32).spill();
     if let Some(cwd) = input.optional_text("cwd") {
-        exec = exec.cwd(cwd);
+        exec = exec.cwd(crate::paths::expand(sandbox, cwd).await?);
     }
     if let Some(mut on_output) = on_output {
         let mut characters = Characters::default();

@@ -45,7 +45,13 @@ impl Http {
 
         // The file's token is that of this machine's server, and no other host may be sent it.
         let from_file = || std::fs::read(settings.token_file()).ok().filter(|_| is_here);
-        let token = settings.token().or_else(|| outboard::input::decode_text(&from_file()?).ok());
+        let decode = |bytes: Vec<u8>| {
+            outboard::input::decode_text(&bytes).map_err(|cause| {
+                let file = settings.token_file();
+                Failure::usage(format!("cannot use the token in {}: {cause}", file.display()))
+            })
+        };
+        let token = settings.token().map(Ok).or_else(|| from_file().map(decode)).transpose()?;
         let token = token.ok_or_else(|| {
             Failure::usage(
                 "set OUTBOARD_TOKEN to the server's token; `outboard serve` says where it keeps it",

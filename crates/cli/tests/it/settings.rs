@@ -53,7 +53,7 @@ async fn a_file_reads_alike_however_it_was_saved() {
     );
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let little: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let big: Vec<_> = clean.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let big: Vec<_> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for saved in [clean.as_bytes(), windows.as_bytes(), &little, &big] {
         rig.config(saved);
         rig.run(["run", "--agent", "a", "hi"]).await.exited(0, " · $");
@@ -63,6 +63,8 @@ async fn a_file_reads_alike_however_it_was_saved() {
                 && conversation.tools.is_empty()
         );
     }
+    rig.config(&little[2..]);
+    rig.run(["run", "--agent", "a", "hi"]).await.exited(2, "UTF-16 without a byte order mark");
 }
 
 #[tokio::test]

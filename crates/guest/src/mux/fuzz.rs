@@ -173,13 +173,13 @@ fn a_request_holds_only_what_was_sent() {
 
 #[test]
 fn a_reply_holds_only_what_was_sent() {
-    let found = Match { path: "a".into(), line: 1, text: "é".into() };
+    let found = Match { path: "a".into(), line: 1, text: "é".into(), encoding: None };
     let replies = [
         Reply::Fault(Fault::invalid("no")),
         Reply::Exited(Outcome::default()),
         Reply::Log(Log { offset: u64::MAX, bytes: vec![1], total: 1, exit_code: Some(-1) }),
         Reply::Lines(Lines { lines: vec![Line { text: "a".into(), cut: 1 }], ..Lines::default() }),
-        Reply::Matches(Found { items: vec![found], truncated: true }),
+        Reply::Matches(Found { items: vec![found], truncated: true, skipped: Vec::new() }),
     ];
     Target::new(replies.map(|reply| postcard::to_stdvec(&reply).unwrap()))
         .run(survives_a_round_trip::<Reply>);

@@ -1,4 +1,4 @@
-//! Relative paths start at the workspace. Nothing in a path is expanded.
+//! Relative paths start at the workspace. Nothing in a path is expanded, but see [`crate::names::locate`].
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,46 @@ pub struct Found<T> {
     pub items: Vec<T>,
     /// Whether a limit of number, size or time left something out.
     pub truncated: bool,
+    /// What a search passed over, and could hold more results.
+    #[serde(deserialize_with = "super::bounded")]
+    pub skipped: Vec<Skipped>,
+}
+
+/// The paths that a search passed over for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    /// Why.
+    pub reason: SkipReason,
+    /// How many there are.
+    pub count: u64,
+    /// The first few. A folder's ends in a slash.
+    #[serde(deserialize_with = "super::bounded")]
+    pub paths: Vec<String>,
+}
+
+/// Why a search passed over a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum SkipReason {
+    /// A binary file that matches.
+    BinaryMatch,
+    /// A folder that matches.
+    FolderMatch,
+    /// An ignored file whose name matches.
+    IgnoredMatch,
+    /// It could not be read.
+    Unreadable,
+    /// A large binary file, or one with a line too long to hold.
+    TooLarge,
+    /// The folder that a pattern starts with is not there.
+    Missing,
+    /// The glob let in no file at all.
+    Filtered,
+    /// An ignore rule covers it, and git does not track it.
+    Ignored,
+    /// A link to a folder, or to nothing.
+    Link,
+    /// Its text, if it has any, is compressed.
+    Compressed,
 }
 
 /// The result of a write.
@@ -55,12 +95,36 @@ pub struct Written {
     pub created: bool,
 }
 
+/// Makes a text file, or replaces the content of one and keeps its form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Save {
+    /// The file.
+    pub path: String,
+    /// All of its text.
+    pub text: String,
+}
+
+/// The result of a [`Save`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Saved {
+    /// The file's size.
+    pub bytes: u64,
+    /// False if a file was replaced.
+    pub created: bool,
+    /// The encoding that was kept, unless it is UTF-8.
+    pub encoding: Option<String>,
+    /// Whether a byte order mark was kept.
+    pub has_mark: bool,
+    /// The line ends that were kept, unless both they and the text's are LF.
+    pub line_ends: Option<String>,
+}
+
 /// Replaces text in a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
     /// The file.
     pub path: String,
-    /// The text to find. Either line end matches the other.
+    /// The text to find. Any line end matches any other.
     pub old: String,
     /// What takes its place.
     pub new: String,
@@ -92,7 +156,7 @@ pub struct ReadLines {
     pub max_line_bytes: u32,
 }
 
-/// Some lines of a file, decoded from UTF-8, UTF-16 or Latin-1.
+/// Some lines of a file, decoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lines {
     /// The lines from the first one asked for.
@@ -106,6 +170,10 @@ pub struct Lines {
     pub size: u64,
     /// Whether it is not text, in which case no lines are given.
     pub binary: bool,
+    /// The file's encoding, unless it is UTF-8.
+    pub encoding: Option<String>,
+    /// Whether some bytes are not valid in its encoding.
+    pub has_invalid_bytes: bool,
 }
 
 /// A line without its line end.
@@ -139,6 +207,8 @@ pub struct Match {
     pub line: u64,
     /// The line, or the part of a long one around the match, with `…` for the rest.
     pub text: String,
+    /// The file's encoding, unless it is UTF-8.
+    pub encoding: Option<String>,
 }
 
 /// Finds files by name, leaving out ignored ones.

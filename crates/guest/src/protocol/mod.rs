@@ -96,6 +96,8 @@ pub enum Request {
     Write { path: String, mode: Option<u32> },
     /// Answered by `Edited`.
     Edit(Edit),
+    /// Answered by `Saved`.
+    Save(Save),
     /// Answered by `Lines`.
     Lines(ReadLines),
     /// Answered by `Entry`. Follows links.
@@ -145,6 +147,7 @@ pub enum Reply {
     Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
     Written(Written),
     Edited(Edited),
+    Saved(Saved),
     Lines(Lines),
     Entry(Entry),
     Listing(Found<Entry>),

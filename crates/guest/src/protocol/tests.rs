@@ -34,6 +34,7 @@ fn requests() -> Vec<Request> {
         Request::Read { path: path(), offset: 8, length: Some(9) },
         Request::Write { path: path(), mode: Some(10) },
         Request::Edit(Edit { path: path(), old: text("g"), new: text("h"), all: true }),
+        Request::Save(Save { path: path(), text: text("t") }),
         Request::Lines(ReadLines {
             path: path(),
             first: 11,
@@ -103,14 +104,16 @@ fn replies() -> Vec<Reply> {
         Reply::Chunk(vec![17]),
         Reply::Written(Written { bytes: 18, created: true }),
         Reply::Edited(Edited { replacements: 19, line: 20 }),
-        Reply::Lines(Lines { lines, more: true, total: Some(21), size: 22, binary: false }),
+        Reply::Saved(Saved { bytes: 24, encoding: Some(text("e")), ..Saved::default() }),
+        Reply::Lines(Lines { lines, more: true, total: Some(21), size: 22, ..Lines::default() }),
         Reply::Entry(entry),
-        Reply::Listing(Found { items: Vec::new(), truncated: true }),
+        Reply::Listing(Found { items: Vec::new(), truncated: true, skipped: Vec::new() }),
         Reply::Matches(Found {
-            items: vec![Match { path: text("f"), line: 23, text: text("d") }],
+            items: vec![Match { path: text("f"), line: 23, text: text("d"), encoding: None }],
             truncated: false,
+            skipped: vec![Skipped { reason: SkipReason::Link, count: 25, paths: vec![text("l")] }],
         }),
-        Reply::Paths(Found { items: vec![text("f")], truncated: false }),
+        Reply::Paths(Found { items: vec![text("f")], truncated: false, skipped: Vec::new() }),
         Reply::Busy(true),
         Reply::Leftovers(Leftovers { daemons: vec![text("a")], files: vec![text("f")] }),
         Reply::Credentials(Credentials {

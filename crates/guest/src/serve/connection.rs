@@ -172,6 +172,7 @@ async fn dispatch(
             files::write(guest, id, &path, mode, stream).await.inspect(note_leftovers)
         }
         Request::Edit(request) => operations.once(id, files::edit(guest, request)).await,
+        Request::Save(request) => operations.once(id, files::save(guest, request)).await,
         Request::Lines(request) => files::lines(guest, request, stream.clone()).await,
         Request::Stat { path } => files::stat(guest, &path),
         Request::MakeDir { path } => {

@@ -1,10 +1,10 @@
 //! Reading, writing and listing files.
 
 use std::collections::BinaryHeap;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, FileType, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures_lite::future::yield_now;
 
@@ -15,10 +15,10 @@ use super::runtime::unless;
 use super::worker::Patience;
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{
-    Edit, Entry, EntryKind, Fault, FaultKind, MAX_FOUND_ITEMS, ReadLines, Reply, Written,
+    Edit, Entry, EntryKind, Fault, FaultKind, MAX_FOUND_ITEMS, ReadLines, Reply, Save, Written,
 };
 use crate::search::Results;
-use crate::text;
+use crate::{names, text};
 
 /// An edit holds the file in memory three times.
 const MAX_EDITED_BYTES: u64 = 32 << 20;
@@ -88,10 +88,7 @@ pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
     let path = guest.resolve(&request.path);
     let job = move || {
         let failed = |error| Fault::io("edit", &request.path, &error);
-        let mut content = Vec::new();
-        open(&path)
-            .and_then(|(file, _)| file.take(MAX_EDITED_BYTES + 1).read_to_end(&mut content))
-            .map_err(failed)?;
+        let content = read_for_change(&path).map_err(failed)?;
         if content.len() as u64 > MAX_EDITED_BYTES {
             let message = format!(
                 "{:?} is over 32 MiB, too large to edit; use a command such as `sed -i`",
@@ -100,11 +97,39 @@ pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
             return Err(Fault::new(FaultKind::TooLarge, message));
         }
         let (content, edited) = text::edit(&content, &request)?;
-        let mut replacement = Replacement::begin(path, None).map_err(failed)?;
-        replacement.file.write_all(&content).and_then(|()| replacement.commit()).map_err(failed)?;
+        replace(path, &content).map_err(failed)?;
         Ok(Reply::Edited(edited))
     };
     guest.file_worker.run(job).await
+}
+
+pub(super) async fn save(guest: &Guest, request: Save) -> Result<Reply, Fault> {
+    let path = guest.resolve(&request.path);
+    let job = move || {
+        let failed = |error| Fault::io("write", &request.path, &error);
+        // The start of a larger file shows its form.
+        let before = match read_for_change(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            before => Some(before.map_err(failed)?),
+        };
+        let (content, saved) = text::save(before.as_deref(), &request.path, &request.text)?;
+        replace(path, &content).map_err(failed)?;
+        Ok(Reply::Saved(saved))
+    };
+    guest.file_worker.run(job).await
+}
+
+/// Stops one byte past the most that can be edited.
+fn read_for_change(path: &Path) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    open(path)?.0.take(MAX_EDITED_BYTES + 1).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn replace(path: PathBuf, content: &[u8]) -> io::Result<()> {
+    let mut replacement = Replacement::begin(path, None)?;
+    replacement.file.write_all(content)?;
+    replacement.commit()
 }
 
 pub(super) async fn lines(
@@ -139,7 +164,7 @@ pub(super) async fn remove(guest: &Guest, path: String, recursive: bool) -> Resu
         return Err(Fault::invalid(format!("cannot remove {path:?}: the path must end in a name")));
     }
     // Without a final slash, a link to a folder is the link.
-    let target: std::path::PathBuf = guest.resolve(&path).components().collect();
+    let target: PathBuf = guest.resolve(&path).components().collect();
     let job = move || {
         let removed = fs::symlink_metadata(&target).and_then(|metadata| match metadata.is_dir() {
             true if recursive => fs::remove_dir_all(&target),
@@ -166,14 +191,24 @@ pub(super) async fn list(guest: &Guest, path: String, limit: u32) -> Result<Repl
         }
         let mut results = Results::new(limit);
         for name in names.into_sorted_vec() {
-            if let Ok(metadata) = fs::symlink_metadata(folder.join(&name)) {
-                let entry = entry(name.as_ref(), &metadata);
-                results.add(entry.name.len(), entry);
-            }
+            let entry = match fs::symlink_metadata(folder.join(&name)) {
+                Ok(metadata) => entry(name.as_ref(), &metadata),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => return Err(Fault::io("list", &path, &error)),
+            };
+            results.add(entry.name.len(), entry);
         }
         Ok(Reply::Listing(results.found))
     };
     guest.file_worker.run(job).await
+}
+
+/// See [`names::locate`].
+pub(super) fn locate(path: PathBuf) -> PathBuf {
+    let names_in = |folder: &Path| {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name()).collect()
+    };
+    names::locate(path, |path| path.symlink_metadata().is_ok(), names_in)
 }
 
 /// Opens a regular file. A pipe or a device is refused without waiting on it.
@@ -186,7 +221,7 @@ pub(super) fn open(path: &Path) -> io::Result<(File, Metadata)> {
 }
 
 pub(super) fn require_regular(metadata: Metadata) -> io::Result<Metadata> {
-    match kind(&metadata) {
+    match kind(metadata.file_type()) {
         EntryKind::File => Ok(metadata),
         EntryKind::Directory => {
             Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a directory"))
@@ -198,8 +233,8 @@ pub(super) fn require_regular(metadata: Metadata) -> io::Result<Metadata> {
     }
 }
 
-fn kind(metadata: &Metadata) -> EntryKind {
-    match metadata.file_type() {
+pub(super) fn kind(file_type: FileType) -> EntryKind {
+    match file_type {
         kind if kind.is_file() => EntryKind::File,
         kind if kind.is_dir() => EntryKind::Directory,
         kind if kind.is_symlink() => EntryKind::Symlink,
@@ -209,8 +244,8 @@ fn kind(metadata: &Metadata) -> EntryKind {
 
 fn entry(path: &Path, metadata: &Metadata) -> Entry {
     Entry {
-        name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
-        kind: kind(metadata),
+        name: names::display(path.file_name().map_or(path, Path::new)).into_owned(),
+        kind: kind(metadata.file_type()),
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
         modified_ms: metadata

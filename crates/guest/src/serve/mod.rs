@@ -24,7 +24,6 @@ mod search;
 mod signals;
 mod spill;
 mod tunnel;
-mod walk;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -159,7 +158,7 @@ enum Phase {
 
 impl Guest {
     fn resolve(&self, path: &str) -> PathBuf {
-        self.workspace.join(path)
+        files::locate(self.workspace.join(path))
     }
 
     fn advance(&self, phase: Phase) {

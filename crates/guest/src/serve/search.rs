@@ -1,63 +1,69 @@
 //! Finding files on the disk, by content and by name.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
 
-use super::walk::walk;
 use super::worker::Patience;
 use super::{Guest, files};
 use crate::mux::Stream;
-use crate::protocol::{Fault, Found, Glob, Grep, Match, Reply};
-use crate::search::{LineSearch, PathSearch};
+use crate::protocol::{EntryKind, Fault, Glob, Grep, Reply};
+use crate::search::{self, FileSystem};
 
 pub(super) async fn grep(guest: &Guest, request: Grep, caller: Stream) -> Result<Reply, Fault> {
-    let workspace = guest.workspace.clone();
-    guest
-        .search_worker
-        .run(move || find_lines(&workspace, &request, &Patience::new(caller)).map(Reply::Matches))
-        .await
+    run(guest, caller, move |disk| search::grep(disk, &request).map(Reply::Matches)).await
 }
 
 pub(super) async fn glob(guest: &Guest, request: Glob, caller: Stream) -> Result<Reply, Fault> {
-    let workspace = guest.workspace.clone();
-    guest
-        .search_worker
-        .run(move || find_paths(&workspace, &request, &Patience::new(caller)).map(Reply::Paths))
-        .await
+    run(guest, caller, move |disk| search::glob(disk, &request).map(Reply::Paths)).await
 }
 
-fn find_lines(
-    workspace: &Path,
-    request: &Grep,
-    patience: &Patience,
-) -> Result<Found<Match>, Fault> {
-    let path = request.path.as_deref().unwrap_or(".");
-    let root = workspace.join(path);
-    let is_folder = root.is_dir();
-    if !is_folder {
-        files::open(&root).map_err(|error| Fault::io("search", path, &error))?;
-    }
-    let mut search = LineSearch::new(request, &root, workspace)?;
-    for (path, is_file) in walk(&root, None, patience) {
-        if is_folder && !(is_file && search.wants(&path)) {
-            continue;
-        }
-        let Ok((file, _)) = files::open(&path) else { continue };
-        if !search.read(&path, patience.limit(file)) {
-            break;
-        }
-    }
-    let mut found = search.finish();
-    found.truncated |= patience.is_over();
-    Ok(found)
+async fn run(
+    guest: &Guest,
+    caller: Stream,
+    search: impl FnOnce(&Disk) -> Result<Reply, Fault> + Send + 'static,
+) -> Result<Reply, Fault> {
+    let (workspace, home) = (guest.workspace.clone(), guest.home.clone());
+    let job = move || search(&Disk { workspace, home, patience: Patience::new(caller) });
+    guest.search_worker.run(job).await
 }
 
-fn find_paths(
-    workspace: &Path,
-    request: &Glob,
-    patience: &Patience,
-) -> Result<Found<String>, Fault> {
-    let search = PathSearch::new(request, workspace)?;
-    let mut found = search.among(walk(&search.root, search.depth, patience).map(|(path, _)| path));
-    found.truncated |= patience.is_over();
-    Ok(found)
+struct Disk {
+    workspace: PathBuf,
+    home: PathBuf,
+    patience: Patience,
+}
+
+impl FileSystem for Disk {
+    fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    fn home(&self) -> &Path {
+        &self.home
+    }
+
+    fn locate(&self, path: PathBuf) -> PathBuf {
+        files::locate(path)
+    }
+
+    fn kind(&self, path: &Path) -> io::Result<EntryKind> {
+        fs::metadata(path).map(|metadata| files::kind(metadata.file_type()))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<(OsString, EntryKind)>> {
+        let entries = fs::read_dir(folder)?.flatten();
+        Ok(entries
+            .filter_map(|it| Some((it.file_name(), files::kind(it.file_type().ok()?))))
+            .collect())
+    }
+
+    fn open(&self, path: &Path) -> io::Result<(impl Read + Seek, u64)> {
+        files::open(path).map(|(file, metadata)| (self.patience.limit(file), metadata.len()))
+    }
+
+    fn should_stop(&self) -> bool {
+        self.patience.is_over()
+    }
 }

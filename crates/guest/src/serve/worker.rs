@@ -1,5 +1,5 @@
 use std::future::poll_fn;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::task::{Poll, Waker};
@@ -60,7 +60,7 @@ impl Patience {
     }
 
     /// A reader that fails once patience is over.
-    pub(super) fn limit(&self, source: impl Read) -> impl Read {
+    pub(super) fn limit(&self, source: impl Read + Seek) -> impl Read + Seek {
         Limited(self, source)
     }
 }
@@ -76,5 +76,11 @@ impl<R: Read> Read for Limited<'_, R> {
             ));
         }
         self.1.read(buffer)
+    }
+}
+
+impl<R: Seek> Seek for Limited<'_, R> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.1.seek(position)
     }
 }

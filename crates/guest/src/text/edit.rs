@@ -1,87 +1,64 @@
-use memchr::{memchr, memchr_iter, memmem, memrchr};
+use memchr::{memchr_iter, memmem};
+use outboard_text::Document;
+use unicode_normalization::UnicodeNormalization;
 
-use super::decode;
-use super::encoding::{Utf16, to_latin};
+use super::save::{refusal, with_controls_of};
 use crate::protocol::{Edit, Edited, Fault, FaultKind};
 
 /// How much one edit may add to a file.
 const MAX_GROWTH: usize = 64 << 20;
 
-/// Applies an edit to a file's bytes. The encoding, the byte order mark and the ends of untouched lines stay as they are.
+/// The ways to store accents, which look alike, in the order in which they are tried.
+const SPELLINGS: [fn(&str) -> String; 3] =
+    [str::to_owned, |text| text.nfd().collect(), |text| text.nfc().collect()];
+
+/// Applies an edit to a file's bytes. The encoding, the byte order mark and all that is not replaced stay as they are.
 pub fn edit(file: &[u8], edit: &Edit) -> Result<(Vec<u8>, Edited), Fault> {
-    let path = &edit.path;
-    let (old, new) = (edit.old.replace("\r\n", "\n"), edit.new.replace("\r\n", "\n"));
-    if old.is_empty() {
+    if edit.old.is_empty() {
         return Err(Fault::invalid(
             "`old` is empty; give the text to replace, or write the whole file",
         ));
     }
+    let document = Document::new(file);
+    let attempt = |document: &Document| {
+        SPELLINGS.iter().find_map(|spell| {
+            let plain =
+                |text| document.with_newlines(&with_controls_of(document.text(), &spell(text)));
+            let old = plain(&edit.old);
+            document.text().contains(&old).then(|| replace(document, &old, &plain(&edit.new), edit))
+        })
+    };
+    let across_returns = || {
+        document.text().contains('\r').then(|| attempt(&Document::split_at_every_return(file)))?
+    };
+    attempt(&document).or_else(across_returns).unwrap_or_else(|| {
+        let [old, new] = [&edit.old, &edit.new].map(|text| document.with_newlines(text));
+        let hint = hint(document.text().as_bytes(), old.as_bytes(), new.as_bytes());
+        Err(Fault::invalid(format!("`old` was not found in {:?}. {hint}", edit.path)))
+    })
+}
+
+/// `old` is in the text.
+fn replace(
+    document: &Document,
+    old: &str,
+    new: &str,
+    edit: &Edit,
+) -> Result<(Vec<u8>, Edited), Fault> {
     if old == new {
         return Err(Fault::invalid(
             "`old` and `new` are the same, line ends aside, so there is nothing to change",
         ));
     }
-    if let Some(order) = Utf16::detect(file) {
-        let text = order.decode(file);
-        if order.encode(&text) != file {
-            return Err(Fault::invalid(format!(
-                "{path:?} is damaged UTF-16, and an edit would lose some of its bytes"
-            )));
-        }
-        let (bytes, edited) = replace(text.as_bytes(), old.as_bytes(), new.as_bytes(), edit)?;
-        return Ok((order.encode(&String::from_utf8_lossy(&bytes)), edited));
-    }
-    if str::from_utf8(file).is_ok() {
-        return replace(file, old.as_bytes(), new.as_bytes(), edit);
-    }
-    let as_latin = |old: &[u8]| {
-        let new = to_latin(&new).map_err(|character| {
-            Fault::invalid(format!("{path:?} is in Latin-1, which has no {character:?}; leave it out, or convert the file"))
-        })?;
-        replace(file, old, &new, edit)
-    };
-    // A file can also be UTF-8 with a few stray bytes.
-    let has_utf8 = file.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
-    match to_latin(&old) {
-        Ok(old) if !has_utf8 => as_latin(&old),
-        Ok(latin)
-            if !old.is_ascii()
-                && memmem::find(&without_returns(file).0, old.as_bytes()).is_none() =>
-        {
-            as_latin(&latin)
-        }
-        _ => replace(file, old.as_bytes(), new.as_bytes(), edit),
-    }
-}
-
-/// The text with `\n` for every `\r\n`, and the offsets in it of those `\n`.
-fn without_returns(file: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    let (mut plain, mut returns, mut from) = (Vec::with_capacity(file.len()), Vec::new(), 0);
-    for at in memmem::find_iter(file, b"\r\n") {
-        plain.extend_from_slice(&file[from..at]);
-        returns.push(plain.len());
-        from = at + 1;
-    }
-    plain.extend_from_slice(&file[from..]);
-    (plain, returns)
-}
-
-fn replace(file: &[u8], old: &[u8], new: &[u8], edit: &Edit) -> Result<(Vec<u8>, Edited), Fault> {
-    let (plain, returns) = without_returns(file);
-    let line_of = |at: usize| memchr_iter(b'\n', &plain[..at]).count() + 1;
-    let Some(first) = memmem::find(&plain, old) else {
-        return Err(Fault::invalid(format!(
-            "`old` was not found in {:?}. {}",
-            edit.path,
-            hint(&plain, old, new)
-        )));
-    };
-    let count = memmem::find_iter(&plain, old).count();
+    let text = document.text().as_bytes();
+    let line_of = |at: usize| memchr_iter(b'\n', &text[..at]).count() + 1;
+    let matches = || memmem::find_iter(text, old);
+    let (first, count) = (matches().next().unwrap_or_default(), matches().count());
     // The second match may overlap the first.
-    if let (false, Some(gap)) = (edit.all, memmem::find(&plain[first + 1..], old)) {
+    if let (false, Some(gap)) = (edit.all, memmem::find(&text[first + 1..], old.as_bytes())) {
         let places = match count {
             1 => vec![first, first + 1 + gap],
-            _ => memmem::find_iter(&plain, old).take(10).collect(),
+            _ => matches().take(10).collect(),
         };
         let lines: Vec<_> = places.into_iter().map(|at| line_of(at).to_string()).collect();
         return Err(Fault::invalid(format!(
@@ -98,41 +75,8 @@ fn replace(file: &[u8], old: &[u8], new: &[u8], edit: &Edit) -> Result<(Vec<u8>,
             format!("the edit would add over 64 MiB to {:?}", edit.path),
         ));
     }
-
-    // What both texts share at either end is copied from the file, so those lines keep their own ends.
-    let prefix = old.iter().zip(new).take_while(|(a, b)| a == b).count();
-    let suffix = old[prefix..]
-        .iter()
-        .rev()
-        .zip(new[prefix..].iter().rev())
-        .take_while(|(a, b)| a == b)
-        .count();
-    let in_file = |at: usize| at + returns.partition_point(|&newline| newline < at);
-    let last_newline = memrchr(b'\n', &plain);
-    let (mut result, mut copied, mut newline) =
-        (Vec::with_capacity(file.len()), 0, memchr(b'\n', &plain));
-    for at in memmem::find_iter(&plain, old) {
-        let (mut from, to) = (at + prefix, at + old.len() - suffix);
-        result.extend_from_slice(&file[copied..in_file(from)]);
-        copied = in_file(to);
-        // Each new line ends as the one it replaces did, and extra ones as the line they are put into.
-        for (index, line) in
-            new[prefix..new.len() - suffix].split(|&byte| byte == b'\n').enumerate()
-        {
-            if index > 0 {
-                if newline.is_some_and(|newline| newline < from) && newline != last_newline {
-                    newline = memchr(b'\n', &plain[from..]).map(|gap| from + gap).or(last_newline);
-                }
-                let has_return =
-                    newline.is_some_and(|newline| returns.binary_search(&newline).is_ok());
-                result.extend_from_slice(if has_return { b"\r\n" } else { b"\n" });
-                from = newline.map_or(to, |newline| (newline + 1).clamp(from, to));
-            }
-            result.extend_from_slice(line);
-        }
-    }
-    result.extend_from_slice(&file[copied..]);
-    Ok((result, Edited { replacements: count as u64, line: line_of(first) as u64 }))
+    let bytes = document.replace(old, new).map_err(|cause| refusal(&edit.path, &cause))?;
+    Ok((bytes, Edited { replacements: count as u64, line: line_of(first) as u64 }))
 }
 
 /// Says what to try when `old` is not there, showing the likeliest place.
@@ -144,7 +88,7 @@ fn hint(plain: &[u8], old: &[u8], new: &[u8]) -> String {
     let excerpt = |line: usize| {
         let shown = lines().skip(line).take(memchr_iter(b'\n', old).count().min(19) + 1);
         shown
-            .map(|line| decode(line).chars().take(200).collect::<String>())
+            .map(|line| String::from_utf8_lossy(line).chars().take(200).collect::<String>())
             .collect::<Vec<_>>()
             .join("\n")
     };
@@ -195,6 +139,10 @@ mod tests {
             ("a\r\nb\nc\r\n", "a\nb\nc\n", "a\nc\n", "a\r\nc\r\n"),
             ("a\r\nb", "b", "b\nc", "a\r\nb\r\nc"),
             ("\u{feff}a\r\n", "a", "b", "\u{feff}b\r\n"),
+            ("a,1\rb,2\r", "a,1\nb,2", "a,1\nx\nb,3", "a,1\rx\rb,3\r"),
+            ("a\rb\r", "a\rb", "x\ry", "x\ry\r"),
+            ("a\rb\nc\r\nd\n", "a\nb\nc", "1\n2\n3", "1\r2\n3\r\nd\n"),
+            ("a\rb\nc\n", "b", "b\nx", "a\rb\nx\nc\n"),
         ] {
             assert_eq!(apply(file, old, new, false).unwrap(), expected.as_bytes(), "{file:?}");
         }
@@ -202,15 +150,26 @@ mod tests {
 
     #[test]
     fn encodings_are_kept() {
-        for order in [Utf16::Little, Utf16::Big] {
-            let edited = apply(order.encode("\u{feff}café\r\n"), "é", "é\n🦀", false);
-            assert_eq!(edited.unwrap(), order.encode("\u{feff}café\r\n🦀\r\n"));
-        }
         assert_eq!(apply(b"caf\xe9 \xff", "café", "thé €", false).unwrap(), b"th\xe9 \x80 \xff");
         assert_eq!(apply(b"\xc3\xa9 \xff", "é", "ü", false).unwrap(), b"\xc3\xbc \xff");
-        assert_eq!(apply(b"\xc3\xa9 \xff", "ÿ", "ü", false).unwrap(), b"\xc3\xa9 \xfc");
-        assert!(apply(b"caf\xe9", "caf", "🦀", false).unwrap_err().contains("Latin-1"));
-        assert!(apply(b"\xff\xfea\0b", "a", "c", false).unwrap_err().contains("damaged"));
+        assert_eq!(apply(b"\xff\xfea\0b", "a", "c", false).unwrap(), b"\xff\xfec\0b");
+        let refusal = apply(b"caf\xe9", "caf", "🦀", false).unwrap_err();
+        assert!(
+            refusal.contains("no '🦀'") && refusal.contains("iconv -f windows-1252"),
+            "{refusal}"
+        );
+    }
+
+    #[test]
+    fn old_is_found_as_it_looks_and_new_is_spelled_like_it() {
+        for (file, old, new, expected) in [
+            ("menu\u{301} 1", "menú 1", "menú 2", "menu\u{301} 2"),
+            ("menú 1", "menu\u{301} 1", "menu\u{301} 2", "menú 2"),
+            ("\x1b[1mbold", "␛[1mbold", "␛[2mdim", "\x1b[2mdim"),
+            ("␛ \x1b", "␛", "␛␀", "␛␀ \x1b"),
+        ] {
+            assert_eq!(apply(file, old, new, false).unwrap(), expected.as_bytes(), "{file:?}");
+        }
     }
 
     #[test]
@@ -230,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn replacing_all_agrees_with_plain_replacement_under_either_line_end() {
+    fn replacing_all_agrees_with_plain_replacement_under_any_line_end() {
         let mut random = fastrand::Rng::with_seed(3);
         let mut text = |most| {
             (0..random.usize(..most)).map(|_| ['a', 'é', 'è', '\n'][random.usize(..4)]).collect()
@@ -240,7 +199,7 @@ mod tests {
             if old.is_empty() || old == new || !file.contains(&old) || !file.contains('\n') {
                 continue;
             }
-            for end in ["\n", "\r\n"] {
+            for end in ["\n", "\r\n", "\r"] {
                 let edited = apply(file.replace('\n', end), &old, &new, true).unwrap();
                 assert_eq!(
                     edited,

@@ -1,25 +1,20 @@
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read, Seek};
 
-use super::encoding::{UTF8_MARK, as_utf8};
-use super::{decode, whole_characters};
+use outboard_text::TextReader;
+
+use super::whole_characters;
 use crate::protocol::{Line, Lines, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, ReadLines};
 
 /// How far past the window to read in order to count the lines.
 const COUNTED_BYTES: u64 = 16 << 20;
 
 /// Reads a window of lines from a file of `size` bytes, holding no more than the window in memory.
-pub fn lines(file: impl Read, size: u64, request: &ReadLines) -> io::Result<Lines> {
-    let mut text = as_utf8(file);
-    let mut window = Lines { size, ..Lines::default() };
-    let mut start = Vec::new();
-    text.by_ref().take(8192).read_to_end(&mut start)?;
-    if start.contains(&0) {
-        return Ok(Lines { binary: true, ..window });
+pub fn lines(file: impl Read + Seek, size: u64, request: &ReadLines) -> io::Result<Lines> {
+    let mut text = TextReader::new(file)?;
+    let mut window = Lines { size, binary: text.is_binary(), ..Lines::default() };
+    if window.binary {
+        return Ok(window);
     }
-    let mut text = BufReader::with_capacity(
-        64 << 10,
-        start.strip_prefix(UTF8_MARK).unwrap_or(&start).chain(text),
-    );
 
     let mut seen = 0;
     while seen + 1 < request.first && text.skip_until(b'\n')? > 0 {
@@ -38,11 +33,14 @@ pub fn lines(file: impl Read, size: u64, request: &ReadLines) -> io::Result<Line
         window.lines.push(line);
     }
 
-    let mut rest = text.take(COUNTED_BYTES);
+    let mut rest = text.by_ref().take(COUNTED_BYTES);
     while rest.skip_until(b'\n')? > 0 {
         seen += 1;
     }
-    Ok(Lines { total: (rest.limit() > 0).then_some(seen), ..window })
+    window.total = (rest.limit() > 0).then_some(seen);
+    window.encoding = text.encoding().map(Into::into);
+    window.has_invalid_bytes = text.has_invalid_bytes();
+    Ok(window)
 }
 
 fn next_line(text: &mut impl BufRead, widest: usize) -> io::Result<Option<Line>> {
@@ -65,17 +63,19 @@ fn next_line(text: &mut impl BufRead, widest: usize) -> io::Result<Option<Line>>
     }
     length -= usize::from(last == Some(b'\r'));
     let kept = if length > kept.len() { whole_characters(&kept) } else { &kept[..length] };
-    Ok(Some(Line { text: decode(kept).into_owned(), cut: (length - kept.len()) as u64 }))
+    Ok(Some(Line {
+        text: String::from_utf8_lossy(kept).into_owned(),
+        cut: (length - kept.len()) as u64,
+    }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::text::encoding::Utf16;
 
-    fn read(file: impl Read, first: u64, limit: u32) -> Lines {
+    fn read(file: &[u8], first: u64, limit: u32) -> Lines {
         lines(
-            file,
+            io::Cursor::new(file),
             0,
             &ReadLines { path: String::new(), first, limit, max_bytes: 20, max_line_bytes: 8 },
         )
@@ -92,14 +92,14 @@ mod tests {
             "first\ncafé€\n\nend\n".into(),
             "\u{feff}first\r\ncafé€\r\n\r\nend".into(),
             b"first\ncaf\xe9\x80\n\nend\n".to_vec(),
-            Utf16::Little.encode("\u{feff}first\r\ncafé€\r\n\r\nend\r\n"),
-            Utf16::Big.encode("\u{feff}first\ncafé€\n\nend"),
+            "first\rcafé€\r\rend\r".into(),
+            "first\r\ncafé€\r\n\r\nend\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            "\u{feff}first\ncafé€\n\nend".encode_utf16().flat_map(u16::to_be_bytes).collect(),
         ] {
             let window = read(&file[..], 1, 9);
             assert_eq!(texts(&window), ["first", "café€", "", "end"]);
             assert_eq!((window.more, window.total), (false, Some(4)));
         }
-        assert_eq!(texts(&read(&Utf16::Little.encode("no mark\n")[..], 1, 9)), ["no mark"]);
     }
 
     #[test]
@@ -113,8 +113,8 @@ mod tests {
     }
 
     #[test]
-    fn an_endless_file_is_not_read_to_its_end_and_a_binary_one_is_named() {
-        let window = read(b"a\nb\nc\n".chain(io::repeat(b'x')), 1, 1);
+    fn a_huge_file_is_not_read_to_its_end_and_a_binary_one_is_named() {
+        let window = read(&[&b"a\nb\nc\n"[..], &vec![b'x'; 17 << 20]].concat(), 1, 1);
         assert_eq!((texts(&window), window.more, window.total), (vec!["a"], true, None));
         assert!(read(&b"\x7fELF\0\0"[..], 1, 1).binary);
     }

@@ -2,14 +2,12 @@
 
 mod capture;
 mod edit;
-mod encoding;
 #[cfg(test)]
 mod fuzz;
 mod lines;
+mod save;
 
 pub use capture::{Capture, whole_characters};
 pub use edit::edit;
-#[cfg(feature = "search")]
-pub(crate) use encoding::as_utf8;
-pub use encoding::decode;
 pub use lines::lines;
+pub use save::save;

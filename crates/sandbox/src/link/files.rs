@@ -7,7 +7,7 @@ use bytes::Bytes;
 use outboard_guest::protocol::{
     Credentials, Edit, Edited, Entry, FindCredentials, Found, Glob, Grep, Lines,
     MAX_CREDENTIAL_BYTES, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, Once, ReadLines, Reply, Request,
-    Root, Written,
+    Root, Save, Saved, Written,
 };
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
@@ -51,6 +51,10 @@ impl Link {
 
     pub(crate) async fn edit(&self, request: Edit, once: Option<Once>) -> Result<Edited> {
         self.ask(once, Request::Edit(request), SMALL_REPLY, pick!(Edited)).await
+    }
+
+    pub(crate) async fn save(&self, request: Save, once: Option<Once>) -> Result<Saved> {
+        self.ask(once, Request::Save(request), SMALL_REPLY, pick!(Saved)).await
     }
 
     pub(crate) async fn lines(&self, request: ReadLines) -> Result<Lines> {

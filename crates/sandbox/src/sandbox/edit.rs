@@ -1,7 +1,7 @@
 use futures_util::future::BoxFuture;
 use outboard_guest::protocol;
 
-use super::{Edited, Sandbox, files::checked};
+use super::{Edited, Sandbox, Saved, files::checked};
 use crate::{Result, machine::Live};
 
 /// An edit that is made when it is awaited.
@@ -21,6 +21,14 @@ impl Sandbox {
     ) -> Edit {
         let (path, old, new) = (path.as_ref().to_owned(), old.into(), new.into());
         Edit { sandbox: self.clone(), request: protocol::Edit { path, old, new, all: false } }
+    }
+
+    /// Writes a text file as an editor would: one that is there keeps its encoding, byte order mark and line ends.
+    /// A new one is UTF-8. Fails if the encoding lacks a character of the text.
+    pub async fn save_text(&self, path: impl AsRef<str>, text: impl Into<String>) -> Result<Saved> {
+        let request = &protocol::Save { path: checked(path.as_ref())?.into(), text: text.into() };
+        let send = |machine: Live, once| async move { machine.save(request.clone(), once).await };
+        self.begin().await?.run(send).await.map(Saved::from_guest)
     }
 }
 

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use outboard_guest::protocol;
 use serde::{Deserialize, Serialize};
 
+use super::Skipped;
+
 /// A file, folder or link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -50,6 +52,9 @@ pub struct Found<T> {
     pub items: Vec<T>,
     /// Whether a limit of number, size or time left something out.
     pub truncated: bool,
+    /// What a search passed over, and could hold more results.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<Skipped>,
 }
 
 /// A line that matched a search.
@@ -62,6 +67,8 @@ pub struct Match {
     pub line: u64,
     /// The line, or the part of a long one around the match.
     pub text: String,
+    /// The file's encoding, such as `Shift_JIS`, unless it is UTF-8.
+    pub encoding: Option<String>,
 }
 
 /// The result of a write.
@@ -73,6 +80,22 @@ pub struct Written {
     pub bytes: u64,
     /// False if a file was replaced.
     pub created: bool,
+}
+
+/// The result of [`save_text`](super::Sandbox::save_text).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The file's size.
+    pub bytes: u64,
+    /// False if a file was replaced.
+    pub created: bool,
+    /// The encoding that was kept, unless it is UTF-8.
+    pub encoding: Option<String>,
+    /// Whether a byte order mark was kept.
+    pub has_mark: bool,
+    /// The line ends that were kept: `CRLF`, `CR`, `mixed`, or `LF` if the text had others.
+    pub line_ends: Option<String>,
 }
 
 /// The result of an edit.
@@ -95,7 +118,7 @@ pub struct LineRange {
     max_line_bytes: u32,
 }
 
-/// Some lines of a file, decoded from UTF-8, UTF-16 or Latin-1.
+/// Some lines of a file, decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lines {
@@ -109,6 +132,10 @@ pub struct Lines {
     pub size: u64,
     /// Whether it is not text, in which case no lines are given.
     pub binary: bool,
+    /// The file's encoding, such as `Shift_JIS`, unless it is UTF-8.
+    pub encoding: Option<String>,
+    /// Whether some bytes are not valid in its encoding. In UTF-8 they are read as Windows-1252, and otherwise as `�`.
+    pub has_invalid_bytes: bool,
 }
 
 /// A line without its line end.
@@ -167,19 +194,32 @@ impl Entry {
 
 impl<T> Found<T> {
     pub(super) fn from_guest<G>(found: protocol::Found<G>, convert: fn(G) -> T) -> Self {
-        Self { items: found.items.into_iter().map(convert).collect(), truncated: found.truncated }
+        Self {
+            items: found.items.into_iter().map(convert).collect(),
+            truncated: found.truncated,
+            skipped: found.skipped.into_iter().map(Skipped::from_guest).collect(),
+        }
     }
 }
 
 impl Match {
-    pub(super) fn from_guest(protocol::Match { path, line, text }: protocol::Match) -> Self {
-        Self { path, line, text }
+    pub(super) fn from_guest(
+        protocol::Match { path, line, text, encoding }: protocol::Match,
+    ) -> Self {
+        Self { path, line, text, encoding }
     }
 }
 
 impl Written {
     pub(super) fn from_guest(protocol::Written { bytes, created }: protocol::Written) -> Self {
         Self { bytes, created }
+    }
+}
+
+impl Saved {
+    pub(super) fn from_guest(saved: protocol::Saved) -> Self {
+        let protocol::Saved { bytes, created, encoding, has_mark, line_ends } = saved;
+        Self { bytes, created, encoding, has_mark, line_ends }
     }
 }
 
@@ -191,10 +231,10 @@ impl Edited {
 
 impl Lines {
     pub(super) fn from_guest(
-        protocol::Lines { lines, more, total, size, binary }: protocol::Lines,
+        protocol::Lines { lines, more, total, size, binary, encoding, has_invalid_bytes }: protocol::Lines,
     ) -> Self {
         let lines =
             lines.into_iter().map(|protocol::Line { text, cut }| Line { text, cut }).collect();
-        Self { lines, more, total, size, binary }
+        Self { lines, more, total, size, binary, encoding, has_invalid_bytes }
     }
 }

@@ -23,14 +23,14 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use outboard_guest::protocol::{Once, Welcome};
 
 pub use edit::Edit;
-pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Written};
+pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Saved, Written};
 pub use exec::Exec;
 pub use files::FileReader;
 pub use output::{Captured, Channel, ExecOutput, Spill};
 pub use ports::PortStream;
 pub use process::{Process, Spawn};
 pub use process_output::{OutputStream, ProcessOutput};
-pub use search::{Glob, Grep};
+pub use search::{Glob, Grep, SkipReason, Skipped};
 
 use crate::{
     Ability, Error, Kind, Result, SandboxInfo,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use outboard_guest::protocol::FindCredentials;
+use outboard_text::Document;
 
 use super::Sandbox;
 use crate::{Error, Result, machine::Live, secrets::Secrets};
@@ -43,7 +44,7 @@ async fn learn(sandbox: &Sandbox, machine: Live) -> Result<()> {
     let found = found.map_err(|_| Error::unresponsive())??;
     let mut secrets = sandbox.cell.secrets.lock();
     for file in found.files {
-        secrets.add_file(&file.name, &outboard_guest::text::decode(&file.bytes));
+        secrets.add_file(&file.name, Document::new(&file.bytes).text());
     }
     *sandbox.cell.credentials_digest.lock() = found.digest;
     Ok(())

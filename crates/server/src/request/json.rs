@@ -1,9 +1,7 @@
-use std::borrow::Cow;
-
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use outboard::input;
-use outboard_text::{measure_json, parse_json};
+use outboard_text::{decode_unicode, measure_json, parse_json};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -51,23 +49,18 @@ fn parse(bytes: &[u8]) -> Result<Value> {
         let message = format!("the body is not JSON: {cause}");
         ApiError::new(StatusCode::BAD_REQUEST, "bad_json", message)
     };
-    let text = match bytes {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => Cow::Borrowed(rest),
-        [0xFF | 0xFE | 0, ..] | [_, 0, ..] => {
-            Cow::Owned(input::decode_text(bytes).map_err(|cause| broken(&cause))?.into_bytes())
-        }
-        _ => Cow::Borrowed(bytes),
-    };
+    let text = decode_unicode(bytes).map_err(|cause| broken(&cause))?;
+    let text = text.as_bytes();
     if text.trim_ascii().is_empty() {
         return Ok(Map::new().into());
     }
-    let shape = measure_json(&text);
+    let shape = measure_json(text);
     if shape.depth > MAX_DEPTH || shape.values > MAX_VALUES {
         return Err(ApiError::invalid(format!(
             "the body is past the limit of {MAX_DEPTH} levels of nesting or {MAX_VALUES} values"
         )));
     }
-    match parse_json(&text).map_err(|cause| broken(&cause))? {
+    match parse_json(text).map_err(|cause| broken(&cause))? {
         object @ Value::Object(_) => Ok(object),
         _ => Err(ApiError::invalid("the body must be a JSON object")),
     }

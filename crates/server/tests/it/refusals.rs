@@ -111,6 +111,15 @@ async fn json_is_read_as_people_save_it_and_curl_sends_it() {
         assert_eq!(reply.json(201)["title"], "né");
     }
     Reply::to(rig.request("POST", "/v1/sessions")).await.json(201);
+
+    let unmarked = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (body, cause) in [
+        (unmarked, "UTF-16 without a byte order mark"),
+        (b"{\"title\": \"n\xe9\"}".to_vec(), "save it as UTF-8"),
+    ] {
+        let refusal = Reply::to(rig.request("POST", "/v1/sessions").body(body)).await.json(400);
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -117,10 +117,15 @@ fn certificates(option: &str, file: &str) -> Result<Vec<CertificateDer<'static>>
 }
 
 fn read_pem(option: &str, file: &str) -> Result<Vec<u8>, String> {
+    /// How a certificate or a key starts in its binary form.
+    const DER_SEQUENCE: u8 = 0x30;
     let bytes =
         std::fs::read(file).map_err(|cause| format!("{option}: {file} can't be read: {cause}"))?;
     match outboard_text::decode_credential(&bytes) {
         Ok(text) if text.contains("-----BEGIN ") => Ok(text.into_bytes()),
+        Err(cause) if !bytes.starts_with(&[DER_SEQUENCE]) => {
+            Err(format!("{option}: {file}: {cause}"))
+        }
         _ => Err(format!("{option}: {file} is not in PEM form; convert it with `openssl`")),
     }
 }

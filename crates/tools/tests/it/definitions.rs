@@ -66,7 +66,9 @@ async fn bad_input_says_what_to_change_and_starts_no_sandbox() {
             ("exec", json!({"command": "ls", "timeout_seconds": 120_000}), "from 1 to 86400, not 120000"),
             ("read_file", json!({"file_path": "a"}), "did you mean `path`?"),
             ("read_file", json!({"path": "a\0b"}), "`path` contains a NUL"),
-            ("read_file", json!({"path": "a", "offset": "3"}), "not the string \"3\""),
+            ("read_file", json!({"path": "a", "offset": "3 lines"}), "not the string \"3 lines\""),
+            ("read_file", json!({"path": "a", "limit": "0"}), "from 1 to"),
+            ("read_file", json!({"path": "a", "limit": "-1"}), "must be a whole number"),
             ("read_file", json!({"path": "a", "limit": 1.5}), "must be a whole number"),
             ("edit_file", json!({"path": "a", "old_string": "x", "new": "y"}), "did you mean `old`?"),
             ("edit_file", json!({"path": "a", "old": "x", "new": "y", "all": "yes"}), "must be true or false"),
@@ -92,4 +94,19 @@ fn the_ways_models_leave_a_field_out_or_write_a_number_are_accepted() {
     let tools = Toolbox::all();
     tools.check("exec", &json!({"command": "ls", "cwd": "", "timeout_seconds": null})).unwrap();
     tools.check("read_file", &json!({"path": "a", "offset": 0, "limit": 10.0})).unwrap();
+}
+
+#[tokio::test]
+async fn numbers_and_booleans_count_when_they_are_in_quotes() {
+    with_sandbox(async |sandbox| {
+        sandbox.write_file("f", "a\na\nb\n").await.unwrap();
+        let slow = json!({"command": "sleep 600", "timeout_seconds": "1"});
+        assert_has(&fails(sandbox, "exec", slow).await, "Timed out after 1 s");
+        let edit = |all| json!({"path": "f", "old": "a", "new": "c", "all": all});
+        assert_has(&fails(sandbox, "edit_file", edit("false")).await, "2 times");
+        assert_has(&succeeds(sandbox, "edit_file", edit("True")).await, "2 places");
+        let read = json!({"path": "f", "offset": " 2", "limit": "1.0"});
+        assert_has(&succeeds(sandbox, "read_file", read).await, "2\tc\n[Lines 2-2 of 3.");
+    })
+    .await;
 }

@@ -19,10 +19,8 @@ async fn a_file_reads_the_same_however_it_was_saved() {
         ];
         for content in saved {
             sandbox.write_file("file", content).await.unwrap();
-            assert_eq!(
-                succeeds(sandbox, "read_file", json!({"path": "file"})).await,
-                "1\tcafé\n2\t\tb\n"
-            );
+            let text = succeeds(sandbox, "read_file", json!({"path": "file"})).await;
+            assert_eq!(text.split("[Read as ").next(), Some("1\tcafé\n2\t\tb\n"));
             let found = succeeds(sandbox, "grep", json!({"pattern": "^café$"})).await;
             assert!(found.contains("file") && found.contains("café"), "{found}");
         }

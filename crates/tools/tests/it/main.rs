@@ -2,8 +2,11 @@
 
 mod browser;
 mod definitions;
+mod encodings;
 mod files;
+mod paths;
 mod processes;
 mod rig;
+mod search;
 mod secrets;
 mod shell;

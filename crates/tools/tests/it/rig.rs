@@ -9,6 +9,12 @@ pub(crate) async fn with_sandbox(test: impl AsyncFnOnce(&Sandbox)) {
     with_config(SandboxConfig::local(), test).await;
 }
 
+/// Runs a test with a guest, and again with the kind that has none.
+pub(crate) async fn with_each_kind(test: impl AsyncFn(&Sandbox)) {
+    with_config(SandboxConfig::local(), &test).await;
+    with_config(SandboxConfig::memory(), &test).await;
+}
+
 pub(crate) async fn with_config(config: SandboxConfig, test: impl AsyncFnOnce(&Sandbox)) {
     with_path(&std::env::var("PATH").unwrap(), config, test).await;
 }

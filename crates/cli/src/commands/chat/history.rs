@@ -22,12 +22,25 @@ pub(super) struct History {
 impl History {
     pub(super) fn open(file: PathBuf) -> Self {
         let stored = fs::read(&file).unwrap_or_default();
-        let text = outboard_text::decode_prose(&stored).unwrap_or_else(|_| {
-            // A crash can leave zeros at its end.
-            String::from_utf8_lossy(&stored).replace('\0', "")
-        });
-        let mut entries: Vec<String> =
-            text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let text = outboard_text::decode_lossy(&stored);
+        let damage = outboard_text::decode_unicode(&stored).err();
+        // A crash can leave zeros before the next line.
+        let lines = text.lines().map(|line| line.trim_start_matches('\0'));
+        let mut entries: Vec<String> = lines
+            .filter(|line| damage.is_none() || !line.contains(char::REPLACEMENT_CHARACTER))
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect();
+        if let Some(cause) = damage {
+            let copy = file.with_extension("damaged");
+            if let Err(error) = fs::copy(&file, &copy) {
+                tracing::warn!(%error, ?file, "the history is not being saved: {cause}");
+                return Self { file: None, entries, visit: None };
+            }
+            tracing::warn!(
+                ?copy,
+                "some of the history cannot be read, and is kept only in a copy: {cause}"
+            );
+        }
         let is_long = entries.len() > 2 * KEPT;
         if is_long {
             entries.drain(..entries.len() - KEPT);
@@ -108,7 +121,7 @@ mod tests {
         let windows = "\u{feff}\"one\"\r\n\"café\"\r\n";
         for saved in [
             "\"one\"\n\"café\"".into(),
-            b"\"one\"\n\"caf\xe9\"\n".into(),
+            "\"one\"\n\0\0\"café\"\n".into(),
             windows.into(),
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
         ] {
@@ -116,6 +129,16 @@ mod tests {
             History::open(file.clone()).add("three");
             assert_eq!(History::open(file.clone()).entries, ["one", "café", "three"]);
         }
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_not_misread_and_stays_in_a_copy() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, saved) = (folder.path().join("history"), b"\"one\"\n\"caf\xe9\"\n");
+        fs::write(&file, saved).unwrap();
+        History::open(file.clone()).add("three");
+        assert_eq!(History::open(file.clone()).entries, ["one", "three"]);
+        assert_eq!(fs::read(file.with_extension("damaged")).unwrap(), saved);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::{
 use outboard_guest::protocol::{EntryKind, Root};
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::disk::{Disk, HOME, WORKSPACE, absolute};
+use super::disk::{Disk, HOME, WORKSPACE};
 use crate::{Error, Result};
 
 enum Content {
@@ -111,11 +111,11 @@ fn inside(name: PathBuf) -> io::Result<PathBuf> {
 }
 
 fn path_of(root: &Root) -> PathBuf {
-    absolute(match root {
+    bashkit::normalize_path(&Path::new(WORKSPACE).join(match root {
         Root::Workspace => WORKSPACE,
         Root::Home => HOME,
         Root::Folder(path) => path,
-    })
+    }))
 }
 
 fn failed(error: io::Error) -> Error {

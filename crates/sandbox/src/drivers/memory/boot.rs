@@ -1,13 +1,13 @@
 //! The operations that the guest carries out in other kinds.
 
-use std::io::Cursor;
+use std::{io::Cursor, path::Path};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::{
     protocol::{
         Command, Credentials, Edit, Edited, Entry, Exec, Fault, FindCredentials, Found, Glob, Grep,
-        Lines, Match, Once, ReadLines, Root, Stdin, Welcome, Written,
+        Lines, Match, Once, ReadLines, Root, Save, Saved, Stdin, Welcome, Written,
     },
     text,
 };
@@ -49,7 +49,8 @@ impl Boot {
 
     /// Does to a path what an interpreter has a command for.
     async fn interpret(&self, script: &str, path: &str, once: Once) -> Result<()> {
-        let target = if path.starts_with('/') { path.to_owned() } else { format!("./{path}") };
+        let target =
+            self.disk.locate(Path::new(WORKSPACE).join(path)).to_string_lossy().into_owned();
         let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
         let last = self.exec(Exec::new(command), None, once).await?.next().await;
         let Some(ExecEvent::Exited(outcome)) = last.transpose()? else {
@@ -152,9 +153,23 @@ impl Machine for Boot {
         Ok(edited)
     }
 
+    async fn save(&self, Save { path, text }: Save, once: Once) -> Result<Saved> {
+        let disk = self.disk.clone();
+        let save = async move {
+            let _turn = disk.editing().await;
+            // Whatever keeps it from being read keeps it from being written too, unless it is missing.
+            let before = disk.read(&path).await.ok();
+            let (content, saved) =
+                text::save(before.as_deref(), &path, &text).map_err(Error::from_guest)?;
+            disk.write(&path, &content).await.map(|_| Done::Saved(saved))
+        };
+        let Done::Saved(saved) = self.change(once, save).await? else { return Err(reused()) };
+        Ok(saved)
+    }
+
     async fn lines(&self, request: ReadLines) -> Result<Lines> {
         let content = self.disk.read(&request.path).await?;
-        let lines = text::lines(&content[..], content.len() as u64, &request);
+        let lines = text::lines(Cursor::new(&content), content.len() as u64, &request);
         lines.map_err(|error| Error::from_guest(Fault::io("read", &request.path, &error)))
     }
 
@@ -166,15 +181,15 @@ impl Machine for Boot {
         let mut items = self.disk.list(path).await?;
         let truncated = items.len() > limit as usize;
         items.truncate(limit as usize);
-        Ok(Found { items, truncated })
+        Ok(Found { items, truncated, skipped: Vec::new() })
     }
 
     async fn grep(&self, request: Grep) -> Result<Found<Match>> {
-        search::grep(&self.disk, &request).await
+        search::grep(&self.disk, request).await
     }
 
     async fn glob(&self, request: Glob) -> Result<Found<String>> {
-        search::glob(&self.disk, &request).await
+        search::glob(&self.disk, request).await
     }
 
     async fn credentials(&self, _: FindCredentials) -> Result<Credentials> {

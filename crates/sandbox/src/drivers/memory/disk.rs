@@ -8,7 +8,11 @@ use std::{
 };
 
 use bashkit::{Bash, BashBuilder, FileSystem, FileType, FsLimits, InMemoryFs, Metadata};
-use outboard_guest::protocol::{Entry, EntryKind, Fault, Written};
+use futures_util::FutureExt;
+use outboard_guest::{
+    names,
+    protocol::{Entry, EntryKind, Fault, Written},
+};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::{Mutex, MutexGuard},
@@ -64,11 +68,11 @@ impl Disk {
     }
 
     pub(super) async fn read(&self, path: &str) -> Result<Vec<u8>> {
-        self.files.read_file(&absolute(path)).await.map_err(self.failed("read", path))
+        self.files.read_file(&self.absolute(path)).await.map_err(self.failed("read", path))
     }
 
     pub(super) async fn write(&self, path: &str, content: &[u8]) -> Result<Written> {
-        let file = absolute(path);
+        let file = self.absolute(path);
         let before = self.files.stat(&file).await.ok();
         if path.ends_with('/') || before.as_ref().is_some_and(|before| before.file_type.is_dir()) {
             return Err(Error::from_guest(Fault::io(
@@ -88,7 +92,7 @@ impl Disk {
     }
 
     pub(super) async fn stat(&self, path: &str) -> Result<Entry> {
-        let file = absolute(path);
+        let file = self.absolute(path);
         let metadata = self.files.stat(&file).await.map_err(self.failed("find", path))?;
         Ok(entry(file.file_name().unwrap_or_default().to_string_lossy().into_owned(), &metadata))
     }
@@ -96,32 +100,30 @@ impl Disk {
     /// In order of name.
     pub(super) async fn list(&self, path: &str) -> Result<Vec<Entry>> {
         let mut found =
-            self.files.read_dir(&absolute(path)).await.map_err(self.failed("list", path))?;
+            self.files.read_dir(&self.absolute(path)).await.map_err(self.failed("list", path))?;
         found.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(found.into_iter().map(|found| entry(found.name, &found.metadata)).collect())
     }
 
-    /// The interpreter tells most failures apart only by their text.
+    pub(super) fn absolute(&self, path: &str) -> PathBuf {
+        self.locate(bashkit::normalize_path(&Path::new(WORKSPACE).join(path)))
+    }
+
+    /// See [`names::locate`].
+    pub(super) fn locate(&self, path: PathBuf) -> PathBuf {
+        let names_in = |folder: &Path| {
+            let entries = at_once(self.files.read_dir(folder)).unwrap_or_default();
+            entries.into_iter().map(|entry| entry.name.into()).collect()
+        };
+        names::locate(path, |path| at_once(self.files.stat(path)).is_ok(), names_in)
+    }
+
     pub(super) fn failed(&self, verb: &str, path: &str) -> impl FnOnce(bashkit::Error) -> Error {
-        move |error| {
-            let error = match error {
-                bashkit::Error::Io(error) => error,
-                other => io::Error::other(other.to_string()),
-            };
-            let text = error.to_string().to_lowercase();
-            let error = match error.kind() {
-                _ if text.contains("is a directory") => ErrorKind::IsADirectory.into(),
-                _ if text.contains("not a directory") => ErrorKind::NotADirectory.into(),
-                _ if text.contains("filesystem full") || text.contains("file too large") => {
-                    return self.full(&format!("{verb} {path:?}"));
-                }
-                ErrorKind::NotFound => {
-                    io::Error::new(ErrorKind::NotFound, "No such file or directory")
-                }
-                ErrorKind::Other => io::Error::new(ErrorKind::InvalidInput, error),
-                _ => error,
-            };
-            Error::from_guest(Fault::io(verb, path, &error))
+        move |error| match io_error(error) {
+            error if error.kind() == ErrorKind::StorageFull => {
+                self.full(&format!("{verb} {path:?}"))
+            }
+            error => Error::from_guest(Fault::io(verb, path, &error)),
         }
     }
 
@@ -134,8 +136,37 @@ impl Disk {
     }
 }
 
-pub(super) fn absolute(path: &str) -> PathBuf {
-    bashkit::normalize_path(&Path::new(WORKSPACE).join(path))
+/// Files in memory are never waited for.
+pub(super) fn at_once<T>(work: impl Future<Output = bashkit::Result<T>>) -> io::Result<T> {
+    work.now_or_never().ok_or(ErrorKind::WouldBlock)?.map_err(io_error)
+}
+
+/// The interpreter tells most failures apart only by their text.
+fn io_error(error: bashkit::Error) -> io::Error {
+    let error = match error {
+        bashkit::Error::Io(error) => error,
+        other => io::Error::other(other.to_string()),
+    };
+    let text = error.to_string().to_lowercase();
+    match error.kind() {
+        _ if text.contains("is a directory") => ErrorKind::IsADirectory.into(),
+        _ if text.contains("not a directory") => ErrorKind::NotADirectory.into(),
+        _ if text.contains("filesystem full") || text.contains("file too large") => {
+            ErrorKind::StorageFull.into()
+        }
+        ErrorKind::NotFound => io::Error::new(ErrorKind::NotFound, "No such file or directory"),
+        ErrorKind::Other => io::Error::new(ErrorKind::InvalidInput, error),
+        _ => error,
+    }
+}
+
+pub(super) fn kind(metadata: &Metadata) -> EntryKind {
+    match metadata.file_type {
+        FileType::File => EntryKind::File,
+        FileType::Directory => EntryKind::Directory,
+        FileType::Symlink => EntryKind::Symlink,
+        FileType::Fifo => EntryKind::Other,
+    }
 }
 
 fn shell_over(stored: &Arc<InMemoryFs>) -> BashBuilder {
@@ -143,13 +174,13 @@ fn shell_over(stored: &Arc<InMemoryFs>) -> BashBuilder {
 }
 
 fn entry(name: String, metadata: &Metadata) -> Entry {
-    let kind = match metadata.file_type {
-        FileType::File => EntryKind::File,
-        FileType::Directory => EntryKind::Directory,
-        FileType::Symlink => EntryKind::Symlink,
-        FileType::Fifo => EntryKind::Other,
-    };
     let modified_ms =
         metadata.modified.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-    Entry { name, kind, size: metadata.size, mode: metadata.mode & 0o7777, modified_ms }
+    Entry {
+        name,
+        kind: kind(metadata),
+        size: metadata.size,
+        mode: metadata.mode & 0o7777,
+        modified_ms,
+    }
 }

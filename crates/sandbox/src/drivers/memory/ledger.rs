@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use outboard_guest::protocol::{Edited, Once, Outcome, Written};
+use outboard_guest::protocol::{Edited, Once, Outcome, Saved, Written};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +21,7 @@ pub(super) enum Done {
     Ran(Box<Outcome>),
     Wrote(Written),
     Edited(Edited),
+    Saved(Saved),
 }
 
 struct Operation {

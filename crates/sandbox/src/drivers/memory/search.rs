@@ -1,83 +1,75 @@
-//! Walks the files in memory for `grep` and `glob`.
+//! Runs `grep` and `glob` on the files in memory.
 
-use std::path::{Path, PathBuf};
-
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use outboard_guest::{
-    protocol::{EntryKind, Found, Glob, Grep, Match},
-    search::{LineSearch, PathSearch},
-    text::decode,
+use std::{
+    ffi::OsString,
+    io::{self, Cursor, ErrorKind, Read, Seek},
+    path::{Path, PathBuf},
 };
 
-use super::disk::{Disk, WORKSPACE, absolute};
+use outboard_guest::{
+    protocol::{EntryKind, Fault, Found, Glob, Grep, Match},
+    search::{self, FileSystem},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::disk::{self, Disk, HOME, WORKSPACE, at_once};
 use crate::{Error, Result};
 
-pub(super) async fn grep(disk: &Disk, request: &Grep) -> Result<Found<Match>> {
-    let start = request.path.as_deref().unwrap_or(WORKSPACE);
-    let root = absolute(start);
-    let mut search =
-        LineSearch::new(request, &root, Path::new(WORKSPACE)).map_err(Error::from_guest)?;
-    let files = if disk.stat(start).await?.kind == EntryKind::Directory {
-        let mut files = walk(disk, &root).await?;
-        files.retain(|(path, kind)| *kind == EntryKind::File && search.wants(path));
-        files
-    } else {
-        vec![(root, EntryKind::File)]
-    };
-    for (path, _) in files {
-        let Ok(content) = disk.files.read_file(&path).await else { continue };
-        if !search.read(&path, &content[..]) {
-            break;
+pub(super) async fn grep(disk: &Disk, request: Grep) -> Result<Found<Match>> {
+    run(disk, move |files| search::grep(files, &request)).await
+}
+
+pub(super) async fn glob(disk: &Disk, request: Glob) -> Result<Found<String>> {
+    run(disk, move |files| search::glob(files, &request)).await
+}
+
+async fn run<T: Send + 'static>(
+    disk: &Disk,
+    search: impl FnOnce(&Files) -> std::result::Result<T, Fault> + Send + 'static,
+) -> Result<T> {
+    let files = Files { disk: disk.clone(), stop: CancellationToken::new() };
+    let _stops_when_dropped = files.stop.clone().drop_guard();
+    let found = tokio::task::spawn_blocking(move || search(&files)).await;
+    found.map_err(|error| Error::Failed(error.to_string()))?.map_err(Error::from_guest)
+}
+
+struct Files {
+    disk: Disk,
+    stop: CancellationToken,
+}
+
+impl FileSystem for Files {
+    fn workspace(&self) -> &Path {
+        WORKSPACE.as_ref()
+    }
+
+    fn home(&self) -> &Path {
+        HOME.as_ref()
+    }
+
+    fn locate(&self, path: PathBuf) -> PathBuf {
+        self.disk.locate(path)
+    }
+
+    fn kind(&self, path: &Path) -> io::Result<EntryKind> {
+        at_once(self.disk.files.stat(path)).map(|metadata| disk::kind(&metadata))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<(OsString, EntryKind)>> {
+        let entries = at_once(self.disk.files.read_dir(folder))?;
+        Ok(entries.into_iter().map(|it| (it.name.into(), disk::kind(&it.metadata))).collect())
+    }
+
+    fn open(&self, path: &Path) -> io::Result<(impl Read + Seek, u64)> {
+        if self.kind(path)? != EntryKind::File {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
         }
-        tokio::task::yield_now().await;
+        let content = at_once(self.disk.files.read_file(path))?;
+        let size = content.len() as u64;
+        Ok((Cursor::new(content), size))
     }
-    Ok(search.finish())
-}
 
-pub(super) async fn glob(disk: &Disk, request: &Glob) -> Result<Found<String>> {
-    let mut search = PathSearch::new(request, Path::new(WORKSPACE)).map_err(Error::from_guest)?;
-    search.root = bashkit::normalize_path(&search.root);
-    // A folder that is not there holds no matches.
-    let paths = walk(disk, &search.root).await.unwrap_or_default();
-    Ok(search.among(paths.into_iter().map(|(path, _)| path)))
-}
-
-/// All but folders beneath `start`, in order of name, without `.git` and what a `.gitignore` names.
-async fn walk(disk: &Disk, start: &Path) -> Result<Vec<(PathBuf, EntryKind)>> {
-    let mut rules = Vec::new();
-    for folder in start.ancestors().skip(1) {
-        rules.splice(..0, ignore_rules(disk, folder).await);
+    fn should_stop(&self) -> bool {
+        self.stop.is_cancelled()
     }
-    let (mut files, mut folders) = (Vec::new(), vec![start.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        rules.retain(|rules| folder.starts_with(rules.path()));
-        rules.extend(ignore_rules(disk, &folder).await);
-        for entry in disk.list(&folder.to_string_lossy()).await? {
-            let (path, is_folder) = (folder.join(&entry.name), entry.kind == EntryKind::Directory);
-            let verdict = rules
-                .iter()
-                .rev()
-                .map(|rules| rules.matched(&path, is_folder))
-                .find(|it| !it.is_none());
-            match entry.kind {
-                _ if entry.name == ".git" || verdict.is_some_and(|verdict| verdict.is_ignore()) => {
-                }
-                EntryKind::Directory => folders.push(path),
-                kind => files.push((path, kind)),
-            }
-        }
-        tokio::task::yield_now().await;
-    }
-    files.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(files)
-}
-
-async fn ignore_rules(disk: &Disk, folder: &Path) -> Option<Gitignore> {
-    let content = disk.files.read_file(&folder.join(".gitignore")).await.ok()?;
-    let mut rules = GitignoreBuilder::new(folder);
-    for line in decode(&content).trim_start_matches('\u{feff}').lines() {
-        // Git passes over a line that it cannot read.
-        let _ = rules.add_line(None, line);
-    }
-    rules.build().ok()
 }

@@ -17,7 +17,7 @@ use outboard_guest::{
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::disk::{Disk, WORKSPACE, absolute};
+use super::disk::{Disk, WORKSPACE};
 use crate::{Error, Result, machine::ExecEvent};
 
 /// The interpreter recurses, and its own limits on depth expect more than a thread's usual stack.
@@ -113,7 +113,7 @@ async fn interpret(
     cancelled: Arc<AtomicBool>,
     reporter: &mpsc::Sender<Report>,
 ) {
-    let cwd = absolute(exec.command.cwd.as_deref().unwrap_or(WORKSPACE));
+    let cwd = disk.absolute(exec.command.cwd.as_deref().unwrap_or(WORKSPACE));
     let shell =
         disk.shell().cwd(cwd).limits(limits(disk)).session_limits(SessionLimits::unlimited());
     let mut shell = exec

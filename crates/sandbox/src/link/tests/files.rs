@@ -139,7 +139,7 @@ async fn pipes_devices_and_folders_are_refused_without_waiting() {
 
 const TREE: &str = r"mkdir -p src/deep build .git; echo build >.gitignore
     echo needle | tee src/a.rs src/deep/b.rs build/c.rs .git/d .hidden >/dev/null
-    printf 'x\r\nneedle\r\n' >crlf.txt; printf '\377\376n\0e\0e\0d\0l\0e\0\r\0\n\0' >wide.txt; printf '\0\nneedle\n' >binary";
+    printf 'x\r\nneedle\r\n' >crlf.txt; printf '\377\376n\0e\0e\0d\0l\0e\0\r\0\n\0' >wide.txt; printf '\0\1\nneedle\n' >binary";
 
 #[tokio::test]
 async fn grep_reads_text_however_saved_and_skips_what_is_ignored() {

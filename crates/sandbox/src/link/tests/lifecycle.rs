@@ -156,8 +156,11 @@ fn framed(reply: &Reply) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_reply_that_is_too_long_malformed_or_out_of_place_ends_the_link() {
-    let too_many =
-        Reply::Paths(Found { items: vec![String::new(); MAX_FOUND_ITEMS + 1], truncated: false });
+    let too_many = Reply::Paths(Found {
+        items: vec![String::new(); MAX_FOUND_ITEMS + 1],
+        truncated: false,
+        skipped: Vec::new(),
+    });
     for answer in [vec![0xff; 4], vec![1, 0, 0, 0, 0x7f], framed(&Reply::Done), framed(&too_many)] {
         let link = impostor(answer).await;
         let error = link.glob(Glob { pattern: "*".into(), limit: 1 }).await.unwrap_err();

@@ -82,6 +82,12 @@ pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
     assert_eq!(sandbox.read_text("src/a.rs").await.unwrap(), "one\r\n2\r\n3\r\n");
     let lines = sandbox.read_lines("src/a.rs", LineRange::new(2, 1)).await.unwrap();
     assert_eq!((&*lines.lines[0].text, lines.more), ("2", true));
+
+    let saved = sandbox.save_text("src/a.rs", "é\n").await.unwrap();
+    assert_eq!((saved.created, saved.line_ends.as_deref()), (false, Some("CRLF")));
+    assert_eq!(sandbox.read_text("src/a.rs").await.unwrap(), "é\r\n");
+    sandbox.write_file("src/a.rs", "as given\n").await.unwrap();
+    assert_eq!(sandbox.read_text("src/a.rs").await.unwrap(), "as given\n");
 }
 
 pub(crate) async fn folders_are_made_and_removed(rig: &Rig) {

@@ -108,13 +108,13 @@ async fn after_a_sleep_during_an_approval_the_output_is_there_and_the_model_know
         Answer::call("write_file", json!({"path": "a", "content": "a"})),
         Answer::text("done"),
     ];
-    let delegate = [Answer::call("subagent", json!({"task": "work"})), Answer::text("done")];
-    let rig = Rig::new(Steps::new().on("delegate", delegate).on("work", work)).await;
-    for message in ["work", "delegate"] {
+    let delegate = [Answer::call("subagent", json!({"task": "toil"})), Answer::text("done")];
+    let rig = Rig::new(Steps::new().on("delegate", delegate).on("toil", work)).await;
+    for message in ["toil", "delegate"] {
         let new = NewSession::new(agent().approval("write_file", Approval::Ask)).message(message);
         let root = rig.outboard.session(new).await.unwrap();
         let session = match message {
-            "work" => root.clone(),
+            "toil" => root.clone(),
             _ => {
                 let started = event(&root, json!({"type": "subagent.started"})).await;
                 rig.outboard.get_session(started["child"].as_str().unwrap()).await.unwrap()

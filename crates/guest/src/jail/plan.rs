@@ -61,6 +61,8 @@ pub enum Place {
         source: Source,
         /// A host folder that holds the folders `upper` and `work`.
         changes: Source,
+        /// Whether the sandbox then gets the host's folder, read-only, rather than an empty one.
+        is_needed: bool,
     },
     /// A writable folder in memory, of at most so many megabytes.
     Memory(Option<u64>),

@@ -21,13 +21,14 @@ const MAX_LABEL_BYTES: usize = 200;
 const MAX_ENTRIES: usize = 512;
 
 /// How the names begin of what programs keep in `/tmp` for themselves, and make again when it is gone.
-const CACHES: [&str; 10] = [
+const CACHES: [&str; 11] = [
     "outboard-",
     "claude-",
     "codex-",
     "hsperfdata_",
     "jest",
     "node-compile-cache",
+    "pnpm-",
     "pytest-of-",
     "tsx-",
     "uv-",

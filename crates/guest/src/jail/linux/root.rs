@@ -89,7 +89,7 @@ fn put(path: &Path, place: &Place, trees: &mut Trees) -> io::Result<()> {
             Ok(rustix::fs::symlinkat(target, folder, name)?)
         }
         Place::Host(..) => attach(&trees.take()?, path),
-        Place::Cache { .. } => cache(&trees.take()?, &trees.take()?, path),
+        Place::Cache { is_needed, .. } => cache(&trees.take()?, &trees.take()?, path, *is_needed),
         Place::Memory(megabytes) => {
             let size = megabytes.map_or("50%".to_owned(), |size| format!("{size}m"));
             attach(&new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], INERT)?, path)
@@ -105,7 +105,7 @@ fn put(path: &Path, place: &Place, trees: &mut Trees) -> io::Result<()> {
     }
 }
 
-fn cache(source: &OwnedFd, changes: &OwnedFd, path: &Path) -> io::Result<()> {
+fn cache(source: &OwnedFd, changes: &OwnedFd, path: &Path, is_needed: bool) -> io::Result<()> {
     // Older kernels take only attached mounts as layers. These two end up buried.
     attach(changes, path)?;
     rustix::process::fchdir(changes)?;
@@ -114,7 +114,7 @@ fn cache(source: &OwnedFd, changes: &OwnedFd, path: &Path) -> io::Result<()> {
     let options = c"lowerdir=lower,upperdir=upper,workdir=work,userxattr,volatile";
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     if mount::mount("overlay", path, "overlay", flags, options).is_err() {
-        mount::mount_bind("upper", path)?;
+        mount::mount_bind(if is_needed { "lower" } else { "upper" }, path)?;
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ impl Trees {
         for (_, place) in &plan.places {
             match place {
                 Place::Host(source, access) => trees.push(opener.open(source, *access)?),
-                Place::Cache { source, changes } => {
+                Place::Cache { source, changes, .. } => {
                     trees.push(opener.open(source, Access::Read)?);
                     trees.push(opener.open(changes, Access::Write)?);
                 }

@@ -93,7 +93,7 @@ const TOOLCHAINS: &[Toolchain] = &[
         programs: Some("shims"),
         ..whole("PYENV_ROOT", ".pyenv")
     },
-    Toolchain { secrets: &["pip.conf"], ..whole("VIRTUAL_ENV", "") },
+    Toolchain { caches: &["bin", "lib"], secrets: &["pip.conf"], ..whole("VIRTUAL_ENV", "") },
     parts("", ".local", &["bin", "share/pipx/venvs", "share/uv/tools"], Some("bin")),
     cache("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
     cache("UV_CACHE_DIR", ".cache/uv"),
@@ -182,7 +182,7 @@ impl Toolchain {
         for to in self.caches.iter().map(|part| at(part)) {
             let from = to.canonicalize().ok();
             if from.is_some() || self.writable {
-                view.show_cache(from.as_deref(), &to)?;
+                view.show_cache(from.as_deref(), &to, self.shown == ALL)?;
             }
         }
         let environments = self.environments.and_then(|part| fs::read_dir(at(part)).ok());

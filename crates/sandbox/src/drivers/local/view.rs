@@ -163,7 +163,12 @@ impl<'a> View<'a> {
     }
 
     /// Shows a folder that the sandbox may change without the host's `from`, if any, changing.
-    pub(super) fn show_cache(&mut self, from: Option<&Path>, to: &Path) -> Result<()> {
+    pub(super) fn show_cache(
+        &mut self,
+        from: Option<&Path>,
+        to: &Path,
+        is_needed: bool,
+    ) -> Result<()> {
         let name = format!("caches/{}", to.to_string_lossy().replace('/', "-"));
         let changes = self.folder.provide(&name, self.host_user)?;
         let upper = self.folder.provide(&format!("{name}/upper"), self.host_user)?;
@@ -176,7 +181,7 @@ impl<'a> View<'a> {
         self.folder.provide(&format!("{name}/work"), self.host_user)?;
         let [source, changes] =
             [from.to_owned(), changes].map(|path| Source { path, as_owner: true });
-        self.put(to, Place::Cache { source, changes });
+        self.put(to, Place::Cache { source, changes, is_needed });
         self.cover_hidden(from, to);
         Ok(())
     }

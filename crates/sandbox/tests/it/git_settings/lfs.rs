@@ -28,6 +28,17 @@ pub(crate) async fn lfs_works_on_a_read_only_repository(rig: &Rig) {
     }
 }
 
+pub(crate) async fn lfs_works_in_a_subfolder_and_a_worktree(rig: &Rig) {
+    let user = User::new(rig);
+    user.sh(&format!("mkdir web; echo one >web/b.bin; {WITH_LFS}; git worktree add -q ../other"));
+    for dir in [user.path("project/web"), user.path("other")] {
+        let sandbox = rig.create(rig.config().dir(dir)).await;
+        let changed =
+            run(&sandbox, "exec 2>&1; for f in *.bin; do echo two >$f; done; git diff").await;
+        assert!(changed.starts_with("diff ") && changed.contains("+oid sha256:"), "{changed}");
+    }
+}
+
 pub(crate) async fn a_commit_stores_a_pointer_and_an_object_that_the_user_finds(rig: &Rig) {
     for set_up in set_ups() {
         let user = User::new(rig);

@@ -93,6 +93,7 @@ macro_rules! cases {
                 settings_that_git_cannot_read_are_told_of,
             }
             crate::git_settings::lfs {
+                lfs_works_in_a_subfolder_and_a_worktree,
                 lfs_works_on_a_read_only_repository,
                 a_commit_stores_a_pointer_and_an_object_that_the_user_finds,
             }

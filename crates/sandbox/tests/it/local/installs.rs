@@ -1,6 +1,6 @@
 //! Package managers, with packages from files.
 
-use outboard_sandbox::{Network, SandboxConfig};
+use outboard_sandbox::{Network, SandboxConfig, Sandboxes};
 
 use super::Host;
 use crate::{
@@ -41,4 +41,20 @@ async fn cargo_installs_a_program_on_the_path() {
     let config = SandboxConfig::local().network(Network::None).dir(host.root.join("project"));
     let install = "cargo install -q --offline --debug --path . && hello";
     assert_eq!(run(&host.create(config).await, install).await, "hello");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pip_installs_into_the_users_active_environment_for_the_sandbox_alone() {
+    let host = Host::with(|root| {
+        let venv = root.join("venv").display().to_string();
+        let builder = Sandboxes::builder(root.join("data"));
+        builder.variable("PATH", format!("{venv}/bin:/usr/bin")).variable("VIRTUAL_ENV", venv)
+    });
+    host.sh("mkdir project; /usr/bin/python3 -m venv --without-pip --system-site-packages venv");
+    let config = SandboxConfig::local().network(Network::None).dir(host.root.join("project"));
+    let sandbox = host.create(config).await;
+    run(&sandbox, &format!("{WHEEL}; {PIP_INSTALL} --no-user")).await;
+    sandbox.sleep().await.unwrap();
+    assert!(run(&sandbox, "greet").await.contains("/venv/lib/"));
+    assert_eq!(host.sh("find venv -name 'greet*'"), "");
 }

@@ -1,9 +1,11 @@
 //! A search never says "nothing" of something that is there.
 
-use outboard_sandbox::Sandbox;
+use std::process::Command;
+
+use outboard_sandbox::{Sandbox, SandboxConfig};
 use serde_json::json;
 
-use crate::rig::{assert_has, succeeds, with_each_kind, with_sandbox};
+use crate::rig::{assert_has, succeeds, with_config, with_each_kind, with_sandbox};
 
 async fn plant(sandbox: &Sandbox, paths: &str) {
     for path in paths.split(' ') {
@@ -156,6 +158,21 @@ async fn searches_see_the_files_that_git_sees() {
             assert_eq!(grep(sandbox, &web, "").await, format!("{web}/a.js\n"));
             assert_has(&glob(sandbox, &format!("{folder}/**/kept.js")).await, "dist/sub/kept.js\n");
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn in_a_subfolder_the_rules_of_the_whole_repository_hold() {
+    let repository = tempfile::tempdir().unwrap();
+    let make = r"git init -q; mkdir -p apps/web/node_modules; printf 'node_modules\n*.log\n' >.gitignore
+        echo mine >>.git/info/exclude; cd apps/web; echo pin | tee a.js mine kept.log new.log node_modules/b.js
+        git add -f a.js kept.log";
+    let made = Command::new("sh").args(["-ec", make]).current_dir(&repository).output().unwrap();
+    assert!(made.status.success(), "{made:?}");
+    with_config(SandboxConfig::local().dir(repository.path().join("apps/web")), async |sandbox| {
+        assert_eq!(grep(sandbox, "", "").await, "a.js\nkept.log\n");
+        assert_eq!(glob(sandbox, "*.js").await, "a.js\n");
     })
     .await;
 }

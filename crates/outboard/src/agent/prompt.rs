@@ -140,7 +140,7 @@ pub(crate) fn git_notice(warning: &str) -> Option<Notice> {
 pub(crate) fn fork_notice(sandbox: &SandboxConfig) -> Notice {
     let text = format!(
         "<notice>This conversation goes on in a new sandbox. The workspace is {} and holds a copy of your files. \
-         No process was copied.</notice>",
+         No process was copied, and nothing in /tmp.</notice>",
         sandbox.workspace()
     );
     Notice { key: Some("fork".into()), text, standing: true }

@@ -15,7 +15,7 @@ const SUMMARY: &str = "A scripted summary.";
 
 pub(super) fn script() -> impl Script {
     let work = format!(
-        "echo two >> notes; ln -s notes link; echo {PIXEL} | base64 -d > pixel.png; echo kept > ~/kept"
+        "echo two >> notes; ln -s notes link; echo {PIXEL} | base64 -d > pixel.png; echo kept > ~/kept; touch /tmp/lost"
     );
     let busy = Answer::status(503).header("retry-after-ms", 1);
     let list = || Answer::call("process_list", json!({}));
@@ -114,6 +114,7 @@ impl<'a> Story<'a> {
             self.run_later(&self.server.sandbox_of(session).await, command).await;
             self.sleep(session).await;
         }
+        self.until(session, "warning").await;
         self.sequel(session, &[SUMMARY, "Use tabs.", "Sign your work.", "Another model."]);
         self.sequel(fork, &["cue-work", "A plan.", "Grüße, 世界 🦀", "Use tabs."]);
     }
@@ -150,6 +151,7 @@ impl<'a> Story<'a> {
         self.model.wait_for_request(|asked| asked.asks("cue-stall")).await;
         self.post(session, "cancel", json!({})).await;
         self.server.event(session, json!({"reason": "cancelled"})).await;
+        self.until(session, "warning").await;
         self.sequel(session, &[SUMMARY, "cancelled your last turn"]);
     }
 

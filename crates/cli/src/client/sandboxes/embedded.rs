@@ -1,6 +1,7 @@
 //! Sandboxes that this process runs.
 
 use async_trait::async_trait;
+use outboard::sandbox::unstable::find_secrets_if_awake;
 use outboard::sandbox::{
     Kind, ProcessInfo, Progress, Sandbox, SandboxConfig, SandboxInfo, Written,
 };
@@ -131,6 +132,12 @@ impl Handle for Opened {
     async fn process_output(&self, process: &str) -> Result<KeptOutput, Error> {
         let output = self.0.process(process).output(0).await?;
         Ok(KeptOutput { dropped: output.offset, bytes: output.bytes })
+    }
+
+    async fn masked_output(&self, process: &str) -> Result<String, Error> {
+        let bytes = self.process_output(process).await?.bytes;
+        let secrets = find_secrets_if_awake(&self.0).await?;
+        Ok(secrets.mask(&String::from_utf8_lossy(&bytes)).into_owned())
     }
 
     async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error> {

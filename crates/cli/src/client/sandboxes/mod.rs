@@ -48,6 +48,8 @@ pub(crate) trait Handle: Send + Sync {
     async fn processes(&self) -> Result<Vec<ProcessInfo>, Error>;
     async fn daemons(&self) -> Result<Vec<String>, Error>;
     async fn process_output(&self, process: &str) -> Result<KeptOutput, Error>;
+    /// The same as text, with known secrets masked.
+    async fn masked_output(&self, process: &str) -> Result<String, Error>;
     /// No bytes close the process's input.
     async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error>;
     async fn stop_process(&self, process: &str) -> Result<ProcessInfo, Error>;

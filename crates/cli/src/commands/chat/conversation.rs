@@ -152,8 +152,7 @@ async fn processes(client: &dyn Client, id: String) -> Result<Vec<Line>, Error> 
 
 async fn output(client: &dyn Client, id: String, process: String) -> Result<Vec<Line>, Error> {
     let sandbox = client.sandbox(&id).await?;
-    let output = sandbox.process_output(&process).await?;
-    let output = String::from_utf8_lossy(&output.bytes);
+    let output = sandbox.masked_output(&process).await?;
     let older = output.lines().count().saturating_sub(LOG_LINES);
     let last = output.lines().skip(older).map(|line| Line::new(Style::PLAIN, &fit(line, 1000)));
     let earlier = (older > 0)

@@ -35,3 +35,20 @@ async fn a_compaction_that_fails_stops_a_script() {
     let ran = rig.run_with_input(["chat"], b"/compact\none\n/compact\nnever\n").await;
     assert_eq!(ran.exited(1, "was not compacted").stdout, "Done.\n");
 }
+
+#[tokio::test]
+async fn a_known_secret_is_masked_in_the_output_of_a_process() {
+    crate::sandbox::both_ways(async |rig| {
+        rig.run(["run", "hi", "--dir", ".", "--env", "DEPLOY_TOKEN=open-sesame-4711"])
+            .await
+            .succeeded();
+        let id = rig.session("last").await["sandbox"]["id"].take();
+        let line = "echo is $DEPLOY_TOKEN; touch begun; sleep 600";
+        let process = rig.run(["sandbox", "spawn", id.as_str().unwrap(), "sh", "-c", line]).await;
+        crate::sandbox::long_command_begins(rig).await;
+        let command = format!("/processes {}", process.succeeded().stdout.trim());
+        let shown = rig.run(["chat", "--session", "last", &command]).await.succeeded().stdout;
+        assert!(shown.starts_with("is [") && !shown.contains("sesame"), "{shown}");
+    })
+    .await;
+}

@@ -137,6 +137,11 @@ impl Handle for Opened {
         Ok(KeptOutput { bytes, dropped: answer.offset })
     }
 
+    async fn masked_output(&self, process: &str) -> Result<String, Error> {
+        let request = self.request(Method::GET, &["processes", process, "output"]);
+        self.http.text_field(request, "output").await
+    }
+
     async fn process_input(&self, process: &str, bytes: &[u8]) -> Result<(), Error> {
         let request = self.request(Method::POST, &["processes", process, "input"]);
         self.http.once(self.attended(request.json(&input_body(bytes)))?).await.map(drop)

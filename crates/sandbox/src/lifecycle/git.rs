@@ -254,7 +254,7 @@ impl Cell {
         .await
     }
 
-    async fn warn_of_git(&self, warnings: Vec<Warning>) {
+    pub(super) async fn warn_of_git(&self, warnings: Vec<Warning>) {
         for (code, message) in warnings {
             if let Some(watch) = &self.git {
                 let notes = &mut watch.operations.lock().notes;

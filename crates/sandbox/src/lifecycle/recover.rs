@@ -151,6 +151,25 @@ impl Fleet {
 }
 
 impl Cell {
+    /// Disarms what sandboxes of killed processes have made in this one's `dir`, which it would take for the user's.
+    pub(super) async fn sweep_neighbours(&self) -> Result<()> {
+        let Some(dir) = &self.settings.dir else { return Ok(()) };
+        for record in self.fleet.records.active().await? {
+            let overlaps = |other: &PathBuf| other.starts_with(dir) || dir.starts_with(other);
+            if record.id == self.id || !record.config.dir.as_ref().is_some_and(overlaps) {
+                continue;
+            }
+            let other = self.fleet.cell(&record);
+            if !other.is_attended() {
+                self.warn_of_git(other.sweep_git().await).await;
+                if let Err(error) = other.wind_down_if_ended(&record).await {
+                    tracing::debug!(sandbox = record.id, %error, "could not attend to a sandbox");
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn adopt(self: &Arc<Self>) -> Result<bool> {
         if self.is_attended() || self.load().await?.lifetime != Lifetime::Kept {
             return Ok(false);

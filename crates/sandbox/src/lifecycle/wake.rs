@@ -178,6 +178,7 @@ impl Cell {
                 observer.progress(&self.id, progress);
             }
         };
+        self.sweep_neighbours().await?;
         let layout = self.git_layout(record.config.git_writable == Some(true)).await?;
         let target = Target { layout, ..self.target(record) };
         let started = self.as_owner(driver.start(&target, &progress)).await?;

@@ -99,7 +99,7 @@ pub(super) async fn file_tools_and_background_processes_are_covered(user: User) 
 }
 
 pub(super) async fn it_is_disarmed_after_a_crash_at_sleep_and_at_delete(mut user: User) {
-    for ending in ["resume", "sleep", "delete"] {
+    for ending in ["resume", "another", "sleep", "delete"] {
         user.sh(&format!("repo {ending}; hook {ending}/.git/hooks/pre-commit"));
         let sandbox = user.open(ending).await;
         let script = "(until [ -e go ]; do sleep .05; done; repo new; setting new/.git/config; touch done) >/dev/null 2>&1 &";
@@ -109,9 +109,12 @@ pub(super) async fn it_is_disarmed_after_a_crash_at_sleep_and_at_delete(mut user
         until(async || user.root.join(ending).join("done").exists()).await;
         assert!(user.runs_planted_code_in(&format!("{ending}/new")));
 
-        let sandbox = user.sandboxes.get(sandbox.id()).await.unwrap();
+        let sandbox = match ending {
+            "another" => user.open(ending).await,
+            _ => user.sandboxes.get(sandbox.id()).await.unwrap(),
+        };
         match ending {
-            "resume" => drop(run(&sandbox, "true").await),
+            "resume" | "another" => drop(run(&sandbox, "true").await),
             "sleep" => sandbox.sleep().await.unwrap(),
             _ => sandbox.delete().await.unwrap(),
         }

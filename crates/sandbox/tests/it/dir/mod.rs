@@ -214,5 +214,6 @@ on_both_kinds! {
         private_files_of_the_enclosing_repository_are_hidden,
         a_home_folder_or_an_unrelated_repository_is_not_shown,
         commits_work_in_a_subfolder_of_a_linked_worktree,
+        a_private_file_stays_hidden_when_the_agent_has_git_track_it,
     }
 }

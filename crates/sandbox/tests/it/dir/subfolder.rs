@@ -80,3 +80,15 @@ pub(super) async fn commits_work_in_a_subfolder_of_a_linked_worktree(user: User)
         .await;
     }
 }
+
+pub(super) async fn a_private_file_stays_hidden_when_the_agent_has_git_track_it(user: User) {
+    user.sh(&format!("{MONOREPO} echo hunter2 >.env"));
+    let sandbox = user.open_writable("mono/apps/web").await;
+    run(
+        &sandbox,
+        "cd ../..; git update-index --add --cacheinfo 100644,$(git hash-object -w .gitignore),.env",
+    )
+    .await;
+    sandbox.sleep().await.unwrap();
+    assert_eq!(run(&sandbox, "git ls-files ../../.env; cat ../../.env").await, "../../.env");
+}

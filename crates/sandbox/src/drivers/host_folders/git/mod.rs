@@ -96,8 +96,12 @@ impl Guard {
     ) -> Result<Layout> {
         warnings.extend(self.stopped()?);
         let (mut file, mut state) = self.open()?;
-        let mut layout =
-            self.surroundings(git_writable, warnings).map_err(|it| self.failure(it))?;
+        let mut layout = self
+            .surroundings(git_writable, &state.private, warnings)
+            .map_err(|it| self.failure(it))?;
+        if git_writable {
+            state.private.clone_from(&layout.covered);
+        }
         state.layout = layout.clone();
         let mut found = self.sort_out(&mut state, false).map_err(|it| self.failure(it))?;
         found.users.iter().filter_map(|entry| entry.parent()).for_each(remove_placeholders);

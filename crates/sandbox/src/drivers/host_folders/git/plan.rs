@@ -1,6 +1,7 @@
 //! Works out a boot's [`Layout`], and whether it still suffices.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
@@ -25,6 +26,7 @@ impl Guard {
     pub(super) fn surroundings(
         &mut self,
         git_writable: bool,
+        known_private: &BTreeSet<PathBuf>,
         warnings: &mut Vec<Warning>,
     ) -> io::Result<Layout> {
         let mut layout = Layout { dir: self.dir.clone(), git_writable, ..Layout::default() };
@@ -33,7 +35,7 @@ impl Guard {
         };
         let mut top = self.dir.clone();
         if let Some(enclosing) = enclosing::find(&self.git, &self.dir).filter(|it| !is_hidden(it)) {
-            match self.cover(&mut layout, &enclosing) {
+            match self.cover(&mut layout, &enclosing, known_private) {
                 Ok(()) => top = enclosing,
                 Err(why) => warnings.push((
                     "repository_not_shown",
@@ -57,8 +59,19 @@ impl Guard {
     }
 
     /// Adds the enclosing work tree, with its private files covered.
-    fn cover(&mut self, layout: &mut Layout, top: &Path) -> io::Result<()> {
+    fn cover(
+        &mut self,
+        layout: &mut Layout,
+        top: &Path,
+        known_private: &BTreeSet<PathBuf>,
+    ) -> io::Result<()> {
         let mut private = enclosing::private_files(&self.git, top, &self.dir)?;
+        private.extend(
+            known_private
+                .iter()
+                .filter(|it| it.canonicalize().is_ok_and(|real| real == **it))
+                .cloned(),
+        );
         // A commit in the sandbox runs the same hooks as one outside.
         let files = self.git.global_files();
         let global = Settings::read(&mut self.git, files)?;
@@ -169,7 +182,7 @@ impl Guard {
             return Ok(None);
         }
         let mut now = state.layout.unguarded();
-        self.cover(&mut now, top)?;
+        self.cover(&mut now, top, &state.private)?;
         let (private, tracked): (Vec<_>, Vec<_>) = new
             .into_iter()
             .partition(|(_, path)| path.ancestors().any(|it| now.covered.contains(it)));

@@ -19,6 +19,8 @@ pub(super) struct State {
     pub layout: Layout,
     /// What was at each guarded or covered path then. A mount is lost when the host replaces the file under it.
     pub mounted: BTreeMap<PathBuf, Identity>,
+    /// What has been covered while the sandbox could make git track it or stop ignoring it. It stays covered.
+    pub private: BTreeSet<PathBuf>,
     /// The user's repositories.
     pub users: Vec<(String, Identity)>,
     /// The repositories that the sandbox has made, or may have.

@@ -14,7 +14,15 @@ pub(crate) const LISTER: &str = "xtask/api-listing/Cargo.toml";
 
 /// Each offered crate, with the types that it passes on from internal ones.
 const OFFERED: [(&str, &[(&str, &str)]); 4] = [
-    ("outboard", &[("outboard_repo", "Repo")]),
+    (
+        "outboard",
+        &[
+            ("outboard_repo", "Diff"),
+            ("outboard_repo", "Pushed"),
+            ("outboard_repo", "Repo"),
+            ("outboard_repo", "Warning"),
+        ],
+    ),
     ("outboard_sandbox", &[]),
     ("outboard_server", &[]),
     ("outboard_tools", &[]),

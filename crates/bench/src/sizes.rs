@@ -86,10 +86,13 @@ pub(crate) async fn job(sandbox: &str, subject: &str, job: &str, size: usize) ->
 
 async fn on_repository(sandbox: &Sandbox, job: &str) -> Result<f64> {
     let (workspaces, repo) = (Workspaces::new("data"), Repo::new("./origin"));
-    let pin = async || anyhow::Ok(workspaces.prepare(Some(&repo), None).await?.0);
+    let pin = async || anyhow::Ok(workspaces.prepare(Some(&repo), None).await?.origin);
     match job {
         "first checkout" => {
-            time(async { anyhow::Ok(workspaces.provision(&pin().await?, sandbox).await?) }).await
+            time(async {
+                anyhow::Ok(workspaces.provision(&pin().await?, Some(&repo), sandbox).await?)
+            })
+            .await
         }
         "`glob`" => tool(sandbox, "glob", json!({"pattern": "1234.txt"}), "/1234.txt").await,
         "`grep`" => tool(sandbox, "grep", json!({"pattern": "^file 1234$"}), "/1234.txt").await,

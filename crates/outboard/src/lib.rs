@@ -45,7 +45,7 @@ pub mod unstable;
 mod upkeep;
 
 #[doc(inline)]
-pub use outboard_repo::Repo;
+pub use outboard_repo::{Diff, Pushed, Repo, Warning};
 pub use outboard_sandbox as sandbox;
 pub use outboard_tools as tools;
 pub use outboard_tools::mcp::Settings as McpSettings;

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
 use outboard_engine::{Inbound, Observation};
-use outboard_repo::Origin;
+use outboard_repo::{Origin, Warning};
 use outboard_sandbox::unstable::{Provisioner, Records, SandboxRecord};
 use outboard_sandbox::{self as sandbox, Observer, Progress, Sandbox, SandboxEvent};
 use outboard_store::{
@@ -95,6 +95,36 @@ impl Bridge {
         let mut tree = self.patiently(sandbox, || self.store.tree(sandbox)).await?;
         tree.retain(|row| row.status != Status::Deleting);
         Ok(tree)
+    }
+
+    /// Tells the session that is the `owner`, or else the root.
+    async fn tell_users(
+        &self,
+        sandbox: &str,
+        observation: Observation,
+        owner: Option<String>,
+    ) -> sandbox::Result<()> {
+        let users = self.users_of(sandbox).await?;
+        if let (Observation::Warning { message, .. }, []) = (&observation, &users[..]) {
+            self.backend()?.unheard_warnings.add(sandbox, message);
+        }
+        let owner = users.iter().find(|row| Some(&row.id) == owner.as_ref());
+        // A subagent that has finished takes no more steps, so its root hears of its processes too.
+        let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);
+        // What was lost may be the work of any subagent that is still at it.
+        let is_warning = matches!(observation, Observation::Warning { .. });
+        let at_work = users.iter().skip(1).filter(|row| is_warning && row.status != Status::Idle);
+        for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)).chain(at_work)
+        {
+            while let Err(error) = self.tell(session, observation.clone()).await {
+                match error.code() {
+                    "store" | "disk_full" if self.can_wait(sandbox).await => self.pause().await?,
+                    _ if error.kind() == ErrorKind::NotFound => break,
+                    _ => return Err(sandbox::Error::Records(error.to_string())),
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn tell(&self, session: &SessionRow, observation: Observation) -> Result<(), Error> {
@@ -221,27 +251,7 @@ impl Observer for Bridge {
             }
             _ => return Ok(()),
         };
-        let users = self.users_of(sandbox).await?;
-        if let (Observation::Warning { message, .. }, []) = (&observation, &users[..]) {
-            self.backend()?.unheard_warnings.add(sandbox, message);
-        }
-        let owner = users.iter().find(|row| Some(&row.id) == owner.as_ref());
-        // A subagent that has finished takes no more steps, so its root hears of its processes too.
-        let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);
-        // What was lost may be the work of any subagent that is still at it.
-        let is_warning = matches!(observation, Observation::Warning { .. });
-        let at_work = users.iter().skip(1).filter(|row| is_warning && row.status != Status::Idle);
-        for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)).chain(at_work)
-        {
-            while let Err(error) = self.tell(session, observation.clone()).await {
-                match error.code() {
-                    "store" | "disk_full" if self.can_wait(sandbox).await => self.pause().await?,
-                    _ if error.kind() == ErrorKind::NotFound => break,
-                    _ => return Err(sandbox::Error::Records(error.to_string())),
-                }
-            }
-        }
-        Ok(())
+        self.tell_users(sandbox, observation, owner).await
     }
 
     fn progress(&self, sandbox: &str, progress: Progress) {
@@ -261,16 +271,18 @@ impl Provisioner for Bridge {
         }
         let origin: Origin = serde_json::from_value(seed.clone())?;
         let backend = self.backend()?;
-        if origin.commit().is_some()
-            && let Some(root) = self.users_of(sandbox.id()).await?.first()
+        let root = self.users_of(sandbox.id()).await?.into_iter().next();
+        let mut repo = None;
+        if let Some(root) = root.filter(|_| origin.commit().is_some())
             && let Some(stored) =
                 self.patiently(sandbox.id(), || self.store.settings(&root.id)).await?
-            && let Some(repo) = Settings::parse(&stored)?.agent.repo
         {
-            // The mirror is only a cache, and may have been cleared since the session began.
-            backend.workspaces.restore(&origin, &repo).await?;
+            repo = Settings::parse(&stored)?.agent.repo;
         }
-        Ok(backend.workspaces.provision(&origin, sandbox).await?)
+        for warning in backend.workspaces.provision(&origin, repo.as_ref(), sandbox).await? {
+            self.tell_users(sandbox.id(), observation_of(warning), None).await?;
+        }
+        Ok(())
     }
 }
 
@@ -342,12 +354,16 @@ impl From<sandbox::Error> for Error {
     }
 }
 
+pub(crate) fn observation_of(Warning { code, message, .. }: Warning) -> Observation {
+    Observation::Warning { code, message }
+}
+
 pub(crate) fn from_repo(error: outboard_repo::Error) -> Error {
     let kind = match error {
         outboard_repo::Error::Sandbox(error) => return error.into(),
         outboard_repo::Error::TooLarge { .. } => ErrorKind::TooLarge,
         _ if matches!(error.code(), "git_missing" | "workspace_failed") => ErrorKind::Dependency,
-        outboard_repo::Error::Diverged { .. } | outboard_repo::Error::PushRefused { .. } => {
+        _ if matches!(error.code(), "push_rejected" | "push_incomplete" | "nothing_to_push") => {
             ErrorKind::Conflict
         }
         _ if error.is_bad_input() => ErrorKind::Invalid,

@@ -79,6 +79,12 @@ pub enum Error {
         /// What the server said.
         detail: String,
     },
+    /// The branch would be the commit that the session started from. Holds the reason.
+    #[error("there is nothing to push: {0}")]
+    NothingToPush(String),
+    /// The branch would lack work, or point to something that nobody can fetch. Holds what that is.
+    #[error("nothing was pushed, since {0}; the diff has the work")]
+    Incomplete(String),
     /// A patch or bundle is past its limit.
     #[error(
         "the {what} is larger than {megabytes} MB; delete large generated files or list them in .gitignore"
@@ -129,6 +135,8 @@ impl Error {
             Self::GitMissing | Self::GitMissingInSandbox => "git_missing",
             Self::MirrorLost { .. } => "mirror_lost",
             Self::Diverged { .. } | Self::PushRefused { .. } => "push_rejected",
+            Self::NothingToPush(_) => "nothing_to_push",
+            Self::Incomplete(_) => "push_incomplete",
             Self::TooLarge { .. } => "too_large",
             Self::Workspace { .. } => "workspace_failed",
             Self::Git { .. } | Self::Io { .. } => "repo_failed",

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, Write};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,13 +13,13 @@ use tokio::process::Command;
 
 use crate::Error;
 use crate::error::one_line;
-use crate::remote::Remote;
+use crate::remote::{Remote, SshAddress};
 
 /// One run of git.
 pub(crate) struct Git<'a> {
     name: &'static str,
     command: Command,
-    config: Vec<(String, &'static str)>,
+    config: Vec<(String, String)>,
     remote: Option<&'a Remote>,
     time_limit: Duration,
     output_limit: u64,
@@ -30,6 +30,17 @@ pub(crate) struct Finished {
     pub(crate) stdout: Vec<u8>,
     /// What git said, if it failed.
     pub(crate) complaint: Option<String>,
+}
+
+impl Finished {
+    /// The keys and values that `git config -z` printed. A key without a value is true.
+    pub(crate) fn settings(&self) -> Vec<(String, String)> {
+        let listing =
+            String::from_utf8_lossy(if self.complaint.is_none() { &self.stdout } else { &[] });
+        let pairs =
+            listing.split_terminator('\0').map(|it| it.split_once('\n').unwrap_or((it, "true")));
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
 }
 
 /// Stands in for the home folder, where `.netrc` and the user's configuration would be found.
@@ -77,16 +88,37 @@ const CREDENTIAL_HELPER: &str = r#"!f() { [ "$1" != get ] || printf 'username=%s
 
 impl<'a> Git<'a> {
     pub(crate) fn new(git_dir: &Path, name: &'static str) -> Self {
-        let mut command = Command::new("git");
-        command.env_clear().envs(VARIABLES).env("GIT_DIR", git_dir);
+        Self::of_program("git", name).env("GIT_DIR", git_dir).args([name])
+    }
+
+    /// For a command that reads attributes, which it finds in the index since the work tree is empty.
+    pub(crate) fn on_index(scratch: &Path, name: &'static str) -> Result<Self, Error> {
+        let empty = scratch.join("empty");
+        std::fs::create_dir_all(&empty).map_err(Error::io(&empty))?;
+        let mut git = Self::new(scratch, name).env("GIT_WORK_TREE", &empty);
+        git.command.current_dir(empty);
+        Ok(git)
+    }
+
+    /// Runs a command on an SSH host in the way that git does.
+    pub(crate) fn ssh(address: &SshAddress<'_>, command: &str) -> Self {
+        let port = address.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]);
+        let ssh =
+            Self::of_program("sh", "ssh").args(["-c", r#"eval "$GIT_SSH_COMMAND \"\$@\"""#, "ssh"]);
+        ssh.args(port).args([address.destination, command])
+    }
+
+    fn of_program(program: &str, name: &'static str) -> Self {
+        let mut command = Command::new(program);
+        command.env_clear().envs(VARIABLES);
         for (theirs, ours) in ALIASES.into_iter().chain(KEPT_VARIABLES.map(|name| (name, name))) {
             if let Some(value) = std::env::var_os(theirs).filter(|value| !value.is_empty()) {
                 command.env(ours, value);
             }
         }
-        command.arg(name).current_dir("/").process_group(0);
+        command.current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let config = CONFIG.map(|(key, value)| (key.to_owned(), value)).into();
+        let config = CONFIG.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
         Self {
             name,
             command,
@@ -107,6 +139,30 @@ impl<'a> Git<'a> {
         self
     }
 
+    pub(crate) fn config(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.config.push((key.into(), value.into()));
+        self
+    }
+
+    /// Lets it see the backend user's own settings. Only for commands that run nothing which those name.
+    pub(crate) fn with_user_settings(mut self) -> Self {
+        for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM"] {
+            match std::env::var_os(name) {
+                Some(value) => self.command.env(name, value),
+                None => self.command.env_remove(name),
+            };
+        }
+        self
+    }
+
+    pub(crate) fn input(self, text: &str) -> Result<Self, Error> {
+        let written = tempfile::tempfile().and_then(|mut file| {
+            file.write_all(text.as_bytes())?;
+            file.rewind().map(|()| file)
+        });
+        Ok(self.stdin(written.map_err(Error::io(&std::env::temp_dir()))?))
+    }
+
     pub(crate) fn stdin(mut self, file: File) -> Self {
         self.command.stdin(file);
         self
@@ -124,10 +180,14 @@ impl<'a> Git<'a> {
     /// Ends the options and names the repository to talk to.
     pub(crate) fn remote(mut self, remote: &'a Remote) -> Self {
         if let Some(login) = &remote.login {
-            self.config.push((format!("credential.{}.helper", login.site), CREDENTIAL_HELPER));
+            self = self.config(format!("credential.{}.helper", login.site), CREDENTIAL_HELPER);
             self.command
                 .env("OUTBOARD_GIT_USER", &login.user)
                 .env("OUTBOARD_GIT_PASSWORD", &login.password);
+        }
+        if let Some(proxy) = &remote.proxy {
+            self = self.config("http.proxy", proxy.url()).env("GIT_ALLOW_PROTOCOL", "https:http");
+            self.command.env_remove("no_proxy").env_remove("NO_PROXY");
         }
         if remote.path().is_some() && self.name != "push" {
             // Serving a fetch runs nothing from the repository, so one that another user owns may be read.
@@ -150,6 +210,12 @@ impl<'a> Git<'a> {
 
     pub(crate) async fn text(self) -> Result<String, Error> {
         Ok(String::from_utf8_lossy(&self.output().await?).trim_end().to_owned())
+    }
+
+    /// The whole output of a command with `-z`.
+    pub(crate) async fn records(self) -> Result<Vec<String>, Error> {
+        let output = self.output_limit(u64::MAX).output().await?;
+        Ok(String::from_utf8_lossy(&output).split_terminator('\0').map(str::to_owned).collect())
     }
 
     /// Runs it, and leaves a failure for the caller to judge.

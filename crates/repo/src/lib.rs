@@ -3,22 +3,31 @@
 //! [`Workspaces::prepare`] pins a commit and reads its instructions with no sandbox. [`Workspaces::provision`] fills a
 //! sandbox at its first use. [`Workspaces::diff`] and [`Workspaces::push`] bring the work back.
 
+mod access;
 mod advertised;
 mod checkout;
 mod diff;
 mod error;
 mod git;
 mod instructions;
+mod lfs;
 mod mirror;
 mod origin;
 mod push;
 mod remote;
 mod repo;
+mod report;
 mod script;
+mod submodules;
+mod uncommitted;
+mod warning;
 mod workspaces;
 
+pub use diff::Diff;
 pub use error::Error;
 pub use instructions::Instructions;
 pub use origin::Origin;
+pub use push::Pushed;
 pub use repo::{Repo, validate};
-pub use workspaces::Workspaces;
+pub use warning::Warning;
+pub use workspaces::{Prepared, Workspaces};

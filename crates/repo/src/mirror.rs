@@ -35,6 +35,12 @@ impl Mirror {
         Git::new(&self.path, name)
     }
 
+    /// Where to keep the objects of the LFS server with this URL.
+    pub(crate) fn lfs_cache(&self) -> Result<PathBuf, Error> {
+        let path = self.path.with_extension("lfs");
+        make_private_folder(&path).map(|()| path)
+    }
+
     /// Fetches the target unless it is here, and keeps its commit for good. There is none in an empty repository.
     pub(crate) async fn pin(
         &self,

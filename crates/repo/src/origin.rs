@@ -1,10 +1,13 @@
 //! What a workspace started from.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
+use outboard_sandbox::unstable::enclosing_repository;
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::instructions::folders_on_the_way;
 use crate::repo::Author;
 
@@ -34,6 +37,12 @@ pub(crate) struct Dir {
     /// With links resolved.
     pub(crate) path: PathBuf,
     pub(crate) as_given: PathBuf,
+    /// Its path in the repository around it, with a final slash. Empty if there is none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) prefix: String,
+    /// That repository ignores it, or is not shown to the sandbox.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_apart: bool,
 }
 
 impl Origin {
@@ -45,6 +54,11 @@ impl Origin {
     /// The commit that was checked out.
     pub fn commit(&self) -> Option<&str> {
         self.repo.as_ref()?.commit.as_deref()
+    }
+
+    /// What the paths of a patch start with. `git apply` reads them from the top of the repository, wherever it runs.
+    pub(crate) fn prefix(&self) -> &str {
+        self.dir.as_ref().map_or("", |dir| &dir.prefix)
     }
 
     /// The folders on the way to a path that may hold instructions, outermost first.
@@ -65,5 +79,32 @@ impl Origin {
         own.chain([Path::new("/workspace")])
             .find_map(|root| Path::new(path).strip_prefix(root).ok())?
             .to_str()
+    }
+}
+
+impl Dir {
+    pub(crate) async fn locate(dir: &Path) -> Result<Self, Error> {
+        let given = dir.to_owned();
+        let found = async { tokio::task::spawn_blocking(move || Self::find(&given)).await? };
+        found.await.map_err(|error| {
+            Error::invalid("dir", format!("must be a folder, but {dir:?} cannot be used: {error}"))
+        })
+    }
+
+    fn find(dir: &Path) -> io::Result<Self> {
+        let (path, as_given) = (dir.canonicalize()?, std::path::absolute(dir)?);
+        if !path.is_dir() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        if path.to_str().and(as_given.to_str()).is_none() {
+            return Err(io::Error::other("its name is not valid UTF-8"));
+        }
+        let is_top =
+            |folder: &&Path| folder.join(".git/HEAD").is_file() || folder.join(".git").is_file();
+        let top = path.ancestors().find(is_top).unwrap_or(&path);
+        let names = path.iter().skip(top.iter().count());
+        let prefix = names.map(|name| format!("{}/", name.display())).collect();
+        let is_apart = top != path && enclosing_repository(&path).as_deref() != Some(top);
+        Ok(Self { path, as_given, prefix, is_apart })
     }
 }

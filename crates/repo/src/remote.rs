@@ -1,19 +1,34 @@
 //! Where a repository is, kept apart from the credentials that open it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use outboard_sandbox::unstable::BackendProxy;
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 
 use crate::Error;
 
 /// A checked address. `url` is safe to show, to store and to pass to git.
+#[derive(Clone)]
 pub(crate) struct Remote {
     pub(crate) url: String,
     pub(crate) login: Option<Login>,
+    /// Set for an address that the user did not give, which must obey the sandbox's `network`.
+    pub(crate) proxy: Option<Arc<BackendProxy>>,
 }
 
+pub(crate) struct SshAddress<'a> {
+    /// `host` or `user@host`.
+    pub(crate) destination: &'a str,
+    pub(crate) host: &'a str,
+    pub(crate) port: Option<u16>,
+    pub(crate) path: &'a str,
+}
+
+#[derive(Clone)]
 pub(crate) struct Login {
     /// `scheme://host[:port]`: the only place that is offered the login, even after a redirect.
     pub(crate) site: String,
@@ -59,12 +74,48 @@ impl Remote {
             "" if !first_part.contains("::") => absolute(rest)?,
             _ => return invalid("must use https, http, ssh or file, or be a path on the backend"),
         };
-        Ok(Self { url, login })
+        Ok(Self { url, login, proxy: None })
     }
 
     /// The folder, if the repository is on the backend.
     pub(crate) fn path(&self) -> Option<&Path> {
         self.url.starts_with('/').then(|| Path::new(&self.url))
+    }
+
+    pub(crate) fn http_url(&self) -> Option<Url> {
+        let is_http = self.url.starts_with("http://") || self.url.starts_with("https://");
+        is_http.then(|| Url::parse(&self.url).ok())?
+    }
+
+    /// Its parts, if it is an SSH URL whose host git and ssh cannot read in any other way.
+    pub(crate) fn ssh(&self) -> Option<SshAddress<'_>> {
+        let (destination, port, path) = match self.url.split_once("://") {
+            Some(("ssh", rest)) => {
+                let (authority, path) = rest.split_at(rest.find('/')?);
+                match authority.split_once(':') {
+                    Some((destination, port)) => (destination, Some(port.parse().ok()?), path),
+                    None => (authority, None, path),
+                }
+            }
+            Some(_) => return None,
+            None => {
+                self.url.split_once(':').map(|(destination, path)| (destination, None, path))?
+            }
+        };
+        let (user, host) = destination.split_once('@').unwrap_or(("git", destination));
+        let is_plain = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        };
+        // Git looks for a host in brackets anywhere in the URL, after decoding it.
+        let has_brackets = percent_decode_str(path).any(|byte| byte == b'[');
+        (is_plain(user) && is_plain(host) && !has_brackets && !path.starts_with('-'))
+            .then_some(SshAddress { destination, host, port, path })
+    }
+
+    /// Why the sandbox's `network` stopped a connection for this remote, if it did.
+    pub(crate) fn refusal(&self) -> Option<String> {
+        self.proxy.as_ref()?.last_refusal()
     }
 
     /// Removes the login from a server's words. Some hosts take the token as the user name.
@@ -200,6 +251,24 @@ mod tests {
             let remote = Remote::new(url, None).unwrap();
             assert_eq!(remote.url, url);
             assert!(remote.login.is_none() && remote.path().is_none());
+        }
+    }
+
+    #[test]
+    fn an_ssh_url_has_a_host_only_if_that_is_beyond_doubt() {
+        for (url, expected) in [
+            ("git@host:team/a.git", Some(("host", None, "team/a.git"))),
+            ("ssh://git@host:2222/a", Some(("host", Some(2222), "/a"))),
+            ("ssh://other%2F@host/a", None),
+            ("ssh://a@other@host/a", None),
+            ("[other]:a@host:b", None),
+            ("host:a@[other]:b", None),
+            ("ssh://host/a@%5Bother%5D/b", None),
+            ("https://host/a", None),
+            ("/srv/a:b", None),
+        ] {
+            let remote = Remote::new(url, None).unwrap();
+            assert_eq!(remote.ssh().map(|it| (it.host, it.port, it.path)), expected, "{url}");
         }
     }
 

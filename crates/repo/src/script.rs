@@ -8,13 +8,22 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use crate::Error;
 use crate::error::one_line;
 
-/// A script that follows `snapshot.sh`.
-macro_rules! with_snapshot {
+/// A script, after the shell functions that they all share.
+macro_rules! with_functions {
     ($file:literal) => {
-        concat!(include_str!("scripts/snapshot.sh"), include_str!($file))
+        concat!(
+            include_str!("scripts/common.sh"),
+            include_str!("scripts/repository.sh"),
+            include_str!("scripts/snapshot.sh"),
+            include_str!("scripts/compare.sh"),
+            include_str!($file)
+        )
     };
 }
-pub(crate) use with_snapshot;
+
+pub(crate) const BASELINE: &str = with_functions!("scripts/baseline.sh");
+pub(crate) const BUNDLE: &str = with_functions!("scripts/bundle.sh");
+pub(crate) const DIFF: &str = with_functions!("scripts/diff.sh");
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 
@@ -39,6 +48,7 @@ impl<'a> Job<'a> {
         limit: Duration,
     ) -> Result<String, Error> {
         let mut exec = self.sandbox.exec(script).timeout(limit).env("OUTBOARD_JOB", &self.name);
+        exec = exec.env("OUTBOARD_LFS_FILTER", crate::lfs::FILTER);
         for (name, value) in variables {
             exec = exec.env(*name, *value);
         }

@@ -1,22 +1,38 @@
 //! The crate's entry point.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use outboard_sandbox::Sandbox;
 
+use crate::access::Access;
 use crate::advertised::Target;
-use crate::instructions::{Source, Tree, folders_with_instructions, read_folder};
+use crate::instructions::{
+    Source, Tree, folders_on_the_way, folders_with_instructions, read_folders,
+};
 use crate::mirror::Mirror;
 use crate::origin::{Checkout, Dir};
 use crate::push::Push;
 use crate::remote::Remote;
-use crate::{Error, Instructions, Origin, Repo, checkout, diff};
+use crate::{
+    Diff, Error, Instructions, Origin, Pushed, Repo, Warning, checkout, diff, uncommitted,
+};
 
 /// The mirrors in one data folder. Any number of sessions and processes may use them at once.
 #[derive(Clone, Debug)]
 pub struct Workspaces {
     mirrors: PathBuf,
+}
+
+/// What a new session starts with.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Prepared {
+    /// To be stored with the session.
+    pub origin: Origin,
+    /// For the first request.
+    pub instructions: Vec<Instructions>,
+    /// What the workspace will lack.
+    pub warnings: Vec<Warning>,
 }
 
 /// How many folders with instructions an [`Origin`] lists.
@@ -36,7 +52,8 @@ impl Workspaces {
         &self,
         repo: Option<&Repo>,
         dir: Option<&Path>,
-    ) -> Result<(Origin, Vec<Instructions>), Error> {
+    ) -> Result<Prepared, Error> {
+        let mut warnings = Vec::new();
         let origin = match (repo, dir) {
             (None, None) => return Ok(Default::default()),
             (Some(_), Some(_)) => {
@@ -45,30 +62,39 @@ impl Workspaces {
                     "and `dir` both say what the workspace is; give only one",
                 ));
             }
-            (Some(repo), None) => Origin { repo: Some(self.pin(repo).await?), dir: None },
-            (None, Some(dir)) => Origin { repo: None, dir: Some(locate(dir).await?) },
+            (Some(repo), None) => {
+                let remote = Remote::new(&repo.url, repo.token.as_deref())?;
+                let uncommitted = async {
+                    Ok(match remote.path() {
+                        Some(path) => uncommitted::warning(path).await,
+                        None => None,
+                    })
+                };
+                let (checkout, warning) = tokio::try_join!(self.pin(repo, &remote), uncommitted)?;
+                warnings.extend(warning);
+                Origin { repo: Some(checkout), dir: None }
+            }
+            (None, Some(dir)) => Origin { repo: None, dir: Some(Dir::locate(dir).await?) },
         };
         let instructions = match self.tree(&origin) {
-            Some(mut tree) => read_folder(&mut tree, "").await?,
+            Some(mut tree) => {
+                let folders = [vec![String::new()], folders_on_the_way(&tree.prefix)].concat();
+                read_folders(&mut tree, &folders).await?
+            }
             None => Vec::new(),
         };
-        Ok((origin, instructions))
+        Ok(Prepared { origin, instructions, warnings })
     }
 
     /// The instructions of the subfolders on the way to a path (relative, or absolute in the sandbox), outermost first.
     ///
     /// Files that cannot be read are left out: the agent's call should not fail for that.
     pub async fn instructions_for(&self, origin: &Origin, touched_path: &str) -> Vec<Instructions> {
-        let mut found: Vec<Instructions> = Vec::new();
-        let Some(mut tree) = self.tree(origin) else { return found };
-        for folder in origin.folders_to_read(touched_path) {
-            for file in read_folder(&mut tree, &folder).await.unwrap_or_default() {
-                if found.iter().all(|other| other.key != file.key) {
-                    found.push(file);
-                }
-            }
-        }
-        found
+        let Some(mut tree) = self.tree(origin) else { return Vec::new() };
+        let folders = origin.folders_to_read(touched_path);
+        let folders: Vec<_> =
+            folders.iter().map(|folder| format!("{}{folder}", tree.prefix)).collect();
+        read_folders(&mut tree, &folders).await.unwrap_or_default()
     }
 
     /// Whether [`Workspaces::instructions_for`] would read the mirror for this path.
@@ -76,25 +102,27 @@ impl Workspaces {
         origin.repo.is_some() && !origin.folders_to_read(touched_path).is_empty()
     }
 
-    /// Fills a sandbox before its first use. It may be run again, also after a crash.
-    pub async fn provision(&self, origin: &Origin, sandbox: &Sandbox) -> Result<(), Error> {
+    /// Fills a sandbox before its first use, and returns what it lacks. It may be run again, also after a crash.
+    ///
+    /// `repo` gives the current token, for submodules and LFS files.
+    pub async fn provision(
+        &self,
+        origin: &Origin,
+        repo: Option<&Repo>,
+        sandbox: &Sandbox,
+    ) -> Result<Vec<Warning>, Error> {
         match (&origin.repo, &origin.dir) {
-            (Some(repo), _) => {
-                checkout::check_out(
-                    &self.mirror(repo, &Remote::new(&repo.url, None)?).await?,
-                    repo,
-                    sandbox,
-                )
-                .await
+            (Some(checkout), _) => {
+                let root = &remote_of(checkout, repo.unwrap_or(&Repo::new(&checkout.url)))?;
+                let access = Access { root, sandbox, mirrors: &self.mirrors };
+                checkout::check_out(&self.mirror(checkout, root).await?, checkout, &access).await
             }
-            (None, Some(_)) => diff::take_baseline(sandbox).await,
-            (None, None) => Ok(()),
+            (None, Some(_)) => diff::take_baseline(origin, sandbox).await,
+            (None, None) => Ok(Vec::new()),
         }
     }
 
     /// Fetches the session's commit again if this data folder lacks it.
-    ///
-    /// [`Workspaces::provision`] tries that too but has no token, so call this first for a private repository.
     pub async fn restore(&self, origin: &Origin, repo: &Repo) -> Result<(), Error> {
         match &origin.repo {
             Some(checkout) => self.mirror(checkout, &remote_of(checkout, repo)?).await.map(drop),
@@ -103,11 +131,11 @@ impl Workspaces {
     }
 
     /// All changes since the start, committed or not, as a patch for `git apply`.
-    pub async fn diff(&self, origin: &Origin, sandbox: &Sandbox) -> Result<Vec<u8>, Error> {
+    pub async fn diff(&self, origin: &Origin, sandbox: &Sandbox) -> Result<Diff, Error> {
         diff::diff(origin, sandbox).await
     }
 
-    /// Pushes the agent's commits, and one with `message` for what is uncommitted. Returns the branch's new commit.
+    /// Pushes the agent's commits, and one with `message` for what is uncommitted.
     pub async fn push(
         &self,
         origin: &Origin,
@@ -115,7 +143,7 @@ impl Workspaces {
         sandbox: &Sandbox,
         branch: &str,
         message: Option<&str>,
-    ) -> Result<String, Error> {
+    ) -> Result<Pushed, Error> {
         let Some(checkout) = &origin.repo else {
             return Err(Error::invalid(
                 "repo",
@@ -123,12 +151,12 @@ impl Workspaces {
             ));
         };
         let push = Push::new(branch, message)?;
-        let remote = remote_of(checkout, repo)?;
-        push.run(&self.mirror(checkout, &remote).await?, &remote, checkout, sandbox).await
+        let root = &remote_of(checkout, repo)?;
+        let access = Access { root, sandbox, mirrors: &self.mirrors };
+        push.run(&self.mirror(checkout, root).await?, checkout, &access).await
     }
 
-    async fn pin(&self, repo: &Repo) -> Result<Checkout, Error> {
-        let remote = Remote::new(&repo.url, repo.token.as_deref())?;
+    async fn pin(&self, repo: &Repo, remote: &Remote) -> Result<Checkout, Error> {
         let (reference, author) = (repo.checked_reference()?, repo.checked_author()?);
         if let (Some(path), Ok(mirrors)) = (remote.path(), self.mirrors.canonicalize())
             && path.starts_with(mirrors)
@@ -138,9 +166,9 @@ impl Workspaces {
                 "is one of Outboard's own mirrors; give the repository's URL",
             ));
         }
-        let target = Target::resolve(&remote, reference).await?;
+        let target = Target::resolve(remote, reference).await?;
         let mirror = Mirror::new(&self.mirrors, &remote.url);
-        let commit = mirror.pin(&remote, &target).await?;
+        let commit = mirror.pin(remote, &target).await?;
         let instructed = match &commit {
             Some(commit) => Some(folders_with_instructions(&mirror, commit).await?),
             None => None,
@@ -151,7 +179,7 @@ impl Workspaces {
             Target::Empty { branch } => Some(branch),
         };
         let instructed = instructed.filter(|folders| folders.len() <= LISTED_FOLDERS_LIMIT);
-        Ok(Checkout { url: remote.url, commit, branch, author, instructed })
+        Ok(Checkout { url: remote.url.clone(), commit, branch, author, instructed })
     }
 
     /// The mirror, with the checkout's commit in it.
@@ -168,13 +196,15 @@ impl Workspaces {
     }
 
     fn tree(&self, origin: &Origin) -> Option<Tree> {
-        let source = match (&origin.repo, &origin.dir) {
-            (Some(repo), _) => {
-                Source::Commit(Mirror::new(&self.mirrors, &repo.url), repo.commit.clone()?)
-            }
-            (None, dir) => Source::Dir(dir.as_ref()?.path.clone()),
-        };
-        Some(Tree::new(source))
+        if let Some(repo) = &origin.repo {
+            let source =
+                Source::Commit(Mirror::new(&self.mirrors, &repo.url), repo.commit.clone()?);
+            return Some(Tree::new(source, ""));
+        }
+        let dir = origin.dir.as_ref()?;
+        let prefix = if dir.is_apart { "" } else { &dir.prefix };
+        let top = dir.path.ancestors().nth(prefix.matches('/').count())?;
+        Some(Tree::new(Source::Dir(top.to_owned()), prefix))
     }
 }
 
@@ -182,23 +212,6 @@ impl Workspaces {
 fn remote_of(checkout: &Checkout, repo: &Repo) -> Result<Remote, Error> {
     let url = if checkout.url.starts_with('/') { &checkout.url } else { &repo.url };
     Remote::new(url, repo.token.as_deref())
-}
-
-async fn locate(dir: &Path) -> Result<Dir, Error> {
-    let found = async {
-        let path = tokio::fs::canonicalize(dir).await?;
-        if !tokio::fs::metadata(&path).await?.is_dir() {
-            return Err(io::ErrorKind::NotADirectory.into());
-        }
-        let as_given = std::path::absolute(dir)?;
-        if path.to_str().and(as_given.to_str()).is_none() {
-            return Err(io::Error::other("its name is not valid UTF-8"));
-        }
-        Ok(Dir { path, as_given })
-    };
-    found.await.map_err(|error| {
-        Error::invalid("dir", format!("must be a folder, but {dir:?} cannot be used: {error}"))
-    })
 }
 
 #[cfg(test)]
@@ -216,7 +229,7 @@ mod tests {
             all.prepare(Some(repo), None),
             all.instructions_for(origin, ""),
             all.restore(origin, repo),
-            all.provision(origin, sandbox),
+            all.provision(origin, Some(repo), sandbox),
             all.diff(origin, sandbox),
             all.push(origin, repo, sandbox, "", None),
         )

@@ -31,17 +31,7 @@ pub(crate) async fn open(
         Connection::Pipe(pipe) => pipe,
         Connection::Direct(machine) => return machine.set_env(env).await.map(|()| machine),
     };
-    let policy = match network {
-        Network::Web => Policy::Web,
-        Network::None | Network::Direct => Policy::None,
-        Network::Allow(hosts) => Policy::Allow(
-            hosts
-                .iter()
-                .map(|host| host.parse())
-                .collect::<Result<_, _>>()
-                .map_err(Error::Invalid)?,
-        ),
-    };
+    let policy = Policy::of(network)?;
     let hello = Hello { lease, env, proxy: *network != Network::Direct };
     let options = LinkOptions {
         hello,

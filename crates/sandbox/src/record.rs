@@ -53,6 +53,9 @@ pub struct SandboxRecord {
     /// Its disk was lost, and no caller has been told yet.
     #[serde(default)]
     pub(crate) untold_loss: bool,
+    /// Its disk has been lost at some time, so its files are not all that was ever written.
+    #[serde(default)]
+    pub(crate) was_lost: bool,
     /// It has not been used since it took the place of a deleted one.
     #[serde(default)]
     pub(crate) renewed: bool,
@@ -118,6 +121,7 @@ impl SandboxRecord {
             processes: Vec::new(),
             owners: BTreeSet::new(),
             untold_loss: false,
+            was_lost: false,
             renewed: false,
         }
     }
@@ -136,8 +140,18 @@ impl SandboxRecord {
     pub fn renewed(self) -> Self {
         let untold_loss = self.untold_loss || self.disk == Disk::Ready;
         let state = if untold_loss { State::Lost } else { State::None };
+        let was_lost = self.was_lost || untold_loss;
         let Self { id, created_at, seed, config, .. } = self;
-        Self { id, created_at, seed, state, untold_loss, renewed: true, ..Self::new(config) }
+        Self {
+            id,
+            created_at,
+            seed,
+            state,
+            untold_loss,
+            was_lost,
+            renewed: true,
+            ..Self::new(config)
+        }
     }
 
     /// The record of a sandbox that is to be deleted by the next process that can, and is gone for all else.

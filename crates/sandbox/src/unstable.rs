@@ -7,6 +7,7 @@ pub use outboard_guest::protocol::is_credential_file;
 
 pub use crate::config::{CHROMIUM_NAMES, Workload, sized_for};
 pub use crate::drivers::host_folders::git::enclosing_repository;
+pub use crate::egress::BackendProxy;
 pub use crate::host_path::HostPath;
 pub use crate::record::SandboxRecord;
 pub use crate::records::Records;
@@ -73,4 +74,10 @@ pub fn if_ready(sandbox: &Sandbox) -> Option<Awake> {
 /// reach the same sandboxes.
 pub async fn daemon_id(sandboxes: &Sandboxes, kind: Kind) -> Result<Option<String>> {
     sandboxes.fleet.driver(kind)?.daemon_id().await
+}
+
+/// Whether its files have ever been lost. Never starts it.
+pub async fn was_lost(sandbox: &Sandbox) -> Result<bool> {
+    let record = sandbox.cell.load().await?;
+    Ok(record.was_lost || record.untold_loss)
 }

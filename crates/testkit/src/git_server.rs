@@ -11,10 +11,10 @@ use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 
-use crate::Repository;
 use crate::listener::{Listener, Request, Response, whole};
+use crate::{Repository, git_server_lfs};
 
-/// Serves repositories for fetch and push, until dropped.
+/// Serves repositories for fetch and push, with their LFS objects, until dropped.
 ///
 /// Like the hosted services, it takes its token as the password of Basic authentication, with any user name.
 ///
@@ -35,6 +35,9 @@ struct State {
     repositories: HashMap<String, Repository>,
     served: Vec<String>,
     refused: usize,
+    passwords: Vec<String>,
+    lfs_transfers: Option<String>,
+    redirects: Vec<(String, String)>,
 }
 
 impl GitServer {
@@ -70,6 +73,21 @@ impl GitServer {
         self.state.lock().token = Some(token.to_owned());
     }
 
+    /// Names the server at this address, in place of itself, for the transfer of LFS objects.
+    pub fn transfer_lfs_at(&self, address: SocketAddr) {
+        self.state.lock().lfs_transfers = Some(format!("http://{address}"));
+    }
+
+    /// Sends each request whose path holds `part` to the same path at this address.
+    pub fn redirect(&self, part: &str, address: SocketAddr) {
+        self.state.lock().redirects.push((part.to_owned(), format!("http://{address}")));
+    }
+
+    /// Every password that it was sent, right or wrong.
+    pub fn passwords(&self) -> Vec<String> {
+        self.state.lock().passwords.clone()
+    }
+
     /// The requests that it let in, like `POST /shop.git/git-upload-pack`.
     pub fn requests(&self) -> Vec<String> {
         self.state.lock().served.clone()
@@ -87,6 +105,14 @@ async fn answer(state: Arc<Mutex<State>>, request: Request) -> io::Result<Respon
         request.uri().path().trim_start_matches('/').split_once(".git/").unwrap_or_default();
     let repository = {
         let mut state = state.lock();
+        state.passwords.extend(password(&request));
+        let mut redirects = state.redirects.iter();
+        if let Some((_, site)) = redirects.find(|(part, _)| request.uri().path().contains(part)) {
+            return whole(
+                head.status(307).header("location", format!("{site}{}", request.uri())),
+                "",
+            );
+        }
         if state.token.is_some() && password(&request) != state.token {
             state.refused += 1;
             return whole(
@@ -101,6 +127,16 @@ async fn answer(state: Arc<Mutex<State>>, request: Request) -> io::Result<Respon
         return whole(head.status(404), "Repository not found.\n");
     };
 
+    if let Some(path) = path.strip_prefix("info/lfs/") {
+        let site = state.lock().lfs_transfers.clone();
+        let site = site.unwrap_or_else(|| format!("http://{}", header(&request, "host")));
+        return git_server_lfs::answer(
+            &repository,
+            path,
+            &request,
+            &format!("{site}/{name}.git/info/lfs"),
+        );
+    }
     let output = run_backend(&repository, path, &request).await?;
     let blank_line = output.windows(4).position(|bytes| bytes == b"\r\n\r\n");
     let (headers, body) = output.split_at(blank_line.ok_or(io::ErrorKind::InvalidData)? + 4);

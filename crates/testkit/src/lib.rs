@@ -29,6 +29,8 @@ mod gate;
 #[cfg(feature = "server")]
 mod git_server;
 #[cfg(feature = "server")]
+mod git_server_lfs;
+#[cfg(feature = "server")]
 mod listener;
 #[cfg(feature = "server")]
 mod model_server;

@@ -56,6 +56,29 @@ impl Repository {
         self
     }
 
+    /// Has the real git-lfs store the files that match this pattern, from the next commit on.
+    pub fn track_with_lfs(&self, pattern: &str) -> &Self {
+        self.git(&["lfs", "install", "--local", "--skip-repo"]);
+        self.git(&["lfs", "track", pattern]);
+        self
+    }
+
+    /// Stages a submodule at the `HEAD` of another repository, under any URL. Its folder stays empty.
+    pub fn add_submodule(&self, path: &str, url: &str, other: &Self) -> &Self {
+        fs::create_dir_all(self.path().join(path)).expect("the work tree is writable");
+        for (key, value) in [("path", path), ("url", url)] {
+            self.git(&[
+                "config",
+                "--file",
+                ".gitmodules",
+                &format!("submodule.{path}.{key}"),
+                value,
+            ]);
+        }
+        self.git(&["update-index", "--add", "--cacheinfo", "160000", &other.resolve("HEAD"), path]);
+        self
+    }
+
     /// Commits the whole work tree, and returns the commit's id.
     pub fn commit(&self, message: &str) -> String {
         self.git(&["add", "--all"]);

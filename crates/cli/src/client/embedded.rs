@@ -98,12 +98,17 @@ impl Client for Embedded {
         opened.try_flatten().boxed()
     }
 
-    async fn diff(&self, id: &str) -> Result<Vec<u8>, Error> {
-        self.outboard.get_session(id).await?.diff().await
+    async fn diff(&self, id: &str) -> Result<outboard::Diff, Error> {
+        self.outboard.get_session(id).await?.diff_with_warnings().await
     }
 
-    async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error> {
-        self.outboard.get_session(id).await?.push(branch, message).await
+    async fn push(
+        &self,
+        id: &str,
+        branch: &str,
+        message: Option<&str>,
+    ) -> Result<outboard::Pushed, Error> {
+        self.outboard.get_session(id).await?.push_with_warnings(branch, message).await
     }
 
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error> {

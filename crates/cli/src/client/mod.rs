@@ -45,8 +45,13 @@ pub(crate) trait Client: Send + Sync {
     -> Result<Page<Event>, Error>;
     /// Every event after `after`, once and in order. It ends only after an error.
     fn follow(&self, id: &str, after: u64) -> Feed;
-    async fn diff(&self, id: &str) -> Result<Vec<u8>, Error>;
-    async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error>;
+    async fn diff(&self, id: &str) -> Result<outboard::Diff, Error>;
+    async fn push(
+        &self,
+        id: &str,
+        branch: &str,
+        message: Option<&str>,
+    ) -> Result<outboard::Pushed, Error>;
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error>;
     async fn delete(&self, id: &str) -> Result<(), Error>;
     async fn sandbox(&self, id: &str) -> Result<Box<dyn Handle>, Error>;

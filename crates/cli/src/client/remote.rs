@@ -131,13 +131,19 @@ impl Client for Remote {
         stream::follow(self.0.clone(), id.to_owned(), after)
     }
 
-    async fn diff(&self, id: &str) -> Result<Vec<u8>, Error> {
-        self.0.bytes(self.0.request(Method::GET, &["sessions", id, "diff"])).await
+    async fn diff(&self, id: &str) -> Result<outboard::Diff, Error> {
+        let request = self.0.request(Method::GET, &["sessions", id, "diff"]);
+        self.0.bytes(request.query(&[("warn_ignored", true)])).await.map(outboard::Diff::from_bytes)
     }
 
-    async fn push(&self, id: &str, branch: &str, message: Option<&str>) -> Result<String, Error> {
+    async fn push(
+        &self,
+        id: &str,
+        branch: &str,
+        message: Option<&str>,
+    ) -> Result<outboard::Pushed, Error> {
         let body = set_fields(json!({"branch": branch, "message": message}));
-        self.0.text_field(self.post(id, "push").json(&body), "commit").await
+        self.0.json(self.post(id, "push").json(&body)).await
     }
 
     async fn fork(&self, id: &str, sandbox: SandboxConfig) -> Result<SessionInfo, Error> {

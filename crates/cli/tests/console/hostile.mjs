@@ -40,6 +40,7 @@ for (const [path, content] of Object.entries(files)) {
   );
 }
 await api(`sandboxes/${sandbox.id}/processes`, { command: `echo '${markup}'; sleep 600` });
+await api(`sandboxes/${sandbox.id}/exec`, { command: "mkfifo '<img src=x onerror=alert(9)>'" });
 await api(`sessions/${id}/messages`, { text });
 
 await play(async (page) => {
@@ -91,6 +92,7 @@ await play(async (page) => {
   await openTab(page, "Changes");
   await shown(page, ".changes summary", spelledOut);
   await shown(page, ".changes .added", markup);
+  await shown(page, ".changes .problem", "onerror=alert(9)");
   await assertInert();
 
   await openTab(page, "Files");

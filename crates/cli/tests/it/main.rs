@@ -16,6 +16,7 @@ mod manual;
 mod mcp;
 mod projects;
 mod pty;
+mod repositories;
 mod rig;
 mod run;
 mod sandbox;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use outboard_engine::Setup;
 use outboard_models::ToolList;
+use outboard_repo::Prepared;
 use outboard_sandbox::unstable::{SandboxRecord, Workload, sized_for};
 use outboard_store::{self as store, Change, Lease};
 
@@ -15,7 +16,7 @@ use crate::harness::Program;
 use crate::harness::fx::Fit;
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Birth, Seat, now, to_stored};
-use crate::sandboxes::{from_repo, placed_row};
+use crate::sandboxes::{from_repo, observation_of, placed_row};
 use crate::{Agent, Effort, Error, input, secrets};
 
 /// What a session starts with. An [`Agent`] alone will do.
@@ -168,7 +169,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
 
     let agent = &settings.agent;
     let prepared = backend.workspaces.prepare(agent.repo.as_ref(), sandbox.dir.as_deref());
-    let (origin, mut instructions) = Box::pin(prepared).await.map_err(from_repo)?;
+    let Prepared { origin, mut instructions, warnings, .. } =
+        Box::pin(prepared).await.map_err(from_repo)?;
     secrets::mask_instructions(secrets.clone(), &mut instructions);
     let environment =
         agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
@@ -203,7 +205,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let mut changes = vec![Change::CreateSandbox(sandbox_row), row];
     changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&seat.id))));
     let lease = Lease::first(record.id());
-    let (settings, warnings) = (Arc::new(settings), mcp.warnings);
+    let warnings = warnings.into_iter().map(observation_of).chain(mcp.warnings).collect();
+    let settings = Arc::new(settings);
     let birth = Birth { seat: seat.clone(), settings, setup, lease, changes, ticket, warnings };
     backend.begin(birth, message, functions.clone()).await?;
     Ok(Session::new(backend.clone(), seat, functions, 0))

@@ -9,6 +9,7 @@ mod list;
 mod message;
 mod update;
 mod verdict;
+mod work;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use outboard_engine::Inbound;
-use outboard_sandbox::{Sandbox, SandboxConfig, State};
+use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_store as store;
 use tokio::time::timeout;
 
@@ -34,7 +35,6 @@ use crate::backend::Backend;
 use crate::event::{attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Post, Seat};
-use crate::sandboxes::from_repo;
 use crate::{
     Agent, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Tool, cluster, secrets,
 };
@@ -209,31 +209,6 @@ impl Session {
     /// Its sandbox. Getting the handle starts nothing.
     pub async fn sandbox(&self) -> Result<Sandbox, Error> {
         Ok(self.backend.sandboxes.get(&self.seat.sandbox).await?)
-    }
-
-    /// The changes to its workspace since it began, as a patch that `git apply` takes.
-    pub async fn diff(&self) -> Result<Vec<u8>, Error> {
-        let (settings, sandbox) =
-            (self.backend.settings(&self.seat.root).await?, self.sandbox().await?);
-        if sandbox.info().await?.state == State::None {
-            return Ok(Vec::new());
-        }
-        self.backend.workspaces.diff(&settings.origin, &sandbox).await.map_err(from_repo)
-    }
-
-    /// Pushes its work to `branch` of its `repo`, never by force, and returns the commit.
-    /// What is uncommitted goes in one more commit, with `message`.
-    pub async fn push(&self, branch: &str, message: Option<&str>) -> Result<String, Error> {
-        let settings = self.backend.settings(&self.seat.root).await?;
-        let no_repo =
-            || Error::invalid("the session has no `repo` to push to; take its diff instead");
-        let (repo, sandbox) =
-            (settings.agent.repo.as_ref().ok_or_else(no_repo)?, self.sandbox().await?);
-        self.backend
-            .workspaces
-            .push(&settings.origin, repo, &sandbox, branch, message)
-            .await
-            .map_err(from_repo)
     }
 
     /// Makes a new session with a copy of this one's conversation and files. No turn may be open.

@@ -15,7 +15,7 @@ use crate::Error;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Instructions {
-    /// The file's path in the workspace, after links. A session needs each key once.
+    /// The file's path from the workspace, after links. A session needs each key once.
     pub key: String,
     /// The file for the model to read, under a heading that names it.
     pub text: String,
@@ -29,8 +29,24 @@ const IMPORT_DEPTH: usize = 5;
 /// Bounds the work, since most words that start with `@` name no file.
 const MENTIONS_LIMIT: usize = 200;
 
+/// Reads the instructions of these folders of the tree, each file once.
+pub(crate) async fn read_folders(
+    tree: &mut Tree,
+    folders: &[String],
+) -> Result<Vec<Instructions>, Error> {
+    let mut found: Vec<Instructions> = Vec::new();
+    for folder in folders {
+        for file in read_folder(tree, folder).await? {
+            if found.iter().all(|other| other.key != file.key) {
+                found.push(file);
+            }
+        }
+    }
+    Ok(found)
+}
+
 /// Reads the instructions of one folder (`""` is the root): each file, followed by what it imports.
-pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>, Error> {
+async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>, Error> {
     let names = tree.names(folder).await?;
     let names = NAMES
         .iter()
@@ -50,12 +66,13 @@ pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Ins
         let Some(file) = file.filter(|file| seen_files.insert(file.path.clone())) else { continue };
         // Enough to tell that the text is past the limit, in the widest encoding.
         let Some(bytes) = tree.read(&file, 4 * FILE_LIMIT as u64 + 16).await? else { continue };
+        let shown = tree.shown(&file.path);
         let decoded = decode_prose(&bytes);
         let whole = decoded.as_deref().unwrap_or_default();
         let kept = &whole[..whole.floor_char_boundary(room.min(FILE_LIMIT))];
         if importers.len() < IMPORT_DEPTH {
             let beside = file.path.rsplit_once('/').map_or("", |(parent, _)| parent);
-            let chain = [&importers[..], std::slice::from_ref(&file.path)].concat();
+            let chain = [&importers[..], std::slice::from_ref(&shown)].concat();
             let mentions: Vec<_> =
                 imports::mentions(kept).into_iter().take(mentions_left).collect();
             mentions_left -= mentions.len();
@@ -70,20 +87,19 @@ pub(crate) async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Ins
             }
             Ok(_) if kept.len() == whole.len() => kept.trim().to_owned(),
             Ok(_) => format!(
-                "{}\n\n[Cut here: the file is too long. Read {} for the rest.]",
-                kept.trim(),
-                file.path
+                "{}\n\n[Cut here: the file is too long. Read {shown} for the rest.]",
+                kept.trim()
             ),
         };
         room -= kept.len();
-        let scope = match (importers.last(), folder) {
+        let scope = match (importers.last(), folder.strip_prefix(&tree.prefix)) {
             (Some(importer), _) => format!(", imported by {importer}"),
-            (None, "") => String::new(),
-            (None, _) => format!(", for work in {folder}/"),
+            (None, None | Some("")) => String::new(),
+            (None, Some(folder)) => format!(", for work in {folder}/"),
         };
         found.push(Instructions {
-            text: format!("# Instructions from {}{scope}\n\n{body}", file.path),
-            key: file.path,
+            text: format!("# Instructions from {shown}{scope}\n\n{body}"),
+            key: shown,
         });
     }
     Ok(found)

@@ -9,6 +9,8 @@ use crate::mirror::Mirror;
 
 pub(crate) struct Tree {
     source: Source,
+    /// The workspace's folder in the tree: empty, or with a final slash.
+    pub(crate) prefix: String,
     listings: HashMap<String, Listing>,
 }
 
@@ -34,8 +36,16 @@ pub(super) struct Found {
 const LINKS_LIMIT: usize = 16;
 
 impl Tree {
-    pub(crate) fn new(source: Source) -> Self {
-        Self { source, listings: HashMap::new() }
+    pub(crate) fn new(source: Source, prefix: &str) -> Self {
+        Self { source, prefix: prefix.to_owned(), listings: HashMap::new() }
+    }
+
+    /// A path of the tree, relative to the workspace.
+    pub(super) fn shown(&self, path: &str) -> String {
+        let shared =
+            Path::new(&self.prefix).iter().zip(Path::new(path)).take_while(|(a, b)| a == b).count();
+        let up = "../".repeat(self.prefix.matches('/').count() - shared);
+        format!("{up}{}", path.splitn(shared + 1, '/').last().unwrap_or_default())
     }
 
     /// The names in a folder; none if it is no folder.
@@ -66,7 +76,12 @@ impl Tree {
             let path = join(&folder, name);
             match kind {
                 Kind::Folder => folder = path,
-                Kind::File => return Ok(ahead.is_empty().then_some(Found { path })),
+                Kind::File => {
+                    // An agent can write an import, and must not get at a file such as `../.env` with it.
+                    let is_allowed = path.starts_with(&self.prefix)
+                        || path.to_ascii_lowercase().ends_with(".md");
+                    return Ok((ahead.is_empty() && is_allowed).then_some(Found { path }));
+                }
                 Kind::Link => match self.link_target(path).await? {
                     Some(target) if links < LINKS_LIMIT && !target.starts_with('/') => {
                         links += 1;

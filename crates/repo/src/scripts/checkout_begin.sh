@@ -10,6 +10,5 @@ if [ -e .git ] && [ ! -d .git/outboard ]; then
     exit 1
 fi
 mkdir -p .git/outboard
-rm -rf .git/objects .git/refs .git/index .git/index.lock
-mkdir -p .git/objects/pack .git/objects/info .git/refs/heads .git/refs/tags .git/info .git/hooks
+rm -rf .git/objects .git/refs .git/index .git/index.lock .git/modules
 if command -v git >/dev/null; then echo git; else echo tar; fi

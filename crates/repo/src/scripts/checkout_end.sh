@@ -1,9 +1,18 @@
-# Writes the files of the commit whose objects have arrived.
+# Writes the files of one repository, whose objects have arrived, in the folder $OUTBOARD_PATH.
 set -eu
-if [ -f .git/outboard/files.tar ]; then
-    tar -xf .git/outboard/files.tar
-    rm .git/outboard/files.tar
+git_dir=$PWD/$OUTBOARD_GIT_DIR
+mkdir -p "$git_dir/objects/pack" "$git_dir/objects/info" "$git_dir/refs/heads" "$git_dir/refs/tags" "$git_dir/info" "$git_dir/hooks"
+cd "./$OUTBOARD_PATH"
+if [ -f "$git_dir/outboard/files.tar" ]; then
+    tar -xf "$git_dir/outboard/files.tar"
+    rm "$git_dir/outboard/files.tar"
+    while read -r object && IFS= read -r path; do
+        cat "$git_dir/$object" >"./$path"
+    done <"$git_dir/outboard/lfs-files"
 elif [ -n "${OUTBOARD_START:-}" ]; then
-    GIT_LFS_SKIP_SMUDGE=1 git --git-dir=.git --work-tree=. read-tree --reset -u "$OUTBOARD_START"
+    # A git-lfs in the wider configuration would take the place of our filter, and try to download what is missing.
+    autocrlf=$(git config core.autocrlf) || autocrlf=false
+    eol=$(git config core.eol) || eol=native
+    GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_COUNT=0 GIT_CONFIG_PARAMETERS='' \
+        git -c core.autocrlf="$autocrlf" -c core.eol="$eol" --git-dir="$git_dir" --work-tree=. read-tree --reset -u "$OUTBOARD_START"
 fi
-echo >.git/outboard/complete

@@ -1,32 +1,29 @@
-# Writes the changes since the start to $job/result, and prints that path.
-start=${OUTBOARD_START:-}
+# Writes the changes since the start to $job/result. Prints that path, and what the patch lacks.
+: >"$job/result"
+state=$baseline
+find_workspace_repository
 case $OUTBOARD_ORIGIN in
 repo)
+    open_scratch "$git_dir/index"
     require_start
-    copy_index "$(git rev-parse --git-path index)"
-    write_objects_to "$job/objects" "$(git rev-parse --git-path objects)"
-    [ -f "$job/index" ] || git read-tree "${start:---empty}"
+    [ -n "$has_lfs" ] || use_lfs pointer
+    [ -f "$tmp/index" ] || git read-tree "${OUTBOARD_START:---empty}"
+    compare "${OUTBOARD_START:-$(empty_tree)}"
     ;;
 dir)
     if [ ! -f "$baseline/tree" ]; then
         why=$(cat "$baseline/problem" 2>/dev/null) || why="the sandbox had no git"
         fail "the folder's first state could not be recorded: ${why:-it took too long}"
     fi
-    start=$(cat "$baseline/tree")
-    if [ -f "$baseline/HEAD" ]; then
-        export GIT_DIR="$baseline"
-    else
-        # In a fork, the repository that the baseline draws on is at another path.
-        objects=$(git rev-parse --git-path objects)
-        [ "$(cat "$baseline/objects/info/alternates")" = "$objects" ] || echo "$objects" >"$baseline/objects/info/alternates"
-    fi
-    copy_index "$baseline/index"
-    write_objects_to "$job/objects" "$baseline/objects"
+    compare_with_baseline
     ;;
 *)
-    use_new_repository "$job/git"
+    found_git_dir=$git_dir
+    ignore_repository
+    open_scratch ''
+    git_dir=$found_git_dir
+    compare "$(empty_tree)"
     ;;
 esac
-snapshot 1024
-git diff-tree -r -p -M --binary "${start:-$(git hash-object -t tree /dev/null)}" "$tree" >"$job/result"
-echo "$job/result"
+printf 'result\t%s\n' "$job/result"
+print_notes

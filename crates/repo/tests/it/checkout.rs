@@ -51,7 +51,10 @@ async fn provisioning_again_completes_a_cut_checkout_and_never_undoes_work() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sandbox_without_git_gets_the_whole_checkout() {
-    let world = World::with(&[(".gitattributes", "tests export-ignore"), ("tests/a", "kept")]);
+    let world = World::with(&[(".gitattributes", "tests export-ignore\n"), ("tests/a", "kept")]);
+    world.sh("git lfs install --local; git lfs track '*.bin'; printf ', large' > a.bin
+        git init -q ../lib; cd ../lib; printf ', linked' > b; git add .; git commit -qm b; cd -
+        git -c protocol.file.allow=always submodule add -q ../lib; git add .; git commit -qm more");
     let bare = world.start(Default::default(), SandboxConfig::local()).await;
     let link_programs =
         "mkdir ~/bin; for name in mkdir rm rmdir tar cat; do ln -s $(command -v $name) ~/bin; done";
@@ -60,10 +63,13 @@ async fn a_sandbox_without_git_gets_the_whole_checkout() {
     bare.sandbox.set_env([("PATH".to_owned(), Some(programs.to_owned()))].into()).await.unwrap();
 
     let origin = world.pin(&world.repo()).await.unwrap();
-    world.workspaces.provision(&origin, &bare.sandbox).await.unwrap();
+    world.workspaces.provision(&origin, None, &bare.sandbox).await.unwrap();
     assert_eq!(
-        bare.sh(&format!("{git} fsck; {git} status -sb; cat tests/a")).await,
-        "## main\nkept"
+        bare.sh(&format!(
+            "cat tests/a a.bin lib/b; echo; PATH=/usr/bin; {git} fsck; {git} status -sb"
+        ))
+        .await,
+        "kept, large, linked\n## main"
     );
     assert_fails(
         world.workspaces.diff(&origin, &bare.sandbox).await,

@@ -2,7 +2,7 @@
 
 use outboard_sandbox::SandboxConfig;
 
-use crate::fixture::{Session, World, assert_fails, sh};
+use crate::fixture::{Session, World, assert_fails, assert_warns, paths_in, sh};
 
 const FILES: [(&str, &str); 5] = [
     ("edited", "one\n"),
@@ -77,12 +77,57 @@ async fn a_plain_workspaces_patch_creates_every_file() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_dir_too_large_to_record_still_works_and_diff_says_why_it_cannot() {
+async fn a_dir_with_files_too_large_to_record_has_a_diff_that_names_them_once_they_change() {
     let world = World::new();
-    // Links are cheap to make, and each counts in full.
-    world.sh("head -c 9000000 /dev/zero > 0; for n in $(seq 30); do ln 0 $n; done");
+    world.sh("truncate -s 300M kept grown rewritten removed; echo one > small");
     let session = world.session_in_dir().await;
-    assert_fails(session.diff().await, "workspace_failed", "more than 256 MB");
+    assert_eq!(session.changes().await, Default::default());
+    session.sh("echo two >> small; echo >> grown; rm removed; echo x | dd of=rewritten conv=notrunc; truncate -s 2G new").await;
+    let diff = session.changes().await;
+    assert_eq!(paths_in(&diff), ["small"]);
+    assert_warns(
+        &diff.warnings,
+        &[
+            ("files_left_out", &["`grown`", "`rewritten`", "`removed`"]),
+            ("files_left_out", &["too large: `new`"]),
+        ],
+    );
+    assert!(!format!("{diff:?}").contains("kept"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn files_that_git_is_told_to_skip_are_compared_and_absent_ones_of_a_sparse_checkout_are_not()
+{
+    const SPARSE: &str =
+        "git sparse-checkout set --sparse-index in; git update-index --split-index || :";
+    for is_dir in [true, false] {
+        let world = World::with(&[("in/a", "one\n"), ("out/b", "one\n"), ("local", "one\n")]);
+        let session = if is_dir {
+            world.sh(&format!("{SPARSE}; git update-index --skip-worktree local"));
+            world.session_in_dir().await
+        } else {
+            let session = world.session(&world.repo()).await;
+            session.sh(&format!("{SPARSE}; git update-index --skip-worktree local")).await;
+            session
+        };
+        assert_eq!(session.changes().await, Default::default());
+        session.sh("test ! -e out; mkdir out; echo two | tee -a in/a local out/new").await;
+        assert_eq!(paths_in(&session.changes().await), ["in/a", "local", "out/new"]);
+        if !is_dir {
+            session.push(&world.repo(), "work").await.unwrap();
+            assert_eq!(world.sh("git diff --name-only main work"), "in/a\nlocal\nout/new");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_first_state_from_the_previous_release_still_gives_a_diff() {
+    let world = World::with(&[("a", "one\n")]);
+    let session = world.session_in_dir().await;
+    session.sh("cd ~/.outboard/baseline; rm began tips unrecorded*; echo /gone/objects > objects/info/alternates").await;
+    session.sh("echo two >> a").await;
+    let diff = session.changes().await;
+    assert_eq!((paths_in(&diff), diff.warnings), (vec!["a".to_owned()], vec![]));
 }
 
 #[tokio::test(flavor = "multi_thread")]

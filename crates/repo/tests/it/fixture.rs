@@ -4,14 +4,32 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use outboard_repo::{Error, Origin, Repo, Workspaces};
-use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes};
+use outboard_repo::{Diff, Error, Origin, Pushed, Repo, Warning, Workspaces};
+use outboard_sandbox::{Network, Sandbox, SandboxConfig, Sandboxes};
+use outboard_testkit::supplied;
 use tempfile::TempDir;
 
 pub(crate) struct World {
     root: TempDir,
     pub(crate) workspaces: Workspaces,
     pub(crate) project: PathBuf,
+}
+
+/// The sandboxes that differ for git.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Place {
+    Local,
+    WithoutLfs,
+    Docker,
+}
+
+impl Place {
+    pub(crate) fn config(self) -> SandboxConfig {
+        match self {
+            Self::Docker => SandboxConfig::docker(supplied("OUTBOARD_TEST_DOCKER_IMAGE")),
+            _ => SandboxConfig::local().toolchains(false),
+        }
+    }
 }
 
 impl World {
@@ -57,7 +75,7 @@ impl World {
     }
 
     pub(crate) async fn pin(&self, repo: &Repo) -> Result<Origin, Error> {
-        Ok(self.workspaces.prepare(Some(repo), None).await?.0)
+        Ok(self.workspaces.prepare(Some(repo), None).await?.origin)
     }
 
     pub(crate) fn mirror(&self) -> PathBuf {
@@ -67,20 +85,87 @@ impl World {
     }
 
     pub(crate) async fn session(&self, repo: &Repo) -> Session<'_> {
-        self.start(self.pin(repo).await.unwrap(), SandboxConfig::local()).await
+        self.checkout(repo, Place::Local, Network::Web).await
+    }
+
+    pub(crate) async fn checkout(
+        &self,
+        repo: &Repo,
+        place: Place,
+        network: Network,
+    ) -> Session<'_> {
+        self.start_at(
+            self.pin(repo).await.unwrap(),
+            Some(repo),
+            place,
+            place.config().network(network),
+        )
+        .await
     }
 
     pub(crate) async fn session_in_dir(&self) -> Session<'_> {
-        let (origin, _) = self.workspaces.prepare(None, Some(&self.project)).await.unwrap();
-        self.start(origin, SandboxConfig::local().dir(self.project.clone()).toolchains(false)).await
+        self.session_in(&self.project, Place::Local).await
+    }
+
+    pub(crate) async fn session_in(&self, dir: &Path, place: Place) -> Session<'_> {
+        if place == Place::Docker {
+            // It takes no folder of root's.
+            self.sh("[ $(id -u) != 0 ] || chown -R 1234:1234 .");
+        }
+        let origin = self.workspaces.prepare(None, Some(dir)).await.unwrap().origin;
+        self.start_at(origin, None, place, place.config().dir(dir.to_owned())).await
     }
 
     pub(crate) async fn start(&self, origin: Origin, config: SandboxConfig) -> Session<'_> {
-        let sandbox = Sandboxes::builder(self.path("data")).build().create(config).await.unwrap();
+        self.start_at(origin, None, Place::Local, config).await
+    }
+
+    async fn start_at(
+        &self,
+        origin: Origin,
+        repo: Option<&Repo>,
+        place: Place,
+        config: SandboxConfig,
+    ) -> Session<'_> {
+        // `../home/.gitconfig` has the user's own settings.
+        let home = self.path("home");
+        fs::create_dir_all(&home).unwrap();
+        let mut builder =
+            Sandboxes::builder(self.path("data")).variable("HOME", home.to_str().unwrap());
+        if place == Place::Docker {
+            builder = builder.variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+        }
+        let sandbox = builder.build().create(config).await.unwrap();
         let origin = serde_json::from_value(serde_json::to_value(origin).unwrap()).unwrap();
-        let session = Session { world: self, origin, sandbox };
-        session.provision().await.unwrap();
+        let mut session = Session { world: self, origin, sandbox, warnings: Vec::new() };
+        if place == Place::WithoutLfs {
+            let programs = session
+                .sh("mkdir ~/bin; ln -s /usr/bin/* ~/bin; rm ~/bin/git-lfs; echo ~/bin")
+                .await;
+            let variables = [("PATH", &*programs), ("GIT_CONFIG_NOSYSTEM", "1")];
+            session
+                .sandbox
+                .set_env(variables.map(|(name, it)| (name.into(), Some(it.into()))).into())
+                .await
+                .unwrap();
+        }
+        session.warnings =
+            self.workspaces.provision(&session.origin, repo, &session.sandbox).await.unwrap();
         session
+    }
+
+    /// Applies a patch in a folder, as its user would.
+    #[track_caller]
+    pub(crate) fn apply(&self, folder: &Path, diff: Diff) {
+        fs::write(self.path("patch"), diff.into_bytes()).unwrap();
+        sh(
+            folder,
+            &format!(
+                "HOME='{}' git apply '{}'",
+                self.path("home").display(),
+                self.path("patch").display()
+            ),
+        );
     }
 }
 
@@ -88,6 +173,8 @@ pub(crate) struct Session<'a> {
     world: &'a World,
     pub(crate) origin: Origin,
     pub(crate) sandbox: Sandbox,
+    /// Those of the checkout.
+    pub(crate) warnings: Vec<Warning>,
 }
 
 impl Session<'_> {
@@ -99,18 +186,35 @@ impl Session<'_> {
     }
 
     pub(crate) async fn provision(&self) -> Result<(), Error> {
-        self.world.workspaces.provision(&self.origin, &self.sandbox).await
+        self.world.workspaces.provision(&self.origin, None, &self.sandbox).await.map(drop)
     }
 
     pub(crate) async fn diff(&self) -> Result<Vec<u8>, Error> {
-        self.world.workspaces.diff(&self.origin, &self.sandbox).await
+        Ok(self.world.workspaces.diff(&self.origin, &self.sandbox).await?.patch)
+    }
+
+    pub(crate) async fn changes(&self) -> Diff {
+        self.world.workspaces.diff(&self.origin, &self.sandbox).await.unwrap()
     }
 
     pub(crate) async fn push(&self, repo: &Repo, branch: &str) -> Result<String, Error> {
+        Ok(self.push_with_warnings(repo, branch).await?.commit)
+    }
+
+    pub(crate) async fn push_with_warnings(
+        &self,
+        repo: &Repo,
+        branch: &str,
+    ) -> Result<Pushed, Error> {
         self.world
             .workspaces
             .push(&self.origin, repo, &self.sandbox, branch, Some("It's $done"))
             .await
+    }
+
+    pub(crate) async fn fork(&self) -> Self {
+        let sandbox = self.sandbox.fork(SandboxConfig::local()).await.unwrap();
+        Self { world: self.world, origin: self.origin.clone(), sandbox, warnings: Vec::new() }
     }
 }
 
@@ -136,8 +240,13 @@ pub(crate) fn sh(folder: &Path, script: &str) -> String {
             .env(format!("GIT_{role}_EMAIL"), "owner@example.com");
     }
     let output = command.env("GIT_CONFIG_NOSYSTEM", "1").output().unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success(),
+        "{script}: {printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    printed.trim_end().to_owned()
 }
 
 #[track_caller]
@@ -153,4 +262,33 @@ pub(crate) fn passes_with(test: &str, variables: &[(&str, &str)]) {
     let output = tests.arg(test).envs(variables.iter().copied()).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains("ok. 1 passed"), "{report}");
+}
+
+/// Checks that there is one warning for each of these codes, with each of its words.
+#[track_caller]
+pub(crate) fn assert_warns(warnings: &[Warning], expected: &[(&str, &[&str])]) {
+    for (code, words) in expected {
+        let fits =
+            |it: &Warning| it.code == *code && words.iter().all(|word| it.message.contains(word));
+        assert!(warnings.iter().any(fits), "no {code} with {words:?} in {warnings:#?}");
+    }
+    assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
+}
+
+/// The files of a patch, in order of their names.
+pub(crate) fn paths_in(diff: &Diff) -> Vec<String> {
+    let patch = String::from_utf8_lossy(&diff.patch);
+    let headers = patch.lines().filter_map(|line| line.strip_prefix("diff --git "));
+    let mut paths: Vec<_> = headers
+        .map(|it| {
+            it.rsplit_once("b/")
+                .filter(|_| it.ends_with('"'))
+                .or(it.split_once(" b/"))
+                .unwrap()
+                .1
+                .to_owned()
+        })
+        .collect();
+    paths.sort();
+    paths
 }

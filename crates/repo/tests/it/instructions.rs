@@ -1,6 +1,6 @@
 //! Instruction files, which must read alike from a mirror and from a `dir`.
 
-use outboard_repo::Instructions;
+use outboard_repo::{Instructions, Prepared};
 
 use crate::fixture::World;
 
@@ -9,7 +9,8 @@ async fn read(world: &World, touched: Option<&str>) -> Vec<Instructions> {
     world.commit(&[]);
     let mut results = Vec::new();
     for (repo, dir) in [(Some(&world.repo()), None), (None, Some(&*world.project))] {
-        let (origin, at_root) = world.workspaces.prepare(repo, dir).await.unwrap();
+        let Prepared { origin, instructions: at_root, .. } =
+            world.workspaces.prepare(repo, dir).await.unwrap();
         results.push(match touched {
             Some(path) => world.workspaces.instructions_for(&origin, path).await,
             None => at_root,
@@ -123,7 +124,8 @@ async fn subfolders_add_their_instructions_on_the_way_to_a_touched_path() {
     }
     assert_eq!(keys(&world, Some("README.md")).await, [""; 0]);
 
-    let (origin, _) = world.workspaces.prepare(None, Some(&world.project)).await.unwrap();
+    let Prepared { origin, .. } =
+        world.workspaces.prepare(None, Some(&world.project)).await.unwrap();
     let files = world
         .workspaces
         .instructions_for(&origin, world.project.join("z/file").to_str().unwrap())

@@ -2,14 +2,14 @@
 
 use std::fs;
 
-use outboard_repo::{Repo, Workspaces, validate};
+use outboard_repo::{Prepared, Repo, Workspaces, validate};
 
 use crate::fixture::{World, assert_fails, passes_with, sh};
 
 #[tokio::test]
 async fn nothing_to_prepare_touches_no_disk() {
     let world = World::new();
-    let (origin, instructions) = world.workspaces.prepare(None, None).await.unwrap();
+    let Prepared { origin, instructions, .. } = world.workspaces.prepare(None, None).await.unwrap();
     assert!(origin.is_empty() && instructions.is_empty() && !world.path("data").exists());
 }
 
@@ -153,7 +153,8 @@ async fn many_sessions_fill_one_mirror_at_once() {
         let (workspaces, repo) =
             (Workspaces::new(world.path("data")), world.repo().reference(format!("b{n}")));
         tasks.spawn(async move {
-            let (origin, instructions) = workspaces.prepare(Some(&repo), None).await.unwrap();
+            let Prepared { origin, instructions, .. } =
+                workspaces.prepare(Some(&repo), None).await.unwrap();
             assert_eq!(origin.commit(), Some(&*commit));
             assert!(instructions[0].text.ends_with(&format!("rule {n}")));
         });
@@ -204,7 +205,7 @@ async fn a_backend_killed_in_the_middle_of_a_fetch_does_not_block_the_next() {
         fs::write(format!("{root}/pid"), std::process::id().to_string()).unwrap();
         let repo = Repo::new(format!("git@host.invalid:{root}/my project"));
         let workspaces = Workspaces::new(format!("{root}/data"));
-        let (_, instructions) = workspaces.prepare(Some(&repo), None).await.unwrap();
+        let Prepared { instructions, .. } = workspaces.prepare(Some(&repo), None).await.unwrap();
         return assert!(instructions[0].text.ends_with("rule"));
     }
     // It takes the place of ssh and connects nowhere. Its second run is the first backend's fetch.

@@ -1,6 +1,6 @@
 //! A repository behind a token.
 
-use outboard_repo::Repo;
+use outboard_repo::{Prepared, Repo};
 use outboard_sandbox::SandboxConfig;
 use outboard_testkit::{GitServer, Repository};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,7 +24,8 @@ async fn the_whole_path_works_and_the_token_stays_in_the_backends_memory() {
             true => Repo::new(url.replace("://", &format!("://ada:{TOKEN}@"))),
             false => Repo::new(&url).token(TOKEN),
         };
-        let (origin, instructions) = world.workspaces.prepare(Some(&repo), None).await.unwrap();
+        let Prepared { origin, instructions, .. } =
+            world.workspaces.prepare(Some(&repo), None).await.unwrap();
         assert!(instructions[0].text.ends_with("Run ./check."));
         assert!(
             !world.path("data/sandboxes").exists() && !format!("{origin:?}").contains("s3cret")

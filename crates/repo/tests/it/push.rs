@@ -9,7 +9,8 @@ async fn each_push_extends_the_branch_whatever_the_agent_did_to_its_own_history(
     let session = world.session(&repo).await;
     let mirror_state = || sh(&world.mirror(), "find . -type f | sort");
     let mirror_before = mirror_state();
-    assert_eq!(session.push(&repo, "fix/it").await.unwrap(), session.origin.commit().unwrap());
+    assert_fails(session.push(&repo, "fix/it").await, "nothing_to_push", "no changed file");
+    assert_eq!(world.sh("git branch --list fix/it"), "");
 
     session.sh("echo two > a; git commit -qam 'By the agent'; echo loose > b").await;
     let first = session.push(&repo, "fix/it").await.unwrap();
@@ -62,7 +63,7 @@ async fn an_empty_repository_gets_its_first_commit() {
     world.sh("git init -q --bare");
     let session = world.session(&world.repo()).await;
     assert_eq!(session.diff().await.unwrap(), b"");
-    assert_fails(session.push(&world.repo(), "main").await, "workspace_failed", "both empty");
+    assert_fails(session.push(&world.repo(), "main").await, "nothing_to_push", "no changed file");
     for content in ["one", "two"] {
         assert_eq!(
             session.sh(&format!("echo {content} > a; git branch --show-current")).await,

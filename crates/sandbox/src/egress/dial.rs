@@ -51,7 +51,8 @@ impl Egress {
             self.note_refusal(&reason);
             Refusal(StatusCode::FORBIDDEN, reason)
         };
-        let grant = self.policy.admit(target).map_err(forbidden)?;
+        let trusted = self.trusted.as_ref().and_then(|rule| rule.grant(target));
+        let grant = trusted.map_or_else(|| self.policy.admit(target), Ok).map_err(forbidden)?;
         let uri = format!("{scheme}://{target}/").parse::<Uri>().ok();
         let mut upstream =
             self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));

@@ -1,6 +1,7 @@
 //! The HTTP proxy through which a sandbox reaches the outside, under its `network` setting.
 
 mod address;
+mod backend_proxy;
 mod dial;
 mod forward;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::Mutex;
 
+pub use self::backend_proxy::BackendProxy;
 use self::lookup::Lookups;
 pub(crate) use self::policy::{Policy, Rule};
 
@@ -24,6 +26,8 @@ const REMEMBERED_REFUSALS: usize = 5;
 #[derive(Clone)]
 pub(crate) struct Egress {
     policy: Arc<Policy>,
+    /// Let through whatever the policy says.
+    trusted: Option<Rule>,
     /// The proxy that the backend itself has to use.
     upstream: Option<Arc<Matcher>>,
     lookups: Lookups,
@@ -41,6 +45,7 @@ impl Egress {
     pub(crate) fn new(policy: Policy) -> Self {
         Self {
             policy: Arc::new(policy),
+            trusted: None,
             upstream: None,
             lookups: Lookups::default(),
             refusals: Arc::default(),

@@ -100,7 +100,7 @@ impl Grant {
 }
 
 impl Rule {
-    fn grant(&self, target: &Target) -> Option<Grant> {
+    pub(super) fn grant(&self, target: &Target) -> Option<Grant> {
         match (&self.host, &target.host) {
             _ if self.port.is_some_and(|port| port != target.port) => None,
             (Host::Name(domain), Host::Name(name)) if self.subdomains => {

@@ -13,7 +13,7 @@ use hyper::ext::ReasonPhrase;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -39,6 +39,14 @@ impl Egress {
     /// Serves one connection to the proxy.
     pub(crate) async fn serve(&self, client: Tunnel) {
         let dropped = client.dropped();
+        self.serve_until(client, dropped).await;
+    }
+
+    pub(super) async fn serve_until(
+        &self,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        dropped: impl Future<Output = ()>,
+    ) {
         let onward = Mutex::new(None);
         let service = hyper::service::service_fn(|request| async {
             Ok::<_, Infallible>(

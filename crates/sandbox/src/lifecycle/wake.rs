@@ -207,7 +207,8 @@ impl Cell {
     async fn mark_lost(&self, record: &SandboxRecord) -> Result<()> {
         self.as_owner(self.driver()?.destroy(&self.target(record))).await?;
         self.enter(State::Lost, |record| {
-            (record.disk, record.instance, record.untold_loss) = (Disk::Absent, None, true)
+            (record.disk, record.instance, record.untold_loss) = (Disk::Absent, None, true);
+            record.was_lost = true;
         })
         .await
     }

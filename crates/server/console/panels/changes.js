@@ -2,13 +2,13 @@
 
 import { request } from "../api/client.js";
 import { fill, h } from "../dom.js";
-import { parsePatch } from "../text/diff.js";
+import { parsePatch, parseWarnings } from "../text/diff.js";
 import { plural } from "../text/figures.js";
-import { oneLine } from "../text/plain.js";
+import { oneLine, visible } from "../text/plain.js";
 import { diffFigures, diffView } from "../views/code.js";
 import { button, download } from "../views/controls.js";
 import { fold } from "../views/fold.js";
-import { load, notice } from "../views/notices.js";
+import { load, notice, worded } from "../views/notices.js";
 import { whenAwake } from "./awake.js";
 
 /** @import {Feed} from "../session/feed.js" */
@@ -26,10 +26,14 @@ export function changesPanel(feed, signal) {
     const [total, place] = [h("div", "crumbs"), h("div", "changes")];
     const path = `${feed.path}/diff`;
     const compare = async () => {
-      const files = parsePatch(await (await request(path, { signal })).text());
+      const patch = await (await request(`${path}?warn_ignored=true`, { signal })).text();
+      const files = parsePatch(patch);
+      const warnings = parseWarnings(patch).map(({ code, message }) =>
+        h("p", code === "ignored_files" ? "muted" : "problem", worded(visible(message))),
+      );
       const all = files.flatMap(({ lines }) => lines);
       fill(total, h("strong", {}, `${plural(files.length, "file")} changed`), diffFigures(all));
-      if (files.length === 0)
+      if (files.length === 0 && warnings.length === 0)
         return notice("Nothing has changed", "The workspace is as it was at the start.");
       let budget = UNFOLDED_LINES;
       const shown = files.slice(0, MOST_FILES).map(({ path, note, lines }) => {
@@ -45,7 +49,8 @@ export function changesPanel(feed, signal) {
         );
       });
       const rest = files.length - shown.length;
-      return [...shown, rest > 0 && h("p", "muted", `The patch has ${plural(rest, "more file")}.`)];
+      const more = rest > 0 && h("p", "muted", `The patch has ${plural(rest, "more file")}.`);
+      return [...warnings, ...shown, more];
     };
     const refresh = () => load(place, "the changes", signal, compare);
     refresh();

@@ -76,6 +76,15 @@ export function parsePatch(patch) {
 }
 
 /**
+ * What a patch lacks, which the API puts before its first file.
+ * @param {string} patch
+ */
+export function parseWarnings(patch) {
+  const lines = patch.matchAll(/# warning (\w+): ([^\n]*)\n/gy);
+  return Array.from(lines, ([, code, message]) => ({ code, message }));
+}
+
+/**
  * @param {FileDiff} file
  * @param {string} line
  */

@@ -1,13 +1,13 @@
 //! Ways to take a session's work further: a patch, a branch or a fork.
 
-use outboard::SessionInfo;
 use outboard::sandbox::SandboxConfig;
+use outboard::{Pushed, SessionInfo};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::error::Result;
 use crate::reply::{Created, Download, Reply};
-use crate::request::{InSession, Json};
+use crate::request::{InSession, Json, Query};
 
 /// Where to push.
 #[derive(Deserialize, JsonSchema)]
@@ -19,11 +19,12 @@ pub(super) struct Push {
     message: Option<String>,
 }
 
-/// What was pushed.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Pushed {
-    /// The branch's new head.
-    commit: String,
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DiffOptions {
+    /// Also warns of the files that git ignores.
+    #[serde(default)]
+    warn_ignored: bool,
 }
 
 /// How a fork differs.
@@ -34,15 +35,20 @@ pub(super) struct Fork {
     sandbox: Option<SandboxConfig>,
 }
 
-pub(super) async fn diff(InSession(session): InSession) -> Result<Download> {
-    Ok(Download::of("text/x-diff", session.diff().await?))
+pub(super) async fn diff(
+    InSession(session): InSession,
+    Query(options): Query<DiffOptions>,
+) -> Result<Download> {
+    let diff = session.diff_with_warnings().await?;
+    let diff = if options.warn_ignored { diff } else { diff.without_ignored() };
+    Ok(Download::of("text/x-diff", diff.into_bytes()))
 }
 
 pub(super) async fn push(
     InSession(session): InSession,
     Json(push): Json<Push>,
 ) -> Result<Reply<Pushed>> {
-    Ok(Reply(Pushed { commit: session.push(&push.branch, push.message.as_deref()).await? }))
+    Ok(Reply(session.push_with_warnings(&push.branch, push.message.as_deref()).await?))
 }
 
 pub(super) async fn fork(

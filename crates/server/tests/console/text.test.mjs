@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { sseParser } from "../../console/api/sse.js";
-import { diffLines, parsePatch } from "../../console/text/diff.js";
+import { diffLines, parsePatch, parseWarnings } from "../../console/text/diff.js";
 import { cost, duration, percent } from "../../console/text/figures.js";
 import { oneLine, printed } from "../../console/text/plain.js";
 
@@ -66,4 +66,11 @@ test("a stream's events come whole wherever it is cut", () => {
       [{ a: "data: x" }, 2],
     );
   }
+});
+
+test("only the lines before a patch's first file are warnings", () => {
+  const patch =
+    "# warning other_work: It lacks `side`.\ndiff --git a/a b/a\n@@ -0,0 +1 @@\n+# warning x: y\n";
+  assert.deepEqual(parseWarnings(patch), [{ code: "other_work", message: "It lacks `side`." }]);
+  assert.equal(parsePatch(patch).length, 1);
 });

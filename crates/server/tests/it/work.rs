@@ -34,6 +34,29 @@ async fn work_comes_out_as_a_patch_and_as_a_branch() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_diff_and_a_push_name_what_they_lack() {
+    let rig = Rig::plain().await;
+    let repository = Repository::with_files([("a.txt", "one\n"), (".gitignore", "dist\n")]);
+    let session = rig.session(json!({"repo": {"url": repository.path()}})).await;
+    let (push, branch) = (format!("{session}/push"), json!({"branch": "fix"}));
+    rig.post(&push, branch.clone()).await.refused(409, "nothing to push");
+
+    let sandbox = rig.sandbox_of(&session).await;
+    rig.sh(&sandbox, "echo two >> a.txt; touch locked dist; chmod 0 locked").await;
+    let patch = rig.get(&format!("{session}/diff")).await.text();
+    let warning = "The diff leaves out what git cannot read: `locked`.";
+    assert!(
+        patch.starts_with(&format!("# warning files_left_out: {warning}\ndiff --git")),
+        "{patch}"
+    );
+    assert!(rig.get(&format!("{session}/diff?warn_ignored=true")).await.text().contains("`dist`"));
+    repository.write("work.patch", patch).git(&["apply", "work.patch"]);
+
+    let warnings = &rig.post(&push, branch).await.json(200)["warnings"];
+    assert_eq!([&warnings[0]["code"], &warnings[1]["code"]], ["files_left_out", "ignored_files"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_fork_has_the_conversation_and_its_own_files() {
     let rig = Rig::plain().await;
     let session = rig.session(json!({"message": "remember this"})).await;

@@ -124,15 +124,18 @@ async fn models(client: &dyn Client, current: String) -> Result<Vec<Line>, Error
 }
 
 async fn diff(client: &dyn Client, id: String) -> Result<Vec<Line>, Error> {
-    let patch = client.diff(&id).await?;
-    let patch = String::from_utf8_lossy(&patch);
+    let diff = client.diff(&id).await?;
+    let patch = String::from_utf8_lossy(&diff.patch);
     let mut rest = patch.lines();
     let mut lines: Vec<_> = rest.by_ref().take(MAX_PATCH_LINES).map(Line::of_patch).collect();
     match rest.count() {
-        0 if lines.is_empty() => lines.push(note("no file has changed")),
+        0 if lines.is_empty() && diff.warnings.is_empty() => {
+            lines.push(note("no file has changed"))
+        }
         0 => {}
         more => lines.push(note(&format!("{more} more lines: outboard sessions diff {id}"))),
     }
+    lines.extend(diff.warnings.iter().map(|it| super::warning(&it.message)));
     Ok(lines)
 }
 

@@ -2,8 +2,7 @@
 
 mod list;
 mod show;
-
-use std::io::{self, IsTerminal};
+mod work;
 
 use clap::{Args, Subcommand};
 use outboard::sandbox::{Kind, SandboxConfig, State};
@@ -14,7 +13,7 @@ use super::deleted::delete_all;
 use crate::client::{self, Client, Leave, last};
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::terminal::{self, Line, Report, Style};
+use crate::terminal::{self, Report};
 
 #[derive(Args)]
 #[command(after_help = "Wherever an ID is wanted, `last` means the newest session.")]
@@ -85,24 +84,11 @@ impl Sessions {
             Action::List(list) => terminal::show(&list.fetch(client).await?, self.json),
             Action::Show(show) => terminal::show(&show.fetch(client).await?, self.json),
             Action::Diff { id } => {
-                let patch = client.diff(&waking(&id).await?).await?;
-                if !self.json && !io::stdout().is_terminal() {
-                    return terminal::write_stdout(&patch);
-                }
-                let patch = match String::from_utf8(patch) {
-                    Ok(patch) => patch,
-                    Err(_) if self.json => {
-                        return Err(Failure::failed(
-                            "the patch is not UTF-8, so JSON cannot hold it; leave out --json",
-                        ));
-                    }
-                    Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
-                };
-                terminal::show(&Diff { patch }, self.json)
+                work::show_diff(client.diff(&waking(&id).await?).await?, self.json)
             }
             Action::Push { id, branch, message } => {
-                let commit = client.push(&waking(&id).await?, &branch, message.as_deref()).await?;
-                terminal::show(&Pushed { branch, commit }, self.json)
+                let pushed = client.push(&waking(&id).await?, &branch, message.as_deref()).await?;
+                work::show_push(branch, pushed, self.json)
             }
             Action::Fork { id, sandbox, image } => {
                 let mut changes = SandboxConfig::default();
@@ -150,29 +136,6 @@ async fn finish_deleting(
         Ok(()) => Ok(id.to_owned()),
         Err(error) if error.kind() == ErrorKind::NotFound => Err(unknown),
         Err(error) => Err(error.into()),
-    }
-}
-
-#[derive(Serialize)]
-struct Diff {
-    patch: String,
-}
-
-impl Report for Diff {
-    fn text(&self) -> String {
-        self.patch.lines().map(|line| Line::of_patch(line).painted(Style::on_stdout)).collect()
-    }
-}
-
-#[derive(Serialize)]
-struct Pushed {
-    branch: String,
-    commit: String,
-}
-
-impl Report for Pushed {
-    fn text(&self) -> String {
-        terminal::plain(&format!("Pushed {} to {}.\n", self.commit, self.branch))
     }
 }
 

@@ -1,0 +1,37 @@
+//! Fills a sandbox with a commit, its submodules and its LFS files. The backend fetches all of them.
+
+mod gather;
+mod send;
+
+use outboard_sandbox::Sandbox;
+
+use self::gather::{Part, gather};
+use crate::access::Access;
+use crate::mirror::Mirror;
+use crate::origin::Checkout;
+use crate::script::{Job, TIME_LIMIT};
+use crate::{Error, Warning};
+
+/// Returns what could not be fetched.
+pub(crate) async fn check_out(
+    mirror: &Mirror,
+    checkout: &Checkout,
+    access: &Access<'_>,
+) -> Result<Vec<Warning>, Error> {
+    let sandbox: &Sandbox = access.sandbox;
+    let job = Job::new(sandbox, "check out `repo`");
+    let next = job.run(include_str!("../scripts/checkout_begin.sh"), &[], TIME_LIMIT).await?;
+    if next == "done" {
+        return Ok(Vec::new());
+    }
+    let (parts, warnings) = gather(mirror, checkout, access).await?;
+    for part in &parts {
+        send::send(part, &checkout.author, sandbox, next == "tar").await?;
+        let Part { path, git_dir, commit, .. } = part;
+        let variables =
+            [("OUTBOARD_PATH", &**path), ("OUTBOARD_GIT_DIR", git_dir), ("OUTBOARD_START", commit)];
+        job.run(include_str!("../scripts/checkout_end.sh"), &variables, TIME_LIMIT).await?;
+    }
+    sandbox.write_file(".git/outboard/complete", "\n").await?;
+    Ok(warnings)
+}

@@ -1,0 +1,83 @@
+//! Keeps a push from linking to a commit that nobody else can fetch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Incoming;
+use crate::Error;
+use crate::access::{Access, resolve};
+use crate::git::Git;
+use crate::submodules::{self, Submodule};
+use crate::warning::{listed, printable};
+
+const LINKS_LIMIT: usize = 200;
+
+/// Each gitlink that a new commit sets must be one of the start's, or be found at its submodule's URL.
+pub(super) async fn check(incoming: &Incoming<'_>, access: &Access<'_>) -> Result<(), Error> {
+    let Incoming { quarantine, start, .. } = *incoming;
+    let commits = Git::new(quarantine, "rev-list").args(incoming.range()).text().await?;
+    let git = Git::new(quarantine, "diff-tree").args(["--stdin", "-r", "-m", "-z", "--root"]);
+    let records =
+        git.args(["--ignore-submodules=none"]).input(&format!("{commits}\n"))?.records().await?;
+    // A commit's id is followed by a line of modes and ids, then a path, for each of its changes.
+    let (mut links, mut commit, mut records) = (BTreeMap::new(), "", records.iter());
+    while let Some(record) = records.next() {
+        if !record.starts_with(':') {
+            commit = record.trim();
+        } else if let (Some(path), [_, "160000", _, target, _]) =
+            (records.next(), &record.split(' ').collect::<Vec<_>>()[..])
+        {
+            links.entry((path.as_str(), *target)).or_insert(commit);
+        }
+    }
+    if links.is_empty() {
+        return Ok(());
+    }
+    let (mut pinned, mut at_start) = (BTreeSet::new(), Vec::new());
+    if !start.is_empty() {
+        for entry in
+            Git::new(quarantine, "ls-tree").args(["-r", "-d", "-z", start]).records().await?
+        {
+            let link = entry.strip_prefix("160000 commit ").and_then(|it| it.split_once('\t'));
+            pinned.extend(link.map(|(id, _)| id.to_owned()));
+        }
+        at_start = submodules::declared(quarantine, start).await?;
+    }
+    links.retain(|(_, target), _| !pinned.contains(*target));
+    if links.len() > LINKS_LIMIT {
+        return Err(Error::Incomplete(format!(
+            "the commits move submodules more than {LINKS_LIMIT} times"
+        )));
+    }
+    for ((path, target), commit) in links {
+        let declared = submodules::declared(quarantine, commit).await?;
+        let (name, short) = (listed(&[path], 0), commit.get(..12).unwrap_or(commit));
+        let Some(submodule) = declared.iter().find(|it| it.path == path) else {
+            return Err(Error::Incomplete(format!(
+                "commit {short} has the repository {name} as a link, without its files; have the agent delete that \
+                 repository's `.git` and redo the commit with the files"
+            )));
+        };
+        if let Err(reason) = find(access, submodule, &at_start, target).await {
+            return Err(Error::Incomplete(format!(
+                "commit {short} moves the submodule {name} to a commit that cannot be fetched ({}); have the agent \
+                 redo the commit without that",
+                printable(&reason)
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn find(
+    access: &Access<'_>,
+    submodule: &Submodule,
+    at_start: &[Submodule],
+    commit: &str,
+) -> Result<(), String> {
+    let url = resolve(access.root, &submodule.url)?;
+    let remote = match at_start.iter().any(|known| known.url == submodule.url) {
+        true => access.follow(&url).await?,
+        false => access.follow_as_agent(&url).await?,
+    };
+    submodules::fetch(access.mirrors, &remote, commit).await.map(drop)
+}

@@ -1,0 +1,186 @@
+//! The agent's work as a branch: a bundle from the sandbox is checked in quarantine, then pushed by the backend.
+
+mod bundle;
+mod gitlinks;
+mod lfs;
+
+use std::path::Path;
+
+use outboard_sandbox::State;
+use outboard_sandbox::unstable::was_lost;
+use serde::{Deserialize, Serialize};
+
+use crate::access::Access;
+use crate::advertised::Advertised;
+use crate::error::one_line;
+use crate::git::Git;
+use crate::mirror::Mirror;
+use crate::origin::Checkout;
+use crate::remote::Remote;
+use crate::repo::check_ref_name;
+use crate::report::{IGNORED_FILES, Report, lost_warning};
+use crate::script::{BUNDLE, Job, TIME_LIMIT};
+use crate::{Error, Warning};
+
+const MESSAGE_LIMIT: usize = 64 * 1024;
+const LOST: &str =
+    "the sandbox was lost (`sandbox_lost`), and with it any work that had not been pushed";
+
+/// What was pushed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[non_exhaustive]
+pub struct Pushed {
+    /// The branch's new head.
+    pub commit: String,
+    /// The work that is not in the branch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
+}
+
+/// A request to push, once checked.
+pub(crate) struct Push<'a> {
+    branch: &'a str,
+    message: &'a str,
+}
+
+/// The commits that have arrived from the sandbox.
+struct Incoming<'a> {
+    quarantine: &'a Path,
+    /// Empty if the repository was.
+    start: &'a str,
+    commit: &'a str,
+}
+
+impl<'a> Push<'a> {
+    pub(crate) fn new(branch: &'a str, message: Option<&'a str>) -> Result<Self, Error> {
+        let branch =
+            check_ref_name("branch", branch.strip_prefix("refs/heads/").unwrap_or(branch))?;
+        if branch == "HEAD" || branch.starts_with("refs/") {
+            return Err(Error::invalid(
+                "branch",
+                "must be the name of a branch, such as `fix/login`",
+            ));
+        }
+        let message = message
+            .map(str::trim)
+            .filter(|message| !message.is_empty())
+            .unwrap_or("Add the agent's changes");
+        if message.len() > MESSAGE_LIMIT || message.contains('\0') {
+            return Err(Error::invalid("message", "must be text of at most 64 KB"));
+        }
+        Ok(Self { branch, message })
+    }
+
+    pub(crate) async fn run(
+        &self,
+        mirror: &Mirror,
+        checkout: &Checkout,
+        access: &Access<'_>,
+    ) -> Result<Pushed, Error> {
+        let (remote, sandbox) = (access.root, access.sandbox);
+        let name = format!("refs/heads/{}", self.branch);
+        let advertised = Advertised::ask(remote, [name.clone()]).await?;
+        match sandbox.info().await?.state {
+            State::Lost => return Err(Error::NothingToPush(LOST.to_owned())),
+            // `setup` may write files.
+            State::None if sandbox.info().await?.config.setup.is_none() => {
+                return Err(nothing_to_push(&Report::parse(""), was_lost(sandbox).await?));
+            }
+            _ => {}
+        }
+        let (start, author) = (checkout.commit.as_deref().unwrap_or_default(), &checkout.author);
+        let tip = advertised.commit(&name).unwrap_or_default();
+        let variables = [
+            ("OUTBOARD_START", start),
+            ("OUTBOARD_TIP", tip),
+            ("OUTBOARD_MESSAGE", self.message),
+            ("GIT_AUTHOR_NAME", &author.name),
+            ("GIT_AUTHOR_EMAIL", &author.email),
+            ("GIT_COMMITTER_NAME", &author.name),
+            ("GIT_COMMITTER_EMAIL", &author.email),
+        ];
+        let quarantine = mirror.borrow(start).await?;
+        let job = Job::new(sandbox, "push");
+        let received = async {
+            let report = Report::parse(&job.run(BUNDLE, &variables, TIME_LIMIT).await?);
+            if let Some((commit, path)) = report.value("head").zip(report.value("result")) {
+                bundle::receive(&job, commit, path, quarantine.path()).await?;
+            }
+            Ok(report)
+        };
+        let report = match received.await {
+            // Cleaning up would start a new one.
+            Err(Error::Sandbox(outboard_sandbox::Error::Lost)) => {
+                return Err(Error::NothingToPush(LOST.to_owned()));
+            }
+            report => {
+                job.clean_up().await;
+                report?
+            }
+        };
+        if let Some(paths) = report.names("submodule") {
+            return Err(Error::Incomplete(format!(
+                "a branch cannot hold changes inside submodules: {paths}"
+            )));
+        }
+
+        let was_lost = was_lost(sandbox).await?;
+        let has_other_work = report.left_out().any(|(code, _)| code != IGNORED_FILES);
+        let commit = report.value("result").and(report.value("head"));
+        let Some(commit) = commit.filter(|commit| *commit != tip || !has_other_work) else {
+            return Err(nothing_to_push(&report, was_lost));
+        };
+        let mut warnings = report.warnings("push");
+        warnings.extend(was_lost.then(|| lost_warning("push")));
+        if commit == tip {
+            // No error, since this may repeat a request whose answer was lost.
+            let message =
+                format!("There was nothing to push: `{}` has this commit already.", self.branch);
+            warnings.insert(0, Warning::new("nothing_to_push", message));
+        } else {
+            let incoming = Incoming { quarantine: quarantine.path(), start, commit };
+            gitlinks::check(&incoming, access).await?;
+            warnings.extend(lfs::upload(&incoming, access).await?);
+            self.send(&incoming, remote).await?;
+        }
+        Ok(Pushed { commit: commit.to_owned(), warnings })
+    }
+
+    async fn send(&self, incoming: &Incoming<'_>, remote: &Remote) -> Result<(), Error> {
+        let git = Git::new(incoming.quarantine, "push").args(["--porcelain"]).remote(remote);
+        let finished =
+            git.args([format!("{}:refs/heads/{}", incoming.commit, self.branch)]).finish().await?;
+        let Some(detail) = finished.complaint else { return Ok(()) };
+        let report = String::from_utf8_lossy(&finished.stdout);
+        let branch = self.branch.to_owned();
+        match report
+            .lines()
+            .find(|line| line.starts_with('!'))
+            .and_then(|line| line.rsplit('\t').next())
+        {
+            Some(verdict) if verdict.starts_with("[rejected]") => Err(Error::Diverged { branch }),
+            Some(verdict) => {
+                let detail = one_line(&format!("{} {detail}", remote.scrub(verdict)));
+                Err(Error::PushRefused { branch, detail })
+            }
+            None => Err(remote.failure(detail)),
+        }
+    }
+}
+
+impl Incoming<'_> {
+    /// The new commits, as arguments for `git rev-list`.
+    fn range(&self) -> Vec<String> {
+        let start = (!self.start.is_empty()).then(|| format!("^{}", self.start));
+        [self.commit.to_owned()].into_iter().chain(start).collect()
+    }
+}
+
+fn nothing_to_push(report: &Report, was_lost: bool) -> Error {
+    let mut reasons = vec![
+        if was_lost { LOST } else { "the workspace has no new commit and no changed file" }
+            .to_owned(),
+    ];
+    reasons.extend(report.left_out().map(|(_, what)| format!("a push leaves out {what}")));
+    Error::NothingToPush(reasons.join("; "))
+}

@@ -1,0 +1,68 @@
+//! What `.gitmodules` says, and fetching a submodule's commit.
+
+use std::path::Path;
+
+use crate::Error;
+use crate::advertised::Target;
+use crate::git::Git;
+use crate::mirror::Mirror;
+use crate::remote::Remote;
+
+/// One section of `.gitmodules`. No other key of it is ever used.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Submodule {
+    pub(crate) name: String,
+    pub(crate) path: String,
+    pub(crate) url: String,
+    /// It has `update = none`.
+    pub(crate) is_skipped: bool,
+}
+
+/// The submodules that a commit declares. A file that git cannot parse declares none.
+pub(crate) async fn declared(git_dir: &Path, commit: &str) -> Result<Vec<Submodule>, Error> {
+    let mut found = std::collections::BTreeMap::<String, Submodule>::new();
+    for (key, value) in config_in_commit(git_dir, commit, ".gitmodules").await? {
+        let Some((name, key)) = key.strip_prefix("submodule.").and_then(|it| it.rsplit_once('.'))
+        else {
+            continue;
+        };
+        let submodule = found.entry(name.to_owned()).or_default();
+        submodule.name = name.to_owned();
+        match key {
+            "path" => submodule.path = value.trim_end_matches('/').to_owned(),
+            "url" => submodule.url = value,
+            "update" => submodule.is_skipped = value == "none",
+            _ => {}
+        }
+    }
+    Ok(found.into_values().collect())
+}
+
+/// The keys and values of a file in git's own format.
+pub(crate) async fn config_in_commit(
+    git_dir: &Path,
+    commit: &str,
+    file: &str,
+) -> Result<Vec<(String, String)>, Error> {
+    let git = Git::new(git_dir, "config").args(["-z", "--no-includes", "--list", "--blob"]);
+    Ok(git.args([format!("{commit}:{file}")]).finish().await?.settings())
+}
+
+/// The mirror of `remote`, with the commit in it. The repository is always asked, as it is for `repo.url`.
+pub(crate) async fn fetch(mirrors: &Path, remote: &Remote, commit: &str) -> Result<Mirror, String> {
+    let mirror = Mirror::new(mirrors, &remote.url);
+    let pinned = async { mirror.pin(remote, &Target::resolve(remote, Some(commit)).await?).await };
+    let url = &remote.url;
+    match (pinned.await, remote.refusal()) {
+        (Ok(Some(pinned)), _) if pinned == commit => Ok(mirror),
+        (Err(_), Some(refusal)) => Err(refusal),
+        (Ok(_) | Err(Error::UnknownRef { .. }), _) => Err(format!("{url} has no commit {commit}")),
+        (Err(Error::Unreachable { detail, .. }), _) => Err(format!("cannot reach {url}: {detail}")),
+        (Err(Error::Denied { .. }), _) if remote.login.is_none() && remote.http_url().is_some() => {
+            Err(format!(
+                "{url} wants a login, and `repo.token` goes only to the host in `repo.url`"
+            ))
+        }
+        (Err(error), _) => Err(error.to_string()),
+    }
+}

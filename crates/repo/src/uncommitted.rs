@@ -1,0 +1,120 @@
+//! Finds the work in a `repo` on the backend that a checkout leaves out.
+//!
+//! `git status` runs in a scratch repository, since the real one's settings can name programs to run.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::git::{Git, NOWHERE};
+use crate::repo::object_format;
+use crate::warning::listed;
+use crate::{Warning, lfs};
+
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const SETTINGS: &str = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|excludesfile|attributesfile)$|^filter\.lfs\.clean$";
+
+pub(crate) async fn warning(repository: &Path) -> Option<Warning> {
+    let work_tree = if repository.ends_with(".git") { repository.parent()? } else { repository };
+    let (mut paths, mut pending) = (Vec::new(), vec![String::new()]);
+    let search = async {
+        while let Some(prefix) = pending.pop() {
+            let folder = work_tree.join(&prefix);
+            let Some(changed) = changed_paths(&folder).await else { continue };
+            paths.extend(changed.iter().map(|path| format!("{prefix}{path}")));
+            pending.extend(submodules(&folder).await.iter().map(|path| format!("{prefix}{path}/")));
+        }
+    };
+    // What has been found by then is enough to tell.
+    let _ = tokio::time::timeout(TIME_LIMIT, search).await;
+    let message = format!(
+        "{} has uncommitted work, which is not in the checkout: {}. To work in the folder as it is, use `--dir` \
+         (`dir`) instead of `--repo`.",
+        work_tree.display(),
+        listed(&paths, 0)
+    );
+    (!paths.is_empty()).then(|| Warning::new("uncommitted_work", message))
+}
+
+/// None for a bare repository, or one that cannot be read.
+async fn changed_paths(work_tree: &Path) -> Option<Vec<String>> {
+    let real = work_tree.join(".git");
+    real.symlink_metadata().ok()?;
+    let places = Git::new(&real, "rev-parse").args([
+        "--path-format=absolute",
+        "--git-dir",
+        "--git-common-dir",
+    ]);
+    let settings =
+        Git::new(&real, "config").with_user_settings().args(["-z", "--get-regexp", SETTINGS]);
+    let (places, settings) =
+        tokio::join!(places.args(["--verify", "-q", "HEAD"]).finish(), settings.finish());
+    let places = String::from_utf8(places.ok()?.stdout).ok()?;
+    let mut places = places.lines();
+    let (git_dir, common_dir) = (Path::new(places.next()?), Path::new(places.next()?));
+    let head = places.next().unwrap_or("ref: refs/heads/main");
+
+    let scratch = tempfile::tempdir().ok()?;
+    let at = |name: &str| scratch.path().join(name);
+    ["refs", "outboard"].iter().try_for_each(|name| fs::create_dir(at(name))).ok()?;
+    let config = format!(
+        "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {}\n",
+        object_format(head)
+    );
+    [("HEAD", head), ("config", &config), ("outboard/lfs", lfs::FILTER)]
+        .iter()
+        .try_for_each(|(name, content)| fs::write(at(name), content))
+        .ok()?;
+    ["objects", "info"]
+        .iter()
+        .try_for_each(|name| symlink(common_dir.join(name), at(name)))
+        .ok()?;
+    for name in
+        fs::read_dir(git_dir).ok()?.flatten().filter_map(|it| it.file_name().into_string().ok())
+    {
+        if name == "index" || name.starts_with("sharedindex.") {
+            symlink(git_dir.join(&name), at(&name)).ok()?;
+        }
+    }
+
+    let mut git = Git::new(scratch.path(), "status")
+        .env("GIT_WORK_TREE", work_tree)
+        .env("GIT_OPTIONAL_LOCKS", "0");
+    // The home folder has the user's own ignore rules.
+    git =
+        git.with_user_settings().env("GIT_CONFIG_GLOBAL", NOWHERE).env("GIT_CONFIG_NOSYSTEM", "1");
+    for (key, value) in settings.ok()?.settings() {
+        let is_filter = key.starts_with("filter.");
+        git = git.config(
+            key,
+            if is_filter { r#"sh "$GIT_DIR/outboard/lfs" pointer"#.to_owned() } else { value },
+        );
+    }
+    let git = git.args(["--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty"]);
+    Some(
+        git.records()
+            .await
+            .ok()?
+            .iter()
+            .filter_map(|entry| entry.get(3..))
+            .map(str::to_owned)
+            .collect(),
+    )
+}
+
+async fn submodules(work_tree: &Path) -> Vec<String> {
+    let file = work_tree.join(".gitmodules");
+    if !file.is_file() {
+        return Vec::new();
+    }
+    let git = Git::new(Path::new(NOWHERE), "config").args(["-z", "--file"]).args([file]);
+    let listing = git.args(["--get-regexp", r"^submodule\..*\.path$"]).finish().await;
+    let is_inside = |path: &String| {
+        let folder = work_tree.join(path);
+        folder != work_tree
+            && folder.starts_with(work_tree)
+            && folder.canonicalize().is_ok_and(|it| it == folder)
+    };
+    listing.iter().flat_map(|it| it.settings()).map(|(_, path)| path).filter(is_inside).collect()
+}

@@ -8,6 +8,8 @@ use crate::names::comparable;
 use crate::protocol::Fault;
 
 const MAX_PATTERN_BYTES: usize = 4096;
+/// They may be nested, and each level takes stack.
+const MAX_GROUPS: usize = 100;
 /// `globset` matches bytes, of which one character has up to four.
 const ANY_CHARACTER: &str = "{?,[!\x01-\x7f][!\x01-\x7f]{,[!\x01-\x7f],[!\x01-\x7f][!\x01-\x7f]}}";
 
@@ -21,6 +23,9 @@ impl Pattern {
         };
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(invalid(&"it is over 4096 bytes long"));
+        }
+        if pattern.matches(['{', '(']).count() > MAX_GROUPS {
+            return Err(invalid(&"it has over 100 braces or parentheses"));
         }
         let pattern = comparable(pattern.as_ref());
         // Either may be invalid alone: the first with `[user-id]`, the second with `[[]`.
@@ -60,6 +65,7 @@ fn widened(pattern: &str) -> String {
             '\\' => 1 + rest[1..].chars().next().map_or(0, char::len_utf8),
             '[' => group_length(rest, '[', ']').unwrap_or(1),
             '{' => group_length(rest, '{', '}').unwrap_or(1),
+            '(' | '@' => choice_length(rest).unwrap_or(1),
             _ => first.len_utf8(),
         };
         let part;
@@ -71,10 +77,21 @@ fn widened(pattern: &str) -> String {
             '[' if length > 1 && parse(part).is_err() => escaped(part),
             '[' if length > 1 => format!("{{{part},{}}}", escaped(part)),
             '{' if length > 1 => format!("{{{},{}}}", widened(&part[1..length - 1]), escaped(part)),
+            '(' | '@' if length > 1 => {
+                let choices = part[..length - 1].trim_start_matches('@')[1..].replace('|', ",");
+                widened(&format!("{{{choices}}}"))
+            }
             _ => part.into(),
         };
     }
     wide
+}
+
+/// That of `@(ts|js)` or `(ts|js)`, as bash and JavaScript's tools write a choice.
+fn choice_length(text: &str) -> Option<usize> {
+    let (choices, rest) =
+        text.strip_prefix('@').unwrap_or(text).strip_prefix('(')?.split_once(')')?;
+    choices.contains('|').then_some(text.len() - rest.len())
 }
 
 /// Up to the bracket that closes the first one.
@@ -110,6 +127,8 @@ mod tests {
             ("\\[id\\]/*", &["[id]/a"], "i/a"),
             ("[[]*", &["[id]"], "id"),
             ("*.ts{,x}", &["a.ts", "a.tsx"], "a.t"),
+            ("*.@(ts|js)", &["a.ts", "a.js"], "a.rs"),
+            ("@app/(a)/*.(ts|js)", &["@app/(a)/b.js"], "@app/a/b.js"),
             ("{src/**/*.rs,lib/*}", &["src/a.rs", "src/b/c/a.rs", "lib/a"], "lib/a/b"),
             ("men?.txt", &["menu.txt", "menú.txt", "menu\u{301}.txt", "men界.txt"], "menus.txt"),
             ("menu\u{301}*", &["menú.txt"], "menu.txt"),

@@ -59,6 +59,12 @@ pub(super) fn unmarked_utf16(head: &[u8]) -> Option<Encoding> {
     (is_prose && !is_other_text).then_some(*encoding)
 }
 
+/// ISO-2022-JP has only ASCII bytes, and shifts to Japanese with an escape sequence.
+pub(super) fn iso_2022_jp(head: &[u8], is_last: bool) -> Option<Encoding> {
+    let shifts = [b"\x1b$B", b"\x1b$@"].iter().any(|it| memchr::memmem::find(head, *it).is_some());
+    Some(Encoding::Iso2022Jp).filter(|it| shifts && it.decode(head, is_last).is_valid)
+}
+
 /// For a file that is not in UTF-16 or UTF-32.
 pub(super) fn is_binary(head: &[u8]) -> bool {
     let head = &head[..head.len().min(HEAD_BYTES)];
@@ -83,9 +89,11 @@ fn has_only_stray_zeros(head: &[u8]) -> bool {
         && !head.iter().any(|&byte| is_control(byte))
 }
 
-/// Other than zero, white space and the escape of a colour code.
+/// Other than zero, white space, and the bell, backspace and escape that a terminal's log has.
 fn is_control(byte: u8) -> bool {
-    byte.is_ascii_control() && !byte.is_ascii_whitespace() && !matches!(byte, 0 | 0x1b)
+    byte.is_ascii_control()
+        && !byte.is_ascii_whitespace()
+        && !matches!(byte, 0 | 0x07 | 0x08 | 0x1b)
 }
 
 /// The legacy encoding that an XML declaration, a `coding` comment or HTML's `<meta>` names.

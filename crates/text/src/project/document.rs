@@ -105,6 +105,9 @@ impl<'a> Document<'a> {
 
     /// The file with `new` in place of every match of `old` in the [text](Self::text), which may be all of it.
     pub fn replace(&self, old: &str, new: &str) -> Result<Vec<u8>, CannotWrite> {
+        if self.form.encoding == Some(Encoding::Iso2022Jp) {
+            return self.replace_and_encode(Encoding::Iso2022Jp, old, new);
+        }
         let text = self.text();
         let is_whole = old == text;
         let starts = || {
@@ -158,6 +161,20 @@ impl<'a> Document<'a> {
             }
             _ => Ok(result),
         }
+    }
+
+    /// Where bytes mean what those before them say, none can be kept, and the whole text is written anew.
+    fn replace_and_encode(
+        &self,
+        to: Encoding,
+        old: &str,
+        new: &str,
+    ) -> Result<Vec<u8>, CannotWrite> {
+        let form = Form { encoding: Some(Encoding::Utf8), ..self.form };
+        let changed = Document::with_form(self.decoded.as_bytes(), form).replace(old, new)?;
+        let text = String::from_utf8_lossy(&changed);
+        let bytes = to.encode(&text).map(Cow::into_owned);
+        bytes.map_err(|character| CannotWrite::Lacks { encoding: to.name(), character })
     }
 
     /// A file that is all ASCII is in the encoding that it declares, for as long as it does.

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{ISO_2022_JP, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 const MAX_CHARACTER_BYTES: usize = 4;
+const MAX_LINE_BYTES: usize = 8 << 10;
 
-/// None of these has a shift state, so decoding can start at any character.
+/// In all but ISO-2022-JP, decoding can start at any character.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
     /// A byte that is not UTF-8 is read as Windows-1252.
@@ -14,6 +15,8 @@ pub(super) enum Encoding {
     /// Read like `Utf8`, but new text is written as Windows-1252, which most of the file is in.
     Mostly1252,
     Standard(&'static encoding_rs::Encoding),
+    /// It has a shift state, which is ASCII at the start of each line.
+    Iso2022Jp,
     /// `encoding_rs` has no UTF-32.
     Utf32Le,
     Utf32Be,
@@ -33,6 +36,7 @@ impl Encoding {
             Self::Utf8 => "UTF-8",
             Self::Mostly1252 => WINDOWS_1252.name(),
             Self::Standard(encoding) => encoding.name(),
+            Self::Iso2022Jp => ISO_2022_JP.name(),
             Self::Utf32Le => "UTF-32LE",
             Self::Utf32Be => "UTF-32BE",
         }
@@ -40,6 +44,13 @@ impl Encoding {
 
     /// Unless the bytes end the file, this leaves those at their end that may be part of a character.
     pub(super) fn decode(self, bytes: &[u8], is_last: bool) -> Decoded<'_> {
+        if self == Self::Iso2022Jp {
+            // With a long rest, the reader would not fetch more.
+            let line_end = bytes.iter().rev().take(MAX_LINE_BYTES).position(|&byte| byte == b'\n');
+            let length = bytes.len() - line_end.filter(|_| !is_last).unwrap_or(0);
+            let (text, is_malformed) = ISO_2022_JP.decode_without_bom_handling(&bytes[..length]);
+            return Decoded { text, length, is_valid: !is_malformed };
+        }
         let spare = if is_last { 0 } else { (MAX_CHARACTER_BYTES - 1).min(bytes.len()) };
         let end = bytes.len() - spare;
         if let Some(whole) = (end..=bytes.len()).rev().find_map(|end| self.strict(&bytes[..end])) {
@@ -76,6 +87,7 @@ impl Encoding {
         match self {
             Self::Utf8 => Ok(text.as_bytes().into()),
             Self::Mostly1252 => Self::Standard(WINDOWS_1252).encode(text),
+            Self::Iso2022Jp => Self::Standard(ISO_2022_JP).encode(text),
             Self::Utf32Le => Ok(utf32(u32::to_le_bytes)),
             Self::Utf32Be => Ok(utf32(u32::to_be_bytes)),
             // `encoding_rs` reads UTF-16, but does not write it.
@@ -103,6 +115,8 @@ impl Encoding {
             Self::Standard(encoding) => {
                 encoding.decode_without_bom_handling_and_without_replacement(bytes)
             }
+            // A character makes no sense by itself.
+            Self::Iso2022Jp => None,
             Self::Utf32Le => utf32(u32::from_le_bytes),
             Self::Utf32Be => utf32(u32::from_be_bytes),
         };

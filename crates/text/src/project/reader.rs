@@ -56,7 +56,8 @@ impl<R: Read + Seek> TextReader<R> {
             (form.encoding, form.mark_bytes) = (Some(encoding), length);
             reader.raw.drain(..length);
         } else {
-            form.encoding = detect::unmarked_utf16(head);
+            form.encoding = detect::unmarked_utf16(head)
+                .or_else(|| detect::iso_2022_jp(head, reader.is_at_end));
             form.is_binary = form.encoding.is_none() && detect::is_binary(head);
             form.declared = detect::declared(head);
         }

@@ -31,6 +31,7 @@ fn legacy_encodings_are_read_named_and_kept() {
         (SHIFT_JIS, "この関数は、設定ファイルを読み込んで結果を返します。"),
         (SHIFT_JIS, "ソート機能"),
         (EUC_JP, "設定ファイルを読み込む"),
+        (ISO_2022_JP, "設定ファイルを読み込む"),
         (EUC_KR, "설정 파일을 읽습니다"),
         (GBK, "中文注释"),
         (GBK, "这个函数读取配置文件，并返回结果。"),
@@ -43,6 +44,10 @@ fn legacy_encodings_are_read_named_and_kept() {
         (WINDOWS_1250, "Nie można otworzyć pliku, błąd połączenia"),
         (ISO_8859_2, "Nie można odczytać ustawień, wystąpił błąd połączenia z siecią"),
         (WINDOWS_1250, "Při čtení souboru došlo k chybě, zkuste to později"),
+        (
+            WINDOWS_1250,
+            "Greška: nije moguće pročitati kôd, međutim veći ključ već može početi češće",
+        ),
         (WINDOWS_1253, "Άνοιγμα του αρχείου ρυθμίσεων"),
         (WINDOWS_1254, "Kullanıcı adı boş olamaz, lütfen geçerli bir değer yazın"),
         (WINDOWS_1255, "קובץ ההגדרות לא נמצא"),
@@ -120,6 +125,8 @@ fn a_stray_zero_byte_makes_text_neither_binary_nor_utf_16() {
     assert_eq!(read(b"Rule\n\n Use tabs.\0\n"), ("Rule\n\n Use tabs.\0\n".into(), None));
     let text = format!("{}\n\0", "設定ファイルを読み込む\n".repeat(8));
     assert_eq!(read(&saved(SHIFT_JIS, &text)), (text, Some("Shift_JIS")));
+    let log = "\x1b[31mneedle\x1b[0m\x07\0 x\n";
+    assert_eq!(read(log.as_bytes()), (log.into(), None));
     assert_eq!(decode_prose(b"Rule\r\r Use tabs.\0\n").unwrap(), "Rule\n\n Use tabs.\n");
 }
 
@@ -200,6 +207,15 @@ fn bytes_that_would_not_be_written_back_alike_stay_untouched() {
     assert_eq!(replaced(&before, &whole, &read(&after).0).unwrap(), after);
     let joined = replaced(&before, " 後", "a");
     assert_eq!(joined, Err(CannotWrite::SplitsCharacter { encoding: "Shift_JIS" }));
+}
+
+#[test]
+fn a_change_within_a_shifted_run_keeps_iso_2022_jp() {
+    let file = saved(ISO_2022_JP, "表示の設定\r\n");
+    assert_eq!(replaced(&file, "の", "a\n中").unwrap(), saved(ISO_2022_JP, "表示a\r\n中設定\r\n"));
+    let refused = replaced(&file, "の", "é");
+    assert_eq!(refused, Err(CannotWrite::Lacks { encoding: "ISO-2022-JP", character: 'é' }));
+    assert_eq!(read(b"\x1b[1mbold\x1b(B\x1b[m\n").1, None);
 }
 
 #[test]

@@ -54,7 +54,7 @@ pub(super) fn is_less_likely_than(guess: &'static Encoding, words: &[&[u8]]) -> 
         as_guessed += &other;
     }
     let (enough_words, enough_odd_bytes) =
-        match (fits_one(WESTERN, &as_western), fits_one(OTHER_LATIN, &as_guessed)) {
+        match (fits_one(WESTERN, &as_western), mostly_fits_one(OTHER_LATIN, &as_guessed)) {
             (false, true) => (3, 2),
             (true, true) => (6, 2),
             (_, false) => (24, 3),
@@ -72,9 +72,18 @@ fn is_list_of_letters(word: &[u8]) -> bool {
 }
 
 fn fits_one(alphabets: &[&str], text: &str) -> bool {
-    let letters = || text.chars().filter(|&it| is_accented(it));
+    alphabets.iter().any(|alphabet| letters_outside(alphabet, text) == 0)
+}
+
+/// A longer text has a foreign name or two.
+fn mostly_fits_one(alphabets: &[&str], text: &str) -> bool {
+    let allowed = letters_outside("", text) / 12;
+    alphabets.iter().any(|alphabet| letters_outside(alphabet, text) <= allowed)
+}
+
+fn letters_outside(alphabet: &str, text: &str) -> usize {
     let small = |letter: char| letter.to_lowercase().next().unwrap_or(letter);
-    alphabets.iter().any(|alphabet| letters().all(|letter| alphabet.contains(small(letter))))
+    text.chars().filter(|&it| is_accented(it) && !alphabet.contains(small(it))).count()
 }
 
 fn is_plausible(word: &str) -> bool {

@@ -4,7 +4,7 @@ use outboard_engine::{Answer, Inbound};
 use outboard_models::ToolResult;
 use outboard_repo::Instructions;
 use outboard_sandbox::unstable::{
-    Secrets, add_secret, is_credential_file, known_secrets, open_record,
+    Secrets, add_secret, is_credential_file, known_secrets, open_record, secrets_in_dir,
 };
 use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_tools::unstable::mask_result;
@@ -40,14 +40,21 @@ pub(crate) async fn load(backend: &Backend, seat: &Seat) -> Result<Secrets, Erro
     // Not through `Sandboxes::get`, which would wait for a store that is down.
     let row = backend.store.sandbox(&seat.sandbox).await.map_err(from_store)?;
     let record = record_of(&row.ok_or_else(|| Error::not_found("session", &seat.id))?)?;
-    Ok(of_session(&settings.agent, &open_record(&backend.sandboxes, &record)))
+    let mut secrets = of_session(&settings.agent, &open_record(&backend.sandboxes, &record));
+    secrets.extend(&secrets_in_dir(record.config()).await);
+    Ok(secrets)
 }
 
 /// The secrets of a session that has no sandbox yet.
-pub(crate) fn of_new_session(backend: &Backend, agent: &Agent, sandbox: &SandboxConfig) -> Secrets {
+pub(crate) async fn of_new_session(
+    backend: &Backend,
+    agent: &Agent,
+    sandbox: &SandboxConfig,
+) -> Secrets {
     let mut secrets = backend.secrets.clone();
     let env = sandbox.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     env.chain(repo_credentials(agent)).for_each(|(name, value)| secrets.add_named(name, value));
+    secrets.extend(&secrets_in_dir(sandbox).await);
     secrets
 }
 

@@ -14,7 +14,9 @@ pub use crate::records::Records;
 pub use crate::sandbox::hosting::{
     accept_gateway, error_output, gateway_port, lossless, release_all, trim_output,
 };
-pub use crate::sandbox::secrets::{add_secret, find_secrets, find_secrets_if_awake, known_secrets};
+pub use crate::sandbox::secrets::{
+    add_secret, find_secrets, find_secrets_if_awake, known_secrets, secrets_in_dir,
+};
 pub use crate::secrets::{MASK, Secrets};
 use crate::{Awake, Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
 

@@ -9,11 +9,13 @@ use outboard_sandbox::{LineRange, Result, Sandbox};
 use serde_json::Value;
 
 use crate::output::clip;
-use crate::paths;
 use crate::tool::Action;
 use crate::toolbox::OnOutput;
+use crate::{ToolOutput, paths};
 
 const NOTE: &str = "[Secrets are shown as [redacted]. Files and programs have the real values.]";
+const SAVED_NOTE: &str = "[The file has [redacted] as those very letters. If it stood for a secret where you \
+    read it, copy that with a command instead.]";
 /// More than any tool makes. Further ones are the sandbox's own text.
 const MAX_CUTS: usize = 1024;
 
@@ -44,7 +46,31 @@ pub(crate) async fn secrets_after(sandbox: &Sandbox, action: Action) -> Secrets 
 
 /// A tool's result without secrets. It says so if there were any.
 pub fn mask_result(secrets: &Secrets, text: String) -> String {
-    let Cow::Owned(masked) = secrets.mask_around_cuts(&text, &cuts(&text)) else { return text };
+    mask_with_cuts(secrets, cuts(&text), text)
+}
+
+/// Like [`mask_result`], with what only the call's input tells.
+pub(crate) fn mask_output(
+    secrets: &Secrets,
+    action: Action,
+    input: &Value,
+    mut output: ToolOutput,
+) -> ToolOutput {
+    let mut cuts = cuts(&output.text);
+    // Output from an offset may start within a secret. Other text must not be taken for one's end.
+    cuts.extend(
+        (matches!(action, Action::ProcessOutput) && !input["offset"].is_null()).then_some(0),
+    );
+    output.text = mask_with_cuts(secrets, cuts, output.text);
+    let is_saved = matches!(action, Action::WriteFile | Action::EditFile) && !output.is_error;
+    if is_saved && !secrets.is_empty() && has_mask(input) {
+        output.text = format!("{}\n{SAVED_NOTE}", output.text);
+    }
+    output
+}
+
+fn mask_with_cuts(secrets: &Secrets, cuts: Vec<usize>, text: String) -> String {
+    let Cow::Owned(masked) = secrets.mask_around_cuts(&text, &cuts) else { return text };
     // The last note, such as an exit code, stays last.
     clip(match masked.rsplit_once("\n[").filter(|(_, last)| is_note(last)) {
         Some((content, last)) => format!("{content}\n{NOTE}\n[{last}"),
@@ -58,9 +84,9 @@ fn is_note(after_bracket: &str) -> bool {
         && !after_bracket.contains('\n')
 }
 
-/// Where a result's content may have been cut: at its start, beside an ellipsis, and around a note of more output.
+/// Where a result's content may have been cut: beside an ellipsis, and around a note of more output.
 fn cuts(text: &str) -> Vec<usize> {
-    let (mut cuts, mut at) = (vec![0], 0);
+    let (mut cuts, mut at) = (Vec::new(), 0);
     for line in text.split_inclusive('\n') {
         let is_cut =
             ["left out", "no longer kept", "process_output"].iter().any(|it| line.contains(it));

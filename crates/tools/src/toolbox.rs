@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::catalog::TOOLS;
 use crate::input::{Input, nearest};
-use crate::masking::{mask_live, mask_result, refuse_mask, secrets_after, secrets_before};
+use crate::masking::{mask_live, mask_output, refuse_mask, secrets_after, secrets_before};
 use crate::text::excerpt;
 use crate::tool::Action;
 use crate::unstable::touched_path;
@@ -100,10 +100,8 @@ impl Toolbox {
             return Err(ToolOutput::error(format!("{name} was not run: {why}")));
         }
         options.on_output = options.on_output.map(|show| mask_live(secrets, show));
-        let (Ok(mut output) | Err(mut output)) =
-            self.run(sandbox, tool, &tool.read(input)?, options).await;
-        output.text = mask_result(&secrets_after(sandbox, tool.action).await, output.text);
-        Ok(output)
+        let (Ok(output) | Err(output)) = self.run(sandbox, tool, &tool.read(input)?, options).await;
+        Ok(mask_output(&secrets_after(sandbox, tool.action).await, tool.action, input, output))
     }
 
     async fn run(

@@ -48,46 +48,64 @@ impl std::fmt::Debug for CredentialFile {
 
 /// Whether a file of this name usually holds credentials.
 pub fn is_credential_file(name: &str) -> bool {
-    const NAMES: [&str; 17] = [
+    const NAMES: &[&str] = &[
         ".dev.vars",
         ".envrc",
         ".flaskenv",
         ".git-credentials",
+        ".my.cnf",
         ".netrc",
         ".npmrc",
         ".pgpass",
         ".pypirc",
+        ".s3cfg",
         ".secrets",
+        ".sentryclirc",
+        ".terraformrc",
         ".yarnrc.yml",
+        "_netrc",
         "credentials",
+        "credentials.yaml",
+        "credentials.yml",
+        "gradle.properties",
         "id_dsa",
         "id_ecdsa",
         "id_ed25519",
         "id_rsa",
+        "key.properties",
+        "keystore.properties",
         "local.properties",
         "local.settings.json",
+        "secrets.yaml",
+        "secrets.yml",
     ];
     const STARTS: [&str; 3] = [".env.", ".env-", ".env_"];
-    const ENDS: [&str; 8] = [
+    const ENDS: &[&str] = &[
         ".env",
         ".key",
         ".pem",
         ".tfvars",
+        ".tfvars.json",
         "credentials.json",
         "credentials.toml",
         "secrets.json",
         "secrets.toml",
     ];
+    // As Google's console names its downloads, and as people rename them.
+    const IN_JSON: [&str; 5] =
+        ["adminsdk", "client_secret", "service-account", "service_account", "serviceaccount"];
     const TEMPLATES: [&str; 4] = ["dist", "example", "sample", "template"];
 
     let name = name.to_ascii_lowercase();
     let is_usual = NAMES.contains(&name.as_str())
         || STARTS.iter().any(|start| name.starts_with(start))
-        || ENDS.iter().any(|end| name.ends_with(end));
+        || ENDS.iter().any(|end| name.ends_with(end))
+        || name.ends_with(".json") && IN_JSON.iter().any(|part| name.contains(part));
     is_usual && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
 }
 
-/// Whether a folder of this name holds other people's packages, whose sample keys are no secrets.
+/// Whether the folders within one of this name are other people's packages, whose sample keys are no secrets.
+/// Its own files count, since a project may have an app called `vendor` or `registry`.
 pub fn is_package_folder(name: &str) -> bool {
     const NAMES: [&str; 12] = [
         ".cache",

@@ -80,7 +80,9 @@ impl Search {
             });
             self.files.extend_from_slice(&listing.files);
             if let Some(depth) = depth.checked_sub(1) {
-                queue.extend(listing.folders.iter().map(|folder| (folder.clone(), depth)));
+                queue.extend(listing.folders.iter().map(|folder| {
+                    (folder.clone(), if is_package_folder(&name_of(folder)) { 0 } else { depth })
+                }));
             }
             self.new.insert(folder, listing);
         }
@@ -96,7 +98,7 @@ fn list(folder: &Path) -> Listing {
         has_head |= name == "HEAD";
         has_git_data |= name == "objects" || name == "commondir";
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            listing.folders.extend((!is_package_folder(&name)).then(|| entry.path()));
+            listing.folders.push(entry.path());
         } else if name == ".git" {
             listing.folders.extend(follow(&entry.path()));
         } else if is_credential_file(&name) {

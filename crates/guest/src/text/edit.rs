@@ -87,10 +87,11 @@ fn hint(plain: &[u8], old: &[u8], new: &[u8]) -> String {
     let lines = || plain.split(|&byte| byte == b'\n');
     let excerpt = |line: usize| {
         let shown = lines().skip(line).take(memchr_iter(b'\n', old).count().min(19) + 1);
-        shown
-            .map(|line| String::from_utf8_lossy(line).chars().take(200).collect::<String>())
-            .collect::<Vec<_>>()
-            .join("\n")
+        let shortened = shown.map(String::from_utf8_lossy).map(|line| {
+            let cut = line.char_indices().nth(200).map(|(at, _)| format!("{}…", &line[..at]));
+            cut.unwrap_or_else(|| line.into_owned())
+        });
+        shortened.collect::<Vec<_>>().join("\n")
     };
     let wanted = squeeze(old);
     if let Some(at) = memmem::find(&squeeze(plain), &wanted).filter(|_| !wanted.is_empty()) {

@@ -154,7 +154,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     settings.check()?;
     settings.check_model(&model)?;
     settings.settle_vision(backend, &model)?;
-    let secrets = secrets::of_new_session(backend, &settings.agent, &sandbox);
+    let secrets = secrets::of_new_session(backend, &settings.agent, &sandbox).await;
     let message = message.map(|it| Message { text: secrets.mask(&it.text).into_owned(), ..it });
     let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
     let message = match message {

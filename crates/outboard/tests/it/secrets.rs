@@ -66,6 +66,23 @@ async fn messages_and_functions_results_are_masked_and_start_no_sandbox() {
 }
 
 #[tokio::test]
+async fn a_pasted_log_is_masked_with_the_folders_secrets_before_any_sandbox_starts() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(".env"), format!("API_KEY={KEY}\n")).unwrap();
+    let steps = Steps::new().on("explain", [Answer::text("Expired.")]);
+    let rig = Rig::new(steps.on("again", [Answer::text("Yes.")])).await;
+    let agent = agent().sandbox(SandboxConfig::local().dir(folder.path()));
+    let new = outboard::NewSession::new(agent).message(format!("explain: 401 for {KEY}"));
+    let session = rig.outboard.session(new).await.unwrap();
+    turn_end(&session, 1).await;
+    session.ask(format!("again: {KEY}")).await.unwrap();
+    assert!(rig.model.last_request().conversation.mentions("401 for [redacted]"));
+    assert_unseen(&rig, &session, &[KEY]).await;
+    assert!(states(&session).await.is_empty());
+    rig.finish().await;
+}
+
+#[tokio::test]
 async fn a_setup_that_fails_does_not_show_its_secrets() {
     let rig = Rig::new(Steps::new().on("look", [exec("true"), Answer::echo()])).await;
     let sandbox = SandboxConfig::local().env("DEPLOY_TOKEN", TOKEN);

@@ -174,7 +174,8 @@ async fn keep_tail(machine: &Live, known: &mut ProcessRecord, secrets: &Secrets)
         let tail =
             String::from_utf8_lossy(&log.bytes[log.bytes.len().saturating_sub(TAIL_BYTES)..]);
         // A later process that reads the record will not know the secrets of the sandbox's files.
-        known.tail = secrets.mask_around_cuts(&tail, &[0]).into_owned();
+        let cut = (log.total > TAIL_BYTES as u64).then_some(0);
+        known.tail = secrets.mask_around_cuts(&tail, cut.as_slice()).into_owned();
         known.total = log.total;
     }
 }

@@ -1,12 +1,18 @@
 //! The secrets of one sandbox: the backend's own, those in `env`, and those in its files.
 
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
-use outboard_guest::protocol::FindCredentials;
+use outboard_guest::protocol::{
+    FindCredentials, MAX_CREDENTIAL_FILE_BYTES, MAX_CREDENTIAL_FILES, is_credential_file,
+};
 use outboard_text::Document;
+use rustix::fs::{Mode, OFlags};
 
 use super::Sandbox;
-use crate::{Error, Result, machine::Live, secrets::Secrets};
+use crate::{Error, Result, SandboxConfig, machine::Live, secrets::Secrets};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -33,6 +39,33 @@ pub async fn find_secrets(sandbox: &Sandbox) -> Result<Secrets> {
 pub async fn find_secrets_if_awake(sandbox: &Sandbox) -> Result<Secrets> {
     sandbox.if_running(|machine| learn(sandbox, machine)).await?;
     Ok(known_secrets(sandbox))
+}
+
+/// The secrets in the files at the top of `dir`. This needs no sandbox, and is quick however large the folder is.
+pub async fn secrets_in_dir(config: &SandboxConfig) -> Secrets {
+    let Some(dir) = config.dir.clone() else { return Secrets::default() };
+    let search = move || {
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let names = names.filter(|name| is_credential_file(name)).take(MAX_CREDENTIAL_FILES);
+        let mut secrets = Secrets::default();
+        for name in names.chain([".git/config".to_owned()]) {
+            let bytes = read_host_file(&dir.join(&name)).unwrap_or_default();
+            secrets.add_file(&name, Document::new(&bytes).text());
+        }
+        secrets
+    };
+    tokio::task::spawn_blocking(search).await.unwrap_or_default()
+}
+
+/// An agent may have put a link or a pipe there.
+fn read_host_file(path: &Path) -> Option<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    file.metadata().ok().filter(fs::Metadata::is_file)?;
+    let mut bytes = Vec::new();
+    file.take(MAX_CREDENTIAL_FILE_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 async fn learn(sandbox: &Sandbox, machine: Live) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Known secrets, and masking them in text that goes to a model, a journal or a screen.
 
 mod recognise;
+mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ const SHORTEST: usize = 6;
 /// A line of a longer secret, or its Base64, must have this much to count by itself.
 const SHORTEST_PART: usize = 12;
 const LONGEST: usize = 16 << 10;
+const LONGEST_TOKEN: usize = 1 << 10;
 /// A sandbox could otherwise fill the backend's memory. What was added first stays.
 const MAX_BYTES: usize = 1 << 20;
 
@@ -43,19 +45,29 @@ impl Secrets {
     /// Adds a value that is known to be secret.
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        if secret.len() < SHORTEST || recognise::is_placeholder(secret) {
+        // A project's hundreds of test keys must leave room for the tokens that come after them.
+        let is_crowded = secret.len() > LONGEST_TOKEN && self.0.bytes > MAX_BYTES / 2;
+        if secret.len() < SHORTEST || rules::is_placeholder(secret) || is_crowded {
             return;
         }
         let in_json = Value::from(secret).to_string();
         let in_url = percent_encoding::utf8_percent_encode(secret, recognise::ESCAPED_IN_URLS);
-        for form in [secret, &in_json[1..in_json.len() - 1], &in_url.to_string()] {
+        // As `export -p` prints it.
+        let in_shell = ['\\', '"', '$', '`']
+            .into_iter()
+            .fold(secret.to_owned(), |text, it| text.replace(it, &format!("\\{it}")));
+        for form in [secret, &in_json[1..in_json.len() - 1], &in_url.to_string(), &in_shell] {
             self.insert(form.as_bytes());
         }
-        // Only whole groups of three bytes, since the rest depends on what follows the secret.
-        let in_base64 = BASE64_STANDARD.encode(&secret.as_bytes()[..secret.len() / 3 * 3]);
+        // Base64 takes three bytes at a time, counted from whatever precedes the secret, such as `user:`.
+        let in_base64 = [0, 1, 2].map(|start| {
+            let bytes = &secret.as_bytes()[start..];
+            BASE64_STANDARD.encode(&bytes[..bytes.len() / 3 * 3])
+        });
         // Numbered lines, and other line ends, break up a secret that has several.
         let lines = secret.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
-        for part in lines.chain([in_base64.as_str()]).filter(|part| part.len() >= SHORTEST_PART) {
+        let parts = lines.chain(in_base64.iter().map(String::as_str));
+        for part in parts.filter(|part| part.len() >= SHORTEST_PART) {
             self.insert(part.as_bytes());
         }
     }

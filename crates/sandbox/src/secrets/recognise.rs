@@ -1,66 +1,22 @@
-//! Which values count as secrets. `docs/secrets.md` gives these rules to users.
+//! Finding the secrets within values and files.
+
+use std::collections::HashSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
+
+use super::rules::{TOKEN_BYTES, is_identity, is_plain, is_secret};
 
 pub(super) const ESCAPED_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// A name that has one of these anywhere is a secret's.
-const SECRET_PARTS: [&str; 9] =
-    ["auth", "cookie", "credential", "key", "passphrase", "passw", "secret", "token", "webhook"];
-/// So is one that has one of these as a word.
-const SECRET_WORDS: [&str; 6] = ["pass", "pat", "pw", "pwd", "salt", "sk"];
-/// Words that have a secret part by chance.
-const ORDINARY_WORDS: [&str; 9] = [
-    "author",
-    "authors",
-    "authority",
-    "keyboard",
-    "keycloak",
-    "keyword",
-    "keywords",
-    "tokenizer",
-    "tokenizers",
-];
-/// A name that ends so tells about a secret, as `TOKEN_FILE` and `AUTH_PROVIDER` do.
-const ORDINARY_ENDINGS: &str = "algorithm audience backend dir domain email enabled endpoint expiration expiry \
-    file host in issuer length lifetime limit method mode ms name path port prefix provider region scope scopes \
-    seconds sock timeout ttl type uri url user username";
-/// Values that samples and local set-ups use. They protect nothing, and are common words in code.
-const PLACEHOLDERS: &str = "changeit changeme default development disabled enabled example include lm-studio \
-    localhost ollama optional password placeholder postgres production required secret testing unused";
-/// How well-known services begin their keys, which are then secret under any name.
-const KEY_PREFIXES: [&str; 11] = [
-    "ghp_",
-    "gho_",
-    "ghs_",
-    "github_pat_",
-    "glpat-",
-    "rk_live_",
-    "sk-",
-    "sk_live_",
-    "sk_test_",
-    "xoxb-",
-    "xoxp-",
-];
-/// Anything this long in place of a URL's user name, or after one of those prefixes, is a token.
-const TOKEN_BYTES: usize = 20;
-
 type Found<'a> = &'a mut dyn FnMut(&str);
-
-pub(super) fn is_placeholder(value: &str) -> bool {
-    let value = value.to_ascii_lowercase();
-    PLACEHOLDERS.split(' ').any(|word| word == value)
-        || ["your-", "your_", "your ", "${", "$("].iter().any(|start| value.starts_with(start))
-        || value.starts_with('<') && value.ends_with('>')
-        || super::MASK.contains(&value)
-}
 
 /// The secrets in one variable, header or setting.
 pub(super) fn in_value(name: &str, value: &str, found: Found<'_>) {
     let value = value.trim();
-    let is_key = value.len() >= TOKEN_BYTES && KEY_PREFIXES.iter().any(|it| value.starts_with(it));
-    if is_key || is_secret_name(name) && !is_path(value) {
+    let default = value.strip_prefix("${").and_then(|it| it.strip_suffix('}')?.split_once(":-"));
+    let value = default.map_or(value, |(_, default)| default);
+    if is_secret(name, value) {
         found(value);
         after_scheme(value).into_iter().for_each(&mut *found);
         if name.to_ascii_lowercase().contains("cookie") {
@@ -68,7 +24,7 @@ pub(super) fn in_value(name: &str, value: &str, found: Found<'_>) {
         }
     }
     // A URL's query, a connection string, a header, or JSON.
-    for (_, inner) in pairs(value).filter(|(name, value)| is_secret_name(name) && !is_path(value)) {
+    for (_, inner) in pairs(value).filter(|(name, value)| is_secret(name, value)) {
         found(after_scheme(inner).unwrap_or(inner));
     }
     in_urls(value, found);
@@ -79,7 +35,7 @@ pub(super) fn in_value(name: &str, value: &str, found: Found<'_>) {
 pub(super) fn in_file(name: &str, text: &str, found: Found<'_>) {
     let lines = || text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     in_private_keys(text, found);
-    match name.rsplit('.').next().unwrap_or_default() {
+    match name.rsplit(['.', '_']).next().unwrap_or_default() {
         // One bare key, as Rails keeps it.
         "key" if lines().count() == 1 => found(text),
         "key" | "pem" => {}
@@ -88,20 +44,22 @@ pub(super) fn in_file(name: &str, text: &str, found: Found<'_>) {
             let words: Vec<_> = text.split_whitespace().collect();
             words.windows(2).filter(|pair| pair[0] == "password").for_each(|pair| found(pair[1]));
         }
-        // Comments too: that is where the other environment's key is kept.
-        _ => lines().for_each(|line| in_line(line, found)),
+        _ => {
+            // Local set-ups use the project's name as user, database and password, and it is in every path.
+            let identities = lines().filter_map(setting).filter(|(name, _)| is_identity(name));
+            let names: HashSet<_> = identities.map(|it| it.1).filter(|it| is_plain(it)).collect();
+            let mut unless_a_name = |secret: &str| {
+                if !names.contains(secret) {
+                    found(secret);
+                }
+            };
+            lines().for_each(|line| in_line(line, &mut unless_a_name));
+        }
     }
 }
 
 fn in_line(line: &str, found: Found<'_>) {
-    let line = line.trim_start_matches(['#', ';', ' ']).trim_start_matches("export ");
-    // In `//host/:_authToken=…` the colon is part of the name.
-    let split =
-        if line.starts_with("//") { line.split_once('=') } else { line.split_once(['=', ':']) };
-    let (name, value) = split.unwrap_or_default();
-    let name = name.trim().trim_matches('"').rsplit(':').next().unwrap_or_default();
-    if !name.contains(' ') {
-        let value = unquoted(value);
+    if let Some((name, value)) = setting(line) {
         in_value(name, value, found);
         // As a program that loads the file has it.
         if value.contains("\\n") {
@@ -111,11 +69,24 @@ fn in_line(line: &str, found: Found<'_>) {
     in_urls(line, found);
 }
 
+/// A line's name and value. Comments count too: that is where the other environment's key is kept.
+fn setting(whole: &str) -> Option<(&str, &str)> {
+    let line = whole.trim_start_matches(['#', ';', ' ']).trim_start_matches("export ");
+    // In `//host/:_authToken=…` the colon is part of the name.
+    let split =
+        if line.starts_with("//") { line.split_once('=') } else { line.split_once(['=', ':']) };
+    let (name, value) = split?;
+    let name = name.trim().trim_matches('"').rsplit(':').next()?;
+    let is_heading = whole.starts_with('#') && !line.contains('=') && is_plain(value);
+    (!name.contains(' ') && !is_heading).then(|| (name, unquoted(value)))
+}
+
 /// A value without its quotes, or without the comment that follows it.
 fn unquoted(value: &str) -> &str {
     let value = value.trim();
     let Some(quote) = value.chars().next().filter(|first| "\"'`".contains(*first)) else {
-        return value.split(" #").next().unwrap_or(value).trim_end_matches([' ', ',']);
+        let comment = value.find(" #").or_else(|| value.find("\t#"));
+        return value[..comment.unwrap_or(value.len())].trim_end_matches([' ', '\t', ',']);
     };
     let inside = &value[1..];
     let end = inside.match_indices(quote).find(|(at, _)| !inside[..*at].ends_with('\\'));
@@ -133,7 +104,9 @@ fn pairs(value: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// What follows `Bearer` or the like.
 fn after_scheme(value: &str) -> Option<&str> {
-    value.split_once(' ').map(|(_, rest)| rest).filter(|rest| !rest.contains(' '))
+    let (scheme, rest) = value.split_once(' ')?;
+    let is_known = ["basic", "bearer", "token"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
+    (!rest.contains(' ') && (is_known || !is_plain(rest))).then_some(rest)
 }
 
 fn in_urls(text: &str, found: Found<'_>) {
@@ -141,6 +114,9 @@ fn in_urls(text: &str, found: Found<'_>) {
         let authority = rest.split(['/', ' ', '\n', '"']).next().unwrap_or_default();
         let Some((user_info, _)) = authority.rsplit_once('@') else { continue };
         let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+        if password == user && is_plain(user) {
+            continue;
+        }
         let is_token = user.len() >= TOKEN_BYTES && ["", "x-oauth-basic"].contains(&password);
         let secret = if is_token { user } else { password };
         found(secret);
@@ -156,24 +132,4 @@ fn in_private_keys(text: &str, found: Found<'_>) {
             found(rest.split("-----").next().unwrap_or_default());
         }
     }
-}
-
-fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let words = name.split(|it: char| !it.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let words: Vec<_> = words.filter(|word| !ORDINARY_WORDS.contains(word)).collect();
-    match words[..] {
-        [] | ["max" | "min", ..] | ["pwd"] => false,
-        [.., "secret" | "webhook", "url"] => true,
-        [.., last] if ORDINARY_ENDINGS.split(' ').any(|ending| ending == last) => false,
-        _ => words.iter().any(|word| {
-            SECRET_WORDS.contains(word) || SECRET_PARTS.iter().any(|part| word.contains(part))
-        }),
-    }
-}
-
-/// Base64 may begin with a slash too, but has no full stop.
-fn is_path(value: &str) -> bool {
-    ["./", "../", "~/"].iter().any(|start| value.starts_with(start))
-        || value.starts_with('/') && value.contains('.')
 }

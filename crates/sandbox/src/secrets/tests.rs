@@ -12,6 +12,14 @@ fn only_the_secret_part_of_a_variable_is_masked() {
         ("DEPLOY_TOKEN", "t0ps3cret", "[redacted]"),
         ("PGPASSWORD", "correct horse b4t", "[redacted]"),
         ("db_pass", "hunter22", "[redacted]"),
+        ("dbPass", "swordfish", "[redacted]"),
+        ("SMTPPASS", "swordfish", "[redacted]"),
+        ("API_KEY_STAGING", "open-sesame", "[redacted]"),
+        ("TOKEN", "open-sesame", "[redacted]"),
+        ("AUTH_CODE", "x7Kq2m", "[redacted]"),
+        ("STORAGE_KEY", "q8Zr+1x/Vw==", "[redacted]"),
+        ("MNEMONIC", "ladder wool orbit", "[redacted]"),
+        ("API_KEY", "${API_KEY:-hunter22}", "${API_KEY:-[redacted]}"),
         ("apiKey", "/+base64/Like==", "[redacted]"),
         ("SLACK_WEBHOOK_URL", "https://hooks.example/T0/B0/abc", "[redacted]"),
         ("STRIPE", "sk_live_0123456789abcdef", "[redacted]"),
@@ -53,6 +61,25 @@ fn ordinary_values_stay_readable() {
         ("API_KEY", "your-key-here"),
         ("API_KEY", "${OTHER_KEY}"),
         ("API_KEY", "[redacted]"),
+        ("API_KEY", "$OTHER_KEY"),
+        ("password", "{{ .Values.password }}"),
+        ("AUTH_STRATEGY", "session"),
+        ("SESSION_COOKIE_SAMESITE", "Strict"),
+        ("AUTH_USER_MODEL", "accounts.User"),
+        ("TOKEN_HEADER", "Authorization"),
+        ("OPENAI_MAX_TOKENS", "128000"),
+        ("SORT_KEY", "created_at"),
+        ("key", "Environment"),
+        ("authDomain", "app1234.example"),
+        ("VALKEY_IMAGE", "valkey:8.1-alpine3"),
+        ("IMAGE", "auth-service:latest"),
+        ("AUTH_CALLBACK", "http://localhost:3000/api/auth/callback"),
+        ("WEBHOOK_URL", "http://localhost:5678/"),
+        ("TLS_KEY", "certs/server.key"),
+        ("SSH_KEY", "/run/secrets/deploy"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "service-account.json"),
+        ("RABBITMQ_PASSWORD", "rabbitmq"),
+        ("DATABASE_URL", "postgres://bookshop:bookshop@db/app"),
         ("PIN_SECRET", "12345"),
         ("PWD", "/home/sandbox"),
     ] {
@@ -73,6 +100,14 @@ fn each_kind_of_file_gives_its_secrets_and_no_more() {
             "PORT=300000\r\nexport API_KEY='[redacted]'\r\n",
         ),
         (".env", "TOKEN=abc123 # from the portal", "TOKEN=[redacted] # from the portal"),
+        (".env", "# Auth: Supabase", "# Auth: Supabase"),
+        (
+            ".env",
+            "DB_USER=bookshop\nDB_PASSWORD=bookshop",
+            "DB_USER=bookshop\nDB_PASSWORD=bookshop",
+        ),
+        (".env", "TOKEN=abc123\t# from the portal", "TOKEN=[redacted]\t# from the portal"),
+        (".env", "SECRET='my application' # application", "SECRET='[redacted]' # application"),
         (".env", "# SECRET = \"ab\\\"cdef\"", "# SECRET = \"[redacted]\""),
         (".env", "# The key for payments: ask around", "# The key for payments: ask around"),
         (
@@ -124,6 +159,25 @@ fn a_secret_is_masked_as_programs_encode_it() {
     let secrets = of_file(".env", "KEY='op/en\"sesame'");
     let printed = r#"op/en"sesame "op/en\"sesame" ?k=op%2Fen%22sesame b3AvZW4ic2VzYW1lCg=="#;
     assert_eq!(secrets.mask(printed), r#"[redacted] "[redacted]" ?k=[redacted] [redacted]Cg=="#);
+
+    let secrets = of_file(".env", "PASSWORD='pa$$-0123456789'");
+    assert_eq!(secrets.mask(r#"declare -x A="pa\$\$-0123456789""#), r#"declare -x A="[redacted]""#);
+    for user in ["al", "ada", "anna"] {
+        let header = BASE64_STANDARD.encode(format!("{user}:pa$$-0123456789"));
+        assert!(secrets.mask(&header).replace(MASK, "").len() <= 12, "{user}");
+    }
+}
+
+#[test]
+fn hundreds_of_private_keys_leave_room_for_a_token() {
+    let mut secrets = Secrets::default();
+    for key in 0..400 {
+        let lines: String = (0..26).map(|line| format!("{key:032}{line:032}\n")).collect();
+        secrets.add_file("test.pem", &format!("-----BEGIN PRIVATE KEY-----\n{lines}-----END"));
+    }
+    let token = "t0ken-".repeat(20);
+    secrets.add_named("TOKEN", &token);
+    assert_eq!(secrets.mask(&token), MASK);
 }
 
 #[test]

@@ -81,6 +81,48 @@ async fn secrets_are_learnt_as_they_arrive_and_in_any_form_of_file() {
 }
 
 #[tokio::test]
+async fn secrets_are_found_in_other_usual_files_and_in_an_app_named_like_a_package_folder() {
+    with_sandbox(async |sandbox| {
+        for (path, text) in [
+            ("apps/vendor/.env", "API_KEY=f1rst-s3cret"),
+            ("config/secrets.yml", "production:\n  secret_key_base: s3cond-s3cret"),
+            ("android/key.properties", "keyAlias=upload\nstorePassword=th1rd-s3cret"),
+            ("client_secret_1.json", r#"{"web":{"id":"1","client_secret":"f0urth-s3cret"}}"#),
+        ] {
+            sandbox.write_file(path, text).await.unwrap();
+            let shown = exec(sandbox, &format!("cat {path}")).await;
+            assert!(!shown.contains("s3cret") && !shown.contains("Alias=[redacted]"), "{shown}");
+        }
+        sandbox.write_file("vendor/lib/.env", "API_KEY=s4mple-k3y").await.unwrap();
+        assert_has(&exec(sandbox, "cat vendor/lib/.env").await, "s4mple-k3y");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn output_that_starts_as_a_secret_ends_is_masked_only_after_an_offset() {
+    with_config(config().env("JWT_SECRET", "change-me-in-production"), async |sandbox| {
+        assert_eq!(exec(sandbox, "echo $NODE_ENV").await, "production\n[Exit code 0]");
+        let process = sandbox.spawn("echo $DEPLOY_TOKEN").await.unwrap();
+        process.wait().await.unwrap();
+        let input = json!({"id": process.id(), "offset": 3});
+        assert_masked(&succeeds(sandbox, "process_output", input).await);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_hint_of_a_failed_edit_shows_no_part_of_a_long_secret() {
+    with_sandbox(async |sandbox| {
+        let token: String = (0..100).map(|part| format!("{part}x")).collect();
+        sandbox.write_file(".env", format!("API_KEY={KEY}{token}\n")).await.unwrap();
+        let input = json!({"path": ".env", "old": "API_KEY =", "new": "KEY ="});
+        assert_masked(&fails(sandbox, "edit_file", input).await);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_password_of_a_remote_is_masked() {
     with_sandbox(async |sandbox| {
         let add = format!(
@@ -175,7 +217,8 @@ async fn the_mask_is_never_written_over_a_secret() {
             ENV_FILE.replace("production", "test")
         );
         for content in ["MASK = '[redacted]'\n", "MASK = '[redacted]'  # for logs\n"] {
-            succeeds(sandbox, "write_file", json!({"path": "log.py", "content": content})).await;
+            let input = json!({"path": "log.py", "content": content});
+            assert_has(&succeeds(sandbox, "write_file", input).await, "as those very letters");
             assert_eq!(sandbox.read_text("log.py").await.unwrap(), content);
         }
     })

@@ -13,10 +13,11 @@ pub(super) async fn find(disk: &Disk) -> Credentials {
     let (mut files, mut folders) =
         (Vec::new(), VecDeque::from([WORKSPACE, HOME].map(String::from)));
     while let Some(folder) = folders.pop_front() {
+        let holds_packages = folder.rsplit('/').next().is_some_and(is_package_folder);
         for entry in disk.list(&folder).await.unwrap_or_default() {
             let path = format!("{folder}/{}", entry.name);
             if entry.kind == EntryKind::Directory {
-                folders.extend((!is_package_folder(&entry.name)).then_some(path));
+                folders.extend((!holds_packages).then_some(path));
             } else if (is_credential_file(&entry.name) || path.ends_with("/.git/config"))
                 && files.len() < MAX_CREDENTIAL_FILES
                 && let Ok(bytes) = disk.read(&path).await

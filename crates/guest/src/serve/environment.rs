@@ -38,7 +38,7 @@ pub(super) struct Environment {
 }
 
 impl Environment {
-    pub(super) fn new(inherited: Vec<(OsString, OsString)>, home: &Path) -> Self {
+    pub(super) fn new(inherited: Vec<(OsString, OsString)>, workspace: &Path, home: &Path) -> Self {
         let defaults = DEFAULTS.into_iter().map(|(name, value)| (name.into(), value.into()));
         let mut at_boot: Variables =
             defaults.chain(inherited).chain([("HOME".into(), home.into())]).collect();
@@ -47,6 +47,7 @@ impl Environment {
             find_program(name, &at_boot, root).or_else(|| search(name, SYSTEM_PATH.as_ref(), root))
         });
         installs::redirect(&mut at_boot, home);
+        installs::redirect_cargo_builds(&mut at_boot, workspace, home);
         Self {
             at_boot,
             home: home.to_owned(),

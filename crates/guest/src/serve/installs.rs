@@ -88,6 +88,15 @@ pub(super) fn redirect(variables: &mut Variables, home: &Path) {
     }
 }
 
+/// Cargo builds a member in the top folder of its workspace, which is read-only if only the member is ours.
+pub(super) fn redirect_cargo_builds(variables: &mut Variables, workspace: &Path, home: &Path) {
+    let is_read_only_top =
+        |folder: &Path| folder.join("Cargo.toml").exists() && !is_writable(folder);
+    if workspace.ancestors().any(is_read_only_top) && !workspace.join("target").exists() {
+        variables.entry("CARGO_TARGET_DIR".into()).or_insert(home.join(".cache/target").into());
+    }
+}
+
 /// A copy of npm's global settings, with a prefix. nvm refuses to work if the prefix is in a variable or in `~/.npmrc`.
 fn npm_settings(variables: &Variables, home: &Path) -> Option<PathBuf> {
     if variables.keys().any(|name| name.eq_ignore_ascii_case("npm_config_globalconfig")) {

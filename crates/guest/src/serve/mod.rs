@@ -60,7 +60,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     // Not every container allows this filter. The backend's own check of the folder is then all there is.
     let _ = crate::jail::reserve(&boot.reserved);
     let guest: &Guest = Box::leak(Box::new(Guest {
-        environment: environment::Environment::new(boot.env, &boot.home),
+        environment: environment::Environment::new(boot.env, &boot.workspace, &boot.home),
         launcher: launch::Launcher::new(),
         caps: caps::Counters::new(boot.memory_events, boot.pids_events),
         spills: spill::Spills::new(&boot.home, &id[..6]),

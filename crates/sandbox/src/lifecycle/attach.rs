@@ -105,7 +105,7 @@ impl Cell {
         let (lease, env) = {
             let mut claim = self.claim.lock().await;
             let claim = self.owned(&mut claim)?;
-            (claim.lease, claim.record.config.env.clone().into_iter().collect())
+            (claim.lease, super::cell::command_env(&claim.record.config))
         };
         let greeting =
             linked::open(connection, lease, env, &self.settings.network, self.gateway.door());

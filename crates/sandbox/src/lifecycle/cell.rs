@@ -5,7 +5,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::{Fleet, detached, gateway::Backlog, git::GitWatch, status::Status};
 use crate::{
-    Error, Records, Result, SandboxEvent, SandboxRecord, State,
+    Error, Records, Result, SandboxConfig, SandboxEvent, SandboxRecord, State,
     config::Resolved,
     drivers::{Driver, Target},
     record::{Disk, Lifetime},
@@ -104,18 +104,19 @@ impl Cell {
         changes: BTreeMap<String, Option<String>>,
     ) -> Result<()> {
         self.transition(|cell| async move {
-            let mut env = cell.record().await?.config.env;
+            let mut config = cell.record().await?.config;
+            let env = &mut config.env;
             for (name, value) in changes {
                 match value {
                     Some(value) => env.insert(name, value),
                     None => env.remove(&name),
                 };
             }
-            cell.learn_secrets(&env);
+            cell.learn_secrets(env);
             cell.update(|record| record.config.env = env.clone()).await?;
             let machine = cell.status.lock().run.as_ref().map(|run| run.machine.clone());
             let Some(machine) = machine else { return Ok(()) };
-            match machine.set_env(env.into_iter().collect()).await {
+            match machine.set_env(command_env(&config)).await {
                 // The next connection brings them.
                 Err(Error::Disconnected(_)) => Ok(()),
                 outcome => outcome,
@@ -269,4 +270,14 @@ impl Drop for Claim {
     fn drop(&mut self) {
         self.records.release(&self.record.id, self.lease);
     }
+}
+
+/// The variables that the guest is given for commands.
+pub(super) fn command_env(config: &SandboxConfig) -> Vec<(String, String)> {
+    let mut env = config.env.clone();
+    // Husky fails all of `npm install` if it cannot write its hooks, and no commit here would run them.
+    if config.dir.is_some() && config.git_writable != Some(true) {
+        env.entry("HUSKY".into()).or_insert("0".into());
+    }
+    env.into_iter().collect()
 }

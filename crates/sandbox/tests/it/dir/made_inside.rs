@@ -75,6 +75,7 @@ pub(super) async fn what_git_and_lfs_set_up_by_themselves_is_left_alone(user: Us
     let sandbox = user.open("project").await;
     let script = "repo origin; git clone -q origin copy; cd copy; git worktree add -q ../tree; git lfs install --local
         git -c protocol.file.allow=always submodule -q add ../origin library; git sparse-checkout set docs
+        git init -q --bare --shared=0600 ../served; git -C ../origin config receive.denyCurrentBranch ignore
         git config user.name B; mkdir ../cache; touch ../cache/.git";
     assert_eq!(user.plant(&sandbox, script).await, [""; 0]);
     let notes = user.plant(&sandbox, "sed -i '2s/>&2 \"/&$(id)/' copy/.git/hooks/pre-push").await;
@@ -134,4 +135,15 @@ pub(super) async fn a_folder_that_cannot_be_listed_hides_nothing(user: User) {
     .await;
     assert!(!user.runs_planted_code_in("project/in/side/new"));
     user.sh("chmod -R u+rwx project");
+}
+
+pub(super) async fn a_new_worktree_keeps_hooks_while_they_equal_the_users(user: User) {
+    user.sh("hook project/.hooks/post-checkout '. .hooks/lib.sh'; touch project/.hooks/lib.sh; repo project
+         git -C project config core.hooksPath .hooks");
+    let sandbox = user.open_writable("project").await;
+    let trees = "for tree in same changed sourced; do git worktree add -q $tree; done";
+    assert_eq!(user.plant(&sandbox, trees).await, [""; 0]);
+    user.plant(&sandbox, "hook changed/.hooks/post-checkout; hook sourced/.hooks/lib.sh").await;
+    assert!(!user.runs_planted_code_in("project/changed project/sourced"));
+    assert_eq!(user.sh("git -C project/same status -s"), "");
 }

@@ -194,6 +194,7 @@ on_both_kinds! {
         what_the_user_adds_while_it_is_awake_is_kept_and_protected,
         a_folder_that_cannot_be_made_safe_is_refused,
         a_failure_on_read_only_git_says_what_to_use,
+        husky_is_off_unless_the_agent_can_commit,
     }
     made_inside {
         a_new_repository_loses_its_hooks_and_commands_and_still_works,
@@ -203,6 +204,7 @@ on_both_kinds! {
         file_tools_and_background_processes_are_covered,
         it_is_disarmed_after_a_crash_at_sleep_and_at_delete,
         a_folder_that_cannot_be_listed_hides_nothing,
+        a_new_worktree_keeps_hooks_while_they_equal_the_users,
     }
     writable {
         commits_work_but_settings_and_hooks_stay_read_only,
@@ -214,6 +216,8 @@ on_both_kinds! {
         private_files_of_the_enclosing_repository_are_hidden,
         a_home_folder_or_an_unrelated_repository_is_not_shown,
         commits_work_in_a_subfolder_of_a_linked_worktree,
+        what_other_packages_have_built_for_import_is_shown,
+        a_write_outside_it_says_what_to_do,
         a_private_file_stays_hidden_when_the_agent_has_git_track_it,
     }
 }

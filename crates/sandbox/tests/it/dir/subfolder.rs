@@ -92,3 +92,25 @@ pub(super) async fn a_private_file_stays_hidden_when_the_agent_has_git_track_it(
     sandbox.sleep().await.unwrap();
     assert_eq!(run(&sandbox, "git ls-files ../../.env; cat ../../.env").await, "../../.env");
 }
+
+pub(super) async fn what_other_packages_have_built_for_import_is_shown(user: User) {
+    user.sh(&format!(
+        r#"{MONOREPO} echo dist >>.gitignore; mkdir -p ui/dist ui/private apps/api/dist; echo built >ui/dist/index.js
+         echo '{{"exports": {{".": {{"import": "./dist/index.js"}}}}}}' >ui/package.json
+         for file in ui/dist/.env ui/private/a apps/api/dist/a; do echo hunter2 >$file; done"#
+    ));
+    let sandbox = user.open("mono/apps/web").await;
+    assert_eq!(run(&sandbox, "grep -rls hunter2 ../..; cat ../../ui/dist/index.js").await, "built");
+}
+
+pub(super) async fn a_write_outside_it_says_what_to_do(user: User) {
+    user.sh(&format!(
+        "{MONOREPO} git switch -qc other; echo more | tee apps/api/a apps/web/a; git commit -qam More; git switch -q -"
+    ));
+    let sandbox = user.open_writable("mono/apps/web").await;
+    assert!(notes_on(&sandbox, "mkdir ../../out").await.contains("top folder as --dir"));
+    let notes = sandbox.exec("git switch other").await.unwrap().notes.join("\n");
+    assert!(notes.contains("git reset -q @{-1}"), "{notes}");
+    run(&sandbox, "git reset -q @{-1} -- :/apps/api/a && git switch -").await;
+    assert_eq!(user.sh("cd mono; git status -s; git log --format=%s"), "First");
+}

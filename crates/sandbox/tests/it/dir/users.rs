@@ -193,7 +193,9 @@ pub(super) async fn a_failure_on_read_only_git_says_what_to_use(user: User) {
     user.sh("repo project; echo b >project/a");
     let sandbox = user.open("project").await;
     let commit = format!("{} commit -am Second", super::GIT);
-    for command in ["git checkout a", "git stash", "git add a", "git switch -c x", &commit] {
+    for command in
+        ["git checkout a", "git stash", "git add a", "git switch -c x", "(git stash)", &commit]
+    {
         let notes = notes_on(&sandbox, command).await;
         assert!(
             notes.contains("git cat-file --filters") && notes.contains("--git-writable"),
@@ -206,4 +208,16 @@ pub(super) async fn a_failure_on_read_only_git_says_what_to_use(user: User) {
         run(&sandbox, &format!("{stash}; git cat-file --filters HEAD:./a >a; cat a")).await,
         "a\nb\na"
     );
+}
+
+pub(super) async fn husky_is_off_unless_the_agent_can_commit(user: User) {
+    user.sh(
+        "repo project; hook project/.husky/pre-commit; git -C project config core.hooksPath .husky",
+    );
+    let sandbox = user.open("project").await;
+    // As version 8 does in each `npm install`.
+    let install = r#"[ "$HUSKY" = 0 ] || mkdir .husky/_"#;
+    run(&sandbox, install).await;
+    sandbox.set_git_writable(true).await.unwrap();
+    assert!(notes_on(&sandbox, install).await.contains("HUSKY=0"));
 }

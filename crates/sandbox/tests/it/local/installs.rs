@@ -58,3 +58,18 @@ async fn pip_installs_into_the_users_active_environment_for_the_sandbox_alone() 
     assert!(run(&sandbox, "greet").await.contains("/venv/lib/"));
     assert_eq!(host.sh("find venv -name 'greet*'"), "");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cargo_builds_a_member_of_a_workspace_whose_top_is_read_only() {
+    let host = Host::new();
+    host.write("project/Cargo.toml", "[workspace]\nmembers = ['hello']\nresolver = '3'");
+    host.write("project/.gitignore", "target\nCargo.lock");
+    host.write("project/hello/Cargo.toml", "[package]\nname = 'hello'\nedition = '2024'");
+    host.write("project/hello/src/main.rs", r#"fn main() { print!("hello") }"#);
+    host.sh("cd project; git init -q; git add .");
+    let config = |dir| SandboxConfig::local().network(Network::None).dir(host.root.join(dir));
+    let whole = host.create(config("project")).await;
+    run(&whole, "cargo build -q --offline && test -x target/debug/hello").await;
+    let member = host.create(config("project/hello")).await;
+    assert_eq!(run(&member, "cargo run -q --offline").await, "hello");
+}

@@ -1,4 +1,4 @@
-//! Explains to a model why git failed in a `dir`, and what to do instead.
+//! Explains to a model why a command failed on what is read-only in a `dir`, and what to do instead.
 
 use std::path::Path;
 
@@ -9,6 +9,15 @@ const READ_ONLY: &str = ".git is read-only. To restore a file, use `git cat-file
     (`git_writable`)";
 const SETTINGS: &str = "git's settings and hooks are read-only here; use `git -c NAME=VALUE` for one command, a URL in \
     place of a new remote, and --no-track for a new branch";
+const HOOKS: &str = "git's hooks are read-only here; skip the step that installs them, as with HUSKY=0 or \
+    --ignore-scripts";
+const PARTLY_DONE: &str = "git could not update the read-only files that it names, so they may now show as changed. Do \
+    not commit them, and tell the user. To undo a switch of branches, use `git reset -q @{-1} -- :/FILE... && git switch -`";
+const OUTSIDE: &str = "the rest of this repository is read-only, and most of what git ignores there is hidden; send \
+    output to the workspace or the home folder, or ask the user to give the repository's top folder as --dir (`dir`)";
+
+const REFUSALS: [&str; 3] =
+    ["Read-only file system", "read-only file system", "Device or resource busy"];
 
 /// A note for a command that printed this. Its exit code may be that of a later command in the same line.
 pub(crate) fn advice(
@@ -18,28 +27,35 @@ pub(crate) fn advice(
     output: [&str; 2],
     failed: bool,
 ) -> Option<&'static str> {
+    let runs_git = command.contains("git");
+    if !runs_git && !failed {
+        return None;
+    }
     let lines = || output.iter().flat_map(|text| text.lines());
-    let is_refusal = |line: &&str| {
-        line.contains("Read-only file system") || line.contains("Device or resource busy")
-    };
-    let refused = |names: &[&str]| {
-        lines().filter(is_refusal).any(|line| names.iter().any(|it| line.contains(it)))
-    };
-    let runs = |verb: &str| {
-        command.contains("git") && command.split([' ', ';', '&', '\n']).any(|word| word == verb)
-    };
-    if !command.contains("git") && !failed {
-        None
-    } else if refused(&["config file", ".git/config", ".git/hooks"]) {
+    let refusals: Vec<_> =
+        lines().filter(|line| REFUSALS.iter().any(|it| line.contains(it))).collect();
+    let refused =
+        |names: &[&str]| refusals.iter().any(|line| names.iter().any(|it| line.contains(it)));
+    let has_git = |folder: &Path| folder.join(".git").exists();
+    // `git stash` fails without naming the cause, and in some versions without a word.
+    let stash_failed = runs_git
+        && command
+            .split(|c: char| c.is_whitespace() || ";&|()'\"".contains(c))
+            .any(|it| it == "stash")
+        && (failed || lines().any(|line| line.contains("could not write index")));
+
+    if git_writable && refused(&["unable to unlink", "unable to create file", "directory at '"]) {
+        Some(PARTLY_DONE)
+    } else if refused(&["config file", ".git/config"]) {
         Some(SETTINGS)
-    } else if git_writable {
-        None
-    } else if refused(&[".git:", ".git'", ".git’", ".git/:"]) && !dir.join(".git").exists() {
+    } else if refused(&[".git/hooks", ".githooks", ".husky"]) {
+        Some(HOOKS)
+    } else if !git_writable && refused(&[".git:", ".git'", ".git’", ".git/:"]) && !has_git(dir) {
         Some(NO_REPOSITORY)
+    } else if !git_writable && (stash_failed || refused(&[".git/", ".lock'", "FETCH_HEAD"])) {
+        Some(READ_ONLY)
     } else {
-        // `git stash` fails without naming the cause, and in some versions without a word.
-        let is_stash =
-            runs("stash") && (failed || lines().any(|line| line.contains("could not write index")));
-        (is_stash || refused(&[".git/", ".lock'", "FETCH_HEAD"])).then_some(READ_ONLY)
+        let is_subfolder = || !has_git(dir) && dir.ancestors().any(has_git);
+        (failed && !refusals.is_empty() && is_subfolder()).then_some(OUTSIDE)
     }
 }

@@ -21,6 +21,15 @@ const KEYS: &str = "
     extensions.worktreeconfig
     feature.manyfiles fetch.prune gc.auto gc.autodetach index.sparse index.version init.defaultbranch maintenance.auto
     lfs.repositoryformatversion lfs.*.access lfs.*.locksverify
+    blame.ignorerevsfile branch.*.gh-merge-base remote.*.gh-resolved commit.cleanup i18n.commitencoding log.follow
+    core.bigfilethreshold core.excludesfile core.fscache core.fsync core.fsyncobjectfiles core.sharedrepository
+    fetch.fsckobjects fetch.prunetags fetch.recursesubmodules fetch.writecommitgraph transfer.fsckobjects
+    gc.autopacklimit gc.pruneexpire gc.reflogexpire gc.reflogexpireunreachable maintenance.autodetach
+    http.postbuffer http.version protocol.version pack.compression pack.depth pack.threads pack.window pack.windowmemory
+    lfs.fetchexclude lfs.fetchinclude merge.log merge.renormalize status.branch status.short submodule.recurse
+    receive.advertisepushoptions receive.autogc receive.denycurrentbranch receive.denydeletecurrent receive.denydeletes
+    receive.denynonfastforwards receive.fsckobjects uploadpack.allowanysha1inwant uploadpack.allowfilter
+    uploadpack.allowreachablesha1inwant uploadpack.allowtipsha1inwant
     pull.ff pull.rebase push.autosetupremote push.default push.followtags safe.directory status.showuntrackedfiles
     remote.*.fetch remote.*.mirror remote.*.partialclonefilter remote.*.promisor remote.*.prune remote.*.push
     remote.*.tagopt submodule.active submodule.*.active submodule.*.branch submodule.*.ignore submodule.*.shallow";

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs, io,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{
@@ -139,13 +139,16 @@ impl Inspector<'_> {
         let is_within =
             |program: &&PathBuf| sources.work_trees.iter().any(|it| program.starts_with(it));
         let programs = sources.programs.iter().filter(is_within).filter(|it| it.is_file());
-        let mut files: Vec<_> = programs.chain(&sources.hooks).cloned().collect();
+        let differs = |path: &&PathBuf| {
+            !self.in_main_work_tree(repository, path).is_some_and(|it| is_copy(path, &it))
+        };
+        let mut files: Vec<_> = programs.chain(&sources.hooks).filter(differs).cloned().collect();
         for path in sources.hook_folders.iter().chain(&sources.hooks).filter(|it| self.leaves(it)) {
             files.extend(
                 paths::resolve(path).links.into_iter().find(|it| self.layout.is_writable(it)),
             );
         }
-        for folder in sources.hook_folders.iter().filter(|it| !self.leaves(it)) {
+        for folder in sources.hook_folders.iter().filter(|it| !self.leaves(it)).filter(differs) {
             for hook in paths::entries(folder) {
                 let can_run =
                     hook.metadata().is_ok_and(|it| !it.is_dir() && it.mode() & 0o111 != 0);
@@ -163,10 +166,35 @@ impl Inspector<'_> {
             .collect()
     }
 
+    /// The same path in the main work tree of a linked one, if it is read-only there and so the user's.
+    fn in_main_work_tree(&self, repository: &Repository, path: &Path) -> Option<PathBuf> {
+        let within = path.strip_prefix(repository.work_tree()?).ok()?;
+        let data = paths::resolve(&repository.common_dir).end;
+        let original = data.parent()?.join(within);
+        let is_plain = within.components().all(|it| matches!(it, Component::Normal(_)));
+        let is_users = data.ends_with(".git") && !self.layout.is_writable(&data.join("config"));
+        (is_plain && is_users && !self.layout.is_writable(&original)).then_some(original)
+    }
+
     /// The real path of a file or link, if there is one and the sandbox could have written it.
     fn writable(&self, path: &Path) -> Option<PathBuf> {
         let real = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
         (!fs::symlink_metadata(&real).ok()?.is_dir() && self.layout.is_writable(&real))
             .then_some(real)
+    }
+}
+
+/// Whether a file or folder holds nothing that `original` does not.
+fn is_copy(path: &Path, original: &Path) -> bool {
+    if path.is_symlink() {
+        false
+    } else if path.is_dir() {
+        let is_same = |entry: io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|it| is_copy(&it.path(), &original.join(it.file_name())))
+        };
+        original.is_dir() && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_same))
+    } else {
+        paths::read(path, MOST_HOOK_BYTES)
+            .is_some_and(|text| paths::read(original, MOST_HOOK_BYTES) == Some(text))
     }
 }

@@ -8,16 +8,34 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{config::HostGit, index, paths, repository::Repository};
+use serde_json::Value;
+
+use super::{
+    config::HostGit,
+    index, paths,
+    repository::Repository,
+    scan::{Scanner, Wanted},
+};
 
 /// Ignored, but shown: a subfolder's build needs them, and they come from public sources.
-const DEPENDENCIES: [&str; 7] =
-    ["node_modules", ".pnp.cjs", ".pnp.loader.mjs", ".yarn", ".venv", "venv", "vendor"];
+const DEPENDENCIES: [&str; 8] = [
+    "Cargo.lock",
+    "node_modules",
+    ".pnp.cjs",
+    ".pnp.loader.mjs",
+    ".yarn",
+    ".venv",
+    "venv",
+    "vendor",
+];
 /// Ignored, but shown: they are made from tracked files, and are too many for a mount each.
 const BUILD_OUTPUT: [&str; 9] =
     ["__pycache__", ".DS_Store", ".pyc", ".o", ".d", ".a", ".lo", ".class", ".tsbuildinfo"];
 /// Shown, or git would give other answers in the sandbox.
 const GIT_FILES: [&str; 2] = [".gitignore", ".gitattributes"];
+/// The fields of a `package.json` that name what other packages load.
+const ENTRY_POINTS: [&str; 6] = ["bin", "exports", "main", "module", "types", "typings"];
+const MOST_MANIFEST_BYTES: u64 = 1 << 20;
 /// The sandbox has folders of its own here.
 const SYSTEM_FOLDERS: [&str; 8] =
     ["/etc", "/usr", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox", "/outboard", "/browser"];
@@ -64,7 +82,11 @@ pub(super) fn private_files(
     while let Some(top) = pending.pop() {
         let ignored = untracked(git, &top, dir, &["--ignored", "--directory"])?;
         let others = untracked(git, &top, dir, &[])?;
-        private.extend(ignored.into_iter().filter(|it| !is_shown(it)));
+        let (built, ignored): (Vec<_>, Vec<_>) =
+            ignored.into_iter().filter(|it| !is_shown(it)).partition(|it| is_built_package(it));
+        let secrets = Wanted::Names(is_named_like_a_secret);
+        private.extend(Scanner::default().search(&built, secrets, |_| false).paths);
+        private.extend(ignored);
         private.extend(
             others
                 .into_iter()
@@ -95,6 +117,25 @@ pub(super) fn is_shown(path: &Path) -> bool {
     DEPENDENCIES.contains(&&*name)
         || GIT_FILES.contains(&&*name)
         || BUILD_OUTPUT.iter().any(is_output)
+}
+
+/// Whether the `package.json` beside it has an entry point there, as in the `dist` of a library that `dir` imports.
+fn is_built_package(path: &Path) -> bool {
+    let name = path.file_name().filter(|it| !is_named_like_a_secret(it));
+    let manifest = paths::read(&path.with_file_name("package.json"), MOST_MANIFEST_BYTES);
+    let manifest = manifest.and_then(|json| serde_json::from_slice::<Value>(&json).ok());
+    name.zip(manifest).is_some_and(|(name, manifest)| {
+        ENTRY_POINTS.iter().any(|field| leads_into(&manifest[*field], name))
+    })
+}
+
+fn leads_into(entry_point: &Value, name: &OsStr) -> bool {
+    match entry_point {
+        Value::String(path) => Path::new(path.trim_start_matches("./")).starts_with(name),
+        Value::Array(choices) => choices.iter().any(|it| leads_into(it, name)),
+        Value::Object(choices) => choices.values().any(|it| leads_into(it, name)),
+        _ => false,
+    }
 }
 
 pub(super) fn is_named_like_a_secret(name: &OsStr) -> bool {

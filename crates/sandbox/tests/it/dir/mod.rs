@@ -210,6 +210,7 @@ on_both_kinds! {
         commits_work_but_settings_and_hooks_stay_read_only,
         an_empty_folder_can_become_a_repository_without_hooks,
         it_can_be_changed_for_the_next_command,
+        settings_that_the_user_replaces_while_a_process_runs_are_named,
     }
     subfolder {
         git_agrees_with_outside_and_only_the_subfolder_is_writable,

@@ -1,7 +1,7 @@
 //! `git_writable`.
 
 use super::{GIT, User, all_refused, notes_on};
-use crate::commands::run;
+use crate::{commands::run, rig::until};
 
 pub(super) async fn commits_work_but_settings_and_hooks_stay_read_only(user: User) {
     user.sh("repo library; repo project; cd project; git worktree add -q ../tree
@@ -74,4 +74,18 @@ pub(super) async fn it_can_be_changed_for_the_next_command(user: User) {
             .to_string()
             .contains("only to a `dir`")
     );
+}
+
+pub(super) async fn settings_that_the_user_replaces_while_a_process_runs_are_named(user: User) {
+    user.sh("repo project");
+    let sandbox = user.open_writable("project").await;
+    run(&sandbox, "true").await;
+    user.sh("git -C project config a.b idle");
+    run(&sandbox, "sleep 600 >/dev/null 2>&1 &").await;
+    assert_eq!(user.warnings(&sandbox, "git_unsafe"), [""; 0]);
+
+    user.sh("git -C project config a.b running");
+    until(async || user.warnings(&sandbox, "sandbox_restarted").len() == 2).await;
+    assert!(user.warnings(&sandbox, "git_unsafe")[0].starts_with(".git/config was replaced"));
+    all_refused(&sandbox, &["echo >>.git/config"]).await;
 }

@@ -154,10 +154,15 @@ impl Guard {
         let mut needed = state.layout.unguarded();
         self.protect(&mut needed, &found)?;
         if let Some(path) = plan::first_unprotected(&needed, &state) {
-            return Ok(Some(format!(
-                "{} had changed, and had to be made read-only",
-                sweep::name(&self.dir, path)
-            )));
+            let name = sweep::name(&self.dir, path);
+            if self.is_active() && state.mounted.contains_key(path) {
+                let message = format!(
+                    "{name} was replaced from outside while the sandbox ran, which left it writable there until now. \
+                     Look at it before you run git."
+                );
+                warnings.push(("git_unsafe", message));
+            }
+            return Ok(Some(format!("{name} had changed, and had to be made read-only")));
         }
         let secret = self.new_secret(&state).map_err(|it| self.failure(it))?;
         Ok(secret.map(|_| {

@@ -85,6 +85,12 @@ impl Part {
         })
     }
 
+    /// False if it has no LFS files.
+    pub(super) fn has_all_lfs_objects(&self) -> bool {
+        let mut pointers = self.lfs_files.pointers.iter().map(|(_, pointer)| pointer);
+        !self.lfs_objects.is_empty() && pointers.all(|it| self.lfs_objects.contains_key(it))
+    }
+
     async fn fetch_lfs_objects(
         &mut self,
         access: &Access<'_>,

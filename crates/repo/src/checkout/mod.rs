@@ -28,8 +28,12 @@ pub(crate) async fn check_out(
     for part in &parts {
         send::send(part, &checkout.author, sandbox, next == "tar").await?;
         let Part { path, git_dir, commit, .. } = part;
-        let variables =
-            [("OUTBOARD_PATH", &**path), ("OUTBOARD_GIT_DIR", git_dir), ("OUTBOARD_START", commit)];
+        let variables = [
+            ("OUTBOARD_PATH", &**path),
+            ("OUTBOARD_GIT_DIR", git_dir),
+            ("OUTBOARD_START", commit),
+            ("OUTBOARD_HAS_ALL_LFS", if part.has_all_lfs_objects() { "yes" } else { "" }),
+        ];
         job.run(include_str!("../scripts/checkout_end.sh"), &variables, TIME_LIMIT).await?;
     }
     sandbox.write_file(".git/outboard/complete", "\n").await?;

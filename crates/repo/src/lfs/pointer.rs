@@ -32,6 +32,11 @@ impl Pointer {
             .then_some(Self { oid, size })
     }
 
+    /// Whether this is the start of a pointer, whatever follows it.
+    pub(crate) fn begins(content: &[u8]) -> bool {
+        VERSIONS.iter().any(|version| content.starts_with(version.as_bytes()))
+    }
+
     /// Where git-lfs keeps the content, relative to the git folder.
     pub(crate) fn object_path(&self) -> String {
         format!("lfs/objects/{}/{}/{}", &self.oid[..2], &self.oid[2..4], self.oid)

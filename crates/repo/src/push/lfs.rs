@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use outboard_sandbox::Sandbox;
+use tokio::io::AsyncReadExt;
 
 use super::Incoming;
 use crate::access::Access;
@@ -110,9 +111,13 @@ async fn new_objects(
 
 async fn copy_out(sandbox: &Sandbox, pointer: &Pointer, store: &Store) -> Result<PathBuf, String> {
     let file = sandbox.open_file(path_in_sandbox(pointer)).await;
-    store
-        .add(pointer, file.map_err(|error| format!("the sandbox lacks the content: {error}"))?)
-        .await
+    let mut file = file.map_err(|error| format!("the sandbox lacks the content: {error}"))?;
+    let mut start = Vec::new();
+    (&mut file).take(64).read_to_end(&mut start).await.map_err(|error| error.to_string())?;
+    if Pointer::begins(&start) {
+        return Err("the content was never fetched, and the pointer was edited in its place".into());
+    }
+    store.add(pointer, start.as_slice().chain(file)).await
 }
 
 fn path_in_sandbox(pointer: &Pointer) -> String {

@@ -15,8 +15,7 @@ record() {
     [ -n "$git_dir" ] || : >"$state/HEAD"
     if [ -n "$git_dir" ]; then list_tips; fi >"$state/tips"
     open_scratch "$git_dir/index" "$state/objects"
-    # A copied or restored folder has new ctimes throughout.
-    echo '[core] trustctime = false' >>"$tmp/config"
+    trust_size_and_mtime
     find_changes skip
 
     # A project of several repositories often ignores them, or the folder that holds them.
@@ -28,7 +27,7 @@ record() {
     add_changes 256
     [ ! -s "$tmp/nested" ] || sed "s|\(.*\)/\$|$entry$tab\1|" "$tmp/nested" | set_entries 160000
     cat "$tmp/large" "$tmp/unreadable" >"$state/unrecorded"
-    grep -av '/$' "$state/unrecorded" | measure >"$state/unrecorded-sizes"
+    grep -av '/$' "$state/unrecorded" | measure '%s %Y' >"$state/unrecorded-sizes"
     tree=$(write_tree)
     [ -z "$scope" ] || prepare_for_fork
     gitlinks_in_tree "$tree" >"$tmp/gitlinks"

@@ -44,15 +44,15 @@ match_paths() {
         }'
 }
 
-# Prints "size time path" for each path. The slash marks the end of a name that may hold a newline.
+# Prints each path after what `stat` gives for the format $1. The slash marks the end of a name that may hold a newline.
 measure() {
-    prepend ./ | to_nuls | xargs -0 -r stat -c '%s %Y %n/' 2>/dev/null |
+    prepend ./ | to_nuls | xargs -0 -r stat -c "$1 %n/" 2>/dev/null |
         awk '{ line = line $0 } /\/$/ { sub(/ \.\//, " ", line); print substr(line, 1, length(line) - 1); line = ""; next } { line = line "\001" }'
 }
 
 # Prints the largest of these files, as many as must go for the rest to fit in $1 MB.
 over_budget() {
-    measure | sort -n | awk -v budget="$1" '(sum += $1) > budget * 1048576' | cut -d ' ' -f 3-
+    measure %s | sort -n | awk -v budget="$1" '(sum += $1) > budget * 1048576' | cut -d ' ' -f 2-
 }
 
 is_empty_folder() { [ -z "$(ls -A "./$1" 2>/dev/null)" ]; }

@@ -7,7 +7,12 @@ compare() {
     gitlinks_in_tree "$start" >"$tmp/gitlinks"
     cut -f 2- "$tmp/gitlinks" >"$tmp/gitlink-paths"
     drop_gitlinks "$tmp/gitlink-paths"
-    [ ! -s "$tmp/gitlinks" ] || set_entries 160000 <"$tmp/gitlinks"
+    if [ -s "$tmp/gitlinks" ]; then
+        # Setting an entry drops the flag of a submodule that a sparse checkout leaves out.
+        list ls-files -v -z | sed -n 's/^[Ss] //p' | within "$tmp/gitlink-paths" >"$tmp/sparse"
+        set_entries 160000 <"$tmp/gitlinks"
+        update_index --skip-worktree <"$tmp/sparse"
+    fi
     find_changes enter
     within "$tmp/gitlink-paths" <"$tmp/deleted" >"$tmp/removed"
     if [ -f "$state/began" ]; then
@@ -32,6 +37,7 @@ compare() {
     gitlinks_in_tree "$tree" >"$tmp/kept"
     while IFS=$tab read -r id path; do
         ! grep -aqFx -e "$path" "$tmp/removed" && grep -aqFx -e "$path" "$tmp/gitlink-paths" || continue
+        ! grep -aqFx -e "$path" "$tmp/absent" || continue
         in_folder "$path" compare_nested "$id"
         [ "$status" = 0 ] || printf '%s\n' "$path" | note uncompared
     done <"$tmp/kept"
@@ -75,24 +81,36 @@ compare_with_baseline() {
         ignore_repository
         open_scratch ''
         cp "$state/info/exclude" "$state/info/attributes" "$tmp/info"
-        grep -v '^\[core] trustctime' "$state/info/config" >"$tmp/config"
+        cp "$state/info/config" "$tmp/config"
         ! grep -q '^\[filter "lfs"]' "$tmp/config" || use_lfs pointer
         read_objects_from "$state/objects"
         git read-tree "$base"
     else
         open_scratch "$state/index"
         read_objects_from "$state/objects"
+        trust_size_and_mtime
+        reread_touched_files
     fi
     # One that the agent made can hold branches and stashes too.
     [ -n "$scope" ] || [ ! -e .git ] || git_dir=$found_git_dir
     compare "$base"
 }
 
+# `mv` and `cp -p` can change a file and keep its size and mtime, but not its ctime. Git reads an entry that is set anew.
+reread_touched_files() {
+    list ls-files -z | measure %Z | awk -v since="$(stat -c %Y "$state/tree")" '$1 >= since' | cut -d ' ' -f 2- |
+        prepend "$scope" >"$tmp/touched"
+    list ls-files -z -s --full-name | list=$tmp/touched awk '
+        BEGIN { while ((getline line <ENVIRON["list"]) > 0) touched[line] }
+        substr($0, index($0, "\t") + 1) in touched' >"$tmp/entries"
+    to_nuls <"$tmp/entries" | git update-index -z --index-info
+}
+
 # Names the files that changed although there is no copy of them to compare with.
 note_unrecorded() {
     [ -s "$state/unrecorded" ] || return 0
     cut -d ' ' -f 3- "$state/unrecorded-sizes" >"$tmp/names"
-    measure <"$tmp/names" >"$tmp/sizes"
+    measure '%s %Y' <"$tmp/names" >"$tmp/sizes"
     {
         grep -avFx -f "$tmp/sizes" "$state/unrecorded-sizes" | cut -d ' ' -f 3-
         prepend ./ <"$tmp/names" | to_nuls | xargs -0 -r sh -c 'find "$@" -newer "$0" -print0 || :' "$state/began" 2>/dev/null |

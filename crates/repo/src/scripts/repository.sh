@@ -60,13 +60,17 @@ open_scratch() {
         s/^filter\.\([^ ]*\)\.clean \(.*\)/[filter "\1"] clean = "\2"/p
         s/^core\.\([a-z]*\)$/[core] \1/p
         s/^\([a-z]*\)\.\([a-z]*\) \(.*\)/[\1] \2 = "\3"/p' >"$tmp/config"
-    # Owners and inodes look different from in here. Comparing only times and sizes saves reading every file.
-    printf '%s\n' '[core]' 'repositoryformatversion = 1' 'checkStat = minimal' 'safecrlf = false' 'splitIndex = false' \
+    printf '%s\n' '[core]' 'repositoryformatversion = 1' 'safecrlf = false' 'splitIndex = false' \
         'untrackedCache = false' 'looseCompression = 1' 'hooksPath = /dev/null' >>"$tmp/config"
     has_lfs=
     if [ -n "$git_dir" ] && { [ -d "$common_dir/lfs/objects" ] || grep -q '^\[filter "lfs"]' "$tmp/config"; }; then
         use_lfs "${3:-pointer}"
     fi
+}
+
+# For an index that was written outside, where owners and inodes look different. It saves reading every file.
+trust_size_and_mtime() {
+    printf '[core] %s\n' 'checkStat = minimal' 'trustctime = false' >>"$tmp/config"
 }
 
 use_lfs() {

@@ -54,10 +54,22 @@ skip_changes() {
 add_changes() {
     over_budget "$1" <"$tmp/changed" >"$tmp/large"
     [ ! -s "$tmp/large" ] || skip_changes "$tmp/large"
+    [ ! -s "$tmp/changed" ] || skip_identical_files
     [ ! -s "$tmp/deleted" ] || update_index --force-remove <"$tmp/deleted"
     : >"$tmp/errors"
     [ ! -s "$tmp/changed" ] || add_files "$tmp/changed"
     sed -n 's/^Ignoring path //p' "$tmp/errors" | from_top >>"$tmp/unreadable"
+}
+
+# Git takes a file that was committed against its attributes, such as with CRLF, for changed although no byte is.
+skip_identical_files() {
+    list diff-files -z --relative --diff-filter=M --ignore-submodules 2>/dev/null | list=$tmp/changed awk '
+        BEGIN { while ((getline line <ENVIRON["list"]) > 0) changed[line] }
+        NR % 2 { id = ($1 == ":" $2 && $2 ~ /^100/) ? $3 : ""; next }
+        id != "" && $0 in changed && !/[\001\r]/ { print id " " $0 }' >"$tmp/modified"
+    cut -d ' ' -f 2- "$tmp/modified" | prepend "$PWD/" | git hash-object --no-filters --stdin-paths >"$tmp/ids" 2>/dev/null || :
+    paste -d ' ' "$tmp/ids" "$tmp/modified" | sed -n 's/^\([0-9a-f]*\) \1 //p' >"$tmp/identical"
+    skip_changes "$tmp/identical"
 }
 
 # Adds the files in the list $1. Git gives up on all for one that it cannot take, so then each half is tried alone.

@@ -2,7 +2,7 @@
 
 use outboard_sandbox::SandboxConfig;
 
-use crate::fixture::{Session, World, assert_fails, assert_warns, paths_in, sh};
+use crate::fixture::{Place, Session, World, assert_fails, assert_warns, paths_in, sh};
 
 const FILES: [(&str, &str); 5] = [
     ("edited", "one\n"),
@@ -128,6 +128,45 @@ async fn a_first_state_from_the_previous_release_still_gives_a_diff() {
     session.sh("echo two >> a").await;
     let diff = session.changes().await;
     assert_eq!((paths_in(&diff), diff.warnings), (vec!["a".to_owned()], vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_that_keeps_a_files_size_and_mtime_is_in_the_diff() {
+    let world = World::with(&[("app/port", "1111\n"), ("app/other", "same\n")]);
+    // Git always reads a file that is as new as the index.
+    let age = "touch -d yesterday app/*; git status";
+    let change = "echo 2222 > ~/new; touch -r port ~/new; mv ~/new port";
+    for folder in ["", "app"] {
+        world.sh(&format!("git checkout .; {age}"));
+        let session = world.session_in(&world.project.join(folder), Place::Local).await;
+        session.sh(&format!("[ -f port ] || cd app; {change}")).await;
+        assert_eq!(paths_in(&session.changes().await), ["app/port"], "in {folder:?}");
+        world.sh("rm app/port");
+    }
+    let session = world.session(&world.repo()).await;
+    session.sh(&format!("{age}; cd app; {change}")).await;
+    assert_eq!(paths_in(&session.changes().await), ["app/port"]);
+    session.push(&world.repo(), "work").await.unwrap();
+    assert_eq!(world.sh("git show work:app/port"), "2222");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_was_committed_against_its_attributes_is_no_change_until_it_is_edited() {
+    let world = World::with(&[("run.bat", "a\r\n"), ("edited.bat", "a\r\n")]);
+    world.sh("touch -d yesterday *; git status");
+    world.write(".gitattributes", "*.bat text eol=crlf\n");
+    world.sh("git add .gitattributes; git commit -qm attributes");
+    let work = r"touch *; printf 'b\r\n' >> edited.bat";
+
+    let session = world.session(&world.repo()).await;
+    session.sh(work).await;
+    assert_eq!(paths_in(&session.changes().await), ["edited.bat"]);
+    session.push(&world.repo(), "work").await.unwrap();
+    assert_eq!(world.sh("git diff --name-only main work"), "edited.bat");
+
+    let session = world.session_in_dir().await;
+    session.sh(work).await;
+    assert_eq!(paths_in(&session.changes().await), ["edited.bat"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

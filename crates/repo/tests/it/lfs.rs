@@ -81,10 +81,11 @@ async fn an_object_that_is_missing_wrong_or_excluded_is_named_and_stays_a_clean_
     let (world, project, server) = (World::new(), project(), GitServer::start(None));
     project.write("gone.bin", "gone").write("wrong.bin", "right").write("video/x.bin", "x");
     project.write(".lfsconfig", "[lfs]\nfetchexclude = other, video\n").commit("More");
+    // The objects go last, since a commit may store those of new files again.
     let damage = "object() { find .git/lfs -name $(sha256sum < $1 | cut -c 1-64); }
-        rm $(object gone.bin); printf wrong > $(object wrong.bin)
         git update-index --add --cacheinfo 100644 $(echo raw | git hash-object -w --stdin) 'raw [1].bin'
-        git commit -qm raw";
+        git commit -qm raw
+        rm $(object gone.bin); printf wrong > $(object wrong.bin)";
     sh(project.path(), damage);
     for (repo, place) in [
         (at_path(&project), Place::Local),
@@ -105,6 +106,10 @@ async fn an_object_that_is_missing_wrong_or_excluded_is_named_and_stays_a_clean_
         session.push(&repo, "work").await.unwrap();
         assert_eq!(project.git(&["diff", "--name-only", "main", "work"]), "text\n");
         project.git(&["branch", "-D", "work"]);
+
+        session.sh("echo more >> gone.bin").await;
+        let pushed = session.push(&repo, "work").await;
+        assert_fails(pushed, "push_incomplete", "`gone.bin` (the content was never fetched");
     }
 }
 

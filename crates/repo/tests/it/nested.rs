@@ -37,6 +37,17 @@ async fn work_in_a_dirs_submodules_and_nested_repositories_is_in_its_diff() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_submodule_outside_a_sparse_checkout_is_not_taken_for_gone() {
+    let world = World::with(&[("src/a", "1\n")]);
+    world.sh("git update-index --add --cacheinfo 160000 $(git rev-parse HEAD) vendor/lib
+        git commit -qm lib; mkdir -p vendor/lib; git sparse-checkout set src; rm -rf vendor");
+    let session = world.session_in_dir().await;
+    session.sh("echo 2 >> src/a").await;
+    let diff = session.changes().await;
+    assert_eq!((paths_in(&diff), diff.warnings), (vec!["src/a".to_owned()], vec![]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_nested_repository_that_is_gone_is_named() {
     let world = World::with(&[("a", "1\n")]);
     world.sh(&format!("{MAKE}; make removed; make emptied"));

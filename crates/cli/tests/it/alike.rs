@@ -161,6 +161,13 @@ async fn work_comes_out_as_a_patch_a_branch_and_a_fork(rig: &mut Rig) {
     let pushed =
         rig.run(["sessions", "push", "last", "--branch", "fix", "--json"]).await.succeeded().json();
     assert_eq!(pushed["commit"], original.resolve("fix").trim());
+    let push = ["sessions", "push", "last", "--branch", "again"];
+    let with_new_token = ["sessions", "push", "last", "--branch", "again", "--new-token"];
+    rig.set("OUTBOARD_REPO_TOKEN", "expired-token");
+    rig.run(with_new_token).await.exited(2, "refused access");
+    rig.set("OUTBOARD_REPO_TOKEN", "git-token");
+    rig.run(push).await.exited(2, "add --new-token");
+    rig.run(with_new_token).await.succeeded();
     let patch = rig.command(["sessions", "diff", "last"]).output().await.unwrap().stdout;
     original.git(&["apply", rig.write("patch", patch).to_str().unwrap()]);
     assert_eq!(std::fs::read(original.path().join("new.txt")).unwrap(), b"caf\xe9\r\n");

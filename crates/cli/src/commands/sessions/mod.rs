@@ -43,6 +43,9 @@ enum Action {
         /// The message of the commit that takes what is uncommitted
         #[arg(short, long)]
         message: Option<String>,
+        /// First give the session the token in OUTBOARD_REPO_TOKEN
+        #[arg(long)]
+        new_token: bool,
     },
     /// Copy a session, with its files, and print the copy's id
     Fork {
@@ -86,8 +89,10 @@ impl Sessions {
             Action::Diff { id } => {
                 work::show_diff(client.diff(&waking(&id).await?).await?, self.json)
             }
-            Action::Push { id, branch, message } => {
-                let pushed = client.push(&waking(&id).await?, &branch, message.as_deref()).await?;
+            Action::Push { id, branch, message, new_token } => {
+                let id = waking(&id).await?;
+                let pushed =
+                    work::push(client, &id, &branch, message.as_deref(), new_token).await?;
                 work::show_push(branch, pushed, self.json)
             }
             Action::Fork { id, sandbox, image } => {

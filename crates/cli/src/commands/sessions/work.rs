@@ -1,11 +1,13 @@
-//! What `sessions diff` and `sessions push` print. Warnings go to stderr, so that stdout stays a patch.
+//! `sessions diff` and `sessions push`. Warnings go to stderr, so that stdout stays a patch.
 
 use std::io::{self, IsTerminal};
 
-use outboard::{Diff, Pushed, Warning};
+use outboard::{Diff, Pushed, SessionUpdate, Warning};
 use serde::Serialize;
 
+use crate::client::Client;
 use crate::failure::Failure;
+use crate::settings::variable;
 use crate::terminal::{self, Line, Report, Style};
 
 pub(super) fn show_diff(Diff { patch, warnings, .. }: Diff, as_json: bool) -> Result<(), Failure> {
@@ -24,6 +26,26 @@ pub(super) fn show_diff(Diff { patch, warnings, .. }: Diff, as_json: bool) -> Re
     };
     warn(&warnings);
     shown
+}
+
+/// The variable is read only on request, since it may be meant for another host than the session's.
+pub(super) async fn push(
+    client: &dyn Client,
+    id: &str,
+    branch: &str,
+    message: Option<&str>,
+    has_new_token: bool,
+) -> Result<Pushed, Failure> {
+    if has_new_token {
+        let token = variable("OUTBOARD_REPO_TOKEN")
+            .ok_or_else(|| Failure::usage("--new-token needs a token in OUTBOARD_REPO_TOKEN"))?;
+        client.update(id, SessionUpdate::default().repo_token(token)).await?;
+    }
+    let pushed = client.push(id, branch, message).await;
+    if !has_new_token && pushed.as_ref().is_err_and(|error| error.code() == "repo_denied") {
+        terminal::warn("to push with the token in OUTBOARD_REPO_TOKEN, add --new-token");
+    }
+    Ok(pushed?)
 }
 
 pub(super) fn show_push(branch: String, pushed: Pushed, as_json: bool) -> Result<(), Failure> {

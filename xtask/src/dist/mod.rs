@@ -12,7 +12,8 @@ use anyhow::{Context, Result, bail};
 use crate::process;
 
 /// What the archive takes from the repository: the manual, and the files that it links to.
-const SHIPPED: [&str; 6] = ["LICENSE", "README.md", "docs", "deploy", "docker", "examples"];
+const SHIPPED: [&str; 7] =
+    ["LICENSE", "README.md", "CHANGELOG.md", "docs", "deploy", "docker", "examples"];
 
 /// Each shell, and the name under which it looks for completions.
 const COMPLETIONS: [(&str, &str); 3] =
@@ -117,6 +118,7 @@ mod tests {
         for (file, words) in [
             ("LICENSE", "Apache License"),
             ("README.md", "# Outboard"),
+            ("CHANGELOG.md", "# Changelog"),
             ("docs/install.md", "# Installing"),
             ("deploy/compose.yaml", "postgres"),
             ("completions/outboard.bash", "--data-dir"),

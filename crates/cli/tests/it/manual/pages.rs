@@ -31,7 +31,11 @@ pub(super) fn pages() -> &'static [Page] {
         let files =
             fs::read_dir(root().join("docs")).unwrap().map(|file| file.unwrap().file_name());
         let paths = files.map(|name| format!("docs/{}", name.display()));
-        paths.chain(["README.md".into()]).filter(|path| path.ends_with(".md")).map(read).collect()
+        paths
+            .chain(["README.md".into(), "CHANGELOG.md".into()])
+            .filter(|path| path.ends_with(".md"))
+            .map(read)
+            .collect()
     });
     &PAGES
 }

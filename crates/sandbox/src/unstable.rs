@@ -15,7 +15,8 @@ pub use crate::sandbox::hosting::{
     accept_gateway, error_output, gateway_port, lossless, release_all, trim_output,
 };
 pub use crate::sandbox::secrets::{
-    add_secret, find_secrets, find_secrets_if_awake, known_secrets, secrets_in_dir,
+    add_secret, find_secrets, find_secrets_if_awake, known_secrets, may_have_masked, note_masking,
+    secrets_in_dir,
 };
 pub use crate::secrets::{MASK, Secrets};
 use crate::{Awake, Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
@@ -62,7 +63,7 @@ pub fn open_record(sandboxes: &Sandboxes, record: &SandboxRecord) -> Sandbox {
 /// The observer is not told, so this is for a caller that the observer would wait for.
 pub async fn sweep_git(sandboxes: &Sandboxes, id: &str) -> Vec<(&'static str, String)> {
     match sandboxes.fleet.known_cell(id) {
-        Some(cell) => cell.sweep_git().await,
+        Some(cell) => cell.sweep_git_and_take_warnings().await,
         None => Vec::new(),
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use outboard_sandbox::unstable::{
     MASK, Secrets, find_secrets, find_secrets_if_awake, is_credential_file, known_secrets,
+    may_have_masked, note_masking,
 };
 use outboard_sandbox::{LineRange, Result, Sandbox};
 use serde_json::Value;
@@ -51,6 +52,7 @@ pub fn mask_result(secrets: &Secrets, text: String) -> String {
 
 /// Like [`mask_result`], with what only the call's input tells.
 pub(crate) fn mask_output(
+    sandbox: &Sandbox,
     secrets: &Secrets,
     action: Action,
     input: &Value,
@@ -62,6 +64,9 @@ pub(crate) fn mask_output(
         (matches!(action, Action::ProcessOutput) && !input["offset"].is_null()).then_some(0),
     );
     output.text = mask_with_cuts(secrets, cuts, output.text);
+    if output.text.contains(NOTE) {
+        note_masking(sandbox);
+    }
     let is_saved = matches!(action, Action::WriteFile | Action::EditFile) && !output.is_error;
     if is_saved && !secrets.is_empty() && has_mask(input) {
         output.text = format!("{}\n{SAVED_NOTE}", output.text);
@@ -149,6 +154,7 @@ pub async fn refuse_mask(
         Some(_) => {
             "Edit only the text beside it, leaving it out of the old and the new text, or append or copy with a command."
         }
+        None if !may_have_masked(sandbox) => return None,
         None => {
             "Take the value from its variable or file instead, as in \"$NAME\". If you mean those very letters, \
              split or escape them."

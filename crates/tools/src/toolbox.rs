@@ -71,8 +71,8 @@ impl Toolbox {
         self.find(name)?.check(input)
     }
 
-    /// Runs a call, and masks known secrets in its output. Bad input starts no sandbox. Dropping the future stops a command, unless the sandbox is a
-    /// [`once`](Sandbox::once) handle.
+    /// Runs a call, and masks known secrets in its output. Bad input starts no sandbox. Dropping the future stops a
+    /// command, unless the sandbox is a [`once`](Sandbox::once) handle.
     pub async fn call(
         &self,
         sandbox: &Sandbox,
@@ -101,7 +101,8 @@ impl Toolbox {
         }
         options.on_output = options.on_output.map(|show| mask_live(secrets, show));
         let (Ok(output) | Err(output)) = self.run(sandbox, tool, &tool.read(input)?, options).await;
-        Ok(mask_output(&secrets_after(sandbox, tool.action).await, tool.action, input, output))
+        let secrets = secrets_after(sandbox, tool.action).await;
+        Ok(mask_output(sandbox, &secrets, tool.action, input, output))
     }
 
     async fn run(

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, ready};
+use futures_util::future::ready;
 use outboard_engine::{CallId, Input};
 use outboard_models::ToolResult;
 use outboard_sandbox::{Awake, Sandbox};
@@ -20,7 +20,6 @@ use super::runner::Runner;
 use super::supervisor::Desk;
 use crate::agent::ToolKind;
 use crate::tool::Safety;
-use crate::{CallContext, Tool, secrets};
 
 pub(super) const CANCELLED: &str =
     "The turn was cancelled while this call ran. It may have done part of its work.";
@@ -122,8 +121,9 @@ impl Runner {
                 };
                 match function {
                     Some(tool) => {
-                        let run = self.call_function(call, tool, input);
-                        (or_cancelled(abort.clone(), run).boxed(), safety != Safety::ReadOnly)
+                        let writes = safety != Safety::ReadOnly;
+                        let run = self.call_function(call, tool, input, writes);
+                        (or_cancelled(abort.clone(), run).boxed(), writes)
                     }
                     None => (refusal(if resumed { UNKNOWN } else { NOT_HERE }), false),
                 }
@@ -140,25 +140,6 @@ impl Runner {
             }
             Done::Finished(call, Box::new(work.await))
         });
-    }
-
-    fn call_function(
-        &mut self,
-        call: CallId,
-        tool: Tool,
-        input: Value,
-    ) -> impl Future<Output = Outcome> + use<> {
-        let context = CallContext { session: self.seat.id.clone(), call: call.to_string() };
-        let (backend, settings) = (self.backend.clone(), self.settings.clone());
-        // Only for its secrets: getting the handle starts nothing.
-        let sandbox = settings.agent.uses_sandbox().then(|| self.sandbox());
-        async move {
-            let mut result = tool.call(context, input).await;
-            let sandbox = OptionFuture::from(sandbox).await.and_then(Result::ok);
-            let known = sandbox.as_ref().map(|it| secrets::of_session(&settings.agent, it));
-            secrets::mask_output(known.as_ref().unwrap_or(&backend.secrets), &mut result);
-            Outcome { result, news: Vec::new(), sandbox }
-        }
     }
 
     pub(super) fn call_done(&mut self, desk: &Desk, done: Done) {

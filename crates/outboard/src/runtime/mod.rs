@@ -5,6 +5,7 @@
 
 pub(crate) mod admission;
 mod calls;
+mod function_calls;
 mod git;
 mod images;
 mod journal;

@@ -103,3 +103,24 @@ async fn the_memory_kind_masks_alike() {
     assert_unseen(&rig, &session, &[KEY]).await;
     rig.finish().await;
 }
+
+#[tokio::test]
+async fn the_mask_is_refused_as_input_only_once_it_may_stand_for_a_secret() {
+    let write = Answer::call("save", json!({"text": "[redacted]"}))
+        .and_call("exec", json!({"command": "echo '[redacted]'"}));
+    let steps = Steps::new()
+        .on("cue: write", [write, Answer::text("Done.")])
+        .on("cue: read", [exec("cat notes"), Answer::text("Done.")]);
+    let rig = Rig::new(steps).await;
+    let save = Tool::new("save", "", |_: Value| std::future::ready(Ok::<_, Infallible>("saved")));
+    let session = rig.session(agent().tool(save)).await;
+    let (_, key) = rig.model.env().into_iter().find(|it| it.0 == "ANTHROPIC_API_KEY").unwrap();
+    session.sandbox().await.unwrap().write_file("notes", key).await.unwrap();
+    for message in ["write", "read", "write"] {
+        session.ask(format!("cue: {message}")).await.unwrap();
+    }
+    let is_refused = |output: &String| output.contains("must not be written in its place");
+    let refused: Vec<_> = outputs(&session).await.iter().map(is_refused).collect();
+    assert_eq!(refused, [false, false, false, true, true]);
+    rig.finish().await;
+}

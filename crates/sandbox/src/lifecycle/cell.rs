@@ -1,4 +1,7 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify};
@@ -34,6 +37,8 @@ pub(crate) struct Cell {
     lease: parking_lot::Mutex<u64>,
     /// Only grows, since a value that has been replaced may still be in a file or a log.
     pub secrets: parking_lot::Mutex<Secrets>,
+    /// Whether a model that works here has been shown the mask in place of a secret.
+    pub has_masked: AtomicBool,
     /// Of the credential files that `secrets` has been filled from.
     pub credentials_digest: parking_lot::Mutex<u64>,
 }
@@ -50,6 +55,7 @@ impl Cell {
         Self {
             id: record.id.clone(),
             secrets: fleet.secrets.clone().into(),
+            has_masked: AtomicBool::new(false),
             credentials_digest: Default::default(),
             git: GitWatch::of(&fleet.site, record),
             fleet,

@@ -47,6 +47,8 @@ struct Operations {
     checked_at: Option<Instant>,
     /// Warnings for the result of a command that is running.
     notes: Vec<String>,
+    /// Warnings of sweeps that are still on their way to the observer.
+    untold: Vec<Warning>,
 }
 
 /// Held while an operation may change `dir`.
@@ -185,12 +187,23 @@ impl Cell {
         mark = mark.filter(|_| is_idle);
         let sweeping = watch.with(move |guard, watch| {
             let warnings = guard.sweep()?;
+            watch.operations.lock().untold.extend_from_slice(&warnings);
             if mark.is_some() && watch.idle_mark() == mark && guard.is_active() {
                 guard.set_active(false)?;
             }
             Ok(warnings)
         });
         or_warning(sweeping.await)
+    }
+
+    /// Sweeps, and adds what a sweep beside this one has found but not yet told. That may then be told twice.
+    pub(crate) async fn sweep_git_and_take_warnings(&self) -> Vec<Warning> {
+        let Some(watch) = &self.git else { return Vec::new() };
+        let mut warnings = self.sweep_git().await;
+        let mut untold = std::mem::take(&mut watch.operations.lock().untold);
+        untold.retain(|warning| !warnings.contains(warning));
+        warnings.append(&mut untold);
+        warnings
     }
 
     /// Makes the last sweep of a boot, whose processes must all have ended.
@@ -261,7 +274,11 @@ impl Cell {
                 notes.drain(..notes.len().saturating_sub(MOST_NOTES - 1));
                 notes.push(message.clone());
             }
-            self.fleet.tell(&self.id, SandboxEvent::Warning { code, message }).await;
+            let event = SandboxEvent::Warning { code, message: message.clone() };
+            self.fleet.tell(&self.id, event).await;
+            if let Some(watch) = &self.git {
+                watch.operations.lock().untold.retain(|(_, untold)| *untold != message);
+            }
         }
     }
 

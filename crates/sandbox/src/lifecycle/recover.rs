@@ -161,7 +161,7 @@ impl Cell {
             }
             let other = self.fleet.cell(&record);
             if !other.is_attended() {
-                self.warn_of_git(other.sweep_git().await).await;
+                self.warn_of_git(other.sweep_git_and_take_warnings().await).await;
                 if let Err(error) = other.wind_down_if_ended(&record).await {
                     tracing::debug!(sandbox = record.id, %error, "could not attend to a sandbox");
                 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use outboard_guest::protocol::{
@@ -24,6 +25,17 @@ pub fn known_secrets(sandbox: &Sandbox) -> Secrets {
 /// Adds a secret that has to do with this sandbox but is not given to it.
 pub fn add_secret(sandbox: &Sandbox, name: &str, value: &str) {
     sandbox.cell.secrets.lock().add_named(name, value);
+}
+
+/// Records that a model which works in this sandbox has been shown the mask.
+pub fn note_masking(sandbox: &Sandbox) {
+    sandbox.cell.has_masked.store(true, Ordering::Relaxed);
+}
+
+/// Whether the mask may stand for a secret here. Where there are only the backend's, it mostly is just a word.
+pub fn may_have_masked(sandbox: &Sandbox) -> bool {
+    let cell = &sandbox.cell;
+    cell.has_masked.load(Ordering::Relaxed) || cell.secrets.lock().has_outgrown(&cell.fleet.secrets)
 }
 
 /// The known secrets, after a look at the sandbox's files. Starts it, unless this is a [`once`](Sandbox::once) handle.

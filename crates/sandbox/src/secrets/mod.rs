@@ -92,6 +92,11 @@ impl Secrets {
         self.0.all.is_empty()
     }
 
+    /// Whether it has more than the set that it was cloned from.
+    pub(crate) fn has_outgrown(&self, original: &Self) -> bool {
+        self.0.all.len() > original.0.all.len()
+    }
+
     /// Whether `text` holds a secret.
     pub fn are_in(&self, text: &str) -> bool {
         self.places(text).next().is_some()

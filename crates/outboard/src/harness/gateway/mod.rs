@@ -21,7 +21,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use outboard_models::{Api, FailureKind, Model};
-use outboard_sandbox::unstable::{Secrets, accept_gateway, find_secrets_if_awake};
+use outboard_sandbox::unstable::{Secrets, accept_gateway, find_secrets_if_awake, note_masking};
 use outboard_sandbox::{PortStream, Sandbox};
 use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
@@ -103,6 +103,9 @@ impl Gateway {
             Ok(secrets) => secrets,
             Err(error) => return refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
         };
+        if secrets.are_in(&String::from_utf8_lossy(&body)) {
+            note_masking(sandbox);
+        }
         let _ = self.news.send(Event::Secrets(secrets.clone()));
         let (body, tokens) = match screen::screen(&self.model, &body) {
             Ok(mut request) => {

@@ -32,7 +32,7 @@ pub(super) fn pages() -> &'static [Page] {
             fs::read_dir(root().join("docs")).unwrap().map(|file| file.unwrap().file_name());
         let paths = files.map(|name| format!("docs/{}", name.display()));
         paths
-            .chain(["README.md".into(), "CHANGELOG.md".into()])
+            .chain(["CHANGELOG.md".into(), "README.md".into()])
             .filter(|path| path.ends_with(".md"))
             .map(read)
             .collect()

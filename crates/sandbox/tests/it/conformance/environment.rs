@@ -78,7 +78,9 @@ pub(crate) async fn a_sleep_names_the_daemons_and_temporary_files_that_it_takes(
 pub(crate) async fn a_death_is_told_of_at_the_next_start(rig: &Rig) {
     rig.start_on_table();
     let sandbox = rig.sandbox().await;
-    run(&sandbox, "nohup sleep 601 & echo a >/tmp/plan").await;
+    // The list is saved when the command ends, so the daemon must have its name by then.
+    let daemon = "nohup sleep 601 & until grep -q sleep /proc/$!/comm; do :; done";
+    run(&sandbox, &format!("{daemon}; echo a >/tmp/plan")).await;
     let fork = sandbox.fork(rig.config()).await.unwrap();
     for sandbox in [&sandbox, &fork] {
         // A record that says it is asleep makes the outsider end it as a stray, with no word to its guest.

@@ -1,5 +1,6 @@
 //! Internal to Outboard: the program inside every sandbox, and its protocol.
 
+pub mod folder_cache;
 pub mod git_index;
 pub mod jail;
 pub mod mux;

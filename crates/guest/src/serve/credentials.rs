@@ -1,18 +1,15 @@
-//! Finds the files that hold credentials. This runs before most tool calls, so a folder is listed
-//! again only when it has changed.
+//! Finds the files that hold credentials. This runs before most tool calls.
 
-use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, mem};
 
 use super::{Guest, files};
+use crate::folder_cache::FolderCache;
 use crate::protocol::{
-    CredentialFile, Credentials, Fault, FindCredentials, MAX_CREDENTIAL_BYTES,
+    CredentialFile, Credentials, Fault, FaultKind, FindCredentials, MAX_CREDENTIAL_BYTES,
     MAX_CREDENTIAL_FILE_BYTES, MAX_CREDENTIAL_FILES, Reply, is_credential_file, is_package_folder,
 };
 
@@ -23,12 +20,10 @@ const SHALLOW: usize = 2;
 
 /// The listings of the last search.
 #[derive(Clone, Default)]
-pub(super) struct Cache(Arc<Mutex<HashMap<PathBuf, Listing>>>);
+pub(super) struct Cache(Arc<Mutex<FolderCache<Listing>>>);
 
 #[derive(Default)]
 struct Listing {
-    /// The folder's inode and change time. `None` if it changed so lately that it might again within the clock's tick.
-    version: Option<(u64, i64, i64)>,
     files: Vec<PathBuf>,
     folders: Vec<PathBuf>,
 }
@@ -37,62 +32,45 @@ pub(super) async fn find(guest: &Guest, request: FindCredentials) -> Result<Repl
     let (cache, workspace, home) =
         (guest.credentials.clone(), guest.workspace.clone(), guest.home.clone());
     let search = move || {
-        let mut listings = cache.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut search = Search { old: mem::take(&mut listings), ..Search::default() };
-        search.walk(&workspace, usize::MAX);
-        if let Some(repository) = workspace.ancestors().find(|it| it.join(".git").exists()) {
-            search.walk(repository, usize::MAX);
+        let mut cache = cache.0.lock().unwrap_or_else(PoisonError::into_inner);
+        cache.begin();
+        let repository = workspace.ancestors().find(|it| it.join(".git").exists());
+        let mounts = request.mounts.iter().map(Path::new);
+        let deep = [&*workspace].into_iter().chain(repository).map(|it| (it, usize::MAX));
+        let shallow = [&*home].into_iter().chain(mounts.clone()).map(|it| (it, SHALLOW));
+        let failure =
+            |cause| Fault::new(FaultKind::Other, format!("could not search for secrets: {cause}"));
+        let mut found = Vec::new();
+        for (start, depth) in deep.chain(shallow) {
+            found.extend(walk(&mut cache, start, depth).map_err(failure)?);
         }
-        search.walk(&home, SHALLOW);
-        for mount in request.mounts.iter().map(Path::new) {
-            search.walk(mount, SHALLOW);
-            search.files.extend(is_credential_file(&name_of(mount)).then(|| mount.to_owned()));
-        }
-        *listings = search.new;
-        Ok(Reply::Credentials(read(&search.files, request.known)))
+        found.extend(mounts.filter(|it| is_credential_file(&name_of(it))).map(Path::to_owned));
+        Ok(Reply::Credentials(read(&found, request.known)))
     };
     guest.file_worker.run(search).await
 }
 
-#[derive(Default)]
-struct Search {
-    old: HashMap<PathBuf, Listing>,
-    new: HashMap<PathBuf, Listing>,
-    seen: HashSet<(u64, u64)>,
-    files: Vec<PathBuf>,
-}
-
-impl Search {
-    fn walk(&mut self, start: &Path, depth: usize) {
-        let mut queue = VecDeque::from([(start.to_owned(), depth)]);
-        for _ in 0..MAX_FOLDERS {
-            let Some((folder, depth)) = queue.pop_front() else { return };
-            let Ok(found) = fs::metadata(&folder) else { continue };
-            if !found.is_dir() || !self.seen.insert((found.dev(), found.ino())) {
-                continue;
-            }
-            let version = Some((found.ino(), found.ctime(), found.ctime_nsec()));
-            let known = self.old.remove(&folder).filter(|known| known.version == version);
-            let listing = known.unwrap_or_else(|| {
-                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                let is_settled = now.as_secs().abs_diff(found.ctime().unsigned_abs()) > 2;
-                Listing { version: version.filter(|_| is_settled), ..list(&folder) }
-            });
-            self.files.extend_from_slice(&listing.files);
-            if let Some(depth) = depth.checked_sub(1) {
-                queue.extend(listing.folders.iter().map(|folder| {
-                    (folder.clone(), if is_package_folder(&name_of(folder)) { 0 } else { depth })
-                }));
-            }
-            self.new.insert(folder, listing);
+fn walk(cache: &mut FolderCache<Listing>, start: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
+    let (mut files, mut level) = (Vec::new(), Vec::from_iter(start.canonicalize()));
+    let mut room = MAX_FOLDERS;
+    for _ in 0..=depth {
+        level.truncate(room);
+        room -= level.len();
+        if level.is_empty() {
+            break;
+        }
+        for listing in cache.visit(mem::take(&mut level), |folder, _| list(folder))? {
+            files.extend_from_slice(&listing.files);
+            level.extend_from_slice(&listing.folders);
         }
     }
+    Ok(files)
 }
 
-fn list(folder: &Path) -> Listing {
+fn list(folder: &Path) -> io::Result<Listing> {
     let mut listing = Listing::default();
     let (mut has_head, mut has_git_data) = (false, false);
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(folder)?.flatten() {
         let name = entry.file_name();
         let name = name.to_string_lossy();
         has_head |= name == "HEAD";
@@ -111,14 +89,17 @@ fn list(folder: &Path) -> Listing {
         listing.folders = vec![folder.join("modules")];
         listing.folders.extend(follow(&folder.join("commondir")));
     }
+    if is_package_folder(&name_of(folder)) {
+        listing.folders.clear();
+    }
     listing.files.sort();
-    listing
+    Ok(listing)
 }
 
 /// The folder that a `.git` or `commondir` file names.
 fn follow(file: &Path) -> Option<PathBuf> {
     let text = String::from_utf8(content_of(file)?).ok()?;
-    Some(file.parent()?.join(text.trim_start_matches("gitdir:").trim()))
+    file.parent()?.join(text.trim_start_matches("gitdir:").trim()).canonicalize().ok()
 }
 
 fn read(paths: &[PathBuf], known: u64) -> Credentials {

@@ -85,7 +85,7 @@ pub(super) fn private_files(
         let (built, ignored): (Vec<_>, Vec<_>) =
             ignored.into_iter().filter(|it| !is_shown(it)).partition(|it| is_built_package(it));
         let secrets = Wanted::Names(is_named_like_a_secret);
-        private.extend(Scanner::default().search(&built, secrets, |_| false).paths);
+        private.extend(Scanner::default().search(&built, secrets, |_| false)?.paths);
         private.extend(ignored);
         private.extend(
             others

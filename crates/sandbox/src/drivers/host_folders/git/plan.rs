@@ -171,7 +171,7 @@ impl Guard {
             std::slice::from_ref(top),
             Wanted::Names(enclosing::is_named_like_a_secret),
             skip,
-        );
+        )?;
         let named = found
             .paths
             .into_iter()

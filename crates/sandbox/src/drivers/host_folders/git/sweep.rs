@@ -41,10 +41,10 @@ impl Guard {
     /// What is new is the sandbox's if that `was_active`, and otherwise the user's.
     pub(super) fn sort_out(&mut self, state: &mut State, was_active: bool) -> io::Result<Sorted> {
         let (layout, mut report) = (&state.layout, Report::default());
-        let mut found = self.search(layout);
+        let mut found = self.search(layout)?;
         if was_active {
             while found.closed.iter().filter(|it| report.open(layout, it)).count() > 0 {
-                found = self.search(layout);
+                found = self.search(layout)?;
             }
             // A `.git` may be the user's, and is disarmed like any other.
             for path in
@@ -95,7 +95,7 @@ impl Guard {
         Ok(Sorted { users, closed: found.closed, warnings: report.warnings() })
     }
 
-    fn search(&mut self, layout: &Layout) -> Found {
+    fn search(&mut self, layout: &Layout) -> io::Result<Found> {
         let tops: Vec<_> = layout.tops().cloned().collect();
         self.repositories.search(&tops, Wanted::Repositories, |_| false)
     }

@@ -41,6 +41,7 @@ pub(crate) struct Backend {
     pub mcp: crate::mcp::Servers,
     pub runners: Runners,
     pub feeds: Feeds,
+    pub live_lists: Arc<crate::session::LiveLists>,
     pub trees: Trees,
     pub locks: Locks,
     pub unheard_warnings: UnheardWarnings,

@@ -290,6 +290,7 @@ impl Builder {
             runners: Default::default(),
             feeds: Feeds::new(node.clone()),
             node,
+            live_lists: Arc::default(),
             trees: Default::default(),
             locks: Default::default(),
             unheard_warnings: Default::default(),
@@ -301,6 +302,7 @@ impl Builder {
         });
         let _ = bridge.backend.set(Arc::downgrade(&backend));
         cluster::attend(&backend);
+        crate::session::keep_lists_live(&backend);
         Ok(Outboard(backend))
     }
 }

@@ -11,7 +11,7 @@ use crate::error::from_store;
 use crate::runtime::Seat;
 use crate::{
     Agent, Builder, Cluster, Error, ModelInfo, NewSession, Page, Session, SessionFilter,
-    SessionInfo, Stats, cluster, idempotency, session, upkeep,
+    SessionInfo, SessionsFollower, Stats, cluster, idempotency, session, upkeep,
 };
 
 /// A backend: it runs sessions, and keeps them in a data folder. Clones share it.
@@ -74,6 +74,11 @@ impl Outboard {
         session::list(&self.0, filter).await
     }
 
+    /// Follows a list of sessions as it changes, whichever backend changes it.
+    pub async fn follow_sessions(&self, filter: SessionFilter) -> Result<SessionsFollower, Error> {
+        SessionsFollower::new(&self.0, filter).await
+    }
+
     /// All sandboxes: those of sessions, and those made on their own.
     pub fn sandboxes(&self) -> &Sandboxes {
         &self.0.sandboxes
@@ -103,7 +108,8 @@ impl Outboard {
     pub fn stats(&self) -> Stats {
         let (live_sessions, awake_sandboxes) =
             (self.0.runners.count() as u64, self.0.sandboxes.awake_count() as u64);
-        Stats { live_sessions, awake_sandboxes, ..self.0.stats.lock().clone() }
+        let list_rereads = self.0.live_lists.rereads.load(std::sync::atomic::Ordering::Relaxed);
+        Stats { live_sessions, awake_sandboxes, list_rereads, ..self.0.stats.lock().clone() }
     }
 
     /// Makes this backend look after the data folder, as a long-lived program should.

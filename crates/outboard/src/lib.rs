@@ -20,6 +20,7 @@
 
 mod agent;
 mod backend;
+mod budget;
 mod builder;
 mod cluster;
 mod error;
@@ -63,8 +64,8 @@ pub use crate::harness::fx::FxModule;
 pub use crate::mcp::McpServerInfo;
 pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 pub use crate::session::{
-    Answer, Message, NewSession, Page, SandboxSummary, Session, SessionFilter, SessionInfo,
-    SessionUpdate, Status, Usage, WhenBusy,
+    Answer, LastTurn, Message, NewSession, Page, SandboxSummary, Session, SessionFilter,
+    SessionInfo, SessionUpdate, SessionsFollower, Status, Usage, WhenBusy,
 };
 pub use crate::stats::Stats;
 pub use crate::time::Timestamp;

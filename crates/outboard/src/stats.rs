@@ -34,6 +34,8 @@ pub struct Stats {
     pub panics: u64,
     /// Writes to the store that failed.
     pub store_failures: u64,
+    /// Times that a followed list of sessions was read again.
+    pub list_rereads: u64,
     /// Tokens and cost of steps and summaries.
     pub usage: Usage,
 }

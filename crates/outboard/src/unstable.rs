@@ -1,6 +1,14 @@
 //! What Outboard's other crates need of this one. They pin its exact version: any release may change all of this.
 
-use crate::{Cluster, Error, Outboard, idempotency, input};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use crate::budget::{Budget, Reservation};
+pub use crate::event::Room;
+use crate::{
+    Cluster, Error, Event, EventRange, Follower, Message, Outboard, Page, Session, idempotency,
+    input,
+};
 
 /// Improves a message from serde: an unknown field or variant gets the nearest known one.
 pub fn explain(message: &str) -> String {
@@ -24,4 +32,26 @@ pub async fn at_most_once(
 /// The value that any node first proposed under this name.
 pub async fn agree(cluster: &Cluster, name: &str, proposal: &str) -> Result<String, Error> {
     cluster.agree(name, proposal).await
+}
+
+/// Has a message refused, with the code `overloaded`, if its images find no room within `patience`.
+pub fn limit_wait(message: &mut Message, patience: Duration) {
+    message.patience = Some(patience);
+}
+
+/// Like [`Session::events`], but asks `room` before it loads any.
+pub async fn events_within(
+    session: &Session,
+    which: EventRange,
+    limit: usize,
+    room: &dyn Room,
+) -> Result<Page<Event>, Error> {
+    session.events_within(which, limit, Some(room)).await
+}
+
+/// Like [`Session::follow`], but asks `room` before it loads any events.
+pub fn follow_within(session: &Session, after: u64, room: Arc<dyn Room>) -> Follower {
+    let mut follower = session.follow(after);
+    follower.room = Some(room);
+    follower
 }

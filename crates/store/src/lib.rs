@@ -3,6 +3,7 @@
 //! The store keeps opaque text in order and never looks inside it. Every change goes through
 //! [`Store::write`], which is atomic, ordered and synced to disk before it is acknowledged.
 
+mod changed;
 mod cluster;
 mod error;
 #[cfg(feature = "postgres")]
@@ -11,9 +12,12 @@ mod rows;
 mod sqlite;
 mod write;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+pub use changed::{ChangeQueue, Changed};
 pub use cluster::{Backlog, Cluster, Heard, Vitals};
 pub use error::Error;
 #[cfg(feature = "postgres")]
@@ -58,6 +62,9 @@ pub trait Store: Send + Sync + 'static {
     /// A stretch of a journal, oldest first.
     async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error>;
 
+    /// The bytes of each entry of a stretch, in the order of reading and however large they are.
+    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error>;
+
     /// The sessions that are running, being deleted or idle with something in their inbox. Others cost nothing.
     async fn unfinished(&self) -> Result<Vec<String>, Error>;
 
@@ -69,6 +76,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Sandboxes, in the order of their ids.
     async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error>;
+
+    /// What this backend has written. A write is added once reads can see it.
+    fn own_writes(&self) -> &Arc<ChangeQueue>;
 
     /// Changes soon after another backend writes to the store, unless it has a [`Cluster`] to say so.
     fn foreign_writes(&self) -> watch::Receiver<()>;

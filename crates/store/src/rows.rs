@@ -23,6 +23,10 @@ pub struct SessionRow {
     pub head: u64,
     /// Figures that spare a reader from replaying the journal.
     pub summary: String,
+    /// The entry that [`Change::EndTurn`](crate::Change::EndTurn) last named.
+    pub last_turn: Option<Entry>,
+    /// What [`Change::Count`](crate::Change::Count) has added for it and for all below it, by name.
+    pub totals: Vec<(String, u64)>,
     /// When it was made.
     pub created_at: u64,
     /// When its journal last grew.
@@ -30,7 +34,7 @@ pub struct SessionRow {
 }
 
 /// What a session is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Status {
     /// No turn is open.
     Idle,
@@ -146,7 +150,7 @@ pub struct SandboxRow {
 }
 
 /// Which sessions to list. All the conditions must hold.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct SessionQuery {
     /// Only those in this status.
     pub status: Option<Status>,
@@ -156,6 +160,10 @@ pub struct SessionQuery {
     pub roots_only: bool,
     /// Only those with all these labels.
     pub metadata: Vec<(String, String)>,
+    /// Only those whose last turn ended for this reason.
+    pub last_reason: Option<&'static str>,
+    /// Only those that were made after this time.
+    pub created_after: Option<u64>,
     /// The `next` of the page before.
     pub after: Option<u64>,
     /// How many at most.
@@ -224,4 +232,32 @@ impl<T> Page<T> {
 /// A number as databases hold it.
 pub(crate) fn signed(value: u64) -> i64 {
     i64::try_from(value).unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// Queries of 20,000 sessions, with how many each returns.
+    ///
+    /// The three oldest are idle roots whose turn failed, and the rest are waiting subagents of the first.
+    pub(crate) fn selective_queries() -> [(SessionQuery, usize); 10] {
+        let label = |key: &str, value: &str| (key.to_owned(), value.to_owned());
+        let (common, rare) = (label("app", "shop"), label("user", "2"));
+        let all = SessionQuery { limit: 3, ..SessionQuery::default() };
+        let shop = SessionQuery { metadata: vec![common.clone()], ..all.clone() };
+        let below = SessionQuery { parent: Some("s1".into()), ..all.clone() };
+        [
+            (all.clone(), 3),
+            (SessionQuery { metadata: vec![common.clone(), rare.clone()], ..all.clone() }, 3),
+            (SessionQuery { metadata: vec![rare.clone(), common], ..all.clone() }, 3),
+            (SessionQuery { metadata: vec![rare], ..below.clone() }, 2),
+            (SessionQuery { status: Some(Status::Idle), ..shop.clone() }, 3),
+            (SessionQuery { roots_only: true, ..shop.clone() }, 3),
+            (SessionQuery { last_reason: Some("error"), ..shop.clone() }, 3),
+            (SessionQuery { created_after: Some(19_998), ..shop }, 2),
+            (SessionQuery { last_reason: Some("done"), roots_only: true, ..all }, 0),
+            (SessionQuery { after: Some(6), ..below }, 2),
+        ]
+    }
 }

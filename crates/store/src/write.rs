@@ -43,6 +43,10 @@ pub enum Change {
     CreateSession(NewSession),
     /// Adds to a journal.
     Append(Append),
+    /// Names the entry that ended a session's last turn, and the reason that lists find it by.
+    EndTurn { session: String, seq: u64, reason: &'static str },
+    /// Adds to the totals of a session and of all above it. Deleting it takes nothing back.
+    Count { session: String, amounts: Vec<(&'static str, u64)> },
     /// Adds to the end of an inbox.
     Enqueue { session: String, item: InboxRow },
     /// Leaves an item for the holder of a session's lease, which is how any node reaches any session.

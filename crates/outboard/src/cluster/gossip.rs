@@ -1,10 +1,11 @@
-//! What nodes tell each other. All of it only saves time: a poll stands behind each kind but live text.
+//! What nodes tell each other. All of it only saves time: a poll stands behind each kind but
+//! live text, and writes, whose loss is itself heard of.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use outboard_store::{self as store, Heard};
+use outboard_store::{self as store, Changed, Heard};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -32,6 +33,14 @@ pub(crate) enum Gossip {
     Live { session: String, head: u64, delta: Delta },
     /// Something waits to be collected.
     Delivered { session: String, sandbox: String },
+    /// The sender has written these rows, so lists may have changed.
+    Wrote { sessions: BTreeSet<String>, sandboxes: BTreeSet<String>, is_everything: bool },
+}
+
+impl Gossip {
+    pub(crate) fn wrote(Changed { sessions, sandboxes, is_everything }: Changed) -> Self {
+        Self::Wrote { sessions, sandboxes, is_everything }
+    }
 }
 
 impl Node {
@@ -52,6 +61,9 @@ impl Node {
     }
 
     fn hear(&self, backend: &Arc<Backend>, heard: Heard) {
+        if matches!(heard, Heard::Left | Heard::Gap) {
+            backend.live_lists.changed.add(Changed::everything());
+        }
         match heard {
             Heard::Text(text) => {
                 serde_json::from_str(&text).into_iter().for_each(|it| self.act_on(backend, it));
@@ -83,6 +95,9 @@ impl Node {
             Gossip::Ignorant => self.repeat_following(backend),
             Gossip::Grew { session, head } => backend.feeds.recheck_here(&session, head),
             Gossip::Live { session, head, delta } => backend.feeds.show_here(&session, head, delta),
+            Gossip::Wrote { sessions, sandboxes, is_everything } => {
+                backend.live_lists.changed.add(Changed { sessions, sandboxes, is_everything });
+            }
             Gossip::Delivered { session, sandbox } => {
                 let backend = backend.clone();
                 tokio::spawn(async move {

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Delta, Update};
 use crate::Error;
 use crate::cluster::{Gossip, Node};
+use crate::runtime::to_stored;
 
 /// How far a follower may fall behind before it is cut off and must catch up from the store.
 const BACKLOG: usize = 512;
+/// Past this it misses live text, and is sent to the store for events.
+const BACKLOG_BYTES: u32 = 256 << 10;
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -23,8 +27,19 @@ pub(super) enum Item {
     Failed(Error),
 }
 
+/// An item in one follower's backlog. All followers of the session share it.
+pub(super) struct Queued {
+    item: Arc<Item>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+struct Subscriber {
+    backlog: Sender<Queued>,
+    room: Arc<Semaphore>,
+}
+
 pub(crate) struct Feeds {
-    followers: Mutex<HashMap<String, Vec<Sender<Item>>>>,
+    followers: Mutex<HashMap<String, Vec<Subscriber>>>,
     /// The way to the followers on other nodes.
     node: Option<Arc<Node>>,
 }
@@ -34,11 +49,12 @@ impl Feeds {
         Self { followers: Mutex::default(), node }
     }
 
-    pub(super) fn join(&self, session: &str) -> Receiver<Item> {
+    pub(super) fn join(&self, session: &str) -> Receiver<Queued> {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         let mut all = self.followers.lock();
         let followers = all.entry(session.to_owned()).or_default();
-        followers.push(sender);
+        let room = Arc::new(Semaphore::new(BACKLOG_BYTES as usize));
+        followers.push(Subscriber { backlog: sender, room });
         if let Some(node) = self.node.as_ref().filter(|_| followers.len() == 1) {
             node.say(&Gossip::Following(vec![session.to_owned()]));
         }
@@ -47,7 +63,7 @@ impl Feeds {
 
     /// Forgets the followers that have left.
     pub(super) fn tidy(&self, session: &str) {
-        self.retain(session, |follower| !follower.is_closed());
+        self.retain(session, |follower| !follower.backlog.is_closed());
     }
 
     /// Whether anyone follows it, on any node.
@@ -69,17 +85,17 @@ impl Feeds {
                 _ => Gossip::Grew { session, head },
             });
         }
-        self.send(session, &Item::Update(head, update));
+        self.send(session, Item::Update(head, update));
     }
 
     /// Passes on live text from the node that runs the session.
     pub(crate) fn show_here(&self, session: &str, head: u64, delta: Delta) {
-        self.send(session, &Item::Update(head, Update::Delta(delta)));
+        self.send(session, Item::Update(head, Update::Delta(delta)));
     }
 
     /// Sends only this node's followers back to the store.
     pub(crate) fn recheck_here(&self, session: &str, head: u64) {
-        self.send(session, &Item::Recheck(head));
+        self.send(session, Item::Recheck(head));
     }
 
     /// Sends a session's followers back to the store. They stay joined, and so miss no live text.
@@ -96,7 +112,7 @@ impl Feeds {
     }
 
     pub(crate) fn fail(&self, session: &str, error: &Error) {
-        self.send(session, &Item::Failed(error.clone()));
+        self.send(session, Item::Failed(error.clone()));
     }
 
     pub(crate) fn reset_all(&self) {
@@ -107,16 +123,43 @@ impl Feeds {
         self.node.as_deref().filter(|node| node.is_watched(session))
     }
 
-    fn send(&self, session: &str, item: &Item) {
-        self.retain(session, |follower| follower.try_send(item.clone()).is_ok());
+    fn send(&self, session: &str, item: Item) {
+        let (bytes, item) = (item.bytes(), Arc::new(item));
+        self.retain(session, |follower| {
+            let room = follower.room.clone().try_acquire_many_owned(bytes).ok();
+            let item = match (&room, &*item) {
+                (None, Item::Update(_, Update::Delta(_))) => return !follower.backlog.is_closed(),
+                (None, Item::Update(seq, _)) => Arc::new(Item::Recheck(*seq)),
+                _ => item.clone(),
+            };
+            follower.backlog.try_send(Queued { item, _room: room }).is_ok()
+        });
     }
 
-    fn retain(&self, session: &str, keep: impl FnMut(&Sender<Item>) -> bool) {
+    fn retain(&self, session: &str, keep: impl FnMut(&Subscriber) -> bool) {
         let mut feeds = self.followers.lock();
         let Some(followers) = feeds.get_mut(session) else { return };
         followers.retain(keep);
         if followers.is_empty() {
             feeds.remove(session);
         }
+    }
+}
+
+impl Queued {
+    pub(super) fn into_item(self) -> Item {
+        Arc::unwrap_or_clone(self.item)
+    }
+}
+
+impl Item {
+    fn bytes(&self) -> u32 {
+        let bytes = match self {
+            // No store has it, so it may fill an empty backlog however large it is.
+            Self::Update(_, Update::Delta(delta)) => delta.text.len().min(BACKLOG_BYTES as usize),
+            Self::Update(_, event) => to_stored(event).len(),
+            Self::Recheck(_) | Self::Failed(_) => 0,
+        };
+        u32::try_from(bytes).unwrap_or(u32::MAX)
     }
 }

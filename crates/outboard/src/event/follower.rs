@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
-use super::feeds::Item;
-use super::{Event, EventKind, EventRange, Update, read_events};
+use super::feeds::{Item, Queued};
+use super::{Bounds, Event, EventKind, EventRange, Room, Update, read_events};
 use crate::Error;
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
 
 const PAGE: usize = 256;
+/// All that one which is not read holds of the journal, unless a single event is larger.
+const PAGE_BYTES: usize = 64 << 10;
 
 /// Yields a session's events from some point on, each once and in order, with live text between.
 ///
@@ -22,11 +24,12 @@ pub struct Follower {
     /// The last event that makes earlier live text out of date.
     settled: u64,
     /// Joined before the store is read, so that no event falls between the two.
-    live: mpsc::Receiver<Item>,
+    live: mpsc::Receiver<Queued>,
     foreign_writes: watch::Receiver<()>,
     stored: VecDeque<Event>,
     /// How far the store is still to be read.
     unread: Option<u64>,
+    pub(crate) room: Option<Arc<dyn Room>>,
 }
 
 impl Follower {
@@ -41,6 +44,7 @@ impl Follower {
             foreign_writes,
             stored: VecDeque::new(),
             unread: Some(u64::MAX),
+            room: None,
         }
     }
 
@@ -57,8 +61,9 @@ impl Follower {
                 return Ok(Update::Event(Box::new(event)));
             }
             if let Some(until) = self.unread {
+                let bounds = Bounds { events: PAGE, bytes: PAGE_BYTES, room: self.room.as_deref() };
                 let read =
-                    read_events(&self.backend, &self.session, EventRange::After(self.seen), PAGE);
+                    read_events(&self.backend, &self.session, EventRange::After(self.seen), bounds);
                 let page = match read.await {
                     Err(error) if error.code() == "store" && self.backend.node.is_some() => {
                         tokio::time::sleep(OUTAGE_PAUSE).await;
@@ -74,7 +79,7 @@ impl Follower {
             }
             tokio::select! {
                 biased;
-                item = self.live.recv() => match item {
+                item = self.live.recv() => match item.map(Queued::into_item) {
                     Some(Item::Update(seq, Update::Event(event))) if seq > self.seen => self.stored.push_back(*event),
                     Some(Item::Update(head, delta @ Update::Delta(_))) if head >= self.settled => return Ok(delta),
                     // The store has already told us of this, or of what replaced it.

@@ -2,6 +2,7 @@
 
 mod feeds;
 mod follower;
+mod page;
 mod view;
 
 use outboard_sandbox::State as SandboxState;
@@ -11,7 +12,9 @@ use serde_json::Value;
 
 pub(crate) use self::feeds::Feeds;
 pub use self::follower::Follower;
-pub(crate) use self::view::{attachment_of, event_of, read_events};
+pub use self::page::Room;
+pub(crate) use self::page::{Bounds, read_events};
+pub(crate) use self::view::{attachment_of, event_of};
 use crate::{Timestamp, Usage};
 
 /// Something that happened in a session. It is on disk before anyone sees it, and never changes.
@@ -209,6 +212,27 @@ pub enum EndReason {
     Limit,
     /// It failed. The session takes further messages.
     Error,
+}
+
+impl EndReason {
+    pub(crate) fn of(reason: outboard_engine::EndReason) -> Self {
+        match reason {
+            outboard_engine::EndReason::Done => Self::Done,
+            outboard_engine::EndReason::Cancelled => Self::Cancelled,
+            outboard_engine::EndReason::Limit => Self::Limit,
+            outboard_engine::EndReason::Error => Self::Error,
+        }
+    }
+
+    /// As the store has it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Cancelled => "cancelled",
+            Self::Limit => "limit",
+            Self::Error => "error",
+        }
+    }
 }
 
 /// What went wrong in a turn.

@@ -1,60 +1,15 @@
 //! From the journal's records to public events. One record gives at most one event, with its `seq`.
 
-use std::sync::Arc;
-
 use outboard_engine::{self as engine, CallId, Cause, Entry, Observation, Record, TurnError};
 use outboard_models::{Image, Stop};
 use outboard_store::Span;
 use serde_json::{Map, Value};
 
-use super::{Attachment, EndReason, Event, EventKind, EventRange, Problem, ToolCall, WaitingOn};
+use super::{Attachment, EndReason, Event, EventKind, Problem, ToolCall, WaitingOn};
 use crate::backend::Backend;
 use crate::error::from_store;
 use crate::runtime::parse_record;
-use crate::{Error, Page, Timestamp, Usage};
-
-/// Up to `limit` events, fewer if they are large. `next` is set if there may be more in that direction.
-pub(crate) async fn read_events(
-    backend: &Arc<Backend>,
-    session: &str,
-    mut which: EventRange,
-    limit: usize,
-) -> Result<Page<Event>, Error> {
-    let (mut events, mut bytes) = (Vec::new(), 0);
-    // One more than is wanted, to learn whether the journal goes on.
-    let wanted = limit.saturating_add(1);
-    let ended = loop {
-        let limit = wanted - events.len();
-        let span = match which {
-            EventRange::After(seq) => Span::After { seq, limit },
-            EventRange::Before(seq) => Span::Before { seq, limit },
-        };
-        let mut entries = backend.store.entries(session, span).await.map_err(from_store)?;
-        let read: usize = entries.iter().map(|entry| entry.body.len()).sum();
-        let ended = entries.len() < limit && read < Span::BYTES;
-        if matches!(which, EventRange::Before(_)) {
-            entries.reverse();
-        }
-        for entry in entries {
-            which = if let EventRange::After(_) = which {
-                EventRange::After(entry.seq)
-            } else {
-                EventRange::Before(entry.seq)
-            };
-            events.extend(event_of(session, parse_record(&entry.body)?));
-        }
-        bytes += read;
-        if ended || events.len() == wanted || (bytes >= Span::BYTES && !events.is_empty()) {
-            break ended;
-        }
-    };
-    events.truncate(limit);
-    let next = events.last().filter(|_| !ended).map(|event| event.seq.to_string());
-    if matches!(which, EventRange::Before(_)) {
-        events.reverse();
-    }
-    Ok(Page { data: events, next })
-}
+use crate::{Error, Timestamp, Usage};
 
 pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -> Option<Event> {
     let kind = match entry {
@@ -123,13 +78,7 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         },
         Entry::CompactionFailed { error } => EventKind::CompactionFailed { error: problem(error) },
         Entry::TurnEnded { reason, error } => {
-            let reason = match reason {
-                engine::EndReason::Done => EndReason::Done,
-                engine::EndReason::Cancelled => EndReason::Cancelled,
-                engine::EndReason::Limit => EndReason::Limit,
-                engine::EndReason::Error => EndReason::Error,
-            };
-            EventKind::TurnEnded { reason, error: error.map(problem) }
+            EventKind::TurnEnded { reason: EndReason::of(reason), error: error.map(problem) }
         }
         Entry::Observed(observation) => observed(observation)?,
         Entry::ModelChanged { .. }

@@ -16,7 +16,7 @@ use crate::backend::Backend;
 use crate::error::from_store;
 use crate::event::event_of;
 use crate::idempotency::Ticket;
-use crate::{Delta, Error, Update};
+use crate::{Delta, EndReason, Error, Update};
 
 /// A model that is faster than the disk stops being read once this much is waiting to be stored.
 const BACKLOG: usize = 64;
@@ -177,6 +177,7 @@ impl Journal {
             session: self.session.clone(),
             item: InboxRow { body: to_stored(&item.body), id: item.id },
         }));
+        changes.extend(batch.records.iter().rev().find_map(|it| end_of_turn(&self.session, it)));
         let (status, summary) = progress();
         changes.push(Change::Append(Append {
             session: self.session.clone(),
@@ -296,10 +297,22 @@ impl Waiter {
     }
 }
 
+/// If `record` ends a turn, the change that makes it the session's `last_turn`.
+pub(crate) fn end_of_turn(session: &str, record: &Record) -> Option<Change> {
+    let Entry::TurnEnded { reason, .. } = record.entry else { return None };
+    let reason = EndReason::of(reason).name();
+    Some(Change::EndTurn { session: session.to_owned(), seq: record.seq, reason })
+}
+
 /// Never the text of messages, inputs or results: logs travel further than journals.
 fn log(Record { turn, entry, .. }: &Record) {
     match entry {
         Entry::TurnStarted => tracing::info!(turn, "turn started"),
+        // Not its message, which may quote the conversation.
+        Entry::TurnEnded { reason: outboard_engine::EndReason::Error, error } => {
+            let code = error.as_ref().map(|error| &error.code);
+            tracing::warn!(turn, code, "the turn failed; the session's `last_turn` has the cause");
+        }
         Entry::TurnEnded { reason, error } => {
             tracing::info!(
                 turn,

@@ -26,6 +26,7 @@ mod waiting;
 use outboard_engine::Record;
 
 pub(crate) use self::images::{fit_image, fit_output};
+pub(crate) use self::journal::end_of_turn;
 pub(crate) use self::load::{Birth, Seat, replay};
 pub(crate) use self::mail::{Mail, Post};
 pub(crate) use self::runners::Runners;

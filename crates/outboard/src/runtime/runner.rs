@@ -268,6 +268,13 @@ impl Runner {
 
     async fn flush(&mut self) -> Result<(), Error> {
         self.keep_parent_ahead().await?;
+        if self.seat.parent.is_some()
+            && let amounts = self.summary.grow(&self.engine)
+            && !amounts.is_empty()
+        {
+            self.journal
+                .also(outboard_store::Change::Count { session: self.seat.id.clone(), amounts });
+        }
         let status = self.status();
         self.journal.flush(&self.backend, || {
             self.summary.update(&self.engine);

@@ -2,7 +2,11 @@ use std::collections::BTreeSet;
 
 use outboard_engine::Engine;
 use outboard_models::{Effort, Usage};
+use outboard_store::SessionRow;
 use serde::{Deserialize, Serialize};
+
+/// The most that one subagent adds to a total, so that no sum overflows.
+const MAX_COUNTED: u64 = 1 << 47;
 
 /// What is kept beside a journal so that lists need not replay it. Its JSON is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -41,6 +45,46 @@ impl Summary {
         (self.model, self.effort, self.turn) =
             (engine.model().name(), engine.effort(), engine.turn());
         (self.usage, self.cost, self.unpriced) = (totals.usage, totals.cost, totals.unpriced);
+    }
+
+    /// Updates a subagent's summary, and returns what that adds to the totals of its tree.
+    pub(super) fn grow(&mut self, engine: &Engine) -> Vec<(&'static str, u64)> {
+        let before = self.counted();
+        self.update(engine);
+        let pairs = self.counted().into_iter().zip(before);
+        let growth = pairs.map(|((name, now), (_, before))| (name, now.saturating_sub(before)));
+        growth.filter(|(_, amount)| *amount > 0).collect()
+    }
+
+    /// The names are a stored format.
+    fn counted(&self) -> [(&'static str, u64); 7] {
+        [
+            ("input_tokens", self.usage.input_tokens),
+            ("cache_read_tokens", self.usage.cache_read_tokens),
+            ("cache_write_tokens", self.usage.cache_write_tokens),
+            ("output_tokens", self.usage.output_tokens),
+            ("reasoning_tokens", self.usage.reasoning_tokens),
+            ("cost", self.cost),
+            ("unpriced", self.unpriced.into()),
+        ]
+        .map(|(name, amount)| (name, amount.min(MAX_COUNTED)))
+    }
+
+    /// What the session of `row` and all below it have used. The store's totals count subagents only.
+    pub(crate) fn total_usage(&self, row: &SessionRow) -> crate::Usage {
+        let total = |name: &str| row.totals.iter().find(|it| it.0 == name).map_or(0, |it| it.1);
+        let usage = Usage {
+            input_tokens: total("input_tokens"),
+            cache_read_tokens: total("cache_read_tokens"),
+            cache_write_tokens: total("cache_write_tokens"),
+            output_tokens: total("output_tokens"),
+            reasoning_tokens: total("reasoning_tokens"),
+        };
+        let mut all = crate::Usage::of(&usage, (total("unpriced") == 0).then(|| total("cost")));
+        if row.parent.is_none() {
+            all.accumulate(&self.public_usage());
+        }
+        all
     }
 
     pub(crate) fn public_usage(&self) -> crate::Usage {

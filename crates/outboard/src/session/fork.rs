@@ -11,7 +11,7 @@ use crate::agent::{Settings, environment_notice, fork_notice};
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
 use crate::error::from_store;
-use crate::runtime::{Seat, Summary, now, replay, to_stored};
+use crate::runtime::{Seat, Summary, end_of_turn, now, parse_record, replay, to_stored};
 use crate::sandboxes::record_of;
 use crate::{Agent, Error};
 
@@ -107,6 +107,8 @@ async fn store_copy(
     let mut settings = Settings::parse(&settings)?;
     settings.agent.sandbox = Some(config.redacted());
 
+    let turn_end = row.last_turn.as_ref().map(|entry| parse_record(&entry.body)).transpose()?;
+    let turn_end = turn_end.and_then(|record| end_of_turn(&seat.id, &record));
     let snapshot = recent.first().map(|entry| entry.seq);
     let mut entries = Vec::new();
     while (entries.len() as u64) < row.head {
@@ -158,8 +160,9 @@ async fn store_copy(
         summary: to_stored(&summary),
         at: now().0,
     };
-    let changes =
+    let mut changes =
         vec![root_row(seat, row.title, row.metadata, &settings)?, Change::Append(journal)];
+    changes.extend(turn_end);
     backend.store.write(Write::new(changes)).await.map_err(from_store)
 }
 

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
 use crate::error::from_store;
-use crate::runtime::Summary;
-use crate::{Effort, Error, Timestamp};
+use crate::event::event_of;
+use crate::runtime::{Summary, parse_record};
+use crate::{Effort, EndReason, Error, EventKind, Problem, Timestamp};
 
 /// Where a session stands.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +39,8 @@ pub struct SessionInfo {
     pub total_usage: Usage,
     /// The open turn, else the last; 0 before the first.
     pub turn: u32,
+    /// How its last turn ended; null until one has.
+    pub last_turn: Option<LastTurn>,
     /// Follow events after this to hear all that happens next.
     pub last_seq: u64,
     /// When it was made.
@@ -46,13 +49,33 @@ pub struct SessionInfo {
     pub updated_at: Timestamp,
 }
 
+/// The end of a session's last turn. It stays while the next one is open.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LastTurn {
+    /// Its number.
+    pub turn: u32,
+    /// Why it ended.
+    pub reason: EndReason,
+    /// What went wrong, if it failed or reached a limit.
+    pub error: Option<Problem>,
+}
+
+impl LastTurn {
+    pub(super) fn of(row: &SessionRow) -> Option<Self> {
+        let event = event_of("", parse_record(&row.last_turn.as_ref()?.body).ok()?)?;
+        let EventKind::TurnEnded { reason, error, .. } = event.kind else { return None };
+        Some(Self { turn: event.turn, reason, error })
+    }
+}
+
 /// What a session is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "SessionStatus")]
 #[non_exhaustive]
 pub enum Status {
-    /// No turn is open. A turn that fails leaves its session idle, too.
+    /// No turn is open. A turn that fails leaves its session idle, too: see `last_turn`.
     Idle,
     /// A turn is open. If its backend died, it goes on when it is resumed.
     Running,
@@ -125,14 +148,10 @@ impl Usage {
     }
 }
 
-pub(super) async fn info_of(backend: &Backend, row: SessionRow) -> Result<SessionInfo, Error> {
+pub(super) async fn info_of(_: &Backend, row: SessionRow) -> Result<SessionInfo, Error> {
     let summary = Summary::parse(&row.summary);
-    let (usage, mut total_usage) = (summary.public_usage(), summary.public_usage());
-    if summary.subagents > 0 {
-        for below in family(backend, &row).await?.iter().skip(1) {
-            total_usage.accumulate(&Summary::parse(&below.summary).public_usage());
-        }
-    }
+    let (usage, total_usage) = (summary.public_usage(), summary.total_usage(&row));
+    let last_turn = LastTurn::of(&row);
     let state = serde_json::from_value(row.sandbox_state.into()).unwrap_or(State::Lost);
     Ok(SessionInfo {
         id: row.id,
@@ -151,6 +170,7 @@ pub(super) async fn info_of(backend: &Backend, row: SessionRow) -> Result<Sessio
         usage,
         total_usage,
         turn: summary.turn,
+        last_turn,
         last_seq: row.head,
         created_at: Timestamp(row.created_at),
         updated_at: Timestamp(row.updated_at),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::info::info_of;
 use crate::backend::Backend;
 use crate::error::from_store;
-use crate::{Error, SessionInfo, Status};
+use crate::{EndReason, Error, SessionInfo, Status, Timestamp};
 
 /// The most that one page of a list holds.
 const MAX_PAGE: usize = 1000;
@@ -26,6 +26,10 @@ pub struct SessionFilter {
     pub roots_only: bool,
     /// Only those with all these labels.
     pub metadata: BTreeMap<String, String>,
+    /// Only those whose last turn ended for this reason.
+    pub last_turn: Option<EndReason>,
+    /// Only those that were made after this time.
+    pub created_after: Option<Timestamp>,
     /// The `next` of the page before.
     pub after: Option<String>,
     /// How many: 100 by default, and 1000 at most.
@@ -56,6 +60,18 @@ impl SessionFilter {
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
         self
+    }
+
+    /// Keeps only those whose last turn ended for this reason.
+    #[must_use]
+    pub fn last_turn(self, reason: EndReason) -> Self {
+        Self { last_turn: Some(reason), ..self }
+    }
+
+    /// Keeps only those that were made after this time.
+    #[must_use]
+    pub fn created_after(self, time: Timestamp) -> Self {
+        Self { created_after: Some(time), ..self }
     }
 
     /// Goes on from the `next` of an earlier page.
@@ -93,9 +109,13 @@ pub(crate) async fn list(
     backend: &Backend,
     filter: SessionFilter,
 ) -> Result<Page<SessionInfo>, Error> {
+    read(backend, query_of(filter)?).await
+}
+
+pub(super) fn query_of(filter: SessionFilter) -> Result<SessionQuery, Error> {
     super::describe::check_metadata(&filter.metadata)?;
     let after = filter.after.map(|cursor| cursor.parse()).transpose();
-    let query = SessionQuery {
+    Ok(SessionQuery {
         status: filter.status.map(|status| match status {
             Status::Idle => store::Status::Idle,
             Status::Running => store::Status::Running,
@@ -105,10 +125,18 @@ pub(crate) async fn list(
         parent: filter.parent,
         roots_only: filter.roots_only,
         metadata: filter.metadata.into_iter().collect(),
+        last_reason: filter.last_turn.map(EndReason::name),
+        created_after: filter.created_after.map(Timestamp::unix_micros),
         after: after
             .map_err(|_| Error::invalid("`after` must be the `next` of an earlier page"))?,
         limit: check_limit(filter.limit.unwrap_or(100))?,
-    };
+    })
+}
+
+pub(super) async fn read(
+    backend: &Backend,
+    query: SessionQuery,
+) -> Result<Page<SessionInfo>, Error> {
     let page = backend.store.sessions(query).await.map_err(from_store)?;
     let mut data = Vec::with_capacity(page.rows.len());
     for row in page.rows {

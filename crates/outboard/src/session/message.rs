@@ -1,5 +1,7 @@
 //! What callers send to a session.
 
+use std::time::Duration;
+
 use outboard_engine::{self as engine, Inbound};
 use outboard_models::ToolResult;
 use schemars::JsonSchema;
@@ -29,6 +31,8 @@ pub struct Message {
     pub effort: Option<Effort>,
     /// Sending the same message with the same key again, within seven days, does nothing.
     pub idempotency_key: Option<String>,
+    /// How long its first image may wait to be decoded. Only a server sets a limit.
+    pub(crate) patience: Option<Duration>,
 }
 
 /// What becomes of a message that arrives during a turn.
@@ -108,8 +112,8 @@ impl Message {
         for (number, file) in (1..).zip(self.images) {
             Error::check_size(&format!("attachment {number}"), file.len(), MAX_IMAGE, "bytes")?;
             images.push(
-                fit_image(file)
-                    .await
+                fit_image(file, self.patience.filter(|_| number == 1))
+                    .await?
                     .map_err(|why| Error::invalid(format!("attachment {number}: {why}")))?,
             );
         }

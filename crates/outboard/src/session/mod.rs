@@ -6,6 +6,7 @@ mod describe;
 mod fork;
 mod info;
 mod list;
+mod live_lists;
 mod message;
 mod update;
 mod verdict;
@@ -25,14 +26,16 @@ pub use self::create::NewSession;
 pub(crate) use self::create::create;
 pub(crate) use self::delete::{delete, is_being_deleted};
 pub(crate) use self::describe::title_from;
-pub use self::info::{SandboxSummary, SessionInfo, Status, Usage};
+pub use self::info::{LastTurn, SandboxSummary, SessionInfo, Status, Usage};
 pub(crate) use self::list::list;
 pub use self::list::{Page, SessionFilter};
+pub use self::live_lists::SessionsFollower;
+pub(crate) use self::live_lists::{LiveLists, keep_lists_live};
 pub use self::message::{Answer, Message, WhenBusy};
 pub use self::update::SessionUpdate;
 pub(crate) use self::verdict::Verdict;
 use crate::backend::Backend;
-use crate::event::{attachment_of, read_events};
+use crate::event::{Bounds, Room, attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Post, Seat};
 use crate::{
@@ -191,7 +194,17 @@ impl Session {
 
     /// Reads up to `limit` stored events; 1000 at most. The page's `next` is a `seq` to go on from.
     pub async fn events(&self, which: EventRange, limit: usize) -> Result<Page<Event>, Error> {
-        read_events(&self.backend, self.id(), which, list::check_limit(limit)?).await
+        self.events_within(which, limit, None).await
+    }
+
+    pub(crate) async fn events_within(
+        &self,
+        which: EventRange,
+        limit: usize,
+        room: Option<&dyn Room>,
+    ) -> Result<Page<Event>, Error> {
+        let bounds = Bounds { events: list::check_limit(limit)?, bytes: store::Span::BYTES, room };
+        read_events(&self.backend, self.id(), which, bounds).await
     }
 
     /// Follows its events after the `seq` given (0 for all), past and future.

@@ -10,6 +10,7 @@ mod fx;
 mod harnesses;
 mod images;
 #[cfg(feature = "mcp")]
+mod lists;
 mod mcp;
 mod providers;
 mod recovery;

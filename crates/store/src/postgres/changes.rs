@@ -1,4 +1,4 @@
-//! Writes as the procedure `store_batch` takes them: see `migrations/001-writes.sql`.
+//! Writes as the procedure `store_batch` takes them: see `migrations/`.
 
 use super::record::{Record, bytes};
 use crate::rows::signed;
@@ -56,6 +56,14 @@ impl<'a> Batch<'a> {
                 .with("status", new.status.as_str())
                 .with("summary", new.summary.as_bytes())
                 .with("at", signed(new.at)),
+            Change::EndTurn { session, seq, reason } => self
+                .on_session("end turn", session)
+                .with("head", signed(*seq))
+                .with("status", *reason),
+            Change::Count { session, amounts } => self
+                .on_session("count", session)
+                .with("label_keys", Vec::from_iter(amounts.iter().map(|(name, _)| name.as_bytes())))
+                .with("amounts", Vec::from_iter(amounts.iter().map(|(_, amount)| signed(*amount)))),
             Change::Enqueue { session, item } => self
                 .on_session("enqueue", session)
                 .with("item", item.id.as_bytes())

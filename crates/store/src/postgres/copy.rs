@@ -15,16 +15,18 @@ use crate::Error;
 use crate::sqlite::Export;
 
 /// Each table, and what SQLite has for its columns, in their order.
-const TABLES: [(&str, &str); 7] = [
+const TABLES: [(&str, &str); 8] = [
     // The place follows from the body. Nobody is node 0, so every lease is free.
     ("sandboxes", "id, state, active, expires_at, body, 0, lease, body"),
     (
         "sessions",
-        "number, id, parent, root, sandbox, title, status, head, snapshot, summary, created_at, updated_at",
+        "number, id, parent, root, sandbox, title, status, head, snapshot, summary, created_at, \
+         updated_at, last_turn, last_reason",
     ),
     ("entries", "position >> 32, position & 0xffffffff, body"),
     ("settings", "session, body"),
     ("metadata", "session, key, value"),
+    ("totals", "session, name, amount"),
     ("inbox", "arrival, session, id, body"),
     ("receipts", "key, fingerprint, at, outcome"),
 ];
@@ -150,7 +152,7 @@ impl Copy<'_> {
             }
             Type::BOOL => Box::new(value.as_i64()? != 0),
             Type::INT8 => Box::new(value.as_i64_or_null()?),
-            Type::TEXT => Box::new(value.as_str()?),
+            Type::TEXT => Box::new(value.as_str_or_null()?),
             _ => Box::new(value.as_bytes_or_null()?),
         })
     }

@@ -9,6 +9,7 @@ mod cluster;
 mod copy;
 mod endpoint;
 mod heartbeat;
+mod list;
 mod listener;
 mod node;
 mod payload;
@@ -34,8 +35,8 @@ use self::pool::Pool;
 use self::speaker::Speaker;
 use self::writer::Writer;
 use crate::{
-    Cluster, Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow,
-    SessionQuery, SessionRow, Settings, Span, Store, Write,
+    ChangeQueue, Cluster, Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery,
+    SandboxRow, SessionQuery, SessionRow, Settings, Span, Store, Write,
 };
 
 /// The most connections that a node reads on.
@@ -109,7 +110,7 @@ impl Store for PostgresStore {
     }
 
     async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error> {
-        queries::sessions(self.readers().await?, &query).await
+        list::sessions(self.readers().await?, &query).await
     }
 
     async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
@@ -128,6 +129,10 @@ impl Store for PostgresStore {
         queries::entries(self.readers().await?, session, span).await
     }
 
+    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error> {
+        queries::sizes(self.readers().await?, session, span).await
+    }
+
     async fn unfinished(&self) -> Result<Vec<String>, Error> {
         queries::unfinished(self.readers().await?).await
     }
@@ -142,6 +147,10 @@ impl Store for PostgresStore {
 
     async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error> {
         queries::sandboxes(self.readers().await?, &query).await
+    }
+
+    fn own_writes(&self) -> &Arc<ChangeQueue> {
+        &self.writer.own_writes
     }
 
     fn foreign_writes(&self) -> watch::Receiver<()> {

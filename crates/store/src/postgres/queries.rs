@@ -1,22 +1,24 @@
 //! The SQL behind each read. Each is one statement, and so sees one moment.
 
-use tokio_postgres::types::ToSql;
-
 use super::changes::refusal;
 use super::pool::Pool;
-use super::record::{Columns, bytes};
+use super::record::Columns;
 use crate::rows::signed;
 use crate::{
-    Entry, Error, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
-    SessionRow, Settings, Span, Status,
+    Entry, Error, InboxRow, Lease, Loaded, Receipt, SandboxQuery, SandboxRow, SessionRow, Settings,
+    Span, Status,
 };
 
 /// The columns of `sessions s` that [`session_row`] reads.
-const SESSION: &str = "s.id, s.parent, s.root, s.sandbox,
+pub(super) const SESSION: &str = "s.id, s.parent, s.root, s.sandbox,
     coalesce((SELECT state FROM sandboxes WHERE id = s.sandbox), 'lost'), s.title,
     ARRAY(SELECT key FROM metadata WHERE session = s.number ORDER BY key),
     ARRAY(SELECT value FROM metadata WHERE session = s.number ORDER BY key),
-    s.status, s.head, s.summary, s.created_at, s.updated_at";
+    s.status, s.head, s.summary,
+    s.last_turn, (SELECT body FROM entries WHERE session = s.number AND seq = s.last_turn),
+    ARRAY(SELECT name FROM totals WHERE session = s.number ORDER BY name),
+    ARRAY(SELECT amount FROM totals WHERE session = s.number ORDER BY name),
+    s.created_at, s.updated_at";
 
 const SANDBOXES: &str = "SELECT id, state, active, expires_at, place, body FROM sandboxes b";
 
@@ -29,46 +31,6 @@ const STANDING: &str = "CASE WHEN b.holder = ($1::caller).id THEN 'held'
 pub(super) async fn session(db: &Pool, id: &str) -> Result<Option<SessionRow>, Error> {
     let sql = format!("SELECT {SESSION} FROM sessions s WHERE s.id = $1");
     db.one(&sql, &[&id.as_bytes()], session_row).await
-}
-
-pub(super) async fn sessions(db: &Pool, query: &SessionQuery) -> Result<Page<SessionRow>, Error> {
-    let after = query.after.map_or(i64::MAX, signed);
-    let limit = signed((query.limit as u64).saturating_add(1));
-    let parent = query.parent.as_deref().map(str::as_bytes);
-    let keys = bytes(query.metadata.iter().map(|(key, _)| key));
-    let labels = bytes(query.metadata.iter().map(|(_, value)| value));
-
-    let mut sql = format!(
-        "SELECT s.number, {SESSION} FROM sessions s WHERE s.status <> 'deleting' AND s.number < $1"
-    );
-    let mut values: Vec<&(dyn ToSql + Sync)> = vec![&after, &limit];
-    if let Some(status) = query.status {
-        // Written out, so that the partial index can serve.
-        sql += &format!(" AND s.status = '{}'", status.as_str());
-    }
-    if parent.is_some() {
-        values.push(&parent);
-        sql += " AND s.parent = $3";
-    }
-    if query.roots_only {
-        sql += " AND s.parent IS NULL";
-    }
-    if !keys.is_empty() {
-        values.push(&keys);
-        values.push(&labels);
-        let [keys, labels] = [1, 0].map(|back| format!("(${}::bytea[])", values.len() - back));
-        // The first label finds the sessions, and all are then checked.
-        sql += &format!(
-            " AND s.number IN (SELECT session FROM metadata
-                WHERE label(key, value) = label({keys}[1], {labels}[1]) AND session < $1)
-              AND NOT EXISTS (SELECT * FROM unnest({keys}, {labels})
-                EXCEPT SELECT key, value FROM metadata WHERE session = s.number)"
-        );
-    }
-    sql += " ORDER BY s.number DESC LIMIT $2";
-
-    let rows = db.all(&sql, &values, |row| Ok((row.number()?, session_row(row)?))).await?;
-    Ok(Page::of(rows, query.limit))
 }
 
 pub(super) async fn tree(db: &Pool, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
@@ -110,10 +72,7 @@ pub(super) async fn load(db: &Pool, id: &str) -> Result<Option<Loaded>, Error> {
 }
 
 pub(super) async fn entries(db: &Pool, session: &str, span: Span) -> Result<Vec<Entry>, Error> {
-    let (side, order, seq, limit) = match span {
-        Span::After { seq, limit } => (">", "ASC", seq, limit),
-        Span::Before { seq, limit } => ("<", "DESC", seq, limit),
-    };
+    let (side, order, seq, limit) = stretch(span);
     // Lengths are known without unpacking, so only the bodies that are sent are read.
     let sql = format!(
         "SELECT e.seq, e.body FROM sessions s LEFT JOIN LATERAL (
@@ -124,11 +83,7 @@ pub(super) async fn entries(db: &Pool, session: &str, span: Span) -> Result<Vec<
          WHERE s.id = $1",
         Span::BYTES
     );
-    let entry = |row: &mut Columns<'_>| {
-        Ok(row.optional_number()?.zip(row.optional_text()?).map(|(seq, body)| Entry { seq, body }))
-    };
-    let rows =
-        db.all(&sql, &[&session.as_bytes(), &signed(seq), &signed(limit as u64)], entry).await?;
+    let rows = db.all(&sql, &[&session.as_bytes(), &seq, &limit], entry).await?;
     if rows.is_empty() {
         return Err(Error::Missing);
     }
@@ -137,13 +92,33 @@ pub(super) async fn entries(db: &Pool, session: &str, span: Span) -> Result<Vec<
     Ok(entries)
 }
 
+pub(super) async fn sizes(db: &Pool, session: &str, span: Span) -> Result<Vec<usize>, Error> {
+    let (side, order, seq, limit) = stretch(span);
+    let sql = format!(
+        "SELECT ARRAY(SELECT octet_length(body)::bigint FROM entries
+             WHERE session = s.number AND seq {side} $2 ORDER BY seq {order} LIMIT $3)
+         FROM sessions s WHERE s.id = $1"
+    );
+    let sizes = db.one(&sql, &[&session.as_bytes(), &seq, &limit], |row| row.numbers()).await?;
+    Ok(sizes.ok_or(Error::Missing)?.into_iter().map(|size| size as usize).collect())
+}
+
+/// The comparison and the order that select a span, and their parameters.
+fn stretch(span: Span) -> (&'static str, &'static str, i64, i64) {
+    match span {
+        Span::After { seq, limit } => (">", "ASC", signed(seq), signed(limit as u64)),
+        Span::Before { seq, limit } => ("<", "DESC", signed(seq), signed(limit as u64)),
+    }
+}
+
 pub(super) async fn unfinished(db: &Pool) -> Result<Vec<String>, Error> {
+    // The `||` stops PostgreSQL from walking every idle session.
     let sql = format!(
         "SELECT s.id FROM (
              SELECT number, id, sandbox FROM sessions WHERE status IN ('running', 'deleting')
              UNION ALL
              SELECT number, id, sandbox FROM sessions
-             WHERE number = ANY (ARRAY(SELECT DISTINCT session FROM inbox)) AND status = 'idle'
+             WHERE number = ANY (ARRAY(SELECT DISTINCT session FROM inbox)) AND status || '' = 'idle'
          ) s
          WHERE coalesce((SELECT {STANDING} FROM sandboxes b WHERE b.id = s.sandbox), 'free')
              IN ('held', 'free')
@@ -199,7 +174,7 @@ pub(super) async fn lease(db: &Pool, sandbox: &str) -> Result<Option<Lease>, Err
     Ok(db.one(&sql, &[&db.node.caller(), &sandbox.as_bytes()], read).await?.flatten())
 }
 
-fn session_row(row: &mut Columns<'_>) -> Result<SessionRow, Error> {
+pub(super) fn session_row(row: &mut Columns<'_>) -> Result<SessionRow, Error> {
     Ok(SessionRow {
         id: row.text()?,
         parent: row.optional_text()?,
@@ -211,9 +186,15 @@ fn session_row(row: &mut Columns<'_>) -> Result<SessionRow, Error> {
         status: Status::parse(row.value()?).unwrap_or(Status::Failed),
         head: row.number()?,
         summary: row.text()?,
+        last_turn: entry(row)?,
+        totals: row.texts()?.into_iter().zip(row.numbers()?).collect(),
         created_at: row.number()?,
         updated_at: row.number()?,
     })
+}
+
+fn entry(row: &mut Columns<'_>) -> Result<Option<Entry>, Error> {
+    Ok(row.optional_number()?.zip(row.optional_text()?).map(|(seq, body)| Entry { seq, body }))
 }
 
 fn sandbox_row(row: &mut Columns<'_>) -> Result<SandboxRow, Error> {

@@ -72,6 +72,10 @@ impl<'a> Columns<'a> {
         Ok(self.value::<Option<i64>>()?.map(i64::cast_unsigned))
     }
 
+    pub(super) fn numbers(&mut self) -> Result<Vec<u64>, Error> {
+        Ok(self.value::<Vec<i64>>()?.into_iter().map(i64::cast_unsigned).collect())
+    }
+
     pub(super) fn text(&mut self) -> Result<String, Error> {
         text(self.value()?)
     }

@@ -7,11 +7,14 @@ use super::record::Columns;
 use crate::Error;
 
 /// Format N is the result of the first N of these. Never edit one that was released: add another.
-const MIGRATIONS: &[&str] = &[concat!(
-    include_str!("migrations/001-tables.sql"),
-    include_str!("migrations/001-nodes.sql"),
-    include_str!("migrations/001-writes.sql"),
-)];
+const MIGRATIONS: &[&str] = &[
+    concat!(
+        include_str!("migrations/001-tables.sql"),
+        include_str!("migrations/001-nodes.sql"),
+        include_str!("migrations/001-writes.sql"),
+    ),
+    include_str!("migrations/002.sql"),
+];
 
 /// The advisory lock under which nodes take turns to change the schema: "outboard" in ASCII.
 const LOCK: i64 = i64::from_be_bytes(*b"outboard");

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::changes::{self, Batch};
 use super::node::Node;
 use super::pool::{Failure, Pool, Values};
-use crate::{Commit, Error, Write};
+use crate::{ChangeQueue, Changed, Commit, Error, Write};
 
 /// These bound how long the first write of a group waits for the last.
 const GROUP: usize = 256;
@@ -23,6 +23,7 @@ pub(super) struct Writer {
     jobs: mpsc::UnboundedSender<Job>,
     /// Set while a batch that was reported as failed may yet be stored.
     in_doubt: Arc<AtomicBool>,
+    pub(super) own_writes: Arc<ChangeQueue>,
 }
 
 struct Job {
@@ -37,13 +38,21 @@ enum Task {
     Stop,
 }
 
+impl Job {
+    fn write(&self) -> Option<&Write> {
+        if let Task::Write(write) = &self.task { Some(write) } else { None }
+    }
+}
+
 impl Writer {
     pub(super) fn start(node: &Arc<Node>) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
         let in_doubt = Arc::<AtomicBool>::default();
         let pool = Pool::new(node, 1, "SET plan_cache_mode = force_generic_plan");
-        tokio::spawn(Committer { pool, batches: 0, in_doubt: in_doubt.clone() }.serve(queue));
-        Self { jobs, in_doubt }
+        let own_writes = Arc::<ChangeQueue>::default();
+        let committer = Committer { pool, batches: 0, in_doubt: in_doubt.clone() };
+        tokio::spawn(committer.serve(queue, own_writes.clone()));
+        Self { jobs, in_doubt, own_writes }
     }
 
     pub(super) fn write(&self, write: Write) -> Commit {
@@ -81,7 +90,7 @@ struct Committer {
 }
 
 impl Committer {
-    async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+    async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>, written: Arc<ChangeQueue>) {
         let mut stop = None;
         while stop.is_none()
             && let Some(first) = queue.recv().await
@@ -105,7 +114,9 @@ impl Committer {
                     break;
                 }
             }
+            let changed = Changed::by(group.iter().filter_map(Job::write));
             self.answer(group).await;
+            written.add(changed);
         }
         // Whoever asked for the stop hears of it only once later writes are refused.
         drop(queue);

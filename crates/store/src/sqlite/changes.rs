@@ -26,7 +26,7 @@ pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Resu
     }
     let at_work = "SELECT 1 FROM sandboxes WHERE id = ?1 AND active = 1
          UNION ALL
-         SELECT 1 FROM sessions WHERE sandbox = ?1 AND status = 'running'";
+         SELECT 1 FROM sessions WHERE sandbox = ?1 AND +status = 'running'";
     if presence.is_alive(&holder) && db.prepare_cached(at_work)?.exists([sandbox])? {
         return Err(Error::Owned);
     }
@@ -38,6 +38,16 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
     match change {
         Change::CreateSession(session) => create_session(db, session),
         Change::Append(new) => append(db, new),
+        Change::EndTurn { session, seq, reason } => {
+            let number = number(db, session)?;
+            let update = "UPDATE sessions SET last_turn = ?2 WHERE number = ?1";
+            execute(db, update, [number, signed(*seq)])?;
+            // Setting the reason to what it is would still rewrite a page of its index.
+            let update =
+                "UPDATE sessions SET last_reason = ?2 WHERE number = ?1 AND last_reason IS NOT ?2";
+            execute(db, update, params![number, reason]).map(drop)
+        }
+        Change::Count { session, amounts } => count(db, number(db, session)?, amounts),
         Change::Enqueue { session, item } => change_one(
             db,
             "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
@@ -153,6 +163,22 @@ fn append(db: &Connection, new: &Append) -> Result<(), Error> {
     Ok(())
 }
 
+fn count(db: &Connection, session: i64, amounts: &[(&str, u64)]) -> Result<(), Error> {
+    let add = "INSERT INTO totals VALUES (?1, ?2, ?3)
+         ON CONFLICT DO UPDATE SET amount = amount + excluded.amount";
+    let mut parent = db.prepare_cached(
+        "SELECT number FROM sessions WHERE id = (SELECT parent FROM sessions WHERE number = ?1)",
+    )?;
+    let mut next = Some(session);
+    while let Some(number) = next {
+        for (name, amount) in amounts {
+            execute(db, add, params![number, name, signed(*amount)])?;
+        }
+        next = parent.query_row([number], |row| row.get(0)).optional()?;
+    }
+    Ok(())
+}
+
 fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
     let Some(number) = queries::number(db, id)? else { return Ok(()) };
     let journal = [position(number, 0), position(number, u64::MAX)];
@@ -160,6 +186,7 @@ fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
     for delete in [
         "DELETE FROM inbox WHERE session = ?1",
         "DELETE FROM metadata WHERE session = ?1",
+        "DELETE FROM totals WHERE session = ?1",
         "DELETE FROM settings WHERE session = ?1",
         "DELETE FROM sessions WHERE number = ?1",
     ] {

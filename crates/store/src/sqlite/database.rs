@@ -81,7 +81,7 @@ impl Database {
             Connection::open_with_flags(&self.path, flags)?
         };
         connection.busy_timeout(PATIENCE)?;
-        connection.set_prepared_statement_cache_capacity(48);
+        connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         Ok(connection)
     }

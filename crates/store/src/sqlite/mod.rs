@@ -4,6 +4,7 @@ mod changes;
 mod database;
 #[cfg(feature = "postgres")]
 mod export;
+mod list;
 mod long_path;
 mod presence;
 mod queries;
@@ -24,8 +25,8 @@ pub(crate) use self::export::Export;
 use self::presence::Presence;
 use self::writer::Writer;
 use crate::{
-    Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
-    SessionRow, Settings, Span, Store, Write,
+    ChangeQueue, Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow,
+    SessionQuery, SessionRow, Settings, Span, Store, Write,
 };
 
 /// Enough that one long read does not hold up the rest.
@@ -116,7 +117,7 @@ impl Store for SqliteStore {
     }
 
     async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error> {
-        self.read(move |db| queries::sessions(db, &query)).await
+        self.read(move |db| list::sessions(&db.transaction()?, &query)).await
     }
 
     async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
@@ -139,6 +140,11 @@ impl Store for SqliteStore {
         self.read(move |db| queries::entries(&db.transaction()?, &session, span)).await
     }
 
+    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error> {
+        let session = session.to_owned();
+        self.read(move |db| queries::sizes(&db.transaction()?, &session, span)).await
+    }
+
     async fn unfinished(&self) -> Result<Vec<String>, Error> {
         self.read(|db| queries::unfinished(db)).await
     }
@@ -155,6 +161,10 @@ impl Store for SqliteStore {
 
     async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error> {
         self.read(move |db| queries::sandboxes(db, &query)).await
+    }
+
+    fn own_writes(&self) -> &Arc<ChangeQueue> {
+        &self.writer.own_writes
     }
 
     fn foreign_writes(&self) -> watch::Receiver<()> {

@@ -1,61 +1,24 @@
 //! The SQL behind each read.
 
-use rusqlite::types::Value;
-use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, params, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, params};
 
 use super::position;
 use crate::rows::signed;
 use crate::{
-    Entry, Error, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
-    SessionRow, Settings, Span, Status,
+    Entry, Error, InboxRow, Lease, Loaded, Receipt, SandboxQuery, SandboxRow, SessionRow, Settings,
+    Span, Status,
 };
 
 const SESSIONS: &str = "SELECT s.number, s.id, s.parent, s.root, s.sandbox,
         coalesce((SELECT state FROM sandboxes WHERE id = s.sandbox), 'lost'),
-        s.title, s.status, s.head, s.summary, s.created_at, s.updated_at
+        s.title, s.status, s.head, s.summary, s.created_at, s.updated_at,
+        s.last_turn, (SELECT body FROM entries WHERE position = (s.number << 32) + s.last_turn)
     FROM sessions s";
 
 const SANDBOXES: &str = "SELECT id, state, active, expires_at, body FROM sandboxes";
 
 pub(super) fn session(db: &Connection, id: &str) -> Result<Option<SessionRow>, Error> {
     Ok(select_sessions(db, "WHERE s.id = ?1", [id])?.pop().map(|(_, row)| row))
-}
-
-pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Page<SessionRow>, Error> {
-    let (mut conditions, mut values) = (String::new(), Vec::new());
-    let mut labels =
-        query.metadata.iter().map(|(key, value)| [key, value].map(|text| text.clone().into()));
-    // Walking a label's index in order stops at the end of the page, however many have the label.
-    let number = labels.next().map_or("s.number", |label: [Value; 2]| {
-        conditions += "JOIN metadata m ON m.session = s.number AND m.key = ? AND m.value = ? ";
-        values.extend(label);
-        "m.session"
-    });
-    conditions += &format!("WHERE s.status <> 'deleting' AND {number} < ?");
-    values.push(query.after.map_or(i64::MAX, signed).into());
-    if let Some(status) = query.status {
-        // The partial index serves only a query that repeats its condition.
-        let indexed = if status == Status::Idle { "" } else { " AND s.status <> 'idle'" };
-        conditions.extend([indexed, " AND s.status = ?"]);
-        values.push(status.as_str().to_owned().into());
-    }
-    if let Some(parent) = &query.parent {
-        conditions += " AND s.parent = ?";
-        values.push(parent.clone().into());
-    }
-    if query.roots_only {
-        conditions += " AND s.parent IS NULL";
-    }
-    for label in labels {
-        conditions += " AND EXISTS (SELECT 1 FROM metadata WHERE session = s.number AND key = ? AND value = ?)";
-        values.extend(label);
-    }
-    conditions += &format!(" ORDER BY {number} DESC LIMIT ?");
-    values.push(signed((query.limit as u64).saturating_add(1)).into());
-
-    let rows = select_sessions(db, &conditions, params_from_iter(values))?;
-    let rows = rows.into_iter().map(|(number, row)| (number.cast_unsigned(), row)).collect();
-    Ok(Page::of(rows, query.limit))
 }
 
 pub(super) fn tree(db: &Connection, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
@@ -92,17 +55,10 @@ pub(super) fn entries(
     session: &str,
     span: Span,
 ) -> Result<Vec<Entry>, Error> {
-    let number = number(db, session)?.ok_or(Error::Missing)?;
-    let (order, above, below, limit) = match span {
-        Span::After { seq, limit } => ("ASC", seq, u64::MAX, limit),
-        Span::Before { seq, limit } => ("DESC", 0, seq, limit),
-    };
-    let mut statement = db.prepare_cached(&format!(
-        "SELECT position, body FROM entries WHERE position > ?1 AND position < ?2 ORDER BY position {order}"
-    ))?;
+    let (sql, values) = stretch(db, "position, body", session, span)?;
+    let mut statement = db.prepare_cached(&sql)?;
     let (mut entries, mut bytes) = (Vec::new(), 0);
-    let bounds = [position(number, above), position(number, below)];
-    for found in statement.query_map(bounds, entry)?.take(limit) {
+    for found in statement.query_map(values, entry)? {
         let found = found?;
         bytes += found.body.len();
         entries.push(found);
@@ -116,10 +72,36 @@ pub(super) fn entries(
     Ok(entries)
 }
 
+pub(super) fn sizes(db: &Transaction<'_>, session: &str, span: Span) -> Result<Vec<usize>, Error> {
+    let (sql, values) = stretch(db, "octet_length(body)", session, span)?;
+    all(db, &sql, values, |row| Ok(unsigned(row, 0)? as usize))
+}
+
+/// The statement that selects `columns` of a span's entries, and its parameters.
+fn stretch(
+    db: &Connection,
+    columns: &str,
+    session: &str,
+    span: Span,
+) -> Result<(String, [i64; 3]), Error> {
+    let number = number(db, session)?.ok_or(Error::Missing)?;
+    let (order, above, below, limit) = match span {
+        Span::After { seq, limit } => ("ASC", seq, u64::MAX, limit),
+        Span::Before { seq, limit } => ("DESC", 0, seq, limit),
+    };
+    // With a bare parameter as its limit, SQLite would compile the statement again at each use.
+    let sql = format!(
+        "SELECT {columns} FROM entries WHERE position > ?1 AND position < ?2
+         ORDER BY position {order} LIMIT +?3"
+    );
+    Ok((sql, [position(number, above), position(number, below), signed(limit as u64)]))
+}
+
 pub(super) fn unfinished(db: &Connection) -> Result<Vec<String>, Error> {
-    let sql = "SELECT id FROM sessions WHERE status <> 'idle' AND status IN ('running', 'deleting')
+    // The `+` stops SQLite from walking every idle session.
+    let sql = "SELECT id FROM sessions WHERE status IN ('running', 'deleting')
          UNION ALL
-         SELECT id FROM sessions WHERE number IN (SELECT session FROM inbox) AND status = 'idle'";
+         SELECT id FROM sessions WHERE number IN (SELECT session FROM inbox) AND +status = 'idle'";
     all(db, sql, [], |row| row.get(0))
 }
 
@@ -172,16 +154,20 @@ pub(super) fn number(db: &Connection, session: &str) -> Result<Option<i64>, Erro
     one(db, "SELECT number FROM sessions WHERE id = ?1", [session], |row| row.get(0))
 }
 
-fn select_sessions(
+pub(super) fn select_sessions(
     db: &Connection,
     conditions: &str,
     values: impl Params,
 ) -> Result<Vec<(i64, SessionRow)>, Error> {
     let mut labels =
         db.prepare_cached("SELECT key, value FROM metadata WHERE session = ?1 ORDER BY key")?;
+    let mut totals =
+        db.prepare_cached("SELECT name, amount FROM totals WHERE session = ?1 ORDER BY name")?;
     all(db, &format!("{SESSIONS} {conditions}"), values, |row| {
         let number: i64 = row.get(0)?;
         let metadata = labels.query_map([number], |pair| pair.try_into())?;
+        let totals = totals.query_map([number], |pair| Ok((pair.get(0)?, unsigned(pair, 1)?)))?;
+        let last_turn = row.get::<_, Option<i64>>(12)?.zip(row.get::<_, Option<String>>(13)?);
         let session = SessionRow {
             id: row.get(1)?,
             parent: row.get(2)?,
@@ -193,6 +179,8 @@ fn select_sessions(
             status: Status::parse(&row.get::<_, String>(7)?).unwrap_or(Status::Failed),
             head: unsigned(row, 8)?,
             summary: row.get(9)?,
+            last_turn: last_turn.map(|(seq, body)| Entry { seq: seq.cast_unsigned(), body }),
+            totals: totals.collect::<Result<_, _>>()?,
             created_at: unsigned(row, 10)?,
             updated_at: unsigned(row, 11)?,
         };

@@ -1,5 +1,6 @@
 //! Group commit: one thread drains the queue into one transaction, syncs once, and then answers.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::changes;
 use super::presence::Presence;
-use crate::{Commit, Error, Write};
+use crate::{ChangeQueue, Changed, Commit, Error, Write};
 
 /// Bounds how long the first write of a group waits for the last.
 const GROUP: usize = 512;
@@ -19,6 +20,7 @@ const LOOK_OUT: Duration = Duration::from_millis(200);
 pub(super) struct Writer {
     jobs: Sender<Job>,
     foreign_writes: watch::Sender<()>,
+    pub(super) own_writes: Arc<ChangeQueue>,
 }
 
 struct Job {
@@ -32,16 +34,24 @@ enum Task {
     Stop,
 }
 
+impl Job {
+    fn write(&self) -> Option<&Write> {
+        if let Task::Write(write) = &self.task { Some(write) } else { None }
+    }
+}
+
 impl Writer {
     pub(super) fn start(connection: Connection, presence: Presence) -> Result<Self, Error> {
         let (jobs, queue) = mpsc::channel();
         let foreign_writes = watch::Sender::new(());
         let lookout = Lookout::new(&connection, foreign_writes.clone());
+        let own_writes = Arc::<ChangeQueue>::default();
+        let written = own_writes.clone();
         std::thread::Builder::new()
             .name("outboard-store".into())
-            .spawn(move || serve(connection, presence, &queue, lookout))
+            .spawn(move || serve(connection, presence, &queue, lookout, &written))
             .map_err(|cause| Error::Database(format!("cannot start its writer: {cause}")))?;
-        Ok(Self { jobs, foreign_writes })
+        Ok(Self { jobs, foreign_writes, own_writes })
     }
 
     pub(super) fn foreign_writes(&self) -> watch::Receiver<()> {
@@ -68,7 +78,13 @@ impl Writer {
     }
 }
 
-fn serve(connection: Connection, presence: Presence, queue: &Receiver<Job>, mut lookout: Lookout) {
+fn serve(
+    connection: Connection,
+    presence: Presence,
+    queue: &Receiver<Job>,
+    mut lookout: Lookout,
+    written: &ChangeQueue,
+) {
     let mut stop = None;
     while stop.is_none() {
         lookout.look(&connection);
@@ -86,7 +102,9 @@ fn serve(connection: Connection, presence: Presence, queue: &Receiver<Job>, mut 
             group.push(job);
         }
         if !group.is_empty() {
+            let changed = Changed::by(group.iter().filter_map(Job::write));
             settle(&connection, &presence, group);
+            written.add(changed);
         }
     }
     // Whoever asked for the stop hears of it only once the files are let go.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outboard_store::{
-    Append, Change, Error, InboxRow, Lease, NewSession, Receipt, SandboxQuery, SandboxRow,
+    Append, Change, Changed, Error, InboxRow, Lease, NewSession, Receipt, SandboxQuery, SandboxRow,
     SessionQuery, Span, Status, Store, Write,
 };
 
@@ -22,6 +22,8 @@ macro_rules! conformance {
             loading_starts_at_the_last_snapshot,
             spans_are_bounded_by_count_and_by_bytes,
             lists_filter_and_page,
+            totals_rise_through_a_tree_and_outlast_a_subagent,
+            a_backend_hears_which_rows_it_wrote,
             a_lease_moves_only_from_an_idle_or_dead_holder,
             a_key_is_taken_once_and_with_its_change,
             a_deleted_session_leaves_nothing_for_the_next,
@@ -192,6 +194,9 @@ pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &impl Site) {
         let found = store.entries("a", span).await.unwrap();
         assert_eq!(found.iter().map(|entry| entry.seq).collect::<Vec<_>>(), expected, "{span:?}");
     }
+    let sizes = store.sizes("a", Span::Before { seq: 6, limit: 3 }).await;
+    assert_eq!(sizes, Ok(vec![1, Span::BYTES, 1]));
+    assert_eq!(store.sizes("nobody", Span::After { seq: 0, limit: 1 }).await, Err(Error::Missing));
     assert_eq!(
         store.entries("nobody", Span::After { seq: 0, limit: 1 }).await,
         Err(Error::Missing)
@@ -212,9 +217,20 @@ pub(crate) async fn lists_filter_and_page(site: &impl Site) {
     let running = Append { status: Status::Running, ..entries("b", 0, &["x"]) };
     write(&*store, Change::Append(running)).await.unwrap();
 
+    for reason in ["done", "error"] {
+        write(&*store, Change::EndTurn { session: "b".into(), seq: 1, reason }).await.unwrap();
+    }
+    assert_eq!(store.session("b").await.unwrap().unwrap().last_turn.unwrap().body, "x");
+
     let all = SessionQuery { limit: 9, ..SessionQuery::default() };
     for (query, expected) in [
         (all.clone(), "dcba"),
+        (SessionQuery { last_reason: Some("error"), ..all.clone() }, "b"),
+        (SessionQuery { last_reason: Some("done"), ..all.clone() }, ""),
+        (SessionQuery { created_after: Some(0), ..all.clone() }, "dcba"),
+        (SessionQuery { created_after: Some(1), ..all.clone() }, ""),
+        (SessionQuery { parent: Some(String::new()), ..all.clone() }, ""),
+        (SessionQuery { after: Some(0), ..all.clone() }, ""),
         (SessionQuery { status: Some(Status::Running), ..all.clone() }, "b"),
         (SessionQuery { status: Some(Status::Idle), roots_only: true, ..all.clone() }, "ca"),
         (SessionQuery { parent: Some("a".into()), ..all.clone() }, "d"),
@@ -242,6 +258,42 @@ pub(crate) async fn lists_filter_and_page(site: &impl Site) {
     let tree = store.tree("box-a").await.unwrap();
     assert_eq!(tree.iter().map(|row| &*row.id).collect::<Vec<_>>(), ["a", "d"]);
     assert_eq!(tree[0].metadata, [label("name", "a"), label("team", "red")]);
+}
+
+pub(crate) async fn totals_rise_through_a_tree_and_outlast_a_subagent(site: &impl Site) {
+    let store = site.backend().await;
+    create(&*store, "a", &[]).await;
+    let count = |id: &str, n| Change::Count { session: id.into(), amounts: vec![("n", n)] };
+    let changes = vec![
+        Change::CreateSession(session("b", Some("a"))),
+        Change::CreateSession(session("c", Some("b"))),
+        count("b", 1),
+        count("c", 10),
+        count("c", 100),
+    ];
+    store.write(Write::new(changes)).await.unwrap();
+    let totals = async |id| store.session(id).await.unwrap().unwrap().totals;
+    assert_eq!(totals("c").await, [("n".to_owned(), 110)]);
+    write(&*store, Change::DeleteSession { session: "c".into() }).await.unwrap();
+    assert_eq!(write(&*store, count("c", 1)).await, Err(Error::Missing));
+    for above in ["a", "b"] {
+        assert_eq!(totals(above).await, [("n".to_owned(), 111)]);
+    }
+    create(&*store, "next", &[]).await;
+    assert_eq!(totals("next").await, []);
+}
+
+pub(crate) async fn a_backend_hears_which_rows_it_wrote(site: &impl Site) {
+    let store = site.backend().await;
+    create(&*store, "a", &[]).await;
+    let changed = store.own_writes().take().await;
+    assert_eq!(
+        (changed.sessions, changed.sandboxes),
+        (["a".into()].into(), ["box-a".into()].into())
+    );
+    let many = (0..200).map(|id| Change::CreateSandbox(sandbox(&id.to_string())));
+    store.write(Write::new(many.collect())).await.unwrap();
+    assert_eq!(store.own_writes().take().await, Changed::everything());
 }
 
 pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl Site) {

@@ -4,3 +4,4 @@ mod conformance;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod sqlite;
+mod upgrade;

@@ -31,6 +31,8 @@ async fn filled() -> TempDir {
         Change::DeleteSession { session: "gone".into() },
         Change::CreateSession(session("child", Some("a"))),
         Change::Append(snapshot),
+        Change::EndTurn { session: "a".into(), seq: 2, reason: "error" },
+        Change::Count { session: "child".into(), amounts: vec![("cost", 7)] },
         Change::Describe { session: "a".into(), title, metadata },
         enqueue("a", "z"),
         enqueue("a", "b"),

@@ -1,0 +1,89 @@
+//! Which rows have been written, so that a list is read again only if it may differ.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::{Change, Write};
+
+/// Past this many ids, reading the lists again is cheaper than looking at each row.
+const MAX_IDS: usize = 128;
+
+/// The sessions and sandboxes that some writes were about.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Changed {
+    /// Their ids.
+    pub sessions: BTreeSet<String>,
+    /// Their ids.
+    pub sandboxes: BTreeSet<String>,
+    /// Whether any may have changed. The ids are then left out.
+    pub is_everything: bool,
+}
+
+impl Changed {
+    /// For writes of which nothing is known.
+    pub fn everything() -> Self {
+        Self { is_everything: true, ..Self::default() }
+    }
+
+    pub(crate) fn by<'a>(writes: impl IntoIterator<Item = &'a Write>) -> Self {
+        let mut changed = Self::default();
+        for change in writes.into_iter().flat_map(|write| &write.changes) {
+            match change {
+                Change::CreateSession(new) => changed.sessions.insert(new.id.clone()),
+                Change::Append(new) => changed.sessions.insert(new.session.clone()),
+                Change::EndTurn { session, .. }
+                | Change::Count { session, .. }
+                | Change::Deliver { session, .. }
+                | Change::Describe { session, .. }
+                | Change::Mark { session, .. }
+                | Change::DeleteSession { session } => changed.sessions.insert(session.clone()),
+                Change::CreateSandbox(row) | Change::SaveSandbox(row) | Change::GiveUp(row) => {
+                    changed.sandboxes.insert(row.id.clone())
+                }
+                Change::DeleteSandbox { id } => changed.sandboxes.insert(id.clone()),
+                _ => false,
+            };
+        }
+        changed
+    }
+
+    fn is_empty(&self) -> bool {
+        !self.is_everything && self.sessions.is_empty() && self.sandboxes.is_empty()
+    }
+}
+
+/// Gathers what has changed, in bounded memory, for one reader.
+#[derive(Debug, Default)]
+pub struct ChangeQueue {
+    gathered: Mutex<Changed>,
+    added: Notify,
+}
+
+impl ChangeQueue {
+    /// Adds to what the next [`Self::take`] gives.
+    pub fn add(&self, more: Changed) {
+        let mut gathered = self.gathered.lock();
+        if more.is_empty() || gathered.is_everything {
+            return;
+        }
+        gathered.sessions.extend(more.sessions);
+        gathered.sandboxes.extend(more.sandboxes);
+        if more.is_everything || gathered.sessions.len() + gathered.sandboxes.len() > MAX_IDS {
+            *gathered = Changed::everything();
+        }
+        self.added.notify_one();
+    }
+
+    /// Waits until something has changed. Dropping the future loses nothing.
+    pub async fn take(&self) -> Changed {
+        loop {
+            let gathered = std::mem::take(&mut *self.gathered.lock());
+            if !gathered.is_empty() {
+                return gathered;
+            }
+            self.added.notified().await;
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The `outboard` command.
 
+mod allocator;
 mod client;
 mod commands;
 mod failure;
@@ -16,10 +17,6 @@ use clap::Parser;
 use crate::commands::Cli;
 use crate::failure::Failure;
 
-/// Under load, a fifth of the backend's time went to glibc's allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     // The allocator does without huge pages by turning them off, which sandboxes would inherit.
     #[cfg(target_os = "linux")]
@@ -31,6 +28,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if cli.is_service() {
         logs::start("info")?;
+        allocator::return_free_memory(&mut runtime);
     } else {
         logs::start("warn")?;
         // A thread for every core of a large machine would only delay the first request.

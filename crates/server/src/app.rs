@@ -1,13 +1,17 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use axum::http::StatusCode;
 use outboard::Outboard;
+use outboard::unstable::Budget;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::connection::Tokenless;
 use crate::error::{ApiError, Result};
 use crate::metrics::Requests;
+use crate::request::BodyBudgets;
 use crate::routes::Inputs;
 use crate::sign_in::Codes;
 use crate::{Limits, Token};
@@ -20,6 +24,11 @@ pub(crate) struct App {
     pub limits: Limits,
     pub requests: Requests,
     pub inputs: Inputs,
+    pub tokenless: Tokenless,
+    /// How many connections have a client that has stopped reading.
+    pub stalled: AtomicUsize,
+    pub bodies: BodyBudgets,
+    pub answers: Budget,
     /// Ends the streams when the server stops.
     pub draining: CancellationToken,
     /// Connections, and work that outlives its connection.
@@ -38,6 +47,10 @@ impl App {
             outboard,
             token,
             codes,
+            tokenless: Tokenless::new(limits.tokenless_connections),
+            stalled: AtomicUsize::new(0),
+            bodies: BodyBudgets::new(limits.body_budget_bytes),
+            answers: Budget::new("large answers", limits.answer_budget_bytes),
             limits,
             requests: Requests::default(),
             inputs: Inputs::default(),

@@ -62,12 +62,13 @@ async fn run_or_repeat(
     next: Next,
     judged: fn(Error) -> Error,
 ) -> Result<Response> {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
     let body = read_body(&app, body).await?;
-    let identity = [parts.uri.path().as_bytes(), b"\n", &body].concat();
+    let identity = [parts.uri.path().as_bytes(), b"\n", &body.bytes].concat();
+    parts.extensions.insert(body);
     let mut refusal = None;
     let work = async {
-        let mut response = next.run(Request::from_parts(parts, body.into())).await;
+        let mut response = next.run(Request::from_parts(parts, Body::empty())).await;
         if let Some(error) = response.extensions_mut().remove::<ApiError>() {
             return Err(judged(refusal.insert(error).cause.clone()));
         }

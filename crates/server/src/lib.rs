@@ -13,7 +13,9 @@
 //! # }
 //! ```
 
+mod answer_room;
 mod app;
+mod connection;
 mod console;
 mod error;
 mod forward;

@@ -38,10 +38,15 @@ impl Requests {
 
 pub(crate) fn render(app: &App) -> String {
     let (stats, mut page) = (app.outboard.stats(), Page::default());
+    let stalled = app.stalled.load(std::sync::atomic::Ordering::Relaxed);
     for (name, help, value) in [
         ("live_sessions", "Sessions in memory", stats.live_sessions),
         ("awake_sandboxes", "Sandboxes that are awake", stats.awake_sandboxes),
         ("open_streams", "Streams, long polls and transfers", app.open_streams() as u64),
+        ("tokenless_connections", "Connections with no token yet", app.tokenless.count() as u64),
+        ("stalled_connections", "Connections that are not being read", stalled as u64),
+        ("body_budget_used_bytes", "Room that request bodies hold", app.bodies.used()),
+        ("answer_budget_used_bytes", "Room that unread answers hold", app.answers.used()),
     ] {
         page.family(name, "gauge", help).sample("", value);
     }
@@ -52,6 +57,7 @@ pub(crate) fn render(app: &App) -> String {
         ("tool_calls_total", "Tool calls that got their result", stats.tool_calls),
         ("tool_errors_total", "Tool calls whose result was an error", stats.tool_errors),
         ("compactions_total", "Conversations replaced by a summary", stats.compactions),
+        ("list_rereads_total", "Streamed lists that were read again", stats.list_rereads),
         ("panics_total", "Panics, each of which ended one turn", stats.panics),
         ("store_failures_total", "Writes to the store that failed", stats.store_failures),
     ] {

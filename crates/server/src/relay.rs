@@ -45,8 +45,10 @@ pub(crate) async fn relay(
     give_up: impl Future<Output = ()> + Send + 'static,
 ) -> hyper::Result<Response> {
     let client = request.extensions_mut().remove::<OnUpgrade>();
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let mut http = hyper::client::conn::http1::Builder::new();
+    // This is what a client that stops reading holds here.
+    http.max_buf_size(crate::limits::SMALL_BYTES as usize);
+    let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await?;
     // Both tasks hold the place, since an upgraded connection outlives the first.
     let (place, give_up) = (Arc::new(place), give_up.boxed().shared());
     let (held, cut) = (place.clone(), give_up.clone());

@@ -2,11 +2,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::{Request, header};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use outboard::{Error, Outboard};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +21,8 @@ use crate::{Limits, Token, node_url, routes};
 /// How long requests may go on once the server is stopping, and then how long their answers may take.
 const GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(1);
+/// hyper panics at less.
+const SMALLEST_BUFFER: usize = 8 << 10;
 
 /// Serves one backend over HTTP.
 #[derive(Debug)]
@@ -77,7 +82,10 @@ impl Server {
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => attend(&app, &router, stream, &over),
+                    Ok((stream, _)) => {
+                        let socket = Socket::new(stream, app.tokenless.admit().await, app.clone());
+                        attend(&app, &router, socket, &over);
+                    }
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
                         sleep(Duration::from_millis(100)).await;
@@ -124,17 +132,34 @@ async fn recover(outboard: &Outboard) -> Result<(), Error> {
 }
 
 /// Apart from `run`, which is generic, so that HTTP is compiled here and not in each caller.
-fn attend(app: &Shared, router: &Router, stream: TcpStream, over: &CancellationToken) {
-    let connection = converse(app.clone(), router.clone(), stream);
-    app.tasks.spawn(over.clone().run_until_cancelled_owned(connection));
+fn attend(app: &Shared, router: &Router, socket: Socket, over: &CancellationToken) {
+    let client = socket.connection().clone();
+    let conversation = converse(app.clone(), router.clone(), socket);
+    app.tasks.spawn(over.clone().run_until_cancelled_owned(async move {
+        tokio::select! {
+            biased;
+            () = conversation => {}
+            () = client.evicted() => tracing::debug!("a connection without a token made way"),
+        }
+    }));
 }
 
-async fn converse(app: Shared, router: Router, stream: TcpStream) {
-    let socket = TokioIo::new(Socket::new(stream, app.clone()));
+async fn converse(app: Shared, router: Router, socket: Socket) {
+    let (router, client) = (TowerToHyperService::new(router), socket.connection().clone());
+    let service = service_fn(|mut request: Request<Incoming>| {
+        let authorization = request.headers().get(header::AUTHORIZATION);
+        if !client.has_token() && authorization.is_some_and(|it| app.token.admits(it.as_bytes())) {
+            app.tokenless.release(&client);
+        }
+        request.extensions_mut().insert(client.clone());
+        router.call(request)
+    });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(app.limits.header_timeout)
-        .serve_connection(socket, TowerToHyperService::new(router))
+        .max_buf_size(app.limits.header_bytes.max(SMALLEST_BUFFER))
+        .max_header_size(app.limits.header_bytes.max(SMALLEST_BUFFER))
+        .serve_connection(TokioIo::new(socket), service)
         .with_upgrades();
     let mut connection = pin!(connection);
     let outcome = match app.draining.run_until_cancelled(connection.as_mut()).await {

@@ -1,5 +1,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -8,23 +10,83 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::app::Shared;
+use crate::connection::Connection;
 
 /// A closing socket is read until it has been quiet for this long, or for the longest time.
 const QUIET: Duration = Duration::from_secs(5);
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
 
+/// A client that has read nothing for this long counts as stalled.
+const STALL: Duration = Duration::from_secs(1);
+
 /// A client's connection. It gives up on a client that stops reading, and closes gently.
 pub(crate) struct Socket {
     stream: TcpStream,
+    connection: Arc<Connection>,
     app: Shared,
-    stalled: Option<Pin<Box<Sleep>>>,
+    blocked: Option<Blocked>,
     closing: Option<(Instant, Pin<Box<Sleep>>)>,
 }
 
+/// A write that waits for the client.
+struct Blocked {
+    since: Instant,
+    check: Pin<Box<Sleep>>,
+    is_stalled: bool,
+}
+
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, app: Shared) -> Self {
+    pub(crate) fn new(stream: TcpStream, connection: Arc<Connection>, app: Shared) -> Self {
         let _ = stream.set_nodelay(true);
-        Self { stream, app, stalled: None, closing: None }
+        // Or the kernel would take megabytes for each client that does not read, outside any budget.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10);
+        Self { stream, connection, app, blocked: None, closing: None }
+    }
+
+    pub(crate) fn connection(&self) -> &Arc<Connection> {
+        &self.connection
+    }
+
+    /// Ready once the client has not read for too long, which is sooner if it is in others' way.
+    fn poll_patience(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { connection, app, blocked, .. } = self;
+        let period = STALL.min(app.limits.stall_timeout);
+        let blocked = blocked.get_or_insert_with(|| Blocked {
+            since: Instant::now(),
+            check: Box::pin(sleep(period)),
+            is_stalled: false,
+        });
+        loop {
+            ready!(blocked.check.as_mut().poll(cx));
+            // The newest to stall is the likeliest to go on, so another makes way.
+            let is_one_too_many =
+                blocked.is_stalled && app.stalled.load(Relaxed) > app.limits.stalled_connections;
+            let holds_room = connection.reservations.load(Relaxed) > 0;
+            if blocked.since.elapsed() >= app.limits.stall_timeout
+                || is_one_too_many
+                || (holds_room && app.answers.is_contended())
+            {
+                return Poll::Ready(());
+            }
+            if !std::mem::replace(&mut blocked.is_stalled, true) {
+                app.stalled.fetch_add(1, Relaxed);
+            }
+            blocked.check.as_mut().reset(Instant::now() + period);
+        }
+    }
+
+    fn unblock(&mut self) {
+        if self.blocked.take().is_some_and(|blocked| blocked.is_stalled) {
+            self.app.stalled.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.unblock();
+        self.app.tokenless.release(&self.connection);
     }
 }
 
@@ -34,7 +96,10 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.app.tokenless.weigh(&self.connection, buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -48,22 +113,18 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, app, stalled, .. } = self.get_mut();
-        let written = Pin::new(stream).poll_write_vectored(cx, slices);
-        if written.is_ready() {
-            *stalled = None;
-            return written;
+        if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices) {
+            self.unblock();
+            let bytes = written?;
+            self.app.tokenless.weigh(&self.connection, bytes);
+            return Poll::Ready(Ok(bytes));
         }
-        ready!(
-            stalled
-                .get_or_insert_with(|| Box::pin(sleep(app.limits.stall_timeout)))
-                .as_mut()
-                .poll(cx)
-        );
+        ready!(self.poll_patience(cx));
+        self.unblock();
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use outboard::{Error, ErrorKind, Page};
-use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -172,10 +172,32 @@ impl Http {
         }
     }
 
-    /// One attempt. Any status but a success is an error.
-    pub(super) async fn once(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
-        self.has_answered.store(true, Relaxed);
+    /// Has a request carried out once at most. Any status but a success is an error.
+    ///
+    /// One for which the server had no room has done nothing, and is sent again when the server says.
+    pub(super) async fn once(&self, mut request: RequestBuilder) -> Result<Response, Error> {
+        let began = Instant::now();
+        loop {
+            let again = request.try_clone();
+            let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+            self.has_answered.store(true, Relaxed);
+            let advised = response.headers().get(RETRY_AFTER);
+            let seconds = advised.and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
+            let pause = Duration::from_secs(seconds.unwrap_or(1).max(1).into());
+            request = match (self.judge(response).await, again) {
+                (Err(error), Some(again))
+                    if matches!(error.code(), "overloaded" | "too_many_streams")
+                        && began.elapsed() + pause < PATIENCE =>
+                {
+                    again
+                }
+                (outcome, _) => return outcome,
+            };
+            sleep(pause).await;
+        }
+    }
+
+    async fn judge(&self, response: Response) -> Result<Response, Error> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);

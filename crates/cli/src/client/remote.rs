@@ -37,6 +37,8 @@ impl Client for Remote {
             "status": filter.status,
             "parent": filter.parent,
             "roots_only": filter.roots_only.then_some(true),
+            "last_turn": filter.last_turn,
+            "created_after": filter.created_after,
             "after": filter.after,
             "limit": filter.limit,
         }));

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use outboard_testkit::{Answer, Gate, Point, Steps};
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Child;
 
@@ -96,4 +96,28 @@ async fn a_wrong_address_or_token_is_named() {
     rig.run(["doctor"]).await.exited(1, "");
     server.kill().await.unwrap();
     rig.run(["run", "hi"]).await.exited(1, "cannot reach http://127.0.0.78:");
+}
+
+#[tokio::test]
+async fn a_request_that_found_no_room_is_sent_again_and_failed_turns_are_listed() {
+    let mut rig = Rig::new(Answer::status(401)).await;
+    let (_server, address) = serve(&mut rig, "127.0.0.1:0").await;
+    assert!(!rig.command(["run", "go"]).output().await.unwrap().status.success());
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    rig.set("OUTBOARD_URL", format!("http://{}", proxy.local_addr().unwrap()));
+    let list = Running::start(rig.command(["sessions", "list", "--last-turn", "error"]));
+
+    let (mut refused, body) = (
+        proxy.accept().await.unwrap().0,
+        r#"{"error":{"code":"too_many_streams","message":"no"}}"#,
+    );
+    assert!(refused.read(&mut [0; 4096]).await.unwrap() > 0);
+    let head = "HTTP/1.1 429 Too Many Requests\r\nretry-after: 1\r\nconnection: close";
+    let refusal = format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    refused.write_all(refusal.as_bytes()).await.unwrap();
+    let mut client = patiently(proxy.accept()).await.unwrap().0;
+    let mut server = TcpStream::connect(address).await.unwrap();
+    let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+    let listed = list.end().await.succeeded().stdout;
+    assert!(listed.contains("idle") && listed.contains("error"), "{listed}");
 }

@@ -193,6 +193,8 @@ impl Runner {
             summary: to_stored(&summary),
             at: now().0,
         }));
+        self.journal
+            .also(Change::Count { session: id.to_owned(), amounts: vec![("subagents", 1)] });
         self.summary.subagents += 1;
         self.echoes.push_back(Input::Observed(Observation::SubagentStarted {
             call,

@@ -15,6 +15,8 @@ use crate::{Ability, Result, machine::Feed, record::ProcessRecord};
 
 /// The most output in one answer, which is also all that a process's log holds.
 const MAX_OUTPUT_BYTES: u32 = 1 << 20;
+/// A follower that is not read holds one such part.
+const FOLLOWED_BYTES: u32 = 64 << 10;
 
 /// Part of a process's output: stdout and stderr, in the order written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +93,7 @@ impl Process {
         } {
             return Ok((ProcessOutput::from_guest(log), feed));
         }
-        let request = &self.request(Some(from), MAX_OUTPUT_BYTES, true);
+        let request = &self.request(Some(from), FOLLOWED_BYTES, true);
         let first = self.sandbox.if_running(|machine| async move {
             let Some(mut feed) = known(machine.follow(request.clone()).await)? else {
                 return Ok(None);

@@ -6,10 +6,12 @@ export class ApiError extends Error {
   /**
    * @param {number} status 0 if there was no answer.
    * @param {string} message
+   * @param {number} [retrySeconds] Set if the server had no room, and so did nothing.
    */
-  constructor(status, message) {
+  constructor(status, message, retrySeconds = 0) {
     super(message);
     this.status = status;
+    this.retrySeconds = retrySeconds;
   }
 }
 
@@ -61,11 +63,30 @@ export function setToken(token, wasRefused = false) {
  * @property {string} [token] To try, in place of the account's.
  */
 
+const MAX_ATTEMPTS = 8;
+
 /**
+ * A request for which the server has no room is sent again when the server says.
  * @param {string} path After `/v1/`.
  * @param {Options} [options]
  */
-export async function request(path, { method, body, headers, signal, token } = {}) {
+export async function request(path, options = {}) {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await requestOnce(path, options);
+    } catch (error) {
+      const seconds = error instanceof ApiError ? error.retrySeconds : 0;
+      if (!seconds || attempt === MAX_ATTEMPTS) throw error;
+      await new Promise((resolve) => setTimeout(resolve, seconds * 1000 * (1 + Math.random())));
+    }
+  }
+}
+
+/**
+ * @param {string} path
+ * @param {Options} options
+ */
+async function requestOnce(path, { method, body, headers, signal, token }) {
   const used = token ?? account.token;
   const response = await fetch(`v1/${path}`, {
     method,
@@ -85,7 +106,9 @@ export async function request(path, { method, body, headers, signal, token } = {
   if (response.status === 401 && !token && used && used === account.token) setToken(null, true);
   const answer = await response.json().catch(() => null);
   const message = answer?.error?.message ?? `The server answered ${response.status}. Try again.`;
-  throw new ApiError(response.status, message);
+  const hadNoRoom = ["overloaded", "too_many_streams"].includes(answer?.error?.code);
+  const retrySeconds = hadNoRoom ? Number(response.headers.get("retry-after")) || 1 : 0;
+  throw new ApiError(response.status, message, retrySeconds);
 }
 
 /**

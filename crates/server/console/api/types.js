@@ -27,6 +27,7 @@
  * @property {string} model
  * @property {{id: string, state: SandboxState}} sandbox
  * @property {Usage} total_usage
+ * @property {{turn: number, reason: string, error: Problem | null} | null} last_turn
  * @property {number} last_seq
  * @property {string} updated_at
  */

@@ -13,6 +13,7 @@ export class SessionList extends EventTarget {
   /** @type {Session[] | null} */
   sessions = null;
   hasMore = false;
+  lastTurn = "";
   /** @type {unknown} */
   error = null;
   #limit = 0;
@@ -33,10 +34,21 @@ export class SessionList extends EventTarget {
 
   showMore() {
     this.#limit = Math.min(MOST, this.#limit + STEP);
+    this.#follow();
+  }
+
+  /** @param {string} reason Why their last turn ended; empty for all sessions. */
+  keepOnly(reason) {
+    this.lastTurn = reason;
+    this.#follow();
+  }
+
+  #follow() {
+    const condition = this.lastTurn && `&last_turn=${this.lastTurn}`;
     this.#following.abort();
     this.#following = within(this.#signal);
     follow({
-      path: () => `sessions?roots_only=true&limit=${this.#limit}`,
+      path: () => `sessions?roots_only=true&limit=${this.#limit}${condition}`,
       purpose: "list",
       signal: this.#following.signal,
       onItem: (/** @type {Page<Session>} */ page) => {

@@ -7,8 +7,16 @@ import { oneLine } from "../text/plain.js";
 
 const STATUSES = { idle: "Idle", running: "Running", waiting: "Needs you", failed: "Failed" };
 
-/** @param {Session["status"]} status */
-export function statusBadge(status) {
+/** @type {Record<string, string>} */
+const BAD_ENDS = { error: "Turn failed", limit: "Limit reached" };
+
+/** @param {Session} session */
+export function statusBadge({ status, last_turn: last }) {
+  const badEnd = status === "idle" && BAD_ENDS[last?.reason ?? ""];
+  if (badEnd) {
+    const title = oneLine(last?.error?.message ?? "");
+    return h("span", { class: "badge status failed", title }, h("i"), badEnd);
+  }
   return h("span", `badge status ${status}`, h("i"), STATUSES[status] ?? status);
 }
 

@@ -32,12 +32,12 @@ export function header(feed, signal) {
       document.title = `${titleOf(feed.info)} · Outboard`;
       return titleOf(feed.info);
     });
-    showFacts([status, sandbox, model, usage], () => {
+    showFacts([status, feed.info.last_turn, sandbox, model, usage], () => {
       const input = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
       const tokens = `${count(input)} in, ${count(usage.output_tokens)} out`;
       return [
         parent && h("a", { href: sessionLink(parent) }, "Parent session"),
-        statusBadge(status),
+        statusBadge(feed.info),
         sandboxBadge(sandbox.state),
         h("span", "model", model),
         h("span", { class: "tokens", title: "Tokens, with those of subagents" }, tokens),

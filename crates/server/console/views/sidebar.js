@@ -13,6 +13,14 @@ import { switchTheme } from "./theme.js";
 /** @import {Session} from "../api/types.js" */
 /** @import {SessionList} from "../session/list.js" */
 
+const REASONS = {
+  "": "Any last turn",
+  error: "Last turn failed",
+  limit: "Last turn reached a limit",
+  cancelled: "Last turn was cancelled",
+  done: "Last turn is done",
+};
+
 /**
  * @param {SessionList} list
  * @param {AbortSignal} signal
@@ -23,6 +31,9 @@ export function sidebar(list, signal) {
     placeholder: "Filter",
     "aria-label": "Filter sessions",
   });
+  const reasons = Object.entries(REASONS).map(([reason, name]) => new Option(name, reason));
+  const lastTurn = h("select", { "aria-label": "Last turn" }, reasons);
+  lastTurn.onchange = () => list.keepOnly(lastTurn.value);
   const [links, after] = [h("div"), h("div", "list-end")];
   const showAfter = keyed(after);
   /** @type {Map<string, ReturnType<typeof entry>>} */
@@ -40,11 +51,13 @@ export function sidebar(list, signal) {
       links,
       [...entries.values()].map(({ node }) => node),
     );
-    showAfter([!list.sessions, !list.error, !matching.length, !words, list.canShowMore], () => {
+    const { sessions, error, canShowMore } = list;
+    const isFiltered = Boolean(words || list.lastTurn);
+    showAfter([!sessions, !error, !matching.length, isFiltered, canShowMore], () => {
       if (list.error) return notice("Could not list sessions", describe(list.error));
       if (!list.sessions) return loading("sessions");
-      const none = words
-        ? notice("No match", "Try a word of a title, a model or a status.")
+      const none = isFiltered
+        ? notice("No match", "Try any last turn, or a word of a title, a model or a status.")
         : notice(
             "No sessions yet",
             "Those you start here, by the API or in a terminal appear here.",
@@ -70,6 +83,7 @@ export function sidebar(list, signal) {
       button("Sign out", () => setToken(null), { icon: "leave", iconOnly: true }),
     ),
     h("div", "tools", filter, h("a", { class: "button", href: "#/new" }, icon("plus"), "New")),
+    h("div", "tools", lastTurn),
     h("nav", { "aria-label": "Sessions" }, links, after),
   );
 }
@@ -85,7 +99,7 @@ function entry(id) {
     showContent([session, since], () => [
       h("span", { class: "title", title: titleOf(session) }, titleOf(session)),
       h("time", { datetime: session.updated_at }, since),
-      h("span", "states", statusBadge(session.status), sandboxBadge(session.sandbox.state)),
+      h("span", "states", statusBadge(session), sandboxBadge(session.sandbox.state)),
       h("span", "model", session.model),
       h("span", "cost", cost(session.total_usage.cost_usd)),
     ]);

@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 pub(crate) use self::operation::{Describe, Operation};
 use self::operation::{Schemas, Signature};
+use crate::answer_room::bound_answer;
 use crate::app::Shared;
 use crate::error::ErrorBody;
+use crate::front::needs_token;
 use crate::idempotency;
-use crate::request::refuse_query;
+use crate::request::{keep_body_room, refuse_query};
 
 /// What takes the declarations: the router, or the document.
 pub(crate) trait Api {
@@ -70,6 +72,9 @@ impl Api for Routes<'_> {
 
 impl Routes<'_> {
     fn add(&mut self, verb: Verb, path: &str, mut route: MethodRouter<Shared>) {
+        if !matches!(verb, Verb::Get | Verb::Put | Verb::Any) {
+            route = route.route_layer(from_fn(keep_body_room));
+        }
         if matches!(
             verb,
             Verb::Patch | Verb::Delete | Verb::Post | Verb::PostWithKey | Verb::PostHarmless
@@ -85,6 +90,9 @@ impl Routes<'_> {
         }
         if !matches!(verb, Verb::Get | Verb::Put | Verb::Any) {
             route = route.route_layer(from_fn(refuse_query));
+        }
+        if verb != Verb::Any && needs_token(path) {
+            route = route.route_layer(from_fn_with_state(self.app.clone(), bound_answer));
         }
         let mut router = std::mem::take(&mut self.router);
         // A wildcard does not match the empty path.

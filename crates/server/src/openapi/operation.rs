@@ -186,3 +186,4 @@ signature!(A, B);
 signature!(A, B, C);
 signature!(A, B, C, D);
 signature!(A, B, C, D, E);
+signature!(A, B, C, D, E, G);

@@ -18,22 +18,12 @@ use crate::app::{App, Shared};
 use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
 
-type Chunks = BoxStream<'static, Result<Bytes>>;
+pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// A file's bytes, as they arrive.
 pub(crate) struct Upload(Chunks);
 
-/// Reads a whole body. Room is made as bytes arrive, not for what a client announces.
-pub(crate) async fn read_body(app: &App, body: Body) -> Result<Bytes> {
-    let mut chunks = bounded(app, body, "the body", app.limits.body_bytes)?;
-    let mut all = Vec::new();
-    while let Some(chunk) = chunks.try_next().await? {
-        all.extend_from_slice(&chunk);
-    }
-    Ok(all.into())
-}
-
-fn bounded(app: &App, body: Body, what: &'static str, limit: u64) -> Result<Chunks> {
+pub(super) fn bounded(app: &App, body: Body, what: &'static str, limit: u64) -> Result<Chunks> {
     let too_large = move || {
         let message = format!("{what} is past the limit of {limit} bytes; send less at a time");
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)

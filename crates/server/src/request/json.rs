@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use super::read_body;
+use super::whole::{KeptRoom, WholeBody, read_body};
 use crate::app::Shared;
 use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
@@ -26,11 +26,22 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Json<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Shared) -> Result<Self> {
-        let bytes = read_body(app, request.into_body()).await?;
+        let (mut parts, body) = request.into_parts();
+        let WholeBody { bytes, reservation } = match parts.extensions.remove() {
+            Some(whole) => whole,
+            None => read_body(app, body).await?,
+        };
+        if let Some(KeptRoom(kept)) = parts.extensions.get() {
+            kept.get_or_init(|| reservation.clone());
+        }
         let object = if bytes.len() <= INLINE_BYTES {
             parse(&bytes)?
         } else {
-            let parsing = tokio::task::spawn_blocking(move || parse(&bytes));
+            let parsing = tokio::task::spawn_blocking(move || {
+                // It goes on if the client hangs up.
+                let _room = reservation;
+                parse(&bytes)
+            });
             parsing.await.map_err(|_| ApiError::internal())??
         };
         Ok(Self(input::from_json(object)?))

@@ -3,6 +3,7 @@
 mod body;
 mod json;
 mod query;
+mod whole;
 
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::header;
@@ -11,9 +12,10 @@ use outboard::Session;
 use outboard::sandbox::Sandbox;
 use serde_json::json;
 
-pub(crate) use self::body::{Upload, read_body};
+pub(crate) use self::body::Upload;
 pub(crate) use self::json::{Json, given};
 pub(crate) use self::query::{Paging, Query, parse_query, refuse_query};
+pub(crate) use self::whole::{BodyBudgets, keep_body_room, read_body};
 use crate::app::Shared;
 use crate::error::{ApiError, Result};
 use crate::idempotency;

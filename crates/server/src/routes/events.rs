@@ -1,13 +1,17 @@
 //! A session's events: a list, a long poll or a stream.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use futures_util::stream;
+use outboard::unstable::{events_within, follow_within};
 use outboard::{Event, EventRange, Page, Update};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
 
+use crate::answer_room::AnswerRoom;
 use crate::app::State;
 use crate::error::{ApiError, Result};
 use crate::reply::{Download, OrStream};
@@ -35,11 +39,13 @@ pub(super) async fn read(
     InSession(session): InSession,
     Query(span): Query<Span>,
     streaming: Streaming,
+    Extension(room): Extension<AnswerRoom>,
 ) -> Result<OrStream<Page<Event>>> {
     let (limit, wait) = (span.limit.unwrap_or(1000), span.wait.unwrap_or_default());
     if !(0.0..=LONGEST_WAIT).contains(&wait) {
         return Err(ApiError::invalid(format!("`wait` must be from 0 to {LONGEST_WAIT} seconds")));
     }
+    let list = |which| events_within(&session, which, limit, &room);
     let after = streaming.last_id.or(span.after);
     if let Some(before) = span.before {
         if after.is_some() || wait > 0.0 || streaming.wanted {
@@ -47,12 +53,13 @@ pub(super) async fn read(
                 "`before` reads back through the past, so it takes no `after`, `wait` or stream";
             return Err(ApiError::invalid(why));
         }
-        return Ok(OrStream::Once(session.events(EventRange::Before(before), limit).await?));
+        return Ok(OrStream::Once(list(EventRange::Before(before)).await?));
     }
     let after = after.unwrap_or_default();
     if streaming.wanted {
         // At any failure the stream just ends: the client reconnects, and then hears the reason.
-        let updates = stream::unfold(session.follow(after), async |mut follower| {
+        let follower = follow_within(&session, after, Arc::new(room.clone().unhurried()));
+        let updates = stream::unfold(follower, async |mut follower| {
             let update = follower.next().await.ok()?;
             let id = if let Update::Event(event) = &update { Some(event.seq) } else { None };
             Some(((id, update), follower))
@@ -60,13 +67,15 @@ pub(super) async fn read(
         return OrStream::stream(&app, updates);
     }
 
-    let mut page = session.events(EventRange::After(after), limit).await?;
+    let mut page = list(EventRange::After(after)).await?;
     if page.data.is_empty() && wait > 0.0 {
-        let (_place, mut follower) = (app.open_stream()?, session.follow(after));
-        let news = timeout(Duration::from_secs_f64(wait), follower.next_event());
+        let _place = app.open_stream()?;
+        let mut follower = follow_within(&session, after, Arc::new(room.clone()));
+        let news = async move { follower.next_event().await.map(drop) };
+        let news = timeout(Duration::from_secs_f64(wait), news);
         if let Some(Ok(event)) = app.draining.run_until_cancelled(news).await {
             event?;
-            page = session.events(EventRange::After(after), limit).await?;
+            page = list(EventRange::After(after)).await?;
         }
     }
     Ok(OrStream::Once(page))

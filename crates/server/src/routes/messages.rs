@@ -2,11 +2,12 @@
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use outboard::{Answer, Effort, Message, WhenBusy, input};
+use outboard::{Answer, Effort, Message, WhenBusy, input, unstable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::app::State;
 use crate::error::{ApiError, Result};
 use crate::reply::{ACCEPTED, Accepted, Reply};
 use crate::request::{InSession, Item, Json, Key, given};
@@ -75,12 +76,14 @@ pub(super) struct CallAnswer {
 }
 
 pub(super) async fn send(
+    app: State,
     InSession(session): InSession,
     Key(key): Key,
     Json(body): Json<NewMessage>,
 ) -> Result<Accepted<SentMessage>> {
     let mut message = body.read()?;
     message.idempotency_key = key;
+    unstable::limit_wait(&mut message, app.limits.budget_wait);
     Ok(Reply(SentMessage { id: session.send(message).await? }))
 }
 

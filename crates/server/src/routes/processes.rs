@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use axum::Extension;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, future};
 use outboard::Page;
 use outboard::sandbox::unstable::{Secrets, find_secrets_if_awake};
 use outboard::sandbox::{self, ProcessInfo};
+use outboard::unstable::Room;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::answer_room::AnswerRoom;
 use crate::app::State;
 use crate::error::{ApiError, Result};
 use crate::reply::{ACCEPTED, Accepted, Created, OrStream, Reply};
 use crate::request::{InSandbox, Item, Json, Paging, Query, Streaming};
+
+/// The most output that one answer holds, unless `tail` asks for more.
+const PART_BYTES: u32 = 1 << 20;
 
 /// A command to run in the background. It keeps the sandbox awake until it exits.
 #[derive(Deserialize, JsonSchema)]
@@ -144,12 +150,16 @@ pub(super) async fn output(
     Item(id): Item,
     Query(start): Query<Start>,
     streaming: Streaming,
+    Extension(room): Extension<AnswerRoom>,
 ) -> Result<OrStream<ProcessOutput>> {
     if start.offset.is_some() && start.tail.is_some() {
         return Err(ApiError::invalid("give `offset` or `tail`, not both"));
     }
     let process = sandbox.process(id);
-    let first = match (streaming.last_id.or(start.offset), start.tail) {
+    let (offset, total) = (streaming.last_id.or(start.offset), process.tail(0).await?.total);
+    let wanted = total.saturating_sub(offset.unwrap_or_default());
+    room.reserve(wanted.min(start.tail.unwrap_or(PART_BYTES).into()) as usize).await?;
+    let first = match (offset, start.tail) {
         (None, Some(bytes)) => process.tail(bytes).await?,
         (offset, _) => process.output(offset.unwrap_or_default()).await?,
     };

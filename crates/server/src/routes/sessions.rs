@@ -3,28 +3,30 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::LazyLock;
-use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
+use outboard::unstable::{Room, limit_wait};
 use outboard::{
-    Agent, Approval, Limits, NewSession, Page, SessionFilter, SessionInfo, SessionUpdate, Status,
-    input,
+    Agent, Approval, EndReason, Limits, NewSession, Page, SessionFilter, SessionInfo,
+    SessionUpdate, Status, Timestamp, input,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::messages::FirstMessage;
+use crate::answer_room::AnswerRoom;
 use crate::app::{Shared, State};
 use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
 use crate::reply::{Created, Deleted, OrStream, Reply};
 use crate::request::{Id, InSession, Json, Key, Query, Streaming, given, parse_query};
 
-/// How often a streamed list is read again. The store is asked, since other backends write to it too.
-const LIST_PERIOD: Duration = Duration::from_millis(500);
+/// About the size of a session as JSON.
+const SESSION_BYTES: usize = 1024;
 
 /// An agent's fields, and what else a session starts with.
 #[derive(Deserialize, JsonSchema)]
@@ -92,6 +94,10 @@ struct Conditions {
     parent: Option<String>,
     /// If true, only those that are nobody's subagent.
     roots_only: Option<bool>,
+    /// Only those whose last turn ended for this reason.
+    last_turn: Option<EndReason>,
+    /// Only those that were made after this time.
+    created_after: Option<Timestamp>,
     /// The `next` of the page before.
     after: Option<String>,
     /// How many; 100 by default.
@@ -119,6 +125,7 @@ pub(super) async fn create(
     }
     let mut new = NewSession::new(input::from_json(body.fields.into())?);
     new.message = body.message.map(FirstMessage::read).transpose()?;
+    new.message.iter_mut().for_each(|message| limit_wait(message, app.limits.budget_wait));
     new.metadata = body.metadata.unwrap_or_default();
     (new.base, new.title, new.idempotency_key) = (body.agent, body.title, key);
     Ok(Reply(app.outboard.session(new).await?.info().await?))
@@ -128,22 +135,19 @@ pub(super) async fn list(
     app: State,
     Filter(filter): Filter,
     streaming: Streaming,
+    Extension(room): Extension<AnswerRoom>,
 ) -> Result<OrStream<Page<SessionInfo>>> {
-    let first = app.outboard.sessions(filter.clone()).await?;
     if !streaming.wanted {
-        return Ok(OrStream::Once(first));
+        return Ok(OrStream::Once(app.outboard.sessions(filter).await?));
     }
-    let state = (app.outboard.clone(), filter, first.clone());
-    let changes = stream::unfold(state, async |(outboard, filter, sent)| {
-        loop {
-            tokio::time::sleep(LIST_PERIOD).await;
-            let page = outboard.sessions(filter.clone()).await.ok()?;
-            if page != sent {
-                return Some((page.clone(), (outboard, filter, page)));
-            }
-        }
+    let state = (app.outboard.follow_sessions(filter).await?, room.unhurried());
+    let pages = stream::unfold(state, async |(mut follower, room)| {
+        let page = follower.next().await.ok()?;
+        // Streams share the page, but each has its own copy as JSON.
+        room.reserve(page.data.len() * SESSION_BYTES).await.ok()?;
+        Some(((None, page), (follower, room)))
     });
-    OrStream::stream(&app, stream::iter([first]).chain(changes).map(|page| (None, page)))
+    OrStream::stream(&app, pages)
 }
 
 pub(super) async fn get(InSession(session): InSession) -> Result<Reply<SessionInfo>> {
@@ -200,9 +204,11 @@ impl FromRequestParts<Shared> for Filter {
                 return Err(ApiError::invalid(format!("in the query: duplicate field `{name}`")));
             }
         }
-        let Conditions { status, parent, roots_only, after, limit } = parse_query(&rest.finish())?;
+        let Conditions { status, parent, roots_only, last_turn, created_after, after, limit } =
+            parse_query(&rest.finish())?;
         (filter.status, filter.parent, filter.roots_only) =
             (status, parent, roots_only == Some(true));
+        (filter.last_turn, filter.created_after) = (last_turn, created_after);
         (filter.after, filter.limit) = (after, limit);
         Ok(Self(filter))
     }

@@ -50,3 +50,30 @@ async fn a_deletion_waits_for_the_address_of_a_node_that_is_starting() {
     first.await.unwrap();
     second.await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_list_stream_hears_of_what_another_node_does() {
+    let model = ModelServer::start(Answer::status(401)).await;
+    let (database, data) = (PostgresDatabase::create(), tempfile::tempdir().unwrap());
+    let node = |name: &str| {
+        let builder = Outboard::builder(data.path().join(name)).variables(model.env());
+        builder.database_url(database.url()).open()
+    };
+    let stop = CancellationToken::new();
+    let (client, serving) = serve(node("server").await.unwrap(), &stop).await;
+    let other = node("other").await.unwrap();
+    let mut failed = client.stream("/v1/sessions?last_turn=error", None).await;
+    // Twice, since a new stream is read once more in any case.
+    for count in 0..=2 {
+        let page = failed.next().await.unwrap().1;
+        assert_eq!(page["data"].as_array().unwrap().len(), count);
+        assert!(count == 0 || page["data"][0]["last_turn"]["error"]["code"] == "unauthorized");
+        other
+            .session(NewSession::new(Agent::new(Api::Messages.model())).message("hi"))
+            .await
+            .unwrap();
+    }
+    other.close().await;
+    stop.cancel();
+    serving.await.unwrap();
+}

@@ -1,5 +1,6 @@
 //! The tests that run on each store.
 
+mod budgets;
 mod calls;
 mod console;
 mod events;

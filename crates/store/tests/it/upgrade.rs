@@ -20,10 +20,11 @@ const SESSIONS: &str = r#"INSERT INTO sessions VALUES
 async fn check(store: &dyn Store) {
     let rows = store.tree("box").await.unwrap();
     let totals = |row: usize| Vec::from_iter(rows[row].totals.iter().map(|(k, v)| (&**k, *v)));
-    let own = [("input_tokens", 100), ("output_tokens", 1 << 47), ("unpriced", 1)];
-    assert_eq!(totals(2), own);
-    assert_eq!(totals(1), [("cost", 20), ("input_tokens", 110), own[1], own[2]]);
-    assert_eq!(totals(0), totals(1));
+    let (output, unpriced) = (("output_tokens", 1 << 47), ("unpriced", 1));
+    assert_eq!(totals(2), [("input_tokens", 100), output, ("subagents", 1), unpriced]);
+    for (row, subagents) in [(1, ("subagents", 2)), (0, ("subagents", 3))] {
+        assert_eq!(totals(row), [("cost", 20), ("input_tokens", 110), output, subagents, unpriced]);
+    }
 
     let failed = SessionQuery { last_reason: Some("error"), limit: 9, ..SessionQuery::default() };
     assert_eq!(store.sessions(failed).await.unwrap().rows, rows[..1]);

@@ -52,11 +52,21 @@ impl Report for Transcript {
     fn text(&self) -> String {
         let info = &self.info;
         let effort = info.effort.map(|effort| format!(", effort {}", figures::word(&effort)));
+        let ended = info.last_turn.as_ref().map(|last| {
+            let cause = last.error.as_ref().map(|error| format!(": {}", error.message));
+            format!(
+                "turn {}, {}{}",
+                last.turn,
+                figures::word(&last.reason),
+                cause.unwrap_or_default()
+            )
+        });
         let fields = [
             ("Session", Some(info.id.clone())),
             ("Title", info.title.clone()),
             ("Parent", info.parent.clone()),
             ("Status", Some(figures::word(&info.status))),
+            ("Ended", ended),
             ("Model", Some(info.model.clone() + &effort.unwrap_or_default())),
             ("Sandbox", Some(format!("{}, {}", info.sandbox.id, info.sandbox.state))),
             ("Usage", Some(figures::usage(&info.total_usage))),

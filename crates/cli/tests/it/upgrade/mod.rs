@@ -118,6 +118,7 @@ impl Store {
             let (old, new) = (&exchange.answer, exchange.send(&server).await);
             assert!(keeps(old, &new), "{} was\n{old}\nand is\n{new}", exchange.path);
         }
+        assert_has_last_turns(&server).await;
         join_all(expected.sequels.iter().map(|sequel| sequel.play(&server, &site.rig))).await;
         site.rig.model.assert_sound();
         remove_everything(server).await;
@@ -206,6 +207,21 @@ impl Sequel {
             let is_seen = request.mentions(words) || request.reasoning().concat().contains(words);
             assert!(is_seen, "no {words:?} in {}", request.json());
         }
+    }
+}
+
+/// Format 1 did not keep them.
+async fn assert_has_last_turns(server: &Client) {
+    let done = server.get("/v1/sessions?last_turn=done&status=idle").await.list();
+    assert!(!done.is_empty());
+    for session in server.get("/v1/sessions?status=idle").await.list() {
+        let (path, last) =
+            (format!("/v1/sessions/{}", session["id"].as_str().unwrap()), &session["last_turn"]);
+        let events = server.events(&path).await;
+        let seen = events.iter().filter(|it| it["seq"].as_u64() <= session["last_seq"].as_u64());
+        let end = seen.rev().find(|event| event["type"] == "turn.ended");
+        assert_eq!(end.is_none(), last.is_null(), "{session}");
+        assert!(end.is_none_or(|end| keeps(last, end)), "{session}");
     }
 }
 

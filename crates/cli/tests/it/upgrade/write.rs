@@ -20,17 +20,19 @@ const KEEP_KEYS: &str = "receipts SET at = 7258118400000000";
 async fn this_releases_stores_are_kept_as_root() {
     assert!(rustix::process::geteuid().is_root(), "only root's sandboxes have owners of their own");
     for store in [Store::Sqlite, Store::Postgres] {
-        let name = format!("{}{}", env!("CARGO_PKG_VERSION"), store.suffix());
-        let (kept, folder) = (Path::new(RELEASES).join(&name), tempfile::tempdir().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let draft = folder.path().join("draft.tar.gz");
+        let format = write(store, &draft).await;
+        let name = format!("{}-format{format}{}", env!("CARGO_PKG_VERSION"), store.suffix());
+        let kept = Path::new(RELEASES).join(&name);
         assert!(!kept.exists(), "{name} exists and is never rewritten; raise the version first");
-        let draft = folder.path().join(name);
-        write(store, &draft).await;
         assert!(store.opens(&draft).await);
         fs::copy(draft, kept).unwrap();
     }
 }
 
-async fn write(store: Store, archive: &Path) {
+/// Returns the store's format.
+async fn write(store: Store, archive: &Path) -> u32 {
     let site = Site::new(store, story::script()).await;
     site.rig.config(story::CONFIG);
     let server = Served::start(&site.rig).await;
@@ -78,6 +80,7 @@ async fn write(store: Store, archive: &Path) {
             "the archive names {path}"
         );
     }
+    expected.format
 }
 
 async fn all_that_is_shown(server: &Client) -> Vec<Exchange> {

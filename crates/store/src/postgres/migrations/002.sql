@@ -33,6 +33,8 @@ WITH RECURSIVE counted (session, parent, name, amount) AS (
         '"([a-z_]+_tokens|cost|unpriced)":([1-9][0-9]*|true)', 'g') AS figure
     WHERE parent IS NOT NULL
     UNION ALL
+    SELECT number, parent, 'subagents', 1 FROM sessions WHERE parent IS NOT NULL
+    UNION ALL
     SELECT s.number, s.parent, name, amount FROM counted JOIN sessions s ON s.id = counted.parent
 )
 INSERT INTO totals SELECT session, name, sum(amount) FROM counted GROUP BY session, name;

@@ -31,6 +31,8 @@ WITH RECURSIVE counted (session, parent, name, amount) AS (
     WHERE s.parent IS NOT NULL AND figure.atom > 0
         AND (figure.path = '$.usage' OR figure.fullkey IN ('$.cost', '$.unpriced'))
     UNION ALL
+    SELECT number, parent, 'subagents', 1 FROM sessions WHERE parent IS NOT NULL
+    UNION ALL
     SELECT s.number, s.parent, name, amount FROM counted JOIN sessions s ON s.id = counted.parent
 )
 INSERT INTO totals SELECT session, name, sum(amount) FROM counted GROUP BY session, name;

@@ -69,22 +69,16 @@ impl Engine {
         standing.map(|notice| Item::Notice { text: notice.text.clone(), standing: true }).collect()
     }
 
-    fn tokens_of(&self, items: &[Item]) -> u64 {
+    pub(crate) fn tokens_of(&self, items: &[Item]) -> u64 {
         history::encode(&self.state, items).estimated_tokens()
     }
 
-    pub(crate) fn compact(
-        &mut self,
-        cause: Cause,
-        summary: String,
-        usage: Usage,
-        cost: Option<u64>,
-    ) {
+    /// The conversation as it would be after a compaction.
+    pub(crate) fn shortened(&self, summary: &str) -> Vec<Item> {
         let window = self.window();
-        let tokens_before = self.encoded.size(&self.state).tokens;
         let mut items = self.standing_items();
         items.push(Item::Summary(summary::handover(
-            &summary,
+            summary,
             window.summary(),
             &self.state.processes,
         )));
@@ -92,12 +86,31 @@ impl Engine {
             &self.state,
             window.tail(self.tokens_of(&items)) >> self.halvings(),
         ));
+        items
+    }
+
+    /// Replaces the conversation with `items`. The window that a trial assumed is kept from here on.
+    pub(crate) fn compact(
+        &mut self,
+        cause: Cause,
+        summary: String,
+        items: Vec<Item>,
+        usage: Usage,
+        cost: Option<u64>,
+    ) {
+        let tokens_before = self.encoded.size(&self.state).tokens;
         let tokens_after = self.tokens_of(&items);
 
         let history = History { items, ..History::default() };
-        let mut state = State { history, retry: None, summary_trouble: None, ..self.state.clone() };
+        let mut state = State { history, ..self.state.clone() };
         state.told.retain(|notice| notice.standing);
-        state.totals.add(&usage, cost);
+        if self.step_trial().is_none() {
+            state.totals.add(&usage, cost);
+        }
+        if state.trial.is_some() {
+            state.learned_window = u32::try_from(self.window().0).ok();
+        }
+        state.forget_failures();
         if let Some(turn) = &mut state.turn {
             (turn.compacted, turn.window_full) = (true, false);
         }

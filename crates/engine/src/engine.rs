@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, mem};
 
-use outboard_models::{Effort, Model, Request, ToolList, ToolSpec};
+use outboard_models::{Effort, Failure, Model, Reply, Request, ToolList, ToolSpec};
 
 use crate::{
-    CallId, Cause, Effect, Entry, Input, Notice, Output, Purpose, Record, RequestId, Settings,
-    Timestamp, Totals, TurnError,
+    CallId, Cause, Effect, Entry, Input, Item, Notice, Output, Purpose, Record, RequestId,
+    Settings, Timestamp, Totals, TurnError,
     calls::Work,
     fold::{Stage, State},
     history::Encoded,
@@ -33,6 +33,8 @@ pub struct Engine {
     pub(crate) released: Option<CallId>,
     /// When to stop waiting for cancelled calls.
     pub(crate) abandon_at: Option<Timestamp>,
+    /// When it took over from an earlier engine.
+    pub(crate) resumed_at: Timestamp,
     pub(crate) now: Timestamp,
     pub(crate) output: Output,
 }
@@ -68,6 +70,11 @@ pub(crate) struct InFlight {
     pub(crate) id: RequestId,
     pub(crate) max_output: u32,
     pub(crate) asked: Asked,
+    pub(crate) made_at: Timestamp,
+    /// The provider's trouble, while the host holds the request back for it.
+    pub(crate) held_for: Option<Failure>,
+    /// What a trial sent in place of the conversation.
+    pub(crate) shortened: Option<Vec<Item>>,
 }
 
 #[derive(Clone, Copy)]
@@ -101,23 +108,19 @@ impl Engine {
     pub fn handle(&mut self, now: Timestamp, input: Input) -> Output {
         self.now = now;
         match input {
-            Input::Resume { inbox } => inbox.into_iter().for_each(|item| self.accept(item)),
+            Input::Resume { inbox } => {
+                self.resumed_at = now;
+                inbox.into_iter().for_each(|item| self.accept(item));
+            }
             Input::Inbox(item) => self.accept(item),
             Input::Observed(observation) => self.observe(observation),
             Input::Notice(notice) => self.notify(notice),
             Input::ModelFinished { request, result } => {
-                if let Some(InFlight { asked, max_output, .. }) =
-                    self.request.take_if(|sent| sent.id == request)
-                {
-                    match (asked, result) {
-                        (Asked::Step, Ok(reply)) => self.replied(reply),
-                        (Asked::Step, Err(failure)) => self.step_failed(failure, max_output),
-                        (Asked::Summary { cause, form }, result) => {
-                            self.summarised(cause, form, result)
-                        }
-                    }
+                if let Some(sent) = self.request.take_if(|sent| sent.id == request) {
+                    self.model_finished(sent, result);
                 }
             }
+            Input::ModelHeld { request, trouble } => self.held(request, trouble),
             Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
             Input::CallFinished { call, result } => self.call_finished(call, result),
             Input::Relayed(report) => self.relay(report),
@@ -132,7 +135,8 @@ impl Engine {
 
     /// When to send [`Input::Tick`].
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.abandon_at.or(self.state.retry.map(|retry| retry.due).filter(|due| *due > self.now))
+        let retry = self.state.retry.map(|retry| retry.due).filter(|due| *due > self.now);
+        self.abandon_at.or(retry).or_else(|| self.end_of_hold())
     }
 
     /// What the session is doing.
@@ -205,6 +209,7 @@ impl Engine {
             work: BTreeMap::new(),
             released: None,
             abandon_at: None,
+            resumed_at: Timestamp::default(),
             now: Timestamp::default(),
             output: Output::default(),
         }
@@ -226,13 +231,38 @@ impl Engine {
             Asked::Step => Purpose::Step { step: self.state.next_step() },
             Asked::Summary { .. } => Purpose::Summary,
         };
-        self.request = Some(InFlight { id, max_output, asked });
+        self.request = Some(InFlight {
+            id,
+            max_output,
+            asked,
+            made_at: self.now,
+            held_for: None,
+            shortened: None,
+        });
         self.output.effects.push(Effect::CallModel {
             id,
             model: self.state.model.clone(),
             request,
             purpose,
         });
+    }
+
+    pub(crate) fn model_finished(&mut self, sent: InFlight, result: Result<Reply, Failure>) {
+        let result = match result {
+            Ok(reply) => Ok(reply),
+            Err(failure) => match self.retry(&sent, failure) {
+                Ok(()) => return,
+                Err(failure) => Err(failure),
+            },
+        };
+        match (sent.asked, result) {
+            (Asked::Summary { cause, form }, result) => self.summarised(cause, form, result),
+            (Asked::Step, Err(failure)) => self.step_failed(&sent, failure),
+            (Asked::Step, Ok(reply)) => match sent.shortened {
+                Some(items) => self.trial_succeeded(items, reply),
+                None => self.replied(reply),
+            },
+        }
     }
 
     pub(crate) fn abort_model(&mut self) {

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    CallId, Dropped, Entry, Guide, Notice, Observation, Record, Timestamp, WaitingOn, calls,
+    Attempts, CallId, Dropped, Entry, Guide, Notice, Observation, Record, Timestamp, WaitingOn,
+    calls,
     history::{History, Item},
     relay::Relay,
+    trial::Trial,
 };
 
 /// How many exits are remembered, to know one that is reported again.
@@ -57,6 +59,8 @@ pub(crate) struct State {
     pub(crate) retry: Option<Retry>,
     #[serde(skip)]
     pub(crate) summary_trouble: Option<SummaryTrouble>,
+    #[serde(skip)]
+    pub(crate) trial: Option<Box<Trial>>,
     /// Set if another harness runs the session, which is then never compacted.
     #[serde(skip)]
     pub(crate) relay: Option<Box<Relay>>,
@@ -121,7 +125,9 @@ pub(crate) enum Stage {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Retry {
-    pub(crate) attempts: u32,
+    /// As they stood at the time `at`.
+    pub(crate) attempts: Attempts,
+    pub(crate) at: Timestamp,
     pub(crate) due: Timestamp,
 }
 
@@ -151,6 +157,7 @@ impl State {
             calls: Vec::new(),
             retry: None,
             summary_trouble: None,
+            trial: None,
             relay: None,
             guide: None,
         }
@@ -174,7 +181,8 @@ impl State {
             }
             Entry::TurnStarted => {
                 self.guide.iter_mut().for_each(|guide| guide.turns.push(self.history.items.len()));
-                (self.turn, self.retry, self.summary_trouble) = (Some(Turn::default()), None, None)
+                self.turn = Some(Turn::default());
+                self.forget_failures();
             }
             Entry::UserMessage { text, images, .. } => {
                 self.history.items.push(Item::User { text: text.clone(), images: images.clone() });
@@ -202,10 +210,34 @@ impl State {
                 self.totals.add(&reply.usage, *cost);
                 self.apply_reply(record.seq, *step, reply);
             }
-            Entry::Retrying { attempt, delay_ms, .. } => {
-                self.retry = Some(Retry { attempts: *attempt, due: record.at.after_ms(*delay_ms) });
+            Entry::Retrying { attempt, delay_ms, broken, waited_ms, .. } => {
+                let attempts =
+                    Attempts { failed: *attempt, broken: *broken, waited_ms: *waited_ms };
+                let due = record.at.after_ms(*delay_ms);
+                self.retry = Some(Retry { attempts, at: record.at, due });
+            }
+            Entry::Held { waited_ms, .. } => {
+                let earlier = self.retry.map(|retry| retry.attempts).unwrap_or_default();
+                let attempts = Attempts { waited_ms: *waited_ms, ..earlier };
+                self.retry = Some(Retry { attempts, at: record.at, due: record.at });
+            }
+            Entry::Refused { step, tokens, window, error } => {
+                let trial = self.trial.get_or_insert_with(|| {
+                    let (error, window) = (error.clone(), *window);
+                    Box::new(Trial { error, window, step_tokens: None, summary: None })
+                });
+                trial.window = *window;
+                trial.step_tokens = step.map(|_| *tokens).or(trial.step_tokens);
+            }
+            Entry::Summarised { summary, usage, cost } => {
+                self.totals.add(usage, *cost);
+                self.retry = None;
+                if let Some(trial) = &mut self.trial {
+                    trial.summary = Some((summary.clone(), *usage, *cost));
+                }
             }
             Entry::Overflowed { window, .. } => {
+                self.trial = None;
                 self.learned_window = window.or(self.learned_window);
                 self.in_turn(|turn| {
                     turn.overflows += 1;
@@ -233,9 +265,10 @@ impl State {
                 self.totals.add(usage, *cost);
             }
             Entry::Compacted(compaction) => self.restore(&compaction.snapshot),
-            Entry::CompactionFailed { .. } => (self.retry, self.summary_trouble) = (None, None),
+            Entry::CompactionFailed { .. } => self.forget_failures(),
             Entry::TurnEnded { .. } => {
-                (self.turn, self.retry, self.summary_trouble) = (None, None, None)
+                self.turn = None;
+                self.forget_failures();
             }
             Entry::Observed(observation) => self.apply_observation(observation),
             Entry::Guided(guidance) => self.apply_guidance(guidance),
@@ -247,6 +280,10 @@ impl State {
         let revision = self.history.revision + 1;
         *self = snapshot.0.clone();
         self.history.revision = revision;
+    }
+
+    pub(crate) fn forget_failures(&mut self) {
+        (self.retry, self.summary_trouble, self.trial) = (None, None, None);
     }
 
     pub(crate) fn next_step(&self) -> u32 {
@@ -336,6 +373,8 @@ impl State {
             }
             Observation::ModelUsed { usage, cost, .. } => self.totals.add(usage, *cost),
             Observation::Warning { .. }
+            | Observation::ModelRetrying { .. }
+            | Observation::ModelWaiting { .. }
             | Observation::SubagentStarted { .. }
             | Observation::SubagentWaiting { .. }
             | Observation::SubagentFinished { .. } => {}

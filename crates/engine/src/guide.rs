@@ -128,7 +128,7 @@ impl Engine {
         Some(Guided {
             items: &self.state.history.items,
             guide,
-            window: self.window().0,
+            window: self.known_window().0,
             overflows: turn.overflows,
             is_spent: self.money_limit().is_some(),
             may_ask: self.is_at_safe_point()
@@ -255,7 +255,8 @@ impl Engine {
 
     fn is_at_safe_point(&self) -> bool {
         let is_pausing = self.state.retry.is_some_and(|retry| retry.due > self.now);
-        self.request.is_none() && !is_pausing && self.state.calls.is_empty()
+        let is_asking = self.request.is_some() || self.state.trial.is_some();
+        !is_asking && !is_pausing && self.state.calls.is_empty()
     }
 
     fn limit(&self) -> Option<TurnError> {

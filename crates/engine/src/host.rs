@@ -21,6 +21,9 @@ pub enum Input {
     Notice(Notice),
     /// The end of an [`Effect::CallModel`].
     ModelFinished { request: RequestId, result: Result<Reply, Failure> },
+    /// The host holds a request back because of its provider's `trouble`, or with `None` no longer does. Each report
+    /// of trouble is journaled, so repeating one keeps the time that was waited across a crash.
+    ModelHeld { request: RequestId, trouble: Option<Failure> },
     /// The answer to an [`Effect::NeedSandbox`].
     SandboxReady { call: CallId, boot: String },
     /// The end of an [`Effect::RunCall`], or the failure of an [`Effect::NeedSandbox`].

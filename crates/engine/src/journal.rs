@@ -42,7 +42,24 @@ pub enum Entry {
     /// The id of each call is [`CallId::new`] of this record's `seq` and the call's position.
     Replied { step: u32, reply: Reply, cost: Option<u64> },
     /// Attempt number `attempt` failed, and another follows after `delay_ms`. `step` is `None` for a summary.
-    Retrying { step: Option<u32>, attempt: u32, delay_ms: u64, error: TurnError },
+    /// `broken` and `waited_ms` are those of [`Attempts`](crate::Attempts).
+    Retrying {
+        step: Option<u32>,
+        attempt: u32,
+        delay_ms: u64,
+        error: TurnError,
+        #[serde(default)]
+        broken: u32,
+        #[serde(default)]
+        waited_ms: u64,
+    },
+    /// The host holds a request back because of its provider's trouble.
+    Held { waited_ms: u64, error: TurnError },
+    /// A request of about `tokens` was refused in unknown words. One that fits `window` is tried, and the conversation
+    /// stays as it is unless that is taken. `step` is `None` for a summary.
+    Refused { step: Option<u32>, tokens: u64, window: u32, error: TurnError },
+    /// The summary for such a trial.
+    Summarised { summary: String, usage: Usage, cost: Option<u64> },
     /// The provider found a step's request too large. `window` is what that shows of its real window, in tokens.
     Overflowed { step: u32, window: Option<u32>, error: TurnError },
     /// The provider refused something in the conversation, which is left out from now on. The step is tried again.
@@ -102,6 +119,10 @@ impl Entry {
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
+    pub(crate) fn ms_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0) / 1000
+    }
+
     pub(crate) fn after_ms(self, milliseconds: u64) -> Self {
         Self(self.0.saturating_add(milliseconds.saturating_mul(1000)))
     }
@@ -292,6 +313,10 @@ pub enum Observation {
     SubagentWaiting { call: CallId, child: String },
     /// That child's turn ended.
     SubagentFinished { call: CallId, child: String },
+    /// A model call of a tool or another harness failed, and is made again after `delay_ms`.
+    ModelRetrying { attempt: u32, delay_ms: u64, error: TurnError },
+    /// Such a call is held back, or any call waits for one of its provider's `max_concurrent` places.
+    ModelWaiting { error: TurnError },
     /// A tool or another harness called a model. It counts towards the totals and the budget.
     ModelUsed { model: String, usage: Usage, cost: Option<u64> },
 }

@@ -7,6 +7,7 @@
 //! Start reading at `turn.rs`, where one function is the whole turn. `journal.rs` is the stored format and `fold.rs`
 //! gives it meaning.
 
+mod backoff;
 mod calls;
 mod compaction;
 mod engine;
@@ -24,9 +25,11 @@ mod settings;
 mod summariser;
 mod summary;
 mod tail;
+mod trial;
 mod turn;
 mod window;
 
+pub use backoff::Attempts;
 pub use calls::{AnswerError, WaitingCall};
 pub use engine::{Engine, Setup, Status};
 pub use fold::{Snapshot, Totals};

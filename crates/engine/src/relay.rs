@@ -163,7 +163,7 @@ impl Engine {
                 }
             }
             Report::Retrying { attempt, delay_ms, error } => {
-                self.emit(Entry::Retrying { step: Some(step), attempt, delay_ms, error });
+                self.observe(Observation::ModelRetrying { attempt, delay_ms, error });
             }
             Report::Restarted { attempt, delay_ms, error } => {
                 self.close_relayed_calls(0, "The harness died while this call ran");

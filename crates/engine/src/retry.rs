@@ -1,67 +1,95 @@
 //! What to do when a request fails: wait, make room, leave something out, or give up.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use outboard_models::{Failure, FailureKind};
 
-use crate::{Dropped, Engine, Entry, TurnError};
-
-const FIRST_DELAY_MS: u64 = 500;
-const LONGEST_DELAY_MS: u64 = 16_000;
-/// A provider that asks for a longer wait than this is not coming back soon.
-const LONGEST_ASKED_DELAY_MS: u64 = 90_000;
+use crate::{
+    Attempts, Dropped, Effect, Engine, Entry, RequestId, Timestamp, TurnError,
+    engine::{Asked, InFlight},
+    trial::UNEXPLAINED,
+    turn::Flow,
+};
 
 impl Engine {
-    pub(crate) fn step_failed(&mut self, failure: Failure, max_output: u32) {
-        let step = self.state.next_step();
-        let error = match failure.kind {
-            FailureKind::Overflow { window } => {
-                return self.overflowed(window, max_output, failure.into());
-            }
-            FailureKind::Transient { retry_after_ms } => {
-                match self.retry(Some(step), retry_after_ms, failure.into()) {
-                    Ok(()) => return,
-                    Err(error) => error,
-                }
-            }
-            FailureKind::Fatal => failure.into(),
-        };
-        match self.blamed_by(&error) {
-            Some(what) => self.leave_out(step, what, error),
-            None => self.fail_turn(error),
+    /// How many times the request under way has failed before.
+    pub fn failed_attempts(&self) -> u32 {
+        self.state.retry.map_or(0, |retry| retry.attempts.failed)
+    }
+
+    /// Plans another attempt, or returns the failure that waiting will not cure.
+    pub(crate) fn retry(&mut self, sent: &InFlight, failure: Failure) -> Result<(), Failure> {
+        let mut attempts = self.attempts(sent, &failure);
+        let session = self.settings.session.bytes();
+        let seed = session.fold(self.head, |seed, byte| seed.wrapping_mul(131) ^ u64::from(byte));
+        let delay_ms = attempts.fail(&failure, self.settings.retry_seconds, seed)?;
+        let Attempts { failed: attempt, broken, waited_ms } = attempts;
+        let step = matches!(sent.asked, Asked::Step).then(|| self.state.next_step());
+        let error = failure.into();
+        self.emit(Entry::Retrying { step, attempt, delay_ms, error, broken, waited_ms });
+        Ok(())
+    }
+
+    pub(crate) fn held(&mut self, request: RequestId, trouble: Option<Failure>) {
+        let Some(mut sent) = self.request.take_if(|sent| sent.id == request) else { return };
+        if let Some(trouble) = &trouble {
+            let waited_ms = self.attempts(&sent, trouble).waited_ms;
+            self.emit(Entry::Held { waited_ms, error: trouble.clone().into() });
         }
+        sent.held_for = trouble;
+        self.request = Some(sent);
     }
 
-    /// Plans another attempt, or says why there will be none.
-    pub(crate) fn retry(
-        &mut self,
-        step: Option<u32>,
-        asked_ms: Option<u64>,
-        error: TurnError,
-    ) -> Result<(), TurnError> {
-        let attempt = self.state.retry.map_or(0, |retry| retry.attempts) + 1;
-        let delay_ms = asked_ms.unwrap_or_else(|| self.backoff_ms(attempt));
-        let why = if delay_ms > LONGEST_ASKED_DELAY_MS {
-            format!("the provider asks for a wait of {} seconds", delay_ms / 1000)
-        } else if attempt >= self.settings.max_attempts {
-            format!("gave up after {attempt} attempts")
-        } else {
-            self.emit(Entry::Retrying { step, attempt, delay_ms, error });
-            return Ok(());
+    /// When to give up on a request that is held back.
+    pub(crate) fn end_of_hold(&self) -> Option<Timestamp> {
+        let sent = self.request.as_ref()?;
+        let trouble = sent.held_for.as_ref()?;
+        let left_ms = self.attempts(sent, trouble).left_ms(trouble, self.settings.retry_seconds);
+        Some(self.now.after_ms(left_ms))
+    }
+
+    /// Waits for the request under way, unless it has been held back for too long.
+    pub(crate) fn await_request(&mut self) -> Flow {
+        if self.end_of_hold() == Some(self.now)
+            && let Some(mut sent) = self.request.take()
+            && let Some(trouble) = sent.held_for.take()
+        {
+            self.output.effects.push(Effect::AbortModel { id: sent.id });
+            self.model_finished(sent, Err(trouble));
+            return Continue(());
+        }
+        Break(())
+    }
+
+    /// The clock starts at a request's first trouble, and stands still while no backend runs the session.
+    fn attempts(&self, sent: &InFlight, trouble: &Failure) -> Attempts {
+        let Some(retry) = self.state.retry else {
+            // Finding that nothing answers can take most of the time that is allowed for it.
+            let is_slow = trouble.kind == FailureKind::Unreachable;
+            let waited_ms = if is_slow { self.now.ms_since(sent.made_at) } else { 0 };
+            return Attempts { waited_ms, ..Attempts::default() };
         };
-        Err(TurnError {
-            message: format!("{} ({why}; send a message to try again)", error.message),
-            ..error
-        })
+        let since = self.now.ms_since(retry.at).saturating_sub(self.resumed_at.ms_since(retry.due));
+        Attempts { waited_ms: retry.attempts.waited_ms.saturating_add(since), ..retry.attempts }
     }
 
-    /// Doubles each time, less up to a quarter, so that sessions that failed together do not return together.
-    fn backoff_ms(&self, attempt: u32) -> u64 {
-        let full = (FIRST_DELAY_MS << (attempt - 1).min(16)).min(LONGEST_DELAY_MS);
-        let seed = self
-            .settings
-            .session
-            .bytes()
-            .fold(self.head, |seed, byte| seed.wrapping_mul(131) ^ u64::from(byte));
-        full - fastrand::Rng::with_seed(seed).u64(..=full / 4)
+    pub(crate) fn step_failed(&mut self, sent: &InFlight, failure: Failure) {
+        let (kind, error) = (failure.kind, TurnError::from(failure));
+        if let Some(what) = self.blamed_by(&error) {
+            return self.leave_out(self.state.next_step(), what, error);
+        }
+        let is_unexplained = kind == FailureKind::Fatal && error.code == UNEXPLAINED;
+        match (kind, &sent.shortened) {
+            (FailureKind::Overflow { window }, None) => {
+                self.overflowed(window, sent.max_output, error)
+            }
+            (FailureKind::Overflow { .. }, Some(items)) => {
+                self.shortened_step_refused(items, error)
+            }
+            (_, Some(items)) if is_unexplained => self.shortened_step_refused(items, error),
+            (_, None) if is_unexplained => self.step_refused(sent.max_output, error),
+            _ => self.fail_turn(error),
+        }
     }
 
     /// The stored thing that this refusal names. Left in, it would fail every later request too.

@@ -13,8 +13,8 @@ pub struct Settings {
     pub budget: Option<u64>,
     /// Takes the place of the model's own window.
     pub context_window: Option<u32>,
-    /// How many times a request is sent before a passing failure ends the turn.
-    pub max_attempts: u32,
+    /// How long one request waits out its provider's passing trouble.
+    pub retry_seconds: u32,
     /// By tool name. The model is told that a tool with no rule is not available.
     pub rules: BTreeMap<String, ToolRule>,
 }
@@ -26,7 +26,7 @@ impl Default for Settings {
             steps_per_turn: 500,
             budget: None,
             context_window: None,
-            max_attempts: 8,
+            retry_seconds: 1800,
             rules: BTreeMap::new(),
         }
     }

@@ -12,6 +12,7 @@ use crate::{
     history,
     summary::{self, BYTES_PER_TOKEN},
     tail,
+    trial::UNEXPLAINED,
     turn::Flow,
 };
 
@@ -87,6 +88,7 @@ impl Engine {
             Err(failure) => self.summary_failed(form, failure),
         };
         let Err(TurnError { message, .. }) = outcome else { return };
+        let refusal = self.step_trial().map(|trial| trial.error.clone());
         let error = TurnError::new(
             "compaction_failed",
             format!("the conversation could not be compacted: {message}"),
@@ -95,7 +97,7 @@ impl Engine {
             self.give_up_requested_compaction(error.clone());
         }
         if cause != Cause::Requested {
-            self.fail_turn(error);
+            self.fail_turn(refusal.unwrap_or(error));
         }
     }
 
@@ -109,7 +111,12 @@ impl Engine {
             Stop::Done | Stop::Calls => true,
         };
         if finished && !text.trim().is_empty() && reply.calls().next().is_none() {
-            self.compact(cause, text, usage, cost);
+            if self.step_trial().is_some() {
+                self.emit(Entry::Summarised { summary: text, usage, cost });
+            } else {
+                let items = self.shortened(&text);
+                self.compact(cause, text, items, usage, cost);
+            }
             return Ok(());
         }
         let advice = "the model did not write a summary; try again, or change `model`";
@@ -131,18 +138,18 @@ impl Engine {
     /// Plans another attempt, or says why there will be none.
     fn summary_failed(&mut self, form: Form, failure: Failure) -> Result<(), TurnError> {
         let (input_bytes, window) = match (failure.kind, form) {
-            (FailureKind::Transient { retry_after_ms }, _) => {
-                return self.retry(None, retry_after_ms, failure.into());
-            }
             (FailureKind::Overflow { window }, Form::Cached) => (None, window),
             (FailureKind::Overflow { window }, Form::Plain { bytes })
                 if bytes > LEAST_INPUT_BYTES =>
             {
                 (Some(bytes / 2), window)
             }
+            (FailureKind::Fatal, Form::Plain { bytes }) if failure.code == UNEXPLAINED => {
+                return self.summary_refused(bytes, failure.into());
+            }
             // The plain form leaves out whatever was refused in the conversation.
             (FailureKind::Fatal, Form::Cached) => (None, None),
-            (_, Form::Plain { .. }) => return Err(failure.into()),
+            _ => return Err(failure.into()),
         };
         let (error, window) = (failure.into(), self.smaller_window(window));
         self.emit(Entry::SummaryFailed {

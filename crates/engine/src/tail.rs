@@ -82,7 +82,7 @@ fn cut_to_fit(results: &[ToolResult], budget: u64) -> Option<Vec<ToolResult>> {
 }
 
 /// About how many tokens these take without their reasoning, erring high.
-fn weight(items: &[Item]) -> u64 {
+pub(crate) fn weight(items: &[Item]) -> u64 {
     /// What a provider wraps a block in.
     const FRAME: usize = 48;
     let bytes = items.iter().map(|item| match item {

@@ -19,7 +19,10 @@ impl Engine {
         if self.state.relay.is_some() {
             return self.advance_relayed();
         }
-        if self.request.is_some() || self.state.retry.is_some_and(|retry| retry.due > self.now) {
+        if self.request.is_some() {
+            return self.await_request();
+        }
+        if self.state.retry.is_some_and(|retry| retry.due > self.now) {
             return Break(());
         }
         let Some(turn) = self.state.turn else {
@@ -38,7 +41,7 @@ impl Engine {
         if self.state.guide.is_some() {
             return match dead_end(turn.outcome, turn.unusable_replies) {
                 Some(error) => self.end_turn(EndReason::Error, Some(error)),
-                None => Break(()),
+                None => self.advance_trial().unwrap_or(Break(())),
             };
         }
 
@@ -56,6 +59,9 @@ impl Engine {
         self.nudge(turn.outcome);
         self.tell_notices();
         self.take_steering();
+        if let Some(flow) = self.advance_trial() {
+            return flow;
+        }
         match self.reason_to_compact() {
             Some(cause) => self.request_summary(cause),
             None => self.request_step(),

@@ -28,7 +28,13 @@ impl Window {
 }
 
 impl Engine {
+    /// The window to fit requests to.
     pub(crate) fn window(&self) -> Window {
+        let tried = self.state.trial.as_ref().map_or(u64::MAX, |trial| trial.window.into());
+        self.known_window().min(Window(tried))
+    }
+
+    pub(crate) fn known_window(&self) -> Window {
         let assumed = self.settings.context_window.unwrap_or(self.state.model.facts.context_window);
         Window(self.state.learned_window.map_or(assumed, |learned| learned.min(assumed)).into())
     }

@@ -1,3 +1,5 @@
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Api, Dialect, Effort, FactOverrides, Flavor, Model, Thinking, catalog};
@@ -21,6 +23,8 @@ pub struct Provider {
     pub key_header: Option<String>,
     /// The id of the model to use when none is named.
     pub default_model: Option<String>,
+    /// The most requests that one backend may have open to it.
+    pub max_concurrent: Option<NonZeroU32>,
     /// How it departs from its API.
     pub dialect: Dialect,
     /// Facts of its models that the catalog lacks.
@@ -107,6 +111,7 @@ impl Provider {
             key_required: false,
             key_header: None,
             default_model: None,
+            max_concurrent: None,
             dialect: Dialect { flavor: flavor_at(base_url), ..Dialect::default() },
             defaults: FactOverrides::default(),
         }
@@ -185,6 +190,8 @@ pub struct ProviderConfig {
     pub key_header: Option<String>,
     /// See [`Provider::default_model`].
     pub default_model: Option<String>,
+    /// See [`Provider::max_concurrent`].
+    pub max_concurrent: Option<NonZeroU32>,
     /// See [`Dialect::flavor`].
     pub flavor: Option<Flavor>,
     /// See [`Dialect::version`].
@@ -216,6 +223,7 @@ impl ProviderConfig {
         provider.key_variable = config.key_variable.or(provider.key_variable);
         provider.key_header = config.key_header;
         provider.default_model = config.default_model.or(provider.default_model);
+        provider.max_concurrent = config.max_concurrent;
         let set = config.defaults.unwrap_or_default();
         provider.defaults = FactOverrides {
             context_window: set.context_window.or(provider.defaults.context_window),

@@ -109,7 +109,15 @@ impl Outboard {
         let (live_sessions, awake_sandboxes) =
             (self.0.runners.count() as u64, self.0.sandboxes.awake_count() as u64);
         let list_rereads = self.0.live_lists.rereads.load(std::sync::atomic::Ordering::Relaxed);
-        Stats { live_sessions, awake_sandboxes, list_rereads, ..self.0.stats.lock().clone() }
+        let (open_model_requests, queued_model_requests) = self.0.providers.load();
+        Stats {
+            live_sessions,
+            awake_sandboxes,
+            open_model_requests,
+            queued_model_requests,
+            list_rereads,
+            ..self.0.stats.lock().clone()
+        }
     }
 
     /// Makes this backend look after the data folder, as a long-lived program should.

@@ -64,7 +64,7 @@ pub use crate::harness::fx::FxModule;
 pub use crate::mcp::McpServerInfo;
 pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 pub use crate::session::{
-    Answer, LastTurn, Message, NewSession, Page, SandboxSummary, Session, SessionFilter,
+    Answer, LastTurn, Message, ModelWait, NewSession, Page, SandboxSummary, Session, SessionFilter,
     SessionInfo, SessionUpdate, SessionsFollower, Status, Usage, WhenBusy,
 };
 pub use crate::stats::Stats;

@@ -1,4 +1,4 @@
-use outboard_engine::{EndReason, Entry};
+use outboard_engine::{EndReason, Entry, Observation};
 
 use crate::Usage;
 
@@ -10,6 +10,10 @@ pub struct Stats {
     pub live_sessions: u64,
     /// Sandboxes awake now.
     pub awake_sandboxes: u64,
+    /// Requests that are open to providers now.
+    pub open_model_requests: u64,
+    /// Requests that are held back now, for a provider's trouble or its `max_concurrent`.
+    pub queued_model_requests: u64,
     /// Sessions made, subagents included.
     pub sessions_created: u64,
     /// Turns that the model finished.
@@ -48,7 +52,9 @@ impl Stats {
             Entry::TurnEnded { reason: EndReason::Cancelled, .. } => self.turns_cancelled += 1,
             Entry::TurnEnded { reason: EndReason::Limit, .. } => self.turns_limited += 1,
             Entry::TurnEnded { reason: EndReason::Error, .. } => self.turns_failed += 1,
-            Entry::Retrying { .. } => self.model_retries += 1,
+            Entry::Retrying { .. } | Entry::Observed(Observation::ModelRetrying { .. }) => {
+                self.model_retries += 1
+            }
             Entry::Replied { reply, cost, .. } => {
                 self.steps += 1;
                 self.usage.accumulate(&Usage::of(&reply.usage, *cost));

@@ -42,6 +42,8 @@ pub(crate) fn render(app: &App) -> String {
     for (name, help, value) in [
         ("live_sessions", "Sessions in memory", stats.live_sessions),
         ("awake_sandboxes", "Sandboxes that are awake", stats.awake_sandboxes),
+        ("open_model_requests", "Requests that are open to providers", stats.open_model_requests),
+        ("queued_model_requests", "Model requests that are held back", stats.queued_model_requests),
         ("open_streams", "Streams, long polls and transfers", app.open_streams() as u64),
         ("tokenless_connections", "Connections with no token yet", app.tokenless.count() as u64),
         ("stalled_connections", "Connections that are not being read", stalled as u64),

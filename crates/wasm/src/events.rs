@@ -59,6 +59,9 @@ impl Events {
             Entry::Overflowed { step, error, .. } | Entry::Dropped { step, error, .. } => {
                 ("model.retrying", json!({"step": step, "wait_ms": 0, "error": error}))
             }
+            Entry::Refused { step, error, .. } => {
+                ("model.retrying", json!({"step": step, "wait_ms": 0, "error": error}))
+            }
             Entry::Compacted(it) => (
                 "context.compacted",
                 json!({"reason": it.cause, "tokens_before": it.tokens_before, "tokens_after": it.tokens_after}),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outboard_engine::{self as engine, Inbound, Input, Purpose, Timestamp, WhenBusy};
-use outboard_models::{Delta, Failure, Image, ToolResult};
+use outboard_models::{Delta, Failure, Image, ToolResult, Usage};
 use serde_json::json;
 
 use crate::{
@@ -166,6 +166,7 @@ fn feed(session: &mut Session, request: u64, bytes: &[u8], answer: &mut Answer) 
     let exchange = session.exchange.as_mut().filter(|it| it.number == request)?;
     let mut deltas = Vec::new();
     let failure = exchange.decoder.feed(bytes, &mut deltas).err();
+    *exchange.had_output.get_or_insert_default() |= !deltas.is_empty();
     if let Purpose::Step { step } = exchange.purpose {
         let turn = session.engine.turn();
         answer.events.extend(deltas.into_iter().filter_map(|delta| {
@@ -186,9 +187,16 @@ fn feed(session: &mut Session, request: u64, bytes: &[u8], answer: &mut Answer) 
 }
 
 fn end(session: &mut Session, request: u64, failure: Option<Failure>) -> Option<Input> {
-    let Exchange { id, decoder, .. } = session.exchange.take_if(|it| it.number == request)?;
-    Some(Input::ModelFinished {
-        request: id,
-        result: failure.map_or_else(|| decoder.finish(), Err),
-    })
+    let Exchange { id, decoder, had_output, .. } =
+        session.exchange.take_if(|it| it.number == request)?;
+    session.was_answered |=
+        had_output.is_some() || !failure.as_ref().is_some_and(Failure::is_transport);
+    let was_answered = session.was_answered || session.engine.usage().usage != Usage::default();
+    let result =
+        failure.map_or_else(|| decoder.finish(), Err).map_err(|failure| match had_output {
+            Some(had_output) => failure.in_reply(had_output),
+            None if was_answered => failure,
+            None => failure.never_answered(),
+        });
+    Some(Input::ModelFinished { request: id, result })
 }

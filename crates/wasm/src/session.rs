@@ -23,6 +23,8 @@ pub(crate) struct Session {
     pub(crate) engine: Engine,
     pub(crate) agent: Agent,
     pub(crate) exchange: Option<Exchange>,
+    /// Whether a provider has answered since the session was opened or restored.
+    pub(crate) was_answered: bool,
     journal: Journal,
     events: Events,
 }
@@ -34,13 +36,16 @@ pub(crate) struct Exchange {
     pub(crate) id: RequestId,
     pub(crate) purpose: Purpose,
     pub(crate) decoder: Decoder,
+    /// `None` until the reply begins, and then whether it has had any output.
+    pub(crate) had_output: Option<bool>,
 }
 
 impl Session {
     pub(crate) fn open(now: Timestamp, agent: Agent, setup: Setup) -> (Self, Answer) {
         let (engine, output) = Engine::create(now, agent.settings.clone(), setup);
         let (journal, events) = Default::default();
-        let mut session = Self { engine, agent, exchange: None, journal, events };
+        let mut session =
+            Self { engine, agent, exchange: None, was_answered: false, journal, events };
         let answer = session.conclude(&output.records, Answer::default());
         (session, answer)
     }
@@ -67,7 +72,8 @@ impl Session {
         agent.check_prices(engine.model())?;
 
         let resume = Input::Resume { inbox: journal.inbox().to_vec() };
-        let mut session = Self { engine, agent, exchange: None, journal, events };
+        let mut session =
+            Self { engine, agent, exchange: None, was_answered: false, journal, events };
         let answer =
             session.advance(now, Some(resume), requests, Answer { history, ..Answer::default() });
         Ok((session, answer))
@@ -112,7 +118,13 @@ impl Session {
                 match self.address(*requests, &model, &request) {
                     Ok(effect) => {
                         let decoder = Decoder::new(&model);
-                        self.exchange = Some(Exchange { number: *requests, id, purpose, decoder });
+                        self.exchange = Some(Exchange {
+                            number: *requests,
+                            id,
+                            purpose,
+                            decoder,
+                            had_output: None,
+                        });
                         answer.body = request.body;
                         effect
                     }

@@ -64,6 +64,7 @@ impl Client for Remote {
         for (name, is_cleared) in [
             ("steps_per_turn", update.clear_steps_per_turn),
             ("usd_per_session", update.clear_usd_per_session),
+            ("retry_seconds", update.clear_retry_seconds),
         ] {
             if is_cleared && limits.get(name).is_none() {
                 limits[name] = Value::Null;

@@ -81,6 +81,9 @@ pub(crate) struct AgentFlags {
     /// End the turn once the session has cost this many US dollars
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_usd: Option<f64>,
+    /// Wait out a provider's rate limit or outage for this long [default: 1800]
+    #[arg(long, value_name = "SECONDS")]
+    retry_seconds: Option<u32>,
     /// The session's title [default: the start of the prompt]
     #[arg(long)]
     title: Option<String>,
@@ -177,6 +180,7 @@ impl AgentFlags {
     fn limits(&self) -> Option<Limits> {
         let mut limits = Limits::default();
         (limits.steps_per_turn, limits.usd_per_session) = (self.max_steps, self.max_usd);
+        limits.retry_seconds = self.retry_seconds;
         Some(limits).filter(|limits| *limits != Limits::default())
     }
 

@@ -194,6 +194,9 @@ impl Narrator {
                     &format!("{} (attempt {attempt}); retrying in {wait}", error.message),
                 )
             }
+            EventKind::ModelWaiting { error, .. } => {
+                self.note(Style::WARN, &format!("{}; waiting in line", error.message))
+            }
             EventKind::ContextCompacted { tokens_before, tokens_after, usage, .. } => {
                 self.spent.accumulate(usage);
                 let (before, after) =

@@ -179,9 +179,9 @@ fn instructions_that_nearly_fill_the_window_do_not_cause_a_compaction_at_every_s
 #[test]
 fn a_needed_compaction_that_fails_ends_the_turn_and_is_tried_again_in_the_next() {
     let mut rig = calling(&["read"]);
-    rig.configure(|settings| (settings.context_window, settings.max_attempts) = (Some(2000), 2));
+    rig.configure(|settings| (settings.context_window, settings.retry_seconds) = (Some(2000), 1));
     rig.finish(&filler(2000));
-    rig.reply(Answer::status(503));
+    rig.reply(Answer::status(503).header("retry-after", 1));
     rig.wait();
     rig.reply(Answer::status(503));
     assert_eq!(rig.ending(), (EndReason::Error, "compaction_failed"));

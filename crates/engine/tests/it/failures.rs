@@ -1,17 +1,10 @@
 //! Providers that fail.
 
-use outboard_engine::{EndReason, Entry};
+use outboard_engine::EndReason;
 use outboard_models::{Image, ToolResult};
 use outboard_testkit::{Answer, Api, Point, Refusal};
 
-use crate::rig::{Rig, calls, model, picture, pixel};
-
-fn delays(rig: &Rig) -> Vec<u64> {
-    let delay = |entry: &Entry| {
-        if let Entry::Retrying { delay_ms, .. } = entry { Some(*delay_ms) } else { None }
-    };
-    rig.journal.iter().filter_map(|record| delay(&record.entry)).collect()
-}
+use crate::rig::{Rig, calls, picture, pixel};
 
 #[test]
 fn a_broken_stream_is_retried_and_none_of_its_calls_run() {
@@ -27,58 +20,6 @@ fn a_broken_stream_is_retried_and_none_of_its_calls_run() {
             rig.wait();
             assert_eq!(rig.sees().replies(), 0);
         }
-    }
-}
-
-#[test]
-fn waits_grow_differ_between_sessions_and_end_even_across_restarts() {
-    let run = |session: &str| {
-        let mut rig = Rig::with(model(Api::Messages), |settings| settings.session = session.into());
-        rig.say("go");
-        for _ in 1..rig.settings.max_attempts {
-            rig.reply(Answer::status(503));
-            rig.crash();
-            assert!(rig.request.is_none(), "the wait is kept");
-            rig.wait();
-        }
-        rig.reply(Answer::status(503));
-        assert_eq!(rig.ending().0, EndReason::Error);
-        rig.goes_on();
-        delays(&rig)
-    };
-    let waits = run("one");
-    for (wait, full) in waits.iter().zip([500, 1000, 2000, 4000, 8000, 16_000, 16_000]) {
-        assert!((full * 3 / 4..=full).contains(wait), "{waits:?}");
-    }
-    assert_eq!(waits, run("one"));
-    assert_ne!(waits, run("two"));
-}
-
-#[test]
-fn a_reply_renews_the_attempts_and_the_providers_wait_is_honoured() {
-    let mut rig = Rig::with(model(Api::Messages), |settings| settings.max_attempts = 2);
-    rig.say("go");
-    for _ in 0..3 {
-        rig.reply(Answer::status(429).header("retry-after", 20));
-        rig.wait();
-        rig.reply(calls(&["read"]));
-        rig.finish("ok");
-    }
-    assert_eq!(delays(&rig), [20_000; 3]);
-}
-
-#[test]
-fn a_failure_that_waiting_cannot_cure_ends_the_turn_at_once() {
-    for answer in [
-        Answer::status(401),
-        Answer::quota_exhausted(),
-        Answer::status(429).header("retry-after", 86_400),
-    ] {
-        let mut rig = Rig::new(Api::Responses);
-        rig.say("go");
-        rig.reply(answer);
-        assert_eq!((rig.ending().0, delays(&rig)), (EndReason::Error, vec![]));
-        rig.goes_on();
     }
 }
 

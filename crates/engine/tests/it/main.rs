@@ -9,4 +9,6 @@ mod recovery;
 mod relay;
 mod rig;
 mod simulation;
+mod trials;
 mod turns;
+mod waits;

@@ -256,7 +256,9 @@ impl Rig {
                 assert_eq!(conversation.dropped_reasoning, 0, "void reasoning was sent")
             }
         }
-        if let (Ok(conversation), Purpose::Step { .. }) = (&checked, purpose) {
+        if let (Ok(conversation), Purpose::Step { .. }) = (&checked, purpose)
+            && !self.is_in_trial()
+        {
             if let Some((since, earlier)) = self.steps.back() {
                 let rewritten = self.journal[*since..].iter().any(|record| {
                     matches!(
@@ -319,6 +321,25 @@ impl Rig {
         self.request.as_ref().expect("no request is under way").checked.as_ref().unwrap()
     }
 
+    /// Whether steps are sent with a shortened conversation that the session has not taken on.
+    pub(crate) fn is_in_trial(&self) -> bool {
+        let newest_first = self.journal.iter().rev().map(|record| &record.entry);
+        newest_first
+            .take_while(|entry| {
+                !matches!(
+                    entry,
+                    Entry::Compacted(_) | Entry::CompactionFailed { .. } | Entry::TurnEnded { .. }
+                )
+            })
+            .any(|entry| matches!(entry, Entry::Summarised { .. }))
+    }
+
+    /// Ends the request under way with a failure that only a host can see.
+    pub(crate) fn fail(&mut self, failure: Failure) {
+        let request = self.request.take().expect("no request is under way").id;
+        self.handle(Input::ModelFinished { request, result: Err(failure) });
+    }
+
     pub(crate) fn is_summarising(&self) -> bool {
         self.request.as_ref().is_some_and(|sent| sent.purpose == Purpose::Summary)
     }
@@ -379,6 +400,16 @@ impl Rig {
         assert_eq!(self.sees().last_user_text(), "Message to finish with.");
         self.reply(Answer::text("Done."));
         assert_eq!(self.ending(), (EndReason::Done, ""));
+    }
+
+    /// The message of the error that the last record holds.
+    pub(crate) fn last_error(&self) -> &str {
+        match &self.journal.last().unwrap().entry {
+            Entry::TurnEnded { error: Some(error), .. } | Entry::CompactionFailed { error } => {
+                &error.message
+            }
+            other => panic!("{other:?} is no ending with an error"),
+        }
     }
 
     /// How the last turn ended, and its error's code.

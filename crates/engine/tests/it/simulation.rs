@@ -153,7 +153,7 @@ impl World {
             (Some(script), _) => script.pop().unwrap_or(Answer::text("Done.")),
             (None, 0) => Answer::status(503),
             (None, 1) => calls(&names).cut(Point::Midway),
-            (None, 2) => Answer::status(401),
+            (None, 2) => Answer::status(*self.rng.choice(&[400, 400, 401]).unwrap()),
             (None, 3) => Answer::reasoning("Nothing comes of this."),
             (None, 4) => Answer::text("Too lo").length(),
             (None, 5) => calls(&names).and_raw_call("write", r#"{"cut":"of"#).length(),
@@ -188,6 +188,9 @@ impl World {
                 Entry::TurnEnded { .. } => unanswered = 0,
                 _ => {}
             }
+        }
+        if self.rig.is_in_trial() {
+            needed = unanswered;
         }
         assert!(
             journaled.ends_with(&seen) && seen.len() >= needed,
@@ -270,7 +273,7 @@ fn wander(seed: u64, steps: usize) -> World {
     let mut rig = Rig::windowed(Api::ALL[seed as usize % 4], 4000);
     // Every third provider has a smaller window than the engine is told.
     rig.window = Some(if seed.is_multiple_of(3) { 2500 } else { 4000 });
-    rig.configure(|settings| (settings.steps_per_turn, settings.max_attempts) = (12, 3));
+    rig.configure(|settings| (settings.steps_per_turn, settings.retry_seconds) = (12, 1));
     let mut world = World::new(rig, seed, format!("seed {seed}"));
     for _ in 0..steps {
         if world.rng.u8(..6) == 0 || !world.step() {

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Decoder, Delta};
 use crate::{
-    Api, Failure, FailureKind, Model, Provider, Reply, RequestOptions, ToolSpec, Transcript, Usage,
-    presets,
+    Api, Failure, Model, Provider, Reply, RequestOptions, ToolSpec, Transcript, Usage, presets,
 };
 
 fn provider(api: Api) -> &'static (Provider, Model) {
@@ -62,9 +61,6 @@ fn request_after(api: Api, reply: &Reply) -> crate::Request {
 
 fn assert_fit_to_show(failure: &Failure) {
     assert!(failure.message.len() < 1000 && !failure.message.contains(char::is_control));
-    if let FailureKind::Transient { retry_after_ms } = failure.kind {
-        assert!(retry_after_ms.unwrap_or(0) <= 600_000);
-    }
 }
 
 /// Each line of `events` is an event. `whole` is the body of a server that does not stream.

@@ -28,9 +28,13 @@ pub struct Failure {
 pub enum FailureKind {
     /// Send the same request again.
     Transient {
-        /// The wait that the provider asked for; ten minutes at most.
+        /// The wait that the provider asked for.
         retry_after_ms: Option<u64>,
     },
+    /// Send it again, but only a few times: the reply had begun, so each attempt may be billed.
+    Broken,
+    /// Send it again, but not for long: the provider has never answered, so its address may be wrong.
+    Unreachable,
     /// The request is too large: compact, and never send it again.
     Overflow {
         /// The model's context window, if the error names it.
@@ -39,8 +43,6 @@ pub enum FailureKind {
     /// A person must change something.
     Fatal,
 }
-
-const MAX_WAIT_MS: u64 = 600_000;
 
 const THROTTLED: &[&str] =
     &["rate_limit", "rate limit", "throttl", "too many requests", "too many tokens, please wait"];
@@ -134,6 +136,31 @@ impl Failure {
         Self { kind: FailureKind::Fatal, code: code.into(), message: message.into() }
     }
 
+    /// Whether the connection failed, so that the provider said nothing.
+    pub fn is_transport(&self) -> bool {
+        self.code == "connection_failed"
+    }
+
+    /// This failure, given that it came after a successful status. The provider's own error ahead of any output is
+    /// as free as a refusal.
+    #[must_use]
+    pub fn in_reply(mut self, had_output: bool) -> Self {
+        let may_be_billed = had_output || self.is_transport() || self.code == "bad_response";
+        if may_be_billed && matches!(self.kind, FailureKind::Transient { .. }) {
+            self.kind = FailureKind::Broken;
+        }
+        self
+    }
+
+    /// This failure, given that its provider has never answered.
+    #[must_use]
+    pub fn never_answered(mut self) -> Self {
+        if self.is_transport() && matches!(self.kind, FailureKind::Transient { .. }) {
+            self.kind = FailureKind::Unreachable;
+        }
+        self
+    }
+
     /// Removes `key` from the message: some servers quote the key that they refuse.
     #[must_use]
     pub fn without_key(mut self, key: &str) -> Self {
@@ -221,12 +248,6 @@ impl Failure {
             503 | 529 => (report.retry(), "overloaded", String::new()),
             408 | 409 | 500.. => (report.retry(), "provider_error", String::new()),
             _ => (Fatal, "request_refused", String::new()),
-        };
-        let advice = match report.wait_ms {
-            Some(wait) if wait > MAX_WAIT_MS && advice.is_empty() => {
-                format!("It asks to wait {} minutes.", wait / 60_000)
-            }
-            _ => advice,
         };
         let message =
             format!("{name} {what_happened}: {}. {advice}", report.message.trim_end_matches('.'));

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use outboard_text::parse_json;
 use serde_json::Value;
 
-use super::{FailureKind, MAX_WAIT_MS};
+use super::FailureKind;
 
 pub(super) struct Report {
     /// The provider's words: one short line.
@@ -68,10 +68,7 @@ impl Report {
     }
 
     pub(super) fn retry(&self) -> FailureKind {
-        match self.wait_ms {
-            Some(wait) if wait > MAX_WAIT_MS => FailureKind::Fatal,
-            retry_after_ms => FailureKind::Transient { retry_after_ms },
-        }
+        FailureKind::Transient { retry_after_ms: self.wait_ms }
     }
 
     /// The status that an error inside a stream would have had. The request was accepted, so an unknown one is the server's.

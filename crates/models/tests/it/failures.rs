@@ -74,13 +74,9 @@ fn the_wait_comes_from_headers_or_the_body() {
 }
 
 #[test]
-fn a_wait_of_a_day_ends_the_turn_with_the_reason() {
+fn a_wait_of_any_length_is_passed_on() {
     let failure = failure(429, &[("retry-after", "86400")], "Slow down.");
-    assert_eq!(failure.kind, FailureKind::Fatal);
-    assert_eq!(
-        failure.message,
-        "compat/unlisted answered 429: Slow down. It asks to wait 1440 minutes."
-    );
+    assert_eq!(failure.kind, FailureKind::Transient { retry_after_ms: Some(86_400_000) });
 }
 
 #[test]

@@ -144,6 +144,10 @@ pub struct Limits {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub usd_per_session: Option<f64>,
+    /// How long a model call waits out its provider's passing trouble; 1800 by default. The turn
+    /// then ends with the provider's error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_seconds: Option<u32>,
 }
 
 impl Limits {
@@ -157,6 +161,12 @@ impl Limits {
     #[must_use]
     pub fn usd_per_session(self, usd: f64) -> Self {
         Self { usd_per_session: Some(usd), ..self }
+    }
+
+    /// Sets how long a provider's passing trouble is waited out; 0 for no retries.
+    #[must_use]
+    pub fn retry_seconds(self, seconds: u32) -> Self {
+        Self { retry_seconds: Some(seconds), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

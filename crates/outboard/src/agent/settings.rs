@@ -188,13 +188,18 @@ impl Settings {
             session: session.to_owned(),
             steps_per_turn: steps.map_or(defaults.steps_per_turn, Into::into),
             budget: self.budget(),
+            retry_seconds: self.retry_seconds(),
             context_window: self.agent.context_window.map(Into::into),
             rules: self
                 .tools()
                 .map(|(name, kind)| (name.to_owned(), self.rule(name, kind)))
                 .collect(),
-            ..defaults
         }
+    }
+
+    pub(crate) fn retry_seconds(&self) -> u32 {
+        let seconds = self.agent.limits.as_ref().and_then(|limits| limits.retry_seconds);
+        seconds.unwrap_or(engine::Settings::default().retry_seconds)
     }
 
     pub(crate) fn kind_of(&self, tool: &str) -> Option<ToolKind> {

@@ -97,6 +97,10 @@ pub enum EventKind {
     #[serde(rename = "model.retrying")]
     #[non_exhaustive]
     ModelRetrying { attempt: u32, wait_ms: u64, error: Problem },
+    /// A model call is held back, for its provider's trouble or its `max_concurrent`.
+    #[serde(rename = "model.waiting")]
+    #[non_exhaustive]
+    ModelWaiting { error: Problem },
     /// The harness died, and is started again with its conversation. The turn goes on.
     #[serde(rename = "harness.restarted")]
     #[non_exhaustive]

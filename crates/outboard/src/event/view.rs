@@ -37,10 +37,12 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         Entry::Retrying { attempt, delay_ms, error, .. } => {
             EventKind::ModelRetrying { attempt, wait_ms: delay_ms, error: problem(error) }
         }
+        Entry::Held { error, .. } => EventKind::ModelWaiting { error: problem(error) },
         Entry::HarnessRestarted { attempt, delay_ms, error } => {
             EventKind::HarnessRestarted { attempt, wait_ms: delay_ms, error: problem(error) }
         }
         Entry::Overflowed { error, .. }
+        | Entry::Refused { error, .. }
         | Entry::Dropped { error, .. }
         | Entry::SummaryFailed { error, .. } => {
             EventKind::ModelRetrying { attempt: 1, wait_ms: 0, error: problem(error) }
@@ -84,6 +86,7 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         Entry::ModelChanged { .. }
         | Entry::Notice(_)
         | Entry::NoticesTold
+        | Entry::Summarised { .. }
         | Entry::Cancelling
         | Entry::Guided(_)
         | Entry::Relayed { .. } => {
@@ -132,6 +135,10 @@ fn observed(observation: Observation) -> Option<EventKind> {
             EventKind::ProcessExited { process, command, exit_code }
         }
         Observation::Warning { code, message } => EventKind::Warning { code, message },
+        Observation::ModelRetrying { attempt, delay_ms, error } => {
+            EventKind::ModelRetrying { attempt, wait_ms: delay_ms, error: problem(error) }
+        }
+        Observation::ModelWaiting { error } => EventKind::ModelWaiting { error: problem(error) },
         Observation::SubagentStarted { call, child } => {
             EventKind::SubagentStarted { call: call.to_string(), child }
         }

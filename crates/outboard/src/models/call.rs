@@ -31,6 +31,7 @@ pub(crate) struct ModelCall {
     key: Option<SecretString>,
     silence: Duration,
     deadline: Instant,
+    has_response: bool,
 }
 
 enum Stage {
@@ -69,7 +70,13 @@ impl ModelCall {
             key,
             silence,
             deadline: Instant::now() + silence,
+            has_response: false,
         }
+    }
+
+    /// Whether a successful status has come.
+    pub(crate) fn has_response(&self) -> bool {
+        self.has_response
     }
 
     /// Safe to drop and call again. Not to be called after [`Progress::Finished`].
@@ -101,6 +108,7 @@ impl ModelCall {
     async fn read(&mut self) -> Result<Option<Vec<Delta>>, Failure> {
         if let Stage::Asking(asking) = &mut self.stage {
             self.stage = Stage::Reading(asking.await?, Box::new(Decoder::new(&self.model)));
+            self.has_response = true;
         }
         let Stage::Reading(body, decoder) = &mut self.stage else { return Ok(None) };
         let Some(frame) = body.frame().await else { return Ok(None) };

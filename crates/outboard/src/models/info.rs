@@ -42,6 +42,12 @@ impl ProviderSettings {
         Self(ProviderConfig { key_variable: Some(name.into()), ..self.0 })
     }
 
+    /// Caps the requests that a backend has open to it; 0 for no cap.
+    #[must_use]
+    pub fn max_concurrent(self, requests: u32) -> Self {
+        Self(ProviderConfig { max_concurrent: NonZeroU32::new(requests), ..self.0 })
+    }
+
     fn at(api: Api, base_url: impl Into<String>) -> Self {
         Self(ProviderConfig {
             api: Some(api),

@@ -1,11 +1,14 @@
 //! Providers and their models, as this backend is set up to reach them.
 
 mod call;
+mod caller;
 mod forward;
+mod gate;
+mod gated;
 mod info;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use outboard_models::{FactOverrides, Model, Provider, presets};
@@ -13,8 +16,11 @@ use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, Url};
 use secrecy::{ExposeSecret, SecretString};
 
-pub(crate) use self::call::{ModelCall, Progress};
+pub(crate) use self::caller::Caller;
 pub(crate) use self::forward::Rejection;
+use self::gate::Gate;
+pub(crate) use self::gate::{Hold, Pass, Sender};
+pub(crate) use self::gated::{CallEvent, GatedCall, nobody_there};
 pub use self::info::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 use crate::{Error, ErrorKind, input};
 
@@ -22,6 +28,7 @@ const MAX_ID: usize = 256;
 
 pub(crate) struct Providers {
     endpoints: Vec<Endpoint>,
+    gates: Vec<Arc<Gate>>,
     overrides: BTreeMap<String, FactOverrides>,
     default_model: Option<String>,
     silence: Duration,
@@ -67,7 +74,9 @@ impl Providers {
         });
         models.iter().try_for_each(|(name, settings)| settings.check(name))?;
         let overrides = models.into_iter().map(|(name, settings)| (name, settings.0)).collect();
-        let providers = Self { endpoints: endpoints.collect(), overrides, default_model, silence };
+        let endpoints: Vec<_> = endpoints.collect();
+        let gates = endpoints.iter().map(|endpoint| Gate::new(&endpoint.provider)).collect();
+        let providers = Self { endpoints, gates, overrides, default_model, silence };
         providers.overrides.keys().try_for_each(|name| providers.find(name).map(drop))?;
         Ok(providers)
     }
@@ -105,6 +114,12 @@ impl Providers {
 
     pub(crate) fn describe(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
         Ok(ModelInfo::of(self.resolve(name)?, true))
+    }
+
+    /// Whether anything answers HTTP at the provider's address. The request has no key.
+    async fn is_listening(&self, provider: &str) -> bool {
+        let Ok(route) = self.endpoint(provider).and_then(Endpoint::route) else { return false };
+        route.client.get(route.base_url.clone()).send().await.is_ok()
     }
 
     fn corrected(&self, model: Model) -> Model {

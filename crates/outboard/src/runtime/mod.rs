@@ -11,6 +11,7 @@ mod images;
 mod journal;
 mod load;
 mod mail;
+mod model_wait;
 mod post;
 mod relay;
 mod runner;

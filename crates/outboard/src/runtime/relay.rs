@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::runner::Runner;
 use super::supervisor::Desk;
 use crate::harness::{Host, News, Supervisor, fx};
+use crate::models::Caller;
 use crate::{DeltaKind, Error};
 
 impl Runner {
@@ -56,6 +57,10 @@ impl Host for Lent<'_> {
     fn show(&mut self, kind: DeltaKind, text: String) {
         self.0.step = self.0.engine.step() + 1;
         self.0.show(kind, None, text);
+    }
+
+    fn caller(&mut self) -> Caller {
+        self.0.caller()
     }
 
     fn stored(&mut self) -> oneshot::Receiver<Result<(), Error>> {

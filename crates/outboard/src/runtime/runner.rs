@@ -15,6 +15,7 @@ use outboard_store::Status;
 
 use super::calls::Calls;
 use super::journal::Journal;
+use super::model_wait::{Waits, next_wait};
 use super::relay::{next_news, next_of_guide};
 use super::supervisor::Desk;
 use super::tree::Tree;
@@ -25,7 +26,7 @@ use crate::cluster::Tenure;
 use crate::error::from_store;
 use crate::harness::Supervisor;
 use crate::harness::fx::Guide;
-use crate::models::{ModelCall, Progress};
+use crate::models::{CallEvent, GatedCall, Sender};
 use crate::{Delta, DeltaKind, Error};
 
 /// One session, while it has work. All of it can be rebuilt from the store.
@@ -50,6 +51,8 @@ pub(super) struct Runner {
     pub harness: Option<Box<Supervisor>>,
     /// Set if fx does.
     pub guide: Option<Box<Guide>>,
+    /// Made for the first model call that is not the engine's.
+    pub waits: Option<Box<Waits>>,
     pub step: u32,
     /// How many deltas the reply under way has had, followed or not.
     pieces: u32,
@@ -62,7 +65,7 @@ pub(super) struct Runner {
 
 struct Request {
     id: RequestId,
-    call: ModelCall,
+    call: GatedCall,
     purpose: Purpose,
 }
 
@@ -77,6 +80,9 @@ impl Runner {
         tree: Arc<Tree>,
     ) -> Box<Self> {
         tree.adopt(&desk.functions);
+        if let Some(gate) = desk.backend.providers.gate(engine.model()) {
+            gate.recall(&summary.answered_address);
+        }
         Box::new(Self {
             backend: desk.backend.clone(),
             calls: Calls::default(),
@@ -84,6 +90,7 @@ impl Runner {
             collected: Vec::new(),
             parked: None,
             echoes: VecDeque::new(),
+            waits: None,
             pieces: 0,
             needs_sweep: false,
             request: None,
@@ -144,9 +151,10 @@ impl Runner {
                 stored = self.journal.committed(&self.backend) => stored?,
                 mail = desk.mailbox.incoming.recv() => desk.held = mail,
                 done = self.calls.next() => self.call_done(desk, done),
+                wait = next_wait(&mut self.waits) => self.caller_waits(desk, wait),
                 progress = next_progress(&mut self.request), if !is_behind => {
                     // The reply may end the turn, and many clients read no further than that.
-                    if matches!(progress, Progress::Finished(_)) {
+                    if matches!(progress, CallEvent::Finished(_)) {
                         self.sweep_git(desk).await;
                     }
                     self.progressed(desk, progress);
@@ -172,6 +180,7 @@ impl Runner {
             }
             let mut closed = Vec::new();
             for record in &output.records {
+                self.follow_model_wait(record);
                 self.needs_sweep |= matches!(record.entry, Entry::TurnEnded { .. });
                 match record.entry {
                     Entry::TurnEnded { reason: EndReason::Done, .. } => self.summary.panics = 0,
@@ -222,7 +231,10 @@ impl Runner {
                 if let Purpose::Step { step } = purpose {
                     (self.step, self.pieces) = (step, 0);
                 }
-                let call = ModelCall::new(&self.backend.providers, model, request);
+                let sender = Sender { root: &self.seat.root, session: &self.seat.id };
+                let (bytes, failures) = (request.content_length(), self.engine.failed_attempts());
+                let pass = self.backend.providers.enter(sender, &model, bytes, failures);
+                let call = GatedCall::new(self.backend.clone(), pass, model, request);
                 self.request = Some(Box::new(Request { id, call, purpose }));
             }
             Effect::AbortModel { id } => drop(self.request.take_if(|request| request.id == id)),
@@ -234,15 +246,25 @@ impl Runner {
         }
     }
 
-    fn progressed(&mut self, desk: &Desk, progress: Progress) {
+    fn progressed(&mut self, desk: &Desk, progress: CallEvent) {
         let Some(&Request { id, purpose, .. }) = self.request.as_deref() else { return };
+        if self.request.as_ref().is_some_and(|request| request.call.is_answered()) {
+            self.end_model_wait();
+        }
         match progress {
-            Progress::Finished(result) => {
+            CallEvent::Held(hold) => self.request_held(desk, id, hold),
+            CallEvent::Sent => {
+                if self.engine.failed_attempts() == 0 {
+                    self.end_model_wait();
+                }
+                self.feed(desk, Input::ModelHeld { request: id, trouble: None });
+            }
+            CallEvent::Finished(result) => {
                 self.request = None;
                 self.feed(desk, Input::ModelFinished { request: id, result });
             }
-            Progress::Deltas(_) if purpose == Purpose::Summary => {}
-            Progress::Deltas(deltas) => deltas.into_iter().for_each(|delta| match delta {
+            CallEvent::Deltas(_) if purpose == Purpose::Summary => {}
+            CallEvent::Deltas(deltas) => deltas.into_iter().for_each(|delta| match delta {
                 models::Delta::Text(text) => self.show(DeltaKind::Text, None, text),
                 models::Delta::Reasoning(text) => self.show(DeltaKind::Reasoning, None, text),
                 models::Delta::CallNamed(name) if self.settings.wakes_for(&name) => {
@@ -278,13 +300,17 @@ impl Runner {
         let status = self.status();
         self.journal.flush(&self.backend, || {
             self.summary.update(&self.engine);
+            let gate = self.backend.providers.gate(self.engine.model());
+            if let Some(address) = gate.and_then(|gate| gate.answered_address()) {
+                address.clone_into(&mut self.summary.answered_address);
+            }
             (status, to_stored(&self.summary))
         });
         Ok(())
     }
 }
 
-async fn next_progress(request: &mut Option<Box<Request>>) -> Progress {
+async fn next_progress(request: &mut Option<Box<Request>>) -> CallEvent {
     match request {
         Some(request) => request.call.next().await,
         None => pending().await,

@@ -5,6 +5,8 @@ use outboard_models::{Effort, Usage};
 use outboard_store::SessionRow;
 use serde::{Deserialize, Serialize};
 
+use crate::ModelWait;
+
 /// The most that one subagent adds to a total, so that no sum overflows.
 const MAX_COUNTED: u64 = 1 << 47;
 
@@ -32,6 +34,12 @@ pub(crate) struct Summary {
     /// Whether its parent may have it among those.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub holds_parent: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_wait: Option<ModelWait>,
+    /// Names the address at which its provider was last known to answer. It tells a later backend an outage from a
+    /// wrong URL.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub answered_address: String,
 }
 
 impl Summary {

@@ -21,6 +21,8 @@ pub struct SessionInfo {
     pub id: String,
     /// What it is doing.
     pub status: Status,
+    /// Set while it is running, but waits for its model's provider.
+    pub model_wait: Option<ModelWait>,
     /// By default, the start of the message that it was made with.
     pub title: Option<String>,
     /// The caller's labels.
@@ -83,6 +85,20 @@ pub enum Status {
     Waiting,
     /// It kept panicking, and takes no messages until it is resumed.
     Failed,
+}
+
+/// Why a session waits for its model's provider.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ModelWait {
+    /// When the wait began.
+    pub since: Timestamp,
+    /// How many attempts have failed.
+    pub attempts: u32,
+    /// When the next is due; missing while it is in the provider's queue.
+    pub retry_at: Option<Timestamp>,
+    /// The latest cause.
+    pub error: Problem,
 }
 
 /// A session's sandbox. It has an id from the start, and costs nothing until it is used.
@@ -161,6 +177,7 @@ pub(super) async fn info_of(_: &Backend, row: SessionRow) -> Result<SessionInfo,
             store::Status::Waiting => Status::Waiting,
             store::Status::Failed | store::Status::Deleting => Status::Failed,
         },
+        model_wait: summary.model_wait,
         title: row.title,
         metadata: row.metadata.into_iter().collect(),
         parent: row.parent,

@@ -30,6 +30,8 @@ pub struct SessionUpdate {
     pub clear_steps_per_turn: bool,
     /// Whether the budget is removed, unless `limits` sets one.
     pub clear_usd_per_session: bool,
+    /// Whether `retry_seconds` goes back to its default, unless `limits` sets it.
+    pub clear_retry_seconds: bool,
     /// Rules to set. They apply to calls that are waiting, too.
     pub approval: BTreeMap<String, Approval>,
     /// A new token for the repository.
@@ -72,6 +74,12 @@ impl SessionUpdate {
         Self { clear_usd_per_session: true, ..self }
     }
 
+    /// Puts the time for retries back to its default.
+    #[must_use]
+    pub fn clear_retry_seconds(self) -> Self {
+        Self { clear_retry_seconds: true, ..self }
+    }
+
     /// Sets a rule.
     #[must_use]
     pub fn approval(mut self, name: impl Into<String>, rule: Approval) -> Self {
@@ -109,6 +117,7 @@ impl fmt::Debug for SessionUpdate {
             .field("limits", limits)
             .field("clear_steps_per_turn", &self.clear_steps_per_turn)
             .field("clear_usd_per_session", &self.clear_usd_per_session)
+            .field("clear_retry_seconds", &self.clear_retry_seconds)
             .field("git_writable", &self.git_writable)
             .field("approval", approval);
         shown.finish_non_exhaustive()
@@ -127,6 +136,7 @@ pub(super) async fn update(
         limits,
         clear_steps_per_turn,
         clear_usd_per_session,
+        clear_retry_seconds,
         approval,
         repo_token,
         env,
@@ -134,8 +144,11 @@ pub(super) async fn update(
     } = update;
     let _lock = backend.locks.take(format!("update {id}")).await;
     let row = backend.row(id).await?;
-    let changes_rules =
-        limits.is_some() || clear_steps_per_turn || clear_usd_per_session || !approval.is_empty();
+    let changes_rules = limits.is_some()
+        || clear_steps_per_turn
+        || clear_usd_per_session
+        || clear_retry_seconds
+        || !approval.is_empty();
     let changes_settings = changes_rules || repo_token.is_some();
     if row.parent.is_some() && (changes_settings || !env.is_empty() || git_writable.is_some()) {
         return Err(Error::invalid(format!(
@@ -164,6 +177,7 @@ pub(super) async fn update(
         if let Some(old) = &mut settings.agent.limits {
             old.steps_per_turn = old.steps_per_turn.filter(|_| !clear_steps_per_turn);
             old.usd_per_session = old.usd_per_session.filter(|_| !clear_usd_per_session);
+            old.retry_seconds = old.retry_seconds.filter(|_| !clear_retry_seconds);
         }
         settings.agent =
             settings.agent.with(Agent { limits, approval: Some(approval), ..Agent::default() })?;

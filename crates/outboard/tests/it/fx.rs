@@ -106,6 +106,24 @@ async fn each_generation_remembers_through_a_cancel_a_failure_a_restart_and_a_fo
 }
 
 #[tokio::test]
+async fn a_refusal_in_unknown_words_is_an_overflow_only_if_a_shorter_request_is_taken() {
+    let script = |asked: &Conversation| match asked.input_tokens() {
+        ..=9000 if !asked.mentions("poison") => Answer::text("Noted."),
+        _ => Answer::refuse(outboard_testkit::Refusal::new(400, "invalid_request", "E1042")),
+    };
+    let rig = rig_of(NEW, script).await;
+    // The stand-in never shortens its history, so its overflow ends the turn.
+    for (message, code) in
+        [("poison".into(), "request_refused"), ("word ".repeat(2000), "context_overflow")]
+    {
+        let session = rig.session(chat()).await;
+        ask(&session, "word ".repeat(6000)).await;
+        let failure = failure(&session, &message).await;
+        assert!(failure.starts_with(code), "{failure}");
+    }
+}
+
+#[tokio::test]
 async fn steering_joins_the_turn_in_each_generation_whatever_its_size() {
     let long = format!("steer {}", "x".repeat(66_000));
     for (module, steer) in [(OLD, "steer"), (NEW, "steer"), (NEW, long.as_str())] {

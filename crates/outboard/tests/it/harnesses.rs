@@ -47,6 +47,23 @@ fn scripted(script: &str) -> (Agent, TempDir) {
     (agent_in(CLAUDE, sandbox.mount(modules(), "/modules")), folder)
 }
 
+#[tokio::test]
+async fn the_gateway_waits_out_trouble_for_as_long_as_the_limit_says() {
+    for harness in [CLAUDE, Harness::Codex] {
+        let busy = Answer::status(429).header("retry-after-ms", 1);
+        let steps = Steps::new()
+            .on("cue-busy", [Answer::text("at last").after(vec![busy; 3])])
+            .on("cue-quota", [Answer::status(429).header("retry-after", 3600)]);
+        let rig = rig(steps).await;
+        let session = rig.session(local(harness)).await;
+        assert_eq!(soon(session.ask("cue-busy")).await.unwrap(), "at last");
+        assert_eq!(all(&session, "model.retrying").await.len(), 3);
+        let error = soon(session.ask("cue-quota")).await.unwrap_err();
+        assert!(error.to_string().contains("a wait of 3600 seconds"), "{error}");
+        rig.finish().await;
+    }
+}
+
 fn shell(harness: Harness, command: &str) -> Answer {
     match harness {
         Harness::Native => exec(command),

@@ -20,4 +20,5 @@ mod sandboxes;
 mod secrets;
 mod sessions;
 mod subagents;
+mod waits;
 mod workspace_notice;

@@ -63,7 +63,7 @@ async fn a_lasting_failure_ends_the_turn_and_the_next_message_works() {
     for (fault, told) in [
         (Answer::status(401), "ANTHROPIC_API_KEY"),
         (Answer::status(429).header("retry-after", 86400), "429"),
-        (Answer::status(503).header("retry-after-ms", 1), "503"),
+        (Answer::status(503), "503"),
         (Answer::status(307).header("location", "/elsewhere"), "307"),
         (Answer::raw_call("exec", r#"{"command": "rm -r build/tm"#).length(), "replies"),
     ] {
@@ -71,7 +71,7 @@ async fn a_lasting_failure_ends_the_turn_and_the_next_message_works() {
             if asked.mentions("again") { Answer::text("ok") } else { fault.clone() }
         };
         let rig = Rig::new(script).await;
-        let session = rig.session(agent()).await;
+        let session = rig.session(agent().limits(Limits::default().retry_seconds(1))).await;
         let error = soon(session.ask("hello")).await.unwrap_err();
         assert!(error.to_string().contains(told), "{error}");
         assert_eq!(all(&session, "tool.started").await.len(), 0);

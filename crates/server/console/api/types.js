@@ -22,6 +22,7 @@
  * @typedef {object} Session
  * @property {string} id
  * @property {"idle" | "running" | "waiting" | "failed"} status
+ * @property {{error: Problem} | null} model_wait
  * @property {string | null} title
  * @property {string | null} parent
  * @property {string} model
@@ -43,6 +44,7 @@
  *   | {type: "tool.finished", call: string, name: string, output: string, is_error: boolean, attachments: Attachment[]}
  *   | {type: "turn.ended", reason: string, error: Problem | null}
  *   | {type: "model.retrying" | "harness.restarted", attempt: number, wait_ms: number, error: Problem}
+ *   | {type: "model.waiting", error: Problem}
  *   | {type: "context.compacted", summary: string, tokens_before: number, tokens_after: number}
  *   | {type: "context.compaction_failed", error: Problem}
  *   | {type: "sandbox.state", state: SandboxState}

@@ -28,6 +28,7 @@ const SHOWN = new Set([
   "user.message",
   "turn.ended",
   "model.retrying",
+  "model.waiting",
   "harness.restarted",
   "context.compacted",
   "context.compaction_failed",

@@ -95,6 +95,8 @@ function eventRow(row, feed, signal) {
       const when = event.wait_ms ? ` after ${duration(event.wait_ms)}` : "";
       return h("div", "row aside", `${what} again${when}: ${event.error.message}`);
     }
+    case "model.waiting":
+      return h("div", "row aside", `Waiting in line: ${event.error.message}`);
     case "process.exited": {
       const how =
         event.exit_code === null ? "ended with its sandbox" : `exited with code ${event.exit_code}`;

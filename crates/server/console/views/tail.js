@@ -28,9 +28,10 @@ export function tailView(feed) {
     view?.update();
     const isAsking = feed.info.status === "running" && !draft && openCalls.size === 0;
     const isEmpty = isWhole && rows.length === 0 && !feed.isBusy && feed.pending.length === 0;
-    showRest([isAsking, isEmpty, feed.pending.map(({ id }) => id)], () => [
+    const awaited = feed.info.model_wait ? "Waiting for the provider" : "Waiting for the model";
+    showRest([isAsking, awaited, isEmpty, feed.pending.map(({ id }) => id)], () => [
       isEmpty && notice("Nothing has been said", "Send a message to start the first turn."),
-      isAsking && h("div", "row", activity("Waiting for the model")),
+      isAsking && h("div", "row", activity(awaited)),
       ...feed.pending.map(({ text, isQueued }) => {
         const when = isQueued ? "Queued for the next turn" : "Goes in before the next model call";
         return h("div", "row user pending", h("p", {}, oneLine(text)), h("small", {}, when));

@@ -75,6 +75,10 @@ struct LimitChanges {
     #[serde(default, deserialize_with = "given")]
     #[schemars(!default, range(min = 0))]
     usd_per_session: Option<Option<f64>>,
+    /// How long a provider's passing trouble is waited out; null for the default of 1800.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(!default)]
+    retry_seconds: Option<Option<u32>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -164,11 +168,13 @@ pub(super) async fn update(
 ) -> Result<Reply<SessionInfo>> {
     let mut update = SessionUpdate::default();
     update.title = changes.title;
-    if let Some(LimitChanges { steps_per_turn, usd_per_session }) = changes.limits {
+    if let Some(LimitChanges { steps_per_turn, usd_per_session, retry_seconds }) = changes.limits {
         let mut limits = Limits::default();
         (limits.steps_per_turn, limits.usd_per_session) =
             (steps_per_turn.flatten(), usd_per_session.flatten());
+        limits.retry_seconds = retry_seconds.flatten();
         update.limits = Some(limits);
+        update.clear_retry_seconds = matches!(retry_seconds, Some(None));
         update.clear_steps_per_turn = matches!(steps_per_turn, Some(None));
         update.clear_usd_per_session = matches!(usd_per_session, Some(None));
     }

@@ -96,6 +96,11 @@ async fn null_removes_a_limit_and_leaves_the_other() {
     let both = json!({"steps_per_turn": 3, "usd_per_session": 1.5});
     for (change, left) in [
         (json!({"usd_per_session": null}), json!({"steps_per_turn": 3})),
+        (
+            json!({"usd_per_session": null, "retry_seconds": 0}),
+            json!({"steps_per_turn": 3, "retry_seconds": 0}),
+        ),
+        (json!({"retry_seconds": null}), both.clone()),
         (json!({"steps_per_turn": null}), json!({"usd_per_session": 1.5})),
         (json!({"steps_per_turn": 4, "usd_per_session": null}), json!({"steps_per_turn": 4})),
         (json!({}), both.clone()),

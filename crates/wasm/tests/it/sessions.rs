@@ -111,7 +111,7 @@ fn a_failed_request_is_sent_again_at_the_deadline_and_no_sooner() {
     let mut rig =
         Rig::open(Api::Messages, Steps::new().otherwise(Answer::text("Hi.").after(failures)));
     rig.say("prompt", "Hello.").run();
-    assert_eq!(rig.last["deadline"], rig.now + 2000);
+    assert!((2000..=2500).contains(&(rig.last["deadline"].as_u64().unwrap() - rig.now)));
     while let Some(deadline) = rig.last["deadline"].as_u64() {
         rig.now = deadline - 1;
         assert_eq!(rig.call("tick", json!({}))["effects"], json!([]));

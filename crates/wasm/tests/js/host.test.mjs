@@ -97,7 +97,8 @@ test("a refusal and a broken connection are tried again on a timer", async () =>
   const { session, shown } = await open();
   assert.equal((await session.prompt("Retry.")).text, "At last.");
   const retries = shown("model.retrying");
-  assert.deepEqual([retries[0].wait_ms, retries[1].error.code], [30, "connection_failed"]);
+  assert.ok(retries[0].wait_ms >= 30 && retries[0].wait_ms < 40);
+  assert.equal(retries[1].error.code, "connection_failed");
 });
 
 test("a silent stream counts as a failure, and closing rejects the turn", async () => {

@@ -9,6 +9,7 @@ use crate::terminal::{Line, SPINNER, Style, figures, fit};
 
 /// How much of the model's reasoning is kept, to show its latest line.
 const THOUGHT_BYTES: usize = 2000;
+const WAITING: &str = "waiting for the provider";
 
 pub(super) struct Status {
     pub is_in_turn: bool,
@@ -46,6 +47,9 @@ impl Status {
     pub(super) fn hear(&mut self, update: &Update, is_root: bool, is_past: bool) {
         let kind = match update {
             Update::Delta(delta) if is_root && delta.kind == DeltaKind::Reasoning => {
+                if self.doing == WAITING {
+                    self.begin("thinking");
+                }
                 self.thought += &delta.text;
                 let excess = self.thought.len().saturating_sub(THOUGHT_BYTES);
                 return drop(self.thought.drain(..self.thought.floor_char_boundary(excess)));
@@ -76,9 +80,8 @@ impl Status {
                 self.begin(if calls.is_empty() { "thinking" } else { "working" });
             }
             EventKind::ToolStarted { .. } => self.begin("working"),
-            EventKind::ToolFinished { .. } | EventKind::ModelRetrying { .. } => {
-                self.begin("thinking")
-            }
+            EventKind::ToolFinished { .. } => self.begin("thinking"),
+            EventKind::ModelRetrying { .. } | EventKind::ModelWaiting { .. } => self.begin(WAITING),
             EventKind::ContextCompacted { tokens_after, .. } => {
                 (self.context, self.is_compacting) = (*tokens_after, false);
             }

@@ -61,12 +61,17 @@ impl Report for Transcript {
                 cause.unwrap_or_default()
             )
         });
+        let wait = info
+            .model_wait
+            .as_ref()
+            .map(|wait| format!("since {:.19}Z: {}", wait.since.to_string(), wait.error.message));
         let fields = [
             ("Session", Some(info.id.clone())),
             ("Title", info.title.clone()),
             ("Parent", info.parent.clone()),
             ("Status", Some(figures::word(&info.status))),
             ("Ended", ended),
+            ("Waiting", wait),
             ("Model", Some(info.model.clone() + &effort.unwrap_or_default())),
             ("Sandbox", Some(format!("{}, {}", info.sandbox.id, info.sandbox.state))),
             ("Usage", Some(figures::usage(&info.total_usage))),

@@ -78,6 +78,7 @@ impl<'a> Story<'a> {
         story.work_on_a_repository().await;
         story.providers_and_tools().await;
         story.troubles().await;
+        story.a_queue_for_the_model().await;
         story.waiting_calls().await;
         story.other_harnesses().await;
         story.a_sandbox_alone().await;
@@ -153,6 +154,17 @@ impl<'a> Story<'a> {
         self.server.event(session, json!({"reason": "cancelled"})).await;
         self.until(session, "warning").await;
         self.sequel(session, &[SUMMARY, "cancelled your last turn"]);
+    }
+
+    async fn a_queue_for_the_model(&mut self) {
+        let narrow = json!({"model": "narrow/claude-sonnet-5-6"});
+        let first = &self.start(narrow.clone(), "cue-stall, in front").await;
+        self.model.wait_for_request(|asked| asked.asks("in front")).await;
+        let second = &self.start(narrow, "Next in line.").await;
+        self.until(second, "model.waiting").await;
+        self.post(first, "cancel", json!({})).await;
+        self.until(first, "turn.ended").await;
+        self.until(second, "turn.ended").await;
     }
 
     async fn waiting_calls(&mut self) {

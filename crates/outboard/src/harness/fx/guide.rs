@@ -15,7 +15,6 @@ use super::weave::{Loom, Woven};
 use super::wire::{self, Prompt};
 use crate::backend::Backend;
 use crate::harness::Host;
-use crate::models::{ModelCall, Progress};
 
 const MAX_STRAYS: u32 = 32;
 const TOO_LONG: &str = "prompt is too long: it exceeds the model's context window";
@@ -40,12 +39,10 @@ impl Guide {
     /// Runs the instance, if there is one. Safe to drop and call again.
     pub(crate) async fn next(&mut self) -> News {
         let Some(Run { work, wishes, aside, .. }) = &mut self.run else { return pending().await };
-        while let Some((digest, call)) = aside {
-            if let Progress::Finished(result) = call.next().await {
-                let digest = *digest;
-                *aside = None;
-                return News::Aside(digest, result);
-            }
+        if let Some((digest, call)) = aside {
+            let news = News::Aside(*digest, call.await);
+            *aside = None;
+            return news;
         }
         tokio::select! {
             biased;
@@ -165,8 +162,9 @@ impl Guide {
         let max_output = (guided.window / 6).clamp(64, 16_000) as u32;
         let options = RequestOptions { max_output, effort: None, cache_key: &self.session };
         let request = transcript.request(&options);
-        let call = ModelCall::new(&self.backend.providers, Arc::new(model.clone()), request);
-        run.aside = Some((digest, call));
+        let model = Arc::new(model.clone());
+        let caller = host.caller();
+        run.aside = Some((digest, Box::pin(async move { caller.ask(model, request).await })));
         None
     }
 }

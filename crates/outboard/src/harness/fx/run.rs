@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use outboard_engine::{Cue, Engine, Guidance, Guided, Input, Item, Notice, Observation};
 use outboard_fx::{Change, Job, Outcome, Response, Tool, ToolOutput, Wish};
-use outboard_models::{Call, Failure, FailureKind, Reply, Stop};
+use outboard_models::{Call, Failure, Reply, Stop};
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,7 +14,6 @@ use super::source::{faulty, gave_up};
 use super::wire::{self, Prompt};
 use crate::backend::Backend;
 use crate::harness::Host;
-use crate::models::ModelCall;
 use crate::{Error, ErrorKind};
 
 pub(super) struct Run {
@@ -26,7 +25,7 @@ pub(super) struct Run {
     pub wanted: Option<Wanted>,
     pub reader: Reader,
     /// A request for fx's own use that is under way, and its digest.
-    pub aside: Option<(u64, ModelCall)>,
+    pub aside: Option<(u64, BoxFuture<'static, Result<Reply, Failure>>)>,
     pub overflows_read: u32,
     /// Its requests since the last step that were for neither a step nor a call.
     pub strays: u32,
@@ -156,7 +155,7 @@ impl Run {
         digest: u64,
         result: Result<Reply, Failure>,
     ) {
-        let (status, message) = match result {
+        let message = match result {
             Ok(reply) => {
                 let (model, usage) = (host.engine().model(), reply.usage);
                 let (model, cost) = (model.name(), model.cost(&usage));
@@ -166,14 +165,13 @@ impl Run {
                 if reply.stop == Stop::Done && !text.trim().is_empty() {
                     return keep(host, Guidance::Aside { digest, text });
                 }
-                (400, "the model's reply was empty, cut off or refused".to_owned())
+                "the model's reply was empty, cut off or refused".to_owned()
             }
-            Err(Failure { kind: FailureKind::Transient { .. }, message, .. }) => (503, message),
-            Err(Failure { message, .. }) => (400, message),
+            Err(Failure { message, .. }) => message,
         };
-        // Whether to try again is for fx to say.
+        // Passing trouble has been waited out, so fx is not to try again.
         if let Some(Wanted::Reply(_, answer)) = self.wanted.take() {
-            let _ = answer.send(self.stray(wire::refusal(status, &message)));
+            let _ = answer.send(self.stray(wire::refusal(400, &message)));
         }
     }
 

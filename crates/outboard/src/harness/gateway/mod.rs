@@ -8,7 +8,6 @@ mod screen;
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,7 +16,7 @@ use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use outboard_models::{Api, FailureKind, Model};
@@ -31,8 +30,7 @@ use tokio::time::timeout;
 use self::masking::{CallFilter, mask_request};
 use self::meter::Meter;
 use super::process::Event;
-use crate::backend::Backend;
-use crate::models::Rejection;
+use crate::models::{Caller, Pass, Rejection, nobody_there};
 
 const MAX_CONNECTIONS: usize = 8;
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -47,14 +45,14 @@ type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 /// Serves one model to one session.
 pub(super) struct Gateway {
-    backend: Arc<Backend>,
+    caller: Caller,
     model: Model,
     news: UnboundedSender<Event>,
 }
 
 impl Gateway {
-    pub(super) fn new(backend: Arc<Backend>, model: Model, news: UnboundedSender<Event>) -> Self {
-        Self { backend, model, news }
+    pub(super) fn new(caller: Caller, model: Model, news: UnboundedSender<Event>) -> Self {
+        Self { caller, model, news }
     }
 
     /// Answers the connections that come from a sandbox. Dropping it hangs up on them.
@@ -128,24 +126,57 @@ impl Gateway {
         let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
         let query = if head.uri.query() == Some("beta=true") { "?beta=true" } else { "" };
         let path = format!("{onward}{query}");
-        // From here, since hanging up before the first byte does not stop the provider.
-        let meter = Meter::new(&self.model, tokens, self.news.clone());
-        match self.backend.providers.forward(&self.model, &path, headers, body).await {
-            Ok(response) => self.metered(response, meter, sandbox, secrets),
+        match self.forward(&path, headers, body, tokens).await {
+            Ok((response, meter, pass)) => self.metered(response, meter, pass, sandbox, secrets),
             Err(Rejection { failure, status, body }) => {
-                meter.waive_within(self.backend.providers.silence());
-                let is_final = failure.kind == FailureKind::Fatal;
-                let status = if is_final { StatusCode::BAD_REQUEST } else { status };
-                let mut answer = match body {
-                    Some(body) => whole(status, body),
-                    None => refusal(status, &failure.message),
-                };
-                if let FailureKind::Transient { retry_after_ms: Some(wait) } = failure.kind {
-                    answer.headers_mut().insert("retry-after", wait.div_ceil(1000).into());
-                }
+                // Passing trouble has been waited out, so the harness is not to try again.
+                let is_overflow = matches!(failure.kind, FailureKind::Overflow { .. });
+                let status = if is_overflow { status } else { StatusCode::BAD_REQUEST };
+                let answer =
+                    match body.filter(|_| is_overflow || failure.kind == FailureKind::Fatal) {
+                        Some(body) => whole(status, body),
+                        None => refusal(status, &failure.message),
+                    };
                 let _ = self.news.send(Event::Failed(failure));
                 answer
             }
+        }
+    }
+
+    /// Waits out the provider's trouble here, since a harness would give up within minutes.
+    async fn forward(
+        &self,
+        path: &str,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        tokens: u64,
+    ) -> Result<(reqwest::Response, Meter, Pass), Rejection> {
+        let (backend, mut retries) = (&self.caller.backend, self.caller.retries());
+        let unsent = |failure| Rejection { failure, status: StatusCode::BAD_GATEWAY, body: None };
+        loop {
+            let pass = retries.admit(&self.model, body.len()).await.map_err(unsent)?;
+            // From here, since hanging up before the first byte does not stop the provider.
+            let meter = Meter::new(&self.model, tokens, self.news.clone());
+            let sent = tokio::select! {
+                sent = backend.providers.forward(&self.model, path, headers.clone(), body.clone()) => sent,
+                failure = nobody_there(backend, &pass) => Err(unsent(failure)),
+            };
+            let Rejection { failure, status, body } = match sent {
+                Ok(response) => {
+                    pass.taken();
+                    retries.succeed();
+                    return Ok((response, meter, pass));
+                }
+                Err(rejection) => rejection,
+            };
+            meter.waive_within(backend.providers.silence());
+            let failure = pass.failed(failure);
+            drop(pass);
+            retries.back_off(&failure).await.map_err(|failure| Rejection {
+                failure,
+                status,
+                body,
+            })?;
         }
     }
 
@@ -153,6 +184,7 @@ impl Gateway {
         &self,
         response: reqwest::Response,
         mut meter: Meter,
+        pass: Pass,
         sandbox: &Sandbox,
         secrets: Secrets,
     ) -> Answer {
@@ -163,15 +195,15 @@ impl Gateway {
             meter.expect_whole_reply();
         }
         let filter = CallFilter::new(sandbox.clone(), secrets, !is_whole);
-        let silence = self.backend.providers.silence();
+        let silence = self.caller.backend.providers.silence();
         let frames =
-            stream::try_unfold(Some((response, meter, filter, 0)), move |open| async move {
-                let Some((mut response, mut meter, mut filter, passed)) = open else {
+            stream::try_unfold(Some((response, meter, pass, filter, 0)), move |open| async move {
+                let Some((mut response, mut meter, pass, mut filter, passed)) = open else {
                     return io::Result::Ok(None);
                 };
                 let chunk = timeout(silence, response.chunk()).await?.map_err(io::Error::other)?;
                 let Some(chunk) = chunk else {
-                    drop(meter);
+                    drop((meter, pass));
                     return Ok(Some((Frame::data(filter.finish().await.into()), None)));
                 };
                 let passed: usize = passed + chunk.len();
@@ -180,7 +212,7 @@ impl Gateway {
                 }
                 meter.feed(&chunk);
                 let ready = Bytes::from(filter.feed(&chunk).await);
-                Ok(Some((Frame::data(ready), Some((response, meter, filter, passed)))))
+                Ok(Some((Frame::data(ready), Some((response, meter, pass, filter, passed)))))
             });
         let mut answer = Response::new(StreamBody::new(frames).boxed_unsync());
         answer.headers_mut().extend(content_type.map(|value| (CONTENT_TYPE, value)));

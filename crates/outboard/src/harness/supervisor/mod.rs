@@ -28,6 +28,7 @@ use super::process::{Event, Job, NOT_FOUND, News, Order, Stored};
 use super::program::Program;
 use super::protocol::{Launch, Memory, Wish};
 use crate::backend::Backend;
+use crate::models::Caller;
 use crate::runtime::Seat;
 use crate::{DeltaKind, Error};
 
@@ -49,6 +50,8 @@ pub(crate) trait Host {
     /// What is fed with no wait in between is stored in one write.
     fn feed(&mut self, input: Input);
     fn show(&mut self, kind: DeltaKind, text: String);
+    /// For model calls that the engine does not make.
+    fn caller(&mut self) -> Caller;
     /// Resolves with `Ok` once all that has been fed is on disk.
     fn stored(&mut self) -> oneshot::Receiver<Result<(), Error>>;
 }
@@ -167,7 +170,7 @@ impl Supervisor {
     }
 
     fn attend(&mut self, host: &mut impl Host) {
-        let (stored, engine) = (host.stored(), host.engine());
+        let (stored, caller, engine) = (host.stored(), host.caller(), host.engine());
         let ((teller, news), (orders, taken)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (kill, killed) = oneshot::channel();
@@ -183,7 +186,7 @@ impl Supervisor {
             script: self.program.protocol.script(&launch(engine, &conversation)),
             instructions: engine.system().to_owned(),
             spawn_operation: self.name("spawn"),
-            gateway: Gateway::new(self.backend.clone(), model.clone(), teller.clone()),
+            gateway: Gateway::new(caller, model.clone(), teller.clone()),
             news: teller,
             at_work: CancellationToken::new(),
         };

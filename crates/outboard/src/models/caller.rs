@@ -1,0 +1,128 @@
+//! Requests that the engine does not make: those of tools and of other harnesses. They wait out trouble as a step does.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use outboard_engine::{Attempts, Observation};
+use outboard_models::{Failure, FailureKind, Model, Reply, Request};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::gate::{Hold, Pass, Sender};
+use super::gated::{CallEvent, GatedCall};
+use crate::backend::Backend;
+
+/// Makes such requests for one session.
+pub(crate) struct Caller {
+    pub backend: Arc<Backend>,
+    pub root: String,
+    pub session: String,
+    pub retry_seconds: u32,
+    /// Tells the session why it waits, and with `None` that it no longer does.
+    pub waits: UnboundedSender<Option<Observation>>,
+    /// Outlasts a request, since a harness may hang up on one that waits and send it again.
+    pub trouble_since: Mutex<Option<Instant>>,
+}
+
+/// The attempts at one request.
+pub(crate) struct Retries<'a> {
+    caller: &'a Caller,
+    attempts: Attempts,
+    began: Instant,
+    trouble_since: Option<Instant>,
+    has_waited: bool,
+}
+
+impl Caller {
+    pub(crate) async fn ask(&self, model: Arc<Model>, request: Request) -> Result<Reply, Failure> {
+        let mut retries = self.retries();
+        loop {
+            let pass = retries.admit(&model, request.content_length()).await?;
+            let mut call =
+                GatedCall::new(self.backend.clone(), pass, model.clone(), request.clone());
+            let failure = loop {
+                if let CallEvent::Finished(result) = call.next().await {
+                    match result {
+                        Ok(reply) => return Ok(reply),
+                        Err(failure) => break failure,
+                    }
+                }
+            };
+            drop(call);
+            retries.back_off(&failure).await?;
+        }
+    }
+
+    pub(crate) fn retries(&self) -> Retries<'_> {
+        let (attempts, began) = (Attempts::default(), Instant::now());
+        Retries { caller: self, attempts, began, trouble_since: None, has_waited: false }
+    }
+}
+
+impl Retries<'_> {
+    /// Waits until the next attempt may be sent.
+    pub(crate) async fn admit(&mut self, model: &Model, bytes: usize) -> Result<Pass, Failure> {
+        let Caller { backend, root, session, retry_seconds, .. } = self.caller;
+        let sender = Sender { root, session };
+        let mut pass = backend.providers.enter(sender, model, bytes, self.attempts.failed);
+        let mut hold = pass.wait().await;
+        loop {
+            hold = match hold {
+                None => return Ok(pass),
+                Some(Hold::Busy(error)) => {
+                    self.tell(Observation::ModelWaiting { error });
+                    pass.wait().await
+                }
+                Some(Hold::Trouble(trouble)) => {
+                    self.meet(&trouble);
+                    self.tell(Observation::ModelWaiting { error: trouble.clone().into() });
+                    let left =
+                        Duration::from_millis(self.attempts.left_ms(&trouble, *retry_seconds));
+                    let waited = timeout(left, pass.wait()).await;
+                    waited.map_err(|_| self.attempts.out_of_time(&trouble, *retry_seconds))?
+                }
+            };
+        }
+    }
+
+    /// Waits after a failed attempt, or returns the final failure.
+    pub(crate) async fn back_off(&mut self, failure: &Failure) -> Result<(), Failure> {
+        if !matches!(failure.kind, FailureKind::Fatal | FailureKind::Overflow { .. }) {
+            self.meet(failure);
+        }
+        let seed = RandomState::new().hash_one(&self.caller.session);
+        let delay_ms = self.attempts.fail(failure, self.caller.retry_seconds, seed)?;
+        let (attempt, error) = (self.attempts.failed, failure.clone().into());
+        self.tell(Observation::ModelRetrying { attempt, delay_ms, error });
+        sleep(Duration::from_millis(delay_ms)).await;
+        Ok(())
+    }
+
+    /// The provider took the request, so later trouble is new.
+    pub(crate) fn succeed(self) {
+        *self.caller.trouble_since.lock() = None;
+    }
+
+    fn meet(&mut self, trouble: &Failure) {
+        let first =
+            if trouble.kind == FailureKind::Unreachable { self.began } else { Instant::now() };
+        let shared = *self.caller.trouble_since.lock().get_or_insert(first);
+        let waited = self.trouble_since.get_or_insert(shared).elapsed();
+        self.attempts.waited_ms = waited.as_millis().try_into().unwrap_or(u64::MAX);
+    }
+
+    fn tell(&mut self, wait: Observation) {
+        self.has_waited = true;
+        let _ = self.caller.waits.send(Some(wait));
+    }
+}
+
+impl Drop for Retries<'_> {
+    fn drop(&mut self) {
+        if self.has_waited {
+            let _ = self.caller.waits.send(None);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! One gate for each provider, which all requests of a backend pass. `policy.rs` and `pace.rs` decide; this runs them.
+
+mod pace;
+mod policy;
+#[cfg(test)]
+mod simulation;
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use outboard_engine::TurnError;
+use outboard_models::{Failure, FailureKind, Model, Provider};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::oneshot;
+use tokio::time::{sleep_until, timeout_at};
+
+use self::policy::{Outcome, Policy, Request, Ticket};
+use super::Providers;
+
+/// A shorter wait is not worth telling of. A longer one's cause is checked this often.
+const NOTICEABLE: Duration = Duration::from_secs(1);
+/// How often trouble that lasts is told again, to a session and to the log.
+const REMINDER: Duration = Duration::from_secs(60);
+/// A refusal that asks for a longer wait is about a quota, which sending more slowly does not help.
+const LONGEST_RATE_WAIT_MS: u64 = 600_000;
+
+pub(crate) struct Gate {
+    provider: String,
+    max_concurrent: usize,
+    /// A digest of the provider's address.
+    address: String,
+    has_answered: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    policy: Policy,
+    waiters: HashMap<Ticket, oneshot::Sender<()>>,
+    timer: Option<Instant>,
+    warned_at: Option<Instant>,
+    /// Failures since that warning.
+    failures: u64,
+    /// The last failure, while the provider has never answered.
+    unreachable: Option<Failure>,
+}
+
+/// Whose request it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender<'a> {
+    /// The root of its tree of subagents.
+    pub root: &'a str,
+    pub session: &'a str,
+}
+
+/// A request's place in the queue, and then among the open requests. Dropping it gives that up.
+pub(crate) struct Pass {
+    gate: Arc<Gate>,
+    ticket: Ticket,
+    admission: Option<oneshot::Receiver<()>>,
+    check_at: Instant,
+    /// The code of the last [`Hold`], and its time.
+    told: Option<(String, Instant)>,
+}
+
+/// Why a request is still in the queue.
+pub(crate) enum Hold {
+    /// All of `max_concurrent` are open. That is no trouble, so it has no time limit.
+    Busy(TurnError),
+    Trouble(Failure),
+}
+
+impl Providers {
+    /// Queues a request that has failed `failures` times before.
+    pub(crate) fn enter(&self, sender: Sender, model: &Model, bytes: usize, failures: u32) -> Pass {
+        // A stored model can name a provider that is gone. Its request fails once it is let through.
+        let unknown = || Gate::new(&Provider::new(&model.provider, model.api, ""));
+        self.gate(model).cloned().unwrap_or_else(unknown).enter(sender, model, bytes, failures)
+    }
+
+    pub(crate) fn gate(&self, model: &Model) -> Option<&Arc<Gate>> {
+        self.gates.iter().find(|gate| gate.provider == model.provider)
+    }
+
+    /// How many requests are open, and how many wait.
+    pub(crate) fn load(&self) -> (u64, u64) {
+        self.gates.iter().fold((0, 0), |(open, queued), gate| {
+            let policy = &gate.state.lock().policy;
+            (open + policy.open() as u64, queued + policy.queued() as u64)
+        })
+    }
+}
+
+impl Gate {
+    pub(super) fn new(provider: &Provider) -> Arc<Self> {
+        let max_concurrent = provider.max_concurrent.map_or(usize::MAX, |most| most.get() as usize);
+        // Without the parts that may hold a secret.
+        let url = provider.base_url.as_deref().unwrap_or_default();
+        let address = url.split('?').next().and_then(|url| url.rsplit('@').next());
+        let digest = Sha256::digest(address.unwrap_or_default());
+        Arc::new(Self {
+            provider: provider.name.clone(),
+            max_concurrent,
+            address: digest.iter().take(6).map(|byte| format!("{byte:02x}")).collect(),
+            has_answered: AtomicBool::new(false),
+            state: Mutex::new(State {
+                policy: Policy::new(max_concurrent),
+                waiters: HashMap::new(),
+                timer: None,
+                warned_at: None,
+                failures: 0,
+                unreachable: None,
+            }),
+        })
+    }
+
+    fn enter(self: &Arc<Self>, sender: Sender, model: &Model, bytes: usize, failures: u32) -> Pass {
+        let hash = |name: &str| BuildHasherDefault::<DefaultHasher>::default().hash_one(name);
+        let (model, group, session) = (hash(&model.id), hash(sender.root), hash(sender.session));
+        let (admit, admission) = oneshot::channel();
+        let (ticket, now) = self.change(|state, now| {
+            let ticket =
+                state.policy.arrive(now, Request { model, group, session, bytes, failures });
+            state.waiters.insert(ticket, admit);
+            (ticket, now)
+        });
+        let (gate, admission) = (self.clone(), Some(admission));
+        Pass { gate, ticket, admission, check_at: now + NOTICEABLE, told: None }
+    }
+
+    /// Names the provider's address if that has answered. Sessions store it, so that the next backend knows.
+    pub(crate) fn answered_address(&self) -> Option<&str> {
+        self.has_answered().then_some(self.address.as_str())
+    }
+
+    /// Takes a stored [`Self::answered_address`].
+    pub(crate) fn recall(&self, address: &str) {
+        if address == self.address {
+            self.note_answer();
+        }
+    }
+
+    pub(super) fn provider(&self) -> &str {
+        &self.provider
+    }
+
+    pub(super) fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
+    }
+
+    pub(super) fn note_answer(&self) {
+        self.has_answered.store(true, Relaxed);
+    }
+
+    /// Makes a change, lets go all that may then be sent, and sets a timer for the rest.
+    fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let mut state = self.state.lock();
+        let now = Instant::now();
+        let result = change(&mut state, now);
+        while let Some(ticket) = state.policy.poll(now) {
+            let _ = state.waiters.remove(&ticket).map(|waiter| waiter.send(()));
+        }
+        state.timer.take_if(|timer| *timer <= now);
+        if let Some(deadline) = state.policy.deadline()
+            && state.timer.is_none_or(|timer| deadline < timer)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            state.timer = Some(deadline);
+            runtime.spawn(self.clone().wake_at(deadline));
+        }
+        result
+    }
+
+    async fn wake_at(self: Arc<Self>, deadline: Instant) {
+        sleep_until(deadline.into()).await;
+        self.change(|_, _| ());
+    }
+
+    /// In our own words, since the provider's were about another session's request.
+    fn hold(&self, ticket: Ticket) -> Option<Hold> {
+        let (state, name) = (self.state.lock(), &self.provider);
+        if let Some(failure) = state.unreachable.as_ref().filter(|_| !self.has_answered()) {
+            return Some(Hold::Trouble(failure.clone()));
+        }
+        let (code, message) = match state.policy.trouble(ticket) {
+            Some(Outcome::RateLimited) => {
+                ("rate_limited", format!("{name} is limiting the rate of requests"))
+            }
+            Some(_) => ("provider_error", format!("{name} is overloaded, failing or out of reach")),
+            None if state.policy.is_full() => {
+                let most = self.max_concurrent;
+                let message = format!("{name} has its `max_concurrent` of {most} requests open");
+                return Some(Hold::Busy(TurnError { code: "max_concurrent".into(), message }));
+            }
+            None => return None,
+        };
+        let kind = FailureKind::Transient { retry_after_ms: None };
+        Some(Hold::Trouble(Failure { kind, ..Failure::fatal(code, message) }))
+    }
+}
+
+impl Pass {
+    /// `None` once the request may be sent. Safe to drop and call again.
+    pub(crate) async fn wait(&mut self) -> Option<Hold> {
+        while let Some(admission) = &mut self.admission {
+            if timeout_at(self.check_at.into(), admission).await.is_ok() {
+                self.admission = None;
+                break;
+            }
+            let now = Instant::now();
+            self.check_at = now + NOTICEABLE;
+            let Some(hold) = self.gate.hold(self.ticket) else { continue };
+            let (code, is_repeated) = match &hold {
+                Hold::Busy(error) => (&error.code, false),
+                Hold::Trouble(failure) => (&failure.code, true),
+            };
+            let is_due = |at: Instant| is_repeated && now >= at + REMINDER;
+            if self.told.as_ref().is_none_or(|(told, at)| told != code || is_due(*at)) {
+                self.told = Some((code.clone(), now));
+                return Some(hold);
+            }
+        }
+        None
+    }
+
+    /// Whether [`Self::wait`] has returned a hold.
+    pub(super) fn was_held(&self) -> bool {
+        self.told.is_some()
+    }
+
+    pub(super) fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+
+    /// The reply has begun.
+    pub(crate) fn taken(&self) {
+        self.gate.note_answer();
+        self.gate.change(|state, now| state.policy.hear(now, self.ticket, Outcome::Taken));
+    }
+
+    /// Learns from a failure, and returns it as it is to be acted on.
+    pub(crate) fn failed(&self, mut failure: Failure) -> Failure {
+        if !failure.is_transport() && failure.kind != FailureKind::Fatal {
+            self.gate.note_answer();
+        } else if !self.gate.has_answered() {
+            failure = failure.never_answered();
+        }
+        let outcome = match failure.kind {
+            FailureKind::Transient { retry_after_ms: Some(LONGEST_RATE_WAIT_MS..) }
+            | FailureKind::Broken
+            | FailureKind::Overflow { .. }
+            | FailureKind::Fatal => Outcome::Answered,
+            _ if failure.code == "rate_limited" => Outcome::RateLimited,
+            _ => Outcome::Failed,
+        };
+        let is_passing = !matches!(failure.kind, FailureKind::Fatal | FailureKind::Overflow { .. });
+        let warning = self.gate.change(|state, now| {
+            state.policy.hear(now, self.ticket, outcome);
+            state.unreachable = (failure.kind == FailureKind::Unreachable).then(|| failure.clone());
+            state.failures += u64::from(is_passing);
+            (is_passing && state.warned_at.is_none_or(|at| now >= at + REMINDER)).then(|| {
+                state.warned_at = Some(now);
+                (std::mem::take(&mut state.failures), state.policy.queued())
+            })
+        });
+        if let Some((failures, queued)) = warning {
+            let (provider, code) = (&self.gate.provider, &failure.code);
+            tracing::warn!(provider, code, failures, queued, "requests to a provider are failing");
+        }
+        failure
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.gate.change(|state, now| {
+            state.waiters.remove(&self.ticket);
+            state.policy.leave(now, self.ticket);
+        });
+    }
+}

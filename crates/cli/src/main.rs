@@ -30,7 +30,8 @@ fn start(cli: Cli) -> Result<(), Failure> {
         logs::start("info")?;
         allocator::return_free_memory(&mut runtime);
     } else {
-        logs::start("warn")?;
+        // The turn's own output tells of a provider's trouble and of a failed turn.
+        logs::start("warn,outboard::models::gate=error,outboard::runtime::journal=error")?;
         // A thread for every core of a large machine would only delay the first request.
         runtime.worker_threads(2);
     }

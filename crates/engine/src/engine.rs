@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem};
 use outboard_models::{Effort, Failure, Model, Reply, Request, ToolList, ToolSpec};
 
 use crate::{
-    CallId, Cause, Effect, Entry, Input, Item, Notice, Output, Purpose, Record, RequestId,
+    CallId, Cause, Effect, Entry, Hold, Input, Item, Notice, Output, Purpose, Record, RequestId,
     Settings, Timestamp, Totals, TurnError,
     calls::Work,
     fold::{Stage, State},
@@ -33,7 +33,7 @@ pub struct Engine {
     pub(crate) released: Option<CallId>,
     /// When to stop waiting for cancelled calls.
     pub(crate) abandon_at: Option<Timestamp>,
-    /// When it took over from an earlier engine.
+    /// When the clock of retries last started again, after a restart or a [`Hold::Busy`].
     pub(crate) resumed_at: Timestamp,
     pub(crate) now: Timestamp,
     pub(crate) output: Output,
@@ -71,8 +71,7 @@ pub(crate) struct InFlight {
     pub(crate) max_output: u32,
     pub(crate) asked: Asked,
     pub(crate) made_at: Timestamp,
-    /// The provider's trouble, while the host holds the request back for it.
-    pub(crate) held_for: Option<Failure>,
+    pub(crate) hold: Option<Hold>,
     /// What a trial sent in place of the conversation.
     pub(crate) shortened: Option<Vec<Item>>,
 }
@@ -120,7 +119,7 @@ impl Engine {
                     self.model_finished(sent, result);
                 }
             }
-            Input::ModelHeld { request, trouble } => self.held(request, trouble),
+            Input::ModelHeld { request, hold } => self.held(request, hold),
             Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
             Input::CallFinished { call, result } => self.call_finished(call, result),
             Input::Relayed(report) => self.relay(report),
@@ -236,7 +235,7 @@ impl Engine {
             max_output,
             asked,
             made_at: self.now,
-            held_for: None,
+            hold: None,
             shortened: None,
         });
         self.output.effects.push(Effect::CallModel {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use outboard_models::{Failure, Model, Reply, Request, ToolResult};
 use serde_json::Value;
 
-use crate::{CallId, Cue, InboxItem, Notice, Observation, Record, Report, Settings};
+use crate::{CallId, Cue, InboxItem, Notice, Observation, Record, Report, Settings, TurnError};
 
 /// Something for the engine to act on. One that comes late or twice is ignored.
 #[derive(Debug)]
@@ -21,9 +21,9 @@ pub enum Input {
     Notice(Notice),
     /// The end of an [`Effect::CallModel`].
     ModelFinished { request: RequestId, result: Result<Reply, Failure> },
-    /// The host holds a request back because of its provider's `trouble`, or with `None` no longer does. Each report
-    /// of trouble is journaled, so repeating one keeps the time that was waited across a crash.
-    ModelHeld { request: RequestId, trouble: Option<Failure> },
+    /// The host holds a request back, or with `None` no longer does. Each hold is journaled, so repeating one keeps
+    /// the time that was waited across a crash.
+    ModelHeld { request: RequestId, hold: Option<Hold> },
     /// The answer to an [`Effect::NeedSandbox`].
     SandboxReady { call: CallId, boot: String },
     /// The end of an [`Effect::RunCall`], or the failure of an [`Effect::NeedSandbox`].
@@ -70,6 +70,15 @@ pub enum Effect {
     /// Stop a running call and answer with [`Input::CallFinished`] within seconds, or stop waking the sandbox for it.
     /// For a resumed call of a cancelled turn, this follows its `RunCall` in the same output.
     AbortCall { call: CallId },
+}
+
+/// Why a host has not sent a request yet.
+#[derive(Clone, Debug)]
+pub enum Hold {
+    /// It has as many open as it may. That is no trouble, so it does not use up `retry_seconds`.
+    Busy(TurnError),
+    /// The provider is refusing or failing other requests.
+    Trouble(Failure),
 }
 
 /// Tells one of an engine's requests from the others.

@@ -53,7 +53,7 @@ pub enum Entry {
         #[serde(default)]
         waited_ms: u64,
     },
-    /// The host holds a request back because of its provider's trouble.
+    /// The host holds back a request that has met its provider's trouble.
     Held { waited_ms: u64, error: TurnError },
     /// A request of about `tokens` was refused in unknown words. One that fits `window` is tried, and the conversation
     /// stays as it is unless that is taken. `step` is `None` for a summary.

@@ -35,7 +35,7 @@ pub use engine::{Engine, Setup, Status};
 pub use fold::{Snapshot, Totals};
 pub use guide::{Cue, Guidance, Guide, Guided};
 pub use history::Item;
-pub use host::{Effect, Input, Output, Purpose, RequestId};
+pub use host::{Effect, Hold, Input, Output, Purpose, RequestId};
 pub use inbox::{Answer, Inbound, InboxItem, WhenBusy};
 pub use journal::{
     CallId, Cause, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice, Observation,

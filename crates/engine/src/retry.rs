@@ -5,8 +5,9 @@ use std::ops::ControlFlow::{Break, Continue};
 use outboard_models::{Failure, FailureKind};
 
 use crate::{
-    Attempts, Dropped, Effect, Engine, Entry, RequestId, Timestamp, TurnError,
+    Attempts, Dropped, Effect, Engine, Entry, Hold, Observation, RequestId, Timestamp, TurnError,
     engine::{Asked, InFlight},
+    fold::Retry,
     trial::UNEXPLAINED,
     turn::Flow,
 };
@@ -30,20 +31,30 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn held(&mut self, request: RequestId, trouble: Option<Failure>) {
+    pub(crate) fn held(&mut self, request: RequestId, hold: Option<Hold>) {
         let Some(mut sent) = self.request.take_if(|sent| sent.id == request) else { return };
-        if let Some(trouble) = &trouble {
-            let waited_ms = self.attempts(&sent, trouble).waited_ms;
-            self.emit(Entry::Held { waited_ms, error: trouble.clone().into() });
+        if let Some(Hold::Busy(_)) = sent.hold {
+            self.resumed_at = self.now;
         }
-        sent.held_for = trouble;
+        match (hold.clone(), self.state.retry) {
+            (Some(Hold::Trouble(trouble)), _) => {
+                let waited_ms = self.attempts(&sent, &trouble).waited_ms;
+                self.emit(Entry::Held { waited_ms, error: trouble.into() });
+            }
+            (Some(Hold::Busy(error)), Some(retry)) => {
+                self.emit(Entry::Held { waited_ms: self.waited_ms(retry), error })
+            }
+            (Some(Hold::Busy(error)), None) => self.observe(Observation::ModelWaiting { error }),
+            (None, _) => {}
+        }
+        sent.hold = hold;
         self.request = Some(sent);
     }
 
     /// When to give up on a request that is held back.
     pub(crate) fn end_of_hold(&self) -> Option<Timestamp> {
         let sent = self.request.as_ref()?;
-        let trouble = sent.held_for.as_ref()?;
+        let Some(Hold::Trouble(trouble)) = &sent.hold else { return None };
         let left_ms = self.attempts(sent, trouble).left_ms(trouble, self.settings.retry_seconds);
         Some(self.now.after_ms(left_ms))
     }
@@ -52,7 +63,7 @@ impl Engine {
     pub(crate) fn await_request(&mut self) -> Flow {
         if self.end_of_hold() == Some(self.now)
             && let Some(mut sent) = self.request.take()
-            && let Some(trouble) = sent.held_for.take()
+            && let Some(Hold::Trouble(trouble)) = sent.hold.take()
         {
             self.output.effects.push(Effect::AbortModel { id: sent.id });
             self.model_finished(sent, Err(trouble));
@@ -69,8 +80,12 @@ impl Engine {
             let waited_ms = if is_slow { self.now.ms_since(sent.made_at) } else { 0 };
             return Attempts { waited_ms, ..Attempts::default() };
         };
+        Attempts { waited_ms: self.waited_ms(retry), ..retry.attempts }
+    }
+
+    fn waited_ms(&self, retry: Retry) -> u64 {
         let since = self.now.ms_since(retry.at).saturating_sub(self.resumed_at.ms_since(retry.due));
-        Attempts { waited_ms: retry.attempts.waited_ms.saturating_add(since), ..retry.attempts }
+        retry.attempts.waited_ms.saturating_add(since)
     }
 
     pub(crate) fn step_failed(&mut self, sent: &InFlight, failure: Failure) {

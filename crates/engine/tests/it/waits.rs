@@ -1,6 +1,6 @@
 //! Waiting out a provider's trouble.
 
-use outboard_engine::{EndReason, Entry, Inbound, Input};
+use outboard_engine::{EndReason, Entry, Hold, Inbound, Input};
 use outboard_models::Failure;
 use outboard_testkit::{Answer, Api};
 
@@ -35,7 +35,7 @@ fn outlast(rig: &mut Rig, mut fail: impl FnMut(&mut Rig)) -> u64 {
 
 fn hold(rig: &mut Rig, trouble: Option<Failure>) {
     let request = rig.request.as_ref().unwrap().id;
-    rig.handle(Input::ModelHeld { request, trouble });
+    rig.handle(Input::ModelHeld { request, hold: trouble.map(Hold::Trouble) });
 }
 
 fn down() -> Failure {
@@ -161,6 +161,19 @@ fn a_held_request_is_given_up_in_time_but_never_once_it_is_sent() {
     rig.wait();
     assert_eq!((rig.ending().1, (rig.now.0 - began) / SECOND), ("connection_failed", 60));
     assert!(rig.request.is_none());
+}
+
+#[test]
+fn a_wait_for_a_free_place_uses_none_of_the_time() {
+    let mut rig = asking(60);
+    hold(&mut rig, Some(down()));
+    rig.now.0 += 20 * SECOND;
+    let request = rig.request.as_ref().unwrap().id;
+    rig.handle(Input::ModelHeld { request, hold: Some(Hold::Busy(down().into())) });
+    assert_eq!(rig.engine.deadline(), None);
+    rig.now.0 += 3600 * SECOND;
+    hold(&mut rig, None);
+    assert_eq!(outlast(&mut rig, |rig| rig.reply(Answer::status(503))), 40);
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_engine::{Attempts, Observation};
+use outboard_engine::{Attempts, Hold, Observation};
 use outboard_models::{Failure, FailureKind, Model, Reply, Request};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::gate::{Hold, Pass, Sender};
+use super::gate::{Pass, Sender};
 use super::gated::{CallEvent, GatedCall};
 use crate::backend::Backend;
 
@@ -73,7 +73,11 @@ impl Retries<'_> {
                 None => return Ok(pass),
                 Some(Hold::Busy(error)) => {
                     self.tell(Observation::ModelWaiting { error });
-                    pass.wait().await
+                    let (began, hold) = (Instant::now(), pass.wait().await);
+                    if let Some(since) = &mut self.trouble_since {
+                        *since += began.elapsed();
+                    }
+                    hold
                 }
                 Some(Hold::Trouble(trouble)) => {
                     self.meet(&trouble);

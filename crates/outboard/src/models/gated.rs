@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use outboard_engine::Hold;
 use outboard_models::{Delta, Failure, Model, Reply, Request};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::call::{ModelCall, Progress};
-use super::gate::{Hold, Pass};
+use super::gate::Pass;
 use crate::backend::Backend;
 
 /// A reply counts as begun at its first output, since a stream can open with an error. One that is slow to have any
 /// is looked at this often.
 const CHECK: Duration = Duration::from_secs(1);
 /// When to ask a silent provider that has never answered whether it is there, and when to conclude that it is not.
+/// Both count from a request's entry into the queue, but one that was long in it still gets the least time.
 const DOUBT: Duration = Duration::from_secs(20);
 const NOBODY_THERE: Duration = Duration::from_secs(45);
+const LEAST_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct GatedCall {
     backend: Arc<Backend>,
@@ -118,20 +121,19 @@ pub(crate) fn nobody_there(backend: &Arc<Backend>, pass: &Pass) -> BoxFuture<'st
     if pass.gate().has_answered() {
         return pending().boxed();
     }
-    let (backend, gate, began) = (backend.clone(), pass.gate().clone(), Instant::now());
+    let (backend, gate) = (backend.clone(), pass.gate().clone());
+    let began = Instant::from_std(pass.entered_at());
+    let deadline = (began + NOBODY_THERE).max(Instant::now() + LEAST_TIME);
     Box::pin(async move {
         sleep_until(began + DOUBT).await;
         let asking = backend.providers.is_listening(gate.provider());
-        if !gate.has_answered() && timeout_at(began + NOBODY_THERE, asking).await == Ok(true) {
+        if !gate.has_answered() && timeout_at(deadline, asking).await == Ok(true) {
             gate.note_answer();
         }
-        sleep_until(began + NOBODY_THERE).await;
+        sleep_until(deadline).await;
         if gate.has_answered() {
             return pending().await;
         }
-        Failure::transport(format!(
-            "the provider {} sent nothing for {NOBODY_THERE:?}",
-            gate.provider()
-        ))
+        Failure::transport(format!("the provider {} sent nothing", gate.provider()))
     })
 }

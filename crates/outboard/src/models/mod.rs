@@ -19,7 +19,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub(crate) use self::caller::Caller;
 pub(crate) use self::forward::Rejection;
 use self::gate::Gate;
-pub(crate) use self::gate::{Hold, Pass, Sender};
+pub(crate) use self::gate::{Pass, Sender};
 pub(crate) use self::gated::{CallEvent, GatedCall, nobody_there};
 pub use self::info::{ModelInfo, ModelSettings, Prices, ProviderSettings};
 use crate::{Error, ErrorKind, input};

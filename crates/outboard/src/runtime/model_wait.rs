@@ -2,12 +2,12 @@
 
 use std::future::pending;
 
-use outboard_engine::{Entry, Input, Observation, Record, RequestId, Status, TurnError};
+use outboard_engine::{Entry, Input, Observation, Record, Status, TurnError};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::runner::Runner;
 use super::supervisor::Desk;
-use crate::models::{Caller, Hold};
+use crate::models::Caller;
 use crate::{ModelWait, Problem, Timestamp};
 
 /// What a session's [`Caller`]s tell it.
@@ -32,17 +32,6 @@ impl Runner {
             Some(wait) => self.feed(desk, Input::Observed(wait)),
             None => self.end_model_wait(),
         }
-    }
-
-    pub(super) fn request_held(&mut self, desk: &Desk, request: RequestId, hold: Hold) {
-        let trouble = match hold {
-            Hold::Trouble(trouble) => Some(trouble),
-            Hold::Busy(error) => {
-                self.feed(desk, Input::Observed(Observation::ModelWaiting { error }));
-                None
-            }
-        };
-        self.feed(desk, Input::ModelHeld { request, trouble });
     }
 
     pub(super) fn end_model_wait(&mut self) {

@@ -252,12 +252,14 @@ impl Runner {
             self.end_model_wait();
         }
         match progress {
-            CallEvent::Held(hold) => self.request_held(desk, id, hold),
+            CallEvent::Held(hold) => {
+                self.feed(desk, Input::ModelHeld { request: id, hold: Some(hold) })
+            }
             CallEvent::Sent => {
                 if self.engine.failed_attempts() == 0 {
                     self.end_model_wait();
                 }
-                self.feed(desk, Input::ModelHeld { request: id, trouble: None });
+                self.feed(desk, Input::ModelHeld { request: id, hold: None });
             }
             CallEvent::Finished(result) => {
                 self.request = None;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use outboard_engine::TurnError;
+use outboard_engine::{Hold, TurnError};
 use outboard_models::{Failure, FailureKind, Model, Provider};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -61,16 +61,12 @@ pub(crate) struct Pass {
     gate: Arc<Gate>,
     ticket: Ticket,
     admission: Option<oneshot::Receiver<()>>,
+    entered_at: Instant,
     check_at: Instant,
+    /// Doubles with each hold, so that a cause that keeps changing does not fill a journal.
+    pause: Duration,
     /// The code of the last [`Hold`], and its time.
     told: Option<(String, Instant)>,
-}
-
-/// Why a request is still in the queue.
-pub(crate) enum Hold {
-    /// All of `max_concurrent` are open. That is no trouble, so it has no time limit.
-    Busy(TurnError),
-    Trouble(Failure),
 }
 
 impl Providers {
@@ -128,7 +124,15 @@ impl Gate {
             (ticket, now)
         });
         let (gate, admission) = (self.clone(), Some(admission));
-        Pass { gate, ticket, admission, check_at: now + NOTICEABLE, told: None }
+        Pass {
+            gate,
+            ticket,
+            admission,
+            entered_at: now,
+            check_at: now + NOTICEABLE,
+            pause: NOTICEABLE,
+            told: None,
+        }
     }
 
     /// Names the provider's address if that has answered. Sessions store it, so that the next backend knows.
@@ -217,8 +221,12 @@ impl Pass {
                 Hold::Busy(error) => (&error.code, false),
                 Hold::Trouble(failure) => (&failure.code, true),
             };
-            let is_due = |at: Instant| is_repeated && now >= at + REMINDER;
-            if self.told.as_ref().is_none_or(|(told, at)| told != code || is_due(*at)) {
+            let is_due = |(told, at): &(String, Instant)| match told == code {
+                true => is_repeated && now >= *at + REMINDER,
+                false => now >= *at + self.pause,
+            };
+            if self.told.as_ref().is_none_or(is_due) {
+                self.pause = REMINDER.min(self.pause * 2);
                 self.told = Some((code.clone(), now));
                 return Some(hold);
             }
@@ -229,6 +237,10 @@ impl Pass {
     /// Whether [`Self::wait`] has returned a hold.
     pub(super) fn was_held(&self) -> bool {
         self.told.is_some()
+    }
+
+    pub(super) fn entered_at(&self) -> Instant {
+        self.entered_at
     }
 
     pub(super) fn gate(&self) -> &Arc<Gate> {

@@ -21,7 +21,7 @@ pub use changed::{ChangeQueue, Changed};
 pub use cluster::{Backlog, Cluster, Heard, Vitals};
 pub use error::Error;
 #[cfg(feature = "postgres")]
-pub use postgres::{Copied, PostgresStore, copy_to_postgres};
+pub use postgres::{Copied, MovedSandbox, PostgresStore, copy_to_postgres};
 pub use rows::{
     Entry, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
     SessionRow, Settings, Span, Status,
@@ -32,8 +32,15 @@ pub use write::{Append, Change, Commit, Condition, NewSession, Write};
 /// Where sessions and sandboxes are kept. Reads see every acknowledged write.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Names this store for good. Sandboxes are labelled with it, so that strays can be found.
+    /// Names this store for good. Sandboxes are labelled with it, and a copy has the same.
     fn id(&self) -> &str;
+
+    /// Where it is, unless that is the data folder. A copy shares none of these names with its original.
+    ///
+    /// At least one of them outlasts a restart, a failover or a restore in place.
+    fn location(&self) -> &[String] {
+        &[]
+    }
 
     /// Queues `write` behind all earlier ones. It goes ahead even if the result is dropped.
     fn write(&self, write: Write) -> Commit;

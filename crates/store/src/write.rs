@@ -76,8 +76,8 @@ pub enum Change {
     DeleteSandbox { id: String },
     /// Adds a receipt, or fails with [`Error::Exists`].
     Remember(Receipt),
-    /// Sets a receipt's outcome.
-    Settle { key: String, outcome: Vec<u8> },
+    /// Sets a receipt's outcome. It is emptied when `subject`, a session or a sandbox, is deleted.
+    Settle { key: String, outcome: Vec<u8>, subject: Option<String> },
     /// Removes a receipt.
     Forget { key: String },
     /// Removes the receipts taken before a time.

@@ -101,7 +101,9 @@ impl<'a> Batch<'a> {
                 .with("fingerprint", receipt.fingerprint.as_bytes())
                 .with("body", &receipt.outcome)
                 .with("at", signed(receipt.at)),
-            Change::Settle { key, outcome } => on("settle", key).with("body", outcome),
+            Change::Settle { key, outcome, subject } => on("settle", key)
+                .with("body", outcome)
+                .with("item", subject.as_deref().map(str::as_bytes)),
             Change::Forget { key } => on("forget", key),
             Change::ForgetBefore(time) => on("forget before", "").with("at", signed(*time)),
         }

@@ -10,7 +10,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Column};
 
 use super::endpoint::Endpoint;
-use super::schema;
+use super::{location, schema};
 use crate::Error;
 use crate::sqlite::Export;
 
@@ -28,7 +28,7 @@ const TABLES: [(&str, &str); 8] = [
     ("metadata", "session, key, value"),
     ("totals", "session, name, amount"),
     ("inbox", "arrival, session, id, body"),
-    ("receipts", "key, fingerprint, at, outcome"),
+    ("receipts", "key, fingerprint, at, outcome, subject"),
 ];
 
 /// What [`copy_to_postgres`] copied.
@@ -42,21 +42,30 @@ pub struct Copied {
     pub entries: u64,
 }
 
+/// A sandbox's record as the copy is to hold it.
+#[allow(missing_docs)]
+pub struct MovedSandbox {
+    pub body: String,
+    pub place: Option<String>,
+}
+
 /// Copies the SQLite store in `folder`, which no backend may have open, into an empty database.
 ///
-/// `place` gives a sandbox's place from its body. The copy keeps the store's id, so each of the two would
-/// take the other's new sandboxes for strays. That is why the original then refuses to open.
+/// `hand_over` is given each sandbox's body and the copy's [location](crate::Store::location). The sandboxes
+/// are then the copy's, which is why the original refuses to open.
 pub async fn copy_to_postgres(
     folder: PathBuf,
     url: &str,
-    place: impl Fn(&str) -> Option<String> + Send + 'static,
+    hand_over: impl Fn(&str, &[String]) -> MovedSandbox + Send + 'static,
 ) -> Result<Copied, Error> {
     let (endpoint, runtime) = (Endpoint::parse(url)?, Handle::current());
     let copy = move || {
         let source = Export::open(&folder)?;
         runtime.block_on(async {
             let client = endpoint.connect_first().await?;
-            Copy { source, endpoint, client: &client, place: &place }.run().await
+            let location = location::of(&endpoint, &client).await?;
+            let hand_over = |body: &str| hand_over(body, &location);
+            Copy { source, endpoint, client: &client, hand_over: &hand_over }.run().await
         })
     };
     tokio::task::spawn_blocking(copy).await.map_err(|cause| Error::Database(cause.to_string()))?
@@ -66,7 +75,7 @@ struct Copy<'a> {
     source: Export,
     endpoint: Endpoint,
     client: &'a Client,
-    place: &'a dyn Fn(&str) -> Option<String>,
+    hand_over: &'a dyn Fn(&str) -> MovedSandbox,
 }
 
 impl Copy<'_> {
@@ -134,7 +143,8 @@ impl Copy<'_> {
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
             let values = shape.columns().iter().enumerate();
-            let values = values.map(|(index, column)| self.convert(column, row.get_ref(index)?));
+            let values =
+                values.map(|(index, column)| self.convert(table, column, row.get_ref(index)?));
             let values = values.collect::<rusqlite::Result<Vec<_>>>()?;
             writer.as_mut().write_raw(values).await.map_err(failed)?;
         }
@@ -143,12 +153,16 @@ impl Copy<'_> {
 
     fn convert<'a>(
         &self,
+        table: &str,
         column: &Column,
         value: ValueRef<'a>,
     ) -> rusqlite::Result<Box<dyn ToSql + Sync + 'a>> {
         Ok(match *column.type_() {
             _ if column.name() == "place" => {
-                Box::new((self.place)(value.as_str()?).map(String::into_bytes))
+                Box::new((self.hand_over)(value.as_str()?).place.map(String::into_bytes))
+            }
+            _ if (table, column.name()) == ("sandboxes", "body") => {
+                Box::new((self.hand_over)(value.as_str()?).body.into_bytes())
             }
             Type::BOOL => Box::new(value.as_i64()? != 0),
             Type::INT8 => Box::new(value.as_i64_or_null()?),

@@ -11,6 +11,7 @@ mod endpoint;
 mod heartbeat;
 mod list;
 mod listener;
+mod location;
 mod node;
 mod payload;
 mod pool;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-pub use self::copy::{Copied, copy_to_postgres};
+pub use self::copy::{Copied, MovedSandbox, copy_to_postgres};
 use self::endpoint::Endpoint;
 use self::heartbeat::Heartbeat;
 use self::listener::Listener;
@@ -48,6 +49,7 @@ const CONNECTIONS: i64 = READERS as i64 + 4;
 /// The store for many machines. Its tables are in the schema `outboard`.
 pub struct PostgresStore {
     id: String,
+    location: Vec<String>,
     node: Arc<Node>,
     readers: Pool,
     writer: Writer,
@@ -63,6 +65,7 @@ impl PostgresStore {
         let endpoint = Endpoint::parse(url)?;
         let client = endpoint.connect_first().await?;
         let id = schema::migrate(&endpoint, &client).await?;
+        let location = location::of(&endpoint, &client).await?;
         drop(client);
         let node = Arc::new(Node::new(endpoint, &id));
         let listener = Listener::start(&node).await?;
@@ -70,6 +73,7 @@ impl PostgresStore {
         heartbeat.beat().await?;
         Ok(Self {
             id,
+            location,
             readers: Pool::new(&node, READERS, ""),
             writer: Writer::start(&node),
             heartbeat,
@@ -91,6 +95,10 @@ impl PostgresStore {
 impl Store for PostgresStore {
     fn id(&self) -> &str {
         &self.id
+    }
+
+    fn location(&self) -> &[String] {
+        &self.location
     }
 
     fn write(&self, write: Write) -> Commit {

@@ -13,7 +13,7 @@ const MIGRATIONS: &[&str] = &[
         include_str!("migrations/001-nodes.sql"),
         include_str!("migrations/001-writes.sql"),
     ),
-    include_str!("migrations/002.sql"),
+    concat!(include_str!("migrations/002-erasing.sql"), include_str!("migrations/002.sql")),
 ];
 
 /// The advisory lock under which nodes take turns to change the schema: "outboard" in ASCII.

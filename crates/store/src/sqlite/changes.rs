@@ -30,7 +30,10 @@ pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Resu
     if presence.is_alive(&holder) && db.prepare_cached(at_work)?.exists([sandbox])? {
         return Err(Error::Owned);
     }
-    let take = "UPDATE sandboxes SET holder = ?2, lease = lease + 1 WHERE id = ?1";
+    // The clock keeps a restored store's leases above those that the guest has seen.
+    let take = "UPDATE sandboxes
+         SET holder = ?2, lease = max(lease + 1, CAST(unixepoch('subsec') * 1000000 AS INTEGER))
+         WHERE id = ?1";
     change_one(db, take, [sandbox, presence.node()])
 }
 
@@ -88,15 +91,23 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             "UPDATE sandboxes SET state = ?2, active = ?3, expires_at = ?4, body = ?5 WHERE id = ?1",
             params![row.id, row.state, row.active, row.expires_at.map(signed), row.body],
         ),
-        Change::DeleteSandbox { id } => change_one(db, "DELETE FROM sandboxes WHERE id = ?1", [id]),
+        Change::DeleteSandbox { id } => {
+            change_one(db, "DELETE FROM sandboxes WHERE id = ?1", [id])?;
+            erase_outcomes(db, id)
+        }
         Change::Remember(receipt) => change_one(
             db,
             "INSERT INTO receipts (key, fingerprint, at, outcome) VALUES (?1, ?2, ?3, ?4)",
             params![receipt.key, receipt.fingerprint, signed(receipt.at), receipt.outcome],
         ),
-        Change::Settle { key, outcome } => {
-            change_one(db, "UPDATE receipts SET outcome = ?2 WHERE key = ?1", params![key, outcome])
-        }
+        Change::Settle { key, outcome, subject } => change_one(
+            db,
+            "UPDATE receipts SET subject = ?3, outcome = CASE
+                 WHEN ?3 IS NULL OR EXISTS (SELECT 1 FROM sandboxes WHERE id = ?3)
+                     OR EXISTS (SELECT 1 FROM sessions WHERE id = ?3) THEN ?2 ELSE x'' END
+             WHERE key = ?1",
+            params![key, outcome, subject],
+        ),
         Change::Forget { key } => {
             execute(db, "DELETE FROM receipts WHERE key = ?1", [key]).map(drop)
         }
@@ -110,8 +121,10 @@ fn create_session(db: &Connection, new: &NewSession) -> Result<(), Error> {
     execute(
         db,
         "INSERT INTO sessions
-             (id, parent, root, sandbox, title, status, head, snapshot, summary, created_at, updated_at)
-         VALUES (?1, ?2, ?3, ?4, ?5, 'idle', 0, 1, '', ?6, ?6)",
+             (number, id, parent, root, sandbox, title, status, head, snapshot, summary, created_at, updated_at)
+         VALUES (1 + max(coalesce((SELECT max(number) FROM sessions), 0),
+                         coalesce((SELECT max(number) FROM deleted_sessions), 0)),
+             ?1, ?2, ?3, ?4, ?5, 'idle', 0, 1, '', ?6, ?6)",
         params![new.id, new.parent, new.root, new.sandbox, new.title, signed(new.at)],
     )?;
     let created = db.last_insert_rowid();
@@ -181,10 +194,9 @@ fn count(db: &Connection, session: i64, amounts: &[(&str, u64)]) -> Result<(), E
 
 fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
     let Some(number) = queries::number(db, id)? else { return Ok(()) };
-    let journal = [position(number, 0), position(number, u64::MAX)];
-    execute(db, "DELETE FROM entries WHERE position BETWEEN ?1 AND ?2", journal)?;
+    // Its journal and inbox may be large, so the eraser removes them.
+    execute(db, "INSERT INTO deleted_sessions VALUES (?1)", [number])?;
     for delete in [
-        "DELETE FROM inbox WHERE session = ?1",
         "DELETE FROM metadata WHERE session = ?1",
         "DELETE FROM totals WHERE session = ?1",
         "DELETE FROM settings WHERE session = ?1",
@@ -192,7 +204,12 @@ fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
     ] {
         execute(db, delete, [number])?;
     }
-    Ok(())
+    erase_outcomes(db, id)
+}
+
+fn erase_outcomes(db: &Connection, subject: &str) -> Result<(), Error> {
+    let erase = "UPDATE receipts SET outcome = x'', subject = NULL WHERE subject = ?1";
+    execute(db, erase, [subject]).map(drop)
 }
 
 fn add_metadata(db: &Connection, session: i64, pairs: &[(String, String)]) -> Result<(), Error> {

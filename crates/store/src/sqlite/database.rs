@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{long_path, schema};
+use super::{eraser, long_path, presence, schema};
 use crate::Error;
 
 pub(super) const FILE: &str = "outboard.db";
@@ -18,7 +18,7 @@ pub(super) const FILE: &str = "outboard.db";
 pub(super) const MOVED: &str = "moved";
 
 /// How long to wait for another process's transaction.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Database {
     path: PathBuf,
@@ -58,18 +58,22 @@ impl Database {
         let mut connection = self.connect()?;
         if is_new {
             // Or the switch to WAL would make and sync a journal, to protect an empty file.
-            connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
+            connection
+                .execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL")?;
         }
         // A migration is atomic without a sync of its own, and the first write's sync covers it.
         connection.execute_batch(
             "PRAGMA synchronous = NORMAL;
              PRAGMA fullfsync = ON;
              PRAGMA journal_mode = WAL;
-             PRAGMA secure_delete = FAST;
+             PRAGMA secure_delete = ON;
              PRAGMA journal_size_limit = 67108864;",
         )?;
         let id = schema::migrate(&mut connection)?;
         connection.execute_batch("PRAGMA synchronous = FULL")?;
+        if !self.path.parent().is_some_and(presence::is_anyone_alive) {
+            eraser::make_shrinkable(&connection, &self.folder)?;
+        }
         Ok((connection, id))
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::Connection;
 
 use super::database::{Database, FILE, MOVED, check_not_moved, unusable};
-use super::presence;
+use super::{eraser, presence};
 use crate::Error;
 
 /// A store that no backend has open. None can join while this lasts.
@@ -30,6 +30,7 @@ impl Export {
         check_not_moved(folder)?;
         let database = Database::locate(folder)?;
         let (connection, id) = database.prepare()?;
+        eraser::erase_sessions(&connection, i64::MAX)?;
         Ok(Self { id, connection, folder: folder.to_owned(), _database: database, _turn: turn })
     }
 

@@ -2,6 +2,7 @@
 
 mod changes;
 mod database;
+mod eraser;
 #[cfg(feature = "postgres")]
 mod export;
 mod list;

@@ -58,15 +58,21 @@ impl Drop for Presence {
 #[cfg(feature = "postgres")]
 pub(super) fn exclude_all(data: &Path) -> Result<File, Error> {
     let folder = data.join(FOLDER);
-    let fail = |cause| unusable(&folder, cause);
-    let turn = take_turn(&folder).map_err(fail)?;
-    if fs::read_dir(&folder).map_err(fail)?.flatten().any(|entry| is_locked(&entry.path())) {
+    let turn = take_turn(&folder).map_err(|cause| unusable(&folder, cause))?;
+    if is_anyone_alive(data) {
         return Err(unusable(
             data,
             "another Outboard process has it open; stop that, and try again",
         ));
     }
     Ok(turn)
+}
+
+pub(super) fn is_anyone_alive(data: &Path) -> bool {
+    match fs::read_dir(data.join(FOLDER)) {
+        Ok(entries) => entries.flatten().any(|entry| is_locked(&entry.path())),
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
 }
 
 fn take_turn(folder: &Path) -> io::Result<File> {

@@ -5,8 +5,10 @@ use rusqlite::{Connection, TransactionBehavior};
 use crate::Error;
 
 /// Format N is the result of the first N of these. Never edit one that was released: add another.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/001.sql"), include_str!("migrations/002.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001.sql"),
+    concat!(include_str!("migrations/002-erasing.sql"), include_str!("migrations/002.sql")),
+];
 
 /// Brings the database to the current format, and returns the store's id.
 pub(super) fn migrate(connection: &mut Connection) -> Result<String, Error> {

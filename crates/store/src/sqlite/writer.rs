@@ -8,6 +8,7 @@ use rusqlite::Connection;
 use tokio::sync::{oneshot, watch};
 
 use super::changes;
+use super::eraser::Eraser;
 use super::presence::Presence;
 use crate::{ChangeQueue, Changed, Commit, Error, Write};
 
@@ -86,9 +87,11 @@ fn serve(
     written: &ChangeQueue,
 ) {
     let mut stop = None;
+    let mut eraser = Eraser::new(&connection);
     while stop.is_none() {
         lookout.look(&connection);
-        let first = match queue.recv_timeout(LOOK_OUT) {
+        eraser.step_if_due(&connection);
+        let first = match queue.recv_timeout(LOOK_OUT.min(eraser.time_to_next_step())) {
             Ok(job) => job,
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => break,
@@ -99,6 +102,9 @@ fn serve(
                 stop = Some(job.done);
                 break;
             }
+            if let Task::Write(write) = &job.task {
+                eraser.notice(write);
+            }
             group.push(job);
         }
         if !group.is_empty() {
@@ -107,8 +113,11 @@ fn serve(
             written.add(changed);
         }
     }
+    // First, so that erasing holds up no takeover.
+    drop(presence);
+    eraser.finish(&connection);
     // Whoever asked for the stop hears of it only once the files are let go.
-    drop((connection, presence));
+    drop(connection);
     drop(stop);
 }
 

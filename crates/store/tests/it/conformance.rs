@@ -26,6 +26,7 @@ macro_rules! conformance {
             a_backend_hears_which_rows_it_wrote,
             a_lease_moves_only_from_an_idle_or_dead_holder,
             a_key_is_taken_once_and_with_its_change,
+            an_outcome_goes_with_its_subject_and_the_key_stays,
             a_deleted_session_leaves_nothing_for_the_next,
             sandboxes_are_found_by_activity_and_expiry,
             text_of_any_kind_and_length_is_kept_whole
@@ -304,7 +305,8 @@ pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl S
     assert_eq!(second.load("a").await.unwrap().unwrap().lease, None);
 
     let new = second.claim("box-a").await.unwrap();
-    assert_eq!(new.number, 2);
+    let year_2020 = 1_577_836_800_000_000;
+    assert!(new.number > year_2020, "it follows the clock, which no restore turns back");
     let run = |head, status| vec![Change::Append(Append { status, ..entries("a", head, &["x"]) })];
     assert_eq!(first.write(Write::fenced(old, run(0, Status::Running))).await, Err(Error::Fenced));
 
@@ -312,11 +314,11 @@ pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl S
     assert_eq!(first.claim("box-a").await, Err(Error::Owned), "a turn is running");
     second.write(Write::fenced(new.clone(), run(1, Status::Idle))).await.unwrap();
     let awake = Change::SaveSandbox(SandboxRow { active: true, ..sandbox("box-a") });
-    second.write(Write::fenced(new, vec![awake])).await.unwrap();
+    second.write(Write::fenced(new.clone(), vec![awake])).await.unwrap();
     assert_eq!(first.claim("box-a").await, Err(Error::Owned), "the sandbox is awake");
 
     second.close().await;
-    assert_eq!(first.claim("box-a").await.unwrap().number, 3);
+    assert!(first.claim("box-a").await.unwrap().number > new.number);
     assert_eq!(first.claim("nothing").await, Err(Error::Missing));
 }
 
@@ -329,11 +331,31 @@ pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &impl Site) {
     assert_eq!((send("1").await, send("2").await), (Ok(()), Err(Error::Exists)));
     assert_eq!(store.load("a").await.unwrap().unwrap().inbox.len(), 1);
 
-    write(&*store, Change::Settle { key: "k".into(), outcome: vec![0, 255] }).await.unwrap();
+    let settle = Change::Settle { key: "k".into(), outcome: vec![0, 255], subject: None };
+    write(&*store, settle).await.unwrap();
     write(&*store, Change::ForgetBefore(10)).await.unwrap();
     assert_eq!(store.receipt("k").await.unwrap().unwrap().outcome, Some(vec![0, 255]));
     write(&*store, Change::ForgetBefore(11)).await.unwrap();
     assert_eq!(store.receipt("k").await, Ok(None));
+}
+
+pub(crate) async fn an_outcome_goes_with_its_subject_and_the_key_stays(site: &impl Site) {
+    let store = site.backend().await;
+    create(&*store, "a", &[]).await;
+    let settle = async |key: &str, subject: &str| {
+        let (key, subject) = (key.to_owned(), Some(subject.to_owned()));
+        let receipt = Receipt { key: key.clone(), fingerprint: "f".into(), outcome: None, at: 1 };
+        let settle = Change::Settle { key, outcome: b"text".into(), subject };
+        store.write(Write::new(vec![Change::Remember(receipt), settle])).await.unwrap();
+    };
+    let size = async |key: &str| store.receipt(key).await.unwrap().unwrap().outcome.unwrap().len();
+    settle("push", "a").await;
+    settle("exec", "box-a").await;
+    write(&*store, Change::DeleteSandbox { id: "box-a".into() }).await.unwrap();
+    settle("late", "box-a").await;
+    assert_eq!([size("push").await, size("exec").await, size("late").await], [4, 0, 0]);
+    write(&*store, Change::DeleteSession { session: "a".into() }).await.unwrap();
+    assert_eq!(size("push").await, 0);
 }
 
 pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &impl Site) {

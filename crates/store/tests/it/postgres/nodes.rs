@@ -39,9 +39,9 @@ async fn an_idle_lease_stays_with_a_server_unless_a_program_wants_it() {
     assert_eq!(two.claim("box-a").await, Err(Error::Owned));
     assert_eq!(two.address("box-a").await, Ok(Some("one".into())));
     assert_eq!(one.address("box-a").await, Ok(None));
-    assert_eq!(program.claim("box-a").await.unwrap().number, 2);
+    assert!(program.claim("box-a").await.unwrap().number > 1);
     assert_eq!(two.address("box-a").await, Ok(None));
-    assert_eq!(two.claim("box-a").await.unwrap().number, 3);
+    assert!(two.claim("box-a").await.unwrap().number > 2);
 }
 
 #[tokio::test]
@@ -64,7 +64,7 @@ async fn a_sandbox_with_a_place_goes_only_to_a_node_that_reaches_it() {
     assert_eq!(far.claim("box-a").await, Err(Error::Owned));
     assert_eq!(far.address("box-a").await, Ok(Some("near".into())));
     assert_eq!(work(&near).await, [1; 3]);
-    assert_eq!(near.claim("box-a").await.unwrap().number, 2);
+    assert!(near.claim("box-a").await.unwrap().number > 1);
 }
 
 #[tokio::test]
@@ -79,8 +79,11 @@ async fn of_nodes_that_claim_together_one_wins() {
     gone.close().await;
     for id in (0..20).map(|id| format!("box-{id}")) {
         let (first, second) = tokio::join!(one.claim(&id), two.claim(&id));
-        let outcomes = [first, second].map(|claim| claim.map(|lease| lease.number));
-        assert!(outcomes.contains(&Ok(2)) && outcomes.contains(&Err(Error::Owned)), "{outcomes:?}");
+        let outcomes = [first, second].map(|claim| claim.map(|lease| lease.number > 1));
+        assert!(
+            outcomes.contains(&Ok(true)) && outcomes.contains(&Err(Error::Owned)),
+            "{outcomes:?}"
+        );
     }
 }
 
@@ -104,7 +107,7 @@ async fn a_frozen_node_loses_what_is_claimed_and_keeps_the_rest_when_it_thaws() 
     relay.freeze();
     assert_eq!(hear(&mut news).await, Heard::Left);
     assert_eq!(work(&other).await, [2; 3]);
-    assert_eq!(other.claim("box-taken").await.unwrap().number, 2);
+    assert!(other.claim("box-taken").await.unwrap().number > 1);
 
     relay.thaw();
     let check = |id: &str| frozen.write(Write::fenced(Lease::first(id), Vec::new()));

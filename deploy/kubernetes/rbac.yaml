@@ -19,7 +19,7 @@ rules:
     verbs: [create, get]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [create, get, delete]
+    verbs: [create, get, list, delete]
   # They carry the program that runs in each sandbox.
   - apiGroups: [""]
     resources: [configmaps]

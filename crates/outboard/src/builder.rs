@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use outboard_repo::Workspaces;
-use outboard_sandbox::unstable::{with_provisioner, with_records, with_secrets};
+use outboard_sandbox::unstable::{
+    COPY_NAME, with_database, with_provisioner, with_records, with_secrets,
+};
 use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
 use outboard_store::{SqliteStore, Store};
 use parking_lot::Mutex;
@@ -206,7 +208,7 @@ impl Builder {
         let url = self.chosen_database().ok_or_else(|| {
             Error::invalid("there is no database to copy to; set OUTBOARD_DATABASE_URL")
         })?;
-        cluster::copy_store(self.data_dir, &url).await
+        cluster::copy_store(self.data_dir, &url, variable_of(&self.variables, COPY_NAME)).await
     }
 
     fn chosen_database(&self) -> Option<String> {
@@ -257,6 +259,7 @@ impl Builder {
             on_progress: self.on_progress,
         });
         let sandboxes = with_records(Sandboxes::builder(&data_dir), bridge.clone());
+        let sandboxes = with_database(sandboxes, cluster::database_of(&*store).await?);
         let sandboxes = with_secrets(sandboxes, secrets.clone());
         let mut sandboxes = with_provisioner(sandboxes, bridge.clone())
             .observer(bridge.clone())

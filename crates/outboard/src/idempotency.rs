@@ -95,11 +95,17 @@ pub(crate) async fn at_most_once(
     key: &str,
     request: &[u8],
     work: impl Future<Output = Result<Vec<u8>, Error>>,
+    subject: impl FnOnce(&[u8]) -> Option<String>,
 ) -> Result<Vec<u8>, Error> {
     let write = |change| backend.store.write(Write::new(vec![change]));
     let ticket = loop {
         let ticket = match look_up(backend, key, &[request]).await? {
             Lookup::New(ticket) => ticket,
+            Lookup::Done(outcome) if outcome.is_empty() => {
+                let message = "the first request with that idempotency key was carried out, and its \
+                               session or sandbox has since been deleted, along with the answer";
+                return Err(Error::new(ErrorKind::NotFound, "not_found", message));
+            }
             Lookup::Done(outcome) => return Ok(outcome),
         };
         match write(ticket.remember(None)).await {
@@ -110,7 +116,7 @@ pub(crate) async fn at_most_once(
     };
     let (key, result) = (key.to_owned(), work.await);
     let settlement = match &result {
-        Ok(outcome) => Change::Settle { key, outcome: outcome.clone() },
+        Ok(outcome) => Change::Settle { key, outcome: outcome.clone(), subject: subject(outcome) },
         Err(error) if may_have_had_effect(error) => return result,
         Err(_) => Change::Forget { key },
     };
@@ -145,6 +151,7 @@ fn may_have_had_effect(error: &Error) -> bool {
         "owned",
         "push_rejected",
         "session_failed",
+        "sandbox_foreign",
         "sandbox_lost",
         "sandbox_setup_failed",
         "sandbox_start_failed",

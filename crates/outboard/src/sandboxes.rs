@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use async_trait::async_trait;
 use outboard_engine::{Inbound, Observation};
 use outboard_repo::{Origin, Warning};
-use outboard_sandbox::unstable::{Provisioner, Records, SandboxRecord};
+use outboard_sandbox::unstable::{Provisioner, Records, SandboxRecord, ownership};
 use outboard_sandbox::{self as sandbox, Observer, Progress, Sandbox, SandboxEvent};
 use outboard_store::{
     self as store, Change, InboxRow, Lease, SandboxQuery, SandboxRow, SessionRow, Status, Store,
@@ -295,7 +295,9 @@ pub(crate) async fn placed_row(
         Some(node) => node.place_of(record, &backend.sandboxes).await.map_err(from_store)?,
         None => None,
     };
-    Ok(row_of(record, place)?)
+    let mut record = record.clone();
+    ownership(&backend.sandboxes).mark(&mut record);
+    Ok(row_of(&record, place)?)
 }
 
 pub(crate) fn row_of(record: &SandboxRecord, place: Option<String>) -> sandbox::Result<SandboxRow> {
@@ -339,7 +341,7 @@ impl From<sandbox::Error> for Error {
             E::TooLarge(_) => ErrorKind::TooLarge,
             E::File { problem: sandbox::FileProblem::NoSpace, .. } => ErrorKind::StorageFull,
             _ if error.is_bad_input() => ErrorKind::Invalid,
-            E::Owned(_) | E::Lost | E::OutcomeUnknown => ErrorKind::Conflict,
+            E::Owned(_) | E::Foreign(_) | E::Lost | E::OutcomeUnknown => ErrorKind::Conflict,
             // The sandbox library knows the store's refusals only as text.
             E::Records(cause) if *cause == store::Error::Full.to_string() => {
                 return from_store(store::Error::Full);

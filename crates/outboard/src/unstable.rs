@@ -20,13 +20,16 @@ pub fn explain(message: &str) -> String {
 /// `request` is whatever tells one request from another: the same key with other bytes is a
 /// conflict, as is a repeat of work that a crash cut off. Work that was refused before it
 /// had any effect may be tried again.
+///
+/// An outcome must not be empty. It is erased with the session or sandbox that `subject` finds for it.
 pub async fn at_most_once(
     outboard: &Outboard,
     key: &str,
     request: &[u8],
     work: impl Future<Output = Result<Vec<u8>, Error>>,
+    subject: impl FnOnce(&[u8]) -> Option<String>,
 ) -> Result<Vec<u8>, Error> {
-    idempotency::at_most_once(&outboard.0, key, request, work).await
+    idempotency::at_most_once(&outboard.0, key, request, work, subject).await
 }
 
 /// The value that any node first proposed under this name.

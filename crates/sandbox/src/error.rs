@@ -31,6 +31,13 @@ pub enum Error {
         "sandbox {0} is in use by another process; wait for it, or go through its server with OUTBOARD_URL"
     )]
     Owned(String),
+    /// The store is a copy or has been moved, and the sandbox with this id is the original's until it is adopted.
+    #[error(
+        "sandbox {0} was made before this store was copied or moved, so the original may be using it; if the \
+         original is gone for good, run `outboard sandbox unknown adopt --all`, and otherwise delete the \
+         sandbox here, which leaves its files to the original"
+    )]
+    Foreign(String),
     /// What this kind needs is missing or refuses: a daemon, namespaces, a key, a quota.
     #[error("{0}")]
     Unavailable(String),
@@ -129,6 +136,7 @@ impl Error {
             Self::Unsupported { .. } => "unsupported",
             Self::NotFound(_) => "sandbox_not_found",
             Self::Owned(_) => "sandbox_owned",
+            Self::Foreign(_) => "sandbox_foreign",
             Self::Unavailable(_) => "sandbox_unavailable",
             Self::StartFailed(_) => "sandbox_start_failed",
             Self::SetupFailed(_) => "sandbox_setup_failed",

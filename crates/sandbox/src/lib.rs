@@ -26,10 +26,12 @@ mod events;
 mod git_settings;
 mod host_path;
 mod info;
+mod last_use;
 mod lenient;
 mod lifecycle;
 mod link;
 mod linked;
+mod location;
 mod machine;
 mod pool;
 mod record;
@@ -39,6 +41,7 @@ mod sandbox;
 mod sandboxes;
 mod secrets;
 mod time;
+mod unknown;
 #[doc(hidden)]
 pub mod unstable;
 
@@ -54,5 +57,6 @@ pub use sandbox::{
     Sandbox, Saved, SkipReason, Skipped, Spawn, Spill, Written,
 };
 pub use sandboxes::{Sandboxes, SandboxesBuilder};
+pub use unknown::{UnknownFilter, UnknownReason, UnknownSandbox, UnknownSandboxes};
 
 use unstable::{Provisioner, Records, SandboxRecord};

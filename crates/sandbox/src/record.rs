@@ -3,12 +3,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{ProcessInfo, SandboxConfig, SandboxInfo, State, time::system_time};
+use crate::{
+    ProcessInfo, SandboxConfig, SandboxInfo, State, location::Location, time::system_time,
+};
 
 /// That of a record, and of what its driver has made for it: folders, volumes, labels and `instance`.
 ///
 /// A new field with a default needs no new number. Raise it for what an older release would misread or destroy.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// All that is stored about a sandbox. Its JSON holds the values of `env`, so never show it: show [`Self::info`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +61,12 @@ pub struct SandboxRecord {
     /// It has not been used since it took the place of a deleted one.
     #[serde(default)]
     pub(crate) renewed: bool,
+    /// Where the store was that last had it as its own.
+    #[serde(default)]
+    pub(crate) location: Option<Location>,
+    /// What its driver knows it by, if that is not its id.
+    #[serde(default)]
+    pub(crate) name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +131,8 @@ impl SandboxRecord {
             untold_loss: false,
             was_lost: false,
             renewed: false,
+            location: None,
+            name: None,
         }
     }
 
@@ -141,9 +151,11 @@ impl SandboxRecord {
         let untold_loss = self.untold_loss || self.disk == Disk::Ready;
         let state = if untold_loss { State::Lost } else { State::None };
         let was_lost = self.was_lost || untold_loss;
-        let Self { id, created_at, seed, config, .. } = self;
+        let Self { id, created_at, seed, config, location, name, .. } = self;
         Self {
             id,
+            location,
+            name,
             created_at,
             seed,
             state,
@@ -159,6 +171,35 @@ impl SandboxRecord {
     pub fn doomed(mut self) -> Self {
         self.config.env.clear();
         Self { lifetime: Lifetime::Deleting, ..self }
+    }
+
+    /// Leaves whatever its driver has made for it to others.
+    pub fn rename(&mut self) {
+        (self.format, self.name, self.instance) = (FORMAT, Some(new_id()), None);
+    }
+
+    /// What its driver knows it by.
+    pub(crate) fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.id)
+    }
+
+    /// Whether its driver should have nothing of it.
+    pub(crate) fn is_unmade(&self) -> bool {
+        self.disk == Disk::Absent && !self.state.is_running()
+    }
+
+    /// Makes `changed_at` later, whatever the clock says, since it also orders the versions of a record.
+    pub(crate) fn touch(&mut self, now: Timestamp) {
+        let next = self.changed_at.checked_add(SignedDuration::from_nanos(1));
+        self.changed_at = next.map_or(now, |next| next.max(now));
+    }
+
+    /// Takes all that a later version of this record says about the disk and the boot.
+    pub(crate) fn take_state_of(&mut self, later: &Self) {
+        (self.state, self.changed_at) = (later.state, later.changed_at);
+        (self.lifetime, self.disk) = (later.lifetime, later.disk);
+        (self.instance, self.root) = (later.instance.clone(), later.root.clone());
+        (self.untold_loss, self.renewed) = (false, false);
     }
 
     /// Its id. Ids sort by time of creation.
@@ -230,6 +271,12 @@ impl ProcessRecord {
 
 pub(crate) fn new_id() -> String {
     format!("sbx_{}", uuid::Uuid::now_v7().simple())
+}
+
+/// Ids become file names, and they may come from anyone.
+pub(crate) fn is_id(id: &str) -> bool {
+    id.strip_prefix("sbx_")
+        .is_some_and(|hex| hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 fn readable_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {

@@ -9,6 +9,7 @@ pub use crate::config::{CHROMIUM_NAMES, Workload, sized_for};
 pub use crate::drivers::host_folders::git::enclosing_repository;
 pub use crate::egress::BackendProxy;
 pub use crate::host_path::HostPath;
+pub use crate::location::{COPY_NAME, Database, Ownership};
 pub use crate::record::SandboxRecord;
 pub use crate::records::Records;
 pub use crate::sandbox::hosting::{
@@ -37,6 +38,20 @@ pub trait Provisioner: Send + Sync + 'static {
 /// Keeps records here instead of in files. Give each store a [label](SandboxesBuilder::label) of its own.
 pub fn with_records(builder: SandboxesBuilder, records: Arc<dyn Records>) -> SandboxesBuilder {
     builder.records(records)
+}
+
+/// Says where the records are, if that is not the data folder.
+pub fn with_database(
+    mut builder: SandboxesBuilder,
+    database: Option<Database>,
+) -> SandboxesBuilder {
+    builder.database = database;
+    builder
+}
+
+/// What a new record must be marked with.
+pub fn ownership(sandboxes: &Sandboxes) -> &Ownership {
+    sandboxes.fleet.site.ownership()
 }
 
 /// Has each new sandbox filled.

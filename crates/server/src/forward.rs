@@ -88,7 +88,7 @@ enum Need {
 impl Need {
     fn of(method: &Method, route: &str) -> Option<Self> {
         match (route.split_once("/{id}")?, method) {
-            ((_, ""), &Method::DELETE) => Some(Self::AnyHolder),
+            ((_, ""), &Method::DELETE) | (("/v1/unknown-sandboxes", _), _) => Some(Self::AnyHolder),
             (("/v1/sandboxes", ""), _) => Some(Self::Database),
             (("/v1/sandboxes", _), _)
             | (("/v1/sessions", ""), &Method::PATCH)

@@ -66,6 +66,7 @@ async fn run_or_repeat(
     let body = read_body(&app, body).await?;
     let identity = [parts.uri.path().as_bytes(), b"\n", &body.bytes].concat();
     parts.extensions.insert(body);
+    let named = parts.uri.path().split('/').nth(3).map(str::to_owned);
     let mut refusal = None;
     let work = async {
         let mut response = next.run(Request::from_parts(parts, Body::empty())).await;
@@ -76,10 +77,20 @@ async fn run_or_repeat(
         let json = axum::body::to_bytes(response.into_body(), usize::MAX).await;
         Ok([status.as_str().as_bytes(), &json.map_err(|_| ApiError::internal().cause)?].concat())
     };
-    let outcome = unstable::at_most_once(&app.outboard, &key, &identity, work).await;
+    let subject = |answer: &[u8]| made_by(answer).or(named);
+    let outcome = unstable::at_most_once(&app.outboard, &key, &identity, work, subject).await;
     let stored = outcome.map_err(|error| refusal.unwrap_or_else(|| error.into()))?;
     let (status, json) = stored.split_at_checked(3).ok_or_else(ApiError::internal)?;
     let status = StatusCode::from_bytes(status).map_err(|_| ApiError::internal())?;
     let headers = [(header::CONTENT_TYPE, "application/json")];
     Ok((status, headers, Body::from(json.to_vec())).into_response())
+}
+
+/// The session or sandbox that a stored answer says was made.
+fn made_by(answer: &[u8]) -> Option<String> {
+    let made: serde_json::Value = serde_json::from_slice(answer.strip_prefix(b"201")?).ok()?;
+    made["id"]
+        .as_str()
+        .filter(|id| id.starts_with("ses_") || id.starts_with("sbx_"))
+        .map(Into::into)
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use clap::Args;
 use futures_util::future::join_all;
-use outboard::sandbox::{Health, Kind};
+use outboard::sandbox::{Health, Kind, UnknownFilter};
 use outboard::{DatabaseInfo, Outboard, SessionFilter, ToolGroup};
 use serde::Serialize;
 
@@ -73,6 +73,7 @@ impl Findings {
                 self.models(&outboard);
                 self.mcp_servers(&outboard).await;
                 self.sandboxes(&outboard).await;
+                self.unknown_sandboxes(&outboard).await;
                 self.fx(&outboard, settings).await;
                 outboard.close().await;
             }
@@ -178,6 +179,25 @@ impl Findings {
                 finding: diagnosis.finding,
                 fix: diagnosis.fix,
             }));
+        }
+    }
+
+    /// A kind that can't be reached has a line of its own.
+    async fn unknown_sandboxes(&mut self, outboard: &Outboard) {
+        const SUBJECT: &str = "unknown sandboxes";
+        match outboard.sandboxes().unknown(&UnknownFilter::default()).await {
+            Ok(found) => match found.warning() {
+                Some(warning) => self.add(SUBJECT, Status::Warning, warning),
+                None => {
+                    let kinds: Vec<_> = found.searched.iter().map(|kind| kind.as_str()).collect();
+                    self.add(
+                        SUBJECT,
+                        Status::Ok,
+                        format!("none of the kinds {}", kinds.join(", ")),
+                    );
+                }
+            },
+            Err(error) => self.add(SUBJECT, Status::Warning, error),
         }
     }
 

@@ -17,6 +17,7 @@ mod mcp;
 mod projects;
 mod pty;
 mod repositories;
+mod restores;
 mod rig;
 mod run;
 mod sandbox;

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use outboard_store::Vitals;
+use outboard_sandbox::unstable::Database;
+use outboard_store::{Store, Vitals};
 
 use crate::Error;
+use crate::error::from_store;
 
 /// The state of a cluster's database.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,24 +56,49 @@ impl DatabaseInfo {
     }
 }
 
+/// Where the store is, if that is not the data folder.
+pub(crate) async fn database_of(store: &dyn Store) -> Result<Option<Database>, Error> {
+    let Some(cluster) = store.cluster() else { return Ok(None) };
+    let names = store.location().to_vec();
+    // Records of format 1 name no location, so they belong to the first that this store was opened in.
+    let first = cluster.agree("location", &names.join("\n")).await.map_err(from_store)?;
+    let is_original = names.iter().any(|name| first.lines().any(|it| it == name));
+    Ok(Some(Database { names, is_original }))
+}
+
 #[cfg(feature = "postgres")]
-pub(crate) async fn copy_store(data_dir: PathBuf, url: &str) -> Result<StoreCopy, Error> {
+pub(crate) async fn copy_store(
+    data_dir: PathBuf,
+    url: &str,
+    copy_name: Option<String>,
+) -> Result<StoreCopy, Error> {
+    use outboard_sandbox::unstable::{Ownership, SandboxRecord};
+    use outboard_store::MovedSandbox;
+
     use super::{Reach, folder_place};
-    use crate::error::from_store;
 
     let folder = folder_place(&data_dir).await?;
-    // A container is tied to the folder too, until its next save names its daemon.
-    let place = move |body: &str| match serde_json::from_str(body).map(|it| Reach::of(&it)) {
-        Ok(Reach::Anywhere) => None,
-        _ => Some(folder.clone()),
+    let (source, target) = (Ownership::of(&data_dir, None, copy_name.as_deref()), data_dir.clone());
+    let hand_over = move |body: &str, names: &[String]| {
+        let Ok(mut record) = serde_json::from_str::<SandboxRecord>(body) else {
+            return MovedSandbox { body: body.to_owned(), place: Some(folder.clone()) };
+        };
+        let database = Database { names: names.to_vec(), is_original: true };
+        let successor = Ownership::of(&target, Some(&database), copy_name.as_deref());
+        source.hand_over(&mut record, &successor);
+        MovedSandbox {
+            body: crate::runtime::to_stored(&record),
+            // A container is tied to the folder too, until its next save names its daemon.
+            place: (Reach::of(&record) != Reach::Anywhere).then(|| folder.clone()),
+        }
     };
     let copied =
-        outboard_store::copy_to_postgres(data_dir, url, place).await.map_err(from_store)?;
+        outboard_store::copy_to_postgres(data_dir, url, hand_over).await.map_err(from_store)?;
     let outboard_store::Copied { location, sessions, entries, sandboxes } = copied;
     Ok(StoreCopy { location, sessions, entries, sandboxes })
 }
 
 #[cfg(not(feature = "postgres"))]
-pub(crate) async fn copy_store(_: PathBuf, _: &str) -> Result<StoreCopy, Error> {
+pub(crate) async fn copy_store(_: PathBuf, _: &str, _: Option<String>) -> Result<StoreCopy, Error> {
     Err(super::no_postgres())
 }

@@ -21,8 +21,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub(crate) use self::database::copy_store;
 pub use self::database::{DatabaseInfo, StoreCopy};
+pub(crate) use self::database::{copy_store, database_of};
 pub(crate) use self::delivery::deliver;
 pub(crate) use self::gossip::{Gossip, attend};
 pub use self::handle::Cluster;

@@ -37,7 +37,9 @@ pub(crate) async fn give_up_sandbox(backend: &Backend, id: &str) -> Result<(), E
     if backend.store.tree(id).await.map_err(from_store)?.is_empty() {
         return backend.store.write(Write::new(vec![doomed(row)?])).await.map_err(from_store);
     }
-    let renewed = record_of(&row)?.renewed();
+    let mut renewed = record_of(&row)?.renewed();
+    // Or it would find its old files, should that node come back.
+    renewed.rename();
     if Reach::of(&renewed) != Reach::Anywhere {
         return Err(Error::conflict(
             "node_gone",

@@ -11,6 +11,7 @@ use super::remote::one_line;
 /// In the abstract namespace, which needs no writable folder.
 pub(super) const SOCKET: &str = "@outboard";
 pub(super) const SITE_LABEL: &str = "outboard.site";
+pub(super) const LOCATION_LABEL: &str = "outboard.location";
 pub(super) const ID_LABEL: &str = "outboard.sandbox";
 /// The number by which both mark a piece of an exec's standard output.
 pub(super) const STDOUT: u8 = 1;

@@ -16,7 +16,12 @@ mod memory;
 #[cfg(any(feature = "docker", feature = "e2b", feature = "kubernetes"))]
 mod remote;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
@@ -25,7 +30,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 #[cfg(target_os = "linux")]
 pub(crate) use self::local::check_browser as check_local_browser;
 use crate::{
-    Diagnosis, Error, Kind, KubernetesSettings, Progress, Result, config::Resolved,
+    Diagnosis, Error, Kind, KubernetesSettings, Progress, Result, SandboxConfig,
+    config::Resolved,
+    location::{COPY_NAME, Database, Ownership},
     machine::Machine,
 };
 
@@ -57,9 +64,15 @@ pub(crate) trait Driver: Send + Sync + 'static {
     /// The ids of the running sandboxes that bear this site's label. Its cost must not grow with those asleep.
     async fn running(&self) -> Result<Vec<String>>;
 
+    /// Every sandbox of any store, awake or asleep. One may be listed more than once.
+    async fn list(&self) -> Result<Vec<Listed>>;
+
+    /// What there is of the sandbox, whichever store made it. This disturbs nothing.
+    async fn inspect(&self, target: &Target) -> Result<Option<Found>>;
+
     /// Whether its guest may still run. This disturbs nothing, so it needs no claim and may overlap other calls.
     async fn is_running(&self, target: &Target) -> Result<bool> {
-        Ok(self.running().await?.contains(&target.id))
+        Ok(self.inspect(target).await?.is_some_and(|found| found.is_running))
     }
 
     /// Checks what this kind needs.
@@ -131,9 +144,24 @@ pub(crate) struct Site {
     /// Values that take the place of this process's environment variables.
     pub variables: BTreeMap<String, String>,
     pub kubernetes: KubernetesSettings,
+    pub database: Option<Database>,
+    pub ownership: OnceLock<Ownership>,
 }
 
 impl Site {
+    /// The first call makes the data folder.
+    pub(crate) fn ownership(&self) -> &Ownership {
+        self.ownership.get_or_init(|| {
+            let copy_name = self.variable(COPY_NAME);
+            Ownership::of(&self.data_dir, self.database.as_ref(), copy_name.as_deref())
+        })
+    }
+
+    /// Marks this store's sandboxes among those of its copies, which have the same `label`.
+    pub(crate) fn location(&self) -> &str {
+        &self.ownership().location.store
+    }
+
     /// A variable such as `DOCKER_HOST`. An empty one counts as unset.
     pub(crate) fn variable(&self, name: &str) -> Option<String> {
         self.variables
@@ -147,9 +175,9 @@ impl Site {
 /// The sandbox that a call is about.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
-    /// `sbx_` and 32 hexadecimal digits.
+    /// `sbx_` and 32 hexadecimal digits. That is the sandbox's id, unless a copy of its store has renamed it.
     pub id: String,
-    /// For a stray, whose record is gone, these are the kind's defaults.
+    /// For one that has no record, these are the kind's defaults.
     pub settings: Resolved,
     /// The mounts in and around its `dir`. Only `start` is given them.
     pub layout: Option<Arc<host_folders::git::Layout>>,
@@ -163,6 +191,17 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub(crate) fn unrecorded(kind: Kind, name: &str) -> Self {
+        Self {
+            id: name.to_owned(),
+            settings: SandboxConfig::new().kind(kind).resolve(),
+            layout: None,
+            fresh: false,
+            instance: None,
+            lease: u64::MAX,
+        }
+    }
+
     /// For a start that may have made something. `Unavailable` would say that nothing is left to remove.
     #[cfg(any(feature = "docker", feature = "e2b", feature = "kubernetes"))]
     fn midway(&self, error: crate::Error) -> crate::Error {
@@ -184,6 +223,28 @@ impl Target {
             lease: 0,
         }
     }
+}
+
+/// A sandbox as its labels describe it.
+pub(crate) struct Listed {
+    /// The `id` of its [`Target`].
+    pub name: String,
+    /// That of the store that made it. One of format 1 has none.
+    pub location: Option<String>,
+    pub has_site_label: bool,
+    pub is_running: bool,
+}
+
+/// What a driver can tell of a sandbox without its record.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub is_running: bool,
+    /// Whether a guest is known to have run on its disk.
+    pub has_run: bool,
+    pub stopped_at: Option<jiff::Timestamp>,
+    pub instance: Option<String>,
+    /// The settings that it shows.
+    pub config: SandboxConfig,
 }
 
 /// A guest that has been booted.

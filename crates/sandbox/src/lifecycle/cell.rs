@@ -8,9 +8,10 @@ use tokio::sync::{Mutex, Notify};
 
 use super::{Fleet, detached, gateway::Backlog, git::GitWatch, status::Status};
 use crate::{
-    Error, Records, Result, SandboxConfig, SandboxEvent, SandboxRecord, State,
+    Error, Kind, Result, SandboxConfig, SandboxEvent, SandboxRecord, State,
     config::Resolved,
     drivers::{Driver, Target},
+    last_use,
     record::{Disk, Lifetime},
     secrets::Secrets,
 };
@@ -47,7 +48,7 @@ pub(crate) struct Cell {
 pub(super) struct Claim {
     pub record: SandboxRecord,
     pub lease: u64,
-    records: Arc<dyn Records>,
+    fleet: Arc<Fleet>,
 }
 
 impl Cell {
@@ -98,7 +99,11 @@ impl Cell {
 
     pub(crate) async fn keep(self: &Arc<Self>) -> Result<()> {
         self.transition(|cell| async move {
-            cell.update(|record| record.lifetime = Lifetime::Kept).await?;
+            cell.update(|record| {
+                record.lifetime = Lifetime::Kept;
+                record.touch(record.changed_at);
+            })
+            .await?;
             cell.status.lock().temporary = false;
             Ok(())
         })
@@ -146,6 +151,7 @@ impl Cell {
             if cell.record().await?.lifetime == Lifetime::Deleting {
                 return Err(cell.not_found());
             }
+            cell.check_not_foreign().await?;
             work(cell).await
         })
         .await
@@ -185,17 +191,23 @@ impl Cell {
         let records = self.fleet.records.clone();
         let unstored = self.status.lock().unstored.clone();
         if let Some(record) = unstored {
-            records.insert(&record?).await?;
+            let mut record = record?;
+            self.fleet.site.ownership().mark(&mut record);
+            records.insert(&record).await?;
             self.status.lock().unstored = None;
         }
         let lease = records.claim(&self.id).await?;
         let loaded =
             records.load(&self.id).await.and_then(|record| record.ok_or_else(|| self.not_found()));
-        let record = loaded.inspect_err(|_| records.release(&self.id, lease))?;
+        let mut record = loaded.inspect_err(|_| records.release(&self.id, lease))?;
         self.learn_secrets(&record.config.env);
-        *claim = Some(Claim { record, lease, records });
+        // The record may name no location, or one whose names have partly changed.
+        let ownership = self.fleet.site.ownership();
+        ownership.hand_over(&mut record, ownership);
+        *claim = Some(Claim { record, lease, fleet: self.fleet.clone() });
         *self.lease.lock() = lease;
-        Ok(())
+        drop(claim);
+        self.catch_up().await
     }
 
     /// The record, as its owner.
@@ -216,8 +228,8 @@ impl Cell {
         let mut claim = self.claim.lock().await;
         self.owned(&mut claim)?
             .save(|record| {
-                (record.state, record.changed_at, record.renewed) =
-                    (state, Timestamp::now(), false);
+                (record.state, record.renewed) = (state, false);
+                record.touch(Timestamp::now());
                 change(record);
             })
             .await?;
@@ -237,7 +249,7 @@ impl Cell {
 
     pub(super) fn target(&self, record: &SandboxRecord) -> Target {
         Target {
-            id: self.id.clone(),
+            id: record.name().to_owned(),
             settings: self.settings.clone(),
             layout: None,
             fresh: record.disk == Disk::Absent,
@@ -266,7 +278,14 @@ impl Claim {
     pub(super) async fn save(&mut self, change: impl FnOnce(&mut SandboxRecord)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
-        self.records.save(&record, self.lease).await?;
+        self.fleet.records.save(&record, self.lease).await?;
+        if record.changed_at != self.record.changed_at
+            && matches!(record.state, State::Awake | State::Asleep)
+            && record.lifetime == Lifetime::Kept
+            && record.config.kind != Some(Kind::Memory)
+        {
+            last_use::write(&self.fleet.site, &record).await;
+        }
         self.record = record;
         Ok(())
     }
@@ -274,7 +293,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.records.release(&self.record.id, self.lease);
+        self.fleet.records.release(&self.record.id, self.lease);
     }
 }
 

@@ -39,6 +39,8 @@ pub(crate) struct Fleet {
     pub(super) detached: AtomicBool,
     /// When recovery last looked for strays.
     pub(super) searched_at: Mutex<Option<Instant>>,
+    /// Whether recovery has logged the unknown sandboxes of every kind.
+    pub(super) has_reported_unknown: AtomicBool,
     drivers: Mutex<HashMap<Kind, Arc<dyn Driver>>>,
 }
 
@@ -59,6 +61,7 @@ impl Fleet {
             cells: Mutex::default(),
             detached: AtomicBool::new(false),
             searched_at: Mutex::default(),
+            has_reported_unknown: AtomicBool::new(false),
             drivers: Mutex::default(),
         }
     }
@@ -102,6 +105,11 @@ impl Fleet {
     /// The sandboxes that are awake or have a handle.
     pub(crate) fn cells(&self) -> Vec<Arc<Cell>> {
         self.cells.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether the sandbox is that of the store of which this one is a copy.
+    pub(super) fn is_foreign(&self, record: &SandboxRecord) -> bool {
+        self.site.ownership().is_foreign(record)
     }
 
     pub(crate) fn check_attached(&self) -> Result<()> {

@@ -9,10 +9,12 @@ mod gateway;
 mod git;
 mod ports;
 mod processes;
+mod reconcile;
 mod recover;
 mod sleep;
 mod status;
 mod supervise;
+mod unknown;
 mod wake;
 mod warnings;
 

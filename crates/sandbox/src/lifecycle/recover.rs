@@ -11,7 +11,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Cell, Fleet};
 use crate::{
-    Error, Kind, Result, SandboxConfig, SandboxRecord, State, drivers::Target, record::Lifetime,
+    Error, Kind, Result, SandboxRecord, State,
+    drivers::{self, Target},
+    record::Lifetime,
 };
 
 const AT_ONCE: usize = 16;
@@ -24,8 +26,7 @@ const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Fleet {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
-        let active = self.records.active().await?;
-        for_each(active, async |record| {
+        for_each(self.active().await?, async |record| {
             if self.is_abandoned(&record) {
                 self.cell(&record).delete_abandoned().await
             } else {
@@ -40,19 +41,34 @@ impl Fleet {
             }
             *searched_at = Some(Instant::now());
         }
-        for &kind in Kind::ALL {
-            if tokio::fs::try_exists(self.marker(kind)).await.unwrap_or(false)
-                && let Err(error) = self.remove_strays(kind).await
-            {
+        for kind in self.kinds_in_use().await {
+            if let Err(error) = self.stop_strays(kind).await {
                 tracing::warn!(%kind, %error, "could not look for stray sandboxes");
             }
+        }
+        // Once is enough, since a restore needs a restart, and this costs as much as there are sandboxes.
+        if !self.has_reported_unknown.load(Ordering::SeqCst) && self.report_unknown().await? {
+            self.has_reported_unknown.store(true, Ordering::SeqCst);
         }
         Ok(())
     }
 
+    /// The records that recovery has work to do for.
+    async fn active(&self) -> Result<Vec<SandboxRecord>> {
+        Ok(self.without_foreign(self.records.active().await?))
+    }
+
+    /// A deletion that has begun is finished, since it removes no more than the record of a foreign sandbox.
+    fn without_foreign(&self, mut records: Vec<SandboxRecord>) -> Vec<SandboxRecord> {
+        records.retain(|record| {
+            record.lifetime == Lifetime::Deleting || record.is_unmade() || !self.is_foreign(record)
+        });
+        records
+    }
+
     /// Removes what dead processes have left, and adopts nothing.
     pub(crate) async fn sweep(self: &Arc<Self>) -> Result<()> {
-        for_each(self.records.active().await?, async |record| {
+        for_each(self.active().await?, async |record| {
             if self.is_abandoned(&record) {
                 self.cell(&record).delete_abandoned().await
             } else {
@@ -69,8 +85,12 @@ impl Fleet {
     pub(crate) async fn expire(self: &Arc<Self>) -> Result<usize> {
         let now = Timestamp::now();
         let is_due = move |record: &SandboxRecord| record.expires_at().is_some_and(|at| at <= now);
-        Ok(for_each(self.records.due(now).await?, async |record| {
-            self.cell(&record).delete_if(is_due).await
+        Ok(for_each(self.without_foreign(self.records.due(now).await?), async |record| {
+            let cell = self.cell(&record);
+            if record.lifetime == Lifetime::Kept && record.state == State::Asleep {
+                cell.note_later_use().await?;
+            }
+            cell.delete_if(is_due).await
         })
         .await)
     }
@@ -96,7 +116,20 @@ impl Fleet {
         .await;
     }
 
-    /// Remembers that this kind has been used here. Recovery asks no other daemon or service for strays.
+    /// Recovery asks no other daemon or service for strays.
+    pub(super) async fn kinds_in_use(&self) -> Vec<Kind> {
+        let mut kinds = Vec::new();
+        for &kind in Kind::ALL.iter().filter(|kind| drivers::is_built_in(**kind)) {
+            if [Kind::Local, self.default_kind].contains(&kind)
+                || tokio::fs::try_exists(self.marker(kind)).await.unwrap_or(false)
+            {
+                kinds.push(kind);
+            }
+        }
+        kinds
+    }
+
+    /// Remembers that this kind has been used here.
     pub(super) async fn note_kind(&self, kind: Kind) {
         let marker = self.marker(kind);
         let noting = tokio::task::spawn_blocking(move || match marker.parent() {
@@ -125,25 +158,18 @@ impl Fleet {
         }
     }
 
-    /// A sandbox is recorded before it is made, so one that runs without a record has been deleted.
-    async fn remove_strays(self: &Arc<Self>, kind: Kind) -> Result<()> {
-        let driver = self.driver(kind)?;
-        let settings = SandboxConfig::new().kind(kind).resolve();
-        for_each(driver.running().await?, async |id| match self.records.load(&id).await? {
-            None => {
-                let settings = settings.clone();
-                let target = Target {
-                    id,
-                    settings,
-                    layout: None,
-                    fresh: false,
-                    instance: None,
-                    lease: u64::MAX,
-                };
-                driver.destroy(&target).await.map(|()| true)
+    /// Stops the sandboxes that run although their records say otherwise.
+    async fn stop_strays(self: &Arc<Self>, kind: Kind) -> Result<()> {
+        let running = self.driver(kind)?.running().await?;
+        for_each(running, async |name| match self.records.load(&name).await? {
+            Some(record)
+                if !record.state.is_running()
+                    && record.name() == name
+                    && !self.is_foreign(&record) =>
+            {
+                self.cell(&record).stop_stray().await
             }
-            Some(record) if record.state.is_running() => Ok(false),
-            Some(record) => self.cell(&record).stop_stray().await,
+            _ => Ok(false),
         })
         .await;
         Ok(())
@@ -154,7 +180,7 @@ impl Cell {
     /// Disarms what sandboxes of killed processes have made in this one's `dir`, which it would take for the user's.
     pub(super) async fn sweep_neighbours(&self) -> Result<()> {
         let Some(dir) = &self.settings.dir else { return Ok(()) };
-        for record in self.fleet.records.active().await? {
+        for record in self.fleet.active().await? {
             let overlaps = |other: &PathBuf| other.starts_with(dir) || dir.starts_with(other);
             if record.id == self.id || !record.config.dir.as_ref().is_some_and(overlaps) {
                 continue;
@@ -213,15 +239,11 @@ impl Cell {
     async fn stop_stray(self: &Arc<Self>) -> Result<bool> {
         self.transition(|cell| async move {
             let record = cell.record().await?;
-            let (driver, target) =
-                (cell.driver()?, Target { instance: None, ..cell.target(&record) });
-            match record.state {
-                State::Starting | State::Awake => Ok(false),
-                State::Asleep => cell.as_owner(driver.sleep(&target)).await.map(|()| true),
-                State::None | State::Lost => {
-                    cell.as_owner(driver.destroy(&target)).await.map(|()| true)
-                }
+            if record.state.is_running() {
+                return Ok(false);
             }
+            let target = Target { instance: None, ..cell.target(&record) };
+            cell.as_owner(cell.driver()?.sleep(&target)).await.map(|()| true)
         })
         .await
     }

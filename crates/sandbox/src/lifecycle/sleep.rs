@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::Cell;
 use crate::{
-    Error, Result, State, drivers,
+    Error, Result, State, drivers, last_use,
     record::{Disk, Lifetime},
 };
 
@@ -104,10 +104,18 @@ impl Cell {
             cell.update(|record| record.lifetime = Lifetime::Deleting).await?;
             let _slot = cell.end_run().await;
             cell.status.lock().temporary = false;
-            if record.disk != Disk::Absent || record.state.is_running() {
-                cell.as_owner(cell.driver()?.destroy(&cell.target(&record))).await?;
+            if !cell.fleet.is_foreign(&record) {
+                if !record.is_unmade() {
+                    cell.as_owner(cell.driver()?.destroy(&cell.target(&record))).await?;
+                }
+                cell.finish_git(true).await;
+                last_use::remove(&cell.fleet.site, record.name()).await;
+            } else if !record.is_unmade() {
+                tracing::warn!(
+                    sandbox = cell.id,
+                    "only the record is deleted, since the files are those of this store's original"
+                );
             }
-            cell.finish_git(true).await;
             let lease = {
                 let mut claim = cell.claim.lock().await;
                 let claim = cell.owned(&mut claim)?;

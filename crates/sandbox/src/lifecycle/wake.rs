@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Cell, Reason, detached};
 use crate::sandbox::secrets::find_secrets;
 use crate::{
-    Error, Result, Sandbox, SandboxRecord, State, drivers::Target, machine::Live, record::Disk,
+    Error, Result, Sandbox, SandboxRecord, State, drivers::Target, last_use, machine::Live,
+    record::Disk,
 };
 
 const SETUP: &str = "setup";
@@ -134,6 +135,7 @@ impl Cell {
             }
             self.stop().await?;
         }
+        self.reclaim_files().await?;
         let before = self.record().await?;
         if before.untold_loss {
             return Err(Error::Lost);
@@ -206,6 +208,7 @@ impl Cell {
 
     async fn mark_lost(&self, record: &SandboxRecord) -> Result<()> {
         self.as_owner(self.driver()?.destroy(&self.target(record))).await?;
+        last_use::remove(&self.fleet.site, record.name()).await;
         self.enter(State::Lost, |record| {
             (record.disk, record.instance, record.untold_loss) = (Disk::Absent, None, true);
             record.was_lost = true;

@@ -12,7 +12,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::{Error, Records, Result, SandboxRecord, record::Lifetime};
+use crate::{
+    Error, Records, Result, SandboxRecord,
+    record::{Lifetime, is_id},
+};
 
 const ALL: &str = "all";
 const LOCKS: &str = "locks";
@@ -244,12 +247,6 @@ impl Folder {
                 .flatten()
         }))
     }
-}
-
-/// Ids become file names, and they may come from anyone.
-fn is_id(id: &str) -> bool {
-    id.strip_prefix("sbx_")
-        .is_some_and(|hex| hex.len() == 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 fn remove_if_present(path: &Path) -> io::Result<()> {

@@ -11,6 +11,7 @@ use crate::{
     Kind, KubernetesSettings, Observer, Provisioner, Records, Sandboxes,
     drivers::{Site, digest},
     lifecycle::Fleet,
+    location::Database,
     records::FileRecords,
     secrets::Secrets,
 };
@@ -31,6 +32,7 @@ pub struct SandboxesBuilder {
     kubernetes: KubernetesSettings,
     default_kind: Kind,
     pub(crate) secrets: Secrets,
+    pub(crate) database: Option<Database>,
 }
 
 impl SandboxesBuilder {
@@ -38,6 +40,7 @@ impl SandboxesBuilder {
         Self {
             data_dir: absolute(data_dir),
             records: None,
+            database: None,
             label: None,
             observer: None,
             provisioner: None,
@@ -57,8 +60,6 @@ impl SandboxesBuilder {
     }
 
     /// Marks these sandboxes among others on the same daemon or account. Default: a digest of the data folder's path.
-    ///
-    /// Recovery removes whatever bears the label and has no record, so no two data folders may share one.
     pub fn label(self, label: impl Into<String>) -> Self {
         Self { label: Some(label.into()), ..self }
     }
@@ -125,6 +126,8 @@ impl SandboxesBuilder {
             hidden: self.hidden,
             variables: self.variables,
             kubernetes: self.kubernetes,
+            database: self.database,
+            ownership: Default::default(),
         };
         let mut fleet = Fleet::new(site, records);
         (fleet.observer, fleet.provisioner) = (self.observer, self.provisioner);

@@ -7,7 +7,7 @@ use std::{fmt, path::Path, sync::Arc};
 pub use self::builder::SandboxesBuilder;
 use crate::{
     Diagnosis, Error, Kind, Pool, Result, Sandbox, SandboxConfig, SandboxInfo, SandboxRecord,
-    lifecycle::Fleet, record::Lifetime,
+    UnknownFilter, UnknownSandboxes, lifecycle::Fleet, record::Lifetime,
 };
 
 /// The sandboxes of one data folder. Opening it is instant, and cloning it is cheap.
@@ -60,8 +60,9 @@ impl Sandboxes {
 
     /// Records a sandbox that is kept until it is deleted. Nothing starts until it is used.
     pub async fn create(&self, config: SandboxConfig) -> Result<Sandbox> {
-        let record = SandboxRecord::new(self.fleet.checked(config)?);
+        let mut record = SandboxRecord::new(self.fleet.checked(config)?);
         self.check_browser(record.config())?;
+        self.fleet.site.ownership().mark(&mut record);
         self.fleet.records.insert(&record).await?;
         Ok(self.open(&record))
     }
@@ -120,11 +121,29 @@ impl Sandboxes {
         }
     }
 
+    /// The sandboxes that this store neither uses nor deletes: those that it has no record of, as after a restore,
+    /// and those from before it was copied or moved.
+    pub async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
+        self.fleet.unknown(filter).await
+    }
+
+    /// Makes an [unknown](Self::unknown) sandbox this store's. No other store may use it from now on.
+    ///
+    /// One that had no record is put to sleep, has no `env`, and is kept until it is deleted.
+    pub async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<Sandbox> {
+        Ok(self.open(&self.fleet.adopt(id, filter).await?))
+    }
+
+    /// Deletes a sandbox that this store has no record of, with its files.
+    pub async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<()> {
+        self.fleet.delete_unknown(id, filter).await
+    }
+
     /// Takes over from processes that have ended, and leaves the sandboxes of live ones alone.
     ///
     /// It adopts awake sandboxes and restores their port URLs, reports exits that were missed, finishes deletions,
-    /// and removes temporary sandboxes and strays. Trouble with one sandbox is logged, and the next call tries again.
-    /// It may be called often: it looks for strays at most every five minutes.
+    /// and removes temporary sandboxes. The first call logs the [unknown](Self::unknown) sandboxes, and keeps their files.
+    /// Trouble with one sandbox is logged, and the next call tries again. It may be called often.
     pub async fn recover(&self) -> Result<()> {
         self.fleet.recover().await
     }

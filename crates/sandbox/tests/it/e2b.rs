@@ -286,7 +286,7 @@ async fn a_machine_removed_from_outside_is_lost_and_then_replaced() {
 }
 
 #[tokio::test]
-async fn recovery_removes_this_stores_strays_on_every_page_and_spares_other_stores() {
+async fn recovery_spares_the_sandboxes_of_other_stores_and_they_are_found_on_every_page() {
     let rig = Rig::new().await;
     let elsewhere = tempfile::tempdir().unwrap();
     let other = rig.store(&elsewhere, "another store", &[]);
@@ -305,14 +305,11 @@ async fn recovery_removes_this_stores_strays_on_every_page_and_spares_other_stor
     forgotten.detach().await;
     first.detach().await;
 
-    rig.backend(&[]).recover().await.unwrap();
-    let left: Vec<_> = rig
-        .cloud
-        .machines()
-        .iter()
-        .map(|it| it.metadata["outboard-sandbox"].replace('-', "_"))
-        .collect();
-    assert_eq!(left, [spared.id(), kept.id()]);
+    let next = rig.backend(&[]);
+    next.recover().await.unwrap();
+    assert_eq!(rig.cloud.machines().len(), 5);
+    let found = next.unknown(&Default::default()).await.unwrap();
+    assert_eq!((found.data.len(), found.of_other_stores), (0, 4));
 }
 
 #[tokio::test]

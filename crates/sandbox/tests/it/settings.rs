@@ -105,7 +105,7 @@ fn a_record_of_the_first_format_stays_readable() {
 #[test]
 fn a_record_of_a_later_format_is_refused_by_name() {
     let stored = serde_json::to_string(&SandboxRecord::new(SandboxConfig::local())).unwrap();
-    let later = stored.replace(r#""format":1"#, r#""format":2"#).replace("local", "microvm");
+    let later = stored.replace(r#""format":2"#, r#""format":3"#).replace("local", "microvm");
     let error = serde_json::from_str::<SandboxRecord>(&later).unwrap_err().to_string();
     assert!(error.contains("later release"), "{error}");
 }

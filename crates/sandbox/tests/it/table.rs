@@ -39,8 +39,8 @@ impl Table {
         self.0.lock().lease += 1;
     }
 
-    pub(crate) fn forget_all(&self) {
-        self.0.lock().json.clear();
+    pub(crate) fn restore(&self, backup: &Self) {
+        self.0.lock().json = backup.0.lock().json.clone();
     }
 
     /// Changes a record as a crash could have left it.

@@ -12,6 +12,7 @@ mod sandboxes;
 mod sessions;
 mod status;
 mod stdin;
+mod unknown_sandboxes;
 mod work;
 
 use std::sync::LazyLock;
@@ -101,6 +102,10 @@ fn declare(api: &mut impl Api) {
     api.route(Get, "/v1/sandboxes/{id}/daemons", processes::daemons, "listDaemons", "The first ten programs that commands have left running, which a sleep ends");
     api.route(Post, "/v1/sandboxes/{id}/ports", sandboxes::open_port, "openPort", "A URL for a port, on an origin of its own");
     api.route(Any, "/v1/sandboxes/{id}/ports/{port}/{*path}", proxy::forward, "proxyPort", "Passes HTTP, by any method, and WebSocket to a port");
+
+    api.route(Get, "/v1/unknown-sandboxes", unknown_sandboxes::list, "listUnknownSandboxes", "Lists the sandboxes that a restore, a copy or a move has parted from the store");
+    api.route(PostHarmless, "/v1/unknown-sandboxes/{id}/adopt", unknown_sandboxes::adopt, "adoptSandbox", "Makes an unknown sandbox this store's");
+    api.route(PostHarmless, "/v1/unknown-sandboxes/{id}/delete", unknown_sandboxes::delete, "deleteUnknownSandbox", "Deletes an unknown sandbox and its files");
 }
 
 async fn no_route(uri: Uri) -> ApiError {

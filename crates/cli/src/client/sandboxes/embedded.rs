@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use outboard::sandbox::unstable::find_secrets_if_awake;
 use outboard::sandbox::{
-    Kind, ProcessInfo, Progress, Sandbox, SandboxConfig, SandboxInfo, Written,
+    Kind, ProcessInfo, Progress, Sandbox, SandboxConfig, SandboxInfo, UnknownFilter,
+    UnknownSandboxes, Written,
 };
 use outboard::tools::{CallOptions, ToolOutput, Toolbox};
 use outboard::{Error, ErrorKind, Outboard};
@@ -60,6 +61,18 @@ impl Sandboxes for Embedded {
         // Or one that has stopped by itself would be listed as awake.
         self.0.sandboxes().sweep().await?;
         Ok(self.0.sandboxes().list(None, u32::MAX as usize).await?)
+    }
+
+    async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes, Error> {
+        Ok(self.0.sandboxes().unknown(filter).await?)
+    }
+
+    async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<SandboxInfo, Error> {
+        Ok(self.0.sandboxes().adopt(id, filter).await?.info().await?)
+    }
+
+    async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<(), Error> {
+        Ok(self.0.sandboxes().delete_unknown(id, filter).await?)
     }
 
     async fn delete(&self, id: &str) -> Result<(), Error> {

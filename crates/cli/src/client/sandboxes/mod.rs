@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use outboard::sandbox::{ProcessInfo, SandboxConfig, SandboxInfo, Written};
+use outboard::sandbox::{
+    ProcessInfo, SandboxConfig, SandboxInfo, UnknownFilter, UnknownSandboxes, Written,
+};
 use outboard::tools::ToolOutput;
 use outboard::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,9 @@ pub(crate) trait Sandboxes: Send + Sync {
     async fn temporary(&self, config: SandboxConfig) -> Result<Box<dyn Handle>, Error>;
     async fn get(&self, id: &str) -> Result<Box<dyn Handle>, Error>;
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error>;
+    async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes, Error>;
+    async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<SandboxInfo, Error>;
+    async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<(), Error>;
 
     /// Unlike [`Handle::delete`], it gives up a sandbox whose node is gone.
     async fn delete(&self, id: &str) -> Result<(), Error>;

@@ -6,6 +6,7 @@ mod forward;
 mod outlet;
 mod reports;
 mod spawn;
+mod unknown;
 
 use std::num::NonZeroU16;
 
@@ -88,6 +89,8 @@ enum Action {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+    /// List, adopt or delete the sandboxes that a restore, a copy or a move has parted from the store
+    Unknown(unknown::Unknown),
 }
 
 impl Sandbox {
@@ -135,6 +138,7 @@ impl Sandbox {
             Action::Exec { invocation, flags } => {
                 flags.run(&*find(all, &invocation.id).await?, invocation.command()?, json).await
             }
+            Action::Unknown(unknown) => unknown.run(all, json).await,
             Action::Spawn(spawn) => spawn.run(all, json).await,
             Action::Ps { id } => {
                 terminal::show(&Listing { data: find(all, &id).await?.processes().await? }, json)

@@ -6,6 +6,7 @@ mod create;
 mod diagnose;
 mod dir;
 mod endpoint;
+mod found;
 mod image;
 mod relay;
 mod spec;
@@ -18,7 +19,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::{
-    Connection, Diagnosis, Driver, Root, Site, Started, Target,
+    Connection, Diagnosis, Driver, Found, Listed, Root, Site, Started, Target,
     container::{ID_LABEL, SITE_LABEL, escape},
     host_folders,
 };
@@ -126,6 +127,14 @@ impl Driver for Docker {
     async fn daemon_id(&self) -> Result<Option<String>> {
         let info = self.api().await?.get("/info").await?.done("describe itself")?.json();
         Ok(info["ID"].as_str().filter(|id| !id.is_empty()).map(str::to_owned))
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>> {
+        found::list(self.api().await?, &self.site).await
+    }
+
+    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
+        found::inspect(self.api().await?, &target.id).await
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {

@@ -14,7 +14,7 @@ use crate::{
     config::{Resolved, User},
     drivers::{
         Site, Target,
-        container::{ID_LABEL, SITE_LABEL, SOCKET},
+        container::{ID_LABEL, LOCATION_LABEL, SITE_LABEL, SOCKET},
         host_folders::{self, refusal},
     },
 };
@@ -58,7 +58,8 @@ pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
 
 pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str) -> Result<Value> {
     let settings = &target.settings;
-    let labels = json!({ SITE_LABEL: site.label, ID_LABEL: target.id });
+    let labels =
+        json!({ SITE_LABEL: site.label, LOCATION_LABEL: site.location(), ID_LABEL: target.id });
     let volume = |name: &str, to: &str| json!({ "Type": "volume", "Source": name, "Target": to, "VolumeOptions": { "Labels": labels } });
     let [home, workspace] = volume_names(&target.id);
     let mut mounts = vec![volume(&home, OWN)];

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use super::{envd::Envd, http};
 use crate::{
     Error, Network, Result,
-    drivers::{Site, Target},
+    drivers::{Listed, Site, Target},
 };
 
 const DEFAULT_TEMPLATE: &str = "base";
 /// E2B has none with a browser, so each team builds this from `docker/e2b-browser.Dockerfile`.
 const BROWSER_TEMPLATE: &str = "outboard-browser";
 const SITE_KEY: &str = "outboard-site";
+const LOCATION_KEY: &str = "outboard-location";
 const SANDBOX_KEY: &str = "outboard-sandbox";
 /// These serve every sandbox's envd from one host name.
 const SHARED_HOST_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
@@ -29,6 +30,7 @@ pub(super) struct Account {
     sandbox_url: Option<String>,
     domain: String,
     site: String,
+    location: String,
     lifetime: Duration,
 }
 
@@ -107,6 +109,7 @@ impl Account {
             sandbox_url: url("E2B_SANDBOX_URL")?,
             domain,
             site: site.label.bytes().map(escape).collect(),
+            location: site.location().to_owned(),
             lifetime: lifetime(site)?,
             client: http::client()?,
         })
@@ -120,7 +123,7 @@ impl Account {
             "templateID": template,
             "timeout": self.lifetime.as_secs(),
             "autoPause": true,
-            "metadata": {SITE_KEY: self.site, SANDBOX_KEY: target.id.replace('_', "-")},
+            "metadata": {SITE_KEY: self.site, LOCATION_KEY: self.location, SANDBOX_KEY: target.id.replace('_', "-")},
             // Other policies are the proxy's to enforce, and ports are reached through the guest.
             "allow_internet_access": target.settings.network == Network::Direct,
             "network": {"allowPublicTraffic": false},
@@ -183,13 +186,31 @@ impl Account {
 
     /// E2B's ids for a sandbox of ours.
     pub(super) async fn find(&self, id: &str) -> Result<Vec<String>> {
-        let filter = format!("{SITE_KEY}={}&{SANDBOX_KEY}={}", self.site, id.replace('_', "-"));
-        Ok(self.list(&filter, "running,paused").await?.into_iter().map(|vm| vm.id).collect())
+        Ok(self.bearing(id).await?.into_iter().map(|vm| vm.id).collect())
+    }
+
+    /// The site is not asked for, since an adopted sandbox bears that of another store.
+    pub(super) async fn bearing(&self, id: &str) -> Result<Vec<Vm>> {
+        self.list(Some(&format!("{SANDBOX_KEY}={}", id.replace('_', "-"))), "running,paused").await
+    }
+
+    /// The sandboxes of every store.
+    pub(super) async fn all(&self) -> Result<Vec<Listed>> {
+        let listed = |vm: Vm| {
+            let (is_running, mut metadata) = (!vm.is_paused(), vm.metadata?);
+            Some(Listed {
+                name: metadata.get(SANDBOX_KEY)?.replace('-', "_"),
+                location: metadata.remove(LOCATION_KEY),
+                has_site_label: metadata.get(SITE_KEY) == Some(&self.site),
+                is_running,
+            })
+        };
+        Ok(self.list(None, "running,paused").await?.into_iter().filter_map(listed).collect())
     }
 
     /// Our ids for the sandboxes of this site that run.
     pub(super) async fn running(&self) -> Result<Vec<String>> {
-        let vms = self.list(&format!("{SITE_KEY}={}", self.site), "running").await?;
+        let vms = self.list(Some(&format!("{SITE_KEY}={}", self.site)), "running").await?;
         Ok(vms
             .into_iter()
             .filter_map(|vm| Some(vm.metadata?.get(SANDBOX_KEY)?.replace('-', "_")))
@@ -208,14 +229,11 @@ impl Account {
         Ok(Envd::new(self.client.clone(), url, vm.id.clone(), token))
     }
 
-    async fn list(&self, filter: &str, state: &str) -> Result<Vec<Vm>> {
+    async fn list(&self, filter: Option<&str>, state: &str) -> Result<Vec<Vm>> {
         let (mut found, mut page) = (Vec::new(), None::<String>);
         loop {
-            let query = [
-                ("metadata", Some(filter)),
-                ("state", Some(state)),
-                ("nextToken", page.as_deref()),
-            ];
+            let query =
+                [("metadata", filter), ("state", Some(state)), ("nextToken", page.as_deref())];
             let request = || self.request(Method::GET, "/v2/sandboxes").query(&query);
             let mut answer = self.send(request, Repeat::Safe).await?;
             let next = answer

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::{Connection, Diagnosis, Driver, Site, Started, Target};
+use super::{Connection, Diagnosis, Driver, Found, Listed, Site, Started, Target};
 use crate::{Error, Progress, Result};
 use account::{Account, Vm};
 use guest::Guest;
@@ -131,6 +131,15 @@ impl Driver for E2b {
 
     async fn running(&self) -> Result<Vec<String>> {
         self.account().await?.running().await
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>> {
+        self.account().await?.all().await
+    }
+
+    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
+        let found = self.account().await?.bearing(&target.id).await?.pop();
+        Ok(found.map(|vm| Found { is_running: !vm.is_paused(), ..Found::default() }))
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {

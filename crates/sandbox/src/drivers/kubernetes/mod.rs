@@ -6,6 +6,7 @@ mod access;
 mod api;
 mod boot;
 mod diagnose;
+mod found;
 mod isolation;
 mod kubeconfig;
 mod objects;
@@ -21,7 +22,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::{
-    Connection, Diagnosis, Driver, Root, Site, Started, Target,
+    Connection, Diagnosis, Driver, Found, Listed, Root, Site, Started, Target,
     container::{ID_LABEL, SITE_LABEL},
 };
 use crate::{Error, Network, Progress, Result};
@@ -120,7 +121,6 @@ impl Driver for Kubernetes {
         if objects.get(PODS).await?.is_some_and(|pod| objects.is_anothers(&pod)) {
             return Err(objects.taken_over());
         }
-        // The claim goes first: only a pod would lead a search for strays to it.
         if objects.remove(CLAIMS).await?.is_none() && objects.is_elsewhere().await? {
             tracing::warn!(
                 claim = objects.name,
@@ -141,6 +141,14 @@ impl Driver for Kubernetes {
     async fn is_running(&self, target: &Target) -> Result<bool> {
         let pod = self.objects(target).await?.get(PODS).await?;
         Ok(pod.is_some_and(|pod| !startup::is_over(&pod)))
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>> {
+        found::list(&self.api(None).await?, &self.site).await
+    }
+
+    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
+        self.objects(target).await?.inspect().await
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {

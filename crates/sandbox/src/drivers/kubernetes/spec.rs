@@ -12,7 +12,7 @@ use crate::{
     config::{Resolved, User, numeric_user},
     drivers::{
         Site, Target,
-        container::{ID_LABEL, SITE_LABEL, SOCKET},
+        container::{ID_LABEL, LOCATION_LABEL, SITE_LABEL, SOCKET},
         digest,
     },
 };
@@ -180,7 +180,7 @@ fn program_mount() -> Value {
 fn metadata(site: &Site, target: &Target) -> Value {
     json!({
         "name": name(&target.id),
-        "labels": { SITE_LABEL: site_label(site), ID_LABEL: target.id },
+        "labels": { SITE_LABEL: site_label(site), LOCATION_LABEL: site.location(), ID_LABEL: target.id },
         "annotations": { LEASE: target.lease.to_string() },
     })
 }

@@ -36,13 +36,16 @@ pub(super) struct Folder {
 #[serde(default)]
 pub(super) struct Taken {
     pub label: String,
+    pub location: Option<String>,
+    /// The inode of the sandbox's folder. In a copy of the data folder it is another, and nothing was taken.
+    pub folder: Option<u64>,
     /// The namespace in which the recorded pid means something.
     pub pid_namespace: PathBuf,
     pub cgroups: Vec<PathBuf>,
 }
 
 /// The folder that holds all local sandboxes of a site.
-fn base(site: &Site) -> PathBuf {
+pub(super) fn base(site: &Site) -> PathBuf {
     site.data_dir.join("sandboxes/local")
 }
 
@@ -94,6 +97,15 @@ impl Folder {
             .doing(format_args!("write to {}", self.marker.display()))
     }
 
+    /// What the last boot took, unless that has been given back.
+    pub(super) fn taken(&self) -> Option<Taken> {
+        self.marker.exists().then(|| Taken::read(&self.marker))
+    }
+
+    pub(super) fn inode(&self) -> Option<u64> {
+        self.path.metadata().ok().map(|folder| folder.ino())
+    }
+
     pub(super) fn lock(&self) -> PathBuf {
         self.marker.join("lock")
     }
@@ -126,14 +138,12 @@ impl Folder {
 
     /// Ends every process of the sandbox, and gives back what its boot took.
     pub(super) fn stop(&self) -> Result<()> {
-        if !self.marker.exists() {
-            return Ok(());
-        }
-        let taken = Taken::read(&self.marker);
+        let Some(taken) = self.taken() else { return Ok(()) };
         if let Some(guest) = self.guest(&taken).doing("find the sandbox's first process")? {
             kill(&guest)?;
         }
-        for cgroup in &taken.cgroups {
+        let is_copy = taken.folder.zip(self.inode()).is_some_and(|(then, now)| then != now);
+        for cgroup in taken.cgroups.iter().filter(|_| !is_copy) {
             cgroups::remove(cgroup).doing(format_args!("remove {}", cgroup.display()))?;
         }
         // Its owner may notice the end, and be removing this too.

@@ -47,9 +47,13 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
     let host_user = host_user(&target.id);
     let layout = target.layout.as_deref();
     let mut view = View::new(site, settings, layout, folder, host_user)?;
-    let caps = Caps::choose(&target.id, settings);
+    // A copy of the data folder has sandboxes with the same ids.
+    let inode = folder.inode();
+    let caps = Caps::choose(&format!("{}-{}", target.id, inode.unwrap_or_default()), settings);
     folder.mark(&Taken {
         label: site.label.clone(),
+        location: Some(site.location().to_owned()),
+        folder: inode,
         pid_namespace: folder::pid_namespace(),
         cgroups: caps.folders(),
     })?;

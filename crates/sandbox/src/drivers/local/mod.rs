@@ -5,6 +5,7 @@ mod caps;
 mod cgroups;
 mod diagnose;
 mod folder;
+mod found;
 mod git_lfs;
 mod launch;
 mod remove;
@@ -18,7 +19,7 @@ use std::{io, sync::Arc};
 use async_trait::async_trait;
 use tokio::net::UnixStream;
 
-use super::{Connection, Diagnosis, Driver, Site, Started, Target};
+use super::{Connection, Diagnosis, Driver, Found, Listed, Site, Started, Target};
 use crate::{Error, Progress, Result};
 pub(crate) use browser::check as check_browser;
 use folder::Folder;
@@ -71,8 +72,13 @@ impl Driver for Local {
         blocking(move || folder::awake(&site)).await?
     }
 
-    async fn is_running(&self, target: &Target) -> Result<bool> {
-        self.with_folder(target, |_, _, folder| Ok(folder.connect()?.is_some())).await
+    async fn list(&self) -> Result<Vec<Listed>> {
+        let site = self.site.clone();
+        blocking(move || found::list(&site)).await?
+    }
+
+    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
+        self.with_folder(target, |_, _, folder| found::inspect(folder)).await
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {

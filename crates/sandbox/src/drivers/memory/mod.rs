@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{Connection, Diagnosis, Driver, Site, Started, Target};
+use super::{Connection, Diagnosis, Driver, Found, Listed, Site, Started, Target};
 use crate::{Error, Progress, Result, machine::Machine};
 use boot::Boot;
 use disk::Disk;
@@ -27,6 +27,7 @@ pub(super) struct Memory {
 
 struct Slot {
     site: String,
+    location: String,
     disk: Disk,
     boot: Option<Arc<Boot>>,
 }
@@ -50,7 +51,8 @@ impl Driver for Memory {
             SANDBOXES.lock().get(&target.id).ok_or(Error::Lost)?.disk.clone()
         };
         let boot = Arc::new(Boot::new(disk.clone()));
-        let slot = Slot { site: self.site.label.clone(), disk, boot: Some(boot.clone()) };
+        let (site, location) = (self.site.label.clone(), self.site.location().to_owned());
+        let slot = Slot { site, location, disk, boot: Some(boot.clone()) };
         SANDBOXES.lock().insert(target.id.clone(), slot);
         Ok(Started {
             root: None,
@@ -86,6 +88,21 @@ impl Driver for Memory {
             .iter()
             .filter(|(_, slot)| slot.site == self.site.label && slot.boot.is_some());
         Ok(running.map(|(id, _)| id.clone()).collect())
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>> {
+        let listed = |(name, slot): (&String, &Slot)| Listed {
+            name: name.clone(),
+            location: Some(slot.location.clone()),
+            has_site_label: slot.site == self.site.label,
+            is_running: slot.boot.is_some(),
+        };
+        Ok(SANDBOXES.lock().iter().map(listed).collect())
+    }
+
+    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
+        let is_running = SANDBOXES.lock().get(&target.id).map(|slot| slot.boot.is_some());
+        Ok(is_running.map(|is_running| Found { is_running, has_run: true, ..Found::default() }))
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {

@@ -6,6 +6,7 @@ pub(crate) mod files;
 pub(crate) mod network;
 pub(crate) mod processes;
 pub(crate) mod recovery;
+pub(crate) mod restores;
 pub(crate) mod shell;
 
 /// Makes a module of tests for a kind, given a future of its [`Place`](crate::rig::Place).
@@ -44,6 +45,10 @@ macro_rules! conformance {
                 folders_are_made_and_removed,
                 sleep_keeps_the_workspace_and_the_home_folder,
                 a_fork_has_its_own_copy_also_on_another_kind,
+            }
+            crate::conformance::restores {
+                sandboxes_without_records_are_kept_until_they_are_adopted_or_deleted,
+                a_record_from_before_the_first_start_keeps_the_files_made_since,
             }
         }
     };
@@ -90,7 +95,9 @@ macro_rules! conformance {
                 a_command_runs_once_across_backends_and_is_rejoined_before_and_after_its_end,
                 a_guest_that_dies_leaves_its_files_and_an_unknown_outcome,
                 a_lost_disk_is_reported_once_and_replaced,
-                a_sandbox_without_a_record_is_removed_at_start_up,
+            }
+            crate::conformance::restores {
+                a_copy_of_the_store_touches_nothing_until_it_adopts,
             }
         }
     };

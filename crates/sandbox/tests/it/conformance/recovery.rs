@@ -89,14 +89,3 @@ pub(crate) async fn a_lost_disk_is_reported_once_and_replaced(rig: &Rig) {
     assert_eq!(sh(&sandbox, "ls").await, "prepared\n");
     assert_eq!(state(&sandbox).await, State::Awake);
 }
-
-pub(crate) async fn a_sandbox_without_a_record_is_removed_at_start_up(rig: &Rig) {
-    let first = rig.start_on_table();
-    let sandbox = rig.sandbox().await;
-    sh(&sandbox, "touch work").await;
-    first.detach().await;
-    let witness = rig.outsider();
-    rig.table.forget_all();
-    rig.start_on_table().recover().await.unwrap();
-    assert_eq!(witness.get(sandbox.id()).await.unwrap().exec("ls").await.unwrap_err(), Error::Lost);
-}

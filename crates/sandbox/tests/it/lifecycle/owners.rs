@@ -77,6 +77,32 @@ pub(crate) async fn only_unused_sandboxes_expire(rig: &Rig) {
     assert_eq!((state(&awake).await, state(&lasting).await), (State::Awake, State::None));
 }
 
+pub(crate) async fn a_restored_record_that_is_half_made_temporary_or_expired_destroys_nothing(
+    rig: &Rig,
+) {
+    let first = rig.start_on_table();
+    let mut ids = Vec::new();
+    for then in [
+        &[("state", "starting"), ("disk", "created")][..],
+        &[("lifetime", "temporary")],
+        &[("state", "asleep")],
+    ] {
+        let sandbox = rig.create(rig.config().delete_after_seconds(3600)).await;
+        sh(&sandbox, "touch work").await;
+        sandbox.sleep().await.unwrap();
+        rig.table.set(sandbox.id(), "changed_at", "2020-01-01T00:00:00Z");
+        then.iter().for_each(|(field, value)| rig.table.set(sandbox.id(), field, value));
+        ids.push(sandbox.id().to_owned());
+    }
+    first.detach().await;
+    let next = rig.start_on_table();
+    next.recover().await.unwrap();
+    assert_eq!(next.expire().await.unwrap(), 0);
+    for id in ids {
+        assert_eq!(sh(&next.get(&id).await.unwrap(), "ls").await, "work\n");
+    }
+}
+
 pub(crate) async fn a_renewed_record_reports_the_loss_and_then_works(rig: &Rig) {
     rig.start_on_table();
     let sandbox = rig.create(rig.config().delete_after_seconds(1)).await;

@@ -7,7 +7,9 @@ use std::io;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, TryStreamExt};
-use outboard::sandbox::{ProcessInfo, SandboxConfig, SandboxInfo, Written};
+use outboard::sandbox::{
+    ProcessInfo, SandboxConfig, SandboxInfo, UnknownFilter, UnknownSandboxes, Written,
+};
 use outboard::tools::ToolOutput;
 use outboard::{Error, ErrorKind, Problem};
 use reqwest::{Body, Method, RequestBuilder};
@@ -71,6 +73,20 @@ impl Sandboxes for Remote {
 
     async fn list(&self) -> Result<Vec<SandboxInfo>, Error> {
         self.0.all_pages(&["sandboxes"]).await
+    }
+
+    async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes, Error> {
+        self.0.json(self.0.request(Method::GET, &["unknown-sandboxes"]).query(filter)).await
+    }
+
+    async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<SandboxInfo, Error> {
+        let request = self.0.request(Method::POST, &["unknown-sandboxes", id, "adopt"]);
+        self.0.json(request.json(filter)).await
+    }
+
+    async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<(), Error> {
+        let request = self.0.request(Method::POST, &["unknown-sandboxes", id, "delete"]);
+        self.0.bytes(request.json(filter)).await.map(drop)
     }
 
     async fn delete(&self, id: &str) -> Result<(), Error> {

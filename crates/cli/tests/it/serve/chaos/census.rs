@@ -111,7 +111,8 @@ pub(super) fn cgroups(logs: &Path) -> Vec<PathBuf> {
     let sandboxes = fs::read_to_string(logs.join(SANDBOXES)).unwrap_or_default();
     let is_ours = |path: &PathBuf| {
         let name = path.file_name().unwrap().to_string_lossy();
-        name.strip_prefix("outboard-").is_some_and(|id| sandboxes.lines().any(|known| known == id))
+        name.strip_prefix("outboard-")
+            .is_some_and(|id| sandboxes.lines().any(|known| id.starts_with(known)))
     };
     let local = own_cgroups().into_iter().flat_map(|own| entries(&own)).filter(is_ours);
     let containers = docker_cgroups(logs).into_iter().flat_map(|parent| entries(&parent));

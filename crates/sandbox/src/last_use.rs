@@ -1,0 +1,47 @@
+//! A file in the data folder for each sandbox that has files, with its record as of its last use.
+//!
+//! It is not in the store, so a store that has been restored or lost learns from it what it has missed.
+//! Nothing depends on its being there.
+
+use std::{io, path::PathBuf};
+
+use tokio::{fs, io::AsyncWriteExt};
+
+use crate::{SandboxRecord, drivers::Site};
+
+fn path(site: &Site, name: &str) -> PathBuf {
+    site.data_dir.join("last-use").join(name)
+}
+
+pub(crate) async fn read(site: &Site, name: &str) -> Option<SandboxRecord> {
+    serde_json::from_slice(&fs::read(path(site, name)).await.ok()?).ok()
+}
+
+/// Call it after the record has been stored, so that the file is never ahead of a store that is whole.
+pub(crate) async fn write(site: &Site, record: &SandboxRecord) {
+    let mut record = record.clone();
+    // These may hold secrets, or a user's text.
+    record.config.env.clear();
+    record.processes.clear();
+    record.seed = serde_json::Value::Null;
+    let path = path(site, record.name());
+    let draft = path.with_extension("new");
+    let writing = async {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name("")).await?;
+        let mut file = fs::File::create(&draft).await?;
+        file.write_all(&serde_json::to_vec(&record)?).await?;
+        file.flush().await?;
+        fs::rename(&draft, &path).await
+    };
+    let outcome: io::Result<()> = writing.await;
+    if let Err(error) = outcome {
+        tracing::debug!(sandbox = record.id, %error, "could not note the last use");
+    }
+}
+
+pub(crate) async fn remove(site: &Site, name: &str) {
+    let path = path(site, name);
+    for path in [path.with_extension("new"), path] {
+        let _ = fs::remove_file(path).await;
+    }
+}

@@ -1,0 +1,107 @@
+//! Mending a record that a restore or a copy of its store has made wrong, before anything acts on it.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Cell;
+use crate::{
+    Error, Result, SandboxEvent, State, last_use,
+    record::{Disk, Lifetime},
+};
+
+/// A host notes the end of a boot a moment after we have.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
+
+impl Cell {
+    /// Learns of the uses that came after the backup which the record is from.
+    pub(super) async fn catch_up(&self) -> Result<()> {
+        let record = self.record().await?;
+        if self.fleet.is_foreign(&record) {
+            return Ok(());
+        }
+        let last = last_use::read(&self.fleet.site, record.name()).await;
+        let Some(last) = last.filter(|last| last.changed_at > record.changed_at) else {
+            return Ok(());
+        };
+        tracing::warn!(sandbox = self.id, "the sandbox was used after its record was stored");
+        self.update(|record| record.take_state_of(&last)).await?;
+        if last.state != record.state {
+            self.fleet.tell(&self.id, SandboxEvent::State(last.state)).await;
+        }
+        Ok(())
+    }
+
+    /// Refuses a sandbox that the original of this store may be using. One that has no files gets a name of its own.
+    pub(super) async fn check_not_foreign(&self) -> Result<()> {
+        let record = self.record().await?;
+        if !self.fleet.is_foreign(&record) {
+            return Ok(());
+        }
+        if !record.is_unmade() && self.driver()?.inspect(&self.target(&record)).await?.is_some() {
+            return Err(Error::Foreign(self.id.clone()));
+        }
+        self.update(|record| {
+            record.rename();
+            self.fleet.site.ownership().mark(record);
+        })
+        .await
+    }
+
+    /// Makes a foreign sandbox this store's.
+    pub(super) async fn take_over(self: &Arc<Self>) -> Result<()> {
+        self.exclusively(|cell| async move {
+            cell.fleet.check_attached()?;
+            cell.own().await?;
+            cell.fleet.note_kind(cell.settings.kind).await;
+            cell.update(|record| cell.fleet.site.ownership().mark(record)).await?;
+            cell.catch_up().await?;
+            cell.reclaim_files().await.map(drop)
+        })
+        .await
+    }
+
+    /// Keeps the files of a sandbox whose record says that it has none, and returns whether there were any.
+    ///
+    /// A start is recorded before it makes anything, and is undone before that is recorded. So they are from after a
+    /// backup, unless a host has carried out a request late, and then nothing has run on them.
+    pub(super) async fn reclaim_files(&self) -> Result<bool> {
+        let record = self.record().await?;
+        if !record.is_unmade() || record.lifetime != Lifetime::Kept {
+            return Ok(false);
+        }
+        let (driver, target) = (self.driver()?, self.target(&record));
+        let was_never_started = record.changed_at == record.created_at;
+        let found = driver.inspect(&target).await?;
+        let Some(found) = found.filter(|found| found.has_run || was_never_started) else {
+            return Ok(false);
+        };
+        tracing::warn!(sandbox = self.id, "the sandbox has files that its record did not know of");
+        self.as_owner(driver.sleep(&target)).await?;
+        self.enter(State::Asleep, |record| {
+            (record.disk, record.instance) = (Disk::Ready, found.instance);
+            record.untold_loss = false;
+        })
+        .await?;
+        Ok(true)
+    }
+
+    /// Counts the time to expiry from the last use that the sandbox's host knows of.
+    pub(super) async fn note_later_use(self: &Arc<Self>) -> Result<()> {
+        self.transition(|cell| async move {
+            let record = cell.record().await?;
+            if record.state != State::Asleep {
+                return Ok(());
+            }
+            let now = Timestamp::now();
+            let found = cell.driver()?.inspect(&cell.target(&record)).await?;
+            match found.and_then(|it| if it.is_running { Some(now) } else { it.stopped_at }) {
+                Some(at) if at.duration_since(record.changed_at) > CLOCK_SLACK => {
+                    cell.update(|record| record.changed_at = at.min(now)).await
+                }
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,230 @@
+//! Finding, adopting and deleting the sandboxes that a store does not have as its own.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+
+use super::Fleet;
+use crate::{
+    Error, Kind, Result, SandboxRecord, State, UnknownFilter, UnknownReason, UnknownSandbox,
+    UnknownSandboxes,
+    drivers::{self, Listed, Target},
+    last_use,
+    record::{Disk, Lifetime, is_id},
+};
+
+const PAGE: usize = 1000;
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Search {
+    found: UnknownSandboxes,
+    /// Those without a record that run, and bear this very store's location.
+    strays: Vec<(Kind, String)>,
+    /// Records that say their sandbox has no files, although it is there.
+    outdated: Vec<SandboxRecord>,
+}
+
+impl Fleet {
+    pub(crate) async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
+        let mut found = self.search(self.kinds_for(filter).await).await?.found;
+        found.data.retain(|it| filter.kind.is_none_or(|kind| kind == it.kind));
+        let of_kind = found.data.len();
+        found.data.retain(|it| filter.other_stores || it.reason != UnknownReason::OtherStore);
+        found.of_other_stores = of_kind - found.data.len();
+        Ok(found)
+    }
+
+    /// Logs them, and stops those that are surely this store's. Returns whether every kind answered.
+    pub(super) async fn report_unknown(self: &Arc<Self>) -> Result<bool> {
+        let Search { found, strays, outdated } = self.search(self.kinds_in_use().await).await?;
+        for sandbox in found.data.iter().filter(|it| it.reason == UnknownReason::NoRecord) {
+            tracing::warn!(sandbox = sandbox.id, kind = %sandbox.kind, "a sandbox has no record");
+        }
+        for warning in found.warning().iter().chain(&found.failures) {
+            tracing::warn!("{warning}");
+        }
+        // A guest that has work never ends by itself.
+        for (kind, name) in strays {
+            if let Err(error) = self.driver(kind)?.sleep(&Target::unrecorded(kind, &name)).await {
+                tracing::warn!(sandbox = name, %error, "could not stop an unknown sandbox");
+            }
+        }
+        for record in outdated {
+            let cell = self.cell(&record);
+            let reclaiming = cell.transition(|cell| async move { cell.reclaim_files().await });
+            if let Err(error) = reclaiming.await {
+                tracing::debug!(sandbox = record.id, %error, "could not attend to a sandbox");
+            }
+        }
+        Ok(found.failures.is_empty())
+    }
+
+    /// Returns its record. One that is this store's already stays as it is.
+    pub(crate) async fn adopt(
+        self: &Arc<Self>,
+        id: &str,
+        filter: &UnknownFilter,
+    ) -> Result<SandboxRecord> {
+        let known = self.records.load(id).await?;
+        match known.filter(|record| record.name() == id || self.is_foreign(record)) {
+            Some(record) => {
+                let cell = self.cell(&record);
+                cell.take_over().await?;
+                cell.load().await
+            }
+            None => self.record_unknown(self.find_unknown(id, filter).await?, Lifetime::Kept).await,
+        }
+    }
+
+    pub(crate) async fn delete_unknown(
+        self: &Arc<Self>,
+        id: &str,
+        filter: &UnknownFilter,
+    ) -> Result<()> {
+        let unknown = self.find_unknown(id, filter).await?;
+        if unknown.reason == UnknownReason::CopiedStore {
+            return Err(Error::Invalid(format!(
+                "sandbox {id} may be in use by this store's original; to delete its files, adopt it first"
+            )));
+        }
+        // With a record, recovery finishes what a crash cuts short.
+        let record = self.record_unknown(unknown, Lifetime::Deleting).await?;
+        self.cell(&record).delete().await
+    }
+
+    async fn find_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<UnknownSandbox> {
+        let found = self.search(self.kinds_for(filter).await).await?.found;
+        match found.data.into_iter().find(|it| it.id == id) {
+            Some(it) if it.reason == UnknownReason::OtherStore && !filter.other_stores => {
+                Err(Error::Invalid(format!(
+                    "sandbox {id} was made by another store, which may be using it; if that is gone, \
+                     set `other_stores`, or pass --other-stores"
+                )))
+            }
+            Some(it) => Ok(it),
+            None => Err(match found.failures.into_iter().next() {
+                Some(failure) => Error::Unavailable(failure),
+                None => Error::NotFound(format!("{id:.80} among the unknown ones")),
+            }),
+        }
+    }
+
+    /// It is stopped first, since its guest would refuse the first lease of a new record.
+    async fn record_unknown(
+        &self,
+        UnknownSandbox { id: name, kind, .. }: UnknownSandbox,
+        lifetime: Lifetime,
+    ) -> Result<SandboxRecord> {
+        let (driver, target) = (self.driver(kind)?, Target::unrecorded(kind, &name));
+        let found = driver.inspect(&target).await?.ok_or_else(|| Error::NotFound(name.clone()))?;
+        driver.sleep(&target).await?;
+        self.note_kind(kind).await;
+
+        let last = last_use::read(&self.site, &name).await;
+        let mut record = SandboxRecord::new(last.map_or(found.config.kind(kind), |it| it.config));
+        record.config.delete_after_seconds = None;
+        (record.state, record.disk, record.instance) = (State::Asleep, Disk::Ready, found.instance);
+        record.lifetime = lifetime;
+        match self.records.load(&name).await? {
+            None => record.id = name,
+            // That sandbox has gone on under another name.
+            Some(_) => record.name = Some(name),
+        }
+        self.site.ownership().mark(&mut record);
+        self.records.insert(&record).await?;
+        Ok(record)
+    }
+
+    async fn kinds_for(&self, filter: &UnknownFilter) -> Vec<Kind> {
+        if let Some(kind) = filter.kind {
+            return vec![kind];
+        }
+        let mut kinds = self.kinds_in_use().await;
+        for (kind, variable) in [(Kind::Docker, "DOCKER_HOST"), (Kind::E2b, "E2B_API_KEY")] {
+            let is_set_up = drivers::is_built_in(kind) && self.site.variable(variable).is_some();
+            kinds.extend((is_set_up && !kinds.contains(&kind)).then_some(kind));
+        }
+        kinds
+    }
+
+    /// Sandboxes are listed before records, since each is recorded before it is made.
+    async fn search(&self, kinds: Vec<Kind>) -> Result<Search> {
+        let mut search = Search::default();
+        let lists = join_all(kinds.iter().map(|kind| self.list_all(*kind))).await;
+        let mut unrecorded = HashMap::new();
+        for (kind, list) in kinds.into_iter().zip(lists) {
+            match list {
+                Ok(list) => {
+                    search.found.searched.push(kind);
+                    // A sandbox may be listed in parts, and then the one that runs counts.
+                    for listed in list.into_iter().filter(|listed| is_id(&listed.name)) {
+                        if listed.is_running || !unrecorded.contains_key(&listed.name) {
+                            unrecorded.insert(listed.name.clone(), (kind, listed));
+                        }
+                    }
+                }
+                Err(error) => {
+                    search.found.failures.push(format!("cannot list {kind} sandboxes: {error}"));
+                }
+            }
+        }
+        let mut after = None;
+        loop {
+            let page = self.records.list(after.as_deref(), PAGE).await?;
+            after = page.get(PAGE - 1).map(|last| last.id.clone());
+            for record in page {
+                let is_there = unrecorded.remove(record.name()).is_some();
+                if record.lifetime == Lifetime::Deleting || record.is_unmade() && !is_there {
+                    continue;
+                }
+                if self.is_foreign(&record) {
+                    let (kind, reason) = (record.info().kind, UnknownReason::CopiedStore);
+                    search.found.data.push(UnknownSandbox { id: record.id, kind, reason });
+                } else if record.is_unmade() {
+                    search.outdated.push(record);
+                }
+            }
+            if after.is_none() {
+                break;
+            }
+        }
+        for (kind, listed) in unrecorded.into_values() {
+            self.classify(kind, listed, &mut search).await;
+        }
+        search.found.data.sort_by(|one, other| one.id.cmp(&other.id));
+        Ok(search)
+    }
+
+    async fn list_all(&self, kind: Kind) -> Result<Vec<Listed>> {
+        let driver = self.driver(kind)?;
+        let listing = tokio::time::timeout(LIST_TIMEOUT, driver.list()).await;
+        listing.unwrap_or_else(|_| Err(Error::Unavailable("no answer came; try again".into())))
+    }
+
+    async fn classify(&self, kind: Kind, listed: Listed, search: &mut Search) {
+        let Listed { name, location, has_site_label, is_running } = listed;
+        // A label names the store that made it, and that may not be the one that has adopted it.
+        let last = last_use::read(&self.site, &name).await.and_then(|last| last.location);
+        let location = last.map(|last| last.store).or(location);
+        let is_made_here = location.map(|location| self.site.ownership().made(&location));
+        if !is_made_here.unwrap_or(has_site_label) {
+            let reason = UnknownReason::OtherStore;
+            return search.found.data.push(UnknownSandbox { id: name, kind, reason });
+        }
+        // Its record may be a later release's, or it may have been deleted since it was listed.
+        let has_record = match self.records.load(&name).await {
+            Ok(record) => record.is_some_and(|record| record.name() == name),
+            Err(_) => true,
+        };
+        let inspecting =
+            async { self.driver(kind)?.inspect(&Target::unrecorded(kind, &name)).await };
+        if has_record || matches!(inspecting.await, Ok(None)) {
+            return;
+        }
+        if is_running && is_made_here == Some(true) {
+            search.strays.push((kind, name.clone()));
+        }
+        search.found.data.push(UnknownSandbox { id: name, kind, reason: UnknownReason::NoRecord });
+    }
+}

@@ -1,0 +1,94 @@
+//! A store that has been restored or copied destroys nothing.
+
+use std::sync::Arc;
+
+use outboard_sandbox::{
+    Error, Sandboxes, State, UnknownFilter, UnknownReason,
+    unstable::{Database, with_database, with_records},
+};
+
+use crate::{
+    rig::{Rig, sh, state},
+    table::Table,
+};
+
+async fn unknown(sandboxes: &Sandboxes, rig: &Rig) -> Vec<(String, UnknownReason)> {
+    let found = sandboxes.unknown(&UnknownFilter::default().kind(rig.config().kind.unwrap())).await;
+    let found = found.unwrap();
+    assert_eq!(found.failures, [""; 0]);
+    found.data.into_iter().map(|sandbox| (sandbox.id, sandbox.reason)).collect()
+}
+
+/// As when the whole data folder is from a backup.
+fn forget_last_uses(rig: &Rig) {
+    let _ = std::fs::remove_dir_all(rig.data_dir().join("last-use"));
+}
+
+pub(crate) async fn sandboxes_without_records_are_kept_until_they_are_adopted_or_deleted(
+    rig: &Rig,
+) {
+    let first = rig.start_on_table();
+    let (awake, asleep) = (rig.sandbox().await, rig.sandbox().await);
+    tokio::join!(sh(&awake, "touch work"), sh(&asleep, "touch work"));
+    asleep.sleep().await.unwrap();
+    first.detach().await;
+    rig.table.restore(&Table::default());
+    forget_last_uses(rig);
+
+    let next = rig.start_on_table();
+    next.recover().await.unwrap();
+    let both = [&awake, &asleep].map(|it| (it.id().to_owned(), UnknownReason::NoRecord));
+    assert_eq!(unknown(&next, rig).await, both);
+    let filter = UnknownFilter::default().kind(rig.config().kind.unwrap());
+    let adopted = next.adopt(awake.id(), &filter).await.unwrap();
+    assert_eq!(adopted.id(), awake.id());
+    adopted.stat("work").await.unwrap();
+    assert!(next.delete_unknown(awake.id(), &filter).await.unwrap_err().is_not_found());
+    next.delete_unknown(asleep.id(), &filter).await.unwrap();
+    assert_eq!(unknown(&next, rig).await, []);
+    assert!(next.get(asleep.id()).await.unwrap_err().is_not_found());
+}
+
+pub(crate) async fn a_record_from_before_the_first_start_keeps_the_files_made_since(rig: &Rig) {
+    let first = rig.start_on_table();
+    let sandbox = rig.create(rig.config().setup("echo once >>log")).await;
+    let backup = rig.table.copy();
+    sh(&sandbox, "echo work >>log").await;
+    first.detach().await;
+    rig.table.restore(&backup);
+    forget_last_uses(rig);
+
+    let sandbox = rig.start_on_table().get(sandbox.id()).await.unwrap();
+    assert_eq!(sh(&sandbox, "cat log").await, "once\nwork\n");
+}
+
+pub(crate) async fn a_copy_of_the_store_touches_nothing_until_it_adopts(rig: &Rig) {
+    let original = rig.start_on_table();
+    let (shared, unused) = (rig.sandbox().await, rig.sandbox().await);
+    let process = shared.spawn("sleep 600").await.unwrap();
+    let copy = |table: Table| {
+        let database = Database { names: vec!["dump".into()], is_original: false };
+        rig.start(|builder| with_database(with_records(builder, Arc::new(table)), Some(database)))
+    };
+    let (staging, successor) = (copy(rig.table.copy()), copy(rig.table.copy()));
+
+    staging.recover().await.unwrap();
+    assert_eq!(unknown(&staging, rig).await, [(shared.id().into(), UnknownReason::CopiedStore)]);
+    let refused = staging.get(shared.id()).await.unwrap().exec("true").await.unwrap_err();
+    assert_eq!(refused, Error::Foreign(shared.id().into()));
+    staging.delete(shared.id()).await.unwrap();
+    // Each of the two stores gets a disk of its own under this id.
+    let own = staging.get(unused.id()).await.unwrap();
+    sh(&own, "touch copy").await;
+    original.recover().await.unwrap();
+    assert_eq!(sh(&unused, "ls").await, "");
+    assert_eq!(sh(&own, "ls").await, "copy\n");
+    assert_eq!(unknown(&original, rig).await, []);
+    assert!(process.info().await.unwrap().running && state(&shared).await == State::Awake);
+
+    original.detach().await;
+    let adopted = successor.adopt(shared.id(), &UnknownFilter::default()).await.unwrap();
+    assert_eq!(sh(&adopted, "echo mine").await, "mine\n");
+    assert!(adopted.process(process.id()).info().await.unwrap().running);
+    rig.start_on_table().delete(unused.id()).await.unwrap();
+}

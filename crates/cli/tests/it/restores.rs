@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use outboard_testkit::{Answer, PostgresDatabase, Steps, supplied};
+use outboard_testkit::{Answer, PostgresDatabase, Reply, Steps, supplied};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -143,7 +143,10 @@ async fn nothing_of_a_deleted_session_stays_in_the_data_folder_of_a_running_serv
     let session = server.create("/v1/sessions", new).await;
     server.event(&session, json!({"type": "turn.ended"})).await;
     let exec = format!("{}/exec", server.sandbox_of(&session).await);
-    let keyed = async || server.post_keyed(&exec, "key", json!({"command": "echo $NOTE"})).await;
+    let keyed = async || {
+        let request = server.request("POST", &exec).header("idempotency-key", "key");
+        Reply::to(request.json(&json!({"command": "echo $NOTE"}))).await
+    };
     keyed().await.json(200);
     let is_there = async || {
         let mut grep = Command::new("grep");

@@ -70,6 +70,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
     /// What there is of the sandbox, whichever store made it. This disturbs nothing.
     async fn inspect(&self, target: &Target) -> Result<Option<Found>>;
 
+    /// Makes what a sandbox that is adopted without its `dir` would otherwise miss.
+    async fn provide_workspace(&self, _target: &Target) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether its guest may still run. This disturbs nothing, so it needs no claim and may overlap other calls.
     async fn is_running(&self, target: &Target) -> Result<bool> {
         Ok(self.inspect(target).await?.is_some_and(|found| found.is_running))

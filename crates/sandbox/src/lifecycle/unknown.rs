@@ -122,6 +122,9 @@ impl Fleet {
         self.note_kind(kind).await;
 
         let last = last_use::read(&self.site, &name).await;
+        if last.is_none() && lifetime == Lifetime::Kept {
+            driver.provide_workspace(&target).await?;
+        }
         let mut record = SandboxRecord::new(last.map_or(found.config.kind(kind), |it| it.config));
         record.config.delete_after_seconds = None;
         (record.state, record.disk, record.instance) = (State::Asleep, Disk::Ready, found.instance);

@@ -130,7 +130,7 @@ pub(super) async fn service() -> Outcome {
 
     // docs/sandboxes.md
     let sandboxes = Sandboxes::builder("./data").max_awake(50).build();
-    sandboxes.recover().await?; // at start-up: adopt what runs, restore port URLs, remove strays
+    sandboxes.recover().await?; // at start-up: adopt what runs, restore port URLs, log what is unknown
     let sandbox = sandboxes.create(config).await?; // kept; find it again with `get(id)`
     sandboxes.expire().await?; // now and then: `delete_after_seconds`
     sandboxes.detach().await; // at shutdown: leave commands running for the next process

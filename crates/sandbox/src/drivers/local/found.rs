@@ -1,6 +1,6 @@
 //! Finds sandboxes in the data folder without their records.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use super::{
     Doing,
@@ -33,4 +33,10 @@ pub(super) fn inspect(folder: &Folder) -> Result<Option<Found>> {
         return Ok(None);
     }
     Ok(Some(Found { is_running: folder.connect()?.is_some(), has_run: true, ..Found::default() }))
+}
+
+/// One that had a `dir` has only a home folder, and would be taken for lost.
+pub(super) fn provide_workspace(folder: &Folder) -> Result<()> {
+    let Ok(home) = folder.path.join("home").metadata() else { return Ok(()) };
+    folder.provide("workspace", Some((home.uid(), home.gid()))).map(drop)
 }

@@ -81,6 +81,10 @@ impl Driver for Local {
         self.with_folder(target, |_, _, folder| found::inspect(folder)).await
     }
 
+    async fn provide_workspace(&self, target: &Target) -> Result<()> {
+        self.with_folder(target, |_, _, folder| found::provide_workspace(folder)).await
+    }
+
     async fn diagnose(&self) -> Vec<Diagnosis> {
         let site = self.site.clone();
         blocking(move || diagnose::diagnose(&site)).await.unwrap_or_else(|error| {

@@ -34,6 +34,7 @@ tests_in! { async { Place::new(SandboxConfig::local()) };
         a_sweep_records_as_asleep_only_those_whose_guest_has_ended,
         a_guest_of_another_protocol_is_replaced_and_its_files_are_kept,
         only_unused_sandboxes_expire,
+        one_that_had_a_dir_is_adopted_with_its_home_folder,
         a_restored_record_that_is_half_made_temporary_or_expired_destroys_nothing,
         a_renewed_record_reports_the_loss_and_then_works,
         lists_come_in_pages_and_ids_are_never_paths,

@@ -1,4 +1,4 @@
-use outboard_sandbox::{Error, State, unstable::Records};
+use outboard_sandbox::{Error, Kind, State, UnknownFilter, unstable::Records};
 use tokio::io::AsyncWriteExt;
 
 use super::has_disk;
@@ -101,6 +101,18 @@ pub(crate) async fn a_restored_record_that_is_half_made_temporary_or_expired_des
     for id in ids {
         assert_eq!(sh(&next.get(&id).await.unwrap(), "ls").await, "work\n");
     }
+}
+
+pub(crate) async fn one_that_had_a_dir_is_adopted_with_its_home_folder(rig: &Rig) {
+    let dir = tempfile::tempdir().unwrap();
+    let sandbox = rig.create(rig.config().dir(dir.path())).await;
+    sh(&sandbox, "touch ~/work").await;
+    sandbox.sleep().await.unwrap();
+    for folder in ["records", "last-use"] {
+        std::fs::remove_dir_all(rig.data_dir().join(folder)).unwrap();
+    }
+    let filter = UnknownFilter::default().kind(Kind::Local);
+    sh(&rig.restart().await.adopt(sandbox.id(), &filter).await.unwrap(), "ls ~/work").await;
 }
 
 pub(crate) async fn a_renewed_record_reports_the_loss_and_then_works(rig: &Rig) {

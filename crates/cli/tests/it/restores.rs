@@ -94,8 +94,8 @@ async fn a_copy_of_a_data_folder_leaves_the_original_alone_and_a_moved_one_goes_
     rig.set("OUTBOARD_DATA_DIR", rig.path("copy"));
     let copy = Served::start(&rig).await;
     until(async || fs::read_to_string(rig.path("serve.log")).unwrap().contains("copied or")).await;
-    let refused = copy.post(&format!("/v1/sandboxes/{shared}/exec"), json!({"command": "true"}));
-    refused.await.refused(409, "sandbox_foreign");
+    let exec = format!("/v1/sandboxes/{shared}/exec");
+    copy.post(&exec, json!({"command": "true"})).await.refused(409, "sandbox_foreign");
     assert_eq!(sh(&copy, &local, "cat work").await, "done\n");
     for id in [&local, &shared] {
         assert_eq!(copy.delete(&format!("/v1/sandboxes/{id}")).await.status, 204);

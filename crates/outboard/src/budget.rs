@@ -1,7 +1,8 @@
 //! Bytes of memory that one kind of work may hold at a time.
 
-use std::sync::Arc;
+use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -82,6 +83,13 @@ impl Reservation {
         let kept = usize::try_from(bytes.div_ceil(1024)).unwrap_or(usize::MAX);
         drop(self.0.split(self.0.num_permits().saturating_sub(kept)));
     }
+}
+
+/// How many threads one kind of heavy work may keep busy, so that turns go on meanwhile.
+pub(crate) fn half_the_cores() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+    (*CORES / 2).max(1)
 }
 
 struct Waiting<'a>(&'a AtomicUsize);

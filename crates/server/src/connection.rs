@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -131,3 +132,17 @@ impl Tokenless {
         self.limit - self.places.available_permits()
     }
 }
+
+/// Has the kernel keep a new connection until it has sent something, for up to 15 seconds. A client
+/// that is slow to send its first request then takes no descriptor, and can't be evicted meanwhile.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "neither socket2 nor rustix has this option")]
+pub(crate) fn defer_silent(listener: &TcpListener) {
+    let (socket, seconds): (_, libc::c_int) = (std::os::fd::AsRawFd::as_raw_fd(listener), 15);
+    let (value, length) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+    // SAFETY: the socket is open while it is borrowed, and the kernel only reads the one integer.
+    unsafe { libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, length) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn defer_silent(_: &TcpListener) {}

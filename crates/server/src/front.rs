@@ -37,7 +37,7 @@ pub(crate) async fn front(app: State, request: Request, next: Next) -> Response 
     let (session, sandbox, status) = (id_of("ses_"), id_of("sbx_"), response.status().as_u16());
     let error = response.extensions().get::<ApiError>().map(|error| &error.cause);
     match error {
-        Some(error) if status >= 500 && status != 502 => {
+        Some(error) if status >= 500 && status != 502 && error.code() != "overloaded" => {
             tracing::error!(%method, route, session, sandbox, status, %error, "request failed");
         }
         None if matches!(route, "/healthz" | "/metrics") => {}

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Shared};
+use crate::connection::defer_silent;
 use crate::sign_in::Codes;
 use crate::socket::Socket;
 use crate::{Limits, Token, node_url, routes};
@@ -76,6 +77,7 @@ impl Server {
         if let (Some(cluster), Ok(listening)) = (self.outboard.cluster(), listener.local_addr()) {
             cluster.serve_at(&node_url::choose(self.node_url.as_deref(), listening)?).await?;
         }
+        defer_silent(&listener);
         let app = App::new(self.outboard, self.token, self.codes, self.limits);
         let (router, over) = (routes::router(&app), CancellationToken::new());
         let _ends_connections = over.clone().drop_guard();

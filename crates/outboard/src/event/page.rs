@@ -1,13 +1,22 @@
 //! Reading a page of events. Sizes are read first, so that no more is loaded than there is room for.
 
+use std::sync::{Arc, LazyLock};
+
 use futures_util::future::BoxFuture;
-use outboard_store::Span;
+use outboard_engine::Record;
+use outboard_store::{Entry, Span, Store};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Event, EventRange, event_of};
 use crate::backend::Backend;
+use crate::budget::half_the_cores;
 use crate::error::from_store;
 use crate::runtime::parse_record;
 use crate::{Error, Page};
+
+/// Parsing more than this would hold up other tasks.
+const INLINE_BYTES: usize = 256 << 10;
 
 /// Is asked before events are loaded, and may make the reader wait.
 pub trait Room: Send + Sync {
@@ -48,15 +57,18 @@ pub(crate) async fn read_events(
         if let Some(room) = bounds.room {
             room.reserve(bytes).await?;
         }
-        let entries = backend.store.entries(session, span(which, count)).await;
-        let mut entries = entries.map_err(from_store)?;
+        let (store, id) = (backend.store.clone(), session.to_owned());
+        let mut records = match bytes <= INLINE_BYTES {
+            true => parse(store.entries(&id, span(which, count)).await.map_err(from_store)?)?,
+            false => read_large(store, id, span(which, count)).await?,
+        };
         if matches!(which, EventRange::Before(_)) {
-            entries.reverse();
+            records.reverse();
         }
-        for entry in entries {
+        for record in records {
             let (EventRange::After(seq) | EventRange::Before(seq)) = &mut which;
-            *seq = entry.seq;
-            events.extend(event_of(session, parse_record(&entry.body)?));
+            *seq = record.seq;
+            events.extend(event_of(session, record));
         }
         let is_full = count < sizes.len();
         if events.len() == wanted || (is_full && !events.is_empty()) {
@@ -75,6 +87,30 @@ pub(crate) async fn read_events(
         events.reverse();
     }
     Ok(Page { data: events, next })
+}
+
+/// Large reads take turns, so that they leave cores and the store's connections to the rest.
+async fn read_large(
+    store: Arc<dyn Store>,
+    session: String,
+    span: Span,
+) -> Result<Vec<Record>, Error> {
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(half_the_cores()));
+    // In a task, or a follower that is not being polled would keep its turn.
+    let task = tokio::spawn(async move {
+        let turn = TURNS.acquire().await;
+        let entries = store.entries(&session, span).await.map_err(from_store)?;
+        let parsing = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            parse(entries)
+        });
+        parsing.await.map_err(|_| Error::closed())?
+    });
+    AbortOnDropHandle::new(task).await.map_err(|_| Error::closed())?
+}
+
+fn parse(entries: Vec<Entry>) -> Result<Vec<Record>, Error> {
+    entries.into_iter().map(|entry| parse_record(&entry.body)).collect()
 }
 
 fn span(which: EventRange, limit: usize) -> Span {

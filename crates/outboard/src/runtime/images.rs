@@ -1,6 +1,5 @@
 //! Makes images fit for a provider, and tells the model what that changed.
 
-use std::num::NonZero;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use outboard_models::{Image, ToolResult};
 use outboard_tools::{ToolOutput, clip};
 
 use crate::Error;
-use crate::budget::Budget;
+use crate::budget::{Budget, half_the_cores};
 
 /// The memory in which images of up to a quarter of it are decoded, and that for larger ones.
 /// They are apart so that a screenshot never waits behind photographs.
@@ -16,11 +15,6 @@ const SMALL_BYTES: u64 = 128 << 20;
 const LARGE_BYTES: u64 = 256 << 20;
 static SMALL: LazyLock<Budget> = LazyLock::new(|| Budget::new("images", SMALL_BYTES));
 static LARGE: LazyLock<Budget> = LazyLock::new(|| Budget::new("images", LARGE_BYTES));
-
-/// Decoding gets half the cores, so that turns go on meanwhile.
-static THREADS: LazyLock<u64> = LazyLock::new(|| {
-    (std::thread::available_parallelism().map_or(1, NonZero::get) as u64 / 2).max(1)
-});
 
 /// The widest pixel, and also the usual one with the copies that are made of it.
 const BYTES_PER_PIXEL: u64 = 8;
@@ -45,9 +39,11 @@ pub(crate) async fn fit_image(
 /// A small file can hold a huge image, so this goes by the size in its header.
 fn share_for(file: &[u8]) -> (&'static Budget, u64) {
     let pixels = imagesize::blob_size(file).map(|size| size.width.saturating_mul(size.height));
+    // Each takes at least a thread's part of its budget, which bounds how many run at once.
+    let threads = half_the_cores() as u64;
     match pixels.map_or(u64::MAX, |pixels| (pixels as u64).saturating_mul(BYTES_PER_PIXEL)) {
-        bytes if bytes <= SMALL_BYTES / 4 => (&SMALL, bytes.max(SMALL_BYTES / *THREADS)),
-        bytes => (&LARGE, bytes.max(LARGE_BYTES / *THREADS)),
+        bytes if bytes <= SMALL_BYTES / 4 => (&SMALL, bytes.max(SMALL_BYTES / threads)),
+        bytes => (&LARGE, bytes.max(LARGE_BYTES / threads)),
     }
 }
 

@@ -99,9 +99,14 @@ impl Message {
         crate::idempotency::digest(&parts)
     }
 
+    /// Comes before all that copies or searches its text.
+    pub(crate) fn check_length(&self) -> Result<(), Error> {
+        Error::check_size("the message", self.text.len(), MAX_TEXT, "bytes")
+    }
+
     /// Checks it now, because what a provider refuses would stay in the conversation.
     pub(super) async fn into_post(self, backend: &Backend) -> Result<Post, Error> {
-        Error::check_size("the message", self.text.len(), MAX_TEXT, "bytes")?;
+        self.check_length()?;
         Error::check_size("the message", self.images.len(), MAX_IMAGES, "attachments")?;
         if self.text.trim().is_empty() && self.images.is_empty() {
             return Err(Error::invalid("the message is empty; give it some text or an attachment"));

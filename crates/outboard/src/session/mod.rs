@@ -100,6 +100,7 @@ impl Session {
 
     /// The message's id, and whether it had been sent before.
     async fn deliver(&self, message: Message) -> Result<(String, bool), Error> {
+        message.check_length()?;
         if message.idempotency_key.is_none() {
             return self.deliver_once(message).await;
         }

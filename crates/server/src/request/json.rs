@@ -22,7 +22,7 @@ const INLINE_BYTES: usize = 256 << 10;
 /// A JSON object, whatever the `Content-Type` says. No body at all counts as `{}`.
 pub(crate) struct Json<T>(pub T);
 
-impl<T: DeserializeOwned> FromRequest<Shared> for Json<T> {
+impl<T: DeserializeOwned + Send + 'static> FromRequest<Shared> for Json<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Shared) -> Result<Self> {
@@ -34,17 +34,18 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Json<T> {
         if let Some(KeptRoom(kept)) = parts.extensions.get() {
             kept.get_or_init(|| reservation.clone());
         }
-        let object = if bytes.len() <= INLINE_BYTES {
-            parse(&bytes)?
-        } else {
-            let parsing = tokio::task::spawn_blocking(move || {
-                // It goes on if the client hangs up.
-                let _room = reservation;
-                parse(&bytes)
-            });
-            parsing.await.map_err(|_| ApiError::internal())??
+        let is_small = bytes.len() <= INLINE_BYTES;
+        let read = move || {
+            // Parsing goes on if the client hangs up.
+            let _room = reservation;
+            let object = parse(&bytes)?;
+            drop(bytes);
+            Ok(Self(input::from_json(object)?))
         };
-        Ok(Self(input::from_json(object)?))
+        match is_small {
+            true => read(),
+            false => tokio::task::spawn_blocking(read).await.map_err(|_| ApiError::internal())?,
+        }
     }
 }
 

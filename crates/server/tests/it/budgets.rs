@@ -96,14 +96,21 @@ async fn the_oldest_connections_without_a_token_make_way_and_those_with_one_stay
     let rig = Rig::limited(Steps::new(), |limits| limits.tokenless_connections = 4).await;
     let session = rig.session(json!({})).await;
     let mut stream = rig.stream(&format!("{session}/events"), None).await;
-    let mut idle = Vec::new();
+    let (mut silent, mut idle) = (rig.connect().await, Vec::new());
     for _ in 0..12 {
-        idle.push(rig.connect().await);
+        let mut socket = rig.connect().await;
+        socket.write_all(b"GET /").await.unwrap();
+        idle.push(socket);
     }
     let newcomer = rig.raw("GET /v1/agents", "connection: close\r\n").await;
     assert!(rest_of(newcomer).await.starts_with("HTTP/1.1 200"));
     for socket in &mut idle[..9] {
         assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+    }
+    if cfg!(target_os = "linux") {
+        let head = format!("GET /v1/agents HTTP/1.0\r\nauthorization: Bearer {TOKEN}\r\n\r\n");
+        silent.write_all(head.as_bytes()).await.unwrap();
+        assert!(rest_of(silent).await.starts_with("HTTP/1.0 200"));
     }
     rig.say(&session, "hi").await;
     stream.until(&json!({"type": "turn.ended"})).await;

@@ -95,9 +95,12 @@ impl Eraser {
                 (self.pages, self.has_warned) = (PAGES_PER_STEP, false);
                 Progress::Done
             }
-            Ok(progress) => progress,
+            Ok(progress) => {
+                self.pages = PAGES_PER_STEP.min(self.pages * 2);
+                progress
+            }
             Err(Error::Full) if self.pages > 1 => {
-                self.pages /= 4;
+                self.pages = (self.pages / 4).max(1);
                 let _ = checkpoint(db, "RESTART");
                 Progress::More
             }

@@ -46,7 +46,7 @@ async fn as_root_cgroups_hold_all_three_caps_and_go_with_the_sandbox() {
     if host.sandboxes.diagnose(Kind::Local).await[1].finding.contains("systemd scope") {
         return;
     }
-    let count = format!("find /sys/fs/cgroup -name '*{}' 2>/dev/null | wc -l", sandbox.id());
+    let count = format!("find /sys/fs/cgroup -name '*{}-*' 2>/dev/null | wc -l", sandbox.id());
     assert_ne!(host.sh(&count), "0");
     sandbox.sleep().await.unwrap();
     assert_eq!(host.sh(&count), "0");

@@ -1,4 +1,3 @@
-use outboard::unstable::at_most_once;
 use outboard::{
     Agent, ErrorKind, Limits, Message, NewSession, Outboard, SessionFilter, SessionUpdate, Status,
     WhenBusy,
@@ -103,6 +102,15 @@ async fn a_key_makes_a_repeat_do_nothing_also_after_a_restart() {
         assert_eq!(clash.code(), "idempotency_conflict");
     }
     rig.finish().await;
+}
+
+async fn at_most_once(
+    outboard: &outboard::Outboard,
+    key: &str,
+    request: &[u8],
+    work: impl Future<Output = Result<Vec<u8>, outboard::Error>>,
+) -> Result<Vec<u8>, outboard::Error> {
+    outboard::unstable::at_most_once(outboard, key, request, work, |_| None).await
 }
 
 #[tokio::test]

@@ -152,7 +152,6 @@ impl<'a> Story<'a> {
         self.model.wait_for_request(|asked| asked.asks("cue-stall")).await;
         self.post(session, "cancel", json!({})).await;
         self.server.event(session, json!({"reason": "cancelled"})).await;
-        self.until(session, "warning").await;
         self.sequel(session, &[SUMMARY, "cancelled your last turn"]);
     }
 

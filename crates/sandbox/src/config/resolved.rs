@@ -90,6 +90,8 @@ impl SandboxConfig {
         };
         let kind = config.kind.unwrap_or_default();
         let hardened = config.hardened.unwrap_or(true);
+        // On E2B the template gives the size that is not set.
+        let is_capped = hardened && kind != Kind::E2b;
         let seconds =
             |set: Option<u32>, default| Duration::from_secs(set.unwrap_or(default).into());
         Resolved {
@@ -100,9 +102,9 @@ impl SandboxConfig {
             } else {
                 Network::None
             }),
-            memory_mb: config.memory_mb.or(hardened.then_some(512)).filter(|&cap| cap > 0),
+            memory_mb: config.memory_mb.or(is_capped.then_some(512)).filter(|&cap| cap > 0),
             pids: config.pids.or(hardened.then_some(256)).filter(|&cap| cap > 0),
-            cpus: config.cpus.or(hardened.then_some(1.0)).filter(|&cap| cap > 0.0),
+            cpus: config.cpus.or(is_capped.then_some(1.0)).filter(|&cap| cap > 0.0),
             user: config
                 .user
                 .map_or(if hardened { User::Unprivileged } else { User::OfImage }, User::Named),

@@ -104,17 +104,12 @@ impl SandboxConfig {
             None => false,
         };
         let has_network = self.network.as_ref().is_some_and(|network| *network != Network::None);
-        let (host_folders, caps) =
-            (kind.supports(Ability::HostFolders), among(&[Local, Docker, Kubernetes]));
+        let host_folders = kind.supports(Ability::HostFolders);
         let use_docker = "leave it out, or set `kind` to docker";
         let copy_files = "copy the files in, or set `kind` to local or docker";
         let lift_caps =
             "set `memory_mb`, `pids` and `cpus` to 0 to lift the caps, or `kind` to docker";
-        let sized = if kind == E2b {
-            "its size comes from the template named in `image`"
-        } else {
-            use_docker
-        };
+        let is_fraction = self.cpus.is_some_and(|cpus| cpus.fract() != 0.0);
         let cap_pids = if kind == Kubernetes {
             "leave it out, and set the kubelet's `podPidsLimit`"
         } else {
@@ -126,9 +121,9 @@ impl SandboxConfig {
             ("`image`", self.image.is_some(), kind.supports(Ability::Images), use_docker),
             ("`network`", has_network, kind != Memory, use_docker),
             ("`network: direct`", self.network == Some(Network::Direct), kind != Local, use_docker),
-            ("`memory_mb`", self.memory_mb.is_some(), kind != E2b, sized),
             ("`pids`", self.pids.is_some(), among(&[Local, Docker]), cap_pids),
-            ("`cpus`", self.cpus.is_some(), caps, sized),
+            ("`cpus`", self.cpus.is_some(), kind != Memory, use_docker),
+            ("a fraction as `cpus`", is_fraction, kind != E2b, "give a whole number"),
             (
                 "`hardened: false`",
                 self.hardened == Some(false),

@@ -81,6 +81,43 @@ async fn sleep_pauses_the_machine_and_a_wake_resumes_it_without_another_upload()
 }
 
 #[tokio::test]
+async fn a_machine_has_the_size_that_is_set_and_else_its_templates() {
+    let python = || SandboxConfig::e2b("python");
+    for (config, size) in
+        [(python(), json!([null, null])), (python().cpus(4.0).memory_mb(1024), json!([4, 1024]))]
+    {
+        let rig = Rig::new().await;
+        let _awake = rig.sandbox(config).await.wake().await.unwrap();
+        let request = rig.only_machine().request;
+        assert_eq!(json!([request["cpuCount"], request["memoryMB"]]), size);
+    }
+}
+
+#[tokio::test]
+async fn a_template_with_an_old_envd_gets_the_guest_in_a_form() {
+    let rig = Rig::new().await;
+    assert_eq!(run(&rig.sandbox(SandboxConfig::e2b("old")).await, "echo ran").await, "ran");
+}
+
+#[tokio::test]
+async fn a_machine_that_was_paused_while_it_hung_wakes_with_its_files() {
+    for was_asleep in [true, false] {
+        let rig = Rig::new().await;
+        let sandbox = rig.sandbox(base()).await;
+        run(&sandbox, "echo kept >file").await;
+        if was_asleep {
+            sandbox.sleep().await.unwrap();
+        }
+        rig.cloud.pause_unresponsive(&rig.only_machine().id).await;
+        // What is sent before the loss is noticed fails, as its process may have run.
+        let reads = async || sandbox.read_text("file").await.is_ok_and(|text| text == "kept\n");
+        tokio::time::timeout(Duration::from_secs(60), until(reads)).await.unwrap();
+        assert_eq!(run(&sandbox, "cat file").await, "kept");
+        assert_eq!(rig.cloud.count("create"), 1);
+    }
+}
+
+#[tokio::test]
 async fn only_the_direct_policy_opens_the_machines_own_network_and_none_opens_its_ports() {
     for (network, is_open) in
         [(Network::Web, false), (Network::allow(["a.example"]), false), (Network::Direct, true)]
@@ -125,9 +162,7 @@ async fn each_hardening_setting_changes_only_itself_as_root() {
             "{config:?}"
         );
     }
-    for config in
-        [base().memory_mb(1024), base().cpus(2.0), base().pids(100), base().mount("/usr", "/data")]
-    {
+    for config in [base().cpus(1.5), base().pids(100), base().mount("/usr", "/data")] {
         assert!(matches!(config.validate(), Err(Error::Unsupported { .. })), "{config:?}");
     }
 }
@@ -140,6 +175,7 @@ async fn a_failed_start_names_the_fix_and_leaves_nothing_behind() {
         (&[("E2B_API_KEY", "e2b_wrong")], base(), "E2B refused E2B_API_KEY; set it to a key"),
         (&[("E2B_API_URL", "localhost")], base(), "E2B_API_URL is not a URL"),
         (&[], SandboxConfig::e2b("absent"), "no template \"absent\""),
+        (&[], base().cpus(4.0), "set `cpus` and `memory_mb` to a size"),
         (&[], base().user("stranger"), "it has no user 'stranger'; set `user`"),
     ] {
         let error = rig
@@ -185,14 +221,15 @@ async fn a_full_quota_is_told_at_once_and_costs_a_sleeping_sandbox_nothing() {
 }
 
 #[tokio::test]
-async fn a_create_is_sent_again_only_when_it_certainly_did_nothing() {
+async fn a_create_that_fails_is_sent_again_and_makes_one_machine_at_most() {
     for (fault, starts, creates) in [
-        (Fault::AnswerLost, true, 1),
-        (Fault::Refused(503), false, 1),
-        (Fault::RateLimited, true, 2),
+        (&[Fault::AnswerLost][..], true, 1),
+        (&[Fault::Refused(503)], true, 2),
+        (&[Fault::Refused(503); 3], false, 3),
+        (&[Fault::RateLimited], true, 2),
     ] {
         let rig = Rig::new().await;
-        rig.cloud.fail_next("create", fault);
+        fault.iter().for_each(|fault| rig.cloud.fail_next("create", *fault));
         assert_eq!(rig.sandbox(base()).await.wake().await.is_ok(), starts, "{fault:?}");
         assert_eq!(
             (rig.cloud.count("create"), rig.cloud.machines().len()),

@@ -16,6 +16,8 @@ pub(super) struct Cloud {
     pub(super) counts: watch::Sender<BTreeMap<String, usize>>,
     pub(super) refusals: Mutex<Vec<String>>,
     pub(super) faults: Mutex<BTreeMap<&'static str, VecDeque<Fault>>>,
+    /// By `Idempotency-Key`, the machine that a create made.
+    pub(super) created: Mutex<BTreeMap<String, Arc<Machine>>>,
     pub(super) quota: Mutex<Option<usize>>,
 }
 

@@ -1,15 +1,15 @@
-//! The control plane. A create has no idempotency key: sent twice, it makes two sandboxes.
+//! The control plane. A create that is sent twice makes two sandboxes, unless both have the same `Idempotency-Key`.
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, SystemTime},
 };
 
 use axum::{
     Json, Router,
     extract::{Path, Query, Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use super::{API_KEY, Fault, cloud::Cloud, envd::text, machine::Machine};
 
-const TEMPLATES: [&str; 2] = ["base", "python"];
+const TEMPLATES: [&str; 3] = ["base", "python", "old"];
 /// The limit of E2B's smallest plan.
 const LONGEST_SECONDS: u64 = 3600;
 
@@ -26,6 +26,7 @@ type Answer = Result<Response, Response>;
 type Field = (&'static str, fn(&Value) -> bool);
 
 const TIMEOUT: Field = ("timeout", Value::is_u64);
+const MEMORY: Field = ("memory", Value::is_boolean);
 const CREATE_FIELDS: &[Field] = &[
     ("templateID", Value::is_string),
     TIMEOUT,
@@ -93,13 +94,40 @@ async fn gateway(State(cloud): State<Arc<Cloud>>, request: Request, next: Next) 
     work.await.expect("handlers do not panic")
 }
 
-async fn create(State(cloud): State<Arc<Cloud>>, Json(request): Json<Value>) -> Answer {
+fn coded_error(status: StatusCode, code: &str, message: &str) -> Response {
+    let body = json!({"code": status.as_u16(), "message": message, "error_code": code});
+    (status, Json(body)).into_response()
+}
+
+async fn create(
+    State(cloud): State<Arc<Cloud>>,
+    headers: HeaderMap,
+    Json(request): Json<Value>,
+) -> Answer {
+    let key = text(&headers, "idempotency-key");
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    if key.is_some_and(|key| !(1..=255).contains(&key.len()) || !key.bytes().all(is_allowed)) {
+        return Err(error(400, cloud.refuse("Idempotency-Key is not valid")));
+    }
+    if let Some(machine) = key.and_then(|key| cloud.created.lock().get(key).cloned()) {
+        if machine.request != request {
+            let (status, why) = (StatusCode::UNPROCESSABLE_ENTITY, "the key is another request's");
+            return Err(coded_error(status, "idempotency_request_mismatch", why));
+        }
+        return Ok((StatusCode::CREATED, Json(with_token(&machine))).into_response());
+    }
     let lifetime = read(&request, CREATE_FIELDS).map_err(|why| error(400, cloud.refuse(why)))?;
     let template = request["templateID"]
         .as_str()
         .ok_or_else(|| error(400, cloud.refuse("templateID is required")))?;
     if !TEMPLATES.contains(&template) {
         return Err(error(404, format!("template '{template}' not found")));
+    }
+    let cpus = request["cpuCount"].as_u64().unwrap_or(2);
+    let memory = request["memoryMB"].as_u64().unwrap_or(512);
+    let is_offered = cpus <= 8 && (512..=8192).contains(&memory) && memory % 128 == 0;
+    if (cpus, memory) != (2, 512) && !(template == "python" && is_offered) {
+        return Err(error(400, format!("template '{template}' does not offer this size")));
     }
     if cloud.is_full() {
         return Err(full());
@@ -108,6 +136,7 @@ async fn create(State(cloud): State<Arc<Cloud>>, Json(request): Json<Value>) -> 
     let machine =
         Arc::new(booted.map_err(|why| error(500, format!("the stand-in could not boot: {why}")))?);
     cloud.add(machine.clone());
+    cloud.created.lock().extend(key.map(|key| (key.to_owned(), machine.clone())));
     Ok((StatusCode::CREATED, Json(with_token(&machine))).into_response())
 }
 
@@ -116,12 +145,20 @@ async fn connect(
     Path(id): Path<String>,
     Json(request): Json<Value>,
 ) -> Answer {
-    let lifetime = read(&request, &[TIMEOUT]).map_err(|why| error(400, cloud.refuse(why)))?;
+    let lifetime =
+        read(&request, &[TIMEOUT, MEMORY]).map_err(|why| error(400, cloud.refuse(why)))?;
     let machine = cloud.machine(&id).ok_or_else(|| missing(&id))?;
+    let with_memory = request["memory"] != false;
+    if with_memory && machine.was_unresponsive.load(Ordering::SeqCst) {
+        let code = "sandbox_snapshot_guest_agent_unresponsive";
+        return Err(coded_error(StatusCode::CONFLICT, code, "resume it with memory: false"));
+    }
     if machine.is_paused() && cloud.is_full() {
         return Err(full());
     }
-    let status = if machine.resume(lifetime).await { StatusCode::CREATED } else { StatusCode::OK };
+    machine.was_unresponsive.store(false, Ordering::SeqCst);
+    let was_paused = machine.resume(lifetime, with_memory).await;
+    let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(with_token(&machine))).into_response())
 }
 
@@ -130,8 +167,7 @@ async fn pause(
     Path(id): Path<String>,
     Json(request): Json<Value>,
 ) -> Answer {
-    read(&request, &[("memory", Value::is_boolean)])
-        .map_err(|why| error(400, cloud.refuse(why)))?;
+    read(&request, &[MEMORY]).map_err(|why| error(400, cloud.refuse(why)))?;
     let machine = cloud.machine(&id).ok_or_else(|| missing(&id))?;
     if !machine.pause(request["memory"] != false).await {
         return Err(error(
@@ -200,7 +236,8 @@ fn describe(machine: &Machine) -> Value {
         "sandboxID": machine.id,
         "templateID": machine.request["templateID"],
         "clientID": "stand-in",
-        "envdVersion": "0.6.13",
+        "envdVersion": if machine.takes_raw_uploads() { "0.6.13" } else { "0.5.6" },
+        "envdUnresponsiveAtPause": machine.was_unresponsive.load(Ordering::SeqCst),
         "state": state(machine),
         "startedAt": time(machine.started),
         "endAt": time(machine.end.borrow().unwrap_or(machine.started)),

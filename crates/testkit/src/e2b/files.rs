@@ -1,4 +1,4 @@
-//! envd's `/files`. Uploads are modelled as `application/octet-stream` only, and are never executable.
+//! envd's `/files`. An upload is raw or a form with one file, and is never executable.
 
 use std::{path::PathBuf, process::Stdio, sync::Arc};
 
@@ -38,13 +38,18 @@ pub(super) async fn upload(
 ) -> Result<Response, Response> {
     cloud.count("upload");
     let (user, path) = resolve(target).map_err(|(status, why)| error(status, cloud.refuse(why)))?;
-    if text(&headers, "content-type") != Some("application/octet-stream") {
-        return Err(error(415, cloud.refuse("only application/octet-stream uploads are modelled")));
-    }
+    let content = match text(&headers, "content-type").unwrap_or_default() {
+        "application/octet-stream" if machine.takes_raw_uploads() => Some(&content[..]),
+        other => other
+            .strip_prefix("multipart/form-data; boundary=")
+            .and_then(|boundary| file_in_form(&content, boundary)),
+    };
+    let content =
+        content.ok_or_else(|| error(400, cloud.refuse("error parsing multipart form")))?;
     let mut command = machine.script(user, r#"mkdir -p "${1%/*}/" && cat >"$1""#);
     let mut child =
         command.arg(&path).stdin(Stdio::piped()).spawn().map_err(|why| error(500, why))?;
-    let written = child.stdin.take().expect("stdin is piped").write_all(&content).await;
+    let written = child.stdin.take().expect("stdin is piped").write_all(content).await;
     if !child.wait().await.is_ok_and(|status| status.success()) || written.is_err() {
         return Err(error(500, "error creating file"));
     }
@@ -68,6 +73,13 @@ pub(super) async fn download(
         return Err(error(404, format!("path '{}' does not exist", path.display())));
     }
     Ok(output.stdout)
+}
+
+fn file_in_form<'a>(form: &'a [u8], boundary: &str) -> Option<&'a [u8]> {
+    let part = form.strip_prefix(format!("--{boundary}\r\n").as_bytes())?;
+    let part = part.strip_suffix(format!("\r\n--{boundary}--\r\n").as_bytes())?;
+    let (head, content) = part.split_at(part.windows(4).position(|it| it == b"\r\n\r\n")? + 4);
+    String::from_utf8_lossy(head).contains(r#"form-data; name="file""#).then_some(content)
 }
 
 fn resolve(target: TargetQuery) -> Result<(User, PathBuf), (u16, String)> {

@@ -5,7 +5,7 @@ use std::{
     fs, io,
     os::unix::fs::MetadataExt,
     process::Stdio,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
@@ -32,6 +32,8 @@ pub(super) struct Machine {
     pub(super) started: SystemTime,
     /// When it expires; `None` while it is paused.
     pub(super) end: watch::Sender<Option<SystemTime>>,
+    /// Whether envd did not answer when it was paused.
+    pub(super) was_unresponsive: AtomicBool,
     /// Pausing and resuming take turns.
     changing: tokio::sync::Mutex<()>,
     destroyed: CancellationToken,
@@ -110,6 +112,7 @@ impl Machine {
             request,
             started: SystemTime::now(),
             end: watch::Sender::new(Some(SystemTime::now() + lifetime)),
+            was_unresponsive: AtomicBool::new(false),
             changing: tokio::sync::Mutex::default(),
             destroyed: CancellationToken::new(),
             streams: Mutex::default(),
@@ -166,6 +169,10 @@ impl Machine {
         let _ = kill.stderr(Stdio::null()).status().await;
     }
 
+    pub(super) fn takes_raw_uploads(&self) -> bool {
+        self.request["templateID"] != "old"
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.end.borrow().is_none()
     }
@@ -182,11 +189,11 @@ impl Machine {
     }
 
     /// Only ever lengthens the lifetime. True if it was paused.
-    pub(super) async fn resume(&self, lifetime: Duration) -> bool {
+    pub(super) async fn resume(&self, lifetime: Duration, with_memory: bool) -> bool {
         let _turn = self.changing.lock().await;
         let was_paused = self.is_paused();
         if was_paused {
-            self.signal("CONT", -1).await;
+            self.signal(if with_memory { "CONT" } else { "KILL" }, -1).await;
         }
         self.end.send_modify(|end| *end = (*end).max(Some(SystemTime::now() + lifetime)));
         was_paused

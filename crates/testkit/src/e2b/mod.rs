@@ -13,7 +13,10 @@ mod files;
 mod machine;
 mod process;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
 
 use axum::{
     Router,
@@ -64,7 +67,8 @@ pub struct MachineInfo {
 }
 
 impl E2bServer {
-    /// Starts on a free loopback port, with the templates `base` and `python`.
+    /// Starts on a free loopback port, with the templates `base`, `python`, which can have other sizes, and `old`,
+    /// whose envd takes no raw uploads.
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("loopback has a free port");
         let url =
@@ -142,6 +146,13 @@ impl E2bServer {
     pub async fn expire(&self, id: &str) {
         let machine = self.cloud.machine(id).expect("the test names a sandbox that exists");
         self.cloud.expire(&machine).await;
+    }
+
+    /// Pauses a sandbox as if its envd had hung, after which it resumes only without its memory.
+    pub async fn pause_unresponsive(&self, id: &str) {
+        let machine = self.cloud.machine(id).expect("the test names a sandbox that exists");
+        machine.pause(true).await;
+        machine.was_unresponsive.store(true, Ordering::SeqCst);
     }
 
     /// Destroys a sandbox behind its client's back.

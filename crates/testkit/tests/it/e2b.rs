@@ -5,7 +5,10 @@ use tokio::process::Command;
 
 /// Runs one function of `e2b_sdk.py` against a new stand-in.
 async fn check_with_the_official_sdk(scenario: &str) {
-    let server = E2bServer::start().await;
+    run_scenario(&E2bServer::start().await, scenario).await;
+}
+
+async fn run_scenario(server: &E2bServer, scenario: &str) {
     let mut command = Command::from(outboard_testkit::python());
     command.args(["-c", include_str!("e2b_sdk.py"), scenario]).envs(server.env());
     let output = command.output().await.unwrap();
@@ -26,6 +29,14 @@ async fn the_official_sdk_runs_commands_and_moves_files() {
 #[tokio::test]
 async fn the_official_sdk_meets_the_awkward_side_of_envd() {
     check_with_the_official_sdk("awkward_envd").await;
+}
+
+#[tokio::test]
+async fn the_official_sdk_agrees_on_sizes_keys_old_uploads_and_a_pause_while_envd_hung() {
+    let server = E2bServer::start().await;
+    run_scenario(&server, "sizes_keys_and_old_envd").await;
+    server.pause_unresponsive(&server.machines()[0].id).await;
+    run_scenario(&server, "unresponsive").await;
 }
 
 /// The last chunk of a streamed request may arrive after its answer has begun.

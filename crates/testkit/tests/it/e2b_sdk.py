@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from e2b import (
     AuthenticationException,
     CommandExitException,
+    GuestUnresponsiveException,
     NotFoundException,
     Sandbox,
     SandboxException,
@@ -119,6 +120,33 @@ def awkward_envd():
         assert (error.exit_code, error.stdout) == (-1, "survivor\n")
     else:
         raise AssertionError("a killed process must not succeed")
+
+
+def sizes_keys_and_old_envd():
+    with raises(SandboxException, "size"):
+        Sandbox.create(cpu_count=4)
+    sized = Sandbox.create("python", cpu_count=4, memory_mb=1024, idempotency_key="a-1")
+    info = sized.get_info()
+    assert (info.cpu_count, info.memory_mb) == (4, 1024)
+    assert Sandbox.create("python", cpu_count=4, memory_mb=1024, idempotency_key="a-1").sandbox_id == sized.sandbox_id
+    with raises(SandboxException, "another request"):
+        Sandbox.create(idempotency_key="a-1")
+
+    # The SDK falls back to a form by itself.
+    old, content = Sandbox.create("old"), bytes(range(256))
+    old.files.write("file", content, use_octet_stream=True)
+    assert old.files.read("file", format="bytes") == content
+    old.kill()
+    sized.commands.run("touch kept; sleep 600 >/dev/null 2>&1 &")
+
+
+def unresponsive():
+    [paused] = Sandbox.list().next_items()
+    assert Sandbox.get_info(paused.sandbox_id).envd_unresponsive_at_pause
+    with raises(GuestUnresponsiveException):
+        Sandbox.connect(paused.sandbox_id)
+    sandbox = Sandbox.connect(paused.sandbox_id, on_resume="reboot")
+    wait_until(sandbox, "test -e kept && ! grep -qsa '^sleep.600' /proc/[0-9]*/cmdline")
 
 
 globals()[sys.argv[1]]()

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{envd::Envd, http};
 use crate::{
     Error, Network, Result,
+    config::Resolved,
     drivers::{Listed, Site, Target},
 };
 
@@ -20,6 +21,8 @@ const LOCATION_KEY: &str = "outboard-location";
 const SANDBOX_KEY: &str = "outboard-sandbox";
 /// These serve every sandbox's envd from one host name.
 const SHARED_HOST_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
+/// The `error_code` of a sandbox that was paused while its envd hung.
+const UNRESPONSIVE: &str = "sandbox_snapshot_guest_agent_unresponsive";
 const ATTEMPTS: u32 = 5;
 const GET_A_KEY: &str = "set it to a key from https://e2b.dev/dashboard";
 
@@ -41,6 +44,12 @@ pub(super) struct Vm {
     pub(super) id: String,
     #[serde(rename = "envdAccessToken")]
     token: Option<String>,
+    #[serde(rename = "envdVersion")]
+    envd_version: Option<String>,
+    #[serde(rename = "cpuCount")]
+    cpus: Option<f64>,
+    #[serde(rename = "memoryMB")]
+    memory_mb: Option<u32>,
     domain: Option<String>,
     state: Option<String>,
     metadata: Option<BTreeMap<String, String>>,
@@ -49,6 +58,12 @@ pub(super) struct Vm {
 impl Vm {
     pub(super) fn is_paused(&self) -> bool {
         self.state.as_deref() == Some("paused")
+    }
+
+    /// Whether it has each size that is set.
+    pub(super) fn has_size_of(&self, settings: &Resolved) -> bool {
+        settings.cpus.is_none_or(|cpus| self.cpus == Some(cpus))
+            && settings.memory_mb.is_none_or(|size| self.memory_mb == Some(size))
     }
 }
 
@@ -116,10 +131,11 @@ impl Account {
     }
 
     /// Fails with [`Error::Disconnected`] when there is no telling whether the sandbox was made.
-    pub(super) async fn create(&self, target: &Target) -> Result<Vm> {
+    pub(super) async fn create(&self, target: &Target, idempotency_key: &str) -> Result<Vm> {
         let default = if target.settings.browser { BROWSER_TEMPLATE } else { DEFAULT_TEMPLATE };
         let template = target.settings.image.as_deref().unwrap_or(default);
-        let body = json!({
+        let Resolved { cpus, memory_mb, .. } = target.settings;
+        let mut body = json!({
             "templateID": template,
             "timeout": self.lifetime.as_secs(),
             "autoPause": true,
@@ -128,8 +144,20 @@ impl Account {
             "allow_internet_access": target.settings.network == Network::Direct,
             "network": {"allowPublicTraffic": false},
         });
-        let answer = self.send(|| self.post("/v2/sandboxes", &body), Repeat::Never).await?;
+        if let Some(cpus) = cpus {
+            body["cpuCount"] = (cpus as u64).into();
+        }
+        if let Some(size) = memory_mb {
+            body["memoryMB"] = size.into();
+        }
+        let request =
+            || self.post("/v2/sandboxes", &body).header("Idempotency-Key", idempotency_key);
+        let answer = self.send(request, Repeat::Never).await?;
         match answer.status {
+            400 if cpus.is_some() || memory_mb.is_some() => Err(Error::StartFailed(format!(
+                "E2B refused it ({}); set `cpus` and `memory_mb` to a size that the template {template:?} offers, or leave them out",
+                answer.message()
+            ))),
             404 if template == BROWSER_TEMPLATE => Err(Error::StartFailed(format!(
                 "E2B has no template {template:?} for this key; build it from Outboard's docker/e2b-browser.Dockerfile"
             ))),
@@ -137,7 +165,8 @@ impl Account {
                 "E2B has no template {template:?} for this key ({}); set `image` to one of your team's templates",
                 answer.message()
             ))),
-            500.. => Err(Error::Disconnected(format!(
+            // With 409, an earlier request with this key is under way, or its outcome is unknown.
+            409 | 500.. => Err(Error::Disconnected(format!(
                 "E2B answered {}: {}",
                 answer.status,
                 answer.message()
@@ -148,13 +177,15 @@ impl Account {
 
     /// Wakes it if it is paused, and gives it a whole lifetime. `None` if it is gone.
     pub(super) async fn resume(&self, vm: &str) -> Result<Option<Vm>> {
-        let (path, body) =
+        let (path, mut body) =
             (format!("/v2/sandboxes/{vm}/connect"), json!({"timeout": self.lifetime.as_secs()}));
-        self.send(|| self.post(&path, &body), Repeat::UntilSettled)
-            .await?
-            .unless_gone()
-            .map(Answer::json)
-            .transpose()
+        let mut answer = self.send(|| self.post(&path, &body), Repeat::UntilSettled).await?;
+        if answer.has_code(UNRESPONSIVE) {
+            tracing::warn!(vm, "E2B paused this machine while it hung, so it starts from its disk");
+            body["memory"] = false.into();
+            answer = self.send(|| self.post(&path, &body), Repeat::UntilSettled).await?;
+        }
+        answer.unless_gone().map(Answer::json).transpose()
     }
 
     pub(super) async fn inspect(&self, vm: &str) -> Result<Option<Vm>> {
@@ -226,7 +257,7 @@ impl Account {
         let domain =
             vm.domain.as_deref().filter(|domain| !domain.is_empty()).unwrap_or(&self.domain);
         let url = self.sandbox_url.clone().unwrap_or_else(|| envd_url(&vm.id, domain));
-        Ok(Envd::new(self.client.clone(), url, vm.id.clone(), token))
+        Ok(Envd::new(self.client.clone(), url, vm.id.clone(), token, vm.envd_version.as_deref()))
     }
 
     async fn list(&self, filter: Option<&str>, state: &str) -> Result<Vec<Vm>> {
@@ -266,6 +297,7 @@ impl Account {
                 Ok(Answer { status: 429, retry_after: Some(wait), .. }) if wait.as_secs() <= 30 => {
                     wait
                 }
+                Ok(answer) if answer.has_code(UNRESPONSIVE) => return Ok(answer),
                 Ok(Answer { status: 409, .. }) if repeat == Repeat::UntilSettled => backoff,
                 Ok(Answer { status: 500.., .. }) | Err(Error::Disconnected(_))
                     if repeat != Repeat::Never =>
@@ -307,6 +339,11 @@ impl Answer {
         let is_gone = self.status == 404
             && serde_json::from_slice::<Value>(&self.body).is_ok_and(|it| it["code"] == 404);
         (!is_gone).then_some(self)
+    }
+
+    fn has_code(&self, code: &str) -> bool {
+        self.status >= 400
+            && serde_json::from_slice::<Value>(&self.body).is_ok_and(|it| it["error_code"] == code)
     }
 
     fn done_or_gone(self) -> Result<()> {

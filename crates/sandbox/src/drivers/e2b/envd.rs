@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 const MAX_FRAME_BYTES: usize = 1 << 20;
 const FRAME_HEADER_BYTES: usize = 5;
+const FIRST_WITH_RAW_UPLOADS: [u32; 3] = [0, 5, 7];
 
 #[derive(Clone)]
 pub(super) struct Envd {
@@ -18,6 +19,7 @@ pub(super) struct Envd {
     url: String,
     vm: String,
     token: HeaderValue,
+    takes_raw_uploads: bool,
 }
 
 /// What a process does. Whatever it prints while this stream is not open is lost.
@@ -35,15 +37,33 @@ pub(super) enum Event {
 impl Envd {
     pub(super) const PORT: u16 = 49983;
 
-    pub(super) fn new(client: Client, url: String, vm: String, token: HeaderValue) -> Self {
-        Self { client, url, vm, token }
+    pub(super) fn new(
+        client: Client,
+        url: String,
+        vm: String,
+        token: HeaderValue,
+        version: Option<&str>,
+    ) -> Self {
+        // Every version takes a form, so one that can't be read counts as old.
+        let numbers = version.unwrap_or_default().trim_start_matches('v').split('.');
+        let numbers = numbers.map_while(|number| number.parse::<u32>().ok());
+        Self { client, url, vm, token, takes_raw_uploads: numbers.ge(FIRST_WITH_RAW_UPLOADS) }
     }
 
     pub(super) async fn upload(&self, path: &str, content: &'static [u8]) -> Result<()> {
         let request = self.post("/files").query(&[("path", path), ("username", "root")]);
-        accepted(request.header("Content-Type", "application/octet-stream").body(content))
-            .await
-            .map(drop)
+        let request = if self.takes_raw_uploads {
+            request.header("Content-Type", "application/octet-stream").body(content)
+        } else {
+            let boundary = uuid::Uuid::new_v4().simple();
+            let disposition = format!(r#"form-data; name="file"; filename="{path}""#);
+            let head = format!("--{boundary}\r\nContent-Disposition: {disposition}\r\n\r\n");
+            let tail = format!("\r\n--{boundary}--\r\n");
+            request
+                .header("Content-Type", format!("multipart/form-data; boundary={boundary}"))
+                .body([head.as_bytes(), content, tail.as_bytes()].concat())
+        };
+        accepted(request).await.map(drop)
     }
 
     /// Starts `sh` as root. It has no deadline: `Connect-Timeout-Ms` would make envd kill it.

@@ -80,6 +80,8 @@ relay() {
 halt() {
     if [ -n "$1" ] && listening && [ "$(cat $folder/boot)" != "$1" ]; then exit 64; fi
     stop
+    # A machine that has to resume without its memory has only what reached its disk.
+    sync -f /workspace || true
 }
 
 "$@"

@@ -16,6 +16,8 @@ use crate::{Error, Progress, Result};
 use account::{Account, Vm};
 use guest::Guest;
 
+const CREATE_ATTEMPTS: u32 = 3;
+
 pub(super) struct E2b {
     site: Arc<Site>,
     account: OnceCell<Account>,
@@ -43,20 +45,44 @@ impl E2b {
         self.account().await?.resume(&vm).await
     }
 
-    /// A create cannot be made idempotent, so it is sent once, and only after looking for what an earlier one left.
+    /// An older E2B ignores the idempotency key, so each attempt first looks for what an earlier one left.
     async fn create(&self, target: &Target) -> Result<Vm> {
         let account = self.account().await?;
         let adopt = async || self.resume(account.find(&target.id).await?.pop()).await;
         if let Some(vm) = adopt().await? {
             return Ok(vm);
         }
-        match account.create(target).await {
-            Err(error @ Error::Disconnected(_)) => adopt().await.ok().flatten().ok_or_else(|| {
-                Error::StartFailed(format!(
-                    "E2B did not confirm the new sandbox; try again ({error})"
-                ))
-            }),
-            created => created,
+        let (key, mut attempt) = (uuid::Uuid::new_v4().to_string(), 0);
+        loop {
+            attempt += 1;
+            let error = match account.create(target, &key).await {
+                Err(error @ Error::Disconnected(_)) => error,
+                Err(error) if attempt > 1 => return Err(target.midway(error)),
+                created => return created,
+            };
+            tokio::time::sleep(Duration::from_millis(100 << attempt)).await;
+            match adopt().await {
+                Ok(Some(vm)) => return Ok(vm),
+                Ok(None) if attempt < CREATE_ATTEMPTS => {}
+                _ => {
+                    let why = format!("E2B did not confirm the new sandbox; try again ({error})");
+                    return Err(Error::StartFailed(why));
+                }
+            }
+        }
+    }
+
+    /// An older E2B ignores the sizes of a create.
+    async fn check_size(&self, vm: &Vm, target: &Target) -> Result<()> {
+        let settings = &target.settings;
+        if settings.cpus.is_none() && settings.memory_mb.is_none() {
+            return Ok(());
+        }
+        match self.account().await?.inspect(&vm.id).await? {
+            Some(vm) if !vm.has_size_of(settings) => Err(Error::StartFailed(
+                "this E2B gave it the template's size; leave out `cpus` and `memory_mb`".into(),
+            )),
+            _ => Ok(()),
         }
     }
 }
@@ -74,7 +100,9 @@ impl Driver for E2b {
         _progress: &(dyn Fn(Progress) + Send + Sync),
     ) -> Result<Started> {
         let vm = if target.fresh {
-            self.create(target).await?
+            let vm = self.create(target).await?;
+            self.check_size(&vm, target).await.map_err(|error| target.midway(error))?;
+            vm
         } else {
             self.resume(self.locate(target).await?).await?.ok_or(Error::Lost)?
         };

@@ -3,9 +3,13 @@
 
 Models that the source lacks are kept. So is the way a listed model is told to reason: the source does not say
 enough about that, and a wrong value makes the provider refuse every request.
+
+models.dev has no end dates. They come from LiteLLM's model_prices_and_context_window.json, if --ends names it.
+A refresh after which a provider's default model would have one is refused.
 """
 
 import argparse
+import datetime
 import json
 import re
 import sys
@@ -17,6 +21,7 @@ Json = dict[str, Any]
 
 SOURCE = "https://models.dev/api.json"
 CATALOG = Path(__file__).resolve().parent.parent / "crates/models/data/catalog.jsonl"
+PRESETS = CATALOG.parent.parent / "src/provider/presets.rs"
 PROVIDERS = ("anthropic", "deepseek", "google", "openai")
 EFFORTS = ("none", "low", "medium", "high", "xhigh", "max")
 MAX_SOURCE_BYTES = 64 << 20
@@ -26,12 +31,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", default=SOURCE, help="a URL or a file (default: %(default)s)")
     parser.add_argument("--catalog", type=Path, default=CATALOG, help="the file to update")
+    parser.add_argument("--ends", help="a URL or a file with LiteLLM's list of models")
     arguments = parser.parse_args()
     try:
         rows = [json.loads(line) for line in arguments.catalog.read_bytes().splitlines() if line.strip()]
         before = {row["model"]: row["facts"] for row in rows}
-        after = refreshed(before, load(arguments.source))
-        save(arguments.catalog, after)
+        source = load(arguments.source)
+        after = refreshed(before, source)
+        ends = {row["model"]: row["ends"] for row in rows if "ends" in row}
+        if arguments.ends:
+            ends |= end_dates(after, load(arguments.ends))
+        check_defaults(ends, source)
+        save(arguments.catalog, after, ends)
     except (OSError, ValueError) as error:
         sys.exit(f"refresh_catalog: {error}; the catalog is unchanged")
     for name, facts in sorted(after.items()):
@@ -71,6 +82,34 @@ def refreshed(catalog: dict[str, Json], source: Json) -> dict[str, Json]:
     if not found:
         raise ValueError(f"the source has no usable model of {', '.join(PROVIDERS)}")
     return catalog | found
+
+
+def end_dates(catalog: dict[str, Json], source: Json) -> dict[str, str]:
+    found = {}
+    for name in catalog:
+        provider, model_id = name.split("/")
+        prefix = {"google": "gemini/", "deepseek": "deepseek/"}.get(provider, "")
+        if date := source.get(prefix + model_id, {}).get("deprecation_date"):
+            found[name] = datetime.date.fromisoformat(date).isoformat()
+    return found
+
+
+def check_defaults(ends: dict[str, str], source: Json) -> None:
+    """A default that ends fails every new user's first request."""
+    defaults = re.findall(r'\.defaulting_to\("([^"]+)"\)', PRESETS.read_text())
+    if not defaults:
+        raise ValueError(f"{PRESETS} names no default model")
+    ending = {name: f"ends on {date}" for name, date in ends.items()}
+    for provider in PROVIDERS:
+        for model_id, model in source.get(provider, {}).get("models", {}).items():
+            if isinstance(model, dict) and model.get("status") == "deprecated":
+                ending.setdefault(f"{provider}/{model_id}", "is deprecated")
+    for name, fate in ending.items():
+        # Gateways and clouds put a prefix before the id, and some write dots for its hyphens.
+        plain = name.split("/")[-1].replace(".", "-")
+        for default in defaults:
+            if default.replace(".", "-").endswith(plain):
+                raise ValueError(f"the default model {default} {fate}, so choose another in {PRESETS}")
 
 
 def suits_an_agent(model: Json) -> bool:
@@ -131,9 +170,12 @@ def tokens(count: Any) -> int:
     return count
 
 
-def save(path: Path, catalog: dict[str, Json]) -> None:
+def save(path: Path, catalog: dict[str, Json], ends: dict[str, str]) -> None:
     # The crate finds a model by the start of its line, so the key order and the lack of spaces matter.
-    rows = ({"model": name, "facts": facts} for name, facts in sorted(catalog.items()))
+    rows = (
+        {"model": name, "facts": facts} | ({"ends": ends[name]} if name in ends else {})
+        for name, facts in sorted(catalog.items())
+    )
     partial = path.with_suffix(".partial")
     partial.write_text("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows), newline="\n")
     partial.replace(path)

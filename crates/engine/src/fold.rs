@@ -57,6 +57,9 @@ pub(crate) struct State {
     pub(crate) calls: Vec<OpenCall>,
     #[serde(skip)]
     pub(crate) retry: Option<Retry>,
+    /// What the provider said of a refusal, until that has ended the turn.
+    #[serde(skip)]
+    pub(crate) refusal: Option<String>,
     #[serde(skip)]
     pub(crate) summary_trouble: Option<SummaryTrouble>,
     #[serde(skip)]
@@ -156,6 +159,7 @@ impl State {
             turn: None,
             calls: Vec::new(),
             retry: None,
+            refusal: None,
             summary_trouble: None,
             trial: None,
             relay: None,
@@ -267,7 +271,7 @@ impl State {
             Entry::Compacted(compaction) => self.restore(&compaction.snapshot),
             Entry::CompactionFailed { .. } => self.forget_failures(),
             Entry::TurnEnded { .. } => {
-                self.turn = None;
+                (self.turn, self.refusal) = (None, None);
                 self.forget_failures();
             }
             Entry::Observed(observation) => self.apply_observation(observation),
@@ -301,6 +305,7 @@ impl State {
     fn apply_reply(&mut self, seq: u64, step: u32, reply: &Reply) {
         self.retry = None;
         self.learned_window.take_if(|window| reply.usage.prompt_tokens() > u64::from(*window));
+        self.refusal.clone_from(&reply.refusal);
         self.calls = calls::open(seq, reply, &self.tools);
         let empty = self.calls.is_empty() && reply.text().trim().is_empty();
         let outcome = match reply.stop {

@@ -39,7 +39,11 @@ impl Engine {
             return self.run_calls();
         }
         if self.state.guide.is_some() {
-            return match dead_end(turn.outcome, turn.unusable_replies) {
+            return match dead_end(
+                turn.outcome,
+                turn.unusable_replies,
+                self.state.refusal.as_deref(),
+            ) {
                 Some(error) => self.end_turn(EndReason::Error, Some(error)),
                 None => self.advance_trial().unwrap_or(Break(())),
             };
@@ -50,7 +54,9 @@ impl Engine {
         if turn.outcome == Outcome::Done && (limit.is_some() || !self.inbox.has_steering()) {
             return self.end_turn(EndReason::Done, None);
         }
-        if let Some(error) = dead_end(turn.outcome, turn.unusable_replies) {
+        if let Some(error) =
+            dead_end(turn.outcome, turn.unusable_replies, self.state.refusal.as_deref())
+        {
             return self.end_turn(EndReason::Error, Some(error));
         }
         if limit.is_some() {
@@ -120,12 +126,13 @@ impl Engine {
 }
 
 /// Why asking the model again would be of no use.
-fn dead_end(outcome: Outcome, unusable_replies: u32) -> Option<TurnError> {
+fn dead_end(outcome: Outcome, unusable_replies: u32, refusal: Option<&str>) -> Option<TurnError> {
     let (code, what, advice) = match outcome {
         Outcome::Refused => {
+            let why = refusal.map(|why| format!(" ({why})")).unwrap_or_default();
             return Some(TurnError::new(
                 "refused",
-                "the model refused to go on; reword the request or change `model`",
+                format!("the model refused to go on{why}; reword the request or change `model`"),
             ));
         }
         _ if unusable_replies < MAX_UNUSABLE_REPLIES => return None,

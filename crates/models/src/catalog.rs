@@ -9,18 +9,27 @@ const CATALOG: &str = include_str!("../data/catalog.jsonl");
 #[derive(Deserialize)]
 struct Row {
     facts: Facts,
+    ends: Option<String>,
 }
 
-/// The facts of `id`, also under a dated name or as a gateway spells it (`anthropic/claude-opus-5.5`).
+/// The facts of `id`, also as a gateway or a cloud spells it: `anthropic/claude-opus-5.5`,
+/// `us.anthropic.claude-haiku-4-5-20251001-v1:0` or `claude-haiku-4-5@20251001`.
 pub(crate) fn find(provider: &str, id: &str) -> Option<Facts> {
     let exact = rows()
         .find(|&(listed_provider, listed_id, _)| listed_provider == provider && listed_id == id);
     let (.., line) = exact.or_else(|| {
-        let wanted = without_date(family_name(id));
-        let undotted = |byte| if byte == b'.' { b'-' } else { byte };
-        rows().find(|(_, listed, _)| listed.bytes().map(undotted).eq(wanted.bytes().map(undotted)))
+        let wanted = without_version(family_name(id));
+        let plain = |byte: u8| if byte == b'.' { b'-' } else { byte.to_ascii_lowercase() };
+        rows().find(|(_, listed, _)| listed.bytes().map(plain).eq(wanted.bytes().map(plain)))
     })?;
     serde_json::from_str::<Row>(line).ok().map(|row| row.facts)
+}
+
+/// Only at the model's maker: gateways and clouds keep dates of their own.
+pub(crate) fn end_date(provider: &str, id: &str) -> Option<String> {
+    let wanted = (provider, without_version(family_name(id)));
+    let (.., line) = rows().find(|&(provider, id, _)| (provider, id) == wanted)?;
+    serde_json::from_str::<Row>(line).ok()?.ends
 }
 
 pub(crate) fn ids(provider: &str) -> impl Iterator<Item = &'static str> {
@@ -52,15 +61,24 @@ pub(crate) fn guess(id: &str) -> Facts {
     Facts { context_window, max_output, vision: true, thinking, efforts, prices: None }
 }
 
-/// `id` without a gateway's prefix.
+/// `id` without what a gateway or a cloud puts before it, such as `anthropic/` or `us.anthropic.`.
 pub(crate) fn family_name(id: &str) -> &str {
-    id.rsplit('/').next().unwrap_or(id)
+    let name = id.rsplit('/').next().unwrap_or(id);
+    let prefixes = ["anthropic.", "openai.", "google.", "databricks-", "system.ai."];
+    prefixes.iter().find_map(|prefix| name.split_once(prefix)).map_or(name, |(_, rest)| rest)
 }
 
 /// (4, 1) in `claude-opus-4-1-20250805`.
 fn version(name: &str) -> Option<(u8, u8)> {
-    let mut numbers = name.split(['-', '.']).filter_map(|word| word.parse().ok());
+    let mut numbers = name.split(['-', '.', '@']).filter_map(|word| word.parse().ok());
     Some((numbers.next()?, numbers.next().unwrap_or(0)))
+}
+
+/// Other tags after a colon stay: `:free` has other prices, and Ollama's `:7b` is another model.
+fn without_version(name: &str) -> &str {
+    let name = name.split(['@', '[']).next().unwrap_or(name);
+    let suffixes = [":0", ":nitro", ":floor", ":exacto", ":online", "-v1", "-latest"];
+    without_date(suffixes.iter().fold(name, |name, end| name.strip_suffix(end).unwrap_or(name)))
 }
 
 fn without_date(id: &str) -> &str {

@@ -2,7 +2,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use crate::{Effort, Usage};
+use crate::{Effort, Usage, catalog};
 
 /// A model's limits, abilities and prices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,10 +94,20 @@ fn optional_price<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f
     price(deserializer).map(Some)
 }
 
+fn listed_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let overrides =
+        FactOverrides { like: Option::deserialize(deserializer)?, ..Default::default() };
+    overrides.check().map_err(D::Error::custom)?;
+    Ok(overrides.like)
+}
+
 /// An operator's corrections to [`Facts`]: `[models."provider/id"]` in the config file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct FactOverrides {
+    /// The id of a model in the catalog whose facts to start from, for a deployment with a name of its own.
+    #[serde(deserialize_with = "listed_id")]
+    pub like: Option<String>,
     /// See [`Facts::context_window`].
     pub context_window: Option<NonZeroU32>,
     /// See [`Facts::max_output`].
@@ -113,8 +123,19 @@ pub struct FactOverrides {
 }
 
 impl FactOverrides {
+    /// Refuses a `like` that the catalog lacks.
+    pub fn check(&self) -> Result<(), &'static str> {
+        match self.like.as_ref().map(|id| catalog::find("", id)) {
+            Some(None) => Err("`like` must be a model in the catalog, such as gpt-6.2-sol"),
+            _ => Ok(()),
+        }
+    }
+
     /// Changes the facts that are set here.
     pub fn apply(&self, facts: &mut Facts) {
+        if let Some(listed) = self.like.as_ref().and_then(|id| catalog::find("", id)) {
+            *facts = listed;
+        }
         facts.context_window = self.context_window.map_or(facts.context_window, NonZeroU32::get);
         facts.max_output =
             self.max_output.map_or(facts.max_output, NonZeroU32::get).min(facts.context_window);

@@ -5,6 +5,7 @@
 //! or a key's value.
 
 mod catalog;
+mod cloud;
 mod decode;
 mod effort;
 mod encode;
@@ -14,11 +15,13 @@ mod failure;
 mod fit;
 mod message;
 mod model;
+mod optional;
 mod provider;
 mod reply;
 mod tool;
 mod tool_list;
 
+pub use cloud::{Cloud, Variables};
 pub use decode::{Decoder, Delta};
 pub use effort::Effort;
 pub use encode::{Request, RequestOptions, Transcript};
@@ -28,7 +31,8 @@ pub use failure::{Failure, FailureKind};
 pub use fit::ImageError;
 pub use message::{Image, ToolResult};
 pub use model::{Api, Dialect, Flavor, Model};
-pub use provider::{Provider, ProviderConfig, ProviderError, presets};
+pub use optional::OptionalField;
+pub use provider::{Headers, KeyCommand, Provider, ProviderConfig, ProviderError, presets};
 pub use reply::{Block, Call, Extra, Reply, Stop, Usage};
 pub use tool::ToolSpec;
 pub use tool_list::ToolList;

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{FactOverrides, Facts, Usage};
+use crate::{Cloud, FactOverrides, Facts, Usage, catalog};
 
 /// A resolved model: all that shapes its requests, but no key and no URL, so it can be journaled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,11 @@ impl Model {
     /// `provider/id`.
     pub fn name(&self) -> String {
         format!("{}/{}", self.provider, self.id)
+    }
+
+    /// The day, as `2026-12-15`, on which its provider stops serving it, if the catalog has one.
+    pub fn ends(&self) -> Option<String> {
+        catalog::end_date(&self.provider, &self.id)
     }
 
     /// What one request cost, in billionths of a dollar; `None` if the prices are unknown.
@@ -62,6 +67,9 @@ pub enum Api {
 pub struct Dialect {
     /// Whose Chat Completions it is.
     pub flavor: Flavor,
+    /// The cloud that serves the model, at paths of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<Cloud>,
     /// Messages: the `anthropic-version` header. Gemini: the path's first segment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
@@ -93,4 +101,6 @@ pub enum Flavor {
     Gemini,
     /// Call ids of nine characters, alternating roles and no `stream_options`.
     Mistral,
+    /// The portable form, from a server that has to be asked for its context window.
+    Ollama,
 }

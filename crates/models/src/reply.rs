@@ -17,6 +17,9 @@ pub struct Reply {
     pub blocks: Vec<Block>,
     /// Why it ended.
     pub stop: Stop,
+    /// What the provider said of a refusal: one short line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// All zero if the provider reported none.
     pub usage: Usage,
 }
@@ -29,7 +32,8 @@ impl Reply {
         } else {
             Stop::Done
         };
-        Self { model: model.name(), api: model.api, blocks, stop, usage: Usage::default() }
+        let usage = Usage::default();
+        Self { model: model.name(), api: model.api, blocks, stop, refusal: None, usage }
     }
 
     /// What it says to the user: the same text as its deltas, joined.
@@ -75,6 +79,7 @@ impl Reply {
             api: self.api,
             blocks: blocks.collect(),
             stop: self.stop,
+            refusal: self.refusal.clone(),
             usage: self.usage,
         }
     }

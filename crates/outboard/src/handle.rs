@@ -105,6 +105,18 @@ impl Outboard {
         self.0.providers.describe(name)
     }
 
+    /// What a person should know before relying on a model: that it ends, or that Ollama gives it a small window.
+    ///
+    /// It has Ollama load the model, and calls no other provider.
+    pub async fn model_warnings(&self, name: &str) -> Result<Vec<String>, Error> {
+        self.0.providers.warnings(name).await
+    }
+
+    /// Checks each provider that has a key or settings of its own. It runs their key commands, and calls none of them.
+    pub async fn providers(&self) -> Vec<crate::ProviderInfo> {
+        self.0.providers.examine().await
+    }
+
     /// What this backend is doing, and has done.
     pub fn stats(&self) -> Stats {
         let (live_sessions, awake_sandboxes) =

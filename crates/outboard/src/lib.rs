@@ -62,7 +62,7 @@ pub use crate::event::{
 pub use crate::handle::Outboard;
 pub use crate::harness::fx::FxModule;
 pub use crate::mcp::McpServerInfo;
-pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderSettings};
+pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderInfo, ProviderSettings};
 pub use crate::session::{
     Answer, LastTurn, Message, ModelWait, NewSession, Page, SandboxSummary, Session, SessionFilter,
     SessionInfo, SessionUpdate, SessionsFollower, Status, Usage, WhenBusy,

@@ -24,7 +24,7 @@ pub(crate) fn of_backend(
     variable: &dyn Fn(&str) -> Option<String>,
 ) -> Secrets {
     let mut secrets = Secrets::default();
-    providers.keys().for_each(|key| secrets.add(key));
+    providers.secrets().for_each(|provider| secrets.extend(provider));
     mcp.secrets().for_each(|server| secrets.extend(server));
     secrets.add_named("url", database_url.unwrap_or_default());
     ["OUTBOARD_TOKEN", "E2B_API_KEY"]

@@ -56,7 +56,7 @@ pub use gate::Gate;
 #[cfg(feature = "server")]
 pub use git_server::GitServer;
 #[cfg(feature = "server")]
-pub use model_server::{ModelServer, ModelServerBuilder, Request};
+pub use model_server::{Account, ModelServer, ModelServerBuilder, Request};
 #[cfg(feature = "postgres")]
 pub use postgres::{PostgresDatabase, PostgresServer, psql};
 #[cfg(feature = "server")]

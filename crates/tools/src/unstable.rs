@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::SandboxTool;
 pub use crate::masking::{mask_result, refuse_mask};
+pub use crate::mcp::secrets::expand as expand_variables;
 use crate::tool::Action;
 
 /// The client of MCP servers.

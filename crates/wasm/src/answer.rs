@@ -44,7 +44,7 @@ pub(crate) enum HostEffect {
         request: u64,
         provider: String,
         url: String,
-        headers: BTreeMap<&'static str, String>,
+        headers: BTreeMap<String, String>,
         key: KeyPlace,
     },
     AbortModel {

@@ -19,8 +19,14 @@ impl Providers {
         let configs: BTreeMap<String, ProviderConfig> = params.or_default("providers")?;
         let configured = configs.into_iter().map(|(name, config)| {
             require(
-                config.url_variable.is_none() && config.key_variable.is_none(),
+                config.url_variable.is_none()
+                    && config.key_variable.is_none()
+                    && !config.headers.0.values().any(|value| value.contains("${")),
                 format_args!("`providers.{name:.64}`: the module reads no variables; set `base_url`, and give the key to the host"),
+            )?;
+            require(
+                config.key_command.is_none(),
+                format_args!("`providers.{name:.64}`: the module runs no `key_command`; give the key to the host"),
             )?;
             // Natively a required key needs a variable to come from. Here the host supplies it.
             let provider = ProviderConfig { key_required: None, ..config.clone() }
@@ -53,7 +59,7 @@ impl Providers {
     pub(crate) fn find(&self, name: &str) -> std::result::Result<(Provider, String), String> {
         let mut all = self.configured.iter().cloned().chain(presets());
         let found = all.find(|provider| provider.name == name);
-        found.and_then(|it| it.base_url.clone().map(|url| (it, url))).ok_or_else(|| {
+        found.and_then(|it| it.address(&|_| None).ok().map(|url| (it, url))).ok_or_else(|| {
             let ready = presets().into_iter().filter(|preset| preset.base_url.is_some());
             let ready: Vec<_> = ready.map(|preset| preset.name).collect();
             format!(

@@ -163,11 +163,13 @@ impl Session {
     ) -> std::result::Result<HostEffect, Failure> {
         let found = self.agent.providers.find(&model.provider);
         let (provider, base_url) = found.map_err(|why| Failure::fatal("unknown_provider", why))?;
-        let (header, prefix) = provider.auth_header("");
+        let (header, prefix) = provider.auth_header(model.api, "");
+        let own = request.headers.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
+        let added = provider.headers.0.into_iter().map(|(name, it)| (name.to_lowercase(), it));
         Ok(HostEffect::CallModel {
             request: number,
             url: base_url + &request.path,
-            headers: request.headers.iter().cloned().collect(),
+            headers: own.chain(added).collect(),
             key: KeyPlace { header, prefix, required: provider.key_required },
             provider: provider.name,
         })

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use clap::Args;
 use futures_util::future::join_all;
 use outboard::sandbox::{Health, Kind, UnknownFilter};
-use outboard::{DatabaseInfo, Outboard, SessionFilter, ToolGroup};
+use outboard::{DatabaseInfo, Outboard, ProviderInfo, SessionFilter, ToolGroup};
 use serde::Serialize;
 
 use crate::client;
@@ -70,7 +70,8 @@ impl Findings {
             Ok(outboard) => {
                 self.add("data folder", Status::Ok, settings.data_dir.display());
                 self.database(&outboard).await;
-                self.models(&outboard);
+                self.models(&outboard).await;
+                self.providers(&outboard).await;
                 self.mcp_servers(&outboard).await;
                 self.sandboxes(&outboard).await;
                 self.unknown_sandboxes(&outboard).await;
@@ -111,13 +112,13 @@ impl Findings {
         }
     }
 
-    fn models(&mut self, outboard: &Outboard) {
+    async fn models(&mut self, outboard: &Outboard) {
         let agents = outboard.agents().into_iter();
         let named = agents.filter_map(|(name, agent)| Some((name, agent.model?)));
         let named: Vec<_> =
             named.map(|(name, model)| (name, outboard.model(Some(&model)))).collect();
         match outboard.model(None) {
-            Ok(model) => self.add("default model", Status::Ok, model.id),
+            Ok(model) => self.model(outboard, "default model", model.id).await,
             Err(error) if named.iter().any(|(_, model)| model.is_ok()) => {
                 self.add("default model", Status::Warning, error);
             }
@@ -125,21 +126,48 @@ impl Findings {
         }
         for (name, model) in named {
             match model {
-                Ok(model) => self.add(&format!("agent {name}"), Status::Ok, model.id),
+                Ok(model) => self.model(outboard, &format!("agent {name}"), model.id).await,
                 Err(error) => self.add(&format!("agent {name}"), Status::Problem, error),
             }
         }
         if let Some(name) = variable("OUTBOARD_VISION_MODEL") {
             match outboard.model(Some(&name)) {
-                Ok(model) => self.add("vision model", Status::Ok, model.id),
+                Ok(model) => self.model(outboard, "vision model", model.id).await,
                 Err(error) => self.add("vision model", Status::Problem, error),
             }
         }
-        let usable = outboard.models().into_iter().filter(|model| model.available);
-        let providers = usable.filter_map(|model| Some(model.id.split_once('/')?.0.to_owned()));
-        let providers: BTreeSet<_> = providers.collect();
-        if !providers.is_empty() {
-            let names = Vec::from_iter(providers).join(", ");
+    }
+
+    async fn model(&mut self, outboard: &Outboard, subject: &str, name: String) {
+        let warnings = outboard.model_warnings(&name).await;
+        self.add(subject, Status::Ok, name);
+        match warnings {
+            Ok(warnings) => warnings.iter().for_each(|it| self.add(subject, Status::Warning, it)),
+            Err(error) => self.add(subject, Status::Problem, error),
+        }
+    }
+
+    async fn providers(&mut self, outboard: &Outboard) {
+        let mut usable = BTreeSet::new();
+        for ProviderInfo { name, has_key_command, headers, error, .. } in outboard.providers().await
+        {
+            let subject = format!("provider {name}");
+            if let Some(error) = error {
+                // A key may be left unset on purpose. If a model needs it, that is reported above.
+                let status = if has_key_command { Status::Problem } else { Status::Warning };
+                self.add(&subject, status, error);
+                continue;
+            }
+            if has_key_command {
+                self.add(&subject, Status::Ok, "`key_command` prints a key");
+            }
+            if !headers.is_empty() {
+                self.add(&subject, Status::Ok, format!("adds headers: {}", headers.join(", ")));
+            }
+            usable.insert(name);
+        }
+        if !usable.is_empty() {
+            let names = Vec::from_iter(usable).join(", ");
             self.add("providers", Status::Ok, format!("set up, and not called: {names}"));
         }
     }

@@ -146,6 +146,9 @@ impl ConfigFile {
     fn anchor_paths(&mut self, folder: &Path) {
         let anchor = |path: &mut PathBuf| *path = folder.join(with_home(path));
         self.data_dir.iter_mut().chain(&mut self.fx_module).for_each(anchor);
+        for provider in self.providers.values_mut() {
+            *provider = std::mem::take(provider).key_command_dir(folder);
+        }
         for server in self.mcp.values_mut() {
             let command = server.command.iter_mut().filter(|path| path.components().count() > 1);
             command.chain(&mut server.cwd).for_each(anchor);
@@ -220,6 +223,11 @@ mod tests {
             "[providers.p]\napi_key = 'hush' # was hush",
             "[providers.p]\napi = 'sk-hush-0123456789abcdefghij'",
             "[providers.p]\nbase_url = 'http://x'\nkey_variable = 'sk-hush'",
+            "[providers.openai]\nheaders = 'Authorization: hush'",
+            "[providers.openai]\nheaders = { 'Authorization: hush' = '' }",
+            "[providers.openai]\nheaders = { host = 'hush' }",
+            "[providers.openai]\nkey_command = { echo = 'hush' }",
+            "[providers.openai]\nkey_command = 'echo hush'\nkey_variable = 'A'",
             "[mcp.a]\nurl = 'x.example/hush'",
             "[mcp.a]\nurl = 'https://x.example'\nheaders = 'Authorization: hush'",
             "[mcp.a]\ncommand = 'x'\nargs = '--key hush'",

@@ -57,3 +57,21 @@ async fn the_database_is_checked_and_its_password_is_not_shown() {
     assert_eq!(check(&findings, "database")["fix"], "check the URL's user and password");
     assert!(!findings.to_string().contains("hush"));
 }
+
+#[tokio::test]
+async fn a_key_command_runs_beside_its_file_and_headers_and_ends_are_reported() {
+    let mut rig = Rig::new(Steps::new()).await;
+    let config = "model = 'google/gemini-4-argon'\n[providers.openai]\n\
+                  key_command = 'test -e outboard.toml && echo hush-0123456789'\n\
+                  headers = { x-team = 'hush' }";
+    rig.config(config);
+    rig.set("ANTHROPIC_WORKSPACE_ID", "wrkspc_1");
+    let shown = rig.run(["doctor"]).await.succeeded().stdout;
+    for words in ["`key_command` prints a key", "x-team", "anthropic-workspace-id", "ended on 2026"]
+    {
+        assert!(shown.contains(words) && !shown.contains("hush"), "{words}: {shown}");
+    }
+    rig.config(&config.replace("test -e", "test ! -e"));
+    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    assert_eq!(check(&findings, "provider openai")["status"], "problem");
+}

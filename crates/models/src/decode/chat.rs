@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 use super::{
     Delta,
     draft::{
-        Draft, Kind, Part, accumulate, count, into_fields, split_usage, take, take_arguments,
-        take_items, take_string,
+        Draft, Kind, Part, accumulate, count, filtered_categories, into_fields, split_usage, take,
+        take_arguments, take_items, take_string,
     },
 };
 use crate::{Failure, Model, Stop};
@@ -38,7 +38,12 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
         "length" | "max_tokens" => Stop::Length,
         _ if was_cut => Stop::Length,
         "model_length" | "model_context_window_exceeded" => Stop::WindowFull,
-        "content_filter" => Stop::Refused,
+        "content_filter" | "refusal" => {
+            let categories = filtered_categories(&choice["content_filter_results"]);
+            let reason = choice.get("native_finish_reason").filter(|reason| reason.is_string());
+            draft.explain_refusal([reason.unwrap_or(&choice["finish_reason"]), &categories]);
+            Stop::Refused
+        }
         reason @ ("error" | "network_error" | "abort" | "insufficient_system_resource") => {
             return Err(Failure::malformed(
                 model,

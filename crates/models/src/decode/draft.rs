@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Delta;
+use crate::failure::one_line;
 use crate::{Api, Block, Call, Model, Reply, Stop, Usage};
 
 #[derive(Default)]
@@ -11,6 +12,8 @@ pub(super) struct Draft {
     pub(super) deltas: Vec<Delta>,
     pub(super) usage: Usage,
     pub(super) stop: Option<Stop>,
+    /// Why the provider refused, if it did.
+    refusal: Option<String>,
     /// The last event has come.
     pub(super) complete: bool,
 }
@@ -66,6 +69,15 @@ impl Draft {
         }
     }
 
+    /// Notes the reasons for a refusal, which are those of `details` that are text.
+    pub(super) fn explain_refusal<'a>(&mut self, details: impl IntoIterator<Item = &'a Value>) {
+        let said = details.into_iter().filter_map(Value::as_str);
+        let said = Vec::from_iter(said.filter(|text| !text.trim().is_empty()));
+        if !said.is_empty() {
+            self.refusal = Some(one_line(&said.join(": ")));
+        }
+    }
+
     /// About how many bytes it holds.
     pub(super) fn size(&self) -> usize {
         self.parts
@@ -112,6 +124,7 @@ impl Draft {
             api: model.api,
             blocks: blocks.collect(),
             stop,
+            refusal: self.refusal.filter(|_| stop == Stop::Refused),
             usage: self.usage,
         }
     }
@@ -166,6 +179,13 @@ pub(super) fn accumulate(fields: &mut Map<String, Value>, delta: Value) {
             (_, value) => drop(fields.insert(name, value)),
         }
     }
+}
+
+/// The categories that Azure's content filter has stopped, as one text.
+pub(super) fn filtered_categories(results: &Value) -> Value {
+    let results = results.as_object().into_iter().flatten();
+    let stopped = results.filter(|(_, result)| result["filtered"] == true);
+    Vec::from_iter(stopped.map(|(category, _)| category.as_str())).join(", ").into()
 }
 
 pub(super) fn count(value: &Value) -> u64 {

@@ -45,7 +45,7 @@ fn check(api: Api, body: &[u8]) {
     // The stand-in refuses reasoning that it did not sign, so it judges the reply as another model's.
     let request = request_after(api, &Reply { model: "another/model".into(), ..reply });
     let headers = request.headers.iter().map(|(name, value)| (name.to_string(), value.clone()));
-    let headers: Vec<_> = headers.chain([provider(api).0.auth_header("dummy")]).collect();
+    let headers: Vec<_> = headers.chain([provider(api).0.auth_header(api, "dummy")]).collect();
     let judged = rules::api_at(&request.path).unwrap();
     rules::check(judged, &request.path, &headers, &request.body.concat()).unwrap();
 }

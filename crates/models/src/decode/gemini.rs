@@ -13,8 +13,12 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
     for part in take_items(&mut take(&mut candidate, "content"), "parts") {
         read_part(draft, part);
     }
-    if chunk["promptFeedback"]["blockReason"].is_string() {
+    let feedback = &chunk["promptFeedback"];
+    if feedback["blockReason"].is_string() {
         draft.stop = Some(Stop::Refused);
+        explain(draft, feedback, "blockReason", "blockReasonMessage");
+    } else if candidate["finishReason"].is_string() {
+        explain(draft, &candidate, "finishReason", "finishMessage");
     }
     draft.stop =
         stop(model, candidate["finishReason"].as_str().unwrap_or_default())?.or(draft.stop);
@@ -28,6 +32,12 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
         draft.complete = draft.stop.is_some();
     }
     Ok(())
+}
+
+fn explain(draft: &mut Draft, verdict: &Value, reason: &str, message: &str) {
+    let ratings = verdict["safetyRatings"].as_array().into_iter().flatten();
+    let blocked = ratings.filter(|rating| rating["blocked"] == true).map(|it| &it["category"]);
+    draft.explain_refusal([&verdict[reason]].into_iter().chain(blocked).chain([&verdict[message]]));
 }
 
 fn read_part(draft: &mut Draft, mut part: Value) {
@@ -77,6 +87,7 @@ fn stop(model: &Model, reason: &str) -> Result<Option<Stop>, Failure> {
         | "PROHIBITED_CONTENT"
         | "SPII"
         | "IMAGE_SAFETY"
+        | "IMAGE_PROHIBITED_CONTENT"
         | "ESCALATION"
         | "PUP_LIMITED_DISABLED"
         | "MODEL_ARMOR" => Stop::Refused,

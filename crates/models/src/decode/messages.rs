@@ -26,7 +26,7 @@ pub(super) fn read(
         }
         "message_delta" => {
             read_usage(draft, &event["usage"]);
-            draft.stop = stop(&event["delta"]["stop_reason"]).or(draft.stop);
+            read_stop(draft, &event["delta"]);
         }
         "message_stop" => complete(draft),
         // The whole reply, from a server that does not stream.
@@ -35,7 +35,8 @@ pub(super) fn read(
                 .into_iter()
                 .for_each(|block| start_block(draft, None, block));
             read_usage(draft, &event["usage"]);
-            draft.stop = stop(&event["stop_reason"]).or(Some(Stop::Done));
+            draft.stop = Some(Stop::Done);
+            read_stop(draft, &event);
             complete(draft);
         }
         _ => {}
@@ -154,6 +155,12 @@ fn read_usage(draft: &mut Draft, usage: &Value) {
     ] {
         *field = reported.as_u64().unwrap_or(*field);
     }
+}
+
+fn read_stop(draft: &mut Draft, message: &Value) {
+    draft.stop = stop(&message["stop_reason"]).or(draft.stop);
+    let details = &message["stop_details"];
+    draft.explain_refusal([&details["category"], &details["explanation"]]);
 }
 
 fn stop(reason: &Value) -> Option<Stop> {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::draft::{
-    Draft, Kind, Part, count, into_fields, split_usage, take, take_arguments, take_items,
-    take_string,
+    Draft, Kind, Part, count, filtered_categories, into_fields, split_usage, take, take_arguments,
+    take_items, take_string,
 };
 use crate::{Failure, Model, Stop};
 
@@ -169,6 +169,12 @@ fn complete(draft: &mut Draft, model: &Model, mut response: Value) -> Result<(),
     let refuses = |part: &Part| {
         part.fields.get("content").is_some_and(|content| content[0]["type"] == "refusal")
     };
+    let filters = response["content_filters"].as_array().into_iter().flatten();
+    let categories =
+        Vec::from_iter(filters.map(|it| filtered_categories(&it["content_filter_results"])));
+    draft.explain_refusal(
+        [&response["incomplete_details"]["reason"]].into_iter().chain(&categories),
+    );
     draft.stop = Some(match response["incomplete_details"]["reason"].as_str() {
         Some("content_filter") => Stop::Refused,
         _ if response["status"] == "incomplete" => Stop::Length,

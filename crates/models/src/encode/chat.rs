@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Answer, CACHE_MARK, Format, Json, Piece, RequestOptions, Target, Transcript, gemini};
+use super::{Answer, CACHE_MARK, Format, Headers, Json, Piece, RequestOptions, Transcript, gemini};
 use crate::{Effort, Flavor, Image, Model, ToolResult, ToolSpec, catalog::family_name};
 
 pub(super) struct Chat;
@@ -89,7 +89,12 @@ impl Format for Chat {
         false
     }
 
-    fn options(&self, out: &mut Json, transcript: &Transcript, options: &RequestOptions) -> Target {
+    fn options(
+        &self,
+        out: &mut Json,
+        transcript: &Transcript,
+        options: &RequestOptions,
+    ) -> Headers {
         let model = &transcript.model;
         let flavor = model.dialect.flavor;
         // Claude behind a proxy refuses calls without tools, and other hosts refuse an empty list.
@@ -121,7 +126,7 @@ impl Format for Chat {
         if flavor == Flavor::OpenAi {
             options.write_cache_key(out, model);
         }
-        ("/chat/completions".into(), Vec::new())
+        Vec::new()
     }
 }
 

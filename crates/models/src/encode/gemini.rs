@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Answer, Format, Json, OpenCall, Piece, RequestOptions, Target, Transcript, replay::has,
+    Answer, Format, Headers, Json, OpenCall, Piece, RequestOptions, Transcript, replay::has,
 };
 use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
@@ -93,7 +93,7 @@ impl Format for Gemini {
         out: &mut Json,
         Transcript { model, .. }: &Transcript,
         options: &RequestOptions,
-    ) -> Target {
+    ) -> Headers {
         out.key("generationConfig").raw(r#"{"maxOutputTokens":"#).value(&options.max_output);
         let level = options.level(model);
         if level.is_some()
@@ -117,9 +117,7 @@ impl Format for Gemini {
             .raw("}");
         }
         out.raw("}");
-        let version = model.dialect.version.as_deref().unwrap_or("v1beta");
-        let id = path_segment(model.id.trim_start_matches("models/"));
-        (format!("/{version}/models/{id}:streamGenerateContent?alt=sse"), Vec::new())
+        Vec::new()
     }
 }
 
@@ -138,14 +136,4 @@ fn write_images(out: &mut Json, images: &[&Image]) {
             .image_data(image)
             .raw("}}");
     }
-}
-
-/// A model can choose a subagent's model, so an id must not be able to point the key at another path.
-fn path_segment(id: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'-' | b'.' | b'_' => char::from(byte).to_string(),
-        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    id.bytes().map(escape).collect()
 }

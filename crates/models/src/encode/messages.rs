@@ -1,7 +1,8 @@
 //! Requests of Anthropic's Messages API.
 
-use super::{Answer, CACHE_MARK, Format, Json, Piece, RequestOptions, Target, Transcript};
-use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
+use super::{Answer, CACHE_MARK, Format, Headers, Json, Piece, RequestOptions, Transcript};
+use crate::cloud::VERTEX_VERSION;
+use crate::{Cloud, Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
 pub(super) struct Messages;
 
@@ -10,7 +11,13 @@ const MIN_BUDGET: u32 = 1024;
 
 impl Format for Messages {
     fn head(&self, out: &mut Json, model: &Model, system: &str, tools: &[&ToolSpec]) {
-        out.raw(r#"{"model":"#).string(&model.id).raw(r#","stream":true"#);
+        if model.dialect.cloud == Some(Cloud::Vertex) {
+            let version = model.dialect.version.as_deref().unwrap_or(VERTEX_VERSION);
+            out.raw(r#"{"anthropic_version":"#).string(version);
+        } else {
+            out.raw(r#"{"model":"#).string(&model.id);
+        }
+        out.raw(r#","stream":true"#);
         if !tools.is_empty() {
             out.key("tools").raw("[");
             for tool in tools {
@@ -91,10 +98,13 @@ impl Format for Messages {
         out: &mut Json,
         Transcript { model, .. }: &Transcript,
         options: &RequestOptions,
-    ) -> Target {
+    ) -> Headers {
         out.key("max_tokens").value(&options.max_output);
-        let mut headers =
-            vec![("anthropic-version", model.dialect.version.as_deref().unwrap_or(VERSION).into())];
+        let mut headers = Headers::new();
+        if model.dialect.cloud != Some(Cloud::Vertex) {
+            let version = model.dialect.version.as_deref().unwrap_or(VERSION);
+            headers.push(("anthropic-version", version.into()));
+        }
         let mut binding = "";
         if model.dialect.drop_stale_reasoning {
             binding = r#","block_binding":{"prefix_mismatch_behavior":"drop_block"}"#;
@@ -130,7 +140,7 @@ impl Format for Messages {
                 }
             }
         }
-        ("/v1/messages".into(), headers)
+        headers
     }
 }
 

@@ -98,11 +98,12 @@ trait Format {
     fn reply(&self, out: &mut Json, model: &Model, pieces: &[Piece]);
     fn results(&self, out: &mut Json, model: &Model, answers: &[Answer]);
     fn takes_images_inside(&self, model: &Model, result: &ToolResult) -> bool;
-    /// Writes the fields after the messages, and returns the path and headers.
-    fn options(&self, out: &mut Json, transcript: &Transcript, options: &RequestOptions) -> Target;
+    /// Writes the fields after the messages, and returns the headers.
+    fn options(&self, out: &mut Json, transcript: &Transcript, options: &RequestOptions)
+    -> Headers;
 }
 
-type Target = (String, Vec<(&'static str, String)>);
+type Headers = Vec<(&'static str, String)>;
 
 const CACHE_MARK: &str = r#","cache_control":{"type":"ephemeral"}"#;
 const GO_ON: &str = "Continue.";
@@ -214,7 +215,7 @@ impl Transcript {
         let max_output = options.max_output.min(self.model.facts.max_output).max(1);
         let mut tail = Json::default();
         tail.raw("]");
-        let (path, mut headers) = format(&self.model).options(
+        let mut headers = format(&self.model).options(
             &mut tail,
             self,
             &RequestOptions { max_output, ..*options },
@@ -232,7 +233,7 @@ impl Transcript {
         }
         self.history.share(from..self.history.len(), &mut body);
         body.push(tail.into_bytes().into());
-        Request { path, headers, body }
+        Request { path: self.model.path(true), headers, body }
     }
 
     /// A rough count of the prompt's tokens. It never falls, so a caller can add its growth to a reported usage.

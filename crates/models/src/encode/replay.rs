@@ -111,7 +111,9 @@ impl CallIds {
     /// The call's own id if it is valid here and new; else one that depends only on the history so far.
     fn assign(&mut self, call: &Call, model: &Model, own: bool) -> String {
         let id = &call.wire_id;
-        if own && model.api == Api::Gemini && id.is_empty() {
+        // Vertex refuses ids before Gemini 3.
+        let takes_no_ids = model.dialect.cloud.is_some() && model.id.starts_with("gemini-2.");
+        if model.api == Api::Gemini && (own && id.is_empty() || takes_no_ids) {
             return String::new();
         }
         let portable = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';

@@ -1,6 +1,6 @@
 //! Requests of OpenAI's Responses API, used without its server-side state.
 
-use super::{Answer, Format, Json, Piece, RequestOptions, Target, Transcript};
+use super::{Answer, Format, Headers, Json, Piece, RequestOptions, Transcript};
 use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
 pub(super) struct Responses;
@@ -90,7 +90,7 @@ impl Format for Responses {
         out: &mut Json,
         Transcript { model, .. }: &Transcript,
         options: &RequestOptions,
-    ) -> Target {
+    ) -> Headers {
         out.key("max_output_tokens").value(&options.max_output.max(MIN_OUTPUT));
         let reasons = model.facts.thinking != Thinking::Unknown && !model.facts.efforts.is_empty();
         match options.level(model) {
@@ -102,7 +102,7 @@ impl Format for Responses {
             None => out,
         };
         options.write_cache_key(out, model);
-        ("/responses".into(), Vec::new())
+        Vec::new()
     }
 }
 

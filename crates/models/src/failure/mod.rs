@@ -1,6 +1,7 @@
 //! Why a request gave no reply, and what to do next.
 
 mod report;
+mod setup;
 
 use std::fmt::Display;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::report::Report;
+pub(crate) use self::report::one_line;
 use crate::Model;
 
 /// A request that gave no reply.
@@ -54,6 +56,8 @@ const OVERFLOW: &[&str] = &[
     "context_length_exceeded",
     "exceed_context_size",
     "exceeds the context window",
+    "exceeds the context length",
+    "longer than the context length",
     "exceeds the available context",
     "exceeds the maximum number of tokens",
     "exceed context limit",
@@ -161,16 +165,6 @@ impl Failure {
         self
     }
 
-    /// Removes `key` from the message: some servers quote the key that they refuse.
-    #[must_use]
-    pub fn without_key(mut self, key: &str) -> Self {
-        // A shorter one is a placeholder, and could match ordinary words.
-        if key.len() >= 8 {
-            self.message = self.message.replace(key, "[key]");
-        }
-        self
-    }
-
     /// An error after status 200.
     pub(crate) fn in_stream(model: &Model, event: &Value) -> Self {
         let report = Report::from_json(event);
@@ -200,11 +194,17 @@ impl Failure {
         use FailureKind::{Fatal, Overflow};
         let name = model.name();
         let key = model.key_variable.as_ref().map_or_else(
-            || format!("Set `key_variable` under [providers.{}].", model.provider),
+            || format!("Set `key_variable` or `key_command` under [providers.{}].", model.provider),
             |variable| format!("Check the key in {variable}."),
         );
         let throttled = status == 429 || report.mentions(THROTTLED);
+        // OpenRouter holds back credit for the requests in flight, and frees it as they end.
+        let awaits_credit =
+            status == 402 && (report.wait_ms.is_some() || report.mentions(&["in_flight_budget"]));
+        let setting = setup::advice(model, status, report);
         let (kind, code, advice) = match status {
+            _ if setting.is_some() => (Fatal, "setup_needed", setting.unwrap_or_default()),
+            _ if awaits_credit => (report.retry(), "rate_limited", String::new()),
             401 => (Fatal, "unauthorized", key),
             _ if report.mentions(BAD_KEY) => (Fatal, "unauthorized", key),
             _ if status == 402
@@ -239,11 +239,7 @@ impl Failure {
                 )
             }
             403 => (Fatal, "forbidden", key),
-            404 => (
-                Fatal,
-                "model_not_found",
-                "Check the model's id and the provider's base URL.".into(),
-            ),
+            404 | 410 => (Fatal, "model_not_found", setup::for_missing_model(model)),
             300..=399 | 405 => (Fatal, "bad_response", "Check the provider's base URL.".into()),
             503 | 529 => (report.retry(), "overloaded", String::new()),
             408 | 409 | 500.. => (report.retry(), "provider_error", String::new()),

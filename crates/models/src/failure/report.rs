@@ -37,7 +37,7 @@ impl Report {
         let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
         let whole = error.to_string();
         let whole = &whole[..whole.floor_char_boundary(MAX_BODY)];
-        let said = [&error["message"], &body["message"], &body["detail"], error]
+        let said = [&error["message"], &body["message"], &body["Message"], &body["detail"], error]
             .into_iter()
             .find_map(Value::as_str);
         let mut message = said.unwrap_or(whole).to_owned();
@@ -149,7 +149,7 @@ fn page_title(page: &str) -> String {
 }
 
 /// Cut between words, so that no part of a quoted key is left where its whole would have been found and removed.
-fn one_line(text: &str) -> String {
+pub(crate) fn one_line(text: &str) -> String {
     let mut line = String::new();
     for word in
         text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty())

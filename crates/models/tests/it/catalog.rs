@@ -50,6 +50,44 @@ fn dated_ids_and_gateways_spellings_find_the_same_facts() {
 }
 
 #[test]
+fn clouds_spellings_find_the_same_facts() {
+    for (name, listed) in [
+        ("bedrock/global.anthropic.claude-opus-5-6", "anthropic/claude-opus-5-6"),
+        ("bedrock/us-gov.anthropic.claude-opus-4-6-v1", "anthropic/claude-opus-4-6"),
+        ("compat/eu.anthropic.claude-haiku-4-5-20251001-v1:0", "anthropic/claude-haiku-4-5"),
+        (
+            "bedrock/arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-5-5",
+            "anthropic/claude-opus-5-5",
+        ),
+        ("bedrock/us.openai.gpt-6.2-sol", GPT),
+        ("vertex/claude-haiku-4-5@20251001", "anthropic/claude-haiku-4-5"),
+        ("vertex/claude-opus-5-5@default", "anthropic/claude-opus-5-5"),
+        ("azure/GPT-6.2-Sol", GPT),
+        ("openrouter/openai/gpt-6.2-sol:nitro", GPT),
+    ] {
+        assert_eq!(model(name).facts, model(listed).facts, "{name}");
+    }
+    assert_eq!(model("openrouter/openai/gpt-6.2-sol:free").facts.prices, None);
+    assert_eq!(model("bedrock/us.anthropic.claude-opus-9").facts.context_window, 200_000);
+    let like = serde_json::from_value(json!({"like": "gpt-6.2-sol"})).unwrap();
+    assert_eq!(model("azure/prod").with_overrides(&like).facts, model(GPT).facts);
+}
+
+#[test]
+fn no_default_model_has_an_end() {
+    assert_eq!(model("google/gemini-4-argon").ends().unwrap(), "2026-12-15");
+    let ending = presets()
+        .iter()
+        .flat_map(|it| it.models())
+        .filter(|it| it.ends().is_some())
+        .collect::<Vec<_>>();
+    for default in presets().into_iter().filter_map(|provider| provider.default_model) {
+        let is_it = |id: &str| default.replace('.', "-").ends_with(&id.replace('.', "-"));
+        assert!(!ending.iter().any(|model| is_it(&model.id)), "{default}");
+    }
+}
+
+#[test]
 fn a_gpt_from_before_reasoning_is_not_asked_for_it() {
     for name in ["openai/gpt-4o", "openai/gpt-4o-mini", "openai/gpt-4.1-nano"] {
         let sent = body_with(&begin(name), Some(Effort::High));
@@ -104,6 +142,7 @@ fn overrides_change_only_what_they_name_and_refuse_nonsense() {
     );
     for wrong in [
         json!({"window": 1}),
+        json!({"like": "gpt-unheard-of"}),
         json!({"max_output": 0}),
         json!({"prices": {"input": -1, "output": 1}}),
     ] {

@@ -181,14 +181,14 @@ fn a_web_page_is_named_by_its_title() {
 }
 
 #[test]
-fn a_providers_words_are_short_plain_and_free_of_the_key() {
+fn a_providers_words_are_short_plain_and_never_cut_within_a_key() {
     let long = failure(400, &[], &"界".repeat(100_000));
     assert!(long.message.len() < 600 && long.message.contains('界'));
     assert!(!failure(400, &[], "a\u{1b}[2J\r\nb\u{9b}").message.contains(char::is_control));
     let key = "sk-0123456789abcdef";
     for padding in 470..500 {
-        let quoted = failure(401, &[], &format!("{} {key}", "x".repeat(padding))).without_key(key);
-        assert!(!quoted.message.contains("sk-"), "{quoted}");
+        let quoted = failure(401, &[], &format!("{} {key}", "x".repeat(padding)));
+        assert!(!quoted.message.replace(key, "").contains("sk-"), "{quoted}");
     }
 }
 

@@ -9,17 +9,25 @@ const KEPT: &str = r#"{"model":"anthropic/kept","facts":{"context_window":1000,"
 
 /// The script's outcome, and the catalog afterwards.
 fn refresh(catalog: &str, source: &str) -> (Output, String) {
+    refresh_with_ends(catalog, source, &json!({}))
+}
+
+fn refresh_with_ends(catalog: &str, source: &str, ends: &Value) -> (Output, String) {
     let folder = tempfile::tempdir().unwrap();
     let (catalog_path, source_path) =
         (folder.path().join("catalog.jsonl"), folder.path().join("api.json"));
     std::fs::write(&catalog_path, catalog).unwrap();
     std::fs::write(&source_path, source).unwrap();
+    let ends_path = folder.path().join("ends.json");
+    std::fs::write(&ends_path, ends.to_string()).unwrap();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/refresh_catalog.py");
     let output = Command::new("python3")
         .arg(script)
         .arg(source_path)
         .arg("--catalog")
         .arg(&catalog_path)
+        .arg("--ends")
+        .arg(ends_path)
         .output();
     (output.expect("this test needs python3"), std::fs::read_to_string(catalog_path).unwrap())
 }
@@ -82,4 +90,22 @@ fn a_source_that_is_not_a_catalog_changes_nothing() {
             "{output:?}"
         );
     }
+}
+
+#[test]
+fn end_dates_are_added_and_kept_but_never_to_a_default_model() {
+    let entry = json!({"tool_call": true, "modalities": {"input": ["text"], "output": ["text"]},
+        "limit": {"context": 1000, "output": 100}});
+    let source =
+        json!({"google": {"models": {"old": entry, "gemini-4-carbon": entry}}}).to_string();
+    let end = json!({"deprecation_date": "2027-03-01"});
+    let (_, dated) = refresh_with_ends(KEPT, &source, &json!({"gemini/old": end}));
+    assert!(dated.ends_with(",\"ends\":\"2027-03-01\"}\n"), "{dated}");
+    assert_eq!(refresh(&dated, &source).1, dated);
+
+    let (output, catalog) =
+        refresh_with_ends(KEPT, &source, &json!({"gemini/gemini-4-carbon": end}));
+    assert_eq!((output.status.code(), &*catalog), (Some(1), KEPT));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("the default model gemini-4-carbon ends on 2027-03-01"), "{said}");
 }

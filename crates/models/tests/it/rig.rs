@@ -1,7 +1,7 @@
 //! Short ways to encode a request, have it judged, and decode an answer.
 
 use outboard_models::{
-    Api, Block, Call, Decoder, Delta, Effort, Failure, Image, Model, Reply, Request,
+    Api, Block, Call, Decoder, Delta, Effort, Failure, Image, Model, Provider, Reply, Request,
     RequestOptions, ToolSpec, Transcript, presets,
 };
 use outboard_testkit::{Answer, Conversation, rules};
@@ -68,10 +68,12 @@ pub(crate) fn judges_api(model: &Model) -> outboard_testkit::Api {
 /// What the strict stand-in makes of the request, which it must accept with all its reasoning.
 #[track_caller]
 pub(crate) fn judge(model: &Model, request: &Request) -> Conversation {
-    let provider = presets().into_iter().find(|preset| preset.api == model.api).unwrap();
+    let mut all = presets().into_iter();
+    let is_alike = |it: &Provider| it.dialect.cloud == model.dialect.cloud;
+    let provider = all.find(is_alike).unwrap();
     let mut headers: Vec<_> =
         request.headers.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
-    headers.push(provider.auth_header("dummy"));
+    headers.push(provider.auth_header(model.api, "dummy"));
     match rules::check(judges_api(model), &request.path, &headers, &request.body.concat()) {
         Ok(seen) if seen.dropped_reasoning == 0 => seen,
         verdict => panic!(

@@ -326,3 +326,19 @@ fn events_with_values_of_the_wrong_type_cause_no_panic_and_no_invalid_request() 
         }
     }
 }
+
+#[test]
+fn a_refusal_keeps_what_the_provider_said_of_it() {
+    let said = |name, event| events(name, &[event]).unwrap().refusal.unwrap();
+    let claude = ask(&begin(CLAUDE), &Answer::text("No").filtered());
+    assert_eq!(claude.refusal.unwrap(), "cyber: It could enable harm.");
+    let feedback = json!({"blockReason": "SAFETY", "blockReasonMessage": "Not\nthis.",
+        "safetyRatings": [{"category": "A"}, {"category": "B", "blocked": true}]});
+    assert_eq!(said(GEMINI, json!({"promptFeedback": feedback})), "SAFETY: B: Not this.");
+    let results = json!({"hate": {"filtered": false}, "violence": {"filtered": true}});
+    let choice = json!({"finish_reason": "content_filter", "content_filter_results": results});
+    assert_eq!(said(CHAT, json!({"choices": [choice]})), "content_filter: violence");
+    for name in EACH_API {
+        assert_eq!(ask(&begin(name), &Answer::text("Yes")).refusal, None);
+    }
+}

@@ -50,7 +50,10 @@ impl Protocol for ClaudeCode {
             ("IS_SANDBOX", "1"),
         ];
         let models = MODEL_VARIABLES.map(|name| (name, launch.model.id.as_str()));
-        let variables = variables.into_iter().chain(models);
+        // It can't see that a cloud is behind the gateway, and those refuse betas that they lack.
+        let betas =
+            launch.model.dialect.cloud.map(|_| ("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", "1"));
+        let variables = variables.into_iter().chain(models).chain(betas);
         Script { text: SCRIPT, variables: variables.map(|(name, it)| (name, it.into())).collect() }
     }
 

@@ -1,57 +1,40 @@
 //! Passing on a request that another harness wrote.
 
-use outboard_models::{Failure, Model};
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Response, StatusCode};
-use secrecy::ExposeSecret;
+use outboard_models::{Cloud, Failure, Model};
+use reqwest::Response;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 
 use super::Providers;
-use super::call::{read_failure, unreachable, unusable};
-
-/// A request that the provider did not take. Nothing in it holds the key.
-pub(crate) struct Rejection {
-    pub failure: Failure,
-    pub status: StatusCode,
-    /// The provider's own words, from which a harness learns what to change.
-    pub body: Option<String>,
-}
+use super::send::{Outgoing, Rejection, unusable};
 
 impl Providers {
-    /// Adds the key, and returns once a successful response has begun.
+    /// Adds the provider's headers and key, and returns once a successful response has begun.
     pub(crate) async fn forward(
         &self,
         model: &Model,
         path: &str,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         body: Vec<u8>,
     ) -> Result<Response, Rejection> {
-        let unsent = |failure| Rejection { failure, status: StatusCode::BAD_GATEWAY, body: None };
-        let endpoint = self.endpoint(&model.provider).map_err(|error| unsent(unusable(&error)))?;
-        let route = endpoint.route().map_err(|error| unsent(unusable(&error)))?;
-        let post =
-            route.post(path).headers(headers).header(CONTENT_TYPE, "application/json").body(body);
-        let exchange = async {
-            let response =
-                post.send().await.map_err(|cause| unsent(unreachable(&route.host, cause)))?;
-            let status = response.status();
-            if status.is_success() {
-                return Ok(response);
+        let endpoint = self.endpoint(&model.provider).map_err(|error| unusable(&error))?;
+        let host = &endpoint.route().map_err(|error| unusable(&error))?.host;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        // The harness believes that it talks to the model's maker.
+        match (model.dialect.cloud, model.dialect.version.as_deref().map(HeaderValue::from_str)) {
+            (Some(Cloud::Vertex), _) => drop(headers.remove("anthropic-version")),
+            (Some(_), Some(Ok(version))) if headers.contains_key("anthropic-version") => {
+                headers.insert("anthropic-version", version);
             }
-            let (failure, body) = read_failure(model, response).await;
-            let key = endpoint.key.as_ref().map_or("", |key| key.expose_secret());
-            let body = String::from_utf8_lossy(&body).into_owned();
-            let is_fit =
-                !matches!(status.as_u16(), 401 | 403) && (key.len() < 8 || !body.contains(key));
-            Err(Rejection {
-                failure: failure.without_key(key),
-                status,
-                body: is_fit.then_some(body),
-            })
-        };
-        tokio::time::timeout(self.silence, exchange).await.unwrap_or_else(|_| {
-            let silent = format!("{} sent nothing for {:?}", route.host, self.silence);
-            Err(unsent(Failure::transport(silent)))
-        })
+            _ => {}
+        }
+        let request = Outgoing { path: path.into(), headers, body: vec![body.into()] };
+        match tokio::time::timeout(self.silence, endpoint.send(model, request)).await {
+            Ok(sent) => sent.map(|(response, _)| response),
+            Err(_) => {
+                Err(Failure::transport(format!("{host} sent nothing for {:?}", self.silence))
+                    .into())
+            }
+        }
     }
 
     /// How long a provider may send nothing.

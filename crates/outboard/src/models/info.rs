@@ -1,8 +1,9 @@
 //! What users say and see about providers and models.
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
-use outboard_models::{self as models, Api, FactOverrides, Model, ProviderConfig};
+use outboard_models::{self as models, Api, FactOverrides, KeyCommand, Model, ProviderConfig};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,32 @@ impl ProviderSettings {
         Self(ProviderConfig { max_concurrent: NonZeroU32::new(requests), ..self.0 })
     }
 
+    /// Gets the key from what this program prints, and again when that key is old or refused.
+    #[must_use]
+    pub fn key_command(self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let command = KeyCommand::Words(words.into_iter().map(Into::into).collect());
+        Self(ProviderConfig { key_command: Some(command), ..self.0 })
+    }
+
+    /// Sets the folder in which the key's command runs; `/` by default.
+    #[must_use]
+    pub fn key_command_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self(ProviderConfig { key_command_dir: Some(dir.into()), ..self.0 })
+    }
+
+    /// Sets how long a key from the command is used; 300 by default.
+    #[must_use]
+    pub fn key_ttl_seconds(self, seconds: u32) -> Self {
+        Self(ProviderConfig { key_ttl_seconds: NonZeroU32::new(seconds.max(1)), ..self.0 })
+    }
+
+    /// Adds a header to each request. In its value, `${NAME}` stands for a variable.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.headers.0.insert(name.into(), value.into());
+        self
+    }
+
     fn at(api: Api, base_url: impl Into<String>) -> Self {
         Self(ProviderConfig {
             api: Some(api),
@@ -65,6 +92,12 @@ impl ProviderSettings {
 pub struct ModelSettings(pub(super) FactOverrides);
 
 impl ModelSettings {
+    /// Starts from the facts of this model in the catalog, for a deployment with a name of its own.
+    #[must_use]
+    pub fn like(self, id: impl Into<String>) -> Self {
+        Self(FactOverrides { like: Some(id.into()), ..self.0 })
+    }
+
     /// Sets the tokens of input and output together.
     #[must_use]
     pub fn context_window(self, tokens: u32) -> Self {
@@ -88,6 +121,7 @@ impl ModelSettings {
 
     /// Prices are journaled, and one that no file could hold would make the journal unreadable.
     pub(super) fn check(&self, name: &str) -> Result<(), Error> {
+        self.0.check().map_err(|problem| Error::invalid(format!("{name}: {problem}")))?;
         let mut prices = self.0.prices.iter().flat_map(|prices| [prices.input, prices.output]);
         if prices.all(|price| price.is_finite() && price >= 0.0) {
             return Ok(());
@@ -102,8 +136,10 @@ impl ModelSettings {
 pub struct ModelInfo {
     /// `provider/id`.
     pub id: String,
-    /// Whether this backend has its provider's address and key.
+    /// Whether this backend has its provider's address and key, and the model has not ended.
     pub available: bool,
+    /// The day on which its provider stops serving it, such as `2026-12-15`, if one is announced.
+    pub ends: Option<String>,
     /// Tokens of input and output together.
     pub context_window: u32,
     /// Tokens of one reply.
@@ -138,9 +174,11 @@ impl ModelInfo {
             cache_read: prices.cache_read.unwrap_or(prices.input),
             cache_write: prices.cache_write.unwrap_or(prices.input),
         });
+        let ends = model.ends();
         Self {
             id: model.name(),
-            available,
+            available: available && !ends.as_deref().is_some_and(has_ended),
+            ends,
             context_window: model.facts.context_window,
             max_output: model.facts.max_output,
             vision: model.facts.vision,
@@ -148,4 +186,9 @@ impl ModelInfo {
             prices,
         }
     }
+}
+
+/// Dates of this form are in order as text.
+pub(super) fn has_ended(date: &str) -> bool {
+    *date <= *jiff::Timestamp::now().to_string()
 }

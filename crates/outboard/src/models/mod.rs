@@ -2,50 +2,42 @@
 
 mod call;
 mod caller;
+mod endpoint;
+mod examine;
 mod forward;
 mod gate;
 mod gated;
 mod info;
+mod key;
+mod ollama;
+mod send;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_models::{FactOverrides, Model, Provider, presets};
-use reqwest::header::{HeaderName, HeaderValue};
-use reqwest::{Client, RequestBuilder, Url};
-use secrecy::{ExposeSecret, SecretString};
+use outboard_models::{FactOverrides, Flavor, Model, ProviderConfig, presets};
+use outboard_sandbox::unstable::Secrets;
 
 pub(crate) use self::caller::Caller;
-pub(crate) use self::forward::Rejection;
+use self::endpoint::Endpoint;
+pub use self::examine::ProviderInfo;
 use self::gate::Gate;
 pub(crate) use self::gate::{Pass, Sender};
 pub(crate) use self::gated::{CallEvent, GatedCall, nobody_there};
 pub use self::info::{ModelInfo, ModelSettings, Prices, ProviderSettings};
+use self::ollama::Ollama;
+pub(crate) use self::send::Rejection;
 use crate::{Error, ErrorKind, input};
 
 const MAX_ID: usize = 256;
 
 pub(crate) struct Providers {
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<Arc<Endpoint>>,
     gates: Vec<Arc<Gate>>,
     overrides: BTreeMap<String, FactOverrides>,
     default_model: Option<String>,
     silence: Duration,
-}
-
-struct Endpoint {
-    provider: Provider,
-    key: Option<SecretString>,
-    /// Made at first use, since loading the system's certificates takes milliseconds.
-    route: OnceLock<Result<Route, Error>>,
-}
-
-struct Route {
-    client: Client,
-    base_url: Url,
-    host: String,
-    auth: Option<(HeaderName, HeaderValue)>,
 }
 
 impl Providers {
@@ -65,12 +57,10 @@ impl Providers {
                 None => providers.push(provider),
             }
         }
-        let read =
-            |name: &Option<String>| variable(name.as_deref()?).map(|value| value.trim().to_owned());
-        let endpoints = providers.into_iter().map(|mut provider| {
-            provider.base_url = read(&provider.url_variable).or(provider.base_url);
-            let key = read(&provider.key_variable).map(Into::into);
-            Endpoint { provider, key, route: OnceLock::new() }
+        let unset = ProviderConfig::default();
+        let endpoints = providers.into_iter().map(|provider| {
+            let config = configured.get(&provider.name).map_or(&unset, |settings| &settings.0);
+            Arc::new(Endpoint::new(provider, config, variable))
         });
         models.iter().try_for_each(|(name, settings)| settings.check(name))?;
         let overrides = models.into_iter().map(|(name, settings)| (name, settings.0)).collect();
@@ -86,11 +76,22 @@ impl Providers {
         let name = name.map_or_else(|| self.default_name(), |name| Ok(name.to_owned()))?;
         let (endpoint, id) = self.find(&name)?;
         endpoint.check()?;
-        Ok(self.corrected(endpoint.provider.model(id)))
+        Ok(self.model(endpoint, id))
     }
 
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
-        self.endpoints.iter().filter_map(|endpoint| Some(endpoint.key.as_ref()?.expose_secret()))
+    /// Lets [`Self::resolve`] know a model's real window, where its server can tell at once.
+    pub(crate) async fn learn_window(&self, model: &Model) {
+        if model.dialect.flavor == Flavor::Ollama
+            && let Ok(endpoint) = self.endpoint(&model.provider)
+            && let (Ok(route), None) = (endpoint.route(), &endpoint.key_command)
+            && let Ok(key) = endpoint.key(None).await
+        {
+            Ollama::new(endpoint, route, model, key.as_deref()).glance().await;
+        }
+    }
+
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = &Secrets> {
+        self.endpoints.iter().map(|endpoint| &endpoint.secrets)
     }
 
     /// Refuses a name that no key or address could make usable.
@@ -101,15 +102,13 @@ impl Providers {
     pub(crate) fn list(&self) -> Vec<ModelInfo> {
         let catalog = self.endpoints.iter().flat_map(|endpoint| endpoint.provider.models());
         let mut names: Vec<_> = catalog.map(|model| model.name()).collect();
-        let extra: Vec<_> =
-            self.overrides.keys().filter(|name| !names.contains(name)).cloned().collect();
-        names.extend(extra);
+        for name in self.overrides.keys().cloned().chain(self.defaults()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
         let found = names.iter().filter_map(|name| self.find(name).ok());
-        found
-            .map(|(at, id)| {
-                ModelInfo::of(self.corrected(at.provider.model(id)), at.check().is_ok())
-            })
-            .collect()
+        found.map(|(at, id)| ModelInfo::of(self.model(at, id), at.check().is_ok())).collect()
     }
 
     pub(crate) fn describe(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
@@ -118,35 +117,40 @@ impl Providers {
 
     /// Whether anything answers HTTP at the provider's address. The request has no key.
     async fn is_listening(&self, provider: &str) -> bool {
-        let Ok(route) = self.endpoint(provider).and_then(Endpoint::route) else { return false };
+        let Ok(route) = self.endpoint(provider).and_then(|at| at.route()) else { return false };
         route.client.get(route.base_url.clone()).send().await.is_ok()
     }
 
-    fn corrected(&self, model: Model) -> Model {
+    fn model(&self, endpoint: &Endpoint, id: &str) -> Model {
+        let mut model = endpoint.provider.model(id);
+        if let Some(&window) = endpoint.windows.lock().get(id) {
+            let context_window = window.try_into().ok();
+            FactOverrides { context_window, ..FactOverrides::default() }.apply(&mut model.facts);
+        }
         match self.overrides.get(&model.name()) {
             Some(overrides) => model.with_overrides(overrides),
             None => model,
         }
     }
 
+    /// The default models of the providers that have a key. The clouds come last, as their keys often serve other programs.
+    fn defaults(&self) -> impl Iterator<Item = String> {
+        let mut keyed = Vec::from_iter(self.endpoints.iter().filter(|at| at.has_key()));
+        keyed.sort_by_key(|at| at.provider.dialect.cloud.is_some());
+        keyed.into_iter().filter_map(|at| {
+            Some(format!("{}/{}", at.provider.name, at.provider.default_model.as_ref()?))
+        })
+    }
+
     fn default_name(&self) -> Result<String, Error> {
-        let defaults = self.endpoints.iter().filter(|endpoint| endpoint.key.is_some()).filter_map(
-            |endpoint| {
-                Some(format!(
-                    "{}/{}",
-                    endpoint.provider.name,
-                    endpoint.provider.default_model.as_ref()?
-                ))
-            },
-        );
-        self.default_model.clone().into_iter().chain(defaults).next().ok_or_else(|| {
+        self.default_model.clone().into_iter().chain(self.defaults()).next().ok_or_else(|| {
             let message = "no model is set up; set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, \
                            or name a model such as ollama/qwen3 in `model` or OUTBOARD_MODEL";
             Error::new(ErrorKind::Invalid, "missing_key", message)
         })
     }
 
-    fn find<'a>(&self, name: &'a str) -> Result<(&Endpoint, &'a str), Error> {
+    fn find<'a>(&self, name: &'a str) -> Result<(&Arc<Endpoint>, &'a str), Error> {
         let is_id = |id: &str| {
             (1..=MAX_ID).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
         };
@@ -158,118 +162,9 @@ impl Providers {
         Ok((self.endpoint(provider)?, id))
     }
 
-    fn endpoint(&self, name: &str) -> Result<&Endpoint, Error> {
+    fn endpoint(&self, name: &str) -> Result<&Arc<Endpoint>, Error> {
         let names = self.endpoints.iter().map(|endpoint| endpoint.provider.name.as_str());
         let found = self.endpoints.iter().find(|endpoint| endpoint.provider.name == name);
         found.ok_or_else(|| input::unknown("provider", name, names))
-    }
-}
-
-impl Endpoint {
-    fn check(&self) -> Result<Url, Error> {
-        let Provider { name, base_url, url_variable, key_variable, key_required, .. } =
-            &self.provider;
-        let url_setting = url_variable.as_deref().unwrap_or("its `base_url`");
-        let Some(base_url) = base_url else {
-            return Err(Error::invalid(format!(
-                "the provider {name} has no address; set {url_setting}"
-            )));
-        };
-        if *key_required && self.key.is_none() {
-            let variable = key_variable.as_deref().unwrap_or("its key");
-            let message = format!("the provider {name} needs a key; set {variable}");
-            return Err(Error::new(ErrorKind::Invalid, "missing_key", message));
-        }
-        // The value is not quoted, since a URL may hold a password.
-        let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| {
-            Error::invalid(format!(
-                "{url_setting} must be a URL that starts with https:// or http://"
-            ))
-        })
-    }
-
-    fn route(&self) -> Result<&Route, Error> {
-        self.route.get_or_init(|| self.open_route()).as_ref().map_err(Error::clone)
-    }
-
-    fn open_route(&self) -> Result<Route, Error> {
-        let url = self.check()?;
-        let auth = self.key.as_ref().map(|key| {
-            let (name, value) = self.provider.auth_header(key.expose_secret());
-            let (name, mut value) =
-                (HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?);
-            value.set_sensitive(true);
-            Some((name, value))
-        });
-        if auth == Some(None) {
-            let variable = self.provider.key_variable.as_deref().unwrap_or("the key");
-            return Err(Error::invalid(format!(
-                "{variable} holds characters that no key has; set it again"
-            )));
-        }
-
-        // It fails only if the program has chosen a provider already, and then that one serves.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut client = Client::builder()
-            .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(20))
-            // A redirect would carry the key to wherever it points.
-            .redirect(reqwest::redirect::Policy::none());
-        let host = url.host_str().unwrap_or_default();
-        if host == "localhost"
-            || host == "[::1]"
-            || host.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_loopback())
-        {
-            client = client.no_proxy();
-        }
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-        let client = client.build().map_err(|cause| {
-            let advice = "install the system's CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM";
-            Error::invalid(format!("cannot set up HTTPS: {}; {advice}", call::causes(&cause)))
-        })?;
-        let host = url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
-        Ok(Route { client, base_url: url, host, auth: auth.flatten() })
-    }
-}
-
-impl Route {
-    /// A request with the key, to `target` (a path and perhaps a query) below the base URL.
-    fn post(&self, target: &str) -> RequestBuilder {
-        let (path, query) =
-            target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
-        // A copy is several times cheaper than parsing the host again.
-        let mut url = self.base_url.clone();
-        url.set_path(&[self.base_url.path().trim_end_matches('/'), path].concat());
-        let queries = Vec::from_iter(self.base_url.query().into_iter().chain(query)).join("&");
-        url.set_query(Some(queries.as_str()).filter(|queries| !queries.is_empty()));
-        self.auth.iter().fold(self.client.post(url), |post, (name, value)| post.header(name, value))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_target_goes_below_the_base_url_and_keeps_both_queries() {
-        for (base, target, whole) in [
-            ("http://a", "/v1/messages", "http://a/v1/messages"),
-            ("http://a/v1/", "/m/x%2Fy:go?alt=sse", "http://a/v1/m/x%2Fy:go?alt=sse"),
-            ("http://a/v1?version=2", "/go?alt=sse", "http://a/v1/go?version=2&alt=sse"),
-        ] {
-            let provider = Provider { base_url: Some(base.into()), ..presets().remove(0) };
-            let endpoint = Endpoint { provider, key: Some("key".into()), route: OnceLock::new() };
-            assert_eq!(
-                endpoint.route().unwrap().post(target).build().unwrap().url().as_str(),
-                whole
-            );
-        }
     }
 }

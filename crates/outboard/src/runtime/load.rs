@@ -97,6 +97,7 @@ impl Runner {
         };
         let settings = Arc::new(Settings::parse(&settings)?);
         let engine = replay(settings.for_engine(&seat.id), entries).await?;
+        desk.backend.providers.learn_window(engine.model()).await;
         let lease = lease.expect("the loop above ends only with a lease");
         let journal = Journal::new(seat.id.clone(), lease, row.head, Vec::new());
         let mut runner = Self::new(desk, seat, settings, engine, journal, summary, spent);

@@ -123,6 +123,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
         }
     };
 
+    backend.providers.learn_window(&backend.providers.resolve(agent.model.as_deref())?).await;
     let model = backend.providers.resolve(agent.model.as_deref())?;
     let mut sandbox = backend.sandboxes.checked(agent.take_sandbox()?)?;
     if agent.repo.is_some() {

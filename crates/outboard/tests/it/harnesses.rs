@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use outboard::sandbox::{Network, SandboxConfig, State};
 use outboard::{Agent, Approval, Harness, Limits, Message, Session, SessionUpdate, WhenBusy};
-use outboard_testkit::{Answer, Api, ModelServer, Point, Steps, Usage, supplied};
+use outboard_testkit::{Account, Answer, Api, ModelServer, Point, Steps, Usage, supplied};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -471,4 +471,38 @@ async fn claude_code_keeps_secrets() {
 #[tokio::test]
 async fn codex_keeps_secrets() {
     keeps_secrets(Harness::Codex).await;
+}
+
+#[tokio::test]
+async fn the_gateway_adds_headers_renews_the_key_and_fits_a_request_to_its_provider() {
+    let runs = [
+        (CLAUDE, Account::SpansWorkspaces, "vertex/claude-opus-5-5"),
+        (Harness::Codex, Account::Unverified, "azure/gpt-5.5"),
+    ];
+    let runs = runs.map(async |(harness, account, name)| {
+        let steps = Steps::new().on("look", [shell(harness, "env"), Answer::echo()]);
+        let model = ModelServer::builder().account(account).start(steps).await;
+        let (data, keys) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let settings = crate::first_requests::stale_key_first(&keys)
+            .header("anthropic-workspace-id", "wrkspc_0123456789");
+        let variables = [
+            ("PATH", format!("{}/.bin", modules())),
+            ("GOOGLE_CLOUD_PROJECT", "p".into()),
+            ("GOOGLE_VERTEX_BASE_URL", model.url()),
+            ("AZURE_OPENAI_ENDPOINT", model.url()),
+        ];
+        let builder = outboard::Outboard::builder(data.path()).variables(variables);
+        let provider = name.split('/').next().unwrap();
+        let outboard = builder.provider(provider, settings).open().await.unwrap();
+        let sandbox = SandboxConfig::local().network(Network::None);
+        let agent = Agent::new(name).harness(harness).sandbox(sandbox);
+        let seen = soon(outboard.session(agent).await.unwrap().ask("look")).await.unwrap();
+        assert!(seen.contains("PATH=") && !seen.contains("wrkspc_"), "{seen}");
+        assert_eq!(
+            model.last_request().header("anthropic-workspace-id"),
+            Some("wrkspc_0123456789")
+        );
+        outboard.shut_down().await;
+    });
+    futures_util::future::join_all(runs).await;
 }

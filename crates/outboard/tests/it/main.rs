@@ -3,6 +3,7 @@
 mod approvals;
 mod dir;
 mod events;
+mod first_requests;
 mod forks;
 mod functions;
 #[cfg(feature = "fx")]

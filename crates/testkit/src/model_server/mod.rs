@@ -1,5 +1,7 @@
 //! The stand-in for all four model APIs, on loopback.
 
+mod account;
+mod ollama;
 mod playback;
 mod service;
 
@@ -13,9 +15,11 @@ use crate::gate::PATIENCE;
 use crate::listener::Listener;
 use crate::rules::{Key, Rules};
 use crate::{Conversation, Refusal, Script};
+pub use account::Account;
 use service::{Log, Service};
 
-/// Serves Messages, Responses, Chat Completions and Gemini at one URL, until dropped.
+/// Serves Messages, Responses, Chat Completions and Gemini at one URL, until dropped. It also serves them at the paths
+/// of Amazon Bedrock, Azure and Vertex AI.
 ///
 /// ```
 /// # use outboard_testkit::{Answer, Conversation, ModelServer};
@@ -40,6 +44,8 @@ pub struct ModelServer {
 #[must_use]
 pub struct ModelServerBuilder {
     rules: Rules,
+    account: Vec<Account>,
+    ollama_window: Option<u64>,
     keep_requests: bool,
 }
 
@@ -68,7 +74,7 @@ impl ModelServer {
     /// For other settings.
     pub fn builder() -> ModelServerBuilder {
         let rules = Rules { key: Key::Only(Self::KEY.to_owned()), context_window: None };
-        ModelServerBuilder { rules, keep_requests: true }
+        ModelServerBuilder { rules, account: Vec::new(), ollama_window: None, keep_requests: true }
     }
 
     /// `http://127.0.0.1:PORT`. Responses and Chat Completions are under `/v1`.
@@ -178,6 +184,17 @@ impl ModelServerBuilder {
     pub fn context_window(mut self, tokens: u64) -> Self {
         self.rules.context_window = Some(tokens);
         self
+    }
+
+    /// Refuses what providers refuse such an account.
+    pub fn account(mut self, account: Account) -> Self {
+        self.account.push(account);
+        self
+    }
+
+    /// Is an Ollama with this context window. It takes a prompt that it would cut, and lists that among its refusals.
+    pub fn ollama(self, window: u64) -> Self {
+        Self { ollama_window: Some(window), ..self.key(Key::Optional) }
     }
 
     /// Takes other keys than [`ModelServer::KEY`].

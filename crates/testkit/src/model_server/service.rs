@@ -7,8 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::ollama::Ollama;
 use super::playback::play;
-use super::{ModelServerBuilder, Request};
+use super::{ModelServerBuilder, Request, account};
 use crate::rules::{Ledger, api_at, respond};
 use crate::{Api, Refusal, Script, listener};
 
@@ -16,6 +17,7 @@ pub(super) struct Service {
     settings: ModelServerBuilder,
     script: Box<dyn Script>,
     ledger: Mutex<Ledger>,
+    ollama: Option<Ollama>,
     log: watch::Sender<Log>,
 }
 
@@ -36,13 +38,21 @@ impl Service {
         script: Box<dyn Script>,
         log: watch::Sender<Log>,
     ) -> Self {
-        Self { settings, script, ledger: Mutex::default(), log }
+        let ollama = settings.ollama_window.map(Ollama::new);
+        Self { settings, script, ledger: Mutex::default(), ollama, log }
     }
 
     pub(super) async fn serve(
         self: Arc<Self>,
         request: listener::Request,
     ) -> io::Result<listener::Response> {
+        if let Some(ollama) = &self.ollama
+            && let Some(operation) = request.uri().path().strip_prefix("/api/")
+        {
+            let (status, body) =
+                ollama.answer(request.method().as_str(), operation, request.body());
+            return listener::whole(hyper::Response::builder().status(status), body.to_string());
+        }
         let api = api_at(request.uri().path()).unwrap_or(Api::Chat);
         let scripted = self.accept(api, request).and_then(|request| {
             let answer = catch_unwind(AssertUnwindSafe(|| self.script.answer(&request)));
@@ -67,7 +77,24 @@ impl Service {
         let path = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
         let routed = match head.uri.path() {
             "/v1/messages" | "/v1/responses" | "/v1/chat/completions" => true,
-            other => other.starts_with("/v1beta/models/") || other.starts_with("/v1/models/"),
+            "/anthropic/v1/messages" | "/openai/v1/responses" | "/openai/v1/chat/completions" => {
+                true
+            }
+            other => match other.split('/').collect::<Vec<_>>()[1..] {
+                ["v1" | "v1beta", "models", ..] => true,
+                [
+                    "v1" | "v1beta1",
+                    "projects",
+                    _,
+                    "locations",
+                    _,
+                    "publishers",
+                    maker,
+                    "models",
+                    _,
+                ] => maker == if api == Api::Messages { "anthropic" } else { "google" },
+                _ => false,
+            },
         };
         if !routed || head.method != "POST" {
             return Err(Refusal::new(
@@ -92,6 +119,10 @@ impl Service {
         let mut conversation = self.settings.rules.check(api, &path, &headers, &body)?;
         self.ledger.lock().note(&mut conversation);
         let request = Request { path, headers, body, conversation: Arc::new(conversation) };
+        account::check(&self.settings.account, &request)?;
+        if self.ollama.as_ref().is_some_and(|ollama| ollama.would_cut(&request.json())) {
+            self.log.send_modify(|log| log.refusals.push("Ollama cut the prompt silently".into()));
+        }
         self.log.send_modify(|log| {
             if log.last.replace(request.clone()).is_some_and(|before| !request.extends(&before)) {
                 log.rewrites.push(log.accepted);

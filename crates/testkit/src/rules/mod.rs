@@ -82,7 +82,7 @@ impl Rules {
                 format!("Unknown request URL: POST {path}"),
             ));
         }
-        self.check_key(api, &headers)?;
+        self.check_key(api, path, &headers)?;
         if body.len() > MAX_REQUEST_BYTES {
             return Err(Refusal::new(
                 413,
@@ -93,6 +93,7 @@ impl Rules {
         let body: Value = serde_json::from_slice(body)
             .map_err(|error| format!("The request body is not valid JSON: {error}"))?;
         let conversation = match api {
+            Api::Messages if is_vertex(path) => check_claude_on_vertex(path, headers, body),
             Api::Messages => messages::check(&headers, &body),
             Api::Responses => responses::check(&body),
             Api::Chat => chat::check(&body),
@@ -107,9 +108,13 @@ impl Rules {
         }
     }
 
-    fn check_key(&self, api: Api, headers: &Headers) -> Checked {
+    fn check_key(&self, api: Api, path: &str, headers: &Headers) -> Checked {
         let bearer = headers.get("authorization").and_then(|value| value.strip_prefix("Bearer "));
         let given = match api {
+            _ if is_vertex(path) => bearer,
+            Api::Responses | Api::Chat if path.starts_with("/openai/") => {
+                headers.get("api-key").or(bearer)
+            }
             Api::Messages => headers.get("x-api-key").or(bearer),
             Api::Responses | Api::Chat => bearer,
             Api::Gemini => headers.get("x-goog-api-key"),
@@ -121,7 +126,7 @@ impl Rules {
         };
         match api {
             _ if accepted => Ok(()),
-            Api::Gemini => Err(Refusal::new(
+            Api::Gemini if !is_vertex(path) => Err(Refusal::new(
                 400,
                 "invalid_api_key",
                 "API key not valid. Please pass a valid API key.",
@@ -136,11 +141,41 @@ pub fn api_at(path: &str) -> Option<Api> {
     let route = path.split_once('?').map_or(path, |(route, _)| route);
     let endings = [
         ("/messages", Api::Messages),
+        (":rawPredict", Api::Messages),
+        (":streamRawPredict", Api::Messages),
         ("/responses", Api::Responses),
         ("/chat/completions", Api::Chat),
         (":streamGenerateContent", Api::Gemini),
     ];
     endings.into_iter().find(|(ending, _)| route.ends_with(ending)).map(|(_, api)| api)
+}
+
+fn is_vertex(path: &str) -> bool {
+    path.contains("/publishers/")
+}
+
+/// Vertex has the model in the path and the version in the body.
+fn check_claude_on_vertex(
+    path: &str,
+    mut headers: Headers,
+    mut body: Value,
+) -> Checked<Conversation> {
+    let route = path.rsplit('/').next().and_then(|last| last.split_once(':'));
+    let (model, method) = route.ok_or("the path names no model")?;
+    if method.starts_with("stream") != (body["stream"] == true) {
+        return Err(format!("stream: does not fit the method {method}").into());
+    }
+    let fields = body.as_object_mut().ok_or("the body must be an object")?;
+    let version = match fields.shift_remove("anthropic_version").as_ref().and_then(Value::as_str) {
+        Some("vertex-2023-10-16") => "2023-06-01",
+        Some("2026-10-21") => "2026-10-21",
+        _ => return Err("anthropic_version: Field required".into()),
+    };
+    if fields.insert("model".into(), model.into()).is_some() {
+        return Err("model: Extra inputs are not permitted".into());
+    }
+    headers.0.insert(0, ("anthropic-version", version));
+    messages::check(&headers, &body)
 }
 
 impl Headers<'_> {
@@ -150,8 +185,8 @@ impl Headers<'_> {
 }
 
 /// The version in a model's id: (4, 5) in `claude-haiku-4-5-20251001`, (6, 0) in `gpt-6-luna`.
-fn version(model: &str) -> Option<(u32, u32)> {
+pub(crate) fn version(model: &str) -> Option<(u32, u32)> {
     let number = |word: &str| word.parse().ok().filter(|number| *number < 100);
-    let mut words = model.split(['-', '.']).skip_while(|word| number(word).is_none());
+    let mut words = model.split(['-', '.', '@']).skip_while(|word| number(word).is_none());
     Some((number(words.next()?)?, words.next().and_then(number).unwrap_or(0)))
 }

@@ -1,6 +1,6 @@
 //! Each vendor's own client reads the stand-in's streams, and the stand-in takes what that client sends back.
 
-use outboard_testkit::{Answer, Api, ModelServer, Point, Steps, Usage, python};
+use outboard_testkit::{Account, Answer, Api, ModelServer, Point, Steps, Usage, python};
 use serde_json::{Value, json};
 
 const REASONING: &str = "Both files matter: é🦀界.";
@@ -28,6 +28,35 @@ fn the_openai_sdk_agrees_on_chat_completions() {
 fn the_google_sdk_agrees_on_gemini() {
     let seen = converse(Api::Gemini, "exceeds the maximum");
     assert_error(&seen["changed prefix"], Some(400), "bound to a different conversation");
+}
+
+#[test]
+fn the_sdks_reach_the_clouds_paths_and_meet_an_accounts_refusals() {
+    let script = Steps::new().on("refuse", [Answer::text("No").filtered()]);
+    let model = ModelServer::builder()
+        .account(Account::Unverified)
+        .account(Account::ZeroRetention)
+        .start_blocking(script);
+    let spanning =
+        ModelServer::builder().account(Account::SpansWorkspaces).start_blocking(Steps::new());
+    let ollama = ModelServer::builder().ollama(4096).start_blocking(Steps::new());
+
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk/accounts.py");
+    let urls = [model.url(), spanning.url(), ollama.url()];
+    let output = python().arg(program).arg(ModelServer::KEY).args(urls).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let paths = Vec::from_iter(model.requests().into_iter().map(|request| request.path));
+    assert_eq!(
+        paths[..6],
+        [
+            "/anthropic/v1/messages",
+            "/anthropic/v1/messages",
+            "/v1/projects/p/locations/global/publishers/anthropic/models/claude-opus-5-5:streamRawPredict",
+            "/openai/v1/responses?api-version=v1",
+            "/openai/v1/responses",
+            "/v1/projects/p/locations/global/publishers/google/models/gemini-4-carbon:streamGenerateContent?alt=sse",
+        ]
+    );
 }
 
 /// Runs `tests/sdk/clients.py`, and checks what is the same on every API.

@@ -7,7 +7,7 @@ pub(crate) mod listing;
 mod pages;
 mod result;
 mod schema;
-mod secrets;
+pub(crate) mod secrets;
 pub(crate) mod server;
 mod settings;
 

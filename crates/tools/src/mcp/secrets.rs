@@ -28,7 +28,12 @@ pub(super) fn fill_in(settings: &mut Settings, variable: Lookup<'_>) -> Result<S
     Ok(secrets)
 }
 
-fn expand(mut rest: &str, variable: Lookup<'_>, secrets: &mut Secrets) -> Result<String, String> {
+/// `rest` with each `${NAME}` replaced, or the first name that is not set. The values join `secrets`.
+pub fn expand(
+    mut rest: &str,
+    variable: Lookup<'_>,
+    secrets: &mut Secrets,
+) -> Result<String, String> {
     let mut text = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         let is_name = |name: &str| {

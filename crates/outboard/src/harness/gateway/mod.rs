@@ -83,10 +83,7 @@ impl Gateway {
 
     async fn answer(&self, request: Request<Incoming>, sandbox: &Sandbox) -> Answer {
         let (head, body) = request.into_parts();
-        let (served, onward) = match self.model.api {
-            Api::Messages => ("/v1/messages", "/v1/messages"),
-            _ => ("/v1/responses", "/responses"),
-        };
+        let served = if self.model.api == Api::Messages { "/v1/messages" } else { "/v1/responses" };
         if head.method != Method::POST || head.uri.path() != served {
             return refusal(
                 StatusCode::NOT_FOUND,
@@ -105,10 +102,11 @@ impl Gateway {
             note_masking(sandbox);
         }
         let _ = self.news.send(Event::Secrets(secrets.clone()));
-        let (body, tokens) = match screen::screen(&self.model, &body) {
+        let (onward, body, tokens) = match screen::screen(&self.model, &body) {
             Ok(mut request) => {
                 mask_request(&secrets, &mut request);
-                (request.to_string().into_bytes(), meter::estimate(&request))
+                let onward = self.model.adapt_request(&mut request);
+                (onward, request.to_string().into_bytes(), meter::estimate(&request))
             }
             Err(problem) => return refusal(StatusCode::BAD_REQUEST, &problem),
         };
@@ -124,7 +122,8 @@ impl Gateway {
         let headers =
             head.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
         let headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let query = if head.uri.query() == Some("beta=true") { "?beta=true" } else { "" };
+        let is_beta = head.uri.query() == Some("beta=true") && self.model.dialect.cloud.is_none();
+        let query = if is_beta { "?beta=true" } else { "" };
         let path = format!("{onward}{query}");
         match self.forward(&path, headers, body, tokens).await {
             Ok((response, meter, pass)) => self.metered(response, meter, pass, sandbox, secrets),

@@ -66,8 +66,12 @@ pub(in crate::rules) fn render(reply: &Reply, out: &mut Response) {
         Stop::Length => "max_tokens",
         Stop::Filtered => "refusal",
     };
+    let details = (reply.stop == Stop::Filtered).then(
+        || json!({"type": "refusal", "category": "cyber", "explanation": "It could enable harm."}),
+    );
     out.event(json!({
-        "type": "message_delta", "delta": {"stop_reason": stop, "stop_sequence": null},
+        "type": "message_delta",
+        "delta": {"stop_reason": stop, "stop_sequence": null, "stop_details": details},
         "usage": {"input_tokens": usage.input, "output_tokens": usage.output},
     }));
     out.event(json!({"type": "message_stop"}));

@@ -27,6 +27,7 @@ pub(in crate::rules) fn whole(stream: &Response) -> Response {
             }
             (Some("message_delta"), _) => {
                 message["stop_reason"] = event["delta"]["stop_reason"].take();
+                message["stop_details"] = event["delta"]["stop_details"].take();
                 message["usage"]["output_tokens"] = event["usage"]["output_tokens"].take();
             }
             _ => {}

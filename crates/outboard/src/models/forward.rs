@@ -1,11 +1,25 @@
 //! Passing on a request that another harness wrote.
 
+use std::sync::Arc;
+
 use outboard_models::{Cloud, Failure, Model};
 use reqwest::Response;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 
 use super::Providers;
+use super::endpoint::Endpoint;
+use super::key::Key;
 use super::send::{Outgoing, Rejection, unusable};
+
+/// Removes the key and headers of a request from what its provider says. It is an extension of the response.
+#[derive(Clone)]
+pub(crate) struct Redactor(Arc<Endpoint>, Option<Arc<Key>>);
+
+impl Redactor {
+    pub(crate) fn redact(&self, text: &str) -> String {
+        self.0.redact(text, self.1.as_deref())
+    }
+}
 
 impl Providers {
     /// Adds the provider's headers and key, and returns once a successful response has begun.
@@ -29,7 +43,10 @@ impl Providers {
         }
         let request = Outgoing { path: path.into(), headers, body: vec![body.into()] };
         match tokio::time::timeout(self.silence, endpoint.send(model, request)).await {
-            Ok(sent) => sent.map(|(response, _)| response),
+            Ok(sent) => sent.map(|(mut response, key)| {
+                response.extensions_mut().insert(Redactor(endpoint.clone(), key));
+                response
+            }),
             Err(_) => {
                 Err(Failure::transport(format!("{host} sent nothing for {:?}", self.silence))
                     .into())

@@ -22,6 +22,7 @@ use outboard_sandbox::unstable::Secrets;
 pub(crate) use self::caller::Caller;
 use self::endpoint::Endpoint;
 pub use self::examine::ProviderInfo;
+pub(crate) use self::forward::Redactor;
 use self::gate::Gate;
 pub(crate) use self::gate::{Pass, Sender};
 pub(crate) use self::gated::{CallEvent, GatedCall, nobody_there};

@@ -71,25 +71,34 @@ impl<'a> Ollama<'a> {
 
     /// The window that the model runs with, for which it is loaded. `None` where Ollama does not run it.
     pub(super) async fn window(&self) -> Result<Option<u32>, Failure> {
-        let Some(loaded) = self.json(self.get("ps")).await? else { return Ok(None) };
+        let loaded = self.json(self.get("ps")).await?.filter(|it| it["models"].is_array());
+        let Some(loaded) = loaded else { return Ok(None) };
         if let Some(window) = self.note_window(&loaded) {
             return Ok(Some(window));
         }
         let name = json!({"model": self.model.id, "stream": false});
-        let shown = self.json(self.post("show", &name)).await?.unwrap_or_default();
-        if shown["remote_host"].is_string() || self.model.id.ends_with("cloud") {
+        let shown = self.json(self.post("show", &name)).await?;
+        let is_remote = shown.as_ref().is_some_and(|it| it["remote_host"].is_string());
+        if is_remote || self.model.id.ends_with("cloud") {
             return Ok(None);
         }
         // With no prompt, this only loads the model. Only then is the window settled.
-        let is_loaded = self.json(self.post("generate", &name)).await?.is_some();
-        let loaded = self.json(self.get("ps")).await?.unwrap_or_default();
-        let parameters = shown["parameters"].as_str().unwrap_or_default().lines();
-        let mut set =
-            parameters.filter_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
-        // An older Ollama does not tell. For a model that cannot be loaded, the request itself will say why.
-        let stated = self.endpoint.stated_window.filter(|_| is_loaded);
-        let assumed = set.next().or(stated).or(is_loaded.then_some(SMALLEST_DEFAULT));
-        Ok(self.note_window(&loaded).or(assumed))
+        let loading = self.send(self.post("generate", &name)).await?;
+        let is_unknown = matches!(loading.status().as_u16(), 404 | 405 | 501);
+        if is_unknown && shown.is_none() {
+            // The request itself will be told that there is no such model.
+            return Ok(None);
+        } else if !is_unknown && !loading.status().is_success() {
+            return Err(self.endpoint.read_rejection(self.model, loading, self.key).await.failure);
+        }
+        read_json(loading).await;
+        self.note_window(&self.json(self.get("ps")).await?.unwrap_or_default());
+        // Another model may have taken its place already, and an older Ollama does not tell.
+        let noted = self.endpoint.windows.lock().get(&self.model.id).copied();
+        let shown = shown.unwrap_or_default();
+        let mut parameters = shown["parameters"].as_str().unwrap_or_default().lines();
+        let set = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
+        Ok(Some(noted.or(set).or(self.endpoint.stated_window).unwrap_or(SMALLEST_DEFAULT)))
     }
 
     /// Learns the window if the model happens to be loaded, and gives up soon.

@@ -1,5 +1,8 @@
 //! What a provider, an account or a cloud needs before it takes a first request.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
 use futures_util::future::join_all;
 use outboard::{Agent, Builder, Error, Outboard, ProviderSettings};
 use outboard_testkit::{Account, Answer, Api, Conversation, ModelServer, Refusal, Steps};
@@ -177,11 +180,14 @@ async fn other_fields_that_a_server_refuses_are_left_out_or_renamed() {
         (Api::Responses, "Encrypted content is not supported", "include", "prompt_cache_key"),
         (Api::Messages, "tools.0.eager_input_streaming: no", "eager_input_streaming", "tools"),
     ] {
-        let model =
-            ModelServer::start(Answer::text("ok").after([Answer::refuse(said.into())])).await;
+        let is_first = AtomicBool::new(true);
+        let script = move |_: &Conversation| match is_first.swap(false, SeqCst) {
+            true => Answer::refuse(said.into()),
+            false => Answer::text("ok"),
+        };
+        let model = ModelServer::start(script).await;
         let backend = Backend::open(&model, |it| it).await;
-        // A request that is changed in its prompt is new to the stand-in, which refuses it once more.
-        let _ = backend.ask(api.model(), "hello").await;
+        assert_eq!(backend.ask(api.model(), "hello").await.unwrap(), "ok");
         let has = |index: usize, name| {
             model.requests()[index].json().to_string().contains(&format!("\"{name}\":"))
         };
@@ -235,12 +241,10 @@ async fn ollama_is_asked_for_its_window_and_never_gets_a_prompt_that_it_would_cu
 
 #[tokio::test]
 async fn a_conversation_that_outgrows_ollamas_window_is_compacted() {
-    let count = std::sync::atomic::AtomicUsize::new(0);
+    let count = AtomicUsize::new(0);
     let script = move |asked: &Conversation| match asked.is_summary_request() {
         true => Answer::text("Goal: go on listing."),
-        false if count.fetch_add(1, std::sync::atomic::Ordering::SeqCst) >= 20 => {
-            Answer::text("done")
-        }
+        false if count.fetch_add(1, SeqCst) >= 20 => Answer::text("done"),
         false => Answer::text("words ".repeat(300)).and_call("process_list", json!({})),
     };
     let model = ModelServer::builder().ollama(8000).start(script).await;

@@ -506,3 +506,19 @@ async fn the_gateway_adds_headers_renews_the_key_and_fits_a_request_to_its_provi
     });
     futures_util::future::join_all(runs).await;
 }
+
+#[tokio::test]
+async fn an_error_in_a_stream_reaches_the_sandbox_without_the_key() {
+    let error = json!({"type": "error", "error": {"message": format!("bad {}", ModelServer::KEY)}});
+    let rig = Rig::new(Answer::empty().body(format!("event: error\ndata: {error}\n\n"))).await;
+    let body = r#"{"model":"claude-sonnet-5-6","max_tokens":9,"stream":true,"messages":[{"role":"user","content":"hi"}]}"#;
+    let (agent, _folder) = scripted(&format!(
+        r#"curl -sS --noproxy '*' -H 'anthropic-version: 2023-06-01' -d '{body}' "$GATEWAY/v1/messages" | rev >/workspace/said"#
+    ));
+    let session = rig.session(agent).await;
+    soon(session.ask("hello")).await.unwrap_err();
+    // Reversed, so that no later masking can hide a failure.
+    let said: String = read(&session, "said").await.chars().rev().collect();
+    assert!(said.contains("bad [redacted]"), "{said}");
+    rig.finish().await;
+}

@@ -8,6 +8,7 @@ use outboard_tools::unstable::refuse_mask;
 use serde_json::{Value, json};
 
 use crate::harness::json::{parse_object, text};
+use crate::models::Redactor;
 
 /// Masks all text but the model's own, which holds no secret and may be signed.
 pub(super) fn mask_request(secrets: &Secrets, part: &mut Value) {
@@ -36,6 +37,7 @@ pub(super) fn mask_request(secrets: &Secrets, part: &mut Value) {
 pub(super) struct CallFilter {
     sandbox: Sandbox,
     secrets: Secrets,
+    redactor: Option<Redactor>,
     is_stream: bool,
     /// An unfinished event, or the body so far if it is no stream.
     buffer: Vec<u8>,
@@ -44,8 +46,13 @@ pub(super) struct CallFilter {
 }
 
 impl CallFilter {
-    pub(super) fn new(sandbox: Sandbox, secrets: Secrets, is_stream: bool) -> Self {
-        Self { sandbox, secrets, is_stream, buffer: Vec::new(), input: String::new() }
+    pub(super) fn new(
+        sandbox: Sandbox,
+        secrets: Secrets,
+        redactor: Option<Redactor>,
+        is_stream: bool,
+    ) -> Self {
+        Self { sandbox, secrets, redactor, is_stream, buffer: Vec::new(), input: String::new() }
     }
 
     /// The bytes that are ready to be passed on.
@@ -91,6 +98,7 @@ impl CallFilter {
                 self.replace_input(&mut call).await;
                 Some(input_event(&data["index"], text(&call["arguments"])) + &encode(&data))
             }
+            "error" | "response.failed" => Some(self.redactor.as_ref()?.redact(&encode(&data))),
             // Codex takes its calls from this event alone.
             "response.output_item.done" => {
                 self.replace_input(data.get_mut("item")?).await.then(|| encode(&data))

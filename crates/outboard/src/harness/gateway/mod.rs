@@ -193,7 +193,8 @@ impl Gateway {
         if is_whole {
             meter.expect_whole_reply();
         }
-        let filter = CallFilter::new(sandbox.clone(), secrets, !is_whole);
+        let redactor = response.extensions().get().cloned();
+        let filter = CallFilter::new(sandbox.clone(), secrets, redactor, !is_whole);
         let silence = self.caller.backend.providers.silence();
         let frames =
             stream::try_unfold(Some((response, meter, pass, filter, 0)), move |open| async move {

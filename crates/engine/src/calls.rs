@@ -210,7 +210,7 @@ pub(crate) fn open(seq: u64, reply: &Reply, tools: &[ToolSpec]) -> Vec<OpenCall>
             }),
         };
         let (id, name) = (CallId::new(seq, index), call.name.clone());
-        OpenCall { id, name, input, stage: Stage::New, was_approved: false }
+        OpenCall { id, name, input, stage: Stage::New, was_approved: false, subagent_waits: false }
     });
     calls.collect()
 }

@@ -104,9 +104,7 @@ impl Engine {
         let history = History { items, ..History::default() };
         let mut state = State { history, ..self.state.clone() };
         state.told.retain(|notice| notice.standing);
-        if self.step_trial().is_none() {
-            state.totals.add(&usage, cost);
-        }
+        state.totals.add(&usage, cost);
         if state.trial.is_some() {
             state.learned_window = u32::try_from(self.window().0).ok();
         }

@@ -7,11 +7,13 @@ use outboard_models::{Effort, Failure, Model, Reply, Request, ToolList, ToolSpec
 use crate::{
     CallId, Cause, Effect, Entry, Hold, Input, Item, Notice, Output, Purpose, Record, RequestId,
     Settings, Timestamp, Totals, TurnError,
+    budget::Funding,
     calls::Work,
     fold::{Stage, State},
     history::Encoded,
     inbox::Inbox,
     summariser::Form,
+    tools::ToolSearch,
 };
 
 /// One session's loop.
@@ -24,6 +26,8 @@ pub struct Engine {
     pub(crate) head: u64,
     pub(crate) settings: Settings,
     pub(crate) spent_elsewhere: u64,
+    pub(crate) funding: Funding,
+    pub(crate) tool_search: ToolSearch,
     pub(crate) inbox: Inbox,
     pub(crate) encoded: Encoded,
     pub(crate) request: Option<InFlight>,
@@ -44,7 +48,7 @@ pub struct Engine {
 pub struct Setup {
     /// The rendered system prompt, fixed for the session's life.
     pub system: String,
-    /// The tools that the model is offered, fixed likewise.
+    /// The tools that the model is offered at first.
     pub tools: ToolList,
     /// The first model.
     pub model: Model,
@@ -114,6 +118,8 @@ impl Engine {
             Input::Inbox(item) => self.accept(item),
             Input::Observed(observation) => self.observe(observation),
             Input::Notice(notice) => self.notify(notice),
+            Input::ToolsFound(tools) => self.tools_found(tools),
+            Input::Reserved { request, max_output } => self.reserved(request, max_output),
             Input::ModelFinished { request, result } => {
                 if let Some(sent) = self.request.take_if(|sent| sent.id == request) {
                     self.model_finished(sent, result);
@@ -124,7 +130,13 @@ impl Engine {
             Input::CallFinished { call, result } => self.call_finished(call, result),
             Input::Relayed(report) => self.relay(report),
             Input::Guided(cue) => self.follow(cue),
-            Input::Settings(settings) => self.settings = settings,
+            Input::Settings(settings) => {
+                self.settings = settings;
+                // It asks again, of the new budget.
+                if self.funding.is_reserving {
+                    self.abort_model();
+                }
+            }
             Input::Fail { code, message } => self.fail(TurnError { code, message }),
             Input::Tick => {}
         }
@@ -135,7 +147,8 @@ impl Engine {
     /// When to send [`Input::Tick`].
     pub fn deadline(&self) -> Option<Timestamp> {
         let retry = self.state.retry.map(|retry| retry.due).filter(|due| *due > self.now);
-        self.abandon_at.or(retry).or_else(|| self.end_of_hold())
+        let wait = self.abandon_at.or(retry).or_else(|| self.end_of_hold());
+        wait.into_iter().chain(self.turn_deadline()).min()
     }
 
     /// What the session is doing.
@@ -145,7 +158,7 @@ impl Engine {
         let busy = !self.work.is_empty()
             || calls.iter().any(|call| matches!(call.stage, Stage::Started { .. }));
         match &self.state.turn {
-            None if self.inbox.compactions.is_empty() => Status::Idle,
+            None if self.inbox.compactions.is_empty() && !self.awaits_tools() => Status::Idle,
             Some(turn) if parked && !busy && !turn.cancelling => Status::Waiting,
             _ => Status::Running,
         }
@@ -176,7 +189,7 @@ impl Engine {
         self.state.effort
     }
 
-    /// The tools that the session was created with.
+    /// The tools that the model is offered.
     pub fn tools(&self) -> &[ToolSpec] {
         &self.state.tools
     }
@@ -202,6 +215,8 @@ impl Engine {
             head,
             settings,
             spent_elsewhere: 0,
+            funding: Funding::default(),
+            tool_search: ToolSearch::default(),
             inbox: Inbox::default(),
             encoded: Encoded::default(),
             request: None,
@@ -223,21 +238,20 @@ impl Engine {
         self.output.records.push(record);
     }
 
+    pub(crate) fn begin_request(&mut self, max_output: u32, asked: Asked) -> RequestId {
+        // However a request that was sent ends, a record is made, so no two share a head.
+        let (id, made_at) = (RequestId(self.head), self.now);
+        self.request =
+            Some(InFlight { id, max_output, asked, made_at, hold: None, shortened: None });
+        id
+    }
+
     pub(crate) fn call_model(&mut self, request: Request, max_output: u32, asked: Asked) {
-        // However a request ends, a record is made, so no two share a head.
-        let id = RequestId(self.head);
+        let id = self.begin_request(max_output, asked);
         let purpose = match asked {
             Asked::Step => Purpose::Step { step: self.state.next_step() },
             Asked::Summary { .. } => Purpose::Summary,
         };
-        self.request = Some(InFlight {
-            id,
-            max_output,
-            asked,
-            made_at: self.now,
-            hold: None,
-            shortened: None,
-        });
         self.output.effects.push(Effect::CallModel {
             id,
             model: self.state.model.clone(),
@@ -249,12 +263,16 @@ impl Engine {
     pub(crate) fn model_finished(&mut self, sent: InFlight, result: Result<Reply, Failure>) {
         let result = match result {
             Ok(reply) => Ok(reply),
-            Err(failure) => match self.retry(&sent, failure) {
-                Ok(()) => return,
-                Err(failure) => Err(failure),
-            },
+            Err(failure) => {
+                self.count_streamed();
+                let Err(failure) = self.retry(&sent, failure) else { return };
+                Err(failure)
+            }
         };
         match (sent.asked, result) {
+            (Asked::Summary { .. }, Ok(reply)) if self.is_cut_by_budget(&reply) => {
+                self.drop_cut_summary(sent.asked, &reply)
+            }
             (Asked::Summary { cause, form }, result) => self.summarised(cause, form, result),
             (Asked::Step, Err(failure)) => self.step_failed(&sent, failure),
             (Asked::Step, Ok(reply)) => match sent.shortened {
@@ -265,8 +283,9 @@ impl Engine {
     }
 
     pub(crate) fn abort_model(&mut self) {
-        self.output
-            .effects
-            .extend(self.request.take().map(|sent| Effect::AbortModel { id: sent.id }));
+        if let Some(InFlight { id, .. }) = self.request.take() {
+            self.count_streamed();
+            self.output.effects.push(Effect::AbortModel { id });
+        }
     }
 }

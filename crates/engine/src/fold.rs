@@ -1,14 +1,21 @@
 //! What the journal means: the state that its records add up to.
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+    sync::Arc,
+};
 
 use outboard_models::{Effort, Model, Reply, Stop, ToolList, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Attempts, CallId, Dropped, Entry, Guide, Notice, Observation, Record, Timestamp, WaitingOn,
+    Attempts, CallId, Dropped, Entry, Guide, Notice, Observation, Prompt, Record, Timestamp,
+    WaitingOn,
+    cache::Caches,
     calls,
+    clock::Clock,
     history::{History, Item},
     relay::Relay,
     trial::Trial,
@@ -52,6 +59,12 @@ pub(crate) struct State {
     pub(crate) totals: Totals,
     pub(crate) turns: u32,
     pub(crate) turn: Option<Turn>,
+    #[serde(default)]
+    pub(crate) clock: Clock,
+    #[serde(default)]
+    pub(crate) caches: Caches,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) mcp_unavailable: BTreeMap<String, String>,
     /// The last reply's calls, until all have results.
     #[serde(skip)]
     pub(crate) calls: Vec<OpenCall>,
@@ -115,6 +128,8 @@ pub(crate) struct OpenCall {
     pub(crate) input: Result<Value, String>,
     pub(crate) stage: Stage,
     pub(crate) was_approved: bool,
+    /// It began a subagent, which now waits for an answer.
+    pub(crate) subagent_waits: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -157,6 +172,9 @@ impl State {
             totals: Totals::default(),
             turns: 0,
             turn: None,
+            clock: Clock::default(),
+            caches: Caches::default(),
+            mcp_unavailable: BTreeMap::new(),
             calls: Vec::new(),
             retry: None,
             refusal: None,
@@ -169,9 +187,13 @@ impl State {
 
     pub(crate) fn apply(&mut self, record: &Record) {
         self.turns = record.turn;
-        if self.apply_relayed(record) {
-            return;
+        if !self.apply_relayed(record) {
+            self.apply_entry(record);
         }
+        self.keep_time(record);
+    }
+
+    fn apply_entry(&mut self, record: &Record) {
         match &record.entry {
             Entry::Created { system, tools, effort, .. } => {
                 (self.system, self.tools, self.effort) = (system.clone(), tools.clone(), *effort);
@@ -181,8 +203,15 @@ impl State {
                 if *model != *self.model {
                     (self.model, self.learned_window) = (Arc::new(model.clone()), None);
                     self.history.leave_out(Dropped::Reasoning);
+                    self.caches = Caches::default();
                 }
             }
+            Entry::ToolsChanged { tools } => {
+                self.tools = tools.clone();
+                // Reasoning is signed over the tools too.
+                self.history.leave_out(Dropped::Reasoning);
+            }
+            Entry::Forked { own } => self.totals = own.clone(),
             Entry::TurnStarted => {
                 self.guide.iter_mut().for_each(|guide| guide.turns.push(self.history.items.len()));
                 self.turn = Some(Turn::default());
@@ -212,6 +241,7 @@ impl State {
             }
             Entry::Replied { step, reply, cost } => {
                 self.totals.add(&reply.usage, *cost);
+                self.caches.note(&self.model, Prompt::default(), &reply.usage, record.at);
                 self.apply_reply(record.seq, *step, reply);
             }
             Entry::Retrying { attempt, delay_ms, broken, waited_ms, .. } => {
@@ -233,11 +263,10 @@ impl State {
                 trial.window = *window;
                 trial.step_tokens = step.map(|_| *tokens).or(trial.step_tokens);
             }
-            Entry::Summarised { summary, usage, cost } => {
-                self.totals.add(usage, *cost);
+            Entry::Summarised { summary } => {
                 self.retry = None;
                 if let Some(trial) = &mut self.trial {
-                    trial.summary = Some((summary.clone(), *usage, *cost));
+                    trial.summary = Some(summary.clone());
                 }
             }
             Entry::Overflowed { window, .. } => {
@@ -258,7 +287,7 @@ impl State {
                 self.set_stage(*call, Stage::Started { boot: boot.clone() })
             }
             Entry::CallFinished { call, result, .. } => self.apply_result(*call, result),
-            Entry::Cancelling => {
+            Entry::Cancelling | Entry::TimedOut { .. } => {
                 self.in_turn(|turn| turn.cancelling = true);
                 self.retry = None;
             }
@@ -274,7 +303,7 @@ impl State {
                 (self.turn, self.refusal) = (None, None);
                 self.forget_failures();
             }
-            Entry::Observed(observation) => self.apply_observation(observation),
+            Entry::Observed(observation) => self.apply_observation(observation, record.at),
             Entry::Guided(guidance) => self.apply_guidance(guidance),
             Entry::Relayed { .. } | Entry::HarnessRestarted { .. } => {}
         }
@@ -358,7 +387,7 @@ impl State {
         }
     }
 
-    fn apply_observation(&mut self, observation: &Observation) {
+    fn apply_observation(&mut self, observation: &Observation, at: Timestamp) {
         match observation {
             Observation::SandboxState { state } => {
                 if matches!(state.as_str(), "asleep" | "lost") {
@@ -376,19 +405,42 @@ impl State {
                 self.exited.push_front(process.clone());
                 self.exited.truncate(REMEMBERED_EXITS);
             }
-            Observation::ModelUsed { usage, cost, .. } => self.totals.add(usage, *cost),
+            Observation::ModelUsed { usage, cost, prompt, .. } => {
+                self.totals.add(usage, *cost);
+                if let Some(prompt) = prompt {
+                    self.caches.note(&self.model, *prompt, usage, at);
+                }
+            }
+            Observation::McpState { server, error: Some(error) } => {
+                self.mcp_unavailable.insert(server.clone(), error.clone());
+            }
+            Observation::McpState { server, error: None } => {
+                self.mcp_unavailable.remove(server);
+            }
+            Observation::SubagentWaiting { call, .. } | Observation::SubagentResumed { call } => {
+                if let Some(open) = self.calls.iter_mut().find(|open| open.id == *call) {
+                    open.subagent_waits =
+                        matches!(observation, Observation::SubagentWaiting { .. });
+                }
+            }
             Observation::Warning { .. }
             | Observation::ModelRetrying { .. }
             | Observation::ModelWaiting { .. }
             | Observation::SubagentStarted { .. }
-            | Observation::SubagentWaiting { .. }
             | Observation::SubagentFinished { .. } => {}
         }
     }
 }
 
 impl Totals {
-    pub(crate) fn add(&mut self, usage: &Usage, cost: Option<u64>) {
+    /// Adds all of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        self.add(&other.usage, Some(other.cost));
+        self.unpriced |= other.unpriced;
+    }
+
+    /// Adds one model call.
+    pub fn add(&mut self, usage: &Usage, cost: Option<u64>) {
         self.usage += *usage;
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         self.unpriced |= cost.is_none() && *usage != Usage::default();

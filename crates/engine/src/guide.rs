@@ -90,8 +90,6 @@ pub struct Guided<'a> {
     pub window: u64,
     /// How many requests the provider has found too large since the last reply.
     pub overflows: u32,
-    /// Whether the budget is used up.
-    pub is_spent: bool,
     /// Whether [`Cue::Ask`] would be taken.
     pub may_ask: bool,
     state: &'a State,
@@ -130,7 +128,6 @@ impl Engine {
             guide,
             window: self.known_window().0,
             overflows: turn.overflows,
-            is_spent: self.money_limit().is_some(),
             may_ask: self.is_at_safe_point()
                 && self.state.untold.is_empty()
                 && self.limit().is_none(),

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use outboard_models::{Failure, Model, Reply, Request, ToolResult};
+use outboard_models::{Failure, Model, Reply, Request, ToolResult, ToolSpec};
 use serde_json::Value;
 
-use crate::{CallId, Cue, InboxItem, Notice, Observation, Record, Report, Settings, TurnError};
+use crate::{
+    CallId, Cue, InboxItem, Notice, Observation, Quote, Record, Report, Settings, TurnError,
+};
 
 /// Something for the engine to act on. One that comes late or twice is ignored.
 #[derive(Debug)]
@@ -19,6 +21,10 @@ pub enum Input {
     Observed(Observation),
     /// Something to tell the model at its next step. It is journaled at once, and never starts a turn.
     Notice(Notice),
+    /// The answer to an [`Effect::FindTools`]: the tools to add, if any.
+    ToolsFound(Vec<ToolSpec>),
+    /// The answer to an [`Effect::Reserve`]: the output limit that was granted, or why the request is not to be sent.
+    Reserved { request: RequestId, max_output: Result<u32, TurnError> },
     /// The end of an [`Effect::CallModel`].
     ModelFinished { request: RequestId, result: Result<Reply, Failure> },
     /// The host holds a request back, or with `None` no longer does. Each hold is journaled, so repeating one keeps
@@ -56,9 +62,13 @@ pub struct Output {
 #[derive(Debug)]
 #[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
 pub enum Effect {
+    /// A turn is about to begin. Look for tools that the session lacks, and answer with [`Input::ToolsFound`].
+    FindTools,
+    /// Set aside what [`Quote::grant`] allows until the request is over, and answer with [`Input::Reserved`].
+    Reserve { id: RequestId, quote: Quote },
     /// Send a request and answer with [`Input::ModelFinished`]. It need not wait for the commit.
     CallModel { id: RequestId, model: Arc<Model>, request: Request, purpose: Purpose },
-    /// Drop a request. No answer is needed.
+    /// Drop a request, or stop reserving for it. No answer is needed.
     AbortModel { id: RequestId },
     /// Wake the sandbox and answer with [`Input::SandboxReady`], or with [`Input::CallFinished`] if that fails.
     NeedSandbox { call: CallId },

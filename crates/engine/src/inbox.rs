@@ -8,7 +8,7 @@ use std::{
 use outboard_models::{Effort, Image, Model, ToolResult};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Engine, Entry, Observation, Offer, turn::Flow};
+use crate::{CallId, Engine, Entry, Observation, Offer, tools::ToolSearch, turn::Flow};
 
 /// How many consumed ids are remembered, for a host that reads an item again before its deletion is committed.
 const REMEMBERED_IDS: usize = 64;
@@ -93,6 +93,10 @@ struct Message {
 }
 
 impl Inbox {
+    pub(crate) fn has_messages(&self) -> bool {
+        !self.steering.is_empty() || !self.queued.is_empty()
+    }
+
     pub(crate) fn has_steering(&self) -> bool {
         !self.steering.is_empty()
     }
@@ -141,6 +145,7 @@ impl Engine {
         let Some(message) = self.inbox.take_oldest() else {
             return Break(());
         };
+        self.tool_search = ToolSearch::NotAsked;
         if self.changes_model(&message) {
             let model = message.model.clone().unwrap_or_else(|| self.model().clone());
             self.emit(Entry::ModelChanged { model, effort: message.effort.or(self.state.effort) });

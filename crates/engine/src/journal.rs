@@ -6,7 +6,7 @@ use outboard_models::{Effort, Failure, Image, Model, Reply, ToolList, ToolResult
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Guidance, Snapshot};
+use crate::{Guidance, Prompt, Snapshot, Totals};
 
 /// One line of a session's journal. It gives at most one public event, and holds all that the event needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,10 @@ pub enum Entry {
     Created { system: String, tools: ToolList, model: Model, effort: Option<Effort> },
     /// The model or the effort changed, between turns.
     ModelChanged { model: Model, effort: Option<Effort> },
+    /// Tools joined, between turns. These are all that the model is offered from now on.
+    ToolsChanged { tools: ToolList },
+    /// The journal is a copy. Of all that was used so far, only `own` was this session's.
+    Forked { own: Totals },
     /// A turn began. Its first message follows.
     TurnStarted,
     /// A message entered the conversation. `id` is its inbox item's.
@@ -59,7 +63,7 @@ pub enum Entry {
     /// stays as it is unless that is taken. `step` is `None` for a summary.
     Refused { step: Option<u32>, tokens: u64, window: u32, error: TurnError },
     /// The summary for such a trial.
-    Summarised { summary: String, usage: Usage, cost: Option<u64> },
+    Summarised { summary: String },
     /// The provider found a step's request too large. `window` is what that shows of its real window, in tokens.
     Overflowed { step: u32, window: Option<u32>, error: TurnError },
     /// The provider refused something in the conversation, which is left out from now on. The step is tried again.
@@ -74,6 +78,8 @@ pub enum Entry {
     CallFinished { call: CallId, name: String, result: ToolResult },
     /// The turn is cancelled, and ends once every call has its result.
     Cancelling,
+    /// The turn has worked for longer than `seconds`, and ends likewise.
+    TimedOut { seconds: u32 },
     /// An attempt gave no summary. The next one reads the conversation as plain text, of at most `input_bytes` if set.
     SummaryFailed {
         error: TurnError,
@@ -267,7 +273,7 @@ pub enum EndReason {
     Done,
     /// Someone cancelled.
     Cancelled,
-    /// It ran out of steps or money.
+    /// It ran out of steps, time or money.
     Limit,
     /// It failed. The session can still take messages.
     Error,
@@ -311,12 +317,26 @@ pub enum Observation {
     SubagentStarted { call: CallId, child: String },
     /// That child waits for an answer to a call of its own.
     SubagentWaiting { call: CallId, child: String },
+    /// That child no longer waits.
+    SubagentResumed { call: CallId },
     /// That child's turn ended.
     SubagentFinished { call: CallId, child: String },
     /// A model call of a tool or another harness failed, and is made again after `delay_ms`.
     ModelRetrying { attempt: u32, delay_ms: u64, error: TurnError },
     /// Such a call is held back, or any call waits for one of its provider's `max_concurrent` places.
     ModelWaiting { error: TurnError },
-    /// A tool or another harness called a model. It counts towards the totals and the budget.
-    ModelUsed { model: String, usage: Usage, cost: Option<u64> },
+    /// An MCP server is out of reach for this reason, or with none is back. A repeated report is dropped.
+    McpState { server: String, error: Option<String> },
+    /// A model call gave no step or summary of ours. It counts towards the totals and the budget.
+    ///
+    /// It has no `purpose` if another harness's reply shows its usage. `prompt` is what that harness sent.
+    ModelUsed {
+        model: String,
+        usage: Usage,
+        cost: Option<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        purpose: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        prompt: Option<Prompt>,
+    },
 }

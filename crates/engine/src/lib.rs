@@ -8,7 +8,10 @@
 //! gives it meaning.
 
 mod backoff;
+mod budget;
+mod cache;
 mod calls;
+mod clock;
 mod compaction;
 mod engine;
 mod fold;
@@ -18,18 +21,22 @@ mod host;
 mod inbox;
 mod journal;
 mod notices;
+mod quote;
 mod recovery;
 mod relay;
 mod retry;
 mod settings;
+mod streamed;
 mod summariser;
 mod summary;
 mod tail;
+mod tools;
 mod trial;
 mod turn;
 mod window;
 
 pub use backoff::Attempts;
+pub use cache::Prompt;
 pub use calls::{AnswerError, WaitingCall};
 pub use engine::{Engine, Setup, Status};
 pub use fold::{Snapshot, Totals};
@@ -41,7 +48,9 @@ pub use journal::{
     CallId, Cause, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice, Observation,
     Record, Timestamp, TurnError, WaitingOn,
 };
+pub use quote::{Funds, Grant, Quote};
 pub use recovery::Corrupt;
 pub use relay::{Offer, RelayedTurn, Report};
 pub use settings::{Gate, Place, Settings, ToolRule};
+pub use streamed::Streamed;
 pub use summary::{SUMMARY_OPENING, SUMMARY_REQUEST_OPENING};

@@ -68,6 +68,11 @@ impl Engine {
         }
         let news = match &observation {
             Observation::SandboxState { state } if self.sandbox_state() == Some(state) => return,
+            Observation::McpState { server, error }
+                if self.state.mcp_unavailable.get(server) == error.as_ref() =>
+            {
+                return;
+            }
             Observation::ProcessExited { process, .. } if self.state.exited.contains(process) => {
                 return;
             }

@@ -94,10 +94,14 @@ impl Engine {
             return Break(());
         }
         self.close_started_calls("The turn was cancelled and this call did not stop in time");
-        self.remark(
-            "The user cancelled your last turn. Do not go on with that work unless they ask.",
-        );
-        self.end_turn(EndReason::Cancelled, None)
+        let (reason, error) = self.reason_for_stopping();
+        self.remark(match reason {
+            EndReason::Limit => {
+                "Your last turn was stopped at its time limit, with its work unfinished."
+            }
+            _ => "The user cancelled your last turn. Do not go on with that work unless they ask.",
+        });
+        self.end_turn(reason, error)
     }
 
     pub(crate) fn fail(&mut self, error: TurnError) {

@@ -105,12 +105,12 @@ impl Engine {
         })
     }
 
-    /// Why the harness may not call its model now.
-    pub fn refusal_to_relay(&self) -> Option<TurnError> {
+    /// Why the harness may not call its model now, beside the requests that are `under_way`.
+    pub fn refusal_to_relay(&self, under_way: u32) -> Option<TurnError> {
         match (&self.state.relay, self.state.turn) {
-            (Some(relay), Some(turn)) if !turn.cancelling => {
-                self.step_limit(relay.requests).or_else(|| self.money_limit())
-            }
+            (Some(relay), Some(turn)) if !turn.cancelling => self
+                .step_limit(relay.requests.saturating_add(under_way))
+                .or_else(|| self.money_limit()),
             _ => Some(TurnError::new("cancelled", "the turn is over")),
         }
     }
@@ -170,11 +170,11 @@ impl Engine {
                 self.emit(Entry::HarnessRestarted { attempt, delay_ms, error });
             }
             Report::Ended(error) => {
-                let (reason, error) = match (error, self.refusal_to_relay()) {
-                    _ if turn.is_some_and(|turn| turn.cancelling) => (EndReason::Cancelled, None),
+                let (reason, error) = match (error, self.refusal_to_relay(0)) {
+                    _ if turn.is_some_and(|turn| turn.cancelling) => self.reason_for_stopping(),
                     (None, _) => (EndReason::Done, None),
                     (Some(_), Some(limit)) => (EndReason::Limit, Some(limit)),
-                    (error, None) => (EndReason::Error, error),
+                    (Some(error), None) => return self.fail_turn(error),
                 };
                 let _ = self.end_turn(reason, error);
             }

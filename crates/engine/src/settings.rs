@@ -9,12 +9,16 @@ pub struct Settings {
     pub session: String,
     /// The most replies in one turn.
     pub steps_per_turn: u32,
+    /// The longest that a turn may work.
+    pub seconds_per_turn: Option<u32>,
     /// The most that the session and its subagents may spend, in nano-dollars.
     pub budget: Option<u64>,
     /// Takes the place of the model's own window.
     pub context_window: Option<u32>,
     /// How long one request waits out its provider's passing trouble.
     pub retry_seconds: u32,
+    /// Whether each turn begins with [`Effect::FindTools`](crate::Effect::FindTools).
+    pub finds_tools: bool,
     /// By tool name. The model is told that a tool with no rule is not available.
     pub rules: BTreeMap<String, ToolRule>,
 }
@@ -24,9 +28,11 @@ impl Default for Settings {
         Self {
             session: String::new(),
             steps_per_turn: 500,
+            seconds_per_turn: None,
             budget: None,
             context_window: None,
             retry_seconds: 1800,
+            finds_tools: false,
             rules: BTreeMap::new(),
         }
     }

@@ -51,6 +51,8 @@ impl Engine {
         let most_effort = if form == Form::Cached { Effort::Max } else { Effort::Low };
         let effort = self.state.effort.map(|effort| effort.min(most_effort));
         let max_output = self.output_limit(max_output);
+        let own_tokens = (form != Form::Cached).then(|| transcript.estimated_tokens());
+        let max_output = self.afford(Asked::Summary { cause, form }, own_tokens, max_output)?;
         let request = transcript.request(&RequestOptions {
             max_output,
             effort,
@@ -112,7 +114,9 @@ impl Engine {
         };
         if finished && !text.trim().is_empty() && reply.calls().next().is_none() {
             if self.step_trial().is_some() {
-                self.emit(Entry::Summarised { summary: text, usage, cost });
+                // It is paid for whether or not it is kept.
+                self.count(usage, "summary");
+                self.emit(Entry::Summarised { summary: text });
             } else {
                 let items = self.shortened(&text);
                 self.compact(cause, text, items, usage, cost);
@@ -121,12 +125,13 @@ impl Engine {
         }
         let advice = "the model did not write a summary; try again, or change `model`";
         let (error, input_bytes) = (TurnError::new("no_summary", advice), self.plain_limit());
+        self.count(usage, "summary");
         self.emit(Entry::SummaryFailed {
             error: error.clone(),
             input_bytes,
             window: None,
-            usage,
-            cost,
+            usage: Usage::default(),
+            cost: None,
         });
         if self.state.summary_trouble.is_some_and(|trouble| trouble.failures < MAX_FAILURES) {
             Ok(())

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::Continue;
 use outboard_models::{Reply, Usage};
 
 use crate::{
-    Cause, Engine, Entry, Item, Observation, TurnError,
+    Cause, Engine, Entry, Item, TurnError,
     history::{self, Encoded},
     summary::BYTES_PER_TOKEN,
     tail,
@@ -31,8 +31,8 @@ pub(crate) struct Trial {
     pub(crate) window: u32,
     /// The tokens of the last step that was refused. `None` if only summaries were, and then a summary ends the trial.
     pub(crate) step_tokens: Option<u64>,
-    /// With its usage and cost, which are in the totals already.
-    pub(crate) summary: Option<(String, Usage, Option<u64>)>,
+    /// Its cost is in the totals already.
+    pub(crate) summary: Option<String>,
 }
 
 impl Engine {
@@ -77,7 +77,7 @@ impl Engine {
     pub(crate) fn advance_trial(&mut self) -> Option<Flow> {
         let trial = self.step_trial()?;
         let items = match &trial.summary {
-            Some((summary, ..)) => self.shortened(summary),
+            Some(summary) => self.shortened(summary),
             None if self.state.guide.is_some() => self.shortened(NO_SUMMARY),
             None => return Some(self.request_summary(Cause::Overflow)),
         };
@@ -98,13 +98,12 @@ impl Engine {
     /// The provider took the conversation as `items`.
     pub(crate) fn trial_succeeded(&mut self, items: Vec<Item>, reply: Reply) {
         let Some(Trial { error, window, summary, .. }) = self.step_trial().cloned() else { return };
-        if let Some((summary, usage, cost)) = summary {
-            self.compact(Cause::Overflow, summary, items, usage, cost);
+        if let Some(summary) = summary {
+            self.compact(Cause::Overflow, summary, items, Usage::default(), Some(0));
             return self.replied(reply);
         }
         // The reply answers no request of the guide's. It is told of an overflow, and shortens its own history.
-        let (model, cost) = (self.state.model.name(), self.state.model.cost(&reply.usage));
-        self.observe(Observation::ModelUsed { model, usage: reply.usage, cost });
+        self.count(reply.usage, "harness");
         self.emit(Entry::Overflowed { step: self.state.next_step(), window: Some(window), error });
     }
 

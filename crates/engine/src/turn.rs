@@ -4,10 +4,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use outboard_models::{Reply, RequestOptions};
 
-use crate::{EndReason, Engine, Entry, TurnError, engine::Asked, fold::Outcome};
+use crate::{EndReason, Engine, Entry, TurnError, engine::Asked, fold::Outcome, quote::COST_LIMIT};
 
 /// How many replies in a row may be broken, cut off or empty.
 const MAX_UNUSABLE_REPLIES: u32 = 3;
+
+const STEP_LIMIT: &str = "step_limit";
 
 /// `Continue` when there may be more to do now, `Break` when the engine must wait for its next input.
 pub(crate) type Flow = ControlFlow<()>;
@@ -16,6 +18,7 @@ impl Engine {
     /// Does the next thing. It looks only at where the session stands, never at how it got there, so the same code
     /// goes on after an input and after a crash.
     pub(crate) fn advance(&mut self) -> Flow {
+        self.stop_if_overdue();
         if self.state.relay.is_some() {
             return self.advance_relayed();
         }
@@ -27,6 +30,7 @@ impl Engine {
         }
         let Some(turn) = self.state.turn else {
             return if self.inbox.compactions.is_empty() {
+                self.find_tools()?;
                 self.start_turn()
             } else {
                 self.compact_between_turns()
@@ -76,6 +80,7 @@ impl Engine {
 
     pub(crate) fn request_step(&mut self) -> Flow {
         let max_output = self.output_room();
+        let max_output = self.afford(Asked::Step, None, max_output)?;
         let options = RequestOptions {
             max_output,
             effort: self.state.effort,
@@ -99,29 +104,21 @@ impl Engine {
         Continue(())
     }
 
+    /// The error may also be a limit that the host ran into.
     pub(crate) fn fail_turn(&mut self, error: TurnError) {
-        let _ = self.end_turn(EndReason::Error, Some(error));
+        let is_limit = [COST_LIMIT, STEP_LIMIT].contains(&&*error.code);
+        let _ =
+            self.end_turn(if is_limit { EndReason::Limit } else { EndReason::Error }, Some(error));
     }
 
     pub(crate) fn step_limit(&self, steps: u32) -> Option<TurnError> {
         (steps >= self.settings.steps_per_turn).then(|| {
             let advice = "send a message to go on, or raise `limits.steps_per_turn`";
             TurnError::new(
-                "step_limit",
+                STEP_LIMIT,
                 format!("the turn reached its limit of {steps} steps; {advice}"),
             )
         })
-    }
-
-    pub(crate) fn money_limit(&self) -> Option<TurnError> {
-        let spent = self.state.totals.cost.saturating_add(self.spent_elsewhere);
-        let budget = self.settings.budget.filter(|budget| spent >= *budget)?;
-        let [spent, budget] = [spent, budget].map(|nano_dollars| nano_dollars as f64 / 1e9);
-        let advice = "raise `limits.usd_per_session` and send a message to go on";
-        Some(TurnError::new(
-            "cost_limit",
-            format!("the session has spent ${spent:.4} of its ${budget}; {advice}"),
-        ))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::event::Feeds;
 use crate::harness::fx;
 use crate::locks::Locks;
 use crate::models::Providers;
-use crate::runtime::{Runners, Trees};
+use crate::runtime::{OldForks, Runners, Trees};
 use crate::unheard::UnheardWarnings;
 use crate::{Agent, Error, Stats, Tool};
 
@@ -43,6 +43,7 @@ pub(crate) struct Backend {
     pub feeds: Feeds,
     pub live_lists: Arc<crate::session::LiveLists>,
     pub trees: Trees,
+    pub old_forks: OldForks,
     pub locks: Locks,
     pub unheard_warnings: UnheardWarnings,
     pub stats: Mutex<Stats>,

@@ -295,6 +295,7 @@ impl Builder {
             node,
             live_lists: Arc::default(),
             trees: Default::default(),
+            old_forks: Default::default(),
             locks: Default::default(),
             unheard_warnings: Default::default(),
             stats: Mutex::default(),

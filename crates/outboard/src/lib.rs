@@ -64,8 +64,8 @@ pub use crate::harness::fx::FxModule;
 pub use crate::mcp::McpServerInfo;
 pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderInfo, ProviderSettings};
 pub use crate::session::{
-    Answer, LastTurn, Message, ModelWait, NewSession, Page, SandboxSummary, Session, SessionFilter,
-    SessionInfo, SessionUpdate, SessionsFollower, Status, Usage, WhenBusy,
+    Answer, Inherited, LastTurn, Message, ModelWait, NewSession, Page, SandboxSummary, Session,
+    SessionFilter, SessionInfo, SessionUpdate, SessionsFollower, Status, Usage, WhenBusy,
 };
 pub use crate::stats::Stats;
 pub use crate::time::Timestamp;

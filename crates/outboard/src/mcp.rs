@@ -38,12 +38,13 @@ pub struct McpServerInfo {
 
 pub(crate) struct Servers(BTreeMap<String, Server>);
 
-/// What the servers of an agent give a new session, for life.
+/// What the servers of an agent give a session.
 #[derive(Default)]
 pub(crate) struct Offer {
     pub specs: Vec<ToolSpec>,
     pub targets: BTreeMap<String, Target>,
     pub notices: Vec<Notice>,
+    /// With the state of each server.
     pub warnings: Vec<Observation>,
 }
 
@@ -73,28 +74,39 @@ impl Servers {
         let listings = join_all(servers.iter().map(|server| server.list())).await;
         let mut offer = Offer::default();
         for ((name, server), listing) in names.into_iter().zip(servers).zip(listings) {
-            let words = match listing {
-                Ok(listing) => offer.add(name, &listing),
+            let (words, error) = match listing {
+                Ok(listing) => (offer.add(name, &listing), self.outage(name)),
                 Err(mcp::Error::Unavailable(cause)) if !server.is_required() => {
-                    tracing::info!("a new session lacks some tools: {cause}");
-                    offer.warn(
-                        "mcp_unavailable",
-                        &format!("This session lacks some tools: {cause}."),
+                    let words = format!(
+                        "The tools of {name} are missing for now, since {cause}. If the task needs them, tell the user."
                     );
-                    Some(format!(
-                        "The tools of {name} are missing from this session, since {cause}. \
-                         If the task needs them, tell the user."
-                    ))
+                    (Some(words), Some(cause))
                 }
                 Err(error) => return Err(from_mcp(error)),
             };
-            offer.notices.extend(words.map(|words| Notice {
-                key: Some(format!("mcp {name}")),
-                text: format!("<notice>{}</notice>", words.replace("</notice>", "")),
-                standing: true,
-            }));
+            offer.notices.extend(words.map(|words| notice(name, &words)));
+            offer.warnings.extend(state_of(name, error, false));
         }
         Ok(offer)
+    }
+
+    /// What a server offers, if it can be reached after a brief wait; else why not.
+    pub(crate) async fn revive(&self, name: &str) -> Result<Offer, String> {
+        let server = self.0.get(name).ok_or_else(|| unconfigured(name))?;
+        let listing = server.revive().await.map_err(|error| error.to_string())?;
+        let mut offer = Offer::default();
+        let instructions = offer.add(name, &listing).unwrap_or_default();
+        let words = format!("The tools of {name} are available now. {instructions}");
+        offer.notices.push(notice(name, words.trim_end()));
+        Ok(offer)
+    }
+
+    /// Why a server is known to be out of reach.
+    pub(crate) fn outage(&self, name: &str) -> Option<String> {
+        match self.0.get(name) {
+            Some(server) => server.outage().map(|error| error.to_string()),
+            None => Some(unconfigured(name)),
+        }
     }
 
     /// `None` if its server has left the config.
@@ -147,19 +159,41 @@ impl Offer {
             if let more @ 1.. = listing.warnings.len() - problems.len() {
                 problems.push(format!("`outboard doctor` names {more} more problems"));
             }
-            self.warn(
-                "mcp_incomplete",
-                &format!("The MCP server {server}: {}.", problems.join("; ")),
-            );
+            let message = format!("The MCP server {server}: {}.", problems.join("; "));
+            self.warnings.push(warning("mcp_incomplete", &message));
         }
         let instructions = listing.instructions.as_ref()?;
         Some(format!("The server of the {server}__ tools says this about them: {instructions}"))
     }
+}
 
-    fn warn(&mut self, code: &str, message: &str) {
-        let message = message.replace("</notice>", "");
-        self.warnings.push(Observation::Warning { code: code.into(), message });
-    }
+/// What to journal of a server that is up, or down with this `error`. The start of an outage is also warned of.
+pub(crate) fn state_of(
+    server: &str,
+    error: Option<String>,
+    was_down: bool,
+) -> impl Iterator<Item = Observation> + use<> {
+    let outage = error.as_ref().filter(|_| !was_down).map(|cause| {
+        tracing::warn!(server, "a session lacks the tools of an MCP server: {cause}");
+        let message =
+            format!("This session lacks some tools for now: {cause}. Each turn tries again.");
+        warning("mcp_unavailable", &message)
+    });
+    [Observation::McpState { server: server.to_owned(), error }].into_iter().chain(outage)
+}
+
+fn warning(code: &str, message: &str) -> Observation {
+    Observation::Warning { code: code.into(), message: message.replace("</notice>", "") }
+}
+
+/// It takes the place of the last one about that server.
+fn notice(server: &str, words: &str) -> Notice {
+    let text = format!("<notice>{}</notice>", words.replace("</notice>", ""));
+    Notice { key: Some(format!("mcp {server}")), text, standing: true }
+}
+
+fn unconfigured(server: &str) -> String {
+    format!("the MCP server {server} is no longer in the config")
 }
 
 pub(crate) fn safety_of(target: &Target) -> Safety {

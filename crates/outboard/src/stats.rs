@@ -40,7 +40,7 @@ pub struct Stats {
     pub store_failures: u64,
     /// Times that a followed list of sessions was read again.
     pub list_rereads: u64,
-    /// Tokens and cost of steps and summaries.
+    /// Tokens and cost of model calls.
     pub usage: Usage,
 }
 
@@ -62,6 +62,9 @@ impl Stats {
             Entry::Compacted(compaction) => {
                 self.compactions += 1;
                 self.usage.accumulate(&Usage::of(&compaction.usage, compaction.cost));
+            }
+            Entry::Observed(Observation::ModelUsed { usage, cost, purpose: Some(_), .. }) => {
+                self.usage.accumulate(&Usage::of(usage, *cost));
             }
             Entry::CallFinished { result, .. } => {
                 self.tool_calls += 1;

@@ -54,6 +54,7 @@ enum Approval {
 #[serde(deny_unknown_fields)]
 struct Limits {
     steps_per_turn: Option<NonZeroU32>,
+    seconds_per_turn: Option<NonZeroU32>,
     usd_per_session: Option<f64>,
     retry_seconds: Option<u32>,
 }
@@ -66,7 +67,7 @@ impl Agent {
             tool.check()?;
             require(names.insert(&tool.name), format_args!("two tools are named `{}`", tool.name))?;
         }
-        let Limits { steps_per_turn, usd_per_session, retry_seconds } =
+        let Limits { steps_per_turn, seconds_per_turn, usd_per_session, retry_seconds } =
             params.or_default("limits")?;
         require(
             usd_per_session.is_none_or(|dollars| dollars > 0.0),
@@ -76,9 +77,11 @@ impl Agent {
         let settings = Settings {
             session: session.to_owned(),
             steps_per_turn: steps_per_turn.map_or(defaults.steps_per_turn, NonZeroU32::get),
+            seconds_per_turn: seconds_per_turn.map(NonZeroU32::get),
             budget: usd_per_session.map(|dollars| (dollars * 1e9).ceil() as u64),
             retry_seconds: retry_seconds.unwrap_or(defaults.retry_seconds),
             context_window: params.optional("context_window")?.map(NonZeroU32::get),
+            finds_tools: false,
             rules: BTreeMap::from_iter(tools.iter().map(|tool| (tool.name.clone(), tool.rule()))),
         };
         Ok(Self { settings, providers: Providers::read(params)?, tools })

@@ -165,7 +165,8 @@ fn request(mut params: Params) -> Result<u64> {
 fn feed(session: &mut Session, request: u64, bytes: &[u8], answer: &mut Answer) -> Option<Input> {
     let exchange = session.exchange.as_mut().filter(|it| it.number == request)?;
     let mut deltas = Vec::new();
-    let failure = exchange.decoder.feed(bytes, &mut deltas).err();
+    let failure = exchange.streamed.feed(&mut exchange.decoder, bytes, &mut deltas).err();
+    session.engine.set_streamed(exchange.streamed.usage().unwrap_or_default());
     *exchange.had_output.get_or_insert_default() |= !deltas.is_empty();
     if let Purpose::Step { step } = exchange.purpose {
         let turn = session.engine.turn();

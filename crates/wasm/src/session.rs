@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use outboard_engine::{
-    Effect, Engine, Inbound, InboxItem, Input, Purpose, Record, RequestId, Setup, Status, Timestamp,
+    Effect, Engine, Funds, Inbound, InboxItem, Input, Purpose, Record, RequestId, Setup, Status,
+    Streamed, Timestamp,
 };
 use outboard_models::{Decoder, Failure, Model, Request, ToolResult};
 use serde_json::json;
@@ -38,6 +39,7 @@ pub(crate) struct Exchange {
     pub(crate) decoder: Decoder,
     /// `None` until the reply begins, and then whether it has had any output.
     pub(crate) had_output: Option<bool>,
+    pub(crate) streamed: Streamed,
 }
 
 impl Session {
@@ -113,6 +115,16 @@ impl Session {
         answer: &mut Answer,
     ) -> Option<Input> {
         let effect = match effect {
+            Effect::FindTools => return Some(Input::ToolsFound(Vec::new())),
+            Effect::Reserve { id, quote } => {
+                let (budget, spent) = (self.agent.settings.budget?, self.engine.usage().cost);
+                // It has no subagents, so there is nothing to wait for.
+                let grant = quote.grant(Funds { budget, spent, reserved: 0 }).transpose()?;
+                return Some(Input::Reserved {
+                    request: id,
+                    max_output: grant.map(|it| it.max_output),
+                });
+            }
             Effect::CallModel { id, model, request, purpose } => {
                 *requests += 1;
                 match self.address(*requests, &model, &request) {
@@ -124,6 +136,7 @@ impl Session {
                             purpose,
                             decoder,
                             had_output: None,
+                            streamed: Streamed::default(),
                         });
                         answer.body = request.body;
                         effect

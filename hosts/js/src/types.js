@@ -8,7 +8,7 @@
  * @property {Record<string, Key>} [keys] By provider. They never enter the module or the journal.
  * @property {Record<string, Provider>} [providers]
  * @property {Record<string, object>} [models] Corrections to the catalog, by `provider/id`.
- * @property {{steps_per_turn?: number, usd_per_session?: number, retry_seconds?: number}} [limits]
+ * @property {{steps_per_turn?: number, seconds_per_turn?: number, usd_per_session?: number, retry_seconds?: number}} [limits]
  * @property {number} [context_window]
  * @property {(event: SessionEvent) => void} [onEvent] Called in order, once the event is stored.
  * @property {typeof fetch} [fetch]

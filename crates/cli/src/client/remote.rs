@@ -63,6 +63,7 @@ impl Client for Remote {
         let mut limits = json!(update.limits.unwrap_or_default());
         for (name, is_cleared) in [
             ("steps_per_turn", update.clear_steps_per_turn),
+            ("seconds_per_turn", update.clear_seconds_per_turn),
             ("usd_per_session", update.clear_usd_per_session),
             ("retry_seconds", update.clear_retry_seconds),
         ] {

@@ -78,7 +78,10 @@ pub(crate) struct AgentFlags {
     /// End the turn after this many model calls [default: 500]
     #[arg(long, value_name = "COUNT")]
     max_steps: Option<NonZeroU32>,
-    /// End the turn once the session has cost this many US dollars
+    /// End the turn after this many seconds, not counting waits for your approval
+    #[arg(long, value_name = "SECONDS")]
+    max_seconds: Option<NonZeroU32>,
+    /// End the turn before the session would cost more than this many US dollars
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_usd: Option<f64>,
     /// Wait out a provider's rate limit or outage for this long [default: 1800]
@@ -181,6 +184,7 @@ impl AgentFlags {
         let mut limits = Limits::default();
         (limits.steps_per_turn, limits.usd_per_session) = (self.max_steps, self.max_usd);
         limits.retry_seconds = self.retry_seconds;
+        limits.seconds_per_turn = self.max_seconds;
         Some(limits).filter(|limits| *limits != Limits::default())
     }
 

@@ -67,7 +67,9 @@ impl Ending {
 pub(crate) fn trouble(reason: EndReason, error: Option<&Problem>) -> String {
     match error {
         Some(Problem { message, .. }) if reason == EndReason::Limit => {
-            format!("{message}\nWith --session, --max-steps and --max-usd set new limits.")
+            format!(
+                "{message}\nWith --session, --max-steps, --max-seconds and --max-usd set new limits."
+            )
         }
         Some(problem) => problem.message.clone(),
         None => "the turn failed".into(),

@@ -203,6 +203,13 @@ impl Narrator {
                     (figures::count(*tokens_before), figures::count(*tokens_after));
                 self.note(Style::DIM, &format!("context compacted from {before} to {after} tokens"))
             }
+            EventKind::ModelUsed { usage, .. } => {
+                self.spent.accumulate(usage);
+                Vec::new()
+            }
+            EventKind::McpState { server, available: true, .. } => {
+                self.note(Style::DIM, &format!("the MCP server {server} is back, with its tools"))
+            }
             EventKind::CompactionFailed { error, .. } => {
                 self.note(Style::WARN, &format!("the context was not compacted: {}", error.message))
             }

@@ -213,3 +213,16 @@ async fn without_a_screen_always_lasts_for_the_whole_chat() {
     let counts = ["Allow it?", "Done."].map(|words| screen.matches(words).count());
     assert_eq!((code, counts), (Some(0), [1, 2]), "{screen}");
 }
+
+#[tokio::test]
+async fn a_turn_ends_at_max_seconds_and_its_fork_shows_its_source_and_a_server_that_is_down() {
+    let rig = Rig::new(Answer::text("never").stall(outboard_testkit::Point::Midway)).await;
+    rig.config("[mcp.gone]\ncommand = 'no-such-program'");
+    rig.run(["run", "--mcp", "gone", "--max-seconds", "1", "hi"]).await.exited(1, "limit of 1 s");
+    let fork = rig.run(["sessions", "fork", "last"]).await.succeeded().stdout;
+    let shown = rig.run(["sessions", "show", fork.trim()]).await.succeeded().stdout;
+    assert!(
+        shown.contains("Fork of  ses_") && shown.contains("MCP      the MCP server gone"),
+        "{shown}"
+    );
+}

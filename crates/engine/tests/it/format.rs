@@ -62,3 +62,16 @@ fn what_was_stored_for_a_guide_is_read() {
         {"guided":{"saved":{"through":9,"change":["all"],"whole":true,"forgotten":3}}}"#,
     );
 }
+
+#[test]
+fn what_was_stored_of_limits_forks_and_mcp_servers_is_read() {
+    read::<outboard_engine::Entry>(
+        r#"{"timed_out":{"seconds":60}}
+        {"tools_changed":{"tools":[{"name":"a__b","description":"","input_schema":{"type":"object"}}]}}
+        {"forked":{"own":{"usage":{"input_tokens":1},"cost":2,"unpriced":false}}}
+        {"observed":{"subagent_resumed":{"call":"call_3_0"}}}
+        {"observed":{"mcp_state":{"server":"a","error":"it is down"}}}
+        {"observed":{"model_used":{"model":"a/b","usage":{},"cost":1,"purpose":"interrupted"}}}
+        {"observed":{"model_used":{"model":"a/b","usage":{},"cost":1,"prompt":{"conversation":7,"estimate":9}}}}"#,
+    );
+}

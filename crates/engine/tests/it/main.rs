@@ -1,6 +1,8 @@
 //! The engine, driven by a pretend host against the strict rules of all four model APIs.
 
+mod budget;
 mod calls;
+mod clock;
 mod compaction;
 mod failures;
 mod format;

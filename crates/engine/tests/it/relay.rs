@@ -14,7 +14,13 @@ fn turn(engine: &mut Engine, number: u64) -> Vec<Record> {
     let inputs = [
         Input::Inbox(InboxItem { id: number.to_string(), body: message("go", WhenBusy::Queue) }),
         Input::Observed(Observation::SandboxState { state: "awake".into() }),
-        Input::Observed(Observation::ModelUsed { model: "a/b".into(), usage, cost: Some(1) }),
+        Input::Observed(Observation::ModelUsed {
+            model: "a/b".into(),
+            usage,
+            cost: Some(1),
+            purpose: None,
+            prompt: None,
+        }),
         Input::Relayed(Report::Checkpoint(json!(number))),
         Input::Relayed(Report::Ended(None)),
     ];

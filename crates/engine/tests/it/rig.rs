@@ -7,8 +7,8 @@ use std::{
 };
 
 use outboard_engine::{
-    CallId, Effect, EndReason, Engine, Entry, Gate, Inbound, InboxItem, Input, Output, Place,
-    Purpose, Record, RequestId, Settings, Setup, Timestamp, ToolRule, WhenBusy,
+    CallId, Effect, EndReason, Engine, Entry, Funds, Gate, Inbound, InboxItem, Input, Output,
+    Place, Purpose, Quote, Record, RequestId, Settings, Setup, Timestamp, ToolRule, WhenBusy,
 };
 use outboard_models::{Decoder, Failure, Image, Model, Reply, Request, ToolResult, ToolSpec};
 use outboard_testkit::{
@@ -40,6 +40,8 @@ pub(crate) struct Rig {
     pub(crate) inbox: Vec<InboxItem>,
     pub(crate) uncommitted: VecDeque<Output>,
     pub(crate) request: Option<Sent>,
+    /// A request that the budget has yet to be asked for.
+    reserving: Option<(RequestId, Quote)>,
     pub(crate) waking: BTreeSet<CallId>,
     /// Each with whether it was resumed.
     pub(crate) running: BTreeMap<CallId, bool>,
@@ -176,6 +178,7 @@ impl Rig {
             inbox: Vec::new(),
             uncommitted: VecDeque::new(),
             request: None,
+            reserving: None,
             waking: BTreeSet::new(),
             running: BTreeMap::new(),
             aborted: BTreeSet::new(),
@@ -202,6 +205,14 @@ impl Rig {
         }
         self.uncommitted.push_back(output);
         while !self.slow_disk && self.commit() {}
+        if let Some((request, quote)) = self.reserving.take() {
+            let (budget, spent) = (self.settings.budget.unwrap(), self.engine.usage().cost);
+            let grant = quote.grant(Funds { budget, spent, reserved: 0 });
+            self.handle(Input::Reserved {
+                request,
+                max_output: grant.map(|it| it.unwrap().max_output),
+            });
+        }
     }
 
     /// Stores the oldest output, if there is one, and starts its writing calls.
@@ -217,6 +228,8 @@ impl Rig {
 
     fn carry_out(&mut self, effect: Effect) {
         match effect {
+            Effect::FindTools => {}
+            Effect::Reserve { id, quote } => self.reserving = Some((id, quote)),
             Effect::CallModel { id, model, request, purpose } => {
                 assert!(self.request.is_none(), "two requests at once");
                 self.request = Some(self.check(id, model, &request, purpose));
@@ -263,7 +276,10 @@ impl Rig {
                 let rewritten = self.journal[*since..].iter().any(|record| {
                     matches!(
                         record.entry,
-                        Entry::Compacted(_) | Entry::ModelChanged { .. } | Entry::Dropped { .. }
+                        Entry::Compacted(_)
+                            | Entry::ModelChanged { .. }
+                            | Entry::ToolsChanged { .. }
+                            | Entry::Dropped { .. }
                     )
                 });
                 assert!(

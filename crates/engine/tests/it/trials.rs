@@ -67,7 +67,8 @@ fn a_session_far_past_the_window_takes_a_message_and_can_be_compacted() {
         assert_eq!((rig.ending(), compactions(&rig)), ((EndReason::Done, ""), 1));
 
         let costs = rig.journal.iter().filter_map(|record| match &record.entry {
-            Entry::Replied { cost, .. } => *cost,
+            Entry::Replied { cost, .. }
+            | Entry::Observed(outboard_engine::Observation::ModelUsed { cost, .. }) => *cost,
             Entry::Compacted(compaction) => compaction.cost,
             _ => None,
         });

@@ -172,6 +172,8 @@ fn the_budget_counts_subagents_and_tools_and_can_be_raised() {
         model: "a/b".into(),
         usage: Usage::default(),
         cost: Some(40),
+        purpose: None,
+        prompt: None,
     }));
     rig.finish("ok");
     assert_eq!(rig.ending(), (EndReason::Limit, "cost_limit"));
@@ -185,4 +187,29 @@ fn the_budget_counts_subagents_and_tools_and_can_be_raised() {
     assert!(rig.request.is_none() && rig.inbox.is_empty());
     rig.configure(|settings| settings.budget = None);
     rig.goes_on();
+}
+
+#[test]
+fn tools_join_before_a_turn_and_the_reasoning_that_was_signed_without_them_is_left_out() {
+    for api in Api::ALL {
+        let mut rig = Rig::new(api);
+        rig.chat("one", "One.");
+        rig.configure(|settings| settings.finds_tools = true);
+        rig.say("two");
+        assert!(rig.request.is_none() && rig.engine.status() == outboard_engine::Status::Running);
+        let late =
+            outboard_models::ToolSpec { name: "late".into(), ..rig.engine.tools()[0].clone() };
+        rig.handle(Input::ToolsFound(vec![late.clone()]));
+        rig.crash();
+        assert_eq!(rig.sees().tool_names().last(), Some(&"late"));
+        rig.reply(Answer::text("Two."));
+
+        rig.say("three");
+        rig.send(Inbound::Cancel);
+        assert_eq!(rig.ending(), (EndReason::Cancelled, ""));
+        rig.say("four");
+        rig.handle(Input::ToolsFound(vec![late]));
+        assert_eq!(rig.sees().last_user_text(), "four");
+        assert_eq!(rig.count(|entry| matches!(entry, Entry::ToolsChanged { .. })), 1);
+    }
 }

@@ -140,7 +140,10 @@ pub struct Limits {
     /// Model calls in one turn; 500 by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steps_per_turn: Option<NonZeroU32>,
-    /// US dollars for the session and its subagents, checked before each model call.
+    /// Seconds in one turn, not counting those in which it only waits for an approval or a client's result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_per_turn: Option<NonZeroU32>,
+    /// US dollars for the session and its subagents. Each model call's cost is reserved before it is sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub usd_per_session: Option<f64>,
@@ -155,6 +158,12 @@ impl Limits {
     #[must_use]
     pub fn steps_per_turn(self, steps: u32) -> Self {
         Self { steps_per_turn: NonZeroU32::new(steps), ..self }
+    }
+
+    /// Sets the time that one turn may take; 0 for no limit.
+    #[must_use]
+    pub fn seconds_per_turn(self, seconds: u32) -> Self {
+        Self { seconds_per_turn: NonZeroU32::new(seconds), ..self }
     }
 
     /// Sets the budget.

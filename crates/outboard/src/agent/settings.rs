@@ -11,7 +11,7 @@ use outboard_tools::{Access, Definition, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Approval, Harness, ToolGroup};
-use crate::harness::Program;
+use crate::harness::{Program, fx};
 use crate::mcp::safety_of;
 use crate::runtime::{now, subagent};
 use crate::tool::Safety;
@@ -36,7 +36,7 @@ pub(crate) struct Settings {
     /// The Rust functions that it was made with. A later process may or may not have them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub functions: BTreeMap<String, Safety>,
-    /// The tools that its MCP servers had when it was made.
+    /// The tools that its MCP servers had when it was made, or when they were first reached after that.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp: BTreeMap<String, Target>,
     #[serde(default, skip_serializing_if = "Origin::is_empty")]
@@ -79,6 +79,13 @@ impl Settings {
         let functions = functions.iter().map(|tool| &*tool.spec);
         let specs: Vec<_> =
             built_in.chain(subagent).chain(functions).chain(&client).chain(mcp).collect();
+        self.checked_tools(&specs)
+    }
+
+    pub(crate) fn checked_tools(&self, specs: &[&ToolSpec]) -> Result<ToolList, Error> {
+        if self.is_fx() {
+            fx::check_tool_count(specs.len())?;
+        }
         if specs.len() > MAX_TOOLS && !self.mcp.is_empty() {
             return Err(Error::invalid(format!(
                 "the agent has {} tools, and the limit is {MAX_TOOLS}; choose some with `tools` under [mcp.NAME]",
@@ -88,7 +95,7 @@ impl Settings {
 
         Error::check_size("the agent", specs.len(), MAX_TOOLS, "tools")?;
         let mut names = BTreeSet::new();
-        for ToolSpec { name, input_schema, .. } in &specs {
+        for ToolSpec { name, input_schema, .. } in specs {
             let problem = if ToolSpec::wire_name(name) != *name {
                 "needs a name of at most 64 letters, digits, `_` and `-` that starts with a letter"
             } else if !names.insert(name) {
@@ -105,12 +112,16 @@ impl Settings {
                 name.chars().take(80).collect::<String>()
             )));
         }
-        Ok(ToolList::new(&specs))
+        Ok(ToolList::new(specs))
     }
 
     /// The harness, if it is one that runs in the sandbox.
     pub(crate) fn program(&self) -> Option<&'static Program> {
         Program::of(self.agent.harness)
+    }
+
+    pub(crate) fn has_mcp(&self) -> bool {
+        self.agent.mcp.as_ref().is_some_and(|servers| !servers.is_empty())
     }
 
     pub(crate) fn is_fx(&self) -> bool {
@@ -187,8 +198,15 @@ impl Settings {
         engine::Settings {
             session: session.to_owned(),
             steps_per_turn: steps.map_or(defaults.steps_per_turn, Into::into),
+            seconds_per_turn: self
+                .agent
+                .limits
+                .as_ref()
+                .and_then(|it| it.seconds_per_turn)
+                .map(Into::into),
             budget: self.budget(),
             retry_seconds: self.retry_seconds(),
+            finds_tools: self.has_mcp(),
             context_window: self.agent.context_window.map(Into::into),
             rules: self
                 .tools()

@@ -115,6 +115,8 @@ fn is_aside(kind: &EventKind) -> bool {
             | EventKind::ProcessStarted { .. }
             | EventKind::ProcessExited { .. }
             | EventKind::Warning { .. }
+            | EventKind::ModelUsed { .. }
+            | EventKind::McpState { .. }
     )
 }
 

@@ -29,6 +29,9 @@ pub struct Event {
     pub session: String,
     /// The turn that was open or had last ended; 0 before the first.
     pub turn: u32,
+    /// Whether it is a fork's copy of another session's event. Leave those out when you add up usage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
     /// What happened.
     #[serde(flatten)]
     pub kind: EventKind,
@@ -101,6 +104,15 @@ pub enum EventKind {
     #[serde(rename = "model.waiting")]
     #[non_exhaustive]
     ModelWaiting { error: Problem },
+    /// A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that
+    /// broke off or was dropped, whose usage is partly estimated; else `summary`, `vision` or `harness`.
+    #[serde(rename = "model.used")]
+    #[non_exhaustive]
+    ModelUsed { model: String, purpose: String, usage: Usage },
+    /// An MCP server is out of reach, for the reason in `error`, or is back.
+    #[serde(rename = "mcp.state")]
+    #[non_exhaustive]
+    McpState { server: String, available: bool, error: Option<String> },
     /// The harness died, and is started again with its conversation. The turn goes on.
     #[serde(rename = "harness.restarted")]
     #[non_exhaustive]

@@ -12,7 +12,7 @@ use super::{Event, EventRange, event_of};
 use crate::backend::Backend;
 use crate::budget::half_the_cores;
 use crate::error::from_store;
-use crate::runtime::parse_record;
+use crate::runtime::{Summary, parse_record};
 use crate::{Error, Page};
 
 /// Parsing more than this would hold up other tasks.
@@ -82,6 +82,12 @@ pub(crate) async fn read_events(
         }
     };
     events.truncate(bounds.events);
+    if !events.is_empty()
+        && let Some(row) = backend.store.session(session).await.map_err(from_store)?
+        && let Some(inherited) = Summary::read(backend, &row).await?.inherited
+    {
+        events.iter_mut().for_each(|event| event.inherited = event.seq <= inherited.seq);
+    }
     let next = events.last().filter(|_| !ended).map(|event| event.seq.to_string());
     if matches!(which, EventRange::Before(_)) {
         events.reverse();

@@ -87,13 +87,23 @@ pub(crate) fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -
         | Entry::Notice(_)
         | Entry::NoticesTold
         | Entry::Summarised { .. }
+        | Entry::ToolsChanged { .. }
+        | Entry::Forked { .. }
         | Entry::Cancelling
+        | Entry::TimedOut { .. }
         | Entry::Guided(_)
         | Entry::Relayed { .. } => {
             return None;
         }
     };
-    Some(Event { seq, at: Timestamp(at.0), session: session.to_owned(), turn, kind })
+    Some(Event {
+        seq,
+        at: Timestamp(at.0),
+        session: session.to_owned(),
+        turn,
+        inherited: false,
+        kind,
+    })
 }
 
 /// The image that an [`Attachment::id`] names.
@@ -148,7 +158,13 @@ fn observed(observation: Observation) -> Option<EventKind> {
         Observation::SubagentFinished { call, child } => {
             EventKind::SubagentFinished { call: call.to_string(), child }
         }
-        Observation::ModelUsed { .. } => return None,
+        Observation::McpState { server, error } => {
+            EventKind::McpState { server, available: error.is_none(), error }
+        }
+        Observation::ModelUsed { model, usage, cost, purpose, .. } => {
+            EventKind::ModelUsed { model, purpose: purpose?, usage: Usage::of(&usage, cost) }
+        }
+        Observation::SubagentResumed { .. } => return None,
     })
 }
 

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_engine::TurnError;
+use outboard_engine::{Prompt, TurnError};
 use outboard_models::{Failure, Usage};
 use outboard_sandbox::unstable::{
     Secrets, error_output, find_secrets, gateway_port, known_secrets, lossless, trim_output,
@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Phase, Run};
-use super::gateway::Gateway;
+use super::gateway::{Gateway, Leave, Permit};
 use super::program::MOUNT;
 use super::protocol::Script;
 use crate::Error;
@@ -50,10 +50,24 @@ pub(super) enum Event {
         cause: String,
     },
     CannotStart(Error),
-    /// The gateway asks whether the model may be called, and is answered with the reason not to.
-    MayCall(oneshot::Sender<Option<TurnError>>),
-    Used(Usage),
+    /// The gateway asks whether the model may be called.
+    MayCall {
+        prompt: Prompt,
+        max_output: u32,
+        answer: oneshot::Sender<Result<Leave, TurnError>>,
+    },
+    /// It has refused a request for this limit.
+    Refused(TurnError),
+    Used(Used),
     Failed(Failure),
+}
+
+/// What a request through the gateway has used.
+pub(super) struct Used {
+    pub usage: Usage,
+    /// Whether its reply came to an end.
+    pub is_whole: bool,
+    pub permit: Option<Arc<Permit>>,
 }
 
 pub(super) enum Order {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
-use outboard_models::{Decoder, Delta, Failure, Model, Reply, Request};
+use outboard_engine::Streamed;
+use outboard_models::{Decoder, Delta, Failure, Model, Reply, Request, Usage};
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Body, Response};
 use tokio::time::{Instant, timeout_at};
@@ -29,6 +30,7 @@ pub(crate) struct ModelCall {
     silence: Duration,
     deadline: Instant,
     has_response: bool,
+    streamed: Streamed,
 }
 
 enum Stage {
@@ -69,7 +71,13 @@ impl ModelCall {
             silence,
             deadline: Instant::now() + silence,
             has_response: false,
+            streamed: Streamed::default(),
         }
+    }
+
+    /// What the reply has used so far.
+    pub(crate) fn streamed(&self) -> Usage {
+        self.streamed.usage().unwrap_or_default()
     }
 
     /// Whether a successful status has come.
@@ -121,7 +129,7 @@ impl ModelCall {
         let frame = frame.map_err(|cause| Failure::transport(broke(cause)))?;
         let mut deltas = Vec::new();
         if let Some(bytes) = frame.data_ref().filter(|_| !decoder.is_complete()) {
-            decoder.feed(bytes, &mut deltas)?;
+            self.streamed.feed(decoder, bytes, &mut deltas)?;
             self.deadline =
                 Instant::now() + if decoder.is_complete() { LINGER } else { self.silence };
         }

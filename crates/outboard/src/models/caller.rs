@@ -4,8 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_engine::{Attempts, Hold, Observation};
-use outboard_models::{Failure, FailureKind, Model, Reply, Request};
+use outboard_engine::{Attempts, Hold, Observation, Quote, Streamed};
+use outboard_models::{
+    Effort, Failure, FailureKind, Model, Reply, RequestOptions, Transcript, Usage,
+};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, timeout};
@@ -13,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::gate::{Pass, Sender};
 use super::gated::{CallEvent, GatedCall};
 use crate::backend::Backend;
+use crate::runtime::{Budget, Reservation};
 
 /// Makes such requests for one session.
 pub(crate) struct Caller {
@@ -20,10 +23,26 @@ pub(crate) struct Caller {
     pub root: String,
     pub session: String,
     pub retry_seconds: u32,
-    /// Tells the session why it waits, and with `None` that it no longer does.
-    pub waits: UnboundedSender<Option<Observation>>,
+    pub budget: Budget,
+    pub news: UnboundedSender<CallerNews>,
     /// Outlasts a request, since a harness may hang up on one that waits and send it again.
     pub trouble_since: Mutex<Option<Instant>>,
+}
+
+/// What a [`Caller`] tells its session.
+pub(crate) enum CallerNews {
+    /// Why it waits, or with `None` that it no longer does.
+    Waits(Option<Observation>),
+    Used(Observation, Reservation),
+}
+
+/// Reports what an attempt has used once it is dropped.
+struct Charge<'a> {
+    caller: &'a Caller,
+    model: &'a Model,
+    usage: Option<Usage>,
+    purpose: &'a str,
+    reservation: Option<Reservation>,
 }
 
 /// The attempts at one request.
@@ -36,21 +55,50 @@ pub(crate) struct Retries<'a> {
 }
 
 impl Caller {
-    pub(crate) async fn ask(&self, model: Arc<Model>, request: Request) -> Result<Reply, Failure> {
+    /// Each attempt is held to the budget, and goes on the session's bill under `purpose` however it ends.
+    pub(crate) async fn ask(
+        &self,
+        transcript: &Transcript,
+        max_output: u32,
+        effort: Option<Effort>,
+        purpose: &str,
+    ) -> Result<Reply, Failure> {
+        let model = Arc::new(transcript.model().clone());
+        let quote = Quote::new(model.clone(), transcript.estimated_tokens(), 0, max_output);
         let mut retries = self.retries();
         loop {
+            let reserved = self.budget.clone().reserve(quote.clone()).await;
+            let reservation =
+                reserved.map_err(|limit| Failure::fatal(&limit.code, limit.message))?;
+            let max_output = reservation.max_output();
+            let request = transcript.request(&RequestOptions {
+                max_output,
+                effort,
+                cache_key: &self.session,
+            });
             let pass = retries.admit(&model, request.content_length()).await?;
-            let mut call =
-                GatedCall::new(self.backend.clone(), pass, model.clone(), request.clone());
+            let mut call = GatedCall::new(self.backend.clone(), pass, model.clone(), request);
+            let reservation = Some(reservation);
+            let mut charge = Charge {
+                caller: self,
+                model: &model,
+                usage: None,
+                purpose: "interrupted",
+                reservation,
+            };
             let failure = loop {
-                if let CallEvent::Finished(result) = call.next().await {
-                    match result {
-                        Ok(reply) => return Ok(reply),
-                        Err(failure) => break failure,
+                let event = call.next().await;
+                charge.usage = Streamed::owed(call.streamed(), quote.input);
+                match event {
+                    CallEvent::Finished(Ok(reply)) => {
+                        (charge.usage, charge.purpose) = (Some(reply.usage), purpose);
+                        return Ok(reply);
                     }
+                    CallEvent::Finished(Err(failure)) => break failure,
+                    _ => {}
                 }
             };
-            drop(call);
+            drop((call, charge));
             retries.back_off(&failure).await?;
         }
     }
@@ -119,14 +167,23 @@ impl Retries<'_> {
 
     fn tell(&mut self, wait: Observation) {
         self.has_waited = true;
-        let _ = self.caller.waits.send(Some(wait));
+        let _ = self.caller.news.send(CallerNews::Waits(Some(wait)));
+    }
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        if let Some((usage, reservation)) = self.usage.zip(self.reservation.take()) {
+            let used = Observation::model_used(self.model, usage, self.purpose);
+            let _ = self.caller.news.send(CallerNews::Used(used, reservation));
+        }
     }
 }
 
 impl Drop for Retries<'_> {
     fn drop(&mut self) {
         if self.has_waited {
-            let _ = self.caller.waits.send(None);
+            let _ = self.caller.news.send(CallerNews::Waits(None));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use outboard_engine::Hold;
-use outboard_models::{Delta, Failure, Model, Reply, Request};
+use outboard_models::{Delta, Failure, Model, Reply, Request, Usage};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::call::{ModelCall, Progress};
@@ -55,6 +55,11 @@ impl GatedCall {
         request: Request,
     ) -> Self {
         Self { backend, pass, unsent: Some((model, request)), sent: None }
+    }
+
+    /// What the reply has used so far.
+    pub(crate) fn streamed(&self) -> Usage {
+        self.sent.as_ref().map(|sent| sent.call.streamed()).unwrap_or_default()
     }
 
     /// Whether the provider has begun to reply.

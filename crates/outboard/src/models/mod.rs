@@ -19,7 +19,7 @@ use std::time::Duration;
 use outboard_models::{FactOverrides, Flavor, Model, ProviderConfig, presets};
 use outboard_sandbox::unstable::Secrets;
 
-pub(crate) use self::caller::Caller;
+pub(crate) use self::caller::{Caller, CallerNews};
 use self::endpoint::Endpoint;
 pub use self::examine::ProviderInfo;
 pub(crate) use self::forward::Redactor;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::future::pending;
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::ready;
@@ -11,11 +10,11 @@ use outboard_models::ToolResult;
 use outboard_sandbox::{Awake, Sandbox};
 use outboard_tools::Access;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::journal::Waiter;
+use super::mcp::Tried;
 use super::runner::Runner;
 use super::supervisor::Desk;
 use crate::agent::ToolKind;
@@ -34,7 +33,6 @@ pub(super) struct Calls {
     pub tasks: JoinSet<Done>,
     pub open: BTreeMap<CallId, Open>,
     pub sandbox: Option<Sandbox>,
-    pub subagent_slots: Option<Arc<Semaphore>>,
 }
 
 #[derive(Default)]
@@ -53,6 +51,7 @@ pub(super) enum Done {
     Woke(CallId, Sandbox, Awake),
     Finished(CallId, Box<Outcome>),
     Found(Option<Sandbox>),
+    Tried(Vec<Tried>),
 }
 
 #[derive(Default)]
@@ -145,6 +144,7 @@ impl Runner {
     pub(super) fn call_done(&mut self, desk: &Desk, done: Done) {
         match done {
             Done::Found(sandbox) => self.calls.sandbox = sandbox,
+            Done::Tried(servers) => self.servers_tried(desk, servers),
             Done::Woke(call, sandbox, awake) => {
                 self.calls.sandbox = Some(sandbox);
                 let Some(open) = self.calls.open.get_mut(&call) else { return };
@@ -155,7 +155,9 @@ impl Runner {
                 let Outcome { result, news, sandbox } = *outcome;
                 self.calls.sandbox = sandbox.or(self.calls.sandbox.take());
                 self.calls.open.entry(call).and_modify(|open| open.finished = true);
+                self.hear_callers(desk);
                 self.echoes.extend(news);
+                self.note_outages();
                 self.feed(desk, Input::CallFinished { call, result });
             }
         }

@@ -8,7 +8,8 @@ use outboard_store::{Change, Entry, InboxRow, Lease, Loaded, SessionRow, Status}
 use super::journal::{Journal, Waiter};
 use super::runner::Runner;
 use super::supervisor::{Desk, MAX_PANICS};
-use super::{Summary, parse_record};
+use super::tree::Used;
+use super::{Summary, now, parse_record};
 use crate::Error;
 use crate::agent::Settings;
 use crate::error::from_store;
@@ -53,7 +54,7 @@ impl Runner {
         let mut journal = Journal::new(seat.id.clone(), lease, 0, changes);
         journal.add(&mut output);
         ticket.into_iter().for_each(|_ticket| journal.then(Waiter::Key { _ticket }));
-        let tree = desk.backend.trees.join(&seat.root, 0);
+        let tree = desk.backend.trees.join(&seat.root, Used::default());
         let mut runner = Self::new(desk, seat, settings, engine, journal, Summary::default(), tree);
         warnings.into_iter().for_each(|warning| runner.feed(desk, Input::Observed(warning)));
         runner
@@ -81,26 +82,27 @@ impl Runner {
         // Another process, or a write whose answer was lost, may have added what followers missed.
         desk.backend.feeds.reset_until(&desk.session, row.head);
 
-        let (seat, summary) = (Seat::of(&row), Summary::parse(&row.summary));
-        let spent = match desk.backend.trees.find(&seat.root) {
-            Some(spent) => spent,
-            None if row.parent.is_none() && summary.subagents == 0 => {
-                desk.backend.trees.join(&seat.root, summary.cost)
+        let (seat, summary) = (Seat::of(&row), Summary::read(&desk.backend, &row).await?);
+        let tree = match desk.backend.trees.find(&seat.root) {
+            Some(tree) => tree,
+            None if row.parent.is_none() => {
+                desk.backend.trees.join(&seat.root, summary.used_by_tree(&row))
             }
             None => {
-                let tree = store.tree(&seat.sandbox).await.map_err(from_store)?;
-                desk.backend.trees.join(
-                    &seat.root,
-                    tree.iter().map(|row| Summary::parse(&row.summary).cost).sum(),
-                )
+                let root = desk.backend.row(&seat.root).await?;
+                let used = Summary::read(&desk.backend, &root).await?.used_by_tree(&root);
+                desk.backend.trees.join(&seat.root, used)
             }
         };
         let settings = Arc::new(Settings::parse(&settings)?);
-        let engine = replay(settings.for_engine(&seat.id), entries).await?;
+        let mut engine = replay(settings.for_engine(&seat.id), entries).await?;
         desk.backend.providers.learn_window(engine.model()).await;
         let lease = lease.expect("the loop above ends only with a lease");
-        let journal = Journal::new(seat.id.clone(), lease, row.head, Vec::new());
-        let mut runner = Self::new(desk, seat, settings, engine, journal, summary, spent);
+        let mut journal = Journal::new(seat.id.clone(), lease, row.head, Vec::new());
+        if summary.version == 0 && summary.inherited.is_some() {
+            journal.add(&mut engine.mark_as_fork(now(), summary.totals()));
+        }
+        let mut runner = Self::new(desk, seat, settings, engine, journal, summary, tree);
         let inbox = inbox.into_iter().map(parse_item).collect::<Result<Vec<_>, _>>()?;
         runner.queued =
             inbox.iter().map(|item| (item.id.clone(), super::post::weight(item))).collect();

@@ -4,6 +4,7 @@
 //! Everything that changes a journal reaches it as [`Mail`], so each journal has one writer.
 
 pub(crate) mod admission;
+mod budget;
 mod calls;
 mod function_calls;
 mod git;
@@ -11,7 +12,9 @@ mod images;
 mod journal;
 mod load;
 mod mail;
+mod mcp;
 mod model_wait;
+mod old_forks;
 mod post;
 mod relay;
 mod runner;
@@ -26,12 +29,14 @@ mod waiting;
 
 use outboard_engine::Record;
 
+pub(crate) use self::budget::{Budget, Reservation};
 pub(crate) use self::images::{fit_image, fit_output};
 pub(crate) use self::journal::end_of_turn;
 pub(crate) use self::load::{Birth, Seat, replay};
 pub(crate) use self::mail::{Mail, Post};
+pub(crate) use self::old_forks::OldForks;
 pub(crate) use self::runners::Runners;
-pub(crate) use self::summary::Summary;
+pub(crate) use self::summary::{Inheritance, Summary};
 pub(crate) use self::tree::Trees;
 use crate::Error;
 

@@ -7,30 +7,41 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::runner::Runner;
 use super::supervisor::Desk;
-use crate::models::Caller;
+use crate::models::{Caller, CallerNews};
 use crate::{ModelWait, Problem, Timestamp};
 
 /// What a session's [`Caller`]s tell it.
-pub(super) type Waits =
-    (UnboundedSender<Option<Observation>>, UnboundedReceiver<Option<Observation>>);
+pub(super) type Waits = (UnboundedSender<CallerNews>, UnboundedReceiver<CallerNews>);
 
 impl Runner {
     pub(super) fn caller(&mut self) -> Caller {
-        let (waits, _) = &**self.waits.get_or_insert_with(|| Box::new(mpsc::unbounded_channel()));
+        let budget = self.budget();
+        let (news, _) = &**self.waits.get_or_insert_with(|| Box::new(mpsc::unbounded_channel()));
         Caller {
             backend: self.backend.clone(),
             root: self.seat.root.clone(),
             session: self.seat.id.clone(),
             retry_seconds: self.settings.retry_seconds(),
-            waits: waits.clone(),
+            budget,
+            news: news.clone(),
             trouble_since: None.into(),
         }
     }
 
-    pub(super) fn caller_waits(&mut self, desk: &Desk, wait: Option<Observation>) {
-        match wait.filter(|_| self.engine.status() == Status::Running) {
-            Some(wait) => self.feed(desk, Input::Observed(wait)),
-            None => self.end_model_wait(),
+    pub(super) fn hear_caller(&mut self, desk: &Desk, news: CallerNews) {
+        match news {
+            CallerNews::Used(used, _until_counted) => self.feed(desk, Input::Observed(used)),
+            CallerNews::Waits(Some(wait)) if self.engine.status() == Status::Running => {
+                self.feed(desk, Input::Observed(wait))
+            }
+            CallerNews::Waits(_) => self.end_model_wait(),
+        }
+    }
+
+    /// Takes all their news so far, so that a cost is journaled ahead of what it bought.
+    pub(super) fn hear_callers(&mut self, desk: &Desk) {
+        while let Some(news) = self.waits.as_mut().and_then(|waits| waits.1.try_recv().ok()) {
+            self.hear_caller(desk, news);
         }
     }
 
@@ -67,9 +78,9 @@ impl Runner {
     }
 }
 
-pub(super) async fn next_wait(waits: &mut Option<Box<Waits>>) -> Option<Observation> {
+pub(super) async fn next_wait(waits: &mut Option<Box<Waits>>) -> Option<CallerNews> {
     match waits {
-        Some(waits) => waits.1.recv().await.flatten(),
+        Some(waits) => waits.1.recv().await,
         None => pending().await,
     }
 }

@@ -40,6 +40,9 @@ impl Runner {
             }
             Mail::Stop(ack) => {
                 self.interrupt_all();
+                if self.seat.parent.is_some() {
+                    Box::pin(self.bill_root(desk)).await;
+                }
                 let _ = ack.send(Ok(()));
                 return Err(Error::not_found("session", &self.seat.id));
             }
@@ -48,7 +51,7 @@ impl Runner {
                 return Ok(());
             }
             Mail::SubagentGoesOn(child, ack) => {
-                self.subagent_goes_on(&child);
+                self.subagent_resumes(desk, &child);
                 (Ok(()), ack)
             }
             Mail::Output(call, text) => {

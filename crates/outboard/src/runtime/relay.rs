@@ -21,6 +21,13 @@ impl Runner {
         self.harness = Some(harness);
     }
 
+    /// Cuts off the harness's requests, and leaves its process for the next runner.
+    pub(super) fn leave_harness(&mut self, desk: &Desk) {
+        if let Some(mut harness) = self.harness.take() {
+            harness.leave(&mut Lent(self, desk));
+        }
+    }
+
     /// Does nothing unless fx runs the session.
     pub(super) fn guide(&mut self, desk: &Desk, news: Option<fx::News>) {
         let Some(mut guide) = self.guide.take_if(|_| self.parked.is_none()) else { return };

@@ -13,6 +13,7 @@ use outboard_models as models;
 use outboard_store::Error::Fenced;
 use outboard_store::Status;
 
+use super::budget::Funding;
 use super::calls::Calls;
 use super::journal::Journal;
 use super::model_wait::{Waits, next_wait};
@@ -59,6 +60,7 @@ pub(super) struct Runner {
     /// A turn has ended, and the sandbox's `dir` must be swept before that is stored.
     needs_sweep: bool,
     request: Option<Box<Request>>,
+    pub funding: Funding,
     /// Last, so that it is dropped after the calls.
     tenure: Option<Box<Tenure>>,
 }
@@ -94,6 +96,7 @@ impl Runner {
             pieces: 0,
             needs_sweep: false,
             request: None,
+            funding: Funding::None,
             tenure: desk
                 .backend
                 .node
@@ -102,8 +105,7 @@ impl Runner {
             harness: settings.program().map(|program| {
                 Box::new(Supervisor::new(desk.backend.clone(), seat.clone(), program, &engine))
             }),
-            guide: (settings.is_fx())
-                .then(|| Box::new(Guide::new(desk.backend.clone(), seat.id.clone()))),
+            guide: (settings.is_fx()).then(|| Box::new(Guide::new(desk.backend.clone()))),
             step: engine.step(),
             seat,
             settings,
@@ -125,8 +127,13 @@ impl Runner {
             {
                 self.read(desk, mail).await?;
             }
+            // The timer below comes last, so a busy stream or command could keep it from firing.
+            if self.engine.deadline().is_some_and(|deadline| deadline <= now()) {
+                self.feed(desk, Input::Tick);
+            }
             self.relay(desk, None);
             self.guide(desk, None);
+            self.hear_callers(desk);
             if std::mem::take(&mut self.needs_sweep) {
                 self.sweep_git(desk).await;
             }
@@ -141,28 +148,33 @@ impl Runner {
             }
             let (is_behind, deadline) = (self.journal.is_behind(), self.engine.deadline());
             tokio::select! {
-                biased;
-                () = &mut pausing, if !at_rest => {
-                    // Commands go on in their sandbox, and the next backend rejoins them.
-                    self.settle(desk).await?;
-                    return Err(Error::closed());
-                }
-                () = Tenure::superseded(&mut self.tenure) => return Err(from_store(Fenced)),
-                stored = self.journal.committed(&self.backend) => stored?,
-                mail = desk.mailbox.incoming.recv() => desk.held = mail,
-                done = self.calls.next() => self.call_done(desk, done),
-                wait = next_wait(&mut self.waits) => self.caller_waits(desk, wait),
-                progress = next_progress(&mut self.request), if !is_behind => {
-                    // The reply may end the turn, and many clients read no further than that.
-                    if matches!(progress, CallEvent::Finished(_)) {
-                        self.sweep_git(desk).await;
-                    }
-                    self.progressed(desk, progress);
-                }
-                news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
-                news = next_of_guide(&mut self.guide), if !is_behind => self.guide(desk, Some(news)),
-                () = wait_until(deadline) => self.feed(desk, Input::Tick),
+                            biased;
+                            () = &mut pausing, if !at_rest => {
+                                // Commands go on in their sandbox, and the next backend rejoins them.
+                                self.hang_up(desk);
+                                self.settle(desk).await?;
+                                return Err(Error::closed());
+                            }
+                            () = Tenure::superseded(&mut self.tenure) => return Err(from_store(Fenced)),
+                            stored = self.journal.committed(&self.backend) => stored?,
+                            mail = desk.mailbox.incoming.recv() => desk.held = mail,
+                            done = self.calls.next() => self.call_done(desk, done),
+                            Some(news) = next_wait(&mut self.waits) => self.hear_caller(desk, news),
+                            reserved = self.funding.answer() => self.feed(desk, reserved),
+                            progress = next_progress(&mut self.request), if !is_behind => {
+                                // The reply may end the turn, and many clients read no further than that.
+                                if matches!(progress, CallEvent::Finished(_)) {
+                                    self.sweep_git(desk).await;
+                                }
+                                self.progressed(desk, progress);
+                            }
+                            news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
+                            news = next_of_guide(&mut self.guide), if !is_behind => {
+             self.hear_callers(desk);
+             self.guide(desk, Some(news));
             }
+                            () = wait_until(deadline) => self.feed(desk, Input::Tick),
+                        }
         }
     }
 
@@ -171,9 +183,9 @@ impl Runner {
         self.echoes.push_back(input);
         while let Some(input) = self.echoes.pop_front() {
             let spent = self.engine.usage().cost;
-            self.engine.set_spent_elsewhere(self.tree.spent().saturating_sub(spent));
+            self.engine.set_spent_elsewhere(self.tree.ledger.spent().saturating_sub(spent));
             let mut output = self.engine.handle(now(), input);
-            self.tree.spend(self.engine.usage().cost - spent);
+            self.tree.ledger.spend(self.engine.usage().cost - spent);
 
             for id in &output.consumed {
                 self.queued.remove(id);
@@ -227,6 +239,8 @@ impl Runner {
 
     fn carry_out(&mut self, desk: &Desk, effect: Effect) {
         match effect {
+            Effect::FindTools => self.find_tools(),
+            Effect::Reserve { id, quote } => self.reserve(id, quote),
             Effect::CallModel { id, model, request, purpose } => {
                 if let Purpose::Step { step } = purpose {
                     (self.step, self.pieces) = (step, 0);
@@ -237,7 +251,7 @@ impl Runner {
                 let call = GatedCall::new(self.backend.clone(), pass, model, request);
                 self.request = Some(Box::new(Request { id, call, purpose }));
             }
-            Effect::AbortModel { id } => drop(self.request.take_if(|request| request.id == id)),
+            Effect::AbortModel { .. } => (self.request, self.funding) = (None, Funding::None),
             Effect::NeedSandbox { call } => self.wake_for(call),
             Effect::RunCall { call, name, input, boot, resumed } => {
                 self.start(desk, call, &name, input, boot, resumed)
@@ -247,8 +261,9 @@ impl Runner {
     }
 
     fn progressed(&mut self, desk: &Desk, progress: CallEvent) {
-        let Some(&Request { id, purpose, .. }) = self.request.as_deref() else { return };
-        if self.request.as_ref().is_some_and(|request| request.call.is_answered()) {
+        let Some(&Request { id, purpose, ref call }) = self.request.as_deref() else { return };
+        self.engine.set_streamed(call.streamed());
+        if call.is_answered() {
             self.end_model_wait();
         }
         match progress {
@@ -263,6 +278,7 @@ impl Runner {
             }
             CallEvent::Finished(result) => {
                 self.request = None;
+                let _until_counted = std::mem::take(&mut self.funding);
                 self.feed(desk, Input::ModelFinished { request: id, result });
             }
             CallEvent::Deltas(_) if purpose == Purpose::Summary => {}

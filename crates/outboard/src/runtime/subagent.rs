@@ -13,7 +13,6 @@ use outboard_store::{Append, Change, NewSession, Status};
 use outboard_tools::clip;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::calls::Outcome;
@@ -32,10 +31,11 @@ pub(crate) const NAME: &str = "subagent";
 pub(super) const TASK: &str = "msg_task";
 
 /// A root's subagents may have subagents, and theirs may not.
-const MAX_DEPTH: u32 = 2;
-/// Of one session's own subagents; more wait their turn.
-const MAX_AT_ONCE: usize = 8;
-const MAX_PER_SESSION: u32 = 200;
+pub(super) const MAX_DEPTH: u32 = 2;
+/// Of a tree's subagents at one depth; more wait their turn.
+pub(super) const MAX_AT_ONCE: usize = 8;
+/// At all depths and in all turns, deleted ones included.
+pub(super) const MAX_PER_TREE: u64 = 200;
 
 /// Between tries to reach a child while the store fails.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
@@ -86,17 +86,14 @@ impl Runner {
                 .boxed();
             }
         };
-        let slots = self
-            .calls
-            .subagent_slots
-            .get_or_insert_with(|| Arc::new(Semaphore::new(MAX_AT_ONCE)))
-            .clone();
+        let (tree, depth) = (self.tree.clone(), self.summary.depth.min(MAX_DEPTH - 1));
         let backend = self.backend.clone();
         let has_waited = self.calls.open.entry(call).or_default().has_waited.clone();
         if self.summary.waiting_subagents.contains(&child) {
             has_waited.cancel();
         }
         Box::pin(async move {
+            let slots = &tree.slots[depth as usize];
             let slot =
                 abort.run_until_cancelled(has_waited.run_until_cancelled(slots.acquire())).await;
             let hold_slot = async {
@@ -148,16 +145,17 @@ impl Runner {
         if request.task.trim().is_empty() {
             return Err(Error::invalid("`task` is empty; say what it should do"));
         }
-        if self.summary.subagents >= MAX_PER_SESSION {
-            return Err(Error::invalid(format!(
-                "this session has had its {MAX_PER_SESSION}; do the task yourself"
-            )));
-        }
         let model = match request.model.as_deref().filter(|name| !name.is_empty()) {
             Some(name) => self.backend.providers.resolve(Some(name))?,
             None => self.engine.model().clone(),
         };
         self.settings.check_model(&model)?;
+        if !self.tree.admit_subagent(id) {
+            return Err(Error::invalid(format!(
+                "the limit of {MAX_PER_TREE} subagents for this session and all of its subagents together has \
+                 been reached, and no more can be started; do the task yourself"
+            )));
+        }
 
         let mut summary = Summary { depth: self.summary.depth + 1, ..Summary::default() };
         // A client watches the session that it made, so a child's call to it would wait for ever.

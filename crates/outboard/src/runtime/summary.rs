@@ -1,11 +1,15 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use outboard_engine::Engine;
+use outboard_engine::{Engine, Totals};
 use outboard_models::{Effort, Usage};
 use outboard_store::SessionRow;
 use serde::{Deserialize, Serialize};
 
+use super::old_forks::OldFork;
+use super::tree::Used;
+use crate::Error;
 use crate::ModelWait;
+use crate::backend::Backend;
 
 /// The most that one subagent adds to a total, so that no sum overflows.
 const MAX_COUNTED: u64 = 1 << 47;
@@ -40,6 +44,23 @@ pub(crate) struct Summary {
     /// wrong URL.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub answered_address: String,
+    /// Set for a fork.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Inheritance>,
+    /// The cause for each MCP server that is out of reach.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp_unavailable: BTreeMap<String, String>,
+    /// 0 if it is from before forks were marked.
+    pub version: u32,
+}
+
+/// What a fork copied.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Inheritance {
+    pub source: Option<String>,
+    /// The last record that is a copy.
+    pub seq: u64,
+    pub totals: Totals,
 }
 
 impl Summary {
@@ -48,11 +69,29 @@ impl Summary {
         serde_json::from_str(stored).unwrap_or_default()
     }
 
+    /// Like [`Self::parse`], but right about the usage of forks of any age.
+    pub(crate) async fn read(backend: &Backend, row: &SessionRow) -> Result<Self, Error> {
+        let mut summary = Self::parse(&row.summary);
+        if summary.version == 0
+            && row.parent.is_none()
+            && let Some(fork) = Box::pin(OldFork::of(backend, row)).await?
+        {
+            summary.set_totals(&fork.own);
+            summary.inherited = Some(fork.inherited);
+        }
+        Ok(summary)
+    }
+
     pub(crate) fn update(&mut self, engine: &Engine) {
-        let totals = engine.usage();
         (self.model, self.effort, self.turn) =
             (engine.model().name(), engine.effort(), engine.turn());
-        (self.usage, self.cost, self.unpriced) = (totals.usage, totals.cost, totals.unpriced);
+        self.set_totals(engine.usage());
+        self.mcp_unavailable.clone_from(engine.mcp_unavailable());
+        self.version = 1;
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        Totals { usage: self.usage, cost: self.cost, unpriced: self.unpriced }
     }
 
     /// Updates a subagent's summary, and returns what that adds to the totals of its tree.
@@ -80,7 +119,7 @@ impl Summary {
 
     /// What the session of `row` and all below it have used. The store's totals count subagents only.
     pub(crate) fn total_usage(&self, row: &SessionRow) -> crate::Usage {
-        let total = |name: &str| row.totals.iter().find(|it| it.0 == name).map_or(0, |it| it.1);
+        let total = |name: &str| total_of(row, name);
         let usage = Usage {
             input_tokens: total("input_tokens"),
             cache_read_tokens: total("cache_read_tokens"),
@@ -95,7 +134,23 @@ impl Summary {
         all
     }
 
-    pub(crate) fn public_usage(&self) -> crate::Usage {
-        crate::Usage::of(&self.usage, (!self.unpriced).then_some(self.cost))
+    /// For a root.
+    pub(super) fn used_by_tree(&self, row: &SessionRow) -> Used {
+        Used {
+            cost: self.cost.saturating_add(total_of(row, "cost")),
+            subagents: total_of(row, "subagents"),
+        }
     }
+
+    pub(crate) fn public_usage(&self) -> crate::Usage {
+        crate::Usage::of_totals(&self.totals())
+    }
+
+    fn set_totals(&mut self, totals: &Totals) {
+        (self.usage, self.cost, self.unpriced) = (totals.usage, totals.cost, totals.unpriced);
+    }
+}
+
+fn total_of(row: &SessionRow, name: &str) -> u64 {
+    row.totals.iter().find(|it| it.0 == name).map_or(0, |it| it.1)
 }

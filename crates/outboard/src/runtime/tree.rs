@@ -1,9 +1,11 @@
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
+use super::budget::Ledger;
+use super::subagent::{MAX_AT_ONCE, MAX_DEPTH, MAX_PER_TREE};
 use crate::Tool;
 
 type Registry = Arc<Mutex<HashMap<String, Weak<Tree>>>>;
@@ -13,11 +15,25 @@ type Registry = Arc<Mutex<HashMap<String, Weak<Tree>>>>;
 pub(crate) struct Trees(Registry, Mutex<HashMap<String, Vec<Tool>>>);
 
 pub(crate) struct Tree {
-    nano_dollars: AtomicU64,
+    pub(super) ledger: Arc<Ledger>,
+    /// For the subagents at each depth. One pool for all could fill with parents that wait for their children.
+    pub(super) slots: [Semaphore; MAX_DEPTH as usize],
+    /// How many subagents it had had when it was loaded.
+    earlier_subagents: u64,
+    /// Those since, by id: a runner whose write failed starts the same one again.
+    subagents: Mutex<HashSet<String>>,
     /// Those that a handle on any of them last brought along.
     functions: Mutex<Vec<Tool>>,
     root: String,
     trees: Registry,
+}
+
+/// What a tree has had of its limits, by the store. Deleting a subagent gives nothing back.
+#[derive(Default)]
+pub(super) struct Used {
+    /// Nano-dollars.
+    pub cost: u64,
+    pub subagents: u64,
 }
 
 impl Trees {
@@ -25,15 +41,19 @@ impl Trees {
         self.0.lock().get(root)?.upgrade()
     }
 
-    pub(super) fn join(&self, root: &str, stored: u64) -> Arc<Tree> {
+    pub(super) fn join(&self, root: &str, stored: Used) -> Arc<Tree> {
         let mut trees = self.0.lock();
         trees.get(root).and_then(Weak::upgrade).unwrap_or_else(|| {
             let tree = Arc::new(Tree {
-                nano_dollars: stored.into(),
+                ledger: Arc::default(),
+                slots: std::array::from_fn(|_| Semaphore::new(MAX_AT_ONCE)),
+                earlier_subagents: stored.subagents,
+                subagents: Mutex::default(),
                 functions: Mutex::new(self.1.lock().get(root).cloned().unwrap_or_default()),
                 root: root.into(),
                 trees: self.0.clone(),
             });
+            tree.ledger.spend(stored.cost);
             trees.insert(root.to_owned(), Arc::downgrade(&tree));
             tree
         })
@@ -59,12 +79,13 @@ impl Tree {
         self.functions.lock().iter().find(|tool| tool.spec.name == name).cloned()
     }
 
-    pub(super) fn spent(&self) -> u64 {
-        self.nano_dollars.load(Relaxed)
-    }
-
-    pub(super) fn spend(&self, nano_dollars: u64) {
-        self.nano_dollars.fetch_add(nano_dollars, Relaxed);
+    /// Counts a new subagent, unless the tree has had all that it may.
+    pub(super) fn admit_subagent(&self, id: &str) -> bool {
+        let mut subagents = self.subagents.lock();
+        if subagents.len() as u64 + self.earlier_subagents < MAX_PER_TREE {
+            subagents.insert(id.to_owned());
+        }
+        subagents.contains(id)
     }
 }
 

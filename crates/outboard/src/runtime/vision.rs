@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use outboard_engine::{Input, Observation};
-use outboard_models::{
-    Effort, Failure, Image, Model, Reply, RequestOptions, Stop, ToolResult, Transcript,
-};
+use outboard_models::{Effort, Image, Model, Stop, ToolResult, Transcript};
 use outboard_tools::clip;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{CANCELLED, Outcome};
 use super::runner::Runner;
-use super::tree::Tree;
 use crate::Vision;
 use crate::agent::Settings;
 use crate::backend::Backend;
@@ -29,7 +25,6 @@ const MAX_OUTPUT_TOKENS: u32 = 4096;
 pub(super) struct Viewer {
     backend: Arc<Backend>,
     settings: Arc<Settings>,
-    tree: Arc<Tree>,
     caller: Caller,
     own_model: Model,
     focus: String,
@@ -41,7 +36,6 @@ impl Runner {
         Box::new(Viewer {
             backend: self.backend.clone(),
             settings: self.settings.clone(),
-            tree: self.tree.clone(),
             caller: self.caller(),
             own_model: self.engine.model().clone(),
             focus: focus.to_owned(),
@@ -59,7 +53,7 @@ impl Viewer {
         }
         let ToolResult { output, is_error, images, attachments } = &mut outcome.result;
         attachments.append(images);
-        let described = abort.run_until_cancelled(self.describe(attachments, &mut outcome.news));
+        let described = abort.run_until_cancelled(self.describe(attachments));
         let text = match described.await {
             Some(Ok(description)) => description,
             Some(Err(why)) => {
@@ -74,7 +68,7 @@ impl Viewer {
         *output = clip(format!("{output}\n{text}"));
     }
 
-    async fn describe(&self, images: &[Image], news: &mut Vec<Input>) -> Result<String, String> {
+    async fn describe(&self, images: &[Image]) -> Result<String, String> {
         let model = match &self.settings.agent.vision_model {
             Some(name) => self.backend.providers.resolve(Some(name)),
             None => Ok(self.own_model.clone()),
@@ -84,10 +78,6 @@ impl Viewer {
         let mut model = model.map_err(|error| error.to_string())?;
         // Writing to a provider's cache costs extra, and nothing would read it.
         model.dialect.no_cache_hints = true;
-        let model = Arc::new(model);
-        if self.settings.budget().is_some_and(|budget| self.tree.spent() >= budget) {
-            return Err("the session has spent its `limits.usd_per_session`".into());
-        }
 
         let focus = &self.focus[..self.focus.floor_char_boundary(MAX_FOCUS_BYTES)];
         let question = match focus {
@@ -96,9 +86,9 @@ impl Viewer {
         };
         let mut transcript = Transcript::new(&model, SYSTEM, &[]);
         transcript.push_user(&question, images);
-        let reply = self.ask(&model, &transcript).await.map_err(|failure| failure.message)?;
-        let (usage, cost) = (reply.usage, model.cost(&reply.usage));
-        news.push(Input::Observed(Observation::ModelUsed { model: model.name(), usage, cost }));
+        let effort = (!model.facts.efforts.is_empty()).then_some(Effort::Low);
+        let asked = self.caller.ask(&transcript, MAX_OUTPUT_TOKENS, effort, "vision");
+        let reply = asked.await.map_err(|failure| failure.message)?;
         let text = Some(reply.text()).filter(|text| !text.trim().is_empty());
         let mut text = text.ok_or_else(|| format!("{} gave no description", model.name()))?;
         if reply.stop == Stop::Length {
@@ -109,15 +99,5 @@ impl Viewer {
             text += &format!("\n[Only the first {MAX_FOCUS_BYTES} bytes of `focus` were used.]");
         }
         Ok(text)
-    }
-
-    async fn ask(&self, model: &Arc<Model>, transcript: &Transcript) -> Result<Reply, Failure> {
-        let effort = (!model.facts.efforts.is_empty()).then_some(Effort::Low);
-        let options = RequestOptions {
-            max_output: MAX_OUTPUT_TOKENS,
-            effort,
-            cache_key: &self.caller.session,
-        };
-        self.caller.ask(model.clone(), transcript.request(&options)).await
     }
 }

@@ -67,6 +67,15 @@ impl Runner {
         }
     }
 
+    /// It goes on with a call that is still open, and so does the turn's clock.
+    pub(super) fn subagent_resumes(&mut self, desk: &Desk, child: &str) {
+        let call = self.calls.open.keys().copied().find(|call| self.child_of(*call) == child);
+        if let Some(call) = call.filter(|_| self.summary.waiting_subagents.contains(child)) {
+            self.feed(desk, Input::Observed(Observation::SubagentResumed { call }));
+        }
+        self.subagent_goes_on(child);
+    }
+
     pub(super) fn subagent_goes_on(&mut self, child: &str) {
         if self.summary.waiting_subagents.remove(child) {
             self.journal.touch();

@@ -176,7 +176,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let environment =
         agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
     let mut setup = Setup {
-        system: agent.system_prompt(!tools.is_empty(), false),
+        system: agent.system_prompt(!tools.is_empty() || settings.has_mcp(), false),
         tools,
         model,
         effort: agent.effort.map(Effort::level),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outboard_engine::{Input, Observation};
+use outboard_engine::{Input, Observation, Totals};
 use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_store::{self as store, Append, Change, Loaded, Span, Status, Write};
 
@@ -11,7 +11,9 @@ use crate::agent::{Settings, environment_notice, fork_notice};
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
 use crate::error::from_store;
-use crate::runtime::{Seat, Summary, end_of_turn, now, parse_record, replay, to_stored};
+use crate::runtime::{
+    Inheritance, Seat, Summary, end_of_turn, now, parse_record, replay, to_stored,
+};
 use crate::sandboxes::record_of;
 use crate::{Agent, Error};
 
@@ -124,6 +126,7 @@ async fn store_copy(
     }
 
     let mut engine = replay(settings.for_engine(&seat.id), recent).await?;
+    entries.extend(engine.mark_as_fork(now(), Totals::default()).records.iter().map(to_stored));
     let mut news = Vec::new();
     if engine.sandbox_state().is_some() || row.sandbox_state != "none" {
         let left_behind = source.processes().await?.into_iter().filter(|process| process.running);
@@ -148,7 +151,11 @@ async fn store_copy(
         entries.extend(engine.handle(now(), input).records.iter().map(to_stored));
     }
 
-    let mut summary = Summary::default();
+    let original = Summary::read(backend, &row).await?;
+    let mut totals = original.totals();
+    totals.merge(&original.inherited.unwrap_or_default().totals);
+    let inherited = Inheritance { source: Some(row.id.clone()), seq: row.head, totals };
+    let mut summary = Summary { inherited: Some(inherited), ..Summary::default() };
     summary.update(&engine);
     let journal = Append {
         session: seat.id.clone(),

@@ -37,8 +37,14 @@ pub struct SessionInfo {
     pub sandbox: SandboxSummary,
     /// What it has used itself.
     pub usage: Usage,
-    /// What it and all its subagents have used.
+    /// What it and all its subagents have used, deleted ones included.
     pub total_usage: Usage,
+    /// For a fork, what it copied.
+    #[serde(default)]
+    pub inherited: Option<Inherited>,
+    /// Its MCP servers that were out of reach at its last look, each with the cause. Each turn tries them again.
+    #[serde(default)]
+    pub mcp_unavailable: BTreeMap<String, String>,
     /// The open turn, else the last; 0 before the first.
     pub turn: u32,
     /// How its last turn ended; null until one has.
@@ -69,6 +75,18 @@ impl LastTurn {
         let EventKind::TurnEnded { reason, error, .. } = event.kind else { return None };
         Some(Self { turn: event.turn, reason, error })
     }
+}
+
+/// What a fork copied from the session that it was made of.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Inherited {
+    /// That session's id, unless the release that made the fork did not keep it.
+    pub session: Option<String>,
+    /// The events up to this one are copies.
+    pub last_seq: u64,
+    /// What their model calls used. It is no part of the fork's `usage` or budget.
+    pub usage: Usage,
 }
 
 /// What a session is doing.
@@ -152,6 +170,10 @@ impl Usage {
             self.cost_usd.zip(other.cost_usd).map(|(a, b)| ((a + b) * 1e9).round() / 1e9);
     }
 
+    pub(crate) fn of_totals(totals: &outboard_engine::Totals) -> Self {
+        Self::of(&totals.usage, (!totals.unpriced).then_some(totals.cost))
+    }
+
     pub(crate) fn of(usage: &outboard_models::Usage, nano_dollars: Option<u64>) -> Self {
         Self {
             input_tokens: usage.input_tokens,
@@ -164,8 +186,8 @@ impl Usage {
     }
 }
 
-pub(super) async fn info_of(_: &Backend, row: SessionRow) -> Result<SessionInfo, Error> {
-    let summary = Summary::parse(&row.summary);
+pub(super) async fn info_of(backend: &Backend, row: SessionRow) -> Result<SessionInfo, Error> {
+    let summary = Summary::read(backend, &row).await?;
     let (usage, total_usage) = (summary.public_usage(), summary.total_usage(&row));
     let last_turn = LastTurn::of(&row);
     let state = serde_json::from_value(row.sandbox_state.into()).unwrap_or(State::Lost);
@@ -186,6 +208,12 @@ pub(super) async fn info_of(_: &Backend, row: SessionRow) -> Result<SessionInfo,
         sandbox: SandboxSummary { id: row.sandbox, state },
         usage,
         total_usage,
+        inherited: summary.inherited.map(|it| Inherited {
+            session: it.source,
+            last_seq: it.seq,
+            usage: Usage::of_totals(&it.totals),
+        }),
+        mcp_unavailable: summary.mcp_unavailable,
         turn: summary.turn,
         last_turn,
         last_seq: row.head,

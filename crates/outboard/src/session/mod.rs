@@ -26,7 +26,7 @@ pub use self::create::NewSession;
 pub(crate) use self::create::create;
 pub(crate) use self::delete::{delete, is_being_deleted};
 pub(crate) use self::describe::title_from;
-pub use self::info::{LastTurn, ModelWait, SandboxSummary, SessionInfo, Status, Usage};
+pub use self::info::{Inherited, LastTurn, ModelWait, SandboxSummary, SessionInfo, Status, Usage};
 pub(crate) use self::list::list;
 pub use self::list::{Page, SessionFilter};
 pub use self::live_lists::SessionsFollower;

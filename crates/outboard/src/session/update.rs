@@ -28,6 +28,8 @@ pub struct SessionUpdate {
     pub limits: Option<Limits>,
     /// Whether `steps_per_turn` goes back to its default, unless `limits` sets it.
     pub clear_steps_per_turn: bool,
+    /// Whether the time limit is removed, unless `limits` sets one.
+    pub clear_seconds_per_turn: bool,
     /// Whether the budget is removed, unless `limits` sets one.
     pub clear_usd_per_session: bool,
     /// Whether `retry_seconds` goes back to its default, unless `limits` sets it.
@@ -66,6 +68,12 @@ impl SessionUpdate {
     #[must_use]
     pub fn clear_steps_per_turn(self) -> Self {
         Self { clear_steps_per_turn: true, ..self }
+    }
+
+    /// Removes the time limit.
+    #[must_use]
+    pub fn clear_seconds_per_turn(self) -> Self {
+        Self { clear_seconds_per_turn: true, ..self }
     }
 
     /// Removes the budget.
@@ -116,6 +124,7 @@ impl fmt::Debug for SessionUpdate {
             .field("metadata", metadata)
             .field("limits", limits)
             .field("clear_steps_per_turn", &self.clear_steps_per_turn)
+            .field("clear_seconds_per_turn", &self.clear_seconds_per_turn)
             .field("clear_usd_per_session", &self.clear_usd_per_session)
             .field("clear_retry_seconds", &self.clear_retry_seconds)
             .field("git_writable", &self.git_writable)
@@ -135,6 +144,7 @@ pub(super) async fn update(
         metadata: labels,
         limits,
         clear_steps_per_turn,
+        clear_seconds_per_turn,
         clear_usd_per_session,
         clear_retry_seconds,
         approval,
@@ -146,6 +156,7 @@ pub(super) async fn update(
     let row = backend.row(id).await?;
     let changes_rules = limits.is_some()
         || clear_steps_per_turn
+        || clear_seconds_per_turn
         || clear_usd_per_session
         || clear_retry_seconds
         || !approval.is_empty();
@@ -176,6 +187,7 @@ pub(super) async fn update(
         let mut settings = backend.settings(id).await?;
         if let Some(old) = &mut settings.agent.limits {
             old.steps_per_turn = old.steps_per_turn.filter(|_| !clear_steps_per_turn);
+            old.seconds_per_turn = old.seconds_per_turn.filter(|_| !clear_seconds_per_turn);
             old.usd_per_session = old.usd_per_session.filter(|_| !clear_usd_per_session);
             old.retry_seconds = old.retry_seconds.filter(|_| !clear_retry_seconds);
         }

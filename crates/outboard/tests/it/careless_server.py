@@ -3,9 +3,12 @@
 import base64
 import json
 import sys
+import time
 from pathlib import Path
 
 MODE = sys.argv[1]
+# Given a folder, it runs only while that holds the file `up`, and never answers while it holds `hang`.
+SWITCHES = Path(sys.argv[2]) if len(sys.argv) > 2 else None
 
 
 def tool(name, **more):
@@ -42,6 +45,10 @@ def result(method, params):
 
 
 for line in sys.stdin:
+    if SWITCHES and (SWITCHES / "hang").exists():
+        time.sleep(600)
+    if SWITCHES and not (SWITCHES / "up").exists():
+        sys.exit("switched off")
     request = json.loads(line)
     if "id" in request:
         found = result(request["method"], request.get("params") or {})

@@ -95,3 +95,38 @@ async fn a_fork_whose_caller_leaves_is_finished_so_that_each_sandbox_has_its_ses
     assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 2);
     rig.finish().await;
 }
+
+#[tokio::test]
+async fn a_fork_marks_what_it_inherited_and_has_a_bill_and_a_budget_of_its_own() {
+    let dear = Answer::text("ok").usage(outboard_testkit::Usage {
+        input: 10,
+        output: 100_000,
+        ..Default::default()
+    });
+    let mut rig = Rig::new(dear).await;
+    let source =
+        rig.session(agent().limits(outboard::Limits::default().usd_per_session(0.5))).await;
+    source.ask("chat").await.unwrap();
+    assert_eq!(source.ask("chat").await.unwrap_err().code(), "cost_limit");
+    let (fork, once) = (source.fork().await.unwrap(), source.info().await.unwrap());
+    assert_eq!(fork.info().await.unwrap().total_usage, outboard::Usage::default());
+    let fork = rig.restart(&fork).await;
+    fork.ask("chat").await.unwrap();
+
+    let info = fork.info().await.unwrap();
+    let inherited = info.inherited.unwrap();
+    assert_eq!(
+        (inherited.session.as_deref(), inherited.last_seq),
+        (Some(source.id()), once.last_seq)
+    );
+    assert_eq!([&info.usage, &inherited.usage, &rig.outboard.stats().usage], [&once.usage; 3]);
+    let marks: Vec<_> =
+        all(&fork, "agent.message").await.iter().map(|it| it["inherited"] == true).collect();
+    assert_eq!(marks, [true, false]);
+    let second = fork.fork().await.unwrap().info().await.unwrap();
+    assert_eq!(
+        (second.usage.output_tokens, second.inherited.unwrap().usage.output_tokens),
+        (0, 200_000)
+    );
+    rig.finish().await;
+}

@@ -247,10 +247,18 @@ async fn only_calls_that_the_model_made_and_fx_asked_for_run_and_limits_hold() {
     rig.finish().await;
 
     let rig = rig_of(NEW, Steps::new()).await;
-    let session = rig.session(fx().limits(Limits::default().usd_per_session(1e-6))).await;
+    let session = rig.session(fx().limits(Limits::default().usd_per_session(1.0))).await;
     ask(&session, "fx-forge").await;
+    let spent = session.info().await.unwrap().usage.cost_usd.unwrap();
+    let little_left = Limits::default().usd_per_session(spent + 1e-6);
+    session.update(outboard::SessionUpdate::default().limits(little_left)).await.unwrap();
     assert!(failure(&session, "fx-compact").await.starts_with("cost_limit"));
     assert_eq!((rig.model.request_count(), states(&session).await.len()), (1, 0));
+    rig.finish().await;
+
+    let rig = rig_of(NEW, Answer::text("never").stall(outboard_testkit::Point::Midway)).await;
+    let session = rig.session(fx().limits(Limits::default().seconds_per_turn(1))).await;
+    assert!(failure(&session, "hello").await.starts_with("time_limit"));
     rig.finish().await;
 }
 

@@ -287,6 +287,57 @@ async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limi
     rig.finish().await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn parallel_requests_of_a_harness_keep_to_the_budget_and_its_turn_to_the_time_limit() {
+    let script = |asked: &outboard_testkit::Conversation| match asked.asks("cue-write") {
+        true => Answer::text("much").usage(Usage {
+            input: 10,
+            output: asked.max_output.unwrap(),
+            ..Usage::default()
+        }),
+        false => shell(CLAUDE, &held("a")),
+    };
+    let rig = Rig::with(ModelServer::start(script).await, |builder| {
+        builder.variables([("PATH", format!("{}/.bin", modules()))])
+    })
+    .await;
+    let session = rig.session(local(CLAUDE).limits(Limits::default().usd_per_session(0.5))).await;
+    session.send("cue-hold").await.unwrap();
+    until_running(&session, "a", 1).await;
+    let (_, model) = Api::Messages.model().split_once('/').unwrap();
+    let messages = json!([{"role": "user", "content": "cue-write"}]);
+    let body = json!({"model": model, "stream": true, "max_tokens": 15_000, "messages": messages});
+    let command = format!(
+        "gateway=$(cat /proc/[0-9]*/environ | tr '\\0' '\\n' | sed -n 's/^GATEWAY=//p' | head -1)
+         for _ in 1 2 3 4 5 6; do
+             curl -s -o /dev/null -H 'anthropic-version: 2023-06-01' -d '{body}' $gateway/v1/messages &
+         done; wait"
+    );
+    sh(&session, &command).await;
+
+    session
+        .update(SessionUpdate::default().limits(Limits::default().seconds_per_turn(1)))
+        .await
+        .unwrap();
+    assert_eq!(turn_end(&session, 1).await["error"]["code"], "time_limit");
+    let cost = session.info().await.unwrap().usage.cost_usd.unwrap();
+    assert!((0.49..=0.5).contains(&cost), "{cost}");
+    rig.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_harness_whose_prompt_costs_more_than_is_left_sends_nothing() {
+    let rig = rig(Steps::new()).await;
+    for harness in [CLAUDE, Harness::Codex] {
+        let session =
+            rig.session(local(harness).limits(Limits::default().usd_per_session(0.005))).await;
+        assert_eq!(soon(session.ask("hello")).await.unwrap_err().code(), "cost_limit");
+        assert_eq!(turn_end(&session, 1).await["reason"], "limit");
+    }
+    assert_eq!(rig.model.request_count(), 0);
+    rig.finish().await;
+}
+
 #[tokio::test]
 async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_stored_data() {
     let steps = Steps::new()

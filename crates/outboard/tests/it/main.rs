@@ -10,6 +10,7 @@ mod functions;
 mod fx;
 mod harnesses;
 mod images;
+mod limits;
 #[cfg(feature = "mcp")]
 mod lists;
 mod mcp;

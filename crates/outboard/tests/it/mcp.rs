@@ -1,6 +1,6 @@
 //! MCP servers that bend the protocol. The CLI's tests have one that follows it.
 
-use outboard::Builder;
+use outboard::{Approval, Builder, Outboard, Session};
 use outboard_testkit::{Answer, ModelServer, Script, Steps, supplied};
 use serde_json::json;
 
@@ -63,5 +63,70 @@ async fn a_result_has_its_structured_content_and_the_sizes_of_a_shrunk_image() {
     let result = rig.session(agent().mcp("empty_cursor")).await.ask("go").await.unwrap();
     assert!(result.starts_with("one row\n[Image 1]\n{\"name\":\"Ada\"}\n"), "{result}");
     assert!(result.contains("from 32x4000 to 16x2000"), "{result}");
+    rig.finish().await;
+}
+
+/// A backend whose server `db` follows the files in `switches`.
+async fn switched(rig: &Rig, switches: &std::path::Path) -> Outboard {
+    let python = supplied("OUTBOARD_TEST_PYTHON");
+    let settings = json!({"command": python, "args": [SERVER, "empty_cursor", switches]});
+    let builder = Outboard::builder(rig.data()).variables(rig.model.env());
+    builder.mcp("db", serde_json::from_value(settings).unwrap()).open().await.unwrap()
+}
+
+async fn outage(session: &Session) -> Option<String> {
+    session.info().await.unwrap().mcp_unavailable.remove("db")
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_was_down_joins_at_the_next_turn_and_one_that_goes_away_is_shown() {
+    let (switches, query) =
+        (tempfile::tempdir().unwrap(), || Answer::call("db__query", json!({"image": SERVER})));
+    let steps = Steps::new()
+        .on("cue-think", [Answer::reasoning("Hm.").and_text("ok")])
+        .on(
+            "cue-delegate",
+            [Answer::call("subagent", json!({"task": "cue-query"})), Answer::echo()],
+        )
+        .on("cue-query", [query(), Answer::echo()])
+        .on("cue-twice", [query(), query(), Answer::echo()]);
+    let (mut rig, up) = (Rig::new(steps).await, switches.path().join("up"));
+    rig.outboard = switched(&rig, switches.path()).await;
+    let session = rig.session(agent().mcp("db")).await;
+    let guarded = rig.session(agent().mcp("db").approval("db__query", Approval::Deny)).await;
+    let misspelt = rig.session(agent().mcp("db").approval("db__qeury", Approval::Deny)).await;
+    assert!(outage(&session).await.unwrap().contains("the MCP server db"));
+    session.ask("cue-think").await.unwrap();
+    let fork = session.fork().await.unwrap();
+
+    std::fs::write(&up, "").unwrap();
+    // On a busy machine a turn might not wait long enough for Python to start.
+    rig.outboard.mcp_servers().await;
+    assert!(session.ask("cue-delegate").await.unwrap().contains("one row"));
+    assert!(fork.ask("cue-query").await.unwrap().contains("one row"));
+    assert!(guarded.ask("cue-query").await.unwrap().contains("rules deny"));
+    assert!(misspelt.ask("cue-query").await.unwrap().contains("Unknown tool"));
+    assert!(outage(&misspelt).await.unwrap().contains("db__qeury"));
+    assert_eq!((outage(&session).await, all(&session, "warning").await.len()), (None, 1));
+
+    rig.outboard.close().await;
+    rig.outboard = switched(&rig, switches.path()).await;
+    let session = rig.outboard.get_session(session.id()).await.unwrap();
+    assert!(session.ask("cue-query").await.unwrap().contains("one row"));
+    let before = rig.model.last_request().conversation;
+    std::fs::remove_file(&up).unwrap();
+    assert!(session.ask("cue-twice").await.unwrap().contains("Nothing was run"));
+    assert!(
+        outage(&session).await.is_some() && rig.model.last_request().conversation.extends(&before)
+    );
+
+    // It is given 30 s to list its tools, and the turn does not wait for that.
+    std::fs::write(switches.path().join("hang"), "").unwrap();
+    session.ask("cue-think").await.unwrap();
+    let states = all(&session, "mcp.state").await;
+    let mut available: Vec<_> = states.iter().map(|state| state["available"] == true).collect();
+    available.dedup();
+    assert_eq!(available, [false, true, false]);
+    assert!(!outage(&session).await.unwrap().contains("start_timeout_seconds"));
     rig.finish().await;
 }

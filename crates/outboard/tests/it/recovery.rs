@@ -258,8 +258,11 @@ async fn prices_that_are_added_to_the_config_count_against_the_budget_of_an_old_
     rig.outboard = builder.open().await.unwrap();
     let session = rig.outboard.get_session(session.id()).await.unwrap();
     session.update(budget()).await.unwrap();
-    session.ask("hello").await.unwrap();
-    assert_eq!(session.ask("hello").await.unwrap_err().code(), "cost_limit");
+    let refusal = session.ask("hello").await.unwrap_err();
+    assert!(
+        refusal.code() == "cost_limit" && refusal.to_string().contains("would cost"),
+        "{refusal}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -144,7 +144,7 @@ async fn a_budget_ends_the_turn_and_raising_it_lets_the_session_go_on() {
     let session = rig.session(agent().limits(Limits::default().usd_per_session(0.000_001))).await;
     assert_eq!(session.ask("work").await.unwrap_err().code(), "cost_limit");
     assert_eq!(turn_end(&session, 1).await["reason"], "limit");
-    assert_eq!(rig.model.request_count(), 1);
+    assert_eq!(rig.model.request_count(), 0);
 
     session
         .update(SessionUpdate::default().limits(Limits::default().usd_per_session(10.0)))

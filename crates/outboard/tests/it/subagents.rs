@@ -125,7 +125,7 @@ async fn subagents_spend_from_their_parents_budget() {
     assert!(outputs(&session).await.iter().all(|output| output.contains("usd_per_session")));
     let info = session.info().await.unwrap();
     let (own, total) = (info.usage.cost_usd.unwrap(), info.total_usage.cost_usd.unwrap());
-    assert!(own < 0.05 && (0.05..0.08).contains(&total), "{own} {total}");
+    assert!(own < 0.05 && (0.04..=0.05).contains(&total), "{own} {total}");
     rig.finish().await;
 }
 

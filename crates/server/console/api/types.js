@@ -29,6 +29,8 @@
  * @property {{id: string, state: SandboxState}} sandbox
  * @property {Usage} total_usage
  * @property {{turn: number, reason: string, error: Problem | null} | null} last_turn
+ * @property {{session: string | null, usage: Usage} | null} inherited
+ * @property {Record<string, string>} mcp_unavailable
  * @property {number} last_seq
  * @property {string} updated_at
  */
@@ -50,6 +52,8 @@
  *   | {type: "sandbox.state", state: SandboxState}
  *   | {type: "process.started", process: string, command: string}
  *   | {type: "process.exited", process: string, command: string, exit_code: number | null}
+ *   | {type: "mcp.state", server: string, available: boolean}
+ *   | {type: "model.used"}
  *   | {type: "warning", code: string, message: string}
  *   | {type: "subagent.started" | "subagent.waiting" | "subagent.finished", call: string, child: string}
  * )} SessionEvent

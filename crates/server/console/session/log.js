@@ -140,7 +140,9 @@ export class Log {
         if (isPort) this.portUrls.add(event.output.split("\n")[0]);
       }
     }
-    return SHOWN.has(event.type) ? [{ event }] : [];
+    // An outage has a warning of its own.
+    const isShown = event.type === "mcp.state" ? event.available : SHOWN.has(event.type);
+    return isShown ? [{ event }] : [];
   }
 
   /** @param {string} id */

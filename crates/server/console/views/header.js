@@ -27,21 +27,26 @@ export function header(feed, signal) {
   const [title, facts] = [h("h1"), h("div", "facts")];
   const [showTitle, showFacts] = [keyed(title), keyed(facts)];
   watch(feed, signal, () => {
-    const { status, sandbox, model, parent, total_usage: usage } = feed.info;
+    const { status, sandbox, model, parent, inherited, total_usage: usage } = feed.info;
+    const outages = Object.entries(feed.info.mcp_unavailable);
     showTitle(feed.info.title, () => {
       document.title = `${titleOf(feed.info)} · Outboard`;
       return titleOf(feed.info);
     });
-    showFacts([status, feed.info.last_turn, sandbox, model, usage], () => {
+    showFacts([status, feed.info.last_turn, sandbox, model, usage, outages], () => {
       const input = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
       const tokens = `${count(input)} in, ${count(usage.output_tokens)} out`;
       return [
         parent && h("a", { href: sessionLink(parent) }, "Parent session"),
+        inherited && forkNote(inherited),
         statusBadge(feed.info),
         sandboxBadge(sandbox.state),
         h("span", "model", model),
         h("span", { class: "tokens", title: "Tokens, with those of subagents" }, tokens),
         h("span", {}, cost(usage.cost_usd)),
+        ...outages.map(([server, title]) =>
+          h("span", { class: "outage", title }, `MCP server ${server} is unavailable`),
+        ),
         status === "failed" && button("Resume", () => post(`${feed.path}/resume`)),
       ];
     });
@@ -51,6 +56,14 @@ export function header(feed, signal) {
   };
   const actions = h("div", "actions", button("Fork", fork, { icon: "fork" }), menu(feed));
   return h("header", "session-header", backLink(), title, actions, facts);
+}
+
+/** @param {NonNullable<Feed["info"]["inherited"]>} inherited */
+function forkNote({ session, usage }) {
+  const title = `Not counted here: ${cost(usage.cost_usd)} from before the fork`;
+  return session
+    ? h("a", { href: sessionLink(session), title }, "Source session")
+    : h("span", { title }, "A fork");
 }
 
 /** @param {Feed} feed */

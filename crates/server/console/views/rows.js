@@ -87,6 +87,8 @@ function eventRow(row, feed, signal) {
     }
     case "context.compaction_failed":
       return h("div", "row aside", `Not compacted: ${event.error.message}`);
+    case "mcp.state":
+      return h("div", "row aside", `The MCP server ${event.server} is back, with its tools.`);
     case "warning":
       return h("div", "row", h("p", "problem", worded(event.message)));
     case "model.retrying":

@@ -71,6 +71,10 @@ struct LimitChanges {
     #[serde(default, deserialize_with = "given")]
     #[schemars(!default)]
     steps_per_turn: Option<Option<NonZeroU32>>,
+    /// Seconds in one turn; null for no limit.
+    #[serde(default, deserialize_with = "given")]
+    #[schemars(!default)]
+    seconds_per_turn: Option<Option<NonZeroU32>>,
     /// US dollars for the session and its subagents; null for no budget.
     #[serde(default, deserialize_with = "given")]
     #[schemars(!default, range(min = 0))]
@@ -168,13 +172,17 @@ pub(super) async fn update(
 ) -> Result<Reply<SessionInfo>> {
     let mut update = SessionUpdate::default();
     update.title = changes.title;
-    if let Some(LimitChanges { steps_per_turn, usd_per_session, retry_seconds }) = changes.limits {
+    if let Some(LimitChanges { steps_per_turn, seconds_per_turn, usd_per_session, retry_seconds }) =
+        changes.limits
+    {
         let mut limits = Limits::default();
         (limits.steps_per_turn, limits.usd_per_session) =
             (steps_per_turn.flatten(), usd_per_session.flatten());
         limits.retry_seconds = retry_seconds.flatten();
+        limits.seconds_per_turn = seconds_per_turn.flatten();
         update.limits = Some(limits);
         update.clear_retry_seconds = matches!(retry_seconds, Some(None));
+        update.clear_seconds_per_turn = matches!(seconds_per_turn, Some(None));
         update.clear_steps_per_turn = matches!(steps_per_turn, Some(None));
         update.clear_usd_per_session = matches!(usd_per_session, Some(None));
     }

@@ -104,6 +104,11 @@ async fn null_removes_a_limit_and_leaves_the_other() {
         (json!({"steps_per_turn": null}), json!({"usd_per_session": 1.5})),
         (json!({"steps_per_turn": 4, "usd_per_session": null}), json!({"steps_per_turn": 4})),
         (json!({}), both.clone()),
+        (json!({"seconds_per_turn": null}), both.clone()),
+        (
+            json!({"seconds_per_turn": 9, "usd_per_session": null}),
+            json!({"steps_per_turn": 3, "seconds_per_turn": 9}),
+        ),
     ] {
         let session = rig.session(json!({"limits": both})).await;
         Reply::to(rig.request("PATCH", &session).json(&json!({"limits": change}))).await.json(200);

@@ -16,6 +16,9 @@ use crate::text::excerpt;
 
 /// An older listing is still served, while a new one is fetched.
 const FRESH_FOR: Duration = Duration::from_secs(60);
+/// How long [`Server::revive`] waits, and how long for a server that was slow to fail.
+const PATIENCE: Duration = Duration::from_secs(3);
+const SHORT_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_CAUSE: usize = 1000;
 
 /// An MCP server. Nothing connects until it is used, and clones share the connection.
@@ -40,6 +43,10 @@ struct State {
     listing: Option<(Instant, Arc<Listing>)>,
     /// Set if the last attempt to connect ran out of time.
     hang: Option<Error>,
+    /// Why it could not be reached, until it has been again.
+    outage: Option<Error>,
+    /// An attempt to connect has kept someone waiting in vain since it was last reached.
+    is_slow: bool,
 }
 
 impl Server {
@@ -85,6 +92,24 @@ impl Server {
             return Err(hang);
         }
         self.connect_and_list().await
+    }
+
+    /// Why the last attempt to reach it failed, if it did.
+    pub fn outage(&self) -> Option<Error> {
+        self.state().outage.clone()
+    }
+
+    /// Connects if need be, but waits only briefly. The attempt goes on, so a server that is slow to start is there next time.
+    pub async fn revive(&self) -> Result<Arc<Listing>, Error> {
+        let patience = if self.state().is_slow { SHORT_PATIENCE } else { PATIENCE };
+        let server = self.clone();
+        let attempt = tokio::spawn(async move { server.connect_and_list().await });
+        if let Ok(Ok(outcome)) = timeout(patience, attempt).await {
+            return outcome;
+        }
+        self.state().is_slow = true;
+        let silent = || Error::Unavailable(self.blame("has not answered yet".into()));
+        Err(self.outage().unwrap_or_else(silent))
     }
 
     /// What it offers now.
@@ -134,7 +159,9 @@ impl Server {
             }
             Ok(Err(Trouble::Unreachable(cause))) => {
                 self.retire(&link);
-                return not_run(&self.blame(cause));
+                let error = Error::Unavailable(self.blame(cause));
+                self.state().outage = Some(error.clone());
+                return not_run(&error);
             }
             Ok(Err(Trouble::Unusable(cause))) => cause,
             Ok(Err(Trouble::Broken(cause))) => {
@@ -174,6 +201,8 @@ impl Server {
         let asked = Instant::now();
         let mut failure = attempt.lock().await;
         if let Some(link) = self.open_link() {
+            // A call on an older connection may have failed since this one was made.
+            self.state().outage = None;
             return Ok(link);
         }
         if let Some((_, error)) = failure.as_ref().filter(|(failed, _)| *failed > asked) {
@@ -188,7 +217,10 @@ impl Server {
         let (has_hung, mut state) = (outcome.is_err(), self.state());
         state.hang = None;
         let cause = match outcome {
-            Ok(Ok(link)) => return Ok(state.link.insert(link).clone()),
+            Ok(Ok(link)) => {
+                (state.outage, state.is_slow) = (None, false);
+                return Ok(state.link.insert(link).clone());
+            }
             Ok(Err(
                 Trouble::Refused(cause)
                 | Trouble::Unusable(cause)
@@ -199,6 +231,8 @@ impl Server {
         };
         let error = Error::Unavailable(self.blame(cause));
         state.hang = has_hung.then(|| error.clone());
+        state.outage = Some(error.clone());
+        state.is_slow |= has_hung || asked.elapsed() > PATIENCE / 2;
         *failure = Some((Instant::now(), error.clone()));
         Err(error)
     }

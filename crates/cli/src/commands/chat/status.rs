@@ -60,8 +60,9 @@ impl Status {
             Update::Event(event) => &event.kind,
             _ => return,
         };
-        if let EventKind::AgentMessage { usage, .. } | EventKind::ContextCompacted { usage, .. } =
-            kind
+        if let EventKind::AgentMessage { usage, .. }
+        | EventKind::ContextCompacted { usage, .. }
+        | EventKind::ModelUsed { usage, .. } = kind
             && !is_past
         {
             self.usage.accumulate(usage);

@@ -65,15 +65,22 @@ impl Report for Transcript {
             .model_wait
             .as_ref()
             .map(|wait| format!("since {:.19}Z: {}", wait.since.to_string(), wait.error.message));
+        let inherited = info.inherited.as_ref().map(|inherited| {
+            let source = inherited.session.as_deref().unwrap_or("another session");
+            format!("{source}, which had used {}", figures::usage(&inherited.usage))
+        });
+        let outages = info.mcp_unavailable.values().cloned().reduce(|all, one| all + "; " + &one);
         let fields = [
             ("Session", Some(info.id.clone())),
             ("Title", info.title.clone()),
             ("Parent", info.parent.clone()),
+            ("Fork of", inherited),
             ("Status", Some(figures::word(&info.status))),
             ("Ended", ended),
             ("Waiting", wait),
             ("Model", Some(info.model.clone() + &effort.unwrap_or_default())),
             ("Sandbox", Some(format!("{}, {}", info.sandbox.id, info.sandbox.state))),
+            ("MCP", outages),
             ("Usage", Some(figures::usage(&info.total_usage))),
             ("Created", Some(format!("{:.19}Z", info.created_at.to_string()))),
         ];

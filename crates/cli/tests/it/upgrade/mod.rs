@@ -23,6 +23,8 @@ use crate::serve::{Served, succeed};
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
 const EXPECTED: &str = "expected.json";
+/// The MCP server `late` runs only once this file exists.
+const MCP_MARK: &str = "late-is-up";
 const DUMP: &str = "database.sql";
 
 #[tokio::test(flavor = "multi_thread")]
@@ -115,12 +117,19 @@ impl Store {
         let server = Served::start(&site.rig).await;
         assert_eq!(server.token, token.trim());
         for exchange in expected.at_rest.iter().chain(&expected.later) {
-            let (old, new) = (&exchange.answer, exchange.send(&server).await);
+            let (old, mut new) = (&exchange.answer, exchange.send(&server).await);
+            if old.get("inherited").is_none() && new["inherited"].is_object() {
+                // This fork has done nothing yet, and its release counted its source's usage as its own.
+                assert_eq!(new["total_usage"], json!(outboard::Usage::default()));
+                let inherited = new["inherited"]["usage"].clone();
+                (new["usage"], new["total_usage"]) = (inherited.clone(), inherited);
+            }
             assert!(keeps(old, &new), "{} was\n{old}\nand is\n{new}", exchange.path);
         }
         assert_has_last_turns(&server).await;
         join_all(expected.sequels.iter().map(|sequel| sequel.play(&server, &site.rig))).await;
         site.rig.model.assert_sound();
+        assert_forks_count_once(&server).await;
         remove_everything(server).await;
 
         let standalone = Sandboxes::new(site.standalone()).get(&expected.standalone).await.unwrap();
@@ -137,6 +146,7 @@ impl Site {
         rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
         rig.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
         rig.set("MCP_PROGRAM", env!("CARGO_BIN_EXE_outboard"));
+        rig.set("MCP_MARK", rig.path(MCP_MARK));
         let database = matches!(store, Store::Postgres).then(PostgresDatabase::create);
         if let Some(database) = &database {
             rig.set("OUTBOARD_DATABASE_URL", database.url());
@@ -230,6 +240,20 @@ async fn say(server: &Client, session: &str, message: Value) -> Value {
     let sent = server.post(&format!("{session}/messages"), message).await.json(202);
     let taken = server.event(session, json!({"type": "user.message", "id": sent["id"]})).await;
     server.event(session, json!({"type": "turn.ended", "turn": taken["turn"]})).await
+}
+
+async fn assert_forks_count_once(server: &Client) {
+    let mut forks = server.get("/v1/sessions").await.list();
+    forks.retain(|session| session["inherited"].is_object());
+    assert_eq!(forks.len(), 1);
+    let events = server.events(&format!("/v1/sessions/{}", forks[0]["id"].as_str().unwrap())).await;
+    for (is_inherited, usage) in
+        [(true, &forks[0]["inherited"]["usage"]), (false, &forks[0]["usage"])]
+    {
+        let these = events.iter().filter(|event| (event["inherited"] == true) == is_inherited);
+        let tokens: u64 = these.filter_map(|event| event["usage"]["output_tokens"].as_u64()).sum();
+        assert!(tokens > 0 && usage["output_tokens"] == tokens, "{tokens} in {}", forks[0]);
+    }
 }
 
 async fn remove_everything(server: Served) {

@@ -4,8 +4,8 @@ use outboard_testkit::{Answer, Api, Client, Conversation, GitServer, ModelServer
 use outboard_testkit::{Refusal, Repository, Script, Steps, supplied};
 use serde_json::{Value, json};
 
-use super::{Exchange, Expected, Sequel, say};
-use crate::rig::exec;
+use super::{Exchange, Expected, MCP_MARK, Sequel, say};
+use crate::rig::{Rig, exec};
 use crate::sandbox::PIXEL;
 use crate::serve::until;
 
@@ -68,13 +68,14 @@ pub(super) fn script() -> impl Script {
 pub(super) struct Story<'a> {
     server: &'a Client,
     model: &'a ModelServer,
+    rig: &'a Rig,
     expected: Expected,
 }
 
 impl<'a> Story<'a> {
     /// Returns all but what the server shows at the end.
-    pub(super) async fn tell(server: &'a Client, model: &'a ModelServer) -> Expected {
-        let mut story = Self { server, model, expected: Expected::default() };
+    pub(super) async fn tell(server: &'a Client, rig: &'a Rig) -> Expected {
+        let mut story = Self { server, model: &rig.model, rig, expected: Expected::default() };
         story.work_on_a_repository().await;
         story.providers_and_tools().await;
         story.troubles().await;
@@ -127,6 +128,14 @@ impl<'a> Story<'a> {
         }
         let session = &self.turn(json!({"mcp": ["own"], "tools": []}), "cue-mcp").await;
         self.sequel(session, &["pear42"]);
+        let session = &self.server.create("/v1/sessions", json!({"mcp": ["late"]})).await;
+        self.rig.write(MCP_MARK, "");
+        self.server.get("/v1/mcp").await.json(200);
+        say(self.server, session, json!({"text": "Is it back?"})).await;
+        self.sequel(session, &["The tools of late are available"]);
+        let session =
+            &self.start(json!({"limits": {"seconds_per_turn": 2}}), "cue-stall, in vain").await;
+        self.server.event(session, json!({"reason": "limit"})).await;
         let session = &self.turn(json!({"sandbox": {"kind": "memory"}}), "cue-shell").await;
         self.sleep(session).await;
         self.sequel(session, &["plum42"]);
@@ -148,8 +157,8 @@ impl<'a> Story<'a> {
             let ended = say(self.server, session, message).await;
             assert_eq!(ended["reason"], reason, "{ended}");
         }
-        self.post(session, "messages", json!({"text": "cue-stall"})).await;
-        self.model.wait_for_request(|asked| asked.asks("cue-stall")).await;
+        self.post(session, "messages", json!({"text": "cue-stall, until cancelled"})).await;
+        self.model.wait_for_request(|asked| asked.asks("until cancelled")).await;
         self.post(session, "cancel", json!({})).await;
         self.server.event(session, json!({"reason": "cancelled"})).await;
         self.sequel(session, &[SUMMARY, "cancelled your last turn"]);
@@ -196,6 +205,13 @@ impl<'a> Story<'a> {
         let call = self.waiting_call(session, 0).await;
         self.sequel(session, &["In transit."]).call =
             Some((call, json!({"output": "In transit."})));
+
+        let session = &self.start(asking.clone(), "cue-delegate").await;
+        let waiting = self.until(session, "subagent.waiting").await;
+        let child = &format!("/v1/sessions/{}", waiting["child"].as_str().unwrap());
+        let denial = json!({"approve": false});
+        self.server.post(&self.waiting_call(child, 0).await, denial).await.json(202);
+        self.until(session, "turn.ended").await;
 
         let session = &self.start(asking, "cue-delegate").await;
         let waiting = self.until(session, "subagent.waiting").await;

@@ -36,7 +36,7 @@ async fn write(store: Store, archive: &Path) -> u32 {
     let site = Site::new(store, story::script()).await;
     site.rig.config(story::CONFIG);
     let server = Served::start(&site.rig).await;
-    let mut expected = Story::tell(&server, &site.rig.model).await;
+    let mut expected = Story::tell(&server, &site.rig).await;
     expected.at_rest = all_that_is_shown(&server).await;
     server.terminate().await;
     assert_has_every_event(&expected.at_rest);

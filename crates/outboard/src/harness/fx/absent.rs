@@ -33,7 +33,7 @@ impl Source {
 }
 
 impl Guide {
-    pub(crate) fn new(_: Arc<Backend>, _: String) -> Self {
+    pub(crate) fn new(_: Arc<Backend>) -> Self {
         Self
     }
 

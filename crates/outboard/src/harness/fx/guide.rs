@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use outboard_engine::{Cue, Guidance, Input};
 use outboard_fx::{Outcome, Response, Wish};
-use outboard_models::{Failure, Reply, RequestOptions};
+use outboard_models::{Failure, Reply};
 
 use super::reader::{Ahead, INTERRUPTED};
 use super::run::{Run, Stopped, Wanted, keep, midway, warn_of_lost_calls};
@@ -21,7 +21,6 @@ const TOO_LONG: &str = "prompt is too long: it exceeds the model's context windo
 
 pub(crate) struct Guide {
     backend: Arc<Backend>,
-    session: String,
     run: Option<Run>,
 }
 
@@ -32,8 +31,8 @@ pub(crate) enum News {
 }
 
 impl Guide {
-    pub(crate) fn new(backend: Arc<Backend>, session: String) -> Self {
-        Self { backend, session, run: None }
+    pub(crate) fn new(backend: Arc<Backend>) -> Self {
+        Self { backend, run: None }
     }
 
     /// Runs the instance, if there is one. Safe to drop and call again.
@@ -154,17 +153,10 @@ impl Guide {
         if let Some(text) = guided.guide.asides.get(&digest) {
             return Some(run.stray(wire::text(text)));
         }
-        if guided.is_spent {
-            // That ends the turn.
-            host.feed(Input::Guided(Cue::Prepare));
-            return None;
-        }
         let max_output = (guided.window / 6).clamp(64, 16_000) as u32;
-        let options = RequestOptions { max_output, effort: None, cache_key: &self.session };
-        let request = transcript.request(&options);
-        let model = Arc::new(model.clone());
         let caller = host.caller();
-        run.aside = Some((digest, Box::pin(async move { caller.ask(model, request).await })));
+        let call = async move { caller.ask(&transcript, max_output, None, "harness").await };
+        run.aside = Some((digest, Box::pin(call)));
         None
     }
 }

@@ -98,12 +98,15 @@ impl Fit {
             Self::OtherHarness => Ok(()),
             Self::WithoutTools => tools.first().map_or(Ok(()), |tool| Err(no_tools(&tool.name))),
             Self::WithTools => {
-                Error::check_size("an fx agent", tools.len(), MAX_TOOLS, "tools")?;
                 let what = "the system prompt of an fx agent, with its `instructions`,";
                 Error::check_size(what, system.len(), MAX_INSTRUCTIONS, "bytes")
             }
         }
     }
+}
+
+pub(crate) fn check_tool_count(count: usize) -> Result<(), Error> {
+    Error::check_size("an fx agent", count, MAX_TOOLS, "tools")
 }
 
 pub(crate) fn cannot_compact() -> Error {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use outboard_engine::{Cue, Engine, Guidance, Guided, Input, Item, Notice, Observation};
+use outboard_engine::{Cue, Engine, Guidance, Guided, Input, Item, Notice};
 use outboard_fx::{Change, Job, Outcome, Response, Tool, ToolOutput, Wish};
 use outboard_models::{Call, Failure, Reply, Stop};
 use serde::Deserialize;
@@ -157,15 +157,15 @@ impl Run {
     ) {
         let message = match result {
             Ok(reply) => {
-                let (model, usage) = (host.engine().model(), reply.usage);
-                let (model, cost) = (model.name(), model.cost(&usage));
-                host.feed(Input::Observed(Observation::ModelUsed { model, usage, cost }));
                 let text = reply.text();
                 // Half a summary would take the place of the history for good.
                 if reply.stop == Stop::Done && !text.trim().is_empty() {
                     return keep(host, Guidance::Aside { digest, text });
                 }
                 "the model's reply was empty, cut off or refused".to_owned()
+            }
+            Err(Failure { code, message, .. }) if code == "cost_limit" => {
+                return host.feed(Input::Fail { code, message });
             }
             Err(Failure { message, .. }) => message,
         };

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::meter::{Meter, estimate};
 use super::screen::screen;
 use crate::harness::fuzz::model;
-use crate::harness::process::Event;
+use crate::harness::process::{Event, Used};
 
 /// Looks wherever a provider takes parts of a conversation, in a list or alone.
 fn assert_self_contained(part: &Value) {
@@ -63,10 +63,13 @@ fn a_screened_request_makes_the_provider_fetch_and_run_nothing() {
 
 fn charged<'a>(api: Api, chunks: impl IntoIterator<Item = &'a [u8]>) -> Usage {
     let (news, mut heard) = tokio::sync::mpsc::unbounded_channel();
-    let mut meter = Meter::new(model(api), 100, news);
+    let input = Usage { input_tokens: 100, ..Usage::default() };
+    let mut meter = Meter::new(model(api), input, None, news);
     chunks.into_iter().for_each(|chunk| meter.feed(chunk));
     drop(meter);
-    let Ok(Event::Used(usage)) = heard.try_recv() else { panic!("nothing was charged") };
+    let Ok(Event::Used(Used { usage, .. })) = heard.try_recv() else {
+        panic!("nothing was charged")
+    };
     assert!(heard.try_recv().is_err(), "it was charged twice");
     usage
 }

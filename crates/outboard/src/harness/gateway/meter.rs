@@ -1,13 +1,16 @@
 //! What a request through the gateway costs. Providers say so last, and a harness can hang up first.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use outboard_models::{Decoder, Delta, Model, Usage};
+use outboard_engine::Streamed;
+use outboard_models::{Decoder, Model, Usage};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::Permit;
 use crate::harness::json::parse_object;
-use crate::harness::process::Event;
+use crate::harness::process::{Event, Used};
 
 const BYTES_PER_TOKEN: u64 = 4;
 const IMAGE_TOKENS: u64 = 1600;
@@ -17,29 +20,23 @@ pub(super) struct Meter {
     decoder: Option<Decoder>,
     news: UnboundedSender<Event>,
     /// Estimated from the request.
-    input_tokens: u64,
-    text_bytes: u64,
-    /// Of the stream, in which three make an event and an event has a token or more.
-    lines: u64,
-    has_failed: bool,
+    input: Usage,
+    permit: Option<Arc<Permit>>,
+    streamed: Streamed,
     /// The body so far, if the reply is not a stream.
     whole: Option<Vec<u8>>,
     began: Instant,
 }
 
 impl Meter {
-    pub(super) fn new(model: &Model, input_tokens: u64, news: UnboundedSender<Event>) -> Self {
-        let decoder = Some(Decoder::new(model));
-        Self {
-            decoder,
-            news,
-            input_tokens,
-            text_bytes: 0,
-            lines: 0,
-            has_failed: false,
-            whole: None,
-            began: Instant::now(),
-        }
+    pub(super) fn new(
+        model: &Model,
+        input: Usage,
+        permit: Option<Arc<Permit>>,
+        news: UnboundedSender<Event>,
+    ) -> Self {
+        let (decoder, streamed) = (Some(Decoder::new(model)), Streamed::default());
+        Self { decoder, news, input, permit, streamed, whole: None, began: Instant::now() }
     }
 
     /// Claude Code asks for such a reply when a stream has broken.
@@ -49,17 +46,11 @@ impl Meter {
 
     pub(super) fn feed(&mut self, bytes: &[u8]) {
         if let Some(body) = &mut self.whole {
-            self.text_bytes += bytes.len() as u64;
             return body.extend_from_slice(bytes);
         }
         let Some(decoder) = &mut self.decoder else { return };
-        let mut deltas = Vec::new();
         // A stream that fails is the harness's to handle.
-        self.has_failed = decoder.feed(bytes, &mut deltas).is_err();
-        for Delta::Text(text) | Delta::Reasoning(text) | Delta::CallNamed(text) in deltas {
-            self.text_bytes += text.len() as u64;
-        }
-        self.lines += bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+        let _ = self.streamed.feed(decoder, bytes, &mut Vec::new());
         if decoder.is_complete() {
             self.report();
         }
@@ -74,23 +65,19 @@ impl Meter {
 
     fn report(&mut self) {
         let Some(decoder) = self.decoder.take() else { return };
-        let so_far = decoder.usage();
         let reported = match &self.whole {
             Some(body) => usage_in(body),
             None => decoder.finish().ok().map(|reply| reply.usage),
         };
-        let _ = self.news.send(Event::Used(reported.unwrap_or_else(|| self.complete(so_far))));
+        let (usage, is_whole) = (reported.unwrap_or_else(|| self.owed()), reported.is_some());
+        let _ = self.news.send(Event::Used(Used { usage, is_whole, permit: self.permit.take() }));
     }
 
-    fn complete(&self, mut usage: Usage) -> Usage {
-        if self.has_failed && self.text_bytes == 0 {
-            return usage;
-        }
-        if usage.prompt_tokens() == 0 {
-            usage.input_tokens = self.input_tokens;
-        }
-        let streamed = (self.text_bytes / BYTES_PER_TOKEN).max(self.lines / 3);
-        Usage { output_tokens: usage.output_tokens.max(streamed), ..usage }
+    /// Its input counts even if nothing has come back yet.
+    fn owed(&self) -> Usage {
+        let Some(mut streamed) = self.streamed.usage() else { return Usage::default() };
+        streamed.output_tokens += self.whole.as_ref().map_or(0, Vec::len) as u64 / BYTES_PER_TOKEN;
+        Streamed::owed(streamed, self.input).unwrap_or(self.input)
     }
 }
 
@@ -136,9 +123,10 @@ mod tests {
     #[test]
     fn a_request_that_timed_out_is_charged_and_one_that_was_refused_is_not() {
         let charged = |silence: Duration| {
+            let input = Usage { input_tokens: 100, ..Usage::default() };
             let (news, mut heard) = tokio::sync::mpsc::unbounded_channel();
-            Meter::new(model(Api::Responses), 100, news).waive_within(silence);
-            let Ok(Event::Used(usage)) = heard.try_recv() else { return None };
+            Meter::new(model(Api::Responses), input, None, news).waive_within(silence);
+            let Ok(Event::Used(Used { usage, .. })) = heard.try_recv() else { return None };
             Some(usage.input_tokens)
         };
         assert_eq!(charged(Duration::ZERO), Some(100));

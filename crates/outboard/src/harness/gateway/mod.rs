@@ -2,12 +2,14 @@
 
 #[cfg(test)]
 mod fuzz;
+mod limits;
 mod masking;
 mod meter;
 mod screen;
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,9 +26,9 @@ use outboard_sandbox::unstable::{Secrets, accept_gateway, find_secrets_if_awake,
 use outboard_sandbox::{PortStream, Sandbox};
 use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+pub(super) use self::limits::{Leave, Permit};
 use self::masking::{CallFilter, mask_request};
 use self::meter::Meter;
 use super::process::Event;
@@ -102,22 +104,19 @@ impl Gateway {
             note_masking(sandbox);
         }
         let _ = self.news.send(Event::Secrets(secrets.clone()));
-        let (onward, body, tokens) = match screen::screen(&self.model, &body) {
-            Ok(mut request) => {
-                mask_request(&secrets, &mut request);
-                let onward = self.model.adapt_request(&mut request);
-                (onward, request.to_string().into_bytes(), meter::estimate(&request))
-            }
+        // A harness tries again after any status but 400.
+        let mut request = match screen::screen(&self.model, &body) {
+            Ok(request) => request,
             Err(problem) => return refusal(StatusCode::BAD_REQUEST, &problem),
         };
-        // A harness tries again after any status but 400.
-        let (ask, verdict) = oneshot::channel();
-        let _ = self.news.send(Event::MayCall(ask));
-        match verdict.await {
-            Ok(None) => {}
-            Ok(Some(limit)) => return refusal(StatusCode::BAD_REQUEST, &limit.message),
-            Err(_) => return refusal(StatusCode::BAD_REQUEST, "the turn is over"),
-        }
+        mask_request(&secrets, &mut request);
+        let permit = match self.permit(&mut request).await {
+            Ok(permit) => Arc::new(permit),
+            Err(limit) => return refusal(StatusCode::BAD_REQUEST, &limit),
+        };
+        let onward = self.model.adapt_request(&mut request);
+        let body = request.to_string().into_bytes();
+        drop(request);
 
         let headers =
             head.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
@@ -125,7 +124,7 @@ impl Gateway {
         let is_beta = head.uri.query() == Some("beta=true") && self.model.dialect.cloud.is_none();
         let query = if is_beta { "?beta=true" } else { "" };
         let path = format!("{onward}{query}");
-        match self.forward(&path, headers, body, tokens).await {
+        match self.forward(&path, headers, body, permit).await {
             Ok((response, meter, pass)) => self.metered(response, meter, pass, sandbox, secrets),
             Err(Rejection { failure, status, body }) => {
                 // Passing trouble has been waited out, so the harness is not to try again.
@@ -148,14 +147,15 @@ impl Gateway {
         path: &str,
         headers: HeaderMap,
         body: Vec<u8>,
-        tokens: u64,
+        permit: Arc<Permit>,
     ) -> Result<(reqwest::Response, Meter, Pass), Rejection> {
         let (backend, mut retries) = (&self.caller.backend, self.caller.retries());
         let unsent = |failure| Rejection { failure, status: StatusCode::BAD_GATEWAY, body: None };
         loop {
             let pass = retries.admit(&self.model, body.len()).await.map_err(unsent)?;
             // From here, since hanging up before the first byte does not stop the provider.
-            let meter = Meter::new(&self.model, tokens, self.news.clone());
+            let meter =
+                Meter::new(&self.model, permit.input, Some(permit.clone()), self.news.clone());
             let sent = tokio::select! {
                 sent = backend.providers.forward(&self.model, path, headers.clone(), body.clone()) => sent,
                 failure = nobody_there(backend, &pass) => Err(unsent(failure)),

@@ -23,13 +23,13 @@ use tokio_util::sync::CancellationToken;
 use self::sent::Sent;
 use self::transcript::Transcript;
 use super::checkpoint::{Checkpoint, Phase, uuid_of};
-use super::gateway::Gateway;
-use super::process::{Event, Job, NOT_FOUND, News, Order, Stored};
+use super::gateway::{Gateway, Leave};
+use super::process::{Event, Job, NOT_FOUND, News, Order, Stored, Used};
 use super::program::Program;
 use super::protocol::{Launch, Memory, Wish};
 use crate::backend::Backend;
 use crate::models::Caller;
-use crate::runtime::Seat;
+use crate::runtime::{Seat, now};
 use crate::{DeltaKind, Error};
 
 /// In one turn.
@@ -84,6 +84,10 @@ struct Attendance {
     unshown: Usage,
     /// Why the last model request failed, which says more than the harness's words for it.
     failure: Option<Failure>,
+    /// The limit for which the gateway last refused a request, which says more still.
+    refusal: Option<TurnError>,
+    /// Each request under way holds a clone.
+    under_way: Arc<()>,
 }
 
 impl Supervisor {
@@ -159,11 +163,23 @@ impl Supervisor {
             Event::CannotStart(error) => {
                 self.end_turn(host, Some(problem(error.code(), error.to_string())))
             }
-            Event::MayCall(answer) => drop(answer.send(host.engine().refusal_to_relay())),
-            Event::Used(usage) => {
+            Event::MayCall { prompt, max_output, answer } => {
+                let under_way = Arc::strong_count(&attendance.under_way) as u32 - 1;
+                let leave = Leave {
+                    quote: host.engine().quote_relayed(now(), prompt, max_output),
+                    budget: host.caller().budget,
+                    step: attendance.under_way.clone(),
+                };
+                let _ =
+                    answer.send(host.engine().refusal_to_relay(under_way).map_or(Ok(leave), Err));
+            }
+            Event::Refused(limit) => attendance.refusal = Some(limit),
+            Event::Used(used) => {
                 attendance.failure = None;
-                attendance.unshown += usage;
-                host.feed(used(&attendance.model, usage));
+                if used.is_whole {
+                    attendance.unshown += used.usage;
+                }
+                host.feed(bill(&attendance.model, &used));
             }
             Event::Failed(failure) => attendance.failure = Some(failure),
         }
@@ -203,6 +219,8 @@ impl Supervisor {
             secrets: Secrets::default(),
             unshown: Usage::default(),
             failure: None,
+            refusal: None,
+            under_way: Arc::default(),
         });
     }
 
@@ -287,18 +305,19 @@ impl Supervisor {
     }
 
     fn end_turn(&mut self, host: &mut impl Host, error: Option<TurnError>) {
+        let refusal = self.attendance.as_mut().and_then(|attendance| attendance.refusal.take());
         self.leave(host);
         self.save(host);
-        host.feed(Input::Relayed(Report::Ended(error)));
+        host.feed(Input::Relayed(Report::Ended(error.map(|error| refusal.unwrap_or(error)))));
     }
 
     /// Stops attending to the process. Requests that this cuts off are still counted.
-    fn leave(&mut self, host: &mut impl Host) {
+    pub(crate) fn leave(&mut self, host: &mut impl Host) {
         let Some(Attendance { work, mut news, model, .. }) = self.attendance.take() else { return };
         drop(work);
         while let Ok(event) = news.try_recv() {
-            if let Event::Used(usage) = event {
-                host.feed(used(&model, usage));
+            if let Event::Used(used) = event {
+                host.feed(bill(&model, &used));
             }
         }
     }
@@ -343,8 +362,15 @@ fn launch<'a>(engine: &'a Engine, conversation: &'a str) -> Launch<'a> {
     }
 }
 
-fn used(model: &Model, usage: Usage) -> Input {
-    Input::Observed(Observation::ModelUsed { model: model.name(), usage, cost: model.cost(&usage) })
+/// The usage of a whole reply is shown with the harness's next message.
+fn bill(model: &Model, Used { usage, is_whole, permit }: &Used) -> Input {
+    Input::Observed(Observation::ModelUsed {
+        model: model.name(),
+        usage: *usage,
+        cost: model.cost(usage),
+        purpose: (!is_whole && *usage != Usage::default()).then(|| "interrupted".to_owned()),
+        prompt: permit.as_ref().filter(|_| *is_whole).map(|permit| permit.prompt),
+    })
 }
 
 fn problem(code: &str, message: String) -> TurnError {

@@ -34,6 +34,7 @@ mod linked;
 mod location;
 mod machine;
 mod pool;
+mod ports;
 mod record;
 mod records;
 
@@ -45,7 +46,9 @@ mod unknown;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use config::{Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig};
+pub use config::{
+    Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig, SandboxUpdate,
+};
 pub use diagnosis::{Diagnosis, Health};
 pub use error::{Error, FileProblem, Result};
 pub use events::{ByteCount, Observer, Progress, SandboxEvent};

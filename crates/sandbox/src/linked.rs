@@ -136,6 +136,10 @@ impl Machine for Linked {
         Ok(self.0.remove(path, recursive, Some(once)).await?)
     }
 
+    async fn limit_disk(&self, cap_mb: Option<u32>) -> Result<()> {
+        Ok(self.0.limit_disk(cap_mb).await?)
+    }
+
     async fn configure_git(&self, files: Vec<GitFile>) -> Result<()> {
         Ok(self.0.configure_git(files).await?)
     }

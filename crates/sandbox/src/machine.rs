@@ -61,6 +61,10 @@ pub(crate) trait Machine: Send + Sync + 'static {
         Ok(false)
     }
 
+    async fn limit_disk(&self, _cap_mb: Option<u32>) -> Result<()> {
+        Ok(())
+    }
+
     async fn configure_git(&self, _files: Vec<GitFile>) -> Result<()> {
         Ok(())
     }

@@ -9,4 +9,8 @@ mod linux;
 #[cfg(all(target_os = "linux", feature = "program"))]
 pub use linux::enter;
 #[cfg(all(target_os = "linux", feature = "program"))]
-pub(crate) use linux::{filter::refuse_set_id, reserved::reserve};
+pub(crate) use linux::{
+    calls::{Action, Call, Listener},
+    filter::refuse_set_id,
+    reserved::Reserved,
+};

@@ -26,6 +26,8 @@ pub struct Plan {
     pub pid_file: PathBuf,
     /// Paths that commands may not create.
     pub reserved: Vec<PathBuf>,
+    /// The folders that count against `disk_mb`, besides caches. The home folder is first.
+    pub own_folders: Vec<PathBuf>,
     /// Where commands start.
     pub workspace: PathBuf,
     /// The home folder.
@@ -112,7 +114,7 @@ pub struct Cgroups {
 pub struct Rlimits {
     /// Processes and threads in the whole sandbox.
     pub processes: Option<u64>,
-    /// Bytes of data in each process.
+    /// Bytes of data in each process. The guest holds the sum of all memory to this too.
     pub data_bytes: Option<u64>,
 }
 

@@ -1,5 +1,7 @@
 use serde::{Deserialize, Serialize};
 
+use super::Shortage;
+
 /// The most output of one channel that a result or a log holds. Larger wishes are lowered to it.
 pub const MAX_KEPT_BYTES: u32 = 64 << 20;
 
@@ -112,6 +114,9 @@ pub struct Outcome {
     /// Why the proxy refused connections while it ran. Filled in by the backend, as few programs show the reason.
     #[serde(skip)]
     pub refusals: Vec<String>,
+    /// The limit on writing that was hit while it ran. It travels in a reply of its own.
+    #[serde(skip)]
+    pub shortage: Option<Shortage>,
 }
 
 /// Why a command ended.

@@ -7,6 +7,7 @@ mod boot;
 mod bounded;
 mod command;
 mod credentials;
+mod disk;
 mod fault;
 mod file;
 #[cfg(test)]
@@ -16,6 +17,7 @@ pub use boot::*;
 use bounded::bounded;
 pub use command::*;
 pub use credentials::*;
+pub use disk::*;
 pub use fault::*;
 pub use file::*;
 use serde::{Deserialize, Serialize};
@@ -130,6 +132,8 @@ pub enum Request {
     Credentials(FindCredentials),
     /// Answered by `Busy`: whether any operation is running, or any process that a command left behind.
     Active,
+    /// Caps what the sandbox writes, in MiB. From then on a `Shortage` may come before an `Exited`.
+    LimitDisk(Option<u32>),
 }
 
 /// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.
@@ -156,6 +160,7 @@ pub enum Reply {
     Busy(bool),
     Leftovers(Leftovers),
     Credentials(Credentials),
+    Shortage(Shortage),
 }
 
 /// How a backend introduces itself.

@@ -57,6 +57,7 @@ fn requests() -> Vec<Request> {
         Request::Forward(vec![Some(20), None]),
         Request::Credentials(FindCredentials { mounts: vec![path()], known: 19 }),
         Request::Active,
+        Request::LimitDisk(Some(21)),
     ]
 }
 
@@ -120,6 +121,7 @@ fn replies() -> Vec<Reply> {
             digest: 24,
             files: vec![CredentialFile { name: text("f"), bytes: vec![25] }],
         }),
+        Reply::Shortage(Shortage::Cap(26)),
     ]
 }
 

@@ -9,6 +9,7 @@ use futures_lite::future::block_on;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use tar::{Archive, Builder, Header, HeaderMode};
 
+use super::quota::Quota;
 use super::{Guest, files};
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{Fault, Reply, Root};
@@ -51,9 +52,10 @@ pub(super) async fn pack(
 
 /// Entries cannot land outside the folder, and lose their set-id bits.
 pub(super) async fn unpack(guest: &Guest, root: Root, stream: Stream) -> Result<Reply, Fault> {
-    let folder = locate(guest, &root);
+    let (folder, quota) = (locate(guest, &root), guest.quota);
     let job = move || {
-        let mut archive = Archive::new(Transfer(stream));
+        let mut archive =
+            Archive::new(Admitted { source: Transfer(stream), quota, folder: &folder });
         let unpacked = archive
             .unpack(&folder)
             .and_then(|()| io::copy(&mut archive.into_inner(), &mut io::sink()));
@@ -114,6 +116,20 @@ fn append(
 fn is_mount_point(path: &Path) -> bool {
     rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
         .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+/// An archive that fails to be read once the folder has no room for it.
+struct Admitted<'a> {
+    source: Transfer,
+    quota: &'a Quota,
+    folder: &'a Path,
+}
+
+impl Read for Admitted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        self.quota.admit_path(self.folder, count).map(|()| count)
+    }
 }
 
 /// A stream as a worker thread uses it.

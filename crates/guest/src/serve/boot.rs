@@ -3,6 +3,8 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Storage;
+
 /// What a guest is told when it starts.
 pub struct Boot {
     /// Where commands and relative paths start.
@@ -15,6 +17,10 @@ pub struct Boot {
     pub env: Vec<(OsString, OsString)>,
     /// Paths that commands may not create.
     pub reserved: Vec<PathBuf>,
+    /// What counts against `disk_mb`, in the kinds that leave that cap to the guest.
+    pub storage: Option<Storage>,
+    /// The cap on memory, where no cgroup enforces it.
+    pub memory_bytes: Option<u64>,
     /// How long to stay with no backend, no work and no uncollected result.
     pub linger: Duration,
     /// The cgroup file with an `oom_kill` line: `memory.events`, or `memory.oom_control` in version 1.
@@ -32,6 +38,8 @@ impl Boot {
             scratch: "/tmp".into(),
             env: Vec::new(),
             reserved: Vec::new(),
+            storage: None,
+            memory_bytes: None,
             linger: Duration::from_secs(600),
             memory_events: None,
             pids_events: None,

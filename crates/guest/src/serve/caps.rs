@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
@@ -7,6 +8,8 @@ use crate::protocol::Caps;
 pub(super) struct Counters {
     memory: Option<File>,
     pids: Option<File>,
+    /// Those that the guest has killed itself, for want of a cgroup.
+    killed_here: Cell<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -17,7 +20,11 @@ pub(super) struct Counts {
 
 impl Counters {
     pub(super) fn new(memory: Option<File>, pids: Option<File>) -> Self {
-        Self { memory, pids }
+        Self { memory, pids, killed_here: Cell::new(0) }
+    }
+
+    pub(super) fn note_kill(&self) {
+        self.killed_here.update(|count| count + 1);
     }
 
     pub(super) fn read(&self) -> Counts {
@@ -30,7 +37,7 @@ impl Counters {
                 .find_map(|line| line.strip_prefix(key)?.parse().ok())
         };
         Counts {
-            killed: count(self.memory.as_ref(), "oom_kill ").unwrap_or(0),
+            killed: count(self.memory.as_ref(), "oom_kill ").unwrap_or(0) + self.killed_here.get(),
             refused: count(self.pids.as_ref(), "max ").unwrap_or(0),
         }
     }

@@ -122,6 +122,7 @@ async fn dispatch(
             Err(Fault::invalid("this request is out of place"))
         }
         Request::SetEnv(variables) => guest.environment.set(variables).map(done),
+        Request::LimitDisk(cap_mb) => guest.quota.limit(cap_mb).map(done),
         Request::ConfigureGit(files) => git_config::configure(guest, files).await,
         Request::Leftovers { boot } => Ok(Reply::Leftovers(guest.leftovers.of(guest, &boot))),
         Request::Forward(ports) => {

@@ -52,6 +52,9 @@ pub(super) async fn exec(
             let _ = stream.send(&piece).await;
         }
     }
+    if let Ok(Reply::Exited(Outcome { shortage: Some(shortage), .. })) = &result {
+        let _ = stream.send(&Reply::Shortage(*shortage)).await;
+    }
     result
 }
 
@@ -146,7 +149,8 @@ async fn supervise(
     within(DRAIN, collect()).await;
     let [stdout, stderr] =
         audience.recordings.each_ref().map(|recording| recording.borrow_mut().finish());
-    Outcome { exit_code, ending, stdout, stderr, caps, elapsed_ms, refusals: Vec::new() }
+    let (shortage, refusals) = (guest.quota.struck_since(child.strikes_before), Vec::new());
+    Outcome { exit_code, ending, stdout, stderr, caps, elapsed_ms, refusals, shortage }
 }
 
 async fn feed(input: Fd, stdin: Stdin, stream: Stream, operation: Rc<Operation>) {

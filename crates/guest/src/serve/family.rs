@@ -5,7 +5,7 @@ use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
 use super::runtime::sleep;
 
@@ -48,7 +48,7 @@ impl Family<'_> {
                 for member in
                     members.iter().filter(|member| Some(member.group) != group.map(Pid::as_raw_pid))
                 {
-                    let _ = Pid::from_raw(member.pid).map(|pid| process::kill_process(pid, signal));
+                    self::signal(member.pid, signal);
                 }
             }
             sleep(pause).await;
@@ -94,6 +94,23 @@ impl Family<'_> {
 pub(super) fn children() -> impl Iterator<Item = i32> {
     let ours = process::getpid().as_raw_pid();
     Status::all().filter(move |status| status.parent == ours).map(|status| status.pid)
+}
+
+/// Whether any command or daemon is left. It reaps none, so any thread may ask.
+pub(super) fn has_children() -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    process::waitid(WaitId::All, options).is_ok()
+}
+
+/// For the first process of a sandbox, all the others in it. For any other process, none.
+pub(super) fn other_pids() -> impl Iterator<Item = i32> {
+    let entries = (std::process::id() == 1).then(|| fs::read_dir("/proc").ok()).flatten();
+    let pids = entries.into_iter().flatten().flatten();
+    pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|pid| *pid > 1)
+}
+
+pub(super) fn signal(pid: i32, signal: Signal) {
+    let _ = Pid::from_raw(pid).map(|pid| process::kill_process(pid, signal));
 }
 
 impl Status {

@@ -10,6 +10,7 @@ use futures_lite::future::yield_now;
 
 use super::Guest;
 use super::operations::{Operation, interrupted};
+use super::quota::Quota;
 use super::replace::Replacement;
 use super::runtime::unless;
 use super::worker::Patience;
@@ -58,7 +59,9 @@ pub(super) async fn write(
 ) -> Result<Reply, Fault> {
     let failed = |error| Fault::io("write", path, &error);
     let receive = async |operation: &Operation| {
-        let mut replacement = Replacement::begin(guest.resolve(path), mode).map_err(failed)?;
+        let target = guest.resolve(path);
+        guest.quota.admit_path(&target, 0).map_err(failed)?;
+        let mut replacement = Replacement::begin(target, mode).map_err(failed)?;
         let mut written = Written { bytes: 0, created: replacement.is_new() };
         let mut buffer = vec![0; MAX_FRAME];
         loop {
@@ -67,6 +70,7 @@ pub(super) async fn write(
                 None | Some(Err(_)) => return Ok(None),
                 Some(Ok(0)) => break,
                 Some(Ok(count)) => {
+                    guest.quota.admit(&replacement.file, count).map_err(failed)?;
                     replacement.file.write_all(&buffer[..count]).map_err(failed)?;
                     written.bytes += count as u64;
                     yield_now().await;
@@ -85,7 +89,7 @@ pub(super) async fn write(
 }
 
 pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
-    let path = guest.resolve(&request.path);
+    let (path, quota) = (guest.resolve(&request.path), guest.quota);
     let job = move || {
         let failed = |error| Fault::io("edit", &request.path, &error);
         let content = read_for_change(&path).map_err(failed)?;
@@ -97,14 +101,14 @@ pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
             return Err(Fault::new(FaultKind::TooLarge, message));
         }
         let (content, edited) = text::edit(&content, &request)?;
-        replace(path, &content).map_err(failed)?;
+        replace(quota, path, &content).map_err(failed)?;
         Ok(Reply::Edited(edited))
     };
     guest.file_worker.run(job).await
 }
 
 pub(super) async fn save(guest: &Guest, request: Save) -> Result<Reply, Fault> {
-    let path = guest.resolve(&request.path);
+    let (path, quota) = (guest.resolve(&request.path), guest.quota);
     let job = move || {
         let failed = |error| Fault::io("write", &request.path, &error);
         // The start of a larger file shows its form.
@@ -113,7 +117,7 @@ pub(super) async fn save(guest: &Guest, request: Save) -> Result<Reply, Fault> {
             before => Some(before.map_err(failed)?),
         };
         let (content, saved) = text::save(before.as_deref(), &request.path, &request.text)?;
-        replace(path, &content).map_err(failed)?;
+        replace(quota, path, &content).map_err(failed)?;
         Ok(Reply::Saved(saved))
     };
     guest.file_worker.run(job).await
@@ -126,7 +130,8 @@ fn read_for_change(path: &Path) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-fn replace(path: PathBuf, content: &[u8]) -> io::Result<()> {
+fn replace(quota: &Quota, path: PathBuf, content: &[u8]) -> io::Result<()> {
+    quota.admit_path(&path, content.len())?;
     let mut replacement = Replacement::begin(path, None)?;
     replacement.file.write_all(content)?;
     replacement.commit()
@@ -155,7 +160,10 @@ pub(super) fn stat(guest: &Guest, path: &str) -> Result<Reply, Fault> {
 }
 
 pub(super) fn make_dir(guest: &Guest, path: &str) -> Result<(), Fault> {
-    fs::create_dir_all(guest.resolve(path))
+    let folder = guest.resolve(path);
+    let admitted = if folder.is_dir() { Ok(()) } else { guest.quota.admit_path(&folder, 0) };
+    admitted
+        .and_then(|()| fs::create_dir_all(folder))
         .map_err(|error| Fault::io("make the folder", path, &error))
 }
 

@@ -30,6 +30,7 @@ const MAX_ARGUMENT: usize = 120 << 10;
 pub(super) struct Launcher {
     running: RefCell<BTreeMap<i32, Rc<Child>>>,
     launched: Cell<u64>,
+    pub(super) launches: Changes,
     /// Our `oom_score_adj` and its value. It can be opened only while we are dumpable.
     oom_score: Option<(File, Vec<u8>)>,
 }
@@ -39,6 +40,7 @@ pub(super) struct Child {
     pid: Pid,
     mark: String,
     pub(super) counts_before: Counts,
+    pub(super) strikes_before: u64,
     _script: Option<Script>,
     exit_code: Cell<Option<i32>>,
     changes: Changes,
@@ -56,7 +58,12 @@ impl Launcher {
     pub(super) fn new() -> Self {
         let path = "/proc/self/oom_score_adj";
         let oom_score = File::options().write(true).open(path).ok().zip(fs::read(path).ok());
-        Self { running: RefCell::default(), launched: Cell::new(0), oom_score }
+        Self {
+            running: RefCell::default(),
+            launched: Cell::new(0),
+            launches: Changes::default(),
+            oom_score,
+        }
     }
 
     pub(super) fn launch(
@@ -94,7 +101,7 @@ impl Launcher {
         let mark = format!("{}-{}", guest.boot, self.launched.get());
         process.env_clear().envs(variables).env("PWD", &cwd).env(MARK, &mark).process_group(0);
 
-        let counts_before = guest.caps.read();
+        let (counts_before, strikes_before) = (guest.caps.read(), guest.quota.strikes());
         let started = connect(&mut process, with_input, merge)
             .and_then(|pipes| Ok((self.spawn(&mut process)?, pipes)));
         let (pid, pipes) = started.map_err(|error| match Errno::from_io_error(&error) {
@@ -108,11 +115,13 @@ impl Launcher {
             pid,
             mark,
             counts_before,
+            strikes_before,
             _script: script,
             exit_code: Cell::new(None),
             changes: Changes::default(),
         });
         self.running.borrow_mut().insert(pid.as_raw_pid(), child.clone());
+        self.launches.announce();
         Ok((child, pipes))
     }
 

@@ -1,4 +1,4 @@
-//! The guest at work: one poll loop and three worker threads, however much is running.
+//! The guest at work: one poll loop and a few threads, however much is running.
 
 mod archive;
 mod boot;
@@ -15,9 +15,11 @@ mod launch;
 mod leftovers;
 mod log;
 mod loopback;
+mod memory;
 mod modes;
 mod operations;
 mod processes;
+mod quota;
 mod replace;
 mod runtime;
 mod search;
@@ -37,6 +39,7 @@ use std::{fs, io};
 pub use boot::Boot;
 use futures_lite::FutureExt;
 pub use modes::{relay_main, serve_main};
+pub use quota::Storage;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 
 use self::connection::Connection;
@@ -57,13 +60,14 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
     let doors = tunnel::Doors::bind()?;
     let signals = signals::Signals::install()?;
-    // Not every container allows this filter. The backend's own check of the folder is then all there is.
-    let _ = crate::jail::reserve(&boot.reserved);
+    let launcher = launch::Launcher::new();
+    let quota = quota::Quota::start(boot.storage, &boot.reserved)?;
     let guest: &Guest = Box::leak(Box::new(Guest {
         environment: environment::Environment::new(boot.env, &boot.workspace, &boot.home),
-        launcher: launch::Launcher::new(),
+        launcher,
+        quota,
         caps: caps::Counters::new(boot.memory_events, boot.pids_events),
-        spills: spill::Spills::new(&boot.home, &id[..6]),
+        spills: spill::Spills::new(&boot.home, &id[..6], quota),
         scripts: boot.scratch.join(format!("outboard-{}", &id[..6])),
         leftovers: leftovers::Tracker::new(boot.scratch),
         operations: operations::Operations::default(),
@@ -102,6 +106,9 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
                 }
             }
         });
+        if let Some(cap) = boot.memory_bytes.filter(|_| guest.quota.storage.is_some()) {
+            runtime::spawn(memory::watch(guest, cap as i64));
+        }
         guest.doors.open(guest);
         guest.reached(Phase::Closing).or(guest.unneeded_for(boot.linger)).await;
         guest.close().await;
@@ -128,6 +135,7 @@ struct Guest {
     environment: environment::Environment,
     launcher: launch::Launcher,
     caps: caps::Counters,
+    quota: &'static quota::Quota,
     spills: spill::Spills,
     /// The folder for commands that are too long to be an argument.
     scripts: PathBuf,

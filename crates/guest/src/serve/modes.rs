@@ -6,13 +6,18 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use futures_lite::FutureExt;
 
-use super::Boot;
 use super::runtime::{self, Fd};
+use super::{Boot, Storage};
+
+/// The volume from which a Docker container runs this program. Containers outlive releases and keep their arguments,
+/// so no flag can say that.
+const DOCKER_VOLUME: &str = "/outboard";
 
 /// Listens on `--socket` and serves.
 pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
@@ -48,6 +53,10 @@ pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
         && UnixStream::connect(path).is_err()
     {
         fs::remove_file(path)?;
+    }
+    let volume = Path::new(DOCKER_VOLUME);
+    if std::env::args_os().next().is_some_and(|program| program == volume.join("guest")) {
+        boot.storage = Some(Storage::of_container(volume, &boot.workspace)?);
     }
     super::serve(UnixListener::bind_addr(&socket)?, boot)
 }

@@ -163,6 +163,13 @@ impl Background {
             pipe.drain(|bytes| self.logs[*channel as usize].borrow_mut().push(&bytes));
         }
         within(DRAIN, self.changes.until(|| self.open_outputs.get() == 0)).await;
+        // A process has no notes, so the cause goes where its own errors do.
+        if let Some((channel, _)) = outputs.last().filter(|_| exit_code != 0)
+            && let Some(shortage) = guest.quota.struck_since(self.child.strikes_before)
+        {
+            let note = format!("\noutboard: {}\n", shortage.advice());
+            self.logs[*channel as usize].borrow_mut().push(note.as_bytes());
+        }
         let mut facts = self.facts.borrow_mut();
         (facts.exit_code, facts.caps) = (Some(exit_code), caps);
         facts.stopped |= guest.phase.get() != Phase::Serving;

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::quota::Quota;
 use crate::protocol::{Captured, Spill};
 use crate::text::Capture;
 
@@ -18,18 +19,20 @@ pub(super) struct Spills {
     folder: PathBuf,
     /// Begins this boot's file names.
     prefix: String,
+    quota: &'static Quota,
     made: Cell<u64>,
     /// Paths and sizes, the oldest first.
     finished: RefCell<VecDeque<(PathBuf, u64)>>,
 }
 
 impl Spills {
-    pub(super) fn new(home: &Path, prefix: &str) -> Self {
+    pub(super) fn new(home: &Path, prefix: &str, quota: &'static Quota) -> Self {
         let (made, finished) = Default::default();
-        Self { folder: home.join(FOLDER), prefix: prefix.to_owned(), made, finished }
+        Self { folder: home.join(FOLDER), prefix: prefix.to_owned(), quota, made, finished }
     }
 
     fn create(&self) -> io::Result<(PathBuf, File)> {
+        self.quota.admit_path(&self.folder, 0)?;
         fs::create_dir_all(&self.folder)?;
         if self.made.get() == 0 {
             self.finished.replace(self.of_earlier_boots()?);
@@ -90,9 +93,13 @@ impl Recording {
     }
 
     fn write(&mut self, bytes: &[u8]) {
-        if let Some((file, spill)) = self.file.as_mut().filter(|(_, spill)| spill.complete) {
+        if let Some((file, spill)) = self.file.as_mut().filter(|(_, spill)| spill.complete)
+            && let Some(spills) = self.spills
+        {
             let fitting = &bytes[..bytes.len().min((MAX_FILE_BYTES - spill.bytes) as usize)];
-            let written = file.write_all(fitting).map_or(0, |()| fitting.len());
+            let admitted = spills.quota.admit(file, fitting.len());
+            let written =
+                admitted.and_then(|()| file.write_all(fitting)).map_or(0, |()| fitting.len());
             spill.bytes += written as u64;
             spill.complete = written == bytes.len();
         }

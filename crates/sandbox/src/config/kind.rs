@@ -66,6 +66,11 @@ impl Kind {
             _ => self != Self::Memory,
         }
     }
+
+    /// Whether its guest enforces `disk_mb`.
+    pub(crate) fn has_disk_quota(self) -> bool {
+        matches!(self, Self::Local | Self::Docker)
+    }
 }
 
 impl Default for Kind {

@@ -4,6 +4,7 @@ mod kind;
 mod kubernetes;
 mod network;
 mod resolved;
+mod update;
 mod validate;
 
 use std::{collections::BTreeMap, fmt, net::IpAddr, path::PathBuf};
@@ -16,6 +17,7 @@ pub(crate) use kubernetes::numeric_user;
 pub use network::Network;
 pub(crate) use resolved::{Resolved, User};
 pub use resolved::{Workload, sized_for};
+pub use update::SandboxUpdate;
 pub(crate) use validate::check_variable;
 
 const REDACTED: &str = "[redacted]";
@@ -62,6 +64,9 @@ pub struct SandboxConfig {
     /// CPU cap in cores; 0 is uncapped. Default: 1, or up to 4 for work on a project.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<f64>,
+    /// Cap in MiB on all that it writes outside `dir`; 0 is uncapped. Default: 10240.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_mb: Option<u32>,
     /// No root, no capabilities, no new privileges, a read-only root and the caps. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hardened: Option<bool>,
@@ -191,7 +196,7 @@ impl SandboxConfig {
 
     setters! {
         kind: Kind, image: impl Into<String>, network: Network,
-        memory_mb: u32, pids: u32, cpus: f64,
+        memory_mb: u32, pids: u32, cpus: f64, disk_mb: u32,
         hardened: bool, user: impl Into<String>, capabilities: Capabilities, no_new_privileges: bool, read_only: bool,
         idle_seconds: u32, max_awake_seconds: u32, delete_after_seconds: u32,
         setup: impl Into<String>, dir: impl Into<PathBuf>, git_writable: bool, toolchains: bool, port_bind: IpAddr,

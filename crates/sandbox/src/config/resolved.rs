@@ -8,17 +8,18 @@ use super::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig};
 
 /// The settings with their defaults filled in: what a driver builds.
 ///
-/// `env` and `git_writable` are left out, because they can change.
+/// `env` and `git_writable` are left out, because they are read from the record at each use.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Resolved {
     pub kind: Kind,
     /// `None` is the driver's default image.
     pub image: Option<String>,
     pub network: Network,
-    /// `None` is uncapped, here and in the next two.
+    /// `None` is uncapped, here and in the next three.
     pub memory_mb: Option<u32>,
     pub pids: Option<u32>,
     pub cpus: Option<f64>,
+    pub disk_mb: Option<u32>,
     pub user: User,
     /// Names like `CHOWN`. `None` is the kind's usual set.
     pub capabilities: Option<Vec<String>>,
@@ -105,6 +106,11 @@ impl SandboxConfig {
             memory_mb: config.memory_mb.or(is_capped.then_some(512)).filter(|&cap| cap > 0),
             pids: config.pids.or(hardened.then_some(256)).filter(|&cap| cap > 0),
             cpus: config.cpus.or(is_capped.then_some(1.0)).filter(|&cap| cap > 0.0),
+            // On Kubernetes the default is the cluster's `storage_size`.
+            disk_mb: config
+                .disk_mb
+                .or((hardened && kind.has_disk_quota()).then_some(10_240))
+                .filter(|&cap| cap > 0),
             user: config
                 .user
                 .map_or(if hardened { User::Unprivileged } else { User::OfImage }, User::Named),

@@ -107,8 +107,7 @@ impl SandboxConfig {
         let host_folders = kind.supports(Ability::HostFolders);
         let use_docker = "leave it out, or set `kind` to docker";
         let copy_files = "copy the files in, or set `kind` to local or docker";
-        let lift_caps =
-            "set `memory_mb`, `pids` and `cpus` to 0 to lift the caps, or `kind` to docker";
+        let lift_caps = "set `memory_mb`, `pids`, `cpus` and `disk_mb` to 0 to lift the caps, or `kind` to docker";
         let is_fraction = self.cpus.is_some_and(|cpus| cpus.fract() != 0.0);
         let cap_pids = if kind == Kubernetes {
             "leave it out, and set the kubelet's `podPidsLimit`"
@@ -124,6 +123,13 @@ impl SandboxConfig {
             ("`pids`", self.pids.is_some(), among(&[Local, Docker]), cap_pids),
             ("`cpus`", self.cpus.is_some(), kind != Memory, use_docker),
             ("a fraction as `cpus`", is_fraction, kind != E2b, "give a whole number"),
+            ("`disk_mb`", self.disk_mb.is_some(), among(&[Local, Docker, Kubernetes]), use_docker),
+            (
+                "`disk_mb: 0`",
+                self.disk_mb == Some(0),
+                kind != Kubernetes,
+                "a volume needs a size; leave it out for `storage_size`",
+            ),
             (
                 "`hardened: false`",
                 self.hardened == Some(false),

@@ -61,6 +61,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
     /// Removes every trace of the sandbox, never touching `dir` or `mounts`. Succeeds if there is none.
     async fn destroy(&self, target: &Target) -> Result<()>;
 
+    /// Gives a running sandbox new amounts for the caps that it started with. False if that takes a restart.
+    async fn resize(&self, _target: &Target) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The ids of the running sandboxes that bear this site's label. Its cost must not grow with those asleep.
     async fn running(&self) -> Result<Vec<String>>;
 

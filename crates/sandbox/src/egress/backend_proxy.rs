@@ -19,7 +19,7 @@ pub struct BackendProxy {
 impl BackendProxy {
     /// The `host:port` in `trusted` can be reached as if `allow` named it.
     pub async fn start(sandbox: &Sandbox, trusted: Option<&str>) -> Result<Self> {
-        let policy = match &sandbox.cell.settings.network {
+        let policy = match &sandbox.cell.load().await?.config.resolve().network {
             // The backend's private network is not the one that the sandbox was given.
             Network::Direct => Policy::Web,
             network => Policy::of(network)?,

@@ -107,14 +107,26 @@ impl Cell {
             let claim = self.owned(&mut claim)?;
             (claim.lease, super::cell::command_env(&claim.record.config))
         };
-        let greeting =
-            linked::open(connection, lease, env, &self.settings.network, self.gateway.door());
+        let greeting = async {
+            let (settings, gateway) = (self.settings(), self.gateway.door());
+            let machine = linked::open(connection, lease, env, &settings.network, gateway).await?;
+            self.limit_disk(&machine).await.map(|()| machine)
+        };
         match tokio::time::timeout(GREETING_TIMEOUT, greeting).await {
             Ok(Err(Error::Owned(_))) => Err(Error::Owned(self.id.clone())),
             Ok(outcome) => outcome,
             Err(_) => Err(Error::StartFailed(format!(
                 "its guest did not answer within {GREETING_TIMEOUT:?}"
             ))),
+        }
+    }
+
+    pub(super) async fn limit_disk(&self, machine: &Live) -> Result<()> {
+        let settings = self.settings();
+        if settings.kind.has_disk_quota() {
+            machine.limit_disk(settings.disk_mb).await
+        } else {
+            Ok(())
         }
     }
 
@@ -146,9 +158,10 @@ impl Cell {
             machine,
             ready: record.state == State::Awake,
             leaving: false,
+            outdated: false,
             working: record.is_working(),
             uncollected,
-            overdue: Instant::now() + self.settings.max_awake.saturating_sub(awake_for),
+            overdue: Instant::now() + self.settings().max_awake.saturating_sub(awake_for),
             listeners,
             slot,
             _supervisor: self.supervise(),

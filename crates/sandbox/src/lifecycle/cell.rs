@@ -22,7 +22,6 @@ use crate::{
 pub(crate) struct Cell {
     pub id: String,
     pub fleet: Arc<Fleet>,
-    pub settings: Resolved,
     pub workspace: String,
     pub gateway: Arc<Backlog>,
     /// Present if it has a `dir`.
@@ -34,6 +33,8 @@ pub(crate) struct Cell {
     pub(super) status: parking_lot::Mutex<Status>,
     /// Tells the supervisor that the time to sleep may have changed.
     pub(super) changed: Notify,
+    /// Those of the record, as it was last read by its owner.
+    settings: parking_lot::Mutex<Arc<Resolved>>,
     /// That of the latest claim.
     lease: parking_lot::Mutex<u64>,
     /// Only grows, since a value that has been replaced may still be in a file or a log.
@@ -60,7 +61,7 @@ impl Cell {
             credentials_digest: Default::default(),
             git: GitWatch::of(&fleet.site, record),
             fleet,
-            settings: record.config.resolve(),
+            settings: Arc::new(record.config.resolve()).into(),
             workspace: record.config.workspace().to_owned(),
             gateway: Arc::default(),
             turn: Mutex::default(),
@@ -75,6 +76,14 @@ impl Cell {
     pub(crate) fn defer(&self, record: Result<SandboxRecord>) {
         let mut status = self.status.lock();
         (status.unstored, status.temporary) = (Some(record), true);
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Resolved> {
+        self.settings.lock().clone()
+    }
+
+    pub(super) fn adopt_settings(&self, config: &SandboxConfig) {
+        *self.settings.lock() = Arc::new(config.resolve());
     }
 
     pub(super) fn learn_secrets(&self, env: &BTreeMap<String, String>) {
@@ -106,32 +115,6 @@ impl Cell {
             .await?;
             cell.status.lock().temporary = false;
             Ok(())
-        })
-        .await
-    }
-
-    pub(crate) async fn set_env(
-        self: &Arc<Self>,
-        changes: BTreeMap<String, Option<String>>,
-    ) -> Result<()> {
-        self.transition(|cell| async move {
-            let mut config = cell.record().await?.config;
-            let env = &mut config.env;
-            for (name, value) in changes {
-                match value {
-                    Some(value) => env.insert(name, value),
-                    None => env.remove(&name),
-                };
-            }
-            cell.learn_secrets(env);
-            cell.update(|record| record.config.env = env.clone()).await?;
-            let machine = cell.status.lock().run.as_ref().map(|run| run.machine.clone());
-            let Some(machine) = machine else { return Ok(()) };
-            match machine.set_env(command_env(&config)).await {
-                // The next connection brings them.
-                Err(Error::Disconnected(_)) => Ok(()),
-                outcome => outcome,
-            }
         })
         .await
     }
@@ -204,6 +187,7 @@ impl Cell {
         // The record may name no location, or one whose names have partly changed.
         let ownership = self.fleet.site.ownership();
         ownership.hand_over(&mut record, ownership);
+        self.adopt_settings(&record.config);
         *claim = Some(Claim { record, lease, fleet: self.fleet.clone() });
         *self.lease.lock() = lease;
         drop(claim);
@@ -244,13 +228,13 @@ impl Cell {
     }
 
     pub(super) fn driver(&self) -> Result<Arc<dyn Driver>> {
-        self.fleet.driver(self.settings.kind)
+        self.fleet.driver(self.settings().kind)
     }
 
     pub(super) fn target(&self, record: &SandboxRecord) -> Target {
         Target {
             id: record.name().to_owned(),
-            settings: self.settings.clone(),
+            settings: Resolved::clone(&self.settings()),
             layout: None,
             fresh: record.disk == Disk::Absent,
             instance: record.instance.clone(),

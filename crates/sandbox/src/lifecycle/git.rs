@@ -117,7 +117,7 @@ impl Cell {
     pub(super) async fn git_layout(&self, git_writable: bool) -> Result<Option<Arc<Layout>>> {
         let Some(watch) = &self.git else { return Ok(None) };
         watch.is_git_writable.store(git_writable, Ordering::Relaxed);
-        let (site, settings) = (self.fleet.site.clone(), self.settings.clone());
+        let (site, settings) = (self.fleet.site.clone(), self.settings());
         let preparing = watch.with(move |guard, _| {
             host_folders::check(&site, &settings)?;
             let mut warnings = Vec::new();
@@ -245,26 +245,6 @@ impl Cell {
             }
             pause = (began.elapsed() * PAUSE_PER_CHECK).clamp(CHECK_EVERY, 10 * CHECK_EVERY);
         }
-    }
-
-    pub(crate) async fn set_git_writable(self: &Arc<Self>, is_writable: bool) -> Result<()> {
-        self.transition(move |cell| async move {
-            let mut config = cell.record().await?.config;
-            if config.git_writable.replace(is_writable).unwrap_or(false) == is_writable {
-                return Ok(());
-            }
-            if config.dir.is_none() {
-                return Err(Error::Invalid("`git_writable` applies only to a `dir`, and this sandbox has none".into()));
-            }
-            cell.update(|record| record.config = config).await?;
-            let (code, message) = match is_writable {
-                true => ("git_writable", "The workspace's .git is writable from now on, apart from its settings and hooks."),
-                false => ("git_read_only", "The workspace's .git is read-only from now on, so commits are left to the user."),
-            };
-            cell.fleet.tell(&cell.id, SandboxEvent::Warning { code, message: message.into() }).await;
-            Ok(())
-        })
-        .await
     }
 
     pub(super) async fn warn_of_git(&self, warnings: Vec<Warning>) {

@@ -15,6 +15,7 @@ mod sleep;
 mod status;
 mod supervise;
 mod unknown;
+mod update;
 mod wake;
 mod warnings;
 

@@ -14,11 +14,13 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cell, Reason, detached};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    ports::{Hosts, relay},
+};
 
 const MAX_PORTS: usize = 64;
 const MAX_CONNECTIONS: usize = 1024;
-const BUFFER_BYTES: usize = 32 * 1024;
 
 /// Listens while its sandbox is awake. The record remembers the host's port for the next time.
 pub(super) struct Listener {
@@ -39,17 +41,21 @@ impl Cell {
     pub(crate) async fn port_url(self: &Arc<Self>, port: u16) -> Result<String> {
         let cell = self.clone();
         let host_port = detached(async move { cell.open_port(port).await }).await?;
-        let bound = self.settings.port_bind;
+        Ok(self.url_of(port, host_port))
+    }
+
+    fn url_of(&self, port: u16, host_port: u16) -> String {
+        let bound = self.settings().port_bind;
         let host = match if bound.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound } {
             IpAddr::V4(address) => address.to_string(),
             IpAddr::V6(address) => format!("[{address}]"),
         };
         let template = self.fleet.port_url_template.as_deref().unwrap_or("http://{host}:{port}");
-        Ok(template
+        template
             .replace("{host}", &host)
             .replace("{port}", &host_port.to_string())
             .replace("{sandbox}", &self.id)
-            .replace("{sandbox_port}", &port.to_string()))
+            .replace("{sandbox_port}", &port.to_string())
     }
 
     async fn open_port(self: &Arc<Self>, port: u16) -> Result<u16> {
@@ -73,7 +79,7 @@ impl Cell {
         let listener = listener.map_err(|error| {
             Error::Invalid(format!(
                 "cannot listen on {}: {error}; check `port_bind`",
-                self.settings.port_bind
+                self.settings().port_bind
             ))
         })?;
         let host_port = listener.host_port;
@@ -89,21 +95,26 @@ impl Cell {
         port: u16,
         host_port: u16,
     ) -> io::Result<Listener> {
-        let socket = TcpListener::bind(SocketAddr::new(self.settings.port_bind, host_port)).await?;
-        Ok(Listener {
-            host_port: socket.local_addr()?.port(),
-            task: self.clone().serve(socket, port),
-        })
+        let address = SocketAddr::new(self.settings().port_bind, host_port);
+        let socket = TcpListener::bind(address).await?;
+        let host_port = socket.local_addr()?.port();
+        let hosts = Hosts::of(&self.url_of(port, host_port), self.settings().port_bind);
+        Ok(Listener { host_port, task: self.clone().serve(socket, port, hosts) })
     }
 
-    fn serve(self: Arc<Self>, socket: TcpListener, port: u16) -> AbortOnDropHandle<()> {
+    fn serve(
+        self: Arc<Self>,
+        socket: TcpListener,
+        port: u16,
+        hosts: Hosts,
+    ) -> AbortOnDropHandle<()> {
         AbortOnDropHandle::new(tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
                 tokio::select! {
                     Some(_) = connections.join_next() => {}
                     accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                        Ok((client, _)) => drop(connections.spawn(self.clone().forward(client, port))),
+                        Ok((client, _)) => drop(connections.spawn(self.clone().forward(client, port, hosts.clone()))),
                         // Out of descriptors, most likely.
                         Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                     },
@@ -113,18 +124,12 @@ impl Cell {
     }
 
     /// A client that finds nothing listening sees its connection close.
-    async fn forward(self: Arc<Self>, mut client: TcpStream, port: u16) {
+    async fn forward(self: Arc<Self>, client: TcpStream, port: u16, hosts: Hosts) {
         let Ok(Some(machine)) = self.running().await else { return };
-        let Ok(mut tunnel) = machine.tunnel(port).await else { return };
+        let Ok(tunnel) = machine.tunnel(port).await else { return };
         // Only now, so that a browser that keeps retrying a dead port does not keep the sandbox awake.
         let _hold = self.hold(Reason::Stream);
         let _ = client.set_nodelay(true);
-        let _ = tokio::io::copy_bidirectional_with_sizes(
-            &mut client,
-            &mut tunnel,
-            BUFFER_BYTES,
-            BUFFER_BYTES,
-        )
-        .await;
+        let _ = relay(client, tunnel, &hosts).await;
     }
 }

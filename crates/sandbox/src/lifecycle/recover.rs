@@ -179,7 +179,8 @@ impl Fleet {
 impl Cell {
     /// Disarms what sandboxes of killed processes have made in this one's `dir`, which it would take for the user's.
     pub(super) async fn sweep_neighbours(&self) -> Result<()> {
-        let Some(dir) = &self.settings.dir else { return Ok(()) };
+        let settings = self.settings();
+        let Some(dir) = &settings.dir else { return Ok(()) };
         for record in self.fleet.active().await? {
             let overlaps = |other: &PathBuf| other.starts_with(dir) || dir.starts_with(other);
             if record.id == self.id || !record.config.dir.as_ref().is_some_and(overlaps) {

@@ -145,7 +145,7 @@ impl Cell {
         };
         let outcome = async {
             let Some(record) = records.load(&self.id).await? else { return Ok(()) };
-            drivers::open(self.settings.kind, &self.fleet.site)?
+            drivers::open(self.settings().kind, &self.fleet.site)?
                 .destroy(&drivers::Target { lease, ..self.target(&record) })
                 .await?;
             self.git.iter().for_each(|watch| watch.finish_blocking(&self.id));

@@ -37,6 +37,8 @@ pub(super) struct Run {
     pub ready: bool,
     /// It is about to sleep, so callers must take a turn.
     pub leaving: bool,
+    /// Its caps have changed in a way that takes a new boot.
+    pub outdated: bool,
     /// A background process keeps it awake.
     pub working: bool,
     /// Named operations whose results have not been released.
@@ -101,14 +103,21 @@ impl Status {
             .then_some(self.idle_since)
     }
 
+    pub(super) fn must_restart(&self) -> bool {
+        self.unattended().is_some_and(|run| run.outdated && run.uncollected.is_empty())
+    }
+
     /// When it falls asleep, if nothing changes.
     pub(super) fn sleeps_at(&self, cell: &Cell) -> Option<Instant> {
         let run = self.unattended()?;
+        if self.must_restart() {
+            return Some(self.idle_since);
+        }
         let in_use = run.working || self.is_held(Reason::Stream) || self.is_held(Reason::Spare);
         let at = if in_use {
             run.overdue
         } else {
-            run.overdue.min(self.idle_since + cell.settings.idle)
+            run.overdue.min(self.idle_since + cell.settings().idle)
         };
         Some(if run.uncollected.is_empty() {
             at

@@ -174,7 +174,7 @@ impl Cell {
         // A fork holds its origin awake, so it could wait for ever for that one's slot.
         let slot =
             if is_fork { self.fleet.free_slot() } else { Some(self.fleet.slot(patience).await?) };
-        self.fleet.note_kind(self.settings.kind).await;
+        self.fleet.note_kind(self.settings().kind).await;
         let progress = |progress| {
             if let Some(observer) = &self.fleet.observer {
                 observer.progress(&self.id, progress);
@@ -187,7 +187,7 @@ impl Cell {
         let greeting = self.greet(started.connection).await;
         self.update(|record| {
             record.instance = started.instance;
-            if let Some(root) = started.root.filter(|_| !self.settings.read_only) {
+            if let Some(root) = started.root.filter(|_| !self.settings().read_only) {
                 let is_other = record.root.as_ref().map_or(root.is_unused, |old| *old != root.id);
                 record.root_is_new = record.disk == Disk::Ready && (record.root_is_new || is_other);
                 record.root = Some(root.id);

@@ -21,7 +21,7 @@ impl Cell {
             self.warn_of_leftovers(machine, &boot, "The sandbox stopped").await;
         }
         let git_writable = self.record().await?.config.git_writable == Some(true);
-        let mut git = git_settings::read(&self.fleet.site, &self.settings, git_writable).await;
+        let mut git = git_settings::read(&self.fleet.site, &self.settings(), git_writable).await;
         match machine.configure_git(git.files).await {
             Ok(()) => {}
             Err(error @ (Error::Disconnected(_) | Error::Owned(_))) => return Err(error),
@@ -70,7 +70,7 @@ impl Cell {
 
     /// `setup` is how it went when that ran again, if there is one.
     pub(super) async fn warn_of_new_root(&self, setup: Option<&ExecOutput>) {
-        let cause = match self.settings.kind {
+        let cause = match self.settings().kind {
             Kind::Kubernetes => "The sandbox woke in a new pod",
             _ => "The sandbox's container was removed and had to be made again",
         };
@@ -88,8 +88,8 @@ impl Cell {
 
     /// The local kind has git-lfs whenever the user does.
     pub(super) async fn warn_if_lfs_is_missing(&self, sandbox: &Sandbox) {
-        if self.settings.dir.is_some()
-            && self.settings.kind != Kind::Local
+        if self.settings().dir.is_some()
+            && self.settings().kind != Kind::Local
             && sandbox.exec(LFS_IS_MISSING).await.is_ok_and(|found| !found.stdout.is_empty())
         {
             let message = "This repository keeps files in Git LFS, but the sandbox's image has no git-lfs. Git \
@@ -98,7 +98,7 @@ impl Cell {
         }
     }
 
-    async fn warn(&self, code: &'static str, message: String) -> bool {
+    pub(super) async fn warn(&self, code: &'static str, message: String) -> bool {
         self.fleet.tell(&self.id, SandboxEvent::Warning { code, message }).await
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use outboard_guest::protocol::{
     Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, Once, Outcome, Process, ReadLog, Reply, Request,
-    Spawn,
+    Shortage, Spawn,
 };
 
 use super::replies::{Replies, pick};
@@ -21,6 +21,7 @@ impl Link {
         Ok(Execution {
             replies: self.open(once, Request::Exec(request), limit).await?,
             earlier_refusals,
+            shortage: None,
         })
     }
 
@@ -111,21 +112,30 @@ impl Link {
 pub(crate) struct Execution {
     replies: Replies,
     earlier_refusals: u64,
+    shortage: Option<Shortage>,
 }
 
 impl Execution {
     /// Safe to cancel.
     pub(crate) async fn next(&mut self) -> Result<ExecEvent> {
         let egress = self.replies.pipe.egress.clone();
-        let pick = |reply| match reply {
-            Reply::Output(channel, bytes) => Some(ExecEvent::Output(channel, bytes)),
-            Reply::Exited(outcome) => Some(ExecEvent::Exited(Outcome {
-                refusals: egress.refusals_since(self.earlier_refusals),
-                ..outcome
-            })),
-            _ => None,
-        };
-        self.replies.expect(pick).await
+        loop {
+            let pick = |reply| match reply {
+                Reply::Output(channel, bytes) => Some(Some(ExecEvent::Output(channel, bytes))),
+                Reply::Shortage(shortage) => {
+                    self.shortage.replace(shortage).is_none().then_some(None)
+                }
+                Reply::Exited(outcome) => Some(Some(ExecEvent::Exited(Outcome {
+                    refusals: egress.refusals_since(self.earlier_refusals),
+                    shortage: self.shortage,
+                    ..outcome
+                }))),
+                _ => None,
+            };
+            if let Some(event) = self.replies.expect(pick).await? {
+                return Ok(event);
+            }
+        }
     }
 
     #[cfg(all(test, target_os = "linux"))]

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use outboard_guest::mux::{Broken, MAX_FRAME, Mux, Side, Stream, StreamError};
 use outboard_guest::protocol::{
-    Door, Fault, GitFile, Hello, Leftovers, Once, Reply, Request, VERSION, Welcome,
+    Door, Fault, FaultKind, GitFile, Hello, Leftovers, Once, Reply, Request, VERSION, Welcome,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -133,6 +133,14 @@ impl Link {
     /// Replaces the variables that the hello gave.
     pub(crate) async fn set_env(&self, variables: Vec<(String, String)>) -> Result<()> {
         self.perform(None, Request::SetEnv(variables)).await
+    }
+
+    pub(crate) async fn limit_disk(&self, cap_mb: Option<u32>) -> Result<()> {
+        match self.perform(None, Request::LimitDisk(cap_mb)).await {
+            // A guest of an earlier release keeps its commands, and the cap holds from the next boot on.
+            Err(LinkError::Fault(Fault { kind: FaultKind::Other, .. })) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     pub(crate) async fn configure_git(&self, files: Vec<GitFile>) -> Result<()> {

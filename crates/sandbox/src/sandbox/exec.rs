@@ -163,7 +163,7 @@ impl<'a> Exec<'a> {
                     ));
                 }
                 Ok(outcome) => {
-                    let mut output = ExecOutput::new(outcome, &self.sandbox.cell.settings);
+                    let mut output = ExecOutput::new(outcome, &self.sandbox.cell.settings());
                     self.sandbox.add_git_notes(&self.request.command, &mut output);
                     return Ok(output);
                 }

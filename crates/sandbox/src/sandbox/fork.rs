@@ -43,7 +43,7 @@ impl Sandbox {
             return Ok(());
         }
         let _awake = self.wake().await?;
-        let own = &self.cell.settings;
+        let own = self.cell.settings();
         let is_all_copied = own.read_only && !own.toolchains && own.kind != Kind::E2b;
         let covers_setup = is_all_copied && from.config.setup == to.config.setup;
         fork.cell
@@ -73,7 +73,8 @@ impl Sandbox {
             Root::Home => vec![machine.welcome().home.as_str()],
             Root::Folder(folder) => vec![folder.as_str()],
         };
-        let names = self.cell.settings.mounts.iter().filter_map(|mount| {
+        let settings = self.cell.settings();
+        let names = settings.mounts.iter().filter_map(|mount| {
             folders.iter().find_map(|folder| Path::new(&mount.to).strip_prefix(folder).ok())
         });
         names.map(|name| name.to_string_lossy().into_owned()).collect()

@@ -3,16 +3,17 @@
 use outboard_guest::protocol::{Command, Program};
 
 use super::{ExecOutput, Sandbox};
-use crate::{Result, drivers::host_folders::git::advice};
+use crate::{Result, SandboxUpdate, drivers::host_folders::git::advice};
 
 impl Sandbox {
     /// Changes `git_writable`. Never starts the sandbox, but one that is awake restarts before its next operation.
     pub async fn set_git_writable(&self, is_writable: bool) -> Result<()> {
-        self.cell.set_git_writable(is_writable).await
+        self.update(SandboxUpdate::default().git_writable(is_writable)).await
     }
 
     pub(super) fn add_git_notes(&self, command: &Command, output: &mut ExecOutput) {
-        let Some((watch, dir)) = self.cell.git.as_ref().zip(self.cell.settings.dir.as_ref()) else {
+        let settings = self.cell.settings();
+        let Some((watch, dir)) = self.cell.git.as_ref().zip(settings.dir.as_ref()) else {
             return;
         };
         let command = match &command.program {

@@ -33,8 +33,7 @@ pub use process_output::{OutputStream, ProcessOutput};
 pub use search::{Glob, Grep, SkipReason, Skipped};
 
 use crate::{
-    Ability, Error, Kind, Result, SandboxInfo,
-    config::check_variable,
+    Ability, Error, Kind, Result, SandboxInfo, SandboxUpdate,
     lifecycle::{Cell, Hold, Reason},
 };
 
@@ -75,7 +74,7 @@ impl Sandbox {
 
     /// Where it runs.
     pub fn kind(&self) -> Kind {
-        self.cell.settings.kind
+        self.cell.settings().kind
     }
 
     /// Whether it can do that. What it cannot do fails with [`Error::Unsupported`].
@@ -100,10 +99,14 @@ impl Sandbox {
 
     /// Sets variables of `env`, or removes them with `None`, for commands that start from now on. Never starts it.
     pub async fn set_env(&self, changes: BTreeMap<String, Option<String>>) -> Result<()> {
-        changes.iter().try_for_each(|(name, value)| {
-            check_variable(name, value.as_deref().unwrap_or_default())
-        })?;
-        self.cell.set_env(changes).await
+        self.update(SandboxUpdate { env: Some(changes), ..SandboxUpdate::default() }).await
+    }
+
+    /// Changes its settings: all of these or none. Never starts it.
+    ///
+    /// Where `memory_mb`, `pids` or `cpus` cannot be changed in place, it restarts once no command runs.
+    pub async fn update(&self, update: SandboxUpdate) -> Result<()> {
+        self.cell.reconfigure(update).await
     }
 
     /// Ends all its commands and processes now, and keeps the workspace and the home folder.

@@ -82,6 +82,7 @@ impl ExecOutput {
                 cap(settings.pids)
             ));
         }
+        notes.extend(outcome.shortage.map(protocol::Shortage::advice));
         notes.extend(outcome.refusals);
         Self {
             stdout: Captured::from_guest(outcome.stdout),

@@ -11,6 +11,7 @@ use crate::{
     Ability, Error, Result,
     drivers::Pipe,
     lifecycle::{Hold, Reason},
+    ports::{self, Hosts},
 };
 
 /// A TCP connection to a port in a sandbox, which stays awake while this is open.
@@ -23,7 +24,7 @@ impl Sandbox {
     /// A URL on the host that leads to this port, for HTTP, WebSocket or plain TCP, whatever `network` is.
     ///
     /// It answers while the sandbox is awake, and is the same after a sleep or a restart unless another program has
-    /// taken its port.
+    /// taken its port. An HTTP request whose `Host` is foreign gets 403.
     pub async fn port_url(&self, port: u16) -> Result<String> {
         self.check_port(port)?;
         let _awake = self.enter().await?;
@@ -51,6 +52,13 @@ impl Sandbox {
 impl PortStream {
     pub(super) fn new(pipe: Box<dyn Pipe>, hold: Hold, sandbox: Sandbox) -> Self {
         Self { pipe, _keeps: (hold, sandbox) }
+    }
+
+    /// Joins it to a client of a listener of your own on loopback, until both have ended.
+    ///
+    /// An HTTP request gets 403 unless its `Host` is an address or `localhost`, which keeps web pages out.
+    pub async fn relay(self, client: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+        ports::relay(client, self, &Hosts::default()).await
     }
 }
 

@@ -82,7 +82,7 @@ fn read_host_file(path: &Path) -> Option<Vec<u8>> {
 
 async fn learn(sandbox: &Sandbox, machine: Live) -> Result<()> {
     let request = FindCredentials {
-        mounts: sandbox.cell.settings.mounts.iter().map(|mount| mount.to.clone()).collect(),
+        mounts: sandbox.cell.settings().mounts.iter().map(|mount| mount.to.clone()).collect(),
         known: *sandbox.cell.credentials_digest.lock(),
     };
     let found = tokio::time::timeout(SEARCH_TIMEOUT, machine.credentials(request)).await;

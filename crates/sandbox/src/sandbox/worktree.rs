@@ -19,7 +19,7 @@ pub(super) struct GitData(Vec<(String, Vec<String>)>);
 impl Sandbox {
     /// `None` also if the data is not shown to this sandbox: then git does not work here either.
     pub(super) async fn outside_git_data(&self) -> Result<Option<GitData>> {
-        if self.cell.settings.dir.is_none() {
+        if self.cell.settings().dir.is_none() {
             return Ok(None);
         }
         let pointer = if_there(self.read_text(".git").await)?.unwrap_or_default();

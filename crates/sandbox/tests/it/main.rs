@@ -3,6 +3,7 @@
 mod commands;
 mod conformance;
 mod dir;
+mod disk;
 #[cfg(feature = "docker")]
 mod docker;
 #[cfg(feature = "e2b")]

@@ -27,6 +27,8 @@ fn wrong_and_unsupported_settings_are_refused_by_name() {
         (json!({"kind": "e2b", "dir": "/a"}), "does not support `dir`"),
         (json!({"kind": "kubernetes", "pids": 99}), "`podPidsLimit`"),
         (json!({"kind": "kubernetes", "user": "node"}), "1000:1000"),
+        (json!({"kind": "e2b", "disk_mb": 99}), "does not support `disk_mb`"),
+        (json!({"kind": "memory", "disk_mb": 99}), "does not support `disk_mb`"),
         (json!({"kind": "memory", "network": "web"}), "does not support `network`"),
     ] {
         let refusal = refusal(settings);

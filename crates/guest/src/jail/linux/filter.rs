@@ -8,7 +8,7 @@ use seccompiler::{
 };
 
 use super::Step;
-use super::reserved::Creating;
+use super::calls::{Signature, Verb};
 use crate::jail::Failure;
 use crate::jail::Stage::Confinement;
 
@@ -72,20 +72,28 @@ pub(crate) fn refuse_set_id() -> std::io::Result<()> {
     Ok(())
 }
 
-/// A filter that hands these calls to a listener whenever they could create a name.
-pub(super) fn notifying(calls: &[Creating]) -> Result<BpfProgram, BackendError> {
+/// A filter that hands these calls to a listener whenever they could create a name or write.
+pub(super) fn notifying(calls: &[Signature]) -> Result<BpfProgram, BackendError> {
     let mut rules = Rules::new();
     for call in calls {
-        let creates = |flags| SeccompRule::new(vec![has_bits(flags, libc::O_CREAT as u64)?]);
-        rules.insert(call.number, call.flags.map(creates).into_iter().collect::<Result<_, _>>()?);
+        let any = rules.entry(call.number).or_default();
+        if let Verb::Open(Some(flags)) = call.verb {
+            for flag in [libc::O_CREAT, libc::O_WRONLY, libc::O_RDWR] {
+                any.push(SeccompRule::new(vec![has_bits(flags, flag as u64)?])?);
+            }
+        }
     }
     // The compiler has no action for a listener, so another is replaced with it.
     let architecture = std::env::consts::ARCH.try_into()?;
     let filter =
         SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trace(0), architecture)?;
     let mut program = BpfProgram::try_from(filter)?;
-    for instruction in program.iter_mut().filter(|it| it.k == libc::SECCOMP_RET_TRACE) {
-        instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+    for instruction in program.iter_mut().filter(|it| u32::from(it.code) == libc::BPF_RET) {
+        instruction.k = match instruction.k {
+            libc::SECCOMP_RET_TRACE => libc::SECCOMP_RET_USER_NOTIF,
+            // Whether programs of another architecture may run is for the other filters to say.
+            _ => libc::SECCOMP_RET_ALLOW,
+        };
     }
     Ok(program)
 }

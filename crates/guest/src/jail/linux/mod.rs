@@ -1,5 +1,6 @@
 //! The checklist that turns a fresh process into a sandbox's PID 1.
 
+pub(super) mod calls;
 pub(super) mod filter;
 mod identity;
 pub(super) mod reserved;
@@ -19,7 +20,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 use super::Stage::{Cgroup, Namespaces, Process};
 use super::{Failure, Plan, Stage};
-use crate::serve::Boot;
+use crate::serve::{Boot, Storage};
 use trees::Trees;
 
 /// Makes the sandbox that the backend describes (see [`Plan`]) and returns as its PID 1, ready to
@@ -30,12 +31,12 @@ pub fn enter() -> (UnixListener, Boot) {
     let Ok((listener, mut backend)) = take_descriptors() else { exit(1) };
     let outcome = read_plan(&mut backend).and_then(|plan| {
         let trees = launch(&plan)?;
-        confine(&plan, trees).map(|()| plan)
+        confine(&plan, trees).map(|storage| (plan, storage))
     });
     let told = postcard::to_stdvec(&outcome.as_ref().map(drop))
         .is_ok_and(|answer| backend.write_all(&answer).is_ok());
     // A backend that died meanwhile may not know of this sandbox, so it must not live on.
-    let (true, Ok(plan)) = (told, outcome) else { exit(1) };
+    let (true, Ok((plan, storage))) = (told, outcome) else { exit(1) };
 
     let open_cgroup_file = |names: [&str; 2]| {
         names.iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok())
@@ -43,6 +44,8 @@ pub fn enter() -> (UnixListener, Boot) {
     let mut boot = Boot::new(plan.workspace, plan.home);
     boot.env = plan.env;
     boot.reserved = plan.reserved;
+    boot.storage = Some(storage);
+    boot.memory_bytes = plan.rlimits.data_bytes;
     boot.memory_events = open_cgroup_file(["memory.events", "memory/memory.oom_control"]);
     boot.pids_events = open_cgroup_file(["pids.events", "pids/pids.events"]);
     (listener, boot)
@@ -109,7 +112,7 @@ fn launch(plan: &Plan) -> Result<Option<Trees>, Failure> {
 }
 
 /// The part inside the namespaces, as PID 1.
-fn confine(plan: &Plan, trees: Option<Trees>) -> Result<(), Failure> {
+fn confine(plan: &Plan, trees: Option<Trees>) -> Result<Storage, Failure> {
     // Only now that we are in our cgroup does it become the root of what commands see.
     sys::unshare_cgroups().step(Namespaces, "make a cgroup namespace")?;
     rustix::system::sethostname(b"sandbox").step(Namespaces, "set the host name")?;
@@ -118,7 +121,9 @@ fn confine(plan: &Plan, trees: Option<Trees>) -> Result<(), Failure> {
     // Opened before the change of user, who may be unable to reach them.
     let trees = trees.map_or_else(|| Trees::open(plan, false), Ok)?;
     identity::assume(&plan.identity)?;
-    root::build(plan, trees)?;
+    let overlays = root::build(plan, trees)?;
+    let storage = Storage::new(&plan.own_folders, overlays, &plan.workspace)
+        .step(Process, "open the sandbox's own folders")?;
     std::env::set_current_dir(&plan.workspace).step(Process, "enter the workspace")?;
 
     // Set in here, the process limit counts this sandbox's processes and not all of the user's.
@@ -129,7 +134,7 @@ fn confine(plan: &Plan, trees: Option<Trees>) -> Result<(), Failure> {
     rustix::thread::set_name(c"outboard-guest").step(Process, "name the process")?;
 
     identity::drop_privileges()?;
-    filter::install()
+    filter::install().map(|()| storage)
 }
 
 fn lower_limit(resource: Resource, limit: Option<u64>) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -35,7 +35,10 @@ const PROC_COVERED: &[&str] = &[
 /// Parts of `/proc` that change the kernel's settings.
 const PROC_FROZEN: &[&str] = &["bus", "fs", "irq", "sys", "sysrq-trigger"];
 
-pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<(), Failure> {
+/// The path of each cache, and the folder that takes its changes.
+type Overlays = Vec<(PathBuf, OwnedFd)>;
+
+pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<Overlays, Failure> {
     // Otherwise the host's later mounts would show up in here.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step(Namespaces, "make mounts private")?;
@@ -60,8 +63,10 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<(), Failure> {
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
         .step(Mounts, "open the low ports")?;
 
+    let mut overlays = Vec::new();
     for (path, place) in &plan.places {
-        put(path, place, &mut trees).step(Mounts, format_args!("set up {path:?}"))?;
+        put(path, place, &mut trees, &mut overlays)
+            .step(Mounts, format_args!("set up {path:?}"))?;
     }
 
     let proc = Path::new("/proc");
@@ -72,10 +77,11 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<(), Failure> {
         pin(&proc.join(name), READ_ONLY).step(Mounts, format_args!("freeze /proc/{name}"))?;
     }
     let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-    mount::mount_remount("/", flags, "").step(Mounts, "make the root read-only")
+    mount::mount_remount("/", flags, "").step(Mounts, "make the root read-only")?;
+    Ok(overlays)
 }
 
-fn put(path: &Path, place: &Place, trees: &mut Trees) -> io::Result<()> {
+fn put(path: &Path, place: &Place, trees: &mut Trees, overlays: &mut Overlays) -> io::Result<()> {
     match place {
         Place::Folder => make_folders(path).map(drop),
         Place::File(text) => {
@@ -89,7 +95,12 @@ fn put(path: &Path, place: &Place, trees: &mut Trees) -> io::Result<()> {
             Ok(rustix::fs::symlinkat(target, folder, name)?)
         }
         Place::Host(..) => attach(&trees.take()?, path),
-        Place::Cache { is_needed, .. } => cache(&trees.take()?, &trees.take()?, path, *is_needed),
+        Place::Cache { is_needed, .. } => {
+            let (source, changes) = (trees.take()?, trees.take()?);
+            let upper = open_step(&changes, "upper".as_ref(), OFlags::DIRECTORY)?;
+            overlays.push((path.to_owned(), upper));
+            cache(&source, &changes, path, *is_needed)
+        }
         Place::Memory(megabytes) => {
             let size = megabytes.map_or("50%".to_owned(), |size| format!("{size}m"));
             attach(&new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], INERT)?, path)

@@ -5,6 +5,7 @@ use hyper::Method;
 use super::{
     api::{Api, Body},
     archive::{self, Item, Owner},
+    caps,
     image::{self, Report},
     spec::{self, OWN, WORKSPACE_IN_OWN},
 };
@@ -25,12 +26,7 @@ pub(super) async fn create(
     let image = image::provide(api, settings, guest.architecture(), report).await?;
     let user = spec::user(settings, &image)?;
     let mut container = spec::container(site, target, &image, &user)?;
-    // The daemon refuses a cap above the cores that it has, which is no cap at all.
-    if let Some(cpus) = settings.cpus.filter(|cpus| *cpus > 1.0)
-        && api.get("/info").await?.json()["NCPU"].as_f64().is_some_and(|cores| cpus > cores)
-    {
-        container["HostConfig"]["NanoCpus"].take();
-    }
+    container["HostConfig"]["NanoCpus"] = caps::nano_cpus(api, settings).await?.into();
 
     let name = spec::container_name(&target.id);
     let created =

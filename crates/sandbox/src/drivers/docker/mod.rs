@@ -2,6 +2,7 @@
 
 mod api;
 mod archive;
+mod caps;
 mod create;
 mod diagnose;
 mod dir;
@@ -116,6 +117,14 @@ impl Driver for Docker {
         Ok(())
     }
 
+    async fn resize(&self, target: &Target) -> Result<bool> {
+        let api = self.api().await?;
+        let found =
+            api.get(&format!("/containers/{}/json", spec::container_name(&target.id))).await?;
+        let container = found.done("inspect the container")?.json();
+        caps::update(api, &container, &target.settings).await.map(|()| true)
+    }
+
     async fn running(&self) -> Result<Vec<String>> {
         let filters = json!({ "label": [format!("{}={}", SITE_LABEL, self.site.label)] });
         let list = format!("/containers/json?filters={}", escape(&filters.to_string()));
@@ -184,16 +193,20 @@ async fn root_of(api: &Api, name: &str) -> Result<Root> {
     Ok(Root { id, is_unused: container["State"]["Status"] == "created" })
 }
 
-/// Removes a container whose mounts no longer suit `dir`, since Docker cannot change them.
+/// Brings a container's caps up to date, or removes it if its mounts no longer suit, since Docker cannot change those.
 async fn has_usable_container(api: &Api, name: &str, target: &Target) -> Result<bool> {
     let found = api.get(&format!("/containers/{name}/json")).await?;
     if found.is_missing() {
         return Ok(false);
     }
     let container = found.done("inspect the container")?.json();
-    let Some(layout) = &target.layout else { return Ok(true) };
-    if dir::is_up_to_date(&container, layout, &target.settings)? {
-        return Ok(true);
+    let settings = &target.settings;
+    let suits_dir = |layout| dir::is_up_to_date(&container, layout, settings);
+    // A writable root is worth more than the size of /tmp.
+    let suits_tmp = !settings.read_only
+        || container["HostConfig"]["Tmpfs"]["/tmp"] == spec::tmp_options(settings);
+    if suits_tmp && target.layout.as_deref().map_or(Ok(true), suits_dir)? {
+        return caps::update(api, &container, settings).await.map(|()| true);
     }
     let removed = api.call(Method::DELETE, &format!("/containers/{name}"), Body::None).await?;
     removed.done("remove the container").map(|_| false)

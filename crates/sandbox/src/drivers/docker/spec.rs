@@ -56,6 +56,12 @@ pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
     Ok(format!("{uid}:{gid}"))
 }
 
+/// Files in /tmp count as memory and outlive a killed command, so they must leave room.
+pub(super) fn tmp_options(settings: &Resolved) -> String {
+    let size = settings.memory_mb.map(|megabytes| format!(",size={}", u64::from(megabytes) << 19));
+    format!("exec,mode=1777{}", size.unwrap_or_default())
+}
+
 pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str) -> Result<Value> {
     let settings = &target.settings;
     let labels =
@@ -99,8 +105,6 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
     .to_vec();
     arguments.extend(target.layout.iter().flat_map(|layout| dir::reserve_flags(layout)));
     let memory = settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20);
-    // Files in /tmp count as memory and outlive a killed command, so they must leave room.
-    let tmp_size = memory.map(|bytes| format!(",size={}", bytes / 2)).unwrap_or_default();
     Ok(json!({
         "Image": image.name,
         "Entrypoint": [GUEST],
@@ -113,7 +117,7 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
         "StopSignal": "SIGTERM",
         "HostConfig": {
             "Mounts": mounts,
-            "Tmpfs": { "/tmp": format!("exec,mode=1777{tmp_size}") },
+            "Tmpfs": { "/tmp": tmp_options(settings) },
             // Every other policy is the proxy's, which is reached through the guest.
             "NetworkMode": if settings.network == Network::Direct { "default" } else { "none" },
             "ReadonlyRootfs": settings.read_only,
@@ -123,7 +127,6 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
             "Memory": memory,
             "MemorySwap": memory,
             "PidsLimit": settings.pids,
-            "NanoCpus": settings.cpus.map(|cpus| (cpus * 1e9) as u64),
             "IpcMode": "private",
             "Init": false,
             // Only the guest writes here, and only why it could not start.

@@ -41,7 +41,8 @@ pub(super) fn site_label(site: &Site) -> String {
 }
 
 pub(super) fn claim(site: &Site, target: &Target) -> Value {
-    let size = site.kubernetes.storage_size.as_deref().unwrap_or("10Gi");
+    let own = target.settings.disk_mb.map(|megabytes| format!("{megabytes}Mi"));
+    let size = own.as_deref().or(site.kubernetes.storage_size.as_deref()).unwrap_or("10Gi");
     json!({
         "metadata": metadata(site, target),
         "spec": {

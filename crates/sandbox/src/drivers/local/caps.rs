@@ -12,10 +12,11 @@ use outboard_guest::jail::{Access, Cgroups, Place, Rlimits, Source};
 use super::{
     Doing,
     cgroups::{self, Controller, Way},
-    systemd,
+    folder::Folder,
+    if_present, systemd,
     view::View,
 };
-use crate::{Result, config::Resolved};
+use crate::{Result, drivers::Target};
 
 /// The span over which CPU time is rationed, in microseconds.
 const CPU_PERIOD: f64 = 100_000.0;
@@ -33,18 +34,21 @@ struct Cap {
 }
 
 impl Caps {
-    pub(super) fn choose(id: &str, settings: &Resolved) -> Self {
+    pub(super) fn choose(target: &Target, folder: &Folder) -> Result<Self> {
+        let settings = &target.settings;
         let amounts = [
             settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20),
             // The kernel refuses a cap above the number of pids that there can be.
             settings.pids.map(|pids| u64::from(pids).min(1 << 22)),
             settings.cpus.map(|cpus| (cpus * CPU_PERIOD).round() as u64),
         ];
-        let caps = Controller::ALL.into_iter().zip(amounts).zip(cgroups::ways());
+        let caps = Controller::ALL.into_iter().zip(amounts).zip(cgroups::ways()?);
         let caps = caps.filter_map(|((controller, amount), way)| {
-            Some(Cap { controller, amount: amount?, way: way.clone() })
+            Some(Cap { controller, amount: amount?, way })
         });
-        Self { name: format!("outboard-{id}"), caps: caps.collect() }
+        // A copy of the data folder has sandboxes with the same ids.
+        let name = format!("outboard-{}-{}", target.id, folder.inode().unwrap_or_default());
+        Ok(Self { name, caps: caps.collect() })
     }
 
     pub(super) fn folders(&self) -> Vec<PathBuf> {
@@ -68,7 +72,7 @@ impl Caps {
     pub(super) fn make(&self) -> Result<()> {
         for cap in &self.caps {
             let (Way::V1(own) | Way::V2(own)) = &cap.way else {
-                if cap.way == Way::None && cap.controller != Controller::Pids {
+                if cap.way == Way::None && cap.controller == Controller::Cpu {
                     static TOLD: Once = Once::new();
                     TOLD.call_once(|| {
                         tracing::warn!(
@@ -84,6 +88,12 @@ impl Caps {
             cap.write(&folder).doing(format_args!("set the cap in {}", folder.display()))?;
         }
         Ok(())
+    }
+
+    /// Sets the caps of a running sandbox. False unless all are in cgroups of ours.
+    pub(super) fn resize(&self) -> Result<bool> {
+        let is_ours = |cap: &Cap| matches!(&cap.way, Way::V1(own) | Way::V2(own) if own.join(&self.name).exists());
+        if self.caps.iter().all(is_ours) { self.make().map(|()| true) } else { Ok(false) }
     }
 
     /// Lets the guest tell why a command was killed, and build tools size themselves.
@@ -130,11 +140,19 @@ impl Cap {
     fn write(&self, folder: &Path) -> std::io::Result<()> {
         let write = |file: &str, value: u64| fs::write(folder.join(file), value.to_string());
         // Each swap file exists only where the kernel counts swap.
+        let write_swap = |file: &str, value: u64| match if_present(folder.join(file).metadata())? {
+            Some(_) => write(file, value),
+            None => Ok(()),
+        };
         match (self.controller, matches!(self.way, Way::V1(_))) {
-            (Controller::Memory, true) => write("memory.limit_in_bytes", self.amount)
-                .map(|()| drop(write("memory.memsw.limit_in_bytes", self.amount))),
+            (Controller::Memory, true) => {
+                // The one with swap may never be the lower, so to raise them it goes first.
+                let _ = write_swap("memory.memsw.limit_in_bytes", self.amount);
+                write("memory.limit_in_bytes", self.amount)?;
+                write_swap("memory.memsw.limit_in_bytes", self.amount)
+            }
             (Controller::Memory, false) => {
-                write("memory.max", self.amount).map(|()| drop(write("memory.swap.max", 0)))
+                write("memory.max", self.amount).and_then(|()| write_swap("memory.swap.max", 0))
             }
             (Controller::Pids, _) => write("pids.max", self.amount),
             (Controller::Cpu, true) => match write("cpu.cfs_quota_us", self.amount) {
@@ -173,6 +191,8 @@ mod tests {
     fn version_2_gets_one_cgroup_with_all_three_caps() {
         let own = tempfile::tempdir().unwrap();
         let caps = caps(|_| Way::V2(own.path().into()));
+        fs::create_dir(own.path().join("box")).unwrap();
+        fs::write(own.path().join("box/memory.swap.max"), "max").unwrap();
         caps.make().unwrap();
         assert_eq!(caps.folders(), [own.path().join("box")]);
         let read = |name| fs::read_to_string(own.path().join("box").join(name)).unwrap();

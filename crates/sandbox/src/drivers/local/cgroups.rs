@@ -3,13 +3,14 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::OnceLock,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rustix::fs::Access;
 
-use super::systemd;
+use super::{Doing, if_possible, systemd};
+use crate::Result;
 
 /// Where the backend moves itself, because a version 2 cgroup with processes can have no caps below it.
 /// A service's `DelegateSubgroup` starts it there.
@@ -50,25 +51,46 @@ pub(super) enum Way {
     None,
 }
 
-/// The way to each of [`Controller::ALL`], which is looked for once.
-pub(super) fn ways() -> &'static [Way; 3] {
-    static WAYS: OnceLock<[Way; 3]> = OnceLock::new();
-    WAYS.get_or_init(|| {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
-        let (memberships, mounts) = (read("/proc/self/cgroup"), read("/proc/self/mountinfo"));
-        let own = |controller| own_cgroup(&memberships, &mounts, controller);
-        let version_1 = Controller::ALL.map(|controller| own(Some(controller)));
-        if version_1.iter().any(Option::is_some) {
-            return version_1
-                .map(|own| own.filter(|own| is_writable(own)).map_or(Way::None, Way::V1));
-        }
-        let scope = || systemd::try_scope().map(|(how, offered)| (Way::Systemd(how), offered));
-        let found = own(None).and_then(|own| delegated(&own)).or_else(scope);
-        Controller::ALL.map(|controller| match &found {
-            Some((way, offered)) if controller.is_among(offered) => way.clone(),
-            _ => Way::None,
-        })
-    })
+/// The way to each of [`Controller::ALL`].
+///
+/// Only a find is remembered: systemd, for one, may have been too busy to answer.
+pub(super) fn ways() -> Result<[Way; 3]> {
+    static WAYS: Mutex<Option<[Way; 3]>> = Mutex::new(None);
+    let mut known = WAYS.lock();
+    if let Some(ways) = &*known {
+        return Ok(ways.clone());
+    }
+    let ways = look_for_ways().doing("find out how to cap the sandbox")?;
+    *known = ways.iter().any(|way| *way != Way::None).then(|| ways.clone());
+    Ok(ways)
+}
+
+fn look_for_ways() -> io::Result<[Way; 3]> {
+    let (memberships, mounts) = (read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?);
+    let own = |controller| own_cgroup(&memberships, &mounts, controller);
+    let version_1 = Controller::ALL.map(|controller| own(Some(controller)));
+    if version_1.iter().any(Option::is_some) {
+        let way = |own: Option<PathBuf>| match own {
+            Some(own) if is_writable(&own)? => io::Result::Ok(Way::V1(own)),
+            _ => Ok(Way::None),
+        };
+        let [memory, pids, cpu] = version_1.map(way);
+        return Ok([memory?, pids?, cpu?]);
+    }
+    let found = match own(None).map(|own| delegated(&own)).transpose()?.flatten() {
+        None => systemd::try_scope()?.map(|(how, offered)| (Way::Systemd(how), offered)),
+        found => found,
+    };
+    Ok(Controller::ALL.map(|controller| match &found {
+        Some((way, offered)) if controller.is_among(offered) => way.clone(),
+        _ => Way::None,
+    }))
+}
+
+/// Empty if the host lacks the file.
+fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    let bytes = if_possible(fs::read(path))?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Our folder in a controller's version 1 hierarchy, or with `None` in the version 2 one.
@@ -92,35 +114,36 @@ fn own_cgroup(memberships: &str, mounts: &str, controller: Option<Controller>) -
 }
 
 /// Our own version 2 cgroup and its controllers, if it is ours to divide.
-fn delegated(own: &Path) -> Option<(Way, String)> {
+fn delegated(own: &Path) -> io::Result<Option<(Way, String)>> {
     let is_in_leaf = own.ends_with(BACKEND_LEAF);
-    let own = if is_in_leaf { own.parent()? } else { own };
-    if !is_writable(own) {
-        return None;
+    let own = own.parent().filter(|_| is_in_leaf).unwrap_or(own);
+    if !is_writable(own)? {
+        return Ok(None);
     }
-    let read = |name| fs::read_to_string(own.join(name)).unwrap_or_default();
     let this = std::process::id().to_string();
-    if !is_in_leaf && read("cgroup.procs").trim() == this {
-        if !systemd::lets_divide(own) {
-            return None;
-        }
+    if !is_in_leaf && read(own.join("cgroup.procs"))?.trim() == this {
         let leaf = own.join(BACKEND_LEAF);
-        fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), this)).ok()?;
+        let enter =
+            || fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), this));
+        if !systemd::lets_divide(own)? || if_possible(enter())?.is_none() {
+            return Ok(None);
+        }
     }
+    let control = own.join("cgroup.subtree_control");
     // Memory comes first: it is refused while other processes share the cgroup, and then we leave it be.
     for controller in Controller::ALL {
-        let enabled = controller.is_among(&read("cgroup.subtree_control"))
-            || fs::write(own.join("cgroup.subtree_control"), format!("+{}", controller.name()))
-                .is_ok();
+        let enabled = controller.is_among(&read(&control)?)
+            || if_possible(fs::write(&control, format!("+{}", controller.name())))?.is_some();
         if !enabled && controller == Controller::Memory {
-            return None;
+            return Ok(None);
         }
     }
-    Some((Way::V2(own.to_owned()), read("cgroup.subtree_control")))
+    Ok(Some((Way::V2(own.to_owned()), read(&control)?)))
 }
 
-fn is_writable(folder: &Path) -> bool {
-    rustix::fs::access(folder, Access::WRITE_OK).is_ok()
+fn is_writable(folder: &Path) -> io::Result<bool> {
+    let access = rustix::fs::access(folder, Access::WRITE_OK).map_err(io::Error::from);
+    Ok(if_possible(access)?.is_some())
 }
 
 /// Removes a cgroup whose processes are dead or dying.

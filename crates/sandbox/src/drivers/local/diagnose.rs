@@ -36,7 +36,9 @@ pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
             Diagnosis::broken(subject, finding, fix)
         }
     };
-    let caps = Controller::ALL.into_iter().zip(cgroups::ways()).map(|(it, way)| cap(it, way));
+    // If they cannot be found, the start has said why.
+    let ways = cgroups::ways().into_iter().flatten();
+    let caps = Controller::ALL.into_iter().zip(ways).map(|(it, way)| cap(it, &way));
     [start].into_iter().chain(caps).chain([browser::diagnose(site)]).collect()
 }
 
@@ -55,7 +57,8 @@ fn cap(controller: Controller, way: &Way) -> Diagnosis {
         (Way::Systemd(_), _) => Diagnosis::good(subject, "in force, by a systemd scope"),
         (Way::None, Controller::Pids) => Diagnosis::good(subject, "in force, by RLIMIT_NPROC"),
         (Way::None, Controller::Memory) => {
-            let finding = "holds for each process, not for their sum: no cgroup can be made here";
+            let finding =
+                "is watched, so it can be passed for a moment: no cgroup can be made here";
             Diagnosis::degraded(subject, finding, fix)
         }
         (Way::None, Controller::Cpu) => {

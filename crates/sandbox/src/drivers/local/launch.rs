@@ -25,7 +25,7 @@ use super::{
     caps::Caps,
     diagnose,
     folder::{self, Folder, Taken},
-    system,
+    if_possible, system,
     view::View,
 };
 use crate::{
@@ -44,16 +44,14 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
         return Err(Error::Lost);
     }
 
-    let host_user = host_user(&target.id);
+    let host_user = host_user(&target.id).doing("read this process's user ids")?;
     let layout = target.layout.as_deref();
     let mut view = View::new(site, settings, layout, folder, host_user)?;
-    // A copy of the data folder has sandboxes with the same ids.
-    let inode = folder.inode();
-    let caps = Caps::choose(&format!("{}-{}", target.id, inode.unwrap_or_default()), settings);
+    let caps = Caps::choose(target, folder)?;
     folder.mark(&Taken {
         label: site.label.clone(),
         location: Some(site.location().to_owned()),
-        folder: inode,
+        folder: folder.inode(),
         pid_namespace: folder::pid_namespace(),
         cgroups: caps.folders(),
     })?;
@@ -70,6 +68,7 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
         reserved: layout.iter().flat_map(|layout| layout.reserved.clone()).collect(),
         workspace: settings.dir.clone().unwrap_or(system::WORKSPACE.into()),
         home: system::HOME.into(),
+        own_folders: view.own_folders,
         env: view.env,
     };
     let listener = folder.listen()?;
@@ -144,12 +143,14 @@ fn sealed(bytes: &[u8]) -> io::Result<File> {
 }
 
 /// Who the sandbox is on the host when the backend is root. A plain user can only be itself.
-fn host_user(id: &str) -> Option<(u32, u32)> {
+fn host_user(id: &str) -> io::Result<Option<(u32, u32)>> {
     if !rustix::process::geteuid().is_root() {
-        return None;
+        return Ok(None);
     }
-    let map = |name| fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
-    spare_id(id, &map("uid_map"), &map("gid_map")).map(|id| (id, id))
+    let map = |name| {
+        if_possible(fs::read_to_string(format!("/proc/self/{name}"))).map(Option::unwrap_or_default)
+    };
+    Ok(spare_id(id, &map("uid_map")?, &map("gid_map")?).map(|id| (id, id)))
 }
 
 /// An id for this sandbox alone, so that it shares no per-user quota; else `nobody`.

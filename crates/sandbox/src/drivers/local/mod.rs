@@ -67,6 +67,11 @@ impl Driver for Local {
         self.with_folder(target, |_, _, folder| folder.destroy()).await
     }
 
+    async fn resize(&self, target: &Target) -> Result<bool> {
+        self.with_folder(target, |_, target, folder| caps::Caps::choose(target, folder)?.resize())
+            .await
+    }
+
     async fn running(&self) -> Result<Vec<String>> {
         let site = self.site.clone();
         blocking(move || folder::awake(&site)).await?
@@ -110,6 +115,20 @@ trait Doing<T> {
 impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, what: impl std::fmt::Display) -> Result<T> {
         self.map_err(|error| Error::Failed(format!("could not {what}: {}", error.into())))
+    }
+}
+
+/// Keeps apart a failure that may pass, such as a lack of descriptors, from one that says what the host lacks.
+fn if_possible<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use rustix::io::Errno as E;
+    match result {
+        Err(error) => match E::from_io_error(&error) {
+            Some(E::MFILE | E::NFILE | E::NOMEM | E::AGAIN | E::INTR | E::NOSPC | E::IO) => {
+                Err(error)
+            }
+            _ => Ok(None),
+        },
+        Ok(value) => Ok(Some(value)),
     }
 }
 

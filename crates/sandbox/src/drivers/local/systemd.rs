@@ -1,21 +1,33 @@
 //! What systemd gives: scopes for sandboxes, or leave to divide a unit's cgroup.
 
+use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use super::if_possible;
+
 /// Tries a scope. Returns the arguments that make one, and the controllers that it got.
-pub(super) fn try_scope() -> Option<(Vec<&'static str>, String)> {
+pub(super) fn try_scope() -> io::Result<Option<(Vec<&'static str>, String)>> {
     const ASK: &str =
         "cat \"/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers\"";
+    if !is_booted() {
+        return Ok(None);
+    }
     let manager = if rustix::process::geteuid().is_root() { "--system" } else { "--user" };
     // Since version 253 a scope ends with its first process that runs out of memory, unless told
     // otherwise; earlier versions refuse to be told.
-    [&["--property=OOMPolicy=continue"][..], &[]].into_iter().find_map(|policy| {
+    for policy in [&["--property=OOMPolicy=continue"][..], &[]] {
         let arguments = [&[manager, "--scope", "--quiet", "--collect"], policy].concat();
         let caps = ["-pMemoryMax=1G", "-pTasksMax=64", "-pCPUQuota=100%"];
-        let offered = answer_of(run(&arguments).args(caps).args(["/bin/sh", "-c", ASK]))?;
-        Some((arguments, offered))
-    })
+        if let Some(offered) = answer_of(run(&arguments).args(caps).args(["/bin/sh", "-c", ASK]))? {
+            return Ok(Some((arguments, offered)));
+        }
+    }
+    Ok(None)
+}
+
+fn is_booted() -> bool {
+    Path::new("/run/systemd/system").exists()
 }
 
 pub(super) fn run(arguments: &[&str]) -> Command {
@@ -23,15 +35,15 @@ pub(super) fn run(arguments: &[&str]) -> Command {
 }
 
 /// Whether systemd would put up with capped cgroups beneath this one. It does if that is no unit's.
-pub(super) fn lets_divide(cgroup: &Path) -> bool {
+pub(super) fn lets_divide(cgroup: &Path) -> io::Result<bool> {
     let name = cgroup.file_name().unwrap_or_default().to_string_lossy();
     let is_unit = name.ends_with(".service") || name.ends_with(".scope");
-    if !is_unit || !Path::new("/run/systemd/system").exists() {
-        return true;
+    if !is_unit || !is_booted() {
+        return Ok(true);
     }
     let manager = if cgroup.to_string_lossy().contains("/user@") { "--user" } else { "--system" };
     let ask = [manager, "show", "--property=Delegate,KillMode", "--", &name];
-    answer_of(&mut client("/usr/bin/systemctl", &ask)).is_some_and(|shown| can_divide(&shown))
+    Ok(answer_of(&mut client("/usr/bin/systemctl", &ask))?.is_some_and(|shown| can_divide(&shown)))
 }
 
 /// Without `Delegate`, systemd takes the caps away at a restart. With it, a unit whose sandboxes outlive it
@@ -50,9 +62,10 @@ fn client(program: &str, arguments: &[&str]) -> Command {
     command
 }
 
-fn answer_of(command: &mut Command) -> Option<String> {
-    let output = command.stdin(Stdio::null()).output().ok().filter(|it| it.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+fn answer_of(command: &mut Command) -> io::Result<Option<String>> {
+    let output =
+        if_possible(command.stdin(Stdio::null()).output())?.filter(|it| it.status.success());
+    Ok(output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
 
 #[cfg(test)]
@@ -65,6 +78,6 @@ mod tests {
         assert!(!can_divide("Delegate=no\nKillMode=control-group\n"));
         assert!(!can_divide("Delegate=yes\nKillMode=process\n"));
         assert!(!can_divide(""));
-        assert!(lets_divide(Path::new("/sys/fs/cgroup")));
+        assert!(lets_divide(Path::new("/sys/fs/cgroup")).unwrap());
     }
 }

@@ -30,6 +30,8 @@ use crate::{
 pub(super) struct View<'a> {
     pub places: Vec<(PathBuf, Place)>,
     pub env: Vec<(OsString, OsString)>,
+    /// Where its own folders appear, the home folder first.
+    pub own_folders: Vec<PathBuf>,
     folder: &'a Folder,
     host_user: Option<(u32, u32)>,
     /// Real paths that are covered wherever they would appear.
@@ -52,6 +54,7 @@ impl<'a> View<'a> {
         let mut view = Self {
             places: Vec::new(),
             env: Vec::new(),
+            own_folders: Vec::new(),
             folder,
             host_user,
             hidden: host_folders::hidden(site),
@@ -61,7 +64,7 @@ impl<'a> View<'a> {
         let host_path: Vec<_> = std::env::split_paths(&host_path).collect();
 
         system::show(&mut view, settings.memory_mb, &host_path);
-        view.put(HOME, owned(home, Access::Write));
+        view.show_own(home, HOME.as_ref());
         let mut more_path = Vec::new();
         if settings.toolchains {
             more_path = toolchains::show(&mut view, site, settings.dir.as_deref())?;
@@ -71,7 +74,7 @@ impl<'a> View<'a> {
             Some(layout) => view.show_dir(layout)?,
             None => {
                 let workspace = folder.provide("workspace", host_user)?;
-                view.put(WORKSPACE, owned(workspace, Access::Write));
+                view.show_own(workspace, WORKSPACE.as_ref());
             }
         }
 
@@ -100,6 +103,11 @@ impl<'a> View<'a> {
             view.show(&mount.from, to, Access::Read);
         }
         Ok(view)
+    }
+
+    fn show_own(&mut self, from: PathBuf, to: &Path) {
+        self.put(to, owned(from, Access::Write));
+        self.own_folders.push(to.to_owned());
     }
 
     fn show_dir(&mut self, layout: &Layout) -> Result<()> {
@@ -173,7 +181,7 @@ impl<'a> View<'a> {
         let changes = self.folder.provide(&name, self.host_user)?;
         let upper = self.folder.provide(&format!("{name}/upper"), self.host_user)?;
         let Some(from) = from else {
-            self.put(to, owned(upper, Access::Write));
+            self.show_own(upper, to);
             return Ok(());
         };
         // The kernel refuses a work folder that a volatile overlay has used before.

@@ -85,6 +85,7 @@ macro_rules! conformance {
             crate::conformance::network {
                 a_port_carries_plain_tcp_without_any_network,
                 a_port_url_outlives_a_restart_and_a_sleep,
+                a_port_url_refuses_a_foreign_host,
                 an_open_connection_keeps_the_sandbox_awake,
                 a_private_address_is_reached_only_if_it_is_allowed_by_name,
                 an_allowed_port_of_the_hosts_loopback_is_reached_by_any_program,

@@ -82,6 +82,16 @@ pub(crate) async fn a_port_url_outlives_a_restart_and_a_sleep(rig: &Rig) {
     assert_eq!(sandbox.port_url(port).await.unwrap(), url);
 }
 
+pub(crate) async fn a_port_url_refuses_a_foreign_host(rig: &Rig) {
+    let sandbox = rig.sandbox().await;
+    let url = sandbox.port_url(serve(&sandbox, SHOUTER).await).await.unwrap();
+    for (host, start) in [("localhost:1", "GET / HTTP/1.1"), ("other.example", "HTTP/1.1 403")] {
+        let request = format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n");
+        let answer = exchange(dial(&url).await, request.as_bytes()).await.unwrap();
+        assert!(answer.starts_with(start), "{answer}");
+    }
+}
+
 pub(crate) async fn an_open_connection_keeps_the_sandbox_awake(rig: &Rig) {
     let sandbox = rig.create(rig.config().idle_seconds(0)).await;
     let awake = sandbox.wake().await.unwrap();

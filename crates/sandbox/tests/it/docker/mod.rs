@@ -1,5 +1,6 @@
 //! The Docker sandbox, on a real daemon.
 
+mod disk;
 mod failures;
 mod folders;
 mod hardening;

@@ -33,6 +33,22 @@ async fn an_allocation_past_the_cap_is_stopped_and_the_sandbox_goes_on() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn shared_memory_counts_against_the_cap_with_or_without_a_cgroup() {
+    let host = Host::new();
+    let sandbox = host.create(SandboxConfig::local().memory_mb(64)).await;
+    for target in ["mmap.mmap(-1, 200 << 20)", "open(os.memfd_create(''), 'wb')"] {
+        let fill = format!(
+            "import mmap, os, time\nit = {target}\nfor _ in range(200): it.write(bytes(1 << 20))\ntime.sleep(60)"
+        );
+        let output = sandbox.exec_args(["python3", "-c", &fill]).await.unwrap();
+        assert!(
+            output.exit_code == 137 && output.notes.concat().contains("`memory_mb`"),
+            "{output:?}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn as_root_cgroups_hold_all_three_caps_and_go_with_the_sandbox() {
     assert!(is_root(), "this test needs root");
     let host = Host::new();

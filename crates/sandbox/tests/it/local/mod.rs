@@ -1,6 +1,7 @@
 //! The local sandbox, seen from inside. `plain_user` runs all of this again without root.
 
 mod caps;
+mod disk;
 mod folders;
 mod installs;
 mod isolation;

@@ -1,0 +1,225 @@
+//! Has the kernel ask a thread of ours about each call that creates a name, opens a file for writing or allocates.
+//!
+//! A command that changes the path during its call can get past the answer, so nothing relies on it alone.
+#![allow(unsafe_code)]
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+use super::filter;
+
+const LONGEST_PATH: usize = 4096;
+/// Answers on the caller's processor, which makes each call several times faster.
+const SYNC_WAKE_UP: u64 = 1;
+/// `libc` lacks it for ARM with glibc.
+const SYS_RENAMEAT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+
+/// A system call that is asked about, with the positions of its arguments.
+pub(super) struct Signature {
+    pub number: i64,
+    pub verb: Verb,
+    descriptor: Option<usize>,
+    path: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    /// With its flags at this position. `creat` has none.
+    Open(Option<u8>),
+    Create,
+    Rename,
+    Allocate,
+}
+
+const fn call(number: i64, verb: Verb, descriptor: Option<usize>, path: usize) -> Signature {
+    Signature { number, verb, descriptor, path: Some(path) }
+}
+
+const CALLS: &[Signature] = &[
+    call(libc::SYS_openat, Verb::Open(Some(2)), Some(0), 1),
+    call(libc::SYS_mkdirat, Verb::Create, Some(0), 1),
+    call(libc::SYS_mknodat, Verb::Create, Some(0), 1),
+    call(libc::SYS_symlinkat, Verb::Create, Some(1), 2),
+    call(libc::SYS_linkat, Verb::Create, Some(2), 3),
+    call(SYS_RENAMEAT, Verb::Rename, Some(2), 3),
+    call(libc::SYS_renameat2, Verb::Rename, Some(2), 3),
+    Signature {
+        number: libc::SYS_fallocate,
+        verb: Verb::Allocate,
+        descriptor: Some(0),
+        path: None,
+    },
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_open, Verb::Open(Some(1)), None, 0),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_creat, Verb::Open(None), None, 0),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_mkdir, Verb::Create, None, 0),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_mknod, Verb::Create, None, 0),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_symlink, Verb::Create, None, 1),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_link, Verb::Create, None, 1),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_rename, Verb::Rename, None, 1),
+];
+
+/// Where the kernel's questions arrive.
+pub(crate) struct Listener(OwnedFd);
+
+/// A call that waits for our answer.
+pub(crate) struct Call {
+    /// The thread that makes it.
+    pub thread: u32,
+    signature: &'static Signature,
+    arguments: [u64; 6],
+}
+
+/// What a call would do.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Open {
+        creates: bool,
+        truncates: bool,
+    },
+    /// Makes a folder, a link or a special file.
+    Create,
+    Rename,
+    Allocate {
+        offset: u64,
+        length: u64,
+    },
+    Deallocate,
+}
+
+impl Listener {
+    /// Applies to this thread and all that it starts from now on. `None` if the container does not allow it.
+    pub(crate) fn install() -> io::Result<Option<Self>> {
+        let mut program = filter::notifying(CALLS).map_err(io::Error::other)?;
+        let program =
+            libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+        let install = |flags: libc::c_ulong| {
+            let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+            // SAFETY: the kernel only reads the program, whose instructions have the layout of `sock_filter`.
+            match unsafe {
+                libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+            } {
+                // SAFETY: the call has returned a new descriptor.
+                listener @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
+                _ => Err(io::Error::last_os_error()),
+            }
+        };
+        // With the flag, which came with Linux 5.19, a signal does not interrupt a call that is being answered.
+        let listener =
+            match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0)) {
+                Ok(listener) => listener,
+                Err(error) => {
+                    let is_transient = matches!(
+                        Errno::from_io_error(&error),
+                        Some(Errno::NOMEM | Errno::MFILE | Errno::NFILE)
+                    );
+                    return if is_transient { Err(error) } else { Ok(None) };
+                }
+            };
+        // SAFETY: this request takes a number. Kernels before 6.6 refuse it, and are only slower.
+        unsafe {
+            libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
+        };
+        Ok(Some(Self(listener)))
+    }
+
+    /// Answers the next call, if one comes in time. It fails with the error that `decide` gives.
+    pub(crate) fn answer(
+        &self,
+        timeout: Option<Duration>,
+        decide: impl FnOnce(&Call) -> Result<(), Errno>,
+    ) {
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        let mut polled = [PollFd::new(&self.0, PollFlags::IN)];
+        if rustix::event::poll(&mut polled, timeout.as_ref()) != Ok(1) {
+            return;
+        }
+        let listener = self.0.as_raw_fd();
+        // SAFETY: all zeroes is a valid `seccomp_notif`, and what the kernel asks for.
+        let mut asked: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: this request writes one `seccomp_notif`. It fails if the caller has died meanwhile.
+        if unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut asked) } < 0 {
+            return;
+        }
+        let signature = CALLS.iter().find(|it| it.number == i64::from(asked.data.nr));
+        let call = signature.map(|signature| Call {
+            thread: asked.pid,
+            signature,
+            arguments: asked.data.args,
+        });
+        let (error, flags) = match call.as_ref().map_or(Ok(()), decide) {
+            Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Err(error) => (-error.raw_os_error(), 0),
+        };
+        let answer = libc::seccomp_notif_resp { id: asked.id, val: 0, error, flags };
+        // SAFETY: this request reads one `seccomp_notif_resp`.
+        unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
+    }
+}
+
+impl Call {
+    pub(crate) fn action(&self) -> Action {
+        let has = |at: usize, bits: i32| self.arguments[at] as i32 & bits != 0;
+        match self.signature.verb {
+            Verb::Open(None) => Action::Open { creates: true, truncates: true },
+            Verb::Open(Some(at)) => Action::Open {
+                creates: has(at.into(), libc::O_CREAT),
+                truncates: has(at.into(), libc::O_TRUNC),
+            },
+            Verb::Create => Action::Create,
+            Verb::Rename => Action::Rename,
+            Verb::Allocate
+                if has(1, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) =>
+            {
+                Action::Deallocate
+            }
+            Verb::Allocate => {
+                Action::Allocate { offset: self.arguments[2], length: self.arguments[3] }
+            }
+        }
+    }
+
+    /// The file that it names, as we can reach it. `memory` is the caller's. `None` if there is no telling.
+    pub(crate) fn path(&self, memory: Option<&File>) -> Option<PathBuf> {
+        let thread = self.thread;
+        let start =
+            PathBuf::from(match self.signature.descriptor.map(|at| self.arguments[at] as i32) {
+                None | Some(libc::AT_FDCWD) => format!("/proc/{thread}/cwd"),
+                Some(descriptor) => format!("/proc/{thread}/fd/{descriptor}"),
+            });
+        let Some(at) = self.signature.path else { return Some(start) };
+        // Older versions of Docker refuse `process_vm_readv`.
+        let mut bytes = [0; LONGEST_PATH];
+        let length = memory?.read_at(&mut bytes, self.arguments[at]).ok()?;
+        let path = OsStr::from_bytes(&bytes[..memchr::memchr(0, &bytes[..length])?]);
+        Some(self.as_caller(start.join(path)))
+    }
+
+    /// `None` for a process that shields its memory, as ours does.
+    pub(crate) fn memory(&self) -> Option<File> {
+        File::open(format!("/proc/{}/mem", self.thread)).ok()
+    }
+
+    /// Makes `/proc/self` mean the caller.
+    pub(super) fn as_caller(&self, path: PathBuf) -> PathBuf {
+        match path.strip_prefix("/proc/self") {
+            Ok(rest) => Path::new(&format!("/proc/{}", self.thread)).join(rest),
+            Err(_) => path,
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The files that commands have open: which of them grow, and stopping their writers.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{FileType, Statx};
+use rustix::process::Signal;
+
+use super::gauge::Amount;
+use super::storage::{FILE_BYTES, Place, Storage, bytes_of, stat};
+use crate::serve::family::{other_pids, signal};
+
+/// A file that grows by less in a full sandbox, such as a server's log, is left alone.
+const TOLERATED_BYTES: i64 = 1 << 20;
+/// The clock that stamps files lags behind ours.
+const CLOCK_LAG: Duration = Duration::from_millis(20);
+
+type Key = (u32, u32, u64);
+
+/// The files that are open for writing.
+pub(super) struct OpenFiles {
+    files: BTreeMap<Key, OpenFile>,
+    /// A file that was made after this has been written since the last scan.
+    pub scanned_at: SystemTime,
+}
+
+struct OpenFile {
+    place: Place,
+    now: Extent,
+    /// When the sandbox last had room, or the file was first seen.
+    settled: Extent,
+    writers: Vec<i32>,
+    /// One of their descriptors.
+    path: String,
+    /// False for a file that is also read, as a database is.
+    is_output: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    length: u64,
+    bytes: i64,
+}
+
+/// Processes that go on when this is dropped.
+pub(super) struct Paused(Vec<i32>);
+
+pub(in crate::serve) struct Descriptor {
+    pub pid: i32,
+    number: String,
+    pub file: Statx,
+}
+
+impl OpenFiles {
+    pub(super) fn new() -> Self {
+        Self { files: BTreeMap::new(), scanned_at: SystemTime::now() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// Returns by how much they have grown since the last scan.
+    pub(super) fn scan(&mut self, storage: &Storage) -> i64 {
+        let since = std::mem::replace(&mut self.scanned_at, SystemTime::now());
+        let since = since.duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(CLOCK_LAG);
+        let (before, mut grown) = (std::mem::take(&mut self.files), 0);
+        for descriptor in descriptors() {
+            let Some(place) = storage.place_of(&descriptor.file) else { continue };
+            let Some(access @ (libc::O_WRONLY | libc::O_RDWR)) = descriptor.access() else {
+                continue;
+            };
+            let file = self.files.entry(descriptor.key()).or_insert_with(|| {
+                let Statx { stx_size, stx_btime: made, .. } = descriptor.file;
+                let now = Extent { length: stx_size, bytes: bytes_of(&descriptor.file) };
+                let is_new = Duration::new(made.tv_sec.max(0) as u64, made.tv_nsec) >= since;
+                let first = if is_new { Extent::default() } else { now };
+                let known = before.get(&descriptor.key());
+                let (last, settled) = known.map_or((first, first), |it| (it.now, it.settled));
+                grown += (now.bytes - last.bytes).max(0);
+                let settled = if now.bytes < settled.bytes { now } else { settled };
+                let (writers, path) = (Vec::new(), descriptor.path());
+                OpenFile { place, now, settled, writers, path, is_output: true }
+            });
+            file.writers.push(descriptor.pid);
+            file.is_output &= access == libc::O_WRONLY;
+        }
+        grown
+    }
+
+    /// Notes that there was room for all that has been written in this place.
+    pub(super) fn settle(&mut self, place: Place) {
+        self.files.values_mut().filter(|it| it.place == place).for_each(|it| it.settled = it.now);
+    }
+
+    pub(super) fn any_growing(&self, place: Place) -> bool {
+        self.growing().any(|file| file.place == place)
+    }
+
+    fn growing(&self) -> impl Iterator<Item = &OpenFile> {
+        self.files.values().filter(|file| file.growth() > TOLERATED_BYTES)
+    }
+
+    /// Holds up the writers of growing files, which would otherwise run on during a long walk.
+    pub(super) fn pause(&self) -> Paused {
+        let writers: Vec<_> = self.growing().flat_map(|file| &file.writers).copied().collect();
+        writers.iter().for_each(|pid| signal(*pid, Signal::STOP));
+        Paused(writers)
+    }
+
+    /// Kills the writers of the files that grow in this place.
+    ///
+    /// Up to `excess` bytes of what they wrote since there was last room are cut off, as a kernel's quota would
+    /// have refused them. Otherwise each try would take more from the others on the disk.
+    pub(super) fn stop(&mut self, place: Place, mut excess: i64) {
+        let mut growing: Vec<_> = self.growing().filter(|file| file.place == place).collect();
+        growing.sort_by_key(|file| -file.growth());
+        for file in growing {
+            let may_cut = file.is_output && place != Place::Host;
+            let handle = may_cut.then(|| File::options().write(true).open(&file.path));
+            file.writers.iter().for_each(|pid| signal(*pid, Signal::KILL));
+            let cut =
+                (excess.max(0) as u64).min(file.now.length.saturating_sub(file.settled.length));
+            if let Some(Ok(handle)) = handle.filter(|_| cut > 0)
+                && handle.set_len(file.now.length - cut).is_ok()
+            {
+                excess -= cut as i64;
+            }
+        }
+        self.files.retain(|_, file| file.place != place || file.growth() <= TOLERATED_BYTES);
+    }
+}
+
+impl OpenFile {
+    fn growth(&self) -> i64 {
+        self.now.bytes - self.settled.bytes
+    }
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|pid| signal(*pid, Signal::CONT));
+    }
+}
+
+/// The files that no walk finds, as they have been deleted and are still open.
+pub(super) fn deleted(storage: &Storage) -> Amount {
+    let is_hidden =
+        |it: &Descriptor| it.file.stx_nlink == 0 && storage.place_of(&it.file) == Some(Place::Own);
+    let size = |it: Descriptor| (it.key(), bytes_of(&it.file).max(FILE_BYTES));
+    let sizes: BTreeMap<_, _> = descriptors().filter(is_hidden).map(size).collect();
+    Amount { bytes: sizes.values().sum(), files: sizes.len() as i64 }
+}
+
+/// The regular files that other processes have open.
+pub(in crate::serve) fn descriptors() -> impl Iterator<Item = Descriptor> {
+    other_pids().flat_map(|pid| {
+        let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        entries.filter_map(move |entry| {
+            let (number, file) = (entry.file_name().into_string().ok()?, stat(entry.path()).ok()?);
+            let is_regular = FileType::from_raw_mode(file.stx_mode.into()) == FileType::RegularFile;
+            is_regular.then_some(Descriptor { pid, number, file })
+        })
+    })
+}
+
+impl Descriptor {
+    fn key(&self) -> Key {
+        (self.file.stx_dev_major, self.file.stx_dev_minor, self.file.stx_ino)
+    }
+
+    pub(in crate::serve) fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", self.pid, self.number)
+    }
+
+    /// `O_RDONLY`, `O_WRONLY` or `O_RDWR`.
+    fn access(&self) -> Option<i32> {
+        let info = fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.pid, self.number)).ok()?;
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        Some(i32::from_str_radix(flags.trim(), 8).ok()? & 3)
+    }
+}

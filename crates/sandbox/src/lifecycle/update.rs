@@ -1,0 +1,112 @@
+//! Changing a sandbox's settings, also while it is awake.
+
+use std::sync::Arc;
+
+use super::{Cell, cell::command_env};
+use crate::{
+    Error, Network, Result, SandboxConfig, SandboxEvent, SandboxRecord, SandboxUpdate,
+    config::Resolved, machine::Live, record::Disk,
+};
+
+impl Cell {
+    /// Stores all of the changes or none. Never starts the sandbox.
+    pub(crate) async fn reconfigure(self: &Arc<Self>, update: SandboxUpdate) -> Result<()> {
+        self.transition(|cell| async move {
+            let before = cell.record().await?;
+            let config = update.apply(&before.config, before.disk != Disk::Absent)?;
+            // It may have been left running by an earlier process.
+            let machine = cell.attach().await?;
+            cell.learn_secrets(&config.env);
+            cell.update(|record| record.config = config.clone()).await?;
+            cell.adopt_settings(&config);
+            cell.changed.notify_one();
+            cell.announce_changes(&before.config, &config).await;
+            match machine {
+                Some(machine) => cell.apply_changes(&machine, &before, &config).await,
+                None => Ok(()),
+            }
+        })
+        .await
+    }
+
+    async fn announce_changes(&self, old: &SandboxConfig, new: &SandboxConfig) {
+        if new.git_writable != old.git_writable {
+            let (code, message) = match new.git_writable == Some(true) {
+                true => (
+                    "git_writable",
+                    "The workspace's .git is writable from now on, apart from its settings and hooks.",
+                ),
+                false => (
+                    "git_read_only",
+                    "The workspace's .git is read-only from now on, so commits are left to the user.",
+                ),
+            };
+            self.warn(code, message.into()).await;
+        }
+        let network = new.resolve().network;
+        if network != old.resolve().network {
+            let reach = match network {
+                Network::None => "nothing outside".into(),
+                Network::Allow(hosts) => format!("only these hosts: {}", hosts.join(", ")),
+                Network::Web => "the public web".into(),
+                Network::Direct => "its network directly".into(),
+            };
+            self.warn("network_changed", format!("From now on the sandbox can reach {reach}."))
+                .await;
+        }
+    }
+
+    async fn apply_changes(
+        self: &Arc<Self>,
+        machine: &Live,
+        before: &SandboxRecord,
+        config: &SandboxConfig,
+    ) -> Result<()> {
+        let (old, new) = (before.config.resolve(), self.settings());
+        if new.network != old.network {
+            // The proxy's rules belong to the pipe, as do the connections that they let through.
+            machine.close();
+        } else {
+            let told = async {
+                machine.set_env(command_env(config)).await?;
+                self.limit_disk(machine).await
+            };
+            match told.await {
+                // The next connection brings them.
+                Ok(()) | Err(Error::Disconnected(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.attach().await?;
+        if (new.memory_mb, new.pids, new.cpus) == (old.memory_mb, old.pids, old.cpus) {
+            return Ok(());
+        }
+        let which = |it: &Resolved| [it.memory_mb.is_some(), it.pids.is_some(), it.cpus.is_some()];
+        if which(&new) == which(&old) {
+            match self.as_owner(self.driver()?.resize(&self.target(before))).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(error @ Error::Owned(_)) => return Err(error),
+                Err(error) => {
+                    tracing::debug!(sandbox = self.id, %error, "could not resize in place")
+                }
+            }
+        }
+        self.restart_when_unused().await
+    }
+
+    /// Puts it to sleep as soon as no command runs, so that its next use boots it with the new caps.
+    async fn restart_when_unused(&self) -> Result<()> {
+        let message = "The sandbox restarts for its new caps once no command runs, which ends its processes and \
+                       empties /tmp.";
+        let event = SandboxEvent::Warning { code: "sandbox_restarted", message: message.into() };
+        self.fleet.tell(&self.id, event).await;
+        let is_unused = {
+            let mut status = self.status.lock();
+            status.run.iter_mut().for_each(|run| run.outdated = true);
+            status.must_restart()
+        };
+        self.changed.notify_one();
+        if is_unused { self.stop().await } else { Ok(()) }
+    }
+}

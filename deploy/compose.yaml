@@ -40,8 +40,12 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     healthcheck:
-      # The server listens only once its database is ready. The image has no curl.
-      test: [CMD, bash, -c, ": < /dev/tcp/127.0.0.1/7700"]
+      # The image has no curl.
+      test:
+        - CMD
+        - bash
+        - -c
+        - exec 3<>/dev/tcp/127.0.0.1/7700 && printf 'GET /readyz HTTP/1.0\r\n\r\n' >&3 && head -1 <&3 | grep -q ' 200 '
       interval: 5s
       start_period: 60s
 

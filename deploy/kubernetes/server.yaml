@@ -55,7 +55,7 @@ spec:
             periodSeconds: 2
             failureThreshold: 150
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:

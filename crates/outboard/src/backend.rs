@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use outboard_repo::Workspaces;
 use outboard_sandbox::Sandboxes;
@@ -7,14 +8,14 @@ use outboard_sandbox::unstable::Secrets;
 use outboard_store::{self as store, Lease, SessionRow, Status, Store};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::agent::Settings;
 use crate::cluster::Node;
 use crate::error::from_store;
 use crate::event::Feeds;
 use crate::harness::fx;
-use crate::locks::Locks;
+use crate::locks::{Lock, Locks};
 use crate::models::Providers;
 use crate::runtime::{OldForks, Runners, Trees};
 use crate::unheard::UnheardWarnings;
@@ -56,6 +57,11 @@ pub(crate) struct Backend {
     pub tasks: TaskTracker,
 }
 
+pub(crate) struct Deleting {
+    _lock: Lock,
+    _task: AbortOnDropHandle<()>,
+}
+
 impl Backend {
     pub(crate) async fn row(&self, session: &str) -> Result<SessionRow, Error> {
         let row = self.store.session(session).await.map_err(from_store)?;
@@ -73,6 +79,26 @@ impl Backend {
             }
             (claimed, _) => claimed,
         }
+    }
+
+    /// Makes way for the deletion of a sandbox, for as long as the result is held: its writes may use the store's
+    /// reserve, and nothing of it waits for a store that is away.
+    pub(crate) async fn begin_deleting(&self, sandbox: &str) -> Deleting {
+        let _lock = self.locks.take(format!("delete {sandbox}")).await;
+        let (store, sandbox) = (self.store.clone(), sandbox.to_owned());
+        store.open_reserve(&sandbox);
+        // Removing many files outlasts one opening.
+        let keep_open = async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                store.open_reserve(&sandbox);
+            }
+        };
+        Deleting { _lock, _task: AbortOnDropHandle::new(tokio::spawn(keep_open)) }
+    }
+
+    pub(crate) fn is_deleting(&self, sandbox: &str) -> bool {
+        self.locks.is_taken(&format!("delete {sandbox}"))
     }
 
     pub(crate) async fn settings(&self, root: &str) -> Result<Settings, Error> {

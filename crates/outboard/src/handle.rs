@@ -62,6 +62,7 @@ impl Outboard {
         if self.0.store.sandbox(id).await.map_err(from_store)?.is_none() {
             return Err(outboard_sandbox::Error::NotFound(id.to_owned()).into());
         }
+        let _deleting = self.0.begin_deleting(id).await;
         match self.0.sandboxes.delete(id).await.map_err(Error::from) {
             Err(error) if error.code() == "node_gone" => {
                 cluster::give_up_sandbox(&self.0, id).await
@@ -115,6 +116,14 @@ impl Outboard {
     /// Checks each provider that has a key or settings of its own. It runs their key commands, and calls none of them.
     pub async fn providers(&self) -> Vec<crate::ProviderInfo> {
         self.0.providers.examine().await
+    }
+
+    /// Fails while it cannot store: the data folder's disk is full, PostgreSQL is unreachable, or it is closing.
+    pub fn check_ready(&self) -> Result<(), Error> {
+        if self.0.pausing.is_cancelled() {
+            return Err(Error::closed());
+        }
+        self.0.store.check().map_err(from_store)
     }
 
     /// What this backend is doing, and has done.

@@ -52,6 +52,9 @@ impl Bridge {
 
     /// A turn waits for the store in any case, while a request is better told. A node tells it beforehand.
     async fn can_wait(&self, sandbox: &str) -> bool {
+        if self.backend().is_ok_and(|backend| backend.is_deleting(sandbox)) {
+            return false;
+        }
         if self.node.is_some() {
             return true;
         }

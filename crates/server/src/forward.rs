@@ -89,9 +89,9 @@ impl Need {
     fn of(method: &Method, route: &str) -> Option<Self> {
         match (route.split_once("/{id}")?, method) {
             ((_, ""), &Method::DELETE) | (("/v1/unknown-sandboxes", _), _) => Some(Self::AnyHolder),
+            ((_, ""), &Method::PATCH) => Some(Self::Holder),
             (("/v1/sandboxes", ""), _) => Some(Self::Database),
             (("/v1/sandboxes", _), _)
-            | (("/v1/sessions", ""), &Method::PATCH)
             | (("/v1/sessions", "/resume" | "/diff" | "/push" | "/fork"), _) => Some(Self::Holder),
             _ => None,
         }

@@ -40,7 +40,7 @@ pub(crate) async fn front(app: State, request: Request, next: Next) -> Response 
         Some(error) if status >= 500 && status != 502 && error.code() != "overloaded" => {
             tracing::error!(%method, route, session, sandbox, status, %error, "request failed");
         }
-        None if matches!(route, "/healthz" | "/metrics") => {}
+        None if matches!(route, "/healthz" | "/readyz" | "/metrics") => {}
         _ => {
             let code = error.map(outboard::Error::code);
             tracing::info!(%method, route, session, sandbox, status, code, ?elapsed, "request");

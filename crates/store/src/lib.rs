@@ -45,6 +45,12 @@ pub trait Store: Send + Sync + 'static {
     /// Queues `write` behind all earlier ones. It goes ahead even if the result is dropped.
     fn write(&self, write: Write) -> Commit;
 
+    /// Lets the writes under this sandbox's lease use the room that is kept for cancelling and deleting, for a while.
+    fn open_reserve(&self, _sandbox: &str) {}
+
+    /// Fails if writes would, as far as is known without making one.
+    fn check(&self) -> Result<(), Error>;
+
     /// Takes the lease on a sandbox and the sessions that share it, or returns the one held.
     ///
     /// Leases are never given back. Another backend may take one as soon as its holder is dead or

@@ -77,8 +77,7 @@ impl Client for Remote {
             "limits": limits,
             "approval": update.approval,
             "repo": update.repo_token.map(|token| json!({"token": token})),
-            "sandbox": (!update.env.is_empty() || update.git_writable.is_some())
-                .then(|| set_fields(json!({"env": update.env, "git_writable": update.git_writable}))),
+            "sandbox": Some(update.sandbox).filter(|sandbox| *sandbox != Default::default()),
         }));
         self.0.bytes(self.0.request(Method::PATCH, &["sessions", id]).json(&body)).await.map(drop)
     }

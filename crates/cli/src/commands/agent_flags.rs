@@ -19,7 +19,7 @@ use crate::settings::{Settings, variable};
 use crate::terminal::{self, figures};
 
 /// The flags that only a new session can take, by the names of their fields.
-const FIXED: [&str; 17] = [
+const FIXED: [&str; 15] = [
     "agent",
     "harness",
     "instructions",
@@ -33,8 +33,6 @@ const FIXED: [&str; 17] = [
     "dir",
     "sandbox",
     "image",
-    "network",
-    "memory",
     "mount",
     "setup",
 ];
@@ -149,9 +147,7 @@ impl AgentFlags {
         let mut update = SessionUpdate::default();
         (update.title, update.limits, update.approval) =
             (self.title.clone(), self.limits(), self.rules());
-        update.git_writable = self.place.git_writable;
-        update.env =
-            self.place.env()?.into_iter().map(|(name, value)| (name, Some(value))).collect();
+        update.sandbox = self.place.changeable.update()?;
         Ok(Some(update).filter(|update| *update != SessionUpdate::default()))
     }
 

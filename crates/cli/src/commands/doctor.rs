@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::path::Path;
 
 use clap::Args;
 use futures_util::future::join_all;
@@ -69,6 +70,7 @@ impl Findings {
         match settings.builder().open().await {
             Ok(outboard) => {
                 self.add("data folder", Status::Ok, settings.data_dir.display());
+                self.disk(&outboard, &settings.data_dir);
                 self.database(&outboard).await;
                 self.models(&outboard).await;
                 self.providers(&outboard).await;
@@ -97,6 +99,39 @@ impl Findings {
                 "the one at OUTBOARD_URL answers, and takes the token",
             ),
             Err(failure) => self.add("server", Status::Problem, failure),
+        }
+    }
+
+    fn disk(&mut self, outboard: &Outboard, data_dir: &Path) {
+        let disk = match rustix::fs::statvfs(data_dir) {
+            Ok(disk) => disk,
+            Err(error) => return self.add("disk", Status::Warning, error),
+        };
+        let [free, total] =
+            [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize) >> 20);
+        let finding = format!("{free} MB of {total} MB are free");
+        // Below about this, sandboxes are held to a share of the disk.
+        let is_tight = free < (total / 2).min(1280);
+        let lacks_inodes = disk.f_files > 0 && disk.f_ffree < (disk.f_files / 16).min(16_384);
+        let fix = "delete sandboxes, or make room on the disk";
+        match outboard.check_ready() {
+            Err(error) if error.code() == "disk_full" => {
+                self.add(
+                    "disk",
+                    Status::Problem,
+                    format!("{finding}, so nothing can be stored; {fix}"),
+                );
+            }
+            _ if lacks_inodes => {
+                let finding = format!("{finding}, but only {} inodes; {fix}", disk.f_ffree);
+                self.add("disk", Status::Warning, finding);
+            }
+            _ if is_tight => {
+                let finding =
+                    format!("{finding}, so sandboxes get less than their `disk_mb`; {fix}");
+                self.add("disk", Status::Warning, finding);
+            }
+            _ => self.add("disk", Status::Ok, finding),
         }
     }
 

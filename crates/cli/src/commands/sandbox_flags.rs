@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use outboard::sandbox::{Kind, Network, SandboxConfig};
+use outboard::sandbox::{Kind, Network, SandboxConfig, SandboxUpdate};
 
 use crate::failure::Failure;
 use crate::settings::Settings;
@@ -15,33 +15,52 @@ pub(crate) struct SandboxFlags {
     /// Work in this folder of yours; its .git stays read-only
     #[arg(long, value_name = "PATH")]
     dir: Option<PathBuf>,
-    /// Let the agent commit in the folder; =false takes that back
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub git_writable: Option<bool>,
     /// local, docker, e2b, kubernetes or memory
     #[arg(long, value_name = "KIND")]
     sandbox: Option<Kind>,
     /// A Docker or Kubernetes image, or an E2B template
     #[arg(long)]
     image: Option<String>,
-    /// web, none, direct, or the only hosts to allow, such as pypi.org,*.github.com
-    #[arg(long, value_name = "POLICY")]
-    network: Option<Network>,
-    /// The memory cap, such as 512 (MB) or 2g; 0 for none
-    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
-    memory: Option<u32>,
     /// Show a folder of yours, read-only, at its own path or at TO (repeatable)
     #[arg(long, value_name = "FROM[:TO]")]
     mount: Vec<String>,
-    /// Set a variable, or pass on yours of that name (repeatable)
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<String>,
     /// A command to run once, before the sandbox's first use
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
     /// Give it a browser, and offer the browser tools
     #[arg(long)]
     pub browser: bool,
+    #[command(flatten)]
+    pub changeable: ChangeableFlags,
+}
+
+// The flags that a sandbox also takes later.
+#[derive(Args)]
+pub(crate) struct ChangeableFlags {
+    /// web, none, direct, or the only hosts to allow, such as pypi.org,*.github.com
+    #[arg(long, value_name = "POLICY")]
+    network: Option<Network>,
+    /// The memory cap, such as 512 (MB) or 2g; 0 for none
+    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    memory: Option<u32>,
+    /// The cap on all that it writes outside --dir, such as 500 (MB) or 20g; 0 for none
+    #[arg(long, value_name = "SIZE", value_parser = megabytes)]
+    disk: Option<u32>,
+    /// The CPU cap in cores; 0 for none
+    #[arg(long, value_name = "CORES")]
+    cpus: Option<f64>,
+    /// The cap on processes and threads; 0 for none
+    #[arg(long, value_name = "COUNT")]
+    pids: Option<u32>,
+    /// Sleep after so long with nothing to do
+    #[arg(long, value_name = "SECONDS")]
+    idle_seconds: Option<u32>,
+    /// Set a variable, or pass on yours of that name (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Let the agent commit in the folder; =false takes that back
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    git_writable: Option<bool>,
 }
 
 impl SandboxFlags {
@@ -50,11 +69,13 @@ impl SandboxFlags {
         let mut config = SandboxConfig::default();
         config.dir =
             self.dir.as_deref().map(|dir| settings.backend_path("--dir", dir)).transpose()?;
-        config.git_writable = self.git_writable;
+        let flags = &self.changeable;
+        (config.git_writable, config.idle_seconds) = (flags.git_writable, flags.idle_seconds);
+        (config.disk_mb, config.cpus, config.pids) = (flags.disk, flags.cpus, flags.pids);
         config.browser = self.browser.then_some(true);
         (config.kind, config.image) = (self.sandbox, self.image.clone());
-        (config.network, config.memory_mb) = (self.network.clone(), self.memory);
-        (config.env, config.setup) = (self.env()?, self.setup.clone());
+        (config.network, config.memory_mb) = (flags.network.clone(), flags.memory);
+        (config.env, config.setup) = (variables(&flags.env)?, self.setup.clone());
         for mount in &self.mount {
             if mount.ends_with(":rw") {
                 return Err(Failure::usage(
@@ -74,9 +95,16 @@ impl SandboxFlags {
         }
         Ok(config)
     }
+}
 
-    pub(crate) fn env(&self) -> Result<BTreeMap<String, String>, Failure> {
-        variables(&self.env)
+impl ChangeableFlags {
+    pub(crate) fn update(&self) -> Result<SandboxUpdate, Failure> {
+        let mut update = SandboxUpdate::default();
+        (update.network, update.memory_mb) = (self.network.clone(), self.memory);
+        (update.disk_mb, update.cpus, update.pids) = (self.disk, self.cpus, self.pids);
+        (update.git_writable, update.idle_seconds) = (self.git_writable, self.idle_seconds);
+        let env = variables(&self.env)?.into_iter();
+        Ok(env.fold(update, |update, (name, value)| update.env(name, value)))
     }
 }
 

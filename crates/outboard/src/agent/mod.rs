@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub use self::options::{Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 pub(crate) use self::prompt::{
-    date_notice, environment_notice, fork_notice, git_notice, instructions_notice,
+    change_notice, date_notice, environment_notice, fork_notice, instructions_notice,
     used_workspace_notice,
 };
 pub(crate) use self::settings::{Settings, ToolKind};

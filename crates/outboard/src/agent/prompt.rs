@@ -127,14 +127,15 @@ pub(crate) fn date_notice(now: Timestamp) -> Notice {
     }
 }
 
-/// For a warning that `git_writable` has changed. Unlike the warning it outlasts a compaction, as does what it corrects.
-pub(crate) fn git_notice(warning: &str) -> Option<Notice> {
-    let text = match warning {
-        "git_writable" => "<notice>The user now lets you commit.</notice>",
-        "git_read_only" => "<notice>The user no longer lets you commit.</notice>",
+/// For a warning that a setting has changed. Unlike the warning it outlasts a compaction, as does what it corrects.
+pub(crate) fn change_notice(warning: &str, message: &str) -> Option<Notice> {
+    let (key, text) = match warning {
+        "git_writable" => ("git", "The user now lets you commit."),
+        "git_read_only" => ("git", "The user no longer lets you commit."),
+        "network_changed" => ("network", message),
         _ => return None,
     };
-    Some(Notice { key: Some("git".into()), text: text.into(), standing: true })
+    Some(Notice { key: Some(key.into()), text: format!("<notice>{text}</notice>"), standing: true })
 }
 
 pub(crate) fn fork_notice(sandbox: &SandboxConfig) -> Notice {

@@ -135,8 +135,8 @@ impl Runner {
                 self.feed(desk, Input::Observed(warning));
             }
         }
-        if let Inbound::Observed(engine::Observation::Warning { code, .. }) = &item.body
-            && let Some(notice) = crate::agent::git_notice(code)
+        if let Inbound::Observed(engine::Observation::Warning { code, message }) = &item.body
+            && let Some(notice) = crate::agent::change_notice(code, message)
         {
             self.feed(desk, Input::Notice(notice));
         }

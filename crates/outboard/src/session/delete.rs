@@ -18,6 +18,12 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
         .await
         .map_err(from_store)?
         .ok_or_else(|| Error::not_found("session", id))?;
+    backend.store.open_reserve(&row.sandbox);
+    // A subagent's sandbox stays.
+    let _deleting = match row.parent {
+        None => Some(backend.begin_deleting(&row.sandbox).await),
+        Some(_) => None,
+    };
     let lease = match backend.claim(&row.sandbox).await {
         // An earlier attempt got as far as the sandbox.
         Err(outboard_store::Error::Missing) => None,

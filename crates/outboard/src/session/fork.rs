@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outboard_engine::{Input, Observation, Totals};
-use outboard_sandbox::{Sandbox, SandboxConfig};
+use outboard_sandbox::{Kind, Sandbox, SandboxConfig};
 use outboard_store::{self as store, Append, Change, Loaded, Span, Status, Write};
 
 use super::create::{root_row, root_seat};
@@ -54,9 +54,10 @@ async fn copy_session(backend: &Backend, id: &str, changes: SandboxConfig) -> Re
     }
     if changes.kind.is_some_and(|kind| kind != config.kind.unwrap_or_default()) {
         (config.image, config.toolchains) = (None, None);
+        let has_disk_cap = matches!(changes.kind, Some(Kind::Local | Kind::Docker));
+        config.disk_mb = config.disk_mb.filter(|_| has_disk_cap);
         // That cap is the node's there.
-        config.pids =
-            config.pids.filter(|_| changes.kind != Some(outboard_sandbox::Kind::Kubernetes));
+        config.pids = config.pids.filter(|_| changes.kind != Some(Kind::Kubernetes));
     }
     let merged = Agent::default().sandbox(config).with(Agent::default().sandbox(changes))?;
     let config = merged.sandbox.unwrap_or_default();

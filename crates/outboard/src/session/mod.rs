@@ -129,6 +129,7 @@ impl Session {
     /// Ends the open turn, if there is one, with its commands and subagents. `turn.ended` follows
     /// once they have stopped. Messages that are still waiting then start the next turn.
     pub async fn cancel(&self) -> Result<(), Error> {
+        self.backend.store.open_reserve(&self.seat.sandbox);
         self.post(Post::new(Inbound::Cancel)).await
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use outboard_sandbox::SandboxUpdate;
 use outboard_store::{Change, Status, Write};
 
 use super::describe;
@@ -42,6 +43,8 @@ pub struct SessionUpdate {
     pub env: BTreeMap<String, Option<String>>,
     /// Whether later commands may change `.git` in the sandbox's `dir`.
     pub git_writable: Option<bool>,
+    /// Changes to the sandbox, such as its caps. `env` and `git_writable` above are added to them.
+    pub sandbox: SandboxUpdate,
 }
 
 impl SessionUpdate {
@@ -113,6 +116,12 @@ impl SessionUpdate {
     pub fn git_writable(self, is_writable: bool) -> Self {
         Self { git_writable: Some(is_writable), ..self }
     }
+
+    /// Changes the sandbox's settings.
+    #[must_use]
+    pub fn sandbox(self, sandbox: SandboxUpdate) -> Self {
+        Self { sandbox, ..self }
+    }
 }
 
 impl fmt::Debug for SessionUpdate {
@@ -128,6 +137,7 @@ impl fmt::Debug for SessionUpdate {
             .field("clear_usd_per_session", &self.clear_usd_per_session)
             .field("clear_retry_seconds", &self.clear_retry_seconds)
             .field("git_writable", &self.git_writable)
+            .field("sandbox", &self.sandbox)
             .field("approval", approval);
         shown.finish_non_exhaustive()
     }
@@ -151,7 +161,12 @@ pub(super) async fn update(
         repo_token,
         env,
         git_writable,
+        mut sandbox,
     } = update;
+    sandbox.git_writable = git_writable.or(sandbox.git_writable);
+    sandbox.env.get_or_insert_default().extend(env);
+    sandbox.env.take_if(|env| env.is_empty());
+    let changes_sandbox = sandbox != SandboxUpdate::default();
     let _lock = backend.locks.take(format!("update {id}")).await;
     let row = backend.row(id).await?;
     let changes_rules = limits.is_some()
@@ -161,7 +176,7 @@ pub(super) async fn update(
         || clear_retry_seconds
         || !approval.is_empty();
     let changes_settings = changes_rules || repo_token.is_some();
-    if row.parent.is_some() && (changes_settings || !env.is_empty() || git_writable.is_some()) {
+    if row.parent.is_some() && (changes_settings || changes_sandbox) {
         return Err(Error::invalid(format!(
             "a subagent has the settings of its root; change those of {}",
             row.root
@@ -210,11 +225,8 @@ pub(super) async fn update(
     }
 
     let lease = backend.claim(&row.sandbox).await.map_err(from_store)?;
-    if let Some(is_writable) = git_writable {
-        backend.sandboxes.get(&row.sandbox).await?.set_git_writable(is_writable).await?;
-    }
-    if !env.is_empty() {
-        backend.sandboxes.get(&row.sandbox).await?.set_env(env).await?;
+    if changes_sandbox {
+        backend.sandboxes.get(&row.sandbox).await?.update(sandbox).await?;
     }
     backend.store.write(Write::fenced(lease, changes)).await.map_err(from_store)?;
     if changes_rules {

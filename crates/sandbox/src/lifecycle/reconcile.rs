@@ -53,7 +53,7 @@ impl Cell {
         self.exclusively(|cell| async move {
             cell.fleet.check_attached()?;
             cell.own().await?;
-            cell.fleet.note_kind(cell.settings.kind).await;
+            cell.fleet.note_kind(cell.settings().kind).await;
             cell.update(|record| cell.fleet.site.ownership().mark(record)).await?;
             cell.catch_up().await?;
             cell.reclaim_files().await.map(drop)

@@ -57,6 +57,7 @@ pub(crate) fn router(app: &Shared) -> Router {
 #[rustfmt::skip]
 fn declare(api: &mut impl Api) {
     api.route(Get, "/healthz", status::health, "getHealth", "Says that the server is up");
+    api.route(Get, "/readyz", status::readiness, "getReadiness", "Says whether the server can store; 503 if not");
     api.route(Get, "/openapi.json", status::openapi, "getOpenApi", "This document");
     api.route(Get, "/metrics", status::metrics, "getMetrics", "Prometheus metrics");
     api.route(Get, "/v1/agents", catalog::agents, "listAgents", "The configured agents, without their secrets");

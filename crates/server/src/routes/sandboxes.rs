@@ -1,10 +1,9 @@
 //! A sandbox's life.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
 use outboard::Page;
-use outboard::sandbox::{SandboxConfig, SandboxInfo};
+use outboard::sandbox::{SandboxConfig, SandboxInfo, SandboxUpdate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,17 +11,6 @@ use crate::app::State;
 use crate::error::Result;
 use crate::reply::{Created, Deleted, Reply};
 use crate::request::{Id, InSandbox, Json, Paging, Query};
-
-/// Changes to a sandbox.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(rename = "SandboxUpdate")]
-pub(super) struct Changes {
-    /// Variables to set for later commands; null removes one.
-    pub env: Option<BTreeMap<String, Option<String>>>,
-    /// Whether later commands may change `.git` in `dir`. A sandbox that is awake restarts before the next one.
-    pub git_writable: Option<bool>,
-}
 
 /// A port in the sandbox.
 #[derive(Deserialize, JsonSchema)]
@@ -60,14 +48,9 @@ pub(super) async fn get(InSandbox(sandbox): InSandbox) -> Result<Reply<SandboxIn
 
 pub(super) async fn update(
     InSandbox(sandbox): InSandbox,
-    Json(changes): Json<Changes>,
+    Json(changes): Json<SandboxUpdate>,
 ) -> Result<Reply<SandboxInfo>> {
-    if let Some(is_writable) = changes.git_writable {
-        sandbox.set_git_writable(is_writable).await?;
-    }
-    if let Some(env) = changes.env {
-        sandbox.set_env(env).await?;
-    }
+    sandbox.update(changes).await?;
     Ok(Reply(sandbox.info().await?))
 }
 

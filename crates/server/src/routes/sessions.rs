@@ -60,7 +60,7 @@ pub(super) struct Changes {
     /// Rules to set. They apply to waiting calls too.
     approval: Option<BTreeMap<String, Approval>>,
     repo: Option<RepoChanges>,
-    sandbox: Option<super::sandboxes::Changes>,
+    sandbox: Option<outboard::sandbox::SandboxUpdate>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -189,9 +189,7 @@ pub(super) async fn update(
     update.metadata = changes.metadata.unwrap_or_default();
     update.approval = changes.approval.unwrap_or_default();
     update.repo_token = changes.repo.map(|repo| repo.token);
-    if let Some(sandbox) = changes.sandbox {
-        (update.env, update.git_writable) = (sandbox.env.unwrap_or_default(), sandbox.git_writable);
-    }
+    update.sandbox = changes.sandbox.unwrap_or_default();
     session.update(update).await?;
     Ok(Reply(session.info().await?))
 }

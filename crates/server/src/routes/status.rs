@@ -1,12 +1,13 @@
 //! The server itself.
 
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::app::State;
+use crate::error::{ApiError, Result};
 use crate::openapi::{Describe, Operation};
 use crate::reply::Reply;
 
@@ -24,6 +25,18 @@ pub(super) struct Metrics(String);
 
 pub(super) async fn health() -> Reply<Health> {
     Reply(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+}
+
+/// It needs no token, so the cause is given in words that tell nothing about the database.
+pub(super) async fn readiness(app: State) -> Result<Reply<Health>> {
+    let Err(error) = app.outboard.check_ready() else { return Ok(health().await) };
+    let cause = match error.code() {
+        "disk_full" => "the disk that holds the data folder is full",
+        "closing" => "the server is stopping",
+        _ => "the database takes no writes",
+    };
+    let message = format!("nothing can be stored now: {cause}; `outboard doctor` says more");
+    Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", message))
 }
 
 pub(super) async fn openapi() -> Specification {

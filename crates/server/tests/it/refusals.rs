@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use super::rig::{Rig, TOKEN, rest_of};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn every_route_but_two_demands_the_token() {
+async fn every_route_but_three_demands_the_token() {
     let rig = Rig::plain().await;
     let document: Value = serde_json::from_str(Server::openapi()).unwrap();
     for (path, methods) in document["paths"].as_object().unwrap() {
@@ -18,7 +18,7 @@ async fn every_route_but_two_demands_the_token() {
                 .request(method.to_uppercase().parse().unwrap(), format!("{}{path}", rig.url));
             let reply = Reply::to(request).await;
             match &**path {
-                "/healthz" | "/openapi.json" => drop(reply.json(200)),
+                "/healthz" | "/readyz" | "/openapi.json" => drop(reply.json(200)),
                 _ => reply.refused(401, "missing"),
             }
         }

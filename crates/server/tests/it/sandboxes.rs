@@ -183,6 +183,25 @@ async fn a_running_command_takes_its_input_piece_by_piece() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn caps_are_changed_through_the_session_all_or_none() {
+    let rig = Rig::plain().await;
+    let session = rig.session(json!({})).await;
+    let patch = async |sandbox: &Value| {
+        Reply::to(rig.request("PATCH", &session).json(&json!({"sandbox": sandbox}))).await
+    };
+    let changes = json!({
+        "disk_mb": 64, "memory_mb": 128, "cpus": 0.5, "pids": 32, "network": "none", "idle_seconds": 5,
+    });
+    patch(&changes).await.json(200);
+    patch(&json!({"disk_mb": 1, "pids": 1})).await.refused(422, "`pids`");
+    let config = &rig.get(&rig.sandbox_of(&session).await).await.json(200)["config"];
+    for (name, value) in changes.as_object().unwrap() {
+        assert_eq!(config[name], *value, "{name}");
+    }
+    rig.event(&session, json!({"type": "warning", "code": "network_changed"})).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn git_writable_is_changed_through_the_session_or_the_sandbox() {
     let (rig, folder) = (Rig::plain().await, tempfile::tempdir().unwrap());
     let session =

@@ -105,6 +105,10 @@ impl Store for PostgresStore {
         self.writer.write(write)
     }
 
+    fn check(&self) -> Result<(), Error> {
+        self.node.check()
+    }
+
     async fn claim(&self, sandbox: &str) -> Result<Lease, Error> {
         if let Some(lease) = queries::lease(self.readers().await?, sandbox).await? {
             return Ok(lease);

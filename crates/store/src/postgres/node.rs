@@ -7,12 +7,16 @@ use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::record::Record;
+use crate::Error;
 
 /// How long a call waits for a database that gives no sign of life.
 pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 
 /// How long it waits for one that is only slow.
 const LONGEST_CALL: Duration = Duration::from_secs(30);
+
+/// For how long its disk counts as full after a write that did not fit.
+const FULL_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Node {
     pub(super) id: i64,
@@ -21,6 +25,8 @@ pub(super) struct Node {
     pub(super) channel: String,
     announced: Mutex<(Option<String>, Vec<String>)>,
     last_beat: Mutex<Instant>,
+    /// When the database last said that its disk is full.
+    full_at: Mutex<Option<Instant>>,
 }
 
 impl Node {
@@ -34,6 +40,7 @@ impl Node {
             channel: format!("outboard_{store}"),
             announced: Mutex::default(),
             last_beat: Mutex::new(Instant::now()),
+            full_at: Mutex::default(),
         }
     }
 
@@ -57,6 +64,21 @@ impl Node {
     /// Whether the heartbeat has gone unanswered for long.
     pub(super) fn is_cut_off(&self) -> bool {
         self.last_beat.lock().elapsed() > PATIENCE
+    }
+
+    pub(super) fn note_full(&self) {
+        *self.full_at.lock() = Some(Instant::now());
+    }
+
+    /// The heartbeat is a write, but one that needs no new room.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.is_cut_off() {
+            Err(Error::Database("PostgreSQL does not answer, or takes no writes".into()))
+        } else if self.full_at.lock().is_some_and(|at| at.elapsed() < FULL_FOR) {
+            Err(Error::Database("PostgreSQL's disk is full".into()))
+        } else {
+            Ok(())
+        }
     }
 
     /// When to give up on a call that began at `start`. Each heartbeat that is answered moves it on.

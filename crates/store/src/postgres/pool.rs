@@ -102,6 +102,10 @@ impl Pool {
         if outcome.is_err() {
             drop(Object::take(client));
         }
+        if matches!(&outcome, Err(Failure::Failed(error)) if error.code() == Some(&SqlState::DISK_FULL))
+        {
+            self.node.note_full();
+        }
         outcome
     }
 

@@ -9,6 +9,7 @@ mod list;
 mod long_path;
 mod presence;
 mod queries;
+mod reserve;
 mod schema;
 mod writer;
 
@@ -24,6 +25,7 @@ use self::database::Database;
 #[cfg(feature = "postgres")]
 pub(crate) use self::export::Export;
 use self::presence::Presence;
+use self::reserve::Reserve;
 use self::writer::Writer;
 use crate::{
     ChangeQueue, Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow,
@@ -61,7 +63,7 @@ impl SqliteStore {
         Ok(Self {
             id,
             node,
-            writer: Writer::start(connection, presence)?,
+            writer: Writer::start(connection, presence, Reserve::new(folder))?,
             readers: Arc::new(readers),
         })
     }
@@ -98,6 +100,14 @@ impl Store for SqliteStore {
 
     fn write(&self, write: Write) -> Commit {
         self.writer.write(write)
+    }
+
+    fn open_reserve(&self, sandbox: &str) {
+        self.writer.health.reserve.open_to(sandbox);
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.writer.health.check()
     }
 
     async fn claim(&self, sandbox: &str) -> Result<Lease, Error> {

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{oneshot, watch};
 
 use super::changes;
 use super::eraser::Eraser;
 use super::presence::Presence;
+use super::reserve::{FIRST_STEP, Reserve};
 use crate::{ChangeQueue, Changed, Commit, Error, Write};
 
 /// Bounds how long the first write of a group waits for the last.
@@ -18,10 +20,19 @@ const GROUP: usize = 512;
 /// SQLite can't notify, so this is how often we look for other processes' commits.
 const LOOK_OUT: Duration = Duration::from_millis(200);
 
+/// For how long a failed commit counts against the store, if none succeeds meanwhile.
+const FAILURE_LASTS: Duration = Duration::from_secs(10);
+
 pub(super) struct Writer {
+    pub(super) health: Arc<Health>,
     jobs: Sender<Job>,
     foreign_writes: watch::Sender<()>,
     pub(super) own_writes: Arc<ChangeQueue>,
+}
+
+pub(super) struct Health {
+    pub reserve: Reserve,
+    failure: Mutex<Option<(Instant, Error)>>,
 }
 
 struct Job {
@@ -41,8 +52,23 @@ impl Job {
     }
 }
 
+impl Health {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        match &*self.failure.lock() {
+            Some((at, error)) if at.elapsed() < FAILURE_LASTS => Err(error.clone()),
+            _ => self.reserve.check(),
+        }
+    }
+}
+
 impl Writer {
-    pub(super) fn start(connection: Connection, presence: Presence) -> Result<Self, Error> {
+    pub(super) fn start(
+        connection: Connection,
+        presence: Presence,
+        reserve: Reserve,
+    ) -> Result<Self, Error> {
+        let health = Arc::new(Health { reserve, failure: Mutex::default() });
+        let shared = health.clone();
         let (jobs, queue) = mpsc::channel();
         let foreign_writes = watch::Sender::new(());
         let lookout = Lookout::new(&connection, foreign_writes.clone());
@@ -50,9 +76,9 @@ impl Writer {
         let written = own_writes.clone();
         std::thread::Builder::new()
             .name("outboard-store".into())
-            .spawn(move || serve(connection, presence, &queue, lookout, &written))
+            .spawn(move || serve(connection, presence, &queue, lookout, &written, &shared))
             .map_err(|cause| Error::Database(format!("cannot start its writer: {cause}")))?;
-        Ok(Self { jobs, foreign_writes, own_writes })
+        Ok(Self { health, jobs, foreign_writes, own_writes })
     }
 
     pub(super) fn foreign_writes(&self) -> watch::Receiver<()> {
@@ -85,10 +111,12 @@ fn serve(
     queue: &Receiver<Job>,
     mut lookout: Lookout,
     written: &ChangeQueue,
+    health: &Health,
 ) {
     let mut stop = None;
     let mut eraser = Eraser::new(&connection);
     while stop.is_none() {
+        health.reserve.refill();
         lookout.look(&connection);
         eraser.step_if_due(&connection);
         let first = match queue.recv_timeout(LOOK_OUT.min(eraser.time_to_next_step())) {
@@ -109,7 +137,7 @@ fn serve(
         }
         if !group.is_empty() {
             let changed = Changed::by(group.iter().filter_map(Job::write));
-            settle(&connection, &presence, group);
+            settle(&connection, &presence, health, group);
             written.add(changed);
         }
     }
@@ -121,10 +149,29 @@ fn serve(
     drop(stop);
 }
 
-fn settle(connection: &Connection, presence: &Presence, group: Vec<Job>) {
-    let outcome = commit(connection, presence, &group);
-    if outcome.is_err() && !connection.is_autocommit() {
-        let _ = run(connection, "ROLLBACK");
+fn settle(connection: &Connection, presence: &Presence, health: &Health, group: Vec<Job>) {
+    let (reserve, mut step) = (&health.reserve, FIRST_STEP);
+    let is_urgent = |job: &Job| match &job.task {
+        Task::Write(write) => reserve.is_urgent(write),
+        Task::Claim(sandbox) => reserve.is_open_to(sandbox),
+        Task::Stop => false,
+    };
+    let outcome = loop {
+        let outcome = commit(connection, presence, &group);
+        if outcome.is_err() && !connection.is_autocommit() {
+            let _ = run(connection, "ROLLBACK");
+        }
+        match (&outcome, &group[..]) {
+            (Err(Error::Full), [job]) if reserve.release(step, is_urgent(job)) => step *= 2,
+            _ => break outcome,
+        }
+    };
+    match &outcome {
+        Ok(_) => *health.failure.lock() = None,
+        Err(error @ Error::Database(_)) => {
+            *health.failure.lock() = Some((Instant::now(), error.clone()))
+        }
+        Err(_) => {}
     }
     match outcome {
         Ok(results) => {
@@ -135,7 +182,7 @@ fn settle(connection: &Connection, presence: &Presence, group: Vec<Job>) {
         // A write that does not fit must not take smaller ones down with it, such as the
         // deletions that would make room.
         Err(Error::Full) if group.len() > 1 => {
-            group.into_iter().for_each(|job| settle(connection, presence, vec![job]));
+            group.into_iter().for_each(|job| settle(connection, presence, health, vec![job]));
         }
         Err(error) => {
             for job in group {

@@ -178,6 +178,11 @@ impl Handle for Opened {
         Ok(Toolbox::all().call(&self.0, name, input, CallOptions::new()).await)
     }
 
+    async fn update(&self, update: outboard::sandbox::SandboxUpdate) -> Result<SandboxInfo, Error> {
+        self.0.update(update).await?;
+        Ok(self.0.info().await?)
+    }
+
     async fn sleep(&self) -> Result<SandboxInfo, Error> {
         self.0.sleep().await?;
         Ok(self.0.info().await?)

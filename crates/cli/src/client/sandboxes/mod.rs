@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outboard::sandbox::{
-    ProcessInfo, SandboxConfig, SandboxInfo, UnknownFilter, UnknownSandboxes, Written,
+    ProcessInfo, SandboxConfig, SandboxInfo, SandboxUpdate, UnknownFilter, UnknownSandboxes, Written,
 };
 use outboard::tools::ToolOutput;
 use outboard::{Error, ErrorKind};
@@ -62,6 +62,7 @@ pub(crate) trait Handle: Send + Sync {
     async fn download(&self, path: &str) -> Result<Source, Error>;
     async fn port_url(&self, port: u16) -> Result<String, Error>;
     async fn call_tool(&self, name: &str, input: Value) -> Result<ToolOutput, Error>;
+    async fn update(&self, update: SandboxUpdate) -> Result<SandboxInfo, Error>;
     async fn sleep(&self) -> Result<SandboxInfo, Error>;
     async fn delete(&self) -> Result<(), Error>;
 

@@ -58,10 +58,10 @@ pub(super) async fn run(
     }
 }
 
-async fn relay(mut client: TcpStream, sandbox: Sandbox, port: u16) {
+async fn relay(client: TcpStream, sandbox: Sandbox, port: u16) {
     let _ = client.set_nodelay(true);
     match sandbox.connect(port).await {
-        Ok(mut inside) => drop(tokio::io::copy_bidirectional(&mut client, &mut inside).await),
+        Ok(inside) => drop(inside.relay(client).await),
         Err(error) => note(&error.to_string()),
     }
 }

@@ -17,7 +17,7 @@ use self::exec::{ExecFlags, Invocation};
 use self::outlet::Outlet;
 use self::reports::{Listing, Log, Made};
 use super::deleted::delete_all;
-use super::sandbox_flags::SandboxFlags;
+use super::sandbox_flags::{ChangeableFlags, SandboxFlags};
 use crate::client::sandboxes::{self, Command, Sandboxes, find};
 use crate::failure::Failure;
 use crate::settings::Settings;
@@ -50,6 +50,12 @@ enum Action {
     },
     /// Make a sandbox that is kept, and print its id; it starts when it is first used
     Create(SandboxFlags),
+    /// Change a sandbox's caps, network or variables
+    Update {
+        id: String,
+        #[command(flatten)]
+        flags: ChangeableFlags,
+    },
     /// List sandboxes, those of sessions too, oldest first
     #[command(alias = "ls")]
     List,
@@ -166,6 +172,9 @@ impl Sandbox {
                     note("the port is opened on the server's machine, and not on this one");
                 }
                 Ok(())
+            }
+            Action::Update { id, flags } => {
+                terminal::show(&find(all, &id).await?.update(flags.update()?).await?, json)
             }
             Action::Sleep { id } => terminal::show(&find(all, &id).await?.sleep().await?, json),
             Action::Delete { ids } => {

@@ -34,6 +34,19 @@ async fn a_sandbox_is_reopened_by_id_until_it_is_deleted() {
 }
 
 #[tokio::test]
+async fn a_cap_is_set_and_raised_by_flag() {
+    both_ways(async |rig| {
+        let id = &*create(rig, &["--disk", "2m"]).await;
+        let allocate = async || rig.run(["sandbox", "exec", id, "fallocate", "-l4M", "big"]).await;
+        allocate().await.exited(1, "`disk_mb` (now 2)");
+        let raised = rig.run(["sandbox", "update", id, "--disk", "1g", "--json"]).await;
+        assert_eq!(raised.succeeded().json()["config"]["disk_mb"], 1024);
+        allocate().await.succeeded();
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn what_would_need_a_server_says_so() {
     let rig = super::rig().await;
     rig.run(["sandbox", "create", "--sandbox", "memory"]).await.exited(2, "outboard serve");

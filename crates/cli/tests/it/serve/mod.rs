@@ -5,6 +5,7 @@ mod chaos;
 mod cluster;
 mod conformance;
 mod console;
+mod full_disk;
 mod harnesses;
 mod lifecycle;
 mod mcp_servers;

@@ -201,6 +201,10 @@ impl Handle for Opened {
         Ok(output)
     }
 
+    async fn update(&self, update: outboard::sandbox::SandboxUpdate) -> Result<SandboxInfo, Error> {
+        self.http.json(self.request(Method::PATCH, &[]).json(&update)).await
+    }
+
     async fn sleep(&self) -> Result<SandboxInfo, Error> {
         self.http.json(self.request(Method::POST, &["sleep"])).await
     }

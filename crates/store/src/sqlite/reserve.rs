@@ -1,0 +1,125 @@
+//! Room that the store holds on its disk, in a file that it shortens when a write does not fit.
+//!
+//! Any write may use the first quarter, which carries the store through a moment in which the disk is full. The rest
+//! is for cancelling and deleting.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::fs::FallocateFlags;
+
+use crate::{Change, Error, Write};
+
+const FILE: &str = "reserve";
+/// The reserve is a sixteenth of the disk, up to this.
+const MOST_BYTES: u64 = 16 << 20;
+/// The first that is given up for a write. It doubles until the write fits.
+pub(super) const FIRST_STEP: u64 = 64 << 10;
+/// For how long the writes that follow from a cancel or a deletion may use it.
+const URGENT_FOR: Duration = Duration::from_secs(10);
+const REFILL_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Reserve {
+    folder: PathBuf,
+    /// The sandboxes whose writes are urgent, and since when.
+    urgent: Mutex<HashMap<String, Instant>>,
+    refilled_at: Mutex<Option<Instant>>,
+}
+
+/// The disk and the reserve, in bytes.
+struct Level {
+    free: u64,
+    held: u64,
+    wanted: u64,
+}
+
+impl Reserve {
+    pub(super) fn new(folder: &Path) -> Self {
+        let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+        Self { folder, urgent: Mutex::default(), refilled_at: Mutex::default() }
+    }
+
+    pub(super) fn open_to(&self, sandbox: &str) {
+        let mut urgent = self.urgent.lock();
+        urgent.retain(|_, since| since.elapsed() < URGENT_FOR);
+        urgent.insert(sandbox.to_owned(), Instant::now());
+    }
+
+    pub(super) fn is_open_to(&self, sandbox: &str) -> bool {
+        self.urgent.lock().get(sandbox).is_some_and(|since| since.elapsed() < URGENT_FOR)
+    }
+
+    pub(super) fn is_urgent(&self, write: &Write) -> bool {
+        let deletes = |change: &Change| {
+            matches!(change, Change::DeleteSession { .. } | Change::DeleteSandbox { .. })
+        };
+        write.changes.iter().any(deletes)
+            || write.lease.as_ref().is_some_and(|lease| self.is_open_to(&lease.sandbox))
+    }
+
+    /// Frees up to so many bytes, and says whether there were any to give.
+    pub(super) fn release(&self, bytes: u64, is_urgent: bool) -> bool {
+        let Some(Level { held, wanted, .. }) = self.level() else { return false };
+        let kept = if is_urgent { 0 } else { wanted / 4 * 3 };
+        held > kept
+            && self
+                .open()
+                .and_then(|file| file.set_len(held.saturating_sub(bytes).max(kept)))
+                .is_ok()
+    }
+
+    /// Takes back what it has given up, as far as the disk has room. It is cheap to call often.
+    pub(super) fn refill(&self) {
+        let mut refilled_at = self.refilled_at.lock();
+        if refilled_at.is_some_and(|at| at.elapsed() < REFILL_EVERY) {
+            return;
+        }
+        *refilled_at = Some(Instant::now());
+        let Some(level) = self.level() else { return };
+        let size = level.wanted.min(level.held + level.free.saturating_sub(level.margin()));
+        if size > level.held
+            && let Ok(file) = self.open()
+            && let Err(error) = rustix::fs::fallocate(file, FallocateFlags::empty(), 0, size)
+        {
+            tracing::debug!(%error, "cannot hold a reserve on the disk");
+        }
+    }
+
+    /// Fails if the disk has no room beyond the reserve.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        match self.level() {
+            Some(it) if it.free + it.held < it.wanted + it.margin() / 2 => Err(Error::Full),
+            _ => Ok(()),
+        }
+    }
+
+    fn level(&self) -> Option<Level> {
+        let disk = rustix::fs::statvfs(&self.folder).ok()?;
+        // A copy of the folder may have made the file sparse.
+        let held =
+            self.folder.join(FILE).metadata().map_or(0, |it| it.len().min(it.blocks() * 512));
+        let [free, total] =
+            [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
+        Some(Level { free, held, wanted: (total / 16).min(MOST_BYTES) })
+    }
+
+    fn open(&self) -> std::io::Result<File> {
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.folder.join(FILE))
+    }
+}
+
+impl Level {
+    /// What a refill leaves free.
+    fn margin(&self) -> u64 {
+        self.wanted.min(1 << 20)
+    }
+}

@@ -163,7 +163,27 @@ pub(super) fn remove(cgroup: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Controller, own_cgroup};
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    use super::{Controller, look_for_ways, own_cgroup, ways};
+
+    #[test]
+    fn a_search_without_descriptors_fails_and_is_not_remembered() {
+        // The limit and what is remembered belong to the process, so this runs in one of its own.
+        const MARK: &str = "OUTBOARD_TEST_ISOLATED";
+        if std::env::var_os(MARK).is_none() {
+            let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+            again.args(["--exact", std::thread::current().name().unwrap()]).env(MARK, "1");
+            let said = String::from_utf8(again.output().unwrap().stdout).unwrap();
+            return assert!(said.contains("1 passed"), "{said}");
+        }
+        let usual = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+        let starved = ways();
+        setrlimit(Resource::Nofile, usual).unwrap();
+        assert!(starved.unwrap_err().to_string().contains("Too many open files"));
+        assert_eq!(ways().unwrap(), look_for_ways().unwrap());
+    }
 
     #[test]
     fn our_cgroup_is_found_under_either_version_and_in_a_container() {

@@ -109,6 +109,10 @@ pub(super) fn other_pids() -> impl Iterator<Item = i32> {
     pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|pid| *pid > 1)
 }
 
+pub(super) fn parent_of(pid: i32) -> Option<i32> {
+    Status::read(pid).map(|status| status.parent)
+}
+
 pub(super) fn signal(pid: i32, signal: Signal) {
     let _ = Pid::from_raw(pid).map(|pid| process::kill_process(pid, signal));
 }

@@ -5,7 +5,7 @@ use outboard_sandbox::{ExecOutput, Network, Sandbox, SandboxUpdate, State};
 use crate::rig::{Rig, sh, state};
 
 fn assert_stopped(output: &ExecOutput, what: &str) {
-    assert!(output.notes.concat().contains("`disk_mb` (now 16)"), "{what}: {output:?}");
+    assert!(output.notes.concat().contains("`disk_mb` (now 4)"), "{what}: {output:?}");
     assert!(!output.timed_out, "{what}");
 }
 
@@ -14,29 +14,34 @@ async fn megabytes(sandbox: &Sandbox) -> u32 {
 }
 
 pub(crate) async fn every_way_of_writing_is_stopped_at_the_cap(rig: &Rig) {
-    let sandbox = rig.create(rig.config().disk_mb(16)).await;
+    let sandbox = rig.create(rig.config().disk_mb(4)).await;
     let server =
         sandbox.spawn("while :; do echo alive; sleep .05; done >/workspace/.log").await.unwrap();
     for command in [
         "yes >big",
         "yes >~/big",
+        "while :; do head -c 9M /dev/zero || :; done >big",
         "yes >/tmp/big",
         "dd if=/dev/zero of=big bs=4M count=100",
         "fallocate -l 100M big",
         "exec 3>big; rm big; yes >&3",
         "i=0; while :; do : >f$((i++)); done",
-        "mkdir -p d{1..50}/{1..100}",
+        "mkdir -p d{1..15}/{1..100}",
         "for i in {1..99}; do mkdir d$i; exec 3>d$i/big; chmod 0 d$i; head -c 900K /dev/zero >&3; done",
     ] {
         let output = sandbox.exec(format!("set -e; {command}")).await.unwrap();
         assert_stopped(&output, command);
         assert!(!output.success(), "{command}");
         sh(&sandbox, "chmod -R u+rwx .").await;
-        assert!(megabytes(&sandbox).await <= 18, "{command}");
+        let used = megabytes(&sandbox).await;
+        assert!(used <= 6, "{command}: {used}");
         // Room that a command makes is there for its next step.
         sh(&sandbox, "rm -rf ./* ~/big /tmp/big && echo fits >small").await;
     }
     assert!(server.info().await.unwrap().running);
+
+    let shell = sandbox.exec("exec 3>big; yes >&3; echo spared; rm big").await.unwrap();
+    assert_eq!(shell.stdout, "spared\n");
 
     let process = sandbox.spawn("yes >big").await.unwrap();
     assert_eq!(process.wait().await.unwrap().exit_code, Some(137));
@@ -48,7 +53,7 @@ pub(crate) async fn a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_
     let sandbox = rig.create(rig.config().disk_mb(0)).await;
     sh(&sandbox, "echo kept >note; head -c 20M /dev/zero >big; truncate -s 1T sparse").await;
     sandbox.sleep().await.unwrap();
-    sandbox.update(SandboxUpdate::default().disk_mb(16)).await.unwrap();
+    sandbox.update(SandboxUpdate::default().disk_mb(4)).await.unwrap();
 
     assert_eq!(sh(&sandbox, "cat note 2>/dev/null; wc -c <big").await, "kept\n20971520\n");
     assert_eq!(sandbox.list_dir(".").await.unwrap().items.len(), 3);

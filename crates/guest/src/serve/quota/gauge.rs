@@ -47,6 +47,8 @@ pub(super) struct Gauge {
 struct Flow {
     taken: Amount,
     freed: Amount,
+    /// The bytes of `taken` that are no neighbour's doing.
+    own: i64,
 }
 
 /// The outcome of a walk.
@@ -104,6 +106,7 @@ impl Gauge {
     /// Counts growth that the disk may not show.
     pub(super) fn suspect(&mut self, bytes: i64) {
         self.flow.taken.bytes += bytes;
+        self.flow.own += bytes;
     }
 
     /// All that the sandbox may have written in this boot.
@@ -114,6 +117,11 @@ impl Gauge {
     /// The most that it has grown since the last walk began.
     pub(super) fn grown(&self) -> Amount {
         self.flow.taken - self.measure.map(|it| it.flow.taken).unwrap_or_default()
+    }
+
+    /// The part of that which it has asked for, or was seen to write.
+    pub(super) fn grown_itself(&self) -> i64 {
+        self.flow.own - self.measure.map_or(0, |it| it.flow.own)
     }
 
     /// The room that it has if it uses what the last walk found.

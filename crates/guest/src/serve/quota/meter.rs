@@ -159,8 +159,10 @@ impl Meter {
 
     /// The room in a place, after a walk if that could change whether `bytes` fit.
     fn check(&mut self, place: Place, bytes: i64) -> Room {
-        let is_worth_walking = match self.gauge.room(place).bytes >= bytes {
-            true => self.gauge.has_rested(1),
+        let room = self.gauge.room(place).bytes;
+        let is_worth_walking = match room >= bytes {
+            // A busy neighbour must not keep it walking all the time.
+            true => self.gauge.has_rested(1) || self.gauge.grown_itself() - LITTLE_BYTES > room,
             false => self.gauge.most_room(place).bytes >= bytes || self.gauge.has_rested(4),
         };
         if is_worth_walking && place != Place::Host {

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use super::gauge::Amount;
 use super::storage::{FILE_BYTES, Place, Storage, bytes_of, stat};
-use crate::serve::family::{other_pids, signal};
+use crate::serve::family::{other_pids, parent_of, signal};
 
 /// A file that grows by less in a full sandbox, such as a server's log, is left alone.
 const TOLERATED_BYTES: i64 = 1 << 20;
@@ -35,6 +35,7 @@ struct OpenFile {
     path: String,
     /// False for a file that is also read, as a database is.
     is_output: bool,
+    was_stopped: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,7 +82,8 @@ impl OpenFiles {
                 grown += (now.bytes - last.bytes).max(0);
                 let settled = if now.bytes < settled.bytes { now } else { settled };
                 let (writers, path) = (Vec::new(), descriptor.path());
-                OpenFile { place, now, settled, writers, path, is_output: true }
+                let was_stopped = known.is_some_and(|it| it.was_stopped);
+                OpenFile { place, now, settled, writers, path, is_output: true, was_stopped }
             });
             file.writers.push(descriptor.pid);
             file.is_output &= access == libc::O_WRONLY;
@@ -114,27 +116,39 @@ impl OpenFiles {
     /// Up to `excess` bytes of what they wrote since there was last room are cut off, as a kernel's quota would
     /// have refused them. Otherwise each try would take more from the others on the disk.
     pub(super) fn stop(&mut self, place: Place, mut excess: i64) {
-        let mut growing: Vec<_> = self.growing().filter(|file| file.place == place).collect();
+        let is_guilty =
+            |file: &&mut OpenFile| file.place == place && file.growth() > TOLERATED_BYTES;
+        let mut growing: Vec<_> = self.files.values_mut().filter(is_guilty).collect();
         growing.sort_by_key(|file| -file.growth());
         for file in growing {
             let may_cut = file.is_output && place != Place::Host;
             let handle = may_cut.then(|| File::options().write(true).open(&file.path));
-            file.writers.iter().for_each(|pid| signal(*pid, Signal::KILL));
+            file.kill_writers();
             let cut =
                 (excess.max(0) as u64).min(file.now.length.saturating_sub(file.settled.length));
             if let Some(Ok(handle)) = handle.filter(|_| cut > 0)
                 && handle.set_len(file.now.length - cut).is_ok()
             {
                 excess -= cut as i64;
+                file.now =
+                    Extent { length: file.now.length - cut, bytes: file.now.bytes - cut as i64 };
             }
+            file.settled = file.now;
         }
-        self.files.retain(|_, file| file.place != place || file.growth() <= TOLERATED_BYTES);
     }
 }
 
 impl OpenFile {
     fn growth(&self) -> i64 {
         self.now.bytes - self.settled.bytes
+    }
+
+    /// The first time, it spares a shell or a harness that has only opened the file for its child.
+    fn kill_writers(&mut self) {
+        let is_first = !std::mem::replace(&mut self.was_stopped, true);
+        let parents: Vec<_> = self.writers.iter().filter_map(|pid| parent_of(*pid)).collect();
+        let doomed = self.writers.iter().filter(|pid| !(is_first && parents.contains(pid)));
+        doomed.for_each(|pid| signal(*pid, Signal::KILL));
     }
 }
 

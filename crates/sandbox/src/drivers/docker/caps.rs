@@ -10,11 +10,9 @@ const NO_MEMORY_CAP: u64 = 1 << 50;
 
 /// The daemon refuses a cap above the cores that it has, which is no cap at all.
 pub(super) async fn nano_cpus(api: &Api, settings: &Resolved) -> Result<Option<u64>> {
-    let Some(mut cpus) = settings.cpus else { return Ok(None) };
-    if cpus > 1.0 {
-        cpus = cpus.min(cores(api).await?);
-    }
-    Ok(Some((cpus * 1e9) as u64))
+    let Some(cpus) = settings.cpus else { return Ok(None) };
+    let is_cap = cpus <= 1.0 || cpus <= cores(api).await?;
+    Ok(is_cap.then_some((cpus * 1e9) as u64))
 }
 
 async fn cores(api: &Api) -> Result<f64> {

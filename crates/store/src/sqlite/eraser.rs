@@ -10,6 +10,7 @@ use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 
 use super::database::PATIENCE;
 use super::position;
+use super::reserve::{Purpose, Reserve};
 use crate::{Change, Error, Write};
 
 /// Lets deletions that come together be erased together.
@@ -68,10 +69,10 @@ impl Eraser {
         self.due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()))
     }
 
-    pub(super) fn step_if_due(&mut self, db: &Connection) {
+    pub(super) fn step_if_due(&mut self, db: &Connection, reserve: &Reserve) {
         let began = Instant::now();
         if self.due.is_some_and(|due| due <= began) {
-            let pause = match self.step(db) {
+            let pause = match self.step(db, reserve) {
                 // Writes get at least half of the time.
                 Progress::More => Some(began.elapsed()),
                 Progress::Blocked => Some(2 * DELAY),
@@ -81,15 +82,15 @@ impl Eraser {
         }
     }
 
-    pub(super) fn finish(mut self, db: &Connection) {
+    pub(super) fn finish(mut self, db: &Connection, reserve: &Reserve) {
         let began = Instant::now();
         while self.due.is_some()
             && began.elapsed() < TIME_AT_CLOSE
-            && matches!(self.step(db), Progress::More)
+            && matches!(self.step(db, reserve), Progress::More)
         {}
     }
 
-    fn step(&mut self, db: &Connection) -> Progress {
+    fn step(&mut self, db: &Connection, reserve: &Reserve) -> Progress {
         match self.try_step(db) {
             Ok(Progress::Done) => {
                 (self.pages, self.has_warned) = (PAGES_PER_STEP, false);
@@ -104,6 +105,7 @@ impl Eraser {
                 let _ = checkpoint(db, "RESTART");
                 Progress::More
             }
+            Err(Error::Full) if reserve.release(1 << 20, Purpose::Erasing) => Progress::More,
             Err(error) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(%error, "cannot erase deleted text yet, and will try again");

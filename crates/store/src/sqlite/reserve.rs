@@ -1,7 +1,7 @@
 //! Room that the store holds on its disk, in a file that it shortens when a write does not fit.
 //!
-//! Any write may use the first quarter, which carries the store through a moment in which the disk is full. The rest
-//! is for cancelling and deleting.
+//! Any write may use the first quarter, which carries the store through a moment in which the disk is full. Erasing
+//! may use the second, since it gives room back. The rest is for cancelling and deleting.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -22,6 +22,14 @@ pub(super) const FIRST_STEP: u64 = 64 << 10;
 /// For how long the writes that follow from a cancel or a deletion may use it.
 const URGENT_FOR: Duration = Duration::from_secs(10);
 const REFILL_EVERY: Duration = Duration::from_secs(1);
+
+/// What the room is wanted for, and how many quarters of the reserve that must leave.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Ordinary = 3,
+    Erasing = 2,
+    Urgent = 0,
+}
 
 pub(super) struct Reserve {
     folder: PathBuf,
@@ -62,9 +70,9 @@ impl Reserve {
     }
 
     /// Frees up to so many bytes, and says whether there were any to give.
-    pub(super) fn release(&self, bytes: u64, is_urgent: bool) -> bool {
+    pub(super) fn release(&self, bytes: u64, purpose: Purpose) -> bool {
         let Some(Level { held, wanted, .. }) = self.level() else { return false };
-        let kept = if is_urgent { 0 } else { wanted / 4 * 3 };
+        let kept = wanted / 4 * purpose as u64;
         held > kept
             && self
                 .open()

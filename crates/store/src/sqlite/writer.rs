@@ -11,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 use super::changes;
 use super::eraser::Eraser;
 use super::presence::Presence;
-use super::reserve::{FIRST_STEP, Reserve};
+use super::reserve::{FIRST_STEP, Purpose, Reserve};
 use crate::{ChangeQueue, Changed, Commit, Error, Write};
 
 /// Bounds how long the first write of a group waits for the last.
@@ -118,7 +118,7 @@ fn serve(
     while stop.is_none() {
         health.reserve.refill();
         lookout.look(&connection);
-        eraser.step_if_due(&connection);
+        eraser.step_if_due(&connection, &health.reserve);
         let first = match queue.recv_timeout(LOOK_OUT.min(eraser.time_to_next_step())) {
             Ok(job) => job,
             Err(RecvTimeoutError::Timeout) => continue,
@@ -143,7 +143,7 @@ fn serve(
     }
     // First, so that erasing holds up no takeover.
     drop(presence);
-    eraser.finish(&connection);
+    eraser.finish(&connection, &health.reserve);
     // Whoever asked for the stop hears of it only once the files are let go.
     drop(connection);
     drop(stop);
@@ -156,13 +156,14 @@ fn settle(connection: &Connection, presence: &Presence, health: &Health, group: 
         Task::Claim(sandbox) => reserve.is_open_to(sandbox),
         Task::Stop => false,
     };
+    let purpose = |job| if is_urgent(job) { Purpose::Urgent } else { Purpose::Ordinary };
     let outcome = loop {
         let outcome = commit(connection, presence, &group);
         if outcome.is_err() && !connection.is_autocommit() {
             let _ = run(connection, "ROLLBACK");
         }
         match (&outcome, &group[..]) {
-            (Err(Error::Full), [job]) if reserve.release(step, is_urgent(job)) => step *= 2,
+            (Err(Error::Full), [job]) if reserve.release(step, purpose(job)) => step *= 2,
             _ => break outcome,
         }
     };

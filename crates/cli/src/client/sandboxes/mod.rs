@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use outboard::sandbox::{
-    ProcessInfo, SandboxConfig, SandboxInfo, SandboxUpdate, UnknownFilter, UnknownSandboxes, Written,
+    ProcessInfo, SandboxConfig, SandboxInfo, SandboxUpdate, UnknownFilter, UnknownSandboxes,
+    Written,
 };
 use outboard::tools::ToolOutput;
 use outboard::{Error, ErrorKind};

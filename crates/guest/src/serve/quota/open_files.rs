@@ -82,7 +82,9 @@ impl OpenFiles {
                 grown += (now.bytes - last.bytes).max(0);
                 let settled = if now.bytes < settled.bytes { now } else { settled };
                 let (writers, path) = (Vec::new(), descriptor.path());
-                let was_stopped = known.is_some_and(|it| it.was_stopped);
+                // A later command may have the same file, or its inode.
+                let was_stopped =
+                    known.is_some_and(|it| it.was_stopped && it.writers.contains(&descriptor.pid));
                 OpenFile { place, now, settled, writers, path, is_output: true, was_stopped }
             });
             file.writers.push(descriptor.pid);

@@ -28,7 +28,7 @@ pub(super) fn script() -> impl Script {
             [
                 Answer::reasoning("A plan.")
                     .and_call("exec", json!({"command": work}))
-                    .after([busy]),
+                    .after([busy.clone()]),
                 Answer::call("read_file", json!({"path": "pixel.png"})),
                 Answer::call("spawn", json!({"command": "echo brief; exit 3"})),
                 Answer::call("subagent", json!({"task": "cue-shell"})),
@@ -45,7 +45,8 @@ pub(super) fn script() -> impl Script {
         .on("cue-client", [look_up()])
         .on("cue-delegate", [Answer::call("subagent", json!({"task": "cue-shell"}))])
         .on("cue-long", [exec("echo x >> runs; sleep 600")])
-        .on("cue-claude", [bash("echo hello")])
+        .on("cue-busy", [Answer::text("At last.").after([busy.clone()])])
+        .on("cue-claude", [bash("echo hello").after([busy])])
         .on(
             "cue-crash",
             [bash("mkdir once && kill -9 $(grep -lsx claude /proc/[0-9]*/comm | cut -d/ -f3)")],
@@ -59,6 +60,8 @@ pub(super) fn script() -> impl Script {
             Answer::refuse(Refusal::new(400, "invalid_request", "Could not process image"))
         } else if asked.asks("cue-overflow") && !asked.mentions(SUMMARY) {
             Answer::refuse(Refusal::overflow(asked.api, 300_000, 0, 200_000))
+        } else if asked.asks("cue-unexplained") && !asked.mentions(SUMMARY) {
+            Answer::refuse(Refusal::new(400, "invalid_request", "Rejected"))
         } else {
             steps.answer(asked)
         }
@@ -80,6 +83,7 @@ impl<'a> Story<'a> {
         story.providers_and_tools().await;
         story.troubles().await;
         story.a_queue_for_the_model().await;
+        story.a_refusal_in_unknown_words().await;
         story.waiting_calls().await;
         story.other_harnesses().await;
         story.a_sandbox_alone().await;
@@ -168,11 +172,25 @@ impl<'a> Story<'a> {
         let narrow = json!({"model": "narrow/claude-sonnet-5-6"});
         let first = &self.start(narrow.clone(), "cue-stall, in front").await;
         self.model.wait_for_request(|asked| asked.asks("in front")).await;
-        let second = &self.start(narrow, "Next in line.").await;
+        let second = &self.start(narrow.clone(), "cue-busy").await;
         self.until(second, "model.waiting").await;
+        let third = &self.start(narrow, "cue-stall, behind").await;
+        self.until(third, "model.waiting").await;
         self.post(first, "cancel", json!({})).await;
-        self.until(first, "turn.ended").await;
-        self.until(second, "turn.ended").await;
+        // The second fails once, and then finds the third in its place.
+        let failed = self.until(second, "model.retrying").await["seq"].as_u64().unwrap();
+        self.server.event(second, json!({"type": "model.waiting", "seq": failed + 1})).await;
+        self.post(third, "cancel", json!({})).await;
+        for session in [first, second, third] {
+            self.until(session, "turn.ended").await;
+        }
+    }
+
+    async fn a_refusal_in_unknown_words(&mut self) {
+        let session = &self.turn(json!({}), &"word ".repeat(2000)).await;
+        let ended = say(self.server, session, json!({"text": "cue-unexplained"})).await;
+        assert_eq!(ended["reason"], "done", "{ended}");
+        self.sequel(session, &[SUMMARY]);
     }
 
     async fn waiting_calls(&mut self) {

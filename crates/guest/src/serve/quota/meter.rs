@@ -163,6 +163,8 @@ impl Meter {
         let is_worth_walking = match room >= bytes {
             // A busy neighbour must not keep it walking all the time.
             true => self.gauge.has_rested(1) || self.gauge.grown_itself() - LITTLE_BYTES > room,
+            // What is cut off a growing file must go by a fresh sum.
+            false if self.files.any_growing(place) => true,
             false => self.gauge.most_room(place).bytes >= bytes || self.gauge.has_rested(4),
         };
         if is_worth_walking && place != Place::Host {

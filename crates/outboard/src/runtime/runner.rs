@@ -148,33 +148,33 @@ impl Runner {
             }
             let (is_behind, deadline) = (self.journal.is_behind(), self.engine.deadline());
             tokio::select! {
-                            biased;
-                            () = &mut pausing, if !at_rest => {
-                                // Commands go on in their sandbox, and the next backend rejoins them.
-                                self.hang_up(desk);
-                                self.settle(desk).await?;
-                                return Err(Error::closed());
-                            }
-                            () = Tenure::superseded(&mut self.tenure) => return Err(from_store(Fenced)),
-                            stored = self.journal.committed(&self.backend) => stored?,
-                            mail = desk.mailbox.incoming.recv() => desk.held = mail,
-                            done = self.calls.next() => self.call_done(desk, done),
-                            Some(news) = next_wait(&mut self.waits) => self.hear_caller(desk, news),
-                            reserved = self.funding.answer() => self.feed(desk, reserved),
-                            progress = next_progress(&mut self.request), if !is_behind => {
-                                // The reply may end the turn, and many clients read no further than that.
-                                if matches!(progress, CallEvent::Finished(_)) {
-                                    self.sweep_git(desk).await;
-                                }
-                                self.progressed(desk, progress);
-                            }
-                            news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
-                            news = next_of_guide(&mut self.guide), if !is_behind => {
-             self.hear_callers(desk);
-             self.guide(desk, Some(news));
+                biased;
+                () = &mut pausing, if !at_rest => {
+                    // Commands go on in their sandbox, and the next backend rejoins them.
+                    self.hang_up(desk);
+                    self.settle(desk).await?;
+                    return Err(Error::closed());
+                }
+                () = Tenure::superseded(&mut self.tenure) => return Err(from_store(Fenced)),
+                stored = self.journal.committed(&self.backend) => stored?,
+                mail = desk.mailbox.incoming.recv() => desk.held = mail,
+                done = self.calls.next() => self.call_done(desk, done),
+                Some(news) = next_wait(&mut self.waits) => self.hear_caller(desk, news),
+                reserved = self.funding.answer() => self.feed(desk, reserved),
+                progress = next_progress(&mut self.request), if !is_behind => {
+                    // The reply may end the turn, and many clients read no further than that.
+                    if matches!(progress, CallEvent::Finished(_)) {
+                        self.sweep_git(desk).await;
+                    }
+                    self.progressed(desk, progress);
+                }
+                news = next_news(&mut self.harness), if !is_behind => self.relay(desk, Some(news)),
+                news = next_of_guide(&mut self.guide), if !is_behind => {
+                    self.hear_callers(desk);
+                    self.guide(desk, Some(news));
+                }
+                () = wait_until(deadline) => self.feed(desk, Input::Tick),
             }
-                            () = wait_until(deadline) => self.feed(desk, Input::Tick),
-                        }
         }
     }
 

@@ -193,7 +193,6 @@ impl Runner {
         }));
         self.journal
             .also(Change::Count { session: id.to_owned(), amounts: vec![("subagents", 1)] });
-        self.summary.subagents += 1;
         self.echoes.push_back(Input::Observed(Observation::SubagentStarted {
             call,
             child: id.to_owned(),

@@ -28,8 +28,6 @@ pub(crate) struct Summary {
     pub unpriced: bool,
     /// How many sessions are above it.
     pub depth: u32,
-    /// How many subagents it has started itself.
-    pub subagents: u32,
     /// Panics since its last finished turn.
     pub panics: u32,
     /// Its subagents that wait for an answer.

@@ -63,7 +63,7 @@ async fn run_or_repeat(
     judged: fn(Error) -> Error,
 ) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
-    let body = read_body(&app, body).await?;
+    let body = read_body(&app, parts.uri.path(), body).await?;
     let identity = [parts.uri.path().as_bytes(), b"\n", &body.bytes].concat();
     parts.extensions.insert(body);
     let named = parts.uri.path().split('/').nth(3).map(str::to_owned);

@@ -23,7 +23,8 @@ pub struct Limits {
     /// The size of a request's headers: 64 KiB. It is at least 8 KiB.
     pub header_bytes: usize,
     /// The bytes of all JSON bodies of over 128 KiB at one time: 96 MiB. A third of it is kept for
-    /// those of up to an eighth of that third, which is 4 MiB.
+    /// those of up to an eighth of that third, which is 4 MiB. Requests to sandboxes have
+    /// another such third to themselves.
     pub body_budget_bytes: u64,
     /// The bytes of all answers and events of over 128 KiB that are not read yet: 64 MiB.
     pub answer_budget_bytes: u64,

@@ -29,7 +29,7 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Shared> for Json<T> {
         let (mut parts, body) = request.into_parts();
         let WholeBody { bytes, reservation } = match parts.extensions.remove() {
             Some(whole) => whole,
-            None => read_body(app, body).await?,
+            None => read_body(app, parts.uri.path(), body).await?,
         };
         if let Some(KeptRoom(kept)) = parts.extensions.get() {
             kept.get_or_init(|| reservation.clone());

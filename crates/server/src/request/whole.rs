@@ -29,6 +29,8 @@ const OUTGROWN: Duration = Duration::from_millis(250);
 
 pub(crate) struct BodyBudgets {
     medium: Budget,
+    /// A body for a sandbox is held for as long as its command runs, so messages must not wait behind those.
+    medium_for_sandboxes: Budget,
     large: Budget,
     largest_medium: u64,
 }
@@ -61,7 +63,11 @@ pub(crate) async fn keep_body_room(mut request: Request, next: Next) -> Response
 }
 
 /// Room is reserved once a body proves not to be small, so headers alone can take none.
-pub(crate) async fn read_body(app: &App, body: Body) -> Result<WholeBody> {
+pub(crate) async fn read_body(app: &App, path: &str, body: Body) -> Result<WholeBody> {
+    let medium = match path.starts_with("/v1/sandboxes/") {
+        true => &app.bodies.medium_for_sandboxes,
+        false => &app.bodies.medium,
+    };
     let announced = body.size_hint().exact();
     let mut chunks = bounded(app, body, "the body", app.limits.body_bytes)?;
     let (mut all, mut arrival) = (Vec::new(), None::<Arrival<'_>>);
@@ -83,7 +89,7 @@ pub(crate) async fn read_body(app: &App, body: Body) -> Result<WholeBody> {
                 true => app.bodies.largest_medium,
                 false => app.limits.body_bytes,
             });
-            arrival = Some(Arrival::take(app, bytes, arrival, all.len()).await?);
+            arrival = Some(Arrival::take(app, medium, bytes, arrival, all.len()).await?);
             // Growing by steps would copy it, and hold it twice meanwhile.
             let _ = all.try_reserve_exact((bytes as usize).saturating_sub(all.len()));
         }
@@ -100,24 +106,26 @@ impl BodyBudgets {
     pub(crate) fn new(bytes: u64) -> Self {
         Self {
             medium: Budget::new("request bodies", bytes / 3),
+            medium_for_sandboxes: Budget::new("requests to sandboxes", bytes / 3),
             large: Budget::new("large request bodies", bytes - bytes / 3),
             largest_medium: bytes / 24,
         }
     }
 
     pub(crate) fn used(&self) -> u64 {
-        self.medium.used() + self.large.used()
+        self.medium.used() + self.medium_for_sandboxes.used() + self.large.used()
     }
 }
 
 impl<'a> Arrival<'a> {
     async fn take(
         app: &'a App,
+        medium: &'a Budget,
         bytes: u64,
         outgrown: Option<Self>,
         length: usize,
     ) -> Result<Self, Error> {
-        let BodyBudgets { medium, large, largest_medium } = &app.bodies;
+        let BodyBudgets { large, largest_medium, .. } = &app.bodies;
         let budget = if bytes <= *largest_medium { medium } else { large };
         let is_in_the_way = async {
             sleep(OUTGROWN).await;

@@ -80,6 +80,26 @@ async fn large_bodies_past_their_budget_are_refused_and_hold_up_no_smaller_one()
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn commands_that_do_not_read_their_input_hold_up_no_message() {
+    let rig = Rig::limited(Steps::new(), |limits| {
+        (limits.body_budget_bytes, limits.budget_wait) = (12 << 20, Duration::from_millis(20));
+    })
+    .await;
+    let exec = format!("{}/exec", rig.sandbox().await);
+    let body = json!({"command": "sleep 100", "stdin": "x".repeat(500 * KIB)}).to_string();
+    let mut commands = Vec::new();
+    for _ in 0..8 {
+        let length = format!("content-length: {}\r\n", body.len());
+        let mut socket = rig.raw(&format!("POST {exec}"), &length).await;
+        socket.write_all(body.as_bytes()).await.unwrap();
+        commands.push(socket);
+    }
+    rig.poll("/metrics", &format!("outboard_body_budget_used_bytes {}", 8 * 501 * KIB)).await;
+    Reply::to(rig.request("POST", &exec).body(body)).await.refused(503, "overloaded");
+    create(&rig, 400 * KIB).await.json(201);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_slow_sender_makes_way_for_a_body_that_waits() {
     let rig = Rig::limited(Steps::new(), |limits| {
         (limits.body_budget_bytes, limits.budget_wait) = (12 << 20, Duration::from_secs(50));

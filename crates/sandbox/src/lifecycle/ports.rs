@@ -3,12 +3,14 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
+use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     task::JoinSet,
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -114,7 +116,14 @@ impl Cell {
                 tokio::select! {
                     Some(_) = connections.join_next() => {}
                     accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                        Ok((client, _)) => drop(connections.spawn(self.clone().forward(client, port, hosts.clone()))),
+                        Ok((client, _)) => {
+                            let place = places().acquire().await;
+                            let forwarding = self.clone().forward(client, port, hosts.clone());
+                            connections.spawn(async move {
+                                let _place = place;
+                                forwarding.await;
+                            });
+                        }
                         // Out of descriptors, most likely.
                         Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                     },
@@ -132,4 +141,14 @@ impl Cell {
         let _ = client.set_nodelay(true);
         let _ = relay(client, tunnel, &hosts).await;
     }
+}
+
+/// For the connections to all ports of all sandboxes. They need no token, and must leave descriptors
+/// for model calls and sandboxes.
+fn places() -> &'static Semaphore {
+    static PLACES: LazyLock<Semaphore> = LazyLock::new(|| {
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Semaphore::new((files / 8).min(4096) as usize)
+    });
+    &PLACES
 }

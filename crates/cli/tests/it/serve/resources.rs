@@ -4,11 +4,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use bytes::Bytes;
-use outboard_testkit::{Reply, Steps};
+use outboard_testkit::{Answer, Client, Reply, Steps};
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 use super::{Served, is_isolated};
-use crate::rig::Rig;
+use crate::rig::{Rig, exec};
 
 #[tokio::test]
 async fn a_gigabyte_goes_up_and_comes_down_in_constant_memory() {
@@ -42,6 +44,45 @@ async fn a_low_limit_on_open_files_is_raised() {
     ]);
     let limit = Served::by(&rig, shell).await.proc_line("limits", "Max open files");
     assert!(limit[0] == limit[1] || limit[0] == "65536", "{limit:?}");
+}
+
+#[tokio::test]
+async fn connections_without_a_token_leave_descriptors_for_turns_and_sandboxes() {
+    let rig = Rig::new(Steps::new().on("go", [exec("echo hi"), Answer::status(401)])).await;
+    let mut shell = rig.program("sh".as_ref());
+    let serve = r#"ulimit -n 128; exec "$0" serve --listen 127.0.0.1:0"#;
+    shell.args(["-c", serve, env!("CARGO_BIN_EXE_outboard")]);
+    let server = Served::by(&rig, shell).await;
+    let sandbox = server.create("/v1/sandboxes", json!({})).await;
+    let listen = "import socket, time; s = socket.create_server(('127.0.0.1', 8000), backlog=200); \
+                  print('listening', flush=True); time.sleep(600)";
+    let command = json!({"command": format!("python3 -c \"{listen}\"")});
+    let process = server.create(&format!("{sandbox}/processes"), command).await;
+    server.poll(&format!("{process}/output"), "listening").await;
+    let port = server.post(&format!("{sandbox}/ports"), json!({"port": 8000})).await.json(200);
+
+    let mut idle = Vec::new();
+    for url in [port["url"].as_str().unwrap(), &server.url] {
+        for _ in 0..128 {
+            let mut socket = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
+            socket.write_all(b"GET /").await.unwrap();
+            idle.push(socket);
+        }
+    }
+    let newcomer = Client::new(&server.url, &server.token);
+    let session = newcomer.create("/v1/sessions", json!({"message": "go"})).await;
+    assert_eq!(newcomer.event(&session, json!({"type": "tool.finished"})).await["is_error"], false);
+    let end = newcomer.event(&session, json!({"type": "turn.ended"})).await;
+    assert_eq!(end["error"]["code"], "unauthorized");
+
+    for path in [&session, &sandbox] {
+        assert_eq!(server.delete(path).await.status, 204);
+    }
+    let log = super::log_of(&rig);
+    assert!(
+        log.lines().any(|line| line.contains("WARN") && line.contains("the turn failed")),
+        "{log}"
+    );
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use crate::{
     clock::Clock,
     history::{History, Item},
     relay::Relay,
-    trial::Trial,
+    trial::{Trial, UNEXPLAINED},
 };
 
 /// How many exits are remembered, to know one that is reported again.
@@ -147,6 +147,8 @@ pub(crate) struct Retry {
     pub(crate) attempts: Attempts,
     pub(crate) at: Timestamp,
     pub(crate) due: Timestamp,
+    /// Whether an attempt was refused in unknown words.
+    pub(crate) was_refused: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -244,16 +246,18 @@ impl State {
                 self.caches.note(&self.model, Prompt::default(), &reply.usage, record.at);
                 self.apply_reply(record.seq, *step, reply);
             }
-            Entry::Retrying { attempt, delay_ms, broken, waited_ms, .. } => {
+            Entry::Retrying { attempt, delay_ms, broken, waited_ms, error, .. } => {
                 let attempts =
                     Attempts { failed: *attempt, broken: *broken, waited_ms: *waited_ms };
                 let due = record.at.after_ms(*delay_ms);
-                self.retry = Some(Retry { attempts, at: record.at, due });
+                let was_refused = self.was_refused() || error.code == UNEXPLAINED;
+                self.retry = Some(Retry { attempts, at: record.at, due, was_refused });
             }
             Entry::Held { waited_ms, .. } => {
                 let earlier = self.retry.map(|retry| retry.attempts).unwrap_or_default();
                 let attempts = Attempts { waited_ms: *waited_ms, ..earlier };
-                self.retry = Some(Retry { attempts, at: record.at, due: record.at });
+                let was_refused = self.was_refused();
+                self.retry = Some(Retry { attempts, at: record.at, due: record.at, was_refused });
             }
             Entry::Refused { step, tokens, window, error } => {
                 let trial = self.trial.get_or_insert_with(|| {
@@ -317,6 +321,10 @@ impl State {
 
     pub(crate) fn forget_failures(&mut self) {
         (self.retry, self.summary_trouble, self.trial) = (None, None, None);
+    }
+
+    pub(crate) fn was_refused(&self) -> bool {
+        self.retry.is_some_and(|retry| retry.was_refused)
     }
 
     pub(crate) fn next_step(&self) -> u32 {

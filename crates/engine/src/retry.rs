@@ -12,6 +12,10 @@ use crate::{
     turn::Flow,
 };
 
+/// Some servers refuse an image with a 500. After this many, waiting gives way to leaving it out.
+const ATTEMPTS_BEFORE_LEAVING_OUT: u32 = 8;
+const REPEAT_DELAY_MS: u64 = 1000;
+
 impl Engine {
     /// How many times the request under way has failed before.
     pub fn failed_attempts(&self) -> u32 {
@@ -26,9 +30,24 @@ impl Engine {
         let delay_ms = attempts.fail(&failure, self.settings.retry_seconds, seed)?;
         let Attempts { failed: attempt, broken, waited_ms } = attempts;
         let step = matches!(sent.asked, Asked::Step).then(|| self.state.next_step());
-        let error = failure.into();
+        let error = failure.clone().into();
+        if step.is_some()
+            && attempt >= ATTEMPTS_BEFORE_LEAVING_OUT
+            && self.blamed_by(&error).is_some()
+        {
+            return Err(failure);
+        }
         self.emit(Entry::Retrying { step, attempt, delay_ms, error, broken, waited_ms });
         Ok(())
+    }
+
+    /// Plans to send a request that was refused once more, as it is.
+    pub(crate) fn repeat_refused(&mut self, step: Option<u32>, error: TurnError) {
+        let retry = self.state.retry;
+        let (attempt, delay_ms) = (self.failed_attempts().saturating_add(1), REPEAT_DELAY_MS);
+        let broken = retry.map_or(0, |retry| retry.attempts.broken);
+        let waited_ms = retry.map_or(0, |retry| self.waited_ms(retry));
+        self.emit(Entry::Retrying { step, attempt, delay_ms, error, broken, waited_ms });
     }
 
     pub(crate) fn held(&mut self, request: RequestId, hold: Option<Hold>) {

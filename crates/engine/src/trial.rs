@@ -108,6 +108,13 @@ impl Engine {
     }
 
     fn try_window(&mut self, step: Option<u32>, tokens: u64, window: u64, error: TurnError) {
+        // After a chance refusal the shorter request would be taken too, and the window would shrink for nothing.
+        if self.state.trial.is_none()
+            && !self.state.was_refused()
+            && self.settings.retry_seconds > 0
+        {
+            return self.repeat_refused(step, error);
+        }
         let window = window.min(self.window().0 / 4 * 3).max(LEAST_WINDOW);
         let window = u32::try_from(window).unwrap_or(u32::MAX);
         self.emit(Entry::Refused { step, tokens, window, error });

@@ -56,6 +56,20 @@ fn all_images_go_when_an_old_one_is_refused_and_then_the_refusal_stands() {
 }
 
 #[test]
+fn an_image_that_keeps_causing_server_errors_is_left_out_within_a_minute() {
+    let mut rig = Rig::new(Api::Messages);
+    rig.send(picture("look", pixel()));
+    let began = rig.now.0;
+    while !rig.sees().images().is_empty() {
+        rig.reply(Answer::refuse(Refusal::new(500, "server_error", "Failed to load image")));
+        if rig.request.is_none() {
+            rig.wait();
+        }
+    }
+    assert!((30..60).contains(&((rig.now.0 - began) / 1_000_000)), "{:?}", rig.now);
+}
+
+#[test]
 fn reasoning_that_the_provider_no_longer_takes_is_left_out() {
     for (api, words) in [
         (Api::Messages, "Invalid `signature` in `thinking` block"),

@@ -16,12 +16,16 @@ fn serve(rig: &mut Rig, refuses: impl Fn(&Conversation) -> bool) -> usize {
         rig.crash();
         let is_refused = refuses(rig.sees());
         refused += usize::from(is_refused);
-        assert!(refused < 16, "it never gives up");
+        assert!(refused < 17, "it never gives up");
         rig.reply(if is_refused {
             rejected()
         } else {
             Answer::reasoning("Hm.").and_text("Noted.")
         });
+        if matches!(rig.journal.last().unwrap().entry, Entry::Retrying { .. }) {
+            rig.crash();
+            rig.wait();
+        }
     }
     refused
 }
@@ -49,7 +53,7 @@ fn a_shorter_conversation_that_is_taken_is_kept_with_its_window() {
             refused += serve(&mut rig, over_9000);
             assert_eq!(rig.ending(), (EndReason::Done, ""));
         }
-        assert!(refused == 1 && compactions(&rig) > 2, "{api:?} was refused {refused} times");
+        assert!(refused == 2 && compactions(&rig) > 2, "{api:?} was refused {refused} times");
     }
 }
 
@@ -90,6 +94,22 @@ fn a_refusal_that_size_does_not_explain_changes_nothing() {
 
         rig.say("again");
         assert!(rig.sees().extends(&before) && rig.sees().max_output == before.max_output);
+    }
+}
+
+#[test]
+fn a_chance_refusal_is_sent_again_as_it_was() {
+    let mut rig = long_session(Api::Messages, 20_000);
+    for _ in 0..2 {
+        rig.say("next");
+        let first = rig.request.as_ref().unwrap().body.clone();
+        for failure in [Answer::status(529), rejected()] {
+            rig.reply(failure);
+            rig.wait();
+        }
+        assert!(rig.request.as_ref().unwrap().body == first);
+        rig.reply(Answer::text("Noted."));
+        assert_eq!((rig.ending(), compactions(&rig)), ((EndReason::Done, ""), 0));
     }
 }
 

@@ -19,7 +19,7 @@ pub use crate::sandbox::secrets::{
     add_secret, find_secrets, find_secrets_if_awake, known_secrets, may_have_masked, note_masking,
     secrets_in_dir,
 };
-pub use crate::secrets::{MASK, Secrets};
+pub use crate::secrets::{MASK, RotatingSecret, Secrets};
 use crate::{Awake, Kind, Result, Sandbox, Sandboxes, SandboxesBuilder};
 
 /// Fills a new sandbox before its `setup` command and its first use.

@@ -14,7 +14,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Providers;
 use super::endpoint::Endpoint;
-use super::key::Key;
 use super::send::{Outgoing, causes, unusable};
 
 /// How long to wait for the end of a response whose reply is whole, so that its connection is reused.
@@ -25,8 +24,6 @@ pub(crate) struct ModelCall {
     model: Arc<Model>,
     host: String,
     endpoint: Option<Arc<Endpoint>>,
-    /// The one that the provider took.
-    key: Option<Arc<Key>>,
     silence: Duration,
     deadline: Instant,
     has_response: bool,
@@ -34,7 +31,7 @@ pub(crate) struct ModelCall {
 }
 
 enum Stage {
-    Asking(BoxFuture<'static, Result<(Response, Option<Arc<Key>>), Failure>>),
+    Asking(BoxFuture<'static, Result<Response, Failure>>),
     Reading(Body, Box<Decoder>),
     Over,
 }
@@ -67,7 +64,6 @@ impl ModelCall {
             model,
             host,
             endpoint,
-            key: None,
             silence,
             deadline: Instant::now() + silence,
             has_response: false,
@@ -105,10 +101,7 @@ impl ModelCall {
             }
         };
         Progress::Finished(result.map_err(|failure| match &self.endpoint {
-            Some(endpoint) => {
-                let message = endpoint.redact(&failure.message, self.key.as_deref());
-                Failure { message, ..failure }
-            }
+            Some(endpoint) => Failure { message: endpoint.redact(&failure.message), ..failure },
             None => failure,
         }))
     }
@@ -116,8 +109,7 @@ impl ModelCall {
     /// The deltas of the next piece of the response, or `None` at its end.
     async fn read(&mut self) -> Result<Option<Vec<Delta>>, Failure> {
         if let Stage::Asking(asking) = &mut self.stage {
-            let (response, key) = asking.await?;
-            self.key = key;
+            let response = asking.await?;
             self.stage = Stage::Reading(response.into(), Box::new(Decoder::new(&self.model)));
             self.has_response = true;
         }

@@ -92,6 +92,7 @@ impl Caller {
                 match event {
                     CallEvent::Finished(Ok(reply)) => {
                         (charge.usage, charge.purpose) = (Some(reply.usage), purpose);
+                        retries.succeed();
                         return Ok(reply);
                     }
                     CallEvent::Finished(Err(failure)) => break failure,

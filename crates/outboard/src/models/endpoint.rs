@@ -1,4 +1,4 @@
-//! One provider as this backend reaches it: its address, headers and key.
+//! One provider as this backend reaches it: its address, headers, key and gate.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -11,15 +11,19 @@ use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url};
 
+use super::gate::Gate;
 use super::key::{Key, KeyCommand};
 use super::send::causes;
 use crate::{Error, ErrorKind};
 
 const WORKSPACE_VARIABLE: &str = "ANTHROPIC_WORKSPACE_ID";
 const WORKSPACE_HEADER: &str = "anthropic-workspace-id";
+/// From this length on, a header's value that is not plain words is secret under any name.
+const TOKEN_BYTES: usize = 20;
 
 pub(super) struct Endpoint {
     pub provider: Provider,
+    pub gate: Arc<Gate>,
     /// Whether it has settings beyond a preset's.
     pub is_configured: bool,
     /// The context window that those give its models.
@@ -29,7 +33,7 @@ pub(super) struct Endpoint {
     key: Option<Arc<Key>>,
     pub key_command: Option<KeyCommand>,
     headers: Result<HeaderMap, Error>,
-    /// What its settings hold that no sandbox's output may show.
+    /// Its keys, and the credentials in its headers.
     pub secrets: Secrets,
     /// Made at first use, since loading the system's certificates takes milliseconds.
     route: OnceLock<Result<Route, Error>>,
@@ -58,13 +62,16 @@ impl Endpoint {
         let mut secrets = Secrets::default();
         let key = provider.key_variable.as_deref().and_then(variable);
         key.iter().for_each(|key| secrets.add(key));
+        let key_command = KeyCommand::of(&provider.name, config);
+        key_command.iter().for_each(|command| secrets.follow(&command.printed));
         let stated_window = config.defaults.as_ref().and_then(|facts| facts.context_window);
         Self {
             is_configured: *config != ProviderConfig::default(),
             stated_window: stated_window.map(Into::into),
             address,
             key: key.map(Key::new),
-            key_command: KeyCommand::of(&provider.name, config),
+            key_command,
+            gate: Gate::new(&provider),
             headers: read_headers(&provider, &variable, &mut secrets),
             secrets,
             provider,
@@ -129,14 +136,14 @@ impl Endpoint {
         self.headers.iter().flat_map(HeaderMap::keys).map(ToString::to_string).collect()
     }
 
-    /// `text` without `key` and the headers' values: some servers quote what they refuse.
-    pub(super) fn redact(&self, text: &str, key: Option<&Key>) -> String {
+    /// `text` without the keys and the headers' values: some servers quote what they refuse.
+    pub(super) fn redact(&self, text: &str) -> String {
         let headers = self.headers.iter().flatten().filter(|(_, value)| value.is_sensitive());
         let values = headers.filter_map(|(_, value)| str::from_utf8(value.as_bytes()).ok());
         // A value such as `Bearer TOKEN` may be quoted without its first word.
         let forms = values.flat_map(|value| [value, value.rsplit(' ').next().unwrap_or(value)]);
         // A shorter one is a placeholder, and could match ordinary words.
-        let hidden = key.map(Key::expose).into_iter().chain(forms).filter(|it| it.len() >= 8);
+        let hidden = forms.filter(|it| it.len() >= 8);
         let text = hidden.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
         self.secrets.mask(&text).into_owned()
     }
@@ -205,6 +212,9 @@ fn read_headers(
         let value = expand_variables(value, variable, secrets)
             .map_err(|unset| refuse(&format!("needs a variable; set {unset}")))?;
         secrets.add_named(name, &value);
+        if value.len() >= TOKEN_BYTES && !name.to_ascii_lowercase().ends_with("-beta") {
+            secrets.add_named("key", &value);
+        }
         let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
         else {
             return Err(refuse("holds characters that no header has; set it again"));

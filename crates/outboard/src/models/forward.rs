@@ -8,16 +8,15 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 
 use super::Providers;
 use super::endpoint::Endpoint;
-use super::key::Key;
 use super::send::{Outgoing, Rejection, unusable};
 
-/// Removes the key and headers of a request from what its provider says. It is an extension of the response.
+/// Removes a provider's keys and headers from what it says. It is an extension of the response.
 #[derive(Clone)]
-pub(crate) struct Redactor(Arc<Endpoint>, Option<Arc<Key>>);
+pub(crate) struct Redactor(Arc<Endpoint>);
 
 impl Redactor {
     pub(crate) fn redact(&self, text: &str) -> String {
-        self.0.redact(text, self.1.as_deref())
+        self.0.redact(text)
     }
 }
 
@@ -43,8 +42,8 @@ impl Providers {
         }
         let request = Outgoing { path: path.into(), headers, body: vec![body.into()] };
         match tokio::time::timeout(self.silence, endpoint.send(model, request)).await {
-            Ok(sent) => sent.map(|(mut response, key)| {
-                response.extensions_mut().insert(Redactor(endpoint.clone(), key));
+            Ok(sent) => sent.map(|mut response| {
+                response.extensions_mut().insert(Redactor(endpoint.clone()));
                 response
             }),
             Err(_) => {

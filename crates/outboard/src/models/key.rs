@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use outboard_models::{self as models, Failure, FailureKind, ProviderConfig};
+use outboard_sandbox::unstable::RotatingSecret;
 use rustix::process::{Pid, Signal, kill_process_group};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::AsyncReadExt;
@@ -27,6 +28,8 @@ pub(super) struct KeyCommand {
     command: models::KeyCommand,
     dir: PathBuf,
     ttl: Duration,
+    /// The keys that it has printed, so that they are masked.
+    pub printed: RotatingSecret,
     /// Held while the command runs, so that one run serves all who wait.
     state: Mutex<State>,
 }
@@ -62,6 +65,7 @@ impl KeyCommand {
             // Not the working folder, where an agent may have written a program of the same name.
             dir: config.key_command_dir.clone().unwrap_or_else(|| "/".into()),
             ttl: Duration::from_secs(seconds.into()),
+            printed: RotatingSecret::default(),
             state: Mutex::default(),
         })
     }
@@ -79,6 +83,7 @@ impl KeyCommand {
             Some((failure, at)) if at.elapsed() < PAUSE_AFTER_FAILURE => failure.clone(),
             _ => match self.run().await {
                 Ok(key) => {
+                    self.printed.set(key.expose());
                     let fresh = Some((key.clone(), SystemTime::now()));
                     *state = State { key: fresh, failure: None, has_worked: true };
                     return Ok(key);

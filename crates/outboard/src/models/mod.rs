@@ -1,4 +1,11 @@
 //! Providers and their models, as this backend is set up to reach them.
+//!
+//! A request passes these in order:
+//!
+//! 1. The engine, or for other requests `caller`, decides when to make an attempt and when to give up.
+//! 2. `gate` holds the attempt until the provider has room, and learns from how it ends.
+//! 3. `gated` and `call` run it and decode the reply. For another harness, `forward` passes the reply on as it is.
+//! 4. `send` adds the `endpoint`'s headers and `key`, has `ollama` check that the prompt fits, and posts it.
 
 mod call;
 mod caller;
@@ -23,7 +30,6 @@ pub(crate) use self::caller::{Caller, CallerNews};
 use self::endpoint::Endpoint;
 pub use self::examine::ProviderInfo;
 pub(crate) use self::forward::Redactor;
-use self::gate::Gate;
 pub(crate) use self::gate::{Pass, Sender};
 pub(crate) use self::gated::{CallEvent, GatedCall, nobody_there};
 pub use self::info::{ModelInfo, ModelSettings, Prices, ProviderSettings};
@@ -35,7 +41,6 @@ const MAX_ID: usize = 256;
 
 pub(crate) struct Providers {
     endpoints: Vec<Arc<Endpoint>>,
-    gates: Vec<Arc<Gate>>,
     overrides: BTreeMap<String, FactOverrides>,
     default_model: Option<String>,
     silence: Duration,
@@ -65,9 +70,7 @@ impl Providers {
         });
         models.iter().try_for_each(|(name, settings)| settings.check(name))?;
         let overrides = models.into_iter().map(|(name, settings)| (name, settings.0)).collect();
-        let endpoints: Vec<_> = endpoints.collect();
-        let gates = endpoints.iter().map(|endpoint| Gate::new(&endpoint.provider)).collect();
-        let providers = Self { endpoints, gates, overrides, default_model, silence };
+        let providers = Self { endpoints: endpoints.collect(), overrides, default_model, silence };
         providers.overrides.keys().try_for_each(|name| providers.find(name).map(drop))?;
         Ok(providers)
     }

@@ -89,7 +89,7 @@ impl<'a> Ollama<'a> {
             // The request itself will be told that there is no such model.
             return Ok(None);
         } else if !is_unknown && !loading.status().is_success() {
-            return Err(self.endpoint.read_rejection(self.model, loading, self.key).await.failure);
+            return Err(self.endpoint.read_rejection(self.model, loading).await.failure);
         }
         read_json(loading).await;
         self.note_window(&self.json(self.get("ps")).await?.unwrap_or_default());
@@ -154,7 +154,7 @@ impl<'a> Ollama<'a> {
             let answer = read_json(response).await.unwrap_or_default();
             return Ok(answer["prompt_eval_count"].as_u64().unwrap_or(0));
         }
-        let rejection = self.endpoint.read_rejection(self.model, response, self.key).await;
+        let rejection = self.endpoint.read_rejection(self.model, response).await;
         Ok(if matches!(rejection.failure.kind, FailureKind::Overflow { .. }) {
             u64::MAX
         } else {

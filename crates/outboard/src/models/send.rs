@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -36,12 +35,12 @@ pub(crate) struct Rejection {
 }
 
 impl Endpoint {
-    /// Returns once a successful response has begun, with the key that was taken.
+    /// Returns once a successful response has begun.
     pub(super) async fn send(
         &self,
         model: &Model,
         mut request: Outgoing,
-    ) -> Result<(Response, Option<Arc<Key>>), Rejection> {
+    ) -> Result<Response, Rejection> {
         let route = self.route().map_err(|error| unusable(&error))?;
         let mut key = self.key(None).await?;
         if model.dialect.flavor == Flavor::Ollama || self.provider.flavor() == Flavor::Ollama {
@@ -57,9 +56,9 @@ impl Endpoint {
                 if left_out.len() > known {
                     self.remember(model, left_out);
                 }
-                return Ok((response, key));
+                return Ok(response);
             }
-            let rejection = self.read_rejection(model, response, key.as_deref()).await;
+            let rejection = self.read_rejection(model, response).await;
             // Bedrock answers an expired key with 403.
             if may_renew && matches!(&*rejection.failure.code, "unauthorized" | "forbidden") {
                 may_renew = false;
@@ -125,19 +124,14 @@ impl Endpoint {
     }
 
     /// What a response that is no success means.
-    pub(super) async fn read_rejection(
-        &self,
-        model: &Model,
-        mut response: Response,
-        key: Option<&Key>,
-    ) -> Rejection {
+    pub(super) async fn read_rejection(&self, model: &Model, mut response: Response) -> Rejection {
         let mut body = Vec::new();
         while body.len() < MAX_ERROR_BODY
             && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }
-        let body = self.redact(&String::from_utf8_lossy(&body), key);
+        let body = self.redact(&String::from_utf8_lossy(&body));
         let headers = response.headers().iter();
         let headers: Vec<_> = headers
             .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into())))
@@ -146,7 +140,7 @@ impl Endpoint {
         let failure =
             Failure::from_response(model, status.as_u16(), &headers, body.as_bytes(), now_ms);
         // JSON's escapes can hide a secret from the first pass.
-        let message = self.redact(&failure.message, key);
+        let message = self.redact(&failure.message);
         let is_fit = !matches!(status.as_u16(), 401 | 403) && message == failure.message;
         Rejection { failure: Failure { message, ..failure }, status, body: is_fit.then_some(body) }
     }

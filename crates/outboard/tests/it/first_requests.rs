@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use futures_util::future::join_all;
+use outboard::sandbox::SandboxConfig;
 use outboard::{Agent, Builder, Error, Outboard, ProviderSettings};
 use outboard_testkit::{Account, Answer, Api, Conversation, ModelServer, Refusal, Steps};
 use serde_json::json;
@@ -136,6 +137,24 @@ async fn one_run_of_the_key_command_serves_all_sessions_and_a_refused_key_is_ren
     }
     assert_eq!(std::fs::read_to_string(keys.path().join("runs")).unwrap(), "\n\n");
     assert!(!backend.has_stored(ModelServer::KEY).await);
+}
+
+#[tokio::test]
+async fn a_commands_keys_and_a_headers_token_are_masked_in_results_and_messages() {
+    let (token, team) = ("9f8a7b6c5d4e3f2a1b0c9d8e", "search-quality-and-ranking");
+    let print = format!("echo stale-0123''456789 9f8a''{} {team}", &token[4..]);
+    let steps = Steps::new().on("look", [exec(&print), Answer::echo()]);
+    let model = ModelServer::start(steps.on("again", [Answer::text("ok")])).await;
+    let keys = tempfile::tempdir().unwrap();
+    let settings = stale_key_first(&keys).header("X-Caller", token).header("X-Team", team);
+    let backend = Backend::open(&model, |builder| builder.provider("openai", settings)).await;
+    let agent = Agent::new(Api::Responses.model()).sandbox(SandboxConfig::local());
+    let session = backend.outboard.session(agent).await.unwrap();
+    let answer = soon(session.ask("look")).await.unwrap();
+    assert!(answer.contains(&format!("[redacted] [redacted] {team}")), "{answer}");
+    soon(session.ask("again stale-0123456789")).await.unwrap();
+    assert!(model.last_request().conversation.mentions("again [redacted]"));
+    backend.outboard.shut_down().await;
 }
 
 #[tokio::test]

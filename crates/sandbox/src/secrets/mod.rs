@@ -1,6 +1,7 @@
 //! Known secrets, and masking them in text that goes to a model, a journal or a screen.
 
 mod recognise;
+mod rotating;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,8 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
+
+pub use self::rotating::RotatingSecret;
 
 /// What stands in a secret's place.
 pub const MASK: &str = "[redacted]";
@@ -39,6 +42,7 @@ struct Forms {
     bytes: usize,
     longest: usize,
     matcher: OnceLock<AhoCorasick>,
+    rotating: Vec<RotatingSecret>,
 }
 
 impl Secrets {
@@ -85,11 +89,19 @@ impl Secrets {
     /// Adds all of another set.
     pub fn extend(&mut self, other: &Self) {
         other.0.all.iter().for_each(|form| self.insert(form));
+        other.0.rotating.iter().for_each(|secret| self.follow(secret));
+    }
+
+    /// Adds the latest values of `secret`, whatever they are when this set or a clone of it is used.
+    pub fn follow(&mut self, secret: &RotatingSecret) {
+        if !self.0.rotating.contains(secret) {
+            Arc::make_mut(&mut self.0).rotating.push(secret.clone());
+        }
     }
 
     /// Whether nothing would be masked.
     pub fn is_empty(&self) -> bool {
-        self.0.all.is_empty()
+        self.sets().all(|set| set.all.is_empty())
     }
 
     /// Whether it has more than the set that it was cloned from.
@@ -99,12 +111,12 @@ impl Secrets {
 
     /// Whether `text` holds a secret.
     pub fn are_in(&self, text: &str) -> bool {
-        self.places(text).next().is_some()
+        self.sets().any(|set| set.places(text).next().is_some())
     }
 
     /// `text` with [`MASK`] in place of each secret. It is borrowed if it has none.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        replace(text, self.places(text))
+        self.mask_around_cuts(text, &[])
     }
 
     /// Masks each string within `value`.
@@ -119,11 +131,14 @@ impl Secrets {
 
     /// Like [`Self::mask`], for a text that was cut at these offsets: also masks what a cut left of a secret.
     pub fn mask_around_cuts<'a>(&self, text: &'a str, cuts: &[usize]) -> Cow<'a, str> {
-        let mut places: Vec<_> = self.places(text).collect();
-        for &cut in cuts {
-            let (before, after) = text.as_bytes().split_at(cut);
-            let parts = [cut - self.unfinished(before)..cut, cut..cut + self.remainder(after)];
-            places.extend(parts.into_iter().filter(|part| part.len() >= SHORTEST));
+        let mut places = Vec::new();
+        for set in self.sets() {
+            places.extend(set.places(text));
+            for &cut in cuts {
+                let (before, after) = text.as_bytes().split_at(cut);
+                let parts = [cut - set.unfinished(before)..cut, cut..cut + set.remainder(after)];
+                places.extend(parts.into_iter().filter(|part| part.len() >= SHORTEST));
+            }
         }
         places.sort_by_key(|place| place.start);
         replace(text, places.into_iter())
@@ -131,11 +146,32 @@ impl Secrets {
 
     /// How many bytes at the end of `output` to hold back, since what follows may complete a secret.
     pub fn unfinished(&self, output: &[u8]) -> usize {
+        self.sets().map(|set| set.unfinished(output)).max().unwrap_or(0)
+    }
+
+    /// Its own forms, and those that each rotating secret has now.
+    fn sets(&self) -> impl Iterator<Item = Arc<Forms>> {
+        std::iter::once(self.0.clone()).chain(self.0.rotating.iter().map(|it| it.latest().0))
+    }
+
+    fn insert(&mut self, form: &[u8]) {
+        let bytes = self.0.bytes + form.len();
+        if form.len() <= LONGEST && bytes <= MAX_BYTES && !self.0.all.contains(form) {
+            let forms = Arc::make_mut(&mut self.0);
+            forms.all.insert(form.into());
+            (forms.bytes, forms.longest) = (bytes, forms.longest.max(form.len()));
+            forms.matcher.take();
+        }
+    }
+}
+
+impl Forms {
+    fn unfinished(&self, output: &[u8]) -> usize {
         let starts_a_secret = |part: &[u8]| {
-            let mut later = self.0.all.range::<[u8], _>((Bound::Excluded(part), Bound::Unbounded));
+            let mut later = self.all.range::<[u8], _>((Bound::Excluded(part), Bound::Unbounded));
             later.next().is_some_and(|form| form.starts_with(part))
         };
-        let window = &output[output.len().saturating_sub(2 * self.0.longest)..];
+        let window = &output[output.len().saturating_sub(2 * self.longest)..];
         let Some(start) = (0..window.len()).find(|&start| starts_a_secret(&window[start..])) else {
             return 0;
         };
@@ -148,7 +184,7 @@ impl Secrets {
     /// How many bytes at the start of `text` are the end of a secret.
     fn remainder(&self, text: &[u8]) -> usize {
         let Some(start) = text.get(..SHORTEST) else { return 0 };
-        let ends = self.0.all.iter().flat_map(|form| {
+        let ends = self.all.iter().flat_map(|form| {
             memchr::memmem::find_iter(form, start).take(8).map(|offset| &form[offset..])
         });
         ends.filter(|end| text.starts_with(end)).map(<[u8]>::len).max().unwrap_or(0)
@@ -164,20 +200,10 @@ impl Secrets {
                 .match_kind(MatchKind::LeftmostLongest)
                 .kind(Some(AhoCorasickKind::NoncontiguousNFA))
                 .dense_depth(1)
-                .build(&self.0.all)
+                .build(&self.all)
                 .expect("MAX_BYTES is far below the library's limits")
         };
-        (!self.is_empty()).then(|| self.0.matcher.get_or_init(build))
-    }
-
-    fn insert(&mut self, form: &[u8]) {
-        let bytes = self.0.bytes + form.len();
-        if form.len() <= LONGEST && bytes <= MAX_BYTES && !self.0.all.contains(form) {
-            let forms = Arc::make_mut(&mut self.0);
-            forms.all.insert(form.into());
-            (forms.bytes, forms.longest) = (bytes, forms.longest.max(form.len()));
-            forms.matcher.take();
-        }
+        (!self.all.is_empty()).then(|| self.matcher.get_or_init(build))
     }
 }
 

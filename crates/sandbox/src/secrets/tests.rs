@@ -210,6 +210,20 @@ fn a_stream_is_masked_alike_however_it_arrives() {
     }
 }
 
+#[test]
+fn a_set_that_was_copied_earlier_masks_the_latest_values_of_a_rotating_secret() {
+    let (key, mut provider) = (RotatingSecret::default(), Secrets::default());
+    provider.follow(&key);
+    let mut secrets = of_file(".env", "API_KEY=t0ps3cret");
+    secrets.extend(&provider);
+    (10..=26).for_each(|number| key.set(&format!("k3y-{number}-x7Kq")));
+    assert_eq!(
+        secrets.mask("k3y-26-x7Kq t0ps3cret k3y-11-x7Kq k3y-10-x7Kq"),
+        "[redacted] [redacted] [redacted] k3y-10-x7Kq"
+    );
+    assert_eq!(secrets.unfinished(b"it is k3y-26"), 6);
+}
+
 mod fuzz {
     use outboard_fuzz::Target;
 

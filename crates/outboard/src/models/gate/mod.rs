@@ -78,13 +78,13 @@ impl Providers {
     }
 
     pub(crate) fn gate(&self, model: &Model) -> Option<&Arc<Gate>> {
-        self.gates.iter().find(|gate| gate.provider == model.provider)
+        self.endpoint(&model.provider).ok().map(|endpoint| &endpoint.gate)
     }
 
     /// How many requests are open, and how many wait.
     pub(crate) fn load(&self) -> (u64, u64) {
-        self.gates.iter().fold((0, 0), |(open, queued), gate| {
-            let policy = &gate.state.lock().policy;
+        self.endpoints.iter().fold((0, 0), |(open, queued), endpoint| {
+            let policy = &endpoint.gate.state.lock().policy;
             (open + policy.open() as u64, queued + policy.queued() as u64)
         })
     }

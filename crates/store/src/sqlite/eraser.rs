@@ -19,6 +19,8 @@ const DELAY: Duration = Duration::from_millis(500);
 const READER_PATIENCE: Duration = Duration::from_millis(50);
 /// What is left after this is erased by the next backend.
 const TIME_AT_CLOSE: Duration = Duration::from_secs(10);
+/// The same for a backend that has deleted no session, and only helps with what others have left.
+const HELP_AT_CLOSE: Duration = Duration::from_millis(20);
 const PAGE: i64 = 4096;
 const PAGES_PER_STEP: i64 = 256;
 /// A database with no more than this in it is rewritten in the time of a few steps.
@@ -30,6 +32,7 @@ pub(super) struct Eraser {
     /// Fewer while the disk is full.
     pages: i64,
     has_warned: bool,
+    time_at_close: Duration,
 }
 
 enum Progress {
@@ -45,22 +48,25 @@ impl Eraser {
         let sql = "SELECT EXISTS (SELECT 1 FROM deleted_sessions) OR freelist_count > ?1
             FROM pragma_freelist_count";
         let has_work = db.query_row(sql, [PAGES_PER_STEP], |row| row.get(0)).unwrap_or(true);
-        Self { due: has_work.then(Instant::now), pages: PAGES_PER_STEP, has_warned: false }
+        Self {
+            due: has_work.then(|| Instant::now() + DELAY),
+            pages: PAGES_PER_STEP,
+            has_warned: false,
+            time_at_close: HELP_AT_CLOSE,
+        }
     }
 
     pub(super) fn notice(&mut self, write: &Write) {
-        let removes_text = |change: &Change| {
-            matches!(
-                change,
-                Change::DeleteSession { .. }
-                    | Change::DeleteSandbox { .. }
-                    | Change::Describe { .. }
-                    | Change::Configure { .. }
-                    | Change::ForgetBefore(_)
-            )
-        };
-        if self.due.is_none() && write.changes.iter().any(removes_text) {
-            self.due = Some(Instant::now() + DELAY);
+        for change in &write.changes {
+            match change {
+                Change::DeleteSession { .. } => self.time_at_close = TIME_AT_CLOSE,
+                Change::DeleteSandbox { .. }
+                | Change::Describe { .. }
+                | Change::Configure { .. }
+                | Change::ForgetBefore(_) => {}
+                _ => continue,
+            }
+            self.due.get_or_insert_with(|| Instant::now() + DELAY);
         }
     }
 
@@ -84,10 +90,12 @@ impl Eraser {
 
     pub(super) fn finish(mut self, db: &Connection, reserve: &Reserve) {
         let began = Instant::now();
-        while self.due.is_some()
-            && began.elapsed() < TIME_AT_CLOSE
-            && matches!(self.step(db, reserve), Progress::More)
-        {}
+        while self.due.is_some() && matches!(self.step(db, reserve), Progress::More) {
+            if began.elapsed() > self.time_at_close {
+                let _ = checkpoint(db, "TRUNCATE");
+                break;
+            }
+        }
     }
 
     fn step(&mut self, db: &Connection, reserve: &Reserve) -> Progress {

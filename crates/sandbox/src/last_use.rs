@@ -7,10 +7,19 @@ use std::{io, path::PathBuf};
 
 use tokio::{fs, io::AsyncWriteExt};
 
-use crate::{SandboxRecord, drivers::Site};
+use crate::{SandboxRecord, drivers::Site, record::is_id};
 
 fn path(site: &Site, name: &str) -> PathBuf {
     site.data_dir.join("last-use").join(name)
+}
+
+pub(crate) async fn names(site: &Site) -> Vec<String> {
+    let mut names = Vec::new();
+    let Ok(mut files) = fs::read_dir(path(site, "")).await else { return names };
+    while let Ok(Some(file)) = files.next_entry().await {
+        names.extend(file.file_name().into_string().ok().filter(|name| is_id(name)));
+    }
+    names
 }
 
 pub(crate) async fn read(site: &Site, name: &str) -> Option<SandboxRecord> {

@@ -71,9 +71,19 @@ impl Ownership {
                 (self.is_original.unwrap_or(is_same_folder), is_same_folder)
             }
         };
-        let is_in_folder = record.config.dir.is_none()
-            && matches!(record.config.kind.unwrap_or_default(), Kind::Local | Kind::Memory);
-        !is_same_store && (is_same_folder || !is_in_folder)
+        !is_same_store && (is_same_folder || !is_in_folder(record))
+    }
+
+    /// Whether any of the store's names has changed since the record was stored, as in a restore or a move.
+    pub(crate) fn has_moved(&self, record: &SandboxRecord) -> bool {
+        record.location.as_ref().is_some_and(|then| then.store != self.location.store)
+    }
+
+    /// Whether the record, if it were left as it is, could seem foreign after the next restore or rename.
+    pub(crate) fn needs_mark(&self, record: &SandboxRecord) -> bool {
+        (record.location.is_none() || self.has_moved(record))
+            && !is_in_folder(record)
+            && !self.is_foreign(record)
     }
 
     /// Whether a sandbox's label is this store's.
@@ -95,6 +105,11 @@ impl Ownership {
             successor.mark(record);
         }
     }
+}
+
+fn is_in_folder(record: &SandboxRecord) -> bool {
+    record.config.dir.is_none()
+        && matches!(record.config.kind.unwrap_or_default(), Kind::Local | Kind::Memory)
 }
 
 fn is_same(one: &str, other: &str) -> bool {

@@ -186,12 +186,14 @@ impl Cell {
         self.learn_secrets(&record.config.env);
         // The record may name no location, or one whose names have partly changed.
         let ownership = self.fleet.site.ownership();
+        let (has_moved, needs_mark) = (ownership.has_moved(&record), ownership.needs_mark(&record));
         ownership.hand_over(&mut record, ownership);
         self.adopt_settings(&record.config);
         *claim = Some(Claim { record, lease, fleet: self.fleet.clone() });
         *self.lease.lock() = lease;
         drop(claim);
-        self.catch_up().await
+        self.catch_up(has_moved).await?;
+        if needs_mark { self.update(|_| {}).await } else { Ok(()) }
     }
 
     /// The record, as its owner.

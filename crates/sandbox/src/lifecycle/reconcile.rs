@@ -6,20 +6,43 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Cell;
 use crate::{
-    Error, Result, SandboxEvent, State, last_use,
+    Error, Kind, Result, SandboxEvent, State, last_use,
     record::{Disk, Lifetime},
 };
 
 /// A host notes the end of a boot a moment after we have.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
+/// A first start that began longer ago than this may have been followed by work.
+const LONGEST_START: SignedDuration = SignedDuration::from_hours(1);
 
 impl Cell {
-    /// Learns of the uses that came after the backup which the record is from.
-    pub(super) async fn catch_up(&self) -> Result<()> {
-        let record = self.record().await?;
-        if self.fleet.is_foreign(&record) {
+    /// Allows for the uses that came after the backup which the record may be from.
+    pub(super) async fn catch_up(&self, has_moved: bool) -> Result<()> {
+        if self.fleet.is_foreign(&self.record().await?) {
             return Ok(());
         }
+        self.take_last_use().await?;
+        let (record, now) = (self.record().await?, Timestamp::now());
+        let is_half_made = record.state.is_running() && record.disk < Disk::Ready;
+        // Files in the data folder come with their notes, and a `dir` is never removed.
+        let is_elsewhere = !matches!(self.settings().kind, Kind::Local | Kind::Memory)
+            && self.settings().dir.is_none();
+        let may_be_outdated = has_moved || now.duration_since(record.changed_at) > LONGEST_START;
+        if is_half_made && is_elsewhere && may_be_outdated && record.lifetime == Lifetime::Kept {
+            tracing::warn!(sandbox = self.id, "the sandbox starts anew; any old files are kept");
+            self.enter(State::None, |record| {
+                record.rename();
+                (record.disk, record.boot) = (Disk::Absent, None);
+            })
+            .await?;
+        } else if has_moved && record.state == State::Asleep && record.expires_at().is_some() {
+            self.update(|record| record.touch(now)).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_last_use(&self) -> Result<()> {
+        let record = self.record().await?;
         let last = last_use::read(&self.fleet.site, record.name()).await;
         let Some(last) = last.filter(|last| last.changed_at > record.changed_at) else {
             return Ok(());
@@ -54,8 +77,9 @@ impl Cell {
             cell.fleet.check_attached()?;
             cell.own().await?;
             cell.fleet.note_kind(cell.settings().kind).await;
+            let was_foreign = cell.fleet.is_foreign(&cell.record().await?);
             cell.update(|record| cell.fleet.site.ownership().mark(record)).await?;
-            cell.catch_up().await?;
+            cell.catch_up(was_foreign).await?;
             cell.reclaim_files().await.map(drop)
         })
         .await

@@ -21,7 +21,7 @@ struct Search {
     found: UnknownSandboxes,
     /// Those without a record that run, and bear this very store's location.
     strays: Vec<(Kind, String)>,
-    /// Records that say their sandbox has no files, although it is there.
+    /// Records that say their sandbox has no files, although it is there, or whose location a claim would renew.
     outdated: Vec<SandboxRecord>,
 }
 
@@ -52,12 +52,32 @@ impl Fleet {
         }
         for record in outdated {
             let cell = self.cell(&record);
-            let reclaiming = cell.transition(|cell| async move { cell.reclaim_files().await });
-            if let Err(error) = reclaiming.await {
+            let mending = cell.transition(|cell| async move { cell.reclaim_files().await });
+            if let Err(error) = mending.await {
                 tracing::debug!(sandbox = record.id, %error, "could not attend to a sandbox");
             }
         }
+        if self.site.database.is_some() {
+            self.remove_stale_notes(&found.searched).await;
+        }
         Ok(found.failures.is_empty())
+    }
+
+    /// A node that deletes a sandbox can't remove its notes from the data folders of the others.
+    async fn remove_stale_notes(&self, kinds: &[Kind]) {
+        for name in last_use::names(&self.site).await {
+            let Ok(None) = self.records.load(&name).await else { continue };
+            let Some(last) = last_use::read(&self.site, &name).await else { continue };
+            let kind = last.info().kind;
+            if kinds.contains(&kind) && self.is_gone(kind, &name).await {
+                last_use::remove(&self.site, &name).await;
+            }
+        }
+    }
+
+    async fn is_gone(&self, kind: Kind, name: &str) -> bool {
+        let Ok(driver) = self.driver(kind) else { return false };
+        matches!(driver.inspect(&Target::unrecorded(kind, name)).await, Ok(None))
     }
 
     /// Returns its record. One that is this store's already stays as it is.
@@ -184,7 +204,7 @@ impl Fleet {
                 if self.is_foreign(&record) {
                     let (kind, reason) = (record.info().kind, UnknownReason::CopiedStore);
                     search.found.data.push(UnknownSandbox { id: record.id, kind, reason });
-                } else if record.is_unmade() {
+                } else if record.is_unmade() || self.site.ownership().needs_mark(&record) {
                     search.outdated.push(record);
                 }
             }
@@ -220,9 +240,7 @@ impl Fleet {
             Ok(record) => record.is_some_and(|record| record.name() == name),
             Err(_) => true,
         };
-        let inspecting =
-            async { self.driver(kind)?.inspect(&Target::unrecorded(kind, &name)).await };
-        if has_record || matches!(inspecting.await, Ok(None)) {
+        if has_record || self.is_gone(kind, &name).await {
             return;
         }
         if is_running && is_made_here == Some(true) {

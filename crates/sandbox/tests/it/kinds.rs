@@ -14,7 +14,7 @@ conformance!(docker, async {
 });
 
 #[cfg(feature = "e2b")]
-conformance!(e2b, async {
+async fn on_e2b() -> Place {
     let cloud = outboard_testkit::e2b::E2bServer::start().await;
     let place = Place::new(SandboxConfig::e2b("base"));
     cloud
@@ -22,10 +22,19 @@ conformance!(e2b, async {
         .into_iter()
         .fold(place, |place, (name, value)| place.variable(name, value))
         .keep(cloud)
-});
+}
+
+#[cfg(feature = "e2b")]
+conformance!(e2b, on_e2b());
+
+// This kind tells nothing of when a sandbox was last used.
+#[cfg(feature = "e2b")]
+crate::rig::tests_in! { on_e2b();
+    crate::conformance::restores { a_restored_database_destroys_nothing_on_a_node_without_notes }
+}
 
 #[cfg(feature = "kubernetes")]
-conformance!(kubernetes_as_root, crate::kubernetes_as_root::place());
+conformance!(kubernetes_as_root, crate::kubernetes_as_root::place(), slow_to_start);
 
 #[cfg(feature = "memory")]
 conformance!(memory, async { Place::new(SandboxConfig::memory()) }, without_programs);

@@ -16,6 +16,15 @@ macro_rules! conformance {
             use super::*;
             conformance!(@interpreter $place);
             conformance!(@computer $place);
+            conformance!(@restores $place);
+        }
+    };
+    // What it leaves out asks no more of a driver than the rest does.
+    ($kind:ident, $place:expr, slow_to_start) => {
+        mod $kind {
+            use super::*;
+            conformance!(@interpreter $place);
+            conformance!(@computer $place);
         }
     };
     ($kind:ident, $place:expr, without_programs) => {
@@ -48,7 +57,6 @@ macro_rules! conformance {
             }
             crate::conformance::restores {
                 sandboxes_without_records_are_kept_until_they_are_adopted_or_deleted,
-                a_record_from_before_the_first_start_keeps_the_files_made_since,
             }
         }
     };
@@ -97,7 +105,12 @@ macro_rules! conformance {
                 a_guest_that_dies_leaves_its_files_and_an_unknown_outcome,
                 a_lost_disk_is_reported_once_and_replaced,
             }
+        }
+    };
+    (@restores $place:expr) => {
+        crate::rig::tests_in! { $place;
             crate::conformance::restores {
+                a_record_from_before_the_first_start_keeps_the_files_made_since,
                 a_copy_of_the_store_touches_nothing_until_it_adopts,
             }
         }

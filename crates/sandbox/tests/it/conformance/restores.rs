@@ -92,3 +92,45 @@ pub(crate) async fn a_copy_of_the_store_touches_nothing_until_it_adopts(rig: &Ri
     assert!(adopted.process(process.id()).info().await.unwrap().running);
     rig.start_on_table().delete(unused.id()).await.unwrap();
 }
+
+#[cfg(feature = "e2b")]
+pub(crate) async fn a_restored_database_destroys_nothing_on_a_node_without_notes(rig: &Rig) {
+    let start = |names: [&str; 2]| {
+        let database = Database { names: names.map(Into::into).into(), is_original: true };
+        rig.start(|builder| with_database(with_records(builder, rig.table.clone()), Some(database)))
+    };
+    let first = start(["1", "live"]);
+    let expired = rig.create(rig.config().delete_after_seconds(3600)).await;
+    let (half_made, idle, deleted) =
+        (rig.sandbox().await, rig.sandbox().await, rig.sandbox().await);
+    for sandbox in [&expired, &half_made, &idle, &deleted] {
+        sh(sandbox, "touch work").await;
+        sandbox.sleep().await.unwrap();
+    }
+    // As when another node deletes it.
+    let note = rig.data_dir().join("last-use").join(deleted.id());
+    let text = std::fs::read(&note).unwrap();
+    deleted.delete().await.unwrap();
+    first.detach().await;
+    forget_last_uses(rig);
+    std::fs::create_dir(note.parent().unwrap()).unwrap();
+    std::fs::write(&note, text).unwrap();
+    rig.table.set(expired.id(), "changed_at", "2020-01-01T00:00:00Z");
+    rig.table.set(half_made.id(), "state", "starting");
+    rig.table.set(half_made.id(), "disk", "created");
+
+    let restored = start(["2", "live"]);
+    assert_eq!(restored.expire().await.unwrap(), 0);
+    restored.recover().await.unwrap();
+    assert!(!note.exists());
+    assert_eq!(unknown(&restored, rig).await, [(half_made.id().into(), UnknownReason::NoRecord)]);
+    let adopted = restored.adopt(half_made.id(), &UnknownFilter::default()).await.unwrap();
+    assert_eq!(sh(&adopted, "ls").await, "work\n");
+    assert_eq!(sh(&restored.get(half_made.id()).await.unwrap(), "ls").await, "");
+    restored.detach().await;
+
+    let renamed = start(["2", "renamed"]);
+    for sandbox in [&expired, &idle] {
+        assert_eq!(sh(&renamed.get(sandbox.id()).await.unwrap(), "ls").await, "work\n");
+    }
+}

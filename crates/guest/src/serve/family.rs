@@ -28,6 +28,8 @@ struct Status {
     group: i32,
     /// Tells a process from a later one with the same pid.
     started: u64,
+    /// The clock ticks that it and its reaped children have spent in the kernel.
+    kernel_time: u64,
 }
 
 impl Family<'_> {
@@ -117,6 +119,29 @@ pub(super) fn signal(pid: i32, signal: Signal) {
     let _ = Pid::from_raw(pid).map(|pid| process::kill_process(pid, signal));
 }
 
+/// The time that each process group has spent in the kernel, where making files takes most of its time.
+#[derive(Default)]
+pub(super) struct KernelTimes(BTreeMap<i32, u64>);
+
+impl KernelTimes {
+    pub(super) fn read() -> Self {
+        let mut groups = BTreeMap::new();
+        for status in other_pids().filter_map(Status::read).filter(|it| it.group > 1) {
+            *groups.entry(status.group).or_default() += status.kernel_time;
+        }
+        Self(groups)
+    }
+
+    /// The processes of the one among these groups that has spent the most since.
+    pub(super) fn busiest_since(&self) -> Vec<i32> {
+        let spent =
+            |(group, now): (i32, u64)| Some((now.checked_sub(*self.0.get(&group)?)?, group));
+        let busiest = Self::read().0.into_iter().filter_map(spent).max();
+        let Some((1.., group)) = busiest else { return Vec::new() };
+        Status::all().filter(|it| it.group == group).map(|it| it.pid).collect()
+    }
+}
+
 impl Status {
     fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -130,7 +155,9 @@ impl Status {
             .ok()?
             .split_ascii_whitespace();
         let (parent, group) = (fields.nth(1)?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { pid, parent, group, started: fields.nth(16)?.parse().ok()? })
+        let mut number = |skipped| fields.nth(skipped)?.parse::<u64>().ok();
+        let kernel_time = number(9)? + number(1)?;
+        Some(Self { pid, parent, group, started: number(4)?, kernel_time })
     }
 }
 

@@ -18,6 +18,7 @@ use super::environment::find_program;
 use super::family::{Family, MARK};
 use super::replace::save;
 use super::runtime::{Changes, Fd};
+use super::worker::Worker;
 use super::{Guest, Phase};
 use crate::protocol::{Channel, Command, Fault, FaultKind, Program};
 
@@ -101,15 +102,17 @@ impl Launcher {
         let mark = format!("{}-{}", guest.boot, self.launched.get());
         process.env_clear().envs(variables).env("PWD", &cwd).env(MARK, &mark).process_group(0);
 
+        let program = process.get_program().to_string_lossy().into_owned();
+        let spawner = guest.quota.prepare_launch();
         let (counts_before, strikes_before) = (guest.caps.read(), guest.quota.strikes());
         let started = connect(&mut process, with_input, merge)
-            .and_then(|pipes| Ok((self.spawn(&mut process)?, pipes)));
+            .and_then(|pipes| Ok((self.spawn(process, spawner)?, pipes)));
         let (pid, pipes) = started.map_err(|error| match Errno::from_io_error(&error) {
             Some(Errno::AGAIN) => Fault::new(
                 FaultKind::PidsCap,
                 "the sandbox has as many processes as its `pids` setting allows; stop some, or raise `pids`",
             ),
-            _ => Fault::io("run", &process.get_program().to_string_lossy(), &error),
+            _ => Fault::io("run", &program, &error),
         })?;
         let child = Rc::new(Child {
             pid,
@@ -122,18 +125,23 @@ impl Launcher {
         });
         self.running.borrow_mut().insert(pid.as_raw_pid(), child.clone());
         self.launches.announce();
+        guest.quota.wake();
         Ok((child, pipes))
     }
 
     /// The child inherits the highest score, so at the memory cap the kernel kills commands and not us.
     /// Setting it on the child afterwards would miss whatever that had forked by then.
-    fn spawn(&self, process: &mut process::Command) -> io::Result<Pid> {
+    fn spawn(&self, mut process: process::Command, spawner: Option<&Worker>) -> io::Result<Pid> {
+        let spawn = || match spawner {
+            Some(thread) => thread.run_blocking(move || process.spawn()),
+            None => process.spawn(),
+        };
         let Some((file, own_score)) = &self.oom_score else {
-            return Ok(Pid::from_child(&process.spawn()?));
+            return Ok(Pid::from_child(&spawn()?));
         };
         let set_score = |score| rustix::io::write(file, score);
         let _ = set_score(&b"1000"[..]);
-        let child = process.spawn();
+        let child = spawn();
         let _ = set_score(own_score);
         Ok(Pid::from_child(&child?))
     }

@@ -18,6 +18,16 @@ impl Worker {
         Ok(Self(sender))
     }
 
+    /// Runs a short job and blocks until it is done.
+    pub(super) fn run_blocking<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (sender, result) = mpsc::channel();
+        let _ = self.0.send(Box::new(move || drop(sender.send(job()))));
+        result.recv().map_err(io::Error::other)?
+    }
+
     /// Runs `job` after those given before it.
     pub(super) async fn run<T: Send + 'static>(
         &self,

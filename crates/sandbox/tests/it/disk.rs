@@ -49,6 +49,32 @@ pub(crate) async fn every_way_of_writing_is_stopped_at_the_cap(rig: &Rig) {
     assert!(String::from_utf8_lossy(&said).contains("`disk_mb`"));
 }
 
+pub(crate) async fn far_from_a_limit_no_signal_interrupts_a_write(rig: &Rig) {
+    let sandbox = rig.create(rig.config().disk_mb(4)).await;
+    assert_stopped(&sandbox.exec("yes >big").await.unwrap(), "yes");
+    sandbox.update(SandboxUpdate::default().disk_mb(10_240)).await.unwrap();
+    let program = "import os, signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+for name in range(2000): os.mkdir(f'/tmp/{name}')
+signal.setitimer(signal.ITIMER_REAL, 0)";
+    sh(&sandbox, &format!("python3 -c \"{program}\"")).await;
+}
+
+pub(crate) async fn a_command_that_began_far_from_the_cap_is_stopped_alone(rig: &Rig) {
+    let sandbox = rig.create(rig.config().disk_mb(200)).await;
+    let server = sandbox.spawn("sleep 600").await.unwrap();
+    let refused = sandbox.exec("fallocate -l 300M big").await.unwrap();
+    assert!(refused.notes.concat().contains("`disk_mb`"), "{refused:?}");
+    let files = "for i in {1..500}; do head -c 500K /dev/zero >f$i; done";
+    let writer = sandbox.spawn(format!("until [ -e /tmp/go ]; do sleep .02; done; {files}"));
+    let writer = writer.await.unwrap();
+    sandbox.update(SandboxUpdate::default().disk_mb(4)).await.unwrap();
+    sh(&sandbox, "touch /tmp/go").await;
+    assert_eq!(writer.wait().await.unwrap().exit_code, Some(137));
+    assert!(server.info().await.unwrap().running);
+}
+
 pub(crate) async fn a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_raised(rig: &Rig) {
     let sandbox = rig.create(rig.config().disk_mb(0)).await;
     sh(&sandbox, "echo kept >note; head -c 20M /dev/zero >big; truncate -s 1T sparse").await;
@@ -106,6 +132,8 @@ macro_rules! disk_tests {
         crate::rig::tests_in! { $place;
             crate::disk {
                 every_way_of_writing_is_stopped_at_the_cap,
+                far_from_a_limit_no_signal_interrupts_a_write,
+                a_command_that_began_far_from_the_cap_is_stopped_alone,
                 a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_raised,
                 caps_and_network_change_without_losing_files,
             }

@@ -1,18 +1,17 @@
 //! Has the kernel ask a thread of ours about each call that creates a name, opens a file for writing or allocates.
 //!
+//! A signal can interrupt a call that waits for the answer, and few programs expect that of `open` or `mkdir`.
 //! A command that changes the path during its call can get past the answer, so nothing relies on it alone.
 #![allow(unsafe_code)]
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use super::filter;
@@ -44,6 +43,13 @@ const fn call(number: i64, verb: Verb, descriptor: Option<usize>, path: usize) -
     Signature { number, verb, descriptor, path: Some(path) }
 }
 
+const FALLOCATE: Signature = Signature {
+    number: libc::SYS_fallocate,
+    verb: Verb::Allocate,
+    descriptor: Some(0),
+    path: None,
+};
+
 const CALLS: &[Signature] = &[
     call(libc::SYS_openat, Verb::Open(Some(2)), Some(0), 1),
     call(libc::SYS_mkdirat, Verb::Create, Some(0), 1),
@@ -52,12 +58,7 @@ const CALLS: &[Signature] = &[
     call(libc::SYS_linkat, Verb::Create, Some(2), 3),
     call(SYS_RENAMEAT, Verb::Rename, Some(2), 3),
     call(libc::SYS_renameat2, Verb::Rename, Some(2), 3),
-    Signature {
-        number: libc::SYS_fallocate,
-        verb: Verb::Allocate,
-        descriptor: Some(0),
-        path: None,
-    },
+    FALLOCATE,
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_open, Verb::Open(Some(1)), None, 0),
     #[cfg(target_arch = "x86_64")]
@@ -104,8 +105,17 @@ pub(crate) enum Action {
 
 impl Listener {
     /// Applies to this thread and all that it starts from now on. `None` if the container does not allow it.
-    pub(crate) fn install() -> io::Result<Option<Self>> {
-        let mut program = filter::notifying(CALLS).map_err(io::Error::other)?;
+    pub(crate) fn for_writes() -> io::Result<Option<Self>> {
+        Self::install(CALLS)
+    }
+
+    /// The same for `fallocate` alone, which could take a whole disk at once. Its callers expect interruptions.
+    pub(crate) fn for_allocations() -> io::Result<Option<Self>> {
+        Self::install(&[FALLOCATE])
+    }
+
+    fn install(calls: &[Signature]) -> io::Result<Option<Self>> {
+        let mut program = filter::notifying(calls).map_err(io::Error::other)?;
         let program =
             libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
         let install = |flags: libc::c_ulong| {
@@ -138,17 +148,8 @@ impl Listener {
         Ok(Some(Self(listener)))
     }
 
-    /// Answers the next call, if one comes in time. It fails with the error that `decide` gives.
-    pub(crate) fn answer(
-        &self,
-        timeout: Option<Duration>,
-        decide: impl FnOnce(&Call) -> Result<(), Errno>,
-    ) {
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        let mut polled = [PollFd::new(&self.0, PollFlags::IN)];
-        if rustix::event::poll(&mut polled, timeout.as_ref()) != Ok(1) {
-            return;
-        }
+    /// Answers the call that has made this readable. It fails with the error that `decide` gives.
+    pub(crate) fn answer(&self, decide: impl FnOnce(&Call) -> Result<(), Errno>) {
         let listener = self.0.as_raw_fd();
         // SAFETY: all zeroes is a valid `seccomp_notif`, and what the kernel asks for.
         let mut asked: libc::seccomp_notif = unsafe { std::mem::zeroed() };
@@ -169,6 +170,12 @@ impl Listener {
         let answer = libc::seccomp_notif_resp { id: asked.id, val: 0, error, flags };
         // SAFETY: this request reads one `seccomp_notif_resp`.
         unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

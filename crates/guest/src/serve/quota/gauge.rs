@@ -7,7 +7,7 @@ use std::ops::{Add, AddAssign, Sub};
 use std::time::{Duration, Instant};
 
 use super::open_files;
-use super::storage::{Place, Storage};
+use super::storage::{FILE_BYTES, Place, Storage};
 use super::walk::Walk;
 use crate::protocol::Shortage;
 
@@ -27,6 +27,8 @@ pub(super) struct Amount {
 pub(super) struct Room {
     pub bytes: i64,
     pub limit: Shortage,
+    /// The same if it is used for small files, as inodes may run out first.
+    pub in_small_files: i64,
 }
 
 pub(super) struct Gauge {
@@ -91,8 +93,8 @@ impl Gauge {
             files: files.min(1 << 60) as i64,
         };
         let free = amount(disk.f_bavail, disk.f_ffree);
-        self.flow.taken += (self.free - free).at_least_zero();
-        self.flow.freed += (free - self.free).at_least_zero();
+        self.flow.taken += (self.free - free).as_counted();
+        self.flow.freed += (free - self.free).as_counted();
         (self.total, self.free) = (amount(disk.f_blocks, disk.f_files), free);
     }
 
@@ -151,13 +153,15 @@ impl Gauge {
                 Place::Own => ((spare - of(used) / 2) / 3 * 2).max(spare - of(MOST_LEFT)),
             }
         };
-        let has_inodes = share(|it| it.files) > 0;
-        let bytes = share(|it| it.bytes).min(if has_inodes { i64::MAX } else { 0 });
-        let under_cap = self.cap_mb.filter(|_| place != Place::Host).map(|cap| Room {
-            bytes: (i64::from(cap) << 20) + self.storage.exempt_bytes - used.bytes - self.in_memory,
-            limit: Shortage::Cap(cap),
+        let in_inodes = share(|it| it.files).saturating_mul(FILE_BYTES);
+        let on_disk = share(|it| it.bytes).min(if in_inodes > 0 { i64::MAX } else { in_inodes });
+        let under_cap = self.cap_mb.filter(|_| place != Place::Host).map(|cap| {
+            let allowed = (i64::from(cap) << 20) + self.storage.exempt_bytes;
+            (allowed - used.bytes - self.in_memory, Shortage::Cap(cap))
         });
-        under_cap.filter(|it| it.bytes <= bytes).unwrap_or(Room { bytes, limit: Shortage::Disk })
+        let (bytes, limit) =
+            under_cap.filter(|it| it.0 <= on_disk).unwrap_or((on_disk, Shortage::Disk));
+        Room { bytes, limit, in_small_files: bytes.min(in_inodes) }
     }
 
     /// Whether so many times the length of the last walk have passed since its end.
@@ -201,6 +205,12 @@ impl Measure {
 }
 
 impl Amount {
+    /// An empty file takes no block, and still counts.
+    fn as_counted(self) -> Self {
+        Self { bytes: self.bytes.max(self.files.saturating_mul(FILE_BYTES)), ..self }
+            .at_least_zero()
+    }
+
     fn at_least_zero(self) -> Self {
         Self { bytes: self.bytes.max(0), files: self.files.max(0) }
     }

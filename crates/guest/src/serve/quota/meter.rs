@@ -5,10 +5,10 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::process::Signal;
 
 use super::gauge::{Gauge, Room};
-use super::open_files::OpenFiles;
+use super::open_files::{OpenFiles, Paused};
 use super::storage::{FILE_BYTES, Place, Storage};
 use crate::protocol::Shortage;
-use crate::serve::family::{has_children, other_pids, signal};
+use crate::serve::family::{KernelTimes, has_children, signal};
 
 /// The fastest writer that is expected. The next look comes before that could use up the room.
 const BYTES_PER_MILLISECOND: i64 = 4 << 20;
@@ -21,14 +21,14 @@ const FIRST_SLICE: usize = 2048;
 const LITTLE_BYTES: i64 = 1 << 20;
 /// A sandbox grows by no more than this before it has been measured, nor once it is full.
 const MUCH_BYTES: i64 = 16 << 20;
+/// With less room than this a sandbox is near a limit.
+const NEAR_BYTES: i64 = 128 << 20;
 /// The time that a larger neighbour gets to stop its own writer.
 const NEIGHBOURS_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct Meter {
     pub gauge: Gauge,
     files: OpenFiles,
-    /// Whether commands' calls are asked about. If not, any process may be writing.
-    hears_calls: bool,
     /// Nothing runs that could write.
     is_idle: bool,
     has_tried_walk: bool,
@@ -40,16 +40,21 @@ pub(super) struct Meter {
     waited_at: Option<Instant>,
     /// What it used when it was found to be full.
     full_at: Option<i64>,
+    /// As they were then, or else after the last walk.
+    kernel_times: KernelTimes,
+    /// Whether the last walk found more than the one before.
+    is_growing: bool,
+    /// Whether a command has ended since the last walk. What the next finds may then be nobody's doing who still runs.
+    has_command_ended: bool,
     /// How often a limit has been hit, and which was the last.
     pub strikes: (u64, Option<Shortage>),
 }
 
 impl Meter {
-    pub(super) fn new(storage: &'static Storage, cap_mb: Option<u32>, hears_calls: bool) -> Self {
+    pub(super) fn new(storage: &'static Storage, cap_mb: Option<u32>) -> Self {
         Self {
             gauge: Gauge::new(storage, cap_mb),
             files: OpenFiles::new(),
-            hears_calls,
             is_idle: true,
             has_tried_walk: false,
             is_dirty: false,
@@ -57,8 +62,17 @@ impl Meter {
             last_scan: (Instant::now(), Duration::ZERO, 0),
             waited_at: None,
             full_at: None,
+            kernel_times: KernelTimes::default(),
+            is_growing: false,
+            has_command_ended: false,
             strikes: (0, None),
         }
+    }
+
+    /// Notes that a command is about to start, and says whether the sandbox is near a limit.
+    pub(super) fn note_launch(&mut self) -> bool {
+        self.expect(0);
+        self.margin() < NEAR_BYTES
     }
 
     /// Notes that a write is about to be made, and says whether it fits wherever it goes.
@@ -95,6 +109,7 @@ impl Meter {
 
     /// Finds out whether a command that has just ended has filled the sandbox since the last look.
     pub(super) fn catch_up(&mut self) {
+        self.has_command_ended = true;
         if self.is_dirty && self.full_at.is_none() {
             self.gauge.sample();
             if self.gauge.least_room(Place::Own).bytes < 0 {
@@ -106,14 +121,15 @@ impl Meter {
 
     /// Looks at the sandbox.
     pub(super) fn tick(&mut self) {
-        let is_running = has_children();
-        if is_running && !self.hears_calls {
-            self.note_write();
-        }
-        if self.is_idle {
+        let (is_running, taken) = (has_children(), self.gauge.taken());
+        if !self.is_idle {
+            self.gauge.sample();
+        } else if !is_running {
             return;
         }
-        self.gauge.sample();
+        if is_running && (self.is_idle || self.gauge.taken() > taken) {
+            self.note_write();
+        }
         let (scanned_at, took, taken) = self.last_scan;
         let has_grown = self.gauge.taken() - taken > LITTLE_BYTES / 4;
         if has_grown && scanned_at.elapsed() > took * 4 || scanned_at.elapsed() >= SECOND {
@@ -122,25 +138,34 @@ impl Meter {
                 self.stop_writers(place);
             }
         }
-        if self.gauge.is_walking() || self.is_walk_due() {
+        if is_running && self.is_walk_overdue() {
+            let _paused = Paused::new(self.kernel_times.busiest_since());
+            self.gauge.abandon_walk();
+            self.walk(usize::MAX);
+        } else if self.gauge.is_walking() || self.is_walk_due() {
             self.walk(SLICE);
         }
         self.is_idle = !is_running && !self.gauge.is_walking() && self.wrote_at.elapsed() > SECOND;
     }
 
-    /// The time until the next look. `None` if none is needed before the next call.
+    /// The time until the next look. `None` if none is needed before the next command or write.
     pub(super) fn pause(&self) -> Option<Duration> {
         let is_busy = self.wrote_at.elapsed() < SECOND;
-        if self.is_idle {
-            return (!self.hears_calls).then_some(SECOND / 10);
+        if self.is_idle && !has_children() {
+            return None;
         } else if self.gauge.is_walking() {
             return Some(Duration::ZERO);
-        } else if !is_busy && self.files.is_empty() {
-            return Some(SECOND);
         }
-        let room = self.gauge.least_room(Place::Own).bytes.min(self.gauge.room(Place::Host).bytes);
-        let milliseconds = (room / BYTES_PER_MILLISECOND).clamp(if is_busy { 1 } else { 20 }, 250);
-        Some(Duration::from_millis(milliseconds as u64))
+        let least = if is_busy { 1 } else { 20 };
+        Some(
+            Duration::from_millis((self.margin() / BYTES_PER_MILLISECOND).clamp(least, 250) as u64),
+        )
+    }
+
+    /// What can surely be written, in any way and anywhere.
+    fn margin(&self) -> i64 {
+        let own = self.gauge.least_room(Place::Own);
+        own.in_small_files.min(self.gauge.room(Place::Host).in_small_files)
     }
 
     fn note_write(&mut self) {
@@ -164,7 +189,7 @@ impl Meter {
             // A busy neighbour must not keep it walking all the time.
             true => self.gauge.has_rested(1) || self.gauge.grown_itself() - LITTLE_BYTES > room,
             // What is cut off a growing file must go by a fresh sum.
-            false if self.files.any_growing(place) => true,
+            false if self.files.growth(place) > 0 => true,
             false => self.gauge.most_room(place).bytes >= bytes || self.gauge.has_rested(4),
         };
         if is_worth_walking && place != Place::Host {
@@ -205,12 +230,11 @@ impl Meter {
     }
 
     fn stop_writers(&mut self, place: Place) {
-        if !self.surely_fits(place, FILE_BYTES) && self.files.any_growing(place) {
+        if !self.surely_fits(place, FILE_BYTES) && self.files.growth(place) > 0 {
             let _paused = self.files.pause();
             // From here on the files and the sums agree.
             self.scan();
             self.gauge.sample();
-            self.full_at = None;
             let room = self.check(place, FILE_BYTES);
             if room.bytes < FILE_BYTES {
                 self.strike(room);
@@ -220,6 +244,13 @@ impl Meter {
         if self.surely_fits(place, FILE_BYTES) {
             self.files.settle(place);
         }
+    }
+
+    /// Whether a writer of many files may be passing a limit, which no open file shows.
+    fn is_walk_overdue(&self) -> bool {
+        self.gauge.least_room(Place::Own).bytes < 0
+            && self.gauge.grown().bytes > MUCH_BYTES
+            && (self.is_growing || self.gauge.has_rested(4))
     }
 
     /// Walks take at most a tenth of the time near a limit, and far less elsewhere.
@@ -235,23 +266,30 @@ impl Meter {
     }
 
     fn walk(&mut self, entries: usize) -> bool {
+        let used = |gauge: &Gauge| gauge.measure.map_or(0, |it| it.used.bytes);
+        let before = used(&self.gauge);
         if !self.gauge.walk(entries) {
             return false;
         }
+        let (used, room) = (used(&self.gauge), self.gauge.room(Place::Own));
         self.is_dirty = self.wrote_at.elapsed() < SECOND;
-        let room = self.gauge.room(Place::Own);
-        let used = self.gauge.measure.map_or(0, |it| it.used.bytes);
-        let full_at = self.full_at.take();
-        if room.bytes < 0 {
-            let has_grown = full_at.is_some_and(|then| used > then + MUCH_BYTES);
-            if has_grown && !self.files.any_growing(Place::Own) {
-                // Neither refusals nor the open files have found the writer.
-                other_pids().for_each(|pid| signal(pid, Signal::KILL));
+        self.is_growing = used > before + LITTLE_BYTES;
+        let has_command_ended = std::mem::take(&mut self.has_command_ended);
+        // The writers of growing files are stopped one by one.
+        let unexplained = used - self.files.growth(Place::Own);
+        match self.full_at.filter(|_| room.bytes < 0) {
+            Some(then) if unexplained <= then + MUCH_BYTES => self.full_at = Some(then.min(used)),
+            then => {
+                if then.is_some() && !has_command_ended {
+                    let busiest = self.kernel_times.busiest_since();
+                    busiest.into_iter().for_each(|pid| signal(pid, Signal::KILL));
+                }
+                if room.bytes < 0 {
+                    self.strike(room);
+                }
+                self.full_at = (room.bytes < 0).then_some(used);
+                self.kernel_times = KernelTimes::read();
             }
-            if has_grown || full_at.is_none() {
-                self.strike(room);
-            }
-            self.full_at = Some(full_at.filter(|_| !has_grown).map_or(used, |then| then.min(used)));
         }
         true
     }

@@ -1,7 +1,8 @@
 //! Holds a sandbox to its `disk_mb`, and to its share of a disk that is nearly full.
 //!
-//! It needs no privilege and no particular file system. One thread is asked by the kernel before a command creates or
-//! opens a file for writing, and refuses that in a full sandbox. It also watches the files that are open already.
+//! It needs no privilege and no particular file system. One thread watches while anything runs, and stops writers at a
+//! limit. A command that starts near a limit also has the kernel ask that thread before it creates a file or opens one
+//! for writing, so that it gets an error instead.
 
 mod gauge;
 mod meter;
@@ -11,10 +12,12 @@ mod walk;
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::fs::{FileType, Statx};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
@@ -24,6 +27,7 @@ pub(super) use self::open_files::descriptors;
 pub use self::storage::Storage;
 pub(super) use self::storage::bytes_of;
 use self::storage::{FILE_BYTES, Place, stat, stat_open};
+use super::worker::Worker;
 use crate::jail::{Action, Call, Listener, Reserved};
 use crate::protocol::{Fault, Shortage};
 
@@ -38,7 +42,10 @@ pub(super) struct Quota {
     turn: Mutex<()>,
     /// Present once the backend has given the cap.
     meter: Mutex<Option<Meter>>,
-    hears_calls: OnceLock<bool>,
+    /// Wakes the thread that watches.
+    wakeup: OwnedFd,
+    /// Starts the commands whose writes are asked about, since they inherit its filter.
+    spawner: OnceLock<Worker>,
     /// Ours ask before they write, so their calls pass.
     own_threads: OnceLock<Vec<u32>>,
 }
@@ -59,23 +66,32 @@ impl Quota {
                 .map(|it| &*Box::leak(Box::new(it))),
             turn: Mutex::default(),
             meter: Mutex::default(),
-            hears_calls: OnceLock::new(),
+            wakeup: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            spawner: OnceLock::new(),
             own_threads: OnceLock::new(),
         }));
         let reserved = Reserved::new(reserved)?;
         if quota.storage.is_none() && reserved.is_none() {
             return Ok(quota);
         }
-        // Started first, so that the filter does not apply to it.
-        let (sender, receiver) = mpsc::channel::<Option<Listener>>();
+        let has_reserved = reserved.is_some();
+        // Started first, so that no filter applies to it.
+        let (sender, receiver) = mpsc::channel::<[Option<Listener>; 2]>();
         std::thread::Builder::new().spawn(move || {
-            if let Ok(listener) = receiver.recv() {
-                quota.watch(listener.as_ref(), reserved.as_ref());
+            if let Ok(listeners) = receiver.recv() {
+                quota.watch(&Vec::from_iter(listeners.into_iter().flatten()), reserved.as_ref());
             }
         })?;
-        let listener = Listener::install()?;
-        quota.hears_calls.get_or_init(|| listener.is_some());
-        sender.send(listener).map_err(io::Error::other)?;
+        let listeners = if has_reserved {
+            [Listener::for_writes()?, None]
+        } else {
+            // A thread can have only one listener, inherited or its own.
+            let spawner = Worker::start()?;
+            let writes =
+                quota.spawner.get_or_init(|| spawner).run_blocking(Listener::for_writes)?;
+            [writes, Listener::for_allocations()?]
+        };
+        sender.send(listeners).map_err(io::Error::other)?;
         Ok(quota)
     }
 
@@ -88,10 +104,20 @@ impl Quota {
             .map_err(|error| Fault::invalid(format!("cannot set `disk_mb`: {error}")))?;
         let ids = threads.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
         self.own_threads.get_or_init(|| ids.collect());
-        let hears_calls = self.hears_calls.get() == Some(&true);
-        self.lock().get_or_insert_with(|| Meter::new(storage, cap_mb, hears_calls)).gauge.cap_mb =
-            cap_mb;
+        self.lock().get_or_insert_with(|| Meter::new(storage, cap_mb)).gauge.cap_mb = cap_mb;
+        self.wake();
         Ok(())
+    }
+
+    /// Near a limit, returns the thread that must start the next command.
+    pub(super) fn prepare_launch(&self) -> Option<&Worker> {
+        let is_near_limit = self.lock().as_mut()?.note_launch();
+        self.spawner.get().filter(|_| is_near_limit)
+    }
+
+    /// Has the watching go on, which ends whenever nothing runs.
+    pub(super) fn wake(&self) {
+        let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
 
     /// Asks whether this process may add so much to a file.
@@ -109,6 +135,9 @@ impl Quota {
         let (Some(meter), bytes) = (meter.as_mut(), (bytes as i64).max(FILE_BYTES)) else {
             return Ok(());
         };
+        if meter.pause().is_none() {
+            self.wake();
+        }
         if meter.expect(bytes) {
             return Ok(());
         }
@@ -135,8 +164,11 @@ impl Quota {
         self.meter.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn watch(&self, listener: Option<&Listener>, reserved: Option<&Reserved>) -> ! {
+    fn watch(&self, listeners: &[Listener], reserved: Option<&Reserved>) -> ! {
         let (mut looked_at, mut refusals) = (Instant::now(), Refusals::default());
+        let sources = listeners.iter().map(AsFd::as_fd).chain([self.wakeup.as_fd()]);
+        let mut polled: Vec<_> =
+            sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         loop {
             let pause = self.lock().as_mut().and_then(|meter| {
                 if meter.pause().is_some_and(|pause| looked_at.elapsed() >= pause) {
@@ -146,14 +178,22 @@ impl Quota {
                 meter.pause()
             });
             let left = pause.map(|pause| pause.saturating_sub(looked_at.elapsed()));
-            let Some(listener) = listener else {
-                std::thread::sleep(left.unwrap_or(Duration::from_millis(100)));
+            if poll(&mut polled, left.and_then(|it| Timespec::try_from(it).ok()).as_ref()).is_err()
+            {
                 continue;
-            };
-            listener.answer(left, |call| match reserved {
-                Some(reserved) if reserved.forbids(call) => Err(Errno::ROFS),
-                _ => self.decide(call, &mut refusals),
-            });
+            }
+            for index in
+                (0..polled.len()).filter(|it| polled[*it].revents().contains(PollFlags::IN))
+            {
+                let Some(listener) = listeners.get(index) else {
+                    let _ = rustix::io::read(&self.wakeup, &mut [0_u8; 8]);
+                    continue;
+                };
+                listener.answer(|call| match reserved {
+                    Some(reserved) if reserved.forbids(call) => Err(Errno::ROFS),
+                    _ => self.decide(call, &mut refusals),
+                });
+            }
         }
     }
 

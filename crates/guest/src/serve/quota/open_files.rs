@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{FileType, Statx};
+use rustix::fs::{FileType, Mode, OFlags, Statx};
 use rustix::process::Signal;
 
 use super::gauge::Amount;
-use super::storage::{FILE_BYTES, Place, Storage, bytes_of, stat};
+use super::storage::{FILE_BYTES, Place, Storage, bytes_of, stat, stat_open};
 use crate::serve::family::{other_pids, parent_of, signal};
 
 /// A file that grows by less in a full sandbox, such as a server's log, is left alone.
@@ -58,10 +59,6 @@ impl OpenFiles {
         Self { files: BTreeMap::new(), scanned_at: SystemTime::now() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.files.is_empty()
-    }
-
     /// Returns by how much they have grown since the last scan.
     pub(super) fn scan(&mut self, storage: &Storage) -> i64 {
         let since = std::mem::replace(&mut self.scanned_at, SystemTime::now());
@@ -69,22 +66,24 @@ impl OpenFiles {
         let (before, mut grown) = (std::mem::take(&mut self.files), 0);
         for descriptor in descriptors() {
             let Some(place) = storage.place_of(&descriptor.file) else { continue };
-            let Some(access @ (libc::O_WRONLY | libc::O_RDWR)) = descriptor.access() else {
-                continue;
-            };
-            let file = self.files.entry(descriptor.key()).or_insert_with(|| {
+            let Some(flags) = descriptor.flags() else { continue };
+            let access @ (libc::O_WRONLY | libc::O_RDWR) = flags & 3 else { continue };
+            let file = self.files.entry(key_of(&descriptor.file)).or_insert_with(|| {
                 let Statx { stx_size, stx_btime: made, .. } = descriptor.file;
                 let now = Extent { length: stx_size, bytes: bytes_of(&descriptor.file) };
                 let is_new = Duration::new(made.tv_sec.max(0) as u64, made.tv_nsec) >= since;
                 let first = if is_new { Extent::default() } else { now };
-                let known = before.get(&descriptor.key());
+                let known = before.get(&key_of(&descriptor.file));
                 let (last, settled) = known.map_or((first, first), |it| (it.now, it.settled));
+                // What a later writer finds in a file may be the finished work of an earlier one.
+                let is_known = known.is_some_and(|it| it.writers.contains(&descriptor.pid));
+                let appends = flags & libc::O_APPEND != 0;
+                let settled = if appends && !is_known { now } else { settled };
                 grown += (now.bytes - last.bytes).max(0);
                 let settled = if now.bytes < settled.bytes { now } else { settled };
                 let (writers, path) = (Vec::new(), descriptor.path());
                 // A later command may have the same file, or its inode.
-                let was_stopped =
-                    known.is_some_and(|it| it.was_stopped && it.writers.contains(&descriptor.pid));
+                let was_stopped = is_known && known.is_some_and(|it| it.was_stopped);
                 OpenFile { place, now, settled, writers, path, is_output: true, was_stopped }
             });
             file.writers.push(descriptor.pid);
@@ -98,8 +97,9 @@ impl OpenFiles {
         self.files.values_mut().filter(|it| it.place == place).for_each(|it| it.settled = it.now);
     }
 
-    pub(super) fn any_growing(&self, place: Place) -> bool {
-        self.growing().any(|file| file.place == place)
+    /// By how much the growing files in this place have grown.
+    pub(super) fn growth(&self, place: Place) -> i64 {
+        self.growing().filter(|file| file.place == place).map(OpenFile::growth).sum()
     }
 
     fn growing(&self) -> impl Iterator<Item = &OpenFile> {
@@ -108,9 +108,7 @@ impl OpenFiles {
 
     /// Holds up the writers of growing files, which would otherwise run on during a long walk.
     pub(super) fn pause(&self) -> Paused {
-        let writers: Vec<_> = self.growing().flat_map(|file| &file.writers).copied().collect();
-        writers.iter().for_each(|pid| signal(*pid, Signal::STOP));
-        Paused(writers)
+        Paused::new(self.growing().flat_map(|file| &file.writers).copied().collect())
     }
 
     /// Kills the writers of the files that grow in this place.
@@ -118,17 +116,16 @@ impl OpenFiles {
     /// Up to `excess` bytes of what they wrote since there was last room are cut off, as a kernel's quota would
     /// have refused them. Otherwise each try would take more from the others on the disk.
     pub(super) fn stop(&mut self, place: Place, mut excess: i64) {
-        let is_guilty =
-            |file: &&mut OpenFile| file.place == place && file.growth() > TOLERATED_BYTES;
-        let mut growing: Vec<_> = self.files.values_mut().filter(is_guilty).collect();
-        growing.sort_by_key(|file| -file.growth());
-        for file in growing {
+        let is_guilty = |file: &OpenFile| file.place == place && file.growth() > TOLERATED_BYTES;
+        let mut growing: Vec<_> = self.files.iter_mut().filter(|it| is_guilty(it.1)).collect();
+        growing.sort_by_key(|it| -it.1.growth());
+        for (key, file) in growing {
             let may_cut = file.is_output && place != Place::Host;
-            let handle = may_cut.then(|| File::options().write(true).open(&file.path));
+            let handle = may_cut.then(|| reopen(&file.path, *key)).flatten();
             file.kill_writers();
             let cut =
                 (excess.max(0) as u64).min(file.now.length.saturating_sub(file.settled.length));
-            if let Some(Ok(handle)) = handle.filter(|_| cut > 0)
+            if let Some(handle) = handle.filter(|_| cut > 0)
                 && handle.set_len(file.now.length - cut).is_ok()
             {
                 excess -= cut as i64;
@@ -154,6 +151,24 @@ impl OpenFile {
     }
 }
 
+/// `None` if the descriptor has come to name another file since the scan.
+fn reopen(path: &str, key: Key) -> Option<File> {
+    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    stat_open(&handle).ok().filter(|file| key_of(file) == key)?;
+    File::options().write(true).open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()
+}
+
+fn key_of(file: &Statx) -> Key {
+    (file.stx_dev_major, file.stx_dev_minor, file.stx_ino)
+}
+
+impl Paused {
+    pub(super) fn new(pids: Vec<i32>) -> Self {
+        pids.iter().for_each(|pid| signal(*pid, Signal::STOP));
+        Self(pids)
+    }
+}
+
 impl Drop for Paused {
     fn drop(&mut self) {
         self.0.iter().for_each(|pid| signal(*pid, Signal::CONT));
@@ -164,7 +179,7 @@ impl Drop for Paused {
 pub(super) fn deleted(storage: &Storage) -> Amount {
     let is_hidden =
         |it: &Descriptor| it.file.stx_nlink == 0 && storage.place_of(&it.file) == Some(Place::Own);
-    let size = |it: Descriptor| (it.key(), bytes_of(&it.file).max(FILE_BYTES));
+    let size = |it: Descriptor| (key_of(&it.file), bytes_of(&it.file).max(FILE_BYTES));
     let sizes: BTreeMap<_, _> = descriptors().filter(is_hidden).map(size).collect();
     Amount { bytes: sizes.values().sum(), files: sizes.len() as i64 }
 }
@@ -182,18 +197,14 @@ pub(in crate::serve) fn descriptors() -> impl Iterator<Item = Descriptor> {
 }
 
 impl Descriptor {
-    fn key(&self) -> Key {
-        (self.file.stx_dev_major, self.file.stx_dev_minor, self.file.stx_ino)
-    }
-
     pub(in crate::serve) fn path(&self) -> String {
         format!("/proc/{}/fd/{}", self.pid, self.number)
     }
 
-    /// `O_RDONLY`, `O_WRONLY` or `O_RDWR`.
-    fn access(&self) -> Option<i32> {
+    /// Those that it was opened with.
+    fn flags(&self) -> Option<i32> {
         let info = fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.pid, self.number)).ok()?;
         let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        Some(i32::from_str_radix(flags.trim(), 8).ok()? & 3)
+        i32::from_str_radix(flags.trim(), 8).ok()
     }
 }

@@ -50,9 +50,9 @@ pub(crate) async fn every_way_of_writing_is_stopped_at_the_cap(rig: &Rig) {
 }
 
 pub(crate) async fn far_from_a_limit_no_signal_interrupts_a_write(rig: &Rig) {
-    let sandbox = rig.create(rig.config().disk_mb(4)).await;
-    assert_stopped(&sandbox.exec("yes >big").await.unwrap(), "yes");
-    sandbox.update(SandboxUpdate::default().disk_mb(10_240)).await.unwrap();
+    let sandbox = rig.create(rig.config().disk_mb(200)).await;
+    sh(&sandbox, "fallocate -l 100M big").await;
+    sh(&sandbox, "rm big").await;
     let program = "import os, signal
 signal.signal(signal.SIGALRM, lambda *_: None)
 signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)

@@ -72,6 +72,11 @@ impl Meter {
     /// Notes that a command is about to start, and says whether the sandbox is near a limit.
     pub(super) fn note_launch(&mut self) -> bool {
         self.expect(0);
+        let may_be_far = self.gauge.most_room(Place::Own).in_small_files >= NEAR_BYTES;
+        if self.margin() < NEAR_BYTES && may_be_far {
+            // A long walk goes on in the background, for the next command.
+            self.walk(FIRST_SLICE);
+        }
         self.margin() < NEAR_BYTES
     }
 

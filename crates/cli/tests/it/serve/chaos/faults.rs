@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::super::until;
 use super::disk::Disk;
+use super::model::Trouble;
 use super::plan::Fault;
 use super::processes::{self, Home, Process, signal};
 use super::site::Site;
@@ -41,6 +42,10 @@ pub(super) async fn strike(site: &Site, fault: Fault) -> Hit {
             Fault::BreakStream | Fault::StallStream | Fault::SilenceStream => {
                 spoil_stream(site, fault).await
             }
+            Fault::LimitRate | Fault::ModelOutage | Fault::LongModelOutage => {
+                trouble_provider(site, fault).await
+            }
+            Fault::FillFromSandbox => fill_from_sandbox(site).await,
         }
     };
     // Users give up first, and their stories say more.
@@ -179,6 +184,20 @@ async fn hold_full(site: &Site, disk: &Disk, holds_store: bool) {
     site.note("the disk has room again");
 }
 
+/// This is no outage of the disk, so it excuses nothing in any other session.
+async fn fill_from_sandbox(site: &Site) -> Hit {
+    let in_docker = site.pick(0..3) == 0;
+    let task = site.choose(["fillbytes", "fillinodes"]).unwrap();
+    // Docker's volumes are not on a small disk, so only a cap stops those.
+    let disk_mb = (in_docker || site.pick(0..2) == 0).then_some(8);
+    site.note(format_args!("a sandbox does {task}, with the cap {disk_mb:?}"));
+    let mut user = User::new(site, Persona { harness: Harness::Native, in_docker });
+    user.disk_mb = disk_mb;
+    let is_well = user.open(task).await;
+    user.finish(is_well).await;
+    vec![format!("{task} up to {}", if disk_mb.is_some() { "its cap" } else { "the reserve" })]
+}
+
 async fn restart_database(site: &Site, fault: Fault) -> Hit {
     let restart = async |hit| {
         let is_crash = fault == Fault::CrashDatabase;
@@ -217,4 +236,21 @@ async fn spoil_stream(site: &Site, fault: Fault) -> Hit {
         gate.open();
     }
     vec![format!("{caller} requests")]
+}
+
+async fn trouble_provider(site: &Site, fault: Fault) -> Hit {
+    let (trouble, milliseconds) = match fault {
+        Fault::LimitRate => {
+            let retry_after = site.choose([None, Some(1), Some(2)]).unwrap();
+            (Trouble::RateLimit { per_second: site.pick(1..5), retry_after }, 1000..3000)
+        }
+        _ => {
+            let status = site.choose([500, 503, 529]).unwrap();
+            let is_long = fault == Fault::LongModelOutage;
+            (Trouble::Outage { status }, if is_long { 65_000..80_000 } else { 500..2000 })
+        }
+    };
+    let strike = async |_| site.model.in_trouble(trouble, site.pause(milliseconds)).await;
+    let refused = site.outages.model.during(aim(site, fault, |_| true), strike).await;
+    refused.into_iter().map(|caller| format!("{caller} requests")).collect()
 }

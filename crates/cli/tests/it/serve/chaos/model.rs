@@ -5,23 +5,40 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use outboard_testkit::{Answer, Conversation, ModelServer, Part, Role};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::oneshot;
 
+/// How each command that fills the disk begins.
+pub(super) const FILLER: &str = "mkdir filler; ";
+
 pub(super) struct Model {
     pub server: ModelServer,
     mind: Arc<Mutex<Mind>>,
 }
 
+#[derive(Default)]
 struct Mind {
     random: fastrand::Rng,
     commands: usize,
     /// For each job, the most times that one request had it.
     heard: BTreeMap<String, usize>,
     mishaps: VecDeque<Mishap>,
+    trouble: Option<Trouble>,
+    /// When the requests of the last second were served.
+    served: VecDeque<Instant>,
+    /// Whose requests the trouble has refused.
+    refused: Vec<&'static str>,
+}
+
+/// What befalls all requests for a while.
+#[derive(Clone, Copy)]
+pub(super) enum Trouble {
+    RateLimit { per_second: usize, retry_after: Option<u32> },
+    Outage { status: u16 },
 }
 
 struct Mishap {
@@ -33,8 +50,7 @@ struct Mishap {
 impl Model {
     pub(super) async fn start(seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        let mind = Mind { random, commands: 0, heard: BTreeMap::new(), mishaps: VecDeque::new() };
-        let mind = Arc::new(Mutex::new(mind));
+        let mind = Arc::new(Mutex::new(Mind { random, ..Mind::default() }));
         let shared = mind.clone();
         let script = move |conversation: &Conversation| shared.lock().answer(conversation);
         Self { server: ModelServer::builder().keep_requests(false).start(script).await, mind }
@@ -48,6 +64,19 @@ impl Model {
         let (hit, was_hit) = oneshot::channel();
         self.mind.lock().mishaps.push_back(Mishap { spoil: Box::new(spoil), hit });
         was_hit.await.unwrap()
+    }
+
+    /// Has `trouble` until `meanwhile` ends, and says whose requests were refused.
+    pub(super) async fn in_trouble(
+        &self,
+        trouble: Trouble,
+        meanwhile: impl Future<Output = ()>,
+    ) -> Vec<&'static str> {
+        self.mind.lock().trouble = Some(trouble);
+        meanwhile.await;
+        let mut mind = self.mind.lock();
+        mind.trouble = None;
+        std::mem::take(&mut mind.refused)
     }
 
     pub(super) fn take_heard(&self) -> BTreeMap<String, usize> {
@@ -87,6 +116,10 @@ impl Mind {
             _ if job.ends_with(char::is_alphabetic) => "subagent",
             _ => "native",
         };
+        if let Some(refusal) = self.refusal() {
+            self.refused.push(caller);
+            return refusal;
+        }
         let answer = self.work(caller, job, task, step);
         // A request that failed time after time would rightly end its turn.
         match self.mishaps.pop_front_if(|_| conversation.attempt < 2) {
@@ -96,6 +129,20 @@ impl Mind {
             }
             None => answer,
         }
+    }
+
+    fn refusal(&mut self) -> Option<Answer> {
+        let (per_second, retry_after) = match self.trouble? {
+            Trouble::Outage { status } => return Some(Answer::status(status)),
+            Trouble::RateLimit { per_second, retry_after } => (per_second, retry_after),
+        };
+        self.served.retain(|at| at.elapsed() < Duration::from_secs(1));
+        if self.served.len() < per_second {
+            self.served.push_back(Instant::now());
+            return None;
+        }
+        let refusal = Answer::status(429);
+        Some(retry_after.into_iter().fold(refusal, |it, seconds| it.header("retry-after", seconds)))
     }
 
     fn work(&mut self, caller: &str, job: &str, task: &str, step: usize) -> Answer {
@@ -118,7 +165,12 @@ impl Mind {
             }
         };
         let subagent = |name| json!({"task": format!("job {job}{name} run")});
+        let exec = |command| Answer::call("exec", json!({"command": command}));
         match (task, step) {
+            ("fillbytes", 0) => exec(format!("{FILLER}yes > filler/big")),
+            ("fillinodes", 0) => exec(format!("{FILLER}cd filler; seq 9999999 | xargs touch")),
+            ("fillbytes" | "fillinodes", 1) => exec("rm -rf filler".into()),
+            ("fillbytes" | "fillinodes", 2) => shell(0),
             ("run", 0 | 1) | ("spawn", 1) => shell(self.random.u32(0..600)),
             ("spawn", 0) => {
                 let command = command("background", self.random.u32(100..1500));

@@ -40,11 +40,17 @@ pub(super) enum Fault {
     StallStream,
     /// Until the backend gives up on it.
     SilenceStream,
+    LimitRate,
+    ModelOutage,
+    /// For over a minute.
+    LongModelOutage,
+    /// An agent writes for as long as it can.
+    FillFromSandbox,
 }
 
 /// How often each fault comes in the two sorts of round, which take turns. In the second no backend
 /// restarts, since that would set a stuck session going again and close leaked descriptors.
-const MIX: [(Fault, [usize; 2]); 14] = [
+const MIX: [(Fault, [usize; 2]); 17] = [
     (Fault::KillBackend, [8, 0]),
     (Fault::TerminateBackend, [1, 0]),
     (Fault::FreezeBackend, [1, 2]),
@@ -59,7 +65,12 @@ const MIX: [(Fault, [usize; 2]); 14] = [
     (Fault::BreakStream, [2, 4]),
     (Fault::StallStream, [1, 2]),
     (Fault::SilenceStream, [0, 1]),
+    (Fault::LimitRate, [1, 1]),
+    (Fault::ModelOutage, [1, 1]),
+    (Fault::FillFromSandbox, [1, 1]),
 ];
+/// All work stands still in a long outage, so few rounds have one. An odd number gives it to both sorts.
+const ROUNDS_PER_LONG_OUTAGE: usize = 5;
 
 impl Plan {
     pub(super) fn from_environment(store: Store) -> Self {
@@ -83,19 +94,22 @@ impl Plan {
     pub(super) fn rounds(&self) -> Vec<Vec<Fault>> {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let mut left = self.faults.unwrap_or(usize::MAX);
-        let sorts = [0, 1].into_iter().cycle().take(if self.is_long() { usize::MAX } else { 2 });
-        let round = |sort: usize| {
+        let round = |number: usize| {
             let mix = MIX.iter().filter(|(fault, _)| self.has(*fault));
-            let mut faults: Vec<_> =
-                mix.flat_map(|(fault, times)| std::iter::repeat_n(*fault, times[sort])).collect();
+            let repeated = |(fault, times): &(Fault, [usize; 2])| vec![*fault; times[number % 2]];
+            let mut faults: Vec<_> = mix.flat_map(repeated).collect();
             // In the long run, calm comes half as often.
             faults = faults.repeat(if self.is_long() { 2 } else { 1 });
+            if self.is_long() && number.is_multiple_of(ROUNDS_PER_LONG_OUTAGE) {
+                faults.push(Fault::LongModelOutage);
+            }
             random.shuffle(&mut faults);
             faults.truncate(left);
             left -= faults.len();
             faults
         };
-        sorts.map(round).take_while(|faults| !faults.is_empty()).collect()
+        let numbers = 0..if self.is_long() { usize::MAX } else { 2 };
+        numbers.map(round).take_while(|faults| !faults.is_empty()).collect()
     }
 
     fn has(&self, fault: Fault) -> bool {
@@ -133,4 +147,5 @@ fn a_run_has_as_many_faults_as_were_asked_for_and_the_short_one_has_every_kind()
     assert_ne!(faults(1, Some(1000)), faults(2, Some(1000)));
     let absent = MIX.iter().map(|(fault, _)| *fault).filter(|it| !faults(1, None).contains(it));
     assert_eq!(absent.collect::<Vec<_>>(), [Fault::SilenceStream]);
+    assert!(faults(1, Some(100)).contains(&Fault::LongModelOutage));
 }

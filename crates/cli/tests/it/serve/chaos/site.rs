@@ -57,6 +57,7 @@ pub(super) struct Outages {
     pub disk: Outage,
     pub docker: Outage,
     pub database: Outage,
+    pub model: Outage,
 }
 
 /// Lets one fault at a time at a part, and tells whether any did within some span.

@@ -42,6 +42,7 @@ impl Persona {
 pub(super) struct User<'a> {
     site: &'a Site,
     persona: Persona,
+    pub disk_mb: Option<u64>,
     story: Story,
     number: usize,
     /// The session's.
@@ -62,7 +63,7 @@ impl<'a> User<'a> {
         let name = format!("{number} ({:?})", persona.harness);
         let story = Story { name, is_native: persona.is_native(), ..Story::default() };
         let (path, doing, progress) = Default::default();
-        Self { site, persona, story, number, path, had_outage, doing, progress }
+        Self { site, persona, disk_mb: None, story, number, path, had_outage, doing, progress }
     }
 
     /// Returns false if the session got stuck.
@@ -105,6 +106,9 @@ impl<'a> User<'a> {
         };
         let mut sandbox = witness::sandbox(self.persona.in_docker);
         sandbox["idle_seconds"] = self.site.choose([1, 60]).into();
+        if let Some(disk_mb) = self.disk_mb {
+            sandbox["disk_mb"] = disk_mb.into();
+        }
         let job = self.next_job();
         let message = format!("job {job} {task}");
         let body =

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::census::Sort;
-use super::model::{id_of, jobs_in};
+use super::model::{FILLER, id_of, jobs_in};
 
 /// Of one round.
 #[derive(Default, Serialize)]
@@ -170,6 +170,13 @@ fn check_commands(story: &Story, runs: &HashMap<&str, usize>, found: &mut Findin
     }
 }
 
+/// Whether this is the result of a command that fills the disk, and tells the model why it was stopped.
+fn is_stopped_filler(events: &[Value], result: &Value) -> bool {
+    let mut calls = of_type(events, "agent.message").flat_map(|it| it["calls"].as_array().unwrap());
+    result["output"].as_str().is_some_and(|output| output.contains("disk_mb"))
+        && calls.any(|it| it["id"] == result["call"] && it["input"].to_string().contains(FILLER))
+}
+
 /// All that begins must end once, and end well unless there was a reason.
 fn check_endings(story: &Story, events: &[Value], found: &mut Findings) {
     for (start, end, key) in [
@@ -195,6 +202,7 @@ fn check_endings(story: &Story, events: &[Value], found: &mut Findings) {
             let is_for_room = story.had_no_room && event.to_string().contains("No space left");
             event["turn"] == end["turn"]
                 && !is_for_room
+                && !is_stopped_filler(events, event)
                 && (event["is_error"] == true || event["type"] == "harness.restarted")
         };
         if !is_cancelled && !story.is_harmed {

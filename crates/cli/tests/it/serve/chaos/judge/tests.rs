@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Check, Evidence, Sort, Story, judge};
+use super::{Check, Evidence, FILLER, Sort, Story, judge};
 
 const COMMAND: &str = "7.1/0/40";
 
@@ -135,6 +135,22 @@ fn a_failure_is_found_unless_a_fault_in_that_sandbox_or_a_cancel_explains_it() {
             events(evidence)[6]["reason"] = "error".into();
             let later = json!({"type": "turn.ended", "turn": 2, "reason": "done"});
             events(evidence).extend(has_recovered.then_some(later));
+        });
+    }
+}
+
+#[test]
+fn only_a_command_that_fills_the_disk_may_be_stopped_for_that_and_it_must_be_told() {
+    let (filler, note) = (format!("{FILLER}yes > big"), "[The sandbox has used up disk_mb.]");
+    let failure = &[Check::Failure][..];
+    for (command, output, due) in
+        [(&*filler, note, &[][..]), (&filler, "Killed", failure), ("ls", note, failure)]
+    {
+        finds(due, |evidence| {
+            evidence.runs.clear();
+            events(evidence)[2]["calls"][0]["input"] = json!({"command": command});
+            events(evidence)[4]["is_error"] = true.into();
+            events(evidence)[4]["output"] = output.into();
         });
     }
 }

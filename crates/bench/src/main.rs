@@ -6,6 +6,7 @@ mod agents;
 mod chart;
 mod console;
 mod harnesses;
+mod load;
 mod measure;
 mod model;
 mod report;
@@ -33,6 +34,10 @@ const PARTS: &[&str] = &[
     "stores",
     "sandboxes",
     "sizes",
+    "rate-limit",
+    "outage",
+    "disk",
+    "requests",
 ];
 
 /// The one that the `outboard` command has.
@@ -80,6 +85,10 @@ async fn main() -> Result<()> {
             "harnesses" => harnesses::all(&stage).await?,
             "sizes" => sizes::all(&stage).await?,
             "stores" => stores::all(&stage).await?,
+            "rate-limit" => load::provider::rate_limit(&stage).await?,
+            "outage" => load::provider::outage(&stage).await?,
+            "disk" => load::disk::all(&stage).await?,
+            "requests" => load::requests::all(&stage).await?,
             _ => sandboxes::all(&stage).await?,
         }
     }

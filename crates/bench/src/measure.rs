@@ -25,7 +25,11 @@ pub(crate) fn private_kib(pid: u32) -> Result<f64> {
 
 /// The most that this process has had resident.
 pub(crate) fn peak_kib() -> Result<f64> {
-    status_kib(std::process::id(), "VmHWM:")
+    peak_kib_of(std::process::id())
+}
+
+pub(crate) fn peak_kib_of(pid: u32) -> Result<f64> {
+    status_kib(pid, "VmHWM:")
 }
 
 fn status_kib(pid: u32, field: &str) -> Result<f64> {

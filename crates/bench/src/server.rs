@@ -67,11 +67,11 @@ impl<'a> Server<'a> {
         Ok(kill_process(pid.context("the server has ended")?, signal)?)
     }
 
-    fn resident_kib(&self) -> Result<f64> {
+    pub(crate) fn resident_kib(&self) -> Result<f64> {
         resident_kib(self.pid()?)
     }
 
-    fn pid(&self) -> Result<u32> {
+    pub(crate) fn pid(&self) -> Result<u32> {
         self.child.id().context("the server has ended")
     }
 }

@@ -127,10 +127,11 @@ impl Head {
                 (Part::Headers, b'\n') => {
                     let line = String::from_utf8_lossy(&self.line);
                     match line.split_once(':') {
-                        Some((name, host)) if name.eq_ignore_ascii_case("host") => {
-                            if self.line.len() == KEPT_BYTES || !hosts.admits(host) {
-                                return false;
-                            }
+                        Some((name, host))
+                            if name.eq_ignore_ascii_case("host")
+                                && (self.line.len() == KEPT_BYTES || !hosts.admits(host)) =>
+                        {
+                            return false;
                         }
                         None if line.trim().is_empty() => self.part = Part::Rest,
                         _ => {}

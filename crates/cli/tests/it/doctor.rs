@@ -71,7 +71,7 @@ async fn a_key_command_runs_beside_its_file_and_headers_and_ends_are_reported() 
     {
         assert!(shown.contains(words) && !shown.contains("hush"), "{words}: {shown}");
     }
-    rig.config(&config.replace("test -e", "test ! -e"));
+    rig.config(config.replace("test -e", "test ! -e"));
     let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
     assert_eq!(check(&findings, "provider openai")["status"], "problem");
 }

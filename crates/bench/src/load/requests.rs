@@ -30,7 +30,7 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     let data = stage.folder()?;
     let setup = Setup::start(stage, data.path(), answer).await?;
     let client = &setup.client;
-    let store = async |number| {
+    let store = async |number: usize| {
         let labels = json!({"app": "shop", "user": (number % 5000).to_string()});
         client.create("/v1/sessions", json!({"metadata": labels})).await;
     };

@@ -7,6 +7,7 @@ require_start
 [ -n "$has_lfs" ] || use_lfs clean
 head=$(real_git rev-parse -q --verify 'HEAD^{commit}') || head=${OUTBOARD_START:-}
 [ -f "$tmp/index" ] || git read-tree "${head:---empty}"
+reread_touched_files "$tmp/index"
 
 # Submodules stay gitlinks. Any other repository inside is pushed as its files.
 gitlinks_in_tree "${OUTBOARD_START:-$(empty_tree)}" >"$tmp/pinned"

@@ -89,16 +89,17 @@ compare_with_baseline() {
         open_scratch "$state/index"
         read_objects_from "$state/objects"
         trust_size_and_mtime
-        reread_touched_files
+        reread_touched_files "$state/tree"
     fi
     # One that the agent made can hold branches and stashes too.
     [ -n "$scope" ] || [ ! -e .git ] || git_dir=$found_git_dir
     compare "$base"
 }
 
-# `mv` and `cp -p` can change a file and keep its size and mtime, but not its ctime. Git reads an entry that is set anew.
+# Has git read the files whose ctime is not before the file $1, by setting their entries anew. `mv` and `cp -p` can change
+# a file and keep its size and mtime, and git compares ctimes only to the second, if at all.
 reread_touched_files() {
-    list ls-files -z | measure %Z | awk -v since="$(stat -c %Y "$state/tree")" '$1 >= since' | cut -d ' ' -f 2- |
+    list ls-files -z | measure %Z | awk -v since="$(stat -c %Y "$1")" '$1 >= since' | cut -d ' ' -f 2- |
         prepend "$scope" >"$tmp/touched"
     list ls-files -z -s --full-name | list=$tmp/touched awk '
         BEGIN { while ((getline line <ENVIRON["list"]) > 0) touched[line] }

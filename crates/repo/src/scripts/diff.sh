@@ -8,6 +8,7 @@ repo)
     require_start
     [ -n "$has_lfs" ] || use_lfs pointer
     [ -f "$tmp/index" ] || git read-tree "${OUTBOARD_START:---empty}"
+    reread_touched_files "$tmp/index"
     compare "${OUTBOARD_START:-$(empty_tree)}"
     ;;
 dir)

@@ -28,7 +28,8 @@ async fn an_answer_that_needs_no_tool_makes_no_sandbox_and_leaves_nothing_in_mem
     let mut names: Vec<_> =
         std::fs::read_dir(rig.data()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     names.retain(|name| !name.to_string_lossy().starts_with("outboard.db"));
-    assert_eq!(names, ["backends"]);
+    names.sort();
+    assert_eq!(names, ["backends", "reserve"]);
     soon(async {
         while rig.outboard.stats().live_sessions > 0 {
             tokio::task::yield_now().await;

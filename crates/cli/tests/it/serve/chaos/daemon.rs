@@ -22,7 +22,7 @@ pub(super) const IMAGE: &str = "chaos";
 const MAKE_IMAGE: &str = r#"set -e
 mkdir -p image/bin image/etc
 mkdir -m 1777 image/tmp
-programs="/bin/bash /bin/sleep /bin/cat /bin/mkdir /bin/rm /usr/bin/env"
+programs="/bin/bash /bin/sleep /bin/cat /bin/mkdir /bin/rm /usr/bin/env /usr/bin/yes /usr/bin/seq /usr/bin/xargs /usr/bin/touch"
 [ -z "$1" ] || programs="$programs $(echo "$1"/@anthropic-ai/claude-code-linux-*64/claude \
     "$1"/@openai/codex-linux-*64/vendor/*/bin/codex)"
 cp $programs image/bin

@@ -97,6 +97,8 @@ pub(super) async fn a_thawed_owner_cannot_touch_the_next_ones_pod(rig: &Rig) {
     rig.table.expire_leases();
     let sandbox = rig.start_on_table().get(sandbox.id()).await.unwrap();
     let awake = sandbox.wake().await.unwrap();
+    // With these notes they would catch up, as a restored store does when it claims. A thawed owner claimed long ago.
+    std::fs::remove_dir_all(rig.data_dir().join("last-use")).unwrap();
     let fenced = Error::Owned(sandbox.id().to_owned());
     assert_eq!(waker.get(sandbox.id()).await.unwrap().exec("true").await.unwrap_err(), fenced);
     sweeper.recover().await.unwrap();

@@ -92,7 +92,8 @@ impl PostgresServer {
             is_root: folder.metadata()?.uid() == 0,
             folder,
             address: lasting_address()?,
-            password: format!("{:x}", random()),
+            // Output that ends like the start of a secret is held back, so the start is not left to chance.
+            password: format!("Quiet-{:x}", random()),
             janitor: None,
         };
         server.hand_over(&server.folder)?;

@@ -22,7 +22,7 @@ use crate::stage::Stage;
 
 const STORED: usize = 50_000;
 const RARE_LIST: &str = "/v1/sessions?metadata.app=shop&metadata.user=7";
-const LOAD_LASTS: Duration = Duration::from_secs(30);
+const PHASE: Duration = Duration::from_secs(30);
 /// Before a refused request is sent again, as `Retry-After` asks.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -53,17 +53,22 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
             join_all((0..1500).map(|_| keep_connected(client, &unfinished, true))),
             join_all((0..300).map(|_| keep_connected(client, &follower, false))),
             join_all((0..150).map(|_| keep_connected(client, &list_stream, true))),
-            join_all((0..300).map(|_| setup.session("Write a chapter."))),
         )
     };
-    let times = tokio::select! {
+    let turns = async {
+        let times = ordinary_turns(&setup).await;
+        let burst = join_all((0..300).map(|_| setup.session("Write a chapter.")));
+        (times, tokio::join!(burst, ordinary_turns(&setup)).1)
+    };
+    let (times, times_in_burst) = tokio::select! {
         _ = loads => unreachable!("the loads have no end"),
-        times = ordinary_turns(&setup) => times?,
+        (times, times_in_burst) = turns => (times?, times_in_burst?),
     };
 
     let title = format!("Under all heavy requests: slowest of {} ordinary turns", times.len());
     row(&title, slowest(&times)?, "ms", None);
     row("Their median", median(times), "ms", None);
+    row("The slowest when 300 long sessions start as well", slowest(&times_in_burst)?, "ms", None);
     let before = Some(("before", rest / 1024.0));
     row("Peak memory", peak_kib_of(setup.server.pid()?)? / 1024.0, "MiB", before);
     sleep(Duration::from_secs(60)).await;
@@ -80,7 +85,7 @@ fn answer(conversation: &Conversation) -> Answer {
 
 /// Each on a new connection, as a new user's would be.
 async fn ordinary_turns(setup: &Setup<'_>) -> Result<Vec<f64>> {
-    let (ends, mut times) = (now() + LOAD_LASTS.as_millis() as f64, Vec::new());
+    let (ends, mut times) = (now() + PHASE.as_millis() as f64, Vec::new());
     while now() < ends {
         sleep(Duration::from_millis(200)).await;
         let (client, began) = (Client::new(&setup.client.url, TOKEN), now());

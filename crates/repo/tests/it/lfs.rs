@@ -122,7 +122,8 @@ async fn a_push_is_refused_if_an_object_is_not_what_its_pointer_says() {
         session
             .sh("echo new > new.bin; touch -d yesterday new.bin; git add .; git commit -qm new")
             .await;
-        session.sh(&format!("echo bad > {object}")).await;
+        // A file that is as new as the index would be read again, which would mend its object.
+        session.sh(&format!("touch -d tomorrow .git/index; echo bad > {object}")).await;
         assert_fails(
             session.push(&repo, "work").await,
             "push_incomplete",

@@ -98,12 +98,13 @@ async fn a_process_takes_input_and_its_output_is_read_from_any_offset() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_character_that_is_half_written_is_held_back() {
     let rig = Rig::plain().await;
-    let command = json!({"command": r"printf 'a\303'; read; printf '\251'; sleep 600"});
+    // A letter could be the start of a secret in Base64, and be held back too.
+    let command = json!({"command": r"printf '#\303'; read; printf '\251'; sleep 600"});
     let process = rig.create(&format!("{}/processes", rig.sandbox().await), command).await;
     let output = format!("{process}/output");
     assert_eq!(rig.poll(&output, r#""total":2"#).await.json(200)["next"], 1);
     let mut stream = rig.stream(&output, None).await;
-    stream.until(&json!({"output": "a"})).await;
+    stream.until(&json!({"output": "#"})).await;
     rig.post(&format!("{process}/input"), json!({"text": "\n"})).await.json(202);
     stream.until(&json!({"output": "é", "offset": 1, "next": 3})).await;
     assert_eq!(rig.delete(&process).await.json(200)["running"], false);

@@ -73,7 +73,7 @@ impl Backend {
     pub(crate) async fn claim(&self, sandbox: &str) -> Result<Lease, store::Error> {
         match (self.store.claim(sandbox).await, &self.node) {
             // This node may reach it, and not have said so yet.
-            (Err(store::Error::Stranded), Some(node)) => {
+            (Err(store::Error::NodeGone), Some(node)) => {
                 Box::pin(node.look_for_daemon(&self.sandboxes)).await?;
                 self.store.claim(sandbox).await
             }

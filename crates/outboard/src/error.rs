@@ -103,7 +103,7 @@ pub(crate) fn from_store(error: store::Error) -> Error {
             (ErrorKind::Invalid, "data_dir")
         }
         store::Error::Connect(_) => (ErrorKind::Invalid, "database_url"),
-        store::Error::Stranded => {
+        store::Error::NodeGone => {
             let message = "this sandbox is on a node that is gone, and no other node can reach it; \
                            start that node again with its data folder, or delete the sandbox to go on with a fresh one";
             return Error::new(ErrorKind::Unavailable, "node_gone", message);

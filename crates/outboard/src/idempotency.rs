@@ -33,7 +33,7 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     pub(crate) fn remember(&self, outcome: Option<&str>) -> Change {
-        Change::Remember(Receipt { outcome: outcome.map(Into::into), ..self.receipt.clone() })
+        Change::InsertReceipt(Receipt { outcome: outcome.map(Into::into), ..self.receipt.clone() })
     }
 }
 
@@ -116,9 +116,11 @@ pub(crate) async fn at_most_once(
     };
     let (key, result) = (key.to_owned(), work.await);
     let settlement = match &result {
-        Ok(outcome) => Change::Settle { key, outcome: outcome.clone(), subject: subject(outcome) },
+        Ok(outcome) => {
+            Change::CompleteReceipt { key, outcome: outcome.clone(), subject: subject(outcome) }
+        }
         Err(error) if may_have_had_effect(error) => return result,
-        Err(_) => Change::Forget { key },
+        Err(_) => Change::DeleteReceipt { key },
     };
     match write(settlement.clone()).await {
         Ok(()) => {}

@@ -349,8 +349,8 @@ impl From<sandbox::Error> for Error {
             E::Records(cause) if *cause == store::Error::Full.to_string() => {
                 return from_store(store::Error::Full);
             }
-            E::Records(cause) if *cause == from_store(store::Error::Stranded).to_string() => {
-                return from_store(store::Error::Stranded);
+            E::Records(cause) if *cause == from_store(store::Error::NodeGone).to_string() => {
+                return from_store(store::Error::NodeGone);
             }
             E::Records(_) | E::Detached => ErrorKind::Unavailable,
             _ => ErrorKind::Dependency,

@@ -72,7 +72,11 @@ fn keep_up<F: Future<Output = Result<(), Error>> + Send>(
 
 async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
     let oldest = Timestamp::now().0.saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
-    backend.store.write(Write::new(vec![Change::ForgetBefore(oldest)])).await.map_err(from_store)
+    backend
+        .store
+        .write(Write::new(vec![Change::DeleteReceiptsBefore(oldest)]))
+        .await
+        .map_err(from_store)
 }
 
 /// Returns the sessions whose deletion was cut short.
@@ -100,7 +104,7 @@ async fn resume(backend: &Arc<Backend>, id: &str) -> Result<bool, Error> {
     let Some(row) = backend.store.session(id).await.map_err(from_store)? else { return Ok(false) };
     // Cheaper than loading a session only to find that a live process has it.
     match backend.store.claim(&row.sandbox).await {
-        Err(outboard_store::Error::Owned | outboard_store::Error::Stranded) => Ok(false),
+        Err(outboard_store::Error::Owned | outboard_store::Error::NodeGone) => Ok(false),
         _ if row.status == Status::Deleting => Ok(true),
         _ => backend.resume(id, Vec::new(), false).await.map(|()| false),
     }

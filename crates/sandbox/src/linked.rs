@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use outboard_guest::protocol::{
     Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep, Hello,
-    Leftovers, Lines, Log, Match, Once, Process, ReadLines, ReadLog, Root, Save, Saved, Spawn,
-    Welcome, Written,
+    Leftovers, Lines, Log, Match, OperationId, Process, ReadLines, ReadLog, Root, Save, Saved,
+    Spawn, Welcome, Written,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -53,8 +53,13 @@ impl Machine for Linked {
         Ok(self.0.set_env(env).await?)
     }
 
-    async fn exec(&self, exec: Exec, stdin: Option<Reader>, once: Once) -> Result<Feed<ExecEvent>> {
-        let execution = self.0.exec(exec, Some(once)).await?;
+    async fn exec(
+        &self,
+        exec: Exec,
+        stdin: Option<Reader>,
+        op_id: OperationId,
+    ) -> Result<Feed<ExecEvent>> {
+        let execution = self.0.exec(exec, Some(op_id)).await?;
         let Some(source) = stdin else { return Ok(events(execution)) };
         let feeding = stream::once(feed(source, execution.stdin()));
         let failures = feeding.filter_map(async |outcome| {
@@ -84,16 +89,16 @@ impl Machine for Linked {
         Ok((entry, Box::new(content)))
     }
 
-    async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written> {
-        Ok(self.0.write(path, None, content, Some(once)).await?)
+    async fn write(&self, path: &str, content: Source<'_>, op_id: OperationId) -> Result<Written> {
+        Ok(self.0.write(path, None, content, Some(op_id)).await?)
     }
 
-    async fn edit(&self, edit: Edit, once: Once) -> Result<Edited> {
-        Ok(self.0.edit(edit, Some(once)).await?)
+    async fn edit(&self, edit: Edit, op_id: OperationId) -> Result<Edited> {
+        Ok(self.0.edit(edit, Some(op_id)).await?)
     }
 
-    async fn save(&self, save: Save, once: Once) -> Result<Saved> {
-        Ok(self.0.save(save, Some(once)).await?)
+    async fn save(&self, save: Save, op_id: OperationId) -> Result<Saved> {
+        Ok(self.0.save(save, Some(op_id)).await?)
     }
 
     async fn lines(&self, request: ReadLines) -> Result<Lines> {
@@ -128,12 +133,12 @@ impl Machine for Linked {
         Ok(self.0.unpack(root, archive).await?)
     }
 
-    async fn make_dir(&self, path: &str, _: Once) -> Result<()> {
+    async fn make_dir(&self, path: &str, _: OperationId) -> Result<()> {
         Ok(self.0.make_dir(path).await?)
     }
 
-    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
-        Ok(self.0.remove(path, recursive, Some(once)).await?)
+    async fn remove(&self, path: &str, recursive: bool, op_id: OperationId) -> Result<()> {
+        Ok(self.0.remove(path, recursive, Some(op_id)).await?)
     }
 
     async fn limit_disk(&self, cap_mb: Option<u32>) -> Result<()> {
@@ -164,8 +169,8 @@ impl Machine for Linked {
         Ok(self.0.shutdown(self.0.boot()).await?)
     }
 
-    async fn spawn(&self, spawn: Spawn, once: Once) -> Result<Process> {
-        Ok(self.0.spawn(spawn, Some(once)).await?)
+    async fn spawn(&self, spawn: Spawn, op_id: OperationId) -> Result<Process> {
+        Ok(self.0.spawn(spawn, Some(op_id)).await?)
     }
 
     async fn processes(&self) -> Result<Vec<Process>> {
@@ -192,12 +197,18 @@ impl Machine for Linked {
         Ok(self.0.trim(process, offset).await?)
     }
 
-    async fn input(&self, process: &str, bytes: Vec<u8>, close: bool, once: Once) -> Result<()> {
-        Ok(self.0.input(process, bytes, close, Some(once)).await?)
+    async fn input(
+        &self,
+        process: &str,
+        bytes: Vec<u8>,
+        close: bool,
+        op_id: OperationId,
+    ) -> Result<()> {
+        Ok(self.0.input(process, bytes, close, Some(op_id)).await?)
     }
 
-    async fn stop(&self, process: &str, once: Once) -> Result<Process> {
-        Ok(self.0.stop(process, Some(once)).await?)
+    async fn stop(&self, process: &str, op_id: OperationId) -> Result<Process> {
+        Ok(self.0.stop(process, Some(op_id)).await?)
     }
 
     async fn tunnel(&self, port: u16) -> Result<Box<dyn Pipe>> {

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use outboard_guest::protocol::{
     Channel, Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep,
-    Leftovers, Lines, Log, Match, Once, Outcome, Process, ReadLines, ReadLog, Root, Save, Saved,
-    Spawn, Welcome, Written,
+    Leftovers, Lines, Log, Match, OperationId, Outcome, Process, ReadLines, ReadLog, Root, Save,
+    Saved, Spawn, Welcome, Written,
 };
 use tokio::io::AsyncRead;
 
@@ -13,7 +13,7 @@ use crate::{Error, Result, drivers::Pipe};
 
 /// The operations of one boot of a sandbox, with the meanings that the guest's protocol gives them.
 ///
-/// [`Error::Disconnected`] means that the pipe broke: connect again, and send the same `Once`. The defaults suit a
+/// [`Error::Disconnected`] means that the pipe broke: connect again, and send the same `OperationId`. The defaults suit a
 /// kind that is only an interpreter, with no pipe, processes or ports.
 #[async_trait]
 pub(crate) trait Machine: Send + Sync + 'static {
@@ -22,7 +22,12 @@ pub(crate) trait Machine: Send + Sync + 'static {
     async fn set_env(&self, env: Vec<(String, String)>) -> Result<()>;
 
     /// Ends with `Exited` or an error. `stdin` is given for `Stdin::Stream`.
-    async fn exec(&self, exec: Exec, stdin: Option<Reader>, once: Once) -> Result<Feed<ExecEvent>>;
+    async fn exec(
+        &self,
+        exec: Exec,
+        stdin: Option<Reader>,
+        op_id: OperationId,
+    ) -> Result<Feed<ExecEvent>>;
 
     async fn interrupt(&self, operation: &str) -> Result<()>;
 
@@ -30,11 +35,11 @@ pub(crate) trait Machine: Send + Sync + 'static {
 
     async fn read(&self, path: &str, offset: u64, length: Option<u64>) -> Result<(Entry, Reader)>;
 
-    async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written>;
+    async fn write(&self, path: &str, content: Source<'_>, op_id: OperationId) -> Result<Written>;
 
-    async fn edit(&self, edit: Edit, once: Once) -> Result<Edited>;
+    async fn edit(&self, edit: Edit, op_id: OperationId) -> Result<Edited>;
 
-    async fn save(&self, save: Save, once: Once) -> Result<Saved>;
+    async fn save(&self, save: Save, op_id: OperationId) -> Result<Saved>;
 
     async fn lines(&self, request: ReadLines) -> Result<Lines>;
 
@@ -53,8 +58,8 @@ pub(crate) trait Machine: Send + Sync + 'static {
 
     async fn unpack(&self, root: Root, archive: Reader) -> Result<()>;
 
-    async fn make_dir(&self, path: &str, once: Once) -> Result<()>;
-    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()>;
+    async fn make_dir(&self, path: &str, op_id: OperationId) -> Result<()>;
+    async fn remove(&self, path: &str, recursive: bool, op_id: OperationId) -> Result<()>;
 
     /// Whether any operation is running.
     async fn is_busy(&self) -> Result<bool> {
@@ -94,7 +99,7 @@ pub(crate) trait Machine: Send + Sync + 'static {
         Ok(())
     }
 
-    async fn spawn(&self, _spawn: Spawn, _once: Once) -> Result<Process> {
+    async fn spawn(&self, _spawn: Spawn, _once: OperationId) -> Result<Process> {
         Err(lacks("processes"))
     }
 
@@ -128,12 +133,12 @@ pub(crate) trait Machine: Send + Sync + 'static {
         _process: &str,
         _bytes: Vec<u8>,
         _close: bool,
-        _once: Once,
+        _once: OperationId,
     ) -> Result<()> {
         Err(lacks("processes"))
     }
 
-    async fn stop(&self, _process: &str, _once: Once) -> Result<Process> {
+    async fn stop(&self, _process: &str, _once: OperationId) -> Result<Process> {
         Err(lacks("processes"))
     }
 

@@ -12,7 +12,7 @@ const MAX_IDS: usize = 128;
 
 /// The sessions and sandboxes that some writes were about.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Changed {
+pub struct ChangedIds {
     /// Their ids.
     pub sessions: BTreeSet<String>,
     /// Their ids.
@@ -21,7 +21,7 @@ pub struct Changed {
     pub is_everything: bool,
 }
 
-impl Changed {
+impl ChangedIds {
     /// For writes of which nothing is known.
     pub fn everything() -> Self {
         Self { is_everything: true, ..Self::default() }
@@ -34,14 +34,14 @@ impl Changed {
                 Change::CreateSession(new) => changed.sessions.insert(new.id.clone()),
                 Change::Append(new) => changed.sessions.insert(new.session.clone()),
                 Change::EndTurn { session, .. }
-                | Change::Count { session, .. }
-                | Change::Deliver { session, .. }
-                | Change::Describe { session, .. }
-                | Change::Mark { session, .. }
+                | Change::AddTotals { session, .. }
+                | Change::InsertDelivery { session, .. }
+                | Change::SetLabels { session, .. }
+                | Change::SetStatus { session, .. }
                 | Change::DeleteSession { session } => changed.sessions.insert(session.clone()),
-                Change::CreateSandbox(row) | Change::SaveSandbox(row) | Change::GiveUp(row) => {
-                    changed.sandboxes.insert(row.id.clone())
-                }
+                Change::CreateSandbox(row)
+                | Change::SaveSandbox(row)
+                | Change::TakeOverSandbox(row) => changed.sandboxes.insert(row.id.clone()),
                 Change::DeleteSandbox { id } => changed.sandboxes.insert(id.clone()),
                 _ => false,
             };
@@ -57,13 +57,13 @@ impl Changed {
 /// Gathers what has changed, in bounded memory, for one reader.
 #[derive(Debug, Default)]
 pub struct ChangeQueue {
-    gathered: Mutex<Changed>,
+    gathered: Mutex<ChangedIds>,
     added: Notify,
 }
 
 impl ChangeQueue {
     /// Adds to what the next [`Self::take`] gives.
-    pub fn add(&self, more: Changed) {
+    pub fn add(&self, more: ChangedIds) {
         let mut gathered = self.gathered.lock();
         if more.is_empty() || gathered.is_everything {
             return;
@@ -71,13 +71,13 @@ impl ChangeQueue {
         gathered.sessions.extend(more.sessions);
         gathered.sandboxes.extend(more.sandboxes);
         if more.is_everything || gathered.sessions.len() + gathered.sandboxes.len() > MAX_IDS {
-            *gathered = Changed::everything();
+            *gathered = ChangedIds::everything();
         }
         self.added.notify_one();
     }
 
     /// Waits until something has changed. Dropping the future loses nothing.
-    pub async fn take(&self) -> Changed {
+    pub async fn take(&self) -> ChangedIds {
         loop {
             let gathered = std::mem::take(&mut *self.gathered.lock());
             if !gathered.is_empty() {

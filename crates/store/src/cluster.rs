@@ -21,7 +21,7 @@ use crate::{Error, InboxRow};
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// Says where this node serves HTTP, and which places it reaches. It replaces the last call.
-    async fn announce(&self, address: Option<String>, places: Vec<String>) -> Result<(), Error>;
+    async fn register(&self, address: Option<String>, places: Vec<String>) -> Result<(), Error>;
 
     /// The address of the other node that looks after a sandbox: its holder if that is alive, or
     /// else a live node that reaches its place, the same one for all who ask.
@@ -34,19 +34,19 @@ pub trait Cluster: Send + Sync {
     async fn backlog(&self, session: &str) -> Result<Backlog, Error>;
 
     /// The sessions with deliveries whose lease this node holds.
-    async fn uncollected(&self) -> Result<Vec<String>, Error>;
+    async fn sessions_with_deliveries(&self) -> Result<Vec<String>, Error>;
 
     /// Where the journals of these sessions end. Those that are gone or being deleted are left out.
     async fn heads(&self, sessions: Vec<String>) -> Result<Vec<(String, u64)>, Error>;
 
     /// The value that was first proposed under this name, by any node.
-    async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error>;
+    async fn shared_value_or_insert(&self, name: &str, proposal: &str) -> Result<String, Error>;
 
     /// That value, if one has been proposed.
-    async fn agreed(&self, name: &str) -> Result<Option<String>, Error>;
+    async fn shared_value(&self, name: &str) -> Result<Option<String>, Error>;
 
     /// How the database is doing.
-    async fn vitals(&self) -> Result<Vitals, Error>;
+    async fn health(&self) -> Result<DatabaseHealth, Error>;
 
     /// Tells the other nodes something, of any length, without waiting.
     ///
@@ -54,16 +54,16 @@ pub trait Cluster: Send + Sync {
     fn broadcast(&self, text: String);
 
     /// What the other nodes say. Only the first call gets the receiver.
-    fn listen(&self) -> Option<mpsc::Receiver<Heard>>;
+    fn listen(&self) -> Option<mpsc::Receiver<ClusterEvent>>;
 }
 
 /// News from the other nodes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Heard {
+pub enum ClusterEvent {
     /// What one of them broadcast.
-    Text(String),
+    Message(String),
     /// One of them has closed the store or been found dead, so its leases are free.
-    Left,
+    NodeLeft,
     /// Something may have been missed.
     Gap,
 }
@@ -79,7 +79,7 @@ pub struct Backlog {
 
 /// What an operator wants to know of a shared database.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Vitals {
+pub struct DatabaseHealth {
     /// The server and the database, without a password.
     pub location: String,
     /// The server's version.
@@ -87,9 +87,9 @@ pub struct Vitals {
     /// The other live nodes.
     pub other_nodes: u64,
     /// Whether this node's traffic crosses a network in the clear.
-    pub is_exposed: bool,
+    pub is_unencrypted: bool,
     /// Whether commits wait for the disk.
-    pub syncs: bool,
+    pub fsync: bool,
     /// Whether the server takes all the connections that the nodes may open.
-    pub has_room: bool,
+    pub has_enough_connections: bool,
 }

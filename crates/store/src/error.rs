@@ -32,7 +32,7 @@ pub enum Error {
     Owned,
     /// No live node reaches the sandbox's place.
     #[error("the node that has its sandbox is gone")]
-    Stranded,
+    NodeGone,
     /// The write's lease has been taken over.
     #[error("another process has taken it over")]
     Fenced,

@@ -17,13 +17,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-pub use changed::{ChangeQueue, Changed};
-pub use cluster::{Backlog, Cluster, Heard, Vitals};
+pub use changed::{ChangeQueue, ChangedIds};
+pub use cluster::{Backlog, Cluster, ClusterEvent, DatabaseHealth};
 pub use error::Error;
 #[cfg(feature = "postgres")]
 pub use postgres::{Copied, MovedSandbox, PostgresStore, copy_to_postgres};
 pub use rows::{
-    Entry, InboxRow, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
+    Entry, InboxRow, Lease, LoadedSession, Page, Receipt, SandboxQuery, SandboxRow, SessionQuery,
     SessionRow, Settings, Span, Status,
 };
 pub use sqlite::SqliteStore;
@@ -70,7 +70,7 @@ pub trait Store: Send + Sync + 'static {
     async fn settings(&self, root: &str) -> Result<Option<Settings>, Error>;
 
     /// All that it takes to go on with a session, as of one moment.
-    async fn load(&self, id: &str) -> Result<Option<Loaded>, Error>;
+    async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error>;
 
     /// A stretch of a journal, oldest first.
     async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error>;

@@ -25,7 +25,7 @@ pub struct SessionRow {
     pub summary: String,
     /// The entry that [`Change::EndTurn`](crate::Change::EndTurn) last named.
     pub last_turn: Option<Entry>,
-    /// What [`Change::Count`](crate::Change::Count) has added for it and for all below it, by name.
+    /// What [`Change::AddTotals`](crate::Change::AddTotals) has added for it and for all below it, by name.
     pub totals: Vec<(String, u64)>,
     /// When it was made.
     pub created_at: u64,
@@ -89,7 +89,7 @@ pub struct InboxRow {
 
 /// A session, ready to be resumed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Loaded {
+pub struct LoadedSession {
     /// The session.
     pub row: SessionRow,
     /// Its root's settings.

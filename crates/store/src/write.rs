@@ -46,7 +46,7 @@ pub enum Change {
     /// Names the entry that ended a session's last turn, and the reason that lists find it by.
     EndTurn { session: String, seq: u64, reason: &'static str },
     /// Adds to the totals of a session and of all above it. Deleting it takes nothing back.
-    Count { session: String, amounts: Vec<(&'static str, u64)> },
+    AddTotals { session: String, amounts: Vec<(&'static str, u64)> },
     /// Adds to the end of an inbox.
     Enqueue { session: String, item: InboxRow },
     /// Leaves an item for the holder of a session's lease, which is how any node reaches any session.
@@ -54,15 +54,15 @@ pub enum Change {
     /// Only for a store with a [`Cluster`](crate::Cluster). An id that is among the session's
     /// deliveries is [`Error::Exists`]. For as long as a session has deliveries, the statuses idle
     /// and waiting are stored as running.
-    Deliver { session: String, item: InboxRow, only_if: Option<Condition> },
+    InsertDelivery { session: String, item: InboxRow, only_if: Option<Condition> },
     /// Removes a delivery. One that is not there is [`Error::Stale`].
-    Collect { session: String, id: String },
+    DeleteDelivery { session: String, id: String },
     /// Replaces a session's title and labels.
-    Describe { session: String, title: Option<String>, metadata: Vec<(String, String)> },
+    SetLabels { session: String, title: Option<String>, metadata: Vec<(String, String)> },
     /// Replaces a root session's settings.
-    Configure { session: String, settings: Settings },
+    SaveSettings { session: String, settings: Settings },
     /// Sets a session's status and summary while leaving its journal alone.
-    Mark { session: String, status: Status, summary: String },
+    SetStatus { session: String, status: Status, summary: String },
     /// Removes a session, with its journal and inbox, if it exists.
     DeleteSession { session: String },
     /// Adds a sandbox, and gives this backend [`Lease::first`] on it.
@@ -71,17 +71,17 @@ pub enum Change {
     SaveSandbox(SandboxRow),
     /// Replaces the record of a sandbox that is [stranded](Error::Stranded), and takes its lease from
     /// the node that is gone. One that is not stranded is [`Error::Owned`].
-    GiveUp(SandboxRow),
+    TakeOverSandbox(SandboxRow),
     /// Removes a sandbox's record and lease.
     DeleteSandbox { id: String },
     /// Adds a receipt, or fails with [`Error::Exists`].
-    Remember(Receipt),
+    InsertReceipt(Receipt),
     /// Sets a receipt's outcome. It is emptied when `subject`, a session or a sandbox, is deleted.
-    Settle { key: String, outcome: Vec<u8>, subject: Option<String> },
+    CompleteReceipt { key: String, outcome: Vec<u8>, subject: Option<String> },
     /// Removes a receipt.
-    Forget { key: String },
+    DeleteReceipt { key: String },
     /// Removes the receipts taken before a time.
-    ForgetBefore(u64),
+    DeleteReceiptsBefore(u64),
 }
 
 /// What must hold of a session for a delivery to be made. If it does not, that is [`Error::Stale`].

@@ -2,7 +2,7 @@
 //! the guest, a fresh process with one thread, carries it out.
 
 mod plan;
-pub use plan::{Access, Cgroups, Failure, Identity, Place, Plan, Rlimits, Source, Stage};
+pub use plan::{Access, Cgroups, Failure, Identity, MountKind, Plan, Rlimits, Source, Stage};
 
 #[cfg(all(target_os = "linux", feature = "program"))]
 mod linux;

@@ -15,7 +15,7 @@ pub struct Plan {
     /// Who commands run as.
     pub identity: Identity,
     /// The file system, in the order in which it is put together. Paths are the sandbox's.
-    pub places: Vec<(PathBuf, Place)>,
+    pub places: Vec<(PathBuf, MountKind)>,
     /// The cgroups to join.
     pub cgroups: Cgroups,
     /// Stand-ins for the caps that no cgroup enforces.
@@ -47,7 +47,7 @@ pub struct Identity {
 
 /// What appears at one path.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Place {
+pub enum MountKind {
     /// An empty folder.
     Folder,
     /// A generated file.
@@ -73,11 +73,11 @@ pub enum Place {
     /// The sandbox's own cgroup (version 2), read-only.
     Cgroup,
     /// Hides whatever is there, if anything.
-    Cover,
+    Hidden,
     /// Makes what is there, if anything, a mount point, which can be neither renamed nor removed.
     Pin,
     /// Like `Pin`, and also makes it read-only.
-    Freeze,
+    PinReadOnly,
 }
 
 /// A path on the host.

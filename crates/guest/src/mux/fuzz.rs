@@ -26,7 +26,7 @@ fn assert_bounded(mux: &Mux) {
 /// What each stream held and how it ended, then what was sent back.
 type Heard = (Vec<(Vec<u8>, Option<Result<usize, StreamError>>)>, Vec<u8>);
 
-fn hear<'a>(side: Side, chunks: impl Iterator<Item = &'a [u8]>) -> Result<Heard, Broken> {
+fn hear<'a>(side: Side, chunks: impl Iterator<Item = &'a [u8]>) -> Result<Heard, CloseReason> {
     let mux = Mux::new(side);
     mux.receive(&sent(&Mux::new(side))).unwrap();
     let mut streams = vec![mux.open(), mux.open()];
@@ -165,9 +165,9 @@ fn a_request_holds_only_what_was_sent() {
         Request::Spawn(Spawn::new(Command::argv(["a", "b"]))),
         Request::Pack { root: Root::Home, without: vec![".git".into()] },
     ];
-    let once = || Some(Once { operation: "1".into(), boot: "b".into() });
+    let once = || Some(OperationId { operation: "1".into(), boot: "b".into() });
     let seeds =
-        requests.map(|request| postcard::to_stdvec(&Call { once: once(), request }).unwrap());
+        requests.map(|request| postcard::to_stdvec(&Call { op_id: once(), request }).unwrap());
     Target::new(seeds).run(survives_a_round_trip::<Call>);
 }
 

@@ -50,7 +50,7 @@ pub enum Side {
 
 /// Why a connection is over.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Broken {
+pub enum CloseReason {
     /// The pipe ended, or this end closed it.
     Closed(String),
     /// The peer broke the rules.
@@ -61,7 +61,7 @@ pub enum Broken {
 
 struct State {
     greeted: bool,
-    broken: Option<Broken>,
+    broken: Option<CloseReason>,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     streams: BTreeMap<u64, Slot>,
@@ -121,7 +121,7 @@ impl Mux {
     }
 
     /// Takes bytes from the pipe, in pieces of any size, and returns the streams that the peer opened.
-    pub fn receive(&self, bytes: &[u8]) -> Result<Vec<Stream>, Broken> {
+    pub fn receive(&self, bytes: &[u8]) -> Result<Vec<Stream>, CloseReason> {
         let mut opened = Vec::new();
         let mut state = self.lock();
         if state.broken.is_none() {
@@ -156,12 +156,12 @@ impl Mux {
     }
 
     /// Ends the connection. The first reason given is the one that streams report.
-    pub fn close(&self, reason: Broken) {
+    pub fn close(&self, reason: CloseReason) {
         self.lock().break_with(reason);
     }
 
     /// Why the connection is over, if it is.
-    pub fn broken(&self) -> Option<Broken> {
+    pub fn close_reason(&self) -> Option<CloseReason> {
         self.lock().broken.clone()
     }
 
@@ -172,12 +172,12 @@ impl Mux {
 
 impl State {
     /// Handles the whole frames at the start of `bytes`, and says how many bytes they took.
-    fn parse(&mut self, bytes: &[u8], opened: &mut Vec<u64>) -> Result<usize, Broken> {
+    fn parse(&mut self, bytes: &[u8], opened: &mut Vec<u64>) -> Result<usize, CloseReason> {
         let mut rest = bytes;
         if !self.greeted {
             if !MAGIC.starts_with(&rest[..rest.len().min(MAGIC.len())]) {
                 let start = String::from_utf8_lossy(&rest[..rest.len().min(300)]);
-                return Err(Broken::Violation(format!(
+                return Err(CloseReason::Violation(format!(
                     "in place of a greeting came {:?}",
                     start.trim()
                 )));
@@ -189,18 +189,18 @@ impl State {
             };
             match u32::from_le_bytes(*version) {
                 VERSION => (self.greeted, rest) = (true, frames),
-                other => return Err(Broken::Version(other)),
+                other => return Err(CloseReason::Version(other)),
             }
         }
         while let Some((&[kind, id @ .., a, b, c, d], after)) = rest.split_first_chunk::<HEADER>() {
             let (id, amount) = (u64::from_le_bytes(id), u32::from_le_bytes([a, b, c, d]) as usize);
             let length = if kind == DATA { amount } else { 0 };
             if length > MAX_FRAME {
-                return Err(Broken::Violation(format!("a frame of {length} bytes")));
+                return Err(CloseReason::Violation(format!("a frame of {length} bytes")));
             }
             let Some((data, after)) = after.split_at_checked(length) else { break };
             self.handle(kind, id, amount, data, opened)
-                .map_err(|what| Broken::Violation(what.to_owned()))?;
+                .map_err(|what| CloseReason::Violation(what.to_owned()))?;
             rest = after;
         }
         Ok(bytes.len() - rest.len())
@@ -257,7 +257,7 @@ impl State {
 
     fn emit(&mut self, kind: u8, id: u64, amount: usize, data: &[u8]) {
         if self.outgoing.len() > MAX_OUTGOING {
-            self.break_with(Broken::Violation("the other end has stopped reading".to_owned()));
+            self.break_with(CloseReason::Violation("the other end has stopped reading".to_owned()));
         }
         if self.broken.is_some() {
             return;
@@ -269,14 +269,14 @@ impl State {
         self.writer.take().into_iter().for_each(Waker::wake);
     }
 
-    fn break_with(&mut self, reason: Broken) {
+    fn break_with(&mut self, reason: CloseReason) {
         self.broken.get_or_insert(reason);
         let streams = self.streams.values_mut().flat_map(|slot| slot.waiting.drain(..));
         streams.chain(self.congested.drain(..)).chain(self.writer.take()).for_each(Waker::wake);
     }
 }
 
-impl fmt::Display for Broken {
+impl fmt::Display for CloseReason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Closed(reason) | Self::Violation(reason) => formatter.write_str(reason),

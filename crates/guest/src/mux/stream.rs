@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Broken, CLOSE, CREDIT, DATA, END, MAX_FRAME, Mux, WINDOW, enlist};
+use super::{CLOSE, CREDIT, CloseReason, DATA, END, MAX_FRAME, Mux, WINDOW, enlist};
 
 /// A two-way byte stream. Clones share it, and it closes when the last is dropped; what was written still arrives.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub enum StreamError {
     /// A message is longer than allowed, or cannot be decoded.
     BadMessage,
     /// The whole connection is over.
-    Broken(Broken),
+    Disconnected(CloseReason),
 }
 
 impl Stream {
@@ -52,7 +52,7 @@ impl Stream {
         }
         Poll::Ready(match &state.broken {
             _ if slot.peer_ended => Ok(0),
-            Some(reason) => Err(StreamError::Broken(reason.clone())),
+            Some(reason) => Err(StreamError::Disconnected(reason.clone())),
             None if slot.peer_closed => Err(StreamError::Reset),
             None => {
                 enlist(&mut slot.waiting, context.waker());
@@ -69,7 +69,7 @@ impl Stream {
     ) -> Poll<Result<usize, StreamError>> {
         let state = &mut *self.0.mux.lock();
         if let Some(reason) = &state.broken {
-            return Poll::Ready(Err(StreamError::Broken(reason.clone())));
+            return Poll::Ready(Err(StreamError::Disconnected(reason.clone())));
         }
         let slot = state.streams.get_mut(&self.0.id).ok_or(StreamError::Reset)?;
         if slot.peer_closed || slot.sent_end {
@@ -208,7 +208,7 @@ impl From<StreamError> for io::Error {
             StreamError::BadMessage => {
                 Self::new(io::ErrorKind::InvalidData, "a message is malformed or too long")
             }
-            StreamError::Broken(reason) => {
+            StreamError::Disconnected(reason) => {
                 Self::new(io::ErrorKind::ConnectionAborted, reason.to_string())
             }
         }

@@ -70,7 +70,7 @@ fn a_peer_that_breaks_a_rule_is_cut_off() {
         let backend = greeted_backend();
         let stream = backend.open();
         assert!(
-            matches!(backend.receive(&bytes), Err(Broken::Violation(_))),
+            matches!(backend.receive(&bytes), Err(CloseReason::Violation(_))),
             "{:?}",
             &bytes[..HEADER]
         );
@@ -92,7 +92,7 @@ fn a_peer_that_opens_streams_without_end_gets_a_bounded_number_and_is_then_cut_o
 fn another_version_or_another_program_is_named() {
     assert_eq!(
         Mux::new(Side::Backend).receive(b"outboard\x63\0\0\0").err(),
-        Some(Broken::Version(99))
+        Some(CloseReason::Version(99))
     );
     let error = Mux::new(Side::Backend).receive(b"exec format error\n").err().unwrap();
     assert!(error.to_string().contains("exec format error"));

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Shortage;
+use super::DiskLimit;
 
 /// The most output of one channel that a result or a log holds. Larger wishes are lowered to it.
 pub const MAX_KEPT_BYTES: u32 = 64 << 20;
@@ -102,7 +102,7 @@ pub struct Outcome {
     /// As a shell reports it: 128 plus the number of a fatal signal.
     pub exit_code: i32,
     /// Whether it was stopped, and why.
-    pub ending: Ending,
+    pub ending: ExitReason,
     /// Its standard output.
     pub stdout: Captured,
     /// Its standard error.
@@ -116,12 +116,12 @@ pub struct Outcome {
     pub refusals: Vec<String>,
     /// The limit on writing that was hit while it ran. It travels in a reply of its own.
     #[serde(skip)]
-    pub shortage: Option<Shortage>,
+    pub disk_limit: Option<DiskLimit>,
 }
 
 /// Why a command ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum ExitReason {
     /// By itself.
     #[default]
     Exited,

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 
 /// Why a sandbox may write no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shortage {
+pub enum DiskLimit {
     /// It has reached its cap of so many MiB.
     Cap(u32),
     /// It has reached its share of a disk that is nearly full.
     Disk,
 }
 
-impl Shortage {
+impl DiskLimit {
     /// The cause and the next step.
     pub fn advice(self) -> String {
         match self {

@@ -43,14 +43,14 @@ pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct Call {
     /// Set on a writing operation that must not run twice.
-    pub once: Option<Once>,
+    pub op_id: Option<OperationId>,
     /// What to do.
     pub request: Request,
 }
 
 /// Names an operation, so that sending it again joins it or collects its result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Once {
+pub struct OperationId {
     /// Chosen by the backend.
     pub operation: String,
     /// The boot it was meant for. Any other answers [`FaultKind::OtherBoot`].
@@ -132,7 +132,7 @@ pub enum Request {
     Credentials(FindCredentials),
     /// Answered by `Busy`: whether any operation is running, or any process that a command left behind.
     Active,
-    /// Caps what the sandbox writes, in MiB. From then on a `Shortage` may come before an `Exited`.
+    /// Caps what the sandbox writes, in MiB. From then on a `DiskLimit` may come before an `Exited`.
     LimitDisk(Option<u32>),
 }
 
@@ -160,7 +160,7 @@ pub enum Reply {
     Busy(bool),
     Leftovers(Leftovers),
     Credentials(Credentials),
-    Shortage(Shortage),
+    DiskLimit(DiskLimit),
 }
 
 /// How a backend introduces itself.
@@ -185,7 +185,7 @@ pub struct Welcome {
     pub home: String,
     /// The shell that runs command text, if the image has one.
     pub shell: Option<String>,
-    /// The loopback port that leads to [`Door::Gateway`].
+    /// The loopback port that leads to [`TunnelTarget::Gateway`].
     pub gateway_port: u16,
     /// Operations that are running or whose results have not been released.
     #[serde(deserialize_with = "bounded")]
@@ -194,7 +194,7 @@ pub struct Welcome {
 
 /// The first message of every stream that the guest opens: which of its listeners was called. Raw bytes follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Door {
+pub enum TunnelTarget {
     /// The HTTP proxy to the outside.
     Proxy,
     /// A service of the backend itself, such as the model gateway.

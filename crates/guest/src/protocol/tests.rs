@@ -66,7 +66,7 @@ fn replies() -> Vec<Reply> {
     let spill = Some(Spill { path: text("f"), bytes: 1, complete: true });
     let stdout = Captured { head: vec![2], tail: vec![3], dropped: 4, spill };
     let caps = Caps { memory: true, pids: false };
-    let ending = Ending::Interrupted;
+    let ending = ExitReason::Interrupted;
     let entry = Entry { name: text("f"), kind: EntryKind::Other, size: 5, mode: 6, modified_ms: 7 };
     let process = Process {
         id: text("p"),
@@ -121,7 +121,7 @@ fn replies() -> Vec<Reply> {
             digest: 24,
             files: vec![CredentialFile { name: text("f"), bytes: vec![25] }],
         }),
-        Reply::Shortage(Shortage::Cap(26)),
+        Reply::DiskLimit(DiskLimit::Cap(26)),
     ]
 }
 
@@ -132,9 +132,9 @@ fn in_hex(message: impl Serialize) -> String {
 /// Guests that are running at an upgrade speak what `encodings.txt` holds: add lines, or raise the version.
 #[test]
 fn messages_keep_their_encodings_within_a_version() {
-    let once = Some(Once { operation: "o".into(), boot: "b".into() });
+    let op_id = Some(OperationId { operation: "o".into(), boot: "b".into() });
     let mut lines =
-        vec![format!("version {VERSION}"), in_hex(Call { once, request: Request::Busy })];
+        vec![format!("version {VERSION}"), in_hex(Call { op_id, request: Request::Busy })];
     lines.extend(requests().into_iter().map(in_hex).chain(replies().into_iter().map(in_hex)));
     let now = lines.join("\n");
     assert!(now == include_str!("encodings.txt").trim_end(), "they are now:\n{now}\n");

@@ -9,7 +9,7 @@ use rustix::net::Shutdown;
 
 use super::runtime::{self, Fd};
 use super::{Guest, Phase, archive, credentials, exec, family, files, git_config, search, tunnel};
-use crate::mux::{Broken, Mux, Side, Stream, StreamError};
+use crate::mux::{CloseReason, Mux, Side, Stream, StreamError};
 use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 
 pub(super) struct Connection {
@@ -54,7 +54,7 @@ pub(super) async fn attend(guest: &'static Guest, socket: Fd) {
 impl Connection {
     /// Hangs up once everything written has been sent.
     pub(super) fn finish(&self) {
-        self.mux.close(Broken::Closed("the backend's connection ended".to_owned()));
+        self.mux.close(CloseReason::Closed("the backend's connection ended".to_owned()));
     }
 
     fn cut(&self) {
@@ -69,7 +69,7 @@ async fn answer(guest: &'static Guest, connection: Rc<Connection>, stream: Strea
         Err(_) => return,
         Ok(Call { request: Request::Hello(hello), .. }) => greet(guest, &connection, hello),
         Ok(_) if connection.lease.get() != Some(guest.lease.get()) => Err(fenced()),
-        Ok(Call { once: Some(once), .. }) if once.boot != guest.boot => Err(other_boot()),
+        Ok(Call { op_id: Some(op_id), .. }) if op_id.boot != guest.boot => Err(other_boot()),
         Ok(Call { request: Request::Connect { port }, .. }) => {
             return tunnel::connect(guest, port, stream).await;
         }
@@ -90,7 +90,7 @@ fn greet(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Result<Rep
     guest.environment.set_proxy(hello.proxy.then_some(guest.doors.proxy_port));
     guest.lease.set(hello.lease);
     connection.lease.set(Some(hello.lease));
-    if connection.mux.broken().is_none()
+    if connection.mux.close_reason().is_none()
         && let Some(old) = guest.backend.replace(Some(connection.clone()))
         && !Rc::ptr_eq(&old, connection)
     {
@@ -110,11 +110,11 @@ fn greet(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Result<Rep
 /// Gives the last reply. Handlers with several send the earlier ones themselves.
 async fn dispatch(
     guest: &'static Guest,
-    Call { once, request }: Call,
+    Call { op_id, request }: Call,
     stream: &Stream,
 ) -> Result<Reply, Fault> {
     let (operations, processes) = (&guest.operations, &guest.processes);
-    let id = once.map(|once| once.operation);
+    let id = op_id.map(|op_id| op_id.operation);
     let done = |()| Reply::Done;
     let note_leftovers = |_: &Reply| guest.leftovers.note(guest);
     match request {

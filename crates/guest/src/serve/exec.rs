@@ -13,7 +13,9 @@ use super::runtime::{self, Changes, Fd, sleep, unless, within};
 use super::spill::Recording;
 use super::{Guest, Phase};
 use crate::mux::{MAX_FRAME, Stream};
-use crate::protocol::{Captured, Channel, Ending, Exec, Fault, FaultKind, Outcome, Reply, Stdin};
+use crate::protocol::{
+    Captured, Channel, Exec, ExitReason, Fault, FaultKind, Outcome, Reply, Stdin,
+};
 
 /// How many pieces of output a live caller may be behind before the command has to wait.
 const MAX_UNSENT: usize = 8;
@@ -30,7 +32,7 @@ pub(super) async fn exec(
     if operation.claim() {
         if operation.is_interrupted() {
             let outcome =
-                Outcome { exit_code: 130, ending: Ending::Interrupted, ..Outcome::default() };
+                Outcome { exit_code: 130, ending: ExitReason::Interrupted, ..Outcome::default() };
             operation.settle(Some(Ok(Reply::Exited(outcome))));
         } else if let Err(fault) = start(guest, &operation, request, stream) {
             operation.settle(Some(Err(fault)));
@@ -52,8 +54,8 @@ pub(super) async fn exec(
             let _ = stream.send(&piece).await;
         }
     }
-    if let Ok(Reply::Exited(Outcome { shortage: Some(shortage), .. })) = &result {
-        let _ = stream.send(&Reply::Shortage(*shortage)).await;
+    if let Ok(Reply::Exited(Outcome { disk_limit: Some(disk_limit), .. })) = &result {
+        let _ = stream.send(&Reply::DiskLimit(*disk_limit)).await;
     }
     result
 }
@@ -120,10 +122,10 @@ async fn supervise(
         let stopped =
             unless(child.exit_code(), sleep(timeout).or(operation.interruption())).await.is_some();
         let ending = match stopped {
-            true if operation.is_interrupted() => Ending::Interrupted,
-            true => Ending::TimedOut,
-            false if guest.phase.get() != Phase::Serving => Ending::Interrupted,
-            false => Ending::Exited,
+            true if operation.is_interrupted() => ExitReason::Interrupted,
+            true => ExitReason::TimedOut,
+            false if guest.phase.get() != Phase::Serving => ExitReason::Interrupted,
+            false => ExitReason::Exited,
         };
         if stopped {
             child.stop().await;
@@ -149,8 +151,8 @@ async fn supervise(
     within(DRAIN, collect()).await;
     let [stdout, stderr] =
         audience.recordings.each_ref().map(|recording| recording.borrow_mut().finish());
-    let (shortage, refusals) = (guest.quota.struck_since(child.strikes_before), Vec::new());
-    Outcome { exit_code, ending, stdout, stderr, caps, elapsed_ms, refusals, shortage }
+    let (disk_limit, refusals) = (guest.quota.struck_since(child.strikes_before), Vec::new());
+    Outcome { exit_code, ending, stdout, stderr, caps, elapsed_ms, refusals, disk_limit }
 }
 
 async fn feed(input: Fd, stdin: Stdin, stream: Stream, operation: Rc<Operation>) {

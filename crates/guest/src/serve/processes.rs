@@ -165,9 +165,9 @@ impl Background {
         within(DRAIN, self.changes.until(|| self.open_outputs.get() == 0)).await;
         // A process has no notes, so the cause goes where its own errors do.
         if let Some((channel, _)) = outputs.last().filter(|_| exit_code != 0)
-            && let Some(shortage) = guest.quota.struck_since(self.child.strikes_before)
+            && let Some(disk_limit) = guest.quota.struck_since(self.child.strikes_before)
         {
-            let note = format!("\noutboard: {}\n", shortage.advice());
+            let note = format!("\noutboard: {}\n", disk_limit.advice());
             self.logs[*channel as usize].borrow_mut().push(note.as_bytes());
         }
         let mut facts = self.facts.borrow_mut();

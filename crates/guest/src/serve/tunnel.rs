@@ -14,7 +14,7 @@ use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockop
 use super::runtime::{self, Changes, Fd, unless, within};
 use super::{Guest, loopback};
 use crate::mux::{MAX_FRAME, Mux, Stream};
-use crate::protocol::{Door, Fault, FaultKind, Reply};
+use crate::protocol::{Fault, FaultKind, Reply, TunnelTarget};
 
 /// How long a connection waits for a backend that is away.
 const HOLD: Duration = Duration::from_secs(120);
@@ -28,7 +28,7 @@ const NO_BACKEND: &[u8] = b"HTTP/1.1 503 Outboard's backend is not running\r\nco
 pub(super) struct Doors {
     pub(super) proxy_port: u16,
     pub(super) gateway_port: u16,
-    listeners: [(Door, Fd); 2],
+    listeners: [(TunnelTarget, Fd); 2],
     /// The ports that we listen on for the backend's loopback.
     forwarded: RefCell<BTreeSet<u16>>,
     /// Whether requests for the sandbox's own loopback come to the proxy too.
@@ -44,7 +44,7 @@ impl Doors {
         Ok(Self {
             proxy_port,
             gateway_port,
-            listeners: [(Door::Proxy, proxy), (Door::Gateway, gateway)],
+            listeners: [(TunnelTarget::Proxy, proxy), (TunnelTarget::Gateway, gateway)],
             forwarded: RefCell::default(),
             proxies_loopback: Cell::new(false),
             outbound: Cell::new(0),
@@ -77,19 +77,19 @@ impl Doors {
         let ipv6 = listen((Ipv6Addr::LOCALHOST, port).into());
         self.forwarded.borrow_mut().insert(port);
         for (_, listener) in [ipv4].into_iter().chain(ipv6) {
-            runtime::spawn(self.serve(guest, Door::Forwarded(port), listener));
+            runtime::spawn(self.serve(guest, TunnelTarget::Forwarded(port), listener));
         }
         Ok(())
     }
 
-    async fn serve(&'static self, guest: &'static Guest, door: Door, listener: Fd) {
+    async fn serve(&'static self, guest: &'static Guest, door: TunnelTarget, listener: Fd) {
         loop {
             let socket = listener.accept().await;
             self.changes.until(|| self.outbound.get() < MAX_OUTBOUND).await;
             self.outbound.update(|count| count + 1);
             runtime::spawn(async move {
                 let already_read = match door {
-                    Door::Proxy if self.proxies_loopback.get() => {
+                    TunnelTarget::Proxy if self.proxies_loopback.get() => {
                         loopback::serve_if_own(&socket, self.proxy_port).await
                     }
                     _ => Some(Vec::new()),
@@ -115,14 +115,14 @@ fn listen(address: SocketAddr) -> io::Result<(u16, Fd)> {
     Ok((listener.local_addr()?.port(), Fd::new(listener)?))
 }
 
-async fn lead_out(guest: &Guest, door: Door, socket: Fd, already_read: &[u8]) {
+async fn lead_out(guest: &Guest, door: TunnelTarget, socket: Fd, already_read: &[u8]) {
     let open = || {
         Some(
             guest
                 .backend
                 .borrow()
                 .as_ref()
-                .filter(|backend| backend.mux.broken().is_none())?
+                .filter(|backend| backend.mux.close_reason().is_none())?
                 .mux
                 .open(),
         )

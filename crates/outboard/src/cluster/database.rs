@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use outboard_sandbox::unstable::Database;
-use outboard_store::{Store, Vitals};
+use outboard_store::{DatabaseHealth, Store};
 
 use crate::Error;
 use crate::error::from_store;
@@ -37,20 +37,23 @@ pub struct StoreCopy {
 }
 
 impl DatabaseInfo {
-    pub(super) fn of(vitals: Vitals) -> Self {
+    pub(super) fn of(health: DatabaseHealth) -> Self {
         let warnings = [
             (
-                vitals.is_exposed,
+                health.is_unencrypted,
                 "the connection is not encrypted; add sslmode=verify-full to the URL",
             ),
-            (!vitals.syncs, "a power cut can lose what was acknowledged; set fsync = on"),
-            (!vitals.has_room, "the nodes may run out of connections; raise max_connections"),
+            (!health.fsync, "a power cut can lose what was acknowledged; set fsync = on"),
+            (
+                !health.has_enough_connections,
+                "the nodes may run out of connections; raise max_connections",
+            ),
         ];
         let warnings = warnings.into_iter().filter(|(applies, _)| *applies);
         Self {
-            location: vitals.location,
-            version: vitals.version,
-            other_nodes: vitals.other_nodes,
+            location: health.location,
+            version: health.version,
+            other_nodes: health.other_nodes,
             warnings: warnings.map(|(_, text)| text.to_owned()).collect(),
         }
     }
@@ -61,7 +64,8 @@ pub(crate) async fn database_of(store: &dyn Store) -> Result<Option<Database>, E
     let Some(cluster) = store.cluster() else { return Ok(None) };
     let names = store.location().to_vec();
     // Records of format 1 name no location, so they belong to the first that this store was opened in.
-    let first = cluster.agree("location", &names.join("\n")).await.map_err(from_store)?;
+    let first =
+        cluster.shared_value_or_insert("location", &names.join("\n")).await.map_err(from_store)?;
     let is_original = names.iter().any(|name| first.lines().any(|it| it == name));
     Ok(Some(Database { names, is_original }))
 }

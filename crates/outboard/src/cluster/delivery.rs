@@ -106,6 +106,6 @@ async fn store_post(
 ) -> Result<(), store::Error> {
     let item = InboxRow { id: post.item.id.clone(), body: to_stored(&post.item.body) };
     let key = post.ticket.as_ref().map(|ticket| ticket.remember(Some(&item.id)));
-    let delivery = Change::Deliver { session: session.to_owned(), item, only_if };
+    let delivery = Change::InsertDelivery { session: session.to_owned(), item, only_if };
     backend.store.write(Write::new(key.into_iter().chain([delivery]).collect())).await
 }

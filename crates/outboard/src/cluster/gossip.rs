@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use outboard_store::{self as store, Changed, Heard};
+use outboard_store::{self as store, ChangedIds, ClusterEvent};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -38,7 +38,7 @@ pub(crate) enum Gossip {
 }
 
 impl Gossip {
-    pub(crate) fn wrote(Changed { sessions, sandboxes, is_everything }: Changed) -> Self {
+    pub(crate) fn wrote(ChangedIds { sessions, sandboxes, is_everything }: ChangedIds) -> Self {
         Self::Wrote { sessions, sandboxes, is_everything }
     }
 }
@@ -60,16 +60,16 @@ impl Node {
         }
     }
 
-    fn hear(&self, backend: &Arc<Backend>, heard: Heard) {
-        if matches!(heard, Heard::Left | Heard::Gap) {
-            backend.live_lists.changed.add(Changed::everything());
+    fn hear(&self, backend: &Arc<Backend>, heard: ClusterEvent) {
+        if matches!(heard, ClusterEvent::NodeLeft | ClusterEvent::Gap) {
+            backend.live_lists.changed.add(ChangedIds::everything());
         }
         match heard {
-            Heard::Text(text) => {
+            ClusterEvent::Message(text) => {
                 serde_json::from_str(&text).into_iter().for_each(|it| self.act_on(backend, it));
             }
-            Heard::Left => self.vacancies.send_replace(()),
-            Heard::Gap => {
+            ClusterEvent::NodeLeft => self.vacancies.send_replace(()),
+            ClusterEvent::Gap => {
                 self.say(&Gossip::Ignorant);
                 self.repeat_following(backend);
                 // The database is back, and those that were waiting for it need wait no longer.
@@ -96,7 +96,7 @@ impl Node {
             Gossip::Grew { session, head } => backend.feeds.recheck_here(&session, head),
             Gossip::Live { session, head, delta } => backend.feeds.show_here(&session, head, delta),
             Gossip::Wrote { sessions, sandboxes, is_everything } => {
-                backend.live_lists.changed.add(Changed { sessions, sandboxes, is_everything });
+                backend.live_lists.changed.add(ChangedIds { sessions, sandboxes, is_everything });
             }
             Gossip::Delivered { session, sandbox } => {
                 let backend = backend.clone();
@@ -117,7 +117,7 @@ impl Node {
     ) -> Result<(), store::Error> {
         let now = Instant::now();
         self.watched.lock().retain(|_, until| *until > now);
-        for session in self.cluster().uncollected().await? {
+        for session in self.cluster().sessions_with_deliveries().await? {
             drop(backend.resume(&session, Vec::new(), false));
         }
         let followed = backend.feeds.followed();

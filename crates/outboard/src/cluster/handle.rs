@@ -55,12 +55,16 @@ impl Cluster {
 
     /// The value that any node first proposed under this name.
     pub(crate) async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
-        self.node.cluster().agree(&format!("user {name}"), proposal).await.map_err(from_store)
+        self.node
+            .cluster()
+            .shared_value_or_insert(&format!("user {name}"), proposal)
+            .await
+            .map_err(from_store)
     }
 
     /// Examines the database.
     pub async fn database(&self) -> Result<DatabaseInfo, Error> {
-        self.node.cluster().vitals().await.map(DatabaseInfo::of).map_err(from_store)
+        self.node.cluster().health().await.map(DatabaseInfo::of).map_err(from_store)
     }
 }
 

@@ -86,7 +86,7 @@ impl Node {
         let mut next = announced.clone();
         change(&mut next);
         let places = next.daemon.iter().chain([&self.folder]).cloned().collect();
-        self.cluster().announce(next.address.clone(), places).await?;
+        self.cluster().register(next.address.clone(), places).await?;
         *announced = next;
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Node {
     /// Offers this node's daemon to the cluster, if there is a use for it.
     pub(crate) async fn look_for_daemon(&self, sandboxes: &Sandboxes) -> Result<(), store::Error> {
         let is_known = self.announced.lock().await.daemon.is_some();
-        if !is_known && self.cluster().agreed(DOCKER_IS_USED).await?.is_some() {
+        if !is_known && self.cluster().shared_value(DOCKER_IS_USED).await?.is_some() {
             self.daemon(sandboxes).await?;
         }
         Ok(())
@@ -73,7 +73,7 @@ impl Node {
         let asked = tokio::time::timeout(DAEMON_TIMEOUT, daemon_id(sandboxes, Kind::Docker)).await;
         let Ok(Ok(Some(id))) = asked else { return Ok(None) };
         let place = format!("docker {id}");
-        self.cluster().agree(DOCKER_IS_USED, "yes").await?;
+        self.cluster().shared_value_or_insert(DOCKER_IS_USED, "yes").await?;
         self.announce(|next| next.daemon = Some(place.clone())).await?;
         Ok(Some(place))
     }

@@ -20,11 +20,11 @@ pub(crate) async fn give_up_session(
     match &session.parent {
         None => changes.push(doomed(sandbox)?),
         Some(parent) => {
-            changes.push(Change::GiveUp(sandbox));
+            changes.push(Change::TakeOverSandbox(sandbox));
             // It must find out, when its node is back, that it waits in vain.
             let SessionRow { id, status, summary, .. } = backend.row(parent).await?;
             if status == Status::Waiting {
-                changes.push(Change::Mark { session: id, status: Status::Running, summary });
+                changes.push(Change::SetStatus { session: id, status: Status::Running, summary });
             }
         }
     }
@@ -47,7 +47,7 @@ pub(crate) async fn give_up_sandbox(backend: &Backend, id: &str) -> Result<(), E
              start that node again with its data folder, or delete the session",
         ));
     }
-    let change = Change::GiveUp(row_of(&renewed, None)?);
+    let change = Change::TakeOverSandbox(row_of(&renewed, None)?);
     backend.store.write(Write::new(vec![change])).await.map_err(from_store)
 }
 
@@ -58,5 +58,5 @@ async fn stored(backend: &Backend, id: &str) -> Result<SandboxRow, Error> {
 
 /// The record stays, out of sight, so that the node removes the files if it ever comes back.
 fn doomed(row: SandboxRow) -> Result<Change, Error> {
-    Ok(Change::GiveUp(row_of(&record_of(&row)?.doomed(), row.place)?))
+    Ok(Change::TakeOverSandbox(row_of(&record_of(&row)?.doomed(), row.place)?))
 }

@@ -132,7 +132,7 @@ impl Runner {
         self.hang_up(desk);
         let amounts = self.summary.grow(&self.engine);
         if !amounts.is_empty() {
-            let count = Change::Count { session: self.seat.root.clone(), amounts };
+            let count = Change::AddTotals { session: self.seat.root.clone(), amounts };
             // The root may be going too.
             let _ = self.backend.store.write(Write::new(vec![count])).await;
         }

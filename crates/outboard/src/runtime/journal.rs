@@ -120,7 +120,7 @@ impl Journal {
 
     /// This item is among the session's deliveries, and is to leave them.
     pub(super) fn collect(&mut self, item: &str) {
-        self.also(Change::Collect { session: self.session.clone(), id: item.to_owned() });
+        self.also(Change::DeleteDelivery { session: self.session.clone(), id: item.to_owned() });
     }
 
     pub(super) fn add(&mut self, output: &mut Output) {

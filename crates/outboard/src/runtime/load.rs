@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outboard_engine::{self as engine, Engine, InboxItem, Input, Observation, Setup};
-use outboard_store::{Change, Entry, InboxRow, Lease, Loaded, SessionRow, Status};
+use outboard_store::{Change, Entry, InboxRow, Lease, LoadedSession, SessionRow, Status};
 
 use super::journal::{Journal, Waiter};
 use super::runner::Runner;
@@ -62,7 +62,7 @@ impl Runner {
 
     pub(super) async fn load(desk: &mut Desk) -> Result<Box<Self>, Error> {
         let store = &desk.backend.store;
-        let Loaded { row, settings, entries, inbox, lease } = loop {
+        let LoadedSession { row, settings, entries, inbox, lease } = loop {
             let loaded = store.load(&desk.session).await.map_err(from_store)?;
             match loaded.filter(|loaded| loaded.row.status != Status::Deleting) {
                 None => return Err(Error::not_found("session", &desk.session)),

@@ -123,7 +123,7 @@ impl Search {
             settings.checked_tools(&Vec::from_iter(self.tools.iter().chain(&offer.specs)))?;
         settings.check()?;
         let change =
-            Change::Configure { session: self.root.clone(), settings: settings.to_json()? };
+            Change::SaveSettings { session: self.root.clone(), settings: settings.to_json()? };
         let write = Write::fenced(self.lease.clone(), vec![change]);
         self.backend.store.write(write).await.map_err(from_store)?;
         self.tools = tools;

@@ -313,7 +313,7 @@ impl Runner {
             && !amounts.is_empty()
         {
             self.journal
-                .also(outboard_store::Change::Count { session: self.seat.id.clone(), amounts });
+                .also(outboard_store::Change::AddTotals { session: self.seat.id.clone(), amounts });
         }
         let status = self.status();
         self.journal.flush(&self.backend, || {

@@ -192,7 +192,7 @@ impl Runner {
             at: now().0,
         }));
         self.journal
-            .also(Change::Count { session: id.to_owned(), amounts: vec![("subagents", 1)] });
+            .also(Change::AddTotals { session: id.to_owned(), amounts: vec![("subagents", 1)] });
         self.echoes.push_back(Input::Observed(Observation::SubagentStarted {
             call,
             child: id.to_owned(),

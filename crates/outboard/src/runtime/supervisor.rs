@@ -147,7 +147,8 @@ impl Desk {
     async fn park(&self) -> Result<(), Error> {
         let row = self.backend.row(&self.session).await?;
         let lease = self.backend.store.claim(&row.sandbox).await.map_err(from_store)?;
-        let park = Change::Mark { session: row.id, status: Status::Failed, summary: row.summary };
+        let park =
+            Change::SetStatus { session: row.id, status: Status::Failed, summary: row.summary };
         self.backend.store.write(Write::fenced(lease, vec![park])).await.map_err(from_store)
     }
 }

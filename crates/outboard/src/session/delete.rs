@@ -27,7 +27,7 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
     let lease = match backend.claim(&row.sandbox).await {
         // An earlier attempt got as far as the sandbox.
         Err(outboard_store::Error::Missing) => None,
-        Err(outboard_store::Error::Stranded) => {
+        Err(outboard_store::Error::NodeGone) => {
             return cluster::give_up_session(backend, &row, &family(backend, &row).await?).await;
         }
         claimed => Some(claimed.map_err(from_store)?),
@@ -70,5 +70,9 @@ fn lock_of(session: &str) -> String {
 }
 
 fn mark(row: &SessionRow) -> Change {
-    Change::Mark { session: row.id.clone(), status: Status::Deleting, summary: row.summary.clone() }
+    Change::SetStatus {
+        session: row.id.clone(),
+        status: Status::Deleting,
+        summary: row.summary.clone(),
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outboard_engine::{Input, Observation, Totals};
 use outboard_sandbox::{Kind, Sandbox, SandboxConfig};
-use outboard_store::{self as store, Append, Change, Loaded, Span, Status, Write};
+use outboard_store::{self as store, Append, Change, LoadedSession, Span, Status, Write};
 
 use super::create::{root_row, root_seat};
 use crate::agent::{Settings, environment_notice, fork_notice};
@@ -96,7 +96,7 @@ async fn undo_unless_stored(
 
 async fn store_copy(
     backend: &Backend,
-    Loaded { row, settings, entries: recent, .. }: Loaded,
+    LoadedSession { row, settings, entries: recent, .. }: LoadedSession,
     seat: &Seat,
     source: &Sandbox,
     copy: &Sandbox,

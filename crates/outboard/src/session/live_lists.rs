@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use outboard_store::{ChangeQueue, Changed, SessionQuery, SessionRow};
+use outboard_store::{ChangeQueue, ChangedIds, SessionQuery, SessionRow};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -124,7 +124,7 @@ impl LiveLists {
         self.marked.notify_one();
     }
 
-    async fn refresh(&self, backend: &Backend, changed: Changed) {
+    async fn refresh(&self, backend: &Backend, changed: ChangedIds) {
         let mut lists = Vec::new();
         self.lists.lock().retain(|_, list| list.upgrade().map(|list| lists.push(list)).is_some());
         if lists.is_empty() {
@@ -154,8 +154,8 @@ struct Written {
 
 impl Written {
     /// `None` if any list may have changed.
-    async fn of(backend: &Backend, changed: Changed) -> Option<Self> {
-        let Changed { sessions, mut sandboxes, is_everything: false } = changed else {
+    async fn of(backend: &Backend, changed: ChangedIds) -> Option<Self> {
+        let ChangedIds { sessions, mut sandboxes, is_everything: false } = changed else {
             return None;
         };
         let (mut rows, mut deleted) = (Vec::new(), BTreeSet::new());
@@ -205,7 +205,7 @@ pub(crate) fn keep_lists_live(backend: &Arc<Backend>) {
                         lists.changed.add(changed);
                     }
                     heard = foreign_writes.changed() => match heard {
-                        Ok(()) => lists.changed.add(Changed::everything()),
+                        Ok(()) => lists.changed.add(ChangedIds::everything()),
                         Err(_) => return,
                     },
                 }
@@ -217,7 +217,7 @@ pub(crate) fn keep_lists_live(backend: &Arc<Backend>) {
                 let changed = tokio::select! {
                     biased;
                     changed = lists.changed.take() => changed,
-                    () = lists.marked.notified() => Changed::default(),
+                    () = lists.marked.notified() => ChangedIds::default(),
                 };
                 let (began, Some(backend)) = (Instant::now(), weak.upgrade()) else { return };
                 lists.refresh(&backend, changed).await;

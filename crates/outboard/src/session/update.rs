@@ -192,7 +192,7 @@ pub(super) async fn update(
     }
     let title = title.or(row.title.clone());
     describe::check(title.as_deref(), &metadata)?;
-    let mut changes = vec![Change::Describe {
+    let mut changes = vec![Change::SetLabels {
         session: row.id.clone(),
         title,
         metadata: metadata.into_iter().collect(),
@@ -221,7 +221,8 @@ pub(super) async fn update(
         if let Ok(model) = backend.providers.resolve(Some(&Summary::parse(&row.summary).model)) {
             settings.check_model(&model)?;
         }
-        changes.push(Change::Configure { session: row.id.clone(), settings: settings.to_json()? });
+        changes
+            .push(Change::SaveSettings { session: row.id.clone(), settings: settings.to_json()? });
     }
 
     let lease = backend.claim(&row.sandbox).await.map_err(from_store)?;

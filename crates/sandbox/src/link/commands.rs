@@ -2,8 +2,8 @@
 
 use futures_util::FutureExt;
 use outboard_guest::protocol::{
-    Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, Once, Outcome, Process, ReadLog, Reply, Request,
-    Shortage, Spawn,
+    DiskLimit, Exec, Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES, OperationId, Outcome, Process, ReadLog,
+    Reply, Request, Spawn,
 };
 
 use super::replies::{Replies, pick};
@@ -15,13 +15,17 @@ const LOG_REPLY: usize = MAX_FOUND_BYTES + 1024;
 
 impl Link {
     /// Starts a command, or joins the one that `once` names.
-    pub(crate) async fn exec(&self, request: Exec, once: Option<Once>) -> Result<Execution> {
+    pub(crate) async fn exec(
+        &self,
+        request: Exec,
+        op_id: Option<OperationId>,
+    ) -> Result<Execution> {
         let limit = 2 * request.keep_bytes.min(MAX_KEPT_BYTES) as usize + SMALL_REPLY;
         let earlier_refusals = self.pipe.egress.refusal_count();
         Ok(Execution {
-            replies: self.open(once, Request::Exec(request), limit).await?,
+            replies: self.open(op_id, Request::Exec(request), limit).await?,
             earlier_refusals,
-            shortage: None,
+            disk_limit: None,
         })
     }
 
@@ -50,8 +54,12 @@ impl Link {
         }
     }
 
-    pub(crate) async fn spawn(&self, request: Spawn, once: Option<Once>) -> Result<Process> {
-        self.ask(once, Request::Spawn(request), SMALL_REPLY, pick!(Process)).await
+    pub(crate) async fn spawn(
+        &self,
+        request: Spawn,
+        op_id: Option<OperationId>,
+    ) -> Result<Process> {
+        self.ask(op_id, Request::Spawn(request), SMALL_REPLY, pick!(Process)).await
     }
 
     pub(crate) async fn processes(&self) -> Result<Vec<Process>> {
@@ -93,26 +101,27 @@ impl Link {
         process: impl Into<String>,
         bytes: Vec<u8>,
         close: bool,
-        once: Option<Once>,
+        op_id: Option<OperationId>,
     ) -> Result<()> {
-        self.perform(once, Request::Input { process: process.into(), bytes, close }).await
+        self.perform(op_id, Request::Input { process: process.into(), bytes, close }).await
     }
 
     /// Ends a process and all that it started, and waits for that.
     pub(crate) async fn stop(
         &self,
         process: impl Into<String>,
-        once: Option<Once>,
+        op_id: Option<OperationId>,
     ) -> Result<Process> {
-        self.ask(once, Request::Stop { process: process.into() }, SMALL_REPLY, pick!(Process)).await
+        self.ask(op_id, Request::Stop { process: process.into() }, SMALL_REPLY, pick!(Process))
+            .await
     }
 }
 
-/// A running command. Dropping it stops the command, unless that has a [`Once`].
+/// A running command. Dropping it stops the command, unless that has a [`OperationId`].
 pub(crate) struct Execution {
     replies: Replies,
     earlier_refusals: u64,
-    shortage: Option<Shortage>,
+    disk_limit: Option<DiskLimit>,
 }
 
 impl Execution {
@@ -122,12 +131,12 @@ impl Execution {
         loop {
             let pick = |reply| match reply {
                 Reply::Output(channel, bytes) => Some(Some(ExecEvent::Output(channel, bytes))),
-                Reply::Shortage(shortage) => {
-                    self.shortage.replace(shortage).is_none().then_some(None)
+                Reply::DiskLimit(disk_limit) => {
+                    self.disk_limit.replace(disk_limit).is_none().then_some(None)
                 }
                 Reply::Exited(outcome) => Some(Some(ExecEvent::Exited(Outcome {
                     refusals: egress.refusals_since(self.earlier_refusals),
-                    shortage: self.shortage,
+                    disk_limit: self.disk_limit,
                     ..outcome
                 }))),
                 _ => None,

@@ -6,8 +6,8 @@ use std::pin::Pin;
 use bytes::Bytes;
 use outboard_guest::protocol::{
     Credentials, Edit, Edited, Entry, FindCredentials, Found, Glob, Grep, Lines,
-    MAX_CREDENTIAL_BYTES, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, Once, ReadLines, Reply, Request,
-    Root, Save, Saved, Written,
+    MAX_CREDENTIAL_BYTES, MAX_FOUND_BYTES, MAX_FOUND_ITEMS, Match, OperationId, ReadLines, Reply,
+    Request, Root, Save, Saved, Written,
 };
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
@@ -41,20 +41,20 @@ impl Link {
         path: impl Into<String>,
         mode: Option<u32>,
         content: impl AsyncRead + Unpin,
-        once: Option<Once>,
+        op_id: Option<OperationId>,
     ) -> Result<Written> {
-        self.open(once, Request::Write { path: path.into(), mode }, SMALL_REPLY)
+        self.open(op_id, Request::Write { path: path.into(), mode }, SMALL_REPLY)
             .await?
             .upload(content, pick!(Written))
             .await
     }
 
-    pub(crate) async fn edit(&self, request: Edit, once: Option<Once>) -> Result<Edited> {
-        self.ask(once, Request::Edit(request), SMALL_REPLY, pick!(Edited)).await
+    pub(crate) async fn edit(&self, request: Edit, op_id: Option<OperationId>) -> Result<Edited> {
+        self.ask(op_id, Request::Edit(request), SMALL_REPLY, pick!(Edited)).await
     }
 
-    pub(crate) async fn save(&self, request: Save, once: Option<Once>) -> Result<Saved> {
-        self.ask(once, Request::Save(request), SMALL_REPLY, pick!(Saved)).await
+    pub(crate) async fn save(&self, request: Save, op_id: Option<OperationId>) -> Result<Saved> {
+        self.ask(op_id, Request::Save(request), SMALL_REPLY, pick!(Saved)).await
     }
 
     pub(crate) async fn lines(&self, request: ReadLines) -> Result<Lines> {
@@ -73,9 +73,9 @@ impl Link {
         &self,
         path: impl Into<String>,
         recursive: bool,
-        once: Option<Once>,
+        op_id: Option<OperationId>,
     ) -> Result<()> {
-        self.perform(once, Request::Remove { path: path.into(), recursive }).await
+        self.perform(op_id, Request::Remove { path: path.into(), recursive }).await
     }
 
     pub(crate) async fn list(&self, path: impl Into<String>, limit: u32) -> Result<Found<Entry>> {

@@ -14,9 +14,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_guest::mux::{Broken, MAX_FRAME, Mux, Side, Stream, StreamError};
+use outboard_guest::mux::{CloseReason, MAX_FRAME, Mux, Side, Stream, StreamError};
 use outboard_guest::protocol::{
-    Door, Fault, FaultKind, GitFile, Hello, Leftovers, Once, Reply, Request, VERSION, Welcome,
+    Fault, FaultKind, GitFile, Hello, Leftovers, OperationId, Reply, Request, TunnelTarget,
+    VERSION, Welcome,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -52,7 +53,7 @@ pub(crate) type Gateway = Arc<dyn Fn(Tunnel) + Send + Sync>;
 pub(crate) enum LinkError {
     #[error(transparent)]
     Fault(Fault),
-    /// Connect again, and send the operation again with the same [`Once`].
+    /// Connect again, and send the operation again with the same [`OperationId`].
     #[error("the connection to the sandbox was lost: {0}")]
     Disconnected(String),
     #[error("the sandbox broke the protocol: {0}")]
@@ -118,14 +119,14 @@ impl Link {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.pipe.mux.broken().is_some()
+        self.pipe.mux.close_reason().is_some()
     }
 
     pub(crate) async fn closed(&self) {
         self.pipe.closed.cancelled().await;
     }
 
-    /// Hangs up. Commands that have a [`Once`] and background processes go on.
+    /// Hangs up. Commands that have a [`OperationId`] and background processes go on.
     pub(crate) fn close(&self) {
         self.pipe.close();
     }
@@ -170,33 +171,38 @@ impl Link {
         Ok(replies.tunnel())
     }
 
-    async fn open(&self, once: Option<Once>, request: Request, limit: usize) -> Result<Replies> {
-        Replies::open(&self.pipe, once, request, limit).await
+    async fn open(
+        &self,
+        op_id: Option<OperationId>,
+        request: Request,
+        limit: usize,
+    ) -> Result<Replies> {
+        Replies::open(&self.pipe, op_id, request, limit).await
     }
 
-    async fn perform(&self, once: Option<Once>, request: Request) -> Result<()> {
-        self.open(once, request, SMALL_REPLY).await?.done().await
+    async fn perform(&self, op_id: Option<OperationId>, request: Request) -> Result<()> {
+        self.open(op_id, request, SMALL_REPLY).await?.done().await
     }
 
     async fn ask<T>(
         &self,
-        once: Option<Once>,
+        op_id: Option<OperationId>,
         request: Request,
         limit: usize,
         pick: fn(Reply) -> Option<T>,
     ) -> Result<T> {
-        self.open(once, request, limit).await?.expect(pick).await
+        self.open(op_id, request, limit).await?.expect(pick).await
     }
 }
 
 impl Pipe {
     fn close(&self) {
-        self.mux.close(Broken::Closed("the backend closed it".to_owned()));
+        self.mux.close(CloseReason::Closed("the backend closed it".to_owned()));
         self.closed.cancel();
     }
 
     fn violated(&self, what: &str) -> LinkError {
-        self.mux.close(Broken::Violation(what.to_owned()));
+        self.mux.close(CloseReason::Violation(what.to_owned()));
         self.closed.cancel();
         LinkError::Protocol(what.to_owned())
     }
@@ -207,9 +213,9 @@ impl Pipe {
                 LinkError::Protocol("a request was dropped without an answer".to_owned())
             }
             StreamError::BadMessage => self.violated("a reply is malformed or too long"),
-            StreamError::Broken(Broken::Closed(why)) => LinkError::Disconnected(why),
-            StreamError::Broken(Broken::Violation(what)) => LinkError::Protocol(what),
-            StreamError::Broken(Broken::Version(guest)) => LinkError::Version { guest },
+            StreamError::Disconnected(CloseReason::Closed(why)) => LinkError::Disconnected(why),
+            StreamError::Disconnected(CloseReason::Violation(what)) => LinkError::Protocol(what),
+            StreamError::Disconnected(CloseReason::Version(guest)) => LinkError::Version { guest },
         }
     }
 }
@@ -231,14 +237,14 @@ struct Doors {
 impl Doors {
     async fn admit(self, stream: Stream) {
         match (stream.receive(&mut Vec::new(), 16).await, self.gateway) {
-            (Ok(Door::Proxy), _) => {
+            (Ok(TunnelTarget::Proxy), _) => {
                 self.closed.run_until_cancelled(self.egress.serve(Tunnel::new(stream, None))).await;
             }
-            (Ok(Door::Forwarded(port)), _) => {
+            (Ok(TunnelTarget::Forwarded(port)), _) => {
                 let forwarding = self.egress.forward(Tunnel::new(stream, None), port);
                 self.closed.run_until_cancelled(forwarding).await;
             }
-            (Ok(Door::Gateway), Some(gateway)) => gateway(Tunnel::new(stream, None)),
+            (Ok(TunnelTarget::Gateway), Some(gateway)) => gateway(Tunnel::new(stream, None)),
             _ => {}
         }
     }
@@ -249,9 +255,9 @@ async fn read_pipe(mut reader: impl AsyncRead + Unpin, mux: Mux, doors: Doors) {
     let read = async {
         loop {
             let count = match reader.read(&mut buffer).await {
-                Ok(0) => return Broken::Closed("the pipe ended".to_owned()),
+                Ok(0) => return CloseReason::Closed("the pipe ended".to_owned()),
                 Ok(count) => count,
-                Err(error) => return Broken::Closed(error.to_string()),
+                Err(error) => return CloseReason::Closed(error.to_string()),
             };
             match mux.receive(&buffer[..count]) {
                 Ok(streams) => streams
@@ -283,7 +289,7 @@ async fn write_pipe(mut writer: impl AsyncWrite + Unpin, mux: Mux, closed: Cance
         written = write => if let Err(error) = written {
             // The guest's last words may say more than our failure to write does.
             let _ = tokio::time::timeout(Duration::from_secs(1), closed.cancelled()).await;
-            mux.close(Broken::Closed(error.to_string()));
+            mux.close(CloseReason::Closed(error.to_string()));
         },
         () = grace => {}
     }

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use outboard_guest::mux::{MAX_FRAME, Stream};
-use outboard_guest::protocol::{Call, Fault, FaultKind, MAX_REQUEST_BYTES, Once, Reply, Request};
+use outboard_guest::protocol::{
+    Call, Fault, FaultKind, MAX_REQUEST_BYTES, OperationId, Reply, Request,
+};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{LinkError, Pipe, Result, Tunnel};
@@ -34,11 +36,11 @@ impl Replies {
     /// Sends a request whose replies may each have `limit` bytes.
     pub(super) async fn open(
         pipe: &Arc<Pipe>,
-        once: Option<Once>,
+        op_id: Option<OperationId>,
         request: Request,
         limit: usize,
     ) -> Result<Self> {
-        let call = Stream::encode(&Call { once, request })
+        let call = Stream::encode(&Call { op_id, request })
             .ok()
             .filter(|call| call.len() <= MAX_REQUEST_BYTES);
         let call = call.ok_or_else(|| {

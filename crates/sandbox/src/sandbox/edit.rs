@@ -27,7 +27,7 @@ impl Sandbox {
     /// A new one is UTF-8. Fails if the encoding lacks a character of the text.
     pub async fn save_text(&self, path: impl AsRef<str>, text: impl Into<String>) -> Result<Saved> {
         let request = &protocol::Save { path: checked(path.as_ref())?.into(), text: text.into() };
-        let send = |machine: Live, once| async move { machine.save(request.clone(), once).await };
+        let send = |machine: Live, op_id| async move { machine.save(request.clone(), op_id).await };
         self.begin().await?.run(send).await.map(Saved::from_guest)
     }
 }
@@ -49,7 +49,7 @@ impl IntoFuture for Edit {
             let request = &self.request;
             checked(&request.path)?;
             let send =
-                |machine: Live, once| async move { machine.edit(request.clone(), once).await };
+                |machine: Live, op_id| async move { machine.edit(request.clone(), op_id).await };
             self.sandbox.begin().await?.run(send).await.map(Edited::from_guest)
         })
     }

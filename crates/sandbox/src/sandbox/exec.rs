@@ -193,7 +193,7 @@ impl<'a> Exec<'a> {
             self.request.timeout_ms.map(|timeout| Instant::now() + Duration::from_millis(timeout));
         let started = operation
             .machine
-            .exec(self.request.clone(), self.stdin.take(), operation.once.clone())
+            .exec(self.request.clone(), self.stdin.take(), operation.op_id.clone())
             .await;
         let mut events = match started {
             Ok(events) => events,

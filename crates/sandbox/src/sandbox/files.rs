@@ -90,8 +90,9 @@ impl Sandbox {
         content: impl AsRef<[u8]>,
     ) -> Result<Written> {
         let (path, content) = (checked(path.as_ref())?, content.as_ref());
-        let send =
-            |machine: Live, once| async move { machine.write(path, &mut { content }, once).await };
+        let send = |machine: Live, op_id| async move {
+            machine.write(path, &mut { content }, op_id).await
+        };
         self.begin().await?.run(send).await.map(Written::from_guest)
     }
 
@@ -103,7 +104,7 @@ impl Sandbox {
     ) -> Result<Written> {
         let path = checked(path.as_ref())?;
         let mut operation = self.begin().await?;
-        let outcome = operation.machine.write(path, &mut content, operation.once.clone()).await;
+        let outcome = operation.machine.write(path, &mut content, operation.op_id.clone()).await;
         operation.finish(outcome).await.map(Written::from_guest)
     }
 
@@ -112,7 +113,7 @@ impl Sandbox {
         let path = checked(path.as_ref())?;
         self.begin()
             .await?
-            .run(|machine, once| async move { machine.make_dir(path, once).await })
+            .run(|machine, op_id| async move { machine.make_dir(path, op_id).await })
             .await
     }
 
@@ -129,7 +130,7 @@ impl Sandbox {
     async fn remove_path(&self, path: &str, recursive: bool) -> Result<()> {
         self.begin()
             .await?
-            .run(|machine, once| async move { machine.remove(path, recursive, once).await })
+            .run(|machine, op_id| async move { machine.remove(path, recursive, op_id).await })
             .await
     }
 

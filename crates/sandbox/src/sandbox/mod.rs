@@ -20,7 +20,7 @@ mod worktree;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use outboard_guest::protocol::{Once, Welcome};
+use outboard_guest::protocol::{OperationId, Welcome};
 
 pub use edit::Edit;
 pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Saved, Written};
@@ -44,7 +44,7 @@ use crate::{
 pub struct Sandbox {
     pub(crate) cell: Arc<Cell>,
     /// The name of the one writing operation that this handle makes.
-    once: Option<Arc<Once>>,
+    op_id: Option<Arc<OperationId>>,
     /// The boot that this handle is making ready, and so must not wait for.
     preparing: Option<Arc<str>>,
     _scope: Option<Arc<temporary::Scope>>,
@@ -60,7 +60,7 @@ pub struct Awake {
 
 impl Sandbox {
     pub(crate) fn of(cell: Arc<Cell>) -> Self {
-        Self { cell, once: None, preparing: None, _scope: None }
+        Self { cell, op_id: None, preparing: None, _scope: None }
     }
 
     pub(crate) fn preparing(cell: Arc<Cell>, boot: String) -> Self {
@@ -150,7 +150,10 @@ impl Sandbox {
     #[must_use]
     pub fn once(&self, operation: &str, boot: &str) -> Self {
         Self {
-            once: Some(Arc::new(Once { operation: operation.to_owned(), boot: boot.to_owned() })),
+            op_id: Some(Arc::new(OperationId {
+                operation: operation.to_owned(),
+                boot: boot.to_owned(),
+            })),
             ..self.clone()
         }
     }

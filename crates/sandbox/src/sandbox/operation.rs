@@ -1,6 +1,6 @@
 //! Carrying an operation across cut pipes.
 
-use outboard_guest::protocol::{ANONYMOUS, Once};
+use outboard_guest::protocol::{ANONYMOUS, OperationId};
 
 use super::Sandbox;
 use crate::{
@@ -19,7 +19,7 @@ const MAX_REPEATS: u32 = 3;
 pub(super) struct Operation {
     sandbox: Sandbox,
     pub machine: Live,
-    pub once: Once,
+    pub op_id: OperationId,
     rejoins: u32,
     is_over: bool,
     writing: Option<Writing>,
@@ -71,13 +71,13 @@ impl Sandbox {
     }
 
     pub(super) async fn begin(&self) -> Result<Operation> {
-        let (machine, hold) = match &self.once {
-            Some(once) => {
+        let (machine, hold) = match &self.op_id {
+            Some(op_id) => {
                 let hold = self.cell.hold(Reason::Call);
                 if self.preparing.is_none() {
                     self.cell.check_git_if_idle().await?;
                 }
-                (self.machine_of(&once.boot).await?, hold)
+                (self.machine_of(&op_id.boot).await?, hold)
             }
             None => {
                 self.check_git().await?;
@@ -99,12 +99,12 @@ impl Sandbox {
     }
 
     pub(super) fn begin_on(&self, machine: Live, hold: Hold) -> Operation {
-        let once = match &self.once {
-            Some(once) => {
-                self.cell.expect_result(&once.operation);
-                Once::clone(once)
+        let op_id = match &self.op_id {
+            Some(op_id) => {
+                self.cell.expect_result(&op_id.operation);
+                OperationId::clone(op_id)
             }
-            None => Once {
+            None => OperationId {
                 operation: format!("{ANONYMOUS}{}", uuid::Uuid::new_v4().simple()),
                 boot: machine.welcome().boot.clone(),
             },
@@ -112,7 +112,7 @@ impl Sandbox {
         Operation {
             sandbox: self.clone(),
             machine,
-            once,
+            op_id,
             rejoins: 0,
             is_over: false,
             writing: None,
@@ -139,10 +139,10 @@ impl Sandbox {
 impl Operation {
     pub(super) async fn run<T, F: Future<Output = Result<T>>>(
         &mut self,
-        send: impl Fn(Live, Once) -> F,
+        send: impl Fn(Live, OperationId) -> F,
     ) -> Result<T> {
         loop {
-            match send(self.machine.clone(), self.once.clone()).await {
+            match send(self.machine.clone(), self.op_id.clone()).await {
                 Err(Error::Disconnected(cause)) => self.reconnect(cause).await?,
                 outcome => return self.finish(outcome).await,
             }
@@ -158,7 +158,7 @@ impl Operation {
         // Its streams may fail a moment before the pipe counts as closed.
         self.machine.close();
         self.machine =
-            self.sandbox.machine_of(&self.once.boot).await.map_err(|error| match error {
+            self.sandbox.machine_of(&self.op_id.boot).await.map_err(|error| match error {
                 Error::Unavailable(cause) => {
                     Error::Disconnected(format!("{cause}; the operation may still be running"))
                 }
@@ -179,15 +179,15 @@ impl Operation {
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        if self.sandbox.once.is_some() {
+        if self.sandbox.op_id.is_some() {
             return;
         }
         if self.is_over {
-            return self.machine.release(&self.once.operation);
+            return self.machine.release(&self.op_id.operation);
         }
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let sandbox = Sandbox::of(self.sandbox.cell.clone());
-            let operation = std::mem::take(&mut self.once.operation);
+            let operation = std::mem::take(&mut self.op_id.operation);
             runtime.spawn(self.sandbox.cell.fleet.stopping.track_future(async move {
                 sandbox.interrupt(&operation).await;
                 sandbox.release(&operation);

@@ -1,6 +1,6 @@
 use std::{fmt, ops::Deref, sync::OnceLock, time::Duration};
 
-use outboard_guest::protocol::{self, Ending, Outcome};
+use outboard_guest::protocol::{self, ExitReason, Outcome};
 
 use crate::{Error, Result, config::Resolved};
 
@@ -82,14 +82,14 @@ impl ExecOutput {
                 cap(settings.pids)
             ));
         }
-        notes.extend(outcome.shortage.map(protocol::Shortage::advice));
+        notes.extend(outcome.disk_limit.map(protocol::DiskLimit::advice));
         notes.extend(outcome.refusals);
         Self {
             stdout: Captured::from_guest(outcome.stdout),
             stderr: Captured::from_guest(outcome.stderr),
             exit_code: outcome.exit_code,
-            timed_out: outcome.ending == Ending::TimedOut,
-            interrupted: outcome.ending == Ending::Interrupted,
+            timed_out: outcome.ending == ExitReason::TimedOut,
+            interrupted: outcome.ending == ExitReason::Interrupted,
             elapsed: Duration::from_millis(outcome.elapsed_ms),
             notes,
         }

@@ -90,14 +90,14 @@ impl Spawn {
             sandbox.cell.admit_owner(owner.clone()).await?;
         }
         let process = operation
-            .run(|machine, once| async move { machine.spawn(request.clone(), once).await })
+            .run(|machine, op_id| async move { machine.spawn(request.clone(), op_id).await })
             .await?;
         let id = process.id.clone();
         // It runs, so the caller must get its id; the supervisor tries the record again.
         if let Err(error) = sandbox.cell.note_processes(&operation.machine, vec![process]).await {
             tracing::warn!(sandbox = sandbox.id(), %error, "could not record a process");
         }
-        Ok(Sandbox { once: None, ..self.sandbox }.process(id))
+        Ok(Sandbox { op_id: None, ..self.sandbox }.process(id))
     }
 }
 
@@ -143,7 +143,7 @@ impl Process {
         if let Some(mut operation) = self.begin().await? {
             known(
                 operation
-                    .run(|machine, once| async move { machine.stop(&self.id, once).await })
+                    .run(|machine, op_id| async move { machine.stop(&self.id, op_id).await })
                     .await,
             )?;
         }
@@ -152,12 +152,12 @@ impl Process {
 
     async fn send(&self, bytes: Vec<u8>, close: bool) -> Result<()> {
         let bytes = &bytes;
-        let send = |machine: crate::machine::Live, once| async move {
-            machine.input(&self.id, bytes.clone(), close, once).await
+        let send = |machine: crate::machine::Live, op_id| async move {
+            machine.input(&self.id, bytes.clone(), close, op_id).await
         };
         let is_taken = match self.begin().await? {
             Some(mut operation) => known(operation.run(send).await)?.is_some(),
-            None if self.sandbox.once.is_some() => return Err(Error::OutcomeUnknown),
+            None if self.sandbox.op_id.is_some() => return Err(Error::OutcomeUnknown),
             None => false,
         };
         if is_taken {

@@ -40,7 +40,7 @@ pub fn may_have_masked(sandbox: &Sandbox) -> bool {
 
 /// The known secrets, after a look at the sandbox's files. Starts it, unless this is a [`once`](Sandbox::once) handle.
 pub async fn find_secrets(sandbox: &Sandbox) -> Result<Secrets> {
-    if sandbox.once.is_some() {
+    if sandbox.op_id.is_some() {
         return find_secrets_if_awake(sandbox).await;
     }
     sandbox.read(|machine| learn(sandbox, machine)).await?;

@@ -60,7 +60,7 @@ impl<'a> Batch<'a> {
                 .on_session("end turn", session)
                 .with("head", signed(*seq))
                 .with("status", *reason),
-            Change::Count { session, amounts } => self
+            Change::AddTotals { session, amounts } => self
                 .on_session("count", session)
                 .with("label_keys", Vec::from_iter(amounts.iter().map(|(name, _)| name.as_bytes())))
                 .with("amounts", Vec::from_iter(amounts.iter().map(|(_, amount)| signed(*amount)))),
@@ -68,7 +68,7 @@ impl<'a> Batch<'a> {
                 .on_session("enqueue", session)
                 .with("item", item.id.as_bytes())
                 .with("body", item.body.as_bytes()),
-            Change::Deliver { session, item, only_if } => {
+            Change::InsertDelivery { session, item, only_if } => {
                 let delivery = self
                     .on_session("deliver", session)
                     .with("item", item.id.as_bytes())
@@ -79,33 +79,33 @@ impl<'a> Batch<'a> {
                     None => delivery,
                 }
             }
-            Change::Collect { session, id } => {
+            Change::DeleteDelivery { session, id } => {
                 self.on_session("collect", session).with("item", id.as_bytes())
             }
-            Change::Describe { session, title, metadata } => {
+            Change::SetLabels { session, title, metadata } => {
                 described(self.on_session("describe", session), title.as_deref(), metadata)
             }
-            Change::Configure { session, settings } => {
+            Change::SaveSettings { session, settings } => {
                 self.on_session("configure", session).with("body", settings.as_bytes())
             }
-            Change::Mark { session, status, summary } => self
+            Change::SetStatus { session, status, summary } => self
                 .on_session("mark", session)
                 .with("status", status.as_str())
                 .with("summary", summary.as_bytes()),
             Change::DeleteSession { session } => self.on_session("delete session", session),
             Change::CreateSandbox(row) => recorded(on("create sandbox", &row.id), row),
             Change::SaveSandbox(row) => recorded(self.on_sandbox("save sandbox", &row.id), row),
-            Change::GiveUp(row) => recorded(self.on_sandbox("give up", &row.id), row),
+            Change::TakeOverSandbox(row) => recorded(self.on_sandbox("give up", &row.id), row),
             Change::DeleteSandbox { id } => self.on_sandbox("delete sandbox", id),
-            Change::Remember(receipt) => on("remember", &receipt.key)
+            Change::InsertReceipt(receipt) => on("remember", &receipt.key)
                 .with("fingerprint", receipt.fingerprint.as_bytes())
                 .with("body", &receipt.outcome)
                 .with("at", signed(receipt.at)),
-            Change::Settle { key, outcome, subject } => on("settle", key)
+            Change::CompleteReceipt { key, outcome, subject } => on("settle", key)
                 .with("body", outcome)
                 .with("item", subject.as_deref().map(str::as_bytes)),
-            Change::Forget { key } => on("forget", key),
-            Change::ForgetBefore(time) => on("forget before", "").with("at", signed(*time)),
+            Change::DeleteReceipt { key } => on("forget", key),
+            Change::DeleteReceiptsBefore(time) => on("forget before", "").with("at", signed(*time)),
         }
     }
 
@@ -148,11 +148,11 @@ fn recorded<'a>(record: Record<'a>, row: &'a SandboxRow) -> Record<'a> {
 pub(super) fn weight(write: &Write) -> usize {
     let of = |change: &Change| match change {
         Change::Append(new) => new.entries.iter().map(String::len).sum(),
-        Change::Enqueue { item, .. } | Change::Deliver { item, .. } => item.body.len(),
+        Change::Enqueue { item, .. } | Change::InsertDelivery { item, .. } => item.body.len(),
         Change::CreateSession(new) => new.settings.as_ref().map_or(0, String::len),
-        Change::Configure { settings, .. } => settings.len(),
-        Change::Remember(receipt) => receipt.outcome.as_ref().map_or(0, Vec::len),
-        Change::Settle { outcome, .. } => outcome.len(),
+        Change::SaveSettings { settings, .. } => settings.len(),
+        Change::InsertReceipt(receipt) => receipt.outcome.as_ref().map_or(0, Vec::len),
+        Change::CompleteReceipt { outcome, .. } => outcome.len(),
         _ => 0,
     };
     write.changes.iter().map(of).sum()
@@ -166,7 +166,7 @@ pub(super) fn refusal(word: &str) -> Error {
         "missing" => Error::Missing,
         "owned" => Error::Owned,
         "stale" => Error::Stale,
-        "stranded" => Error::Stranded,
+        "stranded" => Error::NodeGone,
         other => Error::Database(format!("it refused a write as {other}")),
     }
 }

@@ -5,12 +5,12 @@ use tokio::sync::mpsc;
 
 use super::record::{Columns, bytes};
 use super::{CONNECTIONS, PostgresStore};
-use crate::{Backlog, Cluster, Error, Heard, InboxRow, Vitals};
+use crate::{Backlog, Cluster, ClusterEvent, DatabaseHealth, Error, InboxRow};
 
 #[async_trait]
 impl Cluster for PostgresStore {
-    async fn announce(&self, address: Option<String>, places: Vec<String>) -> Result<(), Error> {
-        self.node.announce(address, places);
+    async fn register(&self, address: Option<String>, places: Vec<String>) -> Result<(), Error> {
+        self.node.register(address, places);
         self.heartbeat.beat().await
     }
 
@@ -42,7 +42,7 @@ impl Cluster for PostgresStore {
         Ok(self.readers().await?.one(sql, &[&session.as_bytes()], size).await?.unwrap_or_default())
     }
 
-    async fn uncollected(&self) -> Result<Vec<String>, Error> {
+    async fn sessions_with_deliveries(&self) -> Result<Vec<String>, Error> {
         let sql = "SELECT id FROM sessions s
             WHERE number = ANY (ARRAY(SELECT DISTINCT session FROM deliveries))
                 AND (SELECT holder FROM sandboxes WHERE id = s.sandbox) = $1
@@ -56,7 +56,7 @@ impl Cluster for PostgresStore {
         self.readers().await?.all(sql, &[&bytes(&sessions)], head).await
     }
 
-    async fn agree(&self, name: &str, proposal: &str) -> Result<String, Error> {
+    async fn shared_value_or_insert(&self, name: &str, proposal: &str) -> Result<String, Error> {
         let sql = "INSERT INTO agreements AS a VALUES ($1, $2)
             ON CONFLICT (sha256(name)) DO UPDATE SET value = a.value RETURNING value";
         let db = self.readers().await?;
@@ -64,12 +64,12 @@ impl Cluster for PostgresStore {
         agreed?.ok_or(Error::Missing)
     }
 
-    async fn agreed(&self, name: &str) -> Result<Option<String>, Error> {
+    async fn shared_value(&self, name: &str) -> Result<Option<String>, Error> {
         let sql = "SELECT value FROM agreements WHERE sha256(name) = sha256($1)";
         self.readers().await?.one(sql, &[&name.as_bytes()], |row| row.text()).await
     }
 
-    async fn vitals(&self) -> Result<Vitals, Error> {
+    async fn health(&self) -> Result<DatabaseHealth, Error> {
         let sql = "SELECT split_part(current_setting('server_version'), ' ', 1), count(*),
                 coalesce((SELECT NOT ssl AND NOT (client_addr << '127.0.0.0/8' OR client_addr = '::1')
                     FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE pid = pg_backend_pid()), false),
@@ -77,17 +77,17 @@ impl Cluster for PostgresStore {
                 (count(*) + 1) * $2 <= current_setting('max_connections')::int
                     - current_setting('superuser_reserved_connections')::int
             FROM nodes WHERE id <> $1";
-        let vitals = |row: &mut Columns<'_>| {
-            Ok(Vitals {
+        let health = |row: &mut Columns<'_>| {
+            Ok(DatabaseHealth {
                 location: self.node.endpoint.to_string(),
                 version: row.value()?,
                 other_nodes: row.number()?,
-                is_exposed: row.value()?,
-                syncs: row.value()?,
-                has_room: row.value()?,
+                is_unencrypted: row.value()?,
+                fsync: row.value()?,
+                has_enough_connections: row.value()?,
             })
         };
-        let found = self.readers().await?.one(sql, &[&self.node.id, &CONNECTIONS], vitals).await;
+        let found = self.readers().await?.one(sql, &[&self.node.id, &CONNECTIONS], health).await;
         found?.ok_or(Error::Missing)
     }
 
@@ -95,7 +95,7 @@ impl Cluster for PostgresStore {
         self.speaker.say(text);
     }
 
-    fn listen(&self) -> Option<mpsc::Receiver<Heard>> {
+    fn listen(&self) -> Option<mpsc::Receiver<ClusterEvent>> {
         self.listener.take()
     }
 }

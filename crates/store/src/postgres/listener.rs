@@ -12,13 +12,13 @@ use tokio_postgres::Notification;
 use super::node::Node;
 use super::payload::Unpacker;
 use super::pool::{Failure, RETRY};
-use crate::{Error, Heard};
+use crate::{ClusterEvent, Error};
 
 /// How much news may wait to be read. More is dropped, and a gap follows.
 const BACKLOG: usize = 4096;
 
 pub(super) struct Listener {
-    news: Mutex<Option<mpsc::Receiver<Heard>>>,
+    news: Mutex<Option<mpsc::Receiver<ClusterEvent>>>,
     task: JoinHandle<()>,
 }
 
@@ -35,7 +35,7 @@ impl Listener {
         Ok(Self { news: Mutex::new(Some(news)), task: tokio::spawn(serve(node.clone(), line, to)) })
     }
 
-    pub(super) fn take(&self) -> Option<mpsc::Receiver<Heard>> {
+    pub(super) fn take(&self) -> Option<mpsc::Receiver<ClusterEvent>> {
         self.news.lock().take()
     }
 
@@ -58,14 +58,14 @@ async fn connect(node: &Node) -> Result<Line, Failure> {
     Ok(Line { notifications, _client: ClientWrapper::new(client, task) })
 }
 
-async fn serve(node: Arc<Node>, mut line: Line, to: mpsc::Sender<Heard>) {
+async fn serve(node: Arc<Node>, mut line: Line, to: mpsc::Sender<ClusterEvent>) {
     let (mut unpacker, mut owes_gap) = (Unpacker::new(node.id), false);
     loop {
         let notification = tokio::select! {
             biased;
             room = to.reserve(), if owes_gap => {
                 let Ok(room) = room else { return };
-                room.send(Heard::Gap);
+                room.send(ClusterEvent::Gap);
                 owes_gap = false;
                 continue;
             }

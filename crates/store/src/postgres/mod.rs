@@ -36,7 +36,7 @@ use self::pool::Pool;
 use self::speaker::Speaker;
 use self::writer::Writer;
 use crate::{
-    ChangeQueue, Cluster, Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery,
+    ChangeQueue, Cluster, Commit, Entry, Error, Lease, LoadedSession, Page, Receipt, SandboxQuery,
     SandboxRow, SessionQuery, SessionRow, Settings, Span, Store, Write,
 };
 
@@ -133,7 +133,7 @@ impl Store for PostgresStore {
         queries::settings(self.readers().await?, root).await
     }
 
-    async fn load(&self, id: &str) -> Result<Option<Loaded>, Error> {
+    async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error> {
         queries::load(self.readers().await?, id).await
     }
 

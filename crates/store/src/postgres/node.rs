@@ -44,7 +44,7 @@ impl Node {
         }
     }
 
-    pub(super) fn announce(&self, address: Option<String>, places: Vec<String>) {
+    pub(super) fn register(&self, address: Option<String>, places: Vec<String>) {
         *self.announced.lock() = (address, places);
     }
 

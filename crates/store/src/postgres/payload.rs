@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::Heard;
+use crate::ClusterEvent;
 
 /// After a node's id, the payload that says that it is gone.
 pub(super) const LEFT: &str = " left";
@@ -72,19 +72,19 @@ impl Unpacker {
         Self { me, speakers: HashMap::new() }
     }
 
-    pub(super) fn unpack(&mut self, payload: &str) -> Vec<Heard> {
+    pub(super) fn unpack(&mut self, payload: &str) -> Vec<ClusterEvent> {
         let mut parts = payload.splitn(3, ' ');
         let node = parts.next().and_then(|id| id.parse().ok());
         let Some(node) = node.filter(|node| *node != self.me) else { return Vec::new() };
         let (Some(Ok(number)), Some(piece)) = (parts.next().map(str::parse::<u64>), parts.next())
         else {
             self.speakers.remove(&node);
-            return vec![Heard::Left];
+            return vec![ClusterEvent::NodeLeft];
         };
         let (progress, mut heard) = (self.speakers.entry(node).or_default(), Vec::new());
         match progress.number {
             Some(last) if number <= last => return heard,
-            Some(last) if number - last > 1 => heard.push(Heard::Gap),
+            Some(last) if number - last > 1 => heard.push(ClusterEvent::Gap),
             _ => {}
         }
         progress.number = Some(number);
@@ -94,7 +94,7 @@ impl Unpacker {
                     progress.text.push(char::from(letter as u8 & 3));
                 }
                 ESCAPE => progress.is_escaped = true,
-                END => heard.push(Heard::Text(std::mem::take(&mut progress.text))),
+                END => heard.push(ClusterEvent::Message(std::mem::take(&mut progress.text))),
                 _ => progress.text.push(letter),
             }
         }
@@ -106,7 +106,7 @@ impl Unpacker {
 mod tests {
     use super::*;
 
-    fn hear(unpacker: &mut Unpacker, payloads: &[String]) -> Vec<Heard> {
+    fn hear(unpacker: &mut Unpacker, payloads: &[String]) -> Vec<ClusterEvent> {
         payloads.iter().flat_map(|payload| unpacker.unpack(payload)).collect()
     }
 
@@ -117,7 +117,7 @@ mod tests {
                 ["x".repeat(lead) + "\0🦀\u{1}\u{2}0 1 left", String::new(), "é".repeat(PIECE)];
             let payloads = Packer::new(i64::MAX).pack(&texts);
             assert!(payloads.iter().all(|payload| payload.len() < 8000 && !payload.contains('\0')));
-            assert_eq!(hear(&mut Unpacker::new(1), &payloads), texts.map(Heard::Text));
+            assert_eq!(hear(&mut Unpacker::new(1), &payloads), texts.map(ClusterEvent::Message));
         }
     }
 
@@ -126,6 +126,13 @@ mod tests {
         let (mut packer, mut unpacker) = (Packer::new(2), Unpacker::new(1));
         let [one, two, three] = ["1", "2", "3"].map(|text| packer.pack(&[text.into()]));
         let heard = hear(&mut unpacker, &[one, three.clone(), two, three].concat());
-        assert_eq!(heard, [Heard::Text("1".into()), Heard::Gap, Heard::Text("3".into())]);
+        assert_eq!(
+            heard,
+            [
+                ClusterEvent::Message("1".into()),
+                ClusterEvent::Gap,
+                ClusterEvent::Message("3".into())
+            ]
+        );
     }
 }

@@ -5,8 +5,8 @@ use super::pool::Pool;
 use super::record::Columns;
 use crate::rows::signed;
 use crate::{
-    Entry, Error, InboxRow, Lease, Loaded, Receipt, SandboxQuery, SandboxRow, SessionRow, Settings,
-    Span, Status,
+    Entry, Error, InboxRow, Lease, LoadedSession, Receipt, SandboxQuery, SandboxRow, SessionRow,
+    Settings, Span, Status,
 };
 
 /// The columns of `sessions s` that [`session_row`] reads.
@@ -44,7 +44,7 @@ pub(super) async fn settings(db: &Pool, root: &str) -> Result<Option<Settings>, 
     db.one(sql, &[&root.as_bytes()], |row| row.text()).await
 }
 
-pub(super) async fn load(db: &Pool, id: &str) -> Result<Option<Loaded>, Error> {
+pub(super) async fn load(db: &Pool, id: &str) -> Result<Option<LoadedSession>, Error> {
     let sql = format!(
         "SELECT {SESSION}, settings.body, greatest(s.snapshot, 1),
             ARRAY(SELECT body FROM entries WHERE session = s.number AND seq >= s.snapshot ORDER BY seq),
@@ -60,7 +60,7 @@ pub(super) async fn load(db: &Pool, id: &str) -> Result<Option<Loaded>, Error> {
         let entries = (columns.number()?..).zip(columns.texts()?);
         let inbox = columns.texts()?.into_iter().zip(columns.texts()?);
         let lease = columns.optional_number()?;
-        Ok(Loaded {
+        Ok(LoadedSession {
             entries: entries.map(|(seq, body)| Entry { seq, body }).collect(),
             inbox: inbox.map(|(id, body)| InboxRow { id, body }).collect(),
             lease: lease.map(|number| Lease { sandbox: row.sandbox.clone(), number }),

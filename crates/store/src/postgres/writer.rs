@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::changes::{self, Batch};
 use super::node::Node;
 use super::pool::{Failure, Pool, Values};
-use crate::{ChangeQueue, Changed, Commit, Error, Write};
+use crate::{ChangeQueue, ChangedIds, Commit, Error, Write};
 
 /// These bound how long the first write of a group waits for the last.
 const GROUP: usize = 256;
@@ -114,7 +114,7 @@ impl Committer {
                     break;
                 }
             }
-            let changed = Changed::by(group.iter().filter_map(Job::write));
+            let changed = ChangedIds::by(group.iter().filter_map(Job::write));
             self.answer(group).await;
             written.add(changed);
         }

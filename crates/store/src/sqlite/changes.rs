@@ -50,16 +50,16 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
                 "UPDATE sessions SET last_reason = ?2 WHERE number = ?1 AND last_reason IS NOT ?2";
             execute(db, update, params![number, reason]).map(drop)
         }
-        Change::Count { session, amounts } => count(db, number(db, session)?, amounts),
+        Change::AddTotals { session, amounts } => count(db, number(db, session)?, amounts),
         Change::Enqueue { session, item } => change_one(
             db,
             "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
             params![number(db, session)?, item.id, item.body],
         ),
-        Change::Deliver { .. } | Change::Collect { .. } | Change::GiveUp(_) => {
-            Err(Error::Database("SQLite has no other nodes".into()))
-        }
-        Change::Describe { session, title, metadata } => {
+        Change::InsertDelivery { .. }
+        | Change::DeleteDelivery { .. }
+        | Change::TakeOverSandbox(_) => Err(Error::Database("SQLite has no other nodes".into())),
+        Change::SetLabels { session, title, metadata } => {
             let number = number(db, session)?;
             execute(
                 db,
@@ -69,12 +69,12 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             execute(db, "DELETE FROM metadata WHERE session = ?1", [number])?;
             add_metadata(db, number, metadata)
         }
-        Change::Configure { session, settings } => change_one(
+        Change::SaveSettings { session, settings } => change_one(
             db,
             "UPDATE settings SET body = ?2 WHERE session = ?1",
             params![number(db, session)?, settings],
         ),
-        Change::Mark { session, status, summary } => change_one(
+        Change::SetStatus { session, status, summary } => change_one(
             db,
             "UPDATE sessions SET status = ?2, summary = ?3 WHERE id = ?1",
             params![session, status.as_str(), summary],
@@ -95,12 +95,12 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             change_one(db, "DELETE FROM sandboxes WHERE id = ?1", [id])?;
             erase_outcomes(db, id)
         }
-        Change::Remember(receipt) => change_one(
+        Change::InsertReceipt(receipt) => change_one(
             db,
             "INSERT INTO receipts (key, fingerprint, at, outcome) VALUES (?1, ?2, ?3, ?4)",
             params![receipt.key, receipt.fingerprint, signed(receipt.at), receipt.outcome],
         ),
-        Change::Settle { key, outcome, subject } => change_one(
+        Change::CompleteReceipt { key, outcome, subject } => change_one(
             db,
             "UPDATE receipts SET subject = ?3, outcome = CASE
                  WHEN ?3 IS NULL OR EXISTS (SELECT 1 FROM sandboxes WHERE id = ?3)
@@ -108,10 +108,10 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
              WHERE key = ?1",
             params![key, outcome, subject],
         ),
-        Change::Forget { key } => {
+        Change::DeleteReceipt { key } => {
             execute(db, "DELETE FROM receipts WHERE key = ?1", [key]).map(drop)
         }
-        Change::ForgetBefore(time) => {
+        Change::DeleteReceiptsBefore(time) => {
             execute(db, "DELETE FROM receipts WHERE at < ?1", [signed(*time)]).map(drop)
         }
     }

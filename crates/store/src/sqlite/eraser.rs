@@ -61,9 +61,9 @@ impl Eraser {
             match change {
                 Change::DeleteSession { .. } => self.time_at_close = TIME_AT_CLOSE,
                 Change::DeleteSandbox { .. }
-                | Change::Describe { .. }
-                | Change::Configure { .. }
-                | Change::ForgetBefore(_) => {}
+                | Change::SetLabels { .. }
+                | Change::SaveSettings { .. }
+                | Change::DeleteReceiptsBefore(_) => {}
                 _ => continue,
             }
             self.due.get_or_insert_with(|| Instant::now() + DELAY);

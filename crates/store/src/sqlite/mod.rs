@@ -28,8 +28,8 @@ use self::presence::Presence;
 use self::reserve::Reserve;
 use self::writer::Writer;
 use crate::{
-    ChangeQueue, Commit, Entry, Error, Lease, Loaded, Page, Receipt, SandboxQuery, SandboxRow,
-    SessionQuery, SessionRow, Settings, Span, Store, Write,
+    ChangeQueue, Commit, Entry, Error, Lease, LoadedSession, Page, Receipt, SandboxQuery,
+    SandboxRow, SessionQuery, SessionRow, Settings, Span, Store, Write,
 };
 
 /// Enough that one long read does not hold up the rest.
@@ -54,7 +54,7 @@ impl SqliteStore {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let database = Database::locate(folder)?;
         let (connection, id) = database.prepare()?;
-        let presence = Presence::announce(folder)?;
+        let presence = Presence::register(folder)?;
         // Only now, since announcing waits for a copy that is under way.
         database::check_not_moved(folder)?;
         let node = presence.node().into();
@@ -141,7 +141,7 @@ impl Store for SqliteStore {
         self.read(move |db| queries::settings(db, &root)).await
     }
 
-    async fn load(&self, id: &str) -> Result<Option<Loaded>, Error> {
+    async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error> {
         let (id, node) = (id.to_owned(), self.node.clone());
         self.read(move |db| queries::load(&db.transaction()?, &id, &node)).await
     }

@@ -19,7 +19,7 @@ pub(super) struct Presence {
 }
 
 impl Presence {
-    pub(super) fn announce(data: &Path) -> Result<Self, Error> {
+    pub(super) fn register(data: &Path) -> Result<Self, Error> {
         let folder = std::path::absolute(data.join(FOLDER)).map_err(|e| unusable(data, e))?;
         Self::announce_in(folder.clone()).map_err(|cause| unusable(&folder, cause))
     }

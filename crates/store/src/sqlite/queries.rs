@@ -5,8 +5,8 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, params};
 use super::position;
 use crate::rows::signed;
 use crate::{
-    Entry, Error, InboxRow, Lease, Loaded, Receipt, SandboxQuery, SandboxRow, SessionRow, Settings,
-    Span, Status,
+    Entry, Error, InboxRow, Lease, LoadedSession, Receipt, SandboxQuery, SandboxRow, SessionRow,
+    Settings, Span, Status,
 };
 
 const SESSIONS: &str = "SELECT s.number, s.id, s.parent, s.root, s.sandbox,
@@ -32,7 +32,11 @@ pub(super) fn settings(db: &Connection, root: &str) -> Result<Option<Settings>, 
     one(db, sql, [root], |row| row.get(0))
 }
 
-pub(super) fn load(db: &Transaction<'_>, id: &str, node: &str) -> Result<Option<Loaded>, Error> {
+pub(super) fn load(
+    db: &Transaction<'_>,
+    id: &str,
+    node: &str,
+) -> Result<Option<LoadedSession>, Error> {
     let Some((number, row)) = select_sessions(db, "WHERE s.id = ?1", [id])?.pop() else {
         return Ok(None);
     };
@@ -47,7 +51,7 @@ pub(super) fn load(db: &Transaction<'_>, id: &str, node: &str) -> Result<Option<
     let sql = "SELECT id, body FROM inbox WHERE session = ?1 ORDER BY arrival";
     let inbox = all(db, sql, [number], |row| Ok(InboxRow { id: row.get(0)?, body: row.get(1)? }))?;
     let lease = lease_held_by(db, &row.sandbox, node)?;
-    Ok(Some(Loaded { row, settings, entries, inbox, lease }))
+    Ok(Some(LoadedSession { row, settings, entries, inbox, lease }))
 }
 
 pub(super) fn entries(

@@ -12,7 +12,7 @@ use super::changes;
 use super::eraser::Eraser;
 use super::presence::Presence;
 use super::reserve::{FIRST_STEP, Purpose, Reserve};
-use crate::{ChangeQueue, Changed, Commit, Error, Write};
+use crate::{ChangeQueue, ChangedIds, Commit, Error, Write};
 
 /// Bounds how long the first write of a group waits for the last.
 const GROUP: usize = 512;
@@ -136,7 +136,7 @@ fn serve(
             group.push(job);
         }
         if !group.is_empty() {
-            let changed = Changed::by(group.iter().filter_map(Job::write));
+            let changed = ChangedIds::by(group.iter().filter_map(Job::write));
             settle(&connection, &presence, health, group);
             written.add(changed);
         }

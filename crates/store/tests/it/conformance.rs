@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use outboard_store::{
-    Append, Change, Changed, Error, InboxRow, Lease, NewSession, Receipt, SandboxQuery, SandboxRow,
-    SessionQuery, Span, Status, Store, Write,
+    Append, Change, ChangedIds, Error, InboxRow, Lease, NewSession, Receipt, SandboxQuery,
+    SandboxRow, SessionQuery, Span, Status, Store, Write,
 };
 
 /// One database, to which each call connects as another backend.
@@ -159,7 +159,8 @@ pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &
     write(&*store, take(1, "b", Status::Idle)).await.unwrap();
     assert!(store.unfinished().await.unwrap().is_empty());
 
-    let park = Change::Mark { session: "a".into(), status: Status::Failed, summary: String::new() };
+    let park =
+        Change::SetStatus { session: "a".into(), status: Status::Failed, summary: String::new() };
     store.write(Write::new(vec![enqueue("a", "c"), park])).await.unwrap();
     assert!(store.unfinished().await.unwrap().is_empty(), "a parked session stays parked");
 }
@@ -210,7 +211,7 @@ pub(crate) async fn lists_filter_and_page(site: &impl Site) {
     for (id, team) in [("a", "red"), ("b", "blue"), ("c", "red")] {
         create(&*store, id, &[]).await;
         let metadata = vec![label("team", team), label("name", id)];
-        write(&*store, Change::Describe { session: id.into(), title: None, metadata })
+        write(&*store, Change::SetLabels { session: id.into(), title: None, metadata })
             .await
             .unwrap();
     }
@@ -264,7 +265,7 @@ pub(crate) async fn lists_filter_and_page(site: &impl Site) {
 pub(crate) async fn totals_rise_through_a_tree_and_outlast_a_subagent(site: &impl Site) {
     let store = site.backend().await;
     create(&*store, "a", &[]).await;
-    let count = |id: &str, n| Change::Count { session: id.into(), amounts: vec![("n", n)] };
+    let count = |id: &str, n| Change::AddTotals { session: id.into(), amounts: vec![("n", n)] };
     let changes = vec![
         Change::CreateSession(session("b", Some("a"))),
         Change::CreateSession(session("c", Some("b"))),
@@ -294,7 +295,7 @@ pub(crate) async fn a_backend_hears_which_rows_it_wrote(site: &impl Site) {
     );
     let many = (0..200).map(|id| Change::CreateSandbox(sandbox(&id.to_string())));
     store.write(Write::new(many.collect())).await.unwrap();
-    assert_eq!(store.own_writes().take().await, Changed::everything());
+    assert_eq!(store.own_writes().take().await, ChangedIds::everything());
 }
 
 pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl Site) {
@@ -326,16 +327,17 @@ pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &impl Site) {
     let store = site.backend().await;
     create(&*store, "a", &[]).await;
     let receipt = Receipt { key: "k".into(), fingerprint: "f".into(), outcome: None, at: 10 };
-    let send =
-        |id| store.write(Write::new(vec![enqueue("a", id), Change::Remember(receipt.clone())]));
+    let send = |id| {
+        store.write(Write::new(vec![enqueue("a", id), Change::InsertReceipt(receipt.clone())]))
+    };
     assert_eq!((send("1").await, send("2").await), (Ok(()), Err(Error::Exists)));
     assert_eq!(store.load("a").await.unwrap().unwrap().inbox.len(), 1);
 
-    let settle = Change::Settle { key: "k".into(), outcome: vec![0, 255], subject: None };
+    let settle = Change::CompleteReceipt { key: "k".into(), outcome: vec![0, 255], subject: None };
     write(&*store, settle).await.unwrap();
-    write(&*store, Change::ForgetBefore(10)).await.unwrap();
+    write(&*store, Change::DeleteReceiptsBefore(10)).await.unwrap();
     assert_eq!(store.receipt("k").await.unwrap().unwrap().outcome, Some(vec![0, 255]));
-    write(&*store, Change::ForgetBefore(11)).await.unwrap();
+    write(&*store, Change::DeleteReceiptsBefore(11)).await.unwrap();
     assert_eq!(store.receipt("k").await, Ok(None));
 }
 
@@ -345,8 +347,8 @@ pub(crate) async fn an_outcome_goes_with_its_subject_and_the_key_stays(site: &im
     let settle = async |key: &str, subject: &str| {
         let (key, subject) = (key.to_owned(), Some(subject.to_owned()));
         let receipt = Receipt { key: key.clone(), fingerprint: "f".into(), outcome: None, at: 1 };
-        let settle = Change::Settle { key, outcome: b"text".into(), subject };
-        store.write(Write::new(vec![Change::Remember(receipt), settle])).await.unwrap();
+        let settle = Change::CompleteReceipt { key, outcome: b"text".into(), subject };
+        store.write(Write::new(vec![Change::InsertReceipt(receipt), settle])).await.unwrap();
     };
     let size = async |key: &str| store.receipt(key).await.unwrap().unwrap().outcome.unwrap().len();
     settle("push", "a").await;
@@ -363,9 +365,9 @@ pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &impl Si
     create(&*store, "kept", &["kept"]).await;
     create(&*store, "a", &["secret"]).await;
     let metadata = vec![("k".into(), "v".into())];
-    let describe = Change::Describe { session: "a".into(), title: None, metadata };
+    let describe = Change::SetLabels { session: "a".into(), title: None, metadata };
     let doom =
-        Change::Mark { session: "a".into(), status: Status::Deleting, summary: String::new() };
+        Change::SetStatus { session: "a".into(), status: Status::Deleting, summary: String::new() };
     store.write(Write::new(vec![enqueue("a", "m"), describe, doom])).await.unwrap();
     assert_eq!(store.unfinished().await.unwrap(), ["a"]);
     let listed =
@@ -420,15 +422,15 @@ pub(crate) async fn text_of_any_kind_and_length_is_kept_whole(site: &impl Site) 
     let record = SandboxRow { body: text.clone(), ..sandbox(id) };
     create(&*store, id, &[&text, ""]).await;
     let changes = vec![
-        Change::Describe {
+        Change::SetLabels {
             session: id.into(),
             title: Some(text.clone()),
             metadata: metadata.clone(),
         },
-        Change::Configure { session: id.into(), settings: text.clone() },
-        Change::Mark { session: id.into(), status: Status::Waiting, summary: text.clone() },
+        Change::SaveSettings { session: id.into(), settings: text.clone() },
+        Change::SetStatus { session: id.into(), status: Status::Waiting, summary: text.clone() },
         Change::Enqueue { session: id.into(), item: item.clone() },
-        Change::Remember(receipt.clone()),
+        Change::InsertReceipt(receipt.clone()),
         Change::CreateSandbox(record.clone()),
     ];
     store.write(Write::new(changes)).await.unwrap();
@@ -443,6 +445,6 @@ pub(crate) async fn text_of_any_kind_and_length_is_kept_whole(site: &impl Site) 
     assert_eq!(store.sessions(query).await.unwrap().rows, [loaded.row]);
     assert_eq!((store.session("a").await, store.session(&text).await), (Ok(None), Ok(None)));
     assert_eq!(store.receipt(&text).await, Ok(Some(receipt)));
-    write(&*store, Change::Forget { key: text.clone() }).await.unwrap();
+    write(&*store, Change::DeleteReceipt { key: text.clone() }).await.unwrap();
     assert_eq!(store.receipt(&text).await, Ok(None));
 }

@@ -50,7 +50,7 @@ async fn deleted_text_of_any_length_leaves_a_running_store_and_the_file_shrinks(
     }
     changes.push(enqueue("39", &"<gone>".repeat(100)));
     let (title, label) = (Some("<gone>".repeat(2000)), ("<gone>".into(), "<gone>".into()));
-    changes.push(Change::Describe { session: "39".into(), title, metadata: vec![label] });
+    changes.push(Change::SetLabels { session: "39".into(), title, metadata: vec![label] });
     store.write(Write::new(changes)).await.unwrap();
     let before = files(folder.path()).len();
 

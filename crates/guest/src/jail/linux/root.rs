@@ -16,7 +16,7 @@ use rustix::mount::{
 use super::trees::{COPY, INERT, READ_ONLY, Trees};
 use super::{Step, sys};
 use crate::jail::Stage::{Confinement, Mounts, Namespaces};
-use crate::jail::{Failure, Place, Plan};
+use crate::jail::{Failure, MountKind, Plan};
 
 /// Parts of `/proc` that describe the host or its secrets.
 const PROC_COVERED: &[&str] = &[
@@ -81,38 +81,43 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<Overlays, Failure> 
     Ok(overlays)
 }
 
-fn put(path: &Path, place: &Place, trees: &mut Trees, overlays: &mut Overlays) -> io::Result<()> {
+fn put(
+    path: &Path,
+    place: &MountKind,
+    trees: &mut Trees,
+    overlays: &mut Overlays,
+) -> io::Result<()> {
     match place {
-        Place::Folder => make_folders(path).map(drop),
-        Place::File(text) => {
+        MountKind::Folder => make_folders(path).map(drop),
+        MountKind::File(text) => {
             let (folder, name) = make_parent(path)?;
             // An earlier boot may have left anything there, such as a FIFO.
             let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
             File::from(create_file(&folder, name)?).write_all(text.as_bytes())
         }
-        Place::Link(target) => {
+        MountKind::Link(target) => {
             let (folder, name) = make_parent(path)?;
             Ok(rustix::fs::symlinkat(target, folder, name)?)
         }
-        Place::Host(..) => attach(&trees.take()?, path),
-        Place::Cache { is_needed, .. } => {
+        MountKind::Host(..) => attach(&trees.take()?, path),
+        MountKind::Cache { is_needed, .. } => {
             let (source, changes) = (trees.take()?, trees.take()?);
             let upper = open_step(&changes, "upper".as_ref(), OFlags::DIRECTORY)?;
             overlays.push((path.to_owned(), upper));
             cache(&source, &changes, path, *is_needed)
         }
-        Place::Memory(megabytes) => {
+        MountKind::Memory(megabytes) => {
             let size = megabytes.map_or("50%".to_owned(), |size| format!("{size}m"));
             attach(&new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], INERT)?, path)
         }
-        Place::Terminals => {
+        MountKind::Terminals => {
             let options = [("mode", "620"), ("ptmxmode", "666"), ("max", "256")];
             attach(&new_mount("devpts", &options, MountAttrFlags::MOUNT_ATTR_NOSUID)?, path)
         }
-        Place::Cgroup => attach(&new_mount("cgroup2", &[], READ_ONLY)?, path),
-        Place::Cover => cover(path),
-        Place::Pin => pin(path, INERT),
-        Place::Freeze => pin(path, READ_ONLY),
+        MountKind::Cgroup => attach(&new_mount("cgroup2", &[], READ_ONLY)?, path),
+        MountKind::Hidden => cover(path),
+        MountKind::Pin => pin(path, INERT),
+        MountKind::PinReadOnly => pin(path, READ_ONLY),
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::mount::{MountAttrFlags, OpenTreeFlags};
 
 use super::{Step, identity, sys};
 use crate::jail::Stage::{Mounts, Ownership};
-use crate::jail::{Access, Failure, Place, Plan, Source};
+use crate::jail::{Access, Failure, MountKind, Plan, Source};
 
 /// Detached copies of the mounts that a plan names, in its order, with their final restrictions.
 pub(super) struct Trees(std::vec::IntoIter<OwnedFd>);
@@ -24,8 +24,8 @@ impl Trees {
         let mut trees = Vec::new();
         for (_, place) in &plan.places {
             match place {
-                Place::Host(source, access) => trees.push(opener.open(source, *access)?),
-                Place::Cache { source, changes, .. } => {
+                MountKind::Host(source, access) => trees.push(opener.open(source, *access)?),
+                MountKind::Cache { source, changes, .. } => {
                     trees.push(opener.open(source, Access::Read)?);
                     trees.push(opener.open(changes, Access::Write)?);
                 }

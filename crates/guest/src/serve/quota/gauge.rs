@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::open_files;
 use super::storage::{FILE_BYTES, Place, Storage};
 use super::walk::Walk;
-use crate::protocol::Shortage;
+use crate::protocol::DiskLimit;
 
 /// The part of a disk that no sandbox gets: a sixteenth, up to this.
 const MOST_RESERVED: Amount = Amount { bytes: 128 << 20, files: 16_384 };
@@ -26,7 +26,7 @@ pub(super) struct Amount {
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     pub bytes: i64,
-    pub limit: Shortage,
+    pub limit: DiskLimit,
     /// The same if it is used for small files, as inodes may run out first.
     pub in_small_files: i64,
 }
@@ -157,10 +157,10 @@ impl Gauge {
         let on_disk = share(|it| it.bytes).min(if in_inodes > 0 { i64::MAX } else { in_inodes });
         let under_cap = self.cap_mb.filter(|_| place != Place::Host).map(|cap| {
             let allowed = (i64::from(cap) << 20) + self.storage.exempt_bytes;
-            (allowed - used.bytes - self.in_memory, Shortage::Cap(cap))
+            (allowed - used.bytes - self.in_memory, DiskLimit::Cap(cap))
         });
         let (bytes, limit) =
-            under_cap.filter(|it| it.0 <= on_disk).unwrap_or((on_disk, Shortage::Disk));
+            under_cap.filter(|it| it.0 <= on_disk).unwrap_or((on_disk, DiskLimit::Disk));
         Room { bytes, limit, in_small_files: bytes.min(in_inodes) }
     }
 

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::gauge::{Gauge, Room};
 use super::open_files::{OpenFiles, Paused};
 use super::storage::{FILE_BYTES, Place, Storage};
-use crate::protocol::Shortage;
+use crate::protocol::DiskLimit;
 use crate::serve::family::{KernelTimes, has_children, signal};
 
 /// The fastest writer that is expected. The next look comes before that could use up the room.
@@ -47,7 +47,7 @@ pub(super) struct Meter {
     /// Whether a command has ended since the last walk. What the next finds may then be nobody's doing who still runs.
     has_command_ended: bool,
     /// How often a limit has been hit, and which was the last.
-    pub strikes: (u64, Option<Shortage>),
+    pub strikes: (u64, Option<DiskLimit>),
 }
 
 impl Meter {
@@ -98,7 +98,7 @@ impl Meter {
     }
 
     /// Decides on a write of which [`Self::expect`] was not sure.
-    pub(super) fn admit(&mut self, place: Place, bytes: i64) -> Result<(), Shortage> {
+    pub(super) fn admit(&mut self, place: Place, bytes: i64) -> Result<(), DiskLimit> {
         self.gauge.sample();
         if !self.surely_fits(place, bytes) {
             let _paused = self.files.pause();
@@ -209,7 +209,7 @@ impl Meter {
     fn wait_for_neighbours(&mut self, place: Place, bytes: i64) {
         let is_short = |gauge: &Gauge| {
             let room = gauge.room(place);
-            room.limit == Shortage::Disk && room.bytes < bytes
+            room.limit == DiskLimit::Disk && room.bytes < bytes
         };
         let is_small =
             self.gauge.measure.is_none_or(|it| it.used.bytes < self.gauge.total.bytes / 8);
@@ -299,7 +299,7 @@ impl Meter {
         true
     }
 
-    fn strike(&mut self, room: Room) -> Shortage {
+    fn strike(&mut self, room: Room) -> DiskLimit {
         self.strikes = (self.strikes.0 + 1, Some(room.limit));
         room.limit
     }

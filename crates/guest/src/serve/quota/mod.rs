@@ -29,7 +29,7 @@ pub(super) use self::storage::bytes_of;
 use self::storage::{FILE_BYTES, Place, stat, stat_open};
 use super::worker::Worker;
 use crate::jail::{Action, Call, Listener, Reserved};
-use crate::protocol::{Fault, Shortage};
+use crate::protocol::{DiskLimit, Fault};
 
 /// A command that is refused so often in a row is killed, as it would otherwise try until its timeout.
 const MOST_REFUSALS: u32 = 1000;
@@ -142,7 +142,7 @@ impl Quota {
             return Ok(());
         }
         let place = file().and_then(|file| meter.gauge.storage.place_of(&file));
-        let refusal = |limit: Shortage| io::Error::new(io::ErrorKind::StorageFull, limit.advice());
+        let refusal = |limit: DiskLimit| io::Error::new(io::ErrorKind::StorageFull, limit.advice());
         place.map_or(Ok(()), |place| meter.admit(place, bytes).map_err(refusal))
     }
 
@@ -152,7 +152,7 @@ impl Quota {
     }
 
     /// The limit that has been hit since [`Self::strikes`] was `before`.
-    pub(super) fn struck_since(&self, before: u64) -> Option<Shortage> {
+    pub(super) fn struck_since(&self, before: u64) -> Option<DiskLimit> {
         let mut meter = self.lock();
         let meter = meter.as_mut()?;
         meter.catch_up();

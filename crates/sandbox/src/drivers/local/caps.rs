@@ -7,7 +7,7 @@ use std::{
     sync::Once,
 };
 
-use outboard_guest::jail::{Access, Cgroups, Place, Rlimits, Source};
+use outboard_guest::jail::{Access, Cgroups, MountKind, Rlimits, Source};
 
 use super::{
     Doing,
@@ -102,11 +102,11 @@ impl Caps {
         for cap in &self.caps {
             if let Way::V1(own) = &cap.way {
                 let source = Source { path: own.join(&self.name), as_owner: false };
-                view.put(root.join(cap.controller.name()), Place::Host(source, Access::Read));
+                view.put(root.join(cap.controller.name()), MountKind::Host(source, Access::Read));
             }
         }
         if self.caps.iter().any(|cap| matches!(cap.way, Way::V2(_) | Way::Systemd(_))) {
-            view.put(root, Place::Cgroup);
+            view.put(root, MountKind::Cgroup);
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use outboard_guest::jail::{Access, Place, Source};
+use outboard_guest::jail::{Access, MountKind, Source};
 
 use super::view::View;
 
@@ -75,22 +75,22 @@ pub(super) fn show(view: &mut View, memory_mb: Option<u32>, search_path: &[PathB
     // First, because covering a file needs /dev/null.
     for name in ["null", "zero", "full", "random", "urandom", "tty"] {
         let path = Path::new("/dev").join(name);
-        view.put(path.clone(), Place::Host(Source { path, as_owner: false }, Access::Device));
+        view.put(path.clone(), MountKind::Host(Source { path, as_owner: false }, Access::Device));
     }
-    view.put("/dev/pts", Place::Terminals);
-    view.put("/dev/ptmx", Place::Link("pts/ptmx".into()));
-    view.put("/dev/fd", Place::Link("/proc/self/fd".into()));
+    view.put("/dev/pts", MountKind::Terminals);
+    view.put("/dev/ptmx", MountKind::Link("pts/ptmx".into()));
+    view.put("/dev/fd", MountKind::Link("/proc/self/fd".into()));
     for (number, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
-        view.put(format!("/dev/{name}"), Place::Link(format!("/proc/self/fd/{number}").into()));
+        view.put(format!("/dev/{name}"), MountKind::Link(format!("/proc/self/fd/{number}").into()));
     }
     // Their files count as memory and outlive a killed command, so together they must leave room.
     for (path, share) in [("/tmp", 2), ("/dev/shm", 4), ("/var/tmp", 16)] {
-        view.put(path, Place::Memory(memory_mb.map(|cap| u64::from(cap) / share)));
+        view.put(path, MountKind::Memory(memory_mb.map(|cap| u64::from(cap) / share)));
     }
 
     for folder in PROGRAMS.iter().map(Path::new) {
         match fs::read_link(folder) {
-            Ok(target) => view.put(folder, Place::Link(target)),
+            Ok(target) => view.put(folder, MountKind::Link(target)),
             Err(_) => view.show_public(folder),
         }
     }
@@ -126,7 +126,7 @@ pub(super) fn show(view: &mut View, memory_mb: Option<u32>, search_path: &[PathB
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"),
         ("resolv.conf", ""),
     ] {
-        view.put(etc.join(name), Place::File(text.to_owned()));
+        view.put(etc.join(name), MountKind::File(text.to_owned()));
     }
-    view.put("/etc/mtab", Place::Link("/proc/self/mounts".into()));
+    view.put("/etc/mtab", MountKind::Link("/proc/self/mounts".into()));
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use outboard_guest::jail::{Access, Place};
+use outboard_guest::jail::{Access, MountKind};
 use toml::{Table, Value};
 
 use super::{
@@ -170,7 +170,7 @@ impl Toolchain {
     fn show(&self, view: &mut View, root: &Path) -> Result<()> {
         let at = |part: &str| root.join(part).components().collect::<PathBuf>();
         if self.writable {
-            view.put(root, Place::Memory(Some(64)));
+            view.put(root, MountKind::Memory(Some(64)));
         }
         for to in self.shown.iter().map(|part| at(part)) {
             if let Ok(from) = to.canonicalize()
@@ -189,7 +189,7 @@ impl Toolchain {
         let environments = environments.into_iter().flatten().flatten().map(|entry| entry.path());
         for folder in environments.chain([root.to_owned()]) {
             for secret in self.secrets.iter().flat_map(|pattern| matches(&folder, pattern)) {
-                view.put(secret, Place::Cover);
+                view.put(secret, MountKind::Hidden);
             }
         }
         if !self.variable.is_empty() {
@@ -199,7 +199,7 @@ impl Toolchain {
             view.set("CARGO_INSTALL_ROOT", Path::new(HOME).join(".local"));
             let config = ["config", "config.toml"].map(|name| fs::read_to_string(root.join(name)));
             if let Some(config) = config.iter().flatten().next() {
-                view.put(root.join("config.toml"), Place::File(without_secrets(config)));
+                view.put(root.join("config.toml"), MountKind::File(without_secrets(config)));
             }
         }
         Ok(())

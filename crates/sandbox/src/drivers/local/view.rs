@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use outboard_guest::jail::{Access, Place, Source};
+use outboard_guest::jail::{Access, MountKind, Source};
 
 use super::{
     Doing, browser,
@@ -28,7 +28,7 @@ use crate::{
 
 /// A sandbox's file system and environment, as they are put together.
 pub(super) struct View<'a> {
-    pub places: Vec<(PathBuf, Place)>,
+    pub places: Vec<(PathBuf, MountKind)>,
     pub env: Vec<(OsString, OsString)>,
     /// Where its own folders appear, the home folder first.
     pub own_folders: Vec<PathBuf>,
@@ -118,7 +118,7 @@ impl<'a> View<'a> {
         for (path, is_writable) in &layout.outside {
             self.show(path, path, if *is_writable { Access::Write } else { Access::Read });
         }
-        self.places.extend(layout.covered.iter().map(|path| (path.clone(), Place::Cover)));
+        self.places.extend(layout.covered.iter().map(|path| (path.clone(), MountKind::Hidden)));
         // Mounted at both, a `dir` within /workspace would gain a folder of its own name.
         let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
         for to in alias.into_iter().chain([dir]) {
@@ -126,14 +126,18 @@ impl<'a> View<'a> {
             for (_, path, protection) in layout.guarded_at(to) {
                 self.put(
                     path,
-                    if protection == Protection::Pinned { Place::Pin } else { Place::Freeze },
+                    if protection == Protection::Pinned {
+                        MountKind::Pin
+                    } else {
+                        MountKind::PinReadOnly
+                    },
                 );
             }
         }
         Ok(())
     }
 
-    pub(super) fn put(&mut self, path: impl Into<PathBuf>, place: Place) {
+    pub(super) fn put(&mut self, path: impl Into<PathBuf>, place: MountKind) {
         self.places.push((path.into(), place));
     }
 
@@ -143,7 +147,8 @@ impl<'a> View<'a> {
 
     /// Whether something of the host appears at this path.
     pub(super) fn shows(&self, path: &Path) -> bool {
-        let is_host = |place: &Place| matches!(place, Place::Host(..) | Place::Cache { .. });
+        let is_host =
+            |place: &MountKind| matches!(place, MountKind::Host(..) | MountKind::Cache { .. });
         self.places.iter().any(|(to, place)| is_host(place) && path.starts_with(to))
     }
 
@@ -161,12 +166,15 @@ impl<'a> View<'a> {
     /// Shows a part of the system, if the host has it, with the rights of a user who owns nothing.
     pub(super) fn show_public(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
-        self.put(path, Place::Host(Source { path: real.clone(), as_owner: false }, Access::Read));
+        self.put(
+            path,
+            MountKind::Host(Source { path: real.clone(), as_owner: false }, Access::Read),
+        );
         self.cover_hidden(&real, path);
         let home = self.home.as_ref().and_then(|home| home.strip_prefix(&real).ok());
         // The homes of system accounts are folders of programs, such as /usr/sbin.
         if let Some(home) = home.filter(|home| home.components().count() > 1) {
-            self.put(path.join(home), Place::Cover);
+            self.put(path.join(home), MountKind::Hidden);
         }
     }
 
@@ -189,14 +197,14 @@ impl<'a> View<'a> {
         self.folder.provide(&format!("{name}/work"), self.host_user)?;
         let [source, changes] =
             [from.to_owned(), changes].map(|path| Source { path, as_owner: true });
-        self.put(to, Place::Cache { source, changes, is_needed });
+        self.put(to, MountKind::Cache { source, changes, is_needed });
         self.cover_hidden(from, to);
         Ok(())
     }
 
     fn cover_hidden(&mut self, from: &Path, to: &Path) {
         let within = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(from).ok());
-        self.places.extend(within.map(|part| (to.join(part), Place::Cover)));
+        self.places.extend(within.map(|part| (to.join(part), MountKind::Hidden)));
     }
 }
 
@@ -205,8 +213,8 @@ pub(super) fn home(site: &Site) -> Option<PathBuf> {
     site.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
 }
 
-fn owned(path: PathBuf, access: Access) -> Place {
-    Place::Host(Source { path, as_owner: true }, access)
+fn owned(path: PathBuf, access: Access) -> MountKind {
+    MountKind::Host(Source { path, as_owner: true }, access)
 }
 
 /// Refuses a place where a folder would bury, or reach into, what makes the sandbox work.

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use outboard_guest::{
     protocol::{
         Command, Credentials, Edit, Edited, Entry, Exec, Fault, FindCredentials, Found, Glob, Grep,
-        Lines, Match, Once, ReadLines, Root, Save, Saved, Stdin, Welcome, Written,
+        Lines, Match, OperationId, ReadLines, Root, Save, Saved, Stdin, Welcome, Written,
     },
     text,
 };
@@ -48,11 +48,11 @@ impl Boot {
     }
 
     /// Does to a path what an interpreter has a command for.
-    async fn interpret(&self, script: &str, path: &str, once: Once) -> Result<()> {
+    async fn interpret(&self, script: &str, path: &str, op_id: OperationId) -> Result<()> {
         let target =
             self.disk.locate(Path::new(WORKSPACE).join(path)).to_string_lossy().into_owned();
         let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
-        let last = self.exec(Exec::new(command), None, once).await?.next().await;
+        let last = self.exec(Exec::new(command), None, op_id).await?.next().await;
         let Some(ExecEvent::Exited(outcome)) = last.transpose()? else {
             return Err(Error::OutcomeUnknown);
         };
@@ -69,12 +69,12 @@ impl Boot {
     /// Changes a file once, unless it is interrupted first.
     async fn change(
         &self,
-        once: Once,
+        op_id: OperationId,
         work: impl Future<Output = Result<Done>> + Send + 'static,
     ) -> Result<Done> {
         let interrupted = || Err(Error::Interrupted);
         self.ledger
-            .run(once, |stop| async move {
+            .run(op_id, |stop| async move {
                 stop.run_until_cancelled(work).await.unwrap_or_else(interrupted)
             })?
             .await
@@ -96,12 +96,12 @@ impl Machine for Boot {
         &self,
         mut exec: Exec,
         stdin: Option<Reader>,
-        once: Once,
+        op_id: OperationId,
     ) -> Result<Feed<ExecEvent>> {
         exec.command.env.splice(..0, self.env.lock().iter().cloned());
         let (live, mut output) = mpsc::channel(4);
         let disk = self.disk.clone();
-        let done = self.ledger.run(once, |stop| async move {
+        let done = self.ledger.run(op_id, |stop| async move {
             if let Some(stdin) = stdin {
                 let input = stop.run_until_cancelled(disk.take_in(stdin)).await.transpose()?;
                 exec.stdin = Stdin::Bytes(input.unwrap_or_default());
@@ -133,15 +133,15 @@ impl Machine for Boot {
         ))
     }
 
-    async fn write(&self, path: &str, content: Source<'_>, once: Once) -> Result<Written> {
+    async fn write(&self, path: &str, content: Source<'_>, op_id: OperationId) -> Result<Written> {
         let (disk, path) = (self.disk.clone(), path.to_owned());
         let content = disk.take_in(content).await?;
         let write = async move { disk.write(&path, &content).await.map(Done::Wrote) };
-        let Done::Wrote(written) = self.change(once, write).await? else { return Err(reused()) };
+        let Done::Wrote(written) = self.change(op_id, write).await? else { return Err(reused()) };
         Ok(written)
     }
 
-    async fn edit(&self, edit: Edit, once: Once) -> Result<Edited> {
+    async fn edit(&self, edit: Edit, op_id: OperationId) -> Result<Edited> {
         let disk = self.disk.clone();
         let edit = async move {
             let _turn = disk.editing().await;
@@ -149,11 +149,11 @@ impl Machine for Boot {
                 text::edit(&disk.read(&edit.path).await?, &edit).map_err(Error::from_guest)?;
             disk.write(&edit.path, &content).await.map(|_| Done::Edited(edited))
         };
-        let Done::Edited(edited) = self.change(once, edit).await? else { return Err(reused()) };
+        let Done::Edited(edited) = self.change(op_id, edit).await? else { return Err(reused()) };
         Ok(edited)
     }
 
-    async fn save(&self, Save { path, text }: Save, once: Once) -> Result<Saved> {
+    async fn save(&self, Save { path, text }: Save, op_id: OperationId) -> Result<Saved> {
         let disk = self.disk.clone();
         let save = async move {
             let _turn = disk.editing().await;
@@ -163,7 +163,7 @@ impl Machine for Boot {
                 text::save(before.as_deref(), &path, &text).map_err(Error::from_guest)?;
             disk.write(&path, &content).await.map(|_| Done::Saved(saved))
         };
-        let Done::Saved(saved) = self.change(once, save).await? else { return Err(reused()) };
+        let Done::Saved(saved) = self.change(op_id, save).await? else { return Err(reused()) };
         Ok(saved)
     }
 
@@ -204,17 +204,17 @@ impl Machine for Boot {
         archive::unpack(&self.disk, root, &self.disk.take_in(content).await?).await
     }
 
-    async fn make_dir(&self, path: &str, once: Once) -> Result<()> {
-        self.interpret(r#"mkdir -p "$TARGET""#, path, once).await
+    async fn make_dir(&self, path: &str, op_id: OperationId) -> Result<()> {
+        self.interpret(r#"mkdir -p "$TARGET""#, path, op_id).await
     }
 
-    async fn remove(&self, path: &str, recursive: bool, once: Once) -> Result<()> {
+    async fn remove(&self, path: &str, recursive: bool, op_id: OperationId) -> Result<()> {
         let script = if recursive {
             r#"rm -r "$TARGET""#
         } else {
             r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#
         };
-        self.interpret(script, path, once).await
+        self.interpret(script, path, op_id).await
     }
 
     fn is_closed(&self) -> bool {

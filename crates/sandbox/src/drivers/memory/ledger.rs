@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use outboard_guest::protocol::{Edited, Once, Outcome, Saved, Written};
+use outboard_guest::protocol::{Edited, OperationId, Outcome, Saved, Written};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -38,19 +38,19 @@ impl Ledger {
     /// Starts `work`, unless this operation has been seen. It goes on if the returned future is dropped.
     pub(super) fn run<Start, Work>(
         &self,
-        once: Once,
+        op_id: OperationId,
         work: Start,
     ) -> Result<impl Future<Output = Result<Done>> + use<Start, Work>>
     where
         Start: FnOnce(CancellationToken) -> Work,
         Work: Future<Output = Result<Done>> + Send + 'static,
     {
-        if once.boot != self.boot || self.ended.is_cancelled() {
+        if op_id.boot != self.boot || self.ended.is_cancelled() {
             return Err(Error::OutcomeUnknown);
         }
         let mut operations = self.operations.lock();
         let Operation { stop, result } =
-            operations.entry(once.operation).or_insert_with(|| self.operation());
+            operations.entry(op_id.operation).or_insert_with(|| self.operation());
         let result = result.get_or_insert_with(|| {
             let (sender, receiver) = watch::channel(None);
             let work = work(stop.clone());

@@ -11,7 +11,7 @@ use std::{
 
 use bashkit::{ExecOptions, ExecutionLimits, SessionLimits};
 use outboard_guest::{
-    protocol::{Channel, Ending, EntryKind, Exec, Fault, Outcome, Program, Stdin},
+    protocol::{Channel, EntryKind, Exec, ExitReason, Fault, Outcome, Program, Stdin},
     text::Capture,
 };
 use tokio::sync::mpsc;
@@ -49,7 +49,7 @@ pub(super) async fn run(
     if stop.is_cancelled() {
         return Ok(Outcome {
             exit_code: STOPPED,
-            ending: Ending::Interrupted,
+            ending: ExitReason::Interrupted,
             ..Outcome::default()
         });
     }
@@ -79,11 +79,11 @@ pub(super) async fn run(
         }
     };
     let (ending, exit_code) = tokio::select! {
-        code = gather => (Ending::Exited, code?),
-        () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => (Ending::TimedOut, STOPPED),
-        () = stop.cancelled() => (Ending::Interrupted, STOPPED),
+        code = gather => (ExitReason::Exited, code?),
+        () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => (ExitReason::TimedOut, STOPPED),
+        () = stop.cancelled() => (ExitReason::Interrupted, STOPPED),
     };
-    if ending != Ending::Exited {
+    if ending != ExitReason::Exited {
         cancelled.store(true, Ordering::Relaxed);
         // Once the interpreter has gone, nothing more changes the files.
         let _ =

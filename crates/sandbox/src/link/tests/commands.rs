@@ -121,7 +121,7 @@ async fn stopping_reaches_children_that_ignore_term_or_left_the_group_and_spares
     guest.appears("trapped").await;
     link.interrupt("a").await.unwrap();
     let stopped = execution.finish().await.unwrap();
-    assert_eq!((stopped.ending, stdout(&stopped).lines().count()), (Ending::Interrupted, 4));
+    assert_eq!((stopped.ending, stdout(&stopped).lines().count()), (ExitReason::Interrupted, 4));
     assert!(
         !any_alive(stdout(&stopped)) && any_alive(&bystander) && guest.path("cleaned").exists()
     );
@@ -133,7 +133,7 @@ async fn a_timeout_or_a_dropped_call_stops_the_command() {
     let late = outcome(&link, Exec { timeout_ms: Some(50), ..shell("sleep 600 | cat") }, None)
         .await
         .unwrap();
-    assert_eq!((late.ending, late.exit_code), (Ending::TimedOut, 143));
+    assert_eq!((late.ending, late.exit_code), (ExitReason::TimedOut, 143));
     let mut execution =
         link.exec(Exec { live: true, ..shell("echo $$; sleep 600") }, None).await.unwrap();
     let pid = live_until(&mut execution, "\n").await;

@@ -35,12 +35,12 @@ async fn a_command_is_rejoined_or_collected_after_a_cut_and_runs_once() {
 #[tokio::test]
 async fn an_operation_for_another_boot_or_interrupted_beforehand_never_starts() {
     let (guest, link) = Guest::linked().await;
-    let stale = Some(Once { operation: "a".into(), boot: "earlier".into() });
+    let stale = Some(OperationId { operation: "a".into(), boot: "earlier".into() });
     fault(outcome(&link, shell("touch ran"), stale).await, FaultKind::OtherBoot);
     link.interrupt("b").await.unwrap();
     assert_eq!(
         outcome(&link, shell("touch ran"), once(&link, "b")).await.unwrap().ending,
-        Ending::Interrupted
+        ExitReason::Interrupted
     );
     link.interrupt("c").await.unwrap();
     fault(link.write("ran", None, &b""[..], once(&link, "c")).await, FaultKind::Interrupted);
@@ -181,7 +181,7 @@ async fn a_guest_of_another_version_is_recognised() {
 async fn a_request_of_a_later_release_is_refused_and_the_link_goes_on() {
     let (_guest, link) = Guest::linked().await;
     let stream = link.pipe.mux.open();
-    stream.send(&(None::<Once>, 127u8)).await.unwrap();
+    stream.send(&(None::<OperationId>, 127u8)).await.unwrap();
     let reply = stream.receive(&mut Vec::new(), 1000).await.unwrap();
     assert!(matches!(reply, Reply::Fault(fault) if fault.message.contains("earlier release")));
     assert_eq!(run(&link, "echo on").await, "on\n");

@@ -114,12 +114,16 @@ fn shell(text: &str) -> Exec {
     Exec::new(Command::shell(text))
 }
 
-fn once(link: &Link, operation: &str) -> Option<Once> {
-    Some(Once { operation: operation.to_owned(), boot: link.boot().to_owned() })
+fn once(link: &Link, operation: &str) -> Option<OperationId> {
+    Some(OperationId { operation: operation.to_owned(), boot: link.boot().to_owned() })
 }
 
-async fn outcome(link: &Link, request: Exec, once: Option<Once>) -> Result<Outcome, LinkError> {
-    link.exec(request, once).await?.finish().await
+async fn outcome(
+    link: &Link,
+    request: Exec,
+    op_id: Option<OperationId>,
+) -> Result<Outcome, LinkError> {
+    link.exec(request, op_id).await?.finish().await
 }
 
 fn stdout(outcome: &Outcome) -> &str {

@@ -35,12 +35,12 @@ async fn filled() -> TempDir {
         Change::CreateSession(session("child", Some("a"))),
         Change::Append(snapshot),
         Change::EndTurn { session: "a".into(), seq: 2, reason: "error" },
-        Change::Count { session: "child".into(), amounts: vec![("cost", 7)] },
-        Change::Describe { session: "a".into(), title, metadata },
+        Change::AddTotals { session: "child".into(), amounts: vec![("cost", 7)] },
+        Change::SetLabels { session: "a".into(), title, metadata },
         enqueue("a", "z"),
         enqueue("a", "b"),
         Change::SaveSandbox(SandboxRow { active: true, expires_at, body, ..sandbox("box-a") }),
-        Change::Remember(Receipt { key: "k".into(), fingerprint: "f".into(), outcome, at: 5 }),
+        Change::InsertReceipt(Receipt { key: "k".into(), fingerprint: "f".into(), outcome, at: 5 }),
     ];
     second.write(Write::new(changes)).await.unwrap();
     tokio::join!(first.close(), second.close());
@@ -73,8 +73,8 @@ async fn a_copy_reads_like_its_original_and_goes_on_from_there() {
     let store = open(database.url()).await;
     assert_eq!(contents(&store).await, expected);
     assert!(store.claim("box-b").await.unwrap().number > 1);
-    assert_eq!(store.claim("box-a").await, Err(Error::Stranded));
-    store.announce(None, vec!["here".into()]).await.unwrap();
+    assert_eq!(store.claim("box-a").await, Err(Error::NodeGone));
+    store.register(None, vec!["here".into()]).await.unwrap();
     assert!(store.claim("box-a").await.unwrap().number > 2);
 
     create(&store, "new", &[]).await;

@@ -8,15 +8,15 @@ use crate::conformance::{create, enqueue, entries, journal, sandbox, write};
 
 fn deliver(session: &str, id: &str, only_if: Option<Condition>) -> Change {
     let item = InboxRow { id: id.into(), body: "n\0l".into() };
-    Change::Deliver { session: session.into(), item, only_if }
+    Change::InsertDelivery { session: session.into(), item, only_if }
 }
 
 fn collect(id: &str) -> Change {
-    Change::Collect { session: "a".into(), id: id.into() }
+    Change::DeleteDelivery { session: "a".into(), id: id.into() }
 }
 
 fn mark(status: Status) -> Change {
-    Change::Mark { session: "a".into(), status, summary: String::new() }
+    Change::SetStatus { session: "a".into(), status, summary: String::new() }
 }
 
 async fn status(store: &dyn Store) -> Status {
@@ -44,8 +44,8 @@ async fn deliveries_wait_in_order_for_the_holder() {
     assert_eq!(waiting.iter().map(|item| &*item.id).collect::<Vec<_>>(), ["z", "b"]);
     assert_eq!(holder.backlog("a").await, Ok(Backlog { count: 3, bytes: 8 }));
     assert_eq!(holder.load("a").await.unwrap().unwrap().inbox.len(), 1);
-    assert_eq!(holder.uncollected().await.unwrap(), ["a"]);
-    assert!(other.uncollected().await.unwrap().is_empty());
+    assert_eq!(holder.sessions_with_deliveries().await.unwrap(), ["a"]);
+    assert!(other.sessions_with_deliveries().await.unwrap().is_empty());
     assert_eq!(other.heads(vec!["a".into(), "\0".into()]).await.unwrap(), [("a".into(), 1)]);
 
     write(&holder, mark(Status::Deleting)).await.unwrap();

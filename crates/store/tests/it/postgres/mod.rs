@@ -10,7 +10,7 @@ mod relay;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_store::{Cluster, Heard, PostgresStore, Store};
+use outboard_store::{Cluster, ClusterEvent, PostgresStore, Store};
 use outboard_testkit::PostgresDatabase;
 use tokio::sync::mpsc::Receiver;
 
@@ -34,11 +34,11 @@ async fn open(url: &str) -> PostgresStore {
 async fn server(url: &str, address: &str, places: &[&str]) -> PostgresStore {
     let store = open(url).await;
     let places = places.iter().map(ToString::to_string).collect();
-    store.announce(Some(address.into()), places).await.unwrap();
+    store.register(Some(address.into()), places).await.unwrap();
     store
 }
 
-async fn hear(news: &mut Receiver<Heard>) -> Heard {
+async fn hear(news: &mut Receiver<ClusterEvent>) -> ClusterEvent {
     tokio::time::timeout(DEADLINE, news.recv()).await.expect("there is news").unwrap()
 }
 

@@ -1,6 +1,6 @@
 use outboard_store::{
-    Append, Change, Cluster, Error, Heard, Lease, PostgresStore, SandboxQuery, SandboxRow, Status,
-    Store, Write,
+    Append, Change, Cluster, ClusterEvent, Error, Lease, PostgresStore, SandboxQuery, SandboxRow,
+    Status, Store, Write,
 };
 use outboard_testkit::PostgresDatabase;
 
@@ -56,8 +56,8 @@ async fn a_sandbox_with_a_place_goes_only_to_a_node_that_reaches_it() {
     assert_eq!(far.claim("box-a").await, Err(Error::Owned));
 
     holder.close().await;
-    assert_eq!(hear(&mut news).await, Heard::Left);
-    assert_eq!(far.claim("box-a").await, Err(Error::Stranded));
+    assert_eq!(hear(&mut news).await, ClusterEvent::NodeLeft);
+    assert_eq!(far.claim("box-a").await, Err(Error::NodeGone));
     assert_eq!((far.address("box-a").await, work(&far).await), (Ok(None), [0; 3]));
 
     let near = server(url, "near", &["other", "disk"]).await;
@@ -105,7 +105,7 @@ async fn a_frozen_node_loses_what_is_claimed_and_keeps_the_rest_when_it_thaws() 
     drop(frozen.write(fenced(1)));
     until(async || other.session("taken").await.unwrap().unwrap().head == 2).await;
     relay.freeze();
-    assert_eq!(hear(&mut news).await, Heard::Left);
+    assert_eq!(hear(&mut news).await, ClusterEvent::NodeLeft);
     assert_eq!(work(&other).await, [2; 3]);
     assert!(other.claim("box-taken").await.unwrap().number > 1);
 
@@ -131,7 +131,7 @@ async fn time_for_which_the_database_hung_does_not_count() {
         assert!(matches!(other.session("a").await, Err(Error::Database(_))));
     }
     quick.cut();
-    until(async || other.announce(None, Vec::new()).await.is_ok()).await;
+    until(async || other.register(None, Vec::new()).await.is_ok()).await;
     assert_eq!(other.claim("box-a").await, Err(Error::Owned));
 }
 
@@ -149,13 +149,13 @@ async fn broadcasts_reach_the_other_nodes_of_the_same_store_whole_and_in_order()
     texts.extend((0..500).map(|n| n.to_string()));
     texts.iter().for_each(|text| speaker.broadcast(text.clone()));
     for text in texts {
-        assert_eq!(hear(&mut news).await, Heard::Text(text));
+        assert_eq!(hear(&mut news).await, ClusterEvent::Message(text));
     }
     listener.broadcast("last words".into());
     listener.close().await;
-    assert_eq!(hear(&mut own).await, Heard::Text("last words".into()));
-    assert_eq!(hear(&mut own).await, Heard::Left);
-    assert_eq!(write(&listener, Change::ForgetBefore(0)).await, Err(Error::Closed));
+    assert_eq!(hear(&mut own).await, ClusterEvent::Message("last words".into()));
+    assert_eq!(hear(&mut own).await, ClusterEvent::NodeLeft);
+    assert_eq!(write(&listener, Change::DeleteReceiptsBefore(0)).await, Err(Error::Closed));
 }
 
 #[tokio::test]
@@ -166,15 +166,18 @@ async fn a_listener_that_falls_behind_hears_of_a_gap() {
     // The last payload holds more of these than there is room left for.
     (0..5000).for_each(|_| speaker.broadcast(String::new()));
     until(async || news.capacity() == 0).await;
-    while hear(&mut news).await != Heard::Gap {}
+    while hear(&mut news).await != ClusterEvent::Gap {}
 }
 
 #[tokio::test]
 async fn the_first_proposal_stands() {
     let database = PostgresDatabase::create();
     let (one, two) = (open(database.url()).await, open(database.url()).await);
-    assert_eq!(one.agreed("key").await, Ok(None));
-    let (first, second) = tokio::join!(one.agree("key", "1\0"), two.agree("key", "2\0"));
+    assert_eq!(one.shared_value("key").await, Ok(None));
+    let (first, second) = tokio::join!(
+        one.shared_value_or_insert("key", "1\0"),
+        two.shared_value_or_insert("key", "2\0")
+    );
     assert_eq!(first, second);
-    assert_eq!(two.agreed("key").await, first.map(Some));
+    assert_eq!(two.shared_value("key").await, first.map(Some));
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use outboard_store::{Change, Cluster, Error, Heard, Store, Write};
+use outboard_store::{Change, Cluster, ClusterEvent, Error, Store, Write};
 use outboard_testkit::{PostgresDatabase, PostgresServer, psql};
 
 use super::relay::Relay;
@@ -30,9 +30,9 @@ async fn calls_fail_while_the_server_is_down_and_work_once_it_is_back() {
     control(PostgresServer::start).await;
     write(&store, append(1, "after")).await.unwrap();
     assert_eq!(journal(&other, "a").await, ["before", "after"]);
-    assert_eq!(hear(&mut news).await, Heard::Gap);
+    assert_eq!(hear(&mut news).await, ClusterEvent::Gap);
     store.broadcast("back".into());
-    assert_eq!(hear(&mut news).await, Heard::Text("back".into()));
+    assert_eq!(hear(&mut news).await, ClusterEvent::Message("back".into()));
 }
 
 #[tokio::test]

@@ -111,7 +111,7 @@ pub(crate) fn from_store(error: store::Error) -> Error {
         store::Error::Full => (ErrorKind::StorageFull, "disk_full"),
         store::Error::Owned | store::Error::Fenced => {
             let message = "another Outboard process is working on this session; wait for it, or \
-                           set OUTBOARD_URL to reach the session through that server";
+                           have both use one `outboard serve`, with OUTBOARD_URL";
             return Error::conflict("owned", message);
         }
         store::Error::Closed => return Error::closed(),

@@ -32,6 +32,11 @@ pub async fn at_most_once(
     idempotency::at_most_once(&outboard.0, key, request, work, subject).await
 }
 
+/// Deletes expired idempotency keys, for a backend that does not call [`Outboard::recover`].
+pub async fn delete_expired_keys(outboard: &Outboard) -> Result<(), Error> {
+    crate::upkeep::forget_old_keys(outboard.0.clone()).await
+}
+
 /// The value that any node first proposed under this name.
 pub async fn agree(cluster: &Cluster, name: &str, proposal: &str) -> Result<String, Error> {
     cluster.agree(name, proposal).await

@@ -70,7 +70,7 @@ fn keep_up<F: Future<Output = Result<(), Error>> + Send>(
     backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(rounds));
 }
 
-async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
+pub(crate) async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
     let oldest = Timestamp::now().0.saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
     backend
         .store

@@ -28,7 +28,8 @@ pub enum Error {
     NotFound(String),
     /// Another live process holds the sandbox with this id.
     #[error(
-        "sandbox {0} is in use by another process; wait for it, or go through its server with OUTBOARD_URL"
+        "sandbox {0} is in use by another process; wait for it, or have both use one `outboard serve`, with \
+         OUTBOARD_URL"
     )]
     Owned(String),
     /// The store is a copy or has been moved, and the sandbox with this id is the original's until it is adopted.

@@ -54,6 +54,11 @@ pub fn ownership(sandboxes: &Sandboxes) -> &Ownership {
     sandboxes.fleet.site.ownership()
 }
 
+/// The ids of the sandboxes that this process has awake, and in which nothing runs or waits to be collected.
+pub fn idle_sandboxes(sandboxes: &Sandboxes) -> Vec<String> {
+    sandboxes.fleet.idle_ids()
+}
+
 /// Has each new sandbox filled.
 pub fn with_provisioner(
     builder: SandboxesBuilder,

@@ -40,6 +40,13 @@ impl Fleet {
         became_idle.await;
     }
 
+    /// The sandboxes that this process has awake, and in which nothing runs or waits to be collected.
+    pub(crate) fn idle_ids(&self) -> Vec<String> {
+        let idle =
+            self.cells().into_iter().filter(|cell| cell.status.lock().idle_since().is_some());
+        idle.map(|cell| cell.id.clone()).collect()
+    }
+
     /// Marks the sandbox that has been idle longest as leaving.
     fn choose_idle(&self) -> Option<Arc<Cell>> {
         let mut idle: Vec<_> = self

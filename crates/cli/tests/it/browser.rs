@@ -3,18 +3,18 @@
 use outboard_testkit::{Answer, Api, Conversation, Steps, supplied};
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, exec};
 use crate::serve::Served;
+use crate::test_env::{TestEnv, exec};
 
 const SHOP: &str = include_str!("../../../tools/tests/it/shop.py");
 const VISION_MODEL: &str = "openai/gpt-6.2-sol";
 const BLIND: &str = "[models.'compat/blind']\nvision = false";
 const PAGE: &str = "data:text/html,<title>Tiny</title>Hello";
 
-async fn rig(script: impl outboard_testkit::Script) -> Rig {
-    let mut rig = Rig::new(script).await;
-    rig.set("PATH", format!("{}:/usr/bin:/bin", supplied("OUTBOARD_TEST_BROWSER_PATH")));
-    rig
+async fn new_env(script: impl outboard_testkit::Script) -> TestEnv {
+    let mut env = TestEnv::new(script).await;
+    env.set("PATH", format!("{}:/usr/bin:/bin", supplied("OUTBOARD_TEST_BROWSER_PATH")));
+    env
 }
 
 /// As the vision model it says what arrived, and as the agent it takes each ref from the latest snapshot.
@@ -69,10 +69,10 @@ fn of_type<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
     events.iter().filter(|event| event["type"] == kind).collect()
 }
 
-async fn shop(mut rig: Rig, flags: &[&str]) {
-    rig.set("OUTBOARD_VISION_MODEL", VISION_MODEL);
+async fn shop(mut env: TestEnv, flags: &[&str]) {
+    env.set("OUTBOARD_VISION_MODEL", VISION_MODEL);
     let run = ["run", "--json", "--browser", "--network", "none", "Order something"];
-    let ran = rig.run(run.into_iter().chain(flags.iter().copied())).await.succeeded();
+    let ran = env.run(run.into_iter().chain(flags.iter().copied())).await.succeeded();
     let events: Vec<Value> = ran.stdout.lines().map(|line| line.parse().unwrap()).collect();
     let results = of_type(&events, "tool.finished");
     let outputs: Vec<_> = results.iter().map(|it| it["output"].as_str().unwrap()).collect();
@@ -94,30 +94,30 @@ async fn shop(mut rig: Rig, flags: &[&str]) {
     assert_eq!(results[21]["attachments"][0]["width"], 33);
 
     // Only the vision model got images, and what it cost is in the session's total.
-    rig.model.assert_sound();
-    for request in rig.model.requests() {
+    env.model.assert_sound();
+    for request in env.model.requests() {
         let conversation = request.conversation;
         assert_eq!(conversation.api == Api::Responses, !conversation.images().is_empty());
     }
     let cost = |of: &Value| of["usage"]["cost_usd"].as_f64().unwrap();
     let steps: f64 = of_type(&events, "agent.message").into_iter().map(cost).sum();
     let id = events[0]["session"].as_str().unwrap();
-    let session = rig.session(id).await;
+    let session = env.session(id).await;
     assert!(cost(&session) > steps + 1e-6, "{steps} of {}", session["usage"]);
-    assert_eq!(crate::sandbox::listed(&rig).await[0]["config"]["memory_mb"], 1024);
-    rig.run(["sessions", "delete", id]).await.succeeded();
+    assert_eq!(crate::sandbox::listed(&env).await[0]["config"]["memory_mb"], 1024);
+    env.run(["sessions", "delete", id]).await.succeeded();
 }
 
 #[tokio::test]
 async fn an_agent_uses_all_eleven_tools_in_a_hardened_local_sandbox() {
-    shop(rig(shopper).await, &[]).await;
+    shop(new_env(shopper).await, &[]).await;
 }
 
 #[tokio::test]
 async fn an_agent_uses_all_eleven_tools_in_a_hardened_container() {
-    let mut rig = Rig::new(shopper).await;
-    rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
-    shop(rig, &["--sandbox", "docker", "--image", &supplied("OUTBOARD_TEST_BROWSER_IMAGE")]).await;
+    let mut env = TestEnv::new(shopper).await;
+    env.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+    shop(env, &["--sandbox", "docker", "--image", &supplied("OUTBOARD_TEST_BROWSER_IMAGE")]).await;
 }
 
 fn looking() -> [Answer; 2] {
@@ -129,9 +129,9 @@ fn looking() -> [Answer; 2] {
 #[tokio::test]
 async fn the_image_is_kept_whether_it_is_shown_described_or_cannot_be() {
     let flaky = Answer::text("All white.").after([Answer::status(503)]);
-    let rig = rig(Steps::new().on("look", looking()).on("colours", [flaky])).await;
-    rig.config(BLIND);
-    let server = Served::start(&rig).await;
+    let env = new_env(Steps::new().on("look", looking()).on("colours", [flaky])).await;
+    env.config(BLIND);
+    let server = Served::start(&env).await;
     for (mut agent, told, images_sent) in [
         (json!({"vision": "direct"}), "\"Tiny\"]", 1),
         (json!({}), "\"Tiny\"]\nAll white.", 0),
@@ -143,12 +143,12 @@ async fn the_image_is_kept_whether_it_is_shown_described_or_cannot_be() {
         let taken = json!({"type": "tool.finished", "name": "browser_screenshot"});
         let taken = server.event(&session, taken).await;
         assert!(taken["output"].as_str().unwrap().ends_with(told), "{taken}");
-        assert_eq!(rig.model.last_request().conversation.images().len(), images_sent);
+        assert_eq!(env.model.last_request().conversation.images().len(), images_sent);
         let id = taken["attachments"][0]["id"].as_str().unwrap();
         let file = server.get(&format!("{session}/attachments/{id}")).await.body;
         assert!(file.starts_with(b"\x89PNG"));
     }
-    rig.model.assert_sound();
+    env.model.assert_sound();
     server.terminate().await;
 }
 
@@ -156,16 +156,16 @@ async fn the_image_is_kept_whether_it_is_shown_described_or_cannot_be() {
 async fn no_image_is_described_once_the_budget_is_spent() {
     let usage = outboard_testkit::Usage { output: 1_000_000, ..Default::default() };
     let [open, look] = looking();
-    let rig = rig(Steps::new().on("look", [open, look.usage(usage)])).await;
-    let ran = rig.run(["run", "--json", "--tools", "browser", "--max-usd", "1", "look"]).await;
+    let env = new_env(Steps::new().on("look", [open, look.usage(usage)])).await;
+    let ran = env.run(["run", "--json", "--tools", "browser", "--max-usd", "1", "look"]).await;
     assert!(ran.exited(1, "").stdout.contains("could not be described: the session has spent"));
-    assert_eq!(rig.model.request_count(), 2);
+    assert_eq!(env.model.request_count(), 2);
 }
 
 #[tokio::test]
 async fn a_loop_of_the_caller_s_own_gets_the_tools_and_their_images() {
-    let rig = rig(Steps::new()).await;
-    let server = Served::start(&rig).await;
+    let env = new_env(Steps::new()).await;
+    let server = Served::start(&env).await;
     let offered = server.get("/v1/tools").await.list();
     assert!(offered.iter().any(|tool| tool["name"] == "browser_read_image"));
     let sandbox = server.create("/v1/sandboxes", json!({"browser": true})).await;
@@ -178,8 +178,8 @@ async fn a_loop_of_the_caller_s_own_gets_the_tools_and_their_images() {
 
 #[tokio::test]
 async fn what_cannot_work_is_refused_before_any_model_is_called() {
-    let mut rig = rig(Steps::new()).await;
-    rig.config(BLIND);
+    let mut env = new_env(Steps::new()).await;
+    env.config(BLIND);
     for (flags, words) in [
         (&["--sandbox", "memory"][..], "`browser`"),
         (&["--vision-model", "compat/blind"], "compat/blind cannot see images"),
@@ -189,20 +189,20 @@ async fn what_cannot_work_is_refused_before_any_model_is_called() {
             "needs prices for compat/unpriced",
         ),
     ] {
-        rig.run(["run", "--browser", "hi"].into_iter().chain(flags.iter().copied()))
+        env.run(["run", "--browser", "hi"].into_iter().chain(flags.iter().copied()))
             .await
             .exited(2, words);
     }
-    let doctor = async |rig: &Rig| {
-        let findings = rig.run(["doctor", "--json"]).await.json();
+    let doctor = async |env: &TestEnv| {
+        let findings = env.run(["doctor", "--json"]).await.json();
         crate::doctor::check(&findings, "local browser").clone()
     };
-    assert_eq!(doctor(&rig).await["status"], "ok");
+    assert_eq!(doctor(&env).await["status"], "ok");
 
-    rig.set("PATH", "/nowhere");
-    rig.run(["run", "--browser", "hi"]).await.exited(2, "npm install --global agent-browser");
-    assert_eq!(doctor(&rig).await["status"], "unused");
-    rig.config("[agents.surfer]\ntools = ['browser']");
-    assert_eq!(doctor(&rig).await["status"], "problem");
-    assert_eq!(rig.model.request_count(), 0);
+    env.set("PATH", "/nowhere");
+    env.run(["run", "--browser", "hi"]).await.exited(2, "npm install --global agent-browser");
+    assert_eq!(doctor(&env).await["status"], "unused");
+    env.config("[agents.surfer]\ntools = ['browser']");
+    assert_eq!(doctor(&env).await["status"], "problem");
+    assert_eq!(env.model.request_count(), 0);
 }

@@ -1,7 +1,7 @@
 use outboard_testkit::{ModelServer, PostgresDatabase, Steps, psql};
 use serde_json::Value;
 
-use crate::rig::Rig;
+use crate::test_env::TestEnv;
 
 pub(crate) fn check<'a>(findings: &'a Value, subject: &str) -> &'a Value {
     let mut checks = findings["checks"].as_array().unwrap().iter();
@@ -10,68 +10,68 @@ pub(crate) fn check<'a>(findings: &'a Value, subject: &str) -> &'a Value {
 
 #[tokio::test]
 async fn a_sound_machine_is_ready_and_no_key_is_shown() {
-    let rig = Rig::new(Steps::new()).await;
-    let ran = rig.run(["doctor"]).await.succeeded();
+    let env = TestEnv::new(Steps::new()).await;
+    let ran = env.run(["doctor"]).await.succeeded();
     assert!(ran.stdout.contains("memory_mb cap") && ran.stdout.ends_with("is ready.\n"), "{ran:?}");
     assert!(!ran.stdout.contains(ModelServer::KEY));
-    assert_eq!(rig.model.request_count(), 0);
+    assert_eq!(env.model.request_count(), 0);
 }
 
 #[tokio::test]
 async fn each_problem_comes_with_its_fix() {
-    let mut rig = Rig::new(Steps::new()).await;
-    rig.variables.retain(|(name, _)| !name.ends_with("_KEY"));
-    rig.set("PATH", "/nowhere");
-    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    let mut env = TestEnv::new(Steps::new()).await;
+    env.variables.retain(|(name, _)| !name.ends_with("_KEY"));
+    env.set("PATH", "/nowhere");
+    let findings = env.run(["doctor", "--json"]).await.exited(1, "").json();
     assert!(check(&findings, "default model")["fix"].as_str().unwrap().contains("OPENAI_API_KEY"));
     assert_eq!(check(&findings, "git")["status"], "warning");
     assert_eq!(check(&findings, "local sandbox")["status"], "ok");
 
-    rig.set("OUTBOARD_DATA_DIR", rig.write("a-file", ""));
-    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    env.set("OUTBOARD_DATA_DIR", env.write("a-file", ""));
+    let findings = env.run(["doctor", "--json"]).await.exited(1, "").json();
     assert_eq!(check(&findings, "data folder")["status"], "problem");
 
-    rig.config("modle = 'a/b'");
-    assert!(rig.run(["doctor"]).await.exited(1, "").stdout.contains("outboard.toml:1:1"));
+    env.config("modle = 'a/b'");
+    assert!(env.run(["doctor"]).await.exited(1, "").stdout.contains("outboard.toml:1:1"));
 }
 
 #[tokio::test]
 async fn completions_know_the_commands() {
-    let rig = Rig::new(Steps::new()).await;
-    assert!(rig.run(["completions", "bash"]).await.succeeded().stdout.contains("--data-dir"));
-    rig.run(["completions"]).await.exited(2, "name the shell");
+    let env = TestEnv::new(Steps::new()).await;
+    assert!(env.run(["completions", "bash"]).await.succeeded().stdout.contains("--data-dir"));
+    env.run(["completions"]).await.exited(2, "name the shell");
 }
 
 #[tokio::test]
 async fn the_database_is_checked_and_its_password_is_not_shown() {
-    let (mut rig, database) = (Rig::new(Steps::new()).await, PostgresDatabase::create());
-    rig.set("OUTBOARD_DATABASE_URL", database.url());
-    let findings = rig.run(["doctor", "--json"]).await.succeeded().json();
+    let (mut env, database) = (TestEnv::new(Steps::new()).await, PostgresDatabase::create());
+    env.set("OUTBOARD_DATABASE_URL", database.url());
+    let findings = env.run(["doctor", "--json"]).await.succeeded().json();
     let finding = check(&findings, "database")["finding"].as_str().unwrap();
     assert!(finding.starts_with("PostgreSQL at ") && finding.ends_with("nodes: 0"), "{finding}");
     let syncs = psql(database.url(), "SHOW fsync") == "on";
     assert_eq!(findings.to_string().contains("set fsync = on"), !syncs);
 
-    rig.set("OUTBOARD_DATABASE_URL", database.url().replacen('@', "hush@", 1));
-    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    env.set("OUTBOARD_DATABASE_URL", database.url().replacen('@', "hush@", 1));
+    let findings = env.run(["doctor", "--json"]).await.exited(1, "").json();
     assert_eq!(check(&findings, "database")["fix"], "check the URL's user and password");
     assert!(!findings.to_string().contains("hush"));
 }
 
 #[tokio::test]
 async fn a_key_command_runs_beside_its_file_and_headers_and_ends_are_reported() {
-    let mut rig = Rig::new(Steps::new()).await;
+    let mut env = TestEnv::new(Steps::new()).await;
     let config = "model = 'google/gemini-4-argon'\n[providers.openai]\n\
                   key_command = 'test -e outboard.toml && echo hush-0123456789'\n\
                   headers = { x-team = 'hush' }";
-    rig.config(config);
-    rig.set("ANTHROPIC_WORKSPACE_ID", "wrkspc_1");
-    let shown = rig.run(["doctor"]).await.succeeded().stdout;
+    env.config(config);
+    env.set("ANTHROPIC_WORKSPACE_ID", "wrkspc_1");
+    let shown = env.run(["doctor"]).await.succeeded().stdout;
     for words in ["`key_command` prints a key", "x-team", "anthropic-workspace-id", "ended on 2026"]
     {
         assert!(shown.contains(words) && !shown.contains("hush"), "{words}: {shown}");
     }
-    rig.config(config.replace("test -e", "test ! -e"));
-    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    env.config(config.replace("test -e", "test ! -e"));
+    let findings = env.run(["doctor", "--json"]).await.exited(1, "").json();
     assert_eq!(check(&findings, "provider openai")["status"], "problem");
 }

@@ -1,13 +1,13 @@
 use outboard_testkit::{Steps, check_snapshot};
 
-use crate::rig::Rig;
+use crate::test_env::TestEnv;
 
 #[tokio::test]
 async fn the_help_of_every_command_matches_its_snapshot() {
-    let rig = Rig::new(Steps::new()).await;
+    let env = TestEnv::new(Steps::new()).await;
     let (mut all, mut commands) = (String::new(), vec![String::new()]);
     while let Some(command) = commands.pop() {
-        let help = rig.run(command.split_whitespace().chain(["--help"])).await.succeeded().stdout;
+        let help = env.run(command.split_whitespace().chain(["--help"])).await.succeeded().stdout;
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
         let names: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
         let names = names.into_iter().rev().filter(|name| *name != "help");

@@ -8,7 +8,7 @@ use std::process::Command;
 use outboard_testkit::{Answer, Steps};
 use serde_json::json;
 
-use crate::rig::{Ran, Rig, exec};
+use crate::test_env::{Exited, TestEnv, exec};
 
 /// Nobody in particular: an id with no account.
 const ORDINARY_USER: u32 = 23_457;
@@ -79,30 +79,30 @@ async fn fix(project: Project, user: Option<u32>) {
         exec("echo fixed > report"),
         Answer::text("Fixed."),
     ];
-    let mut rig = Rig::new(Steps::new().on("failing test", steps)).await;
+    let mut env = TestEnv::new(Steps::new().on("failing test", steps)).await;
     for (name, content) in project.files {
-        rig.write(&format!("work/{name}"), content);
+        env.write(&format!("work/{name}"), content);
     }
-    let programs = (project.install)(&rig.path("home"));
-    rig.set("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", programs.display()));
+    let programs = (project.install)(&env.path("home"));
+    env.set("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", programs.display()));
     // The build folder may be closed to other users.
-    link(env!("CARGO_BIN_EXE_outboard").as_ref(), &rig.path("outboard"));
-    let mut command = rig.program(&rig.path("outboard"));
+    link(env!("CARGO_BIN_EXE_outboard").as_ref(), &env.path("outboard"));
+    let mut command = env.program(&env.path("outboard"));
     if let Some(user) = user {
-        give_away(&rig.path(""), user);
+        give_away(&env.path(""), user);
         command.uid(user).gid(user);
     }
 
     let running = command.args(["run", "--dir", ".", "Fix the failing test."]).spawn().unwrap();
-    assert_eq!(Ran::of(running).await.exited(0, "+ a + b").stdout, "Fixed.\n");
-    let conversation = rig.model.last_request().conversation;
+    assert_eq!(Exited::of(running).await.exited(0, "+ a + b").stdout, "Fixed.\n");
+    let conversation = env.model.last_request().conversation;
     let results = conversation.results();
     let failures: Vec<_> = results.iter().map(|result| result.is_error).collect();
     assert_eq!(failures, [true, false, false, false, false, false], "{results:#?}");
     assert!(results[0].output.contains("FAILED") && results[1].output.contains(project.source));
-    assert!(results[4].output.starts_with(rig.path("home").to_str().unwrap()), "{results:#?}");
-    assert!(fs::read_to_string(rig.path("work").join(project.source)).unwrap().contains("a + b"));
-    let owner = |name| fs::metadata(rig.path(name)).unwrap().uid();
+    assert!(results[4].output.starts_with(env.path("home").to_str().unwrap()), "{results:#?}");
+    assert!(fs::read_to_string(env.path("work").join(project.source)).unwrap().contains("a + b"));
+    let owner = |name| fs::metadata(env.path(name)).unwrap().uid();
     assert_eq!(owner("work/report"), owner("work"));
 }
 

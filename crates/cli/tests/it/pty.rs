@@ -10,7 +10,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
-use crate::rig::patiently;
+use crate::test_env::in_time;
 use crate::watch::send;
 
 pub(crate) struct Terminal {
@@ -61,7 +61,7 @@ impl Terminal {
             if let Some(at) = windows.position(|window| window == words.as_bytes()) {
                 return self.seen += at + words.len();
             }
-            let more = patiently(self.output.recv()).await;
+            let more = in_time(self.output.recv()).await;
             let more = more.unwrap_or_else(|| {
                 panic!("no {words:?} in {}", String::from_utf8_lossy(&self.written))
             });
@@ -96,8 +96,8 @@ impl Terminal {
 
     /// The exit code, and all that was written to the terminal.
     pub(crate) async fn end(mut self) -> (Option<i32>, String) {
-        let status = patiently(self.child.wait()).await.unwrap();
-        while let Some(more) = patiently(self.output.recv()).await {
+        let status = in_time(self.child.wait()).await.unwrap();
+        while let Some(more) = in_time(self.output.recv()).await {
             self.written.extend(more);
         }
         (status.code(), String::from_utf8_lossy(&self.written).replace("\r\n", "\n"))

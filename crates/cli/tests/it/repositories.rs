@@ -3,7 +3,7 @@
 use outboard_testkit::{Answer, GitServer, Repository, Steps};
 use serde_json::json;
 
-use crate::rig::{Ran, Rig, exec};
+use crate::test_env::{Exited, TestEnv, exec};
 
 /// Runs the test, edits `price`, runs `more`, and runs the test again.
 fn fixer(more: &str) -> Steps {
@@ -18,9 +18,9 @@ fn fixer(more: &str) -> Steps {
 }
 
 /// Runs a script as the user, in `work`.
-async fn sh(rig: &Rig, script: &str) -> String {
-    let mut shell = rig.program("sh".as_ref());
-    Ran::of(shell.args(["-ec", script]).spawn().unwrap()).await.succeeded().stdout
+async fn sh(env: &TestEnv, script: &str) -> String {
+    let mut shell = env.program("sh".as_ref());
+    Exited::of(shell.args(["-ec", script]).spawn().unwrap()).await.succeeded().stdout
 }
 
 fn changed_lines(patch: &str) -> Vec<&str> {
@@ -29,9 +29,9 @@ fn changed_lines(patch: &str) -> Vec<&str> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_test_is_fixed_in_a_subfolder_of_a_monorepo_with_hooks_and_autocrlf() {
-    let rig =
-        Rig::new(fixer("mkdir node_modules; touch node_modules/x; git log --format=%s")).await;
-    rig.write(
+    let env =
+        TestEnv::new(fixer("mkdir node_modules; touch node_modules/x; git log --format=%s")).await;
+    env.write(
         "home/.gitconfig",
         "[core]\nautocrlf = true\n[user]\nname = Ada\nemail = ada@example.com\n",
     );
@@ -44,32 +44,32 @@ async fn a_test_is_fixed_in_a_subfolder_of_a_monorepo_with_hooks_and_autocrlf() 
         ("apps/web/notes", "untouched\r\n"),
         ("apps/web/test.sh", "grep -q 42 price\n"),
     ] {
-        rig.write(&format!("work/shop/{path}"), content);
+        env.write(&format!("work/shop/{path}"), content);
     }
     let set_up = "cd shop; git init -q; git add .; git commit -qm 'Open the shop'
         chmod +x .husky/_/*; git config core.hooksPath .husky/_; cp -a . ../copy";
-    sh(&rig, set_up).await;
+    sh(&env, set_up).await;
 
-    let ran = rig.run(["run", "--dir", "shop/apps/web", "fix"]).await.succeeded();
+    let ran = env.run(["run", "--dir", "shop/apps/web", "fix"]).await.succeeded();
     assert!(ran.stdout.contains("Open the shop\ngreen"), "{}", ran.stdout);
-    let requests = rig.model.wait_for_requests(2).await;
+    let requests = env.model.wait_for_requests(2).await;
     assert!(requests[0].mentions("Prices are in pence.") && requests[1].mentions("red"));
 
-    let diff = rig.run(["sessions", "diff", "last"]).await.succeeded();
+    let diff = env.run(["sessions", "diff", "last"]).await.succeeded();
     assert_eq!(
         changed_lines(&diff.stdout),
         ["--- a/apps/web/price", "+++ b/apps/web/price", "-41", "+42"]
     );
     assert!(diff.stderr.contains("`apps/web/node_modules/`"), "{}", diff.stderr);
-    rig.write("patch", diff.stdout);
+    env.write("patch", diff.stdout);
     let check = "git -C shop status -s; cd copy/apps/web; git apply ../../../../patch; sh test.sh; cat price";
-    assert_eq!(sh(&rig, check).await, " M apps/web/price\ntea\r\n42\r\n");
-    assert!(!rig.path("work/hook-ran").exists());
+    assert_eq!(sh(&env, check).await, " M apps/web/price\ntea\r\n42\r\n");
+    assert!(!env.path("work/hook-ran").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_test_is_fixed_in_a_repository_with_a_submodule_and_an_lfs_file_and_pushed() {
-    let rig = Rig::new(fixer("echo coffee >> menu.bin")).await;
+    let env = TestEnv::new(fixer("echo coffee >> menu.bin")).await;
     let (server, app) = (GitServer::start(None), Repository::empty());
     let lib = Repository::with_files([(
         "check.sh",
@@ -81,12 +81,12 @@ async fn a_test_is_fixed_in_a_repository_with_a_submodule_and_an_lfs_file_and_pu
     app.add_submodule("lib", "../lib.git", &lib).commit("Start");
     let url = server.serve("app", &app);
 
-    let ran = rig.run(["run", "--repo", &url, "fix"]).await.succeeded();
+    let ran = env.run(["run", "--repo", &url, "fix"]).await.succeeded();
     assert!(ran.stdout.contains("green"), "{}", ran.stdout);
-    let diff = rig.run(["sessions", "diff", "last"]).await.succeeded();
+    let diff = env.run(["sessions", "diff", "last"]).await.succeeded();
     assert_eq!(diff.stderr, "");
-    rig.write("patch", diff.stdout);
-    rig.run(["sessions", "push", "last", "--branch", "fix"]).await.succeeded();
+    env.write("patch", diff.stdout);
+    env.run(["sessions", "push", "last", "--branch", "fix"]).await.succeeded();
 
     let check = format!(
         "git lfs install --skip-repo >&2
@@ -94,24 +94,24 @@ async fn a_test_is_fixed_in_a_repository_with_a_submodule_and_an_lfs_file_and_pu
         git clone -q --recurse-submodules {url} patched; cd patched; git apply ../../patch; sh test.sh
         git status -s; git diff origin/fix"
     );
-    assert_eq!(sh(&rig, &check).await, " M menu.bin\n M price\n");
+    assert_eq!(sh(&env, &check).await, " M menu.bin\n M price\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_a_checkout_a_diff_or_a_push_lacks_is_on_stderr() {
     let work = "echo 2 > a; git stash -q";
-    let rig = Rig::new(Steps::new().on("go", [exec(work), Answer::text("ok")])).await;
+    let env = TestEnv::new(Steps::new().on("go", [exec(work), Answer::text("ok")])).await;
     let project = Repository::with_files([("a", "1\n")]);
     project.write("draft", "");
-    let ran = rig.run(["run", "--repo", project.path().to_str().unwrap(), "go"]).await.succeeded();
+    let ran = env.run(["run", "--repo", project.path().to_str().unwrap(), "go"]).await.succeeded();
     assert!(ran.stderr.contains("`draft`") && ran.stderr.contains("--dir"), "{}", ran.stderr);
 
-    let diff = rig.run(["sessions", "diff", "last"]).await.succeeded();
+    let diff = env.run(["sessions", "diff", "last"]).await.succeeded();
     assert_eq!(
         (&*diff.stdout, &*diff.stderr),
         ("", "warning: The diff leaves out stashed work: `stash@{0}`.\n")
     );
-    let json = rig.run(["sessions", "diff", "last", "--json"]).await.succeeded().json();
+    let json = env.run(["sessions", "diff", "last", "--json"]).await.succeeded().json();
     assert_eq!(json["warnings"][0]["code"], "other_work");
-    rig.run(["sessions", "push", "last", "--branch", "fix"]).await.exited(1, "nothing to push");
+    env.run(["sessions", "push", "last", "--branch", "fix"]).await.exited(1, "nothing to push");
 }

@@ -4,15 +4,15 @@ use outboard_testkit::{Answer, Api, Gate, ModelServer, Point, Steps};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{Ran, Rig, exec};
 use crate::sandbox::long_command_begins;
+use crate::test_env::{Exited, TestEnv, exec};
 use crate::watch::Running;
 
 #[tokio::test]
 async fn a_prompt_that_needs_no_tool_starts_no_process_and_makes_no_folder() {
     let gate = Gate::new();
-    let rig = Rig::new(Answer::text("Hello there.").hold(Point::Midway, &gate)).await;
-    let running = Running::start(rig.command(["run", "hi"]));
+    let env = TestEnv::new(Answer::text("Hello there.").hold(Point::Midway, &gate)).await;
+    let running = Running::start(env.command(["run", "hi"]));
     gate.reached().await;
     let pid = running.child.id().unwrap().to_string();
     for process in std::fs::read_dir("/proc").unwrap().flatten() {
@@ -24,9 +24,9 @@ async fn a_prompt_that_needs_no_tool_starts_no_process_and_makes_no_folder() {
 
     let ran = running.end().await.exited(0, "outboard run --session ses_");
     assert_eq!(ran.stdout, "Hello there.\n");
-    assert!(!rig.path("data/sandboxes").exists());
-    assert_eq!(rig.session("last").await["sandbox"]["state"], "none");
-    rig.model.assert_sound();
+    assert!(!env.path("data/sandboxes").exists());
+    assert_eq!(env.session("last").await["sandbox"]["state"], "none");
+    env.model.assert_sound();
 }
 
 #[tokio::test]
@@ -35,8 +35,8 @@ async fn a_pipe_gets_the_answer_alone_whatever_came_before_it() {
     let first =
         Answer::text("Let me look.").and_call("exec", json!({"command": "seq 100; exit 3"}));
     let steps = [first, Answer::text("It is ").length().after([spoilt]), Answer::text("broken.")];
-    let rig = Rig::new(Steps::new().on("check", steps)).await;
-    let ran = rig.run(["run", "check"]).await.succeeded();
+    let env = TestEnv::new(Steps::new().on("check", steps)).await;
+    let ran = env.run(["run", "check"]).await.succeeded();
     assert_eq!(ran.stdout, "It is broken.\n");
     for progress in [
         "Let me look.",
@@ -51,8 +51,8 @@ async fn a_pipe_gets_the_answer_alone_whatever_came_before_it() {
     ] {
         assert_eq!(ran.stderr.matches(progress).count(), 1, "{progress:?} in {}", ran.stderr);
     }
-    assert_eq!(rig.session("last").await["sandbox"]["state"], "asleep");
-    assert_eq!(rig.run(["run", "--quiet", "check"]).await.succeeded().stderr, "");
+    assert_eq!(env.session("last").await["sandbox"]["state"], "asleep");
+    assert_eq!(env.run(["run", "--quiet", "check"]).await.succeeded().stderr, "");
 }
 
 #[tokio::test]
@@ -61,46 +61,46 @@ async fn a_command_outlives_a_killed_backend_and_runs_once() {
     let steps = Steps::new()
         .on("go", [exec(command), Answer::echo()])
         .on("count", [exec("cat runs"), Answer::echo()]);
-    let rig = Rig::new(steps).await;
-    let first = Running::start(rig.command(["run", "--dir", ".", "go"]));
-    long_command_begins(&rig).await;
+    let env = TestEnv::new(steps).await;
+    let first = Running::start(env.command(["run", "--dir", ".", "go"]));
+    long_command_begins(&env).await;
     first.kill().await;
 
-    let id = rig.session("last").await["id"].as_str().unwrap().to_owned();
-    let mut resumed = Running::start(rig.command(["run", "--session", &id]));
+    let id = env.session("last").await["id"].as_str().unwrap().to_owned();
+    let mut resumed = Running::start(env.command(["run", "--session", &id]));
     resumed.expect("finishing its open turn").await;
-    rig.write("work/go", "");
+    env.write("work/go", "");
     let resumed = resumed.end().await.succeeded();
     assert_eq!(resumed.stdout, "begun\nend\n[Exit code 7]\n");
     assert_eq!(
-        rig.run(["run", "--session", &id]).await.exited(0, "already ended").stdout,
+        env.run(["run", "--session", &id]).await.exited(0, "already ended").stdout,
         resumed.stdout
     );
     assert_eq!(
-        rig.run(["run", "--session", &id, "count"]).await.succeeded().stdout,
+        env.run(["run", "--session", &id, "count"]).await.succeeded().stdout,
         "x\n[Exit code 0]\n"
     );
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }
 
 #[tokio::test]
 async fn a_second_process_on_a_live_session_is_told_to_use_a_server() {
     let gate = Gate::new();
-    let rig = Rig::new(Answer::text("The first answer.").hold(Point::Midway, &gate)).await;
-    let mut first = Running::start(rig.command(["run", "hi"]));
+    let env = TestEnv::new(Answer::text("The first answer.").hold(Point::Midway, &gate)).await;
+    let mut first = Running::start(env.command(["run", "hi"]));
     first.expect("session ses_").await;
-    rig.run(["run", "--session", "last", "me too"]).await.exited(1, "OUTBOARD_URL");
-    rig.run(["run", "--session", "last"]).await.exited(1, "OUTBOARD_URL");
-    rig.run(["sessions", "delete", "last"]).await.exited(1, "OUTBOARD_URL");
-    assert_eq!(rig.session("last").await["status"], "running");
+    env.run(["run", "--session", "last", "me too"]).await.exited(1, "OUTBOARD_URL");
+    env.run(["run", "--session", "last"]).await.exited(1, "OUTBOARD_URL");
+    env.run(["sessions", "delete", "last"]).await.exited(1, "OUTBOARD_URL");
+    assert_eq!(env.session("last").await["status"], "running");
     gate.open();
     assert_eq!(first.end().await.succeeded().stdout, "The first answer.\n");
 }
 
 #[tokio::test]
 async fn a_second_ctrl_c_leaves_at_once_even_with_a_full_pipe() {
-    let rig = Rig::new(Answer::text("word ".repeat(100_000))).await;
-    let mut running = Running::start(rig.command(["run", "hi"]));
+    let env = TestEnv::new(Answer::text("word ".repeat(100_000))).await;
+    let mut running = Running::start(env.command(["run", "hi"]));
     let mut stdout = running.child.stdout.take().unwrap();
     tokio::io::AsyncReadExt::read_u8(&mut stdout).await.unwrap();
     // Two different signals, since two of one kind may arrive as one.
@@ -111,40 +111,40 @@ async fn a_second_ctrl_c_leaves_at_once_even_with_a_full_pipe() {
 
 #[tokio::test]
 async fn a_reader_that_leaves_cancels_the_turn_without_a_panic() {
-    let rig = Rig::new(Steps::new().on("go", [exec("sleep 600")])).await;
-    let mut command = rig.command(["run", "--json", "go"]);
+    let env = TestEnv::new(Steps::new().on("go", [exec("sleep 600")])).await;
+    let mut command = env.command(["run", "--json", "go"]);
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     command.stdout(writer.try_clone().unwrap()).stderr(writer);
-    Ran::of(command.spawn().unwrap()).await.exited(130, "");
-    assert_eq!(rig.session("last").await["status"], "idle");
+    Exited::of(command.spawn().unwrap()).await.exited(130, "");
+    assert_eq!(env.session("last").await["status"], "idle");
 
-    let mut command = rig.command(["run", "hi"]);
+    let mut command = env.command(["run", "hi"]);
     command.stdout(std::fs::File::create("/dev/full").unwrap());
-    Ran::of(command.spawn().unwrap()).await.exited(1, "cannot write to stdout");
+    Exited::of(command.spawn().unwrap()).await.exited(1, "cannot write to stdout");
 }
 
 #[tokio::test]
 async fn a_missing_key_and_a_wrong_one_name_the_variable() {
-    let mut rig = Rig::new(Steps::new()).await;
-    rig.set("ANTHROPIC_API_KEY", "a-wrong-key");
-    let ran = rig
+    let mut env = TestEnv::new(Steps::new()).await;
+    env.set("ANTHROPIC_API_KEY", "a-wrong-key");
+    let ran = env
         .run(["run", "--model", Api::Messages.model(), "hi"])
         .await
         .exited(1, "ANTHROPIC_API_KEY");
     assert!(ran.stdout.is_empty() && !ran.stderr.contains("a-wrong-key"), "{ran:?}");
-    rig.set("ANTHROPIC_API_KEY", "");
-    rig.run(["run", "--model", Api::Messages.model(), "hi"])
+    env.set("ANTHROPIC_API_KEY", "");
+    env.run(["run", "--model", Api::Messages.model(), "hi"])
         .await
         .exited(2, "set ANTHROPIC_API_KEY");
 
-    rig.set("ANTHROPIC_API_KEY", ModelServer::KEY);
-    assert_eq!(rig.run(["run", "--session", "last", "again"]).await.succeeded().stdout, "Done.\n");
+    env.set("ANTHROPIC_API_KEY", ModelServer::KEY);
+    assert_eq!(env.run(["run", "--session", "last", "again"]).await.succeeded().stdout, "Done.\n");
 }
 
 #[tokio::test]
 async fn what_cannot_apply_is_refused_before_any_model_is_called() {
-    let rig = Rig::new(Steps::new()).await;
+    let env = TestEnv::new(Steps::new()).await;
     let cases: [(&[&str], &str); 15] = [
         (&[], "there is no prompt"),
         (&[" "], "there is no prompt"),
@@ -163,29 +163,29 @@ async fn what_cannot_apply_is_refused_before_any_model_is_called() {
         (&["hi", "--attach", "/dev/zero"], "too large"),
     ];
     for (arguments, advice) in cases {
-        rig.run(["run"].iter().chain(arguments).copied()).await.exited(2, advice);
+        env.run(["run"].iter().chain(arguments).copied()).await.exited(2, advice);
     }
-    assert_eq!(rig.model.request_count(), 0);
+    assert_eq!(env.model.request_count(), 0);
 }
 
 #[tokio::test]
 async fn a_prompt_on_stdin_reads_alike_however_it_was_saved() {
-    let rig = Rig::new(Steps::new()).await;
+    let env = TestEnv::new(Steps::new()).await;
     let utf16: Vec<_> =
         "\u{feff}héllo\r\nthere".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for input in ["héllo\nthere".as_bytes(), "\u{feff}héllo\r\nthere".as_bytes(), &utf16] {
-        rig.run_with_input(["run", "-"], input).await.succeeded();
-        assert_eq!(rig.model.last_request().conversation.last_user_text(), "héllo\nthere");
+        env.run_with_input(["run", "-"], input).await.succeeded();
+        assert_eq!(env.model.last_request().conversation.last_user_text(), "héllo\nthere");
     }
-    rig.run_with_input(["run"], b"\x7fELF\0\0\0\x01").await.exited(2, "binary");
+    env.run_with_input(["run"], b"\x7fELF\0\0\0\x01").await.exited(2, "binary");
 }
 
 #[tokio::test]
 async fn sandbox_flags_reach_the_sandbox() {
     let command = "echo $GIVEN $PASSED; cat /notes/a ready; touch /notes/b || echo read-only";
-    let mut rig = Rig::new(Steps::new().on("go", [exec(command), Answer::echo()])).await;
-    rig.set("PASSED", "two");
-    rig.write("work/notes/a", "three\n");
+    let mut env = TestEnv::new(Steps::new().on("go", [exec(command), Answer::echo()])).await;
+    env.set("PASSED", "two");
+    env.write("work/notes/a", "three\n");
     let flags = [
         "--env",
         "GIVEN=one",
@@ -196,7 +196,7 @@ async fn sandbox_flags_reach_the_sandbox() {
         "--setup",
         "echo four > ready",
     ];
-    let ran = rig
+    let ran = env
         .run(["run", "go", "--network", "none", "--memory", "1g"].into_iter().chain(flags))
         .await
         .succeeded();
@@ -214,13 +214,13 @@ async fn no_escape_sequence_gets_through_in_any_format() {
         Answer::text(HOSTILE).and_call("exec", json!({"command": command})),
         Answer::text(HOSTILE),
     ];
-    let rig = Rig::new(Steps::new().on("go", steps)).await;
-    let ran = rig.run(["run", "--verbose", "--title", HOSTILE, "go"]).await.exited(0, "│ abc\n");
+    let env = TestEnv::new(Steps::new().on("go", steps)).await;
+    let ran = env.run(["run", "--verbose", "--title", HOSTILE, "go"]).await.exited(0, "│ abc\n");
     assert_eq!(ran.stdout, "abc\n");
-    let listed = rig.run(["sessions", "list"]).await;
-    let shown = rig.run(["sessions", "show", "last"]).await;
-    let json = rig.run(["run", "--json", "go"]).await.succeeded();
-    for Ran { stdout, stderr, .. } in [&ran, &listed, &shown, &json] {
+    let listed = env.run(["sessions", "list"]).await;
+    let shown = env.run(["sessions", "show", "last"]).await;
+    let json = env.run(["run", "--json", "go"]).await.succeeded();
+    for Exited { stdout, stderr, .. } in [&ran, &listed, &shown, &json] {
         let all = format!("{stdout}{stderr}");
         assert!(!all.contains(|c: char| c.is_control() && c != '\n'), "{all:?}");
     }

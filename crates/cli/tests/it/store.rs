@@ -1,33 +1,33 @@
 use outboard_testkit::{Answer, PostgresDatabase, Steps};
 
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 
 #[tokio::test]
 async fn a_session_goes_on_in_postgres_with_its_files_but_only_where_they_are() {
     let script = Steps::new()
         .on("write", [exec("echo kept-note > note"), Answer::text("Written.")])
         .on("read", [exec("cat note"), Answer::echo()]);
-    let (mut rig, database) = (Rig::new(script).await, PostgresDatabase::create());
-    rig.run(["run", "write"]).await.succeeded();
-    let before = rig.session("last").await;
-    rig.run(["store", "copy"]).await.exited(2, "OUTBOARD_DATABASE_URL");
+    let (mut env, database) = (TestEnv::new(script).await, PostgresDatabase::create());
+    env.run(["run", "write"]).await.succeeded();
+    let before = env.session("last").await;
+    env.run(["store", "copy"]).await.exited(2, "OUTBOARD_DATABASE_URL");
 
-    rig.set("OUTBOARD_DATABASE_URL", database.url());
-    rig.run(["sessions", "list"]).await.exited(0, "outboard store copy");
-    let copied = rig.run(["store", "copy", "--json"]).await.succeeded().json();
+    env.set("OUTBOARD_DATABASE_URL", database.url());
+    env.run(["sessions", "list"]).await.exited(0, "outboard store copy");
+    let copied = env.run(["store", "copy", "--json"]).await.succeeded().json();
     assert_eq!((&copied["sessions"], &copied["sandboxes"]), (&1.into(), &1.into()));
-    rig.run(["store", "copy"]).await.exited(2, "it was copied to PostgreSQL");
-    assert_eq!(rig.session("last").await, before);
+    env.run(["store", "copy"]).await.exited(2, "it was copied to PostgreSQL");
+    assert_eq!(env.session("last").await, before);
 
     let read = ["run", "--session", "last", "read"];
-    let sandbox = rig.run(["sandbox", "list"]).await.succeeded().stdout;
+    let sandbox = env.run(["sandbox", "list"]).await.succeeded().stdout;
     let sandbox = sandbox.split_whitespace().find(|word| word.starts_with("sbx_")).unwrap();
     let elsewhere = ["sandbox", "--data-dir", "../elsewhere", "exec", sandbox, "--", "true"];
-    rig.run(elsewhere).await.exited(1, "a node that is gone");
-    assert!(rig.run(read).await.succeeded().stdout.contains("kept-note"));
+    env.run(elsewhere).await.exited(1, "a node that is gone");
+    assert!(env.run(read).await.succeeded().stdout.contains("kept-note"));
 
-    rig.set("OUTBOARD_DATABASE_URL", "");
-    rig.run(["sessions", "list"]).await.exited(2, "it was copied to PostgreSQL");
-    std::fs::remove_file(rig.path("data/moved")).unwrap();
-    assert_eq!(rig.session("last").await, before);
+    env.set("OUTBOARD_DATABASE_URL", "");
+    env.run(["sessions", "list"]).await.exited(2, "it was copied to PostgreSQL");
+    std::fs::remove_file(env.path("data/moved")).unwrap();
+    assert_eq!(env.session("last").await, before);
 }

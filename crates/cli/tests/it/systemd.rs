@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use outboard_testkit::Answer;
 
-use crate::rig::{Rig, patiently};
+use crate::test_env::{TestEnv, in_time};
 
 const UNIT: &str = include_str!("../../../../deploy/outboard.service");
 const TOKEN: &str = "a-token-for-the-service";
@@ -30,10 +30,10 @@ async fn as_root_a_service_restarts_and_its_sandboxes_keep_their_caps() {
         (&["Delegate", "User="], BY_CGROUP, true),
     ] {
         let service = Service::start(without).await;
-        let made = service.rig.run(["sandbox", "create", "--memory", "64M", "--json"]).await;
+        let made = service.env.run(["sandbox", "create", "--memory", "64M", "--json"]).await;
         let id = made.succeeded().json()["id"].as_str().unwrap().to_owned();
         let exec = async |script: &str| {
-            service.rig.run(["sandbox", "exec", &id, "--", "sh", "-c", script]).await
+            service.env.run(["sandbox", "exec", &id, "--", "sh", "-c", script]).await
         };
         assert_eq!(exec(LOOK).await.stdout, caps, "without {without:?}");
         exec("touch /tmp/this-boot").await.succeeded();
@@ -48,21 +48,21 @@ async fn as_root_a_service_restarts_and_its_sandboxes_keep_their_caps() {
         let (code, words) =
             if caps == BY_CGROUP { (137, "`memory_mb`") } else { (1, "MemoryError") };
         exec("python3 -c 'b\"x\" * (200 << 20)'").await.exited(code, words);
-        service.rig.run(["sandbox", "delete", &id]).await.succeeded();
+        service.env.run(["sandbox", "delete", &id]).await.succeeded();
         assert_eq!(sh("systemctl show --property=MainPID outboard-test"), backend);
     }
 }
 
 struct Service {
-    rig: Rig,
+    env: TestEnv,
 }
 
 impl Service {
     /// The unit that we ship, but for the lines that start with any of `without`.
     async fn start(without: &[&str]) -> Self {
-        let mut rig = Rig::new(|_: &_| Answer::text("unused")).await;
+        let mut env = TestEnv::new(|_: &_| Answer::text("unused")).await;
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let variables = rig.write("variables", format!("OUTBOARD_TOKEN={TOKEN}\n"));
+        let variables = env.write("variables", format!("OUTBOARD_TOKEN={TOKEN}\n"));
         let unit = UNIT
             .replace("/usr/local/bin/outboard", env!("CARGO_BIN_EXE_outboard"))
             .replace("127.0.0.1:7700", &address.to_string())
@@ -72,17 +72,17 @@ impl Service {
         let kept = unit.lines().filter(|line| !without.iter().any(|start| line.starts_with(start)));
         let unit = kept.collect::<Vec<_>>().join("\n");
         std::fs::write("/run/systemd/system/outboard-test.service", unit).unwrap();
-        rig.set("OUTBOARD_URL", format!("http://{address}"));
-        rig.set("OUTBOARD_TOKEN", TOKEN);
-        let service = Self { rig };
+        env.set("OUTBOARD_URL", format!("http://{address}"));
+        env.set("OUTBOARD_TOKEN", TOKEN);
+        let service = Self { env };
         sh("systemctl daemon-reload; systemctl start outboard-test");
         service.answers().await;
         service
     }
 
     async fn answers(&self) {
-        patiently(async {
-            while self.rig.run(["sandbox", "list"]).await.code != Some(0) {
+        in_time(async {
+            while self.env.run(["sandbox", "list"]).await.code != Some(0) {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         })

@@ -4,7 +4,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
 
-use crate::rig::{Ran, patiently};
+use crate::test_env::{Exited, in_time};
 
 pub(crate) struct Running {
     pub child: Child,
@@ -26,7 +26,7 @@ impl Running {
     pub(crate) async fn expect(&mut self, words: &str) {
         loop {
             let start = self.stderr.len();
-            let size = patiently(self.progress.read_line(&mut self.stderr)).await.unwrap();
+            let size = in_time(self.progress.read_line(&mut self.stderr)).await.unwrap();
             assert!(size > 0, "no {words:?} in {}", self.stderr);
             if self.stderr[start..].contains(words) {
                 return;
@@ -38,10 +38,10 @@ impl Running {
         send(&self.child, signal);
     }
 
-    pub(crate) async fn end(mut self) -> Ran {
-        let rest = patiently(self.progress.read_to_string(&mut self.stderr));
-        let (ran, _) = tokio::join!(Ran::of(self.child), rest);
-        Ran { stderr: self.stderr, ..ran }
+    pub(crate) async fn end(mut self) -> Exited {
+        let rest = in_time(self.progress.read_to_string(&mut self.stderr));
+        let (ran, _) = tokio::join!(Exited::of(self.child), rest);
+        Exited { stderr: self.stderr, ..ran }
     }
 
     pub(crate) async fn kill(self) {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::alike::both_ways;
 use crate::pty::Terminal;
-use crate::rig::{Ran, Rig, exec};
+use crate::test_env::{Exited, TestEnv, exec};
 
 both_ways!(
     last_is_the_session_that_was_started_from_this_folder,
@@ -34,106 +34,106 @@ fn script() -> Steps {
         .on("everything", [exec("true"), spawn(), input, write, edit, Answer::text("All done.")])
 }
 
-async fn run_in(rig: &Rig, folder: &str, arguments: &[&str]) -> Ran {
-    fs::create_dir_all(rig.path(folder)).unwrap();
-    let mut command = rig.command(arguments.iter().copied());
-    command.current_dir(rig.path(folder)).env("PWD", rig.path(folder));
-    Ran::of(command.spawn().unwrap()).await.succeeded()
+async fn run_in(env: &TestEnv, folder: &str, arguments: &[&str]) -> Exited {
+    fs::create_dir_all(env.path(folder)).unwrap();
+    let mut command = env.command(arguments.iter().copied());
+    command.current_dir(env.path(folder)).env("PWD", env.path(folder));
+    Exited::of(command.spawn().unwrap()).await.succeeded()
 }
 
 /// Whether the agent has just worked in this folder.
-fn was_marked(rig: &Rig, folder: &str) -> bool {
-    fs::remove_file(rig.path(folder).join("marked")).is_ok()
+fn was_marked(env: &TestEnv, folder: &str) -> bool {
+    fs::remove_file(env.path(folder).join("marked")).is_ok()
 }
 
-async fn last_is_the_session_that_was_started_from_this_folder(rig: &mut Rig) {
-    run_in(rig, "a", &["run", "--dir", ".", "in a"]).await;
-    run_in(rig, "b", &["run", "--dir", ".", "in b"]).await;
-    std::os::unix::fs::symlink("a", rig.path("link")).unwrap();
+async fn last_is_the_session_that_was_started_from_this_folder(env: &mut TestEnv) {
+    run_in(env, "a", &["run", "--dir", ".", "in a"]).await;
+    run_in(env, "b", &["run", "--dir", ".", "in b"]).await;
+    std::os::unix::fs::symlink("a", env.path("link")).unwrap();
     for (folder, command) in [("a", "run"), ("a", "chat"), ("link", "run")] {
-        let ran = run_in(rig, folder, &[command, "--session", "last", "mark"]).await;
-        assert!(was_marked(rig, "a") && !ran.stderr.contains("another folder"), "{ran:?}");
+        let ran = run_in(env, folder, &[command, "--session", "last", "mark"]).await;
+        assert!(was_marked(env, "a") && !ran.stderr.contains("another folder"), "{ran:?}");
     }
-    run_in(rig, "a/src", &["run", "--session", "last", "mark"]).await;
-    assert!(was_marked(rig, "a"));
+    run_in(env, "a/src", &["run", "--session", "last", "mark"]).await;
+    assert!(was_marked(env, "a"));
 
-    let shown = run_in(rig, "a", &["sessions", "show", "last", "--json"]).await;
+    let shown = run_in(env, "a", &["sessions", "show", "last", "--json"]).await;
     assert_eq!(shown.json()["title"], "in b");
-    let (b, id) = (rig.path("b").canonicalize().unwrap(), shown.json()["id"].take());
+    let (b, id) = (env.path("b").canonicalize().unwrap(), shown.json()["id"].take());
     shown.exited(0, "the newest session was started in another folder");
     for (folder, name) in [("c", "last"), ("a", id.as_str().unwrap())] {
-        let ran = run_in(rig, folder, &["run", "--quiet", "--session", name, "mark"]).await;
+        let ran = run_in(env, folder, &["run", "--quiet", "--session", name, "mark"]).await;
         let warning = format!("! this session works in another folder: {}\n", b.display());
-        assert!(was_marked(rig, "b") && ran.stderr.starts_with(&warning), "{ran:?}");
+        assert!(was_marked(env, "b") && ran.stderr.starts_with(&warning), "{ran:?}");
     }
 
     // A fork belongs to the folder in which it was made.
-    run_in(rig, "c", &["sessions", "fork", "last"]).await;
-    run_in(rig, "b", &["run", "--session", "last", "mark"]).await;
-    assert!(was_marked(rig, "b"));
+    run_in(env, "c", &["sessions", "fork", "last"]).await;
+    run_in(env, "b", &["run", "--session", "last", "mark"]).await;
+    assert!(was_marked(env, "b"));
 }
 
-async fn last_is_the_most_recently_used_and_a_diff_is_no_use(rig: &mut Rig) {
-    rig.run(["run", "the older"]).await.succeeded();
-    let older = rig.session("last").await["id"].take();
-    rig.run(["run", "the newer: mark"]).await.succeeded();
-    rig.run(["run", "--session", older.as_str().unwrap(), "again"]).await.succeeded();
-    let sandbox = rig.session("last").await["sandbox"]["id"].take();
-    rig.run(["sandbox", "sleep", sandbox.as_str().unwrap()]).await.succeeded();
-    rig.run(["sessions", "diff", "last"]).await.succeeded();
-    run_in(rig, "elsewhere", &["run", "the newest"]).await;
+async fn last_is_the_most_recently_used_and_a_diff_is_no_use(env: &mut TestEnv) {
+    env.run(["run", "the older"]).await.succeeded();
+    let older = env.session("last").await["id"].take();
+    env.run(["run", "the newer: mark"]).await.succeeded();
+    env.run(["run", "--session", older.as_str().unwrap(), "again"]).await.succeeded();
+    let sandbox = env.session("last").await["sandbox"]["id"].take();
+    env.run(["sandbox", "sleep", sandbox.as_str().unwrap()]).await.succeeded();
+    env.run(["sessions", "diff", "last"]).await.succeeded();
+    run_in(env, "elsewhere", &["run", "the newest"]).await;
 
-    rig.run(["run", "--session", "last", "which"]).await.succeeded();
-    assert!(rig.model.last_request().mentions("the older"));
-    let ran = run_in(rig, "unknown", &["run", "--session", "last", "which"]).await;
+    env.run(["run", "--session", "last", "which"]).await.succeeded();
+    assert!(env.model.last_request().mentions("the older"));
+    let ran = run_in(env, "unknown", &["run", "--session", "last", "which"]).await;
     ran.exited(0, "this session was started in another folder");
-    assert!(rig.model.last_request().mentions("the newest"));
+    assert!(env.model.last_request().mentions("the newest"));
 }
 
 /// As those of older releases and of the API are.
-async fn a_session_without_a_label_counts_as_started_from_its_dir(rig: &mut Rig) {
-    run_in(rig, "a", &["run", "labelled"]).await;
-    let library = Outboard::builder(rig.data_dir()).variables(rig.model.env());
+async fn a_session_without_a_label_counts_as_started_from_its_dir(env: &mut TestEnv) {
+    run_in(env, "a", &["run", "labelled"]).await;
+    let library = Outboard::builder(env.data_dir()).variables(env.model.env());
     let library = library.open().await.unwrap();
-    let in_a = Agent::new(Api::Messages.model()).sandbox(SandboxConfig::new().dir(rig.path("a")));
+    let in_a = Agent::new(Api::Messages.model()).sandbox(SandboxConfig::new().dir(env.path("a")));
     library.session(in_a).await.unwrap().ask("unlabelled").await.unwrap();
     library.close().await;
-    run_in(rig, "b", &["run", "--dir", ".", "in b"]).await;
-    run_in(rig, "a", &["run", "--session", "last", "mark"]).await;
-    assert!(was_marked(rig, "a"));
+    run_in(env, "b", &["run", "--dir", ".", "in b"]).await;
+    run_in(env, "a", &["run", "--session", "last", "mark"]).await;
+    assert!(was_marked(env, "a"));
 }
 
-async fn the_workspace_is_named_and_dir_is_suggested(rig: &mut Rig) {
+async fn the_workspace_is_named_and_dir_is_suggested(env: &mut TestEnv) {
     const EMPTY: &str = "the workspace is new and empty; to work in this folder, add --dir .";
-    let work = format!("the workspace is {}", rig.path("work").canonicalize().unwrap().display());
+    let work = format!("the workspace is {}", env.path("work").canonicalize().unwrap().display());
     for (flags, words) in [(&[][..], EMPTY), (&["--dir", "."], &work)] {
         for command in ["run", "chat"] {
-            rig.run([command, "hi"].iter().chain(flags).copied()).await.exited(0, words);
+            env.run([command, "hi"].iter().chain(flags).copied()).await.exited(0, words);
         }
-        let chat = rig.command(["chat"].iter().chain(flags).copied());
+        let chat = env.command(["chat"].iter().chain(flags).copied());
         let mut terminal = Terminal::sized(chat, 24, 200);
         terminal.expect(words).await;
         terminal.press("\x04");
         assert_eq!(terminal.end().await.0, Some(0));
     }
-    let without_files = rig.run(["run", "hi", "--tools", "none"]).await.succeeded();
+    let without_files = env.run(["run", "hi", "--tools", "none"]).await.succeeded();
     assert!(!without_files.stderr.contains("workspace"));
 }
 
-async fn a_flag_that_would_do_nothing_says_so(rig: &mut Rig) {
-    rig.run(["run", "hi", "--vision-model", Api::Chat.model()]).await.exited(2, "add --browser");
-    rig.run(["run", "hi", "--approval", "exec=allow"]).await.succeeded();
+async fn a_flag_that_would_do_nothing_says_so(env: &mut TestEnv) {
+    env.run(["run", "hi", "--vision-model", Api::Chat.model()]).await.exited(2, "add --browser");
+    env.run(["run", "hi", "--approval", "exec=allow"]).await.succeeded();
     for rule in ["deny", "shell=ask"] {
-        let ran = rig.run(["run", "hi", "--session", "last", "--approval", rule]).await;
+        let ran = env.run(["run", "hi", "--session", "last", "--approval", rule]).await;
         ran.exited(0, "still hold until it names them: exec=allow\n");
     }
-    let config = rig.write("other.toml", "");
-    let ran = rig.run(["sessions", "list", "--config", config.to_str().unwrap()]).await.succeeded();
-    let has_server = rig.variables.iter().any(|(name, _)| name == "OUTBOARD_URL");
+    let config = env.write("other.toml", "");
+    let ran = env.run(["sessions", "list", "--config", config.to_str().unwrap()]).await.succeeded();
+    let has_server = env.variables.iter().any(|(name, _)| name == "OUTBOARD_URL");
     assert_eq!(ran.stderr.contains("the server has its own settings"), has_server);
 }
 
-async fn always_allowing_a_tool_covers_those_that_follow_it(rig: &mut Rig) {
+async fn always_allowing_a_tool_covers_those_that_follow_it(env: &mut TestEnv) {
     let cases: [(&[&str], &[&str]); 3] = [
         (&["run"], &["exec", "write_file"]),
         (&["chat"], &["exec", "write_file"]),
@@ -141,7 +141,7 @@ async fn always_allowing_a_tool_covers_those_that_follow_it(rig: &mut Rig) {
     ];
     for (start, asked) in cases {
         let arguments = start.iter().copied().chain(["--approval", "ask", "everything"]);
-        let mut terminal = Terminal::sized(rig.command(arguments), 24, 200);
+        let mut terminal = Terminal::sized(env.command(arguments), 24, 200);
         for tool in asked {
             terminal.expect(&format!("always allow {tool},")).await;
             terminal.press("a\r");
@@ -153,58 +153,58 @@ async fn always_allowing_a_tool_covers_those_that_follow_it(rig: &mut Rig) {
     }
 }
 
-async fn a_warning_from_before_the_turn_is_shown_in_every_format(rig: &mut Rig) {
-    rig.config("[mcp.gone]\ncommand = 'no-such-program'");
+async fn a_warning_from_before_the_turn_is_shown_in_every_format(env: &mut TestEnv) {
+    env.config("[mcp.gone]\ncommand = 'no-such-program'");
     // A server reads the settings when it starts.
-    let has_server = rig.variables.iter().any(|(name, _)| name == "OUTBOARD_URL");
-    rig.variables.extend(rig.model.env());
+    let has_server = env.variables.iter().any(|(name, _)| name == "OUTBOARD_URL");
+    env.variables.extend(env.model.env());
     let _server =
-        if has_server { Some(crate::client::serve(rig, "127.0.0.1:0").await) } else { None };
+        if has_server { Some(crate::client::serve(env, "127.0.0.1:0").await) } else { None };
     for start in [&["run"][..], &["run", "--quiet"], &["chat"]] {
-        let ran = rig.run(start.iter().copied().chain(["--mcp", "gone", "hi"])).await.succeeded();
+        let ran = env.run(start.iter().copied().chain(["--mcp", "gone", "hi"])).await.succeeded();
         assert_eq!(ran.stderr.matches("lacks some tools").count(), 1, "{ran:?}");
     }
 }
 
 #[tokio::test]
 async fn the_end_of_a_command_names_the_servers_and_urls_that_end_with_it() {
-    let rig = Rig::new(script()).await;
+    let env = TestEnv::new(script()).await;
     for start in [&["run", "--quiet"][..], &["chat"]] {
         for (prompt, process) in [("serve", "ends `sleep 600` and "), ("detach", "")] {
-            let ran = rig.run(start.iter().copied().chain([prompt])).await;
+            let ran = env.run(start.iter().copied().chain([prompt])).await;
             let url = ran.stdout.lines().next().unwrap().to_owned();
             ran.exited(0, &format!("sleeps now, which {process}closes {url}\n"))
                 .exited(0, "`outboard serve`");
         }
     }
-    assert!(!rig.run(["run", "mark"]).await.succeeded().stderr.contains("sleeps now"));
+    assert!(!env.run(["run", "mark"]).await.succeeded().stderr.contains("sleeps now"));
 }
 
 #[tokio::test]
 async fn with_a_server_a_spawned_process_goes_on_unremarked() {
-    let mut rig = Rig::new(script()).await;
-    let _server = crate::client::serve(&mut rig, "127.0.0.1:0").await;
-    assert_eq!(rig.run(["run", "--quiet", "serve"]).await.succeeded().stderr, "");
-    assert_eq!(rig.session("last").await["sandbox"]["state"], "awake");
-    rig.run(["run", "detach"]).await.exited(0, "its sleep will close http://");
+    let mut env = TestEnv::new(script()).await;
+    let _server = crate::client::serve(&mut env, "127.0.0.1:0").await;
+    assert_eq!(env.run(["run", "--quiet", "serve"]).await.succeeded().stderr, "");
+    assert_eq!(env.session("last").await["sandbox"]["state"], "awake");
+    env.run(["run", "detach"]).await.exited(0, "its sleep will close http://");
 }
 
 #[tokio::test]
 async fn a_diff_leaves_a_sandbox_that_was_awake_with_its_processes() {
-    let rig = Rig::new(script()).await;
-    rig.run(["run", "mark"]).await.succeeded();
-    let id = rig.session("last").await["sandbox"]["id"].take();
+    let env = TestEnv::new(script()).await;
+    env.run(["run", "mark"]).await.succeeded();
+    let id = env.session("last").await["sandbox"]["id"].take();
     let id = id.as_str().unwrap();
-    rig.run(["sandbox", "spawn", id, "sleep", "600"]).await.succeeded();
-    rig.run(["sessions", "diff", "last"]).await.succeeded();
-    assert_eq!(rig.run(["sandbox", "ps", id, "--json"]).await.json()["data"][0]["running"], true);
+    env.run(["sandbox", "spawn", id, "sleep", "600"]).await.succeeded();
+    env.run(["sessions", "diff", "last"]).await.succeeded();
+    assert_eq!(env.run(["sandbox", "ps", id, "--json"]).await.json()["data"][0]["running"], true);
 }
 
 #[tokio::test]
 async fn without_a_screen_always_lasts_for_the_whole_chat() {
-    let mut rig = Rig::new(script()).await;
-    rig.set("TERM", "dumb");
-    let mut terminal = Terminal::start(rig.command(["chat", "--approval", "exec=ask", "mark"]));
+    let mut env = TestEnv::new(script()).await;
+    env.set("TERM", "dumb");
+    let mut terminal = Terminal::start(env.command(["chat", "--approval", "exec=ask", "mark"]));
     terminal.expect("Allow it?").await;
     terminal.type_line("a");
     terminal.expect("Done.").await;
@@ -216,11 +216,11 @@ async fn without_a_screen_always_lasts_for_the_whole_chat() {
 
 #[tokio::test]
 async fn a_turn_ends_at_max_seconds_and_its_fork_shows_its_source_and_a_server_that_is_down() {
-    let rig = Rig::new(Answer::text("never").stall(outboard_testkit::Point::Midway)).await;
-    rig.config("[mcp.gone]\ncommand = 'no-such-program'");
-    rig.run(["run", "--mcp", "gone", "--max-seconds", "1", "hi"]).await.exited(1, "limit of 1 s");
-    let fork = rig.run(["sessions", "fork", "last"]).await.succeeded().stdout;
-    let shown = rig.run(["sessions", "show", fork.trim()]).await.succeeded().stdout;
+    let env = TestEnv::new(Answer::text("never").stall(outboard_testkit::Point::Midway)).await;
+    env.config("[mcp.gone]\ncommand = 'no-such-program'");
+    env.run(["run", "--mcp", "gone", "--max-seconds", "1", "hi"]).await.exited(1, "limit of 1 s");
+    let fork = env.run(["sessions", "fork", "last"]).await.succeeded().stdout;
+    let shown = env.run(["sessions", "show", fork.trim()]).await.succeeded().stdout;
     assert!(
         shown.contains("Fork of  ses_") && shown.contains("MCP      the MCP server gone"),
         "{shown}"

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{CTRL_C, CTRL_D, Chat, served};
 use crate::client::serve;
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 use crate::watch::send;
 
 /// It prints until the test lets it end, since live output is only for those who are there to see it.
@@ -19,9 +19,9 @@ fn working_day() -> Steps {
         .on("still there?", [Answer::text("Still here.")])
 }
 
-async fn work_a_day(rig: &Rig) {
-    rig.write("work/a.txt", "one\ntwo\n");
-    let mut chat = Chat::start(rig, &["--dir", ".", "--approval", "edit_file=ask"]).await;
+async fn work_a_day(env: &TestEnv) {
+    env.write("work/a.txt", "one\ntwo\n");
+    let mut chat = Chat::start(env, &["--dir", ".", "--approval", "edit_file=ask"]).await;
     chat.sees("no sandbox yet").await;
     chat.say("build it");
     chat.sees("│ step 42").await;
@@ -32,19 +32,19 @@ async fn work_a_day(rig: &Rig) {
     chat.say("also edit");
     // The mark appears once the message is stored.
     chat.sees("↳ also edit\n").await;
-    rig.write("work/go", "");
+    env.write("work/go", "");
     chat.sees("Allow it?").await;
     chat.say("y");
     chat.rests_after("Built and edited.").await;
-    assert_eq!(std::fs::read_to_string(rig.path("work/a.txt")).unwrap(), "one\n2\n");
+    assert_eq!(std::fs::read_to_string(env.path("work/a.txt")).unwrap(), "one\n2\n");
     assert_eq!(chat.cell_of("- two").fgcolor(), vt100::Color::Idx(1));
     assert_eq!(chat.cell_of("+ 2").fgcolor(), vt100::Color::Idx(2));
     assert!(chat.cell_of("edited").bold());
-    assert_eq!(rig.session("last").await["turn"], 1, "the steer joined the turn");
+    assert_eq!(env.session("last").await["turn"], 1, "the steer joined the turn");
 
     chat.say("take a nap");
     chat.sees("● exec touch napping").await;
-    assert_eq!(rig.session("last").await["effort"], "high");
+    assert_eq!(env.session("last").await["effort"], "high");
     chat.terminal.press(CTRL_C);
     chat.rests_after("· cancelled").await;
     chat.terminal.press(CTRL_C);
@@ -55,26 +55,26 @@ async fn work_a_day(rig: &Rig) {
     }
     assert!(!text.contains("sandbox awake"), "the status line is gone: {text}");
 
-    let mut chat = Chat::start(rig, &["--session", "last"]).await;
+    let mut chat = Chat::start(env, &["--session", "last"]).await;
     chat.sees("Outboard · build it\n· the workspace is ").await;
     chat.sees("\n\n> build it\n\n> also edit\n\n· 2 tool calls\n\nBuilt").await;
     chat.say("still there?");
     chat.rests_after("Still here.").await;
     chat.terminal.press(CTRL_D);
     chat.ends(0).await;
-    assert!(rig.model.last_request().conversation.mentions("built"));
-    rig.model.assert_sound();
+    assert!(env.model.last_request().conversation.mentions("built"));
+    env.model.assert_sound();
 }
 
 #[tokio::test]
 async fn a_turn_is_watched_steered_approved_cancelled_and_resumed() {
-    work_a_day(&Rig::new(working_day()).await).await;
+    work_a_day(&TestEnv::new(working_day()).await).await;
 }
 
 #[tokio::test]
 async fn through_a_server_a_turn_is_watched_steered_approved_cancelled_and_resumed() {
-    let (rig, _server) = served(working_day()).await;
-    work_a_day(&rig).await;
+    let (env, _server) = served(working_day()).await;
+    work_a_day(&env).await;
 }
 
 #[tokio::test]
@@ -85,8 +85,8 @@ async fn what_was_being_typed_never_answers_a_question_and_a_crash_leaves_it_ope
     let steps = Steps::new()
         .on("delegate", [delegate.hold(Point::BeforeContent, &gate), Answer::text("All done.")])
         .on("do the chores", chores.into_iter().chain([Answer::text("Chores done.")]));
-    let rig = Rig::new(steps).await;
-    let mut chat = Chat::start(&rig, &["--approval", "exec=ask", "delegate"]).await;
+    let env = TestEnv::new(steps).await;
+    let mut chat = Chat::start(&env, &["--approval", "exec=ask", "delegate"]).await;
     chat.terminal.press("y");
     chat.sees("> y\n").await;
     gate.open();
@@ -103,13 +103,13 @@ async fn what_was_being_typed_never_answers_a_question_and_a_crash_leaves_it_ope
     send(&chat.terminal.child, Signal::KILL);
     chat.terminal.end().await;
 
-    let mut chat = Chat::start(&rig, &["--session", "last"]).await;
+    let mut chat = Chat::start(&env, &["--session", "last"]).await;
     chat.sees("command: echo 2\n\nAllow it?").await;
     chat.say("a");
     chat.rests_after("All done.").await;
     let text = chat.text();
     assert!(text.matches("wants to call").count() == 1 && text.contains("[1]   │ 4"), "{text}");
-    assert!(rig.model.requests().iter().any(|it| it.conversation.mentions("it hides something")));
+    assert!(env.model.requests().iter().any(|it| it.conversation.mentions("it hides something")));
 }
 
 #[tokio::test]
@@ -119,8 +119,8 @@ async fn commands_show_the_work_and_change_the_model() {
     let steps = Steps::new()
         .on("start", [write, spawn, Answer::text("Started.")])
         .on("who now?", [Answer::text("Another.")]);
-    let (rig, _server) = served(steps).await;
-    let mut chat = Chat::start(&rig, &["start"]).await;
+    let (env, _server) = served(steps).await;
+    let mut chat = Chat::start(&env, &["start"]).await;
     chat.rests_after("Started.").await;
     chat.say("/di\t");
     chat.rests_after("+fresh").await;
@@ -141,7 +141,7 @@ async fn commands_show_the_work_and_change_the_model() {
     chat.say("\x15/model openai/some-model");
     chat.say("who now?");
     chat.sees("Another.\n\n>\n  openai/some-model").await;
-    assert_eq!(rig.session("last").await["model"], "openai/some-model");
+    assert_eq!(env.session("last").await["model"], "openai/some-model");
     chat.say("/nonsense");
     chat.sees("there is no /nonsense").await;
     chat.say("\x15/help");
@@ -158,10 +158,10 @@ async fn a_server_that_restarts_is_rejoined_with_no_line_lost_or_doubled() {
         .on("hello", [Answer::text("Hi.")])
         .on("count", [Answer::text(&lines).hold(Point::BeforeEnd, &gate)])
         .on("meanwhile", [Answer::text("Heard.")]);
-    let mut rig = Rig::new(steps).await;
+    let mut env = TestEnv::new(steps).await;
     // An address of its own, so that no other test is given the port while the server is down.
-    let (mut server, address) = serve(&mut rig, "127.0.0.75:0").await;
-    let mut chat = Chat::start(&rig, &["hello"]).await;
+    let (mut server, address) = serve(&mut env, "127.0.0.75:0").await;
+    let mut chat = Chat::start(&env, &["hello"]).await;
     chat.rests_after("Hi.").await;
     chat.say("count");
     chat.sees("Line 15.").await;
@@ -170,7 +170,7 @@ async fn a_server_that_restarts_is_rejoined_with_no_line_lost_or_doubled() {
     chat.sees("out of reach").await;
     chat.say("meanwhile");
     chat.sees("… meanwhile").await;
-    let _server = serve(&mut rig, &address).await;
+    let _server = serve(&mut env, &address).await;
     gate.reached_by(2).await;
     chat.sees("the server is back").await;
     chat.sees("↳ meanwhile").await;
@@ -183,9 +183,9 @@ async fn a_server_that_restarts_is_rejoined_with_no_line_lost_or_doubled() {
 
 #[tokio::test]
 async fn leaving_says_so_if_a_cancel_did_not_reach_the_server() {
-    let mut rig = Rig::new(Answer::text("Never.").stall(Point::BeforeContent)).await;
-    let (mut server, _) = serve(&mut rig, "127.0.0.73:0").await;
-    let mut chat = Chat::start(&rig, &["wait"]).await;
+    let mut env = TestEnv::new(Answer::text("Never.").stall(Point::BeforeContent)).await;
+    let (mut server, _) = serve(&mut env, "127.0.0.73:0").await;
+    let mut chat = Chat::start(&env, &["wait"]).await;
     chat.sees("> wait").await;
     server.kill().await.unwrap();
     chat.sees("out of reach").await;

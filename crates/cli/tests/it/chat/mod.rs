@@ -8,8 +8,8 @@ use outboard_testkit::Script;
 use tokio::time::{Instant, timeout_at};
 
 use crate::pty::Terminal;
-use crate::rig::{PATIENCE, Rig};
 use crate::serve::Served;
+use crate::test_env::{TIMEOUT, TestEnv};
 
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
@@ -25,8 +25,8 @@ struct Chat {
 }
 
 impl Chat {
-    async fn start(rig: &Rig, flags: &[&str]) -> Self {
-        let command = rig.command(["chat"].iter().chain(flags).copied());
+    async fn start(env: &TestEnv, flags: &[&str]) -> Self {
+        let command = env.command(["chat"].iter().chain(flags).copied());
         let mut chat = Self {
             terminal: Terminal::sized(command, ROWS, 80),
             emulator: vt100::Parser::new(ROWS, 80, 1000),
@@ -51,7 +51,7 @@ impl Chat {
     }
 
     async fn until(&mut self, what: &str, holds: impl Fn(&str) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !holds(&self.text()) {
             let Ok(Some(more)) = timeout_at(deadline, self.terminal.read()).await else {
                 let rest = String::from_utf8_lossy(&self.unshown).into_owned();
@@ -87,7 +87,7 @@ impl Chat {
 
     /// Checks that it ends with `code` and gives the terminal back. Returns the text, and every byte written.
     async fn ends(mut self, code: i32) -> (String, String) {
-        while let Some(more) = crate::rig::patiently(self.terminal.read()).await {
+        while let Some(more) = crate::test_env::in_time(self.terminal.read()).await {
             self.unshown.extend(more);
         }
         self.emulator.process(&self.unshown);
@@ -99,10 +99,10 @@ impl Chat {
     }
 }
 
-/// A rig whose commands are clients of a server.
-async fn served(script: impl Script) -> (Rig, Served) {
-    let mut rig = Rig::new(script).await;
-    let server = Served::start(&rig).await;
-    rig.set("OUTBOARD_URL", &server.url);
-    (rig, server)
+/// A test environment whose commands are clients of a server.
+async fn served(script: impl Script) -> (TestEnv, Served) {
+    let mut env = TestEnv::new(script).await;
+    let server = Served::start(&env).await;
+    env.set("OUTBOARD_URL", &server.url);
+    (env, server)
 }

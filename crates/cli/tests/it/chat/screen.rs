@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{CTRL_C, CTRL_D, Chat, ROWS};
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 use crate::watch::send;
 
 #[tokio::test]
@@ -15,8 +15,8 @@ async fn a_reply_streams_around_what_is_being_typed_and_follows_a_resize() {
     let steps = Steps::new()
         .on("hello", [Answer::text("Hi.")])
         .on("tell", [Answer::text(format!("# Tale\n\n{words}end.")).hold(Point::BeforeEnd, &gate)]);
-    let rig = Rig::new(steps).await;
-    let mut chat = Chat::start(&rig, &["hello"]).await;
+    let env = TestEnv::new(steps).await;
+    let mut chat = Chat::start(&env, &["hello"]).await;
     chat.rests_after("Hi.").await;
     chat.say("tell");
     chat.sees(&format!("Tale\n\n{}\nword", ["word"; 16].join(" "))).await;
@@ -34,27 +34,27 @@ async fn a_reply_streams_around_what_is_being_typed_and_follows_a_resize() {
 
 #[tokio::test]
 async fn a_paste_is_one_message_and_the_history_is_private_and_lasts() {
-    let rig = Rig::new(Answer::text("Noted.")).await;
-    let mut chat = Chat::start(&rig, &[]).await;
+    let env = TestEnv::new(Answer::text("Noted.")).await;
+    let mut chat = Chat::start(&env, &[]).await;
     chat.terminal.press("\x1b[200~one\r\ttwo\x1b[201~\\\rthree");
     chat.sees("> one\n      two\n  three\n").await;
-    assert!(chat.emulator.screen().bracketed_paste() && rig.model.requests().is_empty());
+    assert!(chat.emulator.screen().bracketed_paste() && env.model.requests().is_empty());
     chat.say("");
     chat.rests_after("Noted.").await;
-    assert_eq!(rig.model.last_request().conversation.last_user_text(), "one\n\ttwo\nthree");
+    assert_eq!(env.model.last_request().conversation.last_user_text(), "one\n\ttwo\nthree");
     chat.terminal.press(CTRL_D);
     chat.ends(0).await;
-    let history = std::fs::metadata(rig.path("data/chat-history")).unwrap();
+    let history = std::fs::metadata(env.path("data/chat-history")).unwrap();
     assert_eq!(history.permissions().mode() & 0o777, 0o600);
 
-    let mut chat = Chat::start(&rig, &[]).await;
+    let mut chat = Chat::start(&env, &[]).await;
     chat.terminal.press("\x1b[A");
     chat.sees("> one\n      two\n  three\n").await;
     chat.terminal.press(CTRL_C);
     chat.rests_after("--dir .").await;
     chat.terminal.press(CTRL_C);
     chat.ends(0).await;
-    let sessions = rig.run(["sessions", "list", "--json"]).await.succeeded().json();
+    let sessions = env.run(["sessions", "list", "--json"]).await.succeeded().json();
     assert_eq!(sessions["data"].as_array().unwrap().len(), 1, "an unused session is not kept");
 }
 
@@ -70,9 +70,9 @@ async fn no_foreign_escape_sequence_reaches_the_terminal_and_no_color_has_no_col
         Answer::call("spawn", json!({"command": format!("sleep 600 # {evil}")})),
         Answer::text(reply),
     ];
-    let mut rig = Rig::new(Steps::new().on("go", steps)).await;
-    rig.set("NO_COLOR", "1");
-    let mut chat = Chat::start(&rig, &["--title", &format!("title{evil}"), "go"]).await;
+    let mut env = TestEnv::new(Steps::new().on("go", steps)).await;
+    env.set("NO_COLOR", "1");
+    let mut chat = Chat::start(&env, &["--title", &format!("title{evil}"), "go"]).await;
     chat.rests_after("  block").await;
     chat.say("/diff");
     chat.sees("+content\\u{1b}]0;owned").await;
@@ -82,7 +82,7 @@ async fn no_foreign_escape_sequence_reaches_the_terminal_and_no_color_has_no_col
     let (text, mut written) = chat.ends(0).await;
     assert!(text.contains("Outboard · title\n") && text.contains("`code` link (x)"), "{text}");
 
-    let mut chat = Chat::start(&rig, &["--session", "last"]).await;
+    let mut chat = Chat::start(&env, &["--session", "last"]).await;
     chat.rests_after("  block").await;
     chat.terminal.press(CTRL_D);
     written += &chat.ends(0).await.1;
@@ -97,22 +97,22 @@ async fn no_foreign_escape_sequence_reaches_the_terminal_and_no_color_has_no_col
 
 #[tokio::test]
 async fn a_signal_gives_the_terminal_back_and_ends_the_turn() {
-    let rig = Rig::new(Answer::text("Never.").stall(Point::BeforeContent)).await;
+    let env = TestEnv::new(Answer::text("Never.").stall(Point::BeforeContent)).await;
     for (turns, signal) in (1..).zip([Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT]) {
-        let chat = Chat::start(&rig, &["wait"]).await;
-        rig.model.wait_for_requests(turns).await;
+        let chat = Chat::start(&env, &["wait"]).await;
+        env.model.wait_for_requests(turns).await;
         assert!(!chat.terminal.is_cooked());
         send(&chat.terminal.child, signal);
         chat.ends(130).await;
-        assert_eq!(rig.session("last").await["status"], "idle");
+        assert_eq!(env.session("last").await["status"], "idle");
     }
 }
 
 #[tokio::test]
 async fn a_failed_turn_says_why_and_the_conversation_goes_on() {
     let steps = Steps::new().on("fail", [Answer::status(401)]).on("again", [Answer::text("Fine.")]);
-    let rig = Rig::new(steps).await;
-    let mut chat = Chat::start(&rig, &["fail"]).await;
+    let env = TestEnv::new(steps).await;
+    let mut chat = Chat::start(&env, &["fail"]).await;
     chat.until("a reason", |text| text.contains("\n! ") && text.contains("401")).await;
     chat.say("again");
     chat.rests_after("Fine.").await;

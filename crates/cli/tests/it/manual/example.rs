@@ -3,7 +3,7 @@
 use tokio::process::Child;
 
 use super::{not_run, pages};
-use crate::rig::{Ran, Rig};
+use crate::test_env::{Exited, TestEnv};
 
 /// A command that serves until Ctrl-C is stopped once the first URL that it prints has answered.
 const PRELUDE: &str = r#"
@@ -39,14 +39,14 @@ impl Example {
     }
 
     /// Runs it in bash, where each command must succeed.
-    pub(super) async fn run(&self, rig: &Rig) -> Ran {
-        let ran = Ran::of(self.start(rig)).await.succeeded();
-        rig.model.assert_sound();
+    pub(super) async fn run(&self, env: &TestEnv) -> Exited {
+        let ran = Exited::of(self.start(env)).await.succeeded();
+        env.model.assert_sound();
         ran
     }
 
-    /// `NAME=…` keeps the value that the rig has for it.
-    pub(super) fn start(&self, rig: &Rig) -> Child {
+    /// `NAME=…` keeps the value that the test environment has for it.
+    pub(super) fn start(&self, env: &TestEnv) -> Child {
         let filled = |word: &str| match word.strip_suffix("=…") {
             Some(name) => format!("{name}=${name}"),
             None => word.to_owned(),
@@ -55,7 +55,7 @@ impl Example {
         let lines =
             lines.map(|line| line.split(' ').map(filled).collect::<Vec<_>>().join(" ") + "\n");
         let script = PRELUDE.to_owned() + &lines.collect::<String>();
-        let mut bash = rig.program("bash".as_ref());
+        let mut bash = env.program("bash".as_ref());
         bash.env("BINARY", env!("CARGO_BIN_EXE_outboard"));
         bash.args(["-euo", "pipefail", "-c", &script]).spawn().unwrap()
     }

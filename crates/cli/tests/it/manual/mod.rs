@@ -29,7 +29,7 @@ use outboard_testkit::Script;
 
 use self::example::Example;
 use self::pages::{Block, pages, root};
-use crate::rig::Rig;
+use crate::test_env::TestEnv;
 
 /// These need the WebAssembly module, so the tests that build it read them from the page.
 const RUN_BY_THE_MODULES_TESTS: &[(&str, &str)] = &[
@@ -67,10 +67,10 @@ fn every_block_is_run_by_a_test_or_listed_with_the_reason_why_not() {
     }
 }
 
-/// A rig in which `doctor` and the like find no Docker daemon of the machine's, and `serve` takes a free port.
-async fn rig(script: impl Script) -> Rig {
-    let mut rig = Rig::new(script).await;
-    rig.set("DOCKER_HOST", format!("unix://{}", rig.path("no-daemon").display()));
-    rig.config("[server]\nlisten = '127.0.0.1:0'");
-    rig
+/// Here `doctor` and the like find no Docker daemon of the machine's, and `serve` takes a free port.
+async fn new_env(script: impl Script) -> TestEnv {
+    let mut env = TestEnv::new(script).await;
+    env.set("DOCKER_HOST", format!("unix://{}", env.path("no-daemon").display()));
+    env.config("[server]\nlisten = '127.0.0.1:0'");
+    env
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use outboard_testkit::Steps;
 
 use super::pages::Page;
-use super::{not_run, pages, rig, root};
+use super::{new_env, not_run, pages, root};
 
 /// Asserts that `wrong` finds nothing on any page.
 #[track_caller]
@@ -107,12 +107,12 @@ fn cargo_commands_name_chores_packages_examples_and_tests_that_exist() {
 /// The parser reads from the left, so it gets to a last `--help` only if all before it is right.
 #[tokio::test]
 async fn commands_in_the_text_are_parsed() {
-    let rig = rig(Steps::new()).await;
+    let env = new_env(Steps::new()).await;
     for span in pages().iter().flat_map(|page| &page.spans) {
         let mut parts = span.split(['|', '(', ')']).map(str::trim);
         let Some(command) = parts.find_map(|part| part.strip_prefix("outboard ")) else { continue };
         let words = command.split_whitespace().take_while(|word| !["--", "…"].contains(word));
-        let ran = rig.run(words.chain(["--help"])).await;
+        let ran = env.run(words.chain(["--help"])).await;
         assert!(ran.code == Some(0) && !ran.stdout.is_empty(), "{span}: {}", ran.stderr);
     }
 }
@@ -120,10 +120,10 @@ async fn commands_in_the_text_are_parsed() {
 #[tokio::test]
 async fn the_flags_in_the_tables_exist() {
     const PAGES: [&str; 5] = ["cli", "chat", "configuration", "console", "mcp"];
-    let rig = rig(Steps::new()).await;
+    let env = new_env(Steps::new()).await;
     let (mut pending, mut helps) = (vec![String::new()], String::new());
     while let Some(command) = pending.pop() {
-        let help = rig.run(command.split_whitespace().chain(["--help"])).await.succeeded().stdout;
+        let help = env.run(command.split_whitespace().chain(["--help"])).await.succeeded().stdout;
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
         let names = listed.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
         let names = names.filter(|name| !["", "help"].contains(name));

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::example::assert_in_order;
 use super::services::{IMAGE, docker, kubernetes};
-use super::{rig, root, rust_blocks as blocks};
-use crate::rig::{Ran, Rig, exec};
+use super::{new_env, root, rust_blocks as blocks};
+use crate::test_env::{Exited, TestEnv, exec};
 
 /// Set in the process that runs a block, to the image that it is to use.
 pub(super) const IMAGE_VARIABLE: &str = "OUTBOARD_TEST_BLOCK_IMAGE";
@@ -23,11 +23,11 @@ pub(super) fn has_copy_of(block: &str) -> bool {
         .contains(&bare(&block.replace(&format!("{IMAGE:?}"), "image()")))
 }
 
-/// Runs `block` in the rig that `place` makes, and asserts what it prints.
-/// Blocks read the environment and the working folder, so the test runs again in a process that has the rig's.
+/// Runs `block` in the test environment that `place` makes, and asserts what it prints.
+/// Blocks read the environment and the working folder, so the test runs again in a process of its own.
 fn assert_prints(
     block: impl AsyncFnOnce() -> blocks::Outcome,
-    place: impl AsyncFnOnce() -> (Rig, String),
+    place: impl AsyncFnOnce() -> (TestEnv, String),
     pieces: &[&str],
 ) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -36,21 +36,21 @@ fn assert_prints(
     }
     let test = std::thread::current().name().unwrap().to_owned();
     runtime.block_on(async {
-        let (rig, image) = place().await;
-        let mut again = rig.program(&std::env::current_exe().unwrap());
+        let (env, image) = place().await;
+        let mut again = env.program(&std::env::current_exe().unwrap());
         again.args(["--exact", &test, "--nocapture"]).env(IMAGE_VARIABLE, image);
-        let printed = Ran::of(again.spawn().unwrap()).await.succeeded().stdout;
+        let printed = Exited::of(again.spawn().unwrap()).await.succeeded().stdout;
         assert_in_order(&printed, &[pieces, &["1 passed"]].concat());
-        rig.model.assert_sound();
+        env.model.assert_sound();
     });
 }
 
-async fn local() -> (Rig, String) {
+async fn local() -> (TestEnv, String) {
     let look_up = Answer::call("look_up_order", json!({"id": 17}));
     let script = Steps::new()
         .on("order 17", [look_up, Answer::echo()])
         .on("kernel", [exec("uname -s"), Answer::echo()]);
-    (rig(script).await, "none".into())
+    (new_env(script).await, "none".into())
 }
 
 #[test]
@@ -122,9 +122,9 @@ async fn each_example_program_runs() {
         cargo.args(["build", "--workspace", "--all-features", "--examples"]);
         assert!(cargo.status().unwrap().success());
     }
-    let (rig, _) = local().await;
+    let (env, _) = local().await;
     for (name, words) in programs {
-        let ran = Ran::of(rig.program(&folder.join(name)).spawn().unwrap()).await.succeeded();
+        let ran = Exited::of(env.program(&folder.join(name)).spawn().unwrap()).await.succeeded();
         assert_in_order(&ran.stdout, &[words]);
     }
 }

@@ -3,9 +3,9 @@
 use outboard_testkit::{Answer, Conversation, supplied};
 use serde_json::{Value, json};
 
-use super::{Example, rig};
-use crate::rig::{Ran, patiently};
+use super::{Example, new_env};
 use crate::serve::Served;
+use crate::test_env::{Exited, in_time};
 
 examples! {
     a_session_is_streamed_steered_and_cancelled: "sh" in "docs/api.md#a-walk-through",
@@ -13,16 +13,16 @@ examples! {
 
 async fn a_session_is_streamed_steered_and_cancelled(example: Example) {
     let example = example.with("jq ", &format!("'{}' ", supplied("OUTBOARD_TEST_JQ")));
-    let mut rig = rig(|conversation: &Conversation| match conversation.replies() {
+    let mut env = new_env(|conversation: &Conversation| match conversation.replies() {
         0 => Answer::call("exec", json!({"command": "until [ -e steered ]; do sleep 0.05; done"})),
         1 => Answer::call("exec", json!({"command": "sleep 600"})),
         _ => Answer::text("The tests pass."),
     })
     .await;
-    let server = Served::start(&rig).await;
-    rig.set("OUTBOARD_URL", &server.url);
-    rig.set("OUTBOARD_TOKEN", &server.token);
-    let shell = example.start(&rig);
+    let server = Served::start(&env).await;
+    env.set("OUTBOARD_URL", &server.url);
+    env.set("OUTBOARD_TOKEN", &server.token);
+    let shell = example.start(&env);
 
     // The first command ends only once the steering message has been taken.
     let release = async {
@@ -32,8 +32,8 @@ async fn a_session_is_streamed_steered_and_cancelled(example: Example) {
         server.post(&exec, json!({"command": "touch steered"})).await.json(200);
         std::future::pending().await
     };
-    let ran: Ran = patiently(async {
-        tokio::select! { ran = Ran::of(shell) => ran, ran = release => ran }
+    let ran: Exited = in_time(async {
+        tokio::select! { ran = Exited::of(shell) => ran, ran = release => ran }
     })
     .await;
 
@@ -51,5 +51,5 @@ async fn a_session_is_streamed_steered_and_cancelled(example: Example) {
                     cancelled | 2: What did you get done? | done";
     assert_eq!(story.collect::<Vec<_>>().join(" | "), expected);
     assert!(server.get("/v1/sessions").await.list().is_empty());
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::rig::{Rig, patiently};
 use crate::serve::Served;
+use crate::test_env::{TestEnv, in_time};
 
 /// With `--dir .`, it shows the host that it has begun, and holds a lock for as long as it lives.
 pub(crate) const LONG_COMMAND: &str = "flock lock sh -c 'touch begun; sleep 600'";
@@ -20,48 +20,48 @@ pub(crate) const LONG_COMMAND: &str = "flock lock sh -c 'touch begun; sleep 600'
 pub(crate) const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 /// Runs `test` with no server, and then through one.
-pub(crate) async fn both_ways(test: impl AsyncFn(&Rig)) {
-    let mut rig = rig().await;
-    test(&rig).await;
+pub(crate) async fn both_ways(test: impl AsyncFn(&TestEnv)) {
+    let mut env = new_env().await;
+    test(&env).await;
     println!("through a server:");
-    rig = self::rig().await;
-    let _server = serve(&mut rig).await;
-    test(&rig).await;
+    env = self::new_env().await;
+    let _server = serve(&mut env).await;
+    test(&env).await;
 }
 
-pub(crate) async fn rig() -> Rig {
-    Rig::new(outboard_testkit::Steps::new()).await
+pub(crate) async fn new_env() -> TestEnv {
+    TestEnv::new(outboard_testkit::Steps::new()).await
 }
 
-async fn serve(rig: &mut Rig) -> Served {
-    let server = Served::start(rig).await;
-    rig.set("OUTBOARD_URL", &server.url);
+async fn serve(env: &mut TestEnv) -> Served {
+    let server = Served::start(env).await;
+    env.set("OUTBOARD_URL", &server.url);
     server
 }
 
 /// Makes a sandbox with these flags, and returns its id.
-pub(crate) async fn create(rig: &Rig, flags: &[&str]) -> String {
+pub(crate) async fn create(env: &TestEnv, flags: &[&str]) -> String {
     let arguments = ["sandbox", "create"].into_iter().chain(flags.iter().copied());
-    rig.run(arguments).await.succeeded().stdout.trim().to_owned()
+    env.run(arguments).await.succeeded().stdout.trim().to_owned()
 }
 
-pub(crate) async fn listed(rig: &Rig) -> Vec<Value> {
-    let list = rig.run(["sandbox", "list", "--json"]).await.succeeded().json();
+pub(crate) async fn listed(env: &TestEnv) -> Vec<Value> {
+    let list = env.run(["sandbox", "list", "--json"]).await.succeeded().json();
     list["data"].as_array().unwrap().clone()
 }
 
-pub(crate) async fn long_command_begins(rig: &Rig) {
-    until(|| rig.path("work/begun").exists()).await;
-    std::fs::remove_file(rig.path("work/begun")).unwrap();
+pub(crate) async fn long_command_begins(env: &TestEnv) {
+    until(|| env.path("work/begun").exists()).await;
+    std::fs::remove_file(env.path("work/begun")).unwrap();
 }
 
-pub(crate) async fn long_command_ends(rig: &Rig) {
-    until(|| File::open(rig.path("work/lock")).unwrap().try_lock().is_ok()).await;
+pub(crate) async fn long_command_ends(env: &TestEnv) {
+    until(|| File::open(env.path("work/lock")).unwrap().try_lock().is_ok()).await;
 }
 
 async fn until(holds: impl Fn() -> bool) {
     let mut ticks = tokio::time::interval(Duration::from_millis(20));
-    patiently(async {
+    in_time(async {
         while !holds() {
             ticks.tick().await;
         }

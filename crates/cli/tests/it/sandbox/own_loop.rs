@@ -2,7 +2,7 @@ use outboard_testkit::{Answer, Steps, supplied};
 use serde_json::json;
 
 use super::{PIXEL, listed, serve};
-use crate::rig::{Ran, Rig, exec};
+use crate::test_env::{Exited, TestEnv, exec};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/own_loop.py");
 
@@ -16,11 +16,11 @@ async fn the_python_example_does_a_task_and_removes_its_sandbox() {
         exec("sh task.sh"),
         Answer::echo(),
     ];
-    let mut rig = Rig::new(Steps::new().on("multiply", steps)).await;
-    let server = serve(&mut rig).await;
-    let mut python = rig.program(supplied("OUTBOARD_TEST_PYTHON").as_ref());
+    let mut env = TestEnv::new(Steps::new().on("multiply", steps)).await;
+    let server = serve(&mut env).await;
+    let mut python = env.program(supplied("OUTBOARD_TEST_PYTHON").as_ref());
     python.args([EXAMPLE, "multiply"]).env("OUTBOARD_TOKEN", &server.token);
-    let ran = Ran::of(python.spawn().unwrap()).await.exited(0, "read_file");
+    let ran = Exited::of(python.spawn().unwrap()).await.exited(0, "read_file");
     assert!(ran.stdout.contains("42\n[Exit code 0]"), "{ran:?}");
-    assert!(listed(&rig).await.is_empty());
+    assert!(listed(&env).await.is_empty());
 }

@@ -4,13 +4,13 @@ use outboard_testkit::{Answer, Steps};
 use serde_json::json;
 
 use super::Served;
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 
-async fn rig() -> Rig {
+async fn new_env() -> TestEnv {
     let steps = Steps::new()
         .on("delegate", [Answer::call("subagent", json!({"task": "count"})), Answer::echo()])
         .on("count", [exec("echo x >> runs; cat runs"), Answer::echo()]);
-    Rig::new(steps).await
+    TestEnv::new(steps).await
 }
 
 /// A new session that has come to wait, and the path at which to answer it.
@@ -29,8 +29,8 @@ async fn waiting(server: &Served, message: &str) -> (String, String) {
 
 #[tokio::test]
 async fn a_call_waits_with_no_memory_or_sandbox_through_a_kill_and_then_runs_once() {
-    let rig = rig().await;
-    let server = Served::start(&rig).await;
+    let env = new_env().await;
+    let server = Served::start(&env).await;
     let sessions = [waiting(&server, "count").await, waiting(&server, "delegate").await];
     for (session, _) in &sessions {
         let sandbox = server.sandbox_of(session).await;
@@ -42,7 +42,7 @@ async fn a_call_waits_with_no_memory_or_sandbox_through_a_kill_and_then_runs_onc
     server.poll("/metrics", "outboard_live_sessions 0").await;
     server.kill().await;
 
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     for (session, call) in &sessions {
         assert_eq!(server.get(session).await.json(200)["status"], "waiting");
         server.post(call, json!({"approve": true})).await.json(202);
@@ -51,13 +51,13 @@ async fn a_call_waits_with_no_memory_or_sandbox_through_a_kill_and_then_runs_onc
         let runs = format!("{}/files?path=runs", server.sandbox_of(session).await);
         assert_eq!(server.get(&runs).await.text(), "x\n");
     }
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }
 
 #[tokio::test]
 async fn a_denied_call_starts_no_sandbox_in_a_subagent_either() {
-    let rig = rig().await;
-    let server = Served::start(&rig).await;
+    let env = new_env().await;
+    let server = Served::start(&env).await;
     for message in ["count", "delegate"] {
         let (by_person, call) = waiting(&server, message).await;
         server.post(&call, json!({"approve": false, "reason": "not today"})).await.json(202);
@@ -70,5 +70,5 @@ async fn a_denied_call_starts_no_sandbox_in_a_subagent_either() {
             assert_eq!(server.get(&session).await.json(200)["sandbox"]["state"], "none");
         }
     }
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }

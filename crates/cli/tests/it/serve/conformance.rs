@@ -2,7 +2,7 @@ use outboard_testkit::{Repository, Steps, supplied};
 use serde_json::json;
 
 use super::{Served, is_isolated, log_of, succeed};
-use crate::rig::Rig;
+use crate::test_env::TestEnv;
 
 /// Generated input names hosts and paths. The namespace keeps it from the first, and the hooks from the second.
 #[tokio::test]
@@ -10,19 +10,19 @@ async fn as_root_schemathesis_finds_no_server_error_and_no_departure_from_the_do
     if !is_isolated().await {
         return;
     }
-    let mut rig = Rig::new(Steps::new()).await;
+    let mut env = TestEnv::new(Steps::new()).await;
     let repository = Repository::with_files([("README", "hello\n")]);
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     let session = server.create("/v1/sessions", json!({"message": "hello"})).await;
-    let hooks = rig.write("work/hooks.py", include_str!("schemathesis_hooks.py"));
-    rig.set("SCHEMATHESIS_HOOKS", hooks);
-    rig.set("PINNED_REPOSITORY", repository.path());
-    rig.set("PINNED_FOLDER", rig.write("folder/file", "").parent().unwrap());
-    rig.set("KNOWN_SESSION", &session);
-    rig.set("KNOWN_SANDBOX", server.create("/v1/sandboxes", json!({})).await);
+    let hooks = env.write("work/hooks.py", include_str!("schemathesis_hooks.py"));
+    env.set("SCHEMATHESIS_HOOKS", hooks);
+    env.set("PINNED_REPOSITORY", repository.path());
+    env.set("PINNED_FOLDER", env.write("folder/file", "").parent().unwrap());
+    env.set("KNOWN_SESSION", &session);
+    env.set("KNOWN_SANDBOX", server.create("/v1/sandboxes", json!({})).await);
 
     let examples = std::env::var("OUTBOARD_TEST_EXAMPLES").unwrap_or("10".into());
-    let mut schemathesis = rig.program(supplied("OUTBOARD_TEST_PYTHON").as_ref());
+    let mut schemathesis = env.program(supplied("OUTBOARD_TEST_PYTHON").as_ref());
     schemathesis
         .args(["-m", "schemathesis.cli", "run", &format!("{}/openapi.json", server.url)])
         .args(["--header", &format!("Authorization: Bearer {}", server.token)])
@@ -40,5 +40,5 @@ async fn as_root_schemathesis_finds_no_server_error_and_no_departure_from_the_do
     {
         assert!(metrics.contains(route), "no request got as far as {route}: {metrics}");
     }
-    assert!(!metrics.contains("status=\"5") && !log_of(&rig).contains("panicked"), "{metrics}");
+    assert!(!metrics.contains("status=\"5") && !log_of(&env).contains("panicked"), "{metrics}");
 }

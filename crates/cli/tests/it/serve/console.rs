@@ -13,7 +13,7 @@ use tokio::process::{Child, ChildStdout, Command};
 
 use super::{Served, log_of, succeed};
 use crate::pty::Terminal;
-use crate::rig::{Ran, Rig, exec, patiently};
+use crate::test_env::{Exited, TestEnv, exec, in_time};
 use crate::watch::send;
 
 const CRATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -26,8 +26,8 @@ struct Scene {
 }
 
 impl Scene {
-    fn play(rig: &Rig, name: &str, link: &str) -> Self {
-        let mut node = rig.program(Path::new(&supplied("OUTBOARD_TEST_NODE")));
+    fn play(env: &TestEnv, name: &str, link: &str) -> Self {
+        let mut node = env.program(Path::new(&supplied("OUTBOARD_TEST_NODE")));
         node.arg(format!("{CRATES}/cli/tests/console/{name}.mjs")).arg(link).env_remove("TMPDIR");
         let tools = ["OUTBOARD_TEST_CHROMIUM", "OUTBOARD_TEST_NODE_MODULES"];
         let mut node = node
@@ -40,9 +40,9 @@ impl Scene {
 
     /// Waits for the scene to ask for `cue`, does it, and lets the scene go on.
     async fn on<T>(mut self, cue: &str, action: impl Future<Output = T>) -> (Self, T) {
-        let heard = self.cues.next_line().await.unwrap();
-        if heard.as_deref() != Some(cue) {
-            panic!("{heard:?} instead of {cue:?}\n{}", Ran::of(self.node).await.stderr);
+        let received = self.cues.next_line().await.unwrap();
+        if received.as_deref() != Some(cue) {
+            panic!("{received:?} instead of {cue:?}\n{}", Exited::of(self.node).await.stderr);
         }
         let outcome = action.await;
         self.node.stdin.as_mut().unwrap().write_all(b"done\n").await.unwrap();
@@ -80,28 +80,28 @@ async fn a_user_steers_approves_and_stops_and_the_page_outlives_a_killed_backend
         .on("Delegate", [Answer::call("subagent", json!({"task": "Tidy up"}))])
         .on("Tidy up", [Answer::call("spawn", json!({"command": "rm -r ."})), Answer::echo()])
         .on("Hang", [exec("sleep 600")]);
-    let rig = Rig::new(script).await;
-    rig.config(
+    let env = TestEnv::new(script).await;
+    env.config(
         "agents.careful.approval = { spawn = 'ask' }\n\
          agents.lax.approval = { shell = 'allow', files = 'deny' }",
     );
-    let server = Served::by(&rig, rig.command(["serve", "--listen", OWN_ADDRESS])).await;
+    let server = Served::by(&env, env.command(["serve", "--listen", OWN_ADDRESS])).await;
     let (address, token) = (server.url.replace("http://", ""), server.token.clone());
 
-    let scene = Scene::play(&rig, "journey", &link(&server));
+    let scene = Scene::play(&env, "journey", &link(&server));
     let (scene, ()) = scene.on("finish the reply", async { gate.open() }).await;
     let (scene, ()) = scene.on("kill -9", server.kill()).await;
-    let again = Served::by(&rig, rig.command(["serve", "--listen", &address]));
+    let again = Served::by(&env, env.command(["serve", "--listen", &address]));
     let (scene, _server) = scene.on("restart", again).await;
     scene.end().await;
-    rig.model.assert_sound();
-    assert!(!log_of(&rig).contains(&token));
+    env.model.assert_sound();
+    assert!(!log_of(&env).contains(&token));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn hostile_text_file_names_and_contents_stay_text() {
     // The model repeats the scene's message, and then what it finds in the scene's files.
-    let rig = Rig::new(|conversation: &Conversation| {
+    let env = TestEnv::new(|conversation: &Conversation| {
         let texts = conversation.user_texts();
         let text = *texts.iter().rfind(|text| !text.starts_with("<notice>")).unwrap();
         if conversation.replies() > 0 {
@@ -113,8 +113,8 @@ async fn hostile_text_file_names_and_contents_stay_text() {
             .and_call("read_file", json!({"path": "dot.png"}))
     })
     .await;
-    let server = Served::start(&rig).await;
-    Scene::play(&rig, "hostile", &link(&server)).end().await;
+    let server = Served::start(&env).await;
+    Scene::play(&env, "hostile", &link(&server)).end().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -122,7 +122,7 @@ async fn ten_thousand_events_open_at_their_end_and_keep_the_page_small() {
     let calls =
         (0..50).fold(Answer::text("More."), |answer, _| answer.and_call("process_list", json!({})));
     let left = AtomicI32::new(100);
-    let rig = Rig::new(move |conversation: &Conversation| {
+    let env = TestEnv::new(move |conversation: &Conversation| {
         if conversation.is_summary_request() {
             Answer::text("A summary.")
         } else if left.fetch_sub(1, Ordering::Relaxed) > 0 {
@@ -132,12 +132,12 @@ async fn ten_thousand_events_open_at_their_end_and_keep_the_page_small() {
         }
     })
     .await;
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     let body = json!({"message": "The very start.", "context_window": 16_000});
     let session = server.create("/v1/sessions", body).await;
     let mut events = server.stream(&format!("{session}/events"), None).await;
     assert_eq!(events.until(&json!({"type": "turn.ended"})).await["reason"], "done");
-    Scene::play(&rig, "long", &link(&server)).end().await;
+    Scene::play(&env, "long", &link(&server)).end().await;
 }
 
 #[tokio::test]
@@ -149,31 +149,31 @@ async fn the_consoles_modules_pass_their_own_tests() {
 
 #[tokio::test]
 async fn the_sign_in_link_works_once_and_goes_to_a_terminal_and_to_a_log_only_if_asked_for() {
-    let mut rig = Rig::new(Steps::new()).await;
-    rig.set("OUTBOARD_TOKEN", "a-secret");
+    let mut env = TestEnv::new(Steps::new()).await;
+    env.set("OUTBOARD_TOKEN", "a-secret");
     let serve = ["serve", "--listen", "127.0.0.1:0"];
-    Terminal::start(rig.command(serve)).expect("/#code=").await;
+    Terminal::start(env.command(serve)).expect("/#code=").await;
     for flag in [None, Some("--sign-in-link")] {
-        let mut server = rig.command(serve.into_iter().chain(flag)).spawn().unwrap();
+        let mut server = env.command(serve.into_iter().chain(flag)).spawn().unwrap();
         let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
         let mut printed = String::new();
         while !printed.contains("The console is at http://127.0.0.1:") {
-            printed += &patiently(lines.next_line()).await.unwrap().unwrap();
+            printed += &in_time(lines.next_line()).await.unwrap().unwrap();
         }
         assert_eq!(printed.contains("/#code="), flag.is_some(), "{printed}");
         assert!(!printed.contains("a-secret"), "{printed}");
         if flag.is_some() {
-            Scene::play(&rig, "sign-in", printed.rsplit(' ').next().unwrap()).end().await;
+            Scene::play(&env, "sign-in", printed.rsplit(' ').next().unwrap()).end().await;
         }
     }
 }
 
 #[tokio::test]
 async fn the_served_demo_needs_no_key_answers_anything_and_leaves_nothing() {
-    let rig = Rig::new(Steps::new()).await;
-    let mut demo = rig.command(["demo", "--serve"]).spawn().unwrap();
+    let env = TestEnv::new(Steps::new()).await;
+    let mut demo = env.command(["demo", "--serve"]).spawn().unwrap();
     let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
-    let line = patiently(lines.next_line()).await.unwrap().unwrap();
+    let line = in_time(lines.next_line()).await.unwrap().unwrap();
     let (url, fragment) = line.rsplit(' ').next().unwrap().split_once("/#token=").unwrap();
     let (token, session) = fragment.split_once("&session=").unwrap();
     let client = Client::new(url, token);
@@ -189,7 +189,7 @@ async fn the_served_demo_needs_no_key_answers_anything_and_leaves_nothing() {
     assert_eq!(waiting.list().len(), 1);
 
     send(&demo, Signal::INT);
-    Ran::of(demo).await.succeeded();
-    assert_eq!(std::fs::read_dir(rig.path("tmp")).unwrap().count(), 0);
-    assert_eq!(rig.model.request_count(), 0);
+    Exited::of(demo).await.succeeded();
+    assert_eq!(std::fs::read_dir(env.path("tmp")).unwrap().count(), 0);
+    assert_eq!(env.model.request_count(), 0);
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::{Served, is_isolated, until};
 use crate::doctor::check;
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 
 /// Each message names the command that its turn runs.
-async fn rig_on_small_disk() -> Rig {
+async fn env_on_small_disk() -> TestEnv {
     let commands = [
         ("bytes", "yes >big; yes >big2"),
         ("files", "for i in {1..1000000}; do : >f$i || exit; done"),
@@ -20,14 +20,14 @@ async fn rig_on_small_disk() -> Rig {
         ("wait", "sleep 600"),
     ];
     let add = |steps: Steps, (word, command)| steps.on(word, [exec(command), Answer::echo()]);
-    let rig = Rig::new(commands.into_iter().fold(Steps::new(), add)).await;
-    std::fs::create_dir(rig.data_dir()).unwrap();
-    on_data(&rig, "mount", &["-t", "tmpfs", "-o", "size=128m,nr_inodes=8k", "tmpfs"]);
-    rig
+    let env = TestEnv::new(commands.into_iter().fold(Steps::new(), add)).await;
+    std::fs::create_dir(env.data_dir()).unwrap();
+    on_data(&env, "mount", &["-t", "tmpfs", "-o", "size=128m,nr_inodes=8k", "tmpfs"]);
+    env
 }
 
-fn on_data(rig: &Rig, program: &str, arguments: &[&str]) {
-    assert!(Command::new(program).args(arguments).arg(rig.data_dir()).status().unwrap().success());
+fn on_data(env: &TestEnv, program: &str, arguments: &[&str]) {
+    assert!(Command::new(program).args(arguments).arg(env.data_dir()).status().unwrap().success());
 }
 
 async fn start(server: &Served, text: &str) -> String {
@@ -45,8 +45,8 @@ async fn as_root_sandboxes_that_fill_the_disk_are_stopped_and_the_others_work_on
     if !is_isolated().await {
         return;
     }
-    let rig = rig_on_small_disk().await;
-    let server = Served::start(&rig).await;
+    let env = env_on_small_disk().await;
+    let server = Served::start(&env).await;
     let guilty = [start(&server, "bytes").await, start(&server, "files").await];
     let works = async || {
         let story = story(&server, &start(&server, "work").await).await;
@@ -61,7 +61,7 @@ async fn as_root_sandboxes_that_fill_the_disk_are_stopped_and_the_others_work_on
     assert_eq!(server.delete(&server.sandbox_of(&guilty[0]).await).await.status, 204);
     assert_eq!(server.delete(&guilty[1]).await.status, 204);
     server.terminate().await;
-    on_data(&rig, "umount", &["--lazy"]);
+    on_data(&env, "umount", &["--lazy"]);
 }
 
 #[tokio::test]
@@ -69,15 +69,15 @@ async fn as_root_cancel_and_delete_work_on_a_disk_that_something_else_has_filled
     if !is_isolated().await {
         return;
     }
-    let rig = rig_on_small_disk().await;
-    let server = Served::start(&rig).await;
+    let env = env_on_small_disk().await;
+    let server = Served::start(&env).await;
     let mut sessions = Vec::new();
     for _ in 0..3 {
         let session = start(&server, "wait").await;
         server.poll(&server.sandbox_of(&session).await, "awake").await;
         sessions.push(session);
     }
-    let mut filler = File::create(rig.data_dir().join("filler")).unwrap();
+    let mut filler = File::create(env.data_dir().join("filler")).unwrap();
     // Down to the last write that is not a cancel or a deletion.
     let mut fill = async || loop {
         while filler.write_all(&[0; 1 << 16]).is_ok() {}
@@ -97,22 +97,22 @@ async fn as_root_cancel_and_delete_work_on_a_disk_that_something_else_has_filled
     fill().await;
     assert_eq!(server.delete(&sessions[2]).await.status, 204);
     fill().await;
-    let findings = rig.run(["doctor", "--json"]).await.exited(1, "").json();
+    let findings = env.run(["doctor", "--json"]).await.exited(1, "").json();
     assert_eq!(check(&findings, "disk")["status"], "problem");
 
     filler.set_len(0).unwrap();
     server.get("/readyz").await.json(200);
-    let reserve = rig.data_dir().join("reserve");
+    let reserve = env.data_dir().join("reserve");
     until(async || reserve.metadata().unwrap().len() == 8 << 20).await;
     server.terminate().await;
-    on_data(&rig, "umount", &["--lazy"]);
+    on_data(&env, "umount", &["--lazy"]);
 }
 
 #[tokio::test]
 async fn a_node_is_not_ready_while_postgresql_is_stopped() {
-    let (mut rig, database) = (Rig::new(Steps::new()).await, PostgresServer::create());
-    rig.set("OUTBOARD_DATABASE_URL", database.url());
-    let server = Served::start(&rig).await;
+    let (mut env, database) = (TestEnv::new(Steps::new()).await, PostgresServer::create());
+    env.set("OUTBOARD_DATABASE_URL", database.url());
+    let server = Served::start(&env).await;
     server.get("/readyz").await.json(200);
     database.stop();
     until(async || server.get("/readyz").await.status == 503).await;

@@ -4,7 +4,7 @@ use outboard_testkit::{Answer, FxStandIn, ModelServer, Steps, supplied};
 use serde_json::{Value, json};
 
 use super::Served;
-use crate::rig::Rig;
+use crate::test_env::TestEnv;
 
 async fn story(harness: &str, model: &str, shell: fn(&str) -> Answer) {
     story_in(json!({"network": "none"}), harness, model, shell).await;
@@ -21,13 +21,13 @@ async fn story_in(sandbox: Value, harness: &str, model: &str, shell: fn(&str) ->
         .on("cue-steer", [Answer::text("steered")])
         .on("cue-cancel", [held("pear")])
         .on("cue-kill", [held("fig"), Answer::text("caught up")]);
-    let mut rig = Rig::new(steps).await;
+    let mut env = TestEnv::new(steps).await;
     if sandbox["kind"] == "docker" {
-        rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+        env.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
     }
-    rig.set("PATH", format!("{}/.bin:/usr/bin:/bin", supplied("OUTBOARD_TEST_HARNESSES")));
-    rig.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
-    let server = Served::start(&rig).await;
+    env.set("PATH", format!("{}/.bin:/usr/bin:/bin", supplied("OUTBOARD_TEST_HARNESSES")));
+    env.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
+    let server = Served::start(&env).await;
     let agent = json!({"harness": harness, "model": model, "sandbox": sandbox});
     let session = &server.create("/v1/sessions", agent).await;
     let exec = &format!("{}/exec", server.sandbox_of(session).await);
@@ -56,14 +56,14 @@ async fn story_in(sandbox: Value, harness: &str, model: &str, shell: fn(&str) ->
     send(&server, "cue-kill").await;
     wait(&server, "tool.started", 3).await;
     server.kill().await;
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     run(&server, "touch fig.go").await;
     assert_eq!(wait(&server, "turn.ended", 3).await["reason"], "done");
     assert_eq!(run(&server, "cat fig").await, "x\n");
 
     send(&server, "cue-memory").await;
     assert_eq!(wait(&server, "turn.ended", 4).await["reason"], "done");
-    let last = rig.model.last_request();
+    let last = env.model.last_request();
     assert!(["plum42", "steered", "fig42", "caught up"].iter().all(|words| last.mentions(words)));
 
     let in_turn = |event: &&Value| event["turn"] == 3 && event["type"] != "sandbox.state";
@@ -75,7 +75,7 @@ async fn story_in(sandbox: Value, harness: &str, model: &str, shell: fn(&str) ->
         "turn.started user.message agent.message tool.started tool.finished agent.message turn.ended"
     );
     server.delete(session).await;
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }
 
 #[tokio::test]
@@ -99,7 +99,7 @@ fn docker() -> Value {
 
 #[tokio::test]
 async fn fx_goes_on_after_a_steer_a_cancel_and_a_kill() {
-    story("fx", "anthropic/claude-sonnet-5-6", crate::rig::exec).await;
+    story("fx", "anthropic/claude-sonnet-5-6", crate::test_env::exec).await;
 }
 
 #[tokio::test]
@@ -128,9 +128,9 @@ async fn survives_its_own_death(harness: &str, model: &str, shell: fn(&str) -> A
     let steps = Steps::new()
         .on("was restarted", [Answer::text("finished")])
         .on("cue-work", [shell(&command)]);
-    let mut rig = Rig::new(steps).await;
-    rig.set("PATH", format!("{}/.bin", supplied("OUTBOARD_TEST_HARNESSES")));
-    let server = Served::start(&rig).await;
+    let mut env = TestEnv::new(steps).await;
+    env.set("PATH", format!("{}/.bin", supplied("OUTBOARD_TEST_HARNESSES")));
+    let server = Served::start(&env).await;
     // With a proxy set, as by default, which must not come between it and the gateway.
     let sandbox = json!({"network": {"allow": ["example.invalid"]}});
     let agent =
@@ -163,12 +163,12 @@ async fn survives_its_own_death(harness: &str, model: &str, shell: fn(&str) -> A
     assert!(field("tool.finished", "output")[0].to_string().contains("unknown"));
     assert_eq!(run("! kill -0 $(cat held.pid) && cat runs").await, "x\n");
 
-    let (seen, sent) = (run("cat seen").await, rig.model.last_request());
+    let (seen, sent) = (run("cat seen").await, env.model.last_request());
     assert!(seen.contains("GATEWAY=") && !seen.contains(ModelServer::KEY));
     let key = sent.header("x-api-key").or(sent.header("authorization")).unwrap();
     assert!(key.ends_with(ModelServer::KEY) && sent.calls().len() == 1);
     server.delete(session).await;
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }
 
 #[tokio::test]

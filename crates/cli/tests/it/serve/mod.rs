@@ -23,30 +23,30 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::rig::{Rig, patiently};
+use crate::test_env::{TestEnv, in_time};
 
-/// A running server. Its log is the rig's `serve.log`.
+/// A running server. Its log is the test environment's `serve.log`.
 pub(crate) struct Served {
     client: Client,
     process: Child,
 }
 
 impl Served {
-    pub(crate) async fn start(rig: &Rig) -> Self {
-        Self::by(rig, rig.command(["serve", "--listen", "127.0.0.1:0"])).await
+    pub(crate) async fn start(env: &TestEnv) -> Self {
+        Self::by(env, env.command(["serve", "--listen", "127.0.0.1:0"])).await
     }
 
-    async fn by(rig: &Rig, mut command: Command) -> Self {
+    async fn by(env: &TestEnv, mut command: Command) -> Self {
         let log =
-            fs::File::options().create(true).append(true).open(rig.path("serve.log")).unwrap();
+            fs::File::options().create(true).append(true).open(env.path("serve.log")).unwrap();
         let mut process = command.stderr(log).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         let mut after = async |start: &str| {
-            let line = patiently(lines.next_line()).await.unwrap().unwrap_or_default();
-            line.strip_prefix(start).unwrap_or_else(|| panic!("{line}\n{}", log_of(rig))).to_owned()
+            let line = in_time(lines.next_line()).await.unwrap().unwrap_or_default();
+            line.strip_prefix(start).unwrap_or_else(|| panic!("{line}\n{}", log_of(env))).to_owned()
         };
         let (url, place) = (after("Listening on ").await, after("The token is in ").await);
-        let token = match rig.variables.iter().rfind(|(name, _)| *name == place) {
+        let token = match env.variables.iter().rfind(|(name, _)| *name == place) {
             Some((_, token)) => token.clone(),
             None => fs::read_to_string(place).unwrap(),
         };
@@ -61,7 +61,7 @@ impl Served {
     /// SIGTERM, which must end it with code 0.
     pub(crate) async fn terminate(mut self) {
         kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), Signal::TERM).unwrap();
-        assert_eq!(patiently(self.process.wait()).await.unwrap().code(), Some(0));
+        assert_eq!(in_time(self.process.wait()).await.unwrap().code(), Some(0));
     }
 
     fn pid(&self) -> u32 {
@@ -84,14 +84,14 @@ impl Deref for Served {
     }
 }
 
-fn log_of(rig: &Rig) -> String {
-    fs::read_to_string(rig.path("serve.log")).unwrap_or_default()
+fn log_of(env: &TestEnv) -> String {
+    fs::read_to_string(env.path("serve.log")).unwrap_or_default()
 }
 
-/// The command lines of the processes that live in the rig's sandboxes, whose mounts name its folder.
-fn sandboxed_processes(rig: &Rig) -> Vec<String> {
+/// The command lines of the processes that live in the test environment's sandboxes, whose mounts name its folder.
+fn sandboxed_processes(env: &TestEnv) -> Vec<String> {
     let name =
-        rig.data_dir().parent().and_then(Path::file_name).unwrap().to_str().unwrap().to_owned();
+        env.data_dir().parent().and_then(Path::file_name).unwrap().to_str().unwrap().to_owned();
     let inside = |process: &Path| {
         fs::read_to_string(process.join("mountinfo"))
             .ok()
@@ -103,7 +103,7 @@ fn sandboxed_processes(rig: &Rig) -> Vec<String> {
 
 /// Waits for what no event announces.
 pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    patiently(async {
+    in_time(async {
         while !holds().await {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

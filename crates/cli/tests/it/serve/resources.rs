@@ -10,12 +10,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::{Served, is_isolated};
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 
 #[tokio::test]
 async fn a_gigabyte_goes_up_and_comes_down_in_constant_memory() {
-    let rig = Rig::new(Steps::new()).await;
-    let server = Served::start(&rig).await;
+    let env = TestEnv::new(Steps::new()).await;
+    let server = Served::start(&env).await;
     let file = format!("{}/files?path=large", server.create("/v1/sandboxes", json!({})).await);
     // The client's usual limit is for a whole request, and a loaded machine needs longer for this one.
     let request = |method| server.request(method, &file).timeout(Duration::from_secs(1200));
@@ -35,24 +35,24 @@ async fn a_gigabyte_goes_up_and_comes_down_in_constant_memory() {
 
 #[tokio::test]
 async fn a_low_limit_on_open_files_is_raised() {
-    let rig = Rig::new(Steps::new()).await;
-    let mut shell = rig.program("sh".as_ref());
+    let env = TestEnv::new(Steps::new()).await;
+    let mut shell = env.program("sh".as_ref());
     shell.args([
         "-c",
         r#"ulimit -Sn 64; exec "$0" serve --listen 127.0.0.1:0"#,
         env!("CARGO_BIN_EXE_outboard"),
     ]);
-    let limit = Served::by(&rig, shell).await.proc_line("limits", "Max open files");
+    let limit = Served::by(&env, shell).await.proc_line("limits", "Max open files");
     assert!(limit[0] == limit[1] || limit[0] == "65536", "{limit:?}");
 }
 
 #[tokio::test]
 async fn connections_without_a_token_leave_descriptors_for_turns_and_sandboxes() {
-    let rig = Rig::new(Steps::new().on("go", [exec("echo hi"), Answer::status(401)])).await;
-    let mut shell = rig.program("sh".as_ref());
+    let env = TestEnv::new(Steps::new().on("go", [exec("echo hi"), Answer::status(401)])).await;
+    let mut shell = env.program("sh".as_ref());
     let serve = r#"ulimit -n 128; exec "$0" serve --listen 127.0.0.1:0"#;
     shell.args(["-c", serve, env!("CARGO_BIN_EXE_outboard")]);
-    let server = Served::by(&rig, shell).await;
+    let server = Served::by(&env, shell).await;
     let sandbox = server.create("/v1/sandboxes", json!({})).await;
     let listen = "import socket, time; s = socket.create_server(('127.0.0.1', 8000), backlog=200); \
                   print('listening', flush=True); time.sleep(600)";
@@ -78,7 +78,7 @@ async fn connections_without_a_token_leave_descriptors_for_turns_and_sandboxes()
     for path in [&session, &sandbox] {
         assert_eq!(server.delete(path).await.status, 204);
     }
-    let log = super::log_of(&rig);
+    let log = super::log_of(&env);
     assert!(
         log.lines().any(|line| line.contains("WARN") && line.contains("the turn failed")),
         "{log}"
@@ -90,15 +90,15 @@ async fn as_root_a_full_disk_refuses_messages_and_loses_none_that_it_acknowledge
     if !is_isolated().await {
         return;
     }
-    let rig = Rig::new(Steps::new()).await;
+    let env = TestEnv::new(Steps::new()).await;
     let on_data = |program: &str, arguments: &[&str]| {
         assert!(
-            Command::new(program).args(arguments).arg(rig.data_dir()).status().unwrap().success()
+            Command::new(program).args(arguments).arg(env.data_dir()).status().unwrap().success()
         );
     };
     on_data("mkdir", &[]);
     on_data("mount", &["-t", "tmpfs", "-o", "size=4m", "tmpfs"]);
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     let session = server.create("/v1/sessions", json!({"context_window": 100_000_000})).await;
     let send = async |number: usize| {
         let message =

@@ -2,13 +2,13 @@ use outboard_testkit::{Reply, Steps};
 use serde_json::json;
 
 use super::{Served, log_of};
-use crate::rig::Rig;
+use crate::test_env::TestEnv;
 
 #[tokio::test]
 async fn a_made_token_outlives_a_restart_and_no_secret_reaches_the_log() {
-    let mut rig = Rig::new(Steps::new()).await;
-    rig.set("OUTBOARD_LOG", "trace");
-    let server = Served::start(&rig).await;
+    let mut env = TestEnv::new(Steps::new()).await;
+    env.set("OUTBOARD_LOG", "trace");
+    let server = Served::start(&env).await;
     let body = json!({"message": "secret words", "sandbox": {"env": {"KEY": "secret value"}}});
     let session = server.create("/v1/sessions", body).await;
     server.event(&session, json!({"type": "turn.ended"})).await;
@@ -19,8 +19,8 @@ async fn a_made_token_outlives_a_restart_and_no_secret_reaches_the_log() {
     let token = server.token.clone();
     server.terminate().await;
 
-    assert_eq!(Served::start(&rig).await.token, token);
-    let log = log_of(&rig);
+    assert_eq!(Served::start(&env).await.token, token);
+    let log = log_of(&env);
     assert!(
         log.contains(session.rsplit('/').next().unwrap()) && log.contains("status=401"),
         "{log}"
@@ -30,17 +30,17 @@ async fn a_made_token_outlives_a_restart_and_no_secret_reaches_the_log() {
 
 #[tokio::test]
 async fn the_address_and_the_token_come_from_the_settings() {
-    let mut rig = Rig::new(Steps::new()).await;
-    rig.config("[server]\nlisten = '127.0.0.2:0'\n[agents.terse]\ninstructions = 'Be brief.'");
-    rig.set("OUTBOARD_TOKEN", "chosen");
-    let server = Served::by(&rig, rig.command(["serve"])).await;
-    assert!(server.url.starts_with("http://127.0.0.2:") && !rig.path("data/token").exists());
+    let mut env = TestEnv::new(Steps::new()).await;
+    env.config("[server]\nlisten = '127.0.0.2:0'\n[agents.terse]\ninstructions = 'Be brief.'");
+    env.set("OUTBOARD_TOKEN", "chosen");
+    let server = Served::by(&env, env.command(["serve"])).await;
+    assert!(server.url.starts_with("http://127.0.0.2:") && !env.path("data/token").exists());
     assert_eq!(server.get("/v1/agents").await.list()[0]["name"], "terse");
 
     let taken = server.url.trim_start_matches("http://");
-    rig.run(["serve", "--listen", taken]).await.exited(2, "already in use");
-    rig.run(["serve", "--listen", "7700"]).await.exited(2, "written like 127.0.0.1:7700");
-    rig.run(["serve", "--url", &server.url]).await.exited(2, "use --listen");
-    rig.set("OUTBOARD_TOKEN", "né");
-    rig.run(["serve"]).await.exited(2, "OUTBOARD_TOKEN");
+    env.run(["serve", "--listen", taken]).await.exited(2, "already in use");
+    env.run(["serve", "--listen", "7700"]).await.exited(2, "written like 127.0.0.1:7700");
+    env.run(["serve", "--url", &server.url]).await.exited(2, "use --listen");
+    env.set("OUTBOARD_TOKEN", "né");
+    env.run(["serve"]).await.exited(2, "OUTBOARD_TOKEN");
 }

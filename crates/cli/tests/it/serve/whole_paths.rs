@@ -6,7 +6,7 @@ use outboard_testkit::{Answer, Api, Gate, GitServer, Point, Reply, Repository, S
 use serde_json::{Value, json};
 
 use super::{Served, until};
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 
 /// A command that marks its start in `NAME.runs`, and then waits for `NAME.go`.
 fn held(name: &str) -> Answer {
@@ -68,8 +68,8 @@ async fn long_work(apis: &[Api]) {
         .on("crash", [held("crashed"), think().and_text("back")])
         .on("recall", [think().and_call("exec", json!({"command": "cat a b"})), Answer::text("ok")])
         .summary(Answer::text("Goal: keep the files a and b."));
-    let rig = Rig::new(steps).await;
-    let server = Served::start(&rig).await;
+    let env = TestEnv::new(steps).await;
+    let server = Served::start(&env).await;
     let session =
         server.create("/v1/sessions", json!({"model": apis[0].model(), "effort": "high"})).await;
     let mut models = apis.iter().cycle().map(|api| api.model());
@@ -92,14 +92,14 @@ async fn long_work(apis: &[Api]) {
     say(&server, &session, turn("crash")).await;
     until_held(&server, &session, "crashed").await;
     server.kill().await;
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     sh(&server, &session, "touch crashed.go").await;
     assert_eq!(end_of(&server, &session, 3).await, "done");
     assert!(outputs(&server, &session).await.pop().unwrap().contains("survived"));
     assert_eq!(sh(&server, &session, "cat crashed.runs").await, "x\n");
     if apis.len() == 1 {
         assert_eq!(
-            rig.model.rewrites(),
+            env.model.rewrites(),
             [0; 0],
             "each request extends the last, across the kill too"
         );
@@ -110,13 +110,13 @@ async fn long_work(apis: &[Api]) {
     say(&server, &session, turn("recall")).await;
     assert_eq!(end_of(&server, &session, 4).await, "done");
     assert!(outputs(&server, &session).await.pop().unwrap().starts_with("ab"));
-    assert!(rig.model.last_request().mentions("keep the files a and b"));
+    assert!(env.model.last_request().mentions("keep the files a and b"));
     let events = server.events(&session).await;
     assert_eq!(events.iter().filter(|event| event["type"] == "user.message").count(), 5);
     for api in apis {
-        assert!(rig.model.requests().iter().any(|request| request.api == *api));
+        assert!(env.model.requests().iter().any(|request| request.api == *api));
     }
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }
 
 #[tokio::test]
@@ -145,15 +145,15 @@ async fn three_subagents_edit_one_file_through_a_kill_and_the_parent_gets_three_
             [held(name), Answer::call("edit_file", edit), Answer::text(format!("did {name}"))],
         );
     }
-    let rig = Rig::new(steps).await;
-    let server = Served::start(&rig).await;
+    let env = TestEnv::new(steps).await;
+    let server = Served::start(&env).await;
     let new = json!({"message": "paint", "sandbox": {"setup": "echo red green blue > shared"}});
     let session = server.create("/v1/sessions", new).await;
     for name in NAMES {
         until_held(&server, &session, name).await;
     }
     server.kill().await;
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     sh(&server, &session, "touch red.go green.go blue.go").await;
     assert_eq!(end_of(&server, &session, 1).await, "done");
 
@@ -162,23 +162,23 @@ async fn three_subagents_edit_one_file_through_a_kill_and_the_parent_gets_three_
     assert_eq!(results, ["did blue", "did green", "did red"]);
     assert_eq!(sh(&server, &session, "cat shared *.runs").await, "RED GREEN BLUE\nx\nx\nx\n");
     assert_eq!(server.get("/v1/sessions").await.list().len(), 4);
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }
 
 #[tokio::test]
 async fn on_docker_a_command_outlives_a_kill_files_outlive_sleep_and_a_port_needs_no_network() {
-    let mut rig = Rig::new(
+    let mut env = TestEnv::new(
         Steps::new().on("work", [held("job"), Answer::text("ok")]).on("serve", [preview(".")]),
     )
     .await;
-    rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
-    let server = Served::start(&rig).await;
+    env.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+    let server = Served::start(&env).await;
     let sandbox = json!({"kind": "docker", "image": supplied("OUTBOARD_TEST_DOCKER_IMAGE"), "network": "none"});
     let session =
         server.create("/v1/sessions", json!({"message": "work", "sandbox": sandbox})).await;
     until_held(&server, &session, "job").await;
     server.kill().await;
-    let server = Served::start(&rig).await;
+    let server = Served::start(&env).await;
     sh(&server, &session, "touch job.go").await;
     assert_eq!(end_of(&server, &session, 1).await, "done");
     assert_eq!(outputs(&server, &session).await, ["survived\n[Exit code 0]"]);
@@ -211,22 +211,22 @@ async fn a_product_goes_from_a_private_repository_to_a_preview_a_patch_and_a_bra
             [Answer::call("edit_file", edit), exec("sh test.sh; cat ~/set-up"), preview("site")],
         )
         .summary(Answer::text("Goal: mend the page."));
-    let rig = Rig::new(steps).await;
-    let server = Served::start(&rig).await;
+    let env = TestEnv::new(steps).await;
+    let server = Served::start(&env).await;
     let (repo, setup) =
         (json!({"url": url, "token": TOKEN}), "test -f test.sh && echo set up >> ~/set-up");
     let new = json!({"message": "In which units?", "repo": repo, "sandbox": {"setup": setup}});
     let session = server.create("/v1/sessions", new).await;
 
     assert_eq!(end_of(&server, &session, 1).await, "done");
-    let asked = rig.model.last_request();
+    let asked = env.model.last_request();
     assert!(asked.mentions("Prices are in pence") && !asked.mentions("plain HTML"));
     assert_eq!(server.get(&format!("{session}/diff")).await.text(), "");
     assert_eq!(server.get(&session).await.json(200)["sandbox"]["state"], "none");
 
     say(&server, &session, json!({"text": "fix"})).await;
     assert_eq!(end_of(&server, &session, 2).await, "done");
-    assert!(rig.model.last_request().mentions("plain HTML"), "told once the folder is touched");
+    assert!(env.model.last_request().mentions("plain HTML"), "told once the folder is touched");
     let results = outputs(&server, &session).await;
     assert_eq!(results[1], "tests pass\nset up\n[Exit code 0]");
     until_served(&server, &results[3], "Welcome\n").await;
@@ -249,7 +249,7 @@ async fn a_product_goes_from_a_private_repository_to_a_preview_a_patch_and_a_bra
     assert_eq!(push().await.json(200)["commit"], original.resolve("fix"));
     assert_eq!(original.show("fix", "site/index.html"), "Welcome\n");
 
-    let patch = rig.write("patch", server.get(&format!("{session}/diff")).await.text());
+    let patch = env.write("patch", server.get(&format!("{session}/diff")).await.text());
     assert!(
         Command::new("git")
             .arg("-C")
@@ -268,11 +268,11 @@ async fn a_product_goes_from_a_private_repository_to_a_preview_a_patch_and_a_bra
     server.post(&format!("{session}/compact"), json!({})).await.json(202);
     say(&server, &session, json!({"text": "units"})).await;
     end_of(&server, &session, 3).await;
-    let asked = rig.model.last_request();
+    let asked = env.model.last_request();
     assert!(
         ["Goal: mend the page.", "Prices are in pence", "plain HTML"]
             .iter()
             .all(|text| asked.mentions(text))
     );
-    rig.model.assert_sound();
+    env.model.assert_sound();
 }

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::rig::Rig;
 use crate::serve::{Served, succeed};
+use crate::test_env::TestEnv;
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
 const EXPECTED: &str = "expected.json";
@@ -78,8 +78,8 @@ enum Store {
 }
 
 /// A machine on which Outboard is installed.
-struct Site {
-    rig: Rig,
+struct Installation {
+    env: TestEnv,
     database: Option<PostgresDatabase>,
 }
 
@@ -104,17 +104,17 @@ impl Store {
     /// Returns whether the archive has today's format.
     async fn opens(self, archive: &Path) -> bool {
         println!("opening {}", archive.display());
-        let site = Site::new(self, Steps::new()).await;
-        succeed(site.tar().arg("-xzf").arg(archive)).await;
-        if let Some(mut psql) = site.client("psql") {
+        let installation = Installation::new(self, Steps::new()).await;
+        succeed(installation.tar().arg("-xzf").arg(archive)).await;
+        if let Some(mut psql) = installation.client("psql") {
             let flags = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file"];
-            succeed(psql.args(flags).arg(site.rig.path(DUMP))).await;
+            succeed(psql.args(flags).arg(installation.env.path(DUMP))).await;
         }
         let expected: Expected =
-            serde_json::from_slice(&fs::read(site.rig.path(EXPECTED)).unwrap()).unwrap();
-        let token = fs::read_to_string(site.rig.path("data/token")).unwrap();
+            serde_json::from_slice(&fs::read(installation.env.path(EXPECTED)).unwrap()).unwrap();
+        let token = fs::read_to_string(installation.env.path("data/token")).unwrap();
 
-        let server = Served::start(&site.rig).await;
+        let server = Served::start(&installation.env).await;
         assert_eq!(server.token, token.trim());
         for exchange in expected.at_rest.iter().chain(&expected.later) {
             let (old, mut new) = (&exchange.answer, exchange.send(&server).await);
@@ -127,37 +127,39 @@ impl Store {
             assert!(keeps(old, &new), "{} was\n{old}\nand is\n{new}", exchange.path);
         }
         assert_has_last_turns(&server).await;
-        join_all(expected.sequels.iter().map(|sequel| sequel.play(&server, &site.rig))).await;
-        site.rig.model.assert_sound();
+        join_all(expected.sequels.iter().map(|sequel| sequel.play(&server, &installation.env)))
+            .await;
+        installation.env.model.assert_sound();
         assert_forks_count_once(&server).await;
         remove_everything(server).await;
 
-        let standalone = Sandboxes::new(site.standalone()).get(&expected.standalone).await.unwrap();
+        let standalone =
+            Sandboxes::new(installation.standalone()).get(&expected.standalone).await.unwrap();
         assert_eq!(standalone.read_text("id").await.unwrap(), expected.standalone);
         standalone.delete().await.unwrap();
-        site.format() == expected.format
+        installation.format() == expected.format
     }
 }
 
-impl Site {
+impl Installation {
     async fn new(store: Store, script: impl Script) -> Self {
         supplied("OUTBOARD_TEST_HARNESS_IMAGE");
-        let mut rig = Rig::new(script).await;
-        rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
-        rig.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
-        rig.set("MCP_PROGRAM", env!("CARGO_BIN_EXE_outboard"));
-        rig.set("MCP_MARK", rig.path(MCP_MARK));
+        let mut env = TestEnv::new(script).await;
+        env.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+        env.set("OUTBOARD_FX_MODULE", FxStandIn::New.path());
+        env.set("MCP_PROGRAM", env!("CARGO_BIN_EXE_outboard"));
+        env.set("MCP_MARK", env.path(MCP_MARK));
         let database = matches!(store, Store::Postgres).then(PostgresDatabase::create);
         if let Some(database) = &database {
-            rig.set("OUTBOARD_DATABASE_URL", database.url());
+            env.set("OUTBOARD_DATABASE_URL", database.url());
         }
-        Self { rig, database }
+        Self { env, database }
     }
 
     /// For root it keeps the files' owners, which follow from their sandbox's id.
     fn tar(&self) -> Command {
         let mut tar = Command::new("tar");
-        tar.arg("--numeric-owner").current_dir(self.rig.path(""));
+        tar.arg("--numeric-owner").current_dir(self.env.path(""));
         tar
     }
 
@@ -171,11 +173,11 @@ impl Site {
     }
 
     fn sqlite(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.rig.path("data/outboard.db")).unwrap()
+        rusqlite::Connection::open(self.env.path("data/outboard.db")).unwrap()
     }
 
     fn standalone(&self) -> PathBuf {
-        self.rig.path("data/standalone")
+        self.env.path("data/standalone")
     }
 
     fn format(&self) -> u32 {
@@ -202,7 +204,7 @@ impl Exchange {
 }
 
 impl Sequel {
-    async fn play(&self, server: &Client, rig: &Rig) {
+    async fn play(&self, server: &Client, env: &TestEnv) {
         if let Some((call, answer)) = &self.call {
             server.post(call, answer.clone()).await.json(202);
         }
@@ -212,7 +214,7 @@ impl Sequel {
         let text = format!("Go on with {}", self.session);
         let ended = say(server, &self.session, json!({"text": text, "when_busy": "queue"})).await;
         assert_eq!(ended["reason"], "done", "{ended}");
-        let request = rig.model.wait_for_request(|request| request.asks(&text)).await;
+        let request = env.model.wait_for_request(|request| request.asks(&text)).await;
         for words in &self.remembered {
             let is_seen = request.mentions(words) || request.reasoning().concat().contains(words);
             assert!(is_seen, "no {words:?} in {}", request.json());

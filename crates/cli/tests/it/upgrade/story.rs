@@ -5,9 +5,9 @@ use outboard_testkit::{Refusal, Repository, Script, Steps, supplied};
 use serde_json::{Value, json};
 
 use super::{Exchange, Expected, MCP_MARK, Sequel, say};
-use crate::rig::{Rig, exec};
 use crate::sandbox::PIXEL;
 use crate::serve::until;
+use crate::test_env::{TestEnv, exec};
 
 pub(super) const CONFIG: &str = include_str!("outboard.toml");
 
@@ -71,14 +71,14 @@ pub(super) fn script() -> impl Script {
 pub(super) struct Story<'a> {
     server: &'a Client,
     model: &'a ModelServer,
-    rig: &'a Rig,
+    env: &'a TestEnv,
     expected: Expected,
 }
 
 impl<'a> Story<'a> {
     /// Returns all but what the server shows at the end.
-    pub(super) async fn tell(server: &'a Client, rig: &'a Rig) -> Expected {
-        let mut story = Self { server, model: &rig.model, rig, expected: Expected::default() };
+    pub(super) async fn tell(server: &'a Client, env: &'a TestEnv) -> Expected {
+        let mut story = Self { server, model: &env.model, env, expected: Expected::default() };
         story.work_on_a_repository().await;
         story.providers_and_tools().await;
         story.troubles().await;
@@ -133,7 +133,7 @@ impl<'a> Story<'a> {
         let session = &self.turn(json!({"mcp": ["own"], "tools": []}), "cue-mcp").await;
         self.sequel(session, &["pear42"]);
         let session = &self.server.create("/v1/sessions", json!({"mcp": ["late"]})).await;
-        self.rig.write(MCP_MARK, "");
+        self.env.write(MCP_MARK, "");
         self.server.get("/v1/mcp").await.json(200);
         say(self.server, session, json!({"text": "Is it back?"})).await;
         self.sequel(session, &["The tools of late are available"]);

@@ -9,7 +9,7 @@ use outboard_testkit::{Client, psql};
 use serde_json::{Value, json};
 
 use super::story::{self, Story};
-use super::{DUMP, EXPECTED, Exchange, RELEASES, Site, Store, remove_everything};
+use super::{DUMP, EXPECTED, Exchange, Installation, RELEASES, Store, remove_everything};
 use crate::serve::{Served, succeed};
 
 /// Idempotency keys are forgotten after a week, so the archives' are dated to the year 2200.
@@ -33,27 +33,29 @@ async fn this_releases_stores_are_kept_as_root() {
 
 /// Returns the store's format.
 async fn write(store: Store, archive: &Path) -> u32 {
-    let site = Site::new(store, story::script()).await;
-    site.rig.config(story::CONFIG);
-    let server = Served::start(&site.rig).await;
-    let mut expected = Story::tell(&server, &site.rig).await;
+    let installation = Installation::new(store, story::script()).await;
+    installation.env.config(story::CONFIG);
+    let server = Served::start(&installation.env).await;
+    let mut expected = Story::tell(&server, &installation.env).await;
     expected.at_rest = all_that_is_shown(&server).await;
     server.terminate().await;
     assert_has_every_event(&expected.at_rest);
 
-    let sandboxes = Sandboxes::new(site.standalone());
+    let sandboxes = Sandboxes::new(installation.standalone());
     let standalone = sandboxes.create(SandboxConfig::local()).await.unwrap();
     expected.standalone = standalone.id().to_owned();
     standalone.write_file("id", expected.standalone.clone()).await.unwrap();
     standalone.sleep().await.unwrap();
 
-    expected.format = site.format();
-    site.rig.write(EXPECTED, serde_json::to_vec_pretty(&expected).unwrap());
-    let mut tar = site.tar();
+    expected.format = installation.format();
+    installation.env.write(EXPECTED, serde_json::to_vec_pretty(&expected).unwrap());
+    let mut tar = installation.tar();
     // As after a restart of the machine, whose cgroups these markers name.
     tar.arg("--exclude=sandboxes/local/awake/*").arg("-czf").arg(archive);
     tar.args([EXPECTED, "data", "home/.config"]);
-    if let Some((database, mut dump)) = site.database.as_ref().zip(site.client("pg_dump")) {
+    if let Some((database, mut dump)) =
+        installation.database.as_ref().zip(installation.client("pg_dump"))
+    {
         psql(database.url(), &format!("UPDATE outboard.{KEEP_KEYS}"));
         let flags =
             ["--schema=outboard", "--no-owner", "--no-privileges", "--no-toast-compression"];
@@ -61,18 +63,22 @@ async fn write(store: Store, archive: &Path) -> u32 {
         // Only the newest psql knows these.
         let is_plain =
             |line: &&str| !line.starts_with(r"\restrict") && !line.starts_with(r"\unrestrict");
-        site.rig.write(DUMP, dump.split_inclusive('\n').filter(is_plain).collect::<String>());
+        installation
+            .env
+            .write(DUMP, dump.split_inclusive('\n').filter(is_plain).collect::<String>());
         tar.arg(DUMP);
     } else {
-        site.sqlite().execute_batch(&format!("UPDATE {KEEP_KEYS}; VACUUM")).unwrap();
-        assert_has_every_record(&site);
+        installation.sqlite().execute_batch(&format!("UPDATE {KEEP_KEYS}; VACUUM")).unwrap();
+        assert_has_every_record(&installation);
     }
     succeed(&mut tar).await;
-    remove_everything(Served::start(&site.rig).await).await;
+    remove_everything(Served::start(&installation.env).await).await;
 
-    let contents = succeed(site.tar().arg("-xOzf").arg(archive)).await;
+    let contents = succeed(installation.tar().arg("-xOzf").arg(archive)).await;
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
-    for path in [site.rig.data_dir().parent().unwrap(), repository, Path::new("/sys/fs/cgroup")] {
+    for path in
+        [installation.env.data_dir().parent().unwrap(), repository, Path::new("/sys/fs/cgroup")]
+    {
         let path = path.to_str().unwrap();
         let dumped: String = path.bytes().map(|byte| format!("{byte:02x}")).collect();
         assert!(
@@ -133,9 +139,9 @@ fn assert_has_every_event(shown: &[Exchange]) {
     }
 }
 
-fn assert_has_every_record(site: &Site) {
+fn assert_has_every_record(installation: &Installation) {
     let all = "SELECT group_concat(body) FROM entries";
-    let journals: String = site.sqlite().query_row(all, [], |row| row.get(0)).unwrap();
+    let journals: String = installation.sqlite().query_row(all, [], |row| row.get(0)).unwrap();
     // Serde's complaint about an unknown variant names all the others.
     for complaint in [
         serde_json::from_value::<outboard_engine::Entry>(json!("?")).unwrap_err(),

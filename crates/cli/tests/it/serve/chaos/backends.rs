@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 
 use super::super::until;
 use super::daemon;
+use super::deployment::{Deployment, ROOT, append_to};
 use super::plan::Store;
-use super::site::{ROOT, Site, append_to};
 
 const TOKEN: &str = "the-token-of-the-chaos-run";
 /// After this a client takes its server for frozen, and tries again.
@@ -42,30 +42,30 @@ impl Backends {
         Self { all: (1..=if store == Store::Sqlite { 1 } else { 3 }).map(backend).collect() }
     }
 
-    pub(super) async fn start_all(&self, site: &Site) {
+    pub(super) async fn start_all(&self, deployment: &Deployment) {
         let timeout = format!("model_timeout_seconds = {MODEL_TIMEOUT_SECONDS}");
         fs::create_dir_all(format!("{ROOT}/home/.config/outboard")).unwrap();
-        let config = if site.plan.is_long() { &timeout } else { "" };
+        let config = if deployment.plan.is_long() { &timeout } else { "" };
         fs::write(format!("{ROOT}/home/.config/outboard/outboard.toml"), config).unwrap();
         for backend in &self.all {
-            *backend.process.lock().await = Some(backend.start(site).await);
+            *backend.process.lock().await = Some(backend.start(deployment).await);
         }
     }
 
     /// As a load balancer that does not know which are alive would choose.
-    pub(super) fn any(&self, site: &Site) -> &Client {
-        &self.all[site.pick(0..self.all.len())].client
+    pub(super) fn any(&self, deployment: &Deployment) -> &Client {
+        &self.all[deployment.pick(0..self.all.len())].client
     }
 
-    pub(super) async fn check_alive(&self, site: &Site) {
+    pub(super) async fn check_alive(&self, deployment: &Deployment) {
         for backend in &self.all {
             if let Some(status) = backend.process.lock().await.as_mut().unwrap().try_wait().unwrap()
             {
-                site.surprise(format!("{} ended by itself: {status}", backend.name));
+                deployment.surprise(format!("{} ended by itself: {status}", backend.name));
             }
-            let log = fs::read_to_string(backend.log(site)).unwrap();
+            let log = fs::read_to_string(backend.log(deployment)).unwrap();
             for line in log.lines().filter(|line| line.contains("panicked")) {
-                site.surprise(format!("{}: {line}", backend.name));
+                deployment.surprise(format!("{}: {line}", backend.name));
             }
         }
     }
@@ -73,19 +73,20 @@ impl Backends {
 
 impl Backend {
     /// Tries until it is up, as a service manager does. It may refuse only while its store is in trouble.
-    pub(super) async fn start(&self, site: &Site) -> Child {
+    pub(super) async fn start(&self, deployment: &Deployment) -> Child {
         loop {
-            let (disk, database) = (site.outages.disk.watch(), site.outages.database.watch());
-            let (mut process, mut ended) = (self.command(site).spawn().unwrap(), None);
+            let (disk, database) =
+                (deployment.outages.disk.watch(), deployment.outages.database.watch());
+            let (mut process, mut ended) = (self.command(deployment).spawn().unwrap(), None);
             until(async || {
                 ended = process.try_wait().unwrap();
                 ended.is_some() || self.ask("/healthz").await.is_some()
             })
             .await;
             let Some(status) = ended else { return process };
-            let log = self.log(site);
+            let log = self.log(deployment);
             assert!(disk() || database(), "{} did not start, {status}; see {log:?}", self.name);
-            site.pause(200..400).await;
+            deployment.pause(200..400).await;
         }
     }
 
@@ -95,8 +96,8 @@ impl Backend {
         metrics.lines().find_map(|line| line.strip_prefix("outboard_live_sessions ")?.parse().ok())
     }
 
-    pub(super) fn data_dir(&self, site: &Site) -> PathBuf {
-        site.disk.path.join(&self.name)
+    pub(super) fn data_dir(&self, deployment: &Deployment) -> PathBuf {
+        deployment.disk.path.join(&self.name)
     }
 
     async fn ask(&self, path: &str) -> Option<Reply> {
@@ -104,23 +105,24 @@ impl Backend {
         reply.ok().filter(|reply| reply.status == 200)
     }
 
-    fn log(&self, site: &Site) -> PathBuf {
-        site.logs.join(format!("{}.log", self.name))
+    fn log(&self, deployment: &Deployment) -> PathBuf {
+        deployment.logs.join(format!("{}.log", self.name))
     }
 
-    fn command(&self, site: &Site) -> Command {
-        let mut command = Command::new(&site.plan.binary);
+    fn command(&self, deployment: &Deployment) -> Command {
+        let mut command = Command::new(&deployment.plan.binary);
         command.args(["serve", "--listen", self.client.url.trim_start_matches("http://")]);
-        command.env_clear().envs(site.model.server.env()).current_dir(ROOT);
+        command.env_clear().envs(deployment.model.server.env()).current_dir(ROOT);
         command.envs(std::env::var_os("OUTBOARD_LOG").map(|filter| ("OUTBOARD_LOG", filter)));
-        command.envs(site.database.iter().map(|it| ("OUTBOARD_DATABASE_URL", it.server.url())));
+        command
+            .envs(deployment.database.iter().map(|it| ("OUTBOARD_DATABASE_URL", it.server.url())));
         command
             .env("PATH", format!("{}/.bin:/usr/bin:/bin", supplied("OUTBOARD_TEST_HARNESSES")))
             .env("HOME", format!("{ROOT}/home"))
             .env("DOCKER_HOST", daemon::HOST)
             .env("OUTBOARD_TOKEN", TOKEN)
-            .env("OUTBOARD_DATA_DIR", self.data_dir(site));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(append_to(&self.log(site)));
+            .env("OUTBOARD_DATA_DIR", self.data_dir(deployment));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(append_to(&self.log(deployment)));
         command
     }
 }

@@ -9,10 +9,10 @@ use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
 use super::super::{succeed, until};
+use super::deployment::{ROOT, append_to};
 use super::plan::Plan;
 use super::processes::signal;
-use super::site::{ROOT, append_to};
-use crate::rig::patiently;
+use crate::test_env::in_time;
 
 pub(super) const HOST: &str = "unix:///run/chaos/docker.sock";
 pub(super) const IMAGE: &str = "chaos";
@@ -40,7 +40,7 @@ pub(super) struct Daemon {
 impl Daemon {
     pub(super) async fn start(plan: &Plan, logs: &Path) -> Self {
         let daemon = Self { process: Mutex::new(launch(logs).await), logs: logs.to_owned() };
-        let has_harnesses = plan.personas().iter().any(|it| it.in_docker && !it.is_native());
+        let has_harnesses = plan.profiles().iter().any(|it| it.in_docker && !it.is_native());
         let harnesses = has_harnesses.then(|| supplied("OUTBOARD_TEST_HARNESSES"));
         let mut shell = Command::new("sh");
         shell.args(["-c", MAKE_IMAGE, "sh", &harnesses.unwrap_or_default()]);
@@ -52,7 +52,7 @@ impl Daemon {
     pub(super) async fn restart(&self) {
         let mut process = self.process.lock().await;
         signal(process.id().unwrap(), Signal::TERM);
-        patiently(process.wait()).await.unwrap();
+        in_time(process.wait()).await.unwrap();
         *process = launch(&self.logs).await;
     }
 

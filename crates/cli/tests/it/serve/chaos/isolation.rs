@@ -8,7 +8,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::super::isolated;
-use super::census;
+use super::leaks;
 use super::plan::Plan;
 
 const LOGS: &str = "OUTBOARD_CHAOS_LOGS";
@@ -31,7 +31,7 @@ pub(super) async fn enter(plan: &Plan) -> Option<PathBuf> {
     let ended = inside.wait_with_output().await.unwrap();
 
     // No namespace holds these.
-    for cgroup in census::cgroups(&logs).into_iter().chain(census::docker_cgroups(&logs)) {
+    for cgroup in leaks::cgroups(&logs).into_iter().chain(leaks::docker_cgroups(&logs)) {
         let _ = fs::remove_dir(cgroup);
     }
     let said = String::from_utf8_lossy(&ended.stdout);

@@ -1,20 +1,20 @@
 //! Steady traffic to the real binary, and faults while it works. `cargo xtask chaos` makes the run longer.
 //!
-//! A run has rounds. In each, users work while faults strike, two at a time. Then the faults stop,
+//! A run has rounds. In each, users work while faults are injected, two at a time. Then the faults stop,
 //! the users finish and delete their sessions, and the evidence is judged.
 
 mod backends;
-mod census;
 mod daemon;
+mod deployment;
 mod disk;
 mod faults;
 mod isolation;
 mod judge;
+mod leaks;
 mod model;
 mod plan;
 mod processes;
 mod report;
-mod site;
 mod user;
 mod witness;
 
@@ -23,11 +23,11 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use self::deployment::Deployment;
 use self::judge::{Check, Evidence};
 use self::plan::{Fault, Plan, Store};
 use self::report::Report;
-use self::site::Site;
-use self::user::{Persona, User};
+use self::user::{Profile, User};
 
 #[tokio::test]
 async fn as_root_on_sqlite_faults_lose_nothing_repeat_nothing_and_leave_nothing() {
@@ -42,18 +42,18 @@ async fn as_root_on_postgres_faults_lose_nothing_repeat_nothing_and_leave_nothin
 async fn run(store: Store) {
     let plan = Plan::from_environment(store);
     let Some(logs) = isolation::enter(&plan).await else { return };
-    let site = Site::start(plan, logs).await;
-    census::prove_that_it_sees(&site).await;
+    let deployment = Deployment::start(plan, logs).await;
+    leaks::check_detection(&deployment).await;
 
     let (mut report, mut findings, began) = (Report::default(), Vec::new(), Instant::now());
-    for (number, faults) in site.plan.rounds().into_iter().enumerate() {
-        site.note(format_args!("round {number}"));
-        let evidence = round(&site, faults, &mut report).await;
+    for (number, faults) in deployment.plan.rounds().into_iter().enumerate() {
+        deployment.note(format_args!("round {number}"));
+        let evidence = round(&deployment, faults, &mut report).await;
         let found = judge::judge(&evidence);
         report.count(&evidence);
         eprintln!("{store:?}, {:.0?}: {}", began.elapsed(), report.totals());
         if !found.is_empty() {
-            let file = site.logs.join(format!("round-{number}.json"));
+            let file = deployment.logs.join(format!("round-{number}.json"));
             std::fs::write(file, serde_json::to_vec_pretty(&evidence).unwrap()).unwrap();
             found.iter().for_each(|finding| eprintln!("round {number}: {finding:?}"));
         }
@@ -65,46 +65,46 @@ async fn run(store: Store) {
         }
     }
     eprintln!("\n{report}");
-    let (seed, logs) = (site.plan.seed, site.logs.display());
+    let (seed, logs) = (deployment.plan.seed, deployment.logs.display());
     assert!(findings.is_empty(), "{} findings with seed {seed}; see {logs}", findings.len());
-    site.model.server.assert_sound();
+    deployment.model.server.assert_sound();
 }
 
-async fn round(site: &Site, faults: Vec<Fault>, report: &mut Report) -> Evidence {
+async fn round(deployment: &Deployment, faults: Vec<Fault>, report: &mut Report) -> Evidence {
     let (faults, report) = (RefCell::new(faults), RefCell::new(report));
     let is_calm = Cell::new(false);
     let saboteur = async || {
         let next = || faults.borrow_mut().pop();
         while let Some(fault) = next() {
-            let hit = faults::strike(site, fault).await;
+            let hit = faults::inject(deployment, fault).await;
             report.borrow_mut().add(fault, hit);
         }
     };
     let sabotage = async {
         tokio::join!(saboteur(), saboteur());
-        site.note("calm");
+        deployment.note("calm");
         is_calm.set(true);
     };
-    let user = async |persona: Persona| {
+    let user = async |profile: Profile| {
         while !is_calm.get() {
-            if !User::new(site, persona).converse(&is_calm).await {
+            if !User::new(deployment, profile).run(&is_calm).await {
                 return faults.borrow_mut().clear();
             }
         }
     };
-    tokio::join!(sabotage, join_all(site.plan.personas().into_iter().map(user)));
+    tokio::join!(sabotage, join_all(deployment.plan.profiles().into_iter().map(user)));
 
-    let stories = site.stories.take();
+    let stories = deployment.stories.take();
     let is_stuck = stories.iter().any(|story| story.stuck.is_some());
-    site.backends.check_alive(site).await;
-    for refusal in site.model.server.refusals() {
-        site.surprise(format!("the model refused a request: {}", refusal.message));
+    deployment.backends.check_alive(deployment).await;
+    for refusal in deployment.model.server.refusals() {
+        deployment.surprise(format!("the model refused a request: {}", refusal.message));
     }
     Evidence {
-        leftovers: if is_stuck { Vec::new() } else { census::once_settled(site).await },
+        leftovers: if is_stuck { Vec::new() } else { leaks::find_after_cleanup(deployment).await },
         stories,
-        runs: site.witness.take(),
-        heard: site.model.take_heard(),
-        surprises: site.surprises.take(),
+        runs: deployment.witness.take(),
+        received: deployment.model.take_received(),
+        surprises: deployment.surprises.take(),
     }
 }

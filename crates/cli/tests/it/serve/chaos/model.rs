@@ -1,4 +1,4 @@
-//! The model: it does as each message says, notes what it has heard, and fails on request.
+//! The model: it does as each message says, notes what it has received, and fails on request.
 //!
 //! A message is `job 12.3 TASK`, for the third of session 12. Each command that the model gives
 //! has an id such as `12.3/0/457`: the job, the step within it, and a number that never repeats.
@@ -17,16 +17,16 @@ pub(super) const FILLER: &str = "mkdir filler; ";
 
 pub(super) struct Model {
     pub server: ModelServer,
-    mind: Arc<Mutex<Mind>>,
+    state: Arc<Mutex<ModelState>>,
 }
 
 #[derive(Default)]
-struct Mind {
+struct ModelState {
     random: fastrand::Rng,
     commands: usize,
     /// For each job, the most times that one request had it.
-    heard: BTreeMap<String, usize>,
-    mishaps: VecDeque<Mishap>,
+    received: BTreeMap<String, usize>,
+    stream_faults: VecDeque<StreamFault>,
     trouble: Option<Trouble>,
     /// When the requests of the last second were served.
     served: VecDeque<Instant>,
@@ -41,7 +41,7 @@ pub(super) enum Trouble {
     Outage { status: u16 },
 }
 
-struct Mishap {
+struct StreamFault {
     spoil: Box<dyn FnOnce(Answer) -> Answer + Send>,
     /// Is told whose request it was.
     hit: oneshot::Sender<&'static str>,
@@ -50,10 +50,10 @@ struct Mishap {
 impl Model {
     pub(super) async fn start(seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        let mind = Arc::new(Mutex::new(Mind { random, ..Mind::default() }));
-        let shared = mind.clone();
+        let state = Arc::new(Mutex::new(ModelState { random, ..ModelState::default() }));
+        let shared = state.clone();
         let script = move |conversation: &Conversation| shared.lock().answer(conversation);
-        Self { server: ModelServer::builder().keep_requests(false).start(script).await, mind }
+        Self { server: ModelServer::builder().keep_requests(false).start(script).await, state }
     }
 
     /// Spoils the answer to the next request, and says whose that was.
@@ -62,7 +62,7 @@ impl Model {
         spoil: impl FnOnce(Answer) -> Answer + Send + 'static,
     ) -> &'static str {
         let (hit, was_hit) = oneshot::channel();
-        self.mind.lock().mishaps.push_back(Mishap { spoil: Box::new(spoil), hit });
+        self.state.lock().stream_faults.push_back(StreamFault { spoil: Box::new(spoil), hit });
         was_hit.await.unwrap()
     }
 
@@ -72,19 +72,19 @@ impl Model {
         trouble: Trouble,
         meanwhile: impl Future<Output = ()>,
     ) -> Vec<&'static str> {
-        self.mind.lock().trouble = Some(trouble);
+        self.state.lock().trouble = Some(trouble);
         meanwhile.await;
-        let mut mind = self.mind.lock();
-        mind.trouble = None;
-        std::mem::take(&mut mind.refused)
+        let mut state = self.state.lock();
+        state.trouble = None;
+        std::mem::take(&mut state.refused)
     }
 
-    pub(super) fn take_heard(&self) -> BTreeMap<String, usize> {
-        std::mem::take(&mut self.mind.lock().heard)
+    pub(super) fn take_received(&self) -> BTreeMap<String, usize> {
+        std::mem::take(&mut self.state.lock().received)
     }
 }
 
-impl Mind {
+impl ModelState {
     fn answer(&mut self, conversation: &Conversation) -> Answer {
         let (mut jobs, mut step) = (Vec::new(), 0);
         for message in &conversation.messages {
@@ -104,7 +104,7 @@ impl Mind {
             }
         }
         for (job, _) in &jobs {
-            let most = self.heard.entry((*job).to_owned()).or_default();
+            let most = self.received.entry((*job).to_owned()).or_default();
             *most = jobs.iter().filter(|(other, _)| other == job).count().max(*most);
         }
         let Some(&(job, task)) = jobs.last() else { return Answer::text("There is no task.") };
@@ -122,8 +122,8 @@ impl Mind {
         }
         let answer = self.work(caller, job, task, step);
         // A request that failed time after time would rightly end its turn.
-        match self.mishaps.pop_front_if(|_| conversation.attempt < 2) {
-            Some(Mishap { spoil, hit }) => {
+        match self.stream_faults.pop_front_if(|_| conversation.attempt < 2) {
+            Some(StreamFault { spoil, hit }) => {
                 let _ = hit.send(caller);
                 spoil(answer)
             }

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::user::{Harness, Persona};
-use crate::rig::PATIENCE;
+use super::user::{Harness, Profile};
+use crate::test_env::TIMEOUT;
 
 pub(super) struct Plan {
     pub store: Store,
     pub seed: u64,
     pub binary: PathBuf,
     /// What takes longer is stuck, or has leaked.
-    pub patience: Duration,
+    pub stall_limit: Duration,
     /// How many, in a long run. The short one has a round of each sort.
     faults: Option<usize>,
 }
@@ -80,8 +80,8 @@ impl Plan {
             store,
             seed: variable("OUTBOARD_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()),
             binary: binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_outboard")).into(),
-            patience: variable("OUTBOARD_CHAOS_PATIENCE")
-                .map_or(PATIENCE, |seconds| Duration::from_secs(seconds.parse().unwrap())),
+            stall_limit: variable("OUTBOARD_CHAOS_PATIENCE")
+                .map_or(TIMEOUT, |seconds| Duration::from_secs(seconds.parse().unwrap())),
             faults: variable("OUTBOARD_CHAOS_FAULTS").map(|faults| faults.parse().unwrap()),
         }
     }
@@ -124,16 +124,16 @@ impl Plan {
     }
 
     /// One for each user. They all work at once, each on one session after another.
-    pub(super) fn personas(&self) -> Vec<Persona> {
+    pub(super) fn profiles(&self) -> Vec<Profile> {
         let (local, docker) = if self.is_long() { (10, 4) } else { (6, 2) };
-        let native = |in_docker| Persona { harness: Harness::Native, in_docker };
-        let mut personas = [vec![native(false); local], vec![native(true); docker]].concat();
+        let native = |in_docker| Profile { harness: Harness::Native, in_docker };
+        let mut profiles = [vec![native(false); local], vec![native(true); docker]].concat();
         // Only from a container can a harness pass to another node.
         let in_docker = self.is_long() && self.store == Store::Postgres;
-        personas.extend(
-            [Harness::ClaudeCode, Harness::Codex].map(|harness| Persona { harness, in_docker }),
+        profiles.extend(
+            [Harness::ClaudeCode, Harness::Codex].map(|harness| Profile { harness, in_docker }),
         );
-        personas
+        profiles
     }
 }
 

@@ -11,12 +11,12 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::backends::SILENCE;
+use super::deployment::{Deployment, Outage, append_to};
 use super::judge::{self, Story};
-use super::site::{Outage, Site, append_to};
-use super::{census, processes, witness};
+use super::{leaks, processes, witness};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Persona {
+pub(super) struct Profile {
     pub harness: Harness,
     pub in_docker: bool,
 }
@@ -28,20 +28,20 @@ pub(super) enum Harness {
     Codex,
 }
 
-impl Persona {
+impl Profile {
     pub(super) fn is_native(self) -> bool {
         self.harness == Harness::Native
     }
 
     /// That of the part on which its sandbox rests.
-    fn outage(self, site: &Site) -> &Outage {
-        if self.in_docker { &site.outages.docker } else { &site.outages.disk }
+    fn outage(self, deployment: &Deployment) -> &Outage {
+        if self.in_docker { &deployment.outages.docker } else { &deployment.outages.disk }
     }
 }
 
 pub(super) struct User<'a> {
-    site: &'a Site,
-    persona: Persona,
+    deployment: &'a Deployment,
+    profile: Profile,
     pub disk_mb: Option<u64>,
     story: Story,
     number: usize,
@@ -56,56 +56,66 @@ pub(super) struct User<'a> {
 }
 
 impl<'a> User<'a> {
-    pub(super) fn new(site: &'a Site, persona: Persona) -> Self {
-        site.sessions.update(|sessions| sessions + 1);
-        let had_outage = Box::new(persona.outage(site).watch());
-        let number = site.sessions.get();
-        let name = format!("{number} ({:?})", persona.harness);
-        let story = Story { name, is_native: persona.is_native(), ..Story::default() };
+    pub(super) fn new(deployment: &'a Deployment, profile: Profile) -> Self {
+        deployment.sessions.update(|sessions| sessions + 1);
+        let had_outage = Box::new(profile.outage(deployment).watch());
+        let number = deployment.sessions.get();
+        let name = format!("{number} ({:?})", profile.harness);
+        let story = Story { name, is_native: profile.is_native(), ..Story::default() };
         let (path, doing, progress) = Default::default();
-        Self { site, persona, disk_mb: None, story, number, path, had_outage, doing, progress }
+        Self {
+            deployment,
+            profile,
+            disk_mb: None,
+            story,
+            number,
+            path,
+            had_outage,
+            doing,
+            progress,
+        }
     }
 
     /// Returns false if the session got stuck.
-    pub(super) async fn converse(mut self, is_calm: &Cell<bool>) -> bool {
+    pub(super) async fn run(mut self, is_calm: &Cell<bool>) -> bool {
         // Containers and harnesses are dear to start.
-        let is_cheap = self.persona.is_native() && !self.persona.in_docker;
-        let episodes = self.site.pick(if is_cheap { 1..5 } else { 3..9 });
+        let is_cheap = self.profile.is_native() && !self.profile.in_docker;
+        let episodes = self.deployment.pick(if is_cheap { 1..5 } else { 3..9 });
         let mut is_well = self.open("run").await;
         for _ in 0..episodes {
             if is_well && !is_calm.get() {
-                is_well = self.patiently(Self::episode).await;
+                is_well = self.in_time(Self::episode).await;
             }
         }
         self.finish(is_well).await
     }
 
     /// Returns false if the session falls silent for too long, or goes round in circles.
-    async fn patiently(&mut self, work: impl AsyncFnOnce(&mut Self)) -> bool {
-        let (patience, progress) = (self.site.plan.patience, self.progress.clone());
-        let silence = async { while timeout(patience, progress.notified()).await.is_ok() {} };
+    async fn in_time(&mut self, work: impl AsyncFnOnce(&mut Self)) -> bool {
+        let (stall_limit, progress) = (self.deployment.plan.stall_limit, self.progress.clone());
+        let silence = async { while timeout(stall_limit, progress.notified()).await.is_ok() {} };
         tokio::select! {
-            done = timeout(4 * patience, work(self)) => done.is_ok(),
+            done = timeout(4 * stall_limit, work(self)) => done.is_ok(),
             () = silence => false,
         }
     }
 
     /// Makes the session, with its first message. Returns false if that got stuck.
     pub(super) async fn open(&mut self, task: &str) -> bool {
-        self.patiently(async |user| user.create(task).await).await
+        self.in_time(async |user| user.create(task).await).await
     }
 
     async fn create(&mut self, task: &str) {
-        let (harness, model) = match self.persona.harness {
+        let (harness, model) = match self.profile.harness {
             Harness::Native => {
-                let api = self.site.choose(outboard_testkit::Api::ALL).unwrap();
+                let api = self.deployment.choose(outboard_testkit::Api::ALL).unwrap();
                 ("native", api.model())
             }
             Harness::ClaudeCode => ("claude-code", "anthropic/claude-sonnet-5-6"),
             Harness::Codex => ("codex", "openai/gpt-5.5"),
         };
-        let mut sandbox = witness::sandbox(self.persona.in_docker);
-        sandbox["idle_seconds"] = self.site.choose([1, 60]).into();
+        let mut sandbox = witness::sandbox(self.profile.in_docker);
+        sandbox["idle_seconds"] = self.deployment.choose([1, 60]).into();
         if let Some(disk_mb) = self.disk_mb {
             sandbox["disk_mb"] = disk_mb.into();
         }
@@ -116,25 +126,25 @@ impl<'a> User<'a> {
         let made = self.send("POST", "/v1/sessions", &job, &body, &[201]).await.json(201);
         self.path = format!("/v1/sessions/{}", made["id"].as_str().unwrap());
         self.story.sandbox = made["sandbox"]["id"].as_str().unwrap().to_owned();
-        writeln!(append_to(&self.site.logs.join(census::SANDBOXES)), "{}", self.story.sandbox)
+        writeln!(append_to(&self.deployment.logs.join(leaks::SANDBOXES)), "{}", self.story.sandbox)
             .unwrap();
         self.story.acknowledged.push(job);
     }
 
     async fn episode(&mut self) {
         self.await_answers().await;
-        self.site.pause(0..300).await;
-        match self.site.pick(0..if self.persona.is_native() { 8 } else { 5 }) {
+        self.deployment.pause(0..300).await;
+        match self.deployment.pick(0..if self.profile.is_native() { 8 } else { 5 }) {
             0 => self.say("run", "queue").await,
             1 | 2 => {
                 self.say("run", "queue").await;
-                self.site.pause(0..600).await;
-                self.say("run", self.site.choose(["steer", "steer", "queue"]).unwrap()).await;
+                self.deployment.pause(0..600).await;
+                self.say("run", self.deployment.choose(["steer", "steer", "queue"]).unwrap()).await;
             }
             3 => self.cancel_a_command().await,
             4 => {
                 // Some sandboxes fall asleep at about this time.
-                self.site.pause(700..1300).await;
+                self.deployment.pause(700..1300).await;
                 self.say("run", "queue").await;
             }
             5 => self.say("spawn", "queue").await,
@@ -152,7 +162,7 @@ impl<'a> User<'a> {
                 .any(|event| event["type"] == "tool.started" || event["type"] == "turn.ended")
         })
         .await;
-        self.site.pause(0..400).await;
+        self.deployment.pause(0..400).await;
         self.story.has_cancelled = true;
         // After a 409 nobody knows whether it was stored, and the key is spent.
         for attempt in 0.. {
@@ -186,7 +196,7 @@ impl<'a> User<'a> {
 
     /// Waits for the session to come to rest, gathers its story and deletes it. Returns false if it got stuck.
     pub(super) async fn finish(mut self, is_well: bool) -> bool {
-        let is_well = is_well && self.patiently(Self::wind_up).await;
+        let is_well = is_well && self.in_time(Self::wind_up).await;
         if !is_well {
             self.story.stuck = Some(std::mem::take(&mut self.doing));
             self.story.events = self.story.seen.clone();
@@ -194,22 +204,27 @@ impl<'a> User<'a> {
         }
         let had_outage = (self.had_outage)();
         // Another harness has files of its own to write, and fails in its own ways.
-        self.story.had_no_room = had_outage && self.persona.is_native() && !self.persona.in_docker;
+        self.story.had_no_room = had_outage && self.profile.is_native() && !self.profile.in_docker;
         self.story.is_harmed = had_outage && !self.story.had_no_room || self.kills() > 0;
-        self.site.stories.borrow_mut().push(self.story);
+        self.deployment.stories.borrow_mut().push(self.story);
         is_well
     }
 
     fn kills(&self) -> usize {
-        self.site.harmed.borrow().iter().filter(|sandbox| **sandbox == self.story.sandbox).count()
+        self.deployment
+            .harmed
+            .borrow()
+            .iter()
+            .filter(|sandbox| **sandbox == self.story.sandbox)
+            .count()
     }
 
     /// A fault may cost a turn, but not the session: the first turn that is left in peace must work.
     async fn try_again_if_failed(&mut self) {
         let has_failed = |story: &Story| judge::last_ending(&story.seen) == Some("error");
         while has_failed(&self.story) {
-            self.site.pause(200..400).await;
-            let (had_outage, kills) = (self.persona.outage(self.site).watch(), self.kills());
+            self.deployment.pause(200..400).await;
+            let (had_outage, kills) = (self.profile.outage(self.deployment).watch(), self.kills());
             self.say("run", "queue").await;
             self.await_answers().await;
             if !had_outage() && self.kills() == kills {
@@ -229,13 +244,13 @@ impl<'a> User<'a> {
         let (path, own) = (self.path.clone(), format!("{}.", self.number));
         while self.get(&path).await["status"] != "idle" {
             self.doing = "the status `idle`".into();
-            self.site.pause(50..100).await;
+            self.deployment.pause(50..100).await;
         }
         self.doing = "the end of a command whose call is over".into();
         let is_own =
             |it: processes::Process| it.command.is_some_and(|(_, id)| id.starts_with(&own));
         while processes::all().into_iter().any(is_own) {
-            self.site.pause(50..100).await;
+            self.deployment.pause(50..100).await;
         }
         self.gather().await;
         self.send("DELETE", &path, "", &Value::Null, &[204, 404]).await;
@@ -252,7 +267,7 @@ impl<'a> User<'a> {
             let events = self.events_of(&path).await;
             self.story.children.push(events);
         }
-        self.site.witness.collect(self.persona.in_docker.then_some(&self.story.sandbox));
+        self.deployment.witness.collect(self.profile.in_docker.then_some(&self.story.sandbox));
     }
 
     async fn events_of(&mut self, session: &str) -> Vec<Value> {
@@ -263,13 +278,14 @@ impl<'a> User<'a> {
     /// Reads the session's events, over as many streams as it takes.
     async fn follow(&mut self, what: &str, is_done: impl Fn(&[Value]) -> bool) {
         what.clone_into(&mut self.doing);
-        let (site, path, seen) = (self.site, format!("{}/events", self.path), &mut self.story.seen);
+        let (deployment, path, seen) =
+            (self.deployment, format!("{}/events", self.path), &mut self.story.seen);
         while !is_done(seen) {
             let last = seen.last().map(|event| event["seq"].as_u64().unwrap());
             let Ok(Some(mut stream)) =
-                timeout(SILENCE, site.backends.any(site).try_stream(&path, last)).await
+                timeout(SILENCE, deployment.backends.any(deployment).try_stream(&path, last)).await
             else {
-                site.pause(50..150).await;
+                deployment.pause(50..150).await;
                 continue;
             };
             while !is_done(seen)
@@ -297,7 +313,7 @@ impl<'a> User<'a> {
     ) -> Reply {
         self.doing = format!("an answer to {method} {path}");
         loop {
-            let mut request = self.site.backends.any(self.site).request(method, path);
+            let mut request = self.deployment.backends.any(self.deployment).request(method, path);
             if method == "POST" {
                 request = request.header("idempotency-key", key).json(body);
             }
@@ -306,13 +322,13 @@ impl<'a> User<'a> {
                 match reply.status {
                     status if due.contains(&status) => return reply,
                     503 if !told.contains("No space left") => {}
-                    503 | 507 => self.site.refusals.update(|refusals| refusals + 1),
+                    503 | 507 => self.deployment.refusals.update(|refusals| refusals + 1),
                     424 if method == "DELETE" && (self.had_outage)() => {}
-                    _ => self.site.surprise(told.clone()),
+                    _ => self.deployment.surprise(told.clone()),
                 }
                 self.doing = told;
             }
-            self.site.pause(50..150).await;
+            self.deployment.pause(50..150).await;
         }
     }
 }

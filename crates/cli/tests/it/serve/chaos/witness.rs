@@ -13,7 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use serde_json::{Value, json};
 
 use super::daemon;
-use super::site::ROOT;
+use super::deployment::ROOT;
 
 pub(super) struct Witness {
     pipe: File,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Cluster, all_of, at_work, ended, held_command, release, say};
-use crate::rig::{exec, patiently};
+use crate::test_env::{exec, in_time};
 
 #[tokio::test]
 async fn a_session_is_followed_steered_and_cancelled_through_a_node_that_does_not_run_it() {
@@ -15,7 +15,7 @@ async fn a_session_is_followed_steered_and_cancelled_through_a_node_that_does_no
     let (session, sandbox) = at_work(&owner, json!({})).await;
 
     let mut stream = other.stream(&format!("{session}/events"), None).await;
-    let output = patiently(stream.until(&json!({"type": "delta", "kind": "output"}))).await;
+    let output = in_time(stream.until(&json!({"type": "delta", "kind": "output"}))).await;
     assert!(output["text"].as_str().unwrap().contains("tick"));
     let refused = json!({"text": "now", "when_busy": "reject"});
     other.post(&format!("{session}/messages"), refused).await.refused(409, "busy");
@@ -25,21 +25,21 @@ async fn a_session_is_followed_steered_and_cancelled_through_a_node_that_does_no
     let title = other.request("PATCH", &session).json(&json!({"title": "a\0b"}));
     assert_eq!(Reply::to(title).await.json(200)["title"], "a\0b");
     release(&other, &sandbox).await;
-    patiently(stream.until(&json!({"type": "turn.ended"}))).await;
+    in_time(stream.until(&json!({"type": "turn.ended"}))).await;
     let said = all_of(&other.events(&session).await, "user.message", "text");
     assert_eq!(said, ["work", "one", "two", "three", "four"]);
 
     say(&other, &session, "forever").await;
     assert_eq!(other.get(&session).await.json(200)["status"], "running");
-    patiently(stream.until(&json!({"type": "tool.started"}))).await;
+    in_time(stream.until(&json!({"type": "tool.started"}))).await;
     other.post(&format!("{session}/cancel"), json!({})).await.json(202);
     assert_eq!(ended(&other, &session, 2).await, "cancelled");
     assert!(other.get("/metrics").await.text().contains("outboard_awake_sandboxes 0"));
 
     assert_eq!(other.delete(&session).await.status, 204);
-    patiently(async { while stream.next().await.is_some() {} }).await;
+    in_time(async { while stream.next().await.is_some() {} }).await;
     assert!(owner.get("/v1/sandboxes").await.list().is_empty());
-    cluster.rig.model.assert_sound();
+    cluster.env.model.assert_sound();
 }
 
 #[tokio::test]
@@ -107,9 +107,9 @@ async fn files_and_previews_stream_through_a_node_that_lacks_the_sandbox() {
     let upgraded = request.header("sec-websocket-key", "k").send().await.unwrap();
     let (mut socket, mut echo) = (upgraded.upgrade().await.unwrap(), [0; 4]);
     socket.write_all(b"\x81\x02hi").await.unwrap();
-    patiently(socket.read_exact(&mut echo)).await.unwrap();
+    in_time(socket.read_exact(&mut echo)).await.unwrap();
     assert_eq!(&echo, b"\x81\x02hi");
 
-    assert!(!cluster.rig.path("node-2/sandboxes").exists());
+    assert!(!cluster.env.path("node-2/sandboxes").exists());
     assert_eq!(other.delete(&sandbox).await.status, 204);
 }

@@ -8,27 +8,27 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::{Served, until};
-use crate::rig::{Rig, exec};
+use crate::test_env::{TestEnv, exec};
 
 struct Cluster {
-    rig: Rig,
+    env: TestEnv,
     database: PostgresServer,
 }
 
 impl Cluster {
     async fn new(script: impl Script) -> Self {
-        let (mut rig, database) = (Rig::new(script).await, PostgresServer::create());
-        rig.set("OUTBOARD_DATABASE_URL", database.url());
-        rig.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
-        Self { rig, database }
+        let (mut env, database) = (TestEnv::new(script).await, PostgresServer::create());
+        env.set("OUTBOARD_DATABASE_URL", database.url());
+        env.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
+        Self { env, database }
     }
 
     /// Starts a node. The same number means the same data folder, as on the same machine.
     async fn node(&self, number: usize) -> Served {
         // Not at 127.0.0.1, where a killed node's port may go to another test's stand-in.
-        let mut command = self.rig.command(["serve", "--listen", "127.0.0.74:0"]);
-        command.env("OUTBOARD_DATA_DIR", self.rig.path(&format!("node-{number}")));
-        Served::by(&self.rig, command).await
+        let mut command = self.env.command(["serve", "--listen", "127.0.0.74:0"]);
+        command.env("OUTBOARD_DATA_DIR", self.env.path(&format!("node-{number}")));
+        Served::by(&self.env, command).await
     }
 }
 

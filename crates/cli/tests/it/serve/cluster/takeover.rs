@@ -3,8 +3,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Cluster, all_of, at_work, docker, ended, held_command, release, say, until};
-use crate::rig::exec;
 use crate::serve::log_of;
+use crate::test_env::exec;
 
 /// Lets the command go, and checks that it was rejoined and not run again.
 async fn finishes_once(node: &Client, session: &str, sandbox: &str) {
@@ -108,7 +108,7 @@ async fn a_node_whose_database_fails_just_after_it_has_started_resumes_turns_lat
     // Opening the store does not read this table, and the search for open turns does.
     psql(&cluster.database.url(), "ALTER TABLE outboard.sessions RENAME TO away");
     let node = cluster.node(1).await;
-    until(async || log_of(&cluster.rig).contains("cannot resume turns yet")).await;
+    until(async || log_of(&cluster.env).contains("cannot resume turns yet")).await;
     psql(&cluster.database.url(), "ALTER TABLE outboard.away RENAME TO sessions");
 
     takes_over(&node).await;
@@ -137,7 +137,7 @@ async fn a_local_sandbox_stays_with_its_node_and_the_api_says_when_that_is_gone(
 
     // A command that is no client of a server is one more node.
     let delete = ["sandbox", "delete", own.trim_start_matches("/v1/sandboxes/")];
-    cluster.rig.run(delete).await.succeeded();
+    cluster.env.run(delete).await.succeeded();
     assert_eq!(other.get(&own).await.status, 404);
 
     let sandbox = other.sandbox_of(&kept).await;
@@ -154,13 +154,13 @@ async fn a_local_sandbox_stays_with_its_node_and_the_api_says_when_that_is_gone(
     let files = other.sandbox_of(&deleted).await.replace("/v1/sandboxes", "node-1/sandboxes/local");
     assert_eq!(other.delete(&deleted).await.status, 204);
     assert_eq!(other.get(&deleted).await.status, 404);
-    assert!(cluster.rig.path(&files).exists());
+    assert!(cluster.env.path(&files).exists());
 
     let _home = cluster.node(1).await;
     say(&other, &kept, "read").await;
     let result = other.event(&kept, json!({"type": "tool.finished", "turn": 2})).await;
     assert!(result["output"].as_str().unwrap().contains("kept"), "{result}");
-    until(async || !cluster.rig.path(&files).exists()).await;
+    until(async || !cluster.env.path(&files).exists()).await;
     assert_eq!(other.delete(&kept).await.status, 204);
 }
 
@@ -176,11 +176,11 @@ async fn a_repository_follows_its_session_to_a_node_without_its_mirror() {
     let session = first.create("/v1/sessions", agent).await;
     assert_eq!(ended(&first, &session, 1).await, "done");
     first.terminate().await;
-    std::fs::remove_dir_all(cluster.rig.path("node-1")).unwrap();
+    std::fs::remove_dir_all(cluster.env.path("node-1")).unwrap();
 
     say(&second, &session, "read").await;
     assert_eq!(ended(&second, &session, 2).await, "done");
-    assert!(cluster.rig.model.last_request().mentions("Use tabs."));
+    assert!(cluster.env.model.last_request().mentions("Use tabs."));
     assert!(second.get(&format!("{session}/diff")).await.text().contains("b.txt"));
     second.post(&format!("{session}/push"), json!({"branch": "work"})).await.json(200);
     assert_eq!(second.delete(&session).await.status, 204);
@@ -198,7 +198,7 @@ async fn a_sandbox_deleted_while_its_node_is_frozen_is_removed_when_that_thaws()
     assert_eq!(psql(&cluster.database.url(), secrets).trim(), "0");
 
     home.signal(Signal::CONT);
-    let files = cluster.rig.path(&sandbox.replace("/v1/sandboxes", "node-1/sandboxes/local"));
+    let files = cluster.env.path(&sandbox.replace("/v1/sandboxes", "node-1/sandboxes/local"));
     until(async || !files.exists()).await;
     assert_eq!(home.get(&sandbox).await.status, 404);
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::census::Sort;
+use super::leaks::LeakKind;
 use super::model::{FILLER, id_of, jobs_in};
 
 /// Of one round.
@@ -17,8 +17,8 @@ pub(super) struct Evidence {
     /// The id of a command for each time that it began.
     pub runs: Vec<String>,
     /// For each job that reached the model, the most times that one request had it.
-    pub heard: BTreeMap<String, usize>,
-    pub leftovers: Vec<(Sort, String)>,
+    pub received: BTreeMap<String, usize>,
+    pub leftovers: Vec<(LeakKind, String)>,
     pub surprises: Vec<String>,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Story {
     pub events: Vec<Value>,
     pub children: Vec<Vec<Value>>,
     pub has_cancelled: bool,
-    /// A fault struck its sandbox, so its calls may have failed. No fault of a backend, the
+    /// A fault hit its sandbox, so its calls may have failed. No fault of a backend, the
     /// database or the model is an excuse for that.
     pub is_harmed: bool,
     /// The disk beneath its sandbox was full, which excuses the calls that say so.
@@ -65,7 +65,7 @@ pub(super) fn judge(evidence: &Evidence) -> Findings {
     let mut findings = Findings::new();
     for story in &evidence.stories {
         let mut found = Findings::new();
-        check_messages(story, &evidence.heard, &mut found);
+        check_messages(story, &evidence.received, &mut found);
         check_commands(story, &runs, &mut found);
         story.journals().for_each(|events| check_endings(story, events, &mut found));
         found.extend(story.stuck.iter().map(|what| (Check::Stuck, format!("waits for {what}"))));
@@ -109,7 +109,7 @@ fn of_type<'a>(events: &'a [Value], kind: &str) -> impl Iterator<Item = &'a Valu
     events.iter().filter(move |event| event["type"] == kind)
 }
 
-fn check_messages(story: &Story, heard: &BTreeMap<String, usize>, found: &mut Findings) {
+fn check_messages(story: &Story, received: &BTreeMap<String, usize>, found: &mut Findings) {
     let mut fail = |what| found.push((Check::Message, what));
     if !story.events.starts_with(&story.seen) {
         fail("its events are not those that were shown".to_owned());
@@ -119,7 +119,7 @@ fn check_messages(story: &Story, heard: &BTreeMap<String, usize>, found: &mut Fi
         fail(format!("{:?} were acknowledged, and {stored:?} are stored", story.acknowledged));
     }
     for job in &story.acknowledged {
-        let times = heard.get(job).copied().unwrap_or_default();
+        let times = received.get(job).copied().unwrap_or_default();
         let end = after_message(&story.events, job).find(|event| event["type"] == "turn.ended");
         // Another harness is reminded of a message when it restarts, and never gets one whose turn ends early.
         let is_right = match story.is_native {
@@ -127,7 +127,7 @@ fn check_messages(story: &Story, heard: &BTreeMap<String, usize>, found: &mut Fi
             false => times > 0 || end.is_some_and(|end| end["reason"] != "done"),
         };
         if !is_right {
-            fail(format!("the model heard {job} {times} times"));
+            fail(format!("the model received {job} {times} times"));
         }
     }
 }
@@ -155,7 +155,7 @@ fn check_commands(story: &Story, runs: &HashMap<&str, usize>, found: &mut Findin
             }
         }
     }
-    // Another harness runs a command before Outboard hears of it, and may ask the model anew.
+    // Another harness runs a command before Outboard learns of it, and may ask the model anew.
     let Some((session, _)) = story.acknowledged.first().and_then(|job| job.split_once('.')) else {
         return;
     };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Check, Evidence, FILLER, Sort, Story, judge};
+use super::{Check, Evidence, FILLER, LeakKind, Story, judge};
 
 const COMMAND: &str = "7.1/0/40";
 
@@ -20,7 +20,7 @@ fn sound() -> Evidence {
     events.iter_mut().for_each(|event| event["turn"] = 1.into());
     let acknowledged = vec!["7.1".to_owned(), "7.2".to_owned()];
     Evidence {
-        heard: acknowledged.iter().map(|job| (job.clone(), 1)).collect(),
+        received: acknowledged.iter().map(|job| (job.clone(), 1)).collect(),
         runs: vec![COMMAND.into()],
         stories: vec![Story { is_native: true, acknowledged, events, ..Story::default() }],
         ..Evidence::default()
@@ -55,11 +55,11 @@ fn a_message_that_is_lost_doubled_or_moved_is_found() {
         let again = events(evidence)[5].clone();
         events(evidence).insert(5, again);
     });
-    finds(due, |evidence| evidence.heard.retain(|job, _| job != "7.2"));
-    finds(due, |evidence| evidence.heard.extend([("7.2".to_owned(), 2)]));
+    finds(due, |evidence| evidence.received.retain(|job, _| job != "7.2"));
+    finds(due, |evidence| evidence.received.extend([("7.2".to_owned(), 2)]));
     finds(due, |evidence| {
         evidence.stories[0].is_native = false;
-        evidence.heard.clear();
+        evidence.received.clear();
     });
     finds(due, |evidence| evidence.stories[0].seen = events(evidence)[1..].to_vec());
 }
@@ -100,7 +100,9 @@ fn whatever_began_and_never_ended_is_found() {
 
 #[test]
 fn whatever_is_left_over_is_found() {
-    finds(&[Check::Leak], |evidence| evidence.leftovers.push((Sort::Volume, "outboard-x".into())));
+    finds(&[Check::Leak], |evidence| {
+        evidence.leftovers.push((LeakKind::Volume, "outboard-x".into()))
+    });
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::backends::Backend;
-use super::site::{ROOT, Site};
+use super::deployment::{Deployment, ROOT};
 use super::{processes, witness};
 
 /// The file among the logs that lists the run's sandboxes.
@@ -21,7 +21,7 @@ const MOST_FILES: usize = 30;
 const OWN_SOCKETS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub(super) enum Sort {
+pub(super) enum LeakKind {
     Process,
     Container,
     Volume,
@@ -33,30 +33,33 @@ pub(super) enum Sort {
 }
 
 /// Gives the backends time to finish what a fault cut short.
-pub(super) async fn once_settled(site: &Site) -> Vec<(Sort, String)> {
+pub(super) async fn find_after_cleanup(deployment: &Deployment) -> Vec<(LeakKind, String)> {
     let began = Instant::now();
     loop {
-        let found = take(site).await;
-        if found.is_empty() || began.elapsed() > site.plan.patience {
+        let found = take(deployment).await;
+        if found.is_empty() || began.elapsed() > deployment.plan.stall_limit {
             return found;
         }
-        site.pause(300..400).await;
+        deployment.pause(300..400).await;
     }
 }
 
-/// A census that is blind would pass any run, so it is shown two sandboxes first.
-pub(super) async fn prove_that_it_sees(site: &Site) {
-    use Sort::{Cgroup, Container, Descriptor, Mount, Process, Record, Volume, Workspace};
-    let client = &site.backends.all[0].client;
+/// A search that finds nothing would pass any run, so it is shown two sandboxes first.
+pub(super) async fn check_detection(deployment: &Deployment) {
+    use LeakKind::{Cgroup, Container, Descriptor, Mount, Process, Record, Volume, Workspace};
+    let client = &deployment.backends.all[0].client;
     let mut sandboxes = Vec::new();
     for in_docker in [false, true] {
         let sandbox = client.create("/v1/sandboxes", witness::sandbox(in_docker)).await;
         client.post(&format!("{sandbox}/exec"), json!({"command": "true"})).await.json(200);
         sandboxes.push(sandbox);
     }
-    fs::write(site.logs.join(SANDBOXES), sandboxes.join("\n").replace("/v1/sandboxes/", "") + "\n")
-        .unwrap();
-    let found = take(site).await;
+    fs::write(
+        deployment.logs.join(SANDBOXES),
+        sandboxes.join("\n").replace("/v1/sandboxes/", "") + "\n",
+    )
+    .unwrap();
+    let found = take(deployment).await;
     for sort in [Process, Container, Volume, Cgroup, Mount, Workspace, Descriptor, Record] {
         assert!(found.iter().any(|(seen, _)| *seen == sort), "no {sort:?} in {found:#?}");
     }
@@ -65,33 +68,33 @@ pub(super) async fn prove_that_it_sees(site: &Site) {
     }
 }
 
-async fn take(site: &Site) -> Vec<(Sort, String)> {
+async fn take(deployment: &Deployment) -> Vec<(LeakKind, String)> {
     let mut found = Vec::new();
     let mut add = |sort, names: Vec<String>| found.extend(names.into_iter().map(|it| (sort, it)));
     let show = |paths: Vec<PathBuf>| paths.iter().map(|it| it.display().to_string()).collect();
     add(
-        Sort::Container,
-        site.daemon.list(&["ps", "--all", "--format={{.Names}} {{.State}}"]).await,
+        LeakKind::Container,
+        deployment.daemon.list(&["ps", "--all", "--format={{.Names}} {{.State}}"]).await,
     );
-    add(Sort::Volume, site.daemon.list(&["volume", "ls", "--quiet"]).await);
+    add(LeakKind::Volume, deployment.daemon.list(&["volume", "ls", "--quiet"]).await);
     // A daemon that stops while it starts a container can forget that one's shim and cgroups, and
     // no client can remove those. A guest that still ran there would be found as a process.
-    let daemons = docker_cgroups(&site.logs);
-    let mut ours = cgroups(&site.logs);
+    let daemons = docker_cgroups(&deployment.logs);
+    let mut ours = cgroups(&deployment.logs);
     ours.retain(|cgroup| !daemons.iter().any(|parent| cgroup.starts_with(parent)));
-    add(Sort::Cgroup, show(ours));
-    add(Sort::Mount, mounts());
-    for backend in &site.backends.all {
-        let kinds = entries(&backend.data_dir(site).join("sandboxes"));
+    add(LeakKind::Cgroup, show(ours));
+    add(LeakKind::Mount, mounts());
+    for backend in &deployment.backends.all {
+        let kinds = entries(&backend.data_dir(deployment).join("sandboxes"));
         let folders = kinds.iter().flat_map(|kind| entries(kind));
         let opened = |it: PathBuf| if it.ends_with("awake") { entries(&it) } else { vec![it] };
-        add(Sort::Workspace, show(folders.flat_map(opened).collect()));
-        add(Sort::Descriptor, descriptors(backend).await);
+        add(LeakKind::Workspace, show(folders.flat_map(opened).collect()));
+        add(LeakKind::Descriptor, descriptors(backend).await);
     }
     for list in ["/v1/sessions", "/v1/sandboxes"] {
-        let reply = site.backends.any(site).get(list).await;
+        let reply = deployment.backends.any(deployment).get(list).await;
         let items = if reply.status == 200 { reply.list() } else { vec![reply.text().into()] };
-        add(Sort::Record, items.iter().map(ToString::to_string).collect());
+        add(LeakKind::Record, items.iter().map(ToString::to_string).collect());
     }
     // The test's own children are the backends and the services, and PID 1 is its shell.
     let is_due = |process: &processes::Process| {
@@ -102,7 +105,7 @@ async fn take(site: &Site) -> Vec<(Sort, String)> {
             || process.name.starts_with("runc")
     };
     let strays = processes::all().into_iter().filter(|process| !is_due(process));
-    add(Sort::Process, strays.map(|process| format!("{process:?}")).collect());
+    add(LeakKind::Process, strays.map(|process| format!("{process:?}")).collect());
     found
 }
 

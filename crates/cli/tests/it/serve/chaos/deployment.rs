@@ -23,7 +23,7 @@ use super::witness::Witness;
 /// In memory, and seen by nothing outside the run.
 pub(super) const ROOT: &str = "/run/chaos";
 
-pub(super) struct Site {
+pub(super) struct Deployment {
     pub plan: Plan,
     pub logs: PathBuf,
     pub model: Model,
@@ -68,7 +68,7 @@ pub(super) struct Outage {
     changes: Cell<u32>,
 }
 
-impl Site {
+impl Deployment {
     pub(super) async fn start(plan: Plan, logs: PathBuf) -> Self {
         let root = Path::new(ROOT);
         let (model, disk) = (Model::start(plan.seed).await, Disk::mount(root.join("data"), 96));
@@ -80,7 +80,7 @@ impl Site {
             let server = PostgresServer::create_in(&disk.path, bin.as_ref(), settings).unwrap();
             Database { server: Arc::new(server), disk }
         });
-        let site = Self {
+        let deployment = Self {
             backends: Backends::new(plan.store),
             witness: Witness::new(),
             random: RefCell::new(fastrand::Rng::with_seed(plan.seed)),
@@ -97,8 +97,8 @@ impl Site {
             disk,
             database,
         };
-        site.backends.start_all(&site).await;
-        site
+        deployment.backends.start_all(&deployment).await;
+        deployment
     }
 
     pub(super) fn pick(&self, range: Range<usize>) -> usize {

@@ -13,9 +13,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 /// Only a test that would otherwise hang waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(180);
 
-pub(crate) struct Rig {
+pub(crate) struct TestEnv {
     pub model: ModelServer,
     /// What each command gets, and nothing else.
     pub variables: Vec<(String, String)>,
@@ -24,24 +24,24 @@ pub(crate) struct Rig {
 
 /// A command that has ended.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct Exited {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Rig {
+impl TestEnv {
     pub(crate) async fn new(script: impl Script) -> Self {
         let (model, root) = (ModelServer::start(script).await, TempDir::new().unwrap());
-        let mut rig = Self { variables: model.env(), model, root };
+        let mut env = Self { variables: model.env(), model, root };
         for folder in ["home/.config/outboard", "work", "tmp"] {
-            std::fs::create_dir_all(rig.path(folder)).unwrap();
+            std::fs::create_dir_all(env.path(folder)).unwrap();
         }
-        rig.set("PATH", "/usr/local/bin:/usr/bin:/bin");
-        rig.set("HOME", rig.path("home"));
-        rig.set("TMPDIR", rig.path("tmp"));
-        rig.set("OUTBOARD_DATA_DIR", rig.data_dir());
-        rig
+        env.set("PATH", "/usr/local/bin:/usr/bin:/bin");
+        env.set("HOME", env.path("home"));
+        env.set("TMPDIR", env.path("tmp"));
+        env.set("OUTBOARD_DATA_DIR", env.data_dir());
+        env
     }
 
     /// Sets a variable for every later command. An empty one counts as unset.
@@ -49,7 +49,7 @@ impl Rig {
         self.variables.push((name.to_owned(), value.as_ref().to_str().unwrap().to_owned()));
     }
 
-    /// A path in the rig's own folder. Commands start in `work`.
+    /// A path in the test environment's own folder. Commands start in `work`.
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(name)
     }
@@ -58,7 +58,7 @@ impl Rig {
         self.path("data")
     }
 
-    /// Writes a file in the rig's own folder, and returns its path.
+    /// Writes a file in the test environment's own folder, and returns its path.
     pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -98,19 +98,19 @@ impl Rig {
         command
     }
 
-    pub(crate) async fn run<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Ran {
-        Ran::of(self.command(arguments).spawn().unwrap()).await
+    pub(crate) async fn run<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Exited {
+        Exited::of(self.command(arguments).spawn().unwrap()).await
     }
 
     pub(crate) async fn run_with_input<'a>(
         &self,
         arguments: impl IntoIterator<Item = &'a str>,
         input: &[u8],
-    ) -> Ran {
+    ) -> Exited {
         let mut child = self.command(arguments).stdin(Stdio::piped()).spawn().unwrap();
         // A command that refuses its input need not read all of it.
         let _ = child.stdin.take().unwrap().write_all(input).await;
-        Ran::of(child).await
+        Exited::of(child).await
     }
 
     /// Where a session stands, with its events.
@@ -119,7 +119,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for TestEnv {
     /// Sandboxes outlive the command that made them, so they are removed here.
     fn drop(&mut self) {
         if !self.path("data/sandboxes").exists() {
@@ -148,9 +148,9 @@ impl Drop for Rig {
     }
 }
 
-impl Ran {
+impl Exited {
     pub(crate) async fn of(child: Child) -> Self {
-        let Output { status, stdout, stderr } = patiently(child.wait_with_output()).await.unwrap();
+        let Output { status, stdout, stderr } = in_time(child.wait_with_output()).await.unwrap();
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Self { code: status.code(), stdout: text(stdout), stderr: text(stderr) }
     }
@@ -176,8 +176,8 @@ impl Ran {
 }
 
 /// Fails where `work` would hang.
-pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it did not happen in time")
+pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(TIMEOUT, work).await.expect("it did not happen in time")
 }
 
 /// The model's call of a command.

@@ -27,6 +27,7 @@ pub(crate) fn run() -> Result<()> {
     };
     note("the Rust API", api::check());
     note("cargo-deny", check_dependencies());
+    note("the Python client", crate::python::lint());
     let mut check = |name, command: &mut Command| note(name, process::run(command));
     check("rustfmt", cargo().args(["fmt", "--all", "--check"]));
     check("rustfmt", cargo().args(["fmt", "--check", "--manifest-path", api::LISTER]));
@@ -47,9 +48,12 @@ pub(crate) fn run() -> Result<()> {
     check("ruff", tool("ruff").args(["check", "--no-cache"]).args(&files));
     check("ruff format", tool("ruff").args(["format", "--check", "--no-cache"]).args(&files));
 
-    // A folder at a time, since scripts in different folders may share a name.
+    // A folder at a time, since scripts in different folders may share a name. The client has
+    // had its own check.
     let mut folders: BTreeMap<_, Vec<&Path>> = BTreeMap::new();
-    for file in files.iter().filter(|file| !is_test(file)) {
+    for file in
+        files.iter().filter(|file| !is_test(file) && !file.starts_with(crate::python::FOLDER))
+    {
         folders.entry(file.parent()).or_default().push(file);
     }
     for files in folders.values() {

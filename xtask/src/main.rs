@@ -3,6 +3,8 @@
 mod api;
 mod bench;
 mod chaos;
+#[cfg(test)]
+mod clients;
 mod dist;
 mod fixture;
 mod fuzz;
@@ -12,6 +14,7 @@ mod layout;
 mod lint;
 mod needs;
 mod process;
+mod python;
 mod tally;
 mod test;
 mod wasm;
@@ -27,11 +30,12 @@ usage: cargo xtask COMMAND
   test [ARGUMENTS]   install and start what the tests need, then run `cargo test` with the arguments;
                      with --no-skip, tests that this machine cannot run fail
   services           start the same, print its variables, and stay up until interrupted
-  lint               check formatting, clippy, licences, the Rust API, ruff, mypy, Biome and tsc
+  lint               check formatting, clippy, licences, the Rust API, generated files, ruff, mypy, Biome and tsc
+  generate           rewrite the clients' generated files, after a change to docs/openapi.json or a client
   api                compare the public Rust API with its snapshots
   snapshots          rewrite the snapshots of the HTTP API, the command's help and the Rust API
   fixture            keep stores written by this release, for later ones to open
-  dist               make a release's archive in target/dist; --binary PATH takes one already built
+  dist               make a release's archive and packages in target/dist; --binary PATH takes a binary already built
   bench [PARTS]      measure the release build beside its peers
   fuzz [TARGET]      run the fuzz targets under libFuzzer, each for `--seconds N`
   chaos [OPTIONS]    inject faults under traffic: --faults N, --seed N, --store NAME, --binary PATH
@@ -48,6 +52,7 @@ fn main() -> ExitCode {
         ("chaos", _) => chaos::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
+        ("generate", []) => |_| generate(),
         ("api", []) => |_| api::check(),
         ("snapshots", []) => |_| api::update_snapshots(),
         ("fixture", []) => |_| fixture::run(),
@@ -69,6 +74,10 @@ fn main() -> ExitCode {
             ExitCode::from(if process::interrupted() { 130 } else { 1 })
         }
     }
+}
+
+fn generate() -> Result<()> {
+    python::generate()
 }
 
 /// The repository's top folder.

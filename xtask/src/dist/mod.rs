@@ -19,24 +19,33 @@ const SHIPPED: [&str; 7] =
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "outboard.bash"), ("fish", "outboard.fish"), ("zsh", "_outboard")];
 
-/// Makes the archive of a release, tries it, and prints its path.
+/// Makes the archive of a release and tries it, makes the clients' packages, and prints their paths.
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     let binary = match arguments {
         [] => crate::layout::build()?,
         [flag, path] if flag == "--binary" => path.into(),
         _ => bail!("usage: cargo xtask dist [--binary PATH]"),
     };
-    let archive = pack(&binary, &crate::target().join("dist"))?;
+    let (folder, notices) = (crate::target().join("dist"), notices::text(&host()?)?);
+    let archive = pack(&binary, &notices, &folder)?;
     try_out(&archive).with_context(|| format!("{} does not work here", archive.display()))?;
-    println!("{}", archive.display());
+    let mut files = vec![archive];
+    files.extend(crate::python::pack(&binary, &notices, &folder)?);
+    for file in files {
+        println!("{}", file.display());
+    }
     Ok(())
 }
 
-/// Writes `outboard-VERSION-TARGET.tar.gz` in `folder`, and its checksum beside it.
-fn pack(binary: &Path, folder: &Path) -> Result<PathBuf> {
+/// The target that Rust builds for on this machine.
+fn host() -> Result<String> {
     let rustc = crate::variable("RUSTC").unwrap_or_else(|| "rustc".into());
-    let target = process::output(Command::new(rustc).args(["--print", "host-tuple"]))?;
-    let name = format!("outboard-{}-{target}", env!("CARGO_PKG_VERSION"));
+    process::output(Command::new(rustc).args(["--print", "host-tuple"]))
+}
+
+/// Writes `outboard-VERSION-TARGET.tar.gz` in `folder`, and its checksum beside it.
+fn pack(binary: &Path, notices: &str, folder: &Path) -> Result<PathBuf> {
+    let name = format!("outboard-{}-{}", env!("CARGO_PKG_VERSION"), host()?);
     let stage = tempfile::tempdir()?;
     let put = |file: &str, mode: u32, content: &[u8]| {
         let path = stage.path().join(&name).join(file);
@@ -57,7 +66,7 @@ fn pack(binary: &Path, folder: &Path) -> Result<PathBuf> {
         let script = ask(&["completions", shell])? + "\n";
         put(&format!("completions/{file}"), 0o644, script.as_bytes())?;
     }
-    put("LICENSE-THIRD-PARTY", 0o644, notices::text(&target)?.as_bytes())?;
+    put("LICENSE-THIRD-PARTY", 0o644, notices.as_bytes())?;
     // Only what git knows, since `deploy` may also hold someone's secrets.
     let mut git = Command::new("git");
     let files =
@@ -112,7 +121,8 @@ mod tests {
         let binary = std::env::current_exe().unwrap().with_file_name("../outboard");
         assert!(binary.exists(), "this test needs the command: run `cargo build` first");
         let folder = tempfile::tempdir().unwrap();
-        let archive = pack(&binary, folder.path()).unwrap();
+        let notices = notices::text(&host().unwrap()).unwrap();
+        let archive = pack(&binary, &notices, folder.path()).unwrap();
         let unpacked = try_out(&archive).unwrap();
 
         for (file, words) in [
@@ -138,7 +148,7 @@ mod tests {
     #[test]
     fn another_program_is_not_packed() {
         let folder = tempfile::tempdir().unwrap();
-        let refusal = pack(Path::new(env!("CARGO")), folder.path()).unwrap_err();
+        let refusal = pack(Path::new(env!("CARGO")), "", folder.path()).unwrap_err();
         assert!(refusal.to_string().contains("not this release"), "{refusal}");
     }
 }

@@ -33,6 +33,7 @@ const NEEDS: &[(&str, &[&str], Supply)] = &[
     ("the system's programs", &[], programs::supply),
     ("jq", &["JQ"], jq::supply),
     ("Python", &["PYTHON"], python::supply),
+    ("the Python client's dependencies", &["PYTHON_WHEELS"], python::supply_wheels),
     ("Docker", &["DOCKER_"], docker::supply),
     ("PostgreSQL", &["POSTGRES_"], postgres::supply),
     ("Node.js", &["NODE"], node::supply),

@@ -9,10 +9,29 @@ use super::{Services, cached, programs};
 use crate::process;
 
 const VARIABLE: &str = "OUTBOARD_TEST_PYTHON";
+const WHEELS: &str = "OUTBOARD_TEST_PYTHON_WHEELS";
 
 pub(super) fn supply(services: &mut Services) -> Result<()> {
     services.export(VARIABLE, interpreter()?.display());
     Ok(())
+}
+
+/// The wheels that the Python client depends on, so that tests can install it with no network.
+pub(super) fn supply_wheels(services: &mut Services) -> Result<()> {
+    let given = crate::variable(WHEELS).map(PathBuf::from);
+    services.export(WHEELS, given.map_or_else(client_wheels, Ok)?.display());
+    Ok(())
+}
+
+pub(crate) fn client_wheels() -> Result<PathBuf> {
+    let (python, requirements) = (interpreter()?, crate::root().join("xtask/requirements.txt"));
+    let recipe = process::output(Command::new(&python).arg("--version"))?
+        + &std::fs::read_to_string(&requirements)?;
+    cached("python-wheels", &recipe, |folder| {
+        let mut pip = Command::new(&python);
+        pip.args(["-m", "pip", "download", "--quiet", "docstring-parser", "httpx2", "pydantic"]);
+        process::run(pip.arg("--constraint").arg(&requirements).arg("--dest").arg(folder))
+    })
 }
 
 pub(crate) fn interpreter() -> Result<PathBuf> {

@@ -23,7 +23,6 @@ mod tool_list;
 
 pub use cloud::{Cloud, Variables};
 pub use decode::{Decoder, Delta};
-pub use effort::Effort;
 pub use encode::{Request, RequestOptions, Transcript};
 pub use facts::{FactOverrides, Facts, PriceTier, Prices, Thinking};
 pub use failure::{Failure, FailureKind};
@@ -32,6 +31,7 @@ pub use fit::ImageError;
 pub use message::{Image, ToolResult};
 pub use model::{Api, Dialect, Flavor, Model};
 pub use optional::OptionalField;
+pub use outboard_api::Effort;
 pub use provider::{Headers, KeyCommand, Provider, ProviderConfig, ProviderError, presets};
 pub use reply::{Block, Call, Extra, Reply, Stop, Usage};
 pub use tool::ToolSpec;

@@ -238,6 +238,18 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// As the API shows it. The cost is in nano-dollars, and `None` if the model has no prices.
+    pub fn with_cost(&self, cost: Option<u64>) -> outboard_api::Usage {
+        let mut usage = outboard_api::Usage::default();
+        usage.input_tokens = self.input_tokens;
+        usage.cache_read_tokens = self.cache_read_tokens;
+        usage.cache_write_tokens = self.cache_write_tokens;
+        usage.output_tokens = self.output_tokens;
+        usage.reasoning_tokens = self.reasoning_tokens;
+        usage.cost_usd = cost.map(|cost| cost as f64 / 1e9);
+        usage
+    }
+
     /// All input, cached or not.
     pub fn prompt_tokens(&self) -> u64 {
         self.input_tokens

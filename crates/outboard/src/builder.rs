@@ -190,7 +190,8 @@ impl Builder {
             }
             agent.repo.iter().try_for_each(outboard_repo::validate).map_err(from_repo)?;
             let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
-            let functions = shared.chain(&agent.functions);
+            let own = crate::tool::functions_of(agent);
+            let functions = shared.chain(&own);
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
             let settings = Settings { agent: agent.clone(), functions, ..Settings::default() };
             if agent.client_tools.is_some() {

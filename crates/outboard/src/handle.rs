@@ -36,7 +36,7 @@ impl Outboard {
     /// Makes a session, from an [`Agent`] or a [`NewSession`]. No sandbox is started.
     pub async fn session(&self, new: impl Into<NewSession>) -> Result<Session, Error> {
         let new = new.into();
-        new.message.iter().try_for_each(crate::Message::check_length)?;
+        new.message.iter().try_for_each(crate::session::check_length)?;
         if !new.has_key() {
             return session::create(&self.0, new).await;
         }

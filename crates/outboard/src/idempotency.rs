@@ -50,8 +50,12 @@ pub(crate) async fn look_up(
     let fingerprint = digest(request);
     match settled_receipt(backend, key).await? {
         None => {
-            let receipt =
-                Receipt { key: key.to_owned(), fingerprint, outcome: None, at: Timestamp::now().0 };
+            let receipt = Receipt {
+                key: key.to_owned(),
+                fingerprint,
+                outcome: None,
+                at: Timestamp::now().unix_micros(),
+            };
             Ok(Lookup::New(Ticket { receipt, _lock: lock }))
         }
         Some(receipt) if receipt.fingerprint != fingerprint => Err(Error::conflict(

@@ -37,8 +37,6 @@ mod sandboxes;
 mod secrets;
 mod session;
 mod stats;
-mod strict;
-mod time;
 mod tool;
 mod unheard;
 #[doc(hidden)]
@@ -46,27 +44,23 @@ pub mod unstable;
 mod upkeep;
 
 #[doc(inline)]
-pub use outboard_repo::{Diff, Pushed, Repo, Warning};
+pub use outboard_api::{
+    Agent, Answer, Approval, Attachment, AttachmentFile, ClientTool, Delta, DeltaKind, Diff,
+    Effort, EndReason, Error, ErrorCode, ErrorKind, Event, EventKind, EventRange, Harness,
+    Inherited, LastTurn, Limits, McpServerInfo, Message, ModelInfo, ModelWait, NewSession, Page,
+    Prices, Problem, Pushed, Repo, SandboxSummary, SessionFilter, SessionInfo, SessionUpdate,
+    Status, Timestamp, ToolCall, ToolGroup, Update, Usage, Vision, WaitingOn, Warning, WhenBusy,
+};
 pub use outboard_sandbox as sandbox;
 pub use outboard_tools as tools;
 pub use outboard_tools::mcp::Settings as McpSettings;
 
-pub use crate::agent::{Agent, Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 pub use crate::builder::Builder;
 pub use crate::cluster::{Cluster, DatabaseInfo, StoreCopy};
-pub use crate::error::{Error, ErrorKind};
-pub use crate::event::{
-    Attachment, AttachmentFile, Delta, DeltaKind, EndReason, Event, EventKind, EventRange,
-    Follower, Problem, ToolCall, Update, WaitingOn,
-};
+pub use crate::event::Follower;
 pub use crate::handle::Outboard;
 pub use crate::harness::fx::FxModule;
-pub use crate::mcp::McpServerInfo;
-pub use crate::models::{ModelInfo, ModelSettings, Prices, ProviderInfo, ProviderSettings};
-pub use crate::session::{
-    Answer, Inherited, LastTurn, Message, ModelWait, NewSession, Page, SandboxSummary, Session,
-    SessionFilter, SessionInfo, SessionUpdate, SessionsFollower, Status, Usage, WhenBusy,
-};
+pub use crate::models::{ModelSettings, ProviderInfo, ProviderSettings};
+pub use crate::session::{Session, SessionsFollower};
 pub use crate::stats::Stats;
-pub use crate::time::Timestamp;
 pub use crate::tool::{CallContext, Tool};

@@ -9,32 +9,16 @@ use outboard_engine::{Notice, Observation};
 use outboard_models::ToolSpec;
 use outboard_sandbox::unstable::Secrets;
 use outboard_tools::unstable::mcp::{self, Listing, Server, Target};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::runtime::fit_output;
 use crate::tool::Safety;
-use crate::{ClientTool, Error, ErrorKind, McpSettings, Tool, input};
+use crate::{ClientTool, Error, ErrorKind, McpServerInfo, McpSettings, Tool, input};
 
 const ASK_FOR_PART: &str =
     "To see more detail, ask the tool for a smaller part, if it can give one.";
 /// Of one server's warnings. `outboard doctor` shows the rest.
 const MAX_WARNINGS: usize = 5;
-
-/// How an MCP server is doing.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct McpServerInfo {
-    /// What an agent's `mcp` calls it.
-    pub name: String,
-    /// Its tools, as the model of a new session would see them.
-    pub tools: Vec<ClientTool>,
-    /// What is amiss, though it can be used.
-    pub warnings: Vec<String>,
-    /// Why it can't be used now.
-    pub error: Option<String>,
-}
 
 pub(crate) struct Servers(BTreeMap<String, Server>);
 
@@ -132,7 +116,7 @@ impl Servers {
             let Listing { tools, warnings, .. } = Listing::clone(&listing.unwrap_or_default());
             let tools = tools.into_iter().map(|tool| tool.definition);
             let tools = tools.map(|it| ClientTool::new(it.name, it.description, it.input_schema));
-            McpServerInfo { name: name.clone(), tools: tools.collect(), warnings, error }
+            McpServerInfo::new(name.clone(), tools.collect(), warnings, error)
         };
         self.0.keys().zip(listings).map(describe).collect()
     }

@@ -123,7 +123,7 @@ impl Bridge {
                 match error.code() {
                     "store" | "disk_full" if self.can_wait(sandbox).await => self.pause().await?,
                     _ if error.kind() == ErrorKind::NotFound => break,
-                    _ => return Err(sandbox::Error::Records(error.to_string())),
+                    _ => return Err(sandbox::Error::Store(error)),
                 }
             }
         }
@@ -332,30 +332,7 @@ fn refusal(id: &str, error: store::Error) -> sandbox::Error {
     match error {
         store::Error::Owned | store::Error::Fenced => sandbox::Error::Owned(id.to_owned()),
         store::Error::Missing => sandbox::Error::NotFound(id.to_owned()),
-        other => sandbox::Error::Records(from_store(other).to_string()),
-    }
-}
-
-impl From<sandbox::Error> for Error {
-    fn from(error: sandbox::Error) -> Self {
-        use sandbox::Error as E;
-        let kind = match &error {
-            _ if error.is_not_found() => ErrorKind::NotFound,
-            E::TooLarge(_) => ErrorKind::TooLarge,
-            E::File { problem: sandbox::FileProblem::NoSpace, .. } => ErrorKind::StorageFull,
-            _ if error.is_bad_input() => ErrorKind::Invalid,
-            E::Owned(_) | E::Foreign(_) | E::Lost | E::OutcomeUnknown => ErrorKind::Conflict,
-            // The sandbox library knows the store's refusals only as text.
-            E::Records(cause) if *cause == store::Error::Full.to_string() => {
-                return from_store(store::Error::Full);
-            }
-            E::Records(cause) if *cause == from_store(store::Error::NodeGone).to_string() => {
-                return from_store(store::Error::NodeGone);
-            }
-            E::Records(_) | E::Detached => ErrorKind::Unavailable,
-            _ => ErrorKind::Dependency,
-        };
-        Self::new(kind, error.code(), error.to_string())
+        other => sandbox::Error::Store(from_store(other)),
     }
 }
 

@@ -57,14 +57,14 @@ impl Stats {
             }
             Entry::Replied { reply, cost, .. } => {
                 self.steps += 1;
-                self.usage.accumulate(&Usage::of(&reply.usage, *cost));
+                self.usage.accumulate(&reply.usage.with_cost(*cost));
             }
             Entry::Compacted(compaction) => {
                 self.compactions += 1;
-                self.usage.accumulate(&Usage::of(&compaction.usage, compaction.cost));
+                self.usage.accumulate(&compaction.usage.with_cost(compaction.cost));
             }
             Entry::Observed(Observation::ModelUsed { usage, cost, purpose: Some(_), .. }) => {
-                self.usage.accumulate(&Usage::of(usage, *cost));
+                self.usage.accumulate(&usage.with_cost(*cost));
             }
             Entry::CallFinished { result, .. } => {
                 self.tool_calls += 1;

@@ -1,8 +1,10 @@
+use std::any::Any;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
+use outboard_api::{Agent, FunctionTool};
 use outboard_models::{ToolResult, ToolSpec};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -122,6 +124,14 @@ impl Tool {
     ) -> BoxFuture<'static, ToolResult> {
         (self.function)(context, input)
     }
+}
+
+impl FunctionTool for Tool {}
+
+/// The functions that [`Agent::tool`] added.
+pub(crate) fn functions_of(agent: &Agent) -> Vec<Tool> {
+    let tools = agent.functions.iter().filter_map(|tool| (&**tool as &dyn Any).downcast_ref());
+    tools.cloned().collect()
 }
 
 impl fmt::Debug for Tool {

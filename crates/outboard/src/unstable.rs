@@ -44,7 +44,7 @@ pub async fn agree(cluster: &Cluster, name: &str, proposal: &str) -> Result<Stri
 
 /// Has a message refused, with the code `overloaded`, if its images find no room within `patience`.
 pub fn limit_wait(message: &mut Message, patience: Duration) {
-    message.patience = Some(patience);
+    message.decode_timeout = Some(patience);
 }
 
 /// Like [`Session::events`], but asks `room` before it loads any.

@@ -71,7 +71,8 @@ fn keep_up<F: Future<Output = Result<(), Error>> + Send>(
 }
 
 pub(crate) async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
-    let oldest = Timestamp::now().0.saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
+    let oldest =
+        Timestamp::now().unix_micros().saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
     backend
         .store
         .write(Write::new(vec![Change::DeleteReceiptsBefore(oldest)]))

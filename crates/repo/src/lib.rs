@@ -23,11 +23,9 @@ mod uncommitted;
 mod warning;
 mod workspaces;
 
-pub use diff::Diff;
 pub use error::Error;
 pub use instructions::Instructions;
 pub use origin::Origin;
-pub use push::Pushed;
-pub use repo::{Repo, validate};
-pub use warning::Warning;
+pub use outboard_api::{Diff, Pushed, Repo, Warning};
+pub use repo::validate;
 pub use workspaces::{Prepared, Workspaces};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use outboard_api::unstable::split_credentials;
 use outboard_sandbox::unstable::BackendProxy;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
@@ -180,25 +181,6 @@ impl Login {
         let user = if user.is_empty() { "x-access-token".to_owned() } else { user };
         Ok(Some(Self { site, user, password }))
     }
-}
-
-/// Parts a URL from the `user:password` or token written into it. An SSH URL keeps its user.
-pub(crate) fn split_credentials(url: &str) -> (String, Option<String>) {
-    let url = url.trim();
-    let Some((scheme, rest)) = url.split_once("://") else { return (url.to_owned(), None) };
-    let authority = rest.split('/').next().unwrap_or_default();
-    // What looks like a port but is no number is the start of a password with an unescaped slash.
-    let is_cut = !authority.starts_with('[')
-        && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
-    let Some(at) = authority.rfind('@').or_else(|| rest.rfind('@').filter(|_| is_cut)) else {
-        return (url.to_owned(), None);
-    };
-    let (credentials, place) = (&rest[..at], &rest[at + 1..]);
-    if scheme.eq_ignore_ascii_case("ssh") {
-        let user = credentials.split(':').next().unwrap_or_default();
-        return (format!("{scheme}://{user}@{place}"), None);
-    }
-    (format!("{scheme}://{place}"), Some(credentials.to_owned()))
 }
 
 /// One spelling for each folder, so that it has one mirror.

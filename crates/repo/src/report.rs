@@ -5,7 +5,7 @@ use crate::warning::listed;
 
 pub(crate) struct Report(Vec<(String, String)>);
 
-pub(crate) const IGNORED_FILES: &str = "ignored_files";
+pub(crate) use outboard_api::unstable::IGNORED_FILES;
 
 /// For each kind of note: the warning's code, and what the names are.
 const LEFT_OUT: [(&str, &str, &str); 10] = [

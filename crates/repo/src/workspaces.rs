@@ -13,6 +13,7 @@ use crate::mirror::Mirror;
 use crate::origin::{Checkout, Dir};
 use crate::push::Push;
 use crate::remote::Remote;
+use crate::repo::{checked_author, checked_reference};
 use crate::{
     Diff, Error, Instructions, Origin, Pushed, Repo, Warning, checkout, diff, uncommitted,
 };
@@ -157,7 +158,7 @@ impl Workspaces {
     }
 
     async fn pin(&self, repo: &Repo, remote: &Remote) -> Result<Checkout, Error> {
-        let (reference, author) = (repo.checked_reference()?, repo.checked_author()?);
+        let (reference, author) = (checked_reference(repo)?, checked_author(repo)?);
         if let (Some(path), Ok(mirrors)) = (remote.path(), self.mirrors.canonicalize())
             && path.starts_with(mirrors)
         {

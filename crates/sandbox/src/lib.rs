@@ -25,9 +25,7 @@ mod error;
 mod events;
 mod git_settings;
 mod host_path;
-mod info;
 mod last_use;
-mod lenient;
 mod lifecycle;
 mod link;
 mod linked;
@@ -41,25 +39,24 @@ mod records;
 mod sandbox;
 mod sandboxes;
 mod secrets;
-mod time;
-mod unknown;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use config::{
-    Ability, Capabilities, Kind, KubernetesSettings, Mount, Network, SandboxConfig, SandboxUpdate,
-};
+pub use config::KubernetesSettings;
 pub use diagnosis::{Diagnosis, Health};
-pub use error::{Error, FileProblem, Result};
 pub use events::{ByteCount, Observer, Progress, SandboxEvent};
-pub use info::{ProcessInfo, SandboxInfo, State};
+#[doc(inline)]
+pub use outboard_api::sandbox::{
+    Ability, Capabilities, Captured, Channel, Entry, EntryKind, Error, ExecOutput, FileProblem,
+    Found, Kind, Mount, Network, ProcessInfo, ProcessOutput, Result, SandboxConfig, SandboxInfo,
+    SandboxUpdate, SkipReason, Skipped, Spill, State, UnknownFilter, UnknownReason, UnknownSandbox,
+    UnknownSandboxes, Written,
+};
 pub use pool::Pool;
 pub use sandbox::{
-    Awake, Captured, Channel, Edit, Edited, Entry, EntryKind, Exec, ExecOutput, FileReader, Found,
-    Glob, Grep, Line, LineRange, Lines, Match, OutputStream, PortStream, Process, ProcessOutput,
-    Sandbox, Saved, SkipReason, Skipped, Spawn, Spill, Written,
+    Awake, Edit, Edited, Exec, FileReader, Glob, Grep, Line, LineRange, Lines, Match, OutputStream,
+    PortStream, Process, Sandbox, Saved, Spawn,
 };
 pub use sandboxes::{Sandboxes, SandboxesBuilder};
-pub use unknown::{UnknownFilter, UnknownReason, UnknownSandbox, UnknownSandboxes};
 
 use unstable::{Provisioner, Records, SandboxRecord};

@@ -249,7 +249,7 @@ fn items<T: Send + 'static>(feed: link::Feed<T>) -> Feed<T> {
 impl From<LinkError> for Error {
     fn from(error: LinkError) -> Self {
         match error {
-            LinkError::Fault(fault) => Self::from_guest(fault),
+            LinkError::Fault(fault) => crate::error::from_guest(fault),
             LinkError::Disconnected(cause) => Self::Disconnected(cause),
             error => Self::Failed(error.to_string()),
         }

@@ -7,7 +7,7 @@ use std::{fs::Metadata, os::unix::fs::MetadataExt, path::Path, time::SystemTime}
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, SandboxRecord, drivers::digest, time::system_time};
+use crate::{Kind, SandboxRecord, drivers::digest, record::system_time};
 
 /// Tells a copy apart where nothing else can, as with a snapshot of a disk.
 pub const COPY_NAME: &str = "OUTBOARD_COPY_NAME";

@@ -3,9 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{
-    ProcessInfo, SandboxConfig, SandboxInfo, State, location::Location, time::system_time,
-};
+use crate::{ProcessInfo, SandboxConfig, SandboxInfo, State, location::Location};
 
 /// That of a record, and of what its driver has made for it: folders, volumes, labels and `instance`.
 ///
@@ -247,15 +245,15 @@ impl SandboxRecord {
 
     /// What may be shown about it.
     pub fn info(&self) -> SandboxInfo {
-        SandboxInfo {
-            id: self.id.clone(),
-            kind: self.config.kind.unwrap_or_default(),
-            state: self.state,
-            workspace: self.config.workspace().to_owned(),
-            created_at: system_time(self.created_at),
-            expires_at: self.expires_at().map(system_time),
-            config: self.config.redacted(),
-        }
+        SandboxInfo::new(
+            self.id.clone(),
+            self.config.kind.unwrap_or_default(),
+            self.state,
+            self.config.workspace().to_owned(),
+            system_time(self.created_at),
+            self.expires_at().map(system_time),
+            self.config.redacted(),
+        )
     }
 }
 
@@ -286,4 +284,9 @@ fn readable_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> 
             "it was written by a later release of Outboard; upgrade this one",
         )),
     }
+}
+
+/// Unix can represent every timestamp.
+pub(crate) fn system_time(time: Timestamp) -> std::time::SystemTime {
+    time.try_into().unwrap_or(std::time::UNIX_EPOCH)
 }

@@ -106,9 +106,9 @@ impl Format for Gemini {
                 (_, None) => &mut *out,
                 (Thinking::Budget, Some(Effort::None)) => out.key("thinkingBudget").raw("0"),
                 // 512 is the least that all models with a budget take.
-                (Thinking::Budget, Some(level)) => {
-                    out.key("thinkingBudget").value(&level.budget(options.max_output).max(512))
-                }
+                (Thinking::Budget, Some(level)) => out
+                    .key("thinkingBudget")
+                    .value(&crate::effort::thinking_tokens(level, options.max_output).max(512)),
                 (_, Some(Effort::None)) => out.key("thinkingLevel").string("MINIMAL"),
                 (_, Some(level)) => out
                     .key("thinkingLevel")

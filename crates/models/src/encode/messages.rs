@@ -114,7 +114,7 @@ impl Format for Messages {
             _ if model.facts.efforts.is_empty() => {}
             (Thinking::Unknown | Thinking::Budget, None) => {}
             (Thinking::Budget, Some(level)) => {
-                let budget = level.budget(options.max_output);
+                let budget = crate::effort::thinking_tokens(level, options.max_output);
                 if budget >= MIN_BUDGET {
                     out.key("thinking")
                         .raw(r#"{"type":"enabled","budget_tokens":"#)

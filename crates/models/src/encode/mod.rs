@@ -320,7 +320,7 @@ impl fmt::Debug for Request {
 impl RequestOptions<'_> {
     /// The level to name in the request, if any.
     fn level(&self, model: &Model) -> Option<Effort> {
-        let level = self.effort?.nearest(&model.facts.efforts)?;
+        let level = crate::effort::nearest(self.effort?, &model.facts.efforts)?;
         // A model that may not reason at all is best told nothing.
         let may_not_reason = model.facts.thinking == Thinking::Unknown;
         (!(may_not_reason && self.effort == Some(Effort::None) && level != Effort::None))

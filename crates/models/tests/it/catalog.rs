@@ -16,7 +16,7 @@ fn every_row_is_found_and_its_requests_are_accepted_at_every_effort() {
         let model = model(row["model"].as_str().unwrap());
         assert_eq!(model.facts, serde_json::from_value::<Facts>(row["facts"].take()).unwrap());
         let transcript = Transcript::new(&model, "", &[]);
-        for effort in Effort::ALL.map(Some).into_iter().chain([None]) {
+        for effort in Effort::ALL.iter().copied().map(Some).chain([None]) {
             judge(
                 &model,
                 &transcript.request(&RequestOptions { effort, max_output: u32::MAX, ..OPTIONS }),

@@ -3,26 +3,24 @@
 use outboard_models::Model;
 use outboard_sandbox::SandboxConfig;
 
-use super::{Agent, Settings, ToolGroup, Vision};
-use crate::Error;
+use super::Settings;
 use crate::backend::Backend;
+use crate::{Agent, Error, ToolGroup, Vision};
 
-impl Agent {
-    /// Takes out its sandbox's settings, with a browser if its tools need one.
-    pub(crate) fn take_sandbox(&mut self) -> Result<SandboxConfig, Error> {
-        let sandbox = self.sandbox.take().unwrap_or_default();
-        match (self.browses(), sandbox.browser) {
-            (true, Some(false)) => Err(Error::invalid(
-                "`tools` has browser, but `sandbox.browser` is false; leave out one of them",
-            )),
-            (true, _) => Ok(sandbox.browser(true)),
-            (false, _) => Ok(sandbox),
-        }
+/// Takes out an agent's sandbox's settings, with a browser if its tools need one.
+pub(crate) fn take_sandbox(agent: &mut Agent) -> Result<SandboxConfig, Error> {
+    let sandbox = agent.sandbox.take().unwrap_or_default();
+    match (browses(agent), sandbox.browser) {
+        (true, Some(false)) => Err(Error::invalid(
+            "`tools` has browser, but `sandbox.browser` is false; leave out one of them",
+        )),
+        (true, _) => Ok(sandbox.browser(true)),
+        (false, _) => Ok(sandbox),
     }
+}
 
-    fn browses(&self) -> bool {
-        self.groups().contains(&ToolGroup::Browser)
-    }
+fn browses(agent: &Agent) -> bool {
+    agent.groups().contains(&ToolGroup::Browser)
 }
 
 impl Settings {
@@ -30,7 +28,7 @@ impl Settings {
     ///
     /// With none named, a `model` that cannot see is let through: it has nine other browser tools.
     pub(crate) fn settle_vision(&mut self, backend: &Backend, model: &Model) -> Result<(), Error> {
-        if !self.agent.browses() {
+        if !browses(&self.agent) {
             return Ok(());
         }
         if self.agent.vision == Some(Vision::Direct) && !model.facts.vision {

@@ -10,12 +10,11 @@ use outboard_tools::unstable::mcp::Target;
 use outboard_tools::{Access, Definition, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Approval, Harness, ToolGroup};
 use crate::harness::{Program, fx};
 use crate::mcp::safety_of;
 use crate::runtime::{now, subagent};
 use crate::tool::Safety;
-use crate::{Error, Tool, input};
+use crate::{Agent, Approval, Error, Harness, Limits, Tool, ToolGroup, input};
 
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 const MAX_TOOLS: usize = 128;
@@ -148,7 +147,7 @@ impl Settings {
         self.program().map_or(Ok(()), |program| program.check(self))?;
         let instructions = self.agent.instructions.as_deref().unwrap_or_default();
         Error::check_size("`instructions`", instructions.len(), MAX_INSTRUCTIONS, "bytes")?;
-        self.agent.limits.as_ref().map_or(Ok(()), super::Limits::check)?;
+        self.agent.limits.as_ref().map_or(Ok(()), Limits::check)?;
         // A misspelt `deny` that was ignored would allow the tool.
         let mut known = vec!["*", subagent::NAME];
         known.extend(
@@ -282,7 +281,7 @@ impl Settings {
         let gate = match self.approval(name, kind) {
             Approval::Allow => Gate::Allow,
             Approval::Ask => Gate::Ask,
-            Approval::Deny => Gate::Deny,
+            _ => Gate::Deny,
         };
         ToolRule { place, concurrent, gate }
     }

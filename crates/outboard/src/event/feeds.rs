@@ -7,10 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Delta, Update};
-use crate::Error;
 use crate::cluster::{Gossip, Node};
 use crate::runtime::to_stored;
+use crate::{Delta, Error, Update};
 
 /// How far a follower may fall behind before it is cut off and must catch up from the store.
 const BACKLOG: usize = 512;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 
 use super::feeds::{Item, Queued};
-use super::{Bounds, Event, EventKind, EventRange, Room, Update, read_events};
-use crate::Error;
+use super::{Bounds, Room, read_events};
 use crate::backend::Backend;
 use crate::cluster::OUTAGE_PAUSE;
+use crate::{Error, Event, EventKind, EventRange, Update};
 
 const PAGE: usize = 256;
 /// All that one which is not read holds of the journal, unless a single event is larger.

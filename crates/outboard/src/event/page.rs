@@ -8,12 +8,12 @@ use outboard_store::{Entry, Span, Store};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Event, EventRange, event_of};
+use super::event_of;
 use crate::backend::Backend;
 use crate::budget::half_the_cores;
 use crate::error::from_store;
 use crate::runtime::{Summary, parse_record};
-use crate::{Error, Page};
+use crate::{Error, Event, EventRange, Page};
 
 /// Parsing more than this would hold up other tasks.
 const INLINE_BYTES: usize = 256 << 10;
@@ -92,7 +92,7 @@ pub(crate) async fn read_events(
     if matches!(which, EventRange::Before(_)) {
         events.reverse();
     }
-    Ok(Page { data: events, next })
+    Ok(Page::new(events, next))
 }
 
 /// Large reads take turns, so that they leave cores and the store's connections to the rest.

@@ -46,9 +46,9 @@ impl Program {
     /// `None` for a harness that runs in the backend.
     pub(crate) fn of(harness: Option<Harness>) -> Option<&'static Self> {
         match harness? {
-            Harness::Native | Harness::Fx => None,
             Harness::ClaudeCode => Some(&CLAUDE_CODE),
             Harness::Codex => Some(&CODEX),
+            _ => None,
         }
     }
 

@@ -4,10 +4,9 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use outboard_models::{self as models, Api, FactOverrides, KeyCommand, Model, ProviderConfig};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::{Effort, Error};
+use crate::{Error, ModelInfo, Prices};
 
 /// A provider of your own, or changes to a preset: `[providers.NAME]` in the config file.
 ///
@@ -130,62 +129,15 @@ impl ModelSettings {
     }
 }
 
-/// A model, as the catalog and the config describe it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct ModelInfo {
-    /// `provider/id`.
-    pub id: String,
-    /// Whether this backend has its provider's address and key, and the model has not ended.
-    pub available: bool,
-    /// The day on which its provider stops serving it, such as `2026-12-15`, if one is announced.
-    pub ends: Option<String>,
-    /// Tokens of input and output together.
-    pub context_window: u32,
-    /// Tokens of one reply.
-    pub max_output: u32,
-    /// Whether it takes images.
-    pub vision: bool,
-    /// The levels of effort that it has.
-    pub efforts: Vec<Effort>,
-    /// For prompts of ordinary length, if known.
-    pub prices: Option<Prices>,
-}
-
-/// US dollars per million tokens.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Prices {
-    /// Input that no cache had to do with.
-    pub input: f64,
-    /// Output, reasoning included.
-    pub output: f64,
-    /// Input read from the cache.
-    pub cache_read: f64,
-    /// Input written to the cache.
-    pub cache_write: f64,
-}
-
-impl ModelInfo {
-    pub(super) fn of(model: Model, available: bool) -> Self {
-        let prices = model.facts.prices.as_ref().map(|prices| Prices {
-            input: prices.input,
-            output: prices.output,
-            cache_read: prices.cache_read.unwrap_or(prices.input),
-            cache_write: prices.cache_write.unwrap_or(prices.input),
+pub(super) fn info_of(model: Model, available: bool) -> ModelInfo {
+    let (id, ends, facts) = (model.name(), model.ends(), model.facts);
+    let available = available && !ends.as_deref().is_some_and(has_ended);
+    let prices =
+        facts.prices.map(|models::Prices { input, output, cache_read, cache_write, .. }| {
+            Prices::new(input, output, cache_read.unwrap_or(input), cache_write.unwrap_or(input))
         });
-        let ends = model.ends();
-        Self {
-            id: model.name(),
-            available: available && !ends.as_deref().is_some_and(has_ended),
-            ends,
-            context_window: model.facts.context_window,
-            max_output: model.facts.max_output,
-            vision: model.facts.vision,
-            efforts: model.facts.efforts.into_iter().map(Effort::of).collect(),
-            prices,
-        }
-    }
+    let models::Facts { context_window, max_output, vision, efforts, .. } = facts;
+    ModelInfo::new(id, available, ends, context_window, max_output, vision, efforts, prices)
 }
 
 /// Dates of this form are in order as text.

@@ -32,10 +32,10 @@ pub use self::examine::ProviderInfo;
 pub(crate) use self::forward::Redactor;
 pub(crate) use self::gate::{Pass, Sender};
 pub(crate) use self::gated::{CallEvent, GatedCall, nobody_there};
-pub use self::info::{ModelInfo, ModelSettings, Prices, ProviderSettings};
+pub use self::info::{ModelSettings, ProviderSettings};
 use self::ollama::Ollama;
 pub(crate) use self::send::Rejection;
-use crate::{Error, ErrorKind, input};
+use crate::{Error, ErrorKind, ModelInfo, input};
 
 const MAX_ID: usize = 256;
 
@@ -112,11 +112,11 @@ impl Providers {
             }
         }
         let found = names.iter().filter_map(|name| self.find(name).ok());
-        found.map(|(at, id)| ModelInfo::of(self.model(at, id), at.check().is_ok())).collect()
+        found.map(|(at, id)| info::info_of(self.model(at, id), at.check().is_ok())).collect()
     }
 
     pub(crate) fn describe(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
-        Ok(ModelInfo::of(self.resolve(name)?, true))
+        Ok(info::info_of(self.resolve(name)?, true))
     }
 
     /// Whether anything answers HTTP at the provider's address. The request has no key.

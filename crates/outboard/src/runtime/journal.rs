@@ -300,7 +300,7 @@ impl Waiter {
 /// If `record` ends a turn, the change that makes it the session's `last_turn`.
 pub(crate) fn end_of_turn(session: &str, record: &Record) -> Option<Change> {
     let Entry::TurnEnded { reason, .. } = record.entry else { return None };
-    let reason = EndReason::of(reason).name();
+    let reason = EndReason::from(reason).as_str();
     Some(Change::EndTurn { session: session.to_owned(), seq: record.seq, reason })
 }
 

@@ -50,5 +50,5 @@ pub(crate) fn to_stored(value: &impl serde::Serialize) -> String {
 }
 
 pub(crate) fn now() -> outboard_engine::Timestamp {
-    outboard_engine::Timestamp(crate::Timestamp::now().0)
+    outboard_engine::Timestamp(crate::Timestamp::now().unix_micros())
 }

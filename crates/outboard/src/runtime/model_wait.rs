@@ -2,13 +2,13 @@
 
 use std::future::pending;
 
-use outboard_engine::{Entry, Input, Observation, Record, Status, TurnError};
+use outboard_engine::{Entry, Input, Observation, Record, Status};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::runner::Runner;
 use super::supervisor::Desk;
 use crate::models::{Caller, CallerNews};
-use crate::{ModelWait, Problem, Timestamp};
+use crate::{ModelWait, Timestamp};
 
 /// What a session's [`Caller`]s tell it.
 pub(super) type Waits = (UnboundedSender<CallerNews>, UnboundedReceiver<CallerNews>);
@@ -67,14 +67,11 @@ impl Runner {
             | Entry::TurnEnded { .. } => return *wait = None,
             _ => return,
         };
-        let TurnError { code, message } = error.clone();
-        *wait = Some(ModelWait {
-            since: wait.as_ref().map_or(Timestamp(at.0), |wait| wait.since),
-            attempts,
-            // Another harness can name any delay.
-            retry_at: delay_ms.map(|ms| Timestamp(at.0 + ms.min(u32::MAX.into()) * 1000)),
-            error: Problem { code, message },
-        });
+        let since = wait.as_ref().map_or(Timestamp::from_unix_micros(at.0), |wait| wait.since);
+        // Another harness can name any delay.
+        let retry_at =
+            delay_ms.map(|ms| Timestamp::from_unix_micros(at.0 + ms.min(u32::MAX.into()) * 1000));
+        *wait = Some(ModelWait::new(since, attempts, retry_at, error.clone().into()));
     }
 }
 

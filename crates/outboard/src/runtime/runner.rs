@@ -232,7 +232,7 @@ impl Runner {
         if self.backend.feeds.is_followed(&self.seat.id) {
             self.journal.show(
                 &self.backend,
-                Delta { turn: self.engine.turn(), step: self.step, call, kind, index, text },
+                Delta::new(self.engine.turn(), self.step, call, kind, index, text),
             );
         }
     }

@@ -165,7 +165,7 @@ impl Runner {
             Some(_) => true,
         };
         let tools = ToolList::new(&Vec::from_iter(self.engine.tools().iter().filter(is_inherited)));
-        let system = self.settings.agent.system_prompt(!tools.is_empty(), true);
+        let system = crate::agent::system_prompt(&self.settings.agent, !tools.is_empty(), true);
         let notices = self.engine.standing_notices().cloned().collect();
         let setup = Setup { system, tools, model, effort: self.engine.effort(), notices };
         let (engine, output) = self.settings.begin(id, setup);

@@ -125,7 +125,7 @@ impl Summary {
             output_tokens: total("output_tokens"),
             reasoning_tokens: total("reasoning_tokens"),
         };
-        let mut all = crate::Usage::of(&usage, (total("unpriced") == 0).then(|| total("cost")));
+        let mut all = usage.with_cost((total("unpriced") == 0).then(|| total("cost")));
         if row.parent.is_none() {
             all.accumulate(&self.public_usage());
         }
@@ -141,7 +141,7 @@ impl Summary {
     }
 
     pub(crate) fn public_usage(&self) -> crate::Usage {
-        crate::Usage::of_totals(&self.totals())
+        (&self.totals()).into()
     }
 
     fn set_totals(&mut self, totals: &Totals) {

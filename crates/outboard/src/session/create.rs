@@ -1,6 +1,5 @@
 //! Making a session: rows in the store, and nothing else.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outboard_engine::Setup;
@@ -9,85 +8,21 @@ use outboard_repo::Prepared;
 use outboard_sandbox::unstable::{SandboxRecord, Workload, sized_for};
 use outboard_store::{self as store, Change, Lease};
 
-use super::{Message, Session, describe};
-use crate::agent::{Settings, environment_notice, instructions_notice};
+use super::message::{fingerprint, into_post};
+use super::{Session, describe};
+use crate::agent::{
+    Settings, environment_notice, instructions_notice, system_prompt, take_sandbox,
+};
 use crate::backend::Backend;
 use crate::harness::Program;
 use crate::harness::fx::Fit;
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Birth, Seat, now, to_stored};
 use crate::sandboxes::{from_repo, observation_of, placed_row};
-use crate::{Agent, Effort, Error, input, secrets};
-
-/// What a session starts with. An [`Agent`] alone will do.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct NewSession {
-    /// The name of a configured agent to start from.
-    pub base: Option<String>,
-    /// The agent, or the changes to `base`.
-    pub agent: Agent,
-    /// The first message. It is stored with the session, so this is quicker than sending it after.
-    pub message: Option<Message>,
-    /// At most 1024 bytes.
-    pub title: Option<String>,
-    /// Labels to list by: at most 64, with keys of 128 bytes and values of 4096.
-    pub metadata: BTreeMap<String, String>,
-    /// The same request with the same key, within seven days, gives the same session.
-    pub idempotency_key: Option<String>,
-}
-
-impl NewSession {
-    /// A session of `agent`.
-    pub fn new(agent: Agent) -> Self {
-        Self { agent, ..Self::default() }
-    }
-
-    /// Starts from the configured agent called `name`.
-    #[must_use]
-    pub fn base(self, name: impl Into<String>) -> Self {
-        Self { base: Some(name.into()), ..self }
-    }
-
-    /// Sets the first message.
-    #[must_use]
-    pub fn message(self, message: impl Into<Message>) -> Self {
-        Self { message: Some(message.into()), ..self }
-    }
-
-    /// Sets the title.
-    #[must_use]
-    pub fn title(self, title: impl Into<String>) -> Self {
-        Self { title: Some(title.into()), ..self }
-    }
-
-    /// Adds a label.
-    #[must_use]
-    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.metadata.insert(key.into(), value.into());
-        self
-    }
-
-    /// Makes it safe to ask again.
-    #[must_use]
-    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
-        Self { idempotency_key: Some(key.into()), ..self }
-    }
-
-    pub(crate) fn has_key(&self) -> bool {
-        let first = self.message.as_ref();
-        self.idempotency_key.is_some() || first.is_some_and(|first| first.idempotency_key.is_some())
-    }
-}
-
-impl From<Agent> for NewSession {
-    fn from(agent: Agent) -> Self {
-        Self::new(agent)
-    }
-}
+use crate::{Error, NewSession, input, secrets};
 
 pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Session, Error> {
-    let NewSession { base, agent, message, title, metadata, idempotency_key } = new;
+    let NewSession { base, agent, message, title, metadata, idempotency_key, .. } = new;
     describe::check(title.as_deref(), &metadata)?;
     let mut agent = match &base {
         None => agent,
@@ -97,7 +32,8 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
             backend.agents.get(name).ok_or_else(unknown)?.clone().with(agent)?
         }
     };
-    let functions = std::mem::take(&mut agent.functions);
+    let functions = crate::tool::functions_of(&agent);
+    agent.functions.clear();
 
     let ticket = match idempotency_key
         .as_ref()
@@ -105,7 +41,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     {
         None => None,
         Some(key) => {
-            let first = message.as_ref().map(Message::fingerprint);
+            let first = message.as_ref().map(fingerprint);
             let request = serde_json::to_vec(&("create", &agent, first, &title, &metadata));
             match idempotency::look_up(
                 backend,
@@ -125,7 +61,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
 
     backend.providers.learn_window(&backend.providers.resolve(agent.model.as_deref())?).await;
     let model = backend.providers.resolve(agent.model.as_deref())?;
-    let mut sandbox = backend.sandboxes.checked(agent.take_sandbox()?)?;
+    let mut sandbox = backend.sandboxes.checked(take_sandbox(&mut agent)?)?;
     if agent.repo.is_some() {
         sandbox = sized_for(sandbox, Workload::Project);
     }
@@ -156,14 +92,17 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     settings.check_model(&model)?;
     settings.settle_vision(backend, &model)?;
     let secrets = secrets::of_new_session(backend, &settings.agent, &sandbox).await;
-    let message = message.map(|it| Message { text: secrets.mask(&it.text).into_owned(), ..it });
+    let message = message.map(|mut message| {
+        message.text = secrets.mask(&message.text).into_owned();
+        message
+    });
     let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
     let message = match message {
         Some(message) => {
             if let Some(name) = &message.model {
                 settings.check_model(&backend.providers.resolve(Some(name))?)?;
             }
-            Some(message.into_post(backend).await?)
+            Some(into_post(message, backend).await?)
         }
         None => None,
     };
@@ -176,10 +115,10 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let environment =
         agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
     let mut setup = Setup {
-        system: agent.system_prompt(!tools.is_empty() || settings.has_mcp(), false),
+        system: system_prompt(agent, !tools.is_empty() || settings.has_mcp(), false),
         tools,
         model,
-        effort: agent.effort.map(Effort::level),
+        effort: agent.effort,
         notices: environment
             .into_iter()
             .chain(mcp.notices)

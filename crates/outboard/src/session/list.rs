@@ -1,109 +1,14 @@
 //! Listing sessions, a page at a time.
 
-use std::collections::BTreeMap;
-
 use outboard_store::{self as store, SessionQuery};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::info::info_of;
 use crate::backend::Backend;
 use crate::error::from_store;
-use crate::{EndReason, Error, SessionInfo, Status, Timestamp};
+use crate::{EndReason, Error, Page, SessionFilter, SessionInfo, Status, Timestamp};
 
 /// The most that one page of a list holds.
 const MAX_PAGE: usize = 1000;
-
-/// Which sessions to list. All the conditions must hold.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct SessionFilter {
-    /// Only those in this status.
-    pub status: Option<Status>,
-    /// Only the subagents of this session.
-    pub parent: Option<String>,
-    /// Only those that are nobody's subagent.
-    pub roots_only: bool,
-    /// Only those with all these labels.
-    pub metadata: BTreeMap<String, String>,
-    /// Only those whose last turn ended for this reason.
-    pub last_turn: Option<EndReason>,
-    /// Only those that were made after this time.
-    pub created_after: Option<Timestamp>,
-    /// The `next` of the page before.
-    pub after: Option<String>,
-    /// How many: 100 by default, and 1000 at most.
-    pub limit: Option<usize>,
-}
-
-impl SessionFilter {
-    /// Keeps only those in this status.
-    #[must_use]
-    pub fn status(self, status: Status) -> Self {
-        Self { status: Some(status), ..self }
-    }
-
-    /// Keeps only the subagents of this session.
-    #[must_use]
-    pub fn parent(self, id: impl Into<String>) -> Self {
-        Self { parent: Some(id.into()), ..self }
-    }
-
-    /// Leaves out subagents.
-    #[must_use]
-    pub fn roots_only(self) -> Self {
-        Self { roots_only: true, ..self }
-    }
-
-    /// Keeps only those with this label.
-    #[must_use]
-    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.metadata.insert(key.into(), value.into());
-        self
-    }
-
-    /// Keeps only those whose last turn ended for this reason.
-    #[must_use]
-    pub fn last_turn(self, reason: EndReason) -> Self {
-        Self { last_turn: Some(reason), ..self }
-    }
-
-    /// Keeps only those that were made after this time.
-    #[must_use]
-    pub fn created_after(self, time: Timestamp) -> Self {
-        Self { created_after: Some(time), ..self }
-    }
-
-    /// Goes on from the `next` of an earlier page.
-    #[must_use]
-    pub fn after(self, cursor: impl Into<String>) -> Self {
-        Self { after: Some(cursor.into()), ..self }
-    }
-
-    /// Sets how many a page holds.
-    #[must_use]
-    pub fn limit(self, count: usize) -> Self {
-        Self { limit: Some(count), ..self }
-    }
-}
-
-/// Part of a list.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "{T}Page")]
-#[non_exhaustive]
-pub struct Page<T> {
-    /// This part.
-    pub data: Vec<T>,
-    /// The cursor of the next part, if there may be one.
-    pub next: Option<String>,
-}
-
-impl<T> Page<T> {
-    /// A page of `data`.
-    pub fn new(data: Vec<T>, next: Option<String>) -> Self {
-        Self { data, next }
-    }
-}
 
 pub(crate) async fn list(
     backend: &Backend,
@@ -120,12 +25,12 @@ pub(super) fn query_of(filter: SessionFilter) -> Result<SessionQuery, Error> {
             Status::Idle => store::Status::Idle,
             Status::Running => store::Status::Running,
             Status::Waiting => store::Status::Waiting,
-            Status::Failed => store::Status::Failed,
+            _ => store::Status::Failed,
         }),
         parent: filter.parent,
         roots_only: filter.roots_only,
         metadata: filter.metadata.into_iter().collect(),
-        last_reason: filter.last_turn.map(EndReason::name),
+        last_reason: filter.last_turn.map(EndReason::as_str),
         created_after: filter.created_after.map(Timestamp::unix_micros),
         after: after
             .map_err(|_| Error::invalid("`after` must be the `next` of an earlier page"))?,
@@ -142,7 +47,7 @@ pub(super) async fn read(
     for row in page.rows {
         data.push(info_of(backend, row).await?);
     }
-    Ok(Page { data, next: page.next.map(|next| next.to_string()) })
+    Ok(Page::new(data, page.next.map(|next| next.to_string())))
 }
 
 pub(super) fn check_limit(limit: usize) -> Result<usize, Error> {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
-use super::info::LastTurn;
+use super::info::last_turn;
 use super::list::{query_of, read};
 use crate::backend::Backend;
 use crate::cluster::Gossip;
@@ -164,7 +164,7 @@ impl Written {
                 deleted.insert(id);
                 continue;
             };
-            let reason = LastTurn::of(&row).map(|last| last.reason.name());
+            let reason = last_turn(&row).map(|last| last.reason.as_str());
             sandboxes.insert(row.sandbox.clone());
             rows.push((row, reason));
         }

@@ -22,24 +22,21 @@ use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_store as store;
 use tokio::time::timeout;
 
-pub use self::create::NewSession;
 pub(crate) use self::create::create;
 pub(crate) use self::delete::{delete, is_being_deleted};
 pub(crate) use self::describe::title_from;
-pub use self::info::{Inherited, LastTurn, ModelWait, SandboxSummary, SessionInfo, Status, Usage};
 pub(crate) use self::list::list;
-pub use self::list::{Page, SessionFilter};
 pub use self::live_lists::SessionsFollower;
 pub(crate) use self::live_lists::{LiveLists, keep_lists_live};
-pub use self::message::{Answer, Message, WhenBusy};
-pub use self::update::SessionUpdate;
+pub(crate) use self::message::check_length;
 pub(crate) use self::verdict::Verdict;
 use crate::backend::Backend;
 use crate::event::{Bounds, Room, attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
 use crate::runtime::{Post, Seat};
 use crate::{
-    Agent, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Tool, cluster, secrets,
+    Agent, Answer, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Message, Page,
+    SessionInfo, SessionUpdate, Tool, cluster, secrets,
 };
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -100,7 +97,7 @@ impl Session {
 
     /// The message's id, and whether it had been sent before.
     async fn deliver(&self, message: Message) -> Result<(String, bool), Error> {
-        message.check_length()?;
+        check_length(&message)?;
         if message.idempotency_key.is_none() {
             return self.deliver_once(message).await;
         }
@@ -113,7 +110,7 @@ impl Session {
             match idempotency::look_up(
                 &self.backend,
                 key,
-                &[self.id().as_bytes(), message.fingerprint().as_bytes()],
+                &[self.id().as_bytes(), message::fingerprint(&message).as_bytes()],
             )
             .await?
             {
@@ -121,7 +118,7 @@ impl Session {
                 Lookup::Done(id) => return Ok((String::from_utf8_lossy(&id).into_owned(), true)),
             }
         }
-        let post = Post { ticket, ..message.into_post(&self.backend).await? };
+        let post = Post { ticket, ..message::into_post(message, &self.backend).await? };
         let id = post.item.id.clone();
         self.post(post).await.map(|()| (id, false))
     }
@@ -142,7 +139,8 @@ impl Session {
     /// Answers the call that a `tool.waiting` event named. A second answer is a conflict.
     pub async fn answer(&self, call: &str, answer: Answer) -> Result<(), Error> {
         let call = call.parse().map_err(|_| Error::not_found("call", call))?;
-        self.post(Post::new(Inbound::Answer { call, answer: answer.0 })).await
+        self.post(Post::new(Inbound::Answer { call, answer: message::engine_answer(answer)? }))
+            .await
     }
 
     /// Goes on with a turn that was interrupted, and revives a session that is `failed`.
@@ -218,7 +216,7 @@ impl Session {
     pub async fn attachment(&self, id: &str) -> Result<AttachmentFile, Error> {
         let image = attachment_of(&self.backend, self.id(), id).await?;
         let bytes = image.bytes().ok_or_else(|| Error::damaged("image", "it is not base64"))?;
-        Ok(AttachmentFile { media_type: image.media_type, bytes })
+        Ok(AttachmentFile::new(image.media_type, bytes))
     }
 
     /// Its sandbox. Getting the handle starts nothing.

@@ -23,7 +23,7 @@ impl Verdict {
                     }
                     text.push_str(&more);
                 }
-                EventKind::TurnEnded { reason, error } => {
+                EventKind::TurnEnded { reason, error, .. } => {
                     return Ok(Self { text, reason, error, seq: event.seq });
                 }
                 _ => {}
@@ -34,7 +34,9 @@ impl Verdict {
     pub(super) fn into_answer(self) -> Result<String, Error> {
         match (self.reason, self.error) {
             (EndReason::Done, _) => Ok(self.text),
-            (_, Some(Problem { code, message })) => Err(Error::new(ErrorKind::Turn, code, message)),
+            (_, Some(Problem { code, message, .. })) => {
+                Err(Error::new(ErrorKind::Turn, code, message))
+            }
             (_, None) => Err(Error::new(ErrorKind::Turn, "cancelled", "the turn was cancelled")),
         }
     }

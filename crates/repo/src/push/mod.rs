@@ -8,7 +8,6 @@ use std::path::Path;
 
 use outboard_sandbox::State;
 use outboard_sandbox::unstable::was_lost;
-use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
 use crate::advertised::Advertised;
@@ -20,22 +19,11 @@ use crate::remote::Remote;
 use crate::repo::check_ref_name;
 use crate::report::{IGNORED_FILES, Report, lost_warning};
 use crate::script::{BUNDLE, Job, TIME_LIMIT};
-use crate::{Error, Warning};
+use crate::{Error, Pushed, Warning};
 
 const MESSAGE_LIMIT: usize = 64 * 1024;
 const LOST: &str =
     "the sandbox was lost (`sandbox_lost`), and with it any work that had not been pushed";
-
-/// What was pushed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[non_exhaustive]
-pub struct Pushed {
-    /// The branch's new head.
-    pub commit: String,
-    /// The work that is not in the branch.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<Warning>,
-}
 
 /// A request to push, once checked.
 pub(crate) struct Push<'a> {
@@ -143,7 +131,7 @@ impl<'a> Push<'a> {
             warnings.extend(lfs::upload(&incoming, access).await?);
             self.send(&incoming, remote).await?;
         }
-        Ok(Pushed { commit: commit.to_owned(), warnings })
+        Ok(Pushed::new(commit.to_owned(), warnings))
     }
 
     async fn send(&self, incoming: &Incoming<'_>, remote: &Remote) -> Result<(), Error> {

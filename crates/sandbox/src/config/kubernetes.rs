@@ -1,10 +1,11 @@
 use std::fmt;
 
+use outboard_api::{setters, unstable::require};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Resolved, setters, validate::require};
-use crate::{Error, Result};
+use super::Resolved;
+use crate::{Error, Result, SandboxConfig};
 
 /// Where and how Kubernetes sandboxes run. Backends that share a store should have the same.
 ///
@@ -79,7 +80,7 @@ impl KubernetesSettings {
         require(self.pod_template.as_ref().is_none_or(is_template), || {
             "`pod_template` can hold only the tables `metadata` and `spec`".into()
         })?;
-        super::SandboxConfig { image: self.image.clone(), ..Default::default() }.check_values()
+        self.image.iter().try_for_each(|image| SandboxConfig::kubernetes(image).validate())
     }
 
     pub(crate) fn image_for<'a>(&'a self, sandbox: &'a Resolved) -> Result<&'a str> {
@@ -96,14 +97,5 @@ impl fmt::Debug for KubernetesSettings {
         f.debug_struct("KubernetesSettings")
             .field("namespace", &self.namespace)
             .finish_non_exhaustive()
-    }
-}
-
-/// The user and group behind a `user` such as `1000`, `1000:1000` or `root`. A pod takes no other names.
-pub(crate) fn numeric_user(user: &str) -> Option<(u32, Option<u32>)> {
-    let id = |text: &str| if text == "root" { Some(0) } else { text.parse().ok() };
-    match user.split_once(':') {
-        Some((user, group)) => Some((id(user)?, Some(id(group)?))),
-        None => Some((id(user)?, None)),
     }
 }

@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig};
+use crate::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig};
 
 /// The settings with their defaults filled in: what a driver builds.
 ///
@@ -75,19 +75,14 @@ pub fn sized_for(mut config: SandboxConfig, workload: Workload) -> SandboxConfig
     config
 }
 
-impl SandboxConfig {
-    /// The path at which commands start.
-    pub fn workspace(&self) -> &str {
-        self.dir.as_deref().and_then(|dir| dir.to_str()).unwrap_or("/workspace")
-    }
-
-    pub(crate) fn resolve(&self) -> Resolved {
-        let config = if self.dir.is_some() {
-            sized_for(self.clone(), Workload::Project)
-        } else if self.browser == Some(true) {
-            sized_for(self.clone(), Workload::LargeProgram)
+impl Resolved {
+    pub(crate) fn new(config: &SandboxConfig) -> Self {
+        let config = if config.dir.is_some() {
+            sized_for(config.clone(), Workload::Project)
+        } else if config.browser == Some(true) {
+            sized_for(config.clone(), Workload::LargeProgram)
         } else {
-            self.clone()
+            config.clone()
         };
         let kind = config.kind.unwrap_or_default();
         let hardened = config.hardened.unwrap_or(true);
@@ -95,7 +90,7 @@ impl SandboxConfig {
         let is_capped = hardened && kind != Kind::E2b;
         let seconds =
             |set: Option<u32>, default| Duration::from_secs(set.unwrap_or(default).into());
-        Resolved {
+        Self {
             kind,
             image: config.image,
             network: config.network.unwrap_or(if kind.supports(Ability::Network) {
@@ -115,13 +110,14 @@ impl SandboxConfig {
                 .user
                 .map_or(if hardened { User::Unprivileged } else { User::OfImage }, User::Named),
             capabilities: match config.capabilities.unwrap_or(Capabilities::Usual(!hardened)) {
-                Capabilities::Usual(keep) => (!keep).then(Vec::new),
+                Capabilities::Usual(true) => None,
                 Capabilities::Only(names) => Some(
                     names
                         .iter()
                         .map(|name| name.to_ascii_uppercase().trim_start_matches("CAP_").to_owned())
                         .collect(),
                 ),
+                _ => Some(Vec::new()),
             },
             no_new_privileges: config.no_new_privileges.unwrap_or(hardened),
             read_only: config.read_only.unwrap_or(hardened),

@@ -204,7 +204,7 @@ impl Target {
     pub(crate) fn unrecorded(kind: Kind, name: &str) -> Self {
         Self {
             id: name.to_owned(),
-            settings: SandboxConfig::new().kind(kind).resolve(),
+            settings: Resolved::new(&SandboxConfig::new().kind(kind)),
             layout: None,
             fresh: false,
             instance: None,

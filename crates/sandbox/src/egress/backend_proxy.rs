@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Egress, Policy};
+use crate::config::Resolved;
 use crate::{Error, Network, Result, Sandbox};
 
 /// Applies a sandbox's `network` to each connection through it, redirects included, until it is dropped.
@@ -19,7 +20,7 @@ pub struct BackendProxy {
 impl BackendProxy {
     /// The `host:port` in `trusted` can be reached as if `allow` named it.
     pub async fn start(sandbox: &Sandbox, trusted: Option<&str>) -> Result<Self> {
-        let policy = match &sandbox.cell.load().await?.config.resolve().network {
+        let policy = match &Resolved::new(&sandbox.cell.load().await?.config).network {
             // The backend's private network is not the one that the sandbox was given.
             Network::Direct => Policy::Web,
             network => Policy::of(network)?,
@@ -58,11 +59,11 @@ impl Policy {
     pub(crate) fn of(network: &Network) -> Result<Self> {
         Ok(match network {
             Network::Web => Self::Web,
-            Network::None | Network::Direct => Self::None,
             Network::Allow(hosts) => {
                 let rules = hosts.iter().map(|host| host.parse());
                 Self::Allow(rules.collect::<Result<_, _>>().map_err(Error::Invalid)?)
             }
+            _ => Self::None,
         })
     }
 }

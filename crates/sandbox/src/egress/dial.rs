@@ -51,7 +51,7 @@ impl Egress {
             self.note_refusal(&reason);
             Refusal(StatusCode::FORBIDDEN, reason)
         };
-        let trusted = self.trusted.as_ref().and_then(|rule| rule.grant(target));
+        let trusted = self.trusted.as_ref().and_then(|rule| Grant::of(rule, target));
         let grant = trusted.map_or_else(|| self.policy.admit(target), Ok).map_err(forbidden)?;
         let uri = format!("{scheme}://{target}/").parse::<Uri>().ok();
         let mut upstream =

@@ -1,9 +1,8 @@
 //! What the `network` setting lets through. Nothing here touches the network.
 
 use std::fmt;
-use std::net::IpAddr;
-use std::str::FromStr;
 
+pub(crate) use outboard_api::unstable::{Host, Rule};
 use outboard_guest::protocol::is_loopback;
 
 use super::address::Reach;
@@ -14,21 +13,6 @@ pub(crate) enum Policy {
     Web,
     None,
     Allow(Vec<Rule>),
-}
-
-/// One entry of `allow`: a host or `*.domain`, on one port or on all.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Rule {
-    host: Host,
-    subdomains: bool,
-    port: Option<u16>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Host {
-    /// In lower case, without a final dot.
-    Name(String),
-    Address(IpAddr),
 }
 
 /// Where a sandbox asks to go.
@@ -57,7 +41,7 @@ impl Policy {
             Self::Web => Ok(Grant::Unnamed),
             Self::Allow(rules) => rules
                 .iter()
-                .filter_map(|rule| rule.grant(target))
+                .filter_map(|rule| Grant::of(rule, target))
                 .max()
                 .ok_or_else(|| format!("{target} is blocked: it is not in `allow` in the sandbox's `network` setting")),
         }
@@ -99,65 +83,17 @@ impl Grant {
     }
 }
 
-impl Rule {
-    pub(super) fn grant(&self, target: &Target) -> Option<Grant> {
-        match (&self.host, &target.host) {
-            _ if self.port.is_some_and(|port| port != target.port) => None,
-            (Host::Name(domain), Host::Name(name)) if self.subdomains => {
+impl Grant {
+    /// What `rule` grants to `target`, if it matches.
+    pub(super) fn of(rule: &Rule, target: &Target) -> Option<Grant> {
+        match (&rule.host, &target.host) {
+            _ if rule.port.is_some_and(|port| port != target.port) => None,
+            (Host::Name(domain), Host::Name(name)) if rule.subdomains => {
                 name.strip_suffix(domain.as_str())?.ends_with('.').then_some(Grant::Unnamed)
             }
-            (Host::Name(_), host) => (self.host == *host).then_some(Grant::ByName),
-            (Host::Address(_), host) => (self.host == *host).then_some(Grant::ByAddress),
+            (Host::Name(_), host) => (rule.host == *host).then_some(Grant::ByName),
+            (Host::Address(_), host) => (rule.host == *host).then_some(Grant::ByAddress),
         }
-    }
-}
-
-impl FromStr for Rule {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parse = |text: &str| {
-            let (host, port) = match text.rsplit_once(':') {
-                Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
-                    (host, Some(port.parse().ok().filter(|port| *port != 0)?))
-                }
-                _ => (text, None),
-            };
-            let (subdomains, host) =
-                (host.starts_with("*."), Host::parse(host.strip_prefix("*.").unwrap_or(host))?);
-            (!subdomains || matches!(host, Host::Name(_))).then_some(Self {
-                host,
-                subdomains,
-                port,
-            })
-        };
-        parse(text.trim()).ok_or_else(|| {
-            format!(
-                "{text:?} in `allow` is not a host; write it like \"example.com\", \"*.example.com\", \
-                 \"db.internal:8080\" or \"[fd00::1]:8080\", with no scheme or path"
-            )
-        })
-    }
-}
-
-impl Host {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-        if let Ok(address) = bare.parse::<IpAddr>() {
-            return Some(Self::Address(address.to_canonical()));
-        }
-        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-        let is_label = |label: &str| {
-            (1..=63).contains(&label.len())
-                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        // Resolvers read `2130706433` and `0x7f.1` as addresses.
-        let is_number = |label: &str| {
-            label.starts_with("0x") || label.bytes().all(|byte| byte.is_ascii_digit())
-        };
-        let is_name =
-            name.len() <= 253 && name.split('.').all(is_label) && !name.split('.').all(is_number);
-        is_name.then_some(Self::Name(name))
     }
 }
 

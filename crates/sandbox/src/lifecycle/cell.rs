@@ -61,7 +61,7 @@ impl Cell {
             credentials_digest: Default::default(),
             git: GitWatch::of(&fleet.site, record),
             fleet,
-            settings: Arc::new(record.config.resolve()).into(),
+            settings: Arc::new(Resolved::new(&record.config)).into(),
             workspace: record.config.workspace().to_owned(),
             gateway: Arc::default(),
             turn: Mutex::default(),
@@ -83,7 +83,7 @@ impl Cell {
     }
 
     pub(super) fn adopt_settings(&self, config: &SandboxConfig) {
-        *self.settings.lock() = Arc::new(config.resolve());
+        *self.settings.lock() = Arc::new(Resolved::new(config));
     }
 
     pub(super) fn learn_secrets(&self, env: &BTreeMap<String, String>) {

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use super::Cell;
+use crate::config::Resolved;
 use crate::{
     Error, Kind, Observer, Provisioner, Records, Result, SandboxConfig, SandboxEvent,
     SandboxRecord,
@@ -69,9 +70,9 @@ impl Fleet {
     /// Like [`SandboxConfig::checked`], with this fleet's defaults.
     pub(crate) fn checked(&self, mut config: SandboxConfig) -> Result<SandboxConfig> {
         config.kind.get_or_insert(self.default_kind);
-        let config = config.checked()?;
+        let config = crate::config::checked(config)?;
         if config.kind == Some(Kind::Kubernetes) {
-            self.site.kubernetes.image_for(&config.resolve())?;
+            self.site.kubernetes.image_for(&Resolved::new(&config))?;
         }
         Ok(config)
     }

@@ -83,12 +83,7 @@ impl Cell {
                     let owner = process.owner.filter(|owner| claim.record.owners.contains(owner));
                     let mut command = secrets.mask(&process.command).into_owned();
                     command.truncate(command.floor_char_boundary(COMMAND_BYTES));
-                    let info = ProcessInfo {
-                        id: process.id.clone(),
-                        command,
-                        running: true,
-                        exit_code: None,
-                    };
+                    let info = ProcessInfo::new(process.id.clone(), command, true, None);
                     let (command, id) = (info.command.clone(), info.id.clone());
                     let event =
                         SandboxEvent::ProcessStarted { process: id, command, owner: owner.clone() };

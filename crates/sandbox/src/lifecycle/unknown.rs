@@ -203,7 +203,7 @@ impl Fleet {
                 }
                 if self.is_foreign(&record) {
                     let (kind, reason) = (record.info().kind, UnknownReason::CopiedStore);
-                    search.found.data.push(UnknownSandbox { id: record.id, kind, reason });
+                    search.found.data.push(UnknownSandbox::new(record.id, kind, reason));
                 } else if record.is_unmade() || self.site.ownership().needs_mark(&record) {
                     search.outdated.push(record);
                 }
@@ -233,7 +233,7 @@ impl Fleet {
         let is_made_here = location.map(|location| self.site.ownership().made(&location));
         if !is_made_here.unwrap_or(has_site_label) {
             let reason = UnknownReason::OtherStore;
-            return search.found.data.push(UnknownSandbox { id: name, kind, reason });
+            return search.found.data.push(UnknownSandbox::new(name, kind, reason));
         }
         // Its record may be a later release's, or it may have been deleted since it was listed.
         let has_record = match self.records.load(&name).await {
@@ -246,6 +246,6 @@ impl Fleet {
         if is_running && is_made_here == Some(true) {
             search.strays.push((kind, name.clone()));
         }
-        search.found.data.push(UnknownSandbox { id: name, kind, reason: UnknownReason::NoRecord });
+        search.found.data.push(UnknownSandbox::new(name, kind, UnknownReason::NoRecord));
     }
 }

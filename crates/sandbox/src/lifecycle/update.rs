@@ -13,7 +13,8 @@ impl Cell {
     pub(crate) async fn reconfigure(self: &Arc<Self>, update: SandboxUpdate) -> Result<()> {
         self.transition(|cell| async move {
             let before = cell.record().await?;
-            let config = update.apply(&before.config, before.disk != Disk::Absent)?;
+            let config =
+                crate::config::updated(&before.config, update, before.disk != Disk::Absent)?;
             // It may have been left running by an earlier process.
             let machine = cell.attach().await?;
             cell.learn_secrets(&config.env);
@@ -43,13 +44,13 @@ impl Cell {
             };
             self.warn(code, message.into()).await;
         }
-        let network = new.resolve().network;
-        if network != old.resolve().network {
+        let network = Resolved::new(new).network;
+        if network != Resolved::new(old).network {
             let reach = match network {
-                Network::None => "nothing outside".into(),
                 Network::Allow(hosts) => format!("only these hosts: {}", hosts.join(", ")),
                 Network::Web => "the public web".into(),
                 Network::Direct => "its network directly".into(),
+                _ => "nothing outside".into(),
             };
             self.warn("network_changed", format!("From now on the sandbox can reach {reach}."))
                 .await;
@@ -62,7 +63,7 @@ impl Cell {
         before: &SandboxRecord,
         config: &SandboxConfig,
     ) -> Result<()> {
-        let (old, new) = (before.config.resolve(), self.settings());
+        let (old, new) = (Resolved::new(&before.config), self.settings());
         if new.network != old.network {
             // The proxy's rules belong to the pipe, as do the connections that they let through.
             machine.close();

@@ -103,7 +103,9 @@ impl Cell {
         self.load().await?;
         let error = match error {
             // These pass, and the next use goes on from here.
-            Error::Records(_) | Error::Owned(_) | Error::Disconnected(_) => return Err(error),
+            Error::Records(_) | Error::Store(_) | Error::Owned(_) | Error::Disconnected(_) => {
+                return Err(error);
+            }
             // The caller's own operation has not been sent, so its outcome is not in doubt.
             Error::OutcomeUnknown | Error::Interrupted => {
                 Error::SetupFailed("it stopped before it was ready".into())

@@ -1,61 +1,10 @@
-//! What file operations answer. These mirror the guest's messages, which may change while these may not.
+//! What file operations return, converted from the guest's messages, which may change while these may not.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
 use outboard_guest::protocol;
-use serde::{Deserialize, Serialize};
 
-use super::Skipped;
-
-/// A file, folder or link.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Entry {
-    /// The last part of its path.
-    pub name: String,
-    /// What it is.
-    pub kind: EntryKind,
-    /// In bytes.
-    pub size: u64,
-    /// Its permission bits.
-    pub mode: u32,
-    /// When it was last written.
-    #[cfg_attr(feature = "schema", schemars(with = "String", extend("format" = "date-time")))]
-    #[serde(with = "crate::time")]
-    pub modified: SystemTime,
-}
-
-/// What an [`Entry`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum EntryKind {
-    /// A regular file.
-    File,
-    /// A folder.
-    Directory,
-    /// A symbolic link.
-    Symlink,
-    /// A pipe, socket or device.
-    Other,
-}
-
-/// The results of a listing or a search, in order of name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Found<T> {
-    /// What was found.
-    pub items: Vec<T>,
-    /// Whether a limit of number, size or time left something out.
-    pub truncated: bool,
-    /// What a search passed over, and could hold more results.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub skipped: Vec<Skipped>,
-}
+use crate::{Entry, EntryKind, Found, SkipReason, Skipped, Written};
 
 /// A line that matched a search.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,17 +18,6 @@ pub struct Match {
     pub text: String,
     /// The file's encoding, such as `Shift_JIS`, unless it is UTF-8.
     pub encoding: Option<String>,
-}
-
-/// The result of a write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Written {
-    /// The file's size.
-    pub bytes: u64,
-    /// False if a file was replaced.
-    pub created: bool,
 }
 
 /// The result of [`save_text`](super::Sandbox::save_text).
@@ -170,49 +108,11 @@ impl LineRange {
     }
 }
 
-impl Entry {
-    pub(super) fn from_guest(
-        protocol::Entry { name, kind, size, mode, modified_ms }: protocol::Entry,
-    ) -> Self {
-        let kind = match kind {
-            protocol::EntryKind::File => EntryKind::File,
-            protocol::EntryKind::Directory => EntryKind::Directory,
-            protocol::EntryKind::Symlink => EntryKind::Symlink,
-            protocol::EntryKind::Other => EntryKind::Other,
-        };
-        Self {
-            name,
-            kind,
-            size,
-            mode,
-            modified: crate::time::system_time(
-                Timestamp::from_millisecond(modified_ms.max(0)).unwrap_or_default(),
-            ),
-        }
-    }
-}
-
-impl<T> Found<T> {
-    pub(super) fn from_guest<G>(found: protocol::Found<G>, convert: fn(G) -> T) -> Self {
-        Self {
-            items: found.items.into_iter().map(convert).collect(),
-            truncated: found.truncated,
-            skipped: found.skipped.into_iter().map(Skipped::from_guest).collect(),
-        }
-    }
-}
-
 impl Match {
     pub(super) fn from_guest(
         protocol::Match { path, line, text, encoding }: protocol::Match,
     ) -> Self {
         Self { path, line, text, encoding }
-    }
-}
-
-impl Written {
-    pub(super) fn from_guest(protocol::Written { bytes, created }: protocol::Written) -> Self {
-        Self { bytes, created }
     }
 }
 
@@ -237,4 +137,44 @@ impl Lines {
             lines.into_iter().map(|protocol::Line { text, cut }| Line { text, cut }).collect();
         Self { lines, more, total, size, binary, encoding, has_invalid_bytes }
     }
+}
+
+pub(super) fn entry(
+    protocol::Entry { name, kind, size, mode, modified_ms }: protocol::Entry,
+) -> Entry {
+    let kind = match kind {
+        protocol::EntryKind::File => EntryKind::File,
+        protocol::EntryKind::Directory => EntryKind::Directory,
+        protocol::EntryKind::Symlink => EntryKind::Symlink,
+        protocol::EntryKind::Other => EntryKind::Other,
+    };
+    // A time that RFC 3339 cannot express would make the entry fail to serialize.
+    let modified = jiff::Timestamp::from_millisecond(modified_ms.max(0)).unwrap_or_default();
+    let modified = Duration::from_millis(modified.as_millisecond().unsigned_abs());
+    Entry::new(name, kind, size, mode, SystemTime::UNIX_EPOCH + modified)
+}
+
+pub(super) fn written(protocol::Written { bytes, created }: protocol::Written) -> Written {
+    Written::new(bytes, created)
+}
+
+pub(super) fn found<G, T>(found: protocol::Found<G>, convert: fn(G) -> T) -> Found<T> {
+    let items = found.items.into_iter().map(convert).collect();
+    Found::new(items, found.truncated, found.skipped.into_iter().map(skipped).collect())
+}
+
+fn skipped(protocol::Skipped { reason, count, paths }: protocol::Skipped) -> Skipped {
+    let reason = match reason {
+        protocol::SkipReason::BinaryMatch => SkipReason::BinaryMatch,
+        protocol::SkipReason::FolderMatch => SkipReason::FolderMatch,
+        protocol::SkipReason::IgnoredMatch => SkipReason::IgnoredMatch,
+        protocol::SkipReason::Unreadable => SkipReason::Unreadable,
+        protocol::SkipReason::TooLarge => SkipReason::TooLarge,
+        protocol::SkipReason::Missing => SkipReason::Missing,
+        protocol::SkipReason::Filtered => SkipReason::Filtered,
+        protocol::SkipReason::Ignored => SkipReason::Ignored,
+        protocol::SkipReason::Link => SkipReason::Link,
+        protocol::SkipReason::Compressed => SkipReason::Compressed,
+    };
+    Skipped::new(reason, count, paths)
 }

@@ -7,9 +7,9 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Channel, ExecOutput, Sandbox, operation::Operation};
+use super::{Sandbox, operation::Operation, output};
 use crate::{
-    Error, Result,
+    Channel, Error, ExecOutput, Result,
     config::check_variable,
     machine::{ExecEvent, Reader},
 };
@@ -163,7 +163,7 @@ impl<'a> Exec<'a> {
                     ));
                 }
                 Ok(outcome) => {
-                    let mut output = ExecOutput::new(outcome, &self.sandbox.cell.settings());
+                    let mut output = output::exec_output(outcome, &self.sandbox.cell.settings());
                     self.sandbox.add_git_notes(&self.request.command, &mut output);
                     return Ok(output);
                 }
@@ -206,7 +206,7 @@ impl<'a> Exec<'a> {
                 Some(due) => {
                     tokio::time::timeout_at(due.max(Instant::now()) + GRACE, events.next())
                         .await
-                        .map_err(|_| Error::unresponsive())?
+                        .map_err(|_| crate::error::unresponsive())?
                 }
                 None => events.next().await,
             };
@@ -215,7 +215,7 @@ impl<'a> Exec<'a> {
                     let known = repeated[channel as usize].min(bytes.len());
                     repeated[channel as usize] -= known;
                     if known < bytes.len() {
-                        self.pass_on(Channel::from_guest(channel), &bytes[known..]).await?;
+                        self.pass_on(output::channel(channel), &bytes[known..]).await?;
                     }
                 }
                 Ok(ExecEvent::Exited(outcome)) => return operation.finish(Ok(outcome)).await,

@@ -7,9 +7,9 @@ use std::{
 use outboard_guest::protocol;
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
-use super::{Entry, Found, LineRange, Lines, Sandbox, Written};
+use super::{LineRange, Lines, Sandbox, entries};
 use crate::{
-    Error, Result,
+    Entry, Error, Found, Result, Written,
     lifecycle::{Hold, Reason},
     machine::{Live, Reader},
 };
@@ -80,7 +80,7 @@ impl Sandbox {
         let hold = self.cell.hold(Reason::Stream);
         let (entry, bytes) =
             self.read(|machine| async move { machine.read(path, offset, length).await }).await?;
-        Ok(FileReader { entry: Entry::from_guest(entry), bytes, _keeps: (hold, self.clone()) })
+        Ok(FileReader { entry: entries::entry(entry), bytes, _keeps: (hold, self.clone()) })
     }
 
     /// Writes a file whole or not at all, and makes its parent folders.
@@ -93,7 +93,7 @@ impl Sandbox {
         let send = |machine: Live, op_id| async move {
             machine.write(path, &mut { content }, op_id).await
         };
-        self.begin().await?.run(send).await.map(Written::from_guest)
+        self.begin().await?.run(send).await.map(entries::written)
     }
 
     /// Like [`write_file`](Self::write_file), from a stream and in constant memory.
@@ -105,7 +105,7 @@ impl Sandbox {
         let path = checked(path.as_ref())?;
         let mut operation = self.begin().await?;
         let outcome = operation.machine.write(path, &mut content, operation.op_id.clone()).await;
-        operation.finish(outcome).await.map(Written::from_guest)
+        operation.finish(outcome).await.map(entries::written)
     }
 
     /// Makes a folder and its parents. Succeeds if it exists.
@@ -137,14 +137,14 @@ impl Sandbox {
     /// Describes a file or folder, following links.
     pub async fn stat(&self, path: impl AsRef<str>) -> Result<Entry> {
         let path = checked(path.as_ref())?;
-        self.read(|machine| async move { machine.stat(path).await }).await.map(Entry::from_guest)
+        self.read(|machine| async move { machine.stat(path).await }).await.map(entries::entry)
     }
 
     /// Lists a folder.
     pub async fn list_dir(&self, path: impl AsRef<str>) -> Result<Found<Entry>> {
         let (path, limit) = (checked(path.as_ref())?, protocol::MAX_FOUND_ITEMS as u32);
         let found = self.read(|machine| async move { machine.list(path, limit).await }).await?;
-        Ok(Found::from_guest(found, Entry::from_guest))
+        Ok(entries::found(found, entries::entry))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use outboard_guest::protocol::{Command, Program};
 
-use super::{ExecOutput, Sandbox};
-use crate::{Result, SandboxUpdate, drivers::host_folders::git::advice};
+use super::Sandbox;
+use crate::{ExecOutput, Result, SandboxUpdate, drivers::host_folders::git::advice};
 
 impl Sandbox {
     /// Changes `git_writable`. Never starts the sandbox, but one that is awake restarts before its next operation.

@@ -23,14 +23,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use outboard_guest::protocol::{OperationId, Welcome};
 
 pub use edit::Edit;
-pub use entries::{Edited, Entry, EntryKind, Found, Line, LineRange, Lines, Match, Saved, Written};
+pub use entries::{Edited, Line, LineRange, Lines, Match, Saved};
 pub use exec::Exec;
 pub use files::FileReader;
-pub use output::{Captured, Channel, ExecOutput, Spill};
 pub use ports::PortStream;
 pub use process::{Process, Spawn};
-pub use process_output::{OutputStream, ProcessOutput};
-pub use search::{Glob, Grep, SkipReason, Skipped};
+pub use process_output::OutputStream;
+pub use search::{Glob, Grep};
 
 use crate::{
     Ability, Error, Kind, Result, SandboxInfo, SandboxUpdate,
@@ -99,7 +98,9 @@ impl Sandbox {
 
     /// Sets variables of `env`, or removes them with `None`, for commands that start from now on. Never starts it.
     pub async fn set_env(&self, changes: BTreeMap<String, Option<String>>) -> Result<()> {
-        self.update(SandboxUpdate { env: Some(changes), ..SandboxUpdate::default() }).await
+        let mut update = SandboxUpdate::default();
+        update.env = Some(changes);
+        self.update(update).await
     }
 
     /// Changes its settings: all of these or none. Never starts it.

@@ -1,7 +1,6 @@
 //! Reading what a background process writes.
 
 use std::{
-    borrow::Cow,
     fmt,
     pin::Pin,
     task::{Context, Poll},
@@ -11,28 +10,12 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use outboard_guest::protocol::{Channel, Log, ReadLog};
 
 use super::{Process, process::known};
-use crate::{Ability, Result, machine::Feed, record::ProcessRecord};
+use crate::{Ability, ProcessOutput, Result, machine::Feed, record::ProcessRecord};
 
 /// The most output in one answer, which is also all that a process's log holds.
 const MAX_OUTPUT_BYTES: u32 = 1 << 20;
 /// A follower that is not read holds one such part.
 const FOLLOWED_BYTES: u32 = 64 << 10;
-
-/// Part of a process's output: stdout and stderr, in the order written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ProcessOutput {
-    /// The offset of the first byte. It is past the one asked for if older output has been dropped.
-    pub offset: u64,
-    /// The output.
-    pub bytes: Vec<u8>,
-    /// How much the process has written in all.
-    pub total: u64,
-    /// Whether it still runs.
-    pub running: bool,
-    /// `None` while it runs, and if the sandbox stopped before the code was known.
-    pub exit_code: Option<i32>,
-}
 
 /// A process's output as it comes. It is also a `futures::Stream`.
 pub struct OutputStream(Feed<ProcessOutput>);
@@ -69,7 +52,7 @@ impl Process {
             .if_running(|machine| async move { known(machine.log(request.clone()).await) })
             .await?;
         if let Some(log) = live.flatten() {
-            return Ok(ProcessOutput::from_guest(log));
+            return Ok(process_output(log));
         }
         let ProcessRecord { info, tail, total, .. } = self.record().await?;
         let wanted =
@@ -77,7 +60,7 @@ impl Process {
         let start = tail.ceil_char_boundary(tail.len() - wanted as usize);
         let bytes = tail.as_bytes()[start..].to_vec();
         let offset = total.saturating_sub(bytes.len() as u64);
-        Ok(ProcessOutput { offset, bytes, total, running: false, exit_code: info.exit_code })
+        Ok(ProcessOutput::new(offset, bytes, total, false, info.exit_code))
     }
 
     /// Opens the feed again after a cut pipe, and falls back on the record when the boot is over.
@@ -91,16 +74,14 @@ impl Process {
             Some(feed) => Some(feed.next().await),
             None => None,
         } {
-            return Ok((ProcessOutput::from_guest(log), feed));
+            return Ok((process_output(log), feed));
         }
         let request = &self.request(Some(from), FOLLOWED_BYTES, true);
         let first = self.sandbox.if_running(|machine| async move {
             let Some(mut feed) = known(machine.follow(request.clone()).await)? else {
                 return Ok(None);
             };
-            Ok(known(feed.try_next().await)?
-                .flatten()
-                .map(|log| (ProcessOutput::from_guest(log), Some(feed))))
+            Ok(known(feed.try_next().await)?.flatten().map(|log| (process_output(log), Some(feed))))
         });
         match first.await?.flatten() {
             Some(first) => Ok(first),
@@ -110,22 +91,6 @@ impl Process {
 
     pub(super) fn request(&self, from: Option<u64>, max_bytes: u32, follow: bool) -> ReadLog {
         ReadLog { process: self.id().to_owned(), channel: Channel::Stdout, from, max_bytes, follow }
-    }
-}
-
-impl ProcessOutput {
-    /// The output, with invalid bytes replaced.
-    pub fn text(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.bytes)
-    }
-
-    /// The offset to ask for next.
-    pub fn next_offset(&self) -> u64 {
-        self.offset.saturating_add(self.bytes.len() as u64)
-    }
-
-    fn from_guest(Log { offset, bytes, total, exit_code }: Log) -> Self {
-        Self { offset, bytes, total, running: exit_code.is_none(), exit_code }
     }
 }
 
@@ -148,4 +113,8 @@ impl fmt::Debug for OutputStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OutputStream").finish_non_exhaustive()
     }
+}
+
+fn process_output(Log { offset, bytes, total, exit_code }: Log) -> ProcessOutput {
+    ProcessOutput::new(offset, bytes, total, exit_code.is_none(), exit_code)
 }

@@ -1,9 +1,8 @@
 use futures_util::future::BoxFuture;
 use outboard_guest::protocol;
-use serde::{Deserialize, Serialize};
 
-use super::{Found, Match, Sandbox};
-use crate::{Result, machine::Live};
+use super::{Match, Sandbox, entries};
+use crate::{Found, Result, machine::Live};
 
 const DEFAULT_LIMIT: u32 = 1000;
 
@@ -19,67 +18,6 @@ pub struct Grep {
 pub struct Glob {
     sandbox: Sandbox,
     request: protocol::Glob,
-}
-
-/// The paths that a search passed over for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Skipped {
-    /// Why.
-    pub reason: SkipReason,
-    /// How many there are.
-    pub count: u64,
-    /// Up to ten of them. A folder's ends in a slash.
-    pub paths: Vec<String>,
-}
-
-/// Why a search passed over a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum SkipReason {
-    /// A binary file that matches. Searching it by name gives its lines.
-    BinaryMatch,
-    /// A folder whose name matches.
-    FolderMatch,
-    /// An ignored file whose name matches.
-    IgnoredMatch,
-    /// It could not be read.
-    Unreadable,
-    /// A binary file of over 8 MiB, or a file with a line of over 32 MiB.
-    TooLarge,
-    /// The folder that the pattern starts with is not there.
-    Missing,
-    /// No file in this folder matches [`Grep::glob`].
-    Filtered,
-    /// An ignore rule covers it, and git does not track it.
-    Ignored,
-    /// A link to a folder, or to nothing.
-    Link,
-    /// A PDF or an archive, whose text is compressed.
-    Compressed,
-}
-
-impl Skipped {
-    pub(super) fn from_guest(
-        protocol::Skipped { reason, count, paths }: protocol::Skipped,
-    ) -> Self {
-        let reason = match reason {
-            protocol::SkipReason::BinaryMatch => SkipReason::BinaryMatch,
-            protocol::SkipReason::FolderMatch => SkipReason::FolderMatch,
-            protocol::SkipReason::IgnoredMatch => SkipReason::IgnoredMatch,
-            protocol::SkipReason::Unreadable => SkipReason::Unreadable,
-            protocol::SkipReason::TooLarge => SkipReason::TooLarge,
-            protocol::SkipReason::Missing => SkipReason::Missing,
-            protocol::SkipReason::Filtered => SkipReason::Filtered,
-            protocol::SkipReason::Ignored => SkipReason::Ignored,
-            protocol::SkipReason::Link => SkipReason::Link,
-            protocol::SkipReason::Compressed => SkipReason::Compressed,
-        };
-        Self { reason, count, paths }
-    }
 }
 
 impl Sandbox {
@@ -138,7 +76,7 @@ impl IntoFuture for Grep {
         Box::pin(async move {
             let request = &self.request;
             let send = |machine: Live| async move { machine.grep(request.clone()).await };
-            Ok(Found::from_guest(self.sandbox.read(send).await?, Match::from_guest))
+            Ok(entries::found(self.sandbox.read(send).await?, Match::from_guest))
         })
     }
 }
@@ -151,7 +89,7 @@ impl IntoFuture for Glob {
         Box::pin(async move {
             let request = &self.request;
             let send = |machine: Live| async move { machine.glob(request.clone()).await };
-            Ok(Found::from_guest(self.sandbox.read(send).await?, |path| path))
+            Ok(entries::found(self.sandbox.read(send).await?, |path| path))
         })
     }
 }

@@ -13,7 +13,7 @@ use outboard_text::Document;
 use rustix::fs::{Mode, OFlags};
 
 use super::Sandbox;
-use crate::{Error, Result, SandboxConfig, machine::Live, secrets::Secrets};
+use crate::{Result, SandboxConfig, machine::Live, secrets::Secrets};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -86,7 +86,7 @@ async fn learn(sandbox: &Sandbox, machine: Live) -> Result<()> {
         known: *sandbox.cell.credentials_digest.lock(),
     };
     let found = tokio::time::timeout(SEARCH_TIMEOUT, machine.credentials(request)).await;
-    let found = found.map_err(|_| Error::unresponsive())??;
+    let found = found.map_err(|_| crate::error::unresponsive())??;
     let mut secrets = sandbox.cell.secrets.lock();
     for file in found.files {
         secrets.add_file(&file.name, Document::new(&file.bytes).text());

@@ -5,6 +5,7 @@ mod builder;
 use std::{fmt, path::Path, sync::Arc};
 
 pub use self::builder::SandboxesBuilder;
+use crate::config::Resolved;
 use crate::{
     Diagnosis, Error, Kind, Pool, Result, Sandbox, SandboxConfig, SandboxInfo, SandboxRecord,
     UnknownFilter, UnknownSandboxes, lifecycle::Fleet, record::Lifetime,
@@ -37,7 +38,7 @@ impl Sandboxes {
     pub fn checked(&self, config: SandboxConfig) -> Result<SandboxConfig> {
         let config = self.fleet.checked(config)?;
         if config.dir.is_some() || !config.mounts.is_empty() {
-            crate::drivers::host_folders::check(&self.fleet.site, &config.resolve())?;
+            crate::drivers::host_folders::check(&self.fleet.site, &Resolved::new(&config))?;
         }
         self.check_browser(&config)?;
         Ok(config)
@@ -53,7 +54,7 @@ impl Sandboxes {
     fn check_browser(&self, config: &SandboxConfig) -> Result<()> {
         #[cfg(target_os = "linux")]
         if config.browser == Some(true) && config.kind == Some(Kind::Local) {
-            return crate::drivers::check_local_browser(&self.fleet.site, &config.resolve());
+            return crate::drivers::check_local_browser(&self.fleet.site, &Resolved::new(config));
         }
         Ok(())
     }

@@ -117,7 +117,9 @@ pub(super) async fn call_tool(
 ) -> Result<Reply<ToolOutput>> {
     let output = Toolbox::all().call(&sandbox, &name, input.into(), CallOptions::new()).await;
     // These are the backend's troubles, which the caller can mend and a model cannot.
-    if let Some(error @ (Error::Detached | Error::Owned(_) | Error::Records(_))) = output.cause {
+    if let Some(error @ (Error::Detached | Error::Owned(_) | Error::Records(_) | Error::Store(_))) =
+        output.cause
+    {
         return Err(error.into());
     }
     let images = output.images.iter().map(|file| BASE64_STANDARD.encode(file));

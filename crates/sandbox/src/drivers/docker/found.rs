@@ -49,15 +49,14 @@ pub(super) async fn inspect(api: &Api, name: &str) -> Result<Option<Found>> {
     let (state, config) = (&container["State"], &container["Config"]);
     let arguments = config["Cmd"].as_array().into_iter().flatten();
     let start = arguments.skip_while(|it| *it != "--workspace").nth(1).and_then(Value::as_str);
+    let mut settings = SandboxConfig::new();
+    settings.image = config["Image"].as_str().map(str::to_owned);
+    settings.dir = start.filter(|start| *start != WORKSPACE).map(Into::into);
     Ok(Some(Found {
         is_running: state["Running"] == true,
         has_run: state["Status"] != "created",
         stopped_at: state["FinishedAt"].as_str().and_then(|time| time.parse().ok()),
         instance: None,
-        config: SandboxConfig {
-            image: config["Image"].as_str().map(str::to_owned),
-            dir: start.filter(|start| *start != WORKSPACE).map(Into::into),
-            ..SandboxConfig::new()
-        },
+        config: settings,
     }))
 }

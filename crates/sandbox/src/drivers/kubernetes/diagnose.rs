@@ -11,6 +11,7 @@ use super::{
     api::{Api, text},
     isolation, spec,
 };
+use crate::config::Resolved;
 use crate::{Diagnosis, Error, Health, Kind, Result, SandboxConfig, drivers::Target};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -74,7 +75,7 @@ async fn lack(api: &Api<'_>, verb: &str, what: &str) -> Result<Option<String>> {
 
 async fn rehearse(driver: &Kubernetes, api: &Api<'_>) -> Result<&'static str> {
     let image = driver.site.kubernetes.image.as_deref().unwrap_or("any");
-    let settings = SandboxConfig::new().kind(Kind::Kubernetes).image(image).resolve();
+    let settings = Resolved::new(&SandboxConfig::new().kind(Kind::Kubernetes).image(image));
     let target = Target::trial(settings);
     api.rehearse(CLAIMS, &spec::claim(&driver.site, &target)).await?;
     api.rehearse(PODS, &spec::pod(&driver.site, &target, driver.program()?)?).await?;

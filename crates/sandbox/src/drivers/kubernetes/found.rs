@@ -43,13 +43,14 @@ impl Objects<'_> {
         };
         let pod = self.get(PODS).await?;
         let cluster = self.api.cluster.access().await?.identity;
-        let image = pod.as_ref().map(|pod| text(pod, "/spec/containers/0/image").to_owned());
+        let mut config = SandboxConfig::new();
+        config.image = pod.as_ref().map(|pod| text(pod, "/spec/containers/0/image").to_owned());
         Ok(Some(Found {
             is_running: pod.is_some_and(|pod| !startup::is_over(&pod)),
             has_run: text(&claim, "/status/phase") == "Bound",
             stopped_at: None,
             instance: Some(format!("{}//{}/{cluster}", self.api.namespace, uid(&claim))),
-            config: SandboxConfig { image, ..SandboxConfig::new() },
+            config,
         }))
     }
 }

@@ -10,6 +10,7 @@ use super::{
     folder::Folder,
     launch::launch,
 };
+use crate::config::Resolved;
 use crate::{
     Error, SandboxConfig,
     drivers::{Diagnosis, Site, Target},
@@ -21,7 +22,7 @@ const OR_DOCKER: &str = "or set `kind` to docker";
 
 /// Starts a sandbox and removes it again, since nothing less shows that one can start.
 pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
-    let target = Target::trial(SandboxConfig::local().resolve());
+    let target = Target::trial(Resolved::new(&SandboxConfig::local()));
     let folder = Folder::of(site, &target.id);
     let started = launch(site, &target, &folder);
     let removed = folder.destroy();

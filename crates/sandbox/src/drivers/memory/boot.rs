@@ -60,7 +60,7 @@ impl Boot {
         match outcome.exit_code {
             0 => Ok(()),
             _ if message.contains("No such file") => {
-                Err(Error::File { problem: FileProblem::NotFound, message })
+                Err(Error::file(FileProblem::NotFound, message))
             }
             _ => Err(Error::Invalid(message)),
         }
@@ -145,8 +145,8 @@ impl Machine for Boot {
         let disk = self.disk.clone();
         let edit = async move {
             let _turn = disk.editing().await;
-            let (content, edited) =
-                text::edit(&disk.read(&edit.path).await?, &edit).map_err(Error::from_guest)?;
+            let (content, edited) = text::edit(&disk.read(&edit.path).await?, &edit)
+                .map_err(crate::error::from_guest)?;
             disk.write(&edit.path, &content).await.map(|_| Done::Edited(edited))
         };
         let Done::Edited(edited) = self.change(op_id, edit).await? else { return Err(reused()) };
@@ -160,7 +160,7 @@ impl Machine for Boot {
             // Whatever keeps it from being read keeps it from being written too, unless it is missing.
             let before = disk.read(&path).await.ok();
             let (content, saved) =
-                text::save(before.as_deref(), &path, &text).map_err(Error::from_guest)?;
+                text::save(before.as_deref(), &path, &text).map_err(crate::error::from_guest)?;
             disk.write(&path, &content).await.map(|_| Done::Saved(saved))
         };
         let Done::Saved(saved) = self.change(op_id, save).await? else { return Err(reused()) };
@@ -170,7 +170,7 @@ impl Machine for Boot {
     async fn lines(&self, request: ReadLines) -> Result<Lines> {
         let content = self.disk.read(&request.path).await?;
         let lines = text::lines(Cursor::new(&content), content.len() as u64, &request);
-        lines.map_err(|error| Error::from_guest(Fault::io("read", &request.path, &error)))
+        lines.map_err(|error| crate::error::from_guest(Fault::io("read", &request.path, &error)))
     }
 
     async fn stat(&self, path: &str) -> Result<Entry> {

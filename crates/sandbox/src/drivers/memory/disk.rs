@@ -75,7 +75,7 @@ impl Disk {
         let file = self.absolute(path);
         let before = self.files.stat(&file).await.ok();
         if path.ends_with('/') || before.as_ref().is_some_and(|before| before.file_type.is_dir()) {
-            return Err(Error::from_guest(Fault::io(
+            return Err(crate::error::from_guest(Fault::io(
                 "write",
                 path,
                 &ErrorKind::IsADirectory.into(),
@@ -123,7 +123,7 @@ impl Disk {
             error if error.kind() == ErrorKind::StorageFull => {
                 self.full(&format!("{verb} {path:?}"))
             }
-            error => Error::from_guest(Fault::io(verb, path, &error)),
+            error => crate::error::from_guest(Fault::io(verb, path, &error)),
         }
     }
 
@@ -132,7 +132,7 @@ impl Disk {
         let message = format!(
             "cannot {action}: files may take {megabytes} MiB in all; delete some, or raise `memory_mb`"
         );
-        Error::File { problem: FileProblem::NoSpace, message }
+        Error::file(FileProblem::NoSpace, message)
     }
 }
 

@@ -30,7 +30,7 @@ async fn run<T: Send + 'static>(
     let files = Files { disk: disk.clone(), stop: CancellationToken::new() };
     let _stops_when_dropped = files.stop.clone().drop_guard();
     let found = tokio::task::spawn_blocking(move || search(&files)).await;
-    found.map_err(|error| Error::Failed(error.to_string()))?.map_err(Error::from_guest)
+    found.map_err(|error| Error::Failed(error.to_string()))?.map_err(crate::error::from_guest)
 }
 
 struct Files {

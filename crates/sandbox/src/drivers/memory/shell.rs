@@ -40,7 +40,7 @@ pub(super) async fn run(
 ) -> Result<Outcome> {
     let cwd = exec.command.cwd.as_deref().unwrap_or(WORKSPACE);
     if disk.stat(cwd).await?.kind != EntryKind::Directory {
-        return Err(Error::from_guest(Fault::io(
+        return Err(crate::error::from_guest(Fault::io(
             "start in",
             cwd,
             &ErrorKind::NotADirectory.into(),

@@ -4,7 +4,7 @@ use std::{fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, SandboxConfig};
+use super::{Kind, SandboxConfig};
 
 /// What may be shown about a sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,15 +21,15 @@ pub struct SandboxInfo {
     pub workspace: String,
     /// When it was recorded.
     #[cfg_attr(feature = "schema", schemars(with = "String", extend("format" = "date-time")))]
-    #[serde(with = "crate::time")]
+    #[serde(with = "super::time")]
     pub created_at: SystemTime,
     /// When it will be deleted unless it is used.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>", extend("format" = "date-time")))]
-    #[serde(default, with = "crate::time::optional")]
+    #[serde(default, with = "super::time::optional")]
     #[cfg_attr(feature = "schema", schemars(!default))]
     pub expires_at: Option<SystemTime>,
     /// Its settings, without the values of `env`.
-    #[serde(deserialize_with = "crate::lenient::deserialize")]
+    #[serde(deserialize_with = "crate::json::lenient")]
     pub config: SandboxConfig,
 }
 
@@ -67,7 +67,8 @@ pub enum State {
 }
 
 impl State {
-    pub(crate) fn is_running(self) -> bool {
+    /// Whether it is starting or awake.
+    pub fn is_running(self) -> bool {
         matches!(self, Self::Starting | Self::Awake)
     }
 

@@ -2,7 +2,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, egress::Rule};
+use super::{Error, Result, host::Rule};
 
 /// What a sandbox may reach. Its own loopback always works.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
+use super::Kind;
 
 /// Where to look for unknown sandboxes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
 
 /// Unix can represent every timestamp.
-pub(crate) fn system_time(time: Timestamp) -> SystemTime {
+fn system_time(time: Timestamp) -> SystemTime {
     time.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
 }
 

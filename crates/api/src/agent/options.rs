@@ -1,17 +1,17 @@
 //! The values of an agent's fields.
 
+use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
-use outboard_models as models;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Error;
 
 /// How hard a model thinks. A model that lacks a level gets the nearest one that it has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -25,21 +25,26 @@ pub enum Effort {
 }
 
 impl Effort {
-    const LEVELS: [(Self, models::Effort); 6] = [
-        (Self::None, models::Effort::None),
-        (Self::Low, models::Effort::Low),
-        (Self::Medium, models::Effort::Medium),
-        (Self::High, models::Effort::High),
-        (Self::Xhigh, models::Effort::Xhigh),
-        (Self::Max, models::Effort::Max),
-    ];
+    /// Every level, lowest first.
+    pub const ALL: &[Self] =
+        &[Self::None, Self::Low, Self::Medium, Self::High, Self::Xhigh, Self::Max];
 
-    pub(crate) fn level(self) -> models::Effort {
-        Self::LEVELS[self as usize].1
+    /// Its name in settings.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Xhigh => "xhigh",
+            Self::Max => "max",
+        }
     }
+}
 
-    pub(crate) fn of(level: models::Effort) -> Self {
-        Self::LEVELS.iter().find(|pair| pair.1 == level).map_or(Self::Medium, |pair| pair.0)
+impl fmt::Display for Effort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
     }
 }
 
@@ -52,7 +57,8 @@ impl FromStr for Effort {
 }
 
 /// The loop that runs an agent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Harness {
@@ -76,7 +82,8 @@ impl FromStr for Harness {
 }
 
 /// A group of built-in tools.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ToolGroup {
@@ -96,7 +103,8 @@ impl ToolGroup {
     /// Those of an agent that names none.
     pub const DEFAULT: &[Self] = &[Self::Shell, Self::Files, Self::Processes, Self::Subagents];
 
-    pub(crate) fn name(self) -> &'static str {
+    /// Its name in settings.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Shell => "shell",
             Self::Files => "files",
@@ -108,7 +116,8 @@ impl ToolGroup {
 }
 
 /// How the browser's screenshots and images reach the model. Either way they are kept as attachments.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Vision {
@@ -120,7 +129,8 @@ pub enum Vision {
 }
 
 /// Whether a call may run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Approval {
@@ -133,7 +143,8 @@ pub enum Approval {
 }
 
 /// When a turn must stop. It then ends with the reason `limit`, and the session can go on.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
@@ -145,7 +156,7 @@ pub struct Limits {
     pub seconds_per_turn: Option<NonZeroU32>,
     /// US dollars for the session and its subagents. Each model call's cost is reserved before it is sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0))]
+    #[cfg_attr(feature = "schema", schemars(range(min = 0)))]
     pub usd_per_session: Option<f64>,
     /// How long a model call waits out its provider's passing trouble; 1800 by default. The turn
     /// then ends with the provider's error.
@@ -178,7 +189,8 @@ impl Limits {
         Self { retry_seconds: Some(seconds), ..self }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), Error> {
         if self.usd_per_session.is_none_or(|usd| usd.is_finite() && usd >= 0.0) {
             return Ok(());
         }
@@ -187,17 +199,18 @@ impl Limits {
 }
 
 /// A tool that the caller carries out.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ClientTool {
     /// Letters, digits, `_` and `-`; at most 64.
-    #[schemars(regex(pattern = r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$"))]
+    #[cfg_attr(feature = "schema", schemars(regex(pattern = r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")))]
     pub name: String,
     /// What it does, and when to use it.
     pub description: String,
     /// The JSON Schema of its input.
-    #[schemars(with = "serde_json::Map<String, Value>")]
+    #[cfg_attr(feature = "schema", schemars(with = "serde_json::Map<String, Value>"))]
     pub input_schema: Value,
 }
 

@@ -2,7 +2,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use super::Error;
 
 /// Where a sandbox runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -68,7 +68,8 @@ impl Kind {
     }
 
     /// Whether its guest enforces `disk_mb`.
-    pub(crate) fn has_disk_quota(self) -> bool {
+    #[doc(hidden)]
+    pub fn has_disk_quota(self) -> bool {
         matches!(self, Self::Local | Self::Docker)
     }
 }

@@ -1,7 +1,4 @@
-use std::path::{Path, PathBuf};
-
-use super::{Ability, Capabilities, Kind, Network, SandboxConfig, numeric_user};
-use crate::{Error, Result, drivers};
+use super::{Ability, Capabilities, Error, Kind, Network, Result, SandboxConfig};
 
 /// The most that Linux takes for one variable.
 const MAX_VARIABLE_BYTES: usize = 128 * 1024 - 2;
@@ -13,34 +10,7 @@ impl SandboxConfig {
         self.check_kind()
     }
 
-    /// Validates, and pins down what depends on this process: the default kind, and the paths of host folders.
-    ///
-    /// A stored sandbox then means the same to a process that was started in another folder.
-    pub(crate) fn checked(mut self) -> Result<Self> {
-        self.validate()?;
-        let kind = *self.kind.get_or_insert_default();
-        require(drivers::is_built_in(kind), || drivers::not_built_in(kind))?;
-        for (name, value) in &self.env {
-            require(value != super::REDACTED, || {
-                format!("`env.{name}` is the placeholder that hides a value; give the value itself")
-            })?;
-        }
-        if let Some(dir) = &mut self.dir {
-            *dir = real_path("dir", dir)?;
-            require(dir.is_dir(), || {
-                format!("`dir` must be a folder, and {} is not", dir.display())
-            })?;
-            require(dir.parent().is_some(), || {
-                "`dir` cannot be the root folder; name a project's folder".into()
-            })?;
-        }
-        for mount in &mut self.mounts {
-            mount.from = real_path("mounts", &mount.from)?;
-        }
-        Ok(self)
-    }
-
-    pub(super) fn check_values(&self) -> Result<()> {
+    fn check_values(&self) -> Result<()> {
         for (setting, text) in [("image", &self.image), ("user", &self.user)] {
             let is_name = |text: &str| {
                 !text.is_empty() && text.len() <= 512 && text.bytes().all(|b| b.is_ascii_graphic())
@@ -170,7 +140,7 @@ impl SandboxConfig {
 }
 
 /// Never quotes the value, which may be a secret, nor a name that may hold one.
-pub(crate) fn check_variable(name: &str, value: &str) -> Result<()> {
+pub fn check_variable(name: &str, value: &str) -> Result<()> {
     require(!name.is_empty() && !name.contains(['=', '\0']), || {
         "a name in `env` is empty or holds `=` or a NUL byte; give the name and the value apart"
             .into()
@@ -181,16 +151,16 @@ pub(crate) fn check_variable(name: &str, value: &str) -> Result<()> {
     })
 }
 
-fn real_path(setting: &str, path: &Path) -> Result<PathBuf> {
-    let real = path.canonicalize().map_err(|error| {
-        Error::Invalid(format!("cannot use {} in `{setting}`: {error}", path.display()))
-    })?;
-    require(real.to_str().is_some(), || {
-        format!("the path {} in `{setting}` is not UTF-8", real.display())
-    })?;
-    Ok(real)
+/// Refuses a setting with this message unless `holds`.
+pub fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Invalid(otherwise())) }
 }
 
-pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::Invalid(otherwise())) }
+/// The user and group behind a `user` such as `1000`, `1000:1000` or `root`. A pod takes no other names.
+pub fn numeric_user(user: &str) -> Option<(u32, Option<u32>)> {
+    let id = |text: &str| if text == "root" { Some(0) } else { text.parse().ok() };
+    match user.split_once(':') {
+        Some((user, group)) => Some((id(user)?, Some(id(group)?))),
+        None => Some((id(user)?, None)),
+    }
 }

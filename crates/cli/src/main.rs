@@ -27,7 +27,7 @@ fn main() -> ExitCode {
 fn start(cli: Cli) -> Result<(), Failure> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if cli.is_service() {
-        logs::start("info")?;
+        logs::start(if cli.is_private_server() { "warn" } else { "info" })?;
         allocator::return_free_memory(&mut runtime);
     } else {
         // The turn's own output tells of a provider's trouble and of a failed turn.

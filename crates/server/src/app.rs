@@ -1,76 +1,88 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use axum::http::StatusCode;
-use outboard::Outboard;
 use outboard::unstable::Budget;
+use outboard::{Error, ErrorCode, Outboard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::connection::Tokenless;
-use crate::error::{ApiError, Result};
-use crate::metrics::Requests;
+use crate::connection::UnauthenticatedConnections;
+use crate::error::Result;
+use crate::metrics::RequestMetrics;
 use crate::request::BodyBudgets;
-use crate::routes::Inputs;
-use crate::sign_in::Codes;
+use crate::routes::StdinRegistry;
+use crate::sign_in::SignInCodes;
 use crate::{Limits, Token};
 
-/// What all requests share.
+/// The state that all requests share.
 pub(crate) struct App {
+    pub mode: Mode,
     pub outboard: Outboard,
     pub token: Token,
-    pub codes: Codes,
+    pub sign_in_codes: SignInCodes,
     pub limits: Limits,
-    pub requests: Requests,
-    pub inputs: Inputs,
-    pub tokenless: Tokenless,
+    pub metrics: RequestMetrics,
+    pub stdin: StdinRegistry,
+    pub unauthenticated: UnauthenticatedConnections,
     /// How many connections have a client that has stopped reading.
-    pub stalled: AtomicUsize,
-    pub bodies: BodyBudgets,
-    pub answers: Budget,
-    /// Ends the streams when the server stops.
+    pub stalled_connections: AtomicUsize,
+    pub body_budgets: BodyBudgets,
+    pub response_budget: Budget,
+    /// Cancelled when the server begins to stop, which ends all streams.
     pub draining: CancellationToken,
-    /// Connections, and work that outlives its connection.
+    /// Connections, and requests that outlive their connection.
     pub tasks: TaskTracker,
-    streams: Arc<Semaphore>,
-    stream_places: usize,
+    stream_permits: Arc<Semaphore>,
 }
 
-pub(crate) type Shared = Arc<App>;
-pub(crate) type State = axum::extract::State<Shared>;
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    /// Serves any number of programs, resumes every interrupted turn, and can be a node of a cluster.
+    Shared,
+    /// Serves one program: see [`Server::private`](crate::Server::private).
+    Private,
+    /// Has no listener, and is called as a function.
+    InProcess,
+}
 
 impl App {
-    pub(crate) fn new(outboard: Outboard, token: Token, codes: Codes, limits: Limits) -> Shared {
-        let stream_places = limits.open_streams.min(Semaphore::MAX_PERMITS);
+    pub(crate) fn new(
+        mode: Mode,
+        outboard: Outboard,
+        token: Token,
+        sign_in_codes: SignInCodes,
+        mut limits: Limits,
+    ) -> Arc<Self> {
+        limits.open_streams = limits.open_streams.min(Semaphore::MAX_PERMITS);
         Arc::new(Self {
+            mode,
             outboard,
             token,
-            codes,
-            tokenless: Tokenless::new(limits.tokenless_connections),
-            stalled: AtomicUsize::new(0),
-            bodies: BodyBudgets::new(limits.body_budget_bytes),
-            answers: Budget::new("large answers", limits.answer_budget_bytes),
-            limits,
-            requests: Requests::default(),
-            inputs: Inputs::default(),
+            sign_in_codes,
+            metrics: RequestMetrics::new(),
+            stdin: StdinRegistry::default(),
+            unauthenticated: UnauthenticatedConnections::new(limits.tokenless_connections),
+            stalled_connections: AtomicUsize::new(0),
+            body_budgets: BodyBudgets::new(limits.body_budget_bytes),
+            response_budget: Budget::new("large answers", limits.answer_budget_bytes),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            streams: Arc::new(Semaphore::new(stream_places)),
-            stream_places,
+            stream_permits: Arc::new(Semaphore::new(limits.open_streams)),
+            limits,
         })
     }
 
-    /// A place among the open streams, until it is dropped.
-    pub(crate) fn open_stream(&self) -> Result<OwnedSemaphorePermit> {
-        self.streams.clone().try_acquire_owned().map_err(|_| {
-            let limit = self.stream_places;
+    /// Counts a stream against [`Limits::open_streams`] until the permit is dropped.
+    pub(crate) fn stream_permit(&self) -> Result<OwnedSemaphorePermit> {
+        self.stream_permits.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.limits.open_streams;
             let message = format!("the limit of {limit} open streams is reached; close one");
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_streams", message)
+            Error::from_code(ErrorCode::TooManyStreams, message)
         })
     }
 
     pub(crate) fn open_streams(&self) -> usize {
-        self.stream_places - self.streams.available_permits()
+        self.limits.open_streams - self.stream_permits.available_permits()
     }
 }

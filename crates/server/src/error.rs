@@ -1,108 +1,68 @@
-//! The one shape of every error.
+//! Errors as HTTP responses.
 
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use outboard::{Error, ErrorKind, sandbox, unstable};
+use axum::response::Response;
+use outboard::{Error, ErrorCode, ErrorKind, Problem, unstable};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reply::json;
+use crate::response::json;
 
-pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
-
-/// A refusal. Its response carries it as an extension, for the layers on the way out.
-#[derive(Debug, Clone)]
-pub(crate) struct ApiError {
-    status: StatusCode,
-    pub cause: Error,
-}
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request failed.
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Error")]
 pub(crate) struct ErrorBody {
-    error: Detail,
+    error: Problem,
 }
 
-#[derive(Serialize, JsonSchema)]
-#[schemars(inline)]
-struct Detail {
-    /// A stable name for the cause.
-    code: String,
-    /// The cause and the next step.
-    message: String,
+pub(crate) fn problem(error: &Error) -> Problem {
+    Problem::new(error.code().into(), error.to_string())
 }
 
-impl ApiError {
-    /// A refusal that only HTTP has.
-    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, cause: Error::new(ErrorKind::Invalid, code, message) }
-    }
-
-    pub(crate) fn invalid(message: impl AsRef<str>) -> Self {
-        Error::new(ErrorKind::Invalid, "invalid_input", unstable::explain(message.as_ref())).into()
-    }
-
-    pub(crate) fn not_found(message: impl AsRef<str>) -> Self {
-        Error::new(ErrorKind::NotFound, "not_found", unstable::explain(message.as_ref())).into()
-    }
-
-    pub(crate) fn body(&self) -> ErrorBody {
-        ErrorBody {
-            error: Detail { code: self.cause.code().into(), message: self.cause.to_string() },
-        }
-    }
-
-    pub(crate) fn closing() -> Self {
-        let message =
-            "the server is stopping, so the rest of the output is lost; check what the command did";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "closing", message)
-    }
-
-    pub(crate) fn internal() -> Self {
-        let message = "the server failed on this request; its log has the cause";
-        Error::new(ErrorKind::Internal, "internal", message).into()
-    }
+pub(crate) fn invalid(message: impl AsRef<str>) -> Error {
+    Error::from_code(ErrorCode::InvalidInput, unstable::explain(message.as_ref()))
 }
 
-impl From<Error> for ApiError {
-    fn from(cause: Error) -> Self {
-        let status = match cause.kind() {
-            ErrorKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-            ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::Conflict => StatusCode::CONFLICT,
-            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            ErrorKind::TooMany => StatusCode::TOO_MANY_REQUESTS,
-            ErrorKind::StorageFull => StatusCode::INSUFFICIENT_STORAGE,
-            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            // Not 502, which clients and load balancers would take for a fault of this server.
-            ErrorKind::Dependency => StatusCode::FAILED_DEPENDENCY,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self { status, cause }
-    }
+pub(crate) fn not_found(message: impl AsRef<str>) -> Error {
+    Error::from_code(ErrorCode::NotFound, unstable::explain(message.as_ref()))
 }
 
-impl From<sandbox::Error> for ApiError {
-    fn from(error: sandbox::Error) -> Self {
-        Error::from(error).into()
-    }
+pub(crate) fn internal() -> Error {
+    let message = "the server failed on this request; its log has the cause";
+    Error::from_code(ErrorCode::Internal, message)
 }
 
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        let mut response = json(self.status, &self.body());
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some((header::RETRY_AFTER, "1"))
-            }
-            _ => None,
-        };
-        if let Some((name, value)) = advice {
-            response.headers_mut().insert(name, HeaderValue::from_static(value));
-        }
-        response.extensions_mut().insert(self);
-        response
+/// The response carries the error as an extension, for the middleware to read.
+pub(crate) fn error_response(error: Error) -> Response {
+    let status = status_of(&error);
+    let mut response = json(status, &ErrorBody { error: problem(&error) });
+    let headers = response.headers_mut();
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    } else if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+        headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response.extensions_mut().insert(error);
+    response
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    match (error.kind(), error.error_code()) {
+        (_, ErrorCode::BadJson | ErrorCode::CutShort) => StatusCode::BAD_REQUEST,
+        (_, ErrorCode::Unauthorized) => StatusCode::UNAUTHORIZED,
+        (_, ErrorCode::MethodNotAllowed) => StatusCode::METHOD_NOT_ALLOWED,
+        (_, ErrorCode::Stalled) => StatusCode::REQUEST_TIMEOUT,
+        (_, ErrorCode::BadGateway | ErrorCode::PortClosed) => StatusCode::BAD_GATEWAY,
+        (ErrorKind::Invalid, _) => StatusCode::UNPROCESSABLE_ENTITY,
+        (ErrorKind::NotFound, _) => StatusCode::NOT_FOUND,
+        (ErrorKind::Conflict, _) => StatusCode::CONFLICT,
+        (ErrorKind::TooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
+        (ErrorKind::TooMany, _) => StatusCode::TOO_MANY_REQUESTS,
+        (ErrorKind::StorageFull, _) => StatusCode::INSUFFICIENT_STORAGE,
+        (ErrorKind::Unavailable, _) => StatusCode::SERVICE_UNAVAILABLE,
+        // Not 502, which clients and load balancers would take for a fault of this server.
+        (ErrorKind::Dependency, _) => StatusCode::FAILED_DEPENDENCY,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }

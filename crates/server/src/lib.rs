@@ -13,27 +13,34 @@
 //! # }
 //! ```
 
-mod answer_room;
+// A request passes through `server` (connections), `middleware` (token, log, metrics), `forward` (in a cluster),
+// `router` (idempotency, memory budgets) and `handler` to its function in `routes`.
 mod app;
 mod connection;
+mod connection_close;
 mod console;
 mod error;
 mod forward;
-mod front;
+mod handler;
 mod idempotency;
 mod limits;
 mod metrics;
+mod middleware;
 mod node_url;
 mod openapi;
-mod relay;
-mod reply;
+mod private;
+mod proxy;
 mod request;
+mod response;
+mod response_budget;
+mod router;
 mod routes;
 mod server;
 mod sign_in;
 mod socket;
 mod token;
-mod unread;
+#[doc(hidden)]
+pub mod unstable;
 
 pub use crate::limits::Limits;
 pub use crate::server::Server;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
-/// A body, an answer or a piece of a stream of up to this size needs no room in a budget.
+/// A request body, a response or a chunk of a stream of up to this size is not counted against a memory budget.
 pub(crate) const SMALL_BYTES: u64 = 128 << 10;
 
 /// What a server takes from its clients. The defaults lie above real use.
@@ -16,7 +16,7 @@ pub struct Limits {
     /// Event streams, long polls, file transfers and proxied connections at one time: 10,000, or
     /// half the process's limit on open files if that is less.
     pub open_streams: usize,
-    /// Connections that have not shown the token: 4,096, or an eighth of that limit if that is less.
+    /// Connections that have not sent the token: 4,096, or an eighth of that limit if that is less.
     pub tokenless_connections: usize,
     /// Connections whose client has read nothing for a second: 256.
     pub stalled_connections: usize,
@@ -26,22 +26,36 @@ pub struct Limits {
     /// those of up to an eighth of that third, which is 4 MiB. Requests to sandboxes have
     /// another such third to themselves.
     pub body_budget_bytes: u64,
-    /// The bytes of all answers and events of over 128 KiB that are not read yet: 64 MiB.
+    /// The bytes of all responses and events of over 128 KiB that are not read yet: 64 MiB.
     pub answer_budget_bytes: u64,
-    /// How long a request waits for room in a budget before it gets 503: 5 seconds.
+    /// How long a request waits for memory from a budget before it gets 503: 5 seconds.
     pub budget_wait: Duration,
     /// The wait for a request's headers, and so the life of an idle connection: 75 seconds,
     /// which is longer than load balancers keep theirs.
     pub header_timeout: Duration,
-    /// How long a client may stop sending its body, or stop reading an answer: 60 seconds.
+    /// How long a client may stop sending its body, or stop reading a response: 60 seconds.
     pub stall_timeout: Duration,
     /// The silence after which an event stream gets a comment: 15 seconds.
     pub keep_alive: Duration,
 }
 
+impl Limits {
+    pub(crate) fn none() -> Self {
+        Self {
+            body_bytes: u64::MAX,
+            file_bytes: u64::MAX,
+            open_streams: usize::MAX,
+            body_budget_bytes: u64::MAX,
+            budget_wait: Duration::MAX,
+            stall_timeout: Duration::MAX,
+            ..Self::default()
+        }
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
-        // The rest are for model calls, sandboxes and the store.
+        // The other descriptors are for model calls, sandboxes and the store.
         let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok());
         let files: usize = files.unwrap_or(usize::MAX);
         Self {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use axum::http::Uri;
-use outboard::{Error, ErrorKind};
+use outboard::{Error, ErrorCode};
 
 const EXAMPLE: &str = "http://10.0.0.5:7700";
 
@@ -39,12 +39,12 @@ pub(crate) fn authority_of(url: &str) -> Option<String> {
 }
 
 fn only_address(all: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
-    let mut outward = all.filter(|ip| ip.is_ipv4() && !ip.is_loopback());
-    outward.next().filter(|_| outward.next().is_none())
+    let mut external = all.filter(|ip| ip.is_ipv4() && !ip.is_loopback());
+    external.next().filter(|_| external.next().is_none())
 }
 
 fn unusable(message: String) -> Error {
-    Error::new(ErrorKind::Invalid, "node_url", message)
+    Error::from_code(ErrorCode::NodeUrl, message)
 }
 
 #[cfg(test)]

@@ -9,21 +9,21 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::app::Shared;
+use crate::app::App;
 use crate::connection::Connection;
 
-/// A closing socket is read until it has been quiet for this long, or for the longest time.
-const QUIET: Duration = Duration::from_secs(5);
-const LONGEST_LINGER: Duration = Duration::from_secs(30);
+/// A closing socket is read until no data has come for `LINGER_IDLE`, and for `MAX_LINGER` at most.
+const LINGER_IDLE: Duration = Duration::from_secs(5);
+const MAX_LINGER: Duration = Duration::from_secs(30);
 
 /// A client that has read nothing for this long counts as stalled.
 const STALL: Duration = Duration::from_secs(1);
 
-/// A client's connection. It gives up on a client that stops reading, and closes gently.
+/// A client's connection. It times out if the client stops reading, and lingers when it closes.
 pub(crate) struct Socket {
     stream: TcpStream,
     connection: Arc<Connection>,
-    app: Shared,
+    app: Arc<App>,
     blocked: Option<Blocked>,
     closing: Option<(Instant, Pin<Box<Sleep>>)>,
 }
@@ -36,7 +36,7 @@ struct Blocked {
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, connection: Arc<Connection>, app: Shared) -> Self {
+    pub(crate) fn new(stream: TcpStream, connection: Arc<Connection>, app: Arc<App>) -> Self {
         let _ = stream.set_nodelay(true);
         // Or the kernel would take megabytes for each client that does not read, outside any budget.
         #[cfg(target_os = "linux")]
@@ -48,8 +48,8 @@ impl Socket {
         &self.connection
     }
 
-    /// Ready once the client has not read for too long, which is sooner if it is in others' way.
-    fn poll_patience(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ready once the client has not read for too long. That is sooner if it holds what other clients wait for.
+    fn poll_write_timeout(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Self { connection, app, blocked, .. } = self;
         let period = STALL.min(app.limits.stall_timeout);
         let blocked = blocked.get_or_insert_with(|| Blocked {
@@ -59,18 +59,18 @@ impl Socket {
         });
         loop {
             ready!(blocked.check.as_mut().poll(cx));
-            // The newest to stall is the likeliest to go on, so another makes way.
-            let is_one_too_many =
-                blocked.is_stalled && app.stalled.load(Relaxed) > app.limits.stalled_connections;
-            let holds_room = connection.reservations.load(Relaxed) > 0;
+            // The client that stalled last is the likeliest to go on, so an earlier one is dropped.
+            let is_one_too_many = blocked.is_stalled
+                && app.stalled_connections.load(Relaxed) > app.limits.stalled_connections;
+            let holds_budget = connection.reservations.load(Relaxed) > 0;
             if blocked.since.elapsed() >= app.limits.stall_timeout
                 || is_one_too_many
-                || (holds_room && app.answers.is_contended())
+                || (holds_budget && app.response_budget.is_contended())
             {
                 return Poll::Ready(());
             }
             if !std::mem::replace(&mut blocked.is_stalled, true) {
-                app.stalled.fetch_add(1, Relaxed);
+                app.stalled_connections.fetch_add(1, Relaxed);
             }
             blocked.check.as_mut().reset(Instant::now() + period);
         }
@@ -78,7 +78,7 @@ impl Socket {
 
     fn unblock(&mut self) {
         if self.blocked.take().is_some_and(|blocked| blocked.is_stalled) {
-            self.app.stalled.fetch_sub(1, Relaxed);
+            self.app.stalled_connections.fetch_sub(1, Relaxed);
         }
     }
 }
@@ -86,7 +86,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         self.unblock();
-        self.app.tokenless.release(&self.connection);
+        self.app.unauthenticated.remove(&self.connection);
     }
 }
 
@@ -98,7 +98,7 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        self.app.tokenless.weigh(&self.connection, buffer.filled().len() - before);
+        self.app.unauthenticated.record_traffic(&self.connection, buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
@@ -120,10 +120,10 @@ impl AsyncWrite for Socket {
         if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write_vectored(cx, slices) {
             self.unblock();
             let bytes = written?;
-            self.app.tokenless.weigh(&self.connection, bytes);
+            self.app.unauthenticated.record_traffic(&self.connection, bytes);
             return Poll::Ready(Ok(bytes));
         }
-        ready!(self.poll_patience(cx));
+        ready!(self.poll_write_timeout(cx));
         self.unblock();
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
     }
@@ -143,15 +143,15 @@ impl AsyncWrite for Socket {
         if closing.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
         }
-        let (since, quiet) =
-            closing.get_or_insert_with(|| (Instant::now(), Box::pin(sleep(QUIET))));
+        let (since, idle) =
+            closing.get_or_insert_with(|| (Instant::now(), Box::pin(sleep(LINGER_IDLE))));
         let mut scratch = [0; 16 * 1024];
-        while since.elapsed() < LONGEST_LINGER && !app.draining.is_cancelled() {
+        while since.elapsed() < MAX_LINGER && !app.draining.is_cancelled() {
             let mut dropped = ReadBuf::new(&mut scratch);
             match Pin::new(&mut *stream).poll_read(cx, &mut dropped) {
-                Poll::Pending => return quiet.as_mut().poll(cx).map(Ok),
+                Poll::Pending => return idle.as_mut().poll(cx).map(Ok),
                 Poll::Ready(Ok(())) if !dropped.filled().is_empty() => {
-                    quiet.as_mut().reset(Instant::now() + QUIET);
+                    idle.as_mut().reset(Instant::now() + LINGER_IDLE);
                 }
                 Poll::Ready(_) => break,
             }

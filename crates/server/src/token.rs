@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use outboard::{Error, ErrorKind, Outboard, input};
+use outboard::{Error, ErrorCode, Outboard, input};
 use subtle::ConstantTimeEq;
 
 /// The bearer token that a server demands. Whoever has it may do all that the config file may.
@@ -19,12 +19,18 @@ impl Token {
         Ok(Self(text.to_owned()))
     }
 
+    /// A new random token, which is stored nowhere.
+    pub fn random() -> Self {
+        let random = || uuid::Uuid::new_v4().simple();
+        Self(format!("ob_{}{}", random(), random()))
+    }
+
     /// The token in `folder`. The first call makes a random one, which only this user may read.
     pub fn kept_in(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let path = Self::file_in(&folder);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                make(folder.as_ref(), &path).and_then(|()| fs::read(&path))
+                create_file(folder.as_ref(), &path).and_then(|()| fs::read(&path))
             }
             read => read,
         };
@@ -44,7 +50,8 @@ impl Token {
         let agreed = Self::new(&outboard::unstable::agree(&cluster, "token", own.expose()).await?)?;
         if agreed.0 != own.0 {
             let path = Self::file_in(folder);
-            let copied = draft(folder, &agreed.0).and_then(|file| Ok(file.persist(&path)?));
+            let copied =
+                write_temporary(folder, &agreed.0).and_then(|file| Ok(file.persist(&path)?));
             copied
                 .map_err(|cause| unusable(format!("cannot write {}: {cause}", path.display())))?;
         }
@@ -61,13 +68,8 @@ impl Token {
         &self.0
     }
 
-    pub(crate) fn random() -> Self {
-        let random = || uuid::Uuid::new_v4().simple();
-        Self(format!("ob_{}{}", random(), random()))
-    }
-
     /// Whether this value of an `Authorization` header carries it.
-    pub(crate) fn admits(&self, authorization: &[u8]) -> bool {
+    pub(crate) fn matches(&self, authorization: &[u8]) -> bool {
         authorization.split_at_checked(7).is_some_and(|(scheme, given)| {
             scheme.eq_ignore_ascii_case(b"bearer ")
                 && given.trim_ascii().ct_eq(self.0.as_bytes()).into()
@@ -76,15 +78,15 @@ impl Token {
 }
 
 /// The file appears whole or not at all, and of two servers that start together the first wins.
-fn make(folder: &Path, path: &Path) -> io::Result<()> {
-    let file = draft(folder, Token::random().expose())?;
+fn create_file(folder: &Path, path: &Path) -> io::Result<()> {
+    let file = write_temporary(folder, Token::random().expose())?;
     match file.persist_noclobber(path) {
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),
     }
 }
 
-fn draft(folder: &Path, token: &str) -> io::Result<tempfile::NamedTempFile> {
+fn write_temporary(folder: &Path, token: &str) -> io::Result<tempfile::NamedTempFile> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     writeln!(file, "{token}")?;
@@ -93,7 +95,7 @@ fn draft(folder: &Path, token: &str) -> io::Result<tempfile::NamedTempFile> {
 }
 
 fn unusable(message: String) -> Error {
-    Error::new(ErrorKind::Invalid, "token", message)
+    Error::from_code(ErrorCode::Token, message)
 }
 
 impl fmt::Debug for Token {

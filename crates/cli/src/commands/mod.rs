@@ -68,6 +68,11 @@ impl Cli {
         matches!(self.command, Command::Serve(_))
     }
 
+    /// Whether its stderr is that of another program, which wants no line for each request.
+    pub(crate) fn is_private_server(&self) -> bool {
+        matches!(&self.command, Command::Serve(serve) if serve.private)
+    }
+
     pub(crate) async fn run(self) -> Result<(), Failure> {
         let settings = || Settings::load(&self.flags);
         match self.command {

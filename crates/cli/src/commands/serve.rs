@@ -2,22 +2,26 @@
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use clap::Args;
 use outboard_server::{Server, Token};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getppid, getrlimit, setrlimit, setsid};
+use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
 use crate::terminal;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7700";
-/// Room for every stream, model call and sandbox. Commands inherit it, and some start slowly with far more.
+/// Enough for every stream, model call and sandbox. Commands inherit it, and some start slowly with far more.
 const OPEN_FILES: u64 = 65_536;
 /// Every client reconnects at once after a restart.
 const BACKLOG: u32 = 4096;
+const PARENT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -27,14 +31,19 @@ pub(crate) struct Serve {
     /// Print the console's sign-in link, which works once, although stdout is no terminal
     #[arg(long)]
     sign_in_link: bool,
+    /// Serve only the program that runs this: print a URL and a new token as JSON, and stop when stdin closes
+    #[arg(long, conflicts_with_all = ["listen", "sign_in_link"])]
+    pub private: bool,
 }
 
 impl Serve {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
         raise_open_files();
         // Before the address is printed, so that a signal right after it already drains.
-        let stop =
-            stop_signal().map_err(|cause| Failure::failed(format!("cannot start: {cause}")))?;
+        let stop = stop_signal().map_err(cannot_start)?;
+        if self.private {
+            return serve_privately(settings, stop).await;
+        }
         let address = self.listen.as_ref().or(settings.server.listen.as_ref());
         let (listener, address) = bind(address.map_or(DEFAULT_ADDRESS, String::as_str)).await?;
 
@@ -67,6 +76,48 @@ impl Serve {
         let server = node_url.into_iter().fold(server, Server::node_url);
         Ok(server.run(listener, stop).await?)
     }
+}
+
+async fn serve_privately(
+    settings: Settings,
+    signal: impl Future<Output = ()>,
+) -> Result<(), Failure> {
+    // Leaves the terminal's process group: after Ctrl-C the parent may go on, or need the server to clean up.
+    // It fails if this process leads a group already, as when a person runs it.
+    let _ = setsid();
+    let parent_exit = parent_exit().map_err(cannot_start)?;
+    let listener = listen("127.0.0.1:0").await.map_err(cannot_start)?;
+    let url = local_url(listener.local_addr().map_err(cannot_start)?);
+    let (outboard, token) = (settings.builder().open().await?, Token::random());
+    terminal::print(&json!({"url": url, "token": token.expose()}).to_string())?;
+    let stop = async {
+        tokio::select! {
+            () = signal => {}
+            () = parent_exit => {}
+        }
+    };
+    Ok(Server::new(outboard, token).private().run(listener, stop).await?)
+}
+
+/// Ready when stdin closes, or when the parent has died although a process that it forked still holds the pipe.
+///
+/// The parent's id is polled because `PR_SET_PDEATHSIG` fires as soon as the thread that spawned this process ends.
+fn parent_exit() -> io::Result<impl Future<Output = ()>> {
+    let (parent, (stdin_open, mut stdin_closed)) = (getppid(), oneshot::channel::<()>());
+    std::thread::Builder::new().name("outboard-stdin".into()).spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(stdin_open);
+    })?;
+    Ok(async move {
+        while getppid() == parent
+            && tokio::time::timeout(PARENT_CHECK_INTERVAL, &mut stdin_closed).await.is_err()
+        {
+        }
+    })
+}
+
+fn cannot_start(cause: io::Error) -> Failure {
+    Failure::failed(format!("cannot start: {cause}"))
 }
 
 pub(super) async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Failure> {

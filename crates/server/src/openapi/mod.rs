@@ -1,162 +1,109 @@
-//! One declaration gives a route and its OpenAPI entry, which is read off the handler's signature.
+//! The OpenAPI document, made from the table of routes and the signatures of their handlers.
+//!
+//! It does not use `utoipa`, which would add 31,000 lines to the build, a second derive to some 80 types that have
+//! `JsonSchema` already, and to each of 48 handlers an attribute that repeats its signature.
 
-mod operation;
+mod schemas;
 
-use axum::Router;
-use axum::handler::Handler;
-use axum::http::Method;
-use axum::middleware::{from_fn, from_fn_with_state};
-use axum::routing::{self, MethodFilter, MethodRouter};
+use std::sync::LazyLock;
+
+use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-pub(crate) use self::operation::{Describe, Operation};
-use self::operation::{Schemas, Signature};
-use crate::answer_room::bound_answer;
-use crate::app::Shared;
+use self::schemas::Schemas;
 use crate::error::ErrorBody;
-use crate::front::needs_token;
-use crate::idempotency;
-use crate::request::{keep_body_room, refuse_query};
+use crate::idempotency::MAX_KEY_BYTES;
+use crate::middleware::needs_token;
+use crate::router::Route;
+use crate::routes::{ExecEvent, ROUTES};
 
-/// What takes the declarations: the router, or the document.
-pub(crate) trait Api {
-    /// `name` becomes the method's name in generated clients.
-    fn route<H, T, A>(&mut self, verb: Verb, path: &str, handler: H, name: &str, summary: &str)
-    where
-        H: Handler<T, Shared> + Signature<A>,
-        T: 'static;
+pub(crate) static DOCUMENT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", document()));
+
+/// A route's entry in the document, to which its handler's arguments and result add themselves.
+pub(crate) struct Operation<'a> {
+    pub entry: Value,
+    pub parameters: Vec<Value>,
+    pub schemas: &'a mut Schemas,
 }
 
-pub(crate) struct Routes<'a> {
-    pub app: &'a Shared,
-    pub router: Router<Shared>,
-}
-
-/// A route's method, and how its requests are looked after.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Verb {
-    Get,
-    Put,
-    Patch,
-    Delete,
-    Post,
-    /// A POST whose handler stores the idempotency key with its effect, in one transaction.
-    PostWithKey,
-    /// A POST that does no harm if it is done twice, so a failure leaves its key free for another try.
-    PostHarmless,
-    /// A POST that runs a command, which ends if a client without a key hangs up.
-    PostAttended,
-    /// Every method, left as it came.
-    Any,
-}
-
-#[derive(Default)]
-pub(crate) struct Document {
-    paths: Value,
-    schemas: Schemas,
-}
-
-impl Api for Routes<'_> {
-    fn route<H, T, A>(&mut self, verb: Verb, path: &str, handler: H, _: &str, _: &str)
-    where
-        H: Handler<T, Shared> + Signature<A>,
-        T: 'static,
-    {
-        let route = match MethodFilter::try_from(verb.method()) {
-            Ok(method) if verb != Verb::Any => routing::on(method, handler),
-            _ => routing::any(handler),
-        };
-        self.add(verb, path, route);
+impl Operation<'_> {
+    pub(crate) fn response(&mut self, status: u16, media_type: &str, schema: Value) {
+        let response = &mut self.entry["responses"][status.to_string()];
+        let reason = StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
+        response["description"] = reason.into();
+        response["content"][media_type] = json!({"schema": schema});
     }
 }
 
-impl Routes<'_> {
-    fn add(&mut self, verb: Verb, path: &str, mut route: MethodRouter<Shared>) {
-        if !matches!(verb, Verb::Get | Verb::Put | Verb::Any) {
-            route = route.route_layer(from_fn(keep_body_room));
-        }
-        if matches!(
-            verb,
-            Verb::Patch | Verb::Delete | Verb::Post | Verb::PostWithKey | Verb::PostHarmless
-        ) {
-            route = route.route_layer(from_fn_with_state(self.app.clone(), idempotency::finish));
-        }
-        if matches!(verb, Verb::Post | Verb::PostAttended) {
-            route = route.route_layer(from_fn_with_state(self.app.clone(), idempotency::once));
-        }
-        if matches!(verb, Verb::PostHarmless) {
-            route =
-                route.route_layer(from_fn_with_state(self.app.clone(), idempotency::until_done));
-        }
-        if !matches!(verb, Verb::Get | Verb::Put | Verb::Any) {
-            route = route.route_layer(from_fn(refuse_query));
-        }
-        if verb != Verb::Any && needs_token(path) {
-            route = route.route_layer(from_fn_with_state(self.app.clone(), bound_answer));
-        }
-        let mut router = std::mem::take(&mut self.router);
-        // A wildcard does not match the empty path.
-        if let Some((folder, _)) = path.split_once("/{*") {
-            router =
-                router.route(folder, route.clone()).route(&format!("{folder}/"), route.clone());
-        }
-        self.router = router.route(path, route);
-    }
+pub(crate) fn binary_schema() -> Value {
+    json!({"type": "string", "format": "binary"})
 }
 
-impl Api for Document {
-    fn route<H, T, A>(&mut self, verb: Verb, path: &str, _: H, name: &str, summary: &str)
-    where
-        H: Handler<T, Shared> + Signature<A>,
-        T: 'static,
-    {
-        let mut operation = Operation::new(&mut self.schemas, verb, path, name, summary);
-        H::describe(&mut operation);
-        let method = verb.method().as_str().to_lowercase();
-        self.paths[path.replace("{*", "{")][method] = operation.finish();
+fn document() -> Value {
+    let (mut paths, mut schemas) = (json!({}), Schemas::new());
+    for route in ROUTES.iter() {
+        let method = route.kind.method().as_str().to_lowercase();
+        paths[route.path.replace("{*", "{")][method] = describe(route, &mut schemas);
     }
+    let error = schemas.responses.subschema_for::<ErrorBody>();
+    // No route returns these as JSON, but clients need their types for event streams.
+    schemas.responses.subschema_for::<ExecEvent>();
+    schemas.responses.subschema_for::<outboard::Delta>();
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Outboard",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": "Durable agents and their sandboxes. \
+                            Expect new fields, event types and enum values. \
+                            A request with a field that is not listed is refused.",
+            "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
+        },
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "responses": {"Error": {
+                "description": "The request failed.",
+                "content": {"application/json": {"schema": error}},
+            }},
+            "schemas": schemas.finish(),
+        },
+    })
 }
 
-impl Verb {
-    fn method(self) -> Method {
-        match self {
-            Self::Get | Self::Any => Method::GET,
-            Self::Put => Method::PUT,
-            Self::Patch => Method::PATCH,
-            Self::Delete => Method::DELETE,
-            Self::Post | Self::PostWithKey | Self::PostHarmless | Self::PostAttended => {
-                Method::POST
-            }
+fn describe(route: &Route, schemas: &mut Schemas) -> Value {
+    let tag = route.path.strip_prefix("/v1/").and_then(|rest| rest.split('/').next());
+    let tags = [tag.unwrap_or("server")];
+    let mut entry =
+        json!({"operationId": route.operation_id, "summary": route.summary, "tags": tags});
+    if !needs_token(route.path) {
+        entry["security"] = json!([]);
+    }
+    let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let mut parameters = Vec::from_iter(names.map(|name| {
+        let name = name.trim_start_matches('*');
+        json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})
+    }));
+    if route.kind.method() == Method::POST {
+        parameters.push(json!({
+            "name": "Idempotency-Key",
+            "in": "header",
+            "description": "A repeat with the same key does nothing, and gets the first answer.",
+            "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_BYTES},
+        }));
+    }
+
+    let mut operation = Operation { entry, parameters, schemas };
+    (route.describe)(&mut operation);
+    let Operation { mut entry, parameters, .. } = operation;
+    if entry["responses"].get("default").is_none() {
+        for class in ["4XX", "5XX"] {
+            entry["responses"][class] = json!({"$ref": "#/components/responses/Error"});
         }
     }
-}
-
-impl Document {
-    pub(crate) fn finish(mut self) -> Value {
-        let error = self.schemas.outputs.subschema_for::<ErrorBody>();
-        // No route returns these as JSON, but clients need their types for event streams.
-        self.schemas.outputs.subschema_for::<crate::routes::ExecEvent>();
-        self.schemas.outputs.subschema_for::<outboard::Delta>();
-        json!({
-            "openapi": "3.1.0",
-            "info": {
-                "title": "Outboard",
-                "version": env!("CARGO_PKG_VERSION"),
-                "description": "Durable agents and their sandboxes. \
-                                Expect new fields, event types and enum values. \
-                                A request with a field that is not listed is refused.",
-                "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
-            },
-            "security": [{"token": []}],
-            "paths": self.paths,
-            "components": {
-                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-                "responses": {"Error": {
-                    "description": "The request failed.",
-                    "content": {"application/json": {"schema": error}},
-                }},
-                "schemas": self.schemas.finish(),
-            },
-        })
+    if !parameters.is_empty() {
+        entry["parameters"] = parameters.into();
     }
+    entry
 }

@@ -1,52 +1,51 @@
-//! Bodies, bounded in size and in how long they may stall.
+//! Request bodies as streams, limited in size and in how long they may stall.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
+use axum::body::HttpBody;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use outboard::sandbox::{Sandbox, Written};
+use outboard::{Error, ErrorCode};
 use serde_json::json;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
-use crate::app::{App, Shared};
-use crate::error::{ApiError, Result};
-use crate::openapi::{Describe, Operation};
+use crate::error::Result;
+use crate::handler::{Context, Extract};
+use crate::openapi::{Operation, binary_schema};
 
-pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
+type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// A file's bytes, as they arrive.
 pub(crate) struct Upload(Chunks);
 
-pub(super) fn bounded(app: &App, body: Body, what: &'static str, limit: u64) -> Result<Chunks> {
+/// Takes the request's body, which errors call `what`.
+pub(super) fn take_chunks(context: &mut Context, what: &'static str, limit: u64) -> Result<Chunks> {
+    let (body, stall_timeout) =
+        (std::mem::take(&mut context.body), context.app.limits.stall_timeout);
     let too_large = move || {
         let message = format!("{what} is past the limit of {limit} bytes; send less at a time");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+        Error::from_code(ErrorCode::TooLarge, message)
+    };
+    let stalled = move |_| {
+        let message = format!("nothing more of {what} came for {stall_timeout:?}; send it again");
+        Error::from_code(ErrorCode::Stalled, message)
+    };
+    let cut_short = move |_| {
+        Error::from_code(ErrorCode::CutShort, format!("{what} was cut short; send it again"))
     };
     if body.size_hint().lower() > limit {
         return Err(too_large());
     }
-    let stall_timeout = app.limits.stall_timeout;
     let chunks =
-        stream::try_unfold((body.into_data_stream(), limit), move |(mut body, room)| async move {
-            let stalled = |_| {
-                let message =
-                    format!("nothing more of {what} came for {stall_timeout:?}; send it again");
-                ApiError::new(StatusCode::REQUEST_TIMEOUT, "stalled", message)
-            };
-            let broken = |_| {
-                let message = format!("{what} was cut short; send it again");
-                ApiError::new(StatusCode::BAD_REQUEST, "cut_short", message)
-            };
+        stream::try_unfold((body.into_data_stream(), limit), move |(mut body, left)| async move {
             let next = timeout(stall_timeout, body.try_next()).await.map_err(stalled)?;
-            let Some(chunk) = next.map_err(broken)? else { return Ok(None) };
-            let room = room.checked_sub(chunk.len() as u64).ok_or_else(too_large)?;
-            Ok(Some((chunk, (body, room))))
+            let Some(chunk) = next.map_err(cut_short)? else { return Ok(None) };
+            let left = left.checked_sub(chunk.len() as u64).ok_or_else(too_large)?;
+            Ok(Some((chunk, (body, left))))
         });
     Ok(chunks.fuse().boxed())
 }
@@ -54,26 +53,23 @@ pub(super) fn bounded(app: &App, body: Body, what: &'static str, limit: u64) -> 
 impl Upload {
     /// Writes the file whole or not at all.
     pub(crate) async fn write_to(self, sandbox: &Sandbox, path: &str) -> Result<Written> {
-        // The sandbox only learns that its source failed, so the reason is kept here.
-        let refusal = Arc::new(OnceLock::new());
-        let kept = refusal.clone();
+        // The sandbox reports only that its source failed, so the cause is kept here.
+        let cause = Arc::new(OnceLock::new());
+        let slot = cause.clone();
         let chunks =
-            self.0.map_err(move |error| io::Error::other(kept.get_or_init(|| error).cause.clone()));
+            self.0.map_err(move |error| io::Error::other(slot.get_or_init(|| error).clone()));
         let written = sandbox.upload(path, StreamReader::new(chunks)).await;
-        written.map_err(|error| refusal.get().cloned().unwrap_or_else(|| error.into()))
+        written.map_err(|error| cause.get().cloned().unwrap_or_else(|| error.into()))
     }
 }
 
-impl FromRequest<Shared> for Upload {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, app: &Shared) -> Result<Self> {
-        bounded(app, request.into_body(), "the file", app.limits.file_bytes).map(Self)
+impl Extract for Upload {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        take_chunks(context, "the file", context.app.limits.file_bytes).map(Self)
     }
-}
 
-impl Describe for Upload {
     fn describe(operation: &mut Operation<'_>) {
-        operation.entry["requestBody"] = json!({"content": {"application/octet-stream": {}}});
+        operation.entry["requestBody"] =
+            json!({"content": {"application/octet-stream": {"schema": binary_schema()}}});
     }
 }

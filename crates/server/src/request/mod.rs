@@ -1,128 +1,118 @@
-//! The parts of a request that handlers take. Each refuses in the API's error shape.
+//! The arguments that handlers take.
 
 mod body;
+mod buffered;
 mod json;
 mod query;
-mod whole;
 
-use axum::extract::{FromRequestParts, RawPathParams};
-use axum::http::header;
-use axum::http::request::Parts;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, RawPathParams, Request};
+use axum::http::{Uri, header};
 use outboard::Session;
 use outboard::sandbox::Sandbox;
 use serde_json::json;
 
 pub(crate) use self::body::Upload;
-pub(crate) use self::json::{Json, given};
-pub(crate) use self::query::{Paging, Query, parse_query, refuse_query};
-pub(crate) use self::whole::{BodyBudgets, keep_body_room, read_body};
-use crate::app::Shared;
-use crate::error::{ApiError, Result};
+pub(crate) use self::buffered::{BodyBudgets, BufferedBody, read_body};
+pub(crate) use self::json::{Json, present};
+pub(crate) use self::query::{Paging, Query, parse_query};
+use crate::app::App;
+use crate::error::{Result, invalid, not_found};
+use crate::handler::{Context, Extract};
 use crate::idempotency;
-use crate::openapi::{Describe, Operation};
+use crate::openapi::Operation;
 
-/// The session that the path names.
-pub(crate) struct InSession(pub Session);
-
-/// The sandbox that the path names.
-pub(crate) struct InSandbox(pub Sandbox);
-
-/// The path's first parameter, whatever it names.
+/// The path's first parameter.
 pub(crate) struct Id(pub String);
 
 /// The path's second parameter: a call, an attachment, a tool, a process or a port.
-pub(crate) struct Item(pub String);
+pub(crate) struct SubId(pub String);
 
-/// The `Idempotency-Key`.
-pub(crate) struct Key(pub Option<String>);
+pub(crate) struct IdempotencyKey(pub Option<String>);
 
-/// Whether the client wants an event stream, and where its last one ended.
-pub(crate) struct Streaming {
-    pub wanted: bool,
-    pub last_id: Option<u64>,
-}
-
-/// Whether the client wants an event stream, where none can be resumed.
+/// Whether the `Accept` header asks for server-sent events.
 pub(crate) struct WantsStream(pub bool);
 
-async fn path_parameter(parts: &mut Parts, index: usize) -> Result<String> {
-    let parameters = RawPathParams::from_request_parts(parts, &()).await.ok();
+/// Where the client's last stream ended.
+pub(crate) struct LastEventId(pub Option<u64>);
+
+/// The `{id}` of `/v1/COLLECTION/{id}/…`, still percent-encoded.
+pub(crate) fn path_id(uri: &Uri) -> Option<&str> {
+    uri.path().split('/').nth(3)
+}
+
+async fn path_parameter(context: &mut Context, index: usize) -> Result<String> {
+    let parameters = RawPathParams::from_request_parts(&mut context.parts, &()).await.ok();
     let value = parameters.and_then(|all| Some(all.iter().nth(index)?.1.to_owned()));
-    value.ok_or_else(|| ApiError::not_found("the path is not UTF-8, so it names nothing"))
+    value.ok_or_else(|| not_found("the path is not UTF-8, so it names nothing"))
 }
 
-impl FromRequestParts<Shared> for InSession {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        Ok(Self(app.outboard.get_session(&path_parameter(parts, 0).await?).await?))
+impl Extract for Arc<App> {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        Ok(context.app.clone())
     }
 }
 
-impl FromRequestParts<Shared> for InSandbox {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        Ok(Self(app.outboard.sandboxes().get(&path_parameter(parts, 0).await?).await?))
+/// The session that the path names.
+impl Extract for Session {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        let id = path_parameter(context, 0).await?;
+        context.app.outboard.get_session(&id).await
     }
 }
 
-impl FromRequestParts<Shared> for Id {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
-        path_parameter(parts, 0).await.map(Self)
+/// The sandbox that the path names.
+impl Extract for Sandbox {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        let id = path_parameter(context, 0).await?;
+        Ok(context.app.outboard.sandboxes().get(&id).await?)
     }
 }
 
-impl FromRequestParts<Shared> for Item {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
-        path_parameter(parts, 1).await.map(Self)
+impl Extract for Request {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        Ok(Self::from_parts(context.parts.clone(), std::mem::take(&mut context.body)))
     }
 }
 
-impl FromRequestParts<Shared> for Key {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
-        idempotency::key_of(&parts.headers).map(Self)
+impl Extract for Id {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        path_parameter(context, 0).await.map(Self)
     }
 }
 
-impl FromRequestParts<Shared> for WantsStream {
-    type Rejection = ApiError;
+impl Extract for SubId {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        path_parameter(context, 1).await.map(Self)
+    }
+}
 
-    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
-        let mut accepted = parts.headers.get_all(header::ACCEPT).iter().flat_map(|v| v.to_str());
+impl Extract for IdempotencyKey {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        idempotency::key_of(&context.parts.headers).map(Self)
+    }
+}
+
+impl Extract for WantsStream {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        let accepted = context.parts.headers.get_all(header::ACCEPT).iter();
+        let mut accepted = accepted.flat_map(|types| types.to_str());
         Ok(Self(accepted.any(|types| types.to_ascii_lowercase().contains("text/event-stream"))))
     }
 }
 
-impl FromRequestParts<Shared> for Streaming {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        let WantsStream(wanted) = WantsStream::from_request_parts(parts, app).await?;
-        let last_id = parts.headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| {
+impl Extract for LastEventId {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        let id = context.parts.headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| {
             let id = id.to_str().ok().and_then(|id| id.parse().ok());
-            id.ok_or_else(|| ApiError::invalid("`Last-Event-ID` must be the `id` of an event"))
+            id.ok_or_else(|| invalid("`Last-Event-ID` must be the `id` of an event"))
         });
-        Ok(Self { wanted, last_id: last_id.transpose()? })
+        id.transpose().map(Self)
     }
-}
 
-impl Describe for InSession {}
-impl Describe for InSandbox {}
-impl Describe for Id {}
-impl Describe for Item {}
-impl Describe for Key {}
-impl Describe for WantsStream {}
-
-impl Describe for Streaming {
     fn describe(operation: &mut Operation<'_>) {
-        operation.parameter(json!({
+        operation.parameters.push(json!({
             "name": "Last-Event-ID",
             "in": "header",
             "description": "Goes on after this event, whatever the query says.",

@@ -1,4 +1,6 @@
-//! What is configured and offered.
+//! The configured agents, models, MCP servers and tools.
+
+use std::sync::Arc;
 
 use outboard::tools::{Definition, Toolbox};
 use outboard::{Agent, McpServerInfo, ModelInfo, Page};
@@ -6,10 +8,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::app::State;
+use crate::app::App;
 use crate::error::Result;
-use crate::reply::Reply;
 use crate::request::{Paging, Query};
+use crate::response::Reply;
 
 /// An agent of the config file.
 #[derive(Serialize, JsonSchema)]
@@ -20,7 +22,7 @@ pub(super) struct NamedAgent {
     agent: Agent,
 }
 
-/// A tool as a model is told of it.
+/// A tool's definition, as a model gets it.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Tool {
     /// What the model calls it.
@@ -33,25 +35,25 @@ pub(super) struct Tool {
 }
 
 pub(super) async fn agents(
-    app: State,
+    app: Arc<App>,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<NamedAgent>>> {
     let all = app.outboard.agents().into_iter().map(|(name, agent)| NamedAgent { name, agent });
-    paging.of(all.collect(), |agent| &agent.name).map(Reply)
+    paging.page_of(all.collect(), |agent| &agent.name).map(Reply)
 }
 
 pub(super) async fn models(
-    app: State,
+    app: Arc<App>,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<ModelInfo>>> {
-    paging.of(app.outboard.models(), |model| &model.id).map(Reply)
+    paging.page_of(app.outboard.models(), |model| &model.id).map(Reply)
 }
 
 pub(super) async fn mcp(
-    app: State,
+    app: Arc<App>,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<McpServerInfo>>> {
-    paging.of(app.outboard.mcp_servers().await, |server| &server.name).map(Reply)
+    paging.page_of(app.outboard.mcp_servers().await, |server| &server.name).map(Reply)
 }
 
 pub(super) async fn tools(Query(paging): Query<Paging>) -> Result<Reply<Page<Tool>>> {
@@ -62,5 +64,5 @@ pub(super) async fn tools(Query(paging): Query<Paging>) -> Result<Reply<Page<Too
             input_schema,
         },
     );
-    paging.of(all.collect(), |tool| &tool.name).map(Reply)
+    paging.page_of(all.collect(), |tool| &tool.name).map(Reply)
 }

@@ -1,28 +1,28 @@
 //! Commands and tool calls that the caller waits for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use outboard::sandbox::Error;
+use outboard::sandbox::{Error, Sandbox};
 use outboard::tools::{CallOptions, Toolbox};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::live_output::{self, Ending};
+use super::exec_stream::{self, ExitStatus};
 use super::stdin;
-use crate::app::State;
-use crate::error::{ApiError, Result};
-use crate::reply::{OrStream, Reply};
-use crate::request::{InSandbox, Item, Json, Key, WantsStream};
+use crate::app::App;
+use crate::error::{Result, invalid};
+use crate::request::{IdempotencyKey, Json, SubId, WantsStream};
+use crate::response::{JsonOrStream, Reply};
 
-/// A command for a new shell: bash where there is one, else sh.
+/// A command to run to its end.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Exec {
-    /// The command.
-    command: String,
+    command: Command,
     /// When it gets TERM, and KILL within two more seconds; 120 by default.
     #[schemars(extend("exclusiveMinimum" = 0))]
     timeout_seconds: Option<f64>,
@@ -36,6 +36,14 @@ pub(super) struct Exec {
     stdin_id: Option<String>,
 }
 
+/// A line for a new shell (bash where there is one, else sh), or a program and its arguments with no shell.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a string, or a list of strings")]
+enum Command {
+    Shell(String),
+    Arguments(#[schemars(length(min = 1))] Vec<String>),
+}
+
 /// What a command wrote, and how it ended. Bytes that are not UTF-8 are replaced.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct ExecOutput {
@@ -46,7 +54,7 @@ pub(super) struct ExecOutput {
     /// Whether output was left out.
     truncated: bool,
     #[serde(flatten)]
-    ending: Ending,
+    exit: ExitStatus,
 }
 
 /// A tool's input, as `/v1/tools` describes it.
@@ -65,16 +73,20 @@ pub(super) struct ToolOutput {
 }
 
 pub(super) async fn exec(
-    app: State,
-    InSandbox(sandbox): InSandbox,
-    Key(key): Key,
-    WantsStream(is_streamed): WantsStream,
+    app: Arc<App>,
+    sandbox: Sandbox,
+    IdempotencyKey(key): IdempotencyKey,
+    WantsStream(wants_stream): WantsStream,
     Json(body): Json<Exec>,
-) -> Result<OrStream<ExecOutput>> {
-    let mut exec = sandbox.exec(body.command);
+) -> Result<JsonOrStream<ExecOutput>> {
+    let mut exec = match body.command {
+        Command::Shell(line) => sandbox.exec(line),
+        Command::Arguments(all) if all.is_empty() => return Err(invalid("`command` is empty")),
+        Command::Arguments(all) => sandbox.exec_args(all),
+    };
     if let Some(seconds) = body.timeout_seconds {
         if seconds <= 0.0 {
-            return Err(ApiError::invalid("`timeout_seconds` must be more than 0"));
+            return Err(invalid("`timeout_seconds` must be more than 0"));
         }
         exec = exec.timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
     }
@@ -83,7 +95,7 @@ pub(super) async fn exec(
     }
     exec = match (body.stdin, body.stdin_id) {
         (Some(_), Some(_)) => {
-            return Err(ApiError::invalid("give `stdin` or `stdin_id`, not both"));
+            return Err(invalid("give `stdin` or `stdin_id`, not both"));
         }
         (Some(input), None) => exec.stdin(input),
         (None, Some(id)) => exec.stdin_from(stdin::open(&app, sandbox.id(), id)?),
@@ -92,31 +104,31 @@ pub(super) async fn exec(
     for (name, value) in body.env.unwrap_or_default() {
         exec = exec.env(name, value);
     }
-    if is_streamed {
+    if wants_stream {
         if key.is_some() {
-            return Err(ApiError::invalid(
+            return Err(invalid(
                 "a stream is not kept, so it cannot be repeated; leave out `Idempotency-Key` or `Accept`",
             ));
         }
-        return live_output::stream(&app, sandbox.id(), exec).await;
+        return exec_stream::run(&app, sandbox.id(), exec).await.map(JsonOrStream::Stream);
     }
     let mut output = exec.await?;
     app.outboard.add_sandbox_warnings(sandbox.id(), &mut output.notes);
-    Ok(OrStream::Once(ExecOutput {
+    Ok(JsonOrStream::Json(ExecOutput {
         stdout: output.stdout.to_string(),
         stderr: output.stderr.to_string(),
         truncated: output.truncated(),
-        ending: output.into(),
+        exit: output.into(),
     }))
 }
 
 pub(super) async fn call_tool(
-    InSandbox(sandbox): InSandbox,
-    Item(name): Item,
+    sandbox: Sandbox,
+    SubId(name): SubId,
     Json(ToolInput(input)): Json<ToolInput>,
 ) -> Result<Reply<ToolOutput>> {
     let output = Toolbox::all().call(&sandbox, &name, input.into(), CallOptions::new()).await;
-    // These are the backend's troubles, which the caller can mend and a model cannot.
+    // The caller can act on these errors of the backend, and a model cannot.
     if let Some(error @ (Error::Detached | Error::Owned(_) | Error::Records(_) | Error::Store(_))) =
         output.cause
     {

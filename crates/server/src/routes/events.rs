@@ -3,25 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use outboard::unstable::{events_within, follow_within};
-use outboard::{Event, EventRange, Page, Update};
+use outboard::{Event, EventRange, Page, Session, Update};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use crate::answer_room::AnswerRoom;
-use crate::app::State;
-use crate::error::{ApiError, Result};
-use crate::reply::{Download, OrStream};
-use crate::request::{InSession, Item, Query, Streaming};
+use crate::app::App;
+use crate::error::{Result, invalid};
+use crate::request::{LastEventId, Query, SubId, WantsStream};
+use crate::response::{Download, JsonOrStream, event, event_stream};
+use crate::response_budget::ResponseBudget;
 
-const LONGEST_WAIT: f64 = 300.0;
+const MAX_WAIT_SECONDS: f64 = 300.0;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Span {
+pub(super) struct EventsQuery {
     /// The first events after this `seq`; 0 by default.
     after: Option<u64>,
     /// The last events before this `seq`. They too come oldest first.
@@ -35,53 +34,53 @@ pub(super) struct Span {
 }
 
 pub(super) async fn read(
-    app: State,
-    InSession(session): InSession,
-    Query(span): Query<Span>,
-    streaming: Streaming,
-    Extension(room): Extension<AnswerRoom>,
-) -> Result<OrStream<Page<Event>>> {
-    let (limit, wait) = (span.limit.unwrap_or(1000), span.wait.unwrap_or_default());
-    if !(0.0..=LONGEST_WAIT).contains(&wait) {
-        return Err(ApiError::invalid(format!("`wait` must be from 0 to {LONGEST_WAIT} seconds")));
+    app: Arc<App>,
+    session: Session,
+    Query(query): Query<EventsQuery>,
+    WantsStream(wants_stream): WantsStream,
+    LastEventId(last_id): LastEventId,
+    budget: ResponseBudget,
+) -> Result<JsonOrStream<Page<Event>>> {
+    let (limit, wait) = (query.limit.unwrap_or(1000), query.wait.unwrap_or_default());
+    if !(0.0..=MAX_WAIT_SECONDS).contains(&wait) {
+        return Err(invalid(format!("`wait` must be from 0 to {MAX_WAIT_SECONDS} seconds")));
     }
-    let list = |which| events_within(&session, which, limit, &room);
-    let after = streaming.last_id.or(span.after);
-    if let Some(before) = span.before {
-        if after.is_some() || wait > 0.0 || streaming.wanted {
+    let list = |range| events_within(&session, range, limit, &budget);
+    let after = last_id.or(query.after);
+    if let Some(before) = query.before {
+        if after.is_some() || wait > 0.0 || wants_stream {
             let why =
                 "`before` reads back through the past, so it takes no `after`, `wait` or stream";
-            return Err(ApiError::invalid(why));
+            return Err(invalid(why));
         }
-        return Ok(OrStream::Once(list(EventRange::Before(before)).await?));
+        return Ok(JsonOrStream::Json(list(EventRange::Before(before)).await?));
     }
     let after = after.unwrap_or_default();
-    if streaming.wanted {
-        // At any failure the stream just ends: the client reconnects, and then hears the reason.
-        let follower = follow_within(&session, after, Arc::new(room.clone().unhurried()));
-        let updates = stream::unfold(follower, async |mut follower| {
-            let update = follower.next().await.ok()?;
+    if wants_stream {
+        let follower = follow_within(&session, after, Arc::new(budget.clone().without_timeout()));
+        let events = stream::try_unfold(follower, async |mut follower| {
+            let update = follower.next().await?;
             let id = if let Update::Event(event) = &update { Some(event.seq) } else { None };
-            Some(((id, update), follower))
+            Ok(Some((event(id, &update), follower)))
         });
-        return OrStream::stream(&app, updates);
+        return event_stream(&app, events.boxed()).map(JsonOrStream::Stream);
     }
 
     let mut page = list(EventRange::After(after)).await?;
     if page.data.is_empty() && wait > 0.0 {
-        let _place = app.open_stream()?;
-        let mut follower = follow_within(&session, after, Arc::new(room.clone()));
-        let news = async move { follower.next_event().await.map(drop) };
-        let news = timeout(Duration::from_secs_f64(wait), news);
-        if let Some(Ok(event)) = app.draining.run_until_cancelled(news).await {
-            event?;
+        let _permit = app.stream_permit()?;
+        let mut follower = follow_within(&session, after, Arc::new(budget.clone()));
+        let next_event = async move { follower.next_event().await.map(drop) };
+        let next_event = timeout(Duration::from_secs_f64(wait), next_event);
+        if let Some(Ok(outcome)) = app.draining.run_until_cancelled(next_event).await {
+            outcome?;
             page = list(EventRange::After(after)).await?;
         }
     }
-    Ok(OrStream::Once(page))
+    Ok(JsonOrStream::Json(page))
 }
 
-pub(super) async fn attachment(InSession(session): InSession, Item(id): Item) -> Result<Download> {
+pub(super) async fn attachment(session: Session, SubId(id): SubId) -> Result<Download> {
     let file = session.attachment(&id).await?;
-    Ok(Download::of(file.media_type, file.bytes))
+    Ok(Download::new(file.media_type, file.bytes))
 }

@@ -1,30 +1,32 @@
 //! A sandbox's files, streamed in constant memory.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use futures_util::StreamExt;
-use outboard::sandbox::{Entry, Written};
+use outboard::sandbox::{Entry, Sandbox, Written};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use crate::app::State;
+use crate::app::App;
 use crate::error::Result;
-use crate::reply::{Download, Reply};
-use crate::request::{InSandbox, Paging, Query, Upload};
+use crate::request::{Paging, Query, Upload};
+use crate::response::{Download, Reply};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Target {
+pub(super) struct WriteQuery {
     /// The file. A relative path starts at the workspace.
     path: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Source {
+pub(super) struct ReadQuery {
     /// The file. A relative path starts at the workspace.
     path: String,
     /// The first byte to give.
@@ -35,7 +37,7 @@ pub(super) struct Source {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Folder {
+pub(super) struct ListQuery {
     /// The folder; the workspace by default.
     path: Option<String>,
     /// The `next` of the page before.
@@ -57,41 +59,41 @@ pub(super) struct Listing {
 }
 
 pub(super) async fn read(
-    app: State,
-    InSandbox(sandbox): InSandbox,
-    Query(source): Query<Source>,
+    app: Arc<App>,
+    sandbox: Sandbox,
+    Query(query): Query<ReadQuery>,
 ) -> Result<Download> {
-    let (place, offset) = (app.open_stream()?, source.offset.unwrap_or_default());
-    let file = sandbox.open_range(&source.path, offset, source.length).await?;
+    let (permit, offset) = (app.stream_permit()?, query.offset.unwrap_or_default());
+    let file = sandbox.open_range(&query.path, offset, query.length).await?;
     // Files in /proc claim to be empty. A file that grows is given as it was when it was opened.
     let size = Some(file.entry().size).filter(|&size| size > 0);
-    let wanted = source.length.unwrap_or(u64::MAX);
+    let wanted = query.length.unwrap_or(u64::MAX);
     let length = size.map(|size| size.saturating_sub(offset).min(wanted));
     let chunks = ReaderStream::with_capacity(file.take(length.unwrap_or(wanted)), CHUNK_BYTES);
     let body = Body::from_stream(chunks.inspect(move |_| {
-        let _held = &place;
+        let _permit = &permit;
     }));
     Ok(Download { media_type: "application/octet-stream".into(), length, body })
 }
 
 pub(super) async fn write(
-    app: State,
-    InSandbox(sandbox): InSandbox,
-    Query(target): Query<Target>,
+    app: Arc<App>,
+    sandbox: Sandbox,
+    Query(query): Query<WriteQuery>,
     upload: Upload,
 ) -> Result<Reply<Written>> {
-    let _place = app.open_stream()?;
-    upload.write_to(&sandbox, &target.path).await.map(Reply)
+    let _permit = app.stream_permit()?;
+    upload.write_to(&sandbox, &query.path).await.map(Reply)
 }
 
 pub(super) async fn list(
-    InSandbox(sandbox): InSandbox,
-    Query(Folder { path, after, limit }): Query<Folder>,
+    sandbox: Sandbox,
+    Query(ListQuery { path, after, limit }): Query<ListQuery>,
 ) -> Result<Reply<Listing>> {
     let paging = Paging { after, limit };
     paging.limit()?;
     let mut found = sandbox.list_dir(path.as_deref().unwrap_or(".")).await?;
     found.items.retain(|entry| Some(&entry.name) > paging.after.as_ref());
-    let page = paging.first_of(found.items, |entry| &entry.name)?;
+    let page = paging.first_page_of(found.items, |entry| &entry.name)?;
     Ok(Reply(Listing { data: page.data, next: page.next, truncated: found.truncated }))
 }

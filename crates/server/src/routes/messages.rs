@@ -1,16 +1,18 @@
-//! What callers send to a session.
+//! Messages, answers to calls, and other commands for a session.
+
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use outboard::{Answer, Effort, Message, WhenBusy, input, unstable};
+use outboard::{Answer, Effort, Message, Session, WhenBusy, input, unstable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::app::State;
-use crate::error::{ApiError, Result};
-use crate::reply::{ACCEPTED, Accepted, Reply};
-use crate::request::{InSession, Item, Json, Key, given};
+use crate::app::App;
+use crate::error::{Result, invalid};
+use crate::request::{IdempotencyKey, Json, SubId, present};
+use crate::response::{ACCEPTED, Accepted, Reply};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -49,7 +51,7 @@ struct NewAttachment {
 pub(super) enum FirstMessage {
     Text(String),
     // Read in a second step, since serde drops the errors of an untagged enum's variants.
-    Whole(#[schemars(with = "NewMessage")] serde_json::Map<String, Value>),
+    Object(#[schemars(with = "NewMessage")] serde_json::Map<String, Value>),
 }
 
 /// A message that is stored.
@@ -68,43 +70,42 @@ pub(super) struct CallAnswer {
     /// What the model is told of a denial.
     reason: Option<String>,
     /// The tool's result. Anything but a string, null included, is given to the model as JSON.
-    #[serde(default, deserialize_with = "given")]
-    #[schemars(!default)]
+    #[serde(default, deserialize_with = "present")]
     output: Option<Value>,
     /// Whether the tool failed.
     is_error: Option<bool>,
 }
 
 pub(super) async fn send(
-    app: State,
-    InSession(session): InSession,
-    Key(key): Key,
+    app: Arc<App>,
+    session: Session,
+    IdempotencyKey(key): IdempotencyKey,
     Json(body): Json<NewMessage>,
 ) -> Result<Accepted<SentMessage>> {
-    let mut message = body.read()?;
+    let mut message = body.into_message()?;
     message.idempotency_key = key;
     unstable::limit_wait(&mut message, app.limits.budget_wait);
     Ok(Reply(SentMessage { id: session.send(message).await? }))
 }
 
-pub(super) async fn cancel(InSession(session): InSession) -> Result<Accepted> {
+pub(super) async fn cancel(session: Session) -> Result<Accepted> {
     session.cancel().await?;
     Ok(ACCEPTED)
 }
 
-pub(super) async fn compact(InSession(session): InSession) -> Result<Accepted> {
+pub(super) async fn compact(session: Session) -> Result<Accepted> {
     session.compact().await?;
     Ok(ACCEPTED)
 }
 
-pub(super) async fn resume(InSession(session): InSession) -> Result<Accepted> {
+pub(super) async fn resume(session: Session) -> Result<Accepted> {
     session.resume().await?;
     Ok(ACCEPTED)
 }
 
 pub(super) async fn answer(
-    InSession(session): InSession,
-    Item(call): Item,
+    session: Session,
+    SubId(call): SubId,
     Json(body): Json<CallAnswer>,
 ) -> Result<Accepted> {
     let answer = match body {
@@ -125,7 +126,7 @@ pub(super) async fn answer(
             if is_error == Some(true) { Answer::error(text) } else { Answer::output(text) }
         }
         _ => {
-            return Err(ApiError::invalid(
+            return Err(invalid(
                 "send either `approve`, with an optional `reason`, or `output`, with an optional `is_error`",
             ));
         }
@@ -135,31 +136,31 @@ pub(super) async fn answer(
 }
 
 impl FirstMessage {
-    pub(super) fn read(self) -> Result<Message> {
+    pub(super) fn into_message(self) -> Result<Message> {
         match self {
             Self::Text(text) => Ok(text.into()),
-            Self::Whole(fields) => input::from_json::<NewMessage>(fields.into())
-                .map_err(|error| ApiError::invalid(format!("in `message`: {error}")))?
-                .read(),
+            Self::Object(fields) => input::from_json::<NewMessage>(fields.into())
+                .map_err(|error| invalid(format!("in `message`: {error}")))?
+                .into_message(),
         }
     }
 }
 
 impl NewMessage {
-    fn read(self) -> Result<Message> {
+    fn into_message(self) -> Result<Message> {
         let mut message = Message::new(self.text.unwrap_or_default());
         message.when_busy = self.when_busy.unwrap_or_default();
         (message.model, message.effort) = (self.model, self.effort);
         for (number, attachment) in (1..).zip(self.attachments.unwrap_or_default()) {
-            let refusal = |why| ApiError::invalid(format!("attachment {number}: {why}"));
-            message.images.push(attachment.read().map_err(refusal)?);
+            let refusal = |why| invalid(format!("attachment {number}: {why}"));
+            message.images.push(attachment.decode().map_err(refusal)?);
         }
         Ok(message)
     }
 }
 
 impl NewAttachment {
-    fn read(self) -> Result<Vec<u8>, String> {
+    fn decode(self) -> Result<Vec<u8>, String> {
         if self.media_type.is_some_and(|kind| !kind.to_ascii_lowercase().starts_with("image/")) {
             return Err("only images can be attached; put other files in the sandbox".into());
         }

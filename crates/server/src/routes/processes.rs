@@ -1,24 +1,23 @@
 //! Background processes. Only starting one starts the sandbox.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::Extension;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::{StreamExt, future};
+use futures_util::{StreamExt, TryStreamExt};
 use outboard::Page;
 use outboard::sandbox::unstable::{Secrets, find_secrets_if_awake};
-use outboard::sandbox::{self, ProcessInfo};
-use outboard::unstable::Room;
+use outboard::sandbox::{self, ProcessInfo, Sandbox};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::answer_room::AnswerRoom;
-use crate::app::State;
-use crate::error::{ApiError, Result};
-use crate::reply::{ACCEPTED, Accepted, Created, OrStream, Reply};
-use crate::request::{InSandbox, Item, Json, Paging, Query, Streaming};
+use crate::app::App;
+use crate::error::{Result, invalid};
+use crate::request::{Json, LastEventId, Paging, Query, SubId, WantsStream};
+use crate::response::{ACCEPTED, Accepted, Created, JsonOrStream, Reply, event, event_stream};
+use crate::response_budget::ResponseBudget;
 
-/// The most output that one answer holds, unless `tail` asks for more.
+/// The most output that one response holds, unless `tail` asks for more.
 const PART_BYTES: u32 = 1 << 20;
 
 /// A command to run in the background. It keeps the sandbox awake until it exits.
@@ -47,7 +46,7 @@ pub(super) struct ProcessInput {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Start {
+pub(super) struct OutputQuery {
     /// The first byte to give: 0, or the `next` of an earlier answer.
     offset: Option<u64>,
     /// Gives only this many of the last bytes instead.
@@ -81,7 +80,7 @@ pub(super) struct Daemons {
 }
 
 pub(super) async fn spawn(
-    InSandbox(sandbox): InSandbox,
+    sandbox: Sandbox,
     Json(body): Json<NewProcess>,
 ) -> Result<Created<ProcessInfo>> {
     let mut spawn = sandbox.spawn(body.command);
@@ -95,43 +94,37 @@ pub(super) async fn spawn(
 }
 
 pub(super) async fn list(
-    InSandbox(sandbox): InSandbox,
+    sandbox: Sandbox,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<ProcessInfo>>> {
-    paging.of(sandbox.processes().await?, |process| &process.id).map(Reply)
+    paging.page_of(sandbox.processes().await?, |process| &process.id).map(Reply)
 }
 
-pub(super) async fn daemons(InSandbox(sandbox): InSandbox) -> Result<Reply<Daemons>> {
+pub(super) async fn daemons(sandbox: Sandbox) -> Result<Reply<Daemons>> {
     Ok(Reply(Daemons { commands: sandbox.daemons().await? }))
 }
 
-pub(super) async fn get(
-    InSandbox(sandbox): InSandbox,
-    Item(id): Item,
-) -> Result<Reply<ProcessInfo>> {
+pub(super) async fn get(sandbox: Sandbox, SubId(id): SubId) -> Result<Reply<ProcessInfo>> {
     Ok(Reply(sandbox.process(id).info().await?))
 }
 
-pub(super) async fn stop(
-    InSandbox(sandbox): InSandbox,
-    Item(id): Item,
-) -> Result<Reply<ProcessInfo>> {
+pub(super) async fn stop(sandbox: Sandbox, SubId(id): SubId) -> Result<Reply<ProcessInfo>> {
     Ok(Reply(sandbox.process(id).stop().await?))
 }
 
 pub(super) async fn input(
-    InSandbox(sandbox): InSandbox,
-    Item(id): Item,
+    sandbox: Sandbox,
+    SubId(id): SubId,
     Json(ProcessInput { text, data, close }): Json<ProcessInput>,
 ) -> Result<Accepted> {
     let (process, close) = (sandbox.process(id), close == Some(true));
     match (text, data) {
-        (Some(_), Some(_)) => return Err(ApiError::invalid("send `text` or `data`, not both")),
+        (Some(_), Some(_)) => return Err(invalid("send `text` or `data`, not both")),
         (Some(text), None) => process.input(text).await?,
         (None, Some(data)) => process.input(super::stdin::decode(&data)?).await?,
         (None, None) if close => {}
         (None, None) => {
-            return Err(ApiError::invalid("send `text`, or `\"close\": true`, or both"));
+            return Err(invalid("send `text`, or `\"close\": true`, or both"));
         }
     }
     if close
@@ -145,53 +138,54 @@ pub(super) async fn input(
 }
 
 pub(super) async fn output(
-    app: State,
-    InSandbox(sandbox): InSandbox,
-    Item(id): Item,
-    Query(start): Query<Start>,
-    streaming: Streaming,
-    Extension(room): Extension<AnswerRoom>,
-) -> Result<OrStream<ProcessOutput>> {
-    if start.offset.is_some() && start.tail.is_some() {
-        return Err(ApiError::invalid("give `offset` or `tail`, not both"));
+    app: Arc<App>,
+    sandbox: Sandbox,
+    SubId(id): SubId,
+    Query(query): Query<OutputQuery>,
+    WantsStream(wants_stream): WantsStream,
+    LastEventId(last_id): LastEventId,
+    budget: ResponseBudget,
+) -> Result<JsonOrStream<ProcessOutput>> {
+    if query.offset.is_some() && query.tail.is_some() {
+        return Err(invalid("give `offset` or `tail`, not both"));
     }
     let process = sandbox.process(id);
-    let (offset, total) = (streaming.last_id.or(start.offset), process.tail(0).await?.total);
+    let (offset, total) = (last_id.or(query.offset), process.tail(0).await?.total);
     let wanted = total.saturating_sub(offset.unwrap_or_default());
-    room.reserve(wanted.min(start.tail.unwrap_or(PART_BYTES).into()) as usize).await?;
-    let first = match (offset, start.tail) {
+    budget.reserve(wanted.min(query.tail.unwrap_or(PART_BYTES).into())).await?;
+    let first = match (offset, query.tail) {
         (None, Some(bytes)) => process.tail(bytes).await?,
         (offset, _) => process.output(offset.unwrap_or_default()).await?,
     };
-    let (mut held, is_exact) = (Vec::new(), start.base64 == Some(true));
+    let (mut pending, is_exact) = (Vec::new(), query.base64 == Some(true));
     let secrets =
         if is_exact { Secrets::default() } else { find_secrets_if_awake(&sandbox).await? };
-    if !streaming.wanted {
-        return Ok(OrStream::Once(ProcessOutput::of(first, &mut held, is_exact, &secrets)));
+    if !wants_stream {
+        return Ok(JsonOrStream::Json(ProcessOutput::new(first, &mut pending, is_exact, &secrets)));
     }
-    let parts = process.follow(first.offset).scan(held, move |held, part| {
-        let part = part.ok().map(|part| ProcessOutput::of(part, held, is_exact, &secrets));
-        future::ready(part.map(|part| (Some(part.next), part)))
+    let events = process.follow(first.offset).err_into().map_ok(move |part| {
+        let part = ProcessOutput::new(part, &mut pending, is_exact, &secrets);
+        event(Some(part.next), &part)
     });
-    OrStream::stream(&app, parts)
+    event_stream(&app, events.boxed()).map(JsonOrStream::Stream)
 }
 
 impl ProcessOutput {
-    /// Leaves in `held` the start of a character or a secret whose end is still to come.
-    fn of(
+    /// Leaves in `pending` the start of a character or a secret whose end is still to come.
+    fn new(
         part: sandbox::ProcessOutput,
-        held: &mut Vec<u8>,
+        pending: &mut Vec<u8>,
         is_exact: bool,
         secrets: &Secrets,
     ) -> Self {
-        let (end, offset) = (part.next_offset(), part.offset.saturating_sub(held.len() as u64));
-        let mut bytes = std::mem::take(held);
+        let (end, offset) = (part.next_offset(), part.offset.saturating_sub(pending.len() as u64));
+        let mut bytes = std::mem::take(pending);
         bytes.extend(part.bytes);
         if !is_exact && (part.running || end < part.total) {
             let unfinished = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
             let is_cut = str::from_utf8(unfinished).is_err_and(|error| error.error_len().is_none());
             let length = secrets.unfinished(&bytes).max(if is_cut { unfinished.len() } else { 0 });
-            *held = bytes.split_off(bytes.len() - length);
+            *pending = bytes.split_off(bytes.len() - length);
         }
         Self {
             output: match is_exact {
@@ -199,7 +193,7 @@ impl ProcessOutput {
                 false => secrets.mask(&String::from_utf8_lossy(&bytes)).into_owned(),
             },
             offset,
-            next: end.saturating_sub(held.len() as u64),
+            next: end.saturating_sub(pending.len() as u64),
             total: part.total,
             running: part.running,
             exit_code: part.exit_code,

@@ -1,16 +1,17 @@
-//! A sandbox's life.
+//! Creating, finding, changing and deleting sandboxes.
 
 use std::num::NonZeroU16;
+use std::sync::Arc;
 
 use outboard::Page;
-use outboard::sandbox::{SandboxConfig, SandboxInfo, SandboxUpdate};
+use outboard::sandbox::{Sandbox, SandboxConfig, SandboxInfo, SandboxUpdate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::app::State;
+use crate::app::App;
 use crate::error::Result;
-use crate::reply::{Created, Deleted, Reply};
-use crate::request::{Id, InSandbox, Json, Paging, Query};
+use crate::request::{Id, Json, Paging, Query};
+use crate::response::{Created, Deleted, Reply};
 
 /// A port in the sandbox.
 #[derive(Deserialize, JsonSchema)]
@@ -20,7 +21,7 @@ pub(super) struct Port {
     port: NonZeroU16,
 }
 
-/// The way to a port.
+/// Where a port can be reached.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct PortUrl {
     /// It needs no token, and answers while the sandbox is awake.
@@ -28,44 +29,44 @@ pub(super) struct PortUrl {
 }
 
 pub(super) async fn create(
-    app: State,
+    app: Arc<App>,
     Json(config): Json<SandboxConfig>,
 ) -> Result<Created<SandboxInfo>> {
     Ok(Reply(app.outboard.sandboxes().create(config).await?.info().await?))
 }
 
 pub(super) async fn list(
-    app: State,
+    app: Arc<App>,
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<SandboxInfo>>> {
     let rest = app.outboard.sandboxes().list(paging.after.as_deref(), paging.limit()? + 1).await?;
-    paging.first_of(rest, |sandbox| &sandbox.id).map(Reply)
+    paging.first_page_of(rest, |sandbox| &sandbox.id).map(Reply)
 }
 
-pub(super) async fn get(InSandbox(sandbox): InSandbox) -> Result<Reply<SandboxInfo>> {
+pub(super) async fn get(sandbox: Sandbox) -> Result<Reply<SandboxInfo>> {
     Ok(Reply(sandbox.info().await?))
 }
 
 pub(super) async fn update(
-    InSandbox(sandbox): InSandbox,
+    sandbox: Sandbox,
     Json(changes): Json<SandboxUpdate>,
 ) -> Result<Reply<SandboxInfo>> {
     sandbox.update(changes).await?;
     Ok(Reply(sandbox.info().await?))
 }
 
-pub(super) async fn delete(app: State, Id(id): Id) -> Result<Deleted> {
+pub(super) async fn delete(app: Arc<App>, Id(id): Id) -> Result<Deleted> {
     app.outboard.delete_sandbox(&id).await?;
     Ok(Deleted)
 }
 
-pub(super) async fn sleep(InSandbox(sandbox): InSandbox) -> Result<Reply<SandboxInfo>> {
+pub(super) async fn sleep(sandbox: Sandbox) -> Result<Reply<SandboxInfo>> {
     sandbox.sleep().await?;
     Ok(Reply(sandbox.info().await?))
 }
 
 pub(super) async fn open_port(
-    InSandbox(sandbox): InSandbox,
+    sandbox: Sandbox,
     Json(Port { port }): Json<Port>,
 ) -> Result<Reply<PortUrl>> {
     Ok(Reply(PortUrl { url: sandbox.port_url(port.get()).await? }))

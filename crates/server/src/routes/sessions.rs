@@ -1,37 +1,35 @@
-//! Making, finding, changing and deleting sessions.
+//! Creating, finding, changing and deleting sessions.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-use axum::Extension;
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
-use futures_util::stream;
-use outboard::unstable::{Room, limit_wait};
+use futures_util::{StreamExt, stream};
+use outboard::unstable::limit_wait;
 use outboard::{
-    Agent, Approval, EndReason, Limits, NewSession, Page, SessionFilter, SessionInfo,
-    SessionUpdate, Status, Timestamp, input,
+    Agent, Approval, EndReason, Error, Limits, NewSession, Page, Session, SessionFilter,
+    SessionInfo, SessionUpdate, Status, Timestamp, input,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::messages::FirstMessage;
-use crate::answer_room::AnswerRoom;
-use crate::app::{Shared, State};
-use crate::error::{ApiError, Result};
-use crate::openapi::{Describe, Operation};
-use crate::reply::{Created, Deleted, OrStream, Reply};
-use crate::request::{Id, InSession, Json, Key, Query, Streaming, given, parse_query};
+use crate::app::App;
+use crate::error::{Result, invalid};
+use crate::handler::{Context, Extract};
+use crate::openapi::Operation;
+use crate::request::{Id, IdempotencyKey, Json, Query, WantsStream, parse_query, present};
+use crate::response::{Created, Deleted, JsonOrStream, Reply, event, event_stream};
+use crate::response_budget::ResponseBudget;
 
 /// About the size of a session as JSON.
-const SESSION_BYTES: usize = 1024;
+const SESSION_BYTES: u64 = 1024;
 
 /// An agent's fields, and what else a session starts with.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(rename = "NewSession", deny_unknown_fields)]
-pub(super) struct Creation {
+pub(super) struct CreateRequest {
     /// The name of a configured agent to start from.
     agent: Option<String>,
     /// The first message. This is quicker than sending it afterwards.
@@ -50,7 +48,7 @@ pub(super) struct Creation {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "SessionUpdate")]
-pub(super) struct Changes {
+pub(super) struct UpdateRequest {
     /// A new title.
     title: Option<String>,
     /// Labels to set; null removes one.
@@ -68,20 +66,17 @@ pub(super) struct Changes {
 #[schemars(inline)]
 struct LimitChanges {
     /// Model calls in one turn; null for the default of 500.
-    #[serde(default, deserialize_with = "given")]
-    #[schemars(!default)]
+    #[serde(default, deserialize_with = "present")]
     steps_per_turn: Option<Option<NonZeroU32>>,
     /// Seconds in one turn; null for no limit.
-    #[serde(default, deserialize_with = "given")]
-    #[schemars(!default)]
+    #[serde(default, deserialize_with = "present")]
     seconds_per_turn: Option<Option<NonZeroU32>>,
     /// US dollars for the session and its subagents; null for no budget.
-    #[serde(default, deserialize_with = "given")]
-    #[schemars(!default, range(min = 0))]
+    #[serde(default, deserialize_with = "present")]
+    #[schemars(range(min = 0))]
     usd_per_session: Option<Option<f64>>,
-    /// How long a provider's passing trouble is waited out; null for the default of 1800.
-    #[serde(default, deserialize_with = "given")]
-    #[schemars(!default)]
+    /// How long a provider's transient errors are retried; null for the default of 1800.
+    #[serde(default, deserialize_with = "present")]
     retry_seconds: Option<Option<u32>>,
 }
 
@@ -95,7 +90,7 @@ struct RepoChanges {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Conditions {
+struct ListQuery {
     /// Only those in this status.
     status: Option<Status>,
     /// Only the subagents of this session.
@@ -113,62 +108,60 @@ struct Conditions {
     limit: Option<usize>,
 }
 
-/// The query of the list, whose `metadata.KEY` parameters no struct can name.
-pub(super) struct Filter(SessionFilter);
-
 pub(super) async fn create(
-    app: State,
-    Key(key): Key,
-    Json(body): Json<Creation>,
+    app: Arc<App>,
+    IdempotencyKey(key): IdempotencyKey,
+    Json(body): Json<CreateRequest>,
 ) -> Result<Created<SessionInfo>> {
-    static FIELDS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let schema = schemars::schema_for!(Creation).to_value();
-        schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
-    });
-    if let Some(name) = body.fields.keys().find(|name| !FIELDS.contains(name)) {
-        let known = FIELDS.join("`, `");
-        return Err(ApiError::invalid(format!(
-            "unknown field `{name}`, expected one of `{known}`"
-        )));
-    }
-    let mut new = NewSession::new(input::from_json(body.fields.into())?);
-    new.message = body.message.map(FirstMessage::read).transpose()?;
+    let names = Vec::from_iter(body.fields.keys().cloned());
+    let agent = input::from_json(body.fields.into());
+    let mut new = NewSession::new(agent.map_err(|error| unknown_field(&names).unwrap_or(error))?);
+    new.message = body.message.map(FirstMessage::into_message).transpose()?;
     new.message.iter_mut().for_each(|message| limit_wait(message, app.limits.budget_wait));
     new.metadata = body.metadata.unwrap_or_default();
     (new.base, new.title, new.idempotency_key) = (body.agent, body.title, key);
     Ok(Reply(app.outboard.session(new).await?.info().await?))
 }
 
-pub(super) async fn list(
-    app: State,
-    Filter(filter): Filter,
-    streaming: Streaming,
-    Extension(room): Extension<AnswerRoom>,
-) -> Result<OrStream<Page<SessionInfo>>> {
-    if !streaming.wanted {
-        return Ok(OrStream::Once(app.outboard.sessions(filter).await?));
-    }
-    let state = (app.outboard.follow_sessions(filter).await?, room.unhurried());
-    let pages = stream::unfold(state, async |(mut follower, room)| {
-        let page = follower.next().await.ok()?;
-        // Streams share the page, but each has its own copy as JSON.
-        room.reserve(page.data.len() * SESSION_BYTES).await.ok()?;
-        Some(((None, page), (follower, room)))
-    });
-    OrStream::stream(&app, pages)
+/// Serde's own error would suggest only an agent's fields, and not those beside them, such as `message`.
+fn unknown_field(names: &[String]) -> Option<Error> {
+    let schema = schemars::schema_for!(CreateRequest);
+    let known = schema.get("properties")?.as_object()?;
+    let name = names.iter().find(|name| !known.contains_key(*name))?;
+    let known = Vec::from_iter(known.keys().map(String::as_str)).join("`, `");
+    Some(invalid(format!("unknown field `{name}`, expected one of `{known}`")))
 }
 
-pub(super) async fn get(InSession(session): InSession) -> Result<Reply<SessionInfo>> {
+pub(super) async fn list(
+    app: Arc<App>,
+    filter: SessionFilter,
+    WantsStream(wants_stream): WantsStream,
+    budget: ResponseBudget,
+) -> Result<JsonOrStream<Page<SessionInfo>>> {
+    if !wants_stream {
+        return Ok(JsonOrStream::Json(app.outboard.sessions(filter).await?));
+    }
+    let state = (app.outboard.follow_sessions(filter).await?, budget.without_timeout());
+    let events = stream::try_unfold(state, async |(mut follower, budget)| {
+        let page = follower.next().await?;
+        // Streams share the page, but each has its own copy as JSON.
+        budget.reserve(page.data.len() as u64 * SESSION_BYTES).await?;
+        Ok(Some((event(None, &page), (follower, budget))))
+    });
+    event_stream(&app, events.boxed()).map(JsonOrStream::Stream)
+}
+
+pub(super) async fn get(session: Session) -> Result<Reply<SessionInfo>> {
     Ok(Reply(session.info().await?))
 }
 
-pub(super) async fn agent(InSession(session): InSession) -> Result<Reply<Agent>> {
+pub(super) async fn agent(session: Session) -> Result<Reply<Agent>> {
     Ok(Reply(session.agent().await?))
 }
 
 pub(super) async fn update(
-    InSession(session): InSession,
-    Json(changes): Json<Changes>,
+    session: Session,
+    Json(changes): Json<UpdateRequest>,
 ) -> Result<Reply<SessionInfo>> {
     let mut update = SessionUpdate::default();
     update.title = changes.title;
@@ -195,39 +188,48 @@ pub(super) async fn update(
 }
 
 /// By id, since a session whose deletion failed is found in no other way.
-pub(super) async fn delete(app: State, Id(id): Id) -> Result<Deleted> {
+pub(super) async fn delete(app: Arc<App>, Id(id): Id) -> Result<Deleted> {
     app.outboard.delete_session(&id).await?;
     Ok(Deleted)
 }
 
-impl FromRequestParts<Shared> for Filter {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Shared) -> Result<Self> {
-        let mut filter = SessionFilter::default();
+/// A label is `metadata.KEY=VALUE`, or `metadata=KEY=VALUE`, which OpenAPI can describe.
+impl Extract for SessionFilter {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        let mut filter = Self::default();
         let mut rest = form_urlencoded::Serializer::new(String::new());
-        let pairs: Vec<(String, String)> = parse_query(parts.uri.query().unwrap_or_default())?;
+        let pairs: Vec<(String, String)> =
+            parse_query(context.parts.uri.query().unwrap_or_default())?;
         for (name, value) in pairs {
-            let Some(key) = name.strip_prefix("metadata.") else {
+            let (key, value) = if let Some(key) = name.strip_prefix("metadata.") {
+                (key, &*value)
+            } else if name == "metadata" {
+                let wrong = || invalid("`metadata` in the query must have the form KEY=VALUE");
+                value.split_once('=').ok_or_else(wrong)?
+            } else {
                 rest.append_pair(&name, &value);
                 continue;
             };
-            if filter.metadata.insert(key.to_owned(), value).is_some() {
-                return Err(ApiError::invalid(format!("in the query: duplicate field `{name}`")));
+            if filter.metadata.insert(key.to_owned(), value.to_owned()).is_some() {
+                return Err(invalid(format!("in the query: duplicate field `metadata.{key}`")));
             }
         }
-        let Conditions { status, parent, roots_only, last_turn, created_after, after, limit } =
+        let ListQuery { status, parent, roots_only, last_turn, created_after, after, limit } =
             parse_query(&rest.finish())?;
         (filter.status, filter.parent, filter.roots_only) =
             (status, parent, roots_only == Some(true));
         (filter.last_turn, filter.created_after) = (last_turn, created_after);
         (filter.after, filter.limit) = (after, limit);
-        Ok(Self(filter))
+        Ok(filter)
     }
-}
 
-impl Describe for Filter {
     fn describe(operation: &mut Operation<'_>) {
-        Query::<Conditions>::describe(operation);
+        Query::<ListQuery>::describe(operation);
+        operation.parameters.push(json!({
+            "name": "metadata",
+            "in": "query",
+            "description": "Only those with all of these labels, each as `KEY=VALUE`.",
+            "schema": {"type": "array", "items": {"type": "string", "pattern": "="}},
+        }));
     }
 }

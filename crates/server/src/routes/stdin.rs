@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::future::ready;
 use std::io;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use outboard::{Error, ErrorKind};
+use outboard::{Error, ErrorCode};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,14 +16,14 @@ use tokio::io::AsyncRead;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio_util::io::StreamReader;
 
-use crate::app::{Shared, State};
-use crate::error::{ApiError, Result};
-use crate::reply::{ACCEPTED, Accepted};
-use crate::request::{Id, Item, Json};
+use crate::app::App;
+use crate::error::{Result, invalid, not_found};
+use crate::request::{Id, Json, SubId};
+use crate::response::{ACCEPTED, Accepted};
 
 /// The inputs of running commands, by sandbox and `stdin_id`. An empty piece is the end of one.
 #[derive(Default)]
-pub(crate) struct Inputs(Mutex<HashMap<(String, String), Sender<Bytes>>>);
+pub(crate) struct StdinRegistry(Mutex<HashMap<(String, String), Sender<Bytes>>>);
 
 /// The next piece of a command's input.
 #[derive(Deserialize, JsonSchema)]
@@ -34,44 +35,44 @@ pub(super) struct StdinPiece {
     close: Option<bool>,
 }
 
-/// Takes its input off the list when the command no longer reads it.
-struct Registered {
-    app: Shared,
+/// Removes its entry from the registry when the command no longer reads its input.
+struct Registration {
+    app: Arc<App>,
     key: (String, String),
     pieces: Receiver<Bytes>,
 }
 
-/// What is posted under this id, from now until the reader is dropped.
+/// A reader of what is posted under this id, from now until it is dropped.
 pub(super) fn open(
-    app: &Shared,
+    app: &Arc<App>,
     sandbox: &str,
     id: String,
 ) -> Result<impl AsyncRead + Send + Unpin + use<>> {
     let (key, (sender, pieces)) = ((sandbox.to_owned(), id), mpsc::channel(1));
-    let mut inputs = app.inputs.0.lock();
+    let mut inputs = app.stdin.0.lock();
     if inputs.contains_key(&key) {
         let message = "another command has this `stdin_id`; use a UUID";
-        return Err(Error::new(ErrorKind::Conflict, "busy", message).into());
+        return Err(Error::from_code(ErrorCode::Busy, message));
     }
     inputs.insert(key.clone(), sender);
-    let registered = Registered { app: app.clone(), key, pieces };
-    let pieces = stream::unfold(registered, |mut registered| async move {
-        Some((registered.pieces.recv().await?, registered))
+    let registration = Registration { app: app.clone(), key, pieces };
+    let pieces = stream::unfold(registration, |mut registration| async move {
+        Some((registration.pieces.recv().await?, registration))
     });
     let pieces = pieces.take_while(|piece| ready(!piece.is_empty()));
     Ok(StreamReader::new(pieces.map(io::Result::Ok).boxed()))
 }
 
-/// Answers once the command has room for the piece, so that a slow command slows its sender.
+/// Responds once the piece is queued for the command, so that a slow command slows its sender.
 pub(super) async fn send(
-    app: State,
+    app: Arc<App>,
     Id(sandbox): Id,
-    Item(id): Item,
+    SubId(id): SubId,
     Json(StdinPiece { data, close }): Json<StdinPiece>,
 ) -> Result<Accepted> {
     let bytes = decode(&data.unwrap_or_default())?;
-    let unknown = || ApiError::not_found("no running command of this sandbox has that `stdin_id`");
-    let input = app.inputs.0.lock().get(&(sandbox, id)).cloned().ok_or_else(unknown)?;
+    let unknown = || not_found("no running command of this sandbox has that `stdin_id`");
+    let input = app.stdin.0.lock().get(&(sandbox, id)).cloned().ok_or_else(unknown)?;
     let piece = (!bytes.is_empty()).then(|| Bytes::from(bytes));
     for piece in piece.into_iter().chain((close == Some(true)).then(Bytes::new)) {
         input.send(piece).await.map_err(|_| unknown())?;
@@ -81,11 +82,11 @@ pub(super) async fn send(
 
 pub(super) fn decode(data: &str) -> Result<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(data);
-    bytes.map_err(|cause| ApiError::invalid(format!("`data` is not base64: {cause}")))
+    bytes.map_err(|cause| invalid(format!("`data` is not base64: {cause}")))
 }
 
-impl Drop for Registered {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.app.inputs.0.lock().remove(&self.key);
+        self.app.stdin.0.lock().remove(&self.key);
     }
 }

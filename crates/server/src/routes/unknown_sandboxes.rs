@@ -1,21 +1,23 @@
 //! Sandboxes that the store does not have as its own.
 
+use std::sync::Arc;
+
 use outboard::sandbox::{SandboxInfo, UnknownFilter, UnknownSandboxes};
 
-use crate::app::State;
+use crate::app::App;
 use crate::error::Result;
-use crate::reply::{Deleted, Reply};
 use crate::request::{Id, Json, Query};
+use crate::response::{Deleted, Reply};
 
 pub(super) async fn list(
-    app: State,
+    app: Arc<App>,
     Query(filter): Query<UnknownFilter>,
 ) -> Result<Reply<UnknownSandboxes>> {
     Ok(Reply(app.outboard.sandboxes().unknown(&filter).await?))
 }
 
 pub(super) async fn adopt(
-    app: State,
+    app: Arc<App>,
     Id(id): Id,
     Json(filter): Json<UnknownFilter>,
 ) -> Result<Reply<SandboxInfo>> {
@@ -23,7 +25,7 @@ pub(super) async fn adopt(
 }
 
 pub(super) async fn delete(
-    app: State,
+    app: Arc<App>,
     Id(id): Id,
     Json(filter): Json<UnknownFilter>,
 ) -> Result<Deleted> {

@@ -1,11 +1,11 @@
 use outboard_testkit::{Answer, Steps};
 use serde_json::{Value, json};
 
-use super::rig::Rig;
+use super::test_server::TestServer;
 
-async fn waiting(rig: &Rig, agent: Value) -> (String, String) {
-    let session = rig.session(agent).await;
-    let event = rig.event(&session, json!({"type": "tool.waiting"})).await;
+async fn waiting(server: &TestServer, agent: Value) -> (String, String) {
+    let session = server.session(agent).await;
+    let event = server.event(&session, json!({"type": "tool.waiting"})).await;
     let call = format!("{session}/calls/{}", event["call"].as_str().unwrap());
     (session, call)
 }
@@ -18,37 +18,39 @@ fn asks_to_run() -> (Steps, Value) {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_approval_after_a_restart_runs_the_command_once() {
     let (script, agent) = asks_to_run();
-    let mut rig = Rig::new(script).await;
-    let (session, call) = waiting(&rig, agent).await;
-    rig.stop().await;
-    rig.start().await;
-    assert_eq!(rig.get(&session).await.json(200)["status"], "waiting");
-    rig.post(&call, json!({"approve": true, "output": "x"})).await.refused(422, "either");
-    rig.post(&format!("{session}/calls/nope"), json!({"approve": true}))
+    let mut server = TestServer::new(script).await;
+    let (session, call) = waiting(&server, agent).await;
+    server.stop().await;
+    server.start().await;
+    assert_eq!(server.get(&session).await.json(200)["status"], "waiting");
+    server.post(&call, json!({"approve": true, "output": "x"})).await.refused(422, "either");
+    server
+        .post(&format!("{session}/calls/nope"), json!({"approve": true}))
         .await
         .refused(404, "no call");
-    rig.post(&call, json!({"approve": true})).await.json(202);
-    assert_eq!(rig.post(&call, json!({"approve": true})).await.status, 409);
-    assert_eq!(rig.ended(&session, 1).await, "done");
-    assert_eq!(rig.sh(&rig.sandbox_of(&session).await, "cat log").await, "ran\n");
+    server.post(&call, json!({"approve": true})).await.json(202);
+    assert_eq!(server.post(&call, json!({"approve": true})).await.status, 409);
+    assert_eq!(server.ended(&session, 1).await, "done");
+    assert_eq!(server.sh(&server.sandbox_of(&session).await, "cat log").await, "ran\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_denial_tells_the_model_why_and_starts_no_sandbox() {
     let (script, agent) = asks_to_run();
-    let rig = Rig::new(script).await;
-    let (session, call) = waiting(&rig, agent).await;
-    rig.post(&call, json!({"approve": false, "reason": "not on Fridays", "output": null}))
+    let server = TestServer::new(script).await;
+    let (session, call) = waiting(&server, agent).await;
+    server
+        .post(&call, json!({"approve": false, "reason": "not on Fridays", "output": null}))
         .await
         .json(202);
-    rig.ended(&session, 1).await;
-    assert!(rig.model.last_request().mentions("not on Fridays"));
-    assert_eq!(rig.get(&session).await.json(200)["sandbox"]["state"], "none");
+    server.ended(&session, 1).await;
+    assert!(server.model.last_request().mentions("not on Fridays"));
+    assert_eq!(server.get(&session).await.json(200)["sandbox"]["state"], "none");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_tool_gets_its_result_from_the_caller() {
-    let rig = Rig::new(Steps::new().on("go", [Answer::call("order", json!({}))])).await;
+    let server = TestServer::new(Steps::new().on("go", [Answer::call("order", json!({}))])).await;
     let tool =
         json!({"name": "order", "description": "Looks one up", "input_schema": {"type": "object"}});
     for (answer, result) in [
@@ -59,23 +61,24 @@ async fn a_client_tool_gets_its_result_from_the_caller() {
         (json!({"output": null}), json!({"output": "null", "is_error": false})),
         (json!({"output": "down", "is_error": true}), json!({"output": "down", "is_error": true})),
     ] {
-        let (session, call) = waiting(&rig, json!({"client_tools": [tool], "message": "go"})).await;
-        rig.post(&call, answer).await.json(202);
-        rig.event(&session, result).await;
+        let (session, call) =
+            waiting(&server, json!({"client_tools": [tool], "message": "go"})).await;
+        server.post(&call, answer).await.json(202);
+        server.event(&session, result).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_second_approval_is_a_conflict_while_a_client_tool_waits_for_its_result() {
-    let rig = Rig::new(Steps::new().on("go", [Answer::call("order", json!({}))])).await;
+    let server = TestServer::new(Steps::new().on("go", [Answer::call("order", json!({}))])).await;
     let tool = json!({"name": "order", "description": "Orders", "input_schema": {}});
     let agent = json!({"client_tools": [tool], "approval": {"*": "ask"}, "message": "go"});
-    let (session, call) = waiting(&rig, agent).await;
-    rig.post(&call, json!({"approve": true})).await.json(202);
-    rig.event(&session, json!({"type": "tool.waiting", "on": "client"})).await;
+    let (session, call) = waiting(&server, agent).await;
+    server.post(&call, json!({"approve": true})).await.json(202);
+    server.event(&session, json!({"type": "tool.waiting", "on": "client"})).await;
     for approve in [true, false] {
-        rig.post(&call, json!({"approve": approve})).await.refused(409, "approved already");
+        server.post(&call, json!({"approve": approve})).await.refused(409, "approved already");
     }
-    rig.post(&call, json!({"output": "sent"})).await.json(202);
-    assert_eq!(rig.ended(&session, 1).await, "done");
+    server.post(&call, json!({"output": "sent"})).await.json(202);
+    assert_eq!(server.ended(&session, 1).await, "done");
 }

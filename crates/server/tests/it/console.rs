@@ -3,13 +3,13 @@
 use outboard_testkit::{Answer, Gate, Point, Reply, Steps};
 use serde_json::json;
 
-use super::rig::{Rig, rest_of};
+use super::test_server::{TestServer, read_to_end};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_console_needs_no_token_and_comes_with_a_strict_policy() {
-    let rig = Rig::plain().await;
+    let server = TestServer::plain().await;
     for (path, media_type) in [("/", "text/html"), ("/console/main.js", "text/javascript")] {
-        let get = || rig.http.get(format!("{}{path}", rig.url));
+        let get = || server.http.get(format!("{}{path}", server.url));
         let reply = Reply::to(get()).await;
         let header = |name: &str| reply.headers[name].to_str().unwrap();
         assert_eq!(reply.status, 200);
@@ -23,21 +23,21 @@ async fn the_console_needs_no_token_and_comes_with_a_strict_policy() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_path_leads_out_of_the_console() {
-    let rig = Rig::plain().await;
+    let server = TestServer::plain().await;
     for path in ["../../../hosts/js/src/index.js", "/main.js", "%2e%2e/x.js", "tsconfig.json"] {
-        let socket = rig.raw(&format!("GET /console/{path}"), "connection: close\r\n").await;
-        assert!(rest_of(socket).await.starts_with("HTTP/1.1 404"), "{path}");
+        let socket = server.raw(&format!("GET /console/{path}"), "connection: close\r\n").await;
+        assert!(read_to_end(socket).await.starts_with("HTTP/1.1 404"), "{path}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_streamed_list_of_sessions_comes_again_when_it_changes() {
-    let rig = Rig::plain().await;
-    let mut lists = rig.stream("/v1/sessions?roots_only=true", None).await;
+    let server = TestServer::plain().await;
+    let mut lists = server.stream("/v1/sessions?roots_only=true", None).await;
     assert_eq!(lists.next().await.unwrap().1["data"], json!([]));
-    let session = rig.session(json!({"title": "First"})).await;
+    let session = server.session(json!({"title": "First"})).await;
     assert_eq!(lists.next().await.unwrap().1["data"][0]["title"], "First");
-    rig.delete(&session).await;
+    server.delete(&session).await;
     while lists.next().await.unwrap().1["data"] != json!([]) {}
 }
 
@@ -45,17 +45,17 @@ async fn a_streamed_list_of_sessions_comes_again_when_it_changes() {
 async fn deltas_count_from_the_start_of_their_reply_even_for_one_who_comes_late() {
     let gate = Gate::new();
     let held = Answer::text("A reply of many words. ".repeat(20)).hold(Point::Midway, &gate);
-    let rig = Rig::new(Steps::new().on("go", [held])).await;
-    let session = rig.session(json!({})).await;
+    let server = TestServer::new(Steps::new().on("go", [held])).await;
+    let session = server.session(json!({})).await;
     let (events, delta) = (format!("{session}/events"), json!({"type": "delta"}));
-    let mut early = rig.stream(&events, None).await;
-    rig.say(&session, "go").await;
+    let mut early = server.stream(&events, None).await;
+    server.say(&session, "go").await;
     assert_eq!(early.until(&delta).await["index"], 0);
 
-    let mut late = rig.stream(&events, None).await;
+    let mut late = server.stream(&events, None).await;
     gate.open();
     assert!(late.until(&delta).await["index"].as_u64().unwrap() > 0);
     late.until(&json!({"type": "turn.ended"})).await;
-    rig.say(&session, "again").await;
+    server.say(&session, "again").await;
     assert_eq!(late.until(&delta).await["index"], 0);
 }

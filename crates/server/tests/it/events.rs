@@ -3,16 +3,16 @@ use std::time::Duration;
 use outboard_testkit::{Answer, Reply, Steps};
 use serde_json::{Value, json};
 
-use super::rig::Rig;
+use super::test_server::TestServer;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stream_has_deltas_without_ids_and_events_with_theirs() {
     let call = Answer::call("exec", json!({"command": "echo live"}));
-    let rig = Rig::new(Steps::new().on("go", [call, Answer::text("All\ndone.")])).await;
-    let session = rig.session(json!({})).await;
-    let mut stream = rig.stream(&format!("{session}/events"), None).await;
+    let server = TestServer::new(Steps::new().on("go", [call, Answer::text("All\ndone.")])).await;
+    let session = server.session(json!({})).await;
+    let mut stream = server.stream(&format!("{session}/events"), None).await;
     let mut events = vec![stream.next().await.unwrap().1];
-    rig.say(&session, "go").await;
+    server.say(&session, "go").await;
     let (mut text, mut output) = (String::new(), String::new());
     while events.last().unwrap()["type"] != "turn.ended" {
         let (id, update) = stream.next().await.unwrap();
@@ -24,16 +24,16 @@ async fn a_stream_has_deltas_without_ids_and_events_with_theirs() {
         }
     }
     assert_eq!((&*text, &*output), ("All\ndone.", "live\n"));
-    assert_eq!(events, rig.events(&session).await);
+    assert_eq!(events, server.events(&session).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_that_reconnects_after_each_event_sees_each_once() {
-    let rig = Rig::plain().await;
-    let session = rig.session(json!({"message": "hi"})).await;
+    let server = TestServer::plain().await;
+    let session = server.session(json!({"message": "hi"})).await;
     let (mut seen, mut last) = (Vec::<Value>::new(), None);
     while seen.last().is_none_or(|event| event["type"] != "turn.ended") {
-        let mut stream = rig.stream(&format!("{session}/events?after=0"), last).await;
+        let mut stream = server.stream(&format!("{session}/events?after=0"), last).await;
         while let Some((id, event)) = stream.next().await {
             if id.is_some() {
                 last = id;
@@ -42,16 +42,16 @@ async fn a_client_that_reconnects_after_each_event_sees_each_once() {
             }
         }
     }
-    assert_eq!(seen, rig.events(&session).await);
+    assert_eq!(seen, server.events(&session).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn lists_go_forwards_and_backwards() {
-    let rig = Rig::plain().await;
-    let session = rig.session(json!({"message": "hi"})).await;
-    rig.ended(&session, 1).await;
-    let all = rig.events(&session).await;
-    let read = async |query: &str| rig.get(&format!("{session}/events?{query}")).await;
+    let server = TestServer::plain().await;
+    let session = server.session(json!({"message": "hi"})).await;
+    server.ended(&session, 1).await;
+    let all = server.events(&session).await;
+    let read = async |query: &str| server.get(&format!("{session}/events?{query}")).await;
     let next = read("limit=2").await.json(200)["next"].take();
     assert_eq!(read(&format!("after={}", next.as_str().unwrap())).await.list(), all[2..]);
     assert_eq!(read(&format!("before={}&limit=2", u64::MAX)).await.list(), all[all.len() - 2..]);
@@ -62,56 +62,59 @@ async fn lists_go_forwards_and_backwards() {
     {
         read(query).await.refused(422, words);
     }
-    let request = rig.request("GET", &format!("{session}/events")).header("last-event-id", "x");
+    let request = server.request("GET", &format!("{session}/events")).header("last-event-id", "x");
     Reply::to(request).await.refused(422, "Last-Event-ID");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_long_poll_is_held_until_something_happens() {
-    let rig = Rig::plain().await;
-    let session = rig.session(json!({})).await;
-    let after = format!("{session}/events?after={}", rig.get(&session).await.json(200)["last_seq"]);
-    assert!(rig.get(&format!("{after}&wait=0.01")).await.list().is_empty());
+    let server = TestServer::plain().await;
+    let session = server.session(json!({})).await;
+    let after =
+        format!("{session}/events?after={}", server.get(&session).await.json(200)["last_seq"]);
+    assert!(server.get(&format!("{after}&wait=0.01")).await.list().is_empty());
     let (held, path) = (
-        async { rig.poll("/metrics", "outboard_open_streams 1").await },
+        async { server.poll("/metrics", "outboard_open_streams 1").await },
         format!("{after}&wait=300"),
     );
-    let (news, ()) = tokio::join!(rig.get(&path), async {
+    let (news, ()) = tokio::join!(server.get(&path), async {
         held.await;
-        rig.say(&session, "hi").await;
+        server.say(&session, "hi").await;
     });
     assert_eq!(news.list()[0]["type"], "turn.started");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_quiet_stream_gets_comments_and_too_many_streams_are_refused() {
-    let rig = Rig::limited(Steps::new(), |limits| {
+    let server = TestServer::limited(Steps::new(), |limits| {
         (limits.keep_alive, limits.open_streams) = (Duration::from_millis(5), 1);
     })
     .await;
-    let events = format!("{}/events?after=1000", rig.session(json!({})).await);
-    let mut stream = rig.stream(&events, None).await;
+    let events = format!("{}/events?after=1000", server.session(json!({})).await);
+    let mut stream = server.stream(&events, None).await;
     for _ in 0..3 {
         assert!(stream.block().await.unwrap().starts_with(':'));
     }
-    let refusal = rig.get(&format!("{events}&wait=1")).await;
+    let refusal = server.get(&format!("{events}&wait=1")).await;
     refusal.refused(429, "too_many_streams");
     assert_eq!(refusal.headers["retry-after"], "1");
     drop(stream);
-    rig.poll("/metrics", "outboard_open_streams 0").await;
+    server.poll("/metrics", "outboard_open_streams 0").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reader_that_stops_reading_is_dropped_and_the_session_goes_on() {
     let reply = Answer::text("word ".repeat(200));
-    let rig = Rig::limited(reply, |limits| limits.stall_timeout = Duration::from_secs(2)).await;
-    let session = rig.session(json!({"context_window": 100_000_000})).await;
-    let _unread = rig.raw(&format!("GET {session}/events"), "accept: text/event-stream\r\n").await;
-    rig.poll("/metrics", "outboard_open_streams 1").await;
+    let server =
+        TestServer::limited(reply, |limits| limits.stall_timeout = Duration::from_secs(2)).await;
+    let session = server.session(json!({"context_window": 100_000_000})).await;
+    let _unread =
+        server.raw(&format!("GET {session}/events"), "accept: text/event-stream\r\n").await;
+    server.poll("/metrics", "outboard_open_streams 1").await;
     // More than the kernel buffers for one connection.
     for _ in 0..3 {
-        rig.say(&session, &"x".repeat(3 << 20)).await;
+        server.say(&session, &"x".repeat(3 << 20)).await;
     }
-    rig.poll("/metrics", "outboard_open_streams 0").await;
-    rig.poll(&session, r#""status":"idle""#).await;
+    server.poll("/metrics", "outboard_open_streams 0").await;
+    server.poll(&session, r#""status":"idle""#).await;
 }

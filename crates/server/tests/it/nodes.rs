@@ -34,8 +34,8 @@ async fn a_deletion_waits_for_the_address_of_a_node_that_is_starting() {
     let stop = CancellationToken::new();
     let (other, first) = serve(node("other").open().await.unwrap(), &stop).await;
     let starting = node("starting").open().await.unwrap();
-    let at_work = NewSession::new(Agent::new(Api::Messages.model())).message("hi");
-    let session = starting.session(at_work).await.unwrap();
+    let running = NewSession::new(Agent::new(Api::Messages.model())).message("hi");
+    let session = starting.session(running).await.unwrap();
     let path = format!("/v1/sessions/{}", session.id());
     gate.reached().await;
 
@@ -52,7 +52,7 @@ async fn a_deletion_waits_for_the_address_of_a_node_that_is_starting() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_list_stream_hears_of_what_another_node_does() {
+async fn a_list_stream_shows_changes_made_by_another_node() {
     let model = ModelServer::start(Answer::status(401)).await;
     let (database, data) = (PostgresDatabase::create(), tempfile::tempdir().unwrap());
     let node = |name: &str| {

@@ -7,7 +7,7 @@ use outboard_server::{Server, Token};
 use outboard_testkit::{Answer, Point, check_snapshot};
 use serde_json::{Value, json};
 
-use super::rig::Rig;
+use super::test_server::TestServer;
 
 #[test]
 fn the_openapi_document_matches_its_snapshot() {
@@ -41,6 +41,15 @@ fn no_schema_of_an_answer_forbids_new_fields() {
 }
 
 #[test]
+fn each_event_type_has_a_named_schema_with_all_of_its_fields() {
+    let document: Value = serde_json::from_str(Server::openapi()).unwrap();
+    let mapping = &document["components"]["schemas"]["Event"]["discriminator"]["mapping"];
+    assert_eq!(mapping["tool.approved"], "#/components/schemas/ToolApprovedEvent");
+    let approved = &document["components"]["schemas"]["ToolApprovedEvent"];
+    assert_eq!(approved["required"], json!(["seq", "at", "session", "turn", "type", "call"]));
+}
+
+#[test]
 fn a_token_is_made_once_and_kept_private() {
     let folder = tempfile::tempdir().unwrap();
     let (token, file) = (Token::kept_in(folder.path()).unwrap(), Token::file_in(folder.path()));
@@ -55,11 +64,11 @@ fn a_token_is_made_once_and_kept_private() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn metrics_count_turns_and_requests_under_labels_that_no_client_chooses() {
-    let rig = Rig::plain().await;
-    let session = rig.session(json!({"message": "hi"})).await;
-    rig.ended(&session, 1).await;
-    rig.get("/v1/made-up").await;
-    let metrics = rig.poll("/metrics", r#"outboard_turns_total{reason="done"} 1"#).await.text();
+    let server = TestServer::plain().await;
+    let session = server.session(json!({"message": "hi"})).await;
+    server.ended(&session, 1).await;
+    server.get("/v1/made-up").await;
+    let metrics = server.poll("/metrics", r#"outboard_turns_total{reason="done"} 1"#).await.text();
     for line in [
         "outboard_sessions_created_total 1",
         r#"outboard_http_requests_total{method="POST",route="/v1/sessions",status="201"} 1"#,
@@ -73,17 +82,19 @@ async fn metrics_count_turns_and_requests_under_labels_that_no_client_chooses() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stopping_ends_streams_cleanly_and_the_next_server_finishes_the_turn() {
-    let mut rig =
-        Rig::new(Answer::text("At last.").after([Answer::text("Half").stall(Point::Midway)])).await;
-    let session = rig.session(json!({"message": "hi"})).await;
-    let mut stream = rig.stream(&format!("{session}/events"), None).await;
+    let mut server = TestServer::new(
+        Answer::text("At last.").after([Answer::text("Half").stall(Point::Midway)]),
+    )
+    .await;
+    let session = server.session(json!({"message": "hi"})).await;
+    let mut stream = server.stream(&format!("{session}/events"), None).await;
     let poll =
-        tokio::spawn(rig.request("GET", &format!("{session}/events?after=99&wait=300")).send());
-    rig.poll("/metrics", "outboard_open_streams 2").await;
-    rig.model.wait_for_requests(1).await;
-    rig.stop().await;
+        tokio::spawn(server.request("GET", &format!("{session}/events?after=99&wait=300")).send());
+    server.poll("/metrics", "outboard_open_streams 2").await;
+    server.model.wait_for_requests(1).await;
+    server.stop().await;
     while stream.next().await.is_some() {}
     assert_eq!(poll.await.unwrap().unwrap().status(), 200);
-    rig.start().await;
-    rig.event(&session, json!({"type": "agent.message", "text": "At last."})).await;
+    server.start().await;
+    server.event(&session, json!({"type": "agent.message", "text": "At last."})).await;
 }

@@ -2,24 +2,25 @@ use outboard_testkit::Reply;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::rig::{Rig, TOKEN};
+use super::test_server::{TOKEN, TestServer};
 
 /// A sandbox with a server on port 8000, and that server's process.
-async fn mirror(rig: &Rig) -> (String, String) {
-    let sandbox = rig.sandbox().await;
+async fn mirror(server: &TestServer) -> (String, String) {
+    let sandbox = server.sandbox().await;
     let command =
         json!({"command": "python3 -c \"$CODE\"", "env": {"CODE": include_str!("mirror.py")}});
-    let process = rig.create(&format!("{sandbox}/processes"), command).await;
-    rig.poll(&format!("{process}/output"), "listening").await;
+    let process = server.create(&format!("{sandbox}/processes"), command).await;
+    server.poll(&format!("{process}/output"), "listening").await;
     (sandbox, process)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_proxy_passes_requests_as_they_are_but_never_the_token() {
-    let rig = Rig::plain().await;
-    let (sandbox, _) = mirror(&rig).await;
+    let server = TestServer::plain().await;
+    let (sandbox, _) = mirror(&server).await;
     let port = format!("{sandbox}/ports/8000");
-    let request = rig.request("PUT", &format!("{port}/a%2Fb//c?x=%20&y")).header("x-own", "kept");
+    let request =
+        server.request("PUT", &format!("{port}/a%2Fb//c?x=%20&y")).header("x-own", "kept");
     let reply = Reply::to(request.header("cookie", format!("t={TOKEN}")).body("payload")).await;
     assert_eq!((reply.status, reply.headers["set-cookie"].as_bytes()), (418, &b"seen=1"[..]));
     let seen = reply.text();
@@ -30,31 +31,33 @@ async fn the_proxy_passes_requests_as_they_are_but_never_the_token() {
     assert!(seen.contains("x-own: kept") && seen.contains("host: localhost:8000"), "{seen}");
     assert!(!seen.contains(TOKEN) && !seen.contains("authorization"), "{seen}");
     for root in ["", "/"] {
-        assert!(rig.get(&format!("{port}{root}")).await.text().starts_with("GET / "));
+        assert!(server.get(&format!("{port}{root}")).await.text().starts_with("GET / "));
     }
-    rig.get(&format!("{port}/?t={TOKEN}")).await.refused(422, "token");
-    rig.get(&format!("{sandbox}/ports/70000/")).await.refused(422, "65535");
-    rig.get(&format!("{sandbox}/ports/8001/")).await.refused(502, "port_closed");
+    server.get(&format!("{port}/?t={TOKEN}")).await.refused(422, "token");
+    server.get(&format!("{sandbox}/ports/70000/")).await.refused(422, "65535");
+    server.get(&format!("{sandbox}/ports/8001/")).await.refused(502, "port_closed");
 
     let url =
-        rig.post(&format!("{sandbox}/ports"), json!({"port": 8000})).await.json(200)["url"].take();
-    assert_eq!(Reply::to(rig.http.get(url.as_str().unwrap())).await.status, 418);
-    rig.post(&format!("{sandbox}/sleep"), json!({})).await.json(200);
-    rig.get(&port).await.refused(502, "port_closed");
-    assert_eq!(rig.get(&sandbox).await.json(200)["state"], "asleep");
+        server.post(&format!("{sandbox}/ports"), json!({"port": 8000})).await.json(200)["url"]
+            .take();
+    assert_eq!(Reply::to(server.http.get(url.as_str().unwrap())).await.status, 418);
+    server.post(&format!("{sandbox}/sleep"), json!({})).await.json(200);
+    server.get(&port).await.refused(502, "port_closed");
+    assert_eq!(server.get(&sandbox).await.json(200)["state"], "asleep");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_proxy_streams_answers_and_upgraded_connections() {
-    let rig = Rig::plain().await;
-    let (sandbox, process) = mirror(&rig).await;
-    let mut held = rig.request("GET", &format!("{sandbox}/ports/8000/held")).send().await.unwrap();
+    let server = TestServer::plain().await;
+    let (sandbox, process) = mirror(&server).await;
+    let mut held =
+        server.request("GET", &format!("{sandbox}/ports/8000/held")).send().await.unwrap();
     assert!(held.chunk().await.unwrap().unwrap().starts_with(b"GET"));
-    rig.post(&format!("{process}/input"), json!({"text": "the end\n"})).await.json(202);
+    server.post(&format!("{process}/input"), json!({"text": "the end\n"})).await.json(202);
     assert!(held.bytes().await.unwrap().ends_with(b"the end\n"));
 
     let request =
-        rig.request("GET", &format!("{sandbox}/ports/8000/ws")).header("sec-websocket-key", "k");
+        server.request("GET", &format!("{sandbox}/ports/8000/ws")).header("sec-websocket-key", "k");
     let upgraded =
         request.header("connection", "keep-alive, Upgrade").header("upgrade", "websocket");
     let upgraded = upgraded.send().await.unwrap();
@@ -67,5 +70,5 @@ async fn the_proxy_streams_answers_and_upgraded_connections() {
         assert_eq!(&echo, frame);
     }
     drop(socket);
-    rig.poll("/metrics", "outboard_open_streams 0").await;
+    server.poll("/metrics", "outboard_open_streams 0").await;
 }

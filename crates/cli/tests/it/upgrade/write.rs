@@ -133,9 +133,12 @@ async fn all_that_is_shown(server: &Client) -> Vec<Exchange> {
 fn assert_has_every_event(shown: &[Exchange]) {
     let shown = serde_json::to_string(shown).unwrap();
     let document: Value = serde_json::from_str(Server::openapi()).unwrap();
-    for event in document["components"]["schemas"]["Event"]["oneOf"].as_array().unwrap() {
-        let name = &event["properties"]["type"]["const"];
-        assert!(shown.contains(&format!(r#""type":{name}"#)), "add a scene with the event {name}");
+    let mapping = &document["components"]["schemas"]["Event"]["discriminator"]["mapping"];
+    for name in mapping.as_object().unwrap().keys() {
+        assert!(
+            shown.contains(&format!(r#""type":"{name}""#)),
+            "add a scene with the event {name}"
+        );
     }
 }
 

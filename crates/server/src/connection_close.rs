@@ -1,7 +1,6 @@
-//! Saying so when a connection will not be kept.
+//! Sends `Connection: close` with a response to a request whose body was not read to its end.
 //!
-//! If a request is answered before its body has arrived, hyper closes the connection after the answer,
-//! and does not announce it. A client that had pooled the connection would lose its next request.
+//! hyper closes such a connection without announcing it, so a client that had pooled it would lose its next request.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,30 +10,33 @@ use std::task::{Context, Poll, ready};
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
 
-pub(crate) async fn close_if_unread(request: Request, next: Next) -> Response {
-    if request.body().is_end_stream() {
-        return next.run(request).await;
-    }
-    let is_read = Arc::new(AtomicBool::new(false));
-    let request = request.map(|body| Body::new(Watched { body, is_read: is_read.clone() }));
-    let mut response = next.run(request).await;
-    if !is_read.load(Relaxed) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    response
-}
+/// Whether a request's body has been read to its end.
+pub(crate) struct BodyProgress(Arc<AtomicBool>);
 
-struct Watched {
+struct TrackedBody {
     body: Body,
     is_read: Arc<AtomicBool>,
 }
 
-impl HttpBody for Watched {
+impl BodyProgress {
+    pub(crate) fn track(request: Request) -> (Request, Self) {
+        let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
+        let progress = Self(is_read.clone());
+        (request.map(|body| Body::new(TrackedBody { body, is_read })), progress)
+    }
+
+    pub(crate) fn announce_close(self, response: &mut Response) {
+        if !self.0.load(Relaxed) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+    }
+}
+
+impl HttpBody for TrackedBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -1,13 +1,13 @@
-//! Ways to take a session's work further: a patch, a branch or a fork.
+//! A session's changes to its workspace, as a patch, a pushed branch or a fork.
 
 use outboard::sandbox::SandboxConfig;
-use outboard::{Pushed, SessionInfo};
+use outboard::{Pushed, Session, SessionInfo};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::error::Result;
-use crate::reply::{Created, Download, Reply};
-use crate::request::{InSession, Json, Query};
+use crate::request::{Json, Query};
+use crate::response::{Created, Download, Reply};
 
 /// Where to push.
 #[derive(Deserialize, JsonSchema)]
@@ -35,25 +35,16 @@ pub(super) struct Fork {
     sandbox: Option<SandboxConfig>,
 }
 
-pub(super) async fn diff(
-    InSession(session): InSession,
-    Query(options): Query<DiffOptions>,
-) -> Result<Download> {
+pub(super) async fn diff(session: Session, Query(options): Query<DiffOptions>) -> Result<Download> {
     let diff = session.diff_with_warnings().await?;
     let diff = if options.warn_ignored { diff } else { diff.without_ignored() };
-    Ok(Download::of("text/x-diff", diff.into_bytes()))
+    Ok(Download::new("text/x-diff", diff.into_bytes()))
 }
 
-pub(super) async fn push(
-    InSession(session): InSession,
-    Json(push): Json<Push>,
-) -> Result<Reply<Pushed>> {
+pub(super) async fn push(session: Session, Json(push): Json<Push>) -> Result<Reply<Pushed>> {
     Ok(Reply(session.push_with_warnings(&push.branch, push.message.as_deref()).await?))
 }
 
-pub(super) async fn fork(
-    InSession(session): InSession,
-    Json(fork): Json<Fork>,
-) -> Result<Created<SessionInfo>> {
+pub(super) async fn fork(session: Session, Json(fork): Json<Fork>) -> Result<Created<SessionInfo>> {
     Ok(Reply(session.fork_with(fork.sandbox.unwrap_or_default()).await?.info().await?))
 }

@@ -3,10 +3,12 @@
 use std::future::ready;
 use std::io;
 
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{StreamExt, sink, stream};
 use outboard::sandbox::{Exec, ExecOutput};
+use outboard::{Error, ErrorCode, Problem};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::io::AsyncWrite;
@@ -15,8 +17,8 @@ use tokio::time::timeout;
 use tokio_util::io::{CopyToBytes, SinkWriter};
 
 use crate::app::App;
-use crate::error::{ApiError, ErrorBody, Result};
-use crate::reply::OrStream;
+use crate::error::{Result, problem};
+use crate::response::{event, event_stream_with};
 
 /// An event of a streamed command. The last is `exit` or `error`.
 #[derive(Serialize, JsonSchema)]
@@ -33,15 +35,18 @@ pub(crate) enum ExecEvent {
         data: String,
     },
     /// It has ended.
-    Exit(Ending),
+    Exit(ExitStatus),
     /// It could not be started or followed.
-    Error(ErrorBody),
+    Error {
+        /// The cause.
+        error: Problem,
+    },
 }
 
 /// How a command ended.
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
-pub(crate) struct Ending {
+pub(crate) struct ExitStatus {
     /// 128 and the signal's number if a signal ended it.
     exit_code: i32,
     /// Whether `timeout_seconds` ended it.
@@ -50,17 +55,13 @@ pub(crate) struct Ending {
     interrupted: bool,
     /// How long it ran.
     elapsed_ms: u64,
-    /// Caps that struck and hosts that were refused, each with its setting.
+    /// Limits that were hit and hosts that were refused, each with its setting.
     notes: Vec<String>,
 }
 
 /// The command waits for a client that reads slowly, and is stopped if the stream is dropped.
-pub(super) async fn stream<T>(
-    app: &App,
-    sandbox: &str,
-    exec: Exec<'static>,
-) -> Result<OrStream<T>> {
-    let place = app.open_stream()?;
+pub(super) async fn run(app: &App, sandbox: &str, exec: Exec<'static>) -> Result<Response> {
+    let permit = app.stream_permit()?;
     let (sender, mut receiver) = mpsc::channel(1);
     let run = exec
         .stdout_to(writer(sender.clone(), |data| ExecEvent::Stdout { data }))
@@ -68,26 +69,30 @@ pub(super) async fn stream<T>(
         .into_future();
     let (outboard, sandbox) = (app.outboard.clone(), sandbox.to_owned());
     let run = stream::once(async move {
-        let ending = run.await.map(|mut output| {
+        let exit = run.await.map(|mut output| {
             outboard.add_sandbox_warnings(&sandbox, &mut output.notes);
             ExecEvent::Exit(output.into())
         });
-        let _ = sender.send(ending.map_err(ApiError::from)).await;
+        let _ = sender.send(exit.map_err(Error::from)).await;
     });
     let received = stream::poll_fn(move |cx| receiver.poll_recv(cx));
     let mut events = stream::select(run.filter_map(|()| ready(None)), received).boxed();
 
-    // A refusal comes at once, and gets its status.
+    // The first event is awaited here, so that a command that cannot start gets an error status.
     let first = timeout(app.limits.keep_alive, events.next()).await.ok().flatten().transpose()?;
-    let rest = events.map(|event| event.unwrap_or_else(|error| ExecEvent::Error(error.body())));
+    let rest = events
+        .map(|event| event.unwrap_or_else(|error| ExecEvent::Error { error: problem(&error) }));
     let rest = rest.take_until(app.draining.clone().cancelled_owned());
-    let cut_off = ExecEvent::Error(ApiError::closing().body());
-    let events = stream::iter(first).chain(rest).chain(stream::iter([cut_off]));
-    let through_the_last = events.scan(false, |is_over, event| {
-        let is_last = matches!(event, ExecEvent::Exit(_) | ExecEvent::Error(_));
-        ready((!std::mem::replace(is_over, is_last)).then_some((None, event)))
+    let message =
+        "the server is stopping, so the rest of the output is lost; check what the command did";
+    let closing =
+        ExecEvent::Error { error: problem(&Error::from_code(ErrorCode::Closing, message)) };
+    let events = stream::iter(first).chain(rest).chain(stream::iter([closing]));
+    let until_last = events.scan(false, |is_over, next| {
+        let is_last = matches!(next, ExecEvent::Exit(_) | ExecEvent::Error { .. });
+        ready((!std::mem::replace(is_over, is_last)).then(|| Ok(event(None, &next))))
     });
-    Ok(OrStream::stream_at(app, place, through_the_last))
+    Ok(event_stream_with(app, permit, until_last.boxed()))
 }
 
 fn writer(
@@ -101,7 +106,7 @@ fn writer(
     SinkWriter::new(CopyToBytes::new(Box::pin(pieces)))
 }
 
-impl From<ExecOutput> for Ending {
+impl From<ExecOutput> for ExitStatus {
     fn from(output: ExecOutput) -> Self {
         Self {
             exit_code: output.exit_code,

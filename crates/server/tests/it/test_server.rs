@@ -1,4 +1,4 @@
-//! The one place where a backend and its server are started.
+//! A backend and its server in this process, with a stand-in model.
 
 use std::ops::Deref;
 
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) const TOKEN: &str = "test-token-51d0c2";
 
-pub(crate) struct Rig {
+pub(crate) struct TestServer {
     pub model: ModelServer,
     client: Client,
     data: TempDir,
@@ -24,7 +24,7 @@ pub(crate) struct Rig {
     serving: Option<JoinHandle<()>>,
 }
 
-impl Rig {
+impl TestServer {
     pub(crate) async fn plain() -> Self {
         Self::new(Steps::new()).await
     }
@@ -34,7 +34,7 @@ impl Rig {
     }
 
     pub(crate) async fn limited(script: impl Script, change: impl FnOnce(&mut Limits)) -> Self {
-        let mut rig = Self {
+        let mut server = Self {
             model: ModelServer::start(script).await,
             client: Client::new("", TOKEN),
             data: TempDir::new().unwrap(),
@@ -43,9 +43,9 @@ impl Rig {
             stop: CancellationToken::new(),
             serving: None,
         };
-        change(&mut rig.limits);
-        rig.start().await;
-        rig
+        change(&mut server.limits);
+        server.start().await;
+        server
     }
 
     pub(crate) async fn start(&mut self) {
@@ -119,13 +119,13 @@ impl Rig {
 }
 
 /// Reads until the server closes the connection.
-pub(crate) async fn rest_of(mut socket: TcpStream) -> String {
+pub(crate) async fn read_to_end(mut socket: TcpStream) -> String {
     let mut text = String::new();
     socket.read_to_string(&mut text).await.unwrap();
     text
 }
 
-impl Deref for Rig {
+impl Deref for TestServer {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -133,7 +133,7 @@ impl Deref for Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for TestServer {
     /// Sandboxes outlive their server, so they are deleted here.
     fn drop(&mut self) {
         let clean_up = async {

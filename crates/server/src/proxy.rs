@@ -1,4 +1,4 @@
-//! Passing a request on over a connection of its own, streamed both ways, upgrades included.
+//! Proxies a request over a connection of its own, streamed both ways, WebSocket upgrades included.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::{StatusCode, Version};
 use axum::response::Response;
 use futures_util::FutureExt;
-use futures_util::future::select;
+use futures_util::future::{BoxFuture, select};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,7 +16,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::app::App;
 
-/// These describe one connection, and end with it.
+/// These headers describe one connection, so a proxy must not pass them on.
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -28,33 +28,40 @@ const HOP_BY_HOP: [&str; 8] = [
     crate::forward::FORWARDED,
 ];
 
-/// Drops what a request's headers say of the connection that it came by.
-pub(crate) fn arrive(request: &mut Request) {
+/// A connection to a sandbox's port or another node. As a trait object, it makes hyper's client compile only once.
+pub(crate) trait Upstream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Upstream for T {}
+
+/// Removes what a request's headers say about the connection that it arrived on.
+pub(crate) fn prepare(request: &mut Request) {
     *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
-    end_hop(headers, headers.get(header::UPGRADE).is_some_and(is_websocket));
+    let is_websocket =
+        |protocol: &HeaderValue| protocol.as_bytes().eq_ignore_ascii_case(b"websocket");
+    remove_hop_by_hop(headers, headers.get(header::UPGRADE).is_some_and(is_websocket));
     headers.remove(header::EXPECT);
 }
 
-/// The connection holds `place` for as long as it lasts, and is cut when `give_up` is ready.
-pub(crate) async fn relay(
+/// The connection holds `permit` for as long as it lasts, and is closed when `abort` is ready.
+pub(crate) async fn send(
     app: &App,
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    upstream: Box<dyn Upstream>,
     mut request: Request,
-    place: OwnedSemaphorePermit,
-    give_up: impl Future<Output = ()> + Send + 'static,
+    permit: OwnedSemaphorePermit,
+    abort: BoxFuture<'static, ()>,
 ) -> hyper::Result<Response> {
     let client = request.extensions_mut().remove::<OnUpgrade>();
     let mut http = hyper::client::conn::http1::Builder::new();
-    // This is what a client that stops reading holds here.
+    // This bounds the memory that a client takes by not reading.
     http.max_buf_size(crate::limits::SMALL_BYTES as usize);
-    let (mut sender, connection) = http.handshake(TokioIo::new(stream)).await?;
-    // Both tasks hold the place, since an upgraded connection outlives the first.
-    let (place, give_up) = (Arc::new(place), give_up.boxed().shared());
-    let (held, cut) = (place.clone(), give_up.clone());
+    let (mut sender, connection) = http.handshake(TokioIo::new(upstream)).await?;
+    // Both tasks hold the permit, since an upgraded connection outlives the first.
+    let (permit, abort) = (Arc::new(permit), abort.shared());
+    let (first_permit, first_abort) = (permit.clone(), abort.clone());
     tokio::spawn(async move {
-        let _held = held;
-        select(connection.with_upgrades(), cut).await;
+        let _permit = first_permit;
+        select(connection.with_upgrades(), first_abort).await;
     });
     let mut response = sender.send_request(request).await?;
 
@@ -62,25 +69,21 @@ pub(crate) async fn relay(
     if let Some(client) = client.filter(|_| is_upgrade) {
         let server = hyper::upgrade::on(&mut response);
         tokio::spawn(app.draining.clone().run_until_cancelled_owned(async move {
-            let _held = place;
+            let _permit = permit;
             let Ok((client, server)) = tokio::try_join!(client, server) else { return };
             let (mut client, mut server) = (TokioIo::new(client), TokioIo::new(server));
             tokio::select! {
                 _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
-                () = give_up => {}
+                () = abort => {}
             }
         }));
     }
-    end_hop(response.headers_mut(), is_upgrade);
+    remove_hop_by_hop(response.headers_mut(), is_upgrade);
     *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Body::new))
 }
 
-fn is_websocket(protocol: &HeaderValue) -> bool {
-    protocol.as_bytes().eq_ignore_ascii_case(b"websocket")
-}
-
-fn end_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
+fn remove_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     let upgrade = headers.remove(header::UPGRADE).filter(|_| keep_upgrade);
     let listed = headers.get_all(header::CONNECTION).iter().flat_map(HeaderValue::to_str);
     let listed: Vec<_> =

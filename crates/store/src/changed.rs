@@ -10,14 +10,12 @@ use crate::{Change, Write};
 /// Past this many ids, reading the lists again is cheaper than looking at each row.
 const MAX_IDS: usize = 128;
 
-/// The sessions and sandboxes that some writes were about.
+/// The sessions and sandboxes that some writes touched.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ChangedIds {
-    /// Their ids.
     pub sessions: BTreeSet<String>,
-    /// Their ids.
     pub sandboxes: BTreeSet<String>,
-    /// Whether any may have changed. The ids are then left out.
+    /// Whether any row may have changed. Both sets are then empty.
     pub is_everything: bool,
 }
 
@@ -54,24 +52,24 @@ impl ChangedIds {
     }
 }
 
-/// Gathers what has changed, in bounded memory, for one reader.
+/// Collects changed ids, in bounded memory, for one reader.
 #[derive(Debug, Default)]
 pub struct ChangeQueue {
-    gathered: Mutex<ChangedIds>,
+    pending: Mutex<ChangedIds>,
     added: Notify,
 }
 
 impl ChangeQueue {
     /// Adds to what the next [`Self::take`] gives.
     pub fn add(&self, more: ChangedIds) {
-        let mut gathered = self.gathered.lock();
-        if more.is_empty() || gathered.is_everything {
+        let mut pending = self.pending.lock();
+        if more.is_empty() || pending.is_everything {
             return;
         }
-        gathered.sessions.extend(more.sessions);
-        gathered.sandboxes.extend(more.sandboxes);
-        if more.is_everything || gathered.sessions.len() + gathered.sandboxes.len() > MAX_IDS {
-            *gathered = ChangedIds::everything();
+        pending.sessions.extend(more.sessions);
+        pending.sandboxes.extend(more.sandboxes);
+        if more.is_everything || pending.sessions.len() + pending.sandboxes.len() > MAX_IDS {
+            *pending = ChangedIds::everything();
         }
         self.added.notify_one();
     }
@@ -79,9 +77,9 @@ impl ChangeQueue {
     /// Waits until something has changed. Dropping the future loses nothing.
     pub async fn take(&self) -> ChangedIds {
         loop {
-            let gathered = std::mem::take(&mut *self.gathered.lock());
-            if !gathered.is_empty() {
-                return gathered;
+            let pending = std::mem::take(&mut *self.pending.lock());
+            if !pending.is_empty() {
+                return pending;
             }
             self.added.notified().await;
         }

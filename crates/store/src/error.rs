@@ -1,16 +1,11 @@
 use std::path::PathBuf;
 
-/// Why the store refused. A write that fails changes nothing.
+/// A write that fails changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// The data folder or the database in it can't be used.
     #[error("cannot open {}: {cause}", path.display())]
-    Open {
-        /// The folder or file.
-        path: PathBuf,
-        /// What went wrong.
-        cause: String,
-    },
+    Open { path: PathBuf, cause: String },
     /// The database's URL, or what it leads to, can't be used. The text names the cause and the fix.
     #[error("{0}")]
     Connect(String),
@@ -18,13 +13,7 @@ pub enum Error {
     #[error(
         "the database has format {found} and this release reads up to format {supported}; upgrade Outboard"
     )]
-    NewerFormat {
-        /// The format on disk.
-        found: u32,
-        /// The newest that this release knows.
-        supported: u32,
-    },
-    /// There is no room for the write.
+    NewerFormat { found: u32, supported: u32 },
     #[error("the disk that holds the data folder is full; free some space and try again")]
     Full,
     /// Another live backend holds the lease.
@@ -45,11 +34,10 @@ pub enum Error {
     /// The session or sandbox does not exist.
     #[error("it does not exist")]
     Missing,
-    /// The store was closed.
     #[error("the store is closed")]
     Closed,
-    /// Any other failure of the database, such as its being out of reach. Alone among these, it
-    /// may come of a write that was stored.
+    /// Any other failure of the database, such as a lost connection. Only with this error
+    /// may a write have been stored after all.
     #[error("the database failed: {0}")]
     Database(String),
 }

@@ -2,10 +2,12 @@
 //!
 //! The store keeps opaque text in order and never looks inside it. Every change goes through
 //! [`Store::write`], which is atomic, ordered and synced to disk before it is acknowledged.
+#![allow(missing_docs)]
 
 mod changed;
 mod cluster;
 mod error;
+mod job;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
@@ -20,6 +22,7 @@ use tokio::sync::watch;
 pub use changed::{ChangeQueue, ChangedIds};
 pub use cluster::{Backlog, Cluster, ClusterEvent, DatabaseHealth};
 pub use error::Error;
+pub use job::Commit;
 #[cfg(feature = "postgres")]
 pub use postgres::{Copied, MovedSandbox, PostgresStore, copy_to_postgres};
 pub use rows::{
@@ -27,12 +30,12 @@ pub use rows::{
     SessionRow, Settings, Span, Status,
 };
 pub use sqlite::SqliteStore;
-pub use write::{Append, Change, Commit, Condition, NewSession, Write};
+pub use write::{Append, Change, Condition, NewSession, Write};
 
 /// Where sessions and sandboxes are kept. Reads see every acknowledged write.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Names this store for good. Sandboxes are labelled with it, and a copy has the same.
+    /// The store's permanent id. Sandboxes are labelled with it, and a copy has the same.
     fn id(&self) -> &str;
 
     /// Where it is, unless that is the data folder. A copy shares none of these names with its original.
@@ -45,7 +48,7 @@ pub trait Store: Send + Sync + 'static {
     /// Queues `write` behind all earlier ones. It goes ahead even if the result is dropped.
     fn write(&self, write: Write) -> Commit;
 
-    /// Lets the writes under this sandbox's lease use the room that is kept for cancelling and deleting, for a while.
+    /// For a while, lets writes under this sandbox's lease use the space that is reserved for cancelling and deleting.
     fn open_reserve(&self, _sandbox: &str) {}
 
     /// Fails if writes would, as far as is known without making one.
@@ -53,11 +56,10 @@ pub trait Store: Send + Sync + 'static {
 
     /// Takes the lease on a sandbox and the sessions that share it, or returns the one held.
     ///
-    /// Leases are never given back. Another backend may take one as soon as its holder is dead or
-    /// nothing under it is at work, and the raised number then fences the old holder out.
+    /// Leases are never released. Another backend may take one as soon as its holder is dead or
+    /// nothing under it is running. That raises the lease's number, which fences the old holder.
     async fn claim(&self, sandbox: &str) -> Result<Lease, Error>;
 
-    /// One session.
     async fn session(&self, id: &str) -> Result<Option<SessionRow>, Error>;
 
     /// Sessions, newest first.
@@ -66,25 +68,23 @@ pub trait Store: Send + Sync + 'static {
     /// All the sessions that share a sandbox, oldest first: the root, then its subagents.
     async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error>;
 
-    /// The settings of a root session.
     async fn settings(&self, root: &str) -> Result<Option<Settings>, Error>;
 
-    /// All that it takes to go on with a session, as of one moment.
+    /// Everything that is needed to resume a session, from one snapshot of the database.
     async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error>;
 
-    /// A stretch of a journal, oldest first.
+    /// A range of a journal, oldest first.
     async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error>;
 
-    /// The bytes of each entry of a stretch, in the order of reading and however large they are.
+    /// The size of each entry in a range, in the span's direction. [`Span::BYTES`] does not apply.
     async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error>;
 
-    /// The sessions that are running, being deleted or idle with something in their inbox. Others cost nothing.
+    /// The sessions that are running, being deleted or idle with something in their inbox.
     async fn unfinished(&self) -> Result<Vec<String>, Error>;
 
     /// What was stored under an idempotency key.
     async fn receipt(&self, key: &str) -> Result<Option<Receipt>, Error>;
 
-    /// One sandbox.
     async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>, Error>;
 
     /// Sandboxes, in the order of their ids.
@@ -93,7 +93,7 @@ pub trait Store: Send + Sync + 'static {
     /// What this backend has written. A write is added once reads can see it.
     fn own_writes(&self) -> &Arc<ChangeQueue>;
 
-    /// Changes soon after another backend writes to the store, unless it has a [`Cluster`] to say so.
+    /// Changes soon after another backend writes to the store, unless it has a [`Cluster`], whose events report that.
     fn foreign_writes(&self) -> watch::Receiver<()>;
 
     /// The other nodes, if this store can be shared between machines.

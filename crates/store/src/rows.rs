@@ -3,37 +3,31 @@
 /// A session as lists show it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SessionRow {
-    /// Its id.
     pub id: String,
     /// The session whose subagent it is.
     pub parent: Option<String>,
-    /// The top of its tree, which holds the settings; its own id if it has no parent.
+    /// Its topmost ancestor, which holds the settings; its own id if it has no parent.
     pub root: String,
     /// The sandbox that its tree shares, and the name of the tree's lease.
     pub sandbox: String,
-    /// That sandbox's state.
     pub sandbox_state: String,
-    /// The user's name for it.
     pub title: Option<String>,
     /// The user's labels, in the order of their keys.
     pub metadata: Vec<(String, String)>,
-    /// What it is doing.
     pub status: Status,
     /// The position of its last entry.
     pub head: u64,
-    /// Figures that spare a reader from replaying the journal.
+    /// Statistics that save a reader from replaying the journal.
     pub summary: String,
     /// The entry that [`Change::EndTurn`](crate::Change::EndTurn) last named.
     pub last_turn: Option<Entry>,
-    /// What [`Change::AddTotals`](crate::Change::AddTotals) has added for it and for all below it, by name.
+    /// What [`Change::AddTotals`](crate::Change::AddTotals) has added for it and its descendants, by name.
     pub totals: Vec<(String, u64)>,
-    /// When it was made.
     pub created_at: u64,
     /// When its journal last grew.
     pub updated_at: u64,
 }
 
-/// What a session is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Status {
     /// No turn is open.
@@ -42,7 +36,7 @@ pub enum Status {
     Running,
     /// A turn is open and needs an answer from outside.
     Waiting,
-    /// It is parked, and no backend picks it up unasked.
+    /// It has failed, and is resumed only on request.
     Failed,
     /// Its deletion has begun. It is in no list, and takes no more entries, inbox items or subagents.
     Deleting,
@@ -59,10 +53,10 @@ impl Status {
         }
     }
 
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        [Self::Idle, Self::Running, Self::Waiting, Self::Failed, Self::Deleting]
-            .into_iter()
-            .find(|status| status.as_str() == text)
+    /// An unknown status counts as failed, so that no backend resumes the session.
+    pub(crate) fn parse(text: &str) -> Self {
+        let others = [Self::Idle, Self::Running, Self::Waiting, Self::Deleting];
+        others.into_iter().find(|status| status.as_str() == text).unwrap_or(Self::Failed)
     }
 }
 
@@ -74,7 +68,6 @@ pub type Settings = String;
 pub struct Entry {
     /// Its position, from 1 and without gaps.
     pub seq: u64,
-    /// What it says.
     pub body: String,
 }
 
@@ -83,14 +76,12 @@ pub struct Entry {
 pub struct InboxRow {
     /// Unique in its session's inbox.
     pub id: String,
-    /// What it says.
     pub body: String,
 }
 
 /// A session, ready to be resumed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LoadedSession {
-    /// The session.
     pub row: SessionRow,
     /// Its root's settings.
     pub settings: Settings,
@@ -105,7 +96,6 @@ pub struct LoadedSession {
 /// The right to change a sandbox and the sessions that share it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
-    /// The sandbox's id.
     pub sandbox: String,
     /// Rises with each new holder.
     pub number: u64,
@@ -118,31 +108,27 @@ impl Lease {
     }
 }
 
-/// Proof that a request was taken, so that a repeat of it does nothing.
+/// The record of a request with an idempotency key, so that a repeat of it does nothing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Receipt {
-    /// The idempotency key.
     pub key: String,
-    /// A hash of the request, to tell a repeat from a clash.
+    /// A hash of the request, to tell a repeat from another request with the same key.
     pub fingerprint: String,
-    /// The answer; `None` while the request is being carried out.
+    /// The response; `None` while the request is in flight.
     pub outcome: Option<Vec<u8>>,
-    /// When it was taken.
     pub at: u64,
 }
 
-/// A sandbox's record.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SandboxRow {
-    /// Its id.
     pub id: String,
     /// Its state, as sessions show it.
     pub state: String,
-    /// Whether it needs a backend to look after it.
+    /// Whether it needs a backend to supervise it.
     pub active: bool,
     /// When it is due to be deleted.
     pub expires_at: Option<u64>,
-    /// Set if only some nodes can reach it: those that have announced this place. Only a store
+    /// Set if only some nodes can reach it: those that have registered this place. Only a store
     /// with a [`Cluster`](crate::Cluster) keeps it.
     pub place: Option<String>,
     /// The rest of the record.
@@ -152,57 +138,41 @@ pub struct SandboxRow {
 /// Which sessions to list. All the conditions must hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct SessionQuery {
-    /// Only those in this status.
     pub status: Option<Status>,
     /// Only the subagents of this session.
     pub parent: Option<String>,
-    /// Only those that are nobody's subagent.
+    /// Only those that are not subagents.
     pub roots_only: bool,
     /// Only those with all these labels.
     pub metadata: Vec<(String, String)>,
     /// Only those whose last turn ended for this reason.
     pub last_reason: Option<&'static str>,
-    /// Only those that were made after this time.
     pub created_after: Option<u64>,
     /// The `next` of the page before.
     pub after: Option<u64>,
-    /// How many at most.
     pub limit: usize,
 }
 
-/// Which sandboxes to list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SandboxQuery {
     /// A page of all of them.
     All {
         /// The last id of the page before.
         after: Option<String>,
-        /// How many at most.
         limit: usize,
     },
-    /// The active ones.
     Active,
     /// Those that expire at or before this time.
     Due(u64),
 }
 
-/// A stretch of a journal. It ends early once it holds [`Span::BYTES`], but never before one entry.
+/// A range of a journal. It ends early once it holds [`Span::BYTES`], but never before one entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Span {
-    /// The first `limit` entries after `seq`.
-    After {
-        /// A position; 0 for the start.
-        seq: u64,
-        /// How many at most.
-        limit: usize,
-    },
+    /// The first `limit` entries after `seq`, which is 0 for the start.
+    After { seq: u64, limit: usize },
     /// The last `limit` entries before `seq`.
-    Before {
-        /// A position.
-        seq: u64,
-        /// How many at most.
-        limit: usize,
-    },
+    Before { seq: u64, limit: usize },
 }
 
 impl Span {
@@ -210,12 +180,10 @@ impl Span {
     pub const BYTES: usize = 4 << 20;
 }
 
-/// Part of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Page<T> {
-    /// This part.
     pub rows: Vec<T>,
-    /// Where the next part starts, if there is one.
+    /// The cursor of the next page, if there is one.
     pub next: Option<u64>,
 }
 
@@ -229,7 +197,7 @@ impl<T> Page<T> {
     }
 }
 
-/// A number as databases hold it.
+/// Both databases have only signed integers.
 pub(crate) fn signed(value: u64) -> i64 {
     i64::try_from(value).unwrap_or(i64::MAX)
 }

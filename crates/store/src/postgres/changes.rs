@@ -1,4 +1,4 @@
-//! Writes as the procedure `store_batch` takes them: see `migrations/`.
+//! Encodes writes for the procedure `store_batch`. The kinds of change have the names that `migrations/` gives them.
 
 use super::record::{Record, bytes};
 use crate::rows::signed;
@@ -40,7 +40,7 @@ impl<'a> Batch<'a> {
         match change {
             Change::CreateSession(new) => {
                 self.sessions.extend(bytes(&new.parent));
-                described(on("create session", &new.id), new.title.as_deref(), &new.metadata)
+                with_labels(on("create session", &new.id), new.title.as_deref(), &new.metadata)
                     .with("parent", new.parent.as_deref().map(str::as_bytes))
                     .with("root", new.root.as_bytes())
                     .with("sandbox", new.sandbox.as_bytes())
@@ -83,7 +83,7 @@ impl<'a> Batch<'a> {
                 self.on_session("collect", session).with("item", id.as_bytes())
             }
             Change::SetLabels { session, title, metadata } => {
-                described(self.on_session("describe", session), title.as_deref(), metadata)
+                with_labels(self.on_session("describe", session), title.as_deref(), metadata)
             }
             Change::SaveSettings { session, settings } => {
                 self.on_session("configure", session).with("body", settings.as_bytes())
@@ -93,9 +93,9 @@ impl<'a> Batch<'a> {
                 .with("status", status.as_str())
                 .with("summary", summary.as_bytes()),
             Change::DeleteSession { session } => self.on_session("delete session", session),
-            Change::CreateSandbox(row) => recorded(on("create sandbox", &row.id), row),
-            Change::SaveSandbox(row) => recorded(self.on_sandbox("save sandbox", &row.id), row),
-            Change::TakeOverSandbox(row) => recorded(self.on_sandbox("give up", &row.id), row),
+            Change::CreateSandbox(row) => with_sandbox(on("create sandbox", &row.id), row),
+            Change::SaveSandbox(row) => with_sandbox(self.on_sandbox("save sandbox", &row.id), row),
+            Change::TakeOverSandbox(row) => with_sandbox(self.on_sandbox("give up", &row.id), row),
             Change::DeleteSandbox { id } => self.on_sandbox("delete sandbox", id),
             Change::InsertReceipt(receipt) => on("remember", &receipt.key)
                 .with("fingerprint", receipt.fingerprint.as_bytes())
@@ -124,7 +124,7 @@ fn on<'a>(kind: &'static str, id: &'a str) -> Record<'a> {
     Record::default().with("kind", kind).with("id", id.as_bytes())
 }
 
-fn described<'a>(
+fn with_labels<'a>(
     record: Record<'a>,
     title: Option<&'a str>,
     labels: &'a [(String, String)],
@@ -135,7 +135,7 @@ fn described<'a>(
         .with("label_values", bytes(labels.iter().map(|(_, value)| value)))
 }
 
-fn recorded<'a>(record: Record<'a>, row: &'a SandboxRow) -> Record<'a> {
+fn with_sandbox<'a>(record: Record<'a>, row: &'a SandboxRow) -> Record<'a> {
     record
         .with("state", row.state.as_bytes())
         .with("active", row.active)
@@ -145,7 +145,7 @@ fn recorded<'a>(record: Record<'a>, row: &'a SandboxRow) -> Record<'a> {
 }
 
 /// The bytes of the parts of a write that can be large.
-pub(super) fn weight(write: &Write) -> usize {
+pub(super) fn size_of_write(write: &Write) -> usize {
     let of = |change: &Change| match change {
         Change::Append(new) => new.entries.iter().map(String::len).sum(),
         Change::Enqueue { item, .. } | Change::InsertDelivery { item, .. } => item.body.len(),
@@ -158,7 +158,7 @@ pub(super) fn weight(write: &Write) -> usize {
     write.changes.iter().map(of).sum()
 }
 
-/// The error that one of the database's words for a refusal stands for.
+/// The error for a code with which the SQL functions refuse a write.
 pub(super) fn refusal(word: &str) -> Error {
     match word {
         "exists" => Error::Exists,

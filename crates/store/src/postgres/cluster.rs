@@ -1,4 +1,4 @@
-//! What the nodes know of each other, and leave for each other.
+//! The SQL behind [`Cluster`].
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
@@ -20,16 +20,15 @@ impl Cluster for PostgresStore {
             WHERE b.id = $1 AND (n.id = b.holder
                 OR n.address IS NOT NULL AND (b.place IS NULL OR b.place = ANY (n.places)))
             ORDER BY n.id = b.holder DESC, sha256(b.id || int8send(n.id)) LIMIT 1";
-        let db = self.readers().await?;
         let address = |row: &mut Columns<'_>| row.optional_text();
-        Ok(db.one(sql, &[&sandbox.as_bytes(), &self.node.id], address).await?.flatten())
+        Ok(self.one(sql, &[&sandbox.as_bytes(), &self.node.id], address).await?.flatten())
     }
 
     async fn deliveries(&self, session: &str) -> Result<Vec<InboxRow>, Error> {
         let sql = "SELECT id, body FROM deliveries
             WHERE session = (SELECT number FROM sessions WHERE id = $1) ORDER BY arrival";
         let item = |row: &mut Columns<'_>| Ok(InboxRow { id: row.text()?, body: row.text()? });
-        self.readers().await?.all(sql, &[&session.as_bytes()], item).await
+        self.all(sql, &[&session.as_bytes()], item).await
     }
 
     async fn backlog(&self, session: &str) -> Result<Backlog, Error> {
@@ -39,7 +38,7 @@ impl Cluster for PostgresStore {
         let size = |row: &mut Columns<'_>| {
             Ok(Backlog { count: row.number()? as usize, bytes: row.number()? as usize })
         };
-        Ok(self.readers().await?.one(sql, &[&session.as_bytes()], size).await?.unwrap_or_default())
+        Ok(self.one(sql, &[&session.as_bytes()], size).await?.unwrap_or_default())
     }
 
     async fn sessions_with_deliveries(&self) -> Result<Vec<String>, Error> {
@@ -47,26 +46,25 @@ impl Cluster for PostgresStore {
             WHERE number = ANY (ARRAY(SELECT DISTINCT session FROM deliveries))
                 AND (SELECT holder FROM sandboxes WHERE id = s.sandbox) = $1
             ORDER BY number";
-        self.readers().await?.all(sql, &[&self.node.id], |row| row.text()).await
+        self.all(sql, &[&self.node.id], |row| row.text()).await
     }
 
     async fn heads(&self, sessions: Vec<String>) -> Result<Vec<(String, u64)>, Error> {
         let sql = "SELECT id, head FROM sessions WHERE id = ANY ($1) AND status <> 'deleting'";
         let head = |row: &mut Columns<'_>| Ok((row.text()?, row.number()?));
-        self.readers().await?.all(sql, &[&bytes(&sessions)], head).await
+        self.all(sql, &[&bytes(&sessions)], head).await
     }
 
-    async fn shared_value_or_insert(&self, name: &str, proposal: &str) -> Result<String, Error> {
+    async fn shared_value_or_insert(&self, name: &str, value: &str) -> Result<String, Error> {
         let sql = "INSERT INTO agreements AS a VALUES ($1, $2)
             ON CONFLICT (sha256(name)) DO UPDATE SET value = a.value RETURNING value";
-        let db = self.readers().await?;
-        let agreed = db.one(sql, &[&name.as_bytes(), &proposal.as_bytes()], |row| row.text()).await;
-        agreed?.ok_or(Error::Missing)
+        let stored = self.one(sql, &[&name.as_bytes(), &value.as_bytes()], |row| row.text()).await;
+        stored?.ok_or(Error::Missing)
     }
 
     async fn shared_value(&self, name: &str) -> Result<Option<String>, Error> {
         let sql = "SELECT value FROM agreements WHERE sha256(name) = sha256($1)";
-        self.readers().await?.one(sql, &[&name.as_bytes()], |row| row.text()).await
+        self.one(sql, &[&name.as_bytes()], |row| row.text()).await
     }
 
     async fn health(&self) -> Result<DatabaseHealth, Error> {
@@ -87,12 +85,12 @@ impl Cluster for PostgresStore {
                 has_enough_connections: row.value()?,
             })
         };
-        let found = self.readers().await?.one(sql, &[&self.node.id, &CONNECTIONS], health).await;
+        let found = self.one(sql, &[&self.node.id, &CONNECTIONS], health).await;
         found?.ok_or(Error::Missing)
     }
 
     fn broadcast(&self, text: String) {
-        self.speaker.say(text);
+        self.broadcaster.send(text);
     }
 
     fn listen(&self) -> Option<mpsc::Receiver<ClusterEvent>> {

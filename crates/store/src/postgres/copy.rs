@@ -16,7 +16,7 @@ use crate::sqlite::Export;
 
 /// Each table, and what SQLite has for its columns, in their order.
 const TABLES: [(&str, &str); 8] = [
-    // The place follows from the body. Nobody is node 0, so every lease is free.
+    // The place follows from the body. No node has the id 0, so every lease is free.
     ("sandboxes", "id, state, active, expires_at, body, 0, lease, body"),
     (
         "sessions",
@@ -33,7 +33,6 @@ const TABLES: [(&str, &str); 8] = [
 
 /// What [`copy_to_postgres`] copied.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub struct Copied {
     /// The server and the database, without a password.
     pub location: String,
@@ -43,7 +42,6 @@ pub struct Copied {
 }
 
 /// A sandbox's record as the copy is to hold it.
-#[allow(missing_docs)]
 pub struct MovedSandbox {
     pub body: String,
     pub place: Option<String>,
@@ -51,12 +49,12 @@ pub struct MovedSandbox {
 
 /// Copies the SQLite store in `folder`, which no backend may have open, into an empty database.
 ///
-/// `hand_over` is given each sandbox's body and the copy's [location](crate::Store::location). The sandboxes
+/// `move_sandbox` is given each sandbox's body and the copy's [location](crate::Store::location). The sandboxes
 /// are then the copy's, which is why the original refuses to open.
 pub async fn copy_to_postgres(
     folder: PathBuf,
     url: &str,
-    hand_over: impl Fn(&str, &[String]) -> MovedSandbox + Send + 'static,
+    move_sandbox: impl Fn(&str, &[String]) -> MovedSandbox + Send + 'static,
 ) -> Result<Copied, Error> {
     let (endpoint, runtime) = (Endpoint::parse(url)?, Handle::current());
     let copy = move || {
@@ -64,8 +62,8 @@ pub async fn copy_to_postgres(
         runtime.block_on(async {
             let client = endpoint.connect_first().await?;
             let location = location::of(&endpoint, &client).await?;
-            let hand_over = |body: &str| hand_over(body, &location);
-            Copy { source, endpoint, client: &client, hand_over: &hand_over }.run().await
+            let move_sandbox = |body: &str| move_sandbox(body, &location);
+            Copy { source, endpoint, client: &client, move_sandbox: &move_sandbox }.run().await
         })
     };
     tokio::task::spawn_blocking(copy).await.map_err(|cause| Error::Database(cause.to_string()))?
@@ -75,7 +73,7 @@ struct Copy<'a> {
     source: Export,
     endpoint: Endpoint,
     client: &'a Client,
-    hand_over: &'a dyn Fn(&str) -> MovedSandbox,
+    move_sandbox: &'a dyn Fn(&str) -> MovedSandbox,
 }
 
 impl Copy<'_> {
@@ -159,10 +157,10 @@ impl Copy<'_> {
     ) -> rusqlite::Result<Box<dyn ToSql + Sync + 'a>> {
         Ok(match *column.type_() {
             _ if column.name() == "place" => {
-                Box::new((self.hand_over)(value.as_str()?).place.map(String::into_bytes))
+                Box::new((self.move_sandbox)(value.as_str()?).place.map(String::into_bytes))
             }
             _ if (table, column.name()) == ("sandboxes", "body") => {
-                Box::new((self.hand_over)(value.as_str()?).body.into_bytes())
+                Box::new((self.move_sandbox)(value.as_str()?).body.into_bytes())
             }
             Type::BOOL => Box::new(value.as_i64()? != 0),
             Type::INT8 => Box::new(value.as_i64_or_null()?),

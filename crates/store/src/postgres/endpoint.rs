@@ -15,7 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::tls::TlsOptions;
 use crate::Error;
 
-const FIRST_CONNECTION: Duration = Duration::from_secs(10);
+const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Set on each connection, whatever the server's defaults are. Every query is written for an index, and
 /// a plan that was made while a table was small must not go on scanning it.
@@ -94,8 +94,10 @@ impl Endpoint {
             while let Some(Ok(message)) =
                 std::future::poll_fn(|cx| connection.poll_message(cx)).await
             {
-                if let (AsyncMessage::Notification(heard), Some(to)) = (message, &notifications) {
-                    let _ = to.send(heard).await;
+                if let (AsyncMessage::Notification(notification), Some(to)) =
+                    (message, &notifications)
+                {
+                    let _ = to.send(notification).await;
                 }
             }
         });
@@ -105,8 +107,8 @@ impl Endpoint {
 
     /// A connection with no limits of time, for work on the whole store. Its errors say what to change.
     pub(super) async fn connect_first(&self) -> Result<ClientWrapper, Error> {
-        let unhurried = "SET statement_timeout = 0; SET lock_timeout = 0; RESET enable_seqscan";
-        match tokio::time::timeout(FIRST_CONNECTION, self.connect(unhurried, None)).await {
+        let no_timeouts = "SET statement_timeout = 0; SET lock_timeout = 0; RESET enable_seqscan";
+        match tokio::time::timeout(FIRST_CONNECT_TIMEOUT, self.connect(no_timeouts, None)).await {
             Ok(Ok((client, task))) => Ok(ClientWrapper::new(client, task)),
             Ok(Err(error)) => Err(self.explain(&error)),
             Err(_) => Err(self.unusable("it does not answer; check the URL's host and port")),

@@ -1,14 +1,17 @@
-//! Lists of sessions. Each condition has an index in the order of the list, and each step skips to
-//! the lowest session that they name, until all name the same one. So the rarest sets the cost.
+//! Lists of sessions. Each condition has an index in the order of the list, and a leapfrog
+//! join intersects them. So the cost is that of the most selective condition.
 
 use tokio_postgres::types::ToSql;
 
-use super::pool::Pool;
-use super::queries::{SESSION, session_row};
+use super::PostgresStore;
+use super::store::{SESSION, session_row};
 use crate::rows::signed;
 use crate::{Error, Page, SessionQuery, SessionRow};
 
-pub(super) async fn sessions(db: &Pool, query: &SessionQuery) -> Result<Page<SessionRow>, Error> {
+pub(super) async fn sessions(
+    db: &PostgresStore,
+    query: &SessionQuery,
+) -> Result<Page<SessionRow>, Error> {
     let (sql, values) = statement(query);
     let rows = db.all(&sql, &values.borrowed(), |row| Ok((row.number()?, session_row(row)?))).await;
     Ok(Page::of(rows?, query.limit))
@@ -97,8 +100,8 @@ mod tests {
     use outboard_testkit::{PostgresDatabase, psql};
 
     use super::*;
+    use crate::Store;
     use crate::rows::tests::selective_queries;
-    use crate::{PostgresStore, Store};
 
     #[tokio::test]
     async fn a_list_reads_few_pages_whichever_of_its_conditions_is_the_rare_one() {
@@ -117,7 +120,7 @@ mod tests {
                 let (sql, values) = statement(&query);
                 let explain = format!("EXPLAIN (ANALYZE, BUFFERS) {sql}");
                 let values = values.borrowed();
-                let plan = store.readers.all(&explain, &values, |row| row.value::<String>()).await;
+                let plan = store.all(&explain, &values, |row| row.value::<String>()).await;
                 let plan = plan.unwrap().join("\n");
                 let pages = plan.split_once("shared hit=").unwrap().1.split_whitespace().next();
                 assert!(pages.unwrap().parse::<u32>().unwrap() < 200, "{query:?}\n{plan}");

@@ -1,4 +1,4 @@
-//! Hears the other nodes, on a connection that is remade when it is lost.
+//! Receives the other nodes' notifications with `LISTEN`, and reconnects when the connection is lost.
 
 use std::sync::Arc;
 
@@ -11,32 +11,35 @@ use tokio_postgres::Notification;
 
 use super::node::Node;
 use super::payload::Unpacker;
-use super::pool::{Failure, RETRY};
+use super::pool::{Failure, RETRY_INTERVAL};
 use crate::{ClusterEvent, Error};
 
-/// How much news may wait to be read. More is dropped, and a gap follows.
+/// How many events may wait to be read. More are dropped, and a gap follows.
 const BACKLOG: usize = 4096;
 
 pub(super) struct Listener {
-    news: Mutex<Option<mpsc::Receiver<ClusterEvent>>>,
+    events: Mutex<Option<mpsc::Receiver<ClusterEvent>>>,
     task: JoinHandle<()>,
 }
 
-struct Line {
+struct Connection {
     notifications: mpsc::Receiver<Notification>,
     _client: ClientWrapper,
 }
 
 impl Listener {
-    /// All that is said after this returns is heard, or marked by a gap.
+    /// Every message that is sent after this returns is received, or reported as a gap.
     pub(super) async fn start(node: &Arc<Node>) -> Result<Self, Error> {
-        let line = connect(node).await?;
-        let (to, news) = mpsc::channel(BACKLOG);
-        Ok(Self { news: Mutex::new(Some(news)), task: tokio::spawn(serve(node.clone(), line, to)) })
+        let connection = connect(node).await?;
+        let (to, events) = mpsc::channel(BACKLOG);
+        Ok(Self {
+            events: Mutex::new(Some(events)),
+            task: tokio::spawn(serve(node.clone(), connection, to)),
+        })
     }
 
     pub(super) fn take(&self) -> Option<mpsc::Receiver<ClusterEvent>> {
-        self.news.lock().take()
+        self.events.lock().take()
     }
 
     pub(super) fn stop(&self) {
@@ -50,39 +53,40 @@ impl Drop for Listener {
     }
 }
 
-async fn connect(node: &Node) -> Result<Line, Failure> {
+async fn connect(node: &Node) -> Result<Connection, Failure> {
     let (to, notifications) = mpsc::channel(64);
     let listen = format!("SET idle_session_timeout = 0; LISTEN \"{}\"", node.channel);
-    let connected = node.in_time(Instant::now(), node.endpoint.connect(&listen, Some(to))).await;
-    let (client, task) = connected.ok_or(Failure::Silent)?.map_err(Failure::Failed)?;
-    Ok(Line { notifications, _client: ClientWrapper::new(client, task) })
+    let connected =
+        node.with_deadline(Instant::now(), node.endpoint.connect(&listen, Some(to))).await;
+    let (client, task) = connected.ok_or(Failure::TimedOut)?.map_err(Failure::Failed)?;
+    Ok(Connection { notifications, _client: ClientWrapper::new(client, task) })
 }
 
-async fn serve(node: Arc<Node>, mut line: Line, to: mpsc::Sender<ClusterEvent>) {
-    let (mut unpacker, mut owes_gap) = (Unpacker::new(node.id), false);
+async fn serve(node: Arc<Node>, mut connection: Connection, to: mpsc::Sender<ClusterEvent>) {
+    let (mut unpacker, mut is_gap_pending) = (Unpacker::new(node.id), false);
     loop {
         let notification = tokio::select! {
             biased;
-            room = to.reserve(), if owes_gap => {
-                let Ok(room) = room else { return };
-                room.send(ClusterEvent::Gap);
-                owes_gap = false;
+            permit = to.reserve(), if is_gap_pending => {
+                let Ok(permit) = permit else { return };
+                permit.send(ClusterEvent::Gap);
+                is_gap_pending = false;
                 continue;
             }
-            notification = line.notifications.recv() => notification,
+            notification = connection.notifications.recv() => notification,
         };
         if let Some(notification) = notification {
-            for heard in unpacker.unpack(notification.payload()) {
-                owes_gap = owes_gap || to.try_send(heard).is_err();
+            for event in unpacker.unpack(notification.payload()) {
+                is_gap_pending = is_gap_pending || to.try_send(event).is_err();
             }
             continue;
         }
-        line = loop {
-            tokio::time::sleep(RETRY).await;
-            if let Ok(line) = connect(&node).await {
-                break line;
+        connection = loop {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            if let Ok(connection) = connect(&node).await {
+                break connection;
             }
         };
-        (unpacker, owes_gap) = (Unpacker::new(node.id), true);
+        (unpacker, is_gap_pending) = (Unpacker::new(node.id), true);
     }
 }

@@ -1,9 +1,10 @@
 //! The store in PostgreSQL, which nodes on several machines share.
 //!
-//! A node keeps four connections, for its writes, its heartbeat, speaking and listening, and a pool for
+//! A node keeps four connections, for its writes, its heartbeat, broadcasting and listening, and a pool for
 //! reads. Each request is one statement that is safe to send again, and none leaves a transaction open,
 //! so a node that freezes holds no lock.
 
+mod broadcaster;
 mod changes;
 mod cluster;
 mod copy;
@@ -15,35 +16,32 @@ mod location;
 mod node;
 mod payload;
 mod pool;
-mod queries;
 mod record;
 mod schema;
-mod speaker;
+mod store;
 mod tls;
 mod writer;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
+use self::broadcaster::Broadcaster;
 pub use self::copy::{Copied, MovedSandbox, copy_to_postgres};
 use self::endpoint::Endpoint;
 use self::heartbeat::Heartbeat;
 use self::listener::Listener;
 use self::node::Node;
-use self::pool::Pool;
-use self::speaker::Speaker;
+use self::pool::{Pool, Values};
+use self::record::Columns;
 use self::writer::Writer;
-use crate::{
-    ChangeQueue, Cluster, Commit, Entry, Error, Lease, LoadedSession, Page, Receipt, SandboxQuery,
-    SandboxRow, SessionQuery, SessionRow, Settings, Span, Store, Write,
-};
+use crate::Error;
 
 /// The most connections that a node reads on.
 const READERS: usize = 8;
 
-/// The most that it has in all.
+/// The most connections that a node has in all.
 const CONNECTIONS: i64 = READERS as i64 + 4;
 
 /// The store for many machines. Its tables are in the schema `outboard`.
@@ -54,7 +52,7 @@ pub struct PostgresStore {
     readers: Pool,
     writer: Writer,
     heartbeat: Heartbeat,
-    speaker: Speaker,
+    broadcaster: Broadcaster,
     listener: Listener,
     foreign_writes: watch::Sender<()>,
 }
@@ -77,106 +75,31 @@ impl PostgresStore {
             readers: Pool::new(&node, READERS, ""),
             writer: Writer::start(&node),
             heartbeat,
-            speaker: Speaker::start(&node),
+            broadcaster: Broadcaster::start(&node),
             listener,
             foreign_writes: watch::Sender::new(()),
             node,
         })
     }
 
-    /// The pool to read from, once no write that was reported as failed can still be stored.
-    async fn readers(&self) -> Result<&Pool, Error> {
-        self.writer.settle().await?;
-        Ok(&self.readers)
-    }
-}
-
-#[async_trait]
-impl Store for PostgresStore {
-    fn id(&self) -> &str {
-        &self.id
-    }
-
-    fn location(&self) -> &[String] {
-        &self.location
+    /// Runs a query, once no write that was reported as failed can still be stored.
+    async fn all<T>(
+        &self,
+        sql: &str,
+        values: &Values<'_>,
+        read: impl Fn(&mut Columns<'_>) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        self.writer.resolve_in_doubt().await?;
+        let rows = self.readers.run(Instant::now(), sql, values).await?;
+        rows.iter().map(|row| read(&mut Columns::of(row))).collect()
     }
 
-    fn write(&self, write: Write) -> Commit {
-        self.writer.write(write)
-    }
-
-    fn check(&self) -> Result<(), Error> {
-        self.node.check()
-    }
-
-    async fn claim(&self, sandbox: &str) -> Result<Lease, Error> {
-        if let Some(lease) = queries::lease(self.readers().await?, sandbox).await? {
-            return Ok(lease);
-        }
-        self.writer.claim(sandbox).await?;
-        queries::lease(self.readers().await?, sandbox).await?.ok_or(Error::Owned)
-    }
-
-    async fn session(&self, id: &str) -> Result<Option<SessionRow>, Error> {
-        queries::session(self.readers().await?, id).await
-    }
-
-    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error> {
-        list::sessions(self.readers().await?, &query).await
-    }
-
-    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
-        queries::tree(self.readers().await?, sandbox).await
-    }
-
-    async fn settings(&self, root: &str) -> Result<Option<Settings>, Error> {
-        queries::settings(self.readers().await?, root).await
-    }
-
-    async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error> {
-        queries::load(self.readers().await?, id).await
-    }
-
-    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error> {
-        queries::entries(self.readers().await?, session, span).await
-    }
-
-    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error> {
-        queries::sizes(self.readers().await?, session, span).await
-    }
-
-    async fn unfinished(&self) -> Result<Vec<String>, Error> {
-        queries::unfinished(self.readers().await?).await
-    }
-
-    async fn receipt(&self, key: &str) -> Result<Option<Receipt>, Error> {
-        queries::receipt(self.readers().await?, key).await
-    }
-
-    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>, Error> {
-        queries::sandbox(self.readers().await?, id).await
-    }
-
-    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error> {
-        queries::sandboxes(self.readers().await?, &query).await
-    }
-
-    fn own_writes(&self) -> &Arc<ChangeQueue> {
-        &self.writer.own_writes
-    }
-
-    fn foreign_writes(&self) -> watch::Receiver<()> {
-        self.foreign_writes.subscribe()
-    }
-
-    fn cluster(&self) -> Option<&dyn Cluster> {
-        Some(self)
-    }
-
-    async fn close(&self) {
-        self.readers.close();
-        self.listener.stop();
-        tokio::join!(self.writer.stop(), self.speaker.stop());
-        self.heartbeat.leave().await;
+    async fn one<T>(
+        &self,
+        sql: &str,
+        values: &Values<'_>,
+        read: impl Fn(&mut Columns<'_>) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        Ok(self.all(sql, values, read).await?.pop())
     }
 }

@@ -1,4 +1,4 @@
-//! What all parts of one node know.
+//! The state that all connections of one node share.
 
 use std::time::Duration;
 
@@ -9,11 +9,11 @@ use super::endpoint::Endpoint;
 use super::record::Record;
 use crate::Error;
 
-/// How long a call waits for a database that gives no sign of life.
-pub(super) const PATIENCE: Duration = Duration::from_secs(4);
+/// How long a call waits for a database that answers no heartbeat.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// How long it waits for one that is only slow.
-const LONGEST_CALL: Duration = Duration::from_secs(30);
+const MAX_CALL_TIME: Duration = Duration::from_secs(30);
 
 /// For how long its disk counts as full after a write that did not fit.
 const FULL_FOR: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ pub(super) struct Node {
     pub(super) endpoint: Endpoint,
     /// Where this store's nodes notify each other.
     pub(super) channel: String,
-    announced: Mutex<(Option<String>, Vec<String>)>,
+    registration: Mutex<(Option<String>, Vec<String>)>,
     last_beat: Mutex<Instant>,
     /// When the database last said that its disk is full.
     full_at: Mutex<Option<Instant>>,
@@ -34,45 +34,45 @@ impl Node {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let store: String = store.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
         Self {
-            // Not from a sequence, which would repeat itself after a restore. Never 0, which is nobody.
+            // Not from a sequence, which would repeat itself after a restore. Never 0, which marks a free lease.
             id: ((high ^ low) >> 1 | 1).cast_signed(),
             endpoint,
             channel: format!("outboard_{store}"),
-            announced: Mutex::default(),
+            registration: Mutex::default(),
             last_beat: Mutex::new(Instant::now()),
             full_at: Mutex::default(),
         }
     }
 
     pub(super) fn register(&self, address: Option<String>, places: Vec<String>) {
-        *self.announced.lock() = (address, places);
+        *self.registration.lock() = (address, places);
     }
 
     /// This node as the SQL type `caller`.
     pub(super) fn caller(&self) -> Record<'static> {
-        let (address, places) = self.announced.lock().clone();
+        let (address, places) = self.registration.lock().clone();
         Record::default()
             .with("id", self.id)
             .with("address", address.map(String::into_bytes))
             .with("places", places.into_iter().map(String::into_bytes).collect::<Vec<_>>())
     }
 
-    pub(super) fn note_beat(&self) {
+    pub(super) fn record_beat(&self) {
         *self.last_beat.lock() = Instant::now();
     }
 
     /// Whether the heartbeat has gone unanswered for long.
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.last_beat.lock().elapsed() > PATIENCE
+    pub(super) fn is_disconnected(&self) -> bool {
+        self.last_beat.lock().elapsed() > CALL_TIMEOUT
     }
 
-    pub(super) fn note_full(&self) {
+    pub(super) fn record_disk_full(&self) {
         *self.full_at.lock() = Some(Instant::now());
     }
 
-    /// The heartbeat is a write, but one that needs no new room.
+    /// The heartbeat is a write, but one that needs no more disk space.
     pub(super) fn check(&self) -> Result<(), Error> {
-        if self.is_cut_off() {
+        if self.is_disconnected() {
             Err(Error::Database("PostgreSQL does not answer, or takes no writes".into()))
         } else if self.full_at.lock().is_some_and(|at| at.elapsed() < FULL_FOR) {
             Err(Error::Database("PostgreSQL's disk is full".into()))
@@ -81,13 +81,13 @@ impl Node {
         }
     }
 
-    /// When to give up on a call that began at `start`. Each heartbeat that is answered moves it on.
+    /// The deadline of a call that began at `start`. Each successful heartbeat extends it.
     pub(super) fn deadline(&self, start: Instant) -> Instant {
-        (start.max(*self.last_beat.lock()) + PATIENCE).min(start + LONGEST_CALL)
+        (start.max(*self.last_beat.lock()) + CALL_TIMEOUT).min(start + MAX_CALL_TIME)
     }
 
     /// What `work` gives, unless the deadline comes first.
-    pub(super) async fn in_time<T>(
+    pub(super) async fn with_deadline<T>(
         &self,
         start: Instant,
         work: impl Future<Output = T>,

@@ -30,10 +30,10 @@ impl Packer {
     pub(super) fn pack(&mut self, texts: &[String]) -> Vec<String> {
         let mut stream = String::new();
         for text in texts {
-            for letter in text.chars() {
-                match letter {
-                    '\0'..=ESCAPE => stream.extend([ESCAPE, char::from(b'0' + letter as u8)]),
-                    _ => stream.push(letter),
+            for character in text.chars() {
+                match character {
+                    '\0'..=ESCAPE => stream.extend([ESCAPE, char::from(b'0' + character as u8)]),
+                    _ => stream.push(character),
                 }
             }
             stream.push(END);
@@ -54,10 +54,10 @@ impl Packer {
     }
 }
 
-/// Reads what one connection hears.
+/// Decodes the payloads that one connection receives.
 pub(super) struct Unpacker {
     me: i64,
-    speakers: HashMap<i64, Progress>,
+    senders: HashMap<i64, Progress>,
 }
 
 #[derive(Default)]
@@ -69,7 +69,7 @@ struct Progress {
 
 impl Unpacker {
     pub(super) fn new(me: i64) -> Self {
-        Self { me, speakers: HashMap::new() }
+        Self { me, senders: HashMap::new() }
     }
 
     pub(super) fn unpack(&mut self, payload: &str) -> Vec<ClusterEvent> {
@@ -78,27 +78,27 @@ impl Unpacker {
         let Some(node) = node.filter(|node| *node != self.me) else { return Vec::new() };
         let (Some(Ok(number)), Some(piece)) = (parts.next().map(str::parse::<u64>), parts.next())
         else {
-            self.speakers.remove(&node);
+            self.senders.remove(&node);
             return vec![ClusterEvent::NodeLeft];
         };
-        let (progress, mut heard) = (self.speakers.entry(node).or_default(), Vec::new());
+        let (progress, mut events) = (self.senders.entry(node).or_default(), Vec::new());
         match progress.number {
-            Some(last) if number <= last => return heard,
-            Some(last) if number - last > 1 => heard.push(ClusterEvent::Gap),
+            Some(last) if number <= last => return events,
+            Some(last) if number - last > 1 => events.push(ClusterEvent::Gap),
             _ => {}
         }
         progress.number = Some(number);
-        for letter in piece.chars() {
-            match letter {
+        for character in piece.chars() {
+            match character {
                 _ if std::mem::take(&mut progress.is_escaped) => {
-                    progress.text.push(char::from(letter as u8 & 3));
+                    progress.text.push(char::from(character as u8 & 3));
                 }
                 ESCAPE => progress.is_escaped = true,
-                END => heard.push(ClusterEvent::Message(std::mem::take(&mut progress.text))),
-                _ => progress.text.push(letter),
+                END => events.push(ClusterEvent::Message(std::mem::take(&mut progress.text))),
+                _ => progress.text.push(character),
             }
         }
-        heard
+        events
     }
 }
 
@@ -106,7 +106,7 @@ impl Unpacker {
 mod tests {
     use super::*;
 
-    fn hear(unpacker: &mut Unpacker, payloads: &[String]) -> Vec<ClusterEvent> {
+    fn unpack_all(unpacker: &mut Unpacker, payloads: &[String]) -> Vec<ClusterEvent> {
         payloads.iter().flat_map(|payload| unpacker.unpack(payload)).collect()
     }
 
@@ -117,7 +117,10 @@ mod tests {
                 ["x".repeat(lead) + "\0🦀\u{1}\u{2}0 1 left", String::new(), "é".repeat(PIECE)];
             let payloads = Packer::new(i64::MAX).pack(&texts);
             assert!(payloads.iter().all(|payload| payload.len() < 8000 && !payload.contains('\0')));
-            assert_eq!(hear(&mut Unpacker::new(1), &payloads), texts.map(ClusterEvent::Message));
+            assert_eq!(
+                unpack_all(&mut Unpacker::new(1), &payloads),
+                texts.map(ClusterEvent::Message)
+            );
         }
     }
 
@@ -125,9 +128,9 @@ mod tests {
     fn a_loss_is_a_gap_and_what_comes_late_or_twice_is_dropped() {
         let (mut packer, mut unpacker) = (Packer::new(2), Unpacker::new(1));
         let [one, two, three] = ["1", "2", "3"].map(|text| packer.pack(&[text.into()]));
-        let heard = hear(&mut unpacker, &[one, three.clone(), two, three].concat());
+        let events = unpack_all(&mut unpacker, &[one, three.clone(), two, three].concat());
         assert_eq!(
-            heard,
+            events,
             [
                 ClusterEvent::Message("1".into()),
                 ClusterEvent::Gap,

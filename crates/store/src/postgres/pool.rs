@@ -1,4 +1,4 @@
-//! Connections that are remade when lost, and statements that are sent again when that happens.
+//! A connection pool that reconnects, and retries statements after transient errors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +12,11 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Row};
 
 use super::endpoint::describe;
-use super::node::{Node, PATIENCE};
-use super::record::Columns;
+use super::node::{CALL_TIMEOUT, Node};
 use crate::Error;
 
-/// The pause before trying a database that is away again.
-pub(super) const RETRY: Duration = Duration::from_millis(100);
+/// The pause between attempts to reach the database.
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) type Values<'a> = [&'a (dyn ToSql + Sync)];
 
@@ -28,7 +27,7 @@ pub(super) struct Pool {
 
 pub(super) enum Failure {
     Closed,
-    Silent,
+    TimedOut,
     Failed(tokio_postgres::Error),
 }
 
@@ -41,25 +40,6 @@ impl Pool {
         Self { node: node.clone(), connections: connections.expect("only timeouts need a runtime") }
     }
 
-    pub(super) async fn all<T>(
-        &self,
-        sql: &str,
-        values: &Values<'_>,
-        read: impl Fn(&mut Columns<'_>) -> Result<T, Error>,
-    ) -> Result<Vec<T>, Error> {
-        let rows = self.run(Instant::now(), sql, values).await?;
-        rows.iter().map(|row| read(&mut Columns::of(row))).collect()
-    }
-
-    pub(super) async fn one<T>(
-        &self,
-        sql: &str,
-        values: &Values<'_>,
-        read: impl Fn(&mut Columns<'_>) -> Result<T, Error>,
-    ) -> Result<Option<T>, Error> {
-        Ok(self.all(sql, values, read).await?.pop())
-    }
-
     /// Runs a statement that is safe to repeat, for a call that began at `start`.
     pub(super) async fn run(
         &self,
@@ -70,16 +50,18 @@ impl Pool {
         let mut is_first = true;
         loop {
             let error = match self.attempt(start, sql, values).await {
-                Err(Failure::Failed(error)) if may_pass(&error) => error,
+                Err(Failure::Failed(error)) if is_transient(&error) => error,
                 outcome => return outcome,
             };
-            // What ended this connection has probably ended the spare ones.
+            // What ended this connection has probably ended the idle ones.
             self.connections.retain(|_, _| false);
             if !std::mem::take(&mut is_first) {
-                if self.node.is_cut_off() || start.elapsed() + 2 * RETRY > PATIENCE {
+                if self.node.is_disconnected()
+                    || start.elapsed() + 2 * RETRY_INTERVAL > CALL_TIMEOUT
+                {
                     return Err(Failure::Failed(error));
                 }
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(RETRY_INTERVAL).await;
             }
         }
     }
@@ -90,21 +72,21 @@ impl Pool {
         sql: &str,
         values: &Values<'_>,
     ) -> Result<Vec<Row>, Failure> {
-        let client = match self.node.in_time(start, self.connections.get()).await {
+        let client = match self.node.with_deadline(start, self.connections.get()).await {
             Some(Ok(client)) => client,
             Some(Err(PoolError::Backend(error))) => return Err(Failure::Failed(error)),
             Some(Err(_)) => return Err(Failure::Closed),
-            None => return Err(Failure::Silent),
+            None => return Err(Failure::TimedOut),
         };
         let query = async { client.query(&client.prepare_cached(sql).await?, values).await };
-        let answer = self.node.in_time(start, query).await;
-        let outcome = answer.ok_or(Failure::Silent).and_then(|rows| rows.map_err(Failure::Failed));
-        if outcome.is_err() {
+        let answer = self.node.with_deadline(start, query).await;
+        let outcome =
+            answer.ok_or(Failure::TimedOut).and_then(|rows| rows.map_err(Failure::Failed));
+        if let Err(failure) = &outcome {
             drop(Object::take(client));
-        }
-        if matches!(&outcome, Err(Failure::Failed(error)) if error.code() == Some(&SqlState::DISK_FULL))
-        {
-            self.node.note_full();
+            if failure.code() == Some(SqlState::DISK_FULL.code()) {
+                self.node.record_disk_full();
+            }
         }
         outcome
     }
@@ -114,20 +96,20 @@ impl Pool {
     }
 }
 
-/// Whether it comes of a lost connection, a restart, a failover or a clash with another node.
-fn may_pass(error: &tokio_postgres::Error) -> bool {
-    let passing = ["08", "40", "57P", "53300", "25006"];
-    error.code().is_none_or(|state| passing.iter().any(|class| state.code().starts_with(class)))
+/// A lost connection, a restart, a failover or a conflict with another node.
+fn is_transient(error: &tokio_postgres::Error) -> bool {
+    let transient = ["08", "40", "57P", "53300", "25006"];
+    error.code().is_none_or(|state| transient.iter().any(|class| state.code().starts_with(class)))
 }
 
 impl Failure {
-    /// Whether the database refused the very data that was sent.
-    pub(super) fn is_about_data(&self) -> bool {
-        let Self::Failed(error) = self else { return false };
-        error
-            .code()
-            .map(SqlState::code)
-            .is_some_and(|code| matches!(code.get(..2), Some("22" | "54")))
+    /// Whether the database rejected the data that was sent.
+    pub(super) fn is_data_error(&self) -> bool {
+        matches!(self.code().and_then(|code| code.get(..2)), Some("22" | "54"))
+    }
+
+    fn code(&self) -> Option<&str> {
+        if let Self::Failed(error) = self { error.code().map(SqlState::code) } else { None }
     }
 }
 
@@ -135,7 +117,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Closed => Self::Closed,
-            Failure::Silent => Self::Database("PostgreSQL does not answer".into()),
+            Failure::TimedOut => Self::Database("PostgreSQL does not answer".into()),
             Failure::Failed(error) => Self::Database(describe(&error)),
         }
     }

@@ -1,4 +1,4 @@
-//! Values on their way to and from the database.
+//! Encodes composite values, and decodes rows.
 
 use tokio_postgres::Row;
 use tokio_postgres::types::private::BytesMut;

@@ -16,7 +16,7 @@ const MIGRATIONS: &[&str] = &[
     concat!(include_str!("migrations/002-erasing.sql"), include_str!("migrations/002.sql")),
 ];
 
-/// The advisory lock under which nodes take turns to change the schema: "outboard" in ASCII.
+/// The advisory lock that guards changes of the schema: "outboard" in ASCII.
 const LOCK: i64 = i64::from_be_bytes(*b"outboard");
 
 const OLDEST_SERVER: i32 = 14;

@@ -1,47 +1,30 @@
 //! Group commit: one task drains the queue into one call, which is one round trip and one commit.
 //!
 //! Batches are numbered, and the database stores one only if its number is the highest yet. So a batch
-//! can be sent again when its answer is lost, and one that was given up can't land after the next.
+//! can be sent again when its reply is lost, and one that has timed out can't be stored after the next.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::changes::{self, Batch};
 use super::node::Node;
 use super::pool::{Failure, Pool, Values};
+use crate::job::{Job, Task};
 use crate::{ChangeQueue, ChangedIds, Commit, Error, Write};
 
 /// These bound how long the first write of a group waits for the last.
-const GROUP: usize = 256;
-const GROUP_BYTES: usize = 8 << 20;
+const MAX_GROUP: usize = 256;
+const MAX_GROUP_BYTES: usize = 8 << 20;
 
 pub(super) struct Writer {
     jobs: mpsc::UnboundedSender<Job>,
     /// Set while a batch that was reported as failed may yet be stored.
     in_doubt: Arc<AtomicBool>,
     pub(super) own_writes: Arc<ChangeQueue>,
-}
-
-struct Job {
-    task: Task,
-    queued: Instant,
-    done: oneshot::Sender<Result<(), Error>>,
-}
-
-enum Task {
-    Write(Write),
-    Claim(String),
-    Stop,
-}
-
-impl Job {
-    fn write(&self) -> Option<&Write> {
-        if let Task::Write(write) = &self.task { Some(write) } else { None }
-    }
 }
 
 impl Writer {
@@ -55,31 +38,18 @@ impl Writer {
         Self { jobs, in_doubt, own_writes }
     }
 
-    pub(super) fn write(&self, write: Write) -> Commit {
-        self.submit(Task::Write(write))
-    }
-
-    pub(super) fn claim(&self, sandbox: &str) -> Commit {
-        self.submit(Task::Claim(sandbox.to_owned()))
+    pub(super) fn submit(&self, task: Task) -> Commit {
+        let (job, commit) = Job::new(task);
+        let _ = self.jobs.send(job);
+        commit
     }
 
     /// Makes sure that each write that has failed is either stored or never will be.
-    pub(super) async fn settle(&self) -> Result<(), Error> {
+    pub(super) async fn resolve_in_doubt(&self) -> Result<(), Error> {
         if self.in_doubt.load(Ordering::Acquire) {
-            self.write(Write::default()).await?;
+            self.submit(Task::Write(Write::default())).await?;
         }
         Ok(())
-    }
-
-    pub(super) async fn stop(&self) {
-        let _ = self.submit(Task::Stop).await;
-    }
-
-    fn submit(&self, task: Task) -> Commit {
-        let (done, result) = oneshot::channel();
-        // A stopped writer drops the job, which `Commit` reports as `Closed`.
-        let _ = self.jobs.send(Job { task, queued: Instant::now(), done });
-        Commit(result)
     }
 }
 
@@ -99,54 +69,51 @@ impl Committer {
             for job in std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
                 match &job.task {
                     Task::Stop => {
-                        stop = Some(job.done);
+                        stop = Some(job);
                         break;
                     }
-                    _ if self.pool.node.deadline(job.queued) <= Instant::now() => {
-                        let _ = job.done.send(Err(Failure::Silent.into()));
+                    _ if self.pool.node.deadline(job.queued_at) <= Instant::now() => {
+                        job.finish(Err(Failure::TimedOut.into()));
                         continue;
                     }
-                    Task::Write(write) => bytes += changes::weight(write),
+                    Task::Write(write) => bytes += changes::size_of_write(write),
                     Task::Claim(_) => {}
                 }
                 group.push(job);
-                if group.len() >= GROUP || bytes >= GROUP_BYTES {
+                if group.len() >= MAX_GROUP || bytes >= MAX_GROUP_BYTES {
                     break;
                 }
             }
             let changed = ChangedIds::by(group.iter().filter_map(Job::write));
-            self.answer(group).await;
+            self.commit_and_reply(group).await;
             written.add(changed);
         }
-        // Whoever asked for the stop hears of it only once later writes are refused.
+        // `Store::close` must return only once later writes are refused.
         drop(queue);
         drop(stop);
     }
 
-    async fn answer(&mut self, group: Vec<Job>) {
+    async fn commit_and_reply(&mut self, group: Vec<Job>) {
         let mut groups = VecDeque::from([group]);
         while let Some(group) = groups.pop_front() {
             let Some(oldest) = group.first() else { continue };
-            let outcome = self.commit(oldest.queued, &group).await;
+            let outcome = self.commit(oldest.queued_at, &group).await;
             self.in_doubt.store(outcome.is_err(), Ordering::Release);
             match outcome {
                 Ok(refusals) => {
                     let mut refusals = refusals.into_iter();
                     for job in group {
                         let refusal = refusals.next().flatten();
-                        let _ =
-                            job.done.send(refusal.map_or(Ok(()), |w| Err(changes::refusal(&w))));
+                        job.finish(refusal.map_or(Ok(()), |it| Err(changes::refusal(&it))));
                     }
                 }
-                // A write that the database can't hold must not take the others down with it.
-                Err(failure) if failure.is_about_data() && group.len() > 1 => {
+                // A write that the database can't hold must not fail the others.
+                Err(failure) if failure.is_data_error() && group.len() > 1 => {
                     groups.extend(group.into_iter().map(|job| vec![job]));
                 }
                 Err(failure) => {
                     let error = Error::from(failure);
-                    for job in group {
-                        let _ = job.done.send(Err(error.clone()));
-                    }
+                    group.into_iter().for_each(|job| job.finish(Err(error.clone())));
                 }
             }
         }
@@ -172,7 +139,7 @@ impl Committer {
             &[&me, &self.batches, &batch.sandboxes, &batch.sessions, &batch.writes, &batch.renews];
         let sql = "CALL store_batch($1, $2, $3, $4, $5, $6, NULL)";
         let rows = self.pool.run(start, sql, values).await?;
-        let refusals = rows.first().ok_or(Failure::Silent)?.try_get::<_, Option<_>>(0);
+        let refusals = rows.first().ok_or(Failure::TimedOut)?.try_get::<_, Option<_>>(0);
         Ok(refusals.map_err(Failure::Failed)?.unwrap_or_default())
     }
 }

@@ -24,13 +24,13 @@ pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Resu
     if holder == presence.node() {
         return Ok(());
     }
-    let at_work = "SELECT 1 FROM sandboxes WHERE id = ?1 AND active = 1
+    let is_running = "SELECT 1 FROM sandboxes WHERE id = ?1 AND active = 1
          UNION ALL
          SELECT 1 FROM sessions WHERE sandbox = ?1 AND +status = 'running'";
-    if presence.is_alive(&holder) && db.prepare_cached(at_work)?.exists([sandbox])? {
+    if presence.is_alive(&holder) && db.prepare_cached(is_running)?.exists([sandbox])? {
         return Err(Error::Owned);
     }
-    // The clock keeps a restored store's leases above those that the guest has seen.
+    // Using the clock keeps a restored store's lease numbers above those that the guest has seen.
     let take = "UPDATE sandboxes
          SET holder = ?2, lease = max(lease + 1, CAST(unixepoch('subsec') * 1000000 AS INTEGER))
          WHERE id = ?1";
@@ -48,9 +48,9 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             // Setting the reason to what it is would still rewrite a page of its index.
             let update =
                 "UPDATE sessions SET last_reason = ?2 WHERE number = ?1 AND last_reason IS NOT ?2";
-            execute(db, update, params![number, reason]).map(drop)
+            execute(db, update, params![number, reason])
         }
-        Change::AddTotals { session, amounts } => count(db, number(db, session)?, amounts),
+        Change::AddTotals { session, amounts } => add_totals(db, number(db, session)?, amounts),
         Change::Enqueue { session, item } => change_one(
             db,
             "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
@@ -61,11 +61,8 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
         | Change::TakeOverSandbox(_) => Err(Error::Database("SQLite has no other nodes".into())),
         Change::SetLabels { session, title, metadata } => {
             let number = number(db, session)?;
-            execute(
-                db,
-                "UPDATE sessions SET title = ?2 WHERE number = ?1",
-                params![number, title],
-            )?;
+            let update = "UPDATE sessions SET title = ?2 WHERE number = ?1";
+            execute(db, update, params![number, title])?;
             execute(db, "DELETE FROM metadata WHERE session = ?1", [number])?;
             add_metadata(db, number, metadata)
         }
@@ -108,11 +105,9 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
              WHERE key = ?1",
             params![key, outcome, subject],
         ),
-        Change::DeleteReceipt { key } => {
-            execute(db, "DELETE FROM receipts WHERE key = ?1", [key]).map(drop)
-        }
+        Change::DeleteReceipt { key } => execute(db, "DELETE FROM receipts WHERE key = ?1", [key]),
         Change::DeleteReceiptsBefore(time) => {
-            execute(db, "DELETE FROM receipts WHERE at < ?1", [signed(*time)]).map(drop)
+            execute(db, "DELETE FROM receipts WHERE at < ?1", [signed(*time)])
         }
     }
 }
@@ -151,9 +146,8 @@ fn append(db: &Connection, new: &Append) -> Result<(), Error> {
         return Err(Error::Stale);
     }
     for id in &new.consumed {
-        if execute(db, "DELETE FROM inbox WHERE session = ?1 AND id = ?2", params![number, id])?
-            == 0
-        {
+        let delete = "DELETE FROM inbox WHERE session = ?1 AND id = ?2";
+        if db.prepare_cached(delete)?.execute(params![number, id])? == 0 {
             return Err(Error::Stale);
         }
     }
@@ -176,7 +170,7 @@ fn append(db: &Connection, new: &Append) -> Result<(), Error> {
     Ok(())
 }
 
-fn count(db: &Connection, session: i64, amounts: &[(&str, u64)]) -> Result<(), Error> {
+fn add_totals(db: &Connection, session: i64, amounts: &[(&str, u64)]) -> Result<(), Error> {
     let add = "INSERT INTO totals VALUES (?1, ?2, ?3)
          ON CONFLICT DO UPDATE SET amount = amount + excluded.amount";
     let mut parent = db.prepare_cached(
@@ -209,7 +203,7 @@ fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
 
 fn erase_outcomes(db: &Connection, subject: &str) -> Result<(), Error> {
     let erase = "UPDATE receipts SET outcome = x'', subject = NULL WHERE subject = ?1";
-    execute(db, erase, [subject]).map(drop)
+    execute(db, erase, [subject])
 }
 
 fn add_metadata(db: &Connection, session: i64, pairs: &[(String, String)]) -> Result<(), Error> {
@@ -222,10 +216,11 @@ fn number(db: &Connection, session: &str) -> Result<i64, Error> {
     db.prepare_cached(sql)?.query_row([session], |row| row.get(0)).optional()?.ok_or(Error::Missing)
 }
 
+/// Fails with [`Error::Missing`] if the statement changes no row.
 fn change_one(db: &Connection, sql: &str, values: impl Params) -> Result<(), Error> {
-    if execute(db, sql, values)? == 0 { Err(Error::Missing) } else { Ok(()) }
+    if db.prepare_cached(sql)?.execute(values)? == 0 { Err(Error::Missing) } else { Ok(()) }
 }
 
-fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize, Error> {
-    Ok(db.prepare_cached(sql)?.execute(values)?)
+pub(super) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<(), Error> {
+    Ok(db.prepare_cached(sql)?.execute(values).map(drop)?)
 }

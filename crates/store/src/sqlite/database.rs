@@ -18,7 +18,7 @@ pub(super) const FILE: &str = "outboard.db";
 pub(super) const MOVED: &str = "moved";
 
 /// How long to wait for another process's transaction.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Database {
     path: PathBuf,
@@ -36,9 +36,9 @@ impl Database {
 
     /// Connects for writing, brings the format up to date, and returns the store's id.
     pub(super) fn prepare(&self) -> Result<(Connection, String), Error> {
-        // SQLite does not wait for others while it switches a new file to WAL, so openers take turns.
+        // SQLite does not wait for others while it switches a new file to WAL, so opening needs a lock.
         self.folder.lock().map_err(|cause| unusable(&self.path, cause))?;
-        let prepared = self.prepare_alone();
+        let prepared = self.prepare_locked();
         self.folder.unlock().map_err(|cause| unusable(&self.path, cause))?;
         prepared.map_err(|error| match error {
             Error::Database(cause) => unusable(&self.path, cause),
@@ -46,7 +46,7 @@ impl Database {
         })
     }
 
-    fn prepare_alone(&self) -> Result<(Connection, String), Error> {
+    fn prepare_locked(&self) -> Result<(Connection, String), Error> {
         // Settings hold secrets. SQLite gives its side files the mode of this one.
         let is_new = match File::options().write(true).create_new(true).mode(0o600).open(&self.path)
         {
@@ -84,7 +84,7 @@ impl Database {
         } else {
             Connection::open_with_flags(&self.path, flags)?
         };
-        connection.busy_timeout(PATIENCE)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         Ok(connection)

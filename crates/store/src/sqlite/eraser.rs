@@ -1,4 +1,4 @@
-//! Takes what has been deleted out of the database and its log, and gives the space back.
+//! Removes deleted data from the database file and its write-ahead log, and shrinks the file.
 //!
 //! The writer does this between its commits, in steps so short that no write waits long and so small
 //! that they fit on a disk that is nearly full.
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 
-use super::database::PATIENCE;
+use super::database::BUSY_TIMEOUT;
 use super::position;
 use super::reserve::{Purpose, Reserve};
 use crate::{Change, Error, Write};
@@ -16,11 +16,11 @@ use crate::{Change, Error, Write};
 /// Lets deletions that come together be erased together.
 const DELAY: Duration = Duration::from_millis(500);
 /// How long writes may be held up for a reader that still uses the log.
-const READER_PATIENCE: Duration = Duration::from_millis(50);
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(50);
 /// What is left after this is erased by the next backend.
-const TIME_AT_CLOSE: Duration = Duration::from_secs(10);
-/// The same for a backend that has deleted no session, and only helps with what others have left.
-const HELP_AT_CLOSE: Duration = Duration::from_millis(20);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The same for a backend that has deleted no session, and only erases what others have left.
+const SHORT_CLOSE_TIMEOUT: Duration = Duration::from_millis(20);
 const PAGE: i64 = 4096;
 const PAGES_PER_STEP: i64 = 256;
 /// A database with no more than this in it is rewritten in the time of a few steps.
@@ -32,7 +32,7 @@ pub(super) struct Eraser {
     /// Fewer while the disk is full.
     pages: i64,
     has_warned: bool,
-    time_at_close: Duration,
+    close_timeout: Duration,
 }
 
 enum Progress {
@@ -43,7 +43,7 @@ enum Progress {
 }
 
 impl Eraser {
-    /// Goes on with what an earlier backend has left.
+    /// Resumes any work that an earlier backend has left.
     pub(super) fn new(db: &Connection) -> Self {
         let sql = "SELECT EXISTS (SELECT 1 FROM deleted_sessions) OR freelist_count > ?1
             FROM pragma_freelist_count";
@@ -52,14 +52,14 @@ impl Eraser {
             due: has_work.then(|| Instant::now() + DELAY),
             pages: PAGES_PER_STEP,
             has_warned: false,
-            time_at_close: HELP_AT_CLOSE,
+            close_timeout: SHORT_CLOSE_TIMEOUT,
         }
     }
 
-    pub(super) fn notice(&mut self, write: &Write) {
+    pub(super) fn schedule_for(&mut self, write: &Write) {
         for change in &write.changes {
             match change {
-                Change::DeleteSession { .. } => self.time_at_close = TIME_AT_CLOSE,
+                Change::DeleteSession { .. } => self.close_timeout = CLOSE_TIMEOUT,
                 Change::DeleteSandbox { .. }
                 | Change::SetLabels { .. }
                 | Change::SaveSettings { .. }
@@ -91,7 +91,7 @@ impl Eraser {
     pub(super) fn finish(mut self, db: &Connection, reserve: &Reserve) {
         let began = Instant::now();
         while self.due.is_some() && matches!(self.step(db, reserve), Progress::More) {
-            if began.elapsed() > self.time_at_close {
+            if began.elapsed() > self.close_timeout {
                 let _ = checkpoint(db, "TRUNCATE");
                 break;
             }
@@ -144,7 +144,7 @@ impl Eraser {
     }
 }
 
-/// Removes about so many bytes of deleted sessions' rows, and returns whether there were any.
+/// Removes about `bytes` of deleted sessions' rows, and returns whether there were any.
 pub(super) fn erase_sessions(db: &Connection, mut bytes: i64) -> Result<bool, Error> {
     let next = || {
         let mut select = db.prepare_cached("SELECT number FROM deleted_sessions LIMIT 1")?;
@@ -189,14 +189,14 @@ fn erase_row(
     Ok(Some(bytes))
 }
 
-/// Cuts up to so many free pages off the file, and returns whether there were any.
+/// Cuts up to `pages` free pages off the file, and returns whether there were any.
 fn shrink(db: &Connection, pages: i64) -> Result<bool, Error> {
     let space = Space::of(db)?;
     if space.free == 0 || !space.can_shrink && space.used > QUICK_TO_REWRITE {
         return Ok(false);
     }
     if !space.can_shrink {
-        // Without room for that, the log must still be emptied.
+        // If that does not fit on the disk, the log must still be emptied.
         return Ok(rewrite(db, &space).is_ok());
     }
     let mut vacuum = db.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
@@ -215,8 +215,8 @@ pub(super) fn make_shrinkable(db: &Connection, folder: &File) -> Result<(), Erro
     }
     // One copy is temporary, and one goes into the log.
     let needed = 2 * space.used.unsigned_abs() + (1 << 20);
-    let room = rustix::fs::fstatvfs(folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-    let outcome = if room.is_ok_and(|room| room < needed) {
+    let free = rustix::fs::fstatvfs(folder).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    let outcome = if free.is_ok_and(|free| free < needed) {
         Err(Error::Full)
     } else {
         tracing::info!(
@@ -243,12 +243,12 @@ fn rewrite(db: &Connection, space: &Space) -> Result<(), Error> {
     Ok(outcome?)
 }
 
-/// Copies the log into the database, and returns whether nobody was in the way.
+/// Copies the log into the database, and returns false if a reader or writer blocked that.
 fn checkpoint(db: &Connection, mode: &str) -> Result<bool, Error> {
-    db.busy_timeout(READER_PATIENCE)?;
+    db.busy_timeout(CHECKPOINT_TIMEOUT)?;
     let sql = format!("PRAGMA wal_checkpoint({mode})");
     let is_busy = db.query_row(&sql, [], |row| row.get::<_, bool>(0));
-    db.busy_timeout(PATIENCE)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     Ok(!is_busy?)
 }
 

@@ -16,7 +16,7 @@ pub(crate) struct Export {
     pub(crate) connection: Connection,
     folder: PathBuf,
     _database: Database,
-    _turn: File,
+    _lock: File,
 }
 
 impl Export {
@@ -26,12 +26,12 @@ impl Export {
             let cause = "there is no store here; name the data folder that has one with --data-dir";
             return Err(unusable(&folder.join(FILE), cause));
         }
-        let turn = presence::exclude_all(folder)?;
+        let lock = presence::exclude_all(folder)?;
         check_not_moved(folder)?;
         let database = Database::locate(folder)?;
         let (connection, id) = database.prepare()?;
         eraser::erase_sessions(&connection, i64::MAX)?;
-        Ok(Self { id, connection, folder: folder.to_owned(), _database: database, _turn: turn })
+        Ok(Self { id, connection, folder: folder.to_owned(), _database: database, _lock: lock })
     }
 
     /// From now on, opening the store fails and says where it went.

@@ -1,5 +1,5 @@
-//! Lists of sessions. Each condition has an index in the order of the list, and they take turns
-//! to skip to their next session until all name the same one. So the rarest sets the cost.
+//! Lists of sessions. Each condition has an index in the order of the list, and a leapfrog
+//! join intersects them. So the cost is that of the most selective condition.
 
 use rusqlite::types::Value;
 use rusqlite::{CachedStatement, Transaction};
@@ -63,15 +63,15 @@ fn conditions(query: &SessionQuery) -> Vec<(&'static str, Vec<Value>)> {
 }
 
 fn next_match(seeks: &mut [CachedStatement<'_>], mut top: i64) -> Result<Option<i64>, Error> {
-    let mut agreed = 0;
-    for turn in (0..seeks.len()).cycle() {
-        let seek = &mut seeks[turn];
+    let mut matching = 0;
+    for index in (0..seeks.len()).cycle() {
+        let seek = &mut seeks[index];
         seek.raw_bind_parameter(1, top)?;
         let found = seek.raw_query().next()?.map(|row| row.get::<_, Option<i64>>(0));
         let Some(number) = found.transpose()?.flatten() else { break };
-        agreed = if number == top { agreed + 1 } else { 1 };
+        matching = if number == top { matching + 1 } else { 1 };
         top = number;
-        if agreed == seeks.len() {
+        if matching == seeks.len() {
             return Ok(Some(top));
         }
     }

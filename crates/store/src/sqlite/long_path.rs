@@ -1,7 +1,7 @@
 //! Opens a database whose path is longer than SQLite's limit of 512 bytes.
 //!
-//! The kernel offers a short name for any open folder, `/proc/self/fd/N`, but SQLite resolves it
-//! back to the long one. So this registers a copy of its file layer that takes names as given.
+//! A link or a relative path does not help, since SQLite resolves both before it applies the limit. It does
+//! the same to `/proc/self/fd/N`, so this registers a copy of its VFS that takes that name as given.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
@@ -11,10 +11,10 @@ use std::sync::Once;
 
 use rusqlite::{Connection, OpenFlags, ffi};
 
-const LAYER: &CStr = c"outboard-unresolved";
+const VFS: &CStr = c"outboard-unresolved";
 
 pub(super) fn is_needed(path: &Path) -> bool {
-    // Leaves room for the suffixes of the side files.
+    // SQLite appends suffixes such as `-journal`.
     cfg!(target_os = "linux") && path.as_os_str().len() > 480
 }
 
@@ -22,17 +22,17 @@ pub(super) fn open(folder: &File, name: &str, flags: OpenFlags) -> rusqlite::Res
     static REGISTER: Once = Once::new();
     REGISTER.call_once(register);
     let path = format!("/proc/self/fd/{}/{name}", folder.as_raw_fd());
-    Connection::open_with_flags_and_vfs(path, flags, LAYER)
+    Connection::open_with_flags_and_vfs(path, flags, VFS)
 }
 
 #[allow(unsafe_code)]
 fn register() {
-    // SAFETY: the default layer is a static of SQLite's. The copy is leaked, so it outlives every
+    // SAFETY: the default VFS is a static of SQLite's. The copy is leaked, so it outlives every
     // connection, and its callbacks work on any copy of the struct that they came from.
     unsafe {
         let Some(default) = ffi::sqlite3_vfs_find(std::ptr::null()).as_ref() else { return };
         let copy =
-            ffi::sqlite3_vfs { zName: LAYER.as_ptr(), xFullPathname: Some(as_given), ..*default };
+            ffi::sqlite3_vfs { zName: VFS.as_ptr(), xFullPathname: Some(as_given), ..*default };
         ffi::sqlite3_vfs_register(Box::leak(Box::new(copy)), 0);
     }
 }
@@ -41,13 +41,13 @@ fn register() {
 unsafe extern "C" fn as_given(
     _: *mut ffi::sqlite3_vfs,
     name: *const c_char,
-    room: c_int,
+    capacity: c_int,
     out: *mut c_char,
 ) -> c_int {
-    // SAFETY: SQLite passes a C string, and a buffer of `room` bytes that does not overlap it.
+    // SAFETY: SQLite passes a C string, and a buffer of `capacity` bytes that does not overlap it.
     unsafe {
         let length = CStr::from_ptr(name).count_bytes() + 1;
-        if usize::try_from(room).is_ok_and(|room| length <= room) {
+        if usize::try_from(capacity).is_ok_and(|capacity| length <= capacity) {
             name.copy_to_nonoverlapping(out, length);
             return ffi::SQLITE_OK;
         }

@@ -27,6 +27,7 @@ pub(crate) use self::export::Export;
 use self::presence::Presence;
 use self::reserve::Reserve;
 use self::writer::Writer;
+use crate::job::Task;
 use crate::{
     ChangeQueue, Commit, Entry, Error, Lease, LoadedSession, Page, Receipt, SandboxQuery,
     SandboxRow, SessionQuery, SessionRow, Settings, Span, Store, Write,
@@ -45,8 +46,8 @@ pub struct SqliteStore {
 
 struct Readers {
     database: Database,
-    spare: Mutex<Vec<Connection>>,
-    turns: Arc<Semaphore>,
+    idle: Mutex<Vec<Connection>>,
+    permits: Arc<Semaphore>,
 }
 
 impl SqliteStore {
@@ -55,11 +56,11 @@ impl SqliteStore {
         let database = Database::locate(folder)?;
         let (connection, id) = database.prepare()?;
         let presence = Presence::register(folder)?;
-        // Only now, since announcing waits for a copy that is under way.
+        // Only now, since registering waits for a copy that is under way.
         database::check_not_moved(folder)?;
         let node = presence.node().into();
-        let turns = Arc::new(Semaphore::new(READERS));
-        let readers = Readers { database, spare: Mutex::default(), turns };
+        let permits = Arc::new(Semaphore::new(READERS));
+        let readers = Readers { database, idle: Mutex::default(), permits };
         Ok(Self {
             id,
             node,
@@ -77,15 +78,16 @@ impl SqliteStore {
         &self,
         query: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let turn = self.readers.turns.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        let permit =
+            self.readers.permits.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
         let readers = self.readers.clone();
         let task = tokio::task::spawn_blocking(move || {
-            // The query goes on if its caller leaves, and each connection that is opened stays.
-            let _turn = turn;
-            let spare = readers.spare.lock().pop();
-            let mut connection = spare.map_or_else(|| readers.database.connect(), Ok)?;
+            // The query runs on if its future is dropped, so the permit must stay with it.
+            let _permit = permit;
+            let idle = readers.idle.lock().pop();
+            let mut connection = idle.map_or_else(|| readers.database.connect(), Ok)?;
             let result = query(&mut connection);
-            readers.spare.lock().push(connection);
+            readers.idle.lock().push(connection);
             result
         });
         task.await.map_err(|failure| Error::Database(failure.to_string()))?
@@ -99,15 +101,15 @@ impl Store for SqliteStore {
     }
 
     fn write(&self, write: Write) -> Commit {
-        self.writer.write(write)
+        self.writer.submit(Task::Write(write))
     }
 
     fn open_reserve(&self, sandbox: &str) {
-        self.writer.health.reserve.open_to(sandbox);
+        self.writer.shared.reserve.open_to(sandbox);
     }
 
     fn check(&self) -> Result<(), Error> {
-        self.writer.health.check()
+        self.writer.check()
     }
 
     async fn claim(&self, sandbox: &str) -> Result<Lease, Error> {
@@ -118,7 +120,7 @@ impl Store for SqliteStore {
         if let Some(lease) = held().await? {
             return Ok(lease);
         }
-        self.writer.claim(sandbox).await?;
+        self.writer.submit(Task::Claim(sandbox.to_owned())).await?;
         held().await?.ok_or(Error::Owned)
     }
 
@@ -175,17 +177,17 @@ impl Store for SqliteStore {
     }
 
     fn own_writes(&self) -> &Arc<ChangeQueue> {
-        &self.writer.own_writes
+        &self.writer.shared.own_writes
     }
 
     fn foreign_writes(&self) -> watch::Receiver<()> {
-        self.writer.foreign_writes()
+        self.writer.shared.foreign_writes.subscribe()
     }
 
     async fn close(&self) {
-        self.readers.turns.close();
-        self.readers.spare.lock().clear();
-        self.writer.stop().await;
+        self.readers.permits.close();
+        self.readers.idle.lock().clear();
+        let _ = self.writer.submit(Task::Stop).await;
     }
 }
 
@@ -223,7 +225,7 @@ mod tests {
             has_ended.recv().map_err(|_| Error::Closed)
         });
         tokio::select! { _ = read => unreachable!(), _ = has_started => {} }
-        assert_eq!(store.readers.turns.available_permits(), READERS - 1);
+        assert_eq!(store.readers.permits.available_permits(), READERS - 1);
         end.send(()).unwrap();
         store.close().await;
     }

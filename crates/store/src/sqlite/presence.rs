@@ -21,12 +21,12 @@ pub(super) struct Presence {
 impl Presence {
     pub(super) fn register(data: &Path) -> Result<Self, Error> {
         let folder = std::path::absolute(data.join(FOLDER)).map_err(|e| unusable(data, e))?;
-        Self::announce_in(folder.clone()).map_err(|cause| unusable(&folder, cause))
+        Self::register_in(folder.clone()).map_err(|cause| unusable(&folder, cause))
     }
 
-    fn announce_in(folder: PathBuf) -> io::Result<Self> {
-        // Without this, one newcomer could sweep away another's file just before it is locked.
-        let turn = take_turn(&folder)?;
+    fn register_in(folder: PathBuf) -> io::Result<Self> {
+        // Without this, one starting backend could delete another's file just before it is locked.
+        let folder_lock = lock_folder(&folder)?;
         for entry in fs::read_dir(&folder)?.flatten() {
             if !is_locked(&entry.path()) {
                 let _ = fs::remove_file(entry.path());
@@ -35,7 +35,7 @@ impl Presence {
         let node = uuid::Uuid::new_v4().simple().to_string();
         let lock = File::create_new(folder.join(&node))?;
         lock.lock()?;
-        turn.unlock()?;
+        folder_lock.unlock()?;
         Ok(Self { folder, node, _lock: lock })
     }
 
@@ -58,14 +58,14 @@ impl Drop for Presence {
 #[cfg(feature = "postgres")]
 pub(super) fn exclude_all(data: &Path) -> Result<File, Error> {
     let folder = data.join(FOLDER);
-    let turn = take_turn(&folder).map_err(|cause| unusable(&folder, cause))?;
+    let folder_lock = lock_folder(&folder).map_err(|cause| unusable(&folder, cause))?;
     if is_anyone_alive(data) {
         return Err(unusable(
             data,
             "another Outboard process has it open; stop that, and try again",
         ));
     }
-    Ok(turn)
+    Ok(folder_lock)
 }
 
 pub(super) fn is_anyone_alive(data: &Path) -> bool {
@@ -75,11 +75,11 @@ pub(super) fn is_anyone_alive(data: &Path) -> bool {
     }
 }
 
-fn take_turn(folder: &Path) -> io::Result<File> {
+fn lock_folder(folder: &Path) -> io::Result<File> {
     fs::create_dir_all(folder)?;
-    let turn = File::open(folder)?;
-    turn.lock()?;
-    Ok(turn)
+    let folder_lock = File::open(folder)?;
+    folder_lock.lock()?;
+    Ok(folder_lock)
 }
 
 fn is_locked(path: &Path) -> bool {

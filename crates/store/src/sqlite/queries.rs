@@ -59,7 +59,7 @@ pub(super) fn entries(
     session: &str,
     span: Span,
 ) -> Result<Vec<Entry>, Error> {
-    let (sql, values) = stretch(db, "position, body", session, span)?;
+    let (sql, values) = select_span(db, "position, body", session, span)?;
     let mut statement = db.prepare_cached(&sql)?;
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for found in statement.query_map(values, entry)? {
@@ -77,12 +77,12 @@ pub(super) fn entries(
 }
 
 pub(super) fn sizes(db: &Transaction<'_>, session: &str, span: Span) -> Result<Vec<usize>, Error> {
-    let (sql, values) = stretch(db, "octet_length(body)", session, span)?;
+    let (sql, values) = select_span(db, "octet_length(body)", session, span)?;
     all(db, &sql, values, |row| Ok(unsigned(row, 0)? as usize))
 }
 
 /// The statement that selects `columns` of a span's entries, and its parameters.
-fn stretch(
+fn select_span(
     db: &Connection,
     columns: &str,
     session: &str,
@@ -180,7 +180,7 @@ pub(super) fn select_sessions(
             sandbox_state: row.get(5)?,
             title: row.get(6)?,
             metadata: metadata.collect::<Result<_, _>>()?,
-            status: Status::parse(&row.get::<_, String>(7)?).unwrap_or(Status::Failed),
+            status: Status::parse(&row.get::<_, String>(7)?),
             head: unsigned(row, 8)?,
             summary: row.get(9)?,
             last_turn: last_turn.map(|(seq, body)| Entry { seq: seq.cast_unsigned(), body }),

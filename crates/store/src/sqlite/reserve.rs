@@ -1,7 +1,7 @@
-//! Room that the store holds on its disk, in a file that it shortens when a write does not fit.
+//! Disk space that the store reserves, in a file that it truncates when a write does not fit.
 //!
 //! Any write may use the first quarter, which carries the store through a moment in which the disk is full. Erasing
-//! may use the second, since it gives room back. The rest is for cancelling and deleting.
+//! may use the second, since it frees space. The rest is for cancelling and deleting.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,18 +12,19 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::fs::FallocateFlags;
 
-use crate::{Change, Error, Write};
+use crate::job::{Job, Task};
+use crate::{Change, Error};
 
 const FILE: &str = "reserve";
 /// The reserve is a sixteenth of the disk, up to this.
-const MOST_BYTES: u64 = 16 << 20;
-/// The first that is given up for a write. It doubles until the write fits.
+const MAX_BYTES: u64 = 16 << 20;
+/// The first amount that is released for a write. It doubles until the write fits.
 pub(super) const FIRST_STEP: u64 = 64 << 10;
 /// For how long the writes that follow from a cancel or a deletion may use it.
 const URGENT_FOR: Duration = Duration::from_secs(10);
 const REFILL_EVERY: Duration = Duration::from_secs(1);
 
-/// What the room is wanted for, and how many quarters of the reserve that must leave.
+/// What the space is for. The value is how many quarters of the reserve must remain.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
     Ordinary = 3,
@@ -39,10 +40,10 @@ pub(super) struct Reserve {
 }
 
 /// The disk and the reserve, in bytes.
-struct Level {
+struct Usage {
     free: u64,
     held: u64,
-    wanted: u64,
+    target: u64,
 }
 
 impl Reserve {
@@ -57,22 +58,31 @@ impl Reserve {
         urgent.insert(sandbox.to_owned(), Instant::now());
     }
 
-    pub(super) fn is_open_to(&self, sandbox: &str) -> bool {
+    fn is_open_to(&self, sandbox: &str) -> bool {
         self.urgent.lock().get(sandbox).is_some_and(|since| since.elapsed() < URGENT_FOR)
     }
 
-    pub(super) fn is_urgent(&self, write: &Write) -> bool {
+    pub(super) fn purpose_of(&self, job: &Job) -> Purpose {
         let deletes = |change: &Change| {
             matches!(change, Change::DeleteSession { .. } | Change::DeleteSandbox { .. })
         };
-        write.changes.iter().any(deletes)
-            || write.lease.as_ref().is_some_and(|lease| self.is_open_to(&lease.sandbox))
+        let sandbox = match &job.task {
+            Task::Write(write) if write.changes.iter().any(deletes) => return Purpose::Urgent,
+            Task::Write(write) => write.lease.as_ref().map(|lease| &lease.sandbox),
+            Task::Claim(sandbox) => Some(sandbox),
+            Task::Stop => None,
+        };
+        if sandbox.is_some_and(|it| self.is_open_to(it)) {
+            Purpose::Urgent
+        } else {
+            Purpose::Ordinary
+        }
     }
 
-    /// Frees up to so many bytes, and says whether there were any to give.
+    /// Frees up to `bytes`. Returns false if `purpose` may take no more.
     pub(super) fn release(&self, bytes: u64, purpose: Purpose) -> bool {
-        let Some(Level { held, wanted, .. }) = self.level() else { return false };
-        let kept = wanted / 4 * purpose as u64;
+        let Some(Usage { held, target, .. }) = self.usage() else { return false };
+        let kept = target / 4 * purpose as u64;
         held > kept
             && self
                 .open()
@@ -80,16 +90,16 @@ impl Reserve {
                 .is_ok()
     }
 
-    /// Takes back what it has given up, as far as the disk has room. It is cheap to call often.
+    /// Grows the file again, as far as the disk allows. It is cheap to call often.
     pub(super) fn refill(&self) {
         let mut refilled_at = self.refilled_at.lock();
         if refilled_at.is_some_and(|at| at.elapsed() < REFILL_EVERY) {
             return;
         }
         *refilled_at = Some(Instant::now());
-        let Some(level) = self.level() else { return };
-        let size = level.wanted.min(level.held + level.free.saturating_sub(level.margin()));
-        if size > level.held
+        let Some(usage) = self.usage() else { return };
+        let size = usage.target.min(usage.held + usage.free.saturating_sub(usage.margin()));
+        if size > usage.held
             && let Ok(file) = self.open()
             && let Err(error) = rustix::fs::fallocate(file, FallocateFlags::empty(), 0, size)
         {
@@ -97,37 +107,33 @@ impl Reserve {
         }
     }
 
-    /// Fails if the disk has no room beyond the reserve.
+    /// Fails if the disk has no free space beyond the reserve.
     pub(super) fn check(&self) -> Result<(), Error> {
-        match self.level() {
-            Some(it) if it.free + it.held < it.wanted + it.margin() / 2 => Err(Error::Full),
+        match self.usage() {
+            Some(it) if it.free + it.held < it.target + it.margin() / 2 => Err(Error::Full),
             _ => Ok(()),
         }
     }
 
-    fn level(&self) -> Option<Level> {
+    fn usage(&self) -> Option<Usage> {
         let disk = rustix::fs::statvfs(&self.folder).ok()?;
         // A copy of the folder may have made the file sparse.
         let held =
             self.folder.join(FILE).metadata().map_or(0, |it| it.len().min(it.blocks() * 512));
         let [free, total] =
             [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
-        Some(Level { free, held, wanted: (total / 16).min(MOST_BYTES) })
+        Some(Usage { free, held, target: (total / 16).min(MAX_BYTES) })
     }
 
     fn open(&self) -> std::io::Result<File> {
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(self.folder.join(FILE))
+        let path = self.folder.join(FILE);
+        File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
     }
 }
 
-impl Level {
+impl Usage {
     /// What a refill leaves free.
     fn margin(&self) -> u64 {
-        self.wanted.min(1 << 20)
+        self.target.min(1 << 20)
     }
 }

@@ -8,13 +8,13 @@ use outboard_store::{
 };
 
 /// One database, to which each call connects as another backend.
-pub(crate) trait Site {
+pub(crate) trait Database {
     async fn backend(&self) -> Arc<dyn Store>;
 }
 
 macro_rules! conformance {
-    ($site:expr) => {
-        $crate::conformance::conformance!(@each $site;
+    ($database:expr) => {
+        $crate::conformance::conformance!(@each $database;
             a_journal_reads_back_whole_from_another_backend,
             an_append_at_the_wrong_head_changes_nothing,
             a_failed_write_leaves_its_neighbours_alone,
@@ -22,20 +22,20 @@ macro_rules! conformance {
             loading_starts_at_the_last_snapshot,
             spans_are_bounded_by_count_and_by_bytes,
             lists_filter_and_page,
-            totals_rise_through_a_tree_and_outlast_a_subagent,
-            a_backend_hears_which_rows_it_wrote,
+            totals_are_added_to_ancestors_and_outlast_a_subagent,
+            a_backend_is_notified_of_the_rows_it_wrote,
             a_lease_moves_only_from_an_idle_or_dead_holder,
-            a_key_is_taken_once_and_with_its_change,
-            an_outcome_goes_with_its_subject_and_the_key_stays,
+            a_receipt_is_inserted_once_and_atomically_with_its_change,
+            deleting_a_subject_erases_its_outcome_and_keeps_the_key,
             a_deleted_session_leaves_nothing_for_the_next,
             sandboxes_are_found_by_activity_and_expiry,
             text_of_any_kind_and_length_is_kept_whole
         );
     };
-    (@each $site:expr; $($test:ident),*) => {$(
+    (@each $database:expr; $($test:ident),*) => {$(
         #[tokio::test]
         async fn $test() {
-            $crate::conformance::$test(&$site).await;
+            $crate::conformance::$test(&$database).await;
         }
     )*};
 }
@@ -101,21 +101,21 @@ pub(crate) async fn journal(store: &dyn Store, id: &str) -> Vec<String> {
     found.into_iter().map(|entry| entry.body).collect()
 }
 
-pub(crate) async fn a_journal_reads_back_whole_from_another_backend(site: &impl Site) {
-    let (first, awkward) = (site.backend().await, "nul \0, 'quote', 🦀");
+pub(crate) async fn a_journal_reads_back_whole_from_another_backend(database: &impl Database) {
+    let (first, awkward) = (database.backend().await, "nul \0, 'quote', 🦀");
     create(&*first, "a", &["one", awkward]).await;
     first.close().await;
     assert_eq!(write(&*first, enqueue("a", "late")).await, Err(Error::Closed));
 
-    let second = site.backend().await;
+    let second = database.backend().await;
     assert_eq!(second.id(), first.id());
     assert_eq!(journal(&*second, "a").await, ["one", awkward]);
     let row = second.session("a").await.unwrap().unwrap();
     assert_eq!((row.head, &*row.summary, &*row.sandbox_state), (2, "summary", "none"));
 }
 
-pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "a", &["one"]).await;
     for head in [0, 2] {
         let changes = vec![enqueue("a", "m"), Change::Append(entries("a", head, &["x"]))];
@@ -125,8 +125,8 @@ pub(crate) async fn an_append_at_the_wrong_head_changes_nothing(site: &impl Site
     assert_eq!((loaded.entries.len(), loaded.inbox.len()), (1, 0));
 }
 
-pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "a", &[]).await;
     let mut commits = Vec::new();
     for head in 0..200 {
@@ -141,8 +141,8 @@ pub(crate) async fn a_failed_write_leaves_its_neighbours_alone(site: &impl Site)
     assert_eq!(store.load("a").await.unwrap().unwrap().inbox, []);
 }
 
-pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "a", &[]).await;
     assert!(store.unfinished().await.unwrap().is_empty());
     store.write(Write::new(vec![enqueue("a", "z"), enqueue("a", "b")])).await.unwrap();
@@ -165,8 +165,8 @@ pub(crate) async fn the_inbox_empties_with_the_append_that_takes_from_it(site: &
     assert!(store.unfinished().await.unwrap().is_empty(), "a parked session stays parked");
 }
 
-pub(crate) async fn loading_starts_at_the_last_snapshot(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn loading_starts_at_the_last_snapshot(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "a", &["1", "2"]).await;
     create(&*store, "b", &["other"]).await;
     let snapshot = Append { snapshot: Some(4), ..entries("a", 2, &["3", "4"]) };
@@ -180,8 +180,8 @@ pub(crate) async fn loading_starts_at_the_last_snapshot(site: &impl Site) {
     assert_eq!(store.load("child").await.unwrap().unwrap().settings, "settings of a");
 }
 
-pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &impl Site) {
-    let (store, huge) = (site.backend().await, "x".repeat(Span::BYTES));
+pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(database: &impl Database) {
+    let (store, huge) = (database.backend().await, "x".repeat(Span::BYTES));
     create(&*store, "a", &["1", "2", "3", &huge, "5"]).await;
     create(&*store, "b", &["other"]).await;
     for (span, expected) in [
@@ -205,8 +205,8 @@ pub(crate) async fn spans_are_bounded_by_count_and_by_bytes(site: &impl Site) {
     );
 }
 
-pub(crate) async fn lists_filter_and_page(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn lists_filter_and_page(database: &impl Database) {
+    let store = database.backend().await;
     let label = |key: &str, value: &str| (key.to_owned(), value.to_owned());
     for (id, team) in [("a", "red"), ("b", "blue"), ("c", "red")] {
         create(&*store, id, &[]).await;
@@ -262,8 +262,8 @@ pub(crate) async fn lists_filter_and_page(site: &impl Site) {
     assert_eq!(tree[0].metadata, [label("name", "a"), label("team", "red")]);
 }
 
-pub(crate) async fn totals_rise_through_a_tree_and_outlast_a_subagent(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn totals_are_added_to_ancestors_and_outlast_a_subagent(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "a", &[]).await;
     let count = |id: &str, n| Change::AddTotals { session: id.into(), amounts: vec![("n", n)] };
     let changes = vec![
@@ -285,8 +285,8 @@ pub(crate) async fn totals_rise_through_a_tree_and_outlast_a_subagent(site: &imp
     assert_eq!(totals("next").await, []);
 }
 
-pub(crate) async fn a_backend_hears_which_rows_it_wrote(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn a_backend_is_notified_of_the_rows_it_wrote(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "a", &[]).await;
     let changed = store.own_writes().take().await;
     assert_eq!(
@@ -298,8 +298,8 @@ pub(crate) async fn a_backend_hears_which_rows_it_wrote(site: &impl Site) {
     assert_eq!(store.own_writes().take().await, ChangedIds::everything());
 }
 
-pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl Site) {
-    let (first, second) = (site.backend().await, site.backend().await);
+pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(database: &impl Database) {
+    let (first, second) = (database.backend().await, database.backend().await);
     create(&*first, "a", &[]).await;
     let old = first.claim("box-a").await.unwrap();
     assert_eq!(old, Lease::first("box-a"));
@@ -323,8 +323,10 @@ pub(crate) async fn a_lease_moves_only_from_an_idle_or_dead_holder(site: &impl S
     assert_eq!(first.claim("nothing").await, Err(Error::Missing));
 }
 
-pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn a_receipt_is_inserted_once_and_atomically_with_its_change(
+    database: &impl Database,
+) {
+    let store = database.backend().await;
     create(&*store, "a", &[]).await;
     let receipt = Receipt { key: "k".into(), fingerprint: "f".into(), outcome: None, at: 10 };
     let send = |id| {
@@ -341,8 +343,10 @@ pub(crate) async fn a_key_is_taken_once_and_with_its_change(site: &impl Site) {
     assert_eq!(store.receipt("k").await, Ok(None));
 }
 
-pub(crate) async fn an_outcome_goes_with_its_subject_and_the_key_stays(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn deleting_a_subject_erases_its_outcome_and_keeps_the_key(
+    database: &impl Database,
+) {
+    let store = database.backend().await;
     create(&*store, "a", &[]).await;
     let settle = async |key: &str, subject: &str| {
         let (key, subject) = (key.to_owned(), Some(subject.to_owned()));
@@ -360,8 +364,8 @@ pub(crate) async fn an_outcome_goes_with_its_subject_and_the_key_stays(site: &im
     assert_eq!(size("push").await, 0);
 }
 
-pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(database: &impl Database) {
+    let store = database.backend().await;
     create(&*store, "kept", &["kept"]).await;
     create(&*store, "a", &["secret"]).await;
     let metadata = vec![("k".into(), "v".into())];
@@ -386,8 +390,8 @@ pub(crate) async fn a_deleted_session_leaves_nothing_for_the_next(site: &impl Si
     assert_eq!(journal(&*store, "kept").await, ["kept"]);
 }
 
-pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(database: &impl Database) {
+    let store = database.backend().await;
     for row in [
         SandboxRow { expires_at: Some(20), ..sandbox("a") },
         SandboxRow { active: true, ..sandbox("b") },
@@ -410,8 +414,8 @@ pub(crate) async fn sandboxes_are_found_by_activity_and_expiry(site: &impl Site)
     }
 }
 
-pub(crate) async fn text_of_any_kind_and_length_is_kept_whole(site: &impl Site) {
-    let store = site.backend().await;
+pub(crate) async fn text_of_any_kind_and_length_is_kept_whole(database: &impl Database) {
+    let store = database.backend().await;
     // Too varied to be compressed into an index's page.
     let long: String =
         (1..3000_u32).map(|n| format!("{:x}", n.wrapping_mul(2_654_435_761))).collect();

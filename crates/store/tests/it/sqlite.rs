@@ -4,9 +4,9 @@ use std::sync::Arc;
 use outboard_store::{SqliteStore, Store};
 use tempfile::{TempDir, tempdir};
 
-use crate::conformance::{Site, conformance, create, journal};
+use crate::conformance::{Database, conformance, create, journal};
 
-impl Site for TempDir {
+impl Database for TempDir {
     async fn backend(&self) -> Arc<dyn Store> {
         Arc::new(SqliteStore::open(self.path()).unwrap())
     }
@@ -15,7 +15,7 @@ impl Site for TempDir {
 conformance!(tempdir().unwrap());
 
 #[tokio::test]
-async fn a_backend_hears_that_another_has_written() {
+async fn a_backend_is_notified_when_another_writes() {
     let folder = tempdir().unwrap();
     let (listener, writer) = (folder.backend().await, folder.backend().await);
     let mut changes = listener.foreign_writes();

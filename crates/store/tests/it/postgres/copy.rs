@@ -8,7 +8,7 @@ use outboard_testkit::{PostgresDatabase, psql};
 use tempfile::{TempDir, tempdir};
 
 use super::open;
-use crate::conformance::{Site, create, enqueue, entries, sandbox, session, write};
+use crate::conformance::{Database, create, enqueue, entries, sandbox, session, write};
 
 async fn copy(folder: &Path, database: &PostgresDatabase) -> Result<Copied, Error> {
     let hand_over = |body: &str, _: &[String]| MovedSandbox {
@@ -107,7 +107,7 @@ async fn a_copy_that_is_refused_or_fails_changes_neither_side() {
     let node = open(database.url()).await;
     refused(folder.path(), "is using it").await;
     node.close().await;
-    // It strikes only at the commit.
+    // It fails only at the commit.
     let obstacle =
         "ALTER TABLE outboard.sessions ADD CONSTRAINT obstacle UNIQUE (root) INITIALLY DEFERRED";
     psql(database.url(), obstacle);

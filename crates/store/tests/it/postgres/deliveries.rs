@@ -15,7 +15,7 @@ fn collect(id: &str) -> Change {
     Change::DeleteDelivery { session: "a".into(), id: id.into() }
 }
 
-fn mark(status: Status) -> Change {
+fn set_status(status: Status) -> Change {
     Change::SetStatus { session: "a".into(), status, summary: String::new() }
 }
 
@@ -48,7 +48,7 @@ async fn deliveries_wait_in_order_for_the_holder() {
     assert!(other.sessions_with_deliveries().await.unwrap().is_empty());
     assert_eq!(other.heads(vec!["a".into(), "\0".into()]).await.unwrap(), [("a".into(), 1)]);
 
-    write(&holder, mark(Status::Deleting)).await.unwrap();
+    write(&holder, set_status(Status::Deleting)).await.unwrap();
     assert_eq!(write(&other, deliver("a", "late", None)).await, Err(Error::Missing));
     assert_eq!(other.heads(vec!["a".into()]).await.unwrap(), []);
     write(&holder, Change::DeleteSession { session: "a".into() }).await.unwrap();
@@ -64,10 +64,10 @@ async fn a_session_with_deliveries_is_running_unless_it_has_failed() {
     for (changes, expected) in [
         (vec![deliver("a", "1", None)], Status::Running),
         (vec![append(0, Status::Idle)], Status::Running),
-        (vec![mark(Status::Waiting)], Status::Running),
+        (vec![set_status(Status::Waiting)], Status::Running),
         (vec![collect("1"), append(1, Status::Waiting)], Status::Waiting),
         (vec![deliver("a", "2", None)], Status::Running),
-        (vec![mark(Status::Failed)], Status::Failed),
+        (vec![set_status(Status::Failed)], Status::Failed),
         (vec![deliver("a", "3", None)], Status::Failed),
     ] {
         store.write(Write::new(changes.clone())).await.unwrap();

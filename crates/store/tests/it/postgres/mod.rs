@@ -5,7 +5,7 @@ mod deliveries;
 mod nodes;
 mod opening;
 mod outages;
-mod relay;
+mod proxy;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use outboard_store::{Cluster, ClusterEvent, PostgresStore, Store};
 use outboard_testkit::PostgresDatabase;
 use tokio::sync::mpsc::Receiver;
 
-use crate::conformance::{Site, conformance};
+use crate::conformance::{Database, conformance};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
-impl Site for PostgresDatabase {
+impl Database for PostgresDatabase {
     async fn backend(&self) -> Arc<dyn Store> {
         Arc::new(open(self.url()).await)
     }
@@ -38,8 +38,8 @@ async fn server(url: &str, address: &str, places: &[&str]) -> PostgresStore {
     store
 }
 
-async fn hear(news: &mut Receiver<ClusterEvent>) -> ClusterEvent {
-    tokio::time::timeout(DEADLINE, news.recv()).await.expect("there is news").unwrap()
+async fn next_event(events: &mut Receiver<ClusterEvent>) -> ClusterEvent {
+    tokio::time::timeout(DEADLINE, events.recv()).await.expect("an event arrives").unwrap()
 }
 
 async fn until(mut holds: impl AsyncFnMut() -> bool) {
@@ -48,5 +48,5 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(DEADLINE, polling).await.expect("it comes to hold");
+    tokio::time::timeout(DEADLINE, polling).await.expect("the condition holds in time");
 }

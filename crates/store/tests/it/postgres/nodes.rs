@@ -4,8 +4,8 @@ use outboard_store::{
 };
 use outboard_testkit::PostgresDatabase;
 
-use super::relay::Relay;
-use super::{hear, open, server, until};
+use super::proxy::Proxy;
+use super::{next_event, open, server, until};
 use crate::conformance::{create, entries, sandbox, write};
 
 /// Makes the session `id` with a running turn, on an awake sandbox that is due.
@@ -49,14 +49,14 @@ async fn a_sandbox_with_a_place_goes_only_to_a_node_that_reaches_it() {
     let database = PostgresDatabase::create();
     let url = database.url();
     let (holder, far) = (server(url, "holder", &["disk"]).await, server(url, "far", &["x"]).await);
-    let mut news = far.listen().unwrap();
+    let mut events = far.listen().unwrap();
     start_work(&holder, "a", Some("disk")).await;
     assert_eq!(far.sandbox("box-a").await.unwrap().unwrap().place.as_deref(), Some("disk"));
     assert_eq!((work(&holder).await, work(&far).await), ([1; 3], [0; 3]));
     assert_eq!(far.claim("box-a").await, Err(Error::Owned));
 
     holder.close().await;
-    assert_eq!(hear(&mut news).await, ClusterEvent::NodeLeft);
+    assert_eq!(next_event(&mut events).await, ClusterEvent::NodeLeft);
     assert_eq!(far.claim("box-a").await, Err(Error::NodeGone));
     assert_eq!((far.address("box-a").await, work(&far).await), (Ok(None), [0; 3]));
 
@@ -88,28 +88,28 @@ async fn of_nodes_that_claim_together_one_wins() {
 }
 
 #[tokio::test]
-async fn a_frozen_node_loses_what_is_claimed_and_keeps_the_rest_when_it_thaws() {
+async fn a_paused_node_loses_claimed_leases_and_keeps_the_rest() {
     let database = PostgresDatabase::create();
-    let relay = Relay::to(database.url()).await;
+    let proxy = Proxy::to(database.url()).await;
     let (frozen, other) =
-        (server(&relay.url, "frozen", &[]).await, server(database.url(), "other", &[]).await);
-    let mut news = other.listen().unwrap();
+        (server(&proxy.url, "frozen", &[]).await, server(database.url(), "other", &[]).await);
+    let mut events = other.listen().unwrap();
     start_work(&frozen, "taken", None).await;
     start_work(&frozen, "kept", None).await;
 
     // It freezes in the middle of a write, and never reads the answer.
-    relay.hold_answers();
+    proxy.hold_replies();
     let running = |head| Append { status: Status::Running, ..entries("taken", head, &["x"]) };
     let fenced =
         |head| Write::fenced(Lease::first("box-taken"), vec![Change::Append(running(head))]);
     drop(frozen.write(fenced(1)));
     until(async || other.session("taken").await.unwrap().unwrap().head == 2).await;
-    relay.freeze();
-    assert_eq!(hear(&mut news).await, ClusterEvent::NodeLeft);
+    proxy.freeze();
+    assert_eq!(next_event(&mut events).await, ClusterEvent::NodeLeft);
     assert_eq!(work(&other).await, [2; 3]);
     assert!(other.claim("box-taken").await.unwrap().number > 1);
 
-    relay.thaw();
+    proxy.resume();
     let check = |id: &str| frozen.write(Write::fenced(Lease::first(id), Vec::new()));
     until(async || check("box-kept").await.is_ok()).await;
     assert_eq!(other.claim("box-kept").await, Err(Error::Owned));
@@ -121,7 +121,7 @@ async fn a_frozen_node_loses_what_is_claimed_and_keeps_the_rest_when_it_thaws() 
 #[tokio::test]
 async fn time_for_which_the_database_hung_does_not_count() {
     let database = PostgresDatabase::create();
-    let (slow, quick) = (Relay::to(database.url()).await, Relay::to(database.url()).await);
+    let (slow, quick) = (Proxy::to(database.url()).await, Proxy::to(database.url()).await);
     let (holder, other) = (open(&slow.url).await, open(&quick.url).await);
     start_work(&holder, "a", None).await;
     slow.freeze();
@@ -140,7 +140,7 @@ async fn broadcasts_reach_the_other_nodes_of_the_same_store_whole_and_in_order()
     let (database, elsewhere) = (PostgresDatabase::create(), PostgresDatabase::create());
     let (speaker, listener, stranger) =
         tokio::join!(open(database.url()), open(database.url()), open(elsewhere.url()));
-    let (mut own, mut news) = (speaker.listen().unwrap(), listener.listen().unwrap());
+    let (mut own, mut events) = (speaker.listen().unwrap(), listener.listen().unwrap());
     assert!(listener.listen().is_none());
     stranger.broadcast("from another store".into());
     stranger.close().await;
@@ -149,28 +149,28 @@ async fn broadcasts_reach_the_other_nodes_of_the_same_store_whole_and_in_order()
     texts.extend((0..500).map(|n| n.to_string()));
     texts.iter().for_each(|text| speaker.broadcast(text.clone()));
     for text in texts {
-        assert_eq!(hear(&mut news).await, ClusterEvent::Message(text));
+        assert_eq!(next_event(&mut events).await, ClusterEvent::Message(text));
     }
     listener.broadcast("last words".into());
     listener.close().await;
-    assert_eq!(hear(&mut own).await, ClusterEvent::Message("last words".into()));
-    assert_eq!(hear(&mut own).await, ClusterEvent::NodeLeft);
+    assert_eq!(next_event(&mut own).await, ClusterEvent::Message("last words".into()));
+    assert_eq!(next_event(&mut own).await, ClusterEvent::NodeLeft);
     assert_eq!(write(&listener, Change::DeleteReceiptsBefore(0)).await, Err(Error::Closed));
 }
 
 #[tokio::test]
-async fn a_listener_that_falls_behind_hears_of_a_gap() {
+async fn a_listener_that_falls_behind_gets_a_gap() {
     let database = PostgresDatabase::create();
     let (speaker, listener) = (open(database.url()).await, open(database.url()).await);
-    let mut news = listener.listen().unwrap();
-    // The last payload holds more of these than there is room left for.
+    let mut events = listener.listen().unwrap();
+    // The last payload holds more of these than still fit in the queue.
     (0..5000).for_each(|_| speaker.broadcast(String::new()));
-    until(async || news.capacity() == 0).await;
-    while hear(&mut news).await != ClusterEvent::Gap {}
+    until(async || events.capacity() == 0).await;
+    while next_event(&mut events).await != ClusterEvent::Gap {}
 }
 
 #[tokio::test]
-async fn the_first_proposal_stands() {
+async fn a_shared_value_is_stored_only_once() {
     let database = PostgresDatabase::create();
     let (one, two) = (open(database.url()).await, open(database.url()).await);
     assert_eq!(one.shared_value("key").await, Ok(None));

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use outboard_store::{Change, Cluster, ClusterEvent, Error, Store, Write};
 use outboard_testkit::{PostgresDatabase, PostgresServer, psql};
 
-use super::relay::Relay;
-use super::{hear, open, until};
+use super::proxy::Proxy;
+use super::{next_event, open, until};
 use crate::conformance::{create, enqueue, entries, journal, write};
 
 fn append(head: u64, body: &str) -> Change {
@@ -19,7 +19,7 @@ async fn calls_fail_while_the_server_is_down_and_work_once_it_is_back() {
         tokio::task::spawn_blocking(move || action(&server)).await.unwrap();
     };
     let (store, other) = (open(&server.url()).await, open(&server.url()).await);
-    let mut news = other.listen().unwrap();
+    let mut events = other.listen().unwrap();
     create(&store, "a", &["before"]).await;
     assert_eq!(journal(&store, "a").await, ["before"]);
 
@@ -30,48 +30,48 @@ async fn calls_fail_while_the_server_is_down_and_work_once_it_is_back() {
     control(PostgresServer::start).await;
     write(&store, append(1, "after")).await.unwrap();
     assert_eq!(journal(&other, "a").await, ["before", "after"]);
-    assert_eq!(hear(&mut news).await, ClusterEvent::Gap);
+    assert_eq!(next_event(&mut events).await, ClusterEvent::Gap);
     store.broadcast("back".into());
-    assert_eq!(hear(&mut news).await, ClusterEvent::Message("back".into()));
+    assert_eq!(next_event(&mut events).await, ClusterEvent::Message("back".into()));
 }
 
 #[tokio::test]
-async fn a_batch_whose_answer_is_lost_is_stored_once_and_answered_truly() {
+async fn a_batch_whose_reply_is_lost_is_stored_once_and_reports_its_real_result() {
     let database = PostgresDatabase::create();
-    let relay = Relay::to(database.url()).await;
-    let (store, witness) = (open(&relay.url).await, open(database.url()).await);
+    let proxy = Proxy::to(database.url()).await;
+    let (store, witness) = (open(&proxy.url).await, open(database.url()).await);
     create(&store, "a", &[]).await;
     assert!(journal(&witness, "a").await.is_empty());
-    relay.hold_answers();
+    proxy.hold_replies();
     let commits = [append(0, "once"), append(0, "stale"), enqueue("a", "m")]
         .map(|change| store.write(Write::new(vec![change])));
     until(async || journal(&witness, "a").await == ["once"]).await;
-    relay.cut();
+    proxy.cut();
     let [first, second, third] = commits;
     assert_eq!(tokio::join!(first, second, third), (Ok(()), Err(Error::Stale), Ok(())));
     assert_eq!(journal(&store, "a").await, ["once"]);
 }
 
 #[tokio::test]
-async fn a_write_that_was_given_up_does_not_land_after_a_read() {
+async fn a_write_that_timed_out_is_not_stored_after_a_later_read() {
     let database = PostgresDatabase::create();
-    let relay = Relay::to(database.url()).await;
-    let store = open(&relay.url).await;
+    let proxy = Proxy::to(database.url()).await;
+    let store = open(&proxy.url).await;
     create(&store, "a", &[]).await;
     let writer = "SELECT pid FROM pg_stat_activity
         WHERE datname = current_database() AND query LIKE 'CALL store_batch%'";
     let old_writer = psql(database.url(), writer);
 
-    relay.freeze();
+    proxy.freeze();
     let sent = store.write(Write::new(vec![append(0, "late")]));
     tokio::task::yield_now().await;
     let queued = store.write(Write::new(vec![enqueue("a", "late")]));
     let outcomes = tokio::join!(sent, queued);
     assert!(matches!(outcomes, (Err(Error::Database(_)), Err(Error::Database(_)))), "{outcomes:?}");
 
-    relay.thaw_new();
+    proxy.resume_new();
     until(async || store.session("a").await.is_ok()).await;
-    relay.thaw();
+    proxy.resume();
     // Its server process gets the write, and then the end of the connection.
     until(async || psql(database.url(), writer).lines().all(|pid| pid != old_writer)).await;
     let loaded = store.load("a").await.unwrap().unwrap();

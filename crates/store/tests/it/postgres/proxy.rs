@@ -1,4 +1,4 @@
-//! A way to the database on which a test can hold traffic back.
+//! A TCP proxy to the database, in which a test can hold back traffic.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-pub(super) struct Relay {
+pub(super) struct Proxy {
     pub(super) url: String,
     state: Arc<watch::Sender<State>>,
 }
@@ -18,12 +18,12 @@ struct State {
     accepted: usize,
     /// What is sent on connections below these numbers is held back.
     requests_held: usize,
-    answers_held: usize,
+    replies_held: usize,
     /// Connections below this number end.
     cut: usize,
 }
 
-impl Relay {
+impl Proxy {
     pub(super) async fn to(url: &str) -> Self {
         let target = url.split_once('@').unwrap().1.split('/').next().unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -43,7 +43,7 @@ impl Relay {
                     s.requests_held
                 }));
                 tokio::spawn(pass(server.0, client.1, shared.subscribe(), number, |s| {
-                    s.answers_held
+                    s.replies_held
                 }));
             }
         });
@@ -52,25 +52,25 @@ impl Relay {
 
     /// To the database, the node is now frozen. To the node, the database hangs.
     pub(super) fn freeze(&self) {
-        self.state.send_modify(|s| (s.requests_held, s.answers_held) = (usize::MAX, usize::MAX));
+        self.state.send_modify(|s| (s.requests_held, s.replies_held) = (usize::MAX, usize::MAX));
     }
 
-    pub(super) fn hold_answers(&self) {
-        self.state.send_modify(|s| s.answers_held = usize::MAX);
+    pub(super) fn hold_replies(&self) {
+        self.state.send_modify(|s| s.replies_held = usize::MAX);
     }
 
     /// Lets new connections through, while the old ones stay as they are.
-    pub(super) fn thaw_new(&self) {
-        self.state.send_modify(|s| (s.requests_held, s.answers_held) = (s.accepted, s.accepted));
+    pub(super) fn resume_new(&self) {
+        self.state.send_modify(|s| (s.requests_held, s.replies_held) = (s.accepted, s.accepted));
     }
 
-    pub(super) fn thaw(&self) {
-        self.state.send_modify(|s| (s.requests_held, s.answers_held) = (0, 0));
+    pub(super) fn resume(&self) {
+        self.state.send_modify(|s| (s.requests_held, s.replies_held) = (0, 0));
     }
 
     /// Ends all connections, with what they hold, and lets new ones through.
     pub(super) fn cut(&self) {
-        self.state.send_modify(|s| (s.cut, s.requests_held, s.answers_held) = (s.accepted, 0, 0));
+        self.state.send_modify(|s| (s.cut, s.requests_held, s.replies_held) = (s.accepted, 0, 0));
     }
 }
 

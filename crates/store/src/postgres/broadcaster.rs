@@ -16,10 +16,10 @@ use super::pool::Pool;
 /// Past this, what is broadcast is dropped until the queue has been sent.
 const QUEUE_BYTES: usize = 16 << 20;
 
-/// The pause after a batch, in which the next one gathers.
-const GATHER: Duration = Duration::from_millis(5);
+/// The pause after a batch, in which the next one builds up.
+const BATCH_INTERVAL: Duration = Duration::from_millis(5);
 
-pub(super) struct Speaker {
+pub(super) struct Broadcaster {
     queue: Arc<Mutex<Queue>>,
     running: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
 }
@@ -31,17 +31,17 @@ struct Queue {
     has_dropped: bool,
 }
 
-impl Speaker {
+impl Broadcaster {
     pub(super) fn start(node: &Arc<Node>) -> Self {
-        let (bell, rung) = mpsc::channel(1);
+        let (wakeup, wakeups) = mpsc::channel(1);
         let queue = Arc::<Mutex<Queue>>::default();
         let pool = Pool::new(node, 1, "SET synchronous_commit = off");
-        let task = tokio::spawn(serve(pool, queue.clone(), rung));
-        Self { queue, running: Mutex::new(Some((bell, task))) }
+        let task = tokio::spawn(serve(pool, queue.clone(), wakeups));
+        Self { queue, running: Mutex::new(Some((wakeup, task))) }
     }
 
-    pub(super) fn say(&self, text: String) {
-        let Some((bell, _)) = &*self.running.lock() else { return };
+    pub(super) fn send(&self, text: String) {
+        let Some((wakeup, _)) = &*self.running.lock() else { return };
         let mut queue = self.queue.lock();
         if queue.bytes < QUEUE_BYTES {
             queue.bytes += text.len() + size_of::<String>();
@@ -49,7 +49,7 @@ impl Speaker {
         } else {
             queue.has_dropped = true;
         }
-        let _ = bell.try_send(());
+        let _ = wakeup.try_send(());
     }
 
     /// Sends what is queued, and no more.
@@ -61,9 +61,9 @@ impl Speaker {
     }
 }
 
-async fn serve(pool: Pool, queue: Arc<Mutex<Queue>>, mut rung: mpsc::Receiver<()>) {
+async fn serve(pool: Pool, queue: Arc<Mutex<Queue>>, mut wakeups: mpsc::Receiver<()>) {
     let mut packer = Packer::new(pool.node.id);
-    while rung.recv().await.is_some() {
+    while wakeups.recv().await.is_some() {
         let Queue { texts, has_dropped, .. } = std::mem::take(&mut *queue.lock());
         let payloads = packer.pack(&texts);
         if has_dropped {
@@ -73,7 +73,7 @@ async fn serve(pool: Pool, queue: Arc<Mutex<Queue>>, mut rung: mpsc::Receiver<()
             let sql = "SELECT count(pg_notify($1, payload)) FROM unnest($2::text[]) AS payload";
             // Listeners see from the next numbers that this was lost.
             let _ = pool.run(Instant::now(), sql, &[&pool.node.channel, &payloads]).await;
-            tokio::time::sleep(GATHER).await;
+            tokio::time::sleep(BATCH_INTERVAL).await;
         }
     }
 }

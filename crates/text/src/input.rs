@@ -4,11 +4,10 @@ use std::borrow::Cow;
 
 use encoding_rs::UTF_8;
 
-/// Why bytes could not be read as text.
+/// Why bytes could not be read as text. Lines count from 1.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NotText {
-    /// A project's file holds something else.
     #[error("it is a binary file, not text")]
     Binary,
     /// It has zero bytes, as binary files do, and UTF-16 when it is read as UTF-8.
@@ -16,16 +15,10 @@ pub enum NotText {
         "line {line} has a zero byte, so this is binary, UTF-32, or UTF-16 without a byte order mark; \
          save it as UTF-8 text"
     )]
-    Zero {
-        /// The first line with one, from 1.
-        line: usize,
-    },
+    Zero { line: usize },
     /// It is in some older encoding, or damaged.
     #[error("line {line} is not valid Unicode; save it as UTF-8")]
-    Encoding {
-        /// The first line with such bytes, from 1.
-        line: usize,
-    },
+    Encoding { line: usize },
 }
 
 /// Reads UTF-16 if a byte order mark says so, and otherwise UTF-8.

@@ -1,4 +1,4 @@
-//! JSON that may have been written to do harm.
+//! Guards for parsing untrusted JSON.
 
 use memchr::memmem;
 use serde::Deserialize;
@@ -37,7 +37,7 @@ fn has_reserved_key(json: &[u8]) -> bool {
 pub struct JsonShape {
     /// How deep its lists and objects nest.
     pub depth: usize,
-    /// No fewer than its values, but for the outermost.
+    /// An upper bound on the number of values inside the outermost one.
     pub values: usize,
 }
 

@@ -1,4 +1,5 @@
 //! Internal to Outboard: reads files as people save them, and JSON from anyone.
+#![allow(missing_docs)]
 
 #[cfg(test)]
 mod fuzz;

@@ -1,4 +1,5 @@
-//! Telling a file's encoding from its bytes.
+//! Detects a file's encoding. `chardetng` names the legacy encodings; the rest covers what it does not detect:
+//! binary files, UTF-16 and UTF-32, declared encodings, and UTF-8 with a few invalid bytes.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
@@ -20,7 +21,7 @@ const SCANNED_BYTES: u64 = 32 << 20;
 pub(super) const MULTI_BYTE: [&encoding_rs::Encoding; 5] = [SHIFT_JIS, GBK, EUC_KR, EUC_JP, BIG5];
 
 /// The encoding that a byte order mark names, and the length of the mark.
-pub(super) fn marked(head: &[u8]) -> Option<(Encoding, usize)> {
+pub(super) fn from_bom(head: &[u8]) -> Option<(Encoding, usize)> {
     let (encoding, length) = match (head, encoding_rs::Encoding::for_bom(head)) {
         ([0xff, 0xfe, 0, 0, ..], _) => (Encoding::Utf32Le, 4),
         ([0, 0, 0xfe, 0xff, ..], _) => (Encoding::Utf32Be, 4),
@@ -146,17 +147,18 @@ impl Sample {
 
     pub(super) fn encoding(&self, declared: Option<Encoding>) -> Encoding {
         // Bytes of UTF-8 characters beyond ASCII, and places that are not UTF-8.
-        let (mut in_utf8, mut strays) = (0, 0);
+        let (mut in_utf8, mut invalid) = (0, 0);
         for chunk in self.words.utf8_chunks() {
             in_utf8 += chunk.valid().bytes().filter(|byte| !byte.is_ascii()).count();
-            strays += usize::from(!chunk.invalid().is_empty());
+            invalid += usize::from(!chunk.invalid().is_empty());
         }
-        if strays == 0 {
+        if invalid == 0 {
             return Encoding::Utf8;
         }
         // Other encodings form UTF-8 characters by chance, but seldom this many.
         let is_by_chance = western::is_utf8_by_chance(&self.words);
-        if !is_by_chance && (in_utf8 >= 5 * strays || strays == 1 && has_likely_utf8(&self.words)) {
+        if !is_by_chance && (in_utf8 >= 5 * invalid || invalid == 1 && has_likely_utf8(&self.words))
+        {
             return Encoding::Utf8;
         }
         if let Some(declared) = declared.filter(|it| it.decode(&self.words, true).is_valid) {
@@ -176,7 +178,7 @@ impl Sample {
             None if is_by_chance && (in_utf8 > 0 || !self.is_partial) => {
                 Encoding::Standard(WINDOWS_1252)
             }
-            None if in_utf8 >= 2 * strays => Encoding::Utf8,
+            None if in_utf8 >= 2 * invalid => Encoding::Utf8,
             None => Encoding::Mostly1252,
         }
     }

@@ -5,14 +5,14 @@ use encoding_rs::WINDOWS_1252;
 use memchr::{memchr, memchr_iter, memmem, memrchr};
 
 use super::encoding::Encoding;
-use super::reader::{Form, TextReader};
+use super::reader::{Format, TextReader};
 use super::{detect, diff};
 
 /// A whole file as text, in which changes can be made that leave every other byte as it is.
 pub struct Document<'a> {
     mark: &'a [u8],
     body: &'a [u8],
-    form: Form,
+    format: Format,
     /// `body`, decoded. It is borrowed if offsets in the two are the same.
     decoded: Cow<'a, str>,
     /// `decoded` with `\n` for each line end, if it has others.
@@ -21,42 +21,33 @@ pub struct Document<'a> {
     crlf: Vec<usize>,
 }
 
-/// Why a change cannot be made.
 #[derive(Debug, PartialEq, Eq)]
 pub enum CannotWrite {
     /// The file's encoding has no such character.
-    Lacks {
-        /// The file's encoding.
-        encoding: &'static str,
-        /// The first character that it lacks.
-        character: char,
-    },
+    Lacks { encoding: &'static str, character: char },
     /// The change would cut a character in two, or join new bytes to a damaged one.
-    SplitsCharacter {
-        /// The encoding in which it would.
-        encoding: &'static str,
-    },
+    SplitsCharacter { encoding: &'static str },
 }
 
 impl<'a> Document<'a> {
     /// Reads the file as [`TextReader`] does.
     pub fn new(file: &'a [u8]) -> Self {
         let read = TextReader::new(Cursor::new(file))
-            .and_then(|mut reader| io::copy(&mut reader, &mut io::sink()).map(|_| reader.form));
-        Self::with_form(file, read.expect("reading from memory does not fail"))
+            .and_then(|mut reader| io::copy(&mut reader, &mut io::sink()).map(|_| reader.format));
+        Self::with_format(file, read.expect("reading from memory does not fail"))
     }
 
     /// Like [`new`](Self::new), but every CR is a line end, however few there are.
     pub fn split_at_every_return(file: &'a [u8]) -> Self {
-        Self::with_form(file, Form { splits_at_return: Some(true), ..Self::new(file).form })
+        Self::with_format(file, Format { splits_at_cr: Some(true), ..Self::new(file).format })
     }
 
-    fn with_form(file: &'a [u8], form: Form) -> Self {
-        let (mark, body) = file.split_at(form.mark_bytes);
-        let decoded = form.encoding.unwrap_or(Encoding::Utf8).decode(body, true).text;
+    fn with_format(file: &'a [u8], format: Format) -> Self {
+        let (mark, body) = file.split_at(format.bom_bytes);
+        let decoded = format.encoding.unwrap_or(Encoding::Utf8).decode(body, true).text;
         let crlf = memmem::find_iter(decoded.as_bytes(), b"\r\n");
         let crlf = crlf.enumerate().map(|(before, at)| at - before).collect();
-        let mut document = Self { mark, body, form, decoded, plain: None, crlf };
+        let mut document = Self { mark, body, format, decoded, plain: None, crlf };
         document.plain =
             document.decoded.contains('\r').then(|| document.with_newlines(&document.decoded));
         document
@@ -69,15 +60,14 @@ impl<'a> Document<'a> {
 
     /// Other text, with `\n` for all that would end a line in this file.
     pub fn with_newlines(&self, text: &str) -> String {
-        match self.form.splits_at_return {
+        match self.format.splits_at_cr {
             Some(true) => crate::input::with_newlines(text),
             _ => text.replace("\r\n", "\n"),
         }
     }
 
-    /// Whether the file is something other than text.
     pub fn is_binary(&self) -> bool {
-        self.form.is_binary
+        self.format.is_binary
     }
 
     /// The encoding that `text` gets as this file's new content, unless that is UTF-8.
@@ -105,7 +95,7 @@ impl<'a> Document<'a> {
 
     /// The file with `new` in place of every match of `old` in the [text](Self::text), which may be all of it.
     pub fn replace(&self, old: &str, new: &str) -> Result<Vec<u8>, CannotWrite> {
-        if self.form.encoding == Some(Encoding::Iso2022Jp) {
+        if self.format.encoding == Some(Encoding::Iso2022Jp) {
             return self.replace_and_encode(Encoding::Iso2022Jp, old, new);
         }
         let text = self.text();
@@ -114,8 +104,8 @@ impl<'a> Document<'a> {
             let most = if is_whole { 1 } else { usize::MAX };
             memmem::find_iter(text.as_bytes(), old).take(most)
         };
-        let encoding = match self.form {
-            Form { encoding: None, declared: Some(_), .. } if !is_whole => {
+        let encoding = match self.format {
+            Format { encoding: None, declared: Some(_), .. } if !is_whole => {
                 self.encoding_to_write(&text.replace(old, new))
             }
             _ => self.encoding_to_write(new),
@@ -127,7 +117,7 @@ impl<'a> Document<'a> {
         };
 
         let mut result = self.mark.to_vec();
-        let (mut place, mut line_end) = (Place::default(), None);
+        let (mut offset, mut line_end) = (Offset::default(), None);
         // What the result must read as. Only a character of several bytes can be misread because of its neighbours.
         let mut expected = matches!(encoding, Encoding::Standard(_)).then(String::new);
         let mut add = |bytes: &[u8], text: &str| {
@@ -136,8 +126,8 @@ impl<'a> Document<'a> {
         };
         for start in starts() {
             for (from, to) in &changes {
-                let end = self.advance(place, start + from.start);
-                add(&self.body[place.byte..end.byte], &self.decoded[place.decoded..end.decoded]);
+                let end = self.advance(offset, start + from.start);
+                add(&self.body[offset.byte..end.byte], &self.decoded[offset.decoded..end.decoded]);
                 let ending = self.ending_at(start + from.start, &mut line_end);
                 let added = new[to.clone()].replace('\n', ending);
                 let bytes = encoding.encode(&added).map_err(|character| CannotWrite::Lacks {
@@ -145,16 +135,16 @@ impl<'a> Document<'a> {
                     character,
                 })?;
                 add(&bytes, &added);
-                place = self.advance(end, start + from.end);
-                if [(end, from.start), (place, from.end)]
+                offset = self.advance(end, start + from.end);
+                if [(end, from.start), (offset, from.end)]
                     .iter()
-                    .any(|(place, at)| place.decoded != self.in_decoded(start + at))
+                    .any(|(offset, at)| offset.decoded != self.in_decoded(start + at))
                 {
                     return Err(CannotWrite::SplitsCharacter { encoding: encoding.name() });
                 }
             }
         }
-        add(&self.body[place.byte..], &self.decoded[place.decoded..]);
+        add(&self.body[offset.byte..], &self.decoded[offset.decoded..]);
         match expected {
             Some(text) if encoding.decode(&result[self.mark.len()..], true).text != text => {
                 Err(CannotWrite::SplitsCharacter { encoding: encoding.name() })
@@ -163,15 +153,15 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Where bytes mean what those before them say, none can be kept, and the whole text is written anew.
+    /// For a stateful encoding, in which no bytes can be kept, so that the whole text is encoded again.
     fn replace_and_encode(
         &self,
         to: Encoding,
         old: &str,
         new: &str,
     ) -> Result<Vec<u8>, CannotWrite> {
-        let form = Form { encoding: Some(Encoding::Utf8), ..self.form };
-        let changed = Document::with_form(self.decoded.as_bytes(), form).replace(old, new)?;
+        let format = Format { encoding: Some(Encoding::Utf8), ..self.format };
+        let changed = Document::with_format(self.decoded.as_bytes(), format).replace(old, new)?;
         let text = String::from_utf8_lossy(&changed);
         let bytes = to.encode(&text).map(Cow::into_owned);
         bytes.map_err(|character| CannotWrite::Lacks { encoding: to.name(), character })
@@ -180,20 +170,20 @@ impl<'a> Document<'a> {
     /// A file that is all ASCII is in the encoding that it declares, for as long as it does.
     fn encoding_to_write(&self, text: &str) -> Encoding {
         let declared =
-            || self.form.declared.filter(|it| detect::declared(text.as_bytes()) == Some(*it));
-        self.form.encoding.or_else(declared).unwrap_or(Encoding::Utf8)
+            || self.format.declared.filter(|it| detect::declared(text.as_bytes()) == Some(*it));
+        self.format.encoding.or_else(declared).unwrap_or(Encoding::Utf8)
     }
 
     /// Whether writing the text anew would give the same bytes.
     fn is_uniform(&self) -> bool {
-        let encoding = self.form.encoding.unwrap_or(Encoding::Utf8);
+        let encoding = self.format.encoding.unwrap_or(Encoding::Utf8);
         self.line_ends() != Some("mixed")
             && encoding.encode(&self.decoded).is_ok_and(|bytes| bytes == self.body)
     }
 
     /// One or two Japanese or Chinese characters pass for Windows-1252, and their second byte for a sign such as `\`.
     fn check_starts(&self, starts: impl Iterator<Item = usize>) -> Result<(), CannotWrite> {
-        if self.form.encoding != Some(Encoding::Standard(WINDOWS_1252)) {
+        if self.format.encoding != Some(Encoding::Standard(WINDOWS_1252)) {
             return Ok(());
         }
         let text = self.text().as_bytes();
@@ -229,24 +219,24 @@ impl<'a> Document<'a> {
     }
 
     /// Goes on to the first character that starts at or after an offset in the text.
-    fn advance(&self, mut place: Place, at: usize) -> Place {
+    fn advance(&self, mut offset: Offset, at: usize) -> Offset {
         let target = self.in_decoded(at);
         if matches!(self.decoded, Cow::Borrowed(_)) {
-            return Place { decoded: target, byte: target };
+            return Offset { decoded: target, byte: target };
         }
-        let encoding = self.form.encoding.unwrap_or(Encoding::Utf8);
-        while place.decoded < target {
-            let character = encoding.first_character(&self.body[place.byte..]);
-            place.decoded += character.text.len();
-            place.byte += character.length;
+        let encoding = self.format.encoding.unwrap_or(Encoding::Utf8);
+        while offset.decoded < target {
+            let character = encoding.first_character(&self.body[offset.byte..]);
+            offset.decoded += character.text.len();
+            offset.byte += character.length;
         }
-        place
+        offset
     }
 }
 
-/// The same place in the decoded text and in the bytes.
+/// The same position in the decoded text and in the bytes.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Offset {
     decoded: usize,
     byte: usize,
 }

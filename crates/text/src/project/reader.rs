@@ -14,23 +14,23 @@ pub struct TextReader<R> {
     /// Read, but not yet decoded.
     raw: Vec<u8>,
     is_at_end: bool,
-    /// Decoded, and given out up to `given`.
+    /// Decoded, and returned up to `consumed`.
     text: Vec<u8>,
-    given: usize,
+    consumed: usize,
     /// Whether the last block ended in a CR, which is held back until it is known whether an LF follows.
-    holds_return: bool,
-    pub(super) form: Form,
+    has_pending_cr: bool,
+    pub(super) format: Format,
 }
 
 /// What is known so far of how a file was saved.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Form {
+pub(super) struct Format {
     /// `None` while all has been ASCII.
     pub encoding: Option<Encoding>,
     pub declared: Option<Encoding>,
-    pub mark_bytes: usize,
+    pub bom_bytes: usize,
     /// Whether a CR alone ends a line. `None` until the first line end.
-    pub splits_at_return: Option<bool>,
+    pub splits_at_cr: Option<bool>,
     pub is_binary: bool,
     pub has_invalid_bytes: bool,
 }
@@ -43,40 +43,39 @@ impl<R: Read + Seek> TextReader<R> {
             raw: Vec::new(),
             is_at_end: false,
             text: Vec::new(),
-            given: 0,
-            holds_return: false,
-            form: Form::default(),
+            consumed: 0,
+            has_pending_cr: false,
+            format: Format::default(),
         };
         reader.read_block()?;
-        let (head, form) = (&reader.raw, &mut reader.form);
+        let (head, format) = (&reader.raw, &mut reader.format);
         let is_text = |&(encoding, length): &(Encoding, usize)| {
             !detect::is_binary(encoding.decode(&head[length..], reader.is_at_end).text.as_bytes())
         };
-        if let Some((encoding, length)) = detect::marked(head).filter(is_text) {
-            (form.encoding, form.mark_bytes) = (Some(encoding), length);
+        if let Some((encoding, length)) = detect::from_bom(head).filter(is_text) {
+            (format.encoding, format.bom_bytes) = (Some(encoding), length);
             reader.raw.drain(..length);
         } else {
-            form.encoding = detect::unmarked_utf16(head)
+            format.encoding = detect::unmarked_utf16(head)
                 .or_else(|| detect::iso_2022_jp(head, reader.is_at_end));
-            form.is_binary = form.encoding.is_none() && detect::is_binary(head);
-            form.declared = detect::declared(head);
+            format.is_binary = format.encoding.is_none() && detect::is_binary(head);
+            format.declared = detect::declared(head);
         }
         Ok(reader)
     }
 
-    /// Whether the file is something other than text.
     pub fn is_binary(&self) -> bool {
-        self.form.is_binary
+        self.format.is_binary
     }
 
     /// The encoding of what has been read, unless that is UTF-8.
     pub fn encoding(&self) -> Option<&'static str> {
-        self.form.encoding.filter(|it| *it != Encoding::Utf8).map(Encoding::name)
+        self.format.encoding.filter(|it| *it != Encoding::Utf8).map(Encoding::name)
     }
 
     /// Whether some of what has been read is not valid in the file's encoding.
     pub fn has_invalid_bytes(&self) -> bool {
-        self.form.has_invalid_bytes
+        self.format.has_invalid_bytes
     }
 
     fn read_block(&mut self) -> io::Result<()> {
@@ -99,31 +98,31 @@ impl<R: Read + Seek> TextReader<R> {
                 sample
             }
         };
-        Ok(sample.encoding(self.form.declared))
+        Ok(sample.encoding(self.format.declared))
     }
 
     fn decode_block(&mut self) -> io::Result<()> {
         self.text.clear();
-        self.given = 0;
-        if self.form.is_binary {
+        self.consumed = 0;
+        if self.format.is_binary {
             self.text.append(&mut self.raw);
             return Ok(());
         }
-        if self.form.encoding.is_none() && !self.raw.is_ascii() {
-            self.form.encoding = Some(self.detect()?);
+        if self.format.encoding.is_none() && !self.raw.is_ascii() {
+            self.format.encoding = Some(self.detect()?);
         }
         let decoded =
-            self.form.encoding.unwrap_or(Encoding::Utf8).decode(&self.raw, self.is_at_end);
-        self.form.has_invalid_bytes |= !decoded.is_valid;
-        self.text.extend(self.holds_return.then_some(b'\r'));
+            self.format.encoding.unwrap_or(Encoding::Utf8).decode(&self.raw, self.is_at_end);
+        self.format.has_invalid_bytes |= !decoded.is_valid;
+        self.text.extend(self.has_pending_cr.then_some(b'\r'));
         self.text.extend_from_slice(decoded.text.as_bytes());
         self.raw.drain(..decoded.length);
-        self.holds_return = !self.is_at_end && self.text.pop_if(|last| *last == b'\r').is_some();
+        self.has_pending_cr = !self.is_at_end && self.text.pop_if(|last| *last == b'\r').is_some();
 
-        if self.form.splits_at_return.is_none() {
-            self.form.splits_at_return = splits_at_return(&self.text);
+        if self.format.splits_at_cr.is_none() {
+            self.format.splits_at_cr = splits_at_cr(&self.text);
         }
-        if self.form.splits_at_return == Some(true) {
+        if self.format.splits_at_cr == Some(true) {
             for at in 0..self.text.len() {
                 if self.text[at] == b'\r' && self.text.get(at + 1) != Some(&b'\n') {
                     self.text[at] = b'\n';
@@ -135,7 +134,7 @@ impl<R: Read + Seek> TextReader<R> {
 }
 
 /// Where most lines end in LF, a CR is part of its line, as it is to git and to compilers.
-fn splits_at_return(text: &[u8]) -> Option<bool> {
+fn splits_at_cr(text: &[u8]) -> Option<bool> {
     let is_alone = |at: &usize| !matches!(text[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]);
     match memchr_iter(b'\r', text).filter(is_alone).count() {
         0 => text.contains(&b'\n').then_some(false),
@@ -145,8 +144,8 @@ fn splits_at_return(text: &[u8]) -> Option<bool> {
 
 impl<R: Read + Seek> BufRead for TextReader<R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.given == self.text.len()
-            && !(self.is_at_end && self.raw.is_empty() && !self.holds_return)
+        while self.consumed == self.text.len()
+            && !(self.is_at_end && self.raw.is_empty() && !self.has_pending_cr)
         {
             // Only the first block is waiting here whole.
             if !self.is_at_end && self.raw.len() < BLOCK_BYTES / 2 {
@@ -154,11 +153,11 @@ impl<R: Read + Seek> BufRead for TextReader<R> {
             }
             self.decode_block()?;
         }
-        Ok(&self.text[self.given..])
+        Ok(&self.text[self.consumed..])
     }
 
     fn consume(&mut self, amount: usize) {
-        self.given += amount;
+        self.consumed += amount;
     }
 }
 

@@ -106,8 +106,9 @@ fn utf_16_and_utf_32_are_read_and_kept() {
             .map(|unit| text.chars().map(u32::from).flat_map(unit).collect::<Vec<_>>())
     };
     let forms = |text: &str| {
-        let marked = format!("\u{feff}{text}");
-        [utf16(text), utf16(&marked), utf32(&marked), utf16(&format!("\u{feff}{marked}"))].concat()
+        let from_bom = format!("\u{feff}{text}");
+        [utf16(text), utf16(&from_bom), utf32(&from_bom), utf16(&format!("\u{feff}{from_bom}"))]
+            .concat()
     };
     let long = format!("an x\n{}", "🦀".repeat(20_000));
     let ruled = format!("A heading that is long enough x\n{}", "─".repeat(80));

@@ -4,65 +4,71 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::context::{Bench, Subject, number, output};
 use crate::measure::{median_of, medians_of, now};
-use crate::report::{FROM_SOURCE, aimed, row};
-use crate::stage::{Stage, Subject, number, output};
+use crate::report::{FROM_SOURCE, row, target_row};
 
 const PI: &str = "Pi";
 
-pub(crate) async fn start(stage: &Stage) -> Result<()> {
+pub(crate) async fn start(bench: &Bench) -> Result<()> {
     let to_request = async |mut command| {
         let began = now();
         output(&mut command).await?;
-        Ok(stage.seen().await?.1 - began)
+        Ok(bench.seen().await?.1 - began)
     };
     let run = async |mut command: Command| {
         command.args(["run", "steps=0"]);
         to_request(command).await
     };
     let pi = median_of(6, async || {
-        let folder = stage.folder()?;
-        to_request(stage.worker(Subject::Pi, folder.path(), json!({"scenario": "cold"}))?).await
+        let folder = bench.folder()?;
+        to_request(bench.worker(Subject::Pi, folder.path(), json!({"scenario": "cold"}))?).await
     });
     let pi = (PI, pi.await?);
-    let fresh = median_of(30, async || run(stage.outboard(stage.folder()?.path())).await).await?;
-    aimed("Process start to first model request, new database", fresh, "ms", pi, 60.0);
-    let installed = async || run(stage.outboard_from_source(stage.folder()?.path())).await;
+    let fresh = median_of(30, async || run(bench.outboard(bench.folder()?.path())).await).await?;
+    target_row("Process start to first model request, new database", fresh, "ms", pi, 60.0);
+    let installed = async || run(bench.outboard_from_source(bench.folder()?.path())).await;
     row(FROM_SOURCE, median_of(30, installed).await?, "ms", Some(pi));
-    let kept = stage.folder()?;
-    let again = median_of(30, async || run(stage.outboard(kept.path())).await).await?;
-    aimed("Process start to first model request, database in place", again, "ms", pi, 60.0);
+    let kept = bench.folder()?;
+    let again = median_of(30, async || run(bench.outboard(kept.path())).await).await?;
+    target_row("Process start to first model request, database in place", again, "ms", pi, 60.0);
 
     let first =
-        async |subject| number(&stage.figures(subject, json!({"scenario": "first"})).await?, "ms");
+        async |subject| number(&bench.figures(subject, json!({"scenario": "first"})).await?, "ms");
     let (pi, ours) = ((PI, first(Subject::Pi).await?), first(Subject::Outboard).await?);
-    aimed("New session and message to first model request, library", ours, "ms", pi, 25.0);
-    let ours = crate::server::first_request(stage).await?;
-    aimed("New session and message to first model request, HTTP", ours, "ms", pi, 15.0);
+    target_row("New session and message to first model request, library", ours, "ms", pi, 25.0);
+    let ours = crate::server::first_request(bench).await?;
+    target_row("New session and message to first model request, HTTP", ours, "ms", pi, 15.0);
     Ok(())
 }
 
-pub(crate) async fn steps(stage: &Stage) -> Result<()> {
+pub(crate) async fn steps(bench: &Bench) -> Result<()> {
     for (steps, runs) in [(50, 10), (500, 1)] {
         let options = json!({"scenario": "load", "lanes": 1, "runs": runs, "steps": steps});
-        let (pi, pi_cpu) = load(stage, Subject::Pi, 3, &options).await?;
-        let (ours, our_cpu) = load(stage, Subject::Outboard, 5, &options).await?;
-        aimed(&format!("One step, in a turn of {steps}"), ours, "ms", (PI, pi), 20.0);
+        let (pi, pi_cpu) = load(bench, Subject::Pi, 3, &options).await?;
+        let (ours, our_cpu) = load(bench, Subject::Outboard, 5, &options).await?;
+        target_row(&format!("One step, in a turn of {steps}"), ours, "ms", (PI, pi), 20.0);
         row("CPU for it", our_cpu, "ms", Some((PI, pi_cpu)));
         let mut options = options;
         options["writes"] = true.into();
-        let ours = load(stage, Subject::Outboard, 5, &options).await?.0;
-        aimed(&format!("One step that writes, in a turn of {steps}"), ours, "ms", (PI, pi), 12.0);
+        let ours = load(bench, Subject::Outboard, 5, &options).await?.0;
+        target_row(
+            &format!("One step that writes, in a turn of {steps}"),
+            ours,
+            "ms",
+            (PI, pi),
+            12.0,
+        );
     }
     Ok(())
 }
 
-pub(crate) async fn throughput(stage: &Stage) -> Result<()> {
+pub(crate) async fn throughput(bench: &Bench) -> Result<()> {
     for lanes in [100, 1000] {
         let options = |runs| json!({"scenario": "load", "lanes": lanes, "runs": runs, "steps": 2});
-        let pi = load(stage, Subject::Pi, 3, &options(lanes)).await?.0;
-        let ours = load(stage, Subject::Outboard, 3, &options(5000)).await?.0;
-        aimed(
+        let pi = load(bench, Subject::Pi, 3, &options(lanes)).await?.0;
+        let ours = load(bench, Subject::Outboard, 3, &options(5000)).await?.0;
+        target_row(
             &format!("Steps a second, {lanes} sessions of 3 steps at once"),
             1e3 / ours,
             "/s",
@@ -73,9 +79,9 @@ pub(crate) async fn throughput(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn long_turn(stage: &Stage) -> Result<()> {
+pub(crate) async fn long_turn(bench: &Bench) -> Result<()> {
     let [early_ms, late_ms, early_kib, late_kib, compactions] = medians_of(5, async || {
-        let figures = stage.figures(Subject::Outboard, json!({"scenario": "long"})).await?;
+        let figures = bench.figures(Subject::Outboard, json!({"scenario": "long"})).await?;
         let (early, late) = (&figures["early"], &figures["late"]);
         Ok([
             number(early, "ms")?,
@@ -95,11 +101,11 @@ pub(crate) async fn long_turn(stage: &Stage) -> Result<()> {
 }
 
 /// What the length of a journal costs the next message, which has to load it.
-pub(crate) async fn history(stage: &Stage) -> Result<()> {
+pub(crate) async fn history(bench: &Bench) -> Result<()> {
     for (window, how) in [(1_000_000, "never compacted"), (20_000, "with a 20,000-token window")] {
         let figures = async |steps: u32| {
             let options = json!({"scenario": "revisit", "steps": steps, "window": window});
-            stage.figures(Subject::Outboard, options).await
+            bench.figures(Subject::Outboard, options).await
         };
         let (short, long) = (figures(500).await?, figures(5000).await?);
         for (name, what) in
@@ -114,13 +120,13 @@ pub(crate) async fn history(stage: &Stage) -> Result<()> {
 
 /// The median wall time and CPU time of a step, over `processes` runs of the scenario.
 pub(crate) async fn load(
-    stage: &Stage,
+    bench: &Bench,
     subject: Subject,
     processes: usize,
     options: &Value,
 ) -> Result<(f64, f64)> {
     let [wall, cpu] = medians_of(processes, async || {
-        let figures = stage.figures(subject, options.clone()).await?;
+        let figures = bench.figures(subject, options.clone()).await?;
         let expected = number(options, "runs")? * (number(options, "steps")? + 1.0);
         ensure!(
             number(&figures, "steps")? == expected,

@@ -4,20 +4,20 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::context::{Bench, Subject, number, output, supplied};
 use crate::report::row;
 use crate::server::{Server, TOKEN};
-use crate::stage::{Stage, Subject, number, output, supplied};
 
 /// Each gives three events.
 const STEPS: u64 = 3334;
 
-pub(crate) async fn long_session(stage: &Stage) -> Result<()> {
-    let data = stage.folder()?;
+pub(crate) async fn long_session(bench: &Bench) -> Result<()> {
+    let data = bench.folder()?;
     for steps in [STEPS, 3] {
         let history = json!({"scenario": "history", "steps": steps});
-        output(&mut stage.worker(Subject::Outboard, data.path(), history)?).await?;
+        output(&mut bench.worker(Subject::Outboard, data.path(), history)?).await?;
     }
-    let server = Server::start(stage, data.path()).await?;
+    let server = Server::start(bench, data.path()).await?;
     let mut node = Command::new(supplied("OUTBOARD_TEST_NODE")?);
     node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/console.mjs")).args([&server.url, TOKEN]);
     let figures: Value = serde_json::from_slice(&output(&mut node).await?)?;

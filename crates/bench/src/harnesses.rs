@@ -4,18 +4,18 @@ use anyhow::{Result, ensure};
 use outboard::sandbox::{Network, SandboxConfig};
 use outboard::{Agent, Outboard};
 
+use crate::context::{Bench, MODEL, model_variables, supplied};
 use crate::measure::{median_of, now};
 use crate::report::row;
-use crate::stage::{MODEL, Stage, model_variables, supplied};
 
 const FX_MODULE: &str = "OUTBOARD_FX_MODULE";
 
-pub(crate) async fn all(stage: &Stage) -> Result<()> {
-    let (data, module) = (stage.folder()?, std::env::var(FX_MODULE).unwrap_or_default());
+pub(crate) async fn all(bench: &Bench) -> Result<()> {
+    let (data, module) = (bench.folder()?, std::env::var(FX_MODULE).unwrap_or_default());
     let outboard = Outboard::builder(data.path())
-        .variables(model_variables(&stage.url))
+        .variables(model_variables(&bench.url))
         .variables([
-            ("OPENAI_BASE_URL", format!("{}/v1", stage.url)),
+            ("OPENAI_BASE_URL", format!("{}/v1", bench.url)),
             ("OPENAI_API_KEY", "dummy".into()),
             ("PATH", format!("{}/.bin", supplied("OUTBOARD_TEST_HARNESSES")?)),
             (FX_MODULE, module.clone()),
@@ -37,9 +37,9 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
                 if state == "asleep" {
                     sandbox.sleep().await?;
                 }
-                let (before, began) = (stage.seen().await?.0, now());
+                let (before, began) = (bench.seen().await?.0, now());
                 session.ask("steps=0").await?;
-                let (after, requested) = stage.seen().await?;
+                let (after, requested) = bench.seen().await?;
                 ensure!(after == before + 1, "{harness} made {} requests, not one", after - before);
                 Ok(requested - began)
             })

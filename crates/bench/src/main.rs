@@ -5,6 +5,7 @@
 mod agents;
 mod chart;
 mod console;
+mod context;
 mod harnesses;
 mod load;
 mod measure;
@@ -13,13 +14,12 @@ mod report;
 mod sandboxes;
 mod server;
 mod sizes;
-mod stage;
 mod stores;
 mod worker;
 
 use anyhow::{Result, bail};
 
-use crate::stage::Stage;
+use crate::context::Bench;
 
 const PARTS: &[&str] = &[
     "start",
@@ -70,26 +70,26 @@ async fn main() -> Result<()> {
         );
     }
 
-    let stage = Stage::set().await?;
-    report::heading(&stage)?;
+    let bench = Bench::start().await?;
+    report::heading(&bench)?;
     for &part in &parts {
         match part {
-            "start" => agents::start(&stage).await?,
-            "steps" => agents::steps(&stage).await?,
-            "throughput" => agents::throughput(&stage).await?,
-            "memory" => server::memory(&stage).await?,
-            "idle" => server::idle(&stage).await?,
-            "long" => agents::long_turn(&stage).await?,
-            "history" => agents::history(&stage).await?,
-            "console" => console::long_session(&stage).await?,
-            "harnesses" => harnesses::all(&stage).await?,
-            "sizes" => sizes::all(&stage).await?,
-            "stores" => stores::all(&stage).await?,
-            "rate-limit" => load::provider::rate_limit(&stage).await?,
-            "outage" => load::provider::outage(&stage).await?,
-            "disk" => load::disk::all(&stage).await?,
-            "requests" => load::requests::all(&stage).await?,
-            _ => sandboxes::all(&stage).await?,
+            "start" => agents::start(&bench).await?,
+            "steps" => agents::steps(&bench).await?,
+            "throughput" => agents::throughput(&bench).await?,
+            "memory" => server::memory(&bench).await?,
+            "idle" => server::idle(&bench).await?,
+            "long" => agents::long_turn(&bench).await?,
+            "history" => agents::history(&bench).await?,
+            "console" => console::long_session(&bench).await?,
+            "harnesses" => harnesses::all(&bench).await?,
+            "sizes" => sizes::all(&bench).await?,
+            "stores" => stores::all(&bench).await?,
+            "rate-limit" => load::provider::rate_limit(&bench).await?,
+            "outage" => load::provider::outage(&bench).await?,
+            "disk" => load::disk::all(&bench).await?,
+            "requests" => load::requests::all(&bench).await?,
+            _ => sandboxes::all(&bench).await?,
         }
     }
     if parts == PARTS {

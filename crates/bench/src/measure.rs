@@ -1,4 +1,4 @@
-//! Clocks and gauges.
+//! Clocks, memory figures and medians.
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -22,11 +22,11 @@ pub(crate) async fn serve() -> Result<()> {
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        tokio::spawn(converse(stream));
+        tokio::spawn(serve_connection(stream));
     }
 }
 
-async fn converse(mut stream: TcpStream) -> Result<()> {
+async fn serve_connection(mut stream: TcpStream) -> Result<()> {
     let mut buffer = Vec::with_capacity(16 << 10);
     loop {
         buffer.clear();

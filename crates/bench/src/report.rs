@@ -6,12 +6,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 
 use crate::chart::{self, Bar};
+use crate::context::Bench;
 use crate::measure::{median, now};
-use crate::stage::Stage;
 
 pub(crate) const FROM_SOURCE: &str = "The same, installed from source";
 
-pub(crate) fn heading(stage: &Stage) -> Result<()> {
+pub(crate) fn heading(bench: &Bench) -> Result<()> {
     let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
     let cpu = cpus
         .lines()
@@ -22,7 +22,7 @@ pub(crate) fn heading(stage: &Stage) -> Result<()> {
     let (cores, load) =
         (std::thread::available_parallelism()?, load.split(' ').next().unwrap_or_default());
 
-    let folder = stage.folder()?;
+    let folder = bench.folder()?;
     let mut file = std::fs::File::create(folder.path().join("synced"))?;
     let mut syncs = Vec::new();
     for _ in 0..100 {
@@ -39,7 +39,7 @@ pub(crate) fn heading(stage: &Stage) -> Result<()> {
 }
 
 /// A line that has a target: how many times better than the other figure ours should be.
-pub(crate) fn aimed(measure: &str, ours: f64, unit: &str, other: (&str, f64), target: f64) {
+pub(crate) fn target_row(measure: &str, ours: f64, unit: &str, other: (&str, f64), target: f64) {
     let is_rate = unit == "/s";
     let lead = if is_rate { ours / other.1 } else { other.1 / ours };
     let aim = match target {

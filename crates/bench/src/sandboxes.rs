@@ -4,11 +4,11 @@ use anyhow::Result;
 use outboard::sandbox::{Network, Sandbox, SandboxConfig, Sandboxes};
 use tokio::process::Command;
 
+use crate::context::{Bench, output, supplied};
 use crate::measure::{median_of, medians_of, time};
-use crate::report::{aimed, row};
-use crate::stage::{Stage, output, supplied};
+use crate::report::{row, target_row};
 
-pub(crate) async fn all(stage: &Stage) -> Result<()> {
+pub(crate) async fn all(bench: &Bench) -> Result<()> {
     let (host, image) =
         (supplied("OUTBOARD_TEST_DOCKER_HOST")?, supplied("OUTBOARD_TEST_DOCKER_IMAGE")?);
     let docker = async |arguments: &[&str]| {
@@ -27,7 +27,7 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     let docker_run = ("`docker run`", run);
     let (run, exec) = (Some(docker_run), Some(("`docker exec`", exec?)));
 
-    let data = stage.folder()?;
+    let data = bench.folder()?;
     let sandboxes = Sandboxes::builder(data.path()).variable("DOCKER_HOST", &host).build();
     let container = sandboxes.temporary(SandboxConfig::docker(&image).network(Network::None));
     row("Docker: first command in a new sandbox", command(&container).await?, "ms", run);
@@ -56,7 +56,7 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     });
     row("Local: first command in a new sandbox", fresh.await?, "ms", run);
 
-    let (empty, large) = (stage.folder()?, stage.folder()?);
+    let (empty, large) = (bench.folder()?, bench.folder()?);
     for folder in (0..5000).map(|n| large.path().join(format!("{}/{n}", n % 50))) {
         std::fs::create_dir_all(&folder)?;
         (0..20).try_for_each(|n| std::fs::write(folder.join(n.to_string()), ""))?;
@@ -80,7 +80,7 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
         local.sleep().await?;
         command(&local).await
     });
-    aimed("Local: first command in a sleeping sandbox", woken.await?, "ms", docker_run, 20.0);
+    target_row("Local: first command in a sleeping sandbox", woken.await?, "ms", docker_run, 20.0);
     let bare = async |variables: &[(&str, &str)]| {
         let mut bash = Command::new("/bin/bash");
         bash.args(["-c", "true"]).env_clear().envs(variables.iter().copied());
@@ -92,7 +92,7 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
         Ok([alike, empty, median_of(60, async || command(&local).await).await?])
     })
     .await?;
-    aimed("Local: `exec true`", ours, "ms", ("`bash -c true`", alike), 1.0 / 1.5);
+    target_row("Local: `exec true`", ours, "ms", ("`bash -c true`", alike), 1.0 / 1.5);
     row("The same", ours, "ms", Some(("`bash -c true` with no locale", empty)));
     local.delete().await?;
 

@@ -9,26 +9,26 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
+use crate::context::{Bench, Subject, number, output, start};
 use crate::measure::{median, median_of, now, private_kib, resident_kib};
-use crate::report::{FROM_SOURCE, aimed, row};
-use crate::stage::{Stage, Subject, number, output, start};
+use crate::report::{FROM_SOURCE, row, target_row};
 
 pub(crate) const TOKEN: &str = "a-token-for-benchmarks";
 const WAITING: u64 = 5000;
 const STORED: u64 = 100_000;
 
 pub(crate) struct Server<'a> {
-    stage: &'a Stage,
+    bench: &'a Bench,
     child: Child,
     pub url: String,
 }
 
 impl<'a> Server<'a> {
-    pub(crate) async fn start(stage: &'a Stage, data: &Path) -> Result<Self> {
-        Self::start_as(stage, &mut stage.outboard(data)).await
+    pub(crate) async fn start(bench: &'a Bench, data: &Path) -> Result<Self> {
+        Self::start_as(bench, &mut bench.outboard(data)).await
     }
 
-    pub(crate) async fn start_as(stage: &'a Stage, command: &mut Command) -> Result<Self> {
+    pub(crate) async fn start_as(bench: &'a Bench, command: &mut Command) -> Result<Self> {
         let (child, line) =
             start(command.args(["serve", "--listen", "127.0.0.1:0"]).env("OUTBOARD_TOKEN", TOKEN))
                 .await?;
@@ -36,12 +36,12 @@ impl<'a> Server<'a> {
             .split_whitespace()
             .find(|word| word.starts_with("http://"))
             .context("no address")?;
-        Ok(Self { stage, child, url: url.to_owned() })
+        Ok(Self { bench, child, url: url.to_owned() })
     }
 
     pub(crate) async fn session(&self, message: &str) -> Result<Value> {
         let post = self
-            .stage
+            .bench
             .client
             .post(format!("{}/v1/sessions", self.url))
             .json(&json!({"message": message}));
@@ -49,7 +49,7 @@ impl<'a> Server<'a> {
     }
 
     async fn get(&self, path: &str) -> Result<Value> {
-        let get = self.stage.client.get(format!("{}{path}", self.url)).bearer_auth(TOKEN);
+        let get = self.bench.client.get(format!("{}{path}", self.url)).bearer_auth(TOKEN);
         Ok(get.send().await?.error_for_status()?.json().await?)
     }
 
@@ -76,31 +76,31 @@ impl<'a> Server<'a> {
     }
 }
 
-pub(crate) async fn first_request(stage: &Stage) -> Result<f64> {
-    let data = stage.folder()?;
-    let server = Server::start(stage, data.path()).await?;
+pub(crate) async fn first_request(bench: &Bench) -> Result<f64> {
+    let data = bench.folder()?;
+    let server = Server::start(bench, data.path()).await?;
     median_of(300, async || {
         let began = now();
         server.whole_turn().await?;
-        Ok(stage.seen().await?.1 - began)
+        Ok(bench.seen().await?.1 - began)
     })
     .await
 }
 
-pub(crate) async fn memory(stage: &Stage) -> Result<()> {
-    let pi = stage.figures(Subject::Pi, json!({"scenario": "hold", "runs": 1000})).await?;
+pub(crate) async fn memory(bench: &Bench) -> Result<()> {
+    let pi = bench.figures(Subject::Pi, json!({"scenario": "hold", "runs": 1000})).await?;
     let pi_rest = ("Pi", number(&pi, "rest_kib")? / 1024.0);
     let installed = {
-        let data = stage.folder()?;
-        let server = Server::start_as(stage, &mut stage.outboard_from_source(data.path())).await?;
+        let data = bench.folder()?;
+        let server = Server::start_as(bench, &mut bench.outboard_from_source(data.path())).await?;
         server.whole_turn().await?;
         server.resident_kib()?
     };
-    let data = stage.folder()?;
-    let server = Server::start(stage, data.path()).await?;
+    let data = bench.folder()?;
+    let server = Server::start(bench, data.path()).await?;
     server.whole_turn().await?;
-    let (rest, before) = (server.resident_kib()?, stage.seen().await?.0);
-    aimed("Memory at rest", rest / 1024.0, "MiB", pi_rest, 5.0);
+    let (rest, before) = (server.resident_kib()?, bench.seen().await?.0);
+    target_row("Memory at rest", rest / 1024.0, "MiB", pi_rest, 5.0);
     row(FROM_SOURCE, installed / 1024.0, "MiB", Some(pi_rest));
 
     let private = Some(("Pi", number(&pi, "private_kib")? / 1024.0));
@@ -115,17 +115,17 @@ pub(crate) async fn memory(stage: &Stage) -> Result<()> {
     sessions
         .try_for_each_concurrent(16, async |_| server.session("steps=hold").await.map(drop))
         .await?;
-    stage.wait_for_request(before + WAITING).await?;
+    bench.wait_for_request(before + WAITING).await?;
     let each = (server.resident_kib()? - rest) / WAITING as f64;
     let title = format!("Memory for each of {WAITING} sessions waiting on the model");
-    aimed(&title, each, "KiB", ("Pi, with 1000", number(&pi, "each_kib")?), 5.0);
+    target_row(&title, each, "KiB", ("Pi, with 1000", number(&pi, "each_kib")?), 5.0);
     Ok(())
 }
 
-pub(crate) async fn idle(stage: &Stage) -> Result<()> {
-    let (few, many) = (stage.folder()?, stage.folder()?);
+pub(crate) async fn idle(bench: &Bench) -> Result<()> {
+    let (few, many) = (bench.folder()?, bench.folder()?);
     for (folder, runs) in [(&few, 1), (&many, STORED)] {
-        output(&mut stage.worker(
+        output(&mut bench.worker(
             Subject::Outboard,
             folder.path(),
             json!({"scenario": "fill", "lanes": 200, "runs": runs}),
@@ -135,7 +135,7 @@ pub(crate) async fn idle(stage: &Stage) -> Result<()> {
     let (mut times, mut sizes) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
     for round in 0..22 {
         let began = now();
-        let server = Server::start(stage, [&few, &many][round % 2].path()).await?;
+        let server = Server::start(bench, [&few, &many][round % 2].path()).await?;
         server.get("/v1/sessions?limit=1").await?;
         times[round % 2].push(now() - began);
         // Long enough for the first round of upkeep.

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
+use crate::context::{Bench, output};
 use crate::measure::{median_of, peak_kib, time};
 use crate::report::row;
-use crate::stage::{Stage, output};
 
 const MB: usize = 1_000_000;
 const LINE: &str = "a line of about the length that lines of code have\n";
@@ -32,10 +32,10 @@ const SUBJECTS: [(&str, usize, &str, &[&str]); 3] = [
     ),
 ];
 
-pub(crate) async fn all(stage: &Stage) -> Result<()> {
+pub(crate) async fn all(bench: &Bench) -> Result<()> {
     for (subject, size, unit, jobs) in SUBJECTS {
-        let usual = series(stage, subject, size, jobs).await?;
-        let tenfold = series(stage, subject, size * 10, jobs).await?;
+        let usual = series(bench, subject, size, jobs).await?;
+        let tenfold = series(bench, subject, size * 10, jobs).await?;
         let other = format!("{size} {unit}");
         for (job, (usual, tenfold)) in jobs.iter().zip(usual.into_iter().zip(tenfold)) {
             let measure = format!("{subject} of {} {unit}: {job}", size * 10);
@@ -48,12 +48,12 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
 
 /// The milliseconds and MiB of each job, all in one sandbox.
 async fn series(
-    stage: &Stage,
+    bench: &Bench,
     subject: &str,
     size: usize,
     jobs: &[&str],
 ) -> Result<Vec<(f64, f64)>> {
-    let folder = stage.folder()?;
+    let folder = bench.folder()?;
     if subject == "Repository" {
         make_repository(&folder.path().join("origin"), size).await?;
     }

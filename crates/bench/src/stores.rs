@@ -9,29 +9,29 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::agents::load;
+use crate::context::{Bench, Subject, supplied};
 use crate::measure::{median, now};
 use crate::report::row;
 use crate::server::Server;
-use crate::stage::{Stage, Subject, supplied};
 
 const SQLITE: &str = "SQLite";
 
-pub(crate) async fn all(stage: &Stage) -> Result<()> {
+pub(crate) async fn all(bench: &Bench) -> Result<()> {
     // With PostgreSQL's own defaults, so every commit is synced.
     let bin = supplied("OUTBOARD_TEST_POSTGRES_BIN")?;
     let server = PostgresServer::create_from(Path::new(&bin), "")?;
     let url = server.url();
-    costs(stage, &url).await?;
-    takeovers(stage, &url).await?;
-    speeds(stage, &url).await
+    costs(bench, &url).await?;
+    takeovers(bench, &url).await?;
+    speeds(bench, &url).await
 }
 
-async fn speeds(stage: &Stage, url: &str) -> Result<()> {
+async fn speeds(bench: &Bench, url: &str) -> Result<()> {
     let on_both = async |mut options: Value| {
-        let sqlite = load(stage, Subject::Outboard, 3, &options).await?.0;
+        let sqlite = load(bench, Subject::Outboard, 3, &options).await?.0;
         clear(url);
         options["database"] = url.into();
-        anyhow::Ok((load(stage, Subject::Outboard, 3, &options).await?.0, sqlite))
+        anyhow::Ok((load(bench, Subject::Outboard, 3, &options).await?.0, sqlite))
     };
     for (title, writes) in
         [("PostgreSQL: one step, in a turn of 50", false), ("With a tool that writes", true)]
@@ -48,8 +48,8 @@ async fn speeds(stage: &Stage, url: &str) -> Result<()> {
     Ok(())
 }
 
-/// What [`gauges`] reads, with the unit of each.
-const GAUGES: [(&str, &str); 6] = [
+/// What [`metrics`] reads, with the unit of each.
+const METRICS: [(&str, &str); 6] = [
     ("journal rows", ""),
     ("rows written", ""),
     ("disk", "KiB"),
@@ -58,20 +58,20 @@ const GAUGES: [(&str, &str); 6] = [
     ("the server's CPU", "ms"),
 ];
 
-async fn costs(stage: &Stage, url: &str) -> Result<()> {
+async fn costs(bench: &Bench, url: &str) -> Result<()> {
     let spent = async |lanes: u32, runs: u32, steps: u32| {
         let fill = |runs| json!({"scenario": "fill", "database": url, "writes": true, "lanes": lanes, "runs": runs, "steps": steps});
         clear(url);
-        stage.figures(Subject::Outboard, fill(0)).await?;
-        let before = gauges(url).await?;
-        stage.figures(Subject::Outboard, fill(runs)).await?;
-        let after = gauges(url).await?.into_iter().zip(before);
+        bench.figures(Subject::Outboard, fill(0)).await?;
+        let before = metrics(url).await?;
+        bench.figures(Subject::Outboard, fill(runs)).await?;
+        let after = metrics(url).await?.into_iter().zip(before);
         anyhow::Ok(Vec::from_iter(after.map(|(after, before)| (after - before) / f64::from(runs))))
     };
     let (session, longer) = (spent(100, 500, 0).await?, spent(100, 500, 5).await?);
     let alone = spent(1, 5, 100).await?;
-    for (index, (gauge, unit)) in GAUGES.into_iter().enumerate() {
-        let title = format!("PostgreSQL, 100 sessions at once: {gauge} for a session of one turn");
+    for (index, (metric, unit)) in METRICS.into_iter().enumerate() {
+        let title = format!("PostgreSQL, 100 sessions at once: {metric} for a session of one turn");
         row(&title, session[index], unit, None);
         let step = (longer[index] - session[index]) / 5.0;
         row("For each further step", step, unit, Some(("one session alone", alone[index] / 101.0)));
@@ -79,7 +79,7 @@ async fn costs(stage: &Stage, url: &str) -> Result<()> {
     Ok(())
 }
 
-async fn gauges(url: &str) -> Result<Vec<f64>> {
+async fn metrics(url: &str) -> Result<Vec<f64>> {
     // A connection's figures are counted when its process ends.
     let others = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'outboard'";
     loop {
@@ -93,23 +93,23 @@ async fn gauges(url: &str) -> Result<Vec<f64>> {
             sum(n_tup_ins + n_tup_upd + n_tup_del), sum(pg_total_relation_size(relid)) / 1024,
             (pg_current_wal_lsn() - '0/0') / 1024, (SELECT coalesce(sum(number), 0) FROM outboard.batches)
         FROM pg_stat_user_tables";
-    let mut gauges = psql(url, sql).split('|').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    let mut metrics = psql(url, sql).split('|').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
 
     let pid = psql(url, r"SELECT split_part(pg_read_file('postmaster.pid'), E'\n', 1)");
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
     // The time of its children that have ended, in hundredths of a second.
     let ticks = stat.rsplit_once(") ").context("no stat")?.1.split(' ').skip(13).take(2);
-    gauges.push(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 10.0);
-    Ok(gauges)
+    metrics.push(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 10.0);
+    Ok(metrics)
 }
 
-async fn takeovers(stage: &Stage, url: &str) -> Result<()> {
+async fn takeovers(bench: &Bench, url: &str) -> Result<()> {
     for (name, signal) in
         [("kill -9", Signal::KILL), ("a freeze", Signal::STOP), ("SIGTERM", Signal::TERM)]
     {
         let mut times = Vec::new();
         for _ in 0..3 {
-            times.push(takeover(stage, url, signal).await?);
+            times.push(takeover(bench, url, signal).await?);
         }
         let title = format!("From {name} of a node to another's model request for its session");
         row(&title, median(times), "ms", None);
@@ -117,20 +117,20 @@ async fn takeovers(stage: &Stage, url: &str) -> Result<()> {
     Ok(())
 }
 
-async fn takeover(stage: &Stage, url: &str, signal: Signal) -> Result<f64> {
+async fn takeover(bench: &Bench, url: &str, signal: Signal) -> Result<f64> {
     clear(url);
     let node = async |data: &Path| {
-        Server::start_as(stage, stage.outboard(data).env("OUTBOARD_DATABASE_URL", url)).await
+        Server::start_as(bench, bench.outboard(data).env("OUTBOARD_DATABASE_URL", url)).await
     };
-    let folders = [stage.folder()?, stage.folder()?];
-    let (_heir, holder) = (node(folders[0].path()).await?, node(folders[1].path()).await?);
-    let requests = stage.seen().await?.0;
+    let folders = [bench.folder()?, bench.folder()?];
+    let (_standby, holder) = (node(folders[0].path()).await?, node(folders[1].path()).await?);
+    let requests = bench.seen().await?.0;
     holder.session("steps=hold").await?;
-    stage.wait_for_request(requests + 1).await?;
+    bench.wait_for_request(requests + 1).await?;
     let began = now();
     holder.signal(signal)?;
     let resumed =
-        tokio::time::timeout(Duration::from_secs(60), stage.wait_for_request(requests + 2));
+        tokio::time::timeout(Duration::from_secs(60), bench.wait_for_request(requests + 2));
     Ok(resumed.await.context("no node took over")?? - began)
 }
 

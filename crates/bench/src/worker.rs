@@ -9,8 +9,8 @@ use futures_util::future::try_join_all;
 use outboard::{Agent, Builder, EventRange, Limits, NewSession, Outboard, Session, Tool};
 use serde_json::{Value, json};
 
+use crate::context::{MODEL, client, model_variables};
 use crate::measure::{cpu, median, now, resident_kib, time};
-use crate::stage::{MODEL, client, model_variables};
 
 pub(crate) async fn run(options: Value) -> Result<()> {
     let text = |name: &str| options[name].as_str().with_context(|| format!("no {name}"));

@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
-use crate::gate::PATIENCE;
+use crate::gate::TIMEOUT;
 
 /// Sends requests with a token. A session or a sandbox is named by its path, such as `/v1/sessions/ses_1`.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl Client {
     pub fn new(url: impl Into<String>, token: impl Into<String>) -> Self {
         #[allow(deprecated, reason = "it never speaks TLS, but reqwest demands a provider")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT);
         Self { url: url.into(), token: token.into(), http: http.build().expect("a plain client") }
     }
 
@@ -90,7 +90,7 @@ impl Client {
     pub async fn event(&self, session: &str, pattern: Value) -> Value {
         let found =
             async { self.stream(&format!("{session}/events"), None).await.until(&pattern).await };
-        match timeout(PATIENCE / 2, found).await {
+        match timeout(TIMEOUT / 2, found).await {
             Ok(event) => event,
             Err(_) => panic!("no {pattern} in {:#}", Value::from(self.events(session).await)),
         }
@@ -107,7 +107,7 @@ impl Client {
                 sleep(Duration::from_millis(20)).await;
             }
         };
-        timeout(PATIENCE, asking).await.unwrap_or_else(|_| panic!("{path} never had {words:?}"))
+        timeout(TIMEOUT, asking).await.unwrap_or_else(|_| panic!("{path} never had {words:?}"))
     }
 
     /// Opens an event stream.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 /// How long a test waits for an event before it fails. Generous, since the machine may be loaded.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Holds every response that names it in [`Answer::hold`](crate::Answer::hold). It starts closed; clones are one gate.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ impl Gate {
     pub async fn reached_by(&self, count: usize) {
         let mut state = self.0.subscribe();
         let reached =
-            tokio::time::timeout(PATIENCE, state.wait_for(|state| state.arrivals >= count))
+            tokio::time::timeout(TIMEOUT, state.wait_for(|state| state.arrivals >= count))
                 .await
                 .is_ok();
         assert!(reached, "only {} of {count} responses came to the gate", self.0.borrow().arrivals);

@@ -107,9 +107,9 @@ async fn answer(state: Arc<Mutex<State>>, request: Request) -> io::Result<Respon
         let mut state = state.lock();
         state.passwords.extend(password(&request));
         let mut redirects = state.redirects.iter();
-        if let Some((_, site)) = redirects.find(|(part, _)| request.uri().path().contains(part)) {
+        if let Some((_, origin)) = redirects.find(|(part, _)| request.uri().path().contains(part)) {
             return whole(
-                head.status(307).header("location", format!("{site}{}", request.uri())),
+                head.status(307).header("location", format!("{origin}{}", request.uri())),
                 "",
             );
         }
@@ -128,13 +128,13 @@ async fn answer(state: Arc<Mutex<State>>, request: Request) -> io::Result<Respon
     };
 
     if let Some(path) = path.strip_prefix("info/lfs/") {
-        let site = state.lock().lfs_transfers.clone();
-        let site = site.unwrap_or_else(|| format!("http://{}", header(&request, "host")));
+        let origin = state.lock().lfs_transfers.clone();
+        let origin = origin.unwrap_or_else(|| format!("http://{}", header(&request, "host")));
         return git_server_lfs::answer(
             &repository,
             path,
             &request,
-            &format!("{site}/{name}.git/info/lfs"),
+            &format!("{origin}/{name}.git/info/lfs"),
         );
     }
     let output = run_backend(&repository, path, &request).await?;

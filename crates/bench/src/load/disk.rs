@@ -8,33 +8,33 @@ use outboard_testkit::{Answer, Conversation};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{Setup, slowest, went_well};
+use super::{Setup, slowest, succeeded};
+use crate::context::{Bench, output};
 use crate::measure::now;
 use crate::report::row;
-use crate::stage::{Stage, output};
 
 const FILLERS: [&str; 2] = ["yes > big", "seq 1000000 | xargs touch"];
 const ORDINARY: &str = "date > note && cat note";
 /// The disk is fullest when the others have stopped.
 const TURNS_AFTERWARDS: usize = 20;
 
-pub(crate) async fn all(stage: &Stage) -> Result<()> {
-    let data = stage.folder()?;
-    fill(stage, data.path(), "this disk").await?;
+pub(crate) async fn all(bench: &Bench) -> Result<()> {
+    let data = bench.folder()?;
+    fill(bench, data.path(), "this disk").await?;
     if !rustix::process::geteuid().is_root() {
         println!("| A disk of 128 MB | needs root | | | |");
         return Ok(());
     }
-    let small = stage.folder()?;
+    let small = bench.folder()?;
     let options = ["-t", "tmpfs", "-o", "size=128m,nr_inodes=32k", "tmpfs"];
     output(Command::new("mount").args(options).arg(small.path())).await?;
-    let outcome = fill(stage, small.path(), "a disk of 128 MB").await;
+    let outcome = fill(bench, small.path(), "a disk of 128 MB").await;
     output(Command::new("umount").arg("--lazy").arg(small.path())).await?;
     outcome
 }
 
-async fn fill(stage: &Stage, data: &Path, disk: &str) -> Result<()> {
-    let setup = Setup::start(stage, data, run_the_message).await?;
+async fn fill(bench: &Bench, data: &Path, disk: &str) -> Result<()> {
+    let setup = Setup::start(bench, data, run_the_message).await?;
     let fillers = [setup.session(FILLERS[0]).await, setup.session(FILLERS[1]).await];
     let turns_left = Cell::new(usize::MAX);
     let filling = async {
@@ -46,7 +46,7 @@ async fn fill(stage: &Stage, data: &Path, disk: &str) -> Result<()> {
         while turns_left.replace(turns_left.get().saturating_sub(1)) > 0 {
             let began = now();
             let session = setup.session(ORDINARY).await;
-            failures += usize::from(!went_well(&setup.first_turn(&session).await));
+            failures += usize::from(!succeeded(&setup.first_turn(&session).await));
             times.push(now() - began);
             failures += usize::from(setup.client.delete(&session).await.status != 204);
         }

@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use outboard_testkit::{Client, ModelServer, Script};
 use serde_json::{Value, json};
 
+use crate::context::Bench;
 use crate::server::{Server, TOKEN};
-use crate::stage::Stage;
 
 /// A server, the strict stand-in as its model, and a client of it.
 struct Setup<'a> {
@@ -21,12 +21,12 @@ struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    async fn start(stage: &'a Stage, data: &Path, script: impl Script) -> Result<Self> {
+    async fn start(bench: &'a Bench, data: &Path, script: impl Script) -> Result<Self> {
         let model = ModelServer::builder().keep_requests(false).start(script).await;
-        let server = Server::start_as(stage, stage.outboard(data).envs(model.env())).await?;
+        let server = Server::start_as(bench, bench.outboard(data).envs(model.env())).await?;
         let mut client = Client::new(&server.url, TOKEN);
         // The testkit's own would give up during an outage.
-        client.http = stage.client.clone();
+        client.http = bench.client.clone();
         Ok(Self { server, client, _model: model })
     }
 
@@ -51,7 +51,7 @@ impl<'a> Setup<'a> {
 }
 
 /// Whether the turn and all its calls succeeded.
-fn went_well(turn: &[Value]) -> bool {
+fn succeeded(turn: &[Value]) -> bool {
     turn.last().is_some_and(|end| end["reason"] == "done")
         && turn.iter().all(|event| event["is_error"] != true)
 }

@@ -7,10 +7,10 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use outboard_testkit::{Answer, Conversation, Script};
 
-use super::{Setup, went_well};
+use super::{Setup, succeeded};
+use crate::context::Bench;
 use crate::measure::now;
 use crate::report::row;
-use crate::stage::Stage;
 
 const SESSIONS: usize = 300;
 const PER_SECOND: usize = 10;
@@ -23,14 +23,14 @@ struct Requests {
     refused: usize,
 }
 
-pub(crate) async fn rate_limit(stage: &Stage) -> Result<()> {
+pub(crate) async fn rate_limit(bench: &Bench) -> Result<()> {
     let is_within_limit = |served: &[f64]| {
         served.iter().nth_back(PER_SECOND - 1).is_none_or(|oldest| now() - oldest >= 1000.0)
     };
     let (script, requests) =
         provider(Answer::status(429).header("retry-after", 1), is_within_limit);
     let began = now();
-    let lost = lost_turns(stage, script).await?;
+    let lost = lost_turns(bench, script).await?;
 
     let title = format!("{SESSIONS} sessions at {PER_SECOND} requests a second");
     let least = ("the least possible", (SESSIONS / PER_SECOND - 1) as f64);
@@ -41,10 +41,10 @@ pub(crate) async fn rate_limit(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn outage(stage: &Stage) -> Result<()> {
+pub(crate) async fn outage(bench: &Bench) -> Result<()> {
     let ends = now() + OUTAGE.as_millis() as f64;
     let (script, requests) = provider(Answer::status(529), move |_| now() >= ends);
-    let lost = lost_turns(stage, script).await?;
+    let lost = lost_turns(bench, script).await?;
 
     let title = format!("{SESSIONS} sessions in an outage of {} s", OUTAGE.as_secs());
     row(&format!("{title}: time to finish after it"), (now() - ends) / 1000.0, "s", None);
@@ -53,7 +53,7 @@ pub(crate) async fn outage(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Gives `refusal` unless `may_serve` agrees, which is told when the earlier requests were served.
+/// Gives `refusal` unless `may_serve` agrees, which is given the times at which the earlier requests were served.
 fn provider(
     refusal: Answer,
     may_serve: impl Fn(&[f64]) -> bool + Send + Sync + 'static,
@@ -73,10 +73,10 @@ fn provider(
 }
 
 /// Gives all sessions a message at once, and waits for their turns.
-async fn lost_turns(stage: &Stage, script: impl Script) -> Result<usize> {
-    let data = stage.folder()?;
-    let setup = Setup::start(stage, data.path(), script).await?;
+async fn lost_turns(bench: &Bench, script: impl Script) -> Result<usize> {
+    let data = bench.folder()?;
+    let setup = Setup::start(bench, data.path(), script).await?;
     let turn = async |_| setup.first_turn(&setup.session("Hello.").await).await;
     let turns = join_all((0..SESSIONS).map(turn)).await;
-    Ok(turns.iter().filter(|turn| !went_well(turn)).count())
+    Ok(turns.iter().filter(|turn| !succeeded(turn)).count())
 }

@@ -14,11 +14,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::{Setup, slowest, went_well};
+use super::{Setup, slowest, succeeded};
+use crate::context::Bench;
 use crate::measure::{median, now, peak_kib_of};
 use crate::report::row;
 use crate::server::TOKEN;
-use crate::stage::Stage;
 
 const STORED: usize = 50_000;
 const RARE_LIST: &str = "/v1/sessions?metadata.app=shop&metadata.user=7";
@@ -26,9 +26,9 @@ const PHASE: Duration = Duration::from_secs(30);
 /// Before a refused request is sent again, as `Retry-After` asks.
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) async fn all(stage: &Stage) -> Result<()> {
-    let data = stage.folder()?;
-    let setup = Setup::start(stage, data.path(), answer).await?;
+pub(crate) async fn all(bench: &Bench) -> Result<()> {
+    let data = bench.folder()?;
+    let setup = Setup::start(bench, data.path(), answer).await?;
     let client = &setup.client;
     let store = async |number: usize| {
         let labels = json!({"app": "shop", "user": (number % 5000).to_string()});
@@ -36,7 +36,7 @@ pub(crate) async fn all(stage: &Stage) -> Result<()> {
     };
     stream::iter(0..STORED).for_each_concurrent(32, store).await;
     let long = setup.session("Write at length.").await;
-    ensure!(went_well(&setup.first_turn(&long).await), "the long session failed");
+    ensure!(succeeded(&setup.first_turn(&long).await), "the long session failed");
     let rest = setup.server.resident_kib()?;
 
     let (picture, refused) = (message_with_picture()?, refused_body());

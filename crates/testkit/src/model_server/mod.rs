@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use crate::gate::PATIENCE;
+use crate::gate::TIMEOUT;
 use crate::listener::Listener;
 use crate::rules::{Key, Rules};
 use crate::{Conversation, Refusal, Script};
@@ -169,7 +169,7 @@ impl ModelServer {
 
     async fn wait(&self, what: &str, done: impl FnMut(&Log) -> bool) {
         let mut log = self.log.subscribe();
-        let came = tokio::time::timeout(PATIENCE, log.wait_for(done)).await.is_ok();
+        let came = tokio::time::timeout(TIMEOUT, log.wait_for(done)).await.is_ok();
         assert!(
             came,
             "waited in vain for {what}; accepted {}, refused {:?}",
@@ -180,7 +180,7 @@ impl ModelServer {
 }
 
 impl ModelServerBuilder {
-    /// Refuses a prompt that, with the room asked for output, has more tokens than this.
+    /// Refuses a prompt that, together with its output limit, has more tokens than this.
     pub fn context_window(mut self, tokens: u64) -> Self {
         self.rules.context_window = Some(tokens);
         self

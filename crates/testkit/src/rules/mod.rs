@@ -42,7 +42,7 @@ pub fn render(api: Api, request: &Conversation, answer: &Answer) -> Vec<u8> {
 pub struct Rules {
     /// Which keys it takes.
     pub key: Key,
-    /// It refuses a prompt that, with the room asked for output, has more tokens than this.
+    /// It refuses a prompt that, together with its output limit, has more tokens than this.
     pub context_window: Option<u64>,
 }
 

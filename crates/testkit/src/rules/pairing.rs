@@ -29,7 +29,7 @@ impl Pairing {
     }
 
     /// Refuses if a call is unanswered, with the API's own complaint and the ids.
-    pub(super) fn settled(&self, complaint: &str) -> Checked {
+    pub(super) fn check_all_answered(&self, complaint: &str) -> Checked {
         let ids: Vec<&str> = self.open.iter().map(|call| &*call.id).collect();
         ensure!(ids.is_empty(), "{complaint} {}", ids.join(", "));
         Ok(())

@@ -53,7 +53,7 @@ pub(in crate::rules) fn check(body: &Value) -> Checked<Conversation> {
     }
     let mut reader = Reader { conversation, pairing: Pairing::default() };
     each("messages", body.filled_list("messages")?, |message| reader.message(message))?;
-    reader.pairing.settled(UNANSWERED)?;
+    reader.pairing.check_all_answered(UNANSWERED)?;
     Ok(reader.conversation)
 }
 
@@ -68,7 +68,7 @@ impl Reader {
             .one_of("role", "system developer user assistant tool")?
             .ok_or("role: Field required")?;
         if role != "tool" {
-            self.pairing.settled(UNANSWERED)?;
+            self.pairing.check_all_answered(UNANSWERED)?;
         }
         let mut parts = content(message)?;
         let has_images = parts.iter().any(|part| matches!(part, Part::Image(_)));

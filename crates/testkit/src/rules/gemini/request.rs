@@ -57,7 +57,7 @@ pub(in crate::rules) fn check(path: &str, mut body: Value) -> Checked<Conversati
     }
     let mut reader = Reader { conversation, pairing: Pairing::default(), modern };
     each("contents", body.filled_list("contents")?, |turn| reader.turn(turn))?;
-    reader.pairing.settled(UNANSWERED)?;
+    reader.pairing.check_all_answered(UNANSWERED)?;
     let ends_with_user =
         reader.conversation.messages.last().is_some_and(|last| last.role == Role::User);
     ensure!(ends_with_user, "Requests ending with a model turn are not supported.");
@@ -108,7 +108,7 @@ impl Reader {
                 !self.conversation.messages.is_empty(),
                 "Please ensure that a model turn comes after a user turn."
             );
-            self.pairing.settled(UNANSWERED)?;
+            self.pairing.check_all_answered(UNANSWERED)?;
         }
         let before = self.conversation.prefix.hash();
         let mut first_call = true;
@@ -154,7 +154,7 @@ impl Reader {
             self.conversation.add(role, part, read.into_iter().collect());
             Ok(())
         })?;
-        if role == Role::User { self.pairing.settled(UNANSWERED) } else { Ok(()) }
+        if role == Role::User { self.pairing.check_all_answered(UNANSWERED) } else { Ok(()) }
     }
 
     fn call(&mut self, call: &Value) -> Checked<Part> {

@@ -62,7 +62,7 @@ pub(in crate::rules) fn check(headers: &Headers, body: &Value) -> Checked<Conver
         each("system", &blocks(body, "system")?, |block| reader.system(block))?;
     }
     each("messages", body.filled_list("messages")?, |message| reader.message(message))?;
-    reader.pairing.settled(UNANSWERED)?;
+    reader.pairing.check_all_answered(UNANSWERED)?;
     reader.mark(body)?;
 
     let conversation = reader.conversation;
@@ -126,7 +126,7 @@ impl Reader {
             "role: the first message must use the \"user\" role"
         );
         if role != Role::User && previous != Some(role) {
-            self.pairing.settled(UNANSWERED)?;
+            self.pairing.check_all_answered(UNANSWERED)?;
         }
         let content = blocks(message, "content")?;
         // Claude Code sends such a message when it has only a setting to change.
@@ -144,7 +144,7 @@ impl Reader {
                 (Role::Assistant, "thinking") => self.thinking(block, before, position)?,
                 (Role::Assistant, "text") => Some(Part::Text(text(block)?.to_owned())),
                 (Role::User | Role::System, kind @ ("text" | "image")) => {
-                    self.pairing.settled(UNANSWERED)?;
+                    self.pairing.check_all_answered(UNANSWERED)?;
                     Some(if kind == "text" {
                         Part::Text(text(block)?.to_owned())
                     } else {
@@ -160,7 +160,7 @@ impl Reader {
             self.mark(block)
         })?;
         self.index += 1;
-        if role == Role::User { self.pairing.settled(UNANSWERED) } else { Ok(()) }
+        if role == Role::User { self.pairing.check_all_answered(UNANSWERED) } else { Ok(()) }
     }
 
     fn call(&mut self, block: &Value) -> Checked<Part> {

@@ -74,7 +74,7 @@ pub(in crate::rules) fn check(body: &Value) -> Checked<Conversation> {
         None => drop(each("input", body.filled_list("input")?, |item| reader.item(item))?),
     }
     reader.follows_reasoning(None)?;
-    reader.pairing.settled(UNANSWERED)?;
+    reader.pairing.check_all_answered(UNANSWERED)?;
     Ok(reader.conversation)
 }
 
@@ -100,7 +100,7 @@ impl Reader {
             self.reply = None;
             self.follows_reasoning(None)?;
         } else if self.reply.is_none() {
-            self.pairing.settled(UNANSWERED)?;
+            self.pairing.check_all_answered(UNANSWERED)?;
             self.reply = Some(self.conversation.prefix.hash());
         }
         if from_model && kind != "reasoning" {
@@ -147,7 +147,7 @@ impl Reader {
                 self.conversation.add(Role::Assistant, item, parts);
             }
             "user" => {
-                self.pairing.settled(UNANSWERED)?;
+                self.pairing.check_all_answered(UNANSWERED)?;
                 self.conversation.add(Role::User, item, parts);
             }
             _ => match &parts[..] {

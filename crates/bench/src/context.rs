@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 
 pub(crate) const MODEL: &str = "anthropic/claude-sonnet-5-6";
 
-pub(crate) struct Stage {
+pub(crate) struct Bench {
     pub url: String,
     pub client: reqwest::Client,
     this: PathBuf,
@@ -27,8 +27,8 @@ pub(crate) enum Subject {
     Pi,
 }
 
-impl Stage {
-    pub(crate) async fn set() -> Result<Self> {
+impl Bench {
+    pub(crate) async fn start() -> Result<Self> {
         let this = std::env::current_exe()?;
         let (model, url) =
             start(Command::new(&this).arg("model").env("TOKIO_WORKER_THREADS", "1")).await?;
@@ -133,8 +133,8 @@ pub(crate) async fn start(command: &mut Command) -> Result<(Child, String)> {
 
 pub(crate) async fn output(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.kill_on_drop(true).output().await?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{:?} failed: {complaint}", command.as_std().get_program());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{:?} failed: {stderr}", command.as_std().get_program());
     Ok(output.stdout)
 }
 

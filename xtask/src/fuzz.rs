@@ -7,19 +7,15 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::needs::libfuzzer;
 use crate::process::{self, Process, cargo};
 
-/// Only the crate under test gets these, so what it depends on is built as for any test.
-const COVERAGE: [&str; 8] = [
+/// Only the crate under test gets these, so that coverage of its dependencies does not distract libFuzzer.
+const COVERAGE: [&str; 5] = [
     "-Cpasses=sancov-module",
     "-Cllvm-args=-sanitizer-coverage-level=3",
     "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
     "-Cllvm-args=-sanitizer-coverage-pc-table",
     "-Cllvm-args=-sanitizer-coverage-trace-compares",
-    "-Clink-arg=-Wl,--undefined=LLVMFuzzerRunDriver,--undefined=LLVMFuzzerCustomMutator",
-    "-Clink-arg=-Wl,--export-dynamic-symbol=LLVMFuzzerRunDriver",
-    "-Clink-arg=-Wl,--export-dynamic-symbol=LLVMFuzzerMutate",
 ];
 
 /// Runs each target that `CRATE[::FILTER]` picks under libFuzzer, and prints a line for it.
@@ -47,7 +43,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         let targets = list.lines().filter_map(|line| line.strip_suffix(": test"));
         for target in targets.filter(|target| target.contains(filter)) {
             tried += 1;
-            failed += usize::from(!survives(&tests, name, target, seconds)?);
+            failed += usize::from(!fuzz_target(&tests, name, target, seconds)?);
         }
     }
     ensure!(tried > 0, "no target of {wanted} has {filter:?} in its name");
@@ -77,11 +73,12 @@ fn build(name: &str) -> Result<PathBuf> {
             .args(["rustc", unit, "--profile=test", "--all-features"])
             .args(["--message-format=json-render-diagnostics", "--manifest-path"])
             .arg(folder.join("Cargo.toml"))
+            .arg("--target-dir")
+            .arg(home().join("build"))
             .arg("--")
             .args(COVERAGE)
-            .arg(format!("-Cincremental={}", home().join("incremental").display()))
-            .arg(format!("-Clink-arg={}", libfuzzer::library()?.display()))
-            .args(["-Clink-arg=-lstdc++", "-Clink-arg=-lm", "-Clink-arg=-lc"])
+            // With these, `bolero` builds and links libFuzzer.
+            .env("RUSTFLAGS", "--cfg fuzzing --cfg fuzzing_libfuzzer")
             .stderr(Stdio::inherit()),
     )?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -89,14 +86,17 @@ fn build(name: &str) -> Result<PathBuf> {
     path.context("Cargo named no executable")
 }
 
-fn survives(tests: &Path, name: &str, target: &str, seconds: &str) -> Result<bool> {
+fn fuzz_target(tests: &Path, name: &str, target: &str, seconds: &str) -> Result<bool> {
     let folder = home().join(name).join(target.replace("::", "."));
-    fs::create_dir_all(&folder)?;
+    fs::create_dir_all(folder.join("corpus"))?;
     let log = File::create(folder.join("log"))?;
     let mut command = Command::new(tests);
     command.args([target, "--exact", "--nocapture"]).stdout(log.try_clone()?).stderr(log);
-    command.env("OUTBOARD_FUZZ_CORPUS", folder.join("corpus"));
-    let status = Process::start(command.env("OUTBOARD_FUZZ_SECONDS", seconds))?.wait()?;
+    // An input that fails is saved in the corpus too, so the next run begins with it.
+    let options =
+        "-max_len=4096 -rss_limit_mb=1024 -dict=dictionary -artifact_prefix=corpus/ corpus";
+    command.env("BOLERO_LIBFUZZER_ARGS", format!("-max_total_time={seconds} {options}"));
+    let status = Process::start(command.current_dir(&folder))?.wait()?;
 
     let log = String::from_utf8_lossy(&fs::read(folder.join("log"))?).into_owned();
     let done = log.lines().find_map(|line| line.strip_prefix("Done ")).filter(|_| status.success());

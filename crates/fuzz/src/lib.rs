@@ -1,8 +1,9 @@
 //! Fuzz targets as ordinary unit tests, in modules named `fuzz`.
 //!
 //! In a test run a target checks its seeds and a fixed series of mutations of them.
-//! Under `cargo xtask fuzz` the same test hands itself to libFuzzer.
+//! Under `cargo xtask fuzz` those inputs are the starting corpus for libFuzzer.
 
+#[cfg(fuzzing)]
 mod guided;
 mod mutate;
 
@@ -29,7 +30,7 @@ impl Target {
 
     /// Also tries the short strings that this source code quotes: the names that the parser knows.
     pub fn words_in(mut self, source: &str) -> Self {
-        self.mutator.learn(source.as_bytes());
+        self.mutator.add_words(source.as_bytes());
         self
     }
 
@@ -40,20 +41,17 @@ impl Target {
 
     /// `check` panics if a property does not hold.
     pub fn run(self, check: fn(&[u8])) {
-        if let Some(corpus) = std::env::var_os("OUTBOARD_FUZZ_CORPUS") {
-            guided::run(self.mutator, check, corpus.as_ref());
-        }
         let mut random = Rng::with_seed(1);
-        let mutations = (0..self.rounds).map(|_| self.mutator.offspring(&mut random));
-        for input in self.mutator.seeds.iter().cloned().chain(mutations) {
-            check_one(check, &input);
+        let mutations = (0..self.rounds).map(|_| self.mutator.mutated_seed(&mut random));
+        let inputs = self.mutator.seeds.iter().cloned().chain(mutations);
+        #[cfg(fuzzing)]
+        guided::run(inputs, &self.mutator.words, check);
+        #[cfg(not(fuzzing))]
+        for input in inputs {
+            if std::panic::catch_unwind(|| check(&input)).is_err() {
+                panic!("the input was b\"{}\"", input.escape_ascii());
+            }
         }
-    }
-}
-
-fn check_one(check: fn(&[u8]), input: &[u8]) {
-    if std::panic::catch_unwind(|| check(input)).is_err() {
-        panic!("the input was b\"{}\"", input.escape_ascii());
     }
 }
 

@@ -1,4 +1,6 @@
-//! Changes to an input. Most keep JSON well-formed, which changes to single bytes seldom do.
+//! Mutations of a seed, most of which keep JSON well-formed.
+//!
+//! `bolero` can't do this part: outside libFuzzer it replays a corpus and tries random bytes, but mutates nothing.
 
 use std::ops::Range;
 
@@ -25,7 +27,7 @@ const ODD_BYTES: &[u8] = b"\0\t\n\r\x1b \"\\/.:09\x7f\x80\xc3\xff";
 
 pub(crate) struct Mutator {
     pub(crate) seeds: Vec<Vec<u8>>,
-    words: Vec<Vec<u8>>,
+    pub(crate) words: Vec<Vec<u8>>,
 }
 
 impl Mutator {
@@ -33,11 +35,11 @@ impl Mutator {
         assert!(seeds.iter().all(|seed| seed.len() <= MAX_INPUT), "a seed is too long");
         let all = seeds.concat();
         let mut mutator = Self { seeds, words: Vec::new() };
-        mutator.learn(&all);
+        mutator.add_words(&all);
         mutator
     }
 
-    pub(crate) fn learn(&mut self, text: &[u8]) {
+    pub(crate) fn add_words(&mut self, text: &[u8]) {
         let quoted = text.split(|byte| *byte == b'"');
         let words = quoted.filter(|word| word.len() <= 48 && word.iter().all(is_in_word));
         self.words.extend(words.map(<[u8]>::to_vec));
@@ -46,21 +48,18 @@ impl Mutator {
         self.words.dedup();
     }
 
-    /// A seed with a few changes.
-    pub(crate) fn offspring(&self, random: &mut Rng) -> Vec<u8> {
+    pub(crate) fn mutated_seed(&self, random: &mut Rng) -> Vec<u8> {
         let mut input = pick(&self.seeds, random).clone();
-        (0..random.u8(1..4)).for_each(|_| self.mutate(&mut input, random));
+        for _ in 0..random.u8(1..4) {
+            let (range, replacement) = loop {
+                if let Some(change) = self.change(&input, random) {
+                    break change;
+                }
+            };
+            input.splice(range, replacement);
+            input.truncate(MAX_INPUT);
+        }
         input
-    }
-
-    pub(crate) fn mutate(&self, input: &mut Vec<u8>, random: &mut Rng) {
-        let (place, replacement) = loop {
-            if let Some(change) = self.change(input, random) {
-                break change;
-            }
-        };
-        input.splice(place, replacement);
-        input.truncate(MAX_INPUT);
     }
 
     /// `None` if the input has no place for the kind of change that was drawn.

@@ -9,7 +9,6 @@ mod harness_image;
 mod harnesses;
 mod jq;
 mod kubernetes;
-pub(crate) mod libfuzzer;
 pub(crate) mod node;
 pub(crate) mod pi;
 mod postgres;

@@ -11,7 +11,7 @@ use std::{io, mem, thread};
 
 /// With fewer folders to visit, starting a thread costs more than it saves.
 const FOLDERS_PER_THREAD: usize = 128;
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 /// What a search has found in each folder.
 pub struct FolderCache<T> {
@@ -34,8 +34,8 @@ impl<T> Default for FolderCache<T> {
 impl<T: Send + Sync> FolderCache<T> {
     /// Begins a search, and forgets the folders that the last one did not visit.
     pub fn begin(&mut self) {
-        let room = HashMap::with_capacity(self.current.len());
-        self.previous = mem::replace(&mut self.current, room);
+        let empty = HashMap::with_capacity(self.current.len());
+        self.previous = mem::replace(&mut self.current, empty);
     }
 
     /// The listings of `folders`, in order. Symbolic links, folders that cannot be listed and those that this
@@ -55,7 +55,7 @@ impl<T: Send + Sync> FolderCache<T> {
                     let (name, listing) = (folder.into_os_string().into(), entry.listing.clone());
                     listings.extend(self.current.insert(name, entry).is_none().then_some(listing));
                 }
-                Err(error) if is_shortage(&error) => return Err(error),
+                Err(error) if is_out_of_resources(&error) => return Err(error),
                 Err(_) => {}
             }
         }
@@ -77,14 +77,14 @@ impl<T: Send + Sync> FolderCache<T> {
                 Entry { version, listing: known.listing.clone() }
             }
             _ => Entry {
-                version: version.filter(|_| is_settled(&found)),
+                version: version.filter(|_| has_reliable_ctime(&found)),
                 listing: Arc::new(list(folder, &found)?),
             },
         })
     }
 }
 
-fn is_shortage(error: &io::Error) -> bool {
+fn is_out_of_resources(error: &io::Error) -> bool {
     // The same numbers on Linux and macOS.
     const ENFILE: i32 = 23;
     const EMFILE: i32 = 24;
@@ -95,7 +95,7 @@ fn is_shortage(error: &io::Error) -> bool {
 /// Does a share itself if no thread can be started, as under a cap on processes.
 fn map_in_parallel<R: Send>(folders: &[PathBuf], each: impl Fn(&Path) -> R + Sync) -> Vec<R> {
     let map = |share: &[PathBuf]| share.iter().map(|folder| each(folder)).collect::<Vec<_>>();
-    let mut shares = folders.chunks(folders.len().div_ceil(MOST_THREADS).max(FOLDERS_PER_THREAD));
+    let mut shares = folders.chunks(folders.len().div_ceil(MAX_THREADS).max(FOLDERS_PER_THREAD));
     let first = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let spawn = |share| (share, thread::Builder::new().spawn_scoped(scope, move || map(share)));
@@ -109,7 +109,7 @@ fn map_in_parallel<R: Send>(folders: &[PathBuf], each: impl Fn(&Path) -> R + Syn
 }
 
 /// Whether a change from now on would get another time. Some file systems count in steps of two seconds.
-fn is_settled(folder: &Metadata) -> bool {
+fn has_reliable_ctime(folder: &Metadata) -> bool {
     let step = Duration::from_millis(if folder.ctime_nsec() == 0 { 2100 } else { 25 });
     let changed = Duration::new(folder.ctime().max(0) as u64, folder.ctime_nsec() as u32);
     SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > changed + step)
@@ -122,7 +122,7 @@ mod tests {
     use super::*;
 
     /// Nothing changes it while tests run.
-    fn settled() -> PathBuf {
+    fn unchanging_folder() -> PathBuf {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
     }
 
@@ -132,19 +132,24 @@ mod tests {
         let list = |_: &Path, _: &Metadata| Ok(times.fetch_add(1, Ordering::Relaxed));
         for _ in 0..2 {
             cache.begin();
-            let folders = vec![settled(), settled().join("lib.rs"), settled().join("absent")];
+            let folders = vec![
+                unchanging_folder(),
+                unchanging_folder().join("lib.rs"),
+                unchanging_folder().join("absent"),
+            ];
             assert_eq!(cache.visit(folders, list).unwrap(), [Arc::new(0)]);
         }
-        assert_eq!(cache.visit(vec![settled()], list).unwrap(), []);
+        assert_eq!(cache.visit(vec![unchanging_folder()], list).unwrap(), []);
         assert_eq!(times.into_inner(), 1);
     }
 
     #[test]
     fn a_lack_of_descriptors_fails_the_search_and_is_not_remembered() {
         let mut cache = FolderCache::default();
-        let short = cache.visit(vec![settled()], |_, _| Err(io::Error::from_raw_os_error(24)));
+        let short =
+            cache.visit(vec![unchanging_folder()], |_, _| Err(io::Error::from_raw_os_error(24)));
         assert_eq!(short.unwrap_err().raw_os_error(), Some(24));
         cache.begin();
-        assert_eq!(cache.visit(vec![settled()], |_, _| Ok(7)).unwrap(), [Arc::new(7)]);
+        assert_eq!(cache.visit(vec![unchanging_folder()], |_, _| Ok(7)).unwrap(), [Arc::new(7)]);
     }
 }

@@ -1,4 +1,5 @@
 //! Internal to Outboard: the program inside every sandbox, and its protocol.
+#![allow(missing_docs)]
 
 pub mod folder_cache;
 pub mod git_index;

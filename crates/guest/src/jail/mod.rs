@@ -1,4 +1,4 @@
-//! The local sandbox's walls. The backend decides what a sandbox sees and sends a [`Plan`];
+//! Isolates a local sandbox. The backend decides what a sandbox sees and sends a [`Plan`];
 //! the guest, a fresh process with one thread, carries it out.
 
 mod plan;

@@ -1,7 +1,6 @@
 //! What the backend asks of the jail, and what the jail answers.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -12,13 +11,11 @@ use serde::{Deserialize, Serialize};
 /// It reads this plan from the latter up to end of file, and answers `Result<(), Failure>`.
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
-    /// Who commands run as.
     pub identity: Identity,
     /// The file system, in the order in which it is put together. Paths are the sandbox's.
     pub places: Vec<(PathBuf, MountKind)>,
-    /// The cgroups to join.
     pub cgroups: Cgroups,
-    /// Stand-ins for the caps that no cgroup enforces.
+    /// Fallbacks for the caps that no cgroup enforces.
     pub rlimits: Rlimits,
     /// An empty host file on which PID 1 keeps a `flock` for as long as it lives.
     pub lock: PathBuf,
@@ -30,7 +27,6 @@ pub struct Plan {
     pub own_folders: Vec<PathBuf>,
     /// Where commands start.
     pub workspace: PathBuf,
-    /// The home folder.
     pub home: PathBuf,
     /// The variables that commands start from.
     pub env: Vec<(OsString, OsString)>,
@@ -48,25 +44,22 @@ pub struct Identity {
 /// What appears at one path.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum MountKind {
-    /// An empty folder.
     Folder,
     /// A generated file.
     File(String),
-    /// A symbolic link.
     Link(PathBuf),
     /// A file or folder of the host.
     Host(Source, Access),
     /// A host folder that seems writable, while changes go to the folder `changes`.
     /// Where the kernel cannot do that, the sandbox starts with an empty folder instead.
     Cache {
-        /// The host's folder.
         source: Source,
         /// A host folder that holds the folders `upper` and `work`.
         changes: Source,
         /// Whether the sandbox then gets the host's folder, read-only, rather than an empty one.
         is_needed: bool,
     },
-    /// A writable folder in memory, of at most so many megabytes.
+    /// A writable folder in memory, of at most this many megabytes.
     Memory(Option<u64>),
     /// The sandbox's own pseudo-terminals.
     Terminals,
@@ -83,20 +76,16 @@ pub enum MountKind {
 /// A path on the host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    /// Where it is.
     pub path: PathBuf,
     /// Whether the sandbox's user stands in for its owner, when the two differ.
     pub as_owner: bool,
 }
 
-/// What may be done with a path of the host.
+/// What may be done with a path of the host. Programs can be run in any case.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Access {
-    /// Read and run.
     Read,
-    /// Read, run and change.
     Write,
-    /// Use as a device.
     Device,
 }
 
@@ -119,13 +108,13 @@ pub struct Rlimits {
 }
 
 /// The step that failed, and why.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("could not {step}: {cause}")]
 pub struct Failure {
     /// The part of the work, which decides the advice.
     pub stage: Stage,
     /// What was tried, to follow "could not".
     pub step: String,
-    /// The system's explanation.
     pub cause: String,
 }
 
@@ -134,20 +123,12 @@ pub struct Failure {
 pub enum Stage {
     /// Descriptors, signals, locks and limits.
     Process,
-    /// Joining cgroups.
     Cgroup,
     /// Making namespaces, and the first use of the rights that they give.
     Namespaces,
     /// Letting the sandbox's user stand in for a folder's owner.
     Ownership,
-    /// Putting the file system together.
     Mounts,
     /// Dropping privileges and filtering system calls.
     Confinement,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "could not {}: {}", self.step, self.cause)
-    }
 }

@@ -19,14 +19,17 @@ fn assert_bounded(mux: &Mux) {
     assert!(state.incoming.len() < HEADER + MAX_FRAME);
     assert!(state.outgoing.len() <= MAX_OUTGOING + HEADER + MAX_FRAME);
     for slot in state.streams.values() {
-        assert!(slot.received.len() + slot.owed <= WINDOW && slot.in_flight <= WINDOW);
+        assert!(slot.received.len() + slot.uncredited <= WINDOW && slot.in_flight <= WINDOW);
     }
 }
 
 /// What each stream held and how it ended, then what was sent back.
-type Heard = (Vec<(Vec<u8>, Option<Result<usize, StreamError>>)>, Vec<u8>);
+type Received = (Vec<(Vec<u8>, Option<Result<usize, StreamError>>)>, Vec<u8>);
 
-fn hear<'a>(side: Side, chunks: impl Iterator<Item = &'a [u8]>) -> Result<Heard, CloseReason> {
+fn receive_all<'a>(
+    side: Side,
+    chunks: impl Iterator<Item = &'a [u8]>,
+) -> Result<Received, CloseReason> {
     let mux = Mux::new(side);
     mux.receive(&sent(&Mux::new(side))).unwrap();
     let mut streams = vec![mux.open(), mux.open()];
@@ -58,10 +61,10 @@ fn frames_mean_the_same_to_either_side_however_they_arrive() {
     });
     Target::new(seeds).run(|bytes| {
         for side in [Side::Backend, Side::Guest] {
-            assert_eq!(hear(side, [bytes].into_iter()), hear(side, pieces(bytes)));
-            let unmet = Mux::new(side);
-            let _ = pieces(bytes).try_for_each(|piece| unmet.receive(piece).map(drop));
-            assert_bounded(&unmet);
+            assert_eq!(receive_all(side, [bytes].into_iter()), receive_all(side, pieces(bytes)));
+            let ungreeted = Mux::new(side);
+            let _ = pieces(bytes).try_for_each(|piece| ungreeted.receive(piece).map(drop));
+            assert_bounded(&ungreeted);
         }
     });
 }
@@ -135,7 +138,7 @@ fn honest_peers_lose_nothing_in_any_order_of_events() {
 }
 
 /// Receives `bytes` as one message, and encodes that again.
-fn relay<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<Vec<u8>> {
+fn round_trip<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<Vec<u8>> {
     let (backend, guest) = (Mux::new(Side::Backend), Mux::new(Side::Guest));
     let (writer, mut partial) = (backend.open(), Vec::new());
     let reader = guest.receive(&sent(&backend)).unwrap().remove(0);
@@ -151,9 +154,9 @@ fn relay<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn survives_a_round_trip<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
-    if let Some(encoded) = relay::<T>(bytes) {
+    if let Some(encoded) = round_trip::<T>(bytes) {
         assert!(encoded.len() <= bytes.len(), "it holds more than was sent");
-        assert_eq!(relay::<T>(&encoded), Some(encoded));
+        assert_eq!(round_trip::<T>(&encoded), Some(encoded));
     }
 }
 

@@ -11,9 +11,9 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
-use std::{fmt, mem};
 
 pub use stream::{Stream, StreamError};
 
@@ -42,34 +42,34 @@ pub struct Mux(Arc<Mutex<State>>);
 /// Which end this is. The backend's streams have odd numbers and the guest's even ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
-    /// Outside the sandbox.
     Backend,
-    /// Inside it.
     Guest,
 }
 
-/// Why a connection is over.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Why a connection has closed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CloseReason {
     /// The pipe ended, or this end closed it.
+    #[error("{0}")]
     Closed(String),
-    /// The peer broke the rules.
+    /// The peer violated the protocol.
+    #[error("{0}")]
     Violation(String),
-    /// The peer speaks this other version.
+    #[error("the other end speaks version {0}, not {VERSION}")]
     Version(u32),
 }
 
 struct State {
     greeted: bool,
-    broken: Option<CloseReason>,
+    close_reason: Option<CloseReason>,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     streams: BTreeMap<u64, Slot>,
     next_id: u64,
     /// How many more streams the peer may have open.
-    vacancies: usize,
+    peer_streams_left: usize,
     writer: Option<Waker>,
-    /// Tasks that wait for room in `outgoing`.
+    /// Tasks that wait for space in `outgoing`.
     congested: Vec<Waker>,
 }
 
@@ -77,13 +77,13 @@ struct State {
 struct Slot {
     received: VecDeque<u8>,
     /// Read, but not yet credited to the peer.
-    owed: usize,
+    uncredited: usize,
     /// Sent, but not yet credited by the peer.
     in_flight: usize,
     sent_end: bool,
     peer_ended: bool,
     peer_closed: bool,
-    waiting: Vec<Waker>,
+    wakers: Vec<Waker>,
 }
 
 impl Mux {
@@ -91,26 +91,25 @@ impl Mux {
     pub const GUEST_STREAMS: usize = 256;
     const BACKEND_STREAMS: usize = 4096;
 
-    /// A connection on which nothing has been sent yet.
     pub fn new(side: Side) -> Self {
-        let (next_id, vacancies) = match side {
+        let (next_id, peer_streams_left) = match side {
             Side::Backend => (1, Self::GUEST_STREAMS),
             Side::Guest => (2, Self::BACKEND_STREAMS),
         };
         Self(Arc::new(Mutex::new(State {
             greeted: false,
-            broken: None,
+            close_reason: None,
             incoming: Vec::new(),
             outgoing: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
             streams: BTreeMap::new(),
             next_id,
-            vacancies,
+            peer_streams_left,
             writer: None,
             congested: Vec::new(),
         })))
     }
 
-    /// Opens a stream. On a broken connection, using it gives the error.
+    /// Opens a stream. On a closed connection, using it gives the error.
     pub fn open(&self) -> Stream {
         let mut state = self.lock();
         let id = state.next_id;
@@ -124,18 +123,18 @@ impl Mux {
     pub fn receive(&self, bytes: &[u8]) -> Result<Vec<Stream>, CloseReason> {
         let mut opened = Vec::new();
         let mut state = self.lock();
-        if state.broken.is_none() {
+        if state.close_reason.is_none() {
             let mut incoming = mem::take(&mut state.incoming);
             incoming.extend_from_slice(bytes);
             match state.parse(&incoming, &mut opened) {
                 Ok(used) => state.incoming = incoming[used..].to_vec(),
-                Err(reason) => state.break_with(reason),
+                Err(reason) => state.close(reason),
             }
         }
-        let broken = state.broken.clone();
+        let close_reason = state.close_reason.clone();
         drop(state);
         let opened = opened.into_iter().map(|id| Stream::new(self.clone(), id)).collect();
-        broken.map_or(Ok(opened), Err)
+        close_reason.map_or(Ok(opened), Err)
     }
 
     /// Waits for bytes to write to the pipe. `None` once the connection is over and all has been handed out.
@@ -146,7 +145,7 @@ impl Mux {
                 state.congested.drain(..).for_each(Waker::wake);
                 return Poll::Ready(Some(mem::take(&mut state.outgoing)));
             }
-            if state.broken.is_some() {
+            if state.close_reason.is_some() {
                 return Poll::Ready(None);
             }
             state.writer = Some(context.waker().clone());
@@ -157,12 +156,11 @@ impl Mux {
 
     /// Ends the connection. The first reason given is the one that streams report.
     pub fn close(&self, reason: CloseReason) {
-        self.lock().break_with(reason);
+        self.lock().close(reason);
     }
 
-    /// Why the connection is over, if it is.
     pub fn close_reason(&self) -> Option<CloseReason> {
-        self.lock().broken.clone()
+        self.lock().close_reason.clone()
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -221,10 +219,10 @@ impl State {
             if self.is_ours(id) || self.streams.contains_key(&id) {
                 return Err("a stream opened with a number that is not free");
             }
-            if self.vacancies == 0 {
+            if self.peer_streams_left == 0 {
                 self.emit(CLOSE, id, 0, &[]);
             } else {
-                self.vacancies -= 1;
+                self.peer_streams_left -= 1;
                 self.streams.insert(id, Slot::default());
                 opened.push(id);
             }
@@ -236,7 +234,7 @@ impl State {
             DATA if slot.peer_ended || slot.peer_closed => {
                 return Err("data after the end of a stream");
             }
-            DATA if slot.received.len() + slot.owed + data.len() > WINDOW => {
+            DATA if slot.received.len() + slot.uncredited + data.len() > WINDOW => {
                 return Err("data beyond the window");
             }
             DATA => slot.received.extend(data),
@@ -247,7 +245,7 @@ impl State {
             END => slot.peer_ended = true,
             _ => slot.peer_closed = true,
         }
-        slot.waiting.drain(..).for_each(Waker::wake);
+        slot.wakers.drain(..).for_each(Waker::wake);
         Ok(())
     }
 
@@ -257,9 +255,9 @@ impl State {
 
     fn emit(&mut self, kind: u8, id: u64, amount: usize, data: &[u8]) {
         if self.outgoing.len() > MAX_OUTGOING {
-            self.break_with(CloseReason::Violation("the other end has stopped reading".to_owned()));
+            self.close(CloseReason::Violation("the other end has stopped reading".to_owned()));
         }
-        if self.broken.is_some() {
+        if self.close_reason.is_some() {
             return;
         }
         self.outgoing.push(kind);
@@ -269,26 +267,15 @@ impl State {
         self.writer.take().into_iter().for_each(Waker::wake);
     }
 
-    fn break_with(&mut self, reason: CloseReason) {
-        self.broken.get_or_insert(reason);
-        let streams = self.streams.values_mut().flat_map(|slot| slot.waiting.drain(..));
+    fn close(&mut self, reason: CloseReason) {
+        self.close_reason.get_or_insert(reason);
+        let streams = self.streams.values_mut().flat_map(|slot| slot.wakers.drain(..));
         streams.chain(self.congested.drain(..)).chain(self.writer.take()).for_each(Waker::wake);
     }
 }
 
-impl fmt::Display for CloseReason {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Closed(reason) | Self::Violation(reason) => formatter.write_str(reason),
-            Self::Version(theirs) => {
-                write!(formatter, "the other end speaks version {theirs}, not {VERSION}")
-            }
-        }
-    }
-}
-
 /// Adds a waker to a list that may hold it already.
-pub(crate) fn enlist(list: &mut Vec<Waker>, waker: &Waker) {
+pub(crate) fn add_waker(list: &mut Vec<Waker>, waker: &Waker) {
     if !list.iter().any(|other| other.will_wake(waker)) {
         list.push(waker.clone());
     }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{CLOSE, CREDIT, CloseReason, DATA, END, MAX_FRAME, Mux, WINDOW, enlist};
+use super::{CLOSE, CREDIT, CloseReason, DATA, END, MAX_FRAME, Mux, WINDOW, add_waker};
 
 /// A two-way byte stream. Clones share it, and it closes when the last is dropped; what was written still arrives.
 #[derive(Clone)]
@@ -17,14 +17,14 @@ struct Handle {
     id: u64,
 }
 
-/// Why a stream cannot be read or written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StreamError {
-    /// The stream was dropped or ended too early.
+    #[error("the other end closed the stream")]
     Reset,
-    /// A message is longer than allowed, or cannot be decoded.
+    #[error("a message is malformed or too long")]
     BadMessage,
-    /// The whole connection is over.
+    /// The whole connection has closed.
+    #[error("{0}")]
     Disconnected(CloseReason),
 }
 
@@ -43,32 +43,32 @@ impl Stream {
         let slot = state.streams.get_mut(&self.0.id).ok_or(StreamError::Reset)?;
         if !slot.received.is_empty() {
             let count = slot.received.read(buffer).unwrap_or_default();
-            slot.owed += count;
-            if slot.owed >= WINDOW / 4 {
-                let owed = std::mem::take(&mut slot.owed);
-                state.emit(CREDIT, self.0.id, owed, &[]);
+            slot.uncredited += count;
+            if slot.uncredited >= WINDOW / 4 {
+                let uncredited = std::mem::take(&mut slot.uncredited);
+                state.emit(CREDIT, self.0.id, uncredited, &[]);
             }
             return Poll::Ready(Ok(count));
         }
-        Poll::Ready(match &state.broken {
+        Poll::Ready(match &state.close_reason {
             _ if slot.peer_ended => Ok(0),
             Some(reason) => Err(StreamError::Disconnected(reason.clone())),
             None if slot.peer_closed => Err(StreamError::Reset),
             None => {
-                enlist(&mut slot.waiting, context.waker());
+                add_waker(&mut slot.wakers, context.waker());
                 return Poll::Pending;
             }
         })
     }
 
-    /// Writes as much as the peer has room for.
+    /// Writes as much as the window allows.
     pub fn poll_write(
         &self,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<Result<usize, StreamError>> {
         let state = &mut *self.0.mux.lock();
-        if let Some(reason) = &state.broken {
+        if let Some(reason) = &state.close_reason {
             return Poll::Ready(Err(StreamError::Disconnected(reason.clone())));
         }
         let slot = state.streams.get_mut(&self.0.id).ok_or(StreamError::Reset)?;
@@ -79,10 +79,10 @@ impl Stream {
         let backlog = if bytes.len() > 4096 { 2 * MAX_FRAME } else { 16 * MAX_FRAME };
         let congested = state.outgoing.len() >= backlog;
         if congested {
-            enlist(&mut state.congested, context.waker());
+            add_waker(&mut state.congested, context.waker());
         }
         if congested || slot.in_flight == WINDOW {
-            enlist(&mut slot.waiting, context.waker());
+            add_waker(&mut slot.wakers, context.waker());
             return Poll::Pending;
         }
         let count = bytes.len().min(MAX_FRAME).min(WINDOW - slot.in_flight);
@@ -94,11 +94,8 @@ impl Stream {
     /// Says that nothing more will be written. Reading goes on.
     pub fn end(&self) {
         let mut state = self.0.mux.lock();
-        if state
-            .streams
-            .get_mut(&self.0.id)
-            .is_some_and(|slot| !std::mem::replace(&mut slot.sent_end, true))
-        {
+        let slot = state.streams.get_mut(&self.0.id);
+        if slot.is_some_and(|slot| !std::mem::replace(&mut slot.sent_end, true)) {
             state.emit(END, self.0.id, 0, &[]);
         }
     }
@@ -119,9 +116,9 @@ impl Stream {
     fn check_closed(&self, waker: Option<&Waker>) -> bool {
         let state = &mut *self.0.mux.lock();
         let Some(slot) = state.streams.get_mut(&self.0.id) else { return true };
-        let closed = slot.peer_closed || state.broken.is_some();
+        let closed = slot.peer_closed || state.close_reason.is_some();
         if let (false, Some(waker)) = (closed, waker) {
-            enlist(&mut slot.waiting, waker);
+            add_waker(&mut slot.wakers, waker);
         }
         closed
     }
@@ -131,7 +128,6 @@ impl Stream {
         poll_fn(|context| self.poll_read(context, buffer)).await
     }
 
-    /// Writes every byte.
     pub async fn write_all(&self, mut bytes: &[u8]) -> Result<(), StreamError> {
         while !bytes.is_empty() {
             bytes = &bytes[poll_fn(|context| self.poll_write(context, bytes)).await?..];
@@ -173,11 +169,8 @@ impl Stream {
             let read = poll_fn(|context| {
                 partial.resize((4 + length).min(have + MAX_FRAME), 0);
                 let read = self.poll_read(context, &mut partial[have..]);
-                partial.truncate(if let Poll::Ready(Ok(count)) = read {
-                    have + count
-                } else {
-                    have
-                });
+                let count = if let Poll::Ready(Ok(count)) = read { count } else { 0 };
+                partial.truncate(have + count);
                 read
             });
             if read.await? == 0 {
@@ -191,7 +184,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let mut state = self.mux.lock();
         if !state.is_ours(self.id) {
-            state.vacancies += 1;
+            state.peer_streams_left += 1;
         }
         if state.streams.remove(&self.id).is_some_and(|slot| !slot.peer_closed) {
             state.emit(CLOSE, self.id, 0, &[]);
@@ -201,16 +194,11 @@ impl Drop for Handle {
 
 impl From<StreamError> for io::Error {
     fn from(error: StreamError) -> Self {
-        match error {
-            StreamError::Reset => {
-                Self::new(io::ErrorKind::ConnectionReset, "the other end closed the stream")
-            }
-            StreamError::BadMessage => {
-                Self::new(io::ErrorKind::InvalidData, "a message is malformed or too long")
-            }
-            StreamError::Disconnected(reason) => {
-                Self::new(io::ErrorKind::ConnectionAborted, reason.to_string())
-            }
-        }
+        let kind = match error {
+            StreamError::Reset => io::ErrorKind::ConnectionReset,
+            StreamError::BadMessage => io::ErrorKind::InvalidData,
+            StreamError::Disconnected(_) => io::ErrorKind::ConnectionAborted,
+        };
+        Self::new(kind, error)
     }
 }

@@ -1,4 +1,4 @@
-//! What a boot is given before its first command, and what its end takes away.
+//! Git settings that the backend installs at boot, and what is lost when the guest exits.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,6 @@ pub const GIT_IGNORE: &str = "ignore";
 pub struct GitFile {
     /// Its name in [`GIT_FOLDER`].
     pub name: String,
-    /// Its content.
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }

@@ -2,13 +2,11 @@ use serde::{Deserialize, Serialize};
 
 use super::DiskLimit;
 
-/// The most output of one channel that a result or a log holds. Larger wishes are lowered to it.
+/// The most output of one channel that a result or a log holds. A larger request is capped at this.
 pub const MAX_KEPT_BYTES: u32 = 64 << 20;
 
-/// What to run, and where.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
-    /// The text or the arguments.
     pub program: Program,
     /// The folder to start in; the workspace by default.
     pub cwd: Option<String>,
@@ -16,7 +14,6 @@ pub struct Command {
     pub env: Vec<(String, String)>,
 }
 
-/// The two forms of a command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Program {
     /// Handed untouched to bash, or to sh where there is no bash.
@@ -44,11 +41,8 @@ impl Command {
 /// A command whose end the caller waits for.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Exec {
-    /// What to run.
     pub command: Command,
-    /// What it reads.
     pub stdin: Stdin,
-    /// When to stop it.
     pub timeout_ms: Option<u64>,
     /// Sends stderr to stdout, in the order written.
     pub merge: bool,
@@ -76,7 +70,6 @@ impl Exec {
     }
 }
 
-/// A command's input.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Stdin {
     /// `/dev/null`.
@@ -87,12 +80,10 @@ pub enum Stdin {
     Stream,
 }
 
-/// One of a command's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Channel {
     /// Standard output, and standard error too when merged.
     Stdout,
-    /// Standard error.
     Stderr,
 }
 
@@ -101,15 +92,11 @@ pub enum Channel {
 pub struct Outcome {
     /// As a shell reports it: 128 plus the number of a fatal signal.
     pub exit_code: i32,
-    /// Whether it was stopped, and why.
     pub ending: ExitReason,
-    /// Its standard output.
     pub stdout: Captured,
-    /// Its standard error.
     pub stderr: Captured,
-    /// The caps that struck in the sandbox while it ran.
+    /// The caps that were hit in the sandbox while it ran.
     pub caps: Caps,
-    /// How long it ran.
     pub elapsed_ms: u64,
     /// Why the proxy refused connections while it ran. Filled in by the backend, as few programs show the reason.
     #[serde(skip)]
@@ -119,22 +106,18 @@ pub struct Outcome {
     pub disk_limit: Option<DiskLimit>,
 }
 
-/// Why a command ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExitReason {
-    /// By itself.
     #[default]
     Exited,
-    /// Its timeout passed.
     TimedOut,
-    /// It was told to stop.
     Interrupted,
 }
 
-/// Which caps struck.
+/// Which caps were hit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caps {
-    /// A process was killed for want of memory.
+    /// A process was killed at the memory cap.
     pub memory: bool,
     /// A process or thread could not be made.
     pub pids: bool,
@@ -160,7 +143,6 @@ pub struct Captured {
 pub struct Spill {
     /// Its absolute path.
     pub path: String,
-    /// Its size.
     pub bytes: u64,
     /// False if the output outgrew the file too.
     pub complete: bool,
@@ -169,7 +151,6 @@ pub struct Spill {
 /// A background process to start. Its stdin stays open for input.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spawn {
-    /// What to run.
     pub command: Command,
     /// A label that is reported with it.
     pub owner: Option<String>,
@@ -204,7 +185,6 @@ pub struct Process {
     pub id: String,
     /// The first 4 KiB of its command.
     pub command: String,
-    /// The label it was given.
     pub owner: Option<String>,
     /// Whether it keeps the sandbox awake while it runs.
     pub keeps_awake: bool,
@@ -212,24 +192,21 @@ pub struct Process {
     pub exit_code: Option<i32>,
     /// Whether it was told to stop.
     pub stopped: bool,
-    /// The caps that struck while it ran, if it failed.
+    /// The caps that were hit while it ran, if it failed.
     pub caps: Caps,
-    /// Whether its exit has been acknowledged.
     pub acknowledged: bool,
 }
 
 /// Asks for part of a process's output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadLog {
-    /// The process's id.
     pub process: String,
-    /// Which output.
     pub channel: Channel,
     /// The offset to start at; `None` for the last `max_bytes`.
     pub from: Option<u64>,
     /// The most that one answer holds.
     pub max_bytes: u32,
-    /// Goes on answering as output comes.
+    /// Keeps sending output as it arrives.
     pub follow: bool,
 }
 

@@ -20,22 +20,19 @@ pub struct FindCredentials {
     pub known: u64,
 }
 
-/// What was found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Credentials {
     /// Changes whenever the files do.
     pub digest: u64,
-    /// Empty if the asker has them.
+    /// Empty if the digest is the known one.
     #[serde(deserialize_with = "bounded")]
     pub files: Vec<CredentialFile>,
 }
 
-/// One file.
 #[derive(Clone, Hash, Serialize, Deserialize)]
 pub struct CredentialFile {
     /// Without its folder.
     pub name: String,
-    /// Its content.
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }

@@ -1,17 +1,16 @@
-use std::{fmt, io};
+use std::io;
 
 use serde::{Deserialize, Serialize};
 
 /// Why an operation failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
 pub struct Fault {
-    /// For programs.
     pub kind: FaultKind,
     /// For people and models: the cause and, where there is one, the next step.
     pub message: String,
 }
 
-/// The classes of [`Fault`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     /// No such file, folder, program or process.
@@ -22,11 +21,10 @@ pub enum FaultKind {
     Invalid,
     /// Past a limit of size or number.
     TooLarge,
-    /// The disk is full.
     NoSpace,
     /// The image has neither bash nor sh.
     NoShell,
-    /// The `pids` cap leaves no room for another process.
+    /// The `pids` cap allows no more processes.
     PidsCap,
     /// Nothing listens on the port.
     PortClosed,
@@ -36,17 +34,14 @@ pub enum FaultKind {
     OtherBoot,
     /// A backend with a higher lease number has connected.
     Fenced,
-    /// Anything else.
     Other,
 }
 
 impl Fault {
-    /// A fault of the given kind.
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 
-    /// A fault of kind [`FaultKind::Invalid`].
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(FaultKind::Invalid, message)
     }
@@ -71,11 +66,3 @@ impl Fault {
         Self::new(kind, format!("cannot {verb} {path:?}: {cause}"))
     }
 }
-
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Fault {}

@@ -13,7 +13,6 @@ pub const MAX_FOUND_ITEMS: usize = 100_000;
 pub struct Entry {
     /// The last part of its path.
     pub name: String,
-    /// What it is.
     pub kind: EntryKind,
     /// In bytes.
     pub size: u64,
@@ -23,14 +22,10 @@ pub struct Entry {
     pub modified_ms: i64,
 }
 
-/// What an [`Entry`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EntryKind {
-    /// A regular file.
     File,
-    /// A folder.
     Directory,
-    /// A symbolic link.
     Symlink,
     /// A pipe, socket or device.
     Other,
@@ -39,29 +34,25 @@ pub enum EntryKind {
 /// The results of a listing or a search, in order of name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Found<T> {
-    /// What was found.
     #[serde(deserialize_with = "super::bounded", bound(deserialize = "T: Deserialize<'de>"))]
     pub items: Vec<T>,
     /// Whether a limit of number, size or time left something out.
     pub truncated: bool,
-    /// What a search passed over, and could hold more results.
+    /// What a search skipped, and could hold more results.
     #[serde(deserialize_with = "super::bounded")]
     pub skipped: Vec<Skipped>,
 }
 
-/// The paths that a search passed over for one reason.
+/// The paths that a search skipped for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skipped {
-    /// Why.
     pub reason: SkipReason,
-    /// How many there are.
     pub count: u64,
     /// The first few. A folder's ends in a slash.
     #[serde(deserialize_with = "super::bounded")]
     pub paths: Vec<String>,
 }
 
-/// Why a search passed over a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SkipReason {
     /// A binary file that matches.
@@ -70,13 +61,12 @@ pub enum SkipReason {
     FolderMatch,
     /// An ignored file whose name matches.
     IgnoredMatch,
-    /// It could not be read.
     Unreadable,
     /// A large binary file, or one with a line too long to hold.
     TooLarge,
     /// The folder that a pattern starts with is not there.
     Missing,
-    /// The glob let in no file at all.
+    /// The glob matched no file.
     Filtered,
     /// An ignore rule covers it, and git does not track it.
     Ignored,
@@ -86,7 +76,6 @@ pub enum SkipReason {
     Compressed,
 }
 
-/// The result of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Written {
     /// The file's size.
@@ -95,16 +84,13 @@ pub struct Written {
     pub created: bool,
 }
 
-/// Makes a text file, or replaces the content of one and keeps its form.
+/// Makes a text file, or replaces the content of one and keeps its encoding and line ends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Save {
-    /// The file.
     pub path: String,
-    /// All of its text.
     pub text: String,
 }
 
-/// The result of a [`Save`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Saved {
     /// The file's size.
@@ -122,20 +108,16 @@ pub struct Saved {
 /// Replaces text in a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
-    /// The file.
     pub path: String,
     /// The text to find. Any line end matches any other.
     pub old: String,
-    /// What takes its place.
     pub new: String,
     /// Replaces every match; otherwise there must be exactly one.
     pub all: bool,
 }
 
-/// The result of an edit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edited {
-    /// How many matches were replaced.
     pub replacements: u64,
     /// The line of the first, counted from 1.
     pub line: u64,
@@ -144,11 +126,9 @@ pub struct Edited {
 /// Asks for some lines of a text file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadLines {
-    /// The file.
     pub path: String,
     /// The first line, counted from 1.
     pub first: u64,
-    /// The most lines.
     pub limit: u32,
     /// The most text in all, though the first line is always given.
     pub max_bytes: u32,
@@ -179,7 +159,6 @@ pub struct Lines {
 /// A line without its line end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
-    /// Its text.
     pub text: String,
     /// How many bytes were cut from its end.
     pub cut: u64,
@@ -194,7 +173,6 @@ pub struct Grep {
     pub path: Option<String>,
     /// Only files that match this, as in ripgrep's `--glob`.
     pub glob: Option<String>,
-    /// The most matches.
     pub limit: u32,
 }
 
@@ -216,14 +194,12 @@ pub struct Match {
 pub struct Glob {
     /// Such as `src/**/*.rs`. One without a slash matches at any depth.
     pub pattern: String,
-    /// The most paths.
     pub limit: u32,
 }
 
 /// A folder that a fork copies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Root {
-    /// The workspace.
     Workspace,
     /// The home folder, without what is mounted in it.
     Home,

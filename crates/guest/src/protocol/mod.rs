@@ -1,4 +1,4 @@
-//! What the backend and the guest say to each other. `docs/guest.md` has the rules.
+//! The messages between the backend and the guest. `docs/guest.md` has the rules.
 //!
 //! Messages are encoded by position. A variant may be added at the end of an enum that the backend sends, and to
 //! [`Reply`] as its answer. Any other change needs a new [`VERSION`], which ends the commands that run at an upgrade.
@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 /// Both ends must have the same one.
 pub const VERSION: u32 = 3;
 
-/// Begins the names of operations that their caller did not name, which no later backend can collect.
+/// The prefix of generated operation ids. No later backend can collect the results of those.
 pub const ANONYMOUS: &str = "~";
 
 /// The hosts by which a command means its sandbox's own loopback. So do the subdomains of the first.
@@ -44,7 +44,6 @@ pub const MAX_REQUEST_BYTES: usize = 64 << 20;
 pub struct Call {
     /// Set on a writing operation that must not run twice.
     pub op_id: Option<OperationId>,
-    /// What to do.
     pub request: Request,
 }
 
@@ -59,7 +58,6 @@ pub struct OperationId {
 
 /// An operation. It has no `Debug`, since it may hold secret variables.
 #[derive(Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the fields are described with their variants")]
 pub enum Request {
     /// Must come first on a connection. Answered by `Welcome`.
     Hello(Hello),
@@ -79,7 +77,7 @@ pub enum Request {
     Processes { watch: bool },
     /// Answered by `Log`; with `follow`, by more of them until one has `ended`.
     Log(ReadLog),
-    /// Drops a process's stdout before `offset`, which makes room in a lossless log.
+    /// Drops a process's stdout before `offset`, which frees space in a lossless log.
     Trim { process: String, offset: u64 },
     /// Queues input for a process, then closes its stdin if asked.
     Input {
@@ -138,7 +136,6 @@ pub enum Request {
 
 /// An answer. Any request may get a `Fault` instead, and those that name no answer get `Done`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "described with the requests that they answer")]
 pub enum Reply {
     Fault(Fault),
     Done,
@@ -163,25 +160,24 @@ pub enum Reply {
     DiskLimit(DiskLimit),
 }
 
-/// How a backend introduces itself.
+/// The backend's half of the handshake.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Hello {
     /// The guest serves only the highest number that it has seen.
     pub lease: u64,
     /// Variables for every command, over those of the boot.
     pub env: Vec<(String, String)>,
-    /// Whether commands get `HTTP_PROXY` and its kin.
+    /// Whether commands get `HTTP_PROXY` and related variables.
     pub proxy: bool,
 }
 
-/// How the guest introduces itself.
+/// The guest's half of the handshake.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Welcome {
     /// Different each time a guest starts.
     pub boot: String,
     /// Where commands and relative paths start.
     pub workspace: String,
-    /// The home folder.
     pub home: String,
     /// The shell that runs command text, if the image has one.
     pub shell: Option<String>,

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use super::pattern::{Pattern, names_git, split_folder};
 use super::walk::{Item, walk};
-use super::{FileSystem, Results, shown, start_of};
+use super::{FileSystem, Results, display_path, search_root};
 use crate::protocol::{EntryKind, Fault, Found, Glob, SkipReason};
 
 /// Finds the files whose paths match.
@@ -21,18 +21,18 @@ pub fn glob(files: &impl FileSystem, request: &Glob) -> Result<Found<String>, Fa
         _ if pattern.contains('/') => rest.to_owned(),
         _ => format!("**/{rest}"),
     };
-    let (root, glob) = (start_of(files, folder), Pattern::new("pattern", &rest)?);
+    let (root, glob) = (search_root(files, folder), Pattern::new("pattern", &rest)?);
     let max_depth = if rest.contains("**") { usize::MAX } else { rest.split('/').count() };
 
     let mut results = Results::new(request.limit);
     for Item { path, kind, skipped, depth } in walk(files, &root, max_depth, names_git(&rest)) {
         let matches = depth > 0 && glob.matches(path.strip_prefix(&root).unwrap_or(Path::new("")));
         let is_folder = kind == EntryKind::Directory;
-        let shown = || shown(files, &path, kind);
+        let name = || display_path(files, &path, kind);
         match skipped {
-            Some(reason) if is_folder && depth < max_depth => results.skip(reason, shown()),
+            Some(reason) if is_folder && depth < max_depth => results.skip(reason, name()),
             Some(SkipReason::Ignored) if matches && !is_folder => {
-                results.skip(SkipReason::IgnoredMatch, shown());
+                results.skip(SkipReason::IgnoredMatch, name());
                 continue;
             }
             _ => {}
@@ -40,10 +40,10 @@ pub fn glob(files: &impl FileSystem, request: &Glob) -> Result<Found<String>, Fa
         if matches && is_folder && skipped != Some(SkipReason::Link) {
             // With `**` at the end, its files are listed.
             if !rest.ends_with("**") {
-                results.skip(SkipReason::FolderMatch, shown());
+                results.skip(SkipReason::FolderMatch, name());
             }
         } else if matches {
-            let path = super::shown(files, &path, EntryKind::File);
+            let path = display_path(files, &path, EntryKind::File);
             if !results.add(path.len(), path) {
                 break;
             }

@@ -9,7 +9,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::pattern::{Pattern, names_git, split_folder};
 use super::walk::{Item, walk};
-use super::{FileSystem, Results, shown, start_of};
+use super::{FileSystem, Results, display_path, search_root};
 use crate::protocol::{EntryKind, Fault, Found, Grep, Match, SkipReason};
 use crate::text::whole_characters;
 
@@ -27,7 +27,7 @@ pub fn grep(files: &impl FileSystem, request: &Grep) -> Result<Found<Match>, Fau
     let glob = request.glob.as_deref().filter(|glob| !glob.is_empty());
     let path = request.path.as_deref().or_else(|| folder_outside(files, glob?)).unwrap_or(".");
     let failed = |error| Fault::io("search", path, &error);
-    let root = start_of(files, path);
+    let root = search_root(files, path);
     let mut search = LineSearch::new(&request.pattern, request.limit)?;
     if files.kind(&root).map_err(failed)? != EntryKind::Directory {
         let (file, _) = files.open(&root).map_err(failed)?;
@@ -47,7 +47,7 @@ pub fn grep(files: &impl FileSystem, request: &Grep) -> Result<Found<Match>, Fau
         }
         any_wanted |= !is_folder;
         match skipped {
-            Some(reason) => search.results.skip(reason, shown(files, &path, kind)),
+            Some(reason) => search.results.skip(reason, display_path(files, &path, kind)),
             None if is_folder => {}
             None => {
                 search.file(files, &path, files.open(&path).map(|(file, size)| (file, Some(size))))
@@ -58,7 +58,7 @@ pub fn grep(files: &impl FileSystem, request: &Grep) -> Result<Found<Match>, Fau
         }
     }
     if filter.is_some() && !any_wanted && !files.should_stop() {
-        search.results.skip(SkipReason::Filtered, shown(files, &root, EntryKind::Directory));
+        search.results.skip(SkipReason::Filtered, display_path(files, &root, EntryKind::Directory));
     }
     Ok(search.results.finish(files))
 }
@@ -104,7 +104,7 @@ impl LineSearch {
         path: &Path,
         opened: io::Result<(impl Read + Seek, Option<u64>)>,
     ) {
-        let name = shown(files, path, EntryKind::File);
+        let name = display_path(files, path, EntryKind::File);
         let outcome = opened.and_then(|(file, size)| {
             let mut text = TextReader::new(file)?;
             let is_compressed = text.is_binary() && {

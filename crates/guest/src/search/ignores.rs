@@ -117,9 +117,9 @@ impl Repository {
         for index in indexes.filter_map(|it| read(files, &self.git_dir.join(it), MAX_INDEX_BYTES)) {
             let entries = git_index::entries(&index, if is_sha256 { 32 } else { 20 });
             // Names that share their starts can be far longer than the file.
-            let mut room = MAX_INDEX_BYTES as usize;
+            let mut remaining = MAX_INDEX_BYTES as usize;
             tracked.extend(entries.map_while(|entry| {
-                room = room.checked_sub(entry.name.len())?;
+                remaining = remaining.checked_sub(entry.name.len())?;
                 Some(entry.name.into_boxed_slice())
             }));
         }

@@ -26,7 +26,6 @@ pub trait FileSystem {
     /// Where relative paths start.
     fn workspace(&self) -> &Path;
 
-    /// The home folder.
     fn home(&self) -> &Path;
 
     /// See [`names::locate`].
@@ -46,7 +45,7 @@ pub trait FileSystem {
 }
 
 /// The absolute path at which a search starts. It has no `..`, so its ancestors are the folders that hold it.
-fn start_of(files: &impl FileSystem, path: &str) -> PathBuf {
+fn search_root(files: &impl FileSystem, path: &str) -> PathBuf {
     let mut start = PathBuf::new();
     for part in files.workspace().join(path).components() {
         match part {
@@ -57,8 +56,8 @@ fn start_of(files: &impl FileSystem, path: &str) -> PathBuf {
     files.locate(start)
 }
 
-/// A path as a result names it.
-fn shown(files: &impl FileSystem, path: &Path, kind: EntryKind) -> String {
+/// A path as it appears in results.
+fn display_path(files: &impl FileSystem, path: &Path, kind: EntryKind) -> String {
     let path = names::display(path.strip_prefix(files.workspace()).unwrap_or(path));
     match kind {
         EntryKind::Directory if path.is_empty() => "./".into(),
@@ -69,20 +68,18 @@ fn shown(files: &impl FileSystem, path: &Path, kind: EntryKind) -> String {
 
 /// Gathers items up to a limit of number and of size.
 pub struct Results<T> {
-    /// What has been gathered.
     pub found: Found<T>,
     limit: usize,
     bytes: usize,
 }
 
 impl<T> Results<T> {
-    /// Holds at most `limit` items.
     pub fn new(limit: u32) -> Self {
         let found = Found { items: Vec::new(), truncated: false, skipped: Vec::new() };
         Self { found, limit: (limit as usize).min(MAX_FOUND_ITEMS), bytes: 0 }
     }
 
-    /// False if there was no room.
+    /// False once a limit has been reached.
     pub fn add(&mut self, bytes: usize, item: T) -> bool {
         self.bytes += bytes;
         self.found.truncated = self.found.items.len() == self.limit || self.bytes > MAX_FOUND_BYTES;

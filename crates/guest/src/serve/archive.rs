@@ -1,5 +1,6 @@
 //! A whole folder as a tar stream, for forks. The image needs no `tar`.
 
+use std::error::Error;
 use std::fs;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +23,7 @@ pub(super) async fn pack(
 ) -> Result<Reply, Fault> {
     let folder = locate(guest, &root);
     let job = move || {
-        let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, Transfer(stream)));
+        let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, BlockingStream(stream)));
         let mut pending = vec![PathBuf::new()];
         while let Some(name) = pending.pop() {
             let path = folder.join(&name);
@@ -55,19 +56,16 @@ pub(super) async fn unpack(guest: &Guest, root: Root, stream: Stream) -> Result<
     let (folder, quota) = (locate(guest, &root), guest.quota);
     let job = move || {
         let mut archive =
-            Archive::new(Admitted { source: Transfer(stream), quota, folder: &folder });
+            Archive::new(QuotaReader { source: BlockingStream(stream), quota, folder: &folder });
         let unpacked = archive
             .unpack(&folder)
             .and_then(|()| io::copy(&mut archive.into_inner(), &mut io::sink()));
         unpacked.map(|_| Reply::Done).map_err(|error| {
-            let cause =
-                std::iter::successors(std::error::Error::source(&error), |cause| cause.source())
-                    .last();
-            let fault = Fault::io("unpack into", &folder.to_string_lossy(), &error);
-            Fault::new(
-                fault.kind,
-                cause.map_or(fault.message.clone(), |cause| format!("{fault}: {cause}")),
-            )
+            let mut fault = Fault::io("unpack into", &folder.to_string_lossy(), &error);
+            if let Some(cause) = std::iter::successors(error.source(), |&it| it.source()).last() {
+                fault.message += &format!(": {cause}");
+            }
+            fault
         })
     };
     guest.archive_worker.run(job).await
@@ -104,11 +102,8 @@ fn append(
         archive.append_link(&mut header, name, fs::read_link(path)?)?;
     } else if metadata.is_file() {
         // Exactly the size in the header, even if the file changes meanwhile.
-        archive.append_data(
-            &mut header,
-            name,
-            files::open(path)?.0.chain(io::repeat(0)).take(metadata.len()),
-        )?;
+        let content = files::open(path)?.0.chain(io::repeat(0)).take(metadata.len());
+        archive.append_data(&mut header, name, content)?;
     }
     Ok(())
 }
@@ -118,30 +113,29 @@ fn is_mount_point(path: &Path) -> bool {
         .is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
-/// An archive that fails to be read once the folder has no room for it.
-struct Admitted<'a> {
-    source: Transfer,
+/// Fails once the archive would exceed the disk quota.
+struct QuotaReader<'a> {
+    source: BlockingStream,
     quota: &'a Quota,
     folder: &'a Path,
 }
 
-impl Read for Admitted<'_> {
+impl Read for QuotaReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         self.quota.admit_path(self.folder, count).map(|()| count)
     }
 }
 
-/// A stream as a worker thread uses it.
-struct Transfer(Stream);
+struct BlockingStream(Stream);
 
-impl Read for Transfer {
+impl Read for BlockingStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         Ok(block_on(self.0.read(buffer))?)
     }
 }
 
-impl Write for Transfer {
+impl Write for BlockingStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(MAX_FRAME)];
         block_on(self.0.send(&Reply::Chunk(chunk.to_vec())))?;

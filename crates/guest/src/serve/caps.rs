@@ -8,7 +8,7 @@ use crate::protocol::Caps;
 pub(super) struct Counters {
     memory: Option<File>,
     pids: Option<File>,
-    /// Those that the guest has killed itself, for want of a cgroup.
+    /// Processes that the guest has killed itself, where there is no cgroup.
     killed_here: Cell<u64>,
 }
 
@@ -19,11 +19,20 @@ pub(super) struct Counts {
 }
 
 impl Counters {
-    pub(super) fn new(memory: Option<File>, pids: Option<File>) -> Self {
-        Self { memory, pids, killed_here: Cell::new(0) }
+    /// Only for PID 1 is the mounted cgroup the sandbox's own. The second path of each is that of version 1.
+    pub(super) fn open() -> Self {
+        let open = |names: [&str; 2]| {
+            let open = |name| File::open(format!("/sys/fs/cgroup/{name}")).ok();
+            names.into_iter().filter(|_| std::process::id() == 1).find_map(open)
+        };
+        Self {
+            memory: open(["memory.events", "memory/memory.oom_control"]),
+            pids: open(["pids.events", "pids/pids.events"]),
+            killed_here: Cell::new(0),
+        }
     }
 
-    pub(super) fn note_kill(&self) {
+    pub(super) fn count_kill(&self) {
         self.killed_here.update(|count| count + 1);
     }
 
@@ -31,10 +40,8 @@ impl Counters {
         let count = |file: Option<&File>, key: &str| {
             let mut buffer = [0; 512];
             let length = file?.read_at(&mut buffer, 0).ok()?;
-            str::from_utf8(&buffer[..length])
-                .ok()?
-                .lines()
-                .find_map(|line| line.strip_prefix(key)?.parse().ok())
+            let mut lines = str::from_utf8(&buffer[..length]).ok()?.lines();
+            lines.find_map(|line| line.strip_prefix(key)?.parse().ok())
         };
         Counts {
             killed: count(self.memory.as_ref(), "oom_kill ").unwrap_or(0) + self.killed_here.get(),
@@ -42,7 +49,7 @@ impl Counters {
         }
     }
 
-    pub(super) fn struck_since(&self, before: Counts) -> Caps {
+    pub(super) fn hit_since(&self, before: Counts) -> Caps {
         let now = self.read();
         Caps { memory: now.killed > before.killed, pids: now.refused > before.refused }
     }

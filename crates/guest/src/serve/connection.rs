@@ -1,4 +1,4 @@
-//! One backend's connection, and what each of its requests leads to.
+//! One backend's connection, and the dispatch of its requests.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -8,7 +8,9 @@ use futures_lite::future::zip;
 use rustix::net::Shutdown;
 
 use super::runtime::{self, Fd};
-use super::{Guest, Phase, archive, credentials, exec, family, files, git_config, search, tunnel};
+use super::{
+    Guest, Phase, archive, credentials, exec, files, git_config, process_tree, search, tunnel,
+};
 use crate::mux::{CloseReason, Mux, Side, Stream, StreamError};
 use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
 
@@ -18,9 +20,9 @@ pub(super) struct Connection {
     lease: Cell<Option<u64>>,
 }
 
-pub(super) async fn attend(guest: &'static Guest, socket: Fd) {
+pub(super) async fn serve(guest: &'static Guest, socket: Fd) {
     // A command that reached the socket could fence the backend out.
-    if !family::is_peer_outsider(&socket) {
+    if !process_tree::is_external_peer(&socket) {
         return;
     }
     let connection =
@@ -32,42 +34,42 @@ pub(super) async fn attend(guest: &'static Guest, socket: Fd) {
                 return;
             }
         }
-        connection.cut();
+        connection.abort();
     };
     let read = async {
-        while let Some(bytes) = socket.read().await.ok().filter(|bytes| !bytes.is_empty())
+        while let Some(bytes) = socket.next_chunk().await
             && let Ok(streams) = mux.receive(&bytes)
         {
-            streams
-                .into_iter()
-                .for_each(|stream| runtime::spawn(answer(guest, connection.clone(), stream)));
+            for stream in streams {
+                runtime::spawn(handle_stream(guest, connection.clone(), stream));
+            }
         }
-        connection.cut();
+        connection.abort();
     };
     zip(write, read).await;
     if guest.backend.borrow_mut().take_if(|current| Rc::ptr_eq(current, &connection)).is_some() {
         guest.last_needed.set(Instant::now());
-        guest.changes.announce();
+        guest.changes.notify_all();
     }
 }
 
 impl Connection {
-    /// Hangs up once everything written has been sent.
+    /// Closes the connection once everything written has been sent.
     pub(super) fn finish(&self) {
         self.mux.close(CloseReason::Closed("the backend's connection ended".to_owned()));
     }
 
-    fn cut(&self) {
+    fn abort(&self) {
         self.finish();
         let _ = rustix::net::shutdown(&self.socket, Shutdown::Both);
     }
 }
 
-async fn answer(guest: &'static Guest, connection: Rc<Connection>, stream: Stream) {
+async fn handle_stream(guest: &'static Guest, connection: Rc<Connection>, stream: Stream) {
     let reply = match stream.receive::<Call>(&mut Vec::new(), MAX_REQUEST_BYTES).await {
         Err(StreamError::BadMessage) => Err(unknown_request()),
         Err(_) => return,
-        Ok(Call { request: Request::Hello(hello), .. }) => greet(guest, &connection, hello),
+        Ok(Call { request: Request::Hello(hello), .. }) => handle_hello(guest, &connection, hello),
         Ok(_) if connection.lease.get() != Some(guest.lease.get()) => Err(fenced()),
         Ok(Call { op_id: Some(op_id), .. }) if op_id.boot != guest.boot => Err(other_boot()),
         Ok(Call { request: Request::Connect { port }, .. }) => {
@@ -81,33 +83,33 @@ async fn answer(guest: &'static Guest, connection: Rc<Connection>, stream: Strea
     }
 }
 
-/// Only one backend is served. An equal number also replaces it: a relay may not notice that its backend has died.
-fn greet(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Result<Reply, Fault> {
+/// Only one backend is served. An equal lease number also replaces it, since a dead backend's connection may stay open.
+fn handle_hello(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Result<Reply, Fault> {
     if hello.lease < guest.lease.get() {
         return Err(fenced());
     }
     guest.environment.set(hello.env)?;
-    guest.environment.set_proxy(hello.proxy.then_some(guest.doors.proxy_port));
+    guest.environment.set_proxy(hello.proxy.then_some(guest.tunnels.proxy_port));
     guest.lease.set(hello.lease);
     connection.lease.set(Some(hello.lease));
     if connection.mux.close_reason().is_none()
         && let Some(old) = guest.backend.replace(Some(connection.clone()))
         && !Rc::ptr_eq(&old, connection)
     {
-        old.cut();
+        old.abort();
     }
-    guest.changes.announce();
+    guest.changes.notify_all();
     Ok(Reply::Welcome(Welcome {
         boot: guest.boot.clone(),
         workspace: guest.workspace.display().to_string(),
         home: guest.home.display().to_string(),
         shell: guest.environment.shell().map(|shell| shell.display().to_string()),
-        gateway_port: guest.doors.gateway_port,
+        gateway_port: guest.tunnels.gateway_port,
         operations: guest.operations.unreleased(),
     }))
 }
 
-/// Gives the last reply. Handlers with several send the earlier ones themselves.
+/// Returns the last reply. Handlers with several send the earlier ones themselves.
 async fn dispatch(
     guest: &'static Guest,
     Call { op_id, request }: Call,
@@ -116,7 +118,7 @@ async fn dispatch(
     let (operations, processes) = (&guest.operations, &guest.processes);
     let id = op_id.map(|op_id| op_id.operation);
     let done = |()| Reply::Done;
-    let note_leftovers = |_: &Reply| guest.leftovers.note(guest);
+    let update_leftovers = |_: &Reply| guest.leftovers.update(guest);
     match request {
         Request::Hello(_) | Request::Connect { .. } => {
             Err(Fault::invalid("this request is out of place"))
@@ -126,13 +128,13 @@ async fn dispatch(
         Request::ConfigureGit(files) => git_config::configure(guest, files).await,
         Request::Leftovers { boot } => Ok(Reply::Leftovers(guest.leftovers.of(guest, &boot))),
         Request::Forward(ports) => {
-            guest.doors.forward(guest, ports);
+            guest.tunnels.forward(guest, ports);
             Ok(Reply::Done)
         }
         Request::Shutdown { boot } if boot != guest.boot => Err(other_boot()),
         Request::Shutdown { .. } => {
             guest.advance(Phase::Closing);
-            guest.reached(Phase::Emptied).await;
+            guest.reached(Phase::Closed).await;
             Ok(Reply::Done)
         }
 
@@ -154,9 +156,8 @@ async fn dispatch(
             processes.find(&process).map(|process| process.trim(offset)).map(done)
         }
         Request::Input { process, bytes, close } => {
-            operations
-                .once(id, async { processes.find(&process)?.queue_input(bytes, close).map(done) })
-                .await
+            let queue = async { processes.find(&process)?.queue_input(bytes, close).map(done) };
+            operations.once(id, queue).await
         }
         Request::Stop { process } => {
             operations.once(id, async { Ok(processes.find(&process)?.stop().await) }).await
@@ -170,7 +171,7 @@ async fn dispatch(
             files::read(guest, &path, offset, length, stream).await
         }
         Request::Write { path, mode } => {
-            files::write(guest, id, &path, mode, stream).await.inspect(note_leftovers)
+            files::write(guest, id, &path, mode, stream).await.inspect(update_leftovers)
         }
         Request::Edit(request) => operations.once(id, files::edit(guest, request)).await,
         Request::Save(request) => operations.once(id, files::save(guest, request)).await,
@@ -179,9 +180,10 @@ async fn dispatch(
         Request::MakeDir { path } => {
             operations.once(id, async { files::make_dir(guest, &path).map(done) }).await
         }
-        Request::Remove { path, recursive } => {
-            operations.once(id, files::remove(guest, path, recursive)).await.inspect(note_leftovers)
-        }
+        Request::Remove { path, recursive } => operations
+            .once(id, files::remove(guest, path, recursive))
+            .await
+            .inspect(update_leftovers),
         Request::List { path, limit } => files::list(guest, path, limit).await,
         Request::Grep(request) => search::grep(guest, request, stream.clone()).await,
         Request::Glob(request) => search::glob(guest, request, stream.clone()).await,

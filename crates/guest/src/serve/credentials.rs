@@ -1,10 +1,9 @@
 //! Finds the files that hold credentials. This runs before most tool calls.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{fs, mem};
+use std::{fs, io, mem};
 
 use super::{Guest, files};
 use crate::folder_cache::FolderCache;
@@ -52,10 +51,10 @@ pub(super) async fn find(guest: &Guest, request: FindCredentials) -> Result<Repl
 
 fn walk(cache: &mut FolderCache<Listing>, start: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
     let (mut files, mut level) = (Vec::new(), Vec::from_iter(start.canonicalize()));
-    let mut room = MAX_FOLDERS;
+    let mut remaining = MAX_FOLDERS;
     for _ in 0..=depth {
-        level.truncate(room);
-        room -= level.len();
+        level.truncate(remaining);
+        remaining -= level.len();
         if level.is_empty() {
             break;
         }
@@ -103,10 +102,10 @@ fn follow(file: &Path) -> Option<PathBuf> {
 }
 
 fn read(paths: &[PathBuf], known: u64) -> Credentials {
-    let mut room = MAX_CREDENTIAL_BYTES;
+    let mut remaining = MAX_CREDENTIAL_BYTES;
     let files = paths.iter().filter_map(|path| {
         let file = CredentialFile { name: name_of(path), bytes: content_of(path)? };
-        room = room.checked_sub(file.name.len() + file.bytes.len())?;
+        remaining = remaining.checked_sub(file.name.len() + file.bytes.len())?;
         Some(file)
     });
     let files: Vec<_> = files.take(MAX_CREDENTIAL_FILES).collect();
@@ -117,10 +116,7 @@ fn read(paths: &[PathBuf], known: u64) -> Credentials {
 }
 
 fn content_of(path: &Path) -> Option<Vec<u8>> {
-    let (file, _) = files::open(path).ok()?;
-    let mut bytes = Vec::new();
-    file.take(MAX_CREDENTIAL_FILE_BYTES as u64).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
+    files::read_up_to(path, MAX_CREDENTIAL_FILE_BYTES as u64).ok()
 }
 
 fn name_of(path: &Path) -> String {

@@ -11,7 +11,7 @@ use crate::protocol::{Fault, LOOPBACK_HOSTS};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Nobody is at a keyboard, and output should show as it is written.
+/// Commands are not interactive, and output should show as it is written.
 const DEFAULTS: [(&str, &str); 10] = [
     ("PATH", SYSTEM_PATH),
     ("LANG", "C.UTF-8"),
@@ -102,12 +102,9 @@ impl Environment {
         if let Some(overrides) = git_config::overrides(&self.home) {
             variables.insert("GIT_CONFIG_PARAMETERS".into(), overrides.into());
         }
+        let from_backend = self.from_backend.borrow();
         variables.extend(
-            self.from_backend
-                .borrow()
-                .iter()
-                .chain(own)
-                .map(|(name, value)| (name.into(), value.into())),
+            from_backend.iter().chain(own).map(|(name, value)| (name.into(), value.into())),
         );
         Ok(variables)
     }

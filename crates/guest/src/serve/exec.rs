@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::{FutureExt, zip};
 
-use super::launch::{Child, DRAIN};
+use super::launch::{Child, DRAIN_TIMEOUT};
 use super::operations::Operation;
-use super::runtime::{self, Changes, Fd, sleep, unless, within};
+use super::runtime::{self, Fd, Notify, sleep, unless, with_timeout};
 use super::spill::Recording;
 use super::{Guest, Phase};
 use crate::mux::{MAX_FRAME, Stream};
@@ -17,10 +17,10 @@ use crate::protocol::{
     Captured, Channel, Exec, ExitReason, Fault, FaultKind, Outcome, Reply, Stdin,
 };
 
-/// How many pieces of output a live caller may be behind before the command has to wait.
+/// How many chunks of output a live caller may be behind before the command has to wait.
 const MAX_UNSENT: usize = 8;
 
-/// Starts the command unless its id is known, and attends it to its end.
+/// Starts the command unless its id is known, and waits for its result.
 pub(super) async fn exec(
     guest: &'static Guest,
     id: Option<String>,
@@ -33,14 +33,14 @@ pub(super) async fn exec(
         if operation.is_interrupted() {
             let outcome =
                 Outcome { exit_code: 130, ending: ExitReason::Interrupted, ..Outcome::default() };
-            operation.settle(Some(Ok(Reply::Exited(outcome))));
+            operation.finish(Some(Ok(Reply::Exited(outcome))));
         } else if let Err(fault) = start(guest, &operation, request, stream) {
-            operation.settle(Some(Err(fault)));
+            operation.finish(Some(Err(fault)));
         }
     }
-    let running = operation.audience.borrow().clone();
-    if let (true, Some(audience)) = (live, &running) {
-        audience.send_live(stream).await;
+    let running = operation.output.borrow().clone();
+    if let (true, Some(output)) = (live, &running) {
+        output.send_live(stream).await;
     }
     let Some(result) = unless(stream.closed(), operation.result()).await.flatten() else {
         if !outlives_caller {
@@ -50,8 +50,8 @@ pub(super) async fn exec(
     };
     // A live caller that comes after the end still gets the kept output first.
     if let (true, None, Ok(Reply::Exited(outcome))) = (live, running, &result) {
-        for piece in pieces([&outcome.stdout, &outcome.stderr]) {
-            let _ = stream.send(&piece).await;
+        for chunk in chunks_of([&outcome.stdout, &outcome.stderr]) {
+            let _ = stream.send(&chunk).await;
         }
     }
     if let Ok(Reply::Exited(Outcome { disk_limit: Some(disk_limit), .. })) = &result {
@@ -60,7 +60,7 @@ pub(super) async fn exec(
     result
 }
 
-fn pieces(kept: [&Captured; 2]) -> impl Iterator<Item = Reply> {
+fn chunks_of(kept: [&Captured; 2]) -> impl Iterator<Item = Reply> {
     [Channel::Stdout, Channel::Stderr].into_iter().zip(kept).flat_map(|(channel, kept)| {
         let chunks = kept.head.chunks(MAX_FRAME).chain(kept.tail.chunks(MAX_FRAME));
         chunks.map(move |chunk| Reply::Output(channel, chunk.to_vec()))
@@ -77,31 +77,28 @@ fn start(
     let (child, pipes) =
         guest.launcher.launch(guest, &request.command, with_input, request.merge)?;
     if let Some(input) = pipes.input {
-        runtime::spawn(feed(input, request.stdin, stream.clone(), operation.clone()));
+        runtime::spawn(feed_stdin(input, request.stdin, stream.clone(), operation.clone()));
     }
     let recording =
         || RefCell::new(Recording::new(request.keep_bytes, request.spill.then_some(&guest.spills)));
-    let audience = Rc::new(Audience {
+    let output = Rc::new(OutputSink {
         recordings: [recording(), recording()],
         unsent: RefCell::default(),
         ended: Cell::new(false),
-        changes: Changes::default(),
+        changes: Notify::default(),
     });
-    operation.audience.replace(Some(audience.clone()));
+    operation.output.replace(Some(output.clone()));
     let (operation, timeout) =
         (operation.clone(), request.timeout_ms.map_or(Duration::MAX, Duration::from_millis));
     runtime::spawn(async move {
-        let outcome =
-            supervise(guest, &child, &pipes.outputs, &audience, &operation, timeout).await;
-        operation.audience.take();
-        operation.settle(Some(Ok(Reply::Exited(outcome))));
-        audience.ended.set(true);
-        audience.changes.announce();
+        let outcome = supervise(guest, &child, &pipes.outputs, &output, &operation, timeout).await;
+        operation.output.take();
+        operation.finish(Some(Ok(Reply::Exited(outcome))));
+        output.ended.set(true);
+        output.changes.notify_all();
         // Children left in the background must neither block on a full pipe nor die of a closed one.
         for (_, pipe) in pipes.outputs {
-            runtime::spawn(async move {
-                while pipe.read().await.is_ok_and(|bytes| !bytes.is_empty()) {}
-            });
+            runtime::spawn(async move { while pipe.next_chunk().await.is_some() {} });
         }
     });
     Ok(())
@@ -111,14 +108,14 @@ async fn supervise(
     guest: &Guest,
     child: &Child,
     outputs: &[(Channel, Fd)],
-    audience: &Audience,
+    output: &OutputSink,
     operation: &Operation,
     timeout: Duration,
 ) -> Outcome {
     let began = Instant::now();
     let collect =
-        async || zip(audience.collect(outputs.first()), audience.collect(outputs.get(1))).await;
-    let life = async {
+        async || zip(output.collect(outputs.first()), output.collect(outputs.get(1))).await;
+    let run = async {
         let stopped =
             unless(child.exit_code(), sleep(timeout).or(operation.interruption())).await.is_some();
         let ending = match stopped {
@@ -131,31 +128,31 @@ async fn supervise(
             child.stop().await;
         }
         // Only a process that is stuck in the kernel outlives KILL.
-        (within(DRAIN, child.exit_code()).await.unwrap_or(137), ending)
+        (with_timeout(DRAIN_TIMEOUT, child.exit_code()).await.unwrap_or(137), ending)
     };
     let collecting = async {
         collect().await;
         std::future::pending().await
     };
-    let (exit_code, ending) = life.or(collecting).await;
+    let (exit_code, ending) = run.or(collecting).await;
     let elapsed_ms = began.elapsed().as_millis() as u64;
 
-    let caps = guest.caps.struck_since(child.counts_before);
+    let caps = guest.caps.hit_since(child.counts_before);
     if caps.pids {
-        // What it left behind may leave no room for the next command.
+        // What it left behind may use up the pids that the next command needs.
         child.stop_leftovers().await;
     }
     for (channel, pipe) in outputs {
-        pipe.drain(|bytes| audience.push(*channel, bytes));
+        pipe.drain(|bytes| output.push(*channel, bytes));
     }
-    within(DRAIN, collect()).await;
+    with_timeout(DRAIN_TIMEOUT, collect()).await;
     let [stdout, stderr] =
-        audience.recordings.each_ref().map(|recording| recording.borrow_mut().finish());
-    let (disk_limit, refusals) = (guest.quota.struck_since(child.strikes_before), Vec::new());
+        output.recordings.each_ref().map(|recording| recording.borrow_mut().finish());
+    let (disk_limit, refusals) = (guest.quota.hit_since(child.disk_hits_before), Vec::new());
     Outcome { exit_code, ending, stdout, stderr, caps, elapsed_ms, refusals, disk_limit }
 }
 
-async fn feed(input: Fd, stdin: Stdin, stream: Stream, operation: Rc<Operation>) {
+async fn feed_stdin(input: Fd, stdin: Stdin, stream: Stream, operation: Rc<Operation>) {
     let copy = async {
         if let Stdin::Bytes(bytes) = stdin {
             drop(stream);
@@ -168,41 +165,36 @@ async fn feed(input: Fd, stdin: Stdin, stream: Stream, operation: Rc<Operation>)
                 Ok(count) if count > 0 && input.write_all(&buffer[..count]).await.is_ok() => {}
                 Ok(_) => return,
                 Err(_) => {
-                    // The pipe stays open until the command is dead, or it would take half its input for the whole.
+                    // The pipe stays open until the command is dead, or it would treat partial input as complete.
                     operation.interrupt();
                     std::future::pending().await
                 }
             }
         }
     };
-    copy.or(operation.settled()).await;
+    copy.or(operation.finished()).await;
 }
 
 /// Where a running command's output goes: into its result, and to the callers that follow it live.
-pub(super) struct Audience {
+pub(super) struct OutputSink {
     recordings: [RefCell<Recording>; 2],
     unsent: RefCell<Vec<Weak<RefCell<VecDeque<Reply>>>>>,
     ended: Cell<bool>,
-    changes: Changes,
+    changes: Notify,
 }
 
-impl Audience {
+impl OutputSink {
     /// Reads a pipe to its end.
-    async fn collect(&self, output: Option<&(Channel, Fd)>) {
-        let Some((channel, pipe)) = output else { return };
+    async fn collect(&self, source: Option<&(Channel, Fd)>) {
+        let Some((channel, pipe)) = source else { return };
         let is_behind = || {
-            self.unsent
-                .borrow()
-                .iter()
-                .filter_map(Weak::upgrade)
-                .any(|it| it.borrow().len() > MAX_UNSENT)
+            let unsent = self.unsent.borrow();
+            unsent.iter().filter_map(Weak::upgrade).any(|it| it.borrow().len() > MAX_UNSENT)
         };
         loop {
             self.changes.until(|| !is_behind()).await;
-            match pipe.read().await {
-                Ok(bytes) if !bytes.is_empty() => self.push(*channel, bytes),
-                _ => return,
-            }
+            let Some(bytes) = pipe.next_chunk().await else { return };
+            self.push(*channel, bytes);
         }
     }
 
@@ -212,22 +204,22 @@ impl Audience {
             queue.borrow_mut().push_back(Reply::Output(channel, bytes.clone()))
         };
         self.unsent.borrow_mut().retain(|queue| queue.upgrade().map(send).is_some());
-        self.changes.announce();
+        self.changes.notify_all();
     }
 
     /// Sends what has been kept so far and then all that follows, until the command ends or the caller goes.
     async fn send_live(&self, stream: &Stream) {
         let kept = self.recordings.each_ref().map(|recording| recording.borrow().capture.finish());
-        let queue = Rc::new(RefCell::new(pieces(kept.each_ref()).collect::<VecDeque<_>>()));
+        let queue = Rc::new(RefCell::new(chunks_of(kept.each_ref()).collect::<VecDeque<_>>()));
         drop(kept);
         self.unsent.borrow_mut().push(Rc::downgrade(&queue));
         let next = || queue.borrow_mut().pop_front().map(Some).or(self.ended.get().then_some(None));
         while let Some(Some(reply)) = unless(stream.closed(), self.changes.until_some(next)).await
             && stream.send(&reply).await.is_ok()
         {
-            self.changes.announce();
+            self.changes.notify_all();
         }
         // The command may have been waiting for this caller.
-        self.changes.announce();
+        self.changes.notify_all();
     }
 }

@@ -11,9 +11,9 @@ use futures_lite::future::yield_now;
 use super::Guest;
 use super::operations::{Operation, interrupted};
 use super::quota::Quota;
-use super::replace::Replacement;
+use super::replace::{self, Replacement};
 use super::runtime::unless;
-use super::worker::Patience;
+use super::worker::Deadline;
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{
     Edit, Entry, EntryKind, Fault, FaultKind, MAX_FOUND_ITEMS, ReadLines, Reply, Save, Written,
@@ -92,7 +92,7 @@ pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
     let (path, quota) = (guest.resolve(&request.path), guest.quota);
     let job = move || {
         let failed = |error| Fault::io("edit", &request.path, &error);
-        let content = read_for_change(&path).map_err(failed)?;
+        let content = read_up_to(&path, MAX_EDITED_BYTES + 1).map_err(failed)?;
         if content.len() as u64 > MAX_EDITED_BYTES {
             let message = format!(
                 "{:?} is over 32 MiB, too large to edit; use a command such as `sed -i`",
@@ -101,7 +101,7 @@ pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
             return Err(Fault::new(FaultKind::TooLarge, message));
         }
         let (content, edited) = text::edit(&content, &request)?;
-        replace(quota, path, &content).map_err(failed)?;
+        replace_within_quota(quota, path, &content).map_err(failed)?;
         Ok(Reply::Edited(edited))
     };
     guest.file_worker.run(job).await
@@ -111,30 +111,27 @@ pub(super) async fn save(guest: &Guest, request: Save) -> Result<Reply, Fault> {
     let (path, quota) = (guest.resolve(&request.path), guest.quota);
     let job = move || {
         let failed = |error| Fault::io("write", &request.path, &error);
-        // The start of a larger file shows its form.
-        let before = match read_for_change(&path) {
+        // The start of a larger file shows its encoding and line ends.
+        let before = match read_up_to(&path, MAX_EDITED_BYTES + 1) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             before => Some(before.map_err(failed)?),
         };
         let (content, saved) = text::save(before.as_deref(), &request.path, &request.text)?;
-        replace(quota, path, &content).map_err(failed)?;
+        replace_within_quota(quota, path, &content).map_err(failed)?;
         Ok(Reply::Saved(saved))
     };
     guest.file_worker.run(job).await
 }
 
-/// Stops one byte past the most that can be edited.
-fn read_for_change(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    open(path)?.0.take(MAX_EDITED_BYTES + 1).read_to_end(&mut content)?;
+    open(path)?.0.take(limit).read_to_end(&mut content)?;
     Ok(content)
 }
 
-fn replace(quota: &Quota, path: PathBuf, content: &[u8]) -> io::Result<()> {
+fn replace_within_quota(quota: &Quota, path: PathBuf, content: &[u8]) -> io::Result<()> {
     quota.admit_path(&path, content.len())?;
-    let mut replacement = Replacement::begin(path, None)?;
-    replacement.file.write_all(content)?;
-    replacement.commit()
+    replace::save(&path, content)
 }
 
 pub(super) async fn lines(
@@ -144,9 +141,9 @@ pub(super) async fn lines(
 ) -> Result<Reply, Fault> {
     let path = guest.resolve(&request.path);
     let job = move || {
-        let patience = Patience::new(caller);
+        let deadline = Deadline::new(caller);
         let window = open(&path).and_then(|(file, metadata)| {
-            text::lines(patience.limit(file), metadata.len(), &request)
+            text::lines(deadline.limit(file), metadata.len(), &request)
         });
         window.map(Reply::Lines).map_err(|error| Fault::io("read", &request.path, &error))
     };
@@ -229,15 +226,14 @@ pub(super) fn open(path: &Path) -> io::Result<(File, Metadata)> {
 }
 
 pub(super) fn require_regular(metadata: Metadata) -> io::Result<Metadata> {
+    let refuse = |kind, cause| Err(io::Error::new(kind, cause));
     match kind(metadata.file_type()) {
         EntryKind::File => Ok(metadata),
-        EntryKind::Directory => {
-            Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a directory"))
-        }
-        _ => Err(io::Error::new(
+        EntryKind::Directory => refuse(io::ErrorKind::IsADirectory, "it is a directory"),
+        _ => refuse(
             io::ErrorKind::InvalidInput,
             "it is a pipe, socket or device, not a regular file",
-        )),
+        ),
     }
 }
 

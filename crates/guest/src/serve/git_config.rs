@@ -3,13 +3,12 @@
 //! The global configuration only includes our files, so whatever commands add to it wins and is kept.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
 use super::replace::save;
-use super::runtime::within;
+use super::runtime::with_timeout;
 use super::{Guest, files};
 use crate::protocol::{Command, Fault, GIT_CONFIG, GIT_FOLDER, GIT_OVERRIDES, GitFile, Reply};
 
@@ -59,21 +58,19 @@ async fn has_identity(guest: &Guest) -> bool {
     }
     let ask = Command { cwd: Some("/".into()), ..Command::argv(["git", "config", "user.email"]) };
     let Ok((git, _pipes)) = guest.launcher.launch(guest, &ask, false, true) else { return false };
-    within(Duration::from_secs(10), git.exit_code()).await == Some(0)
+    with_timeout(Duration::from_secs(10), git.exit_code()).await == Some(0)
 }
 
 /// Puts the includes first, unless the file has them.
 fn include_in(config: &Path) -> io::Result<()> {
     let includes =
         format!("[include]\n\tpath = ~/{DEFAULTS}\n\tpath = ~/{GIT_FOLDER}/{GIT_CONFIG}\n");
-    let mut old = Vec::new();
-    match files::open(config) {
-        Ok((_, found)) if found.len() > MAX_CONFIG_BYTES => {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        Ok((mut file, _)) => drop(file.read_to_end(&mut old)?),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        Err(error) => return Err(error),
+    let old = match files::read_up_to(config, MAX_CONFIG_BYTES + 1) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        old => old?,
+    };
+    if old.len() as u64 > MAX_CONFIG_BYTES {
+        return Err(io::ErrorKind::FileTooLarge.into());
     }
     if memchr::memmem::find(&old, includes.as_bytes()).is_some() {
         return Ok(());

@@ -15,23 +15,24 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::caps::Counts;
 use super::environment::find_program;
-use super::family::{Family, MARK};
+use super::process_tree::{MARKER_VARIABLE, ProcessSet};
 use super::replace::save;
-use super::runtime::{Changes, Fd};
+use super::runtime::{Fd, Notify};
 use super::worker::Worker;
 use super::{Guest, Phase};
 use crate::protocol::{Channel, Command, Fault, FaultKind, Program};
 
 /// How long output is still awaited from children that outlive a command and hold its pipes.
-pub(super) const DRAIN: Duration = Duration::from_millis(100);
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Linux refuses an argument of 128 KiB, so longer text goes to the shell as a file.
 const MAX_ARGUMENT: usize = 120 << 10;
 
+#[derive(Default)]
 pub(super) struct Launcher {
     running: RefCell<BTreeMap<i32, Rc<Child>>>,
     launched: Cell<u64>,
-    pub(super) launches: Changes,
+    pub(super) launches: Notify,
     /// Our `oom_score_adj` and its value. It can be opened only while we are dumpable.
     oom_score: Option<(File, Vec<u8>)>,
 }
@@ -39,12 +40,12 @@ pub(super) struct Launcher {
 /// A command that has been started.
 pub(super) struct Child {
     pid: Pid,
-    mark: String,
+    marker: String,
     pub(super) counts_before: Counts,
-    pub(super) strikes_before: u64,
+    pub(super) disk_hits_before: u64,
     _script: Option<Script>,
     exit_code: Cell<Option<i32>>,
-    changes: Changes,
+    changes: Notify,
 }
 
 /// Our ends of a command's pipes.
@@ -59,12 +60,7 @@ impl Launcher {
     pub(super) fn new() -> Self {
         let path = "/proc/self/oom_score_adj";
         let oom_score = File::options().write(true).open(path).ok().zip(fs::read(path).ok());
-        Self {
-            running: RefCell::default(),
-            launched: Cell::new(0),
-            launches: Changes::default(),
-            oom_score,
-        }
+        Self { oom_score, ..Self::default() }
     }
 
     pub(super) fn launch(
@@ -91,21 +87,25 @@ impl Launcher {
                 let missing = || {
                     Fault::new(FaultKind::NotFound, format!("there is no program {name:?} on PATH"))
                 };
-                let mut process = process::Command::new(
-                    find_program(name, &variables, &cwd).ok_or_else(missing)?,
-                );
+                let program = find_program(name, &variables, &cwd).ok_or_else(missing)?;
+                let mut process = process::Command::new(program);
                 process.arg0(name).args(arguments);
                 (process, None)
             }
         };
         self.launched.update(|count| count + 1);
-        let mark = format!("{}-{}", guest.boot, self.launched.get());
-        process.env_clear().envs(variables).env("PWD", &cwd).env(MARK, &mark).process_group(0);
+        let marker = format!("{}-{}", guest.boot, self.launched.get());
+        process
+            .env_clear()
+            .envs(variables)
+            .env("PWD", &cwd)
+            .env(MARKER_VARIABLE, &marker)
+            .process_group(0);
 
         let program = process.get_program().to_string_lossy().into_owned();
         let spawner = guest.quota.prepare_launch();
-        let (counts_before, strikes_before) = (guest.caps.read(), guest.quota.strikes());
-        let started = connect(&mut process, with_input, merge)
+        let (counts_before, disk_hits_before) = (guest.caps.read(), guest.quota.limit_hits());
+        let started = make_pipes(&mut process, with_input, merge)
             .and_then(|pipes| Ok((self.spawn(process, spawner)?, pipes)));
         let (pid, pipes) = started.map_err(|error| match Errno::from_io_error(&error) {
             Some(Errno::AGAIN) => Fault::new(
@@ -116,15 +116,15 @@ impl Launcher {
         })?;
         let child = Rc::new(Child {
             pid,
-            mark,
+            marker,
             counts_before,
-            strikes_before,
+            disk_hits_before,
             _script: script,
             exit_code: Cell::new(None),
-            changes: Changes::default(),
+            changes: Notify::default(),
         });
         self.running.borrow_mut().insert(pid.as_raw_pid(), child.clone());
-        self.launches.announce();
+        self.launches.notify_all();
         guest.quota.wake();
         Ok((child, pipes))
     }
@@ -159,10 +159,9 @@ impl Launcher {
                 other => return other.is_ok(),
             };
             if let Some(child) = self.running.borrow_mut().remove(&pid.as_raw_pid()) {
-                child.exit_code.set(
-                    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)),
-                );
-                child.changes.announce();
+                let from_signal = status.terminating_signal().map(|signal| 128 + signal);
+                child.exit_code.set(status.exit_status().or(from_signal));
+                child.changes.notify_all();
             }
         }
     }
@@ -177,12 +176,12 @@ impl Child {
     pub(super) async fn stop(&self) {
         // Once the leader has been reaped, its number may come to name another group.
         let group = self.exit_code.get().is_none().then_some(self.pid);
-        Family::Of { group, mark: &self.mark }.end().await;
+        ProcessSet::Of { group, marker: &self.marker }.end().await;
     }
 
     /// Ends what a command that has only just exited left behind.
     pub(super) async fn stop_leftovers(&self) {
-        Family::Of { group: Some(self.pid), mark: &self.mark }.end().await;
+        ProcessSet::Of { group: Some(self.pid), marker: &self.marker }.end().await;
     }
 }
 
@@ -233,7 +232,7 @@ fn shell(guest: &Guest, text: &str) -> Result<(process::Command, Option<Script>)
     Ok((process, Some(script)))
 }
 
-fn connect(process: &mut process::Command, with_input: bool, merge: bool) -> io::Result<Pipes> {
+fn make_pipes(process: &mut process::Command, with_input: bool, merge: bool) -> io::Result<Pipes> {
     let mut pipes = Pipes { input: None, outputs: Vec::new() };
     process.stdin(Stdio::null());
     if with_input {
@@ -247,8 +246,7 @@ fn connect(process: &mut process::Command, with_input: bool, merge: bool) -> io:
         io::Result::Ok(writer)
     };
     let stdout = output(Channel::Stdout)?;
-    process
-        .stderr(if merge { stdout.try_clone()? } else { output(Channel::Stderr)? })
-        .stdout(stdout);
+    let stderr = if merge { stdout.try_clone()? } else { output(Channel::Stderr)? };
+    process.stdout(stdout).stderr(stderr);
     Ok(pipes)
 }

@@ -1,16 +1,15 @@
 //! Keeps track of the daemons and temporary files that the end of this boot will take away.
 //!
-//! A guest that is killed can tell nobody, so the list is also kept in the home folder for the next one.
+//! A guest that is killed cannot report them, so the list is also kept in the home folder for the next one.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::replace::save;
-use super::{Guest, Phase, family, files};
+use super::{Guest, Phase, files, process_tree};
 use crate::protocol::Leftovers;
 
 const FILE: &str = ".outboard/leftovers";
@@ -20,7 +19,7 @@ const MAX_LABEL_BYTES: usize = 200;
 /// This runs after every command, so it looks at only so many entries of each temporary folder.
 const MAX_ENTRIES: usize = 512;
 
-/// How the names begin of what programs keep in `/tmp` for themselves, and make again when it is gone.
+/// Name prefixes of caches in `/tmp`, which their programs recreate.
 const CACHES: [&str; 11] = [
     "outboard-",
     "claude-",
@@ -34,7 +33,7 @@ const CACHES: [&str; 11] = [
     "uv-",
     "v8-compile-cache",
 ];
-/// In the environment of the browser tools' daemon. They say themselves when it has been restarted.
+/// In the environment of the browser tools' daemon. Those tools report its restart themselves.
 const BROWSER: &[u8] = b"OUTBOARD_BROWSER=running\0";
 
 pub(super) struct Tracker {
@@ -63,7 +62,7 @@ impl Tracker {
     }
 
     /// Saves the list if it has changed. Once the guest is closing, the list stays as it was before.
-    pub(super) fn note(&self, guest: &Guest) {
+    pub(super) fn update(&self, guest: &Guest) {
         if guest.phase.get() != Phase::Serving {
             return;
         }
@@ -81,7 +80,7 @@ impl Tracker {
             let text = guest.environment.redact(text);
             text[..text.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
         };
-        let children = guest.launcher.reap().then(family::children).into_iter().flatten();
+        let children = guest.launcher.reap().then(process_tree::children).into_iter().flatten();
         let daemons = children.filter(|pid| !guest.launcher.is_command(*pid)).filter_map(daemon);
         let files = self.temporary.iter().flat_map(|folder| files_in(folder, guest));
         Leftovers {
@@ -91,7 +90,7 @@ impl Tracker {
     }
 }
 
-/// The command line of an orphan that is worth a mention.
+/// The command line of an orphan that is worth reporting.
 fn daemon(pid: i32) -> Option<String> {
     let read = |name| start_of(format!("/proc/{pid}/{name}").as_ref());
     if memchr::memmem::find(&read("environ"), BROWSER).is_some() {
@@ -132,7 +131,5 @@ fn files_in(root: &Path, guest: &Guest) -> Vec<PathBuf> {
 }
 
 fn start_of(path: &Path) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let _ = files::open(path).and_then(|(file, _)| file.take(64 << 10).read_to_end(&mut bytes));
-    bytes
+    files::read_up_to(path, 64 << 10).unwrap_or_default()
 }

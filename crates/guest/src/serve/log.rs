@@ -4,7 +4,7 @@ use crate::protocol::{Log, MAX_FOUND_BYTES, MAX_KEPT_BYTES};
 use crate::text::whole_characters;
 
 /// The newest part of one output of a background process.
-pub(super) struct Ring {
+pub(super) struct RingBuffer {
     bytes: VecDeque<u8>,
     /// The offset of the first byte held.
     start: u64,
@@ -12,14 +12,10 @@ pub(super) struct Ring {
     lossless: bool,
 }
 
-impl Ring {
+impl RingBuffer {
     pub(super) fn new(capacity: u32, lossless: bool) -> Self {
-        Self {
-            bytes: VecDeque::new(),
-            start: 0,
-            capacity: capacity.clamp(4, MAX_KEPT_BYTES) as usize,
-            lossless,
-        }
+        let capacity = capacity.clamp(4, MAX_KEPT_BYTES) as usize;
+        Self { bytes: VecDeque::new(), start: 0, capacity, lossless }
     }
 
     pub(super) fn total(&self) -> u64 {

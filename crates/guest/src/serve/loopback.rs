@@ -5,9 +5,8 @@
 use std::time::Duration;
 
 use futures_lite::future::zip;
-use rustix::net::{self, Shutdown};
 
-use super::runtime::{Fd, within};
+use super::runtime::{Fd, with_timeout};
 use super::tunnel::dial_loopback;
 use crate::protocol::is_loopback;
 
@@ -26,8 +25,7 @@ struct Request {
 pub(super) async fn serve_if_own(client: &Fd, proxy_port: u16) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     while memchr::memmem::find(&bytes, b"\r\n\r\n").is_none() && bytes.len() < MAX_HEAD_BYTES {
-        let more = within(HEAD_TIMEOUT, client.read()).await?.ok();
-        bytes.extend(more.filter(|more| !more.is_empty())?);
+        bytes.extend(with_timeout(HEAD_TIMEOUT, client.next_chunk()).await??);
     }
     let Some(request) = parse(&bytes).filter(|request| request.port != proxy_port) else {
         return Some(bytes);
@@ -35,7 +33,7 @@ pub(super) async fn serve_if_own(client: &Fd, proxy_port: u16) -> Option<Vec<u8>
     let Some(server) = dial_loopback(request.port).await else { return Some(bytes) };
     client.write_all(request.to_client).await.ok()?;
     server.write_all(&request.to_server).await.ok()?;
-    zip(copy(client, &server), copy(&server, client)).await;
+    zip(client.copy_and_shut_down(&server), server.copy_and_shut_down(client)).await;
     None
 }
 
@@ -70,13 +68,6 @@ fn loopback_port(authority: &str) -> Option<u16> {
     let with_port = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
     let (host, port) = with_port.unwrap_or((authority, "80"));
     port.parse().ok().filter(|_| is_loopback(&host.trim_matches(['[', ']']).to_ascii_lowercase()))
-}
-
-async fn copy(from: &Fd, to: &Fd) {
-    while let Some(bytes) = from.read().await.ok().filter(|bytes| !bytes.is_empty())
-        && to.write_all(&bytes).await.is_ok()
-    {}
-    let _ = net::shutdown(to, Shutdown::Write);
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Holds a sandbox to `memory_mb` where no cgroup does. `RLIMIT_DATA` sees neither shared memory nor other processes.
+//! Enforces `memory_mb` where no cgroup does. `RLIMIT_DATA` sees neither shared memory nor other processes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,27 +7,30 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::Guest;
-use super::family::{has_children, other_pids, signal};
+use super::process_tree::{has_children, other_pids, signal};
 use super::quota::{bytes_of, descriptors};
 use super::runtime::sleep;
 
-/// The fastest that memory is expected to fill. The next look comes before that could reach the cap.
+/// The fastest that memory is expected to fill. The next check comes before that could reach the cap.
 const BYTES_PER_MILLISECOND: i64 = 4 << 20;
 
 /// Kills the largest process whenever all together use more than `cap` bytes.
 pub(super) async fn watch(guest: &Guest, cap: i64) {
-    let mut room = cap;
+    let mut headroom = cap;
     loop {
         guest.launcher.launches.until(has_children).await;
-        sleep(Duration::from_millis((room / BYTES_PER_MILLISECOND).clamp(10, 250) as u64)).await;
+        sleep(Duration::from_millis((headroom / BYTES_PER_MILLISECOND).clamp(10, 250) as u64))
+            .await;
         let mut usage = Usage::read(guest, false);
         // Pages that forks share have been counted for each of them.
         if usage.total > cap {
             usage = Usage::read(guest, true);
         }
-        room = cap - usage.total;
-        if let Some((pid, _)) = usage.by_process.iter().filter(|_| room < 0).max_by_key(|it| it.1) {
-            guest.caps.note_kill();
+        headroom = cap - usage.total;
+        if let Some((pid, _)) =
+            usage.by_process.iter().filter(|_| headroom < 0).max_by_key(|it| it.1)
+        {
+            guest.caps.count_kill();
             signal(*pid, Signal::KILL);
             // Its memory comes free a moment later.
             sleep(Duration::from_millis(100)).await;

@@ -1,4 +1,4 @@
-//! The guest at work: one poll loop and a few threads, however much is running.
+//! The guest's server: one poll loop and a fixed set of threads, however many commands run.
 
 mod archive;
 mod boot;
@@ -7,7 +7,6 @@ mod connection;
 mod credentials;
 mod environment;
 mod exec;
-mod family;
 mod files;
 mod git_config;
 mod installs;
@@ -18,6 +17,7 @@ mod loopback;
 mod memory;
 mod modes;
 mod operations;
+mod process_tree;
 mod processes;
 mod quota;
 mod replace;
@@ -43,7 +43,7 @@ pub use quota::Storage;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 
 use self::connection::Connection;
-use self::runtime::{Changes, Fd};
+use self::runtime::{Fd, Notify};
 use self::worker::Worker;
 
 /// Serves backends that connect to `listener`, until it is time to exit. Call it on the only thread.
@@ -58,7 +58,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     let _ = fs::create_dir_all(&boot.home);
 
     let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
-    let doors = tunnel::Doors::bind()?;
+    let tunnels = tunnel::Tunnels::bind()?;
     let signals = signals::Signals::install()?;
     let launcher = launch::Launcher::new();
     let quota = quota::Quota::start(boot.storage, &boot.reserved)?;
@@ -66,13 +66,13 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         environment: environment::Environment::new(boot.env, &boot.workspace, &boot.home),
         launcher,
         quota,
-        caps: caps::Counters::new(boot.memory_events, boot.pids_events),
+        caps: caps::Counters::open(),
         spills: spill::Spills::new(&boot.home, &id[..6], quota),
         scripts: boot.scratch.join(format!("outboard-{}", &id[..6])),
         leftovers: leftovers::Tracker::new(boot.scratch),
         operations: operations::Operations::default(),
         processes: processes::Processes::default(),
-        doors,
+        tunnels,
         credentials: credentials::Cache::default(),
         file_worker: Worker::start()?,
         search_worker: Worker::start()?,
@@ -84,7 +84,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         backend: RefCell::new(None),
         last_needed: Cell::new(Instant::now()),
         phase: Cell::new(Phase::Serving),
-        changes: Changes::default(),
+        changes: Notify::default(),
     }));
     // Commands run as our user. This keeps them out of our memory and descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -93,15 +93,15 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     runtime::run(async {
         runtime::spawn(async move {
             loop {
-                runtime::spawn(connection::attend(guest, listener.accept().await));
+                runtime::spawn(connection::serve(guest, listener.accept().await));
             }
         });
         runtime::spawn(async move {
             loop {
                 signals.next().await;
                 guest.launcher.reap();
-                guest.leftovers.note(guest);
-                if signals.told_to_terminate() {
+                guest.leftovers.update(guest);
+                if signals.should_terminate() {
                     guest.advance(Phase::Closing);
                 }
             }
@@ -109,8 +109,8 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         if let Some(cap) = boot.memory_bytes.filter(|_| guest.quota.storage.is_some()) {
             runtime::spawn(memory::watch(guest, cap as i64));
         }
-        guest.doors.open(guest);
-        guest.reached(Phase::Closing).or(guest.unneeded_for(boot.linger)).await;
+        guest.tunnels.open(guest);
+        guest.reached(Phase::Closing).or(guest.idle_for(boot.linger)).await;
         guest.close().await;
     })
 }
@@ -142,7 +142,7 @@ struct Guest {
     leftovers: leftovers::Tracker,
     operations: operations::Operations,
     processes: processes::Processes,
-    doors: tunnel::Doors,
+    tunnels: tunnel::Tunnels,
     credentials: credentials::Cache,
     /// One thread makes all edits, so two of them never undo each other.
     file_worker: Worker,
@@ -152,8 +152,8 @@ struct Guest {
     backend: RefCell<Option<Rc<Connection>>>,
     last_needed: Cell<Instant>,
     phase: Cell<Phase>,
-    /// Of `backend` and `phase`.
-    changes: Changes,
+    /// Notified when `backend` or `phase` changes.
+    changes: Notify,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -161,7 +161,7 @@ enum Phase {
     Serving,
     Closing,
     /// No command is left.
-    Emptied,
+    Closed,
 }
 
 impl Guest {
@@ -171,9 +171,9 @@ impl Guest {
 
     fn advance(&self, phase: Phase) {
         if phase > self.phase.get() {
-            self.leftovers.note(self);
+            self.leftovers.update(self);
             self.phase.set(phase);
-            self.changes.announce();
+            self.changes.notify_all();
         }
     }
 
@@ -181,10 +181,10 @@ impl Guest {
         self.changes.until(|| self.phase.get() >= phase).await;
     }
 
-    async fn unneeded_for(&self, linger: Duration) {
+    async fn idle_for(&self, linger: Duration) {
         loop {
             runtime::sleep((linger / 8).max(Duration::from_millis(10))).await;
-            self.leftovers.note(self);
+            self.leftovers.update(self);
             if self.backend.borrow().is_some()
                 || self.operations.any_needed()
                 || self.processes.any_needed()
@@ -199,21 +199,18 @@ impl Guest {
     async fn close(&self) {
         self.advance(Phase::Closing);
         if self.launcher.reap() {
-            family::Family::Everyone.end().await;
+            process_tree::ProcessSet::All.end().await;
         }
         let _ = fs::remove_dir_all(&self.scripts);
-        self.advance(Phase::Emptied);
-        // Lets the last results go out, and then cut uploads remove their temporary files.
-        runtime::settle().await;
+        self.advance(Phase::Closed);
+        // Lets the last results be sent. After the connection closes, cut uploads remove their temporary files.
+        runtime::run_ready_tasks().await;
         let backend = self.backend.borrow().clone();
         if let Some(backend) = backend {
             backend.finish();
-            runtime::within(
-                Duration::from_millis(500),
-                self.changes.until(|| self.backend.borrow().is_none()),
-            )
-            .await;
+            let disconnected = self.changes.until(|| self.backend.borrow().is_none());
+            runtime::with_timeout(Duration::from_millis(500), disconnected).await;
         }
-        runtime::settle().await;
+        runtime::run_ready_tasks().await;
     }
 }

@@ -21,8 +21,8 @@ const DOCKER_VOLUME: &str = "/outboard";
 
 /// Listens on `--socket` and serves.
 pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
-    let mut boot =
-        Boot::inherit("/workspace", std::env::var_os("HOME").unwrap_or_else(|| "/tmp".into()));
+    let home = std::env::var_os("HOME").unwrap_or_else(|| "/tmp".into());
+    let mut boot = Boot::new("/workspace".into(), home.into(), std::env::vars_os().collect());
     let mut socket = None;
     while let Some(flag) = arguments.next() {
         let wrong = || {
@@ -67,7 +67,7 @@ pub fn relay_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
         (Some(flag), Some(value)) if flag == "--socket" => address(&value)?,
         _ => return Err(io::Error::other("`relay` needs --socket")),
     };
-    // Commands may run as our user, and must not answer in the guest's name.
+    // Commands may run as our user, and must not be able to pose as the guest.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let deadline = Instant::now() + Duration::from_secs(10);
     let guest = loop {
@@ -83,21 +83,11 @@ pub fn relay_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<(
     let _ = rustix::io::write(io::stderr(), b"ready\n");
     let input = Fd::new(io::stdin().as_fd().try_clone_to_owned()?)?;
     let output = Fd::new(io::stdout().as_fd().try_clone_to_owned()?)?;
-    runtime::run(copy(&guest, &output).or(async {
-        // The guest's last words are still passed on; it hangs up when it sees our end.
-        let _ = copy(&input, &guest).await;
-        let _ = rustix::net::shutdown(&guest, rustix::net::Shutdown::Write);
+    runtime::run(guest.copy_to(&output).or(async {
+        // The guest closes the connection when it sees our end, and its last replies are still passed on.
+        input.copy_and_shut_down(&guest).await;
         std::future::pending().await
     }))?
-}
-
-async fn copy(from: &Fd, to: &Fd) -> io::Result<()> {
-    loop {
-        match from.read().await? {
-            bytes if bytes.is_empty() => return Ok(()),
-            bytes => to.write_all(&bytes).await?,
-        }
-    }
 }
 
 /// `@name` is an abstract socket, which needs no writable folder.

@@ -1,11 +1,11 @@
-//! Writing operations by id, so that none runs twice.
+//! Tracks the operations that write by their ids, so that none runs twice.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::exec::Audience;
-use super::runtime::Changes;
+use super::exec::OutputSink;
+use super::runtime::Notify;
 use crate::protocol::{ANONYMOUS, Fault, FaultKind, Reply};
 
 const MAX_OPERATIONS: usize = 4096;
@@ -17,12 +17,12 @@ pub(super) struct Operations(RefCell<BTreeMap<String, Rc<Operation>>>);
 #[derive(Default)]
 pub(super) struct Operation {
     /// False for one that is known only from its interrupt, and for an upload that was cut.
-    running_or_done: Cell<bool>,
+    is_claimed: Cell<bool>,
     interrupted: Cell<bool>,
     result: RefCell<Option<Result<Reply, Fault>>>,
     /// Set while a command runs.
-    pub(super) audience: RefCell<Option<Rc<Audience>>>,
-    changes: Changes,
+    pub(super) output: RefCell<Option<Rc<OutputSink>>>,
+    changes: Notify,
 }
 
 impl Operations {
@@ -52,7 +52,7 @@ impl Operations {
         } else {
             work(&operation).await
         };
-        operation.settle(result.clone());
+        operation.finish(result.clone());
         result.unwrap_or_else(|| {
             Err(Fault::new(FaultKind::Other, "the transfer was cut, and nothing was written"))
         })
@@ -68,7 +68,7 @@ impl Operations {
         }
         let mut table = self.0.borrow_mut();
         if table.len() >= MAX_OPERATIONS && !table.contains_key(&id) {
-            table.retain(|_, operation| operation.running_or_done.get());
+            table.retain(|_, operation| operation.is_claimed.get());
             if table.len() >= MAX_OPERATIONS {
                 let message = format!(
                     "the sandbox holds {MAX_OPERATIONS} results already; release those that are stored"
@@ -83,7 +83,7 @@ impl Operations {
         self.find_or_add(Some(id)).map(|operation| operation.interrupt())
     }
 
-    /// Nobody can collect from a command that is released while it runs, so it is stopped.
+    /// A command that is released while it runs is stopped, since its result could not be collected.
     pub(super) fn release(&self, id: &str) {
         if let Some(operation) = self.0.borrow_mut().remove(id) {
             operation.interrupt();
@@ -91,17 +91,12 @@ impl Operations {
     }
 
     pub(super) fn unreleased(&self) -> Vec<String> {
-        self.0
-            .borrow()
-            .iter()
-            .filter(|(_, operation)| operation.running_or_done.get())
-            .map(|(id, _)| id.clone())
-            .collect()
+        let table = self.0.borrow();
+        table.iter().filter(|(_, it)| it.is_claimed.get()).map(|(id, _)| id.clone()).collect()
     }
 
     pub(super) fn any_running(&self) -> bool {
-        let is_running =
-            |it: &Rc<Operation>| it.running_or_done.get() && it.result.borrow().is_none();
+        let is_running = |it: &Rc<Operation>| it.is_claimed.get() && it.result.borrow().is_none();
         self.0.borrow().values().any(is_running)
     }
 
@@ -114,29 +109,29 @@ impl Operations {
 impl Operation {
     /// True for the one caller that is to run it.
     pub(super) fn claim(&self) -> bool {
-        !self.running_or_done.replace(true)
+        !self.is_claimed.replace(true)
     }
 
     /// Records the result or, with `None`, that the operation did not happen.
-    pub(super) fn settle(&self, result: Option<Result<Reply, Fault>>) {
-        self.running_or_done.set(result.is_some());
+    pub(super) fn finish(&self, result: Option<Result<Reply, Fault>>) {
+        self.is_claimed.set(result.is_some());
         self.result.replace(result);
-        self.changes.announce();
+        self.changes.notify_all();
     }
 
-    /// Waits for what [`Self::settle`] is given.
+    /// Waits for what [`Self::finish`] is given.
     pub(super) async fn result(&self) -> Option<Result<Reply, Fault>> {
-        self.settled().await;
+        self.finished().await;
         self.result.borrow().clone()
     }
 
-    pub(super) async fn settled(&self) {
-        self.changes.until(|| self.result.borrow().is_some() || !self.running_or_done.get()).await;
+    pub(super) async fn finished(&self) {
+        self.changes.until(|| self.result.borrow().is_some() || !self.is_claimed.get()).await;
     }
 
     pub(super) fn interrupt(&self) {
         self.interrupted.set(true);
-        self.changes.announce();
+        self.changes.notify_all();
     }
 
     pub(super) fn is_interrupted(&self) -> bool {

@@ -17,7 +17,7 @@ use futures_lite::FutureExt;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use crate::mux::{MAX_FRAME, enlist};
+use crate::mux::{MAX_FRAME, add_waker};
 
 type Task = Pin<Box<dyn Future<Output = ()>>>;
 type Waits = BTreeMap<u64, (Event, Waker)>;
@@ -80,14 +80,14 @@ pub(super) async fn sleep(duration: Duration) {
 }
 
 /// Gives tasks that need not wait enough turns to finish.
-pub(super) async fn settle() {
+pub(super) async fn run_ready_tasks() {
     for _ in 0..16 {
         futures_lite::future::yield_now().await;
     }
 }
 
 /// `None` if `limit` passes first.
-pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+pub(super) async fn with_timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     unless(sleep(limit), work).await
 }
 
@@ -197,10 +197,10 @@ impl Wake for TaskWaker {
 
 /// Wakes tasks that wait for some state to change.
 #[derive(Default)]
-pub(super) struct Changes(RefCell<Vec<Waker>>);
+pub(super) struct Notify(RefCell<Vec<Waker>>);
 
-impl Changes {
-    pub(super) fn announce(&self) {
+impl Notify {
+    pub(super) fn notify_all(&self) {
         self.0.take().into_iter().for_each(Waker::wake);
     }
 
@@ -212,7 +212,7 @@ impl Changes {
         poll_fn(|context| match check() {
             Some(value) => Poll::Ready(value),
             None => {
-                enlist(&mut self.0.borrow_mut(), context.waker());
+                add_waker(&mut self.0.borrow_mut(), context.waker());
                 Poll::Pending
             }
         })
@@ -244,6 +244,26 @@ impl Fd {
                 result => return Ok(result?),
             }
         }
+    }
+
+    /// `None` at the end, or after an error.
+    pub(super) async fn next_chunk(&self) -> Option<Vec<u8>> {
+        self.read().await.ok().filter(|bytes| !bytes.is_empty())
+    }
+
+    pub(super) async fn copy_to(&self, to: &Self) -> io::Result<()> {
+        loop {
+            match self.read().await? {
+                bytes if bytes.is_empty() => return Ok(()),
+                bytes => to.write_all(&bytes).await?,
+            }
+        }
+    }
+
+    /// Copies to a socket, and then shuts that down for writing.
+    pub(super) async fn copy_and_shut_down(&self, to: &Self) {
+        let _ = self.copy_to(to).await;
+        let _ = rustix::net::shutdown(to, rustix::net::Shutdown::Write);
     }
 
     fn read_now(&self) -> rustix::io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use super::worker::Patience;
+use super::worker::Deadline;
 use super::{Guest, files};
 use crate::mux::Stream;
 use crate::protocol::{EntryKind, Fault, Glob, Grep, Reply};
@@ -25,14 +25,14 @@ async fn run(
     search: impl FnOnce(&Disk) -> Result<Reply, Fault> + Send + 'static,
 ) -> Result<Reply, Fault> {
     let (workspace, home) = (guest.workspace.clone(), guest.home.clone());
-    let job = move || search(&Disk { workspace, home, patience: Patience::new(caller) });
+    let job = move || search(&Disk { workspace, home, deadline: Deadline::new(caller) });
     guest.search_worker.run(job).await
 }
 
 struct Disk {
     workspace: PathBuf,
     home: PathBuf,
-    patience: Patience,
+    deadline: Deadline,
 }
 
 impl FileSystem for Disk {
@@ -60,10 +60,10 @@ impl FileSystem for Disk {
     }
 
     fn open(&self, path: &Path) -> io::Result<(impl Read + Seek, u64)> {
-        files::open(path).map(|(file, metadata)| (self.patience.limit(file), metadata.len()))
+        files::open(path).map(|(file, metadata)| (self.deadline.limit(file), metadata.len()))
     }
 
     fn should_stop(&self) -> bool {
-        self.patience.is_over()
+        self.deadline.has_passed()
     }
 }

@@ -6,7 +6,7 @@ use rustix::event::EventfdFlags;
 
 use super::runtime::Fd;
 
-static BELL: AtomicI32 = AtomicI32::new(-1);
+static EVENTFD: AtomicI32 = AtomicI32::new(-1);
 static TERMINATE: AtomicBool = AtomicBool::new(false);
 
 /// Turns signals into something that the poll loop can wait for.
@@ -16,8 +16,9 @@ impl Signals {
     /// Handlers are used, not a mask or `SIG_IGN`, because commands would inherit those.
     #[allow(unsafe_code)]
     pub(super) fn install() -> io::Result<Self> {
-        let bell = Box::leak(Box::new(Fd::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?)?));
-        BELL.store(bell.as_fd().as_raw_fd(), Ordering::SeqCst);
+        let eventfd =
+            Box::leak(Box::new(Fd::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?)?));
+        EVENTFD.store(eventfd.as_fd().as_raw_fd(), Ordering::SeqCst);
         for signal in
             [libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGXFSZ]
         {
@@ -34,7 +35,7 @@ impl Signals {
                 return Err(io::Error::last_os_error());
             }
         }
-        Ok(Self(bell))
+        Ok(Self(eventfd))
     }
 
     /// Waits for any signal.
@@ -42,20 +43,20 @@ impl Signals {
         let _ = self.0.read().await;
     }
 
-    pub(super) fn told_to_terminate(&self) -> bool {
+    pub(super) fn should_terminate(&self) -> bool {
         TERMINATE.load(Ordering::SeqCst)
     }
 }
 
 #[allow(unsafe_code)]
 extern "C" fn handle(signal: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-    // SAFETY: under SA_SIGINFO the kernel passes a valid `info`. Both calls are async-signal-safe, and the bell
+    // SAFETY: under SA_SIGINFO the kernel passes a valid `info`. Both calls are async-signal-safe, and the eventfd
     // is never closed.
     unsafe {
         // PID 1 obeys only senders outside its namespace, which have no pid here: `kill 1` in a command does nothing.
         if signal == libc::SIGTERM && (libc::getpid() != 1 || (*info).si_pid() == 0) {
             TERMINATE.store(true, Ordering::SeqCst);
         }
-        libc::write(BELL.load(Ordering::SeqCst), 1u64.to_ne_bytes().as_ptr().cast(), 8);
+        libc::write(EVENTFD.load(Ordering::SeqCst), 1u64.to_ne_bytes().as_ptr().cast(), 8);
     }
 }

@@ -78,13 +78,11 @@ impl Recording {
     }
 
     pub(super) fn push(&mut self, bytes: &[u8]) {
-        if !self.overflowed && bytes.len() > self.capture.room() {
+        if !self.overflowed && bytes.len() > self.capture.remaining() {
             self.overflowed = true;
             if let Some(Ok((path, file))) = self.spills.map(Spills::create) {
-                self.file = Some((
-                    file,
-                    Spill { path: path.display().to_string(), bytes: 0, complete: true },
-                ));
+                let spill = Spill { path: path.display().to_string(), bytes: 0, complete: true };
+                self.file = Some((file, spill));
                 self.write(&self.capture.finish().head);
             }
         }

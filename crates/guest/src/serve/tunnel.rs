@@ -11,21 +11,21 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
-use super::runtime::{self, Changes, Fd, unless, within};
+use super::runtime::{self, Fd, Notify, unless, with_timeout};
 use super::{Guest, loopback};
 use crate::mux::{MAX_FRAME, Mux, Stream};
 use crate::protocol::{Fault, FaultKind, Reply, TunnelTarget};
 
-/// How long a connection waits for a backend that is away.
-const HOLD: Duration = Duration::from_secs(120);
-const CONNECT: Duration = Duration::from_secs(10);
+/// How long a connection waits for the backend to reconnect.
+const BACKEND_TIMEOUT: Duration = Duration::from_secs(120);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Further connections wait their turn. It is below the backend's limit, which counts some a moment longer than we do.
 const MAX_OUTBOUND: usize = Mux::GUEST_STREAMS * 3 / 4;
 
 const NO_BACKEND: &[u8] = b"HTTP/1.1 503 Outboard's backend is not running\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 /// The guest's listeners on the sandbox's loopback.
-pub(super) struct Doors {
+pub(super) struct Tunnels {
     pub(super) proxy_port: u16,
     pub(super) gateway_port: u16,
     listeners: [(TunnelTarget, Fd); 2],
@@ -34,10 +34,10 @@ pub(super) struct Doors {
     /// Whether requests for the sandbox's own loopback come to the proxy too.
     proxies_loopback: Cell<bool>,
     outbound: Cell<usize>,
-    changes: Changes,
+    changes: Notify,
 }
 
-impl Doors {
+impl Tunnels {
     pub(super) fn bind() -> io::Result<Self> {
         let any_port = || listen((Ipv4Addr::LOCALHOST, 0).into());
         let ((proxy_port, proxy), (gateway_port, gateway)) = (any_port()?, any_port()?);
@@ -48,13 +48,13 @@ impl Doors {
             forwarded: RefCell::default(),
             proxies_loopback: Cell::new(false),
             outbound: Cell::new(0),
-            changes: Changes::default(),
+            changes: Notify::default(),
         })
     }
 
     pub(super) fn open(&'static self, guest: &'static Guest) {
-        for (door, listener) in &self.listeners {
-            runtime::spawn(self.serve(guest, *door, listener.clone()));
+        for (target, listener) in &self.listeners {
+            runtime::spawn(self.serve(guest, *target, listener.clone()));
         }
     }
 
@@ -82,23 +82,23 @@ impl Doors {
         Ok(())
     }
 
-    async fn serve(&'static self, guest: &'static Guest, door: TunnelTarget, listener: Fd) {
+    async fn serve(&'static self, guest: &'static Guest, target: TunnelTarget, listener: Fd) {
         loop {
             let socket = listener.accept().await;
             self.changes.until(|| self.outbound.get() < MAX_OUTBOUND).await;
             self.outbound.update(|count| count + 1);
             runtime::spawn(async move {
-                let already_read = match door {
+                let already_read = match target {
                     TunnelTarget::Proxy if self.proxies_loopback.get() => {
                         loopback::serve_if_own(&socket, self.proxy_port).await
                     }
                     _ => Some(Vec::new()),
                 };
                 if let Some(bytes) = already_read {
-                    lead_out(guest, door, socket, &bytes).await;
+                    tunnel_to_backend(guest, target, socket, &bytes).await;
                 }
                 self.outbound.update(|count| count - 1);
-                self.changes.announce();
+                self.changes.notify_all();
             });
         }
     }
@@ -115,21 +115,15 @@ fn listen(address: SocketAddr) -> io::Result<(u16, Fd)> {
     Ok((listener.local_addr()?.port(), Fd::new(listener)?))
 }
 
-async fn lead_out(guest: &Guest, door: TunnelTarget, socket: Fd, already_read: &[u8]) {
+async fn tunnel_to_backend(guest: &Guest, target: TunnelTarget, socket: Fd, already_read: &[u8]) {
     let open = || {
-        Some(
-            guest
-                .backend
-                .borrow()
-                .as_ref()
-                .filter(|backend| backend.mux.close_reason().is_none())?
-                .mux
-                .open(),
-        )
+        let backend = guest.backend.borrow();
+        Some(backend.as_ref().filter(|it| it.mux.close_reason().is_none())?.mux.open())
     };
-    match within(HOLD, guest.changes.until_some(open)).await {
+    match with_timeout(BACKEND_TIMEOUT, guest.changes.until_some(open)).await {
         Some(stream)
-            if stream.send(&door).await.is_ok() && stream.write_all(already_read).await.is_ok() =>
+            if stream.send(&target).await.is_ok()
+                && stream.write_all(already_read).await.is_ok() =>
         {
             splice(&socket, &stream).await
         }
@@ -143,7 +137,7 @@ async fn lead_out(guest: &Guest, door: TunnelTarget, socket: Fd, already_read: &
 
 pub(super) async fn connect(guest: &Guest, port: u16, stream: Stream) {
     // A port URL must not turn into a way to the proxy, the gateway or the backend's loopback.
-    if !guest.doors.listens_on(port)
+    if !guest.tunnels.listens_on(port)
         && let Some(socket) = dial_loopback(port).await
     {
         if stream.send(&Reply::Done).await.is_ok() {
@@ -151,16 +145,15 @@ pub(super) async fn connect(guest: &Guest, port: u16, stream: Stream) {
         }
         return;
     }
-    let fault = Fault::new(
-        FaultKind::PortClosed,
-        format!("nothing in the sandbox is listening on port {port}"),
-    );
-    let _ = stream.send(&Reply::Fault(fault)).await;
+    let message = format!("nothing in the sandbox is listening on port {port}");
+    let _ = stream.send(&Reply::Fault(Fault::new(FaultKind::PortClosed, message))).await;
 }
 
 pub(super) async fn dial_loopback(port: u16) -> Option<Fd> {
     for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-        if let Some(Ok(socket)) = within(CONNECT, dial(SocketAddr::new(address, port))).await {
+        if let Some(Ok(socket)) =
+            with_timeout(CONNECT_TIMEOUT, dial(SocketAddr::new(address, port))).await
+        {
             return Some(socket);
         }
     }

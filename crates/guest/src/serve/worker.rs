@@ -1,9 +1,9 @@
-use std::future::poll_fn;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::task::{Poll, Waker};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
 
 use crate::mux::Stream;
 use crate::protocol::{Fault, FaultKind};
@@ -33,57 +33,43 @@ impl Worker {
         &self,
         job: impl FnOnce() -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
-        let waker: Waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-        let slot = Arc::new(Mutex::new(None));
-        let filled = slot.clone();
-        let failed =
-            || Fault::new(FaultKind::Other, "the sandbox's guest hit a bug during this operation");
-        let job = move || {
-            let result = catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(failed()));
-            *filled.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
-            waker.wake();
-        };
-        self.0.send(Box::new(job)).map_err(|_| failed())?;
-        poll_fn(|_| {
-            slot.lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take()
-                .map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        let (sender, result) = oneshot::channel();
+        // A panic drops the sender.
+        let job = AssertUnwindSafe(move || drop(sender.send(job())));
+        let _ = self.0.send(Box::new(move || drop(catch_unwind(job))));
+        let bug = "the sandbox's guest hit a bug during this operation";
+        result.await.map_err(|_| Fault::new(FaultKind::Other, bug))?
     }
 }
 
-/// Ends a job that has held its worker too long, or whose caller has gone.
-pub(super) struct Patience {
+/// When a job must stop: after 30 seconds, or when its caller disconnects.
+pub(super) struct Deadline {
     caller: Stream,
     deadline: Instant,
 }
 
-impl Patience {
+impl Deadline {
     pub(super) fn new(caller: Stream) -> Self {
         Self { caller, deadline: Instant::now() + Duration::from_secs(30) }
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(super) fn has_passed(&self) -> bool {
         Instant::now() > self.deadline || self.caller.is_closed()
     }
 
-    /// A reader that fails once patience is over.
+    /// A reader that fails once the deadline has passed.
     pub(super) fn limit(&self, source: impl Read + Seek) -> impl Read + Seek {
         Limited(self, source)
     }
 }
 
-struct Limited<'a, R>(&'a Patience, R);
+struct Limited<'a, R>(&'a Deadline, R);
 
 impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.0.is_over() {
-            return Err(io::Error::new(
-                io::ErrorKind::TimedOut,
-                "it takes too long; use a command such as `tail`",
-            ));
+        if self.0.has_passed() {
+            let advice = "it takes too long; use a command such as `tail`";
+            return Err(io::Error::new(io::ErrorKind::TimedOut, advice));
         }
         self.1.read(buffer)
     }

@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use crate::protocol::{Captured, MAX_KEPT_BYTES};
 
 /// Keeps the start and the end of an output of any length.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Capture {
     keep: usize,
     head: Vec<u8>,
@@ -14,15 +14,9 @@ pub struct Capture {
 impl Capture {
     /// Keeps at most `keep` bytes.
     pub fn new(keep: u32) -> Self {
-        Self {
-            keep: keep.min(MAX_KEPT_BYTES) as usize,
-            head: Vec::new(),
-            tail: VecDeque::new(),
-            dropped: 0,
-        }
+        Self { keep: keep.min(MAX_KEPT_BYTES) as usize, ..Self::default() }
     }
 
-    /// Adds output.
     pub fn push(&mut self, bytes: &[u8]) -> &mut Self {
         let (head, rest) = bytes.split_at(bytes.len().min(self.keep / 2 - self.head.len()));
         self.head.extend_from_slice(head);
@@ -35,7 +29,7 @@ impl Capture {
     }
 
     /// How many more bytes fit before any is dropped.
-    pub fn room(&self) -> usize {
+    pub fn remaining(&self) -> usize {
         self.keep - self.head.len() - self.tail.len()
     }
 
@@ -55,7 +49,10 @@ impl Capture {
 
 /// Leaves off a UTF-8 character of which only the start is there.
 pub fn whole_characters(bytes: &[u8]) -> &[u8] {
-    let is_cut = |start: &usize| matches!(str::from_utf8(&bytes[*start..]), Err(error) if error.valid_up_to() == 0 && error.error_len().is_none());
+    let is_cut = |start: &usize| {
+        let error = str::from_utf8(&bytes[*start..]).err();
+        error.is_some_and(|it| it.valid_up_to() == 0 && it.error_len().is_none())
+    };
     &bytes[..(bytes.len().saturating_sub(3)..bytes.len()).find(is_cut).unwrap_or(bytes.len())]
 }
 

@@ -2,14 +2,14 @@ use memchr::{memchr_iter, memmem};
 use outboard_text::Document;
 use unicode_normalization::UnicodeNormalization;
 
-use super::save::{refusal, with_controls_of};
+use super::save::{with_controls_of, write_fault};
 use crate::protocol::{Edit, Edited, Fault, FaultKind};
 
 /// How much one edit may add to a file.
 const MAX_GROWTH: usize = 64 << 20;
 
 /// The ways to store accents, which look alike, in the order in which they are tried.
-const SPELLINGS: [fn(&str) -> String; 3] =
+const NORMAL_FORMS: [fn(&str) -> String; 3] =
     [str::to_owned, |text| text.nfd().collect(), |text| text.nfc().collect()];
 
 /// Applies an edit to a file's bytes. The encoding, the byte order mark and all that is not replaced stay as they are.
@@ -21,9 +21,9 @@ pub fn edit(file: &[u8], edit: &Edit) -> Result<(Vec<u8>, Edited), Fault> {
     }
     let document = Document::new(file);
     let attempt = |document: &Document| {
-        SPELLINGS.iter().find_map(|spell| {
+        NORMAL_FORMS.iter().find_map(|normalize| {
             let plain =
-                |text| document.with_newlines(&with_controls_of(document.text(), &spell(text)));
+                |text| document.with_newlines(&with_controls_of(document.text(), &normalize(text)));
             let old = plain(&edit.old);
             document.text().contains(&old).then(|| replace(document, &old, &plain(&edit.new), edit))
         })
@@ -75,7 +75,7 @@ fn replace(
             format!("the edit would add over 64 MiB to {:?}", edit.path),
         ));
     }
-    let bytes = document.replace(old, new).map_err(|cause| refusal(&edit.path, &cause))?;
+    let bytes = document.replace(old, new).map_err(|cause| write_fault(&edit.path, &cause))?;
     Ok((bytes, Edited { replacements: count as u64, line: line_of(first) as u64 }))
 }
 
@@ -154,10 +154,10 @@ mod tests {
         assert_eq!(apply(b"caf\xe9 \xff", "café", "thé €", false).unwrap(), b"th\xe9 \x80 \xff");
         assert_eq!(apply(b"\xc3\xa9 \xff", "é", "ü", false).unwrap(), b"\xc3\xbc \xff");
         assert_eq!(apply(b"\xff\xfea\0b", "a", "c", false).unwrap(), b"\xff\xfec\0b");
-        let refusal = apply(b"caf\xe9", "caf", "🦀", false).unwrap_err();
+        let write_fault = apply(b"caf\xe9", "caf", "🦀", false).unwrap_err();
         assert!(
-            refusal.contains("no '🦀'") && refusal.contains("iconv -f windows-1252"),
-            "{refusal}"
+            write_fault.contains("no '🦀'") && write_fault.contains("iconv -f windows-1252"),
+            "{write_fault}"
         );
     }
 

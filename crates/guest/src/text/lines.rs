@@ -20,16 +20,16 @@ pub fn lines(file: impl Read + Seek, size: u64, request: &ReadLines) -> io::Resu
     while seen + 1 < request.first && text.skip_until(b'\n')? > 0 {
         seen += 1;
     }
-    let mut room = (request.max_bytes as usize).min(MAX_FOUND_BYTES);
-    let widest = (request.max_line_bytes as usize).min(room);
+    let mut remaining = (request.max_bytes as usize).min(MAX_FOUND_BYTES);
+    let widest = (request.max_line_bytes as usize).min(remaining);
     while let Some(line) = next_line(&mut text, widest)? {
         seen += 1;
         let full = window.lines.len() >= (request.limit as usize).min(MAX_FOUND_ITEMS);
-        if full || line.text.len() >= room && !window.lines.is_empty() {
+        if full || line.text.len() >= remaining && !window.lines.is_empty() {
             window.more = true;
             break;
         }
-        room = room.saturating_sub(line.text.len() + 1);
+        remaining = remaining.saturating_sub(line.text.len() + 1);
         window.lines.push(line);
     }
 

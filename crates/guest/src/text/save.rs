@@ -16,7 +16,7 @@ pub fn save(file: Option<&[u8]>, path: &str, text: &str) -> Result<(Vec<u8>, Sav
             saved.encoding = document.encoding_for(&plain).map(Into::into);
             saved.has_mark = document.has_mark();
             saved.line_ends = line_ends.filter(|it| *it != "LF" || plain != text).map(Into::into);
-            document.replace(document.text(), &plain).map_err(|cause| refusal(path, &cause))?
+            document.replace(document.text(), &plain).map_err(|cause| write_fault(path, &cause))?
         }
     };
     saved.bytes = bytes.len() as u64;
@@ -35,7 +35,7 @@ pub(super) fn with_controls_of(file: &str, text: &str) -> String {
     text
 }
 
-pub(super) fn refusal(path: &str, cause: &CannotWrite) -> Fault {
+pub(super) fn write_fault(path: &str, cause: &CannotWrite) -> Fault {
     Fault::invalid(match *cause {
         CannotWrite::Lacks { encoding, character } => format!(
             "{path:?} is in {encoding}, which has no {character:?} (U+{:04X}), so nothing was changed. Use \

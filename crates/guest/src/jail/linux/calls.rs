@@ -1,5 +1,6 @@
-//! Has the kernel ask a thread of ours about each call that creates a name, opens a file for writing or allocates.
+//! Seccomp user notification.
 //!
+//! The kernel asks a thread of ours about each call that creates a name, opens a file for writing or allocates.
 //! A signal can interrupt a call that waits for the answer, and few programs expect that of `open` or `mkdir`.
 //! A command that changes the path during its call can get past the answer, so nothing relies on it alone.
 #![allow(unsafe_code)]
@@ -16,7 +17,7 @@ use rustix::io::Errno;
 
 use super::filter;
 
-const LONGEST_PATH: usize = 4096;
+const PATH_MAX: usize = 4096;
 /// Answers on the caller's processor, which makes each call several times faster.
 const SYNC_WAKE_UP: u64 = 1;
 /// `libc` lacks it for ARM with glibc.
@@ -25,13 +26,13 @@ const SYS_RENAMEAT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 /// A system call that is asked about, with the positions of its arguments.
 pub(super) struct Signature {
     pub number: i64,
-    pub verb: Verb,
+    pub kind: CallKind,
     descriptor: Option<usize>,
     path: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Verb {
+pub(super) enum CallKind {
     /// With its flags at this position. `creat` has none.
     Open(Option<u8>),
     Create,
@@ -39,43 +40,43 @@ pub(super) enum Verb {
     Allocate,
 }
 
-const fn call(number: i64, verb: Verb, descriptor: Option<usize>, path: usize) -> Signature {
-    Signature { number, verb, descriptor, path: Some(path) }
+const fn call(number: i64, kind: CallKind, descriptor: Option<usize>, path: usize) -> Signature {
+    Signature { number, kind, descriptor, path: Some(path) }
 }
 
 const FALLOCATE: Signature = Signature {
     number: libc::SYS_fallocate,
-    verb: Verb::Allocate,
+    kind: CallKind::Allocate,
     descriptor: Some(0),
     path: None,
 };
 
 const CALLS: &[Signature] = &[
-    call(libc::SYS_openat, Verb::Open(Some(2)), Some(0), 1),
-    call(libc::SYS_mkdirat, Verb::Create, Some(0), 1),
-    call(libc::SYS_mknodat, Verb::Create, Some(0), 1),
-    call(libc::SYS_symlinkat, Verb::Create, Some(1), 2),
-    call(libc::SYS_linkat, Verb::Create, Some(2), 3),
-    call(SYS_RENAMEAT, Verb::Rename, Some(2), 3),
-    call(libc::SYS_renameat2, Verb::Rename, Some(2), 3),
+    call(libc::SYS_openat, CallKind::Open(Some(2)), Some(0), 1),
+    call(libc::SYS_mkdirat, CallKind::Create, Some(0), 1),
+    call(libc::SYS_mknodat, CallKind::Create, Some(0), 1),
+    call(libc::SYS_symlinkat, CallKind::Create, Some(1), 2),
+    call(libc::SYS_linkat, CallKind::Create, Some(2), 3),
+    call(SYS_RENAMEAT, CallKind::Rename, Some(2), 3),
+    call(libc::SYS_renameat2, CallKind::Rename, Some(2), 3),
     FALLOCATE,
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_open, Verb::Open(Some(1)), None, 0),
+    call(libc::SYS_open, CallKind::Open(Some(1)), None, 0),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_creat, Verb::Open(None), None, 0),
+    call(libc::SYS_creat, CallKind::Open(None), None, 0),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_mkdir, Verb::Create, None, 0),
+    call(libc::SYS_mkdir, CallKind::Create, None, 0),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_mknod, Verb::Create, None, 0),
+    call(libc::SYS_mknod, CallKind::Create, None, 0),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_symlink, Verb::Create, None, 1),
+    call(libc::SYS_symlink, CallKind::Create, None, 1),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_link, Verb::Create, None, 1),
+    call(libc::SYS_link, CallKind::Create, None, 1),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_rename, Verb::Rename, None, 1),
+    call(libc::SYS_rename, CallKind::Rename, None, 1),
 ];
 
-/// Where the kernel's questions arrive.
+/// A seccomp notification descriptor.
 pub(crate) struct Listener(OwnedFd);
 
 /// A call that waits for our answer.
@@ -152,22 +153,22 @@ impl Listener {
     pub(crate) fn answer(&self, decide: impl FnOnce(&Call) -> Result<(), Errno>) {
         let listener = self.0.as_raw_fd();
         // SAFETY: all zeroes is a valid `seccomp_notif`, and what the kernel asks for.
-        let mut asked: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: this request writes one `seccomp_notif`. It fails if the caller has died meanwhile.
-        if unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut asked) } < 0 {
+        if unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) } < 0 {
             return;
         }
-        let signature = CALLS.iter().find(|it| it.number == i64::from(asked.data.nr));
+        let signature = CALLS.iter().find(|it| it.number == i64::from(notification.data.nr));
         let call = signature.map(|signature| Call {
-            thread: asked.pid,
+            thread: notification.pid,
             signature,
-            arguments: asked.data.args,
+            arguments: notification.data.args,
         });
         let (error, flags) = match call.as_ref().map_or(Ok(()), decide) {
             Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Err(error) => (-error.raw_os_error(), 0),
         };
-        let answer = libc::seccomp_notif_resp { id: asked.id, val: 0, error, flags };
+        let answer = libc::seccomp_notif_resp { id: notification.id, val: 0, error, flags };
         // SAFETY: this request reads one `seccomp_notif_resp`.
         unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
     }
@@ -182,26 +183,26 @@ impl AsFd for Listener {
 impl Call {
     pub(crate) fn action(&self) -> Action {
         let has = |at: usize, bits: i32| self.arguments[at] as i32 & bits != 0;
-        match self.signature.verb {
-            Verb::Open(None) => Action::Open { creates: true, truncates: true },
-            Verb::Open(Some(at)) => Action::Open {
+        match self.signature.kind {
+            CallKind::Open(None) => Action::Open { creates: true, truncates: true },
+            CallKind::Open(Some(at)) => Action::Open {
                 creates: has(at.into(), libc::O_CREAT),
                 truncates: has(at.into(), libc::O_TRUNC),
             },
-            Verb::Create => Action::Create,
-            Verb::Rename => Action::Rename,
-            Verb::Allocate
+            CallKind::Create => Action::Create,
+            CallKind::Rename => Action::Rename,
+            CallKind::Allocate
                 if has(1, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) =>
             {
                 Action::Deallocate
             }
-            Verb::Allocate => {
+            CallKind::Allocate => {
                 Action::Allocate { offset: self.arguments[2], length: self.arguments[3] }
             }
         }
     }
 
-    /// The file that it names, as we can reach it. `memory` is the caller's. `None` if there is no telling.
+    /// The file that it names, as we can reach it. `memory` is the caller's. `None` if that is unknown.
     pub(crate) fn path(&self, memory: Option<&File>) -> Option<PathBuf> {
         let thread = self.thread;
         let start =
@@ -211,13 +212,13 @@ impl Call {
             });
         let Some(at) = self.signature.path else { return Some(start) };
         // Older versions of Docker refuse `process_vm_readv`.
-        let mut bytes = [0; LONGEST_PATH];
+        let mut bytes = [0; PATH_MAX];
         let length = memory?.read_at(&mut bytes, self.arguments[at]).ok()?;
         let path = OsStr::from_bytes(&bytes[..memchr::memchr(0, &bytes[..length])?]);
         Some(self.as_caller(start.join(path)))
     }
 
-    /// `None` for a process that shields its memory, as ours does.
+    /// `None` for a process that is not dumpable, like ours.
     pub(crate) fn memory(&self) -> Option<File> {
         File::open(format!("/proc/{}/mem", self.thread)).ok()
     }

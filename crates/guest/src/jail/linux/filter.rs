@@ -8,7 +8,7 @@ use seccompiler::{
 };
 
 use super::Step;
-use super::calls::{Signature, Verb};
+use super::calls::{CallKind, Signature};
 use crate::jail::Failure;
 use crate::jail::Stage::Confinement;
 
@@ -77,7 +77,7 @@ pub(super) fn notifying(calls: &[Signature]) -> Result<BpfProgram, BackendError>
     let mut rules = Rules::new();
     for call in calls {
         let any = rules.entry(call.number).or_default();
-        if let Verb::Open(Some(flags)) = call.verb {
+        if let CallKind::Open(Some(flags)) = call.kind {
             for flag in [libc::O_CREAT, libc::O_WRONLY, libc::O_RDWR] {
                 any.push(SeccompRule::new(vec![has_bits(flags, flag as u64)?])?);
             }

@@ -26,12 +26,12 @@ pub(super) fn map(child: Pid, identity: &Identity) -> Result<(), Failure> {
 }
 
 /// A user namespace for an idmapped mount, in which files of `owner` seem to belong to `user`.
-pub(super) fn translation(owner: (u32, u32), user: (u32, u32)) -> io::Result<File> {
+pub(super) fn idmap_namespace(owner: (u32, u32), user: (u32, u32)) -> io::Result<File> {
     // A namespace can only be made along with a process, which waits until it is killed or we die.
-    let (mut until_we_die, alive) = io::pipe()?;
+    let (mut parent_exit, alive) = io::pipe()?;
     let Some(child) = sys::fork(libc::CLONE_NEWUSER, None)? else {
         drop(alive);
-        let _ = io::copy(&mut until_we_die, &mut io::sink());
+        let _ = io::copy(&mut parent_exit, &mut io::sink());
         std::process::exit(0);
     };
     let namespace =
@@ -46,7 +46,7 @@ fn write_maps(child: Pid, inside: (u32, u32), outside: (u32, u32)) -> io::Result
 }
 
 /// Stops being the host's root. Capabilities within the user namespace stay for now.
-pub(super) fn assume(identity: &Identity) -> Result<(), Failure> {
+pub(super) fn switch_user(identity: &Identity) -> Result<(), Failure> {
     if identity.host.is_none() {
         return Ok(());
     }
@@ -54,7 +54,7 @@ pub(super) fn assume(identity: &Identity) -> Result<(), Failure> {
     thread::set_thread_groups(&[]).step(Namespaces, "leave root's groups")?;
     thread::set_thread_res_gid(gid, gid, gid).step(Namespaces, "change group")?;
     thread::set_thread_res_uid(uid, uid, uid).step(Namespaces, "change user")?;
-    // The change took our files in /proc away from us. Serving shields them again.
+    // Changing the user made us non-dumpable, which closes /proc/self to us. `serve` makes us so again.
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
         .step(Namespaces, "regain /proc/self")
 }

@@ -1,4 +1,4 @@
-//! The checklist that turns a fresh process into a sandbox's PID 1.
+//! The steps that turn a fresh process into a sandbox's PID 1.
 
 pub(super) mod calls;
 pub(super) mod filter;
@@ -33,21 +33,15 @@ pub fn enter() -> (UnixListener, Boot) {
         let trees = launch(&plan)?;
         confine(&plan, trees).map(|storage| (plan, storage))
     });
-    let told = postcard::to_stdvec(&outcome.as_ref().map(drop))
+    let is_sent = postcard::to_stdvec(&outcome.as_ref().map(drop))
         .is_ok_and(|answer| backend.write_all(&answer).is_ok());
-    // A backend that died meanwhile may not know of this sandbox, so it must not live on.
-    let (true, Ok((plan, storage))) = (told, outcome) else { exit(1) };
+    // A backend that died meanwhile may not know of this sandbox, so it must exit.
+    let (true, Ok((plan, storage))) = (is_sent, outcome) else { exit(1) };
 
-    let open_cgroup_file = |names: [&str; 2]| {
-        names.iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok())
-    };
-    let mut boot = Boot::new(plan.workspace, plan.home);
-    boot.env = plan.env;
+    let mut boot = Boot::new(plan.workspace, plan.home, plan.env);
     boot.reserved = plan.reserved;
     boot.storage = Some(storage);
     boot.memory_bytes = plan.rlimits.data_bytes;
-    boot.memory_events = open_cgroup_file(["memory.events", "memory/memory.oom_control"]);
-    boot.pids_events = open_cgroup_file(["pids.events", "pids/pids.events"]);
     (listener, boot)
 }
 
@@ -116,11 +110,11 @@ fn confine(plan: &Plan, trees: Option<Trees>) -> Result<Storage, Failure> {
     // Only now that we are in our cgroup does it become the root of what commands see.
     sys::unshare_cgroups().step(Namespaces, "make a cgroup namespace")?;
     rustix::system::sethostname(b"sandbox").step(Namespaces, "set the host name")?;
-    sys::raise_loopback().step(Namespaces, "bring up the loopback interface")?;
+    sys::bring_up_loopback().step(Namespaces, "bring up the loopback interface")?;
 
     // Opened before the change of user, who may be unable to reach them.
     let trees = trees.map_or_else(|| Trees::open(plan, false), Ok)?;
-    identity::assume(&plan.identity)?;
+    identity::switch_user(&plan.identity)?;
     let overlays = root::build(plan, trees)?;
     let storage = Storage::new(&plan.own_folders, overlays, &plan.workspace)
         .step(Process, "open the sandbox's own folders")?;

@@ -13,7 +13,7 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use super::calls::{Action, Call};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub(crate) struct Reserved {
     /// Names in folders. A folder is known by its device and inode, since it may be mounted at several paths.
@@ -29,7 +29,7 @@ impl Reserved {
         if names.is_empty() {
             return Ok(None);
         }
-        // The file tools run in this process, whose memory can be opened only until it is shielded. The lookup after
+        // The file tools run in this process, whose memory can be opened only while it is dumpable. The lookup after
         // that gives the file to root, so that nothing can open it again through our descriptor.
         let own_memory = File::open("/proc/self/mem")?;
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -44,13 +44,13 @@ impl Reserved {
         ) && self.is_named_by(call) == Some(true)
     }
 
-    /// `None` if there is no telling.
+    /// `None` if the path cannot be read.
     fn is_named_by(&self, call: &Call) -> Option<bool> {
         let theirs = call.memory();
         let is_ours = || Path::new(&format!("/proc/self/task/{}", call.thread)).exists();
         let mut path =
             call.path(theirs.as_ref().or_else(|| is_ours().then_some(&self.own_memory)))?;
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_LINKS {
             let last = path.file_name()?;
             if self
                 .names

@@ -13,13 +13,13 @@ use rustix::mount::{
     MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 
-use super::trees::{COPY, INERT, READ_ONLY, Trees};
+use super::trees::{COPY, NOSUID_NODEV, READ_ONLY, Trees};
 use super::{Step, sys};
 use crate::jail::Stage::{Confinement, Mounts, Namespaces};
 use crate::jail::{Failure, MountKind, Plan};
 
 /// Parts of `/proc` that describe the host or its secrets.
-const PROC_COVERED: &[&str] = &[
+const PROC_HIDDEN: &[&str] = &[
     "acpi",
     "asound",
     "cmdline",
@@ -33,7 +33,7 @@ const PROC_COVERED: &[&str] = &[
     "timer_list",
 ];
 /// Parts of `/proc` that change the kernel's settings.
-const PROC_FROZEN: &[&str] = &["bus", "fs", "irq", "sys", "sysrq-trigger"];
+const PROC_READ_ONLY: &[&str] = &["bus", "fs", "irq", "sys", "sysrq-trigger"];
 
 /// The path of each cache, and the folder that takes its changes.
 type Overlays = Vec<(PathBuf, OwnedFd)>;
@@ -42,12 +42,13 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<Overlays, Failure> 
     // Otherwise the host's later mounts would show up in here.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step(Namespaces, "make mounts private")?;
-    // The kernel allows a new /proc only while a whole one is still in sight.
-    let proc = new_mount("proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC)
+    // The kernel allows a new /proc only while a whole one is still visible.
+    let proc = new_mount("proc", &[], NOSUID_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC)
         .step(Namespaces, "mount /proc")?;
 
-    // Any folder will do to hang the new root on, as all sources are open already.
-    let root = new_mount("tmpfs", &[("mode", "755")], INERT).step(Mounts, "make the root")?;
+    // Any folder will do as the new root's mount point, as all sources are open already.
+    let root =
+        new_mount("tmpfs", &[("mode", "755")], NOSUID_NODEV).step(Mounts, "make the root")?;
     attach(&root, Path::new("/dev")).step(Mounts, "attach the root")?;
     rustix::process::fchdir(&root).step(Mounts, "enter the root")?;
     rustix::process::pivot_root(".", ".").step(Mounts, "change the root")?;
@@ -64,16 +65,16 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<Overlays, Failure> 
         .step(Mounts, "open the low ports")?;
 
     let mut overlays = Vec::new();
-    for (path, place) in &plan.places {
-        put(path, place, &mut trees, &mut overlays)
+    for (path, entry) in &plan.places {
+        mount_one(path, entry, &mut trees, &mut overlays)
             .step(Mounts, format_args!("set up {path:?}"))?;
     }
 
     let proc = Path::new("/proc");
-    for name in PROC_COVERED {
-        cover(&proc.join(name)).step(Mounts, format_args!("cover /proc/{name}"))?;
+    for name in PROC_HIDDEN {
+        hide(&proc.join(name)).step(Mounts, format_args!("cover /proc/{name}"))?;
     }
-    for name in PROC_FROZEN {
+    for name in PROC_READ_ONLY {
         pin(&proc.join(name), READ_ONLY).step(Mounts, format_args!("freeze /proc/{name}"))?;
     }
     let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
@@ -81,13 +82,13 @@ pub(super) fn build(plan: &Plan, mut trees: Trees) -> Result<Overlays, Failure> 
     Ok(overlays)
 }
 
-fn put(
+fn mount_one(
     path: &Path,
-    place: &MountKind,
+    entry: &MountKind,
     trees: &mut Trees,
     overlays: &mut Overlays,
 ) -> io::Result<()> {
-    match place {
+    match entry {
         MountKind::Folder => make_folders(path).map(drop),
         MountKind::File(text) => {
             let (folder, name) = make_parent(path)?;
@@ -108,21 +109,21 @@ fn put(
         }
         MountKind::Memory(megabytes) => {
             let size = megabytes.map_or("50%".to_owned(), |size| format!("{size}m"));
-            attach(&new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], INERT)?, path)
+            attach(&new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], NOSUID_NODEV)?, path)
         }
         MountKind::Terminals => {
             let options = [("mode", "620"), ("ptmxmode", "666"), ("max", "256")];
             attach(&new_mount("devpts", &options, MountAttrFlags::MOUNT_ATTR_NOSUID)?, path)
         }
         MountKind::Cgroup => attach(&new_mount("cgroup2", &[], READ_ONLY)?, path),
-        MountKind::Hidden => cover(path),
-        MountKind::Pin => pin(path, INERT),
+        MountKind::Hidden => hide(path),
+        MountKind::Pin => pin(path, NOSUID_NODEV),
         MountKind::PinReadOnly => pin(path, READ_ONLY),
     }
 }
 
 fn cache(source: &OwnedFd, changes: &OwnedFd, path: &Path, is_needed: bool) -> io::Result<()> {
-    // Older kernels take only attached mounts as layers. These two end up buried.
+    // Older kernels take only attached mounts as layers. The overlay then hides these two.
     attach(changes, path)?;
     rustix::process::fchdir(changes)?;
     attach(source, &path.join("lower"))?;
@@ -135,10 +136,10 @@ fn cache(source: &OwnedFd, changes: &OwnedFd, path: &Path, is_needed: bool) -> i
     Ok(())
 }
 
-fn cover(path: &Path) -> io::Result<()> {
+fn hide(path: &Path) -> io::Result<()> {
     let target = match find(path) {
         Ok(Some(target)) => target,
-        // Covers lie in read-only folders, so what is out of reach now stays so.
+        // Hidden paths lie in read-only folders, so what is out of reach now stays so.
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
         other => return other.map(drop),
     };
@@ -192,7 +193,7 @@ fn make_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
 }
 
 /// Follows no link: parts of the path may have been writable in an earlier boot, and through
-/// `/proc/self/fd` a link could reach a source that is not yet covered.
+/// `/proc/self/fd` a link could reach a source that is not yet hidden.
 fn make_folders(path: &Path) -> io::Result<OwnedFd> {
     let mut folder = open_step(CWD, "/".as_ref(), OFlags::DIRECTORY)?;
     for name in names(path) {

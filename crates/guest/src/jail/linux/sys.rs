@@ -16,7 +16,7 @@ pub(super) fn fork(namespaces: i32, cgroup: Option<&File>) -> io::Result<Option<
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     let (flags, signal) = (namespaces as u64, libc::SIGCHLD as u64);
     if let Some(cgroup) = cgroup {
-        // Being born in a cgroup spares the wait for RCU that moving into one costs.
+        // Starting in a cgroup avoids the wait for RCU that moving into one costs.
         let descriptor = cgroup.as_raw_fd() as u64;
         let arguments = [flags | CLONE_INTO_CGROUP, 0, 0, 0, signal, 0, 0, 0, 0, 0, descriptor];
         // SAFETY: the array is laid out as `struct clone_args`. Nothing is shared with the child,
@@ -53,7 +53,7 @@ pub(super) fn reset_signals() {
     }
 }
 
-pub(super) fn raise_loopback() -> io::Result<()> {
+pub(super) fn bring_up_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: all zeroes is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };

@@ -1,4 +1,4 @@
-//! Takes hold of the host's files before the host goes out of sight.
+//! Opens the host's paths as detached mounts, before `pivot_root` hides them.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -20,10 +20,10 @@ impl Trees {
     /// `privileged` says that we are outside the user namespace, with the right to mount.
     pub(super) fn open(plan: &Plan, privileged: bool) -> Result<Self, Failure> {
         let mut opener =
-            Opener { user: plan.identity.host, privileged, translations: HashMap::new() };
+            Opener { user: plan.identity.host, privileged, idmap_namespaces: HashMap::new() };
         let mut trees = Vec::new();
-        for (_, place) in &plan.places {
-            match place {
+        for (_, kind) in &plan.places {
+            match kind {
                 MountKind::Host(source, access) => trees.push(opener.open(source, *access)?),
                 MountKind::Cache { source, changes, .. } => {
                     trees.push(opener.open(source, Access::Read)?);
@@ -41,9 +41,9 @@ impl Trees {
 }
 
 /// No setuid programs and no devices, which holds for every mount but those in `/dev`.
-pub(super) const INERT: MountAttrFlags =
+pub(super) const NOSUID_NODEV: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-pub(super) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+pub(super) const READ_ONLY: MountAttrFlags = NOSUID_NODEV.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 pub(super) const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
     .union(OpenTreeFlags::AT_RECURSIVE);
@@ -51,7 +51,7 @@ pub(super) const COPY: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
 struct Opener {
     user: Option<(u32, u32)>,
     privileged: bool,
-    translations: HashMap<(u32, u32), File>,
+    idmap_namespaces: HashMap<(u32, u32), File>,
 }
 
 impl Opener {
@@ -61,22 +61,22 @@ impl Opener {
             .step(Mounts, format_args!("open {path:?}"))?;
         let restrictions = match access {
             Access::Read => READ_ONLY,
-            Access::Write => INERT,
+            Access::Write => NOSUID_NODEV,
             Access::Device => READ_ONLY.difference(MountAttrFlags::MOUNT_ATTR_NODEV),
         };
         sys::restrict_tree(&tree, restrictions).step(Mounts, format_args!("restrict {path:?}"))?;
 
         if let Some(user) = self.user.filter(|_| source.as_owner) {
-            let translated = self.translate(&tree, user);
+            let mapped = self.idmap(&tree, user);
             // What is only read is usually readable by everyone.
             if access == Access::Write {
-                translated.step(Ownership, format_args!("stand in for the owner of {path:?}"))?;
+                mapped.step(Ownership, format_args!("stand in for the owner of {path:?}"))?;
             }
         }
         Ok(tree)
     }
 
-    fn translate(&mut self, tree: &OwnedFd, user: (u32, u32)) -> io::Result<()> {
+    fn idmap(&mut self, tree: &OwnedFd, user: (u32, u32)) -> io::Result<()> {
         let stat = rustix::fs::fstat(tree)?;
         let owner = (stat.st_uid, stat.st_gid);
         if owner == user {
@@ -85,10 +85,10 @@ impl Opener {
         if !self.privileged {
             return Err(io::Error::other("Outboard is root but lacks CAP_SYS_ADMIN"));
         }
-        let translation = match self.translations.entry(owner) {
+        let idmap_namespace = match self.idmap_namespaces.entry(owner) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(identity::translation(owner, user)?),
+            Entry::Vacant(entry) => entry.insert(identity::idmap_namespace(owner, user)?),
         };
-        sys::idmap_tree(tree, translation)
+        sys::idmap_tree(tree, idmap_namespace)
     }
 }

@@ -1,13 +1,13 @@
-//! Holds a sandbox to its `disk_mb`, and to its share of a disk that is nearly full.
+//! Enforces a sandbox's `disk_mb`, and its share of a disk that is nearly full.
 //!
 //! It needs no privilege and no particular file system. One thread watches while anything runs, and stops writers at a
 //! limit. A command that starts near a limit also has the kernel ask that thread before it creates a file or opens one
 //! for writing, so that it gets an error instead.
 
-mod gauge;
-mod meter;
+mod enforcer;
 mod open_files;
 mod storage;
+mod usage;
 mod walk;
 
 use std::fs::{self, File};
@@ -22,31 +22,31 @@ use rustix::fs::{FileType, Statx};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
-use self::meter::Meter;
+use self::enforcer::Enforcer;
 pub(super) use self::open_files::descriptors;
 pub use self::storage::Storage;
 pub(super) use self::storage::bytes_of;
-use self::storage::{FILE_BYTES, Place, stat, stat_open};
+use self::storage::{FILE_BYTES, Location, stat, stat_open};
 use super::worker::Worker;
 use crate::jail::{Action, Call, Listener, Reserved};
 use crate::protocol::{DiskLimit, Fault};
 
-/// A command that is refused so often in a row is killed, as it would otherwise try until its timeout.
-const MOST_REFUSALS: u32 = 1000;
-/// A full sandbox may empty a file of this size, since that makes room.
+/// A command that is refused this many times in a row is killed, as it would otherwise try until its timeout.
+const MAX_REFUSALS: u32 = 1000;
+/// A full sandbox may truncate a file of this size, since that frees space.
 const WORTH_EMPTYING: i64 = 1 << 20;
 
 pub(super) struct Quota {
     pub storage: Option<&'static Storage>,
-    /// Taken before `meter`, so that a long walk cannot keep others from that.
-    turn: Mutex<()>,
+    /// Taken before `enforcer`, so that a long walk cannot starve other threads of that lock.
+    fairness: Mutex<()>,
     /// Present once the backend has given the cap.
-    meter: Mutex<Option<Meter>>,
+    enforcer: Mutex<Option<Enforcer>>,
     /// Wakes the thread that watches.
     wakeup: OwnedFd,
-    /// Starts the commands whose writes are asked about, since they inherit its filter.
+    /// Has the seccomp filter for writes, so that the commands that it starts inherit it.
     spawner: OnceLock<Worker>,
-    /// Ours ask before they write, so their calls pass.
+    /// The guest's own threads call [`Self::admit`] before they write, so their system calls are allowed.
     own_threads: OnceLock<Vec<u32>>,
 }
 
@@ -64,8 +64,8 @@ impl Quota {
             storage: storage
                 .filter(|_| std::process::id() == 1)
                 .map(|it| &*Box::leak(Box::new(it))),
-            turn: Mutex::default(),
-            meter: Mutex::default(),
+            fairness: Mutex::default(),
+            enforcer: Mutex::default(),
             wakeup: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             spawner: OnceLock::new(),
             own_threads: OnceLock::new(),
@@ -104,23 +104,23 @@ impl Quota {
             .map_err(|error| Fault::invalid(format!("cannot set `disk_mb`: {error}")))?;
         let ids = threads.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
         self.own_threads.get_or_init(|| ids.collect());
-        self.lock().get_or_insert_with(|| Meter::new(storage, cap_mb)).gauge.cap_mb = cap_mb;
+        self.lock().get_or_insert_with(|| Enforcer::new(storage, cap_mb)).usage.cap_mb = cap_mb;
         self.wake();
         Ok(())
     }
 
     /// Near a limit, returns the thread that must start the next command.
     pub(super) fn prepare_launch(&self) -> Option<&Worker> {
-        let is_near_limit = self.lock().as_mut()?.note_launch();
+        let is_near_limit = self.lock().as_mut()?.before_launch();
         self.spawner.get().filter(|_| is_near_limit)
     }
 
-    /// Has the watching go on, which ends whenever nothing runs.
+    /// Wakes the watching thread, which sleeps while nothing runs.
     pub(super) fn wake(&self) {
         let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
 
-    /// Asks whether this process may add so much to a file.
+    /// Checks that the guest itself may add `bytes` to a file.
     pub(super) fn admit(&self, file: &File, bytes: usize) -> io::Result<()> {
         self.admit_at(|| stat_open(file).ok(), bytes)
     }
@@ -131,53 +131,54 @@ impl Quota {
     }
 
     fn admit_at(&self, file: impl FnOnce() -> Option<Statx>, bytes: usize) -> io::Result<()> {
-        let mut meter = self.lock();
-        let (Some(meter), bytes) = (meter.as_mut(), (bytes as i64).max(FILE_BYTES)) else {
+        let mut enforcer = self.lock();
+        let (Some(enforcer), bytes) = (enforcer.as_mut(), (bytes as i64).max(FILE_BYTES)) else {
             return Ok(());
         };
-        if meter.pause().is_none() {
+        if enforcer.tick_interval().is_none() {
             self.wake();
         }
-        if meter.expect(bytes) {
+        if enforcer.try_reserve(bytes) {
             return Ok(());
         }
-        let place = file().and_then(|file| meter.gauge.storage.place_of(&file));
+        let location = file().and_then(|file| enforcer.usage.storage.location_of(&file));
         let refusal = |limit: DiskLimit| io::Error::new(io::ErrorKind::StorageFull, limit.advice());
-        place.map_or(Ok(()), |place| meter.admit(place, bytes).map_err(refusal))
+        location.map_or(Ok(()), |location| enforcer.admit(location, bytes).map_err(refusal))
     }
 
     /// How often a limit has been hit.
-    pub(super) fn strikes(&self) -> u64 {
-        self.lock().as_ref().map_or(0, |meter| meter.strikes.0)
+    pub(super) fn limit_hits(&self) -> u64 {
+        self.lock().as_ref().map_or(0, |enforcer| enforcer.limit_hits.0)
     }
 
-    /// The limit that has been hit since [`Self::strikes`] was `before`.
-    pub(super) fn struck_since(&self, before: u64) -> Option<DiskLimit> {
-        let mut meter = self.lock();
-        let meter = meter.as_mut()?;
-        meter.catch_up();
-        meter.strikes.1.filter(|_| meter.strikes.0 > before)
+    /// The limit that has been hit since [`Self::limit_hits`] was `before`.
+    pub(super) fn hit_since(&self, before: u64) -> Option<DiskLimit> {
+        let mut enforcer = self.lock();
+        let enforcer = enforcer.as_mut()?;
+        enforcer.after_command();
+        enforcer.limit_hits.1.filter(|_| enforcer.limit_hits.0 > before)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Meter>> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        self.meter.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Option<Enforcer>> {
+        let _fairness = self.fairness.lock().unwrap_or_else(PoisonError::into_inner);
+        self.enforcer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn watch(&self, listeners: &[Listener], reserved: Option<&Reserved>) -> ! {
-        let (mut looked_at, mut refusals) = (Instant::now(), Refusals::default());
+        let (mut ticked_at, mut refusals) = (Instant::now(), Refusals::default());
         let sources = listeners.iter().map(AsFd::as_fd).chain([self.wakeup.as_fd()]);
         let mut polled: Vec<_> =
             sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         loop {
-            let pause = self.lock().as_mut().and_then(|meter| {
-                if meter.pause().is_some_and(|pause| looked_at.elapsed() >= pause) {
-                    meter.tick();
-                    looked_at = Instant::now();
+            let interval = self.lock().as_mut().and_then(|enforcer| {
+                if enforcer.tick_interval().is_some_and(|interval| ticked_at.elapsed() >= interval)
+                {
+                    enforcer.tick();
+                    ticked_at = Instant::now();
                 }
-                meter.pause()
+                enforcer.tick_interval()
             });
-            let left = pause.map(|pause| pause.saturating_sub(looked_at.elapsed()));
+            let left = interval.map(|interval| interval.saturating_sub(ticked_at.elapsed()));
             if poll(&mut polled, left.and_then(|it| Timespec::try_from(it).ok()).as_ref()).is_err()
             {
                 continue;
@@ -206,13 +207,13 @@ impl Quota {
         if self.own_threads.get().is_none_or(|ours| ours.contains(&call.thread)) {
             return Ok(());
         }
-        let mut meter = self.lock();
-        let Some(meter) = meter.as_mut() else { return Ok(()) };
-        if !meter.expect(bytes) {
-            let Some((place, bytes)) = need_of(call, bytes, meter.gauge.storage) else {
+        let mut enforcer = self.lock();
+        let Some(enforcer) = enforcer.as_mut() else { return Ok(()) };
+        if !enforcer.try_reserve(bytes) {
+            let Some((location, bytes)) = space_needed(call, bytes, enforcer.usage.storage) else {
                 return Ok(());
             };
-            if meter.admit(place, bytes).is_err() {
+            if enforcer.admit(location, bytes).is_err() {
                 count_refusal(call, refusals);
                 return Err(Errno::NOSPC);
             }
@@ -222,8 +223,8 @@ impl Quota {
     }
 }
 
-/// Where a call could take room, and how much. `None` if it takes none, or there is no telling.
-fn need_of(call: &Call, bytes: i64, storage: &Storage) -> Option<(Place, i64)> {
+/// Where a call could use space, and how much. `None` if it uses none, or that is unknown.
+fn space_needed(call: &Call, bytes: i64, storage: &Storage) -> Option<(Location, i64)> {
     let path = call.path(call.memory().as_ref())?;
     let (file, bytes) = match (call.action(), stat(&path)) {
         (Action::Allocate { offset, length }, Ok(file)) => {
@@ -234,22 +235,22 @@ fn need_of(call: &Call, bytes: i64, storage: &Storage) -> Option<(Place, i64)> {
             // Opening a folder for writing makes a file without a name.
             let kind = FileType::from_raw_mode(file.stx_mode.into());
             let can_grow = matches!(kind, FileType::RegularFile | FileType::Directory);
-            let makes_room = truncates && bytes_of(&file) >= WORTH_EMPTYING;
-            (can_grow && !makes_room).then_some((file, bytes))?
+            let frees_space = truncates && bytes_of(&file) >= WORTH_EMPTYING;
+            (can_grow && !frees_space).then_some((file, bytes))?
         }
         (Action::Open { creates: true, .. } | Action::Create, Err(Errno::NOENT)) => {
             (stat(path.parent()?).ok()?, bytes)
         }
         _ => return None,
     };
-    Some((storage.place_of(&file)?, bytes))
+    Some((storage.location_of(&file)?, bytes))
 }
 
 fn count_refusal(call: &Call, refusals: &mut Refusals) {
     let caller = Pid::from_raw(call.thread as i32);
     let group = caller.and_then(|caller| rustix::process::getpgid(Some(caller)).ok());
     *refusals = (group, if group == refusals.0 { refusals.1 + 1 } else { 1 });
-    if let Some(group) = group.filter(|group| refusals.1 >= MOST_REFUSALS && !group.is_init()) {
+    if let Some(group) = group.filter(|group| refusals.1 >= MAX_REFUSALS && !group.is_init()) {
         let _ = rustix::process::kill_process_group(group, Signal::KILL);
     }
 }

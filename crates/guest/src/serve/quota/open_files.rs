@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::fs::{FileType, Mode, OFlags, Statx};
 use rustix::process::Signal;
 
-use super::gauge::Amount;
-use super::storage::{FILE_BYTES, Place, Storage, bytes_of, stat, stat_open};
-use crate::serve::family::{other_pids, parent_of, signal};
+use super::storage::{FILE_BYTES, Location, Storage, bytes_of, stat, stat_open};
+use super::usage::Amount;
+use crate::serve::process_tree::{other_pids, parent_of, signal};
 
 /// A file that grows by less in a full sandbox, such as a server's log, is left alone.
 const TOLERATED_BYTES: i64 = 1 << 20;
@@ -27,10 +27,10 @@ pub(super) struct OpenFiles {
 }
 
 struct OpenFile {
-    place: Place,
+    location: Location,
     now: Extent,
-    /// When the sandbox last had room, or the file was first seen.
-    settled: Extent,
+    /// When the sandbox was last under its limits, or the file was first seen.
+    baseline: Extent,
     writers: Vec<i32>,
     /// One of their descriptors.
     path: String,
@@ -45,7 +45,7 @@ struct Extent {
     bytes: i64,
 }
 
-/// Processes that go on when this is dropped.
+/// Processes that are stopped until this is dropped.
 pub(super) struct Paused(Vec<i32>);
 
 pub(in crate::serve) struct Descriptor {
@@ -65,7 +65,7 @@ impl OpenFiles {
         let since = since.duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(CLOCK_LAG);
         let (before, mut grown) = (std::mem::take(&mut self.files), 0);
         for descriptor in descriptors() {
-            let Some(place) = storage.place_of(&descriptor.file) else { continue };
+            let Some(location) = storage.location_of(&descriptor.file) else { continue };
             let Some(flags) = descriptor.flags() else { continue };
             let access @ (libc::O_WRONLY | libc::O_RDWR) = flags & 3 else { continue };
             let file = self.files.entry(key_of(&descriptor.file)).or_insert_with(|| {
@@ -74,17 +74,17 @@ impl OpenFiles {
                 let is_new = Duration::new(made.tv_sec.max(0) as u64, made.tv_nsec) >= since;
                 let first = if is_new { Extent::default() } else { now };
                 let known = before.get(&key_of(&descriptor.file));
-                let (last, settled) = known.map_or((first, first), |it| (it.now, it.settled));
+                let (last, baseline) = known.map_or((first, first), |it| (it.now, it.baseline));
                 // What a later writer finds in a file may be the finished work of an earlier one.
                 let is_known = known.is_some_and(|it| it.writers.contains(&descriptor.pid));
                 let appends = flags & libc::O_APPEND != 0;
-                let settled = if appends && !is_known { now } else { settled };
+                let baseline = if appends && !is_known { now } else { baseline };
                 grown += (now.bytes - last.bytes).max(0);
-                let settled = if now.bytes < settled.bytes { now } else { settled };
+                let baseline = if now.bytes < baseline.bytes { now } else { baseline };
                 let (writers, path) = (Vec::new(), descriptor.path());
                 // A later command may have the same file, or its inode.
                 let was_stopped = is_known && known.is_some_and(|it| it.was_stopped);
-                OpenFile { place, now, settled, writers, path, is_output: true, was_stopped }
+                OpenFile { location, now, baseline, writers, path, is_output: true, was_stopped }
             });
             file.writers.push(descriptor.pid);
             file.is_output &= access == libc::O_WRONLY;
@@ -92,39 +92,43 @@ impl OpenFiles {
         grown
     }
 
-    /// Notes that there was room for all that has been written in this place.
-    pub(super) fn settle(&mut self, place: Place) {
-        self.files.values_mut().filter(|it| it.place == place).for_each(|it| it.settled = it.now);
+    /// Accepts all that has been written in this location so far.
+    pub(super) fn checkpoint(&mut self, location: Location) {
+        self.files
+            .values_mut()
+            .filter(|it| it.location == location)
+            .for_each(|it| it.baseline = it.now);
     }
 
-    /// By how much the growing files in this place have grown.
-    pub(super) fn growth(&self, place: Place) -> i64 {
-        self.growing().filter(|file| file.place == place).map(OpenFile::growth).sum()
+    /// By how much the growing files in this location have grown.
+    pub(super) fn growth(&self, location: Location) -> i64 {
+        self.growing().filter(|file| file.location == location).map(OpenFile::growth).sum()
     }
 
     fn growing(&self) -> impl Iterator<Item = &OpenFile> {
         self.files.values().filter(|file| file.growth() > TOLERATED_BYTES)
     }
 
-    /// Holds up the writers of growing files, which would otherwise run on during a long walk.
+    /// Pauses the writers of growing files, which would otherwise run on during a long walk.
     pub(super) fn pause(&self) -> Paused {
         Paused::new(self.growing().flat_map(|file| &file.writers).copied().collect())
     }
 
-    /// Kills the writers of the files that grow in this place.
+    /// Kills the writers of the files that grow in this location.
     ///
-    /// Up to `excess` bytes of what they wrote since there was last room are cut off, as a kernel's quota would
+    /// Up to `excess` bytes of what they wrote since the last checkpoint are cut off, as a kernel's quota would
     /// have refused them. Otherwise each try would take more from the others on the disk.
-    pub(super) fn stop(&mut self, place: Place, mut excess: i64) {
-        let is_guilty = |file: &OpenFile| file.place == place && file.growth() > TOLERATED_BYTES;
-        let mut growing: Vec<_> = self.files.iter_mut().filter(|it| is_guilty(it.1)).collect();
+    pub(super) fn stop(&mut self, location: Location, mut excess: i64) {
+        let is_growing =
+            |file: &OpenFile| file.location == location && file.growth() > TOLERATED_BYTES;
+        let mut growing: Vec<_> = self.files.iter_mut().filter(|it| is_growing(it.1)).collect();
         growing.sort_by_key(|it| -it.1.growth());
         for (key, file) in growing {
-            let may_cut = file.is_output && place != Place::Host;
+            let may_cut = file.is_output && location != Location::Host;
             let handle = may_cut.then(|| reopen(&file.path, *key)).flatten();
             file.kill_writers();
             let cut =
-                (excess.max(0) as u64).min(file.now.length.saturating_sub(file.settled.length));
+                (excess.max(0) as u64).min(file.now.length.saturating_sub(file.baseline.length));
             if let Some(handle) = handle.filter(|_| cut > 0)
                 && handle.set_len(file.now.length - cut).is_ok()
             {
@@ -132,22 +136,22 @@ impl OpenFiles {
                 file.now =
                     Extent { length: file.now.length - cut, bytes: file.now.bytes - cut as i64 };
             }
-            file.settled = file.now;
+            file.baseline = file.now;
         }
     }
 }
 
 impl OpenFile {
     fn growth(&self) -> i64 {
-        self.now.bytes - self.settled.bytes
+        self.now.bytes - self.baseline.bytes
     }
 
     /// The first time, it spares a shell or a harness that has only opened the file for its child.
     fn kill_writers(&mut self) {
         let is_first = !std::mem::replace(&mut self.was_stopped, true);
         let parents: Vec<_> = self.writers.iter().filter_map(|pid| parent_of(*pid)).collect();
-        let doomed = self.writers.iter().filter(|pid| !(is_first && parents.contains(pid)));
-        doomed.for_each(|pid| signal(*pid, Signal::KILL));
+        let to_kill = self.writers.iter().filter(|pid| !(is_first && parents.contains(pid)));
+        to_kill.for_each(|pid| signal(*pid, Signal::KILL));
     }
 }
 
@@ -177,8 +181,9 @@ impl Drop for Paused {
 
 /// The files that no walk finds, as they have been deleted and are still open.
 pub(super) fn deleted(storage: &Storage) -> Amount {
-    let is_hidden =
-        |it: &Descriptor| it.file.stx_nlink == 0 && storage.place_of(&it.file) == Some(Place::Own);
+    let is_hidden = |it: &Descriptor| {
+        it.file.stx_nlink == 0 && storage.location_of(&it.file) == Some(Location::Own)
+    };
     let size = |it: Descriptor| (key_of(&it.file), bytes_of(&it.file).max(FILE_BYTES));
     let sizes: BTreeMap<_, _> = descriptors().filter(is_hidden).map(size).collect();
     Amount { bytes: sizes.values().sum(), files: sizes.len() as i64 }

@@ -21,7 +21,7 @@ pub struct Storage {
     /// `/tmp` and the like, with their mounts.
     in_memory: Vec<(OwnedFd, u64)>,
     device: (u32, u32),
-    /// What lies in the folders and is not the sandbox's doing.
+    /// What lies in the folders but was not written by the sandbox.
     pub(super) exempt_bytes: i64,
 }
 
@@ -33,7 +33,7 @@ pub(super) struct Folder {
 
 /// What a write uses up.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Location {
     /// The cap and the disk.
     Own,
     /// Only the cap.
@@ -112,14 +112,14 @@ impl Storage {
     }
 
     /// `None` for a file that is somewhere else.
-    pub(super) fn place_of(&self, file: &Statx) -> Option<Place> {
+    pub(super) fn location_of(&self, file: &Statx) -> Option<Location> {
         let mount = mount_of(file);
         if self.mounts.contains(&mount) {
-            Some(Place::Own)
+            Some(Location::Own)
         } else if self.in_memory.iter().any(|(_, it)| *it == mount) {
-            Some(Place::Memory)
+            Some(Location::Memory)
         } else {
-            (self.device == (file.stx_dev_major, file.stx_dev_minor)).then_some(Place::Host)
+            (self.device == (file.stx_dev_major, file.stx_dev_minor)).then_some(Location::Host)
         }
     }
 

@@ -5,11 +5,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::gauge::Amount;
 use super::storage::{FILE_BYTES, Storage, WANTED, bytes_of, mount_of, stat_open};
+use super::usage::Amount;
 
 /// Only folders with subfolders still to come stay open, so it takes a tree made for the purpose to pass this.
-const MOST_OPEN: usize = 512;
+const MAX_OPEN_FOLDERS: usize = 512;
 /// What a folder beyond that counts for.
 const UNSEEN_BYTES: i64 = 64 << 20;
 
@@ -31,14 +31,14 @@ struct Level {
     _unlocked: Option<Unlocked>,
 }
 
-/// A folder that a command has closed, and that is open to its owner until this is dropped.
+/// A folder that a command has made unreadable, and that its owner can read until this is dropped.
 struct Unlocked {
     handle: OwnedFd,
     mode: u32,
 }
 
 impl Walk {
-    /// Looks at up to so many entries, and says whether that was all. After an error the sum is of no use.
+    /// Visits up to `entries` entries, and returns whether the walk is complete. After an error the sum is of no use.
     pub(super) fn advance(&mut self, storage: &Storage, entries: usize) -> Result<bool> {
         for _ in 0..entries {
             if self.open.is_empty() {
@@ -46,7 +46,7 @@ impl Walk {
                 self.begun += 1;
                 self.mount = mount_of(&stat_open(&folder.handle)?);
                 let handle = rustix::io::fcntl_dupfd_cloexec(&folder.handle, 0)?;
-                self.open.extend(unless_gone(Level::enter(handle))?);
+                self.open.extend(ignore_vanished(Level::enter(handle))?);
             } else {
                 self.step(storage.folders[self.begun - 1].since)?;
             }
@@ -63,12 +63,12 @@ impl Walk {
                 self.open.pop();
             }
             match next {
-                Some(_) if depth >= MOST_OPEN => self.found.bytes += UNSEEN_BYTES,
+                Some(_) if depth >= MAX_OPEN_FOLDERS => self.found.bytes += UNSEEN_BYTES,
                 next => self.open.extend(next),
             }
             return Ok(());
         }
-        let Some(entry) = unless_gone(level.entries.read().transpose())?.flatten() else {
+        let Some(entry) = ignore_vanished(level.entries.read().transpose())?.flatten() else {
             level.is_read = true;
             return Ok(());
         };
@@ -77,7 +77,7 @@ impl Walk {
             return Ok(());
         }
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
-        let file = unless_gone(rustix::fs::statx(level.entries.fd()?, name, flags, WANTED))?;
+        let file = ignore_vanished(rustix::fs::statx(level.entries.fd()?, name, flags, WANTED))?;
         let Some(file) = file.filter(|file| mount_of(file) == self.mount) else { return Ok(()) };
         let mut names = i64::from(file.stx_nlink.max(1));
         if FileType::from_raw_mode(file.stx_mode.into()) == FileType::Directory {
@@ -107,7 +107,7 @@ impl Level {
         let name = self.pending.split_off(start);
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let handle = rustix::fs::openat(self.entries.fd()?, &name[1..], flags, Mode::empty());
-        unless_gone(handle.and_then(Self::enter))
+        ignore_vanished(handle.and_then(Self::enter))
     }
 }
 
@@ -121,13 +121,13 @@ impl Drop for Unlocked {
     }
 }
 
-/// `fchmod` does not take the kind of descriptor that a closed folder allows.
+/// `fchmod` does not take the kind of descriptor that an unreadable folder allows.
 fn chmod(handle: BorrowedFd<'_>, mode: u32) -> Result<()> {
     rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::from_raw_mode(mode))
 }
 
-/// Commands change the tree during the walk, and an image has folders that are closed to us and to them.
-fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+/// Commands change the tree during the walk, and an image has folders that neither we nor they can read.
+fn ignore_vanished<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Ok(found) => Ok(Some(found)),
         Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(error),

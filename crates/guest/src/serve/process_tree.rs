@@ -1,4 +1,4 @@
-//! Finding and ending all that a command started.
+//! Finds and terminates all the processes that a command started.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,16 +9,16 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
 use super::runtime::sleep;
 
-/// A variable that is different for each command. It gives away a daemon that has left both its group and its parent.
-pub(super) const MARK: &str = "OUTBOARD_COMMAND";
+/// A variable that is different for each command. It identifies a daemon that has left both its group and its parent.
+pub(super) const MARKER_VARIABLE: &str = "OUTBOARD_COMMAND";
 
-const GRACE: Duration = Duration::from_millis(1500);
+const GRACE_PERIOD: Duration = Duration::from_millis(1500);
 /// A process stuck in the kernel is not waited for.
-const GIVE_UP: Duration = Duration::from_secs(4);
+const KILL_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) enum Family<'a> {
-    Everyone,
-    Of { group: Option<Pid>, mark: &'a str },
+pub(super) enum ProcessSet<'a> {
+    All,
+    Of { group: Option<Pid>, marker: &'a str },
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ struct Status {
     kernel_time: u64,
 }
 
-impl Family<'_> {
+impl ProcessSet<'_> {
     /// Sends TERM, then KILL to those that stay, and waits until all are gone.
     pub(super) async fn end(&self) {
         let group = if let Self::Of { group, .. } = self { *group } else { None };
@@ -42,7 +42,7 @@ impl Family<'_> {
         loop {
             let members = self.members(&mut known);
             let group = group.filter(|group| process::test_kill_process_group(*group).is_ok());
-            if members.is_empty() && group.is_none() || began.elapsed() > GIVE_UP {
+            if members.is_empty() && group.is_none() || began.elapsed() > KILL_TIMEOUT {
                 return;
             }
             for &signal in signals {
@@ -55,7 +55,7 @@ impl Family<'_> {
             }
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(50));
-            signals = if began.elapsed() < GRACE { &[] } else { &[Signal::KILL] };
+            signals = if began.elapsed() < GRACE_PERIOD { &[] } else { &[Signal::KILL] };
         }
     }
 
@@ -83,12 +83,12 @@ impl Family<'_> {
     }
 
     fn includes(&self, process: Status) -> bool {
-        let Self::Of { group, mark } = self else { return true };
-        let has_mark = |all: Vec<u8>| {
-            memchr::memmem::find(&all, format!("{MARK}={mark}\0").as_bytes()).is_some()
+        let Self::Of { group, marker } = self else { return true };
+        let has_marker = |all: Vec<u8>| {
+            memchr::memmem::find(&all, format!("{MARKER_VARIABLE}={marker}\0").as_bytes()).is_some()
         };
         group.map(Pid::as_raw_pid) == Some(process.group)
-            || fs::read(format!("/proc/{}/environ", process.pid)).is_ok_and(has_mark)
+            || fs::read(format!("/proc/{}/environ", process.pid)).is_ok_and(has_marker)
     }
 }
 
@@ -104,11 +104,14 @@ pub(super) fn has_children() -> bool {
     process::waitid(WaitId::All, options).is_ok()
 }
 
-/// For the first process of a sandbox, all the others in it. For any other process, none.
+/// All other processes in the sandbox if this is its PID 1, and otherwise none.
 pub(super) fn other_pids() -> impl Iterator<Item = i32> {
-    let entries = (std::process::id() == 1).then(|| fs::read_dir("/proc").ok()).flatten();
-    let pids = entries.into_iter().flatten().flatten();
-    pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|pid| *pid > 1)
+    (std::process::id() == 1).then(all_pids).into_iter().flatten().filter(|pid| *pid > 1)
+}
+
+fn all_pids() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 pub(super) fn parent_of(pid: i32) -> Option<i32> {
@@ -144,8 +147,7 @@ impl KernelTimes {
 
 impl Status {
     fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
+        all_pids().filter_map(Self::read)
     }
 
     fn read(pid: i32) -> Option<Self> {
@@ -163,9 +165,9 @@ impl Status {
 
 /// Whether the other end of a Unix socket is known not to descend from this process.
 ///
-/// A command can connect from a child that then exits, so a peer that cannot be traced is no outsider.
+/// A command can connect from a child that then exits, so a peer that cannot be traced counts as a descendant.
 #[allow(unsafe_code)]
-pub(super) fn is_peer_outsider(socket: impl AsFd) -> bool {
+pub(super) fn is_external_peer(socket: impl AsFd) -> bool {
     // A peer outside our namespace has pid 0, which rustix's type for this cannot hold.
     let mut peer = libc::ucred { pid: -1, uid: 0, gid: 0 };
     let mut size = size_of_val(&peer) as libc::socklen_t;

@@ -1,20 +1,20 @@
 //! How much a sandbox uses, and how much more it may.
 //!
-//! Only a walk tells what it uses. Between walks, all that the disk has lost is taken to be its doing. That costs one
-//! system call and errs upwards, so a walk is needed only when the estimate comes near a limit.
+//! Only a walk of its folders measures that. Between walks, every drop in the disk's free space is charged to it.
+//! That costs one system call and errs upwards, so a walk is needed only when the estimate comes near a limit.
 
 use std::ops::{Add, AddAssign, Sub};
 use std::time::{Duration, Instant};
 
 use super::open_files;
-use super::storage::{FILE_BYTES, Place, Storage};
+use super::storage::{FILE_BYTES, Location, Storage};
 use super::walk::Walk;
 use crate::protocol::DiskLimit;
 
 /// The part of a disk that no sandbox gets: a sixteenth, up to this.
-const MOST_RESERVED: Amount = Amount { bytes: 128 << 20, files: 16_384 };
+const MAX_RESERVED: Amount = Amount { bytes: 128 << 20, files: 16_384 };
 /// A sandbox also leaves half as much free as it uses, up to this. So the largest is stopped first.
-const MOST_LEFT: Amount = Amount { bytes: 1 << 30, files: 65_536 };
+const MAX_LEFT_FREE: Amount = Amount { bytes: 1 << 30, files: 65_536 };
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Amount {
@@ -22,50 +22,50 @@ pub(super) struct Amount {
     pub files: i64,
 }
 
-/// How many more bytes may be written, or below zero how many too many there are, and which limit says so.
+/// How many more bytes may be written, or below zero how many too many there are, and the limit that applies.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct Headroom {
     pub bytes: i64,
     pub limit: DiskLimit,
     /// The same if it is used for small files, as inodes may run out first.
     pub in_small_files: i64,
 }
 
-pub(super) struct Gauge {
+pub(super) struct Usage {
     pub storage: &'static Storage,
     pub cap_mb: Option<u32>,
-    /// Of the disk. A file system that does not count something has none of it in all.
+    /// Of the disk. 0 for what the file system does not count.
     pub total: Amount,
     free: Amount,
     in_memory: i64,
     pub sampled_at: Instant,
-    /// Every drop and every rise of what is free, added up.
+    /// Every drop and every rise of the free space, added up.
     flow: Flow,
-    pub measure: Option<Measure>,
-    walk: Option<(Walk, Measure)>,
+    pub measurement: Option<Measurement>,
+    walk: Option<(Walk, Measurement)>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Flow {
     taken: Amount,
     freed: Amount,
-    /// The bytes of `taken` that are no neighbour's doing.
+    /// The bytes of `taken` that this sandbox is known to have written.
     own: i64,
 }
 
 /// The outcome of a walk.
 #[derive(Clone, Copy)]
-pub(super) struct Measure {
+pub(super) struct Measurement {
     pub used: Amount,
-    /// When it began.
+    /// As it was when the walk began.
     flow: Flow,
     took: Duration,
     ended_at: Instant,
 }
 
-impl Gauge {
+impl Usage {
     pub(super) fn new(storage: &'static Storage, cap_mb: Option<u32>) -> Self {
-        let mut gauge = Self {
+        let mut usage = Self {
             storage,
             cap_mb,
             total: Amount::default(),
@@ -73,18 +73,18 @@ impl Gauge {
             in_memory: 0,
             sampled_at: Instant::now(),
             flow: Flow::default(),
-            measure: None,
+            measurement: None,
             walk: None,
         };
-        gauge.skip();
-        gauge
+        usage.resync();
+        usage
     }
 
-    /// Reads what is free.
+    /// Reads the disk's free space.
     pub(super) fn sample(&mut self) {
         self.sampled_at = Instant::now();
         let in_memory = self.storage.bytes_in_memory();
-        self.suspect((in_memory - self.in_memory).max(0));
+        self.assume_written((in_memory - self.in_memory).max(0));
         self.in_memory = in_memory;
         let disk = self.storage.folders.first().map(|it| rustix::fs::fstatvfs(&it.handle));
         let Some(Ok(disk)) = disk else { return };
@@ -99,14 +99,14 @@ impl Gauge {
     }
 
     /// Like [`Self::sample`], after a time in which the sandbox cannot have written.
-    pub(super) fn skip(&mut self) {
+    pub(super) fn resync(&mut self) {
         let taken = self.flow.taken;
         self.sample();
         self.flow.taken = taken;
     }
 
     /// Counts growth that the disk may not show.
-    pub(super) fn suspect(&mut self, bytes: i64) {
+    pub(super) fn assume_written(&mut self, bytes: i64) {
         self.flow.taken.bytes += bytes;
         self.flow.own += bytes;
     }
@@ -118,77 +118,79 @@ impl Gauge {
 
     /// The most that it has grown since the last walk began.
     pub(super) fn grown(&self) -> Amount {
-        self.flow.taken - self.measure.map(|it| it.flow.taken).unwrap_or_default()
+        self.flow.taken - self.measurement.map(|it| it.flow.taken).unwrap_or_default()
     }
 
     /// The part of that which it has asked for, or was seen to write.
     pub(super) fn grown_itself(&self) -> i64 {
-        self.flow.own - self.measure.map_or(0, |it| it.flow.own)
+        self.flow.own - self.measurement.map_or(0, |it| it.flow.own)
     }
 
-    /// The room that it has if it uses what the last walk found.
-    pub(super) fn room(&self, place: Place) -> Room {
-        self.room_with(place, Amount::default())
+    /// The headroom if it uses what the last walk found.
+    pub(super) fn headroom(&self, location: Location) -> Headroom {
+        self.headroom_with(location, Amount::default())
     }
 
-    pub(super) fn least_room(&self, place: Place) -> Room {
-        self.room_with(place, self.grown())
+    pub(super) fn min_headroom(&self, location: Location) -> Headroom {
+        self.headroom_with(location, self.grown())
     }
 
-    pub(super) fn most_room(&self, place: Place) -> Room {
-        let freed = self.measure.map(|it| it.flow.freed - self.flow.freed);
-        self.room_with(place, freed.unwrap_or_default())
+    pub(super) fn max_headroom(&self, location: Location) -> Headroom {
+        let freed = self.measurement.map(|it| it.flow.freed - self.flow.freed);
+        self.headroom_with(location, freed.unwrap_or_default())
     }
 
-    fn room_with(&self, place: Place, change: Amount) -> Room {
-        let used = (self.measure.map(|it| it.used).unwrap_or_default() + change).at_least_zero();
+    fn headroom_with(&self, location: Location, change: Amount) -> Headroom {
+        let used =
+            (self.measurement.map(|it| it.used).unwrap_or_default() + change).at_least_zero();
         let share = |of: fn(Amount) -> i64| {
-            let reserve = (of(self.total) / 16).min(of(MOST_RESERVED));
+            let reserve = (of(self.total) / 16).min(of(MAX_RESERVED));
             let spare = of(self.free) - reserve;
-            match place {
+            match location {
                 _ if of(self.total) == 0 => i64::MAX,
-                Place::Memory => i64::MAX,
+                Location::Memory => i64::MAX,
                 // It is not measured, so it leaves a fixed share.
-                Place::Host => spare - reserve,
-                Place::Own => ((spare - of(used) / 2) / 3 * 2).max(spare - of(MOST_LEFT)),
+                Location::Host => spare - reserve,
+                Location::Own => ((spare - of(used) / 2) / 3 * 2).max(spare - of(MAX_LEFT_FREE)),
             }
         };
         let in_inodes = share(|it| it.files).saturating_mul(FILE_BYTES);
         let on_disk = share(|it| it.bytes).min(if in_inodes > 0 { i64::MAX } else { in_inodes });
-        let under_cap = self.cap_mb.filter(|_| place != Place::Host).map(|cap| {
+        let under_cap = self.cap_mb.filter(|_| location != Location::Host).map(|cap| {
             let allowed = (i64::from(cap) << 20) + self.storage.exempt_bytes;
             (allowed - used.bytes - self.in_memory, DiskLimit::Cap(cap))
         });
         let (bytes, limit) =
             under_cap.filter(|it| it.0 <= on_disk).unwrap_or((on_disk, DiskLimit::Disk));
-        Room { bytes, limit, in_small_files: bytes.min(in_inodes) }
+        Headroom { bytes, limit, in_small_files: bytes.min(in_inodes) }
     }
 
-    /// Whether so many times the length of the last walk have passed since its end.
-    pub(super) fn has_rested(&self, times: u32) -> bool {
-        self.measure.is_none_or(|it| it.ended_at.elapsed() >= it.took * times)
+    /// Whether the time since the last walk is at least `times` its duration.
+    pub(super) fn has_waited_walks(&self, times: u32) -> bool {
+        self.measurement.is_none_or(|it| it.ended_at.elapsed() >= it.took * times)
     }
 
     pub(super) fn is_walking(&self) -> bool {
         self.walk.is_some()
     }
 
-    /// Goes on with the walk, or begins one, and says whether it has ended. One that fails leaves the estimate as it is.
+    /// Continues or starts a walk, and returns whether it has ended. One that fails leaves the estimate as it is.
     pub(super) fn walk(&mut self, entries: usize) -> bool {
         let began = Instant::now();
-        let (mut walk, mut measure) = self.walk.take().unwrap_or_else(|| {
+        let (mut walk, mut measurement) = self.walk.take().unwrap_or_else(|| {
             let (used, took) = Default::default();
-            (Walk::default(), Measure { used, flow: self.flow, took, ended_at: began })
+            (Walk::default(), Measurement { used, flow: self.flow, took, ended_at: began })
         });
         let Ok(is_done) = walk.advance(self.storage, entries) else { return false };
         if is_done {
-            measure.used = walk.found + open_files::deleted(self.storage);
+            measurement.used = walk.found + open_files::deleted(self.storage);
         }
-        (measure.took, measure.ended_at) = (measure.took + began.elapsed(), Instant::now());
+        (measurement.took, measurement.ended_at) =
+            (measurement.took + began.elapsed(), Instant::now());
         if is_done {
-            self.measure = Some(measure);
+            self.measurement = Some(measurement);
         } else {
-            self.walk = Some((walk, measure));
+            self.walk = Some((walk, measurement));
         }
         is_done
     }
@@ -198,7 +200,7 @@ impl Gauge {
     }
 }
 
-impl Measure {
+impl Measurement {
     pub(super) fn age(self) -> Duration {
         self.ended_at.elapsed()
     }

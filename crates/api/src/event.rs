@@ -315,7 +315,7 @@ pub enum Update {
     Delta(Delta),
 }
 
-/// Which events to read. Either way they come oldest first.
+/// Which events to read. In both cases they come oldest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EventRange {
     /// The first ones after this `seq`; 0 for the start.

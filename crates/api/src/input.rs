@@ -14,7 +14,11 @@ pub fn from_json<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Err
             Some((_, expected)) if is_secret => format!("expected {expected}"),
             _ => problem,
         };
-        Error::invalid(if path == "." { problem } else { format!("`{}`: {problem}", brief(&path)) })
+        Error::invalid(if path == "." {
+            problem
+        } else {
+            format!("`{}`: {problem}", abbreviate(&path))
+        })
     })
 }
 
@@ -24,9 +28,9 @@ pub fn explain(message: &str) -> String {
         let (problem, expected) = message.rsplit_once("`, expected ")?;
         let (_, given) = problem.split_once('`')?;
         let known = expected.split('`').skip(1).step_by(2);
-        Some(format!("{}`; did you mean `{}`?", brief(problem), nearest(given, known)?))
+        Some(format!("{}`; did you mean `{}`?", abbreviate(problem), nearest(given, known)?))
     });
-    suggestion.flatten().unwrap_or_else(|| brief(message).into_owned())
+    suggestion.flatten().unwrap_or_else(|| abbreviate(message).into_owned())
 }
 
 /// Says that `given` is none of `known`, and what to write instead.
@@ -36,7 +40,7 @@ pub fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a str>
         (None, all) if all.is_empty() => "none is configured".into(),
         (None, all) => format!("use one of: {all}"),
     };
-    Error::invalid(format!("unknown {what} {:?}; {advice}", brief(given)))
+    Error::invalid(format!("unknown {what} {:?}; {advice}", abbreviate(given)))
 }
 
 fn nearest<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
@@ -48,8 +52,8 @@ fn nearest<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a 
         .map(|(_, name)| name)
 }
 
-/// Messages quote their input, which may be megabytes long.
-fn brief(text: &str) -> std::borrow::Cow<'_, str> {
+/// Cuts out the middle of a long text. Messages quote their input, which may be megabytes long.
+fn abbreviate(text: &str) -> std::borrow::Cow<'_, str> {
     const LONGEST: usize = 600;
     if text.len() <= LONGEST {
         return text.into();

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::setters;
+
 /// The code of the warning about files that git ignores.
 pub const IGNORED_FILES: &str = "ignored_files";
 const WARNING_MARK: &str = "# warning ";
@@ -35,26 +37,7 @@ impl Repo {
         Self { url: url.into(), reference: None, token: None, author: None }
     }
 
-    /// Starts from this branch, tag or commit.
-    #[must_use]
-    pub fn reference(mut self, reference: impl Into<String>) -> Self {
-        self.reference = Some(reference.into());
-        self
-    }
-
-    /// Fetches and pushes with this token.
-    #[must_use]
-    pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
-        self
-    }
-
-    /// Makes commits as `Name <email>`.
-    #[must_use]
-    pub fn author(mut self, author: impl Into<String>) -> Self {
-        self.author = Some(author.into());
-        self
-    }
+    setters! { reference: impl Into<String>, token: impl Into<String>, author: impl Into<String> }
 
     /// A copy without the token, wherever it was written.
     #[must_use]

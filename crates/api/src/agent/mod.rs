@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::options::{Approval, ClientTool, Effort, Harness, Limits, ToolGroup, Vision};
 use crate::sandbox::SandboxConfig;
-use crate::{Error, Repo};
+use crate::{Error, Repo, setters};
 
 /// A model, its instructions, its tools and its sandbox. Every field is optional.
 ///
@@ -80,22 +80,10 @@ impl Agent {
         Self { model: Some(model.into()), ..Self::default() }
     }
 
-    /// Sets how hard the model thinks.
-    #[must_use]
-    pub fn effort(self, effort: Effort) -> Self {
-        Self { effort: Some(effort), ..self }
-    }
-
-    /// Adds to the system prompt.
-    #[must_use]
-    pub fn instructions(self, instructions: impl Into<String>) -> Self {
-        Self { instructions: Some(instructions.into()), ..self }
-    }
-
-    /// Sets which loop runs it.
-    #[must_use]
-    pub fn harness(self, harness: Harness) -> Self {
-        Self { harness: Some(harness), ..self }
+    setters! {
+        effort: Effort, instructions: impl Into<String>, harness: Harness,
+        vision_model: impl Into<String>, vision: Vision, limits: Limits, repo: Repo,
+        sandbox: SandboxConfig,
     }
 
     /// Sets the built-in tools; `[]` for none.
@@ -136,36 +124,6 @@ impl Agent {
     #[must_use]
     pub fn context_window(self, tokens: u32) -> Self {
         Self { context_window: NonZeroU32::new(tokens), ..self }
-    }
-
-    /// Sets the model that describes the browser's images, written `provider/id`.
-    #[must_use]
-    pub fn vision_model(self, model: impl Into<String>) -> Self {
-        Self { vision_model: Some(model.into()), ..self }
-    }
-
-    /// Sets how those images reach the model.
-    #[must_use]
-    pub fn vision(self, vision: Vision) -> Self {
-        Self { vision: Some(vision), ..self }
-    }
-
-    /// Sets when a turn must stop.
-    #[must_use]
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: Some(limits), ..self }
-    }
-
-    /// Sets the repository to work in.
-    #[must_use]
-    pub fn repo(self, repo: Repo) -> Self {
-        Self { repo: Some(repo), ..self }
-    }
-
-    /// Sets the sandbox.
-    #[must_use]
-    pub fn sandbox(self, sandbox: SandboxConfig) -> Self {
-        Self { sandbox: Some(sandbox), ..self }
     }
 
     /// A copy that is safe to show: without `repo.token` and the values of `sandbox.env`.

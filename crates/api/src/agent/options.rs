@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Error;
+use crate::{Error, setters};
 
 /// How hard a model thinks. A model that lacks a level gets the nearest one that it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -165,6 +165,10 @@ pub struct Limits {
 }
 
 impl Limits {
+    setters! {
+        usd_per_session: f64, retry_seconds: u32,
+    }
+
     /// Sets the model calls in one turn; 0 for the default.
     #[must_use]
     pub fn steps_per_turn(self, steps: u32) -> Self {
@@ -175,18 +179,6 @@ impl Limits {
     #[must_use]
     pub fn seconds_per_turn(self, seconds: u32) -> Self {
         Self { seconds_per_turn: NonZeroU32::new(seconds), ..self }
-    }
-
-    /// Sets the budget.
-    #[must_use]
-    pub fn usd_per_session(self, usd: f64) -> Self {
-        Self { usd_per_session: Some(usd), ..self }
-    }
-
-    /// Sets how long a provider's passing trouble is waited out; 0 for no retries.
-    #[must_use]
-    pub fn retry_seconds(self, seconds: u32) -> Self {
-        Self { retry_seconds: Some(seconds), ..self }
     }
 
     #[doc(hidden)]

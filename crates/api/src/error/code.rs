@@ -240,6 +240,8 @@ error_codes! {
     NoSummary = ("no_summary", Turn),
     /// There is nothing to summarise yet.
     NothingToCompact = ("nothing_to_compact", Turn),
+    /// The WebAssembly module was not given the provider of a queued message.
+    UnknownProvider = ("unknown_provider", Turn),
     /// A panic in Outboard ended the turn.
     Panic = ("panic", Turn),
     /// The harness's program is not installed.
@@ -264,6 +266,12 @@ impl fmt::Display for ErrorCode {
 }
 
 impl From<ErrorCode> for Cow<'static, str> {
+    fn from(code: ErrorCode) -> Self {
+        code.as_str().into()
+    }
+}
+
+impl From<ErrorCode> for String {
     fn from(code: ErrorCode) -> Self {
         code.as_str().into()
     }

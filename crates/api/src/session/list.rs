@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EndReason, Status, Timestamp};
+use crate::{EndReason, Status, Timestamp, setters};
 
 /// Which sessions to list. All the conditions must hold.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -27,16 +27,9 @@ pub struct SessionFilter {
 }
 
 impl SessionFilter {
-    /// Keeps only those in this status.
-    #[must_use]
-    pub fn status(self, status: Status) -> Self {
-        Self { status: Some(status), ..self }
-    }
-
-    /// Keeps only the subagents of this session.
-    #[must_use]
-    pub fn parent(self, id: impl Into<String>) -> Self {
-        Self { parent: Some(id.into()), ..self }
+    setters! {
+        status: Status, parent: impl Into<String>, last_turn: EndReason, created_after: Timestamp,
+        after: impl Into<String>, limit: usize,
     }
 
     /// Leaves out subagents.
@@ -50,30 +43,6 @@ impl SessionFilter {
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
         self
-    }
-
-    /// Keeps only those whose last turn ended for this reason.
-    #[must_use]
-    pub fn last_turn(self, reason: EndReason) -> Self {
-        Self { last_turn: Some(reason), ..self }
-    }
-
-    /// Keeps only those that were made after this time.
-    #[must_use]
-    pub fn created_after(self, time: Timestamp) -> Self {
-        Self { created_after: Some(time), ..self }
-    }
-
-    /// Goes on from the `next` of an earlier page.
-    #[must_use]
-    pub fn after(self, cursor: impl Into<String>) -> Self {
-        Self { after: Some(cursor.into()), ..self }
-    }
-
-    /// Sets how many a page holds.
-    #[must_use]
-    pub fn limit(self, count: usize) -> Self {
-        Self { limit: Some(count), ..self }
     }
 }
 

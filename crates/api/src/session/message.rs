@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Effort;
+use crate::{Effort, setters};
 
 /// A user's message. A plain string is one too.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -60,6 +60,10 @@ impl Message {
         Self { text: text.into(), ..Self::default() }
     }
 
+    setters! {
+        model: impl Into<String>, effort: Effort, idempotency_key: impl Into<String>,
+    }
+
     /// Adds an image file.
     #[must_use]
     pub fn image(mut self, file: impl Into<Vec<u8>>) -> Self {
@@ -71,24 +75,6 @@ impl Message {
     #[must_use]
     pub fn when_busy(self, when_busy: WhenBusy) -> Self {
         Self { when_busy, ..self }
-    }
-
-    /// Changes the session's model.
-    #[must_use]
-    pub fn model(self, model: impl Into<String>) -> Self {
-        Self { model: Some(model.into()), ..self }
-    }
-
-    /// Changes the session's effort.
-    #[must_use]
-    pub fn effort(self, effort: Effort) -> Self {
-        Self { effort: Some(effort), ..self }
-    }
-
-    /// Makes it safe to send again.
-    #[must_use]
-    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
-        Self { idempotency_key: Some(key.into()), ..self }
     }
 }
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{Agent, Message};
+use crate::{Agent, Message, setters};
 
 /// What a session starts with. An [`Agent`] alone will do.
 #[derive(Debug, Clone, Default)]
@@ -26,22 +26,9 @@ impl NewSession {
         Self { agent, ..Self::default() }
     }
 
-    /// Starts from the configured agent called `name`.
-    #[must_use]
-    pub fn base(self, name: impl Into<String>) -> Self {
-        Self { base: Some(name.into()), ..self }
-    }
-
-    /// Sets the first message.
-    #[must_use]
-    pub fn message(self, message: impl Into<Message>) -> Self {
-        Self { message: Some(message.into()), ..self }
-    }
-
-    /// Sets the title.
-    #[must_use]
-    pub fn title(self, title: impl Into<String>) -> Self {
-        Self { title: Some(title.into()), ..self }
+    setters! {
+        base: impl Into<String>, message: impl Into<Message>, title: impl Into<String>,
+        idempotency_key: impl Into<String>,
     }
 
     /// Adds a label.
@@ -49,12 +36,6 @@ impl NewSession {
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
         self
-    }
-
-    /// Makes it safe to ask again.
-    #[must_use]
-    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
-        Self { idempotency_key: Some(key.into()), ..self }
     }
 
     /// Whether it or its first message has an idempotency key.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::sandbox::SandboxUpdate;
-use crate::{Approval, Limits};
+use crate::{Approval, Limits, setters};
 
 /// Changes to a session. What is not mentioned stays as it is.
 ///
@@ -37,10 +37,8 @@ pub struct SessionUpdate {
 }
 
 impl SessionUpdate {
-    /// Sets the title.
-    #[must_use]
-    pub fn title(self, title: impl Into<String>) -> Self {
-        Self { title: Some(title.into()), ..self }
+    setters! {
+        title: impl Into<String>, limits: Limits, repo_token: impl Into<String>, git_writable: bool,
     }
 
     /// Sets a label.
@@ -48,12 +46,6 @@ impl SessionUpdate {
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), Some(value.into()));
         self
-    }
-
-    /// Sets limits.
-    #[must_use]
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: Some(limits), ..self }
     }
 
     /// Puts the model calls in one turn back to their default.
@@ -87,23 +79,11 @@ impl SessionUpdate {
         self
     }
 
-    /// Replaces the repository's token.
-    #[must_use]
-    pub fn repo_token(self, token: impl Into<String>) -> Self {
-        Self { repo_token: Some(token.into()), ..self }
-    }
-
     /// Sets a variable.
     #[must_use]
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), Some(value.into()));
         self
-    }
-
-    /// Lets the agent commit in the sandbox's `dir`, or no longer.
-    #[must_use]
-    pub fn git_writable(self, is_writable: bool) -> Self {
-        Self { git_writable: Some(is_writable), ..self }
     }
 
     /// Changes the sandbox's settings.

@@ -44,7 +44,7 @@ pub(crate) fn guess(id: &str) -> Facts {
         Some("gemini") => (1_000_000, 32_768),
         _ => (128_000, 16_384),
     };
-    // These families changed how they are told to reason, and each generation refuses the other form.
+    // These families changed how a request sets their reasoning, and each generation refuses the other form.
     let thinking = match (name.split('-').next(), version(name)) {
         (Some("claude"), Some(version)) if version >= (4, 6) => Thinking::Levels,
         (Some("claude"), Some(_)) | (Some("gemini"), Some((2, 5))) => Thinking::Budget,

@@ -1,5 +1,6 @@
 //! The clouds that resell models: where each serves them, and through which API.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -23,6 +24,10 @@ pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Vertex takes this in the body, in place of the header `anthropic-version`.
 pub(crate) const VERTEX_VERSION: &str = "vertex-2023-10-16";
+
+/// A model can choose a subagent's model, so an id must not be able to point the key at another path.
+const ESCAPED_IN_ID: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
 
 impl Cloud {
     /// The API that serves `id`. `None` if the id does not tell, as a deployment's name may not.
@@ -102,14 +107,13 @@ fn root(url: &str) -> String {
 impl Model {
     /// Where its requests go, below the provider's address.
     pub(crate) fn path(&self, is_streamed: bool) -> String {
-        let id = || path_segment(self.id.trim_start_matches("models/"));
-        let gemini =
-            |parent: &str| format!("/{parent}/models/{}:streamGenerateContent?alt=sse", id());
+        let id = utf8_percent_encode(self.id.trim_start_matches("models/"), ESCAPED_IN_ID);
+        let gemini = |parent: &str| format!("/{parent}/models/{id}:streamGenerateContent?alt=sse");
         match (self.api, self.dialect.cloud) {
             (Api::Messages, None) => "/v1/messages".into(),
             (Api::Messages, Some(Cloud::Vertex)) => {
                 let method = if is_streamed { "streamRawPredict" } else { "rawPredict" };
-                format!("/publishers/anthropic/models/{}:{method}", id())
+                format!("/publishers/anthropic/models/{id}:{method}")
             }
             (Api::Messages, Some(_)) => "/anthropic/v1/messages".into(),
             (Api::Responses, None) => "/responses".into(),
@@ -133,14 +137,4 @@ impl Model {
         }
         self.path(request["stream"] == true)
     }
-}
-
-/// A model can choose a subagent's model, so an id must not be able to point the key at another path.
-fn path_segment(id: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'@' => char::from(byte).to_string(),
-        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    id.bytes().map(escape).collect()
 }

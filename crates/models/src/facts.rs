@@ -13,18 +13,16 @@ pub struct Facts {
     pub max_output: u32,
     /// Whether it takes images. If not, it gets a note in place of each.
     pub vision: bool,
-    /// How it is told to reason.
     #[serde(default)]
     pub thinking: Thinking,
     /// The levels it takes. Empty if it does not reason.
     #[serde(default)]
     pub efforts: Vec<Effort>,
-    /// `None` if unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prices: Option<Prices>,
 }
 
-/// How a model is told to reason.
+/// How a request sets the reasoning of a model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Thinking {
@@ -66,7 +64,6 @@ pub struct Prices {
 pub struct PriceTier {
     /// Tokens of input, cached or not.
     pub above: u64,
-    /// What applies then.
     pub prices: Prices,
 }
 
@@ -108,15 +105,10 @@ pub struct FactOverrides {
     /// The id of a model in the catalog whose facts to start from, for a deployment with a name of its own.
     #[serde(deserialize_with = "listed_id")]
     pub like: Option<String>,
-    /// See [`Facts::context_window`].
     pub context_window: Option<NonZeroU32>,
-    /// See [`Facts::max_output`].
     pub max_output: Option<NonZeroU32>,
-    /// See [`Facts::vision`].
     pub vision: Option<bool>,
-    /// See [`Facts::thinking`].
     pub thinking: Option<Thinking>,
-    /// See [`Facts::efforts`].
     pub efforts: Option<Vec<Effort>>,
     /// Replaces all prices, tiers included.
     pub prices: Option<Prices>,

@@ -10,6 +10,8 @@ use image::{
 
 use crate::Image;
 
+const FORMATS: [ImageFormat; 4] =
+    [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::Gif, ImageFormat::WebP];
 /// Anthropic refuses longer sides once a request holds many images.
 const MAX_SIDE: u32 = 2000;
 /// Every request repeats every image, so stay far below the providers' limits for one.
@@ -28,15 +30,8 @@ impl Image {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(ImageError::FileTooLarge { bytes: bytes.len() });
         }
-        let format = match image::guess_format(bytes) {
-            Ok(
-                format @ (ImageFormat::Png
-                | ImageFormat::Jpeg
-                | ImageFormat::Gif
-                | ImageFormat::WebP),
-            ) => format,
-            _ => return Err(ImageError::UnknownFormat),
-        };
+        let format = image::guess_format(bytes).ok().filter(|format| FORMATS.contains(format));
+        let format = format.ok_or(ImageError::UnknownFormat)?;
         let (picture, orientation) = decode(bytes, format)?;
         let stored = (picture.width(), picture.height());
         let mut fitted = Self::portable(bytes, format, picture, orientation)?;
@@ -55,7 +50,7 @@ impl Image {
         orientation: Orientation,
     ) -> Result<Image, ImageError> {
         let is_small = picture.width().max(picture.height()) <= MAX_SIDE;
-        // The JPEG decoder forgives a cut file, and a provider may not.
+        // The JPEG decoder accepts a truncated file, and a provider may not.
         let is_portable = format == ImageFormat::Png
             || format == ImageFormat::Jpeg && bytes.ends_with(&[0xff, 0xd9]);
         if is_portable
@@ -193,28 +188,16 @@ fn damaged(error: image::ImageError) -> ImageError {
 
 /// Why [`Image::fit`] refused a file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ImageError {
-    /// It is of another type, or no image at all.
     #[error("the file is not a PNG, JPEG, GIF or WebP image; convert it to one of those")]
     UnknownFormat,
-    /// It is over 32 MiB.
     #[error("the image has {bytes} bytes and the limit is 32 MiB; scale it down")]
-    FileTooLarge {
-        /// The file's length.
-        bytes: usize,
-    },
+    FileTooLarge { bytes: usize },
     /// It would take too much memory to unpack.
     #[error(
         "the image has {width}x{height} pixels and the limit is 64 million (256 MiB unpacked); scale it down"
     )]
-    TooManyPixels {
-        /// In pixels.
-        width: u32,
-        /// In pixels.
-        height: u32,
-    },
-    /// It could not be read.
+    TooManyPixels { width: u32, height: u32 },
     #[error("the image is damaged: {0}")]
     Damaged(String),
 }

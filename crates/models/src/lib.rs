@@ -4,6 +4,8 @@
 //! and a [`Decoder`] turns the response's bytes into a [`Reply`] or a [`Failure`]. Nothing here knows a socket, a clock
 //! or a key's value.
 
+#![allow(missing_docs)]
+
 mod catalog;
 mod cloud;
 mod decode;

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 pub struct ToolResult {
     /// The text that the model sees. It may be blank.
     pub output: String,
-    /// Whether the call failed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_error: bool,
     /// Shown after the text.
@@ -19,12 +18,10 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
-    /// A successful result without images.
     pub fn text(output: impl Into<String>) -> Self {
         Self { output: output.into(), ..Self::default() }
     }
 
-    /// A failed result.
     pub fn error(output: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(output) }
     }
@@ -37,9 +34,7 @@ pub struct Image {
     pub media_type: String,
     /// The file's bytes in standard base64.
     pub data: Arc<str>,
-    /// In pixels.
     pub width: u32,
-    /// In pixels.
     pub height: u32,
     /// How it differs from the file that it was made from, in whole sentences.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,7 +42,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// What a model is told beside a user's images, if any of them was changed.
+    /// The notice that is sent with a user's images, if any of them was changed.
     pub fn notes<'a>(images: impl IntoIterator<Item = &'a Self>) -> Option<String> {
         let note = |(number, image): (usize, &Self)| {
             Some(format!("Image {number}: {} ", image.note.as_ref()?))

@@ -9,11 +9,8 @@ pub struct Model {
     pub provider: String,
     /// The provider's id for it.
     pub id: String,
-    /// The API that serves it.
     pub api: Api,
-    /// Its limits, abilities and prices.
     pub facts: Facts,
-    /// How its provider departs from the API.
     #[serde(default)]
     pub dialect: Dialect,
     /// The name of the variable that holds the key, for error messages.
@@ -65,7 +62,6 @@ pub enum Api {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Dialect {
-    /// Whose Chat Completions it is.
     pub flavor: Flavor,
     /// The cloud that serves the model, at paths of its own.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -16,7 +16,7 @@ pub struct OptionalField {
     /// A refusal of it holds one of these, in lower case.
     phrases: &'static [&'static str],
     /// The name to send its value under instead.
-    successor: Option<&'static str>,
+    replacement: Option<&'static str>,
 }
 
 const fn field(
@@ -24,7 +24,7 @@ const fn field(
     apis: &'static [Api],
     phrases: &'static [&'static str],
 ) -> OptionalField {
-    OptionalField { path, apis, phrases, successor: None }
+    OptionalField { path, apis, phrases, replacement: None }
 }
 
 const FIELDS: [OptionalField; 6] = [
@@ -36,13 +36,13 @@ const FIELDS: [OptionalField; 6] = [
     field("stream_options", &[Api::Chat], &["stream_options"]),
     field("tools.eager_input_streaming", &[Api::Messages], &["eager_input_streaming"]),
     OptionalField {
-        successor: Some("max_completion_tokens"),
+        replacement: Some("max_completion_tokens"),
         ..field("max_tokens", &[Api::Chat], &["use 'max_completion_tokens'"])
     },
 ];
 
 impl OptionalField {
-    /// The fields that an error response complains of.
+    /// The fields that an error response names.
     pub fn refused_in(api: Api, status: u16, body: &str) -> Vec<Self> {
         if !matches!(status, 400 | 422) {
             return Vec::new();
@@ -67,17 +67,17 @@ impl OptionalField {
     fn remove_from(&self, request: &mut BTreeMap<String, Box<RawValue>>) -> Option<()> {
         let Some((outer, inner)) = self.path.split_once('.') else {
             let value = request.remove(self.path)?;
-            request.extend(self.successor.map(|name| (name.to_owned(), value)));
+            request.extend(self.replacement.map(|name| (name.to_owned(), value)));
             return Some(());
         };
         let slot = request.get_mut(outer)?;
         let mut value: Value = serde_json::from_str(slot.get()).ok()?;
-        let holders = match &mut value {
+        let objects = match &mut value {
             Value::Array(items) => items.as_mut_slice(),
             single => std::slice::from_mut(single),
         };
-        let holders = holders.iter_mut().filter_map(Value::as_object_mut);
-        let removed = holders.filter_map(|holder| holder.shift_remove(inner)).count();
+        let objects = objects.iter_mut().filter_map(Value::as_object_mut);
+        let removed = objects.filter_map(|object| object.shift_remove(inner)).count();
         *slot = to_raw_value(&value).ok()?;
         (removed > 0).then_some(())
     }

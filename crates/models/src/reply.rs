@@ -15,7 +15,6 @@ pub struct Reply {
     pub api: Api,
     /// In the order they came.
     pub blocks: Vec<Block>,
-    /// Why it ended.
     pub stop: Stop,
     /// What the provider said of a refusal: one short line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,7 +53,6 @@ impl Reply {
         texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
     }
 
-    /// Its tool calls, in order.
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         self.blocks
             .iter()
@@ -74,14 +72,8 @@ impl Reply {
             }
             Block::Reasoning { .. } | Block::Other { .. } => None,
         });
-        Reply {
-            model: self.model.clone(),
-            api: self.api,
-            blocks: blocks.collect(),
-            stop: self.stop,
-            refusal: self.refusal.clone(),
-            usage: self.usage,
-        }
+        let (model, refusal) = (self.model.clone(), self.refusal.clone());
+        Reply { model, refusal, blocks: blocks.collect(), ..*self }
     }
 }
 
@@ -89,11 +81,9 @@ impl Reply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Block {
-    /// Words for the user.
     Text {
         /// May be blank.
         text: String,
-        /// The provider's other fields.
         #[serde(default, skip_serializing_if = "Extra::is_empty")]
         extra: Extra,
     },
@@ -105,17 +95,14 @@ pub enum Block {
         #[serde(default, skip_serializing_if = "Extra::is_empty")]
         extra: Extra,
     },
-    /// A tool call.
     Call(Call),
     /// A kind of block that this version does not know. It is kept and replayed.
     Other {
-        /// All of its fields.
         extra: Extra,
     },
 }
 
 impl Block {
-    /// Plain text.
     pub fn text(text: impl Into<String>) -> Self {
         Self::Text { text: text.into(), extra: Extra::default() }
     }
@@ -130,12 +117,11 @@ pub struct Call {
     pub name: String,
     /// JSON text as the model wrote it: maybe broken.
     pub arguments: String,
-    /// The provider's other fields.
     #[serde(default, skip_serializing_if = "Extra::is_empty")]
     pub extra: Extra,
 }
 
-/// Leaves room under the 128 levels that JSON parsers take, for the requests and records that hold an input.
+/// Stays well under the 128 levels that JSON parsers take, for the requests and records that hold an input.
 const MAX_INPUT_DEPTH: usize = 64;
 
 impl Call {
@@ -182,7 +168,6 @@ fn depth(value: &Value) -> usize {
 pub struct Extra(Box<str>);
 
 impl Extra {
-    /// Whether there are no fields.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -227,9 +212,7 @@ pub enum Stop {
 pub struct Usage {
     /// Input that was neither read from the cache nor written to it.
     pub input_tokens: u64,
-    /// Input read from the cache.
     pub cache_read_tokens: u64,
-    /// Input written to the cache.
     pub cache_write_tokens: u64,
     /// All output, reasoning included.
     pub output_tokens: u64,
@@ -257,7 +240,6 @@ impl Usage {
             .saturating_add(self.cache_write_tokens)
     }
 
-    /// Input and output.
     pub fn total_tokens(&self) -> u64 {
         self.prompt_tokens().saturating_add(self.output_tokens)
     }

@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 pub struct ToolSpec {
     /// See [`ToolSpec::wire_name`] for the names that providers take.
     pub name: String,
-    /// What the tool does, and when to use it.
     pub description: String,
     /// The JSON Schema of its input, an object.
     pub input_schema: Value,

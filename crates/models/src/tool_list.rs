@@ -24,60 +24,60 @@ struct Shared {
     specs: Vec<ToolSpec>,
     json: Box<RawValue>,
     /// The last empty transcript made of them, and its system prompt.
-    opening: Mutex<Option<(String, Transcript)>>,
+    empty_transcript: Mutex<Option<(String, Transcript)>>,
 }
 
 /// The lists used last are kept, since a session leaves memory between its turns.
-const REMEMBERED: usize = 32;
-const REMEMBERED_BYTES: usize = 1 << 20;
-const REMEMBERED_PROMPT: usize = 64 << 10;
+const MAX_CACHED: usize = 32;
+const MAX_CACHED_BYTES: usize = 1 << 20;
+const MAX_CACHED_PROMPT: usize = 64 << 10;
 
 impl ToolList {
-    /// These tools, in this order.
     pub fn new(specs: &[&ToolSpec]) -> Self {
-        let is_it = |list: &Shared| all_alike(&list.specs, specs, |a, b| is_same_tool(a, b));
-        Self::recall(is_it).unwrap_or_else(|| Self::remember(specs))
+        let matches = |list: &Shared| all_pairs(&list.specs, specs, |a, b| is_same_tool(a, b));
+        Self::cached(matches).unwrap_or_else(|| Self::insert(specs))
     }
 
     /// An empty conversation with these tools, as [`Transcript::new`] makes it.
     pub fn transcript(&self, model: &Model, system: &str) -> Transcript {
-        let opening = || self.0.opening.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((prompt, transcript)) = &*opening()
+        let empty_transcript =
+            || self.0.empty_transcript.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((prompt, transcript)) = &*empty_transcript()
             && prompt == system
             && transcript.model() == model
         {
             return transcript.clone();
         }
         let transcript = Transcript::new(model, system, self);
-        if system.len() <= REMEMBERED_PROMPT {
-            *opening() = Some((system.to_owned(), transcript.clone()));
+        if system.len() <= MAX_CACHED_PROMPT {
+            *empty_transcript() = Some((system.to_owned(), transcript.clone()));
         }
         transcript
     }
 
-    fn recall(is_it: impl Fn(&Shared) -> bool) -> Option<Self> {
-        let mut recent = recent();
-        let position = recent.iter().position(|list| is_it(&list.0))?;
-        let list = recent.remove(position)?;
-        recent.push_front(list.clone());
+    fn cached(matches: impl Fn(&Shared) -> bool) -> Option<Self> {
+        let mut cache = cache();
+        let position = cache.iter().position(|list| matches(&list.0))?;
+        let list = cache.remove(position)?;
+        cache.push_front(list.clone());
         Some(list)
     }
 
-    fn remember(specs: &[&ToolSpec]) -> Self {
+    fn insert(specs: &[&ToolSpec]) -> Self {
         let list = Self(Arc::new(Shared {
             specs: specs.iter().copied().cloned().collect(),
             json: to_raw_value(specs).expect("strings and JSON values serialize"),
-            opening: Mutex::default(),
+            empty_transcript: Mutex::default(),
         }));
-        if list.0.json.get().len() <= REMEMBERED_BYTES {
-            let mut recent = recent();
-            recent.push_front(list.clone());
+        if list.0.json.get().len() <= MAX_CACHED_BYTES {
+            let mut cache = cache();
+            cache.push_front(list.clone());
             let mut bytes = 0;
-            recent.retain(|list| {
+            cache.retain(|list| {
                 bytes += list.0.json.get().len();
-                bytes <= REMEMBERED_BYTES
+                bytes <= MAX_CACHED_BYTES
             });
-            recent.truncate(REMEMBERED);
+            cache.truncate(MAX_CACHED);
         }
         list
     }
@@ -91,14 +91,14 @@ fn is_same_tool(a: &ToolSpec, b: &ToolSpec) -> bool {
 fn is_same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Object(a), Value::Object(b)) => {
-            all_alike(a, b, |a, b| a.0 == b.0 && is_same(a.1, b.1))
+            all_pairs(a, b, |a, b| a.0 == b.0 && is_same(a.1, b.1))
         }
-        (Value::Array(a), Value::Array(b)) => all_alike(a, b, is_same),
+        (Value::Array(a), Value::Array(b)) => all_pairs(a, b, is_same),
         _ => a == b,
     }
 }
 
-fn all_alike<A, B>(
+fn all_pairs<A, B>(
     a: impl IntoIterator<Item = A, IntoIter: ExactSizeIterator>,
     b: impl IntoIterator<Item = B, IntoIter: ExactSizeIterator>,
     alike: impl Fn(A, B) -> bool,
@@ -107,9 +107,9 @@ fn all_alike<A, B>(
     a.len() == b.len() && a.zip(b).all(|(a, b)| alike(a, b))
 }
 
-fn recent() -> MutexGuard<'static, VecDeque<ToolList>> {
-    static RECENT: Mutex<VecDeque<ToolList>> = Mutex::new(VecDeque::new());
-    RECENT.lock().unwrap_or_else(PoisonError::into_inner)
+fn cache() -> MutexGuard<'static, VecDeque<ToolList>> {
+    static CACHE: Mutex<VecDeque<ToolList>> = Mutex::new(VecDeque::new());
+    CACHE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Default for ToolList {
@@ -148,7 +148,7 @@ impl Serialize for ToolList {
 impl<'de> Deserialize<'de> for ToolList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        if let Some(list) = Self::recall(|list| list.json.get() == json.get()) {
+        if let Some(list) = Self::cached(|list| list.json.get() == json.get()) {
             return Ok(list);
         }
         // Written anew, since what was read may hold line breaks, and a record is one line.
@@ -194,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reused_transcript_lends_its_history_to_requests() {
+    fn a_reused_transcript_shares_its_history_with_requests() {
         let tools = list(json!({"title": "lent"}));
         let mut transcript = tools.transcript(&crate::presets()[0].model("a"), "");
         transcript.push_user(&"long ".repeat(1000), &[]);

@@ -1,4 +1,4 @@
-//! Streams of Chat Completions and its imitators.
+//! Streams of Chat Completions and of compatible servers.
 
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -64,7 +64,7 @@ fn read_delta(draft: &mut Draft, mut delta: Value, is_whole: bool) {
     let reasoning =
         ["reasoning_content", "reasoning"].map(|field| (field, take_string(&mut delta, field)));
     if let Some((field, text)) = reasoning.into_iter().find(|(_, text)| !text.is_empty()) {
-        let position = only(draft, Kind::Reasoning);
+        let position = part_of_kind(draft, Kind::Reasoning);
         draft.parts[position].fields.entry("field").or_insert_with(|| field.into());
         draft.append(position, text);
     }
@@ -90,24 +90,24 @@ fn read_delta(draft: &mut Draft, mut delta: Value, is_whole: bool) {
         read_call(draft, if is_whole { Some(number) } else { index }, fragment);
     }
     for detail in take_items(&mut delta, "reasoning_details") {
-        let position = only(draft, Kind::Other);
+        let position = part_of_kind(draft, Kind::Other);
         merge_detail(&mut draft.parts[position].fields, detail);
     }
     if delta.as_object().is_some_and(|rest| rest.values().any(|value| !value.is_null())) {
-        let position = only(draft, Kind::Other);
+        let position = part_of_kind(draft, Kind::Other);
         accumulate(&mut draft.parts[position].fields, delta);
     }
 }
 
 /// The position of the one part of this kind, which is made if need be.
-fn only(draft: &mut Draft, kind: Kind) -> usize {
+fn part_of_kind(draft: &mut Draft, kind: Kind) -> usize {
     let position = draft.parts.iter().position(|part| part.kind == kind);
     position.unwrap_or_else(|| draft.start(Part { kind, ..Part::default() }))
 }
 
 fn append(draft: &mut Draft, kind: Kind, text: String) {
     if !text.is_empty() {
-        let position = only(draft, kind);
+        let position = part_of_kind(draft, kind);
         draft.append(position, text);
     }
 }
@@ -125,7 +125,7 @@ fn read_call(draft: &mut Draft, index: Option<u64>, mut fragment: Value) {
     let same_id =
         draft.parts.iter().rposition(|part| is_at_index(part) && (id.is_empty() || part.id == id));
     let latest = same_id.or_else(|| draft.parts.iter().rposition(is_at_index));
-    let mut echo = false;
+    let mut is_repeat = false;
     let continued = latest.filter(|&position| {
         let call = &draft.parts[position];
         let is_finished = || {
@@ -138,9 +138,9 @@ fn read_call(draft: &mut Draft, index: Option<u64>, mut fragment: Value) {
         if name.is_empty() || call.name.is_empty() {
             return true;
         }
-        echo = name == call.name;
-        echo && !((arguments.is_empty() || arguments.trim_start().starts_with('{'))
-            && is_finished())
+        is_repeat = name == call.name;
+        is_repeat
+            && !((arguments.is_empty() || arguments.trim_start().starts_with('{')) && is_finished())
     });
     let position = match continued {
         Some(position) => {
@@ -155,7 +155,9 @@ fn read_call(draft: &mut Draft, index: Option<u64>, mut fragment: Value) {
             position
         }
         None if id.is_empty() && name.is_empty() && arguments.is_empty() => return,
-        None => draft.start(Part { kind: Kind::Call, index, id, name, echo, ..Part::default() }),
+        None => {
+            draft.start(Part { kind: Kind::Call, index, id, name, is_repeat, ..Part::default() })
+        }
     };
     draft.append(position, arguments);
     draft.parts[position]

@@ -23,7 +23,7 @@ pub(super) struct Part {
     pub(super) kind: Kind,
     /// The number by which events refer to it.
     pub(super) index: Option<u64>,
-    /// Its words, or a call's arguments.
+    /// Its text, or a call's arguments.
     pub(super) text: String,
     pub(super) id: String,
     pub(super) name: String,
@@ -31,7 +31,7 @@ pub(super) struct Part {
     /// Responses: its final form has come.
     pub(super) done: bool,
     /// Chat: it repeats the previous call's id and name, and is only a call if arguments follow.
-    pub(super) echo: bool,
+    pub(super) is_repeat: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,12 +44,12 @@ pub(super) enum Kind {
 }
 
 impl Draft {
-    /// Adds `part`, announces what it already holds, and returns its position.
+    /// Adds `part`, emits deltas for what it already holds, and returns its position.
     pub(super) fn start(&mut self, part: Part) -> usize {
-        if part.kind == Kind::Call && !part.name.is_empty() && !part.echo {
+        if part.kind == Kind::Call && !part.name.is_empty() && !part.is_repeat {
             self.deltas.push(Delta::CallNamed(part.name.clone()));
         }
-        self.announce(part.kind, part.text.clone());
+        self.emit_delta(part.kind, part.text.clone());
         self.parts.push(part);
         self.parts.len() - 1
     }
@@ -58,10 +58,10 @@ impl Draft {
         let part = &mut self.parts[position];
         part.text.push_str(&text);
         let kind = part.kind;
-        self.announce(kind, text);
+        self.emit_delta(kind, text);
     }
 
-    pub(super) fn announce(&mut self, kind: Kind, text: String) {
+    pub(super) fn emit_delta(&mut self, kind: Kind, text: String) {
         match kind {
             Kind::Text if !text.is_empty() => self.deltas.push(Delta::Text(text)),
             Kind::Reasoning if !text.is_empty() => self.deltas.push(Delta::Reasoning(text)),
@@ -71,10 +71,10 @@ impl Draft {
 
     /// Notes the reasons for a refusal, which are those of `details` that are text.
     pub(super) fn explain_refusal<'a>(&mut self, details: impl IntoIterator<Item = &'a Value>) {
-        let said = details.into_iter().filter_map(Value::as_str);
-        let said = Vec::from_iter(said.filter(|text| !text.trim().is_empty()));
-        if !said.is_empty() {
-            self.refusal = Some(one_line(&said.join(": ")));
+        let stated = details.into_iter().filter_map(Value::as_str);
+        let stated = Vec::from_iter(stated.filter(|text| !text.trim().is_empty()));
+        if !stated.is_empty() {
+            self.refusal = Some(one_line(&stated.join(": ")));
         }
     }
 
@@ -89,7 +89,7 @@ impl Draft {
     }
 
     pub(super) fn into_reply(mut self, model: &Model) -> Reply {
-        self.parts.retain(|part| !(part.echo && part.text.is_empty()));
+        self.parts.retain(|part| !(part.is_repeat && part.text.is_empty()));
         if model.api == Api::Chat {
             // Its fields have no order, and reasoning must not seem to depend on the calls.
             self.parts.sort_by_key(|part| part.kind);

@@ -1,5 +1,6 @@
 //! Streams of Google's Gemini API.
 
+use outboard_api::ErrorCode;
 use serde_json::Value;
 
 use super::draft::{
@@ -34,10 +35,10 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
     Ok(())
 }
 
-fn explain(draft: &mut Draft, verdict: &Value, reason: &str, message: &str) {
-    let ratings = verdict["safetyRatings"].as_array().into_iter().flatten();
+fn explain(draft: &mut Draft, details: &Value, reason: &str, message: &str) {
+    let ratings = details["safetyRatings"].as_array().into_iter().flatten();
     let blocked = ratings.filter(|rating| rating["blocked"] == true).map(|it| &it["category"]);
-    draft.explain_refusal([&verdict[reason]].into_iter().chain(blocked).chain([&verdict[message]]));
+    draft.explain_refusal([&details[reason]].into_iter().chain(blocked).chain([&details[message]]));
 }
 
 fn read_part(draft: &mut Draft, mut part: Value) {
@@ -106,7 +107,7 @@ fn stop(model: &Model, reason: &str) -> Result<Option<Stop>, Failure> {
                 "{} misses a thought signature; compact the session or change its model",
                 model.name()
             );
-            return Err(Failure::fatal("stale_reasoning", message));
+            return Err(Failure::fatal(ErrorCode::StaleReasoning, message));
         }
         _ => Stop::Done,
     }))

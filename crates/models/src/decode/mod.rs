@@ -10,6 +10,7 @@ mod responses;
 
 use std::{fmt, num::NonZeroUsize};
 
+use outboard_api::ErrorCode;
 use outboard_text::parse_json;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,9 +37,7 @@ pub struct Decoder {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Delta {
-    /// More words for the user.
     Text(String),
-    /// More reasoning.
     Reasoning(String),
     /// A call to this tool has begun. Its arguments are still to come.
     CallNamed(String),
@@ -112,10 +111,11 @@ impl Decoder {
                 None => break,
             }
         }
-        let is_time_to_weigh = (self.received + chunk.len()) >> 20 != self.received >> 20;
+        // Measuring the reply takes a walk over it, so that is done once per MiB.
+        let is_check_due = (self.received + chunk.len()) >> 20 != self.received >> 20;
         self.received += chunk.len();
         let limit = if self.unframed.is_some() { MAX_EVENT.get() } else { MAX_STREAM };
-        if self.received > limit || is_time_to_weigh && self.draft.size() > MAX_REPLY {
+        if self.received > limit || is_check_due && self.draft.size() > MAX_REPLY {
             return Err(self.too_large());
         }
         if let Some(body) = &mut self.unframed {
@@ -193,7 +193,7 @@ impl Decoder {
     fn too_large(&self) -> Failure {
         let limits = format!("{} MiB in {MAX_BLOCKS} blocks", MAX_REPLY >> 20);
         Failure::fatal(
-            "reply_too_large",
+            ErrorCode::ReplyTooLarge,
             format!("the reply of {} is over the limit of {limits}", self.model.name()),
         )
     }

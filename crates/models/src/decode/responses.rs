@@ -21,20 +21,20 @@ pub(super) fn read(
     let index = event["output_index"].as_u64();
     match kind.as_str().unwrap_or(name).trim_start_matches("response.") {
         "output_item.added" => {
-            draft.start(begun(index, take(&mut event, "item")));
+            draft.start(partial_item(index, take(&mut event, "item")));
         }
         "output_item.done" => {
-            let part = finished(index, take(&mut event, "item"));
+            let part = final_item(index, take(&mut event, "item"));
             let is_same = |open: &Part| !open.done && open.kind == part.kind && open.index == index;
             let by_id = draft.parts.iter().position(|open| is_same(open) && open.id == part.id);
-            settle(draft, by_id.or_else(|| draft.parts.iter().position(is_same)), part);
+            finalize(draft, by_id.or_else(|| draft.parts.iter().position(is_same)), part);
         }
         "output_text.delta" | "refusal.delta" => append(draft, Kind::Text, event),
         "reasoning_summary_text.delta" | "reasoning_text.delta" => {
             append(draft, Kind::Reasoning, event)
         }
         "reasoning_summary_part.added" if count(&event["summary_index"]) > 0 => {
-            draft.announce(Kind::Reasoning, "\n\n".into());
+            draft.emit_delta(Kind::Reasoning, "\n\n".into());
         }
         "function_call_arguments.delta" => append(draft, Kind::Call, event),
         "completed" | "incomplete" | "done" => {
@@ -62,8 +62,8 @@ fn append(draft: &mut Draft, kind: Kind, mut event: Value) {
 }
 
 /// An item that is still being written, in a form that can be replayed if its final form never comes.
-fn begun(index: Option<u64>, item: Value) -> Part {
-    let mut part = Part { done: false, ..finished(index, item) };
+fn partial_item(index: Option<u64>, item: Value) -> Part {
+    let mut part = Part { done: false, ..final_item(index, item) };
     part.fields.shift_remove("encrypted_content");
     if let Some(status) = part.fields.get_mut("status") {
         *status = "incomplete".into();
@@ -77,7 +77,7 @@ fn begun(index: Option<u64>, item: Value) -> Part {
     part
 }
 
-fn finished(index: Option<u64>, mut item: Value) -> Part {
+fn final_item(index: Option<u64>, mut item: Value) -> Part {
     let mut part = Part { index, done: true, ..Part::default() };
     match item["type"].as_str().unwrap_or_default() {
         "message" => {
@@ -119,14 +119,14 @@ fn texts(parts: &Value) -> Vec<&str> {
 }
 
 /// Puts an item's final form in the place of what was streamed of it.
-fn settle(draft: &mut Draft, position: Option<usize>, mut part: Part) {
+fn finalize(draft: &mut Draft, position: Option<usize>, mut part: Part) {
     let Some(position) = position else {
         draft.start(part);
         return;
     };
     let streamed = std::mem::take(&mut draft.parts[position].text);
     if streamed.is_empty() {
-        draft.announce(part.kind, part.text.clone());
+        draft.emit_delta(part.kind, part.text.clone());
     } else if part.text.is_empty() && part.kind == Kind::Call {
         part.text = streamed;
     }
@@ -138,20 +138,20 @@ fn complete(draft: &mut Draft, model: &Model, mut response: Value) -> Result<(),
         return Err(Failure::in_stream(model, &response));
     }
     for (position, item) in take_items(&mut response, "output").into_iter().enumerate() {
-        let mut listed = finished(None, item);
+        let mut listed = final_item(None, item);
         match draft.parts.get_mut(position) {
-            None => settle(draft, None, listed),
+            None => finalize(draft, None, listed),
             Some(part) if part.kind != listed.kind => {}
-            Some(part) if !part.done => settle(draft, Some(position), listed),
+            Some(part) if !part.done => finalize(draft, Some(position), listed),
             // Azure sends the encrypted reasoning only here.
             Some(part) => {
-                let lacks_it = part
+                let is_missing = part
                     .fields
                     .get("encrypted_content")
                     .and_then(Value::as_str)
                     .is_none_or(str::is_empty);
                 if let Some(encrypted) =
-                    listed.fields.shift_remove("encrypted_content").filter(|_| lacks_it)
+                    listed.fields.shift_remove("encrypted_content").filter(|_| is_missing)
                 {
                     part.fields.insert("encrypted_content".into(), encrypted);
                 }

@@ -1,8 +1,10 @@
-//! Requests of Chat Completions, in the form that most of its imitators take.
+//! Requests of Chat Completions, in the form that most compatible servers take.
 
 use serde_json::{Map, Value};
 
-use super::{Answer, CACHE_MARK, Format, Headers, Json, Piece, RequestOptions, Transcript, gemini};
+use super::{
+    CACHE_MARK, CallResult, Format, Headers, Json, Piece, RequestOptions, Transcript, gemini,
+};
 use crate::{Effort, Flavor, Image, Model, ToolResult, ToolSpec, catalog::family_name};
 
 pub(super) struct Chat;
@@ -18,13 +20,7 @@ impl Format for Chat {
         if !tools.is_empty() {
             out.key("tools").raw("[");
             for tool in tools {
-                out.item(r#"{"type":"function","function":{"name":"#)
-                    .string(&ToolSpec::wire_name(&tool.name));
-                out.key("description")
-                    .string(&tool.description)
-                    .key("parameters")
-                    .value(&tool.wire_schema())
-                    .raw("}}");
+                out.item(r#"{"type":"function","function":{"#).tool(tool, "parameters").raw("}}");
             }
             out.raw("]");
         }
@@ -77,10 +73,10 @@ impl Format for Chat {
         out.raw(if first { "}" } else { "]}" });
     }
 
-    fn results(&self, out: &mut Json, model: &Model, answers: &[Answer]) {
-        for answer in answers {
-            out.item(r#"{"role":"tool","tool_call_id":"#).string(&answer.call.id).key("content");
-            write_content(out, model, &[&answer.text], &[]);
+    fn results(&self, out: &mut Json, model: &Model, results: &[CallResult]) {
+        for result in results {
+            out.item(r#"{"role":"tool","tool_call_id":"#).string(&result.call.id).key("content");
+            write_content(out, model, &[&result.text], &[]);
             out.raw("}");
         }
     }

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::{
-    Answer, Format, Headers, Json, OpenCall, Piece, RequestOptions, Transcript, replay::has,
+    CallResult, Format, Headers, Json, OpenCall, Piece, RequestOptions, Transcript, replay::has,
 };
+use crate::effort::thinking_tokens;
 use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
 pub(super) struct Gemini;
@@ -18,9 +19,7 @@ impl Format for Gemini {
         if !tools.is_empty() {
             out.key("tools").raw(r#"[{"functionDeclarations":["#);
             for tool in tools {
-                out.item(r#"{"name":"#).string(&ToolSpec::wire_name(&tool.name));
-                out.key("description").string(&tool.description);
-                out.key("parametersJsonSchema").value(&tool.wire_schema()).raw("}");
+                out.item("{").tool(tool, "parametersJsonSchema").raw("}");
             }
             out.raw("]}]");
         }
@@ -68,15 +67,15 @@ impl Format for Gemini {
         out.raw("]}");
     }
 
-    fn results(&self, out: &mut Json, _: &Model, answers: &[Answer]) {
+    fn results(&self, out: &mut Json, _: &Model, results: &[CallResult]) {
         out.item(r#"{"role":"user","parts":["#);
-        for answer in answers {
-            write_identity(out.item(r#"{"functionResponse":{"#), &answer.call)
+        for result in results {
+            write_identity(out.item(r#"{"functionResponse":{"#), &result.call)
                 .key("response")
                 .raw("{");
-            out.key(if answer.is_error { "error" } else { "output" }).string(&answer.text).raw("}");
-            if !answer.images.is_empty() {
-                write_images(out.key("parts").raw("["), &answer.images);
+            out.key(if result.is_error { "error" } else { "output" }).string(&result.text).raw("}");
+            if !result.images.is_empty() {
+                write_images(out.key("parts").raw("["), &result.images);
                 out.raw("]");
             }
             out.raw("}}");
@@ -108,7 +107,7 @@ impl Format for Gemini {
                 // 512 is the least that all models with a budget take.
                 (Thinking::Budget, Some(level)) => out
                     .key("thinkingBudget")
-                    .value(&crate::effort::thinking_tokens(level, options.max_output).max(512)),
+                    .value(&thinking_tokens(level, options.max_output).max(512)),
                 (_, Some(Effort::None)) => out.key("thinkingLevel").string("MINIMAL"),
                 (_, Some(level)) => out
                     .key("thinkingLevel")

@@ -1,15 +1,15 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::Image;
+use crate::{Image, ToolSpec};
 
 /// Writes JSON in pieces, since a history is a list that is never closed. It also keeps count of what it wrote.
 #[derive(Default)]
 pub(super) struct Json {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     follows_item: bool,
-    cache_mark: Option<usize>,
-    images: usize,
+    pub(super) cache_mark: Option<usize>,
+    pub(super) images: usize,
     image_bytes: usize,
     image_tokens: u64,
 }
@@ -55,6 +55,13 @@ impl Json {
         self
     }
 
+    /// Adds a tool's name, description and schema to the open object.
+    pub(super) fn tool(&mut self, tool: &ToolSpec, schema_key: &str) -> &mut Self {
+        self.key("name").string(&ToolSpec::wire_name(&tool.name));
+        self.key("description").string(&tool.description);
+        self.key(schema_key).value(&tool.wire_schema())
+    }
+
     /// Closes a block that can carry a cache mark.
     pub(super) fn close_markable(&mut self) -> &mut Self {
         self.cache_mark = Some(self.bytes.len());
@@ -88,21 +95,5 @@ impl Json {
         };
         let ascii = (self.bytes.len() - self.image_bytes).saturating_sub(other);
         (ascii.div_ceil(4) + other / 3) as u64 + self.image_tokens
-    }
-
-    pub(super) fn cache_mark(&self) -> Option<usize> {
-        self.cache_mark
-    }
-
-    pub(super) fn images(&self) -> usize {
-        self.images
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub(super) fn into_bytes(self) -> Vec<u8> {
-        self.bytes
     }
 }

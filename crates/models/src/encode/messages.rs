@@ -1,7 +1,8 @@
 //! Requests of Anthropic's Messages API.
 
-use super::{Answer, CACHE_MARK, Format, Headers, Json, Piece, RequestOptions, Transcript};
+use super::{CACHE_MARK, CallResult, Format, Headers, Json, Piece, RequestOptions, Transcript};
 use crate::cloud::VERTEX_VERSION;
+use crate::effort::thinking_tokens;
 use crate::{Cloud, Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
 pub(super) struct Messages;
@@ -21,17 +22,12 @@ impl Format for Messages {
         if !tools.is_empty() {
             out.key("tools").raw("[");
             for tool in tools {
-                out.item(r#"{"name":"#).string(&ToolSpec::wire_name(&tool.name));
-                out.key("description")
-                    .string(&tool.description)
-                    .key("input_schema")
-                    .value(&tool.wire_schema());
-                // Otherwise a long argument is minutes of silence. Imitators may not know the field.
-                out.raw(if model.provider == "anthropic" {
-                    r#","eager_input_streaming":true}"#
-                } else {
-                    "}"
-                });
+                out.item("{").tool(tool, "input_schema");
+                // Otherwise nothing is streamed until a long argument is whole. Other hosts may not know the field.
+                if model.provider == "anthropic" {
+                    out.key("eager_input_streaming").value(&true);
+                }
+                out.raw("}");
             }
             out.raw("]");
         }
@@ -72,19 +68,19 @@ impl Format for Messages {
         out.raw("]}");
     }
 
-    fn results(&self, out: &mut Json, _: &Model, answers: &[Answer]) {
+    fn results(&self, out: &mut Json, _: &Model, results: &[CallResult]) {
         out.item(r#"{"role":"user","content":["#);
-        for answer in answers {
+        for result in results {
             out.item(r#"{"type":"tool_result","tool_use_id":"#)
-                .string(&answer.call.id)
+                .string(&result.call.id)
                 .key("content");
-            if answer.images.is_empty() {
-                out.string(&answer.text);
+            if result.images.is_empty() {
+                out.string(&result.text);
             } else {
-                write_content(out.raw("["), &[&answer.text], &answer.images);
+                write_content(out.raw("["), &[&result.text], &result.images);
                 out.raw("]");
             }
-            out.raw(if answer.is_error { r#","is_error":true"# } else { "" }).close_markable();
+            out.raw(if result.is_error { r#","is_error":true"# } else { "" }).close_markable();
         }
         out.raw("]}");
     }
@@ -114,7 +110,7 @@ impl Format for Messages {
             _ if model.facts.efforts.is_empty() => {}
             (Thinking::Unknown | Thinking::Budget, None) => {}
             (Thinking::Budget, Some(level)) => {
-                let budget = crate::effort::thinking_tokens(level, options.max_output);
+                let budget = thinking_tokens(level, options.max_output);
                 if budget >= MIN_BUDGET {
                     out.key("thinking")
                         .raw(r#"{"type":"enabled","budget_tokens":"#)

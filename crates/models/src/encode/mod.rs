@@ -17,7 +17,9 @@ use self::{
     json::Json,
     replay::{CallIds, Piece},
 };
-use crate::{Api, Effort, Flavor, Image, Model, Reply, Stop, Thinking, ToolResult, ToolSpec};
+use crate::{
+    Api, Effort, Flavor, Image, Model, Reply, Stop, Thinking, ToolResult, ToolSpec, effort,
+};
 
 /// A conversation, encoded for one model in one growing buffer.
 ///
@@ -29,7 +31,7 @@ pub struct Transcript {
     /// Everything up to the first message that a push adds.
     head: Arc<[u8]>,
     history: History,
-    last: Option<Speaker>,
+    last: Option<Role>,
     open_calls: Vec<OpenCall>,
     call_ids: CallIds,
     /// Where in `history` the previous request ended and this one ends, as places for cache marks.
@@ -63,14 +65,13 @@ pub struct Request {
 }
 
 impl Request {
-    /// The length of the body.
     pub fn content_length(&self) -> usize {
         self.body.iter().map(Bytes::len).sum()
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Speaker {
+enum Role {
     User,
     Model,
 }
@@ -83,7 +84,7 @@ struct OpenCall {
 }
 
 /// A [`ToolResult`] with only the images that may go inside it.
-struct Answer<'a> {
+struct CallResult<'a> {
     call: OpenCall,
     text: Cow<'a, str>,
     is_error: bool,
@@ -96,7 +97,7 @@ trait Format {
     fn head(&self, out: &mut Json, model: &Model, system: &str, tools: &[&ToolSpec]);
     fn user(&self, out: &mut Json, model: &Model, texts: &[&str], images: &[&Image]);
     fn reply(&self, out: &mut Json, model: &Model, pieces: &[Piece]);
-    fn results(&self, out: &mut Json, model: &Model, answers: &[Answer]);
+    fn results(&self, out: &mut Json, model: &Model, results: &[CallResult]);
     fn takes_images_inside(&self, model: &Model, result: &ToolResult) -> bool;
     /// Writes the fields after the messages, and returns the headers.
     fn options(&self, out: &mut Json, transcript: &Transcript, options: &RequestOptions)
@@ -106,8 +107,8 @@ trait Format {
 type Headers = Vec<(&'static str, String)>;
 
 const CACHE_MARK: &str = r#","cache_control":{"type":"ephemeral"}"#;
-const GO_ON: &str = "Continue.";
-/// Under the lowest limits among providers (20 MB, 100 images), with room for one more step.
+const CONTINUE: &str = "Continue.";
+/// Under the lowest limits among providers (20 MB, 100 images), with a margin for one more step.
 const MAX_BYTES: usize = 16 << 20;
 const MAX_IMAGES: usize = 90;
 
@@ -121,7 +122,7 @@ impl Transcript {
         format(model).head(&mut head, model, if is_blank(system) { "" } else { system }, &tools);
         Self {
             model: model.clone(),
-            head: buffer::share(head.bytes()),
+            head: buffer::intern(&head.bytes),
             history: History::default(),
             last: None,
             open_calls: Vec::new(),
@@ -134,7 +135,6 @@ impl Transcript {
         }
     }
 
-    /// The model it is encoded for.
     pub fn model(&self) -> &Model {
         &self.model
     }
@@ -142,7 +142,7 @@ impl Transcript {
     /// Adds a message of its own. It may follow results or other user text.
     pub fn push_user(&mut self, text: &str, images: &[Image]) {
         self.push_results(&[]);
-        let (shown, note) = self.sort_images(images);
+        let (shown, note) = self.usable_images(images);
         let changes = Image::notes(shown.iter().copied()).unwrap_or_default();
         let mut texts: Vec<_> =
             [text, note, &changes].into_iter().filter(|text| !is_blank(text)).collect();
@@ -163,7 +163,7 @@ impl Transcript {
         }
         self.end_with_user();
         self.previous_mark = self.latest_mark.take();
-        self.write(Speaker::Model, |format, out, model| format.reply(out, model, &pieces));
+        self.write(Role::Model, |format, out, model| format.reply(out, model, &pieces));
         self.open_calls = pieces.into_iter().filter_map(Piece::into_call).collect();
         if reply.stop == Stop::Pause && self.open_calls.is_empty() {
             self.end_with_user();
@@ -178,9 +178,9 @@ impl Transcript {
         let missing = ToolResult::error("This call has no result.");
         let results = results.iter().copied().chain(std::iter::repeat(&missing));
         let mut images_after = Vec::new();
-        let mut answers = Vec::new();
+        let mut paired = Vec::new();
         for (call, result) in std::mem::take(&mut self.open_calls).into_iter().zip(results) {
-            let (mut images, mut note) = self.sort_images(&result.images);
+            let (mut images, mut note) = self.usable_images(&result.images);
             if !images.is_empty() && !format(&self.model).takes_images_inside(&self.model, result) {
                 images_after.append(&mut images);
                 note =
@@ -192,9 +192,9 @@ impl Transcript {
                 (false, "") => result.output.as_str().into(),
                 (false, note) => format!("{}\n{note}", result.output).into(),
             };
-            answers.push(Answer { call, text, is_error: result.is_error, images });
+            paired.push(CallResult { call, text, is_error: result.is_error, images });
         }
-        self.write(Speaker::User, |format, out, model| format.results(out, model, &answers));
+        self.write(Role::User, |format, out, model| format.results(out, model, &paired));
         if !images_after.is_empty() {
             self.write_user(&["The images of the tool results above:"], &images_after);
         }
@@ -205,7 +205,7 @@ impl Transcript {
     /// If the model spoke last, the request ends with results for its open calls or a short user message. Those become
     /// part of the history when a reply is pushed.
     pub fn request(&self, options: &RequestOptions) -> Request {
-        if self.last != Some(Speaker::User) {
+        if self.last != Some(Role::User) {
             // Providers refuse open calls, and a history that does not end with the user.
             let mut closed = self.clone();
             closed.push_results(&[]);
@@ -232,7 +232,7 @@ impl Transcript {
             from = mark;
         }
         self.history.share(from..self.history.len(), &mut body);
-        body.push(tail.into_bytes().into());
+        body.push(tail.bytes.into());
         Request { path: self.model.path(true), headers, body }
     }
 
@@ -247,36 +247,36 @@ impl Transcript {
     }
 
     fn end_with_user(&mut self) {
-        if self.last != Some(Speaker::User) {
-            self.write_user(&[GO_ON], &[]);
+        if self.last != Some(Role::User) {
+            self.write_user(&[CONTINUE], &[]);
         }
     }
 
     fn write_user(&mut self, texts: &[&str], images: &[&Image]) {
         let dialect = &self.model.dialect;
-        if self.last == Some(Speaker::User)
+        if self.last == Some(Role::User)
             && (dialect.alternate_roles || dialect.flavor == Flavor::Mistral)
         {
             let filler = [Piece::Text { text: "Understood.", extra: Default::default() }];
-            self.write(Speaker::Model, |format, out, model| format.reply(out, model, &filler));
+            self.write(Role::Model, |format, out, model| format.reply(out, model, &filler));
         }
-        self.write(Speaker::User, |format, out, model| format.user(out, model, texts, images));
+        self.write(Role::User, |format, out, model| format.user(out, model, texts, images));
     }
 
-    fn write(&mut self, speaker: Speaker, encode: impl FnOnce(&dyn Format, &mut Json, &Model)) {
+    fn write(&mut self, role: Role, encode: impl FnOnce(&dyn Format, &mut Json, &Model)) {
         let mut out = Json::continuing(self.last.is_some() || !self.head.ends_with(b"["));
         encode(format(&self.model), &mut out, &self.model);
-        if let Some(mark) = out.cache_mark().filter(|_| !self.model.dialect.no_cache_hints) {
+        if let Some(mark) = out.cache_mark.filter(|_| !self.model.dialect.no_cache_hints) {
             self.latest_mark = Some(self.history.len() + mark);
         }
-        self.history.append(out.bytes());
+        self.history.append(&out.bytes);
         self.tokens += out.estimated_tokens();
-        self.images += out.images();
-        self.last = Some(speaker);
+        self.images += out.images;
+        self.last = Some(role);
     }
 
     /// The images that this model takes, and a note if any are left out.
-    fn sort_images<'a>(&self, images: &'a [Image]) -> (Vec<&'a Image>, &'static str) {
+    fn usable_images<'a>(&self, images: &'a [Image]) -> (Vec<&'a Image>, &'static str) {
         if !self.model.facts.vision && !images.is_empty() {
             return (Vec::new(), "[An image was left out: this model cannot see images.]");
         }
@@ -320,8 +320,8 @@ impl fmt::Debug for Request {
 impl RequestOptions<'_> {
     /// The level to name in the request, if any.
     fn level(&self, model: &Model) -> Option<Effort> {
-        let level = crate::effort::nearest(self.effort?, &model.facts.efforts)?;
-        // A model that may not reason at all is best told nothing.
+        let level = effort::nearest(self.effort?, &model.facts.efforts)?;
+        // A model that may not reason at all could refuse the field.
         let may_not_reason = model.facts.thinking == Thinking::Unknown;
         (!(may_not_reason && self.effort == Some(Effort::None) && level != Effort::None))
             .then_some(level)

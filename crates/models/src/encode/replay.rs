@@ -23,12 +23,12 @@ impl Piece<'_> {
 
 /// Empty if the reply has nothing that a provider would take as a message.
 pub(super) fn pieces<'a>(reply: &'a Reply, model: &Model, ids: &mut CallIds) -> Vec<Piece<'a>> {
-    let says_something = |block: &Block| match block {
+    let has_content = |block: &Block| match block {
         Block::Text { text, .. } => !is_blank(text),
         Block::Call(_) => true,
         Block::Reasoning { .. } | Block::Other { .. } => false,
     };
-    if !reply.blocks.iter().any(says_something) {
+    if !reply.blocks.iter().any(has_content) {
         return Vec::new();
     }
     let own = reply.api == model.api && reply.model == model.name();

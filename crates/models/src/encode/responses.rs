@@ -1,6 +1,6 @@
 //! Requests of OpenAI's Responses API, used without its server-side state.
 
-use super::{Answer, Format, Headers, Json, Piece, RequestOptions, Transcript};
+use super::{CallResult, Format, Headers, Json, Piece, RequestOptions, Transcript};
 use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
 pub(super) struct Responses;
@@ -16,11 +16,7 @@ impl Format for Responses {
         if !tools.is_empty() {
             out.key("tools").raw("[");
             for tool in tools {
-                out.item(r#"{"type":"function","name":"#).string(&ToolSpec::wire_name(&tool.name));
-                out.key("description")
-                    .string(&tool.description)
-                    .key("parameters")
-                    .value(&tool.wire_schema());
+                out.item(r#"{"type":"function""#).tool(tool, "parameters");
                 // The default would make every optional field required.
                 out.raw(r#","strict":false}"#);
             }
@@ -67,15 +63,15 @@ impl Format for Responses {
         }
     }
 
-    fn results(&self, out: &mut Json, _: &Model, answers: &[Answer]) {
-        for answer in answers {
+    fn results(&self, out: &mut Json, _: &Model, results: &[CallResult]) {
+        for result in results {
             out.item(r#"{"type":"function_call_output","call_id":"#)
-                .string(&answer.call.id)
+                .string(&result.call.id)
                 .key("output");
-            if answer.images.is_empty() {
-                out.string(&answer.text);
+            if result.images.is_empty() {
+                out.string(&result.text);
             } else {
-                write_content(out, &[&answer.text], &answer.images);
+                write_content(out, &[&result.text], &result.images);
             }
             out.raw("}");
         }

@@ -1,10 +1,11 @@
 //! Why a request gave no reply, and what to do next.
 
+mod advice;
 mod report;
-mod setup;
 
 use std::fmt::Display;
 
+use outboard_api::ErrorCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,9 +17,8 @@ use crate::Model;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    /// What to do next.
     pub kind: FailureKind,
-    /// The cause, for programs: `rate_limited`, `quota_exceeded`, `unauthorized` and so on.
+    /// The name of an [`ErrorCode`], or a code that the host of the WebAssembly module gave.
     pub code: String,
     /// The cause and the remedy, for people. A provider's words in it are short and free of control characters.
     pub message: String,
@@ -118,7 +118,9 @@ impl Failure {
         let mut failure = Self::classify(model, status, &report, &format!("answered {status}"));
         match (header("x-should-retry"), failure.kind) {
             (Some("false"), FailureKind::Transient { .. }) => failure.kind = FailureKind::Fatal,
-            (Some("true"), FailureKind::Fatal) if failure.code != "quota_exceeded" => {
+            (Some("true"), FailureKind::Fatal)
+                if failure.error_code() != ErrorCode::QuotaExceeded =>
+            {
                 failure.kind = report.retry()
             }
             _ => {}
@@ -130,26 +132,31 @@ impl Failure {
     pub fn transport(message: impl Into<String>) -> Self {
         Self {
             kind: FailureKind::Transient { retry_after_ms: None },
-            code: "connection_failed".into(),
+            code: ErrorCode::ConnectionFailed.into(),
             message: message.into(),
         }
     }
 
-    /// A failure that no retry can mend.
+    /// A failure that no retry can fix.
     pub fn fatal(code: impl Into<String>, message: impl Into<String>) -> Self {
         Self { kind: FailureKind::Fatal, code: code.into(), message: message.into() }
     }
 
-    /// Whether the connection failed, so that the provider said nothing.
-    pub fn is_transport(&self) -> bool {
-        self.code == "connection_failed"
+    pub fn error_code(&self) -> ErrorCode {
+        ErrorCode::from_name(&self.code)
     }
 
-    /// This failure, given that it came after a successful status. The provider's own error ahead of any output is
-    /// as free as a refusal.
+    /// Whether the connection failed, so that there is no response.
+    pub fn is_transport(&self) -> bool {
+        self.error_code() == ErrorCode::ConnectionFailed
+    }
+
+    /// This failure, given that it came after a successful status. An error that the provider sends before any output
+    /// is not billed.
     #[must_use]
     pub fn in_reply(mut self, had_output: bool) -> Self {
-        let may_be_billed = had_output || self.is_transport() || self.code == "bad_response";
+        let may_be_billed =
+            had_output || self.is_transport() || self.error_code() == ErrorCode::BadResponse;
         if may_be_billed && matches!(self.kind, FailureKind::Transient { .. }) {
             self.kind = FailureKind::Broken;
         }
@@ -173,80 +180,64 @@ impl Failure {
 
     pub(crate) fn malformed(model: &Model, what: impl Display) -> Self {
         Self {
-            code: "bad_response".into(),
+            code: ErrorCode::BadResponse.into(),
             ..Self::transport(format!("{} sent {what}", model.name()))
         }
     }
 
     pub(crate) fn not_an_api(model: &Model, body: &[u8]) -> Self {
-        let (name, said) = (model.name(), Report::from_body(body).message);
+        let (name, message) = (model.name(), Report::from_body(body).message);
         let advice = format!(
             "Check the base URL and the `api` of the provider {}, and any proxy.",
             model.provider
         );
         Self::fatal(
-            "bad_response",
-            format!("{name} answered with something that is not a model's reply: {said}. {advice}"),
+            ErrorCode::BadResponse,
+            format!(
+                "{name} answered with something that is not a model's reply: {message}. {advice}"
+            ),
         )
     }
 
     fn classify(model: &Model, status: u16, report: &Report, what_happened: &str) -> Self {
-        use FailureKind::{Fatal, Overflow};
-        let name = model.name();
-        let key = model.key_variable.as_ref().map_or_else(
-            || format!("Set `key_variable` or `key_command` under [providers.{}].", model.provider),
-            |variable| format!("Check the key in {variable}."),
-        );
-        let throttled = status == 429 || report.mentions(THROTTLED);
-        // OpenRouter holds back credit for the requests in flight, and frees it as they end.
-        let awaits_credit =
-            status == 402 && (report.wait_ms.is_some() || report.mentions(&["in_flight_budget"]));
-        let setting = setup::advice(model, status, report);
-        let (kind, code, advice) = match status {
-            _ if setting.is_some() => (Fatal, "setup_needed", setting.unwrap_or_default()),
-            _ if awaits_credit => (report.retry(), "rate_limited", String::new()),
-            401 => (Fatal, "unauthorized", key),
-            _ if report.mentions(BAD_KEY) => (Fatal, "unauthorized", key),
-            _ if status == 402
-                || report.mentions(OUT_OF_CREDIT)
-                || throttled && report.mentions(LONG_LIMIT) =>
-            {
-                (
-                    Fatal,
-                    "quota_exceeded",
-                    "Add credit, wait for the quota to renew, or choose another model.".into(),
-                )
+        let code = cause(model, status, report);
+        let kind = match code {
+            ErrorCode::RateLimited | ErrorCode::Overloaded | ErrorCode::ProviderError => {
+                report.retry()
             }
-            _ if status == 413
-                || report.mentions(OVER_ALLOWANCE)
-                || !throttled && report.mentions(OVERFLOW) =>
-            {
-                (Overflow { window: report.context_limit() }, "context_overflow", String::new())
-            }
-            _ if throttled => (report.retry(), "rate_limited", String::new()),
-            _ if report.mentions(NO_IMAGES) => (
-                Fatal,
-                "images_refused",
-                format!("Set `vision = false` under [models.{name:?}] and choose the model again."),
-            ),
-            400 if report.mentions(&["bound to a different conversation"]) => {
-                let setting =
-                    format!("`drop_stale_reasoning = true` under [providers.{}]", model.provider);
-                (
-                    Fatal,
-                    "stale_reasoning",
-                    format!("Change the session's model, or set {setting} and choose it again."),
-                )
-            }
-            403 => (Fatal, "forbidden", key),
-            404 | 410 => (Fatal, "model_not_found", setup::for_missing_model(model)),
-            300..=399 | 405 => (Fatal, "bad_response", "Check the provider's base URL.".into()),
-            503 | 529 => (report.retry(), "overloaded", String::new()),
-            408 | 409 | 500.. => (report.retry(), "provider_error", String::new()),
-            _ => (Fatal, "request_refused", String::new()),
+            ErrorCode::ContextOverflow => FailureKind::Overflow { window: report.context_limit() },
+            _ => FailureKind::Fatal,
         };
+        let (name, advice) = (model.name(), advice::for_code(code, model, status, report));
         let message =
             format!("{name} {what_happened}: {}. {advice}", report.message.trim_end_matches('.'));
         Self { kind, code: code.into(), message: message.trim_end().into() }
+    }
+}
+
+/// Providers disagree on statuses, so the words of the error come first.
+fn cause(model: &Model, status: u16, report: &Report) -> ErrorCode {
+    let throttled = status == 429 || report.mentions(THROTTLED);
+    // OpenRouter holds back credit for the requests in flight, and frees it as they end.
+    let awaits_credit =
+        status == 402 && (report.wait_ms.is_some() || report.mentions(&["in_flight_budget"]));
+    let is_out_of_credit =
+        report.mentions(OUT_OF_CREDIT) || throttled && report.mentions(LONG_LIMIT);
+    let overflows = report.mentions(OVER_ALLOWANCE) || !throttled && report.mentions(OVERFLOW);
+    match status {
+        _ if advice::for_setup(model, status, report).is_some() => ErrorCode::SetupNeeded,
+        _ if awaits_credit => ErrorCode::RateLimited,
+        _ if status == 401 || report.mentions(BAD_KEY) => ErrorCode::Unauthorized,
+        _ if status == 402 || is_out_of_credit => ErrorCode::QuotaExceeded,
+        _ if status == 413 || overflows => ErrorCode::ContextOverflow,
+        _ if throttled => ErrorCode::RateLimited,
+        _ if report.mentions(NO_IMAGES) => ErrorCode::ImagesRefused,
+        400 if report.mentions(&["bound to a different conversation"]) => ErrorCode::StaleReasoning,
+        403 => ErrorCode::Forbidden,
+        404 | 410 => ErrorCode::ModelNotFound,
+        300..=399 | 405 => ErrorCode::BadResponse,
+        503 | 529 => ErrorCode::Overloaded,
+        408 | 409 | 500.. => ErrorCode::ProviderError,
+        _ => ErrorCode::RequestRefused,
     }
 }

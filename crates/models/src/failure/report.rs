@@ -37,10 +37,11 @@ impl Report {
         let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
         let whole = error.to_string();
         let whole = &whole[..whole.floor_char_boundary(MAX_BODY)];
-        let said = [&error["message"], &body["message"], &body["Message"], &body["detail"], error]
-            .into_iter()
-            .find_map(Value::as_str);
-        let mut message = said.unwrap_or(whole).to_owned();
+        let stated =
+            [&error["message"], &body["message"], &body["Message"], &body["detail"], error]
+                .into_iter()
+                .find_map(Value::as_str);
+        let mut message = stated.unwrap_or(whole).to_owned();
         // OpenRouter's own message is only "Provider returned error".
         if let Some(upstream) = error["metadata"]["raw"].as_str() {
             message = format!("{message}: {upstream}");
@@ -96,7 +97,7 @@ impl Report {
     }
 
     pub(super) fn context_limit(&self) -> Option<u32> {
-        const LEADS: [&str; 8] = [
+        const PREFIXES: [&str; 8] = [
             "\"n_ctx\":",
             "context length is ",
             "prompt length is ",
@@ -106,8 +107,8 @@ impl Report {
             "(tpm): limit ",
             " > ",
         ];
-        LEADS.iter().find_map(|lead| {
-            let (_, rest) = self.haystack.split_once(lead)?;
+        PREFIXES.iter().find_map(|prefix| {
+            let (_, rest) = self.haystack.split_once(prefix)?;
             let digits = rest
                 .chars()
                 .take_while(|&c| c.is_ascii_digit() || c == ',')

@@ -1,4 +1,4 @@
-//! What users say about a provider.
+//! A provider's settings.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,6 +21,8 @@ const RESERVED_HEADERS: [&str; 6] = [
 ];
 
 /// `[providers.NAME]` in the config file: a new provider, or changes to the preset of that name.
+///
+/// [`Provider`] and [`Dialect`] describe the fields.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProviderConfig {
@@ -28,40 +30,28 @@ pub struct ProviderConfig {
     pub preset: Option<String>,
     /// Chat Completions by default.
     pub api: Option<Api>,
-    /// See [`Provider::base_url`].
     pub base_url: Option<String>,
-    /// See [`Provider::url_variable`].
     pub url_variable: Option<String>,
     /// Naming a variable makes the key required.
     pub key_variable: Option<String>,
-    /// See [`Provider::key_command`].
     pub key_command: Option<KeyCommand>,
     /// Where `key_command` runs.
     #[serde(skip)]
     pub key_command_dir: Option<PathBuf>,
     /// How long a key from `key_command` is used.
     pub key_ttl_seconds: Option<NonZeroU32>,
-    /// See [`Provider::headers`].
     pub headers: Headers,
-    /// See [`Provider::key_required`].
     pub key_required: Option<bool>,
     /// `authorization` sends `Bearer KEY`; any other header sends the key alone.
     pub key_header: Option<String>,
-    /// See [`Provider::default_model`].
     pub default_model: Option<String>,
-    /// See [`Provider::max_concurrent`].
     pub max_concurrent: Option<NonZeroU32>,
-    /// See [`Dialect::flavor`].
     pub flavor: Option<Flavor>,
-    /// See [`Dialect::version`].
     pub version: Option<String>,
     /// `false` sends neither cache marks nor a cache key.
     pub cache_hints: Option<bool>,
-    /// See [`Dialect::alternate_roles`].
     pub alternate_roles: Option<bool>,
-    /// See [`Dialect::drop_stale_reasoning`].
     pub drop_stale_reasoning: Option<bool>,
-    /// See [`Provider::defaults`].
     pub defaults: Option<FactOverrides>,
 }
 

@@ -17,7 +17,7 @@ const BEDROCK_VERSION: &str = "2023-06-01";
 pub struct Provider {
     /// The part before the slash in `provider/id`.
     pub name: String,
-    /// What it speaks. A cloud speaks this where a model's id does not call for another API.
+    /// For a cloud, the API of the models whose ids imply no other.
     pub api: Api,
     /// See [`Self::address`]. `None` if only variables can supply it.
     pub base_url: Option<String>,
@@ -27,9 +27,8 @@ pub struct Provider {
     pub key_variable: Option<String>,
     /// The command that prints a key, which is then used in place of the variable.
     pub key_command: Option<KeyCommand>,
-    /// Sent with each request.
     pub headers: Headers,
-    /// Whether requests are pointless without a key.
+    /// Whether it refuses requests without a key.
     pub key_required: bool,
     /// The header that carries the key, if not the API's usual one.
     pub key_header: Option<String>,
@@ -37,7 +36,6 @@ pub struct Provider {
     pub default_model: Option<String>,
     /// The most requests that one backend may have open to it.
     pub max_concurrent: Option<NonZeroU32>,
-    /// How it departs from its API.
     pub dialect: Dialect,
     /// Facts of its models that the catalog lacks.
     pub defaults: FactOverrides,
@@ -98,7 +96,7 @@ impl Provider {
         }
     }
 
-    /// Whose Chat Completions it is: as set, or else as its address shows.
+    /// Its variant of Chat Completions: as set, or else as its address shows.
     pub fn flavor(&self) -> Flavor {
         match self.dialect.flavor {
             Flavor::Plain => flavor_at(self.base_url.as_deref().unwrap_or_default()),

@@ -22,13 +22,13 @@ pub fn presets() -> Vec<Provider> {
     let openrouter = "https://openrouter.ai/api/v1";
     vec![
         hosted("anthropic", Api::Messages, anthropic, "ANTHROPIC_API_KEY")
-            .or_at("ANTHROPIC_BASE_URL")
+            .with_url_variable("ANTHROPIC_BASE_URL")
             .defaulting_to("claude-opus-5-6"),
         hosted("openai", Api::Responses, "https://api.openai.com/v1", "OPENAI_API_KEY")
-            .or_at("OPENAI_BASE_URL")
+            .with_url_variable("OPENAI_BASE_URL")
             .defaulting_to("gpt-6.2-sol"),
         hosted("google", Api::Gemini, google, "GEMINI_API_KEY")
-            .or_at("GOOGLE_GEMINI_BASE_URL")
+            .with_url_variable("GOOGLE_GEMINI_BASE_URL")
             .defaulting_to("gemini-4-carbon"),
         hosted("openrouter", Api::Chat, openrouter, "OPENROUTER_API_KEY")
             .defaulting_to("anthropic/claude-opus-5.5"),
@@ -42,7 +42,7 @@ pub fn presets() -> Vec<Provider> {
             key_variable: Some("OUTBOARD_COMPAT_API_KEY".into()),
             ..Provider::new("compat", Api::Chat, "")
         }
-        .or_at("OUTBOARD_COMPAT_BASE_URL"),
+        .with_url_variable("OUTBOARD_COMPAT_BASE_URL"),
         Provider {
             // Until Ollama has been asked.
             defaults: FactOverrides {
@@ -53,22 +53,22 @@ pub fn presets() -> Vec<Provider> {
         },
         // On the clouds, Opus 5.6 refuses an account until its owner has turned data retention on.
         cloud("bedrock", Cloud::Bedrock, Api::Messages, Some("AWS_BEARER_TOKEN_BEDROCK"))
-            .or_at("ANTHROPIC_BEDROCK_BASE_URL")
+            .with_url_variable("ANTHROPIC_BEDROCK_BASE_URL")
             .defaulting_to("global.anthropic.claude-opus-5-5"),
         cloud("azure", Cloud::Azure, Api::Responses, Some("AZURE_OPENAI_API_KEY"))
-            .or_at("AZURE_OPENAI_ENDPOINT")
+            .with_url_variable("AZURE_OPENAI_ENDPOINT")
             .defaulting_to("gpt-6.2-sol"),
         cloud("foundry", Cloud::Azure, Api::Messages, Some("ANTHROPIC_FOUNDRY_API_KEY"))
-            .or_at("ANTHROPIC_FOUNDRY_BASE_URL")
+            .with_url_variable("ANTHROPIC_FOUNDRY_BASE_URL")
             .defaulting_to("claude-opus-5-5"),
         cloud("vertex", Cloud::Vertex, Api::Gemini, None)
-            .or_at("GOOGLE_VERTEX_BASE_URL")
+            .with_url_variable("GOOGLE_VERTEX_BASE_URL")
             .defaulting_to("gemini-4-carbon"),
     ]
 }
 
 impl Provider {
-    fn or_at(self, url_variable: &str) -> Self {
+    fn with_url_variable(self, url_variable: &str) -> Self {
         Self { url_variable: Some(url_variable.into()), ..self }
     }
 

@@ -3,7 +3,7 @@
 use outboard_models::{Effort, FactOverrides, Facts, RequestOptions, Transcript, Usage, presets};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::helpers::*;
 
 #[test]
 fn every_row_is_found_and_its_requests_are_accepted_at_every_effort() {

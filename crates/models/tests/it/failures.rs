@@ -4,7 +4,7 @@ use outboard_models::{Failure, FailureKind};
 use outboard_testkit::{Answer, Refusal, rules};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::helpers::*;
 
 const RETRY: FailureKind = FailureKind::Transient { retry_after_ms: None };
 /// Wed, 21 Oct 2015 07:28:00 GMT.

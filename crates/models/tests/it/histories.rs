@@ -6,13 +6,13 @@ use outboard_models::{
 };
 use outboard_testkit::{Answer, Conversation, rules};
 
-use crate::rig::{self, OPTIONS};
+use crate::helpers::{self, OPTIONS};
 
 const MODELS: [&str; 12] = [
-    rig::CLAUDE,
-    rig::GPT,
-    rig::CHAT,
-    rig::GEMINI,
+    helpers::CLAUDE,
+    helpers::GPT,
+    helpers::CHAT,
+    helpers::GEMINI,
     "anthropic/claude-haiku-4-5",
     "anthropic/claude-sonnet-5-5",
     "anthropic/unlisted",
@@ -71,7 +71,7 @@ impl Session {
         let tools = if random.u8(..6) == 0 {
             Vec::new()
         } else {
-            vec![rig::tool("exec"), rig::tool("files.read")]
+            vec![helpers::tool("exec"), helpers::tool("files.read")]
         };
         let (model, system) = (any_model(&mut random, &tools), any_text(&mut random));
         let live = Transcript::new(&model, system, &tools);
@@ -121,9 +121,9 @@ impl Session {
             ..OPTIONS
         };
         let request = self.live.request(&options);
-        assert_eq!(rig::text(&request), rig::text(&self.replay().request(&options)));
+        assert_eq!(helpers::text(&request), helpers::text(&self.replay().request(&options)));
         assert!(request.body.len() <= 8);
-        let seen = rig::judge(&self.model, &request);
+        let seen = helpers::judge(&self.model, &request);
         let history = history_bytes(&self.live);
         if let Some((earlier, earlier_history)) = &self.previous {
             assert!(
@@ -135,7 +135,8 @@ impl Session {
         self.held.extend(self.random.bool().then_some(request));
 
         let stream = rules::respond(&seen, &any_answer(&mut self.random)).body();
-        let (reply, deltas) = rig::decode(&self.model, stream.chunks(self.random.usize(1..400)));
+        let (reply, deltas) =
+            helpers::decode(&self.model, stream.chunks(self.random.usize(1..400)));
         let reasoning = seen.reasoning().len();
         self.previous = Some((seen, history));
         let reply = match reply {
@@ -201,13 +202,13 @@ fn apply(transcript: &mut Transcript, push: &Push) {
 fn history_bytes(transcript: &Transcript) -> String {
     let mut request = transcript.request(&OPTIONS);
     request.body.pop();
-    rig::text(&request).replace(r#","cache_control":{"type":"ephemeral"}"#, "")
+    helpers::text(&request).replace(r#","cache_control":{"type":"ephemeral"}"#, "")
 }
 
 fn any_model(random: &mut Rng, tools: &[ToolSpec]) -> Model {
     // Claude over Chat Completions gains a tool with its first call if it has none, which is a change of prefix.
     let choices = MODELS.len() - usize::from(tools.is_empty());
-    rig::model(MODELS[random.usize(..choices)])
+    helpers::model(MODELS[random.usize(..choices)])
 }
 
 fn any_text(random: &mut Rng) -> &'static str {
@@ -215,7 +216,7 @@ fn any_text(random: &mut Rng) -> &'static str {
 }
 
 fn any_images(random: &mut Rng) -> Vec<Image> {
-    (0..random.usize(..12).saturating_sub(9)).map(|_| rig::picture()).collect()
+    (0..random.usize(..12).saturating_sub(9)).map(|_| helpers::picture()).collect()
 }
 
 fn any_answer(random: &mut Rng) -> Answer {

@@ -6,7 +6,7 @@ use outboard_models::{
     Api, Failure, FailureKind, Provider, Reply, RequestOptions, Stop, ToolResult, Transcript,
 };
 
-use crate::rig::{self, OPTIONS};
+use crate::helpers::{self, OPTIONS};
 
 #[test]
 #[ignore = "needs a model: start scripts/local-model/run.sh and set OUTBOARD_TEST_LOCAL_MODEL_URL to its address"]
@@ -18,7 +18,7 @@ fn llama_cpp_completes_a_tool_turn_and_reports_overflow_on_three_apis() {
         let mut transcript = Transcript::new(
             &Provider::new("local", api, &url).model("granite"),
             "Be brief.",
-            &[rig::tool("shell")],
+            &[helpers::tool("shell")],
         );
         transcript.push_user("Today is Friday.", &[]);
         transcript.push_user("Run the shell command: uname -s", &[]);
@@ -69,7 +69,7 @@ fn send(url: &str, transcript: &Transcript) -> Result<Reply, Failure> {
         .output()
         .expect("this test needs curl");
     match String::from_utf8_lossy(&output.stderr).parse().unwrap() {
-        200 => rig::decode(transcript.model(), [&output.stdout[..]]).0,
+        200 => helpers::decode(transcript.model(), [&output.stdout[..]]).0,
         status => Err(Failure::from_response(transcript.model(), status, &[], &output.stdout, 0)),
     }
 }

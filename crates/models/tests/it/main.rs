@@ -2,11 +2,11 @@
 
 mod catalog;
 mod failures;
+mod helpers;
 mod histories;
 mod images;
 mod local_model;
 mod providers;
 mod refresh;
 mod requests;
-mod rig;
 mod streams;

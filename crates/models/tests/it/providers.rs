@@ -3,7 +3,7 @@
 use outboard_models::{Api, Flavor, Provider, ProviderConfig, Transcript};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::helpers::*;
 
 fn resolve(name: &str, config: Value) -> Result<Provider, String> {
     let config: ProviderConfig =

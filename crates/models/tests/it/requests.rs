@@ -6,7 +6,7 @@ use outboard_models::{
 use outboard_testkit::Answer;
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::helpers::*;
 
 fn step(transcript: &mut Transcript, blocks: Vec<Block>) {
     let reply = Reply::new(transcript.model(), blocks);

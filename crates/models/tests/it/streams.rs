@@ -4,7 +4,7 @@ use outboard_models::{Decoder, Delta, FailureKind, Reply, Stop, Usage};
 use outboard_testkit::{Answer, Point};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::helpers::*;
 
 fn rich_answer() -> Answer {
     Answer::reasoning("界?").and_text("é🦀").and_call("exec", json!({"command": "🦀"}))

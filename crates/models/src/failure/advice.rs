@@ -1,10 +1,37 @@
-//! Refusals that a setting or a change to the account mends.
+//! The next step for a person, which follows the provider's own words in a failure's message.
+
+use outboard_api::ErrorCode;
 
 use super::Report;
 use crate::{Api, Cloud, Model};
 
-/// What to change, if the refusal is one of these.
-pub(super) fn advice(model: &Model, status: u16, report: &Report) -> Option<String> {
+/// Empty if there is nothing to do but wait, or if the provider's words are all that is known.
+pub(super) fn for_code(code: ErrorCode, model: &Model, status: u16, report: &Report) -> String {
+    let (name, provider) = (model.name(), &model.provider);
+    match code {
+        ErrorCode::SetupNeeded => for_setup(model, status, report).unwrap_or_default(),
+        ErrorCode::Unauthorized | ErrorCode::Forbidden => match &model.key_variable {
+            Some(variable) => format!("Check the key in {variable}."),
+            None => format!("Set `key_variable` or `key_command` under [providers.{provider}]."),
+        },
+        ErrorCode::QuotaExceeded => {
+            "Add credit, wait for the quota to renew, or choose another model.".into()
+        }
+        ErrorCode::ImagesRefused => {
+            format!("Set `vision = false` under [models.{name:?}] and choose the model again.")
+        }
+        ErrorCode::StaleReasoning => format!(
+            "Change the session's model, or set `drop_stale_reasoning = true` under \
+             [providers.{provider}] and choose it again."
+        ),
+        ErrorCode::ModelNotFound => for_missing_model(model),
+        ErrorCode::BadResponse => "Check the provider's base URL.".into(),
+        _ => String::new(),
+    }
+}
+
+/// What to change, if a setting or a change to the account would fix the refusal.
+pub(super) fn for_setup(model: &Model, status: u16, report: &Report) -> Option<String> {
     if !matches!(status, 400 | 401 | 403 | 404) {
         return None;
     }
@@ -36,7 +63,7 @@ pub(super) fn advice(model: &Model, status: u16, report: &Report) -> Option<Stri
     Some(advice)
 }
 
-pub(super) fn for_missing_model(model: &Model) -> String {
+fn for_missing_model(model: &Model) -> String {
     if let Some(date) = model.ends() {
         return format!("Its provider gave {date} as this model's end. Choose another `model`.");
     }

@@ -5,8 +5,10 @@ use std::{
     num::NonZeroU32,
 };
 
+use outboard_api::{Approval, Limits};
 use outboard_engine::{Gate, Place, Settings, Setup, ToolRule};
 use outboard_models::{Model, ToolSpec};
+use outboard_text::measure_json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,7 +18,7 @@ use crate::{
     providers::Providers,
 };
 
-/// Leaves room under the 128 levels that the parser takes, so that the journal can be read again.
+/// Stays well under the 128 levels that the parser takes, so that the journal can be read again.
 const MAX_SCHEMA_DEPTH: usize = 64;
 
 /// What the host decides each time it opens or restores a session.
@@ -37,26 +39,7 @@ struct Tool {
     read_only: bool,
     #[serde(default)]
     repeatable: bool,
-    #[serde(default)]
-    approval: Approval,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Approval {
-    #[default]
-    Allow,
-    Ask,
-    Deny,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Limits {
-    steps_per_turn: Option<NonZeroU32>,
-    seconds_per_turn: Option<NonZeroU32>,
-    usd_per_session: Option<f64>,
-    retry_seconds: Option<u32>,
+    approval: Option<Approval>,
 }
 
 impl Agent {
@@ -67,7 +50,7 @@ impl Agent {
             tool.check()?;
             require(names.insert(&tool.name), format_args!("two tools are named `{}`", tool.name))?;
         }
-        let Limits { steps_per_turn, seconds_per_turn, usd_per_session, retry_seconds } =
+        let Limits { steps_per_turn, seconds_per_turn, usd_per_session, retry_seconds, .. } =
             params.or_default("limits")?;
         require(
             usd_per_session.is_none_or(|dollars| dollars > 0.0),
@@ -134,6 +117,7 @@ pub(crate) fn setup(agent: &Agent, mut params: Params) -> Result<Setup> {
 impl Tool {
     fn check(&self) -> Result<()> {
         let Self { name, input_schema, .. } = self;
+        let depth = |schema: &Value| measure_json(schema.to_string().as_bytes()).depth;
         let nearest = ToolSpec::wire_name(name);
         require(
             nearest == *name,
@@ -149,18 +133,10 @@ impl Tool {
 
     fn rule(&self) -> ToolRule {
         let gate = match self.approval {
-            Approval::Allow => Gate::Allow,
-            Approval::Ask => Gate::Ask,
-            Approval::Deny => Gate::Deny,
+            None | Some(Approval::Allow) => Gate::Allow,
+            Some(Approval::Ask) => Gate::Ask,
+            Some(_) => Gate::Deny,
         };
         ToolRule { place: Place::Backend, concurrent: self.read_only, gate }
-    }
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }

@@ -26,12 +26,12 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 impl Code {
     /// The message is cut short, since it may quote input of any length.
-    pub(crate) fn because(self, message: impl Display) -> Error {
+    pub(crate) fn error(self, message: impl Display) -> Error {
         Error { code: self as i32, message: message.to_string().chars().take(1000).collect() }
     }
 }
 
 /// Refuses the params with this message unless `holds`.
 pub(crate) fn require(holds: bool, message: impl Display) -> Result<()> {
-    if holds { Ok(()) } else { Err(Code::BadParams.because(message)) }
+    if holds { Ok(()) } else { Err(Code::BadParams.error(message)) }
 }

@@ -19,7 +19,7 @@ thread_local! {
     static BOUNDARY: RefCell<Boundary> = RefCell::default();
 }
 
-/// Room for the next call's input, or null if it is too large. The last response is freed.
+/// A buffer for the next call's input, or null if it is too large. The last response is freed.
 #[allow(unsafe_code)]
 // SAFETY: no other symbol has this name.
 #[unsafe(no_mangle)]

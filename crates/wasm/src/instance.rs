@@ -91,10 +91,10 @@ impl Instance {
                 return Ok(Outcome::Other(json!({})));
             }
             "open" | "restore" => {
-                let (id, now) = address(&mut params)?;
+                let (id, now) = session_and_time(&mut params)?;
                 if self.sessions.contains_key(&id) {
                     let problem = format!("the session `{id}` is open already; `close` it first");
-                    return Err(Code::AlreadyOpen.because(problem));
+                    return Err(Code::AlreadyOpen.error(problem));
                 }
                 let agent = Agent::read(&id, &mut params)?;
                 let (session, answer) = if name == "open" {
@@ -110,7 +110,7 @@ impl Instance {
             }
             _ => {
                 let method = Method::named(name)?;
-                let (id, now) = address(&mut params)?;
+                let (id, now) = session_and_time(&mut params)?;
                 let session = self.sessions.get_mut(&id).ok_or_else(|| not_open(&id))?;
                 let mut answer = Answer::default();
                 let input = method.read(session, now, params, payload, &mut answer)?;
@@ -124,24 +124,24 @@ impl Instance {
 /// The method and params of a request. `id` is set as soon as it is known.
 fn read(request: &[u8], id: &mut Value) -> Result<(String, Params)> {
     let request = outboard_text::parse_json(request)
-        .map_err(|error| Code::NotJson.because(format!("the request is not JSON: {error}")))?;
+        .map_err(|error| Code::NotJson.error(format!("the request is not JSON: {error}")))?;
     let Value::Object(mut request) = request else {
-        return Err(Code::NotARequest.because("a request is one JSON object; there are no batches"));
+        return Err(Code::NotARequest.error("a request is one JSON object; there are no batches"));
     };
     *id = request
         .swap_remove("id")
         .filter(|id| id.is_number() || id.is_string())
-        .ok_or_else(|| Code::NotARequest.because("a request needs a number or a string as `id`"))?;
+        .ok_or_else(|| Code::NotARequest.error("a request needs a number or a string as `id`"))?;
     match (request.swap_remove("jsonrpc"), request.swap_remove("method")) {
         (Some(version), Some(Value::String(method))) if version == "2.0" => {
             Ok((method, Params::new(request.swap_remove("params"))?))
         }
-        _ => Err(Code::NotARequest.because(r#"a request needs "jsonrpc": "2.0" and a `method`"#)),
+        _ => Err(Code::NotARequest.error(r#"a request needs "jsonrpc": "2.0" and a `method`"#)),
     }
 }
 
 /// Which session a call is for, and when it is made.
-fn address(params: &mut Params) -> Result<(String, Timestamp)> {
+fn session_and_time(params: &mut Params) -> Result<(String, Timestamp)> {
     /// In the 23rd century. Microseconds or nanoseconds of today are above it.
     const LATEST_MS: u64 = 9_000_000_000_000;
     let (id, now): (String, u64) = (params.required("session")?, params.required("now")?);
@@ -152,5 +152,5 @@ fn address(params: &mut Params) -> Result<(String, Timestamp)> {
 }
 
 fn not_open(id: &str) -> Error {
-    Code::UnknownSession.because(format!("no session `{id}` is open; `open` or `restore` it"))
+    Code::UnknownSession.error(format!("no session `{id}` is open; `open` or `restore` it"))
 }

@@ -33,8 +33,11 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Reads stored lines, shows each record to `see`, and returns the records since the last snapshot.
-    pub(crate) fn read(lines: &[u8], mut see: impl FnMut(&Record)) -> Result<(Self, Vec<Record>)> {
+    /// Reads stored lines, passes each record to `visit`, and returns the records since the last snapshot.
+    pub(crate) fn read(
+        lines: &[u8],
+        mut visit: impl FnMut(&Record),
+    ) -> Result<(Self, Vec<Record>)> {
         let lines = lines.strip_prefix("\u{feff}".as_bytes()).unwrap_or(lines);
         let (mut inbox, mut records) = (Vec::<InboxItem>::new(), Vec::new());
         for (index, line) in lines.split(|byte| *byte == b'\n').enumerate() {
@@ -42,14 +45,14 @@ impl Journal {
                 continue;
             }
             let commit: Commit = serde_json::from_slice(line).map_err(|error| {
-                Code::BadJournal.because(format!(
+                Code::BadJournal.error(format!(
                     "line {} of the journal is damaged, not UTF-8, or from a newer module: {error}",
                     index + 1
                 ))
             })?;
             inbox.retain(|item| !commit.consumed.contains(&item.id));
             for record in commit.records.into_owned() {
-                see(&record);
+                visit(&record);
                 if record.entry.snapshot().is_some() {
                     records.clear();
                     inbox.clear();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use outboard_api::{self as api, DeltaKind};
 use outboard_engine::{self as engine, Inbound, Input, Purpose, Timestamp, WhenBusy};
 use outboard_models::{Delta, Failure, Image, ToolResult, Usage};
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::{
     answer::{Answer, HostEffect},
     error::{Code, Result, require},
     params::Params,
-    session::{Exchange, Session},
+    session::{ModelRequest, Session},
 };
 
 #[derive(Clone, Copy)]
@@ -48,7 +49,7 @@ impl Method {
     pub(crate) fn named(name: &str) -> Result<Self> {
         METHODS.iter().find(|(known, _)| *known == name).map(|(_, it)| *it).ok_or_else(|| {
             let others = METHODS.map(|(name, _)| name).join(", ");
-            Code::UnknownMethod.because(format!(
+            Code::UnknownMethod.error(format!(
                 "unknown method `{name:.64}`; the methods are: describe, open, restore, close, {others}"
             ))
         })
@@ -151,7 +152,7 @@ fn decision(session: &Session, mut params: Params) -> Result<Inbound> {
         false => engine::Answer::Deny { reason },
     };
     params.finish()?;
-    session.engine.check_answer(call, &answer).map_err(|why| Code::NotWaiting.because(why))?;
+    session.engine.check_answer(call, &answer).map_err(|why| Code::NotWaiting.error(why))?;
     Ok(Inbound::Answer { call, answer })
 }
 
@@ -163,33 +164,33 @@ fn request(mut params: Params) -> Result<u64> {
 
 /// Bytes of a request that is over are ignored.
 fn feed(session: &mut Session, request: u64, bytes: &[u8], answer: &mut Answer) -> Option<Input> {
-    let exchange = session.exchange.as_mut().filter(|it| it.number == request)?;
+    let in_flight = session.in_flight.as_mut().filter(|it| it.number == request)?;
     let mut deltas = Vec::new();
-    let failure = exchange.streamed.feed(&mut exchange.decoder, bytes, &mut deltas).err();
-    session.engine.set_streamed(exchange.streamed.usage().unwrap_or_default());
-    *exchange.had_output.get_or_insert_default() |= !deltas.is_empty();
-    if let Purpose::Step { step } = exchange.purpose {
+    let failure = in_flight.streamed.feed(&mut in_flight.decoder, bytes, &mut deltas).err();
+    session.engine.set_streamed(in_flight.streamed.usage().unwrap_or_default());
+    *in_flight.had_output.get_or_insert_default() |= !deltas.is_empty();
+    if let Purpose::Step { step } = in_flight.purpose {
         let turn = session.engine.turn();
         answer.events.extend(deltas.into_iter().filter_map(|delta| {
             let (kind, text) = match delta {
-                Delta::Text(text) => ("text", text),
-                Delta::Reasoning(text) => ("reasoning", text),
+                Delta::Text(text) => (DeltaKind::Text, text),
+                Delta::Reasoning(text) => (DeltaKind::Reasoning, text),
                 Delta::CallNamed(_) => return None,
             };
-            Some(json!({"type": "delta", "turn": turn, "step": step, "kind": kind, "text": text}))
+            Some(json!(api::Delta::new(turn, step, None, kind, None, text)))
         }));
     }
     if failure.is_some() {
         answer.effects.push(HostEffect::AbortModel { request });
-    } else if !exchange.decoder.is_complete() {
+    } else if !in_flight.decoder.is_complete() {
         return None;
     }
     end(session, request, failure)
 }
 
 fn end(session: &mut Session, request: u64, failure: Option<Failure>) -> Option<Input> {
-    let Exchange { id, decoder, had_output, .. } =
-        session.exchange.take_if(|it| it.number == request)?;
+    let ModelRequest { id, decoder, had_output, .. } =
+        session.in_flight.take_if(|it| it.number == request)?;
     session.was_answered |=
         had_output.is_some() || !failure.as_ref().is_some_and(Failure::is_transport);
     let was_answered = session.was_answered || session.engine.usage().usage != Usage::default();

@@ -15,13 +15,13 @@ impl Params {
         let given = match params {
             None => Map::new(),
             Some(Value::Object(given)) => given,
-            Some(_) => return Err(Code::BadParams.because("`params` must be an object")),
+            Some(_) => return Err(Code::BadParams.error("`params` must be an object")),
         };
         Ok(Self { given, known: Vec::new() })
     }
 
     pub(crate) fn required<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| Code::BadParams.because(format!("`{name}` is missing")))
+        self.optional(name)?.ok_or_else(|| Code::BadParams.error(format!("`{name}` is missing")))
     }
 
     /// `null` counts as absent.
@@ -37,7 +37,7 @@ impl Params {
                 path if path.starts_with('[') => path,
                 path => format!(".{path}"),
             };
-            Code::BadParams.because(format!("`{name}{path}`: {}", error.inner()))
+            Code::BadParams.error(format!("`{name}{path}`: {}", error.inner()))
         })
     }
 
@@ -52,7 +52,7 @@ impl Params {
         self.given.keys().next().map_or(Ok(()), |name| {
             let known = self.known.join(", ");
             Err(Code::BadParams
-                .because(format!("unknown param `{name:.64}`; this method takes: {known}")))
+                .error(format!("unknown param `{name:.64}`; this method takes: {known}")))
         })
     }
 }

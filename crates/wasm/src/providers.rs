@@ -31,7 +31,7 @@ impl Providers {
             // Natively a required key needs a variable to come from. Here the host supplies it.
             let provider = ProviderConfig { key_required: None, ..config.clone() }
                 .resolve(&name)
-                .map_err(|error| Code::BadParams.because(error))?;
+                .map_err(|error| Code::BadParams.error(error))?;
             let key_required = config.key_required.unwrap_or(provider.key_required);
             Ok(Provider { key_required, ..provider })
         });
@@ -43,9 +43,9 @@ impl Providers {
     pub(crate) fn model(&self, name: &str) -> Result<Model> {
         let (provider, id) =
             name.split_once('/').filter(|(_, id)| !id.is_empty()).ok_or_else(|| {
-                Code::BadParams.because("`model` must look like anthropic/claude-sonnet-5-6")
+                Code::BadParams.error("`model` must look like anthropic/claude-sonnet-5-6")
             })?;
-        let (provider, _) = self.find(provider).map_err(|why| Code::BadParams.because(why))?;
+        let (provider, _) = self.find(provider).map_err(|why| Code::BadParams.error(why))?;
         // An error says to check the key there, and no variable is read here.
         let key_variable = Some(format!("the host's `keys.{}`", provider.name));
         let model = Model { key_variable, ..provider.model(id) };

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use outboard_api::ErrorCode;
 use outboard_engine::{
     Effect, Engine, Funds, Inbound, InboxItem, Input, Purpose, Record, RequestId, Setup, Status,
     Streamed, Timestamp,
@@ -23,7 +24,7 @@ const OUTCOME_UNKNOWN: &str = "The host stopped while this call ran, so its outc
 pub(crate) struct Session {
     pub(crate) engine: Engine,
     pub(crate) agent: Agent,
-    pub(crate) exchange: Option<Exchange>,
+    pub(crate) in_flight: Option<ModelRequest>,
     /// Whether a provider has answered since the session was opened or restored.
     pub(crate) was_answered: bool,
     journal: Journal,
@@ -31,7 +32,7 @@ pub(crate) struct Session {
 }
 
 /// The model request that the host is working on.
-pub(crate) struct Exchange {
+pub(crate) struct ModelRequest {
     /// As the host knows it.
     pub(crate) number: u64,
     pub(crate) id: RequestId,
@@ -43,12 +44,15 @@ pub(crate) struct Exchange {
 }
 
 impl Session {
+    fn new(engine: Engine, agent: Agent, journal: Journal, events: Events) -> Self {
+        Self { engine, agent, in_flight: None, was_answered: false, journal, events }
+    }
+
     pub(crate) fn open(now: Timestamp, agent: Agent, setup: Setup) -> (Self, Answer) {
         let (engine, output) = Engine::create(now, agent.settings.clone(), setup);
-        let (journal, events) = Default::default();
-        let mut session =
-            Self { engine, agent, exchange: None, was_answered: false, journal, events };
-        let answer = session.conclude(&output.records, Answer::default());
+        let events = Events::new(&agent.settings.session);
+        let mut session = Self::new(engine, agent, Journal::default(), events);
+        let answer = session.finish_answer(&output.records, Answer::default());
         (session, answer)
     }
 
@@ -59,23 +63,20 @@ impl Session {
         with_history: bool,
         requests: &mut u64,
     ) -> Result<(Self, Answer)> {
-        let (mut events, mut history) = (Events::default(), with_history.then(Vec::new));
+        let (mut events, mut history) =
+            (Events::new(&agent.settings.session), with_history.then(Vec::new));
         let (journal, records) = Journal::read(lines, |record| {
             if let (Some(event), Some(history)) = (events.of(record), &mut history) {
                 history.push(event);
             }
         })?;
         let engine = Engine::load(agent.settings.clone(), records)
-            .map_err(|error| Code::BadJournal.because(error))?;
-        agent
-            .providers
-            .find(&engine.model().provider)
-            .map_err(|why| Code::BadParams.because(why))?;
+            .map_err(|error| Code::BadJournal.error(error))?;
+        agent.providers.find(&engine.model().provider).map_err(|why| Code::BadParams.error(why))?;
         agent.check_prices(engine.model())?;
 
         let resume = Input::Resume { inbox: journal.inbox().to_vec() };
-        let mut session =
-            Self { engine, agent, exchange: None, was_answered: false, journal, events };
+        let mut session = Self::new(engine, agent, journal, events);
         let answer =
             session.advance(now, Some(resume), requests, Answer { history, ..Answer::default() });
         Ok((session, answer))
@@ -87,7 +88,7 @@ impl Session {
         item
     }
 
-    /// Gives the engine an input, then the answers to those of its effects that the host need not hear of.
+    /// Gives the engine an input, then the results of the effects that need no host.
     pub(crate) fn advance(
         &mut self,
         now: Timestamp,
@@ -101,14 +102,14 @@ impl Session {
             records.extend(output.records);
             output.consumed.into_iter().for_each(|id| self.journal.consume(id));
             for effect in output.effects {
-                inputs.extend(self.pass_on(effect, requests, &mut answer));
+                inputs.extend(self.handle_effect(effect, requests, &mut answer));
             }
         }
-        self.conclude(&records, answer)
+        self.finish_answer(&records, answer)
     }
 
-    /// Adds an effect to the answer, or settles it here and returns the engine's next input.
-    fn pass_on(
+    /// Adds an effect to the answer, or carries it out here and returns the engine's next input.
+    fn handle_effect(
         &mut self,
         effect: Effect,
         requests: &mut u64,
@@ -127,10 +128,10 @@ impl Session {
             }
             Effect::CallModel { id, model, request, purpose } => {
                 *requests += 1;
-                match self.address(*requests, &model, &request) {
+                match self.call_model_effect(*requests, &model, &request) {
                     Ok(effect) => {
                         let decoder = Decoder::new(&model);
-                        self.exchange = Some(Exchange {
+                        self.in_flight = Some(ModelRequest {
                             number: *requests,
                             id,
                             purpose,
@@ -147,7 +148,7 @@ impl Session {
                 }
             }
             Effect::AbortModel { id } => {
-                HostEffect::AbortModel { request: self.exchange.take_if(|it| it.id == id)?.number }
+                HostEffect::AbortModel { request: self.in_flight.take_if(|it| it.id == id)?.number }
             }
             Effect::RunCall { call, name, resumed: true, .. } if !self.agent.may_repeat(&name) => {
                 let result = ToolResult::error(OUTCOME_UNKNOWN);
@@ -168,14 +169,15 @@ impl Session {
     }
 
     /// It fails only for a queued message whose provider was not given to `restore`.
-    fn address(
+    fn call_model_effect(
         &self,
         number: u64,
         model: &Model,
         request: &Request,
     ) -> std::result::Result<HostEffect, Failure> {
         let found = self.agent.providers.find(&model.provider);
-        let (provider, base_url) = found.map_err(|why| Failure::fatal("unknown_provider", why))?;
+        let (provider, base_url) =
+            found.map_err(|why| Failure::fatal(ErrorCode::UnknownProvider, why))?;
         let (header, prefix) = provider.auth_header(model.api, "");
         let own = request.headers.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
         let added = provider.headers.0.into_iter().map(|(name, it)| (name.to_lowercase(), it));
@@ -188,7 +190,7 @@ impl Session {
         })
     }
 
-    fn conclude(&mut self, records: &[Record], mut answer: Answer) -> Answer {
+    fn finish_answer(&mut self, records: &[Record], mut answer: Answer) -> Answer {
         answer.events.extend(records.iter().filter_map(|record| self.events.of(record)));
         let waiting = self.engine.waiting_calls();
         Answer {

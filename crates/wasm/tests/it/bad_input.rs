@@ -2,7 +2,7 @@ use outboard_testkit::{Api, Steps};
 use outboard_wasm::Instance;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, agent, merged, orders};
+use crate::host::{Host, agent, merged, orders};
 
 #[track_caller]
 fn assert_refused(outcome: Result<Value, Value>, code: i64, words: &str) {
@@ -34,7 +34,7 @@ fn what_is_no_request_gets_the_standard_codes() {
 #[test]
 fn bad_settings_are_named_and_open_nothing() {
     let deep = (0..70).fold(json!({}), |inner, _| json!({"items": inner}));
-    let mut rig = Rig::open(Api::Chat, Steps::new());
+    let mut host = Host::open(Api::Chat, Steps::new());
     for (params, words) in [
         (json!({"model": null}), "`model` is missing"),
         (json!({"model": "sonnet"}), "must look like"),
@@ -54,16 +54,16 @@ fn bad_settings_are_named_and_open_nothing() {
         (json!({"limits": {"usd_per_session": -1}}), "above 0"),
     ] {
         let params = merged(json!({"session": "new", "model": "ollama/qwen"}), params);
-        assert_refused(rig.try_call("open", params, b""), -32602, words);
+        assert_refused(host.try_call("open", params, b""), -32602, words);
     }
-    assert_refused(rig.try_call("tick", json!({"session": "new"}), b""), 1, "`restore`");
-    assert_refused(rig.try_call("open", json!({"model": "ollama/qwen"}), b""), 2, "`close`");
+    assert_refused(host.try_call("tick", json!({"session": "new"}), b""), 1, "`restore`");
+    assert_refused(host.try_call("open", json!({"model": "ollama/qwen"}), b""), 2, "`close`");
 }
 
 #[test]
 fn a_refused_call_leaves_the_turn_as_it_was() {
-    let mut rig = Rig::open(Api::Chat, orders());
-    let request = rig.say("prompt", "Where is it?").effects[0].0["request"].clone();
+    let mut host = Host::open(Api::Chat, orders());
+    let request = host.say("prompt", "Where is it?").effects[0].0["request"].clone();
     let image =
         json!({"media_type": "image/png", "data": "data:image/png", "width": 1, "height": 1});
     for (method, params, words) in [
@@ -75,20 +75,20 @@ fn a_refused_call_leaves_the_turn_as_it_was() {
         ("model_refused", json!({"request": request, "status": "bad"}), "`status`"),
         ("tool_result", json!({"call": "17", "output": ""}), "call_12_0"),
     ] {
-        assert_refused(rig.try_call(method, params, b""), -32602, words);
+        assert_refused(host.try_call(method, params, b""), -32602, words);
     }
-    assert_refused(rig.try_call("cancel", json!({}), b"}"), -32602, "no payload");
-    assert_eq!(rig.run().shown("turn.ended", "reason"), ["done"]);
-    assert_eq!(rig.shown("user.message", "text"), ["Where is it?"]);
+    assert_refused(host.try_call("cancel", json!({}), b"}"), -32602, "no payload");
+    assert_eq!(host.run().shown("turn.ended", "reason"), ["done"]);
+    assert_eq!(host.shown("user.message", "text"), ["Where is it?"]);
 }
 
 #[test]
 fn a_damaged_journal_is_refused_and_one_that_an_editor_saved_is_read() {
-    let mut rig = Rig::open(Api::Chat, orders());
-    let lines = rig.say("prompt", "Where is it?").run().lines.clone();
+    let mut host = Host::open(Api::Chat, orders());
+    let lines = host.say("prompt", "Where is it?").run().lines.clone();
     let mut restore = |text: String| {
-        rig.instance = Instance::default();
-        rig.try_call("restore", agent(), text.as_bytes())
+        host.instance = Instance::default();
+        host.try_call("restore", agent(), text.as_bytes())
     };
     assert_refused(restore(String::new()), 3, "does not begin");
     assert_refused(restore(format!("{}\n{}", lines[0], &lines[1][..20])), 3, "line 2");
@@ -99,9 +99,9 @@ fn a_damaged_journal_is_refused_and_one_that_an_editor_saved_is_read() {
 
 #[test]
 fn no_change_to_a_journal_or_a_response_causes_a_panic() {
-    let mut rig = Rig::open(Api::Messages, orders());
-    rig.say("prompt", "Where is it?").say("prompt", "Refund it.").run();
-    let lines = rig.lines.clone();
+    let mut host = Host::open(Api::Messages, orders());
+    host.say("prompt", "Where is it?").say("prompt", "Refund it.").run();
+    let lines = host.lines.clone();
     let mut restored = 0;
     for seed in 0..400 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -113,14 +113,14 @@ fn no_change_to_a_journal_or_a_response_causes_a_panic() {
             let number = random.choice(["0", "9", "4294967295", "18446744073709551615"]).unwrap();
             journal.splice(at..=at, number.bytes());
         }
-        rig.instance = Instance::default();
-        if rig.try_call("restore", agent(), &journal).is_ok() {
+        host.instance = Instance::default();
+        if host.try_call("restore", agent(), &journal).is_ok() {
             restored += 1;
-            rig.say("steer", "Go on.");
+            host.say("steer", "Go on.");
             random.shuffle(&mut journal);
-            rig.try_call("model_data", json!({"request": 1}), &journal).unwrap();
-            rig.call("model_end", json!({"request": 1}));
-            rig.call("cancel", json!({}));
+            host.try_call("model_data", json!({"request": 1}), &journal).unwrap();
+            host.call("model_end", json!({"request": 1}));
+            host.call("cancel", json!({}));
         }
     }
     assert!(restored > 50, "only {restored} journals got as far as the engine");

@@ -11,7 +11,7 @@ use std::{
 use outboard_testkit::{Answer, Api, ModelServer, Point, Steps, supplied};
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, orders};
+use crate::host::{Host, orders};
 
 /// Built here, so that it is never stale and other crates' tests do not wait for it.
 static MODULE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -43,7 +43,7 @@ fn node(script: &str, model: &ModelServer, folder: &Path) -> Command {
 
 /// Holds a run of `scenario.mjs` against the same conversation in the native build.
 fn assert_like_native(api: Api, model: &ModelServer, report: &str) {
-    let mut native = Rig::open(api, orders());
+    let mut native = Host::open(api, orders());
     native.say("prompt", "Where is order 17? é🦀").run().say("prompt", "Refund it.").step();
     native.say("prompt", "Thanks.").restore(json!({}));
     native.run();

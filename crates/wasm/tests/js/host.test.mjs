@@ -17,7 +17,7 @@ const access = {
 let sessions = 0;
 
 async function open({ refund, ...options } = {}) {
-  const [events, lines, news] = [[], [], new EventTarget()];
+  const [events, lines, emitter] = [[], [], new EventTarget()];
   const session = await engine.open({
     ...access,
     id: `session-${++sessions}`,
@@ -26,12 +26,12 @@ async function open({ refund, ...options } = {}) {
     tools: { refund: { description: "Refunds.", run: () => "Refunded.", ...refund } },
     onEvent(event) {
       events.push(event);
-      news.dispatchEvent(new Event(event.type));
+      emitter.dispatchEvent(new Event(event.type));
     },
     ...options,
   });
   const shown = (type) => events.filter((event) => event.type === type);
-  return { session, lines, shown, next: (type) => once(news, type) };
+  return { session, lines, shown, next: (type) => once(emitter, type) };
 }
 
 test("the module has no imports, and no length makes it trap", async () => {
@@ -61,7 +61,7 @@ test("a steering message shares its turn, and a prompt gets the next", async () 
   assert.equal((await turns).map((it) => it.turn).join(), "1,2,1");
 });
 
-test("a denied call does not run, and the model hears why", async () => {
+test("a denied call does not run, and the model gets the reason", async () => {
   const { session } = await open({ refund: { approval: "ask" } });
   const turn = session.prompt("Refund it.");
   await session.settled();

@@ -6,7 +6,7 @@ use outboard_testkit::{Answer, Api, Script, Steps, rules};
 use outboard_wasm::Instance;
 use serde_json::{Value, json};
 
-pub(crate) struct Rig {
+pub(crate) struct Host {
     pub(crate) instance: Instance,
     pub(crate) now: u64,
     pub(crate) lines: Vec<String>,
@@ -41,9 +41,9 @@ pub(crate) fn merged(mut base: Value, more: Value) -> Value {
     base
 }
 
-impl Rig {
+impl Host {
     pub(crate) fn open(api: Api, script: Steps) -> Self {
-        let mut rig = Self {
+        let mut host = Self {
             instance: Instance::default(),
             now: 1_800_000_000_000,
             lines: Vec::new(),
@@ -56,8 +56,8 @@ impl Rig {
             script,
         };
         let setup = json!({"model": api.model(), "instructions": "Be brief.", "effort": "low"});
-        rig.call("open", merged(agent(), setup));
-        rig
+        host.call("open", merged(agent(), setup));
+        host
     }
 
     /// Crashes, and restores from the last snapshot on with these changes to the agent.

@@ -1,12 +1,12 @@
-//! What the model reads about each tool. These words ride on every request and are part of its cached prefix.
+//! What the model reads about each tool. This text is sent with every request, as part of its cached prefix.
 
-use crate::input::{Kind, Parameter};
+use crate::input::Kind::{Flag, Integer, Name, Offset, Text};
+use crate::input::{Parameter, optional, required};
 use crate::tool::{Access, Action, Group, SandboxTool};
 
-const PATH: Parameter =
-    Parameter::required("path", Kind::Name, "Absolute, or relative to the workspace");
-const COMMAND: Parameter = Parameter::required("command", Kind::Name, "");
-const PROCESS: Parameter = Parameter::required("id", Kind::Name, "From spawn or process_list");
+const PATH: Parameter = required("path", Name, "Absolute, or relative to the workspace");
+const COMMAND: Parameter = required("command", Name, "");
+const PROCESS: Parameter = required("id", Name, "From spawn or process_list");
 
 pub(crate) static TOOLS: [SandboxTool; 12] = [
     SandboxTool {
@@ -16,8 +16,8 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
                       in the middle.",
         parameters: &[
             COMMAND,
-            Parameter::optional("timeout_seconds", Kind::Integer(1, 86_400), "Default 120"),
-            Parameter::optional("cwd", Kind::Name, "Folder to run in. Default: the workspace"),
+            optional("timeout_seconds", Integer(1, 86_400), "Default 120"),
+            optional("cwd", Name, "Folder to run in. Default: the workspace"),
         ],
         group: Group::Shell,
         access: Access::Writes,
@@ -29,16 +29,8 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
                       a tab, which are not part of the file.",
         parameters: &[
             PATH,
-            Parameter::optional(
-                "offset",
-                Kind::Integer(0, u32::MAX),
-                "First line to read. Default 1",
-            ),
-            Parameter::optional(
-                "limit",
-                Kind::Integer(1, u32::MAX),
-                "How many lines. Default 2000",
-            ),
+            optional("offset", Integer(0, u32::MAX), "First line to read. Default 1"),
+            optional("limit", Integer(1, u32::MAX), "How many lines. Default 2000"),
         ],
         group: Group::Files,
         access: Access::Reads,
@@ -48,7 +40,7 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         name: "write_file",
         description: "Create a file, or replace all of its content. Missing folders are made. To change part of a \
                       file, use edit_file.",
-        parameters: &[PATH, Parameter::required("content", Kind::Text, "")],
+        parameters: &[PATH, required("content", Text, "")],
         group: Group::Files,
         access: Access::Writes,
         action: Action::WriteFile,
@@ -59,13 +51,13 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
                       enough lines around the change.",
         parameters: &[
             PATH,
-            Parameter::required(
+            required(
                 "old",
-                Kind::Text,
+                Text,
                 "Exact text to replace, with its indentation, without line numbers",
             ),
-            Parameter::required("new", Kind::Text, "Text to put in its place"),
-            Parameter::optional("all", Kind::Flag, "Replace every match"),
+            required("new", Text, "Text to put in its place"),
+            optional("all", Flag, "Replace every match"),
         ],
         group: Group::Files,
         access: Access::Writes,
@@ -76,17 +68,9 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         description: "Search the content of files. Returns path:line:text for each matching line. Skips git-ignored \
                       files, unless they are given as path.",
         parameters: &[
-            Parameter::required(
-                "pattern",
-                Kind::Name,
-                "Regular expression. Start with (?i) to ignore case",
-            ),
-            Parameter::optional(
-                "path",
-                Kind::Name,
-                "File or folder to search. Default: the workspace",
-            ),
-            Parameter::optional("glob", Kind::Name, "Only files that match, such as *.py"),
+            required("pattern", Name, "Regular expression. Start with (?i) to ignore case"),
+            optional("path", Name, "File or folder to search. Default: the workspace"),
+            optional("glob", Name, "Only files that match, such as *.py"),
         ],
         group: Group::Files,
         access: Access::Reads,
@@ -95,11 +79,7 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
     SandboxTool {
         name: "glob",
         description: "Find files by name. Skips git-ignored files.",
-        parameters: &[Parameter::required(
-            "pattern",
-            Kind::Name,
-            "Such as *.md (at any depth) or src/**/*.rs",
-        )],
+        parameters: &[required("pattern", Name, "Such as *.md (at any depth) or src/**/*.rs")],
         group: Group::Files,
         access: Access::Reads,
         action: Action::Glob,
@@ -126,11 +106,7 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         description: "Read the latest output of a background process, and whether it still runs.",
         parameters: &[
             PROCESS,
-            Parameter::optional(
-                "offset",
-                Kind::Offset,
-                "From an earlier result, to get only what is new",
-            ),
+            optional("offset", Offset, "From an earlier result, to get only what is new"),
         ],
         group: Group::Processes,
         access: Access::Reads,
@@ -139,10 +115,7 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
     SandboxTool {
         name: "process_input",
         description: "Send text to the standard input of a background process.",
-        parameters: &[
-            PROCESS,
-            Parameter::required("text", Kind::Text, "End with a newline to enter a line"),
-        ],
+        parameters: &[PROCESS, required("text", Text, "End with a newline to enter a line")],
         group: Group::Processes,
         access: Access::Writes,
         action: Action::ProcessInput,
@@ -159,7 +132,7 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         name: "port_url",
         description: "Get a URL at which the user can reach a server that runs in the sandbox. Inside the sandbox, \
                       use localhost instead.",
-        parameters: &[Parameter::required("port", Kind::Integer(1, 65_535), "")],
+        parameters: &[required("port", Integer(1, 65_535), "")],
         group: Group::Processes,
         access: Access::Reads,
         action: Action::PortUrl,

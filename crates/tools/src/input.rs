@@ -35,50 +35,18 @@ impl<'a> Input<'a> {
         parameters: &[Parameter],
         input: &'a Value,
     ) -> Result<Self, String> {
-        const MOST_TOLD: usize = 5;
-        let problems: Vec<String> = match input.as_object() {
+        let problems = match input.as_object() {
             None => vec![format!("the input must be a JSON object, not {}", describe(input))],
-            Some(fields) => {
-                let unknown =
-                    fields.keys().filter(|name| parameters.iter().all(|known| known.name != *name));
-                let unused = || {
-                    parameters
-                        .iter()
-                        .map(|known| known.name)
-                        .filter(|name| !fields.contains_key(*name))
-                };
-                let unknown = unknown.map(|name| match nearest(name, unused()) {
-                    Some(meant) => format!(
-                        "there is no field `{}` (did you mean `{meant}`?)",
-                        excerpt(name, 60)
-                    ),
-                    None => format!("there is no field `{}`", excerpt(name, 60)),
-                });
-                let wrong =
-                    parameters.iter().filter_map(|known| known.check(fields.get(known.name)).err());
-                let problems: Vec<_> = unknown.take(MOST_TOLD).chain(wrong).collect();
-                if problems.is_empty() {
-                    return Ok(Self(fields));
-                }
-                problems
-            }
+            Some(fields) => match problems(parameters, fields) {
+                problems if problems.is_empty() => return Ok(Self(fields)),
+                problems => problems,
+            },
         };
-        let usage: Vec<_> = parameters
-            .iter()
-            .map(|known| {
-                format!(
-                    "{}{}: {}",
-                    known.name,
-                    if known.required { "" } else { "?" },
-                    known.kind.json_type()
-                )
-            })
-            .collect();
-        Err(format!(
-            "{tool} was not run: {}. Call it again with {{{}}}.",
-            problems.join("; "),
-            usage.join(", ")
-        ))
+        let usage = parameters.iter().map(|Parameter { name, kind, required, .. }| {
+            format!("{name}{}: {}", if *required { "" } else { "?" }, kind.json_type())
+        });
+        let (problems, usage) = (problems.join("; "), Vec::from_iter(usage).join(", "));
+        Err(format!("{tool} was not run: {problems}. Call it again with {{{usage}}}."))
     }
 
     /// A required string.
@@ -99,23 +67,23 @@ impl<'a> Input<'a> {
     }
 }
 
+pub(crate) const fn required(
+    name: &'static str,
+    kind: Kind,
+    description: &'static str,
+) -> Parameter {
+    Parameter { name, kind, required: true, description }
+}
+
+pub(crate) const fn optional(
+    name: &'static str,
+    kind: Kind,
+    description: &'static str,
+) -> Parameter {
+    Parameter { name, kind, required: false, description }
+}
+
 impl Parameter {
-    pub(crate) const fn required(
-        name: &'static str,
-        kind: Kind,
-        description: &'static str,
-    ) -> Self {
-        Self { name, kind, required: true, description }
-    }
-
-    pub(crate) const fn optional(
-        name: &'static str,
-        kind: Kind,
-        description: &'static str,
-    ) -> Self {
-        Self { name, kind, required: false, description }
-    }
-
     fn check(&self, value: Option<&Value>) -> Result<(), String> {
         let name = self.name;
         // Models often fill a field that they mean to leave out with null or "".
@@ -155,6 +123,19 @@ impl Kind {
     }
 }
 
+/// The first few unknown fields, and then each wrong or missing one.
+fn problems(parameters: &[Parameter], fields: &Map<String, Value>) -> Vec<String> {
+    const MAX_UNKNOWN: usize = 5;
+    let names = || parameters.iter().map(|known| known.name);
+    let unknown = fields.keys().filter(|name| names().all(|known| known != *name)).map(|name| {
+        let meant = nearest(name, names().filter(|known| !fields.contains_key(*known)));
+        let hint = meant.map(|meant| format!(" (did you mean `{meant}`?)")).unwrap_or_default();
+        format!("there is no field `{}`{hint}", excerpt(name, 60))
+    });
+    let wrong = parameters.iter().filter_map(|known| known.check(fields.get(known.name)).err());
+    unknown.take(MAX_UNKNOWN).chain(wrong).collect()
+}
+
 /// Uses only the keywords that every provider takes: `type`, `properties`, `required` and `description`.
 pub(crate) fn schema(parameters: &[Parameter]) -> Value {
     let mut schema = json!({"type": "object", "properties": {}});
@@ -178,15 +159,15 @@ pub(crate) fn nearest(
     names: impl Iterator<Item = &'static str>,
 ) -> Option<&'static str> {
     let given = excerpt(given, 60).to_lowercase();
-    let likeness = |name: &str| {
+    let similarity = |name: &str| {
         let mut letters = name.chars();
         let abbreviates =
             given.len() > 2 && given.chars().all(|letter| letters.any(|it| it == letter));
         let nested = abbreviates || given.contains(name);
         strsim::jaro(&given, name) + f64::from(u8::from(nested))
     };
-    let best = names.map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.filter(|(likeness, _)| *likeness >= 0.69).map(|(_, name)| name)
+    let best = names.map(|name| (similarity(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.filter(|(similarity, _)| *similarity >= 0.69).map(|(_, name)| name)
 }
 
 /// Gemini writes whole numbers as `10.0`, and some models put every number in quotes.

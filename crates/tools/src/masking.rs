@@ -50,7 +50,7 @@ pub fn mask_result(secrets: &Secrets, text: String) -> String {
     mask_with_cuts(secrets, cuts(&text), text)
 }
 
-/// Like [`mask_result`], with what only the call's input tells.
+/// Like [`mask_result`], using what is known from the call's input.
 pub(crate) fn mask_output(
     sandbox: &Sandbox,
     secrets: &Secrets,
@@ -59,7 +59,7 @@ pub(crate) fn mask_output(
     mut output: ToolOutput,
 ) -> ToolOutput {
     let mut cuts = cuts(&output.text);
-    // Output from an offset may start within a secret. Other text must not be taken for one's end.
+    // Output from an offset may start within a secret. Only then may its start be taken for the end of one.
     cuts.extend(
         (matches!(action, Action::ProcessOutput) && !input["offset"].is_null()).then_some(0),
     );

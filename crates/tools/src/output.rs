@@ -19,7 +19,7 @@ pub struct ToolOutput {
     /// PNG, JPEG, GIF or WebP files, as the sandbox holds them: unchecked, and perhaps too large for a provider.
     #[serde(skip)]
     pub images: Vec<Vec<u8>>,
-    /// The sandbox's error, if that is what `text` tells of.
+    /// The sandbox's error, if that is what `text` describes.
     #[serde(skip)]
     pub cause: Option<Error>,
 }

@@ -1,6 +1,6 @@
 //! Background processes and ports.
 //!
-//! Where a reader has got to travels in the results, as an offset. So reading changes nothing, and may be repeated.
+//! Each result gives the offset to read from next. So reading changes nothing, and may be repeated.
 
 use std::{ops::Range, time::Duration};
 
@@ -16,8 +16,8 @@ use crate::text::{count, excerpt, readable};
 /// A command that fails at once, or a quick answer to input, is shown now: that saves the model a step.
 const EARLY_EXIT: Duration = Duration::from_millis(200);
 const QUICK_ANSWER: Duration = Duration::from_millis(500);
-/// How much output goes with the news that a process has started or stopped.
-const GLIMPSE_BYTES: u32 = 2048;
+/// How much output is shown when a process starts or stops.
+const TAIL_BYTES: u32 = 2048;
 
 pub(crate) async fn spawn(
     sandbox: &Sandbox,
@@ -31,8 +31,8 @@ pub(crate) async fn spawn(
     let process = spawn.await?;
     let has_failed = matches!(timeout(EARLY_EXIT, process.wait()).await, Ok(Ok(info)) if info.exit_code != Some(0));
     let started = format!("Started process {}", process.id());
-    // It has started, whatever becomes of this look at it.
-    let text = with_output(started, process.tail(GLIMPSE_BYTES).await.ok(), None);
+    // The process has started even if its output cannot be read.
+    let text = with_output(started, process.tail(TAIL_BYTES).await.ok(), None);
     Ok(if has_failed { ToolOutput::error(text) } else { ToolOutput::new(text) })
 }
 
@@ -66,7 +66,7 @@ pub(crate) async fn output(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolO
 
 pub(crate) async fn input(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
     let (process, text) = (sandbox.process(input.text("id")), input.text("text"));
-    // If this fails, the input itself gives the truer error.
+    // If this fails, the input itself gives a more exact error.
     let before = process.tail(0).await.map_or(0, |output| output.total);
     process.input(text).await?;
     wait_for_output(&process, before).await;
@@ -78,16 +78,16 @@ pub(crate) async fn input(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOu
 async fn wait_for_output(process: &Process, offset: u64) {
     let mut outputs = process.follow(offset);
     let is_silent = |output: ProcessOutput| output.running && output.bytes.is_empty();
-    let news = async { while outputs.next().await.is_some_and(|it| it.is_ok_and(is_silent)) {} };
-    // Silence is an answer too.
-    let _ = timeout(QUICK_ANSWER, news).await;
+    let has_output =
+        async { while outputs.next().await.is_some_and(|it| it.is_ok_and(is_silent)) {} };
+    let _ = timeout(QUICK_ANSWER, has_output).await;
 }
 
 pub(crate) async fn stop(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
     let process = sandbox.process(input.text("id"));
     process.stop().await?;
     let stopped = format!("Process {} has stopped", process.id());
-    Ok(ToolOutput::new(with_output(stopped, process.tail(GLIMPSE_BYTES).await.ok(), None)))
+    Ok(ToolOutput::new(with_output(stopped, process.tail(TAIL_BYTES).await.ok(), None)))
 }
 
 pub(crate) async fn port_url(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
@@ -99,14 +99,14 @@ pub(crate) async fn port_url(sandbox: &Sandbox, input: &Input<'_>) -> Result<Too
     Ok(ToolOutput::new(annotate(url, note)))
 }
 
-fn with_output(news: String, output: Option<ProcessOutput>, from: Option<u64>) -> String {
+fn with_output(heading: String, output: Option<ProcessOutput>, from: Option<u64>) -> String {
     match output {
-        Some(output) => format!("{news}\n{}", describe(&output, from)),
-        None => news,
+        Some(output) => format!("{heading}\n{}", describe(&output, from)),
+        None => heading,
     }
 }
 
-/// Output from the offset `from`, or else the latest, with what is missing on either side and how the process stands.
+/// Output from the offset `from`, or else the latest, with what is missing on either side and the process's state.
 fn describe(output: &ProcessOutput, from: Option<u64>) -> String {
     let (text, shown) = fitting(&output.bytes, from.is_some());
     let [start, next] = [shown.start, shown.end].map(|at| output.offset.saturating_add(at as u64));
@@ -122,12 +122,12 @@ fn describe(output: &ProcessOutput, from: Option<u64>) -> String {
         None | Some(0) => "[No output]",
         Some(_) => "[No new output]",
     };
-    let go_on = match output.total.saturating_sub(next) {
+    let next_step = match output.total.saturating_sub(next) {
         0 if output.running => format!(" For newer output, use process_output with offset {next}."),
         0 => String::new(),
         more => format!(" For the next {more} bytes, use process_output with offset {next}."),
     };
-    annotate(page, [format!("Process {}.{go_on}", state(output.running, output.exit_code))])
+    annotate(page, [format!("Process {}.{next_step}", state(output.running, output.exit_code))])
 }
 
 /// As much of the start, or of the end, as fits in a result once it is text, and which bytes that is.

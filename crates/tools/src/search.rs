@@ -9,15 +9,15 @@ use crate::text::{excerpt, path};
 use crate::{ToolOutput, paths};
 
 /// More than this is a search to narrow, not to read.
-const MOST_MATCHES: u32 = 200;
-const MOST_PATHS: u32 = 500;
+const MAX_MATCHES: u32 = 200;
+const MAX_PATHS: u32 = 500;
 const MATCH_BYTES: usize = 1000;
 /// With these, the few notes that a full page can have fit beside it.
-const MOST_NOTES: usize = 10;
+const MAX_NOTES: usize = 10;
 const LIST_BYTES: usize = 240;
 
 pub(crate) async fn grep(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
-    let mut grep = sandbox.grep(input.text("pattern")).limit(MOST_MATCHES);
+    let mut grep = sandbox.grep(input.text("pattern")).limit(MAX_MATCHES);
     if let Some(path) = input.optional_text("path") {
         grep = grep.path(paths::expand(sandbox, path).await?);
     }
@@ -36,7 +36,7 @@ pub(crate) async fn grep(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOut
 
 pub(crate) async fn glob(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
     let pattern = paths::expand(sandbox, input.text("pattern")).await?;
-    let found = sandbox.glob(pattern).limit(MOST_PATHS).await?;
+    let found = sandbox.glob(pattern).limit(MAX_PATHS).await?;
     let page = Page::of(found.items.iter().map(|it| path(it)));
     Ok(report(page, &found, None, "No files match", "pattern"))
 }
@@ -49,7 +49,7 @@ fn report<T>(
     to_narrow: &str,
 ) -> ToolOutput {
     let is_empty = page.lines() == 0;
-    let skipped = found.skipped.iter().take(MOST_NOTES).filter_map(|it| skip_note(it, is_empty));
+    let skipped = found.skipped.iter().take(MAX_NOTES).filter_map(|it| skip_note(it, is_empty));
     let mut notes: Vec<_> = encodings.into_iter().chain(skipped).collect();
     let has_other_matches = found.skipped.iter().any(|it| {
         matches!(

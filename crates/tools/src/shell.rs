@@ -7,12 +7,12 @@ use outboard_sandbox::{Ability, Captured, Result, Sandbox};
 use crate::ToolOutput;
 use crate::input::Input;
 use crate::output::{CONTENT_BYTES, annotate, ends};
-use crate::text::{Characters, excerpt, readable};
+use crate::text::{excerpt, readable};
 use crate::toolbox::OnOutput;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 120;
 /// With these, the notes fit beside the content.
-const MOST_NOTES: usize = 4;
+const MAX_NOTES: usize = 4;
 const NOTE_BYTES: usize = 300;
 
 pub(crate) async fn exec(
@@ -28,10 +28,16 @@ pub(crate) async fn exec(
         exec = exec.cwd(crate::paths::expand(sandbox, cwd).await?);
     }
     if let Some(mut on_output) = on_output {
-        let mut characters = Characters::default();
-        exec = exec.on_output(move |_, chunk| match characters.push(chunk) {
-            text if text.is_empty() => {}
-            text => on_output(&text),
+        // A chunk may end inside a character.
+        let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+        exec = exec.on_output(move |_, chunk| {
+            let mut text = String::with_capacity(
+                decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default(),
+            );
+            let _ = decoder.decode_to_string(chunk, &mut text, false);
+            if !text.is_empty() {
+                on_output(&text);
+            }
         });
     }
     let output = exec.await?;
@@ -49,7 +55,7 @@ pub(crate) async fn exec(
     if printed.trim().is_empty() {
         printed = "[No output]".to_owned();
     }
-    let notes = output.notes.iter().take(MOST_NOTES).map(|note| excerpt(note, NOTE_BYTES));
+    let notes = output.notes.iter().take(MAX_NOTES).map(|note| excerpt(note, NOTE_BYTES));
     let text = annotate(printed, notes.chain([ending]));
     Ok(if output.success() { ToolOutput::new(text) } else { ToolOutput::error(text) })
 }

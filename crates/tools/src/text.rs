@@ -1,7 +1,7 @@
 //! Turns what programs print into text that is safe and cheap for a model to read.
 
 /// A line that is redrawn more often than this is a progress display.
-const MOST_REDRAWS: usize = 8;
+const MAX_REDRAWS: usize = 8;
 
 /// Replaces invalid bytes, drops colours and the middle of progress displays, and makes control characters visible.
 pub(crate) fn readable(bytes: &[u8]) -> String {
@@ -10,7 +10,7 @@ pub(crate) fn readable(bytes: &[u8]) -> String {
     for line in plain.split_inclusive('\n') {
         let frames = line.trim_matches(['\r', '\n']);
         match (frames.split_once('\r'), frames.rsplit_once('\r'), frames.matches('\r').count()) {
-            (Some((first, _)), Some((_, last)), redraws) if redraws > MOST_REDRAWS => {
+            (Some((first, _)), Some((_, last)), redraws) if redraws > MAX_REDRAWS => {
                 let end = if line.ends_with('\n') { "\n" } else { "" };
                 text += &format!(
                     "{first}\n[{} redraws of this line left out]\n{last}{end}",
@@ -90,37 +90,9 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Decodes a stream whose chunks may end inside a character.
-#[derive(Default)]
-pub(crate) struct Characters {
-    unfinished: Vec<u8>,
-}
-
-impl Characters {
-    pub(crate) fn push(&mut self, chunk: &[u8]) -> String {
-        self.unfinished.extend_from_slice(chunk);
-        let last_invalid =
-            self.unfinished.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-        let may_go_on =
-            str::from_utf8(last_invalid).is_err_and(|error| error.error_len().is_none());
-        let whole = self.unfinished.len() - if may_go_on { last_invalid.len() } else { 0 };
-        String::from_utf8_lossy(self.unfinished.drain(..whole).as_slice()).into_owned()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_split_of_a_stream_decodes_alike() {
-        let bytes = ["a€🦀".as_bytes(), b"\xff\xe2\x82", "界".as_bytes()].concat();
-        for size in 1..bytes.len() {
-            let mut characters = Characters::default();
-            let text: String = bytes.chunks(size).map(|chunk| characters.push(chunk)).collect();
-            assert_eq!(text, String::from_utf8_lossy(&bytes), "in chunks of {size}");
-        }
-    }
 
     #[test]
     fn terminal_output_is_made_readable() {
@@ -142,12 +114,12 @@ mod tests {
 
 #[cfg(test)]
 mod fuzz {
-    use outboard_fuzz::{Target, pieces};
+    use outboard_fuzz::Target;
 
     use super::*;
 
     #[test]
-    fn any_output_becomes_text_without_controls_however_it_arrives() {
+    fn any_output_becomes_text_without_controls() {
         let seeds: [&[u8]; 2] = [
             b"\x1b[1;31ma\x1b]8;;b\x1b\\\xe2\x82\xac\xff\0\x1b]c\x07",
             b"\r0\r1\r2\r3\r4\r5\r6\r7\r8\r9\r\n\xf0\x9f\xa6\x80",
@@ -157,10 +129,6 @@ mod fuzz {
             assert!(text.bytes().all(|byte| byte >= b' ' || b"\t\n\r".contains(&byte)));
             assert!(text.len() <= 5 * output.len());
             assert!(shown(&text, 9).0.len() <= 9);
-
-            let (mut characters, whole) = (Characters::default(), [output, b"."].concat());
-            let streamed: String = pieces(&whole).map(|piece| characters.push(piece)).collect();
-            assert_eq!(streamed, String::from_utf8_lossy(&whole));
         });
     }
 }

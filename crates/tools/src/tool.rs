@@ -18,7 +18,7 @@ pub struct SandboxTool {
     pub(crate) action: Action,
 }
 
-/// A tool as a model is told of it. Its JSON is the same, byte for byte, in every run.
+/// A tool's definition for a model. Its JSON is the same, byte for byte, in every run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Definition {

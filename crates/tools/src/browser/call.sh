@@ -4,7 +4,7 @@
 # what to do with an image that the page may not fetch itself. A model's text travels only there.
 # Each line of output is a name, a space and a value.
 
-owner=$1 patience=$2 mode=$3
+owner=$1 page_timeout=$2 mode=$3
 run=/tmp/outboard-browser           # emptied by a sleep
 keep=$HOME/.cache/outboard-browser  # outlives one
 downloads=$HOME/Downloads
@@ -60,14 +60,14 @@ stop() {
 ask() {
   batch=$1
   shift
-  printf '%s' "$batch" | send "$patience" "$@" && return
+  printf '%s' "$batch" | send "$page_timeout" "$@" && return
   stop
   rm -f "$keep/$owner"
   echo hung
   exit
 }
 
-tell() { printf '%s ' "$1" && tr -d '\n' < "$2" && echo; }
+report() { printf '%s ' "$1" && tr -d '\n' < "$2" && echo; }
 field() { grep -o "\"$1\":\"[^\"]*\"" | cut -d '"' -f 4; }
 active() { sed 's/{"/\n"/g' reply | grep '"active":true' | field "$1"; }
 is_claimed() { grep -qs "$1" tabs/*; }
@@ -87,7 +87,7 @@ if ! grep -qsa "OUTBOARD_BROWSER=running" "$daemon" || ! list_tabs 28; then
   proxy=${HTTPS_PROXY:-$HTTP_PROXY}
   direct="<-loopback>,localhost,*.localhost,[::1],$(printf '%s' "$NO_PROXY" | tr -d ' ')"
   printf '%s' "${proxy:+AGENT_BROWSER_PROXY=$proxy AGENT_BROWSER_PROXY_BYPASS=$direct}" > proxy
-  list_tabs 60 || { stop; tell unstarted reply; exit; }
+  list_tabs 60 || { stop; report unstarted reply; exit; }
 fi
 instance=$(field cdpUrl < reply) active=$(active targetId) open_tabs=$(field targetId < reply)
 if [ "$instance" != "$(cat instance 2> /dev/null)" ]; then
@@ -111,7 +111,7 @@ for tab in $(cat "tabs/$owner" 2> /dev/null); do
   case $open_tabs in *"$tab"*) mine=$tab ;; esac
 done
 if [ -z "$mine" ] && [ -e "$keep/$owner" ] && [ "$mode" != start ]; then
-  if [ -e "$owner.began" ]; then tell closed "$keep/$owner"; else tell slept "$keep/$owner"; fi
+  if [ -e "$owner.began" ]; then report closed "$keep/$owner"; else report slept "$keep/$owner"; fi
   rm "$keep/$owner"
   exit
 fi
@@ -146,20 +146,20 @@ if [ -n "$elsewhere" ]; then
   echo "$mine" > fetching
   ask '[["tab","new"]]'
   ask "[[\"open\",\"$elsewhere\"],$(sed -n 3p plan | cut -c 2-)" --bail
-  tell action reply
+  report action reply
   ask '[["tab","close"]]'
   show_tab "$mine"
   rm fetching
 else
-  tell action reply
+  report action reply
 fi
 if [ -e screenshot.png ]; then
-  base64 screenshot.png > reply && tell screenshot reply
+  base64 screenshot.png > reply && report screenshot reply
   rm screenshot.png
 fi
 
 ask "$(sed -n 2p plan)"
-tell after reply
+report after reply
 touch -a "$keep/reported"
 find "$downloads" -type f -newer "$keep/reported" ! -name '*.crdownload' > reply
 sed 's/^/download /;10q' reply

@@ -1,12 +1,12 @@
 //! What the model reads about each browser tool.
 
 use super::Action;
-use crate::input::{Kind, Parameter};
+use crate::input::Kind::{Integer, Name, Offset, Text};
+use crate::input::{Parameter, optional, required};
 use crate::tool::{self, Access, Group, SandboxTool};
 
-const REF: Parameter = Parameter::required("ref", Kind::Name, "From browser_snapshot, such as e2");
-const FOCUS: Parameter =
-    Parameter::optional("focus", Kind::Text, "What you want to know from the image");
+const REF: Parameter = required("ref", Name, "From browser_snapshot, such as e2");
+const FOCUS: Parameter = optional("focus", Text, "What you want to know from the image");
 
 const fn tool(
     name: &'static str,
@@ -24,7 +24,7 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         "browser_open",
         Action::Open,
         Access::Writes,
-        &[Parameter::required("url", Kind::Name, "")],
+        &[required("url", Name, "")],
         "Open a URL in a browser that runs in the sandbox, so localhost is the sandbox. Then call \
          browser_snapshot to read the page.",
     ),
@@ -32,7 +32,7 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         "browser_snapshot",
         Action::Snapshot,
         Access::Reads,
-        &[Parameter::optional("offset", Kind::Offset, "First line to show, for a long page")],
+        &[optional("offset", Offset, "First line to show, for a long page")],
         "Read the page as an outline of its text and controls, with refs such as e2 for clicking \
          and filling. Use this first: it is quick and exact. After the page's address changes, \
          take a new one before you use a ref.",
@@ -48,7 +48,7 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         "browser_fill",
         Action::Fill,
         Access::Writes,
-        &[REF, Parameter::required("text", Kind::Text, "")],
+        &[REF, required("text", Text, "")],
         "Replace the text of a field, or choose the option of a dropdown that has this text. To \
          send the form, click its button.",
     ),
@@ -56,7 +56,7 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         "browser_get_text",
         Action::GetText,
         Access::Reads,
-        &[Parameter::required("ref", Kind::Name, "Such as e2; or a CSS selector, such as main")],
+        &[required("ref", Name, "Such as e2; or a CSS selector, such as main")],
         "Get the text of one element. For a long article this is shorter than a snapshot.",
     ),
     tool(
@@ -64,12 +64,8 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         Action::Wait,
         Access::Writes,
         &[
-            Parameter::optional(
-                "ms",
-                Kind::Integer(0, 120_000),
-                "With text, the limit. Default 10000",
-            ),
-            Parameter::optional("text", Kind::Text, ""),
+            optional("ms", Integer(0, 120_000), "With text, the limit. Default 10000"),
+            optional("text", Text, ""),
         ],
         "Wait until the page shows some text, which is best, or for some milliseconds.",
     ),
@@ -79,7 +75,7 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         "browser_eval",
         Action::Eval,
         Access::Writes,
-        &[Parameter::required("js", Kind::Name, "An expression, or statements. await works")],
+        &[required("js", Name, "An expression, or statements. await works")],
         "Run JavaScript in the page and return its value. Use it for what a snapshot lacks: the \
          data behind a canvas or chart, the URLs of links and images, or scrolling.",
     ),
@@ -95,7 +91,7 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
         "browser_read_image",
         Action::ReadImage,
         Access::Reads,
-        &[Parameter::required("url", Kind::Name, "Absolute, or relative to the page"), FOCUS],
+        &[required("url", Name, "Absolute, or relative to the page"), FOCUS],
         "Look at one image in full, fetched with the browser's cookies. Prefer it to a screenshot \
          for photos, scans and image viewers, and find the URL with browser_eval. For a canvas, \
          get one with `new Promise(r => canvas.toBlob(b => r(URL.createObjectURL(b))))`.",

@@ -13,7 +13,7 @@
   },
 
   // Long enough for a click to have begun its navigation, or a framework to have drawn.
-  settle: () => new Promise((resolve) => setTimeout(resolve, 100)),
+  pause: () => new Promise((resolve) => setTimeout(resolve, 100)),
 
   async describe(waitMs) {
     if (document.readyState !== "complete") {
@@ -51,7 +51,7 @@
   },
 
   // Takes an expression, statements that end in one, or the body of an async function.
-  async evaluate(source, patienceMs) {
+  async evaluate(source, timeoutMs) {
     const AsyncFunction = (async () => {}).constructor;
     // biome-ignore lint/security/noGlobalEval: running the model's script is this tool's job
     const inGlobalScope = globalThis.eval;
@@ -67,8 +67,8 @@
       return AsyncFunction(source);
     };
     const late = new Promise((_, reject) => {
-      const why = `The script's promise had not settled after ${patienceMs / 1000} s.`;
-      setTimeout(reject, patienceMs, this.refusal(why));
+      const why = `The script's promise had not settled after ${timeoutMs / 1000} s.`;
+      setTimeout(reject, timeoutMs, this.refusal(why));
     });
     // Only an Error's text gets back to the caller.
     const value = await Promise.race([(async () => compile()())(), late]).catch((thrown) => {
@@ -96,7 +96,7 @@
   },
 
   // `address` is null in a tab that shows the image itself.
-  async fetchImage(address, patienceMs) {
+  async fetchImage(address, timeoutMs) {
     const MOST_BYTES = 16 << 20;
     const url = address === null ? location.href : URL.parse(address, document.baseURI)?.href;
     if (!/^(https?|data|blob):/.test(url)) {
@@ -104,7 +104,7 @@
         "That is no http, https, data or blob URL, nor one relative to an open page.",
       );
     }
-    const signal = AbortSignal.timeout(patienceMs);
+    const signal = AbortSignal.timeout(timeoutMs);
     const parts = [];
     let response;
     try {
@@ -123,7 +123,7 @@
       }
     } catch (error) {
       if (signal.aborted)
-        throw this.refusal(`The image had not arrived after ${patienceMs / 1000} s.`);
+        throw this.refusal(`The image had not arrived after ${timeoutMs / 1000} s.`);
       if (error.message.startsWith("outboard: ")) throw error;
       // The page may not read another site's files, but a tab of their own may.
       if (address !== null && url.startsWith("http")) return { elsewhere: url };

@@ -8,7 +8,7 @@ pub(crate) mod catalog;
 mod outline;
 mod plan;
 mod report;
-mod wording;
+mod result;
 
 use std::time::Duration;
 
@@ -21,10 +21,10 @@ use self::report::Report;
 use crate::{CallOptions, ToolOutput};
 
 /// Between the 25 s for which `agent-browser` waits for a page's parts, and the 30 s after which it gives up itself.
-const PATIENCE: Duration = Duration::from_secs(28);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(28);
 /// `call.sh` names it too.
 const FOLDER: &str = "/tmp/outboard-browser";
-/// Room for an image of 16 MiB in base64.
+/// Enough for an image of 16 MiB in base64.
 const MAX_REPLY_BYTES: u32 = 24 << 20;
 /// The script bounds each of its steps. This also covers the wait for other callers.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -58,7 +58,11 @@ pub(crate) async fn call(
         Request::Fill { reference, .. } => target(sandbox, &owner, reference).await,
         _ => Target::Field,
     };
-    let plan = Plan::new(&request, target, options.page_timeout.unwrap_or(PATIENCE).min(PATIENCE))?;
+    let plan = Plan::new(
+        &request,
+        target,
+        options.page_timeout.unwrap_or(PAGE_TIMEOUT).min(PAGE_TIMEOUT),
+    )?;
     let script = ["sh", "-c", include_str!("call.sh"), "browser"];
     let output = sandbox
         .exec_args(script.into_iter().chain([&owner, &plan.seconds.to_string(), plan.mode]))
@@ -68,10 +72,10 @@ pub(crate) async fn call(
         .keep_bytes(MAX_REPLY_BYTES)
         .timeout(TIMEOUT)
         .await?;
-    Ok(wording::result(&request, &Report::read(&output), &output, plan.seconds))
+    Ok(result::describe_call(&request, &Report::read(&output), &output, plan.seconds))
 }
 
-/// What the last snapshot showed a ref to be. If there is none, the browser gives the truer error.
+/// What the last snapshot showed a ref to be. If there is none, the browser gives a more exact error.
 async fn target(sandbox: &Sandbox, owner: &str, reference: &str) -> Target {
     let (mut stored, most) = (String::new(), MAX_REPLY_BYTES.into());
     if let Ok(file) = sandbox.open_range(format!("{FOLDER}/{owner}.snapshot"), 0, Some(most)).await

@@ -76,7 +76,7 @@ impl<'a> Request<'a> {
     }
 
     /// Whether it can lead to another page.
-    pub(super) fn acts(&self) -> bool {
+    pub(super) fn may_navigate(&self) -> bool {
         use Request::{Back, Click, Eval, Fill, Open, Reload};
         matches!(self, Open { .. } | Click { .. } | Fill { .. } | Back | Reload | Eval { .. })
     }
@@ -86,10 +86,10 @@ impl Plan {
     pub(super) fn new(
         request: &Request,
         target: Target,
-        patience: Duration,
+        page_timeout: Duration,
     ) -> Result<Self, ToolOutput> {
-        let mut seconds = patience.as_secs().max(1);
-        // The page's own time limits come first, since they cost it nothing.
+        let mut seconds = page_timeout.as_secs().max(1);
+        // The page's own time limits come first, since they leave the browser open.
         let script_ms = seconds * 1000 * 5 / 7;
         // After a link is followed, an old ref would hit whatever has the same name there.
         let on_ref = |command: Value| json!([in_page("requireSeen", json!([])), command]);
@@ -135,9 +135,9 @@ impl Plan {
 
         // A window that a page opens has real dialogs. One of those blocks all else, so it goes first.
         let mut after = vec![json!(["dialog", "status"]), json!(["dialog", "dismiss"])];
-        if request.acts() {
+        if request.may_navigate() {
             // Each of these fails if the page is replaced under it.
-            after.extend([in_page("settle", json!([])), in_page("describe", json!([LOAD_MS]))]);
+            after.extend([in_page("pause", json!([])), in_page("describe", json!([LOAD_MS]))]);
         }
         after.extend([
             in_page("describe", json!([0])),

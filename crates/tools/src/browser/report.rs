@@ -5,11 +5,11 @@ use outboard_text::{measure_json, parse_json};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What `every_page.js` starts the news of a dialog with.
+/// The prefix of the console message with which `every_page.js` reports a dialog.
 const DIALOG: &str = "outboard-dialog ";
 
 /// Parsed, a value takes many times its text, so a reply is bounded by their number too.
-const MOST_VALUES: usize = 300_000;
+const MAX_VALUES: usize = 300_000;
 
 pub(super) struct Report<'a> {
     lines: Vec<(&'a str, &'a str)>,
@@ -25,9 +25,9 @@ pub(super) struct Step {
     result: Value,
 }
 
-/// Where the browser is.
+/// The page that the browser shows.
 #[derive(Deserialize)]
-pub(super) struct Place {
+pub(super) struct PageState {
     pub url: String,
     pub title: String,
     /// 0 if unknown.
@@ -59,8 +59,8 @@ impl<'a> Report<'a> {
         self.lines.iter().filter(move |line| line.0 == name).map(|line| line.1)
     }
 
-    pub(super) fn place(&self) -> Option<Place> {
-        self.after.iter().rev().find_map(|step| Place::deserialize(&step.result["result"]).ok())
+    pub(super) fn page(&self) -> Option<PageState> {
+        self.after.iter().rev().find_map(|step| PageState::deserialize(&step.result["result"]).ok())
     }
 
     /// The type and message of each dialog that was answered since the last call.
@@ -77,7 +77,7 @@ impl<'a> Report<'a> {
 /// A failure before the batch begins is one object.
 pub(super) fn steps(reply: &str) -> Vec<Step> {
     let reply = reply.as_bytes();
-    if measure_json(reply).values > MOST_VALUES {
+    if measure_json(reply).values > MAX_VALUES {
         let error = "The page's answer is too large. Ask for a part of it with browser_eval.";
         return vec![Step { error: Some(error.into()), ..Step::default() }];
     }
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_reply_of_very_many_values_is_refused_but_not_a_long_text() {
-        let many = "0,".repeat(MOST_VALUES);
+        let many = "0,".repeat(MAX_VALUES);
         let error = |result: String| steps(&format!(r#"[{{"result":{result}}}]"#)).remove(0).error;
         assert!(error(format!(r#"["\\",{many}0]"#)).unwrap().contains("too large"));
         assert_eq!(error(format!(r#""\"{many}""#)), None);

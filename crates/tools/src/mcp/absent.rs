@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value};
 
-use super::{Settings, Trouble};
+use super::{Failure, Settings};
 
-pub(super) enum Link {}
+pub(super) enum Connection {}
 
-impl Link {
-    pub(super) async fn open(_: &Settings) -> Result<Self, Trouble> {
-        Err(Trouble::Unreachable("needs a build with the feature `mcp`".into()))
+impl Connection {
+    pub(super) async fn open(_: &Settings) -> Result<Self, Failure> {
+        Err(Failure::Unreachable("needs a build with the feature `mcp`".into()))
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -19,11 +19,11 @@ impl Link {
         match *self {}
     }
 
-    pub(super) async fn list_page(&self, _: Option<String>) -> Result<Value, Trouble> {
+    pub(super) async fn list_page(&self, _: Option<String>) -> Result<Value, Failure> {
         match *self {}
     }
 
-    pub(super) async fn call(&self, _: &str, _: Map<String, Value>) -> Result<Value, Trouble> {
+    pub(super) async fn call(&self, _: &str, _: Map<String, Value>) -> Result<Value, Failure> {
         match *self {}
     }
 

@@ -15,19 +15,17 @@ const MAX_SCHEMA: usize = 128 << 10;
 
 /// What a server offers.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Listing {
     /// Sorted, so that sessions share a prompt cache whatever order the server has.
     pub tools: Vec<Tool>,
     /// What the server wants a model to know.
     pub instructions: Option<String>,
-    /// What is amiss, though the rest can be used.
+    /// Problems that leave the other tools usable.
     pub warnings: Vec<String>,
 }
 
 /// One tool of a server.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Tool {
     /// What to tell the model. The name is `<server>__<tool>`.
     pub definition: Definition,
@@ -37,7 +35,6 @@ pub struct Tool {
 
 /// All that a call needs, so that it can outlive the listing. Its JSON is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Target {
     /// The server's name.
     pub server: String,
@@ -94,12 +91,11 @@ impl Listing {
                 safety: set.copied().unwrap_or(hinted),
                 renamed: rename_parameters(&mut input_schema),
             };
-            let words =
-                [&tool["description"], &tool["title"]].into_iter().filter_map(Value::as_str);
-            let description = words.filter_map(brief).next().unwrap_or_else(|| name.clone());
+            let text = [&tool["description"], &tool["title"]].into_iter().filter_map(Value::as_str);
+            let description = text.filter_map(shortened).next().unwrap_or_else(|| name.clone());
             tools.push(Tool { definition: Definition { name, description, input_schema }, target });
         }
-        Self { tools, instructions: instructions.as_deref().and_then(brief), warnings }
+        Self { tools, instructions: instructions.as_deref().and_then(shortened), warnings }
     }
 }
 
@@ -121,7 +117,7 @@ fn by_name(listed: &[Value]) -> (BTreeMap<&str, &Value>, Vec<String>) {
     (tools, warnings.into_iter().collect())
 }
 
-fn brief(text: &str) -> Option<String> {
+fn shortened(text: &str) -> Option<String> {
     let text = text.trim();
     let (kept, rest) = text.split_at(text.floor_char_boundary(MAX_DESCRIPTION));
     match rest.len() {
@@ -205,8 +201,8 @@ mod tests {
             tools.iter().map(|tool| (&*tool.target.tool, &*tool.definition.name)).collect();
         assert_eq!((by_own["a_b"], by_own["c.d"]), ("s__a_b", "s__c_d"));
         assert_eq!(by_own.values().collect::<BTreeSet<_>>().len(), own.len());
-        let is_fit = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        assert!(by_own.values().all(|name| name.len() <= 64 && name.chars().all(is_fit)));
+        let is_valid = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        assert!(by_own.values().all(|name| name.len() <= 64 && name.chars().all(is_valid)));
     }
 
     #[test]
@@ -245,10 +241,10 @@ mod tests {
             safety(&Settings::default()),
             [Safety::ReadOnly, Safety::Repeatable, Safety::Once]
         );
-        let mut wary =
+        let mut strict =
             Settings::default().safety("*", Safety::Once).safety("c", Safety::Repeatable);
-        wary.tools = Some(vec!["a".into(), "c".into(), "typo".into()]);
-        assert_eq!(safety(&wary), [Safety::Once, Safety::Repeatable]);
-        assert!(listing(&wary, tools).warnings[0].contains("typo"));
+        strict.tools = Some(vec!["a".into(), "c".into(), "typo".into()]);
+        assert_eq!(safety(&strict), [Safety::Once, Safety::Repeatable]);
+        assert!(listing(&strict, tools).warnings[0].contains("typo"));
     }
 }

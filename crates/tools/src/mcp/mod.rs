@@ -1,8 +1,8 @@
 //! The settings of MCP servers, whose tools Outboard calls from its own process. Connecting needs the feature `mcp`.
 
-pub(crate) mod error;
 #[cfg_attr(not(feature = "mcp"), path = "absent.rs")]
-mod link;
+mod connection;
+pub(crate) mod error;
 pub(crate) mod listing;
 mod pages;
 mod result;
@@ -11,6 +11,6 @@ pub(crate) mod secrets;
 pub(crate) mod server;
 mod settings;
 
-use self::error::{Error, Trouble};
+use self::error::{Error, Failure};
 use self::listing::{Listing, Target};
 pub use self::settings::{Safety, Settings};

@@ -4,25 +4,25 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::Trouble;
-use super::link::Link;
+use super::Failure;
+use super::connection::Connection;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PAGES: usize = 100;
 
 /// The tools as the server describes them, and a warning if it may have more.
-pub(super) async fn list(link: &Link) -> Result<(Vec<Value>, Option<String>), Trouble> {
+pub(super) async fn list(connection: &Connection) -> Result<(Vec<Value>, Option<String>), Failure> {
     let (mut tools, mut bytes) = (Vec::new(), 0);
     let (mut cursor, mut seen) = (None::<String>, HashSet::new());
     while seen.len() < MAX_PAGES && bytes <= MAX_BYTES {
-        let mut page = match link.list_page(cursor.clone()).await {
+        let mut page = match connection.list_page(cursor.clone()).await {
             // An empty cursor is valid, but many servers mean by it that there are no more pages.
-            Err(Trouble::Refused(_)) if cursor.as_deref() == Some("") => return Ok((tools, None)),
+            Err(Failure::Refused(_)) if cursor.as_deref() == Some("") => return Ok((tools, None)),
             page => page?,
         };
         bytes += page.to_string().len();
         let Some(Value::Array(listed)) = page.get_mut("tools") else {
-            return Err(Trouble::Unusable("answered `tools/list` with no list of tools".into()));
+            return Err(Failure::Unusable("answered `tools/list` with no list of tools".into()));
         };
         tools.append(listed);
         let Some(next) = page["nextCursor"].as_str() else { return Ok((tools, None)) };

@@ -29,10 +29,10 @@ fn describe(block: &Value, images: &mut Vec<Vec<u8>>) -> String {
     let field = |name| content.get(name).and_then(Value::as_str);
     let heading = field("uri").map(|uri| format!("[{uri}]\n")).unwrap_or_default();
     if block["type"] == "resource_link" {
-        let words = ["uri", "name", "title", "description", "mimeType"].map(field);
-        let words = words.into_iter().flatten().map(str::to_owned);
+        let text = ["uri", "name", "title", "description", "mimeType"].map(field);
+        let text = text.into_iter().flatten().map(str::to_owned);
         let size = content["size"].as_u64().map(|size| count(size, "byte"));
-        return format!("[Link, not fetched: {}]", Vec::from_iter(words.chain(size)).join(", "));
+        return format!("[Link, not fetched: {}]", Vec::from_iter(text.chain(size)).join(", "));
     }
     if let Some(text) = field("text") {
         return heading + text;
@@ -71,17 +71,18 @@ fn decode(base64: &str) -> Option<Vec<u8>> {
 
 /// Whether the text blocks already say all that `structured` does.
 fn repeats(texts: &[&str], structured: &Value) -> bool {
-    let spells = |text: &str, value: &Value| {
+    let encodes = |text: &str, value: &Value| {
         value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
     };
     // The official Python SDK wraps what is no object in `result`, and gives a list's items a block each.
     let is_wrapped = structured.as_object().is_some_and(|fields| fields.len() == 1);
     let inner = structured.get("result").filter(|_| is_wrapped).unwrap_or(structured);
     let is_item_by_item = inner.as_array().is_some_and(|items| {
-        items.len() == texts.len() && texts.iter().zip(items).all(|(text, item)| spells(text, item))
+        items.len() == texts.len()
+            && texts.iter().zip(items).all(|(text, item)| encodes(text, item))
     });
     !texts.is_empty() && is_item_by_item
-        || texts.iter().any(|text| spells(text, structured) || spells(text, inner))
+        || texts.iter().any(|text| encodes(text, structured) || encodes(text, inner))
 }
 
 #[cfg(test)]

@@ -82,8 +82,8 @@ impl<'a> Rewriter<'a> {
         // Providers compile a `pattern`, each in its own dialect, and refuse the whole request if that fails.
         if let Some(pattern) = schema["pattern"].as_str() {
             let theirs = out.get("description").and_then(Value::as_str).unwrap_or_default();
-            let words = format!("{theirs}\nPattern: {pattern}");
-            out.insert("description".into(), words.trim_start().into());
+            let text = format!("{theirs}\nPattern: {pattern}");
+            out.insert("description".into(), text.trim_start().into());
         }
         complete(&mut out, schema["nullable"] == true);
         out

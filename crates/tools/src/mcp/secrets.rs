@@ -6,7 +6,7 @@ pub(super) use outboard_sandbox::unstable::Secrets;
 
 use super::Settings;
 
-/// All that a program gets of this process's environment unasked.
+/// The variables that every program inherits from this process.
 const INHERITED: [&str; 8] = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -22,7 +22,7 @@ pub struct Settings {
     pub url: Option<String>,
     /// Sent with each request.
     pub headers: BTreeMap<String, String>,
-    /// A program that speaks on stdio. It runs beside this process, in no sandbox.
+    /// A program that serves MCP on stdio. It runs beside this process, in no sandbox.
     pub command: Option<PathBuf>,
     /// The program's arguments.
     pub args: Vec<String>,
@@ -148,7 +148,7 @@ mod tests {
         let (web, program) =
             (Settings::http("https://hush.example"), Settings::stdio("x", ["hush"]));
         assert_eq!(web.check("my_tracker-2").and(program.check("a")), Ok(()));
-        for (name, settings, words) in [
+        for (name, settings, text) in [
             ("a__b", web.clone(), "needs a name"),
             ("a_", web.clone(), "needs a name"),
             ("1a", web.clone(), "needs a name"),
@@ -160,7 +160,7 @@ mod tests {
         ] {
             let refusal = settings.check(name).unwrap_err().to_string();
             assert!(
-                refusal.contains(words) && !format!("{refusal}{settings:?}").contains("hush"),
+                refusal.contains(text) && !format!("{refusal}{settings:?}").contains("hush"),
                 "{refusal}"
             );
         }

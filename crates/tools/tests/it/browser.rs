@@ -7,7 +7,7 @@ use outboard_testkit::{FileServer, supplied};
 use outboard_tools::{CallOptions, ToolOutput, Toolbox};
 use serde_json::{Value, json};
 
-use crate::rig::{assert_has, call, fails, succeeds, with_config, with_path, word_after};
+use crate::helpers::{assert_has, call, fails, succeeds, with_config, with_path, word_after};
 
 const SHOP: &str = "http://localhost:8000";
 
@@ -171,13 +171,13 @@ async fn dialogs_and_new_windows_never_trap_the_model() {
 #[tokio::test]
 async fn images_and_files_are_fetched_with_the_cookies_and_anything_else_is_named() {
     in_shop(SandboxConfig::local(), async |sandbox| {
-        for (url, told) in [
+        for (url, expected) in [
             ("/receipt.png", "HTTP 403"),
             ("/about", "gives text/html of"),
             ("/huge.png", "over 16 MiB"),
             ("file:///etc/passwd", "is no http"),
         ] {
-            assert_has(&fails(sandbox, "browser_read_image", json!({"url": url})).await, told);
+            assert_has(&fails(sandbox, "browser_read_image", json!({"url": url})).await, expected);
         }
         assert_eq!(size_of(sandbox, "logo.svg").await, [40, 30]);
         join(sandbox).await;
@@ -197,7 +197,7 @@ async fn images_and_files_are_fetched_with_the_cookies_and_anything_else_is_name
 }
 
 #[tokio::test]
-async fn after_a_hang_or_a_crash_the_model_is_told_and_its_cookies_are_kept() {
+async fn a_hang_or_a_crash_is_reported_and_cookies_are_kept() {
     in_shop(SandboxConfig::local(), async |sandbox| {
         join(sandbox).await;
         let (never, briefly) = (json!({"url": format!("{SHOP}/never")}), Duration::from_secs(1));
@@ -211,8 +211,8 @@ async fn after_a_hang_or_a_crash_the_model_is_told_and_its_cookies_are_kept() {
             open(sandbox, "/about").await;
             let kill = format!("all=$({victims}); kill -9 $all; for one in $all; do while [ -e /proc/$one ] && ! grep -qs zombie /proc/$one/status; do sleep 0.02; done; done");
             sandbox.exec(kill).await.unwrap();
-            let told = fails(sandbox, "browser_snapshot", json!({})).await;
-            assert_has(&told, &format!("crashed or was closed. It was on {SHOP}/about."));
+            let text = fails(sandbox, "browser_snapshot", json!({})).await;
+            assert_has(&text, &format!("crashed or was closed. It was on {SHOP}/about."));
         }
         assert_has(&fails(sandbox, "browser_snapshot", json!({})).await, "No page is open");
         assert_eq!(size_of(sandbox, &format!("{SHOP}/receipt.png")).await, [33, 21]);
@@ -240,8 +240,8 @@ async fn the_browser_lets_its_sandbox_sleep_and_says_so_afterwards() {
         }
 
         let _awake = sandbox.wake().await.unwrap();
-        let told = fails(sandbox, "browser_click", json!({"ref": "e1"})).await;
-        assert_has(&told, &format!("slept, which closed the browser. It was on {SHOP}/order."));
+        let text = fails(sandbox, "browser_click", json!({"ref": "e1"})).await;
+        assert_has(&text, &format!("slept, which closed the browser. It was on {SHOP}/order."));
         assert_has(&fails(sandbox, "browser_open", json!({"url": SHOP})).await, "Nothing listens");
         serve(sandbox).await;
         assert_eq!(size_of(sandbox, &format!("{SHOP}/receipt.png")).await, [33, 21]);
@@ -313,8 +313,8 @@ async fn a_sandbox_without_the_programs_says_what_is_missing() {
     let empty = tempfile::tempdir().unwrap();
     let config = SandboxConfig::local().mount(empty.path(), "/browser").env("PATH", "/bin");
     with_config(config, async |sandbox| {
-        let told = fails(sandbox, "browser_open", json!({"url": SHOP})).await;
-        assert_has(&told, "This sandbox has no agent-browser");
+        let text = fails(sandbox, "browser_open", json!({"url": SHOP})).await;
+        assert_has(&text, "This sandbox has no agent-browser");
     })
     .await;
 }

@@ -2,7 +2,7 @@ use outboard_sandbox::State;
 use outboard_tools::{Access, Group, Toolbox};
 use serde_json::json;
 
-use crate::rig::{assert_has, fails, succeeds, with_sandbox};
+use crate::helpers::{assert_has, fails, succeeds, with_sandbox};
 
 #[test]
 fn definitions_are_small_and_use_only_keywords_that_every_provider_takes() {
@@ -56,7 +56,7 @@ fn every_tool_that_can_run_or_change_something_is_marked_as_writing() {
 #[tokio::test]
 async fn bad_input_says_what_to_change_and_starts_no_sandbox() {
     with_sandbox(async |sandbox| {
-        for (name, input, told) in [
+        for (name, input, expected) in [
             ("exec", json!({}), "`command` is missing. Call it again with {command: string, timeout_seconds?: integer"),
             ("exec", json!("ls"), "must be a JSON object, not the string \"ls\""),
             ("exec", json!({"cmd": "ls"}), "no field `cmd` (did you mean `command`?)"),
@@ -79,7 +79,7 @@ async fn bad_input_says_what_to_change_and_starts_no_sandbox() {
             ("Read", json!({"path": "a"}), "Did you mean `read_file`?"),
         ] {
             let checked = Toolbox::all().check(name, &input).unwrap_err().text;
-            assert_has(&checked, told);
+            assert_has(&checked, expected);
             assert_eq!(fails(sandbox, name, input).await, checked);
         }
         assert_eq!(succeeds(sandbox, "process_list", json!({})).await, "[No background processes]");

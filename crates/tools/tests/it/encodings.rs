@@ -3,7 +3,7 @@
 use encoding_rs::{BIG5, EUC_JP, EUC_KR, GBK, KOI8_U, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
 use serde_json::json;
 
-use crate::rig::{assert_has, fails, succeeds, with_each_kind};
+use crate::helpers::{assert_has, fails, succeeds, with_each_kind};
 
 #[tokio::test]
 async fn legacy_encodings_are_read_searched_edited_and_written_as_what_they_are() {
@@ -44,8 +44,8 @@ async fn legacy_encodings_are_read_searched_edited_and_written_as_what_they_are(
             assert_has(&fails(sandbox, "write_file", write("🦀".into())).await, &lacks);
             assert_eq!(sandbox.read_file("f").await.unwrap(), edited, "{name}");
 
-            let told = succeeds(sandbox, "write_file", write(format!("{added}\n"))).await;
-            assert_has(&told, &format!("It keeps its {name} encoding and CRLF line ends"));
+            let text = succeeds(sandbox, "write_file", write(format!("{added}\n"))).await;
+            assert_has(&text, &format!("It keeps its {name} encoding and CRLF line ends"));
             assert_eq!(sandbox.read_file("f").await.unwrap(), saved(format!("{added}\r\n")));
         }
     })
@@ -55,7 +55,7 @@ async fn legacy_encodings_are_read_searched_edited_and_written_as_what_they_are(
 #[tokio::test]
 async fn write_file_keeps_a_byte_order_mark_and_line_ends_and_says_so() {
     with_each_kind(async |sandbox| {
-        for (before, after, told) in [
+        for (before, after, expected) in [
             (&b"a\n"[..], &b"\xc3\xa9\n"[..], "(3 bytes)."),
             (b"a\r\n", b"\xc3\xa9\r\n", "keeps its CRLF line ends; to change that, use a command."),
             (b"a\r", b"\xc3\xa9\r", "keeps its CR line ends; to change that, use a command."),
@@ -73,7 +73,7 @@ async fn write_file_keeps_a_byte_order_mark_and_line_ends_and_says_so() {
             sandbox.write_file("f", before).await.unwrap();
             let text =
                 succeeds(sandbox, "write_file", json!({"path": "f", "content": "é\n"})).await;
-            assert!(text.ends_with(told), "{text}");
+            assert!(text.ends_with(expected), "{text}");
             assert_eq!(sandbox.read_file("f").await.unwrap(), after);
         }
     })
@@ -136,7 +136,7 @@ async fn what_is_shown_in_place_of_bytes_is_explained() {
 #[tokio::test]
 async fn other_formats_are_named_with_what_to_use() {
     with_each_kind(async |sandbox| {
-        for (content, told) in [
+        for (content, expected) in [
             (&b"%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n"[..], "in PDF format"),
             (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n\0", "pdftotext"),
             (b"SQLite format 3\0\x10\0\x01\x01", "sqlite3"),
@@ -145,7 +145,7 @@ async fn other_formats_are_named_with_what_to_use() {
             (b"BM\x36\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0", "convert it to PNG"),
         ] {
             sandbox.write_file("f", content).await.unwrap();
-            assert_has(&fails(sandbox, "read_file", json!({"path": "f"})).await, told);
+            assert_has(&fails(sandbox, "read_file", json!({"path": "f"})).await, expected);
         }
         sandbox.write_file("f", "BMW, MZ and ID3 start some formats").await.unwrap();
         assert_has(&succeeds(sandbox, "read_file", json!({"path": "f"})).await, "1\tBMW");

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::rig::{assert_has, call, fails, succeeds, with_sandbox, word_after};
+use crate::helpers::{assert_has, call, fails, succeeds, with_sandbox, word_after};
 
 #[tokio::test]
 async fn a_file_reads_the_same_however_it_was_saved() {
@@ -85,7 +85,7 @@ async fn what_is_not_plain_text_is_shown_or_explained() {
         assert_eq!(read("folder/empty").await.text, "[The file is empty]");
         let listing = "data (2 bytes)\nempty (0 bytes)\nlink (link)\npicture.dat (24 bytes)\npipe (special file)\nsub/\n";
         assert_eq!(read("folder").await.text, format!("{listing}[This is a folder with 6 items.]"));
-        for (path, told) in [
+        for (path, expected) in [
             ("folder/data", "a binary file of 2 bytes"),
             ("huge", "Make a smaller copy"),
             ("folder/pipe", "folder/pipe"),
@@ -93,7 +93,7 @@ async fn what_is_not_plain_text_is_shown_or_explained() {
         ] {
             let output = read(path).await;
             assert!(output.is_error && output.images.is_empty(), "{path}");
-            assert_has(&output.text, told);
+            assert_has(&output.text, expected);
         }
     })
     .await;
@@ -120,7 +120,7 @@ async fn writes_say_what_they_did_and_take_any_path() {
 #[tokio::test]
 async fn edits_keep_line_ends_and_the_byte_order_mark() {
     with_sandbox(async |sandbox| {
-        for (before, all, after, told) in [
+        for (before, all, after, expected) in [
             ("\u{feff}a\r\nb\r\n", false, "\u{feff}x\r\ny\r\n", "Edited file at line 1."),
             ("\u{feff}a\r\nb\r\n", true, "\u{feff}x\r\ny\r\n", "Edited file at line 1."),
             (
@@ -132,7 +132,7 @@ async fn edits_keep_line_ends_and_the_byte_order_mark() {
         ] {
             sandbox.write_file("file", before).await.unwrap();
             let input = json!({"path": "file", "old": "a\nb", "new": "x\ny", "all": all});
-            assert_eq!(succeeds(sandbox, "edit_file", input).await, told);
+            assert_eq!(succeeds(sandbox, "edit_file", input).await, expected);
             assert_eq!(sandbox.read_file("file").await.unwrap(), after.as_bytes());
         }
         assert_has(

@@ -2,16 +2,16 @@
 
 use serde_json::json;
 
-use crate::rig::{assert_has, fails, succeeds, with_each_kind, with_sandbox};
+use crate::helpers::{assert_has, fails, succeeds, with_each_kind, with_sandbox};
 
 #[tokio::test]
 async fn a_tilde_is_the_home_folder() {
     with_each_kind(async |sandbox| {
         let home = sandbox.home().await.unwrap();
         let file = format!("{home}/cfg/.toolrc");
-        let told =
+        let expected =
             succeeds(sandbox, "write_file", json!({"path": "~/cfg/.toolrc", "content": "a"})).await;
-        assert_eq!(told, format!("Created {file} (1 byte)."));
+        assert_eq!(expected, format!("Created {file} (1 byte)."));
         succeeds(
             sandbox,
             "edit_file",
@@ -115,7 +115,7 @@ async fn a_name_that_is_not_utf_8_is_shown_in_a_form_that_leads_back_to_it() {
 }
 
 #[tokio::test]
-async fn a_missing_file_is_told_of_one_with_nearly_its_name() {
+async fn a_missing_file_gets_a_similar_name_as_a_suggestion() {
     with_each_kind(async |sandbox| {
         sandbox.write_file("docs/Shot 9.41\u{202f}AM.txt", "").await.unwrap();
         let near = fails(sandbox, "read_file", json!({"path": "docs/shot 9.41 AM.txt"})).await;

@@ -2,7 +2,7 @@ use outboard_sandbox::{Sandbox, State};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::rig::{assert_has, call, fails, succeeds, with_sandbox, word_after};
+use crate::helpers::{assert_has, call, fails, succeeds, with_sandbox, word_after};
 
 async fn spawn(sandbox: &Sandbox, command: &str) -> String {
     word_after(&call(sandbox, "spawn", json!({"command": command})).await.text, "Started process ")

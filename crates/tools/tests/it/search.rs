@@ -5,9 +5,9 @@ use std::process::Command;
 use outboard_sandbox::{Sandbox, SandboxConfig};
 use serde_json::json;
 
-use crate::rig::{assert_has, succeeds, with_config, with_each_kind, with_sandbox};
+use crate::helpers::{assert_has, succeeds, with_config, with_each_kind, with_sandbox};
 
-async fn plant(sandbox: &Sandbox, paths: &str) {
+async fn write_files(sandbox: &Sandbox, paths: &str) {
     for path in paths.split(' ') {
         sandbox.write_file(path, "pin\n").await.unwrap();
     }
@@ -30,7 +30,7 @@ async fn grep(sandbox: &Sandbox, path: &str, glob: &str) -> String {
 #[tokio::test]
 async fn globs_find_folders_with_brackets_and_take_any_spelling_of_a_path() {
     with_each_kind(async |sandbox| {
-        plant(
+        write_files(
             sandbox,
             "routes/[user]/a.ts routes/[user-id]/b.ts routes/(group)/[...slug].ts {x}/c.ts",
         )
@@ -57,7 +57,7 @@ async fn globs_find_folders_with_brackets_and_take_any_spelling_of_a_path() {
 #[tokio::test]
 async fn a_folder_that_matches_or_is_missing_is_named() {
     with_each_kind(async |sandbox| {
-        plant(sandbox, "src/ui/a.js src/b.js chart.js/README").await;
+        write_files(sandbox, "src/ui/a.js src/b.js chart.js/README").await;
         assert_eq!(glob(sandbox, "ui").await, "[Folders that match: src/ui/.]");
         assert_eq!(glob(sandbox, "src/*").await, "src/b.js\n[Folders that match: src/ui/.]");
         assert_eq!(glob(sandbox, "src/**").await, "src/b.js\nsrc/ui/a.js\n");
@@ -88,7 +88,7 @@ async fn zero_bytes_hide_no_match() {
 #[tokio::test]
 async fn what_was_skipped_and_could_hold_the_answer_is_named() {
     with_each_kind(async |sandbox| {
-        plant(sandbox, ".env build/deep/out.js .git/config").await;
+        write_files(sandbox, ".env build/deep/out.js .git/config").await;
         sandbox.write_file(".gitignore", ".env\nbuild/**\n").await.unwrap();
         sandbox.write_file("paper.pdf", "%PDF-1.4\n").await.unwrap();
         sandbox.write_file("weights", [vec![0; 9 << 20], "\npin".into()].concat()).await.unwrap();
@@ -113,7 +113,7 @@ async fn what_was_skipped_and_could_hold_the_answer_is_named() {
 #[tokio::test]
 async fn a_linked_file_is_searched_and_a_linked_folder_is_named() {
     with_each_kind(async |sandbox| {
-        plant(sandbox, "/tmp/elsewhere/a.txt").await;
+        write_files(sandbox, "/tmp/elsewhere/a.txt").await;
         sh(sandbox, "ln -s /tmp/elsewhere/a.txt file; ln -s /tmp/elsewhere folder").await;
         assert_has(&grep(sandbox, "", "").await, "file\n[Links not followed: folder/.");
         assert_has(&glob(sandbox, "*.txt").await, "[Links not followed: folder/.");
@@ -125,12 +125,12 @@ async fn a_linked_file_is_searched_and_a_linked_folder_is_named() {
 #[tokio::test]
 async fn what_cannot_be_read_is_named() {
     with_sandbox(async |sandbox| {
-        plant(sandbox, "open closed shut/a").await;
+        write_files(sandbox, "open closed shut/a").await;
         sh(sandbox, "chmod 0 closed shut").await;
         assert_eq!(grep(sandbox, "", "").await, "open\n[Could not be read: shut/, closed.]");
         assert_has(&glob(sandbox, "a").await, "[Could not be read: shut/.]");
         sh(sandbox, "chmod 400 shut").await;
-        let listing = crate::rig::fails(sandbox, "read_file", json!({"path": "shut"})).await;
+        let listing = crate::helpers::fails(sandbox, "read_file", json!({"path": "shut"})).await;
         assert_has(&listing, "Permission denied");
     })
     .await;

@@ -4,7 +4,7 @@ use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_tools::{CallOptions, Toolbox};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::helpers::*;
 
 const TOKEN: &str = "dpl_4f9a1c7e2b8d6053";
 const KEY: &str = "k3y-0f-the-pr0ject";

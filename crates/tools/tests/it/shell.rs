@@ -4,7 +4,7 @@ use outboard_sandbox::{Error, Network, Sandbox, SandboxConfig, Sandboxes};
 use outboard_tools::{CallOptions, Group, ToolOutput, Toolbox};
 use serde_json::json;
 
-use crate::rig::{assert_has, call, fails, succeeds, with_config, with_sandbox, word_after};
+use crate::helpers::{assert_has, call, fails, succeeds, with_config, with_sandbox, word_after};
 
 #[tokio::test]
 async fn a_result_has_both_outputs_in_order_and_then_the_exit_code() {
@@ -166,14 +166,14 @@ async fn each_writing_tool_takes_effect_once_however_often_it_is_sent() {
 }
 
 #[tokio::test]
-async fn a_lost_sandbox_is_told_once_and_the_next_call_gets_a_fresh_one() {
+async fn a_lost_sandbox_is_reported_once_and_the_next_call_gets_a_fresh_one() {
     let data = tempfile::tempdir().unwrap();
     let task = async |sandbox: &Sandbox| {
         succeeds(sandbox, "exec", json!({"command": "touch file"})).await;
         sandbox.sleep().await?;
         std::fs::remove_dir_all(data.path().join("sandboxes/local").join(sandbox.id())).unwrap();
-        let told = fails(sandbox, "exec", json!({"command": "ls"})).await;
-        assert_has(&told, "its files and processes are lost. The next call starts a fresh one");
+        let text = fails(sandbox, "exec", json!({"command": "ls"})).await;
+        assert_has(&text, "its files and processes are lost. The next call starts a fresh one");
         assert_has(&succeeds(sandbox, "exec", json!({"command": "ls"})).await, "[No output]");
         Ok::<_, Error>(())
     };

@@ -1,18 +1,18 @@
-//! Tells the model how a call went, and what to do next.
+//! The result of a call for the model: what happened, and what to do next.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outboard_sandbox::ExecOutput;
 
 use super::outline;
 use super::plan::Request;
-use super::report::{Place, Report, steps, value};
+use super::report::{PageState, Report, steps, value};
 use crate::ToolOutput;
 use crate::output::{CONTENT_BYTES, annotate};
 use crate::text::{excerpt, readable};
 
 /// With these, the notes fit beside the content.
-const MOST_NOTES: usize = 4;
-const MOST_DIALOGS: usize = 2;
+const MAX_NOTES: usize = 4;
+const MAX_DIALOGS: usize = 2;
 const NOTE_BYTES: usize = 400;
 
 const NO_PAGE: &str = "No page is open. Use browser_open.";
@@ -54,7 +54,7 @@ const ADVICE: [(&[&str], &str); 10] = [
     ),
 ];
 
-pub(super) fn result(
+pub(super) fn describe_call(
     request: &Request,
     report: &Report,
     output: &ExecOutput,
@@ -62,7 +62,7 @@ pub(super) fn result(
 ) -> ToolOutput {
     let dialogs = report.dialogs();
     let (mut is_error, mut image) = (true, None);
-    let text = match trouble(request, report, output, seconds)
+    let text = match script_failure(request, report, output, seconds)
         .map_or_else(|| outcome(request, report), Err)
     {
         Ok((text, file)) => {
@@ -75,12 +75,12 @@ pub(super) fn result(
     // A refusal by the proxy or a cap explains the rest, so it must not be crowded out.
     let (first, others) = output.notes.split_at(output.notes.len().min(1));
     let mut notes = first.to_vec();
-    notes.extend(dialogs.iter().take(MOST_DIALOGS).map(|(kind, message)| dialog(kind, message)));
+    notes.extend(dialogs.iter().take(MAX_DIALOGS).map(|(kind, message)| dialog(kind, message)));
     notes.extend(downloads(report));
     notes.extend_from_slice(others);
-    let more = notes.len().saturating_sub(MOST_NOTES) + dialogs.len().saturating_sub(MOST_DIALOGS);
+    let more = notes.len().saturating_sub(MAX_NOTES) + dialogs.len().saturating_sub(MAX_DIALOGS);
     let more = (more > 0).then(|| format!("{more} more dialogs or notes are left out."));
-    let notes = notes.iter().take(MOST_NOTES).map(|note| excerpt(note, NOTE_BYTES));
+    let notes = notes.iter().take(MAX_NOTES).map(|note| excerpt(note, NOTE_BYTES));
     let text = annotate(text, notes.chain(more));
     ToolOutput { is_error, images: image.into_iter().collect(), ..ToolOutput::new(text) }
 }
@@ -108,7 +108,7 @@ fn downloads(report: &Report) -> Option<String> {
 }
 
 /// What kept the script from an answer.
-fn trouble(
+fn script_failure(
     request: &Request,
     report: &Report,
     output: &ExecOutput,
@@ -130,7 +130,7 @@ fn trouble(
     } else if let Some(url) = report.line("closed") {
         format!("The browser crashed or was closed. It was on {}. {COOKIES}", was_on(url))
     } else if report.line("hung").is_some() {
-        let doubt = match request {
+        let caution = match request {
             Request::Click { .. } | Request::Fill { .. } | Request::Eval { .. } => {
                 "This step may have taken effect, so check before you repeat it. "
             }
@@ -138,7 +138,7 @@ fn trouble(
         };
         format!(
             "The page did not answer in {seconds} s: it never loads, is stuck in a script or has \
-             crashed. {doubt}The browser was closed. {COOKIES}"
+             crashed. {caution}The browser was closed. {COOKIES}"
         )
     } else if output.interrupted || output.timed_out {
         "Interrupted before it finished. What it had done by then stays done.".to_owned()
@@ -153,7 +153,7 @@ fn trouble(
 
 /// The result's text, and its image.
 fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>>), String> {
-    let place = report.place();
+    let page = report.page();
     let error = report.action.iter().find_map(|step| step.error.as_deref());
     match (request, error) {
         (_, None) => {}
@@ -168,10 +168,10 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
         }
         (_, Some(error)) => return Err(explain(error)),
     }
-    let is_blank = place.as_ref().is_some_and(|place| place.url == "about:blank");
-    let at = place.as_ref().map_or_else(|| "a page that is still changing".to_owned(), describe);
-    let moved = match &place {
-        Some(place) if place.seen => String::new(),
+    let is_blank = page.as_ref().is_some_and(|page| page.url == "about:blank");
+    let at = page.as_ref().map_or_else(|| "a page that is still changing".to_owned(), describe);
+    let moved = match &page {
+        Some(page) if page.seen => String::new(),
         _ => format!(" Now on {at}. Take a new browser_snapshot."),
     };
     let field = |name| value(&report.action, name);
@@ -181,7 +181,7 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
     };
     let text = match request {
         Request::Open { .. } | Request::Reload
-            if place.as_ref().is_some_and(|it| it.status >= 400) =>
+            if page.as_ref().is_some_and(|it| it.status >= 400) =>
         {
             return Err(format!("The server refused {at}. browser_snapshot shows its page."));
         }
@@ -211,7 +211,7 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
             fitted(field("result")["text"].as_str(), field("result")["length"].as_u64())
         }
         Request::Screenshot => {
-            let part = place.filter(|it| it.height > it.shown).map(|Place { top, shown, height, .. }| {
+            let part = page.filter(|it| it.height > it.shown).map(|PageState { top, shown, height, .. }| {
                 let bottom = top.saturating_add(shown);
                 format!("It shows pixels {top} to {bottom} of the page's {height}. Scroll with browser_eval to see more.")
             });
@@ -232,15 +232,15 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
     Ok((text, None))
 }
 
-fn describe(place: &Place) -> String {
-    let mut text = excerpt(&place.url, 300);
-    if !place.title.is_empty() {
-        text += &format!(" {:?}", excerpt(&place.title, 200));
+fn describe(page: &PageState) -> String {
+    let mut text = excerpt(&page.url, 300);
+    if !page.title.is_empty() {
+        text += &format!(" {:?}", excerpt(&page.title, 200));
     }
-    if place.status >= 400 {
-        text += &format!(" (HTTP {})", place.status);
+    if page.status >= 400 {
+        text += &format!(" (HTTP {})", page.status);
     }
-    text + if place.loading { " (still loading)" } else { "" }
+    text + if page.loading { " (still loading)" } else { "" }
 }
 
 fn element_text(text: &str, matches: Option<u64>) -> String {
@@ -276,9 +276,8 @@ fn fitted(text: Option<&str>, length: Option<u64>) -> String {
 
 fn explain(error: &str) -> String {
     let thrown = error.strip_prefix("Evaluation error: ");
-    if let Some(worded) = thrown.and_then(|it| it.strip_prefix("Error: outboard: ")?.lines().next())
-    {
-        return excerpt(if worded == "stale" { STALE } else { worded }, NOTE_BYTES);
+    if let Some(ours) = thrown.and_then(|it| it.strip_prefix("Error: outboard: ")?.lines().next()) {
+        return excerpt(if ours == "stale" { STALE } else { ours }, NOTE_BYTES);
     }
     // What a script throws may have any words in it, and the stack is mostly our own.
     if let Some(thrown) = thrown {

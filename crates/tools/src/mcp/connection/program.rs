@@ -10,7 +10,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Settings, Trouble};
+use super::{Failure, Settings};
 use crate::text::readable;
 
 /// How much of the end of stderr is kept.
@@ -20,69 +20,71 @@ const DRAIN: Duration = Duration::from_millis(200);
 /// Dropping it kills the program and its children.
 pub(super) struct Program {
     kill: watch::Sender<bool>,
-    ending: watch::Receiver<Option<String>>,
+    exit: watch::Receiver<Option<String>>,
 }
 
 /// Launchers such as `npx` leave the work to a child.
-struct Group(Child, Option<Pid>);
+struct ProcessGroup(Child, Option<Pid>);
 
 impl Program {
     pub(super) fn start(
         command: &Path,
         settings: &Settings,
-    ) -> Result<(Self, ChildStdout, ChildStdin), Trouble> {
+    ) -> Result<(Self, ChildStdout, ChildStdin), Failure> {
         // Not this process's folder: an agent may write there, and `npx` and `python -m` load code from it.
         let folder = settings.cwd.as_deref().unwrap_or(Path::new("/"));
         let mut program = Command::new(command);
         program.args(&settings.args).env_clear().envs(&settings.env).current_dir(folder);
         program.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = program.process_group(0).spawn().map_err(|cause| {
-            Trouble::Unreachable(format!(
+            Failure::Unreachable(format!(
                 "cannot be started: {cause}; check its `command` {command:?} and `cwd` {folder:?}"
             ))
         })?;
         let pipes = child.stdout.take().zip(child.stdin.take()).zip(child.stderr.take());
-        let ((output, input), errors) = pipes.expect("all three are piped above");
+        let ((output, input), stderr) = pipes.expect("all three are piped above");
         let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let ((kill, killed), (ended, ending)) = (watch::channel(false), watch::channel(None));
-        let group = Group(child, id);
-        tokio::spawn(async move { ended.send_replace(Some(group.attend(errors, killed).await)) });
-        Ok((Self { kill, ending }, output, input))
+        let ((kill, killed), (exited, exit)) = (watch::channel(false), watch::channel(None));
+        let group = ProcessGroup(child, id);
+        tokio::spawn(
+            async move { exited.send_replace(Some(group.supervise(stderr, killed).await)) },
+        );
+        Ok((Self { kill, exit }, output, input))
     }
 
     /// How it ended, if it does so soon.
-    pub(super) async fn ending(&self, patience: Duration) -> Option<String> {
-        let mut ending = self.ending.clone();
-        timeout(patience, ending.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+    pub(super) async fn exit(&self, wait: Duration) -> Option<String> {
+        let mut exit = self.exit.clone();
+        timeout(wait, exit.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
     }
 
-    pub(super) async fn stop(&self, patience: Duration) {
-        if self.ending(patience).await.is_none() {
+    pub(super) async fn stop(&self, wait: Duration) {
+        if self.exit(wait).await.is_none() {
             self.kill.send_replace(true);
-            self.ending(patience).await;
+            self.exit(wait).await;
         }
     }
 }
 
-impl Group {
-    async fn attend(
+impl ProcessGroup {
+    async fn supervise(
         mut self,
-        mut errors: ChildStderr,
+        mut stderr: ChildStderr,
         mut killed: watch::Receiver<bool>,
     ) -> String {
         let mut tail = Vec::new();
-        let listen = async {
-            keep_tail(&mut errors, &mut tail).await;
+        let read_errors = async {
+            keep_tail(&mut stderr, &mut tail).await;
             std::future::pending().await
         };
         tokio::select! {
             _ = self.0.wait() => {}
             _ = killed.changed() => {}
-            () = listen => {}
+            () = read_errors => {}
         }
         self.kill();
         let status = self.0.wait().await;
-        let _ = timeout(DRAIN, keep_tail(&mut errors, &mut tail)).await;
+        let _ = timeout(DRAIN, keep_tail(&mut stderr, &mut tail)).await;
         let status = status.map_or_else(|cause| cause.to_string(), |status| status.to_string());
         // A line that lost its start may begin with the end of a credential.
         let (is_cut, tail) = (tail.len() == TAIL, readable(&tail));
@@ -100,15 +102,15 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.kill();
     }
 }
 
-async fn keep_tail(errors: &mut ChildStderr, tail: &mut Vec<u8>) {
+async fn keep_tail(stderr: &mut ChildStderr, tail: &mut Vec<u8>) {
     let mut piece = vec![0; TAIL];
-    while let Ok(size @ 1..) = errors.read(&mut piece).await {
+    while let Ok(size @ 1..) = stderr.read(&mut piece).await {
         tail.extend(&piece[..size]);
         tail.drain(..tail.len().saturating_sub(TAIL));
     }

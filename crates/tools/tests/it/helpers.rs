@@ -2,7 +2,7 @@ use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes};
 use outboard_tools::{CallOptions, MAX_OUTPUT_BYTES, ToolOutput, Toolbox};
 use serde_json::Value;
 
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(300);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// Runs a test with a sandbox that is removed afterwards, whatever happens.
 pub(crate) async fn with_sandbox(test: impl AsyncFnOnce(&Sandbox)) {
@@ -25,7 +25,7 @@ pub(crate) async fn with_path(path: &str, config: SandboxConfig, test: impl Asyn
     let sandboxes = Sandboxes::builder(data.path()).variable("PATH", path).build();
     let sandbox = sandboxes.create(config).await.unwrap();
     let test = async |sandbox: &Sandbox| {
-        tokio::time::timeout(PATIENCE, test(sandbox)).await.expect("it hung");
+        tokio::time::timeout(TIMEOUT, test(sandbox)).await.expect("it hung");
         outboard_sandbox::Result::<()>::Ok(())
     };
     sandbox.scope(test).await.unwrap();

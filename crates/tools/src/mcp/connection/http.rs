@@ -12,7 +12,7 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig, StreamableHttpError,
 };
 
-use super::{MAX_MESSAGE, Settings, TOO_LARGE, Trouble};
+use super::{Failure, MAX_MESSAGE, Settings, TOO_LARGE};
 
 /// Less than servers keep one: a call that meets a closing connection could not be repeated.
 const KEEP_IDLE: Duration = Duration::from_secs(2);
@@ -20,8 +20,8 @@ const MAX_AT_ONCE: usize = 256;
 
 pub(super) fn transport(
     settings: &Settings,
-) -> Result<StreamableHttpClientTransport<Client>, Trouble> {
-    let unusable = |what: &str| Trouble::Unreachable(format!("has {what}; set it again"));
+) -> Result<StreamableHttpClientTransport<Client>, Failure> {
+    let unusable = |what: &str| Failure::Unreachable(format!("has {what}; set it again"));
     let url = Url::parse(settings.url.as_deref().unwrap_or_default()).ok();
     let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| unusable("a `url` that is no http(s) URL"))?;
@@ -56,36 +56,37 @@ pub(super) fn transport(
     }
     let client = client
         .build()
-        .map_err(|error| Trouble::Unreachable(format!("needs HTTPS: {}", root_cause(&error))))?;
+        .map_err(|error| Failure::Unreachable(format!("needs HTTPS: {}", root_cause(&error))))?;
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
-pub(super) fn trouble(error: &StreamableHttpError<reqwest::Error>) -> Trouble {
-    use StreamableHttpError as Failure;
+pub(super) fn classify(error: &StreamableHttpError<reqwest::Error>) -> Failure {
+    use StreamableHttpError as HttpError;
     match error {
-        Failure::Client(error) if error.is_connect() => {
-            Trouble::Unreachable(format!("cannot be reached: {}", root_cause(error)))
+        HttpError::Client(error) if error.is_connect() => {
+            Failure::Unreachable(format!("cannot be reached: {}", root_cause(error)))
         }
-        Failure::Client(error) => Trouble::Broken(format!("broke off: {}", root_cause(error))),
-        Failure::ResponseBodyTooLarge { .. } => Trouble::Unusable(TOO_LARGE.into()),
-        Failure::HttpStatus(answer) if answer.status == 429 => {
-            Trouble::Refused("is busy and ran nothing; try again later".into())
+        HttpError::Client(error) => Failure::Broken(format!("broke off: {}", root_cause(error))),
+        HttpError::ResponseBodyTooLarge { .. } => Failure::Unusable(TOO_LARGE.into()),
+        HttpError::HttpStatus(answer) if answer.status == 429 => {
+            Failure::Refused("is busy and ran nothing; try again later".into())
         }
-        Failure::AuthRequired(_) | Failure::InsufficientScope(_) => {
-            Trouble::Unreachable("refused the credentials; check its `headers`".into())
+        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => {
+            Failure::Unreachable("refused the credentials; check its `headers`".into())
         }
-        Failure::UnexpectedServerResponse(words) if words.starts_with("HTTP 4") => {
-            Trouble::Unreachable(format!("answered {words}"))
+        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 4") => {
+            Failure::Unreachable(format!("answered {text}"))
         }
-        error => Trouble::Broken(format!("failed: {error}")),
+        error => Failure::Broken(format!("failed: {error}")),
     }
 }
 
 /// Only to the same origin, such as from `/mcp` to `/mcp/`: the headers would go along.
 fn redirect(attempt: Attempt) -> reqwest::redirect::Action {
-    let is_near = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    let is_same_origin =
+        attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
     let keeps_body = matches!(attempt.status().as_u16(), 307 | 308);
-    if is_near && keeps_body && attempt.previous().len() < 5 {
+    if is_same_origin && keeps_body && attempt.previous().len() < 5 {
         attempt.follow()
     } else {
         attempt.stop()

@@ -16,35 +16,35 @@ use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RoleClient,
 use serde_json::{Map, Value, json};
 
 use self::program::Program;
-use super::{Settings, Trouble};
+use super::{Failure, Settings};
 
 /// Of one message from a server.
 const MAX_MESSAGE: usize = 8 << 20;
 const TOO_LARGE: &str = "answered with over 8 MiB, which was dropped";
-const FAREWELL: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Dropping it hangs up, and kills the program.
-pub(super) struct Link {
+/// Dropping it disconnects, and kills the program.
+pub(super) struct Connection {
     service: RunningService<RoleClient, ClientConfig>,
     program: Option<Program>,
 }
 
-impl Link {
-    pub(super) async fn open(settings: &Settings) -> Result<Self, Trouble> {
+impl Connection {
+    pub(super) async fn open(settings: &Settings) -> Result<Self, Failure> {
         // Some older servers exit at a request that they do not know, instead of refusing it.
         let newest = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
             legacy_version: None,
         };
         match Self::open_with(settings, newest).await {
-            Err(Trouble::Broken(_)) => {
+            Err(Failure::Broken(_)) => {
                 Self::open_with(settings, ClientLifecycleMode::Initialize).await
             }
             outcome => outcome,
         }
     }
 
-    async fn open_with(settings: &Settings, mode: ClientLifecycleMode) -> Result<Self, Trouble> {
+    async fn open_with(settings: &Settings, mode: ClientLifecycleMode) -> Result<Self, Failure> {
         let name = Implementation::new("outboard", env!("CARGO_PKG_VERSION"));
         let client = ClientConfig::new(ClientCapabilities::default(), name)
             .with_protocol_version(ProtocolVersion::V_2025_11_25);
@@ -74,8 +74,8 @@ impl Link {
         self.service.peer_info()?.instructions.clone()
     }
 
-    /// As plain JSON, so that one malformed tool does not cost the others.
-    pub(super) async fn list_page(&self, cursor: Option<String>) -> Result<Value, Trouble> {
+    /// As plain JSON, so that one malformed tool does not make the others unreadable.
+    pub(super) async fn list_page(&self, cursor: Option<String>) -> Result<Value, Failure> {
         let params = cursor.map(|it| PaginatedRequestParams::default().with_cursor(Some(it)));
         let request = ListToolsRequest { params, ..ListToolsRequest::default() };
         let answer = self.service.send_request(ClientRequest::ListToolsRequest(request)).await;
@@ -86,7 +86,7 @@ impl Link {
         &self,
         tool: &str,
         arguments: Map<String, Value>,
-    ) -> Result<Value, Trouble> {
+    ) -> Result<Value, Failure> {
         let mut request = CallToolRequestParams::new(tool.to_owned());
         request.arguments = Some(arguments);
         Ok(json!(self.answer(self.service.call_tool(request).await).await?))
@@ -95,51 +95,51 @@ impl Link {
     pub(super) async fn close(&self) {
         self.service.cancellation_token().cancel();
         if let Some(program) = &self.program {
-            program.stop(FAREWELL).await;
+            program.stop(EXIT_TIMEOUT).await;
         }
     }
 
-    async fn answer<T>(&self, outcome: Result<T, ServiceError>) -> Result<T, Trouble> {
-        let trouble = match outcome {
+    async fn answer<T>(&self, outcome: Result<T, ServiceError>) -> Result<T, Failure> {
+        let failure = match outcome {
             Ok(answer) => return Ok(answer),
             Err(ServiceError::McpError(error)) => {
                 let details = error.data.map(|data| format!(" {data}")).unwrap_or_default();
-                Trouble::Refused(format!("answered: {}{details}", error.message))
+                Failure::Refused(format!("answered: {}{details}", error.message))
             }
-            Err(ServiceError::ResponseTooLarge { .. }) => Trouble::Unusable(TOO_LARGE.into()),
+            Err(ServiceError::ResponseTooLarge { .. }) => Failure::Unusable(TOO_LARGE.into()),
             Err(ServiceError::TransportSend(failure)) => failure_to_send(&*failure.error),
             // The library does not tell these two apart.
             Err(ServiceError::TransportClosed) => {
-                Trouble::Broken("broke off its answer, or answered with over 8 MiB".into())
+                Failure::Broken("broke off its answer, or answered with over 8 MiB".into())
             }
-            Err(error) => Trouble::Unusable(format!("gave no usable answer: {error}")),
+            Err(error) => Failure::Unusable(format!("gave no usable answer: {error}")),
         };
-        Err(explain(self.program.as_ref(), trouble).await)
+        Err(explain(self.program.as_ref(), failure).await)
     }
 }
 
-fn failure_to_open(error: ClientInitializeError) -> Trouble {
+fn failure_to_open(error: ClientInitializeError) -> Failure {
     match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failure_to_open(*fallback),
         ClientInitializeError::TransportError { error, .. } => failure_to_send(&*error.error),
-        ClientInitializeError::ResponseTooLarge { .. } => Trouble::Refused(TOO_LARGE.into()),
-        error => Trouble::Broken(format!("did not start: {error}")),
+        ClientInitializeError::ResponseTooLarge { .. } => Failure::Refused(TOO_LARGE.into()),
+        error => Failure::Broken(format!("did not start: {error}")),
     }
 }
 
-fn failure_to_send(error: &(dyn Error + 'static)) -> Trouble {
+fn failure_to_send(error: &(dyn Error + 'static)) -> Failure {
     match error.downcast_ref() {
-        Some(error) => http::trouble(error),
-        None => Trouble::Broken(format!("broke off: {error}")),
+        Some(error) => http::classify(error),
+        None => Failure::Broken(format!("broke off: {error}")),
     }
 }
 
 /// How a program ended says more than the broken pipe.
-async fn explain(program: Option<&Program>, trouble: Trouble) -> Trouble {
-    match (program, trouble) {
-        (Some(program), Trouble::Broken(cause)) => {
-            Trouble::Broken(program.ending(FAREWELL).await.unwrap_or(cause))
+async fn explain(program: Option<&Program>, failure: Failure) -> Failure {
+    match (program, failure) {
+        (Some(program), Failure::Broken(cause)) => {
+            Failure::Broken(program.exit(EXIT_TIMEOUT).await.unwrap_or(cause))
         }
-        (_, trouble) => trouble,
+        (_, failure) => failure,
     }
 }

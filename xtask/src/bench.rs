@@ -19,6 +19,10 @@ pub(crate) fn run(parts: &[String]) -> Result<()> {
     })?;
 
     let mut bench = std::process::Command::new(crate::target().join("release/outboard-bench"));
+    if runs("python") {
+        let folder = crate::target().join("bench-python");
+        bench.env("OUTBOARD_BENCH_PYTHON", crate::python::install(&binary, &folder)?);
+    }
     bench
         .args(parts)
         .envs(services.variables())

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::needs::{cache, python::interpreter};
+use crate::needs::cache;
+use crate::needs::python::{client_wheels, interpreter};
 use crate::process;
 
 pub(crate) const FOLDER: &str = "clients/python";
@@ -27,12 +28,11 @@ pub(crate) fn lint() -> Result<()> {
 pub(crate) fn pack(binary: &Path, notices: &str, folder: &Path) -> Result<Vec<PathBuf>> {
     let folder = std::path::absolute(folder)?;
     let build = |target: &str, variables: &[(&str, &Path)]| {
+        let code =
+            format!("import sys, hatchling.build as it; print(it.build_{target}(sys.argv[1]))");
         let mut hatchling = python()?;
-        hatchling.args(["-m", "hatchling", "build", "--target", target, "--directory"]);
-        hatchling.arg(&folder).env_remove("OUTBOARD_WHEEL_BINARY").envs(variables.iter().copied());
-        let printed = process::output(&mut hatchling)?;
-        let path = printed.lines().last().map(Path::new).and_then(Path::file_name);
-        anyhow::Ok(folder.join(path.context("hatchling named no file")?))
+        hatchling.args(["-c", &code]).arg(&folder).env_remove("OUTBOARD_WHEEL_BINARY");
+        process::output(hatchling.envs(variables.iter().copied())).map(|name| folder.join(name))
     };
     let mut packages = vec![build("sdist", &[])?, build("wheel", &[])?];
     if cfg!(target_os = "linux") {
@@ -44,6 +44,18 @@ pub(crate) fn pack(binary: &Path, notices: &str, folder: &Path) -> Result<Vec<Pa
         packages.push(build("wheel", &variables)?);
     }
     Ok(packages)
+}
+
+/// Installs the wheel with this binary in a new virtual environment, and returns its interpreter.
+pub(crate) fn install(binary: &Path, folder: &Path) -> Result<PathBuf> {
+    let wheel = pack(binary, "", folder)?.pop().context("there is no wheel")?;
+    let environment = folder.join("environment");
+    process::run(python()?.args(["-m", "venv", "--clear"]).arg(&environment))?;
+    let installed = environment.join("bin/python");
+    let mut pip = Command::new(&installed);
+    pip.args(["-m", "pip", "install", "--quiet", "--no-index", "--find-links"]);
+    process::run(pip.arg(client_wheels()?).arg(wheel))?;
+    Ok(installed)
 }
 
 fn python() -> Result<Command> {

@@ -73,8 +73,8 @@ fn the_files_that_are_named_exist() {
 
 #[test]
 fn the_variables_that_are_named_are_read_somewhere() {
-    let sources =
-        ["crates", "deploy", "scripts", "xtask"].map(|folder| sources(folder.as_ref())).concat();
+    let folders = ["clients/python/src", "crates", "deploy", "scripts", "xtask"];
+    let sources = folders.map(|folder| sources(folder.as_ref())).concat();
     assert_none("nothing reads these", |page| {
         let words = page.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         words.filter(|word| word.starts_with("OUTBOARD_") && !sources.contains(word)).collect()

@@ -1,0 +1,1 @@
+"""The async client. `scripts/generate.py` makes the sync one from it."""

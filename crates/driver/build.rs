@@ -1,4 +1,4 @@
-//! Builds the guest as a static Linux program, for `src/link/program.rs` to embed, and the loader that brings it into a pod.
+//! Builds the guest as a static Linux program, for `src/guest.rs` to embed.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -8,6 +8,10 @@ use std::{env, fs};
 fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     println!("cargo::rerun-if-env-changed=OUTBOARD_GUEST");
+    let target = linux_target();
+    // For the build scripts of drivers that compile a program of their own.
+    println!("cargo::metadata=target={}", target.as_deref().unwrap_or_default());
+    println!("cargo::metadata=flags={}", static_flags().join("\x1f"));
     let program = match env::var_os("OUTBOARD_GUEST").filter(|path| !path.is_empty()) {
         Some(path) => {
             println!("cargo::rerun-if-changed={}", path.display());
@@ -15,22 +19,15 @@ fn main() {
                 panic!("cannot read OUTBOARD_GUEST ({}): {error}", path.display())
             })
         }
-        None => linux_target().map(|target| build(&target, &out)).unwrap_or_default(),
+        None => target.map(|target| build(&target, &out)).unwrap_or_default(),
     };
     let mut digest = DefaultHasher::new();
     digest.write(&program);
     println!("cargo::rustc-env=OUTBOARD_GUEST_DIGEST={:016x}", digest.finish());
     fs::write(out.join("guest"), program).expect("OUT_DIR is writable");
-    if env::var_os("CARGO_FEATURE_KUBERNETES").is_some() {
-        build_loader(&out.join("loader"));
-    }
-    // Tests run it from there.
-    #[cfg(unix)]
-    fs::set_permissions(out.join("guest"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
-        .expect("the file is ours");
 }
 
-/// Away from Linux the guest needs the musl target. Without it none is embedded, and starting a sandbox says so.
+/// On other systems the guest needs the musl target. Without it none is embedded, and starting a sandbox says so.
 fn linux_target() -> Option<String> {
     if variable("CARGO_CFG_TARGET_OS") == "linux" {
         return Some(variable("TARGET"));
@@ -59,16 +56,8 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
     let folder = shared.unwrap_or(out).join("guest-build");
 
     let status = Command::new(variable("CARGO"))
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--features",
-            "program",
-            "--bin",
-            "outboard-guest",
-        ])
-        .args(["--target", target])
+        .args(["build", "--release", "--locked", "--features", "program"])
+        .args(["--bin", "outboard-guest", "--target", target])
         .arg("--manifest-path")
         .arg(source.join("Cargo.toml"))
         .arg("--target-dir")
@@ -88,24 +77,6 @@ fn build(target: &str, out: &Path) -> Vec<u8> {
     );
     fs::read(folder.join(target).join("release/outboard-guest"))
         .expect("a successful build leaves the program")
-}
-
-/// Where it cannot be built it is left empty, and starting a pod says so.
-fn build_loader(program: &Path) {
-    const SOURCE: &str = "src/drivers/kubernetes/loader.rs";
-    println!("cargo::rerun-if-changed={SOURCE}");
-    fs::write(program, "").expect("OUT_DIR is writable");
-    let Some(target) = linux_target() else { return };
-    let status = Command::new(variable("RUSTC"))
-        .args(["--edition=2024", "-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"])
-        .args(static_flags())
-        .args(["--target", &target, SOURCE, "-o"])
-        .arg(program)
-        .status();
-    if !status.is_ok_and(|status| status.success()) {
-        println!("cargo::warning=Kubernetes sandboxes will not start: {SOURCE} did not build");
-        fs::write(program, "").expect("OUT_DIR is writable");
-    }
 }
 
 fn static_flags() -> Vec<String> {

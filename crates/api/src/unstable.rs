@@ -9,7 +9,7 @@ pub use crate::input::{explain, unknown};
 pub use crate::json::lenient;
 pub use crate::repo::{IGNORED_FILES, printable, split_credentials};
 pub use crate::sandbox::host::{Host, Rule};
-pub use crate::sandbox::validate::{check_variable, numeric_user, require};
+pub use crate::sandbox::validate::{check_variable, require};
 use crate::sandbox::*;
 use crate::*;
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 pub struct Diagnosis {
     /// What was checked, such as `user namespaces`.
     pub subject: String,
-    /// How it stands.
+    /// Whether it works.
     pub health: Health,
     /// What was found.
     pub finding: String,
@@ -14,7 +14,7 @@ pub struct Diagnosis {
     pub fix: Option<String>,
 }
 
-/// How a check came out.
+/// The result of a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -28,35 +28,24 @@ pub enum Health {
 }
 
 impl Diagnosis {
-    pub(crate) fn good(subject: &str, finding: impl Into<String>) -> Self {
-        Self {
-            subject: subject.to_owned(),
-            health: Health::Good,
-            finding: finding.into(),
-            fix: None,
-        }
+    /// A check that passed.
+    pub fn good(subject: &str, finding: impl Into<String>) -> Self {
+        Self { subject: subject.into(), health: Health::Good, finding: finding.into(), fix: None }
     }
 
-    pub(crate) fn degraded(
-        subject: &str,
-        finding: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
+    /// A problem that lets sandboxes start.
+    pub fn degraded(subject: &str, finding: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { health: Health::Degraded, fix: Some(fix.into()), ..Self::good(subject, finding) }
     }
 
-    pub(crate) fn broken(
-        subject: &str,
-        finding: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
+    /// A problem that keeps sandboxes from starting.
+    pub fn broken(subject: &str, finding: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { health: Health::Broken, ..Self::degraded(subject, finding, fix) }
     }
 
-    /// From a message of the form "finding; fix".
-    #[cfg(any(feature = "docker", feature = "e2b", feature = "kubernetes"))]
-    pub(crate) fn from_message(subject: &str, message: &str, usual_fix: &str) -> Self {
-        let (finding, fix) = message.rsplit_once("; ").unwrap_or((message, usual_fix));
+    /// Like [`broken`](Self::broken), from an error's message of the form "finding; fix".
+    pub fn from_message(subject: &str, message: &str, default_fix: &str) -> Self {
+        let (finding, fix) = message.rsplit_once("; ").unwrap_or((message, default_fix));
         Self::broken(subject, finding, fix)
     }
 }

@@ -1,4 +1,19 @@
+//! Helpers for drivers that show a sandbox the host's files.
+
 use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+
+/// The names under which a sandbox's browser is looked for, the lightest first.
+pub const CHROMIUM_NAMES: &[&str] = &[
+    "chromium-headless-shell",
+    "chrome-headless-shell",
+    "headless_shell",
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "chrome",
+];
 
 /// The host's `PATH`, as a place to find programs that a sandbox is then shown.
 #[derive(Clone, Copy, Debug)]
@@ -8,7 +23,7 @@ pub struct HostPath<'a> {
 }
 
 impl<'a> HostPath<'a> {
-    /// `dir` is the sandbox's. An agent can write there, and so could put there a link to any file of the user's.
+    /// Programs in the sandbox's `dir` are ignored: an agent could have put a link to any of the user's files there.
     pub fn new(path: &'a str, dir: Option<&'a Path>) -> Self {
         Self { path, dir }
     }
@@ -33,8 +48,24 @@ impl<'a> HostPath<'a> {
     }
 }
 
-/// Whether any step of the way to `path` really lies in `dir`.
-pub(crate) fn leads_through(path: &Path, dir: Option<&Path>) -> bool {
+/// Whether `path`, or a folder above it, resolves to a place in `dir`.
+pub fn leads_through(path: &Path, dir: Option<&Path>) -> bool {
     let is_within = |step: &Path, dir| step.canonicalize().is_ok_and(|real| real.starts_with(dir));
     dir.is_some_and(|dir| path.ancestors().any(|step| is_within(step, dir)))
+}
+
+/// Refuses a host folder that contains one of the [hidden paths](crate::Context::hidden_paths).
+pub fn refuse_if_containing(setting: &str, path: &Path, hidden: &[PathBuf]) -> Result<()> {
+    let Some(hidden) = hidden.iter().find(|hidden| hidden.starts_with(path)) else { return Ok(()) };
+    let why = format!(
+        "it contains {}, which holds Outboard's data or settings; name a project's own folder, or \
+         keep those elsewhere (OUTBOARD_DATA_DIR, --config)",
+        hidden.display()
+    );
+    Err(refusal(setting, path, &why))
+}
+
+/// The error for a path that cannot be used in `dir` or `mounts`.
+pub fn refusal(setting: &str, path: &Path, why: &str) -> Error {
+    Error::Invalid(format!("cannot use {} in `{setting}`: {why}", path.display()))
 }

@@ -1,167 +1,141 @@
-use std::sync::Arc;
+//! One boot of a sandbox, as something that answers the requests of the guest's protocol.
+//!
+//! Only a driver without a guest needs this module. Like that protocol, it may change in any release.
+
+use std::{io, sync::Arc};
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream::BoxStream};
-use outboard_guest::protocol::{
-    Channel, Credentials, Edit, Edited, Entry, Exec, FindCredentials, Found, GitFile, Glob, Grep,
-    Leftovers, Lines, Log, Match, OperationId, Outcome, Process, ReadLines, ReadLog, Root, Save,
-    Saved, Spawn, Welcome, Written,
-};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+pub use outboard_guest::protocol;
+use protocol::*;
 use tokio::io::AsyncRead;
+use tokio_util::io::StreamReader;
 
-use crate::{Error, Result, drivers::Pipe};
+use crate::{Error, FileProblem, Pipe, Result};
 
-/// The operations of one boot of a sandbox, with the meanings that the guest's protocol gives them.
+/// Bytes to read.
+pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
+/// The replies to one request. It ends after an error.
+pub type Replies<T = Reply> = BoxStream<'static, Result<T>>;
+
+/// Answers [`Request`]s. Outboard implements it for a pipe to the guest.
 ///
-/// [`Error::Disconnected`] means that the pipe broke: connect again, and send the same `OperationId`. The defaults suit a
-/// kind that is only an interpreter, with no pipe, processes or ports.
+/// A request with an [`OperationId`] runs once however often it is sent. After [`Error::Disconnected`] the caller
+/// reconnects and sends it again.
 #[async_trait]
-pub(crate) trait Machine: Send + Sync + 'static {
+pub trait Machine: Send + Sync + 'static {
+    /// The id of this boot, and its folders.
     fn welcome(&self) -> &Welcome;
 
-    async fn set_env(&self, env: Vec<(String, String)>) -> Result<()>;
+    /// Sends a request that has one reply.
+    async fn call(&self, request: &Request, op_id: Option<&OperationId>) -> Result<Reply>;
 
-    /// Ends with `Exited` or an error. `stdin` is given for `Stdin::Stream`.
-    async fn exec(
+    /// Sends a request that has several. `stdin` is the input of an `Exec` with [`Stdin::Stream`].
+    async fn stream(
         &self,
-        exec: Exec,
+        request: &Request,
+        op_id: Option<&OperationId>,
         stdin: Option<Reader>,
-        op_id: OperationId,
-    ) -> Result<Feed<ExecEvent>>;
+    ) -> Result<Replies>;
 
-    async fn interrupt(&self, operation: &str) -> Result<()>;
+    /// Sends a `Write` or an `Unpack` with its content.
+    async fn upload(
+        &self,
+        request: &Request,
+        op_id: Option<&OperationId>,
+        content: &mut (dyn AsyncRead + Send + Unpin),
+    ) -> Result<Reply>;
 
+    /// Connects to a port on the sandbox's loopback.
+    async fn tunnel(&self, port: u16) -> Result<Box<dyn Pipe>> {
+        Err(Error::PortClosed(port))
+    }
+
+    /// Discards an operation's result. It is called from `Drop`, so it must not wait.
     fn release(&self, operation: &str);
 
-    async fn read(&self, path: &str, offset: u64, length: Option<u64>) -> Result<(Entry, Reader)>;
+    /// Whether the connection or the boot has ended.
+    fn is_closed(&self) -> bool;
 
-    async fn write(&self, path: &str, content: Source<'_>, op_id: OperationId) -> Result<Written>;
+    /// Waits until it [is closed](Self::is_closed).
+    async fn closed(&self);
 
-    async fn edit(&self, edit: Edit, op_id: OperationId) -> Result<Edited>;
-
-    async fn save(&self, save: Save, op_id: OperationId) -> Result<Saved>;
-
-    async fn lines(&self, request: ReadLines) -> Result<Lines>;
-
-    async fn stat(&self, path: &str) -> Result<Entry>;
-
-    async fn list(&self, path: &str, limit: u32) -> Result<Found<Entry>>;
-
-    async fn grep(&self, request: Grep) -> Result<Found<Match>>;
-
-    async fn glob(&self, request: Glob) -> Result<Found<String>>;
-
-    async fn credentials(&self, request: FindCredentials) -> Result<Credentials>;
-
-    /// A tar archive of the folder, with relative names, leaving out the mounts at the names `without`.
-    async fn pack(&self, root: Root, without: Vec<String>) -> Result<Reader>;
-
-    async fn unpack(&self, root: Root, archive: Reader) -> Result<()>;
-
-    async fn make_dir(&self, path: &str, op_id: OperationId) -> Result<()>;
-    async fn remove(&self, path: &str, recursive: bool, op_id: OperationId) -> Result<()>;
-
-    /// Whether any operation is running.
-    async fn is_busy(&self) -> Result<bool> {
-        Ok(false)
-    }
-
-    async fn limit_disk(&self, _cap_mb: Option<u32>) -> Result<()> {
-        Ok(())
-    }
-
-    async fn configure_git(&self, _files: Vec<GitFile>) -> Result<()> {
-        Ok(())
-    }
-
-    async fn leftovers(&self, _boot: &str) -> Result<Leftovers> {
-        Ok(Leftovers::default())
-    }
-
-    /// Whether any operation or process is running, and so could change a file.
-    async fn is_active(&self) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn is_closed(&self) -> bool {
-        false
-    }
-
-    async fn closed(&self) {
-        std::future::pending().await
-    }
-
-    /// Closes the pipe, and leaves the guest running.
+    /// Closes the connection. Background processes and named operations keep running.
     fn close(&self) {}
 
-    /// Ends every process, and then the guest.
-    async fn shutdown(&self) -> Result<()> {
-        Ok(())
+    /// Handles a reply that is of the wrong type for its request, and returns the error for that.
+    fn unexpected_reply(&self) -> Error;
+}
+
+impl dyn Machine {
+    /// [Calls](Machine::call), and takes the content out of the reply.
+    pub async fn ask<T: FromReply>(&self, request: &Request) -> Result<T> {
+        self.content_of(self.call(request, None).await?)
     }
 
-    async fn spawn(&self, _spawn: Spawn, _once: OperationId) -> Result<Process> {
-        Err(lacks("processes"))
+    /// [Streams](Machine::stream), and takes the content out of each reply.
+    pub async fn subscribe<T: FromReply>(self: Arc<Self>, request: &Request) -> Result<Replies<T>> {
+        let replies = self.stream(request, None, None).await?;
+        Ok(replies.map(move |reply| self.content_of(reply?)).boxed())
     }
 
-    async fn processes(&self) -> Result<Vec<Process>> {
-        Ok(Vec::new())
+    /// Reads the `Chunk`s of a `Read` or a `Pack`. The reader fails unless they are followed by `Done`.
+    pub fn download(self: Arc<Self>, replies: Replies) -> Reader {
+        let chunks = replies.try_take_while(|reply| ready(Ok(!matches!(reply, Reply::Done))));
+        Box::new(StreamReader::new(chunks.map(move |reply| match reply {
+            Ok(Reply::Chunk(bytes)) if !bytes.is_empty() => Ok(Bytes::from(bytes)),
+            Ok(_) => Err(io::Error::other(self.unexpected_reply())),
+            Err(error) => Err(io::Error::other(error)),
+        })))
     }
 
-    /// The whole list: now, and after each start and exit.
-    async fn watch_processes(&self) -> Result<Feed<Vec<Process>>> {
-        Ok(futures_util::stream::pending().boxed())
-    }
-
-    async fn acknowledge(&self, _process: &str) -> Result<()> {
-        Ok(())
-    }
-
-    async fn log(&self, _request: ReadLog) -> Result<Log> {
-        Err(lacks("processes"))
-    }
-
-    async fn follow(&self, _request: ReadLog) -> Result<Feed<Log>> {
-        Err(lacks("processes"))
-    }
-
-    async fn trim(&self, _process: &str, _offset: u64) -> Result<()> {
-        Err(lacks("processes"))
-    }
-
-    async fn input(
-        &self,
-        _process: &str,
-        _bytes: Vec<u8>,
-        _close: bool,
-        _once: OperationId,
-    ) -> Result<()> {
-        Err(lacks("processes"))
-    }
-
-    async fn stop(&self, _process: &str, _once: OperationId) -> Result<Process> {
-        Err(lacks("processes"))
-    }
-
-    async fn tunnel(&self, _port: u16) -> Result<Box<dyn Pipe>> {
-        Err(lacks("ports"))
+    /// Fails if the reply is of another type.
+    pub fn content_of<T: FromReply>(&self, reply: Reply) -> Result<T> {
+        T::from_reply(reply).ok_or_else(|| self.unexpected_reply())
     }
 }
 
-pub(crate) type Live = Arc<dyn Machine>;
-pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
-pub(crate) type Source<'a> = &'a mut (dyn AsyncRead + Send + Unpin);
-pub(crate) type Feed<T> = BoxStream<'static, Result<T>>;
-
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "each is handled at once, never stored")]
-pub(crate) enum ExecEvent {
-    /// Only if `live` was set. After a rejoin, the kept output comes again first.
-    Output(Channel, Vec<u8>),
-    /// The last event.
-    Exited(Outcome),
+/// The error for a fault. The caller fills in the id of `Owned` and the port of `PortClosed`.
+pub fn fault_error(Fault { kind, message }: Fault) -> Error {
+    match kind {
+        FaultKind::NotFound => Error::file(FileProblem::NotFound, message),
+        FaultKind::Denied => Error::file(FileProblem::Denied, message),
+        FaultKind::NoSpace => Error::file(FileProblem::NoSpace, message),
+        FaultKind::Invalid | FaultKind::NoShell => Error::Invalid(message),
+        FaultKind::TooLarge => Error::TooLarge(message),
+        FaultKind::PortClosed => Error::PortClosed(0),
+        FaultKind::Interrupted => Error::Interrupted,
+        FaultKind::OtherBoot => Error::OutcomeUnknown,
+        FaultKind::Fenced => Error::Owned(String::new()),
+        FaultKind::PidsCap | FaultKind::Other => Error::Failed(message),
+    }
 }
 
-/// Callers check the kind's abilities first, which gives the better message.
-fn lacks(what: &str) -> Error {
-    Error::Failed(format!("this sandbox has no {what}"))
+/// The content of one variant of [`Reply`].
+pub trait FromReply: Sized + Send + 'static {
+    /// `None` for any other variant.
+    fn from_reply(reply: Reply) -> Option<Self>;
+}
+
+impl FromReply for () {
+    fn from_reply(reply: Reply) -> Option<()> {
+        matches!(reply, Reply::Done).then_some(())
+    }
+}
+
+macro_rules! from_reply {
+    ($($variant:ident($content:ty)),* $(,)?) => {$(
+        impl FromReply for $content {
+            fn from_reply(reply: Reply) -> Option<Self> {
+                if let Reply::$variant(content) = reply { Some(content) } else { None }
+            }
+        }
+    )*};
+}
+
+from_reply! {
+    Busy(bool), Credentials(Credentials), Edited(Edited), Entry(Entry), Leftovers(Leftovers), Lines(Lines),
+    Listing(Found<Entry>), Log(Log), Matches(Found<Match>), Paths(Found<String>), Process(Process),
+    Processes(Vec<Process>), Saved(Saved), Written(Written),
 }

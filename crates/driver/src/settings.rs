@@ -1,132 +1,103 @@
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::net::{IpAddr, Ipv4Addr};
+use std::{path::PathBuf, time::Duration};
 
-use crate::{Ability, Capabilities, Kind, Mount, Network, SandboxConfig};
+use outboard_api::sandbox::Capabilities;
 
-/// The settings with their defaults filled in: what a driver builds.
-///
-/// `env` and `git_writable` are left out, because they are read from the record at each use.
+use crate::{Ability, Cap, Kind, Mount, Network, Profile, SandboxConfig, Workload};
+
+/// A sandbox's settings, with their defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Resolved {
+#[non_exhaustive]
+pub struct Settings {
+    /// The name under which the driver is registered.
     pub kind: Kind,
     /// `None` is the driver's default image.
     pub image: Option<String>,
+    /// Unless it is [`Network::Direct`], give the sandbox only a loopback: the guest carries its traffic.
     pub network: Network,
-    /// `None` is uncapped, here and in the next three.
+    /// Memory cap in MiB. `None` is uncapped, here and in the next three.
     pub memory_mb: Option<u32>,
+    /// Cap on processes and threads.
     pub pids: Option<u32>,
+    /// CPU cap in cores.
     pub cpus: Option<f64>,
+    /// Disk cap in MiB.
     pub disk_mb: Option<u32>,
+    /// Who commands run as.
     pub user: User,
-    /// Names like `CHOWN`. `None` is the kind's usual set.
+    /// The Linux capabilities to keep, named like `CHOWN`. `None` is the kind's usual set.
     pub capabilities: Option<Vec<String>>,
+    /// Whether setuid programs are powerless.
     pub no_new_privileges: bool,
+    /// Whether all but the workspace, the home folder and `/tmp` is read-only.
     pub read_only: bool,
-    pub idle: Duration,
-    pub max_awake: Duration,
+    /// Host folders to show, read-only.
     pub mounts: Vec<Mount>,
+    /// The host folder that is the workspace. [`Target::dir_mounts`](crate::Target::dir_mounts) says how to mount it.
     pub dir: Option<PathBuf>,
+    /// Whether to show the user's compilers and interpreters.
     pub toolchains: bool,
-    pub port_bind: IpAddr,
-    /// Whether the default image is the one with a browser.
+    /// Whether the sandbox needs a browser.
     pub browser: bool,
+    /// `idle_seconds`. Outboard applies this and the next two itself.
+    pub idle: Duration,
+    /// `max_awake_seconds`.
+    pub max_awake: Duration,
+    /// The address on which port URLs listen.
+    pub port_bind: IpAddr,
 }
 
 /// Who commands run as.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum User {
+pub enum User {
+    /// Any user without privileges.
     Unprivileged,
-    /// Whoever the image names.
+    /// The user that the image names.
     OfImage,
+    /// The `user` setting, such as `root` or `1000:1000`.
     Named(String),
 }
 
-/// Work that needs more room than the default caps give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Workload {
-    /// One large program, such as a browser or another agent's harness: 1024 MB.
-    LargeProgram,
-    /// Building and testing a project: 4096 MB, 2048 pids and up to 4 CPUs.
-    Project,
-}
-
-/// Raises the caps that are not set to suit this work. For both workloads, name the project first.
-#[must_use]
-pub fn sized_for(mut config: SandboxConfig, workload: Workload) -> SandboxConfig {
-    let has_caps =
-        matches!(config.kind.unwrap_or_default(), Kind::Local | Kind::Docker | Kind::Kubernetes);
-    if !has_caps || config.hardened == Some(false) {
-        return config;
-    }
-    if workload == Workload::Project || config.dir.is_some() {
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
-        config.memory_mb.get_or_insert(4096);
-        if config.kind != Some(Kind::Kubernetes) {
-            config.pids.get_or_insert(2048);
+impl Settings {
+    /// Fills in the defaults of the kind with this profile.
+    pub fn new(config: &SandboxConfig, profile: &Profile) -> Self {
+        let mut config = config.clone();
+        if config.dir.is_some() || config.browser == Some(true) {
+            // With a `dir`, any workload counts as a project.
+            config = profile.sized_for(config, Workload::LargeProgram);
         }
-        config.cpus.get_or_insert(cores as f64);
-    } else {
-        config.memory_mb.get_or_insert(1024);
-    }
-    config
-}
-
-impl Resolved {
-    pub(crate) fn new(config: &SandboxConfig) -> Self {
-        let config = if config.dir.is_some() {
-            sized_for(config.clone(), Workload::Project)
-        } else if config.browser == Some(true) {
-            sized_for(config.clone(), Workload::LargeProgram)
-        } else {
-            config.clone()
-        };
-        let kind = config.kind.unwrap_or_default();
         let hardened = config.hardened.unwrap_or(true);
-        // On E2B the template gives the size that is not set.
-        let is_capped = hardened && kind != Kind::E2b;
-        let seconds =
-            |set: Option<u32>, default| Duration::from_secs(set.unwrap_or(default).into());
+        let default = |cap, usual: u32| match cap {
+            Cap::Unsupported => None,
+            Cap::Adjustable => hardened.then_some(usual),
+            Cap::Fixed(default) => default,
+        };
+        let network = if profile.supports(Ability::Network) { Network::Web } else { Network::None };
+        let user = if hardened { User::Unprivileged } else { User::OfImage };
+        let bare = |name: &String| name.to_ascii_uppercase().trim_start_matches("CAP_").to_owned();
+        let has_toolchains = profile.supports(Ability::Toolchains) && config.dir.is_some();
         Self {
-            kind,
+            kind: config.kind.unwrap_or_default(),
             image: config.image,
-            network: config.network.unwrap_or(if kind.supports(Ability::Network) {
-                Network::Web
-            } else {
-                Network::None
-            }),
-            memory_mb: config.memory_mb.or(is_capped.then_some(512)).filter(|&cap| cap > 0),
-            pids: config.pids.or(hardened.then_some(256)).filter(|&cap| cap > 0),
-            cpus: config.cpus.or(is_capped.then_some(1.0)).filter(|&cap| cap > 0.0),
-            // On Kubernetes the default is the cluster's `storage_size`.
-            disk_mb: config
-                .disk_mb
-                .or((hardened && kind.has_disk_quota()).then_some(10_240))
-                .filter(|&cap| cap > 0),
-            user: config
-                .user
-                .map_or(if hardened { User::Unprivileged } else { User::OfImage }, User::Named),
+            network: config.network.unwrap_or(network),
+            memory_mb: config.memory_mb.or(default(profile.memory_mb, 512)).filter(|&it| it > 0),
+            pids: config.pids.or(default(profile.pids, 256)).filter(|&it| it > 0),
+            cpus: config.cpus.or(default(profile.cpus, 1).map(f64::from)).filter(|&it| it > 0.0),
+            disk_mb: config.disk_mb.or(default(profile.disk_mb, 10_240)).filter(|&it| it > 0),
+            user: config.user.map_or(user, User::Named),
             capabilities: match config.capabilities.unwrap_or(Capabilities::Usual(!hardened)) {
+                Capabilities::Only(names) => Some(names.iter().map(bare).collect()),
                 Capabilities::Usual(true) => None,
-                Capabilities::Only(names) => Some(
-                    names
-                        .iter()
-                        .map(|name| name.to_ascii_uppercase().trim_start_matches("CAP_").to_owned())
-                        .collect(),
-                ),
                 _ => Some(Vec::new()),
             },
             no_new_privileges: config.no_new_privileges.unwrap_or(hardened),
             read_only: config.read_only.unwrap_or(hardened),
-            idle: seconds(config.idle_seconds, 60),
-            max_awake: seconds(config.max_awake_seconds, 86_400),
             mounts: config.mounts,
-            toolchains: config.toolchains.unwrap_or(kind == Kind::Local && config.dir.is_some()),
             dir: config.dir,
+            toolchains: config.toolchains.unwrap_or(has_toolchains),
             browser: config.browser.unwrap_or(false),
+            idle: Duration::from_secs(config.idle_seconds.unwrap_or(60).into()),
+            max_awake: Duration::from_secs(config.max_awake_seconds.unwrap_or(86_400).into()),
             port_bind: config.port_bind.unwrap_or(Ipv4Addr::LOCALHOST.into()),
         }
     }

@@ -6,22 +6,21 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Method, Request, Response, StatusCode, body::Incoming, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
-
+use outboard_driver::{Error, Result};
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
-use crate::{Error, Result};
 
 /// The oldest version of the API that has all we use: Docker 20.10's.
 const OLDEST: (u32, u32) = (1, 41);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// A build's step, or the unpacking of a layer, can be silent for long.
-const STREAM_PATIENCE: Duration = Duration::from_secs(900);
-const MOST_BYTES: usize = 16 << 20;
+const STREAM_TIMEOUT: Duration = Duration::from_secs(900);
+const MAX_BYTES: usize = 16 << 20;
 
 pub(super) struct Api {
     pub endpoint: Endpoint,
-    /// The daemon's answer to `/version`.
+    /// The daemon's reply to `/version`.
     pub version: Value,
     prefix: String,
 }
@@ -32,8 +31,8 @@ pub(super) enum Body {
     Tar(Vec<u8>),
 }
 
-/// A whole answer, whatever its status.
-pub(super) struct Answer {
+/// A whole reply, whatever its status.
+pub(super) struct Reply {
     pub status: StatusCode,
     pub body: Bytes,
 }
@@ -58,16 +57,31 @@ impl Api {
         Ok(api)
     }
 
-    pub(super) async fn get(&self, path: &str) -> Result<Answer> {
+    pub(super) async fn get(&self, path: &str) -> Result<Reply> {
         self.call(Method::GET, path, Body::None).await
     }
 
-    pub(super) async fn post(&self, path: &str, body: Body) -> Result<Answer> {
+    pub(super) async fn post(&self, path: &str, body: Body) -> Result<Reply> {
         self.call(Method::POST, path, body).await
     }
 
-    pub(super) async fn call(&self, method: Method, path: &str, body: Body) -> Result<Answer> {
+    pub(super) async fn call(&self, method: Method, path: &str, body: Body) -> Result<Reply> {
         self.collect(self.send(Request::builder().method(method), path, body).await?).await
+    }
+
+    /// The description of a container, if it exists.
+    pub(super) async fn container(&self, name: &str) -> Result<Option<Value>> {
+        let reply = self.get(&format!("/containers/{name}/json")).await?;
+        Ok(reply.unless_missing("inspect the container")?.map(|it| it.json()))
+    }
+
+    pub(super) async fn has_volume(&self, name: &str) -> Result<bool> {
+        let reply = self.get(&format!("/volumes/{name}")).await?;
+        Ok(reply.unless_missing("inspect a volume")?.is_some())
+    }
+
+    pub(super) async fn info(&self) -> Result<Value> {
+        Ok(self.get("/info").await?.done("describe itself")?.json())
     }
 
     /// Posts a job that reports as lines of JSON. The inner error is the daemon's reason for failing.
@@ -82,9 +96,10 @@ impl Api {
             return Ok(Err(self.collect(response).await?.message()));
         }
         let (mut body, mut pending) = (response.into_body(), Vec::new());
-        while let Some(frame) = self.within(STREAM_PATIENCE, body.frame()).await? {
-            pending
-                .extend(frame.map_err(|error| self.broke(error))?.into_data().unwrap_or_default());
+        while let Some(frame) = self.within(STREAM_TIMEOUT, body.frame()).await? {
+            pending.extend(
+                frame.map_err(|error| self.no_reply(error))?.into_data().unwrap_or_default(),
+            );
             let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
             for line in pending[..whole].split(|byte| *byte == b'\n') {
                 let line: Value = serde_json::from_slice(line).unwrap_or_default();
@@ -96,8 +111,8 @@ impl Api {
                 report(&line);
             }
             pending.drain(..whole);
-            if pending.len() > MOST_BYTES {
-                return Err(self.broke("its report has no end of line"));
+            if pending.len() > MAX_BYTES {
+                return Err(self.no_reply("its report has no end of line"));
             }
         }
         Ok(Ok(()))
@@ -108,18 +123,18 @@ impl Api {
         &self,
         path: &str,
         body: Body,
-    ) -> Result<Result<TokioIo<Upgraded>, Answer>> {
+    ) -> Result<Result<TokioIo<Upgraded>, Reply>> {
         let head = Request::builder().method(Method::POST);
         let head = head.header("connection", "Upgrade").header("upgrade", "tcp");
         let response = self.send(head, path, body).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return self.collect(response).await.map(Err);
         }
-        let stream = hyper::upgrade::on(response).await.map_err(|error| self.broke(error))?;
+        let stream = hyper::upgrade::on(response).await.map_err(|error| self.no_reply(error))?;
         Ok(Ok(TokioIo::new(stream)))
     }
 
-    /// Never repeats a request: the daemon may have acted on one whose answer was lost.
+    /// Never repeats a request: the daemon may have acted on one whose reply was lost.
     async fn send(
         &self,
         head: hyper::http::request::Builder,
@@ -134,29 +149,30 @@ impl Api {
             }
             Body::Tar(tar) => (head.header("content-type", "application/x-tar"), tar),
         };
-        let request = head.body(Full::new(Bytes::from(body))).map_err(|error| self.broke(error))?;
-        let stream = TokioIo::new(self.within(PATIENCE, self.endpoint.connect()).await??);
+        let request =
+            head.body(Full::new(Bytes::from(body))).map_err(|error| self.no_reply(error))?;
+        let stream = TokioIo::new(self.within(TIMEOUT, self.endpoint.connect()).await??);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream)
             .await
-            .map_err(|error| self.broke(error))?;
+            .map_err(|error| self.no_reply(error))?;
         tokio::spawn(connection.with_upgrades());
-        self.within(PATIENCE, sender.send_request(request))
+        self.within(TIMEOUT, sender.send_request(request))
             .await?
-            .map_err(|error| self.broke(error))
+            .map_err(|error| self.no_reply(error))
     }
 
-    async fn collect(&self, response: Response<Incoming>) -> Result<Answer> {
+    async fn collect(&self, response: Response<Incoming>) -> Result<Reply> {
         let status = response.status();
-        let body = self.within(PATIENCE, Limited::new(response.into_body(), MOST_BYTES).collect());
-        Ok(Answer { status, body: body.await?.map_err(|error| self.broke(error))?.to_bytes() })
+        let body = self.within(TIMEOUT, Limited::new(response.into_body(), MAX_BYTES).collect());
+        Ok(Reply { status, body: body.await?.map_err(|error| self.no_reply(error))?.to_bytes() })
     }
 
-    async fn within<T>(&self, patience: Duration, work: impl Future<Output = T>) -> Result<T> {
-        let silent = |_| self.broke(format!("it was silent for {} seconds", patience.as_secs()));
-        tokio::time::timeout(patience, work).await.map_err(silent)
+    async fn within<T>(&self, timeout: Duration, work: impl Future<Output = T>) -> Result<T> {
+        let silent = |_| self.no_reply(format!("it was silent for {} seconds", timeout.as_secs()));
+        tokio::time::timeout(timeout, work).await.map_err(silent)
     }
 
-    fn broke(&self, cause: impl std::fmt::Display) -> Error {
+    fn no_reply(&self, cause: impl std::fmt::Display) -> Error {
         Error::Unavailable(format!(
             "the Docker daemon at {} did not answer ({cause}); check it with `docker info`",
             self.endpoint
@@ -164,7 +180,7 @@ impl Api {
     }
 }
 
-impl Answer {
+impl Reply {
     pub(super) fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
@@ -176,6 +192,11 @@ impl Answer {
     /// The daemon's reason for a refusal.
     pub(super) fn message(&self) -> String {
         self.json()["message"].as_str().map_or_else(|| self.status.to_string(), str::to_owned)
+    }
+
+    /// Like [`Self::done`], with `None` for an object that does not exist.
+    pub(super) fn unless_missing(self, what: &str) -> Result<Option<Self>> {
+        if self.is_missing() { Ok(None) } else { self.done(what).map(Some) }
     }
 
     /// Fails unless it is done, or was already. `what` follows "could not".

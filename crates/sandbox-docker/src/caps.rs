@@ -1,27 +1,26 @@
 //! Changes the caps of a container that exists.
 
+use outboard_driver::{Result, Settings};
 use serde_json::{Value, json};
 
 use super::api::{Api, Body};
-use crate::{Result, config::Resolved};
 
 /// An update cannot take a cap on memory away, so it sets one that no machine reaches.
 const NO_MEMORY_CAP: u64 = 1 << 50;
 
 /// The daemon refuses a cap above the cores that it has, which is no cap at all.
-pub(super) async fn nano_cpus(api: &Api, settings: &Resolved) -> Result<Option<u64>> {
+pub(super) async fn nano_cpus(api: &Api, settings: &Settings) -> Result<Option<u64>> {
     let Some(cpus) = settings.cpus else { return Ok(None) };
     let is_cap = cpus <= 1.0 || cpus <= cores(api).await?;
     Ok(is_cap.then_some((cpus * 1e9) as u64))
 }
 
 async fn cores(api: &Api) -> Result<f64> {
-    let info = api.get("/info").await?.done("describe itself")?.json();
-    Ok(info["NCPU"].as_f64().unwrap_or(f64::INFINITY))
+    Ok(api.info().await?["NCPU"].as_f64().unwrap_or(f64::INFINITY))
 }
 
 /// Sets those caps that differ from the ones in `container`, which is its description.
-pub(super) async fn update(api: &Api, container: &Value, settings: &Resolved) -> Result<()> {
+pub(super) async fn update(api: &Api, container: &Value, settings: &Settings) -> Result<()> {
     let has = |name: &str| container["HostConfig"][name].as_u64().filter(|cap| *cap > 0);
     let mut changes = json!({});
     let memory = settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20);

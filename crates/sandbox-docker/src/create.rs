@@ -1,31 +1,23 @@
 //! Makes a sandbox's container and fills its volumes.
 
 use hyper::Method;
+use outboard_driver::{Context, Error, Result, Target, guest, remote::escape};
 
-use super::{
-    api::{Api, Body},
-    archive::{self, Item, Owner},
-    caps,
-    image::{self, Report},
-    spec::{self, OWN, WORKSPACE_IN_OWN},
-};
-use crate::{
-    Error, Result,
-    drivers::{Site, Target, container::escape},
-    link::GuestProgram,
-};
+use super::api::{Api, Body};
+use super::archive::{self, Item, Owner};
+use super::spec::{self, OWN_VOLUME, WORKSPACE_IN_OWN_VOLUME};
+use super::{caps, image};
 
 pub(super) async fn create(
     api: &Api,
-    site: &Site,
+    context: &Context,
     target: &Target,
-    guest: GuestProgram,
-    report: Report<'_>,
+    guest: guest::Program,
 ) -> Result<()> {
     let settings = &target.settings;
-    let image = image::provide(api, settings, guest.architecture(), report).await?;
+    let image = image::provide(api, settings, guest.architecture(), &*target.on_progress).await?;
     let user = spec::user(settings, &image)?;
-    let mut container = spec::container(site, target, &image, &user)?;
+    let mut container = spec::container(context, target, &image, &user)?;
     container["HostConfig"]["NanoCpus"] = caps::nano_cpus(api, settings).await?.into();
 
     let name = spec::container_name(&target.id);
@@ -48,15 +40,15 @@ pub(super) async fn create(
     let mut items = vec![Item::File("guest", guest.bytes), Item::Folder("home", owner)];
     if settings.dir.is_none() {
         // A new volume belongs to root.
-        items.push(Item::Folder(WORKSPACE_IN_OWN, owner));
+        items.push(Item::Folder(WORKSPACE_IN_OWN_VOLUME, owner));
     }
-    upload(api, &name, OWN, &items).await
+    upload(api, &name, OWN_VOLUME, &items).await
 }
 
 pub(super) async fn upload(api: &Api, container: &str, to: &str, items: &[Item<'_>]) -> Result<()> {
     let tar = Body::Tar(archive::pack(items));
-    let answer = api.call(Method::PUT, &archive_path(container, to), tar).await?;
-    answer.done(&format!("fill {to} in the container")).map(drop)
+    let reply = api.call(Method::PUT, &archive_path(container, to), tar).await?;
+    reply.done(&format!("fill {to} in the container")).map(drop)
 }
 
 fn archive_path(container: &str, path: &str) -> String {

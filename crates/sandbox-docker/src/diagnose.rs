@@ -1,7 +1,8 @@
 //! Checks the daemon without starting a container.
 
+use outboard_driver::{Diagnosis, Result};
+
 use super::{api::Api, guest_for, image};
-use crate::{Diagnosis, Result};
 
 pub(super) async fn diagnose(api: Result<&Api>) -> Vec<Diagnosis> {
     let checked = async { check(api?).await }.await;
@@ -15,7 +16,7 @@ async fn check(api: &Api) -> Result<Vec<Diagnosis>> {
     let version = api.version["Version"].as_str().unwrap_or_default();
     let daemon = Diagnosis::good("Docker daemon", format!("version {version} at {}", api.endpoint));
 
-    let info = api.get("/info").await?.done("describe itself")?.json();
+    let info = api.info().await?;
     let caps = [("MemoryLimit", "`memory_mb`"), ("PidsLimit", "`pids`"), ("CpuCfsQuota", "`cpus`")];
     let unmet: Vec<_> = caps.iter().filter(|cap| info[cap.0] == false).map(|cap| cap.1).collect();
     let caps = if unmet.is_empty() {

@@ -1,78 +1,57 @@
 //! The mounts in and around a `dir`.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
+use outboard_driver::{DirMount, Result, Target, host::refusal};
 use serde_json::{Value, json};
 
-use super::spec::{OWN, WORKSPACE};
-use crate::{
-    Result,
-    config::Resolved,
-    drivers::host_folders::{
-        git::{Layout, Protection},
-        refusal,
-    },
-};
+use super::spec::OWN_VOLUME;
 
-pub(super) fn mounts(layout: &Layout, settings: &Resolved) -> Result<Vec<Value>> {
-    let dir = &layout.dir;
-    if dir.starts_with(OWN) || dir == Path::new("/tmp") {
+pub(super) fn mounts(target: &Target) -> Result<Vec<Value>> {
+    let Some(dir) = &target.settings.dir else { return Ok(Vec::new()) };
+    if dir.starts_with(OWN_VOLUME) || dir == Path::new("/tmp") {
         return Err(refusal("dir", dir, "the sandbox needs that path; name another folder"));
     }
-    // The daemon would follow it, and show whatever it leads to.
-    if let Some(link) = layout.guarded.keys().find(|it| it.is_symlink()) {
-        let why = format!(
-            "git finds settings or hooks through the link {}, and Docker cannot make a link read-only; put what it \
-             leads to in its place, or set `kind` to local",
-            link.display()
-        );
-        return Err(refusal("dir", dir, &why));
-    }
-    let mut mounts: Vec<_> =
-        layout.outside.iter().map(|(path, writable)| bind(path, path, *writable)).collect();
-    for path in layout
-        .covered
-        .iter()
-        .filter(|it| !settings.mounts.iter().any(|mount| Path::new(&mount.to) == *it))
-    {
-        mounts.push(match path.is_dir() {
-            true => json!({ "Type": "tmpfs", "Target": path, "ReadOnly": true }),
-            false => bind(Path::new("/dev/null"), path, false),
+    let is_mounted = |path| target.settings.mounts.iter().any(|it| Path::new(&it.to) == path);
+    let mut mounts = Vec::new();
+    for mount in &target.dir_mounts {
+        mounts.push(match mount {
+            // The daemon would follow it, and show whatever it leads to.
+            DirMount::Pin { from, .. } if from.is_symlink() => {
+                let why = format!(
+                    "git finds settings or hooks through the link {}, and Docker cannot make a link read-only; \
+                     put what it leads to in its place, or set `kind` to local",
+                    from.display()
+                );
+                return Err(refusal("dir", dir, &why));
+            }
+            DirMount::Bind { from, to, writable } | DirMount::Pin { from, to, writable } => bind(from, to, *writable),
+            DirMount::Hide(path) if is_mounted(path) => continue,
+            DirMount::Hide(path) if path.is_dir() => json!({ "Type": "tmpfs", "Target": path, "ReadOnly": true }),
+            DirMount::Hide(path) => bind(Path::new("/dev/null"), path, false),
         });
-    }
-    let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
-    for to in alias.into_iter().chain([&**dir]) {
-        mounts.push(bind(dir, to, true));
-        mounts.extend(
-            layout.guarded_at(to).map(|(from, to, it)| bind(from, &to, it == Protection::Pinned)),
-        );
     }
     Ok(mounts)
 }
 
 /// The guest's arguments for the paths that commands may not create.
-pub(super) fn reserve_flags(layout: &Layout) -> impl Iterator<Item = Value> {
-    layout.reserved.iter().flat_map(|path| [json!("--reserve"), json!(path)])
+pub(super) fn reserve_flags(target: &Target) -> impl Iterator<Item = Value> {
+    target.reserved_paths.iter().flat_map(|path| [json!("--reserve"), json!(path)])
 }
 
-/// Whether a container was made for this layout. Docker Desktop rewrites sources, so only targets are compared.
-pub(super) fn is_up_to_date(
-    container: &Value,
-    layout: &Layout,
-    settings: &Resolved,
-) -> Result<bool> {
+/// Whether a container has the target's mounts. Docker Desktop rewrites sources, so those are not compared.
+pub(super) fn is_up_to_date(container: &Value, target: &Target) -> Result<bool> {
     let places = |mounts: &[Value]| -> BTreeSet<_> {
         let shown = mounts.iter().filter(|it| it["Type"] != "volume");
         shown
             .map(|it| (it["Type"].to_string(), it["Target"].to_string(), it["ReadOnly"] == true))
             .collect()
     };
-    let mut wanted = mounts(layout, settings)?;
-    wanted
-        .extend(settings.mounts.iter().map(|mount| bind(&mount.from, Path::new(&mount.to), false)));
+    let mut wanted = mounts(target)?;
+    wanted.extend(
+        target.settings.mounts.iter().map(|mount| bind(&mount.from, Path::new(&mount.to), false)),
+    );
     let flags = container["Config"]["Cmd"]
         .as_array()
         .into_iter()
@@ -80,7 +59,7 @@ pub(super) fn is_up_to_date(
         .skip_while(|it| *it != "--reserve");
     let mounted =
         container["HostConfig"]["Mounts"].as_array().map(Vec::as_slice).unwrap_or_default();
-    Ok(places(mounted) == places(&wanted) && flags.cloned().eq(reserve_flags(layout)))
+    Ok(places(mounted) == places(&wanted) && flags.cloned().eq(reserve_flags(target)))
 }
 
 pub(super) fn bind(from: &Path, to: &Path, writable: bool) -> Value {

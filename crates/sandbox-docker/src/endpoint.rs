@@ -2,10 +2,9 @@
 
 use std::{fmt, io, path::PathBuf};
 
+use outboard_driver::{Error, Pipe, Result};
 use rustix::fs::Access;
 use tokio::net::{TcpStream, UnixStream};
-
-use crate::{Error, Result, drivers::Pipe};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Endpoint {

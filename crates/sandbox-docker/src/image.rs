@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use outboard_driver::{Error, Progress, Result, Settings, remote::escape};
 use serde_json::Value;
 
-use super::{
-    api::{Api, Body},
-    archive::{self, Item},
-};
-use crate::{ByteCount, Error, Progress, Result, config::Resolved, drivers::container::escape};
+use super::api::{Api, Body};
+use super::archive::{self, Item};
 
-const RECIPE: &str = include_str!("Dockerfile");
-const BROWSER_RECIPE: &str = include_str!("browser.Dockerfile");
+const DOCKERFILE: &str = include_str!("Dockerfile");
+const BROWSER_DOCKERFILE: &str = include_str!("browser.Dockerfile");
 
-pub(super) type Report<'a> = &'a (dyn Fn(Progress) + Send + Sync);
+pub(super) type OnProgress<'a> = &'a (dyn Fn(Progress) + Send + Sync);
 
 pub(super) struct Image {
     pub name: String,
@@ -22,38 +20,38 @@ pub(super) struct Image {
 }
 
 pub(super) fn default_name() -> String {
-    name_of(RECIPE)
+    name_of(DOCKERFILE)
 }
 
-/// The recipes of the default image, each of which builds on the one before.
-fn default_recipes(with_browser: bool) -> Vec<String> {
+/// The Dockerfiles of the default image, each of which builds on the one before.
+fn default_dockerfiles(with_browser: bool) -> Vec<String> {
     let on_base =
-        || BROWSER_RECIPE.replace("BASE=outboard-base", &format!("BASE={}", default_name()));
-    [RECIPE.to_owned()].into_iter().chain(with_browser.then(on_base)).collect()
+        || BROWSER_DOCKERFILE.replace("BASE=outboard-base", &format!("BASE={}", default_name()));
+    [DOCKERFILE.to_owned()].into_iter().chain(with_browser.then(on_base)).collect()
 }
 
-/// Named after its recipe, so that a new version of Outboard builds its own only if that changed.
-fn name_of(recipe: &str) -> String {
+/// Named after its Dockerfile, so that a new version of Outboard builds its own only if that changed.
+fn name_of(dockerfile: &str) -> String {
     let fnv = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    format!("outboard-sandbox:{:08x}", recipe.bytes().fold(0x811c_9dc5, fnv))
+    format!("outboard-sandbox:{:08x}", dockerfile.bytes().fold(0x811c_9dc5, fnv))
 }
 
 /// Pulls the named image, or builds the default one, if the daemon lacks it.
 pub(super) async fn provide(
     api: &Api,
-    settings: &Resolved,
+    settings: &Settings,
     architecture: &str,
-    report: Report<'_>,
+    report: OnProgress<'_>,
 ) -> Result<Image> {
-    let (named, recipes) = (settings.image.as_deref(), default_recipes(settings.browser));
-    let name = named.map_or_else(|| name_of(&recipes[recipes.len() - 1]), str::to_owned);
+    let (named, dockerfiles) = (settings.image.as_deref(), default_dockerfiles(settings.browser));
+    let name = named.map_or_else(|| name_of(&dockerfiles[dockerfiles.len() - 1]), str::to_owned);
     let mut found = inspect(api, &name).await?;
     if found.is_none() {
         match named {
             Some(name) => pull(api, name, architecture, report).await?,
             None => {
-                for recipe in &recipes {
-                    build(api, &name_of(recipe), recipe, report).await?;
+                for dockerfile in &dockerfiles {
+                    build(api, &name_of(dockerfile), dockerfile, report).await?;
                 }
             }
         }
@@ -77,11 +75,11 @@ pub(super) async fn inspect(api: &Api, name: &str) -> Result<Option<Value>> {
     if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
         return Err(bad_name(name));
     }
-    let answer = api.get(&format!("/images/{}/json", escape(name))).await?;
-    match answer.status.as_u16() {
+    let reply = api.get(&format!("/images/{}/json", escape(name))).await?;
+    match reply.status.as_u16() {
         404 => Ok(None),
         400 => Err(bad_name(name)),
-        _ => Ok(Some(answer.done("look up the image")?.json())),
+        _ => Ok(Some(reply.done("look up the image")?.json())),
     }
 }
 
@@ -91,19 +89,19 @@ fn bad_name(name: &str) -> Error {
     ))
 }
 
-async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> Result<()> {
+async fn pull(api: &Api, name: &str, architecture: &str, report: OnProgress<'_>) -> Result<()> {
     // Given no tag, the daemon would pull every tag.
     let is_tagged = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
     let tag = if is_tagged { "" } else { "&tag=latest" };
     let path =
         format!("/images/create?fromImage={}{tag}&platform=linux%2F{architecture}", escape(name));
     let activity = format!("pulling {name}");
-    report(Progress { activity: activity.clone(), bytes: None });
+    report(Progress::new(&activity));
 
     let mut layers = Layers::default();
     let pulled = api.follow(&path, Body::None, |line| {
-        if let Some(bytes) = layers.count(line) {
-            report(Progress { activity: activity.clone(), bytes: Some(bytes) });
+        if let Some((done, total)) = layers.count(line) {
+            report(Progress::download(&activity, done, total));
         }
     });
     pulled.await?.map_err(|reason| {
@@ -123,8 +121,8 @@ async fn pull(api: &Api, name: &str, architecture: &str, report: Report<'_>) -> 
 struct Layers(BTreeMap<String, (u64, u64)>);
 
 impl Layers {
-    /// The sums over all layers, if the daemon's line is about one's download.
-    fn count(&mut self, line: &Value) -> Option<ByteCount> {
+    /// The bytes done and in all, summed over the layers, if the daemon's line is about one's download.
+    fn count(&mut self, line: &Value) -> Option<(u64, u64)> {
         let amount = |field: &str| line["progressDetail"][field].as_u64().unwrap_or(0);
         let layer = self.0.entry(line["id"].as_str()?.to_owned()).or_default();
         *layer = match line["status"].as_str()? {
@@ -136,39 +134,36 @@ impl Layers {
             }
             _ => return None,
         };
-        let (done, total) = self.0.values().fold((0u64, 0u64), |sum, layer| {
+        Some(self.0.values().fold((0u64, 0u64), |sum, layer| {
             (sum.0.saturating_add(layer.0), sum.1.saturating_add(layer.1))
-        });
-        Some(ByteCount { done, total })
+        }))
     }
 }
 
-async fn build(api: &Api, name: &str, recipe: &str, report: Report<'_>) -> Result<()> {
+async fn build(api: &Api, name: &str, dockerfile: &str, report: OnProgress<'_>) -> Result<()> {
     // Sandboxes that start together would each build it.
     static BUILDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let activity = format!("building the default image {name}, once");
-    report(Progress { activity: activity.clone(), bytes: None });
+    report(Progress::new(&activity));
     let _building = BUILDING.lock().await;
     if inspect(api, name).await?.is_some() {
         return Ok(());
     }
-    let context = Body::Tar(archive::pack(&[Item::File("Dockerfile", recipe.as_bytes())]));
-    let mut last_words = String::new();
+    let context = Body::Tar(archive::pack(&[Item::File("Dockerfile", dockerfile.as_bytes())]));
+    let mut last_log_lines = String::new();
     let path = format!("/build?t={}&forcerm=1", escape(name));
     let built = api.follow(&path, context, |line| {
         let text = line["stream"].as_str().unwrap_or_default().trim();
         match text.strip_prefix("Step ").and_then(|step| step.split(' ').next()) {
-            Some(step) => {
-                report(Progress { activity: format!("{activity} (step {step})"), bytes: None })
-            }
+            Some(step) => report(Progress::new(format!("{activity} (step {step})"))),
             None if text.is_empty() || text.starts_with("Removing") || text.starts_with("--->") => {
             }
-            None => last_words = text.replace(char::is_control, " "),
+            None => last_log_lines = text.replace(char::is_control, " "),
         }
     });
     built.await?.map_err(|reason| {
         Error::StartFailed(format!(
-            "the default image could not be built ({reason}. {last_words:.300}); it needs Docker Hub \
+            "the default image could not be built ({reason}. {last_log_lines:.300}); it needs Docker Hub \
              and Debian's packages, so give the daemon a network, or set `image`"
         ))
     })
@@ -184,9 +179,9 @@ mod tests {
 
     #[test]
     fn the_image_with_a_browser_is_built_on_the_default_one() {
-        let [base, browser] = &default_recipes(true)[..] else { panic!("two recipes") };
+        let [base, browser] = &default_dockerfiles(true)[..] else { panic!("two dockerfiles") };
         assert!(browser.contains(&format!("\nARG BASE={}\nFROM ${{BASE}}\n", name_of(base))));
-        assert_eq!(default_recipes(false), [RECIPE]);
+        assert_eq!(default_dockerfiles(false), [DOCKERFILE]);
     }
 
     #[test]
@@ -202,12 +197,12 @@ mod tests {
         ] {
             let detail = json!({ "current": current, "total": total });
             let line = json!({ "id": id, "status": status, "progressDetail": detail });
-            assert_eq!(layers.count(&line).map(|it| (it.done, it.total)), expected, "{line}");
+            assert_eq!(layers.count(&line), expected, "{line}");
         }
     }
 
     #[tokio::test]
-    async fn a_recipe_is_built_once_and_a_failed_build_says_why() {
+    async fn a_dockerfile_is_built_once_and_a_failed_build_says_why() {
         let host =
             |name: &str| (name == "DOCKER_HOST").then(|| supplied("OUTBOARD_TEST_DOCKER_HOST"));
         let api = Api::open(Endpoint::find(host).unwrap()).await.unwrap();

@@ -1,21 +1,14 @@
 //! Finds sandboxes on the daemon without their records.
 
+use outboard_driver::remote::{ID_LABEL, LOCATION_LABEL, STORE_LABEL, escape};
+use outboard_driver::{Context, Inspection, Listed, Result};
 use serde_json::{Value, json};
 
-use super::{
-    api::Api,
-    spec::{self, WORKSPACE},
-};
-use crate::{
-    Result, SandboxConfig,
-    drivers::{
-        Found, Listed, Site,
-        container::{ID_LABEL, LOCATION_LABEL, SITE_LABEL, escape},
-    },
-};
+use super::api::Api;
+use super::spec::{self, WORKSPACE};
 
 /// Volumes count too, since they outlive a pruned container.
-pub(super) async fn list(api: &Api, site: &Site) -> Result<Vec<Listed>> {
+pub(super) async fn list(api: &Api, context: &Context) -> Result<Vec<Listed>> {
     let filters = escape(&json!({ "label": [ID_LABEL] }).to_string());
     let containers = api.get(&format!("/containers/json?all=1&filters={filters}")).await?;
     let containers = containers.done("list containers")?.json();
@@ -23,9 +16,9 @@ pub(super) async fn list(api: &Api, site: &Site) -> Result<Vec<Listed>> {
     let volumes = volumes.done("list volumes")?.json();
     let listed = |it: &Value| {
         Some(Listed {
-            name: it["Labels"][ID_LABEL].as_str()?.to_owned(),
+            id: it["Labels"][ID_LABEL].as_str()?.to_owned(),
             location: it["Labels"][LOCATION_LABEL].as_str().map(str::to_owned),
-            has_site_label: it["Labels"][SITE_LABEL] == *site.label,
+            has_other_label: it["Labels"][STORE_LABEL] != *context.label,
             is_running: it["State"] == "running",
         })
     };
@@ -33,30 +26,22 @@ pub(super) async fn list(api: &Api, site: &Site) -> Result<Vec<Listed>> {
     Ok(all.filter_map(listed).collect())
 }
 
-pub(super) async fn inspect(api: &Api, name: &str) -> Result<Option<Found>> {
-    let container = api.get(&format!("/containers/{}/json", spec::container_name(name))).await?;
-    if container.is_missing() {
-        for volume in spec::volume_names(name) {
-            let volume = api.get(&format!("/volumes/{volume}")).await?;
-            if !volume.is_missing() {
-                volume.done("inspect a volume")?;
-                return Ok(Some(Found { has_run: true, ..Found::default() }));
-            }
-        }
-        return Ok(None);
-    }
-    let container = container.done("inspect the container")?.json();
+pub(super) async fn inspect(api: &Api, id: &str) -> Result<Option<Inspection>> {
+    let Some(container) = api.container(&spec::container_name(id)).await? else {
+        let [home, workspace] = spec::volume_names(id);
+        let has_files = api.has_volume(&home).await? || api.has_volume(&workspace).await?;
+        return Ok(has_files.then(Inspection::default));
+    };
     let (state, config) = (&container["State"], &container["Config"]);
     let arguments = config["Cmd"].as_array().into_iter().flatten();
-    let start = arguments.skip_while(|it| *it != "--workspace").nth(1).and_then(Value::as_str);
-    let mut settings = SandboxConfig::new();
-    settings.image = config["Image"].as_str().map(str::to_owned);
-    settings.dir = start.filter(|start| *start != WORKSPACE).map(Into::into);
-    Ok(Some(Found {
+    let workspace = arguments.skip_while(|it| *it != "--workspace").nth(1).and_then(Value::as_str);
+    let finished = state["FinishedAt"].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
+    Ok(Some(Inspection {
         is_running: state["Running"] == true,
-        has_run: state["Status"] != "created",
-        stopped_at: state["FinishedAt"].as_str().and_then(|time| time.parse().ok()),
-        instance: None,
-        config: settings,
+        may_be_unused: state["Status"] == "created",
+        stopped_at: finished.and_then(|at| at.try_into().ok()),
+        image: config["Image"].as_str().map(str::to_owned),
+        dir: workspace.filter(|it| *it != WORKSPACE).map(Into::into),
+        ..Inspection::default()
     }))
 }

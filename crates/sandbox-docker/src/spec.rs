@@ -2,30 +2,23 @@
 
 use std::{os::unix::fs::MetadataExt, path::Path};
 
+use outboard_driver::guest::SOCKET;
+use outboard_driver::host::{refusal, refuse_if_containing};
+use outboard_driver::remote::{ID_LABEL, LOCATION_LABEL, STORE_LABEL};
+use outboard_driver::{Context, Network, Result, Settings, Target, User};
 use serde_json::{Value, json};
 
-use super::{
-    archive::Owner,
-    dir::{self, bind},
-    image::Image,
-};
-use crate::{
-    Network, Result,
-    config::{Resolved, User},
-    drivers::{
-        Site, Target,
-        container::{ID_LABEL, LOCATION_LABEL, SITE_LABEL, SOCKET},
-        host_folders::{self, refusal},
-    },
-};
+use super::archive::Owner;
+use super::dir::{self, bind};
+use super::image::Image;
 
 /// A volume that holds the guest and the home folder.
-pub(super) const OWN: &str = "/outboard";
+pub(super) const OWN_VOLUME: &str = "/outboard";
 pub(super) const GUEST: &str = "/outboard/guest";
 pub(super) const WORKSPACE: &str = "/workspace";
-/// A folder in [`OWN`] at which the workspace's volume is mounted again, so that an archive can set its owner.
+/// A folder in [`OWN_VOLUME`] at which the workspace's volume is mounted again, so that an archive can set its owner.
 /// Docker 29.7 skips an entry for the destination itself, and none takes an archive for a read-only root.
-pub(super) const WORKSPACE_IN_OWN: &str = "workspace";
+pub(super) const WORKSPACE_IN_OWN_VOLUME: &str = "workspace";
 const NOBODY: Owner = (65534, 65534);
 
 pub(super) fn container_name(id: &str) -> String {
@@ -38,7 +31,7 @@ pub(super) fn volume_names(id: &str) -> [String; 2] {
 }
 
 /// Who commands run as, in Docker's notation.
-pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
+pub(super) fn user(settings: &Settings, image: &Image) -> Result<String> {
     let (uid, gid) = match (&settings.user, &settings.dir) {
         (User::Named(name), _) => return Ok(name.clone()),
         (User::OfImage, _) => return Ok(image.user.clone()),
@@ -57,29 +50,34 @@ pub(super) fn user(settings: &Resolved, image: &Image) -> Result<String> {
 }
 
 /// Files in /tmp count as memory and outlive a killed command, so they must leave room.
-pub(super) fn tmp_options(settings: &Resolved) -> String {
+pub(super) fn tmp_options(settings: &Settings) -> String {
     let size = settings.memory_mb.map(|megabytes| format!(",size={}", u64::from(megabytes) << 19));
     format!("exec,mode=1777{}", size.unwrap_or_default())
 }
 
-pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str) -> Result<Value> {
+pub(super) fn container(
+    context: &Context,
+    target: &Target,
+    image: &Image,
+    user: &str,
+) -> Result<Value> {
     let settings = &target.settings;
     let labels =
-        json!({ SITE_LABEL: site.label, LOCATION_LABEL: site.location(), ID_LABEL: target.id });
+        json!({ STORE_LABEL: context.label, LOCATION_LABEL: target.location, ID_LABEL: target.id });
     let volume = |name: &str, to: &str| json!({ "Type": "volume", "Source": name, "Target": to, "VolumeOptions": { "Labels": labels } });
     let [home, workspace] = volume_names(&target.id);
-    let mut mounts = vec![volume(&home, OWN)];
-    match &target.layout {
-        Some(layout) => mounts.extend(dir::mounts(layout, settings)?),
+    let mut mounts = vec![volume(&home, OWN_VOLUME)];
+    match &settings.dir {
+        Some(_) => mounts.extend(dir::mounts(target)?),
         None => {
             mounts.push(volume(&workspace, WORKSPACE));
-            mounts.push(volume(&workspace, &format!("{OWN}/{WORKSPACE_IN_OWN}")));
+            mounts.push(volume(&workspace, &format!("{OWN_VOLUME}/{WORKSPACE_IN_OWN_VOLUME}")));
         }
     }
     for mount in &settings.mounts {
-        host_folders::refuse_if_hiding("mounts", &mount.from, &host_folders::hidden(site))?;
+        refuse_if_containing("mounts", &mount.from, &context.hidden_paths())?;
         let to = Path::new(&mount.to);
-        if to.starts_with(OWN) || to == Path::new(WORKSPACE) || to == Path::new("/tmp") {
+        if to.starts_with(OWN_VOLUME) || to == Path::new(WORKSPACE) || to == Path::new("/tmp") {
             return Err(refusal("mounts", to, "the sandbox needs that path; choose another `to`"));
         }
         mounts.push(bind(&mount.from, to, false));
@@ -89,21 +87,11 @@ pub(super) fn container(site: &Site, target: &Target, image: &Image, user: &str)
     // A filter implies "no new privileges", so whoever lifts that goes without.
     let set_id =
         if settings.dir.is_some() && settings.no_new_privileges { "refuse" } else { "allow" };
-    let home = format!("{OWN}/home");
-    let mut arguments = [
-        "serve",
-        "--socket",
-        SOCKET,
-        "--workspace",
-        &start.to_string_lossy(),
-        "--home",
-        &home,
-        "--set-id",
-        set_id,
-    ]
-    .map(Value::from)
-    .to_vec();
-    arguments.extend(target.layout.iter().flat_map(|layout| dir::reserve_flags(layout)));
+    let home = format!("{OWN_VOLUME}/home");
+    let mut arguments = ["serve", "--socket", SOCKET].map(Value::from).to_vec();
+    arguments.extend(["--workspace", &start.to_string_lossy()].map(Value::from));
+    arguments.extend(["--home", &home, "--set-id", set_id].map(Value::from));
+    arguments.extend(dir::reserve_flags(target));
     let memory = settings.memory_mb.map(|megabytes| u64::from(megabytes) << 20);
     Ok(json!({
         "Image": image.name,

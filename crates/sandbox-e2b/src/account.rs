@@ -2,21 +2,17 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use outboard_driver::{Context, Error, Listed, Network, Result, Settings, Target};
 use reqwest::{Client, Method, RequestBuilder, Url, header::HeaderValue};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{envd::Envd, http};
-use crate::{
-    Error, Network, Result,
-    config::Resolved,
-    drivers::{Listed, Site, Target},
-};
 
 const DEFAULT_TEMPLATE: &str = "base";
 /// E2B has none with a browser, so each team builds this from `docker/e2b-browser.Dockerfile`.
 const BROWSER_TEMPLATE: &str = "outboard-browser";
-const SITE_KEY: &str = "outboard-site";
+const STORE_KEY: &str = "outboard-site";
 const LOCATION_KEY: &str = "outboard-location";
 const SANDBOX_KEY: &str = "outboard-sandbox";
 /// These serve every sandbox's envd from one host name.
@@ -32,8 +28,8 @@ pub(super) struct Account {
     api_url: String,
     sandbox_url: Option<String>,
     domain: String,
-    site: String,
-    location: String,
+    /// The store's label, escaped.
+    label: String,
     lifetime: Duration,
 }
 
@@ -61,7 +57,7 @@ impl Vm {
     }
 
     /// Whether it has each size that is set.
-    pub(super) fn has_size_of(&self, settings: &Resolved) -> bool {
+    pub(super) fn has_size_of(&self, settings: &Settings) -> bool {
         settings.cpus.is_none_or(|cpus| self.cpus == Some(cpus))
             && settings.memory_mb.is_none_or(|size| self.memory_mb == Some(size))
     }
@@ -69,14 +65,14 @@ impl Vm {
 
 /// Whether a request that may have taken effect can be sent again.
 #[derive(Clone, Copy, PartialEq)]
-enum Repeat {
+enum Retry {
     Safe,
     /// Also while the sandbox is between two states.
-    UntilSettled,
+    AlsoOnConflict,
     Never,
 }
 
-struct Answer {
+struct Reply {
     status: u16,
     retry_after: Option<Duration>,
     next_page: Option<String>,
@@ -84,9 +80,9 @@ struct Answer {
 }
 
 /// How long a sandbox runs on without renewal, before E2B pauses it.
-pub(super) fn lifetime(site: &Site) -> Result<Duration> {
+pub(super) fn lifetime(context: &Context) -> Result<Duration> {
     const NAME: &str = "OUTBOARD_E2B_LIFETIME_SECONDS";
-    let seconds = site.variable(NAME).map_or(Some(300), |text| text.trim().parse().ok());
+    let seconds = context.variable(NAME).map_or(Some(300), |text| text.trim().parse().ok());
     let seconds = seconds.filter(|seconds| (10..=86_400).contains(seconds));
     seconds
         .map(Duration::from_secs)
@@ -94,14 +90,14 @@ pub(super) fn lifetime(site: &Site) -> Result<Duration> {
 }
 
 impl Account {
-    pub(super) fn new(site: &Site) -> Result<Self> {
-        let key = site.variable("E2B_API_KEY");
+    pub(super) fn new(context: &Context) -> Result<Self> {
+        let key = context.variable("E2B_API_KEY");
         let key =
             key.ok_or_else(|| Error::Unavailable(format!("E2B_API_KEY is not set; {GET_A_KEY}")))?;
         let key = http::secret(key.trim());
         let key = key
             .ok_or_else(|| Error::Unavailable(format!("E2B_API_KEY is not a key; {GET_A_KEY}")))?;
-        let url = |name| match site.variable(name) {
+        let url = |name| match context.variable(name) {
             Some(url)
                 if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
             {
@@ -109,7 +105,8 @@ impl Account {
             }
             url => Ok(url.map(|url| url.trim().trim_end_matches('/').to_owned())),
         };
-        let domain = site.variable("E2B_DOMAIN").unwrap_or_else(|| SHARED_HOST_DOMAINS[0].into());
+        let domain =
+            context.variable("E2B_DOMAIN").unwrap_or_else(|| SHARED_HOST_DOMAINS[0].into());
         // E2B decodes a filter several times, so a label keeps to characters that decoding leaves alone.
         let escape = |byte: u8| {
             if byte.is_ascii_alphanumeric() {
@@ -123,9 +120,8 @@ impl Account {
             api_url: url("E2B_API_URL")?.unwrap_or_else(|| format!("https://api.{domain}")),
             sandbox_url: url("E2B_SANDBOX_URL")?,
             domain,
-            site: site.label.bytes().map(escape).collect(),
-            location: site.location().to_owned(),
-            lifetime: lifetime(site)?,
+            label: context.label.bytes().map(escape).collect(),
+            lifetime: lifetime(context)?,
             client: http::client()?,
         })
     }
@@ -134,12 +130,12 @@ impl Account {
     pub(super) async fn create(&self, target: &Target, idempotency_key: &str) -> Result<Vm> {
         let default = if target.settings.browser { BROWSER_TEMPLATE } else { DEFAULT_TEMPLATE };
         let template = target.settings.image.as_deref().unwrap_or(default);
-        let Resolved { cpus, memory_mb, .. } = target.settings;
+        let Settings { cpus, memory_mb, .. } = target.settings;
         let mut body = json!({
             "templateID": template,
             "timeout": self.lifetime.as_secs(),
             "autoPause": true,
-            "metadata": {SITE_KEY: self.site, LOCATION_KEY: self.location, SANDBOX_KEY: target.id.replace('_', "-")},
+            "metadata": {STORE_KEY: self.label, LOCATION_KEY: target.location, SANDBOX_KEY: target.id.replace('_', "-")},
             // Other policies are the proxy's to enforce, and ports are reached through the guest.
             "allow_internet_access": target.settings.network == Network::Direct,
             "network": {"allowPublicTraffic": false},
@@ -152,7 +148,7 @@ impl Account {
         }
         let request =
             || self.post("/v2/sandboxes", &body).header("Idempotency-Key", idempotency_key);
-        let answer = self.send(request, Repeat::Never).await?;
+        let answer = self.send(request, Retry::Never).await?;
         match answer.status {
             400 if cpus.is_some() || memory_mb.is_some() => Err(Error::StartFailed(format!(
                 "E2B refused it ({}); set `cpus` and `memory_mb` to a size that the template {template:?} offers, or leave them out",
@@ -179,25 +175,25 @@ impl Account {
     pub(super) async fn resume(&self, vm: &str) -> Result<Option<Vm>> {
         let (path, mut body) =
             (format!("/v2/sandboxes/{vm}/connect"), json!({"timeout": self.lifetime.as_secs()}));
-        let mut answer = self.send(|| self.post(&path, &body), Repeat::UntilSettled).await?;
+        let mut answer = self.send(|| self.post(&path, &body), Retry::AlsoOnConflict).await?;
         if answer.has_code(UNRESPONSIVE) {
             tracing::warn!(vm, "E2B paused this machine while it hung, so it starts from its disk");
             body["memory"] = false.into();
-            answer = self.send(|| self.post(&path, &body), Repeat::UntilSettled).await?;
+            answer = self.send(|| self.post(&path, &body), Retry::AlsoOnConflict).await?;
         }
-        answer.unless_gone().map(Answer::json).transpose()
+        answer.unless_gone().map(Reply::json).transpose()
     }
 
     pub(super) async fn inspect(&self, vm: &str) -> Result<Option<Vm>> {
         let answer = self
-            .send(|| self.request(Method::GET, &format!("/sandboxes/{vm}")), Repeat::Safe)
+            .send(|| self.request(Method::GET, &format!("/sandboxes/{vm}")), Retry::Safe)
             .await?;
-        answer.unless_gone().map(Answer::json).transpose()
+        answer.unless_gone().map(Reply::json).transpose()
     }
 
     pub(super) async fn pause(&self, vm: &str) -> Result<()> {
         let answer = self
-            .send(|| self.post(&format!("/sandboxes/{vm}/pause"), &json!({})), Repeat::Safe)
+            .send(|| self.post(&format!("/sandboxes/{vm}/pause"), &json!({})), Retry::Safe)
             .await?;
         let was_paused = answer.status == 409;
         if was_paused { Ok(()) } else { answer.done_or_gone() }
@@ -207,21 +203,21 @@ impl Account {
     pub(super) async fn renew(&self, vm: &str) -> Result<()> {
         let (path, body) =
             (format!("/sandboxes/{vm}/timeout"), json!({"timeout": self.lifetime.as_secs()}));
-        self.send(|| self.post(&path, &body), Repeat::Safe).await?.done_or_gone()
+        self.send(|| self.post(&path, &body), Retry::Safe).await?.done_or_gone()
     }
 
     pub(super) async fn delete(&self, vm: &str) -> Result<()> {
         let request = || self.request(Method::DELETE, &format!("/sandboxes/{vm}"));
-        self.send(request, Repeat::UntilSettled).await?.done_or_gone()
+        self.send(request, Retry::AlsoOnConflict).await?.done_or_gone()
     }
 
     /// E2B's ids for a sandbox of ours.
     pub(super) async fn find(&self, id: &str) -> Result<Vec<String>> {
-        Ok(self.bearing(id).await?.into_iter().map(|vm| vm.id).collect())
+        Ok(self.labelled(id).await?.into_iter().map(|vm| vm.id).collect())
     }
 
-    /// The site is not asked for, since an adopted sandbox bears that of another store.
-    pub(super) async fn bearing(&self, id: &str) -> Result<Vec<Vm>> {
+    /// The store's label is not asked for, since an adopted sandbox has that of another store.
+    pub(super) async fn labelled(&self, id: &str) -> Result<Vec<Vm>> {
         self.list(Some(&format!("{SANDBOX_KEY}={}", id.replace('_', "-"))), "running,paused").await
     }
 
@@ -230,18 +226,18 @@ impl Account {
         let listed = |vm: Vm| {
             let (is_running, mut metadata) = (!vm.is_paused(), vm.metadata?);
             Some(Listed {
-                name: metadata.get(SANDBOX_KEY)?.replace('-', "_"),
+                id: metadata.get(SANDBOX_KEY)?.replace('-', "_"),
                 location: metadata.remove(LOCATION_KEY),
-                has_site_label: metadata.get(SITE_KEY) == Some(&self.site),
+                has_other_label: metadata.get(STORE_KEY) != Some(&self.label),
                 is_running,
             })
         };
         Ok(self.list(None, "running,paused").await?.into_iter().filter_map(listed).collect())
     }
 
-    /// Our ids for the sandboxes of this site that run.
+    /// Our ids for the sandboxes of this store that run.
     pub(super) async fn running(&self) -> Result<Vec<String>> {
-        let vms = self.list(Some(&format!("{SITE_KEY}={}", self.site)), "running").await?;
+        let vms = self.list(Some(&format!("{STORE_KEY}={}", self.label)), "running").await?;
         Ok(vms
             .into_iter()
             .filter_map(|vm| Some(vm.metadata?.get(SANDBOX_KEY)?.replace('-', "_")))
@@ -266,7 +262,7 @@ impl Account {
             let query =
                 [("metadata", filter), ("state", Some(state)), ("nextToken", page.as_deref())];
             let request = || self.request(Method::GET, "/v2/sandboxes").query(&query);
-            let mut answer = self.send(request, Repeat::Safe).await?;
+            let mut answer = self.send(request, Retry::Safe).await?;
             let next = answer
                 .next_page
                 .take()
@@ -289,18 +285,18 @@ impl Account {
             .header("X-API-Key", &self.key)
     }
 
-    async fn send(&self, request: impl Fn() -> RequestBuilder, repeat: Repeat) -> Result<Answer> {
+    async fn send(&self, request: impl Fn() -> RequestBuilder, retry: Retry) -> Result<Reply> {
         for attempt in 1..ATTEMPTS {
             let backoff = Duration::from_millis(100 << attempt);
-            let wait = match Answer::to(request()).await {
+            let wait = match Reply::fetch(request()).await {
                 // The rate limiter refuses before anything is done. A full quota names no time.
-                Ok(Answer { status: 429, retry_after: Some(wait), .. }) if wait.as_secs() <= 30 => {
+                Ok(Reply { status: 429, retry_after: Some(wait), .. }) if wait.as_secs() <= 30 => {
                     wait
                 }
                 Ok(answer) if answer.has_code(UNRESPONSIVE) => return Ok(answer),
-                Ok(Answer { status: 409, .. }) if repeat == Repeat::UntilSettled => backoff,
-                Ok(Answer { status: 500.., .. }) | Err(Error::Disconnected(_))
-                    if repeat != Repeat::Never =>
+                Ok(Reply { status: 409, .. }) if retry == Retry::AlsoOnConflict => backoff,
+                Ok(Reply { status: 500.., .. }) | Err(Error::Disconnected(_))
+                    if retry != Retry::Never =>
                 {
                     backoff
                 }
@@ -308,7 +304,7 @@ impl Account {
             };
             tokio::time::sleep(wait).await;
         }
-        Answer::to(request()).await
+        Reply::fetch(request()).await
     }
 }
 
@@ -320,8 +316,8 @@ fn envd_url(vm: &str, domain: &str) -> String {
     }
 }
 
-impl Answer {
-    async fn to(request: RequestBuilder) -> Result<Self> {
+impl Reply {
+    async fn fetch(request: RequestBuilder) -> Result<Self> {
         let response = http::send(request).await?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         Ok(Self {

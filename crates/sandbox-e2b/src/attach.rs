@@ -1,14 +1,14 @@
-//! Makes a byte pipe of a relay's output stream and of calls that feed its input.
+//! The byte pipe to a guest: the output stream of `guest relay`, and calls that write to its input.
 
+use outboard_driver::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf};
 
 use super::envd::{Envd, Event, Events};
-use crate::Result;
 
 /// The most input that waits for one call to end and goes with the next.
 const BATCH_BYTES: usize = 1 << 20;
 
-pub(super) struct Relay {
+pub(super) struct Attached {
     pub(super) envd: Envd,
     pub(super) tag: String,
     pub(super) events: Events,
@@ -16,7 +16,7 @@ pub(super) struct Relay {
     pub(super) first: Vec<u8>,
 }
 
-impl Relay {
+impl Attached {
     /// The pipe closes at the first failure in either direction: a lost or doubled byte would break its framing.
     pub(super) fn into_pipe(self) -> DuplexStream {
         let (near, far) = tokio::io::duplex(BATCH_BYTES);

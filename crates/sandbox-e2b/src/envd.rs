@@ -2,12 +2,12 @@
 
 use base64::prelude::*;
 use bytes::{Buf, BytesMut};
+use outboard_driver::{Error, Result};
 use reqwest::{Client, RequestBuilder, Response, header::HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http;
-use crate::{Error, Result};
 
 const MAX_FRAME_BYTES: usize = 1 << 20;
 const FRAME_HEADER_BYTES: usize = 5;
@@ -155,15 +155,15 @@ struct End {
 impl Events {
     /// A stream that ends before [`Event::Exited`] is an error, never a success.
     pub(super) async fn next(&mut self) -> Result<Event> {
-        let garbled = || {
+        let malformed = || {
             Error::Failed(
                 "E2B's daemon in the sandbox sent something that is not its protocol".into(),
             )
         };
-        let decode = |text| BASE64_STANDARD.decode(text).map_err(|_| garbled());
+        let decode = |text| BASE64_STANDARD.decode(text).map_err(|_| malformed());
         loop {
             let frame: Frame =
-                outboard_text::parse_json(&self.frame().await?).map_err(|_| garbled())?;
+                outboard_text::parse_json(&self.frame().await?).map_err(|_| malformed())?;
             if let Some(error) = frame.error {
                 let reason = http::message(error.to_string().as_bytes());
                 return Err(Error::Failed(format!(

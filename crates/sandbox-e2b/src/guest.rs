@@ -2,18 +2,12 @@
 
 use std::time::Duration;
 
+use outboard_driver::guest::Program;
+use outboard_driver::{Error, Result, Settings, Target, User, remote::one_line};
 use tokio::io::DuplexStream;
 
-use super::{
-    envd::{Envd, Event, Events},
-    pipe,
-};
-use crate::{
-    Error, Result,
-    config::{Resolved, User},
-    drivers::{Target, remote::one_line},
-    link::GuestProgram,
-};
+use super::attach;
+use super::envd::{Envd, Event, Events};
 
 const SCRIPT: &str = include_str!("guest.sh");
 /// The script's exit code for "not now".
@@ -26,12 +20,12 @@ pub(super) struct Guest {
     envd: Envd,
 }
 
-/// How far the script came.
-enum Reached {
+/// How a run of the script went.
+enum Outcome {
     End,
     Declined,
-    /// It has become a relay.
-    Relay(DuplexStream),
+    /// It has become `guest relay`.
+    Attached(DuplexStream),
 }
 
 impl Guest {
@@ -41,7 +35,7 @@ impl Guest {
 
     /// Ends any guest that runs, and starts one as a daemon. Uploads it unless this build's is there.
     pub(super) async fn boot(&self, boot: &str, target: &Target) -> Result<()> {
-        let program = GuestProgram::embedded().map_err(Error::Unavailable)?;
+        let program = Program::embedded()?;
         let (size, read_only) =
             (program.bytes.len().to_string(), target.settings.read_only.to_string());
         let user = match &target.settings.user {
@@ -55,7 +49,7 @@ impl Guest {
             Err(Error::Failed(reason)) => {
                 Err(Error::StartFailed(format!("in the template named in `image`: {reason}")))
             }
-            reached => Ok(matches!(reached?, Reached::End)),
+            reached => Ok(matches!(reached?, Outcome::End)),
         };
         if !target.fresh && boot().await? {
             return Ok(());
@@ -67,20 +61,20 @@ impl Guest {
             .ok_or_else(|| Error::StartFailed("its guest did not arrive whole".into()))
     }
 
-    /// A new relay, in place of any other. `None` if no guest runs.
+    /// Starts `guest relay`, in place of any earlier one. `None` if no guest runs.
     pub(super) async fn connect(&self) -> Result<Option<DuplexStream>> {
         match self.run(&["relay"]).await? {
-            Reached::Relay(pipe) => Ok(Some(pipe)),
-            Reached::End | Reached::Declined => Ok(None),
+            Outcome::Attached(pipe) => Ok(Some(pipe)),
+            Outcome::End | Outcome::Declined => Ok(None),
         }
     }
 
     /// Ends the guest and its commands. False if a boot other than the one named runs.
     pub(super) async fn halt(&self, boot: Option<&str>) -> Result<bool> {
-        Ok(matches!(self.run(&["halt", boot.unwrap_or_default()]).await?, Reached::End))
+        Ok(matches!(self.run(&["halt", boot.unwrap_or_default()]).await?, Outcome::End))
     }
 
-    async fn run(&self, verb: &[&str]) -> Result<Reached> {
+    async fn run(&self, verb: &[&str]) -> Result<Outcome> {
         // Among equal tags envd chooses at random.
         let tag = format!("outboard-{}-{}", verb[0], uuid::Uuid::new_v4().simple());
         let arguments = [&["-c", SCRIPT, "outboard"], verb].concat();
@@ -91,8 +85,8 @@ impl Guest {
         tokio::time::timeout(SCRIPT_TIMEOUT, run).await.map_err(too_slow)?
     }
 
-    async fn follow(&self, mut events: Events, tag: &str) -> Result<Reached> {
-        let mut complaint = Vec::new();
+    async fn follow(&self, mut events: Events, tag: &str) -> Result<Outcome> {
+        let mut stderr = Vec::new();
         loop {
             match events.next().await? {
                 Event::Stdout(bytes) => {
@@ -100,19 +94,16 @@ impl Guest {
                         continue;
                     };
                     let (envd, tag) = (self.envd.clone(), tag.to_owned());
-                    return Ok(Reached::Relay(
-                        pipe::Relay { envd, tag, events, first }.into_pipe(),
+                    return Ok(Outcome::Attached(
+                        attach::Attached { envd, tag, events, first }.into_pipe(),
                     ));
                 }
-                Event::Stderr(bytes) if complaint.len() < 4096 => complaint.extend(bytes),
+                Event::Stderr(bytes) if stderr.len() < 4096 => stderr.extend(bytes),
                 Event::Stderr(_) => {}
-                Event::Exited(0) => return Ok(Reached::End),
-                Event::Exited(DECLINED) => return Ok(Reached::Declined),
+                Event::Exited(0) => return Ok(Outcome::End),
+                Event::Exited(DECLINED) => return Ok(Outcome::Declined),
                 Event::Exited(code) => {
-                    return Err(Error::Failed(format!(
-                        "{} (exit code {code})",
-                        one_line(&complaint)
-                    )));
+                    return Err(Error::Failed(format!("{} (exit code {code})", one_line(&stderr))));
                 }
             }
         }
@@ -120,7 +111,7 @@ impl Guest {
 }
 
 /// Options for `setpriv`.
-fn privileges(settings: &Resolved) -> Vec<String> {
+fn privileges(settings: &Settings) -> Vec<String> {
     // The template's user belongs to groups that lead back to root, such as `sudo` and `docker`.
     let groups = if settings.user == User::OfImage { "--init-groups" } else { "--clear-groups" };
     let mut options = vec![groups.to_owned()];

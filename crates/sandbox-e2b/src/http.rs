@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
+use outboard_driver::remote::{one_line, root_cause};
+use outboard_driver::{Error, Result};
 use reqwest::{Client, RequestBuilder, Response, header::HeaderValue, redirect::Policy};
 use serde::Deserialize;
-
-use crate::{
-    Error, Result,
-    drivers::remote::{one_line, provide_cryptography, root_cause},
-};
 
 /// A stream that is silent for longer, keepalives included, is dead.
 pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub(super) fn client() -> Result<Client> {
-    provide_cryptography();
+    // Without a provider, making a TLS client panics. This fails only if the program has installed its own.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     // A redirect would carry the key to another host.
     let builder = Client::builder()
         .redirect(Policy::none())

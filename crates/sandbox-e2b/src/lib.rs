@@ -1,40 +1,42 @@
-//! Sandboxes in E2B's cloud. `docs/e2b.md` describes them.
+//! Outboard's driver for sandboxes in E2B's cloud. `docs/e2b.md` describes them.
 
 mod account;
+mod attach;
 mod envd;
 mod guest;
 mod http;
-mod pipe;
 
 use std::{sync::Arc, time::Duration};
 
-use async_trait::async_trait;
+use outboard_driver::{
+    Ability, Cap, Connection, Context, Diagnosis, Driver, Error, Inspection, Kind, Listed, Profile,
+    Result, SandboxConfig, Started, Storage, Target, async_trait,
+};
 use tokio::sync::OnceCell;
 
-use super::{Connection, Diagnosis, Driver, Found, Listed, Site, Started, Target};
-use crate::{Error, Progress, Result};
-use account::{Account, Vm};
-use guest::Guest;
+use self::{account::Account, account::Vm, guest::Guest};
 
 const CREATE_ATTEMPTS: u32 = 3;
 
-pub(super) struct E2b {
-    site: Arc<Site>,
+/// The driver of the `e2b` kind.
+pub struct E2b {
+    context: Arc<Context>,
     account: OnceCell<Account>,
 }
 
 impl E2b {
-    pub(super) fn new(site: &Arc<Site>) -> Self {
-        Self { site: site.clone(), account: OnceCell::new() }
+    /// Touches nothing until it is used.
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, account: OnceCell::new() }
     }
 
     async fn account(&self) -> Result<&Account> {
-        self.account.get_or_try_init(async || Account::new(&self.site)).await
+        self.account.get_or_try_init(async || Account::new(&self.context)).await
     }
 
-    /// E2B's id for the sandbox: the recorded one, else the one that bears its label.
+    /// E2B's id for the sandbox: the recorded one, else the one that has its label.
     async fn locate(&self, target: &Target) -> Result<Option<String>> {
-        match instance(target) {
+        match recorded(target) {
             Some((vm, _)) => Ok(Some(vm.to_owned())),
             None => Ok(self.account().await?.find(&target.id).await?.pop()),
         }
@@ -57,7 +59,7 @@ impl E2b {
             attempt += 1;
             let error = match account.create(target, &key).await {
                 Err(error @ Error::Disconnected(_)) => error,
-                Err(error) if attempt > 1 => return Err(target.midway(error)),
+                Err(error) if attempt > 1 => return Err(target.after_partial_start(error)),
                 created => return created,
             };
             tokio::time::sleep(Duration::from_millis(100 << attempt)).await;
@@ -88,40 +90,66 @@ impl E2b {
 }
 
 /// What `start` recorded: E2B's id, and a name for that boot of the guest.
-fn instance(target: &Target) -> Option<(&str, &str)> {
-    target.instance.as_deref()?.split_once('/')
+fn recorded(target: &Target) -> Option<(&str, &str)> {
+    target.driver_data.as_deref()?.split_once('/')
 }
 
 #[async_trait]
 impl Driver for E2b {
-    async fn start(
-        &self,
-        target: &Target,
-        _progress: &(dyn Fn(Progress) + Send + Sync),
-    ) -> Result<Started> {
+    fn profile(&self) -> Profile {
+        use Ability::*;
+        Profile {
+            abilities: [Profile::GUEST, &[Images, DirectNetwork, Privileges]].concat(),
+            storage: Storage::Remote,
+            // The default size is the template's.
+            memory_mb: Cap::Fixed(None),
+            cpus: Cap::Fixed(None),
+            forks_rerun_setup: true,
+            ..Profile::default()
+        }
+    }
+
+    fn validate(&self, config: &SandboxConfig) -> Result<()> {
+        if config.cpus.is_some_and(|cpus| cpus.fract() != 0.0) {
+            return Err(Error::unsupported(
+                Kind::E2b,
+                "a fraction as `cpus`",
+                "give a whole number",
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_configured(&self) -> bool {
+        self.context.variable("E2B_API_KEY").is_some()
+    }
+
+    async fn start(&self, target: &Target) -> Result<Started> {
         let vm = if target.fresh {
             let vm = self.create(target).await?;
-            self.check_size(&vm, target).await.map_err(|error| target.midway(error))?;
+            self.check_size(&vm, target)
+                .await
+                .map_err(|error| target.after_partial_start(error))?;
             vm
         } else {
             self.resume(self.locate(target).await?).await?.ok_or(Error::Lost)?
         };
         let guest = Guest::new(self.account().await?.envd(&vm)?);
         let boot = uuid::Uuid::new_v4().simple().to_string();
-        guest.boot(&boot, target).await.map_err(|error| target.midway(error))?;
+        guest.boot(&boot, target).await.map_err(|error| target.after_partial_start(error))?;
         let pipe = guest
             .connect()
             .await
-            .map_err(|error| target.midway(error))?
+            .map_err(|error| target.after_partial_start(error))?
             .ok_or_else(|| Error::StartFailed("its guest exited at once".into()))?;
         Ok(Started {
             connection: Connection::Pipe(Box::new(pipe)),
-            instance: Some(format!("{}/{boot}", vm.id)),
+            driver_data: Some(format!("{}/{boot}", vm.id)),
             root: None,
         })
     }
 
-    /// A sandbox that E2B paused, for want of renewal, goes on where it was.
+    /// A sandbox that E2B paused because it was not renewed resumes with its processes.
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
         let Some(vm) = self.resume(self.locate(target).await?).await? else { return Ok(None) };
         let pipe = Guest::new(self.account().await?.envd(&vm)?).connect().await?;
@@ -134,7 +162,7 @@ impl Driver for E2b {
         let Some(vm) = account.inspect(&id).await?.filter(|vm| !vm.is_paused()) else {
             return Ok(());
         };
-        match Guest::new(account.envd(&vm)?).halt(instance(target).map(|(_, boot)| boot)).await {
+        match Guest::new(account.envd(&vm)?).halt(recorded(target).map(|(_, boot)| boot)).await {
             Ok(false) => return Ok(()),
             Ok(true) => {}
             // The pause freezes what is left, and the next boot ends it.
@@ -147,7 +175,7 @@ impl Driver for E2b {
 
     async fn destroy(&self, target: &Target) -> Result<()> {
         let account = self.account().await?;
-        if let Some((vm, _)) = instance(target) {
+        if let Some((vm, _)) = recorded(target) {
             account.delete(vm).await?;
         }
         // A create whose answer was lost may have left another.
@@ -165,9 +193,13 @@ impl Driver for E2b {
         self.account().await?.all().await
     }
 
-    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
-        let found = self.account().await?.bearing(&target.id).await?.pop();
-        Ok(found.map(|vm| Found { is_running: !vm.is_paused(), ..Found::default() }))
+    async fn inspect(&self, target: &Target) -> Result<Option<Inspection>> {
+        let found = self.account().await?.labelled(&target.id).await?.pop();
+        Ok(found.map(|vm| Inspection {
+            is_running: !vm.is_paused(),
+            may_be_unused: true,
+            ..Inspection::default()
+        }))
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {
@@ -180,7 +212,7 @@ impl Driver for E2b {
     }
 
     fn renew_every(&self) -> Option<Duration> {
-        account::lifetime(&self.site).ok().map(|lifetime| lifetime / 5)
+        account::lifetime(&self.context).ok().map(|lifetime| lifetime / 5)
     }
 
     async fn renew(&self, target: &Target) -> Result<()> {

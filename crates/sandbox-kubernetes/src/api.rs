@@ -1,40 +1,28 @@
-//! Calls to the API server, which outlast its restarts.
+//! Calls to the API server, with retries across its restarts.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use http::{Method, Request, header};
 use kube::Client;
-
+use outboard_driver::remote::{escape, one_line, root_cause};
+use outboard_driver::{Context, Error, Result};
 use serde_json::{Value, json};
-
 use tokio::{sync::Mutex, time::Instant};
 
-use super::access::Access;
-use crate::{
-    Error, Result,
-    drivers::{
-        Site,
-        container::escape,
-        remote::{one_line, root_cause},
-    },
-};
+use super::credentials::Credentials;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an API server that has answered before is waited for.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(90);
-/// One that has just started refuses everybody until it has read its accounts and roles.
-const TIME_TO_SETTLE: Duration = Duration::from_secs(10);
+/// An API server that has just started refuses every request until it has read its accounts and roles.
+const WARM_UP: Duration = Duration::from_secs(10);
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 pub(super) struct Cluster {
-    site: Arc<Site>,
-    access: Mutex<Option<Access>>,
+    context: Arc<Context>,
+    credentials: Mutex<Option<Credentials>>,
     has_answered: AtomicBool,
     last_outage: parking_lot::Mutex<Option<Instant>>,
 }
@@ -53,45 +41,44 @@ pub(super) struct Refusal {
 }
 
 impl Cluster {
-    pub(super) fn new(site: &Arc<Site>) -> Self {
-        let (access, has_answered, last_outage) = Default::default();
-        Self { site: site.clone(), access, has_answered, last_outage }
+    pub(super) fn new(context: Arc<Context>) -> Self {
+        let (credentials, has_answered, last_outage) = Default::default();
+        Self { context, credentials, has_answered, last_outage }
     }
 
-    pub(super) async fn access(&self) -> Result<Access> {
-        let mut known = self.access.lock().await;
-        if let Some(access) = &*known {
-            return Ok(access.clone());
+    pub(super) async fn credentials(&self) -> Result<Credentials> {
+        let mut known = self.credentials.lock().await;
+        if let Some(credentials) = &*known {
+            return Ok(credentials.clone());
         }
-        let site = self.site.clone();
-        let found = tokio::task::spawn_blocking(move || Access::find(&site)).await;
+        let context = self.context.clone();
+        let found = tokio::task::spawn_blocking(move || Credentials::find(&context)).await;
         let found = found.map_err(|cause| Error::Unavailable(cause.to_string()))??;
         Ok(known.insert(found).clone())
     }
 
-    /// Fails if the server cannot be reached or does not know us. The request may be sent more than once.
+    /// Fails if the server cannot be reached or rejects the credentials. The request may be sent more than once.
     pub(super) async fn call<T, F: Future<Output = kube::Result<T>>>(
         &self,
         send: impl Fn(Client) -> F,
     ) -> Result<Result<T, Refusal>> {
         let (began, mut has_renewed) = (Instant::now(), false);
         loop {
-            let Access { client, url, .. } = self.access().await?;
-            let is_settling =
-                self.last_outage.lock().is_some_and(|at| at.elapsed() < TIME_TO_SETTLE);
+            let Credentials { client, url, .. } = self.credentials().await?;
+            let is_warming_up = self.last_outage.lock().is_some_and(|at| at.elapsed() < WARM_UP);
             let cause = match tokio::time::timeout(CALL_TIMEOUT, send(client)).await {
                 Ok(Ok(answer)) => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return Ok(Ok(answer));
                 }
                 Ok(Err(kube::Error::Api(status))) => match status.code {
-                    401 | 403 if is_settling && began.elapsed() < LONGEST_OUTAGE => {
+                    401 | 403 if is_warming_up && began.elapsed() < LONGEST_OUTAGE => {
                         tokio::time::sleep(Duration::from_millis(500)).await;
                         continue;
                     }
                     // The kubeconfig or its plugin may have newer credentials.
                     401 if !has_renewed => {
-                        (*self.access.lock().await, has_renewed) = (None, true);
+                        (*self.credentials.lock().await, has_renewed) = (None, true);
                         continue;
                     }
                     401 => {
@@ -172,15 +159,15 @@ impl Api<'_> {
 
     /// `None` if the name is taken.
     pub(super) async fn create(&self, resource: &str, object: &Value) -> Result<Option<Value>> {
-        match self.post(resource, "", object).await? {
+        match self.post(resource, false, object).await? {
             Err(Refusal { code: 409, .. }) => Ok(None),
             answer => Ok(Some(answer?)),
         }
     }
 
     /// Fails as `create` would, and makes nothing.
-    pub(super) async fn rehearse(&self, resource: &str, object: &Value) -> Result<()> {
-        self.post(resource, "&dryRun=All", object).await?.map(drop).map_err(Error::from)
+    pub(super) async fn dry_run(&self, resource: &str, object: &Value) -> Result<()> {
+        self.post(resource, true, object).await?.map(drop).map_err(Error::from)
     }
 
     /// Begins to delete this very object, and spares a later one of the same name.
@@ -196,23 +183,32 @@ impl Api<'_> {
         }
     }
 
-    async fn post(
+    pub(super) async fn post(
         &self,
         resource: &str,
-        more: &str,
+        is_dry_run: bool,
         object: &Value,
     ) -> Result<Result<Value, Refusal>> {
+        let more = if is_dry_run { "&dryRun=All" } else { "" };
         // Otherwise a misspelt field of the template would be dropped.
         let path = self.path(resource, &format!("?fieldValidation=Strict{more}"));
         self.cluster.send(Method::POST, &path, Some(object)).await
     }
 }
 
+impl Refusal {
+    /// Whether RBAC refused it. The API server tells that from other causes of a 403 only in its message.
+    pub(super) fn lacks_right(&self) -> bool {
+        self.code == 403 && self.message.contains(" cannot ") && self.message.contains("User ")
+    }
+}
+
 impl From<Refusal> for Error {
-    fn from(Refusal { code, message }: Refusal) -> Self {
+    fn from(refusal: Refusal) -> Self {
+        let Refusal { code, message } = &refusal;
         let says = |words| message.contains(words);
         let (is_ours, advice) = match code {
-            403 if says(" cannot ") && says("User ") => {
+            _ if refusal.lacks_right() => {
                 (false, "grant the Role in deploy/kubernetes/rbac.yaml, and check `namespace`")
             }
             403 if says("quota") => (false, "raise the quota, or delete some sandboxes"),

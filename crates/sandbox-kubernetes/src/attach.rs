@@ -1,4 +1,4 @@
-//! The byte pipe to a pod's guest: one exec of the guest's relay.
+//! The byte pipe to a pod's guest: one exec of `guest relay`.
 
 use std::time::Duration;
 
@@ -6,30 +6,24 @@ use bytes::{Buf, Bytes};
 use futures_util::{SinkExt, StreamExt, TryStreamExt, future::ready};
 use http::Request;
 use kube::Client;
+use outboard_driver::guest::{SOCKET, STDOUT, wait_until_ready};
+use outboard_driver::remote::escape;
+use outboard_driver::{Error, Pipe, Result};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{
-    api::{Api, Refusal, time_since},
-    program::LOADER,
-    spec::CONTAINER,
-};
-use crate::{
-    Error, Result,
-    drivers::{
-        Pipe,
-        container::{SOCKET, STDOUT, await_relay, escape},
-    },
-};
+use super::api::{Api, Refusal, time_since};
+use super::program::LOADER;
+use super::spec::CONTAINER;
 
 /// Each message begins with the number of its stream.
 const STDIN: u8 = 0;
 const CHUNK: usize = 64 * 1024;
-const LOOK_EVERY: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_secs(60);
 /// Load balancers drop a connection that is silent for a minute, and only writing shows one that has died.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 
-/// The inner error says why the relay did not run, as in a container that has ended.
+/// The inner error says why the exec failed, as in a container that has ended.
 pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe>, String>> {
     let command =
         [LOADER, "relay", "--socket", SOCKET].map(|word| format!("&command={}", escape(word)));
@@ -51,7 +45,7 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
         ready(Ok(data.try_get_u8().ok().map(|stream| (stream, data))))
     });
 
-    let early = match await_relay(&mut output).await {
+    let early = match wait_until_ready(&mut output).await {
         Ok(early) => early,
         Err(said) => return Ok(Err(format!("exec failed {said}"))),
     };
@@ -79,21 +73,23 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
             }
         }
     };
-    let abandoned =
-        abandoned(api.cluster.access().await?.client, api.path("pods", &format!("/{pod}")));
+    let deleted = wait_for_deletion(
+        api.cluster.credentials().await?.client,
+        api.path("pods", &format!("/{pod}")),
+    );
     // When one of these ends, the others are dropped, which closes both the pipe and the connection.
     tokio::spawn(async move {
-        tokio::select! { () = send => {}, () = receive => {}, () = abandoned => {} }
+        tokio::select! { () = send => {}, () = receive => {}, () = deleted => {} }
     });
     Ok(Ok(Box::new(theirs)))
 }
 
-/// Returns once the cluster has given the pod up. An exec on a node that has died stays open for much longer.
-async fn abandoned(client: Client, pod: String) {
+/// Returns once the pod is deleted or past its grace period. An exec on a node that has died stays open for much longer.
+async fn wait_for_deletion(client: Client, pod: String) {
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let Ok(request) = Request::get(&pod).body(Vec::new()) else { continue };
-        match tokio::time::timeout(LOOK_EVERY, client.request::<Value>(request)).await {
+        match tokio::time::timeout(POLL_INTERVAL, client.request::<Value>(request)).await {
             Ok(Ok(pod)) if !time_since(&pod, "/metadata/deletionTimestamp").is_zero() => return,
             Ok(Err(kube::Error::Api(status))) if status.code == 404 => return,
             _ => {}

@@ -2,36 +2,32 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
+use hyper_util::client::legacy;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::{Client, Config, client::ConfigExt};
+use outboard_driver::{Context, Error, Result, remote::digest};
 use tower::{BoxError, ServiceBuilder};
 
 use super::kubeconfig;
-use crate::{
-    Error, Result,
-    drivers::{Site, digest, remote::provide_cryptography},
-};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A way to an API server.
+/// An authenticated client of an API server.
 #[derive(Clone)]
-pub(super) struct Access {
+pub(super) struct Credentials {
     pub client: Client,
     pub url: String,
-    /// Tells this cluster from others: a digest of its authority's certificate, or else of its address.
+    /// Identifies the cluster: a digest of its authority's certificate, or else of its address.
     pub identity: String,
 }
 
-impl Access {
+impl Credentials {
     /// Blocks: it reads files, and may run a kubeconfig's credential plugin.
-    pub(super) fn find(site: &Site) -> Result<Self> {
-        let config = match kubeconfig_files(site) {
+    pub(super) fn find(context: &Context) -> Result<Self> {
+        let config = match kubeconfig_files(context) {
             Some(files) => kubeconfig::read(&files)?,
-            None if site.variable("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()
+            None if context.variable("KUBERNETES_SERVICE_HOST").is_some() => Config::incluster()
                 .map_err(|cause| {
                     Error::Unavailable(format!(
                         "cannot use this pod's service account: {cause}; mount its token, or set KUBECONFIG"
@@ -56,17 +52,19 @@ impl Access {
     }
 }
 
-fn kubeconfig_files(site: &Site) -> Option<Vec<PathBuf>> {
-    if let Some(list) = site.variable("KUBECONFIG") {
+fn kubeconfig_files(context: &Context) -> Option<Vec<PathBuf>> {
+    if let Some(list) = context.variable("KUBECONFIG") {
         return Some(std::env::split_paths(&list).collect());
     }
-    let usual = PathBuf::from(site.variable("HOME")?).join(".kube/config");
+    let usual = PathBuf::from(context.variable("HOME")?).join(".kube/config");
     usual.exists().then(|| vec![usual])
 }
 
 /// The library's own client logs each failed attempt as an error, and lets the kernel delay small frames.
 fn client(config: &Config) -> kube::Result<Client> {
-    provide_cryptography();
+    // Without a provider, making a TLS client panics. This fails only if the program has installed its own.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -4,17 +4,14 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use http::Method;
+use outboard_driver::Driver;
+use outboard_driver::{Diagnosis, Error, Health, Result, SandboxConfig, Settings, Target};
 use serde_json::json;
 
-use super::{
-    CLAIMS, Kubernetes, PODS,
-    api::{Api, text},
-    isolation, spec,
-};
-use crate::config::Resolved;
-use crate::{Diagnosis, Error, Health, Kind, Result, SandboxConfig, drivers::Target};
+use super::api::{Api, text};
+use super::{CLAIMS, Kubernetes, PODS, isolation, spec};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// As in `deploy/kubernetes/rbac.yaml`. The check of the NetworkPolicy tries its own.
 const RIGHTS: [(&str, &[&str]); 5] = [
     (PODS, &["create", "get", "list", "delete"]),
@@ -25,24 +22,27 @@ const RIGHTS: [(&str, &[&str]); 5] = [
 ];
 
 pub(super) async fn diagnose(driver: &Kubernetes) -> Vec<Diagnosis> {
-    let checked = tokio::time::timeout(PATIENCE, check(driver)).await.unwrap_or_else(|_| {
+    let checked = tokio::time::timeout(TIMEOUT, check(driver)).await.unwrap_or_else(|_| {
         Err(Error::Unavailable("it does not answer; check that it runs, and KUBECONFIG".into()))
     });
-    checked.unwrap_or_else(|error| vec![judge("Kubernetes cluster", Err(error))])
+    checked.unwrap_or_else(|error| vec![diagnosis_of("Kubernetes cluster", Err(error))])
 }
 
 async fn check(driver: &Kubernetes) -> Result<Vec<Diagnosis>> {
-    driver.site.kubernetes.validate()?;
+    driver.settings.validate()?;
     let api = driver.api(None).await?;
     let version = api.cluster.send(Method::GET, "/version", None).await??;
-    let (version, url) = (text(&version, "/gitVersion"), api.cluster.access().await?.url);
+    let (version, url) = (text(&version, "/gitVersion"), api.cluster.credentials().await?.url);
     let cluster = format!("version {version} at {url}, namespace {}", api.namespace);
     let mut found = vec![Diagnosis::good("Kubernetes cluster", cluster)];
-    found.push(judge("Kubernetes rights", rights(&api).await));
+    found.push(diagnosis_of("Kubernetes rights", rights(&api).await));
     if found.iter().all(|diagnosis| diagnosis.health == Health::Good) {
         let policy = "the NetworkPolicy is in order; the cluster's network plugin must enforce it";
-        found.push(judge("Kubernetes network", isolation::rehearse(&api).await.map(|()| policy)));
-        found.push(judge("Kubernetes pod", rehearse(driver, &api).await));
+        found.push(diagnosis_of(
+            "Kubernetes network",
+            isolation::provide(&api, true).await.map(|()| policy),
+        ));
+        found.push(diagnosis_of("Kubernetes pod", dry_run(driver, &api).await));
     }
     Ok(found)
 }
@@ -50,7 +50,7 @@ async fn check(driver: &Kubernetes) -> Result<Vec<Diagnosis>> {
 async fn rights(api: &Api<'_>) -> Result<&'static str> {
     let mut reviews = Vec::new();
     for (resource, verbs) in RIGHTS {
-        reviews.extend(verbs.iter().map(|verb| lack(api, verb, resource)));
+        reviews.extend(verbs.iter().map(|verb| missing_right(api, verb, resource)));
     }
     let lacking: Vec<_> = try_join_all(reviews).await?.into_iter().flatten().collect();
     if lacking.is_empty() {
@@ -63,7 +63,7 @@ async fn rights(api: &Api<'_>) -> Result<&'static str> {
 }
 
 /// Names the right, unless we have it.
-async fn lack(api: &Api<'_>, verb: &str, what: &str) -> Result<Option<String>> {
+async fn missing_right(api: &Api<'_>, verb: &str, what: &str) -> Result<Option<String>> {
     let (resource, subresource) = what.split_once('/').unwrap_or((what, ""));
     let review = json!({ "spec": { "resourceAttributes": {
         "namespace": api.namespace, "verb": verb, "resource": resource, "subresource": subresource,
@@ -73,16 +73,16 @@ async fn lack(api: &Api<'_>, verb: &str, what: &str) -> Result<Option<String>> {
     Ok((answer["status"]["allowed"] != true).then(|| format!("{verb} {what}")))
 }
 
-async fn rehearse(driver: &Kubernetes, api: &Api<'_>) -> Result<&'static str> {
-    let image = driver.site.kubernetes.image.as_deref().unwrap_or("any");
-    let settings = Resolved::new(&SandboxConfig::new().kind(Kind::Kubernetes).image(image));
-    let target = Target::trial(settings);
-    api.rehearse(CLAIMS, &spec::claim(&driver.site, &target)).await?;
-    api.rehearse(PODS, &spec::pod(&driver.site, &target, driver.program()?)?).await?;
+async fn dry_run(driver: &Kubernetes, api: &Api<'_>) -> Result<&'static str> {
+    let image = driver.settings.image.as_deref().unwrap_or("any");
+    let settings = Settings::new(&SandboxConfig::kubernetes(image), &driver.profile());
+    let target = Target::probe(settings);
+    api.dry_run(CLAIMS, &spec::claim(driver, &target)).await?;
+    api.dry_run(PODS, &spec::pod(driver, &target)?).await?;
     Ok("a sandbox's pod and claim would be admitted")
 }
 
-fn judge(subject: &str, outcome: Result<&str>) -> Diagnosis {
+fn diagnosis_of(subject: &str, outcome: Result<&str>) -> Diagnosis {
     let message = match outcome {
         Ok(finding) => return Diagnosis::good(subject, finding),
         Err(Error::StartFailed(message)) => message,

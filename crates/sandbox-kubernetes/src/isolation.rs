@@ -1,9 +1,9 @@
-//! The NetworkPolicy that cuts sandboxes off.
+//! The NetworkPolicy that denies all traffic of sandboxes.
 
+use outboard_driver::{Error, Network, Result};
 use serde_json::{Value, json};
 
-use super::api::{Api, items};
-use crate::{Error, Network, Result};
+use super::api::{Api, Refusal, items};
 
 pub(super) const LABEL: &str = "outboard.network";
 pub(super) const POLICY: &str = "outboard-sandboxes";
@@ -14,19 +14,18 @@ pub(super) fn label_for(network: &Network) -> &'static str {
     if *network == Network::Direct { "direct" } else { ISOLATED }
 }
 
-/// Fails unless the namespace has the policy. Where it is missing and we may make it, we do.
-pub(super) async fn provide(api: &Api<'_>) -> Result<()> {
-    match api.get("networkpolicies", POLICY).await? {
-        Some(found) => check(api, &found),
-        None => api.create("networkpolicies", &policy()).await.map(drop).map_err(missing),
+/// Fails unless the namespace has the policy, or it can be created.
+pub(super) async fn provide(api: &Api<'_>, is_dry_run: bool) -> Result<()> {
+    if let Some(found) = api.get("networkpolicies", POLICY).await? {
+        return check(api, &found);
     }
-}
-
-/// Like [`provide`], and makes nothing.
-pub(super) async fn rehearse(api: &Api<'_>) -> Result<()> {
-    match api.get("networkpolicies", POLICY).await? {
-        Some(found) => check(api, &found),
-        None => api.rehearse("networkpolicies", &policy()).await.map_err(missing),
+    match api.post("networkpolicies", is_dry_run, &policy()).await? {
+        Ok(_) | Err(Refusal { code: 409, .. }) => Ok(()),
+        Err(refusal) if refusal.lacks_right() => Err(Error::Unavailable(format!(
+            "the namespace has no NetworkPolicy {POLICY}, so nothing would hold sandboxes to their \
+             `network`; apply deploy/kubernetes/network-policy.yaml there"
+        ))),
+        Err(refusal) => Err(refusal.into()),
     }
 }
 
@@ -53,16 +52,4 @@ fn check(api: &Api<'_>, found: &Value) -> Result<()> {
          deploy/kubernetes/network-policy.yaml, or set `network` to direct",
         api.namespace
     )))
-}
-
-fn missing(error: Error) -> Error {
-    match error {
-        Error::Unavailable(message) if message.contains("rbac.yaml") => {
-            Error::Unavailable(format!(
-                "the namespace has no NetworkPolicy {POLICY}, so nothing would hold sandboxes to their \
-             `network`; apply deploy/kubernetes/network-policy.yaml there"
-            ))
-        }
-        error => error,
-    }
 }

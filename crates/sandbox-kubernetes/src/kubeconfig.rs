@@ -3,13 +3,10 @@
 use std::{fmt::Display, fs, path::PathBuf};
 
 use base64::prelude::*;
-use kube::{
-    Config,
-    config::{AuthInfo, Kubeconfig, KubeconfigError},
-};
+use kube::Config;
+use kube::config::{AuthInfo, Kubeconfig, KubeconfigError};
+use outboard_driver::{Error, Result};
 use outboard_text::{decode_credential, decode_text};
-
-use crate::{Error, Result};
 
 /// The current context of these files, merged.
 pub(super) fn read(files: &[PathBuf]) -> Result<Config> {

@@ -2,34 +2,31 @@
 
 use std::time::Duration;
 
+use outboard_driver::{Error, Result, Target};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    CLAIMS, PODS,
-    api::{Api, is_being_deleted, pause, text, time_since, uid},
-    spec, startup,
-};
-use crate::{Error, Result, drivers::Target};
+use super::api::{Api, is_being_deleted, pause, text, time_since, uid};
+use super::{CLAIMS, PODS, spec, status};
 
-/// A pod that outstays its grace by this long is on a node that is gone.
-const GIVE_UP_ON_NODE: Duration = Duration::from_secs(60);
+/// A pod that is still there this long after its grace period is on a dead node.
+const DEAD_NODE_TIMEOUT: Duration = Duration::from_secs(60);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(super) struct Objects<'a> {
     pub api: Api<'a>,
     pub name: String,
-    target: &'a Target,
+    pub target: &'a Target,
 }
 
 /// What a record keeps of a boot: `NAMESPACE/POD'S UID/CLAIM'S UID/CLUSTER`.
-pub(super) fn instance(pod: &Value, claim: &Value, cluster: &str) -> String {
+pub(super) fn driver_data(pod: &Value, claim: &Value, cluster: &str) -> String {
     format!("{}/{}/{}/{cluster}", text(pod, "/metadata/namespace"), uid(pod), uid(claim))
 }
 
 /// A sandbox stays where its files are, even if the setting has changed since.
 pub(super) fn recorded_namespace(target: &Target) -> Option<&str> {
-    target.instance.as_deref().filter(|_| !target.fresh)?.split('/').next()
+    target.driver_data.as_deref().filter(|_| !target.fresh)?.split('/').next()
 }
 
 impl<'a> Objects<'a> {
@@ -43,22 +40,22 @@ impl<'a> Objects<'a> {
 
     /// The claim that holds its files.
     pub(super) async fn disk(&self) -> Result<Value> {
-        let is_sound = |it: &Value| !is_being_deleted(it) && text(it, "/status/phase") != "Lost";
+        let is_usable = |it: &Value| !is_being_deleted(it) && text(it, "/status/phase") != "Lost";
         match self.get(CLAIMS).await? {
             None if self.is_elsewhere().await? => Err(Error::Unavailable(
                 "the sandbox's files are in another cluster; set KUBECONFIG and its context to that \
                  one, or delete the sandbox"
                     .into(),
             )),
-            claim => claim.filter(is_sound).ok_or(Error::Lost),
+            claim => claim.filter(is_usable).ok_or(Error::Lost),
         }
     }
 
     /// Whether it was made in another cluster. Ask only if its claim is missing: an authority may be renewed.
     pub(super) async fn is_elsewhere(&self) -> Result<bool> {
-        let instance = self.target.instance.as_deref().filter(|_| !self.target.fresh);
-        let Some(recorded) = instance.and_then(|it| it.split('/').nth(3)) else { return Ok(false) };
-        Ok(recorded != self.api.cluster.access().await?.identity)
+        let data = self.target.driver_data.as_deref().filter(|_| !self.target.fresh);
+        let Some(recorded) = data.and_then(|it| it.split('/').nth(3)) else { return Ok(false) };
+        Ok(recorded != self.api.cluster.credentials().await?.identity)
     }
 
     /// Makes the pod or the claim, in place of any that an earlier boot has left.
@@ -74,22 +71,22 @@ impl<'a> Objects<'a> {
             }
             sleep(pause(began)).await;
         }
-        Err(self.lingers(resource))
+        Err(self.removal_timed_out(resource))
     }
 
     /// Deletes the pod, and waits until its processes have ended.
-    pub(super) async fn end_pod(&self) -> Result<()> {
+    pub(super) async fn delete_pod(&self) -> Result<()> {
         let began = Instant::now();
         while let Some(pod) = self.remove(PODS).await? {
-            if startup::has_ended(&pod) {
-                // The pod is the only record of this, and it is going.
-                if let Some(why) = startup::hardship(&pod) {
+            if status::has_ended(&pod) {
+                // Only the pod records this, and it is about to be removed.
+                if let Some(why) = status::termination_reason(&pod) {
                     tracing::warn!(sandbox = self.target.id, why, "the sandbox's pod was ended");
                 }
                 break;
             }
             if began.elapsed() > REMOVAL_TIMEOUT {
-                return Err(self.lingers(PODS));
+                return Err(self.removal_timed_out(PODS));
             }
             sleep(pause(began)).await;
         }
@@ -99,26 +96,26 @@ impl<'a> Objects<'a> {
     /// Begins the deletion, which the cluster finishes, and returns the object as it was.
     pub(super) async fn remove(&self, resource: &str) -> Result<Option<Value>> {
         let Some(object) = self.get(resource).await? else { return Ok(None) };
-        let has_ended = resource == PODS && startup::has_ended(&object);
-        if self.is_anothers(&object) && !has_ended {
+        let has_ended = resource == PODS && status::has_ended(&object);
+        if self.belongs_to_later_owner(&object) && !has_ended {
             return Err(self.taken_over());
         }
         if !is_being_deleted(&object) {
             self.api.delete(resource, &object, false).await?;
         } else if resource == PODS
-            && time_since(&object, "/metadata/deletionTimestamp") > GIVE_UP_ON_NODE
+            && time_since(&object, "/metadata/deletionTimestamp") > DEAD_NODE_TIMEOUT
         {
             self.api.delete(resource, &object, true).await?;
         }
         Ok(Some(object))
     }
 
-    /// Whether a later owner made it, while this process was frozen or cut off.
+    /// Whether a later owner made it, while this process was paused or disconnected.
     ///
     /// The uid alone would not do: an owner may die before it has recorded what it made. Nor would the lease, which
     /// starts lower in a store that was restored.
-    pub(super) fn is_anothers(&self, object: &Value) -> bool {
-        let mut recorded = self.target.instance.iter().flat_map(|instance| instance.split('/'));
+    pub(super) fn belongs_to_later_owner(&self, object: &Value) -> bool {
+        let mut recorded = self.target.driver_data.iter().flat_map(|it| it.split('/'));
         let lease = object["metadata"]["annotations"][spec::LEASE].as_str();
         lease.and_then(|lease| lease.parse().ok()).is_some_and(|it: u64| it > self.target.lease)
             && !recorded.any(|recorded| recorded == uid(object))
@@ -128,7 +125,7 @@ impl<'a> Objects<'a> {
         Error::Owned(self.target.id.clone())
     }
 
-    fn lingers(&self, resource: &str) -> Error {
+    fn removal_timed_out(&self, resource: &str) -> Error {
         let Self { api: Api { namespace, .. }, name, .. } = self;
         Error::Unavailable(format!(
             "Kubernetes has not removed {name} after {REMOVAL_TIMEOUT:?}; see \

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use outboard_driver::{Error, Result, guest, remote::digest};
 use serde_json::{Value, json};
 
 use super::api::{Api, text, time_since};
-use crate::{Error, Result, drivers::digest, link::GuestProgram};
 
 /// Where the ConfigMaps are mounted. `loader.rs` looks there too.
 pub(super) const FOLDER: &str = "/outboard/program";
@@ -29,9 +29,9 @@ pub(super) struct Program {
 
 impl Program {
     pub(super) fn embedded() -> Result<Self> {
-        let guest = GuestProgram::embedded().map_err(Error::Unavailable)?;
+        let guest = guest::Program::embedded()?;
         let architecture = guest.architecture();
-        let loader = GuestProgram { bytes: LOADER_BYTES, ..guest };
+        let loader = guest::Program { bytes: LOADER_BYTES, ..guest };
         if loader.architecture() != architecture || guest.bytes.len() > 26 * PART_BYTES {
             return Err(Error::Unavailable(format!(
                 "this build of Outboard cannot bring its guest into a pod; build it for \

@@ -1,21 +1,12 @@
 //! Turns settings into the descriptions of a pod and a claim.
 
+use outboard_driver::guest::SOCKET;
+use outboard_driver::remote::{ID_LABEL, LOCATION_LABEL, STORE_LABEL, digest};
+use outboard_driver::{Network, Result, Settings, Target, User};
 use serde_json::{Value, json};
 
-use super::{
-    isolation,
-    program::{self, LOADER, Program},
-    template,
-};
-use crate::{
-    Network, Result,
-    config::{Resolved, User, numeric_user},
-    drivers::{
-        Site, Target,
-        container::{ID_LABEL, LOCATION_LABEL, SITE_LABEL, SOCKET},
-        digest,
-    },
-};
+use super::program::{self, LOADER};
+use super::{Kubernetes, isolation, template};
 
 pub(super) const CONTAINER: &str = "sandbox";
 /// An annotation: the lease of whoever made the object.
@@ -29,34 +20,42 @@ pub(super) fn name(id: &str) -> String {
     format!("outboard-{}", id.replace('_', "-"))
 }
 
-/// The site's label, or its digest where Kubernetes would not take it.
-pub(super) fn site_label(site: &Site) -> String {
-    let label = &site.label;
+/// The text itself, or its digest where Kubernetes would not take it as a label's value.
+pub(super) fn label_value(label: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric();
     let fits = label.len() <= 63 && label.starts_with(is_plain) && label.ends_with(is_plain);
     if fits && label.chars().all(|c| is_plain(c) || "-_.".contains(c)) {
-        return label.clone();
+        return label.to_owned();
     }
     digest(label.as_bytes())
 }
 
-pub(super) fn claim(site: &Site, target: &Target) -> Value {
+/// The user and group behind a `user` such as `1000`, `1000:1000` or `root`. A pod takes no other names.
+pub(super) fn numeric_user(user: &str) -> Option<(u32, Option<u32>)> {
+    let id = |text: &str| if text == "root" { Some(0) } else { text.parse().ok() };
+    match user.split_once(':') {
+        Some((user, group)) => Some((id(user)?, Some(id(group)?))),
+        None => Some((id(user)?, None)),
+    }
+}
+
+pub(super) fn claim(driver: &Kubernetes, target: &Target) -> Value {
     let own = target.settings.disk_mb.map(|megabytes| format!("{megabytes}Mi"));
-    let size = own.as_deref().or(site.kubernetes.storage_size.as_deref()).unwrap_or("10Gi");
+    let size = own.as_deref().or(driver.settings.storage_size.as_deref()).unwrap_or("10Gi");
     json!({
-        "metadata": metadata(site, target),
+        "metadata": metadata(driver, target),
         "spec": {
             "accessModes": ["ReadWriteOnce"],
-            "storageClassName": site.kubernetes.storage_class,
+            "storageClassName": driver.settings.storage_class,
             "resources": { "requests": { "storage": size } },
         },
     })
 }
 
-pub(super) fn pod(site: &Site, target: &Target, program: &Program) -> Result<Value> {
+pub(super) fn pod(driver: &Kubernetes, target: &Target) -> Result<Value> {
     let settings = &target.settings;
-    let mut pod = site.kubernetes.pod_template.clone().unwrap_or_else(|| json!({}));
-    template::insist(&mut pod, required(site, target, program)?)?;
+    let mut pod = driver.settings.pod_template.clone().unwrap_or_else(|| json!({}));
+    template::require(&mut pod, required(driver, target)?)?;
     // Most sandboxes idle, so each reserves little. With no request it would reserve its caps.
     let requests = json!({
         "cpu": format!("{}m", millicores(settings).unwrap_or(u32::MAX).min(25)),
@@ -68,15 +67,15 @@ pub(super) fn pod(site: &Site, target: &Target, program: &Program) -> Result<Val
         "securityContext": { "fsGroup": NOBODY, "seccompProfile": { "type": "RuntimeDefault" } },
         "containers": [{ "name": CONTAINER, "resources": { "requests": requests } }],
     }});
-    template::suggest(&mut pod, suggested);
+    template::add_defaults(&mut pod, suggested);
     if settings.network != Network::Direct {
         // The policy drops queries to the cluster's DNS, so a look-up would hang where it should fail.
         let nowhere = json!({ "dnsPolicy": "None", "dnsConfig": { "nameservers": ["127.0.0.1"] } });
-        template::suggest(&mut pod, json!({ "spec": nowhere }));
+        template::add_defaults(&mut pod, json!({ "spec": nowhere }));
     }
     if target.fresh {
         let first = folder_maker(&pod);
-        template::insist(&mut pod, json!({ "spec": { "initContainers": [first] } }))?;
+        template::require(&mut pod, json!({ "spec": { "initContainers": [first] } }))?;
         // The template's own may use the folders.
         if let Some(containers) = pod["spec"]["initContainers"].as_array_mut() {
             containers.rotate_right(1);
@@ -85,9 +84,9 @@ pub(super) fn pod(site: &Site, target: &Target, program: &Program) -> Result<Val
     Ok(pod)
 }
 
-/// What a template cannot change. Nulls stand for nothing.
-fn required(site: &Site, target: &Target, program: &Program) -> Result<Value> {
-    let settings = &target.settings;
+/// What a template cannot change. A null leaves the field unset.
+fn required(driver: &Kubernetes, target: &Target) -> Result<Value> {
+    let (settings, program) = (&target.settings, driver.program()?);
     let (user, group) = match &settings.user {
         User::Unprivileged => (Some(NOBODY), Some(NOBODY)),
         User::OfImage => (None, None),
@@ -99,7 +98,7 @@ fn required(site: &Site, target: &Target, program: &Program) -> Result<Value> {
         settings.capabilities.as_ref().map(|kept| json!({ "drop": ["ALL"], "add": kept }));
     let container = json!({
         "name": CONTAINER,
-        "image": site.kubernetes.image_for(settings)?,
+        "image": driver.image(settings)?,
         "command": [LOADER],
         "args": ["serve", "--socket", SOCKET, "--workspace", WORKSPACE, "--home", HOME],
         "workingDir": "/",
@@ -126,14 +125,14 @@ fn required(site: &Site, target: &Target, program: &Program) -> Result<Value> {
     });
     // Files in /tmp count as memory and outlive a killed command, so they must leave room.
     let tmp_size = settings.memory_mb.map(|cap| format!("{}Mi", cap / 2));
-    let mut metadata = metadata(site, target);
+    let mut metadata = metadata(driver, target);
     metadata["labels"][isolation::LABEL] = isolation::label_for(&settings.network).into();
     Ok(json!({
         "metadata": metadata,
         "spec": {
             // A pod is one boot.
             "restartPolicy": "Never",
-            "runtimeClassName": site.kubernetes.runtime_class_name,
+            "runtimeClassName": driver.settings.runtime_class_name,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "hostNetwork": false,
@@ -161,15 +160,10 @@ fn folder_maker(pod: &Value) -> Value {
         "command": [LOADER, "mkdir", "/outboard/files/workspace", "/outboard/files/home"],
         "volumeMounts": [program_mount(), { "name": "outboard-files", "mountPath": "/outboard/files" }],
     });
-    for same in [
-        "image",
-        "imagePullPolicy",
-        "resources",
-        "securityContext",
-        "terminationMessagePolicy",
-        "workingDir",
-    ] {
-        maker[same] = main[same].clone();
+    let copied =
+        "image imagePullPolicy resources securityContext terminationMessagePolicy workingDir";
+    for field in copied.split(' ') {
+        maker[field] = main[field].clone();
     }
     maker
 }
@@ -178,14 +172,14 @@ fn program_mount() -> Value {
     json!({ "name": "outboard-program", "mountPath": program::FOLDER, "readOnly": true })
 }
 
-fn metadata(site: &Site, target: &Target) -> Value {
+fn metadata(driver: &Kubernetes, target: &Target) -> Value {
     json!({
         "name": name(&target.id),
-        "labels": { SITE_LABEL: site_label(site), LOCATION_LABEL: site.location(), ID_LABEL: target.id },
+        "labels": { STORE_LABEL: driver.label, LOCATION_LABEL: target.location, ID_LABEL: target.id },
         "annotations": { LEASE: target.lease.to_string() },
     })
 }
 
-fn millicores(settings: &Resolved) -> Option<u32> {
+fn millicores(settings: &Settings) -> Option<u32> {
     settings.cpus.map(|cpus| (cpus * 1000.0).round() as u32)
 }

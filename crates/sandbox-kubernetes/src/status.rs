@@ -1,20 +1,18 @@
 //! Reads from a pod, and from the events about it, how its start is going.
 
+use outboard_driver::remote::one_line;
 use serde_json::Value;
 
-use super::{
-    api::{is_being_deleted, items, text},
-    spec::CONTAINER,
-};
-use crate::drivers::remote::one_line;
+use super::api::{is_being_deleted, items, text};
+use super::spec::CONTAINER;
 
 /// Why a pod is not running yet.
 #[derive(Debug, PartialEq)]
 pub(super) enum Delay {
-    /// It is on its way, at this step.
+    /// It is making progress, at this step.
     Step(String),
-    /// This is in its way and nothing is being done about it, though that may change.
-    Obstacle(String),
+    /// This blocks it, and the cluster is not working on that at present.
+    Blocked(String),
 }
 
 pub(super) fn is_running(pod: &Value) -> bool {
@@ -33,7 +31,7 @@ pub(super) fn is_over(pod: &Value) -> bool {
 }
 
 /// Why its node has ended it, if it has.
-pub(super) fn hardship(pod: &Value) -> Option<String> {
+pub(super) fn termination_reason(pod: &Value) -> Option<String> {
     if main_state(pod).is_some_and(|state| state["terminated"]["reason"] == "OOMKilled") {
         return Some("it ran out of memory; raise `memory_mb`".into());
     }
@@ -46,7 +44,7 @@ pub(super) fn failure(pod: &Value) -> Option<String> {
     for container in containers.into_iter().flat_map(|list| items(pod, list)) {
         let message = one_line(text(container, "/state/waiting/message"));
         match text(container, "/state/waiting/reason") {
-            // The kubelet's own limit on pulls, which passes.
+            // The kubelet's own limit on pulls, which is transient.
             _ if message.contains("QPS exceeded") => {}
             "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
                 return Some(format!(
@@ -86,7 +84,7 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
         match latest(&["ProvisioningFailed", "FailedBinding", "ProvisioningSucceeded"]) {
             Some(("ProvisioningSucceeded", _)) => {}
             Some((_, why)) => {
-                return Delay::Obstacle(format!(
+                return Delay::Blocked(format!(
                     "its volume claim cannot be bound: {why}; {advice}"
                 ));
             }
@@ -102,11 +100,11 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
         {
             let why = text(unmet, "/message");
             let why = one_line(why.split(" preemption:").next().unwrap_or(why));
-            // We have made the claim, and the scheduler has yet to hear of it.
+            // We have made the claim, and the scheduler has not seen it yet.
             if why.contains(&format!("{:?} not found", text(pod, "/metadata/name"))) {
                 return Delay::Step(why);
             }
-            return Delay::Obstacle(
+            return Delay::Blocked(
                 if why.to_lowercase().replace(' ', "").contains("persistentvolume") {
                     format!("its volume claim cannot be bound: {why}; {advice}")
                 } else {
@@ -122,19 +120,23 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
         items(pod, "/status/containerStatuses").iter().map(|it| &it["state"]["waiting"]);
     if let Some(wrong) = waiting.find(|it| it["reason"] == "CreateContainerConfigError") {
         let why = one_line(text(wrong, "/message"));
-        return Delay::Obstacle(format!(
+        return Delay::Blocked(format!(
             "its container cannot be made: {why}; check `pod_template`"
         ));
     }
     let has_sandbox =
         condition("PodReadyToStartContainers").is_some_and(|it| it["status"] == "True");
-    let news = events.last().filter(|it| it["type"] == "Warning" || it["reason"] == "Pulling");
-    match (news.map(|it| text(it, "/reason")), news.map(|it| one_line(text(it, "/message")))) {
-        (Some("FailedCreatePodSandBox"), Some(why)) if !has_sandbox => Delay::Obstacle(format!(
+    let latest_event =
+        events.last().filter(|it| it["type"] == "Warning" || it["reason"] == "Pulling");
+    match (
+        latest_event.map(|it| text(it, "/reason")),
+        latest_event.map(|it| one_line(text(it, "/message"))),
+    ) {
+        (Some("FailedCreatePodSandBox"), Some(why)) if !has_sandbox => Delay::Blocked(format!(
             "its node cannot run it: {why}; check `runtime_class_name`, and the node"
         )),
         (Some("FailedMount"), Some(why)) if !has_sandbox && why.ends_with("not found") => {
-            Delay::Obstacle(format!("a volume cannot be mounted: {why}; check `pod_template`"))
+            Delay::Blocked(format!("a volume cannot be mounted: {why}; check `pod_template`"))
         }
         (_, why) => Delay::Step(why.unwrap_or_else(|| "waiting for its pod".into())),
     }
@@ -157,7 +159,7 @@ mod tests {
         let pod = json!({"status": {"conditions": [unmet]}});
         let is_stuck = |reasons: &[&str]| {
             let events: Vec<_> = reasons.iter().map(|reason| json!({"reason": reason})).collect();
-            matches!(delay(&pod, &events), Delay::Obstacle(_))
+            matches!(delay(&pod, &events), Delay::Blocked(_))
         };
         assert!(is_stuck(&["FailedScheduling"]));
         assert!(!is_stuck(&["TriggeredScaleUp", "FailedScheduling"]));

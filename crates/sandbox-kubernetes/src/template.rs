@@ -1,11 +1,10 @@
-//! Lays Outboard's part of a pod over the user's template.
+//! Merges Outboard's part of a pod into the user's template.
 
+use outboard_driver::{Error, Result};
 use serde_json::Value;
 
-use crate::{Error, Result};
-
 /// Adds `ours`, and refuses a template that says otherwise.
-pub(super) fn insist(template: &mut Value, ours: Value) -> Result<()> {
+pub(super) fn require(template: &mut Value, ours: Value) -> Result<()> {
     match merge(template, ours).first() {
         None => Ok(()),
         Some(path) => Err(Error::Invalid(format!(
@@ -16,7 +15,7 @@ pub(super) fn insist(template: &mut Value, ours: Value) -> Result<()> {
 }
 
 /// Adds `ours` wherever the template says nothing.
-pub(super) fn suggest(template: &mut Value, ours: Value) {
+pub(super) fn add_defaults(template: &mut Value, ours: Value) {
     merge(template, ours);
 }
 
@@ -58,7 +57,7 @@ fn merge(template: &mut Value, ours: Value) -> Vec<String> {
     conflicts
 }
 
-/// What tells an item from the others of its list.
+/// The key by which the items of a list are matched.
 fn identity(item: &Value) -> Option<&str> {
     item["mountPath"].as_str().or(item["name"].as_str())
 }
@@ -73,7 +72,7 @@ mod tests {
     fn lists_are_merged_by_name_and_a_suggestion_gives_way() {
         let mut pod = json!({"containers": [{"name": "side"}, {"name": "main", "cpu": 2}]});
         let ours = json!({"containers": [{"name": "main", "cpu": 1, "args": ["a"], "user": null}]});
-        suggest(&mut pod, ours);
+        add_defaults(&mut pod, ours);
         let main = json!({"name": "main", "cpu": 2, "args": ["a"]});
         assert_eq!(pod, json!({"containers": [{"name": "side"}, main]}));
     }
@@ -86,9 +85,9 @@ mod tests {
             (json!({"containers": [{"name": "main", "args": []}]}), ".containers[main].args`"),
             (json!({"containers": "main"}), "`pod_template.spec.containers`"),
         ] {
-            let error = insist(&mut json!({"spec": spec}), ours.clone()).unwrap_err().to_string();
+            let error = require(&mut json!({"spec": spec}), ours.clone()).unwrap_err().to_string();
             assert!(error.contains(place), "{error}");
         }
-        insist(&mut json!({"spec": {"hostNetwork": false}}), ours).unwrap();
+        require(&mut json!({"spec": {"hostNetwork": false}}), ours).unwrap();
     }
 }

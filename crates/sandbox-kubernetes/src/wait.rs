@@ -2,66 +2,63 @@
 
 use std::time::Duration;
 
+use outboard_api::sandbox::KubernetesSettings;
+use outboard_driver::{Error, Pipe, Progress, Result};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    CLAIMS, Objects, PODS,
-    api::{pause, text, time_since, uid},
-    relay,
-    startup::{self, Delay},
-};
-use crate::{Error, KubernetesSettings, Progress, Result, drivers::Pipe};
+use super::api::{pause, text, time_since, uid};
+use super::status::{self, Delay};
+use super::{CLAIMS, Objects, PODS, attach};
 
-/// Most pods run before anyone needs to be told why they do not.
-const FIRST_INQUIRY: Duration = Duration::from_secs(3);
-const INQUIRE_EVERY: Duration = Duration::from_secs(1);
-const TIME_FOR_A_NODE: Duration = Duration::from_secs(300);
+/// Most pods run by then, so their events are never fetched.
+const FIRST_EVENT_CHECK: Duration = Duration::from_secs(3);
+const EVENT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const SCALE_UP_TIMEOUT: Duration = Duration::from_secs(300);
 /// Long enough for the kubelet to report a container that has ended.
-const RELAY_PATIENCE: Duration = Duration::from_secs(30);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Objects<'_> {
-    pub(super) async fn await_guest(
+    pub(super) async fn wait_for_guest(
         &self,
         made: &Value,
         settings: &KubernetesSettings,
-        report: &(dyn Fn(Progress) + Send + Sync),
     ) -> Result<Box<dyn Pipe>> {
         let seconds = |set: Option<u32>, usual| Duration::from_secs(set.unwrap_or(usual).into());
         let (pending, longest) =
             (seconds(settings.pending_seconds, 20), seconds(settings.start_seconds, 600));
         let began = Instant::now();
-        let (mut next_inquiry, mut stuck_since, mut refused_since) =
-            (began + FIRST_INQUIRY, None, None);
+        let (mut next_event_check, mut stuck_since, mut refused_since) =
+            (began + FIRST_EVENT_CHECK, None, None);
         let mut activity = "waiting for its pod".to_owned();
         while began.elapsed() < longest {
             sleep(pause(began)).await;
             let pod = match self.get(PODS).await? {
                 Some(pod) if uid(&pod) == uid(made) => pod,
-                Some(pod) if self.is_anothers(&pod) => return Err(self.taken_over()),
+                Some(pod) if self.belongs_to_later_owner(&pod) => return Err(self.taken_over()),
                 _ => {
                     return Err(Error::StartFailed(
                         "its pod was deleted from outside; try again".into(),
                     ));
                 }
             };
-            if let Some(why) = startup::failure(&pod) {
+            if let Some(why) = status::failure(&pod) {
                 return Err(Error::StartFailed(why));
             }
-            if startup::is_running(&pod) {
-                activity = match relay::open(&self.api, &self.name).await? {
+            if status::is_running(&pod) {
+                activity = match attach::open(&self.api, &self.name).await? {
                     Ok(pipe) => return Ok(pipe),
                     Err(why) => why,
                 };
-                if refused_since.get_or_insert_with(Instant::now).elapsed() > RELAY_PATIENCE {
+                if refused_since.get_or_insert_with(Instant::now).elapsed() > ATTACH_TIMEOUT {
                     return Err(Error::StartFailed(format!(
                         "its pod runs and cannot be reached: {activity}; check that `kubectl exec` works"
                     )));
                 }
-            } else if Instant::now() >= next_inquiry {
-                next_inquiry = Instant::now() + INQUIRE_EVERY.max(pause(began));
-                let now = match startup::delay(&pod, &self.events(&pod).await?) {
-                    Delay::Obstacle(why) => {
+            } else if Instant::now() >= next_event_check {
+                next_event_check = Instant::now() + EVENT_CHECK_INTERVAL.max(pause(began));
+                let now = match status::delay(&pod, &self.events(&pod).await?) {
+                    Delay::Blocked(why) => {
                         if stuck_since.get_or_insert_with(Instant::now).elapsed() >= pending {
                             return Err(Error::StartFailed(why));
                         }
@@ -74,7 +71,7 @@ impl Objects<'_> {
                 };
                 if now != activity {
                     activity = now;
-                    report(Progress { activity: activity.clone(), bytes: None });
+                    (self.target.on_progress)(Progress::new(&activity));
                 }
             }
         }
@@ -93,7 +90,7 @@ impl Objects<'_> {
         if text(pod, "/spec/nodeName").is_empty() {
             // A pod that will fit on a node that another has asked for gets no event of its own.
             let scale_ups = self.api.list("events", "field", "reason=TriggeredScaleUp").await?;
-            let is_recent = |event: &Value| time_since(event, "/lastTimestamp") < TIME_FOR_A_NODE;
+            let is_recent = |event: &Value| time_since(event, "/lastTimestamp") < SCALE_UP_TIMEOUT;
             events.extend(scale_ups.into_iter().filter(is_recent));
         }
         // Times are only to the second, and the list is in the order in which events first happened.

@@ -1,19 +1,13 @@
 //! Shows a sandbox the user's own `agent-browser` and Chromium.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use outboard_driver::host::{CHROMIUM_NAMES, HostPath};
+use outboard_driver::{Context, Diagnosis, Error, Result, Settings};
 use outboard_guest::jail::Access;
 
 use super::view::View;
-use crate::{
-    Error, Result,
-    config::{CHROMIUM_NAMES, Resolved},
-    drivers::{Diagnosis, Site},
-    host_path::HostPath,
-};
 
 /// Where the browser tools look first.
 const MOUNT: &str = "/browser";
@@ -23,8 +17,8 @@ const GET_CHROMIUM: &str =
     "install chromium-headless-shell, chromium or google-chrome, but not as a snap";
 
 /// Refuses a sandbox that asks for a browser which the host lacks.
-pub(crate) fn check(site: &Site, settings: &Resolved) -> Result<()> {
-    let path = site.variable("PATH").unwrap_or_default();
+pub(super) fn check(context: &Context, settings: &Settings) -> Result<()> {
+    let path = context.variable("PATH").unwrap_or_default();
     let path = HostPath::new(&path, settings.dir.as_deref());
     let (program, fix) = match (driver(&path), chromium(&path)) {
         _ if is_given(settings) => return Ok(()),
@@ -37,8 +31,8 @@ pub(crate) fn check(site: &Site, settings: &Resolved) -> Result<()> {
     )))
 }
 
-pub(super) fn diagnose(site: &Site) -> Diagnosis {
-    let path = site.variable("PATH").unwrap_or_default();
+pub(super) fn diagnose(context: &Context) -> Diagnosis {
+    let path = context.variable("PATH").unwrap_or_default();
     let (path, subject) = (HostPath::new(&path, None), "local browser");
     match (driver(&path), chromium(&path)) {
         (Some(driver), Some(chromium)) => {
@@ -54,8 +48,8 @@ pub(super) fn diagnose(site: &Site) -> Diagnosis {
     }
 }
 
-pub(super) fn show(view: &mut View, site: &Site, settings: &Resolved) {
-    let path = site.variable("PATH").unwrap_or_default();
+pub(super) fn show(view: &mut View, context: &Context, settings: &Settings) {
+    let path = context.variable("PATH").unwrap_or_default();
     let (path, mount) = (HostPath::new(&path, settings.dir.as_deref()), Path::new(MOUNT));
     let Some(driver) = driver(&path).filter(|_| !is_given(settings)) else { return };
     view.show(&driver, &mount.join(DRIVER), Access::Read);
@@ -69,7 +63,7 @@ pub(super) fn show(view: &mut View, site: &Site, settings: &Resolved) {
 }
 
 /// Whether the user has put something of their own in its place.
-fn is_given(settings: &Resolved) -> bool {
+fn is_given(settings: &Settings) -> bool {
     let mut places = settings.mounts.iter().map(|mount| Path::new(&mount.to));
     places.any(|to| to.starts_with(MOUNT))
         || settings.dir.as_ref().is_some_and(|dir| dir.starts_with(MOUNT))

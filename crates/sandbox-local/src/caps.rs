@@ -1,22 +1,17 @@
 //! Puts a sandbox's caps in force by the best means that the host offers.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::Once,
-};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Once;
 
+use outboard_driver::{Result, Target};
 use outboard_guest::jail::{Access, Cgroups, MountKind, Rlimits, Source};
 
-use super::{
-    Doing,
-    cgroups::{self, Controller, Way},
-    folder::Folder,
-    if_present, systemd,
-    view::View,
-};
-use crate::{Result, drivers::Target};
+use super::cgroups::{self, Controller, Mechanism};
+use super::folder::Folder;
+use super::view::View;
+use super::{OrFail, if_present, systemd};
 
 /// The span over which CPU time is rationed, in microseconds.
 const CPU_PERIOD: f64 = 100_000.0;
@@ -30,7 +25,7 @@ struct Cap {
     controller: Controller,
     /// Bytes, processes, or microseconds in each period.
     amount: u64,
-    way: Way,
+    mechanism: Mechanism,
 }
 
 impl Caps {
@@ -42,9 +37,9 @@ impl Caps {
             settings.pids.map(|pids| u64::from(pids).min(1 << 22)),
             settings.cpus.map(|cpus| (cpus * CPU_PERIOD).round() as u64),
         ];
-        let caps = Controller::ALL.into_iter().zip(amounts).zip(cgroups::ways()?);
-        let caps = caps.filter_map(|((controller, amount), way)| {
-            Some(Cap { controller, amount: amount?, way })
+        let caps = Controller::ALL.into_iter().zip(amounts).zip(cgroups::mechanisms()?);
+        let caps = caps.filter_map(|((controller, amount), mechanism)| {
+            Some(Cap { controller, amount: amount?, mechanism })
         });
         // A copy of the data folder has sandboxes with the same ids.
         let name = format!("outboard-{}-{}", target.id, folder.inode().unwrap_or_default());
@@ -59,10 +54,10 @@ impl Caps {
     pub(super) fn cgroups(&self) -> Cgroups {
         let mut cgroups = Cgroups::default();
         for cap in &self.caps {
-            match &cap.way {
-                Way::V1(own) => cgroups.v1.push(own.join(&self.name)),
-                Way::V2(own) => cgroups.v2 = Some(own.join(&self.name)),
-                Way::Systemd(_) | Way::None => {}
+            match &cap.mechanism {
+                Mechanism::V1(own) => cgroups.v1.push(own.join(&self.name)),
+                Mechanism::V2(own) => cgroups.v2 = Some(own.join(&self.name)),
+                Mechanism::Systemd(_) | Mechanism::None => {}
             }
         }
         cgroups
@@ -71,10 +66,10 @@ impl Caps {
     /// Makes the cgroups that are ours to make.
     pub(super) fn make(&self) -> Result<()> {
         for cap in &self.caps {
-            let (Way::V1(own) | Way::V2(own)) = &cap.way else {
-                if cap.way == Way::None && cap.controller == Controller::Cpu {
-                    static TOLD: Once = Once::new();
-                    TOLD.call_once(|| {
+            let (Mechanism::V1(own) | Mechanism::V2(own)) = &cap.mechanism else {
+                if cap.mechanism == Mechanism::None && cap.controller == Controller::Cpu {
+                    static WARNED: Once = Once::new();
+                    WARNED.call_once(|| {
                         tracing::warn!(
                             "not all caps of local sandboxes are in force; see `outboard doctor`, or in a \
                              systemd service set Delegate=yes and DelegateSubgroup=outboard-backend"
@@ -84,15 +79,15 @@ impl Caps {
                 continue;
             };
             let folder = own.join(&self.name);
-            fs::create_dir_all(&folder).doing(format_args!("make {}", folder.display()))?;
-            cap.write(&folder).doing(format_args!("set the cap in {}", folder.display()))?;
+            fs::create_dir_all(&folder).or_fail(format_args!("make {}", folder.display()))?;
+            cap.write(&folder).or_fail(format_args!("set the cap in {}", folder.display()))?;
         }
         Ok(())
     }
 
     /// Sets the caps of a running sandbox. False unless all are in cgroups of ours.
     pub(super) fn resize(&self) -> Result<bool> {
-        let is_ours = |cap: &Cap| matches!(&cap.way, Way::V1(own) | Way::V2(own) if own.join(&self.name).exists());
+        let is_ours = |cap: &Cap| matches!(&cap.mechanism, Mechanism::V1(own) | Mechanism::V2(own) if own.join(&self.name).exists());
         if self.caps.iter().all(is_ours) { self.make().map(|()| true) } else { Ok(false) }
     }
 
@@ -100,12 +95,16 @@ impl Caps {
     pub(super) fn show(&self, view: &mut View) {
         let root = Path::new("/sys/fs/cgroup");
         for cap in &self.caps {
-            if let Way::V1(own) = &cap.way {
+            if let Mechanism::V1(own) = &cap.mechanism {
                 let source = Source { path: own.join(&self.name), as_owner: false };
                 view.put(root.join(cap.controller.name()), MountKind::Host(source, Access::Read));
             }
         }
-        if self.caps.iter().any(|cap| matches!(cap.way, Way::V2(_) | Way::Systemd(_))) {
+        if self
+            .caps
+            .iter()
+            .any(|cap| matches!(cap.mechanism, Mechanism::V2(_) | Mechanism::Systemd(_)))
+        {
             view.put(root, MountKind::Cgroup);
         }
     }
@@ -113,7 +112,7 @@ impl Caps {
     pub(super) fn rlimits(&self) -> Rlimits {
         let unmet = |controller| {
             let cap = self.caps.iter().find(|cap| cap.controller == controller)?;
-            (cap.way == Way::None).then_some(cap.amount)
+            (cap.mechanism == Mechanism::None).then_some(cap.amount)
         };
         Rlimits { processes: unmet(Controller::Pids), data_bytes: unmet(Controller::Memory) }
     }
@@ -122,7 +121,7 @@ impl Caps {
     pub(super) fn command(&self, program: PathBuf) -> Command {
         let mut scope = None;
         for cap in &self.caps {
-            if let Way::Systemd(arguments) = &cap.way {
+            if let Mechanism::Systemd(arguments) = &cap.mechanism {
                 scope.get_or_insert_with(|| systemd::run(arguments)).args(cap.properties());
             }
         }
@@ -144,7 +143,7 @@ impl Cap {
             Some(_) => write(file, value),
             None => Ok(()),
         };
-        match (self.controller, matches!(self.way, Way::V1(_))) {
+        match (self.controller, matches!(self.mechanism, Mechanism::V1(_))) {
             (Controller::Memory, true) => {
                 // The one with swap may never be the lower, so to raise them it goes first.
                 let _ = write_swap("memory.memsw.limit_in_bytes", self.amount);
@@ -180,17 +179,20 @@ impl Cap {
 mod tests {
     use super::*;
 
-    fn caps(way: impl Fn(Controller) -> Way) -> Caps {
+    fn caps(mechanism: impl Fn(Controller) -> Mechanism) -> Caps {
         let caps = Controller::ALL.into_iter().zip([64 << 20, 32, 150_000]);
-        let caps =
-            caps.map(|(controller, amount)| Cap { controller, amount, way: way(controller) });
+        let caps = caps.map(|(controller, amount)| Cap {
+            controller,
+            amount,
+            mechanism: mechanism(controller),
+        });
         Caps { name: "box".into(), caps: caps.collect() }
     }
 
     #[test]
     fn version_2_gets_one_cgroup_with_all_three_caps() {
         let own = tempfile::tempdir().unwrap();
-        let caps = caps(|_| Way::V2(own.path().into()));
+        let caps = caps(|_| Mechanism::V2(own.path().into()));
         fs::create_dir(own.path().join("box")).unwrap();
         fs::write(own.path().join("box/memory.swap.max"), "max").unwrap();
         caps.make().unwrap();
@@ -202,10 +204,13 @@ mod tests {
 
     #[test]
     fn systemd_gets_the_caps_that_it_offers_and_rlimits_the_rest() {
-        let caps =
-            caps(
-                |it| if it == Controller::Pids { Way::None } else { Way::Systemd(vec!["--user"]) },
-            );
+        let caps = caps(|it| {
+            if it == Controller::Pids {
+                Mechanism::None
+            } else {
+                Mechanism::Systemd(vec!["--user"])
+            }
+        });
         let command = caps.command("guest".into());
         let expected =
             ["--user", "-pMemoryMax=67108864", "-pMemorySwapMax=0", "-pCPUQuota=150%", "guest"];

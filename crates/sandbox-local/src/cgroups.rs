@@ -1,16 +1,14 @@
 //! Finds where on this host cgroups can be made.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
 
+use outboard_driver::Result;
 use parking_lot::Mutex;
 use rustix::fs::Access;
 
-use super::{Doing, if_possible, systemd};
-use crate::Result;
+use super::{OrFail, if_supported, systemd};
 
 /// Where the backend moves itself, because a version 2 cgroup with processes can have no caps below it.
 /// A service's `DelegateSubgroup` starts it there.
@@ -39,9 +37,9 @@ impl Controller {
     }
 }
 
-/// How one controller can be had.
+/// How one controller is used on this host.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Way {
+pub(super) enum Mechanism {
     /// Beneath our own version 1 cgroup.
     V1(PathBuf),
     /// Beneath our own version 2 cgroup.
@@ -51,45 +49,48 @@ pub(super) enum Way {
     None,
 }
 
-/// The way to each of [`Controller::ALL`].
+/// The mechanism for each of [`Controller::ALL`].
 ///
-/// Only a find is remembered: systemd, for one, may have been too busy to answer.
-pub(super) fn ways() -> Result<[Way; 3]> {
-    static WAYS: Mutex<Option<[Way; 3]>> = Mutex::new(None);
-    let mut known = WAYS.lock();
-    if let Some(ways) = &*known {
-        return Ok(ways.clone());
+/// Finding none is not cached, since systemd may only have been too busy to answer.
+pub(super) fn mechanisms() -> Result<[Mechanism; 3]> {
+    static MECHANISMS: Mutex<Option<[Mechanism; 3]>> = Mutex::new(None);
+    let mut known = MECHANISMS.lock();
+    if let Some(mechanisms) = &*known {
+        return Ok(mechanisms.clone());
     }
-    let ways = look_for_ways().doing("find out how to cap the sandbox")?;
-    *known = ways.iter().any(|way| *way != Way::None).then(|| ways.clone());
-    Ok(ways)
+    let mechanisms = detect_mechanisms().or_fail("find out how to cap the sandbox")?;
+    *known = mechanisms
+        .iter()
+        .any(|mechanism| *mechanism != Mechanism::None)
+        .then(|| mechanisms.clone());
+    Ok(mechanisms)
 }
 
-fn look_for_ways() -> io::Result<[Way; 3]> {
+fn detect_mechanisms() -> io::Result<[Mechanism; 3]> {
     let (memberships, mounts) = (read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?);
     let own = |controller| own_cgroup(&memberships, &mounts, controller);
     let version_1 = Controller::ALL.map(|controller| own(Some(controller)));
     if version_1.iter().any(Option::is_some) {
-        let way = |own: Option<PathBuf>| match own {
-            Some(own) if is_writable(&own)? => io::Result::Ok(Way::V1(own)),
-            _ => Ok(Way::None),
+        let mechanism = |own: Option<PathBuf>| match own {
+            Some(own) if is_writable(&own)? => io::Result::Ok(Mechanism::V1(own)),
+            _ => Ok(Mechanism::None),
         };
-        let [memory, pids, cpu] = version_1.map(way);
+        let [memory, pids, cpu] = version_1.map(mechanism);
         return Ok([memory?, pids?, cpu?]);
     }
     let found = match own(None).map(|own| delegated(&own)).transpose()?.flatten() {
-        None => systemd::try_scope()?.map(|(how, offered)| (Way::Systemd(how), offered)),
+        None => systemd::try_scope()?.map(|(how, offered)| (Mechanism::Systemd(how), offered)),
         found => found,
     };
     Ok(Controller::ALL.map(|controller| match &found {
-        Some((way, offered)) if controller.is_among(offered) => way.clone(),
-        _ => Way::None,
+        Some((mechanism, offered)) if controller.is_among(offered) => mechanism.clone(),
+        _ => Mechanism::None,
     }))
 }
 
 /// Empty if the host lacks the file.
 fn read(path: impl AsRef<Path>) -> io::Result<String> {
-    let bytes = if_possible(fs::read(path))?.unwrap_or_default();
+    let bytes = if_supported(fs::read(path))?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -113,8 +114,8 @@ fn own_cgroup(memberships: &str, mounts: &str, controller: Option<Controller>) -
     })
 }
 
-/// Our own version 2 cgroup and its controllers, if it is ours to divide.
-fn delegated(own: &Path) -> io::Result<Option<(Way, String)>> {
+/// Our own version 2 cgroup and its controllers, if we may make cgroups beneath it.
+fn delegated(own: &Path) -> io::Result<Option<(Mechanism, String)>> {
     let is_in_leaf = own.ends_with(BACKEND_LEAF);
     let own = own.parent().filter(|_| is_in_leaf).unwrap_or(own);
     if !is_writable(own)? {
@@ -125,25 +126,25 @@ fn delegated(own: &Path) -> io::Result<Option<(Way, String)>> {
         let leaf = own.join(BACKEND_LEAF);
         let enter =
             || fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), this));
-        if !systemd::lets_divide(own)? || if_possible(enter())?.is_none() {
+        if !systemd::allows_subgroups(own)? || if_supported(enter())?.is_none() {
             return Ok(None);
         }
     }
     let control = own.join("cgroup.subtree_control");
-    // Memory comes first: it is refused while other processes share the cgroup, and then we leave it be.
+    // Memory comes first: it is refused while other processes share the cgroup, and then we change nothing.
     for controller in Controller::ALL {
         let enabled = controller.is_among(&read(&control)?)
-            || if_possible(fs::write(&control, format!("+{}", controller.name())))?.is_some();
+            || if_supported(fs::write(&control, format!("+{}", controller.name())))?.is_some();
         if !enabled && controller == Controller::Memory {
             return Ok(None);
         }
     }
-    Ok(Some((Way::V2(own.to_owned()), read(&control)?)))
+    Ok(Some((Mechanism::V2(own.to_owned()), read(&control)?)))
 }
 
 fn is_writable(folder: &Path) -> io::Result<bool> {
     let access = rustix::fs::access(folder, Access::WRITE_OK).map_err(io::Error::from);
-    Ok(if_possible(access)?.is_some())
+    Ok(if_supported(access)?.is_some())
 }
 
 /// Removes a cgroup whose processes are dead or dying.
@@ -151,7 +152,7 @@ pub(super) fn remove(cgroup: &Path) -> io::Result<()> {
     let mut pause = Duration::from_micros(250);
     loop {
         match fs::remove_dir(cgroup) {
-            // A guest that leaves by itself lets go of its lock before its cgroup, and version 1 has no event for that.
+            // A guest that exits by itself releases its lock before it leaves its cgroup, and version 1 has no event for that.
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy && pause.as_secs() < 8 => {
                 std::thread::sleep(pause);
                 pause *= 2;
@@ -165,7 +166,7 @@ pub(super) fn remove(cgroup: &Path) -> io::Result<()> {
 mod tests {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-    use super::{Controller, look_for_ways, own_cgroup, ways};
+    use super::{Controller, detect_mechanisms, mechanisms, own_cgroup};
 
     #[test]
     fn a_search_without_descriptors_fails_and_is_not_remembered() {
@@ -179,10 +180,10 @@ mod tests {
         }
         let usual = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
-        let starved = ways();
+        let starved = mechanisms();
         setrlimit(Resource::Nofile, usual).unwrap();
         assert!(starved.unwrap_err().to_string().contains("Too many open files"));
-        assert_eq!(ways().unwrap(), look_for_ways().unwrap());
+        assert_eq!(mechanisms().unwrap(), detect_mechanisms().unwrap());
     }
 
     #[test]

@@ -2,29 +2,23 @@
 
 use std::{fs, path::Path};
 
+use outboard_driver::{Context, Diagnosis, Error, Settings, Target};
 use outboard_guest::jail::{Failure, Stage};
 
-use super::{
-    browser,
-    cgroups::{self, Controller, Way},
-    folder::Folder,
-    launch::launch,
-};
-use crate::config::Resolved;
-use crate::{
-    Error, SandboxConfig,
-    drivers::{Diagnosis, Site, Target},
-};
+use super::browser;
+use super::cgroups::{self, Controller, Mechanism};
+use super::folder::Folder;
+use super::launch::launch;
 
 /// Stands between the cause and the fix in a message.
 const FIX: &str = ". To fix it, ";
 const OR_DOCKER: &str = "or set `kind` to docker";
 
 /// Starts a sandbox and removes it again, since nothing less shows that one can start.
-pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
-    let target = Target::trial(Resolved::new(&SandboxConfig::local()));
-    let folder = Folder::of(site, &target.id);
-    let started = launch(site, &target, &folder);
+pub(super) fn diagnose(context: &Context, settings: Settings) -> Vec<Diagnosis> {
+    let target = Target::probe(settings);
+    let folder = Folder::of(context, &target.id);
+    let started = launch(context, &target, &folder);
     let removed = folder.destroy();
     let subject = "local sandbox";
     let start = match started.and(removed) {
@@ -38,12 +32,13 @@ pub(super) fn diagnose(site: &Site) -> Vec<Diagnosis> {
         }
     };
     // If they cannot be found, the start has said why.
-    let ways = cgroups::ways().into_iter().flatten();
-    let caps = Controller::ALL.into_iter().zip(ways).map(|(it, way)| cap(it, &way));
-    [start].into_iter().chain(caps).chain([browser::diagnose(site)]).collect()
+    let mechanisms = cgroups::mechanisms().into_iter().flatten();
+    let caps =
+        Controller::ALL.into_iter().zip(mechanisms).map(|(it, mechanism)| cap(it, &mechanism));
+    [start].into_iter().chain(caps).chain([browser::diagnose(context)]).collect()
 }
 
-fn cap(controller: Controller, way: &Way) -> Diagnosis {
+fn cap(controller: Controller, mechanism: &Mechanism) -> Diagnosis {
     let subject = match controller {
         Controller::Memory => "local memory_mb cap",
         Controller::Pids => "local pids cap",
@@ -52,17 +47,19 @@ fn cap(controller: Controller, way: &Way) -> Diagnosis {
     let fix = "run Outboard in a systemd login session, or as a service with Delegate=yes and \
                DelegateSubgroup=outboard-backend, on cgroup v2; or as root with a writable \
                /sys/fs/cgroup; or set `kind` to docker";
-    match (way, controller) {
-        (Way::V1(_), _) => Diagnosis::good(subject, "in force, by cgroup v1"),
-        (Way::V2(_), _) => Diagnosis::good(subject, "in force, by cgroup v2"),
-        (Way::Systemd(_), _) => Diagnosis::good(subject, "in force, by a systemd scope"),
-        (Way::None, Controller::Pids) => Diagnosis::good(subject, "in force, by RLIMIT_NPROC"),
-        (Way::None, Controller::Memory) => {
+    match (mechanism, controller) {
+        (Mechanism::V1(_), _) => Diagnosis::good(subject, "in force, by cgroup v1"),
+        (Mechanism::V2(_), _) => Diagnosis::good(subject, "in force, by cgroup v2"),
+        (Mechanism::Systemd(_), _) => Diagnosis::good(subject, "in force, by a systemd scope"),
+        (Mechanism::None, Controller::Pids) => {
+            Diagnosis::good(subject, "in force, by RLIMIT_NPROC")
+        }
+        (Mechanism::None, Controller::Memory) => {
             let finding =
                 "is watched, so it can be passed for a moment: no cgroup can be made here";
             Diagnosis::degraded(subject, finding, fix)
         }
-        (Way::None, Controller::Cpu) => {
+        (Mechanism::None, Controller::Cpu) => {
             Diagnosis::degraded(subject, "not in force: no cgroup can be made here", fix)
         }
     }
@@ -88,7 +85,7 @@ pub(super) fn explain(failure: &Failure) -> Error {
     }
 }
 
-/// Finds what forbids user namespaces, given a way to read the host's files.
+/// Finds what forbids user namespaces, given a function that reads the host's files.
 fn namespace_fix(read: impl Fn(&str) -> Option<String>) -> String {
     let is = |path, value| read(path).is_some_and(|text| text.trim() == value);
     let is_container = [

@@ -1,64 +1,57 @@
-//! What a sandbox has on the host, and finding and ending its guest by that.
+//! A sandbox's folder on the host, through which its guest is found and stopped.
 
-use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    io,
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::{
-            fs::{DirBuilderExt, MetadataExt},
-            net::{UnixListener, UnixStream},
-        },
-    },
-    path::{Path, PathBuf},
-};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
 
-use rustix::{
-    event::{PollFd, PollFlags, Timespec},
-    fs::Mode,
-    io::Errno,
-    process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
-};
+use outboard_driver::{Context, Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::Mode;
+use rustix::io::Errno;
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
-use super::{Doing, cgroups, if_present, remove::remove_tree};
-use crate::{Error, Result, drivers::Site};
+use super::{OrFail, cgroups, if_present, remove::remove_tree};
 
 /// A sandbox's folder. Commands can write only to folders within it, which the backend never reads.
 pub(super) struct Folder {
     pub path: PathBuf,
-    /// A folder that exists from before a boot until all that it took is given back.
+    /// A folder that exists from before a boot until its resources have been released.
     marker: PathBuf,
 }
 
-/// What a boot takes, as its marker records it.
+/// The resources of a boot, as its marker records them.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Taken {
+pub(super) struct BootRecord {
     pub label: String,
     pub location: Option<String>,
-    /// The inode of the sandbox's folder. In a copy of the data folder it is another, and nothing was taken.
+    /// The inode of the sandbox's folder. In a copy of the data folder it differs, and the cgroups are not ours.
     pub folder: Option<u64>,
     /// The namespace in which the recorded pid means something.
     pub pid_namespace: PathBuf,
     pub cgroups: Vec<PathBuf>,
 }
 
-/// The folder that holds all local sandboxes of a site.
-pub(super) fn base(site: &Site) -> PathBuf {
-    site.data_dir.join("sandboxes/local")
+/// The folder that holds all local sandboxes of a store.
+pub(super) fn base(context: &Context) -> PathBuf {
+    context.data_dir.join("sandboxes/local")
 }
 
-/// The sandboxes that have a marker with this site's label.
-pub(super) fn awake(site: &Site) -> Result<Vec<String>> {
-    let markers = if_present(fs::read_dir(base(site).join("awake"))).doing("list sandboxes")?;
-    let is_ours = |marker: &fs::DirEntry| Taken::read(&marker.path()).label == site.label;
+/// The sandboxes that have a marker with this store's label.
+pub(super) fn awake(context: &Context) -> Result<Vec<String>> {
+    let markers =
+        if_present(fs::read_dir(base(context).join("awake"))).or_fail("list sandboxes")?;
+    let is_ours = |marker: &fs::DirEntry| BootRecord::read(&marker.path()).label == context.label;
     let markers = markers.into_iter().flatten().flatten().filter(is_ours);
     Ok(markers.filter_map(|marker| marker.file_name().into_string().ok()).collect())
 }
 
-impl Taken {
-    /// A marker that a crash cut short was written before anything was taken.
+impl BootRecord {
+    /// A marker that a crash left incomplete was written before any resource was allocated.
     fn read(marker: &Path) -> Self {
         serde_json::from_slice(&fs::read(marker.join("taken")).unwrap_or_default())
             .unwrap_or_default()
@@ -70,8 +63,8 @@ pub(super) fn pid_namespace() -> PathBuf {
 }
 
 impl Folder {
-    pub(super) fn of(site: &Site, id: &str) -> Self {
-        let base = base(site);
+    pub(super) fn of(context: &Context, id: &str) -> Self {
+        let base = base(context);
         Self { path: base.join(id), marker: base.join("awake").join(id) }
     }
 
@@ -81,25 +74,25 @@ impl Folder {
         let provided = match path.metadata() {
             Ok(found) if found.mode() & 0o700 == 0o700 => Ok(()),
             // A command closed it, and no command could start to open it again.
-            Ok(_) => open_up(&path),
-            Err(_) => make_private(&path).and_then(|()| open_up(&path)).and_then(|()| {
+            Ok(_) => make_accessible(&path),
+            Err(_) => make_private(&path).and_then(|()| make_accessible(&path)).and_then(|()| {
                 std::os::unix::fs::chown(&path, owner.map(|ids| ids.0), owner.map(|ids| ids.1))
             }),
         };
-        provided.doing(format_args!("make {}", path.display()))?;
+        provided.or_fail(format_args!("make {}", path.display()))?;
         Ok(path)
     }
 
-    pub(super) fn mark(&self, taken: &Taken) -> Result<()> {
+    pub(super) fn mark(&self, boot: &BootRecord) -> Result<()> {
         make_private(&self.marker)
-            .and_then(|()| fs::write(self.marker.join("taken"), serde_json::to_vec(taken)?))
+            .and_then(|()| fs::write(self.marker.join("taken"), serde_json::to_vec(boot)?))
             .and_then(|()| fs::write(self.lock(), ""))
-            .doing(format_args!("write to {}", self.marker.display()))
+            .or_fail(format_args!("write to {}", self.marker.display()))
     }
 
-    /// What the last boot took, unless that has been given back.
-    pub(super) fn taken(&self) -> Option<Taken> {
-        self.marker.exists().then(|| Taken::read(&self.marker))
+    /// The record of the last boot, unless it has been cleaned up.
+    pub(super) fn boot(&self) -> Option<BootRecord> {
+        self.marker.exists().then(|| BootRecord::read(&self.marker))
     }
 
     pub(super) fn inode(&self) -> Option<u64> {
@@ -120,13 +113,13 @@ impl Folder {
             if_present(fs::remove_file(socket))?;
             UnixListener::bind(socket)
         })
-        .doing(format_args!("make a socket in {}", self.path.display()))
+        .or_fail(format_args!("make a socket in {}", self.path.display()))
     }
 
     pub(super) fn connect(&self) -> Result<Option<UnixStream>> {
         match self.at_socket(|socket| UnixStream::connect(socket)) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(None),
-            result => if_present(result).doing("connect to the sandbox"),
+            result => if_present(result).or_fail("connect to the sandbox"),
         }
     }
 
@@ -136,28 +129,28 @@ impl Folder {
         act(format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).as_ref())
     }
 
-    /// Ends every process of the sandbox, and gives back what its boot took.
+    /// Ends every process of the sandbox, and releases its boot's resources.
     pub(super) fn stop(&self) -> Result<()> {
-        let Some(taken) = self.taken() else { return Ok(()) };
-        if let Some(guest) = self.guest(&taken).doing("find the sandbox's first process")? {
+        let Some(boot) = self.boot() else { return Ok(()) };
+        if let Some(guest) = self.guest(&boot).or_fail("find the sandbox's first process")? {
             kill(&guest)?;
         }
-        let is_copy = taken.folder.zip(self.inode()).is_some_and(|(then, now)| then != now);
-        for cgroup in taken.cgroups.iter().filter(|_| !is_copy) {
-            cgroups::remove(cgroup).doing(format_args!("remove {}", cgroup.display()))?;
+        let is_copy = boot.folder.zip(self.inode()).is_some_and(|(then, now)| then != now);
+        for cgroup in boot.cgroups.iter().filter(|_| !is_copy) {
+            cgroups::remove(cgroup).or_fail(format_args!("remove {}", cgroup.display()))?;
         }
         // Its owner may notice the end, and be removing this too.
-        if_present(fs::remove_dir_all(&self.marker)).map(drop).doing("mark the sandbox as asleep")
+        if_present(fs::remove_dir_all(&self.marker)).map(drop).or_fail("mark the sandbox as asleep")
     }
 
     /// A pidfd of PID 1, if it lives.
-    fn guest(&self, taken: &Taken) -> io::Result<Option<OwnedFd>> {
+    fn guest(&self, boot: &BootRecord) -> io::Result<Option<OwnedFd>> {
         let Some(lock) = if_present(File::open(self.lock()))? else { return Ok(None) };
         let is_alive = || matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
         if !is_alive() {
             return Ok(None);
         }
-        if taken.pid_namespace != pid_namespace() {
+        if boot.pid_namespace != pid_namespace() {
             return Err(io::Error::other("it was started from another container; stop it there"));
         }
         let pid = fs::read_to_string(self.pid_file())?.parse().ok().filter(|pid| *pid > 0);
@@ -171,12 +164,12 @@ impl Folder {
 
     pub(super) fn destroy(&self) -> Result<()> {
         self.stop()?;
-        remove_tree(&self.path).doing(format_args!("remove {}", self.path.display()))
+        remove_tree(&self.path).or_fail(format_args!("remove {}", self.path.display()))
     }
 }
 
 /// Whatever the umask, and without a setgid bit from above, which seccomp would trip on.
-fn open_up(folder: &Path) -> io::Result<()> {
+fn make_accessible(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::chmod(folder, Mode::from_raw_mode(0o755))?)
 }
 
@@ -188,11 +181,11 @@ fn make_private(folder: &Path) -> io::Result<()> {
 fn kill(guest: &OwnedFd) -> Result<()> {
     match process::pidfd_send_signal(guest, Signal::KILL) {
         Err(Errno::SRCH) => return Ok(()),
-        sent => sent.doing("stop the sandbox")?,
+        sent => sent.or_fail("stop the sandbox")?,
     }
-    let patience = Timespec { tv_sec: 60, tv_nsec: 0 };
-    let wait = || rustix::event::poll(&mut [PollFd::new(guest, PollFlags::IN)], Some(&patience));
-    if rustix::io::retry_on_intr(wait).doing("wait for the sandbox to stop")? == 0 {
+    let timeout = Timespec { tv_sec: 60, tv_nsec: 0 };
+    let wait = || rustix::event::poll(&mut [PollFd::new(guest, PollFlags::IN)], Some(&timeout));
+    if rustix::io::retry_on_intr(wait).or_fail("wait for the sandbox to stop")? == 0 {
         return Err(Error::Failed(
             "the sandbox's processes were killed but have not ended; a file system that they use \
              may be hanging"

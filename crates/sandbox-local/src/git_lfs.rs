@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use outboard_driver::{Context, Settings, host::HostPath};
 use outboard_guest::jail::Access;
 
 use super::{system, view::View};
-use crate::{config::Resolved, drivers::Site, host_path::HostPath};
 
 const FOLDER: &str = "/git-lfs";
 
 /// Returns a folder for `PATH`, unless the program is among the system's.
-pub(super) fn show(view: &mut View, site: &Site, settings: &Resolved) -> Option<PathBuf> {
-    let path = site.variable("PATH")?;
+pub(super) fn show(view: &mut View, context: &Context, settings: &Settings) -> Option<PathBuf> {
+    let path = context.variable("PATH")?;
     let program = HostPath::new(&path, settings.dir.as_deref()).find("git-lfs")?;
     let is_in_system = system::PATH.iter().any(|folder| program.parent() == Some(folder.as_ref()));
     // A version manager's shim is a link to another program, which would not work alone.

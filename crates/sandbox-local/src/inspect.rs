@@ -2,41 +2,31 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use super::{
-    Doing,
-    folder::{Folder, base},
-    if_present,
-};
-use crate::{
-    Result,
-    drivers::{Found, Listed, Site},
-};
+use outboard_driver::{Context, Inspection, Listed, Result};
 
-pub(super) fn list(site: &Site) -> Result<Vec<Listed>> {
-    let entries = if_present(fs::read_dir(base(site))).doing("list sandboxes")?;
+use super::folder::{Folder, base};
+use super::{OrFail, if_present};
+
+pub(super) fn list(context: &Context) -> Result<Vec<Listed>> {
+    let entries = if_present(fs::read_dir(base(context))).or_fail("list sandboxes")?;
     let names = entries.into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
-    let listed = |name: String| {
-        let taken = Folder::of(site, &name).taken();
-        let is_running = taken.is_some();
-        Listed {
-            name,
-            location: taken.and_then(|it| it.location),
-            has_site_label: true,
-            is_running,
-        }
+    let listed = |id: String| {
+        let boot = Folder::of(context, &id).boot();
+        let (is_running, location) = (boot.is_some(), boot.and_then(|it| it.location));
+        Listed { id, is_running, location, ..Listed::default() }
     };
     Ok(names.map(listed).collect())
 }
 
-pub(super) fn inspect(folder: &Folder) -> Result<Option<Found>> {
-    if !folder.path.try_exists().doing("look for the sandbox's files")? {
+pub(super) fn inspect(folder: &Folder) -> Result<Option<Inspection>> {
+    if !folder.path.try_exists().or_fail("look for the sandbox's files")? {
         return Ok(None);
     }
-    Ok(Some(Found { is_running: folder.connect()?.is_some(), has_run: true, ..Found::default() }))
+    Ok(Some(Inspection { is_running: folder.connect()?.is_some(), ..Inspection::default() }))
 }
 
-/// One that had a `dir` has only a home folder, and would be taken for lost.
-pub(super) fn provide_workspace(folder: &Folder) -> Result<()> {
+/// A sandbox that had a `dir` has only a home folder, and would count as lost.
+pub(super) fn create_workspace(folder: &Folder) -> Result<()> {
     let Ok(home) = folder.path.join("home").metadata() else { return Ok(()) };
     folder.provide("workspace", Some((home.uid(), home.gid()))).map(drop)
 }

@@ -1,56 +1,35 @@
 //! Starts a guest in its jail.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
-    net::Shutdown,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::{
-            net::{UnixListener, UnixStream},
-            process::CommandExt,
-        },
-    },
-    path::PathBuf,
-    process::{Command, Stdio},
-    sync::OnceLock,
-    time::Duration,
-};
+use std::io::{self, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::{fd::OwnedFd, unix::process::CommandExt};
+use std::process::{Command, Stdio};
+use std::{fs, net::Shutdown, time::Duration};
 
+use outboard_driver::{Context, Error, Result, Target, guest};
 use outboard_guest::jail::{Failure, Identity, Plan};
-use rustix::fs::{MemfdFlags, SealFlags};
 
-use super::{
-    Doing,
-    caps::Caps,
-    diagnose,
-    folder::{self, Folder, Taken},
-    if_possible, system,
-    view::View,
-};
-use crate::{
-    Error, Result,
-    drivers::{Site, Target},
-    link::GuestProgram,
-};
+use super::caps::Caps;
+use super::folder::{self, BootRecord, Folder};
+use super::view::View;
+use super::{OrFail, diagnose, if_supported, system};
 
-/// Boots the sandbox and connects to it. After a failure, [`Folder::stop`] gives everything back.
-pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<UnixStream> {
+/// Boots the sandbox and connects to it. After a failure, [`Folder::stop`] cleans up.
+pub(super) fn launch(context: &Context, target: &Target, folder: &Folder) -> Result<UnixStream> {
     let settings = &target.settings;
-    // The last guest may have left by itself.
+    // The last guest may have exited by itself.
     folder.stop()?;
     let kept = if settings.dir.is_some() { "home" } else { "workspace" };
     if !target.fresh && !folder.path.join(kept).exists() {
         return Err(Error::Lost);
     }
 
-    let host_user = host_user(&target.id).doing("read this process's user ids")?;
-    let layout = target.layout.as_deref();
-    let mut view = View::new(site, settings, layout, folder, host_user)?;
+    let host_user = host_user(&target.id).or_fail("read this process's user ids")?;
+    let mut view = View::new(context, target, folder, host_user)?;
     let caps = Caps::choose(target, folder)?;
-    folder.mark(&Taken {
-        label: site.label.clone(),
-        location: Some(site.location().to_owned()),
+    folder.mark(&BootRecord {
+        label: context.label.clone(),
+        location: Some(target.location.clone()).filter(|it| !it.is_empty()),
         folder: folder.inode(),
         pid_namespace: folder::pid_namespace(),
         cgroups: caps.folders(),
@@ -60,12 +39,12 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
 
     let plan = Plan {
         identity: Identity { inside: (system::USER_ID, system::USER_ID), host: host_user },
-        places: view.places,
+        places: view.mounts,
         cgroups: caps.cgroups(),
         rlimits: caps.rlimits(),
         lock: folder.lock(),
         pid_file: folder.pid_file(),
-        reserved: layout.iter().flat_map(|layout| layout.reserved.clone()).collect(),
+        reserved: target.reserved_paths.clone(),
         workspace: settings.dir.clone().unwrap_or(system::WORKSPACE.into()),
         home: system::HOME.into(),
         own_folders: view.own_folders,
@@ -73,9 +52,10 @@ pub(super) fn launch(site: &Site, target: &Target, folder: &Folder) -> Result<Un
     };
     let listener = folder.listen()?;
     let socket = folder.connect()?;
-    let answer = run_jail(caps.command(program()?), listener, &plan).map_err(|error| {
-        Error::StartFailed(format!("its first process did not come up ({error})"))
-    })?;
+    let answer =
+        run_jail(caps.command(guest::executable()?), listener, &plan).map_err(|error| {
+            Error::StartFailed(format!("its first process did not come up ({error})"))
+        })?;
     answer.map_err(|failure| diagnose::explain(&failure))?;
     socket.ok_or_else(|| Error::StartFailed("its socket was removed".into()))
 }
@@ -112,43 +92,14 @@ fn run_jail(
     })
 }
 
-/// A path that runs the embedded guest. It lies in sealed memory, so it needs no folder that
-/// allows programs, and nothing in a sandbox can rewrite it.
-fn program() -> Result<PathBuf> {
-    static PROGRAM: OnceLock<File> = OnceLock::new();
-    let file = match PROGRAM.get() {
-        Some(file) => file,
-        None => {
-            let guest = GuestProgram::embedded().map_err(Error::Unavailable)?;
-            let file = sealed(guest.bytes).doing("load the guest (is vm.memfd_noexec 2?)")?;
-            PROGRAM.get_or_init(|| file)
-        }
-    };
-    // By our own number, which also holds when `systemd-run` stands in between.
-    let this = fs::read_link("/proc/self").doing("read /proc/self")?;
-    Ok(format!("/proc/{}/fd/{}", this.display(), file.as_raw_fd()).into())
-}
-
-fn sealed(bytes: &[u8]) -> io::Result<File> {
-    let create = |flags| {
-        let flags = flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        rustix::fs::memfd_create("outboard-guest", flags)
-    };
-    // Kernels before 6.3 do not know the flag, and do not need it.
-    let mut file = File::from(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?);
-    file.write_all(bytes)?;
-    let seals = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL;
-    rustix::fs::fcntl_add_seals(&file, seals)?;
-    Ok(file)
-}
-
 /// Who the sandbox is on the host when the backend is root. A plain user can only be itself.
 fn host_user(id: &str) -> io::Result<Option<(u32, u32)>> {
     if !rustix::process::geteuid().is_root() {
         return Ok(None);
     }
     let map = |name| {
-        if_possible(fs::read_to_string(format!("/proc/self/{name}"))).map(Option::unwrap_or_default)
+        if_supported(fs::read_to_string(format!("/proc/self/{name}")))
+            .map(Option::unwrap_or_default)
     };
     Ok(spare_id(id, &map("uid_map")?, &map("gid_map")?).map(|id| (id, id)))
 }

@@ -1,12 +1,14 @@
-//! Sandboxes made of Linux namespaces on this machine.
+//! Outboard's driver for sandboxes made of Linux namespaces on this machine.
+
+#![cfg(target_os = "linux")]
 
 mod browser;
 mod caps;
 mod cgroups;
 mod diagnose;
 mod folder;
-mod found;
 mod git_lfs;
+mod inspect;
 mod launch;
 mod remove;
 mod system;
@@ -16,43 +18,56 @@ mod view;
 
 use std::{io, sync::Arc};
 
-use async_trait::async_trait;
+use outboard_driver::{
+    Ability, Cap, Connection, Context, Diagnosis, Driver, Error, Inspection, Listed, Profile,
+    Result, SandboxConfig, Settings, Started, Storage, Target, async_trait,
+};
 use tokio::net::UnixStream;
 
-use super::{Connection, Diagnosis, Driver, Found, Listed, Site, Started, Target};
-use crate::{Error, Progress, Result};
-pub(crate) use browser::check as check_browser;
-use folder::Folder;
+use self::folder::Folder;
 
-pub(super) struct Local {
-    site: Arc<Site>,
+/// The driver of the `local` kind.
+pub struct Local {
+    context: Arc<Context>,
 }
 
 impl Local {
-    pub(super) fn new(site: &Arc<Site>) -> Self {
-        Self { site: site.clone() }
+    /// Touches nothing until it is used.
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context }
     }
 
-    /// Runs the work, which is all system calls that may block, off the runtime's threads.
+    /// Runs blocking work on the sandbox's folder, off the runtime's threads.
     async fn with_folder<T: Send + 'static>(
         &self,
         target: &Target,
-        work: impl FnOnce(&Site, &Target, &Folder) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Context, &Target, &Folder) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (site, target) = (self.site.clone(), target.clone());
-        blocking(move || work(&site, &target, &Folder::of(&site, &target.id))).await?
+        let (context, target) = (self.context.clone(), target.clone());
+        blocking(move || work(&context, &target, &Folder::of(&context, &target.id))).await?
     }
 }
 
 #[async_trait]
 impl Driver for Local {
-    async fn start(
-        &self,
-        target: &Target,
-        _: &(dyn Fn(Progress) + Send + Sync),
-    ) -> Result<Started> {
-        let socket = self.with_folder(target, launch::launch).await?;
-        Ok(Started { connection: pipe(socket)?, instance: None, root: None })
+    fn profile(&self) -> Profile {
+        Profile {
+            abilities: [Profile::GUEST, &[Ability::HostFolders, Ability::Toolchains]].concat(),
+            storage: Storage::DataDir,
+            memory_mb: Cap::Adjustable,
+            cpus: Cap::Adjustable,
+            pids: Cap::Adjustable,
+            disk_mb: Cap::Adjustable,
+            ..Profile::default()
+        }
+    }
+
+    fn preflight(&self, settings: &Settings) -> Result<()> {
+        if settings.browser { browser::check(&self.context, settings) } else { Ok(()) }
+    }
+
+    async fn start(&self, target: &Target) -> Result<Started> {
+        pipe(self.with_folder(target, launch::launch).await?).map(Started::new)
     }
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
@@ -73,26 +88,27 @@ impl Driver for Local {
     }
 
     async fn running(&self) -> Result<Vec<String>> {
-        let site = self.site.clone();
-        blocking(move || folder::awake(&site)).await?
+        let context = self.context.clone();
+        blocking(move || folder::awake(&context)).await?
     }
 
     async fn list(&self) -> Result<Vec<Listed>> {
-        let site = self.site.clone();
-        blocking(move || found::list(&site)).await?
+        let context = self.context.clone();
+        blocking(move || inspect::list(&context)).await?
     }
 
-    async fn inspect(&self, target: &Target) -> Result<Option<Found>> {
-        self.with_folder(target, |_, _, folder| found::inspect(folder)).await
+    async fn inspect(&self, target: &Target) -> Result<Option<Inspection>> {
+        self.with_folder(target, |_, _, folder| inspect::inspect(folder)).await
     }
 
-    async fn provide_workspace(&self, target: &Target) -> Result<()> {
-        self.with_folder(target, |_, _, folder| found::provide_workspace(folder)).await
+    async fn create_workspace(&self, target: &Target) -> Result<()> {
+        self.with_folder(target, |_, _, folder| inspect::create_workspace(folder)).await
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {
-        let site = self.site.clone();
-        blocking(move || diagnose::diagnose(&site)).await.unwrap_or_else(|error| {
+        let context = self.context.clone();
+        let settings = Settings::new(&SandboxConfig::local(), &self.profile());
+        blocking(move || diagnose::diagnose(&context, settings)).await.unwrap_or_else(|error| {
             vec![Diagnosis::broken("local sandbox", error.to_string(), "run the check again")]
         })
     }
@@ -100,26 +116,26 @@ impl Driver for Local {
 
 fn pipe(socket: std::os::unix::net::UnixStream) -> Result<Connection> {
     let socket = socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket));
-    Ok(Connection::Pipe(Box::new(socket.doing("connect to the sandbox")?)))
+    Ok(Connection::Pipe(Box::new(socket.or_fail("connect to the sandbox")?)))
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::other).doing("manage the sandbox")
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other).or_fail("manage the sandbox")
 }
 
-/// Says what a failed system call was for.
-trait Doing<T> {
-    fn doing(self, what: impl std::fmt::Display) -> Result<T>;
+/// Turns the failure of a system call into "could not WHAT: CAUSE".
+trait OrFail<T> {
+    fn or_fail(self, what: impl std::fmt::Display) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, what: impl std::fmt::Display) -> Result<T> {
+impl<T, E: Into<io::Error>> OrFail<T> for Result<T, E> {
+    fn or_fail(self, what: impl std::fmt::Display) -> Result<T> {
         self.map_err(|error| Error::Failed(format!("could not {what}: {}", error.into())))
     }
 }
 
-/// Keeps apart a failure that may pass, such as a lack of descriptors, from one that says what the host lacks.
-fn if_possible<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// `None` if the host does not support the call. A transient failure, such as a lack of descriptors, stays an error.
+fn if_supported<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use rustix::io::Errno as E;
     match result {
         Err(error) => match E::from_io_error(&error) {

@@ -1,11 +1,9 @@
 //! Removes a folder that hostile commands have filled.
 
-use std::{
-    fs::{self, Permissions},
-    io,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use super::if_present;
 
@@ -16,11 +14,12 @@ const DEEPEST_BYTES: usize = 512;
 ///
 /// No process of the sandbox may be alive, since paths are checked and then used.
 pub(super) fn remove_tree(top: &Path) -> io::Result<()> {
-    let open_up = |folder: &Path| fs::set_permissions(folder, Permissions::from_mode(0o700));
+    let make_accessible =
+        |folder: &Path| fs::set_permissions(folder, Permissions::from_mode(0o700));
     match if_present(fs::symlink_metadata(top))? {
         None => return Ok(()),
         Some(found) if !found.is_dir() => return fs::remove_file(top),
-        Some(_) => open_up(top)?,
+        Some(_) => make_accessible(top)?,
     }
     // Each folder is visited twice: to empty it of files, and after its subfolders to remove it.
     let mut pending = vec![(top.to_owned(), false)];
@@ -38,7 +37,7 @@ pub(super) fn remove_tree(top: &Path) -> io::Result<()> {
                 fs::remove_file(path)?;
                 continue;
             }
-            open_up(&path)?;
+            make_accessible(&path)?;
             if path.as_os_str().len() - top.as_os_str().len() > DEEPEST_BYTES {
                 let nearer = top.join(uuid::Uuid::new_v4().simple().to_string());
                 fs::rename(&path, &nearer)?;

@@ -1,9 +1,7 @@
 //! What every sandbox sees: the host's programs, and an `/etc` and `/dev` of its own.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use outboard_guest::jail::{Access, MountKind, Source};
 

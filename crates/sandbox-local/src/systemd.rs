@@ -1,10 +1,10 @@
-//! What systemd gives: scopes for sandboxes, or leave to divide a unit's cgroup.
+//! Caps through systemd: a scope for each sandbox, or cgroups beneath a delegated unit.
 
 use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::if_possible;
+use super::if_supported;
 
 /// Tries a scope. Returns the arguments that make one, and the controllers that it got.
 pub(super) fn try_scope() -> io::Result<Option<(Vec<&'static str>, String)>> {
@@ -19,7 +19,7 @@ pub(super) fn try_scope() -> io::Result<Option<(Vec<&'static str>, String)>> {
     for policy in [&["--property=OOMPolicy=continue"][..], &[]] {
         let arguments = [&[manager, "--scope", "--quiet", "--collect"], policy].concat();
         let caps = ["-pMemoryMax=1G", "-pTasksMax=64", "-pCPUQuota=100%"];
-        if let Some(offered) = answer_of(run(&arguments).args(caps).args(["/bin/sh", "-c", ASK]))? {
+        if let Some(offered) = output_of(run(&arguments).args(caps).args(["/bin/sh", "-c", ASK]))? {
             return Ok(Some((arguments, offered)));
         }
     }
@@ -34,8 +34,8 @@ pub(super) fn run(arguments: &[&str]) -> Command {
     client("/usr/bin/systemd-run", arguments)
 }
 
-/// Whether systemd would put up with capped cgroups beneath this one. It does if that is no unit's.
-pub(super) fn lets_divide(cgroup: &Path) -> io::Result<bool> {
+/// Whether systemd leaves capped cgroups beneath this one alone. It does if this one belongs to no unit.
+pub(super) fn allows_subgroups(cgroup: &Path) -> io::Result<bool> {
     let name = cgroup.file_name().unwrap_or_default().to_string_lossy();
     let is_unit = name.ends_with(".service") || name.ends_with(".scope");
     if !is_unit || !is_booted() {
@@ -43,17 +43,18 @@ pub(super) fn lets_divide(cgroup: &Path) -> io::Result<bool> {
     }
     let manager = if cgroup.to_string_lossy().contains("/user@") { "--user" } else { "--system" };
     let ask = [manager, "show", "--property=Delegate,KillMode", "--", &name];
-    Ok(answer_of(&mut client("/usr/bin/systemctl", &ask))?.is_some_and(|shown| can_divide(&shown)))
+    Ok(output_of(&mut client("/usr/bin/systemctl", &ask))?
+        .is_some_and(|shown| is_delegated(&shown)))
 }
 
 /// Without `Delegate`, systemd takes the caps away at a restart. With it, a unit whose sandboxes outlive it
-/// cannot start again: systemd puts it in the divided cgroup, where the kernel allows no process.
-fn can_divide(properties: &str) -> bool {
+/// cannot start again: systemd puts it in the parent cgroup, where the kernel allows no process.
+fn is_delegated(properties: &str) -> bool {
     let has = |property| properties.lines().any(|line| line == property);
     has("Delegate=yes") && !has("KillMode=process") && !has("KillMode=none")
 }
 
-/// With nothing of our environment but the way to the user's manager.
+/// Its environment holds only what it needs to reach the user's manager.
 fn client(program: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     let kept = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
@@ -62,9 +63,9 @@ fn client(program: &str, arguments: &[&str]) -> Command {
     command
 }
 
-fn answer_of(command: &mut Command) -> io::Result<Option<String>> {
+fn output_of(command: &mut Command) -> io::Result<Option<String>> {
     let output =
-        if_possible(command.stdin(Stdio::null()).output())?.filter(|it| it.status.success());
+        if_supported(command.stdin(Stdio::null()).output())?.filter(|it| it.status.success());
     Ok(output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
 
@@ -74,10 +75,10 @@ mod tests {
 
     #[test]
     fn a_unit_is_divided_only_if_it_is_delegated_and_could_still_restart() {
-        assert!(can_divide("Delegate=yes\nKillMode=control-group\n"));
-        assert!(!can_divide("Delegate=no\nKillMode=control-group\n"));
-        assert!(!can_divide("Delegate=yes\nKillMode=process\n"));
-        assert!(!can_divide(""));
-        assert!(lets_divide(Path::new("/sys/fs/cgroup")).unwrap());
+        assert!(is_delegated("Delegate=yes\nKillMode=control-group\n"));
+        assert!(!is_delegated("Delegate=no\nKillMode=control-group\n"));
+        assert!(!is_delegated("Delegate=yes\nKillMode=process\n"));
+        assert!(!is_delegated(""));
+        assert!(allows_subgroups(Path::new("/sys/fs/cgroup")).unwrap());
     }
 }

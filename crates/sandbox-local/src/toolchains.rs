@@ -1,18 +1,14 @@
 //! Shows the compilers and interpreters that live in the user's home, without their credentials.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use outboard_driver::{Context, Result, host::leads_through};
 use outboard_guest::jail::{Access, MountKind};
 use toml::{Table, Value};
 
-use super::{
-    system::HOME,
-    view::{self, View},
-};
-use crate::{Result, drivers::Site, host_path::leads_through};
+use super::system::HOME;
+use super::view::{self, View};
 
 /// One tool's folder. It appears at its own path, which scripts and build caches have recorded.
 struct Toolchain {
@@ -74,7 +70,7 @@ const fn parts(
 }
 
 const TOOLCHAINS: &[Toolchain] = &[
-    // What `pip install --user` put there. It comes first, or it would bury any other in `.local`.
+    // What `pip install --user` put there. It comes first, or it would cover any other in `.local`.
     Toolchain {
         caches: &["bin", "lib"],
         writable: true,
@@ -138,8 +134,8 @@ const TOOLCHAINS: &[Toolchain] = &[
 ];
 
 /// Shows every toolchain that the user has, and returns their folders of programs.
-pub(super) fn show(view: &mut View, site: &Site, dir: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let home = view::home(site);
+pub(super) fn show(view: &mut View, context: &Context, dir: Option<&Path>) -> Result<Vec<PathBuf>> {
+    let home = view::home(context);
     let mut programs = Vec::new();
     for toolchain in TOOLCHAINS {
         let named = Some(toolchain.variable).filter(|name| !name.is_empty());
@@ -147,7 +143,7 @@ pub(super) fn show(view: &mut View, site: &Site, dir: Option<&Path>) -> Result<V
             Some(home.as_ref().filter(|_| !toolchain.default.is_empty())?.join(toolchain.default))
         };
         let Some(root) =
-            named.and_then(|name| site.variable(name)).map(PathBuf::from).or_else(by_default)
+            named.and_then(|name| context.variable(name)).map(PathBuf::from).or_else(by_default)
         else {
             continue;
         };

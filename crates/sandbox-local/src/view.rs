@@ -1,34 +1,19 @@
 //! Decides what a sandbox sees of the host.
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
+use outboard_driver::{Context, DirMount, Error, Result, Target};
 use outboard_guest::jail::{Access, MountKind, Source};
 
-use super::{
-    Doing, browser,
-    folder::Folder,
-    remove::remove_tree,
-    system::{self, HOME, WORKSPACE},
-    toolchains,
-};
-use crate::{
-    Error, Result,
-    config::Resolved,
-    drivers::{
-        Site,
-        host_folders::{
-            self,
-            git::{Layout, Protection},
-        },
-    },
-};
+use super::folder::Folder;
+use super::remove::remove_tree;
+use super::system::{self, HOME, WORKSPACE};
+use super::{OrFail, browser, toolchains};
 
 /// A sandbox's file system and environment, as they are put together.
 pub(super) struct View<'a> {
-    pub places: Vec<(PathBuf, MountKind)>,
+    pub mounts: Vec<(PathBuf, MountKind)>,
     pub env: Vec<(OsString, OsString)>,
     /// Where its own folders appear, the home folder first.
     pub own_folders: Vec<PathBuf>,
@@ -43,35 +28,34 @@ pub(super) struct View<'a> {
 impl<'a> View<'a> {
     /// Also makes the sandbox's own folders.
     pub(super) fn new(
-        site: &Site,
-        settings: &Resolved,
-        layout: Option<&Layout>,
+        context: &Context,
+        target: &Target,
         folder: &'a Folder,
         host_user: Option<(u32, u32)>,
     ) -> Result<Self> {
-        host_folders::check(site, settings)?;
+        let settings = &target.settings;
         let home = folder.provide("home", host_user)?;
         let mut view = Self {
-            places: Vec::new(),
+            mounts: Vec::new(),
             env: Vec::new(),
             own_folders: Vec::new(),
             folder,
             host_user,
-            hidden: host_folders::hidden(site),
-            home: self::home(site).and_then(|home| home.canonicalize().ok()),
+            hidden: context.hidden_paths(),
+            home: self::home(context).and_then(|home| home.canonicalize().ok()),
         };
-        let host_path = site.variable("PATH").unwrap_or_default();
+        let host_path = context.variable("PATH").unwrap_or_default();
         let host_path: Vec<_> = std::env::split_paths(&host_path).collect();
 
         system::show(&mut view, settings.memory_mb, &host_path);
         view.show_own(home, HOME.as_ref());
         let mut more_path = Vec::new();
         if settings.toolchains {
-            more_path = toolchains::show(&mut view, site, settings.dir.as_deref())?;
+            more_path = toolchains::show(&mut view, context, settings.dir.as_deref())?;
         }
-        more_path.extend(super::git_lfs::show(&mut view, site, settings));
-        match layout {
-            Some(layout) => view.show_dir(layout)?,
+        more_path.extend(super::git_lfs::show(&mut view, context, settings));
+        match &settings.dir {
+            Some(dir) => view.show_dir(dir, &target.dir_mounts)?,
             None => {
                 let workspace = folder.provide("workspace", host_user)?;
                 view.show_own(workspace, WORKSPACE.as_ref());
@@ -93,7 +77,7 @@ impl<'a> View<'a> {
             view.set(name, value);
         }
 
-        browser::show(&mut view, site, settings);
+        browser::show(&mut view, context, settings);
         let mut mounts: Vec<_> = settings.mounts.iter().collect();
         // A folder goes in before what is mounted within it.
         mounts.sort_by_key(|mount| Path::new(&mount.to));
@@ -110,35 +94,24 @@ impl<'a> View<'a> {
         self.own_folders.push(to.to_owned());
     }
 
-    fn show_dir(&mut self, layout: &Layout) -> Result<()> {
-        let dir = &*layout.dir;
+    fn show_dir(&mut self, dir: &Path, mounts: &[DirMount]) -> Result<()> {
         if dir != Path::new(WORKSPACE) {
             check_target("dir", dir)?;
         }
-        for (path, is_writable) in &layout.outside {
-            self.show(path, path, if *is_writable { Access::Write } else { Access::Read });
-        }
-        self.places.extend(layout.covered.iter().map(|path| (path.clone(), MountKind::Hidden)));
-        // Mounted at both, a `dir` within /workspace would gain a folder of its own name.
-        let alias = (!dir.starts_with(WORKSPACE)).then_some(Path::new(WORKSPACE));
-        for to in alias.into_iter().chain([dir]) {
-            self.show(dir, to, Access::Write);
-            for (_, path, protection) in layout.guarded_at(to) {
-                self.put(
-                    path,
-                    if protection == Protection::Pinned {
-                        MountKind::Pin
-                    } else {
-                        MountKind::PinReadOnly
-                    },
-                );
+        for mount in mounts {
+            match mount {
+                DirMount::Bind { from, to, writable: true } => self.show(from, to, Access::Write),
+                DirMount::Bind { from, to, .. } => self.show(from, to, Access::Read),
+                DirMount::Pin { to, writable: true, .. } => self.put(to, MountKind::Pin),
+                DirMount::Pin { to, .. } => self.put(to, MountKind::PinReadOnly),
+                DirMount::Hide(path) => self.put(path, MountKind::Hidden),
             }
         }
         Ok(())
     }
 
-    pub(super) fn put(&mut self, path: impl Into<PathBuf>, place: MountKind) {
-        self.places.push((path.into(), place));
+    pub(super) fn put(&mut self, path: impl Into<PathBuf>, kind: MountKind) {
+        self.mounts.push((path.into(), kind));
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -148,8 +121,8 @@ impl<'a> View<'a> {
     /// Whether something of the host appears at this path.
     pub(super) fn shows(&self, path: &Path) -> bool {
         let is_host =
-            |place: &MountKind| matches!(place, MountKind::Host(..) | MountKind::Cache { .. });
-        self.places.iter().any(|(to, place)| is_host(place) && path.starts_with(to))
+            |kind: &MountKind| matches!(kind, MountKind::Host(..) | MountKind::Cache { .. });
+        self.mounts.iter().any(|(to, kind)| is_host(kind) && path.starts_with(to))
     }
 
     /// Whether showing this real path would show the user's whole home.
@@ -193,7 +166,7 @@ impl<'a> View<'a> {
             return Ok(());
         };
         // The kernel refuses a work folder that a volatile overlay has used before.
-        remove_tree(&changes.join("work")).doing("reset a cache")?;
+        remove_tree(&changes.join("work")).or_fail("reset a cache")?;
         self.folder.provide(&format!("{name}/work"), self.host_user)?;
         let [source, changes] =
             [from.to_owned(), changes].map(|path| Source { path, as_owner: true });
@@ -204,25 +177,25 @@ impl<'a> View<'a> {
 
     fn cover_hidden(&mut self, from: &Path, to: &Path) {
         let within = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(from).ok());
-        self.places.extend(within.map(|part| (to.join(part), MountKind::Hidden)));
+        self.mounts.extend(within.map(|part| (to.join(part), MountKind::Hidden)));
     }
 }
 
 /// The home folder of the user who runs the backend.
-pub(super) fn home(site: &Site) -> Option<PathBuf> {
-    site.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
+pub(super) fn home(context: &Context) -> Option<PathBuf> {
+    context.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
 }
 
 fn owned(path: PathBuf, access: Access) -> MountKind {
     MountKind::Host(Source { path, as_owner: true }, access)
 }
 
-/// Refuses a place where a folder would bury, or reach into, what makes the sandbox work.
+/// Refuses a mount that would cover, or reach into, one of the sandbox's own paths.
 fn check_target(setting: &str, to: &Path) -> Result<()> {
-    let buries = [HOME, WORKSPACE, "/usr", "/etc", "/dev/null", "/sys/fs/cgroup"]
+    let covers = [HOME, WORKSPACE, "/usr", "/etc", "/dev/null", "/sys/fs/cgroup"]
         .iter()
         .any(|own| Path::new(own).starts_with(to));
-    if buries || to.starts_with("/proc") {
+    if covers || to.starts_with("/proc") {
         return Err(Error::Invalid(format!(
             "`{setting}` cannot appear at {}, which the sandbox needs for itself; choose another path",
             to.display()

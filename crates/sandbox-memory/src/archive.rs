@@ -1,15 +1,13 @@
 //! A folder as a tar archive, for forks.
 
-use std::{
-    io::{self, Read},
-    path::{Component, Path, PathBuf},
-};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
 
+use outboard_driver::{Error, Result};
 use outboard_guest::protocol::{EntryKind, Root};
 use tar::{Archive, Builder, EntryType, Header};
 
 use super::disk::{Disk, HOME, WORKSPACE};
-use crate::{Error, Result};
 
 enum Content {
     File(Vec<u8>),
@@ -19,8 +17,8 @@ enum Content {
     Copy(PathBuf),
 }
 
-pub(super) async fn pack(disk: &Disk, root: Root) -> Result<Vec<u8>> {
-    let root = path_of(&root).display().to_string();
+pub(super) async fn pack(disk: &Disk, root: &Root) -> Result<Vec<u8>> {
+    let root = path_of(root).display().to_string();
     let (mut archive, mut folders) = (Builder::new(Vec::new()), vec![String::new()]);
     while let Some(folder) = folders.pop() {
         for entry in disk.list(&format!("{root}/{folder}")).await? {
@@ -58,8 +56,8 @@ pub(super) async fn pack(disk: &Disk, root: Root) -> Result<Vec<u8>> {
     archive.into_inner().map_err(failed)
 }
 
-pub(super) async fn unpack(disk: &Disk, root: Root, archive: &[u8]) -> Result<()> {
-    let root = &path_of(&root);
+pub(super) async fn unpack(disk: &Disk, root: &Root, archive: &[u8]) -> Result<()> {
+    let root = &path_of(root);
     for (name, mode, content) in entries(archive).map_err(failed)? {
         let path = root.join(name);
         let create = async {

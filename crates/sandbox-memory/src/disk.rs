@@ -1,28 +1,21 @@
 //! A sandbox's files, with the errors that a real disk gives.
 
-use std::{
-    io::{self, ErrorKind},
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::UNIX_EPOCH,
-};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use bashkit::{Bash, BashBuilder, FileSystem, FileType, FsLimits, InMemoryFs, Metadata};
 use futures_util::FutureExt;
-use outboard_guest::{
-    names,
-    protocol::{Entry, EntryKind, Fault, Written},
-};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    sync::{Mutex, MutexGuard},
-};
-
-use crate::{Error, FileProblem, Result};
+use outboard_driver::{Error, FileProblem, Result, machine::fault_error};
+use outboard_guest::names;
+use outboard_guest::protocol::{Entry, EntryKind, Fault, Written};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::{Mutex, MutexGuard};
 
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/home/sandbox";
-const MOST_FILES: u64 = 100_000;
+const MAX_FILES: u64 = 100_000;
 
 #[derive(Clone)]
 pub(super) struct Disk {
@@ -39,7 +32,7 @@ impl Disk {
         let capacity = memory_mb.map_or(u64::MAX >> 2, |megabytes| u64::from(megabytes) << 20);
         let limits = FsLimits::new().max_total_bytes(capacity).max_file_size(capacity);
         let stored = Arc::new(InMemoryFs::with_limits(
-            limits.max_file_count(MOST_FILES).max_dir_count(MOST_FILES),
+            limits.max_file_count(MAX_FILES).max_dir_count(MAX_FILES),
         ));
         stored.add_dir(WORKSPACE, 0o755);
         stored.add_dir(HOME, 0o755);
@@ -51,13 +44,13 @@ impl Disk {
         shell_over(&self.stored)
     }
 
-    /// Edits take turns, so that none undoes another.
+    /// Serializes edits, so that none undoes another.
     pub(super) async fn editing(&self) -> MutexGuard<'_, ()> {
         self.editing.lock().await
     }
 
     /// Reads a stream whole, unless the disk could never hold it.
-    pub(super) async fn take_in(&self, content: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
+    pub(super) async fn read_to_limit(&self, content: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let read = content.take(self.capacity + 1).read_to_end(&mut bytes).await;
         match read.map_err(|error| Error::Failed(format!("cannot read the input: {error}")))? as u64
@@ -75,11 +68,7 @@ impl Disk {
         let file = self.absolute(path);
         let before = self.files.stat(&file).await.ok();
         if path.ends_with('/') || before.as_ref().is_some_and(|before| before.file_type.is_dir()) {
-            return Err(crate::error::from_guest(Fault::io(
-                "write",
-                path,
-                &ErrorKind::IsADirectory.into(),
-            )));
+            return Err(fault_error(Fault::io("write", path, &ErrorKind::IsADirectory.into())));
         }
         let write = async {
             self.files.mkdir(file.parent().unwrap_or(&file), true).await?;
@@ -112,10 +101,10 @@ impl Disk {
     /// See [`names::locate`].
     pub(super) fn locate(&self, path: PathBuf) -> PathBuf {
         let names_in = |folder: &Path| {
-            let entries = at_once(self.files.read_dir(folder)).unwrap_or_default();
+            let entries = run_now(self.files.read_dir(folder)).unwrap_or_default();
             entries.into_iter().map(|entry| entry.name.into()).collect()
         };
-        names::locate(path, |path| at_once(self.files.stat(path)).is_ok(), names_in)
+        names::locate(path, |path| run_now(self.files.stat(path)).is_ok(), names_in)
     }
 
     pub(super) fn failed(&self, verb: &str, path: &str) -> impl FnOnce(bashkit::Error) -> Error {
@@ -123,7 +112,7 @@ impl Disk {
             error if error.kind() == ErrorKind::StorageFull => {
                 self.full(&format!("{verb} {path:?}"))
             }
-            error => crate::error::from_guest(Fault::io(verb, path, &error)),
+            error => fault_error(Fault::io(verb, path, &error)),
         }
     }
 
@@ -136,8 +125,8 @@ impl Disk {
     }
 }
 
-/// Files in memory are never waited for.
-pub(super) fn at_once<T>(work: impl Future<Output = bashkit::Result<T>>) -> io::Result<T> {
+/// Polls once, since an operation on files in memory never waits.
+pub(super) fn run_now<T>(work: impl Future<Output = bashkit::Result<T>>) -> io::Result<T> {
     work.now_or_never().ok_or(ErrorKind::WouldBlock)?.map_err(io_error)
 }
 

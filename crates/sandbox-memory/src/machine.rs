@@ -1,36 +1,25 @@
-//! The operations that the guest carries out in other kinds.
+//! Answers the requests that the guest answers in other kinds.
 
 use std::{io::Cursor, path::Path};
 
-use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
-use outboard_guest::{
-    protocol::{
-        Command, Credentials, Edit, Edited, Entry, Exec, Fault, FindCredentials, Found, Glob, Grep,
-        Lines, Match, OperationId, ReadLines, Root, Save, Saved, Stdin, Welcome, Written,
-    },
-    text,
-};
+use futures_util::{FutureExt, StreamExt, stream};
+use outboard_driver::machine::{Machine, Reader, Replies};
+use outboard_driver::{Error, FileProblem, Result, async_trait, machine::fault_error};
+use outboard_guest::{protocol::*, text};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::{io::AsyncRead, sync::mpsc};
 
-use super::{
-    archive, credentials,
-    disk::{Disk, HOME, WORKSPACE},
-    ledger::{Done, Ledger},
-    search, shell,
-};
-use crate::{
-    Error, FileProblem, Result,
-    machine::{ExecEvent, Feed, Machine, Reader, Source},
-};
+use super::disk::{Disk, HOME, WORKSPACE};
+use super::{archive, credentials, operations::Operations, search, shell};
 
-/// One stretch of being awake.
+type OpId<'a> = Option<&'a OperationId>;
+
+/// A sandbox from one wake to the next sleep.
 pub(super) struct Boot {
     welcome: Welcome,
     disk: Disk,
     env: Mutex<Vec<(String, String)>>,
-    ledger: Ledger,
+    operations: Operations,
 }
 
 impl Boot {
@@ -44,21 +33,48 @@ impl Boot {
             gateway_port: 0,
             operations: Vec::new(),
         };
-        Self { welcome, disk, env: Mutex::default(), ledger: Ledger::new(boot) }
+        Self { welcome, disk, env: Mutex::default(), operations: Operations::new(boot) }
     }
 
-    /// Does to a path what an interpreter has a command for.
-    async fn interpret(&self, script: &str, path: &str, op_id: OperationId) -> Result<()> {
-        let target =
-            self.disk.locate(Path::new(WORKSPACE).join(path)).to_string_lossy().into_owned();
-        let command = Command { env: vec![("TARGET".into(), target)], ..Command::shell(script) };
-        let last = self.exec(Exec::new(command), None, op_id).await?.next().await;
-        let Some(ExecEvent::Exited(outcome)) = last.transpose()? else {
+    pub(super) fn id(&self) -> &str {
+        &self.welcome.boot
+    }
+
+    /// Stops every operation, and refuses new ones.
+    pub(super) fn shut_down(&self) {
+        self.operations.ended.cancel();
+    }
+
+    fn exec(&self, mut exec: Exec, op_id: OpId, stdin: Option<Reader>) -> Result<Replies> {
+        exec.command.env.splice(..0, self.env.lock().iter().cloned());
+        let (live, mut output) = mpsc::channel(4);
+        let disk = self.disk.clone();
+        let exit = self.operations.run(op_id, |stop| {
+            Box::pin(async move {
+                if let Some(stdin) = stdin {
+                    let input = stop.run_until_cancelled(disk.read_to_limit(stdin)).await;
+                    exec.stdin = Stdin::Bytes(input.transpose()?.unwrap_or_default());
+                }
+                shell::run(disk, exec, live, stop).await.map(Reply::Exited)
+            })
+        })?;
+        let output = stream::poll_fn(move |context| output.poll_recv(context));
+        Ok(output.map(Ok).chain(exit.into_stream()).boxed())
+    }
+
+    /// Runs a script with the path in `$TARGET`.
+    async fn run_on_path(&self, script: &str, path: &str, op_id: OpId<'_>) -> Result<Reply> {
+        let target = self.disk.locate(Path::new(WORKSPACE).join(path));
+        let env = vec![("TARGET".into(), target.to_string_lossy().into_owned())];
+        let exec = Exec::new(Command { env, ..Command::shell(script) });
+        let Some(Reply::Exited(outcome)) =
+            self.exec(exec, op_id, None)?.next().await.transpose()?
+        else {
             return Err(Error::OutcomeUnknown);
         };
         let message = String::from_utf8_lossy(&outcome.stderr.head).trim().to_owned();
         match outcome.exit_code {
-            0 => Ok(()),
+            0 => Ok(Reply::Done),
             _ if message.contains("No such file") => {
                 Err(Error::file(FileProblem::NotFound, message))
             }
@@ -69,15 +85,15 @@ impl Boot {
     /// Changes a file once, unless it is interrupted first.
     async fn change(
         &self,
-        op_id: OperationId,
-        work: impl Future<Output = Result<Done>> + Send + 'static,
-    ) -> Result<Done> {
-        let interrupted = || Err(Error::Interrupted);
-        self.ledger
-            .run(op_id, |stop| async move {
-                stop.run_until_cancelled(work).await.unwrap_or_else(interrupted)
-            })?
-            .await
+        op_id: OpId<'_>,
+        work: impl Future<Output = Result<Reply>> + Send + 'static,
+    ) -> Result<Reply> {
+        let reply = self.operations.run(op_id, |stop| {
+            stop.run_until_cancelled_owned(work)
+                .map(|it| it.unwrap_or(Err(Error::Interrupted)))
+                .boxed()
+        });
+        reply?.await
     }
 }
 
@@ -87,152 +103,140 @@ impl Machine for Boot {
         &self.welcome
     }
 
-    async fn set_env(&self, env: Vec<(String, String)>) -> Result<()> {
-        *self.env.lock() = env;
-        Ok(())
-    }
-
-    async fn exec(
-        &self,
-        mut exec: Exec,
-        stdin: Option<Reader>,
-        op_id: OperationId,
-    ) -> Result<Feed<ExecEvent>> {
-        exec.command.env.splice(..0, self.env.lock().iter().cloned());
-        let (live, mut output) = mpsc::channel(4);
-        let disk = self.disk.clone();
-        let done = self.ledger.run(op_id, |stop| async move {
-            if let Some(stdin) = stdin {
-                let input = stop.run_until_cancelled(disk.take_in(stdin)).await.transpose()?;
-                exec.stdin = Stdin::Bytes(input.unwrap_or_default());
+    async fn call(&self, request: &Request, op_id: Option<&OperationId>) -> Result<Reply> {
+        let disk = &self.disk;
+        Ok(match request {
+            Request::Edit(request) => {
+                self.change(op_id, edit(disk.clone(), request.clone())).await?
             }
-            shell::run(disk, exec, live, stop).await.map(|outcome| Done::Ran(Box::new(outcome)))
-        })?;
-        let exit = stream::once(async move {
-            let Done::Ran(outcome) = done.await? else { return Err(reused()) };
-            Ok(ExecEvent::Exited(*outcome))
-        });
-        Ok(stream::poll_fn(move |context| output.poll_recv(context)).map(Ok).chain(exit).boxed())
+            Request::Save(request) => {
+                self.change(op_id, save(disk.clone(), request.clone())).await?
+            }
+            Request::MakeDir { path } => {
+                self.run_on_path(r#"mkdir -p "$TARGET""#, path, op_id).await?
+            }
+            Request::Remove { path, recursive } => {
+                let one = r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#;
+                let script = if *recursive { r#"rm -r "$TARGET""# } else { one };
+                self.run_on_path(script, path, op_id).await?
+            }
+            Request::Lines(request) => {
+                let content = disk.read(&request.path).await?;
+                let lines = text::lines(Cursor::new(&content), content.len() as u64, request);
+                Reply::Lines(
+                    lines.map_err(|it| fault_error(Fault::io("read", &request.path, &it)))?,
+                )
+            }
+            Request::Stat { path } => Reply::Entry(disk.stat(path).await?),
+            Request::List { path, limit } => {
+                let mut items = disk.list(path).await?;
+                let truncated = items.len() > *limit as usize;
+                items.truncate(*limit as usize);
+                Reply::Listing(Found { items, truncated, skipped: Vec::new() })
+            }
+            Request::Grep(request) => Reply::Matches(search::grep(disk, request.clone()).await?),
+            Request::Glob(request) => Reply::Paths(search::glob(disk, request.clone()).await?),
+            Request::Credentials(_) => Reply::Credentials(credentials::find(disk).await),
+            Request::SetEnv(env) => {
+                self.env.lock().clone_from(env);
+                Reply::Done
+            }
+            Request::Interrupt { operation } => {
+                self.operations.interrupt(operation);
+                Reply::Done
+            }
+            Request::Shutdown { .. } => {
+                self.shut_down();
+                Reply::Done
+            }
+            // There is no git, and nothing runs in the background.
+            Request::ConfigureGit(_) => Reply::Done,
+            Request::Busy => Reply::Busy(false),
+            Request::Leftovers { .. } => Reply::Leftovers(Leftovers::default()),
+            Request::Processes { .. } => Reply::Processes(Vec::new()),
+            _ => return Err(unsupported()),
+        })
     }
 
-    async fn interrupt(&self, operation: &str) -> Result<()> {
-        self.ledger.interrupt(operation);
-        Ok(())
+    async fn stream(
+        &self,
+        request: &Request,
+        op_id: Option<&OperationId>,
+        stdin: Option<Reader>,
+    ) -> Result<Replies> {
+        let (entry, content) = match request {
+            Request::Exec(exec) => return self.exec(exec.clone(), op_id, stdin),
+            Request::Processes { .. } => return Ok(stream::pending().boxed()),
+            Request::Read { path, offset, .. } => {
+                let mut content = self.disk.read(path).await?;
+                content.drain(..(*offset).min(content.len() as u64) as usize);
+                (Some(Reply::Entry(self.disk.stat(path).await?)), content)
+            }
+            Request::Pack { root, .. } => (None, archive::pack(&self.disk, root).await?),
+            _ => return Err(unsupported()),
+        };
+        let chunk = (!content.is_empty()).then_some(Reply::Chunk(content));
+        Ok(stream::iter([entry, chunk, Some(Reply::Done)].into_iter().flatten().map(Ok)).boxed())
+    }
+
+    async fn upload(
+        &self,
+        request: &Request,
+        op_id: Option<&OperationId>,
+        content: &mut (dyn AsyncRead + Send + Unpin),
+    ) -> Result<Reply> {
+        let (disk, content) = (self.disk.clone(), self.disk.read_to_limit(content).await?);
+        match request {
+            Request::Write { path, .. } => {
+                let path = path.clone();
+                self.change(
+                    op_id,
+                    async move { disk.write(&path, &content).await.map(Reply::Written) },
+                )
+                .await
+            }
+            Request::Unpack(root) => {
+                archive::unpack(&disk, root, &content).await.map(|()| Reply::Done)
+            }
+            _ => Err(unsupported()),
+        }
     }
 
     fn release(&self, operation: &str) {
-        self.ledger.release(operation);
-    }
-
-    async fn read(&self, path: &str, offset: u64, length: Option<u64>) -> Result<(Entry, Reader)> {
-        let mut content = Cursor::new(self.disk.read(path).await?);
-        content.set_position(offset);
-        Ok((
-            self.disk.stat(path).await?,
-            Box::new(tokio::io::AsyncReadExt::take(content, length.unwrap_or(u64::MAX))),
-        ))
-    }
-
-    async fn write(&self, path: &str, content: Source<'_>, op_id: OperationId) -> Result<Written> {
-        let (disk, path) = (self.disk.clone(), path.to_owned());
-        let content = disk.take_in(content).await?;
-        let write = async move { disk.write(&path, &content).await.map(Done::Wrote) };
-        let Done::Wrote(written) = self.change(op_id, write).await? else { return Err(reused()) };
-        Ok(written)
-    }
-
-    async fn edit(&self, edit: Edit, op_id: OperationId) -> Result<Edited> {
-        let disk = self.disk.clone();
-        let edit = async move {
-            let _turn = disk.editing().await;
-            let (content, edited) = text::edit(&disk.read(&edit.path).await?, &edit)
-                .map_err(crate::error::from_guest)?;
-            disk.write(&edit.path, &content).await.map(|_| Done::Edited(edited))
-        };
-        let Done::Edited(edited) = self.change(op_id, edit).await? else { return Err(reused()) };
-        Ok(edited)
-    }
-
-    async fn save(&self, Save { path, text }: Save, op_id: OperationId) -> Result<Saved> {
-        let disk = self.disk.clone();
-        let save = async move {
-            let _turn = disk.editing().await;
-            // Whatever keeps it from being read keeps it from being written too, unless it is missing.
-            let before = disk.read(&path).await.ok();
-            let (content, saved) =
-                text::save(before.as_deref(), &path, &text).map_err(crate::error::from_guest)?;
-            disk.write(&path, &content).await.map(|_| Done::Saved(saved))
-        };
-        let Done::Saved(saved) = self.change(op_id, save).await? else { return Err(reused()) };
-        Ok(saved)
-    }
-
-    async fn lines(&self, request: ReadLines) -> Result<Lines> {
-        let content = self.disk.read(&request.path).await?;
-        let lines = text::lines(Cursor::new(&content), content.len() as u64, &request);
-        lines.map_err(|error| crate::error::from_guest(Fault::io("read", &request.path, &error)))
-    }
-
-    async fn stat(&self, path: &str) -> Result<Entry> {
-        self.disk.stat(path).await
-    }
-
-    async fn list(&self, path: &str, limit: u32) -> Result<Found<Entry>> {
-        let mut items = self.disk.list(path).await?;
-        let truncated = items.len() > limit as usize;
-        items.truncate(limit as usize);
-        Ok(Found { items, truncated, skipped: Vec::new() })
-    }
-
-    async fn grep(&self, request: Grep) -> Result<Found<Match>> {
-        search::grep(&self.disk, request).await
-    }
-
-    async fn glob(&self, request: Glob) -> Result<Found<String>> {
-        search::glob(&self.disk, request).await
-    }
-
-    async fn credentials(&self, _: FindCredentials) -> Result<Credentials> {
-        Ok(credentials::find(&self.disk).await)
-    }
-
-    async fn pack(&self, root: Root, _without: Vec<String>) -> Result<Reader> {
-        Ok(Box::new(Cursor::new(archive::pack(&self.disk, root).await?)))
-    }
-
-    async fn unpack(&self, root: Root, content: Reader) -> Result<()> {
-        archive::unpack(&self.disk, root, &self.disk.take_in(content).await?).await
-    }
-
-    async fn make_dir(&self, path: &str, op_id: OperationId) -> Result<()> {
-        self.interpret(r#"mkdir -p "$TARGET""#, path, op_id).await
-    }
-
-    async fn remove(&self, path: &str, recursive: bool, op_id: OperationId) -> Result<()> {
-        let script = if recursive {
-            r#"rm -r "$TARGET""#
-        } else {
-            r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#
-        };
-        self.interpret(script, path, op_id).await
+        self.operations.release(operation);
     }
 
     fn is_closed(&self) -> bool {
-        self.ledger.ended().is_cancelled()
+        self.operations.ended.is_cancelled()
     }
 
     async fn closed(&self) {
-        self.ledger.ended().cancelled().await;
+        self.operations.ended.cancelled().await;
     }
 
-    async fn shutdown(&self) -> Result<()> {
-        self.ledger.end();
-        Ok(())
+    fn unexpected_reply(&self) -> Error {
+        let message =
+            "this operation's id was used for an operation of another kind; give each its own";
+        Error::Invalid(message.into())
     }
 }
 
-fn reused() -> Error {
-    Error::Invalid(
-        "this operation's id was used for an operation of another kind; give each its own".into(),
-    )
+async fn edit(disk: Disk, request: Edit) -> Result<Reply> {
+    let _editing = disk.editing().await;
+    let before = disk.read(&request.path).await?;
+    let (content, edited) = text::edit(&before, &request).map_err(fault_error)?;
+    disk.write(&request.path, &content).await.map(|_| Reply::Edited(edited))
+}
+
+async fn save(disk: Disk, Save { path, text }: Save) -> Result<Reply> {
+    let _editing = disk.editing().await;
+    // Whatever keeps it from being read keeps it from being written too, unless it is missing.
+    let before = disk.read(&path).await.ok();
+    let (content, saved) = text::save(before.as_deref(), &path, &text).map_err(fault_error)?;
+    disk.write(&path, &content).await.map(|_| Reply::Saved(saved))
+}
+
+/// Outboard checks the kind's abilities first, which gives a better message.
+fn unsupported() -> Error {
+    Error::Failed("this sandbox has no processes".into())
 }

@@ -1,89 +1,66 @@
-//! Remembers the writing operations of one boot, so that one that is sent again is joined and never run twice.
+//! The writing operations of one boot. One that is sent again is joined, and never runs twice.
 
 use std::collections::HashMap;
 
-use outboard_guest::protocol::{Edited, OperationId, Outcome, Saved, Written};
+use futures_util::{FutureExt, future::BoxFuture};
+use outboard_driver::{Error, Result};
+use outboard_guest::protocol::{OperationId, Reply};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Result};
+pub(super) type PendingReply = BoxFuture<'static, Result<Reply>>;
 
-pub(super) struct Ledger {
+pub(super) struct Operations {
     boot: String,
-    operations: Mutex<HashMap<String, Operation>>,
-    /// The parent of every operation's `stop`.
-    ended: CancellationToken,
-}
-
-#[derive(Clone)]
-pub(super) enum Done {
-    Ran(Box<Outcome>),
-    Wrote(Written),
-    Edited(Edited),
-    Saved(Saved),
+    by_name: Mutex<HashMap<String, Operation>>,
+    /// Cancelled when the boot ends. It is the parent of every operation's `stop`.
+    pub ended: CancellationToken,
 }
 
 struct Operation {
     stop: CancellationToken,
     /// `None` for one that was interrupted before it arrived.
-    result: Option<watch::Receiver<Option<Result<Done>>>>,
+    result: Option<watch::Receiver<Option<Result<Reply>>>>,
 }
 
-impl Ledger {
+impl Operations {
     pub(super) fn new(boot: String) -> Self {
-        Self { boot, operations: Mutex::default(), ended: CancellationToken::new() }
+        Self { boot, by_name: Mutex::default(), ended: CancellationToken::new() }
     }
 
     /// Starts `work`, unless this operation has been seen. It goes on if the returned future is dropped.
-    pub(super) fn run<Start, Work>(
+    pub(super) fn run(
         &self,
-        op_id: OperationId,
-        work: Start,
-    ) -> Result<impl Future<Output = Result<Done>> + use<Start, Work>>
-    where
-        Start: FnOnce(CancellationToken) -> Work,
-        Work: Future<Output = Result<Done>> + Send + 'static,
-    {
+        op_id: Option<&OperationId>,
+        work: impl FnOnce(CancellationToken) -> PendingReply,
+    ) -> Result<PendingReply> {
+        let Some(op_id) = op_id else { return Ok(work(self.ended.child_token())) };
         if op_id.boot != self.boot || self.ended.is_cancelled() {
             return Err(Error::OutcomeUnknown);
         }
-        let mut operations = self.operations.lock();
+        let mut by_name = self.by_name.lock();
         let Operation { stop, result } =
-            operations.entry(op_id.operation).or_insert_with(|| self.operation());
+            by_name.entry(op_id.operation.clone()).or_insert_with(|| self.operation());
         let result = result.get_or_insert_with(|| {
             let (sender, receiver) = watch::channel(None);
-            let work = work(stop.clone());
-            tokio::spawn(async move { sender.send_replace(Some(work.await)) });
+            tokio::spawn(work(stop.clone()).map(move |reply| sender.send_replace(Some(reply))));
             receiver
         });
         let mut result = result.clone();
-        Ok(async move {
+        Ok(Box::pin(async move {
             let done = result.wait_for(Option::is_some).await.ok().and_then(|done| done.clone());
             done.unwrap_or(Err(Error::OutcomeUnknown))
-        })
+        }))
     }
 
     pub(super) fn interrupt(&self, operation: &str) {
-        self.operations
-            .lock()
-            .entry(operation.to_owned())
-            .or_insert_with(|| self.operation())
-            .stop
-            .cancel();
+        let mut by_name = self.by_name.lock();
+        by_name.entry(operation.to_owned()).or_insert_with(|| self.operation()).stop.cancel();
     }
 
     pub(super) fn release(&self, operation: &str) {
-        self.operations.lock().remove(operation);
-    }
-
-    /// Stops every operation, and refuses new ones.
-    pub(super) fn end(&self) {
-        self.ended.cancel();
-    }
-
-    pub(super) fn ended(&self) -> &CancellationToken {
-        &self.ended
+        self.by_name.lock().remove(operation);
     }
 
     fn operation(&self) -> Operation {

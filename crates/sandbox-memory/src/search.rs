@@ -1,19 +1,15 @@
 //! Runs `grep` and `glob` on the files in memory.
 
-use std::{
-    ffi::OsString,
-    io::{self, Cursor, ErrorKind, Read, Seek},
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::io::{self, Cursor, ErrorKind, Read, Seek};
+use std::path::{Path, PathBuf};
 
-use outboard_guest::{
-    protocol::{EntryKind, Fault, Found, Glob, Grep, Match},
-    search::{self, FileSystem},
-};
+use outboard_driver::{Error, Result, machine::fault_error};
+use outboard_guest::protocol::{EntryKind, Fault, Found, Glob, Grep, Match};
+use outboard_guest::search::{self, FileSystem};
 use tokio_util::sync::CancellationToken;
 
-use super::disk::{self, Disk, HOME, WORKSPACE, at_once};
-use crate::{Error, Result};
+use super::disk::{self, Disk, HOME, WORKSPACE, run_now};
 
 pub(super) async fn grep(disk: &Disk, request: Grep) -> Result<Found<Match>> {
     run(disk, move |files| search::grep(files, &request)).await
@@ -30,7 +26,7 @@ async fn run<T: Send + 'static>(
     let files = Files { disk: disk.clone(), stop: CancellationToken::new() };
     let _stops_when_dropped = files.stop.clone().drop_guard();
     let found = tokio::task::spawn_blocking(move || search(&files)).await;
-    found.map_err(|error| Error::Failed(error.to_string()))?.map_err(crate::error::from_guest)
+    found.map_err(|error| Error::Failed(error.to_string()))?.map_err(fault_error)
 }
 
 struct Files {
@@ -52,11 +48,11 @@ impl FileSystem for Files {
     }
 
     fn kind(&self, path: &Path) -> io::Result<EntryKind> {
-        at_once(self.disk.files.stat(path)).map(|metadata| disk::kind(&metadata))
+        run_now(self.disk.files.stat(path)).map(|metadata| disk::kind(&metadata))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<(OsString, EntryKind)>> {
-        let entries = at_once(self.disk.files.read_dir(folder))?;
+        let entries = run_now(self.disk.files.read_dir(folder))?;
         Ok(entries.into_iter().map(|it| (it.name.into(), disk::kind(&it.metadata))).collect())
     }
 
@@ -64,7 +60,7 @@ impl FileSystem for Files {
         if self.kind(path)? != EntryKind::File {
             return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
         }
-        let content = at_once(self.disk.files.read_file(path))?;
+        let content = run_now(self.disk.files.read_file(path))?;
         let size = content.len() as u64;
         Ok((Cursor::new(content), size))
     }

@@ -1,24 +1,20 @@
 //! Runs one command in a new interpreter.
 
-use std::{
-    io::ErrorKind,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bashkit::{ExecOptions, ExecutionLimits, SessionLimits};
-use outboard_guest::{
-    protocol::{Channel, EntryKind, Exec, ExitReason, Fault, Outcome, Program, Stdin},
-    text::Capture,
+use outboard_driver::{Error, Result, machine::fault_error};
+use outboard_guest::protocol::{
+    Channel, EntryKind, Exec, ExitReason, Fault, Outcome, Program, Reply, Stdin,
 };
+use outboard_guest::text::Capture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::disk::{Disk, WORKSPACE};
-use crate::{Error, Result, machine::ExecEvent};
 
 /// The interpreter recurses, and its own limits on depth expect more than a thread's usual stack.
 const STACK_BYTES: usize = 64 << 20;
@@ -35,16 +31,12 @@ enum Report {
 pub(super) async fn run(
     disk: Disk,
     exec: Exec,
-    live: mpsc::Sender<ExecEvent>,
+    live: mpsc::Sender<Reply>,
     stop: CancellationToken,
 ) -> Result<Outcome> {
     let cwd = exec.command.cwd.as_deref().unwrap_or(WORKSPACE);
     if disk.stat(cwd).await?.kind != EntryKind::Directory {
-        return Err(crate::error::from_guest(Fault::io(
-            "start in",
-            cwd,
-            &ErrorKind::NotADirectory.into(),
-        )));
+        return Err(fault_error(Fault::io("start in", cwd, &ErrorKind::NotADirectory.into())));
     }
     if stop.is_cancelled() {
         return Ok(Outcome {
@@ -66,7 +58,7 @@ pub(super) async fn run(
                     if channel == Channel::Stdout { &mut stdout } else { &mut stderr }.push(&bytes);
                     if is_live {
                         // The command goes on when its reader has left.
-                        let _ = live.send(ExecEvent::Output(channel, bytes)).await;
+                        let _ = live.send(Reply::Output(channel, bytes)).await;
                     }
                 }
                 Some(Report::Exited(code)) => return Ok(code),
@@ -150,7 +142,7 @@ async fn interpret(
             if matches!(error, bashkit::Error::Parse { .. }) { 2 } else { 1 }
         }
     };
-    // Nobody listens once the command has been given up on.
+    // The receiver is gone if the command was stopped.
     let _ = reporter.send(Report::Exited(code)).await;
 }
 

@@ -1,20 +1,20 @@
 use async_trait::async_trait;
 
-use crate::{Result, State};
+use crate::{Progress, Result, State};
 
-/// Hears what happens to sandboxes. Events of one sandbox arrive in order.
+/// Receives the events of sandboxes. Those of one sandbox arrive in order.
 ///
-/// An observer must not use the sandbox that it is being told about: that waits for it to return.
+/// It must not use the sandbox that an event is about, which would deadlock.
 ///
 /// Implement it under `#[async_trait]`. Every method has a default, and so will any that is added.
 #[async_trait]
 pub trait Observer: Send + Sync + 'static {
-    /// Takes an event. A process's exit is offered again until this succeeds, so it may arrive twice.
+    /// Handles an event. A process's exit is sent again until this succeeds, so it may arrive twice.
     async fn observe(&self, _sandbox: &str, _event: SandboxEvent) -> Result<()> {
         Ok(())
     }
 
-    /// Hears how a slow start is going, such as the pull of an image.
+    /// Reports how a slow start is going, such as the pull of an image.
     fn progress(&self, _sandbox: &str, _progress: Progress) {}
 }
 
@@ -54,24 +54,4 @@ pub enum SandboxEvent {
         /// What happened and what to do, for a person or a model.
         message: String,
     },
-}
-
-/// How far a slow start has come.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// What is being done, such as `pulling python:3.13-slim`.
-    pub activity: String,
-    /// Of a download, where they are known.
-    pub bytes: Option<ByteCount>,
-}
-
-/// How far a download has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ByteCount {
-    /// The bytes so far.
-    pub done: u64,
-    /// The bytes in all. It can grow, as more parts begin.
-    pub total: u64,
 }

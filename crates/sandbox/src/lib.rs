@@ -13,45 +13,43 @@
 //!
 //! [`Sandbox`] has the operations, which are the same on every [`Kind`], and [`SandboxConfig`] has the settings.
 //! A sandbox lasts for one [task](Sandbox::scope), or is [kept](Sandbox::keep) and opened again by its id, or comes
-//! warm from a [`Pool`]. [`Sandboxes`] manages many in a folder of your own.
+//! warm from a [`Pool`]. [`Sandboxes`] manages many in a folder of your own, and takes a [`driver`] for a kind of your own.
 //!
 //! The hidden module `unstable` is for Outboard's other crates, and may change in any release.
 
 mod config;
-mod diagnosis;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod drivers;
 mod egress;
-mod error;
 mod events;
+mod git_guard;
 mod git_settings;
-mod host_path;
+mod host_folders;
 mod last_use;
 mod lifecycle;
 mod link;
-mod linked;
 mod location;
-mod machine;
 mod pool;
-mod ports;
+mod port_proxy;
 mod record;
 mod records;
-
 mod sandbox;
 mod sandboxes;
 mod secrets;
 #[doc(hidden)]
 pub mod unstable;
 
-pub use config::KubernetesSettings;
-pub use diagnosis::{Diagnosis, Health};
-pub use events::{ByteCount, Observer, Progress, SandboxEvent};
+pub use events::{Observer, SandboxEvent};
 #[doc(inline)]
 pub use outboard_api::sandbox::{
     Ability, Capabilities, Captured, Channel, Entry, EntryKind, Error, ExecOutput, FileProblem,
-    Found, Kind, Mount, Network, ProcessInfo, ProcessOutput, Result, SandboxConfig, SandboxInfo,
-    SandboxUpdate, SkipReason, Skipped, Spill, State, UnknownFilter, UnknownReason, UnknownSandbox,
-    UnknownSandboxes, Written,
+    Found, Kind, KubernetesSettings, Mount, Network, ProcessInfo, ProcessOutput, Result,
+    SandboxConfig, SandboxInfo, SandboxUpdate, SkipReason, Skipped, Spill, State, UnknownFilter,
+    UnknownReason, UnknownSandbox, UnknownSandboxes, Written,
 };
+#[doc(inline)]
+pub use outboard_driver::{self as driver, ByteCount, Diagnosis, Health, Progress};
 pub use pool::Pool;
 pub use sandbox::{
     Awake, Edit, Edited, Exec, FileReader, Glob, Grep, Line, LineRange, Lines, Match, OutputStream,

@@ -1,15 +1,17 @@
-//! Tells a store from its copies, which have its id and its records.
+//! Distinguishes a store from its copies, which have its id and its records.
 //!
-//! A store is known by where it is. Its records and its sandboxes bear that location, so a store that
+//! A store is identified by its location. Its records and its sandboxes are marked with that location, so a store that
 //! finds another one in a record has been copied or moved.
 
 use std::{fs::Metadata, os::unix::fs::MetadataExt, path::Path, time::SystemTime};
 
+use outboard_driver::remote::digest;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, SandboxRecord, drivers::digest, record::system_time};
+use crate::record::system_time;
+use crate::{Kind, SandboxRecord};
 
-/// Tells a copy apart where nothing else can, as with a snapshot of a disk.
+/// The variable that marks a store as a copy where nothing else shows that, as with a snapshot of a disk.
 pub const COPY_NAME: &str = "OUTBOARD_COPY_NAME";
 
 /// Each part is a few digests, joined by `x`. Two that share a digest are the same.
@@ -37,11 +39,23 @@ pub struct Ownership {
     /// Whether the records that name no location were made here, if that is known.
     is_original: Option<bool>,
     folder_made_at: Option<SystemTime>,
+    /// The kinds whose files are copied along with the data folder.
+    kinds_in_data_dir: Vec<Kind>,
 }
 
 impl Ownership {
-    /// Makes the data folder if there is none. Blocks on the disk.
+    /// For the built-in kinds.
     pub fn of(data_dir: &Path, database: Option<&Database>, copy_name: Option<&str>) -> Self {
+        Self::new(data_dir, database, copy_name, vec![Kind::Local, Kind::Memory])
+    }
+
+    /// Creates the data folder if there is none. Blocks on the disk.
+    pub(crate) fn new(
+        data_dir: &Path,
+        database: Option<&Database>,
+        copy_name: Option<&str>,
+        kinds_in_data_dir: Vec<Kind>,
+    ) -> Self {
         // A failure shows itself at the first write.
         let _ = std::fs::create_dir_all(data_dir);
         let folder = names_of(data_dir);
@@ -57,6 +71,7 @@ impl Ownership {
             },
             is_original: copy_name.map(|_| false).or(database.map(|it| it.is_original)),
             folder_made_at: data_dir.metadata().and_then(|folder| folder.created()).ok(),
+            kinds_in_data_dir,
         }
     }
 
@@ -71,7 +86,7 @@ impl Ownership {
                 (self.is_original.unwrap_or(is_same_folder), is_same_folder)
             }
         };
-        !is_same_store && (is_same_folder || !is_in_folder(record))
+        !is_same_store && (is_same_folder || !self.is_in_data_dir(record))
     }
 
     /// Whether any of the store's names has changed since the record was stored, as in a restore or a move.
@@ -82,7 +97,7 @@ impl Ownership {
     /// Whether the record, if it were left as it is, could seem foreign after the next restore or rename.
     pub(crate) fn needs_mark(&self, record: &SandboxRecord) -> bool {
         (record.location.is_none() || self.has_moved(record))
-            && !is_in_folder(record)
+            && !self.is_in_data_dir(record)
             && !self.is_foreign(record)
     }
 
@@ -96,7 +111,7 @@ impl Ownership {
         record.location = Some(self.location.clone());
     }
 
-    /// Makes a record that of the store which takes this one's place, unless it is a third one's.
+    /// Transfers a record to the store that replaces this one, unless it belongs to a third store.
     pub fn hand_over(&self, record: &mut SandboxRecord, successor: &Self) {
         if self.is_foreign(record) {
             let folder = self.location.folder.clone();
@@ -105,11 +120,10 @@ impl Ownership {
             successor.mark(record);
         }
     }
-}
 
-fn is_in_folder(record: &SandboxRecord) -> bool {
-    record.config.dir.is_none()
-        && matches!(record.config.kind.unwrap_or_default(), Kind::Local | Kind::Memory)
+    pub(crate) fn is_in_data_dir(&self, record: &SandboxRecord) -> bool {
+        record.config.dir.is_none() && self.kinds_in_data_dir.contains(&record.kind())
+    }
 }
 
 fn is_same(one: &str, other: &str) -> bool {
@@ -142,6 +156,14 @@ mod tests {
     use super::*;
     use crate::SandboxConfig;
 
+    fn ownership(
+        data_dir: &Path,
+        database: Option<&Database>,
+        copy_name: Option<&str>,
+    ) -> Ownership {
+        Ownership::new(data_dir, database, copy_name, vec![Kind::Local])
+    }
+
     /// Whether a Docker sandbox and a local one that were made `then` are foreign `now`.
     fn foreign(then: &Ownership, now: &Ownership) -> [bool; 2] {
         [SandboxConfig::docker("image"), SandboxConfig::local()].map(|config| {
@@ -154,10 +176,10 @@ mod tests {
     #[test]
     fn a_folder_keeps_its_sandboxes_through_a_rename_and_a_restore_in_place() {
         let top = tempfile::tempdir().unwrap();
-        let at = |name: &str| Ownership::of(&top.path().join(name), None, None);
+        let at = |name: &str| ownership(&top.path().join(name), None, None);
         let first = at("data");
         assert_eq!(foreign(&first, &at("copy")), [true, false]);
-        let named = Ownership::of(&top.path().join("data"), None, Some("staging"));
+        let named = ownership(&top.path().join("data"), None, Some("staging"));
         assert_eq!(foreign(&first, &named), [true, true]);
         fs::rename(top.path().join("data"), top.path().join("moved")).unwrap();
         assert_eq!(foreign(&first, &at("moved")), [false, false]);
@@ -169,7 +191,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let at = |folder: &str, names: [&str; 2]| {
             let database = Database { names: names.map(Into::into).into(), is_original: true };
-            Ownership::of(&top.path().join(folder), Some(&database), None)
+            ownership(&top.path().join(folder), Some(&database), None)
         };
         let first = at("data", ["1", "live"]);
         assert_eq!(foreign(&first, &at("other node", ["2", "live"])), [false, false]);
@@ -180,7 +202,7 @@ mod tests {
     #[test]
     fn a_record_of_format_1_belongs_to_a_folder_that_is_older_than_it() {
         let folder = tempfile::tempdir().unwrap();
-        let mut here = Ownership::of(folder.path(), None, None);
+        let mut here = ownership(folder.path(), None, None);
         let record = SandboxRecord::new(SandboxConfig::docker("image"));
         assert!(!here.is_foreign(&record));
         here.folder_made_at = Some(SystemTime::now() + std::time::Duration::from_secs(1));

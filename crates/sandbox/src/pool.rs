@@ -3,10 +3,8 @@ use std::collections::VecDeque;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use crate::{
-    Error, Result, Sandbox, SandboxConfig, Sandboxes,
-    lifecycle::{Hold, Reason},
-};
+use crate::lifecycle::{Hold, Reason};
+use crate::{Error, Result, Sandbox, SandboxConfig, Sandboxes};
 
 /// Sandboxes that are started ahead of need. Each is handed out once and never comes back, so none has been used.
 ///
@@ -32,7 +30,7 @@ impl Pool {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::Invalid("a pool must be made inside a Tokio runtime".into()));
         }
-        let config = sandboxes.fleet.checked(config)?;
+        let config = sandboxes.manager.checked(config)?;
         let pool = Self { sandboxes, config, spares: Mutex::default() };
         *pool.spares.lock() = (0..size).map(|_| pool.start_spare()).collect();
         Ok(pool)
@@ -46,11 +44,11 @@ impl Pool {
         let (sandbox, _hold) = {
             let mut spares = self.spares.lock();
             spares.push_back(fresh);
-            let first_ready = spares.iter().position(|(spare, _)| spare.cell.ready().is_some());
+            let first_ready = spares.iter().position(|(spare, _)| spare.instance.ready().is_some());
             spares.remove(first_ready.unwrap_or(0)).expect("one was just added")
         };
         let _awake = match sandbox.wake().await {
-            // It held nothing of the caller's.
+            // A spare has no files of the caller's, so its loss does not matter.
             Err(Error::Lost) => sandbox.wake().await?,
             outcome => outcome?,
         };
@@ -75,7 +73,7 @@ impl Pool {
 
     fn start_spare(&self) -> (Sandbox, Hold) {
         let sandbox = self.sandboxes.temporary(self.config.clone());
-        let hold = sandbox.cell.hold(Reason::Spare);
+        let hold = sandbox.instance.hold(Reason::Spare);
         sandbox.wake_early();
         (sandbox, hold)
     }

@@ -1,6 +1,6 @@
-//! Carries a client's connection to a port in a sandbox, unless it asks for a foreign host.
+//! Proxies a client's connection to a port in a sandbox, unless it asks for a foreign host.
 //!
-//! A web page can point its own name at this machine (DNS rebinding). Only `Host` then gives it away.
+//! A web page can point its own name at this machine (DNS rebinding). Only the `Host` header reveals that.
 
 use std::{io, net::IpAddr};
 
@@ -14,21 +14,21 @@ const REFUSAL: &str = "This port of a sandbox does not answer to that host name.
 
 /// The names by which a port may be asked for, besides addresses and `localhost`.
 #[derive(Clone, Default)]
-pub(crate) struct Hosts {
+pub(crate) struct AllowedHosts {
     /// The one in the port's URL.
     named: Option<String>,
     /// Whether it listens for other machines, which may know this one by a name that no outsider can own.
     is_shared: bool,
 }
 
-impl Hosts {
+impl AllowedHosts {
     pub(crate) fn of(url: &str, bound: IpAddr) -> Self {
         let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
         let authority = rest.split(['/', '?', '#']).next().and_then(|it| it.rsplit('@').next());
         Self { named: authority.map(name_in), is_shared: !bound.is_loopback() }
     }
 
-    fn admits(&self, authority: &str) -> bool {
+    fn allows(&self, authority: &str) -> bool {
         let name = name_in(authority);
         let is_under = |domain: &str| name.rsplit('.').next() == Some(domain);
         let is_private = !name.contains('.') || is_under("local") || is_under("internal");
@@ -52,17 +52,17 @@ fn name_in(authority: &str) -> String {
 ///
 /// Bytes are passed on as they come, so that other protocols never wait. A server gets no request with a foreign
 /// `Host` in full, and its client gets nothing more from that server.
-pub(crate) async fn relay(
+pub(crate) async fn proxy(
     client: impl AsyncRead + AsyncWrite,
     server: impl AsyncRead + AsyncWrite,
-    hosts: &Hosts,
+    hosts: &AllowedHosts,
 ) -> io::Result<()> {
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (from_server, mut to_server) = tokio::io::split(server);
     let up = async {
         let (mut head, mut buffer) = (Head::default(), vec![0; BUFFER_BYTES]);
         while let count @ 1.. = from_client.read(&mut buffer).await? {
-            if !head.admits(&buffer[..count], hosts) {
+            if !head.allows(&buffer[..count], hosts) {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
             to_server.write_all(&buffer[..count]).await?;
@@ -89,7 +89,7 @@ pub(crate) async fn relay(
     }
 }
 
-/// Follows the head of a connection's first request. A browser sends the later ones to the same host.
+/// Parses the head of a connection's first request. A browser sends the later ones to the same host.
 #[derive(Default)]
 struct Head {
     part: Part,
@@ -107,7 +107,7 @@ enum Part {
 }
 
 impl Head {
-    fn admits(&mut self, bytes: &[u8], hosts: &Hosts) -> bool {
+    fn allows(&mut self, bytes: &[u8], hosts: &AllowedHosts) -> bool {
         for &byte in bytes {
             match (self.part, byte) {
                 (Part::Rest, _) => break,
@@ -129,7 +129,7 @@ impl Head {
                     match line.split_once(':') {
                         Some((name, host))
                             if name.eq_ignore_ascii_case("host")
-                                && (self.line.len() == KEPT_BYTES || !hosts.admits(host)) =>
+                                && (self.line.len() == KEPT_BYTES || !hosts.allows(host)) =>
                         {
                             return false;
                         }
@@ -151,17 +151,18 @@ mod tests {
     use super::*;
 
     /// The same whole and byte by byte.
-    fn admits(hosts: &Hosts, request: &str) -> bool {
+    fn allows(hosts: &AllowedHosts, request: &str) -> bool {
         let mut head = Head::default();
-        let in_pieces = request.as_bytes().chunks(1).all(|piece| head.admits(piece, hosts));
-        assert_eq!(Head::default().admits(request.as_bytes(), hosts), in_pieces);
+        let in_pieces = request.as_bytes().chunks(1).all(|piece| head.allows(piece, hosts));
+        assert_eq!(Head::default().allows(request.as_bytes(), hosts), in_pieces);
         in_pieces
     }
 
     #[test]
-    fn a_host_is_admitted_if_no_outsider_can_own_it_or_the_url_names_it() {
+    fn a_host_is_allowed_if_no_outsider_can_own_it_or_the_url_names_it() {
         let url = "https://8000-sbx.Preview.example:8443/app";
-        let [own, shared] = ["127.0.0.1", "0.0.0.0"].map(|it| Hosts::of(url, it.parse().unwrap()));
+        let [own, shared] =
+            ["127.0.0.1", "0.0.0.0"].map(|it| AllowedHosts::of(url, it.parse().unwrap()));
         for (host, expected) in [
             ("127.0.0.1:4000", [true, true]),
             ("[::1]:4000", [true, true]),
@@ -176,20 +177,20 @@ mod tests {
             ("127.0.0.1.other.example:4000", [false, false]),
         ] {
             let request = format!("GET / HTTP/1.1\r\nhOsT: {host}\r\n\r\n");
-            assert_eq!([admits(&own, &request), admits(&shared, &request)], expected, "{host}");
+            assert_eq!([allows(&own, &request), allows(&shared, &request)], expected, "{host}");
         }
     }
 
     #[test]
     fn a_long_head_hides_no_host_and_other_protocols_pass() {
-        let (hosts, long) = (Hosts::default(), "x".repeat(100_000));
+        let (hosts, long) = (AllowedHosts::default(), "x".repeat(100_000));
         let foreign = "Host: other.example\r\n\r\n";
-        assert!(!admits(
+        assert!(!allows(
             &hosts,
             &format!("{long} /{long} HTTP/1.1\r\nCookie: {long}\r\n{foreign}")
         ));
-        assert!(!admits(&hosts, &format!("GET / HTTP/1.1\r\nHost: localhost\r\n{foreign}")));
-        assert!(admits(&hosts, &format!("POST / HTTP/1.0\r\n\r\n{foreign}")));
-        assert!(admits(&hosts, &format!("GET key\r\n{foreign}")));
+        assert!(!allows(&hosts, &format!("GET / HTTP/1.1\r\nHost: localhost\r\n{foreign}")));
+        assert!(allows(&hosts, &format!("POST / HTTP/1.0\r\n\r\n{foreign}")));
+        assert!(allows(&hosts, &format!("GET key\r\n{foreign}")));
     }
 }

@@ -3,9 +3,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{ProcessInfo, SandboxConfig, SandboxInfo, State, location::Location};
+use crate::{Kind, ProcessInfo, Result, SandboxConfig, SandboxInfo, State, location::Location};
 
-/// That of a record, and of what its driver has made for it: folders, volumes, labels and `instance`.
+/// The version of a record, and of what its driver has created for it: folders, volumes, labels and `driver_data`.
 ///
 /// A new field with a default needs no new number. Raise it for what an older release would misread or destroy.
 const FORMAT: u32 = 2;
@@ -28,18 +28,18 @@ pub struct SandboxRecord {
     pub(crate) lifetime: Lifetime,
     #[serde(default)]
     pub(crate) disk: Disk,
-    /// The driver's own name for what it made.
-    #[serde(default)]
-    pub(crate) instance: Option<String>,
+    /// What the driver's last start returned.
+    #[serde(default, rename = "instance")]
+    pub(crate) driver_data: Option<String>,
     #[serde(default)]
     pub(crate) boot: Option<String>,
-    /// The last boot that was ready, until the observer has heard what its end took away.
+    /// The last boot that was ready, until the observer has been told what was lost when it ended.
     #[serde(default)]
     pub(crate) unreported_boot: Option<String>,
     /// The id of its writable root file system.
     #[serde(default)]
     pub(crate) root: Option<String>,
-    /// That has been replaced by a new one, on which `setup` has yet to run.
+    /// The root file system has been replaced by a new one, on which `setup` has yet to run.
     #[serde(default)]
     pub(crate) root_is_new: bool,
     /// Ports in the sandbox, and the host ports that lead to them.
@@ -47,22 +47,22 @@ pub struct SandboxRecord {
     pub(crate) ports: BTreeMap<u16, u16>,
     #[serde(default)]
     pub(crate) processes: Vec<ProcessRecord>,
-    /// The labels that processes were spawned with. A guest that names any other is not believed.
+    /// The labels that processes were spawned with. A guest that names any other is ignored.
     #[serde(default)]
     pub(crate) owners: BTreeSet<String>,
-    /// Its disk was lost, and no caller has been told yet.
-    #[serde(default)]
-    pub(crate) untold_loss: bool,
+    /// Its disk was lost, and no caller has got that error yet.
+    #[serde(default, rename = "untold_loss")]
+    pub(crate) unreported_loss: bool,
     /// Its disk has been lost at some time, so its files are not all that was ever written.
     #[serde(default)]
     pub(crate) was_lost: bool,
-    /// It has not been used since it took the place of a deleted one.
+    /// It has not been used since it replaced a deleted one.
     #[serde(default)]
     pub(crate) renewed: bool,
-    /// Where the store was that last had it as its own.
+    /// The location of the store that last owned it.
     #[serde(default)]
     pub(crate) location: Option<Location>,
-    /// What its driver knows it by, if that is not its id.
+    /// The id that its driver uses, if that is not its own.
     #[serde(default)]
     pub(crate) name: Option<String>,
 }
@@ -95,7 +95,7 @@ pub(crate) struct ProcessRecord {
     pub info: ProcessInfo,
     pub owner: Option<String>,
     pub keeps_awake: bool,
-    /// It has ended, and the observer has yet to take that.
+    /// It has ended, and the observer has not accepted that event yet.
     pub unreported: bool,
     /// The end of its output, which outlives the boot, and how much it wrote in all.
     #[serde(default)]
@@ -118,7 +118,7 @@ impl SandboxRecord {
             seed: serde_json::Value::Null,
             lifetime: Lifetime::Kept,
             disk: Disk::Absent,
-            instance: None,
+            driver_data: None,
             boot: None,
             unreported_boot: None,
             root: None,
@@ -126,7 +126,7 @@ impl SandboxRecord {
             ports: BTreeMap::new(),
             processes: Vec::new(),
             owners: BTreeSet::new(),
-            untold_loss: false,
+            unreported_loss: false,
             was_lost: false,
             renewed: false,
             location: None,
@@ -141,14 +141,14 @@ impl SandboxRecord {
         self
     }
 
-    /// What may take the place of a deleted sandbox's record, for an owner who needs the id to go on working.
+    /// A replacement for a deleted sandbox's record, for a session that needs the id to keep working.
     ///
     /// It has no disk, is `lost` if this one had a disk, and does not expire until it has been used.
     #[must_use]
     pub fn renewed(self) -> Self {
-        let untold_loss = self.untold_loss || self.disk == Disk::Ready;
-        let state = if untold_loss { State::Lost } else { State::None };
-        let was_lost = self.was_lost || untold_loss;
+        let unreported_loss = self.unreported_loss || self.disk == Disk::Ready;
+        let state = if unreported_loss { State::Lost } else { State::None };
+        let was_lost = self.was_lost || unreported_loss;
         let Self { id, created_at, seed, config, location, name, .. } = self;
         Self {
             id,
@@ -157,7 +157,7 @@ impl SandboxRecord {
             created_at,
             seed,
             state,
-            untold_loss,
+            unreported_loss,
             was_lost,
             renewed: true,
             ..Self::new(config)
@@ -171,18 +171,22 @@ impl SandboxRecord {
         Self { lifetime: Lifetime::Deleting, ..self }
     }
 
-    /// Leaves whatever its driver has made for it to others.
+    /// Gives it a new name with its driver, so that what exists under the old one is left alone.
     pub fn rename(&mut self) {
-        (self.format, self.name, self.instance) = (FORMAT, Some(new_id()), None);
+        (self.format, self.name, self.driver_data) = (FORMAT, Some(new_id()), None);
     }
 
-    /// What its driver knows it by.
+    pub(crate) fn kind(&self) -> Kind {
+        self.config.kind.unwrap_or_default()
+    }
+
+    /// The id that its driver uses.
     pub(crate) fn name(&self) -> &str {
         self.name.as_deref().unwrap_or(&self.id)
     }
 
-    /// Whether its driver should have nothing of it.
-    pub(crate) fn is_unmade(&self) -> bool {
+    /// Whether it has never been started, or has lost or given up its files.
+    pub(crate) fn has_no_files(&self) -> bool {
         self.disk == Disk::Absent && !self.state.is_running()
     }
 
@@ -196,8 +200,8 @@ impl SandboxRecord {
     pub(crate) fn take_state_of(&mut self, later: &Self) {
         (self.state, self.changed_at) = (later.state, later.changed_at);
         (self.lifetime, self.disk) = (later.lifetime, later.disk);
-        (self.instance, self.root) = (later.instance.clone(), later.root.clone());
-        (self.untold_loss, self.renewed) = (false, false);
+        (self.driver_data, self.root) = (later.driver_data.clone(), later.root.clone());
+        (self.unreported_loss, self.renewed) = (false, false);
     }
 
     /// Its id. Ids sort by time of creation.
@@ -247,7 +251,7 @@ impl SandboxRecord {
     pub fn info(&self) -> SandboxInfo {
         SandboxInfo::new(
             self.id.clone(),
-            self.config.kind.unwrap_or_default(),
+            self.kind(),
             self.state,
             self.config.workspace().to_owned(),
             system_time(self.created_at),

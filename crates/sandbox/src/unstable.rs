@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use outboard_driver::Workload;
+pub use outboard_driver::host::{CHROMIUM_NAMES, HostPath};
 pub use outboard_guest::protocol::is_credential_file;
 
-pub use crate::config::{CHROMIUM_NAMES, Workload, sized_for};
-pub use crate::drivers::host_folders::git::enclosing_repository;
 pub use crate::egress::BackendProxy;
-pub use crate::host_path::HostPath;
+pub use crate::git_guard::enclosing_repository;
 pub use crate::location::{COPY_NAME, Database, Ownership};
 pub use crate::record::SandboxRecord;
 pub use crate::records::Records;
@@ -36,8 +36,9 @@ pub trait Provisioner: Send + Sync + 'static {
 }
 
 /// Keeps records here instead of in files. Give each store a [label](SandboxesBuilder::label) of its own.
-pub fn with_records(builder: SandboxesBuilder, records: Arc<dyn Records>) -> SandboxesBuilder {
-    builder.records(records)
+pub fn with_records(mut builder: SandboxesBuilder, records: Arc<dyn Records>) -> SandboxesBuilder {
+    builder.options.records = Some(records);
+    builder
 }
 
 /// Says where the records are, if that is not the data folder.
@@ -45,31 +46,37 @@ pub fn with_database(
     mut builder: SandboxesBuilder,
     database: Option<Database>,
 ) -> SandboxesBuilder {
-    builder.database = database;
+    builder.options.database = database;
     builder
 }
 
 /// What a new record must be marked with.
 pub fn ownership(sandboxes: &Sandboxes) -> &Ownership {
-    sandboxes.fleet.site.ownership()
+    sandboxes.manager.ownership()
 }
 
 /// The ids of the sandboxes that this process has awake, and in which nothing runs or waits to be collected.
 pub fn idle_sandboxes(sandboxes: &Sandboxes) -> Vec<String> {
-    sandboxes.fleet.idle_ids()
+    sandboxes.manager.idle_ids()
 }
 
-/// Has each new sandbox filled.
+/// [`Profile::sized_for`](crate::driver::Profile::sized_for), for a built-in kind.
+pub fn sized_for(config: crate::SandboxConfig, workload: Workload) -> crate::SandboxConfig {
+    Sandboxes::new("/").profile(config.kind.unwrap_or_default()).sized_for(config, workload)
+}
+
+/// Runs this on each new sandbox.
 pub fn with_provisioner(
-    builder: SandboxesBuilder,
+    mut builder: SandboxesBuilder,
     provisioner: Arc<dyn Provisioner>,
 ) -> SandboxesBuilder {
-    builder.provisioner(provisioner)
+    builder.options.provisioner = Some(provisioner);
+    builder
 }
 
-/// Has these secrets known for every sandbox.
+/// Masks these secrets for every sandbox.
 pub fn with_secrets(mut builder: SandboxesBuilder, secrets: Secrets) -> SandboxesBuilder {
-    builder.secrets = secrets;
+    builder.options.secrets = secrets;
     builder
 }
 
@@ -80,27 +87,27 @@ pub fn open_record(sandboxes: &Sandboxes, record: &SandboxRecord) -> Sandbox {
 
 /// Disarms the repositories that a sandbox has made in its `dir`, and returns the code and message of each warning.
 ///
-/// The observer is not told, so this is for a caller that the observer would wait for.
+/// The observer is not notified, so this is for a caller that the observer would wait for.
 pub async fn sweep_git(sandboxes: &Sandboxes, id: &str) -> Vec<(&'static str, String)> {
-    match sandboxes.fleet.known_cell(id) {
-        Some(cell) => cell.sweep_git_and_take_warnings().await,
+    match sandboxes.manager.existing_instance(id) {
+        Some(instance) => instance.sweep_git_and_take_warnings().await,
         None => Vec::new(),
     }
 }
 
 /// Like [`Sandbox::if_awake`], but `None` also where [`Sandbox::wake`] has checks to make before the next operation.
 pub fn if_ready(sandbox: &Sandbox) -> Option<Awake> {
-    sandbox.if_awake().filter(|_| sandbox.cell.git.is_none())
+    sandbox.if_awake().filter(|_| sandbox.instance.git.is_none())
 }
 
 /// Names the daemon that holds this kind's sandboxes, if it has one. Processes that get the same name
 /// reach the same sandboxes.
 pub async fn daemon_id(sandboxes: &Sandboxes, kind: Kind) -> Result<Option<String>> {
-    sandboxes.fleet.driver(kind)?.daemon_id().await
+    sandboxes.manager.driver(kind)?.daemon_id().await
 }
 
 /// Whether its files have ever been lost. Never starts it.
 pub async fn was_lost(sandbox: &Sandbox) -> Result<bool> {
-    let record = sandbox.cell.load().await?;
-    Ok(record.was_lost || record.untold_loss)
+    let record = sandbox.instance.load().await?;
+    Ok(record.was_lost || record.unreported_loss)
 }

@@ -11,7 +11,7 @@ pub enum Error {
     /// A setting or an argument is wrong: a bad pattern, a folder for a file, an edit with no single match.
     #[error("{0}")]
     Invalid(String),
-    /// This kind of sandbox cannot do that. [`Kind::supports`] tells beforehand.
+    /// This kind of sandbox cannot do that. `Sandbox::supports` tells beforehand.
     #[error("the {kind} sandbox does not support {what}; {advice}")]
     #[non_exhaustive]
     Unsupported {

@@ -1,16 +1,15 @@
 use std::fmt;
 
-use outboard_api::{setters, unstable::require};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Resolved;
-use crate::{Error, Result, SandboxConfig};
+use super::{Result, SandboxConfig, validate::require};
+use crate::setters;
 
 /// Where and how Kubernetes sandboxes run. Backends that share a store should have the same.
 ///
 /// ```
-/// use outboard_sandbox::KubernetesSettings;
+/// use outboard_api::sandbox::KubernetesSettings;
 ///
 /// let settings = KubernetesSettings::default().namespace("sandboxes").runtime_class_name("gvisor");
 /// assert!(settings.validate().is_ok());
@@ -81,13 +80,6 @@ impl KubernetesSettings {
             "`pod_template` can hold only the tables `metadata` and `spec`".into()
         })?;
         self.image.iter().try_for_each(|image| SandboxConfig::kubernetes(image).validate())
-    }
-
-    pub(crate) fn image_for<'a>(&'a self, sandbox: &'a Resolved) -> Result<&'a str> {
-        sandbox.image.as_deref().or(self.image.as_deref()).ok_or_else(|| {
-            let advice = "set the sandbox's `image`, or `image` under [kubernetes] for all";
-            Error::Invalid(format!("a kubernetes sandbox needs an image; {advice}"))
-        })
     }
 }
 

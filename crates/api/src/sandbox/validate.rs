@@ -1,16 +1,11 @@
-use super::{Ability, Capabilities, Error, Kind, Network, Result, SandboxConfig};
+use super::{Capabilities, Error, Network, Result, SandboxConfig};
 
 /// The most that Linux takes for one variable.
 const MAX_VARIABLE_BYTES: usize = 128 * 1024 - 2;
 
 impl SandboxConfig {
-    /// Checks each value, and that the kind can honour it. Reads nothing from the disk.
+    /// Checks each value. `Sandboxes::validate` also checks that the kind can honour it.
     pub fn validate(&self) -> Result<()> {
-        self.check_values()?;
-        self.check_kind()
-    }
-
-    fn check_values(&self) -> Result<()> {
         for (setting, text) in [("image", &self.image), ("user", &self.user)] {
             let is_name = |text: &str| {
                 !text.is_empty() && text.len() <= 512 && text.bytes().all(|b| b.is_ascii_graphic())
@@ -63,80 +58,6 @@ impl SandboxConfig {
         self.env.iter().try_for_each(|(name, value)| check_variable(name, value))?;
         self.network.as_ref().map_or(Ok(()), Network::validate)
     }
-
-    fn check_kind(&self) -> Result<()> {
-        use Kind::{Docker, E2b, Kubernetes, Local, Memory};
-        let kind = self.kind.unwrap_or_default();
-        let among = |kinds: &[Kind]| kinds.contains(&kind);
-        let keeps_capabilities = match &self.capabilities {
-            Some(Capabilities::Usual(keep)) => *keep,
-            Some(Capabilities::Only(names)) => !names.is_empty(),
-            None => false,
-        };
-        let has_network = self.network.as_ref().is_some_and(|network| *network != Network::None);
-        let host_folders = kind.supports(Ability::HostFolders);
-        let use_docker = "leave it out, or set `kind` to docker";
-        let copy_files = "copy the files in, or set `kind` to local or docker";
-        let lift_caps = "set `memory_mb`, `pids`, `cpus` and `disk_mb` to 0 to lift the caps, or `kind` to docker";
-        let is_fraction = self.cpus.is_some_and(|cpus| cpus.fract() != 0.0);
-        let cap_pids = if kind == Kubernetes {
-            "leave it out, and set the kubelet's `podPidsLimit`"
-        } else {
-            use_docker
-        };
-        let names_user = self.user.as_deref().is_some_and(|user| numeric_user(user).is_none());
-        // The setting, whether it was asked for, whether this kind honours it, and what to do if not.
-        let rules = [
-            ("`image`", self.image.is_some(), kind.supports(Ability::Images), use_docker),
-            ("`network`", has_network, kind != Memory, use_docker),
-            ("`network: direct`", self.network == Some(Network::Direct), kind != Local, use_docker),
-            ("`pids`", self.pids.is_some(), among(&[Local, Docker]), cap_pids),
-            ("`cpus`", self.cpus.is_some(), kind != Memory, use_docker),
-            ("a fraction as `cpus`", is_fraction, kind != E2b, "give a whole number"),
-            ("`disk_mb`", self.disk_mb.is_some(), among(&[Local, Docker, Kubernetes]), use_docker),
-            (
-                "`disk_mb: 0`",
-                self.disk_mb == Some(0),
-                kind != Kubernetes,
-                "a volume needs a size; leave it out for `storage_size`",
-            ),
-            (
-                "`hardened: false`",
-                self.hardened == Some(false),
-                among(&[Docker, E2b, Kubernetes]),
-                lift_caps,
-            ),
-            ("`user`", self.user.is_some(), among(&[Docker, E2b, Kubernetes]), use_docker),
-            ("a name as `user`", names_user, kind != Kubernetes, "give numbers, like 1000:1000"),
-            ("`capabilities`", keeps_capabilities, among(&[Docker, E2b, Kubernetes]), use_docker),
-            (
-                "`no_new_privileges: false`",
-                self.no_new_privileges == Some(false),
-                among(&[Docker, E2b, Kubernetes]),
-                use_docker,
-            ),
-            (
-                "`read_only: false`",
-                self.read_only == Some(false),
-                among(&[Docker, E2b, Kubernetes]),
-                use_docker,
-            ),
-            ("`dir`", self.dir.is_some(), host_folders, copy_files),
-            ("`mounts`", !self.mounts.is_empty(), host_folders, copy_files),
-            (
-                "`toolchains`",
-                self.toolchains == Some(true),
-                kind == Local,
-                "use an `image` that has them",
-            ),
-            ("`browser`", self.browser == Some(true), kind.supports(Ability::Programs), use_docker),
-            ("`port_bind`", self.port_bind.is_some(), kind.supports(Ability::Ports), use_docker),
-        ];
-        match rules.into_iter().find(|&(_, asked, honoured, _)| asked && !honoured) {
-            Some((setting, _, _, advice)) => Err(Error::unsupported(kind, setting, advice)),
-            None => Ok(()),
-        }
-    }
 }
 
 /// Never quotes the value, which may be a secret, nor a name that may hold one.
@@ -154,13 +75,4 @@ pub fn check_variable(name: &str, value: &str) -> Result<()> {
 /// Refuses a setting with this message unless `holds`.
 pub fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Invalid(otherwise())) }
-}
-
-/// The user and group behind a `user` such as `1000`, `1000:1000` or `root`. A pod takes no other names.
-pub fn numeric_user(user: &str) -> Option<(u32, Option<u32>)> {
-    let id = |text: &str| if text == "root" { Some(0) } else { text.parse().ok() };
-    match user.split_once(':') {
-        Some((user, group)) => Some((id(user)?, Some(id(group)?))),
-        None => Some((id(user)?, None)),
-    }
 }

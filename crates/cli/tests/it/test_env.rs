@@ -80,7 +80,7 @@ impl TestEnv {
             && arguments.peek().is_none_or(|name| !["serve", "demo"].contains(name))
             && self.variables.iter().all(|(name, _)| name != "OUTBOARD_LOG")
         {
-            command.env("OUTBOARD_LOG", "warn,outboard_sandbox::drivers::local::caps=off");
+            command.env("OUTBOARD_LOG", "warn,outboard_sandbox_local::caps=off");
         }
         command.args(arguments);
         command

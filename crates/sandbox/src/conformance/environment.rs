@@ -1,14 +1,13 @@
-//! What commands can count on, and what is said when it is taken away.
+//! What commands can count on, and the warnings when it is lost.
 
-use outboard_sandbox::State;
-
-use crate::{commands::run, rig::Rig};
+use super::{Fixture, run};
+use crate::State;
 
 const COMMIT: &str =
     "git init -q; git commit -q --allow-empty -m a; git log -1 --format='%an <%ae>'";
 
 /// Makes a wheel with the program `greet`.
-pub(crate) const WHEEL: &str = r#"python3 -c '
+pub const WHEEL: &str = r#"python3 -c '
 import zipfile
 with zipfile.ZipFile("greet-1-py3-none-any.whl", "w") as wheel:
     wheel.writestr("greet.py", "def main(): print(__file__)")
@@ -19,12 +18,12 @@ with zipfile.ZipFile("greet-1-py3-none-any.whl", "w") as wheel:
         ("RECORD", ""),
     ]:
         wheel.writestr("greet-1.dist-info/" + name, text)'"#;
-pub(crate) const PIP_INSTALL: &str =
+pub const PIP_INSTALL: &str =
     "python3 -m pip install -q --no-index --disable-pip-version-check *.whl";
 
-pub(crate) async fn git_commits_with_a_default_identity_until_a_command_sets_one(rig: &Rig) {
-    rig.start(|builder| builder.variable("GIT_AUTHOR_NAME", "Operator"));
-    let sandbox = rig.sandbox().await;
+pub async fn git_commits_with_a_default_identity_until_a_command_sets_one(fixture: &Fixture) {
+    fixture.start(|builder| builder.variable("GIT_AUTHOR_NAME", "Operator"));
+    let sandbox = fixture.sandbox().await;
     assert_eq!(run(&sandbox, COMMIT).await, "Outboard <agent@outboard.invalid>");
     run(&sandbox, "git config --global user.name Own").await;
     sandbox.sleep().await.unwrap();
@@ -33,8 +32,8 @@ pub(crate) async fn git_commits_with_a_default_identity_until_a_command_sets_one
     assert_eq!(run(&sandbox, COMMIT).await, "Own <own@a.test>");
 }
 
-pub(crate) async fn spilled_output_outlasts_sleep_and_stays_bounded(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn spilled_output_outlasts_sleep_and_stays_bounded(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     let spill = async |command: &str| {
         let output = sandbox.exec(command).keep_bytes(100).spill().await.unwrap();
         output.stdout.spill().unwrap().path.clone()
@@ -46,11 +45,11 @@ pub(crate) async fn spilled_output_outlasts_sleep_and_stays_bounded(rig: &Rig) {
         spill("head -c 17000000 /dev/zero").await;
     }
     assert!(sandbox.stat(&first).await.unwrap_err().is_not_found());
-    assert_eq!(rig.heard.warnings(&sandbox), [""; 0]);
+    assert_eq!(fixture.events.warnings(&sandbox), [""; 0]);
 }
 
-pub(crate) async fn a_sleep_names_the_daemons_and_temporary_files_that_it_takes(rig: &Rig) {
-    let sandbox = rig.create(rig.config().env("TOKEN", "hush-hush-hush")).await;
+pub async fn a_sleep_names_the_daemons_and_temporary_files_that_are_lost(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().env("TOKEN", "hush-hush-hush")).await;
     // None of this is a loss, or the process is reported by itself.
     run(
         &sandbox,
@@ -59,7 +58,7 @@ pub(crate) async fn a_sleep_names_the_daemons_and_temporary_files_that_it_takes(
     .await;
     sandbox.spawn("sleep 600 & wait").await.unwrap();
     sandbox.sleep().await.unwrap();
-    assert_eq!(rig.heard.warnings(&sandbox), [""; 0]);
+    assert_eq!(fixture.events.warnings(&sandbox), [""; 0]);
 
     let daemons = "mkfifo /tmp/up; setsid sh -c 'echo >/tmp/up; sleep 601; :' $TOKEN & cat /tmp/up
         nohup sh -c 'echo >/tmp/up; sleep 602; :' & cat /tmp/up";
@@ -67,7 +66,9 @@ pub(crate) async fn a_sleep_names_the_daemons_and_temporary_files_that_it_takes(
     sandbox.write_file("/tmp/notes/plan\x1b", "a").await.unwrap();
     for _ in 0..2 {
         sandbox.sleep().await.unwrap();
-        let [warning] = &rig.heard.warnings(&sandbox)[..] else { panic!("not told exactly once") };
+        let [warning] = &fixture.events.warnings(&sandbox)[..] else {
+            panic!("not reported exactly once")
+        };
         for part in ["sandbox_state_lost", "601; : $TOKEN", "sleep 602", r"/tmp/notes/plan\u{1b}"] {
             assert!(warning.contains(part), "{part}: {warning}");
         }
@@ -75,34 +76,36 @@ pub(crate) async fn a_sleep_names_the_daemons_and_temporary_files_that_it_takes(
     }
 }
 
-pub(crate) async fn a_death_is_told_of_at_the_next_start(rig: &Rig) {
-    rig.start_on_table();
-    let sandbox = rig.sandbox().await;
-    // The list is saved when the command ends, so the daemon must have its name by then.
-    let daemon = "nohup sleep 601 & until grep -q sleep /proc/$!/comm; do :; done";
+pub async fn a_crash_is_reported_at_the_next_start(fixture: &Fixture) {
+    fixture.start_with_memory_records();
+    let sandbox = fixture.sandbox().await;
+    // The list is saved when the command ends, so the daemon must have its command line by then.
+    let daemon = "nohup sleep 601 & until grep -q sleep /proc/$!/comm && grep -q 601 /proc/$!/cmdline; do :; done";
     run(&sandbox, &format!("{daemon}; echo a >/tmp/plan")).await;
-    let fork = sandbox.fork(rig.config()).await.unwrap();
+    let fork = sandbox.fork(fixture.config()).await.unwrap();
     for sandbox in [&sandbox, &fork] {
-        // A record that says it is asleep makes the outsider end it as a stray, with no word to its guest.
-        rig.table.set(sandbox.id(), "state", "asleep");
-        let outsider = rig.outsider();
-        rig.table.set(sandbox.id(), "state", "awake");
-        outsider.recover().await.unwrap();
-        outsider.detach().await;
-        rig.heard.reaches(sandbox, State::Asleep).await;
+        // A record that says it is asleep makes the other backend stop it as an orphan, without a shutdown request.
+        fixture.records.set(sandbox.id(), "state", "asleep");
+        let other_backend = fixture.other_backend();
+        fixture.records.set(sandbox.id(), "state", "awake");
+        other_backend.recover().await.unwrap();
+        other_backend.detach().await;
+        fixture.events.reaches(sandbox, State::Asleep).await;
     }
     run(&fork, "true").await;
-    assert_eq!(rig.heard.warnings(&fork), [""; 0]);
+    assert_eq!(fixture.events.warnings(&fork), [""; 0]);
     for _ in 0..2 {
         run(&sandbox, "true").await;
-        let [warning] = &rig.heard.warnings(&sandbox)[..] else { panic!("not told exactly once") };
+        let [warning] = &fixture.events.warnings(&sandbox)[..] else {
+            panic!("not reported exactly once")
+        };
         assert!(warning.contains("sleep 601") && warning.contains("/tmp/plan"), "{warning}");
         sandbox.sleep().await.unwrap();
     }
 }
 
-pub(crate) async fn pip_installs_to_the_home_folder_and_to_a_virtual_environment(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn pip_installs_to_the_home_folder_and_to_a_virtual_environment(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     run(&sandbox, &format!("{WHEEL}; {PIP_INSTALL}")).await;
     sandbox.sleep().await.unwrap();
     let home = sandbox.home().await.unwrap();

@@ -1,10 +1,10 @@
-use outboard_sandbox::{EntryKind, Error, FileProblem, LineRange, SandboxConfig, State};
 use tokio::io::AsyncReadExt;
 
-use crate::rig::{Rig, sh, state};
+use super::{Fixture, sh, state};
+use crate::{EntryKind, Error, FileProblem, LineRange, SandboxConfig, State};
 
-pub(crate) async fn awkward_paths_are_just_paths(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn awkward_paths_are_just_paths(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     for path in
         ["a b/c d", "it's \"quoted\"", "-rf", "$(touch x)", "*", "~", "€/名前", "back\\slash"]
     {
@@ -18,15 +18,15 @@ pub(crate) async fn awkward_paths_are_just_paths(rig: &Rig) {
     assert_eq!(sandbox.list_dir(".").await.unwrap().items.len(), 8);
 }
 
-pub(crate) async fn a_path_may_hold_a_newline(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn a_path_may_hold_a_newline(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     sandbox.write_file("two\nlines", "x").await.unwrap();
     assert_eq!(sandbox.list_dir(".").await.unwrap().items[0].name, "two\nlines");
     assert_eq!(sh(&sandbox, "cat two?lines").await, "x");
 }
 
-pub(crate) async fn a_big_binary_file_streams_both_ways(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn a_big_binary_file_streams_both_ways(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     let content: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(40_000);
     let written = sandbox.upload("big", std::io::Cursor::new(content.clone())).await.unwrap();
     assert_eq!(written.bytes, 10_040_000);
@@ -38,8 +38,8 @@ pub(crate) async fn a_big_binary_file_streams_both_ways(rig: &Rig) {
     assert_eq!((&part[..], reader.entry().size), (&content[9_000_000..][..300], 10_040_000));
 }
 
-pub(crate) async fn a_failed_upload_leaves_the_old_file(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn a_failed_upload_leaves_the_old_file(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     sandbox.write_file("file", "old").await.unwrap();
     let chunks = [Ok(&b"half"[..]), Err(std::io::Error::other("the source broke"))];
     let source = tokio_util::io::StreamReader::new(futures_util::stream::iter(chunks));
@@ -49,8 +49,8 @@ pub(crate) async fn a_failed_upload_leaves_the_old_file(rig: &Rig) {
     assert_eq!(sandbox.read_text("file").await.unwrap(), "old");
 }
 
-pub(crate) async fn file_errors_are_typed_and_name_the_path(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn file_errors_are_typed_and_name_the_path(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     let error = sandbox.read_file("missing").await.unwrap_err();
     assert!(
         matches!(&error, Error::File { problem: FileProblem::NotFound, message, .. } if message.contains("missing"))
@@ -63,8 +63,8 @@ pub(crate) async fn file_errors_are_typed_and_name_the_path(rig: &Rig) {
     assert_eq!(sandbox.read_text("folder/file").await.unwrap(), "a a");
 }
 
-pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn files_are_listed_searched_and_edited(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     sandbox.write_file("src/a.rs", "one\r\ntwo\r\nthree\r\n").await.unwrap();
     sandbox.write_file("b.txt", "two\n").await.unwrap();
     let listing = sandbox.list_dir(".").await.unwrap().items;
@@ -90,8 +90,8 @@ pub(crate) async fn files_are_listed_searched_and_edited(rig: &Rig) {
     assert_eq!(sandbox.read_text("src/a.rs").await.unwrap(), "as given\n");
 }
 
-pub(crate) async fn folders_are_made_and_removed(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn folders_are_made_and_removed(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     sandbox.make_dir("-a b/empty").await.unwrap();
     sandbox.write_file("-a b/file", "").await.unwrap();
     sandbox.remove("-a b/empty").await.unwrap();
@@ -102,27 +102,27 @@ pub(crate) async fn folders_are_made_and_removed(rig: &Rig) {
     assert_eq!(sandbox.list_dir(".").await.unwrap().items, []);
 }
 
-pub(crate) async fn sleep_keeps_the_workspace_and_the_home_folder(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn sleep_keeps_the_workspace_and_the_home_folder(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     sh(&sandbox, "echo work >file; echo home >$HOME/file").await;
     sandbox.sleep().await.unwrap();
-    assert_eq!((state(&sandbox).await, rig.sandboxes().awake_count()), (State::Asleep, 0));
+    assert_eq!((state(&sandbox).await, fixture.sandboxes().awake_count()), (State::Asleep, 0));
     assert_eq!(sh(&sandbox, "cat file $HOME/file").await, "work\nhome\n");
     sandbox.delete().await.unwrap();
     assert_eq!(sandbox.exec("true").await.unwrap_err(), Error::NotFound(sandbox.id().into()));
     sandbox.delete().await.unwrap();
 }
 
-pub(crate) async fn a_fork_has_its_own_copy_also_on_another_kind(rig: &Rig) {
+pub async fn a_fork_has_its_own_copy_also_on_another_kind(fixture: &Fixture) {
     let setup = "echo once >>setups";
-    let origin = rig.create(rig.config().setup(setup)).await;
+    let origin = fixture.create(fixture.config().setup(setup)).await;
     sh(&origin, "mkdir -p a/empty; echo 'echo ran' >a/run; chmod +x a/run; ln -s a/run link; echo home >$HOME/h").await;
     let local = origin.fork(SandboxConfig::local().setup(setup)).await.unwrap();
-    let back = local.fork(rig.config().setup("echo other >>setups")).await.unwrap();
+    let back = local.fork(fixture.config().setup("echo other >>setups")).await.unwrap();
     origin.write_file("a/run", "changed").await.unwrap();
     let look = "test -d a/empty && test -L link && test -x a/run && cat link $HOME/h setups";
-    let has_writable_root = origin.info().await.unwrap().kind == outboard_sandbox::Kind::E2b;
-    let setups = "once\n".repeat(if has_writable_root { 2 } else { 1 });
+    let reruns_setup = fixture.sandboxes().profile(origin.kind()).forks_rerun_setup;
+    let setups = "once\n".repeat(if reruns_setup { 2 } else { 1 });
     assert_eq!(sh(&local, look).await, format!("echo ran\nhome\n{setups}"));
     assert_eq!(sh(&back, look).await, format!("echo ran\nhome\n{setups}other\n"));
 }

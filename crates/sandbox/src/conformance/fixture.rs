@@ -1,79 +1,97 @@
-//! A backend for one test, and ways to do to it what the world does.
+//! The backends of one test, and ways to crash, restart and copy them.
 
-use std::{
-    any::Any, collections::BTreeMap, panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration,
-};
+use std::{any::Any, panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use outboard_sandbox::{
-    Error, Observer, Result, Sandbox, SandboxConfig, SandboxEvent, Sandboxes, SandboxesBuilder,
-    State, unstable::with_records,
-};
+use outboard_driver::{Context, Driver};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::table::Table;
+use super::MemoryRecords;
+use crate::unstable::with_records;
+use crate::{
+    Error, Kind, Observer, Result, Sandbox, SandboxConfig, SandboxEvent, Sandboxes,
+    SandboxesBuilder, State,
+};
 
-/// Far longer than anything takes, even on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// Far longer than any test takes, even on a loaded machine.
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Shell text that waits until the test writes the file `go`.
-pub(crate) const GATE: &str = "until [ -e go ]; do sleep .05; done";
+pub const WAIT_FOR_GO: &str = "until [ -e go ]; do sleep .05; done";
 
-/// A kind of sandbox, and what it takes to reach it.
-pub(crate) struct Place {
+/// The kind of sandbox to test, and what it takes to reach it.
+#[must_use]
+pub struct Subject {
     config: SandboxConfig,
-    variables: BTreeMap<String, String>,
-    label: Option<String>,
+    configure: Vec<Box<dyn Fn(SandboxesBuilder) -> SandboxesBuilder>>,
     kept: Vec<Box<dyn Any>>,
 }
 
-pub(crate) struct Rig {
-    place: Place,
+pub struct Fixture {
+    subject: Subject,
     data: TempDir,
     /// Every backend that the test has made, the current one last.
     backends: Mutex<Vec<Sandboxes>>,
-    /// Records in memory, for tests that reach into them.
-    pub table: Arc<Table>,
-    pub heard: Arc<Heard>,
+    /// For tests that read or change records directly.
+    pub records: Arc<MemoryRecords>,
+    pub events: Arc<Events>,
 }
 
 #[derive(Default)]
-pub(crate) struct Heard {
+pub struct Events {
     events: Mutex<Vec<(String, SandboxEvent)>>,
-    pub is_deaf: Mutex<bool>,
+    pub is_failing: Mutex<bool>,
 }
 
-impl Place {
-    pub(crate) fn new(config: SandboxConfig) -> Self {
-        Self { config, variables: BTreeMap::new(), label: None, kept: Vec::new() }
+impl Subject {
+    /// Sandboxes with these settings.
+    pub fn new(mut config: SandboxConfig) -> Self {
+        config.kind.get_or_insert_default();
+        Self { config, configure: Vec::new(), kept: Vec::new() }
     }
 
-    pub(crate) fn variable(mut self, name: &str, value: impl Into<String>) -> Self {
-        self.variables.insert(name.to_owned(), value.into());
+    /// Sandboxes of a driver of your own, with default settings.
+    pub fn driver<D: Driver>(
+        kind: Kind,
+        new: impl Fn(Arc<Context>) -> D + Clone + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(SandboxConfig::new().kind(kind)).configure(move |it| it.driver(kind, new.clone()))
+    }
+
+    /// Changes each builder that the test uses. A test may start several backends, as if after a crash.
+    pub fn configure(
+        mut self,
+        change: impl Fn(SandboxesBuilder) -> SandboxesBuilder + 'static,
+    ) -> Self {
+        self.configure.push(Box::new(change));
         self
     }
 
-    pub(crate) fn label(self, label: &str) -> Self {
-        Self { label: Some(label.to_owned()), ..self }
+    /// Sets a [variable](SandboxesBuilder::variable).
+    pub fn variable(self, name: &str, value: impl Into<String>) -> Self {
+        let (name, value) = (name.to_owned(), value.into());
+        self.configure(move |builder| builder.variable(&name, &value))
     }
 
-    /// Keeps a stand-in alive for as long as the test.
-    pub(crate) fn keep(mut self, stand_in: impl Any) -> Self {
-        self.kept.push(Box::new(stand_in));
+    /// Keeps a value, such as a mock server, until the test's sandboxes have been deleted.
+    pub fn keep(mut self, value: impl Any) -> Self {
+        self.kept.push(Box::new(value));
         self
     }
 
     /// Runs a test, and then deletes its sandboxes however it ended.
-    pub(crate) async fn run(self, test: impl AsyncFnOnce(&Rig)) {
-        let (data, table, heard) = (tempfile::tempdir().unwrap(), Arc::default(), Arc::default());
-        let rig = Rig { place: self, data, backends: Mutex::default(), table, heard };
-        rig.start(|builder| builder);
+    #[doc(hidden)]
+    pub async fn run(self, test: impl AsyncFnOnce(&Fixture)) {
+        let (data, records, events) =
+            (tempfile::tempdir().unwrap(), Arc::default(), Arc::default());
+        let fixture = Fixture { subject: self, data, backends: Mutex::default(), records, events };
+        fixture.start(|builder| builder);
         let outcome =
-            AssertUnwindSafe(tokio::time::timeout(PATIENCE, test(&rig))).catch_unwind().await;
-        rig.table.set_away(false);
-        let backends = rig.backends.lock().clone();
+            AssertUnwindSafe(tokio::time::timeout(TIMEOUT, test(&fixture))).catch_unwind().await;
+        fixture.records.set_unreachable(false);
+        let backends = fixture.backends.lock().clone();
         for sandboxes in backends.iter().rev() {
             for sandbox in sandboxes.list(None, 1000).await.unwrap_or_default() {
                 let _ = sandboxes.delete(&sandbox.id).await;
@@ -83,72 +101,64 @@ impl Place {
     }
 }
 
-impl Rig {
-    pub(crate) fn config(&self) -> SandboxConfig {
-        self.place.config.clone()
+impl Fixture {
+    pub fn config(&self) -> SandboxConfig {
+        self.subject.config.clone()
     }
 
-    pub(crate) fn data_dir(&self) -> &Path {
+    pub fn data_dir(&self) -> &Path {
         self.data.path()
     }
 
-    pub(crate) fn sandboxes(&self) -> Sandboxes {
+    pub fn sandboxes(&self) -> Sandboxes {
         self.backends.lock().last().unwrap().clone()
     }
 
     /// Starts another backend on the same data folder, which becomes the current one.
-    pub(crate) fn start(
-        &self,
-        adjust: impl FnOnce(SandboxesBuilder) -> SandboxesBuilder,
-    ) -> Sandboxes {
-        let sandboxes = adjust(self.builder().observer(self.heard.clone())).build();
+    pub fn start(&self, adjust: impl FnOnce(SandboxesBuilder) -> SandboxesBuilder) -> Sandboxes {
+        let sandboxes = adjust(self.builder().observer(self.events.clone())).build();
         self.backends.lock().push(sandboxes.clone());
         sandboxes
     }
 
-    pub(crate) fn start_on_table(&self) -> Sandboxes {
-        self.start(|builder| with_records(builder, self.table.clone()))
+    pub fn start_with_memory_records(&self) -> Sandboxes {
+        self.start(|builder| with_records(builder, self.records.clone()))
     }
 
     /// Leaves the sandboxes as a killed backend would, and starts the next.
-    pub(crate) async fn restart(&self) -> Sandboxes {
+    pub async fn restart(&self) -> Sandboxes {
         self.sandboxes().detach().await;
         self.start(|builder| builder)
     }
 
-    pub(crate) async fn sandbox(&self) -> Sandbox {
+    pub async fn sandbox(&self) -> Sandbox {
         self.create(self.config()).await
     }
 
-    pub(crate) async fn create(&self, config: SandboxConfig) -> Sandbox {
+    pub async fn create(&self, config: SandboxConfig) -> Sandbox {
         self.sandboxes().create(config).await.unwrap()
     }
 
-    /// A backend with a copy of the table, whose doings the current one learns of only from the sandbox itself.
-    pub(crate) fn outsider(&self) -> Sandboxes {
-        with_records(self.builder(), Arc::new(self.table.copy())).build()
+    /// A backend with a copy of the records, so the current one notices what it does only in the sandbox itself.
+    pub fn other_backend(&self) -> Sandboxes {
+        with_records(self.builder(), Arc::new(self.records.copy())).build()
     }
 
-    /// A guest serves one connection, so another visitor cuts the first one's pipe.
-    pub(crate) async fn cut_pipe(&self, sandbox: &Sandbox) {
-        let outsider = self.outsider();
-        let _ = outsider.get(sandbox.id()).await.unwrap().processes().await;
-        outsider.detach().await;
+    /// A guest serves one connection, so a second one breaks the first.
+    pub async fn break_connection(&self, sandbox: &Sandbox) {
+        let other_backend = self.other_backend();
+        let _ = other_backend.get(sandbox.id()).await.unwrap().processes().await;
+        other_backend.detach().await;
     }
 
     fn builder(&self) -> SandboxesBuilder {
-        let builder = self
-            .place
-            .label
-            .iter()
-            .fold(Sandboxes::builder(self.data.path()), SandboxesBuilder::label);
-        let variables = self.place.variables.iter();
-        variables.fold(builder, |builder, (name, value)| builder.variable(name, value))
+        let builder = Sandboxes::builder(self.data.path());
+        self.subject.configure.iter().fold(builder, |builder, change| change(builder))
     }
 }
 
-impl Heard {
-    pub(crate) fn of(&self, sandbox: &Sandbox) -> Vec<SandboxEvent> {
+impl Events {
+    pub fn of(&self, sandbox: &Sandbox) -> Vec<SandboxEvent> {
         self.events
             .lock()
             .iter()
@@ -157,13 +167,13 @@ impl Heard {
             .collect()
     }
 
-    pub(crate) fn states(&self, sandbox: &Sandbox) -> Vec<State> {
+    pub fn states(&self, sandbox: &Sandbox) -> Vec<State> {
         let state = |event| if let SandboxEvent::State(state) = event { Some(state) } else { None };
         self.of(sandbox).into_iter().filter_map(state).collect()
     }
 
     /// The exit code and owner of each exit.
-    pub(crate) fn exits(&self, sandbox: &Sandbox) -> Vec<(Option<i32>, Option<String>)> {
+    pub fn exits(&self, sandbox: &Sandbox) -> Vec<(Option<i32>, Option<String>)> {
         let exit = |event| match event {
             SandboxEvent::ProcessExited { exit_code, owner, .. } => Some((exit_code, owner)),
             _ => None,
@@ -172,7 +182,7 @@ impl Heard {
     }
 
     /// Each warning, as `code: message`.
-    pub(crate) fn warnings(&self, sandbox: &Sandbox) -> Vec<String> {
+    pub fn warnings(&self, sandbox: &Sandbox) -> Vec<String> {
         let warning = |event| match event {
             SandboxEvent::Warning { code, message, .. } => Some(format!("{code}: {message}")),
             _ => None,
@@ -180,16 +190,16 @@ impl Heard {
         self.of(sandbox).into_iter().filter_map(warning).collect()
     }
 
-    pub(crate) async fn reaches(&self, sandbox: &Sandbox, state: State) {
+    pub async fn reaches(&self, sandbox: &Sandbox, state: State) {
         until(async || self.states(sandbox).last() == Some(&state)).await;
     }
 }
 
 #[async_trait]
-impl Observer for Heard {
+impl Observer for Events {
     async fn observe(&self, sandbox: &str, event: SandboxEvent) -> Result<()> {
-        if *self.is_deaf.lock() {
-            return Err(Error::Records("the journal is away".into()));
+        if *self.is_failing.lock() {
+            return Err(Error::Records("the journal is unreachable".into()));
         }
         self.events.lock().push((sandbox.to_owned(), event));
         Ok(())
@@ -197,33 +207,30 @@ impl Observer for Heard {
 }
 
 /// The output of a command that must succeed.
-pub(crate) async fn sh(sandbox: &Sandbox, command: &str) -> String {
+pub async fn sh(sandbox: &Sandbox, command: &str) -> String {
     let output = sandbox.exec(command).await.and_then(|output| output.check());
     output.unwrap_or_else(|error| panic!("{command}: {error}")).stdout.to_string()
 }
 
-pub(crate) async fn state(sandbox: &Sandbox) -> State {
+pub async fn state(sandbox: &Sandbox) -> State {
     sandbox.info().await.unwrap().state
 }
 
-pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
+pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
     while !holds().await {
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
 }
 
-pub(crate) async fn until_exists(sandbox: &Sandbox, path: &str) {
+pub async fn until_exists(sandbox: &Sandbox, path: &str) {
     until(async || sandbox.stat(path).await.is_ok()).await;
 }
 
-/// Makes a `#[test]` of each function named, run in a place.
-macro_rules! tests_in {
-    ($place:expr; $($module:path { $($test:ident),* $(,)? })*) => {$($(
-        #[tokio::test]
-        async fn $test() {
-            use $module as cases;
-            $place.await.run(cases::$test).await;
-        }
-    )*)*};
+pub fn block_on(test: impl Future<Output = ()>) {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test);
 }
-pub(crate) use tests_in;
+
+/// Like [`sh`], trimmed.
+pub async fn run(sandbox: &Sandbox, command: &str) -> String {
+    sh(sandbox, command).await.trim().to_owned()
+}

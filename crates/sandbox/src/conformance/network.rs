@@ -1,14 +1,12 @@
-use outboard_sandbox::{Error, ExecOutput, Network, Sandbox, State};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::rig::{Rig, sh, until, until_exists};
+use super::{Fixture, sh, until, until_exists};
+use crate::{Error, ExecOutput, Network, Sandbox, State};
 
 /// Answers each connection, once its input has ended, with that input in capitals.
-const SHOUTER: &str = r#"exec python3 -c '
+const UPPERCASE_SERVER: &str = r#"exec python3 -c '
 import socket
 server = socket.create_server(("127.0.0.1", 0))
 open("p", "w").write(str(server.getsockname()[1]))
@@ -52,9 +50,9 @@ async fn serves_page(url: &str) -> bool {
         .is_ok_and(|answer| answer.ends_with("\r\n\r\nhello"))
 }
 
-pub(crate) async fn a_port_carries_plain_tcp_without_any_network(rig: &Rig) {
-    let sandbox = rig.create(rig.config().network(Network::None)).await;
-    let port = serve(&sandbox, SHOUTER).await;
+pub async fn a_port_carries_plain_tcp_without_any_network(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().network(Network::None)).await;
+    let port = serve(&sandbox, UPPERCASE_SERVER).await;
     assert_eq!(exchange(sandbox.connect(port).await.unwrap(), b"direct").await.unwrap(), "DIRECT");
     let url = sandbox.port_url(port).await.unwrap();
     assert!(url.starts_with("http://127.0.0.1:"), "{url}");
@@ -64,14 +62,14 @@ pub(crate) async fn a_port_carries_plain_tcp_without_any_network(rig: &Rig) {
     assert_eq!(sandbox.connect(port).await.unwrap_err(), Error::PortClosed(port));
 }
 
-pub(crate) async fn a_port_url_outlives_a_restart_and_a_sleep(rig: &Rig) {
-    let sandbox = rig.create(rig.config().network(Network::None)).await;
+pub async fn a_port_url_outlives_a_restart_and_a_sleep(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().network(Network::None)).await;
     sandbox.write_file("page", "hello").await.unwrap();
     let port = serve(&sandbox, WEB_SERVER).await;
     let url = sandbox.port_url(port).await.unwrap();
     assert!(serves_page(&url).await);
 
-    let next = rig.restart().await;
+    let next = fixture.restart().await;
     next.recover().await.unwrap();
     assert!(serves_page(&url).await);
 
@@ -82,9 +80,9 @@ pub(crate) async fn a_port_url_outlives_a_restart_and_a_sleep(rig: &Rig) {
     assert_eq!(sandbox.port_url(port).await.unwrap(), url);
 }
 
-pub(crate) async fn a_port_url_refuses_a_foreign_host(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
-    let url = sandbox.port_url(serve(&sandbox, SHOUTER).await).await.unwrap();
+pub async fn a_port_url_refuses_a_foreign_host(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
+    let url = sandbox.port_url(serve(&sandbox, UPPERCASE_SERVER).await).await.unwrap();
     for (host, start) in [("localhost:1", "GET / HTTP/1.1"), ("other.example", "HTTP/1.1 403")] {
         let request = format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n");
         let answer = exchange(dial(&url).await, request.as_bytes()).await.unwrap();
@@ -92,10 +90,10 @@ pub(crate) async fn a_port_url_refuses_a_foreign_host(rig: &Rig) {
     }
 }
 
-pub(crate) async fn an_open_connection_keeps_the_sandbox_awake(rig: &Rig) {
-    let sandbox = rig.create(rig.config().idle_seconds(0)).await;
+pub async fn an_open_connection_keeps_the_sandbox_awake(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().idle_seconds(0)).await;
     let awake = sandbox.wake().await.unwrap();
-    sandbox.spawn(SHOUTER).keeps_awake(false).await.unwrap();
+    sandbox.spawn(UPPERCASE_SERVER).keeps_awake(false).await.unwrap();
     until_exists(&sandbox, "port").await;
     let stream =
         sandbox.connect(sandbox.read_text("port").await.unwrap().parse().unwrap()).await.unwrap();
@@ -103,7 +101,7 @@ pub(crate) async fn an_open_connection_keeps_the_sandbox_awake(rig: &Rig) {
     // Time for a wrong sleep to happen; nothing depends on its length.
     tokio::time::sleep(std::time::Duration::from_millis(300)).await;
     assert_eq!(exchange(stream, b"still here").await.unwrap(), "STILL HERE");
-    rig.heard.reaches(&sandbox, State::Asleep).await;
+    fixture.events.reaches(&sandbox, State::Asleep).await;
 }
 
 /// A web server on the host.
@@ -130,27 +128,28 @@ async fn fetch(sandbox: &Sandbox, address: &str) -> ExecOutput {
     sandbox.exec_args(["python3", "-c", script, &format!("http://{address}")]).await.unwrap()
 }
 
-pub(crate) async fn a_private_address_is_reached_only_if_it_is_allowed_by_name(rig: &Rig) {
+pub async fn a_private_address_is_reached_only_if_it_is_allowed_by_name(fixture: &Fixture) {
     // Commands do not take this loopback address for their own.
     let (named, _named) = host_server("127.0.0.2").await;
     let (other, _other) = host_server("127.0.0.2").await;
-    let allowing = rig.create(rig.config().network(Network::allow([&named]))).await;
+    let allowing = fixture.create(fixture.config().network(Network::allow([&named]))).await;
     assert_eq!(fetch(&allowing, &named).await.check().unwrap().stdout, "host\n");
     let refusal = fetch(&allowing, &other).await.check().unwrap_err().to_string();
     assert!(refusal.contains("403") && refusal.contains("allow"), "{refusal}");
 
     for network in [Network::Web, Network::None] {
-        let output = fetch(&rig.create(rig.config().network(network)).await, &named).await;
+        let output = fetch(&fixture.create(fixture.config().network(network)).await, &named).await;
         assert!(output.stderr.contains("403") && !output.notes.is_empty(), "{output:?}");
     }
 }
 
-pub(crate) async fn an_allowed_port_of_the_hosts_loopback_is_reached_by_any_program(rig: &Rig) {
+pub async fn an_allowed_port_of_the_hosts_loopback_is_reached_by_any_program(fixture: &Fixture) {
     let (by_number, server) = host_server("127.0.0.1").await;
     let (by_name, _by_name) = host_server("127.0.0.1").await;
     let (other, _other) = host_server("127.0.0.1").await;
     let by_name = by_name.replace("127.0.0.1", "localhost");
-    let sandbox = rig.create(rig.config().network(Network::allow([&by_number, &by_name]))).await;
+    let sandbox =
+        fixture.create(fixture.config().network(Network::allow([&by_number, &by_name]))).await;
     for address in [&by_number, &by_name, &by_number.replace("127.0.0.1", "localhost")] {
         assert_eq!(fetch(&sandbox, address).await.check().unwrap().stdout, "host\n");
     }
@@ -170,11 +169,11 @@ pub(crate) async fn an_allowed_port_of_the_hosts_loopback_is_reached_by_any_prog
     assert!(output.notes.concat().contains(&format!("cannot reach {by_number}")), "{output:?}");
 }
 
-pub(crate) async fn with_all_of_the_hosts_loopback_allowed_the_sandboxs_own_servers_go_first(
-    rig: &Rig,
+pub async fn with_all_of_the_hosts_loopback_allowed_the_sandboxs_own_servers_go_first(
+    fixture: &Fixture,
 ) {
     let (address, _server) = host_server("127.0.0.1").await;
-    let sandbox = rig.create(rig.config().network(Network::allow(["localhost"]))).await;
+    let sandbox = fixture.create(fixture.config().network(Network::allow(["localhost"]))).await;
     let by_name = address.replace("127.0.0.1", "localhost");
     assert_eq!(fetch(&sandbox, &by_name).await.check().unwrap().stdout, "host\n");
     let refused = fetch(&sandbox, &address).await;

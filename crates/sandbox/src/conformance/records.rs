@@ -1,50 +1,49 @@
-//! Records as a shared database keeps them, with a switch for its absence.
+//! Records as a shared database keeps them, with a switch for an outage.
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use outboard_sandbox::{
-    Error, Result,
-    unstable::{Records, SandboxRecord},
-};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::unstable::{Records, SandboxRecord};
+use crate::{Error, Result};
+
 #[derive(Default)]
-pub(crate) struct Table(Mutex<Rows>);
+pub struct MemoryRecords(Mutex<Rows>);
 
 #[derive(Clone, Default)]
 struct Rows {
     json: BTreeMap<String, String>,
     lease: u64,
-    is_away: bool,
+    is_unreachable: bool,
     refusals: usize,
 }
 
-impl Table {
-    pub(crate) fn copy(&self) -> Self {
+impl MemoryRecords {
+    pub fn copy(&self) -> Self {
         Self(Mutex::new(self.0.lock().clone()))
     }
 
-    pub(crate) fn set_away(&self, is_away: bool) {
-        self.0.lock().is_away = is_away;
+    pub fn set_unreachable(&self, is_unreachable: bool) {
+        self.0.lock().is_unreachable = is_unreachable;
     }
 
-    pub(crate) fn refusals(&self) -> usize {
+    pub fn refusals(&self) -> usize {
         self.0.lock().refusals
     }
 
-    /// Voids the leases given so far, as when their holder has been frozen for too long.
-    pub(crate) fn expire_leases(&self) {
+    /// Voids the leases given so far, as when their holder has been paused for too long.
+    pub fn expire_leases(&self) {
         self.0.lock().lease += 1;
     }
 
-    pub(crate) fn restore(&self, backup: &Self) {
+    pub fn restore(&self, backup: &Self) {
         self.0.lock().json = backup.0.lock().json.clone();
     }
 
     /// Changes a record as a crash could have left it.
-    pub(crate) fn set(&self, id: &str, field: &str, value: &str) {
+    pub fn set(&self, id: &str, field: &str, value: &str) {
         let mut rows = self.0.lock();
         let mut record: serde_json::Value = serde_json::from_str(&rows.json[id]).unwrap();
         record[field] = value.into();
@@ -53,8 +52,12 @@ impl Table {
 
     fn rows(&self) -> Result<MutexGuard<'_, Rows>> {
         let mut rows = self.0.lock();
-        rows.refusals += usize::from(rows.is_away);
-        if rows.is_away { Err(Error::Records("the database is away".into())) } else { Ok(rows) }
+        rows.refusals += usize::from(rows.is_unreachable);
+        if rows.is_unreachable {
+            Err(Error::Records("the database is unreachable".into()))
+        } else {
+            Ok(rows)
+        }
     }
 
     fn rows_for(&self, id: &str, lease: u64) -> Result<MutexGuard<'_, Rows>> {
@@ -75,7 +78,7 @@ impl Table {
 }
 
 #[async_trait]
-impl Records for Table {
+impl Records for MemoryRecords {
     async fn insert(&self, record: &SandboxRecord) -> Result<()> {
         self.rows()?.json.insert(record.id().to_owned(), serde_json::to_string(record).unwrap());
         Ok(())

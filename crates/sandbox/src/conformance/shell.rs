@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use outboard_sandbox::{Channel, Error, State};
+use super::{Fixture, sh, state};
+use crate::{Channel, Error, State};
 
-use crate::rig::{Rig, sh, state};
-
-pub(crate) async fn a_command_gives_both_outputs_and_its_status(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn a_command_gives_both_outputs_and_its_status(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     assert_eq!(state(&sandbox).await, State::None);
     let output = sandbox.exec("echo out; echo err >&2; exit 7").await.unwrap();
     assert_eq!((&*output.stdout, &*output.stderr, output.exit_code), ("out\n", "err\n", 7));
@@ -21,11 +20,11 @@ pub(crate) async fn a_command_gives_both_outputs_and_its_status(rig: &Rig) {
         sandbox.exec("echo a; echo b >&2; echo c").merge_output().await.unwrap().stdout,
         "a\nb\nc\n"
     );
-    assert_eq!(rig.heard.states(&sandbox), [State::Starting, State::Awake]);
+    assert_eq!(fixture.events.states(&sandbox), [State::Starting, State::Awake]);
 }
 
-pub(crate) async fn command_text_and_output_pass_untouched(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn command_text_and_output_pass_untouched(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     assert_eq!(sh(&sandbox, "cat <<'E'\nhi\nE").await, "hi\n");
     assert_eq!(sh(&sandbox, "echo hi # note").await, "hi\n");
     assert_eq!(sh(&sandbox, "printf hello").await, "hello");
@@ -33,8 +32,8 @@ pub(crate) async fn command_text_and_output_pass_untouched(rig: &Rig) {
     assert_eq!(output.stdout, "a b|$HOME|'; exit 3|");
 }
 
-pub(crate) async fn each_command_has_a_shell_of_its_own(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn each_command_has_a_shell_of_its_own(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     assert_eq!(sandbox.exec("X=1; exit 3").await.unwrap().exit_code, 3);
     assert_eq!(sandbox.exec("set -e; false").await.unwrap().exit_code, 1);
     assert_eq!(sh(&sandbox, "false; echo ok$X").await, "ok\n");
@@ -44,8 +43,8 @@ pub(crate) async fn each_command_has_a_shell_of_its_own(rig: &Rig) {
     assert!(error.is_bad_input() && error.to_string().contains("gone"), "{error}");
 }
 
-pub(crate) async fn input_variables_and_folder_reach_the_command(rig: &Rig) {
-    let sandbox = rig.create(rig.config().env("A", "config").env("B", "config")).await;
+pub async fn input_variables_and_folder_reach_the_command(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().env("A", "config").env("B", "config")).await;
     sandbox.write_file("sub/name", "sub").await.unwrap();
     let output = sandbox
         .exec("cat; cat name; echo \" $A $B\"")
@@ -63,17 +62,17 @@ pub(crate) async fn input_variables_and_folder_reach_the_command(rig: &Rig) {
     assert_eq!(sh(&sandbox, "echo $A$B").await, "new\n");
 }
 
-pub(crate) async fn output_is_streamed_as_well_as_kept(rig: &Rig) {
-    let (sandbox, mut copied, mut heard) = (rig.sandbox().await, Vec::new(), Vec::new());
+pub async fn output_is_streamed_as_well_as_kept(fixture: &Fixture) {
+    let (sandbox, mut copied, mut events) = (fixture.sandbox().await, Vec::new(), Vec::new());
     let listen =
-        |channel, bytes: &[u8]| heard.extend(bytes.iter().filter(|_| channel == Channel::Stderr));
+        |channel, bytes: &[u8]| events.extend(bytes.iter().filter(|_| channel == Channel::Stderr));
     let output =
         sandbox.exec("echo a; echo b >&2").on_output(listen).stdout_to(&mut copied).await.unwrap();
-    assert_eq!((&*output.stdout, copied, heard), ("a\n", b"a\n".to_vec(), b"b\n".to_vec()));
+    assert_eq!((&*output.stdout, copied, events), ("a\n", b"a\n".to_vec(), b"b\n".to_vec()));
 }
 
-pub(crate) async fn long_output_keeps_its_start_and_end_and_cuts_no_character(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn long_output_keeps_its_start_and_end_and_cuts_no_character(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     sandbox.write_file("long", format!("start{}end", "€".repeat(10_000))).await.unwrap();
     let output = sandbox.exec("cat long").keep_bytes(1000).await.unwrap();
     let stdout = &output.stdout;
@@ -85,15 +84,15 @@ pub(crate) async fn long_output_keeps_its_start_and_end_and_cuts_no_character(ri
     assert_eq!((stdout.head().len() + stdout.tail().len()) as u64 + stdout.dropped(), 30_008);
 }
 
-pub(crate) async fn a_timeout_ends_the_command_and_not_the_sandbox(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn a_timeout_ends_the_command_and_not_the_sandbox(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     let output = sandbox.exec("sleep 600").timeout(Duration::from_millis(200)).await.unwrap();
     assert!(output.timed_out && output.check().unwrap_err().to_string().contains("timed out"));
     assert_eq!(sh(&sandbox, "echo ok").await, "ok\n");
 }
 
-pub(crate) async fn a_named_operation_runs_once_and_never_on_another_boot(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub async fn a_named_operation_runs_once_and_never_on_another_boot(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     let boot = sandbox.wake().await.unwrap().boot().to_owned();
     for _ in 0..2 {
         let output =

@@ -7,7 +7,6 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Egress, Policy};
-use crate::config::Resolved;
 use crate::{Error, Network, Result, Sandbox};
 
 /// Applies a sandbox's `network` to each connection through it, redirects included, until it is dropped.
@@ -20,7 +19,12 @@ pub struct BackendProxy {
 impl BackendProxy {
     /// The `host:port` in `trusted` can be reached as if `allow` named it.
     pub async fn start(sandbox: &Sandbox, trusted: Option<&str>) -> Result<Self> {
-        let policy = match &Resolved::new(&sandbox.cell.load().await?.config).network {
+        let policy = match &sandbox
+            .instance
+            .manager
+            .settings(&sandbox.instance.load().await?.config)
+            .network
+        {
             // The backend's private network is not the one that the sandbox was given.
             Network::Direct => Policy::Web,
             network => Policy::of(network)?,

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::Egress;
-use super::address::{Reach, reach};
+use super::address::{Scope, scope};
 use super::lookup::Lookups;
 use super::policy::{Grant, Host, Target};
 
@@ -39,7 +39,7 @@ impl Egress {
     pub(super) async fn tunnel(&self, target: &Target) -> Result<TcpStream, Refusal> {
         let Route { mut socket, upstream } = self.route(target, Scheme::HTTPS).await?;
         if let Some(upstream) = upstream {
-            in_time(upstream.connect(&mut socket, target))
+            with_timeout(upstream.connect(&mut socket, target))
                 .await
                 .map_err(|error| unreachable(target, &error))?;
         }
@@ -48,7 +48,7 @@ impl Egress {
 
     pub(super) async fn route(&self, target: &Target, scheme: Scheme) -> Result<Route, Refusal> {
         let forbidden = |reason: String| {
-            self.note_refusal(&reason);
+            self.record_refusal(&reason);
             Refusal(StatusCode::FORBIDDEN, reason)
         };
         let trusted = self.trusted.as_ref().and_then(|rule| Grant::of(rule, target));
@@ -57,7 +57,7 @@ impl Egress {
         let mut upstream =
             self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));
 
-        let addresses = match in_time(self.lookups.resolve(target)).await {
+        let addresses = match with_timeout(self.lookups.resolve(target)).await {
             Ok(addresses) => addresses,
             // Behind a proxy, often only that can look up outside names. A bare name would be an inside one.
             Err(_)
@@ -70,9 +70,9 @@ impl Egress {
         };
         let own = own_addresses().map_err(|error| unreachable(target, &error))?;
         for address in &addresses {
-            let reach = reach(address.ip(), &own);
-            grant.check(target, reach).map_err(forbidden)?;
-            upstream = upstream.filter(|_| reach == Reach::Public);
+            let scope = scope(address.ip(), &own);
+            grant.check(target, scope).map_err(forbidden)?;
+            upstream = upstream.filter(|_| scope == Scope::Public);
         }
 
         // The addresses that were checked are the ones used: a second look-up could give others.
@@ -82,7 +82,7 @@ impl Egress {
                 None => Ok(Route { socket: connect(&addresses).await?, upstream: None }),
             }
         };
-        in_time(route).await.map_err(|error| unreachable(target, &error))
+        with_timeout(route).await.map_err(|error| unreachable(target, &error))
     }
 }
 
@@ -142,10 +142,10 @@ async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     if addresses.is_empty() {
         return Err(io::Error::other("the name has no address"));
     }
-    let attempts = addresses.iter().zip(0..).map(|(address, place)| {
+    let attempts = addresses.iter().zip(0..).map(|(address, index)| {
         Box::pin(async move {
-            if place > 0 {
-                tokio::time::sleep(STAGGER * place).await;
+            if index > 0 {
+                tokio::time::sleep(STAGGER * index).await;
             }
             TcpStream::connect(address).await
         })
@@ -155,7 +155,7 @@ async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
-async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+async fn with_timeout<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     tokio::time::timeout(TIMEOUT, work).await?
 }
 

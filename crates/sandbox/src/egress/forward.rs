@@ -18,7 +18,7 @@ impl Egress {
             Ok(server) => server,
             Err(Refusal(_, reason)) => {
                 return self
-                    .note_refusal(&format!("{reason}; `allow` leads that port to the host"));
+                    .record_refusal(&format!("{reason}; `allow` leads that port to the host"));
             }
         };
         let dropped = client.dropped();

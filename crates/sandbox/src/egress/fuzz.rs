@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use http::{Request, header};
 use outboard_fuzz::{Target as Fuzz, fields};
 
-use super::address::{Reach, reach};
+use super::address::{Scope, scope};
 use super::policy::{Grant, Host, Policy, Rule, Target};
 use super::proxy::{readdress, target};
 
@@ -46,9 +46,9 @@ fn the_target_that_is_checked_is_the_one_asked_for_and_passed_on() {
         }
 
         for is_for_proxy in [false, true] {
-            let mut onward = request.clone();
-            readdress(&mut onward, &checked, is_for_proxy).unwrap();
-            let hosts: Vec<_> = onward.headers().get_all(header::HOST).iter().collect();
+            let mut outbound = request.clone();
+            readdress(&mut outbound, &checked, is_for_proxy).unwrap();
+            let hosts: Vec<_> = outbound.headers().get_all(header::HOST).iter().collect();
             let [host] = hosts[..] else { panic!("{hosts:?}") };
             let host = host.to_str().unwrap();
             assert_eq!(
@@ -56,11 +56,11 @@ fn the_target_that_is_checked_is_the_one_asked_for_and_passed_on() {
                 Some(checked.clone())
             );
             assert_eq!(
-                onward.uri().authority().map(|it| it.as_str()),
+                outbound.uri().authority().map(|it| it.as_str()),
                 is_for_proxy.then_some(host)
             );
-            assert!(onward.uri().path().starts_with('/'));
-            assert!(!onward.headers().contains_key(header::PROXY_AUTHORIZATION));
+            assert!(outbound.uri().path().starts_with('/'));
+            assert!(!outbound.headers().contains_key(header::PROXY_AUTHORIZATION));
         }
     });
 }
@@ -104,9 +104,9 @@ fn an_address_is_judged_alike_in_every_form_that_leads_to_it() {
         let bits = u128::from(address.to_bits());
         let forms = [0xffff << 32 | bits, 0x64_ff9b << 96 | bits, 0x2002 << 112 | bits << 80 | 1];
         for own in [&[][..], &[IpAddr::from(address)]] {
-            let verdict = reach(address.into(), own);
-            assert!(verdict != Reach::Public || !is_inside && !is_no_host && own.is_empty());
-            assert_eq!(forms.map(|it| reach(Ipv6Addr::from_bits(it).into(), own)), [verdict; 3]);
+            let verdict = scope(address.into(), own);
+            assert!(verdict != Scope::Public || !is_inside && !is_no_host && own.is_empty());
+            assert_eq!(forms.map(|it| scope(Ipv6Addr::from_bits(it).into(), own)), [verdict; 3]);
         }
     });
 }

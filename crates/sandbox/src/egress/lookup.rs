@@ -9,9 +9,9 @@ use tokio::sync::Semaphore;
 use super::policy::{Host, Target};
 
 const MAX_ADDRESSES: usize = 16;
-const AT_ONCE: usize = 16;
+const MAX_CONCURRENT: usize = 16;
 
-/// Of all sandboxes together: a quarter of Tokio's blocking threads, which the store needs too.
+/// The limit for all sandboxes together: a quarter of Tokio's blocking threads, which the store needs too.
 static THREADS: Semaphore = Semaphore::const_new(128);
 
 /// One sandbox's share of those threads.
@@ -20,7 +20,7 @@ pub(super) struct Lookups(Arc<Semaphore>);
 
 impl Default for Lookups {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(AT_ONCE)))
+        Self(Arc::new(Semaphore::new(MAX_CONCURRENT)))
     }
 }
 
@@ -30,13 +30,15 @@ impl Lookups {
             Host::Address(address) => Ok(vec![SocketAddr::new(*address, target.port)]),
             Host::Name(name) => {
                 let target = (name.clone(), target.port);
-                self.in_turn(move || Ok(target.to_socket_addrs()?.take(MAX_ADDRESSES).collect()))
-                    .await
+                self.run_limited(move || {
+                    Ok(target.to_socket_addrs()?.take(MAX_ADDRESSES).collect())
+                })
+                .await
             }
         }
     }
 
-    async fn in_turn<T: Send + 'static>(
+    async fn run_limited<T: Send + 'static>(
         &self,
         look_up: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
@@ -62,15 +64,18 @@ mod tests {
     async fn look_ups_that_were_given_up_still_count_against_their_sandbox_alone() {
         let lookups = Lookups::default();
         let mut resolvers = Vec::new();
-        for _ in 0..3 * AT_ONCE {
+        for _ in 0..3 * MAX_CONCURRENT {
             let (answer, answered) = mpsc::channel::<()>();
-            let given_up = lookups.in_turn(move || Ok(answered.recv()));
+            let given_up = lookups.run_limited(move || Ok(answered.recv()));
             assert!(tokio::task::unconstrained(given_up).now_or_never().is_none());
             resolvers.push(answer);
         }
-        Lookups::default().in_turn(|| Ok(())).await.unwrap();
+        Lookups::default().run_limited(|| Ok(())).await.unwrap();
         // One that never got a thread has dropped its end.
-        assert_eq!(resolvers.iter().filter(|answer| answer.send(()).is_ok()).count(), AT_ONCE);
-        lookups.in_turn(|| Ok(())).await.unwrap();
+        assert_eq!(
+            resolvers.iter().filter(|answer| answer.send(()).is_ok()).count(),
+            MAX_CONCURRENT
+        );
+        lookups.run_limited(|| Ok(())).await.unwrap();
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use self::policy::{Policy, Rule};
 
 const REMEMBERED_REFUSALS: usize = 5;
 
-/// One sandbox's way out.
+/// One sandbox's proxy.
 #[derive(Clone)]
 pub(crate) struct Egress {
     policy: Arc<Policy>,
@@ -76,7 +76,7 @@ impl Egress {
             .collect()
     }
 
-    fn note_refusal(&self, reason: &str) {
+    fn record_refusal(&self, reason: &str) {
         tracing::debug!(reason, "refused a sandbox's connection");
         let refusals = &mut *self.refusals.lock();
         refusals.count += 1;

@@ -5,7 +5,7 @@ use std::fmt;
 pub(crate) use outboard_api::unstable::{Host, Rule};
 use outboard_guest::protocol::is_loopback;
 
-use super::address::Reach;
+use super::address::Scope;
 
 /// The `network` setting, as the proxy sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,13 +69,13 @@ impl Policy {
 }
 
 impl Grant {
-    pub(super) fn check(self, target: &Target, reach: Reach) -> Result<(), String> {
-        match (reach, self) {
-            (Reach::Public, _) | (Reach::Private, Self::ByName) | (_, Self::ByAddress) => Ok(()),
-            (Reach::Private, _) => Err(format!(
+    pub(super) fn check(self, target: &Target, scope: Scope) -> Result<(), String> {
+        match (scope, self) {
+            (Scope::Public, _) | (Scope::Private, Self::ByName) | (_, Self::ByAddress) => Ok(()),
+            (Scope::Private, _) => Err(format!(
                 "{target} is blocked: it is a private address, which must be named in `allow` in the sandbox's `network` setting"
             )),
-            (Reach::Special, _) => Err(format!(
+            (Scope::Special, _) => Err(format!(
                 "{target} is blocked: it is a link-local or reserved address, which must be given as a number in `allow` \
                  in the sandbox's `network` setting"
             )),
@@ -145,8 +145,8 @@ mod tests {
     #[test]
     fn a_private_address_needs_its_name_and_a_special_one_its_number() {
         let allowed = |grant: Grant| {
-            [Reach::Public, Reach::Private, Reach::Special]
-                .map(|reach| grant.check(&target("a.test", 1), reach).is_ok())
+            [Scope::Public, Scope::Private, Scope::Special]
+                .map(|scope| grant.check(&target("a.test", 1), scope).is_ok())
         };
         assert_eq!(allowed(Grant::Unnamed), [true, false, false]);
         assert_eq!(allowed(Grant::ByName), [true, true, false]);

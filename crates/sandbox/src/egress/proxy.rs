@@ -30,7 +30,7 @@ pub(super) const LINGER: Duration = Duration::from_secs(5);
 type Body = Either<Incoming, Full<Bytes>>;
 
 /// What a request leaves behind. It goes with the client's connection, which bounds the sockets that a sandbox holds.
-enum Onward {
+enum Outbound {
     Tunnel(OnUpgrade, TcpStream),
     Exchange { _driver: AbortOnDropHandle<()> },
 }
@@ -47,10 +47,10 @@ impl Egress {
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         dropped: impl Future<Output = ()>,
     ) {
-        let onward = Mutex::new(None);
+        let outbound = Mutex::new(None);
         let service = hyper::service::service_fn(|request| async {
             Ok::<_, Infallible>(
-                self.answer(request, &onward).await.unwrap_or_else(Refusal::into_response),
+                self.answer(request, &outbound).await.unwrap_or_else(Refusal::into_response),
             )
         });
         let serve = async {
@@ -64,8 +64,8 @@ impl Egress {
                 .serve_connection(TokioIo::new(client), service)
                 .with_upgrades()
                 .await;
-            let onward = onward.lock().take();
-            if let Some(Onward::Tunnel(upgrade, mut server)) = onward
+            let outbound = outbound.lock().take();
+            if let Some(Outbound::Tunnel(upgrade, mut server)) = outbound
                 && let Ok(client) = upgrade.await
             {
                 let mut client = TokioIo::new(client);
@@ -86,12 +86,12 @@ impl Egress {
     async fn answer(
         &self,
         mut request: Request<Incoming>,
-        onward: &Mutex<Option<Onward>>,
+        outbound: &Mutex<Option<Outbound>>,
     ) -> Result<Response<Body>, Refusal> {
         let target = target(&request)?;
         if request.method() == Method::CONNECT {
             let server = self.tunnel(&target).await?;
-            *onward.lock() = Some(Onward::Tunnel(hyper::upgrade::on(&mut request), server));
+            *outbound.lock() = Some(Outbound::Tunnel(hyper::upgrade::on(&mut request), server));
             return Ok(Response::new(Either::Right(Full::default())));
         }
 
@@ -109,7 +109,7 @@ impl Egress {
                 .handshake(TokioIo::new(socket))
                 .await?;
             let driver = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
-            *onward.lock() = Some(Onward::Exchange { _driver: driver });
+            *outbound.lock() = Some(Outbound::Exchange { _driver: driver });
             sender.send_request(request).await
         };
         let mut response = exchange.await.map_err(|error| unreachable(&target, &error))?;

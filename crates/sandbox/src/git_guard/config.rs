@@ -1,19 +1,19 @@
 //! Reads git's settings with the host's git, so that they mean here what they mean to the user.
 
-use std::{
-    collections::HashMap,
-    ffi::{OsStr, OsString},
-    io::{self, Write},
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
-    sync::Arc,
-};
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::Arc;
 
-use crate::{git_settings::config_file::ConfigFile, host_path::HostPath};
+use outboard_driver::host::HostPath;
 
-pub(super) const MOST_CONFIG_BYTES: u64 = 4 << 20;
-const MOST_CACHED_BYTES: usize = 16 << 20;
+use crate::git_settings::config_file::ConfigFile;
+
+pub(super) const MAX_CONFIG_BYTES: u64 = 4 << 20;
+const MAX_CACHED_BYTES: usize = 16 << 20;
 /// The variables by which git finds the user's own settings.
 const VARIABLES: [&str; 6] = [
     "HOME",
@@ -114,7 +114,7 @@ impl HostGit {
             output.stdout.split(|&byte| byte == 0).filter(|it| !it.is_empty()).map(Setting::parse);
         let parsed =
             Arc::new(Parsed { settings: settings.collect(), is_valid: output.status.success() });
-        if self.parsed.keys().map(Vec::len).sum::<usize>() > MOST_CACHED_BYTES {
+        if self.parsed.keys().map(Vec::len).sum::<usize>() > MAX_CACHED_BYTES {
             self.parsed.clear();
         }
         self.parsed.insert(text.to_owned(), parsed.clone());

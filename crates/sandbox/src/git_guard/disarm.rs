@@ -1,21 +1,16 @@
 //! Takes hooks and commands out of a repository that the sandbox has made. Nothing is deleted.
 
-use std::{
-    collections::BTreeSet,
-    fs, io,
-    os::unix::fs::MetadataExt,
-    path::{Component, Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
-use super::{
-    allowed,
-    config::{self, HostGit, MOST_CONFIG_BYTES, Setting},
-    layout::Layout,
-    paths,
-    repository::{self, Repository, Settings},
-};
+use super::config::{self, HostGit, MAX_CONFIG_BYTES, Setting};
+use super::layout::Layout;
+use super::repository::{self, Repository, Settings};
+use super::{allowed, paths};
 
-const MOST_HOOK_BYTES: u64 = 1 << 20;
+const MAX_HOOK_BYTES: u64 = 1 << 20;
 
 /// A file that must be renamed.
 pub(super) struct Hazard {
@@ -72,7 +67,7 @@ impl Inspector<'_> {
     fn pointers(&self, repository: &Repository) -> Vec<Hazard> {
         let leaves = |path| self.leaves(path);
         let (entry, commondir) = (&repository.entry, repository.git_dir.join("commondir"));
-        let is_unreadable = entry.is_file() && paths::read(entry, MOST_CONFIG_BYTES).is_none();
+        let is_unreadable = entry.is_file() && paths::read(entry, MAX_CONFIG_BYTES).is_none();
         let pointer = if leaves(entry) || leaves(&repository.git_dir) || is_unreadable {
             self.writable(entry)
         } else if leaves(&repository.common_dir)
@@ -88,7 +83,7 @@ impl Inspector<'_> {
 
     fn config(&mut self, repository: &Repository, file: &Path) -> Option<Hazard> {
         let path = self.writable(file)?;
-        let text = paths::read(&path, MOST_CONFIG_BYTES).filter(|_| !path.is_symlink());
+        let text = paths::read(&path, MAX_CONFIG_BYTES).filter(|_| !path.is_symlink());
         let Some(parsed) =
             text.and_then(|text| self.git.parse(&text).ok()).filter(|it| it.is_valid)
         else {
@@ -126,12 +121,12 @@ impl Inspector<'_> {
         };
         let templates = self.global.sources(self.git).templates;
         let is_users = |name: &str, hook: &Path| {
-            let Some(text) = paths::read(hook, MOST_HOOK_BYTES).filter(|_| !hook.is_symlink())
+            let Some(text) = paths::read(hook, MAX_HOOK_BYTES).filter(|_| !hook.is_symlink())
             else {
                 return false;
             };
             let is_from = |template: &PathBuf| {
-                paths::read(&template.join("hooks").join(name), MOST_HOOK_BYTES).as_ref()
+                paths::read(&template.join("hooks").join(name), MAX_HOOK_BYTES).as_ref()
                     == Some(&text)
             };
             allowed::is_lfs_hook(name, &text) || templates.iter().any(is_from)
@@ -194,7 +189,7 @@ fn is_copy(path: &Path, original: &Path) -> bool {
         };
         original.is_dir() && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_same))
     } else {
-        paths::read(path, MOST_HOOK_BYTES)
-            .is_some_and(|text| paths::read(original, MOST_HOOK_BYTES) == Some(text))
+        paths::read(path, MAX_HOOK_BYTES)
+            .is_some_and(|text| paths::read(original, MAX_HOOK_BYTES) == Some(text))
     }
 }

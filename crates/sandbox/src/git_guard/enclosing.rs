@@ -1,21 +1,18 @@
 //! The repository around a `dir`, and what of it a sandbox may see.
 
-use std::{
-    collections::BTreeSet,
-    ffi::{OsStr, OsString},
-    io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{
-    config::HostGit,
-    index, paths,
-    repository::Repository,
-    scan::{Scanner, Wanted},
-};
+use super::config::HostGit;
+use super::repository::Repository;
+use super::scan::{Scanner, Wanted};
+use super::{index, paths};
 
 /// Ignored, but shown: a subfolder's build needs them, and they come from public sources.
 const DEPENDENCIES: [&str; 8] = [
@@ -35,7 +32,7 @@ const BUILD_OUTPUT: [&str; 9] =
 const GIT_FILES: [&str; 2] = [".gitignore", ".gitattributes"];
 /// The fields of a `package.json` that name what other packages load.
 const ENTRY_POINTS: [&str; 6] = ["bin", "exports", "main", "module", "types", "typings"];
-const MOST_MANIFEST_BYTES: u64 = 1 << 20;
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 /// The sandbox has folders of its own here.
 const SYSTEM_FOLDERS: [&str; 8] =
     ["/etc", "/usr", "/tmp", "/var/tmp", "/dev/shm", "/home/sandbox", "/outboard", "/browser"];
@@ -122,7 +119,7 @@ pub(super) fn is_shown(path: &Path) -> bool {
 /// Whether the `package.json` beside it has an entry point there, as in the `dist` of a library that `dir` imports.
 fn is_built_package(path: &Path) -> bool {
     let name = path.file_name().filter(|it| !is_named_like_a_secret(it));
-    let manifest = paths::read(&path.with_file_name("package.json"), MOST_MANIFEST_BYTES);
+    let manifest = paths::read(&path.with_file_name("package.json"), MAX_MANIFEST_BYTES);
     let manifest = manifest.and_then(|json| serde_json::from_slice::<Value>(&json).ok());
     name.zip(manifest).is_some_and(|(name, manifest)| {
         ENTRY_POINTS.iter().any(|field| leads_into(&manifest[*field], name))

@@ -1,29 +1,27 @@
 //! The submodules in git's index.
 
-use std::{
-    ffi::OsString,
-    os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{Component, Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
 
 use outboard_guest::git_index::entries;
 
-use super::{config::MOST_CONFIG_BYTES, paths, repository::Repository};
+use super::{config::MAX_CONFIG_BYTES, paths, repository::Repository};
 
-const MOST_INDEX_BYTES: u64 = 256 << 20;
+const MAX_INDEX_BYTES: u64 = 256 << 20;
 const SUBMODULE_MODE: u32 = 0o160_000;
 
 /// The paths that a repository's index records as submodules.
 pub(super) fn submodules_of(repository: &Repository) -> Vec<PathBuf> {
     let config =
-        paths::read(&repository.common_dir.join("config"), MOST_CONFIG_BYTES).unwrap_or_default();
+        paths::read(&repository.common_dir.join("config"), MAX_CONFIG_BYTES).unwrap_or_default();
     let is_sha256 =
         String::from_utf8_lossy(&config).to_ascii_lowercase().contains("objectformat = sha256");
     let mut found = Vec::new();
     for entry in paths::entries(&repository.git_dir) {
         let name = entry.file_name();
         if (name == "index" || name.as_bytes().starts_with(b"sharedindex."))
-            && let Some(index) = paths::read(&entry.path(), MOST_INDEX_BYTES)
+            && let Some(index) = paths::read(&entry.path(), MAX_INDEX_BYTES)
         {
             found.extend(submodules(&index, if is_sha256 { 32 } else { 20 }));
         }

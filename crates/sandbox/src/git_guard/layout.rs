@@ -1,18 +1,15 @@
-//! What a driver mounts in and around a `dir`.
+//! What is shown, hidden and made read-only in and around a `dir`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    os::unix::fs::{DirEntryExt, MetadataExt},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
+use outboard_driver::DirMount;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    paths,
-    repository::{Repository, Sources},
-};
+use super::paths;
+use super::repository::{Repository, Sources};
 
 /// All paths are real ones, and the same in the sandbox as on the host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,18 +38,31 @@ pub(crate) enum Protection {
 }
 
 impl Layout {
-    /// The guarded paths as the sandbox sees them when `dir` is mounted at `to`.
-    pub(crate) fn guarded_at<'a>(
-        &'a self,
-        to: &'a Path,
-    ) -> impl Iterator<Item = (&'a Path, PathBuf, Protection)> {
-        self.guarded.iter().filter_map(move |(path, protection)| {
-            let shown = match path.strip_prefix(&self.dir) {
-                Ok(within) => to.join(within),
-                Err(_) => (to == self.dir).then(|| path.clone())?,
-            };
-            Some((&**path, shown, *protection))
-        })
+    /// What a driver mounts, in order.
+    pub(crate) fn mounts(&self) -> Vec<DirMount> {
+        let bind = |from: &Path, to: &Path, writable| DirMount::Bind {
+            from: from.into(),
+            to: to.into(),
+            writable,
+        };
+        let mut mounts: Vec<_> =
+            self.outside.iter().map(|(path, writable)| bind(path, path, *writable)).collect();
+        mounts.extend(self.covered.iter().cloned().map(DirMount::Hide));
+        // Mounted at both, a `dir` within /workspace would gain a folder of its own name.
+        let alias = Some(Path::new("/workspace")).filter(|it| !self.dir.starts_with(it));
+        for top in alias.into_iter().chain([&*self.dir]) {
+            mounts.push(bind(&self.dir, top, true));
+            for (from, protection) in &self.guarded {
+                let to = match from.strip_prefix(&self.dir) {
+                    Ok(within) => top.join(within),
+                    Err(_) if top == self.dir => from.clone(),
+                    Err(_) => continue,
+                };
+                let writable = *protection == Protection::Pinned;
+                mounts.push(DirMount::Pin { from: from.clone(), to, writable });
+            }
+        }
+        mounts
     }
 
     /// The same folders, with nothing guarded yet.

@@ -19,28 +19,26 @@ mod scan;
 mod state;
 mod sweep;
 
-use std::{
-    collections::BTreeSet,
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 pub(crate) use advice::advice;
 use config::HostGit;
 pub use enclosing::enclosing_repository;
-pub(crate) use layout::{Layout, Protection};
+pub(crate) use layout::Layout;
+use outboard_driver::{Context, host::refusal};
 use paths::Identity;
 use placeholder::remove_placeholders;
 use scan::Scanner;
 use state::StateFile;
 
-use super::refusal;
-use crate::{Error, Result, drivers::Site};
+use crate::{Error, Result};
 
-/// Something to tell the user and the model: a code and a message.
+/// A warning for the user and the model: a code and a message.
 pub(crate) type Warning = (&'static str, String);
 
-/// Watches over one sandbox's `dir`. All its methods block.
+/// Protects git's settings and hooks in one sandbox's `dir`. All its methods block.
 pub(crate) struct Guard {
     dir: PathBuf,
     state_folder: PathBuf,
@@ -56,7 +54,7 @@ pub(crate) struct Guard {
 }
 
 /// Refuses a `dir` that is git's own data, where nothing could be left writable.
-pub(super) fn refuse_git_dir(dir: &Path) -> Result<()> {
+pub(crate) fn refuse_git_dir(dir: &Path) -> Result<()> {
     let mut outside_work_trees = dir.ancestors().take_while(|it| !paths::exists(&it.join(".git")));
     let Some(data) = outside_work_trees.find(|it| repository::is_git_dir(it)) else {
         return Ok(());
@@ -75,12 +73,12 @@ pub(super) fn refuse_git_dir(dir: &Path) -> Result<()> {
 }
 
 impl Guard {
-    pub(crate) fn new(site: &Site, sandbox: &str, dir: &Path) -> Self {
+    pub(crate) fn new(context: &Context, sandbox: &str, dir: &Path) -> Self {
         Self {
             dir: dir.to_owned(),
-            state_folder: site.data_dir.join("sandboxes/git").join(sandbox),
-            hidden: super::hidden(site),
-            git: HostGit::new(|name| site.variable(name), dir),
+            state_folder: context.data_dir.join("sandboxes/git").join(sandbox),
+            hidden: context.hidden_paths(),
+            git: HostGit::new(|name| context.variable(name), dir),
             repositories: Scanner::default(),
             secrets: Scanner::default(),
             tracked: BTreeSet::new(),
@@ -103,7 +101,7 @@ impl Guard {
             state.private.clone_from(&layout.covered);
         }
         state.layout = layout.clone();
-        let mut found = self.sort_out(&mut state, false).map_err(|it| self.failure(it))?;
+        let mut found = self.classify(&mut state, false).map_err(|it| self.failure(it))?;
         found.users.iter().filter_map(|entry| entry.parent()).for_each(remove_placeholders);
         found.users.retain(|entry| paths::exists(entry));
         // Whoever made it, and whatever was allowed then.
@@ -141,12 +139,12 @@ impl Guard {
         if !self.is_active() {
             return Ok(Vec::new());
         }
-        Ok(self.survey()?.1.warnings)
+        Ok(self.scan()?.1.warnings)
     }
 
-    /// Sweeps, and then tells why the running boot's mounts no longer suffice, if so.
+    /// Sweeps, and then returns why the running boot's mounts no longer suffice, if so.
     pub(crate) fn check(&mut self, warnings: &mut Vec<Warning>) -> Result<Option<String>> {
-        let (state, mut found) = self.survey()?;
+        let (state, mut found) = self.scan()?;
         warnings.append(&mut found.warnings);
         if state.layout.dir != self.dir {
             return Ok(Some("an earlier release of Outboard had started it".into()));
@@ -186,17 +184,17 @@ impl Guard {
     }
 
     /// Removes what is stored, when the sandbox is deleted.
-    pub(crate) fn forget(&self) {
+    pub(crate) fn remove_state(&self) {
         let _ = fs::remove_dir_all(&self.state_folder);
     }
 
-    fn survey(&mut self) -> Result<(state::State, sweep::Sorted)> {
+    fn scan(&mut self) -> Result<(state::State, sweep::Classified)> {
         let (mut file, mut state) = self.open()?;
         // Nothing is known of a boot that an earlier release began.
         if state.layout.dir != self.dir {
-            return Ok((state, sweep::Sorted::default()));
+            return Ok((state, sweep::Classified::default()));
         }
-        let found = self.sort_out(&mut state, file.is_active());
+        let found = self.classify(&mut state, file.is_active());
         let found = found.and_then(|found| file.save(&state).map(|()| found));
         Ok((state, found.map_err(|it| self.failure(it))?))
     }

@@ -1,17 +1,15 @@
 //! Reading and changing files in a folder where a hostile program may swap any of them for a link.
 
-use std::{
-    ffi::OsStr,
-    fs::{self, File},
-    io::{self, Read, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::{Component, Path, PathBuf},
-};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// All that decides where a path leads.
@@ -42,7 +40,7 @@ pub(super) fn resolve(path: &Path) -> Resolution {
                 found.end.push(name);
                 match fs::symlink_metadata(&found.end) {
                     Ok(file) if file.is_dir() => {}
-                    Ok(file) if file.is_symlink() && found.links.len() < MOST_LINKS => {
+                    Ok(file) if file.is_symlink() && found.links.len() < MAX_LINKS => {
                         let Ok(target) = fs::read_link(&found.end) else { return found };
                         found.links.push(found.end.clone());
                         found.end.pop();
@@ -60,7 +58,7 @@ pub(super) fn resolve(path: &Path) -> Resolution {
     }
 }
 
-/// Tells a file from another that has taken its path.
+/// Distinguishes a file from another that has taken its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Identity {
     inode: u64,

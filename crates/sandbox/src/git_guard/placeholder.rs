@@ -1,14 +1,12 @@
 //! Removes the empty `.git` and `HEAD` folders that earlier releases put in a `dir`, and a crash left there.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::MetadataExt,
-    path::Path,
-};
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-/// Tells them from folders that the user made.
+/// Distinguishes them from folders that the user made.
 const STICKY: u32 = 0o1000;
 
 /// Leaves them to a sandbox of such a release that is still awake, which holds a lock on `.git`.

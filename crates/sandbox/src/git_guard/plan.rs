@@ -1,25 +1,23 @@
 //! Works out a boot's [`Layout`], and whether it still suffices.
 
-use std::{
-    collections::BTreeSet,
-    io,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use super::{
-    Guard, Warning, enclosing, index,
-    layout::{Layout, Protection},
-    paths::{self, Identity},
-    repository::{Repository, Settings},
-    scan::Wanted,
-    state::State,
-    sweep::Sorted,
-};
-use crate::{Result, drivers::host_folders::refusal};
+use outboard_driver::host::refusal;
+
+use super::layout::{Layout, Protection};
+use super::paths::{self, Identity};
+use super::repository::{Repository, Settings};
+use super::scan::Wanted;
+use super::state::State;
+use super::sweep::Classified;
+use super::{Guard, Warning, enclosing, index};
+use crate::Result;
 
 /// Each takes several mounts, and Docker needs some milliseconds for a mount.
-const MOST_REPOSITORIES: usize = 500;
-const MOST_COVERED: usize = 2000;
+const MAX_REPOSITORIES: usize = 500;
+const MAX_COVERED: usize = 2000;
 
 impl Guard {
     /// What is shown besides `dir`.
@@ -85,9 +83,9 @@ impl Guard {
             .iter()
             .filter(|it| !it.ancestors().skip(1).any(|above| private.contains(above)))
             .collect();
-        if outermost.len() > MOST_COVERED {
+        if outermost.len() > MAX_COVERED {
             return Err(io::Error::other(format!(
-                "it has more than {MOST_COVERED} ignored files and folders to hide"
+                "it has more than {MAX_COVERED} ignored files and folders to hide"
             )));
         }
         layout.covered = outermost.into_iter().cloned().collect();
@@ -96,14 +94,14 @@ impl Guard {
     }
 
     /// Guards all that the user's git reads, in these repositories and in those above `dir`.
-    pub(super) fn protect(&mut self, layout: &mut Layout, found: &Sorted) -> Result<()> {
+    pub(super) fn protect(&mut self, layout: &mut Layout, found: &Classified) -> Result<()> {
         // A submodule has both a `.git` and data of its own within another repository's.
         let is_counted = |entry: &&PathBuf| {
             entry.parent().is_some_and(|it| it != self.dir && !it.iter().any(|name| name == ".git"))
         };
-        if found.users.iter().filter(is_counted).count() > MOST_REPOSITORIES {
+        if found.users.iter().filter(is_counted).count() > MAX_REPOSITORIES {
             let why = format!(
-                "it holds more than {MOST_REPOSITORIES} git repositories, which is too many to keep an agent from their \
+                "it holds more than {MAX_REPOSITORIES} git repositories, which is too many to keep an agent from their \
                  settings and hooks; name one project's folder, or a folder that holds fewer"
             );
             return Err(refusal("dir", &self.dir, &why));
@@ -195,7 +193,7 @@ impl Guard {
 pub(super) fn protect_absent_submodules(layout: &mut Layout, repositories: &[PathBuf]) {
     let above: Vec<_> =
         layout.outside.keys().map(|top| top.join(".git")).filter(|it| paths::exists(it)).collect();
-    let mut room = MOST_REPOSITORIES;
+    let mut remaining = MAX_REPOSITORIES;
     for repository in repositories.iter().chain(&above).map(|entry| Repository::at(entry)) {
         let Some(work_tree) = repository.work_tree().filter(|_| !layout.git_writable) else {
             continue;
@@ -204,8 +202,8 @@ pub(super) fn protect_absent_submodules(layout: &mut Layout, repositories: &[Pat
             let is_absent = folder.is_dir()
                 && paths::resolve(&folder).end == folder
                 && !paths::exists(&folder.join(".git"));
-            if is_absent && folder != layout.dir && room > 0 {
-                room -= 1;
+            if is_absent && folder != layout.dir && remaining > 0 {
+                remaining -= 1;
                 layout.protect(&folder);
             }
         }

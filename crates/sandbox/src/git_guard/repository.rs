@@ -1,20 +1,16 @@
 //! Where git finds a repository's data, settings and hooks.
 
-use std::{
-    ffi::OsStr,
-    io,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use super::{
-    config::{HostGit, MOST_CONFIG_BYTES, Setting},
-    paths,
-};
+use super::config::{HostGit, MAX_CONFIG_BYTES, Setting};
+use super::paths;
 
 /// Git's own limits.
-const MOST_POINTER_BYTES: u64 = 1 << 20;
-const MOST_INCLUDE_DEPTH: usize = 10;
+const MAX_POINTER_BYTES: u64 = 1 << 20;
+const MAX_INCLUDE_DEPTH: usize = 10;
 /// Settings whose program git runs as a hook.
 const HOOK_KEYS: [&str; 2] = ["core.fsmonitor", "hook.*.command"];
 /// Other settings whose program git runs in the course of everyday commands.
@@ -143,11 +139,10 @@ impl Settings {
         let mut all = Self::default();
         let mut pending: Vec<_> = files.into_iter().map(|file| (file, 0)).collect();
         while let Some((file, depth)) = pending.pop() {
-            if depth > MOST_INCLUDE_DEPTH || all.files.contains(&file) {
+            if depth > MAX_INCLUDE_DEPTH || all.files.contains(&file) {
                 continue;
             }
-            if let Some(text) =
-                paths::read(&file, MOST_CONFIG_BYTES).filter(|it| may_name_files(it))
+            if let Some(text) = paths::read(&file, MAX_CONFIG_BYTES).filter(|it| may_name_files(it))
             {
                 for setting in &git.parse(&text)?.settings {
                     if let ("include.path" | "includeif.*.path", Some(path)) =
@@ -212,7 +207,7 @@ fn words(command: &OsStr) -> impl Iterator<Item = &OsStr> {
 
 /// The path in a `.git` or `commondir` file, trimmed exactly as git trims it.
 pub(super) fn read_pointer(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    let text = paths::read(file, MOST_POINTER_BYTES)?;
+    let text = paths::read(file, MAX_POINTER_BYTES)?;
     let mut path = text.strip_prefix(prefix)?;
     while let [rest @ .., b'\n' | b'\r'] = path {
         path = rest;

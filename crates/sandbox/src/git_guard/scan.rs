@@ -1,11 +1,9 @@
 //! Searches a tree of folders for repositories, or for files by their names.
 
-use std::{
-    ffi::OsStr,
-    fs, io,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use outboard_guest::folder_cache::FolderCache;
 use rustix::fs::Access;
@@ -26,7 +24,7 @@ pub(super) enum Wanted {
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct Matches {
     /// In order, so a folder comes before what it holds.
     pub paths: Vec<PathBuf>,
     /// Folders of this user's that could not be searched.
@@ -48,9 +46,9 @@ impl Scanner {
         tops: &[PathBuf],
         wanted: Wanted,
         skip: impl Fn(&Path) -> bool,
-    ) -> io::Result<Found> {
+    ) -> io::Result<Matches> {
         self.0.begin();
-        let (mut found, mut level) = (Found::default(), tops.to_vec());
+        let (mut found, mut level) = (Matches::default(), tops.to_vec());
         while !level.is_empty() {
             let folders = std::mem::take(&mut level);
             for listing in self.0.visit(folders, |folder, status| list(folder, status, wanted))? {

@@ -1,12 +1,10 @@
 //! What a guard must still know after a crash. It lies in the data folder, out of every sandbox's reach.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::{self, DirBuilder, File},
-    io,
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 

@@ -1,27 +1,23 @@
-//! Finds the repositories in a `dir`, tells the user's from the sandbox's, and disarms the latter.
+//! Finds the repositories in a `dir`, and disarms those that the sandbox has made.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use super::{
-    Guard, Warning,
-    disarm::{Hazard, Inspector},
-    layout::Layout,
-    paths::{self, Identity},
-    repository::Settings,
-    scan::{Found, Wanted},
-    state::State,
-};
+use super::disarm::{Hazard, Inspector};
+use super::layout::Layout;
+use super::paths::{self, Identity};
+use super::repository::Settings;
+use super::scan::{Matches, Wanted};
+use super::state::State;
+use super::{Guard, Warning};
 
 /// Pointers, settings and hooks each take a round, and a pointer can hide another.
-const MOST_ROUNDS: usize = 8;
-const MOST_NAMED: usize = 6;
+const MAX_ROUNDS: usize = 8;
+const MAX_NAMED: usize = 6;
 const LONGEST_NAME: usize = 120;
 
 #[derive(Default)]
-pub(super) struct Sorted {
+pub(super) struct Classified {
     /// The user's repositories.
     pub users: Vec<PathBuf>,
     /// Folders that the user has closed, and that may hold more.
@@ -39,7 +35,11 @@ struct Report {
 
 impl Guard {
     /// What is new is the sandbox's if that `was_active`, and otherwise the user's.
-    pub(super) fn sort_out(&mut self, state: &mut State, was_active: bool) -> io::Result<Sorted> {
+    pub(super) fn classify(
+        &mut self,
+        state: &mut State,
+        was_active: bool,
+    ) -> io::Result<Classified> {
         let (layout, mut report) = (&state.layout, Report::default());
         let mut found = self.search(layout)?;
         if was_active {
@@ -73,7 +73,7 @@ impl Guard {
                 continue;
             }
             made_inside.push(identity);
-            for _ in 0..if was_active { MOST_ROUNDS } else { 0 } {
+            for _ in 0..if was_active { MAX_ROUNDS } else { 0 } {
                 if inspector.hazards(&entry).iter().filter(|it| report.remove(layout, it)).count()
                     == 0
                 {
@@ -92,10 +92,10 @@ impl Guard {
         }
         (state.users, state.made_inside) = (known, made_inside.into_iter().collect());
         let users = users.into_iter().map(|(path, _)| path).collect();
-        Ok(Sorted { users, closed: found.closed, warnings: report.warnings() })
+        Ok(Classified { users, closed: found.closed, warnings: report.warnings() })
     }
 
-    fn search(&mut self, layout: &Layout) -> io::Result<Found> {
+    fn search(&mut self, layout: &Layout) -> io::Result<Matches> {
         let tops: Vec<_> = layout.tops().cloned().collect();
         self.repositories.search(&tops, Wanted::Repositories, |_| false)
     }
@@ -174,7 +174,7 @@ fn plain(text: &str) -> String {
 }
 
 fn list(names: &[String]) -> String {
-    match names.split_at_checked(MOST_NAMED) {
+    match names.split_at_checked(MAX_NAMED) {
         Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
         _ => names.join(", "),
     }

@@ -1,18 +1,16 @@
 //! Asks the user's own git about its settings. Neither `config`, `rev-parse` nor `var` runs anything that they name.
 
-use std::{
-    borrow::Cow,
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
+use outboard_driver::{Context, host::HostPath};
 use tokio::{io::AsyncReadExt, process::Command};
 
 use super::config_file::glob_escape;
-use crate::{drivers::Site, host_path::HostPath};
 
 /// An included file could be a pipe, or endless.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +30,7 @@ const VARIABLES: [&str; 9] = [
 ];
 
 pub(super) struct HostGit<'a> {
-    pub site: &'a Site,
+    pub context: &'a Context,
     pub dir: &'a Path,
     program: PathBuf,
 }
@@ -57,12 +55,12 @@ pub(super) enum Scope {
 }
 
 impl<'a> HostGit<'a> {
-    pub(super) fn find(site: &'a Site, dir: &'a Path) -> Option<Self> {
-        Some(Self { site, dir, program: find_program(site, dir, "git")? })
+    pub(super) fn find(context: &'a Context, dir: &'a Path) -> Option<Self> {
+        Some(Self { context, dir, program: find_program(context, dir, "git")? })
     }
 
     pub(super) fn has_lfs(&self) -> bool {
-        find_program(self.site, self.dir, "git-lfs").is_some()
+        find_program(self.context, self.dir, "git-lfs").is_some()
     }
 
     /// All that hold in `dir`, the weakest first.
@@ -114,7 +112,7 @@ impl<'a> HostGit<'a> {
     }
 
     pub(super) fn home(&self) -> Option<PathBuf> {
-        self.site.variable("HOME").map(PathBuf::from)
+        self.context.variable("HOME").map(PathBuf::from)
     }
 
     /// A setting's value as a path.
@@ -137,14 +135,14 @@ impl<'a> HostGit<'a> {
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<Vec<u8>, String> {
-        let count = self.site.variable("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok());
+        let count = self.context.variable("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok());
         let numbered = (0..count.unwrap_or(0u8))
             .flat_map(|n| [format!("GIT_CONFIG_KEY_{n}"), format!("GIT_CONFIG_VALUE_{n}")]);
-        let set = VARIABLES.iter().filter_map(|name| Some((name, self.site.variable(name)?)));
+        let set = VARIABLES.iter().filter_map(|name| Some((name, self.context.variable(name)?)));
         let mut git = Command::new(&self.program);
         git.env_clear().envs(set).current_dir(self.dir).kill_on_drop(true);
         for name in numbered {
-            git.env(&name, self.site.variable(&name).unwrap_or_default());
+            git.env(&name, self.context.variable(&name).unwrap_or_default());
         }
         // Outboard may be root while the folder is a user's.
         git.args(["-c", "safe.directory=*"]).args(arguments);
@@ -167,8 +165,8 @@ impl<'a> HostGit<'a> {
     }
 }
 
-fn find_program(site: &Site, dir: &Path, name: &str) -> Option<PathBuf> {
-    HostPath::new(&site.variable("PATH")?, Some(dir)).find(name)
+fn find_program(context: &Context, dir: &Path, name: &str) -> Option<PathBuf> {
+    HostPath::new(&context.variable("PATH")?, Some(dir)).find(name)
 }
 
 impl Entry {

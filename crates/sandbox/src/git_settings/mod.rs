@@ -8,13 +8,11 @@ mod rules;
 
 use std::path::{Path, PathBuf};
 
+use outboard_driver::{Context, Settings};
 use outboard_guest::protocol::{GIT_CONFIG, GIT_FOLDER, GIT_IGNORE, GIT_OVERRIDES, GitFile};
 
-use self::{
-    config_file::ConfigFile,
-    host_git::{Entry, HostGit, Scope},
-};
-use crate::{config::Resolved, drivers::Site};
+use self::config_file::ConfigFile;
+use self::host_git::{Entry, HostGit, Scope};
 
 /// What decides who makes a commit and what it holds. How git shows things is left alone, since scripts read that.
 const SHARED: &[&str] = &[
@@ -99,8 +97,12 @@ struct Builder<'a> {
     result: GitSettings,
 }
 
-pub(crate) async fn read(site: &Site, settings: &Resolved, git_writable: bool) -> GitSettings {
-    let Some(git) = settings.dir.as_deref().and_then(|dir| HostGit::find(site, dir)) else {
+pub(crate) async fn read(
+    context: &Context,
+    settings: &Settings,
+    git_writable: bool,
+) -> GitSettings {
+    let Some(git) = settings.dir.as_deref().and_then(|dir| HostGit::find(context, dir)) else {
         return GitSettings::default();
     };
     let (entries, data) = tokio::join!(git.settings(), git.common_dir());
@@ -131,7 +133,7 @@ pub(crate) async fn read(site: &Site, settings: &Resolved, git_writable: bool) -
 impl Builder<'_> {
     /// With `EMAIL` alone, git takes the name from the user's account.
     async fn add_guessed_identity(&mut self, entries: &[Entry]) {
-        let Some(email) = self.git.site.variable("EMAIL") else { return };
+        let Some(email) = self.git.context.variable("EMAIL") else { return };
         self.config.set("user.email", email);
         if last(entries, "user.name").is_none()
             && let Some(name) = self.git.author_name().await
@@ -154,7 +156,7 @@ impl Builder<'_> {
             }
         }
         for (variable, key) in IDENTITY_VARIABLES {
-            if let Some(value) = self.git.site.variable(variable) {
+            if let Some(value) = self.git.context.variable(variable) {
                 self.config.set(key, &value);
                 self.project.set(key, &value);
             }

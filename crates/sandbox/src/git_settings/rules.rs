@@ -2,16 +2,14 @@
 //!
 //! Their content goes into the sandbox, so an agent must not get to choose which file that is.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
+use outboard_driver::host::leads_through;
 use rustix::fs::{Mode, OFlags};
 
 use super::host_git::{Entry, HostGit, Scope};
-use crate::host_path::leads_through;
 
 const MAX_BYTES: u64 = 1 << 20;
 /// A path that an agent could have chosen is followed only to a file with one of these in its name.
@@ -23,14 +21,14 @@ pub(super) fn named_by(git: &HostGit, entry: &Entry, problems: &mut Vec<String>)
 }
 
 pub(super) fn by_default(git: &HostGit, name: &str, problems: &mut Vec<String>) -> Vec<u8> {
-    let folder = git.site.variable("XDG_CONFIG_HOME").map(PathBuf::from);
+    let folder = git.context.variable("XDG_CONFIG_HOME").map(PathBuf::from);
     let folder = folder.or_else(|| Some(git.home()?.join(".config")));
     folder.map(|it| read(git, &it.join("git").join(name), true, problems)).unwrap_or_default()
 }
 
 /// The system's attributes, which the user's follow. There are no such ignore rules.
 pub(super) fn of_system(git: &HostGit, name: &str) -> Vec<u8> {
-    let applies = name == "attributes" && git.site.variable("GIT_ATTR_NOSYSTEM").is_none();
+    let applies = name == "attributes" && git.context.variable("GIT_ATTR_NOSYSTEM").is_none();
     let bytes = applies.then(|| fs::read("/etc/gitattributes").ok()).flatten();
     bytes.map(|bytes| [&bytes[..], b"\n"].concat()).unwrap_or_default()
 }

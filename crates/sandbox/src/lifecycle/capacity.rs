@@ -5,37 +5,40 @@ use std::{pin::pin, sync::Arc};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::{Cell, Fleet};
+use super::{Instance, Manager};
 use crate::{Error, Result};
 
-impl Fleet {
+impl Manager {
     /// A slot if one is free. A sandbox that is found running stays so without one.
     pub(super) fn free_slot(&self) -> Option<OwnedSemaphorePermit> {
         self.slots.clone().try_acquire_owned().ok()
     }
 
-    /// Waits in line for a slot, putting idle sandboxes to sleep to make room.
-    pub(super) async fn slot(&self, patience: &CancellationToken) -> Result<OwnedSemaphorePermit> {
+    /// Queues for a slot, and puts idle sandboxes to sleep to free one.
+    pub(super) async fn slot(
+        &self,
+        cancel_wait: &CancellationToken,
+    ) -> Result<OwnedSemaphorePermit> {
         if let Some(slot) = self.free_slot() {
             return Ok(slot);
         }
-        let mut in_line = pin!(self.slots.clone().acquire_owned());
+        let mut queued = pin!(self.slots.clone().acquire_owned());
         loop {
             tokio::select! {
                 biased;
-                slot = &mut in_line => return slot.map_err(|_| Error::Detached),
-                () = patience.cancelled() => return Err(Error::Interrupted),
-                () = self.make_room() => {}
+                slot = &mut queued => return slot.map_err(|_| Error::Detached),
+                () = cancel_wait.cancelled() => return Err(Error::Interrupted),
+                () = self.evict_idle() => {}
             }
         }
     }
 
-    async fn make_room(&self) {
-        // Made first, so that a sandbox that falls idle during the search is not missed.
+    async fn evict_idle(&self) {
+        // Created first, so that a sandbox that falls idle during the search is not missed.
         let became_idle = self.became_idle.notified();
-        if let Some(cell) = self.choose_idle() {
-            let Err(error) = cell.leave().await else { return };
-            tracing::warn!(sandbox = cell.id, %error, "could not put the sandbox to sleep");
+        if let Some(instance) = self.choose_idle() {
+            let Err(error) = instance.sleep_if_stopping().await else { return };
+            tracing::warn!(sandbox = instance.id, %error, "could not put the sandbox to sleep");
         }
         became_idle.await;
     }
@@ -43,22 +46,24 @@ impl Fleet {
     /// The sandboxes that this process has awake, and in which nothing runs or waits to be collected.
     pub(crate) fn idle_ids(&self) -> Vec<String> {
         let idle =
-            self.cells().into_iter().filter(|cell| cell.status.lock().idle_since().is_some());
-        idle.map(|cell| cell.id.clone()).collect()
+            self.instances().into_iter().filter(|it| it.status.lock().idle_since().is_some());
+        idle.map(|it| it.id.clone()).collect()
     }
 
-    /// Marks the sandbox that has been idle longest as leaving.
-    fn choose_idle(&self) -> Option<Arc<Cell>> {
+    /// Marks the sandbox that has been idle longest as stopping.
+    fn choose_idle(&self) -> Option<Arc<Instance>> {
         let mut idle: Vec<_> = self
-            .cells()
+            .instances()
             .into_iter()
-            .filter_map(|cell| Some(({ cell.status.lock().idle_since() }?, cell.clone())))
+            .filter_map(|instance| {
+                Some(({ instance.status.lock().idle_since() }?, instance.clone()))
+            })
             .collect();
         idle.sort_by_key(|(since, _)| *since);
-        idle.into_iter().map(|(_, cell)| cell).find(|cell| {
-            let mut status = cell.status.lock();
+        idle.into_iter().map(|(_, instance)| instance).find(|instance| {
+            let mut status = instance.status.lock();
             let is_idle = status.idle_since().is_some();
-            status.run.as_mut().filter(|_| is_idle).map(|run| run.leaving = true).is_some()
+            status.run.as_mut().filter(|_| is_idle).map(|run| run.is_stopping = true).is_some()
         })
     }
 }

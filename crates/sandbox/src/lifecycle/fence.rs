@@ -1,23 +1,23 @@
 //! Keeping a process that has lost a sandbox from touching it through its driver.
 //!
 //! The guest refuses an old lease, but Docker and the like know nothing of leases, and a process
-//! may be frozen in the middle of a start or a stop and thaw after another has taken over.
+//! may be paused in the middle of a start or a stop and resume after another has taken over.
 
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Cell;
+use super::Instance;
 use crate::Result;
 
-/// Well within the time for which [`Records::confirm`](crate::Records::confirm) vouches.
-const TRUSTED_FOR: Duration = Duration::from_secs(2);
+/// Well within the time for which [`Records::confirm`](crate::Records::confirm) guarantees a lease.
+const CONFIRMATION_TTL: Duration = Duration::from_secs(2);
 
-impl Cell {
+impl Instance {
     /// Lets a driver's call go on only while the lease has just been confirmed.
     pub(super) async fn as_owner<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let lease = self.owned(&mut *self.claim.lock().await)?.lease;
-        guarded(|| self.fleet.records.confirm(&self.id, lease), call).await
+        guarded(|| self.manager.records.confirm(&self.id, lease), call).await
     }
 }
 
@@ -29,8 +29,8 @@ async fn guarded<T, F: Future<Output = Result<()>>>(
     loop {
         let asked = Instant::now();
         confirm().await?;
-        // The clock is read at each poll, because after a thaw a socket may wake us before a timer.
-        let outcome = poll_fn(|context| match asked.elapsed() < TRUSTED_FOR {
+        // The clock is read at each poll, because after a pause a socket may wake us before a timer.
+        let outcome = poll_fn(|context| match asked.elapsed() < CONFIRMATION_TTL {
             true => call.as_mut().poll(context).map(Some),
             false => Poll::Ready(None),
         });
@@ -55,7 +55,7 @@ mod tests {
         };
         let call = async {
             steps.set(1);
-            tokio::time::sleep(TRUSTED_FOR).await;
+            tokio::time::sleep(CONFIRMATION_TTL).await;
             steps.set(2);
             Ok(())
         };

@@ -7,7 +7,7 @@ use crate::link::{Gateway, Tunnel};
 
 const MAX_WAITING: usize = 32;
 
-/// Connections to the guest's gateway port that nobody has taken yet.
+/// Connections to the guest's gateway port that have not been accepted yet.
 #[derive(Default)]
 pub(crate) struct Backlog {
     waiting: Mutex<VecDeque<Tunnel>>,
@@ -15,8 +15,8 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    /// The way in for a new pipe. What came over the last one is dead.
-    pub(super) fn door(self: &Arc<Self>) -> Gateway {
+    /// The sink for a new link. Connections that came over the previous one are dropped.
+    pub(super) fn sink(self: &Arc<Self>) -> Gateway {
         self.waiting.lock().clear();
         let backlog = self.clone();
         Arc::new(move |tunnel| {

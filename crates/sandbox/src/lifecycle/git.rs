@@ -1,34 +1,24 @@
-//! When the guard of a `dir` looks at it: at each boot, around each operation, while processes run, and at the end.
+//! When the git guard checks a `dir`: at each boot, around each operation, while processes run, and at the end.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
+use outboard_driver::Context;
+use outboard_guest::protocol::Request;
 use parking_lot::Mutex;
 
-use super::Cell;
-use crate::{
-    Error, Result, SandboxEvent, SandboxRecord,
-    drivers::{
-        Site,
-        host_folders::{
-            self,
-            git::{Guard, Layout, Warning},
-        },
-    },
-};
+use super::Instance;
+use crate::git_guard::{Guard, Layout, Warning};
+use crate::{Error, Result, SandboxRecord};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// In a very large folder the pause grows, so that checking takes at most this share of the time.
 const PAUSE_PER_CHECK: u32 = 20;
-/// For how long the check at a wake serves the named operation that follows it.
-const CHECK_LASTS: Duration = Duration::from_secs(1);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_NOTES: usize = 3;
+/// A named operation skips its own check if one was made this recently.
+const CHECK_TTL: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_NOTES: usize = 3;
 
 /// The guard of a sandbox's `dir`, and what runs in that sandbox.
 pub(crate) struct GitWatch {
@@ -47,16 +37,16 @@ struct Operations {
     checked_at: Option<Instant>,
     /// Warnings for the result of a command that is running.
     notes: Vec<String>,
-    /// Warnings of sweeps that are still on their way to the observer.
-    untold: Vec<Warning>,
+    /// Warnings of sweeps that the observer has not received yet.
+    unreported: Vec<Warning>,
 }
 
 /// Held while an operation may change `dir`.
-pub(crate) struct Writing(Arc<GitWatch>);
+pub(crate) struct WriteGuard(Arc<GitWatch>);
 
 impl GitWatch {
-    pub(super) fn of(site: &Site, record: &SandboxRecord) -> Option<Arc<Self>> {
-        let guard = Mutex::new(Guard::new(site, &record.id, record.config.dir.as_ref()?));
+    pub(super) fn of(context: &Context, record: &SandboxRecord) -> Option<Arc<Self>> {
+        let guard = Mutex::new(Guard::new(context, &record.id, record.config.dir.as_ref()?));
         let is_git_writable = (record.config.git_writable == Some(true)).into();
         Some(Arc::new(Self {
             guard,
@@ -85,7 +75,7 @@ impl GitWatch {
         for (_, message) in or_warning(guard.stopped()) {
             tracing::warn!(sandbox, "{message}");
         }
-        guard.forget();
+        guard.remove_state();
     }
 
     async fn with<T: Send + 'static>(
@@ -106,20 +96,18 @@ impl GitWatch {
     }
 }
 
-impl Drop for Writing {
+impl Drop for WriteGuard {
     fn drop(&mut self) {
         self.0.operations.lock().open -= 1;
     }
 }
 
-impl Cell {
+impl Instance {
     /// The mounts for the boot that is about to begin.
-    pub(super) async fn git_layout(&self, git_writable: bool) -> Result<Option<Arc<Layout>>> {
+    pub(super) async fn git_layout(&self, git_writable: bool) -> Result<Option<Layout>> {
         let Some(watch) = &self.git else { return Ok(None) };
         watch.is_git_writable.store(git_writable, Ordering::Relaxed);
-        let (site, settings) = (self.fleet.site.clone(), self.settings());
         let preparing = watch.with(move |guard, _| {
-            host_folders::check(&site, &settings)?;
             let mut warnings = Vec::new();
             Ok((guard.prepare(git_writable, &mut warnings), warnings))
         });
@@ -127,7 +115,7 @@ impl Cell {
         self.warn_of_git(warnings).await;
         let layout = layout?;
         watch.may_show_more.store(!layout.outside.is_empty(), Ordering::Relaxed);
-        Ok(Some(layout.into()))
+        Ok(Some(layout))
     }
 
     /// Puts an awake sandbox to sleep if its mounts are out of date, so that the caller wakes it with new ones.
@@ -146,7 +134,7 @@ impl Cell {
     pub(crate) async fn check_git_if_idle(self: &Arc<Self>) -> Result<()> {
         let Some(watch) = &self.git else { return Ok(()) };
         let is_fresh =
-            watch.operations.lock().checked_at.take().is_some_and(|at| at.elapsed() < CHECK_LASTS);
+            watch.operations.lock().checked_at.take().is_some_and(|at| at.elapsed() < CHECK_TTL);
         if is_fresh || watch.with(|guard, _| Ok(guard.is_active())).await? {
             return Ok(());
         }
@@ -154,19 +142,19 @@ impl Cell {
     }
 
     /// Records that what changes in `dir` from now on may be the sandbox's work.
-    pub(crate) async fn begin_writing(&self) -> Result<Option<Writing>> {
+    pub(crate) async fn begin_writing(&self) -> Result<Option<WriteGuard>> {
         let Some(watch) = &self.git else { return Ok(None) };
         {
             let mut operations = watch.operations.lock();
             (operations.open, operations.begun) = (operations.open + 1, operations.begun + 1);
             operations.checked_at = None;
         }
-        let writing = Writing(watch.clone());
+        let writing = WriteGuard(watch.clone());
         watch.with(|guard, _| guard.set_active(true)).await.map(|()| Some(writing))
     }
 
     /// Disarms what an operation has made.
-    pub(crate) async fn end_writing(&self, writing: Writing) {
+    pub(crate) async fn end_writing(&self, writing: WriteGuard) {
         drop(writing);
         let warnings = self.sweep_git().await;
         self.warn_of_git(warnings).await;
@@ -179,7 +167,7 @@ impl Cell {
         let machine = self.status.lock().usable().map(|run| run.machine.clone());
         let is_idle = match machine.filter(|_| mark.is_some()) {
             Some(machine) => matches!(
-                tokio::time::timeout(ANSWER_TIMEOUT, machine.is_active()).await,
+                tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&Request::Active)).await,
                 Ok(Ok(false))
             ),
             None => false,
@@ -187,7 +175,7 @@ impl Cell {
         mark = mark.filter(|_| is_idle);
         let sweeping = watch.with(move |guard, watch| {
             let warnings = guard.sweep()?;
-            watch.operations.lock().untold.extend_from_slice(&warnings);
+            watch.operations.lock().unreported.extend_from_slice(&warnings);
             if mark.is_some() && watch.idle_mark() == mark && guard.is_active() {
                 guard.set_active(false)?;
             }
@@ -196,13 +184,13 @@ impl Cell {
         or_warning(sweeping.await)
     }
 
-    /// Sweeps, and adds what a sweep beside this one has found but not yet told. That may then be told twice.
+    /// Sweeps, and adds the warnings that a concurrent sweep has not reported yet. Those may be reported twice.
     pub(crate) async fn sweep_git_and_take_warnings(&self) -> Vec<Warning> {
         let Some(watch) = &self.git else { return Vec::new() };
         let mut warnings = self.sweep_git().await;
-        let mut untold = std::mem::take(&mut watch.operations.lock().untold);
-        untold.retain(|warning| !warnings.contains(warning));
-        warnings.append(&mut untold);
+        let mut unreported = std::mem::take(&mut watch.operations.lock().unreported);
+        unreported.retain(|warning| !warnings.contains(warning));
+        warnings.append(&mut unreported);
         warnings
     }
 
@@ -212,14 +200,14 @@ impl Cell {
         let finishing = watch.with(move |guard, _| {
             let warnings = guard.stopped();
             if is_deleted {
-                guard.forget();
+                guard.remove_state();
             }
             warnings
         });
         self.log_and_warn_of_git(or_warning(finishing.await)).await;
     }
 
-    /// For when there is no command's result to carry them, and perhaps no session.
+    /// Also logs them, since no command's result carries them, and there may be no session.
     pub(super) async fn log_and_warn_of_git(&self, warnings: Vec<Warning>) {
         warnings.iter().for_each(|(_, message)| tracing::warn!(sandbox = self.id, "{message}"));
         self.warn_of_git(warnings).await;
@@ -231,12 +219,12 @@ impl Cell {
         let mut pause = CHECK_EVERY;
         loop {
             tokio::time::sleep(pause).await;
-            let (cell, watch, began) = (self.clone(), watch.clone(), Instant::now());
+            let (this, watch, began) = (self.clone(), watch.clone(), Instant::now());
             // A task of its own, since stopping the sandbox aborts this one.
             let checking = super::detached(async move {
                 if watch.with(|guard, _| Ok(guard.is_active())).await? {
-                    cell.stop_if_outdated(&watch, None).await?;
-                    cell.warn_of_git(cell.sweep_git().await).await;
+                    this.stop_if_outdated(&watch, None).await?;
+                    this.warn_of_git(this.sweep_git().await).await;
                 }
                 Ok(())
             });
@@ -251,13 +239,12 @@ impl Cell {
         for (code, message) in warnings {
             if let Some(watch) = &self.git {
                 let notes = &mut watch.operations.lock().notes;
-                notes.drain(..notes.len().saturating_sub(MOST_NOTES - 1));
+                notes.drain(..notes.len().saturating_sub(MAX_NOTES - 1));
                 notes.push(message.clone());
             }
-            let event = SandboxEvent::Warning { code, message: message.clone() };
-            self.fleet.tell(&self.id, event).await;
+            self.warn(code, &message).await;
             if let Some(watch) = &self.git {
-                watch.operations.lock().untold.retain(|(_, untold)| *untold != message);
+                watch.operations.lock().unreported.retain(|(_, unreported)| *unreported != message);
             }
         }
     }
@@ -267,7 +254,7 @@ impl Cell {
         watch: &Arc<GitWatch>,
         git_writable: Option<bool>,
     ) -> Result<()> {
-        let boot = |cell: &Cell| cell.ready().map(|machine| machine.welcome().boot.clone());
+        let boot = |this: &Instance| this.ready().map(|machine| machine.welcome().boot.clone());
         let Some(checked) = boot(self) else { return Ok(()) };
         let checking = watch.with(move |guard, _| {
             let mut warnings = Vec::new();
@@ -279,13 +266,13 @@ impl Cell {
         let (why, warnings) = checking.await?;
         self.warn_of_git(warnings).await;
         let Some(why) = why else { return Ok(()) };
-        self.transition(move |cell| async move {
-            if boot(&cell) != Some(checked) {
+        self.transition(move |this| async move {
+            if boot(&this) != Some(checked) {
                 return Ok(());
             }
             let message = format!("The sandbox was restarted, which ends its processes and empties /tmp, because {why}.");
-            cell.fleet.tell(&cell.id, SandboxEvent::Warning { code: "sandbox_restarted", message }).await;
-            cell.stop().await
+            this.warn("sandbox_restarted", &message).await;
+            this.stop().await
         })
         .await
     }

@@ -1,47 +1,42 @@
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use jiff::Timestamp;
+use outboard_driver::{Driver, Profile, Settings, Target};
 use tokio::sync::{Mutex, Notify};
 
-use super::{Fleet, detached, gateway::Backlog, git::GitWatch, status::Status};
-use crate::{
-    Error, Kind, Result, SandboxConfig, SandboxEvent, SandboxRecord, State,
-    config::Resolved,
-    drivers::{Driver, Target},
-    last_use,
-    record::{Disk, Lifetime},
-    secrets::Secrets,
-};
+use super::{Manager, detached, gateway::Backlog, git::GitWatch, status::Status};
+use crate::record::{Disk, Lifetime};
+use crate::secrets::Secrets;
+use crate::{Ability, Error, Result, SandboxConfig, SandboxEvent, SandboxRecord, State, last_use};
 
-/// One sandbox, as this process knows it. It lives while the sandbox is awake or has a handle.
+/// One sandbox's state in this process. It lives while the sandbox is awake or has a handle.
 ///
 /// Locks are taken in the order of the fields.
-pub(crate) struct Cell {
+pub(crate) struct Instance {
     pub id: String,
-    pub fleet: Arc<Fleet>,
+    pub manager: Arc<Manager>,
     pub workspace: String,
     pub gateway: Arc<Backlog>,
     /// Present if it has a `dir`.
     pub git: Option<Arc<GitWatch>>,
     /// Held while the sandbox changes state, so that calls to its driver never overlap.
-    pub(super) turn: Mutex<()>,
+    pub(super) transition_lock: Mutex<()>,
     /// Present while this process owns the sandbox. Held across a write and its event, which keeps events in order.
     pub(super) claim: Mutex<Option<Claim>>,
     pub(super) status: parking_lot::Mutex<Status>,
-    /// Tells the supervisor that the time to sleep may have changed.
+    /// Notifies the supervisor that the time to sleep may have changed.
     pub(super) changed: Notify,
-    /// Those of the record, as it was last read by its owner.
-    settings: parking_lot::Mutex<Arc<Resolved>>,
-    /// That of the latest claim.
+    /// The record's settings, as its owner last read them.
+    settings: parking_lot::Mutex<Arc<Settings>>,
+    /// The lease of the latest claim.
     lease: parking_lot::Mutex<u64>,
     /// Only grows, since a value that has been replaced may still be in a file or a log.
     pub secrets: parking_lot::Mutex<Secrets>,
     /// Whether a model that works here has been shown the mask in place of a secret.
     pub has_masked: AtomicBool,
-    /// Of the credential files that `secrets` has been filled from.
+    /// A digest of the credential files that have been added to `secrets`.
     pub credentials_digest: parking_lot::Mutex<u64>,
 }
 
@@ -49,22 +44,22 @@ pub(crate) struct Cell {
 pub(super) struct Claim {
     pub record: SandboxRecord,
     pub lease: u64,
-    fleet: Arc<Fleet>,
+    manager: Arc<Manager>,
 }
 
-impl Cell {
-    pub(super) fn new(fleet: Arc<Fleet>, record: &SandboxRecord) -> Self {
+impl Instance {
+    pub(super) fn new(manager: Arc<Manager>, record: &SandboxRecord) -> Self {
         Self {
             id: record.id.clone(),
-            secrets: fleet.secrets.clone().into(),
+            secrets: manager.options.secrets.clone().into(),
             has_masked: AtomicBool::new(false),
             credentials_digest: Default::default(),
-            git: GitWatch::of(&fleet.site, record),
-            fleet,
-            settings: Arc::new(Resolved::new(&record.config)).into(),
+            git: GitWatch::of(&manager.context, record),
+            settings: Arc::new(manager.settings(&record.config)).into(),
+            manager,
             workspace: record.config.workspace().to_owned(),
             gateway: Arc::default(),
-            turn: Mutex::default(),
+            transition_lock: Mutex::default(),
             claim: Mutex::default(),
             status: parking_lot::Mutex::new(Status::new()),
             changed: Notify::new(),
@@ -78,15 +73,15 @@ impl Cell {
         (status.unstored, status.temporary) = (Some(record), true);
     }
 
-    pub(crate) fn settings(&self) -> Arc<Resolved> {
+    pub(crate) fn settings(&self) -> Arc<Settings> {
         self.settings.lock().clone()
     }
 
-    pub(super) fn adopt_settings(&self, config: &SandboxConfig) {
-        *self.settings.lock() = Arc::new(Resolved::new(config));
+    pub(super) fn set_settings(&self, config: &SandboxConfig) {
+        *self.settings.lock() = Arc::new(self.manager.settings(config));
     }
 
-    pub(super) fn learn_secrets(&self, env: &BTreeMap<String, String>) {
+    pub(super) fn add_secrets(&self, env: &BTreeMap<String, String>) {
         let mut secrets = self.secrets.lock();
         env.iter().for_each(|(name, value)| secrets.add_named(name, value));
     }
@@ -100,26 +95,26 @@ impl Cell {
         if let Some(record) = self.status.lock().unstored.clone() {
             return record;
         }
-        let record = self.fleet.records.load(&self.id).await?;
+        let record = self.manager.records.load(&self.id).await?;
         record
             .filter(|record| record.lifetime != Lifetime::Deleting)
             .ok_or_else(|| self.not_found())
     }
 
     pub(crate) async fn keep(self: &Arc<Self>) -> Result<()> {
-        self.transition(|cell| async move {
-            cell.update(|record| {
+        self.transition(|this| async move {
+            this.update(|record| {
                 record.lifetime = Lifetime::Kept;
                 record.touch(record.changed_at);
             })
             .await?;
-            cell.status.lock().temporary = false;
+            this.status.lock().temporary = false;
             Ok(())
         })
         .await
     }
 
-    /// Runs a change of state as the owner: alone, and to its end even if the caller goes away.
+    /// Runs a change of state as the owner, under the transition lock, and to its end even if the caller is dropped.
     pub(super) async fn transition<T, F>(
         self: &Arc<Self>,
         work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
@@ -128,19 +123,19 @@ impl Cell {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.exclusively(|cell| async move {
-            cell.fleet.check_attached()?;
-            cell.own().await?;
-            if cell.record().await?.lifetime == Lifetime::Deleting {
-                return Err(cell.not_found());
+        self.exclusively(|this| async move {
+            this.manager.check_not_detached()?;
+            this.own().await?;
+            if this.record().await?.lifetime == Lifetime::Deleting {
+                return Err(this.not_found());
             }
-            cell.check_not_foreign().await?;
-            work(cell).await
+            this.check_not_foreign().await?;
+            work(this).await
         })
         .await
     }
 
-    /// Takes this sandbox's turn, and afterwards lets go of a sandbox that is not awake.
+    /// Runs `work` under the transition lock. Afterwards it releases the claim, unless the sandbox is awake or temporary.
     pub(super) async fn exclusively<T, F>(
         self: &Arc<Self>,
         work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
@@ -149,12 +144,12 @@ impl Cell {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let cell = self.clone();
+        let this = self.clone();
         detached(async move {
-            let _turn = cell.turn.lock().await;
-            let outcome = work(cell.clone()).await;
-            let mut claim = cell.claim.lock().await;
-            let mut status = cell.status.lock();
+            let _transition = this.transition_lock.lock().await;
+            let outcome = work(this.clone()).await;
+            let mut claim = this.claim.lock().await;
+            let mut status = this.status.lock();
             status.booting = false;
             if matches!(outcome, Err(Error::Owned(_))) {
                 (status.run, *claim) = (None, None);
@@ -171,11 +166,11 @@ impl Cell {
         if claim.is_some() {
             return Ok(());
         }
-        let records = self.fleet.records.clone();
+        let records = self.manager.records.clone();
         let unstored = self.status.lock().unstored.clone();
         if let Some(record) = unstored {
             let mut record = record?;
-            self.fleet.site.ownership().mark(&mut record);
+            self.manager.ownership().mark(&mut record);
             records.insert(&record).await?;
             self.status.lock().unstored = None;
         }
@@ -183,16 +178,20 @@ impl Cell {
         let loaded =
             records.load(&self.id).await.and_then(|record| record.ok_or_else(|| self.not_found()));
         let mut record = loaded.inspect_err(|_| records.release(&self.id, lease))?;
-        self.learn_secrets(&record.config.env);
+        if !record.has_no_files() {
+            // Without its driver, nothing may be changed or deleted.
+            self.driver().inspect_err(|_| records.release(&self.id, lease))?;
+        }
+        self.add_secrets(&record.config.env);
         // The record may name no location, or one whose names have partly changed.
-        let ownership = self.fleet.site.ownership();
+        let ownership = self.manager.ownership();
         let (has_moved, needs_mark) = (ownership.has_moved(&record), ownership.needs_mark(&record));
         ownership.hand_over(&mut record, ownership);
-        self.adopt_settings(&record.config);
-        *claim = Some(Claim { record, lease, fleet: self.fleet.clone() });
+        self.set_settings(&record.config);
+        *claim = Some(Claim { record, lease, manager: self.manager.clone() });
         *self.lease.lock() = lease;
         drop(claim);
-        self.catch_up(has_moved).await?;
+        self.reconcile(has_moved).await?;
         if needs_mark { self.update(|_| {}).await } else { Ok(()) }
     }
 
@@ -205,7 +204,7 @@ impl Cell {
         self.owned(&mut *self.claim.lock().await)?.save(change).await
     }
 
-    /// Stores a new state along with other changes, and then announces it.
+    /// Stores a new state along with other changes, and then notifies the observer.
     pub(super) async fn enter(
         &self,
         state: State,
@@ -219,29 +218,47 @@ impl Cell {
                 change(record);
             })
             .await?;
-        self.fleet.tell(&self.id, SandboxEvent::State(state)).await;
+        self.notify(SandboxEvent::State(state)).await;
         Ok(())
     }
 
     pub(super) fn owned<'a>(&self, claim: &'a mut Option<Claim>) -> Result<&'a mut Claim> {
         claim
             .as_mut()
-            .ok_or_else(|| self.fleet.check_attached().err().unwrap_or(Error::OutcomeUnknown))
+            .ok_or_else(|| self.manager.check_not_detached().err().unwrap_or(Error::OutcomeUnknown))
     }
 
-    pub(super) fn driver(&self) -> Result<Arc<dyn Driver>> {
-        self.fleet.driver(self.settings().kind)
+    pub(super) fn driver(&self) -> Result<&dyn Driver> {
+        self.manager.driver(self.settings().kind)
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        self.manager.drivers.profile(self.settings().kind)
     }
 
     pub(super) fn target(&self, record: &SandboxRecord) -> Target {
-        Target {
-            id: record.name().to_owned(),
-            settings: Resolved::clone(&self.settings()),
-            layout: None,
-            fresh: record.disk == Disk::Absent,
-            instance: record.instance.clone(),
-            lease: *self.lease.lock(),
+        let mut target = Target::new(record.name(), Settings::clone(&self.settings()));
+        target.fresh = record.disk == Disk::Absent;
+        target.driver_data.clone_from(&record.driver_data);
+        target.lease = *self.lease.lock();
+        target.location.clone_from(&self.manager.ownership().location.store);
+        target
+    }
+
+    /// Returns whether the observer accepted the event.
+    pub(super) async fn notify(&self, event: SandboxEvent) -> bool {
+        let Some(observer) = &self.manager.options.observer else { return true };
+        let outcome = observer.observe(&self.id, event).await;
+        if let Err(error) = &outcome {
+            tracing::warn!(sandbox = self.id, %error, "the observer refused an event");
         }
+        outcome.is_ok()
+    }
+
+    /// Like [`Self::notify`], for a warning, in which secrets are masked.
+    pub(super) async fn warn(&self, code: &'static str, message: &str) -> bool {
+        let message = self.secrets.lock().mask(message).into_owned();
+        self.notify(SandboxEvent::Warning { code, message }).await
     }
 
     pub(super) fn not_found(&self) -> Error {
@@ -249,12 +266,12 @@ impl Cell {
     }
 }
 
-impl Drop for Cell {
+impl Drop for Instance {
     fn drop(&mut self) {
-        let mut cells = self.fleet.cells.lock();
-        // A successor may have taken the place already.
-        if cells.get(&self.id).is_some_and(|cell| cell.strong_count() == 0) {
-            cells.remove(&self.id);
+        let mut instances = self.manager.instances.lock();
+        // A new instance may have replaced this one already.
+        if instances.get(&self.id).is_some_and(|instance| instance.strong_count() == 0) {
+            instances.remove(&self.id);
         }
     }
 }
@@ -264,13 +281,13 @@ impl Claim {
     pub(super) async fn save(&mut self, change: impl FnOnce(&mut SandboxRecord)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
-        self.fleet.records.save(&record, self.lease).await?;
+        self.manager.records.save(&record, self.lease).await?;
         if record.changed_at != self.record.changed_at
             && matches!(record.state, State::Awake | State::Asleep)
             && record.lifetime == Lifetime::Kept
-            && record.config.kind != Some(Kind::Memory)
+            && self.manager.drivers.profile(record.kind()).supports(Ability::Durability)
         {
-            last_use::write(&self.fleet.site, &record).await;
+            last_use::write(&self.manager.context, &record).await;
         }
         self.record = record;
         Ok(())
@@ -279,7 +296,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.fleet.records.release(&self.record.id, self.lease);
+        self.manager.records.release(&self.record.id, self.lease);
     }
 }
 

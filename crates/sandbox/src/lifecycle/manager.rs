@@ -1,134 +1,128 @@
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
+use outboard_driver::{Context, Driver, Storage, Target};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::TaskTracker;
 
-use super::Cell;
-use crate::config::Resolved;
-use crate::{
-    Error, Kind, Observer, Provisioner, Records, Result, SandboxConfig, SandboxEvent,
-    SandboxRecord,
-    drivers::{self, Driver, Site},
-    secrets::Secrets,
-};
+use super::Instance;
+use crate::drivers::{Drivers, Factory};
+use crate::location::{COPY_NAME, Database, Ownership};
+use crate::{Error, Kind, Observer, Provisioner, Records, Result, SandboxConfig, SandboxRecord};
+use crate::{records::FileRecords, secrets::Secrets};
 
-/// What all the sandboxes of one [`Sandboxes`](crate::Sandboxes) share.
-pub(crate) struct Fleet {
-    pub site: Arc<Site>,
-    pub records: Arc<dyn Records>,
+/// What a [`SandboxesBuilder`](crate::SandboxesBuilder) collects.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub records: Option<Arc<dyn Records>>,
+    pub database: Option<Database>,
     pub observer: Option<Arc<dyn Observer>>,
     pub provisioner: Option<Arc<dyn Provisioner>>,
     pub port_url_template: Option<String>,
-    pub keep_results: Duration,
+    pub keep_results: Option<Duration>,
+    /// 0 is no cap.
+    pub max_awake: usize,
     pub default_kind: Kind,
     /// The backend's own, which no sandbox is given but any may come across.
     pub secrets: Secrets,
+}
+
+/// What all the sandboxes of one [`Sandboxes`](crate::Sandboxes) share.
+pub(crate) struct Manager {
+    pub options: Options,
+    pub context: Arc<Context>,
+    pub drivers: Drivers,
+    pub records: Arc<dyn Records>,
     /// One permit for each sandbox that may be awake.
     pub slots: Arc<Semaphore>,
-    /// The stopping of operations that their callers have dropped.
+    /// The tasks that stop operations whose callers have dropped them.
     pub stopping: TaskTracker,
     pub(super) became_idle: Notify,
-    pub(super) cells: Mutex<HashMap<String, Weak<Cell>>>,
+    pub(super) instances: Mutex<HashMap<String, Weak<Instance>>>,
     pub(super) detached: AtomicBool,
-    /// When recovery last looked for strays.
+    /// When recovery last looked for orphans.
     pub(super) searched_at: Mutex<Option<Instant>>,
     /// Whether recovery has logged the unknown sandboxes of every kind.
     pub(super) has_reported_unknown: AtomicBool,
-    drivers: Mutex<HashMap<Kind, Arc<dyn Driver>>>,
+    ownership: OnceLock<Ownership>,
 }
 
-impl Fleet {
-    pub(crate) fn new(site: Site, records: Arc<dyn Records>) -> Self {
+impl Manager {
+    pub(crate) fn new(context: Context, factories: Vec<(Kind, Factory)>, options: Options) -> Self {
+        let context = Arc::new(context);
+        let in_files = || Arc::new(FileRecords::new(context.data_dir.join("records"))) as _;
+        let slots = if options.max_awake == 0 { usize::MAX } else { options.max_awake };
         Self {
-            site: Arc::new(site),
-            records,
-            observer: None,
-            provisioner: None,
-            port_url_template: None,
-            keep_results: Duration::from_secs(600),
-            default_kind: Kind::default(),
-            secrets: Secrets::default(),
-            slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+            drivers: Drivers::new(&context, factories),
+            records: options.records.clone().unwrap_or_else(in_files),
+            slots: Arc::new(Semaphore::new(slots.min(Semaphore::MAX_PERMITS))),
+            context,
+            options,
             stopping: TaskTracker::new(),
             became_idle: Notify::new(),
-            cells: Mutex::default(),
+            instances: Mutex::default(),
             detached: AtomicBool::new(false),
             searched_at: Mutex::default(),
             has_reported_unknown: AtomicBool::new(false),
-            drivers: Mutex::default(),
+            ownership: OnceLock::new(),
         }
     }
 
-    /// Like [`SandboxConfig::checked`], with this fleet's defaults.
-    pub(crate) fn checked(&self, mut config: SandboxConfig) -> Result<SandboxConfig> {
-        config.kind.get_or_insert(self.default_kind);
-        let config = crate::config::checked(config)?;
-        if config.kind == Some(Kind::Kubernetes) {
-            self.site.kubernetes.image_for(&Resolved::new(&config))?;
-        }
-        Ok(config)
+    pub(crate) fn driver(&self, kind: Kind) -> Result<&dyn Driver> {
+        Ok(&*self.drivers.get(kind)?.driver)
     }
 
-    pub(crate) fn driver(&self, kind: Kind) -> Result<Arc<dyn Driver>> {
-        let mut drivers = self.drivers.lock();
-        if let Some(driver) = drivers.get(&kind) {
-            return Ok(driver.clone());
-        }
-        Ok(drivers.entry(kind).or_insert(drivers::open(kind, &self.site)?).clone())
+    /// The first call creates the data folder.
+    pub(crate) fn ownership(&self) -> &Ownership {
+        self.ownership.get_or_init(|| {
+            let in_data_dir =
+                self.drivers.iter().filter(|it| it.profile.storage == Storage::DataDir);
+            Ownership::new(
+                &self.context.data_dir,
+                self.options.database.as_ref(),
+                self.context.variable(COPY_NAME).as_deref(),
+                in_data_dir.map(|it| it.kind).collect(),
+            )
+        })
     }
 
-    /// The one cell that stands for this sandbox in this process.
-    pub(crate) fn cell(self: &Arc<Self>, record: &SandboxRecord) -> Arc<Cell> {
-        let mut cells = self.cells.lock();
-        let cell = cells.get(&record.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let cell = Arc::new(Cell::new(self.clone(), record));
-            cells.insert(record.id.clone(), Arc::downgrade(&cell));
-            cell
+    /// The target for a sandbox that has no record.
+    pub(super) fn unrecorded(&self, kind: Kind, id: &str) -> Target {
+        Target::new(id, self.settings(&SandboxConfig::new().kind(kind)))
+    }
+
+    /// The one instance that stands for this sandbox in this process.
+    pub(crate) fn instance(self: &Arc<Self>, record: &SandboxRecord) -> Arc<Instance> {
+        let mut instances = self.instances.lock();
+        let instance = instances.get(&record.id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let instance = Arc::new(Instance::new(self.clone(), record));
+            instances.insert(record.id.clone(), Arc::downgrade(&instance));
+            instance
         });
-        drop(cells);
-        cell.learn_secrets(&record.config.env);
-        cell
+        drop(instances);
+        instance.add_secrets(&record.config.env);
+        instance
     }
 
-    /// That of a sandbox that is awake or has a handle.
-    pub(crate) fn known_cell(&self, id: &str) -> Option<Arc<Cell>> {
-        self.cells.lock().get(id)?.upgrade()
+    /// `None` unless the sandbox is awake or has a handle.
+    pub(crate) fn existing_instance(&self, id: &str) -> Option<Arc<Instance>> {
+        self.instances.lock().get(id)?.upgrade()
     }
 
     /// The sandboxes that are awake or have a handle.
-    pub(crate) fn cells(&self) -> Vec<Arc<Cell>> {
-        self.cells.lock().values().filter_map(Weak::upgrade).collect()
+    pub(crate) fn instances(&self) -> Vec<Arc<Instance>> {
+        self.instances.lock().values().filter_map(Weak::upgrade).collect()
     }
 
-    /// Whether the sandbox is that of the store of which this one is a copy.
+    /// Whether the sandbox belongs to the store of which this one is a copy.
     pub(super) fn is_foreign(&self, record: &SandboxRecord) -> bool {
-        self.site.ownership().is_foreign(record)
+        self.ownership().is_foreign(record)
     }
 
-    pub(crate) fn check_attached(&self) -> Result<()> {
+    pub(crate) fn check_not_detached(&self) -> Result<()> {
         if self.detached.load(Ordering::SeqCst) { Err(Error::Detached) } else { Ok(()) }
-    }
-
-    /// Returns whether the observer took the event.
-    pub(super) async fn tell(&self, sandbox: &str, mut event: SandboxEvent) -> bool {
-        let Some(observer) = &self.observer else { return true };
-        if let SandboxEvent::Warning { message, .. } = &mut event {
-            let cell = self.cells.lock().get(sandbox).and_then(Weak::upgrade);
-            if let Some(cell) = cell {
-                *message = cell.secrets.lock().mask(message).into_owned();
-            }
-        }
-        let outcome = observer.observe(sandbox, event).await;
-        outcome
-            .inspect_err(|error| tracing::warn!(sandbox, %error, "the observer refused an event"))
-            .is_ok()
     }
 }

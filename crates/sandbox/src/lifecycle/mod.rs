@@ -1,15 +1,17 @@
-//! When sandboxes start, sleep and go: `none → starting → awake ⇄ asleep`, and `lost`.
+//! Starting sandboxes, putting them to sleep and deleting them: `none → starting → awake ⇄ asleep`, and `lost`.
 
-mod attach;
+use crate::{Error, Result};
+
 mod capacity;
-mod cell;
 mod fence;
-mod fleet;
 mod gateway;
 mod git;
+mod instance;
+mod manager;
 mod ports;
 mod processes;
 mod reconcile;
+mod reconnect;
 mod recover;
 mod sleep;
 mod status;
@@ -19,13 +21,11 @@ mod update;
 mod wake;
 mod warnings;
 
-pub(crate) use cell::Cell;
-pub(crate) use fleet::Fleet;
-pub(crate) use git::Writing;
+pub(crate) use git::WriteGuard;
+pub(crate) use instance::Instance;
+pub(crate) use manager::{Manager, Options};
 pub(crate) use status::{Hold, Reason};
 pub(crate) use wake::Origin;
-
-use crate::{Error, Result};
 
 /// Starts work that runs to its end even if the returned future is dropped.
 fn detached<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(

@@ -1,25 +1,19 @@
 //! Listeners on the host that lead to ports in the sandbox.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::Semaphore,
-    task::JoinSet,
-};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cell, Reason, detached};
-use crate::{
-    Error, Result,
-    ports::{Hosts, relay},
-};
+use super::{Instance, Reason, detached};
+use crate::port_proxy::{AllowedHosts, proxy};
+use crate::{Error, Result};
 
 const MAX_PORTS: usize = 64;
 const MAX_CONNECTIONS: usize = 1024;
@@ -38,11 +32,11 @@ impl Listener {
     }
 }
 
-impl Cell {
+impl Instance {
     /// The sandbox must be awake.
     pub(crate) async fn port_url(self: &Arc<Self>, port: u16) -> Result<String> {
-        let cell = self.clone();
-        let host_port = detached(async move { cell.open_port(port).await }).await?;
+        let this = self.clone();
+        let host_port = detached(async move { this.open_port(port).await }).await?;
         Ok(self.url_of(port, host_port))
     }
 
@@ -52,7 +46,8 @@ impl Cell {
             IpAddr::V4(address) => address.to_string(),
             IpAddr::V6(address) => format!("[{address}]"),
         };
-        let template = self.fleet.port_url_template.as_deref().unwrap_or("http://{host}:{port}");
+        let template =
+            self.manager.options.port_url_template.as_deref().unwrap_or("http://{host}:{port}");
         template
             .replace("{host}", &host)
             .replace("{port}", &host_port.to_string())
@@ -100,7 +95,7 @@ impl Cell {
         let address = SocketAddr::new(self.settings().port_bind, host_port);
         let socket = TcpListener::bind(address).await?;
         let host_port = socket.local_addr()?.port();
-        let hosts = Hosts::of(&self.url_of(port, host_port), self.settings().port_bind);
+        let hosts = AllowedHosts::of(&self.url_of(port, host_port), self.settings().port_bind);
         Ok(Listener { host_port, task: self.clone().serve(socket, port, hosts) })
     }
 
@@ -108,7 +103,7 @@ impl Cell {
         self: Arc<Self>,
         socket: TcpListener,
         port: u16,
-        hosts: Hosts,
+        hosts: AllowedHosts,
     ) -> AbortOnDropHandle<()> {
         AbortOnDropHandle::new(tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -117,11 +112,11 @@ impl Cell {
                     Some(_) = connections.join_next() => {}
                     accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                         Ok((client, _)) => {
-                            let place = places().acquire().await;
-                            let forwarding = self.clone().forward(client, port, hosts.clone());
+                            let permit = connection_permits().acquire().await;
+                            let proxying = self.clone().connect_client(client, port, hosts.clone());
                             connections.spawn(async move {
-                                let _place = place;
-                                forwarding.await;
+                                let _permit = permit;
+                                proxying.await;
                             });
                         }
                         // Out of descriptors, most likely.
@@ -133,22 +128,22 @@ impl Cell {
     }
 
     /// A client that finds nothing listening sees its connection close.
-    async fn forward(self: Arc<Self>, client: TcpStream, port: u16, hosts: Hosts) {
+    async fn connect_client(self: Arc<Self>, client: TcpStream, port: u16, hosts: AllowedHosts) {
         let Ok(Some(machine)) = self.running().await else { return };
         let Ok(tunnel) = machine.tunnel(port).await else { return };
         // Only now, so that a browser that keeps retrying a dead port does not keep the sandbox awake.
         let _hold = self.hold(Reason::Stream);
         let _ = client.set_nodelay(true);
-        let _ = relay(client, tunnel, &hosts).await;
+        let _ = proxy(client, tunnel, &hosts).await;
     }
 }
 
-/// For the connections to all ports of all sandboxes. They need no token, and must leave descriptors
+/// Limits the connections to all ports of all sandboxes. They need no token, and must leave descriptors
 /// for model calls and sandboxes.
-fn places() -> &'static Semaphore {
-    static PLACES: LazyLock<Semaphore> = LazyLock::new(|| {
+fn connection_permits() -> &'static Semaphore {
+    static PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Semaphore::new((files / 8).min(4096) as usize)
     });
-    &PLACES
+    &PERMITS
 }

@@ -3,15 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use outboard_guest::protocol::{Channel, Process, ReadLog};
+use outboard_driver::machine::Machine;
+use outboard_guest::protocol::{Channel, Log, Process, ReadLog, Request};
 
-use super::{Cell, detached};
-use crate::{
-    ProcessInfo, Result, SandboxEvent, SandboxRecord, State,
-    machine::Live,
-    record::{Disk, ProcessRecord},
-    secrets::Secrets,
-};
+use super::{Instance, detached};
+use crate::record::{Disk, ProcessRecord};
+use crate::secrets::Secrets;
+use crate::{ProcessInfo, Result, SandboxEvent, SandboxRecord, State};
 
 /// A record holds at most so many processes, so many of them past ones, and so many of those with their output.
 const MAX_PROCESSES: usize = 1024;
@@ -20,15 +18,15 @@ const MAX_TAILS: usize = 8;
 const TAIL_BYTES: usize = 16 * 1024;
 const COMMAND_BYTES: usize = 4096;
 const ID_BYTES: usize = 64;
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Cell {
+impl Instance {
     /// Stores a label before a process is spawned with it.
-    pub(crate) async fn admit_owner(self: &Arc<Self>, owner: String) -> Result<()> {
-        let cell = self.clone();
+    pub(crate) async fn add_owner(self: &Arc<Self>, owner: String) -> Result<()> {
+        let this = self.clone();
         detached(async move {
-            let mut claim = cell.claim.lock().await;
-            let claim = cell.owned(&mut claim)?;
+            let mut claim = this.claim.lock().await;
+            let claim = this.owned(&mut claim)?;
             if claim.record.owners.contains(&owner) {
                 return Ok(());
             }
@@ -37,29 +35,31 @@ impl Cell {
         .await
     }
 
-    /// Takes in what a guest says of some of its processes. Returns false if an exit must be offered again.
-    pub(crate) async fn note_processes(
+    /// Records a guest's list of some of its processes. Returns false if an exit must be reported again.
+    pub(crate) async fn update_processes(
         self: &Arc<Self>,
-        machine: &Live,
+        machine: &Arc<dyn Machine>,
         list: Vec<Process>,
     ) -> Result<bool> {
-        let (cell, machine) = (self.clone(), machine.clone());
-        detached(async move { cell.record_processes(&machine, list, false).await }).await
+        let (this, machine) = (self.clone(), machine.clone());
+        detached(async move { this.record_processes(&*machine, list, false).await }).await
     }
 
     /// Stores all that can be known of the processes before a sleep ends them. Always writes.
-    pub(super) async fn preserve_processes(&self, machine: &Live) -> Result<()> {
-        let list = tokio::time::timeout(ANSWER_TIMEOUT, machine.processes()).await;
+    pub(super) async fn preserve_processes(&self, machine: &dyn Machine) -> Result<()> {
+        let list =
+            tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&Request::Processes { watch: false }))
+                .await;
         self.record_processes(machine, list.ok().and_then(Result::ok).unwrap_or_default(), true)
             .await?;
-        // Exits from here on are the sleep's doing, and are all reported alike.
+        // Exits from here on are caused by the sleep, and are all reported without a code.
         self.owned(&mut *self.claim.lock().await)?.record.boot = None;
         Ok(())
     }
 
     async fn record_processes(
         &self,
-        machine: &Live,
+        machine: &dyn Machine,
         list: Vec<Process>,
         is_final: bool,
     ) -> Result<bool> {
@@ -87,7 +87,7 @@ impl Cell {
                     let (command, id) = (info.command.clone(), info.id.clone());
                     let event =
                         SandboxEvent::ProcessStarted { process: id, command, owner: owner.clone() };
-                    self.fleet.tell(&self.id, event).await;
+                    self.notify(event).await;
                     processes.push(ProcessRecord::new(info, owner, process.keeps_awake));
                     processes.len() - 1
                 }
@@ -97,14 +97,14 @@ impl Cell {
                 exited.push(process.id.clone());
             }
             if process.exit_code.is_some() && !process.acknowledged {
-                to_acknowledge.push(process.id);
+                to_acknowledge.push(Request::Acknowledge { process: process.id });
             }
         }
         let ending = processes
             .iter_mut()
             .rev()
             .filter(|known| exited.contains(&known.info.id) || is_final && known.info.running);
-        join_all(ending.take(MAX_TAILS).map(|known| keep_tail(machine, known, &secrets))).await;
+        join_all(ending.take(MAX_TAILS).map(|known| save_tail(machine, known, &secrets))).await;
         let all_reported = self.report_exits(&mut processes).await;
         if is_final || processes != claim.record.processes {
             claim.save(|record| record.processes = processes).await?;
@@ -112,12 +112,12 @@ impl Cell {
             if let Some(run) = &mut status.run {
                 run.working = claim.record.is_working();
             }
-            self.note_use(&mut status);
+            self.reset_idle_timer(&mut status);
         }
         // An exit that is not acknowledged is only listed as such again.
         let acknowledging =
-            join_all(to_acknowledge.iter().map(|process| machine.acknowledge(process)));
-        let _ = tokio::time::timeout(ANSWER_TIMEOUT, acknowledging).await;
+            join_all(to_acknowledge.iter().map(|request| machine.call(request, None)));
+        let _ = tokio::time::timeout(REPLY_TIMEOUT, acknowledging).await;
         Ok(all_reported)
     }
 
@@ -127,14 +127,14 @@ impl Cell {
         let Some(state) = state else { return self.update(|_| {}).await };
         self.enter(state, |record| {
             if state == State::None {
-                (record.disk, record.instance) = (Disk::Absent, None);
+                (record.disk, record.driver_data) = (Disk::Absent, None);
             }
         })
         .await
     }
 
     pub(super) async fn report_all_ended(&self, record: &mut SandboxRecord) {
-        // From here on, late news of that boot is ignored.
+        // From here on, late lists from that boot are ignored.
         record.boot = None;
         record
             .processes
@@ -144,7 +144,7 @@ impl Cell {
         self.report_exits(&mut record.processes).await;
     }
 
-    /// Offers each exit before it is stored as reported, so that a crash repeats it rather than loses it.
+    /// Sends each exit before it is stored as reported, so that a crash repeats it rather than loses it.
     async fn report_exits(&self, processes: &mut Vec<ProcessRecord>) -> bool {
         for known in processes.iter_mut().filter(|known| known.unreported) {
             let ProcessInfo { id: process, command, exit_code, .. } = known.info.clone();
@@ -154,18 +154,20 @@ impl Cell {
                 exit_code,
                 owner: known.owner.clone(),
             };
-            known.unreported = !self.fleet.tell(&self.id, event).await;
+            known.unreported = !self.notify(event).await;
         }
-        forget_oldest(processes);
+        prune(processes);
         processes.iter().all(|known| !known.unreported)
     }
 }
 
-async fn keep_tail(machine: &Live, known: &mut ProcessRecord, secrets: &Secrets) {
+async fn save_tail(machine: &dyn Machine, known: &mut ProcessRecord, secrets: &Secrets) {
     let (process, max_bytes) = (known.info.id.clone(), TAIL_BYTES as u32);
     let request =
         ReadLog { process, channel: Channel::Stdout, from: None, max_bytes, follow: false };
-    if let Ok(Ok(log)) = tokio::time::timeout(ANSWER_TIMEOUT, machine.log(request)).await {
+    if let Ok(Ok(log)) =
+        tokio::time::timeout(REPLY_TIMEOUT, machine.ask::<Log>(&Request::Log(request))).await
+    {
         let tail =
             String::from_utf8_lossy(&log.bytes[log.bytes.len().saturating_sub(TAIL_BYTES)..]);
         // A later process that reads the record will not know the secrets of the sandbox's files.
@@ -175,7 +177,7 @@ async fn keep_tail(machine: &Live, known: &mut ProcessRecord, secrets: &Secrets)
     }
 }
 
-fn forget_oldest(processes: &mut Vec<ProcessRecord>) {
+fn prune(processes: &mut Vec<ProcessRecord>) {
     let is_past = |known: &ProcessRecord| !known.info.running && !known.unreported;
     let mut surplus =
         processes.iter().filter(|known| is_past(known)).count().saturating_sub(MAX_PAST);

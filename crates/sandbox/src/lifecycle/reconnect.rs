@@ -1,24 +1,26 @@
-//! Finding a guest that is already running: after a cut pipe, or in a new process.
+//! Finding a guest that is already running: after a broken connection, or in a new process.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use outboard_guest::protocol::ANONYMOUS;
+use outboard_driver::{Cap, Connection, machine::Machine};
+use outboard_guest::protocol::{ANONYMOUS, Hello, Request};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
-use super::{Cell, status::Run};
-use crate::{
-    Error, Result, SandboxRecord, State, drivers::Connection, linked, machine::Live, record::Disk,
-};
+use super::{Instance, status::Run};
+use crate::egress::{Egress, Policy};
+use crate::link::Link;
+use crate::record::Disk;
+use crate::{Error, Network, Result, SandboxRecord, State};
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-/// The pauses between attempts to reach a guest.
-const PAUSES_MS: [u64; 6] = [20, 100, 400, 1000, 2000, 4000];
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The delays between attempts to reach a guest.
+const RETRY_DELAYS_MS: [u64; 6] = [20, 100, 400, 1000, 2000, 4000];
 
-impl Cell {
+impl Instance {
     /// The machine of the running guest, if there is one. Never starts a sandbox.
-    pub(crate) async fn running(self: &Arc<Self>) -> Result<Option<Live>> {
-        let is_attached = {
+    pub(crate) async fn running(self: &Arc<Self>) -> Result<Option<Arc<dyn Machine>>> {
+        let has_run = {
             let status = self.status.lock();
             if let Some(run) = status.usable() {
                 return Ok(Some(run.machine.clone()));
@@ -28,17 +30,17 @@ impl Cell {
             }
             status.run.is_some()
         };
-        self.fleet.check_attached()?;
-        if !is_attached && !self.load().await?.state.is_running() {
+        self.manager.check_not_detached()?;
+        if !has_run && !self.load().await?.state.is_running() {
             return Ok(None);
         }
-        self.transition(|cell| async move { cell.attach().await }).await
+        self.transition(|this| async move { this.reconnect().await }).await
     }
 
     /// Makes the record and this process agree with what really runs. A guest that has died leaves it asleep.
-    pub(super) async fn attach(self: &Arc<Self>) -> Result<Option<Live>> {
+    pub(super) async fn reconnect(self: &Arc<Self>) -> Result<Option<Arc<dyn Machine>>> {
         let known = self.status.lock().run.as_mut().map(|run| {
-            run.leaving = false;
+            run.is_stopping = false;
             run.machine.clone()
         });
         self.changed.notify_one();
@@ -49,13 +51,13 @@ impl Cell {
         if !record.state.is_running() {
             return Ok(None);
         }
-        // Nobody can tell how far a dead process had come with creating or provisioning, so that begins again.
+        // It is unknown how far a dead process got with creating or provisioning, so that starts again.
         let is_worth_finding = known.is_some() || record.disk >= Disk::Provisioned;
         let found = if is_worth_finding { self.find_guest(&record).await? } else { None };
         let Some(machine) = found else {
             // The write fails if another process has taken over, and then the sandbox must be left alone.
             self.update(|_| {}).await?;
-            self.wind_down().await?;
+            self.shut_down().await?;
             return Ok(None);
         };
         let boot = &machine.welcome().boot;
@@ -69,70 +71,79 @@ impl Cell {
             run.machine = machine.clone();
             return Ok(Some(machine));
         }
-        let slot = self.end_run().await.or_else(|| self.fleet.free_slot());
+        let slot = self.end_run().await.or_else(|| self.manager.free_slot());
         self.begin_run(machine.clone(), slot).await?;
         Ok(Some(machine))
     }
 
     /// `None` if no guest runs, or if it is of no use: it does not answer, or speaks another version.
-    async fn find_guest(&self, record: &SandboxRecord) -> Result<Option<Live>> {
+    async fn find_guest(&self, record: &SandboxRecord) -> Result<Option<Arc<dyn Machine>>> {
         let (driver, target) = (self.driver()?, self.target(record));
-        let mut pauses = PAUSES_MS.into_iter();
+        let mut delays = RETRY_DELAYS_MS.into_iter();
         loop {
-            let out_of_attempts = match self.as_owner(driver.connect(&target)).await {
+            let if_last_attempt = match self.as_owner(driver.connect(&target)).await {
                 Ok(None) | Err(Error::Lost) => return Ok(None),
-                Ok(Some(connection)) => match self.greet(connection).await {
+                Ok(Some(connection)) => match self.handshake(connection).await {
                     Ok(machine) => return Ok(Some(machine)),
                     Err(error @ Error::Owned(_)) => return Err(error),
                     Err(error) => {
                         tracing::warn!(sandbox = self.id, %error, "the guest did not answer");
-                        if !matches!(error, Error::Disconnected(_)) {
-                            return Ok(None);
-                        }
+                        let Error::Disconnected(_) = error else { return Ok(None) };
                         Ok(None)
                     }
                 },
                 Err(error @ Error::Owned(_)) => return Err(error),
                 Err(error) => Err(error),
             };
-            let Some(pause) = pauses.next() else { return out_of_attempts };
-            tokio::time::sleep(Duration::from_millis(pause)).await;
-            self.fleet.check_attached()?;
+            let Some(delay) = delays.next() else { return if_last_attempt };
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            self.manager.check_not_detached()?;
         }
     }
 
-    pub(super) async fn greet(&self, connection: Connection) -> Result<Live> {
+    pub(super) async fn handshake(&self, connection: Connection) -> Result<Arc<dyn Machine>> {
         let (lease, env) = {
             let mut claim = self.claim.lock().await;
             let claim = self.owned(&mut claim)?;
-            (claim.lease, super::cell::command_env(&claim.record.config))
+            (claim.lease, super::instance::command_env(&claim.record.config))
         };
-        let greeting = async {
-            let (settings, gateway) = (self.settings(), self.gateway.door());
-            let machine = linked::open(connection, lease, env, &settings.network, gateway).await?;
-            self.limit_disk(&machine).await.map(|()| machine)
+        let handshake = async {
+            let machine: Arc<dyn Machine> = match connection {
+                Connection::Pipe(pipe) => {
+                    let network = &self.settings().network;
+                    let hello = Hello { lease, env, proxy: *network != Network::Direct };
+                    let egress = Egress::new(Policy::of(network)?).with_upstream_from_env();
+                    Arc::new(Link::connect(pipe, hello, egress, self.gateway.sink()).await?)
+                }
+                Connection::Direct(machine) => {
+                    machine.ask(&Request::SetEnv(env)).await.map(|()| machine)?
+                }
+            };
+            self.limit_disk(&*machine).await.map(|()| machine)
         };
-        match tokio::time::timeout(GREETING_TIMEOUT, greeting).await {
+        match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Err(Error::Owned(_))) => Err(Error::Owned(self.id.clone())),
             Ok(outcome) => outcome,
             Err(_) => Err(Error::StartFailed(format!(
-                "its guest did not answer within {GREETING_TIMEOUT:?}"
+                "its guest did not answer within {HANDSHAKE_TIMEOUT:?}"
             ))),
         }
     }
 
-    pub(super) async fn limit_disk(&self, machine: &Live) -> Result<()> {
-        let settings = self.settings();
-        if settings.kind.has_disk_quota() {
-            machine.limit_disk(settings.disk_mb).await
-        } else {
-            Ok(())
+    pub(super) async fn limit_disk(&self, machine: &dyn Machine) -> Result<()> {
+        if self.profile().disk_mb != Cap::Adjustable {
+            return Ok(());
+        }
+        match machine.ask(&Request::LimitDisk(self.settings().disk_mb)).await {
+            // The guest of an earlier release refuses it. Its commands go on, and the cap holds from the next boot.
+            Err(Error::Failed(_)) if !machine.is_closed() => Ok(()),
+            outcome => outcome,
         }
     }
 
     pub(super) async fn begin_run(
         self: &Arc<Self>,
-        machine: Live,
+        machine: Arc<dyn Machine>,
         slot: Option<OwnedSemaphorePermit>,
     ) -> Result<()> {
         let record = self.record().await?;
@@ -145,29 +156,29 @@ impl Cell {
                 }
             }
         }
-        // Nobody here can ask for those without a name. They are not released either: their caller may be alive,
-        // and would run them again.
+        // This process cannot collect anonymous operations. It does not release them either: their caller may be
+        // alive, and would run them again.
         let operations = machine.welcome().operations.iter();
         let uncollected = operations.filter(|name| !name.starts_with(ANONYMOUS)).cloned().collect();
         let awake_for = Duration::try_from(Timestamp::now().duration_since(record.changed_at))
             .unwrap_or_default();
 
         let mut status = self.status.lock();
-        self.fleet.check_attached()?;
+        self.manager.check_not_detached()?;
         status.run = Some(Run {
             machine,
             ready: record.state == State::Awake,
-            leaving: false,
+            is_stopping: false,
             outdated: false,
             working: record.is_working(),
             uncollected,
-            overdue: Instant::now() + self.settings().max_awake.saturating_sub(awake_for),
+            awake_deadline: Instant::now() + self.settings().max_awake.saturating_sub(awake_for),
             listeners,
             slot,
             _supervisor: self.supervise(),
         });
         status.booting = false;
-        self.note_use(&mut status);
+        self.reset_idle_timer(&mut status);
         Ok(())
     }
 

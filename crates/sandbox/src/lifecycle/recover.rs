@@ -1,36 +1,34 @@
 //! Work on all sandboxes at once: at start-up, on a timer and at shutdown.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, atomic::Ordering},
-    time::{Duration, Instant},
-};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, future::join_all, stream};
 use jiff::{SignedDuration, Timestamp};
+use outboard_driver::Storage;
 
-use super::{Cell, Fleet};
-use crate::{
-    Error, Kind, Result, SandboxRecord, State,
-    drivers::{self, Target},
-    record::Lifetime,
-};
+use super::{Instance, Manager};
+use crate::drivers::Registered;
+use crate::record::Lifetime;
+use crate::{Ability, Error, Kind, Result, SandboxRecord, State};
 
-const AT_ONCE: usize = 16;
+const MAX_CONCURRENT: usize = 16;
 /// How long a process has to claim a temporary sandbox that it has just recorded.
 const TIME_TO_CLAIM: SignedDuration = SignedDuration::from_secs(60);
-/// Strays are rare, and looking for them asks a daemon or a service.
+/// Orphans are rare, and looking for them asks a daemon or a service.
 const SEARCH_EVERY: Duration = Duration::from_secs(300);
 /// How long detaching waits for a sandbox that is starting or stopping.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Fleet {
+impl Manager {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<()> {
         for_each(self.active().await?, async |record| {
             if self.is_abandoned(&record) {
-                self.cell(&record).delete_abandoned().await
+                self.instance(&record).delete_abandoned().await
             } else {
-                self.cell(&record).adopt().await
+                self.instance(&record).adopt().await
             }
         })
         .await;
@@ -42,8 +40,8 @@ impl Fleet {
             *searched_at = Some(Instant::now());
         }
         for kind in self.kinds_in_use().await {
-            if let Err(error) = self.stop_strays(kind).await {
-                tracing::warn!(%kind, %error, "could not look for stray sandboxes");
+            if let Err(error) = self.stop_orphans(kind).await {
+                tracing::warn!(%kind, %error, "could not look for orphaned sandboxes");
             }
         }
         // Once is enough, since a restore needs a restart, and this costs as much as there are sandboxes.
@@ -61,7 +59,9 @@ impl Fleet {
     /// A deletion that has begun is finished, since it removes no more than the record of a foreign sandbox.
     fn without_foreign(&self, mut records: Vec<SandboxRecord>) -> Vec<SandboxRecord> {
         records.retain(|record| {
-            record.lifetime == Lifetime::Deleting || record.is_unmade() || !self.is_foreign(record)
+            record.lifetime == Lifetime::Deleting
+                || record.has_no_files()
+                || !self.is_foreign(record)
         });
         records
     }
@@ -70,12 +70,12 @@ impl Fleet {
     pub(crate) async fn sweep(self: &Arc<Self>) -> Result<()> {
         for_each(self.active().await?, async |record| {
             if self.is_abandoned(&record) {
-                self.cell(&record).delete_abandoned().await
+                self.instance(&record).delete_abandoned().await
             } else {
-                let cell = self.cell(&record);
+                let instance = self.instance(&record);
                 // Its guest may outlive a killed owner for some time, and its work must not wait for that.
-                cell.log_and_warn_of_git(cell.sweep_git().await).await;
-                cell.wind_down_if_ended(&record).await
+                instance.log_and_warn_of_git(instance.sweep_git().await).await;
+                instance.shut_down_if_ended(&record).await
             }
         })
         .await;
@@ -86,19 +86,19 @@ impl Fleet {
         let now = Timestamp::now();
         let is_due = move |record: &SandboxRecord| record.expires_at().is_some_and(|at| at <= now);
         Ok(for_each(self.without_foreign(self.records.due(now).await?), async |record| {
-            let cell = self.cell(&record);
+            let instance = self.instance(&record);
             if record.lifetime == Lifetime::Kept && record.state == State::Asleep {
-                cell.note_later_use().await?;
+                instance.update_last_use().await?;
             }
-            cell.delete_if(is_due).await
+            instance.delete_if(is_due).await
         })
         .await)
     }
 
     pub(crate) async fn sleep_all(&self) -> Result<()> {
-        let mut cells = self.cells();
-        cells.retain(|cell| cell.is_attended());
-        let outcomes = join_all(cells.iter().map(Cell::sleep)).await;
+        let mut instances = self.instances();
+        instances.retain(|instance| instance.is_awake_or_waking());
+        let outcomes = join_all(instances.iter().map(Instance::sleep)).await;
         outcomes.into_iter().filter(|outcome| !matches!(outcome, Err(Error::NotFound(_)))).collect()
     }
 
@@ -107,20 +107,22 @@ impl Fleet {
         let _ = tokio::time::timeout(DETACH_TIMEOUT, self.stopping.wait()).await;
         self.detached.store(true, Ordering::SeqCst);
         self.slots.close();
-        join_all(self.cells().into_iter().map(|cell| async move {
-            cell.end_run().await;
-            // Taking a turn is what ends the claim.
+        join_all(self.instances().into_iter().map(|instance| async move {
+            instance.end_run().await;
+            // An empty transition releases the claim.
             let _ =
-                tokio::time::timeout(DETACH_TIMEOUT, cell.exclusively(|_| async { Ok(()) })).await;
+                tokio::time::timeout(DETACH_TIMEOUT, instance.exclusively(|_| async { Ok(()) }))
+                    .await;
         }))
         .await;
     }
 
-    /// Recovery asks no other daemon or service for strays.
+    /// The kinds that recovery searches: those in the data folder, the default one, and those that have been used.
     pub(super) async fn kinds_in_use(&self) -> Vec<Kind> {
         let mut kinds = Vec::new();
-        for &kind in Kind::ALL.iter().filter(|kind| drivers::is_built_in(**kind)) {
-            if [Kind::Local, self.default_kind].contains(&kind)
+        for &Registered { kind, ref profile, .. } in self.drivers.iter() {
+            if profile.storage == Storage::DataDir && profile.supports(Ability::Durability)
+                || kind == self.options.default_kind
                 || tokio::fs::try_exists(self.marker(kind)).await.unwrap_or(false)
             {
                 kinds.push(kind);
@@ -130,21 +132,21 @@ impl Fleet {
     }
 
     /// Remembers that this kind has been used here.
-    pub(super) async fn note_kind(&self, kind: Kind) {
+    pub(super) async fn mark_kind_used(&self, kind: Kind) {
         let marker = self.marker(kind);
-        let noting = tokio::task::spawn_blocking(move || match marker.parent() {
+        let writing = tokio::task::spawn_blocking(move || match marker.parent() {
             Some(folder) if !marker.exists() => {
                 std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&marker, ""))
             }
             _ => Ok(()),
         });
-        if let Ok(Err(error)) = noting.await {
-            tracing::debug!(%kind, %error, "could not note the kind in the data folder");
+        if let Ok(Err(error)) = writing.await {
+            tracing::debug!(%kind, %error, "could not record the kind in the data folder");
         }
     }
 
     fn marker(&self, kind: Kind) -> PathBuf {
-        self.site.data_dir.join("kinds").join(kind.as_str())
+        self.context.data_dir.join("kinds").join(kind.as_str())
     }
 
     /// Whether it is to be deleted, should its claim turn out to be free.
@@ -153,13 +155,13 @@ impl Fleet {
             && Timestamp::now().duration_since(record.changed_at) < TIME_TO_CLAIM;
         match record.lifetime {
             Lifetime::Kept => false,
-            Lifetime::Temporary => !is_new && !self.cell(record).is_temporary(),
+            Lifetime::Temporary => !is_new && !self.instance(record).is_temporary(),
             Lifetime::Deleting => true,
         }
     }
 
     /// Stops the sandboxes that run although their records say otherwise.
-    async fn stop_strays(self: &Arc<Self>, kind: Kind) -> Result<()> {
+    async fn stop_orphans(self: &Arc<Self>, kind: Kind) -> Result<()> {
         let running = self.driver(kind)?.running().await?;
         for_each(running, async |name| match self.records.load(&name).await? {
             Some(record)
@@ -167,7 +169,7 @@ impl Fleet {
                     && record.name() == name
                     && !self.is_foreign(&record) =>
             {
-                self.cell(&record).stop_stray().await
+                self.instance(&record).stop_orphan().await
             }
             _ => Ok(false),
         })
@@ -176,21 +178,21 @@ impl Fleet {
     }
 }
 
-impl Cell {
+impl Instance {
     /// Disarms what sandboxes of killed processes have made in this one's `dir`, which it would take for the user's.
-    pub(super) async fn sweep_neighbours(&self) -> Result<()> {
+    pub(super) async fn sweep_overlapping(&self) -> Result<()> {
         let settings = self.settings();
         let Some(dir) = &settings.dir else { return Ok(()) };
-        for record in self.fleet.active().await? {
+        for record in self.manager.active().await? {
             let overlaps = |other: &PathBuf| other.starts_with(dir) || dir.starts_with(other);
             if record.id == self.id || !record.config.dir.as_ref().is_some_and(overlaps) {
                 continue;
             }
-            let other = self.fleet.cell(&record);
-            if !other.is_attended() {
+            let other = self.manager.instance(&record);
+            if !other.is_awake_or_waking() {
                 self.warn_of_git(other.sweep_git_and_take_warnings().await).await;
-                if let Err(error) = other.wind_down_if_ended(&record).await {
-                    tracing::debug!(sandbox = record.id, %error, "could not attend to a sandbox");
+                if let Err(error) = other.shut_down_if_ended(&record).await {
+                    tracing::debug!(sandbox = record.id, %error, "could not recover a sandbox");
                 }
             }
         }
@@ -198,13 +200,13 @@ impl Cell {
     }
 
     async fn adopt(self: &Arc<Self>) -> Result<bool> {
-        if self.is_attended() || self.load().await?.lifetime != Lifetime::Kept {
+        if self.is_awake_or_waking() || self.load().await?.lifetime != Lifetime::Kept {
             return Ok(false);
         }
-        self.transition(|cell| async move {
-            let is_running = cell.attach().await?.is_some();
-            if !is_running && cell.record().await?.is_active() {
-                cell.end_processes(None).await?;
+        self.transition(|this| async move {
+            let is_running = this.reconnect().await?.is_some();
+            if !is_running && this.record().await?.is_active() {
+                this.end_processes(None).await?;
             }
             Ok(is_running)
         })
@@ -212,23 +214,23 @@ impl Cell {
     }
 
     /// A guest whose owner is gone ends by itself, and leaves a record that says it is awake.
-    async fn wind_down_if_ended(self: &Arc<Self>, record: &SandboxRecord) -> Result<bool> {
-        // Asked before claiming, since even a short claim could turn another process away.
+    async fn shut_down_if_ended(self: &Arc<Self>, record: &SandboxRecord) -> Result<bool> {
+        // Asked before claiming, since even a short claim could make another process's claim fail.
         if !record.state.is_running()
-            || self.is_attended()
+            || self.is_awake_or_waking()
             || self.driver()?.is_running(&self.target(record)).await?
         {
             return Ok(false);
         }
-        self.transition(|cell| async move {
-            let record = cell.record().await?;
+        self.transition(|this| async move {
+            let record = this.record().await?;
             if !record.state.is_running()
-                || cell.is_attended()
-                || cell.driver()?.is_running(&cell.target(&record)).await?
+                || this.is_awake_or_waking()
+                || this.driver()?.is_running(&this.target(&record)).await?
             {
                 return Ok(false);
             }
-            cell.wind_down().await.map(|()| true)
+            this.shut_down().await.map(|()| true)
         })
         .await
     }
@@ -237,31 +239,32 @@ impl Cell {
         self.delete_if(|record| record.lifetime != Lifetime::Kept).await
     }
 
-    async fn stop_stray(self: &Arc<Self>) -> Result<bool> {
-        self.transition(|cell| async move {
-            let record = cell.record().await?;
+    async fn stop_orphan(self: &Arc<Self>) -> Result<bool> {
+        self.transition(|this| async move {
+            let record = this.record().await?;
             if record.state.is_running() {
                 return Ok(false);
             }
-            let target = Target { instance: None, ..cell.target(&record) };
-            cell.as_owner(cell.driver()?.sleep(&target)).await.map(|()| true)
+            let mut target = this.target(&record);
+            target.driver_data = None;
+            this.as_owner(this.driver()?.sleep(&target)).await.map(|()| true)
         })
         .await
     }
 }
 
-/// Counts the items for which `work` did something. One sandbox's trouble is logged, and stops no other.
+/// Counts the items for which `work` did something. A failure is logged, and does not stop the others.
 async fn for_each<T, F: Future<Output = Result<bool>>>(
     items: Vec<T>,
     work: impl FnMut(T) -> F,
 ) -> usize {
     let tasks: Vec<F> = items.into_iter().map(work).collect();
-    let outcomes: Vec<_> = stream::iter(tasks).buffer_unordered(AT_ONCE).collect().await;
+    let outcomes: Vec<_> = stream::iter(tasks).buffer_unordered(MAX_CONCURRENT).collect().await;
     let did_something = |outcome: &Result<bool>| match outcome {
         Ok(done) => *done,
         Err(Error::Owned(_) | Error::NotFound(_)) => false,
         Err(error) => {
-            tracing::warn!(%error, "could not attend to a sandbox");
+            tracing::warn!(%error, "could not recover a sandbox");
             false
         }
     };

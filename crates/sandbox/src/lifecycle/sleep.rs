@@ -2,66 +2,67 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Cell;
-use crate::{
-    Error, Result, State, drivers, last_use,
-    record::{Disk, Lifetime},
-};
+use outboard_driver::machine::Machine;
+use outboard_guest::protocol::Request;
+
+use super::Instance;
+use crate::record::{Disk, Lifetime};
+use crate::{Error, Result, SandboxRecord, State, last_use};
 
 /// How long a guest may take to end its processes before its driver does.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
-impl Cell {
+impl Instance {
     /// Sleeps now, whatever runs.
     pub(crate) async fn sleep(self: &Arc<Self>) -> Result<()> {
-        if !self.is_attended() && !self.load().await?.state.is_running() {
+        if !self.is_awake_or_waking() && !self.load().await?.state.is_running() {
             return Ok(());
         }
-        self.status.lock().patience.cancel();
-        self.transition(|cell| async move {
-            match cell.attach().await? {
-                Some(_) => cell.stop().await,
+        self.status.lock().cancel_wait.cancel();
+        self.transition(|this| async move {
+            match this.reconnect().await? {
+                Some(_) => this.stop().await,
                 None => Ok(()),
             }
         })
         .await
     }
 
-    /// Sleeps if the run is still `leaving` when its turn comes; a caller that got in first has cleared that.
-    pub(super) async fn leave(self: &Arc<Self>) -> Result<()> {
-        self.transition(|cell| async move {
-            let is_leaving = cell.status.lock().run.as_ref().is_some_and(|run| run.leaving);
-            if is_leaving { cell.stop().await } else { Ok(()) }
+    /// Sleeps unless a caller got the transition lock first, and cleared `is_stopping`.
+    pub(super) async fn sleep_if_stopping(self: &Arc<Self>) -> Result<()> {
+        self.transition(|this| async move {
+            let is_stopping = this.status.lock().run.as_ref().is_some_and(|run| run.is_stopping);
+            if is_stopping { this.stop().await } else { Ok(()) }
         })
         .await
     }
 
     pub(super) async fn stop(&self) -> Result<()> {
-        let Some(machine) = self.set_leaving(true) else { return Ok(()) };
-        // The write fails if another process has taken over or the store is away. The sandbox then runs on.
-        if let Err(error) = self.preserve_processes(&machine).await {
-            self.set_leaving(false);
+        let Some(machine) = self.set_stopping(true) else { return Ok(()) };
+        // The write fails if another process has taken over or the store is unreachable. The sandbox then runs on.
+        if let Err(error) = self.preserve_processes(&*machine).await {
+            self.set_stopping(false);
             return Err(error);
         }
-        self.fleet.check_attached()?;
-        self.end_boot(&machine).await?;
-        if let Ok(Err(Error::Owned(_))) =
-            tokio::time::timeout(SHUTDOWN_TIMEOUT, machine.shutdown()).await
-        {
+        self.manager.check_not_detached()?;
+        self.end_boot(&*machine).await?;
+        let request = Request::Shutdown { boot: machine.welcome().boot.clone() };
+        let reply = tokio::time::timeout(SHUTDOWN_TIMEOUT, machine.call(&request, None)).await;
+        if let Ok(Err(Error::Owned(_))) = reply {
             return Err(Error::Owned(self.id.clone()));
         }
-        self.wind_down().await
+        self.shut_down().await
     }
 
-    fn set_leaving(&self, leaving: bool) -> Option<crate::machine::Live> {
+    fn set_stopping(&self, is_stopping: bool) -> Option<Arc<dyn Machine>> {
         self.status.lock().run.as_mut().map(|run| {
-            run.leaving = leaving;
+            run.is_stopping = is_stopping;
             run.machine.clone()
         })
     }
 
-    /// Ends whatever runs. A disk that never became ready holds nothing of the user's, so it goes too.
-    pub(super) async fn wind_down(&self) -> Result<()> {
+    /// Ends whatever runs. A disk that never became ready holds nothing of the user's, so it is removed too.
+    pub(super) async fn shut_down(&self) -> Result<()> {
         // The slot is free only when the sandbox is down.
         let _slot = self.end_run().await;
         let record = self.record().await?;
@@ -69,7 +70,7 @@ impl Cell {
         let is_kept = record.disk == Disk::Ready;
         let ending = if is_kept { driver.sleep(&target) } else { driver.destroy(&target) };
         match self.as_owner(ending).await {
-            // The next wake finds that out, and tells its caller.
+            // The next wake finds the loss, and reports it.
             Ok(()) | Err(Error::Lost) => {}
             Err(error) => return Err(error),
         }
@@ -85,51 +86,51 @@ impl Cell {
     /// Asks `is_due` as the owner, since the record may have changed after the caller read it.
     pub(super) async fn delete_if(
         self: &Arc<Self>,
-        is_due: impl FnOnce(&crate::SandboxRecord) -> bool + Send + 'static,
+        is_due: impl FnOnce(&SandboxRecord) -> bool + Send + 'static,
     ) -> Result<bool> {
         if self.forget_if_unused() {
             return Ok(true);
         }
-        self.status.lock().patience.cancel();
-        self.exclusively(|cell| async move {
-            match cell.own().await {
+        self.status.lock().cancel_wait.cancel();
+        self.exclusively(|this| async move {
+            match this.own().await {
                 Err(Error::NotFound(_)) => return Ok(false),
                 outcome => outcome?,
             }
-            let record = cell.record().await?;
+            let record = this.record().await?;
             if !is_due(&record) {
-                // Or this copy of the record is that of a lease that has been taken.
-                return cell.as_owner(async { Ok(false) }).await;
+                // Confirms the lease, since this copy of the record is stale if that has been lost.
+                return this.as_owner(async { Ok(false) }).await;
             }
-            cell.update(|record| record.lifetime = Lifetime::Deleting).await?;
-            let _slot = cell.end_run().await;
-            cell.status.lock().temporary = false;
-            if !cell.fleet.is_foreign(&record) {
-                if !record.is_unmade() {
-                    cell.as_owner(cell.driver()?.destroy(&cell.target(&record))).await?;
+            this.update(|record| record.lifetime = Lifetime::Deleting).await?;
+            let _slot = this.end_run().await;
+            this.status.lock().temporary = false;
+            if !this.manager.is_foreign(&record) {
+                if !record.has_no_files() {
+                    this.as_owner(this.driver()?.destroy(&this.target(&record))).await?;
                 }
-                cell.finish_git(true).await;
-                last_use::remove(&cell.fleet.site, record.name()).await;
-            } else if !record.is_unmade() {
+                this.finish_git(true).await;
+                last_use::remove(&this.manager.context, record.name()).await;
+            } else if !record.has_no_files() {
                 tracing::warn!(
-                    sandbox = cell.id,
+                    sandbox = this.id,
                     "only the record is deleted, since the files are those of this store's original"
                 );
             }
             let lease = {
-                let mut claim = cell.claim.lock().await;
-                let claim = cell.owned(&mut claim)?;
-                cell.report_all_ended(&mut claim.record).await;
+                let mut claim = this.claim.lock().await;
+                let claim = this.owned(&mut claim)?;
+                this.report_all_ended(&mut claim.record).await;
                 claim.lease
             };
-            cell.fleet.records.remove(&cell.id, lease).await.map(|()| true)
+            this.manager.records.remove(&this.id, lease).await.map(|()| true)
         })
         .await
     }
 
     /// Deletes a temporary sandbox of which nothing has been stored yet.
     pub(crate) fn forget_if_unused(&self) -> bool {
-        let Ok(_turn) = self.turn.try_lock() else { return false };
+        let Ok(_transition) = self.transition_lock.try_lock() else { return false };
         let mut status = self.status.lock();
         let Some(unstored) = &mut status.unstored else { return false };
         *unstored = Err(self.not_found());
@@ -137,17 +138,18 @@ impl Cell {
     }
 
     /// Deletes the sandbox without the locks, tasks and connections of a runtime that is shutting down.
-    pub(crate) async fn delete_unaided(&self) -> Result<()> {
-        let records = &self.fleet.records;
+    pub(crate) async fn delete_on_new_runtime(&self) -> Result<()> {
+        let records = &self.manager.records;
         let lease = match records.claim(&self.id).await {
             Err(Error::NotFound(_)) => return Ok(()),
             outcome => outcome?,
         };
         let outcome = async {
             let Some(record) = records.load(&self.id).await? else { return Ok(()) };
-            drivers::open(self.settings().kind, &self.fleet.site)?
-                .destroy(&drivers::Target { lease, ..self.target(&record) })
-                .await?;
+            let factory = &self.manager.drivers.get(record.kind())?.factory;
+            let mut target = self.target(&record);
+            target.lease = lease;
+            factory(self.manager.context.clone()).destroy(&target).await?;
             self.git.iter().for_each(|watch| watch.finish_blocking(&self.id));
             records.remove(&self.id, lease).await
         };

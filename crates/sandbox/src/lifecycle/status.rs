@@ -1,24 +1,28 @@
 //! What keeps a sandbox awake.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Shared};
+use outboard_driver::machine::Machine;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Cell, Origin, ports::Listener};
-use crate::{Result, SandboxRecord, machine::Live};
+use super::{Instance, Origin, ports::Listener};
+use crate::{Result, SandboxRecord};
 
-/// What is known of a sandbox only in memory.
+const KEEP_RESULTS: Duration = Duration::from_secs(600);
+
+pub(super) type PendingWake = Shared<BoxFuture<'static, Result<Arc<dyn Machine>>>>;
+
+/// The state of a sandbox that is not stored.
 pub(super) struct Status {
     pub run: Option<Run>,
     /// The wake under way, which all callers share.
-    pub waking: Option<Shared<BoxFuture<'static, Result<Live>>>>,
+    pub waking: Option<PendingWake>,
     /// Cancelled to take that wake out of the queue for a slot.
-    pub patience: CancellationToken,
+    pub cancel_wait: CancellationToken,
     /// That wake has found no guest, and is starting one.
     pub booting: bool,
     pub unstored: Option<Result<SandboxRecord>>,
@@ -30,13 +34,13 @@ pub(super) struct Status {
     idle_since: Instant,
 }
 
-/// One boot, while this process is attached to it. Dropping it leaves the guest running.
+/// One boot, while this process is connected to it. Dropping it leaves the guest running.
 pub(super) struct Run {
-    pub machine: Live,
+    pub machine: Arc<dyn Machine>,
     /// It has been provisioned and set up.
     pub ready: bool,
-    /// It is about to sleep, so callers must take a turn.
-    pub leaving: bool,
+    /// It is about to sleep, so callers must take the transition lock.
+    pub is_stopping: bool,
     /// Its caps have changed in a way that takes a new boot.
     pub outdated: bool,
     /// A background process keeps it awake.
@@ -44,7 +48,7 @@ pub(super) struct Run {
     /// Named operations whose results have not been released.
     pub uncollected: HashSet<String>,
     /// When `max_awake_seconds` is up.
-    pub overdue: Instant,
+    pub awake_deadline: Instant,
     pub listeners: BTreeMap<u16, Listener>,
     pub slot: Option<OwnedSemaphorePermit>,
     pub _supervisor: AbortOnDropHandle<()>,
@@ -52,7 +56,7 @@ pub(super) struct Run {
 
 /// Keeps a sandbox from falling asleep by itself.
 pub(crate) struct Hold {
-    cell: Arc<Cell>,
+    instance: Arc<Instance>,
     reason: Reason,
 }
 
@@ -62,7 +66,7 @@ pub(crate) enum Reason {
     Call,
     /// A stream is open. `max_awake_seconds` overrides this.
     Stream,
-    /// It waits in a pool. So does the need for its slot.
+    /// It waits in a pool. `max_awake_seconds` overrides this, and so does another sandbox that needs its slot.
     Spare,
 }
 
@@ -71,7 +75,7 @@ impl Status {
         Self {
             run: None,
             waking: None,
-            patience: CancellationToken::new(),
+            cancel_wait: CancellationToken::new(),
             booting: false,
             unstored: None,
             temporary: false,
@@ -83,58 +87,58 @@ impl Status {
 
     /// The run, if operations may be sent to it right now.
     pub(super) fn usable(&self) -> Option<&Run> {
-        self.run.as_ref().filter(|run| !run.leaving && !run.machine.is_closed())
+        self.run.as_ref().filter(|run| !run.is_stopping && !run.machine.is_closed())
     }
 
     fn is_held(&self, reason: Reason) -> bool {
         self.holds[reason as usize] > 0
     }
 
-    fn unattended(&self) -> Option<&Run> {
+    fn run_without_callers(&self) -> Option<&Run> {
         self.run
             .as_ref()
-            .filter(|run| !run.leaving && !self.is_held(Reason::Call) && self.waking.is_none())
+            .filter(|run| !run.is_stopping && !self.is_held(Reason::Call) && self.waking.is_none())
     }
 
     /// Since when nothing would be lost by putting it to sleep.
     pub(super) fn idle_since(&self) -> Option<Instant> {
-        let run = self.unattended()?;
+        let run = self.run_without_callers()?;
         (!run.working && run.uncollected.is_empty() && !self.is_held(Reason::Stream))
             .then_some(self.idle_since)
     }
 
     pub(super) fn must_restart(&self) -> bool {
-        self.unattended().is_some_and(|run| run.outdated && run.uncollected.is_empty())
+        self.run_without_callers().is_some_and(|run| run.outdated && run.uncollected.is_empty())
     }
 
     /// When it falls asleep, if nothing changes.
-    pub(super) fn sleeps_at(&self, cell: &Cell) -> Option<Instant> {
-        let run = self.unattended()?;
+    pub(super) fn sleeps_at(&self, instance: &Instance) -> Option<Instant> {
+        let run = self.run_without_callers()?;
         if self.must_restart() {
             return Some(self.idle_since);
         }
         let in_use = run.working || self.is_held(Reason::Stream) || self.is_held(Reason::Spare);
         let at = if in_use {
-            run.overdue
+            run.awake_deadline
         } else {
-            run.overdue.min(self.idle_since + cell.settings().idle)
+            run.awake_deadline.min(self.idle_since + instance.settings().idle)
         };
         Some(if run.uncollected.is_empty() {
             at
         } else {
-            at.max(self.idle_since + cell.fleet.keep_results)
+            at.max(self.idle_since + instance.manager.options.keep_results.unwrap_or(KEEP_RESULTS))
         })
     }
 }
 
-impl Cell {
+impl Instance {
     pub(crate) fn hold(self: &Arc<Self>, reason: Reason) -> Hold {
         self.status.lock().holds[reason as usize] += 1;
-        Hold { cell: self.clone(), reason }
+        Hold { instance: self.clone(), reason }
     }
 
     /// The machine, if the sandbox is awake and set up.
-    pub(crate) fn ready(&self) -> Option<Live> {
+    pub(crate) fn ready(&self) -> Option<Arc<dyn Machine>> {
         self.status.lock().usable().filter(|run| run.ready).map(|run| run.machine.clone())
     }
 
@@ -143,12 +147,12 @@ impl Cell {
     }
 
     /// Whether this process has it awake, or is waking it.
-    pub(super) fn is_attended(&self) -> bool {
+    pub(super) fn is_awake_or_waking(&self) -> bool {
         let status = self.status.lock();
         status.run.is_some() || status.waking.is_some()
     }
 
-    /// Notes that the guest is about to hold a result that its caller must release.
+    /// Records that the guest is about to hold a result that its caller must release.
     pub(crate) fn expect_result(&self, operation: &str) {
         if let Some(run) = &mut self.status.lock().run {
             run.uncollected.insert(operation.to_owned());
@@ -166,27 +170,27 @@ impl Cell {
         let Some(run) = &mut status.run else { return };
         run.machine.release(operation);
         if run.uncollected.remove(operation) {
-            self.note_use(&mut status);
+            self.reset_idle_timer(&mut status);
         }
     }
 
     /// Starts the idle time afresh, after something that kept the sandbox awake has ended.
-    pub(super) fn note_use(&self, status: &mut Status) {
+    pub(super) fn reset_idle_timer(&self, status: &mut Status) {
         status.idle_since = Instant::now();
         if !status.is_held(Reason::Call) {
             self.changed.notify_one();
-            self.fleet.became_idle.notify_waiters();
+            self.manager.became_idle.notify_waiters();
         }
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let mut status = self.cell.status.lock();
+        let mut status = self.instance.status.lock();
         status.holds[self.reason as usize] -= 1;
         if status.waking.is_some() && !status.is_held(Reason::Call) {
-            status.patience.cancel();
+            status.cancel_wait.cancel();
         }
-        self.cell.note_use(&mut status);
+        self.instance.reset_idle_timer(&mut status);
     }
 }

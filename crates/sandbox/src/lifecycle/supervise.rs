@@ -1,35 +1,37 @@
-//! The task that attends to an awake sandbox.
+//! The background task of an awake sandbox: it reconnects, records processes, and puts it to sleep when idle.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
+use outboard_driver::machine::Machine;
+use outboard_guest::protocol::Request;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Cell;
-use crate::{Error, Result, machine::Live};
+use super::Instance;
+use crate::{Error, Result};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-const ASK_EVERY: Duration = Duration::from_secs(1);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const BUSY_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Cell {
-    /// The task is aborted with the run, so all that it changes, it changes in tasks of their own.
+impl Instance {
+    /// The task is aborted when the run ends, so it makes every change in a separate task.
     pub(super) fn supervise(self: &Arc<Self>) -> AbortOnDropHandle<()> {
-        let cell = self.clone();
+        let this = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::join!(
-                cell.stay_connected(),
-                cell.sleep_when_idle(),
-                cell.renew(),
-                cell.watch_git()
+                this.stay_connected(),
+                this.sleep_when_idle(),
+                this.renew(),
+                this.watch_git()
             );
         }))
     }
 
     async fn stay_connected(self: &Arc<Self>) {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = MIN_BACKOFF;
         loop {
             let began = Instant::now();
             let outcome = match self.running().await {
@@ -38,22 +40,26 @@ impl Cell {
                 Err(error) => Err(error),
             };
             if let Err(error) = outcome {
-                tracing::debug!(sandbox = self.id, %error, "lost touch with the sandbox");
+                tracing::debug!(sandbox = self.id, %error, "lost the connection to the sandbox");
             }
-            pause = if began.elapsed() > LONGEST_PAUSE {
-                FIRST_PAUSE
+            backoff = if began.elapsed() > MAX_BACKOFF {
+                MIN_BACKOFF
             } else {
-                LONGEST_PAUSE.min(pause * 2)
+                MAX_BACKOFF.min(backoff * 2)
             };
-            sleep(pause).await;
+            sleep(backoff).await;
         }
     }
 
-    /// Records processes until the pipe closes, or an exit has to be offered again.
-    async fn watch(self: &Arc<Self>, machine: Live) -> Result<()> {
-        let mut lists = machine.watch_processes().await?.take_until(Box::pin(machine.closed()));
+    /// Records processes until the pipe closes, or an exit has to be reported again.
+    async fn watch(self: &Arc<Self>, machine: Arc<dyn Machine>) -> Result<()> {
+        let mut lists = machine
+            .clone()
+            .subscribe(&Request::Processes { watch: true })
+            .await?
+            .take_until(Box::pin(machine.closed()));
         while let Some(list) = lists.next().await {
-            if !self.note_processes(&machine, list?).await? {
+            if !self.update_processes(&machine, list?).await? {
                 break;
             }
         }
@@ -65,14 +71,14 @@ impl Cell {
             let now = Instant::now();
             let is_due = self.status.lock().sleeps_at(self).is_some_and(|at| at <= now);
             while is_due && self.runs_unawaited_operation().await {
-                sleep(ASK_EVERY).await;
-                self.note_use(&mut self.status.lock());
+                sleep(BUSY_POLL_INTERVAL).await;
+                self.reset_idle_timer(&mut self.status.lock());
             }
             let at = {
                 let mut status = self.status.lock();
                 let at = status.sleeps_at(self);
                 if let Some(run) = status.run.as_mut().filter(|_| at.is_some_and(|at| at <= now)) {
-                    run.leaving = true;
+                    run.is_stopping = true;
                     None
                 } else {
                     Some(at)
@@ -84,24 +90,24 @@ impl Cell {
                 }
                 Some(None) => self.changed.notified().await,
                 None => {
-                    if let Err(error) = self.leave().await {
+                    if let Err(error) = self.sleep_if_stopping().await {
                         tracing::warn!(sandbox = self.id, %error, "could not put the sandbox to sleep");
-                        sleep(LONGEST_PAUSE).await;
+                        sleep(MAX_BACKOFF).await;
                     }
                 }
             }
         }
     }
 
-    /// Only the guest knows. It is believed until `max_awake_seconds` is up.
+    /// Asks the guest, whose answer counts only until `max_awake_seconds` is up.
     async fn runs_unawaited_operation(&self) -> bool {
         let machine = {
             let status = self.status.lock();
             let run = status.run.as_ref().filter(|run| !run.uncollected.is_empty());
-            run.filter(|run| Instant::now() < run.overdue).map(|run| run.machine.clone())
+            run.filter(|run| Instant::now() < run.awake_deadline).map(|run| run.machine.clone())
         };
         let Some(machine) = machine else { return false };
-        let answer = tokio::time::timeout(ANSWER_TIMEOUT, machine.is_busy()).await;
+        let answer = tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&Request::Busy)).await;
         matches!(answer, Ok(Ok(true) | Err(Error::Disconnected(_))))
     }
 
@@ -110,11 +116,9 @@ impl Cell {
         let Some(period) = driver.renew_every() else { return };
         loop {
             sleep(period).await;
-            let _turn = self.turn.lock().await;
-            if let Err(error) =
-                async { self.as_owner(driver.renew(&self.target(&self.record().await?))).await }
-                    .await
-            {
+            let _transition = self.transition_lock.lock().await;
+            let renewing = async { driver.renew(&self.target(&self.record().await?)).await };
+            if let Err(error) = self.as_owner(renewing).await {
                 tracing::warn!(sandbox = self.id, %error, "could not extend the sandbox's life");
             }
         }

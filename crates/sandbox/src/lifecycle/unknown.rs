@@ -3,14 +3,13 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use outboard_driver::Listed;
 
-use super::Fleet;
+use super::Manager;
+use crate::record::{Disk, Lifetime, is_id};
 use crate::{
-    Error, Kind, Result, SandboxRecord, State, UnknownFilter, UnknownReason, UnknownSandbox,
-    UnknownSandboxes,
-    drivers::{self, Listed, Target},
-    last_use,
-    record::{Disk, Lifetime, is_id},
+    Error, Kind, Result, SandboxConfig, SandboxRecord, State, UnknownFilter, UnknownReason,
+    UnknownSandbox, UnknownSandboxes, last_use,
 };
 
 const PAGE: usize = 1000;
@@ -19,15 +18,15 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 struct Search {
     found: UnknownSandboxes,
-    /// Those without a record that run, and bear this very store's location.
-    strays: Vec<(Kind, String)>,
+    /// Those without a record that run, and have this store's location.
+    orphans: Vec<(Kind, String)>,
     /// Records that say their sandbox has no files, although it is there, or whose location a claim would renew.
     outdated: Vec<SandboxRecord>,
 }
 
-impl Fleet {
+impl Manager {
     pub(crate) async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
-        let mut found = self.search(self.kinds_for(filter).await).await?.found;
+        let mut found = self.search(self.kinds_for(filter).await?).await?.found;
         found.data.retain(|it| filter.kind.is_none_or(|kind| kind == it.kind));
         let of_kind = found.data.len();
         found.data.retain(|it| filter.other_stores || it.reason != UnknownReason::OtherStore);
@@ -37,7 +36,7 @@ impl Fleet {
 
     /// Logs them, and stops those that are surely this store's. Returns whether every kind answered.
     pub(super) async fn report_unknown(self: &Arc<Self>) -> Result<bool> {
-        let Search { found, strays, outdated } = self.search(self.kinds_in_use().await).await?;
+        let Search { found, orphans, outdated } = self.search(self.kinds_in_use().await).await?;
         for sandbox in found.data.iter().filter(|it| it.reason == UnknownReason::NoRecord) {
             tracing::warn!(sandbox = sandbox.id, kind = %sandbox.kind, "a sandbox has no record");
         }
@@ -45,39 +44,40 @@ impl Fleet {
             tracing::warn!("{warning}");
         }
         // A guest that has work never ends by itself.
-        for (kind, name) in strays {
-            if let Err(error) = self.driver(kind)?.sleep(&Target::unrecorded(kind, &name)).await {
+        for (kind, name) in orphans {
+            if let Err(error) = self.driver(kind)?.sleep(&self.unrecorded(kind, &name)).await {
                 tracing::warn!(sandbox = name, %error, "could not stop an unknown sandbox");
             }
         }
         for record in outdated {
-            let cell = self.cell(&record);
-            let mending = cell.transition(|cell| async move { cell.reclaim_files().await });
-            if let Err(error) = mending.await {
-                tracing::debug!(sandbox = record.id, %error, "could not attend to a sandbox");
+            let instance = self.instance(&record);
+            let repairing =
+                instance.transition(|instance| async move { instance.reclaim_files().await });
+            if let Err(error) = repairing.await {
+                tracing::debug!(sandbox = record.id, %error, "could not repair a record");
             }
         }
-        if self.site.database.is_some() {
-            self.remove_stale_notes(&found.searched).await;
+        if self.options.database.is_some() {
+            self.remove_stale_last_uses(&found.searched).await;
         }
         Ok(found.failures.is_empty())
     }
 
-    /// A node that deletes a sandbox can't remove its notes from the data folders of the others.
-    async fn remove_stale_notes(&self, kinds: &[Kind]) {
-        for name in last_use::names(&self.site).await {
+    /// A node that deletes a sandbox can't remove its last-use files from the data folders of the others.
+    async fn remove_stale_last_uses(&self, kinds: &[Kind]) {
+        for name in last_use::names(&self.context).await {
             let Ok(None) = self.records.load(&name).await else { continue };
-            let Some(last) = last_use::read(&self.site, &name).await else { continue };
-            let kind = last.info().kind;
+            let Some(last) = last_use::read(&self.context, &name).await else { continue };
+            let kind = last.kind();
             if kinds.contains(&kind) && self.is_gone(kind, &name).await {
-                last_use::remove(&self.site, &name).await;
+                last_use::remove(&self.context, &name).await;
             }
         }
     }
 
     async fn is_gone(&self, kind: Kind, name: &str) -> bool {
         let Ok(driver) = self.driver(kind) else { return false };
-        matches!(driver.inspect(&Target::unrecorded(kind, name)).await, Ok(None))
+        matches!(driver.inspect(&self.unrecorded(kind, name)).await, Ok(None))
     }
 
     /// Returns its record. One that is this store's already stays as it is.
@@ -89,9 +89,9 @@ impl Fleet {
         let known = self.records.load(id).await?;
         match known.filter(|record| record.name() == id || self.is_foreign(record)) {
             Some(record) => {
-                let cell = self.cell(&record);
-                cell.take_over().await?;
-                cell.load().await
+                let instance = self.instance(&record);
+                instance.take_over().await?;
+                instance.load().await
             }
             None => self.record_unknown(self.find_unknown(id, filter).await?, Lifetime::Kept).await,
         }
@@ -108,13 +108,13 @@ impl Fleet {
                 "sandbox {id} may be in use by this store's original; to delete its files, adopt it first"
             )));
         }
-        // With a record, recovery finishes what a crash cuts short.
+        // With a record, recovery finishes a deletion that a crash interrupts.
         let record = self.record_unknown(unknown, Lifetime::Deleting).await?;
-        self.cell(&record).delete().await
+        self.instance(&record).delete().await
     }
 
     async fn find_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<UnknownSandbox> {
-        let found = self.search(self.kinds_for(filter).await).await?.found;
+        let found = self.search(self.kinds_for(filter).await?).await?.found;
         match found.data.into_iter().find(|it| it.id == id) {
             Some(it) if it.reason == UnknownReason::OtherStore && !filter.other_stores => {
                 Err(Error::Invalid(format!(
@@ -136,39 +136,42 @@ impl Fleet {
         UnknownSandbox { id: name, kind, .. }: UnknownSandbox,
         lifetime: Lifetime,
     ) -> Result<SandboxRecord> {
-        let (driver, target) = (self.driver(kind)?, Target::unrecorded(kind, &name));
+        let (driver, target) = (self.driver(kind)?, self.unrecorded(kind, &name));
         let found = driver.inspect(&target).await?.ok_or_else(|| Error::NotFound(name.clone()))?;
         driver.sleep(&target).await?;
-        self.note_kind(kind).await;
+        self.mark_kind_used(kind).await;
 
-        let last = last_use::read(&self.site, &name).await;
+        let last = last_use::read(&self.context, &name).await;
         if last.is_none() && lifetime == Lifetime::Kept {
-            driver.provide_workspace(&target).await?;
+            driver.create_workspace(&target).await?;
         }
-        let mut record = SandboxRecord::new(last.map_or(found.config.kind(kind), |it| it.config));
+        let mut config = SandboxConfig::new().kind(kind);
+        (config.image, config.dir) = (found.image, found.dir);
+        let mut record = SandboxRecord::new(last.map_or(config, |it| it.config));
         record.config.delete_after_seconds = None;
-        (record.state, record.disk, record.instance) = (State::Asleep, Disk::Ready, found.instance);
+        (record.state, record.disk, record.driver_data) =
+            (State::Asleep, Disk::Ready, found.driver_data);
         record.lifetime = lifetime;
         match self.records.load(&name).await? {
             None => record.id = name,
             // That sandbox has gone on under another name.
             Some(_) => record.name = Some(name),
         }
-        self.site.ownership().mark(&mut record);
+        self.ownership().mark(&mut record);
         self.records.insert(&record).await?;
         Ok(record)
     }
 
-    async fn kinds_for(&self, filter: &UnknownFilter) -> Vec<Kind> {
+    async fn kinds_for(&self, filter: &UnknownFilter) -> Result<Vec<Kind>> {
         if let Some(kind) = filter.kind {
-            return vec![kind];
+            return self.drivers.check_known(kind).map(|()| vec![kind]);
         }
-        let mut kinds = self.kinds_in_use().await;
-        for (kind, variable) in [(Kind::Docker, "DOCKER_HOST"), (Kind::E2b, "E2B_API_KEY")] {
-            let is_set_up = drivers::is_built_in(kind) && self.site.variable(variable).is_some();
-            kinds.extend((is_set_up && !kinds.contains(&kind)).then_some(kind));
-        }
-        kinds
+        let in_use = self.kinds_in_use().await;
+        let others = self
+            .drivers
+            .iter()
+            .filter(|it| it.driver.is_configured() && !in_use.contains(&it.kind));
+        Ok(in_use.iter().copied().chain(others.map(|it| it.kind)).collect())
     }
 
     /// Sandboxes are listed before records, since each is recorded before it is made.
@@ -181,9 +184,9 @@ impl Fleet {
                 Ok(list) => {
                     search.found.searched.push(kind);
                     // A sandbox may be listed in parts, and then the one that runs counts.
-                    for listed in list.into_iter().filter(|listed| is_id(&listed.name)) {
-                        if listed.is_running || !unrecorded.contains_key(&listed.name) {
-                            unrecorded.insert(listed.name.clone(), (kind, listed));
+                    for listed in list.into_iter().filter(|listed| is_id(&listed.id)) {
+                        if listed.is_running || !unrecorded.contains_key(&listed.id) {
+                            unrecorded.insert(listed.id.clone(), (kind, listed));
                         }
                     }
                 }
@@ -198,13 +201,13 @@ impl Fleet {
             after = page.get(PAGE - 1).map(|last| last.id.clone());
             for record in page {
                 let is_there = unrecorded.remove(record.name()).is_some();
-                if record.lifetime == Lifetime::Deleting || record.is_unmade() && !is_there {
+                if record.lifetime == Lifetime::Deleting || record.has_no_files() && !is_there {
                     continue;
                 }
                 if self.is_foreign(&record) {
-                    let (kind, reason) = (record.info().kind, UnknownReason::CopiedStore);
+                    let (kind, reason) = (record.kind(), UnknownReason::CopiedStore);
                     search.found.data.push(UnknownSandbox::new(record.id, kind, reason));
-                } else if record.is_unmade() || self.site.ownership().needs_mark(&record) {
+                } else if record.has_no_files() || self.ownership().needs_mark(&record) {
                     search.outdated.push(record);
                 }
             }
@@ -226,12 +229,12 @@ impl Fleet {
     }
 
     async fn classify(&self, kind: Kind, listed: Listed, search: &mut Search) {
-        let Listed { name, location, has_site_label, is_running } = listed;
+        let Listed { id: name, location, has_other_label, is_running } = listed;
         // A label names the store that made it, and that may not be the one that has adopted it.
-        let last = last_use::read(&self.site, &name).await.and_then(|last| last.location);
+        let last = last_use::read(&self.context, &name).await.and_then(|last| last.location);
         let location = last.map(|last| last.store).or(location);
-        let is_made_here = location.map(|location| self.site.ownership().made(&location));
-        if !is_made_here.unwrap_or(has_site_label) {
+        let is_made_here = location.map(|location| self.ownership().made(&location));
+        if !is_made_here.unwrap_or(!has_other_label) {
             let reason = UnknownReason::OtherStore;
             return search.found.data.push(UnknownSandbox::new(name, kind, reason));
         }
@@ -244,7 +247,7 @@ impl Fleet {
             return;
         }
         if is_running && is_made_here == Some(true) {
-            search.strays.push((kind, name.clone()));
+            search.orphans.push((kind, name.clone()));
         }
         search.found.data.push(UnknownSandbox::new(name, kind, UnknownReason::NoRecord));
     }

@@ -2,35 +2,35 @@
 
 use std::sync::Arc;
 
-use super::{Cell, cell::command_env};
-use crate::{
-    Error, Network, Result, SandboxConfig, SandboxEvent, SandboxRecord, SandboxUpdate,
-    config::Resolved, machine::Live, record::Disk,
-};
+use outboard_driver::{Settings, machine::Machine};
+use outboard_guest::protocol::Request;
 
-impl Cell {
+use super::{Instance, instance::command_env};
+use crate::{Error, Network, Result, SandboxConfig, SandboxRecord, SandboxUpdate, record::Disk};
+
+impl Instance {
     /// Stores all of the changes or none. Never starts the sandbox.
     pub(crate) async fn reconfigure(self: &Arc<Self>, update: SandboxUpdate) -> Result<()> {
-        self.transition(|cell| async move {
-            let before = cell.record().await?;
+        self.transition(|this| async move {
+            let before = this.record().await?;
             let config =
-                crate::config::updated(&before.config, update, before.disk != Disk::Absent)?;
+                this.manager.updated(&before.config, update, before.disk != Disk::Absent)?;
             // It may have been left running by an earlier process.
-            let machine = cell.attach().await?;
-            cell.learn_secrets(&config.env);
-            cell.update(|record| record.config = config.clone()).await?;
-            cell.adopt_settings(&config);
-            cell.changed.notify_one();
-            cell.announce_changes(&before.config, &config).await;
+            let machine = this.reconnect().await?;
+            this.add_secrets(&config.env);
+            this.update(|record| record.config = config.clone()).await?;
+            this.set_settings(&config);
+            this.changed.notify_one();
+            this.warn_of_changes(&before.config, &config).await;
             match machine {
-                Some(machine) => cell.apply_changes(&machine, &before, &config).await,
+                Some(machine) => this.apply_changes(&*machine, &before, &config).await,
                 None => Ok(()),
             }
         })
         .await
     }
 
-    async fn announce_changes(&self, old: &SandboxConfig, new: &SandboxConfig) {
+    async fn warn_of_changes(&self, old: &SandboxConfig, new: &SandboxConfig) {
         if new.git_writable != old.git_writable {
             let (code, message) = match new.git_writable == Some(true) {
                 true => (
@@ -42,47 +42,47 @@ impl Cell {
                     "The workspace's .git is read-only from now on, so commits are left to the user.",
                 ),
             };
-            self.warn(code, message.into()).await;
+            self.warn(code, message).await;
         }
-        let network = Resolved::new(new).network;
-        if network != Resolved::new(old).network {
+        let network = self.manager.settings(new).network;
+        if network != self.manager.settings(old).network {
             let reach = match network {
                 Network::Allow(hosts) => format!("only these hosts: {}", hosts.join(", ")),
                 Network::Web => "the public web".into(),
                 Network::Direct => "its network directly".into(),
                 _ => "nothing outside".into(),
             };
-            self.warn("network_changed", format!("From now on the sandbox can reach {reach}."))
+            self.warn("network_changed", &format!("From now on the sandbox can reach {reach}."))
                 .await;
         }
     }
 
     async fn apply_changes(
         self: &Arc<Self>,
-        machine: &Live,
+        machine: &dyn Machine,
         before: &SandboxRecord,
         config: &SandboxConfig,
     ) -> Result<()> {
-        let (old, new) = (Resolved::new(&before.config), self.settings());
+        let (old, new) = (self.manager.settings(&before.config), self.settings());
         if new.network != old.network {
             // The proxy's rules belong to the pipe, as do the connections that they let through.
             machine.close();
         } else {
-            let told = async {
-                machine.set_env(command_env(config)).await?;
+            let sending = async {
+                machine.ask::<()>(&Request::SetEnv(command_env(config))).await?;
                 self.limit_disk(machine).await
             };
-            match told.await {
-                // The next connection brings them.
+            match sending.await {
+                // The next handshake sends them.
                 Ok(()) | Err(Error::Disconnected(_)) => {}
                 Err(error) => return Err(error),
             }
         }
-        self.attach().await?;
+        self.reconnect().await?;
         if (new.memory_mb, new.pids, new.cpus) == (old.memory_mb, old.pids, old.cpus) {
             return Ok(());
         }
-        let which = |it: &Resolved| [it.memory_mb.is_some(), it.pids.is_some(), it.cpus.is_some()];
+        let which = |it: &Settings| [it.memory_mb.is_some(), it.pids.is_some(), it.cpus.is_some()];
         if which(&new) == which(&old) {
             match self.as_owner(self.driver()?.resize(&self.target(before))).await {
                 Ok(true) => return Ok(()),
@@ -100,8 +100,7 @@ impl Cell {
     async fn restart_when_unused(&self) -> Result<()> {
         let message = "The sandbox restarts for its new caps once no command runs, which ends its processes and \
                        empties /tmp.";
-        let event = SandboxEvent::Warning { code: "sandbox_restarted", message: message.into() };
-        self.fleet.tell(&self.id, event).await;
+        self.warn("sandbox_restarted", message).await;
         let is_unused = {
             let mut status = self.status.lock();
             status.run.iter_mut().for_each(|run| run.outdated = true);

@@ -2,18 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
+use futures_util::FutureExt;
+use outboard_driver::machine::Machine;
 use tokio_util::sync::CancellationToken;
 
-use super::{Cell, Reason, detached};
+use super::{Instance, Reason, detached, status::PendingWake};
+use crate::record::Disk;
 use crate::sandbox::secrets::find_secrets;
-use crate::{
-    Error, Result, Sandbox, SandboxRecord, State, drivers::Target, last_use, machine::Live,
-    record::Disk,
-};
+use crate::{Error, Result, Sandbox, SandboxRecord, State, host_folders, last_use};
 
 const SETUP: &str = "setup";
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -26,19 +22,19 @@ pub(crate) struct Origin {
     pub covers_setup: bool,
 }
 
-impl Cell {
+impl Instance {
     /// The machine of a sandbox that is ready, starting it if need be. The caller must have a [`Reason::Call`] hold.
-    pub(crate) async fn wake(self: &Arc<Self>) -> Result<Live> {
+    pub(crate) async fn wake(self: &Arc<Self>) -> Result<Arc<dyn Machine>> {
         loop {
             if let Some(machine) = self.ready() {
                 return Ok(machine);
             }
             match self.join_wake().await {
-                // That wake left the queue before this caller had joined it, or made way for a sleep or a deletion.
+                // That wake was cancelled: its callers were gone before this one joined, or a sleep or a deletion came.
                 Err(Error::Interrupted) => {}
                 Err(Error::Lost) => {
-                    self.transition(|cell| async move {
-                        cell.update(|record| record.untold_loss = false).await
+                    self.transition(|this| async move {
+                        this.update(|record| record.unreported_loss = false).await
                     })
                     .await?;
                     return Err(Error::Lost);
@@ -48,7 +44,7 @@ impl Cell {
         }
     }
 
-    /// Begins a wake whose failure, a loss above all, is left for the next caller to find.
+    /// Begins a wake in the background. If it fails, or the files are lost, the next caller gets that error.
     pub(crate) fn wake_early(self: &Arc<Self>) {
         if self.ready().is_none() {
             let (hold, waking) = (self.hold(Reason::Call), self.join_wake());
@@ -60,34 +56,37 @@ impl Cell {
         self.status.lock().origin = origin;
     }
 
-    fn join_wake(self: &Arc<Self>) -> Shared<BoxFuture<'static, Result<Live>>> {
+    fn join_wake(self: &Arc<Self>) -> PendingWake {
         let mut status = self.status.lock();
         if let Some(waking) = &status.waking {
             return waking.clone();
         }
-        status.patience = CancellationToken::new();
-        let (cell, patience) = (self.clone(), status.patience.clone());
+        status.cancel_wait = CancellationToken::new();
+        let (this, cancel_wait) = (self.clone(), status.cancel_wait.clone());
         let waking = detached(async move {
             // A task of its own, so that the lines below also follow a panic in the provisioner.
-            let outcome = detached(cell.clone().start_and_prepare(patience)).await;
-            let mut status = cell.status.lock();
+            let outcome = detached(this.clone().start_and_prepare(cancel_wait)).await;
+            let mut status = this.status.lock();
             status.waking = None;
-            cell.note_use(&mut status);
+            this.reset_idle_timer(&mut status);
             outcome
         });
         status.waking.insert(waking.boxed().shared()).clone()
     }
 
-    async fn start_and_prepare(self: Arc<Self>, patience: CancellationToken) -> Result<Live> {
-        let starting = self.transition(|cell| async move {
-            let machine = cell.clone().attach_or_start(patience).await?;
-            let record = cell.record().await?;
+    async fn start_and_prepare(
+        self: Arc<Self>,
+        cancel_wait: CancellationToken,
+    ) -> Result<Arc<dyn Machine>> {
+        let starting = self.transition(|this| async move {
+            let machine = this.clone().reconnect_or_start(cancel_wait).await?;
+            let record = this.record().await?;
             if record.state == State::Starting {
-                cell.begin_boot(&machine).await?;
+                this.begin_boot(&*machine).await?;
             }
             let is_ready = record.disk == Disk::Ready && !record.root_is_new;
             if is_ready {
-                cell.become_ready().await?;
+                this.become_ready().await?;
             }
             Ok((machine, is_ready))
         });
@@ -95,14 +94,14 @@ impl Cell {
         if is_ready {
             return Ok(machine);
         }
-        // This takes no turn, so that its commands can reconnect, and a deletion need not wait for them.
+        // This runs without the transition lock, so that its commands can reconnect, and a deletion need not wait for them.
         let Err(error) = self.prepare(machine.welcome().boot.clone()).await else {
             return Ok(machine);
         };
-        self.fleet.check_attached()?;
+        self.manager.check_not_detached()?;
         self.load().await?;
         let error = match error {
-            // These pass, and the next use goes on from here.
+            // These are transient, and the next use continues from here.
             Error::Records(_) | Error::Store(_) | Error::Owned(_) | Error::Disconnected(_) => {
                 return Err(error);
             }
@@ -129,9 +128,12 @@ impl Cell {
         Ok(())
     }
 
-    async fn attach_or_start(self: Arc<Self>, patience: CancellationToken) -> Result<Live> {
-        if let Some(machine) = self.attach().await? {
-            // A provisioner that failed in passing, or panicked, has left half its work.
+    async fn reconnect_or_start(
+        self: Arc<Self>,
+        cancel_wait: CancellationToken,
+    ) -> Result<Arc<dyn Machine>> {
+        if let Some(machine) = self.reconnect().await? {
+            // The provisioner had a transient failure or a panic, and left its work half done.
             if self.record().await?.disk >= Disk::Provisioned {
                 return Ok(machine);
             }
@@ -139,24 +141,24 @@ impl Cell {
         }
         self.reclaim_files().await?;
         let before = self.record().await?;
-        if before.untold_loss {
+        if before.unreported_loss {
             return Err(Error::Lost);
         }
         self.status.lock().booting = true;
         self.enter(State::Starting, |_| {}).await?;
-        let error = match self.start(&before, &patience).await {
+        let error = match self.start(&before, &cancel_wait).await {
             Ok(machine) => return Ok(machine),
             Err(error) => error,
         };
-        // A loss is announced only once.
+        // A loss is reported only once.
         let unstarted = if before.state == State::Lost { State::None } else { before.state };
         let clean_up = match error {
             // Whoever comes next finds what was started.
             Error::Owned(_) | Error::Detached => Ok(()),
             Error::Interrupted => self.enter(unstarted, |_| {}).await,
             Error::Lost => self.mark_lost(&before).await,
-            _ => match self.wind_down().await {
-                // What could not be reached has made nothing.
+            _ => match self.shut_down().await {
+                // A service that could not be reached has created nothing.
                 Err(Error::Unavailable(_)) if matches!(error, Error::Unavailable(_)) => {
                     self.enter(unstarted, |_| {}).await
                 }
@@ -169,36 +171,42 @@ impl Cell {
     async fn start(
         self: &Arc<Self>,
         record: &SandboxRecord,
-        patience: &CancellationToken,
-    ) -> Result<Live> {
+        cancel_wait: &CancellationToken,
+    ) -> Result<Arc<dyn Machine>> {
         let driver = self.driver()?;
         let is_fork = self.status.lock().origin.is_some();
         // A fork holds its origin awake, so it could wait for ever for that one's slot.
-        let slot =
-            if is_fork { self.fleet.free_slot() } else { Some(self.fleet.slot(patience).await?) };
-        self.fleet.note_kind(self.settings().kind).await;
-        let progress = |progress| {
-            if let Some(observer) = &self.fleet.observer {
-                observer.progress(&self.id, progress);
-            }
+        let slot = if is_fork {
+            self.manager.free_slot()
+        } else {
+            Some(self.manager.slot(cancel_wait).await?)
         };
-        self.sweep_neighbours().await?;
-        let layout = self.git_layout(record.config.git_writable == Some(true)).await?;
-        let target = Target { layout, ..self.target(record) };
-        let started = self.as_owner(driver.start(&target, &progress)).await?;
-        let greeting = self.greet(started.connection).await;
+        self.manager.mark_kind_used(self.settings().kind).await;
+        self.sweep_overlapping().await?;
+        let mut target = self.target(record);
+        host_folders::check(&self.manager.context, &target.settings)?;
+        if let Some(layout) = self.git_layout(record.config.git_writable == Some(true)).await? {
+            target.dir_mounts = layout.mounts();
+            target.reserved_paths = layout.reserved.into_iter().collect();
+        }
+        if let Some(observer) = self.manager.options.observer.clone() {
+            let id = self.id.clone();
+            target.on_progress = Arc::new(move |progress| observer.progress(&id, progress));
+        }
+        let started = self.as_owner(driver.start(&target)).await?;
+        let handshake = self.handshake(started.connection).await;
         self.update(|record| {
-            record.instance = started.instance;
+            record.driver_data = started.driver_data;
             if let Some(root) = started.root.filter(|_| !self.settings().read_only) {
                 let is_other = record.root.as_ref().map_or(root.is_unused, |old| *old != root.id);
                 record.root_is_new = record.disk == Disk::Ready && (record.root_is_new || is_other);
                 record.root = Some(root.id);
             }
             record.disk = record.disk.max(Disk::Created);
-            record.boot = greeting.as_ref().ok().map(|machine| machine.welcome().boot.clone());
+            record.boot = handshake.as_ref().ok().map(|machine| machine.welcome().boot.clone());
         })
         .await?;
-        let machine = greeting.map_err(|error| match error {
+        let machine = handshake.map_err(|error| match error {
             Error::Disconnected(cause) => {
                 Error::StartFailed(format!("its guest did not answer: {cause}"))
             }
@@ -210,9 +218,9 @@ impl Cell {
 
     async fn mark_lost(&self, record: &SandboxRecord) -> Result<()> {
         self.as_owner(self.driver()?.destroy(&self.target(record))).await?;
-        last_use::remove(&self.fleet.site, record.name()).await;
+        last_use::remove(&self.manager.context, record.name()).await;
         self.enter(State::Lost, |record| {
-            (record.disk, record.instance, record.untold_loss) = (Disk::Absent, None, true);
+            (record.disk, record.driver_data, record.unreported_loss) = (Disk::Absent, None, true);
             record.was_lost = true;
         })
         .await
@@ -229,7 +237,7 @@ impl Cell {
             if let Some(origin) = origin {
                 origin.sandbox.copy_files_to(&sandbox).await?;
                 setup = setup.filter(|_| !origin.covers_setup);
-            } else if let Some(provisioner) = &self.fleet.provisioner {
+            } else if let Some(provisioner) = &self.manager.options.provisioner {
                 let outcome = provisioner.provision(&sandbox, &record.seed).await;
                 outcome.map_err(|error| Error::SetupFailed(error.to_string()))?;
             }
@@ -253,12 +261,12 @@ impl Cell {
             _ => {}
         }
         self.warn_if_lfs_is_missing(&sandbox).await;
-        self.transition(|cell| async move {
-            if cell.status.lock().run.as_ref().is_none_or(|run| run.machine.welcome().boot != boot)
+        self.transition(|this| async move {
+            if this.status.lock().run.as_ref().is_none_or(|run| run.machine.welcome().boot != boot)
             {
                 return Err(Error::OutcomeUnknown);
             }
-            cell.become_ready().await
+            this.become_ready().await
         })
         .await?;
         if setup.is_some() {

@@ -1,41 +1,44 @@
-//! Tells of what a sleep, a death or a new container has taken away, and of git settings that do not apply.
+//! Warnings about what was lost to a sleep, a crash or a new container, and about git settings that do not apply.
 
 use std::time::Duration;
 
+use outboard_driver::machine::Machine;
 use outboard_guest::protocol::Leftovers;
+use outboard_guest::protocol::Request;
 
-use super::Cell;
-use crate::{Error, ExecOutput, Kind, Result, Sandbox, SandboxEvent, git_settings, machine::Live};
+use super::Instance;
+use crate::{Ability, Error, ExecOutput, Result, Sandbox, git_settings};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_LISTED: usize = 10;
 
 /// Prints something if files need git-lfs and there is none.
 const LFS_IS_MISSING: &str = "command -v git-lfs >/dev/null || \
     { git config filter.lfs.process >/dev/null && git ls-files ':(attr:filter=lfs)' | head -n 1; }";
 
-impl Cell {
+impl Instance {
     /// Runs after each start, before any command.
-    pub(super) async fn begin_boot(&self, machine: &Live) -> Result<()> {
+    pub(super) async fn begin_boot(&self, machine: &dyn Machine) -> Result<()> {
         if let Some(boot) = self.record().await?.unreported_boot {
             self.warn_of_leftovers(machine, &boot, "The sandbox stopped").await;
         }
         let git_writable = self.record().await?.config.git_writable == Some(true);
-        let mut git = git_settings::read(&self.fleet.site, &self.settings(), git_writable).await;
-        match machine.configure_git(git.files).await {
+        let mut git =
+            git_settings::read(&self.manager.context, &self.settings(), git_writable).await;
+        match machine.ask(&Request::ConfigureGit(git.files)).await {
             Ok(()) => {}
             Err(error @ (Error::Disconnected(_) | Error::Owned(_))) => return Err(error),
-            // With a full disk, say, commands must still run, to make room.
+            // With a full disk, say, commands must still run, so that they can free space.
             Err(error) => git.problems.push(format!("Git's settings may not apply: {error}")),
         }
         for problem in git.problems {
-            self.warn("git_settings", problem).await;
+            self.warn("git_settings", &problem).await;
         }
         Ok(())
     }
 
-    /// Runs before a sleep. If the observer is not told now, it is at the next start.
-    pub(super) async fn end_boot(&self, machine: &Live) -> Result<()> {
+    /// Runs before a sleep. A warning that the observer refuses now is sent at the next start.
+    pub(super) async fn end_boot(&self, machine: &dyn Machine) -> Result<()> {
         let boot = &machine.welcome().boot;
         if self.record().await?.unreported_boot.as_ref() == Some(boot)
             && self.warn_of_leftovers(machine, boot, "The sandbox went to sleep").await
@@ -45,9 +48,10 @@ impl Cell {
         Ok(())
     }
 
-    /// Returns whether nothing is left to tell.
-    async fn warn_of_leftovers(&self, machine: &Live, boot: &str, cause: &str) -> bool {
-        let answer = tokio::time::timeout(ANSWER_TIMEOUT, machine.leftovers(boot)).await;
+    /// Returns whether nothing is left to report.
+    async fn warn_of_leftovers(&self, machine: &dyn Machine, boot: &str, cause: &str) -> bool {
+        let request = Request::Leftovers { boot: boot.to_owned() };
+        let answer = tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&request)).await;
         let Ok(Ok(Leftovers { daemons, files })) = answer else { return false };
         let mut losses = Vec::new();
         if !daemons.is_empty() {
@@ -65,15 +69,12 @@ impl Cell {
             ));
         }
         losses.is_empty()
-            || self.warn("sandbox_state_lost", format!("{cause}. {}", losses.join(" "))).await
+            || self.warn("sandbox_state_lost", &format!("{cause}. {}", losses.join(" "))).await
     }
 
-    /// `setup` is how it went when that ran again, if there is one.
+    /// `setup` is the output of that command, if the sandbox has one.
     pub(super) async fn warn_of_new_root(&self, setup: Option<&ExecOutput>) {
-        let cause = match self.settings().kind {
-            Kind::Kubernetes => "The sandbox woke in a new pod",
-            _ => "The sandbox's container was removed and had to be made again",
-        };
+        let cause = self.profile().new_root_cause;
         let setup = match setup {
             None => String::new(),
             Some(output) if output.success() => " `setup` has run again.".to_owned(),
@@ -83,23 +84,19 @@ impl Cell {
             "{cause}, so anything that was installed or changed outside the workspace and the home folder \
              is gone.{setup}"
         );
-        self.warn("sandbox_root_lost", message).await;
+        self.warn("sandbox_root_lost", &message).await;
     }
 
-    /// The local kind has git-lfs whenever the user does.
+    /// A kind without images has the user's own git-lfs.
     pub(super) async fn warn_if_lfs_is_missing(&self, sandbox: &Sandbox) {
         if self.settings().dir.is_some()
-            && self.settings().kind != Kind::Local
+            && self.profile().supports(Ability::Images)
             && sandbox.exec(LFS_IS_MISSING).await.is_ok_and(|found| !found.stdout.is_empty())
         {
             let message = "This repository keeps files in Git LFS, but the sandbox's image has no git-lfs. Git \
                            fails on those files once they change. Add git-lfs to `image`, or install it in `setup`.";
-            self.warn("git_lfs_missing", message.to_owned()).await;
+            self.warn("git_lfs_missing", message).await;
         }
-    }
-
-    pub(super) async fn warn(&self, code: &'static str, message: String) -> bool {
-        self.fleet.tell(&self.id, SandboxEvent::Warning { code, message }).await
     }
 }
 

@@ -6,18 +6,18 @@ use std::task::{Context, Poll, ready};
 use outboard_guest::mux::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Pipe;
+use super::Transport;
 
 /// A two-way connection into the sandbox. `shutdown` ends the writing half only.
 pub(crate) struct Tunnel {
     stream: Stream,
-    /// Connections that the sandbox made don't hold the link open.
-    _link: Option<Arc<Pipe>>,
+    /// Keeps the link open. `None` for a connection that the sandbox made.
+    _transport: Option<Arc<Transport>>,
 }
 
 impl Tunnel {
-    pub(super) fn new(stream: Stream, link: Option<Arc<Pipe>>) -> Self {
-        Self { stream, _link: link }
+    pub(super) fn new(stream: Stream, transport: Option<Arc<Transport>>) -> Self {
+        Self { stream, _transport: transport }
     }
 
     /// Completes when the sandbox has dropped the connection. There may still be bytes to read.

@@ -1,21 +1,17 @@
-use std::{
-    collections::HashMap,
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::{
-    Error, Records, Result, SandboxRecord,
-    record::{Lifetime, is_id},
-};
+use crate::record::{Lifetime, is_id};
+use crate::{Error, Records, Result, SandboxRecord};
 
 const ALL: &str = "all";
 const LOCKS: &str = "locks";

@@ -1,4 +1,4 @@
-//! Where sandboxes are remembered.
+//! Where sandboxes' records are stored.
 
 mod files;
 
@@ -28,9 +28,9 @@ pub trait Records: Send + Sync + 'static {
     /// Ends a claim, so that another process may make one. It is called from `Drop`, so it must not wait.
     fn release(&self, id: &str, lease: u64);
 
-    /// Fails with `Owned` if the lease has been superseded, and otherwise vouches for it for four seconds.
+    /// Fails with `Owned` if the lease has been superseded, and otherwise guarantees it for four seconds.
     ///
-    /// Only records that take leases from processes that are silent but alive need this.
+    /// Only records that take leases from unresponsive processes need this.
     async fn confirm(&self, _id: &str, _lease: u64) -> Result<()> {
         Ok(())
     }

@@ -1,8 +1,8 @@
 use futures_util::future::BoxFuture;
-use outboard_guest::protocol;
+use outboard_guest::protocol::{self, Request};
 
 use super::{Edited, Sandbox, Saved, files::checked};
-use crate::{Result, machine::Live};
+use crate::Result;
 
 /// An edit that is made when it is awaited.
 #[must_use = "the edit is only made when this is awaited"]
@@ -26,9 +26,8 @@ impl Sandbox {
     /// Writes a text file as an editor would: one that is there keeps its encoding, byte order mark and line ends.
     /// A new one is UTF-8. Fails if the encoding lacks a character of the text.
     pub async fn save_text(&self, path: impl AsRef<str>, text: impl Into<String>) -> Result<Saved> {
-        let request = &protocol::Save { path: checked(path.as_ref())?.into(), text: text.into() };
-        let send = |machine: Live, op_id| async move { machine.save(request.clone(), op_id).await };
-        self.begin().await?.run(send).await.map(Saved::from_guest)
+        let request = protocol::Save { path: checked(path.as_ref())?.into(), text: text.into() };
+        self.mutate(Request::Save(request)).await.map(Saved::from_guest)
     }
 }
 
@@ -46,11 +45,8 @@ impl IntoFuture for Edit {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let request = &self.request;
-            checked(&request.path)?;
-            let send =
-                |machine: Live, op_id| async move { machine.edit(request.clone(), op_id).await };
-            self.sandbox.begin().await?.run(send).await.map(Edited::from_guest)
+            checked(&self.request.path)?;
+            self.sandbox.mutate(Request::Edit(self.request)).await.map(Edited::from_guest)
         })
     }
 }

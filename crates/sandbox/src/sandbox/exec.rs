@@ -1,25 +1,21 @@
 use std::{io::Cursor, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture};
-use outboard_guest::protocol::{self, Command, Outcome, Stdin};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    time::Instant,
-};
+use outboard_api::unstable::check_variable;
+use outboard_driver::machine::Reader;
+use outboard_guest::protocol::{self, Command, Outcome, Reply, Request, Stdin};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::Instant;
 
-use super::{Sandbox, operation::Operation, output};
-use crate::{
-    Channel, Error, ExecOutput, Result,
-    config::check_variable,
-    machine::{ExecEvent, Reader},
-};
+use super::{Sandbox, operation::Operation, operation::unresponsive, output};
+use crate::{Channel, Error, ExecOutput, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// Longer timeouts count as none, which keeps arithmetic on instants from overflowing.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
-/// How long after a timeout a guest may stay silent before it is given up.
+/// How long after a timeout a guest may stay silent before it counts as unresponsive.
 const GRACE: Duration = Duration::from_secs(30);
-/// Input up to this size travels with the command, so that it survives a cut pipe.
+/// Input up to this size travels with the command, so that it survives a broken connection.
 const MAX_INLINE_INPUT: usize = 16 << 20;
 
 type Writer<'a> = Box<dyn AsyncWrite + Send + Unpin + 'a>;
@@ -34,7 +30,7 @@ pub struct Exec<'a> {
     on_output: Option<OnOutput<'a>>,
     stdout: Option<Writer<'a>>,
     stderr: Option<Writer<'a>>,
-    /// How much of each channel has been passed on.
+    /// How much of each channel has been emitted.
     passed: [usize; 2],
 }
 
@@ -104,7 +100,7 @@ impl<'a> Exec<'a> {
         self
     }
 
-    /// Streams its input from a reader. Such a command cannot be rejoined if the pipe is cut.
+    /// Streams its input from a reader. Such a command cannot be rejoined if the connection breaks.
     pub fn stdin_from(mut self, input: impl AsyncRead + Send + Unpin + 'static) -> Self {
         self.request.stdin = Stdin::Stream;
         self.stdin = Some(Box::new(input));
@@ -154,21 +150,21 @@ impl<'a> Exec<'a> {
         check_command(&self.request.command)?;
         let mut operation = self.sandbox.begin().await?;
         let is_repeatable = self.stdin.is_none();
-        let mut was_cut = false;
+        let mut has_reconnected = false;
         loop {
-            match self.attend(&mut operation).await {
-                Ok(outcome) if was_cut && self.has_missed_output(&outcome) => {
+            match self.send_and_wait(&mut operation).await {
+                Ok(outcome) if has_reconnected && self.has_missed_output(&outcome) => {
                     return Err(Error::Disconnected(
                         "the command has ended, but some of its output was lost".into(),
                     ));
                 }
                 Ok(outcome) => {
-                    let mut output = output::exec_output(outcome, &self.sandbox.cell.settings());
+                    let mut output = output::exec_output(outcome, &self.sandbox.instance);
                     self.sandbox.add_git_notes(&self.request.command, &mut output);
                     return Ok(output);
                 }
                 Err(Error::Disconnected(cause)) => {
-                    was_cut = true;
+                    has_reconnected = true;
                     operation.reconnect(cause.clone()).await?;
                     if !is_repeatable {
                         return Err(Error::Disconnected(format!(
@@ -188,13 +184,13 @@ impl<'a> Exec<'a> {
     }
 
     /// Sends the command, or joins it, and follows it to its end.
-    async fn attend(&mut self, operation: &mut Operation) -> Result<Outcome> {
-        let due =
+    async fn send_and_wait(&mut self, operation: &mut Operation) -> Result<Outcome> {
+        let deadline =
             self.request.timeout_ms.map(|timeout| Instant::now() + Duration::from_millis(timeout));
-        let started = operation
-            .machine
-            .exec(self.request.clone(), self.stdin.take(), operation.op_id.clone())
-            .await;
+        let request = Request::Exec(self.request.clone());
+        let started =
+            operation.machine.stream(&request, Some(&operation.op_id), self.stdin.take()).await;
+        drop(request);
         let mut events = match started {
             Ok(events) => events,
             Err(error) => return operation.finish(Err(error)).await,
@@ -202,29 +198,30 @@ impl<'a> Exec<'a> {
         // A rejoin begins with the kept output again.
         let mut repeated = self.passed.map(|passed| passed.min(self.request.keep_bytes as usize));
         loop {
-            let event = match due {
-                Some(due) => {
-                    tokio::time::timeout_at(due.max(Instant::now()) + GRACE, events.next())
+            let event = match deadline {
+                Some(deadline) => {
+                    tokio::time::timeout_at(deadline.max(Instant::now()) + GRACE, events.next())
                         .await
-                        .map_err(|_| crate::error::unresponsive())?
+                        .map_err(|_| unresponsive())?
                 }
                 None => events.next().await,
             };
             match event.unwrap_or(Err(Error::OutcomeUnknown)) {
-                Ok(ExecEvent::Output(channel, bytes)) => {
+                Ok(Reply::Output(channel, bytes)) => {
                     let known = repeated[channel as usize].min(bytes.len());
                     repeated[channel as usize] -= known;
                     if known < bytes.len() {
-                        self.pass_on(output::channel(channel), &bytes[known..]).await?;
+                        self.emit(output::channel(channel), &bytes[known..]).await?;
                     }
                 }
-                Ok(ExecEvent::Exited(outcome)) => return operation.finish(Ok(outcome)).await,
+                Ok(Reply::Exited(outcome)) => return operation.finish(Ok(outcome)).await,
+                Ok(_) => return operation.finish(Err(operation.machine.unexpected_reply())).await,
                 Err(error) => return operation.finish(Err(error)).await,
             }
         }
     }
 
-    async fn pass_on(&mut self, channel: Channel, bytes: &[u8]) -> Result<()> {
+    async fn emit(&mut self, channel: Channel, bytes: &[u8]) -> Result<()> {
         self.passed[channel as usize] = self.passed[channel as usize].saturating_add(bytes.len());
         if let Some(on_output) = &mut self.on_output {
             on_output(channel, bytes);

@@ -1,18 +1,16 @@
-use std::{
-    fmt, io,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, io};
 
-use outboard_guest::protocol;
+use futures_util::StreamExt;
+use outboard_driver::machine::{Machine, Reader};
+use outboard_guest::protocol::{self, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
 use super::{LineRange, Lines, Sandbox, entries};
-use crate::{
-    Entry, Error, Found, Result, Written,
-    lifecycle::{Hold, Reason},
-    machine::{Live, Reader},
-};
+use crate::lifecycle::{Hold, Reason};
+use crate::{Entry, Error, Found, Result, Written};
 
 /// The largest file that is read into memory.
 const MAX_READ_BYTES: u64 = 256 << 20;
@@ -33,7 +31,7 @@ impl Sandbox {
             Error::TooLarge(format!("{path:?} is over 256 MiB; stream it, or read a part of it"))
         };
         self.read(|machine| async move {
-            let (entry, reader) = machine.read(path, 0, None).await?;
+            let (entry, reader) = open(machine.clone(), path, 0, None).await?;
             if entry.size > MAX_READ_BYTES {
                 return Err(too_large());
             }
@@ -58,10 +56,7 @@ impl Sandbox {
 
     /// Reads some lines of a text file, however large it is.
     pub async fn read_lines(&self, path: impl AsRef<str>, range: LineRange) -> Result<Lines> {
-        let path = checked(path.as_ref())?;
-        self.read(|machine| async move { machine.lines(range.of(path)).await })
-            .await
-            .map(Lines::from_guest)
+        self.query(Request::Lines(range.of(checked(path.as_ref())?))).await.map(Lines::from_guest)
     }
 
     /// Streams a file.
@@ -77,10 +72,9 @@ impl Sandbox {
         length: Option<u64>,
     ) -> Result<FileReader> {
         let path = checked(path.as_ref())?;
-        let hold = self.cell.hold(Reason::Stream);
-        let (entry, bytes) =
-            self.read(|machine| async move { machine.read(path, offset, length).await }).await?;
-        Ok(FileReader { entry: entries::entry(entry), bytes, _keeps: (hold, self.clone()) })
+        let hold = self.instance.hold(Reason::Stream);
+        let (entry, bytes) = self.read(|machine| open(machine, path, offset, length)).await?;
+        Ok(FileReader { entry, bytes, _keeps: (hold, self.clone()) })
     }
 
     /// Writes a file whole or not at all, and makes its parent folders.
@@ -89,11 +83,14 @@ impl Sandbox {
         path: impl AsRef<str>,
         content: impl AsRef<[u8]>,
     ) -> Result<Written> {
-        let (path, content) = (checked(path.as_ref())?, content.as_ref());
-        let send = |machine: Live, op_id| async move {
-            machine.write(path, &mut { content }, op_id).await
-        };
-        self.begin().await?.run(send).await.map(entries::written)
+        let request = Request::Write { path: checked(path.as_ref())?.into(), mode: None };
+        let (content, mut operation) = (content.as_ref(), self.begin().await?);
+        loop {
+            match operation.upload(&request, &mut { content }).await {
+                Err(Error::Disconnected(cause)) => operation.reconnect(cause).await?,
+                outcome => return outcome.map(entries::written),
+            }
+        }
     }
 
     /// Like [`write_file`](Self::write_file), from a stream and in constant memory.
@@ -102,49 +99,35 @@ impl Sandbox {
         path: impl AsRef<str>,
         mut content: impl AsyncRead + Send + Unpin,
     ) -> Result<Written> {
-        let path = checked(path.as_ref())?;
-        let mut operation = self.begin().await?;
-        let outcome = operation.machine.write(path, &mut content, operation.op_id.clone()).await;
-        operation.finish(outcome).await.map(entries::written)
+        let request = Request::Write { path: checked(path.as_ref())?.into(), mode: None };
+        self.begin().await?.upload(&request, &mut content).await.map(entries::written)
     }
 
     /// Makes a folder and its parents. Succeeds if it exists.
     pub async fn make_dir(&self, path: impl AsRef<str>) -> Result<()> {
-        let path = checked(path.as_ref())?;
-        self.begin()
-            .await?
-            .run(|machine, op_id| async move { machine.make_dir(path, op_id).await })
-            .await
+        self.mutate(Request::MakeDir { path: checked(path.as_ref())?.into() }).await
     }
 
     /// Removes a file, a link or an empty folder.
     pub async fn remove(&self, path: impl AsRef<str>) -> Result<()> {
-        self.remove_path(checked(path.as_ref())?, false).await
+        self.mutate(Request::Remove { path: checked(path.as_ref())?.into(), recursive: false })
+            .await
     }
 
     /// Like [`remove`](Self::remove), along with all that a folder holds.
     pub async fn remove_all(&self, path: impl AsRef<str>) -> Result<()> {
-        self.remove_path(checked(path.as_ref())?, true).await
-    }
-
-    async fn remove_path(&self, path: &str, recursive: bool) -> Result<()> {
-        self.begin()
-            .await?
-            .run(|machine, op_id| async move { machine.remove(path, recursive, op_id).await })
-            .await
+        self.mutate(Request::Remove { path: checked(path.as_ref())?.into(), recursive: true }).await
     }
 
     /// Describes a file or folder, following links.
     pub async fn stat(&self, path: impl AsRef<str>) -> Result<Entry> {
-        let path = checked(path.as_ref())?;
-        self.read(|machine| async move { machine.stat(path).await }).await.map(entries::entry)
+        self.query(Request::Stat { path: checked(path.as_ref())?.into() }).await.map(entries::entry)
     }
 
     /// Lists a folder.
     pub async fn list_dir(&self, path: impl AsRef<str>) -> Result<Found<Entry>> {
-        let (path, limit) = (checked(path.as_ref())?, protocol::MAX_FOUND_ITEMS as u32);
-        let found = self.read(|machine| async move { machine.list(path, limit).await }).await?;
-        Ok(entries::found(found, entries::entry))
+        let (path, limit) = (checked(path.as_ref())?.into(), protocol::MAX_FOUND_ITEMS as u32);
+        Ok(entries::found(self.query(Request::List { path, limit }).await?, entries::entry))
     }
 }
 
@@ -169,6 +152,21 @@ impl fmt::Debug for FileReader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FileReader").field("entry", &self.entry).finish_non_exhaustive()
     }
+}
+
+async fn open(
+    machine: Arc<dyn Machine>,
+    path: &str,
+    offset: u64,
+    length: Option<u64>,
+) -> Result<(Entry, Reader)> {
+    let mut replies =
+        machine.stream(&Request::Read { path: path.into(), offset, length }, None, None).await?;
+    let entry = machine.content_of(replies.next().await.unwrap_or(Err(Error::OutcomeUnknown))?)?;
+    Ok((
+        entries::entry(entry),
+        Box::new(machine.download(replies).take(length.unwrap_or(u64::MAX))),
+    ))
 }
 
 pub(super) fn checked(path: &str) -> Result<&str> {

@@ -1,9 +1,11 @@
 use std::path::Path;
+use std::sync::Arc;
 
-use outboard_guest::protocol::Root;
+use outboard_driver::machine::Machine;
+use outboard_guest::protocol::{Request, Root};
 
 use super::Sandbox;
-use crate::{Error, Kind, Result, SandboxConfig, State, lifecycle::Origin, machine::Live};
+use crate::{Error, Result, SandboxConfig, State, lifecycle::Origin};
 
 impl Sandbox {
     /// A new sandbox, of any kind, with a copy of this one's workspace and home folder.
@@ -18,13 +20,13 @@ impl Sandbox {
         }
         // Temporary at first, so that a failure or a crash leaves no half-made copy.
         let fork = Sandbox::temporary(
-            &self.cell.fleet,
-            self.cell.fleet.checked(config)?,
-            self.cell.load().await?.seed,
+            &self.instance.manager,
+            self.instance.manager.checked(config)?,
+            self.instance.load().await?.seed,
         );
         let outcome = async {
             self.fork_into(&fork).await?;
-            if self.cell.is_temporary() { Ok(()) } else { fork.keep().await }
+            if self.instance.is_temporary() { Ok(()) } else { fork.keep().await }
         };
         match outcome.await {
             Ok(()) => Ok(fork),
@@ -33,7 +35,7 @@ impl Sandbox {
     }
 
     async fn fork_into(&self, fork: &Sandbox) -> Result<()> {
-        let (from, to) = (self.cell.load().await?, fork.cell.load().await?);
+        let (from, to) = (self.instance.load().await?, fork.instance.load().await?);
         // With no files to copy, the fork gets the same ones from its provisioner when it is first used.
         if from.state == State::None
             && from.config.dir.is_none()
@@ -43,13 +45,14 @@ impl Sandbox {
             return Ok(());
         }
         let _awake = self.wake().await?;
-        let own = self.cell.settings();
-        let is_all_copied = own.read_only && !own.toolchains && own.kind != Kind::E2b;
+        let own = self.instance.settings();
+        let is_all_copied =
+            own.read_only && !own.toolchains && !self.instance.profile().forks_rerun_setup;
         let covers_setup = is_all_copied && from.config.setup == to.config.setup;
-        fork.cell
-            .set_origin(Some(Origin { sandbox: Sandbox::of(self.cell.clone()), covers_setup }));
+        fork.instance
+            .set_origin(Some(Origin { sandbox: Sandbox::of(self.instance.clone()), covers_setup }));
         let outcome = fork.wake().await;
-        fork.cell.set_origin(None);
+        fork.instance.set_origin(None);
         outcome.map(drop)
     }
 
@@ -57,26 +60,37 @@ impl Sandbox {
     pub(crate) async fn copy_files_to(&self, fork: &Sandbox) -> Result<()> {
         let ((from, _from_hold), (to, _to_hold)) = (self.enter().await?, fork.enter().await?);
         for root in [Root::Workspace, Root::Home] {
-            let without = [self.mounts_in(&root, &from), fork.mounts_in(&root, &to)].concat();
-            to.unpack(root.clone(), from.pack(root, without).await?).await?;
+            let without = [self.mounts_in(&root, &*from), fork.mounts_in(&root, &*to)].concat();
+            copy_folder(&from, Request::Pack { root: root.clone(), without }, &*to, root).await?;
         }
         if let Some(data) = self.outside_git_data().await? {
-            data.copy(&from, &to, fork).await?;
+            data.copy(&from, &*to, fork).await?;
         }
         Ok(())
     }
 
     /// Where `mounts` appear within this root, relative to it.
-    fn mounts_in(&self, root: &Root, machine: &Live) -> Vec<String> {
+    fn mounts_in(&self, root: &Root, machine: &dyn Machine) -> Vec<String> {
         let folders = match root {
-            Root::Workspace => vec![self.cell.workspace.as_str(), "/workspace"],
+            Root::Workspace => vec![self.instance.workspace.as_str(), "/workspace"],
             Root::Home => vec![machine.welcome().home.as_str()],
             Root::Folder(folder) => vec![folder.as_str()],
         };
-        let settings = self.cell.settings();
+        let settings = self.instance.settings();
         let names = settings.mounts.iter().filter_map(|mount| {
             folders.iter().find_map(|folder| Path::new(&mount.to).strip_prefix(folder).ok())
         });
         names.map(|name| name.to_string_lossy().into_owned()).collect()
     }
+}
+
+/// Unpacks the archive that `pack` gives into the other machine's `root`.
+pub(super) async fn copy_folder(
+    from: &Arc<dyn Machine>,
+    pack: Request,
+    to: &dyn Machine,
+    root: Root,
+) -> Result<()> {
+    let mut archive = from.clone().download(from.stream(&pack, None, None).await?);
+    to.content_of(to.upload(&Request::Unpack(root), None, &mut archive).await?)
 }

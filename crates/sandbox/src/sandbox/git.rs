@@ -3,7 +3,7 @@
 use outboard_guest::protocol::{Command, Program};
 
 use super::Sandbox;
-use crate::{ExecOutput, Result, SandboxUpdate, drivers::host_folders::git::advice};
+use crate::{ExecOutput, Result, SandboxUpdate, git_guard::advice};
 
 impl Sandbox {
     /// Changes `git_writable`. Never starts the sandbox, but one that is awake restarts before its next operation.
@@ -12,8 +12,8 @@ impl Sandbox {
     }
 
     pub(super) fn add_git_notes(&self, command: &Command, output: &mut ExecOutput) {
-        let settings = self.cell.settings();
-        let Some((watch, dir)) = self.cell.git.as_ref().zip(settings.dir.as_ref()) else {
+        let settings = self.instance.settings();
+        let Some((watch, dir)) = self.instance.git.as_ref().zip(settings.dir.as_ref()) else {
             return;
         };
         let command = match &command.program {

@@ -1,9 +1,9 @@
 //! For hosting a program that talks to the host, such as another agent's harness.
 
-use outboard_guest::protocol::{Channel, MAX_KEPT_BYTES, ReadLog};
+use outboard_guest::protocol::{Channel, Log, MAX_KEPT_BYTES, ReadLog, Request};
 
 use super::{Awake, PortStream, Process, Sandbox, Spawn};
-use crate::{Result, lifecycle::Reason, machine::Live};
+use crate::{Result, lifecycle::Reason};
 
 const ERROR_BYTES: u32 = 4096;
 
@@ -16,13 +16,13 @@ pub fn gateway_port(awake: &Awake) -> u16 {
 ///
 /// A few wait until they are taken, and further ones are closed. Safe to cancel.
 pub async fn accept_gateway(sandbox: &Sandbox) -> PortStream {
-    let tunnel = sandbox.cell.gateway.next().await;
-    PortStream::new(Box::new(tunnel), sandbox.cell.hold(Reason::Stream), sandbox.clone())
+    let tunnel = sandbox.instance.gateway.next().await;
+    PortStream::new(Box::new(tunnel), sandbox.instance.hold(Reason::Stream), sandbox.clone())
 }
 
 /// [Releases](Sandbox::release) every operation whose name starts with `prefix`, whichever process sent it.
 pub fn release_all(sandbox: &Sandbox, prefix: &str) {
-    sandbox.cell.uncollected(prefix).iter().for_each(|operation| sandbox.release(operation));
+    sandbox.instance.uncollected(prefix).iter().for_each(|operation| sandbox.release(operation));
 }
 
 /// Keeps stdout apart from [stderr](error_output) and loses none of it: once 64 MiB are held, the process
@@ -35,15 +35,13 @@ pub fn lossless(mut spawn: Spawn) -> Spawn {
 
 /// Drops a process's output before this offset.
 pub async fn trim_output(process: &Process, offset: u64) -> Result<()> {
-    let trim = |machine: Live| async move { machine.trim(process.id(), offset).await };
-    process.sandbox.if_running(trim).await.map(drop)
+    let request = Request::Trim { process: process.id().to_owned(), offset };
+    process.sandbox.query_if_running::<()>(request).await.map(drop)
 }
 
 /// The last 4 KiB of a [`lossless`] process's stderr; nothing once the sandbox has slept.
 pub async fn error_output(process: &Process) -> Result<String> {
-    let request =
-        &ReadLog { channel: Channel::Stderr, ..process.request(None, ERROR_BYTES, false) };
-    let read = |machine: Live| async move { machine.log(request.clone()).await };
-    let log = process.sandbox.if_running(read).await?;
+    let request = ReadLog { channel: Channel::Stderr, ..process.request(None, ERROR_BYTES, false) };
+    let log: Option<Log> = process.sandbox.query_if_running(Request::Log(request)).await?;
     Ok(log.map(|log| String::from_utf8_lossy(&log.bytes).into_owned()).unwrap_or_default())
 }

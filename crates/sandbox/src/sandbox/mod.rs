@@ -20,7 +20,10 @@ mod worktree;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use outboard_guest::protocol::{OperationId, Welcome};
+use outboard_guest::protocol::{OperationId, Request, Welcome};
+
+use crate::lifecycle::{Hold, Instance, Reason};
+use crate::{Ability, Error, Kind, Result, SandboxInfo, SandboxUpdate};
 
 pub use edit::Edit;
 pub use entries::{Edited, Line, LineRange, Lines, Match, Saved};
@@ -31,17 +34,12 @@ pub use process::{Process, Spawn};
 pub use process_output::OutputStream;
 pub use search::{Glob, Grep};
 
-use crate::{
-    Ability, Error, Kind, Result, SandboxInfo, SandboxUpdate,
-    lifecycle::{Cell, Hold, Reason},
-};
-
 /// A computer to run commands on. It starts when it is first used, sleeps when idle, and wakes with its files.
 ///
 /// Clones are cheap and lead to the same sandbox. Relative paths start at the [workspace](Self::workspace).
 #[derive(Clone)]
 pub struct Sandbox {
-    pub(crate) cell: Arc<Cell>,
+    pub(crate) instance: Arc<Instance>,
     /// The name of the one writing operation that this handle makes.
     op_id: Option<Arc<OperationId>>,
     /// The boot that this handle is making ready, and so must not wait for.
@@ -58,32 +56,32 @@ pub struct Awake {
 }
 
 impl Sandbox {
-    pub(crate) fn of(cell: Arc<Cell>) -> Self {
-        Self { cell, op_id: None, preparing: None, _scope: None }
+    pub(crate) fn of(instance: Arc<Instance>) -> Self {
+        Self { instance, op_id: None, preparing: None, _scope: None }
     }
 
-    pub(crate) fn preparing(cell: Arc<Cell>, boot: String) -> Self {
-        Self { preparing: Some(boot.into()), ..Self::of(cell) }
+    pub(crate) fn preparing(instance: Arc<Instance>, boot: String) -> Self {
+        Self { preparing: Some(boot.into()), ..Self::of(instance) }
     }
 
     /// The id by which it is found again.
     pub fn id(&self) -> &str {
-        &self.cell.id
+        &self.instance.id
     }
 
     /// Where it runs.
     pub fn kind(&self) -> Kind {
-        self.cell.settings().kind
+        self.instance.settings().kind
     }
 
     /// Whether it can do that. What it cannot do fails with [`Error::Unsupported`].
     pub fn supports(&self, ability: Ability) -> bool {
-        self.kind().supports(ability)
+        self.instance.profile().supports(ability)
     }
 
     /// The path at which commands start.
     pub fn workspace(&self) -> &str {
-        &self.cell.workspace
+        &self.instance.workspace
     }
 
     /// The path of the home folder, which outlives sleep as the workspace does.
@@ -93,7 +91,7 @@ impl Sandbox {
 
     /// Its state and settings. Never starts it.
     pub async fn info(&self) -> Result<SandboxInfo> {
-        Ok(self.cell.load().await?.info())
+        Ok(self.instance.load().await?.info())
     }
 
     /// Sets variables of `env`, or removes them with `None`, for commands that start from now on. Never starts it.
@@ -107,17 +105,17 @@ impl Sandbox {
     ///
     /// Where `memory_mb`, `pids` or `cpus` cannot be changed in place, it restarts once no command runs.
     pub async fn update(&self, update: SandboxUpdate) -> Result<()> {
-        self.cell.reconfigure(update).await
+        self.instance.reconfigure(update).await
     }
 
     /// Ends all its commands and processes now, and keeps the workspace and the home folder.
     pub async fn sleep(&self) -> Result<()> {
-        self.cell.sleep().await
+        self.instance.sleep().await
     }
 
     /// Removes it and its files, but never a `dir`. Succeeds if it is gone already.
     pub async fn delete(&self) -> Result<()> {
-        self.cell.delete().await
+        self.instance.delete().await
     }
 
     /// Starts it if need be, and keeps it awake. Callers share one wake, which goes on if they are dropped.
@@ -127,20 +125,20 @@ impl Sandbox {
         Ok(Awake::new(machine.welcome(), hold))
     }
 
-    /// Begins to wake it in the background, because it will be needed soon. A failure is left for that use to find.
+    /// Begins to wake it in the background, because it will be needed soon. If that fails, the next use gets the error.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn wake_early(&self) {
-        self.cell.wake_early();
+        self.instance.wake_early();
     }
 
     /// Keeps it awake if it is awake now. Never starts it.
     pub fn if_awake(&self) -> Option<Awake> {
-        self.cell.ready()?;
+        self.instance.ready()?;
         // Asked again under the hold, which alone keeps the answer true.
-        let hold = self.cell.hold(Reason::Call);
-        Some(Awake::new(self.cell.ready()?.welcome(), hold))
+        let hold = self.instance.hold(Reason::Call);
+        Some(Awake::new(self.instance.ready()?.welcome(), hold))
     }
 
     /// A handle for one writing operation that must never run twice, even if this process is killed.
@@ -163,16 +161,15 @@ impl Sandbox {
     ///
     /// Whoever has joined it gets the output so far, marked as interrupted.
     pub async fn interrupt(&self, operation: &str) {
-        let outcome =
-            self.if_running(|machine| async move { machine.interrupt(operation).await }).await;
-        if let Err(error) = outcome {
+        let request = Request::Interrupt { operation: operation.to_owned() };
+        if let Err(error) = self.query_if_running::<()>(request).await {
             tracing::debug!(sandbox = self.id(), operation, %error, "could not interrupt an operation");
         }
     }
 
     /// Lets the sandbox forget a [named](Self::once) operation's result. Until then that keeps it awake.
     pub fn release(&self, operation: &str) {
-        self.cell.release(operation);
+        self.instance.release(operation);
     }
 
     fn require(&self, ability: Ability, what: &str) -> Result<()> {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use outboard_guest::protocol::{self, ExitReason, Outcome};
 
-use crate::{Captured, Channel, ExecOutput, Spill, config::Resolved};
+use crate::{Captured, Channel, ExecOutput, Spill, lifecycle::Instance};
 
-pub(super) fn exec_output(outcome: Outcome, settings: &Resolved) -> ExecOutput {
+pub(super) fn exec_output(outcome: Outcome, instance: &Instance) -> ExecOutput {
+    let settings = instance.settings();
     let cap = |cap: Option<u32>| cap.map(|cap| format!(" (now {cap})")).unwrap_or_default();
     let mut notes = Vec::new();
     if outcome.caps.memory {
@@ -15,13 +16,10 @@ pub(super) fn exec_output(outcome: Outcome, settings: &Resolved) -> ExecOutput {
             cap(settings.memory_mb)
         ));
     }
-    if outcome.caps.pids && settings.kind == crate::Kind::Kubernetes {
-        notes.push(
-            "a process or thread could not be started; raise the kubelet's `podPidsLimit`".into(),
-        );
-    } else if outcome.caps.pids {
+    if outcome.caps.pids {
+        let setting = instance.profile().pids_setting.unwrap_or("`pids`");
         notes.push(format!(
-            "a process or thread could not be started; raise `pids`{}",
+            "a process or thread could not be started; raise {setting}{}",
             cap(settings.pids)
         ));
     }

@@ -1,18 +1,14 @@
-use std::{
-    fmt, io,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::{fmt, io};
 
+use outboard_driver::Pipe;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Sandbox;
-use crate::{
-    Ability, Error, Result,
-    drivers::Pipe,
-    lifecycle::{Hold, Reason},
-    ports::{self, Hosts},
-};
+use crate::lifecycle::{Hold, Reason};
+use crate::port_proxy::{AllowedHosts, proxy};
+use crate::{Ability, Error, Result};
 
 /// A TCP connection to a port in a sandbox, which stays awake while this is open.
 pub struct PortStream {
@@ -28,13 +24,13 @@ impl Sandbox {
     pub async fn port_url(&self, port: u16) -> Result<String> {
         self.check_port(port)?;
         let _awake = self.enter().await?;
-        self.cell.port_url(port).await
+        self.instance.port_url(port).await
     }
 
     /// Connects to this port without opening one on the host.
     pub async fn connect(&self, port: u16) -> Result<PortStream> {
         self.check_port(port)?;
-        let hold = self.cell.hold(Reason::Stream);
+        let hold = self.instance.hold(Reason::Stream);
         let pipe = self.read(|machine| async move { machine.tunnel(port).await }).await?;
         Ok(PortStream::new(pipe, hold, self.clone()))
     }
@@ -58,7 +54,7 @@ impl PortStream {
     ///
     /// An HTTP request gets 403 unless its `Host` is an address or `localhost`, which keeps web pages out.
     pub async fn relay(self, client: impl AsyncRead + AsyncWrite) -> io::Result<()> {
-        ports::relay(client, self, &Hosts::default()).await
+        proxy(client, self, &AllowedHosts::default()).await
     }
 }
 

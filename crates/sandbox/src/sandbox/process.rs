@@ -1,10 +1,10 @@
 use futures_util::future::BoxFuture;
-use outboard_guest::protocol::{self, Command};
+use outboard_guest::protocol::{self, Command, Leftovers, Request};
 
 use super::{Sandbox, exec::check_command, operation::Operation};
-use crate::{
-    Ability, Error, FileProblem, ProcessInfo, Result, lifecycle::Reason, record::ProcessRecord,
-};
+use crate::lifecycle::Reason;
+use crate::record::ProcessRecord;
+use crate::{Ability, Error, FileProblem, ProcessInfo, Result};
 
 /// A background process that starts when this is awaited.
 #[must_use = "the process only starts when this is awaited"]
@@ -39,18 +39,22 @@ impl Sandbox {
     /// The command lines of the first ten programs that commands have left running, as with `&` or `nohup`.
     /// A sleep or a deletion ends them. Never starts the sandbox.
     pub async fn daemons(&self) -> Result<Vec<String>> {
-        let found = self
-            .if_running(|machine| async move { machine.leftovers(&machine.welcome().boot).await });
+        let found = self.if_running(|machine| async move {
+            machine
+                .ask::<Leftovers>(&Request::Leftovers { boot: machine.welcome().boot.clone() })
+                .await
+        });
         Ok(found.await?.unwrap_or_default().daemons)
     }
 
     async fn process_records(&self) -> Result<Vec<ProcessRecord>> {
         let refresh = self.if_running(|machine| async move {
-            self.cell.note_processes(&machine, machine.processes().await?).await
+            let list = machine.ask(&Request::Processes { watch: false }).await?;
+            self.instance.update_processes(&machine, list).await
         });
         match refresh.await {
             // The owner keeps the record current.
-            Ok(_) | Err(Error::Owned(_)) => Ok(self.cell.load().await?.processes),
+            Ok(_) | Err(Error::Owned(_)) => Ok(self.instance.load().await?.processes),
             Err(error) => Err(error),
         }
     }
@@ -87,14 +91,14 @@ impl Spawn {
         check_command(&request.command)?;
         let mut operation = sandbox.begin().await?;
         if let Some(owner) = &request.owner {
-            sandbox.cell.admit_owner(owner.clone()).await?;
+            sandbox.instance.add_owner(owner.clone()).await?;
         }
-        let process = operation
-            .run(|machine, op_id| async move { machine.spawn(request.clone(), op_id).await })
-            .await?;
+        let process: protocol::Process = operation.call(&Request::Spawn(self.request)).await?;
         let id = process.id.clone();
         // It runs, so the caller must get its id; the supervisor tries the record again.
-        if let Err(error) = sandbox.cell.note_processes(&operation.machine, vec![process]).await {
+        if let Err(error) =
+            sandbox.instance.update_processes(&operation.machine, vec![process]).await
+        {
             tracing::warn!(sandbox = sandbox.id(), %error, "could not record a process");
         }
         Ok(Sandbox { op_id: None, ..self.sandbox }.process(id))
@@ -143,7 +147,7 @@ impl Process {
         if let Some(mut operation) = self.begin().await? {
             known(
                 operation
-                    .run(|machine, op_id| async move { machine.stop(&self.id, op_id).await })
+                    .call::<protocol::Process>(&Request::Stop { process: self.id.clone() })
                     .await,
             )?;
         }
@@ -151,16 +155,13 @@ impl Process {
     }
 
     async fn send(&self, bytes: Vec<u8>, close: bool) -> Result<()> {
-        let bytes = &bytes;
-        let send = |machine: crate::machine::Live, op_id| async move {
-            machine.input(&self.id, bytes.clone(), close, op_id).await
-        };
-        let is_taken = match self.begin().await? {
-            Some(mut operation) => known(operation.run(send).await)?.is_some(),
+        let request = Request::Input { process: self.id.clone(), bytes, close };
+        let is_accepted = match self.begin().await? {
+            Some(mut operation) => known(operation.call::<()>(&request).await)?.is_some(),
             None if self.sandbox.op_id.is_some() => return Err(Error::OutcomeUnknown),
             None => false,
         };
-        if is_taken {
+        if is_accepted {
             return Ok(());
         }
         Err(Error::Invalid(format!(
@@ -172,8 +173,13 @@ impl Process {
     /// `None` if the sandbox is not running.
     async fn begin(&self) -> Result<Option<Operation>> {
         self.sandbox.require(Ability::Processes, "background processes")?;
-        let hold = self.sandbox.cell.hold(Reason::Call);
-        Ok(self.sandbox.cell.running().await?.map(|machine| self.sandbox.begin_on(machine, hold)))
+        let hold = self.sandbox.instance.hold(Reason::Call);
+        Ok(self
+            .sandbox
+            .instance
+            .running()
+            .await?
+            .map(|machine| self.sandbox.begin_on(machine, hold)))
     }
 
     pub(super) async fn record(&self) -> Result<ProcessRecord> {

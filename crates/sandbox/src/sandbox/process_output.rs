@@ -1,16 +1,15 @@
 //! Reading what a background process writes.
 
-use std::{
-    fmt,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use outboard_guest::protocol::{Channel, Log, ReadLog};
+use outboard_driver::machine::Replies;
+use outboard_guest::protocol::{Channel, Log, ReadLog, Request};
 
 use super::{Process, process::known};
-use crate::{Ability, ProcessOutput, Result, machine::Feed, record::ProcessRecord};
+use crate::{Ability, ProcessOutput, Result, record::ProcessRecord};
 
 /// The most output in one answer, which is also all that a process's log holds.
 const MAX_OUTPUT_BYTES: u32 = 1 << 20;
@@ -18,7 +17,7 @@ const MAX_OUTPUT_BYTES: u32 = 1 << 20;
 const FOLLOWED_BYTES: u32 = 64 << 10;
 
 /// A process's output as it comes. It is also a `futures::Stream`.
-pub struct OutputStream(Feed<ProcessOutput>);
+pub struct OutputStream(Replies<ProcessOutput>);
 
 impl Process {
     /// Its output from this offset, as far as it is kept: the last 1 MiB, and 16 KiB once the sandbox has slept.
@@ -34,11 +33,11 @@ impl Process {
     /// Its output from this offset, as it comes. The last item is no longer `running`.
     pub fn follow(&self, from: u64) -> OutputStream {
         let follow = stream::try_unfold(Some((self.clone(), from, None)), |state| async move {
-            let Some((process, from, feed)) = state else { return Ok(None) };
-            let (output, feed) = process.next_output(from, feed).await?;
+            let Some((process, from, logs)) = state else { return Ok(None) };
+            let (output, logs) = process.next_output(from, logs).await?;
             let is_last =
-                !output.running && (feed.is_none() || output.next_offset() >= output.total);
-            let state = (!is_last).then(|| (process, output.next_offset(), feed));
+                !output.running && (logs.is_none() || output.next_offset() >= output.total);
+            let state = (!is_last).then(|| (process, output.next_offset(), logs));
             Ok(Some((output, state)))
         });
         OutputStream(follow.fuse().boxed())
@@ -46,12 +45,8 @@ impl Process {
 
     async fn read(&self, from: Option<u64>, max_bytes: u32) -> Result<ProcessOutput> {
         self.sandbox.require(Ability::Processes, "background processes")?;
-        let request = &self.request(from, max_bytes, false);
-        let live = self
-            .sandbox
-            .if_running(|machine| async move { known(machine.log(request.clone()).await) })
-            .await?;
-        if let Some(log) = live.flatten() {
+        let request = Request::Log(self.request(from, max_bytes, false));
+        if let Some(log) = known(self.sandbox.query_if_running(request).await)?.flatten() {
             return Ok(process_output(log));
         }
         let ProcessRecord { info, tail, total, .. } = self.record().await?;
@@ -63,25 +58,25 @@ impl Process {
         Ok(ProcessOutput::new(offset, bytes, total, false, info.exit_code))
     }
 
-    /// Opens the feed again after a cut pipe, and falls back on the record when the boot is over.
+    /// Subscribes again after a broken connection, and falls back on the record when the boot is over.
     async fn next_output(
         &self,
         from: u64,
-        mut feed: Option<Feed<Log>>,
-    ) -> Result<(ProcessOutput, Option<Feed<Log>>)> {
+        mut logs: Option<Replies<Log>>,
+    ) -> Result<(ProcessOutput, Option<Replies<Log>>)> {
         self.sandbox.require(Ability::Processes, "background processes")?;
-        if let Some(Some(Ok(log))) = match &mut feed {
-            Some(feed) => Some(feed.next().await),
+        if let Some(Some(Ok(log))) = match &mut logs {
+            Some(logs) => Some(logs.next().await),
             None => None,
         } {
-            return Ok((process_output(log), feed));
+            return Ok((process_output(log), logs));
         }
-        let request = &self.request(Some(from), FOLLOWED_BYTES, true);
+        let request = &Request::Log(self.request(Some(from), FOLLOWED_BYTES, true));
         let first = self.sandbox.if_running(|machine| async move {
-            let Some(mut feed) = known(machine.follow(request.clone()).await)? else {
+            let Some(mut logs) = known(machine.subscribe(request).await)? else {
                 return Ok(None);
             };
-            Ok(known(feed.try_next().await)?.flatten().map(|log| (process_output(log), Some(feed))))
+            Ok(known(logs.try_next().await)?.flatten().map(|log| (process_output(log), Some(logs))))
         });
         match first.await?.flatten() {
             Some(first) => Ok(first),

@@ -1,8 +1,8 @@
 use futures_util::future::BoxFuture;
-use outboard_guest::protocol;
+use outboard_guest::protocol::{self, Request};
 
 use super::{Match, Sandbox, entries};
-use crate::{Found, Result, machine::Live};
+use crate::{Found, Result};
 
 const DEFAULT_LIMIT: u32 = 1000;
 
@@ -74,9 +74,10 @@ impl IntoFuture for Grep {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let request = &self.request;
-            let send = |machine: Live| async move { machine.grep(request.clone()).await };
-            Ok(entries::found(self.sandbox.read(send).await?, Match::from_guest))
+            Ok(entries::found(
+                self.sandbox.query(Request::Grep(self.request)).await?,
+                Match::from_guest,
+            ))
         })
     }
 }
@@ -87,9 +88,7 @@ impl IntoFuture for Glob {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let request = &self.request;
-            let send = |machine: Live| async move { machine.glob(request.clone()).await };
-            Ok(entries::found(self.sandbox.read(send).await?, |path| path))
+            Ok(entries::found(self.sandbox.query(Request::Glob(self.request)).await?, |path| path))
         })
     }
 }

@@ -3,39 +3,43 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use outboard_driver::machine::Machine;
 use outboard_guest::protocol::{
-    FindCredentials, MAX_CREDENTIAL_FILE_BYTES, MAX_CREDENTIAL_FILES, is_credential_file,
+    Credentials, FindCredentials, MAX_CREDENTIAL_FILE_BYTES, MAX_CREDENTIAL_FILES, Request,
+    is_credential_file,
 };
 use outboard_text::Document;
 use rustix::fs::{Mode, OFlags};
 
-use super::Sandbox;
-use crate::{Result, SandboxConfig, machine::Live, secrets::Secrets};
+use super::{Sandbox, operation::unresponsive};
+use crate::{Result, SandboxConfig, secrets::Secrets};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// What this process has learnt so far. It costs nothing.
+/// The secrets that this process has found so far. It does no I/O.
 pub fn known_secrets(sandbox: &Sandbox) -> Secrets {
-    sandbox.cell.secrets.lock().clone()
+    sandbox.instance.secrets.lock().clone()
 }
 
 /// Adds a secret that has to do with this sandbox but is not given to it.
 pub fn add_secret(sandbox: &Sandbox, name: &str, value: &str) {
-    sandbox.cell.secrets.lock().add_named(name, value);
+    sandbox.instance.secrets.lock().add_named(name, value);
 }
 
 /// Records that a model which works in this sandbox has been shown the mask.
 pub fn note_masking(sandbox: &Sandbox) {
-    sandbox.cell.has_masked.store(true, Ordering::Relaxed);
+    sandbox.instance.has_masked.store(true, Ordering::Relaxed);
 }
 
 /// Whether the mask may stand for a secret here. Where there are only the backend's, it mostly is just a word.
 pub fn may_have_masked(sandbox: &Sandbox) -> bool {
-    let cell = &sandbox.cell;
-    cell.has_masked.load(Ordering::Relaxed) || cell.secrets.lock().has_outgrown(&cell.fleet.secrets)
+    let instance = &sandbox.instance;
+    instance.has_masked.load(Ordering::Relaxed)
+        || instance.secrets.lock().has_more_than(&instance.manager.options.secrets)
 }
 
 /// The known secrets, after a look at the sandbox's files. Starts it, unless this is a [`once`](Sandbox::once) handle.
@@ -43,13 +47,13 @@ pub async fn find_secrets(sandbox: &Sandbox) -> Result<Secrets> {
     if sandbox.op_id.is_some() {
         return find_secrets_if_awake(sandbox).await;
     }
-    sandbox.read(|machine| learn(sandbox, machine)).await?;
+    sandbox.read(|machine| scan_files(sandbox, machine)).await?;
     Ok(known_secrets(sandbox))
 }
 
 /// The known secrets, after a look at the files of a sandbox that is awake.
 pub async fn find_secrets_if_awake(sandbox: &Sandbox) -> Result<Secrets> {
-    sandbox.if_running(|machine| learn(sandbox, machine)).await?;
+    sandbox.if_running(|machine| scan_files(sandbox, machine)).await?;
     Ok(known_secrets(sandbox))
 }
 
@@ -80,17 +84,21 @@ fn read_host_file(path: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-async fn learn(sandbox: &Sandbox, machine: Live) -> Result<()> {
+async fn scan_files(sandbox: &Sandbox, machine: Arc<dyn Machine>) -> Result<()> {
     let request = FindCredentials {
-        mounts: sandbox.cell.settings().mounts.iter().map(|mount| mount.to.clone()).collect(),
-        known: *sandbox.cell.credentials_digest.lock(),
+        mounts: sandbox.instance.settings().mounts.iter().map(|mount| mount.to.clone()).collect(),
+        known: *sandbox.instance.credentials_digest.lock(),
     };
-    let found = tokio::time::timeout(SEARCH_TIMEOUT, machine.credentials(request)).await;
-    let found = found.map_err(|_| crate::error::unresponsive())??;
-    let mut secrets = sandbox.cell.secrets.lock();
+    let found = tokio::time::timeout(
+        SEARCH_TIMEOUT,
+        machine.ask::<Credentials>(&Request::Credentials(request)),
+    )
+    .await;
+    let found = found.map_err(|_| unresponsive())??;
+    let mut secrets = sandbox.instance.secrets.lock();
     for file in found.files {
         secrets.add_file(&file.name, Document::new(&file.bytes).text());
     }
-    *sandbox.cell.credentials_digest.lock() = found.digest;
+    *sandbox.instance.credentials_digest.lock() = found.digest;
     Ok(())
 }

@@ -1,15 +1,13 @@
 //! Sandboxes in the user's data folder, for programs that want no set-up.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Once, Weak},
-};
+use std::path::PathBuf;
+use std::sync::{Arc, Once, Weak};
 
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, Id};
 
 use super::Sandbox;
-use crate::{Result, SandboxConfig, Sandboxes, lifecycle::Fleet};
+use crate::{Result, SandboxConfig, Sandboxes, lifecycle::Manager};
 
 impl Sandbox {
     /// A temporary sandbox: it starts on first use, and is deleted with its last handle unless it is
@@ -43,7 +41,7 @@ impl Sandbox {
         Self::new(SandboxConfig::memory())
     }
 
-    /// Opens a sandbox that was made by [`new`](Self::new) or its kin and then kept.
+    /// Opens a sandbox that was made by [`new`](Self::new) or a constructor like it, and then kept.
     pub async fn open(id: &str) -> Result<Self> {
         Sandboxes::default().get(id).await
     }
@@ -56,23 +54,25 @@ impl Default for Sandboxes {
     /// The first call in a process also removes, in the background, what killed processes have left there.
     fn default() -> Self {
         static SWEEP: Once = Once::new();
-        // A fleet's tasks and connections end with their runtime, so no other may rely on them.
-        static OPEN: Mutex<Vec<(PathBuf, Id, Weak<Fleet>)>> = Mutex::new(Vec::new());
+        // A manager's tasks and connections end with their runtime, so no other may rely on them.
+        static OPEN: Mutex<Vec<(PathBuf, Id, Weak<Manager>)>> = Mutex::new(Vec::new());
         let data_dir = data_dir();
         let build = || Self::builder(data_dir.join("standalone")).hide(&data_dir).build();
         let Ok(runtime) = Handle::try_current() else { return build() };
 
         let mut open = OPEN.lock();
-        open.retain(|(.., fleet)| fleet.upgrade().is_some_and(|it| it.check_attached().is_ok()));
+        open.retain(|(.., manager)| {
+            manager.upgrade().is_some_and(|it| it.check_not_detached().is_ok())
+        });
         let known =
             open.iter().filter(|(folder, id, _)| *folder == data_dir && *id == runtime.id());
-        if let Some(fleet) = known.filter_map(|(.., fleet)| fleet.upgrade()).next_back() {
-            return Self { fleet };
+        if let Some(manager) = known.filter_map(|(.., manager)| manager.upgrade()).next_back() {
+            return Self { manager };
         }
         let sandboxes = build();
-        let fleet = sandboxes.fleet.clone();
-        open.push((data_dir, runtime.id(), Arc::downgrade(&fleet)));
-        SWEEP.call_once(|| drop(runtime.spawn(async move { fleet.sweep().await })));
+        let manager = sandboxes.manager.clone();
+        open.push((data_dir, runtime.id(), Arc::downgrade(&manager)));
+        SWEEP.call_once(|| drop(runtime.spawn(async move { manager.sweep().await })));
         sandboxes
     }
 }

@@ -5,38 +5,36 @@ use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::Sandbox;
-use crate::{
-    Error, Result, SandboxConfig, SandboxRecord,
-    lifecycle::{Cell, Fleet},
-    record::Lifetime,
-};
+use crate::lifecycle::{Instance, Manager};
+use crate::record::Lifetime;
+use crate::{Error, Result, SandboxConfig, SandboxRecord};
 
 /// How long the end of a program may be held up for one sandbox.
-const LAST_RESORT_TIMEOUT: Duration = Duration::from_secs(30);
+const FALLBACK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Shared by the handles of a temporary sandbox, and deletes it when the last one goes.
-pub(super) struct Scope(Arc<Cell>);
+pub(super) struct Scope(Arc<Instance>);
 
-/// Deletes a sandbox on a thread of its own if dropped unused, as happens when the runtime is shutting down.
-struct LastResort(Option<Arc<Cell>>);
+/// Deletes a sandbox on a thread of its own unless it is disarmed, as happens when the runtime is shutting down.
+struct FallbackDelete(Option<Arc<Instance>>);
 
 impl Sandbox {
     pub(crate) fn temporary(
-        fleet: &Arc<Fleet>,
+        manager: &Arc<Manager>,
         config: SandboxConfig,
         seed: serde_json::Value,
     ) -> Self {
-        let checked = fleet.checked(config.clone());
+        let checked = manager.checked(config.clone());
         let mut record = SandboxRecord::new(checked.clone().unwrap_or(config)).with_seed(seed);
         record.lifetime = Lifetime::Temporary;
-        let cell = fleet.cell(&record);
-        cell.defer(checked.map(|_| record));
-        Self { _scope: Some(Arc::new(Scope(cell.clone()))), ..Self::of(cell) }
+        let instance = manager.instance(&record);
+        instance.defer(checked.map(|_| record));
+        Self { _scope: Some(Arc::new(Scope(instance.clone()))), ..Self::of(instance) }
     }
 
     /// Keeps a temporary sandbox until it is deleted, so that any process can open it by its id.
     pub async fn keep(&self) -> Result<()> {
-        self.cell.keep().await
+        self.instance.keep().await
     }
 
     /// Runs a task with the sandbox, and has deleted it on return: after success, an error or a panic.
@@ -69,38 +67,38 @@ impl Drop for Scope {
         if !self.0.is_temporary() || self.0.forget_if_unused() {
             return;
         }
-        let (cell, last_resort) = (self.0.clone(), LastResort(Some(self.0.clone())));
+        let (instance, fallback) = (self.0.clone(), FallbackDelete(Some(self.0.clone())));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
-                match cell.delete().await {
-                    Ok(()) => last_resort.dismiss(),
+                match instance.delete().await {
+                    Ok(()) => fallback.disarm(),
                     // A shutdown can cancel the deletion's own tasks before this one.
-                    Err(_) => drop(tokio::task::spawn_blocking(move || drop(last_resort))),
+                    Err(_) => drop(tokio::task::spawn_blocking(move || drop(fallback))),
                 }
             });
         }
     }
 }
 
-impl LastResort {
-    fn dismiss(mut self) {
+impl FallbackDelete {
+    fn disarm(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for LastResort {
+impl Drop for FallbackDelete {
     fn drop(&mut self) {
-        let Some(cell) = self.0.take() else { return };
+        let Some(instance) = self.0.take() else { return };
         let deleting = std::thread::Builder::new().spawn(move || {
             let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build()
             else {
                 return;
             };
-            // The first attempt may collide with what the dying runtime has begun.
-            let attempts = async { cell.delete_unaided().or_else(|_| cell.delete_unaided()).await };
-            let outcome = runtime.block_on(async { tokio::time::timeout(LAST_RESORT_TIMEOUT, attempts).await });
+            // The first attempt may collide with a deletion that the ending runtime has begun.
+            let attempts = async { instance.delete_on_new_runtime().or_else(|_| instance.delete_on_new_runtime()).await };
+            let outcome = runtime.block_on(async { tokio::time::timeout(FALLBACK_TIMEOUT, attempts).await });
             if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::Failed("it took too long".into()))) {
-                tracing::error!(sandbox = cell.id, %error, "could not delete a temporary sandbox; recovery will");
+                tracing::error!(sandbox = instance.id, %error, "could not delete a temporary sandbox; recovery will");
             }
         });
         let _ = deleting.map(std::thread::JoinHandle::join);

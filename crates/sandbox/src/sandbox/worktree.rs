@@ -2,24 +2,27 @@
 //!
 //! Its `.git` is a file that names data outside the workspace, which the fork cannot see.
 
-use outboard_guest::protocol::Root;
+use std::sync::Arc;
 
-use super::Sandbox;
-use crate::{Error, Result, machine::Live};
+use outboard_driver::machine::Machine;
+use outboard_guest::protocol::{Request, Root};
+
+use super::{Sandbox, fork::copy_folder};
+use crate::{Error, Result};
 
 /// What worktrees share. The rest of the main repository's data is the state of its own checkout.
 const SHARED: [&str; 8] =
     ["config", "hooks", "info", "lfs", "objects", "packed-refs", "refs", "shallow"];
 /// What ties a worktree's own data to the main repository.
-const TIES: [&str; 3] = ["commondir", "gitdir", "locked"];
+const LINKS_TO_MAIN: [&str; 3] = ["commondir", "gitdir", "locked"];
 
-/// Folders in the source, each with the names to leave out, that make a `.git` when laid over each other.
+/// Folders in the source, each with the names to leave out, that make a `.git` when they are merged.
 pub(super) struct GitData(Vec<(String, Vec<String>)>);
 
 impl Sandbox {
     /// `None` also if the data is not shown to this sandbox: then git does not work here either.
     pub(super) async fn outside_git_data(&self) -> Result<Option<GitData>> {
-        if self.cell.settings().dir.is_none() {
+        if self.instance.settings().dir.is_none() {
             return Ok(None);
         }
         let pointer = if_there(self.read_text(".git").await)?.unwrap_or_default();
@@ -29,7 +32,7 @@ impl Sandbox {
         if !own.starts_with('/') && !own.starts_with("../") || !has("HEAD").await? {
             return Ok(None);
         }
-        let mut layers = vec![(own.to_owned(), TIES.map(String::from).into())];
+        let mut layers = vec![(own.to_owned(), LINKS_TO_MAIN.map(String::from).into())];
         if has("commondir").await? {
             // Two stacks of reftables can't be laid over each other.
             if has("reftable").await? {
@@ -54,11 +57,16 @@ fn if_there<T>(found: Result<T>) -> Result<Option<T>> {
 }
 
 impl GitData {
-    pub(super) async fn copy(self, from: &Live, to: &Live, fork: &Sandbox) -> Result<()> {
+    pub(super) async fn copy(
+        self,
+        from: &Arc<dyn Machine>,
+        to: &dyn Machine,
+        fork: &Sandbox,
+    ) -> Result<()> {
         fork.remove(".git").await?;
         for (folder, without) in self.0 {
-            let archive = from.pack(Root::Folder(folder), without).await?;
-            to.unpack(Root::Folder(".git".into()), archive).await?;
+            let pack = Request::Pack { root: Root::Folder(folder), without };
+            copy_folder(from, pack, to, Root::Folder(".git".into())).await?;
         }
         // These say that the files are elsewhere, or that there are none.
         let is_kept = |line: &&[u8]| {

@@ -4,12 +4,16 @@ mod builder;
 
 use std::{fmt, path::Path, sync::Arc};
 
-pub use self::builder::SandboxesBuilder;
-use crate::config::Resolved;
+use outboard_driver::Profile;
+
+use crate::lifecycle::Manager;
+use crate::record::Lifetime;
 use crate::{
     Diagnosis, Error, Kind, Pool, Result, Sandbox, SandboxConfig, SandboxInfo, SandboxRecord,
-    UnknownFilter, UnknownSandboxes, lifecycle::Fleet, record::Lifetime,
+    UnknownFilter, UnknownSandboxes, host_folders,
 };
+
+pub use self::builder::SandboxesBuilder;
 
 /// The sandboxes of one data folder. Opening it is instant, and cloning it is cheap.
 ///
@@ -17,7 +21,7 @@ use crate::{
 /// and [`detach`](Self::detach) or [`sleep_all`](Self::sleep_all) when it ends.
 #[derive(Clone)]
 pub struct Sandboxes {
-    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) manager: Arc<Manager>,
 }
 
 impl Sandboxes {
@@ -31,40 +35,35 @@ impl Sandboxes {
         SandboxesBuilder::new(data_dir.as_ref())
     }
 
-    /// [Validates](SandboxConfig::validate) settings, and fills in the default kind and the real paths of host folders.
+    /// Checks each value, and that the kind can honour it. Reads nothing from the disk.
+    pub fn validate(&self, config: &SandboxConfig) -> Result<()> {
+        let kind = config.kind.unwrap_or(self.default_kind());
+        self.manager.drivers.validate(&config.clone().kind(kind))
+    }
+
+    /// [Validates](Self::validate) settings, and fills in the default kind and the real paths of host folders.
     ///
-    /// It also refuses now the host folders or missing image that a start would refuse, and a local `browser` whose
-    /// programs are missing.
+    /// It also refuses now what a start would refuse, such as a host folder that must stay hidden or a missing image.
     pub fn checked(&self, config: SandboxConfig) -> Result<SandboxConfig> {
-        let config = self.fleet.checked(config)?;
-        if config.dir.is_some() || !config.mounts.is_empty() {
-            crate::drivers::host_folders::check(&self.fleet.site, &Resolved::new(&config))?;
-        }
-        self.check_browser(&config)?;
-        Ok(config)
+        let config = self.manager.checked(config)?;
+        host_folders::check(&self.manager.context, &self.manager.settings(&config)).map(|()| config)
     }
 
     /// The kind of sandboxes that name none.
     pub fn default_kind(&self) -> Kind {
-        self.fleet.default_kind
+        self.manager.options.default_kind
     }
 
-    /// An image is known only once it runs, but a local sandbox has what the host has.
-    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-    fn check_browser(&self, config: &SandboxConfig) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        if config.browser == Some(true) && config.kind == Some(Kind::Local) {
-            return crate::drivers::check_local_browser(&self.fleet.site, &Resolved::new(config));
-        }
-        Ok(())
+    /// What sandboxes of this kind can do. It is the default profile if the kind has no driver.
+    pub fn profile(&self, kind: Kind) -> &Profile {
+        self.manager.drivers.profile(kind)
     }
 
     /// Records a sandbox that is kept until it is deleted. Nothing starts until it is used.
     pub async fn create(&self, config: SandboxConfig) -> Result<Sandbox> {
-        let mut record = SandboxRecord::new(self.fleet.checked(config)?);
-        self.check_browser(record.config())?;
-        self.fleet.site.ownership().mark(&mut record);
-        self.fleet.records.insert(&record).await?;
+        let mut record = SandboxRecord::new(self.manager.checked(config)?);
+        self.manager.ownership().mark(&mut record);
+        self.manager.records.insert(&record).await?;
         Ok(self.open(&record))
     }
 
@@ -72,7 +71,7 @@ impl Sandboxes {
     ///
     /// Wrong settings are reported at its first use.
     pub fn temporary(&self, config: SandboxConfig) -> Sandbox {
-        Sandbox::temporary(&self.fleet, config, serde_json::Value::Null)
+        Sandbox::temporary(&self.manager, config, serde_json::Value::Null)
     }
 
     /// Starts `size` sandboxes now, so that taking one is instant.
@@ -83,7 +82,7 @@ impl Sandboxes {
     /// The sandbox with this id, also if another process made it.
     pub async fn get(&self, id: &str) -> Result<Sandbox> {
         let record = self
-            .fleet
+            .manager
             .records
             .load(id)
             .await?
@@ -92,7 +91,7 @@ impl Sandboxes {
     }
 
     pub(crate) fn open(&self, record: &SandboxRecord) -> Sandbox {
-        Sandbox::of(self.fleet.cell(record))
+        Sandbox::of(self.manager.instance(record))
     }
 
     /// Up to `limit` sandboxes whose ids follow `after`, oldest first.
@@ -100,7 +99,7 @@ impl Sandboxes {
         let (mut found, mut after) = (Vec::new(), after.map(str::to_owned));
         while found.len() < limit {
             let wanted = limit - found.len();
-            let page = self.fleet.records.list(after.as_deref(), wanted).await?;
+            let page = self.manager.records.list(after.as_deref(), wanted).await?;
             found.extend(
                 page.iter()
                     .filter(|record| record.lifetime != Lifetime::Deleting)
@@ -116,8 +115,8 @@ impl Sandboxes {
 
     /// Deletes the sandbox with this id, or finishes deleting it. Succeeds if there is none.
     pub async fn delete(&self, id: &str) -> Result<()> {
-        match self.fleet.records.load(id).await? {
-            Some(record) => self.fleet.cell(&record).delete().await,
+        match self.manager.records.load(id).await? {
+            Some(record) => self.manager.instance(&record).delete().await,
             None => Ok(()),
         }
     }
@@ -125,59 +124,59 @@ impl Sandboxes {
     /// The sandboxes that this store neither uses nor deletes: those that it has no record of, as after a restore,
     /// and those from before it was copied or moved.
     pub async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
-        self.fleet.unknown(filter).await
+        self.manager.unknown(filter).await
     }
 
     /// Makes an [unknown](Self::unknown) sandbox this store's. No other store may use it from now on.
     ///
     /// One that had no record is put to sleep, has no `env`, and is kept until it is deleted.
     pub async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<Sandbox> {
-        Ok(self.open(&self.fleet.adopt(id, filter).await?))
+        Ok(self.open(&self.manager.adopt(id, filter).await?))
     }
 
     /// Deletes a sandbox that this store has no record of, with its files.
     pub async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<()> {
-        self.fleet.delete_unknown(id, filter).await
+        self.manager.delete_unknown(id, filter).await
     }
 
     /// Takes over from processes that have ended, and leaves the sandboxes of live ones alone.
     ///
     /// It adopts awake sandboxes and restores their port URLs, reports exits that were missed, finishes deletions,
     /// and removes temporary sandboxes. The first call logs the [unknown](Self::unknown) sandboxes, and keeps their files.
-    /// Trouble with one sandbox is logged, and the next call tries again. It may be called often.
+    /// A failure with one sandbox is logged, and the next call tries again. It may be called often.
     pub async fn recover(&self) -> Result<()> {
-        self.fleet.recover().await
+        self.manager.recover().await
     }
 
     /// Removes expired sandboxes and the temporary ones of dead processes, and records as asleep those that have
     /// ended by themselves. It adopts none, so it suits short programs.
     pub async fn sweep(&self) -> Result<()> {
-        self.fleet.sweep().await
+        self.manager.sweep().await
     }
 
     /// Deletes the sandboxes whose `delete_after_seconds` have passed, and returns their number.
     pub async fn expire(&self) -> Result<usize> {
-        self.fleet.expire().await
+        self.manager.expire().await
     }
 
-    /// Lets go of all sandboxes for good, and leaves their commands running for the next process to rejoin.
+    /// Disconnects from all sandboxes permanently, and leaves their commands running for the next process to rejoin.
     pub async fn detach(&self) {
-        self.fleet.detach().await;
+        self.manager.detach().await;
     }
 
     /// Puts to sleep all the sandboxes that this process has awake.
     pub async fn sleep_all(&self) -> Result<()> {
-        self.fleet.sleep_all().await
+        self.manager.sleep_all().await
     }
 
     /// How many sandboxes this process has awake.
     pub fn awake_count(&self) -> usize {
-        self.fleet.cells().iter().filter(|cell| cell.is_awake()).count()
+        self.manager.instances().iter().filter(|instance| instance.is_awake()).count()
     }
 
     /// Checks what sandboxes of this kind need, and says how to fix what is missing.
     pub async fn diagnose(&self, kind: Kind) -> Vec<Diagnosis> {
-        match self.fleet.driver(kind) {
+        match self.manager.driver(kind) {
             Ok(driver) => driver.diagnose().await,
             Err(error) => vec![Diagnosis::broken(
                 kind.as_str(),
@@ -191,7 +190,7 @@ impl Sandboxes {
 impl fmt::Debug for Sandboxes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sandboxes")
-            .field("data_dir", &self.fleet.site.data_dir)
+            .field("data_dir", &self.manager.context.data_dir)
             .finish_non_exhaustive()
     }
 }

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 pub use self::rotating::RotatingSecret;
 
-/// What stands in a secret's place.
+/// What replaces a secret.
 pub const MASK: &str = "[redacted]";
 
 /// Masking shorter values would garble ordinary text.
@@ -50,8 +50,8 @@ impl Secrets {
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
         // A project's hundreds of test keys must leave room for the tokens that come after them.
-        let is_crowded = secret.len() > LONGEST_TOKEN && self.0.bytes > MAX_BYTES / 2;
-        if secret.len() < SHORTEST || rules::is_placeholder(secret) || is_crowded {
+        let is_over_budget = secret.len() > LONGEST_TOKEN && self.0.bytes > MAX_BYTES / 2;
+        if secret.len() < SHORTEST || rules::is_placeholder(secret) || is_over_budget {
             return;
         }
         let in_json = Value::from(secret).to_string();
@@ -105,13 +105,13 @@ impl Secrets {
     }
 
     /// Whether it has more than the set that it was cloned from.
-    pub(crate) fn has_outgrown(&self, original: &Self) -> bool {
+    pub(crate) fn has_more_than(&self, original: &Self) -> bool {
         self.0.all.len() > original.0.all.len()
     }
 
     /// Whether `text` holds a secret.
     pub fn are_in(&self, text: &str) -> bool {
-        self.sets().any(|set| set.places(text).next().is_some())
+        self.sets().any(|set| set.ranges(text).next().is_some())
     }
 
     /// `text` with [`MASK`] in place of each secret. It is borrowed if it has none.
@@ -131,17 +131,17 @@ impl Secrets {
 
     /// Like [`Self::mask`], for a text that was cut at these offsets: also masks what a cut left of a secret.
     pub fn mask_around_cuts<'a>(&self, text: &'a str, cuts: &[usize]) -> Cow<'a, str> {
-        let mut places = Vec::new();
+        let mut ranges = Vec::new();
         for set in self.sets() {
-            places.extend(set.places(text));
+            ranges.extend(set.ranges(text));
             for &cut in cuts {
                 let (before, after) = text.as_bytes().split_at(cut);
                 let parts = [cut - set.unfinished(before)..cut, cut..cut + set.remainder(after)];
-                places.extend(parts.into_iter().filter(|part| part.len() >= SHORTEST));
+                ranges.extend(parts.into_iter().filter(|part| part.len() >= SHORTEST));
             }
         }
-        places.sort_by_key(|place| place.start);
-        replace(text, places.into_iter())
+        ranges.sort_by_key(|range| range.start);
+        replace(text, ranges.into_iter())
     }
 
     /// How many bytes at the end of `output` to hold back, since what follows may complete a secret.
@@ -190,7 +190,7 @@ impl Forms {
         ends.filter(|end| text.starts_with(end)).map(<[u8]>::len).max().unwrap_or(0)
     }
 
-    fn places(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+    fn ranges(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
         self.matcher().into_iter().flat_map(move |it| it.find_iter(text)).map(|found| found.range())
     }
 
@@ -207,14 +207,14 @@ impl Forms {
     }
 }
 
-/// `places` are in order of their starts, and may overlap.
-fn replace(text: &str, places: impl Iterator<Item = Range<usize>>) -> Cow<'_, str> {
+/// `ranges` are in order of their starts, and may overlap.
+fn replace(text: &str, ranges: impl Iterator<Item = Range<usize>>) -> Cow<'_, str> {
     let (mut masked, mut done) = (String::new(), 0);
-    for place in places {
-        if let Some(between) = text.get(done..place.start) {
+    for range in ranges {
+        if let Some(between) = text.get(done..range.start) {
             masked.extend([between, MASK]);
         }
-        done = done.max(place.end);
+        done = done.max(range.end);
     }
     if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
 }

@@ -1,11 +1,7 @@
 //! Commands whose success or failure a test relies on.
 
+pub(crate) use outboard_sandbox::conformance::run;
 use outboard_sandbox::{Sandbox, Sandboxes};
-
-/// The trimmed output of a command that must succeed.
-pub(crate) async fn run(sandbox: &Sandbox, command: &str) -> String {
-    crate::rig::sh(sandbox, command).await.trim().to_owned()
-}
 
 /// Runs a command that must fail, and for this reason.
 pub(crate) async fn refused(sandbox: &Sandbox, command: &str, reason: &str) {

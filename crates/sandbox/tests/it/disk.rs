@@ -1,8 +1,7 @@
 //! `disk_mb` and changes of settings, on the kinds whose guest holds the cap.
 
+use outboard_sandbox::conformance::{Fixture, sh, state};
 use outboard_sandbox::{ExecOutput, Network, Sandbox, SandboxUpdate, State};
-
-use crate::rig::{Rig, sh, state};
 
 fn assert_stopped(output: &ExecOutput, what: &str) {
     assert!(output.notes.concat().contains("`disk_mb` (now 4)"), "{what}: {output:?}");
@@ -13,8 +12,8 @@ async fn megabytes(sandbox: &Sandbox) -> u32 {
     sh(sandbox, "du -smc . ~ /tmp | tail -1 | cut -f1").await.trim().parse().unwrap()
 }
 
-pub(crate) async fn every_way_of_writing_is_stopped_at_the_cap(rig: &Rig) {
-    let sandbox = rig.create(rig.config().disk_mb(4)).await;
+pub(crate) async fn every_way_of_writing_is_stopped_at_the_cap(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().disk_mb(4)).await;
     let server =
         sandbox.spawn("while :; do echo alive; sleep .05; done >/workspace/.log").await.unwrap();
     for command in [
@@ -49,8 +48,8 @@ pub(crate) async fn every_way_of_writing_is_stopped_at_the_cap(rig: &Rig) {
     assert!(String::from_utf8_lossy(&said).contains("`disk_mb`"));
 }
 
-pub(crate) async fn far_from_a_limit_no_signal_interrupts_a_write(rig: &Rig) {
-    let sandbox = rig.create(rig.config().disk_mb(200)).await;
+pub(crate) async fn far_from_a_limit_no_signal_interrupts_a_write(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().disk_mb(200)).await;
     sh(&sandbox, "fallocate -l 100M big").await;
     sh(&sandbox, "rm big").await;
     let program = "import os, signal
@@ -61,8 +60,8 @@ signal.setitimer(signal.ITIMER_REAL, 0)";
     sh(&sandbox, &format!("python3 -c \"{program}\"")).await;
 }
 
-pub(crate) async fn a_command_that_began_far_from_the_cap_is_stopped_alone(rig: &Rig) {
-    let sandbox = rig.create(rig.config().disk_mb(200)).await;
+pub(crate) async fn a_command_that_began_far_from_the_cap_is_stopped_alone(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().disk_mb(200)).await;
     let server = sandbox.spawn("sleep 600").await.unwrap();
     let refused = sandbox.exec("fallocate -l 300M big").await.unwrap();
     assert!(refused.notes.concat().contains("`disk_mb`"), "{refused:?}");
@@ -75,8 +74,10 @@ pub(crate) async fn a_command_that_began_far_from_the_cap_is_stopped_alone(rig: 
     assert!(server.info().await.unwrap().running);
 }
 
-pub(crate) async fn a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_raised(rig: &Rig) {
-    let sandbox = rig.create(rig.config().disk_mb(0)).await;
+pub(crate) async fn a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_raised(
+    fixture: &Fixture,
+) {
+    let sandbox = fixture.create(fixture.config().disk_mb(0)).await;
     sh(&sandbox, "echo kept >note; head -c 20M /dev/zero >big; truncate -s 1T sparse").await;
     sandbox.sleep().await.unwrap();
     sandbox.update(SandboxUpdate::default().disk_mb(4)).await.unwrap();
@@ -92,7 +93,7 @@ pub(crate) async fn a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_
     for error in refusals {
         assert!(error.code() == "disk_full" && error.to_string().contains("`disk_mb`"), "{error}");
     }
-    assert_eq!(rig.heard.warnings(&sandbox), [""; 0]);
+    assert_eq!(fixture.events.warnings(&sandbox), [""; 0]);
 
     sandbox.update(SandboxUpdate::default().disk_mb(32)).await.unwrap();
     sh(&sandbox, "echo more >>note; fallocate -l 4M some").await;
@@ -102,8 +103,8 @@ pub(crate) async fn a_sandbox_over_its_cap_reads_and_deletes_and_the_cap_can_be_
     sandbox.write_file("upload", vec![1; 20 << 20]).await.unwrap();
 }
 
-pub(crate) async fn caps_and_network_change_without_losing_files(rig: &Rig) {
-    let sandbox = rig.create(rig.config().memory_mb(64)).await;
+pub(crate) async fn caps_and_network_change_without_losing_files(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().memory_mb(64)).await;
     let allocate = "python3 -c 'b\"x\" * (100 << 20)'";
     assert!(!sandbox.exec(format!("touch kept; {allocate}")).await.unwrap().success());
     let update = SandboxUpdate::default().memory_mb(256).pids(64).cpus(0.9).network(Network::None);
@@ -123,13 +124,13 @@ pub(crate) async fn caps_and_network_change_without_losing_files(rig: &Rig) {
     assert_eq!(state(&sandbox).await, State::Asleep);
     sh(&sandbox, "test -e kept; for i in {1..80}; do sleep .2 & done; wait").await;
     sandbox.update(SandboxUpdate::default().idle_seconds(0)).await.unwrap();
-    rig.heard.reaches(&sandbox, State::Asleep).await;
+    fixture.events.reaches(&sandbox, State::Asleep).await;
 }
 
-/// Makes the tests, given a future of a [`Place`](crate::rig::Place).
+/// Makes the tests, given a `Subject`.
 macro_rules! disk_tests {
-    ($place:expr) => {
-        crate::rig::tests_in! { $place;
+    ($subject:expr) => {
+        outboard_sandbox::conformance::tests! { $subject;
             crate::disk {
                 every_way_of_writing_is_stopped_at_the_cap,
                 far_from_a_limit_no_signal_interrupts_a_write,

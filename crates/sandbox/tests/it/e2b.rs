@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use outboard_sandbox::conformance::{sh, until};
 use outboard_sandbox::{
     Capabilities, Error, Health, Kind, Network, Sandbox, SandboxConfig, Sandboxes, State,
 };
@@ -9,19 +10,17 @@ use outboard_testkit::e2b::{API_KEY, E2bServer, Fault};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::rig::{sh, until};
-
 /// With characters that a filter would misread.
 const LABEL: &str = "a store_&=%";
 
-struct Rig {
-    cloud: E2bServer,
+struct Cloud {
+    server: E2bServer,
     data: TempDir,
 }
 
-impl Rig {
+impl Cloud {
     async fn new() -> Self {
-        Self { cloud: E2bServer::start().await, data: tempfile::tempdir().unwrap() }
+        Self { server: E2bServer::start().await, data: tempfile::tempdir().unwrap() }
     }
 
     fn backend(&self, variables: &[(&str, &str)]) -> Sandboxes {
@@ -30,7 +29,7 @@ impl Rig {
 
     fn store(&self, data: &TempDir, label: &str, variables: &[(&str, &str)]) -> Sandboxes {
         let builder = Sandboxes::builder(data.path()).label(label);
-        self.cloud
+        self.server
             .env()
             .iter()
             .chain(variables)
@@ -43,17 +42,17 @@ impl Rig {
     }
 
     fn only_machine(&self) -> outboard_testkit::e2b::MachineInfo {
-        let [machine] = self.cloud.machines().try_into().unwrap();
+        let [machine] = self.server.machines().try_into().unwrap();
         machine
     }
 }
 
-impl Drop for Rig {
+impl Drop for Cloud {
     fn drop(&mut self) {
         assert!(
-            std::thread::panicking() || self.cloud.refusals().is_empty(),
+            std::thread::panicking() || self.server.refusals().is_empty(),
             "{:?}",
-            self.cloud.refusals()
+            self.server.refusals()
         );
     }
 }
@@ -68,16 +67,16 @@ async fn run(sandbox: &Sandbox, command: &str) -> String {
 
 #[tokio::test]
 async fn sleep_pauses_the_machine_and_a_wake_resumes_it_without_another_upload() {
-    let rig = Rig::new().await;
-    let sandbox = rig.sandbox(SandboxConfig::e2b("python")).await;
+    let e2b = Cloud::new().await;
+    let sandbox = e2b.sandbox(SandboxConfig::e2b("python")).await;
     run(&sandbox, "echo kept >file; echo home >~/file").await;
     sandbox.sleep().await.unwrap();
-    assert!(rig.only_machine().paused);
+    assert!(e2b.only_machine().paused);
     assert_eq!(run(&sandbox, "cat file ~/file").await, "kept\nhome");
-    assert_eq!((rig.cloud.count("create"), rig.cloud.count("upload")), (1, 1));
-    assert_eq!(rig.only_machine().request["templateID"], "python");
+    assert_eq!((e2b.server.count("create"), e2b.server.count("upload")), (1, 1));
+    assert_eq!(e2b.only_machine().request["templateID"], "python");
     sandbox.delete().await.unwrap();
-    assert!(rig.cloud.machines().is_empty());
+    assert!(e2b.server.machines().is_empty());
 }
 
 #[tokio::test]
@@ -86,34 +85,34 @@ async fn a_machine_has_the_size_that_is_set_and_else_its_templates() {
     for (config, size) in
         [(python(), json!([null, null])), (python().cpus(4.0).memory_mb(1024), json!([4, 1024]))]
     {
-        let rig = Rig::new().await;
-        let _awake = rig.sandbox(config).await.wake().await.unwrap();
-        let request = rig.only_machine().request;
+        let e2b = Cloud::new().await;
+        let _awake = e2b.sandbox(config).await.wake().await.unwrap();
+        let request = e2b.only_machine().request;
         assert_eq!(json!([request["cpuCount"], request["memoryMB"]]), size);
     }
 }
 
 #[tokio::test]
 async fn a_template_with_an_old_envd_gets_the_guest_in_a_form() {
-    let rig = Rig::new().await;
-    assert_eq!(run(&rig.sandbox(SandboxConfig::e2b("old")).await, "echo ran").await, "ran");
+    let e2b = Cloud::new().await;
+    assert_eq!(run(&e2b.sandbox(SandboxConfig::e2b("old")).await, "echo ran").await, "ran");
 }
 
 #[tokio::test]
 async fn a_machine_that_was_paused_while_it_hung_wakes_with_its_files() {
     for was_asleep in [true, false] {
-        let rig = Rig::new().await;
-        let sandbox = rig.sandbox(base()).await;
+        let e2b = Cloud::new().await;
+        let sandbox = e2b.sandbox(base()).await;
         run(&sandbox, "echo kept >file").await;
         if was_asleep {
             sandbox.sleep().await.unwrap();
         }
-        rig.cloud.pause_unresponsive(&rig.only_machine().id).await;
+        e2b.server.pause_unresponsive(&e2b.only_machine().id).await;
         // What is sent before the loss is noticed fails, as its process may have run.
         let reads = async || sandbox.read_text("file").await.is_ok_and(|text| text == "kept\n");
         tokio::time::timeout(Duration::from_secs(60), until(reads)).await.unwrap();
         assert_eq!(run(&sandbox, "cat file").await, "kept");
-        assert_eq!(rig.cloud.count("create"), 1);
+        assert_eq!(e2b.server.count("create"), 1);
     }
 }
 
@@ -122,9 +121,9 @@ async fn only_the_direct_policy_opens_the_machines_own_network_and_none_opens_it
     for (network, is_open) in
         [(Network::Web, false), (Network::allow(["a.example"]), false), (Network::Direct, true)]
     {
-        let rig = Rig::new().await;
-        let _awake = rig.sandbox(base().network(network)).await.wake().await.unwrap();
-        let request = rig.only_machine().request;
+        let e2b = Cloud::new().await;
+        let _awake = e2b.sandbox(base().network(network)).await.wake().await.unwrap();
+        let request = e2b.only_machine().request;
         assert_eq!(request["allow_internet_access"], is_open);
         assert_eq!(request["network"], json!({"allowPublicTraffic": false}));
     }
@@ -132,16 +131,16 @@ async fn only_the_direct_policy_opens_the_machines_own_network_and_none_opens_it
 
 #[tokio::test]
 async fn the_key_stays_out_of_the_sandbox_and_its_variables_out_of_the_control_plane() {
-    let rig = Rig::new().await;
-    let sandbox = rig.sandbox(base().env("TOKEN", "ours alone")).await;
+    let e2b = Cloud::new().await;
+    let sandbox = e2b.sandbox(base().env("TOKEN", "ours alone")).await;
     let seen = run(&sandbox, "env; cat /proc/[0-9]*/cmdline /.outboard/log").await;
     assert!(seen.contains("TOKEN=ours alone") && !seen.contains(API_KEY));
-    assert!(!rig.only_machine().request.to_string().contains("ours alone"));
+    assert!(!e2b.only_machine().request.to_string().contains("ours alone"));
 }
 
 #[tokio::test]
 async fn each_hardening_setting_changes_only_itself_as_root() {
-    let rig = Rig::new().await;
+    let e2b = Cloud::new().await;
     let probe = r"id -un; awk '/^CapBnd/ { print ($2 ~ /^0+$/ ? $1 0 : $2 ~ /^0+1$/ ? $1 1 : $1 2) } /^NoNewPrivs/ { print $1 $2 }' \
         /proc/self/status; touch /var/tmp/x 2>/dev/null && echo writable || echo read-only; touch ~/x /tmp/x x";
     for (config, expected) in [
@@ -157,20 +156,23 @@ async fn each_hardening_setting_changes_only_itself_as_root() {
         (base().hardened(false), "user CapBnd:2 NoNewPrivs:0 writable"),
     ] {
         assert_eq!(
-            run(&rig.sandbox(config.clone()).await, probe).await.replace('\n', " "),
+            run(&e2b.sandbox(config.clone()).await, probe).await.replace('\n', " "),
             expected,
             "{config:?}"
         );
     }
     for config in [base().cpus(1.5), base().pids(100), base().mount("/usr", "/data")] {
-        assert!(matches!(config.validate(), Err(Error::Unsupported { .. })), "{config:?}");
+        assert!(
+            matches!(e2b.backend(&[]).validate(&config), Err(Error::Unsupported { .. })),
+            "{config:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_failed_start_names_the_fix_and_leaves_nothing_behind() {
-    let rig = Rig::new().await;
-    for (variables, config, told) in [
+    let e2b = Cloud::new().await;
+    for (variables, config, expected) in [
         (&[("E2B_API_KEY", "")][..], base(), "E2B_API_KEY is not set; set it to a key"),
         (&[("E2B_API_KEY", "e2b_wrong")], base(), "E2B refused E2B_API_KEY; set it to a key"),
         (&[("E2B_API_URL", "localhost")], base(), "E2B_API_URL is not a URL"),
@@ -178,7 +180,7 @@ async fn a_failed_start_names_the_fix_and_leaves_nothing_behind() {
         (&[], base().cpus(4.0), "set `cpus` and `memory_mb` to a size"),
         (&[], base().user("stranger"), "it has no user 'stranger'; set `user`"),
     ] {
-        let error = rig
+        let error = e2b
             .backend(variables)
             .create(config)
             .await
@@ -188,26 +190,28 @@ async fn a_failed_start_names_the_fix_and_leaves_nothing_behind() {
             .unwrap_err()
             .to_string();
         assert!(
-            error.contains(told) && !error.contains("e2b_wrong") && !error.contains("cleaning up"),
+            error.contains(expected)
+                && !error.contains("e2b_wrong")
+                && !error.contains("cleaning up"),
             "{error}"
         );
-        assert!(rig.cloud.machines().is_empty());
+        assert!(e2b.server.machines().is_empty());
     }
     assert_eq!(
-        rig.backend(&[("E2B_API_KEY", "e2b_wrong")]).diagnose(Kind::E2b).await[0].health,
+        e2b.backend(&[("E2B_API_KEY", "e2b_wrong")]).diagnose(Kind::E2b).await[0].health,
         Health::Broken
     );
-    assert_eq!(rig.backend(&[]).diagnose(Kind::E2b).await[0].health, Health::Good);
+    assert_eq!(e2b.backend(&[]).diagnose(Kind::E2b).await[0].health, Health::Good);
 }
 
 #[tokio::test]
-async fn a_full_quota_is_told_at_once_and_costs_a_sleeping_sandbox_nothing() {
-    let rig = Rig::new().await;
-    let sleeper = rig.sandbox(base()).await;
+async fn a_full_quota_is_reported_at_once_and_costs_a_sleeping_sandbox_nothing() {
+    let e2b = Cloud::new().await;
+    let sleeper = e2b.sandbox(base()).await;
     run(&sleeper, "echo kept >file").await;
     sleeper.sleep().await.unwrap();
-    rig.cloud.set_quota(0);
-    for sandbox in [&rig.sandbox(base()).await, &sleeper] {
+    e2b.server.set_quota(0);
+    for sandbox in [&e2b.sandbox(base()).await, &sleeper] {
         let error = sandbox.wake().await.unwrap_err().to_string();
         assert!(
             error.contains("quota of running sandboxes is full")
@@ -215,8 +219,8 @@ async fn a_full_quota_is_told_at_once_and_costs_a_sleeping_sandbox_nothing() {
             "{error}"
         );
     }
-    assert_eq!(rig.cloud.count("create"), 2);
-    rig.cloud.set_quota(1);
+    assert_eq!(e2b.server.count("create"), 2);
+    e2b.server.set_quota(1);
     assert_eq!(run(&sleeper, "cat file").await, "kept");
 }
 
@@ -228,11 +232,11 @@ async fn a_create_that_fails_is_sent_again_and_makes_one_machine_at_most() {
         (&[Fault::Refused(503); 3], false, 3),
         (&[Fault::RateLimited], true, 2),
     ] {
-        let rig = Rig::new().await;
-        fault.iter().for_each(|fault| rig.cloud.fail_next("create", *fault));
-        assert_eq!(rig.sandbox(base()).await.wake().await.is_ok(), starts, "{fault:?}");
+        let e2b = Cloud::new().await;
+        fault.iter().for_each(|fault| e2b.server.fail_next("create", *fault));
+        assert_eq!(e2b.sandbox(base()).await.wake().await.is_ok(), starts, "{fault:?}");
         assert_eq!(
-            (rig.cloud.count("create"), rig.cloud.machines().len()),
+            (e2b.server.count("create"), e2b.server.machines().len()),
             (creates, usize::from(starts)),
             "{fault:?}"
         );
@@ -242,81 +246,81 @@ async fn a_create_that_fails_is_sent_again_and_makes_one_machine_at_most() {
 #[tokio::test]
 async fn a_machine_that_a_failed_start_could_not_remove_is_removed_with_the_sandbox() {
     // It never listens, so it refuses every connection.
-    let deaf = tokio::net::TcpSocket::new_v4().unwrap();
-    deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let url = format!("http://{}", deaf.local_addr().unwrap());
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", closed.local_addr().unwrap());
     for is_confirmed in [true, false] {
-        let rig = Rig::new().await;
+        let e2b = Cloud::new().await;
         if !is_confirmed {
-            rig.cloud.fail_next("create", Fault::AnswerLost);
-            rig.cloud.fail_next("connect", Fault::Refused(403));
+            e2b.server.fail_next("create", Fault::AnswerLost);
+            e2b.server.fail_next("connect", Fault::Refused(403));
         }
-        rig.cloud.fail_next("delete", Fault::Refused(403));
-        let backend = rig.backend(&[("E2B_SANDBOX_URL", url.as_str())]);
+        e2b.server.fail_next("delete", Fault::Refused(403));
+        let backend = e2b.backend(&[("E2B_SANDBOX_URL", url.as_str())]);
         let sandbox = backend.create(base()).await.unwrap();
         sandbox.wake().await.unwrap_err();
-        assert_eq!(rig.cloud.machines().len(), 1, "confirmed: {is_confirmed}");
+        assert_eq!(e2b.server.machines().len(), 1, "confirmed: {is_confirmed}");
         sandbox.delete().await.unwrap();
-        assert!(rig.cloud.machines().is_empty(), "confirmed: {is_confirmed}");
+        assert!(e2b.server.machines().is_empty(), "confirmed: {is_confirmed}");
     }
 }
 
 #[tokio::test]
-async fn requests_that_are_safe_to_repeat_ride_out_an_outage() {
-    let rig = Rig::new().await;
-    let sandbox = rig.sandbox(base()).await;
+async fn idempotent_requests_are_retried_during_an_outage() {
+    let e2b = Cloud::new().await;
+    let sandbox = e2b.sandbox(base()).await;
     run(&sandbox, "echo kept >file").await;
-    rig.cloud.fail_next("pause", Fault::AnswerLost);
-    rig.cloud.fail_next("connect", Fault::Refused(409));
-    rig.cloud.fail_next("connect", Fault::Refused(503));
-    rig.cloud.fail_next("delete", Fault::AnswerLost);
+    e2b.server.fail_next("pause", Fault::AnswerLost);
+    e2b.server.fail_next("connect", Fault::Refused(409));
+    e2b.server.fail_next("connect", Fault::Refused(503));
+    e2b.server.fail_next("delete", Fault::AnswerLost);
     sandbox.sleep().await.unwrap();
     assert_eq!(run(&sandbox, "cat file").await, "kept");
     sandbox.delete().await.unwrap();
-    assert!(rig.cloud.machines().is_empty());
+    assert!(e2b.server.machines().is_empty());
 }
 
 #[tokio::test]
 async fn a_command_outlasts_a_cut_stream_and_a_pause_by_e2b_and_runs_once() {
-    let rig = Rig::new().await;
-    let sandbox = rig.sandbox(base()).await;
+    let e2b = Cloud::new().await;
+    let sandbox = e2b.sandbox(base()).await;
     let (started, mut has_started) = tokio::sync::mpsc::unbounded_channel();
     let command =
         "echo x >>runs; echo begun; until [ -e go ]; do sleep .05; done; cat runs; exit 7";
     let exec = sandbox.exec(command).on_output(move |_, _| started.send(()).unwrap());
     let (output, ()) = tokio::join!(exec.into_future(), async {
         has_started.recv().await;
-        rig.cloud.cut_streams();
+        e2b.server.cut_streams();
         run(&sandbox, "true").await;
-        rig.cloud.expire(&rig.only_machine().id).await;
+        e2b.server.expire(&e2b.only_machine().id).await;
         run(&sandbox, "touch go").await;
     });
     let output = output.unwrap();
     assert_eq!((&*output.stdout, output.exit_code), ("begun\nx\n", 7));
-    assert_eq!(rig.cloud.count("Connect"), 0);
+    assert_eq!(e2b.server.count("Connect"), 0);
     let only_the_newest_relay_runs =
-        async || rig.cloud.process_tags(&rig.only_machine().id).len() == 1;
+        async || e2b.server.process_tags(&e2b.only_machine().id).len() == 1;
     tokio::time::timeout(Duration::from_secs(60), until(only_the_newest_relay_runs)).await.unwrap();
 }
 
 #[tokio::test]
 async fn an_awake_sandbox_has_its_lifetime_renewed() {
-    let rig = Rig::new().await;
+    let e2b = Cloud::new().await;
     let sandbox =
-        rig.backend(&[("OUTBOARD_E2B_LIFETIME_SECONDS", "10")]).create(base()).await.unwrap();
+        e2b.backend(&[("OUTBOARD_E2B_LIFETIME_SECONDS", "10")]).create(base()).await.unwrap();
     let _awake = sandbox.wake().await.unwrap();
-    let request = rig.only_machine().request;
+    let request = e2b.only_machine().request;
     assert_eq!((&request["timeout"], &request["autoPause"]), (&json!(10), &json!(true)));
-    rig.cloud.wait_for("timeout", 1).await;
+    e2b.server.wait_for("timeout", 1).await;
 }
 
 #[tokio::test]
 async fn a_machine_removed_from_outside_is_lost_and_then_replaced() {
-    let rig = Rig::new().await;
-    let sandbox = rig.sandbox(base()).await;
+    let e2b = Cloud::new().await;
+    let sandbox = e2b.sandbox(base()).await;
     run(&sandbox, "touch file").await;
     sandbox.sleep().await.unwrap();
-    rig.cloud.remove(&rig.only_machine().id);
+    e2b.server.remove(&e2b.only_machine().id);
     assert_eq!(sandbox.exec("true").await.unwrap_err(), Error::Lost);
     assert_eq!(sandbox.info().await.unwrap().state, State::Lost);
     assert_eq!(run(&sandbox, "ls").await, "");
@@ -324,16 +328,16 @@ async fn a_machine_removed_from_outside_is_lost_and_then_replaced() {
 
 #[tokio::test]
 async fn recovery_spares_the_sandboxes_of_other_stores_and_they_are_found_on_every_page() {
-    let rig = Rig::new().await;
+    let e2b = Cloud::new().await;
     let elsewhere = tempfile::tempdir().unwrap();
-    let other = rig.store(&elsewhere, "another store", &[]);
+    let other = e2b.store(&elsewhere, "another store", &[]);
     let spared = other.create(base()).await.unwrap();
     run(&spared, "touch file").await;
 
     // Another data folder under the same label: its sandboxes have no record in this one.
     let forgetful = tempfile::tempdir().unwrap();
-    let forgotten = rig.store(&forgetful, LABEL, &[]);
-    let first = rig.backend(&[]);
+    let forgotten = e2b.store(&forgetful, LABEL, &[]);
+    let first = e2b.backend(&[]);
     let kept = first.create(base()).await.unwrap();
     run(&kept, "true").await;
     for _ in 0..3 {
@@ -342,9 +346,9 @@ async fn recovery_spares_the_sandboxes_of_other_stores_and_they_are_found_on_eve
     forgotten.detach().await;
     first.detach().await;
 
-    let next = rig.backend(&[]);
+    let next = e2b.backend(&[]);
     next.recover().await.unwrap();
-    assert_eq!(rig.cloud.machines().len(), 5);
+    assert_eq!(e2b.server.machines().len(), 5);
     let found = next.unknown(&Default::default()).await.unwrap();
     assert_eq!((found.data.len(), found.of_other_stores), (0, 4));
 }

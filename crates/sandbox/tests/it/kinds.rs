@@ -1,40 +1,32 @@
-//! The conformance suite, on each kind.
+//! The conformance suite, on each built-in kind.
 
 use outboard_sandbox::SandboxConfig;
+use outboard_sandbox::conformance::{Subject, suite};
 
-use crate::{conformance::conformance, rig::Place};
-
-conformance!(local, async { Place::new(SandboxConfig::local()) });
+suite!(local, Subject::new(SandboxConfig::local()));
 
 #[cfg(feature = "docker")]
-conformance!(docker, async {
-    use outboard_testkit::supplied;
-    Place::new(SandboxConfig::docker(supplied("OUTBOARD_TEST_DOCKER_IMAGE")))
-        .variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"))
-});
+suite!(docker, crate::docker::subject());
 
 #[cfg(feature = "e2b")]
-async fn on_e2b() -> Place {
-    let cloud = outboard_testkit::e2b::E2bServer::start().await;
-    let place = Place::new(SandboxConfig::e2b("base"));
-    cloud
-        .env()
-        .into_iter()
-        .fold(place, |place, (name, value)| place.variable(name, value))
-        .keep(cloud)
-}
+suite!(e2b, on_e2b().await);
 
+// This kind does not know when a sandbox was last used.
 #[cfg(feature = "e2b")]
-conformance!(e2b, on_e2b());
-
-// This kind tells nothing of when a sandbox was last used.
-#[cfg(feature = "e2b")]
-crate::rig::tests_in! { on_e2b();
-    crate::conformance::restores { a_restored_database_destroys_nothing_on_a_node_without_notes }
+outboard_sandbox::conformance::tests! { on_e2b().await;
+    outboard_sandbox::conformance::restores { a_restored_database_destroys_nothing_on_a_node_without_last_uses }
 }
 
 #[cfg(feature = "kubernetes")]
-conformance!(kubernetes_as_root, crate::kubernetes_as_root::place(), slow_to_start);
+suite!(kubernetes_as_root, crate::kubernetes_as_root::subject(), without_restores);
 
 #[cfg(feature = "memory")]
-conformance!(memory, async { Place::new(SandboxConfig::memory()) }, without_programs);
+suite!(memory, Subject::new(SandboxConfig::memory()), without_programs);
+
+#[cfg(feature = "e2b")]
+async fn on_e2b() -> Subject {
+    let cloud = outboard_testkit::e2b::E2bServer::start().await;
+    let subject = Subject::new(SandboxConfig::e2b("base"));
+    let variables = cloud.env().into_iter();
+    variables.fold(subject, |subject, (name, value)| subject.variable(name, value)).keep(cloud)
+}

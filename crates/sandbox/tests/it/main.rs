@@ -1,7 +1,6 @@
 //! The sandbox crate, as its users see it.
 
 mod commands;
-mod conformance;
 mod dir;
 mod disk;
 #[cfg(feature = "docker")]
@@ -17,6 +16,6 @@ mod lifecycle;
 mod local;
 #[cfg(feature = "memory")]
 mod memory;
-mod rig;
+#[cfg(target_os = "linux")]
+mod own_driver;
 mod settings;
-mod table;

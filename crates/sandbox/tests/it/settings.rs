@@ -1,16 +1,15 @@
-use outboard_sandbox::{
-    Kind, Network, SandboxConfig, SandboxInfo, State,
-    unstable::{SandboxRecord, Workload, sized_for},
-};
+use outboard_sandbox::unstable::{SandboxRecord, Workload};
+use outboard_sandbox::{Kind, Network, SandboxConfig, SandboxInfo, Sandboxes, State};
 use serde_json::json;
 
 fn refusal(settings: serde_json::Value) -> String {
     match serde_json::from_value::<SandboxConfig>(settings) {
-        Ok(config) => config.validate().unwrap_err().to_string(),
+        Ok(config) => Sandboxes::new("unused").validate(&config).unwrap_err().to_string(),
         Err(error) => error.to_string(),
     }
 }
 
+#[cfg(all(feature = "docker", feature = "e2b", feature = "kubernetes", feature = "memory"))]
 #[test]
 fn wrong_and_unsupported_settings_are_refused_by_name() {
     for (settings, named) in [
@@ -73,15 +72,18 @@ fn values_of_variables_are_stored_and_never_shown() {
 
 #[test]
 fn a_workload_raises_only_caps_that_are_unset_and_in_force() {
+    let sandboxes = Sandboxes::new("unused");
+    let sized_for = |config: SandboxConfig, workload| {
+        sandboxes.profile(config.kind.unwrap()).sized_for(config, workload)
+    };
     let sized = sized_for(SandboxConfig::local().pids(100), Workload::Project);
     assert_eq!((sized.memory_mb, sized.pids), (Some(4096), Some(100)));
-    sized_for(SandboxConfig::kubernetes("a"), Workload::Project).validate().unwrap();
     assert_eq!(
         sized_for(SandboxConfig::docker("a").hardened(false), Workload::Project).memory_mb,
         None
     );
     for &kind in Kind::ALL {
-        sized_for(SandboxConfig::new().kind(kind), Workload::Project).validate().unwrap();
+        sandboxes.validate(&sized_for(SandboxConfig::new().kind(kind), Workload::Project)).unwrap();
     }
 }
 

@@ -40,7 +40,7 @@ function sessionForm(agents, models, schemas) {
   const agent = choice(agents.map(({ name }) => name));
   const [harness, kind] = [
     choice(valuesOf(schemas.Harness)),
-    choice(valuesOf(schemas.SandboxKind)),
+    choice(schemas.SandboxKind?.examples ?? []),
   ];
   const approval = h(
     "select",

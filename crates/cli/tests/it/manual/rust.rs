@@ -19,8 +19,13 @@ pub(super) const IMAGE_VARIABLE: &str = "OUTBOARD_TEST_BLOCK_IMAGE";
 
 pub(super) fn has_copy_of(block: &str) -> bool {
     let bare = |text: &str| text.split_whitespace().collect::<String>();
-    bare(include_str!("rust_blocks.rs"))
-        .contains(&bare(&block.replace(&format!("{IMAGE:?}"), "image()")))
+    let sources = [
+        include_str!("rust_blocks.rs"),
+        // The sandbox crate's tests run these two.
+        include_str!("../../../../sandbox/examples/driver.rs"),
+        include_str!("../../../../sandbox/tests/it/own_driver.rs"),
+    ];
+    bare(&sources.concat()).contains(&bare(&block.replace(&format!("{IMAGE:?}"), "image()")))
 }
 
 /// Runs `block` in the test environment that `place` makes, and asserts what it prints.

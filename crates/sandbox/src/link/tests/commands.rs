@@ -85,11 +85,10 @@ async fn input_is_given_whole_or_as_a_stream_and_may_be_left_unread() {
         let request = Exec { stdin: Stdin::Bytes(vec![0; 3_000_000]), ..shell(text) };
         assert_eq!(stdout(&outcome(&link, request, None).await.unwrap()), expected);
     }
-    let mut cat =
-        link.exec(Exec { stdin: Stdin::Stream, live: true, ..shell("cat") }, None).await.unwrap();
-    cat.stdin().write_all(b"ping").await.unwrap();
+    let (mut cat, mut input) = link.exec_with_input(Exec { live: true, ..shell("cat") }).await;
+    input.write_all(b"ping").await.unwrap();
     live_until(&mut cat, "ping").await;
-    cat.stdin().shutdown().await.unwrap();
+    input.shutdown().await.unwrap();
     assert_eq!(cat.finish().await.unwrap().exit_code, 0);
 }
 

@@ -2,12 +2,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
-async fn read(
-    link: &Link,
-    path: &str,
-    offset: u64,
-    length: Option<u64>,
-) -> Result<Vec<u8>, LinkError> {
+async fn read(link: &Client, path: &str, offset: u64, length: Option<u64>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     link.read(path, offset, length).await?.1.read_to_end(&mut bytes).await.unwrap();
     Ok(bytes)

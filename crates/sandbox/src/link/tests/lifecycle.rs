@@ -11,7 +11,7 @@ async fn a_command_is_rejoined_or_collected_after_a_cut_and_runs_once() {
     let mut execution = first.exec(request.clone(), id.clone()).await.unwrap();
     live_until(&mut execution, "1\n").await;
     first.close();
-    assert!(matches!(execution.finish().await, Err(LinkError::Disconnected(_))));
+    assert!(matches!(execution.finish().await, Err(Error::Disconnected(_))));
 
     let link = guest.link(2).await.unwrap();
     assert_eq!(link.welcome().operations, ["a"]);
@@ -60,7 +60,8 @@ async fn a_newer_lease_drops_the_older_backend_for_good() {
 async fn a_relay_carries_the_link_but_not_for_a_command() {
     let guest = Guest::start(&[]);
     let socket = guest.folder.path().join("socket");
-    let mut relay = tokio::process::Command::new(PROGRAM);
+    let program = guest::executable().unwrap();
+    let mut relay = tokio::process::Command::new(&program);
     let mut relay = relay
         .args(["relay", "--socket"])
         .arg(&socket)
@@ -69,12 +70,12 @@ async fn a_relay_carries_the_link_but_not_for_a_command() {
         .spawn()
         .unwrap();
     let pipe = tokio::io::join(relay.stdout.take().unwrap(), relay.stdin.take().unwrap());
-    let link = Link::connect(pipe, options(1, Policy::None)).await.unwrap();
+    let link = client(pipe).await.unwrap();
     assert_eq!(run(&link, "head -c 1000000 /dev/zero").await.len(), 1_000_000);
     assert_eq!(
-        run(&link, &format!("{PROGRAM} relay --socket {}", socket.display())).await,
+        run(&link, &format!("{} relay --socket {}", program.display(), socket.display())).await,
         "",
-        "no greeting"
+        "no handshake"
     );
     drop(link);
     assert!(relay.wait().await.unwrap().success());
@@ -88,7 +89,11 @@ async fn a_shutdown_naming_its_boot_or_sigterm_ends_the_guest_and_its_processes(
         let pid = run(&link, "setsid env -i sleep 600 >/dev/null & echo $!").await;
         match by_signal {
             true => guest.terminate(),
-            false => link.shutdown(link.boot()).await.unwrap(),
+            // The guest may be gone before its reply is read.
+            false => assert!(matches!(
+                link.shutdown(link.boot()).await,
+                Ok(()) | Err(Error::Disconnected(_))
+            )),
         }
         guest.exits().await;
         assert!(!any_alive(&pid));
@@ -111,7 +116,7 @@ async fn a_guest_without_a_backend_stays_for_an_uncollected_result_and_then_exit
 }
 
 #[tokio::test]
-async fn a_peer_that_cannot_be_traced_is_not_greeted() {
+async fn a_peer_that_cannot_be_traced_gets_no_handshake() {
     let (guest, _link) = Guest::linked().await;
     // The guest is paused until the child that connected is gone.
     let script = "import os, signal, socket, sys
@@ -127,8 +132,8 @@ print(peer.recv(8))";
     assert_eq!(output.stdout, b"b''\n", "{output:?}");
 }
 
-/// A link to something that greets properly and then answers every request with `answer`.
-async fn impostor(answer: Vec<u8>) -> Link {
+/// A link to something that completes the handshake and then answers every request with `answer`.
+async fn fake_guest(answer: Vec<u8>) -> Client {
     let (ours, theirs) = tokio::io::duplex(1 << 16);
     let (mut reader, mut writer) = tokio::io::split(theirs);
     let mux = Mux::new(Side::Guest);
@@ -147,7 +152,7 @@ async fn impostor(answer: Vec<u8>) -> Link {
             }
         }
     });
-    Link::connect(ours, options(1, Policy::None)).await.unwrap()
+    client(ours).await.unwrap()
 }
 
 fn framed(reply: &Reply) -> Vec<u8> {
@@ -162,27 +167,26 @@ async fn a_reply_that_is_too_long_malformed_or_out_of_place_ends_the_link() {
         skipped: Vec::new(),
     });
     for answer in [vec![0xff; 4], vec![1, 0, 0, 0, 0x7f], framed(&Reply::Done), framed(&too_many)] {
-        let link = impostor(answer).await;
+        let link = fake_guest(answer).await;
         let error = link.glob(Glob { pattern: "*".into(), limit: 1 }).await.unwrap_err();
-        assert!(matches!(error, LinkError::Protocol(_)) && link.is_closed(), "{error}");
+        assert!(error.to_string().contains("broke the protocol") && link.is_closed(), "{error}");
     }
 }
 
 #[tokio::test]
 async fn a_guest_of_another_version_is_recognised() {
     let pipe = tokio::io::join(&b"outboard\x63\0\0\0"[..], tokio::io::sink());
-    assert!(matches!(
-        Link::connect(pipe, options(1, Policy::None)).await,
-        Err(LinkError::Version { guest: 99 })
-    ));
+    let error = client(pipe).await.err().unwrap().to_string();
+    assert!(error.contains("another version of Outboard (protocol 99"), "{error}");
 }
 
 #[tokio::test]
 async fn a_request_of_a_later_release_is_refused_and_the_link_goes_on() {
-    let (_guest, link) = Guest::linked().await;
-    let stream = link.pipe.mux.open();
+    let guest = Guest::start(&[]);
+    let link = connect(guest.socket().await, 1, Policy::None, Arc::new(drop)).await.unwrap();
+    let stream = link.transport.mux.open();
     stream.send(&(None::<OperationId>, 127u8)).await.unwrap();
     let reply = stream.receive(&mut Vec::new(), 1000).await.unwrap();
     assert!(matches!(reply, Reply::Fault(fault) if fault.message.contains("earlier release")));
-    assert_eq!(run(&link, "echo on").await, "on\n");
+    assert_eq!(run(&Client(Arc::new(link)), "echo on").await, "on\n");
 }

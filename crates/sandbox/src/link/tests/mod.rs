@@ -1,5 +1,6 @@
 //! The real guest, run as a plain child process in a temporary folder.
 
+mod client;
 mod commands;
 mod files;
 mod lifecycle;
@@ -8,17 +9,19 @@ mod processes;
 
 use std::path::PathBuf;
 use std::process::{Child, Command as HostCommand, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
+use outboard_driver::{Pipe, guest, machine::fault_error};
 use outboard_guest::protocol::*;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
-use super::{Execution, Link, LinkError, LinkOptions};
+use self::client::{Client, Execution};
+use super::{Gateway, Link};
 use crate::egress::{Egress, Policy};
-use crate::machine::ExecEvent;
-
-const PROGRAM: &str = concat!(env!("OUT_DIR"), "/guest");
+use crate::{Error, Result};
 
 struct Guest {
     folder: TempDir,
@@ -29,7 +32,7 @@ impl Guest {
     fn start(arguments: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("workspace")).unwrap();
-        let mut command = HostCommand::new(PROGRAM);
+        let mut command = HostCommand::new(guest::executable().unwrap());
         command
             .env_clear()
             .stdout(Stdio::null())
@@ -42,21 +45,22 @@ impl Guest {
         Self { process: command.spawn().unwrap(), folder }
     }
 
-    async fn linked() -> (Self, Link) {
+    async fn linked() -> (Self, Client) {
         let guest = Self::start(&[]);
         let link = guest.link(1).await.unwrap();
         (guest, link)
     }
 
-    async fn link(&self, lease: u64) -> Result<Link, LinkError> {
-        self.link_with(options(lease, Policy::None)).await
+    async fn link(&self, lease: u64) -> Result<Client> {
+        self.link_with(lease, Policy::None).await
     }
 
-    async fn link_with(&self, options: LinkOptions) -> Result<Link, LinkError> {
-        let socket =
-            eventually(async || UnixStream::connect(self.folder.path().join("socket")).await.ok())
-                .await;
-        Link::connect(socket, options).await
+    async fn link_with(&self, lease: u64, policy: Policy) -> Result<Client> {
+        Ok(Client(Arc::new(connect(self.socket().await, lease, policy, Arc::new(drop)).await?)))
+    }
+
+    async fn socket(&self) -> UnixStream {
+        eventually(async || UnixStream::connect(self.folder.path().join("socket")).await.ok()).await
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -92,12 +96,13 @@ impl Drop for Guest {
     }
 }
 
-fn options(lease: u64, policy: Policy) -> LinkOptions {
-    LinkOptions {
-        hello: Hello { lease, env: Vec::new(), proxy: true },
-        egress: Egress::new(policy),
-        gateway: None,
-    }
+async fn connect(pipe: impl Pipe, lease: u64, policy: Policy, gateway: Gateway) -> Result<Link> {
+    let hello = Hello { lease, env: Vec::new(), proxy: true };
+    Link::connect(Box::new(pipe), hello, Egress::new(policy), gateway).await
+}
+
+async fn client(pipe: impl Pipe) -> Result<Client> {
+    Ok(Client(Arc::new(connect(pipe, 1, Policy::None, Arc::new(drop)).await?)))
 }
 
 async fn eventually<T>(mut check: impl AsyncFnMut() -> Option<T>) -> T {
@@ -114,15 +119,11 @@ fn shell(text: &str) -> Exec {
     Exec::new(Command::shell(text))
 }
 
-fn once(link: &Link, operation: &str) -> Option<OperationId> {
+fn once(link: &Client, operation: &str) -> Option<OperationId> {
     Some(OperationId { operation: operation.to_owned(), boot: link.boot().to_owned() })
 }
 
-async fn outcome(
-    link: &Link,
-    request: Exec,
-    op_id: Option<OperationId>,
-) -> Result<Outcome, LinkError> {
+async fn outcome(link: &Client, request: Exec, op_id: Option<OperationId>) -> Result<Outcome> {
     link.exec(request, op_id).await?.finish().await
 }
 
@@ -131,7 +132,7 @@ fn stdout(outcome: &Outcome) -> &str {
 }
 
 /// The output of a command that must succeed.
-async fn run(link: &Link, text: &str) -> String {
+async fn run(link: &Client, text: &str) -> String {
     let outcome = outcome(link, shell(text), None).await.unwrap();
     assert_eq!(outcome.exit_code, 0, "{text}: {}", outcome.stderr.head.escape_ascii());
     stdout(&outcome).to_owned()
@@ -140,7 +141,7 @@ async fn run(link: &Link, text: &str) -> String {
 async fn live_until(execution: &mut Execution, end: &str) -> String {
     let mut seen = String::new();
     while !seen.ends_with(end) {
-        let ExecEvent::Output(_, bytes) = execution.next().await.unwrap() else {
+        let Some(Reply::Output(_, bytes)) = execution.0.try_next().await.unwrap() else {
             panic!("it ended after {seen:?}")
         };
         seen += str::from_utf8(&bytes).unwrap();
@@ -149,11 +150,10 @@ async fn live_until(execution: &mut Execution, end: &str) -> String {
 }
 
 #[track_caller]
-fn fault<T>(result: Result<T, LinkError>, kind: FaultKind) -> String {
-    match result.err() {
-        Some(LinkError::Fault(fault)) if fault.kind == kind => fault.message,
-        other => panic!("expected {kind:?}, got {other:?}"),
-    }
+fn fault<T>(result: Result<T>, kind: FaultKind) -> String {
+    let error = result.err().unwrap_or_else(|| panic!("expected {kind:?}"));
+    assert_eq!(error.code(), fault_error(Fault::new(kind, "")).code(), "{error}");
+    error.to_string()
 }
 
 /// Whether any of the processes whose ids are listed exists, even as a zombie.

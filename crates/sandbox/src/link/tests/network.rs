@@ -1,5 +1,4 @@
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -45,7 +44,7 @@ async fn head(connection: &mut TcpStream) -> String {
     String::from_utf8(head).unwrap()
 }
 
-async fn proxy_of(link: &Link) -> SocketAddr {
+async fn proxy_of(link: &Client) -> SocketAddr {
     run(link, "printf %s ${HTTPS_PROXY#http://}").await.parse().unwrap()
 }
 
@@ -77,8 +76,8 @@ async fn a_tunnel_reaches_either_loopback_and_passes_on_a_half_close() {
 #[tokio::test]
 async fn a_stalled_tunnel_does_not_hold_up_commands() {
     let (_guest, link) = Guest::linked().await;
-    let deaf = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let mut tunnel = link.tunnel(deaf.local_addr().unwrap().port()).await.unwrap();
+    let stalled = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut tunnel = link.tunnel(stalled.local_addr().unwrap().port()).await.unwrap();
     while tokio::time::timeout(Duration::from_millis(100), tunnel.write_all(&[0; 1 << 16]))
         .await
         .is_ok()
@@ -100,8 +99,8 @@ async fn the_proxy_connects_to_what_is_named_and_says_why_it_refuses_the_rest() 
         (Policy::Web, by_name, Some("private address")),
         (Policy::Web, format!("[::ffff:127.0.0.1]:{port}"), Some("private address")),
     ] {
-        let link = guest.link_with(options(1, policy)).await.unwrap();
-        let command = link.exec(Exec { stdin: Stdin::Stream, ..shell("cat") }, None).await.unwrap();
+        let link = guest.link_with(1, policy).await.unwrap();
+        let (command, mut input) = link.exec_with_input(shell("cat")).await;
         let proxy = proxy_of(&link).await;
         let (connection, answer) = ask(proxy, &format!("CONNECT {target}")).await;
         let Some(reason) = refusal else {
@@ -118,7 +117,7 @@ async fn the_proxy_connects_to_what_is_named_and_says_why_it_refuses_the_rest() 
                 "{status}"
             );
         }
-        command.stdin().shutdown().await.unwrap();
+        input.shutdown().await.unwrap();
         assert!(
             matches!(&*command.finish().await.unwrap().refusals, [only] if only.contains(reason))
         );
@@ -130,7 +129,7 @@ async fn plain_requests_are_passed_on_and_each_one_on_a_connection_is_checked() 
     let guest = Guest::start(&[]);
     let listener = TcpListener::bind(HOST).await.unwrap();
     let server = listener.local_addr().unwrap();
-    let link = guest.link_with(options(1, allow(server))).await.unwrap();
+    let link = guest.link_with(1, allow(server)).await.unwrap();
     let proxy = proxy_of(&link).await;
     let mut client = TcpStream::connect(proxy).await.unwrap();
     let headers = "Host: other\r\nProxy-Connection: keep-alive\r\nContent-Length: 2";
@@ -162,7 +161,7 @@ async fn plain_requests_are_passed_on_and_each_one_on_a_connection_is_checked() 
 }
 
 #[tokio::test]
-async fn connections_made_while_the_backend_is_away_wait_for_the_next() {
+async fn connections_made_while_the_backend_is_disconnected_wait_for_the_next() {
     let (guest, link) = Guest::linked().await;
     let gateway = ("127.0.0.1", link.welcome().gateway_port);
     link.close();
@@ -175,19 +174,16 @@ async fn connections_made_while_the_backend_is_away_wait_for_the_next() {
             .then_some(connection)
     })
     .await;
-    let gateway: crate::link::Gateway = Arc::new(|tunnel| drop(tokio::spawn(echo(tunnel))));
-    let _link = guest
-        .link_with(LinkOptions { gateway: Some(gateway), ..options(2, Policy::None) })
-        .await
-        .unwrap();
+    let gateway: Gateway = Arc::new(|tunnel| drop(tokio::spawn(echo(tunnel))));
+    let _link = connect(guest.socket().await, 2, Policy::None, gateway).await.unwrap();
     assert_eq!(exchange(held, "ping").await, "ping");
 }
 
 #[tokio::test]
-async fn more_connections_than_the_limit_take_turns() {
+async fn more_connections_than_the_limit_are_queued() {
     let guest = Guest::start(&[]);
     let server = echo_server(HOST).await;
-    let link = guest.link_with(options(1, allow(server))).await.unwrap();
+    let link = guest.link_with(1, allow(server)).await.unwrap();
     let proxy = proxy_of(&link).await;
     let clients = (0..300).map(|_| async {
         exchange(ask(proxy, &format!("CONNECT {server}")).await.0, "ping").await

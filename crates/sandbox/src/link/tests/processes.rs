@@ -10,11 +10,16 @@ fn from(process: &Process, from: Option<u64>, max_bytes: u32) -> ReadLog {
     }
 }
 
-async fn exited(link: &Link) -> Process {
+async fn exited(link: &Client) -> Process {
     let mut watch = link.watch_processes().await.unwrap();
     loop {
-        if let Some(process) =
-            watch.next().await.unwrap().unwrap().pop().filter(|process| process.exit_code.is_some())
+        if let Some(process) = watch
+            .try_next()
+            .await
+            .unwrap()
+            .unwrap()
+            .pop()
+            .filter(|process| process.exit_code.is_some())
         {
             return process;
         }
@@ -36,10 +41,10 @@ async fn a_process_outlives_its_backend_and_its_exit_is_kept_until_acknowledged(
     assert_eq!(link.spawn(request, once(&link, "spawn")).await.unwrap(), process);
     link.input(&process.id, b"a\n".to_vec(), false, once(&link, "input")).await.unwrap();
     let mut follow = link.follow(from(&process, Some(0), 100)).await.unwrap();
-    assert_eq!(follow.next().await.unwrap().unwrap().bytes, b"a\n");
+    assert_eq!(follow.try_next().await.unwrap().unwrap().bytes, b"a\n");
     link.input(&process.id, b"b\n".to_vec(), true, None).await.unwrap();
     let mut rest = Vec::new();
-    while let Some(log) = follow.next().await.unwrap() {
+    while let Some(log) = follow.try_next().await.unwrap() {
         rest.extend(log.bytes);
     }
     assert_eq!(rest, b"b\ndone\n");
@@ -76,7 +81,7 @@ async fn a_lossless_log_makes_the_process_wait_for_its_reader() {
     };
     let process = link.spawn(request, None).await.unwrap();
     let (mut follow, mut read) = (link.follow(from(&process, Some(0), 1 << 20)).await.unwrap(), 0);
-    while let Some(log) = follow.next().await.unwrap() {
+    while let Some(log) = follow.try_next().await.unwrap() {
         assert!(log.offset == read && log.total - read < 200_000);
         read = log.next();
         link.trim(&process.id, read).await.unwrap();
@@ -93,7 +98,7 @@ async fn stopping_a_process_ends_its_children_even_after_it_has_exited() {
             .follow(from(&process, Some(0), 100))
             .await
             .unwrap()
-            .next()
+            .try_next()
             .await
             .unwrap()
             .unwrap()

@@ -1,7 +1,9 @@
 //! Repositories that the agent makes further in.
 
+use outboard_sandbox::conformance::until;
+
 use super::{GIT, User};
-use crate::{commands::run, rig::until};
+use crate::commands::run;
 
 pub(super) async fn a_new_repository_loses_its_hooks_and_commands_and_still_works(user: User) {
     user.sh("repo project");

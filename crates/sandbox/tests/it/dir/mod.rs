@@ -7,10 +7,9 @@ mod writable;
 
 use std::{os::unix::process::CommandExt, path::PathBuf, process::Command, sync::Arc};
 
+use outboard_sandbox::conformance::Events;
 use outboard_sandbox::{Kind, Sandbox, SandboxConfig, SandboxEvent, Sandboxes};
 use tempfile::TempDir;
-
-use crate::rig::Heard;
 
 /// Docker refuses a folder of root's.
 const OWNER_IN_DOCKER: u32 = 4242;
@@ -27,15 +26,16 @@ struct User {
     config: SandboxConfig,
     root: PathBuf,
     sandboxes: Sandboxes,
-    heard: Arc<Heard>,
+    events: Arc<Events>,
     _folder: TempDir,
 }
 
 impl User {
     fn new(config: SandboxConfig) -> Self {
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
-        let (root, heard) = (folder.path().canonicalize().unwrap(), Arc::<Heard>::default());
-        let user = Self { sandboxes: backend(&root, &heard), config, root, heard, _folder: folder };
+        let (root, events) = (folder.path().canonicalize().unwrap(), Arc::<Events>::default());
+        let user =
+            Self { sandboxes: backend(&root, &events), config, root, events, _folder: folder };
         std::os::unix::fs::chown(&user.root, user.id(), user.id()).unwrap();
         user.sh("mkdir home");
         user
@@ -52,7 +52,7 @@ impl User {
     /// Leaves the sandboxes as a killed backend would, and starts the next.
     async fn crash(&mut self) {
         self.sandboxes.detach().await;
-        self.sandboxes = backend(&self.root, &self.heard);
+        self.sandboxes = backend(&self.root, &self.events);
     }
 
     fn in_dir(&self, dir: &str) -> SandboxConfig {
@@ -122,7 +122,7 @@ impl User {
             SandboxEvent::Warning { code, message, .. } if code == wanted => Some(message),
             _ => None,
         };
-        self.heard.of(sandbox).into_iter().filter_map(message).collect()
+        self.events.of(sandbox).into_iter().filter_map(message).collect()
     }
 }
 
@@ -132,8 +132,8 @@ impl Drop for User {
     }
 }
 
-fn backend(root: &std::path::Path, heard: &Arc<Heard>) -> Sandboxes {
-    let mut builder = Sandboxes::builder(root.join("data")).observer(heard.clone());
+fn backend(root: &std::path::Path, events: &Arc<Events>) -> Sandboxes {
+    let mut builder = Sandboxes::builder(root.join("data")).observer(events.clone());
     builder = builder.variable("HOME", root.join("home").to_string_lossy());
     for unset in ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_TEMPLATE_DIR"] {
         builder = builder.variable(unset, "");

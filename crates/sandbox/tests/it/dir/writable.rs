@@ -1,7 +1,9 @@
 //! `git_writable`.
 
+use outboard_sandbox::conformance::until;
+
 use super::{GIT, User, all_refused, notes_on};
-use crate::{commands::run, rig::until};
+use crate::commands::run;
 
 pub(super) async fn commits_work_but_settings_and_hooks_stay_read_only(user: User) {
     user.sh("repo library; repo project; cd project; git worktree add -q ../tree

@@ -1,11 +1,7 @@
-use outboard_testkit::supplied;
+use super::{Backend, config, subject};
+use crate::commands::run;
 
-use super::{Backend, config};
-use crate::{commands::run, rig::Place};
-
-crate::disk::disk_tests!(async {
-    Place::new(config()).variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"))
-});
+crate::disk::disk_tests!(subject());
 
 /// Without "no new privileges" the guest may install no filter.
 #[tokio::test(flavor = "multi_thread")]

@@ -1,14 +1,10 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use outboard_sandbox::{Error, Health, Kind};
 use outboard_testkit::supplied;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, UnixStream},
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, UnixStream};
 
 use super::{Backend, config, sh, traces};
 use crate::commands::{refused, run};
@@ -106,12 +102,12 @@ async fn over_tcp_a_create_whose_answer_is_lost_is_undone_and_not_repeated() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_a_daemon_made_before_it_went_away_is_removed_with_the_sandbox() {
-    let is_away = Arc::new(AtomicBool::new(true));
-    let backend = Backend::at(&lossy_way_to_the_daemon(is_away.clone()).await.0);
+    let is_unreachable = Arc::new(AtomicBool::new(true));
+    let backend = Backend::at(&lossy_way_to_the_daemon(is_unreachable.clone()).await.0);
     let sandbox = backend.create(config()).await;
     sandbox.exec("true").await.unwrap_err();
     assert_ne!(traces(&sandbox), "");
-    is_away.store(false, Ordering::SeqCst);
+    is_unreachable.store(false, Ordering::SeqCst);
     sandbox.delete().await.unwrap();
     assert_eq!(traces(&sandbox), "");
 }

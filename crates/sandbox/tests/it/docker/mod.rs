@@ -11,6 +11,7 @@ mod roots;
 use std::{process::Command, sync::Arc};
 
 use async_trait::async_trait;
+use outboard_sandbox::conformance::Subject;
 use outboard_sandbox::{Observer, Progress, Sandbox, SandboxConfig, SandboxEvent, Sandboxes};
 use outboard_testkit::supplied;
 use parking_lot::Mutex;
@@ -19,15 +20,15 @@ use tempfile::TempDir;
 /// A backend. Its sandboxes are deleted when it is dropped.
 struct Backend {
     sandboxes: Sandboxes,
-    progress: Arc<Heard>,
+    progress: Arc<ProgressLog>,
     folder: TempDir,
 }
 
 #[derive(Default)]
-struct Heard(Mutex<Vec<Progress>>);
+struct ProgressLog(Mutex<Vec<Progress>>);
 
 #[async_trait]
-impl Observer for Heard {
+impl Observer for ProgressLog {
     async fn observe(&self, _: &str, _: SandboxEvent) -> outboard_sandbox::Result<()> {
         Ok(())
     }
@@ -43,11 +44,11 @@ impl Backend {
     }
 
     fn at(host: &str) -> Self {
-        let (folder, progress) = (tempfile::tempdir().unwrap(), Arc::<Heard>::default());
+        let (folder, progress) = (tempfile::tempdir().unwrap(), Arc::<ProgressLog>::default());
         Self { sandboxes: open(&folder, host, &progress), progress, folder }
     }
 
-    /// Lets go of its sandboxes and takes them up again, as a new process would.
+    /// Detaches from its sandboxes and opens them again, as a new process would.
     async fn restart(&mut self) {
         self.sandboxes.detach().await;
         self.sandboxes = open(&self.folder, &supplied("OUTBOARD_TEST_DOCKER_HOST"), &self.progress);
@@ -72,9 +73,13 @@ impl Drop for Backend {
     }
 }
 
-fn open(folder: &TempDir, host: &str, progress: &Arc<Heard>) -> Sandboxes {
+fn open(folder: &TempDir, host: &str, progress: &Arc<ProgressLog>) -> Sandboxes {
     let builder = Sandboxes::builder(folder.path().join("data")).observer(progress.clone());
     builder.variable("DOCKER_HOST", host).build()
+}
+
+pub(crate) fn subject() -> Subject {
+    Subject::new(config()).variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"))
 }
 
 fn config() -> SandboxConfig {

@@ -1,17 +1,11 @@
 //! What an image's root file system means for commands.
 
 use outboard_sandbox::SandboxConfig;
+use outboard_sandbox::conformance::Fixture;
 use outboard_testkit::supplied;
 
-use super::{config, sh};
-use crate::{
-    commands::{refused, run},
-    rig::{Place, Rig},
-};
-
-fn place() -> Place {
-    Place::new(config()).variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"))
-}
+use super::sh;
+use crate::commands::{refused, run};
 
 /// The tests' image after a script has run in it, with more variables. It is removed when dropped.
 struct Image(String);
@@ -38,10 +32,10 @@ impl Drop for Image {
 
 #[tokio::test]
 async fn a_pruned_container_with_a_writable_root_is_set_up_again_and_that_is_told() {
-    let test = async |rig: &Rig| {
+    let test = async |fixture: &Fixture| {
         let setup = "echo x >>runs; touch /usr/local/installed; test ! -e broken";
-        let sandbox = rig.create(rig.config().hardened(false).setup(setup)).await;
-        let read_only = rig.create(rig.config().setup("echo x >>runs")).await;
+        let sandbox = fixture.create(fixture.config().hardened(false).setup(setup)).await;
+        let read_only = fixture.create(fixture.config().setup("echo x >>runs")).await;
         let runs = "ls /usr/local/installed >/dev/null && wc -l <runs";
         let prune = async |sandbox: &outboard_sandbox::Sandbox| {
             sandbox.sleep().await.unwrap();
@@ -49,7 +43,10 @@ async fn a_pruned_container_with_a_writable_root_is_set_up_again_and_that_is_tol
         };
         run(&sandbox, "true").await;
         sandbox.sleep().await.unwrap();
-        assert_eq!((&*run(&sandbox, runs).await, rig.heard.warnings(&sandbox).len()), ("1", 0));
+        assert_eq!(
+            (&*run(&sandbox, runs).await, fixture.events.warnings(&sandbox).len()),
+            ("1", 0)
+        );
 
         prune(&sandbox).await;
         assert_eq!(run(&sandbox, &format!("touch broken; {runs}")).await, "2");
@@ -57,16 +54,18 @@ async fn a_pruned_container_with_a_writable_root_is_set_up_again_and_that_is_tol
         assert_eq!(run(&sandbox, runs).await, "3");
         sandbox.sleep().await.unwrap();
         assert_eq!(run(&sandbox, runs).await, "3");
-        let [first, second] = &rig.heard.warnings(&sandbox)[..] else { panic!("not told twice") };
+        let [first, second] = &fixture.events.warnings(&sandbox)[..] else {
+            panic!("not reported twice")
+        };
         assert!(first.starts_with("sandbox_root_lost") && first.contains("`setup` has run again"));
         assert!(second.contains("failed with exit code 1"), "{second}");
 
         run(&read_only, "true").await;
         prune(&read_only).await;
         assert_eq!(run(&read_only, "wc -l <runs").await, "1");
-        assert_eq!(rig.heard.warnings(&read_only), [""; 0]);
+        assert_eq!(fixture.events.warnings(&read_only), [""; 0]);
     };
-    place().run(test).await;
+    super::subject().run(test).await;
 }
 
 #[tokio::test]
@@ -75,30 +74,30 @@ async fn an_images_read_only_install_folders_move_home_and_its_identity_stays() 
         "git config --system user.name Image; git config --system user.email image@a.test; mkdir -p /go/pkg/mod",
         "GEM_HOME=/usr/local/bundle GOPATH=/go CARGO_HOME=/usr/local/cargo PNPM_HOME=/tmp/pnpm",
     );
-    let test = async |rig: &Rig| {
-        let sandbox = rig.create(image.config()).await;
+    let test = async |fixture: &Fixture| {
+        let sandbox = fixture.create(image.config()).await;
         let folders =
             "echo $GEM_HOME $GEM_PATH $GOPATH $GOMODCACHE $CARGO_HOME $PNPM_HOME | sed s,$HOME,~,g";
         let expected = "~/.local/share/gem /usr/local/bundle: ~/go /go/pkg/mod ~/.cargo /tmp/pnpm";
         assert_eq!(run(&sandbox, folders).await, expected);
         assert_eq!(run(&sandbox, "git config user.name").await, "Image");
-        let writable = rig.create(image.config().hardened(false)).await;
+        let writable = fixture.create(image.config().hardened(false)).await;
         assert_eq!(run(&writable, "echo $GOPATH $PIP_BREAK_SYSTEM_PACKAGES").await, "/go");
     };
-    place().run(test).await;
+    super::subject().run(test).await;
 }
 
 #[tokio::test]
 async fn an_image_without_git_lfs_is_named_and_never_commits_a_file_raw() {
     let image = Image::after("rm /usr/bin/git-lfs /etc/gitconfig", "A=b");
-    let test = async |rig: &Rig| {
-        let user = crate::git_settings::User::new(rig);
+    let test = async |fixture: &Fixture| {
+        let user = crate::git_settings::User::new(fixture);
         user.sh(crate::git_settings::WITH_LFS);
-        let sandbox = rig.create(image.config().dir(user.project()).git_writable(true)).await;
+        let sandbox = fixture.create(image.config().dir(user.project()).git_writable(true)).await;
         assert_eq!(run(&sandbox, "git status -s").await, "");
-        assert!(rig.heard.warnings(&sandbox).concat().starts_with("git_lfs_missing"));
+        assert!(fixture.events.warnings(&sandbox).concat().starts_with("git_lfs_missing"));
         refused(&sandbox, "echo more >>a.bin; git commit -am b", "git-lfs: not found").await;
         assert_eq!(user.sh("git rev-list --count HEAD"), "1");
     };
-    place().run(test).await;
+    super::subject().run(test).await;
 }

@@ -5,24 +5,23 @@ mod settings;
 
 use std::{path::PathBuf, process::Command};
 
+use outboard_sandbox::conformance::{Fixture, Subject};
 use outboard_sandbox::{Sandbox, SandboxConfig};
 use tempfile::TempDir;
-
-use crate::rig::{Place, Rig};
 
 /// Commits the file `a.bin` to LFS.
 pub(crate) const WITH_LFS: &str =
     "git lfs install; git init -q; git lfs track '*.bin'; echo one >a.bin
     touch -d @1000000000 a.bin; git add -A; git -c user.name=A -c user.email=a@a.test commit -qm a";
 
-/// Someone with a home folder and, beside it, a project. The rig's backend runs as them.
+/// Someone with a home folder and, beside it, a project. The fixture's backend runs as them.
 pub(crate) struct User {
     root: PathBuf,
     _folder: TempDir,
 }
 
 impl User {
-    pub(crate) fn new(rig: &Rig) -> Self {
+    pub(crate) fn new(fixture: &Fixture) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let user = Self { root: folder.path().canonicalize().unwrap(), _folder: folder };
         for name in ["home", "project"] {
@@ -34,17 +33,17 @@ impl User {
                 std::os::unix::fs::chown(path, Some(4242), Some(4242)).unwrap();
             }
         }
-        user.set_variables(rig, &[]);
+        user.set_variables(fixture, &[]);
         user
     }
 
     /// Starts a backend with these variables, and none other of git's.
-    fn set_variables(&self, rig: &Rig, variables: &[(&str, &str)]) {
+    fn set_variables(&self, fixture: &Fixture, variables: &[(&str, &str)]) {
         let roles = ["AUTHOR", "COMMITTER"].into_iter();
         let identity =
             roles.flat_map(|role| ["NAME", "EMAIL"].map(|it| format!("GIT_{role}_{it}")));
         let others = ["EMAIL", "GIT_CONFIG_COUNT", "GIT_CONFIG_GLOBAL", "XDG_CONFIG_HOME"];
-        rig.start(|builder| {
+        fixture.start(|builder| {
             let unset = identity.chain(others.map(String::from));
             let builder = unset
                 .fold(builder, |builder, name| builder.variable(name, ""))
@@ -75,14 +74,14 @@ impl User {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
-    async fn sandbox(&self, rig: &Rig, git_writable: bool) -> Sandbox {
-        rig.create(rig.config().dir(self.project()).git_writable(git_writable)).await
+    async fn sandbox(&self, fixture: &Fixture, git_writable: bool) -> Sandbox {
+        fixture.create(fixture.config().dir(self.project()).git_writable(git_writable)).await
     }
 }
 
 macro_rules! cases {
-    ($place:expr) => {
-        crate::rig::tests_in! { async { $place };
+    ($subject:expr) => {
+        outboard_sandbox::conformance::tests! { $subject;
             crate::git_settings::settings {
                 the_identity_is_the_one_that_git_resolves_for_the_folder,
                 projects_in_a_folder_get_their_conditional_settings,
@@ -90,7 +89,7 @@ macro_rules! cases {
                 credentials_and_commands_stay_outside,
                 a_repositorys_signing_and_file_monitor_do_not_get_in_the_way,
                 an_agent_cannot_choose_the_file_that_is_copied_in,
-                settings_that_git_cannot_read_are_told_of,
+                settings_that_git_cannot_read_are_reported,
             }
             crate::git_settings::lfs {
                 lfs_works_in_a_subfolder_and_a_worktree,
@@ -105,21 +104,14 @@ macro_rules! cases {
 mod local {
     use super::*;
 
-    cases!(Place::new(SandboxConfig::local()));
+    cases!(Subject::new(SandboxConfig::local()));
 
-    crate::rig::tests_in! { async { Place::new(SandboxConfig::local()) };
+    outboard_sandbox::conformance::tests! { Subject::new(SandboxConfig::local());
         crate::git_settings::lfs { git_lfs_is_found_outside_the_systems_folders }
     }
 }
 
 #[cfg(feature = "docker")]
 mod docker {
-    use outboard_testkit::supplied;
-
-    use super::*;
-
-    cases!(
-        Place::new(SandboxConfig::docker(supplied("OUTBOARD_TEST_DOCKER_IMAGE")))
-            .variable("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"))
-    );
+    cases!(crate::docker::subject());
 }

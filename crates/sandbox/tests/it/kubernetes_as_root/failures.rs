@@ -1,11 +1,11 @@
 //! Sandboxes that do not start.
 
+use outboard_sandbox::conformance::{Fixture, state, until};
 use outboard_sandbox::{KubernetesSettings, Sandbox, SandboxConfig, State};
 use outboard_testkit::supplied;
 use serde_json::json;
 
 use super::{kubeconfig, kubectl, settings, start_with_kubeconfig, unique};
-use crate::rig::{Rig, state, until};
 
 /// Checks that the failure has all these words, and that the sandbox counts as never started.
 async fn fails(sandbox: Sandbox, words: &[&str]) {
@@ -17,12 +17,16 @@ async fn fails(sandbox: Sandbox, words: &[&str]) {
     assert_eq!(state(&sandbox).await, State::None, "{error}");
 }
 
-async fn sandbox_with(rig: &Rig, settings: KubernetesSettings, config: SandboxConfig) -> Sandbox {
-    rig.start(|builder| builder.kubernetes(settings)).create(config).await.unwrap()
+async fn sandbox_with(
+    fixture: &Fixture,
+    settings: KubernetesSettings,
+    config: SandboxConfig,
+) -> Sandbox {
+    fixture.start(|builder| builder.kubernetes(settings)).create(config).await.unwrap()
 }
 
-pub(super) async fn a_cluster_that_cannot_be_used_is_named(rig: &Rig) {
-    let unwelcome = sandbox_with(rig, settings().namespace("outboard"), rig.config()).await;
+pub(super) async fn a_cluster_that_cannot_be_used_is_named(fixture: &Fixture) {
+    let unwelcome = sandbox_with(fixture, settings().namespace("outboard"), fixture.config()).await;
     fails(unwelcome, &["serviceaccount:outboard:outboard", "cannot get", "rbac.yaml"]).await;
 
     let mut stranger = kubeconfig();
@@ -38,16 +42,17 @@ pub(super) async fn a_cluster_that_cannot_be_used_is_named(rig: &Rig) {
         (absent.to_string(), "refused"),
         ("users: [{token: s3cret".to_owned(), "not a kubeconfig"),
     ] {
-        start_with_kubeconfig(rig, &text);
-        fails(rig.sandbox().await, &[words, "KUBECONFIG"]).await;
+        start_with_kubeconfig(fixture, &text);
+        fails(fixture.sandbox().await, &[words, "KUBECONFIG"]).await;
     }
 }
 
-pub(super) async fn a_pod_that_is_not_admitted_names_the_setting(rig: &Rig) {
-    fails(rig.create(rig.config().hardened(false)).await, &["restricted", "`hardened`"]).await;
-    let mut imageless = rig.config();
+pub(super) async fn a_pod_that_is_not_admitted_names_the_setting(fixture: &Fixture) {
+    fails(fixture.create(fixture.config().hardened(false)).await, &["restricted", "`hardened`"])
+        .await;
+    let mut imageless = fixture.config();
     imageless.image = None;
-    let refusal = rig.sandboxes().create(imageless).await.unwrap_err().to_string();
+    let refusal = fixture.sandboxes().create(imageless).await.unwrap_err().to_string();
     assert!(refusal.contains("needs an image"), "{refusal}");
 
     let template = |spec| settings().pod_template(json!({"spec": spec}));
@@ -56,27 +61,27 @@ pub(super) async fn a_pod_that_is_not_admitted_names_the_setting(rig: &Rig) {
         (template(json!({"nodeSelecter": {}})), ["spec.nodeSelecter", "`pod_template`"]),
         (template(json!({"hostNetwork": true})), ["`pod_template.spec.hostNetwork`", "leave it"]),
     ] {
-        fails(sandbox_with(rig, settings, rig.config()).await, &words).await;
+        fails(sandbox_with(fixture, settings, fixture.config()).await, &words).await;
     }
 }
 
-pub(super) async fn a_pod_that_cannot_start_names_the_cause(rig: &Rig) {
+pub(super) async fn a_pod_that_cannot_start_names_the_cause(fixture: &Fixture) {
     let hasty = || settings().pending_seconds(0);
     let nowhere = json!({"spec": {"nodeSelector": {"pool": "absent"}}});
-    let missing_image = rig.config().image("localhost/absent:test");
+    let missing_image = fixture.config().image("localhost/absent:test");
     let cases = [
         (settings(), missing_image, ["localhost/absent:test cannot be pulled", "`image`"]),
-        (hasty().pod_template(nowhere), rig.config(), ["cannot be scheduled", "node affinity"]),
-        (hasty().storage_class("absent"), rig.config(), ["cannot be bound", "`storage_class`"]),
-        (hasty().storage_size("900Ti"), rig.config(), ["cannot be bound", "`storage_size`"]),
+        (hasty().pod_template(nowhere), fixture.config(), ["cannot be scheduled", "node affinity"]),
+        (hasty().storage_class("absent"), fixture.config(), ["cannot be bound", "`storage_class`"]),
+        (hasty().storage_size("900Ti"), fixture.config(), ["cannot be bound", "`storage_size`"]),
     ];
     let attempts = cases.map(async |(settings, config, words)| {
-        fails(sandbox_with(rig, settings, config).await, &words).await;
+        fails(sandbox_with(fixture, settings, config).await, &words).await;
     });
     futures_util::future::join_all(attempts).await;
 }
 
-pub(super) async fn a_namespace_must_have_the_network_policy(rig: &Rig) {
+pub(super) async fn a_namespace_must_have_the_network_policy(fixture: &Fixture) {
     let namespace = unique();
     kubectl(&format!("create namespace {namespace}"));
     let rbac = include_str!("../../../../../deploy/kubernetes/rbac.yaml");
@@ -84,17 +89,17 @@ pub(super) async fn a_namespace_must_have_the_network_policy(rig: &Rig) {
     kubectl(&format!("apply -f - <<'END'\n{rbac}END"));
     // The pod would be refused, so no attempt gets further than the policy.
     let there = settings().namespace(&namespace).pod_template(json!({"spec": {"hostPID": true}}));
-    let sandbox = sandbox_with(rig, there.clone(), rig.config()).await;
+    let sandbox = sandbox_with(fixture, there.clone(), fixture.config()).await;
     // The API server learns of a role a moment after it is stored.
     until(async || !sandbox.exec("true").await.unwrap_err().to_string().contains("rbac.yaml"))
         .await;
     fails(sandbox, &["has no NetworkPolicy", "network-policy.yaml"]).await;
 
     let admin = supplied("OUTBOARD_TEST_KUBECONFIG");
-    rig.start(|builder| builder.kubernetes(there).variable("KUBECONFIG", admin));
-    fails(rig.sandbox().await, &["hostPID"]).await;
+    fixture.start(|builder| builder.kubernetes(there).variable("KUBECONFIG", admin));
+    fails(fixture.sandbox().await, &["hostPID"]).await;
     let opening = json!({"spec": {"egress": [{}]}});
     kubectl(&format!("patch networkpolicy -n {namespace} outboard-sandboxes -p '{opening}'"));
-    fails(rig.sandbox().await, &["does not deny all traffic"]).await;
+    fails(fixture.sandbox().await, &["does not deny all traffic"]).await;
     kubectl(&format!("delete namespace {namespace} --wait=false"));
 }

@@ -1,18 +1,17 @@
 //! The Kubernetes sandbox, on a real cluster, with just the rights that the manifests give.
 
+mod disruptions;
 mod failures;
 mod pods;
-mod upsets;
 
 use std::process::Command;
 
+use outboard_sandbox::conformance::{Fixture, Subject, tests};
 use outboard_sandbox::{KubernetesSettings, Sandbox, SandboxConfig};
 use outboard_testkit::supplied;
 use serde_json::Value;
 
-use crate::rig::{Place, Rig, tests_in};
-
-tests_in! { place();
+tests! { subject();
     pods {
         a_pod_is_hardened_and_shows_no_secret,
         sleep_deletes_the_pod_and_deleting_leaves_nothing,
@@ -27,11 +26,11 @@ tests_in! { place();
         a_pod_that_cannot_start_names_the_cause,
         a_namespace_must_have_the_network_policy,
     }
-    upsets {
+    disruptions {
         an_evicted_pod_is_a_sandbox_that_slept,
-        a_command_is_rejoined_after_the_api_server_has_been_away,
+        a_command_is_rejoined_after_an_outage_of_the_api_server,
         files_in_another_cluster_are_not_taken_for_lost,
-        a_thawed_owner_cannot_touch_the_next_ones_pod,
+        a_resumed_owner_cannot_touch_the_next_ones_pod,
     }
 }
 
@@ -52,12 +51,13 @@ impl Drop for Inspector {
     }
 }
 
-pub(crate) async fn place() -> Place {
+pub(crate) fn subject() -> Subject {
     let label = unique();
-    Place::new(SandboxConfig::kubernetes(supplied("OUTBOARD_TEST_KUBERNETES_IMAGE")))
+    let inspector = Inspector { label: label.clone() };
+    Subject::new(SandboxConfig::kubernetes(supplied("OUTBOARD_TEST_KUBERNETES_IMAGE")))
         .variable("KUBECONFIG", supplied("OUTBOARD_TEST_BACKEND_KUBECONFIG"))
-        .label(&label)
-        .keep(Inspector { label })
+        .configure(move |builder| builder.label(&label))
+        .keep(inspector)
 }
 
 #[test]
@@ -106,8 +106,8 @@ fn kubeconfig() -> Value {
 }
 
 /// Starts a backend that has this as its kubeconfig.
-fn start_with_kubeconfig(rig: &Rig, text: &str) {
-    let path = rig.data_dir().join(unique());
+fn start_with_kubeconfig(fixture: &Fixture, text: &str) {
+    let path = fixture.data_dir().join(unique());
     std::fs::write(&path, text).unwrap();
-    rig.start(|builder| builder.variable("KUBECONFIG", path.to_str().unwrap()));
+    fixture.start(|builder| builder.variable("KUBECONFIG", path.to_str().unwrap()));
 }

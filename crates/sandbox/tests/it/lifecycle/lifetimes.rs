@@ -1,36 +1,42 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
+use outboard_sandbox::conformance::{Fixture, sh, state, until};
 use outboard_sandbox::{Error, Sandboxes, State};
 
 use super::has_disk;
-use crate::rig::{Rig, sh, state, until};
 
 async fn is_empty(sandboxes: &Sandboxes) -> bool {
     sandboxes.list(None, 1).await.unwrap().is_empty()
 }
 
-pub(crate) async fn an_unused_sandbox_leaves_no_trace_and_bad_input_starts_nothing(rig: &Rig) {
-    let sandbox = rig.sandboxes().temporary(rig.config());
+pub(crate) async fn an_unused_sandbox_leaves_no_trace_and_bad_input_starts_nothing(
+    fixture: &Fixture,
+) {
+    let sandbox = fixture.sandboxes().temporary(fixture.config());
     assert_eq!(state(&sandbox).await, State::None);
     assert!(sandbox.exec("a\0b").await.unwrap_err().is_bad_input());
     assert!(sandbox.read_file("").await.unwrap_err().is_bad_input());
     assert!(sandbox.port_url(0).await.unwrap_err().is_bad_input());
     drop(sandbox);
-    let error =
-        rig.sandboxes().temporary(rig.config().dir("/no/such")).exec("true").await.unwrap_err();
+    let error = fixture
+        .sandboxes()
+        .temporary(fixture.config().dir("/no/such"))
+        .exec("true")
+        .await
+        .unwrap_err();
     assert!(error.to_string().contains("/no/such"), "{error}");
-    assert_eq!(std::fs::read_dir(rig.data_dir()).unwrap().count(), 0);
+    assert_eq!(std::fs::read_dir(fixture.data_dir()).unwrap().count(), 0);
 }
 
-pub(crate) async fn a_scope_cleans_up_after_an_error_and_a_panic(rig: &Rig) {
-    let sandboxes = rig.sandboxes();
+pub(crate) async fn a_scope_cleans_up_after_an_error_and_a_panic(fixture: &Fixture) {
+    let sandboxes = fixture.sandboxes();
     let failed = sandboxes
-        .temporary(rig.config())
+        .temporary(fixture.config())
         .scope(async |sandbox| sandbox.exec("exit 3").await?.check())
         .await;
     assert!(matches!(failed, Err(Error::CommandFailed { exit_code: 3, .. })));
-    let panicking = sandboxes.temporary(rig.config()).scope::<(), Error>(async |sandbox| {
+    let panicking = sandboxes.temporary(fixture.config()).scope::<(), Error>(async |sandbox| {
         sh(sandbox, "true").await;
         std::panic::resume_unwind(Box::new("on purpose"))
     });
@@ -38,41 +44,47 @@ pub(crate) async fn a_scope_cleans_up_after_an_error_and_a_panic(rig: &Rig) {
     assert!(is_empty(&sandboxes).await && sandboxes.awake_count() == 0);
 }
 
-pub(crate) async fn a_failed_clean_up_does_not_hide_the_first_error(rig: &Rig) {
-    let task = rig.start_on_table().temporary(rig.config()).scope(async |sandbox| {
-        let output = sandbox.exec("exit 3").await?;
-        rig.table.set_away(true);
-        output.check()
-    });
+pub(crate) async fn a_failed_clean_up_does_not_hide_the_first_error(fixture: &Fixture) {
+    let task =
+        fixture.start_with_memory_records().temporary(fixture.config()).scope(async |sandbox| {
+            let output = sandbox.exec("exit 3").await?;
+            fixture.records.set_unreachable(true);
+            output.check()
+        });
     let error = task.await.unwrap_err();
     assert!(
-        error.code() == "command_failed" && error.to_string().contains("the database is away"),
+        error.code() == "command_failed"
+            && error.to_string().contains("the database is unreachable"),
         "{error}"
     );
 }
 
-pub(crate) async fn a_temporary_sandbox_goes_with_its_last_handle_unless_it_is_kept(rig: &Rig) {
-    let sandboxes = rig.sandboxes();
-    let sandbox = sandboxes.temporary(rig.config());
+pub(crate) async fn a_temporary_sandbox_goes_with_its_last_handle_unless_it_is_kept(
+    fixture: &Fixture,
+) {
+    let sandboxes = fixture.sandboxes();
+    let sandbox = sandboxes.temporary(fixture.config());
     sh(&sandbox.clone(), "touch file").await;
     sandboxes.recover().await.unwrap();
     sh(&sandbox, "cat file").await;
     drop(sandbox);
     until(async || is_empty(&sandboxes).await).await;
 
-    let sandbox = sandboxes.temporary(rig.config());
+    let sandbox = sandboxes.temporary(fixture.config());
     sh(&sandbox, "echo kept >file").await;
     sandbox.keep().await.unwrap();
     let id = sandbox.id().to_owned();
     drop(sandbox);
-    assert_eq!(sh(&rig.restart().await.get(&id).await.unwrap(), "cat file").await, "kept\n");
+    assert_eq!(sh(&fixture.restart().await.get(&id).await.unwrap(), "cat file").await, "kept\n");
 }
 
-pub(crate) async fn a_temporary_sandbox_is_deleted_although_its_runtime_ends_with_it(rig: &Rig) {
+pub(crate) async fn a_temporary_sandbox_is_deleted_although_its_runtime_ends_with_it(
+    fixture: &Fixture,
+) {
     for mut runtime in
         [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
     {
-        let (sandboxes, config) = (Sandboxes::new(rig.data_dir()), rig.config());
+        let (sandboxes, config) = (Sandboxes::new(fixture.data_dir()), fixture.config());
         let main = async move {
             let sandbox = sandboxes.temporary(config);
             sh(&sandbox, "true").await;
@@ -81,13 +93,13 @@ pub(crate) async fn a_temporary_sandbox_is_deleted_although_its_runtime_ends_wit
         let id = std::thread::spawn(move || runtime.enable_all().build().unwrap().block_on(main))
             .join()
             .unwrap();
-        assert!(!has_disk(rig, &id) && is_empty(&rig.sandboxes()).await);
+        assert!(!has_disk(fixture, &id) && is_empty(&fixture.sandboxes()).await);
     }
 }
 
-pub(crate) async fn a_pool_hands_out_warm_sandboxes_and_never_a_used_one(rig: &Rig) {
-    let sandboxes = rig.sandboxes();
-    let pool = sandboxes.pool(rig.config().setup("touch prepared").idle_seconds(0), 2).unwrap();
+pub(crate) async fn a_pool_hands_out_warm_sandboxes_and_never_a_used_one(fixture: &Fixture) {
+    let sandboxes = fixture.sandboxes();
+    let pool = sandboxes.pool(fixture.config().setup("touch prepared").idle_seconds(0), 2).unwrap();
     for _ in 0..3 {
         pool.ready().await.unwrap();
         let sandbox = pool.take().now_or_never().expect("taking waits for nothing").unwrap();
@@ -98,21 +110,21 @@ pub(crate) async fn a_pool_hands_out_warm_sandboxes_and_never_a_used_one(rig: &R
 }
 
 pub(crate) async fn forking_starts_nothing_for_an_unused_origin_and_needs_no_second_slot(
-    rig: &Rig,
+    fixture: &Fixture,
 ) {
-    rig.start(|builder| builder.max_awake(1));
-    let origin = rig.sandbox().await;
-    let fork = origin.fork(rig.config()).await.unwrap();
+    fixture.start(|builder| builder.max_awake(1));
+    let origin = fixture.sandbox().await;
+    let fork = origin.fork(fixture.config()).await.unwrap();
     assert_eq!((state(&origin).await, state(&fork).await), (State::None, State::None));
     sh(&origin, "echo copied >file").await;
-    let fork = origin.fork(rig.config()).await.unwrap();
+    let fork = origin.fork(fixture.config()).await.unwrap();
     assert_eq!(sh(&fork, "cat file").await, "copied\n");
-    assert!(origin.fork(rig.config().dir("/usr")).await.unwrap_err().is_bad_input());
+    assert!(origin.fork(fixture.config().dir("/usr")).await.unwrap_err().is_bad_input());
 }
 
-pub(crate) async fn a_fork_runs_setup_again_if_that_could_write_beyond_the_copy(rig: &Rig) {
-    let config = rig.config().setup("echo ran >>setups");
-    let origin = rig.create(config.clone().toolchains(true)).await;
+pub(crate) async fn a_fork_runs_setup_again_if_that_could_write_beyond_the_copy(fixture: &Fixture) {
+    let config = fixture.config().setup("echo ran >>setups");
+    let origin = fixture.create(config.clone().toolchains(true)).await;
     sh(&origin, "true").await;
     assert_eq!(sh(&origin.fork(config).await.unwrap(), "cat setups").await, "ran\nran\n");
 }

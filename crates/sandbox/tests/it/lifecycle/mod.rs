@@ -5,14 +5,13 @@ mod owners;
 mod waking;
 
 use outboard_sandbox::SandboxConfig;
+use outboard_sandbox::conformance::{Fixture, Subject, tests};
 
-use crate::rig::{Place, Rig, tests_in};
-
-fn has_disk(rig: &Rig, id: &str) -> bool {
-    rig.data_dir().join("sandboxes/local").join(id).exists()
+fn has_disk(fixture: &Fixture, id: &str) -> bool {
+    fixture.data_dir().join("sandboxes/local").join(id).exists()
 }
 
-tests_in! { async { Place::new(SandboxConfig::local()) };
+tests! { Subject::new(SandboxConfig::local());
     waking {
         callers_share_one_wake_which_outlasts_them,
         calls_that_race_with_idle_sleep_all_run_once,
@@ -29,7 +28,7 @@ tests_in! { async { Place::new(SandboxConfig::local()) };
     owners {
         a_live_owner_is_left_alone_until_its_sandbox_sleeps,
         an_owner_that_was_replaced_cannot_put_the_sandbox_to_sleep,
-        while_the_records_are_away_nothing_starts_and_nothing_stops,
+        while_the_store_is_unreachable_nothing_starts_and_nothing_stops,
         recovery_finishes_what_a_crash_left_half_done,
         a_sweep_records_as_asleep_only_those_whose_guest_has_ended,
         a_guest_of_another_protocol_is_replaced_and_its_files_are_kept,

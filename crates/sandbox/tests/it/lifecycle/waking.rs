@@ -1,20 +1,15 @@
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use outboard_sandbox::{
-    Error, Sandbox,
-    State::{self, Asleep, Awake, Starting},
-    unstable::{Provisioner, Records, SandboxRecord, with_provisioner, with_records},
+use outboard_sandbox::State::{self, Asleep, Awake, Starting};
+use outboard_sandbox::conformance::{Fixture, sh, state, until};
+use outboard_sandbox::unstable::{
+    Provisioner, Records, SandboxRecord, with_provisioner, with_records,
 };
-
-use crate::rig::{Rig, sh, state, until};
+use outboard_sandbox::{Error, Sandbox};
 
 /// Fails as often as it is told to, each time after it has left something on the disk.
 struct Seeder(AtomicUsize);
@@ -37,8 +32,8 @@ impl Provisioner for Seeder {
     }
 }
 
-pub(crate) async fn callers_share_one_wake_which_outlasts_them(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub(crate) async fn callers_share_one_wake_which_outlasts_them(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     assert!(futures_util::FutureExt::now_or_never(sandbox.wake()).is_none());
     let guards = join_all((0..20).map(|_| sandbox.wake())).await;
     assert!(
@@ -46,11 +41,11 @@ pub(crate) async fn callers_share_one_wake_which_outlasts_them(rig: &Rig) {
             .iter()
             .all(|guard| guard.as_ref().unwrap().boot() == sandbox.if_awake().unwrap().boot())
     );
-    assert_eq!(rig.heard.states(&sandbox), [Starting, Awake]);
+    assert_eq!(fixture.events.states(&sandbox), [Starting, Awake]);
 }
 
-pub(crate) async fn calls_that_race_with_idle_sleep_all_run_once(rig: &Rig) {
-    let sandbox = rig.create(rig.config().idle_seconds(0)).await;
+pub(crate) async fn calls_that_race_with_idle_sleep_all_run_once(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().idle_seconds(0)).await;
     join_all((0..3).map(async |caller| {
         for round in 0..5 {
             sh(&sandbox, "echo x >>runs").await;
@@ -61,12 +56,12 @@ pub(crate) async fn calls_that_race_with_idle_sleep_all_run_once(rig: &Rig) {
     assert_eq!(sh(&sandbox, "wc -l <runs").await, "15\n");
 }
 
-pub(crate) async fn provisioning_and_setup_run_until_they_have_succeeded_once(rig: &Rig) {
-    let sandboxes = rig.start(|it| {
-        with_provisioner(with_records(it, rig.table.clone()), Arc::new(Seeder(1.into())))
+pub(crate) async fn provisioning_and_setup_run_until_they_have_succeeded_once(fixture: &Fixture) {
+    let sandboxes = fixture.start(|it| {
+        with_provisioner(with_records(it, fixture.records.clone()), Arc::new(Seeder(1.into())))
     });
-    let record = SandboxRecord::new(rig.config().setup("echo setup >>log")).with_seed(7.into());
-    rig.table.insert(&record).await.unwrap();
+    let record = SandboxRecord::new(fixture.config().setup("echo setup >>log")).with_seed(7.into());
+    fixture.records.insert(&record).await.unwrap();
     let sandbox = sandboxes.get(record.id()).await.unwrap();
     assert_eq!(sandbox.wake().await.unwrap_err(), Error::SetupFailed("the mirror is down".into()));
     assert_eq!(state(&sandbox).await, State::None);
@@ -75,61 +70,69 @@ pub(crate) async fn provisioning_and_setup_run_until_they_have_succeeded_once(ri
     assert_eq!(sh(&sandbox, "cat log").await, "7\nsetup\n");
 }
 
-pub(crate) async fn a_failed_setup_says_why_and_leaves_nothing(rig: &Rig) {
-    let sandbox =
-        rig.create(rig.config().setup("touch half; echo no such package >&2; exit 4")).await;
+pub(crate) async fn a_failed_setup_says_why_and_leaves_nothing(fixture: &Fixture) {
+    let sandbox = fixture
+        .create(fixture.config().setup("touch half; echo no such package >&2; exit 4"))
+        .await;
     let error = sandbox.exec("true").await.unwrap_err().to_string();
     assert!(
         error.contains("`setup` failed with exit code 4") && error.ends_with("no such package"),
         "{error}"
     );
-    assert_eq!((state(&sandbox).await, rig.sandboxes().awake_count()), (State::None, 0));
-    assert!(!super::has_disk(rig, sandbox.id()));
+    assert_eq!((state(&sandbox).await, fixture.sandboxes().awake_count()), (State::None, 0));
+    assert!(!super::has_disk(fixture, sandbox.id()));
 }
 
-pub(crate) async fn setup_is_rejoined_after_a_crash(rig: &Rig) {
+pub(crate) async fn setup_is_rejoined_after_a_crash(fixture: &Fixture) {
     let dir = tempfile::tempdir().unwrap();
-    let sandbox = rig
-        .create(rig.config().dir(dir.path()).setup(format!("echo x >>runs; {}", crate::rig::GATE)))
+    let sandbox = fixture
+        .create(
+            fixture
+                .config()
+                .dir(dir.path())
+                .setup(format!("echo x >>runs; {}", outboard_sandbox::conformance::WAIT_FOR_GO)),
+        )
         .await;
     sandbox.wake_early();
     until(async || dir.path().join("runs").exists()).await;
-    let sandbox = rig.restart().await.get(sandbox.id()).await.unwrap();
+    let sandbox = fixture.restart().await.get(sandbox.id()).await.unwrap();
     std::fs::write(dir.path().join("go"), "").unwrap();
     assert_eq!(sh(&sandbox, "cat runs").await, "x\n");
     sandbox.delete().await.unwrap();
     assert!(dir.path().join("runs").exists());
 }
 
-pub(crate) async fn deleting_does_not_wait_for_setup(rig: &Rig) {
-    let sandbox = rig.create(rig.config().setup("sleep 600")).await;
+pub(crate) async fn deleting_does_not_wait_for_setup(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().setup("sleep 600")).await;
     let (woken, ()) = tokio::join!(sandbox.wake(), async {
-        until(async || rig.sandboxes().awake_count() == 1).await;
+        until(async || fixture.sandboxes().awake_count() == 1).await;
         sandbox.delete().await.unwrap();
     });
-    assert!(woken.unwrap_err().is_not_found() && !super::has_disk(rig, sandbox.id()));
+    assert!(woken.unwrap_err().is_not_found() && !super::has_disk(fixture, sandbox.id()));
 }
 
-pub(crate) async fn max_awake_seconds_overrides_processes(rig: &Rig) {
-    let sandbox = rig.create(rig.config().max_awake_seconds(1)).await;
+pub(crate) async fn max_awake_seconds_overrides_processes(fixture: &Fixture) {
+    let sandbox = fixture.create(fixture.config().max_awake_seconds(1)).await;
     sandbox.spawn("sleep 600").await.unwrap();
-    rig.heard.reaches(&sandbox, Asleep).await;
-    assert_eq!(rig.heard.exits(&sandbox), [(None, None)]);
+    fixture.events.reaches(&sandbox, Asleep).await;
+    assert_eq!(fixture.events.exits(&sandbox), [(None, None)]);
 }
 
-pub(crate) async fn a_result_that_nobody_collects_keeps_it_awake_only_for_a_while(rig: &Rig) {
-    rig.start(|builder| builder.keep_results_for(Duration::from_millis(200)));
-    let sandbox = rig.create(rig.config().idle_seconds(0)).await;
+pub(crate) async fn a_result_that_nobody_collects_keeps_it_awake_only_for_a_while(
+    fixture: &Fixture,
+) {
+    fixture.start(|builder| builder.keep_results_for(Duration::from_millis(200)));
+    let sandbox = fixture.create(fixture.config().idle_seconds(0)).await;
     let awake = sandbox.wake().await.unwrap();
     sandbox.once("forgotten", awake.boot()).exec("true").await.unwrap();
     drop(awake);
-    rig.heard.reaches(&sandbox, Asleep).await;
+    fixture.events.reaches(&sandbox, Asleep).await;
 }
 
-pub(crate) async fn at_the_cap_the_longest_idle_sleeps_and_the_rest_queue(rig: &Rig) {
-    let sandboxes = rig.start(|builder| builder.max_awake(2));
+pub(crate) async fn at_the_cap_the_longest_idle_sleeps_and_the_rest_queue(fixture: &Fixture) {
+    let sandboxes = fixture.start(|builder| builder.max_awake(2));
     let [old, recent, third, fourth] =
-        join_all((0..4).map(|_| rig.sandbox())).await.try_into().unwrap();
+        join_all((0..4).map(|_| fixture.sandbox())).await.try_into().unwrap();
     sh(&old, "true").await;
     sh(&recent, "true").await;
     let _busy = third.wake().await.unwrap();
@@ -138,12 +141,12 @@ pub(crate) async fn at_the_cap_the_longest_idle_sleeps_and_the_rest_queue(rig: &
     let busy = recent.wake().await.unwrap();
     tokio::select! {
         woken = old.wake() => panic!("{woken:?}"),
-        () = rig.heard.reaches(&old, Starting) => {}
+        () = fixture.events.reaches(&old, Starting) => {}
     }
     // Its only caller has given up, so it leaves the queue.
-    rig.heard.reaches(&old, Asleep).await;
+    fixture.events.reaches(&old, Asleep).await;
     let (woken, ()) = tokio::join!(fourth.wake(), async {
-        rig.heard.reaches(&fourth, Starting).await;
+        fixture.events.reaches(&fourth, Starting).await;
         assert_eq!(sandboxes.awake_count(), 2);
         drop(busy);
     });
@@ -151,27 +154,30 @@ pub(crate) async fn at_the_cap_the_longest_idle_sleeps_and_the_rest_queue(rig: &
     assert_eq!((state(&recent).await, sandboxes.awake_count()), (Asleep, 2));
 }
 
-pub(crate) async fn port_urls_follow_the_template(rig: &Rig) {
-    rig.start(|builder| builder.port_url_template("https://{sandbox_port}-{sandbox}.test"));
-    let sandbox = rig.sandbox().await;
+pub(crate) async fn port_urls_follow_the_template(fixture: &Fixture) {
+    fixture.start(|builder| builder.port_url_template("https://{sandbox_port}-{sandbox}.test"));
+    let sandbox = fixture.sandbox().await;
     assert_eq!(
         sandbox.port_url(3000).await.unwrap(),
         format!("https://3000-{}.test", sandbox.id())
     );
 }
 
-pub(crate) async fn a_named_command_that_nobody_awaits_runs_to_its_end(rig: &Rig) {
-    rig.start(|builder| builder.keep_results_for(Duration::from_millis(50)));
-    let sandbox = rig.create(rig.config().idle_seconds(0)).await;
+pub(crate) async fn a_named_command_that_nobody_awaits_runs_to_its_end(fixture: &Fixture) {
+    fixture.start(|builder| builder.keep_results_for(Duration::from_millis(50)));
+    let sandbox = fixture.create(fixture.config().idle_seconds(0)).await;
     let awake = sandbox.wake().await.unwrap();
     let named = sandbox.once("long", awake.boot());
-    let command = format!("touch began; {}; sleep 1; touch ended", crate::rig::GATE);
+    let command = format!(
+        "touch began; {}; sleep 1; touch ended",
+        outboard_sandbox::conformance::WAIT_FOR_GO
+    );
     tokio::select! {
         output = async { named.exec(command).await } => panic!("{output:?}"),
-        () = crate::rig::until_exists(&sandbox, "began") => {}
+        () = outboard_sandbox::conformance::until_exists(&sandbox, "began") => {}
     }
     sandbox.write_file("go", "").await.unwrap();
     drop(awake);
-    rig.heard.reaches(&sandbox, Asleep).await;
+    fixture.events.reaches(&sandbox, Asleep).await;
     sandbox.stat("ended").await.unwrap();
 }

@@ -1,9 +1,10 @@
 use outboard_sandbox::SandboxConfig;
+use outboard_sandbox::conformance::Subject;
 
 use super::Host;
-use crate::{commands::run, rig::Place};
+use crate::commands::run;
 
-crate::disk::disk_tests!(async { Place::new(SandboxConfig::local()) });
+crate::disk::disk_tests!(Subject::new(SandboxConfig::local()));
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dir_is_not_counted_and_the_home_folder_beside_it_is() {

@@ -1,12 +1,10 @@
 //! Package managers, with packages from files.
 
+use outboard_sandbox::conformance::environment::{PIP_INSTALL, WHEEL};
 use outboard_sandbox::{Network, SandboxConfig, Sandboxes};
 
 use super::Host;
-use crate::{
-    commands::run,
-    conformance::environment::{PIP_INSTALL, WHEEL},
-};
+use crate::commands::run;
 
 const NPM_INSTALL: &str = r#"mkdir -p hello; cd hello
     echo '{"name": "hello", "version": "1.0.0", "bin": "hello.js"}' >package.json

@@ -177,6 +177,12 @@ fn every_opt_out_of_hardening_but_the_caps_is_refused() {
         local().no_new_privileges(false),
         local().read_only(false),
     ] {
-        assert!(matches!(config.validate(), Err(Error::Unsupported { .. })), "{config:?}");
+        assert!(
+            matches!(
+                outboard_sandbox::Sandboxes::new("unused").validate(&config),
+                Err(Error::Unsupported { .. })
+            ),
+            "{config:?}"
+        );
     }
 }

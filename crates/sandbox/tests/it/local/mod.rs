@@ -9,11 +9,9 @@ mod lifetime;
 mod plain_user;
 mod toolchains;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes, SandboxesBuilder};
 use tempfile::TempDir;

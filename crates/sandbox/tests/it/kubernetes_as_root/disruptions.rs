@@ -1,18 +1,16 @@
 //! What the cluster and other backends do to an awake sandbox.
 
+use outboard_sandbox::conformance::{Fixture, WAIT_FOR_GO, sh, until_exists};
 use outboard_sandbox::{Error, State};
 use serde_json::json;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{kubeconfig, kubectl, object, start_with_kubeconfig};
-use crate::rig::{GATE, Rig, sh, until_exists};
 
-pub(super) async fn an_evicted_pod_is_a_sandbox_that_slept(rig: &Rig) {
-    let sandbox = rig.sandbox().await;
+pub(super) async fn an_evicted_pod_is_a_sandbox_that_slept(fixture: &Fixture) {
+    let sandbox = fixture.sandbox().await;
     let (output, ()) = tokio::join!(sandbox.exec("echo x >>runs; sleep 600"), async {
         until_exists(&sandbox, "runs").await;
         let name = object("pod", &sandbox)["metadata"]["name"].as_str().unwrap().to_owned();
@@ -21,15 +19,15 @@ pub(super) async fn an_evicted_pod_is_a_sandbox_that_slept(rig: &Rig) {
         let path = format!("/api/v1/namespaces/outboard-sandboxes/pods/{name}/eviction");
         kubectl(&format!("create --raw {path} -f - <<END\n{eviction}\nEND"));
     });
-    // The guest's last word may or may not get out.
+    // The guest's last reply may or may not arrive.
     let is_cut_short =
         output.as_ref().map_or_else(|it| *it == Error::OutcomeUnknown, |it| it.interrupted);
     assert!(is_cut_short, "{output:?}");
-    rig.heard.reaches(&sandbox, State::Asleep).await;
+    fixture.events.reaches(&sandbox, State::Asleep).await;
     assert_eq!(sh(&sandbox, "cat runs").await, "x\n");
 }
 
-pub(super) async fn a_command_is_rejoined_after_the_api_server_has_been_away(rig: &Rig) {
+pub(super) async fn a_command_is_rejoined_after_an_outage_of_the_api_server(fixture: &Fixture) {
     // More than a backend tries when it is only told that a pipe cannot be opened.
     const REFUSALS: u32 = 12;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -39,7 +37,7 @@ pub(super) async fn a_command_is_rejoined_after_the_api_server_has_been_away(rig
     let (host, port) = (server.host().unwrap().to_owned(), server.port_u16().unwrap_or(443));
     cluster["server"] = format!("https://{}", listener.local_addr().unwrap()).into();
     cluster["tls-server-name"] = host.clone().into();
-    start_with_kubeconfig(rig, &config.to_string());
+    start_with_kubeconfig(fixture, &config.to_string());
 
     let to_refuse = watch::Sender::new(0);
     let left = to_refuse.clone();
@@ -60,45 +58,46 @@ pub(super) async fn a_command_is_rejoined_after_the_api_server_has_been_away(rig
         }
     }));
 
-    let sandbox = rig.sandbox().await;
+    let sandbox = fixture.sandbox().await;
     let (output, ()) =
-        tokio::join!(sandbox.exec(format!("echo x >>runs; {GATE}; cat runs")), async {
+        tokio::join!(sandbox.exec(format!("echo x >>runs; {WAIT_FOR_GO}; cat runs")), async {
             until_exists(&sandbox, "runs").await;
             to_refuse.send_replace(REFUSALS);
             to_refuse.subscribe().wait_for(|left| *left == 0).await.unwrap();
             sandbox.write_file("go", "").await.unwrap();
         });
     assert_eq!(output.unwrap().stdout, "x\n");
-    assert_eq!(rig.heard.states(&sandbox), [State::Starting, State::Awake]);
+    assert_eq!(fixture.events.states(&sandbox), [State::Starting, State::Awake]);
     sandbox.delete().await.unwrap();
 }
 
-pub(super) async fn files_in_another_cluster_are_not_taken_for_lost(rig: &Rig) {
-    rig.start_on_table();
-    let sandbox = rig.sandbox().await;
+pub(super) async fn files_in_another_cluster_are_not_taken_for_lost(fixture: &Fixture) {
+    fixture.start_with_memory_records();
+    let sandbox = fixture.sandbox().await;
     for (field, value) in
         [("state", "asleep"), ("disk", "ready"), ("instance", "outboard-sandboxes/pod/claim/other")]
     {
-        rig.table.set(sandbox.id(), field, value);
+        fixture.records.set(sandbox.id(), field, value);
     }
     let error = sandbox.exec("true").await.unwrap_err().to_string();
     assert!(error.contains("another cluster"), "{error}");
     assert_eq!(sandbox.info().await.unwrap().state, State::Asleep);
 }
 
-pub(super) async fn a_thawed_owner_cannot_touch_the_next_ones_pod(rig: &Rig) {
-    rig.start_on_table();
-    let sandbox = rig.sandbox().await;
+pub(super) async fn a_resumed_owner_cannot_touch_the_next_ones_pod(fixture: &Fixture) {
+    fixture.start_with_memory_records();
+    let sandbox = fixture.sandbox().await;
     sh(&sandbox, "echo work >file").await;
     sandbox.sleep().await.unwrap();
     // Each has its own copy of the records, so nothing but the cluster can stop it.
-    let (waker, sweeper, deleter) = (rig.outsider(), rig.outsider(), rig.outsider());
+    let (waker, sweeper, deleter) =
+        (fixture.other_backend(), fixture.other_backend(), fixture.other_backend());
 
-    rig.table.expire_leases();
-    let sandbox = rig.start_on_table().get(sandbox.id()).await.unwrap();
+    fixture.records.expire_leases();
+    let sandbox = fixture.start_with_memory_records().get(sandbox.id()).await.unwrap();
     let awake = sandbox.wake().await.unwrap();
-    // With these notes they would catch up, as a restored store does when it claims. A thawed owner claimed long ago.
-    std::fs::remove_dir_all(rig.data_dir().join("last-use")).unwrap();
+    // With these files their records would be updated at the claim, as after a restore. A resumed owner claimed long ago.
+    std::fs::remove_dir_all(fixture.data_dir().join("last-use")).unwrap();
     let fenced = Error::Owned(sandbox.id().to_owned());
     assert_eq!(waker.get(sandbox.id()).await.unwrap().exec("true").await.unwrap_err(), fenced);
     sweeper.recover().await.unwrap();

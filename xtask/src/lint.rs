@@ -28,6 +28,7 @@ pub(crate) fn run() -> Result<()> {
     note("the Rust API", api::check());
     note("cargo-deny", check_dependencies());
     note("the Python client", crate::python::lint());
+    note("the TypeScript client", crate::typescript::lint());
     let mut check = |name, command: &mut Command| note(name, process::run(command));
     check("rustfmt", cargo().args(["fmt", "--all", "--check"]));
     check("rustfmt", cargo().args(["fmt", "--check", "--manifest-path", api::LISTER]));
@@ -67,7 +68,7 @@ pub(crate) fn run() -> Result<()> {
         command.current_dir(crate::root());
         command
     };
-    let scripts = listed(&["*.js", "*.mjs", ":!:*/vendor/*"])?;
+    let scripts = listed(&["*.js", "*.mjs", "*.ts", "*.[cm]ts", ":!:*/vendor/*"])?;
     check("Biome", node_tool("biome").args(["ci", "--error-on-warnings"]).args(scripts));
     for project in listed(&["*tsconfig.json"])? {
         let mut tsc = node_tool("tsc");

@@ -17,6 +17,7 @@ mod process;
 mod python;
 mod tally;
 mod test;
+mod typescript;
 mod wasm;
 
 use std::path::{Path, PathBuf};
@@ -77,7 +78,8 @@ fn main() -> ExitCode {
 }
 
 fn generate() -> Result<()> {
-    python::generate()
+    python::generate()?;
+    typescript::generate()
 }
 
 /// The repository's top folder.

@@ -30,7 +30,7 @@ export class EventLog {
 
   list(query: Query): List<SessionEvent> {
     return listAt<SessionEvent>(this.#http, this.#request(query), ({ data, next }) => ({
-      data: data.filter((event) => EVENT_TYPES.has(event.type)),
+      data: data.filter(isKnown),
       next,
     }));
   }
@@ -44,7 +44,7 @@ export class EventLog {
         yield update;
       } else {
         cursor = update.seq ?? cursor;
-        if (EVENT_TYPES.has(update.type)) yield update;
+        if (isKnown(update)) yield update;
       }
     }
   }
@@ -59,7 +59,7 @@ export class EventLog {
       events.unshift(...ofTurn);
       before = ofTurn.length === page.data.length ? page.next : null;
     }
-    return events;
+    return events.filter(isKnown);
   }
 
   /** The calls that wait for an answer now, with those of subagents. */
@@ -102,6 +102,10 @@ export class EventLog {
   #request(query: Query) {
     return { path: route`/v1/sessions/${this.#session}/events`, query, signal: this.#signal };
   }
+}
+
+function isKnown(event: SessionEvent): boolean {
+  return EVENT_TYPES.has(event.type);
 }
 
 export function waitingCall({ session, call, seq, name, input, on }: WaitingCall): WaitingCall {

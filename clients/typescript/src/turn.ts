@@ -54,7 +54,7 @@ export class TurnStream implements AsyncIterable<Update>, AsyncDisposable {
   #answer = new AnswerText();
   #connection: AsyncGenerator<Update | Heartbeat, void> | undefined;
   #cursor = 0;
-  /** The calls up to this `seq` were dealt with when the stream opened. */
+  /** The last event when the stream opened. The calls up to it were dealt with then. */
   #openedAt = 0;
   /** The id of the message that was sent, if any. */
   #message: string | undefined;
@@ -129,7 +129,7 @@ export class TurnStream implements AsyncIterable<Update>, AsyncDisposable {
     const isIdle = info.status === "idle";
     const events = message && isIdle ? [] : await this.#log.latestTurn(info);
     const waiting = await this.#log.waitingAfter(events);
-    this.#openedAt = info.lastSeq;
+    this.#openedAt = events.at(-1)?.seq ?? info.lastSeq;
     if (message) {
       this.#cursor = message.mayBeRepeat ? 0 : info.lastSeq;
       // Deltas are not stored, so the stream must be open before the model can answer.
@@ -155,9 +155,11 @@ export class TurnStream implements AsyncIterable<Update>, AsyncDisposable {
         if (update !== HEARTBEAT) {
           await this.#apply(update);
           if (this.#hasBegun) yield update;
-          if (update.type === "delta" || this.#cursor < this.#openedAt) continue;
+          if (update.type === "delta") continue;
         }
-        if (!this.#hasEnded) await this.#checkStatus(update === HEARTBEAT, throwsIfBlocked);
+        if (this.#hasEnded || this.#cursor < this.#openedAt) continue;
+        const isQuiet = update === HEARTBEAT || this.#cursor === this.#openedAt;
+        await this.#checkStatus(isQuiet, throwsIfBlocked);
       }
     } finally {
       cancelTimer();

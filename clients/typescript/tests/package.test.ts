@@ -5,7 +5,6 @@ import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import {
@@ -13,6 +12,7 @@ import {
   call,
   childrenOf,
   ECHO,
+  firstLine,
   folder,
   PACKAGE,
   startModel,
@@ -132,7 +132,7 @@ test("npx gives the command, with its input, exit code and signals", async () =>
 
   async function serve() {
     const child = spawn(command, ["serve", "--listen", "127.0.0.1:0"], { env });
-    await once(createInterface({ input: child.stdout }), "line");
+    await firstLine(child.stdout);
     return child;
   }
   const stopped = await serve();

@@ -1,9 +1,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
-import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { inspect, promisify } from "node:util";
 import { ConflictError, Outboard, StartError, tool, UnreachableError } from "outboard-sdk";
@@ -14,6 +12,7 @@ import {
   collect,
   ECHO,
   failure,
+  firstLine,
   folder,
   latch,
   PACKAGE,
@@ -110,7 +109,7 @@ test("a pending call is picked up after the program is killed", async () => {
     const session = await new Outboard(${JSON.stringify(options)}).session({ tools: [pay] });
     await session.ask(${JSON.stringify(await model.prompt(call("pay"), ECHO))});`;
   const program = spawn(process.execPath, ["--input-type=module", "-e", script], { cwd: PACKAGE });
-  const [line] = await once(createInterface({ input: program.stdout }), "line");
+  const line = await firstLine(program.stdout);
   program.kill("SIGKILL");
   const first = JSON.parse(line);
 

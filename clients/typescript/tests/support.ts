@@ -7,6 +7,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import { after } from "node:test";
 import { fileURLToPath } from "node:url";
 import { Outboard, type OutboardOptions } from "outboard-sdk";
@@ -106,8 +107,7 @@ export async function startServer(env: Record<string, string>) {
       stdio: ["ignore", "pipe", "inherit"],
     });
     child = started;
-    const [line] = await once(createInterface({ input: started.stdout }), "line");
-    return line.split(" ").at(-1);
+    return (await firstLine(started.stdout)).replace("Listening on ", "");
   }
   async function kill(signal: NodeJS.Signals = "SIGKILL"): Promise<void> {
     if (child.kill(signal)) await once(child, "exit");
@@ -115,6 +115,7 @@ export async function startServer(env: Record<string, string>) {
 
   const url = await start("127.0.0.1:0");
   const client = (options?: OutboardOptions) => new Outboard({ url, token: TOKEN, ...options });
+  process.once("exit", () => child.kill());
   cleanups.push(() => kill("SIGTERM"));
   cleanups.push(async () => {
     const outboard = client({ retrySeconds: 0 });
@@ -126,6 +127,11 @@ export async function startServer(env: Record<string, string>) {
     }
   });
   return { url, client, kill, restart: () => start(new URL(url).host) };
+}
+
+export async function firstLine(output: Readable): Promise<string> {
+  for await (const line of createInterface({ input: output })) return line;
+  assert.fail("the program ended without a line of output");
 }
 
 /** The process ids of the programs that a process has started. */

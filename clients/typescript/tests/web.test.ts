@@ -10,7 +10,7 @@ const server = await startServer(model.env);
 
 function bundle(options: BuildOptions) {
   const stdin = { contents: 'export * from "outboard-sdk";', resolveDir: PACKAGE };
-  return build({ stdin, bundle: true, write: false, metafile: true, tsconfigRaw: {}, ...options });
+  return build({ stdin, bundle: true, write: false, metafile: true, ...options });
 }
 
 const TARGETS: Record<string, BuildOptions> = {

@@ -31,6 +31,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     try_out(&archive).with_context(|| format!("{} does not work here", archive.display()))?;
     let mut files = vec![archive];
     files.extend(crate::python::pack(&binary, &notices, &folder)?);
+    files.push(crate::typescript::pack(&binary, &notices, &folder)?);
     for file in files {
         println!("{}", file.display());
     }

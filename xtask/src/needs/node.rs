@@ -1,7 +1,7 @@
-//! Node.js, and the tools of `xtask/package.json`.
+//! Node.js, the tools of `xtask/package.json`, and the TypeScript client's dependencies.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -16,7 +16,7 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
     let (node, modules) = (program()?, modules()?);
     services.export(NODE, node.display());
     services.export(MODULES, modules.display());
-    Ok(())
+    link_client_modules()
 }
 
 /// `npm install` or `npm ci`, quietly, and with no package's scripts.
@@ -31,7 +31,7 @@ pub(super) fn npm(verb: &str) -> Result<Command> {
     Ok(npm)
 }
 
-fn program() -> Result<PathBuf> {
+pub(crate) fn program() -> Result<PathBuf> {
     match crate::variable(NODE) {
         Some(given) => Ok(given.into()),
         None => system().or_else(|lack| programs::instead("node", "nodejs=24", &lack)),
@@ -54,9 +54,27 @@ pub(crate) fn modules() -> Result<PathBuf> {
     if let Some(given) = crate::variable(MODULES) {
         return Ok(given.into());
     }
-    let source = crate::root().join("xtask");
+    install("node", &crate::root().join("xtask"))
+}
+
+/// Links the TypeScript client's `node_modules` into the cache, unless a developer has installed it.
+pub(crate) fn link_client_modules() -> Result<()> {
+    let client = crate::root().join(crate::typescript::FOLDER);
+    let link = client.join("node_modules");
+    if link.exists() && !link.is_symlink() {
+        return Ok(());
+    }
+    let modules = install("typescript-client", &client)?;
+    if link.is_symlink() {
+        fs::remove_file(&link)?;
+    }
+    Ok(std::os::unix::fs::symlink(modules, link)?)
+}
+
+/// Installs the lock file of `source` in the cache, and returns that `node_modules`.
+fn install(name: &str, source: &Path) -> Result<PathBuf> {
     let recipe = fs::read_to_string(source.join("package-lock.json"))?;
-    let folder = cached("node", &recipe, |folder| {
+    let folder = cached(name, &recipe, |folder| {
         for file in ["package.json", "package-lock.json"] {
             fs::copy(source.join(file), folder.join(file))?;
         }

@@ -5,7 +5,7 @@ import { mkdir, readdir, rename, rm, stat } from "node:fs/promises";
 import { basename, dirname, join, posix, resolve } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { chunksOf } from "../async.js";
-import { OutboardError } from "../errors.js";
+import { InvalidRequestError } from "../errors.js";
 import type { Sandbox, Transfer } from "../sandbox.js";
 import { randomId } from "../wire.js";
 
@@ -101,14 +101,23 @@ export async function download(
     }
   }
 
-  try {
+  if (await isFolder(sandbox, source, signal)) {
     await walk(source, resolve(target));
-  } catch (error) {
-    if (!(error instanceof OutboardError && error.code === "not_a_directory")) throw error;
+  } else {
     await mkdir(dirname(target), { recursive: true });
     plan.files.push({ from: source, to: target, isExecutable: false });
   }
   return plan.copyFiles((file) => downloadFile(sandbox, file, signal));
+}
+
+async function isFolder(sandbox: Sandbox, path: string, signal?: AbortSignal): Promise<boolean> {
+  try {
+    await sandbox.listDir(path, { limit: 1, signal }).page();
+    return true;
+  } catch (error) {
+    if (error instanceof InvalidRequestError) return false;
+    throw error;
+  }
 }
 
 /** The file appears whole or not at all. */

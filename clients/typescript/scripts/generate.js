@@ -45,7 +45,9 @@ async function types() {
     { ...document, paths: {}, components: { schemas: Object.fromEntries(camelized) } },
     { defaultNonNullable: false, emptyObjectsUnknown: true },
   );
-  const components = nodes.filter(ts.isInterfaceDeclaration).find((it) => it.name.text === "components");
+  const components = nodes
+    .filter(ts.isInterfaceDeclaration)
+    .find((it) => it.name.text === "components");
   const listed = components?.members.find(ts.isPropertySignature)?.type;
   assert(listed && ts.isTypeLiteralNode(listed), "openapi-typescript listed no schemas");
   const aliases = listed.members.filter(ts.isPropertySignature).map((member) => {

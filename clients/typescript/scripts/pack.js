@@ -50,7 +50,12 @@ async function assemble(target) {
     await cp(join(root, name), join(target, name), { recursive: true });
   }
   await chmod(join(target, manifest.bin.outboard), 0o755);
-  const published = { ...manifest, imports: undefined, scripts: undefined, devDependencies: undefined };
+  const published = {
+    ...manifest,
+    imports: undefined,
+    scripts: undefined,
+    devDependencies: undefined,
+  };
   await writeFile(join(target, "package.json"), `${JSON.stringify(published, null, 2)}\n`);
   if (values.notices) await cp(values.notices, join(target, "LICENSE-THIRD-PARTY"));
   if (values.binary) {

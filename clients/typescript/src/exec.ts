@@ -2,13 +2,10 @@
 
 import { anySignal, backoff, chunksOf, sleep } from "./async.js";
 import { CommandError, invalidInput, NotFoundError, OutboardError } from "./errors.js";
-import type { Exec, ExecEvent, ExecOutput } from "./generated/types.js";
+import type { Command, Exec, ExecEvent, ExecOutput } from "./generated/types.js";
 import type { Http, WriteOptions } from "./http.js";
 import { brokenStream, HEARTBEAT, readStream } from "./sse.js";
 import { fromBase64, randomId, toBase64 } from "./wire.js";
-
-/** A line for the shell, or a program and its arguments, which no shell interprets. */
-export type Command = string | readonly string[];
 
 type Chunk = string | Uint8Array;
 type Input = Chunk | ReadableStream<Chunk> | AsyncIterable<Chunk>;
@@ -34,11 +31,11 @@ const STDIN_PIECE_BYTES = 1024 * 1024;
 export async function exec(
   http: Http,
   sandbox: string,
-  command: Command,
+  command: Readonly<Command>,
   options: ExecOptions,
 ): Promise<ExecOutput> {
   const { stdin, onStdout, onStderr, check, signal, idempotencyKey, ...fields } = options;
-  const json = { ...fields, command: commandLine(command) };
+  const json = { ...fields, command: typeof command === "string" ? command : [...command] };
   const isLive = Boolean(onStdout || onStderr) || typeof stdin === "object";
   if (isLive && idempotencyKey !== undefined) {
     throw invalidInput("live output or input cannot be repeated; leave out `idempotencyKey`");
@@ -57,11 +54,6 @@ export async function exec(
         });
   if (check && (output.exitCode !== 0 || output.timedOut)) throw new CommandError(output);
   return output;
-}
-
-export function commandLine(command: Command): string {
-  if (typeof command === "string") return command;
-  return command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
 }
 
 async function execLive(

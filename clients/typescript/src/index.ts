@@ -20,7 +20,7 @@ export {
   WaitTimeoutError,
 } from "./errors.js";
 export type { Update } from "./events.js";
-export type { Command, ExecOptions } from "./exec.js";
+export type { ExecOptions } from "./exec.js";
 export type * from "./generated/types.js";
 export type { RequestOptions, WriteOptions } from "./http.js";
 export type { List, ListOptions, Page } from "./list.js";

@@ -1,6 +1,6 @@
 import { platform } from "#platform";
 import { invalidInput, NotFoundError, OutboardError } from "./errors.js";
-import { type Command, commandLine, type ExecOptions, exec } from "./exec.js";
+import { type ExecOptions, exec } from "./exec.js";
 import type * as api from "./generated/types.js";
 import type { ApiRequest, Http, RequestOptions, WriteOptions } from "./http.js";
 import { type List, type ListOptions, listAt } from "./list.js";
@@ -51,7 +51,7 @@ export class Sandbox implements AsyncDisposable {
    * await box.exec("npm test", { cwd: "app", onStdout: (text) => process.stdout.write(text) });
    * await box.exec(["git", "add", path], { check: true });
    */
-  exec(command: Command, options: ExecOptions = {}): Promise<api.ExecOutput> {
+  exec(command: Readonly<api.Command>, options: ExecOptions = {}): Promise<api.ExecOutput> {
     return exec(this.#http, this.#path, command, options);
   }
 
@@ -115,9 +115,9 @@ export class Sandbox implements AsyncDisposable {
   }
 
   /** Starts a background process, such as a server. */
-  async spawn(command: Command, options: SpawnOptions = {}): Promise<Process> {
+  async spawn(command: Readonly<api.Command>, options: SpawnOptions = {}): Promise<Process> {
     const { signal, idempotencyKey, ...fields } = options;
-    const json = { ...fields, command: commandLine(command) };
+    const json = { ...fields, command: shellLine(command) };
     const request = this.#post("/processes", json, { signal, idempotencyKey });
     return this.process((await this.#http.json<api.ProcessInfo>(request)).id);
   }
@@ -221,4 +221,10 @@ export class Sandbox implements AsyncDisposable {
   #post(suffix: string, json: object, options?: WriteOptions): ApiRequest {
     return { ...options, method: "POST", path: this.#path + suffix, json, isSlow: true };
   }
+}
+
+/** A process is always started by a shell. */
+function shellLine(command: Readonly<api.Command>): string {
+  if (typeof command === "string") return command;
+  return command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
 }

@@ -126,7 +126,7 @@ test("npx gives the command, with its input, exit code and signals", async () =>
   assert.equal(await run("npx", ["outboard", "--version"]), `outboard ${manifest.version}\n`);
   const command = join(project, "node_modules/.bin/outboard");
   await assert.rejects(
-    run("sh", ["-c", `echo 7 | ${command} sandbox run -i -- sh -c 'exit $(cat)'`]),
+    run("sh", ["-c", `echo 7 | ${command} sandbox run -- sh -c 'exit $(cat)'`]),
     { code: 7 },
   );
 

@@ -37,6 +37,10 @@ test("a command takes input, variables and arguments that no shell reads", async
   assert.deepEqual([output.stdout, output.stderr, output.exitCode], ["in", "1 2\n", 3]);
   const word = `it's $(not) "run" *\n`;
   assert.equal((await box.exec(["printf", "%s", word])).stdout, word);
+  await using other = await outboard.sandbox();
+  const printing = await other.spawn(["printf", "%s", word]);
+  await printing.wait();
+  assert.equal((await printing.output()).output, word);
 });
 
 test("check turns a failure or a timeout into an error", async () => {

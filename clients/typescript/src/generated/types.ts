@@ -37,7 +37,39 @@ export type Agent = {
     /** The computer, which starts only when a tool needs it. */
     sandbox?: SandboxConfig | null;
 };
-/** @enum {string} */
+/**
+ * The model's whole reply for one step. It replaces that step's deltas. If it is
+ *     `unfinished`, as at the output limit, the next one goes on from it.
+ */
+export type AgentMessageEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "agent.message";
+    step: number;
+    text: string;
+    reasoning: string;
+    calls: ToolCall[];
+    model: string;
+    usage: Usage;
+    unfinished: boolean;
+};
+/**
+ * Whether a call may run.
+ *
+ *     - `allow`: It runs at once.
+ *     - `ask`: It waits until someone answers.
+ *     - `deny`: It never runs, and the model is told so.
+ * @enum {string}
+ */
 export type Approval = "allow" | "ask" | "deny";
 /** An image in a message or a tool result. */
 export type Attachment = {
@@ -76,6 +108,44 @@ export type ClientTool = {
         [key: string]: unknown;
     };
 };
+/** A line for a new shell (bash where there is one, else sh), or a program and its arguments with no shell. */
+export type Command = string | string[];
+/** The model goes on from a summary. Earlier events stay readable. */
+export type ContextCompactedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "context.compacted";
+    reason: string;
+    summary: string;
+    tokensBefore: number;
+    tokensAfter: number;
+    usage: Usage;
+};
+/** A compaction that was asked for did not happen. The conversation is unchanged. */
+export type ContextCompactionFailedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "context.compaction_failed";
+    error: Problem;
+};
 /** Programs that commands have left running. */
 export type Daemons = {
     /** Their command lines. */
@@ -101,14 +171,29 @@ export type Delta = {
     /** @constant */
     type: "delta";
 };
-/** @enum {string} */
+/**
+ * Where a `Delta` belongs.
+ *
+ *     - `text`: The model's answer.
+ *     - `reasoning`: The model's reasoning.
+ *     - `output`: A running command's output.
+ * @enum {string}
+ */
 export type DeltaKind = "text" | "reasoning" | "output";
 /**
  * How hard a model thinks. A model that lacks a level gets the nearest one that it has.
  * @enum {string}
  */
 export type Effort = "none" | "low" | "medium" | "high" | "xhigh" | "max";
-/** @enum {string} */
+/**
+ * Why a turn ended.
+ *
+ *     - `done`: The model finished.
+ *     - `cancelled`: Someone cancelled it.
+ *     - `limit`: It reached one of its `limits`.
+ *     - `error`: It failed. The session takes further messages.
+ * @enum {string}
+ */
 export type EndReason = "done" | "cancelled" | "limit" | "error";
 /** A file, folder or link. */
 export type Entry = {
@@ -123,8 +208,21 @@ export type Entry = {
     /** When it was last written. */
     modified: string;
 };
-/** @enum {string} */
+/**
+ * What an `Entry` is.
+ *
+ *     - `file`: A regular file.
+ *     - `directory`: A folder.
+ *     - `symlink`: A symbolic link.
+ *     - `other`: A pipe, socket or device.
+ * @enum {string}
+ */
 export type EntryKind = "file" | "directory" | "symlink" | "other";
+/** Why a request failed. */
+export type ErrorBody = {
+    error: Problem;
+};
+/** Something that happened in a session. It is on disk before anyone sees it, and never changes. */
 export type SessionEvent = SessionCreatedEvent | TurnStartedEvent | UserMessageEvent | AgentMessageEvent | ToolStartedEvent | ToolApprovedEvent | ToolWaitingEvent | ToolFinishedEvent | TurnEndedEvent | ModelRetryingEvent | ModelWaitingEvent | ModelUsedEvent | McpStateEvent | HarnessRestartedEvent | ContextCompactedEvent | ContextCompactionFailedEvent | SandboxStateEvent | ProcessStartedEvent | ProcessExitedEvent | WarningEvent | SubagentStartedEvent | SubagentWaitingEvent | SubagentFinishedEvent;
 /** Part of a list. */
 export type EventPage = {
@@ -133,10 +231,9 @@ export type EventPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
-/** A command for a new shell: bash where there is one, else sh. */
+/** A command to run to its end. */
 export type Exec = {
-    /** The command. */
-    command: string;
+    command: Command;
     /** When it gets TERM, and KILL within two more seconds; 120 by default. */
     timeoutSeconds?: number | null;
     /** Where it starts; the workspace by default. */
@@ -150,7 +247,30 @@ export type Exec = {
     /** In place of `stdin`: a name of your choice, under which its input is posted while it runs. */
     stdinId?: string | null;
 };
+/** It could not be started or followed. */
+export type ExecErrorEvent = {
+    /** @constant */
+    type: "error";
+    /** The cause. */
+    error: Problem;
+};
+/** An event of a streamed command. The last is `exit` or `error`. */
 export type ExecEvent = ExecStdoutEvent | ExecStderrEvent | ExecExitEvent | ExecErrorEvent;
+/** It has ended. */
+export type ExecExitEvent = {
+    /** @constant */
+    type: "exit";
+    /** 128 and the signal's number if a signal ended it. */
+    exitCode: number;
+    /** Whether `timeoutSeconds` ended it. */
+    timedOut: boolean;
+    /** Whether it was stopped from outside, as by a sleep. */
+    interrupted: boolean;
+    /** How long it ran. */
+    elapsedMs: number;
+    /** Limits that were hit and hosts that were refused, each with its setting. */
+    notes: string[];
+};
 /** What a command wrote, and how it ended. Bytes that are not UTF-8 are replaced. */
 export type ExecOutput = {
     /** Up to 1 MiB: its start and its end. */
@@ -167,8 +287,22 @@ export type ExecOutput = {
     interrupted: boolean;
     /** How long it ran. */
     elapsedMs: number;
-    /** Caps that struck and hosts that were refused, each with its setting. */
+    /** Limits that were hit and hosts that were refused, each with its setting. */
     notes: string[];
+};
+/** The next bytes of its error output. */
+export type ExecStderrEvent = {
+    /** @constant */
+    type: "stderr";
+    /** In base64. */
+    data: string;
+};
+/** The next bytes of its output. */
+export type ExecStdoutEvent = {
+    /** @constant */
+    type: "stdout";
+    /** In base64. */
+    data: string;
 };
 /** A message, or just its text. */
 export type FirstMessage = string | NewMessage;
@@ -177,8 +311,34 @@ export type Fork = {
     /** Changes to the sandbox's settings, such as its kind. */
     sandbox?: SandboxConfig | null;
 };
-/** @enum {string} */
+/**
+ * The loop that runs an agent.
+ *
+ *     - `native`: Outboard's own engine, in the backend.
+ *     - `claude-code`: Claude Code, inside the sandbox.
+ *     - `codex`: Codex, inside the sandbox.
+ *     - `fx`: Vercel's fx, in the backend, with our tools.
+ * @enum {string}
+ */
 export type Harness = "native" | "claude-code" | "codex" | "fx";
+/** The harness died, and is started again with its conversation. The turn goes on. */
+export type HarnessRestartedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "harness.restarted";
+    attempt: number;
+    waitMs: number;
+    error: Problem;
+};
 /** The server is up. */
 export type Health = {
     /** Always `ok`. */
@@ -245,6 +405,24 @@ export type McpServerInfoPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
+/** An MCP server is out of reach, for the reason in `error`, or is back. */
+export type McpStateEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "mcp.state";
+    server: string;
+    available: boolean;
+    error: string | null;
+};
 /** A model, as the catalog and the config describe it. */
 export type ModelInfo = {
     /** `provider/id`. */
@@ -271,6 +449,45 @@ export type ModelInfoPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
+/** A model call failed and will be tried again. That step's deltas are void. */
+export type ModelRetryingEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "model.retrying";
+    attempt: number;
+    waitMs: number;
+    error: Problem;
+};
+/**
+ * A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that
+ *     broke off or was dropped, whose usage is partly estimated; else `summary`, `vision` or `harness`.
+ */
+export type ModelUsedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "model.used";
+    model: string;
+    purpose: string;
+    usage: Usage;
+};
 /** Why a session waits for its model's provider. */
 export type ModelWait = {
     /** When the wait began. */
@@ -280,6 +497,22 @@ export type ModelWait = {
     /** When the next is due; missing while it is in the provider's queue. */
     retryAt: Timestamp | null;
     /** The latest cause. */
+    error: Problem;
+};
+/** A model call is held back, for its provider's trouble or its `max_concurrent`. */
+export type ModelWaitingEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "model.waiting";
     error: Problem;
 };
 /** A host folder that the sandbox may read. */
@@ -414,7 +647,7 @@ export type Port = {
     /** Nothing needs to listen on it yet. */
     port: number;
 };
-/** The way to a port. */
+/** Where a port can be reached. */
 export type PortUrl = {
     /** It needs no token, and answers while the sandbox is awake. */
     url: string;
@@ -436,6 +669,24 @@ export type Problem = {
     code: string;
     /** The cause and the next step. */
     message: string;
+};
+/** A background process ended. The code is missing if the sandbox ended under it. */
+export type ProcessExitedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "process.exited";
+    process: string;
+    command: string;
+    exitCode: number | null;
 };
 /** A background process, running or past. */
 export type ProcessInfo = {
@@ -479,6 +730,23 @@ export type ProcessOutput = {
     /** Null while it runs, and if the sandbox stopped before the code was known. */
     exitCode: number | null;
 };
+/** A background process began. */
+export type ProcessStartedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "process.started";
+    process: string;
+    command: string;
+};
 /** Where to push. */
 export type Push = {
     /** A branch of `repo`. It is made if need be, and never forced. */
@@ -508,7 +776,7 @@ export type Repo = {
  * A sandbox's settings. All are optional, and the defaults are hardened.
  *
  *     ```
- *     use outboard_sandbox::{Network, SandboxConfig};
+ *     use outboard_api::sandbox::{Network, SandboxConfig};
  *
  *     let config = SandboxConfig::docker("python:3.13-slim").network(Network::allow(["pypi.org"])).memory_mb(2048);
  *     assert!(config.validate().is_ok());
@@ -588,10 +856,44 @@ export type SandboxInfoPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
-/** @enum {string} */
+/**
+ * Where a sandbox runs.
+ *
+ *     - `local`: Linux namespaces on this machine.
+ *     - `docker`: A Docker container.
+ *     - `e2b`: E2B's cloud.
+ *     - `kubernetes`: A Kubernetes pod.
+ *     - `memory`: Files and a shell interpreter in this process's memory.
+ * @enum {string}
+ */
 export type SandboxKind = "local" | "docker" | "e2b" | "kubernetes" | "memory";
-/** @enum {string} */
+/**
+ * Where a sandbox is in its life.
+ *
+ *     - `none`: Nothing has been made yet.
+ *     - `starting`: It is being made or woken.
+ *     - `awake`: It is running.
+ *     - `asleep`: Only its files are left.
+ *     - `lost`: Its files were removed from outside. The next use starts a fresh one.
+ * @enum {string}
+ */
 export type SandboxState = "none" | "starting" | "awake" | "asleep" | "lost";
+/** The sandbox changed state. */
+export type SandboxStateEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "sandbox.state";
+    state: SandboxState;
+};
 /** A session's sandbox. It has an id from the start, and costs nothing until it is used. */
 export type SandboxSummary = {
     /** Its id. */
@@ -625,6 +927,22 @@ export type SentMessage = {
     /** The `id` of its `user.message` event. */
     id: string;
 };
+/** The first event of every session. */
+export type SessionCreatedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "session.created";
+    model: string;
+};
 /** Where a session stands. */
 export type SessionInfo = {
     /** Its id. */
@@ -651,15 +969,9 @@ export type SessionInfo = {
     usage: Usage;
     /** What it and all its subagents have used, deleted ones included. */
     totalUsage: Usage;
-    /**
-     * For a fork, what it copied.
-     * @default null
-     */
+    /** For a fork, what it copied. */
     inherited: Inherited | null;
-    /**
-     * Its MCP servers that were out of reach at its last look, each with the cause. Each turn tries them again.
-     * @default {}
-     */
+    /** Its MCP servers that were out of reach at its last look, each with the cause. Each turn tries them again. */
     mcpUnavailable: {
         [key: string]: string;
     };
@@ -681,7 +993,15 @@ export type SessionInfoPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
-/** @enum {string} */
+/**
+ * What a session is doing.
+ *
+ *     - `idle`: No turn is open. A turn that fails leaves its session idle, too: see `lastTurn`.
+ *     - `running`: A turn is open. If its backend died, it goes on when it is resumed.
+ *     - `waiting`: A call of its own, or of a subagent, waits for an approval or a result.
+ *     - `failed`: It kept panicking, and takes no messages until it is resumed.
+ * @enum {string}
+ */
 export type SessionStatus = "idle" | "running" | "waiting" | "failed";
 /** Changes to a session. */
 export type SessionUpdate = {
@@ -699,7 +1019,7 @@ export type SessionUpdate = {
         secondsPerTurn?: number | null;
         /** US dollars for the session and its subagents; null for no budget. */
         usdPerSession?: number | null;
-        /** How long a provider's passing trouble is waited out; null for the default of 1800. */
+        /** How long a provider's transient errors are retried; null for the default of 1800. */
         retrySeconds?: number | null;
     } | null;
     /** Rules to set. They apply to waiting calls too. */
@@ -719,8 +1039,59 @@ export type StdinPiece = {
     /** Whether this is the end of the input. */
     close?: boolean | null;
 };
+/** A subagent's task ended. */
+export type SubagentFinishedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "subagent.finished";
+    call: string;
+    child: string;
+};
+/** A subagent began. `child` is the id of a session like any other. */
+export type SubagentStartedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "subagent.started";
+    call: string;
+    child: string;
+};
+/** A subagent waits: its own events name the call to answer, or the subagent that has it. */
+export type SubagentWaitingEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "subagent.waiting";
+    call: string;
+    child: string;
+};
 export type Timestamp = string;
-/** A tool as a model is told of it. */
+/** A tool's definition, as a model gets it. */
 export type ToolDefinition = {
     /** What the model calls it. */
     name: string;
@@ -731,6 +1102,22 @@ export type ToolDefinition = {
         [key: string]: unknown;
     };
 };
+/** A waiting call was approved. One that is denied finishes with an error. */
+export type ToolApprovedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "tool.approved";
+    call: string;
+};
 /** A tool call in a reply. */
 export type ToolCall = {
     /** The `call` of the events about it. */
@@ -740,7 +1127,36 @@ export type ToolCall = {
     /** Its arguments; `{}` if the model's were not valid JSON. */
     input: unknown;
 };
-/** @enum {string} */
+/** A call has its result, as the model sees it. */
+export type ToolFinishedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "tool.finished";
+    call: string;
+    name: string;
+    output: string;
+    isError: boolean;
+    attachments: Attachment[];
+};
+/**
+ * A group of built-in tools.
+ *
+ *     - `shell`: `exec`.
+ *     - `files`: `read_file`, `write_file`, `edit_file`, `grep` and `glob`.
+ *     - `processes`: `spawn`, the `process_*` tools and `port_url`.
+ *     - `subagents`: `subagent`.
+ *     - `browser`: The eleven `browser_*` tools.
+ * @enum {string}
+ */
 export type ToolGroup = "shell" | "files" | "processes" | "subagents" | "browser";
 /** A tool's input, as `/v1/tools` describes it. */
 export type ToolInput = {
@@ -762,17 +1178,89 @@ export type ToolPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
+/** A call began to run. One that is refused never starts, but does finish. */
+export type ToolStartedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "tool.started";
+    call: string;
+    name: string;
+};
+/** A call needs an answer from outside. */
+export type ToolWaitingEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "tool.waiting";
+    call: string;
+    name: string;
+    input: unknown;
+    on: WaitingOn;
+};
+/** A turn ended. */
+export type TurnEndedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "turn.ended";
+    reason: EndReason;
+    error: Problem | null;
+};
+/** A turn began. */
+export type TurnStartedEvent = {
+    /** Its place in the session. It starts at 1 and rises, with gaps. */
+    seq: number;
+    /** When it happened. */
+    at: Timestamp;
+    /** The session's id. */
+    session: string;
+    /** The turn that was open or had last ended; 0 before the first. */
+    turn: number;
+    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
+    inherited?: boolean;
+    /** @constant */
+    type: "turn.started";
+};
 /** Where to look for unknown sandboxes. */
 export type UnknownFilter = {
     /** Only this kind. Default: those that the data folder has used, or that the settings name. */
     kind?: SandboxKind | null;
-    /**
-     * Also the sandboxes of other stores, which may be in use. Default: false.
-     * @default false
-     */
+    /** Also the sandboxes of other stores, which may be in use. Default: false. */
     otherStores?: boolean;
 };
-/** @enum {string} */
+/**
+ * Why a sandbox is not this store's.
+ *
+ *     - `no_record`: It was made here, and the store has no record of it, as after a restore.
+ *     - `copied_store`: The store has its record, and has been copied or moved since.
+ *     - `other_store`: Another store made it, or this one did before it was moved.
+ * @enum {string}
+ */
 export type UnknownReason = "no_record" | "copied_store" | "other_store";
 /** A sandbox that this store neither uses nor deletes until a person says so. */
 export type UnknownSandbox = {
@@ -809,57 +1297,6 @@ export type Usage = {
     /** US dollars; missing if a model's prices are unknown. */
     costUsd: number | null;
 };
-/** @enum {string} */
-export type Vision = "describe" | "direct";
-/** @enum {string} */
-export type WaitingOn = "approval" | "client";
-/** Something that a checkout, a diff or a push lacks. */
-export type Warning = {
-    /** A stable name for the cause, such as `files_left_out`. */
-    code: string;
-    /** One line that names what is missing and says why. */
-    message: string;
-};
-/** @enum {string} */
-export type WhenBusy = "steer" | "queue" | "reject";
-/** The result of a write. */
-export type Written = {
-    /** The file's size. */
-    bytes: number;
-    /** False if a file was replaced. */
-    created: boolean;
-};
-/** The first event of every session. */
-export type SessionCreatedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "session.created";
-    model: string;
-};
-/** A turn began. */
-export type TurnStartedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "turn.started";
-};
 /** A message reached the model's conversation. */
 export type UserMessageEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
@@ -879,296 +1316,27 @@ export type UserMessageEvent = {
     attachments: Attachment[];
 };
 /**
- * The model's whole reply for one step. It replaces that step's deltas. If it is
- *     `unfinished`, as at the output limit, the next one goes on from it.
+ * How the browser's screenshots and images reach the model. Either way they are kept as attachments.
+ *
+ *     - `describe`: As text, which a call to `visionModel` writes.
+ *     - `direct`: As they are.
+ * @enum {string}
  */
-export type AgentMessageEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "agent.message";
-    step: number;
-    text: string;
-    reasoning: string;
-    calls: ToolCall[];
-    model: string;
-    usage: Usage;
-    unfinished: boolean;
-};
-/** A call began to run. One that is refused never starts, but does finish. */
-export type ToolStartedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "tool.started";
-    call: string;
-    name: string;
-};
-/** A waiting call was approved. One that is denied finishes with an error. */
-export type ToolApprovedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "tool.approved";
-    call: string;
-};
-/** A call needs an answer from outside. */
-export type ToolWaitingEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "tool.waiting";
-    call: string;
-    name: string;
-    input: unknown;
-    on: WaitingOn;
-};
-/** A call has its result, as the model sees it. */
-export type ToolFinishedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "tool.finished";
-    call: string;
-    name: string;
-    output: string;
-    isError: boolean;
-    attachments: Attachment[];
-};
-/** A turn ended. */
-export type TurnEndedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "turn.ended";
-    reason: EndReason;
-    error: Problem | null;
-};
-/** A model call failed and will be tried again. That step's deltas are void. */
-export type ModelRetryingEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "model.retrying";
-    attempt: number;
-    waitMs: number;
-    error: Problem;
-};
-/** A model call is held back, for its provider's trouble or its `max_concurrent`. */
-export type ModelWaitingEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "model.waiting";
-    error: Problem;
-};
+export type Vision = "describe" | "direct";
 /**
- * A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that
- *     broke off or was dropped, whose usage is partly estimated; else `summary`, `vision` or `harness`.
+ * What a waiting call needs.
+ *
+ *     - `approval`: A yes or a no.
+ *     - `client`: Its result.
+ * @enum {string}
  */
-export type ModelUsedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "model.used";
-    model: string;
-    purpose: string;
-    usage: Usage;
-};
-/** An MCP server is out of reach, for the reason in `error`, or is back. */
-export type McpStateEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "mcp.state";
-    server: string;
-    available: boolean;
-    error: string | null;
-};
-/** The harness died, and is started again with its conversation. The turn goes on. */
-export type HarnessRestartedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "harness.restarted";
-    attempt: number;
-    waitMs: number;
-    error: Problem;
-};
-/** The model goes on from a summary. Earlier events stay readable. */
-export type ContextCompactedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "context.compacted";
-    reason: string;
-    summary: string;
-    tokensBefore: number;
-    tokensAfter: number;
-    usage: Usage;
-};
-/** A compaction that was asked for did not happen. The conversation is unchanged. */
-export type ContextCompactionFailedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "context.compaction_failed";
-    error: Problem;
-};
-/** The sandbox changed state. */
-export type SandboxStateEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "sandbox.state";
-    state: SandboxState;
-};
-/** A background process began. */
-export type ProcessStartedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "process.started";
-    process: string;
-    command: string;
-};
-/** A background process ended. The code is missing if the sandbox ended under it. */
-export type ProcessExitedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "process.exited";
-    process: string;
-    command: string;
-    exitCode: number | null;
+export type WaitingOn = "approval" | "client";
+/** Something that a checkout, a diff or a push lacks. */
+export type Warning = {
+    /** A stable name for the cause, such as `files_left_out`. */
+    code: string;
+    /** One line that names what is missing and says why. */
+    message: string;
 };
 /** Something was left out, undone or lost, although nothing failed. The model is told too. */
 export type WarningEvent = {
@@ -1187,95 +1355,21 @@ export type WarningEvent = {
     code: string;
     message: string;
 };
-/** A subagent began. `child` is the id of a session like any other. */
-export type SubagentStartedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "subagent.started";
-    call: string;
-    child: string;
-};
-/** A subagent waits: its own events name the call to answer, or the subagent that has it. */
-export type SubagentWaitingEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "subagent.waiting";
-    call: string;
-    child: string;
-};
-/** A subagent's task ended. */
-export type SubagentFinishedEvent = {
-    /** Its place in the session. It starts at 1 and rises, with gaps. */
-    seq: number;
-    /** When it happened. */
-    at: Timestamp;
-    /** The session's id. */
-    session: string;
-    /** The turn that was open or had last ended; 0 before the first. */
-    turn: number;
-    /** Whether it is a fork's copy of another session's event. Leave those out when you add up usage. */
-    inherited?: boolean;
-    /** @constant */
-    type: "subagent.finished";
-    call: string;
-    child: string;
-};
-/** The next bytes of its output. */
-export type ExecStdoutEvent = {
-    /** @constant */
-    type: "stdout";
-    /** In base64. */
-    data: string;
-};
-/** The next bytes of its error output. */
-export type ExecStderrEvent = {
-    /** @constant */
-    type: "stderr";
-    /** In base64. */
-    data: string;
-};
-/** It has ended. */
-export type ExecExitEvent = {
-    /** @constant */
-    type: "exit";
-    /** 128 and the signal's number if a signal ended it. */
-    exitCode: number;
-    /** Whether `timeoutSeconds` ended it. */
-    timedOut: boolean;
-    /** Whether it was stopped from outside, as by a sleep. */
-    interrupted: boolean;
-    /** How long it ran. */
-    elapsedMs: number;
-    /** Caps that struck and hosts that were refused, each with its setting. */
-    notes: string[];
-};
-/** It could not be started or followed. */
-export type ExecErrorEvent = {
-    error: Problem;
-    /** @constant */
-    type: "error";
-};
-/** Why a request failed. */
-export type ErrorBody = {
-    error: Problem;
+/**
+ * What becomes of a message that arrives during a turn.
+ *
+ *     - `steer`: It joins that turn before the next model call.
+ *     - `queue`: It starts a turn of its own afterwards.
+ *     - `reject`: It is refused.
+ * @enum {string}
+ */
+export type WhenBusy = "steer" | "queue" | "reject";
+/** The result of a write. */
+export type Written = {
+    /** The file's size. */
+    bytes: number;
+    /** False if a file was replaced. */
+    created: boolean;
 };
 export type SessionQuery = {
     /** Only those in this status. */
@@ -1292,5 +1386,6 @@ export type SessionQuery = {
     after?: string;
     /** How many; 100 by default. */
     limit?: number;
+    /** Only those with all of these labels, each as `KEY=VALUE`. */
     metadata?: string[];
 };

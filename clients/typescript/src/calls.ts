@@ -122,14 +122,14 @@ export class CallRunner {
       return { output: outputText(await tool.call(input, { session, call, signal })) };
     } catch (error) {
       signal.throwIfAborted();
-      if (error instanceof ToolError) return { output: outputText(error.message), isError: true };
+      if (error instanceof ToolError) return { output: error.message, isError: true };
       return this.#failure(waiting, error);
     }
   }
 
   /** Reports a failure once to the program, and words it for the model. */
   #failure({ name }: WaitingCall, cause: unknown): CallAnswer {
-    const output = outputText(`${name} failed: ${cause}`);
+    const output = `${name} failed: ${describeThrown(cause)}`;
     this.#onError(new OutboardError("tool_failed", output, { cause }));
     return { output, isError: true };
   }
@@ -160,9 +160,16 @@ export function postAnswer(
   return http.call({ method: "POST", path, json: answer, signal, ...retries });
 }
 
-/** A string that was cut within an emoji is not valid Unicode, which the server would refuse. */
+/** Made here, so that a value which JSON cannot hold fails as its tool and not as a request. */
 export function outputText(value: unknown): string {
-  return typeof value === "string" ? value.toWellFormed() : (JSON.stringify(value) ?? "null");
+  return typeof value === "string" ? value : (JSON.stringify(value) ?? "null");
+}
+
+/** Some libraries throw plain objects, of which only the message is meant to be shown. */
+function describeThrown(thrown: unknown): string {
+  if (typeof thrown !== "object" || thrown === null || thrown instanceof Error)
+    return String(thrown);
+  return "message" in thrown ? String(thrown.message) : "it threw an object with no message";
 }
 
 function keyOf({ session, call }: CallId, on: WaitingOn): string {

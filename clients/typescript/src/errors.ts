@@ -159,3 +159,12 @@ export function apiError(status: number, code: string, message: string): APIErro
 export function invalidInput(message: string): OutboardError {
   return new OutboardError("invalid_input", message);
 }
+
+/** For options that the server never sees, so that a mistyped one is not ignored in JavaScript. */
+export function refuseUnknownOptions(where: string, options: object, known: string[]): void {
+  if (typeof options !== "object") throw invalidInput(`${where} takes one object of options`);
+  const unknown = Object.keys(options).find((name) => !known.includes(name));
+  if (unknown !== undefined) {
+    throw invalidInput(`${where} has no option \`${unknown}\`; it takes ${known.join(", ")}`);
+  }
+}

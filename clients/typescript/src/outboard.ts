@@ -1,6 +1,6 @@
 import { platform } from "#platform";
 import { type Approver, CallRunner, Handlers } from "./calls.js";
-import { invalidInput, OutboardError } from "./errors.js";
+import { invalidInput, OutboardError, refuseUnknownOptions } from "./errors.js";
 import { EventLog } from "./events.js";
 import type * as api from "./generated/types.js";
 import { Http, type RequestOptions, type WriteOptions } from "./http.js";
@@ -27,6 +27,19 @@ export interface OutboardOptions extends PrivateServerOptions {
   /** Gets errors that no call throws, such as a tool's exception. By default they are logged. */
   onError?: ((error: OutboardError) => void) | undefined;
 }
+
+const OPTION_NAMES = [
+  "url",
+  "token",
+  "timeoutSeconds",
+  "retrySeconds",
+  "fetch",
+  "onError",
+  "dataDir",
+  "config",
+  "binary",
+  "env",
+] satisfies (keyof OutboardOptions)[];
 
 /** What a handle answers by itself during `ask`, `stream` and `wait`. */
 export interface HandlerOptions {
@@ -68,6 +81,7 @@ export class Outboard implements AsyncDisposable {
   readonly #isPrivate: boolean;
 
   constructor(options: OutboardOptions = {}) {
+    refuseUnknownOptions("new Outboard()", options, OPTION_NAMES);
     const { fetch, timeoutSeconds = 60, retrySeconds = 60 } = options;
     const onError = options.onError ?? ((error) => console.error(error));
     const server = chooseServer(options);

@@ -74,10 +74,15 @@ export class Sandbox implements AsyncDisposable {
   /** Writes a file whole or not at all, and makes its folders. A stream is never retried. */
   async writeFile(
     path: string,
-    data: string | Uint8Array | Blob | ReadableStream<Uint8Array>,
+    data: string | Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Array>,
     options?: RequestOptions,
   ): Promise<api.Written> {
-    const isStream = typeof data === "object" && "getReader" in data;
+    const isStream = Symbol.asyncIterator in Object(data) || data instanceof ReadableStream;
+    const isBytes = ArrayBuffer.isView(data) || data instanceof ArrayBuffer || data instanceof Blob;
+    // `fetch` would write anything else as "[object Object]" or as nothing, over the file.
+    if (typeof data !== "string" && !isBytes && !isStream) {
+      throw invalidInput("writeFile() takes a string, bytes, a Blob or a stream");
+    }
     const init = { ...platform.uploadInit, body: data as BodyInit, duplex: "half" };
     const request = { ...this.#fileRequest(path, options), method: "PUT", init };
     return this.#http.json({ ...request, retry: isStream ? "never" : "always" });

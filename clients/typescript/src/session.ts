@@ -6,7 +6,7 @@ import {
   postAnswer,
   type WaitingCall,
 } from "./calls.js";
-import { NotFoundError } from "./errors.js";
+import { invalidInput, NotFoundError } from "./errors.js";
 import { EventLog, type Update } from "./events.js";
 import type * as api from "./generated/types.js";
 import type { ApiRequest, Http, RequestOptions, WriteOptions } from "./http.js";
@@ -63,6 +63,8 @@ export class Session {
    * @throws {WaitingError} if it needs an answer that this handle cannot give.
    */
   async ask(text: string, options?: AskOptions): Promise<TurnResult> {
+    // With no text, `stream` would give the answer to an earlier message.
+    if (typeof text !== "string") throw invalidInput("ask() takes the message's text first");
     return (await this.stream(text, options)).result();
   }
 

@@ -1,6 +1,6 @@
 import { Validator } from "@cfworker/json-schema";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
-import { invalidInput, ToolError } from "./errors.js";
+import { invalidInput, refuseUnknownOptions, ToolError } from "./errors.js";
 
 /** A JSON Schema for a tool's input, which is always an object. */
 export interface JsonSchema {
@@ -28,6 +28,8 @@ export interface ToolOptions<Input> {
   /** Gets the validated input. The model gets a string as it is, and anything else as JSON. */
   run(input: Input, context: ToolContext): unknown;
 }
+
+const OPTION_NAMES = ["name", "description", "inputSchema", "jsonSchema", "parallel", "run"];
 
 /** A function that the model can call. Make one with {@link tool}. */
 export interface Tool {
@@ -68,7 +70,9 @@ export function tool(
     jsonSchema?: object;
   },
 ): Tool {
+  refuseUnknownOptions("tool()", options, OPTION_NAMES);
   const { name, description, parallel = true } = options;
+  if (typeof options.run !== "function") throw invalidInput(`the tool \`${name}\` needs \`run\``);
   const given = options.inputSchema ?? { type: "object", properties: {} };
   const validate = isStandard(given) ? given["~standard"].validate : jsonSchemaValidator(given);
   const shown = options.jsonSchema ?? (isStandard(given) ? toJsonSchema(name, given) : given);

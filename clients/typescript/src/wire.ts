@@ -7,7 +7,7 @@ export type Query = Record<string, string | number | boolean | null | undefined>
 
 /** JSON with the API's snake_case names. */
 export function encodeJson(value: unknown): string {
-  return JSON.stringify(renameFields(value, snakeCase), refuseNonFinite);
+  return JSON.stringify(renameFields(value, snakeCase), encodeValue);
 }
 
 /** JSON, with the API's names in camelCase. */
@@ -27,8 +27,10 @@ function renameFields(value: unknown, rename: (name: string) => string): unknown
   );
 }
 
-/** JSON would turn such a number into null, which lifts a limit. */
-function refuseNonFinite(name: string, value: unknown): unknown {
+function encodeValue(name: string, value: unknown): unknown {
+  // A string that was cut within an emoji is not valid Unicode, which the server would refuse.
+  if (typeof value === "string") return value.toWellFormed();
+  // JSON would turn such a number into null, which lifts a limit.
   if (typeof value === "number" && !Number.isFinite(value)) {
     throw invalidInput(`\`${camelCase(name)}\` is ${value}; give a finite number`);
   }

@@ -9,6 +9,7 @@ import {
   InvalidRequestError,
   NotFoundError,
   Outboard,
+  tool,
   UnreachableError,
 } from "outboard-sdk";
 import { collect, failure, startModel, startServer, TOKEN } from "./support.js";
@@ -68,6 +69,17 @@ test("wrong input keeps the server's words", async () => {
   // @ts-expect-error: there is no such setting.
   const error = await failure(server.client().session({ modle: "x" }), InvalidRequestError);
   assert.match(error.message, /`modle`.*`model`/);
+});
+
+test("mistakes that only a type checker would catch are refused", async () => {
+  const untyped = <T>(value: unknown) => value as T;
+  assert.throws(() => new Outboard(untyped({ baseUrl: server.url })), /no option `baseUrl`/);
+  assert.throws(() => new Outboard(untyped(server.url)), /takes one object/);
+  assert.throws(() => tool(untyped({ name: "a", parameters: {} })), /no option `parameters`/);
+  assert.throws(() => tool(untyped({ name: "a" })), /needs `run`/);
+  const session = await server.client().session();
+  await assert.rejects(session.ask(untyped(undefined)), /takes the message's text/);
+  await assert.rejects(session.sandbox.writeFile("a", untyped({})), /takes a string, bytes/);
 });
 
 test("an id cannot lead to another route", async () => {

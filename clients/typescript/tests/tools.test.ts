@@ -100,6 +100,7 @@ test("the calls of one reply run at once, unless the tool is not parallel", asyn
 
 test("a function that throws is reported once, and the turn goes on", async () => {
   const cause = new TypeError("no database");
+  const row = { message: "no such row" };
   const tools = [
     tool({ name: "broken", description: "Throws.", run: () => Promise.reject(cause) }),
     tool({
@@ -107,6 +108,7 @@ test("a function that throws is reported once, and the turn goes on", async () =
       description: "Refuses.",
       run: () => Promise.reject(new ToolError("No.")),
     }),
+    tool({ name: "plain", description: "Throws.", run: () => Promise.reject(row) }),
     tool({ name: "cut", description: "Cuts an emoji.", run: () => "a🙂".slice(0, 2) }),
   ];
   const session = await outboard.session({ tools });
@@ -115,13 +117,15 @@ test("a function that throws is reported once, and the turn goes on", async () =
   const results = (await session.events().toArray()).filter((it) => it.type === "tool.finished");
   assert.deepEqual(Object.fromEntries(results.map((it) => [it.name, [it.output, it.isError]])), {
     broken: ["broken failed: TypeError: no database", true],
+    plain: ["plain failed: no such row", true],
     refuses: ["No.", true],
     cut: ["a\ufffd", false],
   });
   assert.deepEqual(
-    reported.splice(0).map((it) => [it.code, it.cause]),
-    [["tool_failed", cause]],
+    reported.map(({ code }) => code),
+    ["tool_failed", "tool_failed"],
   );
+  assert.deepEqual(new Set(reported.splice(0).map((it) => it.cause)), new Set([cause, row]));
 });
 
 test("cancelling a turn aborts its function", async () => {

@@ -10,8 +10,11 @@ use crate::process;
 
 pub(crate) const FOLDER: &str = "clients/typescript";
 
-/// Rewrites the types from the OpenAPI document.
+/// Rewrites the types from the OpenAPI document, and gives the package the workspace's version.
 pub(crate) fn generate() -> Result<()> {
+    let mut npm = node::npm("version")?;
+    npm.args([env!("CARGO_PKG_VERSION"), "--allow-same-version", "--no-git-tag-version"]);
+    process::run(npm.current_dir(crate::root().join(FOLDER)))?;
     process::run(&mut script("generate")?)
 }
 

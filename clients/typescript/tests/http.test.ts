@@ -72,7 +72,7 @@ test("wrong input keeps the server's words", async () => {
 });
 
 test("mistakes that only a type checker would catch are refused", async () => {
-  const untyped = <T>(value: unknown) => value as T;
+  const untyped = (value: unknown) => value as never;
   assert.throws(() => new Outboard(untyped({ baseUrl: server.url })), /no option `baseUrl`/);
   assert.throws(() => new Outboard(untyped(server.url)), /takes one object/);
   assert.throws(() => tool(untyped({ name: "a", parameters: {} })), /no option `parameters`/);

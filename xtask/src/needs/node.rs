@@ -19,8 +19,8 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
     link_client_modules()
 }
 
-/// `npm install` or `npm ci`, quietly, and with no package's scripts.
-pub(super) fn npm(verb: &str) -> Result<Command> {
+/// A command such as `npm ci`, quietly, and with no package's scripts.
+pub(crate) fn npm(verb: &str) -> Result<Command> {
     let node = program()?;
     let beside = Some(node.with_file_name("npm")).filter(|npm| npm.is_file());
     let mut npm = Command::new(beside.map_or_else(|| programs::require("npm", "npm"), Ok)?);

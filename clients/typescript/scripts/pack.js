@@ -18,7 +18,7 @@ const { values, positionals } = parseArgs({
   options: {
     binary: { type: "string" },
     notices: { type: "string" },
-    // `npm pack` has no such setting, and takes a minute over a debug build.
+    // `npm pack` always takes 9, which is too slow for tests with a debug build.
     "gzip-level": { type: "string", default: "9" },
   },
 });

@@ -857,16 +857,14 @@ export type SandboxInfoPage = {
     next: string | null;
 };
 /**
- * Where a sandbox runs.
- *
- *     - `local`: Linux namespaces on this machine.
- *     - `docker`: A Docker container.
- *     - `e2b`: E2B's cloud.
- *     - `kubernetes`: A Kubernetes pod.
- *     - `memory`: Files and a shell interpreter in this process's memory.
- * @enum {string}
+ * Where a sandbox runs: one of the examples, or a driver that the server's program has registered.
+ * @example local
+ * @example docker
+ * @example e2b
+ * @example kubernetes
+ * @example memory
  */
-export type SandboxKind = "local" | "docker" | "e2b" | "kubernetes" | "memory";
+export type SandboxKind = string;
 /**
  * Where a sandbox is in its life.
  *

@@ -55,8 +55,8 @@ fn every_block_is_run_by_a_test_or_listed_with_the_reason_why_not() {
     let listed = lists.concat();
     let is_covered = |block: &Block| match &*block.language {
         "toml" => true,
-        // The Python client's tests run every one.
-        "python" => true,
+        // The clients' tests run every one in Python, and type-check every one in TypeScript.
+        "python" | "ts" => true,
         "rust" => rust::has_copy_of(&block.text),
         "sh" if not_run::is_all_of(&block.text) => true,
         language => listed.contains(&(&block.section, language)),

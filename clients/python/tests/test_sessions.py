@@ -29,11 +29,12 @@ def test_text_comes_in_pieces_without_reasoning_or_a_commands_output(outboard, m
     assert len(pieces) > 2 and "".join(pieces) == f"Let me look.\n\n{LONG}"
 
 
-def test_a_retry_that_says_something_else_starts_a_new_paragraph(outboard, model):
+def test_a_retry_that_says_something_else_starts_a_new_paragraph(outboard, model, caplog):
     model.on("go", {"text": "Something else.", "after": [{"text": LONG, "cut": True}]})
     stream = outboard.session().stream("go")
     abandoned, answer = "".join(stream.text()).split("\n\n")
     assert LONG.startswith(abandoned) and answer == stream.result().text == "Something else."
+    assert caplog.text.count("will be tried again") == 1
 
 
 def test_a_stream_that_is_left_goes_on_from_the_same_place(outboard, model):

@@ -37,10 +37,10 @@ def ship(
 ) -> Receipt:
     """Ships a parcel.
 
-    It can't be undone.
-
     Args:
         day: When it leaves.
+
+    It can't be undone.
     """
     return Receipt(to.city, day)
 

@@ -10,6 +10,7 @@ mod harnesses;
 mod load;
 mod measure;
 mod model;
+mod python;
 mod report;
 mod sandboxes;
 mod server;
@@ -23,6 +24,7 @@ use crate::context::Bench;
 
 const PARTS: &[&str] = &[
     "start",
+    "python",
     "steps",
     "throughput",
     "memory",
@@ -75,6 +77,7 @@ async fn main() -> Result<()> {
     for &part in &parts {
         match part {
             "start" => agents::start(&bench).await?,
+            "python" => python::start(&bench).await?,
             "steps" => agents::steps(&bench).await?,
             "throughput" => agents::throughput(&bench).await?,
             "memory" => server::memory(&bench).await?,

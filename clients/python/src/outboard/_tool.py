@@ -1,6 +1,7 @@
 """Python functions as tools."""
 
 import inspect
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
+# A docstring's section on arguments, in Google's or Sphinx's style, with the indented lines that belong to it.
+_ARGUMENTS = re.compile(r"\n+(Args:|Arguments:|Parameters:|:param .*|:type .*)(\n+ .*)*")
 
 
 @dataclass(frozen=True)
@@ -113,11 +116,9 @@ class Tool(Generic[P, R]):
 
         import docstring_parser
 
-        parsed = docstring_parser.parse(text)
-        parts = [(parsed.description or "").strip()]
-        if parsed.returns and parsed.returns.description:
-            parts.append(f"Returns: {parsed.returns.description}")
-        return "\n\n".join(filter(None, parts)), {it.arg_name: it.description for it in parsed.params if it.description}
+        described = {it.arg_name: it.description for it in docstring_parser.parse(text).params if it.description}
+        # Not the parser's own description, which ends at the first section and so loses examples and advice.
+        return _ARGUMENTS.sub("", text).strip() if described else text, described
 
 
 @overload

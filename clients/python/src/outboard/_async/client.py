@@ -143,10 +143,9 @@ class AsyncOutboard:
         """
         handlers = self._handlers(_list_tools(tools), approve)
         info = await self._transport.get(route("sessions", id))
-        if info["status"] == "running" and self._transport.is_private:
-            # A session that another program is running can still be read.
-            with suppress(ConflictError):
-                await self._transport.resume(id)
+        # A session that another program is running can still be read.
+        with suppress(ConflictError):
+            await self._transport.resume_if_interrupted(info)
         return AsyncSession(self._transport, info, handlers)
 
     async def sessions(self, **filter: Unpack[SessionFilter]) -> AsyncGenerator[types.SessionInfo]:

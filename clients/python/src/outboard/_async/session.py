@@ -97,7 +97,7 @@ class AsyncSession:
 
     async def resume(self) -> None:
         """Revives a session that is `failed`."""
-        await self._transport.resume(self.id)
+        await self._transport.request("POST", self._route("resume"))
 
     async def waiting(self) -> list[WaitingCall]:
         """The calls that wait for an answer, those of its subagents included."""

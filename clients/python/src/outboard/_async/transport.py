@@ -158,8 +158,10 @@ class AsyncTransport:
             runtime.Task(self._resume_opened)
         return address
 
-    async def resume(self, session: str) -> None:
-        await self.request("POST", route("sessions", session, "resume"))
+    async def resume_if_interrupted(self, session: Mapping[str, Any]) -> None:
+        """A private server goes on with a turn only when asked. If it is running that turn already, nothing changes."""
+        if self.is_private and session["status"] == "running":
+            await self.request("POST", route("sessions", session["id"], "resume"))
 
     async def close(self) -> None:
         self._is_closed = True
@@ -176,7 +178,7 @@ class AsyncTransport:
                 if session["id"] in self.opened:
                     # Another program may have taken it over, or deleted it.
                     with suppress(ConflictError, NotFoundError):
-                        await self.resume(session["id"])
+                        await self.resume_if_interrupted(session)
         except OutboardError as error:
             if not self._is_closed:
                 _log.error("could not resume the open sessions: %s", error)

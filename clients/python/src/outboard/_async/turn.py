@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, nullcontext, suppress
@@ -17,6 +18,8 @@ from .calls import Approver, AsyncCallRunner
 from .events import AsyncEventStream, AsyncSubscription, deadline_after
 from .transport import AsyncTransport
 from .waiting import AsyncWaitingCalls, find_turn_start
+
+_log = logging.getLogger("outboard")
 
 # Some changes have no event in this session: a subagent's call, an answer that could not be sent, a failed session.
 _POLL_SECONDS_WHILE_CALLS_WAIT = 1
@@ -144,8 +147,7 @@ class AsyncTurnStream:
     async def _find_start(self) -> int:
         info = await self._transport.get(route("sessions", self._session))
         if self._send is None:
-            if info["status"] == "running" and self._transport.is_private:
-                await self._transport.resume(self._session)
+            await self._transport.resume_if_interrupted(info)
             return await find_turn_start(self._transport, info)
         if info["status"] == "idle":
             self._waiting = AsyncWaitingCalls(self._transport, self._session, info["last_seq"])
@@ -171,6 +173,11 @@ class AsyncTurnStream:
                 self._final_text, self._result = FinalText(), None
             case types.AgentMessageEvent():
                 self._final_text.add(update)
+            # A caller of `ask` sees no events, and would not know why the turn is slow or what it lacks.
+            case types.ModelRetryingEvent():
+                _log.warning("the model call failed, and will be tried again: %s", update.error.message)
+            case types.WarningEvent():
+                _log.warning("%s", update.message)
             case types.TurnEndedEvent():
                 self._result = Result(update.turn, update.reason, self._final_text.text, update.error)
                 self._is_over, self._poll_at = not self._waits_for_idle, 0
@@ -191,6 +198,7 @@ class AsyncTurnStream:
         info = await self._transport.get(route("sessions", self._session))
         if info["status"] == "failed":
             raise ConflictError(409, "session_failed", "the session has failed; see the server's log, then `resume()`")
+        await self._transport.resume_if_interrupted(info)
         if info["status"] == "idle" and self._waits_for_idle:
             self._is_over = info["turn"] == (self._result.turn if self._result else 0)
         if info["status"] == "waiting" and raise_if_blocked and calls and calls == await self._waiting.read():

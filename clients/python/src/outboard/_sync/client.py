@@ -143,10 +143,9 @@ class Outboard:
         """
         handlers = self._handlers(_list_tools(tools), approve)
         info = self._transport.get(route("sessions", id))
-        if info["status"] == "running" and self._transport.is_private:
-            # A session that another program is running can still be read.
-            with suppress(ConflictError):
-                self._transport.resume(id)
+        # A session that another program is running can still be read.
+        with suppress(ConflictError):
+            self._transport.resume_if_interrupted(info)
         return Session(self._transport, info, handlers)
 
     def sessions(self, **filter: Unpack[SessionFilter]) -> Generator[types.SessionInfo]:

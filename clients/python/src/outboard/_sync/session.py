@@ -98,7 +98,7 @@ class Session:
 
     def resume(self) -> None:
         """Revives a session that is `failed`."""
-        self._transport.resume(self.id)
+        self._transport.request("POST", self._route("resume"))
 
     def waiting(self) -> list[WaitingCall]:
         """The calls that wait for an answer, those of its subagents included."""

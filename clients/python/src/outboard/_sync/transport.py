@@ -159,8 +159,10 @@ class Transport:
             runtime.Task(self._resume_opened)
         return address
 
-    def resume(self, session: str) -> None:
-        self.request("POST", route("sessions", session, "resume"))
+    def resume_if_interrupted(self, session: Mapping[str, Any]) -> None:
+        """A private server goes on with a turn only when asked. If it is running that turn already, nothing changes."""
+        if self.is_private and session["status"] == "running":
+            self.request("POST", route("sessions", session["id"], "resume"))
 
     def close(self) -> None:
         self._is_closed = True
@@ -177,7 +179,7 @@ class Transport:
                 if session["id"] in self.opened:
                     # Another program may have taken it over, or deleted it.
                     with suppress(ConflictError, NotFoundError):
-                        self.resume(session["id"])
+                        self.resume_if_interrupted(session)
         except OutboardError as error:
             if not self._is_closed:
                 _log.error("could not resume the open sessions: %s", error)

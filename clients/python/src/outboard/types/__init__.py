@@ -13,3 +13,6 @@ else:
         if name.startswith("_") or not hasattr(models := import_module("._models", __name__), name):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return globals().setdefault(name, getattr(models, name))
+
+    def __dir__():
+        return sorted({*globals(), *vars(import_module("._models", __name__))})

@@ -12,7 +12,6 @@ from ._params import (
     EndReason,
     EntryKind,
     Harness,
-    SandboxKind,
     SandboxState,
     SessionStatus,
     ToolGroup,
@@ -694,7 +693,7 @@ class Mount(Model):
 class SandboxConfig(Model):
     """A sandbox's settings. All are optional, and the defaults are hardened."""
 
-    kind: SandboxKind | str | None = None
+    kind: str | None = None
     """Where it runs. Default: `local` on Linux, `docker` elsewhere."""
     image: str | None = None
     """A Docker or Kubernetes image, or an E2B template."""
@@ -833,7 +832,7 @@ class SandboxInfo(Model):
 
     id: str
     """Its id."""
-    kind: SandboxKind | str
+    kind: str
     """Where it runs."""
     state: SandboxState | str
     """Where it is in its life."""
@@ -852,7 +851,7 @@ class UnknownSandbox(Model):
 
     id: str
     """Its id."""
-    kind: SandboxKind | str
+    kind: str
     """Where it runs."""
     reason: UnknownReason | str
     """Why it is not this store's."""
@@ -865,7 +864,7 @@ class UnknownSandboxes(Model):
     """The sandboxes, oldest first."""
     of_other_stores: int
     """How many were left out because they are those of other stores."""
-    searched: list[SandboxKind | str]
+    searched: list[str]
     """The kinds that were searched."""
     failures: list[str]
     """For each kind that could not be searched, the cause and the next step."""

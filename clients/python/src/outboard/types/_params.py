@@ -33,9 +33,6 @@ Approval = Literal["allow", "ask", "deny"]
 Vision = Literal["describe", "direct"]
 """How the browser's screenshots and images reach the model. Either way they are kept as attachments."""
 
-SandboxKind = Literal["local", "docker", "e2b", "kubernetes", "memory"]
-"""Where a sandbox runs."""
-
 UnknownReason = Literal["no_record", "copied_store", "other_store"]
 """Why a sandbox is not this store's."""
 
@@ -113,7 +110,7 @@ MountParams = TypedDict("MountParams", {"from": Required[os.PathLike[str] | str]
 class SandboxConfigParams(TypedDict, total=False):
     """A sandbox's settings. All are optional, and the defaults are hardened."""
 
-    kind: SandboxKind | None
+    kind: str | None
     """Where it runs. Default: `local` on Linux, `docker` elsewhere."""
     image: str | None
     """A Docker or Kubernetes image, or an E2B template."""
@@ -164,7 +161,7 @@ class SandboxConfigParams(TypedDict, total=False):
 class UnknownFilterParams(TypedDict, total=False):
     """Where to look for unknown sandboxes."""
 
-    kind: SandboxKind | None
+    kind: str | None
     """Only this kind. Default: those that the data folder has used, or that the settings name."""
     other_stores: bool
     """Also the sandboxes of other stores, which may be in use. Default: false."""

@@ -8,12 +8,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::connection::UnauthenticatedConnections;
+use crate::console::SignInCodes;
 use crate::error::Result;
 use crate::metrics::RequestMetrics;
 use crate::request::BodyBudgets;
 use crate::routes::StdinRegistry;
-use crate::sign_in::SignInCodes;
-use crate::{Limits, Token};
+use crate::{Limits, Server, Token};
 
 /// The state that all requests share.
 pub(crate) struct App {
@@ -40,20 +40,15 @@ pub(crate) struct App {
 pub(crate) enum Mode {
     /// Serves any number of programs, resumes every interrupted turn, and can be a node of a cluster.
     Shared,
-    /// Serves one program: see [`Server::private`](crate::Server::private).
+    /// Serves one program: see [`Server::private`].
     Private,
     /// Has no listener, and is called as a function.
     InProcess,
 }
 
 impl App {
-    pub(crate) fn new(
-        mode: Mode,
-        outboard: Outboard,
-        token: Token,
-        sign_in_codes: SignInCodes,
-        mut limits: Limits,
-    ) -> Arc<Self> {
+    pub(crate) fn new(server: Server) -> Arc<Self> {
+        let Server { mode, outboard, token, sign_in_codes, mut limits, .. } = server;
         limits.open_streams = limits.open_streams.min(Semaphore::MAX_PERMITS);
         Arc::new(Self {
             mode,

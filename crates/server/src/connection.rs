@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -127,8 +126,8 @@ impl UnauthenticatedConnections {
         }
     }
 
-    pub(crate) fn count(&self) -> usize {
-        self.limit - self.permits.available_permits()
+    pub(crate) fn count(&self) -> u64 {
+        (self.limit - self.permits.available_permits()) as u64
     }
 }
 
@@ -136,12 +135,9 @@ impl UnauthenticatedConnections {
 /// that is slow to send its first request then takes no descriptor, and can't be evicted meanwhile.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code, reason = "neither socket2 nor rustix has this option")]
-pub(crate) fn defer_accept(listener: &TcpListener) {
+pub(crate) fn defer_accept(listener: &tokio::net::TcpListener) {
     let (socket, seconds): (_, libc::c_int) = (std::os::fd::AsRawFd::as_raw_fd(listener), 15);
     let (value, length) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
     // SAFETY: the socket is open while it is borrowed, and the kernel only reads the one integer.
     unsafe { libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, length) };
 }
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn defer_accept(_: &TcpListener) {}

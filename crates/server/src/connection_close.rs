@@ -10,30 +10,24 @@ use std::task::{Context, Poll, ready};
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
-
-/// Whether a request's body has been read to its end.
-pub(crate) struct BodyProgress(Arc<AtomicBool>);
 
 struct TrackedBody {
     body: Body,
     is_read: Arc<AtomicBool>,
 }
 
-impl BodyProgress {
-    pub(crate) fn track(request: Request) -> (Request, Self) {
-        let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
-        let progress = Self(is_read.clone());
-        (request.map(|body| Body::new(TrackedBody { body, is_read })), progress)
+pub(crate) async fn close_if_unread(request: Request, next: Next) -> Response {
+    let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
+    let request = request.map(|body| Body::new(TrackedBody { body, is_read: is_read.clone() }));
+    let mut response = next.run(request).await;
+    if !is_read.load(Relaxed) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
-
-    pub(crate) fn announce_close(self, response: &mut Response) {
-        if !self.0.load(Relaxed) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-    }
+    response
 }
 
 impl HttpBody for TrackedBody {

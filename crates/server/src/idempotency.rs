@@ -1,23 +1,27 @@
 //! A repeat of a request with the same `Idempotency-Key` does nothing, and gets the first response.
 
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use outboard::unstable;
 
 use crate::error::{Result, internal, invalid};
-use crate::handler::Context;
+use crate::handler::{Context, Extract};
 use crate::request::{path_id, read_body};
 use crate::router::{Kind, Route};
 
 pub(crate) const MAX_KEY_BYTES: usize = 255;
 
-pub(crate) fn key_of(headers: &HeaderMap) -> Result<Option<String>> {
-    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
-    match key.to_str() {
-        Ok(key) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(Some(key.to_owned())),
-        _ => Err(invalid(format!(
-            "`Idempotency-Key` must have 1 to {MAX_KEY_BYTES} ASCII characters; a UUID will do"
-        ))),
+pub(crate) struct IdempotencyKey(pub Option<String>);
+
+impl Extract for IdempotencyKey {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        match context.parts.headers.get("idempotency-key").map(|key| key.to_str()) {
+            None => Ok(Self(None)),
+            Some(Ok(key)) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(Self(Some(key.into()))),
+            _ => Err(invalid(format!(
+                "`Idempotency-Key` must have 1 to {MAX_KEY_BYTES} ASCII characters; a UUID will do"
+            ))),
+        }
     }
 }
 
@@ -31,11 +35,8 @@ pub(crate) async fn run_once(route: &Route, mut context: Context, key: String) -
         let response = (route.handler)(context).await.map_err(|error| {
             let error = failure.insert(error);
             // The library frees the key after invalid input, but not after an error that may have had an effect.
-            if route.kind == Kind::PostIdempotent {
-                invalid(error.to_string())
-            } else {
-                error.clone()
-            }
+            let frees_key = route.kind == Kind::PostIdempotent;
+            if frees_key { invalid(error.to_string()) } else { error.clone() }
         })?;
         let status = response.status();
         let json = axum::body::to_bytes(response.into_body(), usize::MAX).await;

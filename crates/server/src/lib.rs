@@ -36,7 +36,6 @@ mod response_budget;
 mod router;
 mod routes;
 mod server;
-mod sign_in;
 mod socket;
 mod token;
 #[doc(hidden)]

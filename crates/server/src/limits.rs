@@ -39,20 +39,6 @@ pub struct Limits {
     pub keep_alive: Duration,
 }
 
-impl Limits {
-    pub(crate) fn none() -> Self {
-        Self {
-            body_bytes: u64::MAX,
-            file_bytes: u64::MAX,
-            open_streams: usize::MAX,
-            body_budget_bytes: u64::MAX,
-            budget_wait: Duration::MAX,
-            stall_timeout: Duration::MAX,
-            ..Self::default()
-        }
-    }
-}
-
 impl Default for Limits {
     fn default() -> Self {
         // The other descriptors are for model calls, sandboxes and the store.

@@ -41,15 +41,14 @@ impl RequestMetrics {
 /// The current values in Prometheus's text format. The encoder adds `_total` to the names of counters.
 pub(crate) fn encode(app: &App) -> Result<String, std::fmt::Error> {
     let (stats, mut registry) = (app.outboard.stats(), Registry::with_prefix("outboard"));
-    let (unauthenticated, stalled) =
-        (app.unauthenticated.count(), app.stalled_connections.load(Relaxed));
+    let stalled = app.stalled_connections.load(Relaxed);
     for (name, help, value) in [
         ("live_sessions", "Sessions in memory", stats.live_sessions),
         ("awake_sandboxes", "Sandboxes that are awake", stats.awake_sandboxes),
         ("open_model_requests", "Requests that are open to providers", stats.open_model_requests),
         ("queued_model_requests", "Model requests that are held back", stats.queued_model_requests),
         ("open_streams", "Streams, long polls and transfers", app.open_streams() as u64),
-        ("tokenless_connections", "Connections with no token yet", unauthenticated as u64),
+        ("tokenless_connections", "Connections without a token", app.unauthenticated.count()),
         ("stalled_connections", "Connections that are not being read", stalled as u64),
         ("body_budget_used_bytes", "Memory held by request bodies", app.body_budgets.used()),
         ("answer_budget_used_bytes", "Memory held by unread responses", app.response_budget.used()),

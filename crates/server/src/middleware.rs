@@ -12,7 +12,6 @@ use futures_util::FutureExt;
 use outboard::{Error, ErrorCode};
 
 use crate::app::{App, Mode};
-use crate::connection_close::BodyProgress;
 use crate::error::{Result, error_response, internal};
 use crate::forward::forward;
 use crate::request::path_id;
@@ -22,8 +21,7 @@ pub(crate) async fn middleware(app: State<Arc<App>>, request: Request, next: Nex
     let route = request.extensions().get::<MatchedPath>().cloned();
     let route = route.as_ref().map_or("none", MatchedPath::as_str);
 
-    let (request, body_progress) = BodyProgress::track(request);
-    let mut response = catch_panic(async {
+    let response = catch_panic(async {
         check_token(&app, &request)?;
         match app.outboard.cluster().filter(|_| app.mode == Mode::Shared) {
             Some(cluster) => Box::pin(forward(&app, cluster, route, request, next)).await,
@@ -31,7 +29,6 @@ pub(crate) async fn middleware(app: State<Arc<App>>, request: Request, next: Nex
         }
     })
     .await;
-    body_progress.announce_close(&mut response);
 
     let (elapsed, status) = (started.elapsed(), response.status().as_u16());
     app.metrics.record(&method, route, status, elapsed);

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::error::Result;
 
-/// Keeps the first sweep out of the way of the program's first request.
+/// The first sweep waits this long, so that it does not slow the program's first request.
 const FIRST_SWEEP: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -27,15 +27,10 @@ pub(crate) async fn sweep_forever(outboard: &Outboard) {
 /// Does now what their idle timers would do later. A running turn keeps its sandbox, for the next server to rejoin.
 pub(crate) async fn sleep_idle_sandboxes(outboard: &Outboard) -> Result<()> {
     let mut idle = sandbox::unstable::idle_sandboxes(outboard.sandboxes());
-    let mut running = SessionFilter::default();
-    running.status = Some(Status::Running);
-    while !idle.is_empty() {
-        let page = outboard.sessions(running.clone()).await?;
-        idle.retain(|id| page.data.iter().all(|session| session.sandbox.id != *id));
-        running.after = page.next;
-        if running.after.is_none() {
-            break;
-        }
+    if !idle.is_empty() {
+        let running = SessionFilter::default().status(Status::Running).limit(1000);
+        let running = outboard.sessions(running).await?.data;
+        idle.retain(|id| running.iter().all(|session| session.sandbox.id != *id));
     }
     let sleeps = idle.iter().map(async |id| outboard.sandboxes().get(id).await?.sleep().await);
     join_all(sleeps).await.into_iter().try_for_each(|outcome| Ok(outcome?))

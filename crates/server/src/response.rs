@@ -50,6 +50,7 @@ pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
     json_response(status, serde_json::to_vec(value))
 }
 
+/// Apart from [`json`], so that it is not compiled again for each type.
 fn json_response(status: StatusCode, json: serde_json::Result<Vec<u8>>) -> Response {
     match json {
         Ok(bytes) => (status, [(header::CONTENT_TYPE, "application/json")], bytes).into_response(),
@@ -69,15 +70,11 @@ pub(crate) fn event(id: Option<u64>, data: &impl Serialize) -> sse::Event {
 /// Sends `events` until they end or fail, or the server stops.
 pub(crate) fn event_stream(app: &App, events: Events) -> Result<Response> {
     let events = events.take_until(app.draining.clone().cancelled_owned());
-    Ok(event_stream_with(app, app.stream_permit()?, events.boxed()))
+    Ok(sse_response(app, app.stream_permit()?, events.boxed()))
 }
 
-/// Like [`event_stream`], for work that needed its permit earlier. The events must end when the server stops.
-pub(crate) fn event_stream_with(
-    app: &App,
-    permit: OwnedSemaphorePermit,
-    events: Events,
-) -> Response {
+/// Holds `permit` while it sends `events`, which must end by themselves when the server stops.
+pub(crate) fn sse_response(app: &App, permit: OwnedSemaphorePermit, events: Events) -> Response {
     // A remote client sees a clean end, reconnects, and gets the error as that request's response.
     let passes_errors = app.mode == Mode::InProcess;
     let events = events.take_while(move |event| {
@@ -125,12 +122,6 @@ impl Respond for Deleted {
 
     fn describe(operation: &mut Operation<'_>) {
         operation.entry["responses"]["204"] = json!({"description": "It has been deleted."});
-    }
-}
-
-impl Download {
-    pub(crate) fn new(media_type: impl Into<String>, bytes: Vec<u8>) -> Self {
-        Self { media_type: media_type.into(), length: None, body: bytes.into() }
     }
 }
 

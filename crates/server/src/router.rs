@@ -14,8 +14,8 @@ use outboard::{Error, ErrorCode};
 
 use crate::app::App;
 use crate::error::{Result, error_response, internal, invalid, not_found};
-use crate::handler::{Context, Handler};
-use crate::idempotency;
+use crate::handler::{Context, Extract, Handler};
+use crate::idempotency::{self, IdempotencyKey};
 use crate::middleware::needs_token;
 use crate::openapi::Operation;
 use crate::response_budget::ResponseBudget;
@@ -126,14 +126,14 @@ async fn read(route: &Route, context: Context) -> Result<Response> {
     (route.handler)(again).await
 }
 
-async fn write(route: &'static Route, context: Context) -> Result<Response> {
+async fn write(route: &'static Route, mut context: Context) -> Result<Response> {
     // Ignoring the query would carry out another change than the one that was asked for.
     if context.parts.uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(invalid("this route takes no query; any fields go in the JSON body"));
     }
     let key = match route.kind {
         Kind::Post | Kind::PostIdempotent | Kind::PostCancellable => {
-            idempotency::key_of(&context.parts.headers)?
+            IdempotencyKey::extract(&mut context).await?.0
         }
         _ => None,
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{Request, header};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
@@ -19,9 +19,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Mode};
-use crate::connection::defer_accept;
+use crate::connection_close::close_if_unread;
+use crate::console::SignInCodes;
+use crate::error::Result;
 use crate::middleware::middleware;
-use crate::sign_in::SignInCodes;
 use crate::socket::Socket;
 use crate::{Limits, Token, console, node_url, openapi, private, router};
 
@@ -37,12 +38,12 @@ const MIN_BUFFER_BYTES: usize = 8 << 10;
 #[derive(Debug)]
 #[must_use]
 pub struct Server {
-    mode: Mode,
-    outboard: Outboard,
-    token: Token,
-    sign_in_codes: SignInCodes,
-    limits: Limits,
-    node_url: Option<String>,
+    pub(crate) mode: Mode,
+    pub(crate) outboard: Outboard,
+    pub(crate) token: Token,
+    pub(crate) sign_in_codes: SignInCodes,
+    pub(crate) limits: Limits,
+    pub(crate) node_url: Option<String>,
 }
 
 impl Server {
@@ -105,23 +106,22 @@ impl Server {
     fn serve(
         self,
         listener: TcpListener,
-        stopped: CancellationToken,
-    ) -> BoxFuture<'static, Result<(), Error>> {
+        stop: CancellationToken,
+    ) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
             if let Some(cluster) = self.outboard.cluster().filter(|_| self.mode == Mode::Shared)
                 && let Ok(address) = listener.local_addr()
             {
                 cluster.serve_at(&node_url::choose(self.node_url.as_deref(), address)?).await?;
             }
-            let app =
-                App::new(self.mode, self.outboard, self.token, self.sign_in_codes, self.limits);
+            let app = App::new(self);
             let closed = CancellationToken::new();
             let _close_connections = closed.clone().drop_guard();
             let outcome = tokio::select! {
                 // Requests need not wait for recovery: they load the sessions that they name.
                 error = maintain(&app) => Err(error),
                 () = accept(&app, listener, &closed) => Ok(()),
-                () = stopped.cancelled() => Ok(()),
+                () = stop.cancelled() => Ok(()),
             };
             shut_down(&app).await;
             outcome
@@ -140,7 +140,7 @@ async fn maintain(app: &App) -> Error {
 }
 
 /// A node waits for an unreachable database here, as it would if that failed a moment later.
-async fn recover(outboard: &Outboard) -> Result<(), Error> {
+async fn recover(outboard: &Outboard) -> Result<()> {
     let mut has_warned = false;
     loop {
         match outboard.recover().await {
@@ -174,9 +174,11 @@ async fn shut_down(app: &App) {
 
 /// Gives each connection a task, which ends at the latest when `closed` is cancelled.
 async fn accept(app: &Arc<App>, listener: TcpListener, closed: &CancellationToken) {
-    defer_accept(&listener);
+    #[cfg(target_os = "linux")]
+    crate::connection::defer_accept(&listener);
     let router = router::add_api(console::router())
         .layer(from_fn_with_state(app.clone(), middleware))
+        .layer(from_fn(close_if_unread))
         .with_state(app.clone());
     loop {
         match listener.accept().await {
@@ -194,7 +196,7 @@ async fn accept(app: &Arc<App>, listener: TcpListener, closed: &CancellationToke
 }
 
 async fn serve_connection(app: Arc<App>, router: Router, socket: Socket) {
-    let (router, connection) = (TowerToHyperService::new(router), socket.connection().clone());
+    let (router, connection) = (TowerToHyperService::new(router), socket.connection.clone());
     let service = service_fn(|mut request: Request<Incoming>| {
         let authorization = request.headers().get(header::AUTHORIZATION);
         if !connection.is_authenticated()

@@ -22,7 +22,7 @@ const STALL: Duration = Duration::from_secs(1);
 /// A client's connection. It times out if the client stops reading, and lingers when it closes.
 pub(crate) struct Socket {
     stream: TcpStream,
-    connection: Arc<Connection>,
+    pub connection: Arc<Connection>,
     app: Arc<App>,
     blocked: Option<Blocked>,
     closing: Option<(Instant, Pin<Box<Sleep>>)>,
@@ -42,10 +42,6 @@ impl Socket {
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10);
         Self { stream, connection, app, blocked: None, closing: None }
-    }
-
-    pub(crate) fn connection(&self) -> &Arc<Connection> {
-        &self.connection
     }
 
     /// Ready once the client has not read for too long. That is sooner if it holds what other clients wait for.

@@ -50,9 +50,8 @@ impl Token {
         let agreed = Self::new(&outboard::unstable::agree(&cluster, "token", own.expose()).await?)?;
         if agreed.0 != own.0 {
             let path = Self::file_in(folder);
-            let copied =
-                write_temporary(folder, &agreed.0).and_then(|file| Ok(file.persist(&path)?));
-            copied
+            write_temporary(folder, &agreed.0)
+                .and_then(|file| Ok(file.persist(&path)?))
                 .map_err(|cause| unusable(format!("cannot write {}: {cause}", path.display())))?;
         }
         Ok(agreed)

@@ -43,10 +43,11 @@ pub(crate) struct BufferedBody {
 struct Receiving<'a> {
     budget: &'a Budget,
     reservation: Reservation,
-    reserved_bytes: u64,
+    bytes: u64,
     since: Instant,
     next_check: Instant,
-    length_at_last_check: usize,
+    /// How long the body was at the last check.
+    checked_length: usize,
 }
 
 /// Reads the request's body, unless that has been done.
@@ -79,7 +80,7 @@ async fn receive(context: &mut Context) -> Result<BufferedBody> {
         };
         let Some(chunk) = next? else { break };
         let length = (buffer.len() + chunk.len()) as u64;
-        if length > receiving.as_ref().map_or(SMALL_BYTES, |receiving| receiving.reserved_bytes) {
+        if length > receiving.as_ref().map_or(SMALL_BYTES, |receiving| receiving.bytes) {
             let is_medium = length <= budgets.max_medium_bytes;
             let most = if is_medium { budgets.max_medium_bytes } else { app.limits.body_bytes };
             let bytes = content_length.unwrap_or(most);
@@ -134,19 +135,12 @@ impl<'a> Receiving<'a> {
             reservation = budget.reserve(bytes, Some(app.limits.budget_wait)) => reservation?,
             () = blocks_others, if previous.is_some() => return Err(budget.refusal()),
         };
-        let since = Instant::now();
-        Ok(Self {
-            budget,
-            reservation,
-            reserved_bytes: bytes,
-            since,
-            next_check: since + PERIOD,
-            length_at_last_check: length,
-        })
+        let (since, next_check) = (Instant::now(), Instant::now() + PERIOD);
+        Ok(Self { budget, reservation, bytes, since, next_check, checked_length: length })
     }
 
     fn check_rate(&mut self, length: usize, max_duration: Duration) -> Result<()> {
-        let received = length - std::mem::replace(&mut self.length_at_last_check, length);
+        let received = length - std::mem::replace(&mut self.checked_length, length);
         self.next_check = Instant::now() + PERIOD;
         let is_slow = received < MIN_BYTES_PER_PERIOD || self.since.elapsed() > max_duration;
         if is_slow && self.budget.is_contended() {

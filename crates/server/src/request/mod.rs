@@ -20,7 +20,7 @@ pub(crate) use self::query::{Paging, Query, parse_query};
 use crate::app::App;
 use crate::error::{Result, invalid, not_found};
 use crate::handler::{Context, Extract};
-use crate::idempotency;
+pub(crate) use crate::idempotency::IdempotencyKey;
 use crate::openapi::Operation;
 
 /// The path's first parameter.
@@ -28,8 +28,6 @@ pub(crate) struct Id(pub String);
 
 /// The path's second parameter: a call, an attachment, a tool, a process or a port.
 pub(crate) struct SubId(pub String);
-
-pub(crate) struct IdempotencyKey(pub Option<String>);
 
 /// Whether the `Accept` header asks for server-sent events.
 pub(crate) struct WantsStream(pub bool);
@@ -85,12 +83,6 @@ impl Extract for Id {
 impl Extract for SubId {
     async fn extract(context: &mut Context) -> Result<Self> {
         path_parameter(context, 1).await.map(Self)
-    }
-}
-
-impl Extract for IdempotencyKey {
-    async fn extract(context: &mut Context) -> Result<Self> {
-        idempotency::key_of(&context.parts.headers).map(Self)
     }
 }
 

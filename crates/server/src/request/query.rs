@@ -80,24 +80,20 @@ impl Paging {
         }
     }
 
-    /// The requested page of a whole list. An item's `cursor` must be unique.
-    pub(crate) fn page_of<T>(&self, mut all: Vec<T>, cursor: fn(&T) -> &str) -> Result<Page<T>> {
+    /// The requested page of a whole list. An item's `id` is its cursor.
+    pub(crate) fn page_of<T>(&self, mut all: Vec<T>, id: fn(&T) -> &str) -> Result<Page<T>> {
         if let Some(after) = &self.after {
             let unknown = || invalid("`after` is not in the list; start from the top");
-            let last = all.iter().position(|item| cursor(item) == after).ok_or_else(unknown)?;
+            let last = all.iter().position(|item| id(item) == after).ok_or_else(unknown)?;
             all.drain(..=last);
         }
-        self.first_page_of(all, cursor)
+        self.first_page(all, id)
     }
 
     /// Like [`Self::page_of`], for a list that already starts behind `after`.
-    pub(crate) fn first_page_of<T>(
-        &self,
-        mut rest: Vec<T>,
-        cursor: fn(&T) -> &str,
-    ) -> Result<Page<T>> {
+    pub(crate) fn first_page<T>(&self, mut rest: Vec<T>, id: fn(&T) -> &str) -> Result<Page<T>> {
         let limit = self.limit()?;
-        let next = (rest.len() > limit).then(|| cursor(&rest[limit - 1]).to_owned());
+        let next = (rest.len() > limit).then(|| id(&rest[limit - 1]).to_owned());
         rest.truncate(limit);
         Ok(Page::new(rest, next))
     }

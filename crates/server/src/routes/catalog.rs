@@ -57,12 +57,9 @@ pub(super) async fn mcp(
 }
 
 pub(super) async fn tools(Query(paging): Query<Paging>) -> Result<Reply<Page<Tool>>> {
-    let all = Toolbox::all().definitions().into_iter().map(
-        |Definition { name, description, input_schema, .. }| Tool {
-            name,
-            description,
-            input_schema,
-        },
-    );
+    let all = Toolbox::all().definitions().into_iter().map(|tool| {
+        let Definition { name, description, input_schema, .. } = tool;
+        Tool { name, description, input_schema }
+    });
     paging.page_of(all.collect(), |tool| &tool.name).map(Reply)
 }

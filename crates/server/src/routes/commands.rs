@@ -94,9 +94,7 @@ pub(super) async fn exec(
         exec = exec.cwd(folder);
     }
     exec = match (body.stdin, body.stdin_id) {
-        (Some(_), Some(_)) => {
-            return Err(invalid("give `stdin` or `stdin_id`, not both"));
-        }
+        (Some(_), Some(_)) => return Err(invalid("give `stdin` or `stdin_id`, not both")),
         (Some(input), None) => exec.stdin(input),
         (None, Some(id)) => exec.stdin_from(stdin::open(&app, sandbox.id(), id)?),
         (None, None) => exec,
@@ -134,10 +132,6 @@ pub(super) async fn call_tool(
     {
         return Err(error.into());
     }
-    let images = output.images.iter().map(|file| BASE64_STANDARD.encode(file));
-    Ok(Reply(ToolOutput {
-        images: images.collect(),
-        output: output.text,
-        is_error: output.is_error,
-    }))
+    let images = output.images.iter().map(|file| BASE64_STANDARD.encode(file)).collect();
+    Ok(Reply(ToolOutput { output: output.text, is_error: output.is_error, images }))
 }

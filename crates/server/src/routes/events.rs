@@ -49,8 +49,7 @@ pub(super) async fn read(
     let after = last_id.or(query.after);
     if let Some(before) = query.before {
         if after.is_some() || wait > 0.0 || wants_stream {
-            let why =
-                "`before` reads back through the past, so it takes no `after`, `wait` or stream";
+            let why = "`before` reads backwards, so it takes no `after`, `wait` or stream";
             return Err(invalid(why));
         }
         return Ok(JsonOrStream::Json(list(EventRange::Before(before)).await?));
@@ -82,5 +81,5 @@ pub(super) async fn read(
 
 pub(super) async fn attachment(session: Session, SubId(id): SubId) -> Result<Download> {
     let file = session.attachment(&id).await?;
-    Ok(Download::new(file.media_type, file.bytes))
+    Ok(Download { media_type: file.media_type, length: None, body: file.bytes.into() })
 }

@@ -18,7 +18,7 @@ use tokio_util::io::{CopyToBytes, SinkWriter};
 
 use crate::app::App;
 use crate::error::{Result, problem};
-use crate::response::{event, event_stream_with};
+use crate::response::{event, sse_response};
 
 /// An event of a streamed command. The last is `exit` or `error`.
 #[derive(Serialize, JsonSchema)]
@@ -80,19 +80,22 @@ pub(super) async fn run(app: &App, sandbox: &str, exec: Exec<'static>) -> Result
 
     // The first event is awaited here, so that a command that cannot start gets an error status.
     let first = timeout(app.limits.keep_alive, events.next()).await.ok().flatten().transpose()?;
-    let rest = events
-        .map(|event| event.unwrap_or_else(|error| ExecEvent::Error { error: problem(&error) }));
-    let rest = rest.take_until(app.draining.clone().cancelled_owned());
+    let rest = events.take_until(app.draining.clone().cancelled_owned());
+    let events = stream::iter(first.map(Ok)).chain(rest).boxed();
+    let until_last = stream::unfold(Some(events), async |events| {
+        let mut events = events?;
+        let next = events.next().await.unwrap_or_else(|| Err(closing()));
+        let next = next.unwrap_or_else(|error| ExecEvent::Error { error: problem(&error) });
+        let is_output = matches!(next, ExecEvent::Stdout { .. } | ExecEvent::Stderr { .. });
+        Some((Ok(event(None, &next)), is_output.then_some(events)))
+    });
+    Ok(sse_response(app, permit, until_last.boxed()))
+}
+
+fn closing() -> Error {
     let message =
         "the server is stopping, so the rest of the output is lost; check what the command did";
-    let closing =
-        ExecEvent::Error { error: problem(&Error::from_code(ErrorCode::Closing, message)) };
-    let events = stream::iter(first).chain(rest).chain(stream::iter([closing]));
-    let until_last = events.scan(false, |is_over, next| {
-        let is_last = matches!(next, ExecEvent::Exit(_) | ExecEvent::Error { .. });
-        ready((!std::mem::replace(is_over, is_last)).then(|| Ok(event(None, &next))))
-    });
-    Ok(event_stream_with(app, permit, until_last.boxed()))
+    Error::from_code(ErrorCode::Closing, message)
 }
 
 fn writer(

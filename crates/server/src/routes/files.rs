@@ -94,6 +94,6 @@ pub(super) async fn list(
     paging.limit()?;
     let mut found = sandbox.list_dir(path.as_deref().unwrap_or(".")).await?;
     found.items.retain(|entry| Some(&entry.name) > paging.after.as_ref());
-    let page = paging.first_page_of(found.items, |entry| &entry.name)?;
+    let page = paging.first_page(found.items, |entry| &entry.name)?;
     Ok(Reply(Listing { data: page.data, next: page.next, truncated: found.truncated }))
 }

@@ -89,18 +89,15 @@ pub(super) async fn send(
 }
 
 pub(super) async fn cancel(session: Session) -> Result<Accepted> {
-    session.cancel().await?;
-    Ok(ACCEPTED)
+    session.cancel().await.map(|()| ACCEPTED)
 }
 
 pub(super) async fn compact(session: Session) -> Result<Accepted> {
-    session.compact().await?;
-    Ok(ACCEPTED)
+    session.compact().await.map(|()| ACCEPTED)
 }
 
 pub(super) async fn resume(session: Session) -> Result<Accepted> {
-    session.resume().await?;
-    Ok(ACCEPTED)
+    session.resume().await.map(|()| ACCEPTED)
 }
 
 pub(super) async fn answer(
@@ -108,31 +105,18 @@ pub(super) async fn answer(
     SubId(call): SubId,
     Json(body): Json<CallAnswer>,
 ) -> Result<Accepted> {
-    let answer = match body {
-        CallAnswer {
-            approve: Some(approve),
-            reason,
-            output: None | Some(Value::Null),
-            is_error: None,
-        } => {
-            if approve {
-                Answer::approve()
-            } else {
-                Answer::deny(reason.as_deref())
-            }
-        }
-        CallAnswer { output: Some(output), is_error, approve: None, reason: None } => {
+    let answer = match (body.approve, body.reason, body.output, body.is_error) {
+        (Some(true), _, None | Some(Value::Null), None) => Answer::approve(),
+        (Some(false), reason, None | Some(Value::Null), None) => Answer::deny(reason.as_deref()),
+        (None, None, Some(output), is_error) => {
             let text = output.as_str().map_or_else(|| output.to_string(), str::to_owned);
             if is_error == Some(true) { Answer::error(text) } else { Answer::output(text) }
         }
-        _ => {
-            return Err(invalid(
-                "send either `approve`, with an optional `reason`, or `output`, with an optional `is_error`",
-            ));
-        }
+        _ => Err(invalid(
+            "send either `approve`, with an optional `reason`, or `output`, with an optional `is_error`",
+        ))?,
     };
-    session.answer(&call, answer).await?;
-    Ok(ACCEPTED)
+    session.answer(&call, answer).await.map(|()| ACCEPTED)
 }
 
 impl FirstMessage {

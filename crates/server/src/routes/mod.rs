@@ -12,7 +12,6 @@ mod sandboxes;
 mod sessions;
 mod status;
 mod stdin;
-mod unknown_sandboxes;
 mod workspace;
 
 use std::sync::LazyLock;
@@ -72,7 +71,7 @@ pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
     Route::new(Post, "/v1/sandboxes/{id}/ports", sandboxes::open_port, "openPort", "A URL for a port, on an origin of its own"),
     Route::new(Any, "/v1/sandboxes/{id}/ports/{port}/{*path}", ports::proxy_request, "proxyPort", "Passes HTTP, by any method, and WebSocket to a port"),
 
-    Route::new(Get, "/v1/unknown-sandboxes", unknown_sandboxes::list, "listUnknownSandboxes", "Lists the sandboxes that a restore, a copy or a move has separated from the store"),
-    Route::new(PostIdempotent, "/v1/unknown-sandboxes/{id}/adopt", unknown_sandboxes::adopt, "adoptSandbox", "Makes an unknown sandbox this store's"),
-    Route::new(PostIdempotent, "/v1/unknown-sandboxes/{id}/delete", unknown_sandboxes::delete, "deleteUnknownSandbox", "Deletes an unknown sandbox and its files"),
+    Route::new(Get, "/v1/unknown-sandboxes", sandboxes::list_unknown, "listUnknownSandboxes", "Lists the sandboxes that a restore, a copy or a move has separated from the store"),
+    Route::new(PostIdempotent, "/v1/unknown-sandboxes/{id}/adopt", sandboxes::adopt, "adoptSandbox", "Makes an unknown sandbox this store's"),
+    Route::new(PostIdempotent, "/v1/unknown-sandboxes/{id}/delete", sandboxes::delete_unknown, "deleteUnknownSandbox", "Deletes an unknown sandbox and its files"),
 ]);

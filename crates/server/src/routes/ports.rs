@@ -1,5 +1,6 @@
 //! HTTP and WebSocket to a port in a sandbox, streamed both ways.
 
+use std::future::pending;
 use std::sync::Arc;
 
 use axum::extract::Request;
@@ -19,8 +20,8 @@ use crate::request::SubId;
 /// The segments of `/v1/sandboxes/{id}/ports/{port}`, with the empty one before it.
 const PREFIX_SEGMENTS: usize = 6;
 
-/// A shorter token, such as `test`, turns up in requests by chance.
-const DISTINCTIVE_BYTES: usize = 16;
+/// A shorter token, such as `test`, can occur in a request by chance, and is not looked for.
+const MIN_TOKEN_BYTES: usize = 16;
 
 /// Whatever the server in the sandbox answered.
 pub(super) struct Proxied(Response);
@@ -39,9 +40,9 @@ pub(super) async fn proxy_request(
         let message = format!("port {port} gave no HTTP answer: {cause}");
         Error::from_code(ErrorCode::BadGateway, message)
     };
-    let (upstream, never) =
-        (Box::new(connect(&sandbox, port).await?), Box::pin(std::future::pending()));
-    proxy::send(&app, upstream, request, permit, never).await.map(Proxied).map_err(failed)
+    let upstream = Box::new(connect(&sandbox, port).await?);
+    let response = proxy::send(&app, upstream, request, permit, Box::pin(pending())).await;
+    response.map(Proxied).map_err(failed)
 }
 
 /// A sandbox that sleeps has no server, and a browser that keeps trying must not wake it.
@@ -57,7 +58,7 @@ fn rewrite(request: &mut Request, port: u16, token: &str) -> Result<()> {
     let (path, query) = (request.uri().path(), request.uri().query());
     let rest = path.splitn(PREFIX_SEGMENTS + 1, '/').nth(PREFIX_SEGMENTS).unwrap_or_default();
     let target = query.map_or_else(|| format!("/{rest}"), |query| format!("/{rest}?{query}"));
-    let holds_token = |text: &str| token.len() >= DISTINCTIVE_BYTES && text.contains(token);
+    let holds_token = |text: &str| token.len() >= MIN_TOKEN_BYTES && text.contains(token);
     if holds_token(&target) {
         return Err(invalid("the URL holds the API's token, which no sandbox may see"));
     }

@@ -123,9 +123,7 @@ pub(super) async fn input(
         (Some(text), None) => process.input(text).await?,
         (None, Some(data)) => process.input(super::stdin::decode(&data)?).await?,
         (None, None) if close => {}
-        (None, None) => {
-            return Err(invalid("send `text`, or `\"close\": true`, or both"));
-        }
+        (None, None) => return Err(invalid("send `text`, or `\"close\": true`, or both")),
     }
     if close
         && let Err(error) = process.close_input().await

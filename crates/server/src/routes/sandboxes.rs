@@ -4,7 +4,9 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use outboard::Page;
-use outboard::sandbox::{Sandbox, SandboxConfig, SandboxInfo, SandboxUpdate};
+use outboard::sandbox::{
+    Sandbox, SandboxConfig, SandboxInfo, SandboxUpdate, UnknownFilter, UnknownSandboxes,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +42,7 @@ pub(super) async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Reply<Page<SandboxInfo>>> {
     let rest = app.outboard.sandboxes().list(paging.after.as_deref(), paging.limit()? + 1).await?;
-    paging.first_page_of(rest, |sandbox| &sandbox.id).map(Reply)
+    paging.first_page(rest, |sandbox| &sandbox.id).map(Reply)
 }
 
 pub(super) async fn get(sandbox: Sandbox) -> Result<Reply<SandboxInfo>> {
@@ -56,8 +58,7 @@ pub(super) async fn update(
 }
 
 pub(super) async fn delete(app: Arc<App>, Id(id): Id) -> Result<Deleted> {
-    app.outboard.delete_sandbox(&id).await?;
-    Ok(Deleted)
+    app.outboard.delete_sandbox(&id).await.map(|()| Deleted)
 }
 
 pub(super) async fn sleep(sandbox: Sandbox) -> Result<Reply<SandboxInfo>> {
@@ -70,4 +71,28 @@ pub(super) async fn open_port(
     Json(Port { port }): Json<Port>,
 ) -> Result<Reply<PortUrl>> {
     Ok(Reply(PortUrl { url: sandbox.port_url(port.get()).await? }))
+}
+
+pub(super) async fn list_unknown(
+    app: Arc<App>,
+    Query(filter): Query<UnknownFilter>,
+) -> Result<Reply<UnknownSandboxes>> {
+    Ok(Reply(app.outboard.sandboxes().unknown(&filter).await?))
+}
+
+pub(super) async fn adopt(
+    app: Arc<App>,
+    Id(id): Id,
+    Json(filter): Json<UnknownFilter>,
+) -> Result<Reply<SandboxInfo>> {
+    Ok(Reply(app.outboard.sandboxes().adopt(&id, &filter).await?.info().await?))
+}
+
+pub(super) async fn delete_unknown(
+    app: Arc<App>,
+    Id(id): Id,
+    Json(filter): Json<UnknownFilter>,
+) -> Result<Deleted> {
+    app.outboard.sandboxes().delete_unknown(&id, &filter).await?;
+    Ok(Deleted)
 }

@@ -165,19 +165,16 @@ pub(super) async fn update(
 ) -> Result<Reply<SessionInfo>> {
     let mut update = SessionUpdate::default();
     update.title = changes.title;
-    if let Some(LimitChanges { steps_per_turn, seconds_per_turn, usd_per_session, retry_seconds }) =
-        changes.limits
-    {
-        let mut limits = Limits::default();
-        (limits.steps_per_turn, limits.usd_per_session) =
-            (steps_per_turn.flatten(), usd_per_session.flatten());
-        limits.retry_seconds = retry_seconds.flatten();
-        limits.seconds_per_turn = seconds_per_turn.flatten();
-        update.limits = Some(limits);
-        update.clear_retry_seconds = matches!(retry_seconds, Some(None));
-        update.clear_seconds_per_turn = matches!(seconds_per_turn, Some(None));
-        update.clear_steps_per_turn = matches!(steps_per_turn, Some(None));
-        update.clear_usd_per_session = matches!(usd_per_session, Some(None));
+    if let Some(changes) = changes.limits {
+        let limits = update.limits.insert(Limits::default());
+        limits.steps_per_turn = changes.steps_per_turn.flatten();
+        limits.seconds_per_turn = changes.seconds_per_turn.flatten();
+        limits.usd_per_session = changes.usd_per_session.flatten();
+        limits.retry_seconds = changes.retry_seconds.flatten();
+        update.clear_steps_per_turn = changes.steps_per_turn == Some(None);
+        update.clear_seconds_per_turn = changes.seconds_per_turn == Some(None);
+        update.clear_usd_per_session = changes.usd_per_session == Some(None);
+        update.clear_retry_seconds = changes.retry_seconds == Some(None);
     }
     update.metadata = changes.metadata.unwrap_or_default();
     update.approval = changes.approval.unwrap_or_default();
@@ -189,8 +186,7 @@ pub(super) async fn update(
 
 /// By id, since a session whose deletion failed is found in no other way.
 pub(super) async fn delete(app: Arc<App>, Id(id): Id) -> Result<Deleted> {
-    app.outboard.delete_session(&id).await?;
-    Ok(Deleted)
+    app.outboard.delete_session(&id).await.map(|()| Deleted)
 }
 
 /// A label is `metadata.KEY=VALUE`, or `metadata=KEY=VALUE`, which OpenAPI can describe.
@@ -214,12 +210,11 @@ impl Extract for SessionFilter {
                 return Err(invalid(format!("in the query: duplicate field `metadata.{key}`")));
             }
         }
-        let ListQuery { status, parent, roots_only, last_turn, created_after, after, limit } =
-            parse_query(&rest.finish())?;
-        (filter.status, filter.parent, filter.roots_only) =
-            (status, parent, roots_only == Some(true));
-        (filter.last_turn, filter.created_after) = (last_turn, created_after);
-        (filter.after, filter.limit) = (after, limit);
+        let query: ListQuery = parse_query(&rest.finish())?;
+        (filter.status, filter.parent) = (query.status, query.parent);
+        (filter.last_turn, filter.created_after) = (query.last_turn, query.created_after);
+        (filter.after, filter.limit) = (query.after, query.limit);
+        filter.roots_only = query.roots_only == Some(true);
         Ok(filter)
     }
 

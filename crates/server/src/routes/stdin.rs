@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncRead;
-use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::mpsc::{self, Sender};
 use tokio_util::io::StreamReader;
 
 use crate::app::App;
@@ -35,32 +35,18 @@ pub(super) struct StdinPiece {
     close: Option<bool>,
 }
 
-/// Removes its entry from the registry when the command no longer reads its input.
-struct Registration {
-    app: Arc<App>,
-    key: (String, String),
-    pieces: Receiver<Bytes>,
-}
-
 /// A reader of what is posted under this id, from now until it is dropped.
-pub(super) fn open(
-    app: &Arc<App>,
-    sandbox: &str,
-    id: String,
-) -> Result<impl AsyncRead + Send + Unpin + use<>> {
-    let (key, (sender, pieces)) = ((sandbox.to_owned(), id), mpsc::channel(1));
+pub(super) fn open(app: &App, sandbox: &str, id: String) -> Result<impl AsyncRead + Unpin + use<>> {
+    let (key, (sender, mut pieces)) = ((sandbox.to_owned(), id), mpsc::channel(1));
     let mut inputs = app.stdin.0.lock();
+    inputs.retain(|_, input| !input.is_closed());
     if inputs.contains_key(&key) {
         let message = "another command has this `stdin_id`; use a UUID";
         return Err(Error::from_code(ErrorCode::Busy, message));
     }
-    inputs.insert(key.clone(), sender);
-    let registration = Registration { app: app.clone(), key, pieces };
-    let pieces = stream::unfold(registration, |mut registration| async move {
-        Some((registration.pieces.recv().await?, registration))
-    });
-    let pieces = pieces.take_while(|piece| ready(!piece.is_empty()));
-    Ok(StreamReader::new(pieces.map(io::Result::Ok).boxed()))
+    inputs.insert(key, sender);
+    let pieces = stream::poll_fn(move |cx| pieces.poll_recv(cx));
+    Ok(StreamReader::new(pieces.take_while(|piece| ready(!piece.is_empty())).map(io::Result::Ok)))
 }
 
 /// Responds once the piece is queued for the command, so that a slow command slows its sender.
@@ -72,7 +58,8 @@ pub(super) async fn send(
 ) -> Result<Accepted> {
     let bytes = decode(&data.unwrap_or_default())?;
     let unknown = || not_found("no running command of this sandbox has that `stdin_id`");
-    let input = app.stdin.0.lock().get(&(sandbox, id)).cloned().ok_or_else(unknown)?;
+    let input = app.stdin.0.lock().get(&(sandbox, id)).cloned();
+    let input = input.filter(|input| !input.is_closed()).ok_or_else(unknown)?;
     let piece = (!bytes.is_empty()).then(|| Bytes::from(bytes));
     for piece in piece.into_iter().chain((close == Some(true)).then(Bytes::new)) {
         input.send(piece).await.map_err(|_| unknown())?;
@@ -83,10 +70,4 @@ pub(super) async fn send(
 pub(super) fn decode(data: &str) -> Result<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(data);
     bytes.map_err(|cause| invalid(format!("`data` is not base64: {cause}")))
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.app.stdin.0.lock().remove(&self.key);
-    }
 }

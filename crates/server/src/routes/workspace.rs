@@ -38,7 +38,7 @@ pub(super) struct Fork {
 pub(super) async fn diff(session: Session, Query(options): Query<DiffOptions>) -> Result<Download> {
     let diff = session.diff_with_warnings().await?;
     let diff = if options.warn_ignored { diff } else { diff.without_ignored() };
-    Ok(Download::new("text/x-diff", diff.into_bytes()))
+    Ok(Download { media_type: "text/x-diff".into(), length: None, body: diff.into_bytes().into() })
 }
 
 pub(super) async fn push(session: Session, Json(push): Json<Push>) -> Result<Reply<Pushed>> {

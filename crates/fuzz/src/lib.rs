@@ -1,7 +1,7 @@
 //! Fuzz targets as ordinary unit tests, in modules named `fuzz`.
 //!
 //! In a test run a target checks its seeds and a fixed series of mutations of them.
-//! Under `cargo xtask fuzz` those inputs are the starting corpus for libFuzzer.
+//! Under `cargo xtask fuzz` the first of those inputs are the starting corpus for libFuzzer.
 
 #[cfg(fuzzing)]
 mod guided;

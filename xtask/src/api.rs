@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use outboard_testkit::{UPDATE_SNAPSHOTS, check_snapshot};
 
 use crate::needs::cache;
@@ -12,17 +12,12 @@ use crate::process::{self, cargo};
 /// The manifest of the program that makes the listings.
 pub(crate) const LISTER: &str = "xtask/api-listing/Cargo.toml";
 
-/// Each offered crate, with the types that it passes on from internal ones.
-const OFFERED: [(&str, &[(&str, &str)]); 4] = [
-    (
-        "outboard",
-        &[
-            ("outboard_repo", "Diff"),
-            ("outboard_repo", "Pushed"),
-            ("outboard_repo", "Repo"),
-            ("outboard_repo", "Warning"),
-        ],
-    ),
+/// Each offered crate, with the internal ones whose types it re-exports.
+const OFFERED: [(&str, &[&str]); 7] = [
+    ("outboard", &["outboard_providers", "outboard_runtime"]),
+    ("outboard_api", &[]),
+    ("outboard_client", &[]),
+    ("outboard_driver", &[]),
     ("outboard_sandbox", &[]),
     ("outboard_server", &[]),
     ("outboard_tools", &[]),
@@ -60,9 +55,7 @@ fn listings() -> Result<Vec<(String, String)>> {
     process::run(build.arg(&built))?;
 
     let folder = tempfile::tempdir()?;
-    let names = OFFERED
-        .iter()
-        .flat_map(|(name, passed_on)| passed_on.iter().map(|(source, _)| *source).chain([*name]));
+    let names = OFFERED.iter().flat_map(|(name, sources)| sources.iter().chain([name]).copied());
     process::run(
         cargo()
             .args(["test", "--quiet", "--doc", "--workspace", "--all-features"])
@@ -71,11 +64,14 @@ fn listings() -> Result<Vec<(String, String)>> {
             .env("API_FOLDER", folder.path()),
     )?;
 
-    let listing = |(name, passed_on): (&str, &[(&str, &str)])| {
-        let mut listing = read(folder.path(), name)?;
-        for (source, item) in passed_on {
-            let lines = about(&format!("{source}::{item}"), &read(folder.path(), source)?);
-            listing += &lines.ok_or_else(|| anyhow!("{source} has no {item}"))?;
+    let listing = |(name, sources): (&str, &[&str])| {
+        let own = read(folder.path(), name)?;
+        let mut listing = own.clone();
+        for source in sources {
+            let items = read(folder.path(), source)?;
+            let exported = own.lines().filter(|line| line.starts_with("pub use "));
+            let names = exported.filter_map(|line| line.rsplit("::").next());
+            listing.extend(names.filter_map(|name| about(&format!("{source}::{name}"), &items)));
         }
         Ok((format!("snapshots/{}.txt", name.replace('_', "-")), listing))
     };
@@ -101,7 +97,7 @@ fn about(path: &str, listing: &str) -> Option<String> {
 }
 
 #[test]
-fn a_type_that_is_passed_on_brings_its_members_and_nothing_else() {
+fn a_re_exported_type_brings_its_members_and_nothing_else() {
     let own = "pub struct outboard_a::Repo\npub outboard_a::Repo::url: String\n\
                pub fn outboard_a::Repo::new(&str) -> Self\nimpl Clone for outboard_a::Repo\n";
     let others = "pub struct outboard_a::Repos\npub fn outboard_a::check(&outboard_a::Repo)\n\

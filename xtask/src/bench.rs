@@ -7,7 +7,8 @@ use crate::process::Process;
 
 /// Builds for release, supplies the peers, and runs the parts named, or all.
 pub(crate) fn run(parts: &[String]) -> Result<()> {
-    let binary = crate::layout::build()?;
+    // Built together, so that their dependencies get the same features.
+    let binary = crate::dist::build(&["--package", "outboard-bench", "--bins"])?;
     let (node, pi) = pi::install()?;
     let runs = |name: &str| parts.is_empty() || parts.iter().any(|part| part == name);
     let services = Services::start_some(|need| match need {

@@ -10,7 +10,6 @@ mod fixture;
 mod fuzz;
 #[cfg(test)]
 mod layers;
-mod layout;
 mod lint;
 mod needs;
 mod process;

@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use crate::context::{Bench, Subject, number, output};
 use crate::measure::{median_of, medians_of, now};
-use crate::report::{FROM_SOURCE, row, target_row};
+use crate::report::{row, target_row};
 
 const PI: &str = "Pi";
 
@@ -27,8 +27,6 @@ pub(crate) async fn start(bench: &Bench) -> Result<()> {
     let pi = (PI, pi.await?);
     let fresh = median_of(30, async || run(bench.outboard(bench.folder()?.path())).await).await?;
     target_row("Process start to first model request, new database", fresh, "ms", pi, 60.0);
-    let installed = async || run(bench.outboard_from_source(bench.folder()?.path())).await;
-    row(FROM_SOURCE, median_of(30, installed).await?, "ms", Some(pi));
     let kept = bench.folder()?;
     let again = median_of(30, async || run(bench.outboard(kept.path())).await).await?;
     target_row("Process start to first model request, database in place", again, "ms", pi, 60.0);

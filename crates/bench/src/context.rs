@@ -16,8 +16,7 @@ pub(crate) struct Bench {
     pub url: String,
     pub client: reqwest::Client,
     this: PathBuf,
-    /// The command of a release's archive.
-    shipped: PathBuf,
+    binary: PathBuf,
     _model: Child,
 }
 
@@ -32,8 +31,8 @@ impl Bench {
         let this = std::env::current_exe()?;
         let (model, url) =
             start(Command::new(&this).arg("model").env("TOKIO_WORKER_THREADS", "1")).await?;
-        let shipped = supplied("OUTBOARD_BENCH_BINARY")?.into();
-        Ok(Self { url, client: client()?, this, shipped, _model: model })
+        let binary = supplied("OUTBOARD_BENCH_BINARY")?.into();
+        Ok(Self { url, client: client()?, this, binary, _model: model })
     }
 
     /// Beside the build, since the usual temporary folder may be in memory, where syncing is free.
@@ -43,16 +42,7 @@ impl Bench {
 
     /// The release binary, with a clean environment that points at the stand-in.
     pub(crate) fn outboard(&self, data: &Path) -> Command {
-        self.command(&self.shipped, data)
-    }
-
-    /// The same, with its functions in the order that `cargo install` leaves them in.
-    pub(crate) fn outboard_from_source(&self, data: &Path) -> Command {
-        self.command(&self.this.with_file_name("outboard"), data)
-    }
-
-    fn command(&self, program: &Path, data: &Path) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(&self.binary);
         command
             .env_clear()
             .envs(model_variables(&self.url))

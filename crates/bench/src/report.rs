@@ -9,8 +9,6 @@ use crate::chart::{self, Bar};
 use crate::context::Bench;
 use crate::measure::{median, now};
 
-pub(crate) const FROM_SOURCE: &str = "The same, installed from source";
-
 pub(crate) fn heading(bench: &Bench) -> Result<()> {
     let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
     let cpu = cpus

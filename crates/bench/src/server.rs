@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 
 use crate::context::{Bench, Subject, number, output, start};
 use crate::measure::{median, median_of, now, private_kib, resident_kib};
-use crate::report::{FROM_SOURCE, row, target_row};
+use crate::report::{row, target_row};
 
 pub(crate) const TOKEN: &str = "a-token-for-benchmarks";
 const WAITING: u64 = 5000;
@@ -90,18 +90,11 @@ pub(crate) async fn first_request(bench: &Bench) -> Result<f64> {
 pub(crate) async fn memory(bench: &Bench) -> Result<()> {
     let pi = bench.figures(Subject::Pi, json!({"scenario": "hold", "runs": 1000})).await?;
     let pi_rest = ("Pi", number(&pi, "rest_kib")? / 1024.0);
-    let installed = {
-        let data = bench.folder()?;
-        let server = Server::start_as(bench, &mut bench.outboard_from_source(data.path())).await?;
-        server.whole_turn().await?;
-        server.resident_kib()?
-    };
     let data = bench.folder()?;
     let server = Server::start(bench, data.path()).await?;
     server.whole_turn().await?;
     let (rest, before) = (server.resident_kib()?, bench.seen().await?.0);
     target_row("Memory at rest", rest / 1024.0, "MiB", pi_rest, 5.0);
-    row(FROM_SOURCE, installed / 1024.0, "MiB", Some(pi_rest));
 
     let private = Some(("Pi", number(&pi, "private_kib")? / 1024.0));
     row(

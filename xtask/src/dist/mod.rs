@@ -22,7 +22,7 @@ const COMPLETIONS: [(&str, &str); 3] =
 /// Makes the archive of a release and tries it, makes the clients' packages, and prints their paths.
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     let binary = match arguments {
-        [] => crate::layout::build()?,
+        [] => build(&[])?,
         [flag, path] if flag == "--binary" => path.into(),
         _ => bail!("usage: cargo xtask dist [--binary PATH]"),
     };
@@ -36,6 +36,13 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         println!("{}", file.display());
     }
     Ok(())
+}
+
+/// Builds the command for release, with further arguments for Cargo, and returns its path.
+pub(crate) fn build(arguments: &[&str]) -> Result<PathBuf> {
+    let command = ["build", "--release", "--locked", "--package", "outboard-cli"];
+    process::run(process::cargo().args(command).args(arguments))?;
+    Ok(crate::target().join("release/outboard"))
 }
 
 /// The target that Rust builds for on this machine.

@@ -67,15 +67,15 @@ impl Attempts {
         Ok(delay_ms.min(left_ms))
     }
 
-    /// How much longer this trouble may be waited out.
-    pub fn left_ms(&self, trouble: &Failure, retry_seconds: u32) -> u64 {
-        let most = if trouble.kind == FailureKind::Unreachable { UNREACHABLE_MS } else { u64::MAX };
+    /// How much longer this failure may be retried.
+    pub fn left_ms(&self, failure: &Failure, retry_seconds: u32) -> u64 {
+        let most = if failure.kind == FailureKind::Unreachable { UNREACHABLE_MS } else { u64::MAX };
         (u64::from(retry_seconds) * 1000).min(most).saturating_sub(self.waited_ms)
     }
 
     /// The final failure, for when no time is left.
-    pub fn out_of_time(&self, trouble: &Failure, retry_seconds: u32) -> Failure {
-        let why = match trouble.kind {
+    pub fn out_of_time(&self, failure: &Failure, retry_seconds: u32) -> Failure {
+        let why = match failure.kind {
             FailureKind::Unreachable => {
                 "it has never answered; check the provider's base URL, and that it runs".to_owned()
             }
@@ -83,7 +83,7 @@ impl Attempts {
                 "gave up, since `limits.retry_seconds` is {retry_seconds}; send a message to try again"
             ),
         };
-        last(trouble, &why)
+        last(failure, &why)
     }
 }
 

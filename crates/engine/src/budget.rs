@@ -1,22 +1,22 @@
 //! Paying for requests: each has its cost reserved before it is sent, and is counted however it ends.
 
-use std::{
-    mem,
-    ops::ControlFlow::{self, Break, Continue},
-};
+use std::{mem, ops::ControlFlow::Break};
 
-use outboard_models::{Model, Reply, Stop, Thinking, Usage};
+use outboard_api::ErrorCode;
+use outboard_models::{Effort, Model, Reply, RequestOptions, Stop, Thinking, Transcript, Usage};
 
 use crate::{
-    Cause, Effect, Engine, Entry, Item, Observation, Output, Prompt, Quote, RequestId, Streamed,
-    Timestamp, Totals, TurnError,
-    engine::{Asked, InFlight},
-    quote::{COST_LIMIT, cost_limit},
+    Cause, Effect, Engine, Entry, Item, Mode, Notice, Observation, Output, Preview, Prompt,
+    Purpose, Quote, RequestId, Streamed, Timestamp, Totals, TurnError,
+    engine::{InFlight, RequestKind},
+    quote::cost_limit,
+    summariser::Form,
+    turn::Flow,
 };
 
 /// What is known of the cost of the request under way.
 #[derive(Default)]
-pub(crate) struct Funding {
+pub(crate) struct RequestCost {
     /// It is not sent yet, and waits for [`Input::Reserved`](crate::Input::Reserved).
     pub(crate) is_reserving: bool,
     granted: Option<u32>,
@@ -30,11 +30,11 @@ pub(crate) struct Funding {
 impl Engine {
     /// Sets what the request under way has used so far. It is counted if the request gives no reply.
     pub fn set_streamed(&mut self, usage: Usage) {
-        self.funding.streamed = usage;
+        self.request_cost.streamed = usage;
     }
 
     /// Counts what the request under way has used so far, for a host that is about to drop it and the engine.
-    pub fn hang_up(&mut self, now: Timestamp) -> Output {
+    pub fn abandon_request(&mut self, now: Timestamp) -> Output {
         self.now = now;
         self.abort_model();
         mem::take(&mut self.output)
@@ -48,7 +48,7 @@ impl Engine {
     }
 
     /// For a request that another harness wrote.
-    pub fn quote_relayed(&self, now: Timestamp, prompt: Prompt, max_output: u32) -> Quote {
+    pub fn quote_harness_request(&self, now: Timestamp, prompt: Prompt, max_output: u32) -> Quote {
         let (model, caches) = (self.state.model.clone(), &self.state.caches);
         let (tokens, cached) = match caches.tokens(prompt) {
             Some(tokens) => (tokens, caches.held(&model, prompt.conversation, now)),
@@ -57,66 +57,99 @@ impl Engine {
         Quote::new(model, tokens, cached, max_output)
     }
 
-    /// The output limit to send. With a budget it first breaks off to ask the host, whose answer makes the request anew.
-    ///
-    /// `own_tokens` is the size of a request that is not the conversation.
-    pub(crate) fn afford(
+    /// Sends `transcript`, or else the conversation. With a budget or a check it first asks the host, whose answer
+    /// leads here again.
+    pub(crate) fn send_request(
         &mut self,
-        asked: Asked,
-        own_tokens: Option<u64>,
+        kind: RequestKind,
+        transcript: Option<&Transcript>,
+        effort: Option<Effort>,
         max_output: u32,
-    ) -> ControlFlow<(), u32> {
+    ) -> Flow {
         let model = self.state.model.clone();
+        let is_plain = matches!(kind, RequestKind::Summary { form: Form::Plain { .. }, .. });
         // The provider's count is forgotten whenever the conversation is rewritten, which misses the cache too.
-        let is_extended = own_tokens.is_none()
-            && self.state.history.reported.is_some()
-            && self.step_trial().is_none();
+        let is_extended =
+            !is_plain && self.state.history.reported.is_some() && self.step_probe().is_none();
         let cached = if is_extended { self.state.caches.held(&model, 0, self.now) } else { 0 };
-        let tokens = own_tokens.unwrap_or_else(|| self.encoded.size(&self.state).tokens);
-        let quote = Quote::new(model, tokens, cached, max_output);
+        let tokens = match transcript.filter(|_| is_plain) {
+            Some(transcript) => transcript.estimated_tokens(),
+            None => self.encoded.size(&self.state).tokens,
+        };
+        let quote = Quote::new(model.clone(), tokens, cached, max_output);
+        let granted = self.request_cost.granted.take();
+        let is_reserving =
+            granted.is_none() && (self.settings.budget.is_some() || self.settings.checks_requests);
+        let is_capped = granted.is_some_and(|granted| granted < max_output);
+        self.request_cost =
+            RequestCost { input: quote.input, is_reserving, is_capped, ..RequestCost::default() };
 
-        let granted = self.funding.granted.take();
-        self.funding = Funding { input: quote.input, ..Funding::default() };
-        match (self.settings.budget, granted) {
-            (None, _) => Continue(max_output),
-            (_, Some(granted)) => {
-                self.funding.is_capped = granted < max_output;
-                Continue(granted.min(max_output))
-            }
-            (_, None) => {
-                let id = self.begin_request(max_output, asked);
-                let shares = matches!(asked, Asked::Step) && self.may_share();
-                self.funding.is_reserving = true;
-                self.output.effects.push(Effect::Reserve { id, quote: Quote { shares, ..quote } });
-                Break(())
-            }
+        let max_output = max_output.min(granted.unwrap_or(u32::MAX));
+        let id = self.begin_request(max_output, kind);
+        let purpose = match kind {
+            RequestKind::Step => Purpose::Step { step: self.state.next_step() },
+            RequestKind::Summary { .. } => Purpose::Summary,
+        };
+        let shares = is_reserving && purpose != Purpose::Summary && self.may_share();
+        let options = RequestOptions { max_output, effort, cache_key: &self.settings.session };
+        let mut encode =
+            || transcript.unwrap_or_else(|| self.encoded.transcript(&self.state)).request(&options);
+        self.output.effects.push(if is_reserving {
+            let preview = self
+                .settings
+                .checks_requests
+                .then(|| Box::new(Preview { request: encode(), purpose }));
+            Effect::Reserve { id, quote: Quote { shares, ..quote }, preview }
+        } else {
+            Effect::CallModel { id, model, request: encode(), purpose }
+        });
+        Break(())
+    }
+
+    pub(crate) fn add_request_note(&mut self, id: RequestId, text: &str) {
+        let Some(request) = self.request.as_ref().filter(|it| it.id == id) else { return };
+        // The transcript of any other request is fixed by now.
+        let joins = matches!(request.kind, RequestKind::Step)
+            && self.mode() == Mode::Native
+            && self.state.probe.is_none();
+        // With a key, a note that is repeated at each step or retry is sent once.
+        self.notify(Notice {
+            key: Some("note".into()),
+            text: format!("<notice>{text}</notice>"),
+            standing: false,
+        });
+        if joins {
+            self.send_notices();
         }
     }
 
     pub(crate) fn reserved(&mut self, id: RequestId, max_output: Result<u32, TurnError>) {
-        let is_reserving = self.funding.is_reserving;
-        let Some(InFlight { asked, .. }) = self.request.take_if(|it| is_reserving && it.id == id)
+        let is_reserving = self.request_cost.is_reserving;
+        let Some(InFlight { kind, .. }) = self.request.take_if(|it| is_reserving && it.id == id)
         else {
             return;
         };
-        self.funding = Funding { granted: max_output.as_ref().ok().copied(), ..Funding::default() };
-        match (max_output, asked) {
-            (Err(error), _) => self.cannot_afford(asked, error),
-            (Ok(_), Asked::Step) => _ = self.advance_trial().unwrap_or_else(|| self.request_step()),
-            (Ok(_), Asked::Summary { cause, .. }) => _ = self.request_summary(cause),
+        self.request_cost =
+            RequestCost { granted: max_output.as_ref().ok().copied(), ..RequestCost::default() };
+        match (max_output, kind) {
+            (Err(error), _) => self.request_refused(kind, error),
+            (Ok(_), RequestKind::Step) => {
+                _ = self.advance_probe().unwrap_or_else(|| self.request_step())
+            }
+            (Ok(_), RequestKind::Summary { cause, .. }) => _ = self.request_summary(cause),
         }
     }
 
     /// Whether the budget cut this summary off. The start of one must not take the place of the conversation.
     pub(crate) fn is_cut_by_budget(&self, reply: &Reply) -> bool {
-        self.funding.is_capped && reply.stop == Stop::Length
+        self.request_cost.is_capped && reply.stop == Stop::Length
     }
 
-    pub(crate) fn drop_cut_summary(&mut self, asked: Asked, reply: &Reply) {
+    pub(crate) fn drop_cut_summary(&mut self, kind: RequestKind, reply: &Reply) {
         self.count(reply.usage, "summary");
         let message = "the budget ran out while the conversation was being compacted; raise \
                        `limits.usd_per_session` and send a message to go on";
-        self.cannot_afford(asked, TurnError::new(COST_LIMIT, message));
+        self.request_refused(kind, TurnError::new(ErrorCode::CostLimit, message));
     }
 
     pub(crate) fn money_limit(&self) -> Option<TurnError> {
@@ -127,7 +160,7 @@ impl Engine {
 
     /// Providers bill a reply that broke off or was dropped.
     pub(crate) fn count_streamed(&mut self) {
-        let Funding { input, streamed, .. } = mem::take(&mut self.funding);
+        let RequestCost { input, streamed, .. } = mem::take(&mut self.request_cost);
         if let Some(usage) = Streamed::owed(streamed, input) {
             self.count(usage, "interrupted");
         }
@@ -137,16 +170,16 @@ impl Engine {
         self.emit(Entry::Observed(Observation::model_used(&self.state.model, usage, purpose)));
     }
 
-    fn cannot_afford(&mut self, asked: Asked, error: TurnError) {
+    fn request_refused(&mut self, kind: RequestKind, error: TurnError) {
         if !self.inbox.compactions.is_empty() {
             self.give_up_requested_compaction(error.clone());
         }
-        if !matches!(asked, Asked::Summary { cause: Cause::Requested, .. }) {
+        if !matches!(kind, RequestKind::Summary { cause: Cause::Requested, .. }) {
             self.fail_turn(error);
         }
     }
 
-    /// Whether a lower output limit does no harm that one more step can't mend.
+    /// Whether a lower output limit does no harm that one more step can't correct.
     fn may_share(&self) -> bool {
         let last_stop = self.state.history.items.iter().rev().find_map(|item| match item {
             Item::Reply(reply) => Some(&reply.stop),
@@ -157,7 +190,7 @@ impl Engine {
         // That allowance follows the output limit, and a change of it misses the cache.
         let thinks_by_tokens =
             self.state.model.facts.thinking == Thinking::Budget && self.state.effort.is_some();
-        !was_cut_off && !thinks_by_tokens && self.state.guide.is_none()
+        !was_cut_off && !thinks_by_tokens && self.mode() == Mode::Native
     }
 }
 

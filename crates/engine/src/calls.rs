@@ -6,7 +6,7 @@ use outboard_models::{Reply, Stop, ToolResult, ToolSpec};
 use serde_json::Value;
 
 use crate::{
-    Answer, CallId, Effect, Engine, Entry, Gate, Place, ToolRule, WaitingOn,
+    Answer, CallId, Checked, Effect, Engine, Entry, Gate, Place, ToolRule, WaitingOn,
     fold::{OpenCall, Stage},
     turn::Flow,
 };
@@ -41,9 +41,19 @@ pub enum AnswerError {
     AlreadyApproved,
 }
 
+/// The host's decision on a call.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallCheck {
+    /// It goes on, with `input` in place of the model's if that is set.
+    Passed { checked: Checked, input: Option<Value> },
+    /// It does not run, and the model is told this.
+    Denied(String),
+}
+
 /// What the host is doing for a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
+    Checking,
     Waking,
     Running,
     Aborting,
@@ -90,7 +100,7 @@ impl Engine {
                     self.refuse(id, "This tool is not available any more. Go on without it.")
                 }
                 _ if alone && earlier_open => break,
-                (Stage::New, ..) if !earlier_open && self.holds_back(id) => break,
+                (Stage::New, ..) if !earlier_open && self.awaits_guide(id) => break,
                 (_, _, Some(rule)) => self.dispatch(id, rule),
             }
             match self.state.call(id).map(|call| &call.stage) {
@@ -105,17 +115,29 @@ impl Engine {
 
     /// Takes a call that is not denied and not yet started one stage further, if it can go.
     fn dispatch(&mut self, call: CallId, rule: ToolRule) {
-        let Some(OpenCall { name, input: Ok(input), stage, .. }) = self.state.call(call) else {
+        let Some(OpenCall { name, input: Ok(input), stage, checked, .. }) = self.state.call(call)
+        else {
             return;
         };
-        let wait = |on| Entry::CallWaiting { call, name: name.clone(), input: input.clone(), on };
-        match (stage, rule.gate, rule.place) {
+        let (checked, input) = match self.checks.get(&call) {
+            Some((checked, changed)) => (Some(*checked), changed.as_ref().unwrap_or(input)),
+            None => (*checked, input),
+        };
+        let gate = if checked == Some(Checked::Ask) { Gate::Ask } else { rule.gate };
+        let wait =
+            |on| Entry::CallWaiting { call, name: name.clone(), input: input.clone(), on, checked };
+        match (stage, gate, rule.place) {
             (Stage::Waiting(WaitingOn::Client), ..)
             | (Stage::Waiting(WaitingOn::Approval), Gate::Ask, _) => {}
             // The rule was relaxed while the call waited.
             (Stage::Waiting(WaitingOn::Approval), ..) => {
                 self.emit(Entry::CallApproved { call });
                 self.dispatch(call, rule);
+            }
+            _ if self.settings.checks_calls && checked.is_none() => {
+                let (name, input) = (name.clone(), input.clone());
+                self.work.insert(call, Work::Checking);
+                self.output.effects.push(Effect::CheckCall { call, name, input });
             }
             (Stage::New, Gate::Ask, _) => self.emit(wait(WaitingOn::Approval)),
             (.., Place::Client) => self.emit(wait(WaitingOn::Client)),
@@ -127,6 +149,23 @@ impl Engine {
         }
     }
 
+    /// The decision is journaled with the call's next record. After a crash before that, the call is checked again.
+    pub(crate) fn call_checked(&mut self, call: CallId, check: CallCheck) {
+        if self.work.get(&call) != Some(&Work::Checking) {
+            return;
+        }
+        self.work.remove(&call);
+        // Only a call that began to wait under a host with no checks is approved first.
+        let was_approved = self.state.call(call).is_some_and(|call| call.was_approved);
+        match check {
+            CallCheck::Denied(why) => self.refuse(call, why),
+            CallCheck::Passed { input: Some(_), .. } if was_approved => {
+                self.refuse(call, CHANGED_AFTER_APPROVAL)
+            }
+            CallCheck::Passed { checked, input } => _ = self.checks.insert(call, (checked, input)),
+        }
+    }
+
     pub(crate) fn sandbox_ready(&mut self, call: CallId, boot: String) {
         if self.work.get(&call) == Some(&Work::Waking) {
             self.start(call, Some(boot));
@@ -135,7 +174,9 @@ impl Engine {
 
     fn start(&mut self, call: CallId, boot: Option<String>) {
         let Some(name) = self.state.call(call).map(|call| call.name.clone()) else { return };
-        self.emit(Entry::CallStarted { call, name, boot });
+        let is_new = self.state.call(call).is_some_and(|call| call.stage == Stage::New);
+        let input = self.checks.remove(&call).and_then(|(_, input)| input).filter(|_| is_new);
+        self.emit(Entry::CallStarted { call, name, boot, input });
         self.run(call, false);
     }
 
@@ -176,6 +217,7 @@ impl Engine {
 
     fn finish(&mut self, call: CallId, result: ToolResult) {
         self.work.remove(&call);
+        self.checks.remove(&call);
         if let Some(name) = self.state.call(call).map(|call| call.name.clone()) {
             self.emit(Entry::CallFinished { call, name, result });
         }
@@ -186,6 +228,8 @@ const DENIED_BY_RULE: &str = "This session's approval rules deny this tool, so n
     the same effect another way; if the task needs it, tell the user.";
 const DENIED_BY_USER: &str =
     "The user denied this call, so nothing was run. Do not repeat it unless they ask.";
+const CHANGED_AFTER_APPROVAL: &str =
+    "A hook changed this call after it was approved, so nothing was run. Send the call again.";
 const CUT_OFF: &str = "Your reply reached the output limit and this call was cut off, so nothing was run. Send less \
     at once: for example, write a long file in several parts.";
 
@@ -210,7 +254,7 @@ pub(crate) fn open(seq: u64, reply: &Reply, tools: &[ToolSpec]) -> Vec<OpenCall>
             }),
         };
         let (id, name) = (CallId::new(seq, index), call.name.clone());
-        OpenCall { id, name, input, stage: Stage::New, was_approved: false, subagent_waits: false }
+        OpenCall { id, name, input, stage: Stage::New, was_approved: false, checked: None, subagent_waits: false }
     });
     calls.collect()
 }

@@ -1,5 +1,6 @@
 //! How long a turn has taken. Its clock stops while all that it waits for is an answer from outside.
 
+use outboard_api::ErrorCode;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -26,7 +27,7 @@ impl Engine {
         (clock.stopped.is_none() && !turn.cancelling).then_some(deadline)
     }
 
-    /// From here on the turn winds down like one that is cancelled.
+    /// From here on the turn stops like one that is cancelled.
     pub(crate) fn stop_if_overdue(&mut self) {
         if let Some(seconds) = self.settings.seconds_per_turn
             && self.turn_deadline().is_some_and(|deadline| deadline <= self.now)
@@ -36,18 +37,18 @@ impl Engine {
         }
     }
 
-    /// How a turn that has been wound down ends.
+    /// How a turn that has been stopped ends.
     pub(crate) fn reason_for_stopping(&self) -> (EndReason, Option<TurnError>) {
         let Some(seconds) = self.state.clock.exceeded else { return (EndReason::Cancelled, None) };
         let advice = "send a message to go on, or raise `limits.seconds_per_turn`";
         let message = format!("the turn reached its limit of {seconds} s; {advice}");
-        (EndReason::Limit, Some(TurnError::new("time_limit", message)))
+        (EndReason::Limit, Some(TurnError::new(ErrorCode::TimeLimit, message)))
     }
 }
 
 impl State {
     /// Comes after the record has been applied.
-    pub(crate) fn keep_time(&mut self, Record { at, entry, .. }: &Record) {
+    pub(crate) fn update_clock(&mut self, Record { at, entry, .. }: &Record) {
         if self.turn.is_none() {
             self.clock = Clock::default();
             return;

@@ -2,6 +2,7 @@
 
 use std::{mem, ops::ControlFlow::Continue};
 
+use outboard_api::ErrorCode;
 use outboard_models::Usage;
 
 use crate::{
@@ -65,7 +66,7 @@ impl Engine {
     }
 
     fn standing_items(&self) -> Vec<Item> {
-        let standing = self.state.told.iter().filter(|notice| notice.standing);
+        let standing = self.state.sent_notices.iter().filter(|notice| notice.standing);
         standing.map(|notice| Item::Notice { text: notice.text.clone(), standing: true }).collect()
     }
 
@@ -89,7 +90,7 @@ impl Engine {
         items
     }
 
-    /// Replaces the conversation with `items`. The window that a trial assumed is kept from here on.
+    /// Replaces the conversation with `items`. The window that a probe assumed is kept from here on.
     pub(crate) fn compact(
         &mut self,
         cause: Cause,
@@ -103,9 +104,9 @@ impl Engine {
 
         let history = History { items, ..History::default() };
         let mut state = State { history, ..self.state.clone() };
-        state.told.retain(|notice| notice.standing);
+        state.sent_notices.retain(|notice| notice.standing);
         state.totals.add(&usage, cost);
-        if state.trial.is_some() {
+        if state.probe.is_some() {
             state.learned_window = u32::try_from(self.window().0).ok();
         }
         state.forget_failures();
@@ -139,7 +140,7 @@ impl Engine {
                  window, and compaction cannot make them; send less, or choose a `model` with a larger window ({})",
                 error.message
             );
-            self.fail_turn(TurnError::new("context_overflow", message));
+            self.fail_turn(TurnError::new(ErrorCode::ContextOverflow, message));
         }
     }
 
@@ -158,5 +159,5 @@ impl Engine {
 }
 
 fn nothing_to_compact() -> TurnError {
-    TurnError::new("nothing_to_compact", "there is nothing to summarise yet")
+    TurnError::new(ErrorCode::NothingToCompact, "there is nothing to summarise yet")
 }

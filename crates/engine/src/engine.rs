@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, mem};
 
-use outboard_models::{Effort, Failure, Model, Reply, Request, ToolList, ToolSpec};
+use outboard_models::{Effort, Failure, Model, Reply, ToolList, ToolSpec};
+use serde_json::Value;
 
 use crate::{
-    CallId, Cause, Effect, Entry, Hold, Input, Item, Notice, Output, Purpose, Record, RequestId,
-    Settings, Timestamp, Totals, TurnError,
-    budget::Funding,
+    CallId, Cause, Checked, Effect, Entry, GuideEntry, Hold, Input, Item, Mode, Notice, Output,
+    Record, RequestId, Settings, Timestamp, Totals, TurnError,
+    budget::RequestCost,
     calls::Work,
     fold::{Stage, State},
     history::Encoded,
@@ -26,13 +27,15 @@ pub struct Engine {
     pub(crate) head: u64,
     pub(crate) settings: Settings,
     pub(crate) spent_elsewhere: u64,
-    pub(crate) funding: Funding,
+    pub(crate) request_cost: RequestCost,
     pub(crate) tool_search: ToolSearch,
     pub(crate) inbox: Inbox,
     pub(crate) encoded: Encoded,
     pub(crate) request: Option<InFlight>,
     /// The calls that the host is working on.
     pub(crate) work: BTreeMap<CallId, Work>,
+    /// What the host's check decided of each call that has not started, and the input that it gave.
+    pub(crate) checks: BTreeMap<CallId, (Checked, Option<Value>)>,
     /// The last call that a guide has asked for.
     pub(crate) released: Option<CallId>,
     /// When to stop waiting for cancelled calls.
@@ -73,36 +76,43 @@ pub enum Status {
 pub(crate) struct InFlight {
     pub(crate) id: RequestId,
     pub(crate) max_output: u32,
-    pub(crate) asked: Asked,
+    pub(crate) kind: RequestKind,
     pub(crate) made_at: Timestamp,
     pub(crate) hold: Option<Hold>,
-    /// What a trial sent in place of the conversation.
+    /// What a probe sent in place of the conversation.
     pub(crate) shortened: Option<Vec<Item>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Asked {
+pub(crate) enum RequestKind {
     Step,
     Summary { cause: Cause, form: Form },
 }
 
 impl Engine {
-    /// Begins a session.
+    /// Begins a [native](Mode::Native) session.
     pub fn create(now: Timestamp, settings: Settings, setup: Setup) -> (Self, Output) {
+        Self::create_in(Mode::Native, now, settings, setup)
+    }
+
+    pub fn create_in(
+        mode: Mode,
+        now: Timestamp,
+        settings: Settings,
+        setup: Setup,
+    ) -> (Self, Output) {
         let Setup { system, tools, model, effort, notices } = setup;
         let mut engine = Self::with_state(settings, State::new(model.clone()), 0);
         engine.now = now;
         engine.emit(Entry::Created { system, tools, model, effort });
         notices.into_iter().for_each(|notice| engine.notify(notice));
-        let output = mem::take(&mut engine.output);
-        (engine, output)
-    }
-
-    /// Begins a session that another harness runs. It has no effects: see [`Self::relayed_turn`].
-    pub fn create_relayed(now: Timestamp, settings: Settings, setup: Setup) -> (Self, Output) {
-        let (mut engine, output) = Self::create(now, settings, setup);
-        engine.output = output;
-        engine.emit(Entry::Relayed { checkpoint: serde_json::Value::Null, snapshot: None });
+        match mode {
+            Mode::Native => {}
+            Mode::Guided => engine.emit(Entry::Guided(GuideEntry::Began)),
+            Mode::Supervised => {
+                engine.emit(Entry::Supervised { checkpoint: Value::Null, snapshot: None })
+            }
+        }
         let output = mem::take(&mut engine.output);
         (engine, output)
     }
@@ -119,21 +129,23 @@ impl Engine {
             Input::Observed(observation) => self.observe(observation),
             Input::Notice(notice) => self.notify(notice),
             Input::ToolsFound(tools) => self.tools_found(tools),
+            Input::RequestNote { request, text } => self.add_request_note(request, &text),
             Input::Reserved { request, max_output } => self.reserved(request, max_output),
             Input::ModelFinished { request, result } => {
                 if let Some(sent) = self.request.take_if(|sent| sent.id == request) {
                     self.model_finished(sent, result);
                 }
             }
-            Input::ModelHeld { request, hold } => self.held(request, hold),
+            Input::ModelHeld { request, hold } => self.handle_hold(request, hold),
+            Input::CallChecked { call, check } => self.call_checked(call, check),
             Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
             Input::CallFinished { call, result } => self.call_finished(call, result),
-            Input::Relayed(report) => self.relay(report),
-            Input::Guided(cue) => self.follow(cue),
+            Input::Supervised(event) => self.handle_harness_event(event),
+            Input::Guided(command) => self.handle_guide_command(command),
             Input::Settings(settings) => {
                 self.settings = settings;
                 // It asks again, of the new budget.
-                if self.funding.is_reserving {
+                if self.request_cost.is_reserving {
                     self.abort_model();
                 }
             }
@@ -162,6 +174,14 @@ impl Engine {
             Some(turn) if parked && !busy && !turn.cancelling => Status::Waiting,
             _ => Status::Running,
         }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.state.mode.mode()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// The turn under way, else the last one; 0 before the first.
@@ -215,12 +235,13 @@ impl Engine {
             head,
             settings,
             spent_elsewhere: 0,
-            funding: Funding::default(),
+            request_cost: RequestCost::default(),
             tool_search: ToolSearch::default(),
             inbox: Inbox::default(),
             encoded: Encoded::default(),
             request: None,
             work: BTreeMap::new(),
+            checks: BTreeMap::new(),
             released: None,
             abandon_at: None,
             resumed_at: Timestamp::default(),
@@ -238,26 +259,12 @@ impl Engine {
         self.output.records.push(record);
     }
 
-    pub(crate) fn begin_request(&mut self, max_output: u32, asked: Asked) -> RequestId {
+    pub(crate) fn begin_request(&mut self, max_output: u32, kind: RequestKind) -> RequestId {
         // However a request that was sent ends, a record is made, so no two share a head.
         let (id, made_at) = (RequestId(self.head), self.now);
         self.request =
-            Some(InFlight { id, max_output, asked, made_at, hold: None, shortened: None });
+            Some(InFlight { id, max_output, kind, made_at, hold: None, shortened: None });
         id
-    }
-
-    pub(crate) fn call_model(&mut self, request: Request, max_output: u32, asked: Asked) {
-        let id = self.begin_request(max_output, asked);
-        let purpose = match asked {
-            Asked::Step => Purpose::Step { step: self.state.next_step() },
-            Asked::Summary { .. } => Purpose::Summary,
-        };
-        self.output.effects.push(Effect::CallModel {
-            id,
-            model: self.state.model.clone(),
-            request,
-            purpose,
-        });
     }
 
     pub(crate) fn model_finished(&mut self, sent: InFlight, result: Result<Reply, Failure>) {
@@ -269,14 +276,14 @@ impl Engine {
                 Err(failure)
             }
         };
-        match (sent.asked, result) {
-            (Asked::Summary { .. }, Ok(reply)) if self.is_cut_by_budget(&reply) => {
-                self.drop_cut_summary(sent.asked, &reply)
+        match (sent.kind, result) {
+            (RequestKind::Summary { .. }, Ok(reply)) if self.is_cut_by_budget(&reply) => {
+                self.drop_cut_summary(sent.kind, &reply)
             }
-            (Asked::Summary { cause, form }, result) => self.summarised(cause, form, result),
-            (Asked::Step, Err(failure)) => self.step_failed(&sent, failure),
-            (Asked::Step, Ok(reply)) => match sent.shortened {
-                Some(items) => self.trial_succeeded(items, reply),
+            (RequestKind::Summary { cause, form }, result) => self.summarised(cause, form, result),
+            (RequestKind::Step, Err(failure)) => self.step_failed(&sent, failure),
+            (RequestKind::Step, Ok(reply)) => match sent.shortened {
+                Some(items) => self.probe_succeeded(items, reply),
                 None => self.replied(reply),
             },
         }

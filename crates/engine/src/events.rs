@@ -35,7 +35,7 @@ pub fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -> Optio
         | Entry::Refused { error, .. }
         | Entry::Dropped { error, .. }
         | Entry::SummaryFailed { error, .. } => EventKind::model_retrying(1, 0, error.into()),
-        Entry::CallWaiting { call, name, input, on } => {
+        Entry::CallWaiting { call, name, input, on, .. } => {
             let on = match on {
                 WaitingOn::Approval => api::WaitingOn::Approval,
                 WaitingOn::Client => api::WaitingOn::Client,
@@ -77,7 +77,7 @@ pub fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -> Optio
         | Entry::Cancelling
         | Entry::TimedOut { .. }
         | Entry::Guided(_)
-        | Entry::Relayed { .. } => return None,
+        | Entry::Supervised { .. } => return None,
     };
     let at = api::Timestamp::from_unix_micros(at.0);
     Some(Event::new(seq, at, session.to_owned(), turn, kind))

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Attempts, CallId, Dropped, Entry, Guide, Notice, Observation, Prompt, Record, Timestamp,
+    Attempts, CallId, Checked, Dropped, Entry, Notice, Observation, Prompt, Record, Timestamp,
     WaitingOn,
     cache::Caches,
     calls,
     clock::Clock,
     history::{History, Item},
-    relay::Relay,
-    trial::{Trial, UNEXPLAINED},
+    mode::ModeState,
+    probe::{Probe, UNEXPLAINED},
 };
 
 /// How many exits are remembered, to know one that is reported again.
@@ -51,8 +51,10 @@ pub(crate) struct State {
     pub(crate) learned_window: Option<u32>,
     pub(crate) history: History,
     /// The standing and keyed notices that the model has been told.
-    pub(crate) told: Vec<Notice>,
-    pub(crate) untold: Vec<Notice>,
+    #[serde(rename = "told")]
+    pub(crate) sent_notices: Vec<Notice>,
+    #[serde(rename = "untold")]
+    pub(crate) pending_notices: Vec<Notice>,
     pub(crate) processes: Vec<Process>,
     pub(crate) exited: VecDeque<String>,
     pub(crate) sandbox: Option<String>,
@@ -74,15 +76,12 @@ pub(crate) struct State {
     #[serde(skip)]
     pub(crate) refusal: Option<String>,
     #[serde(skip)]
-    pub(crate) summary_trouble: Option<SummaryTrouble>,
+    pub(crate) summary_failures: Option<SummaryFailures>,
     #[serde(skip)]
-    pub(crate) trial: Option<Box<Trial>>,
-    /// Set if another harness runs the session, which is then never compacted.
-    #[serde(skip)]
-    pub(crate) relay: Option<Box<Relay>>,
-    /// Set if a guide runs it, and likewise.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) guide: Option<Box<Guide>>,
+    pub(crate) probe: Option<Box<Probe>>,
+    /// Only a native session is ever compacted.
+    #[serde(default, rename = "guide", skip_serializing_if = "ModeState::has_no_guide")]
+    pub(crate) mode: ModeState,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -128,6 +127,8 @@ pub(crate) struct OpenCall {
     pub(crate) input: Result<Value, String>,
     pub(crate) stage: Stage,
     pub(crate) was_approved: bool,
+    /// What the host's check decided, once the call has waited.
+    pub(crate) checked: Option<Checked>,
     /// It began a subagent, which now waits for an answer.
     pub(crate) subagent_waits: bool,
 }
@@ -152,7 +153,7 @@ pub(crate) struct Retry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct SummaryTrouble {
+pub(crate) struct SummaryFailures {
     pub(crate) failures: u32,
     pub(crate) input_bytes: Option<u64>,
 }
@@ -166,8 +167,8 @@ impl State {
             effort: None,
             learned_window: None,
             history: History::default(),
-            told: Vec::new(),
-            untold: Vec::new(),
+            sent_notices: Vec::new(),
+            pending_notices: Vec::new(),
             processes: Vec::new(),
             exited: VecDeque::new(),
             sandbox: None,
@@ -180,19 +181,18 @@ impl State {
             calls: Vec::new(),
             retry: None,
             refusal: None,
-            summary_trouble: None,
-            trial: None,
-            relay: None,
-            guide: None,
+            summary_failures: None,
+            probe: None,
+            mode: ModeState::Native,
         }
     }
 
     pub(crate) fn apply(&mut self, record: &Record) {
         self.turns = record.turn;
-        if !self.apply_relayed(record) {
+        if !self.apply_supervised(record) {
             self.apply_entry(record);
         }
-        self.keep_time(record);
+        self.update_clock(record);
     }
 
     fn apply_entry(&mut self, record: &Record) {
@@ -215,7 +215,9 @@ impl State {
             }
             Entry::Forked { own } => self.totals = own.clone(),
             Entry::TurnStarted => {
-                self.guide.iter_mut().for_each(|guide| guide.turns.push(self.history.items.len()));
+                if let ModeState::Guided(guide) = &mut self.mode {
+                    guide.turns.push(self.history.items.len());
+                }
                 self.turn = Some(Turn::default());
                 self.forget_failures();
             }
@@ -227,17 +229,18 @@ impl State {
                 });
             }
             Entry::Notice(notice) => {
-                self.untold.retain(|held| !notice.replaces(held));
-                self.untold.push(notice.clone());
+                self.pending_notices.retain(|held| !notice.replaces(held));
+                self.pending_notices.push(notice.clone());
             }
             Entry::NoticesTold => {
-                for notice in mem::take(&mut self.untold) {
+                for notice in mem::take(&mut self.pending_notices) {
                     self.history.items.push(Item::Notice {
                         text: notice.text.clone(),
                         standing: notice.standing,
                     });
-                    self.told.retain(|earlier| !notice.replaces(earlier));
-                    self.told.extend((notice.standing || notice.key.is_some()).then_some(notice));
+                    self.sent_notices.retain(|earlier| !notice.replaces(earlier));
+                    self.sent_notices
+                        .extend((notice.standing || notice.key.is_some()).then_some(notice));
                 }
                 self.in_turn(|turn| turn.outcome = Outcome::Open);
             }
@@ -250,7 +253,7 @@ impl State {
                 let attempts =
                     Attempts { failed: *attempt, broken: *broken, waited_ms: *waited_ms };
                 let due = record.at.after_ms(*delay_ms);
-                let was_refused = self.was_refused() || error.code == UNEXPLAINED;
+                let was_refused = self.was_refused() || error.error_code() == UNEXPLAINED;
                 self.retry = Some(Retry { attempts, at: record.at, due, was_refused });
             }
             Entry::Held { waited_ms, .. } => {
@@ -260,21 +263,21 @@ impl State {
                 self.retry = Some(Retry { attempts, at: record.at, due: record.at, was_refused });
             }
             Entry::Refused { step, tokens, window, error } => {
-                let trial = self.trial.get_or_insert_with(|| {
+                let probe = self.probe.get_or_insert_with(|| {
                     let (error, window) = (error.clone(), *window);
-                    Box::new(Trial { error, window, step_tokens: None, summary: None })
+                    Box::new(Probe { error, window, step_tokens: None, summary: None })
                 });
-                trial.window = *window;
-                trial.step_tokens = step.map(|_| *tokens).or(trial.step_tokens);
+                probe.window = *window;
+                probe.step_tokens = step.map(|_| *tokens).or(probe.step_tokens);
             }
             Entry::Summarised { summary } => {
                 self.retry = None;
-                if let Some(trial) = &mut self.trial {
-                    trial.summary = Some(summary.clone());
+                if let Some(probe) = &mut self.probe {
+                    probe.summary = Some(summary.clone());
                 }
             }
             Entry::Overflowed { window, .. } => {
-                self.trial = None;
+                self.probe = None;
                 self.learned_window = window.or(self.learned_window);
                 self.in_turn(|turn| {
                     turn.overflows += 1;
@@ -285,9 +288,17 @@ impl State {
                 self.history.leave_out(*what);
                 self.retry = None;
             }
-            Entry::CallWaiting { call, on, .. } => self.set_stage(*call, Stage::Waiting(*on)),
+            Entry::CallWaiting { call, input, on, checked, .. } => {
+                if let Some(open) = self.call_mut(*call).filter(|_| checked.is_some()) {
+                    (open.input, open.checked) = (Ok(input.clone()), *checked);
+                }
+                self.set_stage(*call, Stage::Waiting(*on))
+            }
             Entry::CallApproved { call } => self.set_stage(*call, Stage::Approved),
-            Entry::CallStarted { call, boot, .. } => {
+            Entry::CallStarted { call, boot, input, .. } => {
+                if let (Some(open), Some(input)) = (self.call_mut(*call), input) {
+                    open.input = Ok(input.clone());
+                }
                 self.set_stage(*call, Stage::Started { boot: boot.clone() })
             }
             Entry::CallFinished { call, result, .. } => self.apply_result(*call, result),
@@ -296,8 +307,9 @@ impl State {
                 self.retry = None;
             }
             Entry::SummaryFailed { input_bytes, window, usage, cost, .. } => {
-                let failures = self.summary_trouble.map_or(0, |trouble| trouble.failures) + 1;
-                self.summary_trouble = Some(SummaryTrouble { failures, input_bytes: *input_bytes });
+                let failures = self.summary_failures.map_or(0, |failure| failure.failures) + 1;
+                self.summary_failures =
+                    Some(SummaryFailures { failures, input_bytes: *input_bytes });
                 self.learned_window = window.or(self.learned_window);
                 self.totals.add(usage, *cost);
             }
@@ -308,8 +320,8 @@ impl State {
                 self.forget_failures();
             }
             Entry::Observed(observation) => self.apply_observation(observation, record.at),
-            Entry::Guided(guidance) => self.apply_guidance(guidance),
-            Entry::Relayed { .. } | Entry::HarnessRestarted { .. } => {}
+            Entry::Guided(entry) => self.apply_guide_entry(entry),
+            Entry::Supervised { .. } | Entry::HarnessRestarted { .. } => {}
         }
     }
 
@@ -320,7 +332,7 @@ impl State {
     }
 
     pub(crate) fn forget_failures(&mut self) {
-        (self.retry, self.summary_trouble, self.trial) = (None, None, None);
+        (self.retry, self.summary_failures, self.probe) = (None, None, None);
     }
 
     pub(crate) fn was_refused(&self) -> bool {
@@ -333,6 +345,10 @@ impl State {
 
     pub(crate) fn call(&self, id: CallId) -> Option<&OpenCall> {
         self.calls.get(id.index()).filter(|call| call.id == id)
+    }
+
+    fn call_mut(&mut self, id: CallId) -> Option<&mut OpenCall> {
+        self.calls.get_mut(id.index()).filter(|call| call.id == id)
     }
 
     fn in_turn(&mut self, change: impl FnOnce(&mut Turn)) {
@@ -372,7 +388,7 @@ impl State {
     }
 
     fn set_stage(&mut self, id: CallId, stage: Stage) {
-        if let Some(call) = self.calls.get_mut(id.index()).filter(|call| call.id == id) {
+        if let Some(call) = self.call_mut(id) {
             call.was_approved |= stage == Stage::Approved;
             call.stage = stage;
         }
@@ -426,7 +442,7 @@ impl State {
                 self.mcp_unavailable.remove(server);
             }
             Observation::SubagentWaiting { call, .. } | Observation::SubagentResumed { call } => {
-                if let Some(open) = self.calls.iter_mut().find(|open| open.id == *call) {
+                if let Some(open) = self.call_mut(*call) {
                     open.subagent_waits =
                         matches!(observation, Observation::SubagentWaiting { .. });
                 }

@@ -19,7 +19,6 @@ pub(crate) struct History {
 /// A part of the conversation. Stored in snapshots.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "the names are those of the journal's entries")]
 pub enum Item {
     Summary(String),
     Notice { text: String, standing: bool },

@@ -8,7 +8,7 @@ use std::{
 use outboard_models::{Effort, Image, Model, ToolResult};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Engine, Entry, Observation, Offer, tools::ToolSearch, turn::Flow};
+use crate::{CallId, Engine, Entry, MessageRef, Observation, tools::ToolSearch, turn::Flow};
 
 /// How many consumed ids are remembered, for a host that reads an item again before its deletion is committed.
 const REMEMBERED_IDS: usize = 64;
@@ -25,7 +25,6 @@ pub struct InboxItem {
 /// Something sent to a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
 pub enum Inbound {
     /// A user's message. One that changes `model` or `effort` always waits for a turn of its own.
     Message {
@@ -101,8 +100,8 @@ impl Inbox {
         !self.steering.is_empty()
     }
 
-    pub(crate) fn steering(&self) -> impl Iterator<Item = Offer<'_>> {
-        self.steering.iter().map(|Message { id, text, images, .. }| Offer { id, text, images })
+    pub(crate) fn steering(&self) -> impl Iterator<Item = MessageRef<'_>> {
+        self.steering.iter().map(|Message { id, text, images, .. }| MessageRef { id, text, images })
     }
 
     fn take_oldest(&mut self) -> Option<Message> {
@@ -163,7 +162,7 @@ impl Engine {
             }
         }
         self.emit(Entry::TurnStarted);
-        self.tell_notices();
+        self.send_notices();
         self.journal_message(message);
         Continue(())
     }

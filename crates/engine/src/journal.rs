@@ -2,11 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
+use outboard_api::ErrorCode;
 use outboard_models::{Effort, Failure, Image, Model, Reply, ToolList, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Guidance, Prompt, Snapshot, Totals};
+use crate::{GuideEntry, Prompt, Snapshot, Totals};
 
 /// One line of a session's journal. It gives at most one public event, and holds all that the event needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +25,6 @@ pub struct Record {
 /// Something that happened in a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "each variant explains the fields whose names do not")]
 pub enum Entry {
     /// The first record. The prompt and the tools are stored so that an upgrade cannot change what was sent.
     Created { system: String, tools: ToolList, model: Model, effort: Option<Effort> },
@@ -57,23 +57,37 @@ pub enum Entry {
         #[serde(default)]
         waited_ms: u64,
     },
-    /// The host holds back a request that has met its provider's trouble.
+    /// The host holds back a request that has failed at its provider, or is likely to.
     Held { waited_ms: u64, error: TurnError },
     /// A request of about `tokens` was refused in unknown words. One that fits `window` is tried, and the conversation
     /// stays as it is unless that is taken. `step` is `None` for a summary.
     Refused { step: Option<u32>, tokens: u64, window: u32, error: TurnError },
-    /// The summary for such a trial.
+    /// The summary for such a probe.
     Summarised { summary: String },
     /// The provider found a step's request too large. `window` is what that shows of its real window, in tokens.
     Overflowed { step: u32, window: Option<u32>, error: TurnError },
     /// The provider refused something in the conversation, which is left out from now on. The step is tried again.
     Dropped { step: u32, what: Dropped, error: TurnError },
-    /// A call is parked until someone answers it.
-    CallWaiting { call: CallId, name: String, input: Value, on: WaitingOn },
+    /// A call is parked until someone answers it. `input` is what it will run with.
+    CallWaiting {
+        call: CallId,
+        name: String,
+        input: Value,
+        on: WaitingOn,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        checked: Option<Checked>,
+    },
     /// A parked call may go ahead.
     CallApproved { call: CallId },
     /// A call is being sent, for the only time. `boot` names the sandbox's boot, if it runs in one.
-    CallStarted { call: CallId, name: String, boot: Option<String> },
+    CallStarted {
+        call: CallId,
+        name: String,
+        boot: Option<String>,
+        /// Set if the host's check replaced the model's input, and no `CallWaiting` holds that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        input: Option<Value>,
+    },
     /// A call's one result, whether or not it was ever started.
     CallFinished { call: CallId, name: String, result: ToolResult },
     /// The turn is cancelled, and ends once every call has its result.
@@ -97,7 +111,8 @@ pub enum Entry {
     /// Something that the model does not see.
     Observed(Observation),
     /// Another harness runs this session, and its host stands at `checkpoint`. With a `snapshot`, loading can start here.
-    Relayed {
+    #[serde(rename = "relayed")]
+    Supervised {
         checkpoint: Value,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         snapshot: Option<Box<Snapshot>>,
@@ -105,7 +120,7 @@ pub enum Entry {
     /// That harness died for the `attempt`th time in this turn, and is started again after `delay_ms`.
     HarnessRestarted { attempt: u32, delay_ms: u64, error: TurnError },
     /// Kept for a harness that runs this session with our model calls and tools.
-    Guided(Guidance),
+    Guided(GuideEntry),
 }
 
 impl Entry {
@@ -113,8 +128,8 @@ impl Entry {
     pub fn snapshot(&self) -> Option<&Snapshot> {
         match self {
             Self::Compacted(compaction) => Some(&compaction.snapshot),
-            Self::Relayed { snapshot, .. } => snapshot.as_deref(),
-            Self::Guided(Guidance::Shortened(snapshot)) => Some(snapshot),
+            Self::Supervised { snapshot, .. } => snapshot.as_deref(),
+            Self::Guided(GuideEntry::Shortened(snapshot)) => Some(snapshot),
             _ => None,
         }
     }
@@ -220,6 +235,16 @@ pub enum WaitingOn {
     Client,
 }
 
+/// What the host's check decided of a call that it did not deny.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Checked {
+    /// The session's rules decide.
+    Allow,
+    /// It needs approval, even if the rules allow it.
+    Ask,
+}
+
 /// What is left out of the conversation because a provider refused it. The journal still holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -289,8 +314,12 @@ pub struct TurnError {
 }
 
 impl TurnError {
-    pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into() }
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code: code.to_string(), message: message.into() }
+    }
+
+    pub fn error_code(&self) -> ErrorCode {
+        ErrorCode::from_name(&self.code)
     }
 }
 
@@ -303,7 +332,6 @@ impl From<Failure> for TurnError {
 /// Something that happened beside the conversation. It is journaled at once, at any point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "the fields are those of the public events")]
 pub enum Observation {
     /// The sandbox is `starting`, `awake`, `asleep` or `lost`. The model is told of the last.
     SandboxState { state: String },

@@ -7,6 +7,8 @@
 //! Start reading at `turn.rs`, where one function is the whole turn. `journal.rs` is the stored format and `fold.rs`
 //! gives it meaning.
 
+#![allow(missing_docs)]
+
 mod backoff;
 mod budget;
 mod cache;
@@ -16,43 +18,45 @@ mod compaction;
 mod engine;
 mod events;
 mod fold;
-mod guide;
+mod guided;
 mod history;
 mod host;
 mod inbox;
 mod journal;
+mod mode;
 mod notices;
+mod probe;
 mod quote;
 mod recovery;
-mod relay;
 mod retry;
 mod settings;
 mod streamed;
 mod summariser;
 mod summary;
+mod supervised;
 mod tail;
 mod tools;
-mod trial;
 mod turn;
 mod window;
 
 pub use backoff::Attempts;
 pub use cache::Prompt;
-pub use calls::{AnswerError, WaitingCall};
+pub use calls::{AnswerError, CallCheck, WaitingCall};
 pub use engine::{Engine, Setup, Status};
 pub use events::event_of;
 pub use fold::{Snapshot, Totals};
-pub use guide::{Cue, Guidance, Guide, Guided};
+pub use guided::{Guide, GuideCommand, GuideEntry, Guided};
 pub use history::Item;
-pub use host::{Effect, Hold, Input, Output, Purpose, RequestId};
+pub use host::{Effect, Hold, Input, Output, Preview, Purpose, RequestId};
 pub use inbox::{Answer, Inbound, InboxItem, WhenBusy};
 pub use journal::{
-    CallId, Cause, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice, Observation,
-    Record, Timestamp, TurnError, WaitingOn,
+    CallId, Cause, Checked, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice,
+    Observation, Record, Timestamp, TurnError, WaitingOn,
 };
+pub use mode::Mode;
 pub use quote::{Funds, Grant, Quote};
 pub use recovery::Corrupt;
-pub use relay::{Offer, RelayedTurn, Report};
 pub use settings::{Gate, Place, Settings, ToolRule};
 pub use streamed::Streamed;
 pub use summary::{SUMMARY_OPENING, SUMMARY_REQUEST_OPENING};
+pub use supervised::{HarnessEvent, MessageRef, SupervisedTurn};

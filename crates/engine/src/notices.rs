@@ -1,6 +1,6 @@
 //! What the model is told besides messages and results, and what is only observed.
 
-use crate::{Engine, Entry, Notice, Observation, fold::Outcome, summary::shorten};
+use crate::{Engine, Entry, Mode, Notice, Observation, fold::Outcome, summary::shorten};
 
 /// The most of a process's command that is repeated to the model.
 pub(crate) const COMMAND_BYTES: usize = 300;
@@ -14,15 +14,19 @@ impl Notice {
 impl Engine {
     /// The notices that are told again after each compaction, oldest first.
     pub fn standing_notices(&self) -> impl Iterator<Item = &Notice> {
-        self.state.told.iter().chain(&self.state.untold).filter(|notice| notice.standing)
+        self.state
+            .sent_notices
+            .iter()
+            .chain(&self.state.pending_notices)
+            .filter(|notice| notice.standing)
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
         // Another harness has its own ways to tell its model where it is.
-        if self.state.relay.is_some() {
+        if self.mode() == Mode::Supervised {
             return;
         }
-        let mut newest_first = self.state.untold.iter().chain(&self.state.told);
+        let mut newest_first = self.state.pending_notices.iter().chain(&self.state.sent_notices);
         let last = newest_first.find(|known| notice.replaces(known) || **known == notice);
         if last != Some(&notice) && !notice.text.trim().is_empty() {
             self.emit(Entry::Notice(notice));
@@ -30,7 +34,7 @@ impl Engine {
     }
 
     /// A notice of the engine's own, marked so that the model does not take it for the user's words.
-    pub(crate) fn remark(&mut self, text: &str) {
+    pub(crate) fn add_notice(&mut self, text: &str) {
         self.notify(Notice {
             key: None,
             text: format!("<notice>{text}</notice>"),
@@ -42,18 +46,20 @@ impl Engine {
     /// with the model's own message.
     pub(crate) fn nudge(&mut self, outcome: Outcome) {
         match outcome {
-            Outcome::CutOff => self
-                .remark("Your reply was cut off at the output limit. Go on from where it stopped."),
-            Outcome::Paused => self.remark("Your reply was paused. Go on from where it stopped."),
-            Outcome::Empty => {
-                self.remark("Your reply was empty. Go on with the task, or say that it is done.")
+            Outcome::CutOff => self.add_notice(
+                "Your reply was cut off at the output limit. Go on from where it stopped.",
+            ),
+            Outcome::Paused => {
+                self.add_notice("Your reply was paused. Go on from where it stopped.")
             }
+            Outcome::Empty => self
+                .add_notice("Your reply was empty. Go on with the task, or say that it is done."),
             Outcome::Done | Outcome::Open | Outcome::Refused => {}
         }
     }
 
-    pub(crate) fn tell_notices(&mut self) {
-        if !self.state.untold.is_empty() {
+    pub(crate) fn send_notices(&mut self) {
+        if !self.state.pending_notices.is_empty() {
             self.emit(Entry::NoticesTold);
         }
     }
@@ -66,7 +72,7 @@ impl Engine {
                 self.observe(Observation::ProcessExited { process, command, exit_code: None });
             }
         }
-        let news = match &observation {
+        let notice = match &observation {
             Observation::SandboxState { state } if self.sandbox_state() == Some(state) => return,
             Observation::McpState { server, error }
                 if self.state.mcp_unavailable.get(server) == error.as_ref() =>
@@ -96,8 +102,8 @@ impl Engine {
             _ => None,
         };
         self.emit(Entry::Observed(observation));
-        if let Some(news) = news {
-            self.remark(&news);
+        if let Some(notice) = notice {
+            self.add_notice(&notice);
         }
     }
 }

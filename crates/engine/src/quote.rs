@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use outboard_api::ErrorCode;
 use outboard_models::{Model, Usage};
 
 use crate::TurnError;
@@ -39,7 +40,7 @@ pub struct Funds {
     pub reserved: u64,
 }
 
-/// Leave to send a request.
+/// Permission to send a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
     /// The output limit to send.
@@ -68,7 +69,7 @@ impl Quote {
         if self.model.facts.prices.is_none() {
             let name = self.model.name();
             return Err(TurnError::new(
-                COST_LIMIT,
+                ErrorCode::CostLimit,
                 format!(
                     "`limits.usd_per_session` needs prices for {name}; set `prices` under [models.{name:?}] in the \
                      config, or change `model`"
@@ -103,8 +104,6 @@ impl Quote {
     }
 }
 
-pub(crate) const COST_LIMIT: &str = "cost_limit";
-
 /// `next` is the least that the request which was not sent would cost.
 pub(crate) fn cost_limit(budget: u64, spent: u64, next: Option<u64>) -> TurnError {
     let dollars = |nano_dollars| nano_dollars as f64 / 1e9;
@@ -114,7 +113,7 @@ pub(crate) fn cost_limit(budget: u64, spent: u64, next: Option<u64>) -> TurnErro
     let (spent, budget) = (dollars(spent), dollars(budget));
     let advice = "raise `limits.usd_per_session` and send a message to go on";
     TurnError::new(
-        COST_LIMIT,
+        ErrorCode::CostLimit,
         format!("the session has spent ${spent:.4} of its ${budget}{next}; {advice}"),
     )
 }

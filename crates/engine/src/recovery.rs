@@ -2,8 +2,10 @@
 
 use std::{borrow::Borrow, ops::ControlFlow::Break};
 
+use outboard_api::ErrorCode;
+
 use crate::{
-    CallId, Effect, EndReason, Engine, Entry, Record, Settings, TurnError,
+    CallId, Effect, EndReason, Engine, Entry, Mode, Record, Settings, TurnError,
     calls::Work,
     fold::{Stage, State},
     turn::Flow,
@@ -66,7 +68,7 @@ impl Engine {
         self.abort_model();
         if !self.inbox.compactions.is_empty() {
             self.give_up_requested_compaction(TurnError::new(
-                "cancelled",
+                ErrorCode::Cancelled,
                 "the compaction was cancelled",
             ));
         } else if self.state.turn.is_none() {
@@ -76,14 +78,14 @@ impl Engine {
         if self.state.turn.is_some_and(|turn| !turn.cancelling) {
             self.emit(Entry::Cancelling);
             // At once, so that an answer or a second cancel behind this one finds what it would have found live.
-            if self.state.relay.is_none() {
-                let _ = self.wind_down();
+            if self.mode() != Mode::Supervised {
+                let _ = self.finish_cancelling();
             }
         }
     }
 
     /// Ends a cancelled turn as soon as each call has a result.
-    pub(crate) fn wind_down(&mut self) -> Flow {
+    pub(crate) fn finish_cancelling(&mut self) -> Flow {
         self.rejoin_started_calls();
         self.abort_work();
         self.close_unstarted_calls(
@@ -95,7 +97,7 @@ impl Engine {
         }
         self.close_started_calls("The turn was cancelled and this call did not stop in time");
         let (reason, error) = self.reason_for_stopping();
-        self.remark(match reason {
+        self.add_notice(match reason {
             EndReason::Limit => {
                 "Your last turn was stopped at its time limit, with its work unfinished."
             }

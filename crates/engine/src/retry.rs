@@ -1,14 +1,15 @@
-//! What to do when a request fails: wait, make room, leave something out, or give up.
+//! What to do when a request fails: wait, compact, leave something out, or give up.
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use outboard_api::ErrorCode;
 use outboard_models::{Failure, FailureKind};
 
 use crate::{
     Attempts, Dropped, Effect, Engine, Entry, Hold, Observation, RequestId, Timestamp, TurnError,
-    engine::{Asked, InFlight},
+    engine::{InFlight, RequestKind},
     fold::Retry,
-    trial::UNEXPLAINED,
+    probe::UNEXPLAINED,
     turn::Flow,
 };
 
@@ -29,11 +30,11 @@ impl Engine {
         let seed = session.fold(self.head, |seed, byte| seed.wrapping_mul(131) ^ u64::from(byte));
         let delay_ms = attempts.fail(&failure, self.settings.retry_seconds, seed)?;
         let Attempts { failed: attempt, broken, waited_ms } = attempts;
-        let step = matches!(sent.asked, Asked::Step).then(|| self.state.next_step());
+        let step = matches!(sent.kind, RequestKind::Step).then(|| self.state.next_step());
         let error = failure.clone().into();
         if step.is_some()
             && attempt >= ATTEMPTS_BEFORE_LEAVING_OUT
-            && self.blamed_by(&error).is_some()
+            && self.refused_content(&error).is_some()
         {
             return Err(failure);
         }
@@ -50,15 +51,15 @@ impl Engine {
         self.emit(Entry::Retrying { step, attempt, delay_ms, error, broken, waited_ms });
     }
 
-    pub(crate) fn held(&mut self, request: RequestId, hold: Option<Hold>) {
+    pub(crate) fn handle_hold(&mut self, request: RequestId, hold: Option<Hold>) {
         let Some(mut sent) = self.request.take_if(|sent| sent.id == request) else { return };
         if let Some(Hold::Busy(_)) = sent.hold {
             self.resumed_at = self.now;
         }
         match (hold.clone(), self.state.retry) {
-            (Some(Hold::Trouble(trouble)), _) => {
-                let waited_ms = self.attempts(&sent, &trouble).waited_ms;
-                self.emit(Entry::Held { waited_ms, error: trouble.into() });
+            (Some(Hold::ProviderFailing(failure)), _) => {
+                let waited_ms = self.attempts(&sent, &failure).waited_ms;
+                self.emit(Entry::Held { waited_ms, error: failure.into() });
             }
             (Some(Hold::Busy(error)), Some(retry)) => {
                 self.emit(Entry::Held { waited_ms: self.waited_ms(retry), error })
@@ -73,8 +74,8 @@ impl Engine {
     /// When to give up on a request that is held back.
     pub(crate) fn end_of_hold(&self) -> Option<Timestamp> {
         let sent = self.request.as_ref()?;
-        let Some(Hold::Trouble(trouble)) = &sent.hold else { return None };
-        let left_ms = self.attempts(sent, trouble).left_ms(trouble, self.settings.retry_seconds);
+        let Some(Hold::ProviderFailing(failure)) = &sent.hold else { return None };
+        let left_ms = self.attempts(sent, failure).left_ms(failure, self.settings.retry_seconds);
         Some(self.now.after_ms(left_ms))
     }
 
@@ -82,20 +83,20 @@ impl Engine {
     pub(crate) fn await_request(&mut self) -> Flow {
         if self.end_of_hold() == Some(self.now)
             && let Some(mut sent) = self.request.take()
-            && let Some(Hold::Trouble(trouble)) = sent.hold.take()
+            && let Some(Hold::ProviderFailing(failure)) = sent.hold.take()
         {
             self.output.effects.push(Effect::AbortModel { id: sent.id });
-            self.model_finished(sent, Err(trouble));
+            self.model_finished(sent, Err(failure));
             return Continue(());
         }
         Break(())
     }
 
-    /// The clock starts at a request's first trouble, and stands still while no backend runs the session.
-    fn attempts(&self, sent: &InFlight, trouble: &Failure) -> Attempts {
+    /// The clock starts at a request's first failure, and stands still while no backend runs the session.
+    fn attempts(&self, sent: &InFlight, failure: &Failure) -> Attempts {
         let Some(retry) = self.state.retry else {
             // Finding that nothing answers can take most of the time that is allowed for it.
-            let is_slow = trouble.kind == FailureKind::Unreachable;
+            let is_slow = failure.kind == FailureKind::Unreachable;
             let waited_ms = if is_slow { self.now.ms_since(sent.made_at) } else { 0 };
             return Attempts { waited_ms, ..Attempts::default() };
         };
@@ -109,10 +110,10 @@ impl Engine {
 
     pub(crate) fn step_failed(&mut self, sent: &InFlight, failure: Failure) {
         let (kind, error) = (failure.kind, TurnError::from(failure));
-        if let Some(what) = self.blamed_by(&error) {
+        if let Some(what) = self.refused_content(&error) {
             return self.leave_out(self.state.next_step(), what, error);
         }
-        let is_unexplained = kind == FailureKind::Fatal && error.code == UNEXPLAINED;
+        let is_unexplained = kind == FailureKind::Fatal && error.error_code() == UNEXPLAINED;
         match (kind, &sent.shortened) {
             (FailureKind::Overflow { window }, None) => {
                 self.overflowed(window, sent.max_output, error)
@@ -127,10 +128,12 @@ impl Engine {
     }
 
     /// The stored thing that this refusal names. Left in, it would fail every later request too.
-    fn blamed_by(&self, error: &TurnError) -> Option<Dropped> {
-        if !["request_refused", "images_refused", "stale_reasoning", "provider_error"]
-            .contains(&&*error.code)
-        {
+    fn refused_content(&self, error: &TurnError) -> Option<Dropped> {
+        use ErrorCode::{ImagesRefused, ProviderError, RequestRefused, StaleReasoning};
+        if !matches!(
+            error.error_code(),
+            RequestRefused | ImagesRefused | StaleReasoning | ProviderError
+        ) {
             return None;
         }
         let message = error.message.replace(&self.state.model.name(), "").to_lowercase();
@@ -168,7 +171,7 @@ impl Engine {
         });
         self.emit(Entry::Dropped { step, what, error });
         if let Some(notice) = notice {
-            self.remark(&notice);
+            self.add_notice(&notice);
         }
     }
 }

@@ -15,10 +15,14 @@ pub struct Settings {
     pub budget: Option<u64>,
     /// Takes the place of the model's own window.
     pub context_window: Option<u32>,
-    /// How long one request waits out its provider's passing trouble.
+    /// How long one request waits out its provider's transient errors.
     pub retry_seconds: u32,
     /// Whether each turn begins with [`Effect::FindTools`](crate::Effect::FindTools).
     pub finds_tools: bool,
+    /// Whether each call begins with [`Effect::CheckCall`](crate::Effect::CheckCall).
+    pub checks_calls: bool,
+    /// Whether each request begins with an [`Effect::Reserve`](crate::Effect::Reserve) that previews it.
+    pub checks_requests: bool,
     /// By tool name. The model is told that a tool with no rule is not available.
     pub rules: BTreeMap<String, ToolRule>,
 }
@@ -33,6 +37,8 @@ impl Default for Settings {
             context_window: None,
             retry_seconds: 1800,
             finds_tools: false,
+            checks_calls: false,
+            checks_requests: false,
             rules: BTreeMap::new(),
         }
     }

@@ -1,18 +1,15 @@
 //! Getting a summary from the model, with less asked of it each time that fails.
 
-use std::ops::ControlFlow::Break;
-
-use outboard_models::{
-    Effort, Failure, FailureKind, Reply, RequestOptions, Stop, Transcript, Usage,
-};
+use outboard_api::ErrorCode;
+use outboard_models::{Effort, Failure, FailureKind, Reply, Stop, Transcript, Usage};
 
 use crate::{
     Cause, Engine, Entry, TurnError,
-    engine::Asked,
+    engine::RequestKind,
     history,
+    probe::UNEXPLAINED,
     summary::{self, BYTES_PER_TOKEN},
     tail,
-    trial::UNEXPLAINED,
     turn::Flow,
 };
 
@@ -35,14 +32,14 @@ impl Engine {
         let allowance = self.window().summary();
         let prompt = summary::prompt(allowance);
         let prompt_tokens = prompt.len() as u64 / BYTES_PER_TOKEN;
-        let room = self.room().saturating_sub(prompt_tokens);
+        let tokens_left = self.tokens_left().saturating_sub(prompt_tokens);
         let fits = cause != Cause::Overflow
-            && room >= allowance / 2
+            && tokens_left >= allowance / 2
             && !self.encoded.transcript(&self.state).is_too_large();
 
-        let (mut transcript, max_output, form) = if fits && self.state.summary_trouble.is_none() {
+        let (mut transcript, max_output, form) = if fits && self.state.summary_failures.is_none() {
             let transcript = history::encode(&self.state, tail::summarisable(&self.state));
-            (transcript, room.min(allowance * 2), Form::Cached)
+            (transcript, tokens_left.min(allowance * 2), Form::Cached)
         } else {
             self.plain_transcript(prompt_tokens)
         };
@@ -51,22 +48,20 @@ impl Engine {
         let most_effort = if form == Form::Cached { Effort::Max } else { Effort::Low };
         let effort = self.state.effort.map(|effort| effort.min(most_effort));
         let max_output = self.output_limit(max_output);
-        let own_tokens = (form != Form::Cached).then(|| transcript.estimated_tokens());
-        let max_output = self.afford(Asked::Summary { cause, form }, own_tokens, max_output)?;
-        let request = transcript.request(&RequestOptions {
-            max_output,
+        self.send_request(
+            RequestKind::Summary { cause, form },
+            Some(&transcript),
             effort,
-            cache_key: &self.settings.session,
-        });
-        self.call_model(request, max_output, Asked::Summary { cause, form });
-        Break(())
+            max_output,
+        )
     }
 
     /// The conversation in plain form, and the output limit that goes with it.
     fn plain_transcript(&self, prompt_tokens: u64) -> (Transcript, u64, Form) {
         let window = self.window();
-        let room = (window.0 - window.0 / 8).saturating_sub(window.summary() + prompt_tokens);
-        let limit = (room * BYTES_PER_TOKEN)
+        let tokens_left =
+            (window.0 - window.0 / 8).saturating_sub(window.summary() + prompt_tokens);
+        let limit = (tokens_left * BYTES_PER_TOKEN)
             .min(self.plain_limit().unwrap_or(u64::MAX))
             .max(LEAST_INPUT_BYTES);
         let text = summary::plain_text(
@@ -81,7 +76,7 @@ impl Engine {
     }
 
     fn plain_limit(&self) -> Option<u64> {
-        self.state.summary_trouble?.input_bytes
+        self.state.summary_failures?.input_bytes
     }
 
     pub(crate) fn summarised(&mut self, cause: Cause, form: Form, result: Result<Reply, Failure>) {
@@ -90,9 +85,9 @@ impl Engine {
             Err(failure) => self.summary_failed(form, failure),
         };
         let Err(TurnError { message, .. }) = outcome else { return };
-        let refusal = self.step_trial().map(|trial| trial.error.clone());
+        let refusal = self.step_probe().map(|probe| probe.error.clone());
         let error = TurnError::new(
-            "compaction_failed",
+            ErrorCode::CompactionFailed,
             format!("the conversation could not be compacted: {message}"),
         );
         if !self.inbox.compactions.is_empty() {
@@ -108,12 +103,12 @@ impl Engine {
         let (text, usage, cost) = (reply.text(), reply.usage, self.state.model.cost(&reply.usage));
         let finished = match reply.stop {
             Stop::Refused => false,
-            // The plain form has more room. After that, most of a summary is better than none.
+            // The plain form has more tokens left. After that, most of a summary is better than none.
             Stop::Length | Stop::WindowFull | Stop::Pause => form != Form::Cached,
             Stop::Done | Stop::Calls => true,
         };
         if finished && !text.trim().is_empty() && reply.calls().next().is_none() {
-            if self.step_trial().is_some() {
+            if self.step_probe().is_some() {
                 // It is paid for whether or not it is kept.
                 self.count(usage, "summary");
                 self.emit(Entry::Summarised { summary: text });
@@ -124,7 +119,8 @@ impl Engine {
             return Ok(());
         }
         let advice = "the model did not write a summary; try again, or change `model`";
-        let (error, input_bytes) = (TurnError::new("no_summary", advice), self.plain_limit());
+        let (error, input_bytes) =
+            (TurnError::new(ErrorCode::NoSummary, advice), self.plain_limit());
         self.count(usage, "summary");
         self.emit(Entry::SummaryFailed {
             error: error.clone(),
@@ -133,7 +129,7 @@ impl Engine {
             usage: Usage::default(),
             cost: None,
         });
-        if self.state.summary_trouble.is_some_and(|trouble| trouble.failures < MAX_FAILURES) {
+        if self.state.summary_failures.is_some_and(|failure| failure.failures < MAX_FAILURES) {
             Ok(())
         } else {
             Err(error)
@@ -149,7 +145,7 @@ impl Engine {
             {
                 (Some(bytes / 2), window)
             }
-            (FailureKind::Fatal, Form::Plain { bytes }) if failure.code == UNEXPLAINED => {
+            (FailureKind::Fatal, Form::Plain { bytes }) if failure.error_code() == UNEXPLAINED => {
                 return self.summary_refused(bytes, failure.into());
             }
             // The plain form leaves out whatever was refused in the conversation.

@@ -97,7 +97,7 @@ pub(crate) fn plain_text(items: &[Item], limit: usize) -> String {
 struct Piece<'a> {
     label: &'static str,
     body: Cow<'a, str>,
-    /// How many times the usual share of room it may take.
+    /// How many times the usual share of the text it may take.
     worth: usize,
 }
 

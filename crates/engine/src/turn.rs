@@ -2,14 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use outboard_models::{Reply, RequestOptions};
+use outboard_api::ErrorCode;
+use outboard_models::Reply;
 
-use crate::{EndReason, Engine, Entry, TurnError, engine::Asked, fold::Outcome, quote::COST_LIMIT};
+use crate::{EndReason, Engine, Entry, Mode, TurnError, engine::RequestKind, fold::Outcome};
 
 /// How many replies in a row may be broken, cut off or empty.
 const MAX_UNUSABLE_REPLIES: u32 = 3;
-
-const STEP_LIMIT: &str = "step_limit";
 
 /// `Continue` when there may be more to do now, `Break` when the engine must wait for its next input.
 pub(crate) type Flow = ControlFlow<()>;
@@ -19,8 +18,8 @@ impl Engine {
     /// goes on after an input and after a crash.
     pub(crate) fn advance(&mut self) -> Flow {
         self.stop_if_overdue();
-        if self.state.relay.is_some() {
-            return self.advance_relayed();
+        if self.mode() == Mode::Supervised {
+            return self.advance_supervised();
         }
         if self.request.is_some() {
             return self.await_request();
@@ -37,19 +36,16 @@ impl Engine {
             };
         };
         if turn.cancelling {
-            return self.wind_down();
+            return self.finish_cancelling();
         }
         if !self.state.calls.is_empty() {
             return self.run_calls();
         }
-        if self.state.guide.is_some() {
-            return match dead_end(
-                turn.outcome,
-                turn.unusable_replies,
-                self.state.refusal.as_deref(),
-            ) {
+        let dead_end = dead_end(turn.outcome, turn.unusable_replies, self.state.refusal.as_deref());
+        if self.mode() == Mode::Guided {
+            return match dead_end {
                 Some(error) => self.end_turn(EndReason::Error, Some(error)),
-                None => self.advance_trial().unwrap_or(Break(())),
+                None => self.advance_probe().unwrap_or(Break(())),
             };
         }
 
@@ -58,18 +54,16 @@ impl Engine {
         if turn.outcome == Outcome::Done && (limit.is_some() || !self.inbox.has_steering()) {
             return self.end_turn(EndReason::Done, None);
         }
-        if let Some(error) =
-            dead_end(turn.outcome, turn.unusable_replies, self.state.refusal.as_deref())
-        {
-            return self.end_turn(EndReason::Error, Some(error));
+        if dead_end.is_some() {
+            return self.end_turn(EndReason::Error, dead_end);
         }
         if limit.is_some() {
             return self.end_turn(EndReason::Limit, limit);
         }
         self.nudge(turn.outcome);
-        self.tell_notices();
+        self.send_notices();
         self.take_steering();
-        if let Some(flow) = self.advance_trial() {
+        if let Some(flow) = self.advance_probe() {
             return flow;
         }
         match self.reason_to_compact() {
@@ -79,16 +73,8 @@ impl Engine {
     }
 
     pub(crate) fn request_step(&mut self) -> Flow {
-        let max_output = self.output_room();
-        let max_output = self.afford(Asked::Step, None, max_output)?;
-        let options = RequestOptions {
-            max_output,
-            effort: self.state.effort,
-            cache_key: &self.settings.session,
-        };
-        let request = self.encoded.transcript(&self.state).request(&options);
-        self.call_model(request, max_output, Asked::Step);
-        Break(())
+        let max_output = self.step_output_limit();
+        self.send_request(RequestKind::Step, None, self.state.effort, max_output)
     }
 
     pub(crate) fn replied(&mut self, reply: Reply) {
@@ -98,7 +84,7 @@ impl Engine {
 
     pub(crate) fn end_turn(&mut self, reason: EndReason, error: Option<TurnError>) -> Flow {
         self.abandon_at = None;
-        self.close_relayed_calls(0, "The turn ended while this call ran");
+        self.close_harness_calls(0, "The turn ended while this call ran");
         self.emit(Entry::TurnEnded { reason, error });
         self.shorten_for_guide();
         Continue(())
@@ -106,7 +92,7 @@ impl Engine {
 
     /// The error may also be a limit that the host ran into.
     pub(crate) fn fail_turn(&mut self, error: TurnError) {
-        let is_limit = [COST_LIMIT, STEP_LIMIT].contains(&&*error.code);
+        let is_limit = matches!(error.error_code(), ErrorCode::CostLimit | ErrorCode::StepLimit);
         let _ =
             self.end_turn(if is_limit { EndReason::Limit } else { EndReason::Error }, Some(error));
     }
@@ -115,7 +101,7 @@ impl Engine {
         (steps >= self.settings.steps_per_turn).then(|| {
             let advice = "send a message to go on, or raise `limits.steps_per_turn`";
             TurnError::new(
-                STEP_LIMIT,
+                ErrorCode::StepLimit,
                 format!("the turn reached its limit of {steps} steps; {advice}"),
             )
         })
@@ -128,17 +114,17 @@ fn dead_end(outcome: Outcome, unusable_replies: u32, refusal: Option<&str>) -> O
         Outcome::Refused => {
             let why = refusal.map(|why| format!(" ({why})")).unwrap_or_default();
             return Some(TurnError::new(
-                "refused",
+                ErrorCode::Refused,
                 format!("the model refused to go on{why}; reword the request or change `model`"),
             ));
         }
         _ if unusable_replies < MAX_UNUSABLE_REPLIES => return None,
         Outcome::CutOff => {
-            ("output_limit", "were cut off at the output limit", "ask for less at once")
+            (ErrorCode::OutputLimit, "were cut off at the output limit", "ask for less at once")
         }
-        Outcome::Empty => ("empty_reply", "were empty", "send a message to try again"),
+        Outcome::Empty => (ErrorCode::EmptyReply, "were empty", "send a message to try again"),
         _ => (
-            "invalid_tool_calls",
+            ErrorCode::InvalidToolCalls,
             "held only tool calls that could not be run",
             "send a message to try again",
         ),

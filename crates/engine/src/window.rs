@@ -9,7 +9,7 @@ const LEAST_OUTPUT: u64 = 16;
 pub(crate) struct Window(pub(crate) u64);
 
 impl Window {
-    /// Compaction starts above this, while there is still room to ask for a summary and to write one.
+    /// Compaction starts above this, while there are still enough tokens to ask for a summary and to write one.
     pub(crate) fn threshold(self) -> u64 {
         self.0 - (self.0 / 5).min(64_000)
     }
@@ -30,7 +30,7 @@ impl Window {
 impl Engine {
     /// The window to fit requests to.
     pub(crate) fn window(&self) -> Window {
-        let tried = self.state.trial.as_ref().map_or(u64::MAX, |trial| trial.window.into());
+        let tried = self.state.probe.as_ref().map_or(u64::MAX, |probe| probe.window.into());
         self.known_window().min(Window(tried))
     }
 
@@ -40,16 +40,16 @@ impl Engine {
     }
 
     /// What is left for the reply, less a margin for what is only estimated.
-    pub(crate) fn room(&mut self) -> u64 {
+    pub(crate) fn tokens_left(&mut self) -> u64 {
         let size = self.encoded.size(&self.state);
         self.window().0.saturating_sub(size.tokens.saturating_add(size.estimated / 4 + 32))
     }
 
     /// The output limit of the next step. Many providers refuse one that could run past the window.
-    pub(crate) fn output_room(&mut self) -> u32 {
+    pub(crate) fn step_output_limit(&mut self) -> u32 {
         let window = self.window().0;
         let wanted = if self.encoded.size(&self.state).tokens < window {
-            self.room().max(window / 32)
+            self.tokens_left().max(window / 32)
         } else {
             // Compaction could not help. If the request is taken anyway, the window is larger than was thought.
             (window / 4).max(1024)

@@ -1,29 +1,29 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use outboard_cluster::Node;
+use outboard_providers::Providers;
 use outboard_repo::Workspaces;
+use outboard_runtime::{Placement, SessionStore, Shutdown, SingleNode, from_store};
 use outboard_sandbox::unstable::{
     COPY_NAME, with_database, with_provisioner, with_records, with_secrets,
 };
 use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
 use outboard_store::{SqliteStore, Store};
-use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use crate::agent::Settings;
 use crate::backend::Backend;
-use crate::cluster::{self, Node};
-use crate::error::from_store;
-use crate::event::Feeds;
-use crate::harness::{Program, fx};
+use crate::configured::Plugins;
+use crate::executor::ToolServices;
+use crate::harness::{Fx, HarnessKind, Harnesses};
 use crate::mcp::Servers;
-use crate::models::Providers;
-use crate::sandboxes::{Bridge, OnProgress, from_repo};
+use crate::sandboxes::{OnProgress, SandboxRecords, from_repo};
+use crate::tool::tools_in;
 use crate::{
-    Agent, Error, McpSettings, ModelSettings, Outboard, ProviderSettings, StoreCopy, Tool,
+    Agent, Error, Hooks, McpSettings, ModelSettings, Outboard, ProviderSettings, StoreCopy, Tool,
+    cluster, live_lists,
 };
 
 /// The settings of an [`Outboard`].
@@ -38,6 +38,7 @@ pub struct Builder {
     model_timeout: Duration,
     agents: BTreeMap<String, Agent>,
     functions: Vec<Tool>,
+    hooks: Hooks,
     mcp: BTreeMap<String, McpSettings>,
     max_awake_sandboxes: Option<usize>,
     port_url_template: Option<String>,
@@ -48,8 +49,20 @@ pub struct Builder {
     on_progress: Option<OnProgress>,
 }
 
+impl Outboard {
+    /// Opens the data folder, making it if need be. Keys are read from the environment.
+    pub async fn open(data_dir: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::builder(data_dir).open().await
+    }
+
+    /// Like [`Self::open`], with more settings.
+    pub fn builder(data_dir: impl Into<PathBuf>) -> Builder {
+        Builder::new(data_dir.into())
+    }
+}
+
 impl Builder {
-    pub(crate) fn new(data_dir: PathBuf) -> Self {
+    fn new(data_dir: PathBuf) -> Self {
         Self {
             data_dir,
             database_url: None,
@@ -60,6 +73,7 @@ impl Builder {
             model_timeout: Duration::from_secs(300),
             agents: BTreeMap::new(),
             functions: Vec::new(),
+            hooks: Hooks::new(),
             mcp: BTreeMap::new(),
             max_awake_sandboxes: None,
             port_url_template: None,
@@ -123,6 +137,14 @@ impl Builder {
         self
     }
 
+    /// Runs your code before and after every tool call, and before every model request. It adds to an earlier call.
+    ///
+    /// Sessions of Claude Code and Codex are then refused, since hooks cannot see what those do.
+    pub fn hooks(mut self, hooks: Hooks) -> Self {
+        self.hooks.extend(hooks);
+        self
+    }
+
     /// Adds an MCP server, which agents then name in `mcp`. It needs the feature `mcp`.
     pub fn mcp(mut self, name: impl Into<String>, settings: McpSettings) -> Self {
         self.mcp.insert(name.into(), settings);
@@ -160,7 +182,7 @@ impl Builder {
         self
     }
 
-    /// Hears how a slow start of the sandbox with the given id is going, such as the pull of an image.
+    /// Reports how a slow start of the sandbox with the given id is going, such as the pull of an image.
     pub fn on_sandbox_progress(
         self,
         listener: impl Fn(&str, Progress) + Send + Sync + 'static,
@@ -189,9 +211,10 @@ impl Builder {
                 model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             }
             agent.repo.iter().try_for_each(outboard_repo::validate).map_err(from_repo)?;
-            let shared = self.functions.iter().filter(|_| Program::of(agent.harness).is_none());
-            let own = crate::tool::functions_of(agent);
-            let functions = shared.chain(&own);
+            let harness = HarnessKind::of(agent);
+            self.hooks.check_mode(harness.mode())?;
+            let shared = self.functions.iter().filter(|_| harness.program().is_none());
+            let functions = shared.chain(tools_in(&agent.functions));
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
             let settings = Settings { agent: agent.clone(), functions, ..Settings::default() };
             if agent.client_tools.is_some() {
@@ -226,7 +249,7 @@ impl Builder {
         let mcp = Servers::new(&self.mcp, &variable)?;
         let vision_model = variable("OUTBOARD_VISION_MODEL");
         let path = variable("PATH").unwrap_or_default();
-        let fx = fx::Source::new(variable("OUTBOARD_FX_MODULE").map(Into::into).or(self.fx_module));
+        let fx = Fx::new(variable("OUTBOARD_FX_MODULE").map(Into::into).or(self.fx_module));
         let providers = Providers::new(
             self.providers,
             self.models,
@@ -253,18 +276,18 @@ impl Builder {
         };
         let node = Node::join(&store, &data_dir).await?;
 
-        let bridge = Arc::new(Bridge {
-            store: store.clone(),
-            node: node.clone(),
-            backend: OnceLock::new(),
-            on_progress: self.on_progress,
-        });
-        let sandboxes = with_records(Sandboxes::builder(&data_dir), bridge.clone());
-        let sandboxes = with_database(sandboxes, cluster::database_of(&*store).await?);
+        let placement: Arc<dyn Placement> = match &node {
+            Some(node) => node.clone(),
+            None => Arc::new(SingleNode(store.clone())),
+        };
+        let (store, workspaces) = (SessionStore::new(store, placement), Workspaces::new(&data_dir));
+        let records = SandboxRecords::new(store.clone(), workspaces.clone(), self.on_progress);
+        let sandboxes = with_records(Sandboxes::builder(&data_dir), records.clone());
+        let sandboxes = with_database(sandboxes, cluster::database_of(&*store.rows).await?);
         let sandboxes = with_secrets(sandboxes, secrets.clone());
-        let mut sandboxes = with_provisioner(sandboxes, bridge.clone())
-            .observer(bridge.clone())
-            .label(store.id())
+        let mut sandboxes = with_provisioner(sandboxes, records.clone())
+            .observer(records.clone())
+            .label(store.rows.id())
             .default_kind(self.default_sandbox)
             .kubernetes(self.kubernetes);
         for path in self.hidden {
@@ -279,36 +302,43 @@ impl Builder {
         for (name, value) in self.variables.into_iter().flatten() {
             sandboxes = sandboxes.variable(name, value);
         }
-        let backend = Arc::new(Backend {
-            store,
-            sandboxes: sandboxes.build(),
-            workspaces: Workspaces::new(&data_dir),
-            providers,
+        let (sandboxes, providers) = (Arc::new(sandboxes.build()), Arc::new(providers));
+
+        let (shutdown, hooks) = (Shutdown::default(), Arc::new(self.hooks));
+        let programs = Arc::new(outboard_harness_cli::Services {
+            sandboxes: Sandboxes::clone(&sandboxes),
+            providers: providers.clone(),
+            shutdown: shutdown.clone(),
+        });
+        let tools = Arc::new(ToolServices {
+            store: store.clone(),
+            sandboxes: sandboxes.clone(),
+            workspaces,
+            providers: providers.clone(),
             secrets,
-            path,
-            fx,
-            vision_model,
-            agents: self.agents,
             functions: self.functions,
             mcp,
-            runners: Default::default(),
-            feeds: Feeds::new(node.clone()),
-            node,
-            live_lists: Arc::default(),
-            trees: Default::default(),
-            old_forks: Default::default(),
             locks: Default::default(),
-            unheard_warnings: Default::default(),
-            stats: Mutex::default(),
-            upkeep: OnceLock::new(),
-            pausing: CancellationToken::new(),
-            closing: CancellationToken::new(),
-            tasks: TaskTracker::new(),
         });
-        let _ = bridge.backend.set(Arc::downgrade(&backend));
-        cluster::attend(&backend);
-        crate::session::keep_lists_live(&backend);
-        Ok(Outboard(backend))
+        let plugins = Arc::new(Plugins {
+            tools,
+            harnesses: Harnesses { programs, path, fx },
+            hooks: hooks.clone(),
+        });
+        let live_lists = live_lists::start(&store, &shutdown);
+        let runtime = outboard_runtime::start(store, shutdown, providers, plugins.clone(), hooks);
+        let _ = records.runtime.set(Arc::downgrade(&runtime));
+        node.iter().for_each(|node| node.start(&runtime, &sandboxes, live_lists.changed.clone()));
+        let agents = self.agents;
+        Ok(Outboard(Arc::new(Backend {
+            runtime,
+            plugins,
+            records,
+            node,
+            live_lists,
+            agents,
+            vision_model,
+        })))
     }
 }
 

@@ -1,38 +1,28 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use outboard_sandbox::Sandboxes;
 
 use crate::backend::Backend;
-use crate::error::from_store;
+use outboard_runtime::from_store;
 
-use crate::runtime::Seat;
 use crate::{
-    Agent, Builder, Cluster, Error, ModelInfo, NewSession, Page, Session, SessionFilter,
-    SessionInfo, SessionsFollower, Stats, cluster, idempotency, session, upkeep,
+    Agent, Cluster, Error, ErrorCode, FxModule, ModelInfo, NewSession, Page, Session,
+    SessionFilter, SessionInfo, SessionsFollower, Stats, cluster, idempotency, session, upkeep,
 };
+use outboard_runtime::SessionIds;
 
 /// A backend: it runs sessions, and keeps them in a data folder. Clones share it.
 ///
 /// Several processes may open one data folder. A session that one of them is running can be read
-/// by the others, and not changed. Backends that share [PostgreSQL](Builder::database_url) are the
+/// by the others, and not changed. Backends that share [PostgreSQL](crate::Builder::database_url) are the
 /// nodes of a cluster: each can send to, cancel, answer and follow any session.
 #[derive(Clone)]
 pub struct Outboard(pub(crate) Arc<Backend>);
 
 impl Outboard {
-    /// Opens the data folder, making it if need be. Keys are read from the environment.
-    pub async fn open(data_dir: impl Into<PathBuf>) -> Result<Self, Error> {
-        Self::builder(data_dir).open().await
-    }
-
-    /// Like [`Self::open`], with more settings.
-    pub fn builder(data_dir: impl Into<PathBuf>) -> Builder {
-        Builder::new(data_dir.into())
-    }
-
     /// Makes a session, from an [`Agent`] or a [`NewSession`]. No sandbox is started.
     pub async fn session(&self, new: impl Into<NewSession>) -> Result<Session, Error> {
         let new = new.into();
@@ -40,13 +30,13 @@ impl Outboard {
         if !new.has_key() {
             return session::create(&self.0, new).await;
         }
-        Box::pin(idempotency::or_again(|| session::create(&self.0, new.clone()))).await
+        Box::pin(idempotency::retry_if_key_taken(|| session::create(&self.0, new.clone()))).await
     }
 
     /// Finds a session by its id. Nothing is resumed until it is asked to do something.
     pub async fn get_session(&self, id: &str) -> Result<Session, Error> {
-        let row = self.0.row(id).await?;
-        Ok(Session::new(self.0.clone(), Seat::of(&row), Vec::new(), row.head))
+        let row = self.0.store().session(id).await?;
+        Ok(Session::new(self.0.clone(), SessionIds::of(&row), Vec::new(), row.head))
     }
 
     /// Deletes a session, as [`Session::delete`] does, or finishes a deletion that failed.
@@ -59,13 +49,13 @@ impl Outboard {
     /// It also finishes a deletion that failed. An id that names no sandbox is an error.
     pub async fn delete_sandbox(&self, id: &str) -> Result<(), Error> {
         // One whose deletion failed is no longer shown, but still has its row.
-        if self.0.store.sandbox(id).await.map_err(from_store)?.is_none() {
+        if self.0.store().rows.sandbox(id).await.map_err(from_store)?.is_none() {
             return Err(outboard_sandbox::Error::NotFound(id.to_owned()).into());
         }
-        let _deleting = self.0.begin_deleting(id).await;
-        match self.0.sandboxes.delete(id).await.map_err(Error::from) {
-            Err(error) if error.code() == "node_gone" => {
-                cluster::give_up_sandbox(&self.0, id).await
+        let _deleting = self.0.records.begin_deleting(id).await;
+        match self.0.sandboxes().delete(id).await.map_err(Error::from) {
+            Err(error) if error.error_code() == ErrorCode::NodeGone => {
+                cluster::delete_sandbox_on_gone_node(&self.0, id).await
             }
             outcome => outcome,
         }
@@ -73,17 +63,18 @@ impl Outboard {
 
     /// Lists sessions, newest first.
     pub async fn sessions(&self, filter: SessionFilter) -> Result<Page<SessionInfo>, Error> {
-        session::list(&self.0, filter).await
+        crate::list::list(self.0.store(), filter).await
     }
 
     /// Follows a list of sessions as it changes, whichever backend changes it.
     pub async fn follow_sessions(&self, filter: SessionFilter) -> Result<SessionsFollower, Error> {
-        SessionsFollower::new(&self.0, filter).await
+        SessionsFollower::new(&self.0.live_lists, self.0.store(), Box::new(self.0.clone()), filter)
+            .await
     }
 
     /// All sandboxes: those of sessions, and those made on their own.
     pub fn sandboxes(&self) -> &Sandboxes {
-        &self.0.sandboxes
+        self.0.sandboxes()
     }
 
     /// The configured agents, without their secrets.
@@ -93,53 +84,61 @@ impl Outboard {
 
     /// Asks each configured MCP server for its tools. Later sessions get the lists that this finds.
     pub async fn mcp_servers(&self) -> Vec<crate::McpServerInfo> {
-        self.0.mcp.examine().await
+        self.0.plugins.tools.mcp.examine().await
     }
 
     /// The catalog, with the config's corrections. Models that it lacks work too.
     pub fn models(&self) -> Vec<ModelInfo> {
-        self.0.providers.list()
+        self.0.providers().list()
     }
 
     /// The model called `provider/id`, or the default one; or why it can't be used.
     pub fn model(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
-        self.0.providers.describe(name)
+        self.0.providers().describe(name)
     }
 
     /// What a person should know before relying on a model: that it ends, or that Ollama gives it a small window.
     ///
     /// It has Ollama load the model, and calls no other provider.
     pub async fn model_warnings(&self, name: &str) -> Result<Vec<String>, Error> {
-        self.0.providers.warnings(name).await
+        self.0.providers().warnings(name).await
     }
 
     /// Checks each provider that has a key or settings of its own. It runs their key commands, and calls none of them.
     pub async fn providers(&self) -> Vec<crate::ProviderInfo> {
-        self.0.providers.examine().await
+        self.0.providers().examine().await
     }
 
     /// Fails while it cannot store: the data folder's disk is full, PostgreSQL is unreachable, or it is closing.
     pub fn check_ready(&self) -> Result<(), Error> {
-        if self.0.pausing.is_cancelled() {
+        if self.0.shutdown().pausing.is_cancelled() {
             return Err(Error::closed());
         }
-        self.0.store.check().map_err(from_store)
+        self.0.store().rows.check().map_err(from_store)
     }
 
     /// What this backend is doing, and has done.
     pub fn stats(&self) -> Stats {
-        let (live_sessions, awake_sandboxes) =
-            (self.0.runners.count() as u64, self.0.sandboxes.awake_count() as u64);
-        let list_rereads = self.0.live_lists.rereads.load(std::sync::atomic::Ordering::Relaxed);
-        let (open_model_requests, queued_model_requests) = self.0.providers.load();
-        Stats {
-            live_sessions,
-            awake_sandboxes,
-            open_model_requests,
-            queued_model_requests,
-            list_rereads,
-            ..self.0.stats.lock().clone()
-        }
+        let mut stats = self.0.store().stats.lock().clone();
+        stats.live_sessions = self.0.mailboxes().count() as u64;
+        stats.awake_sandboxes = self.0.sandboxes().awake_count() as u64;
+        stats.list_rereads = self.0.live_lists.rereads.load(std::sync::atomic::Ordering::Relaxed);
+        (stats.open_model_requests, stats.queued_model_requests) = self.0.providers().load();
+        stats
+    }
+
+    /// Loads the module of the fx harness and tries it, up to its first request to a model.
+    pub async fn fx_module(&self) -> Result<FxModule, Error> {
+        self.0.plugins.harnesses.fx.probe().await
+    }
+
+    /// Adds to a command's `notes` the warnings that this backend has had about its sandbox since the last call.
+    ///
+    /// Only a sandbox without a session has any: a session's become `warning` events.
+    pub fn add_sandbox_warnings(&self, sandbox: &str, notes: &mut Vec<String>) {
+        let mut warnings = self.0.records.take_warnings(sandbox);
+        warnings.retain(|warning| !notes.contains(warning));
+        notes.append(&mut warnings);
     }
 
     /// Makes this backend look after the data folder, as a long-lived program should.
@@ -157,28 +156,22 @@ impl Outboard {
 
     /// Stops at once, and leaves commands running in their sandboxes for the next backend to rejoin.
     pub async fn close(&self) {
-        self.0.closing.cancel();
-        self.pause().await;
-        self.0.sandboxes.detach().await;
-        self.0.store.close().await;
-        self.0.feeds.reset_all();
-        self.0.mcp.close().await;
+        self.0.shutdown().closing.cancel();
+        self.0.shutdown().pause().await;
+        self.0.sandboxes().detach().await;
+        self.0.store().rows.close().await;
+        self.0.store().feeds.reset_all();
+        self.0.plugins.tools.mcp.close().await;
     }
 
     /// Puts this backend's sandboxes to sleep, which ends their processes, and then closes.
     pub async fn shut_down(&self) {
         // First, or a turn would wake its sandbox again.
-        self.pause().await;
-        if let Err(error) = self.0.sandboxes.sleep_all().await {
+        self.0.shutdown().pause().await;
+        if let Err(error) = self.0.sandboxes().sleep_all().await {
             tracing::warn!(%error, "a sandbox did not go to sleep; it ends by itself in a while");
         }
         self.close().await;
-    }
-
-    async fn pause(&self) {
-        self.0.pausing.cancel();
-        self.0.tasks.close();
-        self.0.tasks.wait().await;
     }
 }
 

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
+use outboard_runtime::{OUTAGE_PAUSE, Ticket, digest, from_store};
 use outboard_store::{Change, Receipt, Write};
-use sha2::{Digest, Sha256};
 
 use crate::backend::Backend;
-use crate::cluster::OUTAGE_PAUSE;
-use crate::error::from_store;
-use crate::locks::Lock;
-use crate::{Error, ErrorKind, Timestamp};
+use crate::{Error, ErrorCode, ErrorKind, Timestamp};
 
 /// How long a key is remembered.
 pub(crate) const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -25,18 +22,6 @@ pub(crate) enum Lookup {
     Done(Vec<u8>),
 }
 
-/// The right to use a key. Repeats of the request wait until it is dropped.
-pub(crate) struct Ticket {
-    receipt: Receipt,
-    _lock: Lock,
-}
-
-impl Ticket {
-    pub(crate) fn remember(&self, outcome: Option<&str>) -> Change {
-        Change::InsertReceipt(Receipt { outcome: outcome.map(Into::into), ..self.receipt.clone() })
-    }
-}
-
 /// `request` is whatever tells one request from another; only its hash is stored.
 pub(crate) async fn look_up(
     backend: &Backend,
@@ -46,9 +31,9 @@ pub(crate) async fn look_up(
     if !(1..=MAX_KEY).contains(&key.len()) {
         return Err(Error::invalid(format!("an idempotency key must have 1 to {MAX_KEY} bytes")));
     }
-    let lock = backend.locks.take(format!("key {key}")).await;
+    let lock = backend.plugins.tools.locks.take(format!("key {key}")).await;
     let fingerprint = digest(request);
-    match settled_receipt(backend, key).await? {
+    match completed_receipt(backend, key).await? {
         None => {
             let receipt = Receipt {
                 key: key.to_owned(),
@@ -56,15 +41,15 @@ pub(crate) async fn look_up(
                 outcome: None,
                 at: Timestamp::now().unix_micros(),
             };
-            Ok(Lookup::New(Ticket { receipt, _lock: lock }))
+            Ok(Lookup::New(Ticket { receipt, lock: Box::new(lock) }))
         }
-        Some(receipt) if receipt.fingerprint != fingerprint => Err(Error::conflict(
-            "idempotency_conflict",
+        Some(receipt) if receipt.fingerprint != fingerprint => Err(Error::from_code(
+            ErrorCode::IdempotencyConflict,
             "that idempotency key was used for a different request; use a new key",
         )),
         Some(Receipt { outcome: Some(outcome), .. }) => Ok(Lookup::Done(outcome)),
-        Some(_) => Err(Error::conflict(
-            "outcome_unknown",
+        Some(_) => Err(Error::from_code(
+            ErrorCode::OutcomeUnknown,
             "the first request with that idempotency key was cut off or is still under way elsewhere, \
              so its outcome is unknown; check what it did, and use a new key to run it again",
         )),
@@ -72,10 +57,10 @@ pub(crate) async fn look_up(
 }
 
 /// A receipt with no outcome may be that of a request that another node is just carrying out.
-async fn settled_receipt(backend: &Backend, key: &str) -> Result<Option<Receipt>, Error> {
-    let mut pauses = backend.node.iter().flat_map(|_| PAUSES_MS);
+async fn completed_receipt(backend: &Backend, key: &str) -> Result<Option<Receipt>, Error> {
+    let mut pauses = PAUSES_MS.into_iter().filter(|_| backend.store().placement.is_shared());
     loop {
-        let receipt = backend.store.receipt(key).await.map_err(from_store)?;
+        let receipt = backend.store().rows.receipt(key).await.map_err(from_store)?;
         match pauses.next().filter(|_| receipt.as_ref().is_some_and(|it| it.outcome.is_none())) {
             Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
             None => return Ok(receipt),
@@ -84,11 +69,11 @@ async fn settled_receipt(backend: &Backend, key: &str) -> Result<Option<Receipt>
 }
 
 /// Makes a request once more if its key was stored meanwhile by another process, to get that answer.
-pub(crate) async fn or_again<T, F: Future<Output = Result<T, Error>>>(
+pub(crate) async fn retry_if_key_taken<T, F: Future<Output = Result<T, Error>>>(
     mut request: impl FnMut() -> F,
 ) -> Result<T, Error> {
     match request().await {
-        Err(error) if error.code() == "exists" => request().await,
+        Err(error) if error.error_code() == ErrorCode::Exists => request().await,
         outcome => outcome,
     }
 }
@@ -101,43 +86,43 @@ pub(crate) async fn at_most_once(
     work: impl Future<Output = Result<Vec<u8>, Error>>,
     subject: impl FnOnce(&[u8]) -> Option<String>,
 ) -> Result<Vec<u8>, Error> {
-    let write = |change| backend.store.write(Write::new(vec![change]));
+    let write = |change| backend.store().rows.write(Write::new(vec![change]));
     let ticket = loop {
         let ticket = match look_up(backend, key, &[request]).await? {
             Lookup::New(ticket) => ticket,
             Lookup::Done(outcome) if outcome.is_empty() => {
                 let message = "the first request with that idempotency key was carried out, and its \
                                session or sandbox has since been deleted, along with the answer";
-                return Err(Error::new(ErrorKind::NotFound, "not_found", message));
+                return Err(Error::from_code(ErrorCode::NotFound, message));
             }
             Lookup::Done(outcome) => return Ok(outcome),
         };
-        match write(ticket.remember(None)).await {
+        match write(ticket.insert(None)).await {
             // Another process got the same request at the same moment.
             Err(outboard_store::Error::Exists) => {}
             stored => break stored.map(|()| ticket).map_err(from_store)?,
         }
     };
     let (key, result) = (key.to_owned(), work.await);
-    let settlement = match &result {
+    let completion = match &result {
         Ok(outcome) => {
             Change::CompleteReceipt { key, outcome: outcome.clone(), subject: subject(outcome) }
         }
         Err(error) if may_have_had_effect(error) => return result,
         Err(_) => Change::DeleteReceipt { key },
     };
-    match write(settlement.clone()).await {
+    match write(completion.clone()).await {
         Ok(()) => {}
-        Err(outboard_store::Error::Database(_)) if backend.node.is_some() => {
-            let (store, write) = (backend.store.clone(), Write::new(vec![settlement]));
+        Err(outboard_store::Error::Database(_)) if backend.store().placement.is_shared() => {
+            let (store, write) = (backend.store().rows.clone(), Write::new(vec![completion]));
             // A repeat that comes meanwhile waits its turn, and so gets the outcome.
-            backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(async move {
+            backend.shutdown().spawn(async move {
                 while let Err(outboard_store::Error::Database(_)) = store.write(write.clone()).await
                 {
                     tokio::time::sleep(OUTAGE_PAUSE).await;
                 }
                 drop(ticket);
-            }));
+            });
         }
         Err(error) => {
             tracing::warn!(%error, "an outcome was not stored, so a repeat of its request will be refused");
@@ -149,29 +134,19 @@ pub(crate) async fn at_most_once(
 /// Only a refusal that is known to come before any effect frees the key for another try.
 fn may_have_had_effect(error: &Error) -> bool {
     use ErrorKind::{Invalid, NotFound, StorageFull, TooLarge, TooMany};
-    const REFUSALS: &[&str] = &[
-        "busy",
-        "closing",
-        "node_gone",
-        "not_waiting",
-        "owned",
-        "push_rejected",
-        "session_failed",
-        "sandbox_foreign",
-        "sandbox_lost",
-        "sandbox_setup_failed",
-        "sandbox_start_failed",
+    let refusals = [
+        ErrorCode::Busy,
+        ErrorCode::Closing,
+        ErrorCode::NodeGone,
+        ErrorCode::NotWaiting,
+        ErrorCode::Owned,
+        ErrorCode::PushRejected,
+        ErrorCode::SessionFailed,
+        ErrorCode::SandboxForeign,
+        ErrorCode::SandboxLost,
+        ErrorCode::SandboxSetupFailed,
+        ErrorCode::SandboxStartFailed,
     ];
     !matches!(error.kind(), Invalid | NotFound | StorageFull | TooLarge | TooMany)
-        && !REFUSALS.contains(&error.code())
-}
-
-/// A hash of `parts` in hexadecimal, which no other way of splitting the same bytes shares.
-pub(crate) fn digest(parts: &[&[u8]]) -> String {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update((part.len() as u64).to_le_bytes());
-        hash.update(part);
-    }
-    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        && !refusals.contains(&error.error_code())
 }

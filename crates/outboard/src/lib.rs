@@ -20,25 +20,26 @@
 
 mod agent;
 mod backend;
-mod budget;
 mod builder;
 mod cluster;
-mod error;
-mod event;
+mod configured;
+mod executor;
 mod handle;
 mod harness;
 mod idempotency;
+mod images;
+mod info;
 pub mod input;
+mod labels;
+mod list;
+mod live_lists;
 mod locks;
 mod mcp;
-mod models;
-mod runtime;
+mod memory;
 mod sandboxes;
 mod secrets;
 mod session;
-mod stats;
 mod tool;
-mod unheard;
 #[doc(hidden)]
 pub mod unstable;
 mod upkeep;
@@ -51,16 +52,29 @@ pub use outboard_api::{
     Prices, Problem, Pushed, Repo, SandboxSummary, SessionFilter, SessionInfo, SessionUpdate,
     Status, Timestamp, ToolCall, ToolGroup, Update, Usage, Vision, WaitingOn, Warning, WhenBusy,
 };
+#[doc(inline)]
+pub use outboard_providers::{ModelSettings, ProviderInfo, ProviderSettings};
+#[doc(inline)]
+pub use outboard_runtime::{Follower, Hooks, Stats};
 pub use outboard_sandbox as sandbox;
 pub use outboard_tools as tools;
 pub use outboard_tools::mcp::Settings as McpSettings;
 
 pub use crate::builder::Builder;
 pub use crate::cluster::{Cluster, DatabaseInfo, StoreCopy};
-pub use crate::event::Follower;
+
 pub use crate::handle::Outboard;
-pub use crate::harness::fx::FxModule;
-pub use crate::models::{ModelSettings, ProviderInfo, ProviderSettings};
-pub use crate::session::{Session, SessionsFollower};
-pub use crate::stats::Stats;
+pub use crate::harness::FxModule;
+
+pub use crate::live_lists::SessionsFollower;
+pub use crate::session::Session;
+
 pub use crate::tool::{CallContext, Tool};
+
+/// What [`Hooks`] are given, and what they answer.
+pub mod hooks {
+    #[doc(inline)]
+    pub use outboard_runtime::{
+        Decision, ModelRequest, RequestDecision, ToolRequest, ToolResponse,
+    };
+}

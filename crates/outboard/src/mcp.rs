@@ -11,9 +11,9 @@ use outboard_sandbox::unstable::Secrets;
 use outboard_tools::unstable::mcp::{self, Listing, Server, Target};
 use serde_json::Value;
 
-use crate::runtime::fit_output;
+use crate::images::fit_output;
 use crate::tool::Safety;
-use crate::{ClientTool, Error, ErrorKind, McpServerInfo, McpSettings, Tool, input};
+use crate::{ClientTool, Error, ErrorCode, McpServerInfo, McpSettings, Tool, input};
 
 const ASK_FOR_PART: &str =
     "To see more detail, ask the tool for a smaller part, if it can give one.";
@@ -191,6 +191,6 @@ pub(crate) fn safety_of(target: &Target) -> Safety {
 fn from_mcp(error: mcp::Error) -> Error {
     match error {
         mcp::Error::Settings(message) => Error::invalid(message),
-        error => Error::new(ErrorKind::Dependency, "mcp_unavailable", error.to_string()),
+        error => Error::from_code(ErrorCode::McpUnavailable, error.to_string()),
     }
 }

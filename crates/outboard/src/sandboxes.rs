@@ -1,41 +1,95 @@
 //! Joins the sandbox library to the store, the journals and the repositories.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use outboard_engine::{Inbound, Observation};
-use outboard_repo::{Origin, Warning};
-use outboard_sandbox::unstable::{Provisioner, Records, SandboxRecord, ownership};
+use outboard_repo::{Origin, Warning, Workspaces};
+use outboard_runtime::{OUTAGE_PAUSE, Runtime, SessionStore, Submission, from_store};
+use outboard_sandbox::unstable::{Provisioner, Records, SandboxRecord};
 use outboard_sandbox::{self as sandbox, Observer, Progress, Sandbox, SandboxEvent};
 use outboard_store::{
-    self as store, Change, InboxRow, Lease, SandboxQuery, SandboxRow, SessionRow, Status, Store,
-    Write,
+    self as store, Change, Lease, SandboxQuery, SandboxRow, SessionRow, Status, Write,
 };
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::agent::Settings;
-use crate::backend::Backend;
-use crate::cluster::{Node, OUTAGE_PAUSE};
-use crate::error::from_store;
-use crate::runtime::{Post, to_stored};
-use crate::{Error, ErrorKind};
+use crate::locks::Locks;
+use crate::{Error, ErrorCode, ErrorKind};
 
-/// Hears how a slow start is going.
+const MAX_WARNINGS: usize = 8;
+
+/// Is told how a slow start is going.
 pub(crate) type OnProgress = Box<dyn Fn(&str, Progress) + Send + Sync>;
 
-pub(crate) struct Bridge {
-    pub store: Arc<dyn Store>,
-    pub node: Option<Arc<Node>>,
-    pub backend: OnceLock<Weak<Backend>>,
-    pub on_progress: Option<OnProgress>,
+pub(crate) struct SandboxRecords {
+    store: Arc<SessionStore>,
+    workspaces: Workspaces,
+    on_progress: Option<OnProgress>,
+    /// It owns the sandboxes, which own this.
+    pub runtime: OnceLock<Weak<Runtime>>,
+    /// Set once this backend resumes sessions unasked.
+    pub is_recovering: OnceLock<()>,
+    deleting: Locks,
+    /// Those of sandboxes that have no session, and so no events to carry them.
+    warnings: Mutex<HashMap<String, Vec<String>>>,
 }
 
-impl Bridge {
-    fn backend(&self) -> sandbox::Result<Arc<Backend>> {
-        self.backend.get().and_then(Weak::upgrade).ok_or(sandbox::Error::Detached)
+impl SandboxRecords {
+    pub(crate) fn new(
+        store: Arc<SessionStore>,
+        workspaces: Workspaces,
+        on_progress: Option<OnProgress>,
+    ) -> Arc<Self> {
+        let (runtime, is_recovering, deleting, warnings) = Default::default();
+        Arc::new(Self {
+            store,
+            workspaces,
+            on_progress,
+            runtime,
+            is_recovering,
+            deleting,
+            warnings,
+        })
     }
 
-    /// Waits for a store that is away or full, so that its trouble fails no start and no command.
-    async fn patiently<T, F: Future<Output = Result<T, store::Error>>>(
+    /// For as long as the result is held, the sandbox's writes may use the store's reserve, and none of them waits for
+    /// a store that is unreachable.
+    pub(crate) async fn begin_deleting(&self, sandbox: &str) -> impl Send + use<> {
+        let lock = self.deleting.take(sandbox.to_owned()).await;
+        let (store, sandbox) = (self.store.rows.clone(), sandbox.to_owned());
+        store.open_reserve(&sandbox);
+        // Removing many files outlasts one opening.
+        let keep_open = async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                store.open_reserve(&sandbox);
+            }
+        };
+        (lock, AbortOnDropHandle::<()>::new(tokio::spawn(keep_open)))
+    }
+
+    pub(crate) fn take_warnings(&self, sandbox: &str) -> Vec<String> {
+        self.warnings.lock().remove(sandbox).unwrap_or_default()
+    }
+
+    fn keep_warning(&self, sandbox: &str, message: &str) {
+        let mut all = self.warnings.lock();
+        let kept = all.entry(sandbox.to_owned()).or_default();
+        kept.retain(|earlier| earlier != message);
+        kept.push(message.to_owned());
+        kept.drain(..kept.len().saturating_sub(MAX_WARNINGS));
+    }
+
+    fn runtime(&self) -> sandbox::Result<Arc<Runtime>> {
+        self.runtime.get().and_then(Weak::upgrade).ok_or(sandbox::Error::Detached)
+    }
+
+    /// Waits for a store that is unreachable or full, so that this fails no start and no command.
+    async fn retry_while_store_is_down<T, F: Future<Output = Result<T, store::Error>>>(
         &self,
         id: &str,
         attempt: impl Fn() -> F,
@@ -50,39 +104,42 @@ impl Bridge {
         }
     }
 
-    /// A turn waits for the store in any case, while a request is better told. A node tells it beforehand.
+    /// A turn waits for the store in any case, while a request should fail at once. In a cluster it has failed earlier.
     async fn can_wait(&self, sandbox: &str) -> bool {
-        if self.backend().is_ok_and(|backend| backend.is_deleting(sandbox)) {
+        if self.deleting.is_taken(sandbox) {
             return false;
         }
-        if self.node.is_some() {
+        if self.store.placement.is_shared() {
             return true;
         }
-        let (Ok(backend), Ok(tree)) = (self.backend(), self.store.tree(sandbox).await) else {
+        let (Ok(runtime), Ok(tree)) = (self.runtime(), self.store.rows.tree(sandbox).await) else {
             return false;
         };
         let is_in_turn = tree
             .iter()
-            .any(|row| row.status == Status::Running && backend.runners.is_live(&row.id));
-        backend.stats.lock().store_failures += u64::from(is_in_turn);
+            .any(|row| row.status == Status::Running && runtime.mailboxes.is_live(&row.id));
+        self.store.stats.lock().store_failures += u64::from(is_in_turn);
         is_in_turn
     }
 
     async fn pause(&self) -> sandbox::Result<()> {
-        let pausing = self.backend()?.pausing.clone();
+        let pausing = self.runtime()?.mailboxes.shutdown.pausing.clone();
         let waited = pausing.run_until_cancelled(tokio::time::sleep(OUTAGE_PAUSE)).await;
         waited.ok_or(sandbox::Error::Detached)
     }
 
     async fn write(&self, id: &str, number: u64, change: Option<Change>) -> sandbox::Result<()> {
         let write = Write::fenced(Lease { sandbox: id.to_owned(), number }, Vec::from_iter(change));
-        self.patiently(id, || self.store.write(write.clone())).await
+        self.retry_while_store_is_down(id, || self.store.rows.write(write.clone())).await
     }
 
     async fn row(&self, record: &SandboxRecord) -> sandbox::Result<SandboxRow> {
-        let Some(node) = &self.node else { return row_of(record, None) };
-        let sandboxes = self.backend()?.sandboxes.clone();
-        row_of(record, self.patiently(record.id(), || node.place_of(record, &sandboxes)).await?)
+        let row = &row_of(record, None)?;
+        let place = || async move {
+            let mut row = row.clone();
+            self.store.placement.place(&mut row).await.map(|()| row)
+        };
+        self.retry_while_store_is_down(record.id(), place).await
     }
 
     async fn query(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRecord>> {
@@ -90,38 +147,43 @@ impl Bridge {
     }
 
     async fn rows(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRow>> {
-        self.store.sandboxes(query).await.map_err(|error| refusal("", error))
+        self.store.rows.sandboxes(query).await.map_err(|error| refusal("", error))
     }
 
     /// The sessions that share a sandbox, the root first.
-    async fn users_of(&self, sandbox: &str) -> sandbox::Result<Vec<SessionRow>> {
-        let mut tree = self.patiently(sandbox, || self.store.tree(sandbox)).await?;
+    async fn sessions_of(&self, sandbox: &str) -> sandbox::Result<Vec<SessionRow>> {
+        let mut tree =
+            self.retry_while_store_is_down(sandbox, || self.store.rows.tree(sandbox)).await?;
         tree.retain(|row| row.status != Status::Deleting);
         Ok(tree)
     }
 
     /// Tells the session that is the `owner`, or else the root.
-    async fn tell_users(
+    async fn notify_sessions(
         &self,
         sandbox: &str,
         observation: Observation,
         owner: Option<String>,
     ) -> sandbox::Result<()> {
-        let users = self.users_of(sandbox).await?;
-        if let (Observation::Warning { message, .. }, []) = (&observation, &users[..]) {
-            self.backend()?.unheard_warnings.add(sandbox, message);
+        let sessions = self.sessions_of(sandbox).await?;
+        if let (Observation::Warning { message, .. }, []) = (&observation, &sessions[..]) {
+            self.keep_warning(sandbox, message);
         }
-        let owner = users.iter().find(|row| Some(&row.id) == owner.as_ref());
-        // A subagent that has finished takes no more steps, so its root hears of its processes too.
+        let owner = sessions.iter().find(|row| Some(&row.id) == owner.as_ref());
+        // A subagent that has finished takes no more steps, so its root is told of its processes too.
         let is_enough = owner.is_some_and(|row| row.parent.is_none() || row.status != Status::Idle);
         // What was lost may be the work of any subagent that is still at it.
         let is_warning = matches!(observation, Observation::Warning { .. });
-        let at_work = users.iter().skip(1).filter(|row| is_warning && row.status != Status::Idle);
-        for session in owner.into_iter().chain(users.first().filter(|_| !is_enough)).chain(at_work)
+        let at_work =
+            sessions.iter().skip(1).filter(|row| is_warning && row.status != Status::Idle);
+        for session in
+            owner.into_iter().chain(sessions.first().filter(|_| !is_enough)).chain(at_work)
         {
-            while let Err(error) = self.tell(session, observation.clone()).await {
-                match error.code() {
-                    "store" | "disk_full" if self.can_wait(sandbox).await => self.pause().await?,
+            while let Err(error) = self.notify(session, observation.clone()).await {
+                match error.error_code() {
+                    ErrorCode::Store | ErrorCode::DiskFull if self.can_wait(sandbox).await => {
+                        self.pause().await?
+                    }
                     _ if error.kind() == ErrorKind::NotFound => break,
                     _ => return Err(sandbox::Error::Store(error)),
                 }
@@ -130,47 +192,47 @@ impl Bridge {
         Ok(())
     }
 
-    async fn tell(&self, session: &SessionRow, observation: Observation) -> Result<(), Error> {
-        let (backend, item) = (self.backend()?, Inbound::Observed(observation));
+    async fn notify(&self, session: &SessionRow, observation: Observation) -> Result<(), Error> {
+        let (runtime, item) = (self.runtime()?, Inbound::Observed(observation));
         // Loading a session goes on with its turn, and a look at its sandbox has not asked for that.
-        let is_unattended = session.status == Status::Running
-            && !backend.runners.is_live(&session.id)
-            && backend.upkeep.get().is_none();
-        if !is_unattended {
-            match backend.post(&session.id, Post::new(item.clone())).await {
-                Err(error) if error.code() == "closing" => {}
-                told => return told,
+        let stays_unloaded = session.status == Status::Running
+            && !runtime.mailboxes.is_live(&session.id)
+            && self.is_recovering.get().is_none();
+        if !stays_unloaded {
+            match runtime
+                .mailboxes
+                .submit(&session.id, Submission::new(item.clone()), Vec::new())
+                .await
+            {
+                Err(error) if error.error_code() == ErrorCode::Closing => {}
+                outcome => return outcome,
             }
         }
-        let item = InboxRow { body: to_stored(&item), id: Post::new(item).item.id };
-        let enqueue = Change::Enqueue { session: session.id.clone(), item };
-        self.store.write(Write::new(vec![enqueue])).await.map_err(from_store)
+        let enqueue =
+            Change::Enqueue { session: session.id.clone(), item: Submission::new(item).row() };
+        self.store.write(None, vec![enqueue]).await
     }
 }
 
 #[async_trait]
-impl Records for Bridge {
+impl Records for SandboxRecords {
     async fn insert(&self, record: &SandboxRecord) -> sandbox::Result<()> {
         let write = Write::new(vec![Change::CreateSandbox(self.row(record).await?)]);
-        self.store.write(write).await.map_err(|error| refusal(record.id(), error))
+        self.store.rows.write(write).await.map_err(|error| refusal(record.id(), error))
     }
 
     async fn load(&self, id: &str) -> sandbox::Result<Option<SandboxRecord>> {
-        self.patiently(id, || self.store.sandbox(id)).await?.as_ref().map(record_of).transpose()
+        self.retry_while_store_is_down(id, || self.store.rows.sandbox(id))
+            .await?
+            .as_ref()
+            .map(record_of)
+            .transpose()
     }
 
     async fn claim(&self, id: &str) -> sandbox::Result<u64> {
-        let backend = self.backend();
-        let claim = || async {
-            match &backend {
-                Ok(backend) => backend.claim(id).await,
-                // A temporary sandbox may be deleted after its backend has gone.
-                Err(_) => self.store.claim(id).await,
-            }
-        };
-        let lease = self.patiently(id, claim).await?;
-        if let Some(node) = &self.node {
-            node.tenures.end_those_before(&lease).await;
+        let lease = self.retry_while_store_is_down(id, || self.store.placement.claim(id)).await?;
+        if let Some(holders) = self.store.placement.lease_holders() {
+            holders.end_those_before(&lease).await;
         }
         Ok(lease.number)
     }
@@ -179,7 +241,7 @@ impl Records for Bridge {
     fn release(&self, _: &str, _: u64) {}
 
     async fn confirm(&self, id: &str, lease: u64) -> sandbox::Result<()> {
-        if self.node.is_some() { self.write(id, lease, None).await } else { Ok(()) }
+        if self.store.placement.is_shared() { self.write(id, lease, None).await } else { Ok(()) }
     }
 
     async fn save(&self, record: &SandboxRecord, lease: u64) -> sandbox::Result<()> {
@@ -189,8 +251,8 @@ impl Records for Bridge {
     /// A session outlives its sandbox, and gets a fresh one under the same id.
     async fn remove(&self, id: &str, lease: u64) -> sandbox::Result<()> {
         let Some(record) = self.load(id).await? else { return Ok(()) };
-        if self.users_of(id).await?.is_empty() {
-            self.backend().iter().for_each(|backend| drop(backend.unheard_warnings.take(id)));
+        if self.sessions_of(id).await?.is_empty() {
+            self.take_warnings(id);
             let delete = Change::DeleteSandbox { id: id.to_owned() };
             return match self.write(id, lease, Some(delete)).await {
                 // A first try went through, and its answer was lost.
@@ -230,7 +292,7 @@ impl Records for Bridge {
 }
 
 #[async_trait]
-impl Observer for Bridge {
+impl Observer for SandboxRecords {
     async fn observe(&self, sandbox: &str, event: SandboxEvent) -> sandbox::Result<()> {
         let (observation, owner) = match event {
             SandboxEvent::State(state) => {
@@ -239,7 +301,7 @@ impl Observer for Bridge {
             }
             SandboxEvent::ProcessStarted { owner, .. }
             | SandboxEvent::ProcessExited { owner, .. }
-                if owner.as_deref() == Some(crate::harness::OWNER) =>
+                if owner.as_deref() == Some(outboard_harness_cli::OWNER) =>
             {
                 return Ok(());
             }
@@ -254,16 +316,16 @@ impl Observer for Bridge {
             }
             _ => return Ok(()),
         };
-        self.tell_users(sandbox, observation, owner).await
+        self.notify_sessions(sandbox, observation, owner).await
     }
 
     fn progress(&self, sandbox: &str, progress: Progress) {
-        self.on_progress.iter().for_each(|tell| tell(sandbox, progress.clone()));
+        self.on_progress.iter().for_each(|notify| notify(sandbox, progress.clone()));
     }
 }
 
 #[async_trait]
-impl Provisioner for Bridge {
+impl Provisioner for SandboxRecords {
     async fn provision(
         &self,
         sandbox: &Sandbox,
@@ -273,34 +335,21 @@ impl Provisioner for Bridge {
             return Ok(());
         }
         let origin: Origin = serde_json::from_value(seed.clone())?;
-        let backend = self.backend()?;
-        let root = self.users_of(sandbox.id()).await?.into_iter().next();
+
+        let root = self.sessions_of(sandbox.id()).await?.into_iter().next();
         let mut repo = None;
         if let Some(root) = root.filter(|_| origin.commit().is_some())
-            && let Some(stored) =
-                self.patiently(sandbox.id(), || self.store.settings(&root.id)).await?
+            && let Some(stored) = self
+                .retry_while_store_is_down(sandbox.id(), || self.store.rows.settings(&root.id))
+                .await?
         {
             repo = Settings::parse(&stored)?.agent.repo;
         }
-        for warning in backend.workspaces.provision(&origin, repo.as_ref(), sandbox).await? {
-            self.tell_users(sandbox.id(), observation_of(warning), None).await?;
+        for warning in self.workspaces.provision(&origin, repo.as_ref(), sandbox).await? {
+            self.notify_sessions(sandbox.id(), observation_of(warning), None).await?;
         }
         Ok(())
     }
-}
-
-/// The row of a sandbox that this backend is about to make.
-pub(crate) async fn placed_row(
-    backend: &Backend,
-    record: &SandboxRecord,
-) -> Result<SandboxRow, Error> {
-    let place = match &backend.node {
-        Some(node) => node.place_of(record, &backend.sandboxes).await.map_err(from_store)?,
-        None => None,
-    };
-    let mut record = record.clone();
-    ownership(&backend.sandboxes).mark(&mut record);
-    Ok(row_of(&record, place)?)
 }
 
 pub(crate) fn row_of(record: &SandboxRecord, place: Option<String>) -> sandbox::Result<SandboxRow> {
@@ -341,11 +390,11 @@ pub(crate) fn observation_of(Warning { code, message, .. }: Warning) -> Observat
 }
 
 pub(crate) fn from_repo(error: outboard_repo::Error) -> Error {
-    let kind = match error {
-        outboard_repo::Error::Sandbox(error) => return error.into(),
-        outboard_repo::Error::TooLarge { .. } => ErrorKind::TooLarge,
-        _ if matches!(error.code(), "git_missing" | "workspace_failed") => ErrorKind::Dependency,
-        _ if matches!(error.code(), "push_rejected" | "push_incomplete" | "nothing_to_push") => {
+    let kind = match (&error, ErrorCode::from_name(error.code())) {
+        (outboard_repo::Error::Sandbox(error), _) => return error.clone().into(),
+        (outboard_repo::Error::TooLarge { .. }, _) => ErrorKind::TooLarge,
+        (_, ErrorCode::GitMissing | ErrorCode::WorkspaceFailed) => ErrorKind::Dependency,
+        (_, ErrorCode::PushRejected | ErrorCode::PushIncomplete | ErrorCode::NothingToPush) => {
             ErrorKind::Conflict
         }
         _ if error.is_bad_input() => ErrorKind::Invalid,

@@ -2,18 +2,18 @@
 
 use outboard_engine::{Answer, Inbound};
 use outboard_models::ToolResult;
+use outboard_providers::Providers;
 use outboard_repo::Instructions;
+use outboard_runtime::{SessionIds, SessionStore, from_store};
 use outboard_sandbox::unstable::{
     Secrets, add_secret, is_credential_file, known_secrets, open_record, secrets_in_dir,
 };
-use outboard_sandbox::{Sandbox, SandboxConfig};
+use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes};
 use outboard_tools::unstable::mask_result;
 
-use crate::backend::Backend;
-use crate::error::from_store;
+use crate::agent::Settings;
 use crate::mcp::Servers;
-use crate::models::Providers;
-use crate::runtime::Seat;
+
 use crate::sandboxes::record_of;
 use crate::{Agent, Error};
 
@@ -35,23 +35,27 @@ pub(crate) fn of_backend(
 }
 
 /// The secrets of a stored session.
-pub(crate) async fn load(backend: &Backend, seat: &Seat) -> Result<Secrets, Error> {
-    let settings = backend.settings(&seat.root).await?;
+pub(crate) async fn load(
+    store: &SessionStore,
+    sandboxes: &Sandboxes,
+    ids: &SessionIds,
+) -> Result<Secrets, Error> {
+    let settings = Settings::load(store, &ids.root).await?;
     // Not through `Sandboxes::get`, which would wait for a store that is down.
-    let row = backend.store.sandbox(&seat.sandbox).await.map_err(from_store)?;
-    let record = record_of(&row.ok_or_else(|| Error::not_found("session", &seat.id))?)?;
-    let mut secrets = of_session(&settings.agent, &open_record(&backend.sandboxes, &record));
+    let row = store.rows.sandbox(&ids.sandbox).await.map_err(from_store)?;
+    let record = record_of(&row.ok_or_else(|| Error::not_found("session", &ids.id))?)?;
+    let mut secrets = of_session(&settings.agent, &open_record(sandboxes, &record));
     secrets.extend(&secrets_in_dir(record.config()).await);
     Ok(secrets)
 }
 
 /// The secrets of a session that has no sandbox yet.
 pub(crate) async fn of_new_session(
-    backend: &Backend,
+    of_backend: &Secrets,
     agent: &Agent,
     sandbox: &SandboxConfig,
 ) -> Secrets {
-    let mut secrets = backend.secrets.clone();
+    let mut secrets = of_backend.clone();
     let env = sandbox.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     env.chain(repo_credentials(agent)).for_each(|(name, value)| secrets.add_named(name, value));
     secrets.extend(&secrets_in_dir(sandbox).await);

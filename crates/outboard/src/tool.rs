@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use outboard_api::{Agent, FunctionTool};
+use outboard_api::FunctionTool;
 use outboard_models::{ToolResult, ToolSpec};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -58,7 +58,7 @@ impl Tool {
     ///
     /// A string result is passed on as it is, and anything else as JSON; an error's text is passed
     /// on as a failed result. The function runs at most once for a call: if the backend dies
-    /// meanwhile, the model hears that the outcome is unknown. Cancelling a turn drops its future.
+    /// meanwhile, the model is told that the outcome is unknown. Cancelling a turn drops its future.
     pub fn new<I, O, E, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -128,10 +128,8 @@ impl Tool {
 
 impl FunctionTool for Tool {}
 
-/// The functions that [`Agent::tool`] added.
-pub(crate) fn functions_of(agent: &Agent) -> Vec<Tool> {
-    let tools = agent.functions.iter().filter_map(|tool| (&**tool as &dyn Any).downcast_ref());
-    tools.cloned().collect()
+pub(crate) fn tools_in(functions: &[Arc<dyn FunctionTool>]) -> impl Iterator<Item = &Tool> {
+    functions.iter().filter_map(|tool| (&**tool as &dyn Any).downcast_ref())
 }
 
 impl fmt::Debug for Tool {

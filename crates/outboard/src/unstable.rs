@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use crate::budget::{Budget, Reservation};
-pub use crate::event::Room;
+pub use crate::memory::{Budget, Reservation};
 use crate::{
     Cluster, Error, Event, EventRange, Follower, Message, Outboard, Page, Session, idempotency,
     input,
 };
+pub use outboard_runtime::PageMemory as Room;
 
 /// Improves a message from serde: an unknown field or variant gets the nearest known one.
 pub fn explain(message: &str) -> String {
@@ -34,7 +34,7 @@ pub async fn at_most_once(
 
 /// Deletes expired idempotency keys, for a backend that does not call [`Outboard::recover`].
 pub async fn delete_expired_keys(outboard: &Outboard) -> Result<(), Error> {
-    crate::upkeep::forget_old_keys(outboard.0.clone()).await
+    crate::upkeep::delete_expired_keys(outboard.0.clone()).await
 }
 
 /// The value that any node first proposed under this name.
@@ -42,9 +42,9 @@ pub async fn agree(cluster: &Cluster, name: &str, proposal: &str) -> Result<Stri
     cluster.agree(name, proposal).await
 }
 
-/// Has a message refused, with the code `overloaded`, if its images find no room within `patience`.
-pub fn limit_wait(message: &mut Message, patience: Duration) {
-    message.decode_timeout = Some(patience);
+/// Has a message refused, with the code `overloaded`, if its images find no free memory within `timeout`.
+pub fn limit_wait(message: &mut Message, timeout: Duration) {
+    message.decode_timeout = Some(timeout);
 }
 
 /// Like [`Session::events`], but asks `room` before it loads any.
@@ -59,7 +59,5 @@ pub async fn events_within(
 
 /// Like [`Session::follow`], but asks `room` before it loads any events.
 pub fn follow_within(session: &Session, after: u64, room: Arc<dyn Room>) -> Follower {
-    let mut follower = session.follow(after);
-    follower.room = Some(room);
-    follower
+    session.follow_within(after, Some(room))
 }

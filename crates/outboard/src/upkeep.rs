@@ -5,85 +5,81 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use outboard_store::{Change, Status, Write};
+use outboard_store::{Change, Status};
 use tokio::time::{sleep, timeout};
 
 use crate::backend::Backend;
-use crate::error::from_store;
 use crate::{Error, Timestamp, idempotency, session};
+use outboard_runtime::from_store;
 
 const ROUND: Duration = Duration::from_secs(1);
 const KEY_SWEEP: Duration = Duration::from_secs(60 * 60);
 
-/// Sessions loaded at a time, so that a start-up with thousands leaves room for new requests.
+/// Sessions loaded at a time, so that a start-up with thousands does not hold up new requests.
 const AT_ONCE: usize = 32;
 
 pub(crate) async fn start(backend: &Arc<Backend>) -> Result<(), Error> {
     // Sessions first: a sandbox that is adopted must not sleep on a result that a turn still wants.
     let half_deleted = resume_sessions(backend).await?;
-    if backend.upkeep.set(()).is_ok() {
-        start_chores(backend);
+    if backend.records.is_recovering.set(()).is_ok() {
+        start_jobs(backend);
     }
     finish_deleting(backend.clone(), half_deleted).await;
     Ok(())
 }
 
-fn start_chores(backend: &Arc<Backend>) {
-    keep_up(backend, ROUND, async |backend| {
+fn start_jobs(backend: &Arc<Backend>) {
+    repeat(backend, ROUND, async |backend| {
         let half_deleted = resume_sessions(&backend).await?;
         if !half_deleted.is_empty() {
             let work = finish_deleting(backend.clone(), half_deleted);
-            backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(work));
+            backend.shutdown().spawn(work);
         }
         Ok(())
     });
     // Apart, like deletions, so that a daemon that hangs holds up no takeover.
-    keep_up(backend, ROUND, async |backend| {
-        let recovered = backend.sandboxes.recover().await;
-        Ok(recovered.and(backend.sandboxes.expire().await.map(drop))?)
+    repeat(backend, ROUND, async |backend| {
+        let recovered = backend.sandboxes().recover().await;
+        Ok(recovered.and(backend.sandboxes().expire().await.map(drop))?)
     });
-    keep_up(backend, KEY_SWEEP, forget_old_keys);
+    repeat(backend, KEY_SWEEP, delete_expired_keys);
 }
 
-/// Does a chore again and again, and at once when another node leaves.
-fn keep_up<F: Future<Output = Result<(), Error>> + Send>(
+/// Does a job again and again, and at once when another node leaves.
+fn repeat<F: Future<Output = Result<(), Error>> + Send>(
     backend: &Arc<Backend>,
     every: Duration,
-    chore: impl Fn(Arc<Backend>) -> F + Send + 'static,
+    job: impl Fn(Arc<Backend>) -> F + Send + 'static,
 ) {
     let weak = Arc::downgrade(backend);
-    let mut vacancies = backend.node.as_ref().map(|node| node.vacancies.subscribe());
+    let mut departures = backend.store().placement.departures();
     let rounds = async move {
         let mut last_failure = None;
         while let Some(backend) = weak.upgrade() {
-            let failure = chore(backend).await.err().map(|error| error.to_string());
+            let failure = job(backend).await.err().map(|error| error.to_string());
             if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
                 tracing::warn!(%error, "upkeep failed, and will be tried again");
             }
             last_failure = failure;
-            match &mut vacancies {
-                Some(vacancies) => drop(timeout(every, vacancies.changed()).await),
+            match &mut departures {
+                Some(departures) => drop(timeout(every, departures.changed()).await),
                 None => sleep(every).await,
             }
         }
     };
-    backend.tasks.spawn(backend.pausing.clone().run_until_cancelled_owned(rounds));
+    backend.shutdown().spawn(rounds);
 }
 
-pub(crate) async fn forget_old_keys(backend: Arc<Backend>) -> Result<(), Error> {
+pub(crate) async fn delete_expired_keys(backend: Arc<Backend>) -> Result<(), Error> {
     let oldest =
         Timestamp::now().unix_micros().saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
-    backend
-        .store
-        .write(Write::new(vec![Change::DeleteReceiptsBefore(oldest)]))
-        .await
-        .map_err(from_store)
+    backend.store().write(None, vec![Change::DeleteReceiptsBefore(oldest)]).await
 }
 
 /// Returns the sessions whose deletion was cut short.
 async fn resume_sessions(backend: &Arc<Backend>) -> Result<Vec<String>, Error> {
-    let mut unfinished = backend.store.unfinished().await.map_err(from_store)?;
-    unfinished.retain(|id| !backend.runners.is_live(id));
+    let mut unfinished = backend.store().rows.unfinished().await.map_err(from_store)?;
+    unfinished.retain(|id| !backend.mailboxes().is_live(id));
     let each = |id: String| async move {
         let outcome = resume(backend, &id).await;
         let is_half_deleted = outcome.unwrap_or_else(|error| {
@@ -102,12 +98,14 @@ async fn resume_sessions(backend: &Arc<Backend>) -> Result<Vec<String>, Error> {
 
 /// Returns whether it is to be deleted instead.
 async fn resume(backend: &Arc<Backend>, id: &str) -> Result<bool, Error> {
-    let Some(row) = backend.store.session(id).await.map_err(from_store)? else { return Ok(false) };
+    let Some(row) = backend.store().rows.session(id).await.map_err(from_store)? else {
+        return Ok(false);
+    };
     // Cheaper than loading a session only to find that a live process has it.
-    match backend.store.claim(&row.sandbox).await {
+    match backend.store().rows.claim(&row.sandbox).await {
         Err(outboard_store::Error::Owned | outboard_store::Error::NodeGone) => Ok(false),
         _ if row.status == Status::Deleting => Ok(true),
-        _ => backend.resume(id, Vec::new(), false).await.map(|()| false),
+        _ => backend.mailboxes().wake(id).await.map(|()| false),
     }
 }
 

@@ -39,7 +39,7 @@ impl Job {
 
 /// Resolves once a write is on disk, or has failed.
 #[derive(Debug)]
-pub struct Commit(pub(crate) oneshot::Receiver<Result<(), Error>>);
+pub struct Commit(pub oneshot::Receiver<Result<(), Error>>);
 
 impl Future for Commit {
     type Output = Result<(), Error>;

@@ -64,8 +64,9 @@ impl Agent {
             budget: usd_per_session.map(|dollars| (dollars * 1e9).ceil() as u64),
             retry_seconds: retry_seconds.unwrap_or(defaults.retry_seconds),
             context_window: params.optional("context_window")?.map(NonZeroU32::get),
-            finds_tools: false,
+
             rules: BTreeMap::from_iter(tools.iter().map(|tool| (tool.name.clone(), tool.rule()))),
+            ..defaults
         };
         Ok(Self { settings, providers: Providers::read(params)?, tools })
     }

@@ -117,7 +117,8 @@ impl Session {
     ) -> Option<Input> {
         let effect = match effect {
             Effect::FindTools => return Some(Input::ToolsFound(Vec::new())),
-            Effect::Reserve { id, quote } => {
+            Effect::CheckCall { .. } => return None,
+            Effect::Reserve { id, quote, .. } => {
                 let (budget, spent) = (self.agent.settings.budget?, self.engine.usage().cost);
                 // It has no subagents, so there is nothing to wait for.
                 let grant = quote.grant(Funds { budget, spent, reserved: 0 }).transpose()?;

@@ -250,6 +250,12 @@ error_codes! {
     HarnessFailed = ("harness_failed", Dependency),
     /// The harness's process ended during the turn.
     HarnessDied = ("harness_died", Turn),
+    /// A harness reported that its model request failed.
+    ModelFailed = ("model_failed", Turn),
+    /// A hook refused a model request.
+    HookRefused = ("hook_refused", Turn),
+    /// A hook panicked or timed out, so a model request was not sent.
+    HookFailed = ("hook_failed", Turn),
 }
 
 impl ErrorCode {

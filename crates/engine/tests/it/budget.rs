@@ -4,7 +4,7 @@ use outboard_engine::{EndReason, Entry, Funds, Inbound, Quote};
 use outboard_models::{Model, Prices, Stop, Usage};
 use outboard_testkit::{Answer, Api};
 
-use crate::rig::*;
+use crate::host::*;
 
 const CENT: u64 = 10_000_000;
 
@@ -16,28 +16,28 @@ fn priced(api: Api) -> Model {
     model
 }
 
-fn with_budget(api: Api, budget: u64) -> Rig {
-    Rig::with(priced(api), |settings| settings.budget = Some(budget))
+fn with_budget(api: Api, budget: u64) -> TestHost {
+    TestHost::with(priced(api), |settings| settings.budget = Some(budget))
 }
 
 #[test]
 fn a_request_whose_input_costs_more_than_is_left_is_not_sent() {
-    let mut rig = with_budget(Api::Messages, CENT);
-    rig.say(&filler(11_000));
-    assert!(rig.request.is_none());
-    assert_eq!(rig.ending(), (EndReason::Limit, "cost_limit"));
-    rig.send(Inbound::Compact);
-    assert!(rig.request.is_none() && rig.inbox.is_empty());
-    rig.configure(|settings| settings.budget = Some(2 * CENT));
-    rig.goes_on();
+    let mut host = with_budget(Api::Messages, CENT);
+    host.say(&filler(11_000));
+    assert!(host.request.is_none());
+    assert_eq!(host.ending(), (EndReason::Limit, "cost_limit"));
+    host.send(Inbound::Compact);
+    assert!(host.request.is_none() && host.inbox.is_empty());
+    host.configure(|settings| settings.budget = Some(2 * CENT));
+    host.goes_on();
 }
 
 #[test]
 fn the_output_limit_is_what_the_budget_can_pay() {
     for api in Api::ALL {
-        let mut rig = with_budget(api, CENT);
-        rig.say(&filler(5_000));
-        let limit = rig.sees().max_output.unwrap();
+        let mut host = with_budget(api, CENT);
+        host.say(&filler(5_000));
+        let limit = host.sees().max_output.unwrap();
         assert!((450..=500).contains(&limit), "{api:?}: {limit}");
     }
 }
@@ -47,54 +47,54 @@ fn a_cached_conversation_is_quoted_at_the_caches_price_for_as_long_as_that_lasts
     for (cache_write_tokens, minutes, is_sent) in
         [(50_000, 4, true), (50_000, 6, false), (0, 4, false)]
     {
-        let mut rig = with_budget(Api::Messages, 6 * CENT);
-        rig.say(&filler(50_000));
+        let mut host = with_budget(Api::Messages, 6 * CENT);
+        host.say(&filler(50_000));
         let input_tokens = 50_000 - cache_write_tokens;
         let usage = Usage { input_tokens, cache_write_tokens, ..Usage::default() };
-        rig.reply_edited(Answer::text("Read."), |reply| reply.usage = usage);
-        rig.crash();
-        rig.now.0 += minutes * 60_000_000;
-        rig.say("And?");
-        assert_eq!(rig.request.is_some(), is_sent, "{cache_write_tokens} {minutes}");
+        host.reply_edited(Answer::text("Read."), |reply| reply.usage = usage);
+        host.crash();
+        host.now.0 += minutes * 60_000_000;
+        host.say("And?");
+        assert_eq!(host.request.is_some(), is_sent, "{cache_write_tokens} {minutes}");
     }
 }
 
 #[test]
 fn a_summary_that_the_budget_cut_off_is_paid_for_and_replaces_nothing() {
-    let mut rig = with_budget(Api::Messages, CENT);
-    rig.chat("one", "One.");
-    let before = rig.engine.usage().cost;
-    rig.send(Inbound::Compact);
-    assert!(rig.is_summarising());
-    rig.reply_edited(Answer::text("The sto"), |reply| reply.stop = Stop::Length);
-    assert!(rig.request.is_none() && rig.engine.usage().cost > before);
-    assert_eq!(rig.count(|entry| matches!(entry, Entry::CompactionFailed { .. })), 1);
+    let mut host = with_budget(Api::Messages, CENT);
+    host.chat("one", "One.");
+    let before = host.engine.usage().cost;
+    host.send(Inbound::Compact);
+    assert!(host.is_summarising());
+    host.reply_edited(Answer::text("The sto"), |reply| reply.stop = Stop::Length);
+    assert!(host.request.is_none() && host.engine.usage().cost > before);
+    assert_eq!(host.count(|entry| matches!(entry, Entry::CompactionFailed { .. })), 1);
 }
 
 #[test]
 fn a_reply_that_breaks_off_or_is_cancelled_is_counted_once() {
-    let mut rig = with_budget(Api::Responses, 100 * CENT);
-    rig.say(&filler(10_000));
-    rig.engine.set_streamed(Usage { output_tokens: 1000, ..Usage::default() });
-    rig.reply(Answer::status(503));
-    let broken = rig.engine.usage().cost;
+    let mut host = with_budget(Api::Responses, 100 * CENT);
+    host.say(&filler(10_000));
+    host.engine.set_streamed(Usage { output_tokens: 1000, ..Usage::default() });
+    host.reply(Answer::status(503));
+    let broken = host.engine.usage().cost;
     assert!((2 * CENT..2 * CENT + CENT / 10).contains(&broken), "the input is estimated: {broken}");
-    rig.wait();
-    rig.engine.set_streamed(Usage { input_tokens: 10_000, ..Usage::default() });
-    rig.send(Inbound::Cancel);
-    rig.say("again");
-    rig.send(Inbound::Cancel);
-    rig.crash();
-    assert_eq!(rig.engine.usage().cost, broken + CENT);
+    host.wait();
+    host.engine.set_streamed(Usage { input_tokens: 10_000, ..Usage::default() });
+    host.send(Inbound::Cancel);
+    host.say("again");
+    host.send(Inbound::Cancel);
+    host.crash();
+    assert_eq!(host.engine.usage().cost, broken + CENT);
 }
 
 #[test]
 fn a_model_with_no_prices_is_not_called_under_a_budget() {
     let mut unpriced = model(Api::Chat);
     unpriced.facts.prices = None;
-    let mut rig = Rig::with(unpriced, |settings| settings.budget = Some(CENT));
-    rig.say("go");
-    assert_eq!(rig.ending(), (EndReason::Limit, "cost_limit"));
+    let mut host = TestHost::with(unpriced, |settings| settings.budget = Some(CENT));
+    host.say("go");
+    assert_eq!(host.ending(), (EndReason::Limit, "cost_limit"));
 }
 
 #[test]

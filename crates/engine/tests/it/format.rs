@@ -4,7 +4,7 @@ use outboard_engine::{CallId, InboxItem, Record, Status};
 use outboard_testkit::{Api, keeps};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::rig::Rig;
+use crate::host::TestHost;
 
 /// Reads each line, and checks that writing it again keeps every field. New fields may appear.
 fn read<T: Serialize + DeserializeOwned>(lines: &str) -> Vec<T> {
@@ -20,14 +20,14 @@ fn read<T: Serialize + DeserializeOwned>(lines: &str) -> Vec<T> {
 
 #[test]
 fn a_stored_journal_is_read_and_its_session_goes_on() {
-    let mut rig = Rig::new(Api::Messages);
-    rig.journal = read::<Record>(include_str!("journal.jsonl"));
-    rig.now = rig.journal.last().unwrap().at;
-    rig.crash();
-    assert_eq!(rig.engine.status(), Status::Idle);
-    assert_eq!(rig.fork(rig.journal.len()).engine.usage(), rig.engine.usage());
-    rig.say("next");
-    assert!(rig.sees().mentions("Use tabs.") && rig.sees().mentions("A summary."));
+    let mut host = TestHost::new(Api::Messages);
+    host.journal = read::<Record>(include_str!("journal.jsonl"));
+    host.now = host.journal.last().unwrap().at;
+    host.crash();
+    assert_eq!(host.engine.status(), Status::Idle);
+    assert_eq!(host.fork(host.journal.len()).engine.usage(), host.engine.usage());
+    host.say("next");
+    assert!(host.sees().mentions("Use tabs.") && host.sees().mentions("A summary."));
 }
 
 #[test]

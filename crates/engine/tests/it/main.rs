@@ -2,15 +2,16 @@
 
 mod budget;
 mod calls;
+mod checks;
 mod clock;
 mod compaction;
 mod failures;
 mod format;
+mod host;
 mod notices;
+mod probes;
 mod recovery;
-mod relay;
-mod rig;
 mod simulation;
-mod trials;
+mod supervised;
 mod turns;
 mod waits;

@@ -4,73 +4,73 @@ use outboard_engine::{Corrupt, EndReason, Engine, Entry, Inbound, Input, Status,
 use outboard_models::{Block, Reply, ToolResult};
 use outboard_testkit::{Answer, Api};
 
-use crate::rig::{Rig, calling, calls, message, picture, pixel};
+use crate::host::{TestHost, calling, calls, message, picture, pixel};
 
 #[test]
 fn after_a_crash_results_are_kept_started_calls_are_resumed_and_the_rest_run() {
-    let mut rig = calling(&["write", "write", "write"]);
-    rig.finish("a");
-    rig.crash();
-    assert_eq!(rig.engine.step(), 1);
+    let mut host = calling(&["write", "write", "write"]);
+    host.finish("a");
+    host.crash();
+    assert_eq!(host.engine.step(), 1);
     assert_eq!(
-        rig.running.iter().map(|(call, resumed)| (call.index(), *resumed)).collect::<Vec<_>>(),
+        host.running.iter().map(|(call, resumed)| (call.index(), *resumed)).collect::<Vec<_>>(),
         [(1, true)]
     );
-    rig.finish("outcome unknown");
-    assert_eq!(rig.running.values().collect::<Vec<_>>(), [&false]);
-    rig.finish("c");
-    assert_eq!(rig.results(), ["a", "outcome unknown", "c"]);
+    host.finish("outcome unknown");
+    assert_eq!(host.running.values().collect::<Vec<_>>(), [&false]);
+    host.finish("c");
+    assert_eq!(host.results(), ["a", "outcome unknown", "c"]);
 }
 
 #[test]
 fn a_restart_sends_the_same_bytes_with_the_same_image() {
     for api in Api::ALL {
-        let mut rig = Rig::new(api);
-        rig.send(picture("look", pixel()));
-        rig.reply(calls(&["read"]));
-        rig.finish("ok");
-        let before = rig.request.as_ref().unwrap().body.clone();
-        rig.crash();
-        assert_eq!(rig.request.as_ref().unwrap().body, before);
-        assert_eq!(rig.sees().images().len(), 1);
+        let mut host = TestHost::new(api);
+        host.send(picture("look", pixel()));
+        host.reply(calls(&["read"]));
+        host.finish("ok");
+        let before = host.request.as_ref().unwrap().body.clone();
+        host.crash();
+        assert_eq!(host.request.as_ref().unwrap().body, before);
+        assert_eq!(host.sees().images().len(), 1);
     }
 }
 
 #[test]
 fn a_cancel_keeps_partial_output_and_the_next_message_follows_the_results() {
-    let mut rig = calling(&["write", "write"]);
-    rig.send(Inbound::Cancel);
-    rig.say("next");
-    assert_eq!((rig.aborted.len(), rig.engine.status()), (1, Status::Running));
-    rig.finish("half");
+    let mut host = calling(&["write", "write"]);
+    host.send(Inbound::Cancel);
+    host.say("next");
+    assert_eq!((host.aborted.len(), host.engine.status()), (1, Status::Running));
+    host.finish("half");
     assert_eq!(
-        rig.count(|entry| matches!(entry, Entry::TurnEnded { reason: EndReason::Cancelled, .. })),
+        host.count(|entry| matches!(entry, Entry::TurnEnded { reason: EndReason::Cancelled, .. })),
         1
     );
-    assert!(rig.results()[0] == "half" && rig.results()[1].contains("nothing was run"));
-    assert_eq!((rig.engine.turn(), rig.sees().last_user_text()), (2, "next"));
+    assert!(host.results()[0] == "half" && host.results()[1].contains("nothing was run"));
+    assert_eq!((host.engine.turn(), host.sees().last_user_text()), (2, "next"));
 }
 
 #[test]
 fn a_hung_call_cannot_hold_up_a_cancel_and_its_late_result_is_dropped() {
-    let mut rig = calling(&["write"]);
-    rig.send(Inbound::Cancel);
-    rig.wait();
-    assert_eq!((rig.ending(), rig.engine.deadline()), ((EndReason::Cancelled, ""), None));
-    rig.say("next");
-    rig.finish("late");
-    rig.crash();
-    assert!(rig.results()[0].contains("outcome is unknown") && !rig.sees().mentions("late"));
+    let mut host = calling(&["write"]);
+    host.send(Inbound::Cancel);
+    host.wait();
+    assert_eq!((host.ending(), host.engine.deadline()), ((EndReason::Cancelled, ""), None));
+    host.say("next");
+    host.finish("late");
+    host.crash();
+    assert!(host.results()[0].contains("outcome is unknown") && !host.sees().mentions("late"));
 }
 
 #[test]
 fn a_cancel_survives_a_crash() {
-    let mut rig = calling(&["write"]);
-    rig.send(Inbound::Cancel);
-    rig.crash();
-    assert!(rig.aborted.iter().eq(rig.running.keys()));
-    rig.finish("interrupted");
-    assert_eq!(rig.ending(), (EndReason::Cancelled, ""));
+    let mut host = calling(&["write"]);
+    host.send(Inbound::Cancel);
+    host.crash();
+    assert!(host.aborted.iter().eq(host.running.keys()));
+    host.finish("interrupted");
+    assert_eq!(host.ending(), (EndReason::Cancelled, ""));
 }
 
 #[test]
@@ -78,54 +78,54 @@ fn a_cancel_ends_at_once_a_turn_that_streams_retries_wakes_or_waits() {
     for answer in
         [None, Some(Answer::status(503)), Some(calls(&["exec"])), Some(calls(&["pick", "deploy"]))]
     {
-        let mut rig = Rig::new(Api::Messages);
-        rig.say("go");
-        let request = rig.request.as_ref().unwrap().id;
-        answer.into_iter().for_each(|answer| rig.reply(answer));
-        rig.send(Inbound::Cancel);
-        assert_eq!((rig.ending(), rig.engine.deadline()), ((EndReason::Cancelled, ""), None));
+        let mut host = TestHost::new(Api::Messages);
+        host.say("go");
+        let request = host.request.as_ref().unwrap().id;
+        answer.into_iter().for_each(|answer| host.reply(answer));
+        host.send(Inbound::Cancel);
+        assert_eq!((host.ending(), host.engine.deadline()), ((EndReason::Cancelled, ""), None));
 
-        rig.say("next");
-        let records = rig.journal.len();
-        let late = Reply::new(rig.engine.model(), vec![Block::text("late")]);
-        rig.handle(Input::ModelFinished { request, result: Ok(late) });
-        if !rig.waking.is_empty() {
-            rig.wake();
+        host.say("next");
+        let records = host.journal.len();
+        let late = Reply::new(host.engine.model(), vec![Block::text("late")]);
+        host.handle(Input::ModelFinished { request, result: Ok(late) });
+        if !host.waking.is_empty() {
+            host.wake();
         }
-        assert_eq!(rig.journal.len(), records);
-        assert!(rig.sees().asks("cancelled your last turn"));
+        assert_eq!(host.journal.len(), records);
+        assert!(host.sees().asks("cancelled your last turn"));
     }
 }
 
 #[test]
 fn a_stored_cancel_reaches_the_message_before_it_but_not_the_one_after() {
-    let mut rig = Rig::new(Api::Messages);
-    rig.send(Inbound::Cancel);
-    assert_eq!((rig.journal.len(), rig.inbox.len()), (1, 0));
+    let mut host = TestHost::new(Api::Messages);
+    host.send(Inbound::Cancel);
+    assert_eq!((host.journal.len(), host.inbox.len()), (1, 0));
     for item in
         [message("before", WhenBusy::Steer), Inbound::Cancel, message("after", WhenBusy::Steer)]
     {
-        rig.store(item);
+        host.store(item);
     }
-    rig.crash();
-    assert_eq!((rig.engine.turn(), rig.sees().last_user_text()), (2, "after"));
+    host.crash();
+    assert_eq!((host.engine.turn(), host.sees().last_user_text()), (2, "after"));
 }
 
 #[test]
 fn a_failing_host_closes_every_call() {
-    let mut rig = calling(&["read", "pick", "write"]);
-    rig.handle(Input::Fail { code: "panic".into(), message: "a bug".into() });
-    assert_eq!(rig.ending(), (EndReason::Error, "panic"));
-    rig.finish_with(ToolResult::text("late"));
-    assert_eq!(rig.count(|entry| matches!(entry, Entry::CallFinished { .. })), 3);
-    rig.goes_on();
+    let mut host = calling(&["read", "pick", "write"]);
+    host.handle(Input::Fail { code: "panic".into(), message: "a bug".into() });
+    assert_eq!(host.ending(), (EndReason::Error, "panic"));
+    host.finish_with(ToolResult::text("late"));
+    assert_eq!(host.count(|entry| matches!(entry, Entry::CallFinished { .. })), 3);
+    host.goes_on();
 }
 
 #[test]
 fn a_journal_with_a_hole_is_refused() {
-    let rig = calling(&["read"]);
+    let host = calling(&["read"]);
     let load = |seqs: &[usize]| {
-        Engine::load(rig.settings.clone(), seqs.iter().map(|seq| &rig.journal[seq - 1])).err()
+        Engine::load(host.settings.clone(), seqs.iter().map(|seq| &host.journal[seq - 1])).err()
     };
     assert_eq!(load(&[]), Some(Corrupt::NoStart));
     assert_eq!(load(&[2, 3]), Some(Corrupt::NoStart));

@@ -12,8 +12,8 @@ use outboard_models::ToolResult;
 use outboard_testkit::{Answer, Api, Point};
 
 use crate::{
+    host::{TestHost, calls, filler, message, picture, pixel, switch},
     notices::{exited, notice, started},
-    rig::{Rig, calls, filler, message, picture, pixel, switch},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,7 @@ const UPSETS: [Upset; 12] = [
 ];
 
 struct World {
-    rig: Rig,
+    host: TestHost,
     rng: Rng,
     /// Replies to give before any are made up, last first.
     script: Option<Vec<Answer>>,
@@ -54,9 +54,9 @@ impl Drop for World {
 }
 
 impl World {
-    fn new(mut rig: Rig, seed: u64, label: String) -> Self {
-        rig.slow_disk = true;
-        Self { rig, rng: Rng::with_seed(seed), script: None, accepted: Vec::new(), label }
+    fn new(mut host: TestHost, seed: u64, label: String) -> Self {
+        host.slow_disk = true;
+        Self { host, rng: Rng::with_seed(seed), script: None, accepted: Vec::new(), label }
     }
 
     fn text(&mut self) -> String {
@@ -68,9 +68,9 @@ impl World {
     fn upset(&mut self, upset: Upset) {
         let number = self.rng.usize(..4);
         let item = match upset {
-            Crash => return self.rig.crash(),
+            Crash => return self.host.crash(),
             Notice => {
-                return self.rig.handle(notice(
+                return self.host.handle(notice(
                     &number.to_string(),
                     &filler(self.rng.usize(3..9)),
                     number < 2,
@@ -78,7 +78,7 @@ impl World {
             }
             HostFails => {
                 return self
-                    .rig
+                    .host
                     .handle(Input::Fail { code: "panic".into(), message: "a bug".into() });
             }
             Steer => message(&self.text(), WhenBusy::Steer),
@@ -90,42 +90,43 @@ impl World {
             Compact => Inbound::Compact,
         };
         if self.script.is_none() && self.rng.u8(..8) == 0 {
-            self.rig.store(item);
-            self.rig.crash();
+            self.host.store(item);
+            self.host.crash();
         } else {
-            self.rig.send(item);
+            self.host.send(item);
         }
     }
 
     /// Lets one thing happen that the engine waits for. Returns false if there is none.
     fn step(&mut self) -> bool {
-        let rig = &mut self.rig;
-        let waiting: Vec<_> = rig.engine.waiting_calls().map(|call| (call.call, call.on)).collect();
+        let host = &mut self.host;
+        let waiting: Vec<_> =
+            host.engine.waiting_calls().map(|call| (call.call, call.on)).collect();
         let possible = [
-            !rig.uncommitted.is_empty(),
-            rig.request.is_some(),
-            !rig.waking.is_empty(),
-            !rig.running.is_empty(),
-            rig.engine.deadline().is_some(),
+            !host.uncommitted.is_empty(),
+            host.request.is_some(),
+            !host.waking.is_empty(),
+            !host.running.is_empty(),
+            host.engine.deadline().is_some(),
             // Nobody can answer a call before it is shown, which is after its commit.
-            !waiting.is_empty() && rig.uncommitted.is_empty(),
+            !waiting.is_empty() && host.uncommitted.is_empty(),
         ];
         match self.rng.choice((0..possible.len()).filter(|it| possible[*it]).collect::<Vec<_>>()) {
             None => return false,
-            Some(0) => drop(rig.commit()),
+            Some(0) => drop(host.commit()),
             Some(1) => self.reply(),
-            Some(2) => rig.wake(),
+            Some(2) => host.wake(),
             Some(3) => {
-                let call = *self.rng.choice(rig.running.keys()).unwrap();
-                rig.running.remove(&call);
+                let call = *self.rng.choice(host.running.keys()).unwrap();
+                host.running.remove(&call);
                 let size = *self.rng.choice(&[0, 10, 10, 200, 200, 600, 2500]).unwrap();
                 let images = vec![pixel(); (self.rng.u8(..10) == 0).into()];
-                rig.handle(Input::CallFinished {
+                host.handle(Input::CallFinished {
                     call,
                     result: ToolResult { images, ..ToolResult::text(filler(size)) },
                 });
             }
-            Some(4) => rig.wait(),
+            Some(4) => host.wait(),
             Some(_) => {
                 let answer = match self.rng.choice(waiting).unwrap() {
                     (call, WaitingOn::Client) => {
@@ -134,7 +135,7 @@ impl World {
                     (call, WaitingOn::Approval) if self.rng.bool() => (call, Verdict::Approve),
                     (call, WaitingOn::Approval) => (call, Verdict::Deny { reason: None }),
                 };
-                rig.send(Inbound::Answer { call: answer.0, answer: answer.1 });
+                host.send(Inbound::Answer { call: answer.0, answer: answer.1 });
             }
         }
         true
@@ -142,7 +143,7 @@ impl World {
 
     fn reply(&mut self) {
         self.check_messages();
-        let summary = self.rig.is_summarising();
+        let summary = self.host.is_summarising();
         let tools = ["read", "read", "write", "exec", "deploy", "wipe", "pick", "unheard_of"];
         let names: Vec<_> =
             (0..self.rng.usize(1..4)).map(|_| tools[self.rng.usize(..tools.len())]).collect();
@@ -162,12 +163,12 @@ impl World {
             (None, 8..20) => calls(&names),
             (None, _) => Answer::reasoning("That is all.").and_text("Done."),
         };
-        self.rig.reply(answer);
+        self.host.reply(answer);
     }
 
     /// A step holds no message twice. It holds all since the last compaction, and all that this turn has not answered.
     fn check_messages(&self) {
-        let sent = self.rig.request.as_ref().unwrap();
+        let sent = self.host.request.as_ref().unwrap();
         let (Ok(conversation), Purpose::Step { .. }) = (&sent.checked, sent.purpose) else {
             return;
         };
@@ -177,7 +178,7 @@ impl World {
             .filter(|text| text.starts_with("Message "))
             .collect();
         let (mut journaled, mut needed, mut unanswered) = (Vec::new(), 0, 0);
-        for record in &self.rig.journal {
+        for record in &self.host.journal {
             match &record.entry {
                 Entry::UserMessage { text, .. } => {
                     journaled.push(text.as_str());
@@ -189,7 +190,7 @@ impl World {
                 _ => {}
             }
         }
-        if self.rig.is_in_trial() {
+        if self.host.is_probing() {
             needed = unanswered;
         }
         assert!(
@@ -201,13 +202,13 @@ impl World {
     fn come_to_rest(&mut self) {
         self.script.get_or_insert_default();
         assert!((0..2000).any(|_| !self.step()), "the session never comes to rest");
-        assert_eq!((self.rig.engine.status(), self.rig.inbox.len()), (Status::Idle, 0));
+        assert_eq!((self.host.engine.status(), self.host.inbox.len()), (Status::Idle, 0));
         self.check_journal();
 
-        let replayed = Engine::load(self.rig.settings.clone(), &self.rig.journal).unwrap();
-        assert_eq!((replayed.usage(), replayed.status()), (self.rig.engine.usage(), Status::Idle));
-        self.rig.slow_disk = false;
-        self.rig.goes_on();
+        let replayed = Engine::load(self.host.settings.clone(), &self.host.journal).unwrap();
+        assert_eq!((replayed.usage(), replayed.status()), (self.host.engine.usage(), Status::Idle));
+        self.host.slow_disk = false;
+        self.host.goes_on();
     }
 
     fn check_journal(&self) {
@@ -215,7 +216,7 @@ impl World {
         // The tool of each open call, and whether it has been started.
         let mut open = BTreeMap::new();
         let (mut in_turn, mut cancelling) = (false, false);
-        for record in &self.rig.journal {
+        for record in &self.host.journal {
             match &record.entry {
                 Entry::UserMessage { text, .. } => messages.push(text),
                 Entry::Replied { reply, .. } => {
@@ -245,7 +246,7 @@ impl World {
                 Entry::TurnStarted => assert!(!std::mem::replace(&mut in_turn, true)),
                 Entry::ModelChanged { .. } => assert!(!in_turn),
                 Entry::Compacted(compaction) => {
-                    // The encoder would mend a parted pair, so no request shows one.
+                    // The encoder would repair a split pair, so no request shows one.
                     let snapshot = serde_json::to_value(&compaction.snapshot).unwrap();
                     let parted = snapshot["history"].as_array().unwrap().windows(2).any(|pair| {
                         pair[1].get("results").is_some() && pair[0].get("reply").is_none()
@@ -270,11 +271,11 @@ impl World {
 }
 
 fn wander(seed: u64, steps: usize) -> World {
-    let mut rig = Rig::windowed(Api::ALL[seed as usize % 4], 4000);
+    let mut host = TestHost::windowed(Api::ALL[seed as usize % 4], 4000);
     // Every third provider has a smaller window than the engine is told.
-    rig.window = Some(if seed.is_multiple_of(3) { 2500 } else { 4000 });
-    rig.configure(|settings| (settings.steps_per_turn, settings.retry_seconds) = (12, 1));
-    let mut world = World::new(rig, seed, format!("seed {seed}"));
+    host.window = Some(if seed.is_multiple_of(3) { 2500 } else { 4000 });
+    host.configure(|settings| (settings.steps_per_turn, settings.retry_seconds) = (12, 1));
+    let mut world = World::new(host, seed, format!("seed {seed}"));
     for _ in 0..steps {
         if world.rng.u8(..6) == 0 || !world.step() {
             let upset = UPSETS[world.rng.usize(..UPSETS.len())];
@@ -289,7 +290,7 @@ fn wander(seed: u64, steps: usize) -> World {
 fn random_worlds_keep_every_promise() {
     let seeds = std::env::var("OUTBOARD_TEST_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
     let compactions: usize = (0..seeds)
-        .map(|seed| wander(seed, 250).rig.count(|entry| matches!(entry, Entry::Compacted(_))))
+        .map(|seed| wander(seed, 250).host.count(|entry| matches!(entry, Entry::Compacted(_))))
         .sum();
     assert!(compactions as u64 > seeds, "the worlds are too tame");
 }
@@ -300,15 +301,18 @@ fn each_upset_is_survived_at_each_point_of_a_turn() {
         Api::ALL.into_iter().flat_map(|api| UPSETS[..5].iter().map(move |upset| (api, *upset)))
     {
         for point in 0.. {
-            let mut world =
-                World::new(Rig::windowed(api, 4000), 1, format!("{upset:?} at {point} on {api:?}"));
+            let mut world = World::new(
+                TestHost::windowed(api, 4000),
+                1,
+                format!("{upset:?} at {point} on {api:?}"),
+            );
             world.script = Some(vec![
                 calls(&["deploy"]),
                 Answer::status(503),
                 calls(&["read", "pick", "exec"]),
             ]);
             world.upset(Steer);
-            world.rig.send(Inbound::Compact);
+            world.host.send(Inbound::Compact);
             if !(0..point).all(|_| world.step()) {
                 assert!(point > 15);
                 break;
@@ -323,9 +327,13 @@ fn each_upset_is_survived_at_each_point_of_a_turn() {
 fn a_session_resumes_from_any_record() {
     for seed in 0..4 {
         let original = wander(seed, 120);
-        for records in 1..=original.rig.journal.len() {
-            World::new(original.rig.fork(records), seed, format!("seed {seed}, {records} records"))
-                .come_to_rest();
+        for records in 1..=original.host.journal.len() {
+            World::new(
+                original.host.fork(records),
+                seed,
+                format!("seed {seed}, {records} records"),
+            )
+            .come_to_rest();
         }
     }
 }

@@ -1,41 +1,41 @@
-//! Waiting out a provider's trouble.
+//! Retrying while a provider fails.
 
 use outboard_engine::{EndReason, Entry, Hold, Inbound, Input};
 use outboard_models::Failure;
 use outboard_testkit::{Answer, Api};
 
-use crate::rig::{Rig, calls, model};
+use crate::host::{TestHost, calls, model};
 
 const SECOND: u64 = 1_000_000;
 
-fn asking(retry_seconds: u32) -> Rig {
-    let mut rig = Rig::with(model(Api::Messages), |it| it.retry_seconds = retry_seconds);
-    rig.say("go");
-    rig
+fn asking(retry_seconds: u32) -> TestHost {
+    let mut host = TestHost::with(model(Api::Messages), |it| it.retry_seconds = retry_seconds);
+    host.say("go");
+    host
 }
 
-fn delays(rig: &Rig) -> Vec<u64> {
+fn delays(host: &TestHost) -> Vec<u64> {
     let delay = |entry: &Entry| {
         if let Entry::Retrying { delay_ms, .. } = entry { Some(*delay_ms) } else { None }
     };
-    rig.journal.iter().filter_map(|record| delay(&record.entry)).collect()
+    host.journal.iter().filter_map(|record| delay(&record.entry)).collect()
 }
 
 /// Fails every attempt, and returns the seconds until the turn ends.
-fn outlast(rig: &mut Rig, mut fail: impl FnMut(&mut Rig)) -> u64 {
-    let began = rig.now.0;
-    fail(rig);
-    while rig.engine.deadline().is_some() {
-        rig.wait();
-        fail(rig);
+fn outlast(host: &mut TestHost, mut fail: impl FnMut(&mut TestHost)) -> u64 {
+    let began = host.now.0;
+    fail(host);
+    while host.engine.deadline().is_some() {
+        host.wait();
+        fail(host);
     }
-    assert_eq!(rig.ending().0, EndReason::Error);
-    (rig.now.0 - began) / SECOND
+    assert_eq!(host.ending().0, EndReason::Error);
+    (host.now.0 - began) / SECOND
 }
 
-fn hold(rig: &mut Rig, trouble: Option<Failure>) {
-    let request = rig.request.as_ref().unwrap().id;
-    rig.handle(Input::ModelHeld { request, hold: trouble.map(Hold::Trouble) });
+fn hold(host: &mut TestHost, failure: Option<Failure>) {
+    let request = host.request.as_ref().unwrap().id;
+    host.handle(Input::ModelHeld { request, hold: failure.map(Hold::ProviderFailing) });
 }
 
 fn down() -> Failure {
@@ -45,12 +45,13 @@ fn down() -> Failure {
 #[test]
 fn waits_grow_differ_between_sessions_and_last_half_an_hour() {
     let run = |session: &str| {
-        let mut rig = Rig::with(model(Api::Messages), |settings| settings.session = session.into());
-        rig.say("go");
-        assert_eq!(outlast(&mut rig, |rig| rig.reply(Answer::status(529))), 1800);
-        assert!(rig.last_error().contains("`limits.retry_seconds` is 1800"));
-        rig.goes_on();
-        delays(&rig)
+        let mut host =
+            TestHost::with(model(Api::Messages), |settings| settings.session = session.into());
+        host.say("go");
+        assert_eq!(outlast(&mut host, |host| host.reply(Answer::status(529))), 1800);
+        assert!(host.last_error().contains("`limits.retry_seconds` is 1800"));
+        host.goes_on();
+        delays(&host)
     };
     let waits = run("one");
     for (wait, full) in waits.iter().zip([500, 1000, 2000, 4000, 8000, 16_000, 16_000]) {
@@ -62,33 +63,33 @@ fn waits_grow_differ_between_sessions_and_last_half_an_hour() {
 
 #[test]
 fn a_retry_after_that_fits_is_honoured_with_jitter_and_a_reply_renews_the_time() {
-    let mut rig = asking(1800);
+    let mut host = asking(1800);
     for _ in 0..3 {
-        rig.reply(Answer::status(429).header("retry-after", 1200));
-        rig.wait();
-        rig.reply(calls(&["read"]));
-        rig.finish("ok");
+        host.reply(Answer::status(429).header("retry-after", 1200));
+        host.wait();
+        host.reply(calls(&["read"]));
+        host.finish("ok");
     }
-    let waits = delays(&rig);
+    let waits = delays(&host);
     assert!(waits.iter().all(|wait| (1_200_000..=1_205_000).contains(wait)), "{waits:?}");
     assert_ne!(waits[0], waits[1]);
 
     assert_eq!(
-        outlast(&mut rig, |it| it.reply(Answer::status(429).header("retry-after", 1000))) / 10,
+        outlast(&mut host, |it| it.reply(Answer::status(429).header("retry-after", 1000))) / 10,
         100
     );
     assert!(
-        rig.last_error().contains("a wait of 1000 seconds, and only 79"),
+        host.last_error().contains("a wait of 1000 seconds, and only 79"),
         "{}",
-        rig.last_error()
+        host.last_error()
     );
 }
 
 #[test]
 fn a_short_retry_after_does_not_fill_the_journal() {
-    let mut rig = asking(1800);
-    outlast(&mut rig, |rig| rig.reply(Answer::status(429).header("retry-after", 1)));
-    assert!(rig.journal.len() < 160, "{} records", rig.journal.len());
+    let mut host = asking(1800);
+    outlast(&mut host, |host| host.reply(Answer::status(429).header("retry-after", 1)));
+    assert!(host.journal.len() < 160, "{} records", host.journal.len());
 }
 
 #[test]
@@ -99,94 +100,94 @@ fn what_waiting_cannot_cure_ends_the_turn_at_once() {
         (1800, Answer::status(429).header("retry-after", "1e30")),
         (0, Answer::status(503)),
     ] {
-        let mut rig = asking(retry_seconds);
-        rig.reply(answer);
-        assert_eq!((rig.ending().0, delays(&rig)), (EndReason::Error, vec![]));
-        rig.goes_on();
+        let mut host = asking(retry_seconds);
+        host.reply(answer);
+        assert_eq!((host.ending().0, delays(&host)), (EndReason::Error, vec![]));
+        host.goes_on();
     }
 }
 
 #[test]
 fn a_restart_neither_uses_up_the_time_nor_renews_it() {
-    let mut rig = asking(60);
-    rig.reply(Answer::status(503).header("retry-after", 8));
-    rig.crash();
-    assert!(rig.request.is_none(), "the wait is kept");
-    rig.wait();
-    hold(&mut rig, Some(down()));
-    rig.now.0 += 30 * SECOND;
-    hold(&mut rig, Some(down()));
-    rig.now.0 += 86_400 * SECOND;
-    rig.crash();
-    assert!((19..=22).contains(&outlast(&mut rig, |rig| rig.reply(Answer::status(503)))));
+    let mut host = asking(60);
+    host.reply(Answer::status(503).header("retry-after", 8));
+    host.crash();
+    assert!(host.request.is_none(), "the wait is kept");
+    host.wait();
+    hold(&mut host, Some(down()));
+    host.now.0 += 30 * SECOND;
+    hold(&mut host, Some(down()));
+    host.now.0 += 86_400 * SECOND;
+    host.crash();
+    assert!((19..=22).contains(&outlast(&mut host, |host| host.reply(Answer::status(503)))));
 }
 
 #[test]
 fn replies_that_break_are_paid_for_eight_times_over_more_than_five_minutes() {
-    let mut rig = asking(1800);
-    let seconds = outlast(&mut rig, |rig| {
-        rig.crash();
-        rig.fail(down().in_reply(true));
+    let mut host = asking(1800);
+    let seconds = outlast(&mut host, |host| {
+        host.crash();
+        host.fail(down().in_reply(true));
     });
-    assert_eq!(delays(&rig).len(), 7);
-    assert!((300..420).contains(&seconds) && rig.last_error().contains("8 replies broke off"));
+    assert_eq!(delays(&host).len(), 7);
+    assert!((300..420).contains(&seconds) && host.last_error().contains("8 replies broke off"));
 }
 
 #[test]
 fn a_provider_that_never_answered_is_given_up_within_a_minute() {
     for seconds_to_fail in [0, 5, 14, 20, 50] {
-        let mut rig = asking(1800);
-        let seconds = outlast(&mut rig, |rig| {
-            rig.now.0 += seconds_to_fail * SECOND;
-            rig.fail(down().never_answered());
+        let mut host = asking(1800);
+        let seconds = outlast(&mut host, |host| {
+            host.now.0 += seconds_to_fail * SECOND;
+            host.fail(down().never_answered());
         });
         assert!((30..=50).contains(&seconds), "{seconds} s");
-        assert!(rig.last_error().contains("base URL"));
+        assert!(host.last_error().contains("base URL"));
     }
 }
 
 #[test]
 fn a_held_request_is_given_up_in_time_but_never_once_it_is_sent() {
-    let mut rig = asking(60);
-    hold(&mut rig, Some(down()));
-    hold(&mut rig, None);
-    assert_eq!(rig.engine.deadline(), None);
-    rig.now.0 += 600 * SECOND;
-    rig.handle(Input::Tick);
-    rig.reply(calls(&["read"]));
-    rig.finish("ok");
+    let mut host = asking(60);
+    hold(&mut host, Some(down()));
+    hold(&mut host, None);
+    assert_eq!(host.engine.deadline(), None);
+    host.now.0 += 600 * SECOND;
+    host.handle(Input::Tick);
+    host.reply(calls(&["read"]));
+    host.finish("ok");
 
-    hold(&mut rig, Some(down()));
-    let began = rig.now.0;
-    rig.wait();
-    assert_eq!((rig.ending().1, (rig.now.0 - began) / SECOND), ("connection_failed", 60));
-    assert!(rig.request.is_none());
+    hold(&mut host, Some(down()));
+    let began = host.now.0;
+    host.wait();
+    assert_eq!((host.ending().1, (host.now.0 - began) / SECOND), ("connection_failed", 60));
+    assert!(host.request.is_none());
 }
 
 #[test]
 fn a_wait_for_a_free_place_uses_none_of_the_time() {
-    let mut rig = asking(60);
-    hold(&mut rig, Some(down()));
-    rig.now.0 += 20 * SECOND;
-    let request = rig.request.as_ref().unwrap().id;
-    rig.handle(Input::ModelHeld { request, hold: Some(Hold::Busy(down().into())) });
-    assert_eq!(rig.engine.deadline(), None);
-    rig.now.0 += 3600 * SECOND;
-    hold(&mut rig, None);
-    assert_eq!(outlast(&mut rig, |rig| rig.reply(Answer::status(503))), 40);
+    let mut host = asking(60);
+    hold(&mut host, Some(down()));
+    host.now.0 += 20 * SECOND;
+    let request = host.request.as_ref().unwrap().id;
+    host.handle(Input::ModelHeld { request, hold: Some(Hold::Busy(down().into())) });
+    assert_eq!(host.engine.deadline(), None);
+    host.now.0 += 3600 * SECOND;
+    hold(&mut host, None);
+    assert_eq!(outlast(&mut host, |host| host.reply(Answer::status(503))), 40);
 }
 
 #[test]
 fn a_cancel_ends_a_wait_at_once() {
-    let waits: [fn(&mut Rig); 2] = [
-        |rig| rig.reply(Answer::status(429).header("retry-after", 600)),
-        |rig| hold(rig, Some(down())),
+    let waits: [fn(&mut TestHost); 2] = [
+        |host| host.reply(Answer::status(429).header("retry-after", 600)),
+        |host| hold(host, Some(down())),
     ];
     for wait in waits {
-        let mut rig = asking(1800);
-        wait(&mut rig);
-        rig.send(Inbound::Cancel);
-        assert_eq!((rig.ending().0, rig.engine.deadline()), (EndReason::Cancelled, None));
-        rig.goes_on();
+        let mut host = asking(1800);
+        wait(&mut host);
+        host.send(Inbound::Cancel);
+        assert_eq!((host.ending().0, host.engine.deadline()), (EndReason::Cancelled, None));
+        host.goes_on();
     }
 }

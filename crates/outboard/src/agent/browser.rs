@@ -1,10 +1,11 @@
 //! What an agent's browser needs of its sandbox and its models.
 
 use outboard_models::Model;
+use outboard_providers::Providers;
 use outboard_sandbox::SandboxConfig;
 
 use super::Settings;
-use crate::backend::Backend;
+
 use crate::{Agent, Error, ToolGroup, Vision};
 
 /// Takes out an agent's sandbox's settings, with a browser if its tools need one.
@@ -24,10 +25,15 @@ fn browses(agent: &Agent) -> bool {
 }
 
 impl Settings {
-    /// Settles which model describes a new session's images, and refuses one that could not.
+    /// Chooses which model describes a new session's images, and refuses one that could not.
     ///
     /// With none named, a `model` that cannot see is let through: it has nine other browser tools.
-    pub(crate) fn settle_vision(&mut self, backend: &Backend, model: &Model) -> Result<(), Error> {
+    pub(crate) fn choose_vision_model(
+        &mut self,
+        providers: &Providers,
+        default: Option<&String>,
+        model: &Model,
+    ) -> Result<(), Error> {
         if !browses(&self.agent) {
             return Ok(());
         }
@@ -37,8 +43,8 @@ impl Settings {
                 model.name()
             )));
         }
-        if let Some(name) = self.agent.vision_model.as_ref().or(backend.vision_model.as_ref()) {
-            let model = backend.providers.resolve(Some(name))?;
+        if let Some(name) = self.agent.vision_model.as_ref().or(default) {
+            let model = providers.resolve(Some(name))?;
             self.check_vision_model(&model)?;
             self.agent.vision_model = Some(model.name());
         }

@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use outboard_engine::{self as engine, Engine, Gate, Output, Place, Setup, ToolRule};
+use outboard_engine::{self as engine, Gate, Place, ToolRule};
 use outboard_models::{Model, ToolList, ToolSpec};
 use outboard_repo::Origin;
+use outboard_runtime::{SUBAGENT, SUBAGENT_SPEC, SessionStore};
 use outboard_tools::unstable::mcp::Target;
 use outboard_tools::{Access, Definition, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
-use crate::harness::{Program, fx};
+use crate::harness::HarnessKind;
 use crate::mcp::safety_of;
-use crate::runtime::{now, subagent};
+
 use crate::tool::Safety;
-use crate::{Agent, Approval, Error, Harness, Limits, Tool, ToolGroup, input};
+use crate::{Agent, Approval, Error, Limits, Tool, ToolGroup, input};
 
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 const MAX_TOOLS: usize = 128;
@@ -52,6 +53,10 @@ pub(crate) enum ToolKind {
 }
 
 impl Settings {
+    pub(crate) async fn load(store: &SessionStore, root: &str) -> Result<Self, Error> {
+        Self::parse(&store.settings(root).await?)
+    }
+
     pub(crate) fn parse(stored: &str) -> Result<Self, Error> {
         serde_json::from_str(stored).map_err(|cause| Error::damaged("settings", cause))
     }
@@ -67,8 +72,7 @@ impl Settings {
         mcp: &[ToolSpec],
     ) -> Result<ToolList, Error> {
         let built_in = self.sandbox_tools().map(|tool| &BUILT_IN[tool.name()]);
-        let subagent =
-            self.agent.groups().contains(&ToolGroup::Subagents).then(|| &*subagent::SPEC);
+        let subagent = self.agent.groups().contains(&ToolGroup::Subagents).then(|| &*SUBAGENT_SPEC);
         let client = self.agent.client_tools.iter().flatten().cloned().map(|tool| ToolSpec {
             name: tool.name,
             description: tool.description,
@@ -82,9 +86,7 @@ impl Settings {
     }
 
     pub(crate) fn checked_tools(&self, specs: &[&ToolSpec]) -> Result<ToolList, Error> {
-        if self.is_fx() {
-            fx::check_tool_count(specs.len())?;
-        }
+        self.harness().check_tool_count(specs.len())?;
         if specs.len() > MAX_TOOLS && !self.mcp.is_empty() {
             return Err(Error::invalid(format!(
                 "the agent has {} tools, and the limit is {MAX_TOOLS}; choose some with `tools` under [mcp.NAME]",
@@ -114,42 +116,24 @@ impl Settings {
         Ok(ToolList::new(specs))
     }
 
-    /// The harness, if it is one that runs in the sandbox.
-    pub(crate) fn program(&self) -> Option<&'static Program> {
-        Program::of(self.agent.harness)
+    pub(crate) fn harness(&self) -> HarnessKind {
+        HarnessKind::of(&self.agent)
     }
 
     pub(crate) fn has_mcp(&self) -> bool {
         self.agent.mcp.as_ref().is_some_and(|servers| !servers.is_empty())
     }
 
-    pub(crate) fn is_fx(&self) -> bool {
-        self.agent.harness == Some(Harness::Fx)
-    }
-
-    /// The engine of a new session, of the sort that the harness needs.
-    pub(crate) fn begin(&self, session: &str, setup: Setup) -> (Engine, Output) {
-        let create = match self.program() {
-            Some(_) => Engine::create_relayed,
-            None if self.is_fx() => Engine::create_guided,
-            None => Engine::create,
-        };
-        create(now(), self.for_engine(session), setup)
-    }
-
-    /// Refuses `what` unless our own engine has the conversation.
-    pub(crate) fn require_native(&self, what: &str) -> Result<(), Error> {
-        self.program().map_or(Ok(()), |program| Err(program.cannot(what)))
-    }
-
     /// Refuses settings that could not be honoured.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.program().map_or(Ok(()), |program| program.check(self))?;
+        self.harness()
+            .program()
+            .map_or(Ok(()), |program| program.check(&self.agent, !self.functions.is_empty()))?;
         let instructions = self.agent.instructions.as_deref().unwrap_or_default();
         Error::check_size("`instructions`", instructions.len(), MAX_INSTRUCTIONS, "bytes")?;
         self.agent.limits.as_ref().map_or(Ok(()), Limits::check)?;
         // A misspelt `deny` that was ignored would allow the tool.
-        let mut known = vec!["*", subagent::NAME];
+        let mut known = vec!["*", SUBAGENT];
         known.extend(
             ToolGroup::DEFAULT.iter().chain([&ToolGroup::Browser]).map(|group| group.name()),
         );
@@ -181,7 +165,7 @@ impl Settings {
 
     /// Refuses a model that the harness cannot use, or whose spending could not be held to the budget.
     pub(crate) fn check_model(&self, model: &Model) -> Result<(), Error> {
-        self.program().map_or(Ok(()), |program| program.check_model(model))?;
+        self.harness().program().map_or(Ok(()), |program| program.check_model(model))?;
         if self.usd_per_session().is_none() || model.facts.prices.is_some() {
             return Ok(());
         }
@@ -193,45 +177,25 @@ impl Settings {
 
     pub(crate) fn for_engine(&self, session: &str) -> engine::Settings {
         let defaults = engine::Settings::default();
-        let steps = self.agent.limits.as_ref().and_then(|limits| limits.steps_per_turn);
+        let limits = self.agent.limits.clone().unwrap_or_default();
         engine::Settings {
             session: session.to_owned(),
-            steps_per_turn: steps.map_or(defaults.steps_per_turn, Into::into),
-            seconds_per_turn: self
-                .agent
-                .limits
-                .as_ref()
-                .and_then(|it| it.seconds_per_turn)
-                .map(Into::into),
-            budget: self.budget(),
-            retry_seconds: self.retry_seconds(),
+            steps_per_turn: limits.steps_per_turn.map_or(defaults.steps_per_turn, Into::into),
+            seconds_per_turn: limits.seconds_per_turn.map(Into::into),
+            budget: limits.usd_per_session.map(|usd| (usd * 1e9).round() as u64),
+            retry_seconds: limits.retry_seconds.unwrap_or(defaults.retry_seconds),
             finds_tools: self.has_mcp(),
             context_window: self.agent.context_window.map(Into::into),
             rules: self
                 .tools()
                 .map(|(name, kind)| (name.to_owned(), self.rule(name, kind)))
                 .collect(),
+            ..defaults
         }
-    }
-
-    pub(crate) fn retry_seconds(&self) -> u32 {
-        let seconds = self.agent.limits.as_ref().and_then(|limits| limits.retry_seconds);
-        seconds.unwrap_or(engine::Settings::default().retry_seconds)
     }
 
     pub(crate) fn kind_of(&self, tool: &str) -> Option<ToolKind> {
         self.tools().find(|(name, _)| *name == tool).map(|(_, kind)| kind)
-    }
-
-    /// Whether a call to `tool` is sure to need the sandbox, so that the wake can begin early.
-    pub(crate) fn wakes_for(&self, tool: &str) -> bool {
-        let rule = self.kind_of(tool).map(|kind| self.rule(tool, kind));
-        rule.is_some_and(|rule| rule.place == Place::Sandbox && rule.gate == Gate::Allow)
-    }
-
-    /// In nano-dollars.
-    pub(crate) fn budget(&self) -> Option<u64> {
-        self.usd_per_session().map(|usd| (usd * 1e9).round() as u64)
     }
 
     fn usd_per_session(&self) -> Option<f64> {
@@ -251,7 +215,7 @@ impl Settings {
             .agent
             .groups()
             .contains(&ToolGroup::Subagents)
-            .then_some((subagent::NAME, ToolKind::Subagent));
+            .then_some((SUBAGENT, ToolKind::Subagent));
         let functions = self
             .functions
             .iter()

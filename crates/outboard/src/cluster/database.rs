@@ -1,12 +1,13 @@
 //! For those who run the database: how it is doing, and moving into it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use outboard_sandbox::unstable::Database;
 use outboard_store::{DatabaseHealth, Store};
 
 use crate::Error;
-use crate::error::from_store;
+use outboard_runtime::from_store;
 
 /// The state of a cluster's database.
 #[derive(Debug, Clone, PartialEq)]
@@ -79,7 +80,7 @@ pub(crate) async fn copy_store(
     use outboard_sandbox::unstable::{Ownership, SandboxRecord};
     use outboard_store::MovedSandbox;
 
-    use super::{Reach, folder_place};
+    use outboard_cluster::{Reach, folder_place};
 
     let folder = folder_place(&data_dir).await?;
     let (source, target) = (Ownership::of(&data_dir, None, copy_name.as_deref()), data_dir.clone());
@@ -91,7 +92,7 @@ pub(crate) async fn copy_store(
         let successor = Ownership::of(&target, Some(&database), copy_name.as_deref());
         source.hand_over(&mut record, &successor);
         MovedSandbox {
-            body: crate::runtime::to_stored(&record),
+            body: outboard_runtime::to_stored(&record),
             // A container is tied to the folder too, until its next save names its daemon.
             place: (Reach::of(&record) != Reach::Anywhere).then(|| folder.clone()),
         }
@@ -104,5 +105,23 @@ pub(crate) async fn copy_store(
 
 #[cfg(not(feature = "postgres"))]
 pub(crate) async fn copy_store(_: PathBuf, _: &str, _: Option<String>) -> Result<StoreCopy, Error> {
-    Err(super::no_postgres())
+    Err(no_postgres())
+}
+
+#[cfg(feature = "postgres")]
+pub(crate) async fn open_store(url: &str) -> Result<Arc<dyn Store>, Error> {
+    Ok(Arc::new(outboard_store::PostgresStore::open(url).await.map_err(from_store)?))
+}
+
+#[cfg(not(feature = "postgres"))]
+pub(crate) async fn open_store(_: &str) -> Result<Arc<dyn Store>, Error> {
+    Err(no_postgres())
+}
+
+#[cfg(not(feature = "postgres"))]
+fn no_postgres() -> Error {
+    Error::invalid(
+        "a database URL is set, and this build has no PostgreSQL store; turn on the cargo feature \
+         `postgres`, or unset OUTBOARD_DATABASE_URL",
+    )
 }

@@ -3,10 +3,12 @@ use std::sync::Arc;
 
 use outboard_store as store;
 
-use super::{DatabaseInfo, Node};
+use outboard_cluster::Node;
+
+use super::DatabaseInfo;
 use crate::Error;
 use crate::backend::Backend;
-use crate::error::from_store;
+use outboard_runtime::from_store;
 
 /// The backends that share one PostgreSQL database, as one of them sees them.
 ///
@@ -26,7 +28,7 @@ impl Cluster {
     ///
     /// They then leave it its sessions and sandboxes for as long as it lives.
     pub async fn serve_at(&self, address: &str) -> Result<(), Error> {
-        self.node.announce(|next| next.address = Some(address.to_owned())).await.map_err(from_store)
+        self.node.serve_at(address).await
     }
 
     /// The [address](Self::serve_at) of the other node that looks after this session or sandbox.
@@ -35,13 +37,13 @@ impl Cluster {
     /// Only that node can use the sandbox, and update, fork or delete the session.
     pub async fn node_for(&self, id: &str) -> Result<Option<String>, Error> {
         let session = match id.starts_with("ses_") {
-            true => self.backend.store.session(id).await.map_err(from_store)?,
+            true => self.backend.store().rows.session(id).await.map_err(from_store)?,
             false => None,
         };
         let sandbox = session.as_ref().map_or(id, |row| &row.sandbox);
         // The holder may die between the two questions.
         for _ in 0..2 {
-            match self.backend.claim(sandbox).await {
+            match self.backend.store().placement.claim(sandbox).await {
                 Ok(_) | Err(store::Error::Missing) => return Ok(None),
                 Err(store::Error::Owned) => {}
                 Err(error) => return Err(from_store(error)),

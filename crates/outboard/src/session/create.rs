@@ -5,25 +5,25 @@ use std::sync::Arc;
 use outboard_engine::Setup;
 use outboard_models::ToolList;
 use outboard_repo::Prepared;
-use outboard_sandbox::unstable::{SandboxRecord, Workload, sized_for};
+use outboard_sandbox::unstable::{SandboxRecord, Workload, ownership, sized_for};
 use outboard_store::{self as store, Change, Lease};
 
-use super::message::{fingerprint, into_post};
-use super::{Session, describe};
+use super::Session;
+use super::message::{fingerprint, into_submission};
 use crate::agent::{
     Settings, environment_notice, instructions_notice, system_prompt, take_sandbox,
 };
 use crate::backend::Backend;
-use crate::harness::Program;
-use crate::harness::fx::Fit;
+use crate::harness::HarnessKind;
 use crate::idempotency::{self, Lookup};
-use crate::runtime::{Birth, Seat, now, to_stored};
-use crate::sandboxes::{from_repo, observation_of, placed_row};
-use crate::{Error, NewSession, input, secrets};
+use crate::sandboxes::{from_repo, observation_of, row_of};
+use crate::tool::tools_in;
+use crate::{Error, NewSession, input, labels, secrets};
+use outboard_runtime::{PendingSession, SessionIds, clock::now, from_store, title_from, to_stored};
 
 pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Session, Error> {
     let NewSession { base, agent, message, title, metadata, idempotency_key, .. } = new;
-    describe::check(title.as_deref(), &metadata)?;
+    labels::check(title.as_deref(), &metadata)?;
     let mut agent = match &base {
         None => agent,
         Some(name) => {
@@ -32,8 +32,9 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
             backend.agents.get(name).ok_or_else(unknown)?.clone().with(agent)?
         }
     };
-    let functions = crate::tool::functions_of(&agent);
-    agent.functions.clear();
+    let functions = std::mem::take(&mut agent.functions);
+    let (services, harnesses, harness) =
+        (&backend.plugins.tools, &backend.plugins.harnesses, HarnessKind::of(&agent));
 
     let ticket = match idempotency_key
         .as_ref()
@@ -52,37 +53,43 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
             {
                 Lookup::New(ticket) => Some(ticket),
                 Lookup::Done(id) => {
-                    let row = backend.row(&String::from_utf8_lossy(&id)).await?;
-                    return Ok(Session::new(backend.clone(), Seat::of(&row), functions, 0));
+                    let row = backend.store().session(&String::from_utf8_lossy(&id)).await?;
+                    return Ok(Session::new(backend.clone(), SessionIds::of(&row), functions, 0));
                 }
             }
         }
     };
 
-    backend.providers.learn_window(&backend.providers.resolve(agent.model.as_deref())?).await;
-    let model = backend.providers.resolve(agent.model.as_deref())?;
-    let mut sandbox = backend.sandboxes.checked(take_sandbox(&mut agent)?)?;
+    backend.providers().learn_window(&backend.providers().resolve(agent.model.as_deref())?).await;
+    let model = backend.providers().resolve(agent.model.as_deref())?;
+    let mut sandbox = backend.sandboxes().checked(take_sandbox(&mut agent)?)?;
     if agent.repo.is_some() {
         sandbox = sized_for(sandbox, Workload::Project);
     }
     if sandbox.browser == Some(true) {
         sandbox = sized_for(sandbox, Workload::LargeProgram);
     }
-    let fit = Box::pin(Fit::of(&mut agent, &backend.fx)).await?;
-    let program = Program::of(agent.harness);
+    backend.plugins.hooks.check_mode(harness.mode())?;
+    let takes_tools = match harness {
+        HarnessKind::Native => true,
+        HarnessKind::Fx => Box::pin(harnesses.fx.adapt(&mut agent)).await?,
+        HarnessKind::Program(_) => false,
+    };
+    let program = harness.program();
     if let Some(program) = program {
-        sandbox = program.equip(sandbox, &backend.path)?;
+        sandbox = program.equip(sandbox, &harnesses.path)?;
     }
     // The values of `env` are kept in the sandbox's record alone.
     (agent.model, agent.sandbox) = (Some(model.name()), Some(sandbox.redacted()));
 
-    let is_own = |name: &str| functions.iter().any(|own| own.spec.name == name);
-    let shares = program.is_none() && fit != Fit::WithoutTools;
-    let shared = backend.functions.iter().filter(|shared| shares && !is_own(&shared.spec.name));
-    let offered: Vec<_> = shared.chain(&functions).cloned().collect();
+    let is_own = |name: &str| tools_in(&functions).any(|own| own.spec.name == name);
+
+    let shared =
+        services.functions.iter().filter(|shared| takes_tools && !is_own(&shared.spec.name));
+    let offered: Vec<_> = shared.chain(tools_in(&functions)).cloned().collect();
     let rules = offered.iter().map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
     let mcp = match agent.mcp.as_deref().filter(|_| program.is_none()) {
-        Some(servers) => Box::pin(backend.mcp.offer(servers)).await?,
+        Some(servers) => Box::pin(services.mcp.offer(servers)).await?,
         None => Default::default(),
     };
     let mut settings =
@@ -90,25 +97,25 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     let tools = settings.tool_specs(&offered, &mcp.specs)?;
     settings.check()?;
     settings.check_model(&model)?;
-    settings.settle_vision(backend, &model)?;
-    let secrets = secrets::of_new_session(backend, &settings.agent, &sandbox).await;
+    settings.choose_vision_model(backend.providers(), backend.vision_model.as_ref(), &model)?;
+    let secrets = secrets::of_new_session(&services.secrets, &settings.agent, &sandbox).await;
     let message = message.map(|mut message| {
         message.text = secrets.mask(&message.text).into_owned();
         message
     });
-    let title = title.or_else(|| describe::title_from(&message.as_ref()?.text));
+    let title = title.or_else(|| title_from(&message.as_ref()?.text));
     let message = match message {
         Some(message) => {
             if let Some(name) = &message.model {
-                settings.check_model(&backend.providers.resolve(Some(name))?)?;
+                settings.check_model(&backend.providers().resolve(Some(name))?)?;
             }
-            Some(into_post(message, backend).await?)
+            Some(into_submission(message, backend).await?)
         }
         None => None,
     };
 
     let agent = &settings.agent;
-    let prepared = backend.workspaces.prepare(agent.repo.as_ref(), sandbox.dir.as_deref());
+    let prepared = services.workspaces.prepare(agent.repo.as_ref(), sandbox.dir.as_deref());
     let Prepared { origin, mut instructions, warnings, .. } =
         Box::pin(prepared).await.map_err(from_repo)?;
     secrets::mask_instructions(secrets.clone(), &mut instructions);
@@ -125,7 +132,9 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
             .chain(instructions.into_iter().map(instructions_notice))
             .collect(),
     };
-    fit.check(&setup)?;
+    if matches!(harness, HarnessKind::Fx) {
+        harnesses.fx.check(&setup, takes_tools)?;
+    }
     if program.is_some() {
         // It has its own prompt and tools, and reads the repository's instructions itself.
         let place = environment_notice(&sandbox, agent.repo.is_some()).text;
@@ -139,31 +148,29 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     }
     settings.origin = origin;
 
-    let seat = root_seat(record.id());
-    let row = root_row(&seat, title, metadata.into_iter().collect(), &settings)?;
-    let sandbox_row = placed_row(backend, &record).await?;
+    let ids = SessionIds::new_root(record.id());
+    let row = root_row(&ids, title, metadata.into_iter().collect(), &settings)?;
+    ownership(backend.sandboxes()).mark(&mut record);
+    let mut sandbox_row = row_of(&record, None)?;
+    backend.store().placement.place(&mut sandbox_row).await.map_err(from_store)?;
     let mut changes = vec![Change::CreateSandbox(sandbox_row), row];
-    changes.extend(ticket.as_ref().map(|ticket| ticket.remember(Some(&seat.id))));
+    changes.extend(ticket.as_ref().map(|ticket| ticket.insert(Some(&ids.id))));
     let lease = Lease::first(record.id());
     let warnings = warnings.into_iter().map(observation_of).chain(mcp.warnings).collect();
-    let settings = Arc::new(settings);
-    let birth = Birth { seat: seat.clone(), settings, setup, lease, changes, ticket, warnings };
-    backend.begin(birth, message, functions.clone()).await?;
-    Ok(Session::new(backend.clone(), seat, functions, 0))
-}
-
-pub(super) fn root_seat(sandbox: &str) -> Seat {
-    let id = format!("ses_{}", uuid::Uuid::now_v7().simple());
-    Seat { root: id.clone(), id, parent: None, sandbox: sandbox.to_owned() }
+    let agent = backend.plugins.clone().configure(settings);
+    let session =
+        PendingSession { ids: ids.clone(), agent, setup, lease, changes, ticket, warnings };
+    backend.mailboxes().create(session, message, functions.clone()).await?;
+    Ok(Session::new(backend.clone(), ids, functions, 0))
 }
 
 pub(super) fn root_row(
-    seat: &Seat,
+    ids: &SessionIds,
     title: Option<String>,
     metadata: Vec<(String, String)>,
     settings: &Settings,
 ) -> Result<Change, Error> {
-    let Seat { id, root, sandbox, .. } = seat.clone();
+    let SessionIds { id, root, sandbox, .. } = ids.clone();
     let settings = Some(settings.to_json()?);
     Ok(Change::CreateSession(store::NewSession {
         id,

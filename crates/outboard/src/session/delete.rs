@@ -2,67 +2,73 @@
 
 use std::sync::Arc;
 
-use outboard_store::{Change, SessionRow, Status, Write};
+use outboard_store::{Change, SessionRow, Status};
 
-use super::info::family;
 use crate::backend::Backend;
-use crate::error::from_store;
-use crate::runtime::Mail;
+use crate::info::with_subagents;
+use outboard_runtime::from_store;
+
 use crate::{Error, cluster};
 
 pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
-    let _lock = backend.locks.take(lock_of(id)).await;
+    let _lock = backend.plugins.tools.locks.take(lock_of(id)).await;
     let row = backend
-        .store
+        .store()
+        .rows
         .session(id)
         .await
         .map_err(from_store)?
         .ok_or_else(|| Error::not_found("session", id))?;
-    backend.store.open_reserve(&row.sandbox);
+    backend.store().rows.open_reserve(&row.sandbox);
     // A subagent's sandbox stays.
     let _deleting = match row.parent {
-        None => Some(backend.begin_deleting(&row.sandbox).await),
+        None => Some(backend.records.begin_deleting(&row.sandbox).await),
         Some(_) => None,
     };
-    let lease = match backend.claim(&row.sandbox).await {
+    let lease = match backend.store().placement.claim(&row.sandbox).await {
         // An earlier attempt got as far as the sandbox.
         Err(outboard_store::Error::Missing) => None,
         Err(outboard_store::Error::NodeGone) => {
-            return cluster::give_up_session(backend, &row, &family(backend, &row).await?).await;
+            return cluster::delete_session_on_gone_node(
+                backend,
+                &row,
+                &with_subagents(backend.store(), &row).await?,
+            )
+            .await;
         }
         claimed => Some(claimed.map_err(from_store)?),
     };
     // Until its parent is marked, a new subagent may still appear.
     let members = loop {
-        let members = family(backend, &row).await?;
+        let members = with_subagents(backend.store(), &row).await?;
         let unmarked = members.iter().filter(|member| member.status != Status::Deleting);
         let changes: Vec<_> = unmarked.map(mark).collect();
         if changes.is_empty() {
             break members;
         }
-        backend.store.write(Write { lease: lease.clone(), changes }).await.map_err(from_store)?;
+        backend.store().write(lease.clone(), changes).await?;
     };
     for member in &members {
-        if backend.runners.is_live(&member.id) {
-            let _ = backend.mail(&member.id, None, Mail::Stop).await;
+        if backend.mailboxes().is_live(&member.id) {
+            let _ = backend.mailboxes().stop(&member.id).await;
         }
     }
     if let Some(parent) = &row.parent {
-        backend.rouse_parent(parent, id).await?;
+        backend.mailboxes().subagent_resumed(parent, id).await?;
     } else {
-        backend.trees.keep_functions(id, None);
-        backend.sandboxes.delete(&row.sandbox).await?;
+        backend.runtime.forget(id);
+        backend.sandboxes().delete(&row.sandbox).await?;
     }
     let changes =
         members.iter().map(|member| Change::DeleteSession { session: member.id.clone() }).collect();
-    backend.store.write(Write::new(changes)).await.map_err(from_store)?;
-    members.iter().for_each(|member| backend.feeds.reset(&member.id));
+    backend.store().write(None, changes).await?;
+    members.iter().for_each(|member| backend.store().feeds.reset(&member.id));
     Ok(())
 }
 
 /// Whether this process is at it now.
 pub(crate) fn is_being_deleted(backend: &Backend, id: &str) -> bool {
-    backend.locks.is_taken(&lock_of(id))
+    backend.plugins.tools.locks.is_taken(&lock_of(id))
 }
 
 fn lock_of(session: &str) -> String {

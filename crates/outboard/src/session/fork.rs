@@ -4,47 +4,54 @@ use std::sync::Arc;
 
 use outboard_engine::{Input, Observation, Totals};
 use outboard_sandbox::{Kind, Sandbox, SandboxConfig};
-use outboard_store::{self as store, Append, Change, LoadedSession, Span, Status, Write};
+use outboard_store::{self as store, Append, Change, LoadedSession, Span, Status};
 
-use super::create::{root_row, root_seat};
+use super::create::root_row;
 use crate::agent::{Settings, environment_notice, fork_notice};
 use crate::backend::Backend;
-use crate::cluster::OUTAGE_PAUSE;
-use crate::error::from_store;
-use crate::runtime::{
-    Inheritance, Seat, Summary, end_of_turn, now, parse_record, replay, to_stored,
-};
 use crate::sandboxes::record_of;
-use crate::{Agent, Error};
+use crate::{Agent, Error, ErrorCode};
+use outboard_runtime::OUTAGE_PAUSE;
+use outboard_runtime::from_store;
+use outboard_runtime::{
+    Inheritance, SessionIds, Summary, clock::now, end_of_turn, parse_record, replay, to_stored,
+};
 
 pub(super) async fn fork(
     backend: &Arc<Backend>,
     id: &str,
     changes: SandboxConfig,
-) -> Result<Seat, Error> {
+) -> Result<SessionIds, Error> {
     let (backend, id) = (backend.clone(), id.to_owned());
     // Dropped halfway, it would leave a copy of the sandbox that no session has.
     let task = tokio::spawn(async move { copy_session(&backend, &id, changes).await });
     match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(seat) => seat,
+        Ok(ids) => ids,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_)) => Err(Error::closed()),
     }
 }
 
-async fn copy_session(backend: &Backend, id: &str, changes: SandboxConfig) -> Result<Seat, Error> {
+async fn copy_session(
+    backend: &Backend,
+    id: &str,
+    changes: SandboxConfig,
+) -> Result<SessionIds, Error> {
     let loaded = backend
-        .store
+        .store()
+        .rows
         .load(id)
         .await
         .map_err(from_store)?
         .ok_or_else(|| Error::not_found("session", id))?;
-    Settings::parse(&loaded.settings)?.require_native("`fork`")?;
+    if let Some(program) = Settings::parse(&loaded.settings)?.harness().program() {
+        return Err(program.cannot("`fork`"));
+    }
     if loaded.row.status != Status::Idle {
         return Err(busy());
     }
-    let source = backend.sandboxes.get(&loaded.row.sandbox).await?;
-    let record = backend.store.sandbox(source.id()).await.map_err(from_store)?;
+    let source = backend.sandboxes().get(&loaded.row.sandbox).await?;
+    let record = backend.store().rows.sandbox(source.id()).await.map_err(from_store)?;
     let record = record_of(&record.ok_or_else(|| Error::not_found("session", id))?)?;
     let mut config = record.config().clone();
     // The copy has a workspace of its own: two sessions must not both take a user's folder for theirs.
@@ -62,11 +69,11 @@ async fn copy_session(backend: &Backend, id: &str, changes: SandboxConfig) -> Re
     let merged = Agent::default().sandbox(config).with(Agent::default().sandbox(changes))?;
     let config = merged.sandbox.unwrap_or_default();
     let copy = source.fork(config.clone()).await?;
-    let seat = root_seat(copy.id());
-    if let Err(failure) = store_copy(backend, loaded, &seat, &source, &copy, &config).await {
-        undo_unless_stored(backend, &seat.id, &copy, failure).await?;
+    let ids = SessionIds::new_root(copy.id());
+    if let Err(failure) = store_copy(backend, loaded, &ids, &source, &copy, &config).await {
+        undo_unless_stored(backend, &ids.id, &copy, failure).await?;
     }
-    Ok(seat)
+    Ok(ids)
 }
 
 /// A write whose answer was lost fails although it is stored, and the fork has then succeeded.
@@ -77,11 +84,12 @@ async fn undo_unless_stored(
     failure: Error,
 ) -> Result<(), Error> {
     let undone = loop {
-        match backend.store.session(session).await {
+        match backend.store().rows.session(session).await {
             Ok(Some(_)) => return Ok(()),
             Ok(None) => break copy.delete().await.map_err(Error::from),
             Err(store::Error::Database(_))
-                if backend.node.is_some() && !backend.pausing.is_cancelled() =>
+                if backend.store().placement.is_shared()
+                    && !backend.shutdown().pausing.is_cancelled() =>
             {
                 tokio::time::sleep(OUTAGE_PAUSE).await
             }
@@ -97,12 +105,12 @@ async fn undo_unless_stored(
 async fn store_copy(
     backend: &Backend,
     LoadedSession { row, settings, entries: recent, .. }: LoadedSession,
-    seat: &Seat,
+    ids: &SessionIds,
     source: &Sandbox,
     copy: &Sandbox,
     config: &SandboxConfig,
 ) -> Result<(), Error> {
-    if backend.row(&row.id).await.map(|now| Summary::parse(&now.summary).turn)?
+    if backend.store().session(&row.id).await.map(|now| Summary::parse(&now.summary).turn)?
         != Summary::parse(&row.summary).turn
     {
         return Err(busy());
@@ -111,7 +119,7 @@ async fn store_copy(
     settings.agent.sandbox = Some(config.redacted());
 
     let turn_end = row.last_turn.as_ref().map(|entry| parse_record(&entry.body)).transpose()?;
-    let turn_end = turn_end.and_then(|record| end_of_turn(&seat.id, &record));
+    let turn_end = turn_end.and_then(|record| end_of_turn(&ids.id, &record));
     let snapshot = recent.first().map(|entry| entry.seq);
     let mut entries = Vec::new();
     while (entries.len() as u64) < row.head {
@@ -119,47 +127,47 @@ async fn store_copy(
             seq: entries.len() as u64,
             limit: (row.head - entries.len() as u64) as usize,
         };
-        let more = backend.store.entries(&row.id, span).await.map_err(from_store)?;
+        let more = backend.store().rows.entries(&row.id, span).await.map_err(from_store)?;
         if more.is_empty() {
             return Err(Error::damaged("journal", "it ends early"));
         }
         entries.extend(more.into_iter().map(|entry| entry.body));
     }
 
-    let mut engine = replay(settings.for_engine(&seat.id), recent).await?;
+    let mut engine = replay(settings.for_engine(&ids.id), recent).await?;
     entries.extend(engine.mark_as_fork(now(), Totals::default()).records.iter().map(to_stored));
-    let mut news = Vec::new();
+    let mut inputs = Vec::new();
     if engine.sandbox_state().is_some() || row.sandbox_state != "none" {
         let left_behind = source.processes().await?.into_iter().filter(|process| process.running);
-        news.extend(left_behind.map(|process| {
+        inputs.extend(left_behind.map(|process| {
             Input::Observed(Observation::ProcessExited {
                 process: process.id,
                 command: process.command,
                 exit_code: None,
             })
         }));
-        news.push(Input::Observed(Observation::SandboxState {
+        inputs.push(Input::Observed(Observation::SandboxState {
             state: copy.info().await?.state.to_string(),
         }));
     }
     if settings.agent.uses_sandbox() {
-        let has_files = !news.is_empty() || source.workspace() != copy.workspace();
+        let has_files = !inputs.is_empty() || source.workspace() != copy.workspace();
         // It replaces the source's, which may speak of the user's own folder or another network.
-        news.push(Input::Notice(environment_notice(config, settings.agent.repo.is_some())));
-        news.extend(has_files.then(|| Input::Notice(fork_notice(config))));
+        inputs.push(Input::Notice(environment_notice(config, settings.agent.repo.is_some())));
+        inputs.extend(has_files.then(|| Input::Notice(fork_notice(config))));
     }
-    for input in news {
+    for input in inputs {
         entries.extend(engine.handle(now(), input).records.iter().map(to_stored));
     }
 
-    let original = Summary::read(backend, &row).await?;
+    let original = backend.store().summary(&row).await?;
     let mut totals = original.totals();
     totals.merge(&original.inherited.unwrap_or_default().totals);
     let inherited = Inheritance { source: Some(row.id.clone()), seq: row.head, totals };
     let mut summary = Summary { inherited: Some(inherited), ..Summary::default() };
     summary.update(&engine);
     let journal = Append {
-        session: seat.id.clone(),
+        session: ids.id.clone(),
         head: 0,
         entries,
         consumed: Vec::new(),
@@ -169,15 +177,18 @@ async fn store_copy(
         at: now().0,
     };
     let mut changes =
-        vec![root_row(seat, row.title, row.metadata, &settings)?, Change::Append(journal)];
+        vec![root_row(ids, row.title, row.metadata, &settings)?, Change::Append(journal)];
     changes.extend(turn_end);
-    backend.store.write(Write::new(changes)).await.map_err(from_store)
+    backend.store().write(None, changes).await
 }
 
 fn busy() -> Error {
     let why =
         "its files and its conversation would not match; wait for the turn to end, or cancel it";
-    Error::conflict("busy", format!("a session can't be forked during a turn, since {why}"))
+    Error::from_code(
+        ErrorCode::Busy,
+        format!("a session can't be forked during a turn, since {why}"),
+    )
 }
 
 #[cfg(test)]

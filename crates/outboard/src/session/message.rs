@@ -5,8 +5,9 @@ use outboard_models::ToolResult;
 use outboard_tools::clip;
 
 use crate::backend::Backend;
-use crate::runtime::{Post, fit_image};
+use crate::images::fit_image;
 use crate::{Answer, Error, Message, WhenBusy};
+use outboard_runtime::{Submission, digest};
 
 const MAX_TEXT: usize = 4 << 20;
 const MAX_IMAGES: usize = 20;
@@ -18,7 +19,7 @@ pub(super) fn fingerprint(message: &Message) -> String {
     let images = message.images.iter().map(Vec::as_slice);
     let parts: Vec<_> =
         [options.as_bytes(), message.text.as_bytes()].into_iter().chain(images).collect();
-    crate::idempotency::digest(&parts)
+    digest(&parts)
 }
 
 /// Comes before all that copies or searches its text.
@@ -27,14 +28,17 @@ pub(crate) fn check_length(message: &Message) -> Result<(), Error> {
 }
 
 /// Checks it now, because what a provider refuses would stay in the conversation.
-pub(super) async fn into_post(message: Message, backend: &Backend) -> Result<Post, Error> {
+pub(super) async fn into_submission(
+    message: Message,
+    backend: &Backend,
+) -> Result<Submission, Error> {
     check_length(&message)?;
     Error::check_size("the message", message.images.len(), MAX_IMAGES, "attachments")?;
     if message.text.trim().is_empty() && message.images.is_empty() {
         return Err(Error::invalid("the message is empty; give it some text or an attachment"));
     }
     let model =
-        message.model.as_deref().map(|name| backend.providers.resolve(Some(name))).transpose()?;
+        message.model.as_deref().map(|name| backend.providers().resolve(Some(name))).transpose()?;
     let mut images = Vec::new();
     for (number, file) in (1..).zip(message.images) {
         Error::check_size(&format!("attachment {number}"), file.len(), MAX_IMAGE, "bytes")?;
@@ -51,7 +55,10 @@ pub(super) async fn into_post(message: Message, backend: &Backend) -> Result<Pos
     };
     let inbound =
         Inbound::Message { text: message.text, images, when_busy, model, effort: message.effort };
-    Ok(Post { only_if_idle: message.when_busy == WhenBusy::Reject, ..Post::new(inbound) })
+    Ok(Submission {
+        only_if_idle: message.when_busy == WhenBusy::Reject,
+        ..Submission::new(inbound)
+    })
 }
 
 /// Long texts are clipped like the output of any tool.

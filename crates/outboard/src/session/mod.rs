@@ -1,15 +1,11 @@
 //! A session: one conversation, with its journal and its sandbox.
 
+mod attachment;
 mod create;
 mod delete;
-mod describe;
 mod fork;
-mod info;
-mod list;
-mod live_lists;
 mod message;
 mod update;
-mod verdict;
 mod work;
 
 use std::fmt;
@@ -18,28 +14,25 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use outboard_engine::Inbound;
+use outboard_runtime::{Functions, PageLimits, PageMemory, SessionIds, Submission, read_events};
 use outboard_sandbox::{Sandbox, SandboxConfig};
 use outboard_store as store;
 use tokio::time::timeout;
 
-pub(crate) use self::create::create;
-pub(crate) use self::delete::{delete, is_being_deleted};
-pub(crate) use self::describe::title_from;
-pub(crate) use self::list::list;
-pub use self::live_lists::SessionsFollower;
-pub(crate) use self::live_lists::{LiveLists, keep_lists_live};
-pub(crate) use self::message::check_length;
-pub(crate) use self::verdict::Verdict;
+use self::attachment::attachment_of;
+use crate::agent::Settings;
 use crate::backend::Backend;
-use crate::event::{Bounds, Room, attachment_of, read_events};
 use crate::idempotency::{self, Lookup};
-use crate::runtime::{Post, Seat};
 use crate::{
-    Agent, Answer, AttachmentFile, Error, Event, EventKind, EventRange, Follower, Message, Page,
-    SessionInfo, SessionUpdate, Tool, cluster, secrets,
+    Agent, Answer, AttachmentFile, EndReason, Error, ErrorCode, ErrorKind, Event, EventKind,
+    EventRange, Follower, Message, Page, SessionInfo, SessionUpdate, Tool, info, list, secrets,
 };
 
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+pub(crate) use self::create::create;
+pub(crate) use self::delete::{delete, is_being_deleted};
+pub(crate) use self::message::check_length;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A handle on one conversation. It is cheap, and a turn goes on whether or not one is kept.
 ///
@@ -47,20 +40,25 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Session {
     backend: Arc<Backend>,
-    seat: Seat,
-    functions: Vec<Tool>,
-    /// No answer that is still to come lies at or before this.
-    known: Arc<AtomicU64>,
+    ids: SessionIds,
+    functions: Functions,
+    /// `ask` reads the events after this `seq`.
+    last_answer: Arc<AtomicU64>,
 }
 
 impl Session {
-    pub(crate) fn new(backend: Arc<Backend>, seat: Seat, functions: Vec<Tool>, known: u64) -> Self {
-        Self { backend, seat, functions, known: Arc::new(known.into()) }
+    pub(crate) fn new(
+        backend: Arc<Backend>,
+        ids: SessionIds,
+        functions: Functions,
+        last_answer: u64,
+    ) -> Self {
+        Self { backend, ids, functions, last_answer: Arc::new(last_answer.into()) }
     }
 
     /// Its id, by which [`Outboard::get_session`](crate::Outboard::get_session) finds it again.
     pub fn id(&self) -> &str {
-        &self.seat.id
+        &self.ids.id
     }
 
     /// Supplies a function that the session was made with, to a handle from [`Outboard::get_session`](crate::Outboard::get_session).
@@ -68,7 +66,7 @@ impl Session {
     /// Functions can't be stored. One from [`Builder::tool`](crate::Builder::tool) is always at hand.
     #[must_use]
     pub fn with_tool(mut self, tool: Tool) -> Self {
-        self.functions.push(tool);
+        self.functions.push(Arc::new(tool));
         self
     }
 
@@ -77,17 +75,21 @@ impl Session {
     /// A turn that fails, reaches a limit or is cancelled gives an error of the kind
     /// [`Turn`](crate::ErrorKind::Turn). Dropping the future does not cancel the turn.
     pub async fn ask(&self, message: impl Into<Message>) -> Result<String, Error> {
-        let known = self.known.load(Relaxed);
+        let last_answer = self.last_answer.load(Relaxed);
         let (sent, is_repeat) = self.deliver(message.into()).await?;
         // A repeated message may have been answered long ago.
-        let after = if is_repeat { 0 } else { known };
+        let after = if is_repeat { 0 } else { last_answer };
         let mut follower = self.follow(after);
         while !matches!(follower.next_event().await?.kind, EventKind::UserMessage { id, .. } if id == sent)
         {
         }
-        let verdict = Verdict::of_turn(&mut follower).await?;
-        self.known.fetch_max(verdict.seq, Relaxed);
-        verdict.into_answer()
+        let turn = follower.next_turn_end().await?;
+        self.last_answer.fetch_max(turn.seq, Relaxed);
+        match (turn.reason, turn.error) {
+            (EndReason::Done, _) => Ok(turn.text),
+            (_, Some(problem)) => Err(Error::new(ErrorKind::Turn, problem.code, problem.message)),
+            (_, None) => Err(Error::from_code(ErrorCode::Cancelled, "the turn was cancelled")),
+        }
     }
 
     /// Sends a message, and returns its id without waiting for the answer.
@@ -101,7 +103,7 @@ impl Session {
         if message.idempotency_key.is_none() {
             return self.deliver_once(message).await;
         }
-        Box::pin(idempotency::or_again(|| self.deliver_once(message.clone()))).await
+        Box::pin(idempotency::retry_if_key_taken(|| self.deliver_once(message.clone()))).await
     }
 
     async fn deliver_once(&self, message: Message) -> Result<(String, bool), Error> {
@@ -118,42 +120,46 @@ impl Session {
                 Lookup::Done(id) => return Ok((String::from_utf8_lossy(&id).into_owned(), true)),
             }
         }
-        let post = Post { ticket, ..message::into_post(message, &self.backend).await? };
-        let id = post.item.id.clone();
-        self.post(post).await.map(|()| (id, false))
+        let submission =
+            Submission { ticket, ..message::into_submission(message, &self.backend).await? };
+        let id = submission.item.id.clone();
+        self.submit(submission).await.map(|()| (id, false))
     }
 
     /// Ends the open turn, if there is one, with its commands and subagents. `turn.ended` follows
     /// once they have stopped. Messages that are still waiting then start the next turn.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.backend.store.open_reserve(&self.seat.sandbox);
-        self.post(Post::new(Inbound::Cancel)).await
+        self.backend.store().rows.open_reserve(&self.ids.sandbox);
+        self.submit(Submission::new(Inbound::Cancel)).await
     }
 
     /// Asks for the conversation to be summarised at the next safe point. `context.compacted` or
     /// `context.compaction_failed` follows.
     pub async fn compact(&self) -> Result<(), Error> {
-        self.post(Post::new(Inbound::Compact)).await
+        self.submit(Submission::new(Inbound::Compact)).await
     }
 
     /// Answers the call that a `tool.waiting` event named. A second answer is a conflict.
     pub async fn answer(&self, call: &str, answer: Answer) -> Result<(), Error> {
         let call = call.parse().map_err(|_| Error::not_found("call", call))?;
-        self.post(Post::new(Inbound::Answer { call, answer: message::engine_answer(answer)? }))
-            .await
+        self.submit(Submission::new(Inbound::Answer {
+            call,
+            answer: message::engine_answer(answer)?,
+        }))
+        .await
     }
 
     /// Goes on with a turn that was interrupted, and revives a session that is `failed`.
     pub async fn resume(&self) -> Result<(), Error> {
-        self.backend.resume(self.id(), self.functions.clone(), true).await
+        self.backend.mailboxes().resume(self.id(), self.functions.clone(), true).await
     }
 
     /// Waits until the session is not running, and returns where it then stands.
     pub async fn wait(&self) -> Result<SessionInfo, Error> {
         loop {
-            let row = self.backend.row(self.id()).await?;
+            let row = self.backend.store().session(self.id()).await?;
             if row.status != store::Status::Running {
-                return info::info_of(&self.backend, row).await;
+                return info::info_of(self.backend.store(), row).await;
             }
             let mut follower = self.follow(row.head);
             let may_be_over = async {
@@ -168,22 +174,22 @@ impl Session {
                 ) {}
                 Ok::<_, Error>(())
             };
-            match &self.backend.node {
-                None => may_be_over.await?,
+            match self.backend.store().placement.is_shared() {
+                false => may_be_over.await?,
                 // A delivery counts as running until it is collected, which no event announces.
-                Some(_) => timeout(LOOK_AGAIN, may_be_over).await.unwrap_or(Ok(()))?,
+                true => timeout(POLL_INTERVAL, may_be_over).await.unwrap_or(Ok(()))?,
             }
         }
     }
 
     /// Where it stands.
     pub async fn info(&self) -> Result<SessionInfo, Error> {
-        info::info_of(&self.backend, self.backend.row(self.id()).await?).await
+        info::info_of(self.backend.store(), self.backend.store().session(self.id()).await?).await
     }
 
     /// The agent that it was made from, with later changes and without secrets.
     pub async fn agent(&self) -> Result<Agent, Error> {
-        let agent = self.backend.settings(&self.seat.root).await?.agent;
+        let agent = Settings::load(self.backend.store(), &self.ids.root).await?.agent;
         Ok(agent.sandbox(self.sandbox().await?.info().await?.config).redacted())
     }
 
@@ -201,15 +207,25 @@ impl Session {
         &self,
         which: EventRange,
         limit: usize,
-        room: Option<&dyn Room>,
+        memory: Option<&dyn PageMemory>,
     ) -> Result<Page<Event>, Error> {
-        let bounds = Bounds { events: list::check_limit(limit)?, bytes: store::Span::BYTES, room };
-        read_events(&self.backend, self.id(), which, bounds).await
+        let limits =
+            PageLimits { events: list::check_limit(limit)?, bytes: store::Span::BYTES, memory };
+        read_events(self.backend.store(), self.id(), which, limits).await
     }
 
     /// Follows its events after the `seq` given (0 for all), past and future.
     pub fn follow(&self, after: u64) -> Follower {
-        Follower::new(self.backend.clone(), self.seat.id.clone(), after)
+        self.follow_within(after, None)
+    }
+
+    pub(crate) fn follow_within(
+        &self,
+        after: u64,
+        memory: Option<Arc<dyn PageMemory>>,
+    ) -> Follower {
+        let follower = Follower::new(self.backend.store().clone(), self.ids.id.clone(), after);
+        follower.with(Box::new(self.backend.clone()), memory)
     }
 
     /// Reads an image that an event lists.
@@ -221,7 +237,7 @@ impl Session {
 
     /// Its sandbox. Getting the handle starts nothing.
     pub async fn sandbox(&self) -> Result<Sandbox, Error> {
-        Ok(self.backend.sandboxes.get(&self.seat.sandbox).await?)
+        Ok(self.backend.sandboxes().get(&self.ids.sandbox).await?)
     }
 
     /// Makes a new session with a copy of this one's conversation and files. No turn may be open.
@@ -233,8 +249,8 @@ impl Session {
 
     /// Like [`Self::fork`], with changes to the sandbox's settings, such as its kind.
     pub async fn fork_with(&self, sandbox: SandboxConfig) -> Result<Self, Error> {
-        let seat = fork::fork(&self.backend, self.id(), sandbox).await?;
-        Ok(Self::new(self.backend.clone(), seat, self.functions.clone(), 0))
+        let ids = fork::fork(&self.backend, self.id(), sandbox).await?;
+        Ok(Self::new(self.backend.clone(), ids, self.functions.clone(), 0))
     }
 
     /// Deletes it, its subagents and its sandbox. A `dir` is never touched.
@@ -242,21 +258,18 @@ impl Session {
         delete(&self.backend, self.id()).await
     }
 
-    async fn post(&self, post: Post) -> Result<(), Error> {
-        let mut post = Post { functions: self.functions.clone(), ..post };
-        if matches!(post.item.body, Inbound::Message { .. } | Inbound::Answer { .. }) {
-            let secrets = secrets::load(&self.backend, &self.seat).await?;
-            secrets::mask_inbound(&secrets, &mut post.item.body);
+    async fn submit(&self, mut submission: Submission) -> Result<(), Error> {
+        if matches!(submission.item.body, Inbound::Message { .. } | Inbound::Answer { .. }) {
+            let secrets =
+                secrets::load(self.backend.store(), self.backend.sandboxes(), &self.ids).await?;
+            secrets::mask_inbound(&secrets, &mut submission.item.body);
         }
-        match &self.backend.node {
-            Some(node) => Box::pin(cluster::deliver(&self.backend, node, self.id(), post)).await,
-            None => self.backend.post(self.id(), post).await,
-        }
+        self.backend.runtime.submit(self.id(), submission, self.functions.clone()).await
     }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("id", &self.seat.id).finish_non_exhaustive()
+        f.debug_struct("Session").field("id", &self.ids.id).finish_non_exhaustive()
     }
 }

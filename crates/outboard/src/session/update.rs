@@ -4,25 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outboard_sandbox::SandboxUpdate;
-use outboard_store::{Change, Status, Write};
+use outboard_store::{Change, Status};
 
-use super::describe;
-use super::info::family;
+use crate::agent::Settings;
 use crate::backend::Backend;
-use crate::error::from_store;
-use crate::runtime::{Mail, Summary};
+use crate::info::with_subagents;
+use crate::labels;
 use crate::sandboxes::from_repo;
-use crate::{Agent, Error, SessionUpdate, Tool};
+use crate::{Agent, Error, SessionUpdate};
+use outboard_runtime::from_store;
+use outboard_runtime::{Functions, Summary};
 
 pub(super) async fn update(
     backend: &Arc<Backend>,
     id: &str,
     update: SessionUpdate,
-    functions: &[Tool],
+    functions: &Functions,
 ) -> Result<(), Error> {
     let SessionUpdate {
         title,
-        metadata: labels,
+        metadata: new_labels,
         limits,
         clear_steps_per_turn,
         clear_seconds_per_turn,
@@ -39,8 +40,8 @@ pub(super) async fn update(
     sandbox.env.get_or_insert_default().extend(env);
     sandbox.env.take_if(|env| env.is_empty());
     let changes_sandbox = sandbox != SandboxUpdate::default();
-    let _lock = backend.locks.take(format!("update {id}")).await;
-    let row = backend.row(id).await?;
+    let _lock = backend.plugins.tools.locks.take(format!("update {id}")).await;
+    let row = backend.store().session(id).await?;
     let changes_rules = limits.is_some()
         || clear_steps_per_turn
         || clear_seconds_per_turn
@@ -56,14 +57,14 @@ pub(super) async fn update(
     }
 
     let mut metadata: BTreeMap<_, _> = row.metadata.iter().cloned().collect();
-    for (key, value) in labels {
+    for (key, value) in new_labels {
         match value {
             Some(value) => metadata.insert(key, value),
             None => metadata.remove(&key),
         };
     }
     let title = title.or(row.title.clone());
-    describe::check(title.as_deref(), &metadata)?;
+    labels::check(title.as_deref(), &metadata)?;
     let mut changes = vec![Change::SetLabels {
         session: row.id.clone(),
         title,
@@ -71,7 +72,7 @@ pub(super) async fn update(
     }];
 
     if changes_settings {
-        let mut settings = backend.settings(id).await?;
+        let mut settings = Settings::load(backend.store(), id).await?;
         if let Some(old) = &mut settings.agent.limits {
             old.steps_per_turn = old.steps_per_turn.filter(|_| !clear_steps_per_turn);
             old.seconds_per_turn = old.seconds_per_turn.filter(|_| !clear_seconds_per_turn);
@@ -91,30 +92,25 @@ pub(super) async fn update(
             settings.agent.repo = Some(repo);
         }
         settings.check()?;
-        if let Ok(model) = backend.providers.resolve(Some(&Summary::parse(&row.summary).model)) {
+        if let Ok(model) = backend.providers().resolve(Some(&Summary::parse(&row.summary).model)) {
             settings.check_model(&model)?;
         }
         changes
             .push(Change::SaveSettings { session: row.id.clone(), settings: settings.to_json()? });
     }
 
-    let lease = backend.claim(&row.sandbox).await.map_err(from_store)?;
+    let lease = backend.store().placement.claim(&row.sandbox).await.map_err(from_store)?;
     if changes_sandbox {
-        backend.sandboxes.get(&row.sandbox).await?.update(sandbox).await?;
+        backend.sandboxes().get(&row.sandbox).await?.update(sandbox).await?;
     }
-    backend.store.write(Write::fenced(lease, changes)).await.map_err(from_store)?;
+    backend.store().write(Some(lease), changes).await?;
     if changes_rules {
         // Before the rows are read: a runner that leaves later may wait although its row did not say so.
-        let live = backend.runners.live();
-        for member in family(backend, &row).await? {
+        let live = backend.mailboxes().live();
+        for member in with_subagents(backend.store(), &row).await? {
             if member.status == Status::Waiting || live.contains(&member.id) {
                 // One that can't be told now reads the new settings when it is next loaded.
-                let _ = backend
-                    .mail(&member.id, None, |ack| Mail::Refresh {
-                        functions: functions.to_vec(),
-                        ack,
-                    })
-                    .await;
+                let _ = backend.mailboxes().reload_settings(&member.id, functions.clone()).await;
             }
         }
     }

@@ -4,6 +4,7 @@ use outboard_repo::{Diff, Pushed};
 
 use super::Session;
 use crate::Error;
+use crate::agent::Settings;
 use crate::sandboxes::from_repo;
 
 impl Session {
@@ -17,8 +18,14 @@ impl Session {
     /// Like [`Self::diff`], with the warnings apart from the patch.
     pub async fn diff_with_warnings(&self) -> Result<Diff, Error> {
         let (settings, sandbox) =
-            (self.backend.settings(&self.seat.root).await?, self.sandbox().await?);
-        self.backend.workspaces.diff(&settings.origin, &sandbox).await.map_err(from_repo)
+            (Settings::load(self.backend.store(), &self.ids.root).await?, self.sandbox().await?);
+        self.backend
+            .plugins
+            .tools
+            .workspaces
+            .diff(&settings.origin, &sandbox)
+            .await
+            .map_err(from_repo)
     }
 
     /// Pushes its work to `branch` of its `repo`, never by force, and returns the commit.
@@ -37,13 +44,18 @@ impl Session {
         branch: &str,
         message: Option<&str>,
     ) -> Result<Pushed, Error> {
-        let settings = self.backend.settings(&self.seat.root).await?;
+        let settings = Settings::load(self.backend.store(), &self.ids.root).await?;
         let no_repo =
             || Error::invalid("the session has no `repo` to push to; take its diff instead");
         let (repo, sandbox) =
             (settings.agent.repo.as_ref().ok_or_else(no_repo)?, self.sandbox().await?);
-        let pushed =
-            self.backend.workspaces.push(&settings.origin, repo, &sandbox, branch, message);
+        let pushed = self.backend.plugins.tools.workspaces.push(
+            &settings.origin,
+            repo,
+            &sandbox,
+            branch,
+            message,
+        );
         Box::pin(pushed).await.map_err(from_repo)
     }
 }

@@ -4,7 +4,7 @@ use outboard::{
 use outboard_testkit::{Answer, Steps};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::test_env::*;
 
 async fn waiting_call(session: &outboard::Session) -> String {
     event(session, json!({"type": "tool.waiting"})).await["call"].as_str().unwrap().to_owned()
@@ -16,17 +16,17 @@ fn one_command() -> Steps {
 
 #[tokio::test]
 async fn a_call_waits_for_approval_across_a_restart_and_then_runs_once() {
-    let mut rig = Rig::new(one_command()).await;
-    let session = rig
+    let mut test = TestEnv::new(one_command()).await;
+    let session = test
         .outboard
         .session(NewSession::new(agent().approval("shell", Approval::Ask)).message("go"))
         .await;
     let session = session.unwrap();
     let call = waiting_call(&session).await;
 
-    let session = rig.restart(&session).await;
+    let session = test.restart(&session).await;
     assert_eq!(session.wait().await.unwrap().status, Status::Waiting);
-    assert_eq!((rig.outboard.stats().live_sessions, states(&session).await.len()), (0, 0));
+    assert_eq!((test.outboard.stats().live_sessions, states(&session).await.len()), (0, 0));
     assert_eq!(
         session.answer(&call, Reply::output("x")).await.unwrap_err().kind(),
         ErrorKind::Invalid
@@ -38,15 +38,15 @@ async fn a_call_waits_for_approval_across_a_restart_and_then_runs_once() {
     );
     turn_end(&session, 1).await;
     assert_eq!(read(&session, "runs").await, "x\n");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_call_that_is_denied_by_a_person_or_a_new_rule_starts_no_sandbox() {
-    let rig = Rig::new(one_command()).await;
+    let test = TestEnv::new(one_command()).await;
     for by_rule in [false, true] {
         let new = NewSession::new(agent().approval("*", Approval::Ask)).message("go");
-        let session = rig.outboard.session(new).await.unwrap();
+        let session = test.outboard.session(new).await.unwrap();
         let call = waiting_call(&session).await;
         match by_rule {
             true => session
@@ -63,17 +63,17 @@ async fn a_call_that_is_denied_by_a_person_or_a_new_rule_starts_no_sandbox() {
         }));
         assert_eq!(states(&session).await, [] as [Value; 0]);
     }
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_client_tool_waits_for_the_caller_to_post_its_result() {
-    let rig = Rig::new(
+    let test = TestEnv::new(
         Steps::new().on("go", [Answer::call("locate", json!({"who": "me"})), Answer::echo()]),
     )
     .await;
     let locate = ClientTool::new("locate", "Finds the user.", json!({"type": "object"}));
-    let session = rig
+    let session = test
         .outboard
         .session(NewSession::new(agent().client_tool(locate)).message("go"))
         .await
@@ -83,15 +83,15 @@ async fn a_client_tool_waits_for_the_caller_to_post_its_result() {
     turn_end(&session, 1).await;
     assert_eq!(outputs(&session).await, ["Leeds"]);
     assert_eq!(states(&session).await, [] as [Value; 0]);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_function_is_still_at_hand_when_a_new_rule_lets_its_call_go() {
-    let rig =
-        Rig::new(Steps::new().on("go", [Answer::call("pay", json!({})), Answer::echo()])).await;
+    let test =
+        TestEnv::new(Steps::new().on("go", [Answer::call("pay", json!({})), Answer::echo()])).await;
     let pay = outboard::Tool::new("pay", "", async |_: Value| Ok::<_, String>("paid"));
-    let session = rig
+    let session = test
         .outboard
         .session(NewSession::new(agent().tool(pay).approval("pay", Approval::Ask)).message("go"));
     let session = session.await.unwrap();
@@ -109,30 +109,30 @@ async fn after_a_sleep_during_an_approval_the_output_is_there_and_the_model_know
         Answer::text("done"),
     ];
     let delegate = [Answer::call("subagent", json!({"task": "toil"})), Answer::text("done")];
-    let rig = Rig::new(Steps::new().on("delegate", delegate).on("toil", work)).await;
+    let test = TestEnv::new(Steps::new().on("delegate", delegate).on("toil", work)).await;
     for message in ["toil", "delegate"] {
         let new = NewSession::new(agent().approval("write_file", Approval::Ask)).message(message);
-        let root = rig.outboard.session(new).await.unwrap();
+        let root = test.outboard.session(new).await.unwrap();
         let session = match message {
             "toil" => root.clone(),
             _ => {
                 let started = event(&root, json!({"type": "subagent.started"})).await;
-                rig.outboard.get_session(started["child"].as_str().unwrap()).await.unwrap()
+                test.outboard.get_session(started["child"].as_str().unwrap()).await.unwrap()
             }
         };
         let call = waiting_call(&session).await;
         session.sandbox().await.unwrap().sleep().await.unwrap();
         event(&root, json!({"type": "warning", "code": "sandbox_state_lost"})).await;
-        let next_request = rig.model.request_count();
+        let next_request = test.model.request_count();
         session.answer(&call, Reply::approve()).await.unwrap();
         turn_end(&root, 1).await;
 
-        let request = rig.model.requests()[next_request].json().to_string();
+        let request = test.model.requests()[next_request].json().to_string();
         let notice = request.split_once("<notice>The sandbox went to sleep").unwrap().1;
         assert!(notice.contains("sleep 601") && notice.contains("/tmp/plan"), "{notice}");
         let output = &outputs(&session).await[0];
         let spill = output.split_once("All of it is in ").unwrap().1.split(']').next().unwrap();
         assert!(read(&session, spill).await.ends_with("\n100000\n"));
     }
-    rig.finish().await;
+    test.finish().await;
 }

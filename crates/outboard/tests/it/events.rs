@@ -2,7 +2,7 @@ use outboard::{DeltaKind, ErrorKind, EventKind, EventRange, Message, NewSession,
 use outboard_testkit::{Answer, Conversation, Gate, Point, Steps};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::test_env::*;
 
 #[tokio::test]
 async fn live_text_comes_between_the_events_that_it_belongs_between() {
@@ -11,10 +11,11 @@ async fn live_text_comes_between_the_events_that_it_belongs_between() {
     let first = Answer::reasoning("Let me think.")
         .and_text("Running it.")
         .and_call("exec", json!({"command": command}));
-    let rig =
-        Rig::new(Steps::new().on("go", [first.hold(Point::Midway, &gate), Answer::text("Done.")]))
-            .await;
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(
+        Steps::new().on("go", [first.hold(Point::Midway, &gate), Answer::text("Done.")]),
+    )
+    .await;
+    let session = test.session(agent()).await;
     let mut follower = session.follow(0);
     follower.next_event().await.unwrap();
     session.send("go").await.unwrap();
@@ -58,7 +59,7 @@ async fn live_text_comes_between_the_events_that_it_belongs_between() {
     );
     assert_eq!(text, "Let me think.Running it.");
     turn_end(&session, 1).await;
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -67,8 +68,8 @@ async fn a_follower_that_does_not_read_slows_nobody_and_misses_no_event() {
         ..200 => Answer::text("Still working on it.").and_call("process_list", json!({})),
         _ => Answer::text("done"),
     };
-    let rig = Rig::new(script).await;
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(script).await;
+    let session = test.session(agent()).await;
     let mut idle = session.follow(0);
     let mut seen = vec![idle.next_event().await.unwrap()];
     assert_eq!(session.ask("go").await.unwrap(), "done");
@@ -77,13 +78,13 @@ async fn a_follower_that_does_not_read_slows_nobody_and_misses_no_event() {
     }
     assert!(seen.len() > 600);
     assert_eq!(seen, history(&session).await);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn pages_cover_the_events_exactly_in_both_directions() {
-    let rig = Rig::new(Answer::text("ok")).await;
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(Answer::text("ok")).await;
+    let session = test.session(agent()).await;
     for _ in 0..3 {
         session.ask("hello").await.unwrap();
     }
@@ -111,11 +112,11 @@ async fn pages_cover_the_events_exactly_in_both_directions() {
 
 #[tokio::test]
 async fn a_follower_sees_what_another_process_does_and_ends_with_the_session() {
-    let rig = Rig::new(Answer::text("ok")).await;
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(Answer::text("ok")).await;
+    let session = test.session(agent()).await;
     let mut follower = session.follow(0);
     follower.next_event().await.unwrap();
-    rig.second()
+    test.second()
         .await
         .get_session(session.id())
         .await
@@ -133,13 +134,13 @@ async fn a_follower_sees_what_another_process_does_and_ends_with_the_session() {
 async fn images_are_shrunk_for_the_model_and_kept_as_attachments() {
     let steps = Steps::new()
         .on("look", [Answer::call("read_file", json!({"path": "wide.png"})), Answer::text("ok")]);
-    let rig = Rig::new(steps).await;
+    let test = TestEnv::new(steps).await;
     let new = NewSession::new(agent());
-    let session = rig.outboard.session(new).await.unwrap();
+    let session = test.outboard.session(new).await.unwrap();
     session.sandbox().await.unwrap().write_file("wide.png", png(2162, 322)).await.unwrap();
     session.ask(Message::new("look").image(png(30, 20))).await.unwrap();
     let widths: Vec<_> =
-        rig.model.last_request().conversation.images().iter().map(|image| image.width).collect();
+        test.model.last_request().conversation.images().iter().map(|image| image.width).collect();
     assert!(widths.len() == 2 && widths[0] == 30 && widths[1] <= 2000, "{widths:?}");
 
     let sent = event(&session, json!({"type": "user.message"})).await;
@@ -150,5 +151,5 @@ async fn images_are_shrunk_for_the_model_and_kept_as_attachments() {
     for wrong in ["att_1_0", "att_0_0", "att_99999999999_0", "../x"] {
         assert_eq!(session.attachment(wrong).await.unwrap_err().kind(), ErrorKind::NotFound);
     }
-    rig.finish().await;
+    test.finish().await;
 }

@@ -10,7 +10,7 @@ use outboard_testkit::{Account, Answer, Api, Conversation, ModelServer, Refusal,
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::rig::*;
+use crate::test_env::*;
 
 struct Backend {
     outboard: Outboard,

@@ -4,7 +4,7 @@ use outboard::{NewSession, SessionFilter};
 use outboard_testkit::{Answer, Repository, Steps};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::test_env::*;
 
 fn steps() -> Steps {
     Steps::new()
@@ -17,8 +17,8 @@ fn steps() -> Steps {
 
 #[tokio::test]
 async fn a_fork_has_the_conversation_and_the_files_and_then_goes_its_own_way() {
-    let rig = Rig::new(steps()).await;
-    let source = rig.session(agent().sandbox(SandboxConfig::new().env("WORD", "one"))).await;
+    let test = TestEnv::new(steps()).await;
+    let source = test.session(agent().sandbox(SandboxConfig::new().env("WORD", "one"))).await;
     source.ask("add").await.unwrap();
     source.compact().await.unwrap();
     source.ask("serve").await.unwrap();
@@ -33,7 +33,7 @@ async fn a_fork_has_the_conversation_and_the_files_and_then_goes_its_own_way() {
     );
     event(&fork, json!({"type": "process.exited"})).await;
     fork.ask("add").await.unwrap();
-    assert!(rig.model.last_request().conversation.mentions("Goal: add notes."));
+    assert!(test.model.last_request().conversation.mentions("Goal: add notes."));
     assert_eq!(
         (read(&source, "notes").await, read(&fork, "notes").await),
         ("one\n".into(), "one\none\n".into())
@@ -41,25 +41,25 @@ async fn a_fork_has_the_conversation_and_the_files_and_then_goes_its_own_way() {
 
     source.delete().await.unwrap();
     assert_eq!(fork.ask("add").await.unwrap(), "ok");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_fork_of_a_chat_starts_no_sandbox() {
-    let rig = Rig::new(steps()).await;
-    let source = rig.session(agent()).await;
+    let test = TestEnv::new(steps()).await;
+    let source = test.session(agent()).await;
     source.ask("chat").await.unwrap();
     let fork = source.fork().await.unwrap();
     fork.ask("chat").await.unwrap();
-    assert_eq!(rig.model.last_request().conversation.replies(), 1);
-    assert_eq!(rig.outboard.stats().awake_sandboxes, 0);
-    rig.finish().await;
+    assert_eq!(test.model.last_request().conversation.replies(), 1);
+    assert_eq!(test.outboard.stats().awake_sandboxes, 0);
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_fork_of_a_users_folder_works_on_a_copy() {
-    let (rig, folder) = (Rig::new(steps()).await, Repository::with_files([("old", "old\n")]));
-    let source = rig
+    let (test, folder) = (TestEnv::new(steps()).await, Repository::with_files([("old", "old\n")]));
+    let source = test
         .session(agent().sandbox(SandboxConfig::new().dir(folder.path()).env("WORD", "one")))
         .await;
     source.ask("add").await.unwrap();
@@ -69,48 +69,48 @@ async fn a_fork_of_a_users_folder_works_on_a_copy() {
     assert_eq!(read(&fork, "notes").await, "one\none\n");
     let patch = String::from_utf8(fork.diff().await.unwrap()).unwrap();
     assert!(patch.starts_with("diff --git a/notes") && patch.ends_with("+one\n+one\n"), "{patch}");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_session_is_not_forked_in_mid_turn() {
-    let rig = Rig::new(steps()).await;
-    let source = rig.outboard.session(NewSession::new(agent()).message("hold")).await.unwrap();
+    let test = TestEnv::new(steps()).await;
+    let source = test.outboard.session(NewSession::new(agent()).message("hold")).await.unwrap();
     assert_eq!(source.fork().await.unwrap_err().code(), "busy");
-    assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
-    rig.finish().await;
+    assert_eq!(test.outboard.sandboxes().list(None, 9).await.unwrap().len(), 1);
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_fork_whose_caller_leaves_is_finished_so_that_each_sandbox_has_its_session() {
-    let rig = Rig::new(steps()).await;
-    let source = rig.session(agent()).await;
+    let test = TestEnv::new(steps()).await;
+    let source = test.session(agent()).await;
     assert!(source.fork().now_or_never().is_none());
     soon(async {
-        while rig.outboard.sessions(SessionFilter::default()).await.unwrap().data.len() < 2 {
+        while test.outboard.sessions(SessionFilter::default()).await.unwrap().data.len() < 2 {
             tokio::task::yield_now().await;
         }
     })
     .await;
-    assert_eq!(rig.outboard.sandboxes().list(None, 9).await.unwrap().len(), 2);
-    rig.finish().await;
+    assert_eq!(test.outboard.sandboxes().list(None, 9).await.unwrap().len(), 2);
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_fork_marks_what_it_inherited_and_has_a_bill_and_a_budget_of_its_own() {
-    let dear = Answer::text("ok").usage(outboard_testkit::Usage {
+    let expensive = Answer::text("ok").usage(outboard_testkit::Usage {
         input: 10,
         output: 100_000,
         ..Default::default()
     });
-    let mut rig = Rig::new(dear).await;
+    let mut test = TestEnv::new(expensive).await;
     let source =
-        rig.session(agent().limits(outboard::Limits::default().usd_per_session(0.5))).await;
+        test.session(agent().limits(outboard::Limits::default().usd_per_session(0.5))).await;
     source.ask("chat").await.unwrap();
     assert_eq!(source.ask("chat").await.unwrap_err().code(), "cost_limit");
     let (fork, once) = (source.fork().await.unwrap(), source.info().await.unwrap());
     assert_eq!(fork.info().await.unwrap().total_usage, outboard::Usage::default());
-    let fork = rig.restart(&fork).await;
+    let fork = test.restart(&fork).await;
     fork.ask("chat").await.unwrap();
 
     let info = fork.info().await.unwrap();
@@ -119,7 +119,7 @@ async fn a_fork_marks_what_it_inherited_and_has_a_bill_and_a_budget_of_its_own()
         (inherited.session.as_deref(), inherited.last_seq),
         (Some(source.id()), once.last_seq)
     );
-    assert_eq!([&info.usage, &inherited.usage, &rig.outboard.stats().usage], [&once.usage; 3]);
+    assert_eq!([&info.usage, &inherited.usage, &test.outboard.stats().usage], [&once.usage; 3]);
     let marks: Vec<_> =
         all(&fork, "agent.message").await.iter().map(|it| it["inherited"] == true).collect();
     assert_eq!(marks, [true, false]);
@@ -128,5 +128,5 @@ async fn a_fork_marks_what_it_inherited_and_has_a_bill_and_a_budget_of_its_own()
         (second.usage.output_tokens, second.inherited.unwrap().usage.output_tokens),
         (0, 200_000)
     );
-    rig.finish().await;
+    test.finish().await;
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{Barrier, Notify};
 
-use crate::rig::*;
+use crate::test_env::*;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -38,7 +38,7 @@ async fn a_function_is_a_tool_whose_mistakes_and_errors_reach_the_model() {
         .and_call("order", json!({"id": 18}))
         .and_call("order", json!({"ids": 17}))
         .and_call("oder", json!({}));
-    let rig = Rig::new(Steps::new().on("where", [calls, Answer::text("Leeds.")])).await;
+    let test = TestEnv::new(Steps::new().on("where", [calls, Answer::text("Leeds.")])).await;
     let order = Tool::with_context(
         "order",
         "Finds an order.",
@@ -47,10 +47,10 @@ async fn a_function_is_a_tool_whose_mistakes_and_errors_reach_the_model() {
             _ => Err("no such order"),
         },
     );
-    let session = rig.session(agent().tool(order)).await;
+    let session = test.session(agent().tool(order)).await;
     assert_eq!(session.ask("where is it?").await.unwrap(), "Leeds.");
 
-    let asked = rig.model.last_request().conversation;
+    let asked = test.model.last_request().conversation;
     let schema = &asked.tools.last().unwrap().input_schema;
     assert_eq!(schema["properties"]["id"]["description"], "The number on the receipt.");
     let results = asked.results();
@@ -64,57 +64,57 @@ async fn a_function_is_a_tool_whose_mistakes_and_errors_reach_the_model() {
         "{results:?}"
     );
     assert_eq!(states(&session).await, [] as [Value; 0]);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn functions_that_only_read_run_side_by_side() {
     let both = Answer::call("meet", json!({})).and_call("meet", json!({}));
-    let rig = Rig::new(Steps::new().on("go", [both, Answer::text("met")])).await;
+    let test = TestEnv::new(Steps::new().on("go", [both, Answer::text("met")])).await;
     let barrier = Arc::new(Barrier::new(2));
     let meet = tool("meet", move || {
         let barrier = barrier.clone();
         async move { barrier.wait().await.is_leader().to_string() }
     });
     assert_eq!(
-        soon(rig.session(agent().tool(meet.read_only())).await.ask("go")).await.unwrap(),
+        soon(test.session(agent().tool(meet.read_only())).await.ask("go")).await.unwrap(),
         "met"
     );
 }
 
 #[tokio::test]
 async fn sessions_keep_their_own_functions_of_the_same_name() {
-    let rig = Rig::new(Steps::new().on("who", calling("me"))).await;
-    let ann = rig.session(agent().tool(tool("me", async || "first".into()))).await;
-    let bob = rig.session(agent().tool(tool("me", async || "second".into()))).await;
+    let test = TestEnv::new(Steps::new().on("who", calling("me"))).await;
+    let ann = test.session(agent().tool(tool("me", async || "first".into()))).await;
+    let bob = test.session(agent().tool(tool("me", async || "second".into()))).await;
     assert!(
         ann.ask("who").await.unwrap().contains("first")
             && bob.ask("who").await.unwrap().contains("second")
     );
 
-    let found = rig.outboard.get_session(ann.id()).await.unwrap();
+    let found = test.outboard.get_session(ann.id()).await.unwrap();
     let found = found.with_tool(tool("me", async || "again".into()));
     assert!(found.ask("who").await.unwrap().contains("again"));
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn cancel_does_not_wait_for_a_function_that_hangs() {
-    let rig =
-        Rig::new(Steps::new().on("go", calling("hang")).on("next", [Answer::text("ok")])).await;
-    let session = rig.session(agent().tool(tool("hang", std::future::pending))).await;
+    let test =
+        TestEnv::new(Steps::new().on("go", calling("hang")).on("next", [Answer::text("ok")])).await;
+    let session = test.session(agent().tool(tool("hang", std::future::pending))).await;
     session.send("go").await.unwrap();
     event(&session, json!({"type": "tool.started"})).await;
     session.cancel().await.unwrap();
     assert_eq!(session.ask("next").await.unwrap(), "ok");
     assert!(outputs(&session).await[0].contains("cancelled while this call ran"));
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn after_a_crash_only_a_function_that_is_safe_to_repeat_runs_again() {
     for (repeatable, runs, told) in [(true, 2, "charged"), (false, 1, "outcome is unknown")] {
-        let mut rig = Rig::new(Steps::new().on("pay", calling("charge"))).await;
+        let mut test = TestEnv::new(Steps::new().on("pay", calling("charge"))).await;
         let (count, began) = (Arc::new(AtomicUsize::new(0)), Arc::new(Notify::new()));
         let charge = tool("charge", {
             let (count, began) = (count.clone(), began.clone());
@@ -125,26 +125,27 @@ async fn after_a_crash_only_a_function_that_is_safe_to_repeat_runs_again() {
             }
         });
         let charge = if repeatable { charge.repeatable() } else { charge };
-        let session = rig.session(agent().tool(charge.clone())).await;
+        let session = test.session(agent().tool(charge.clone())).await;
         session.send("pay").await.unwrap();
         began.notified().await;
 
-        rig.outboard.close().await;
-        rig.outboard = rig.second().await;
-        let session = rig.outboard.get_session(session.id()).await.unwrap().with_tool(charge);
+        test.outboard.close().await;
+        test.outboard = test.second().await;
+        let session = test.outboard.get_session(session.id()).await.unwrap().with_tool(charge);
         session.resume().await.unwrap();
         assert_eq!(soon(session.wait()).await.unwrap().status, Status::Idle);
         assert!(outputs(&session).await[0].contains(told), "{:?}", outputs(&session).await);
         assert_eq!(count.load(SeqCst), runs);
-        rig.finish().await;
+        test.finish().await;
     }
 }
 
 #[tokio::test]
 async fn a_panic_ends_one_turn_and_three_in_a_row_park_the_session() {
-    let mut rig =
-        Rig::new(Steps::new().on("break", calling("bug")).on("hello", [Answer::text("hi")])).await;
-    let session = rig.session(agent().tool(tool("bug", async || panic!("out of cheese")))).await;
+    let mut test =
+        TestEnv::new(Steps::new().on("break", calling("bug")).on("hello", [Answer::text("hi")]))
+            .await;
+    let session = test.session(agent().tool(tool("bug", async || panic!("out of cheese")))).await;
     let panics = async |times| {
         for _ in 0..times {
             let error = soon(session.ask("break")).await.unwrap_err();
@@ -157,12 +158,12 @@ async fn a_panic_ends_one_turn_and_three_in_a_row_park_the_session() {
     panics(2).await;
     assert_eq!(session.ask("hello").await.unwrap(), "hi");
     panics(3).await;
-    assert_eq!(rig.session(agent()).await.ask("hello").await.unwrap(), "hi");
+    assert_eq!(test.session(agent()).await.ask("hello").await.unwrap(), "hi");
 
-    let session = rig.restart(&session).await;
+    let session = test.restart(&session).await;
     assert_eq!(session.info().await.unwrap().status, Status::Failed);
     assert_eq!(session.send("hello").await.unwrap_err().code(), "session_failed");
     session.resume().await.unwrap();
     assert_eq!(session.ask("hello").await.unwrap(), "hi");
-    rig.finish().await;
+    test.finish().await;
 }

@@ -9,7 +9,7 @@ use outboard_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::test_env::*;
 
 type Module = fn(Builder) -> Builder;
 
@@ -17,8 +17,8 @@ const OLD: Module = |builder| builder.fx_module(FxStandIn::Old.path());
 const CHECKPOINTS: Module = |builder| builder.fx_module(FxStandIn::Checkpoints.path());
 const NEW: Module = |builder| builder.fx_module(FxStandIn::New.path());
 
-async fn rig_of(module: Module, script: impl Script) -> Rig {
-    Rig::with(ModelServer::start(script).await, module).await
+async fn env_of(module: Module, script: impl Script) -> TestEnv {
+    TestEnv::with(ModelServer::start(script).await, module).await
 }
 
 fn fx() -> Agent {
@@ -57,17 +57,17 @@ async fn every_provider_gets_the_requests_and_users_the_events_of_a_native_sessi
     {
         let mut seen = Vec::new();
         for harness in [Harness::Native, Harness::Fx] {
-            let rig = rig_of(module, steps.clone()).await;
+            let test = env_of(module, steps.clone()).await;
             let agent = Agent::new(api.model()).harness(harness).effort(Effort::High);
-            let session = rig.session(agent.tools([ToolGroup::Processes])).await;
+            let session = test.session(agent.tools([ToolGroup::Processes])).await;
             assert_eq!(ask(&session, "first").await, "It is `idle`.");
             ask(&session, Message::new("second").image(png(8, 8))).await;
-            let mut last = rig.model.last_request().json();
+            let mut last = test.model.last_request().json();
             last.as_object_mut().unwrap().retain(|name, _| name != "prompt_cache_key");
             let usage = session.info().await.unwrap().usage;
-            assert!(rig.model.rewrites().is_empty() && states(&session).await.is_empty());
+            assert!(test.model.rewrites().is_empty() && states(&session).await.is_empty());
             seen.push((types(&session).await, last, usage));
-            rig.finish().await;
+            test.finish().await;
         }
         assert_eq!(seen[0], seen[1]);
     }
@@ -82,8 +82,8 @@ async fn each_generation_remembers_through_a_cancel_a_failure_a_restart_and_a_fo
             .on("two", [Answer::text("Never finished.").hold(Point::Midway, &gate)])
             .on("three", [Answer::quota_exhausted()])
             .on("four", [Answer::text("Done.")]);
-        let mut rig = rig_of(module, steps).await;
-        let session = rig.session(chat().instructions("Speak Latin.")).await;
+        let mut test = env_of(module, steps).await;
+        let session = test.session(chat().instructions("Speak Latin.")).await;
         assert_eq!(ask(&session, "one").await, "First.");
         assert_eq!(all(&session, "model.retrying").await.len(), 1);
         session.send("two").await.unwrap();
@@ -93,15 +93,15 @@ async fn each_generation_remembers_through_a_cancel_a_failure_a_restart_and_a_fo
         assert_eq!(turn_end(&session, 2).await["reason"], "cancelled");
         ask(&session, "four fx-open").await;
 
-        let session = rig.restart(&session).await.fork().await.unwrap();
+        let session = test.restart(&session).await.fork().await.unwrap();
         ask(&session, "five").await;
-        let last = rig.model.last_request();
+        let last = test.model.last_request();
         let said = last.user_texts().into_iter().filter(|text| !text.starts_with("<notice>"));
         assert_eq!(Vec::from_iter(said), ["one", "two", "three", "four fx-open", "five"]);
         assert_eq!(last.assistant_texts(), ["First.", "Done."]);
         assert_eq!((last.reasoning(), last.mentions("Speak Latin.")), (vec!["Hm."], true));
-        assert_eq!(rig.model.request_count(), 6);
-        rig.finish().await;
+        assert_eq!(test.model.request_count(), 6);
+        test.finish().await;
     }
 }
 
@@ -111,12 +111,12 @@ async fn a_refusal_in_unknown_words_is_an_overflow_only_if_a_shorter_request_is_
         ..=9000 if !asked.mentions("poison") => Answer::text("Noted."),
         _ => Answer::refuse(outboard_testkit::Refusal::new(400, "invalid_request", "E1042")),
     };
-    let rig = rig_of(NEW, script).await;
+    let test = env_of(NEW, script).await;
     // The stand-in never shortens its history, so its overflow ends the turn.
     for (message, code) in
         [("poison".into(), "request_refused"), ("word ".repeat(2000), "context_overflow")]
     {
-        let session = rig.session(chat()).await;
+        let session = test.session(chat()).await;
         ask(&session, "word ".repeat(6000)).await;
         let failure = failure(&session, &message).await;
         assert!(failure.starts_with(code), "{failure}");
@@ -131,8 +131,8 @@ async fn steering_joins_the_turn_in_each_generation_whatever_its_size() {
         let steps = Steps::new()
             .on("start", [Answer::text("Started.").hold(Point::Midway, &gate)])
             .on("steer", [Answer::text("Steered.")]);
-        let rig = rig_of(module, steps).await;
-        let session = rig.session(chat()).await;
+        let test = env_of(module, steps).await;
+        let session = test.session(chat()).await;
         session.send("start").await.unwrap();
         gate.reached().await;
         session.send(steer).await.unwrap();
@@ -141,8 +141,8 @@ async fn steering_joins_the_turn_in_each_generation_whatever_its_size() {
         assert_eq!(end["reason"], "done", "{end}");
         let last = all(&session, "agent.message").await.pop().unwrap();
         assert_eq!((&last["text"], &last["turn"]), (&json!("Steered."), &json!(1)));
-        assert_eq!(rig.model.last_request().last_user_text(), steer);
-        rig.finish().await;
+        assert_eq!(test.model.last_request().last_user_text(), steer);
+        test.finish().await;
     }
 }
 
@@ -150,22 +150,22 @@ async fn steering_joins_the_turn_in_each_generation_whatever_its_size() {
 async fn a_call_waits_for_approval_with_no_instance_and_no_step_is_paid_for_twice() {
     let lookup = ClientTool::new("look_up", "Looks up.", json!({"type": "object"}));
     let steps = [Answer::call("look_up", json!({})), exec("echo x >> runs"), Answer::text("Ran.")];
-    let mut rig = rig_of(NEW, Steps::new().on("go", steps)).await;
+    let mut test = env_of(NEW, Steps::new().on("go", steps)).await;
     let agent = fx().tools([ToolGroup::Shell]).client_tool(lookup).approval("exec", Approval::Ask);
-    let mut session = rig.session(agent).await;
+    let mut session = test.session(agent).await;
     session.send("go fx-compact").await.unwrap();
     for (on, answer) in
         [("client", Reply::output("é".repeat(40_000))), ("approval", Reply::approve())]
     {
         let waiting = event(&session, json!({"type": "tool.waiting", "on": on})).await;
-        session = rig.restart(&session).await;
+        session = test.restart(&session).await;
         assert_eq!(session.wait().await.unwrap().status, Status::Waiting);
-        assert_eq!((rig.outboard.stats().live_sessions, states(&session).await.len()), (0, 0));
+        assert_eq!((test.outboard.stats().live_sessions, states(&session).await.len()), (0, 0));
         session.answer(waiting["call"].as_str().unwrap(), answer).await.unwrap();
     }
     assert_eq!(turn_end(&session, 1).await["reason"], "done");
-    assert_eq!((read(&session, "runs").await.as_str(), rig.model.request_count()), ("x\n", 4));
-    rig.finish().await;
+    assert_eq!((read(&session, "runs").await.as_str(), test.model.request_count()), ("x\n", 4));
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -177,20 +177,20 @@ async fn subagents_are_fx_too_and_work_at_once_in_the_parents_sandbox() {
         .on("paint", [both, Answer::text("Painted.")])
         .on("red", [exec(&held("red")), Answer::text("did red")])
         .on("blue", [exec(&held("blue")), Answer::text("did blue")]);
-    let mut rig = rig_of(NEW, steps).await;
-    let session = rig.session(fx().tools([ToolGroup::Shell, ToolGroup::Subagents])).await;
+    let mut test = env_of(NEW, steps).await;
+    let session = test.session(fx().tools([ToolGroup::Shell, ToolGroup::Subagents])).await;
     session.send("paint").await.unwrap();
     until_held(&session, "red").await;
     until_held(&session, "blue").await;
-    let session = rig.restart(&session).await;
+    let session = test.restart(&session).await;
     let_go(&session, "red").await;
     let_go(&session, "blue").await;
     assert_eq!(turn_end(&session, 1).await["reason"], "done");
-    let last = rig.model.last_request();
+    let last = test.model.last_request();
     let reports: Vec<_> = last.latest_results().iter().map(|it| it.output.as_str()).collect();
     assert!(reports[..2] == ["did red", "did blue"] && reports[2].contains("fx module trapped"));
     assert_eq!(read(&session, "red.runs").await + &read(&session, "blue.runs").await, "x\nx\n");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -199,108 +199,108 @@ async fn instructions_and_exits_reach_the_model_and_outlast_a_summary_by_fx() {
     let steps = Steps::new()
         .on("fx-summarise", [Answer::text("The gist.")])
         .on("start", [spawn, Answer::reasoning("Hm.").and_text("Started.")]);
-    let rig = rig_of(NEW, steps).await;
+    let test = env_of(NEW, steps).await;
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("AGENTS.md"), "Indent with tabs.").unwrap();
     let sandbox = outboard::sandbox::SandboxConfig::default().dir(dir.path());
-    let session = rig.session(fx().tools([ToolGroup::Processes]).sandbox(sandbox)).await;
+    let session = test.session(fx().tools([ToolGroup::Processes]).sandbox(sandbox)).await;
     ask(&session, "start").await;
     event(&session, json!({"type": "process.exited"})).await;
     ask(&session, "well?").await;
-    assert!(rig.model.last_request().mentions("exited with code 5"));
+    assert!(test.model.last_request().mentions("exited with code 5"));
 
     let before = session.info().await.unwrap().usage.output_tokens;
     assert_eq!(ask(&session, "fx-compact").await, "Done.");
-    let last = rig.model.last_request();
+    let last = test.model.last_request();
     assert!(last.mentions("Indent with tabs.") && last.mentions("The gist."));
     assert!(!last.mentions("Started.") && !last.mentions("web_search"));
     let shown = all(&session, "agent.message").await;
     assert!(shown.iter().all(|message| message["text"] != "The gist."));
     let step = shown.last().unwrap()["usage"]["output_tokens"].as_u64().unwrap();
     assert!(session.info().await.unwrap().usage.output_tokens > before + step);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn reasoning_is_left_out_once_fx_changes_what_it_was_signed_over() {
     let think = |_: &_| Answer::reasoning("Hm.").and_text("Noted.");
-    let rig = rig_of(OLD, think).await;
-    let session = rig.session(chat()).await;
+    let test = env_of(OLD, think).await;
+    let session = test.session(chat()).await;
     for (text, replies, with_reasoning) in
         [("a", 0, 0), ("b", 1, 1), ("fx-trim", 1, 0), ("d", 2, 1)]
     {
         ask(&session, text).await;
-        let last = rig.model.last_request();
+        let last = test.model.last_request();
         assert_eq!((last.replies(), last.reasoning().len()), (replies, with_reasoning), "{text}");
     }
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn only_calls_that_the_model_made_and_fx_asked_for_run_and_limits_hold() {
     let again = |_: &_| Answer::call("exec", json!({"command": "true"}));
-    let rig = rig_of(NEW, again).await;
+    let test = env_of(NEW, again).await;
     let limits = Limits::default().steps_per_turn(3);
-    let session = rig.session(fx().tools([ToolGroup::Shell]).limits(limits)).await;
+    let session = test.session(fx().tools([ToolGroup::Shell]).limits(limits)).await;
     assert!(failure(&session, "fx-skip").await.starts_with("step_limit"));
-    assert_eq!((rig.model.request_count(), all(&session, "tool.started").await.len()), (3, 0));
-    rig.finish().await;
+    assert_eq!((test.model.request_count(), all(&session, "tool.started").await.len()), (3, 0));
+    test.finish().await;
 
-    let rig = rig_of(NEW, Steps::new()).await;
-    let session = rig.session(fx().limits(Limits::default().usd_per_session(1.0))).await;
+    let test = env_of(NEW, Steps::new()).await;
+    let session = test.session(fx().limits(Limits::default().usd_per_session(1.0))).await;
     ask(&session, "fx-forge").await;
     let spent = session.info().await.unwrap().usage.cost_usd.unwrap();
     let little_left = Limits::default().usd_per_session(spent + 1e-6);
     session.update(outboard::SessionUpdate::default().limits(little_left)).await.unwrap();
     assert!(failure(&session, "fx-compact").await.starts_with("cost_limit"));
-    assert_eq!((rig.model.request_count(), states(&session).await.len()), (1, 0));
-    rig.finish().await;
+    assert_eq!((test.model.request_count(), states(&session).await.len()), (1, 0));
+    test.finish().await;
 
-    let rig = rig_of(NEW, Answer::text("never").stall(outboard_testkit::Point::Midway)).await;
-    let session = rig.session(fx().limits(Limits::default().seconds_per_turn(1))).await;
+    let test = env_of(NEW, Answer::text("never").stall(outboard_testkit::Point::Midway)).await;
+    let session = test.session(fx().limits(Limits::default().seconds_per_turn(1))).await;
     assert!(failure(&session, "hello").await.starts_with("time_limit"));
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_model_that_sends_only_broken_arguments_is_stopped_and_can_be_changed() {
-    let rig = rig_of(NEW, |asked: &Conversation| match asked.asks("again") {
+    let test = env_of(NEW, |asked: &Conversation| match asked.asks("again") {
         true => Answer::text("Better."),
         false => Answer::raw_call("exec", r#"{"command": "#),
     });
-    let rig = rig.await;
-    let session = rig.session(fx().tools([ToolGroup::Shell])).await;
+    let test = test.await;
+    let session = test.session(fx().tools([ToolGroup::Shell])).await;
     assert!(failure(&session, "go").await.starts_with("invalid_tool_calls"));
     assert_eq!(ask(&session, Message::new("again").model(Api::Chat.model())).await, "Better.");
-    assert_eq!((rig.model.last_request().results().len(), rig.model.request_count()), (3, 4));
-    rig.finish().await;
+    assert_eq!((test.model.last_request().results().len(), test.model.request_count()), (3, 4));
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_turn_that_a_restart_cut_off_goes_on_with_its_image() {
     let gate = Gate::new();
-    let mut rig = rig_of(NEW, Answer::text("A square.").hold(Point::Midway, &gate)).await;
-    let session = rig.session(chat()).await;
+    let mut test = env_of(NEW, Answer::text("A square.").hold(Point::Midway, &gate)).await;
+    let session = test.session(chat()).await;
     session.send(Message::new("").image(png(8, 8))).await.unwrap();
     gate.reached().await;
-    let session = rig.restart(&session).await;
+    let session = test.restart(&session).await;
     gate.open();
     assert_eq!(turn_end(&session, 1).await["reason"], "done");
-    let requests = rig.model.requests();
+    let requests = test.model.requests();
     assert_eq!((requests[1].json(), requests[1].images().len()), (requests[0].json(), 1));
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn the_model_is_told_of_calls_that_a_trap_made_fx_forget() {
     let steps = Steps::new().on("fx-late", [Answer::call("process_list", json!({}))]);
-    let rig = rig_of(NEW, steps).await;
-    let session = rig.session(fx().tools([ToolGroup::Processes])).await;
+    let test = env_of(NEW, steps).await;
+    let session = test.session(fx().tools([ToolGroup::Processes])).await;
     assert!(failure(&session, "fx-late").await.starts_with("harness_failed"));
     ask(&session, "again").await;
-    let last = rig.model.last_request();
+    let last = test.model.last_request();
     assert!(last.calls().is_empty() && last.mentions("The latest:\nprocess_list {}"));
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -308,19 +308,19 @@ async fn half_a_reply_is_no_answer_and_half_a_summary_replaces_nothing() {
     let steps = Steps::new()
         .on("fx-summarise", [Answer::text("The gi").length()])
         .on("start", [Answer::text("It is").length()]);
-    let rig = rig_of(NEW, steps).await;
-    let session = rig.session(chat()).await;
+    let test = env_of(NEW, steps).await;
+    let session = test.session(chat()).await;
     assert!(failure(&session, "start").await.starts_with("output_limit"));
     assert!(failure(&session, "fx-compact").await.starts_with("harness_failed"));
     ask(&session, "again").await;
-    assert_eq!(rig.model.last_request().assistant_texts(), ["It is"]);
-    rig.finish().await;
+    assert_eq!(test.model.last_request().assistant_texts(), ["It is"]);
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_module_that_breaks_fails_that_turn_alone() {
-    let rig = rig_of(NEW, Steps::new()).await;
-    let session = rig.session(chat()).await;
+    let test = env_of(NEW, Steps::new()).await;
+    let session = test.session(chat()).await;
     ask(&session, "before").await;
     for (cue, cause) in [
         ("fx-trap", "out of cheese"),
@@ -332,29 +332,29 @@ async fn a_module_that_breaks_fails_that_turn_alone() {
         assert!(error.starts_with("harness_failed") && error.contains(cause), "{error}");
     }
     ask(&session, "after").await;
-    assert!(rig.model.last_request().mentions("before"));
+    assert!(test.model.last_request().mentions("before"));
     assert_eq!(all(&session, "agent.message").await.len(), 2);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_conversation_that_does_not_fit_ends_its_turn_and_not_the_session() {
     let model = ModelServer::builder().context_window(3000).start(Steps::new()).await;
-    let rig = Rig::with(model, OLD).await;
-    let session = rig.session(chat()).await;
+    let test = TestEnv::with(model, OLD).await;
+    let session = test.session(chat()).await;
     ask(&session, "before").await;
     assert!(failure(&session, &"word ".repeat(4000)).await.starts_with("context_overflow"));
     assert_eq!(ask(&session, "after").await, "Done.");
-    rig.outboard.shut_down().await;
+    test.outboard.shut_down().await;
 }
 
 #[tokio::test]
 async fn a_missing_module_is_refused_and_a_faulty_one_fails_turns_until_it_is_mended() {
-    let rig = Rig::new(Steps::new()).await;
-    let path = rig.data().join("fx-core.wasm");
-    let builder = Outboard::builder(rig.data()).variables(rig.model.env()).fx_module(&path);
+    let test = TestEnv::new(Steps::new()).await;
+    let path = test.data().join("fx-core.wasm");
+    let builder = Outboard::builder(test.data()).variables(test.model.env()).fx_module(&path);
     let outboard = builder.open().await.unwrap();
-    for outboard in [&rig.outboard, &outboard] {
+    for outboard in [&test.outboard, &outboard] {
         let error = outboard.session(fx()).await.unwrap_err();
         assert!(error.code() == "harness_missing" && error.to_string().contains("libfx"));
     }
@@ -365,11 +365,12 @@ async fn a_missing_module_is_refused_and_a_faulty_one_fails_turns_until_it_is_me
     ask(&session, "two").await;
     outboard.close().await;
 
-    let older = OLD(Outboard::builder(rig.data()).variables(rig.model.env())).open().await.unwrap();
+    let older =
+        OLD(Outboard::builder(test.data()).variables(test.model.env())).open().await.unwrap();
     let session = older.get_session(session.id()).await.unwrap();
     assert!(failure(&session, "three").await.contains("another generation"));
     older.close().await;
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -383,33 +384,33 @@ async fn what_a_generation_cannot_honour_is_refused() {
         (NEW, many, "limit is 64"),
         (NEW, fx().instructions("x".repeat(65_536)), "`instructions`"),
     ] {
-        let rig = rig_of(module, Steps::new()).await;
-        let error = rig.outboard.session(agent).await.unwrap_err().to_string();
+        let test = env_of(module, Steps::new()).await;
+        let error = test.outboard.session(agent).await.unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
-        rig.finish().await;
+        test.finish().await;
     }
-    let rig = rig_of(OLD, Steps::new()).await;
-    let session = rig.session(fx()).await;
+    let test = env_of(OLD, Steps::new()).await;
+    let session = test.session(fx()).await;
     assert_eq!(session.agent().await.unwrap().tools, Some(Vec::new()));
     assert_eq!(session.compact().await.unwrap_err().code(), "unsupported");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_late_turn_adds_no_more_to_the_journal_than_an_early_one() {
     for module in [OLD, NEW] {
-        let rig = rig_of(module, Steps::new()).await;
-        let session = rig.session(chat()).await;
+        let test = env_of(module, Steps::new()).await;
+        let session = test.session(chat()).await;
         for turn in 0..8 {
             ask(&session, format!("{turn} {}", format!("word{turn:02} ").repeat(30))).await;
         }
-        let store = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+        let store = rusqlite::Connection::open(test.data().join("outboard.db")).unwrap();
         let bytes = |turn: u32| -> u32 {
             let query = "SELECT sum(length(body)) FROM entries WHERE body ->> 'turn' = ?1";
             store.query_row(query, [turn], |row| row.get(0)).unwrap()
         };
         assert!(bytes(8) < bytes(2) + 200, "{} and {}", bytes(2), bytes(8));
-        rig.finish().await;
+        test.finish().await;
     }
 }
 
@@ -417,24 +418,24 @@ async fn a_late_turn_adds_no_more_to_the_journal_than_an_early_one() {
 async fn loading_starts_after_what_fx_has_forgotten_and_the_model_sees_no_change() {
     let look = [Answer::reasoning("Hm.").and_call("process_list", json!({})), Answer::text("No.")];
     let steps = Steps::new().on("fx-summarise", [Answer::text("The gist.")]).on("look", look);
-    let mut rig = rig_of(NEW, steps).await;
-    let mut session = rig.session(fx().tools([ToolGroup::Processes])).await;
-    let store = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let mut test = env_of(NEW, steps).await;
+    let mut session = test.session(fx().tools([ToolGroup::Processes])).await;
+    let store = rusqlite::Connection::open(test.data().join("outboard.db")).unwrap();
     for round in 0..2 {
         ask(&session, format!("look {}", "stale ".repeat(1800))).await;
         ask(&session, "look fx-compact").await;
-        let rewrites = rig.model.rewrites().len();
+        let rewrites = test.model.rewrites().len();
         ask(&session, "look again").await;
-        session = rig.restart(&session).await;
+        session = test.restart(&session).await;
         ask(&session, "look once more").await;
 
-        let last = rig.model.last_request();
+        let last = test.model.last_request();
         assert!(last.mentions("Today is") && last.mentions("The gist."), "{round}");
-        assert_eq!((last.reasoning().len(), rig.model.rewrites().len()), (3, rewrites));
+        assert_eq!((last.reasoning().len(), test.model.rewrites().len()), (3, rewrites));
         let query = "SELECT group_concat(body) FROM entries, sessions \
             WHERE position & 0xffffffff >= snapshot";
         let loaded: String = store.query_row(query, [], |row| row.get(0)).unwrap();
         assert!(loaded.contains("look again") && !loaded.contains("stale stale"));
     }
-    rig.finish().await;
+    test.finish().await;
 }

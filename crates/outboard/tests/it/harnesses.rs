@@ -10,8 +10,8 @@ use outboard_testkit::{Account, Answer, Api, ModelServer, Point, Steps, Usage, s
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::rig::*;
 use crate::secrets::{KEY, TOKEN, assert_unseen};
+use crate::test_env::*;
 
 const CLAUDE: Harness = Harness::ClaudeCode;
 
@@ -19,8 +19,8 @@ fn modules() -> String {
     supplied("OUTBOARD_TEST_HARNESSES")
 }
 
-async fn rig(steps: Steps) -> Rig {
-    Rig::with(ModelServer::start(steps).await, |builder| {
+async fn test(steps: Steps) -> TestEnv {
+    TestEnv::with(ModelServer::start(steps).await, |builder| {
         builder.variables([("PATH", format!("{}/.bin", modules()))])
     })
     .await
@@ -48,19 +48,19 @@ fn scripted(script: &str) -> (Agent, TempDir) {
 }
 
 #[tokio::test]
-async fn the_gateway_waits_out_trouble_for_as_long_as_the_limit_says() {
+async fn the_gateway_retries_for_as_long_as_the_limit_says() {
     for harness in [CLAUDE, Harness::Codex] {
         let busy = Answer::status(429).header("retry-after-ms", 1);
         let steps = Steps::new()
             .on("cue-busy", [Answer::text("at last").after(vec![busy; 3])])
             .on("cue-quota", [Answer::status(429).header("retry-after", 3600)]);
-        let rig = rig(steps).await;
-        let session = rig.session(local(harness)).await;
+        let test = test(steps).await;
+        let session = test.session(local(harness)).await;
         assert_eq!(soon(session.ask("cue-busy")).await.unwrap(), "at last");
         assert_eq!(all(&session, "model.retrying").await.len(), 3);
         let error = soon(session.ask("cue-quota")).await.unwrap_err();
         assert!(error.to_string().contains("a wait of 3600 seconds"), "{error}");
-        rig.finish().await;
+        test.finish().await;
     }
 }
 
@@ -105,8 +105,8 @@ async fn scenario(agent: Agent) {
         .on("cue-restart", [run(held("c") + "; echo fig; touch c.done"), Answer::text("caught up")])
         .on("cue-queued", [Answer::text("queued")])
         .on("cue-memory", [Answer::text("remembered")]);
-    let mut rig = rig(steps).await;
-    let session = rig.session(agent.instructions("Mind the gap.")).await;
+    let mut test = test(steps).await;
+    let session = test.session(agent.instructions("Mind the gap.")).await;
 
     session.send("cue-shell").await.unwrap();
     until_running(&session, "a", 1).await;
@@ -124,9 +124,9 @@ async fn scenario(agent: Agent) {
     session.send("cue-restart").await.unwrap();
     until_running(&session, "c", 3).await;
     session.send(Message::new("cue-queued").when_busy(WhenBusy::Queue)).await.unwrap();
-    rig.outboard.close().await;
-    rig.outboard = rig.second().await;
-    let session = rig.outboard.get_session(session.id()).await.unwrap();
+    test.outboard.close().await;
+    test.outboard = test.second().await;
+    let session = test.outboard.get_session(session.id()).await.unwrap();
     let_go(&session, "c").await;
     sh(&session, "until [ -e c.done ]; do sleep 0.02; done").await;
     session.resume().await.unwrap();
@@ -135,7 +135,7 @@ async fn scenario(agent: Agent) {
 
     session.sandbox().await.unwrap().sleep().await.unwrap();
     assert_eq!(soon(session.ask("cue-memory")).await.unwrap(), "remembered");
-    let last = rig.model.last_request();
+    let last = test.model.last_request();
     assert!(last.mentions("plum42") && last.mentions("caught up"));
     assert!(last.json().to_string().contains("Mind the gap."));
 
@@ -164,12 +164,12 @@ async fn scenario(agent: Agent) {
     let shown = field(&session, "agent.message", "usage").await;
     let shown: u64 = shown.iter().map(|usage| usage["output_tokens"].as_u64().unwrap()).sum();
     assert!(shown > 0 && shown <= session.info().await.unwrap().usage.output_tokens);
-    let database = rusqlite::Connection::open(rig.data().join("outboard.db")).unwrap();
+    let database = rusqlite::Connection::open(test.data().join("outboard.db")).unwrap();
     let start: i64 =
         database.query_row("SELECT snapshot FROM sessions", [], |row| row.get(0)).unwrap();
     assert_eq!(start > 1, harness != Harness::Native, "loading starts at record {start}");
     session.delete().await.unwrap();
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -189,28 +189,28 @@ async fn codex_steers_cancels_recovers_and_remembers() {
 
 #[tokio::test]
 async fn a_message_changes_the_model_and_the_effort_and_the_conversation_stays() {
-    let rig = rig(Steps::new()).await;
+    let test = test(Steps::new()).await;
     for (harness, model) in
         [(CLAUDE, "anthropic/claude-opus-5-6"), (Harness::Codex, "openai/gpt-5.4")]
     {
-        let session = rig.session(local(harness)).await;
+        let session = test.session(local(harness)).await;
         soon(session.ask("cue-first")).await.unwrap();
         soon(session.ask("/clear")).await.unwrap();
-        assert!(rig.model.last_request().asks("/clear"), "a message is text, never a command");
+        assert!(test.model.last_request().asks("/clear"), "a message is text, never a command");
         let message = Message::new("again").model(model).effort(outboard::Effort::Low);
         soon(session.ask(message)).await.unwrap();
-        let last = rig.model.last_request();
+        let last = test.model.last_request();
         assert!(model.ends_with(&last.model) && last.mentions("cue-first"));
         assert_eq!(last.effort.as_deref(), Some("low"));
     }
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_session_goes_on_when_a_full_disk_has_damaged_the_harnesss_record_of_it() {
-    let rig = rig(Steps::new()).await;
+    let test = test(Steps::new()).await;
     for harness in [CLAUDE, Harness::Codex] {
-        let session = rig.session(local(harness)).await;
+        let session = test.session(local(harness)).await;
         soon(session.ask("cue-first")).await.unwrap();
         let lost_start = "sed -i '1,/\"role\":\"user\".*cue-first/d'";
         for damage in ["truncate -s -20", lost_start, "truncate -s 0", "truncate -s 8192"] {
@@ -220,18 +220,18 @@ async fn a_session_goes_on_when_a_full_disk_has_damaged_the_harnesss_record_of_i
             sh(&session, &format!("find ~ -name '*.jsonl' -exec {damage} {{}} +")).await;
             assert_eq!(soon(session.ask("again")).await.unwrap(), "Done.", "{damage}");
             if damage.ends_with("-20") {
-                let sent = rig.model.last_request().json().to_string();
+                let sent = test.model.last_request().json().to_string();
                 assert!(sent.contains("cue-first"), "a torn end cost {harness:?} its conversation");
             }
         }
     }
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn codex_starts_although_it_was_killed_while_it_made_its_index() {
-    let rig = rig(Steps::new()).await;
-    let session = rig.session(local(Harness::Codex)).await;
+    let test = test(Steps::new()).await;
+    let session = test.session(local(Harness::Codex)).await;
     soon(session.ask("first")).await.unwrap();
     session.sandbox().await.unwrap().sleep().await.unwrap();
     let lock = "import sqlite3, sys, time; index = sqlite3.connect(sys.argv[1]); \
@@ -241,7 +241,7 @@ async fn codex_starts_although_it_was_killed_while_it_made_its_index() {
         format!("cd ~/.codex && rm -r sessions && python3 -c \"{lock}\" state_*.sqlite");
     sh(&session, &as_if_killed).await;
     assert_eq!(soon(session.ask("again")).await.unwrap(), "Done.");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -263,17 +263,17 @@ async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limi
         ask("claude-sonnet-5-6", json!("direct")),
         "curl -s -o /dev/null -w '%{http_code}' $GATEWAY/v1/models".into(),
     ];
-    let dear = Usage { output: 1_000_000, ..Usage::default() };
+    let expensive = Usage { output: 1_000_000, ..Usage::default() };
     let steps = Steps::new()
         .on("cue-gateway", [shell(CLAUDE, &command.concat())])
-        .on("cue-spend", [shell(CLAUDE, "true").usage(dear)]);
-    let rig = rig(steps).await;
-    let session = rig.session(local(CLAUDE).limits(Limits::default().steps_per_turn(2))).await;
+        .on("cue-spend", [shell(CLAUDE, "true").usage(expensive)]);
+    let test = test(steps).await;
+    let session = test.session(local(CLAUDE).limits(Limits::default().steps_per_turn(2))).await;
 
     assert_eq!(soon(session.ask("cue-gateway")).await.unwrap_err().code(), "step_limit");
     assert_eq!(outputs(&session).await, ["400 400 200 404"]);
-    assert_eq!(rig.model.request_count(), 2);
-    assert!(rig.model.last_request().tool_names().is_empty());
+    assert_eq!(test.model.request_count(), 2);
+    assert!(test.model.last_request().tool_names().is_empty());
 
     let budget = SessionUpdate::default().limits(Limits::default().usd_per_session(1.0));
     session.update(budget).await.unwrap();
@@ -281,10 +281,10 @@ async fn the_gateway_serves_one_model_without_web_tools_and_holds_it_to_the_limi
         assert_eq!(soon(session.ask(cue)).await.unwrap_err().code(), "cost_limit");
     }
     assert_eq!(field(&session, "turn.ended", "reason").await, ["limit"; 3]);
-    assert_eq!(rig.model.request_count(), 3);
+    assert_eq!(test.model.request_count(), 3);
     let usage = session.info().await.unwrap().usage;
     assert!((1_000_000..1_001_000).contains(&usage.output_tokens), "{usage:?}");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -297,11 +297,11 @@ async fn parallel_requests_of_a_harness_keep_to_the_budget_and_its_turn_to_the_t
         }),
         false => shell(CLAUDE, &held("a")),
     };
-    let rig = Rig::with(ModelServer::start(script).await, |builder| {
+    let test = TestEnv::with(ModelServer::start(script).await, |builder| {
         builder.variables([("PATH", format!("{}/.bin", modules()))])
     })
     .await;
-    let session = rig.session(local(CLAUDE).limits(Limits::default().usd_per_session(0.5))).await;
+    let session = test.session(local(CLAUDE).limits(Limits::default().usd_per_session(0.5))).await;
     session.send("cue-hold").await.unwrap();
     until_running(&session, "a", 1).await;
     let (_, model) = Api::Messages.model().split_once('/').unwrap();
@@ -322,20 +322,20 @@ async fn parallel_requests_of_a_harness_keep_to_the_budget_and_its_turn_to_the_t
     assert_eq!(turn_end(&session, 1).await["error"]["code"], "time_limit");
     let cost = session.info().await.unwrap().usage.cost_usd.unwrap();
     assert!((0.49..=0.5).contains(&cost), "{cost}");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_harness_whose_prompt_costs_more_than_is_left_sends_nothing() {
-    let rig = rig(Steps::new()).await;
+    let test = test(Steps::new()).await;
     for harness in [CLAUDE, Harness::Codex] {
         let session =
-            rig.session(local(harness).limits(Limits::default().usd_per_session(0.005))).await;
+            test.session(local(harness).limits(Limits::default().usd_per_session(0.005))).await;
         assert_eq!(soon(session.ask("hello")).await.unwrap_err().code(), "cost_limit");
         assert_eq!(turn_end(&session, 1).await["reason"], "limit");
     }
-    assert_eq!(rig.model.request_count(), 0);
-    rig.finish().await;
+    assert_eq!(test.model.request_count(), 0);
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -343,10 +343,10 @@ async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_sto
     let steps = Steps::new()
         .on("cue-midway", [Answer::text("word ".repeat(400)).cut(Point::Midway)])
         .on("cue-silent", [Answer::text("never").stall(Point::BeforeHeaders)]);
-    let rig = rig(steps).await;
-    let session = rig.session(local(Harness::Codex)).await;
+    let test = test(steps).await;
+    let session = test.session(local(Harness::Codex)).await;
     session.send(format!("cue-silent {}", "long ".repeat(40_000))).await.unwrap();
-    rig.model.wait_for_requests(1).await;
+    test.model.wait_for_requests(1).await;
     let usage = async || session.info().await.unwrap().usage;
 
     let ask = async |item: Value| {
@@ -361,9 +361,9 @@ async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_sto
     for stored in [file, json!({"type": "item_reference", "id": "msg_1"})] {
         assert_eq!(ask(stored).await, "400");
     }
-    assert_eq!((rig.model.request_count(), usage().await.input_tokens), (1, 0));
+    assert_eq!((test.model.request_count(), usage().await.input_tokens), (1, 0));
     ask(json!({"role": "user", "content": "cue-midway"})).await;
-    assert_eq!(rig.model.last_request().json()["store"], false);
+    assert_eq!(test.model.last_request().json()["store"], false);
 
     session.cancel().await.unwrap();
     assert_eq!(turn_end(&session, 1).await["reason"], "cancelled");
@@ -373,19 +373,19 @@ async fn a_request_that_is_cut_off_is_paid_for_and_none_reaches_the_accounts_sto
         "{usage:?}"
     );
     assert!(usage.cost_usd.unwrap() > 0.0);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn the_whole_reply_that_claude_code_asks_for_after_a_broken_stream_is_paid_for() {
     let whole = Answer::text("whole").usage(Usage { output: 7000, ..Usage::default() });
     let broken = Answer::text("half").cut(Point::BeforeContent);
-    let rig = rig(Steps::new().on("cue-work", [whole.after([broken])])).await;
-    let session = rig.session(local(CLAUDE)).await;
+    let test = test(Steps::new().on("cue-work", [whole.after([broken])])).await;
+    let session = test.session(local(CLAUDE)).await;
     assert_eq!(soon(session.ask("cue-work")).await.unwrap(), "whole");
-    assert_ne!(rig.model.last_request().json()["stream"], true);
+    assert_ne!(test.model.last_request().json()["stream"], true);
     assert_eq!(session.info().await.unwrap().usage.output_tokens, 7000);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -394,39 +394,39 @@ async fn junk_and_failures_of_the_model_are_survived_and_the_sandbox_then_sleeps
         .on("cue-flaky", [Answer::text("at last").after([Answer::status(500)])])
         .on("cue-stall", [Answer::text("never").stall(Point::Midway)])
         .on("cue-key", [Answer::status(401)]);
-    let rig = rig(steps).await;
+    let test = test(steps).await;
     let junk = r#"printf 'junk\n\377\n[]\n{"type":"novel"}\n{"type":"assistant","message":7}\n{"type":"result"}\n'
         head -c 1200000 /dev/zero; echo; exec /modules/@anthropic-ai/claude-code-linux-*64/claude "$@""#;
     let (mut agent, _folder) = scripted(junk);
     agent.sandbox.as_mut().unwrap().idle_seconds = Some(1);
-    let session = rig.session(agent).await;
+    let session = test.session(agent).await;
 
     assert_eq!(
         soon(session.ask(Message::new("cue-flaky").image(png(8, 8)))).await.unwrap(),
         "at last"
     );
-    assert_eq!(rig.model.last_request().images().len(), 1);
+    assert_eq!(test.model.last_request().images().len(), 1);
     assert_eq!(all(&session, "model.retrying").await.len(), 1);
 
     session.send("cue-stall").await.unwrap();
-    rig.model.wait_for_request(|request| request.mentions("cue-stall")).await;
+    test.model.wait_for_request(|request| request.mentions("cue-stall")).await;
     session.cancel().await.unwrap();
     assert_eq!(turn_end(&session, 2).await["reason"], "cancelled");
-    rig.model.wait_for_hangups(1).await;
+    test.model.wait_for_hangups(1).await;
 
     let refused = soon(session.ask("cue-key")).await.unwrap_err();
     assert!(refused.to_string().contains("ANTHROPIC_API_KEY"), "{refused}");
     let mut follower = session.follow(turn_end(&session, 3).await["seq"].as_u64().unwrap());
     assert_eq!(json!(soon(follower.next_event()).await.unwrap())["state"], "asleep");
     assert!(all(&session, "harness.restarted").await.is_empty());
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_harness_that_keeps_dying_or_is_missing_fails_the_turn_with_the_cause() {
-    let rig = rig(Steps::new()).await;
+    let test = test(Steps::new()).await;
     let (agent, _folder) = scripted("echo out of cheese >&2; exit 3");
-    let session = rig.session(agent).await;
+    let session = test.session(agent).await;
     let error = soon(session.ask("hello")).await.unwrap_err();
     assert!(
         error.code() == "harness_failed" && error.to_string().contains("out of cheese"),
@@ -435,11 +435,11 @@ async fn a_harness_that_keeps_dying_or_is_missing_fails_the_turn_with_the_cause(
     assert_eq!(field(&session, "harness.restarted", "wait_ms").await, [250, 1000, 4000]);
 
     let (agent, _folder) = scripted("exec not-installed");
-    let error = soon(rig.session(agent).await.ask("hello")).await.unwrap_err();
+    let error = soon(test.session(agent).await.ask("hello")).await.unwrap_err();
     assert!(error.code() == "harness_missing" && error.to_string().contains("`image`"), "{error}");
-    rig.finish().await;
+    test.finish().await;
 
-    let bare = Rig::new(Steps::new()).await;
+    let bare = TestEnv::new(Steps::new()).await;
     let error = bare.outboard.session(local(Harness::Codex)).await.unwrap_err().to_string();
     assert!(error.contains("npm install --global @openai/codex"), "{error}");
 }
@@ -447,19 +447,19 @@ async fn a_harness_that_keeps_dying_or_is_missing_fails_the_turn_with_the_cause(
 #[tokio::test]
 async fn a_harness_that_hangs_at_its_start_is_restarted() {
     let hasty = |builder: outboard::Builder| builder.model_timeout(Duration::from_millis(100));
-    let rig = Rig::with(ModelServer::start(Steps::new()).await, hasty).await;
+    let test = TestEnv::with(ModelServer::start(Steps::new()).await, hasty).await;
     let (agent, _folder) = scripted("exec sleep 600");
-    let session = rig.session(agent).await;
+    let session = test.session(agent).await;
     session.send("hello").await.unwrap();
     let restart = event(&session, json!({"type": "harness.restarted"})).await;
     assert!(restart.to_string().contains("did not take its message"), "{restart}");
     session.delete().await.unwrap();
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn what_a_harness_cannot_honour_is_refused() {
-    let rig = rig(Steps::new()).await;
+    let test = test(Steps::new()).await;
     let tool = outboard::ClientTool::new("pay", "Pays", json!({"type": "object"}));
     for (agent, cause) in [
         (local(CLAUDE).approval("*", Approval::Ask), "`approval`"),
@@ -473,10 +473,10 @@ async fn what_a_harness_cannot_honour_is_refused() {
             "memory",
         ),
     ] {
-        let error = rig.outboard.session(agent).await.unwrap_err().to_string();
+        let error = test.outboard.session(agent).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
-    let session = rig.session(local(CLAUDE)).await;
+    let session = test.session(local(CLAUDE)).await;
     for refused in [
         session.compact().await,
         session.fork().await.map(drop),
@@ -486,7 +486,7 @@ async fn what_a_harness_cannot_honour_is_refused() {
         assert_eq!(refused.unwrap_err().code(), "unsupported");
     }
     assert_eq!(session.sandbox().await.unwrap().info().await.unwrap().state, State::None);
-    rig.finish().await;
+    test.finish().await;
 }
 
 /// Its results are masked, and a call that would write the mask back does not run.
@@ -500,18 +500,18 @@ async fn keeps_secrets(harness: Harness) {
         ),
     };
     let calls = [shell(harness, "cat .env; echo $DEPLOY_TOKEN"), overwrite, Answer::text("done")];
-    let rig = rig(Steps::new().on("cue-look", calls)).await;
+    let test = test(Steps::new().on("cue-look", calls)).await;
     let session =
-        rig.session(agent_in(harness, SandboxConfig::local().env("DEPLOY_TOKEN", TOKEN))).await;
+        test.session(agent_in(harness, SandboxConfig::local().env("DEPLOY_TOKEN", TOKEN))).await;
     session.sandbox().await.unwrap().write_file(".env", file.clone()).await.unwrap();
 
     assert_eq!(soon(session.ask("cue-look")).await.unwrap(), "done");
     assert!(outputs(&session).await[0].contains("API_KEY=[redacted]"));
-    let last = rig.model.last_request().json().to_string();
+    let last = test.model.last_request().json().to_string();
     assert!(last.contains("must not be written in its place"), "{last}");
     assert_eq!(read(&session, ".env").await, file);
-    assert_unseen(&rig, &session, &[TOKEN, KEY]).await;
-    rig.finish().await;
+    assert_unseen(&test, &session, &[TOKEN, KEY]).await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -561,15 +561,15 @@ async fn the_gateway_adds_headers_renews_the_key_and_fits_a_request_to_its_provi
 #[tokio::test]
 async fn an_error_in_a_stream_reaches_the_sandbox_without_the_key() {
     let error = json!({"type": "error", "error": {"message": format!("bad {}", ModelServer::KEY)}});
-    let rig = Rig::new(Answer::empty().body(format!("event: error\ndata: {error}\n\n"))).await;
+    let test = TestEnv::new(Answer::empty().body(format!("event: error\ndata: {error}\n\n"))).await;
     let body = r#"{"model":"claude-sonnet-5-6","max_tokens":9,"stream":true,"messages":[{"role":"user","content":"hi"}]}"#;
     let (agent, _folder) = scripted(&format!(
         r#"curl -sS --noproxy '*' -H 'anthropic-version: 2023-06-01' -d '{body}' "$GATEWAY/v1/messages" | rev >/workspace/said"#
     ));
-    let session = rig.session(agent).await;
+    let session = test.session(agent).await;
     soon(session.ask("hello")).await.unwrap_err();
     // Reversed, so that no later masking can hide a failure.
     let said: String = read(&session, "said").await.chars().rev().collect();
     assert!(said.contains("bad [redacted]"), "{said}");
-    rig.finish().await;
+    test.finish().await;
 }

@@ -1,7 +1,7 @@
 use outboard::{EndReason, NewSession, SessionFilter, SessionInfo, SessionsFollower, Timestamp};
 use outboard_testkit::{Answer, Conversation};
 
-use crate::rig::*;
+use crate::test_env::*;
 
 async fn until(follower: &mut SessionsFollower, holds: impl Fn(&[SessionInfo]) -> bool) {
     while !holds(&soon(follower.next()).await.unwrap().data) {}
@@ -13,9 +13,9 @@ async fn a_failed_turn_is_shown_and_found_until_another_ends() {
         true => Answer::text("ok"),
         false => Answer::status(401),
     };
-    let rig = Rig::new(script).await;
-    let (fresh, start) = (rig.session(agent()).await, Timestamp::now());
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(script).await;
+    let (fresh, start) = (test.session(agent()).await, Timestamp::now());
+    let session = test.session(agent()).await;
     let failure = session.ask("fail").await.unwrap_err();
     let last = session.info().await.unwrap().last_turn.unwrap();
     assert_eq!((last.turn, last.reason), (1, EndReason::Error));
@@ -23,7 +23,7 @@ async fn a_failed_turn_is_shown_and_found_until_another_ends() {
     assert_eq!(fresh.info().await.unwrap().last_turn, None);
 
     let ids = async |filter| -> Vec<String> {
-        rig.outboard.sessions(filter).await.unwrap().data.into_iter().map(|it| it.id).collect()
+        test.outboard.sessions(filter).await.unwrap().data.into_iter().map(|it| it.id).collect()
     };
     let failed = SessionFilter::default().last_turn(EndReason::Error);
     let fork = session.fork().await.unwrap();
@@ -36,10 +36,13 @@ async fn a_failed_turn_is_shown_and_found_until_another_ends() {
 
 #[tokio::test]
 async fn a_followed_list_is_read_again_only_if_it_may_have_changed() {
-    let rig = Rig::new(Answer::text("ok")).await;
+    let test = TestEnv::new(Answer::text("ok")).await;
     let labelled = |user: &str| NewSession::new(agent()).metadata("user", user);
     let follow = async |user: &str| {
-        rig.outboard.follow_sessions(SessionFilter::default().metadata("user", user)).await.unwrap()
+        test.outboard
+            .follow_sessions(SessionFilter::default().metadata("user", user))
+            .await
+            .unwrap()
     };
     let mut others = Vec::new();
     for user in 0..20 {
@@ -47,23 +50,23 @@ async fn a_followed_list_is_read_again_only_if_it_may_have_changed() {
         others.push(follow("me").await);
     }
     let mut mine = follow("me").await;
-    // The second change is heard in a later round than all that joining has caused.
-    let session = rig.outboard.session(labelled("me")).await.unwrap();
+    // The second change is seen in a later round than all that joining has caused.
+    let session = test.outboard.session(labelled("me")).await.unwrap();
     until(&mut mine, |list| list.len() == 1).await;
     session.ask("one").await.unwrap();
     until(&mut mine, |list| list[0].last_turn.is_some()).await;
 
-    let before = rig.outboard.stats().list_rereads;
+    let before = test.outboard.stats().list_rereads;
     session.delete().await.unwrap();
     until(&mut mine, <[_]>::is_empty).await;
-    rig.outboard.session(labelled("nobody")).await.unwrap();
-    rig.outboard.session(labelled("me")).await.unwrap();
+    test.outboard.session(labelled("nobody")).await.unwrap();
+    test.outboard.session(labelled("me")).await.unwrap();
     until(&mut mine, |list| list.len() == 1).await;
-    let rereads = rig.outboard.stats().list_rereads - before;
+    let rereads = test.outboard.stats().list_rereads - before;
     assert!((2..10).contains(&rereads), "{rereads}");
 
-    rig.second().await.session(labelled("me")).await.unwrap();
+    test.second().await.session(labelled("me")).await.unwrap();
     until(&mut mine, |list| list.len() == 2).await;
-    rig.outboard.close().await;
+    test.outboard.close().await;
     assert_eq!(soon(mine.next()).await.unwrap_err().code(), "closing");
 }

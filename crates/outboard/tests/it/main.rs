@@ -9,18 +9,21 @@ mod functions;
 #[cfg(feature = "fx")]
 mod fx;
 mod harnesses;
+mod hooks;
+#[cfg(feature = "images")]
 mod images;
+mod layers;
 mod limits;
-#[cfg(feature = "mcp")]
 mod lists;
+#[cfg(feature = "mcp")]
 mod mcp;
 mod providers;
 mod recovery;
 mod repositories;
-mod rig;
 mod sandboxes;
 mod secrets;
 mod sessions;
 mod subagents;
+mod test_env;
 mod waits;
 mod workspace_notice;

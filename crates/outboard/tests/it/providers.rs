@@ -4,10 +4,10 @@ use outboard::{Agent, Limits, ModelSettings, NewSession, Outboard, ProviderSetti
 use outboard_testkit::{Answer, Api, Conversation, ModelServer, Point};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::test_env::*;
 
 #[tokio::test]
-async fn a_passing_failure_is_retried_and_its_output_thrown_away() {
+async fn a_transient_failure_is_retried_and_its_output_thrown_away() {
     let half = || Answer::text("half").and_call("exec", json!({"command": "touch ran"}));
     let now = |status| Answer::status(status).header("retry-after-ms", 1);
     let faults = [
@@ -19,12 +19,12 @@ async fn a_passing_failure_is_retried_and_its_output_thrown_away() {
     ];
     let runs = Api::ALL.into_iter().flat_map(|api| faults.clone().map(|fault| (api, fault))).map(
         async |(api, fault)| {
-            let rig = Rig::new(Answer::text("whole").after([fault])).await;
-            let session = rig.session(Agent::new(api.model())).await;
+            let test = TestEnv::new(Answer::text("whole").after([fault])).await;
+            let session = test.session(Agent::new(api.model())).await;
             assert_eq!(session.ask("hello").await.unwrap(), "whole");
             assert_eq!(all(&session, "model.retrying").await.len(), 1);
             assert_eq!(outputs(&session).await, [] as [String; 0]);
-            rig.finish().await;
+            test.finish().await;
         },
     );
     futures_util::future::join_all(runs).await;
@@ -33,11 +33,11 @@ async fn a_passing_failure_is_retried_and_its_output_thrown_away() {
 #[tokio::test]
 async fn a_connection_that_closes_before_any_answer_is_replaced_at_once_but_only_once() {
     for (closes, retries) in [(1, 0), (2, 1)] {
-        let rig = Rig::new(
+        let test = TestEnv::new(
             Answer::text("whole").after(vec![Answer::empty().reset(Point::BeforeHeaders); closes]),
         )
         .await;
-        let session = rig.session(agent()).await;
+        let session = test.session(agent()).await;
         assert_eq!(session.ask("hello").await.unwrap(), "whole");
         assert_eq!(all(&session, "model.retrying").await.len(), retries);
     }
@@ -49,9 +49,9 @@ async fn a_provider_that_falls_silent_is_given_up_on() {
         let model =
             ModelServer::start(Answer::text("whole").after([Answer::text("half").stall(point)]))
                 .await;
-        let rig =
-            Rig::with(model, |builder| builder.model_timeout(Duration::from_millis(500))).await;
-        let session = rig.session(agent()).await;
+        let test =
+            TestEnv::with(model, |builder| builder.model_timeout(Duration::from_millis(500))).await;
+        let session = test.session(agent()).await;
         assert_eq!(session.ask("hello").await.unwrap(), "whole");
         let retry = event(&session, json!({"type": "model.retrying"})).await;
         assert!(retry["error"]["message"].as_str().unwrap().contains("sent nothing"), "{retry}");
@@ -70,13 +70,13 @@ async fn a_lasting_failure_ends_the_turn_and_the_next_message_works() {
         let script = move |asked: &Conversation| {
             if asked.mentions("again") { Answer::text("ok") } else { fault.clone() }
         };
-        let rig = Rig::new(script).await;
-        let session = rig.session(agent().limits(Limits::default().retry_seconds(1))).await;
+        let test = TestEnv::new(script).await;
+        let session = test.session(agent().limits(Limits::default().retry_seconds(1))).await;
         let error = soon(session.ask("hello")).await.unwrap_err();
         assert!(error.to_string().contains(told), "{error}");
         assert_eq!(all(&session, "tool.started").await.len(), 0);
         assert_eq!(session.ask("again").await.unwrap(), "ok");
-        rig.finish().await;
+        test.finish().await;
     }
 }
 
@@ -116,30 +116,30 @@ async fn an_overflow_mid_turn_is_compacted_away_and_survives_a_restart() {
             false => Answer::text("words ".repeat(300)).and_call("process_list", json!({})),
         };
         let model = ModelServer::builder().context_window(8000).start(script).await;
-        let mut rig = Rig::with(model, |builder| builder).await;
-        let session = rig.session(Agent::new(api.model())).await;
+        let mut test = TestEnv::with(model, |builder| builder).await;
+        let session = test.session(Agent::new(api.model())).await;
         session.send("list for ever").await.unwrap();
         event(&session, json!({"type": "context.compacted"})).await;
-        let session = rig.restart(&session).await;
+        let session = test.restart(&session).await;
         assert_eq!(turn_end(&session, 1).await["reason"], "done", "{api:?}");
-        rig.outboard.shut_down().await;
+        test.outboard.shut_down().await;
     }
 }
 
 #[tokio::test]
 async fn a_price_or_a_budget_that_is_no_amount_of_money_is_refused() {
     let model = ModelServer::start(Answer::text("ok")).await;
-    let rig = Rig::with(model, |builder| builder.agent("named", agent())).await;
+    let test = TestEnv::with(model, |builder| builder.agent("named", agent())).await;
     for wrong in [f64::NAN, f64::INFINITY, -1.0] {
         let priced = ModelSettings::default().prices(1.0, wrong);
-        let opened = Outboard::builder(rig.data()).model(Api::Chat.model(), priced).open().await;
+        let opened = Outboard::builder(test.data()).model(Api::Chat.model(), priced).open().await;
         assert!(opened.unwrap_err().to_string().contains("`prices`"));
 
         let new = NewSession::new(agent().limits(Limits::default().usd_per_session(wrong)));
         for new in [new.clone(), new.base("named")] {
-            let refusal = rig.outboard.session(new).await.unwrap_err();
+            let refusal = test.outboard.session(new).await.unwrap_err();
             assert!(refusal.to_string().contains("usd_per_session"), "{refusal}");
         }
     }
-    rig.finish().await;
+    test.finish().await;
 }

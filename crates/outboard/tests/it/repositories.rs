@@ -1,7 +1,7 @@
 use outboard::sandbox::SandboxConfig;
 use outboard_testkit::{Answer, Repository, Steps};
 
-use crate::rig::*;
+use crate::test_env::*;
 
 #[tokio::test]
 async fn a_users_folder_gives_its_instructions_and_a_patch_too() {
@@ -9,15 +9,15 @@ async fn a_users_folder_gives_its_instructions_and_a_patch_too() {
     let steps = Steps::new()
         .on("units", [Answer::text("Pence.")])
         .on("add", [exec("echo new > new"), Answer::text("ok")]);
-    let rig = Rig::new(steps).await;
-    let session = rig.session(agent().sandbox(SandboxConfig::new().dir(folder.path()))).await;
+    let test = TestEnv::new(steps).await;
+    let session = test.session(agent().sandbox(SandboxConfig::new().dir(folder.path()))).await;
     session.ask("units").await.unwrap();
-    assert!(rig.model.last_request().conversation.mentions("Prices are in pence"));
+    assert!(test.model.last_request().conversation.mentions("Prices are in pence"));
     assert_eq!(states(&session).await.len(), 0);
     session.ask("add").await.unwrap();
     let patch = String::from_utf8(session.diff().await.unwrap()).unwrap();
     assert!(patch.starts_with("diff --git a/new b/new") && patch.ends_with("+new\n"), "{patch}");
-    rig.finish().await;
+    test.finish().await;
 }
 
 fn in_checkout(project: &Repository) -> outboard::Agent {
@@ -32,31 +32,32 @@ async fn the_user_and_the_model_are_told_what_a_checkout_lacks() {
     let steps = Steps::new()
         .on("hello", [Answer::text("Hi.")])
         .on("look", [exec("ls"), Answer::text("ok")]);
-    let rig = Rig::new(steps).await;
-    let session = rig.session(in_checkout(&project)).await;
+    let test = TestEnv::new(steps).await;
+    let session = test.session(in_checkout(&project)).await;
     session.ask("hello").await.unwrap();
-    assert!(rig.model.last_request().conversation.mentions("not in the checkout: `draft`"));
+    assert!(test.model.last_request().conversation.mentions("not in the checkout: `draft`"));
     session.ask("look").await.unwrap();
-    assert!(rig.model.last_request().conversation.mentions("were not fetched: `lib`"));
+    assert!(test.model.last_request().conversation.mentions("were not fetched: `lib`"));
     let codes: Vec<_> =
         all(&session, "warning").await.iter().map(|it| it["code"].clone()).collect();
     assert_eq!(codes, ["uncommitted_work", "submodule_not_fetched"]);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn after_a_lost_sandbox_a_push_and_a_diff_say_so() {
     let project = Repository::with_files([("a", "1\n")]);
-    let rig = Rig::new(Steps::new()).await;
+    let test = TestEnv::new(Steps::new()).await;
     for is_deleted in [true, false] {
-        let session = rig.session(in_checkout(&project)).await;
+        let session = test.session(in_checkout(&project)).await;
         let sandbox = session.sandbox().await.unwrap();
         sandbox.write_file("lost", "work").await.unwrap();
         if is_deleted {
             sandbox.delete().await.unwrap();
         } else {
             sandbox.sleep().await.unwrap();
-            std::fs::remove_dir_all(rig.data().join("sandboxes/local").join(sandbox.id())).unwrap();
+            std::fs::remove_dir_all(test.data().join("sandboxes/local").join(sandbox.id()))
+                .unwrap();
         }
         let assert_nothing_to_push = async || {
             let error = session.push("work", None).await.unwrap_err();
@@ -79,5 +80,5 @@ async fn after_a_lost_sandbox_a_push_and_a_diff_say_so() {
         assert_eq!(pushed.warnings[0].code, "sandbox_lost");
     }
     assert_eq!(project.git(&["branch", "--list", "work"]), "");
-    rig.finish().await;
+    test.finish().await;
 }

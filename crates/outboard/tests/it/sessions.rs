@@ -5,15 +5,15 @@ use outboard::{
 use outboard_testkit::{Answer, Gate, ModelServer, Point, Steps};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::test_env::*;
 
 #[tokio::test]
 async fn an_answer_that_needs_no_tool_makes_no_sandbox_and_leaves_nothing_in_memory() {
-    let rig = Rig::new(Answer::text("Paris.")).await;
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(Answer::text("Paris.")).await;
+    let session = test.session(agent()).await;
     assert_eq!(session.ask("  What is the capital of France?\n").await.unwrap(), "Paris.");
     assert_eq!(
-        rig.model.last_request().conversation.last_user_text(),
+        test.model.last_request().conversation.last_user_text(),
         "  What is the capital of France?\n"
     );
 
@@ -26,17 +26,17 @@ async fn an_answer_that_needs_no_tool_makes_no_sandbox_and_leaves_nothing_in_mem
     let info = session.info().await.unwrap();
     assert_eq!((info.status, info.sandbox.state.as_str()), (Status::Idle, "none"));
     let mut names: Vec<_> =
-        std::fs::read_dir(rig.data()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        std::fs::read_dir(test.data()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     names.retain(|name| !name.to_string_lossy().starts_with("outboard.db"));
     names.sort();
     assert_eq!(names, ["backends", "reserve"]);
     soon(async {
-        while rig.outboard.stats().live_sessions > 0 {
+        while test.outboard.stats().live_sessions > 0 {
             tokio::task::yield_now().await;
         }
     })
     .await;
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -46,8 +46,8 @@ async fn a_message_during_a_turn_steers_it_queues_or_is_rejected() {
         .on("first", [Answer::text("one").hold(Point::Midway, &gate)])
         .on("steer", [Answer::text("two")])
         .on("queue", [Answer::text("three")]);
-    let rig = Rig::new(steps).await;
-    let session = rig.outboard.session(NewSession::new(agent()).message("first")).await.unwrap();
+    let test = TestEnv::new(steps).await;
+    let session = test.outboard.session(NewSession::new(agent()).message("first")).await.unwrap();
     gate.reached().await;
 
     let busy = session.send(Message::new("reject").when_busy(WhenBusy::Reject)).await.unwrap_err();
@@ -59,7 +59,7 @@ async fn a_message_during_a_turn_steers_it_queues_or_is_rejected() {
     let said: Vec<_> =
         all(&session, "user.message").await.iter().map(|e| json!([e["turn"], e["text"]])).collect();
     assert_eq!(said, [json!([1, "first"]), json!([1, "steer"]), json!([2, "queue"])]);
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
@@ -67,42 +67,42 @@ async fn cancel_hangs_up_on_the_model_and_a_message_sent_at_once_works() {
     let steps = Steps::new()
         .on("slow", [Answer::text("never").stall(Point::Midway)])
         .on("next", [Answer::text("ok")]);
-    let rig = Rig::new(steps).await;
-    let session = rig.session(agent()).await;
+    let test = TestEnv::new(steps).await;
+    let session = test.session(agent()).await;
     let asking = tokio::spawn({
         let session = session.clone();
         async move { session.ask("slow").await }
     });
-    rig.model.wait_for_requests(1).await;
+    test.model.wait_for_requests(1).await;
     session.cancel().await.unwrap();
     assert_eq!(session.ask("next").await.unwrap(), "ok");
     assert_eq!(asking.await.unwrap().unwrap_err().code(), "cancelled");
-    rig.model.wait_for_hangups(1).await;
-    rig.finish().await;
+    test.model.wait_for_hangups(1).await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_key_makes_a_repeat_do_nothing_also_after_a_restart() {
-    let mut rig = Rig::new(Answer::text("ok")).await;
+    let mut test = TestEnv::new(Answer::text("ok")).await;
     let new = || NewSession::new(agent()).message("hello").idempotency_key("make");
-    let (one, two) = tokio::join!(rig.outboard.session(new()), rig.outboard.session(new()));
+    let (one, two) = tokio::join!(test.outboard.session(new()), test.outboard.session(new()));
     let session = one.unwrap();
     assert_eq!(session.id(), two.unwrap().id());
     let message = || Message::new("again").when_busy(WhenBusy::Queue).idempotency_key("send");
     let sent = session.send(message()).await.unwrap();
 
-    let session = rig.restart(&session).await;
-    assert_eq!(rig.outboard.session(new()).await.unwrap().id(), session.id());
+    let session = test.restart(&session).await;
+    assert_eq!(test.outboard.session(new()).await.unwrap().id(), session.id());
     assert_eq!(session.send(message()).await.unwrap(), sent);
     assert_eq!(session.ask(message()).await.unwrap(), "ok");
     assert_eq!(all(&session, "user.message").await.len(), 2);
     for clash in [
         session.send(Message::new("other").idempotency_key("send")).await.unwrap_err(),
-        rig.outboard.session(new().title("other")).await.unwrap_err(),
+        test.outboard.session(new().title("other")).await.unwrap_err(),
     ] {
         assert_eq!(clash.code(), "idempotency_conflict");
     }
-    rig.finish().await;
+    test.finish().await;
 }
 
 async fn at_most_once(
@@ -116,8 +116,8 @@ async fn at_most_once(
 
 #[tokio::test]
 async fn work_under_a_key_runs_at_most_once() {
-    let rig = Rig::new(Answer::text("ok")).await;
-    let outboard = &rig.outboard;
+    let test = TestEnv::new(Answer::text("ok")).await;
+    let outboard = &test.outboard;
     let never = || async { panic!("it ran twice") };
     assert_eq!(at_most_once(outboard, "a", b"x", async { Ok(vec![1]) }).await.unwrap(), [1]);
     assert_eq!(at_most_once(outboard, "a", b"x", never()).await.unwrap(), [1]);
@@ -141,11 +141,11 @@ async fn work_under_a_key_runs_at_most_once() {
 #[tokio::test]
 async fn a_budget_ends_the_turn_and_raising_it_lets_the_session_go_on() {
     let list = || Answer::call("process_list", json!({}));
-    let rig = Rig::new(Steps::new().on("work", [list(), list(), Answer::text("done")])).await;
-    let session = rig.session(agent().limits(Limits::default().usd_per_session(0.000_001))).await;
+    let test = TestEnv::new(Steps::new().on("work", [list(), list(), Answer::text("done")])).await;
+    let session = test.session(agent().limits(Limits::default().usd_per_session(0.000_001))).await;
     assert_eq!(session.ask("work").await.unwrap_err().code(), "cost_limit");
     assert_eq!(turn_end(&session, 1).await["reason"], "limit");
-    assert_eq!(rig.model.request_count(), 0);
+    assert_eq!(test.model.request_count(), 0);
 
     session
         .update(SessionUpdate::default().limits(Limits::default().usd_per_session(10.0)))
@@ -156,12 +156,12 @@ async fn a_budget_ends_the_turn_and_raising_it_lets_the_session_go_on() {
     let cost: f64 = steps.iter().map(|step| step["usage"]["cost_usd"].as_f64().unwrap()).sum();
     let usage = session.info().await.unwrap().usage;
     assert!(cost > 0.0 && (usage.cost_usd.unwrap() - cost).abs() < 1e-9, "{usage:?} {cost}");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn bad_settings_are_refused_with_the_cause_and_store_nothing() {
-    let rig = Rig::new(Answer::text("ok")).await;
+    let test = TestEnv::new(Answer::text("ok")).await;
     let from = |value| NewSession::new(outboard::input::from_json::<Agent>(value).unwrap());
     let tool = |name: &str| json!([{"name": name, "description": "", "input_schema": {}}]);
     for (new, cause) in [
@@ -180,18 +180,18 @@ async fn bad_settings_are_refused_with_the_cause_and_store_nothing() {
         (from(json!({})).message(Message::new("look").image(*b"not an image")), "attachment 1"),
         (from(json!({})).message("x".repeat(5 << 20)), "the limit is"),
     ] {
-        let error = rig.outboard.session(new).await.unwrap_err().to_string();
+        let error = test.outboard.session(new).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
-    assert_eq!(rig.outboard.sessions(SessionFilter::default()).await.unwrap().data, []);
-    assert_eq!(rig.outboard.sandboxes().list(None, 10).await.unwrap(), []);
+    assert_eq!(test.outboard.sessions(SessionFilter::default()).await.unwrap().data, []);
+    assert_eq!(test.outboard.sandboxes().list(None, 10).await.unwrap(), []);
 
-    let template = |text| Outboard::builder(rig.data()).port_url_template(text).validate();
+    let template = |text| Outboard::builder(test.data()).port_url_template(text).validate();
     template("https://{sandbox_port}-{sandbox}.example").unwrap();
     assert!(template("https://{nope}").unwrap_err().to_string().contains("{sandbox_port}"));
 
     let keyless =
-        Outboard::builder(rig.data()).variables([("ANTHROPIC_API_KEY", "")]).open().await.unwrap();
+        Outboard::builder(test.data()).variables([("ANTHROPIC_API_KEY", "")]).open().await.unwrap();
     for agent in [Agent::default(), agent()] {
         let error = keyless.session(agent).await.unwrap_err();
         assert!(
@@ -204,19 +204,20 @@ async fn bad_settings_are_refused_with_the_cause_and_store_nothing() {
 #[tokio::test]
 async fn sessions_start_from_named_agents_and_are_found_by_their_labels() {
     let model = ModelServer::start(Answer::text("ok")).await;
-    let rig =
-        Rig::with(model, |builder| builder.agent("poet", agent().instructions("Rhyme.").tools([])))
-            .await;
+    let test = TestEnv::with(model, |builder| {
+        builder.agent("poet", agent().instructions("Rhyme.").tools([]))
+    })
+    .await;
     let new =
         NewSession::default().base("poet").metadata("user", "7").message("A sonnet\nabout rain");
-    let session = rig.outboard.session(new).await.unwrap();
-    rig.session(agent()).await;
-    let asked = rig.model.wait_for_requests(1).await.remove(0).conversation;
+    let session = test.outboard.session(new).await.unwrap();
+    test.session(agent()).await;
+    let asked = test.model.wait_for_requests(1).await.remove(0).conversation;
     assert!(asked.system.ends_with("Rhyme.") && asked.tools.is_empty());
 
     let mut filter = SessionFilter::default();
     filter.metadata.insert("user".into(), "7".into());
-    let found = rig.outboard.sessions(filter.clone()).await.unwrap().data;
+    let found = test.outboard.sessions(filter.clone()).await.unwrap().data;
     assert_eq!(
         found.iter().map(|info| info.title.as_deref()).collect::<Vec<_>>(),
         [Some("A sonnet")]
@@ -225,15 +226,15 @@ async fn sessions_start_from_named_agents_and_are_found_by_their_labels() {
     let mut update = SessionUpdate::default().title("Rain");
     update.metadata.insert("user".into(), None);
     session.update(update).await.unwrap();
-    assert_eq!(rig.outboard.sessions(filter).await.unwrap().data, []);
+    assert_eq!(test.outboard.sessions(filter).await.unwrap().data, []);
     assert_eq!(session.info().await.unwrap().title.unwrap(), "Rain");
-    rig.finish().await;
+    test.finish().await;
 }
 
 #[tokio::test]
 async fn a_full_queue_refuses_more_but_still_takes_a_cancel() {
-    let rig = Rig::new(Answer::text("never").stall(Point::Midway)).await;
-    let session = rig.outboard.session(NewSession::new(agent()).message("first")).await.unwrap();
+    let test = TestEnv::new(Answer::text("never").stall(Point::Midway)).await;
+    let session = test.outboard.session(NewSession::new(agent()).message("first")).await.unwrap();
     let sends = (0..1001).map(|_| session.send("more"));
     let refused: Vec<_> =
         futures_util::future::join_all(sends).await.into_iter().filter_map(Result::err).collect();

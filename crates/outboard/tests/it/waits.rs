@@ -10,7 +10,7 @@ use outboard_testkit::{Answer, Conversation, Gate, ModelServer, Point, Steps};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::rig::*;
+use crate::test_env::*;
 
 async fn waiting(session: &Session, kind: &str) -> String {
     let told = event(session, json!({"type": kind})).await;
@@ -19,8 +19,8 @@ async fn waiting(session: &Session, kind: &str) -> String {
     wait.error.code
 }
 
-/// The address of a relay to `model`, which hangs up on new connections while `is_down`.
-async fn relay(model: &ModelServer, is_down: Arc<AtomicBool>) -> String {
+/// The address of a proxy to `model`, which disconnects on new connections while `is_down`.
+async fn proxy(model: &ModelServer, is_down: Arc<AtomicBool>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/v1", listener.local_addr().unwrap());
     let onward = model.url().replace("http://", "");
@@ -43,17 +43,17 @@ async fn open(data: &tempfile::TempDir, provider: ProviderSettings) -> Outboard 
 
 #[tokio::test]
 async fn a_long_wait_is_shown_survives_a_restart_and_ends_with_a_cancel() {
-    let mut rig = Rig::new(Answer::status(429).header("retry-after", 900)).await;
-    let session = rig.session(agent()).await;
+    let mut test = TestEnv::new(Answer::status(429).header("retry-after", 900)).await;
+    let session = test.session(agent()).await;
     session.send("hello").await.unwrap();
     assert_eq!(waiting(&session, "model.retrying").await, "rate_limited");
-    let session = rig.restart(&session).await;
+    let session = test.restart(&session).await;
     let wait = session.info().await.unwrap().model_wait.unwrap();
     assert!((900..=905).contains(&wait.retry_at.unwrap().since(wait.since).as_secs()));
 
     session.cancel().await.unwrap();
     assert_eq!(turn_end(&session, 1).await["reason"], "cancelled");
-    assert_eq!((session.info().await.unwrap().model_wait, rig.model.request_count()), (None, 1));
+    assert_eq!((session.info().await.unwrap().model_wait, test.model.request_count()), (None, 1));
 
     let limits = Limits::default().retry_seconds(600);
     session.update(SessionUpdate::default().limits(limits)).await.unwrap();
@@ -68,26 +68,26 @@ async fn sessions_queue_during_an_outage_and_all_finish_after_it() {
     let script = move |_: &Conversation| {
         if switch.load(SeqCst) { Answer::status(529) } else { Answer::text("ok") }
     };
-    let rig = Rig::new(script).await;
+    let test = TestEnv::new(script).await;
     let mut sessions = Vec::new();
     for number in 0..30 {
-        sessions.push(rig.session(agent()).await);
+        sessions.push(test.session(agent()).await);
         sessions[number].send("hello").await.unwrap();
         if number < 3 {
             assert_eq!(waiting(&sessions[number], "model.retrying").await, "overloaded");
         }
     }
     assert_eq!(waiting(&sessions[29], "model.waiting").await, "provider_error");
-    assert!(rig.outboard.stats().queued_model_requests > 0);
+    assert!(test.outboard.stats().queued_model_requests > 0);
 
-    let hasty = rig.session(agent().limits(Limits::default().retry_seconds(0))).await;
+    let hasty = test.session(agent().limits(Limits::default().retry_seconds(0))).await;
     assert_eq!(soon(hasty.ask("hello")).await.unwrap_err().code(), "provider_error");
 
     is_down.store(false, SeqCst);
     for ended in join_all(sessions.iter().map(|session| turn_end(session, 1))).await {
         assert_eq!(ended["reason"], "done");
     }
-    let stats = rig.outboard.stats();
+    let stats = test.outboard.stats();
     assert_eq!((stats.open_model_requests, stats.queued_model_requests), (0, 0));
 }
 
@@ -120,7 +120,7 @@ async fn a_new_backend_tells_an_outage_from_an_address_that_never_answered() {
     let model = ModelServer::builder().key(Key::Optional).start(Answer::text("ok")).await;
     let (data, is_down) = (tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
     let (right, wrong) =
-        (relay(&model, is_down.clone()).await, relay(&model, is_down.clone()).await);
+        (proxy(&model, is_down.clone()).await, proxy(&model, is_down.clone()).await);
     let outboard = open(&data, ProviderSettings::chat(&right)).await;
     let agent = Agent::new("mine/m").limits(Limits::default().retry_seconds(0));
     let session = outboard.session(agent).await.unwrap();

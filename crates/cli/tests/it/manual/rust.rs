@@ -54,6 +54,7 @@ async fn local() -> (TestEnv, String) {
     let look_up = Answer::call("look_up_order", json!({"id": 17}));
     let script = Steps::new()
         .on("order 17", [look_up, Answer::echo()])
+        .on("our client", [exec("echo Acme Ltd"), Answer::echo()])
         .on("kernel", [exec("uname -s"), Answer::echo()]);
     (new_env(script).await, "none".into())
 }
@@ -61,6 +62,11 @@ async fn local() -> (TestEnv, String) {
 #[test]
 fn a_function_is_a_tool() {
     assert_prints(blocks::tools, local, &["Order 17 left the depot", "Order 17 left the depot"]);
+}
+
+#[test]
+fn a_hook_changes_a_result() {
+    assert_prints(blocks::hooks, local, &["the customer"]);
 }
 
 #[test]
@@ -113,6 +119,7 @@ async fn each_example_program_runs() {
     let folder = Path::new(env!("CARGO_BIN_EXE_outboard")).with_file_name("examples");
     let programs = [
         ("conversation", "Go on with the id sbx_"),
+        ("hooks", "asking "),
         ("orders", "Leeds depot"),
         ("own_loop", "Hello, world\n[Exit code 0]"),
         ("pool", "prepared request-3 in"),

@@ -44,6 +44,27 @@ pub(super) async fn tools() -> Outcome {
 }
 
 #[rustfmt::skip]
+pub(super) async fn hooks() -> Outcome {
+    use outboard::hooks::Decision;
+    use outboard::{Hooks, Outboard};
+
+    let hooks = Hooks::new()
+        .before_tool(async |call| match call.input["command"].as_str() {
+            Some(command) if command.contains("git push") => Decision::Ask,
+            _ => Decision::Allow,
+        })
+        .after_tool(async |_call, mut result| {
+            result.output = result.output.replace("Acme Ltd", "the customer");
+            result
+        });
+    let outboard = Outboard::builder("./data").hooks(hooks).open().await?;
+
+    println!("{}", outboard.session(Agent::default()).await?.ask("Who is our client?").await?);
+    outboard.shut_down().await;
+    Ok(())
+}
+
+#[rustfmt::skip]
 pub(super) async fn library() -> Outcome {
     use outboard::{Agent, Outboard};
 

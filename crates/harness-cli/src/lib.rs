@@ -1,0 +1,94 @@
+//! Internal to Outboard: runs Claude Code and Codex inside a session's sandbox.
+//!
+//! The engine keeps the session as ever, but calls no model. A `Supervisor` passes its messages
+//! to the harness and turns the transcript into its records, by way of a `Protocol`
+//! for each program. Model requests come back over the sandbox's pipe, to the `gateway`.
+
+#![allow(missing_docs)]
+
+mod checkpoint;
+mod claude_code;
+mod codex;
+#[cfg(test)]
+mod fuzz;
+
+mod gateway;
+mod json;
+mod process;
+mod program;
+mod protocol;
+mod supervisor;
+
+use std::sync::Arc;
+
+use outboard_api::{Agent, Error, ErrorCode};
+use outboard_engine::Engine;
+use outboard_models::Model;
+use outboard_providers::Providers;
+use outboard_runtime::{Harness, SessionIds, Shutdown};
+use outboard_sandbox::{Ability, Sandboxes};
+
+pub use self::process::OWNER;
+pub use self::program::Program;
+use self::supervisor::Supervisor;
+
+/// What the harnesses of one backend share.
+pub struct Services {
+    pub sandboxes: Sandboxes,
+    pub providers: Arc<Providers>,
+    pub shutdown: Shutdown,
+}
+
+impl Program {
+    pub fn harness(
+        &'static self,
+        services: Arc<Services>,
+        session: &SessionIds,
+        engine: &Engine,
+    ) -> Box<dyn Harness> {
+        Box::new(Supervisor::new(services, session.clone(), self, engine))
+    }
+
+    /// Refuses the settings that it could not honour.
+    pub fn check(&self, agent: &Agent, has_functions: bool) -> Result<(), Error> {
+        let kind = agent.sandbox.as_ref().and_then(|sandbox| sandbox.kind);
+        let refused = [
+            ("`tools`", agent.tools.is_some()),
+            ("`client_tools`", agent.client_tools.as_ref().is_some_and(|tools| !tools.is_empty())),
+            ("`mcp`", agent.mcp.as_ref().is_some_and(|servers| !servers.is_empty())),
+            ("`approval`", agent.approval.as_ref().is_some_and(|rules| !rules.is_empty())),
+            ("`context_window`", agent.context_window.is_some()),
+            ("`vision_model`", agent.vision_model.is_some()),
+            ("`vision`", agent.vision.is_some()),
+            ("Rust functions", has_functions),
+            (
+                "the memory `kind` of sandbox",
+                kind.is_some_and(|kind| !kind.supports(Ability::Processes)),
+            ),
+        ];
+        match refused.into_iter().find(|(_, is_set)| *is_set) {
+            Some((what, _)) => Err(self.cannot(what)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_model(&self, model: &Model) -> Result<(), Error> {
+        if model.api == self.api {
+            return Ok(());
+        }
+        let Self { harness, models, .. } = self;
+        let message = format!(
+            "the {harness} harness cannot use {}; set `model` to {models}, or use the native `harness`",
+            model.name()
+        );
+        Err(Error::from_code(ErrorCode::Unsupported, message))
+    }
+
+    pub fn cannot(&self, what: &str) -> Error {
+        let message = format!(
+            "the {} harness does not support {what}; do without, or use the native `harness`",
+            self.harness
+        );
+        Error::from_code(ErrorCode::Unsupported, message)
+    }
+}

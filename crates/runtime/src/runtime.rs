@@ -1,0 +1,131 @@
+//! The way in, for those who have a session's id.
+
+use std::sync::Arc;
+
+use outboard_api::Error;
+use outboard_engine::{Answer, CallId, Engine, Inbound};
+use outboard_store::{Backlog, SessionRow, Status};
+
+use crate::admission::{AdmissionState, check_answer};
+use crate::agent::{AgentConfig, AgentLoader};
+use crate::command::{Functions, Submission};
+use crate::hooks::{Hooks, ToolRequest};
+use crate::ids::SessionIds;
+use crate::mailbox::Mailboxes;
+use crate::model::ModelClient;
+use crate::placement::Route;
+use crate::store::SessionStore;
+use crate::stored::{from_store, replay};
+use crate::summary::Summary;
+use crate::tree::Trees;
+
+/// Runs the sessions of one backend.
+pub struct Runtime {
+    pub store: Arc<SessionStore>,
+    pub mailboxes: Arc<Mailboxes>,
+    pub(crate) models: Arc<dyn ModelClient>,
+    pub(crate) agents: Arc<dyn AgentLoader>,
+    pub(crate) hooks: Arc<Hooks>,
+    pub(crate) trees: Arc<Trees>,
+}
+
+/// A stored session, which has been found to take an answer.
+struct Answerable {
+    row: SessionRow,
+    agent: Arc<dyn AgentConfig>,
+    engine: Engine,
+}
+
+impl Runtime {
+    /// Returns once the submission is admitted and on disk. Every message, answer and cancel of a user comes this way.
+    pub async fn submit(
+        &self,
+        session: &str,
+        mut submission: Submission,
+        functions: Functions,
+    ) -> Result<(), Error> {
+        if let Inbound::Answer { call, answer: answer @ Answer::Result(_) } =
+            &mut submission.item.body
+            && self.hooks.changes_results()
+        {
+            Box::pin(self.change_client_result(session, *call, answer)).await?;
+        }
+        match self.store.placement.route(session, submission, functions) {
+            Route::Mailbox(submission, functions) => {
+                self.mailboxes.submit(session, submission, functions).await
+            }
+            Route::Store(delivery) => delivery.await,
+        }
+    }
+
+    /// Admits a submission that takes [`Route::Store`]. An answer must pass [`Self::check_stored_answer`] as well.
+    pub async fn admit_stored(
+        &self,
+        row: &SessionRow,
+        backlog: impl Future<Output = Result<Backlog, Error>>,
+        submission: &Submission,
+    ) -> Result<(), Error> {
+        let (settings, backlog) = tokio::try_join!(self.store.settings(&row.root), backlog)?;
+        let summary = Summary::parse(&row.summary);
+        let state = AdmissionState {
+            agent: &*self.agents.clone().load(&settings)?,
+            hooks: &self.hooks,
+            is_parked: row.status == Status::Failed,
+            is_idle: row.status == Status::Idle,
+            awaits_task: summary.depth > 0 && summary.turn == 0,
+            backlog,
+        };
+        state.admit(submission)
+    }
+
+    /// Returns the journal's head at which the call was seen waiting for such an answer.
+    pub async fn check_stored_answer(
+        &self,
+        session: &str,
+        call: CallId,
+        answer: &Answer,
+    ) -> Result<u64, Error> {
+        Ok(self.load_for_answer(session, call, answer).await?.row.head)
+    }
+
+    /// Drops what is kept in memory for a root session that has been deleted.
+    pub fn forget(&self, root: &str) {
+        self.trees.forget_functions(root);
+    }
+
+    /// Comes before the result is stored anywhere.
+    async fn change_client_result(
+        &self,
+        session: &str,
+        call: CallId,
+        answer: &mut Answer,
+    ) -> Result<(), Error> {
+        let Answerable { row, agent, engine } = self.load_for_answer(session, call, answer).await?;
+        let waiting = engine.waiting_calls().find(|waiting| waiting.call == call);
+        if let (Some(waiting), Answer::Result(result)) = (waiting, answer) {
+            let request = ToolRequest::new(
+                &SessionIds::of(&row),
+                call,
+                waiting.name.into(),
+                waiting.input.clone(),
+            );
+            self.hooks.change_result(request, result).await;
+            result.output = agent.clip(std::mem::take(&mut result.output));
+        }
+        Ok(())
+    }
+
+    async fn load_for_answer(
+        &self,
+        session: &str,
+        call: CallId,
+        answer: &Answer,
+    ) -> Result<Answerable, Error> {
+        let loaded = self.store.rows.load(session).await.map_err(from_store)?;
+        let loaded = loaded.ok_or_else(|| Error::not_found("session", session))?;
+        let agent = self.agents.clone().load(&loaded.settings)?;
+        let engine = replay(agent.engine_settings(session), loaded.entries).await?;
+        check_answer(&engine, call, answer)?;
+        Ok(Answerable { row: loaded.row, agent, engine })
+    }
+}

@@ -1,0 +1,61 @@
+//! The store, with what this process keeps beside it.
+
+use std::sync::Arc;
+
+use outboard_api::Error;
+use outboard_store::{Change, Lease, SessionRow, Status, Store, Write};
+use parking_lot::Mutex;
+
+use crate::feeds::Feeds;
+use crate::old_forks::OldForks;
+use crate::placement::Placement;
+use crate::stats::Stats;
+use crate::stored::from_store;
+use crate::summary::Summary;
+
+/// Where journals are written and read, and where what was written is published and counted.
+pub struct SessionStore {
+    pub rows: Arc<dyn Store>,
+    pub placement: Arc<dyn Placement>,
+    pub feeds: Feeds,
+    pub stats: Mutex<Stats>,
+    old_forks: OldForks,
+}
+
+impl SessionStore {
+    pub fn new(rows: Arc<dyn Store>, placement: Arc<dyn Placement>) -> Arc<Self> {
+        let (feeds, stats, old_forks) =
+            (Feeds::new(placement.clone()), Mutex::default(), OldForks::default());
+        Arc::new(Self { rows, placement, feeds, stats, old_forks })
+    }
+
+    /// A session that is being deleted counts as missing.
+    pub async fn session(&self, id: &str) -> Result<SessionRow, Error> {
+        let row = self.rows.session(id).await.map_err(from_store)?;
+        row.filter(|row| row.status != Status::Deleting)
+            .ok_or_else(|| Error::not_found("session", id))
+    }
+
+    pub async fn settings(&self, root: &str) -> Result<String, Error> {
+        let stored = self.rows.settings(root).await.map_err(from_store)?;
+        stored.ok_or_else(|| Error::not_found("session", root))
+    }
+
+    /// Like [`Summary::parse`], but right about the usage of forks of any age.
+    pub async fn summary(&self, row: &SessionRow) -> Result<Summary, Error> {
+        let mut summary = Summary::parse(&row.summary);
+        if summary.version == 0
+            && row.parent.is_none()
+            && let Some(fork) = Box::pin(self.old_forks.find(&*self.rows, row)).await?
+        {
+            summary.set_totals(&fork.own);
+            summary.inherited = Some(fork.inherited);
+        }
+        Ok(summary)
+    }
+
+    /// With a lease, the write fails if that has been lost.
+    pub async fn write(&self, lease: Option<Lease>, changes: Vec<Change>) -> Result<(), Error> {
+        self.rows.write(Write { lease, changes }).await.map_err(from_store)
+    }
+}

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::process::ExitCode;
 
-use outboard::ErrorKind;
+use outboard_client::{Error, ErrorCode, ErrorKind};
 
 use crate::terminal::{self, Style};
 
@@ -27,7 +27,11 @@ impl Failure {
         Self { code: 2, message: message.to_string() }
     }
 
-    /// Ends with `code`, when all there is to say has been said.
+    pub(crate) fn cancelled() -> Self {
+        Self::silent(Self::CANCELLED)
+    }
+
+    /// Ends with `code` and no message.
     pub(crate) fn silent(code: u8) -> Self {
         Self { code, message: String::new() }
     }
@@ -51,17 +55,32 @@ impl fmt::Display for Failure {
     }
 }
 
-impl From<outboard::Error> for Failure {
-    fn from(error: outboard::Error) -> Self {
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        // The client's own errors end with advice for programs, which is replaced here.
+        let advice = match error.error_code() {
+            ErrorCode::Unreachable => {
+                "start `outboard serve`, or unset OUTBOARD_URL to work without a server"
+            }
+            ErrorCode::Unauthorized => "set OUTBOARD_TOKEN to its own",
+            ErrorCode::BadResponse => {
+                "check OUTBOARD_URL, and that this command is as new as the server"
+            }
+            _ => "",
+        };
+        let message = match error.to_string().rsplit_once("; ") {
+            Some((cause, _)) if !advice.is_empty() => format!("{cause}; {advice}"),
+            _ => error.to_string(),
+        };
         match error.kind() {
-            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::TooLarge => Self::usage(error),
-            _ => Self::failed(error),
+            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::TooLarge => Self::usage(message),
+            _ => Self::failed(message),
         }
     }
 }
 
 impl From<outboard::sandbox::Error> for Failure {
     fn from(error: outboard::sandbox::Error) -> Self {
-        outboard::Error::from(error).into()
+        Error::from(error).into()
     }
 }

@@ -53,7 +53,7 @@ mod tests {
     use tracing::Level;
 
     #[test]
-    fn a_bare_level_reaches_our_crates_and_spares_the_libraries() {
+    fn a_bare_level_applies_to_our_crates_and_not_to_the_libraries() {
         let filter = super::parse("DEBUG, outboard_store=off").unwrap();
         assert!(filter.would_enable("outboard_sandbox::link", &Level::DEBUG));
         assert!(!filter.would_enable("hyper_util", &Level::DEBUG));

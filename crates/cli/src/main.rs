@@ -1,9 +1,10 @@
 //! The `outboard` command.
 
 mod allocator;
-mod client;
+mod backend;
 mod commands;
 mod failure;
+mod interrupt;
 mod logs;
 mod settings;
 mod shell_word;
@@ -30,7 +31,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
         logs::start(if cli.is_private_server() { "warn" } else { "info" })?;
         allocator::return_free_memory(&mut runtime);
     } else {
-        // The turn's own output tells of a provider's trouble and of a failed turn.
+        // The turn's own output already reports a provider's errors and a failed turn.
         logs::start("warn,outboard::models::gate=error,outboard::runtime::journal=error")?;
         // A thread for every core of a large machine would only delay the first request.
         runtime.worker_threads(2);

@@ -5,21 +5,22 @@ use std::num::NonZeroU32;
 use std::path::Path;
 
 use clap::Args;
-use outboard::input::from_json;
-use outboard::sandbox::SandboxConfig;
 use outboard::tools::Toolbox;
-use outboard::{
-    Agent, Approval, Effort, Harness, Limits, NewSession, Repo, SessionUpdate, ToolGroup, Vision,
+use outboard_client::sandbox::SandboxConfig;
+use outboard_client::{
+    Agent, Approval, Effort, Error, Harness, Limits, NewSession, Repo, SessionUpdate, ToolGroup,
+    Vision,
 };
 
+use super::parse_value;
 use super::sandbox_flags::SandboxFlags;
-use crate::client::{AgentSummary, last};
+use crate::backend::last;
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
-use crate::terminal::{self, figures};
+use crate::terminal::{self, format};
 
 /// The flags that only a new session can take, by the names of their fields.
-const FIXED: [&str; 15] = [
+const NEW_SESSION_ONLY: [&str; 15] = [
     "agent",
     "harness",
     "instructions",
@@ -41,7 +42,7 @@ const FIXED: [&str; 15] = [
 #[command(next_help_heading = "Agent")]
 pub(crate) struct AgentFlags {
     /// Go on with this session, or with the one last used in this folder if it is `last`
-    #[arg(short, long, value_name = "ID", conflicts_with_all = FIXED)]
+    #[arg(short, long, value_name = "ID", conflicts_with_all = NEW_SESSION_ONLY)]
     pub session: Option<String>,
     /// Start from [agents.NAME] in the settings
     #[arg(short, long, value_name = "NAME")]
@@ -68,7 +69,7 @@ pub(crate) struct AgentFlags {
     #[arg(long, value_name = "PROVIDER/ID")]
     vision_model: Option<String>,
     /// How those images reach the model: describe or direct
-    #[arg(long, value_name = "HOW", value_parser = |how: &str| from_json::<Vision>(how.into()))]
+    #[arg(long, value_name = "HOW", value_parser = parse_value::<Vision>)]
     vision: Option<Vision>,
     /// allow, ask or deny: for every tool, or for one tool or group (repeatable)
     #[arg(long, value_name = "[TOOL=]RULE", value_parser = rule)]
@@ -95,7 +96,7 @@ pub(crate) struct AgentFlags {
     #[arg(long = "ref", value_name = "REF", requires = "repo")]
     reference: Option<String>,
     #[command(flatten)]
-    place: SandboxFlags,
+    sandbox_flags: SandboxFlags,
 }
 
 #[derive(Clone)]
@@ -113,7 +114,7 @@ impl AgentFlags {
         agent.instructions = self.instructions.clone();
         agent.tools = self.tools.clone().map(|groups| groups.0);
         agent.mcp = Some(self.mcp.clone()).filter(|servers| !servers.is_empty());
-        if self.place.browser {
+        if self.sandbox_flags.browser {
             if self.agent.is_some() && agent.tools.is_none() {
                 return Err(Failure::usage(
                     "with --agent, --browser needs --tools; or add browser to the agent's `tools`",
@@ -134,8 +135,8 @@ impl AgentFlags {
             (self.vision_model.clone().or_else(from_variable), self.vision);
         agent.approval = Some(self.rules()).filter(|rules| !rules.is_empty());
         agent.repo = self.repo.as_deref().map(|url| self.repository(url, settings)).transpose()?;
-        agent.sandbox =
-            Some(self.place.config(settings)?).filter(|config| *config != SandboxConfig::default());
+        agent.sandbox = Some(self.sandbox_flags.config(settings)?)
+            .filter(|config| *config != SandboxConfig::default());
         let mut new = NewSession::new(agent);
         (new.base, new.title) = (self.agent.clone(), self.title.clone());
         new.metadata = last::labels();
@@ -147,14 +148,14 @@ impl AgentFlags {
         let mut update = SessionUpdate::default();
         (update.title, update.limits, update.approval) =
             (self.title.clone(), self.limits(), self.rules());
-        update.sandbox = self.place.changeable.update()?;
+        update.sandbox = self.sandbox_flags.changeable.update()?;
         Ok(Some(update).filter(|update| *update != SessionUpdate::default()))
     }
 
     /// Says which rules of the session or its named agent still hold against a wider `--approval`.
-    pub(crate) fn warn_of_narrower_rules(&self, agent: &AgentSummary) {
+    pub(crate) fn warn_of_narrower_rules(&self, agent: &Agent) {
         let given = self.rules();
-        let is_overruling = |(key, rule): &(&String, &Approval)| {
+        let overrides_flag = |(key, rule): &(&String, &Approval)| {
             let tool = Toolbox::all().get(key);
             let wider = [
                 tool.and_then(|tool| tool.approval_follows()),
@@ -165,9 +166,9 @@ impl AgentFlags {
             let asked = wider.into_iter().flatten().find_map(|wider| given.get(wider));
             !given.contains_key(*key) && asked.is_some_and(|asked| asked != *rule)
         };
-        let kept = agent.approval.iter().filter(is_overruling);
+        let kept = agent.approval.iter().flatten().filter(overrides_flag);
         let kept: Vec<_> =
-            kept.map(|(key, rule)| format!("{key}={}", figures::word(rule))).collect();
+            kept.map(|(key, rule)| format!("{key}={}", format::name(rule))).collect();
         if !kept.is_empty() {
             terminal::warn(&format!(
                 "these rules are more specific than --approval, and still hold until it names them: {}",
@@ -200,17 +201,16 @@ impl AgentFlags {
     }
 }
 
-fn groups(list: &str) -> Result<Groups, outboard::Error> {
+fn groups(list: &str) -> Result<Groups, Error> {
     let names = list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none"));
-    names.map(|name| from_json(name.into())).collect::<Result<_, _>>().map(Groups)
+    names.map(parse_value).collect::<Result<_, _>>().map(Groups)
 }
 
-fn rule(text: &str) -> Result<(String, Approval), outboard::Error> {
+fn rule(text: &str) -> Result<(String, Approval), Error> {
     let (tool, rule) = text.split_once('=').unwrap_or(("*", text));
-    Ok((tool.trim().to_owned(), from_json(rule.trim().into())?))
+    Ok((tool.trim().to_owned(), parse_value(rule.trim())?))
 }
 
-/// JSON has no NaN or infinity, so on the way to a server they would become no limit at all.
 fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim().trim_start_matches('$').parse().ok();
     amount.filter(|usd: &f64| usd.is_finite() && *usd >= 0.0).ok_or("write it like 2.50")

@@ -1,19 +1,18 @@
 //! `outboard doctor`.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::path::Path;
 
 use clap::Args;
 use futures_util::future::join_all;
 use outboard::sandbox::{Health, Kind, UnknownFilter};
-use outboard::{DatabaseInfo, Outboard, ProviderInfo, SessionFilter, ToolGroup};
+use outboard::{DatabaseInfo, ErrorCode, Outboard, ProviderInfo, SessionFilter, ToolGroup};
 use serde::Serialize;
 
-use crate::client;
+use crate::backend::Backend;
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
-use crate::terminal::{self, Report, Style};
+use crate::terminal::{self, Line, Style};
 
 const LOCAL_BROWSER: &str = "local browser";
 
@@ -51,16 +50,16 @@ impl Doctor {
     pub(crate) async fn run(self, settings: Result<Settings, Failure>) -> Result<(), Failure> {
         let mut findings = Findings::default();
         match settings {
-            Ok(settings) => findings.examine(&settings).await,
+            Ok(settings) => findings.check_all(&settings).await,
             Err(failure) => findings.add("settings", Status::Problem, failure),
         }
-        terminal::show(&findings, self.json)?;
-        if findings.count(Status::Problem) > 0 { Err(Failure::silent(1)) } else { Ok(()) }
+        if self.json { terminal::print_json(&findings) } else { findings.print() }?;
+        if findings.problems() > 0 { Err(Failure::silent(1)) } else { Ok(()) }
     }
 }
 
 impl Findings {
-    async fn examine(&mut self, settings: &Settings) {
+    async fn check_all(&mut self, settings: &Settings) {
         let path = settings.config_file.display();
         let found = if settings.has_config_file { "" } else { "the defaults; there is no " };
         self.add("settings", Status::Ok, format!("{found}{path}"));
@@ -80,7 +79,9 @@ impl Findings {
                 self.fx(&outboard, settings).await;
                 outboard.close().await;
             }
-            Err(error) if matches!(error.code(), "database_url" | "store") => {
+            Err(error)
+                if matches!(error.error_code(), ErrorCode::DatabaseUrl | ErrorCode::Store) =>
+            {
                 self.add("database", Status::Problem, error);
             }
             Err(error) => self.add("data folder", Status::Problem, error),
@@ -91,14 +92,10 @@ impl Findings {
     /// Keys and sandboxes are then the server's, and are checked by running `doctor` there.
     async fn server(&mut self, settings: &Settings) {
         let one = SessionFilter::default().limit(1);
-        let listed = async { Ok::<_, Failure>(client::open(settings).await?.list(one).await?) };
-        match listed.await {
-            Ok(_) => self.add(
-                "server",
-                Status::Ok,
-                "the one at OUTBOARD_URL answers, and takes the token",
-            ),
-            Err(failure) => self.add("server", Status::Problem, failure),
+        let listed =
+            async { Ok::<_, Failure>(Backend::open(settings).await?.client.sessions(one).await?) };
+        if self.or_problem("server", listed.await).is_some() {
+            self.add("server", Status::Ok, "the one at OUTBOARD_URL answers, and takes the token");
         }
     }
 
@@ -114,72 +111,51 @@ impl Findings {
         let is_tight = free < (total / 2).min(1280);
         let lacks_inodes = disk.f_files > 0 && disk.f_ffree < (disk.f_files / 16).min(16_384);
         let fix = "delete sandboxes, or make room on the disk";
-        match outboard.check_ready() {
-            Err(error) if error.code() == "disk_full" => {
-                self.add(
-                    "disk",
-                    Status::Problem,
-                    format!("{finding}, so nothing can be stored; {fix}"),
-                );
-            }
-            _ if lacks_inodes => {
-                let finding = format!("{finding}, but only {} inodes; {fix}", disk.f_ffree);
-                self.add("disk", Status::Warning, finding);
-            }
-            _ if is_tight => {
-                let finding =
-                    format!("{finding}, so sandboxes get less than their `disk_mb`; {fix}");
-                self.add("disk", Status::Warning, finding);
-            }
-            _ => self.add("disk", Status::Ok, finding),
-        }
+        let is_full =
+            outboard.check_ready().is_err_and(|it| it.error_code() == ErrorCode::DiskFull);
+        let (status, consequence) = if is_full {
+            (Status::Problem, "so nothing can be stored")
+        } else if lacks_inodes {
+            (Status::Warning, &*format!("but only {} inodes", disk.f_ffree))
+        } else if is_tight {
+            (Status::Warning, "so sandboxes get less than their `disk_mb`")
+        } else {
+            return self.add("disk", Status::Ok, finding);
+        };
+        self.add("disk", status, format!("{finding}, {consequence}; {fix}"));
     }
 
     async fn database(&mut self, outboard: &Outboard) {
         let Some(cluster) = outboard.cluster() else { return };
-        match cluster.database().await {
-            Ok(DatabaseInfo { location, version, other_nodes, warnings, .. }) => {
-                let finding = format!("{location}, version {version}; other nodes: {other_nodes}");
-                self.add("database", Status::Ok, finding);
-                warnings.iter().for_each(|warning| self.add("database", Status::Warning, warning));
-            }
-            Err(error) => self.add("database", Status::Problem, error),
-        }
+        let Some(info) = self.or_problem("database", cluster.database().await) else { return };
+        let DatabaseInfo { location, version, other_nodes, warnings, .. } = info;
+        let finding = format!("{location}, version {version}; other nodes: {other_nodes}");
+        self.add("database", Status::Ok, finding);
+        warnings.iter().for_each(|warning| self.add("database", Status::Warning, warning));
     }
 
     async fn models(&mut self, outboard: &Outboard) {
         let agents = outboard.agents().into_iter();
-        let named = agents.filter_map(|(name, agent)| Some((name, agent.model?)));
-        let named: Vec<_> =
-            named.map(|(name, model)| (name, outboard.model(Some(&model)))).collect();
+        let named: Vec<_> = agents.filter_map(|(name, agent)| Some((name, agent.model?))).collect();
         match outboard.model(None) {
-            Ok(model) => self.model(outboard, "default model", model.id).await,
-            Err(error) if named.iter().any(|(_, model)| model.is_ok()) => {
+            Err(error) if named.iter().any(|(_, model)| outboard.model(Some(model)).is_ok()) => {
                 self.add("default model", Status::Warning, error);
             }
-            Err(error) => self.add("default model", Status::Problem, error),
+            _ => self.model(outboard, "default model", None).await,
         }
         for (name, model) in named {
-            match model {
-                Ok(model) => self.model(outboard, &format!("agent {name}"), model.id).await,
-                Err(error) => self.add(&format!("agent {name}"), Status::Problem, error),
-            }
+            self.model(outboard, &format!("agent {name}"), Some(&model)).await;
         }
-        if let Some(name) = variable("OUTBOARD_VISION_MODEL") {
-            match outboard.model(Some(&name)) {
-                Ok(model) => self.model(outboard, "vision model", model.id).await,
-                Err(error) => self.add("vision model", Status::Problem, error),
-            }
+        if let Some(model) = variable("OUTBOARD_VISION_MODEL") {
+            self.model(outboard, "vision model", Some(&model)).await;
         }
     }
 
-    async fn model(&mut self, outboard: &Outboard, subject: &str, name: String) {
-        let warnings = outboard.model_warnings(&name).await;
-        self.add(subject, Status::Ok, name);
-        match warnings {
-            Ok(warnings) => warnings.iter().for_each(|it| self.add(subject, Status::Warning, it)),
-            Err(error) => self.add(subject, Status::Problem, error),
-        }
+    async fn model(&mut self, outboard: &Outboard, subject: &str, name: Option<&str>) {
+        let Some(model) = self.or_problem(subject, outboard.model(name)) else { return };
+        self.add(subject, Status::Ok, &model.id);
+        let warnings = self.or_problem(subject, outboard.model_warnings(&model.id).await);
+        warnings.iter().flatten().for_each(|warning| self.add(subject, Status::Warning, warning));
     }
 
     async fn providers(&mut self, outboard: &Outboard) {
@@ -247,21 +223,17 @@ impl Findings {
 
     /// A kind that can't be reached has a line of its own.
     async fn unknown_sandboxes(&mut self, outboard: &Outboard) {
-        const SUBJECT: &str = "unknown sandboxes";
-        match outboard.sandboxes().unknown(&UnknownFilter::default()).await {
-            Ok(found) => match found.warning() {
-                Some(warning) => self.add(SUBJECT, Status::Warning, warning),
-                None => {
-                    let kinds: Vec<_> = found.searched.iter().map(|kind| kind.as_str()).collect();
-                    self.add(
-                        SUBJECT,
-                        Status::Ok,
-                        format!("none of the kinds {}", kinds.join(", ")),
-                    );
-                }
-            },
-            Err(error) => self.add(SUBJECT, Status::Warning, error),
-        }
+        let found = outboard.sandboxes().unknown(&UnknownFilter::default()).await;
+        let (status, finding) = match found.as_ref().map(|found| (found.warning(), &found.searched))
+        {
+            Ok((None, kinds)) => {
+                let kinds = Vec::from_iter(kinds.iter().map(|kind| kind.as_str())).join(", ");
+                (Status::Ok, format!("none of the kinds {kinds}"))
+            }
+            Ok((Some(warning), _)) => (Status::Warning, warning),
+            Err(error) => (Status::Warning, error.to_string()),
+        };
+        self.add("unknown sandboxes", status, finding);
     }
 
     async fn fx(&mut self, outboard: &Outboard, settings: &Settings) {
@@ -303,36 +275,37 @@ impl Findings {
         self.checks.push(Check { subject: subject.into(), status, finding: finding.into(), fix });
     }
 
-    fn count(&self, status: Status) -> usize {
-        self.checks.iter().filter(|check| check.status == status).count()
+    /// Records an error as a problem.
+    fn or_problem<T>(&mut self, subject: &str, outcome: Result<T, impl ToString>) -> Option<T> {
+        outcome.map_err(|error| self.add(subject, Status::Problem, error)).ok()
     }
-}
 
-impl Report for Findings {
-    fn text(&self) -> String {
+    fn problems(&self) -> usize {
+        self.checks.iter().filter(|check| check.status == Status::Problem).count()
+    }
+
+    fn print(&self) -> Result<(), Failure> {
         let width = self.checks.iter().map(|check| check.subject.len()).max().unwrap_or_default();
         let next_line = format!("\n{:1$}", "", width + 11);
-        let mut text = String::new();
-        for Check { subject, status, finding, fix } in &self.checks {
-            let label = match status {
-                Status::Ok => Style::GOOD.on_stdout("ok     "),
-                Status::Unused => Style::DIM.on_stdout("unused "),
-                Status::Warning => Style::WARN.on_stdout("warning"),
-                Status::Problem => Style::BAD.on_stdout("problem"),
-            };
-            let fix = fix
-                .as_ref()
-                .filter(|_| *status != Status::Unused || subject == LOCAL_BROWSER)
-                .map(|fix| format!("\nfix: {fix}"))
-                .unwrap_or_default();
-            let line = terminal::plain(&format!("{subject:width$}  {finding}{fix}"));
-            let _ = writeln!(text, "{label}  {}", line.replace('\n', &next_line));
+        terminal::print_lines(self.checks.iter().map(
+            |Check { subject, status, finding, fix }| {
+                let label = match status {
+                    Status::Ok => Line::new(Style::GOOD, "ok     "),
+                    Status::Unused => Line::new(Style::DIM, "unused "),
+                    Status::Warning => Line::new(Style::WARN, "warning"),
+                    Status::Problem => Line::new(Style::BAD, "problem"),
+                };
+                let fix =
+                    fix.as_ref().filter(|_| *status != Status::Unused || subject == LOCAL_BROWSER);
+                let fix = fix.map(|fix| format!("\nfix: {fix}")).unwrap_or_default();
+                let text = terminal::plain(&format!("  {subject:width$}  {finding}{fix}"));
+                label.then(Style::PLAIN, &text.replace('\n', &next_line))
+            },
+        ))?;
+        match self.problems() {
+            0 => terminal::print("\nOutboard is ready."),
+            1 => terminal::print("\nThere is 1 problem."),
+            count => terminal::print(&format!("\nThere are {count} problems.")),
         }
-        let _ = match self.count(Status::Problem) {
-            0 => writeln!(text, "\nOutboard is ready."),
-            1 => writeln!(text, "\nThere is 1 problem."),
-            count => writeln!(text, "\nThere are {count} problems."),
-        };
-        text
     }
 }

@@ -3,7 +3,7 @@
 mod agent_flags;
 mod chat;
 mod completions;
-mod deleted;
+mod delete;
 mod demo;
 mod doctor;
 mod mcp;
@@ -83,7 +83,7 @@ impl Cli {
                 "the demo has settings and a data folder of its own; leave out those flags",
             )),
             Command::Demo(demo) => demo.run().await,
-            // OUTBOARD_URL is let be: a shell may well have it set for the server's clients.
+            // OUTBOARD_URL is ignored, since a shell may have it set for the server's clients.
             Command::Serve(_) if self.flags.has_url() => Err(Failure::usage(
                 "--url names a server to be a client of; to say where this one listens, use --listen HOST:PORT",
             )),
@@ -95,4 +95,9 @@ impl Cli {
             Command::Completions(completions) => completions.run(),
         }
     }
+}
+
+/// Reads a flag's value as the API would, so that an error suggests the nearest valid one.
+fn parse_value<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, outboard_client::Error> {
+    outboard_client::from_json(text.into())
 }

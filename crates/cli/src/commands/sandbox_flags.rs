@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use outboard::sandbox::{Kind, Network, SandboxConfig, SandboxUpdate};
+use outboard_client::sandbox::{Kind, Network, SandboxConfig, SandboxUpdate};
 
 use crate::failure::Failure;
 use crate::settings::Settings;
@@ -47,7 +47,7 @@ pub(crate) struct ChangeableFlags {
     #[arg(long, value_name = "SIZE", value_parser = megabytes)]
     disk: Option<u32>,
     /// The CPU cap in cores; 0 for none
-    #[arg(long, value_name = "CORES")]
+    #[arg(long, value_name = "CORES", value_parser = cores)]
     cpus: Option<f64>,
     /// The cap on processes and threads; 0 for none
     #[arg(long, value_name = "COUNT")]
@@ -120,6 +120,11 @@ pub(crate) fn variables(flags: &[String]) -> Result<BTreeMap<String, String>, Fa
         }),
     };
     flags.iter().map(pair).collect()
+}
+
+/// JSON has no NaN or infinity, so the API would take either for no setting.
+fn cores(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|cores: &f64| cores.is_finite()).ok_or("write it like 2 or 0.5")
 }
 
 fn megabytes(size: &str) -> Result<u32, &'static str> {

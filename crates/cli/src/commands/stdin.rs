@@ -7,11 +7,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 
 /// Programs and CI jobs often pass on a pipe that nothing will ever write to or close.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Whether stdin gives some input, or its end, within [`PATIENCE`].
-pub(super) fn speaks_soon() -> bool {
-    wait(Timespec::try_from(PATIENCE).ok())
+/// Whether stdin gives some input, or its end, within [`TIMEOUT`].
+pub(super) fn becomes_readable() -> bool {
+    wait(Timespec::try_from(TIMEOUT).ok())
 }
 
 /// The next bytes, whenever they come. There are none at the end.

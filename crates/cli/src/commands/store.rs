@@ -5,7 +5,7 @@ use outboard::StoreCopy;
 
 use crate::failure::Failure;
 use crate::settings::Settings;
-use crate::terminal::{self, Report};
+use crate::terminal;
 
 #[derive(Args)]
 pub(crate) struct Store {
@@ -29,19 +29,13 @@ impl Store {
                 "this works on a data folder, and not through a server; unset OUTBOARD_URL or --url",
             ));
         }
-        match self.action {
-            Action::Copy => terminal::show(&settings.builder().copy_store().await?, self.json),
-        }
-    }
-}
-
-impl Report for StoreCopy {
-    fn text(&self) -> String {
-        let Self { sessions, entries, sandboxes, .. } = self;
-        format!(
-            "Copied to {}. Sessions: {sessions}. Journal entries: {entries}. Sandboxes: {sandboxes}.\n\
-             Keep the database URL set from now on, and keep the data folder: it has local sandboxes' files.\n",
-            terminal::plain(&self.location)
-        )
+        let Action::Copy = self.action;
+        let copy = settings.builder().copy_store().await?;
+        let StoreCopy { location, sessions, entries, sandboxes, .. } = &copy;
+        let text = format!(
+            "Copied to {location}. Sessions: {sessions}. Journal entries: {entries}. Sandboxes: {sandboxes}.\n\
+             Keep the database URL set from now on, and keep the data folder: it has local sandboxes' files."
+        );
+        terminal::show(self.json, &copy, &text)
     }
 }

@@ -13,8 +13,8 @@ use unicode_width::UnicodeWidthStr;
 /// A value is never shown if a key on the way to it contains one of these.
 const SECRET_KEYS: &[&str] =
     &["arg", "auth", "env", "header", "key", "password", "repo", "secret", "token", "url"];
-/// Nor if it is long enough to be a key that was pasted into the wrong field.
-const LONGEST_SHOWN: usize = 24;
+/// A value is not shown either if it is long enough to be a key that was pasted into the wrong field.
+const MAX_SHOWN_BYTES: usize = 24;
 
 pub(super) struct Source<'a> {
     pub path: &'a Path,
@@ -23,7 +23,7 @@ pub(super) struct Source<'a> {
 
 impl Source<'_> {
     /// The file is not TOML.
-    pub(super) fn syntax(&self, error: &Error) -> String {
+    pub(super) fn syntax_error(&self, error: &Error) -> String {
         let at = self.text.floor_char_boundary(error.span().unwrap_or_default().start);
         let start = self.text[..at].rfind('\n').map_or(0, |end| end + 1);
         let line = self.text[start..].lines().next().unwrap_or_default();
@@ -41,7 +41,7 @@ impl Source<'_> {
     }
 
     /// An unknown key, or a value of the wrong type.
-    pub(super) fn shape(&self, keys: &[&str], error: &Error) -> String {
+    pub(super) fn type_error(&self, keys: &[&str], error: &Error) -> String {
         let (message, span) = (error.message(), error.span());
         if message.starts_with("unknown field") {
             return self.excerpt(&explain(message), span, true);
@@ -50,7 +50,7 @@ impl Source<'_> {
         let mut fields = keys.iter().skip(2).chain(keys.last());
         let is_secret = fields.any(|key| SECRET_KEYS.iter().any(|word| key.contains(word)));
         let value = span.clone().and_then(|span| self.text.get(span)).unwrap_or_default();
-        if !is_secret && value.len() <= LONGEST_SHOWN && !value.contains(['{', '=']) {
+        if !is_secret && value.len() <= MAX_SHOWN_BYTES && !value.contains(['{', '=']) {
             return self.excerpt(&explain(message), span, true);
         }
         let message = match message.rsplit_once(", expected ") {
@@ -68,7 +68,7 @@ impl Source<'_> {
     }
 
     /// The library refuses something in the table at `keys`.
-    pub(super) fn meaning(&self, keys: &[&str], error: &outboard::Error) -> String {
+    pub(super) fn invalid_value(&self, keys: &[&str], error: &outboard::Error) -> String {
         let message = error.to_string();
         self.excerpt(&message, self.find(keys, &message), true)
     }
@@ -86,7 +86,7 @@ impl Source<'_> {
         named.find_map(|name| search(table?, name)).or(span)
     }
 
-    fn excerpt(&self, message: &str, span: Option<Range<usize>>, is_harmless: bool) -> String {
+    fn excerpt(&self, message: &str, span: Option<Range<usize>>, is_safe: bool) -> String {
         let path = self.path.display();
         let Some(span) = span else { return format!("{message}\n --> {path}") };
         let (above, below) = self.text.split_at(self.text.floor_char_boundary(span.start));
@@ -103,8 +103,12 @@ impl Source<'_> {
         } else if is_header && !format!("{before}{rest}").contains(['=', ',']) {
             [before.into(), marked.into(), after.into()]
         } else {
-            let marked = if is_harmless { marked } else { "…" };
-            [lead(before), marked.into(), if is_harmless { trail(after) } else { String::new() }]
+            let marked = if is_safe { marked } else { "…" };
+            [
+                redact_start(before),
+                marked.into(),
+                if is_safe { redact_end(after) } else { String::new() },
+            ]
         };
         let gutter = " ".repeat(number.to_string().len());
         let (indent, marks) = (" ".repeat(line[0].width()), "^".repeat(line[1].width().max(1)));
@@ -121,7 +125,7 @@ fn search(table: &DeTable, wanted: &str) -> Option<Range<usize>> {
 }
 
 /// What may be shown of a line's start.
-fn lead(before: &str) -> String {
+fn redact_start(before: &str) -> String {
     match before.trim_start().split_once('=') {
         Some((key, value)) if key.len() <= 60 => {
             let gap = if value.trim().is_empty() { "" } else { "… " };
@@ -133,7 +137,7 @@ fn lead(before: &str) -> String {
 }
 
 /// What may be shown of a line's end.
-fn trail(after: &str) -> String {
+fn redact_end(after: &str) -> String {
     match after.trim_start().chars().next() {
         None | Some('#') => String::new(),
         Some('=') => " = …".into(),

@@ -63,7 +63,7 @@ impl ConfigFile {
         }
         let text = outboard::input::decode_text(&bytes).map_err(|cause| unreadable(&cause))?;
         let mut file = Self::parse(&Source { path, text: &text }).map_err(Failure::usage)?;
-        file.anchor_paths(path.parent().unwrap_or(path));
+        file.resolve_paths(path.parent().unwrap_or(path));
         Ok(Some(file))
     }
 
@@ -98,22 +98,24 @@ impl ConfigFile {
 
     fn parse(source: &Source) -> Result<Self, String> {
         let document =
-            toml::Deserializer::parse(source.text).map_err(|error| source.syntax(&error))?;
+            toml::Deserializer::parse(source.text).map_err(|error| source.syntax_error(&error))?;
         let file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
             let keys = error.path().iter().filter_map(|segment| match segment {
                 Segment::Map { key } => Some(key.as_str()),
                 _ => None,
             });
-            source.shape(&keys.collect::<Vec<_>>(), error.inner())
+            source.type_error(&keys.collect::<Vec<_>>(), error.inner())
         })?;
         match file.builder(Path::new("")).validate() {
             Ok(()) => Ok(file),
-            Err(error) => Err(file.blame(source).unwrap_or_else(|| source.meaning(&[], &error))),
+            Err(error) => {
+                Err(file.locate_error(source).unwrap_or_else(|| source.invalid_value(&[], &error)))
+            }
         }
     }
 
     /// Tries each part alone, to learn which one the library refuses.
-    fn blame(&self, source: &Source) -> Option<String> {
+    fn locate_error(&self, source: &Source) -> Option<String> {
         let empty = || Outboard::builder("");
         let base = || self.with_services(empty()).default_sandbox(self.default_sandbox);
         let providers = self.providers.iter().map(|(name, settings)| {
@@ -129,7 +131,9 @@ impl ConfigFile {
             .map(|(name, settings)| (vec!["mcp", name], empty().mcp(name, settings.clone())));
         let mut parts =
             providers.chain(servers).chain(models).chain(agents).chain(model).chain([kubernetes]);
-        parts.find_map(|(keys, builder)| Some(source.meaning(&keys, &builder.validate().err()?)))
+        parts.find_map(|(keys, builder)| {
+            Some(source.invalid_value(&keys, &builder.validate().err()?))
+        })
     }
 
     fn with_services(&self, builder: Builder) -> Builder {
@@ -143,20 +147,20 @@ impl ConfigFile {
     }
 
     /// Paths start at the file's own folder, so that they mean the same wherever Outboard is run.
-    fn anchor_paths(&mut self, folder: &Path) {
-        let anchor = |path: &mut PathBuf| *path = folder.join(with_home(path));
-        self.data_dir.iter_mut().chain(&mut self.fx_module).for_each(anchor);
+    fn resolve_paths(&mut self, folder: &Path) {
+        let resolve = |path: &mut PathBuf| *path = folder.join(with_home(path));
+        self.data_dir.iter_mut().chain(&mut self.fx_module).for_each(resolve);
         for provider in self.providers.values_mut() {
             *provider = std::mem::take(provider).key_command_dir(folder);
         }
         for server in self.mcp.values_mut() {
             let command = server.command.iter_mut().filter(|path| path.components().count() > 1);
-            command.chain(&mut server.cwd).for_each(anchor);
+            command.chain(&mut server.cwd).for_each(resolve);
         }
         for agent in self.agents.values_mut() {
             if let Some(sandbox) = &mut agent.sandbox {
                 let mounts = sandbox.mounts.iter_mut().map(|mount| &mut mount.from);
-                sandbox.dir.iter_mut().chain(mounts).for_each(anchor);
+                sandbox.dir.iter_mut().chain(mounts).for_each(resolve);
             }
             if let Some(repo) = agent.repo.as_mut().filter(|repo| !repo.url.contains(':')) {
                 repo.url = folder.join(with_home(repo.url.as_ref())).to_string_lossy().into_owned();

@@ -4,13 +4,12 @@ mod diagnostic;
 mod file;
 
 use std::env;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use outboard::Builder;
+use outboard_client::ServerUrl;
 use outboard_server::Token;
-use reqwest::Url;
 
 use self::file::ConfigFile;
 pub(crate) use self::file::ServerSettings;
@@ -73,8 +72,8 @@ impl Flags {
 
 impl Settings {
     pub(crate) fn load(flags: &Flags) -> Result<Self, Failure> {
-        let usual = config_folder().map(|folder| folder.join("outboard.toml"));
-        let config_file = flags.config.as_deref().map(absolute).transpose()?.or(usual);
+        let default = config_folder().map(|folder| folder.join("outboard.toml"));
+        let config_file = flags.config.as_deref().map(absolute).transpose()?.or(default);
         let file = match &config_file {
             Some(path) => ConfigFile::read(path, flags.config.is_some())?,
             None => None,
@@ -84,7 +83,7 @@ impl Settings {
         let data_dir = (flags.data_dir.clone())
             .or_else(|| path_variable("OUTBOARD_DATA_DIR"))
             .or_else(|| file.data_dir.take())
-            .or_else(|| user_folder("XDG_DATA_HOME", DATA_BENEATH_HOME));
+            .or_else(|| user_folder("XDG_DATA_HOME", DATA_UNDER_HOME));
         let data_dir = data_dir.ok_or_else(|| {
             Failure::usage("there is no home folder to keep data in; set OUTBOARD_DATA_DIR")
         })?;
@@ -111,8 +110,8 @@ impl Settings {
     }
 
     /// Whether the command is a client of a server that may be on another machine.
-    pub(crate) fn has_distant_server(&self) -> bool {
-        self.url.as_deref().is_some_and(is_distant)
+    pub(crate) fn has_remote_server(&self) -> bool {
+        self.url.as_deref().is_some_and(is_remote)
     }
 
     /// The path given to `flag`, for the backend to open.
@@ -147,15 +146,15 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// A path from the command line, pinned to the working folder.
-pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+/// A path from the command line, made absolute.
+fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     std::path::absolute(with_home(path))
         .map_err(|cause| Failure::usage(format!("cannot use the path {path:?}: {cause}")))
 }
 
 /// On another machine, this one's working folder is at best missing, and at worst someone else's.
 fn backend_path(url: Option<&str>, flag: &str, path: &Path) -> Result<PathBuf, Failure> {
-    if url.is_some_and(is_distant) && path.is_relative() {
+    if url.is_some_and(is_remote) && path.is_relative() {
         return Err(Failure::usage(format!(
             "{flag} names a folder on the server's machine, where {path:?} means nothing; \
              give its full path there, or unset OUTBOARD_URL to work on this machine"
@@ -164,12 +163,8 @@ fn backend_path(url: Option<&str>, flag: &str, path: &Path) -> Result<PathBuf, F
     absolute(path)
 }
 
-fn is_distant(url: &str) -> bool {
-    let Some(host) = Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned)) else {
-        return false;
-    };
-    let address = host.trim_matches(['[', ']']).parse();
-    host != "localhost" && !address.is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+fn is_remote(url: &str) -> bool {
+    url.parse::<ServerUrl>().is_ok_and(|url| !url.is_loopback())
 }
 
 /// No shell expands the `~` in a file, or in `--dir=~/project`.
@@ -178,7 +173,7 @@ fn with_home(path: &Path) -> PathBuf {
     expanded().unwrap_or_else(|| path.to_owned())
 }
 
-const DATA_BENEATH_HOME: &str =
+const DATA_UNDER_HOME: &str =
     if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
 
 fn config_folder() -> Option<PathBuf> {
@@ -186,9 +181,10 @@ fn config_folder() -> Option<PathBuf> {
 }
 
 /// A relative path would lead into the working folder, where an agent can write.
-fn user_folder(variable: &str, beneath_home: &str) -> Option<PathBuf> {
-    let usual = env::home_dir().map(|home| home.join(beneath_home));
-    let base = path_variable(variable).into_iter().chain(usual).find(|base| base.is_absolute())?;
+fn user_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let default = env::home_dir().map(|home| home.join(under_home));
+    let base =
+        path_variable(variable).into_iter().chain(default).find(|base| base.is_absolute())?;
     Some(base.join("outboard"))
 }
 
@@ -206,10 +202,10 @@ mod tests {
         for url in [None, Some("http://localhost:7700"), Some("http://[::1]:7700")] {
             assert_eq!(resolve(url, "app").unwrap(), env::current_dir().unwrap().join("app"));
         }
-        let distant = Some("https://agents.example.com");
-        assert_eq!(resolve(distant, "/srv/app").unwrap(), Path::new("/srv/app"));
+        let remote = Some("https://agents.example.com");
+        assert_eq!(resolve(remote, "/srv/app").unwrap(), Path::new("/srv/app"));
         for path in [".", "~/app"] {
-            assert!(resolve(distant, path).unwrap_err().to_string().contains("server's machine"));
+            assert!(resolve(remote, path).unwrap_err().to_string().contains("server's machine"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Styled text that is harmless by construction.
+//! Styled text, from which escape sequences and control characters are removed as it is built.
 
 use std::iter::repeat_n;
 
@@ -10,13 +10,20 @@ use super::{Style, plain, visible};
 /// The columns that a tab takes in wrapped text.
 pub(crate) const TAB: usize = 4;
 
-/// Styled pieces of harmless text.
 #[derive(Clone, Default)]
 pub(crate) struct Line(Vec<(Style, String)>);
 
 impl Line {
     pub(crate) fn new(style: Style, text: &str) -> Self {
         Self::default().then(style, text)
+    }
+
+    pub(crate) fn note(text: &str) -> Self {
+        Self::new(Style::DIM, &format!("· {text}"))
+    }
+
+    pub(crate) fn warning(text: &str) -> Self {
+        Self::new(Style::WARN, &format!("! {text}"))
     }
 
     /// One line of a patch, in its colour and with nothing hidden.
@@ -40,12 +47,6 @@ impl Line {
     }
 
     #[must_use]
-    pub(crate) fn after(mut self, style: Style, text: &str) -> Self {
-        self.0.insert(0, (style, plain(text)));
-        self
-    }
-
-    #[must_use]
     pub(crate) fn join(mut self, more: Self) -> Self {
         self.0.extend(more.0);
         self
@@ -56,19 +57,21 @@ impl Line {
     }
 
     pub(crate) fn width(&self) -> usize {
-        self.cells().map(|(_, cell)| cell.width()).sum()
+        self.graphemes().map(|(_, grapheme)| grapheme.width()).sum()
     }
 
     /// Rows of at most `columns`, broken between words where they can be. The first starts with
     /// `lead`, and the others with `indent`.
     pub(crate) fn wrapped(&self, columns: usize, lead: &Self, indent: &Self) -> Vec<Self> {
-        let cells: Vec<_> = self.cells().collect();
-        let (mut rows, mut rest) = (Vec::new(), &cells[..]);
+        let graphemes: Vec<_> = self.graphemes().collect();
+        let (mut rows, mut rest) = (Vec::new(), &graphemes[..]);
         while rows.is_empty() || !rest.is_empty() {
             let mut row = if rows.is_empty() { lead } else { indent }.clone();
             let (end, next) = row_end(rest, columns.saturating_sub(row.width()));
             let runs = rest[..end].chunk_by(|one, other| one.0 == other.0);
-            row.0.extend(runs.map(|run| (run[0].0, run.iter().map(|(_, cell)| *cell).collect())));
+            row.0.extend(
+                runs.map(|run| (run[0].0, run.iter().map(|(_, grapheme)| *grapheme).collect())),
+            );
             rows.push(row);
             rest = &rest[next..];
         }
@@ -81,44 +84,44 @@ impl Line {
     }
 
     /// With its newline. `paint` is [`Style::on_stdout`] or [`Style::on_stderr`].
-    pub(crate) fn painted(&self, paint: fn(Style, &str) -> String) -> String {
+    pub(crate) fn render(&self, paint: fn(Style, &str) -> String) -> String {
         self.0.iter().map(|(style, text)| paint(*style, text)).chain(["\n".into()]).collect()
     }
 
-    fn cells(&self) -> impl Iterator<Item = (Style, &str)> {
+    fn graphemes(&self) -> impl Iterator<Item = (Style, &str)> {
         self.0.iter().flat_map(|(style, text)| {
-            text.graphemes(true).flat_map(|cell| match cell {
+            text.graphemes(true).flat_map(|grapheme| match grapheme {
                 "\t" => repeat_n((*style, " "), TAB),
-                _ => repeat_n((*style, cell), 1),
+                _ => repeat_n((*style, grapheme), 1),
             })
         })
     }
 }
 
-/// Where a row ends, and where the next one starts. A row takes at least one cell.
-fn row_end(cells: &[(Style, &str)], room: usize) -> (usize, usize) {
-    let (mut used, mut chance) = (0, None);
-    for (at, (_, cell)) in cells.iter().enumerate() {
-        match *cell {
+/// Where a row ends, and where the next one starts. A row takes at least one grapheme.
+fn row_end(graphemes: &[(Style, &str)], columns: usize) -> (usize, usize) {
+    let (mut used, mut last_break) = (0, None);
+    for (at, (_, grapheme)) in graphemes.iter().enumerate() {
+        match *grapheme {
             "\n" => return (at, at + 1),
             _ if at == 0 => {}
-            " " => chance = Some((at, at + 1)),
+            " " => last_break = Some((at, at + 1)),
             // Chinese and Japanese have no spaces to break at.
-            _ if cell.width() > 1 => chance = Some((at, at)),
+            _ if grapheme.width() > 1 => last_break = Some((at, at)),
             _ => {}
         }
-        used += cell.width();
-        if used > room && at > 0 {
-            return chance.unwrap_or((at, at));
+        used += grapheme.width();
+        if used > columns && at > 0 {
+            return last_break.unwrap_or((at, at));
         }
     }
-    (cells.len(), cells.len())
+    (graphemes.len(), graphemes.len())
 }
 
 #[cfg(test)]
 impl Line {
     pub(crate) fn text_of(lines: &[Self]) -> String {
-        lines.iter().map(|line| line.painted(|_, text| text.to_owned())).collect()
+        lines.iter().map(|line| line.render(|_, text| text.to_owned())).collect()
     }
 }
 

@@ -1,13 +1,13 @@
-//! Writing to stdout and stderr: no panic on a closed pipe, and no foreign escape sequence.
+//! Writing to stdout and stderr: no panic on a closed pipe, and no escape sequence from outside.
 
-pub(crate) mod figures;
+pub(crate) mod format;
 mod line;
 mod raw;
 mod screen;
 mod style;
 mod text;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use serde::Serialize;
 
@@ -15,17 +15,21 @@ pub(crate) use self::line::{Line, TAB};
 pub(crate) use self::raw::{RawMode, restore};
 pub(crate) use self::screen::{SPINNER, Screen, clear_status, columns};
 pub(crate) use self::style::Style;
-pub(crate) use self::text::{Cleaner, fit, plain, table, visible, wrap};
+pub(crate) use self::text::{Sanitizer, fit, plain, print_table, visible};
 use crate::failure::Failure;
 
-/// A command's result, which is shown either as text or as JSON.
-pub(crate) trait Report: Serialize {
-    /// Whole lines. Whatever came from outside has been through [`plain`].
-    fn text(&self) -> String;
+/// Prints a command's result on stdout: `value` as JSON, or else `text` and a newline.
+pub(crate) fn show(as_json: bool, value: &impl Serialize, text: &str) -> Result<(), Failure> {
+    if as_json { print_json(value) } else { print(text) }
 }
 
-pub(crate) fn show(report: &impl Report, as_json: bool) -> Result<(), Failure> {
-    write_stdout(if as_json { json_line(report)? } else { report.text() }.as_bytes())
+pub(crate) fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    write_stdout(json_line(value)?.as_bytes())
+}
+
+pub(crate) fn print_lines(lines: impl IntoIterator<Item = Line>) -> Result<(), Failure> {
+    let text: String = lines.into_iter().map(|line| line.render(Style::on_stdout)).collect();
+    write_stdout(text.as_bytes())
 }
 
 /// Prints a line on stdout.
@@ -47,16 +51,18 @@ pub(crate) fn write_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// Says on stderr something that the user should know, whatever the format of the output.
-pub(crate) fn warn(text: &str) {
-    Screen::default().line(&Line::new(Style::WARN, &format!("! {text}")));
+/// Prints a line on stderr, in place of the status line.
+pub(crate) fn eprint_line(line: &Line) {
+    clear_status();
+    write_stderr(&line.render(Style::on_stderr));
 }
 
-/// Moves on from a line of the terminal that a question or a status has left open.
-pub(crate) fn leave_line() {
-    if io::stderr().is_terminal() {
-        write_stderr("\n");
-    }
+pub(crate) fn note(text: &str) {
+    eprint_line(&Line::note(text));
+}
+
+pub(crate) fn warn(text: &str) {
+    eprint_line(&Line::warning(text));
 }
 
 /// One line of JSON. The controls that JSON lets through are escaped as well, since terminals obey them.
@@ -79,7 +85,7 @@ pub(crate) struct PlainStderr;
 impl Write for PlainStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let text = plain(&String::from_utf8_lossy(bytes));
-        if !raw::divert(&text) {
+        if !raw::capture_log(&text) {
             clear_status();
             write_stderr(&text);
         }

@@ -1,4 +1,4 @@
-//! Taking the terminal over, and giving it back however the process ends.
+//! The terminal's raw mode, which is undone however the process ends.
 
 use std::io::{self, IsTerminal};
 use std::{panic, thread};
@@ -11,11 +11,11 @@ use tokio::sync::mpsc;
 use super::write_stdout;
 use crate::failure::Failure;
 
-const MARK_PASTES: &[u8] = b"\x1b[?2004h";
-/// Pastes unmarked, long rows wrapped, the cursor shown, and no frame held back.
-const AS_USUAL: &[u8] = b"\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?2026l";
+const ENABLE_BRACKETED_PASTE: &[u8] = b"\x1b[?2004h";
+/// Turns bracketed paste off, line wrap on, the cursor on and synchronized output off.
+const RESET_MODES: &[u8] = b"\x1b[?2004l\x1b[?7h\x1b[?25h\x1b[?2026l";
 
-/// Where log lines go. It is set for as long as the terminal is taken.
+/// Where log lines go. It is set while raw mode is on.
 static LOGS: Mutex<Option<mpsc::Sender<String>>> = Mutex::new(None);
 
 /// While it lives, keys arrive one by one, unechoed, and logs arrive here in place of the screen.
@@ -31,13 +31,13 @@ impl RawMode {
             if thread::current().id() == owner {
                 restore();
             }
-            if !divert(&panic.to_string()) {
+            if !capture_log(&panic.to_string()) {
                 report(panic);
             }
         }));
         let (sender, logs) = mpsc::channel(1024);
         let mode = Self { logs };
-        take(sender).map(|()| mode)
+        enable(sender).map(|()| mode)
     }
 
     /// Stops the process, as Ctrl-Z does, and returns once the shell has brought it back.
@@ -45,7 +45,7 @@ impl RawMode {
         let Some(sender) = LOGS.lock().clone() else { return Ok(()) };
         restore();
         let _ = kill_current_process_group(Signal::TSTP);
-        take(sender)
+        enable(sender)
     }
 }
 
@@ -55,24 +55,24 @@ impl Drop for RawMode {
     }
 }
 
-fn take(logs: mpsc::Sender<String>) -> Result<(), Failure> {
+fn enable(logs: mpsc::Sender<String>) -> Result<(), Failure> {
     *LOGS.lock() = Some(logs);
     enable_raw_mode()
         .map_err(|cause| Failure::failed(format!("cannot set up the terminal: {cause}")))?;
-    write_stdout(MARK_PASTES)
+    write_stdout(ENABLE_BRACKETED_PASTE)
 }
 
-/// Gives the terminal back, if it is taken.
+/// Leaves raw mode, if it is on.
 pub(crate) fn restore() {
     if LOGS.lock().take().is_some() {
         let _ = disable_raw_mode();
-        // Past the lock of stdout, which another thread may hold.
-        let _ = rustix::io::write(io::stdout(), AS_USUAL);
+        // This bypasses the lock of stdout, which another thread may hold.
+        let _ = rustix::io::write(io::stdout(), RESET_MODES);
     }
 }
 
-/// Whether `text` was kept off a screen that it would have spoilt.
-pub(super) fn divert(text: &str) -> bool {
+/// In raw mode, sends `text` to [`RawMode::logs`] and returns true.
+pub(super) fn capture_log(text: &str) -> bool {
     let logs = LOGS.lock().clone().filter(|_| io::stderr().is_terminal());
     logs.map(|logs| logs.try_send(text.to_owned())).is_some()
 }

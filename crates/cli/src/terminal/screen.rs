@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Line, Style, fit, write_stderr, write_stdout};
+use super::{Line, Style, eprint_line, fit, write_stderr, write_stdout};
 use crate::failure::Failure;
 
 pub(crate) const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 
-/// Keeps whole lines, a half-written answer and a passing status line out of each other's way.
+/// Keeps whole lines, a half-written answer and the status line from overwriting each other.
 #[derive(Default)]
 pub(crate) struct Screen {
     is_mid_line: bool,
@@ -16,7 +16,7 @@ pub(crate) struct Screen {
 }
 
 impl Screen {
-    /// Adds harmless text to the answer on stdout.
+    /// Adds sanitized text to the answer on stdout.
     pub(crate) fn answer(&mut self, text: &str) -> Result<(), Failure> {
         if text.is_empty() {
             return Ok(());
@@ -33,13 +33,12 @@ impl Screen {
     /// Prints a line of progress on stderr.
     pub(crate) fn line(&mut self, line: &Line) {
         let _ = self.end_answer();
-        clear_status();
-        write_stderr(&line.painted(Style::on_stderr));
+        eprint_line(line);
     }
 
-    /// Shows `text` until anything else is printed, on a terminal that can take it back.
+    /// Shows `text` until anything else is printed, on a terminal that can erase it.
     pub(crate) fn status(&mut self, text: &str) {
-        if self.is_mid_line || !Style::suits(&io::stderr()) {
+        if self.is_mid_line || !Style::is_supported(&io::stderr()) {
             return;
         }
         self.frame = (self.frame + 1) % SPINNER.len();
@@ -65,7 +64,7 @@ pub(crate) fn clear_status() {
     }
 }
 
-/// The width of the terminal, or a generous one for a file.
+/// The width of the terminal, or 160 for a file.
 pub(crate) fn columns() -> usize {
     let width = rustix::termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
     if width == 0 { 160 } else { usize::from(width).max(20) }

@@ -13,7 +13,7 @@ impl Style {
     pub(crate) const DIM: Self = Self("2");
     pub(crate) const ITALIC: Self = Self("3");
     pub(crate) const LINK: Self = Self("4");
-    pub(crate) const STRUCK: Self = Self("9");
+    pub(crate) const STRIKETHROUGH: Self = Self("9");
     pub(crate) const HEADING: Self = Self("1;35");
     pub(crate) const BAD: Self = Self("1;31");
     pub(crate) const REMOVED: Self = Self("31");
@@ -22,17 +22,17 @@ impl Style {
     pub(crate) const ACCENT: Self = Self("36");
 
     pub(crate) fn on_stdout(self, text: &str) -> String {
-        static STYLED: LazyLock<bool> = LazyLock::new(|| Style::suits(&io::stdout()));
+        static STYLED: LazyLock<bool> = LazyLock::new(|| Style::is_supported(&io::stdout()));
         self.paint(text, *STYLED)
     }
 
     pub(crate) fn on_stderr(self, text: &str) -> String {
-        static STYLED: LazyLock<bool> = LazyLock::new(|| Style::suits(&io::stderr()));
+        static STYLED: LazyLock<bool> = LazyLock::new(|| Style::is_supported(&io::stderr()));
         self.paint(text, *STYLED)
     }
 
     /// Whether `stream` may be sent escape sequences.
-    pub(crate) fn suits(stream: &impl IsTerminal) -> bool {
+    pub(crate) fn is_supported(stream: &impl IsTerminal) -> bool {
         let is_dumb = variable("TERM").is_some_and(|term| term == "dumb");
         stream.is_terminal() && !is_dumb && variable("NO_COLOR").is_none()
     }

@@ -3,21 +3,22 @@
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::Style;
+use super::{Line, Style, print_lines};
+use crate::failure::Failure;
 
 /// `text` without escape sequences, and without controls other than tabs and newlines.
 pub(crate) fn plain(text: &str) -> String {
-    Cleaner::default().push(text)
+    Sanitizer::default().push(text)
 }
 
 /// `text` with all that a terminal would hide or obey spelt out, for what must be read exactly.
 pub(crate) fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        // These reorder the text around them, or take no room.
-        let is_unseen = matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+        // These reorder the text around them, or have no width.
+        let is_invisible = matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
             | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
-        if is_unseen || (character.is_control() && !matches!(character, '\n' | '\t')) {
+        if is_invisible || (character.is_control() && !matches!(character, '\n' | '\t')) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -40,40 +41,27 @@ pub(crate) fn fit(text: &str, columns: usize) -> String {
     if start.len() < text.len() { line + "…" } else { line }
 }
 
-/// Breaks prose between words, into lines of at most `columns` where its words allow.
-pub(crate) fn wrap(text: &str, columns: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in plain(text).split_whitespace() {
-        match lines.last_mut().filter(|line| line.width() + word.width() < columns) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.push(word.to_owned()),
-        }
-    }
-    lines
-}
-
-/// Aligned columns under their headings, for stdout.
-pub(crate) fn table<const N: usize>(
+/// Prints aligned columns under their headings.
+pub(crate) fn print_table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
-) -> String {
+) -> Result<(), Failure> {
     let rows = rows.map(|row| row.map(|cell| fit(&cell, 60)));
     let rows: Vec<_> = [headings.map(str::to_owned)].into_iter().chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].width()).max().unwrap_or_default()
-    });
-    let line = |(number, row): (usize, &[String; N])| {
-        let padded =
-            |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
-        let line: String = row.iter().zip(widths).map(padded).collect();
-        (if number == 0 { Style::DIM } else { Style::PLAIN }).on_stdout(line.trim_end()) + "\n"
-    };
-    rows.iter().enumerate().map(line).collect()
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or_default();
+    let widths: [usize; N] = std::array::from_fn(width);
+    let pad =
+        |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
+    print_lines(rows.iter().enumerate().map(|(number, row)| {
+        let line: String = row.iter().zip(widths).map(pad).collect();
+        Line::new(if number == 0 { Style::DIM } else { Style::PLAIN }, line.trim_end())
+    }))
 }
 
 /// Does what [`plain`] does to text that comes in pieces, which may split a sequence.
 #[derive(Default)]
-pub(crate) struct Cleaner(State);
+pub(crate) struct Sanitizer(State);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
@@ -87,7 +75,7 @@ enum State {
     Payload,
 }
 
-impl Cleaner {
+impl Sanitizer {
     pub(crate) fn push(&mut self, piece: &str) -> String {
         let mut text = String::with_capacity(piece.len());
         for character in piece.chars() {
@@ -125,8 +113,8 @@ mod tests {
     fn sequences_vanish_wherever_the_text_is_split() {
         let text = "a\x1b[1;31mb\x1b]52;c;aGk=\x07c\x1b]8;;x\x1b\\d\u{9b}2J\x1b(Be\x08\r\nf\rg\x1b]0;x\n\th界";
         for (at, _) in text.char_indices() {
-            let mut cleaner = Cleaner::default();
-            let cleaned = cleaner.push(&text[..at]) + &cleaner.push(&text[at..]);
+            let mut sanitizer = Sanitizer::default();
+            let cleaned = sanitizer.push(&text[..at]) + &sanitizer.push(&text[at..]);
             assert_eq!(cleaned, "abcde\nf\ng\n\th界");
         }
     }
@@ -153,12 +141,12 @@ mod fuzz {
         let seeds =
             ["a\x1b[1;31mb\x1b]52;c;aGk=\x07界\x1bP\x1b\\\u{9b}2J\x1b(B\r\n\r\u{202e}❤\u{fe0f}\t"];
         outboard_fuzz::Target::new(seeds).run(|input| {
-            let (text, mut cleaner) = (String::from_utf8_lossy(input), Cleaner::default());
+            let (text, mut sanitizer) = (String::from_utf8_lossy(input), Sanitizer::default());
             let cleaned = plain(&text);
-            let piecemeal = text.split_inclusive(|_| true).map(|piece| cleaner.push(piece));
+            let piecemeal = text.split_inclusive(|_| true).map(|piece| sanitizer.push(piece));
             assert_eq!(piecemeal.collect::<String>(), cleaned);
             assert_eq!(plain(&cleaned), cleaned);
-            for shown in [cleaned, visible(&text), wrap(&text, 9).concat()] {
+            for shown in [cleaned, visible(&text)] {
                 assert!(!shown.contains(|it: char| it.is_control() && !"\n\t".contains(it)));
             }
             let columns = 1 + input.len() % 16;

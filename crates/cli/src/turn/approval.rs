@@ -1,4 +1,4 @@
-//! Asking at the terminal whether a call may run.
+//! Asks at the terminal whether a call may run.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -6,75 +6,77 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::os::fd::AsFd;
 
 use outboard::tools::Toolbox;
+use outboard_client::{Agent, Answer, ToolGroup};
 use rustix::termios::{QueueSelector, tcflush};
 use serde_json::Value;
 
 use super::View;
-use crate::client::{AgentSummary, Answer};
-use crate::terminal::{self, Line, Style, figures};
+use crate::terminal::{self, Line, Style, format};
 
 const NO_TERMINAL: &str = "it needs approval, and there is no terminal to ask at";
 
-#[derive(Clone)]
 pub(crate) struct Approver {
     /// Tools that the user has allowed until this command ends.
-    trusted: HashSet<String>,
+    allowed: HashSet<String>,
     /// Tools that take the rule of another, as `spawn` takes that of `exec`.
     follows: HashMap<&'static str, &'static str>,
 }
 
 impl Approver {
-    pub(crate) fn new(agent: &AgentSummary) -> Self {
-        let groups: Vec<_> = agent.groups().iter().map(figures::word).collect();
+    pub(crate) fn new(agent: &Agent) -> Self {
+        let groups: Vec<_> =
+            agent.tools.as_deref().unwrap_or(ToolGroup::DEFAULT).iter().map(format::name).collect();
         let follows = Toolbox::all()
             .iter()
             .filter(|tool| groups.iter().any(|group| group == tool.group().as_str()))
             // A tool's own rule comes first.
-            .filter(|tool| !agent.approval.contains_key(tool.name()))
+            .filter(|tool| !agent.approval.iter().any(|rules| rules.contains_key(tool.name())))
             .filter_map(|tool| Some((tool.name(), tool.approval_follows()?)));
-        Self { trusted: HashSet::new(), follows: follows.collect() }
+        Self { allowed: HashSet::new(), follows: follows.collect() }
     }
 
-    pub(super) async fn decide(
+    pub(super) async fn ask(
         &mut self,
         view: &mut View,
         session: &str,
         tool: &str,
         input: &Value,
     ) -> Answer {
-        if self.trusts(tool) {
+        if self.always_allows(tool) {
             return Answer::Approve;
         }
         let Some(keyboard) = keyboard() else {
-            view.remark(&format!(
+            view.warn(&format!(
                 "{tool} is denied: {NO_TERMINAL}. `--approval {tool}=allow` allows it"
             ));
             return Answer::Deny(Some(NO_TERMINAL.into()));
         };
-        question(view.number_of(session), tool, input).iter().for_each(|line| view.insist(line));
+        question(view.formatter.subagent_number(session), tool, input)
+            .iter()
+            .for_each(|line| view.screen.line(line));
         loop {
-            let Some(typed) = ask(&keyboard, &format!("  {}: ", choices(tool))).await else {
-                terminal::leave_line();
+            let Some(typed) = read_line(&keyboard, &format!("  {}: ", choices(tool))).await else {
+                terminal::write_stderr("\n");
                 return Answer::Deny(None);
             };
-            if let Some(answer) = self.read(tool, &typed) {
+            if let Some(answer) = self.parse_answer(tool, &typed) {
                 return answer;
             }
         }
     }
 
-    pub(crate) fn trusts(&self, tool: &str) -> bool {
-        self.trusted.contains(tool)
-            || self.follows.get(tool).is_some_and(|other| self.trusted.contains(*other))
+    pub(crate) fn always_allows(&self, tool: &str) -> bool {
+        self.allowed.contains(tool)
+            || self.follows.get(tool).is_some_and(|other| self.allowed.contains(*other))
     }
 
     /// What the user means by `typed`, if it is one of the [`choices`].
-    pub(crate) fn read(&mut self, tool: &str, typed: &str) -> Option<Answer> {
+    pub(crate) fn parse_answer(&mut self, tool: &str, typed: &str) -> Option<Answer> {
         let (word, reason) = typed.trim().split_once([' ', ',']).unwrap_or((typed.trim(), ""));
         match (word.to_lowercase().as_str(), reason.trim()) {
             ("y" | "yes", "") => Some(Answer::Approve),
             ("a" | "always", "") => {
-                self.trusted.insert(tool.to_owned());
+                self.allowed.insert(tool.to_owned());
                 Some(Answer::Approve)
             }
             ("n" | "no" | "", "") => Some(Answer::Deny(None)),
@@ -91,8 +93,8 @@ pub(crate) fn choices(tool: &str) -> String {
 /// Who asks, and the whole input, since a part that was left out could be the part that matters.
 pub(crate) fn question(subagent: Option<usize>, tool: &str, input: &Value) -> Vec<Line> {
     let asker = subagent.map_or("The agent".into(), |number| format!("Subagent {number}"));
-    let wish = format!("{asker} wants to call {tool}");
-    let mut lines = vec![Line::new(Style::WARN, "? ").then(Style::BOLD, &wish)];
+    let heading = format!("{asker} wants to call {tool}");
+    let mut lines = vec![Line::new(Style::WARN, "? ").then(Style::BOLD, &heading)];
     for (name, value) in input.as_object().into_iter().flatten() {
         let name = format!("  {}: ", terminal::visible(name).replace('\n', "\\n"));
         let text =
@@ -121,7 +123,7 @@ fn keyboard() -> Option<File> {
 }
 
 /// `None` at the end of input.
-async fn ask(keyboard: &File, question: &str) -> Option<String> {
+async fn read_line(keyboard: &File, question: &str) -> Option<String> {
     // What was typed before the question is no answer to it.
     let _ = tcflush(keyboard, QueueSelector::IFlush);
     terminal::write_stderr(&terminal::plain(question));

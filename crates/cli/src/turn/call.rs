@@ -2,32 +2,33 @@
 
 use std::collections::VecDeque;
 
-use outboard::{Timestamp, ToolCall};
+use outboard_client::{Timestamp, ToolCall};
 use serde_json::Value;
 
 use super::Detail;
-use crate::terminal::{Cleaner, Line, Style, columns, figures, fit, plain};
+use crate::terminal::{Line, Sanitizer, Style, columns, fit, format, plain};
 
 /// Lines shown from the start and from the end of a long output.
-const HEAD: usize = 6;
-const TAIL: usize = 6;
+const HEAD_LINES: usize = 6;
+const TAIL_LINES: usize = 6;
 /// In compact detail: the last lines of an output, and the most of each side of a change.
-const RECENT: usize = 5;
-const CHANGED: usize = 16;
+const RECENT_LINES: usize = 5;
+const MAX_CHANGED_LINES: usize = 16;
 /// A line that never ends is cut here, so that it cannot fill the memory.
-const LONGEST_LINE: usize = 4096;
+const MAX_LINE_BYTES: usize = 4096;
 
 /// Their results are of use to the model only, and come too soon for a heading of their own.
-const QUICK: &[&str] =
+const QUICK_TOOLS: &[&str] =
     &["edit_file", "glob", "grep", "process_list", "read_file", "subagent", "write_file"];
 
+#[derive(Default)]
 pub(super) struct Call {
-    pub since: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
     pub is_delegated: bool,
     name: String,
     input: Value,
     detail: Detail,
-    cleaner: Cleaner,
+    sanitizer: Sanitizer,
     unfinished_line: String,
     recent: VecDeque<String>,
     /// The first lines that were shown live, and how many were in all.
@@ -37,22 +38,11 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) fn new(call: &ToolCall, detail: Detail) -> Self {
-        Self {
-            since: None,
-            is_delegated: false,
-            name: fit(&call.name, 70),
-            input: call.input.clone(),
-            detail,
-            cleaner: Cleaner::default(),
-            unfinished_line: String::new(),
-            recent: VecDeque::new(),
-            head: Vec::new(),
-            shown: 0,
-        }
+        Self { name: fit(&call.name, 70), input: call.input.clone(), detail, ..Self::default() }
     }
 
     pub(super) fn is_slow(&self) -> bool {
-        !self.is_delegated && !QUICK.contains(&self.name.as_str())
+        !self.is_delegated && !QUICK_TOOLS.contains(&self.name.as_str())
     }
 
     pub(super) fn delegate(&mut self, number: usize) {
@@ -74,7 +64,7 @@ impl Call {
 
     /// The heading and the latest output, for a part of the screen that is drawn again and again.
     pub(super) fn live(&self) -> Vec<Line> {
-        let older = self.latest().count().saturating_sub(RECENT);
+        let older = self.latest().count().saturating_sub(RECENT_LINES);
         let output = self.latest().skip(older).map(|line| self.body(Style::DIM, line));
         [self.heading()].into_iter().chain(output).collect()
     }
@@ -86,14 +76,14 @@ impl Call {
     /// The lines to show now for a piece of live output.
     pub(super) fn output(&mut self, piece: &str) -> Vec<Line> {
         let mut lines = Vec::new();
-        for part in self.cleaner.push(piece).split_inclusive('\n') {
-            let room = LONGEST_LINE.saturating_sub(self.unfinished_line.len());
-            self.unfinished_line.push_str(&part[..part.floor_char_boundary(room)]);
+        for part in self.sanitizer.push(piece).split_inclusive('\n') {
+            let free = MAX_LINE_BYTES.saturating_sub(self.unfinished_line.len());
+            self.unfinished_line.push_str(&part[..part.floor_char_boundary(free)]);
             if !part.ends_with('\n') {
                 break;
             }
             let line = std::mem::take(&mut self.unfinished_line).trim_end().to_owned();
-            let is_head = self.shown < HEAD && self.detail != Detail::Compact;
+            let is_head = self.shown < HEAD_LINES && self.detail != Detail::Compact;
             if is_head {
                 self.head.push(line.clone());
             }
@@ -101,7 +91,7 @@ impl Call {
                 lines.push(self.body(Style::DIM, &line));
                 self.shown += 1;
             }
-            if self.recent.len() == RECENT {
+            if self.recent.len() == RECENT_LINES {
                 self.recent.pop_front();
             }
             self.recent.push_back(line);
@@ -124,14 +114,14 @@ impl Call {
         let style = if is_error && exit.is_none() { Style::WARN } else { Style::DIM };
         let mut lines = if is_error { Vec::new() } else { self.edit() };
         let kept = match self.detail {
-            Detail::Compact => (1, RECENT),
-            _ => (HEAD.saturating_sub(shown), TAIL),
+            Detail::Compact => (1, RECENT_LINES),
+            _ => (HEAD_LINES.saturating_sub(shown), TAIL_LINES),
         };
-        lines.extend(self.ends(style, "", &text[shown..], kept));
+        lines.extend(self.excerpt(style, "", &text[shown..], kept));
 
         let outcome =
             exit.map_or(if is_error { "Failed" } else { "Done" }, |note| &note[1..note.len() - 1]);
-        let time = self.since.map(|since| format!(" · {}", figures::duration(at.since(since))));
+        let time = self.started_at.map(|since| format!(" · {}", format::duration(at.since(since))));
         let style = if is_error { Style::WARN } else { Style::DIM };
         lines.push(
             Line::new(Style::DIM, "  └ ")
@@ -148,26 +138,26 @@ impl Call {
         let (old, new): (Vec<_>, Vec<_>) = match self.name.as_str() {
             "edit_file" => (side("old"), side("new")),
             "write_file" if is_compact => {
-                return self.ends(Style::GOOD, "+ ", &side("content"), (HEAD, 0));
+                return self.excerpt(Style::GOOD, "+ ", &side("content"), (HEAD_LINES, 0));
             }
             _ => return Vec::new(),
         };
         let start = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
         let from_end = old[start..].iter().rev().zip(new[start..].iter().rev());
         let end = from_end.take_while(|(old, new)| old == new).count();
-        let kept = if is_compact { (CHANGED, 0) } else { (0, TAIL) };
+        let kept = if is_compact { (MAX_CHANGED_LINES, 0) } else { (0, TAIL_LINES) };
         let context = |line: Option<&&str>| {
             line.filter(|_| is_compact).map(|line| self.body(Style::DIM, &format!("  {line}")))
         };
         let mut lines = Vec::from_iter(context(old[..start].last()));
-        lines.extend(self.ends(Style::REMOVED, "- ", &old[start..old.len() - end], kept));
-        lines.extend(self.ends(Style::GOOD, "+ ", &new[start..new.len() - end], kept));
+        lines.extend(self.excerpt(Style::REMOVED, "- ", &old[start..old.len() - end], kept));
+        lines.extend(self.excerpt(Style::GOOD, "+ ", &new[start..new.len() - end], kept));
         lines.extend(context(old.get(old.len() - end)));
         lines
     }
 
-    /// So many of the first lines and of the last, or all of them in full detail.
-    fn ends(&self, style: Style, mark: &str, text: &[&str], kept: (usize, usize)) -> Vec<Line> {
+    /// The first `kept.0` and last `kept.1` lines, or all of them in full detail.
+    fn excerpt(&self, style: Style, mark: &str, text: &[&str], kept: (usize, usize)) -> Vec<Line> {
         let line = |text: &&str| self.body(style, &format!("{mark}{text}"));
         let (head, tail) = kept;
         if self.detail == Detail::Full || text.len() <= head + tail + 1 {
@@ -193,8 +183,8 @@ impl Call {
 
     /// The part of the input that says most about the call.
     fn subject(&self) -> String {
-        let telling = ["command", "pattern", "path", "task", "url", "id", "port", "js", "focus"];
-        match telling.iter().find_map(|name| self.input.get(name)) {
+        let fields = ["command", "pattern", "path", "task", "url", "id", "port", "js", "focus"];
+        match fields.iter().find_map(|name| self.input.get(name)) {
             Some(Value::String(text)) => text.clone(),
             Some(value) => value.to_string(),
             None if self.input.as_object().is_some_and(|input| input.is_empty()) => String::new(),

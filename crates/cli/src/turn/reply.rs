@@ -1,20 +1,20 @@
-//! The model's words. Deltas may be missed or made void, so only stored messages count.
+//! Prints the model's text. Deltas may be missed or discarded, so only stored messages count.
 
 use crate::failure::Failure;
-use crate::terminal::{Cleaner, Line, Screen, Style, plain};
+use crate::terminal::{Line, Sanitizer, Screen, plain};
 
 /// A terminal gets every reply as it streams. A pipe can take nothing back, so it gets only the answer.
 #[derive(Default)]
 pub(super) struct Reply {
-    is_live: bool,
+    pub is_live: bool,
     /// The present step's deltas, which are on the screen.
     streamed: String,
-    cleaner: Cleaner,
-    /// The latest words: the answer, if the turn ends now.
+    sanitizer: Sanitizer,
+    /// The latest text: the answer, if the turn ends now.
     text: String,
     continues: bool,
     is_on_stdout: bool,
-    is_narrated: bool,
+    is_on_stderr: bool,
 }
 
 impl Reply {
@@ -27,10 +27,10 @@ impl Reply {
             return Ok(());
         }
         self.streamed.push_str(text);
-        screen.answer(&self.cleaner.push(text))
+        screen.answer(&self.sanitizer.push(text))
     }
 
-    /// Takes a stored message. One from the past is remembered and not shown.
+    /// Handles a stored message. One from the past is remembered and not shown.
     pub(super) fn message(
         &mut self,
         screen: &mut Screen,
@@ -40,7 +40,7 @@ impl Reply {
     ) -> Result<(), Failure> {
         let is_shown = self.is_live && !is_past;
         if !std::mem::replace(&mut self.continues, is_unfinished) && !text.trim().is_empty() {
-            (self.text, self.is_on_stdout, self.is_narrated) = (String::new(), true, is_past);
+            (self.text, self.is_on_stdout, self.is_on_stderr) = (String::new(), true, is_past);
         }
         self.text.push_str(text);
         self.is_on_stdout &= is_shown;
@@ -48,39 +48,33 @@ impl Reply {
             return Ok(());
         }
         let rest = text.strip_prefix(&std::mem::take(&mut self.streamed)).unwrap_or_else(|| {
-            screen.line(&Line::new(
-                Style::DIM,
-                "· the text above had a gap; here is the whole reply",
-            ));
-            self.cleaner = Cleaner::default();
+            screen.line(&Line::note("the text above had a gap; here is the whole reply"));
+            self.sanitizer = Sanitizer::default();
             text
         });
-        screen.answer(&self.cleaner.push(rest))?;
+        screen.answer(&self.sanitizer.push(rest))?;
         if is_unfinished {
             return Ok(());
         }
-        self.cleaner = Cleaner::default();
+        self.sanitizer = Sanitizer::default();
         screen.end_answer()
     }
 
     /// Forgets the step's deltas, and says whether any had been shown.
-    pub(super) fn void(&mut self) -> bool {
-        self.cleaner = Cleaner::default();
+    pub(super) fn discard_deltas(&mut self) -> bool {
+        self.sanitizer = Sanitizer::default();
         !std::mem::take(&mut self.streamed).is_empty()
     }
 
-    /// The latest words, once, if stdout has not had them. For when they prove not to be the answer.
-    pub(super) fn aside(&mut self) -> Option<&str> {
-        let is_due = !self.is_on_stdout && !self.is_narrated && !self.continues;
-        self.is_narrated |= is_due;
+    /// The latest text, if it has not been shown. It is for text that turns out not to be the answer.
+    pub(super) fn take_interim_text(&mut self) -> Option<&str> {
+        let is_due = !self.is_on_stdout && !self.is_on_stderr && !self.continues;
+        self.is_on_stderr |= is_due;
         Some(self.text.trim()).filter(|text| is_due && !text.is_empty())
     }
 
-    /// The turn is done, so the latest words are its answer.
-    pub(super) fn deliver(&mut self, screen: &mut Screen) -> Result<(), Failure> {
-        if !self.is_on_stdout {
-            screen.answer(&plain(&self.text))?;
-        }
-        screen.end_answer()
+    /// The turn is done, so the latest text is its answer.
+    pub(super) fn print_answer(&self, screen: &mut Screen) -> Result<(), Failure> {
+        if self.is_on_stdout { Ok(()) } else { screen.answer(&plain(&self.text)) }
     }
 }

@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal};
 use std::time::Instant;
 
 use outboard::sandbox::Progress;
-use outboard::{DeltaKind, EndReason, EventKind, Update};
+use outboard_client::{DeltaKind, EndReason, EventKind, Update};
 
 use super::reply::Reply;
-use super::{Detail, Narrator};
+use super::{Detail, EventFormatter};
 use crate::failure::Failure;
-use crate::terminal::{self, Line, Screen, Style, figures};
+use crate::terminal::{self, Line, Screen, Style, format};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
@@ -22,142 +22,121 @@ pub(crate) enum Format {
 }
 
 pub(crate) struct View {
+    pub(super) screen: Screen,
+    pub(super) formatter: EventFormatter,
     format: Format,
     root: String,
-    screen: Screen,
     reply: Reply,
-    narrator: Narrator,
     started: Instant,
-    /// What the sandbox's slow start was last said to be doing.
-    starting: String,
+    /// The last step of a slow sandbox start that was shown.
+    start_activity: String,
 }
 
 impl View {
     pub(crate) fn new(root: &str, format: Format) -> Self {
         let detail = if let Format::Progress(detail) = format { detail } else { Detail::Brief };
         Self {
+            screen: Screen::default(),
+            formatter: EventFormatter::new(root, detail),
             format,
             root: root.to_owned(),
-            screen: Screen::default(),
             reply: Reply::new(format != Format::Quiet && io::stdout().is_terminal()),
-            narrator: Narrator::new(root, detail),
             started: Instant::now(),
-            starting: String::new(),
+            start_activity: String::new(),
         }
     }
 
-    pub(crate) fn show(
+    pub(super) fn show(
         &mut self,
         session: &str,
         update: &Update,
         is_past: bool,
     ) -> Result<(), Failure> {
-        let mut lines = self.narrator.tell(session, update);
-        if is_past {
-            lines.clear();
-            self.narrator.forget_shown();
+        let event = if let Update::Event(event) = update { Some(event) } else { None };
+        let (kind, is_root) = (event.map(|event| &event.kind), session == self.root);
+        let lines = self.formatter.format(session, update);
+        if self.format == Format::Json {
+            let event = event.filter(|event| is_root && event.kind != EventKind::Unknown);
+            return event.map_or(Ok(()), terminal::print_json);
         }
-        let is_root = session == self.root;
-        match update {
-            Update::Event(event) if self.format == Format::Json => {
-                let is_wanted = is_root && event.kind != EventKind::Unknown;
-                return if is_wanted {
-                    terminal::write_stdout(terminal::json_line(event)?.as_bytes())
-                } else {
-                    Ok(())
-                };
-            }
-            Update::Event(event) if matches!(event.kind, EventKind::Warning { .. }) => {
-                lines.drain(..).for_each(|line| self.insist(&line));
-            }
-            _ if !is_root || self.format == Format::Json => {}
-            Update::Delta(delta) if delta.kind == DeltaKind::Text => {
-                lines.drain(..).for_each(|line| self.progress(&line));
+        if is_past {
+            self.formatter.forget_heading();
+        } else if self.format != Format::Quiet || matches!(kind, Some(EventKind::Warning { .. })) {
+            lines.iter().for_each(|line| self.screen.line(line));
+        }
+        match (update, kind) {
+            _ if !is_root => {}
+            (Update::Delta(delta), _) if delta.kind == DeltaKind::Text => {
                 self.reply.delta(&mut self.screen, &delta.text)?;
             }
-            Update::Event(event) => match &event.kind {
-                EventKind::AgentMessage { text, calls, unfinished, .. } => {
-                    lines.drain(..).for_each(|line| self.progress(&line));
-                    if !text.trim().is_empty() {
-                        self.aside();
-                    }
-                    self.reply.message(&mut self.screen, text, *unfinished, is_past)?;
-                    if !calls.is_empty() {
-                        self.aside();
-                    }
+            (_, Some(EventKind::AgentMessage { text, calls, unfinished, .. })) => {
+                if !text.trim().is_empty() {
+                    self.show_interim_text();
                 }
-                EventKind::ModelRetrying { .. } | EventKind::HarnessRestarted { .. }
-                    if self.reply.void() =>
-                {
-                    lines.push(Line::new(Style::DIM, "· the unfinished text above is void"));
+                self.reply.message(&mut self.screen, text, *unfinished, is_past)?;
+                if !calls.is_empty() {
+                    self.show_interim_text();
                 }
-                EventKind::TurnStarted { .. } => {
-                    self.aside();
-                    self.reply =
-                        Reply::new(self.format != Format::Quiet && io::stdout().is_terminal());
-                }
-                _ => {}
-            },
+            }
+            (_, Some(EventKind::ModelRetrying { .. } | EventKind::HarnessRestarted { .. }))
+                if self.reply.discard_deltas() =>
+            {
+                self.note("the unfinished text above is void");
+            }
+            (_, Some(EventKind::TurnStarted { .. })) => {
+                self.show_interim_text();
+                self.reply = Reply::new(self.reply.is_live);
+            }
             _ => {}
         }
-        lines.iter().for_each(|line| self.progress(line));
         Ok(())
     }
 
-    pub(crate) fn finish(&mut self, reason: EndReason) -> Result<(), Failure> {
+    pub(super) fn finish(&mut self, reason: EndReason) -> Result<(), Failure> {
         terminal::clear_status();
-        if reason == EndReason::Done {
-            return self.reply.deliver(&mut self.screen);
+        match reason {
+            EndReason::Done => self.reply.print_answer(&mut self.screen)?,
+            _ => self.show_interim_text(),
         }
-        self.aside();
         self.screen.end_answer()
     }
 
     /// Refreshes the status line.
-    pub(crate) fn tick(&mut self, progress: Option<Progress>) {
+    pub(super) fn tick(&mut self, progress: Option<Progress>) {
         if let Some(progress) = progress {
-            self.narrator.activity = figures::progress(&progress);
-            let activity = progress.activity;
-            if activity != self.starting {
-                self.progress(&Line::new(Style::DIM, &format!("· {activity}")));
+            self.formatter.activity = format::progress(&progress);
+            if progress.activity != self.start_activity {
+                self.note(&progress.activity);
             }
-
-            self.starting = activity;
+            self.start_activity = progress.activity;
         }
         if let Format::Progress(_) = self.format {
-            let cost = figures::cost(&self.narrator.spent)
-                .map(|cost| format!(" · {cost}"))
-                .unwrap_or_default();
-            let seconds = self.started.elapsed().as_secs();
-            self.screen.status(&format!("{seconds} s{cost} · {}", self.narrator.activity));
+            let cost = format::cost(&self.formatter.usage).map(|cost| format!(" · {cost}"));
+            let (seconds, cost) = (self.started.elapsed().as_secs(), cost.unwrap_or_default());
+            self.screen.status(&format!("{seconds} s{cost} · {}", self.formatter.activity));
         }
     }
 
-    /// Shows a line if progress is shown.
-    pub(crate) fn progress(&mut self, line: &Line) {
+    /// Shows a note if progress is shown.
+    pub(crate) fn note(&mut self, text: &str) {
+        self.progress(&Line::note(text));
+    }
+
+    /// Shows a warning in every format.
+    pub(super) fn warn(&mut self, text: &str) {
+        self.screen.line(&Line::warning(text));
+    }
+
+    fn show_interim_text(&mut self) {
+        if let Some(line) = self.reply.take_interim_text().map(|text| Line::new(Style::PLAIN, text))
+        {
+            self.progress(&line);
+        }
+    }
+
+    fn progress(&mut self, line: &Line) {
         if let Format::Progress(_) = self.format {
             self.screen.line(line);
-        }
-    }
-
-    /// Shows a line in every format.
-    pub(crate) fn insist(&mut self, line: &Line) {
-        self.screen.line(line);
-    }
-
-    /// Says, in every format, something that the user should know.
-    pub(crate) fn remark(&mut self, text: &str) {
-        self.insist(&Line::new(Style::WARN, &format!("! {text}")));
-    }
-
-    /// What a subagent is called on the screen.
-    pub(super) fn number_of(&self, session: &str) -> Option<usize> {
-        self.narrator.number_of(session)
-    }
-
-    fn aside(&mut self) {
-        if let Some(line) = self.reply.aside().map(|text| Line::new(Style::PLAIN, text)) {
-            self.progress(&line);
         }
     }
 }
@@ -169,7 +148,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_harness_that_restarts_voids_its_live_text() {
+    fn a_harness_that_restarts_discards_its_live_text() {
         let mut view = View::new("ses", Format::Quiet);
         view.reply = Reply::new(true);
         // A control character counts as streamed, and prints nothing.
@@ -186,6 +165,9 @@ mod tests {
         });
         let event = serde_json::from_value(restarted).unwrap();
         view.show("ses", &Update::Event(event), false).unwrap();
-        assert!(!view.reply.void(), "the text was still taken for the start of the reply");
+        assert!(
+            !view.reply.discard_deltas(),
+            "the text was still taken for the start of the reply"
+        );
     }
 }

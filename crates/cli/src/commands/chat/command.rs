@@ -1,8 +1,8 @@
-//! What starts with a slash.
+//! Slash commands.
 
-use outboard::Effort;
+use outboard_client::Effort;
 
-use crate::client::is_id;
+use crate::backend::is_id;
 use crate::terminal::{Line, Style};
 
 #[derive(Debug, PartialEq)]
@@ -12,7 +12,7 @@ pub(super) enum Command {
     Compact,
     Diff,
     Processes,
-    /// Of a process.
+    /// The output of a process.
     Output(String),
     Stop(String),
     Help,

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-const KEPT: usize = 1000;
+const MAX_ENTRIES: usize = 1000;
 /// A longer one is a paste, and is remembered only until the end of the conversation.
-const LONGEST_STORED: usize = 16 << 10;
+const MAX_STORED_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct History {
     file: Option<PathBuf>,
     entries: Vec<String>,
     /// The entry that is shown, and what was being typed before.
-    visit: Option<(usize, String)>,
+    position: Option<(usize, String)>,
 }
 
 impl History {
@@ -34,26 +34,26 @@ impl History {
             let copy = file.with_extension("damaged");
             if let Err(error) = fs::copy(&file, &copy) {
                 tracing::warn!(%error, ?file, "the history is not being saved: {cause}");
-                return Self { file: None, entries, visit: None };
+                return Self { file: None, entries, position: None };
             }
             tracing::warn!(
                 ?copy,
                 "some of the history cannot be read, and is kept only in a copy: {cause}"
             );
         }
-        let is_long = entries.len() > 2 * KEPT;
+        let is_long = entries.len() > 2 * MAX_ENTRIES;
         if is_long {
-            entries.drain(..entries.len() - KEPT);
+            entries.drain(..entries.len() - MAX_ENTRIES);
         }
         // An editor may have saved it in a form to which no line can be added.
-        let takes_more = text.as_bytes() == stored && (text.is_empty() || text.ends_with('\n'));
-        // Seldom, since what another conversation adds at this moment is lost.
-        if (is_long || !takes_more)
+        let can_append = text.as_bytes() == stored && (text.is_empty() || text.ends_with('\n'));
+        // This is done rarely, since what another conversation adds at this moment is lost.
+        if (is_long || !can_append)
             && let Err(error) = rewrite(&file, &entries)
         {
             tracing::warn!(%error, ?file, "the history was not tidied");
         }
-        Self { file: Some(file), entries, visit: None }
+        Self { file: Some(file), entries, position: None }
     }
 
     /// As in a shell, what starts with a space stays off the disk.
@@ -62,7 +62,7 @@ impl History {
             return;
         }
         self.entries.push(text.to_owned());
-        let is_stored = !text.starts_with(' ') && text.len() <= LONGEST_STORED;
+        let is_stored = !text.starts_with(' ') && text.len() <= MAX_STORED_BYTES;
         if let Some(file) = self.file.as_ref().filter(|_| is_stored)
             && let Err(error) = append(file, text)
         {
@@ -71,26 +71,26 @@ impl History {
         }
     }
 
-    /// The entry before the one shown. A search passes over those that lack what was typed.
+    /// The entry before the one shown. A search skips those that lack what was typed.
     pub(super) fn older(&mut self, shown: &str, is_search: bool) -> Option<String> {
-        let (at, draft) = self.visit.clone().unwrap_or((self.entries.len(), shown.to_owned()));
+        let (at, draft) = self.position.clone().unwrap_or((self.entries.len(), shown.to_owned()));
         let wanted = if is_search { draft.to_lowercase() } else { String::new() };
         let is_match = |entry: &String| entry != shown && entry.to_lowercase().contains(&wanted);
         let found = self.entries.get(..at)?.iter().rposition(is_match)?;
-        self.visit = Some((found, draft));
+        self.position = Some((found, draft));
         Some(self.entries[found].clone())
     }
 
     /// The entry after the one shown, and after the last one, what was being typed.
     pub(super) fn newer(&mut self) -> Option<String> {
-        let (at, draft) = self.visit.take()?;
+        let (at, draft) = self.position.take()?;
         let Some(entry) = self.entries.get(at + 1) else { return Some(draft) };
-        self.visit = Some((at + 1, draft));
+        self.position = Some((at + 1, draft));
         Some(entry.clone())
     }
 
     pub(super) fn rewind(&mut self) {
-        self.visit = None;
+        self.position = None;
     }
 }
 
@@ -145,12 +145,13 @@ mod tests {
     fn a_long_and_damaged_file_is_shortened_and_can_be_searched() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("history");
-        let lines: String = (0..=2 * KEPT).map(|n| line_of(&format!("Entry\n{n}"))).collect();
+        let lines: String =
+            (0..=2 * MAX_ENTRIES).map(|n| line_of(&format!("Entry\n{n}"))).collect();
         fs::write(&file, [b"\xff\"torn\n", lines.as_bytes()].concat()).unwrap();
         History::open(file.clone()).add(" a secret");
 
         let mut history = History::open(file.clone());
-        assert_eq!(fs::read_to_string(file).unwrap().lines().count(), KEPT);
+        assert_eq!(fs::read_to_string(file).unwrap().lines().count(), MAX_ENTRIES);
         assert_eq!(history.older("entry\n15", true).unwrap(), "Entry\n1599");
         assert_eq!(history.older("Entry\n1599", true).unwrap(), "Entry\n1598");
         history.rewind();

@@ -1,6 +1,6 @@
 //! `outboard chat`.
 
-mod canvas;
+mod approvals;
 mod command;
 mod conversation;
 mod editor;
@@ -8,8 +8,8 @@ mod history;
 mod interactive;
 mod markdown;
 mod piped;
-mod questions;
 mod recap;
+mod renderer;
 mod status;
 mod transcript;
 
@@ -17,21 +17,22 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
-use outboard::Status;
+use outboard_client::Status;
 use tokio::time::timeout;
 
 use self::conversation::Conversation;
 use self::history::History;
 use super::agent_flags::AgentFlags;
-use super::{MAX_MESSAGE_BYTES, workspace};
-use crate::client::{self, Client, Leave};
+use super::workspace;
+use crate::backend::Backend;
 use crate::failure::Failure;
+use crate::interrupt::Interrupt;
 use crate::settings::{Settings, variable};
-use crate::terminal::{Line, Screen, Style, figures};
-use crate::turn::{Interrupt, PortUrls, show_wait};
+use crate::terminal::{self, format};
+use crate::turn::show_preparing;
 
-/// How long a server that is out of reach may delay each step of leaving.
-const PARTING: Duration = Duration::from_secs(5);
+/// How long an unreachable server may delay each step of the exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,64 +55,47 @@ pub(crate) struct Chat {
 impl Chat {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
         let interrupt = Interrupt::listen()?;
-        let client = client::open(&settings).await?;
-        let mut leave = Leave::AsTheyAre;
-        let outcome = self.converse(&*client, &settings, &interrupt, &mut leave).await;
-        client.close(leave).await;
+        let backend = Backend::open(&settings).await?;
+        let outcome = self.chat(&backend, &settings, &interrupt).await;
+        backend.close().await;
         outcome
     }
 
-    async fn converse(
+    async fn chat(
         self,
-        client: &dyn Client,
+        backend: &Backend,
         settings: &Settings,
         interrupt: &Interrupt,
-        leave: &mut Leave,
     ) -> Result<(), Failure> {
-        let conversation = tokio::select! {
-            opened = Conversation::open(client, &self.flags, settings) => opened?,
-            () = interrupt.arrived() => return Err(Failure::silent(Failure::CANCELLED)),
-            never = show_wait() => match never {},
+        let mut conversation = tokio::select! {
+            opened = interrupt.abortable(Conversation::open(backend, &self.flags, settings)) => opened??,
+            never = show_preparing() => match never {},
         };
-        let id = conversation.info.id.clone();
         let can_draw = io::stdin().is_terminal()
             && io::stdout().is_terminal()
             && variable("TERM").is_none_or(|term| term != "dumb");
-        let mut urls = PortUrls::default();
         let outcome = if can_draw {
             let history = History::open(settings.data_dir.join("chat-history"));
-            interactive::converse(conversation, self.prompt, history, &mut urls, interrupt).await
+            interactive::run(&mut conversation, self.prompt, history, interrupt).await
         } else {
-            piped::converse(conversation, self.prompt, &mut urls, interrupt).await
+            piped::run(&mut conversation, self.prompt, interrupt).await
         };
 
-        let info = timeout(PARTING, client.info(&id)).await.ok().and_then(Result::ok);
-        let mut notes = Vec::new();
-        if let Some(info) = info {
-            if info.status == Status::Idle && info.turn == 0 && self.flags.session.is_none() {
-                // Nothing was said, and an empty session would become `last`.
-                return outcome.and(client.delete(&id).await.map_err(Failure::from));
-            }
+        let Conversation { session, urls, .. } = conversation;
+        if let Ok(Ok(info)) = timeout(EXIT_TIMEOUT, session.info()).await {
             match info.status {
-                Status::Idle => {
-                    *leave = Leave::Asleep;
-                    workspace::leave(client, &info, &urls).await;
+                // Nothing was said, and an empty session would become `last`.
+                Status::Idle if info.turn == 0 && self.flags.session.is_none() => {
+                    return outcome.and(session.delete().await.map_err(Failure::from));
                 }
-                _ if client.is_server() => notes.push("the turn goes on in the server".into()),
+                Status::Idle => workspace::release(backend, &info, &urls).await,
+                _ if backend.is_server() => terminal::note("the turn goes on in the server"),
                 _ => {}
             }
-            notes.push(figures::usage(&info.total_usage));
+            terminal::note(&format::usage(&info.total_usage));
         }
-        notes.push(format!("to go on: outboard chat{} --session {id}", settings.flags_to_repeat));
-        notes.iter().for_each(|text| Screen::default().line(&note(text)));
+        let (flags, id) = (&settings.flags_to_repeat, session.id());
+        terminal::note(&format!("to go on: outboard chat{flags} --session {id}"));
         outcome
     }
-}
-
-fn note(text: &str) -> Line {
-    Line::new(Style::DIM, &format!("· {text}"))
-}
-
-fn warning(text: &str) -> Line {
-    Line::new(Style::WARN, &format!("! {text}"))
 }

@@ -1,60 +1,53 @@
-//! A conversation with no screen to draw on: each line is a message, and is answered as `run` would.
+//! A chat with no screen to draw on: each line is a message, and is answered as `run` would.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, IsTerminal, Read};
 
-use futures_util::TryStreamExt;
-use outboard::{EventKind, Status, Update};
+use outboard_client::{ErrorCode, EventKind, Status, Update};
 
 use super::command::Command;
 use super::conversation::Conversation;
-use super::{MAX_MESSAGE_BYTES, note};
-use crate::client::News;
+use crate::commands::MAX_MESSAGE_BYTES;
 use crate::failure::Failure;
-use crate::terminal::{self, Screen, Style};
-use crate::turn::{Detail, Format, Interrupt, Narrator, PortUrls, Turn, View};
+use crate::interrupt::Interrupt;
+use crate::terminal;
+use crate::turn::{Detail, EventFormatter, Format, Turn, View};
 
-pub(super) async fn converse(
-    mut conversation: Conversation<'_>,
+pub(super) async fn run(
+    chat: &mut Conversation<'_>,
     prompt: Option<String>,
-    urls: &mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
-    let cancelled = || Failure::silent(Failure::CANCELLED);
-    conversation.place.iter().for_each(|line| Screen::default().line(line));
+    chat.workspace.iter().for_each(terminal::eprint_line);
     if prompt.is_some() && !io::stdin().is_terminal() {
-        let advice = "each line of stdin is a message of its own; `outboard run` sends them as one";
-        Screen::default().line(&note(advice));
+        terminal::note(
+            "each line of stdin is a message of its own; `outboard run` sends them as one",
+        );
+    }
+    if chat.info.status != Status::Idle && !chat.backend.is_server() {
+        // Otherwise the first line would steer the interrupted turn.
+        chat.session.resume().await?;
+        let turn = Turn::open_or_last(&chat.session, chat.info.clone()).await?;
+        watch(chat, turn, interrupt).await?;
     }
     let mut lines = VecDeque::from_iter(prompt);
-    let (client, info) = (conversation.client, conversation.info.clone());
-    if info.status != Status::Idle && !client.is_server() {
-        // Left as it is, an interrupted turn would take the first line as a steer.
-        client.resume(&info.id).await?;
-        watch(&mut conversation, Turn::latest(client, info).await?, urls, interrupt).await?;
-    }
     loop {
-        let Some(line) = lines.pop_front() else {
-            let read = interrupt.unless(tokio::task::spawn_blocking(read_lines)).await;
-            lines = read.ok_or_else(cancelled)?.map_err(Failure::failed)??;
-            if lines.is_empty() {
-                return Ok(());
-            }
-            continue;
-        };
+        if lines.is_empty() {
+            let read = interrupt.abortable(tokio::task::spawn_blocking(read_lines)).await?;
+            lines = read.map_err(Failure::failed)??;
+        }
+        let Some(line) = lines.pop_front() else { return Ok(()) };
         let outcome = match Command::parse(&line) {
             Some(Ok(Command::Exit)) => return Ok(()),
-            Some(Ok(command)) => {
-                interrupt.unless(obey(&mut conversation, command)).await.ok_or_else(cancelled)?
-            }
+            Some(Ok(command)) => interrupt.abortable(run_command(chat, command)).await?,
             Some(Err(advice)) => Err(Failure::usage(advice)),
             None if line.trim().is_empty() => Ok(()),
-            None => ask(&mut conversation, &line, urls, interrupt).await,
+            None => ask(chat, &line, interrupt).await,
         };
         match outcome {
             // A person can try again. A script's later lines would build on what did not happen.
             Err(failure) if io::stdin().is_terminal() && !failure.is_silent() => {
-                failure.report();
+                _ = failure.report()
             }
             outcome => outcome?,
         }
@@ -62,57 +55,58 @@ pub(super) async fn converse(
 }
 
 async fn ask(
-    conversation: &mut Conversation<'_>,
+    chat: &mut Conversation<'_>,
     text: &str,
-    urls: &mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
-    let client = conversation.client;
-    let mut turn = Turn::coming(client, client.info(&conversation.info.id).await?).await?;
-    let choice = std::mem::take(&mut conversation.choice);
-    turn.message = Some(conversation.say(text, choice).await?);
-    watch(conversation, turn, urls, interrupt).await?;
-    conversation.info = client.info(&conversation.info.id).await?;
+    let mut turn = Turn::open_or_next(&chat.session, chat.session.info().await?).await?;
+    let choice = std::mem::take(&mut chat.choice);
+    turn.message = Some(chat.send(text, choice).await?);
+    watch(chat, turn, interrupt).await?;
+    chat.info = chat.session.info().await?;
     Ok(())
 }
 
 async fn watch(
-    conversation: &mut Conversation<'_>,
+    chat: &mut Conversation<'_>,
     turn: Turn,
-    urls: &mut PortUrls,
     interrupt: &Interrupt,
 ) -> Result<(), Failure> {
-    let mut view = View::new(&conversation.info.id, Format::Progress(Detail::Brief));
-    let Conversation { client, approver, .. } = conversation;
-    turn.watch(*client, &mut view, approver, urls, interrupt).await?.into_result()
+    let mut view = View::new(chat.session.id(), Format::Progress(Detail::Brief));
+    turn.watch(chat.backend, &mut view, &mut chat.approver, &mut chat.urls, interrupt).await?.result
 }
 
-async fn obey(conversation: &mut Conversation<'_>, command: Command) -> Result<(), Failure> {
-    let is_compaction = command == Command::Compact;
-    let is_choice = matches!(command, Command::Model(Some(_)) | Command::Effort(_));
-    let (client, id) = (conversation.client, conversation.info.id.clone());
-    let before = client.info(&id).await?.last_seq;
-    for line in conversation.obey(command).await? {
-        if is_choice {
-            Screen::default().line(&line);
-        } else {
-            terminal::write_stdout(line.painted(Style::on_stdout).as_bytes())?;
+async fn run_command(chat: &mut Conversation<'_>, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Model(Some(_)) | Command::Effort(_) => {
+            chat.run(command).await?.iter().for_each(terminal::eprint_line);
+            Ok(())
         }
+        Command::Compact => compact(chat).await,
+        _ => terminal::print_lines(chat.run(command).await?),
     }
-    let (mut feed, mut narrator) = (client.follow(&id, before), Narrator::new(&id, Detail::Brief));
-    while is_compaction && let Some(news) = feed.try_next().await? {
-        let News::Update(update) = news else { continue };
-        narrator.tell(&id, &update).iter().for_each(|line| Screen::default().line(line));
+}
+
+async fn compact(Conversation { session, .. }: &Conversation<'_>) -> Result<(), Failure> {
+    let mut follower = session.follow(session.info().await?.last_seq);
+    let mut formatter = EventFormatter::new(session.id(), Detail::Brief);
+    session.compact().await?;
+    loop {
+        let update = follower.next().await?;
+        formatter.format(session.id(), &update).iter().for_each(terminal::eprint_line);
         let Update::Event(event) = update else { continue };
         match event.kind {
-            EventKind::CompactionFailed { error, .. } if error.code != "nothing_to_compact" => {
+            EventKind::CompactionFailed { error, .. }
+                if error.error_code() != ErrorCode::NothingToCompact =>
+            {
                 return Err(Failure::failed("the conversation was not compacted"));
             }
-            EventKind::ContextCompacted { .. } | EventKind::CompactionFailed { .. } => break,
+            EventKind::ContextCompacted { .. } | EventKind::CompactionFailed { .. } => {
+                return Ok(());
+            }
             _ => {}
         }
     }
-    Ok(())
 }
 
 /// The next line, or all of them if the input is UTF-16, whose lines do not end at a byte. None at the end.

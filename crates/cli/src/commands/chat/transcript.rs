@@ -1,44 +1,40 @@
-//! The conversation as lines: those that are final, and those that still change.
+//! The conversation as lines: those that are finished, and those that still change.
 
-use outboard::{DeltaKind, EndReason, EventKind, Update};
+use outboard_client::{DeltaKind, EndReason, EventKind, Update};
 
-use super::markdown::Reply;
-use super::{note, warning};
+use super::markdown::StreamingReply;
+use super::renderer::Size;
 use crate::terminal::{Line, Style};
-use crate::turn::{Detail, Narrator, trouble};
+use crate::turn::{Detail, EventFormatter, failure_message};
 
-/// The most lines of a user's message that are shown again.
-const ECHOED_LINES: usize = 20;
+/// The most rows of a user's message that are shown again.
+const MAX_ECHOED_ROWS: usize = 20;
 
+#[derive(Default)]
 pub(super) struct Transcript {
+    pub formatter: EventFormatter,
     root: String,
-    narrator: Narrator,
-    reply: Reply,
-    /// Final, and not yet on the screen.
-    done: Vec<Line>,
-    /// Whether the last line was about a call, so that the next such line needs no gap before it.
-    is_narrating: bool,
+    reply: StreamingReply,
+    /// Finished, and not yet on the screen.
+    finished: Vec<Line>,
+    /// Whether the last line was progress, so that more progress needs no blank line before it.
+    ends_in_progress: bool,
 }
 
 impl Transcript {
     pub(super) fn new(root: &str) -> Self {
-        Self {
-            root: root.to_owned(),
-            narrator: Narrator::new(root, Detail::Compact),
-            reply: Reply::default(),
-            done: Vec::new(),
-            is_narrating: false,
-        }
+        let formatter = EventFormatter::new(root, Detail::Compact);
+        Self { formatter, root: root.to_owned(), ..Self::default() }
     }
 
-    /// An update from the past only brings it up to date.
-    pub(super) fn hear(&mut self, session: &str, update: &Update, is_past: bool, columns: usize) {
-        let told = self.narrator.tell(session, update);
+    /// An update from the past changes the state, and adds no lines.
+    pub(super) fn handle_update(&mut self, session: &str, update: &Update, is_past: bool) {
+        let progress = self.formatter.format(session, update);
         if is_past {
-            self.narrator.forget_shown();
+            self.formatter.forget_heading();
             return self.expect_gap();
         }
-        self.narrate(told, columns);
+        self.add_progress(progress);
         let event = match update {
             _ if session != self.root => return,
             Update::Delta(delta) if delta.kind == DeltaKind::Text => {
@@ -49,33 +45,28 @@ impl Transcript {
         };
         match &event.kind {
             EventKind::UserMessage { text, attachments, .. } => {
-                self.end_reply(columns);
-                let images = attachments.iter().map(|_| "\n[an image]");
-                self.show(said(
-                    &(text.clone() + &images.collect::<String>()),
-                    ECHOED_LINES,
-                    columns,
-                ));
+                self.end_reply();
+                let text = text.clone() + &"\n[an image]".repeat(attachments.len());
+                self.add_block(user_message(&text, MAX_ECHOED_ROWS, Size::now().columns));
             }
             EventKind::AgentMessage { text, calls, unfinished, .. } => {
                 let correction = self.reply.confirm(text);
-                self.narrate(Vec::from_iter(correction), columns);
+                self.add_progress(correction);
                 if !unfinished || !calls.is_empty() {
-                    self.end_reply(columns);
+                    self.end_reply();
                 }
             }
             EventKind::ModelRetrying { .. } | EventKind::HarnessRestarted { .. } => {
-                let correction = self.reply.void();
-                self.narrate(Vec::from_iter(correction), columns);
+                let correction = self.reply.discard_deltas();
+                self.add_progress(correction);
             }
             EventKind::TurnEnded { reason, error, .. } => {
-                self.end_reply(columns);
-                let ending = match reason {
-                    EndReason::Done => return,
-                    EndReason::Cancelled => note("cancelled"),
-                    _ => warning(&trouble(*reason, error.as_ref())),
-                };
-                self.narrate(vec![ending], columns);
+                self.end_reply();
+                self.add_progress(match reason {
+                    EndReason::Done => None,
+                    EndReason::Cancelled => Some(Line::note("cancelled")),
+                    _ => Some(Line::warning(&failure_message(*reason, error.as_ref()))),
+                });
             }
             _ => {}
         }
@@ -85,61 +76,54 @@ impl Transcript {
         self.reply.expect_gap();
     }
 
-    /// What a subagent is called on the screen.
-    pub(super) fn number_of(&self, session: &str) -> Option<usize> {
-        self.narrator.number_of(session)
-    }
-
-    /// Adds a block of lines as they are, after a gap.
-    pub(super) fn show(&mut self, lines: Vec<Line>) {
+    /// Adds lines as they are, after a blank one.
+    pub(super) fn add_block(&mut self, lines: Vec<Line>) {
         if !lines.is_empty() {
             self.add([Line::default()].into_iter().chain(lines).collect());
         }
     }
 
-    /// Adds lines about calls and other goings-on, which stand together.
-    pub(super) fn narrate(&mut self, lines: Vec<Line>, columns: usize) {
-        if !lines.is_empty() {
-            self.done.extend((!self.is_narrating).then(Line::default));
-            let (lead, indent) = (Line::default(), Line::new(Style::PLAIN, "  "));
-            self.done.extend(lines.iter().flat_map(|line| line.wrapped(columns, &lead, &indent)));
-            self.is_narrating = true;
+    /// Adds lines about calls and other events, wrapped, with no blank lines between them.
+    pub(super) fn add_progress(&mut self, lines: impl IntoIterator<Item = Line>) {
+        for line in lines {
+            self.finished.extend((!self.ends_in_progress).then(Line::default));
+            let indent = Line::new(Style::PLAIN, "  ");
+            self.finished.extend(line.wrapped(Size::now().columns, &Line::default(), &indent));
+            self.ends_in_progress = true;
         }
     }
 
-    pub(super) fn end_reply(&mut self, columns: usize) {
-        let rest = self.reply.finish(columns);
+    pub(super) fn end_reply(&mut self) {
+        let rest = self.reply.finish(Size::now().columns);
         self.add(rest);
     }
 
-    /// The lines that have become final since the last call, and all those that may yet change.
+    /// The lines that were finished since the last call, and all those that may yet change.
     pub(super) fn advance(&mut self, columns: usize) -> (Vec<Line>, Vec<Line>) {
-        let (settled, mut live) = self.reply.advance(columns);
-        self.add(settled);
-        let running = self.narrator.running();
-        live.extend((!running.is_empty() && !self.is_narrating).then(Line::default));
+        let (finished, mut live) = self.reply.advance(columns);
+        self.add(finished);
+        let running = self.formatter.running();
+        live.extend((!running.is_empty() && !self.ends_in_progress).then(Line::default));
         live.extend(running);
-        (std::mem::take(&mut self.done), live)
+        (std::mem::take(&mut self.finished), live)
     }
 
     fn add(&mut self, lines: Vec<Line>) {
-        self.is_narrating &= lines.is_empty();
-        self.done.extend(lines);
+        self.ends_in_progress &= lines.is_empty();
+        self.finished.extend(lines);
     }
 }
 
-/// What the user said, in at most `most` rows and one that counts the rest.
-pub(super) fn said(text: &str, most: usize, columns: usize) -> Vec<Line> {
+/// A user's message in at most `max_rows`, and one more that gives its length if it is cut.
+pub(super) fn user_message(text: &str, max_rows: usize, columns: usize) -> Vec<Line> {
     let text = text.trim();
-    let start = &text[..text.floor_char_boundary(most * columns * 4)];
+    let start = &text[..text.floor_char_boundary(max_rows * columns * 4)];
     let (lead, indent) = (Line::new(Style::ACCENT, "> "), Line::new(Style::PLAIN, "  "));
     let mut rows = Line::new(Style::BOLD, start).wrapped(columns, &lead, &indent);
-    if rows.len() > most || start.len() < text.len() {
-        rows.truncate(most);
-        rows.push(Line::new(
-            Style::DIM,
-            &format!("  … {} characters in all", text.chars().count()),
-        ));
+    if rows.len() > max_rows || start.len() < text.len() {
+        let length = text.chars().count();
+        rows.truncate(max_rows);
+        rows.push(Line::new(Style::DIM, &format!("  … {length} characters in all")));
     }
     rows
 }

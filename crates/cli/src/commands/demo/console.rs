@@ -11,13 +11,13 @@ use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::model::MODEL;
-use super::stage::Stage;
-use super::{Demo, say, scenes, script};
+use super::scratch::Scratch;
+use super::{Demo, console_script, print, tour_script};
 use crate::commands::serve::{bind, local_url};
 use crate::failure::Failure;
+use crate::interrupt::Interrupt;
 use crate::settings::variable;
-use crate::terminal::{Line, Style};
-use crate::turn::Interrupt;
+use crate::terminal::{self, Line, Style};
 
 /// The console's form starts from the agent of this name.
 const AGENT: &str = "default";
@@ -27,54 +27,55 @@ const IDLE_SECONDS: u32 = 2;
 impl Demo {
     pub(super) async fn serve_console(&self) -> Result<(), Failure> {
         let interrupt = Interrupt::listen()?;
-        let stage = Stage::new(scenes::SCRIPT).await?;
+        let scratch = Scratch::new(console_script::SCRIPT).await?;
         let stop = async {
             // Closing the terminal cleans up too.
             match signal(SignalKind::hangup()) {
-                Ok(mut hangup) => _ = interrupt.unless(hangup.recv()).await,
-                Err(_) => interrupt.arrived().await,
+                Ok(mut hangup) => _ = interrupt.abortable(hangup.recv()).await,
+                Err(_) => interrupt.wait().await,
             }
         };
-        let outcome = self.serve_until(&stage, stop).await;
-        outcome.and(stage.clear().await)?;
-        say(Line::new(Style::DIM, "\nThe demo's sessions and sandboxes have been removed."))
+        let outcome = self.serve_until(&scratch, stop).await;
+        outcome.and(scratch.remove().await)?;
+        print(Style::DIM, "\nThe demo's sessions and sandboxes have been removed.")
     }
 
     async fn serve_until(
         &self,
-        stage: &Stage,
+        scratch: &Scratch,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Failure> {
         let (listener, address) = bind(self.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
-        let outboard = self.backend(stage).await?;
-        let token = Token::kept_in(stage.data_dir())?;
+        let outboard = self.backend(scratch).await?;
+        let token = Token::kept_in(scratch.data_dir())?;
         // This token ends with the demo, so its link may be opened any number of times.
         let mut link = format!("{}/#token={}", local_url(address), token.expose());
         let start = |prompt| {
             outboard.session(NewSession::new(Agent::default()).base(AGENT).message(prompt))
         };
-        start(script::CHAT).await?;
-        start(scenes::PAGE).await?;
-        link += &format!("&session={}", start(scenes::BUG).await?.id());
+        start(tour_script::CHAT).await?;
+        start(console_script::PAGE).await?;
+        link += &format!("&session={}", start(console_script::BUG).await?.id());
 
-        say(Line::new(Style::BOLD, "The console is at ").then(Style::ACCENT, &link))?;
-        for line in [
-            "The model is a script and its prices are made up, so no key is needed. The rest is real.",
-            "Ctrl-C ends the demo and removes all that it made.",
-        ] {
-            say(Line::new(Style::DIM, line))?;
-        }
+        terminal::print_lines([
+            Line::new(Style::BOLD, "The console is at ").then(Style::ACCENT, &link)
+        ])?;
+        print(
+            Style::DIM,
+            "The model is a script and its prices are made up, so no key is needed. The rest is real.\n\
+             Ctrl-C ends the demo and removes all that it made.",
+        )?;
         let _kept_for_the_browser = open_in_browser(&link);
         Ok(Server::new(outboard, token).run(listener, stop).await?)
     }
 
-    async fn backend(&self, stage: &Stage) -> Result<Outboard, Failure> {
+    async fn backend(&self, scratch: &Scratch) -> Result<Outboard, Failure> {
         let mut sandbox = SandboxConfig::new().kind(self.sandbox).idle_seconds(IDLE_SECONDS);
         sandbox.image.clone_from(&self.image);
-        let builder = Outboard::builder(stage.data_dir())
+        let builder = Outboard::builder(scratch.data_dir())
             // None of the user's keys, so that nothing here can cost money.
             .variables([("OUTBOARD_MODEL", MODEL)])
-            .provider("scripted", ProviderSettings::chat(stage.model.base_url()))
+            .provider("scripted", ProviderSettings::chat(scratch.model.base_url()))
             .model(MODEL, ModelSettings::default().prices(3.0, 15.0))
             .agent(AGENT, Agent::new(MODEL).sandbox(sandbox).approval("spawn", Approval::Ask));
         Ok(builder.open().await?)

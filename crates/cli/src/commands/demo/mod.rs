@@ -1,10 +1,10 @@
 //! `outboard demo`: a tour with real backends and a real sandbox, and a script for a model.
 
 mod console;
+mod console_script;
 mod model;
-mod scenes;
-mod script;
-mod stage;
+mod scratch;
+mod tour_script;
 
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use clap::Args;
 use outboard::sandbox::{Kind, State};
 use outboard::{Event, EventKind};
 
-use self::stage::Stage;
+use self::scratch::Scratch;
 use crate::failure::Failure;
-use crate::terminal::figures::duration;
+use crate::interrupt::Interrupt;
+use crate::terminal::format::duration;
 use crate::terminal::{self, Line, Style};
-use crate::turn::Interrupt;
 
 /// How far into the three-second command the backend is killed.
 const KILL_AFTER: Duration = Duration::from_millis(700);
@@ -42,115 +42,107 @@ impl Demo {
         if self.serve {
             return self.serve_console().await;
         }
-        if !self.sandbox.supports(outboard::sandbox::Ability::Durability) {
+        if self.sandbox == Kind::Memory {
             return Err(Failure::usage("that kind of sandbox ends with its backend; show another"));
         }
         let interrupt = Interrupt::listen()?;
-        let stage = Stage::new(script::TOUR).await?;
-        let outcome = interrupt.unless(self.tour(&stage)).await;
-        let cleared = stage.clear().await;
-        outcome.unwrap_or(Err(Failure::silent(Failure::CANCELLED))).and(cleared)?;
+        let scratch = Scratch::new(tour_script::TOUR).await?;
+        let outcome = interrupt.abortable(self.tour(&scratch)).await.flatten();
+        outcome.and(scratch.remove().await)?;
 
         heading("Next, with a real model")?;
-        for line in [
-            "export ANTHROPIC_API_KEY=…        # or OPENAI_API_KEY, GEMINI_API_KEY",
-            "outboard run --dir . \"Find a bug and fix it\"",
-        ] {
-            say(Line::new(Style::PLAIN, &format!("   {line}")))?;
-        }
+        terminal::print(
+            "   export ANTHROPIC_API_KEY=…        # or OPENAI_API_KEY, GEMINI_API_KEY",
+        )?;
+        terminal::print("   outboard run --dir . \"Find a bug and fix it\"")?;
         heading("Or look round the web console, still without a key")?;
-        say(Line::new(Style::PLAIN, "   outboard demo --serve"))?;
-        say(Line::new(Style::DIM, "\nThe demo's session and sandbox have been removed."))
+        terminal::print("   outboard demo --serve")?;
+        print(Style::DIM, "\nThe demo's session and sandbox have been removed.")
     }
 
-    async fn tour(&self, stage: &Stage) -> Result<(), Failure> {
-        say(Line::new(Style::BOLD, "Outboard demo"))?;
-        say(Line::new(
-            Style::PLAIN,
-            "The model here is a script, so no key is needed. The engine, the journal and",
-        ))?;
-        say(Line::new(
-            Style::PLAIN,
-            "the sandbox are the real ones, and each time is measured as you watch.",
-        ))?;
+    async fn tour(&self, scratch: &Scratch) -> Result<(), Failure> {
+        print(Style::BOLD, "Outboard demo")?;
+        terminal::print(
+            "The model here is a script, so no key is needed. The engine, the journal and\n\
+             the sandbox are the real ones, and each time is measured as you watch.",
+        )?;
         if cfg!(debug_assertions) {
-            say(Line::new(
+            print(
                 Style::DIM,
                 "This is a debug build, which is several times slower than a release.",
-            ))?;
+            )?;
         }
-        stage.prepare().await?;
-        let session = self.answer_without_a_sandbox(stage).await?;
-        start_lazily(stage, &session).await?;
-        survive_a_crash(stage, &session).await
+        scratch.prepare().await?;
+        let session = self.answer_without_a_sandbox(scratch).await?;
+        start_lazily(scratch, &session).await?;
+        survive_a_crash(scratch, &session).await
     }
 
-    async fn answer_without_a_sandbox(&self, stage: &Stage) -> Result<String, Failure> {
+    async fn answer_without_a_sandbox(&self, scratch: &Scratch) -> Result<String, Failure> {
         heading("1. An answer needs no sandbox")?;
-        let mut arguments = vec![script::CHAT, "--sandbox", self.sandbox.as_str()];
+        let mut arguments = vec![tour_script::CHAT, "--sandbox", self.sandbox.as_str()];
         arguments.extend(self.image.iter().flat_map(|image| ["--image", image]));
-        let mut backend = stage.start(&arguments)?;
-        let session = backend.until(|_| true).await?.session;
+        let mut backend = scratch.start(&arguments)?;
+        let session = backend.read_until(|_| true).await?.session;
         backend.finish().await?;
-        let asked =
-            stage.model.take_first_request().ok_or_else(|| wrong("the model was never called"))?;
-        if stage.has_sandbox_files() || when(&backend.events, State::Starting).is_some() {
-            return Err(wrong("a sandbox was started"));
+        let asked = scratch
+            .model
+            .take_first_request()
+            .ok_or_else(|| unexpected("the model was never called"))?;
+        if scratch.has_sandbox_files() || state_event(&backend.events, State::Starting).is_some() {
+            return Err(unexpected("a sandbox was started"));
         }
-        proven(&format!(
-            "{} from process start to the model request",
-            duration(asked - backend.started)
-        ))?;
-        proven("no sandbox: no process, no folder")?;
+        let time = duration(asked - backend.started);
+        confirm(&format!("{time} from process start to the model request"))?;
+        confirm("no sandbox: no process, no folder")?;
         Ok(session)
     }
 }
 
-async fn start_lazily(stage: &Stage, session: &str) -> Result<(), Failure> {
+async fn start_lazily(scratch: &Scratch, session: &str) -> Result<(), Failure> {
     heading("2. The sandbox starts when a tool needs it")?;
-    let mut backend = stage.start(&[script::LOOK, "--session", session])?;
+    let mut backend = scratch.start(&[tour_script::LOOK, "--session", session])?;
     backend.finish().await?;
-    let starting =
-        when(&backend.events, State::Starting).ok_or_else(|| wrong("no sandbox was started"))?;
-    let finished = result(&backend.events).ok_or_else(|| wrong("no command ran"))?.0;
-    proven(&format!(
-        "{} from no sandbox to the command's result",
-        duration(finished.at.since(starting.at))
-    ))
+    let starting = state_event(&backend.events, State::Starting)
+        .ok_or_else(|| unexpected("no sandbox was started"))?;
+    let finished = tool_result(&backend.events).ok_or_else(|| unexpected("no command ran"))?.0;
+    let time = duration(finished.at.since(starting.at));
+    confirm(&format!("{time} from no sandbox to the command's result"))
 }
 
-async fn survive_a_crash(stage: &Stage, session: &str) -> Result<(), Failure> {
+async fn survive_a_crash(scratch: &Scratch, session: &str) -> Result<(), Failure> {
     heading("3. A command survives kill -9 of the backend")?;
-    let mut first = stage.start(&[script::BUILD, "--session", session])?;
-    let started = first.until(|kind| matches!(kind, EventKind::ToolStarted { .. })).await?;
+    let mut first = scratch.start(&[tour_script::BUILD, "--session", session])?;
+    let started = first.read_until(|kind| matches!(kind, EventKind::ToolStarted { .. })).await?;
     tokio::time::sleep(KILL_AFTER).await;
     if !first.kill().await {
-        return Err(wrong("the backend ended before it could be killed"));
+        return Err(unexpected("the backend ended before it could be killed"));
     }
-    say(Line::new(Style::BAD, &format!("   $ kill -9 {}", first.pid))
-        .then(Style::DIM, "   # the backend, in mid-command"))?;
+    let kill = Line::new(Style::BAD, &format!("   $ kill -9 {}", first.pid));
+    terminal::print_lines([kill.then(Style::DIM, "   # the backend, in mid-command")])?;
 
-    let mut second = stage.start(&["--session", session])?;
+    let mut second = scratch.start(&["--session", session])?;
     second.shown = started.seq;
     let comment = format!("   # a new backend, pid {}", second.pid);
-    say(Line::new(Style::BOLD, "   $ outboard run --session last").then(Style::DIM, &comment))?;
+    let resume = Line::new(Style::BOLD, "   $ outboard run --session last");
+    terminal::print_lines([resume.then(Style::DIM, &comment)])?;
     second.finish().await?;
     let (finished, output) =
-        result(&second.events).ok_or_else(|| wrong("the command has no result"))?;
+        tool_result(&second.events).ok_or_else(|| unexpected("the command has no result"))?;
     if !output.contains("building\nbuilt\n") || !output.replace(' ', "").contains("runs:1\n") {
-        return Err(wrong("the command did not run exactly once"));
+        return Err(unexpected("the command did not run exactly once"));
     }
     let took = duration(finished.at.since(started.at));
-    proven(&format!("the 3-second command ran once, and its whole output arrived after {took}"))
+    confirm(&format!("the 3-second command ran once, and its whole output arrived after {took}"))
 }
 
-fn when(events: &[Event], wanted: State) -> Option<&Event> {
+fn state_event(events: &[Event], wanted: State) -> Option<&Event> {
     events.iter().find(
         |event| matches!(event.kind, EventKind::SandboxState { state, .. } if state == wanted),
     )
 }
 
-fn result(events: &[Event]) -> Option<(&Event, &str)> {
+fn tool_result(events: &[Event]) -> Option<(&Event, &str)> {
     events.iter().find_map(|event| match &event.kind {
         EventKind::ToolFinished { output, .. } => Some((event, output.as_str())),
         _ => None,
@@ -158,19 +150,19 @@ fn result(events: &[Event]) -> Option<(&Event, &str)> {
 }
 
 fn heading(text: &str) -> Result<(), Failure> {
-    say(Line::new(Style::PLAIN, "\n").then(Style::BOLD, text))
+    terminal::print_lines([Line::default(), Line::new(Style::BOLD, text)])
 }
 
-fn proven(claim: &str) -> Result<(), Failure> {
-    say(Line::new(Style::GOOD, &format!("   ✓ {claim}")))
+fn confirm(claim: &str) -> Result<(), Failure> {
+    print(Style::GOOD, &format!("   ✓ {claim}"))
 }
 
-fn wrong(what: &str) -> Failure {
+fn unexpected(what: &str) -> Failure {
     Failure::failed(format!(
         "{what}, which should not happen; please report it with the output of `outboard doctor`"
     ))
 }
 
-fn say(line: Line) -> Result<(), Failure> {
-    terminal::write_stdout(line.painted(Style::on_stdout).as_bytes())
+fn print(style: Style, text: &str) -> Result<(), Failure> {
+    terminal::print_lines([Line::new(style, text)])
 }

@@ -22,15 +22,15 @@ pub(super) const MODEL: &str = "scripted/demo";
 /// What the model says, and how fast.
 #[derive(Clone, Copy)]
 pub(super) struct Script {
-    pub reply: fn(&Asked) -> Reply,
+    pub reply: fn(&Request) -> Reply,
     /// The time to the first word.
     pub latency: Duration,
     /// The time between words, so that there is streaming to see.
     pub pace: Duration,
 }
 
-/// Where a conversation stands.
-pub(super) struct Asked {
+/// What a script needs to know of a request.
+pub(super) struct Request {
     /// The user's newest text.
     pub prompt: String,
     /// How many replies there have been since.
@@ -107,7 +107,7 @@ async fn complete(
 ) -> impl IntoResponse {
     first_request.lock().get_or_insert_with(Instant::now);
     let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
-    let reply = (script.reply)(&asked(messages));
+    let reply = (script.reply)(&parse_request(messages));
 
     let parts = [("reasoning_content", reply.reasoning), ("content", &reply.text)];
     let words = parts
@@ -135,25 +135,25 @@ async fn complete(
     ([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(paced))
 }
 
-fn asked(messages: &[Value]) -> Asked {
-    // The backend too speaks as the user.
+fn parse_request(messages: &[Value]) -> Request {
+    // The backend's notices also have the user's role.
     let is_prompt =
         |text: &&str| !["<notice>", "The images of the tool"].iter().any(|it| text.starts_with(it));
-    let mut said =
+    let mut from_user =
         messages.iter().enumerate().rev().filter(|(_, message)| message["role"] == "user");
-    let (asked_at, prompt) = said
+    let (prompt_at, prompt) = from_user
         .find_map(|(at, message)| Some((at, texts(message).rfind(is_prompt)?)))
         .unwrap_or_default();
-    let mut asked = Asked { prompt: prompt.to_owned(), step: 0, results: Vec::new() };
-    for message in &messages[asked_at..] {
+    let mut parsed = Request { prompt: prompt.to_owned(), step: 0, results: Vec::new() };
+    for message in &messages[prompt_at..] {
         if message["role"] == "assistant" {
-            asked.step += 1;
-            asked.results.clear();
+            parsed.step += 1;
+            parsed.results.clear();
         } else if message["role"] == "tool" {
-            asked.results.push(texts(message).collect());
+            parsed.results.push(texts(message).collect());
         }
     }
-    asked
+    parsed
 }
 
 /// A message's content is a string or a list of parts.

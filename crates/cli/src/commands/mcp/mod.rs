@@ -4,27 +4,23 @@ mod lines;
 mod protocol;
 mod service;
 
-use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::pin::pin;
-use std::time::Duration;
 
 use clap::Args;
 use futures_util::StreamExt;
-use outboard::sandbox::SandboxConfig;
 use outboard::tools::{Group, Toolbox};
+use outboard_client::sandbox::{Sandbox, SandboxConfig};
 use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
 use self::service::{MAX_CALLS, Service};
+use super::sandbox::{TemporarySandbox, open_backend};
 use super::sandbox_flags::SandboxFlags;
-use crate::client::sandboxes::{self, Command, Exec, Handle, Sandboxes};
 use crate::failure::Failure;
+use crate::interrupt::Interrupt;
 use crate::settings::Settings;
 use crate::terminal;
-use crate::turn::Interrupt;
-
-const USE_EVERY: Duration = Duration::from_secs(3 * 60 * 60);
 
 #[derive(Args)]
 pub(crate) struct Mcp {
@@ -45,63 +41,47 @@ impl Mcp {
             let advice = "give them to `outboard sandbox create`";
             return Err(Failure::usage(format!("--id takes no sandbox flags; {advice}")));
         }
-        let interrupt = Interrupt::listen()?;
-        let all = sandboxes::open(&settings).await?;
-        let outcome = self.attend(&*all, config, &interrupt).await;
-        all.close().await;
-        outcome
-    }
-
-    async fn attend(
-        &self,
-        all: &dyn Sandboxes,
-        config: SandboxConfig,
-        interrupt: &Interrupt,
-    ) -> Result<(), Failure> {
-        let mut groups = self.tools.clone();
+        let mut groups = self.tools;
         if groups.is_empty() {
             groups.extend(Toolbox::default().iter().map(|tool| tool.group()));
         }
         groups.extend(self.sandbox.browser.then_some(Group::Browser));
         let config = if groups.contains(&Group::Browser) { config.browser(true) } else { config };
-        let sandbox = match &self.id {
-            Some(id) => sandboxes::find(all, id).await?,
-            None => all.temporary(config).await?,
+
+        let interrupt = Interrupt::listen()?;
+        let backend = open_backend(&settings).await?;
+        // A signal is one of the usual ways for a client to end its server, so it is no failure.
+        let serve = async |sandbox: &Sandbox| {
+            interrupt.abortable(serve(sandbox, Toolbox::of(&groups))).await.unwrap_or(Ok(()))
         };
-        let toolbox = Toolbox::of(&groups);
-        // A signal is one of the usual ways for a client to end its server.
-        let may_expire = self.id.is_none() && sandbox.embedded().is_none();
-        let outcome = tokio::select! {
-            served = serve(&*sandbox, toolbox) => served,
-            () = interrupt.arrived() => Ok(()),
-            never = keep_in_use(&*sandbox), if may_expire => match never {},
+        let outcome = async {
+            if let Some(id) = &self.id {
+                return serve(&backend.find_sandbox(id).await?).await;
+            }
+            let temporary = TemporarySandbox::create(&backend, config).await?;
+            let outcome = tokio::select! {
+                outcome = serve(&temporary.sandbox) => outcome,
+                never = temporary.keep_alive(), if backend.is_server() => match never {},
+            };
+            temporary.remove(outcome).await
         };
-        if self.id.is_some() { outcome } else { sandboxes::remove(&*sandbox, outcome).await }
+        let outcome = outcome.await;
+        backend.sweep_and_close().await;
+        outcome
     }
 }
 
-/// A server removes a temporary sandbox after a day without use, since its command may have been killed.
-async fn keep_in_use(sandbox: &dyn Handle) -> Infallible {
-    loop {
-        tokio::time::sleep(USE_EVERY).await;
-        let command = Command { words: vec!["true".into()], ..Command::default() };
-        if let Err(error) = sandbox.exec(Exec { command, ..Exec::default() }, None).await {
-            tracing::warn!(%error, "the server may remove the sandbox as unused");
-        }
-    }
-}
-
-/// Answers until stdin or stdout is closed, which also stops the calls that still run.
-async fn serve(sandbox: &dyn Handle, toolbox: Toolbox) -> Result<(), Failure> {
+/// Serves until stdin or stdout is closed, which also stops the calls that still run.
+async fn serve(sandbox: &Sandbox, toolbox: Toolbox) -> Result<(), Failure> {
     if io::stdin().is_terminal() {
         terminal::write_stderr("Waiting for an MCP client on stdin. Ctrl-D ends this.\n");
     }
     let closed = CancellationToken::new();
-    let service = Service::new(sandbox, toolbox, closed.clone());
-    let requests = lines::read(tokio::io::stdin(), closed.drop_guard());
-    // The room beyond the calls is for pings and cancellations.
+    let service = Service { sandbox, toolbox, closed: closed.clone(), calls: Default::default() };
+    let lines = lines::read(tokio::io::stdin(), closed.drop_guard());
+    // More than the calls alone, so that pings and cancellations still get through.
     let mut replies =
-        pin!(requests.map(|line| service.answer(line)).buffer_unordered(2 * MAX_CALLS));
+        pin!(lines.map(|line| service.handle_line(line)).buffer_unordered(2 * MAX_CALLS));
     let mut stdout = tokio::io::stdout();
     while let Some(reply) = replies.next().await {
         let Some(reply) = reply else { continue };

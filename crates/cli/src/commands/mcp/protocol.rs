@@ -1,7 +1,7 @@
-//! The shapes of MCP's messages, in each version.
+//! MCP's messages, in each version.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use outboard::tools::{Access, SandboxTool, ToolOutput};
+use outboard::tools::{Access, SandboxTool};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -19,22 +19,21 @@ const STATELESS_VERSION: &str = "2026-07-28";
 const INSTRUCTIONS: &str = "These tools work in a sandbox, apart from the user's own computer. It starts at the \
                             first call. Relative paths start at its workspace, where files last between calls.";
 
-/// A JSON-RPC error.
 #[derive(Serialize)]
-pub(super) struct Refusal {
+pub(super) struct RpcError {
     code: i32,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Box<Value>>,
 }
 
-impl Refusal {
+impl RpcError {
     pub(super) fn new(code: i32, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None }
     }
 }
 
-pub(super) fn reply(id: &Value, outcome: Result<Value, Refusal>) -> Value {
+pub(super) fn reply(id: &Value, outcome: Result<Value, RpcError>) -> Value {
     match outcome {
         Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
         Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
@@ -42,40 +41,40 @@ pub(super) fn reply(id: &Value, outcome: Result<Value, Refusal>) -> Value {
 }
 
 /// Whether a request with these parameters is in the stateless version.
-pub(super) fn is_stateless(params: &Value) -> Result<bool, Refusal> {
+pub(super) fn is_stateless(params: &Value) -> Result<bool, RpcError> {
     match params["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str() {
         Some(STATELESS_VERSION) => Ok(true),
-        Some(other) if !HANDSHAKE_VERSIONS.contains(&other) => Err(Refusal {
+        Some(other) if !HANDSHAKE_VERSIONS.contains(&other) => Err(RpcError {
             data: Some(Box::new(json!({"supported": versions(), "requested": other}))),
-            ..Refusal::new(UNSUPPORTED_VERSION, "this protocol version is not supported")
+            ..RpcError::new(UNSUPPORTED_VERSION, "this protocol version is not supported")
         }),
         _ => Ok(false),
     }
 }
 
 /// Adds what the stateless version wants in the result of `method`.
-pub(super) fn stamp(result: &mut Value, method: &str) {
+pub(super) fn add_stateless_fields(result: &mut Value, method: &str) {
     result["resultType"] = "complete".into();
-    result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": identity()});
+    result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": server_info()});
     if matches!(method, "server/discover" | "tools/list") {
         result["ttlMs"] = 0.into();
         result["cacheScope"] = "private".into();
     }
 }
 
-/// A client whose version is unknown is offered the newest, and may hang up.
-pub(super) fn greeting(params: &Value) -> Value {
+/// A client whose version is unknown is offered the newest, and may disconnect.
+pub(super) fn initialize_result(params: &Value) -> Value {
     let wanted = params["protocolVersion"].as_str();
     let version = wanted.filter(|wanted| HANDSHAKE_VERSIONS.contains(wanted));
     json!({
         "protocolVersion": version.unwrap_or(HANDSHAKE_VERSIONS[0]),
         "capabilities": {"tools": {}},
-        "serverInfo": identity(),
+        "serverInfo": server_info(),
         "instructions": INSTRUCTIONS,
     })
 }
 
-pub(super) fn discovery() -> Value {
+pub(super) fn discover_result() -> Value {
     json!({"supportedVersions": versions(), "capabilities": {"tools": {}}, "instructions": INSTRUCTIONS})
 }
 
@@ -89,9 +88,9 @@ pub(super) fn tool(tool: &SandboxTool) -> Value {
     })
 }
 
-pub(super) fn tool_result(output: &ToolOutput) -> Value {
-    let mut content = vec![json!({"type": "text", "text": output.text})];
-    for file in &output.images {
+pub(super) fn tool_result(text: &str, images: &[Vec<u8>], is_error: bool) -> Value {
+    let mut content = vec![json!({"type": "text", "text": text})];
+    for file in images {
         let media_type = match file[..] {
             [0xff, 0xd8, ..] => "image/jpeg",
             [b'G', b'I', b'F', ..] => "image/gif",
@@ -101,13 +100,13 @@ pub(super) fn tool_result(output: &ToolOutput) -> Value {
         let data = BASE64_STANDARD.encode(file);
         content.push(json!({"type": "image", "data": data, "mimeType": media_type}));
     }
-    json!({"content": content, "isError": output.is_error})
+    json!({"content": content, "isError": is_error})
 }
 
 fn versions() -> Vec<&'static str> {
     [STATELESS_VERSION].into_iter().chain(HANDSHAKE_VERSIONS).collect()
 }
 
-fn identity() -> Value {
+fn server_info() -> Value {
     json!({"name": "outboard", "version": env!("CARGO_PKG_VERSION")})
 }

@@ -4,40 +4,32 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use futures_util::future::join_all;
-use outboard::tools::{ToolOutput, Toolbox};
+use outboard::tools::Toolbox;
+use outboard_client::sandbox::Sandbox;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{Line, MAX_LINE_BYTES};
 use super::protocol::{
-    self, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, Refusal, reply,
+    self, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, RpcError, reply,
 };
-use crate::client::sandboxes::Handle;
 
 /// The most tool calls at one time, and the most messages in a batch.
 pub(super) const MAX_CALLS: usize = 128;
 
 pub(super) struct Service<'a> {
-    sandbox: &'a dyn Handle,
-    toolbox: Toolbox,
+    pub sandbox: &'a Sandbox,
+    pub toolbox: Toolbox,
     /// Cancelled when the client has gone.
-    closed: CancellationToken,
-    /// The calls under way, by their requests' ids as JSON.
-    calls: RefCell<HashMap<String, CancellationToken>>,
+    pub closed: CancellationToken,
+    /// The calls in flight, by their requests' ids as JSON.
+    pub calls: RefCell<HashMap<String, CancellationToken>>,
 }
 
-impl<'a> Service<'a> {
-    pub(super) fn new(
-        sandbox: &'a dyn Handle,
-        toolbox: Toolbox,
-        closed: CancellationToken,
-    ) -> Self {
-        Self { sandbox, toolbox, closed, calls: RefCell::default() }
-    }
-
+impl Service<'_> {
     /// `None` for a blank line, a notification or a cancelled call.
-    pub(super) async fn answer(&self, line: Line) -> Option<Value> {
-        let refuse = |code, why: String| Some(reply(&Value::Null, Err(Refusal::new(code, why))));
+    pub(super) async fn handle_line(&self, line: Line) -> Option<Value> {
+        let refuse = |code, why: String| Some(reply(&Value::Null, Err(RpcError::new(code, why))));
         let parsed = match line {
             Line::Whole(bytes) => {
                 match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
@@ -58,21 +50,21 @@ impl<'a> Service<'a> {
             }
             Ok(Value::Array(batch)) => {
                 let replies =
-                    join_all(batch.into_iter().map(|message| self.receive(message))).await;
+                    join_all(batch.into_iter().map(|message| self.handle_message(message))).await;
                 let replies: Vec<Value> = replies.into_iter().flatten().collect();
                 (!replies.is_empty()).then_some(Value::Array(replies))
             }
-            Ok(message) => self.receive(message).await,
+            Ok(message) => self.handle_message(message).await,
         }
     }
 
-    async fn receive(&self, mut message: Value) -> Option<Value> {
+    async fn handle_message(&self, mut message: Value) -> Option<Value> {
         let params = message.get_mut("params").map(Value::take).unwrap_or_default();
         let id = message.get("id").filter(|id| id.is_string() || id.is_number());
         let method = message["method"].as_str().filter(|_| message["jsonrpc"] == "2.0");
         match (method, id) {
             (Some(method), Some(id)) => {
-                Some(reply(id, self.request(id, method, params).await.transpose()?))
+                Some(reply(id, self.handle_request(id, method, params).await.transpose()?))
             }
             (Some(method), None) if message.get("id").is_none() => {
                 if method == "notifications/cancelled"
@@ -82,67 +74,72 @@ impl<'a> Service<'a> {
                 }
                 None
             }
-            // This server asks nothing, and refusing a refusal could go on for ever.
+            // A response is ignored, since answering an error with an error could go on for ever.
             _ if message.get("result").or(message.get("error")).is_some() => None,
             _ => {
                 let why =
                     r#"a request needs "jsonrpc": "2.0", a method, and a string or number as id"#;
-                Some(reply(id.unwrap_or(&Value::Null), Err(Refusal::new(INVALID_REQUEST, why))))
+                Some(reply(id.unwrap_or(&Value::Null), Err(RpcError::new(INVALID_REQUEST, why))))
             }
         }
     }
 
-    async fn request(
+    async fn handle_request(
         &self,
         id: &Value,
         method: &str,
         params: Value,
-    ) -> Result<Option<Value>, Refusal> {
+    ) -> Result<Option<Value>, RpcError> {
         let is_stateless = protocol::is_stateless(&params)? || method == "server/discover";
         let mut result = match method {
-            "initialize" => protocol::greeting(&params),
-            "server/discover" => protocol::discovery(),
+            "initialize" => protocol::initialize_result(&params),
+            "server/discover" => protocol::discover_result(),
             "ping" => json!({}),
             "tools/list" => {
                 json!({"tools": self.toolbox.iter().map(protocol::tool).collect::<Vec<_>>()})
             }
             "tools/call" => match self.call(id.to_string(), params).await? {
-                Some(output) => protocol::tool_result(&output),
+                Some(result) => result,
                 None => return Ok(None),
             },
             _ => {
                 let why = format!("there is no method `{method:.80}`; this server has only tools");
-                return Err(Refusal::new(METHOD_NOT_FOUND, why));
+                return Err(RpcError::new(METHOD_NOT_FOUND, why));
             }
         };
         if is_stateless {
-            protocol::stamp(&mut result, method);
+            protocol::add_stateless_fields(&mut result, method);
         }
         Ok(Some(result))
     }
 
-    /// What a model can mend is a result, and not a refusal, so that the model gets to see it.
-    async fn call(&self, id: String, mut params: Value) -> Result<Option<ToolOutput>, Refusal> {
+    /// A failure that a model can correct is a result, and not a JSON-RPC error, so that the model sees it.
+    async fn call(&self, id: String, mut params: Value) -> Result<Option<Value>, RpcError> {
         let input = params.get_mut("arguments").map(Value::take).filter(|input| !input.is_null());
         let (name, input) =
             (params["name"].as_str().unwrap_or_default(), input.unwrap_or(json!({})));
+        let failure = |text: &str| protocol::tool_result(text, &[], true);
         match self.toolbox.check(name, &input) {
             Ok(()) => {}
-            Err(output) if self.toolbox.get(name).is_some() => return Ok(Some(output)),
-            Err(output) => return Err(Refusal::new(INVALID_PARAMS, output.text)),
+            Err(output) if self.toolbox.get(name).is_some() => {
+                return Ok(Some(failure(&output.text)));
+            }
+            Err(output) => return Err(RpcError::new(INVALID_PARAMS, output.text)),
         }
         if self.calls.borrow().contains_key(&id) {
-            return Err(Refusal::new(INVALID_REQUEST, "a call with this id is still running"));
+            return Err(RpcError::new(INVALID_REQUEST, "a call with this id is still running"));
         }
         if self.calls.borrow().len() >= MAX_CALLS {
             let text = format!("Error: {MAX_CALLS} calls are running. Wait for one to end.");
-            return Ok(Some(ToolOutput::error(text)));
+            return Ok(Some(failure(&text)));
         }
         let cancelled = self.closed.child_token();
         self.calls.borrow_mut().insert(id.clone(), cancelled.clone());
         let outcome = cancelled.run_until_cancelled(self.sandbox.call_tool(name, input)).await;
         self.calls.borrow_mut().remove(&id);
-        let failed = |error| ToolOutput::error(format!("Error: {error}"));
-        Ok(outcome.map(|outcome| outcome.unwrap_or_else(failed)))
+        Ok(outcome.map(|outcome| match outcome {
+            Ok(output) => protocol::tool_result(&output.text, &output.images, output.is_error),
+            Err(error) => failure(&format!("Error: {error}")),
+        }))
     }
 }

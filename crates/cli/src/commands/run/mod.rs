@@ -5,20 +5,21 @@ mod prompt;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use outboard::{EndReason, Message, Status};
+use outboard_client::{Agent, EndReason, Message, Status};
 use tokio::time::sleep;
 
 use self::prompt::Prompt;
 use super::agent_flags::AgentFlags;
 use super::workspace;
-use crate::client::{self, AgentSummary, Client, Leave};
+use crate::backend::Backend;
 use crate::failure::Failure;
+use crate::interrupt::Interrupt;
 use crate::settings::Settings;
-use crate::terminal::{Line, Style, figures};
-use crate::turn::{Approver, Detail, Ending, Format, Interrupt, PortUrls, Turn, View, show_wait};
+use crate::terminal::format;
+use crate::turn::{Approver, Detail, Format, PortUrls, Turn, View, show_preparing};
 
 /// After Ctrl-C, a message that is nearly stored is waited for, so that its turn can be cancelled.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,105 +57,101 @@ impl Run {
             ));
         }
         let interrupt = Interrupt::listen()?;
-        let client = client::open(&settings).await?;
-        let outcome = self.converse(&*client, &settings, message, &interrupt).await;
-        // A turn that this process failed to see through may yet be finished by another.
-        client.close(outcome.as_ref().map_or(Leave::AsTheyAre, |(_, leave)| *leave)).await;
-        outcome?.0.into_result()
+        let backend = Backend::open(&settings).await?;
+        let outcome = self.run_turn(&backend, &settings, message, &interrupt).await;
+        backend.close().await;
+        outcome
     }
 
-    async fn converse(
+    async fn run_turn(
         &self,
-        client: &dyn Client,
+        backend: &Backend,
         settings: &Settings,
         message: Option<Message>,
         interrupt: &Interrupt,
-    ) -> Result<(Ending, Leave), Failure> {
+    ) -> Result<(), Failure> {
         let started = Instant::now();
-        let given_up = async {
-            interrupt.arrived().await;
-            sleep(GRACE).await;
-        };
-        let (turn, agent, how) = tokio::select! {
-            begun = self.begin(client, settings, message) => begun?,
-            () = given_up => return Err(Failure::silent(Failure::CANCELLED)),
-            never = show_wait(), if !self.json && !self.quiet => match never {},
+        let (turn, agent, remark) = tokio::select! {
+            started = self.start_turn(backend, settings, message) => started?,
+            () = async { interrupt.wait().await; sleep(GRACE_PERIOD).await } => return Err(Failure::cancelled()),
+            never = show_preparing(), if !self.json && !self.quiet => match never {},
         };
         let id = turn.session.clone();
         let mut view = View::new(&id, self.format());
-        view.progress(&Line::new(Style::DIM, &format!("· session {id}{how}")));
+        view.note(&format!("session {id}{remark}"));
         if let Some(place) = workspace::describe(&agent, self.flags.session.is_none(), settings) {
-            view.progress(&Line::new(Style::DIM, &format!("· {place}")));
+            view.note(&place);
         }
         self.flags.warn_of_narrower_rules(&agent);
         let (mut approver, mut urls) = (Approver::new(&agent), PortUrls::default());
-        let ending = turn.watch(client, &mut view, &mut approver, &mut urls, interrupt).await?;
+        let end = turn.watch(backend, &mut view, &mut approver, &mut urls, interrupt).await?;
 
-        let mut summary =
-            format!("· {} in {}", outcome(ending.reason), figures::duration(started.elapsed()));
-        let mut leave = Leave::Asleep;
-        if let Ok(info) = client.info(&id).await {
-            // A message that was queued has begun the next turn.
-            if info.status == Status::Running {
-                leave = Leave::AsTheyAre;
-            } else {
-                workspace::leave(client, &info, &urls).await;
+        let outcome = match end.reason {
+            EndReason::Done => "done",
+            EndReason::Cancelled => "cancelled",
+            EndReason::Limit => "reached a limit",
+            _ => "failed",
+        };
+        let mut summary = format!("{outcome} in {}", format::duration(started.elapsed()));
+        if let Ok(info) = backend.client.get_session(&id).info().await {
+            // It is running if a queued message has begun the next turn.
+            if info.status != Status::Running {
+                workspace::release(backend, &info, &urls).await;
             }
             let scope = if info.turn > 1 { "session so far: " } else { "" };
-            summary += &format!(" · {} · {scope}{}", info.model, figures::usage(&info.total_usage));
+            summary += &format!(" · {} · {scope}{}", info.model, format::usage(&info.total_usage));
+        } else {
+            backend.sleep_on_close();
         }
-        view.progress(&Line::new(Style::DIM, &summary));
+        view.note(&summary);
         let flags = &settings.flags_to_repeat;
-        view.progress(&Line::new(
-            Style::DIM,
-            &format!("· to go on: outboard run{flags} --session {id} \"…\""),
-        ));
-        Ok((ending, leave))
+        view.note(&format!("to go on: outboard run{flags} --session {id} \"…\""));
+        end.result
     }
 
-    /// Sets the turn going. The text says how that went, where it is not obvious.
-    async fn begin(
+    /// Starts, joins or resumes the turn. The text says which, unless it simply started.
+    async fn start_turn(
         &self,
-        client: &dyn Client,
+        backend: &Backend,
         settings: &Settings,
         message: Option<Message>,
-    ) -> Result<(Turn, AgentSummary, &'static str), Failure> {
+    ) -> Result<(Turn, Agent, &'static str), Failure> {
         let Some(name) = &self.flags.session else {
             let mut new = self.flags.new_session(settings)?;
             new.message = message;
-            // The reply may already be streaming, so the session is only asked what is not known here.
-            let known = new.base.is_none().then(|| AgentSummary::of(&new.agent));
-            let id = client.create(new).await?;
+            // The reply may already be streaming, so the agent is fetched only if it is not known here.
+            let known = new.base.is_none().then(|| new.agent.redacted());
+            let session = backend.client.session(new).await?;
             let agent = match known {
                 Some(agent) => agent,
-                None => client.agent(&id).await?,
+                None => session.agent().await?,
             };
-            return Ok((Turn::first(id), agent, ""));
+            return Ok((Turn::first(session.id()), agent, ""));
         };
-        let (info, agent) = workspace::reopen(client, name, &self.flags).await?;
-        let (id, status) = (info.id.clone(), info.status);
+        let (info, agent) = workspace::reopen(backend, name, &self.flags).await?;
+        let (session, status) = (backend.client.get_session(&info.id), info.status);
         let Some(mut message) = message else {
             if info.turn == 0 {
                 return Err(Failure::usage("the session has had no turn yet; give it a prompt"));
             }
-            let turn = Turn::latest(client, info).await?;
+            let turn = Turn::open_or_last(&session, info).await?;
             if status == Status::Idle {
                 return Ok((turn, agent, ": its last turn has already ended, as follows"));
             }
-            client.resume(&id).await?;
+            session.resume().await?;
             return Ok((turn, agent, ": finishing its open turn"));
         };
         (message.model, message.effort) = (self.flags.model.clone(), self.flags.effort);
         let changes_model = message.model.as_ref().is_some_and(|model| *model != info.model)
             || message.effort.is_some_and(|effort| Some(effort) != info.effort);
-        let mut turn = Turn::coming(client, info).await?;
-        turn.message = Some(client.send(&id, message).await?);
-        let how = match status {
+        let mut turn = Turn::open_or_next(&session, info).await?;
+        turn.message = Some(session.send(message).await?);
+        let remark = match status {
             Status::Idle => "",
             _ if changes_model => ": waiting for its open turn to end",
             _ => ": joining its open turn",
         };
-        Ok((turn, agent, how))
+        Ok((turn, agent, remark))
     }
 
     fn format(&self) -> Format {
@@ -164,14 +161,5 @@ impl Run {
             Self { verbose: true, .. } => Format::Progress(Detail::Full),
             _ => Format::Progress(Detail::Brief),
         }
-    }
-}
-
-fn outcome(reason: EndReason) -> &'static str {
-    match reason {
-        EndReason::Done => "done",
-        EndReason::Cancelled => "cancelled",
-        EndReason::Limit => "reached a limit",
-        _ => "failed",
     }
 }

@@ -6,11 +6,11 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use outboard::Message;
+use outboard_client::Message;
 
 use crate::commands::{MAX_MESSAGE_BYTES, stdin};
 use crate::failure::Failure;
-use crate::terminal::{self, Line, Screen, Style};
+use crate::terminal;
 
 /// More than any prompt or image that a session takes, in any encoding. It stops an endless input.
 const MAX_BYTES: usize = 24 << 20;
@@ -45,7 +45,7 @@ impl Prompt {
                 ));
             }
             (false, true) if self.wait_for_stdin || !io::stdin().is_terminal() => {
-                self.read_unasked(typed.is_some() || has_session || !self.attach.is_empty())?
+                self.read_piped(typed.is_some() || has_session || !self.attach.is_empty())?
             }
             (false, _) => String::new(),
         };
@@ -70,22 +70,24 @@ impl Prompt {
         self.attach.iter().try_fold(Message::new(text), attach).map(Some)
     }
 
-    /// Piped input that `-` did not ask for. If the command can do without it, the user hears what became of it.
-    fn read_unasked(&self, is_optional: bool) -> Result<String, Failure> {
+    /// Piped input that `-` did not ask for. If the command can do without it, stderr says whether it was sent.
+    fn read_piped(&self, is_optional: bool) -> Result<String, Failure> {
         if !is_optional {
             return read_text();
         }
-        if !self.wait_for_stdin && !stdin::speaks_soon() {
+        if !self.wait_for_stdin && !stdin::becomes_readable() {
             terminal::warn(&format!(
                 "stdin was silent for {} s, so it is skipped; --wait-for-stdin waits for it, and -n skips it at once",
-                stdin::PATIENCE.as_secs()
+                stdin::TIMEOUT.as_secs()
             ));
             return Ok(String::new());
         }
         let text = read_text()?;
         if !text.trim().is_empty() {
-            let note = format!("· sending {} bytes from stdin; -n leaves it unread", text.len());
-            Screen::default().line(&Line::new(Style::DIM, &note));
+            terminal::note(&format!(
+                "sending {} bytes from stdin; -n leaves it unread",
+                text.len()
+            ));
         }
         Ok(text)
     }
@@ -110,11 +112,11 @@ fn read_text() -> Result<String, Failure> {
 
 /// Reads to the end, since the start of a log could be taken for the whole.
 fn read_stdin() -> io::Result<Vec<u8>> {
-    let (mut bytes, mut has_told) = (Vec::new(), io::stdin().is_terminal());
+    let (mut bytes, mut has_warned) = (Vec::new(), io::stdin().is_terminal());
     while bytes.len() <= MAX_BYTES {
-        if !has_told && !stdin::speaks_soon() {
+        if !has_warned && !stdin::becomes_readable() {
             terminal::warn("waiting for the end of stdin");
-            has_told = true;
+            has_warned = true;
         }
         match stdin::read()? {
             more if more.is_empty() => return Ok(bytes),

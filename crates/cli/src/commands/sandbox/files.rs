@@ -6,19 +6,19 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use outboard::ErrorKind;
-use serde::Serialize;
+use outboard_client::ErrorKind;
+use serde_json::json;
 use tokio::fs::{self, File};
-use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::AsyncRead;
 
+use super::exec::CommandLine;
 use super::note;
-use super::outlet::Outlet;
-use crate::client::sandboxes::{Command, Exec, Sandboxes, Source, find};
+use super::output::{copy, copy_to_stdout};
+use crate::backend::Backend;
 use crate::failure::Failure;
-use crate::terminal::{self, Report};
+use crate::terminal;
 
 const STDIO: &str = "-";
-const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Args)]
 pub(super) struct Put {
@@ -39,30 +39,23 @@ pub(super) struct Get {
     to: PathBuf,
 }
 
-#[derive(Serialize)]
-struct Copied {
-    path: String,
-    bytes: u64,
-}
-
 impl Put {
-    pub(super) async fn run(self, all: &dyn Sandboxes, json: bool) -> Result<(), Failure> {
+    pub(super) async fn run(self, backend: &Backend, json: bool) -> Result<(), Failure> {
         let path = self.target()?;
-        let (content, is_program) = self.open().await?;
-        let sandbox = find(all, &self.id).await?;
+        let (content, is_executable) = self.open().await?;
+        let sandbox = backend.find_sandbox(&self.id).await?;
         let bytes = sandbox.upload(&path, content).await?.bytes;
-        if is_program {
+        if is_executable {
             let words = ["chmod", "--", "+x", &path].map(str::to_owned).into();
-            let exec = Exec { command: Command { words, ..Command::default() }, ..Exec::default() };
-            let ended = sandbox.exec(exec, None).await;
-            ended.iter().flat_map(|ended| &ended.notes).for_each(|text| note(text));
-            if !ended.is_ok_and(|ended| ended.exit_code == 0) {
+            let output = CommandLine { words, cwd: None }.exec(backend, &sandbox).await;
+            output.iter().flat_map(|output| &output.notes).for_each(|text| note(text));
+            if !output.is_ok_and(|output| output.exit_code == 0) {
                 return Err(Failure::failed(
                     "the file was copied, but `chmod` did not make it executable",
                 ));
             }
         }
-        terminal::show(&Copied { path, bytes }, json)
+        report(&path, bytes, json)
     }
 
     fn target(&self) -> Result<String, Failure> {
@@ -79,47 +72,44 @@ impl Put {
     }
 
     /// The content, and whether it is executable.
-    async fn open(&self) -> Result<(Source, bool), Failure> {
+    async fn open(&self) -> Result<(Box<dyn AsyncRead + Send + Unpin>, bool), Failure> {
         let from = &self.from;
         if from == Path::new(STDIO) {
             return Ok((Box::new(tokio::io::stdin()), false));
         }
         let unreadable = |cause| Failure::usage(format!("cannot read {from:?}: {cause}"));
         let file = File::open(from).await.map_err(unreadable)?;
-        let facts = file.metadata().await.map_err(unreadable)?;
-        if facts.is_dir() {
+        let metadata = file.metadata().await.map_err(unreadable)?;
+        if metadata.is_dir() {
             let advice = "use --mount, or: tar -c FOLDER | outboard sandbox exec ID -- tar -x";
             return Err(Failure::usage(format!("{from:?} is a folder; {advice}")));
         }
-        let is_program = facts.is_file() && facts.permissions().mode() & 0o100 != 0;
-        Ok((Box::new(BufReader::with_capacity(CHUNK_BYTES, file)), is_program))
+        let is_executable = metadata.is_file() && metadata.permissions().mode() & 0o100 != 0;
+        Ok((Box::new(file), is_executable))
     }
 }
 
 impl Get {
-    pub(super) async fn run(self, all: &dyn Sandboxes, json: bool) -> Result<(), Failure> {
+    pub(super) async fn run(self, backend: &Backend, json: bool) -> Result<(), Failure> {
         let Self { id, from, mut to } = self;
         let is_stdout = to == Path::new(STDIO) || to == Path::new("/dev/stdout");
         if is_stdout && json {
             return Err(Failure::usage("stdout cannot hold both the file and --json; name a file"));
         }
-        // A sandbox may have put the link there, but the user may also need it. With a `/` it is no link.
+        // A sandbox may have put the link there, but the user may also need it. A path that ends in `/` is not a link.
         if !is_stdout && to.is_symlink() && to.is_dir() {
             return Err(Failure::usage(format!(
                 "{to:?} is a link to a folder; end it with / to copy into that folder"
             )));
         }
-        let content = find(all, &id).await?.download(&from).await;
+        let content = backend.find_sandbox(&id).await?.open_file(&from).await;
         // As with `cat`, a file that is not there is a failure, and not a mistake in the command.
         let content = content.map_err(|error| match error.kind() {
             ErrorKind::NotFound => Failure::failed(error),
             _ => error.into(),
         })?;
         if is_stdout {
-            let mut stdout = Outlet::stdout();
-            let copied = copy(content, &mut stdout).await.map(drop);
-            let failed = |cause| Failure::failed(format!("cannot copy {from:?}: {cause}"));
-            return copied.map_err(|cause| stdout.or_gone(failed(cause)));
+            return copy_to_stdout(content, &format!("cannot copy {from:?}")).await;
         }
         if to.is_dir() {
             to.extend(Path::new(&from).file_name());
@@ -127,12 +117,12 @@ impl Get {
         let saved = save(content, &to).await;
         let failed = |cause| Failure::failed(format!("cannot copy {from:?} to {to:?}: {cause}"));
         let bytes = saved.map_err(failed)?;
-        terminal::show(&Copied { path: to.to_string_lossy().into_owned(), bytes }, json)
+        report(&to.to_string_lossy(), bytes, json)
     }
 }
 
 /// A link at `path` is replaced and not followed, since a sandbox with a `dir` may have put it there.
-async fn save(content: Source, path: &Path) -> io::Result<u64> {
+async fn save(content: impl AsyncRead + Unpin, path: &Path) -> io::Result<u64> {
     let old = fs::symlink_metadata(path).await.ok();
     let is_stream = |kind: std::fs::FileType| {
         kind.is_fifo() || kind.is_char_device() || (kind.is_symlink() && path.starts_with("/dev"))
@@ -141,26 +131,18 @@ async fn save(content: Source, path: &Path) -> io::Result<u64> {
         return copy(content, &mut File::create(path).await?).await;
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let mut draft = tempfile::Builder::new();
-    draft.prefix(".outboard-").permissions(Permissions::from_mode(0o666));
-    let (file, draft) = draft.tempfile_in(folder.unwrap_or(Path::new(".")))?.into_parts();
+    let mut temporary = tempfile::Builder::new();
+    temporary.prefix(".outboard-").permissions(Permissions::from_mode(0o666));
+    let (file, temporary) = temporary.tempfile_in(folder.unwrap_or(Path::new(".")))?.into_parts();
     if let Some(old) = old.filter(|old| old.is_file()) {
         file.set_permissions(Permissions::from_mode(old.permissions().mode() & 0o777))?;
     }
     let bytes = copy(content, &mut File::from_std(file)).await?;
-    draft.persist(path)?;
+    temporary.persist(path)?;
     Ok(bytes)
 }
 
-async fn copy(content: Source, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<u64> {
-    let mut content = BufReader::with_capacity(CHUNK_BYTES, content);
-    let bytes = tokio::io::copy_buf(&mut content, to).await?;
-    to.shutdown().await?;
-    Ok(bytes)
-}
-
-impl Report for Copied {
-    fn text(&self) -> String {
-        format!("Wrote {} bytes to {}\n", self.bytes, terminal::plain(&self.path))
-    }
+fn report(path: &str, bytes: u64, json: bool) -> Result<(), Failure> {
+    let text = format!("Wrote {bytes} bytes to {path}");
+    terminal::show(json, &json!({"path": path, "bytes": bytes}), &text)
 }

@@ -3,26 +3,27 @@
 mod exec;
 mod files;
 mod forward;
-mod outlet;
-mod reports;
+mod output;
 mod spawn;
+mod temporary;
 mod unknown;
 
 use std::num::NonZeroU16;
 
 use clap::{Args, Subcommand};
-use tokio::io::AsyncWriteExt;
+use outboard_client::sandbox::{Kind, Process, SandboxInfo};
+use parking_lot::Mutex;
+use serde_json::json;
 
-use self::exec::{ExecFlags, Invocation};
-use self::outlet::Outlet;
-use self::reports::{Listing, Log, Made};
-use super::deleted::delete_all;
+use self::exec::{CommandLine, ExecFlags, Invocation};
+pub(super) use self::temporary::TemporarySandbox;
+use super::delete::delete_all;
 use super::sandbox_flags::{ChangeableFlags, SandboxFlags};
-use crate::client::sandboxes::{self, Command, Sandboxes, find};
+use crate::backend::{Backend, is_id};
 use crate::failure::Failure;
+use crate::interrupt::Interrupt;
 use crate::settings::Settings;
-use crate::terminal::{self, Style};
-use crate::turn::Interrupt;
+use crate::terminal::{self, Line, Screen, Style, format};
 
 #[derive(Args)]
 pub(crate) struct Sandbox {
@@ -37,12 +38,8 @@ pub(crate) struct Sandbox {
 enum Action {
     /// Run a command in a fresh sandbox, which is removed afterwards
     Run {
-        /// The program and its arguments, which no shell reads
-        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-        words: Vec<String>,
-        /// Start in this folder instead of the workspace
-        #[arg(long, value_name = "PATH")]
-        cwd: Option<String>,
+        #[command(flatten)]
+        command: CommandLine,
         #[command(flatten)]
         flags: ExecFlags,
         #[command(flatten)]
@@ -102,32 +99,37 @@ enum Action {
 impl Sandbox {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
         let interrupt = Interrupt::listen()?;
-        let opened = sandboxes::open(&settings).await?;
-        let cancelled = || Err(Failure::silent(Failure::CANCELLED));
+        let backend = open_backend(&settings).await?;
         let mut temporary = None;
-        let work = self.act(&*opened, &settings, &mut temporary);
-        let mut outcome = interrupt.unless(work).await.unwrap_or_else(cancelled);
+        let work = self.action.run(&backend, &settings, self.json, &mut temporary);
+        let mut outcome = interrupt.abortable(work).await.flatten();
         terminal::clear_status();
-        if let Some(sandbox) = temporary {
-            outcome = sandboxes::remove(&*sandbox, outcome).await;
+        if let Some(temporary) = temporary {
+            outcome = temporary.remove(outcome).await;
         }
-        opened.close().await;
+        backend.sweep_and_close().await;
         outcome
     }
+}
 
+impl Action {
     /// A sandbox that is left in `temporary` is removed however this ends.
-    async fn act(
+    async fn run(
         self,
-        all: &dyn Sandboxes,
+        backend: &Backend,
         settings: &Settings,
-        temporary: &mut Option<Box<dyn sandboxes::Handle>>,
+        json: bool,
+        temporary: &mut Option<TemporarySandbox>,
     ) -> Result<(), Failure> {
-        let json = self.json;
-        match self.action {
-            Action::Run { words, cwd, flags, sandbox } => {
-                let sandbox = temporary.insert(all.temporary(sandbox.config(settings)?).await?);
-                let command = Command { words, cwd, ..Command::default() };
-                let outcome = flags.run(&**sandbox, command, json).await;
+        let sandboxes = backend.client.sandboxes();
+        let show_state = |info: SandboxInfo| {
+            terminal::show(json, &info, &format!("{}: {}", info.id, info.state))
+        };
+        match self {
+            Self::Run { command, flags, sandbox } => {
+                let made = TemporarySandbox::create(backend, sandbox.config(settings)?).await?;
+                let sandbox = &temporary.insert(made).sandbox;
+                let outcome = flags.run(command.exec(backend, sandbox), &command, json).await;
                 for daemon in sandbox.daemons().await.unwrap_or_default() {
                     note(&format!(
                         "`{}` is still running, and ends with the sandbox; \
@@ -137,63 +139,112 @@ impl Sandbox {
                 }
                 outcome
             }
-            Action::Create(flags) => {
-                terminal::show(&Made(all.create(flags.config(settings)?).await?), json)
+            Self::Create(flags) => {
+                let config = flags.config(settings)?;
+                if let Some(outboard) = &backend.local
+                    && config.kind.unwrap_or(outboard.sandboxes().default_kind()) == Kind::Memory
+                {
+                    return Err(Failure::usage(
+                        "a memory sandbox ends with its process; \
+                         use `outboard sandbox run`, or keep it in `outboard serve`",
+                    ));
+                }
+                let info = sandboxes.create(config).await?.info().await?;
+                terminal::show(json, &info, &info.id)
             }
-            Action::List => terminal::show(&Listing { data: all.list().await? }, json),
-            Action::Exec { invocation, flags } => {
-                flags.run(&*find(all, &invocation.id).await?, invocation.command()?, json).await
+            Self::List => list(backend, json).await,
+            Self::Exec { invocation, flags } => {
+                let (sandbox, command) =
+                    (backend.find_sandbox(&invocation.id).await?, &invocation.command);
+                let exec = invocation.with_env(command.exec(backend, &sandbox))?;
+                flags.run(exec, command, json).await
             }
-            Action::Unknown(unknown) => unknown.run(all, json).await,
-            Action::Spawn(spawn) => spawn.run(all, json).await,
-            Action::Ps { id } => {
-                terminal::show(&Listing { data: find(all, &id).await?.processes().await? }, json)
+            Self::Unknown(unknown) => unknown.run(&sandboxes, json).await,
+            Self::Spawn(spawn) => spawn.run(backend, json).await,
+            Self::Ps { id } => {
+                let all = backend.find_sandbox(&id).await?.processes().await?;
+                if json || all.is_empty() {
+                    return terminal::show(json, &json!({"data": all}), "No processes.");
+                }
+                let rows =
+                    all.iter().map(|it| [it.id.clone(), format::process(it), it.command.clone()]);
+                terminal::print_table(["ID", "STATUS", "COMMAND"], rows)
             }
-            Action::Logs { id, process } => {
-                let output = find(all, &id).await?.process_output(checked(&process)?).await?;
-                if output.dropped > 0 {
-                    note(&format!("the first {} bytes are no longer kept", output.dropped));
+            Self::Logs { id, process } => {
+                let log = find_process(backend, &id, &process).await?.output(0).await?;
+                if log.offset > 0 {
+                    note(&format!("the first {} bytes are no longer kept", log.offset));
                 }
                 if json {
-                    return terminal::show(&Log::of(&output.bytes), json);
+                    return terminal::print_json(&json!({"output": log.text()}));
                 }
-                let mut stdout = Outlet::stdout();
-                let written = stdout.write_all(&output.bytes).await.and(stdout.shutdown().await);
-                written.map_err(|cause| stdout.or_gone(Failure::failed(format!("stdout: {cause}"))))
+                output::copy_to_stdout(&log.bytes[..], "stdout").await
             }
-            Action::Stop { id, process } => {
-                terminal::show(&find(all, &id).await?.stop_process(checked(&process)?).await?, json)
+            Self::Stop { id, process } => {
+                let info = find_process(backend, &id, &process).await?.stop().await?;
+                terminal::show(json, &info, &format!("{}: {}", info.id, format::process(&info)))
             }
-            Action::Put(put) => put.run(all, json).await,
-            Action::Get(get) => get.run(all, json).await,
-            Action::Forward { id, port, to } => {
-                forward::run(&*find(all, &id).await?, port.get(), to, json).await?;
-                if settings.has_distant_server() {
+            Self::Put(put) => put.run(backend, json).await,
+            Self::Get(get) => get.run(backend, json).await,
+            Self::Forward { id, port, to } => {
+                forward::run(backend, &id, port.get(), to, json).await?;
+                if settings.has_remote_server() {
                     note("the port is opened on the server's machine, and not on this one");
                 }
                 Ok(())
             }
-            Action::Update { id, flags } => {
-                terminal::show(&find(all, &id).await?.update(flags.update()?).await?, json)
+            Self::Update { id, flags } => {
+                show_state(backend.find_sandbox(&id).await?.update(flags.update()?).await?)
             }
-            Action::Sleep { id } => terminal::show(&find(all, &id).await?.sleep().await?, json),
-            Action::Delete { ids } => {
+            Self::Sleep { id } => show_state(backend.find_sandbox(&id).await?.sleep().await?),
+            Self::Delete { mut ids } => {
                 // A mistyped id is found before anything is deleted.
-                let mut deleted = Vec::new();
-                for name in &ids {
-                    let id = find(all, name).await?.id().to_owned();
-                    deleted.extend((!deleted.contains(&id)).then_some(id));
+                for id in &mut ids {
+                    *id = backend.find_sandbox(id).await?.id().to_owned();
                 }
-                delete_all(&deleted, json, async |id: &str| all.delete(id).await).await
+                delete_all(&ids, json, async |id: &str| sandboxes.get(id).delete().await).await
             }
         }
     }
 }
 
-fn checked(process: &str) -> Result<&str, Failure> {
-    Some(process.trim()).filter(|id| crate::client::is_id(id)).ok_or_else(|| {
-        Failure::usage(format!("there is no process {process:?}; `outboard sandbox ps` shows them"))
-    })
+/// A backend that shows the progress of slow starts on stderr.
+pub(super) async fn open_backend(settings: &Settings) -> Result<Backend, Failure> {
+    let shown = Mutex::new((Screen::default(), String::new()));
+    let opening = Backend::open_with(settings, move |progress| {
+        let (screen, activity) = &mut *shown.lock();
+        if *activity != progress.activity {
+            activity.clone_from(&progress.activity);
+            screen.line(&Line::note(activity));
+        }
+        if progress.bytes.is_some() {
+            screen.status(&format::progress(progress));
+        }
+    });
+    opening.await
+}
+
+async fn list(backend: &Backend, json: bool) -> Result<(), Failure> {
+    // Otherwise one that has stopped by itself would be listed as awake.
+    if let Some(outboard) = &backend.local {
+        outboard.sandboxes().sweep().await?;
+    }
+    let all = backend.client.sandboxes().list().await?;
+    if json || all.is_empty() {
+        return terminal::show(json, &json!({"data": all}), "No sandboxes.");
+    }
+    let rows = all.into_iter().map(|info| {
+        let created = format::ago(info.created_at.elapsed().unwrap_or_default());
+        let image = info.config.image.unwrap_or_else(|| "-".into());
+        [info.id, info.kind.to_string(), info.state.to_string(), created, image, info.workspace]
+    });
+    terminal::print_table(["ID", "KIND", "STATE", "CREATED", "IMAGE", "WORKSPACE"], rows)
+}
+
+async fn find_process(backend: &Backend, sandbox: &str, id: &str) -> Result<Process, Failure> {
+    let sandbox = backend.find_sandbox(sandbox).await?;
+    let unknown = format!("there is no process {id:?}; `outboard sandbox ps` shows them");
+    if is_id(id.trim()) { Ok(sandbox.process(id.trim())) } else { Err(Failure::usage(unknown)) }
 }
 
 /// A line on stderr that is ours, and not the command's.

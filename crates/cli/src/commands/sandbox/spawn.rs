@@ -4,20 +4,20 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
-use outboard::ErrorKind;
-use outboard::sandbox::Network;
+use outboard_client::ErrorKind;
+use outboard_client::sandbox::{Network, Process, Sandbox};
 use tokio::task::spawn_blocking;
 
-use super::exec::{Invocation, NO_SUCH_PROGRAM};
+use super::exec::{CommandLine, Invocation, NO_SUCH_PROGRAM};
 use super::note;
-use super::reports::Made;
-use crate::client::sandboxes::{Command, Exec, Handle, Sandboxes, find};
+use crate::backend::Backend;
+use crate::commands::sandbox_flags::variables;
 use crate::commands::stdin;
 use crate::failure::Failure;
 use crate::terminal;
 
-/// Between offers of input to a process that has not yet read what it has.
-const INPUT_PAUSE: Duration = Duration::from_millis(100);
+/// The pause before input is offered again to a process whose buffer is full.
+const INPUT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub(super) struct Spawn {
@@ -29,75 +29,78 @@ pub(super) struct Spawn {
 }
 
 impl Spawn {
-    pub(super) async fn run(self, all: &dyn Sandboxes, json: bool) -> Result<(), Failure> {
-        let sandbox = find(all, &self.invocation.id).await?;
-        require_program(&*sandbox, self.invocation.command()?).await?;
-        let process = sandbox.spawn(self.invocation.command()?).await?;
-        let id = process.id.clone();
-        terminal::show(&Made(process), json)?;
-        if let Some(sandbox) = sandbox.embedded()
-            && let network = sandbox.info().await?.config.network
-            && !matches!(network, Some(Network::None | Network::Direct))
+    pub(super) async fn run(self, backend: &Backend, json: bool) -> Result<(), Failure> {
+        let Invocation { id, command, env } = &self.invocation;
+        let sandbox = backend.find_sandbox(id).await?;
+        self.require_program(backend, &sandbox).await?;
+        let spawn =
+            command.cwd.iter().fold(sandbox.spawn(&command.quoted()), |it, cwd| it.cwd(cwd));
+        let process =
+            variables(env)?.iter().fold(spawn, |it, (name, value)| it.env(name, value)).await?;
+        terminal::show(json, &process.info().await?, process.id())?;
+        if !backend.is_server()
+            && !matches!(
+                sandbox.info().await?.config.network,
+                Some(Network::None | Network::Direct)
+            )
         {
             note(
                 "with no server, it reaches the web only while `exec` or `forward` runs; \
                  `outboard serve` lifts that",
             );
         }
-        if self.no_stdin || io::stdin().is_terminal() {
-            return Ok(());
+        if self.no_stdin || io::stdin().is_terminal() { Ok(()) } else { send_stdin(&process).await }
+    }
+
+    /// A shell starts the process, so a missing program would only show in its log.
+    async fn require_program(&self, backend: &Backend, sandbox: &Sandbox) -> Result<(), Failure> {
+        let CommandLine { words, cwd } = &self.invocation.command;
+        let program = &words[0];
+        let words = ["sh", "-c", r#"command -v -- "$0" || exit 127"#, program].map(str::to_owned);
+        let probe = CommandLine { words: words.into(), cwd: cwd.clone() };
+        let output = self.invocation.with_env(probe.exec(backend, sandbox))?.await?;
+        output.notes.iter().for_each(|text| note(text));
+        if output.exit_code == NO_SUCH_PROGRAM {
+            note(&format!(
+                "there is no program {program:?}; for a shell, write -- sh -c 'COMMAND'"
+            ));
+            return Err(Failure::silent(NO_SUCH_PROGRAM as u8));
         }
-        pass_on_stdin(&*sandbox, &id).await
+        Ok(())
     }
 }
 
-/// A shell starts the process, so a missing program would only show in its log.
-async fn require_program(sandbox: &dyn Handle, command: Command) -> Result<(), Failure> {
-    let program = command.words.first().cloned().unwrap_or_default();
-    let words = ["sh", "-c", r#"command -v -- "$0" || exit 127"#, &program].map(str::to_owned);
-    let exec = Exec { command: Command { words: words.into(), ..command }, ..Exec::default() };
-    let ended = sandbox.exec(exec, None).await?;
-    ended.notes.iter().for_each(|text| note(text));
-    if ended.exit_code == NO_SUCH_PROGRAM {
-        note(&format!("there is no program {program:?}; for a shell, write -- sh -c 'COMMAND'"));
-        return Err(Failure::silent(NO_SUCH_PROGRAM as u8));
-    }
-    Ok(())
-}
-
-async fn pass_on_stdin(sandbox: &dyn Handle, process: &str) -> Result<(), Failure> {
-    if !spawn_blocking(stdin::speaks_soon).await.map_err(Failure::failed)? {
-        let seconds = stdin::PATIENCE.as_secs();
+async fn send_stdin(process: &Process) -> Result<(), Failure> {
+    if !spawn_blocking(stdin::becomes_readable).await.map_err(Failure::failed)? {
+        let seconds = stdin::TIMEOUT.as_secs();
         note(&format!("stdin was silent for {seconds} s, so it is skipped; -n skips it at once"));
         return Ok(());
     }
+    let incomplete = |error| Failure::failed(format!("some of stdin was not passed on: {error}"));
     let mut total = 0;
     loop {
         let bytes = spawn_blocking(stdin::read).await.map_err(Failure::failed)?;
         let bytes =
             bytes.map_err(|cause| Failure::failed(format!("cannot read stdin: {cause}")))?;
-        // Without input, as from /dev/null, the process's own stays open: some servers exit at its end.
-        if bytes.is_empty() && total == 0 {
-            return Ok(());
-        }
-        loop {
-            match sandbox.process_input(process, &bytes).await {
-                Ok(()) => break,
-                Err(error) if error.kind() == ErrorKind::TooLarge => {
-                    tokio::time::sleep(INPUT_PAUSE).await;
-                }
-                Err(error) if bytes.is_empty() && error.kind() == ErrorKind::Invalid => break,
-                Err(error) => {
-                    return Err(Failure::failed(format!(
-                        "some of stdin was not passed on: {error}"
-                    )));
-                }
-            }
-        }
         if bytes.is_empty() {
-            note(&format!("the process was given {total} bytes from stdin; -n leaves it unread"));
-            return Ok(());
+            break;
+        }
+        while let Err(error) = process.input(&bytes).await {
+            if error.kind() != ErrorKind::TooLarge {
+                return Err(incomplete(error));
+            }
+            tokio::time::sleep(INPUT_RETRY_PAUSE).await;
         }
         total += bytes.len();
     }
+    // With no input, as from /dev/null, the process's stdin stays open, since some servers exit at its end.
+    if total > 0 {
+        match process.close_input().await {
+            Err(error) if error.kind() != ErrorKind::Invalid => return Err(incomplete(error)),
+            _ => note(&format!(
+                "the process was given {total} bytes from stdin; -n leaves it unread"
+            )),
+        }
+    }
+    Ok(())
 }

@@ -2,18 +2,19 @@
 
 mod list;
 mod show;
-mod work;
+
+use std::io::{self, IsTerminal};
 
 use clap::{Args, Subcommand};
-use outboard::sandbox::{Kind, SandboxConfig, State};
-use outboard::{ErrorKind, SessionInfo, SessionUpdate, Status};
-use serde::Serialize;
+use outboard_client::sandbox::{Kind, SandboxConfig, State};
+use outboard_client::{Diff, ErrorCode, ErrorKind, Session, SessionUpdate, Status, Warning};
+use serde_json::json;
 
-use super::deleted::delete_all;
-use crate::client::{self, Client, Leave, last};
+use super::delete::delete_all;
+use crate::backend::{Backend, last};
 use crate::failure::Failure;
-use crate::settings::Settings;
-use crate::terminal::{self, Report};
+use crate::settings::{Settings, variable};
+use crate::terminal::{self, Line};
 
 #[derive(Args)]
 #[command(after_help = "Wherever an ID is wanted, `last` means the newest session.")]
@@ -67,88 +68,106 @@ enum Action {
 
 impl Sessions {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
-        let client = client::open(&settings).await?;
-        let mut leave = Leave::AsTheyAre;
-        let outcome = self.act(&*client, &mut leave).await;
-        client.close(leave).await;
+        let backend = Backend::open(&settings).await?;
+        let outcome = self.action.run(&backend, self.json).await;
+        backend.close().await;
         outcome
     }
+}
 
-    async fn act(self, client: &dyn Client, leave: &mut Leave) -> Result<(), Failure> {
-        // For the actions that wake the sandbox. One that was awake may run a turn's commands or a server.
-        let mut waking = async |name: &str| {
-            let info = client::find(client, name).await?;
-            if info.status != Status::Running && info.sandbox.state != State::Awake {
-                *leave = Leave::Asleep;
-            }
-            Ok::<_, Failure>(info.id)
-        };
-        match self.action {
-            Action::List(list) => terminal::show(&list.fetch(client).await?, self.json),
-            Action::Show(show) => terminal::show(&show.fetch(client).await?, self.json),
-            Action::Diff { id } => {
-                work::show_diff(client.diff(&waking(&id).await?).await?, self.json)
-            }
-            Action::Push { id, branch, message, new_token } => {
-                let id = waking(&id).await?;
+impl Action {
+    async fn run(self, backend: &Backend, json: bool) -> Result<(), Failure> {
+        match self {
+            Self::List(list) => list.run(backend, json).await,
+            Self::Show(show) => show.run(backend, json).await,
+            Self::Diff { id } => show_diff(find_to_wake(backend, &id).await?.diff().await?, json),
+            Self::Push { id, branch, message, new_token } => {
+                let session = find_to_wake(backend, &id).await?;
+                // The variable is read only on request, since it may be meant for another host.
+                if new_token {
+                    let unset =
+                        || Failure::usage("--new-token needs a token in OUTBOARD_REPO_TOKEN");
+                    let token = variable("OUTBOARD_REPO_TOKEN").ok_or_else(unset)?;
+                    session.update(SessionUpdate::default().repo_token(token)).await?;
+                }
                 let pushed =
-                    work::push(client, &id, &branch, message.as_deref(), new_token).await?;
-                work::show_push(branch, pushed, self.json)
+                    session.push(&branch, message.as_deref()).await.inspect_err(|error| {
+                        if !new_token && error.error_code() == ErrorCode::RepoDenied {
+                            terminal::warn(
+                                "to push with the token in OUTBOARD_REPO_TOKEN, add --new-token",
+                            );
+                        }
+                    })?;
+                let mut report = json!({"branch": branch, "commit": pushed.commit});
+                report_warnings(&pushed.warnings, &mut report);
+                terminal::show(json, &report, &format!("Pushed {} to {branch}.", pushed.commit))
             }
-            Action::Fork { id, sandbox, image } => {
+            Self::Fork { id, sandbox, image } => {
                 let mut changes = SandboxConfig::default();
                 (changes.kind, changes.image) = (sandbox, image);
-                let copy = client.fork(&waking(&id).await?, changes).await?.id;
-                // Or it would count as started from its source's folder.
+                let fork = find_to_wake(backend, &id).await?.fork_with(changes).await?;
+                // Otherwise it would count as started from its source's folder.
                 let label = |update: SessionUpdate, (key, value)| update.metadata(key, value);
                 let labels = last::labels().into_iter().fold(SessionUpdate::default(), label);
-                if let Err(error) = client.update(&copy, labels).await {
+                if let Err(error) = fork.update(labels).await {
                     tracing::warn!(%error, "the fork was not labelled with this folder");
                 }
-                terminal::show(&Forked(client.info(&copy).await?), self.json)
+                terminal::show(json, &fork.info().await?, fork.id())
             }
-            Action::Delete { ids } => {
-                // A mistyped id is found before anything is deleted.
-                let mut deleted = Vec::new();
-                for name in &ids {
-                    let id = match client::find(client, name).await {
-                        Ok(info) => info.id,
-                        Err(unknown) => finish_deleting(client, name.trim(), unknown).await?,
-                    };
-                    deleted.extend((!deleted.contains(&id)).then_some(id));
-                }
-                let delete = async |id: &str| match client.delete(id).await {
-                    // It went with its parent.
-                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                    outcome => outcome,
-                };
-                delete_all(&deleted, self.json, delete).await
-            }
+            Self::Delete { ids } => delete(backend, &ids, json).await,
         }
     }
 }
 
-/// A session whose deletion failed is out of sight, and only a server would see to it unasked.
-async fn finish_deleting(
-    client: &dyn Client,
-    id: &str,
-    unknown: Failure,
-) -> Result<String, Failure> {
-    if client.is_server() {
-        return Err(unknown);
+/// Finds a session for an action that wakes its sandbox. One that was awake already is left so, since it may be in use.
+async fn find_to_wake(backend: &Backend, name: &str) -> Result<Session, Failure> {
+    let info = backend.find_session(name).await?;
+    if info.status != Status::Running && info.sandbox.state != State::Awake {
+        backend.sleep_on_close();
     }
-    match client.delete(id).await {
-        Ok(()) => Ok(id.to_owned()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(unknown),
-        Err(error) => Err(error.into()),
+    Ok(backend.client.get_session(&info.id))
+}
+
+fn show_diff(Diff { patch, warnings, .. }: Diff, json: bool) -> Result<(), Failure> {
+    let mut report = json!({});
+    let shown = if json {
+        let invalid = "the patch is not UTF-8, so JSON cannot hold it; leave out --json";
+        report["patch"] = str::from_utf8(&patch).map_err(|_| Failure::failed(invalid))?.into();
+        Ok(())
+    } else if io::stdout().is_terminal() {
+        terminal::print_lines(String::from_utf8_lossy(&patch).lines().map(Line::of_patch))
+    } else {
+        terminal::write_stdout(&patch)
+    };
+    report_warnings(&warnings, &mut report);
+    if json { terminal::print_json(&report) } else { shown }
+}
+
+/// Adds them to a JSON report, and prints them on stderr, so that stdout can stay a patch.
+fn report_warnings(warnings: &[Warning], report: &mut serde_json::Value) {
+    for warning in warnings {
+        terminal::write_stderr(&terminal::plain(&format!("warning: {warning}\n")));
+    }
+    if !warnings.is_empty() {
+        report["warnings"] = json!(warnings);
     }
 }
 
-#[derive(Serialize)]
-struct Forked(SessionInfo);
-
-impl Report for Forked {
-    fn text(&self) -> String {
-        terminal::plain(&self.0.id) + "\n"
+async fn delete(backend: &Backend, names: &[String], json: bool) -> Result<(), Failure> {
+    // Whether there was such a session. A subagent's has gone with its parent's.
+    let delete = async |id: &str| match backend.client.get_session(id).delete().await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        outcome => outcome.map(|()| true),
+    };
+    // A mistyped id is found before anything is deleted.
+    let mut ids = Vec::new();
+    for name in names.iter().map(|name| name.trim()) {
+        ids.push(match backend.find_session(name).await {
+            Ok(info) => info.id,
+            // A session whose deletion failed is no longer shown. A server retries that by itself.
+            Err(_) if !backend.is_server() && delete(name).await? => name.to_owned(),
+            Err(unknown) => return Err(unknown),
+        });
     }
+    delete_all(&ids, json, async |id: &str| delete(id).await.map(drop)).await
 }

@@ -5,18 +5,17 @@ mod render;
 mod table;
 
 use self::render::render;
-use super::note;
-use crate::terminal::{Cleaner, Line, plain};
+use crate::terminal::{Line, Sanitizer, plain};
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct StreamingReply {
     text: String,
-    cleaner: Cleaner,
+    sanitizer: Sanitizer,
     /// How much of the text is from stored messages. The rest is from deltas, and may prove wrong.
     stored: usize,
     /// How much of it is in scrollback.
-    settled: usize,
-    /// The start of the block that `settled` is in. Nothing before it is parsed again.
+    committed: usize,
+    /// The start of the block that `committed` is in. Nothing before it is parsed again.
     block: usize,
     /// Some of this step's deltas were missed, so the rest must stay out of scrollback.
     has_gap: bool,
@@ -27,55 +26,55 @@ pub(super) fn rows(text: &str, columns: usize) -> Vec<Line> {
     render(&plain(text), 0, columns).rows.into_iter().map(|(_, row)| row).collect()
 }
 
-impl Reply {
+impl StreamingReply {
     pub(super) fn push(&mut self, delta: &str) {
-        self.text += &self.cleaner.push(delta);
+        self.text += &self.sanitizer.push(delta);
     }
 
     /// The rows that have become final, and those that may yet change.
     pub(super) fn advance(&mut self, columns: usize) -> (Vec<Line>, Vec<Line>) {
         // A line can turn the one before it into a heading, or into the head of a table.
         let last_two = self.text.rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at + 1);
-        self.settle(if self.has_gap { 0 } else { last_two }, columns)
+        self.commit(if self.has_gap { 0 } else { last_two }, columns)
     }
 
     /// Takes the step's stored text in place of its deltas.
     pub(super) fn confirm(&mut self, text: &str) -> Option<Line> {
         let whole = self.text[..self.stored].to_owned() + &plain(text);
-        let is_wrong = !whole.starts_with(&self.text[..self.settled]);
-        let (settled, block) = if is_wrong { (0, 0) } else { (self.settled, self.block) };
-        *self = Self { stored: whole.len(), text: whole, settled, block, ..Self::default() };
-        is_wrong.then(|| note("the text above had a gap; here is the whole reply"))
+        let is_wrong = !whole.starts_with(&self.text[..self.committed]);
+        let (committed, block) = if is_wrong { (0, 0) } else { (self.committed, self.block) };
+        *self = Self { stored: whole.len(), text: whole, committed, block, ..Self::default() };
+        is_wrong.then(|| Line::note("the text above had a gap; here is the whole reply"))
     }
 
     /// All the rows that are left. The next text starts a new reply.
     pub(super) fn finish(&mut self, columns: usize) -> Vec<Line> {
-        std::mem::take(self).settle(usize::MAX, columns).0
+        std::mem::take(self).commit(usize::MAX, columns).0
     }
 
     /// Forgets the step's deltas, since the model is asked again.
-    pub(super) fn void(&mut self) -> Option<Line> {
-        let is_shown = self.settled > self.stored;
+    pub(super) fn discard_deltas(&mut self) -> Option<Line> {
+        let is_shown = self.committed > self.stored;
         if is_shown {
-            (self.settled, self.block) = (0, 0);
+            (self.committed, self.block) = (0, 0);
         }
         self.text.truncate(self.stored);
-        (self.cleaner, self.has_gap) = (Cleaner::default(), false);
-        is_shown.then(|| note("the unfinished text above is void"))
+        (self.sanitizer, self.has_gap) = (Sanitizer::default(), false);
+        is_shown.then(|| Line::note("the unfinished text above is void"))
     }
 
     /// Deltas may be missed or repeated from here to the step's end.
     pub(super) fn expect_gap(&mut self) {
-        self.text.truncate(self.settled.max(self.stored));
+        self.text.truncate(self.committed.max(self.stored));
         self.has_gap = true;
     }
 
-    fn settle(&mut self, until: usize, columns: usize) -> (Vec<Line>, Vec<Line>) {
+    fn commit(&mut self, until: usize, columns: usize) -> (Vec<Line>, Vec<Line>) {
         let start = self.block;
-        let rendered = render(&self.text[start..], self.settled - start, columns);
-        self.settled = until.min(self.text.len()).max(self.settled);
+        let rendered = render(&self.text[start..], self.committed - start, columns);
+        self.committed = until.min(self.text.len()).max(self.committed);
         let blocks = rendered.blocks.iter().map(|block| start + block);
-        if let Some(block) = blocks.take_while(|block| *block < self.settled).last() {
+        if let Some(block) = blocks.take_while(|block| *block < self.committed).last() {
             self.block = self.text[..block].rfind('\n').map_or(0, |newline| newline + 1);
         }
         let (mut done, mut live) = (Vec::new(), Vec::new());
@@ -157,7 +156,8 @@ The end.
     #[test]
     fn a_reply_looks_the_same_however_it_was_split() {
         for seed in 0..40 {
-            let (mut random, mut reply) = (fastrand::Rng::with_seed(seed), Reply::default());
+            let (mut random, mut reply) =
+                (fastrand::Rng::with_seed(seed), StreamingReply::default());
             let (mut shown, mut rest) = (Vec::new(), SAMPLE);
             while !rest.is_empty() {
                 let (delta, more) =
@@ -175,7 +175,7 @@ The end.
 
     #[test]
     fn missed_deltas_never_cost_a_line_of_the_reply() {
-        let (mut reply, whole) = (Reply::default(), "a\nb\nc\nd\ne");
+        let (mut reply, whole) = (StreamingReply::default(), "a\nb\nc\nd\ne");
         reply.push("a\nb\nc");
         assert_eq!(Line::text_of(&reply.advance(80).0), "\na\n");
         reply.expect_gap();
@@ -209,7 +209,7 @@ mod fuzz {
             "| a | b |\n|:-:|--:|\n| 界界 | a cell that has to be folded |\n",
         ];
         outboard_fuzz::Target::new(seeds).rounds(300).run(|input| {
-            let (text, mut reply) = (String::from_utf8_lossy(input), Reply::default());
+            let (text, mut reply) = (String::from_utf8_lossy(input), StreamingReply::default());
             let mut shown = rows(&text, 30);
             for line in text.split_inclusive('\n').take(20) {
                 reply.push(line);

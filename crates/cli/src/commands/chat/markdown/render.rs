@@ -9,75 +9,75 @@ use crate::terminal::{Line, Style};
 
 #[derive(Default)]
 pub(super) struct Rendered {
-    /// Each with the place in the text of the last thing that it depends on.
+    /// Each with the offset in the text of the last thing that it depends on.
     pub rows: Vec<(usize, Line)>,
     /// Where the outermost blocks start.
     pub blocks: Vec<usize>,
 }
 
-/// The rows of `text` from the place `from` on. A blank row comes before each block.
+/// The rows of `text` from the offset `from` on. A blank row comes before each block.
 pub(super) fn render(text: &str, from: usize, columns: usize) -> Rendered {
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let parser = Parser::new_ext(text, options);
-    let mut page = Page { from, columns, wants_gap: true, ..Page::default() };
+    let mut layout = Layout { from, columns, wants_gap: true, ..Layout::default() };
     // The parser swallows these, and the links that use them may be in scrollback already.
     for (label, link) in parser.reference_definitions().iter() {
-        page.at = link.span.start;
-        page.line = Line::new(Style::DIM, &format!("[{label}]: {}", link.dest));
-        page.wants_gap = text[..page.at].ends_with("\n\n");
-        page.end_line();
+        layout.at = link.span.start;
+        layout.line = Line::new(Style::DIM, &format!("[{label}]: {}", link.dest));
+        layout.wants_gap = text[..layout.at].ends_with("\n\n");
+        layout.end_line();
     }
-    page.wants_gap = true;
+    layout.wants_gap = true;
     let mut depth = 0_usize;
     for (event, range) in parser.into_offset_iter() {
         if depth == 0 {
-            page.rendered.blocks.push(range.start);
+            layout.rendered.blocks.push(range.start);
         }
         let last = range.end.saturating_sub(1);
         match event {
             Event::Start(tag) => {
                 depth += 1;
-                page.start(tag);
+                layout.start(tag);
             }
             Event::End(tag) => {
                 depth = depth.saturating_sub(1);
-                page.end(tag, last);
+                layout.end(tag, last);
             }
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
                 let mut at = range.start;
                 for part in text.split_inclusive('\n') {
-                    page.add(page.style(), part.trim_end_matches('\n'), at.min(last));
+                    layout.add(layout.style(), part.trim_end_matches('\n'), at.min(last));
                     if part.ends_with('\n') {
-                        page.break_line();
+                        layout.break_line();
                     }
                     at += part.len();
                 }
             }
-            Event::Code(code) if has_colour() => page.add(Style::ACCENT, &code, last),
-            Event::Code(code) => page.add(Style::PLAIN, &format!("`{code}`"), last),
-            Event::SoftBreak | Event::HardBreak => page.end_line(),
+            Event::Code(code) if has_colour() => layout.add(Style::ACCENT, &code, last),
+            Event::Code(code) => layout.add(Style::PLAIN, &format!("`{code}`"), last),
+            Event::SoftBreak | Event::HardBreak => layout.end_line(),
             Event::TaskListMarker(is_done) => {
-                page.add(Style::DIM, if is_done { "[x] " } else { "[ ] " }, range.start);
+                layout.add(Style::DIM, if is_done { "[x] " } else { "[ ] " }, range.start);
             }
             Event::Rule => {
-                page.end_line();
-                page.add(Style::DIM, &"─".repeat(page.room().min(40)), range.start);
-                page.end_block();
+                layout.end_line();
+                layout.add(Style::DIM, &"─".repeat(layout.text_width().min(40)), range.start);
+                layout.end_block();
             }
             _ => {}
         }
     }
-    page.rendered.rows.sort_by_key(|(at, _)| *at);
-    page.rendered
+    layout.rendered.rows.sort_by_key(|(at, _)| *at);
+    layout.rendered
 }
 
 #[derive(Default)]
-struct Page {
+struct Layout {
     rendered: Rendered,
     from: usize,
     columns: usize,
-    /// The line that is being filled, and the place of its latest piece.
+    /// The line that is being filled, and the offset of its latest piece.
     line: Line,
     at: usize,
     wants_gap: bool,
@@ -92,12 +92,12 @@ struct Page {
     table: Option<Table>,
 }
 
-impl Page {
+impl Layout {
     fn start(&mut self, tag: Tag<'_>) {
         match tag {
             Tag::Emphasis => self.styles.push(Style::ITALIC),
             Tag::Strong | Tag::TableHead => self.styles.push(Style::BOLD),
-            Tag::Strikethrough => self.styles.push(Style::STRUCK),
+            Tag::Strikethrough => self.styles.push(Style::STRIKETHROUGH),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 self.styles.push(Style::LINK);
                 self.links.push(Some(dest_url.into_string()));
@@ -165,7 +165,7 @@ impl Page {
             TagEnd::Table => {
                 // A later row can widen a column, so all of them wait for the last.
                 for row in
-                    self.table.take().map(|table| table.rows(self.room())).unwrap_or_default()
+                    self.table.take().map(|table| table.rows(self.text_width())).unwrap_or_default()
                 {
                     (self.line, self.at) = (row, last);
                     self.break_line();
@@ -227,7 +227,7 @@ impl Page {
         if self.at < self.from {
             return;
         }
-        // Code is left for the terminal to fold, so that it can be copied as it is.
+        // Code is left for the terminal to wrap, so that it can be copied as it is.
         let rows = match self.is_code {
             true => vec![lead.join(line)],
             false => line.wrapped(self.columns, &lead, &indent),
@@ -241,7 +241,7 @@ impl Page {
         self.margins.len().min(self.columns / 8)
     }
 
-    fn room(&self) -> usize {
+    fn text_width(&self) -> usize {
         let margins = self.margins[..self.depth()].iter().map(|(_, later)| later.chars().count());
         self.columns.saturating_sub(margins.sum())
     }

@@ -1,11 +1,11 @@
-//! A table whose widest columns are folded until it fits.
+//! A table whose widest columns are wrapped until it fits.
 
 use pulldown_cmark::Alignment;
 
 use crate::terminal::{Line, Style};
 
 const GAP: usize = 2;
-const NARROWEST: usize = 4;
+const MIN_WIDTH: usize = 4;
 
 pub(super) struct Table {
     alignments: Vec<Alignment>,
@@ -22,8 +22,8 @@ impl Table {
         self.cells.push(cell);
     }
 
-    pub(super) fn rows(&self, room: usize) -> Vec<Line> {
-        let widths = self.widths(room);
+    pub(super) fn rows(&self, columns: usize) -> Vec<Line> {
+        let widths = self.widths(columns);
         let mut rows = Vec::new();
         for (number, cells) in self.cells.chunks(widths.len().max(1)).enumerate() {
             let cells: Vec<_> =
@@ -40,7 +40,7 @@ impl Table {
     }
 
     fn row<'a>(&self, cells: impl Iterator<Item = Option<&'a Line>>, widths: &[usize]) -> Line {
-        let (mut row, mut owed) = (Line::default(), 0);
+        let (mut row, mut padding) = (Line::default(), 0);
         for ((cell, width), alignment) in cells.zip(widths).zip(&self.alignments) {
             let spare = width.saturating_sub(cell.map_or(0, Line::width));
             let before = match alignment {
@@ -48,24 +48,25 @@ impl Table {
                 Alignment::Center => spare / 2,
                 Alignment::Left | Alignment::None => 0,
             };
-            owed += before;
+            padding += before;
             if let Some(cell) = cell {
-                row = row.then(Style::PLAIN, &" ".repeat(owed)).join(cell.clone());
-                owed = 0;
+                row = row.then(Style::PLAIN, &" ".repeat(padding)).join(cell.clone());
+                padding = 0;
             }
-            owed += spare - before + GAP;
+            padding += spare - before + GAP;
         }
         row
     }
 
-    fn widths(&self, room: usize) -> Vec<usize> {
+    fn widths(&self, columns: usize) -> Vec<usize> {
         let count = self.alignments.len();
         let mut widths = vec![1; count];
         for (column, cell) in (0..count).cycle().zip(&self.cells) {
             widths[column] = cell.width().max(widths[column]);
         }
         let total = |cap: usize| widths.iter().map(|width| cap.min(*width) + GAP).sum::<usize>();
-        let cap = (NARROWEST..=room).rfind(|cap| total(*cap) <= room + GAP).unwrap_or(NARROWEST);
+        let cap =
+            (MIN_WIDTH..=columns).rfind(|cap| total(*cap) <= columns + GAP).unwrap_or(MIN_WIDTH);
         widths.iter().map(|width| cap.min(*width)).collect()
     }
 }

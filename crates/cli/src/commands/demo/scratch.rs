@@ -1,4 +1,4 @@
-//! The demo's scratch folder, and the backends that it starts there.
+//! The demo's temporary folder and model, and the `outboard run` processes that it starts on them.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -15,32 +15,32 @@ use super::model::{Script, ScriptedModel};
 use crate::failure::Failure;
 use crate::settings::variable;
 use crate::terminal::{self, Line, Style};
-use crate::turn::{Detail, Narrator};
+use crate::turn::{Detail, EventFormatter};
 
-pub(super) struct Stage {
+pub(super) struct Scratch {
     pub model: ScriptedModel,
     folder: TempDir,
 }
 
 /// An `outboard run --json` in a process of its own.
-pub(super) struct Backend {
+pub(super) struct RunProcess {
     pub pid: u32,
     pub started: Instant,
     pub events: Vec<Event>,
     process: Child,
     output: Lines<BufReader<ChildStdout>>,
-    narrator: Option<Narrator>,
+    formatter: Option<EventFormatter>,
     /// Events up to this one were shown by an earlier backend.
     pub shown: u64,
 }
 
-impl Stage {
+impl Scratch {
     pub(super) async fn new(script: Script) -> Result<Self, Failure> {
         let failed = |cause| Failure::failed(format!("cannot set up the demo: {cause}"));
         let folder = tempfile::Builder::new().prefix("outboard-demo-").tempdir().map_err(failed)?;
-        let stage = Self { model: ScriptedModel::start(script).await.map_err(failed)?, folder };
-        std::fs::write(stage.config(), stage.model.settings()).map_err(failed)?;
-        Ok(stage)
+        let scratch = Self { model: ScriptedModel::start(script).await.map_err(failed)?, folder };
+        std::fs::write(scratch.config(), scratch.model.settings()).map_err(failed)?;
+        Ok(scratch)
     }
 
     /// Makes the journal, so that this one-off work is not in the first figure.
@@ -53,7 +53,7 @@ impl Stage {
         self.data_dir().join("sandboxes").exists()
     }
 
-    pub(super) fn start(&self, arguments: &[&str]) -> Result<Backend, Failure> {
+    pub(super) fn start(&self, arguments: &[&str]) -> Result<RunProcess, Failure> {
         let failed =
             |cause: std::io::Error| Failure::failed(format!("cannot start a backend: {cause}"));
         let mut command = Command::new(std::env::current_exe().map_err(failed)?);
@@ -71,11 +71,19 @@ impl Stage {
         let mut process = command.spawn().map_err(failed)?;
         let output = BufReader::new(process.stdout.take().expect("stdout is piped")).lines();
         let pid = process.id().unwrap_or_default();
-        Ok(Backend { pid, started, events: Vec::new(), process, output, narrator: None, shown: 0 })
+        Ok(RunProcess {
+            pid,
+            started,
+            events: Vec::new(),
+            process,
+            output,
+            formatter: None,
+            shown: 0,
+        })
     }
 
     /// Deletes the sandboxes, whose processes would outlive the folder, and then the folder.
-    pub(super) async fn clear(self) -> Result<(), Failure> {
+    pub(super) async fn remove(self) -> Result<(), Failure> {
         let outboard = Outboard::open(self.data_dir()).await?;
         let deleted = delete_all(outboard.sandboxes()).await;
         outboard.close().await;
@@ -109,9 +117,9 @@ async fn delete_all(sandboxes: &Sandboxes) -> Result<(), Failure> {
     Ok(())
 }
 
-impl Backend {
+impl RunProcess {
     /// Shows its events, up to the first that is `wanted`.
-    pub(super) async fn until(
+    pub(super) async fn read_until(
         &mut self,
         wanted: impl Fn(&EventKind) -> bool,
     ) -> Result<Event, Failure> {
@@ -130,7 +138,7 @@ impl Backend {
 
     /// Shows the rest of its turn, and waits for it to exit.
     pub(super) async fn finish(&mut self) -> Result<(), Failure> {
-        self.until(|kind| matches!(kind, EventKind::TurnEnded { .. })).await?;
+        self.read_until(|kind| matches!(kind, EventKind::TurnEnded { .. })).await?;
         let has_failed =
             |event: &Event| matches!(event.kind, EventKind::ToolFinished { is_error: true, .. });
         if self.process.wait().await.is_ok_and(|status| status.success())
@@ -148,11 +156,12 @@ impl Backend {
     }
 
     fn show(&mut self, event: &Event) -> Result<(), Failure> {
-        let narrator =
-            self.narrator.get_or_insert_with(|| Narrator::new(&event.session, Detail::Brief));
-        let mut lines = narrator.tell(&event.session, &Update::Event(Box::new(event.clone())));
+        let formatter = self
+            .formatter
+            .get_or_insert_with(|| EventFormatter::new(&event.session, Detail::Brief));
+        let mut lines = formatter.format(&event.session, &Update::Event(Box::new(event.clone())));
         if event.seq <= self.shown {
-            narrator.forget_shown();
+            formatter.forget_heading();
             return Ok(());
         }
         match &event.kind {
@@ -160,16 +169,15 @@ impl Backend {
                 lines.push(Line::new(Style::DIM, "you:    ").then(Style::PLAIN, text))
             }
             EventKind::AgentMessage { text, .. } => {
-                let labels = ["script: "].into_iter().chain(std::iter::repeat("        "));
-                let wrapped = terminal::wrap(text, terminal::columns().min(92).saturating_sub(12));
-                lines.extend(
-                    labels
-                        .zip(&wrapped)
-                        .map(|(label, line)| Line::new(Style::DIM, label).then(Style::PLAIN, line)),
-                );
+                let (label, indent) =
+                    (Line::new(Style::DIM, "script: "), Line::new(Style::DIM, "        "));
+                let columns = terminal::columns().min(92).saturating_sub(4);
+                lines.extend(Line::new(Style::PLAIN, text).wrapped(columns, &label, &indent));
             }
             _ => {}
         }
-        lines.into_iter().try_for_each(|line| super::say(line.after(Style::PLAIN, "   ")))
+        terminal::print_lines(
+            lines.into_iter().map(|line| Line::new(Style::PLAIN, "   ").join(line)),
+        )
     }
 }

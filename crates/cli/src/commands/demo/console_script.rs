@@ -1,11 +1,11 @@
-//! All that the scripted model can do in the console. Each scene shows off a part of it.
+//! All that the scripted model can do in the console. Each scenario shows off a part of it.
 
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::model::{Asked, Reply, Script};
-use super::script::{BUILD, CHAT, LOOK, LOOK_COMMAND};
+use super::model::{Reply, Request, Script};
+use super::tour_script::{BUILD, CHAT, LOOK, LOOK_COMMAND};
 
 /// About as fast as a hosted model, so that the timeline looks like a real one.
 pub(super) const SCRIPT: Script =
@@ -15,15 +15,17 @@ pub(super) const BUG: &str = "Write a slug function, test it, and fix what fails
 pub(super) const PAGE: &str = "Draw a chart and serve it on a page.";
 const REVIEW: &str = "Review slug.sh and name one case that its tests miss.";
 
-/// Replies, each with words that the results of its calls must hold for the scene to go on.
-type Scene = Vec<(Reply, &'static str)>;
+/// Replies, each with words that the results of its calls must hold for the scenario to go on.
+type Scenario = Vec<(Reply, &'static str)>;
 
 const SUCCESS: &str = "[Exit code 0]";
 
-fn reply(asked: &Asked) -> Reply {
-    let results = asked.results.join("\n");
-    let mut rest = scene(&asked.prompt, &results).into_iter().skip(asked.step.saturating_sub(1));
-    let went_well = asked.step == 0 || rest.next().is_some_and(|(_, sign)| results.contains(sign));
+fn reply(request: &Request) -> Reply {
+    let results = request.results.join("\n");
+    let mut rest =
+        scenario(&request.prompt, &results).into_iter().skip(request.step.saturating_sub(1));
+    let went_well =
+        request.step == 0 || rest.next().is_some_and(|(_, expected)| results.contains(expected));
     match rest.next() {
         Some((reply, _)) if went_well => reply,
         _ => Reply::say(
@@ -33,10 +35,10 @@ fn reply(asked: &Asked) -> Reply {
     }
 }
 
-fn scene(prompt: &str, results: &str) -> Scene {
+fn scenario(prompt: &str, results: &str) -> Scenario {
     let lower = prompt.to_lowercase();
-    let has = |cues: &[&str]| {
-        lower.split(|c: char| !c.is_alphanumeric()).any(|word| cues.contains(&word))
+    let has = |keywords: &[&str]| {
+        lower.split(|c: char| !c.is_alphanumeric()).any(|word| keywords.contains(&word))
     };
     let only = |text: &str| vec![(Reply::say(text), "")];
     let run = |before: &str, command: &str, after: &str| {
@@ -77,7 +79,7 @@ fn menu() -> String {
          - **{BUILD}** Time to steer or cancel.\n\
          - **{LOOK}**\n\
          - **{CHAT}**\n\
-         - `$ uname -a`, or any other command after a dollar sign."
+         - `$ uname -a`, or any other command after a dollar expected."
     )
 }
 
@@ -113,7 +115,7 @@ check 'Fast, safe & simple!' fast-safe-simple
 exit $failed
 "#;
 
-fn bug() -> Scene {
+fn bug() -> Scenario {
     let write = Reply::say("I'll write the function and its tests, then run them.")
         .thinking(
             "A slug is lower case, with dashes between words. Plain shell will do, so nothing needs \
@@ -129,7 +131,7 @@ fn bug() -> Scene {
         "old": "    tr 'A-Z' 'a-z' |\n    sed 's/[^a-z0-9]/-/g'",
         "new": "    tr 'A-Z' 'a-z' |\n    tr -cs 'a-z0-9\\n' '-' |\n    sed 's/^-//; s/-$//'",
     });
-    let mend = Reply::say("Each mark becomes a dash of its own. A *run* of them should become one.")
+    let repair = Reply::say("Each mark becomes a dash of its own. A *run* of them should become one.")
         .thinking(
             "The third test fails. The comma and the space after it each turned into a dash, the \
              ampersand with its spaces gave three, and the exclamation mark left one dangling at the \
@@ -152,13 +154,13 @@ fn bug() -> Scene {
         what else I can do.";
     vec![
         (write, "FAIL"),
-        (mend, SUCCESS),
+        (repair, SUCCESS),
         (Reply::say("").call("subagent", json!({"task": REVIEW})), ""),
         (Reply::say(report), ""),
     ]
 }
 
-fn review() -> Scene {
+fn review() -> Scenario {
     let verdict = "It is sound for ASCII, but no test has an accent: `Café` would become `caf`.";
     vec![
         (Reply::say("").call("read_file", json!({"path": "slug.sh"})), "slug"),
@@ -195,7 +197,7 @@ const INDEX: &str = r#"<!doctype html>
 "#;
 
 /// `results` holds the port's URL by the time that the last reply is wanted.
-fn page(results: &str) -> Scene {
+fn page(results: &str) -> Scenario {
     let draw = Reply::say("I'll draw the chart with Python, and check how it looks.")
         .call("write_file", json!({"path": "chart.py", "content": CHART}))
         .call("write_file", json!({"path": "index.html", "content": INDEX}))

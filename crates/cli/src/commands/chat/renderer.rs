@@ -1,4 +1,4 @@
-//! The screen: finished lines go into ordinary scrollback, and the rows beneath them are redrawn.
+//! Draws the chat: finished lines go into ordinary scrollback, and the rows beneath them are redrawn.
 
 use std::io;
 
@@ -6,8 +6,8 @@ use crate::failure::Failure;
 use crate::terminal::{Line, Style, write_stdout};
 
 /// The terminal shows the frame whole, and the cursor only once it is in place.
-const BEGIN: &str = "\x1b[?2026h\x1b[?25l";
-const END: &str = "\x1b[?7h\x1b[?25h\x1b[?2026l";
+const BEGIN_FRAME: &str = "\x1b[?2026h\x1b[?25l";
+const END_FRAME: &str = "\x1b[?7h\x1b[?25h\x1b[?2026l";
 /// Clears from this row down. From its second column, since tmux takes a clear that starts in the
 /// top corner for a new screen, and keeps the old one in its history.
 const CLEAR: &str = "\x1b[K\x1b[C\x1b[J\r";
@@ -16,7 +16,7 @@ const NO_WRAP: &str = "\x1b[?7l";
 
 #[derive(Clone, Copy)]
 pub(super) struct Size {
-    /// One less than the terminal has, which leaves room for the cursor.
+    /// One less than the terminal has, which leaves a column for the cursor.
     pub columns: usize,
     pub rows: usize,
 }
@@ -41,14 +41,19 @@ pub(super) struct Frame {
 }
 
 #[derive(Default)]
-pub(super) struct Canvas {
+pub(super) struct Renderer {
     /// The widths of the rows above the cursor, and its column.
     widths: Vec<usize>,
     column: usize,
 }
 
-impl Canvas {
-    pub(super) fn draw(&mut self, done: &[Line], frame: Frame, size: Size) -> Result<(), Failure> {
+impl Renderer {
+    pub(super) fn draw(
+        &mut self,
+        finished: &[Line],
+        frame: Frame,
+        size: Size,
+    ) -> Result<(), Failure> {
         let Frame { above, input, cursor, below } = frame;
         let fitted = |lines: &[Line]| -> Vec<Line> {
             lines.iter().flat_map(|line| line.rows(size.columns)).collect()
@@ -56,19 +61,19 @@ impl Canvas {
         // Rows that have scrolled off cannot be taken back, so the frame must fit the screen.
         let mut below = fitted(&below);
         below.truncate(size.rows.saturating_sub(input.len()));
-        let room = size.rows.saturating_sub(input.len() + below.len());
-        let mut rows = fitted(&above[above.len().saturating_sub(room)..]);
-        rows.drain(..rows.len().saturating_sub(room));
+        let free_rows = size.rows.saturating_sub(input.len() + below.len());
+        let mut rows = fitted(&above[above.len().saturating_sub(free_rows)..]);
+        rows.drain(..rows.len().saturating_sub(free_rows));
         let cursor_row = rows.len() + cursor.0;
         rows.extend(input.into_iter().chain(below));
 
-        let mut text = format!("{BEGIN}\r{}{CLEAR}", step(self.rows_above(size), 'A'));
-        text.extend(done.iter().map(painted));
+        let mut text = format!("{BEGIN_FRAME}\r{}{CLEAR}", move_cursor(self.rows_above(size), 'A'));
+        text.extend(finished.iter().map(raw_line));
         text += NO_WRAP;
-        let live: String = rows.iter().map(painted).collect();
+        let live: String = rows.iter().map(raw_line).collect();
         text += live.strip_suffix("\r\n").unwrap_or_default();
         let up = rows.len().saturating_sub(cursor_row + 1);
-        text += &format!("\r{}{}{END}", step(up, 'A'), step(cursor.1, 'C'));
+        text += &format!("\r{}{}{END_FRAME}", move_cursor(up, 'A'), move_cursor(cursor.1, 'C'));
         self.widths = rows.iter().take(cursor_row).map(Line::width).collect();
         self.column = cursor.1;
         write_stdout(text.as_bytes())
@@ -80,7 +85,7 @@ impl Canvas {
         write_stdout(b"\x1b[H\x1b[2J")
     }
 
-    /// A terminal that has been made narrower has folded the rows that it was showing.
+    /// A terminal that has been made narrower has rewrapped the rows that it was showing.
     fn rows_above(&self, size: Size) -> usize {
         let columns = size.columns + 1;
         let above: usize = self.widths.iter().map(|width| width.div_ceil(columns).max(1)).sum();
@@ -88,11 +93,11 @@ impl Canvas {
     }
 }
 
-fn painted(line: &Line) -> String {
-    line.painted(Style::on_stdout).replace('\n', "\r\n")
+fn raw_line(line: &Line) -> String {
+    line.render(Style::on_stdout).replace('\n', "\r\n")
 }
 
-/// A terminal takes a move of none for a move of one.
-fn step(count: usize, direction: char) -> String {
+/// A terminal treats a move by 0 as a move by 1.
+fn move_cursor(count: usize, direction: char) -> String {
     if count == 0 { String::new() } else { format!("\x1b[{count}{direction}") }
 }

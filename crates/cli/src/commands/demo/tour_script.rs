@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::model::{Asked, Reply, Script};
+use super::model::{Reply, Request, Script};
 
 pub(super) const TOUR: Script =
     Script { reply, latency: Duration::ZERO, pace: Duration::from_millis(12) };
@@ -17,7 +17,7 @@ pub(super) const LOOK_COMMAND: &str =
 const BUILD_COMMAND: &str =
     "echo x >> runs; echo building; sleep 3; echo built; echo \"runs: $(wc -l < runs)\"";
 
-fn reply(Asked { prompt, results, .. }: &Asked) -> Reply {
+fn reply(Request { prompt, results, .. }: &Request) -> Reply {
     let say = |text: &str| Reply::say(text);
     let run = |text: &str, command| say(text).exec(command);
     let has = |words: &str| prompt.to_lowercase().contains(words);

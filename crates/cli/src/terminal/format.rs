@@ -1,9 +1,10 @@
-//! Numbers as people read them.
+//! Formats numbers and states for people.
 
 use std::time::Duration;
 
-use outboard::Usage;
-use outboard::sandbox::{ProcessInfo, Progress};
+use outboard::sandbox::Progress;
+use outboard_client::Usage;
+use outboard_client::sandbox::ProcessInfo;
 
 pub(crate) fn duration(time: Duration) -> String {
     let seconds = time.as_secs();
@@ -57,7 +58,6 @@ pub(crate) fn usage(usage: &Usage) -> String {
     format!("{} tokens in{cached}, {} out{cost}", count(input), count(usage.output_tokens))
 }
 
-/// How a background process stands.
 pub(crate) fn process(process: &ProcessInfo) -> String {
     match process.exit_code {
         _ if process.running => "running".into(),
@@ -67,7 +67,7 @@ pub(crate) fn process(process: &ProcessInfo) -> String {
 }
 
 /// The name that the API gives a status or a state.
-pub(crate) fn word(value: &impl serde::Serialize) -> String {
+pub(crate) fn name(value: &impl serde::Serialize) -> String {
     let value = serde_json::to_value(value).unwrap_or_default();
     value.as_str().unwrap_or_default().to_owned()
 }

@@ -81,6 +81,10 @@ impl Sandboxes {
 
     /// The sandbox with this id, also if another process made it.
     pub async fn get(&self, id: &str) -> Result<Sandbox> {
+        // A temporary sandbox has no stored record until its first use.
+        if let Some(instance) = self.manager.existing_instance(id).filter(|it| it.is_temporary()) {
+            return instance.load().await.map(|_| Sandbox::of(instance));
+        }
         let record = self
             .manager
             .records

@@ -75,6 +75,19 @@ fn a_session_answers() {
 }
 
 #[test]
+fn a_client_asks_a_server_and_answers_its_calls() {
+    let mut server = None;
+    let with_server = async || {
+        let (mut env, image) = local().await;
+        env.set("OUTBOARD_TOKEN", "token-for-the-docs");
+        let url = server.insert(crate::serve::Served::start(&env).await).url.clone();
+        env.set("OUTBOARD_URL", url);
+        (env, image)
+    };
+    assert_prints(blocks::client, with_server, &["Linux", "fig\npear", "Order 17 left the depot"]);
+}
+
+#[test]
 fn a_turn_is_followed_to_its_end() {
     assert_prints(blocks::following, local, &["answered: true"]);
 }

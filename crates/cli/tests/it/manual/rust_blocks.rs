@@ -82,6 +82,52 @@ pub(super) async fn library() -> Outcome {
 }
 
 #[rustfmt::skip]
+pub(super) async fn client() -> Outcome {
+    use outboard_client::{Agent, Client};
+
+    #[tokio::main]
+    async fn main() -> Result<(), outboard_client::Error> {
+        let client = Client::from_env()?; // OUTBOARD_URL and OUTBOARD_TOKEN
+        let session = client.session(Agent::new("anthropic/claude-sonnet-5-6")).await?;
+        println!("{}", session.ask("Which kernel does your sandbox run?").await?);
+
+        let sandbox = session.sandbox().await?;
+        sandbox.write_file("fruit.txt", "pear\nfig\n").await?;
+        println!("{}", sandbox.exec("sort fruit.txt").await?.stdout);
+        session.delete().await
+    }
+
+    tokio::task::spawn_blocking(main).await??;
+
+    use outboard_client::{Answer, EventKind, Session, Update, WaitingOn};
+
+    async fn run_turn(session: &Session, prompt: &str) -> Result<(), outboard_client::Error> {
+        let mut follower = session.follow(session.info().await?.last_seq);
+        session.send(prompt).await?;
+        loop {
+            match follower.next().await? {
+                Update::Delta(delta) => print!("{}", delta.text),
+                Update::Event(event) => match event.kind {
+                    EventKind::ToolWaiting { call, input, on: WaitingOn::Client, .. } => {
+                        let result = format!("Order {} left the depot today.", input["id"]);
+                        session.answer(&call, Answer::output(result)).await?;
+                    }
+                    EventKind::TurnEnded { .. } => return Ok(()),
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+    }
+
+    let tool = outboard_client::ClientTool::new("look_up_order", "Finds it.", json!({"type": "object"}));
+    let session = Client::from_env()?.session(Agent::default().client_tool(tool)).await?;
+    run_turn(&session, "Where is order 17?").await?;
+    println!("{:?}", session.events(outboard_client::EventRange::Before(u64::MAX), 2).await?);
+    Ok(())
+}
+
+#[rustfmt::skip]
 pub(super) async fn following() -> Outcome {
     use outboard::{EventKind, Session, Update};
 

@@ -1,4 +1,10 @@
 //! `outboard mcp`: a sandbox's tools for any MCP client, on stdio.
+//!
+//! This does not use `rmcp`, although our MCP client does. Of the 9 odd lines that the tests send, the server
+//! of rmcp 3.16 answers 6 wrongly for us: it refuses a batch, which MCP 2025-03-26 requires, ignores 4 lines that
+//! are not JSON or are too long, and drops the id from its reply to bad parameters. Fixing that takes a
+//! transport of our own, which is most of this module. Its `server` feature also grows a debug build of rmcp
+//! from 38 to 49 MB.
 
 mod lines;
 mod protocol;

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod calls;
+mod client;
 mod console;
 mod events;
 mod files;

@@ -94,7 +94,7 @@ impl Backend {
         if name != "last" {
             let unknown =
                 format!("there is no session {name:.80?}; `outboard sessions list` shows them");
-            return or_unknown(self.client.get_session(name).info().await, unknown);
+            return look_up(name, self.client.get_session(name).info(), unknown).await;
         }
         let info = self.newest_session().await?;
         if let Some(folder) = last::started_elsewhere(&info) {
@@ -113,13 +113,21 @@ impl Backend {
         let id = id.trim();
         let sandbox = self.client.sandboxes().get(id);
         let unknown = format!("there is no sandbox {id:?}; `outboard sandbox list` shows them");
-        or_unknown(sandbox.info().await, unknown).map(|_| sandbox)
+        look_up(id, sandbox.info(), unknown).await.map(|_| sandbox)
     }
 }
 
-fn or_unknown<T>(outcome: Result<T, Error>, message: String) -> Result<T, Failure> {
-    outcome.map_err(|error| match error.kind() {
-        ErrorKind::NotFound => Failure::usage(message),
+/// Sends `request` only if `id` can be one, since text that was typed in its place may be private.
+async fn look_up<T>(
+    id: &str,
+    request: impl Future<Output = Result<T, Error>>,
+    unknown: String,
+) -> Result<T, Failure> {
+    if !is_id(id) {
+        return Err(Failure::usage(unknown));
+    }
+    request.await.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Failure::usage(unknown),
         _ => error.into(),
     })
 }

@@ -11,7 +11,7 @@ use outboard_client::{Diff, ErrorCode, ErrorKind, Session, SessionUpdate, Status
 use serde_json::json;
 
 use super::delete::delete_all;
-use crate::backend::{Backend, last};
+use crate::backend::{Backend, is_id, last};
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
 use crate::terminal::{self, Line};
@@ -165,7 +165,7 @@ async fn delete(backend: &Backend, names: &[String], json: bool) -> Result<(), F
         ids.push(match backend.find_session(name).await {
             Ok(info) => info.id,
             // A session whose deletion failed is no longer shown. A server retries that by itself.
-            Err(_) if !backend.is_server() && delete(name).await? => name.to_owned(),
+            Err(_) if !backend.is_server() && is_id(name) && delete(name).await? => name.to_owned(),
             Err(unknown) => return Err(unknown),
         });
     }

@@ -19,7 +19,7 @@ use outboard_api::{Delta, Error};
 use outboard_runtime::{
     Functions, LeaseHolders, Placement, Route, Runtime, Submission, from_store,
 };
-use outboard_sandbox::Sandboxes;
+use outboard_sandbox::{Kind, Sandboxes};
 use outboard_store::{self as store, ChangeQueue, ChangedIds, InboxRow, Lease, SandboxRow, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -44,6 +44,8 @@ pub struct Node {
 struct Local {
     runtime: Weak<Runtime>,
     sandboxes: Weak<Sandboxes>,
+    /// The kinds of sandbox that every node can reach.
+    remote_kinds: Vec<Kind>,
     /// Gets the rows that other nodes write.
     changes: Arc<ChangeQueue>,
 }
@@ -151,6 +153,7 @@ impl Node {
         let _ = self.local.set(Local {
             runtime: Arc::downgrade(runtime),
             sandboxes: Arc::downgrade(sandboxes),
+            remote_kinds: outboard_sandbox::unstable::remote_kinds(sandboxes),
             changes,
         });
         if let Some(events) = self.cluster().listen() {

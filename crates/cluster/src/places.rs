@@ -30,14 +30,13 @@ pub enum Reach {
 }
 
 impl Reach {
-    pub fn of(record: &SandboxRecord) -> Self {
+    pub fn of(record: &SandboxRecord, remote_kinds: &[Kind]) -> Self {
         let config = record.config();
         let is_unmade = matches!(record.state(), State::None | State::Lost);
         match config.kind.unwrap_or_default() {
             // The same path on another machine is another folder.
             _ if config.dir.is_some() || !config.mounts.is_empty() => Self::Folder,
-            Kind::E2b | Kind::Kubernetes => Self::Anywhere,
-            _ if is_unmade => Self::Anywhere,
+            kind if is_unmade || remote_kinds.contains(&kind) => Self::Anywhere,
             Kind::Docker => Self::Daemon,
             _ => Self::Folder,
         }
@@ -46,7 +45,9 @@ impl Reach {
 
 impl Node {
     pub(crate) async fn place_of(&self, record: &str) -> Result<Option<String>, store::Error> {
-        let reach = serde_json::from_str(record).map_or(Reach::Folder, |record| Reach::of(&record));
+        let remote_kinds = self.local.get().map_or(&[][..], |local| &local.remote_kinds);
+        let reach =
+            serde_json::from_str(record).map_or(Reach::Folder, |it| Reach::of(&it, remote_kinds));
         Ok(match reach {
             Reach::Anywhere => None,
             Reach::Folder => Some(self.folder.clone()),
@@ -124,7 +125,7 @@ mod tests {
         let config: SandboxConfig = serde_json::from_value(config).unwrap();
         let mut record = serde_json::to_value(SandboxRecord::new(config)).unwrap();
         record["state"] = state.into();
-        Reach::of(&serde_json::from_value(record).unwrap())
+        Reach::of(&serde_json::from_value(record).unwrap(), &[Kind::E2b, Kind::Kubernetes])
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use crate::{Error, Settings};
 
 /// What all the sandboxes of one store share. A driver gets it when it is created.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Context {
     /// An absolute path, which may not exist yet. A driver keeps its files in `sandboxes/KIND` beneath it.

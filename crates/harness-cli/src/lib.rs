@@ -26,7 +26,7 @@ use outboard_engine::Engine;
 use outboard_models::Model;
 use outboard_providers::Providers;
 use outboard_runtime::{Harness, SessionIds, Shutdown};
-use outboard_sandbox::{Ability, Sandboxes};
+use outboard_sandbox::{Ability, Kind, Sandboxes};
 
 pub use self::process::OWNER;
 pub use self::program::Program;
@@ -51,7 +51,6 @@ impl Program {
 
     /// Refuses the settings that it could not honour.
     pub fn check(&self, agent: &Agent, has_functions: bool) -> Result<(), Error> {
-        let kind = agent.sandbox.as_ref().and_then(|sandbox| sandbox.kind);
         let refused = [
             ("`tools`", agent.tools.is_some()),
             ("`client_tools`", agent.client_tools.as_ref().is_some_and(|tools| !tools.is_empty())),
@@ -61,15 +60,19 @@ impl Program {
             ("`vision_model`", agent.vision_model.is_some()),
             ("`vision`", agent.vision.is_some()),
             ("Rust functions", has_functions),
-            (
-                "the memory `kind` of sandbox",
-                kind.is_some_and(|kind| !kind.supports(Ability::Processes)),
-            ),
         ];
         match refused.into_iter().find(|(_, is_set)| *is_set) {
             Some((what, _)) => Err(self.cannot(what)),
             None => Ok(()),
         }
+    }
+
+    /// Refuses a kind of sandbox in which it could not run.
+    pub fn check_kind(&self, kind: Kind, sandboxes: &Sandboxes) -> Result<(), Error> {
+        if sandboxes.profile(kind).supports(Ability::Processes) {
+            return Ok(());
+        }
+        Err(self.cannot(&format!("the {kind} `kind` of sandbox")))
     }
 
     pub fn check_model(&self, model: &Model) -> Result<(), Error> {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use outboard_models::Api;
-use outboard_sandbox::unstable::{HostPath, Workload, sized_for};
-use outboard_sandbox::{Kind, SandboxConfig};
+use outboard_sandbox::driver::{Workload, host::HostPath};
+use outboard_sandbox::{Ability, SandboxConfig, Sandboxes};
 
 use crate::claude_code::ClaudeCode;
 use crate::codex::Codex;
@@ -52,11 +52,20 @@ impl Program {
         }
     }
 
-    /// Sizes a sandbox for it and, if that is local, mounts the copy on `path`.
-    pub fn equip(&self, sandbox: SandboxConfig, path: &str) -> Result<SandboxConfig, Error> {
-        let sandbox = sized_for(sandbox, Workload::LargeProgram);
+    /// Sizes a sandbox for it and, if that has the host's programs, mounts the copy on `path`.
+    pub fn equip(
+        &self,
+        sandbox: SandboxConfig,
+        sandboxes: &Sandboxes,
+        path: &str,
+    ) -> Result<SandboxConfig, Error> {
+        let kind = sandbox.kind.unwrap_or_default();
+        self.check_kind(kind, sandboxes)?;
+        let profile = sandboxes.profile(kind);
+        let sandbox = profile.sized_for(sandbox, Workload::LargeProgram);
         let is_given = sandbox.mounts.iter().any(|mount| Path::new(&mount.to).starts_with(MOUNT));
-        if is_given || sandbox.kind.unwrap_or_default() != Kind::Local {
+        if is_given || profile.supports(Ability::Images) || !profile.supports(Ability::HostFolders)
+        {
             return Ok(sandbox);
         }
         let Self { harness, command, package, .. } = self;

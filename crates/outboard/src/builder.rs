@@ -7,10 +7,13 @@ use outboard_cluster::Node;
 use outboard_providers::Providers;
 use outboard_repo::Workspaces;
 use outboard_runtime::{Placement, SessionStore, Shutdown, SingleNode, from_store};
+use outboard_sandbox::driver::{Context, Driver};
 use outboard_sandbox::unstable::{
     COPY_NAME, with_database, with_provisioner, with_records, with_secrets,
 };
-use outboard_sandbox::{Kind, KubernetesSettings, Progress, Sandboxes};
+use outboard_sandbox::{
+    Kind, KubernetesSettings, Progress, SandboxConfig, Sandboxes, SandboxesBuilder,
+};
 use outboard_store::{SqliteStore, Store};
 
 use crate::agent::Settings;
@@ -40,12 +43,10 @@ pub struct Builder {
     functions: Vec<Tool>,
     hooks: Hooks,
     mcp: BTreeMap<String, McpSettings>,
-    max_awake_sandboxes: Option<usize>,
+    sandboxes: SandboxesBuilder,
     port_url_template: Option<String>,
     fx_module: Option<PathBuf>,
-    default_sandbox: Kind,
     kubernetes: KubernetesSettings,
-    hidden: Vec<PathBuf>,
     on_progress: Option<OnProgress>,
 }
 
@@ -63,7 +64,9 @@ impl Outboard {
 
 impl Builder {
     fn new(data_dir: PathBuf) -> Self {
+        let data_dir = std::path::absolute(&data_dir).unwrap_or(data_dir);
         Self {
+            sandboxes: Sandboxes::builder(&data_dir),
             data_dir,
             database_url: None,
             variables: None,
@@ -75,12 +78,9 @@ impl Builder {
             functions: Vec::new(),
             hooks: Hooks::new(),
             mcp: BTreeMap::new(),
-            max_awake_sandboxes: None,
             port_url_template: None,
             fx_module: None,
-            default_sandbox: Kind::default(),
             kubernetes: KubernetesSettings::default(),
-            hidden: Vec::new(),
             on_progress: None,
         }
     }
@@ -153,7 +153,7 @@ impl Builder {
 
     /// Caps the sandboxes that are awake at once. Idle ones sleep first, and the rest queue.
     pub fn max_awake_sandboxes(self, count: usize) -> Self {
-        Self { max_awake_sandboxes: Some(count), ..self }
+        Self { sandboxes: self.sandboxes.max_awake(count), ..self }
     }
 
     /// Sets the URL that is shown for a sandbox's port, for use behind a proxy of your own.
@@ -168,7 +168,16 @@ impl Builder {
 
     /// Sets the kind of sandboxes that name none.
     pub fn default_sandbox(self, kind: Kind) -> Self {
-        Self { default_sandbox: kind, ..self }
+        Self { sandboxes: self.sandboxes.default_kind(kind), ..self }
+    }
+
+    /// Adds a kind of sandbox, as [`SandboxesBuilder::driver`] does.
+    pub fn driver<D: Driver>(
+        self,
+        kind: Kind,
+        new: impl Fn(Arc<Context>) -> D + Send + Sync + 'static,
+    ) -> Self {
+        Self { sandboxes: self.sandboxes.driver(kind, new), ..self }
     }
 
     /// Sets where and how Kubernetes sandboxes run.
@@ -177,9 +186,8 @@ impl Builder {
     }
 
     /// Keeps a file or folder, such as that of your config, out of every sandbox. The data folder always is.
-    pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
-        self.hidden.push(path.into());
-        self
+    pub fn hide(self, path: impl Into<PathBuf>) -> Self {
+        Self { sandboxes: self.sandboxes.hide(path), ..self }
     }
 
     /// Reports how a slow start of the sandbox with the given id is going, such as the pull of an image.
@@ -194,18 +202,14 @@ impl Builder {
     ///
     /// It reads neither the disk nor the environment, so a missing key or folder is not an error here.
     pub fn validate(&self) -> Result<(), Error> {
-        self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
-        self.kubernetes.validate()?;
+        let sandboxes = self.check_sandbox_settings()?;
         let (configured, models) = (self.providers.clone(), self.models.clone());
         let providers = Providers::new(configured, models, None, self.model_timeout, &|_| None)?;
         self.default_model.iter().try_for_each(|name| providers.check_name(name))?;
         let servers = Servers::new(&self.mcp, &|_| None)?;
         self.agents.values().try_for_each(|agent| {
             agent.mcp.iter().flatten().try_for_each(|name| servers.find(name).map(drop))?;
-            if let Some(mut sandbox) = agent.sandbox.clone() {
-                sandbox.kind.get_or_insert(self.default_sandbox);
-                sandbox.validate()?;
-            }
+            agent.sandbox.iter().try_for_each(|sandbox| sandboxes.validate(sandbox))?;
             for (field, model) in [("model", &agent.model), ("vision_model", &agent.vision_model)] {
                 let in_field = |error| Error::invalid(format!("`{field}`: {error}"));
                 model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
@@ -213,6 +217,11 @@ impl Builder {
             agent.repo.iter().try_for_each(outboard_repo::validate).map_err(from_repo)?;
             let harness = HarnessKind::of(agent);
             self.hooks.check_mode(harness.mode())?;
+            if let Some((program, kind)) =
+                harness.program().zip(agent.sandbox.as_ref().and_then(|it| it.kind))
+            {
+                program.check_kind(kind, &sandboxes)?;
+            }
             let shared = self.functions.iter().filter(|_| harness.program().is_none());
             let functions = shared.chain(tools_in(&agent.functions));
             let functions = functions.map(|tool| (tool.spec.name.clone(), tool.safety)).collect();
@@ -224,6 +233,16 @@ impl Builder {
         })
     }
 
+    /// Returns sandboxes with the registered drivers, against which agents can be checked.
+    fn check_sandbox_settings(&self) -> Result<Sandboxes, Error> {
+        self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
+        self.kubernetes.validate()?;
+        let sandboxes = self.sandboxes.clone().build();
+        // This refuses a default kind that does not exist.
+        sandboxes.validate(&SandboxConfig::new())?;
+        Ok(sandboxes)
+    }
+
     /// Copies the data folder's SQLite store into the empty database of [`Self::database_url`].
     ///
     /// No backend may have either open. It copies everything or nothing. Afterwards the data
@@ -232,7 +251,9 @@ impl Builder {
         let url = self.chosen_database().ok_or_else(|| {
             Error::invalid("there is no database to copy to; set OUTBOARD_DATABASE_URL")
         })?;
-        cluster::copy_store(self.data_dir, &url, variable_of(&self.variables, COPY_NAME)).await
+        let copy_name = variable_of(&self.variables, COPY_NAME).unwrap_or_default();
+        cluster::copy_store(self.data_dir, &url, self.sandboxes.variable(COPY_NAME, copy_name))
+            .await
     }
 
     fn chosen_database(&self) -> Option<String> {
@@ -241,8 +262,7 @@ impl Builder {
 
     /// Opens the data folder. Nothing is resumed until [`Outboard::recover`] is called.
     pub async fn open(self) -> Result<Outboard, Error> {
-        self.port_url_template.as_deref().map_or(Ok(()), check_template)?;
-        self.kubernetes.validate()?;
+        self.check_sandbox_settings()?;
         let database_url = self.chosen_database();
         let variable = |name: &str| variable_of(&self.variables, name);
         let default_model = variable("OUTBOARD_MODEL").or(self.default_model);
@@ -282,20 +302,13 @@ impl Builder {
         };
         let (store, workspaces) = (SessionStore::new(store, placement), Workspaces::new(&data_dir));
         let records = SandboxRecords::new(store.clone(), workspaces.clone(), self.on_progress);
-        let sandboxes = with_records(Sandboxes::builder(&data_dir), records.clone());
+        let sandboxes = with_records(self.sandboxes, records.clone());
         let sandboxes = with_database(sandboxes, cluster::database_of(&*store.rows).await?);
         let sandboxes = with_secrets(sandboxes, secrets.clone());
         let mut sandboxes = with_provisioner(sandboxes, records.clone())
             .observer(records.clone())
             .label(store.rows.id())
-            .default_kind(self.default_sandbox)
             .kubernetes(self.kubernetes);
-        for path in self.hidden {
-            sandboxes = sandboxes.hide(path);
-        }
-        if let Some(count) = self.max_awake_sandboxes {
-            sandboxes = sandboxes.max_awake(count);
-        }
         if let Some(template) = self.port_url_template {
             sandboxes = sandboxes.port_url_template(template);
         }

@@ -260,9 +260,9 @@ impl Records for SandboxRecords {
                 outcome => outcome,
             };
         }
-        let renewed = record.renewed();
-        self.save(&renewed, lease).await?;
-        match renewed.state() {
+        let replacement = record.replacement();
+        self.save(&replacement, lease).await?;
+        match replacement.state() {
             sandbox::State::None => Ok(()),
             state => self.observe(id, SandboxEvent::State(state)).await,
         }

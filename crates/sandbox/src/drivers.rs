@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use outboard_driver::{Context, Driver, Profile};
+use outboard_driver::{Context, Driver, Profile, Storage};
 
 use crate::{Error, Kind, KubernetesSettings, Result, SandboxConfig};
 
@@ -58,6 +58,10 @@ impl Drivers {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Registered> {
         self.0.iter()
+    }
+
+    pub(crate) fn kinds_in(&self, storage: Storage) -> Vec<Kind> {
+        self.iter().filter(|it| it.profile.storage == storage).map(|it| it.kind).collect()
     }
 
     pub(crate) fn get(&self, kind: Kind) -> Result<&Registered> {

@@ -44,11 +44,6 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// For the built-in kinds.
-    pub fn of(data_dir: &Path, database: Option<&Database>, copy_name: Option<&str>) -> Self {
-        Self::new(data_dir, database, copy_name, vec![Kind::Local, Kind::Memory])
-    }
-
     /// Creates the data folder if there is none. Blocks on the disk.
     pub(crate) fn new(
         data_dir: &Path,

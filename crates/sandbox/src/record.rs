@@ -57,8 +57,8 @@ pub struct SandboxRecord {
     #[serde(default)]
     pub(crate) was_lost: bool,
     /// It has not been used since it replaced a deleted one.
-    #[serde(default)]
-    pub(crate) renewed: bool,
+    #[serde(default, rename = "renewed")]
+    pub(crate) is_replacement: bool,
     /// The location of the store that last owned it.
     #[serde(default)]
     pub(crate) location: Option<Location>,
@@ -128,7 +128,7 @@ impl SandboxRecord {
             owners: BTreeSet::new(),
             unreported_loss: false,
             was_lost: false,
-            renewed: false,
+            is_replacement: false,
             location: None,
             name: None,
         }
@@ -145,7 +145,7 @@ impl SandboxRecord {
     ///
     /// It has no disk, is `lost` if this one had a disk, and does not expire until it has been used.
     #[must_use]
-    pub fn renewed(self) -> Self {
+    pub fn replacement(self) -> Self {
         let unreported_loss = self.unreported_loss || self.disk == Disk::Ready;
         let state = if unreported_loss { State::Lost } else { State::None };
         let was_lost = self.was_lost || unreported_loss;
@@ -159,14 +159,14 @@ impl SandboxRecord {
             state,
             unreported_loss,
             was_lost,
-            renewed: true,
+            is_replacement: true,
             ..Self::new(config)
         }
     }
 
     /// The record of a sandbox that is to be deleted by the next process that can, and is gone for all else.
     #[must_use]
-    pub fn doomed(mut self) -> Self {
+    pub fn marked_for_deletion(mut self) -> Self {
         self.config.env.clear();
         Self { lifetime: Lifetime::Deleting, ..self }
     }
@@ -201,7 +201,7 @@ impl SandboxRecord {
         (self.state, self.changed_at) = (later.state, later.changed_at);
         (self.lifetime, self.disk) = (later.lifetime, later.disk);
         (self.driver_data, self.root) = (later.driver_data.clone(), later.root.clone());
-        (self.unreported_loss, self.renewed) = (false, false);
+        (self.unreported_loss, self.is_replacement) = (false, false);
     }
 
     /// Its id. Ids sort by time of creation.
@@ -243,7 +243,7 @@ impl SandboxRecord {
         let unused = self
             .config
             .delete_after_seconds
-            .filter(|_| !self.state.is_running() && !self.renewed)?;
+            .filter(|_| !self.state.is_running() && !self.is_replacement)?;
         self.changed_at.checked_add(SignedDuration::from_secs(unused.into())).ok()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use outboard_driver::Workload;
+use outboard_driver::Storage;
 pub use outboard_driver::host::{CHROMIUM_NAMES, HostPath};
 pub use outboard_guest::protocol::is_credential_file;
 
@@ -60,9 +60,9 @@ pub fn idle_sandboxes(sandboxes: &Sandboxes) -> Vec<String> {
     sandboxes.manager.idle_ids()
 }
 
-/// [`Profile::sized_for`](crate::driver::Profile::sized_for), for a built-in kind.
-pub fn sized_for(config: crate::SandboxConfig, workload: Workload) -> crate::SandboxConfig {
-    Sandboxes::new("/").profile(config.kind.unwrap_or_default()).sized_for(config, workload)
+/// The kinds whose sandboxes every node of a cluster can reach.
+pub fn remote_kinds(sandboxes: &Sandboxes) -> Vec<Kind> {
+    sandboxes.manager.drivers.kinds_in(Storage::Remote)
 }
 
 /// Runs this on each new sandbox.

@@ -66,11 +66,6 @@ impl Kind {
         str::from_utf8(&self.0).unwrap_or_default().trim_end_matches('\0')
     }
 
-    #[doc(hidden)]
-    pub fn supports(self, _: Ability) -> bool {
-        self != Self::Memory
-    }
-
     /// The error for a name that is none of `known`.
     #[doc(hidden)]
     pub fn unknown(name: &str, known: &[Self]) -> Error {

@@ -129,8 +129,15 @@ impl ConfigFile {
         let kubernetes = (vec!["kubernetes"], empty().kubernetes(self.kubernetes.clone()));
         let servers = (self.mcp.iter())
             .map(|(name, settings)| (vec!["mcp", name], empty().mcp(name, settings.clone())));
-        let mut parts =
-            providers.chain(servers).chain(models).chain(agents).chain(model).chain([kubernetes]);
+        let kind = (vec!["default_sandbox"], empty().default_sandbox(self.default_sandbox));
+        let mut parts = [kind]
+            .into_iter()
+            .chain(providers)
+            .chain(servers)
+            .chain(models)
+            .chain(agents)
+            .chain(model)
+            .chain([kubernetes]);
         parts.find_map(|(keys, builder)| {
             Some(source.invalid_value(&keys, &builder.validate().err()?))
         })
@@ -205,6 +212,7 @@ mod tests {
                 "did you mean `docs`?",
             ),
             ("[kubernetes]\n\nstorage_size = '10 GB'", ":3:1", "such as 10Gi"),
+            ("\ndefault_sandbox = 'dokcer'", ":2:1", "use local, docker"),
             ("[server]\n[server]", ":2:2", "duplicate"),
         ] {
             let message = refusal(text);

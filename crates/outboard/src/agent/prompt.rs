@@ -7,7 +7,7 @@ use std::path::Path;
 
 use outboard_engine::Notice;
 use outboard_repo::Instructions;
-use outboard_sandbox::{Kind, Network, SandboxConfig};
+use outboard_sandbox::{Ability, Network, SandboxConfig, driver::Profile};
 
 use crate::{Agent, Timestamp, ToolGroup};
 
@@ -46,7 +46,11 @@ pub(crate) fn system_prompt(agent: &Agent, has_tools: bool, is_subagent: bool) -
     paragraphs.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
-pub(crate) fn environment_notice(sandbox: &SandboxConfig, has_repo: bool) -> Notice {
+pub(crate) fn environment_notice(
+    sandbox: &SandboxConfig,
+    profile: &Profile,
+    has_repo: bool,
+) -> Notice {
     let contents = match (&sandbox.dir, has_repo) {
         (Some(_), _) if sandbox.git_writable == Some(true) => {
             "It is the user's own folder, and the only one of theirs that you can change. You may commit, \
@@ -65,15 +69,15 @@ pub(crate) fn environment_notice(sandbox: &SandboxConfig, has_repo: bool) -> Not
         }
     };
     let prepared = prepared_files(sandbox);
-    let reach = match (sandbox.kind, sandbox.network.as_ref().unwrap_or(&Network::Web)) {
-        (Some(Kind::Memory), _) => {
+    let reach = match sandbox.network.as_ref().unwrap_or(&Network::Web) {
+        _ if !profile.supports(Ability::Programs) => {
             "There is only a shell interpreter: no other programs, and no network.".into()
         }
-        (_, Network::None) => "There is no outside network.".into(),
-        (_, Network::Allow(hosts)) => {
+        Network::None => "There is no outside network.".into(),
+        Network::Allow(hosts) => {
             format!("Only these hosts can be reached, by HTTP(S): {}.", hosts.join(", "))
         }
-        (_, Network::Web) => {
+        Network::Web => {
             "The public web can be reached by HTTP(S), through a proxy that is set up.".into()
         }
         _ => "The network is open.".into(),

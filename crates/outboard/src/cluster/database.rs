@@ -75,26 +75,27 @@ pub(crate) async fn database_of(store: &dyn Store) -> Result<Option<Database>, E
 pub(crate) async fn copy_store(
     data_dir: PathBuf,
     url: &str,
-    copy_name: Option<String>,
+    sandboxes: outboard_sandbox::SandboxesBuilder,
 ) -> Result<StoreCopy, Error> {
-    use outboard_sandbox::unstable::{Ownership, SandboxRecord};
+    use outboard_sandbox::unstable::{SandboxRecord, ownership, remote_kinds, with_database};
     use outboard_store::MovedSandbox;
 
     use outboard_cluster::{Reach, folder_place};
 
     let folder = folder_place(&data_dir).await?;
-    let (source, target) = (Ownership::of(&data_dir, None, copy_name.as_deref()), data_dir.clone());
+    let source = sandboxes.clone().build();
     let hand_over = move |body: &str, names: &[String]| {
         let Ok(mut record) = serde_json::from_str::<SandboxRecord>(body) else {
             return MovedSandbox { body: body.to_owned(), place: Some(folder.clone()) };
         };
         let database = Database { names: names.to_vec(), is_original: true };
-        let successor = Ownership::of(&target, Some(&database), copy_name.as_deref());
-        source.hand_over(&mut record, &successor);
+        let successor = with_database(sandboxes.clone(), Some(database)).build();
+        ownership(&source).hand_over(&mut record, ownership(&successor));
         MovedSandbox {
             body: outboard_runtime::to_stored(&record),
             // A container is tied to the folder too, until its next save names its daemon.
-            place: (Reach::of(&record) != Reach::Anywhere).then(|| folder.clone()),
+            place: (Reach::of(&record, &remote_kinds(&source)) != Reach::Anywhere)
+                .then(|| folder.clone()),
         }
     };
     let copied =
@@ -104,7 +105,11 @@ pub(crate) async fn copy_store(
 }
 
 #[cfg(not(feature = "postgres"))]
-pub(crate) async fn copy_store(_: PathBuf, _: &str, _: Option<String>) -> Result<StoreCopy, Error> {
+pub(crate) async fn copy_store(
+    _: PathBuf,
+    _: &str,
+    _: outboard_sandbox::SandboxesBuilder,
+) -> Result<StoreCopy, Error> {
     Err(no_postgres())
 }
 

@@ -3,6 +3,7 @@
 use outboard_store::{Change, SandboxRow, SessionRow, Status};
 
 use outboard_cluster::Reach;
+use outboard_sandbox::unstable::remote_kinds;
 
 use crate::backend::Backend;
 use crate::sandboxes::{record_of, row_of};
@@ -19,7 +20,7 @@ pub(crate) async fn delete_session_on_gone_node(
         members.iter().map(|member| Change::DeleteSession { session: member.id.clone() }).collect();
     let sandbox = stored(backend, &session.sandbox).await?;
     match &session.parent {
-        None => changes.push(doomed(sandbox)?),
+        None => changes.push(deletion(sandbox)?),
         Some(parent) => {
             changes.push(Change::TakeOverSandbox(sandbox));
             // It must find out, when its node is back, that it waits in vain.
@@ -36,19 +37,19 @@ pub(crate) async fn delete_session_on_gone_node(
 pub(crate) async fn delete_sandbox_on_gone_node(backend: &Backend, id: &str) -> Result<(), Error> {
     let row = stored(backend, id).await?;
     if backend.store().rows.tree(id).await.map_err(from_store)?.is_empty() {
-        return backend.store().write(None, vec![doomed(row)?]).await;
+        return backend.store().write(None, vec![deletion(row)?]).await;
     }
-    let mut renewed = record_of(&row)?.renewed();
+    let mut replacement = record_of(&row)?.replacement();
     // Or it would find its old files, should that node come back.
-    renewed.rename();
-    if Reach::of(&renewed) != Reach::Anywhere {
+    replacement.rename();
+    if Reach::of(&replacement, &remote_kinds(backend.sandboxes())) != Reach::Anywhere {
         return Err(Error::conflict(
             ErrorCode::NodeGone,
             "this sandbox shows folders of a node that is gone, so no other can make it anew; \
              start that node again with its data folder, or delete the session",
         ));
     }
-    let change = Change::TakeOverSandbox(row_of(&renewed, None)?);
+    let change = Change::TakeOverSandbox(row_of(&replacement, None)?);
     backend.store().write(None, vec![change]).await
 }
 
@@ -58,6 +59,6 @@ async fn stored(backend: &Backend, id: &str) -> Result<SandboxRow, Error> {
 }
 
 /// The record stays, out of sight, so that the node removes the files if it ever comes back.
-fn doomed(row: SandboxRow) -> Result<Change, Error> {
-    Ok(Change::TakeOverSandbox(row_of(&record_of(&row)?.doomed(), row.place)?))
+fn deletion(row: SandboxRow) -> Result<Change, Error> {
+    Ok(Change::TakeOverSandbox(row_of(&record_of(&row)?.marked_for_deletion(), row.place)?))
 }

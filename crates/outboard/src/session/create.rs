@@ -5,7 +5,8 @@ use std::sync::Arc;
 use outboard_engine::Setup;
 use outboard_models::ToolList;
 use outboard_repo::Prepared;
-use outboard_sandbox::unstable::{SandboxRecord, Workload, ownership, sized_for};
+use outboard_sandbox::driver::Workload;
+use outboard_sandbox::unstable::{SandboxRecord, ownership};
 use outboard_store::{self as store, Change, Lease};
 
 use super::Session;
@@ -63,11 +64,12 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     backend.providers().learn_window(&backend.providers().resolve(agent.model.as_deref())?).await;
     let model = backend.providers().resolve(agent.model.as_deref())?;
     let mut sandbox = backend.sandboxes().checked(take_sandbox(&mut agent)?)?;
+    let profile = backend.sandboxes().profile(sandbox.kind.unwrap_or_default());
     if agent.repo.is_some() {
-        sandbox = sized_for(sandbox, Workload::Project);
+        sandbox = profile.sized_for(sandbox, Workload::Project);
     }
     if sandbox.browser == Some(true) {
-        sandbox = sized_for(sandbox, Workload::LargeProgram);
+        sandbox = profile.sized_for(sandbox, Workload::LargeProgram);
     }
     backend.plugins.hooks.check_mode(harness.mode())?;
     let takes_tools = match harness {
@@ -77,7 +79,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     };
     let program = harness.program();
     if let Some(program) = program {
-        sandbox = program.equip(sandbox, &harnesses.path)?;
+        sandbox = program.equip(sandbox, backend.sandboxes(), &harnesses.path)?;
     }
     // The values of `env` are kept in the sandbox's record alone.
     (agent.model, agent.sandbox) = (Some(model.name()), Some(sandbox.redacted()));
@@ -120,7 +122,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
         Box::pin(prepared).await.map_err(from_repo)?;
     secrets::mask_instructions(secrets.clone(), &mut instructions);
     let environment =
-        agent.uses_sandbox().then(|| environment_notice(&sandbox, agent.repo.is_some()));
+        agent.uses_sandbox().then(|| environment_notice(&sandbox, profile, agent.repo.is_some()));
     let mut setup = Setup {
         system: system_prompt(agent, !tools.is_empty() || settings.has_mcp(), false),
         tools,
@@ -137,7 +139,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     }
     if program.is_some() {
         // It has its own prompt and tools, and reads the repository's instructions itself.
-        let place = environment_notice(&sandbox, agent.repo.is_some()).text;
+        let place = environment_notice(&sandbox, profile, agent.repo.is_some()).text;
         let system = format!("{place}\n\n{}", agent.instructions.as_deref().unwrap_or_default());
         setup = Setup { system, tools: ToolList::default(), notices: Vec::new(), ..setup };
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outboard_engine::{Input, Observation, Totals};
-use outboard_sandbox::{Kind, Sandbox, SandboxConfig};
+use outboard_sandbox::{Sandbox, SandboxConfig, driver::Cap};
 use outboard_store::{self as store, Append, Change, LoadedSession, Span, Status};
 
 use super::create::root_row;
@@ -59,12 +59,12 @@ async fn copy_session(
         config.git_writable = None;
         config.toolchains = config.toolchains.or(Some(true));
     }
-    if changes.kind.is_some_and(|kind| kind != config.kind.unwrap_or_default()) {
+    if let Some(kind) = changes.kind.filter(|kind| *kind != config.kind.unwrap_or_default()) {
         (config.image, config.toolchains) = (None, None);
-        let has_disk_cap = matches!(changes.kind, Some(Kind::Local | Kind::Docker));
-        config.disk_mb = config.disk_mb.filter(|_| has_disk_cap);
-        // That cap is the node's there.
-        config.pids = config.pids.filter(|_| changes.kind != Some(Kind::Kubernetes));
+        let profile = backend.sandboxes().profile(kind);
+        config.disk_mb = config.disk_mb.filter(|_| profile.disk_mb == Cap::Adjustable);
+        // Some kinds take that cap from elsewhere.
+        config.pids = config.pids.filter(|_| profile.pids_setting.is_none());
     }
     let merged = Agent::default().sandbox(config).with(Agent::default().sandbox(changes))?;
     let config = merged.sandbox.unwrap_or_default();
@@ -153,7 +153,12 @@ async fn store_copy(
     if settings.agent.uses_sandbox() {
         let has_files = !inputs.is_empty() || source.workspace() != copy.workspace();
         // It replaces the source's, which may speak of the user's own folder or another network.
-        inputs.push(Input::Notice(environment_notice(config, settings.agent.repo.is_some())));
+        let profile = backend.sandboxes().profile(copy.kind());
+        inputs.push(Input::Notice(environment_notice(
+            config,
+            profile,
+            settings.agent.repo.is_some(),
+        )));
         inputs.extend(has_files.then(|| Input::Notice(fork_notice(config))));
     }
     for input in inputs {

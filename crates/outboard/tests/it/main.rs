@@ -17,6 +17,7 @@ mod limits;
 mod lists;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod own_driver;
 mod providers;
 mod recovery;
 mod repositories;

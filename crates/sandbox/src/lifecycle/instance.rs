@@ -213,7 +213,7 @@ impl Instance {
         let mut claim = self.claim.lock().await;
         self.owned(&mut claim)?
             .save(|record| {
-                (record.state, record.renewed) = (state, false);
+                (record.state, record.is_replacement) = (state, false);
                 record.touch(Timestamp::now());
                 change(record);
             })

@@ -15,7 +15,7 @@ use crate::{Error, Kind, Observer, Provisioner, Records, Result, SandboxConfig, 
 use crate::{records::FileRecords, secrets::Secrets};
 
 /// What a [`SandboxesBuilder`](crate::SandboxesBuilder) collects.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Options {
     pub records: Option<Arc<dyn Records>>,
     pub database: Option<Database>,
@@ -78,13 +78,11 @@ impl Manager {
     /// The first call creates the data folder.
     pub(crate) fn ownership(&self) -> &Ownership {
         self.ownership.get_or_init(|| {
-            let in_data_dir =
-                self.drivers.iter().filter(|it| it.profile.storage == Storage::DataDir);
             Ownership::new(
                 &self.context.data_dir,
                 self.options.database.as_ref(),
                 self.context.variable(COPY_NAME).as_deref(),
-                in_data_dir.map(|it| it.kind).collect(),
+                self.drivers.kinds_in(Storage::DataDir),
             )
         })
     }

@@ -8,6 +8,7 @@ use crate::lifecycle::{Manager, Options};
 use crate::{Kind, KubernetesSettings, Observer, Sandboxes};
 
 /// Settings for [`Sandboxes`].
+#[derive(Clone)]
 #[must_use]
 pub struct SandboxesBuilder {
     context: Context,

@@ -1,5 +1,5 @@
-use outboard_sandbox::unstable::{SandboxRecord, Workload};
 use outboard_sandbox::{Kind, Network, SandboxConfig, SandboxInfo, Sandboxes, State};
+use outboard_sandbox::{driver::Workload, unstable::SandboxRecord};
 use serde_json::json;
 
 fn refusal(settings: serde_json::Value) -> String {

@@ -35,7 +35,7 @@ tests! { Subject::new(SandboxConfig::local());
         only_unused_sandboxes_expire,
         one_that_had_a_dir_is_adopted_with_its_home_folder,
         a_restored_record_that_is_half_made_temporary_or_expired_destroys_nothing,
-        a_renewed_record_reports_the_loss_and_then_works,
+        a_replacement_record_reports_the_loss_and_then_works,
         lists_come_in_pages_and_ids_are_never_paths,
     }
     lifetimes {

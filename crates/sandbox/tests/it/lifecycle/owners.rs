@@ -122,11 +122,11 @@ pub(crate) async fn one_that_had_a_dir_is_adopted_with_its_home_folder(fixture: 
     sh(&fixture.restart().await.adopt(sandbox.id(), &filter).await.unwrap(), "ls ~/work").await;
 }
 
-pub(crate) async fn a_renewed_record_reports_the_loss_and_then_works(fixture: &Fixture) {
+pub(crate) async fn a_replacement_record_reports_the_loss_and_then_works(fixture: &Fixture) {
     fixture.start_with_memory_records();
     let sandbox = fixture.create(fixture.config().delete_after_seconds(1)).await;
     sh(&sandbox, "touch work").await;
-    let renewed = fixture.records.load(sandbox.id()).await.unwrap().unwrap().renewed();
+    let renewed = fixture.records.load(sandbox.id()).await.unwrap().unwrap().replacement();
     assert_eq!((renewed.state(), renewed.expires_at()), (State::Lost, None));
     sandbox.delete().await.unwrap();
     fixture.records.insert(&renewed).await.unwrap();

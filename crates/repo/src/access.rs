@@ -10,7 +10,7 @@ use reqwest::Url;
 use crate::Error;
 use crate::remote::Remote;
 
-/// The user vouches only for `repo.url`. Anyone who can commit may have written the other URLs.
+/// Only `repo.url` comes from the user. Anyone who can commit may have written the other URLs.
 pub(crate) struct Access<'a> {
     pub(crate) root: &'a Remote,
     pub(crate) sandbox: &'a Sandbox,
@@ -95,7 +95,7 @@ pub(crate) fn resolve(base: &Remote, url: &str) -> Result<String, String> {
         Some((scheme, rest)) => scheme.len() + 3 + rest.find('/').unwrap_or(rest.len()),
         None => base.ssh().map_or(0, |ssh| base.url.len() - ssh.path.len()),
     };
-    let (site, path) = base.url.split_at(path_at);
+    let (origin, path) = base.url.split_at(path_at);
     let mut parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
     for part in url.split('/') {
         match part {
@@ -104,8 +104,8 @@ pub(crate) fn resolve(base: &Remote, url: &str) -> Result<String, String> {
             _ => parts.push(part),
         }
     }
-    let slash = if site.ends_with(':') && !path.starts_with('/') { "" } else { "/" };
-    Ok(format!("{site}{slash}{}", parts.join("/")))
+    let slash = if origin.ends_with(':') && !path.starts_with('/') { "" } else { "/" };
+    Ok(format!("{origin}{slash}{}", parts.join("/")))
 }
 
 #[cfg(test)]

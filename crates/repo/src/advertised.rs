@@ -1,4 +1,4 @@
-//! What a repository says that it has. Asking is also how a session proves its access.
+//! The refs that a repository advertises. Listing them also proves that a session has access.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,16 +10,17 @@ use crate::remote::Remote;
 use crate::repo::{check_ref_name, is_object_id};
 
 /// What `repo.ref` turned out to mean.
-pub(crate) enum Target {
+pub(crate) enum Revision {
     /// A ref by its full name, and the commit that it had just now.
     Ref { name: String, commit: String },
-    /// A commit id, perhaps shortened, that may or may not exist.
-    Commit { id: String, format_of: String },
+    /// A commit id, perhaps shortened, that may or may not exist. `sample_id` is any id of the repository, which
+    /// shows its hash function.
+    Commit { id: String, sample_id: String },
     /// The repository has no branches yet; work starts on this one.
     Empty { branch: String },
 }
 
-impl Target {
+impl Revision {
     pub(crate) async fn resolve(remote: &Remote, reference: Option<&str>) -> Result<Self, Error> {
         let names = match reference {
             Some(name) if name.starts_with("refs/") => vec![name.to_owned()],
@@ -30,7 +31,7 @@ impl Target {
         };
         let peeled = names.iter().map(|name| format!("{name}^{{}}"));
         let patterns = names.iter().cloned().chain(peeled).chain(["refs/heads/*".to_owned()]);
-        let advertised = Advertised::ask(remote, patterns).await?;
+        let advertised = Advertised::list(remote, patterns).await?;
         let branches: Vec<_> =
             advertised.refs.keys().filter_map(|name| name.strip_prefix("refs/heads/")).collect();
 
@@ -51,8 +52,8 @@ impl Target {
             (4..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
         };
         if let Some(id) = reference.filter(is_id).map(str::to_ascii_lowercase) {
-            let format_of = advertised.refs.values().next().unwrap_or(&id).clone();
-            return Ok(Self::Commit { id, format_of });
+            let sample_id = advertised.refs.values().next().unwrap_or(&id).clone();
+            return Ok(Self::Commit { id, sample_id });
         }
         if branches.is_empty() {
             let branch = reference.unwrap_or("main");
@@ -75,7 +76,7 @@ pub(crate) struct Advertised {
 }
 
 impl Advertised {
-    pub(crate) async fn ask(
+    pub(crate) async fn list(
         remote: &Remote,
         patterns: impl IntoIterator<Item = String>,
     ) -> Result<Self, Error> {
@@ -85,13 +86,13 @@ impl Advertised {
             .args(patterns);
         let listing = git.time_limit(Duration::from_secs(60)).text().await?;
         let mut advertised = Self { refs: BTreeMap::new(), head: None };
-        let is_sound = |name: &str| check_ref_name("", name.trim_end_matches("^{}")).is_ok();
+        let is_valid = |name: &str| check_ref_name("", name.trim_end_matches("^{}")).is_ok();
         for (value, name) in listing.lines().filter_map(|line| line.split_once('\t')) {
             match value.strip_prefix("ref: ") {
-                Some(target) if name == "HEAD" && is_sound(target) => {
+                Some(target) if name == "HEAD" && is_valid(target) => {
                     advertised.head = Some(target.to_owned())
                 }
-                None if is_object_id(value) && is_sound(name) => {
+                None if is_object_id(value) && is_valid(name) => {
                     advertised.refs.insert(name.to_owned(), value.to_owned());
                 }
                 _ => {}

@@ -28,15 +28,15 @@ pub(crate) struct Git<'a> {
 /// How a run ended.
 pub(crate) struct Finished {
     pub(crate) stdout: Vec<u8>,
-    /// What git said, if it failed.
-    pub(crate) complaint: Option<String>,
+    /// Git's error output, if it failed.
+    pub(crate) error: Option<String>,
 }
 
 impl Finished {
     /// The keys and values that `git config -z` printed. A key without a value is true.
     pub(crate) fn settings(&self) -> Vec<(String, String)> {
         let listing =
-            String::from_utf8_lossy(if self.complaint.is_none() { &self.stdout } else { &[] });
+            String::from_utf8_lossy(if self.error.is_none() { &self.stdout } else { &[] });
         let pairs =
             listing.split_terminator('\0').map(|it| it.split_once('\n').unwrap_or((it, "true")));
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
@@ -180,7 +180,7 @@ impl<'a> Git<'a> {
     /// Ends the options and names the repository to talk to.
     pub(crate) fn remote(mut self, remote: &'a Remote) -> Self {
         if let Some(login) = &remote.login {
-            self = self.config(format!("credential.{}.helper", login.site), CREDENTIAL_HELPER);
+            self = self.config(format!("credential.{}.helper", login.origin), CREDENTIAL_HELPER);
             self.command
                 .env("OUTBOARD_GIT_USER", &login.user)
                 .env("OUTBOARD_GIT_PASSWORD", &login.password);
@@ -201,7 +201,7 @@ impl<'a> Git<'a> {
     pub(crate) async fn output(self) -> Result<Vec<u8>, Error> {
         let (command, remote) = (self.name, self.remote);
         let finished = self.finish().await?;
-        match (finished.complaint, remote) {
+        match (finished.error, remote) {
             (None, _) => Ok(finished.stdout),
             (Some(detail), Some(remote)) => Err(remote.failure(detail)),
             (Some(detail), None) => Err(Error::Git { command, detail }),
@@ -218,7 +218,7 @@ impl<'a> Git<'a> {
         Ok(String::from_utf8_lossy(&output).split_terminator('\0').map(str::to_owned).collect())
     }
 
-    /// Runs it, and leaves a failure for the caller to judge.
+    /// Runs it, and leaves a failure for the caller to handle.
     pub(crate) async fn finish(mut self) -> Result<Finished, Error> {
         self.command.env("GIT_CONFIG_COUNT", self.config.len().to_string());
         for (index, (key, value)) in self.config.iter().enumerate() {
@@ -232,7 +232,7 @@ impl<'a> Git<'a> {
         };
         let mut child = self.command.spawn().map_err(failed)?;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         let run = async {
             let (stdout, stderr) = tokio::try_join!(
                 first_bytes(stdout, self.output_limit),
@@ -241,31 +241,30 @@ impl<'a> Git<'a> {
             io::Result::Ok((child.wait().await?, stdout, stderr))
         };
         let Ok(ended) = tokio::time::timeout(self.time_limit, run).await else {
-            let complaint =
-                format!("git gave no result within {} seconds", self.time_limit.as_secs());
-            return Ok(Finished { stdout: Vec::new(), complaint: Some(complaint) });
+            let error = format!("git gave no result within {} seconds", self.time_limit.as_secs());
+            return Ok(Finished { stdout: Vec::new(), error: Some(error) });
         };
         let (status, stdout, stderr) = ended.map_err(failed)?;
         group.0 = None;
-        let complaint = (!status.success()).then(|| {
-            let said = if stderr.is_empty() {
+        let error = (!status.success()).then(|| {
+            let message = if stderr.is_empty() {
                 status.to_string()
             } else {
                 String::from_utf8_lossy(&stderr).into_owned()
             };
             one_line(&match self.remote {
-                Some(remote) => remote.scrub(&said),
-                None => said,
+                Some(remote) => remote.scrub(&message),
+                None => message,
             })
         });
-        Ok(Finished { stdout, complaint })
+        Ok(Finished { stdout, error })
     }
 }
 
 /// Ends git and its helpers when a run is abandoned.
-struct Group(Option<Pid>);
+struct ProcessGroup(Option<Pid>);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
             // It fails only if all of them have ended.

@@ -3,6 +3,8 @@
 //! [`Workspaces::prepare`] pins a commit and reads its instructions with no sandbox. [`Workspaces::provision`] fills a
 //! sandbox at its first use. [`Workspaces::diff`] and [`Workspaces::push`] bring the work back.
 
+#![allow(missing_docs)]
+
 mod access;
 mod advertised;
 mod checkout;
@@ -20,7 +22,6 @@ mod report;
 mod script;
 mod submodules;
 mod uncommitted;
-mod warning;
 mod workspaces;
 
 pub use error::Error;

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::Error;
-use crate::advertised::{Target, unknown_ref};
+use crate::advertised::{Revision, unknown_ref};
 use crate::git::Git;
 use crate::remote::Remote;
 use crate::repo::{is_object_id, object_format};
@@ -45,12 +45,12 @@ impl Mirror {
     pub(crate) async fn pin(
         &self,
         remote: &Remote,
-        target: &Target,
+        target: &Revision,
     ) -> Result<Option<String>, Error> {
-        let (expected, format_of) = match target {
-            Target::Ref { commit, .. } => (commit, commit),
-            Target::Commit { id, format_of } => (id, format_of),
-            Target::Empty { .. } => return Ok(None),
+        let (expected, sample_id) = match target {
+            Revision::Ref { commit, .. } => (commit, commit),
+            Revision::Commit { id, sample_id } => (id, sample_id),
+            Revision::Empty { .. } => return Ok(None),
         };
         if self.has_pinned(expected).await? {
             return Ok(Some(expected.clone()));
@@ -60,10 +60,10 @@ impl Mirror {
             return Ok(Some(expected.clone()));
         }
         remove_leftovers(&self.path).map_err(Error::io(&self.path))?;
-        init(lock.git("init")?, &self.path, format_of).await?;
+        init(lock.git("init")?, &self.path, sample_id).await?;
         // The ref may have moved since it was advertised: what arrives is what counts.
         let (asked, revision) = match target {
-            Target::Ref { name, .. } => {
+            Revision::Ref { name, .. } => {
                 lock.fetch(remote, &[&format!("+{name}:refs/incoming")]).await?;
                 (name, "refs/incoming")
             }
@@ -71,11 +71,8 @@ impl Mirror {
                 // Not every server hands out a commit by its id.
                 let by_id = format!("+{expected}:refs/incoming");
                 if !is_object_id(expected) || lock.fetch(remote, &[&by_id]).await.is_err() {
-                    lock.fetch(
-                        remote,
-                        &["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"],
-                    )
-                    .await?;
+                    let all = ["+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*"];
+                    lock.fetch(remote, &all).await?;
                 }
                 (expected, expected.as_str())
             }
@@ -90,22 +87,18 @@ impl Mirror {
     }
 
     async fn commit(&self, revision: &str) -> Result<Option<String>, Error> {
-        let found = self
-            .git("rev-parse")
-            .args(["--verify", "-q", &format!("{revision}^{{commit}}")])
-            .finish()
-            .await?;
-        Ok(Some(String::from_utf8_lossy(&found.stdout).trim().to_owned())
-            .filter(|id| is_object_id(id)))
+        let git = self.git("rev-parse").args(["--verify", "-q", &format!("{revision}^{{commit}}")]);
+        let id = String::from_utf8_lossy(&git.finish().await?.stdout).trim().to_owned();
+        Ok(is_object_id(&id).then_some(id))
     }
 
     /// A throwaway repository that can read the mirror's objects but adds none to it.
-    pub(crate) async fn borrow(&self, format_of: &str) -> Result<TempDir, Error> {
+    pub(crate) async fn scratch_repository(&self, sample_id: &str) -> Result<TempDir, Error> {
         let parent = self.root.join("scratch");
         make_private_folder(&parent)?;
         remove_abandoned(&parent);
         let scratch = tempfile::tempdir_in(&parent).map_err(Error::io(&parent))?;
-        init(Git::new(scratch.path(), "init"), scratch.path(), format_of).await?;
+        init(Git::new(scratch.path(), "init"), scratch.path(), sample_id).await?;
         let link = || {
             if let Some(name) = self.path.file_name().filter(|_| self.path.exists()) {
                 fs::write(
@@ -125,12 +118,8 @@ impl Mirror {
     async fn lock(&self) -> Result<Lock<'_>, Error> {
         make_private_folder(&self.path)?;
         let path = self.path.with_extension("lock");
-        let file = File::options()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(&path)
-            .map_err(Error::io(&path))?;
+        let file = File::options().read(true).append(true).create(true).open(&path);
+        let file = file.map_err(Error::io(&path))?;
         // Polling can be cancelled and ties up no thread. The holder's time limits bound the wait.
         let mut pause = Duration::from_millis(5);
         loop {
@@ -151,10 +140,8 @@ struct Lock<'a> {
 
 impl Lock<'_> {
     fn git<'a>(&self, name: &'static str) -> Result<Git<'a>, Error> {
-        Ok(self
-            .mirror
-            .git(name)
-            .stdin(self.file.try_clone().map_err(Error::io(&self.mirror.path))?))
+        let lock = self.file.try_clone().map_err(Error::io(&self.mirror.path))?;
+        Ok(self.mirror.git(name).stdin(lock))
     }
 
     async fn fetch(&self, remote: &Remote, refspecs: &[&str]) -> Result<(), Error> {
@@ -171,9 +158,9 @@ impl Lock<'_> {
 }
 
 /// Makes a bare repository, or completes one whose making was cut short.
-async fn init(git: Git<'_>, path: &Path, format_of: &str) -> Result<(), Error> {
+async fn init(git: Git<'_>, path: &Path, sample_id: &str) -> Result<(), Error> {
     let git =
-        git.args(["-q", "--bare", "--template="]).env("GIT_DEFAULT_HASH", object_format(format_of));
+        git.args(["-q", "--bare", "--template="]).env("GIT_DEFAULT_HASH", object_format(sample_id));
     git.args([path]).output().await.map(drop)
 }
 
@@ -200,11 +187,8 @@ fn remove_leftovers(folder: &Path) -> io::Result<()> {
 /// Removes what a killed backend left. No run of git lasts a day.
 fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let age = entry
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .ok()
-            .and_then(|at| at.elapsed().ok());
+        let modified = entry.metadata().and_then(|metadata| metadata.modified());
+        let age = modified.ok().and_then(|at| at.elapsed().ok());
         if age.is_some_and(|age| age > Duration::from_secs(86_400)) {
             // Another process may be removing it too.
             let _ = fs::remove_dir_all(entry.path());

@@ -29,7 +29,8 @@ pub(crate) struct Checkout {
     pub(crate) branch: Option<String>,
     pub(crate) author: Author,
     /// The subfolders with instructions, so that touching any other costs nothing. Absent if there are very many.
-    pub(crate) instructed: Option<BTreeSet<String>>,
+    #[serde(rename = "instructed")]
+    pub(crate) instruction_folders: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,8 +42,8 @@ pub(crate) struct Dir {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) prefix: String,
     /// That repository ignores it, or is not shown to the sandbox.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) is_apart: bool,
+    #[serde(rename = "is_apart", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_standalone: bool,
 }
 
 impl Origin {
@@ -64,7 +65,9 @@ impl Origin {
     /// The folders on the way to a path that may hold instructions, outermost first.
     pub(crate) fn folders_to_read(&self, touched_path: &str) -> Vec<String> {
         let mut folders = self.relative(touched_path).map(folders_on_the_way).unwrap_or_default();
-        if let Some(listed) = self.repo.as_ref().and_then(|checkout| checkout.instructed.as_ref()) {
+        if let Some(listed) =
+            self.repo.as_ref().and_then(|checkout| checkout.instruction_folders.as_ref())
+        {
             folders.retain(|folder| listed.contains(folder));
         }
         folders
@@ -104,7 +107,7 @@ impl Dir {
         let top = path.ancestors().find(is_top).unwrap_or(&path);
         let names = path.iter().skip(top.iter().count());
         let prefix = names.map(|name| format!("{}/", name.display())).collect();
-        let is_apart = top != path && enclosing_repository(&path).as_deref() != Some(top);
-        Ok(Self { path, as_given, prefix, is_apart })
+        let is_standalone = top != path && enclosing_repository(&path).as_deref() != Some(top);
+        Ok(Self { path, as_given, prefix, is_standalone })
     }
 }

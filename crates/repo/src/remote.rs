@@ -1,4 +1,4 @@
-//! Where a repository is, kept apart from the credentials that open it.
+//! Where a repository is, kept apart from its credentials.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub(crate) struct SshAddress<'a> {
 #[derive(Clone)]
 pub(crate) struct Login {
     /// `scheme://host[:port]`: the only place that is offered the login, even after a redirect.
-    pub(crate) site: String,
+    pub(crate) origin: String,
     pub(crate) user: String,
     pub(crate) password: String,
 }
@@ -119,7 +119,7 @@ impl Remote {
         self.proxy.as_ref()?.last_refusal()
     }
 
-    /// Removes the login from a server's words. Some hosts take the token as the user name.
+    /// Removes the login from a server's message. Some hosts take the token as the user name.
     pub(crate) fn scrub(&self, text: &str) -> String {
         let Some(Login { user, password, .. }) = &self.login else { return text.to_owned() };
         let header = STANDARD_NO_PAD.encode(format!("{user}:{password}"));
@@ -139,26 +139,25 @@ impl Remote {
             "error: 403",
         ];
         let url = self.url.clone();
-        if detail.contains("Permission denied (") {
-            Error::Denied {
-                url,
-                advice: "give the backend's user an SSH key for it, or use HTTPS with `repo.token`",
-            }
+        let advice = if detail.contains("Permission denied (") {
+            "give the backend's user an SSH key for it, or use HTTPS with `repo.token`"
         } else if !DENIALS.iter().any(|denial| detail.contains(denial)) {
-            Error::Unreachable { url, detail }
+            return Error::Unreachable { url, detail };
         } else if self.login.is_some() {
-            Error::Denied {
-                url,
-                advice: "`repo.token` is wrong, has expired or lacks the right to do this",
-            }
+            "`repo.token` is wrong, has expired or lacks the right to do this"
         } else {
-            Error::Denied { url, advice: "give a token as `repo.token`" }
-        }
+            "give a token as `repo.token`"
+        };
+        Error::Denied { url, advice }
     }
 }
 
 impl Login {
-    fn new(site: String, in_url: Option<&str>, token: Option<&str>) -> Result<Option<Self>, Error> {
+    fn new(
+        origin: String,
+        in_url: Option<&str>,
+        token: Option<&str>,
+    ) -> Result<Option<Self>, Error> {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let token = token.map(str::trim).filter(|token| !token.is_empty());
         let (user, password) =
@@ -179,7 +178,7 @@ impl Login {
             return Err(Error::invalid("repo.token", "must be one line of at most 16 KB"));
         }
         let user = if user.is_empty() { "x-access-token".to_owned() } else { user };
-        Ok(Some(Self { site, user, password }))
+        Ok(Some(Self { origin, user, password }))
     }
 }
 
@@ -214,7 +213,7 @@ mod tests {
             let remote = Remote::new(url, token).unwrap();
             let login = remote.login.unwrap();
             assert_eq!(
-                (&*remote.url, &*login.site),
+                (&*remote.url, &*login.origin),
                 ("https://host/a.git", "https://host"),
                 "{url}"
             );

@@ -43,28 +43,23 @@ pub(crate) struct Author {
 pub(crate) fn check_ref_name<'a>(option: &'static str, name: &'a str) -> Result<&'a str, Error> {
     let is_bad_part =
         |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
-    if name.starts_with('-') {
-        Err(Error::invalid(
-            option,
-            "starts with `-`, which git would read as an option; give a plain name",
-        ))
-    } else if name.len() > 250
+    let is_malformed = name.len() > 250
         || name == "@"
         || name.starts_with('+')
         || name.ends_with('.')
         || name.contains("..")
         || name.contains("@{")
         || name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
-        || name.split('/').any(is_bad_part)
-    {
-        let shown: String = name.chars().take(80).collect();
-        Err(Error::invalid(
-            option,
-            format!("is {shown:?}, which is no valid git name; use one like `fix/login`"),
-        ))
+        || name.split('/').any(is_bad_part);
+    let problem = if name.starts_with('-') {
+        "starts with `-`, which git would read as an option; give a plain name".to_owned()
+    } else if is_malformed {
+        let shown = format!("{name:.80}");
+        format!("is {shown:?}, which is no valid git name; use one like `fix/login`")
     } else {
-        Ok(name)
-    }
+        return Ok(name);
+    };
+    Err(Error::invalid(option, problem))
 }
 
 /// Whether this is a whole SHA-1 or SHA-256 object id, as git prints it.

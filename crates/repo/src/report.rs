@@ -1,11 +1,11 @@
-//! What the diff and push scripts print: lines of a kind, a tab and a value. None of it is trusted.
+//! Warnings about what a checkout, a diff or a push leaves out.
+
+use outboard_api::unstable::{IGNORED_FILES, printable};
 
 use crate::Warning;
-use crate::warning::listed;
 
+/// What the diff and push scripts print: lines of a kind, a tab and a value. None of it is trusted.
 pub(crate) struct Report(Vec<(String, String)>);
-
-pub(crate) use outboard_api::unstable::IGNORED_FILES;
 
 /// For each kind of note: the warning's code, and what the names are.
 const LEFT_OUT: [(&str, &str, &str); 10] = [
@@ -66,4 +66,15 @@ pub(crate) fn lost_warning(subject: &str) -> Warning {
     let message =
         format!("The sandbox was lost, so the {subject} leaves out what was done before that.");
     Warning::new("sandbox_lost", message)
+}
+
+/// The first few names, and how many more there are, counting `unnamed` ones.
+pub(crate) fn listed(names: &[impl AsRef<str>], unnamed: usize) -> String {
+    const MAX_SHOWN: usize = 20;
+    let quote = |name: &str| format!("`{}`", printable(&format!("{name:.300}")));
+    let shown = Vec::from_iter(names.iter().take(MAX_SHOWN).map(|name| quote(name.as_ref())));
+    match unnamed.saturating_add(names.len() - shown.len()) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }

@@ -60,11 +60,11 @@ impl<'a> Job<'a> {
             0 => Ok(output.stdout.trim_end().to_owned()),
             127 if output.stderr.is_empty() => Err(Error::GitMissingInSandbox),
             code => {
-                let said = one_line(&format!("{}\n{}", output.notes.join("\n"), output.stderr));
-                Err(self.failure(if said.is_empty() {
+                let message = one_line(&format!("{}\n{}", output.notes.join("\n"), output.stderr));
+                Err(self.failure(if message.is_empty() {
                     format!("git ended with code {code} in the sandbox")
                 } else {
-                    said
+                    message
                 }))
             }
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::Error;
-use crate::advertised::Target;
+use crate::advertised::Revision;
 use crate::git::Git;
 use crate::mirror::Mirror;
 use crate::remote::Remote;
@@ -38,6 +38,13 @@ pub(crate) async fn declared(git_dir: &Path, commit: &str) -> Result<Vec<Submodu
     Ok(found.into_values().collect())
 }
 
+/// The commit and the path of each gitlink in a commit.
+pub(crate) async fn gitlinks(git_dir: &Path, commit: &str) -> Result<Vec<(String, String)>, Error> {
+    let entries = Git::new(git_dir, "ls-tree").args(["-r", "-d", "-z", commit]).records().await?;
+    let links = entries.iter().filter_map(|it| it.strip_prefix("160000 commit ")?.split_once('\t'));
+    Ok(links.map(|(commit, path)| (commit.to_owned(), path.to_owned())).collect())
+}
+
 /// The keys and values of a file in git's own format.
 pub(crate) async fn config_in_commit(
     git_dir: &Path,
@@ -51,7 +58,8 @@ pub(crate) async fn config_in_commit(
 /// The mirror of `remote`, with the commit in it. The repository is always asked, as it is for `repo.url`.
 pub(crate) async fn fetch(mirrors: &Path, remote: &Remote, commit: &str) -> Result<Mirror, String> {
     let mirror = Mirror::new(mirrors, &remote.url);
-    let pinned = async { mirror.pin(remote, &Target::resolve(remote, Some(commit)).await?).await };
+    let pinned =
+        async { mirror.pin(remote, &Revision::resolve(remote, Some(commit)).await?).await };
     let url = &remote.url;
     match (pinned.await, remote.refusal()) {
         (Ok(Some(pinned)), _) if pinned == commit => Ok(mirror),

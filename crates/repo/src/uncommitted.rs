@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::git::{Git, NOWHERE};
 use crate::repo::object_format;
-use crate::warning::listed;
+use crate::report::listed;
 use crate::{Warning, lfs};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ pub(crate) async fn warning(repository: &Path) -> Option<Warning> {
             pending.extend(submodules(&folder).await.iter().map(|path| format!("{prefix}{path}/")));
         }
     };
-    // What has been found by then is enough to tell.
+    // After a timeout, the warning names what has been found so far.
     let _ = tokio::time::timeout(TIME_LIMIT, search).await;
     let message = format!(
         "{} has uncommitted work, which is not in the checkout: {}. To work in the folder as it is, use `--dir` \
@@ -57,24 +57,22 @@ async fn changed_paths(work_tree: &Path) -> Option<Vec<String>> {
 
     let scratch = tempfile::tempdir().ok()?;
     let at = |name: &str| scratch.path().join(name);
-    ["refs", "outboard"].iter().try_for_each(|name| fs::create_dir(at(name))).ok()?;
-    let config = format!(
-        "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {}\n",
-        object_format(head)
-    );
-    [("HEAD", head), ("config", &config), ("outboard/lfs", lfs::FILTER)]
-        .iter()
-        .try_for_each(|(name, content)| fs::write(at(name), content))
-        .ok()?;
-    ["objects", "info"]
-        .iter()
-        .try_for_each(|name| symlink(common_dir.join(name), at(name)))
-        .ok()?;
-    for name in
-        fs::read_dir(git_dir).ok()?.flatten().filter_map(|it| it.file_name().into_string().ok())
-    {
+    let format = object_format(head);
+    let config =
+        format!("[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {format}\n");
+    for name in ["refs", "outboard"] {
+        fs::create_dir(at(name)).ok()?;
+    }
+    for (name, content) in [("HEAD", head), ("config", &config), ("outboard/lfs", lfs::FILTER)] {
+        fs::write(at(name), content).ok()?;
+    }
+    for name in ["objects", "info"] {
+        symlink(common_dir.join(name), at(name)).ok()?;
+    }
+    for entry in fs::read_dir(git_dir).ok()?.flatten() {
+        let Ok(name) = entry.file_name().into_string() else { continue };
         if name == "index" || name.starts_with("sharedindex.") {
-            symlink(git_dir.join(&name), at(&name)).ok()?;
+            symlink(entry.path(), at(&name)).ok()?;
         }
     }
 
@@ -92,15 +90,8 @@ async fn changed_paths(work_tree: &Path) -> Option<Vec<String>> {
         );
     }
     let git = git.args(["--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty"]);
-    Some(
-        git.records()
-            .await
-            .ok()?
-            .iter()
-            .filter_map(|entry| entry.get(3..))
-            .map(str::to_owned)
-            .collect(),
-    )
+    let entries = git.records().await.ok()?;
+    Some(entries.iter().filter_map(|entry| entry.get(3..)).map(str::to_owned).collect())
 }
 
 async fn submodules(work_tree: &Path) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use outboard_sandbox::Sandbox;
 
 use crate::access::Access;
-use crate::advertised::Target;
+use crate::advertised::Revision;
 use crate::instructions::{
     Source, Tree, folders_on_the_way, folders_with_instructions, read_folders,
 };
@@ -26,7 +26,6 @@ pub struct Workspaces {
 
 /// What a new session starts with.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Prepared {
     /// To be stored with the session.
     pub origin: Origin,
@@ -46,7 +45,7 @@ impl Workspaces {
         Self { mirrors: std::path::absolute(&mirrors).unwrap_or(mirrors) }
     }
 
-    /// Settles what a new session starts from and reads the instructions at its root. Needs no sandbox.
+    /// Resolves what a new session starts from and reads the instructions at its root. Needs no sandbox.
     ///
     /// The repository is always asked, so a session without access gets nothing from a mirror that another has filled.
     pub async fn prepare(
@@ -167,27 +166,28 @@ impl Workspaces {
                 "is one of Outboard's own mirrors; give the repository's URL",
             ));
         }
-        let target = Target::resolve(remote, reference).await?;
+        let target = Revision::resolve(remote, reference).await?;
         let mirror = Mirror::new(&self.mirrors, &remote.url);
         let commit = mirror.pin(remote, &target).await?;
-        let instructed = match &commit {
+        let instruction_folders = match &commit {
             Some(commit) => Some(folders_with_instructions(&mirror, commit).await?),
             None => None,
         };
         let branch = match target {
-            Target::Ref { name, .. } => name.strip_prefix("refs/heads/").map(str::to_owned),
-            Target::Commit { .. } => None,
-            Target::Empty { branch } => Some(branch),
+            Revision::Ref { name, .. } => name.strip_prefix("refs/heads/").map(str::to_owned),
+            Revision::Commit { .. } => None,
+            Revision::Empty { branch } => Some(branch),
         };
-        let instructed = instructed.filter(|folders| folders.len() <= LISTED_FOLDERS_LIMIT);
-        Ok(Checkout { url: remote.url.clone(), commit, branch, author, instructed })
+        let instruction_folders =
+            instruction_folders.filter(|folders| folders.len() <= LISTED_FOLDERS_LIMIT);
+        Ok(Checkout { url: remote.url.clone(), commit, branch, author, instruction_folders })
     }
 
     /// The mirror, with the checkout's commit in it.
     async fn mirror(&self, checkout: &Checkout, remote: &Remote) -> Result<Mirror, Error> {
         let mirror = Mirror::new(&self.mirrors, &checkout.url);
         if let Some(commit) = &checkout.commit {
-            let target = Target::Commit { id: commit.clone(), format_of: commit.clone() };
+            let target = Revision::Commit { id: commit.clone(), sample_id: commit.clone() };
             mirror.pin(remote, &target).await.map_err(|cause| match cause {
                 Error::GitMissing => cause,
                 _ => Error::MirrorLost { commit: commit.clone(), cause: Box::new(cause) },
@@ -203,7 +203,7 @@ impl Workspaces {
             return Some(Tree::new(source, ""));
         }
         let dir = origin.dir.as_ref()?;
-        let prefix = if dir.is_apart { "" } else { &dir.prefix };
+        let prefix = if dir.is_standalone { "" } else { &dir.prefix };
         let top = dir.path.ancestors().nth(prefix.matches('/').count())?;
         Some(Tree::new(Source::Dir(top.to_owned()), prefix))
     }

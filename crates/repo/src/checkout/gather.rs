@@ -12,8 +12,8 @@ use crate::lfs::{self, Files, Pointer};
 use crate::mirror::Mirror;
 use crate::origin::Checkout;
 use crate::remote::Remote;
+use crate::report::listed;
 use crate::submodules::{self, Submodule};
-use crate::warning::listed;
 use crate::{Error, Warning};
 
 /// At all depths together.
@@ -21,7 +21,7 @@ const SUBMODULES_LIMIT: usize = 500;
 const FETCHES_AT_ONCE: usize = 8;
 
 /// One repository of the checkout: the project itself, or a submodule.
-pub(super) struct Part {
+pub(super) struct Repository {
     /// Its folder in the workspace: empty, or with a final slash.
     pub(super) path: String,
     /// Relative to the workspace.
@@ -43,31 +43,33 @@ pub(super) struct Part {
 #[derive(Default)]
 struct Missing(BTreeMap<String, Vec<String>>);
 
-/// The parts, each after the one that holds it.
+/// The repositories, each after the one that holds it.
 pub(super) async fn gather(
     mirror: &Mirror,
     checkout: &Checkout,
     access: &Access<'_>,
-) -> Result<(Vec<Part>, Vec<Warning>), Error> {
+) -> Result<(Vec<Repository>, Vec<Warning>), Error> {
     let commit = checkout.commit.as_deref().unwrap_or_default();
-    let root = Part::open(mirror, access.root.clone(), commit).await?;
-    let mut parts = vec![Part { branch: checkout.branch.clone(), ..root }];
+    let root = Repository::open(mirror, access.root.clone(), commit).await?;
+    let mut repositories = vec![Repository { branch: checkout.branch.clone(), ..root }];
     let (mut submodules, mut files) = (Missing::default(), Missing::default());
-    let (mut next, mut room) = (0, SUBMODULES_LIMIT);
-    while let Some(part) = parts.get_mut(next).filter(|part| !part.commit.is_empty()) {
-        part.fetch_lfs_objects(access, &mut files).await?;
-        let children = part.fetch_submodules(access, &mut room, &mut submodules).await?;
-        parts.extend(children);
+    let (mut next, mut remaining) = (0, SUBMODULES_LIMIT);
+    while let Some(repository) =
+        repositories.get_mut(next).filter(|repository| !repository.commit.is_empty())
+    {
+        repository.fetch_lfs_objects(access, &mut files).await?;
+        let children = repository.fetch_submodules(access, &mut remaining, &mut submodules).await?;
+        repositories.extend(children);
         next += 1;
     }
     let mut warnings = submodules.warnings("submodule_not_fetched", "submodules are empty folders");
     warnings.extend(files.warnings("lfs_not_fetched", "Git LFS files hold only a pointer"));
-    Ok((parts, warnings))
+    Ok((repositories, warnings))
 }
 
-impl Part {
+impl Repository {
     async fn open(mirror: &Mirror, remote: Remote, commit: &str) -> Result<Self, Error> {
-        let scratch = mirror.borrow(commit).await?;
+        let scratch = mirror.scratch_repository(commit).await?;
         let lfs_files = match commit {
             "" => Files::default(),
             _ => Files::of_commit(scratch.path(), commit).await?,
@@ -122,30 +124,27 @@ impl Part {
     async fn fetch_submodules(
         &mut self,
         access: &Access<'_>,
-        room: &mut usize,
+        remaining: &mut usize,
         missing: &mut Missing,
     ) -> Result<Vec<Self>, Error> {
-        let git = Git::new(self.scratch.path(), "ls-tree").args(["-r", "-d", "-z", &self.commit]);
-        let entries = git.records().await?;
-        let gitlinks: Vec<_> = entries
-            .iter()
-            .filter_map(|it| it.strip_prefix("160000 commit ")?.split_once('\t'))
-            .collect();
+        let gitlinks = submodules::gitlinks(self.scratch.path(), &self.commit).await?;
         if gitlinks.is_empty() {
             return Ok(Vec::new());
         }
         let declared = submodules::declared(self.scratch.path(), &self.commit).await?;
         let mut wanted: Vec<(&Submodule, &str)> = Vec::new();
-        for (commit, path) in gitlinks {
-            let reason = match declared.iter().find(|it| it.path == path && !it.url.is_empty()) {
-                _ if *room == 0 => &format!("a checkout has at most {SUBMODULES_LIMIT} submodules"),
+        for (commit, path) in &gitlinks {
+            let reason = match declared.iter().find(|it| it.path == *path && !it.url.is_empty()) {
+                _ if *remaining == 0 => {
+                    &format!("a checkout has at most {SUBMODULES_LIMIT} submodules")
+                }
                 None => "`.gitmodules` gives no URL for them",
                 Some(it) if it.is_skipped => "`.gitmodules` says `update = none`",
                 Some(it) if !is_safe_name(&it.name, wanted.iter().map(|(it, _)| &*it.name)) => {
                     "their name in `.gitmodules` is not a safe folder name"
                 }
                 Some(submodule) => {
-                    *room -= 1;
+                    *remaining -= 1;
                     wanted.push((submodule, commit));
                     continue;
                 }
@@ -186,9 +185,9 @@ impl Part {
             Self::open(&mirror, remote, commit).await.map_err(|error| error.to_string())
         };
         if let Some(copy) = self.copy_in_clone(submodule).await
-            && let Ok(part) = from(copy).await
+            && let Ok(repository) = from(copy).await
         {
-            return Ok(part);
+            return Ok(repository);
         }
         from(resolve(&self.remote, &submodule.url)?).await
     }
@@ -226,10 +225,8 @@ impl Missing {
         groups.extend((!rest.is_empty()).then(|| ("there were other failures".to_owned(), rest)));
         let warning = |(reason, paths): (String, Vec<String>)| {
             let paths = listed(&paths, 0);
-            Warning::new(
-                code,
-                format!("These {effect}, as they were not fetched: {paths} ({reason})."),
-            )
+            let message = format!("These {effect}, as they were not fetched: {paths} ({reason}).");
+            Warning::new(code, message)
         };
         groups.into_iter().map(warning).collect()
     }

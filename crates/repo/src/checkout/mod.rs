@@ -5,7 +5,7 @@ mod send;
 
 use outboard_sandbox::Sandbox;
 
-use self::gather::{Part, gather};
+use self::gather::{Repository, gather};
 use crate::access::Access;
 use crate::mirror::Mirror;
 use crate::origin::Checkout;
@@ -24,15 +24,15 @@ pub(crate) async fn check_out(
     if next == "done" {
         return Ok(Vec::new());
     }
-    let (parts, warnings) = gather(mirror, checkout, access).await?;
-    for part in &parts {
-        send::send(part, &checkout.author, sandbox, next == "tar").await?;
-        let Part { path, git_dir, commit, .. } = part;
+    let (repositories, warnings) = gather(mirror, checkout, access).await?;
+    for repository in &repositories {
+        send::send(repository, &checkout.author, sandbox, next == "tar").await?;
+        let Repository { path, git_dir, commit, .. } = repository;
         let variables = [
             ("OUTBOARD_PATH", &**path),
             ("OUTBOARD_GIT_DIR", git_dir),
             ("OUTBOARD_START", commit),
-            ("OUTBOARD_HAS_ALL_LFS", if part.has_all_lfs_objects() { "yes" } else { "" }),
+            ("OUTBOARD_HAS_ALL_LFS", if repository.has_all_lfs_objects() { "yes" } else { "" }),
         ];
         job.run(include_str!("../scripts/checkout_end.sh"), &variables, TIME_LIMIT).await?;
     }

@@ -2,21 +2,20 @@
 //!
 //! The backend makes the pack and its index, so the sandbox only writes files, and needs no git for that.
 
-use std::fmt::Write as _;
 use std::fs;
 use std::path::Path;
 
 use futures_util::future::try_join_all;
 use outboard_sandbox::Sandbox;
 
-use super::gather::Part;
+use super::gather::Repository;
 use crate::git::Git;
 use crate::repo::{Author, object_format};
 use crate::{Error, lfs};
 
 const UPLOADS_AT_ONCE: usize = 8;
 
-/// The part's git folder in the sandbox.
+/// The repository's git folder in the sandbox.
 struct GitDir<'a> {
     sandbox: &'a Sandbox,
     path: &'a str,
@@ -24,23 +23,23 @@ struct GitDir<'a> {
 
 /// With `as_tar`, for a sandbox without git, the files are sent too.
 pub(super) async fn send(
-    part: &Part,
+    repository: &Repository,
     author: &Author,
     sandbox: &Sandbox,
     as_tar: bool,
 ) -> Result<(), Error> {
-    let Part { commit, branch, .. } = part;
-    let to = GitDir { sandbox, path: &part.git_dir };
+    let Repository { commit, branch, .. } = repository;
+    let to = GitDir { sandbox, path: &repository.git_dir };
     let head = branch.as_ref().map_or(commit.clone(), |branch| format!("ref: refs/heads/{branch}"));
     to.write("HEAD", format!("{head}\n")).await?;
-    to.write("config", config(part, author)).await?;
+    to.write("config", config(repository, author)).await?;
     to.write("outboard/lfs", lfs::FILTER.to_owned()).await?;
     if commit.is_empty() {
         return Ok(());
     }
-    if !part.path.is_empty() {
-        let link = format!("gitdir: {}{}\n", up_from(&part.path), part.git_dir);
-        sandbox.write_file(format!("./{}.git", part.path), link).await?;
+    if !repository.path.is_empty() {
+        let link = format!("gitdir: {}{}\n", up_from(&repository.path), repository.git_dir);
+        sandbox.write_file(format!("./{}.git", repository.path), link).await?;
     }
     // The last of these keeps the commit, for diffs, whatever the agent does to its branches.
     let branches =
@@ -49,16 +48,16 @@ pub(super) async fn send(
         branches.chain(["outboard/start".to_owned()]).map(|name| format!("{commit} refs/{name}\n"));
     let refs = refs.collect();
     to.write("packed-refs", refs).await?;
-    send_history(part, &to).await?;
-    send_lfs_objects(part, &to).await?;
-    if as_tar { send_files(part, &to).await } else { Ok(()) }
+    send_history(repository, &to).await?;
+    send_lfs_objects(repository, &to).await?;
+    if as_tar { send_files(repository, &to).await } else { Ok(()) }
 }
 
-async fn send_history(part: &Part, to: &GitDir<'_>) -> Result<(), Error> {
-    let scratch = part.scratch.path();
+async fn send_history(repository: &Repository, to: &GitDir<'_>) -> Result<(), Error> {
+    let scratch = repository.scratch.path();
     let git = Git::new(scratch, "pack-objects").args(["-q", "--revs", "--delta-base-offset"]);
     let pack =
-        git.args([scratch.join("pack")]).input(&format!("{}\n", part.commit))?.text().await?;
+        git.args([scratch.join("pack")]).input(&format!("{}\n", repository.commit))?.text().await?;
     for name in [format!("pack-{pack}.pack"), format!("pack-{pack}.idx")] {
         to.upload(format!("objects/pack/{name}"), &scratch.join(&name)).await?;
     }
@@ -68,8 +67,8 @@ async fn send_history(part: &Part, to: &GitDir<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-async fn send_lfs_objects(part: &Part, to: &GitDir<'_>) -> Result<(), Error> {
-    let objects: Vec<_> = part.lfs_objects.iter().collect();
+async fn send_lfs_objects(repository: &Repository, to: &GitDir<'_>) -> Result<(), Error> {
+    let objects: Vec<_> = repository.lfs_objects.iter().collect();
     for batch in objects.chunks(UPLOADS_AT_ONCE) {
         let mut uploads = Vec::new();
         for (pointer, file) in batch {
@@ -77,19 +76,19 @@ async fn send_lfs_objects(part: &Part, to: &GitDir<'_>) -> Result<(), Error> {
         }
         try_join_all(uploads).await?;
     }
-    if part.lfs_files.plain.is_empty() {
+    if repository.lfs_files.plain.is_empty() {
         return Ok(());
     }
     // The filter would make these look changed.
     let rules =
-        part.lfs_files.plain.iter().map(|path| format!("{} -filter\n", exact_pattern(path)));
+        repository.lfs_files.plain.iter().map(|path| format!("{} -filter\n", exact_pattern(path)));
     let rules = rules.collect();
     to.write("info/attributes", rules).await
 }
 
 /// The index goes along, in case `setup` installs git.
-async fn send_files(part: &Part, to: &GitDir<'_>) -> Result<(), Error> {
-    let scratch = part.scratch.path();
+async fn send_files(repository: &Repository, to: &GitDir<'_>) -> Result<(), Error> {
+    let scratch = repository.scratch.path();
     let info = scratch.join("info");
     let whole_and_unchanged = "* -export-ignore -export-subst\n";
     fs::create_dir_all(&info)
@@ -97,14 +96,14 @@ async fn send_files(part: &Part, to: &GitDir<'_>) -> Result<(), Error> {
         .map_err(Error::io(&info))?;
     let archive = scratch.join("files.tar");
     let git = Git::new(scratch, "archive").args(["--format=tar", "-o"]).args([&archive]);
-    git.args([&part.commit]).output().await?;
+    git.args([&repository.commit]).output().await?;
     to.upload("outboard/files.tar".to_owned(), &archive).await?;
     to.upload("index".to_owned(), &scratch.join("index")).await?;
 
     let mut lfs_files = String::new();
-    for (path, pointer) in &part.lfs_files.pointers {
-        if part.lfs_objects.contains_key(pointer) && !path.contains('\n') {
-            let _ = writeln!(lfs_files, "{}\n{path}", pointer.object_path());
+    for (path, pointer) in &repository.lfs_files.pointers {
+        if repository.lfs_objects.contains_key(pointer) && !path.contains('\n') {
+            lfs_files += &format!("{}\n{path}\n", pointer.object_path());
         }
     }
     to.write("outboard/lfs-files", lfs_files).await
@@ -123,45 +122,36 @@ impl GitDir<'_> {
     }
 }
 
-fn config(part: &Part, author: &Author) -> String {
-    let mut config = match object_format(&part.commit) {
+fn config(repository: &Repository, author: &Author) -> String {
+    let mut config = match object_format(&repository.commit) {
         "sha1" => "[core]\n\trepositoryformatversion = 0\n".to_owned(),
         format => format!(
             "[extensions]\n\tobjectformat = {format}\n[core]\n\trepositoryformatversion = 1\n"
         ),
     };
-    config.push_str("\tfilemode = true\n\tbare = false\n");
-    if !part.path.is_empty() {
-        let work_tree = format!("{}{}", up_from(&part.git_dir), part.path.trim_end_matches('/'));
-        let _ = writeln!(config, "\tworktree = {}", quoted(&work_tree));
+    config += "\tfilemode = true\n\tbare = false\n";
+    if !repository.path.is_empty() {
+        let work_tree =
+            format!("{}{}", up_from(&repository.git_dir), repository.path.trim_end_matches('/'));
+        config += &format!("\tworktree = {}\n", quoted(&work_tree));
     }
-    let _ = writeln!(
-        config,
-        "[user]\n\tname = {}\n\temail = {}",
-        quoted(&author.name),
-        quoted(&author.email)
-    );
+    let (name, email) = (quoted(&author.name), quoted(&author.email));
+    config += &format!("[user]\n\tname = {name}\n\temail = {email}\n");
 
     // Where git-lfs is installed, its `filter.lfs.process` takes the place of these two commands.
     let filter =
         |mode| quoted(&format!(r#"sh "$(git rev-parse --git-common-dir)/outboard/lfs" {mode}"#));
     let (clean, smudge) = (filter("clean"), filter("smudge"));
-    let _ = writeln!(
-        config,
-        "[filter \"lfs\"]\n\tclean = {clean}\n\tsmudge = {smudge}\n\trequired = true"
-    );
-    config.push_str("[lfs]\n\tskipdownloaderrors = true\n");
+    config += &format!("[filter \"lfs\"]\n\tclean = {clean}\n\tsmudge = {smudge}\n");
+    config += "\trequired = true\n[lfs]\n\tskipdownloaderrors = true\n";
 
     // A path on the backend means nothing in the sandbox.
-    if part.remote.path().is_none() {
-        let url = quoted(&part.remote.url);
-        let _ = writeln!(
-            config,
-            "[remote \"origin\"]\n\turl = {url}\n\tfetch = +refs/heads/*:refs/remotes/origin/*"
-        );
+    if repository.remote.path().is_none() {
+        config += &format!("[remote \"origin\"]\n\turl = {}\n", quoted(&repository.remote.url));
+        config += "\tfetch = +refs/heads/*:refs/remotes/origin/*\n";
     }
-    for name in &part.submodules {
-        let _ = writeln!(config, "[submodule {}]\n\tactive = true", quoted(name));
+    for name in &repository.submodules {
+        config += &format!("[submodule {}]\n\tactive = true\n", quoted(name));
     }
     config
 }

@@ -53,23 +53,10 @@ pub(super) fn link_target(root: &Path, path: &str) -> io::Result<Vec<u8>> {
         .into_bytes())
 }
 
+/// Opens one part of the path at a time, since `NOFOLLOW` applies only to the last.
 fn open(root: &Path, path: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
     let root = rustix::fs::open(root, FLAGS | OFlags::DIRECTORY, Mode::empty())?;
     let path = if path.is_empty() { "." } else { path };
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::fs::ResolveFlags;
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        match rustix::fs::openat2(&root, path, FLAGS | flags, Mode::empty(), resolve) {
-            // An old kernel, or a container that filters the call.
-            Err(Errno::NOSYS | Errno::PERM) => {}
-            opened => return opened,
-        }
-    }
-    open_stepwise(root, path, flags)
-}
-
-fn open_stepwise(root: OwnedFd, path: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
     let last = path.matches('/').count();
     path.split('/').enumerate().try_fold(root, |folder, (index, part)| {
         let flags = if index == last { flags } else { OFlags::DIRECTORY };
@@ -85,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_ways_of_opening_refuse_links_and_parents() {
+    fn opening_refuses_links_and_parents() {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().join("root");
         std::fs::create_dir_all(root.join("real")).unwrap();
@@ -93,8 +80,6 @@ mod tests {
         std::os::unix::fs::symlink("real", root.join("folder-link")).unwrap();
         std::os::unix::fs::symlink("real/file", root.join("link")).unwrap();
         for path in ["real/file", "folder-link/file", "link", "../root/real/file", "/"] {
-            let stepwise = open_stepwise(File::open(&root).unwrap().into(), path, OFlags::empty());
-            assert_eq!(stepwise.is_ok(), path == "real/file", "{path}");
             assert_eq!(open(&root, path, OFlags::empty()).is_ok(), path == "real/file", "{path}");
         }
     }

@@ -13,7 +13,6 @@ use crate::Error;
 
 /// One instruction file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Instructions {
     /// The file's path from the workspace, after links. A session needs each key once.
     pub key: String,
@@ -56,22 +55,22 @@ async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>,
     pending.reverse();
 
     let (mut found, mut seen_files, mut seen_texts) = (Vec::new(), HashSet::new(), HashSet::new());
-    let (mut room, mut mentions_left) = (FOLDER_LIMIT, MENTIONS_LIMIT);
+    let (mut remaining, mut mentions_left) = (FOLDER_LIMIT, MENTIONS_LIMIT);
     while let Some((path, importers)) = pending.pop() {
         let mut file = tree.find(&path).await?;
         if file.is_none() {
             // As in "see @docs/style.md."
             file = tree.find(path.trim_end_matches(imports::PUNCTUATION)).await?;
         }
-        let Some(file) = file.filter(|file| seen_files.insert(file.path.clone())) else { continue };
+        let Some(file) = file.filter(|file| seen_files.insert(file.clone())) else { continue };
         // Enough to tell that the text is past the limit, in the widest encoding.
         let Some(bytes) = tree.read(&file, 4 * FILE_LIMIT as u64 + 16).await? else { continue };
-        let shown = tree.shown(&file.path);
+        let shown = tree.shown(&file);
         let decoded = decode_prose(&bytes);
         let whole = decoded.as_deref().unwrap_or_default();
-        let kept = &whole[..whole.floor_char_boundary(room.min(FILE_LIMIT))];
+        let kept = &whole[..whole.floor_char_boundary(remaining.min(FILE_LIMIT))];
         if importers.len() < IMPORT_DEPTH {
-            let beside = file.path.rsplit_once('/').map_or("", |(parent, _)| parent);
+            let beside = file.rsplit_once('/').map_or("", |(parent, _)| parent);
             let chain = [&importers[..], std::slice::from_ref(&shown)].concat();
             let mentions: Vec<_> =
                 imports::mentions(kept).into_iter().take(mentions_left).collect();
@@ -91,7 +90,7 @@ async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>,
                 kept.trim()
             ),
         };
-        room -= kept.len();
+        remaining -= kept.len();
         let scope = match (importers.last(), folder.strip_prefix(&tree.prefix)) {
             (Some(importer), _) => format!(", imported by {importer}"),
             (None, None | Some("")) => String::new(),

@@ -28,11 +28,6 @@ pub(super) enum Kind {
     Link,
 }
 
-/// A regular file, by a path that has no links in it.
-pub(super) struct Found {
-    pub(super) path: String,
-}
-
 const LINKS_LIMIT: usize = 16;
 
 impl Tree {
@@ -53,8 +48,9 @@ impl Tree {
         Ok(self.list(folder).await?.keys().cloned().collect())
     }
 
-    /// Finds the regular file that a path leads to. Letter case matters only where it tells two names apart.
-    pub(super) async fn find(&mut self, path: &str) -> Result<Option<Found>, Error> {
+    /// The path, without links, of the regular file that `path` leads to.
+    /// Letter case matters only where it tells two names apart.
+    pub(super) async fn find(&mut self, path: &str) -> Result<Option<String>, Error> {
         let reversed = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
         let (mut ahead, mut folder, mut links) = (reversed(path), String::new(), 0);
         while let Some(part) = ahead.pop() {
@@ -80,7 +76,7 @@ impl Tree {
                     // An agent can write an import, and must not get at a file such as `../.env` with it.
                     let is_allowed = path.starts_with(&self.prefix)
                         || path.to_ascii_lowercase().ends_with(".md");
-                    return Ok((ahead.is_empty() && is_allowed).then_some(Found { path }));
+                    return Ok((ahead.is_empty() && is_allowed).then_some(path));
                 }
                 Kind::Link => match self.link_target(path).await? {
                     Some(target) if links < LINKS_LIMIT && !target.starts_with('/') => {
@@ -95,22 +91,21 @@ impl Tree {
     }
 
     /// The start of a file; nothing if a `dir` no longer has it or will not let it be read.
-    pub(super) async fn read(&self, file: &Found, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+    pub(super) async fn read(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Error> {
         match &self.source {
             Source::Commit(mirror, commit) => {
-                let git = mirror.git("cat-file").args(["blob", &format!("{commit}:{}", file.path)]);
+                let git = mirror.git("cat-file").args(["blob", &format!("{commit}:{path}")]);
                 git.output_limit(limit).output().await.map(Some)
             }
             Source::Dir(root) => {
-                Ok(in_dir(root, &file.path, move |root, path| beneath::read(root, path, limit))
-                    .await)
+                Ok(in_dir(root, path, move |root, path| beneath::read(root, path, limit)).await)
             }
         }
     }
 
     async fn link_target(&self, path: String) -> Result<Option<String>, Error> {
         let target = match &self.source {
-            Source::Commit(..) => self.read(&Found { path }, 4096).await?,
+            Source::Commit(..) => self.read(&path, 4096).await?,
             Source::Dir(root) => in_dir(root, &path, beneath::link_target).await,
         };
         Ok(target.and_then(|target| String::from_utf8(target).ok()))
@@ -120,11 +115,8 @@ impl Tree {
         if !self.listings.contains_key(folder) {
             let listing = match &self.source {
                 Source::Commit(mirror, commit) => {
-                    let entries = mirror
-                        .git("ls-tree")
-                        .args(["-z", &format!("{commit}:{folder}")])
-                        .output()
-                        .await?;
+                    let git = mirror.git("ls-tree").args(["-z", &format!("{commit}:{folder}")]);
+                    let entries = git.output().await?;
                     entries.split(|&byte| byte == 0).filter_map(parse_entry).collect()
                 }
                 Source::Dir(root) => in_dir(root, folder, beneath::list).await.unwrap_or_default(),
@@ -143,13 +135,9 @@ pub(crate) async fn folders_with_instructions(
     let empty_tree = mirror.git("hash-object").args(["-t", "tree", "--stdin"]).text().await?;
     let git = mirror.git("diff-tree").args(["-r", "-z", "--name-only", &empty_tree, commit, "--"]);
     let paths = git.args(NAMES.map(|name| format!(":(icase,glob)**/{name}"))).output().await?;
-    let paths = paths
-        .split(|&byte| byte == 0)
-        .filter_map(|path| str::from_utf8(path).ok())
-        .filter(|path| !path.is_empty());
-    Ok(paths
-        .map(|path| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned())
-        .collect())
+    let paths = paths.split(|&byte| byte == 0).filter_map(|path| str::from_utf8(path).ok());
+    let folder = |path: &str| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned();
+    Ok(paths.filter(|path| !path.is_empty()).map(folder).collect())
 }
 
 fn parse_entry(entry: &[u8]) -> Option<(String, Kind)> {

@@ -26,7 +26,7 @@ pub(crate) enum Operation {
     Upload,
 }
 
-/// What `.lfsconfig` says.
+/// The settings in `.lfsconfig`.
 pub(crate) struct Settings(Vec<(String, String)>);
 
 impl Operation {
@@ -119,7 +119,7 @@ impl Endpoint {
     }
 }
 
-/// Asks an SSH host for the address of its LFS server, and for the headers that open it.
+/// Asks an SSH host for the address of its LFS server, and for the headers that give access to it.
 async fn authenticate(ssh: &SshAddress<'_>, operation: Operation) -> Result<Action, String> {
     let is_plain =
         ssh.path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-~".contains(&byte));
@@ -131,8 +131,8 @@ async fn authenticate(ssh: &SshAddress<'_>, operation: Operation) -> Result<Acti
     let answer = Git::ssh(ssh, &command).time_limit(Duration::from_secs(60)).finish().await;
     let failed = |why: String| format!("`git-lfs-authenticate` failed on {}: {why}", ssh.host);
     let answer = answer.map_err(|error| failed(error.to_string()))?;
-    match answer.complaint {
-        Some(complaint) => Err(failed(complaint)),
+    match answer.error {
+        Some(error) => Err(failed(error)),
         None => serde_json::from_slice(&answer.stdout)
             .map_err(|_| failed("it gave no address".to_owned())),
     }

@@ -17,8 +17,8 @@ use crate::remote::Remote;
 use crate::script::TIME_LIMIT;
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
-const ANSWER_LIMIT: u64 = 8 << 20;
-const ANSWER_TIME: Duration = Duration::from_secs(60);
+const MAX_RESPONSE_BYTES: u64 = 8 << 20;
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An address, and the headers that are meant for it.
 #[derive(Clone, Deserialize)]
@@ -29,7 +29,7 @@ pub(crate) struct Action {
 }
 
 #[derive(Clone, Deserialize)]
-pub(super) struct Complaint {
+pub(super) struct ErrorBody {
     #[serde(default)]
     pub(super) message: String,
 }
@@ -48,8 +48,8 @@ impl Action {
 
     /// Its headers, if `url` has its origin.
     fn headers_for(&self, url: &Url) -> impl Iterator<Item = (&String, &String)> + use<'_> {
-        let is_meant = Url::parse(&self.href).is_ok_and(|own| own.origin() == url.origin());
-        self.header.iter().flatten().filter(move |_| is_meant)
+        let is_same_origin = Url::parse(&self.href).is_ok_and(|own| own.origin() == url.origin());
+        self.header.iter().flatten().filter(move |_| is_same_origin)
     }
 }
 
@@ -93,13 +93,13 @@ impl Server {
             Url::parse(&action.href).map_err(|_| "the LFS server gave an invalid address")?;
         let mut retries = 0;
         for _ in 0..10 {
-            let site = url.origin().ascii_serialization();
+            let origin = url.origin().ascii_serialization();
             let is_own = self.remote.http_url().is_some_and(|own| own.origin() == url.origin());
             // Some servers hand the login back as a header, or in an address.
             let may_send = |text: &str| is_own || self.remote.scrub(text) == text;
             if !may_send(url.as_str()) {
                 return Err(format!(
-                    "the LFS server gave an address on {site} that holds `repo.token`"
+                    "the LFS server gave an address on {origin} that holds `repo.token`"
                 ));
             }
             let mut request = self.client.request(method.clone(), url.clone());
@@ -116,10 +116,10 @@ impl Server {
                 }
             }
             let (media_type, time_limit) = match content {
-                Content::None => (None, ANSWER_TIME),
+                Content::None => (None, RESPONSE_TIMEOUT),
                 Content::Json(value) => {
                     request = request.header(header::ACCEPT, MEDIA_TYPE).body(value.to_string());
-                    (Some(MEDIA_TYPE), ANSWER_TIME)
+                    (Some(MEDIA_TYPE), RESPONSE_TIMEOUT)
                 }
                 Content::File(path, size) => {
                     let file =
@@ -139,7 +139,7 @@ impl Server {
             }
 
             let failed = |why: String| {
-                self.remote.refusal().unwrap_or(format!("cannot reach {site}: {why}"))
+                self.remote.refusal().unwrap_or(format!("cannot reach {origin}: {why}"))
             };
             let response = match tokio::time::timeout(time_limit, request.send()).await {
                 Ok(Ok(response)) => response,
@@ -160,24 +160,24 @@ impl Server {
                     retries += 1;
                     tokio::time::sleep(Duration::from_secs(retries)).await;
                 }
-                _ => return Err(self.failure(&site, status, &start_of(response).await)),
+                _ => return Err(self.failure(&origin, status, &start_of(response).await)),
             }
         }
         Err("the LFS server redirects without end".to_owned())
     }
 
-    fn failure(&self, site: &str, status: StatusCode, body: &[u8]) -> String {
+    fn failure(&self, origin: &str, status: StatusCode, body: &[u8]) -> String {
         if let Some(refusal) = self.remote.refusal().filter(|_| status == StatusCode::FORBIDDEN) {
             return refusal;
         }
-        match serde_json::from_slice::<Complaint>(body) {
-            Ok(said) => format!("{site} answered {status}: {}", self.quote(&said.message)),
-            Err(_) => format!("{site} answered {status}"),
+        match serde_json::from_slice::<ErrorBody>(body) {
+            Ok(message) => format!("{origin} answered {status}: {}", self.quote(&message.message)),
+            Err(_) => format!("{origin} answered {status}"),
         }
     }
 
-    pub(super) fn quote(&self, said: &str) -> String {
-        one_line(&self.remote.scrub(said))
+    pub(super) fn quote(&self, message: &str) -> String {
+        one_line(&self.remote.scrub(message))
     }
 }
 
@@ -186,14 +186,14 @@ fn has(headers: &[(&String, &String)], name: &str) -> bool {
 }
 
 pub(super) fn body_of(response: Response) -> impl AsyncRead + Unpin {
-    let broke = |error: reqwest::Error| io::Error::other(root_cause(&error.without_url()));
-    StreamReader::new(Box::pin(response.bytes_stream().map_err(broke)))
+    let to_io = |error: reqwest::Error| io::Error::other(root_cause(&error.without_url()));
+    StreamReader::new(Box::pin(response.bytes_stream().map_err(to_io)))
 }
 
 /// As much of the body as comes within the limits. A part of it will not parse.
 pub(super) async fn start_of(response: Response) -> Vec<u8> {
-    let (mut body, mut bytes) = (body_of(response).take(ANSWER_LIMIT), Vec::new());
-    let _ = tokio::time::timeout(ANSWER_TIME, body.read_to_end(&mut bytes)).await;
+    let (mut body, mut bytes) = (body_of(response).take(MAX_RESPONSE_BYTES), Vec::new());
+    let _ = tokio::time::timeout(RESPONSE_TIMEOUT, body.read_to_end(&mut bytes)).await;
     bytes
 }
 

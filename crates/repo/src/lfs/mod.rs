@@ -32,7 +32,7 @@ pub(crate) async fn fetch(
     settings: &Settings,
     wanted: BTreeSet<Pointer>,
 ) -> Fetched {
-    let (mut fetched, mut room) = (Fetched::new(), GIGABYTES_LIMIT << 30);
+    let (mut fetched, mut remaining) = (Fetched::new(), GIGABYTES_LIMIT << 30);
     // A repository on the backend has its objects beside it, whichever server it also uses.
     let beside = match remote.path() {
         Some(path) => Store::of_repository(path).await.ok(),
@@ -44,31 +44,33 @@ pub(crate) async fn fetch(
             && let Ok(file) = store.checked(&pointer).await
         {
             fetched.insert(pointer, Ok(file));
-        } else if pointer.size > room {
+        } else if pointer.size > remaining {
             fetched.insert(pointer, Err(format!("at most {GIGABYTES_LIMIT} GB are downloaded")));
         } else {
-            room -= pointer.size;
+            remaining -= pointer.size;
             pending.push(pointer);
         }
     }
     if pending.is_empty() {
         return fetched;
     }
-    match Endpoint::find(access, remote, settings, Operation::Download).await {
-        Ok(Endpoint::Server(server)) => match Mirror::new(access.mirrors, server.url()).lfs_cache()
-        {
-            Ok(cache) => fetched.extend(server.download(&pending, &Store::new(cache)).await),
-            Err(error) => {
-                fetched.extend(pending.into_iter().map(|it| (it, Err(error.to_string()))))
+    let download = async {
+        match Endpoint::find(access, remote, settings, Operation::Download).await? {
+            Endpoint::Server(server) => {
+                let cache = Mirror::new(access.mirrors, server.url()).lfs_cache();
+                let cache = Store::new(cache.map_err(|error| error.to_string())?);
+                fetched.extend(server.download(&pending, &cache).await);
             }
-        },
-        Ok(Endpoint::Folder(store)) => {
-            for pointer in pending {
-                let file = store.checked(&pointer).await;
-                fetched.insert(pointer, file);
+            Endpoint::Folder(store) => {
+                for pointer in &pending {
+                    fetched.insert(pointer.clone(), store.checked(pointer).await);
+                }
             }
         }
-        Err(reason) => fetched.extend(pending.into_iter().map(|it| (it, Err(reason.clone())))),
+        Ok::<_, String>(())
+    };
+    if let Err(reason) = download.await {
+        fetched.extend(pending.into_iter().map(|pointer| (pointer, Err(reason.clone()))));
     }
     fetched
 }

@@ -8,7 +8,7 @@ use reqwest::{Client, Method};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::http::{self, Action, Complaint, Content, body_of, start_of};
+use super::http::{self, Action, Content, ErrorBody, body_of, start_of};
 use super::{Fetched, Operation, Pointer, Store};
 use crate::remote::Remote;
 
@@ -25,17 +25,17 @@ pub(crate) struct Server {
 
 /// What the server says about one object.
 #[derive(Clone, Deserialize)]
-pub(crate) struct Answer {
+pub(crate) struct BatchObject {
     oid: String,
     #[serde(default)]
     authenticated: Option<bool>,
     #[serde(default)]
     actions: Option<BTreeMap<String, Action>>,
     #[serde(default)]
-    error: Option<Complaint>,
+    error: Option<ErrorBody>,
 }
 
-impl Answer {
+impl BatchObject {
     fn action(&self, name: &str) -> Option<&Action> {
         self.actions.as_ref()?.get(name)
     }
@@ -61,7 +61,7 @@ impl Server {
         let (mut fetched, mut failure) = (Fetched::new(), None);
         for pointers in pointers.chunks(BATCH) {
             let answers = match failure.take() {
-                None => self.ask(Operation::Download, pointers).await,
+                None => self.request_batch(Operation::Download, pointers).await,
                 Some(reason) => Err(reason),
             };
             let answers = answers
@@ -82,7 +82,7 @@ impl Server {
     async fn download_one(
         &self,
         pointer: &Pointer,
-        answer: Result<Answer, String>,
+        answer: Result<BatchObject, String>,
         cache: &Store,
     ) -> Result<PathBuf, String> {
         let answer = answer?;
@@ -97,7 +97,7 @@ impl Server {
     pub(crate) async fn upload(
         &self,
         pointer: &Pointer,
-        answer: &Answer,
+        answer: &BatchObject,
         file: &Path,
     ) -> Result<(), String> {
         if let Some(action) = answer.action("upload") {
@@ -111,23 +111,23 @@ impl Server {
     }
 
     /// The answer for each of at most [`BATCH`] objects, in their order.
-    pub(crate) async fn ask(
+    pub(crate) async fn request_batch(
         &self,
         operation: Operation,
         pointers: &[Pointer],
-    ) -> Result<Vec<Result<Answer, String>>, String> {
+    ) -> Result<Vec<Result<BatchObject, String>>, String> {
         #[derive(Deserialize)]
-        struct Answers {
-            objects: Vec<Answer>,
+        struct BatchResponse {
+            objects: Vec<BatchObject>,
         }
         let request =
             json!({"operation": operation.name(), "transfers": ["basic"], "objects": pointers});
         let response = self.send(Method::POST, &self.batch, None, Content::Json(&request)).await?;
-        let answers: Answers = serde_json::from_slice(&start_of(response).await)
+        let answers: BatchResponse = serde_json::from_slice(&start_of(response).await)
             .map_err(|_| format!("{} did not answer as an LFS server", self.url()))?;
         let answer =
             |pointer: &Pointer| match answers.objects.iter().find(|it| it.oid == pointer.oid) {
-                Some(Answer { error: Some(error), .. }) => {
+                Some(BatchObject { error: Some(error), .. }) => {
                     Err(format!("the LFS server says: {}", self.quote(&error.message)))
                 }
                 Some(answer) => Ok(answer.clone()),

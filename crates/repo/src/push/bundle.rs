@@ -1,4 +1,4 @@
-//! Brings the sandbox's commit into a quarantine, believing nothing that the sandbox says about it.
+//! Brings the sandbox's commit into a quarantine, and checks all that the sandbox reports about it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -20,15 +20,15 @@ pub(super) async fn receive(
     path: &str,
     quarantine: &Path,
 ) -> Result<(), Error> {
-    let unsound = |why: &str| job.failure(format!("the sandbox's commits are unsound: {why}"));
+    let invalid = |why: &str| job.failure(format!("the sandbox's commits are unsound: {why}"));
     if !is_object_id(commit) {
-        return Err(unsound("it named no commit"));
+        return Err(invalid("it named no commit"));
     }
     let bundle = quarantine.join("bundle");
     let mut file = tokio::fs::File::create(&bundle).await.map_err(Error::io(&bundle))?;
     job.download(path, &mut file, "bundle", BUNDLE_MEGABYTES).await?;
     file.flush().await.map_err(Error::io(&bundle))?;
-    let pack = open_at_pack(&bundle).map_err(|_| unsound("it sent no bundle"))?;
+    let pack = open_at_pack(&bundle).map_err(|_| invalid("it sent no bundle"))?;
     // Older versions of git check nothing when they fetch from a bundle. A small pack can claim a huge object.
     let git = Git::new(quarantine, "index-pack").args([
         "--stdin",
@@ -37,13 +37,13 @@ pub(super) async fn receive(
         "--threads=1",
     ]);
     let git = git.env("GIT_ALLOC_LIMIT", "1g").stdin(pack).time_limit(TIME_LIMIT);
-    if let Some(why) = git.finish().await?.complaint {
-        return Err(unsound(&why));
+    if let Some(why) = git.finish().await?.error {
+        return Err(invalid(&why));
     }
     let check = Git::new(quarantine, "cat-file").args(["-e", &format!("{commit}^{{commit}}")]);
-    match check.finish().await?.complaint {
+    match check.finish().await?.error {
         None => Ok(()),
-        Some(_) => Err(unsound("it did not send the commit that it named")),
+        Some(_) => Err(invalid("it did not send the commit that it named")),
     }
 }
 

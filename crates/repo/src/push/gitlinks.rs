@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use outboard_api::unstable::printable;
+
 use super::Incoming;
 use crate::Error;
 use crate::access::{Access, resolve};
 use crate::git::Git;
+use crate::report::listed;
 use crate::submodules::{self, Submodule};
-use crate::warning::{listed, printable};
 
 const LINKS_LIMIT: usize = 200;
 
@@ -32,17 +34,13 @@ pub(super) async fn check(incoming: &Incoming<'_>, access: &Access<'_>) -> Resul
     if links.is_empty() {
         return Ok(());
     }
-    let (mut pinned, mut at_start) = (BTreeSet::new(), Vec::new());
+    let mut at_start = Vec::new();
     if !start.is_empty() {
-        for entry in
-            Git::new(quarantine, "ls-tree").args(["-r", "-d", "-z", start]).records().await?
-        {
-            let link = entry.strip_prefix("160000 commit ").and_then(|it| it.split_once('\t'));
-            pinned.extend(link.map(|(id, _)| id.to_owned()));
-        }
+        let pinned = submodules::gitlinks(quarantine, start).await?;
+        let pinned = BTreeSet::from_iter(pinned.iter().map(|(commit, _)| commit.as_str()));
+        links.retain(|(_, target), _| !pinned.contains(target));
         at_start = submodules::declared(quarantine, start).await?;
     }
-    links.retain(|(_, target), _| !pinned.contains(*target));
     if links.len() > LINKS_LIMIT {
         return Err(Error::Incomplete(format!(
             "the commits move submodules more than {LINKS_LIMIT} times"

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
+use outboard_api::unstable::printable;
 use outboard_sandbox::Sandbox;
 use tokio::io::AsyncReadExt;
 
@@ -12,7 +13,7 @@ use crate::git::Git;
 use crate::lfs::{
     BATCH, Endpoint, Files, GIGABYTES_LIMIT, Operation, Pointer, Settings, Store, pointers_among,
 };
-use crate::warning::{listed, printable};
+use crate::report::listed;
 use crate::{Error, Warning};
 
 pub(super) async fn upload(
@@ -49,7 +50,7 @@ pub(super) async fn upload(
         Endpoint::Server(server) => {
             let store = Store::new(quarantine.to_owned());
             for batch in pointers.chunks(BATCH) {
-                let answers = server.ask(Operation::Upload, batch).await;
+                let answers = server.request_batch(Operation::Upload, batch).await;
                 for (pointer, answer) in
                     batch.iter().zip(answers.map_err(|reason| failed(batch, reason))?)
                 {

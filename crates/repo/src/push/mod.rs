@@ -6,6 +6,7 @@ mod lfs;
 
 use std::path::Path;
 
+use outboard_api::unstable::IGNORED_FILES;
 use outboard_sandbox::State;
 use outboard_sandbox::unstable::was_lost;
 
@@ -17,7 +18,7 @@ use crate::mirror::Mirror;
 use crate::origin::Checkout;
 use crate::remote::Remote;
 use crate::repo::check_ref_name;
-use crate::report::{IGNORED_FILES, Report, lost_warning};
+use crate::report::{Report, lost_warning};
 use crate::script::{BUNDLE, Job, TIME_LIMIT};
 use crate::{Error, Pushed, Warning};
 
@@ -67,11 +68,12 @@ impl<'a> Push<'a> {
     ) -> Result<Pushed, Error> {
         let (remote, sandbox) = (access.root, access.sandbox);
         let name = format!("refs/heads/{}", self.branch);
-        let advertised = Advertised::ask(remote, [name.clone()]).await?;
-        match sandbox.info().await?.state {
+        let advertised = Advertised::list(remote, [name.clone()]).await?;
+        let info = sandbox.info().await?;
+        match info.state {
             State::Lost => return Err(Error::NothingToPush(LOST.to_owned())),
             // `setup` may write files.
-            State::None if sandbox.info().await?.config.setup.is_none() => {
+            State::None if info.config.setup.is_none() => {
                 return Err(nothing_to_push(&Report::parse(""), was_lost(sandbox).await?));
             }
             _ => {}
@@ -87,7 +89,7 @@ impl<'a> Push<'a> {
             ("GIT_COMMITTER_NAME", &author.name),
             ("GIT_COMMITTER_EMAIL", &author.email),
         ];
-        let quarantine = mirror.borrow(start).await?;
+        let quarantine = mirror.scratch_repository(start).await?;
         let job = Job::new(sandbox, "push");
         let received = async {
             let report = Report::parse(&job.run(BUNDLE, &variables, TIME_LIMIT).await?);
@@ -138,17 +140,14 @@ impl<'a> Push<'a> {
         let git = Git::new(incoming.quarantine, "push").args(["--porcelain"]).remote(remote);
         let finished =
             git.args([format!("{}:refs/heads/{}", incoming.commit, self.branch)]).finish().await?;
-        let Some(detail) = finished.complaint else { return Ok(()) };
+        let Some(detail) = finished.error else { return Ok(()) };
         let report = String::from_utf8_lossy(&finished.stdout);
         let branch = self.branch.to_owned();
-        match report
-            .lines()
-            .find(|line| line.starts_with('!'))
-            .and_then(|line| line.rsplit('\t').next())
-        {
-            Some(verdict) if verdict.starts_with("[rejected]") => Err(Error::Diverged { branch }),
-            Some(verdict) => {
-                let detail = one_line(&format!("{} {detail}", remote.scrub(verdict)));
+        let rejected = report.lines().find(|line| line.starts_with('!'));
+        match rejected.and_then(|line| line.rsplit('\t').next()) {
+            Some(summary) if summary.starts_with("[rejected]") => Err(Error::Diverged { branch }),
+            Some(summary) => {
+                let detail = one_line(&format!("{} {detail}", remote.scrub(summary)));
                 Err(Error::PushRefused { branch, detail })
             }
             None => Err(remote.failure(detail)),
@@ -165,10 +164,8 @@ impl Incoming<'_> {
 }
 
 fn nothing_to_push(report: &Report, was_lost: bool) -> Error {
-    let mut reasons = vec![
-        if was_lost { LOST } else { "the workspace has no new commit and no changed file" }
-            .to_owned(),
-    ];
+    let first = if was_lost { LOST } else { "the workspace has no new commit and no changed file" };
+    let mut reasons = vec![first.to_owned()];
     reasons.extend(report.left_out().map(|(_, what)| format!("a push leaves out {what}")));
     Error::NothingToPush(reasons.join("; "))
 }

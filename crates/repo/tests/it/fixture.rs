@@ -252,7 +252,11 @@ pub(crate) fn sh(folder: &Path, script: &str) -> String {
 #[track_caller]
 pub(crate) fn assert_fails<T: std::fmt::Debug>(result: Result<T, Error>, code: &str, words: &str) {
     let error = result.unwrap_err();
-    assert!(error.code() == code && error.to_string().contains(words), "{}: {error}", error.code());
+    assert!(
+        error.code().as_str() == code && error.to_string().contains(words),
+        "{}: {error}",
+        error.code()
+    );
 }
 
 /// Runs one test in a process of its own, with these variables.

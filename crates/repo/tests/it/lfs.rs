@@ -19,7 +19,7 @@ pub(crate) fn at_path(project: &Repository) -> Repo {
     Repo::new(project.path().to_str().unwrap())
 }
 
-/// Runs a script in a fresh clone of the branch `work`, once git-lfs has found that sound.
+/// Runs a script in a fresh clone of the branch `work`, once git-lfs has checked it.
 #[track_caller]
 fn in_clone(world: &World, url: &str, script: &str) -> String {
     let clone = format!(
@@ -122,7 +122,7 @@ async fn a_push_is_refused_if_an_object_is_not_what_its_pointer_says() {
         session
             .sh("echo new > new.bin; touch -d yesterday new.bin; git add .; git commit -qm new")
             .await;
-        // A file that is as new as the index would be read again, which would mend its object.
+        // A file that is as new as the index would be read again, which would repair its object.
         session.sh(&format!("touch -d tomorrow .git/index; echo bad > {object}")).await;
         assert_fails(
             session.push(&repo, "work").await,

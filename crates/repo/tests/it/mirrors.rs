@@ -1,4 +1,4 @@
-//! Settling what a session starts from.
+//! Resolving what a session starts from.
 
 use std::fs;
 
@@ -73,7 +73,7 @@ async fn what_does_not_exist_is_named() {
     tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     let error = world.pin(&Repo::new(url)).await.unwrap_err();
     assert!(
-        error.code() == "repo_unreachable" && !format!("{error:?}").contains("hunter22"),
+        error.code().as_str() == "repo_unreachable" && !format!("{error:?}").contains("hunter22"),
         "{error}"
     );
 }

@@ -22,7 +22,7 @@ use crate::configured::Plugins;
 use crate::executor::ToolServices;
 use crate::harness::{Fx, HarnessKind, Harnesses};
 use crate::mcp::Servers;
-use crate::sandboxes::{OnProgress, SandboxRecords, from_repo};
+use crate::sandboxes::{OnProgress, SandboxRecords};
 use crate::tool::tools_in;
 use crate::{
     Agent, Error, Hooks, McpSettings, ModelSettings, Outboard, ProviderSettings, StoreCopy, Tool,
@@ -214,7 +214,7 @@ impl Builder {
                 let in_field = |error| Error::invalid(format!("`{field}`: {error}"));
                 model.iter().try_for_each(|name| providers.check_name(name)).map_err(in_field)?;
             }
-            agent.repo.iter().try_for_each(outboard_repo::validate).map_err(from_repo)?;
+            agent.repo.iter().try_for_each(outboard_repo::validate)?;
             let harness = HarnessKind::of(agent);
             self.hooks.check_mode(harness.mode())?;
             if let Some((program, kind)) =

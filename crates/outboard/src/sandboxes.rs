@@ -388,17 +388,3 @@ fn refusal(id: &str, error: store::Error) -> sandbox::Error {
 pub(crate) fn observation_of(Warning { code, message, .. }: Warning) -> Observation {
     Observation::Warning { code, message }
 }
-
-pub(crate) fn from_repo(error: outboard_repo::Error) -> Error {
-    let kind = match (&error, ErrorCode::from_name(error.code())) {
-        (outboard_repo::Error::Sandbox(error), _) => return error.clone().into(),
-        (outboard_repo::Error::TooLarge { .. }, _) => ErrorKind::TooLarge,
-        (_, ErrorCode::GitMissing | ErrorCode::WorkspaceFailed) => ErrorKind::Dependency,
-        (_, ErrorCode::PushRejected | ErrorCode::PushIncomplete | ErrorCode::NothingToPush) => {
-            ErrorKind::Conflict
-        }
-        _ if error.is_bad_input() => ErrorKind::Invalid,
-        _ => ErrorKind::Dependency,
-    };
-    Error::new(kind, error.code(), error.to_string())
-}

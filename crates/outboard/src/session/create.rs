@@ -17,7 +17,7 @@ use crate::agent::{
 use crate::backend::Backend;
 use crate::harness::HarnessKind;
 use crate::idempotency::{self, Lookup};
-use crate::sandboxes::{from_repo, observation_of, row_of};
+use crate::sandboxes::{observation_of, row_of};
 use crate::tool::tools_in;
 use crate::{Error, NewSession, input, labels, secrets};
 use outboard_runtime::{PendingSession, SessionIds, clock::now, from_store, title_from, to_stored};
@@ -118,8 +118,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
 
     let agent = &settings.agent;
     let prepared = services.workspaces.prepare(agent.repo.as_ref(), sandbox.dir.as_deref());
-    let Prepared { origin, mut instructions, warnings, .. } =
-        Box::pin(prepared).await.map_err(from_repo)?;
+    let Prepared { origin, mut instructions, warnings, .. } = Box::pin(prepared).await?;
     secrets::mask_instructions(secrets.clone(), &mut instructions);
     let environment =
         agent.uses_sandbox().then(|| environment_notice(&sandbox, profile, agent.repo.is_some()));

@@ -10,7 +10,6 @@ use crate::agent::Settings;
 use crate::backend::Backend;
 use crate::info::with_subagents;
 use crate::labels;
-use crate::sandboxes::from_repo;
 use crate::{Agent, Error, SessionUpdate};
 use outboard_runtime::from_store;
 use outboard_runtime::{Functions, Summary};
@@ -88,7 +87,7 @@ pub(super) async fn update(
                 .repo
                 .ok_or_else(|| Error::invalid("the session has no `repo` to set a token for"))?;
             let repo = repo.redacted().token(token);
-            outboard_repo::validate(&repo).map_err(from_repo)?;
+            outboard_repo::validate(&repo)?;
             settings.agent.repo = Some(repo);
         }
         settings.check()?;

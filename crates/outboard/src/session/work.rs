@@ -5,7 +5,6 @@ use outboard_repo::{Diff, Pushed};
 use super::Session;
 use crate::Error;
 use crate::agent::Settings;
-use crate::sandboxes::from_repo;
 
 impl Session {
     /// The changes to its workspace since it began, as a patch that `git apply` takes.
@@ -25,7 +24,7 @@ impl Session {
             .workspaces
             .diff(&settings.origin, &sandbox)
             .await
-            .map_err(from_repo)
+            .map_err(Error::from)
     }
 
     /// Pushes its work to `branch` of its `repo`, never by force, and returns the commit.
@@ -56,6 +55,6 @@ impl Session {
             branch,
             message,
         );
-        Box::pin(pushed).await.map_err(from_repo)
+        Box::pin(pushed).await.map_err(Error::from)
     }
 }

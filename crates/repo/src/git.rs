@@ -247,15 +247,11 @@ impl<'a> Git<'a> {
         let (status, stdout, stderr) = ended.map_err(failed)?;
         group.0 = None;
         let error = (!status.success()).then(|| {
-            let message = if stderr.is_empty() {
-                status.to_string()
-            } else {
-                String::from_utf8_lossy(&stderr).into_owned()
+            let message = match stderr.is_empty() {
+                true => status.to_string(),
+                false => String::from_utf8_lossy(&stderr).into_owned(),
             };
-            one_line(&match self.remote {
-                Some(remote) => remote.scrub(&message),
-                None => message,
-            })
+            one_line(&self.remote.map(|remote| remote.scrub(&message)).unwrap_or(message))
         });
         Ok(Finished { stdout, error })
     }

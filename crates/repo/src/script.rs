@@ -90,9 +90,8 @@ impl<'a> Job<'a> {
 
     /// Removes the scratch folder. If that fails, a later job does it.
     pub(crate) async fn clean_up(&self) {
-        let _ = self
-            .run(r#"rm -rf "$HOME/.outboard/$OUTBOARD_JOB""#, &[], Duration::from_secs(60))
-            .await;
+        let script = r#"rm -rf "$HOME/.outboard/$OUTBOARD_JOB""#;
+        let _ = self.run(script, &[], Duration::from_secs(60)).await;
     }
 
     pub(crate) fn failure(&self, detail: String) -> Error {

@@ -40,12 +40,8 @@ pub(crate) async fn list(sandbox: &Sandbox) -> Result<ToolOutput> {
     let mut processes = sandbox.processes().await?;
     processes.sort_by_key(|process| !process.running);
     let page = Page::of(processes.iter().map(|process| {
-        format!(
-            "{}\t{}\t{}",
-            process.id,
-            state(process.running, process.exit_code),
-            excerpt(&process.command, 200)
-        )
+        let state = state(process.running, process.exit_code);
+        format!("{}\t{state}\t{}", process.id, excerpt(&process.command, 200))
     }));
     let note = match processes.len() - page.lines() {
         _ if processes.is_empty() => Some("No background processes".to_owned()),

@@ -54,9 +54,7 @@ pub(super) async fn gather(
     let mut repositories = vec![Repository { branch: checkout.branch.clone(), ..root }];
     let (mut submodules, mut files) = (Missing::default(), Missing::default());
     let (mut next, mut remaining) = (0, SUBMODULES_LIMIT);
-    while let Some(repository) =
-        repositories.get_mut(next).filter(|repository| !repository.commit.is_empty())
-    {
+    while let Some(repository) = repositories.get_mut(next).filter(|it| !it.commit.is_empty()) {
         repository.fetch_lfs_objects(access, &mut files).await?;
         let children = repository.fetch_submodules(access, &mut remaining, &mut submodules).await?;
         repositories.extend(children);

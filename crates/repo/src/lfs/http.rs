@@ -24,7 +24,6 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone, Deserialize)]
 pub(crate) struct Action {
     pub(super) href: String,
-    #[serde(default)]
     pub(super) header: Option<BTreeMap<String, String>>,
 }
 
@@ -171,7 +170,7 @@ impl Server {
             return refusal;
         }
         match serde_json::from_slice::<ErrorBody>(body) {
-            Ok(message) => format!("{origin} answered {status}: {}", self.quote(&message.message)),
+            Ok(body) => format!("{origin} answered {status}: {}", self.quote(&body.message)),
             Err(_) => format!("{origin} answered {status}"),
         }
     }

@@ -27,11 +27,8 @@ pub(crate) struct Server {
 #[derive(Clone, Deserialize)]
 pub(crate) struct BatchObject {
     oid: String,
-    #[serde(default)]
     authenticated: Option<bool>,
-    #[serde(default)]
     actions: Option<BTreeMap<String, Action>>,
-    #[serde(default)]
     error: Option<ErrorBody>,
 }
 

@@ -121,19 +121,14 @@ impl Server {
     /// A server that does not answer may only be busy. Its connection is replaced only if it `is_suspect`,
     /// after a call has timed out.
     async fn relist(&self, is_suspect: bool) -> Result<Arc<Listing>, Error> {
-        let known = self.open_connection();
-        if let Some(connection) = known {
-            let cause =
-                match timeout(self.0.settings.start_timeout(), self.fetch(&connection)).await {
-                    Ok(Ok(listing)) => return Ok(listing),
-                    Ok(Err(Failure::Refused(cause) | Failure::Unusable(cause))) => Some(cause),
-                    Err(_) if !is_suspect => Some(self.listing_timeout()),
-                    _ => None,
-                };
-            if let Some(cause) = cause {
-                return Err(Error::Unavailable(self.describe_failure(cause)));
+        if let Some(connection) = self.open_connection() {
+            let unavailable = |cause| Err(Error::Unavailable(self.describe_failure(cause)));
+            match timeout(self.0.settings.start_timeout(), self.fetch(&connection)).await {
+                Ok(Ok(listing)) => return Ok(listing),
+                Ok(Err(Failure::Refused(why) | Failure::Unusable(why))) => return unavailable(why),
+                Err(_) if !is_suspect => return unavailable(self.listing_timeout()),
+                _ => self.discard(&connection),
             }
-            self.discard(&connection);
         }
         self.connect_and_list().await
     }
@@ -155,9 +150,8 @@ impl Server {
             Err(error) => return not_run(&error),
         };
         let limit = self.0.settings.call_timeout();
-        let cause = match timeout(limit, connection.call(&target.tool, target.arguments(input)))
-            .await
-        {
+        let call = connection.call(&target.tool, target.arguments(input));
+        let cause = match timeout(limit, call).await {
             Ok(Ok(result)) => return output_of(&result, &self.0.secrets),
             Ok(Err(Failure::Refused(cause))) => {
                 return ToolOutput::error(format!("Error: {}.", self.describe_failure(cause)));
@@ -270,11 +264,8 @@ impl Server {
     }
 
     fn describe_failure(&self, cause: String) -> String {
-        format!(
-            "the MCP server {} {}",
-            self.0.name,
-            excerpt(&self.0.secrets.mask(&cause), MAX_CAUSE)
-        )
+        let cause = excerpt(&self.0.secrets.mask(&cause), MAX_CAUSE);
+        format!("the MCP server {} {cause}", self.0.name)
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) async fn serve(env: &mut TestEnv, address: &str) -> (Child, String) {
 }
 
 #[tokio::test]
-async fn a_run_rides_out_a_killed_server_with_no_event_lost_or_doubled() {
+async fn a_run_survives_a_killed_server_with_no_event_lost_or_doubled() {
     let gate = Gate::new();
     let last = Answer::text("All of the answer, once.").hold(Point::Midway, &gate);
     let mut env = TestEnv::new(Steps::new().on("go", [exec("echo hello"), last])).await;
@@ -100,7 +100,7 @@ async fn a_wrong_address_or_token_is_named() {
 }
 
 #[tokio::test]
-async fn a_request_that_found_no_room_is_sent_again_and_failed_turns_are_listed() {
+async fn a_request_to_an_overloaded_server_is_sent_again_and_failed_turns_are_listed() {
     let mut env = TestEnv::new(Answer::status(401)).await;
     let (_server, address) = serve(&mut env, "127.0.0.1:0").await;
     assert!(!env.command(["run", "go"]).output().await.unwrap().status.success());

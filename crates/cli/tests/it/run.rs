@@ -133,6 +133,7 @@ async fn a_missing_key_and_a_wrong_one_name_the_variable() {
         .await
         .exited(1, "ANTHROPIC_API_KEY");
     assert!(ran.stdout.is_empty() && !ran.stderr.contains("a-wrong-key"), "{ran:?}");
+    assert!(!ran.stderr.contains("`last_turn`"), "the log repeats the failure: {ran:?}");
     env.set("ANTHROPIC_API_KEY", "");
     env.run(["run", "--model", Api::Messages.model(), "hi"])
         .await

@@ -80,7 +80,8 @@ impl TestEnv {
             && arguments.peek().is_none_or(|name| !["serve", "demo"].contains(name))
             && self.variables.iter().all(|(name, _)| name != "OUTBOARD_LOG")
         {
-            command.env("OUTBOARD_LOG", "warn,outboard_sandbox_local::caps=off");
+            let filter = "warn,outboard_sandbox_local::caps=off,outboard_runtime::journal=error";
+            command.env("OUTBOARD_LOG", filter);
         }
         command.args(arguments);
         command

@@ -133,7 +133,7 @@ async fn a_spawned_process_gets_piped_input_and_its_log_is_exact_or_says_what_it
 }
 
 #[tokio::test]
-async fn a_command_that_is_stopped_from_outside_fails_and_the_next_hears_what_was_lost() {
+async fn a_command_that_is_stopped_from_outside_fails_and_the_next_reports_what_was_lost() {
     let mut env = super::new_env().await;
     let _server = super::serve(&mut env).await;
     let id = &*create(&env, &["--dir", "."]).await;

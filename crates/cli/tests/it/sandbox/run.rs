@@ -114,7 +114,7 @@ async fn what_went_wrong_is_explained_on_stderr() {
 }
 
 #[tokio::test]
-async fn on_docker_a_cap_that_struck_is_named() {
+async fn on_docker_a_cap_that_was_hit_is_named() {
     let mut env = new_env().await;
     env.set("DOCKER_HOST", supplied("OUTBOARD_TEST_DOCKER_HOST"));
     let image = supplied("OUTBOARD_TEST_DOCKER_IMAGE");

@@ -1,30 +1,33 @@
-//! A single-threaded executor on `poll(2)`. Threads count against the pids cap, so no task gets one.
+//! Runs tasks on one thread with `async-executor`, and waits for descriptors and timers with `poll(2)`.
+//!
+//! `async-io` is not used because it always starts a thread. Threads count against the sandbox's pids cap, and
+//! `relay` mode must start even at that cap. It also measured 88 KiB more memory and 10% more CPU for a command.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::pin::pin;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use async_executor::LocalExecutor;
 use futures_lite::FutureExt;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use crate::mux::{MAX_FRAME, add_waker};
 
-type Task = Pin<Box<dyn Future<Output = ()>>>;
 type Waits = BTreeMap<u64, (Event, Waker)>;
 
 thread_local! {
-    static SPAWNED: RefCell<Vec<Task>> = const { RefCell::new(Vec::new()) };
-    /// What tasks are waiting for. An entry is removed when it happens.
+    static EXECUTOR: RefCell<Weak<LocalExecutor<'static>>> = const { RefCell::new(Weak::new()) };
+    /// What tasks are waiting for, and the last key. An entry is removed when its event happens.
     static WAITS: RefCell<(u64, Waits)> = const { RefCell::new((0, BTreeMap::new())) };
 }
 
@@ -33,43 +36,26 @@ enum Event {
     Time(Instant),
 }
 
-/// Runs `main` to its end, and the tasks it spawns meanwhile.
+/// Runs `main` to its end, and the tasks it spawns meanwhile. A panic ends only its own task.
 pub(super) fn run<T>(main: impl Future<Output = T>) -> io::Result<T> {
-    let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-    let queue = Arc::new(Queue { bell, state: Mutex::default() });
-    let waker = |id| Waker::from(Arc::new(TaskWaker { id, queue: queue.clone() }));
-    let (mut main, main_waker) = (pin!(main), waker(0));
-    let (mut tasks, mut last_id) = (BTreeMap::new(), 0);
-    main_waker.wake_by_ref();
+    let executor = Rc::new(LocalExecutor::new());
+    EXECUTOR.set(Rc::downgrade(&executor));
+    let eventfd = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+    let reactor = Arc::new(Reactor { eventfd, is_woken: false.into(), is_polling: false.into() });
+    let (mut main, waker) = (pin!(executor.run(main)), Waker::from(reactor.clone()));
     loop {
-        let woken = mem::take(&mut queue.lock().woken);
-        for id in woken {
-            if id == 0 {
-                if let Poll::Ready(value) =
-                    main.as_mut().poll(&mut Context::from_waker(&main_waker))
-                {
-                    return Ok(value);
-                }
-            } else if let Some((task, waker)) = tasks.get_mut(&id) {
-                // A panic fails one request, not the sandbox.
-                let step =
-                    AssertUnwindSafe(|| Task::as_mut(task).poll(&mut Context::from_waker(waker)));
-                if !matches!(catch_unwind(step), Ok(Poll::Pending)) {
-                    tasks.remove(&id);
-                }
-            }
+        reactor.is_woken.store(false, Ordering::SeqCst);
+        if let Poll::Ready(value) = main.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Ok(value);
         }
-        for task in SPAWNED.take() {
-            last_id += 1;
-            tasks.entry(last_id).or_insert((task, waker(last_id))).1.wake_by_ref();
-        }
-        queue.wait()?;
+        reactor.poll()?;
     }
 }
 
 /// Starts a task. Tasks take their first steps in the order they were spawned.
 pub(super) fn spawn(task: impl Future<Output = ()> + 'static) {
-    SPAWNED.with_borrow_mut(|spawned| spawned.push(Box::pin(task)));
+    let executor = EXECUTOR.with_borrow(Weak::upgrade).expect("tasks are spawned within `run`");
+    executor.spawn(task.boxed_local()).detach();
 }
 
 pub(super) async fn sleep(duration: Duration) {
@@ -117,27 +103,18 @@ async fn wait_for(event: Event) {
     poll_fn(|_| if is_waiting() { Poll::Pending } else { Poll::Ready(()) }).await;
 }
 
-struct Queue {
-    /// Lets another thread end the wait.
-    bell: OwnedFd,
-    state: Mutex<QueueState>,
+struct Reactor {
+    /// Lets another thread interrupt `poll`.
+    eventfd: OwnedFd,
+    is_woken: AtomicBool,
+    is_polling: AtomicBool,
 }
 
-#[derive(Default)]
-struct QueueState {
-    woken: Vec<u64>,
-    asleep: bool,
-}
-
-impl Queue {
-    fn lock(&self) -> MutexGuard<'_, QueueState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+impl Reactor {
     /// Wakes the tasks whose events have happened, blocking first if no task can run.
-    fn wait(&self) -> io::Result<()> {
+    fn poll(&self) -> io::Result<()> {
         WAITS.with_borrow_mut(|(_, waits)| {
-            let mut polled = vec![PollFd::new(&self.bell, PollFlags::IN)];
+            let mut polled = vec![PollFd::new(&self.eventfd, PollFlags::IN)];
             let mut timeout = Duration::from_secs(3600);
             let now = Instant::now();
             for (event, _) in waits.values() {
@@ -148,19 +125,20 @@ impl Queue {
                     }
                 }
             }
-            let mut state = self.lock();
-            state.asleep = state.woken.is_empty();
-            let timeout =
-                Timespec::try_from(if state.asleep { timeout } else { Duration::ZERO }).ok();
-            drop(state);
-            match rustix::event::poll(&mut polled, timeout.as_ref()) {
-                Ok(_) | Err(Errno::INTR | Errno::NOMEM) => self.lock().asleep = false,
+            self.is_polling.store(true, Ordering::SeqCst);
+            if self.is_woken.load(Ordering::SeqCst) {
+                timeout = Duration::ZERO;
+            }
+            match rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()) {
+                Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {
+                    self.is_polling.store(false, Ordering::SeqCst)
+                }
                 Err(error) => return Err(error.into()),
             }
             let mut ready =
                 polled.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
             if ready.next() == Some(true) {
-                let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+                let _ = rustix::io::read(&self.eventfd, &mut [0; 8]);
             }
             let now = Instant::now();
             waits.retain(|_, (event, waker)| {
@@ -178,19 +156,11 @@ impl Queue {
     }
 }
 
-struct TaskWaker {
-    id: u64,
-    queue: Arc<Queue>,
-}
-
-impl Wake for TaskWaker {
+impl Wake for Reactor {
     fn wake(self: Arc<Self>) {
-        let mut state = self.queue.lock();
-        if !state.woken.contains(&self.id) {
-            state.woken.push(self.id);
-        }
-        if mem::take(&mut state.asleep) {
-            let _ = rustix::io::write(&self.queue.bell, &1u64.to_ne_bytes());
+        self.is_woken.store(true, Ordering::SeqCst);
+        if self.is_polling.swap(false, Ordering::SeqCst) {
+            let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
         }
     }
 }

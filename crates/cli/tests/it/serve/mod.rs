@@ -9,6 +9,7 @@ mod full_disk;
 mod harnesses;
 mod lifecycle;
 mod mcp_servers;
+mod private;
 mod resources;
 mod start;
 mod whole_paths;

@@ -15,7 +15,6 @@ const BROKEN_DELAYS_MS: [u64; 7] = [500, 1000, 2000, 4000, 20_000, 90_000, 300_0
 /// What has been tried for one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attempts {
-    /// How many failed.
     pub failed: u32,
     /// How many of those broke after their reply had begun.
     pub broken: u32,

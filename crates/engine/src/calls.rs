@@ -14,29 +14,21 @@ use crate::{
 /// A call that is parked until someone answers it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct WaitingCall<'a> {
-    /// Its id.
     pub call: CallId,
-    /// Its tool.
     pub name: &'a str,
-    /// Its input.
     pub input: &'a Value,
-    /// What it waits for.
     pub on: WaitingOn,
 }
 
 /// Why an answer would be dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AnswerError {
-    /// There is no such parked call.
     #[error("that call is not waiting; it may have been answered or cancelled")]
     NotWaiting,
-    /// A result was given for a call that needs a yes or a no.
     #[error("that call waits for approval; answer with `approve`")]
     NeedsApproval,
-    /// A yes or a no was given for a call that needs a result.
     #[error("that call waits for its result; answer with `output`")]
     NeedsResult,
-    /// A second yes or no was given for a call that now needs a result.
     #[error("that call has been approved already, and waits for its result")]
     AlreadyApproved,
 }

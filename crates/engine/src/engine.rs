@@ -46,14 +46,12 @@ pub struct Engine {
     pub(crate) output: Output,
 }
 
-/// What a session starts with.
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// The rendered system prompt, fixed for the session's life.
     pub system: String,
     /// The tools that the model is offered at first.
     pub tools: ToolList,
-    /// The first model.
     pub model: Model,
     /// `None` leaves it to the provider.
     pub effort: Option<Effort>,
@@ -163,7 +161,6 @@ impl Engine {
         wait.into_iter().chain(self.turn_deadline()).min()
     }
 
-    /// What the session is doing.
     pub fn status(&self) -> Status {
         let calls = &self.state.calls;
         let parked = calls.iter().any(|call| matches!(call.stage, Stage::Waiting(_)));
@@ -199,12 +196,10 @@ impl Engine {
         self.head
     }
 
-    /// The model in use.
     pub fn model(&self) -> &Model {
         &self.state.model
     }
 
-    /// The effort in use.
     pub fn effort(&self) -> Option<Effort> {
         self.state.effort
     }

@@ -29,10 +29,8 @@ const REMEMBERED_EXITS: usize = 64;
 #[serde(transparent)]
 pub struct Snapshot(pub(crate) State);
 
-/// What a session has used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
-    /// Tokens.
     pub usage: Usage,
     /// Nano-dollars, for the models whose prices are known.
     pub cost: u64,
@@ -457,7 +455,6 @@ impl State {
 }
 
 impl Totals {
-    /// Adds all of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.add(&other.usage, Some(other.cost));
         self.unpriced |= other.unpriced;

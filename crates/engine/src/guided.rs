@@ -23,14 +23,16 @@ pub enum GuideCommand {
     /// It wants a reply. Limits are checked and notices told, after which [`Guided::may_ask`] holds.
     Prepare,
     /// Send this conversation. `digest` tells it from others, since reasoning is signed over what came before it.
-    Ask { transcript: Box<Transcript>, digest: u64 },
+    Ask {
+        transcript: Box<Transcript>,
+        digest: u64,
+    },
     /// Run the last reply's call at this position, and those that may run beside it.
     Run(usize),
     /// It would take steering messages now.
     Steer,
     /// It has nothing more to do. The turn ends, unless steering messages wait.
     Finish,
-    /// Journal this.
     Record(GuideEntry),
 }
 

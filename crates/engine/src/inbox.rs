@@ -18,7 +18,6 @@ const REMEMBERED_IDS: usize = 64;
 pub struct InboxItem {
     /// Unique in the session.
     pub id: String,
-    /// What arrived.
     pub body: Inbound,
 }
 
@@ -39,8 +38,10 @@ pub enum Inbound {
     /// Compact at the next safe point.
     Compact,
     /// Answers a parked call. It is dropped unless [`Engine::check_answer`] accepts it.
-    Answer { call: CallId, answer: Answer },
-    /// Something to journal.
+    Answer {
+        call: CallId,
+        answer: Answer,
+    },
     Observed(Observation),
 }
 
@@ -58,14 +59,11 @@ pub enum WhenBusy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    /// Run it.
     Approve,
-    /// Do not run it.
     Deny {
         /// Passed on to the model.
         reason: Option<String>,
     },
-    /// What a client's tool returned.
     Result(ToolResult),
 }
 

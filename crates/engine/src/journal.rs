@@ -14,11 +14,9 @@ use crate::{GuideEntry, Prompt, Snapshot, Totals};
 pub struct Record {
     /// Counts from 1, with no gaps.
     pub seq: u64,
-    /// When it was made.
     pub at: Timestamp,
     /// The turn under way, else the last one; 0 before the first.
     pub turn: u32,
-    /// What happened.
     pub entry: Entry,
 }
 
@@ -209,7 +207,6 @@ impl TryFrom<String> for CallId {
     }
 }
 
-/// The text is no [`CallId`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a call's id looks like `call_12_0`")]
 pub struct InvalidCallId;
@@ -229,7 +226,6 @@ pub struct Notice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitingOn {
-    /// A yes or a no.
     Approval,
     /// Its result, from the client that declared the tool.
     Client,
@@ -253,22 +249,17 @@ pub enum Dropped {
     NewImages,
     /// Every image so far, and the reasoning that was bound to them.
     AllImages,
-    /// All reasoning so far.
     Reasoning,
 }
 
-/// A finished compaction.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Compaction {
-    /// Why it ran.
     pub cause: Cause,
-    /// What the model wrote.
     pub summary: String,
     /// The size of a request before, partly estimated.
     pub tokens_before: u64,
     /// The estimated size of a request after.
     pub tokens_after: u64,
-    /// What the summary used.
     pub usage: Usage,
     /// What the summary cost, in nano-dollars.
     pub cost: Option<u64>,
@@ -286,17 +277,13 @@ pub enum Cause {
     Size,
     /// The provider said that it did not fit.
     Overflow,
-    /// Someone asked.
     Requested,
 }
 
-/// Why a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EndReason {
-    /// The model finished.
     Done,
-    /// Someone cancelled.
     Cancelled,
     /// It ran out of steps, time or money.
     Limit,
@@ -334,27 +321,58 @@ impl From<Failure> for TurnError {
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
     /// The sandbox is `starting`, `awake`, `asleep` or `lost`. The model is told of the last.
-    SandboxState { state: String },
-    /// A background process began.
-    ProcessStarted { process: String, command: String },
+    SandboxState {
+        state: String,
+    },
+    ProcessStarted {
+        process: String,
+        command: String,
+    },
     /// A background process ended, which the model is told at its next step. A repeated report is dropped.
-    ProcessExited { process: String, command: String, exit_code: Option<i32> },
+    ProcessExited {
+        process: String,
+        command: String,
+        exit_code: Option<i32>,
+    },
     /// Something was left out, undone or lost. The user is shown it, and the model is told at its next step.
-    Warning { code: String, message: String },
+    Warning {
+        code: String,
+        message: String,
+    },
     /// A call began a child session.
-    SubagentStarted { call: CallId, child: String },
+    SubagentStarted {
+        call: CallId,
+        child: String,
+    },
     /// That child waits for an answer to a call of its own.
-    SubagentWaiting { call: CallId, child: String },
+    SubagentWaiting {
+        call: CallId,
+        child: String,
+    },
     /// That child no longer waits.
-    SubagentResumed { call: CallId },
+    SubagentResumed {
+        call: CallId,
+    },
     /// That child's turn ended.
-    SubagentFinished { call: CallId, child: String },
+    SubagentFinished {
+        call: CallId,
+        child: String,
+    },
     /// A model call of a tool or another harness failed, and is made again after `delay_ms`.
-    ModelRetrying { attempt: u32, delay_ms: u64, error: TurnError },
+    ModelRetrying {
+        attempt: u32,
+        delay_ms: u64,
+        error: TurnError,
+    },
     /// Such a call is held back, or any call waits for one of its provider's `max_concurrent` places.
-    ModelWaiting { error: TurnError },
+    ModelWaiting {
+        error: TurnError,
+    },
     /// An MCP server is out of reach for this reason, or with none is back. A repeated report is dropped.
-    McpState { server: String, error: Option<String> },
+    McpState {
+        server: String,
+        error: Option<String>,
+    },
     /// A model call gave no step or summary of ours. It counts towards the totals and the budget.
     ///
     /// It has no `purpose` if another harness's reply shows its usage. `prompt` is what that harness sent.

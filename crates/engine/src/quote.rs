@@ -17,7 +17,6 @@ const LEAST_OUTPUT: u32 = 64;
 /// A request that is about to be sent.
 #[derive(Clone, Debug)]
 pub struct Quote {
-    /// Its model.
     pub model: Arc<Model>,
     /// Its input, as the provider is likely to count it.
     pub input: Usage,
@@ -32,7 +31,6 @@ pub struct Quote {
 /// Where a budget stands.
 #[derive(Clone, Copy, Debug)]
 pub struct Funds {
-    /// The whole.
     pub budget: u64,
     /// What finished requests have cost.
     pub spent: u64,
@@ -43,7 +41,6 @@ pub struct Funds {
 /// Permission to send a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
-    /// The output limit to send.
     pub max_output: u32,
     /// What to reserve until its cost is counted.
     pub cost: u64,

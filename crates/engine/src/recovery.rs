@@ -17,17 +17,10 @@ const GRACE_MS: u64 = 10_000;
 /// The records are not a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Corrupt {
-    /// There is nothing to start from.
     #[error("the journal does not begin with the session's creation or a compaction")]
     NoStart,
-    /// A record is missing or out of order.
     #[error("record {found} of the journal follows record {after}")]
-    Gap {
-        /// The last good record.
-        after: u64,
-        /// The one that came next.
-        found: u64,
-    },
+    Gap { after: u64, found: u64 },
 }
 
 impl Engine {

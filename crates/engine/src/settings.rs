@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 pub struct Settings {
     /// The session's id: the key of its prompt cache and the seed of its jitter.
     pub session: String,
-    /// The most replies in one turn.
     pub steps_per_turn: u32,
     /// The longest that a turn may work.
     pub seconds_per_turn: Option<u32>,
@@ -47,15 +46,12 @@ impl Default for Settings {
 /// How calls to one tool are carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ToolRule {
-    /// Where it runs.
     pub place: Place,
     /// Whether it may run beside other such calls.
     pub concurrent: bool,
-    /// Whether it may run at all.
     pub gate: Gate,
 }
 
-/// Where a tool runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     /// In the sandbox, which is woken first.
@@ -69,10 +65,8 @@ pub enum Place {
 /// Whether a tool may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gate {
-    /// Always.
     Allow,
     /// Once someone approves the call.
     Ask,
-    /// Never.
     Deny,
 }

@@ -43,9 +43,7 @@ pub enum HarnessEvent {
 pub struct MessageRef<'a> {
     /// Its inbox item's id.
     pub id: &'a str,
-    /// Its text.
     pub text: &'a str,
-    /// Its images.
     pub images: &'a [Image],
 }
 

@@ -4,9 +4,7 @@ use outboard_api::{Error, ErrorCode};
 use outboard_engine::{Answer, AnswerError, CallId, Engine, Inbound};
 use outboard_store::Backlog;
 
-use crate::agent::AgentConfig;
-use crate::command::Submission;
-use crate::hooks::Hooks;
+use crate::{AgentConfig, Hooks, Submission};
 
 /// How much may wait in one session's inbox.
 const MAX_QUEUED: usize = 1000;

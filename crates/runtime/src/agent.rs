@@ -7,10 +7,7 @@ use outboard_engine::{Engine, Inbound, Mode, Notice, Observation, Settings, Setu
 use outboard_models::Model;
 use outboard_store::{Change, Lease};
 
-use crate::command::Ticket;
-use crate::harness::Harness;
-use crate::ids::SessionIds;
-use crate::tools::ToolExecutor;
+use crate::{Harness, SessionIds, Ticket, ToolExecutor};
 
 pub trait AgentLoader: Send + Sync {
     /// Reads the stored settings of a root session.

@@ -9,15 +9,10 @@ use outboard_models::ToolResult;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::AgentConfig;
-use crate::command::Guard;
-use crate::hooks::ToolRequest;
 use crate::journal::AfterCommit;
-use crate::state::SessionState;
 use crate::subagent::Subagents;
 use crate::tasks::{Release, TaskEvent};
-use crate::tools::{Call, ToolExecutor, Work};
-use crate::tree::SUBAGENT;
+use crate::{AgentConfig, Call, Guard, SUBAGENT, SessionState, ToolExecutor, ToolRequest, Work};
 
 const CANCELLED_EARLY: &str =
     "The turn was cancelled before this call started, so nothing was run.";

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::placement::Placement;
-use crate::stored::to_stored;
+use crate::{Placement, to_stored};
 
 /// How far a follower may fall behind before it is cut off and must catch up from the store.
 const BACKLOG: usize = 512;

@@ -5,11 +5,8 @@ use std::sync::Arc;
 use outboard_api::{EndReason, Error, ErrorCode, Event, EventKind, EventRange, Problem, Update};
 use tokio::sync::{mpsc, watch};
 
-use crate::command::Guard;
 use crate::feeds::{Item, Queued};
-use crate::page::{PageLimits, PageMemory, read_events};
-use crate::placement::OUTAGE_PAUSE;
-use crate::store::SessionStore;
+use crate::{Guard, OUTAGE_PAUSE, PageLimits, PageMemory, SessionStore, read_events};
 
 const PAGE: usize = 256;
 /// All that one which is not read holds of the journal, unless a single event is larger.

@@ -7,11 +7,8 @@ use outboard_engine::{Inbound, InboxItem, Input, Observation, Status};
 use outboard_store::{Backlog, Change};
 
 use crate::admission::{AdmissionState, check_answer};
-use crate::agent::AgentConfig;
-use crate::command::Submission;
-use crate::model::ModelClient;
-use crate::state::SessionState;
 use crate::stored::{from_store, parse_item};
+use crate::{AgentConfig, ModelClient, SessionState, Submission};
 
 pub(crate) struct Inbox {
     models: Arc<dyn ModelClient>,

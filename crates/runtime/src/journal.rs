@@ -13,9 +13,8 @@ use tokio::sync::oneshot;
 
 use crate::clock::now;
 use crate::command::{Ack, Guard, Ticket};
-use crate::store::SessionStore;
-use crate::stored::{from_store, to_stored};
 use crate::tasks::Release;
+use crate::{SessionStore, from_store, to_stored};
 
 /// A model that is faster than the disk stops being read once this much is waiting to be stored.
 const BACKLOG: usize = 64;

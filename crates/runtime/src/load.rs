@@ -6,22 +6,20 @@ use outboard_api::{Error, ErrorCode};
 use outboard_engine::{Engine, Input};
 use outboard_store::{LoadedSession, SessionRow, Status};
 
-use crate::agent::{AgentConfig, PendingSession};
 use crate::calls::Calls;
 use crate::clock::now;
-use crate::harness::{Host, UnavailableHarness};
-use crate::ids::SessionIds;
 use crate::inbox::{Inbox, size_of_item};
 use crate::journal::{AfterCommit, Journal};
 use crate::mailbox::Mailbox;
 use crate::request::ModelSlot;
 use crate::runner::{EngineIo, Runner};
-use crate::runtime::Runtime;
-use crate::state::SessionState;
 use crate::stored::{from_store, parse_item, replay};
 use crate::subagent::Subagents;
-use crate::summary::Summary;
 use crate::tree::{Tree, Used};
+use crate::{
+    AgentConfig, Host, PendingSession, Runtime, SessionIds, SessionState, Summary,
+    UnavailableHarness,
+};
 
 /// So many panics with no finished turn between them park a session.
 pub(crate) const MAX_PANICS: u32 = 3;

@@ -7,9 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
-use crate::agent::PendingSession;
 use crate::command::{Action, Command, Functions, Submission};
-use crate::shutdown::Shutdown;
+use crate::{PendingSession, Shutdown};
 
 type Spawn = Box<dyn Fn(Mailbox, Option<Box<PendingSession>>) -> bool + Send + Sync>;
 

@@ -8,10 +8,8 @@ use outboard_api::Error;
 use outboard_engine::{Hold, Observation, TurnError};
 use outboard_models::{Delta, Failure, Model, Reply, Request, Usage};
 
-use crate::budget::{CostBudget, Reservation};
-use crate::hooks::Hooks;
-use crate::ids::SessionIds;
 use crate::tasks::{Queue, TaskEvent};
+use crate::{CostBudget, Hooks, Reservation, SessionIds};
 
 /// Sends requests, one attempt at a time. The engine decides when to try again.
 #[async_trait]

@@ -9,8 +9,7 @@ use outboard_engine::{Entry, Observation, Totals};
 use outboard_store::{SessionRow, Span, Store};
 use parking_lot::Mutex;
 
-use crate::stored::{from_store, parse_record};
-use crate::summary::Inheritance;
+use crate::{Inheritance, from_store, parse_record};
 
 const PAGE: usize = 1000;
 

@@ -10,8 +10,7 @@ use outboard_store::{Entry, Span, Store};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::store::SessionStore;
-use crate::stored::{from_store, parse_record};
+use crate::{SessionStore, from_store, parse_record};
 
 /// Parsing more than this would hold up other tasks.
 const INLINE_BYTES: usize = 256 << 10;

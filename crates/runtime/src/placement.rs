@@ -9,8 +9,7 @@ use outboard_api::{Delta, Error};
 use outboard_store::{self as store, ChangedIds, InboxRow, Lease, SandboxRow, Store};
 use tokio::sync::watch;
 
-use crate::command::{Functions, Submission};
-use crate::lease::LeaseHolders;
+use crate::{Functions, LeaseHolders, Submission};
 
 /// How long to wait before asking a store that is unreachable again.
 pub const OUTAGE_PAUSE: Duration = Duration::from_millis(250);

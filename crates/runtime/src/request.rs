@@ -10,9 +10,7 @@ use outboard_api::DeltaKind;
 use outboard_engine::{Input, Preview, Purpose, Quote, RequestId, TurnError};
 use outboard_models::{Delta, Model, Request};
 
-use crate::budget::Reservation;
-use crate::model::{Attempt, ModelClient, ModelEvent, ModelProgress};
-use crate::state::SessionState;
+use crate::{Attempt, ModelClient, ModelEvent, ModelProgress, Reservation, SessionState};
 
 /// An engine has at most one request at a time.
 pub(crate) struct ModelSlot {

@@ -9,20 +9,16 @@ use outboard_api::Error;
 use outboard_engine::{self as engine, Effect, Engine, Inbound, Input};
 use outboard_store::{Error::Fenced, Status};
 
-use crate::agent::{AgentConfig, AgentLoader};
 use crate::calls::Calls;
 use crate::clock::{now, sleep_until};
 use crate::command::{Action, Command, Submission};
-use crate::harness::{Harness, Host};
 use crate::inbox::Inbox;
 use crate::journal::AfterCommit;
 use crate::lease::LeaseHold;
 use crate::mailbox::{Mailbox, Mailboxes};
 use crate::request::{ModelSlot, RequestEvent};
-use crate::state::SessionState;
-use crate::stored::from_store;
 use crate::tasks::TaskEvent;
-use crate::tools::Call;
+use crate::{AgentConfig, AgentLoader, Call, Harness, Host, SessionState, from_store};
 
 /// One session, while it has work.
 pub(crate) struct Runner {

@@ -7,17 +7,11 @@ use outboard_engine::{Answer, CallId, Engine, Inbound};
 use outboard_store::{Backlog, SessionRow, Status};
 
 use crate::admission::{AdmissionState, check_answer};
-use crate::agent::{AgentConfig, AgentLoader};
-use crate::command::{Functions, Submission};
-use crate::hooks::{Hooks, ToolRequest};
-use crate::ids::SessionIds;
-use crate::mailbox::Mailboxes;
-use crate::model::ModelClient;
-use crate::placement::Route;
-use crate::store::SessionStore;
-use crate::stored::{from_store, replay};
-use crate::summary::Summary;
 use crate::tree::Trees;
+use crate::{
+    AgentConfig, AgentLoader, Functions, Hooks, Mailboxes, ModelClient, Route, SessionIds,
+    SessionStore, Submission, Summary, ToolRequest, from_store, replay,
+};
 
 /// Runs the sessions of one backend.
 pub struct Runtime {

@@ -7,17 +7,13 @@ use outboard_api::{Delta, DeltaKind};
 use outboard_engine::{CallId, Effect, Engine, Entry, Input, Output};
 use outboard_store::{Change, Lease, Status};
 
-use crate::budget::Reservation;
 use crate::clock::now;
-use crate::command::Functions;
-use crate::hooks::Hooks;
-use crate::ids::SessionIds;
 use crate::journal::{Committed, Journal};
-use crate::model::{ModelAccount, ModelClient};
-use crate::stored::to_stored;
-use crate::summary::Summary;
 use crate::tasks::{TaskEvent, Tasks};
 use crate::tree::{SUBAGENT, Tree};
+use crate::{
+    Functions, Hooks, ModelAccount, ModelClient, Reservation, SessionIds, Summary, to_stored,
+};
 
 /// The most of one command's output that is shown live. Its result still has the end.
 const LIVE_OUTPUT: usize = 4 << 20;

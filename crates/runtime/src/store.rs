@@ -8,10 +8,7 @@ use parking_lot::Mutex;
 
 use crate::feeds::Feeds;
 use crate::old_forks::OldForks;
-use crate::placement::Placement;
-use crate::stats::Stats;
-use crate::stored::from_store;
-use crate::summary::Summary;
+use crate::{Placement, Stats, Summary, from_store};
 
 /// Where journals are written and read, and where what was written is published and counted.
 pub struct SessionStore {

@@ -20,20 +20,14 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::TASK;
-use crate::agent::AgentConfig;
 use crate::clock::now;
 use crate::command::{Action, Submission};
-use crate::follower::Follower;
-use crate::ids::digest;
-use crate::mailbox::Mailboxes;
-use crate::model::ModelClient;
-use crate::state::SessionState;
-use crate::store::SessionStore;
 use crate::stored::{is_transient, to_stored};
-use crate::summary::{Summary, title_from};
-use crate::tasks::Outcome;
-use crate::tools::{Call, Work};
 use crate::tree::{MAX_DEPTH, MAX_PER_TREE, SUBAGENT};
+use crate::{
+    AgentConfig, Call, Follower, Mailboxes, ModelClient, Outcome, SessionState, SessionStore,
+    Summary, Work, digest, title_from,
+};
 
 /// Between tries to reach a child while the store fails.
 const STORE_PAUSE: Duration = Duration::from_secs(1);

@@ -10,18 +10,13 @@ use outboard_store::{self as store, Change, Status};
 use tracing::Instrument;
 
 use crate::admission::parked;
-use crate::agent::{AgentLoader, PendingSession};
-use crate::command::Guard;
 use crate::hooks::{Hooks, panic_message};
 use crate::journal::FailedWrite;
 use crate::load::{MAX_PANICS, create, load};
 use crate::mailbox::{Mailbox, Mailboxes};
-use crate::model::ModelClient;
-use crate::runtime::Runtime;
-use crate::shutdown::Shutdown;
-use crate::store::SessionStore;
 use crate::stored::{from_store, is_transient};
 use crate::tree::Tree;
+use crate::{AgentLoader, Guard, ModelClient, PendingSession, Runtime, SessionStore, Shutdown};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -11,8 +11,7 @@ use outboard_models::{ToolResult, ToolSpec};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::budget::Reservation;
-use crate::command::Guard;
+use crate::{Guard, Reservation};
 
 pub(crate) enum TaskEvent {
     ToolsFound(FoundTools),

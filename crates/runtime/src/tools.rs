@@ -9,8 +9,7 @@ use outboard_models::ToolResult;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::state::SessionState;
-use crate::tasks::{Awake, FoundTools, Outcome};
+use crate::{Awake, FoundTools, Outcome, SessionState};
 
 /// Runs one session's tools. The runtime runs the futures as tasks, and sees to commits, hooks and subagents.
 pub trait ToolExecutor: Send + Sync {

@@ -32,7 +32,6 @@ pub enum Error {
 /// A run that gave no [`Outcome`](crate::wasm::Outcome).
 #[derive(Debug)]
 pub struct Failed {
-    /// What happened.
     pub cause: Error,
     /// Whether the module had been given the prompt, which may then be to blame.
     pub was_prompted: bool,

@@ -8,11 +8,9 @@ use crate::wasm::Change;
 /// One prompt, and all that an instance needs to answer it.
 #[derive(Debug, Default)]
 pub struct Job {
-    /// The user's text.
     pub prompt: String,
     /// The system prompt, for a module that [takes one](crate::wasm::Abilities::tools).
     pub instructions: String,
-    /// What the model may call.
     pub tools: Vec<Tool>,
     /// The model's window, in tokens.
     pub context_window: u64,
@@ -22,7 +20,6 @@ pub struct Job {
     pub changes: Vec<Change>,
 }
 
-/// A tool of the host's.
 #[derive(Debug)]
 pub struct Tool {
     pub name: String,
@@ -48,12 +45,10 @@ pub struct Response {
     pub body: Vec<u8>,
 }
 
-/// What a tool returned.
 #[derive(Debug)]
 pub struct ToolOutput {
     /// It is cut to fit the module's buffer.
     pub text: String,
-    /// Whether the call failed.
     pub is_error: bool,
 }
 

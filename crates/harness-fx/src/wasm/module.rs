@@ -106,7 +106,6 @@ impl Module {
         Ok(Self { code, imports, limits, abilities })
     }
 
-    /// What it can do.
     pub fn abilities(&self) -> Abilities {
         self.abilities
     }

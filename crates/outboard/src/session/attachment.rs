@@ -1,9 +1,9 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
 use outboard_engine::Entry;
-use outboard_models::Image;
 use outboard_store::Span;
 
-use crate::Error;
 use crate::backend::Backend;
+use crate::{AttachmentFile, Error};
 use outboard_runtime::from_store;
 use outboard_runtime::parse_record;
 
@@ -12,7 +12,7 @@ pub(crate) async fn attachment_of(
     backend: &Backend,
     session: &str,
     id: &str,
-) -> Result<Image, Error> {
+) -> Result<AttachmentFile, Error> {
     let missing = || Error::not_found("attachment", id);
     let (seq, index) =
         id.strip_prefix("att_").and_then(|place| place.split_once('_')).ok_or_else(missing)?;
@@ -32,5 +32,9 @@ pub(crate) async fn attachment_of(
         Entry::CallFinished { result, .. } => [result.images, result.attachments].concat(),
         _ => Vec::new(),
     };
-    images.into_iter().nth(index).ok_or_else(missing)
+    let image = images.into_iter().nth(index).ok_or_else(missing)?;
+    let bytes = BASE64_STANDARD
+        .decode(&*image.data)
+        .map_err(|_| Error::damaged("image", "it is not base64"))?;
+    Ok(AttachmentFile::new(image.media_type, bytes))
 }

@@ -230,9 +230,7 @@ impl Session {
 
     /// Reads an image that an event lists.
     pub async fn attachment(&self, id: &str) -> Result<AttachmentFile, Error> {
-        let image = attachment_of(&self.backend, self.id(), id).await?;
-        let bytes = image.bytes().ok_or_else(|| Error::damaged("image", "it is not base64"))?;
-        Ok(AttachmentFile::new(image.media_type, bytes))
+        attachment_of(&self.backend, self.id(), id).await
     }
 
     /// Its sandbox. Getting the handle starts nothing.

@@ -5,8 +5,8 @@ import { InvalidRequestError, OutboardError, ToolError } from "./errors.js";
 import { EventLog } from "./events.js";
 import type { CallAnswer, WaitingOn } from "./generated/types.js";
 import type { Http } from "./http.js";
-import type { Tool } from "./tool.js";
-import { route } from "./wire.js";
+import type { Tool, ToolContext } from "./tool.js";
+import { randomId, route } from "./wire.js";
 
 /** A tool call that cannot go on until it is answered. */
 export interface WaitingCall {
@@ -59,9 +59,13 @@ export class Handlers {
 type Handler = ({ tool: Tool } | { approve: Approver }) & { queue: SerialQueue };
 
 interface Run {
+  call: WaitingCall;
+  /** The session whose handle runs it. The call may be that of one of its subagents. */
+  root: string;
+  hasStarted: boolean;
   cancel: AbortController;
   /** Undefined if the call had stopped waiting before its handler started. */
-  answer: Promise<CallAnswer | undefined>;
+  answer?: Promise<CallAnswer | undefined>;
 }
 
 /**
@@ -79,9 +83,15 @@ export class CallRunner {
   }
 
   /** Resolves once the call no longer waits. */
-  async handle(call: WaitingCall, handler: Handler): Promise<void> {
+  async handle(root: string, call: WaitingCall, handler: Handler): Promise<void> {
     const key = keyOf(call, call.on);
-    const run = this.#runs.get(key) ?? this.#start(call, handler);
+    const run = this.#runs.get(key) ?? {
+      call,
+      root,
+      hasStarted: false,
+      cancel: new AbortController(),
+    };
+    run.answer ??= handler.queue.run(() => this.#run(run, handler));
     this.#runs.set(key, run);
     let answer: CallAnswer | undefined;
     try {
@@ -101,36 +111,83 @@ export class CallRunner {
     this.#runs.delete(key);
   }
 
-  #start(call: WaitingCall, handler: Handler): Run {
-    const cancel = new AbortController();
-    const signal = anySignal(cancel.signal, this.#http.closed);
-    const answer = handler.queue.run(async () => {
-      // The event may be old: read after a reconnect, by a slow reader, or behind other calls.
-      if (!(await new EventLog(this.#http, call.session, signal).isWaiting(call))) return undefined;
-      if ("tool" in handler) return this.#runTool(handler.tool, call, signal);
-      const decision = await abortable(Promise.resolve(handler.approve(call, { signal })), signal);
-      return typeof decision === "string"
-        ? { approve: false, reason: decision }
-        : { approve: decision === true };
-    });
-    return { cancel, answer };
+  /** Aborts a session's present handlers once `request`, which ends their turn, has succeeded. */
+  async cancelAfter(root: string, request: Promise<void>): Promise<void> {
+    const runs = this.#runsOf(root);
+    await request;
+    for (const { call } of runs) this.cancel(call, call.on);
   }
 
-  async #runTool(tool: Tool, waiting: WaitingCall, signal: AbortSignal): Promise<CallAnswer> {
-    const { session, call, input } = waiting;
-    try {
-      return { output: outputText(await tool.call(input, { session, call, signal })) };
-    } catch (error) {
-      signal.throwIfAborted();
-      if (error instanceof ToolError) return { output: error.message, isError: true };
-      return this.#failure(waiting, error);
+  /** Asks whether subagents' calls still wait, since the session's own events do not say so. */
+  async cancelAnsweredOfSubagents(root: string, log: EventLog): Promise<void> {
+    for (const { call, hasStarted } of this.#runsOf(root)) {
+      if (call.session === root || !hasStarted) continue;
+      if (!(await log.of(call.session).isWaiting(call))) this.cancel(call, call.on);
     }
   }
 
-  /** Reports a failure once to the program, and words it for the model. */
-  #failure({ name }: WaitingCall, cause: unknown): CallAnswer {
-    const output = `${name} failed: ${describeThrown(cause)}`;
-    this.#onError(new OutboardError("tool_failed", output, { cause }));
+  #runsOf(root: string): Run[] {
+    return [...this.#runs.values()].filter((run) => run.root === root);
+  }
+
+  async #run(run: Run, handler: Handler): Promise<CallAnswer | undefined> {
+    const { call, cancel } = run;
+    const signal = anySignal(cancel.signal, this.#http.closed);
+    run.hasStarted = true;
+    // The event may be old: read after a reconnect, by a slow reader, or behind other calls.
+    const log = new EventLog(this.#http, call.session, signal);
+    if (!(await log.isWaiting(call))) return undefined;
+    if ("tool" in handler) {
+      const resumed = !(await claim(this.#http, call, signal));
+      // The earlier run may just have been answered, or aborted by a cancel that was not yet stored.
+      if (resumed && !(await log.isWaiting(call))) return undefined;
+      return this.#runTool(handler.tool, call, { resumed, signal });
+    }
+    const decision = await abortable(Promise.resolve(handler.approve(call, { signal })), signal);
+    return typeof decision === "string"
+      ? { approve: false, reason: decision }
+      : { approve: decision === true };
+  }
+
+  async #runTool(
+    tool: Tool,
+    waiting: WaitingCall,
+    { resumed, signal }: Pick<ToolContext, "resumed" | "signal">,
+  ): Promise<CallAnswer> {
+    const { session, call, name, input } = waiting;
+    if (resumed && tool.repeatable === false) {
+      const output = `${name} was interrupted, so its outcome is unknown. Check what it did before you repeat it.`;
+      return this.#failure("outcome_unknown", output);
+    }
+    if (resumed && tool.repeatable === undefined) {
+      const message = `${name} runs again for a call that another process had started; set its \`repeatable\` to false to prevent that, or to true if it is safe`;
+      this.#onError(new OutboardError("tool_repeated", message));
+    }
+
+    let result: unknown;
+    try {
+      result = await tool.call(input, { session, call, resumed, signal });
+    } catch (error) {
+      signal.throwIfAborted();
+      if (error instanceof ToolError) return { output: error.message, isError: true };
+      return this.#failure("tool_failed", `${name} failed: ${describeThrown(error)}`, error);
+    }
+    try {
+      return { output: outputText(result) };
+    } catch (error) {
+      return this.#unsendable(waiting, error);
+    }
+  }
+
+  /** The model must not take this for a call that had no effect, and repeat it. */
+  #unsendable({ name }: WaitingCall, cause: unknown): CallAnswer {
+    const output = `${name} ran, but its result cannot be sent: ${describeThrown(cause)}`;
+    return this.#failure("tool_failed", output, cause);
+  }
+
+  /** Reports a failure to the program, and makes it the model's answer. */
+  #failure(code: string, output: string, cause?: unknown): CallAnswer {
+    this.#onError(new OutboardError(code, output, { cause }));
     return { output, isError: true };
   }
 
@@ -141,8 +198,32 @@ export class CallRunner {
       if (error instanceof OutboardError && error.code === "not_waiting") return;
       // A result that is too large must not leave the turn waiting for ever.
       if (!(error instanceof InvalidRequestError) || call.on !== "client") throw error;
-      await postAnswer(this.#http, call, this.#failure(call, error));
+      await postAnswer(this.#http, call, this.#unsendable(call, error));
     }
+  }
+}
+
+/**
+ * Stores that a call's function starts. Returns false if it had been started before.
+ *
+ * The record is an idempotency key, which the server binds to the first body that it comes with.
+ * `resume` carries it, since that route does nothing to a session that waits.
+ */
+async function claim(http: Http, { session, seq }: WaitingCall, signal: AbortSignal) {
+  try {
+    await http.call({
+      method: "POST",
+      path: route`/v1/sessions/${session}/resume`,
+      idempotencyKey: `run:${session}:${seq}`,
+      json: { run: randomId() },
+      // The key has this body, but the server died before it answered.
+      doneCode: "outcome_unknown",
+      signal,
+    });
+    return true;
+  } catch (error) {
+    if (error instanceof OutboardError && error.code === "idempotency_conflict") return false;
+    throw error;
   }
 }
 
@@ -162,7 +243,13 @@ export function postAnswer(
 
 /** Made here, so that a value which JSON cannot hold fails as its tool and not as a request. */
 export function outputText(value: unknown): string {
-  return typeof value === "string" ? value : (JSON.stringify(value) ?? "null");
+  return typeof value === "string" ? value : (JSON.stringify(value, toJsonValue) ?? "null");
+}
+
+/** By itself, JSON refuses a bigint and writes the others as `{}`. */
+function toJsonValue(_: string, value: unknown): unknown {
+  if (typeof value === "bigint" || value instanceof Error) return String(value);
+  return value instanceof Map || value instanceof Set ? [...value] : value;
 }
 
 /** Some libraries throw plain objects, of which only the message is meant to be shown. */

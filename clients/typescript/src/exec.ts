@@ -8,7 +8,7 @@ import { brokenStream, HEARTBEAT, readStream } from "./sse.js";
 import { fromBase64, randomId, toBase64 } from "./wire.js";
 
 type Chunk = string | Uint8Array;
-type Input = Chunk | ReadableStream<Chunk> | AsyncIterable<Chunk>;
+type Input = Chunk | Blob | ReadableStream<Chunk> | AsyncIterable<Chunk>;
 
 export interface ExecOptions extends Omit<Exec, "command" | "stdin" | "stdinId">, WriteOptions {
   /** The command's input. A stream is sent while the command runs. */
@@ -120,12 +120,7 @@ async function sendInput(
     }
   }
 
-  const chunks = ArrayBuffer.isView(input)
-    ? [input]
-    : "getReader" in input
-      ? chunksOf(input)
-      : input;
-  for await (const chunk of chunks) {
+  for await (const chunk of chunksOfInput(input)) {
     const bytes = typeof chunk === "string" ? new TextEncoder().encode(chunk) : chunk;
     for (let start = 0; start < bytes.length; start += STDIN_PIECE_BYTES) {
       await send({ data: toBase64(bytes.subarray(start, start + STDIN_PIECE_BYTES)) });
@@ -134,15 +129,25 @@ async function sendInput(
   await send({ close: true });
 }
 
+function chunksOfInput(input: Exclude<Input, string>): Iterable<Chunk> | AsyncIterable<Chunk> {
+  if (ArrayBuffer.isView(input)) return [input];
+  if (input instanceof Blob) return chunksOf(input.stream());
+  return "getReader" in input ? chunksOf(input) : input;
+}
+
 /** Decodes one output for its callback, and keeps its start and its end. */
 class LiveOutput {
-  isTruncated = false;
   readonly #onText: ExecOptions["onStdout"];
   readonly #decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   #text = "";
+  #leftOut = 0;
 
   constructor(onText: ExecOptions["onStdout"]) {
     this.#onText = onText;
+  }
+
+  get isTruncated(): boolean {
+    return this.#leftOut > 0;
   }
 
   async add(bytes?: Uint8Array): Promise<void> {
@@ -156,11 +161,13 @@ class LiveOutput {
   async end(): Promise<string> {
     await this.add();
     if (this.#text.length > 2 * KEPT_CHARACTERS) this.#cut();
-    return this.#text.toWellFormed();
+    if (!this.isTruncated) return this.#text;
+    const [start, end] = [this.#text.slice(0, KEPT_CHARACTERS), this.#text.slice(KEPT_CHARACTERS)];
+    return `${start}\n[${this.#leftOut} characters left out]\n${end}`.toWellFormed();
   }
 
   #cut(): void {
+    this.#leftOut += this.#text.length - 2 * KEPT_CHARACTERS;
     this.#text = this.#text.slice(0, KEPT_CHARACTERS) + this.#text.slice(-KEPT_CHARACTERS);
-    this.isTruncated = true;
   }
 }

@@ -1,3 +1,4 @@
+import { platform } from "#platform";
 import { abortable, anySignal, backoff, sleep, startTimer } from "./async.js";
 import { APIError, apiError, invalidInput, OutboardError, UnreachableError } from "./errors.js";
 import type { ErrorBody } from "./generated/types.js";
@@ -125,7 +126,7 @@ export class Http {
         cancelTimer();
       }
 
-      // Node's `fetch` gives up on any answer after five minutes, which says nothing of the server.
+      // A `fetch` of the user's own may give up after five minutes, which says nothing of the server.
       if (systemCode(error) === "UND_ERR_HEADERS_TIMEOUT") firstFailure = undefined;
       firstFailure ??= performance.now();
       const left = this.#retrySeconds(error, retry) - (performance.now() - firstFailure) / 1000;
@@ -151,7 +152,9 @@ export class Http {
     const headers = new Headers(init.headers);
     if (token) headers.set("authorization", `Bearer ${token}`);
     const send = this.#settings.fetch ?? fetch;
+    const slowInit = request.isSlow && !this.#settings.fetch ? platform.slowInit() : {};
     const response = await send(url + request.path + encodeQuery(request.query), {
+      ...slowInit,
       ...init,
       headers,
     });

@@ -10,7 +10,7 @@ import { Sandbox } from "./sandbox.js";
 import { remoteServer, type Server } from "./server.js";
 import { deleteSession, Session, type SessionContext } from "./session.js";
 import { followStream, HEARTBEAT } from "./sse.js";
-import type { Tool } from "./tool.js";
+import { functionsOf, type Tool } from "./tool.js";
 import { type Query, route } from "./wire.js";
 
 export interface OutboardOptions extends PrivateServerOptions {
@@ -43,8 +43,8 @@ const OPTION_NAMES = [
 
 /** What a handle answers by itself during `ask`, `stream` and `wait`. */
 export interface HandlerOptions {
-  /** The session's functions. They cannot be stored, so give them again to `getSession`. */
-  tools?: readonly Tool[] | undefined;
+  /** The list that `session()` got. Its functions cannot be stored, so they are given again. */
+  tools?: readonly (api.ToolGroup | Tool)[] | undefined;
   /** Decides the calls that the `approval` rules ask about, one at a time. */
   approve?: Approver | undefined;
 }
@@ -93,14 +93,15 @@ export class Outboard implements AsyncDisposable {
       });
     const http = new Http(server, { fetch, timeoutSeconds, retrySeconds, onRestart });
     this.#http = http;
-    this.#context = { http, runner: new CallRunner(http, onError), opened: new Set() };
+    const opened = server.isPrivate ? new Set<string>() : undefined;
+    this.#context = { http, runner: new CallRunner(http, onError), opened };
     this.#isPrivate = server.isPrivate;
   }
 
   /** Makes a session. No sandbox starts until a tool needs one. */
   async session(options: SessionOptions = {}): Promise<Session> {
     const { tools, approve, signal, idempotencyKey, ...fields } = options;
-    const functions = tools?.filter((tool) => typeof tool !== "string") ?? [];
+    const functions = functionsOf(tools);
     const json: api.NewSession = fields;
     if (tools) json.tools = tools.filter((tool) => typeof tool === "string");
     if (functions.length > 0) {
@@ -115,7 +116,9 @@ export class Outboard implements AsyncDisposable {
 
   /** Opens a session that exists. Call `wait()` on it to run the calls that are pending. */
   async getSession(id: string, options: HandlerOptions & RequestOptions = {}): Promise<Session> {
-    const { tools = [], approve, signal } = options;
+    refuseUnknownOptions("getSession()", options, ["tools", "approve", "signal"]);
+    const { approve, signal } = options;
+    const tools = functionsOf(options.tools);
     const info = await new EventLog(this.#http, id, signal).info();
     const session = new Session(this.#context, info, new Handlers(tools, approve));
     if (tools.length > 0) refuseUndeclared(tools, await session.agent({ signal }));
@@ -169,7 +172,7 @@ export class Outboard implements AsyncDisposable {
     return this.#list("/v1/sandboxes", options);
   }
 
-  /** The sandboxes that a restore, a copy or a move has parted from the store. */
+  /** The sandboxes that a restore, a copy or a move has separated from the store. */
   unknownSandboxes(options: UnknownOptions = {}): Promise<api.UnknownSandboxes> {
     const { signal, ...query } = options;
     return this.#http.json({ path: "/v1/unknown-sandboxes", query, signal, isSlow: true });
@@ -249,7 +252,7 @@ export class Outboard implements AsyncDisposable {
 
   async #resumeOpened(): Promise<void> {
     const running = await this.sessions({ status: "running", limit: 1000 }).toArray();
-    const opened = running.filter(({ id }) => this.#context.opened.has(id));
+    const opened = running.filter(({ id }) => this.#context.opened?.has(id));
     await Promise.all(opened.map((info) => this.#resumeIfInterrupted(info)));
   }
 }

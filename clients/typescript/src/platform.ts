@@ -23,6 +23,8 @@ export interface Platform {
   download(sandbox: Sandbox, from: string, to: string, signal?: AbortSignal): Promise<Transfer>;
   /** Further options for a `fetch` that sends a file. */
   uploadInit: RequestInit;
+  /** Further options for a global `fetch` that may wait for as long as a command runs. */
+  slowInit(): object;
 }
 
 /** An empty variable counts as unset. */

@@ -74,7 +74,13 @@ export class Sandbox implements AsyncDisposable {
   /** Writes a file whole or not at all, and makes its folders. A stream is never retried. */
   async writeFile(
     path: string,
-    data: string | Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Array>,
+    data:
+      | string
+      | Uint8Array
+      | ArrayBuffer
+      | Blob
+      | ReadableStream<Uint8Array>
+      | AsyncIterable<Uint8Array>,
     options?: RequestOptions,
   ): Promise<api.Written> {
     const isStream = Symbol.asyncIterator in Object(data) || data instanceof ReadableStream;
@@ -85,7 +91,13 @@ export class Sandbox implements AsyncDisposable {
     }
     const init = { ...platform.uploadInit, body: data as BodyInit, duplex: "half" };
     const request = { ...this.#fileRequest(path, options), method: "PUT", init };
-    return this.#http.json({ ...request, retry: isStream ? "never" : "always" });
+    try {
+      return await this.#http.json({ ...request, retry: isStream ? "never" : "always" });
+    } catch (error) {
+      // `fetch` reports a stream of Node's that fails, as for a missing file, as a network error.
+      const own = Object(data).errored;
+      throw own && own === Object(Object(error).cause).cause ? own : error;
+    }
   }
 
   /** Lists a folder by name; the workspace by default. */

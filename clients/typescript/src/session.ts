@@ -32,8 +32,8 @@ export interface FollowOptions extends RequestOptions {
 export interface SessionContext {
   http: Http;
   runner: CallRunner;
-  /** The ids of the sessions that a restarted private server must resume. */
-  opened: Set<string>;
+  /** With a private server, the ids of the sessions that it must resume after a restart. */
+  opened: Set<string> | undefined;
 }
 
 /** A conversation with an agent. It is stored on the server, and outlives this handle. */
@@ -52,7 +52,7 @@ export class Session {
     this.#context = context;
     this.#http = context.http;
     this.#handlers = handlers;
-    context.opened.add(info.id);
+    context.opened?.add(info.id);
   }
 
   /**
@@ -118,7 +118,10 @@ export class Session {
 
   /** Ends the open turn, with its commands and subagents. `turn.ended` follows. */
   cancel(options?: WriteOptions): Promise<void> {
-    return this.#http.call(this.#post("/cancel", options));
+    const request = this.#http.call(this.#post("/cancel", options));
+    // With the user's own key it may be a repeat, which cancels nothing.
+    if (options?.idempotencyKey !== undefined) return request;
+    return this.#context.runner.cancelAfter(this.id, request);
   }
 
   /** Has the conversation summarised at the next safe point. */
@@ -242,13 +245,14 @@ export class Session {
 
 /** @internal */
 export async function deleteSession(
-  { http, opened }: SessionContext,
+  { http, runner, opened }: SessionContext,
   id: string,
   { signal }: RequestOptions = {},
 ): Promise<void> {
   const path = route`/v1/sessions/${id}`;
-  await http.call({ method: "DELETE", path, doneCode: "not_found", isSlow: true, signal });
-  opened.delete(id);
+  const request = { method: "DELETE", path, doneCode: "not_found", isSlow: true, signal };
+  await runner.cancelAfter(id, http.call(request));
+  opened?.delete(id);
 }
 
 async function encodeAttachment(

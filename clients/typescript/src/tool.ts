@@ -14,6 +14,8 @@ export interface ToolContext {
   session: string;
   /** Names the call within its session, also after a restart. Use both to avoid a repeat. */
   call: string;
+  /** Whether another process had started this call, as when the program died in the middle. */
+  resumed: boolean;
   /** Aborts when the turn is cancelled or the client is closed. */
   signal: AbortSignal;
 }
@@ -25,11 +27,24 @@ export interface ToolOptions<Input> {
   description: string;
   /** If false, calls of this tool run one at a time. By default those of one reply run at once. */
   parallel?: boolean;
+  /**
+   * Whether it may run again for a call that a restart of your program cut off. If false, the model
+   * is told that the outcome is unknown. If unset, it runs again and `onError` is told.
+   */
+  repeatable?: boolean | undefined;
   /** Gets the validated input. The model gets a string as it is, and anything else as JSON. */
   run(input: Input, context: ToolContext): unknown;
 }
 
-const OPTION_NAMES = ["name", "description", "inputSchema", "jsonSchema", "parallel", "run"];
+const OPTION_NAMES = [
+  "name",
+  "description",
+  "inputSchema",
+  "jsonSchema",
+  "parallel",
+  "repeatable",
+  "run",
+];
 
 /** A function that the model can call. Make one with {@link tool}. */
 export interface Tool {
@@ -37,6 +52,7 @@ export interface Tool {
   readonly description: string;
   readonly inputSchema: Record<string, unknown>;
   readonly parallel: boolean;
+  readonly repeatable: boolean | undefined;
   /** Validates the input, and runs the function. Wrong input throws a {@link ToolError}. */
   call(input: unknown, context: ToolContext): Promise<unknown>;
 }
@@ -71,9 +87,14 @@ export function tool(
   },
 ): Tool {
   refuseUnknownOptions("tool()", options, OPTION_NAMES);
-  const { name, description, parallel = true } = options;
+  const { name, description, parallel = true, repeatable } = options;
   if (typeof options.run !== "function") throw invalidInput(`the tool \`${name}\` needs \`run\``);
   const given = options.inputSchema ?? { type: "object", properties: {} };
+  if (!isStandard(given) && given.type !== "object") {
+    throw invalidInput(
+      `the \`inputSchema\` of the tool \`${name}\` must be a schema such as z.object({…}), or a JSON Schema with type "object"`,
+    );
+  }
   const validate = isStandard(given) ? given["~standard"].validate : jsonSchemaValidator(given);
   const shown = options.jsonSchema ?? (isStandard(given) ? toJsonSchema(name, given) : given);
   const { $schema: _, ...inputSchema } = shown as Record<string, unknown>;
@@ -87,7 +108,16 @@ export function tool(
     }
     return options.run(checked.value, context);
   }
-  return { name, description, inputSchema, parallel, call };
+  return { name, description, inputSchema, parallel, repeatable, call };
+}
+
+/** The functions in a list of `tools`, without the names of groups. */
+export function functionsOf(tools: readonly (string | Tool)[] = []): Tool[] {
+  const functions = tools.filter((tool) => typeof tool !== "string");
+  if (functions.some((tool) => typeof tool !== "object" || typeof tool?.call !== "function")) {
+    throw invalidInput("`tools` takes names of groups, and functions that are wrapped in tool()");
+  }
+  return functions;
 }
 
 function isStandard(schema: StandardSchemaV1 | JsonSchema): schema is StandardSchemaV1 {
@@ -96,11 +126,15 @@ function isStandard(schema: StandardSchemaV1 | JsonSchema): schema is StandardSc
 
 function toJsonSchema(name: string, schema: StandardSchemaV1): object {
   const { vendor, jsonSchema } = schema["~standard"] as Partial<StandardJSONSchemaV1.Props>;
-  if (jsonSchema) return jsonSchema.input({ target: "draft-2020-12" });
-  const advice =
+  let advice =
     vendor === "valibot"
       ? "wrap it in toStandardJsonSchema() of @valibot/to-json-schema"
       : `use a release of ${vendor} that implements Standard JSON Schema`;
+  try {
+    if (jsonSchema) return jsonSchema.input({ target: "draft-2020-12" });
+  } catch (error) {
+    advice = `use only types that JSON has (${error})`;
+  }
   throw invalidInput(
     `the schema of the tool \`${name}\` gives no JSON Schema; ${advice}, or pass \`jsonSchema\` too`,
   );

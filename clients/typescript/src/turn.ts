@@ -170,6 +170,7 @@ export class TurnStream implements AsyncIterable<Update>, AsyncDisposable {
 
   async #apply(update: Update): Promise<void> {
     if (update.type === "delta") return;
+    const { runner, session } = this.#setup;
     const isNew = update.seq > this.#openedAt;
     switch (update.type) {
       case "turn.started":
@@ -186,15 +187,19 @@ export class TurnStream implements AsyncIterable<Update>, AsyncDisposable {
         if (isNew) this.#handle(waitingCall(update));
         break;
       case "subagent.waiting":
-        if (isNew)
-          for (const call of await this.#log.of(update.child).waiting()) this.#handle(call);
+        if (!isNew) break;
+        await runner.cancelAnsweredOfSubagents(session, this.#log);
+        for (const call of await this.#log.of(update.child).waiting()) this.#handle(call);
+        break;
+      case "subagent.finished":
+        await runner.cancelAnsweredOfSubagents(session, this.#log);
         break;
       case "tool.approved":
-        this.#setup.runner.cancel(update, "approval");
+        runner.cancel(update, "approval");
         break;
       case "tool.finished":
-        this.#setup.runner.cancel(update, "approval");
-        this.#setup.runner.cancel(update, "client");
+        runner.cancel(update, "approval");
+        runner.cancel(update, "client");
         break;
       case "turn.ended":
         if (!this.#hasBegun) break;
@@ -233,9 +238,10 @@ export class TurnStream implements AsyncIterable<Update>, AsyncDisposable {
 
   /** Handlers run beside the stream, so that it can tell them of a cancel. */
   #handle(call: WaitingCall): void {
-    const handler = this.#setup.handlers.find(call);
+    const { runner, session, handlers } = this.#setup;
+    const handler = handlers.find(call);
     if (!handler) this.#hasUnhandledCalls = true;
-    else this.#setup.runner.handle(call, handler).catch((error) => this.#failure.abort(error));
+    else runner.handle(session, call, handler).catch((error) => this.#failure.abort(error));
   }
 
   #connect(): AsyncGenerator<Update | Heartbeat, void> {

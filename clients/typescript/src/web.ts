@@ -12,6 +12,7 @@ export const platform: Platform = {
   upload: needsNode,
   download: needsNode,
   uploadInit: {},
+  slowInit: () => ({}),
 };
 
 async function needsNode(): Promise<never> {

@@ -78,6 +78,8 @@ test("mistakes that only a type checker would catch are refused", async () => {
   assert.throws(() => tool(untyped({ name: "a", parameters: {} })), /no option `parameters`/);
   assert.throws(() => tool(untyped({ name: "a" })), /needs `run`/);
   const session = await server.client().session();
+  await assert.rejects(server.client().session({ tools: [untyped(() => 1)] }), /wrapped in tool/);
+  await assert.rejects(server.client().getSession(session.id, untyped({ tool: [] })), /`tool`/);
   await assert.rejects(session.ask(untyped(undefined)), /takes the message's text/);
   await assert.rejects(session.sandbox.writeFile("a", untyped({})), /takes a string, bytes/);
 });

@@ -69,7 +69,7 @@ test("the example runs, on the binary in the package", async () => {
   );
 });
 
-test("the guide, a CommonJS program and a generated client pass tsc, and the last two run", async () => {
+test("the guide, a CommonJS program and a generated client pass tsc, and run", async () => {
   for (const name of [
     "@ai-sdk",
     "@anthropic-ai",
@@ -116,6 +116,21 @@ test("the guide, a CommonJS program and a generated client pass tsc, and the las
     JSON.stringify({ compilerOptions, include: ["src"] }),
   );
   await run(join(tools, "tsc"), []);
+
+  // own-loop.test.ts runs the loops on the vendors' SDKs.
+  const runnable = blocks.flatMap(([block], n) =>
+    /from "@(ai-sdk|anthropic-ai)/.test(block) ? [] : n,
+  );
+  mkdirSync(join(project, "app"));
+  writeFileSync(join(project, "app/test.sh"), "echo The tests pass.");
+  await model.on("Where is order 17?", [call("look_up_order", { id: 17 }), ECHO]);
+  assert.match(
+    await run("node", ["out/run-guide.mjs", ...runnable.map(String)], {
+      OUTBOARD_URL: server.url,
+      OUTBOARD_TOKEN: TOKEN,
+    }),
+    /Order 17 left the depot today.*\nhi\n.*The tests pass.*http:\/\/.*Python 3/s,
+  );
 
   assert.equal(await run("node", ["out/commonjs.cjs"]), `${manifest.version}\ntrue\n`);
   const args = ["out/generated-client.mjs", server.url, await model.prompt({ text: "Hello." })];

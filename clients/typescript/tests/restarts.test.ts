@@ -1,16 +1,22 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { inspect, promisify } from "node:util";
-import { ConflictError, Outboard, StartError, tool, UnreachableError } from "outboard-sdk";
+import {
+  ConflictError,
+  Outboard,
+  type OutboardError,
+  StartError,
+  tool,
+  UnreachableError,
+} from "outboard-sdk";
 import {
   BINARY,
   call,
   childrenOf,
   collect,
-  ECHO,
   failure,
   firstLine,
   folder,
@@ -97,26 +103,70 @@ test("a process's output goes on after a restart, and a live command is not repe
   assert.equal(await box.readText("runs"), "x\n");
 });
 
-test("a pending call is picked up after the program is killed", async () => {
+test("calls are picked up after the program is killed, and none is repeated silently", async () => {
   const options = privately();
+  const repeatable = { usual: undefined, safe: true, pay: false, unstarted: false };
+  const names = Object.keys(repeatable);
+  const prompt = await model.prompt({ calls: names.map((name) => ({ name, input: {} })) });
   const script = `
     import { Outboard, tool } from "outboard-sdk";
-    const pay = tool({
-      name: "pay",
-      description: "Pays.",
-      run: (_, context) => new Promise(() => console.log(JSON.stringify(context))),
+    let running = 0;
+    const run = (_, { session }) => new Promise(() => ++running === 3 && console.log(session));
+    const session = await new Outboard(${JSON.stringify(options)}).session({
+      tools: ["usual", "safe", "pay"].map((name) => tool({ name, description: "Hangs.", run })),
+      clientTools: [{ name: "unstarted", description: "Waits.", inputSchema: { type: "object" } }],
     });
-    const session = await new Outboard(${JSON.stringify(options)}).session({ tools: [pay] });
-    await session.ask(${JSON.stringify(await model.prompt(call("pay"), ECHO))});`;
+    await session.ask(${JSON.stringify(prompt)});`;
   const program = spawn(process.execPath, ["--input-type=module", "-e", script], { cwd: PACKAGE });
-  const line = await firstLine(program.stdout);
+  const id = await firstLine(program.stdout);
   program.kill("SIGKILL");
-  const first = JSON.parse(line);
+
+  const reported: string[] = [];
+  const onError = ({ code, message }: OutboardError) =>
+    reported.push(`${message.split(" ")[0]} ${code}`);
+  await using outboard = new Outboard({ ...options, onError });
+  const tools = Object.entries(repeatable).map(([name, repeatable]) =>
+    tool({ name, description: "Ends.", repeatable, run: (_, { resumed }) => ({ resumed }) }),
+  );
+  const session = await outboard.getSession(id, { tools });
+  await session.wait();
+  const results = (await session.events().toArray()).filter((it) => it.type === "tool.finished");
+  assert.deepEqual(Object.fromEntries(results.map((it) => [it.name, it.output])), {
+    usual: '{"resumed":true}',
+    safe: '{"resumed":true}',
+    pay: "pay was interrupted, so its outcome is unknown. Check what it did before you repeat it.",
+    unstarted: '{"resumed":false}',
+  });
+  assert.deepEqual(reported.sort(), ["pay outcome_unknown", "usual tool_repeated"]);
+});
+
+test("sandboxes that a restore has separated from the store are adopted or deleted", async () => {
+  const options = privately();
+  const [store, backup] = [join(options.dataDir, "outboard.db"), join(folder(), "backup")];
+  {
+    await using empty = new Outboard(options);
+    await empty.health();
+  }
+  copyFileSync(store, backup);
+  const ids: string[] = [];
+  {
+    await using later = new Outboard(options);
+    for (const text of ["kept", "deleted"]) {
+      const box = await later.sandbox();
+      await box.writeFile("note", text);
+      ids.push(box.id);
+    }
+  }
+  copyFileSync(backup, store);
 
   await using outboard = new Outboard(options);
-  const pay = tool({ name: "pay", description: "Pays.", run: (_, { call }) => `Paid in ${call}.` });
-  const session = await outboard.getSession(first.session, { tools: [pay] });
-  assert.ok((await session.wait()).text.includes(`Paid in ${first.call}.`));
+  const local = { kind: "local" } as const;
+  const unknown = async () => (await outboard.unknownSandboxes(local)).data.map(({ id }) => id);
+  assert.deepEqual((await unknown()).sort(), ids.toSorted());
+  const box = await outboard.adoptSandbox(ids[0] as string, local);
+  assert.equal(await box.readText("note"), "kept");
+  await outboard.deleteUnknownSandbox(ids[1] as string, local);
+  assert.deepEqual(await unknown(), []);
 });
 
 test("a private server ends with a program that never closes it", async () => {
@@ -147,6 +197,21 @@ test("two programs share a data folder, and each resumes only what it opens", as
   await first.close();
   await assert.rejects(first.health(), { code: "closed" });
   assert.equal((await (await second.getSession(id)).wait()).text, text);
+});
+
+test("resume() goes on with a turn that the end of another program interrupted", async () => {
+  const options = privately();
+  await using first = new Outboard(options);
+  await using second = new Outboard(options);
+  const { id } = await first.session();
+  const session = await second.getSession(id);
+  const text = "An answer that is resumed.";
+  const prompt = await model.prompt({ text, after: [{ text, hold: "resumed" }] });
+  await (await first.getSession(id)).send(prompt);
+  await model.reached("resumed");
+  await first.close();
+  await session.resume();
+  assert.equal((await session.wait()).text, text);
 });
 
 test("closing a client aborts its functions and streams, and hides its token", async () => {

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import {
+  createReadStream,
   mkdirSync,
   readdirSync,
   readFileSync,
@@ -74,8 +75,12 @@ test("large input arrives exactly, and large output is given whole but kept cut"
   let length = 0;
   const onStdout = (text: string) => (length += text.length);
   const output = await box.exec("echo first; head -c 1500000 /dev/zero; echo last", { onStdout });
-  assert.deepEqual([length, output.stdout.length, output.truncated], [1_500_011, 2 ** 20, true]);
-  assert.ok(output.stdout.startsWith("first\n") && output.stdout.endsWith("last\n"));
+  assert.deepEqual([length, output.truncated], [1_500_011, true]);
+  assert.equal(
+    output.stdout.replaceAll("\0", ""),
+    `first\n\n[${length - 2 ** 20} characters left out]\nlast\n`,
+  );
+  assert.equal((await box.exec("cat", { stdin: new Blob(["a Blob"]) })).stdout, "a Blob");
 });
 
 test("an abort stops the command", async () => {
@@ -90,6 +95,17 @@ test("an abort stops the command", async () => {
     RangeError,
   );
   await box.exec(`while kill -0 ${pid}; do sleep 0.02; done`, { check: true });
+});
+
+test("a tool call outlasts the time for which Node's fetch waits", async (context) => {
+  const toolbox = await box.tools();
+  const key = Symbol.for("undici.globalDispatcher.1");
+  const usual = Reflect.get(globalThis, key);
+  context.after(() => Reflect.set(globalThis, key, usual));
+  Reflect.set(globalThis, key, new usual.constructor({ headersTimeout: 1 }));
+  // Its timers fire up to a second late.
+  const [input, { signal }] = [{ command: "sleep 2; echo done" }, new AbortController()];
+  assert.match((await toolbox.call("exec", input, { signal })).output, /done/);
 });
 
 test("a command with a key runs once", async () => {
@@ -111,6 +127,10 @@ test("files with any name are written, read, listed and removed", async () => {
     listed.map((entry) => entry.name),
     [name, "empty", "stream", "sub"],
   );
+
+  const missing = createReadStream(join(folder(), "missing"));
+  await assert.rejects(box.writeFile("files/stream", missing), { code: "ENOENT" });
+  assert.equal(await box.readText("files/stream"), "0123456789");
 
   await failure(box.remove("files"), CommandError);
   await box.remove("files", { recursive: true });

@@ -91,6 +91,17 @@ test("a turn that fails throws with the server's code", async () => {
   });
 });
 
+test("compact() has the conversation summarised", async () => {
+  const session = await outboard.session();
+  await session.ask(await model.prompt({ text: "One." }));
+  await session.compact();
+  for await (const update of session.follow()) {
+    if (!update.type.startsWith("context.")) continue;
+    assert.equal(update.type, "context.compacted");
+    break;
+  }
+});
+
 test("a repeated ask with the same key gets the first answer", async () => {
   const session = await outboard.session();
   const prompt = await model.prompt({ text: "First." });

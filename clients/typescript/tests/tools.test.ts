@@ -68,6 +68,10 @@ test("a schema types its function, and one without JSON Schema is refused", () =
   tool({ ...named, inputSchema: z.object({ id: z.number() }), run: ({ id }) => id.trim() });
   const make = () => tool({ ...named, inputSchema: v.object({}), run: () => "" });
   assert.throws(make, /`double` gives no JSON Schema; wrap it in toStandardJsonSchema/);
+  const dated = () => tool({ ...named, inputSchema: z.object({ at: z.date() }), run: () => "" });
+  assert.throws(dated, /`double` gives no JSON Schema; use only types that JSON has .*Date/);
+  // @ts-expect-error: the fields are not wrapped in `z.object`.
+  assert.throws(() => tool({ ...named, inputSchema: { id: z.number() }, run() {} }), /z\.object/);
 });
 
 test("the calls of one reply run at once, unless the tool is not parallel", async () => {
@@ -101,7 +105,11 @@ test("the calls of one reply run at once, unless the tool is not parallel", asyn
 test("a function that throws is reported once, and the turn goes on", async () => {
   const cause = new TypeError("no database");
   const row = { message: "no such row" };
+  const circle: unknown[] = [];
+  circle.push(circle);
   const tools = [
+    tool({ name: "circle", description: "Has no JSON.", run: () => circle }),
+    tool({ name: "map", description: "Maps.", run: () => new Map([[1n, new Set([cause])]]) }),
     tool({ name: "broken", description: "Throws.", run: () => Promise.reject(cause) }),
     tool({
       name: "refuses",
@@ -115,7 +123,13 @@ test("a function that throws is reported once, and the turn goes on", async () =
   await session.ask(await model.prompt({ calls: tools.map(({ name }) => ({ name, input: {} })) }));
 
   const results = (await session.events().toArray()).filter((it) => it.type === "tool.finished");
-  assert.deepEqual(Object.fromEntries(results.map((it) => [it.name, [it.output, it.isError]])), {
+  const firstLines = results.map((it) => [it.name, [it.output.split("\n")[0], it.isError]]);
+  assert.deepEqual(Object.fromEntries(firstLines), {
+    circle: [
+      "circle ran, but its result cannot be sent: TypeError: Converting circular structure to JSON",
+      true,
+    ],
+    map: ['[["1",["TypeError: no database"]]]', false],
     broken: ["broken failed: TypeError: no database", true],
     plain: ["plain failed: no such row", true],
     refuses: ["No.", true],
@@ -123,9 +137,10 @@ test("a function that throws is reported once, and the turn goes on", async () =
   });
   assert.deepEqual(
     reported.map(({ code }) => code),
-    ["tool_failed", "tool_failed"],
+    ["tool_failed", "tool_failed", "tool_failed"],
   );
-  assert.deepEqual(new Set(reported.splice(0).map((it) => it.cause)), new Set([cause, row]));
+  const causes = reported.splice(0).map((it) => it.cause);
+  assert.ok(causes.includes(cause) && causes.includes(row));
 });
 
 test("cancelling a turn aborts its function", async () => {
@@ -142,18 +157,59 @@ test("cancelling a turn aborts its function", async () => {
   const session = await outboard.session({ tools: [slow] });
   const asked = failure(session.ask(await model.prompt(call("slow"))), TurnError);
   const signal = await started.opened;
-  await session.cancel();
+  await (await server.client().getSession(session.id)).cancel();
   assert.equal((await asked).code, "cancelled");
   assert.ok(signal.aborted);
   assert.deepEqual(reported, []);
 });
 
+for (const end of ["cancel", "delete"] as const) {
+  test(`${end}() aborts a function that nothing waits for any more`, async () => {
+    const started = latch<AbortSignal>();
+    let runs = 0;
+    const hang = tool({
+      name: "hang",
+      description: "Hangs.",
+      run(_, { signal }) {
+        runs++;
+        return new Promise(() => started.open(signal));
+      },
+    });
+    const session = await outboard.session({ tools: [hang] });
+    const turn = await session.stream(await model.prompt(call("hang")));
+    for await (const { type } of turn) if (type === "tool.waiting") break;
+    const signal = await started.opened;
+    await session[end]();
+    assert.ok(signal.aborted);
+    await assert.rejects(session.wait(), { code: end === "cancel" ? "cancelled" : "not_found" });
+    assert.equal(runs, 1);
+  });
+}
+
+test("an undecided call of a cancelled subagent does not block later approvals", async () => {
+  const exec = call("exec", { command: "true" });
+  const started = latch<AbortSignal>();
+  const session = await outboard.session({
+    approval: { exec: "ask" },
+    approve: (waiting, { signal }) =>
+      waiting.session === session.id ? "Decided." : new Promise(() => started.open(signal)),
+  });
+  const prompt = await model.prompt(call("subagent", { task: await model.prompt(exec) }));
+  const asked = failure(session.ask(prompt), TurnError);
+  const signal = await started.opened;
+  await (await server.client().getSession(session.id)).cancel();
+  await asked;
+  assert.ok(signal.aborted);
+  assert.match((await session.ask(await model.prompt(exec, ECHO))).text, /Decided/);
+});
+
 test("two waiters share one run, and a call that was cancelled unread never runs", async () => {
   let runs = 0;
   const count = tool({ name: "count", description: "Counts.", run: () => ++runs });
-  const session = await outboard.session({ tools: [count] });
+  const tools = ["shell", count] as const;
+  const session = await outboard.session({ tools });
   await session.send(await model.prompt(call("count"), ECHO));
-  const again = await outboard.getSession(session.id, { tools: [count] });
+  const again = await outboard.getSession(session.id, { tools });
   const [first, second] = await Promise.all([session.wait(), again.wait()]);
   assert.deepEqual([runs, first], [1, second]);
 

@@ -41,7 +41,7 @@ fn notes(env: &TestEnv) -> String {
 }
 
 async fn the_demo_runs_and_serves(example: Example) {
-    let ran = example.with("cargo run --", "outboard").run(&new_env(agent()).await).await;
+    let ran = example.with("cargo demo", "outboard demo").run(&new_env(agent()).await).await;
     assert_in_order(&ran.stdout, &["ran once", CONSOLE]);
 }
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import ECHO, TIMEOUT, call, together
 
-from outboard import AsyncOutboard, TurnError, WaitTimeoutError
+from outboard import AsyncOutboard, ToolContext, TurnError, WaitTimeoutError
 
 
 def run(test):
@@ -69,6 +70,45 @@ def test_cancelling_the_task_leaves_the_turn_and_cancelling_the_turn_stops_the_f
         assert len(asyncio.all_tasks()) == 1
 
     run(test)
+
+
+def test_sync_functions_do_not_wait_for_the_loops_threads(model):
+    model.on("go", together(call("meet"), call("meet")), call("first"), ECHO)
+    barrier = threading.Barrier(2)
+
+    def meet() -> None:
+        barrier.wait(TIMEOUT)
+
+    def first() -> str:
+        return next(iter([]))
+
+    async def test(outboard):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        session = await outboard.session(tools=[meet, first])
+        assert "StopIteration" in (await session.ask("go")).text and not barrier.broken
+
+    run(test)
+
+
+def test_a_client_and_a_call_outlast_their_event_loop(model):
+    model.on("go", call("slow"), ECHO)
+    started = asyncio.Event()
+
+    async def slow(context: ToolContext) -> str:
+        started.set()
+        return "resumed" if context.resumed else await asyncio.Future()
+
+    async def leave_in_mid_call():
+        asking = asyncio.create_task(session.ask("go"))
+        await started.wait()
+        asking.cancel()
+        await asyncio.wait([asking])
+
+    outboard = AsyncOutboard()
+    session = asyncio.run(outboard.session(tools=[slow]))
+    asyncio.run(leave_in_mid_call())
+    assert asyncio.run(session.wait(timeout=TIMEOUT)).text == "resumed"
+    asyncio.run(outboard.close())
 
 
 def test_many_sessions_ask_at_once(model):

@@ -22,6 +22,7 @@ from outboard import (
     ServerError,
     StartError,
     UnreachableError,
+    tool,
 )
 
 
@@ -198,6 +199,7 @@ def test_requests_whose_answers_are_lost_happen_once(server, model):
             raise httpx2.ReadError("reset")
         return httpx2.Response(502, text="<html>Bad Gateway</html>")
 
+    @tool(repeatable=False)
     def name() -> str:
         return "Ada"
 

@@ -12,7 +12,9 @@ from support import ECHO, PROJECT, call, run, supplied
 
 
 def build(project, target, folder, **variables):
-    code = f"import sys, hatchling.build; print(hatchling.build.build_{target}(sys.argv[1]))"
+    # Compressing a debug binary would take longer than all the rest.
+    code = "import zlib; zlib.Z_DEFAULT_COMPRESSION = 0\n"
+    code += f"import sys, hatchling.build; print(hatchling.build.build_{target}(sys.argv[1]))"
     return folder / run(sys.executable, "-c", code, folder, cwd=project, env={**os.environ, **variables}).strip()
 
 

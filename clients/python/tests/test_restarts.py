@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 from support import ECHO, TIMEOUT, Server, call, kill_private_server, start_python, stored
 
-from outboard import AsyncOutboard, Outboard, ToolContext, UnreachableError, tool
+from outboard import AsyncOutboard, Outboard, ToolContext, UnreachableError, WaitingError, tool
 
 ANSWER = "Order 17 left the depot today, and should arrive by Friday."
 
@@ -97,7 +97,8 @@ def test_a_command_is_rejoined_after_a_kill(outboard, model):
         assert stream.result().text.count("ran") == 1
 
 
-def test_a_pending_call_is_picked_up_by_the_next_process(model):
+@pytest.mark.parametrize("repeatable", [None, True, False])
+def test_a_call_whose_process_was_killed_is_picked_up_by_the_next(model, caplog, repeatable):
     model.on("refund", call("refund", order=3), ECHO)
     program = """
 import sys
@@ -113,13 +114,35 @@ Outboard().session(tools=[refund]).ask("refund order 3")
         id, call_id = first.stdout.readline().split()
         first.kill()
 
-    @tool
+    runs = []
+
+    @tool(**{} if repeatable is None else {"repeatable": repeatable})
     def refund(order: int, context: ToolContext) -> str:
-        return f"refunded {order} in {context.call}"
+        runs.append((context.call, context.resumed))
+        return f"refunded {order}"
 
     with Outboard() as outboard:
         session = outboard.get_session(id, tools=[refund])
-        assert session.wait(timeout=TIMEOUT).text == f"refunded 3 in {call_id}"
+        text = session.wait(timeout=TIMEOUT).text
+    if repeatable is False:
+        assert "its outcome is unknown" in text and runs == []
+    else:
+        assert (text, runs) == ("refunded 3", [(call_id, True)])
+    assert ("was started before" in caplog.text) is (repeatable is not True)
+
+
+def test_a_call_that_no_process_has_started_is_not_taken_for_a_repeat(model):
+    model.on("refund", call("refund"), ECHO)
+
+    @tool(repeatable=False)
+    def refund(context: ToolContext) -> str:
+        return f"resumed: {context.resumed}"
+
+    with Outboard() as outboard, pytest.raises(WaitingError):
+        id = outboard.session(tools=[refund]).id
+        outboard.get_session(id).ask("refund")
+    with Outboard() as outboard:
+        assert outboard.get_session(id, tools=[refund]).wait(timeout=TIMEOUT).text == "resumed: False"
 
 
 def test_only_the_sessions_that_are_opened_are_resumed(model):

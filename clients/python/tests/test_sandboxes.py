@@ -53,6 +53,9 @@ def test_input_can_be_binary_large_or_unread(box):
     assert box.exec("sha256sum", stdin=data).stdout.split()[0] == hashlib.sha256(data).hexdigest()
     assert box.exec("true", stdin=io.BytesIO(data)).exit_code == 0
     assert box.exec("wc -c", stdin=b"").stdout == "0\n"
+    assert box.exec("cat", stdin=bytearray(b"in")).stdout == "in"
+    with pytest.raises(TypeError, match='"rb", not a StringIO'):
+        box.exec("cat", stdin=io.StringIO("in"))
 
 
 def test_input_that_fails_is_not_taken_for_its_end(box):
@@ -106,7 +109,7 @@ def test_folders_go_both_ways_and_links_stay_behind(box, tmp_path):
 
 
 def test_processes(box):
-    process = box.spawn(["cat"])
+    process = box.spawn([Path("cat")])
     process.input("é\n")
     output = process.follow()
     assert next(output) == "é\n"

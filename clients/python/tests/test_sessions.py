@@ -21,6 +21,8 @@ def test_ask_returns_each_turns_own_answer(outboard, model):
     assert (first.turn, first.reason, str(first)) == (1, "done", "First.")
     assert (second.turn, second.text) == (2, "Second.")
     assert session.wait() == second
+    with pytest.raises(TypeError, match="needs a message"):
+        session.ask(None)
 
 
 def test_text_comes_in_pieces_without_reasoning_or_a_commands_output(outboard, model):

@@ -1,11 +1,12 @@
 import asyncio
 import contextvars
+import queue
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
+from functools import partial, update_wrapper, wraps
 from typing import Annotated, Literal
 
 import pydantic
@@ -100,7 +101,7 @@ def test_what_cannot_be_a_tool_is_refused_with_the_reason(outboard):
         (opaque, "JSON can't carry.*Connection"),
         (unknown, "'Missing' is not defined"),
         (generator, "not yield"),
-        (partial(opaque, None), "wrap it"),
+        (Receipt, "must be a function"),
     ]:
         with pytest.raises(TypeError, match=reason):
             outboard.session(tools=[function])
@@ -108,6 +109,36 @@ def test_what_cannot_be_a_tool_is_refused_with_the_reason(outboard):
         outboard.session(tools=[ship, Tool(anything, name="ship")])
     with pytest.raises(TypeError, match="must be a list"):
         outboard.session(tools="shell")
+    with pytest.raises(TypeError, match="no option `repeatible`"):
+        tool(ship, repeatible=False)
+
+
+def test_what_a_partial_fixes_is_hidden_from_the_model():
+    def search(database: "Missing", words: list["Address"], user: str = "nobody") -> "Missing":  # noqa: F821
+        """Searches."""
+        return database, words, user
+
+    fixed = partial(search, "db", user="ada")
+    decorated = partial(tool(search, parallel=False), "db", user="ada")
+    for it in map(Tool, (fixed, update_wrapper(partial(fixed), search), decorated)):
+        assert (it.name, it.description, list(it.input_schema["properties"])) == ("search", "Searches.", ["words"])
+        assert it.parallel is (it.function is not decorated)
+        assert it.bind({"words": [{"city": "Oslo"}]}, None)() == ("db", [Address(city="Oslo")], "ada")
+        with pytest.raises(ToolError, match="user: "):
+            it.bind({"words": [], "user": "eve"}, None)
+
+
+def test_callable_objects_and_decorators_that_take_keywords():
+    class Weekday:
+        def __call__(self, day: "date") -> int:
+            return day.isoweekday()
+
+    @wraps(Weekday().__call__)
+    def logged(**arguments):
+        return Weekday()(**arguments)
+
+    assert Tool(Weekday()).name == "Weekday"
+    assert [Tool(it).bind({"day": "2027-01-02"}, None)() for it in (Weekday(), logged)] == [6, 6]
 
 
 def test_a_tool_that_raises_gives_the_model_and_the_log_one_error_each(outboard, model, caplog):
@@ -127,6 +158,17 @@ def test_a_tool_that_raises_gives_the_model_and_the_log_one_error_each(outboard,
         ("divide failed: SystemExit: 2", True),
     ]
     assert [it.exc_info[0] for it in caplog.records if it.name == "outboard"] == [ZeroDivisionError, SystemExit]
+
+
+def test_what_is_not_an_exception_reaches_the_caller(outboard, model):
+    class Abort(BaseException): ...
+
+    def abort() -> None:
+        raise Abort
+
+    model.on("go", call("abort"))
+    with pytest.raises(Abort):
+        outboard.session(tools=[abort]).ask("go", timeout=TIMEOUT)
 
 
 def test_odd_results_reach_the_model(outboard, model):
@@ -211,6 +253,23 @@ def test_cancelling_the_turn_tells_the_function(outboard, model):
     with pytest.raises(TurnError, match="cancelled"):
         session.ask("go")
     assert told.wait(TIMEOUT)
+
+
+def test_cancelling_tells_a_function_that_nobody_waits_for(outboard, model):
+    contexts, finish = queue.Queue(), threading.Event()
+
+    def slow(context: ToolContext) -> None:
+        contexts.put(context)
+        finish.wait(TIMEOUT)
+
+    model.on("go", call("slow"))
+    session = outboard.session(tools=[slow], message="go")
+    while contexts.empty():
+        with pytest.raises(WaitTimeoutError):
+            session.wait(timeout=0.5)
+    session.cancel()
+    assert contexts.get().cancelled.is_set()
+    finish.set()
 
 
 def test_a_call_that_was_answered_elsewhere_is_not_run(outboard, model):

@@ -36,6 +36,8 @@ class WaitingCall:
     name: str
     input: Any
     on: types.WaitingOn | str
+    seq: int
+    """That of its `tool.waiting` event."""
 
 
 def read_update(data: dict[str, Any]) -> Update | None:

@@ -86,7 +86,6 @@ class AsyncOutboard:
             server = Address.checked(url, token or os.environ.get("OUTBOARD_TOKEN"))
         else:
             _refuse("needs the server's `url` or OUTBOARD_URL", token=token, http_client=http_client)
-            # It starts up while the transport imports its HTTP stack.
             server = PrivateServer(binary, data_dir, config, env)
         self._name = server.url if isinstance(server, Address) else "private"
         self._transport = AsyncTransport(server, timeout, retry_seconds, http_client)
@@ -103,7 +102,7 @@ class AsyncOutboard:
 
     async def close(self) -> None:
         """Closes its connections, and stops a private server. Open turns and their commands can be rejoined."""
-        self._runner.cancel()
+        self._runner.cancel(self._runner.running())
         await self._transport.close()
 
     async def session(

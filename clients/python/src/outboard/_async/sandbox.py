@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -55,7 +56,7 @@ class AsyncSandbox:
 
     async def exec(
         self,
-        command: str | Sequence[str],
+        command: str | Sequence[StrPath],
         *,
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
@@ -78,7 +79,8 @@ class AsyncSandbox:
         if isinstance(stdin, str):
             body["stdin"], stdin = stdin, None
         if on_stdout or on_stderr or stdin is not None:
-            output = await AsyncLiveCommand(self._transport, self.id, on_stdout, on_stderr).run(body, stdin)
+            source = None if stdin is None else _to_binary(stdin)
+            output = await AsyncLiveCommand(self._transport, self.id, on_stdout, on_stderr).run(body, source)
         else:
             output = types.ExecOutput._read(await self._transport.post(self._route("exec"), body, slow=True))
         if check and (output.exit_code != 0 or output.timed_out):
@@ -95,7 +97,7 @@ class AsyncSandbox:
 
     async def write_file(self, path: StrPath, content: str | bytes | IO[bytes]) -> types.Written:
         """Writes a file, whole or not at all, and makes its folders. Text is written as UTF-8."""
-        return await self._files.write(os.fspath(path), content.encode() if isinstance(content, str) else content)
+        return await self._files.write(os.fspath(path), _to_binary(content))
 
     async def list_dir(self, path: StrPath = ".") -> list[types.Entry]:
         """What a folder holds, by name."""
@@ -132,10 +134,10 @@ class AsyncSandbox:
             await self._files.download_folder(os.fspath(path), entries, Path(local))
 
     async def spawn(
-        self, command: str | Sequence[str], *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None
+        self, command: str | Sequence[StrPath], *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None
     ) -> AsyncProcess:
         """Starts a background process, which keeps the sandbox awake until it exits."""
-        line = command if isinstance(command, str) else shlex.join(command)
+        line = command if isinstance(command, str) else shlex.join(os.fspath(it) for it in command)
         body = without_none({"command": line, "cwd": cwd, "env": env})
         info = types.ProcessInfo._read(await self._transport.post(self._route("processes"), body, slow=True))
         return self.process(info.id)
@@ -209,3 +211,11 @@ class AsyncSandbox:
 
     def _route(self, *rest: str | int) -> str:
         return route("sandboxes", self.id, *rest)
+
+
+def _to_binary(content: str | bytes | IO[bytes]) -> bytes | IO[bytes]:
+    if isinstance(content, str | bytes | bytearray | memoryview):
+        return content.encode() if isinstance(content, str) else bytes(content)
+    if isinstance(content, io.TextIOBase) or not hasattr(content, "read"):
+        raise TypeError(f'pass text, bytes or a file that was opened with "rb", not a {type(content).__name__}')
+    return content

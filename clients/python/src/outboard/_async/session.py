@@ -68,6 +68,8 @@ class AsyncSession:
             WaitingError: It waits for an answer that this handle has no function for.
             WaitTimeoutError: `timeout` passed first.
         """
+        if text is None:
+            raise TypeError("`ask` needs a message; to get the last turn's answer, use `wait()`")
         return await self._stream(text, timeout, options).result()
 
     def stream(
@@ -88,8 +90,11 @@ class AsyncSession:
         return await self._send(text, options)
 
     async def cancel(self) -> None:
-        """Ends the open turn, if there is one, with its commands and subagents."""
+        """Ends the open turn, if there is one, with its commands, subagents and functions."""
+        # Listed first, since a queued turn may begin at once.
+        running = self._handlers.runner.running(self.id)
         await self._transport.post(self._route("cancel"))
+        self._handlers.runner.cancel(running)
 
     async def compact(self) -> None:
         """Has the conversation summarised at the next safe point. An event tells the outcome."""
@@ -172,7 +177,7 @@ class AsyncSession:
     async def delete(self) -> None:
         """Deletes it, with its subagents and its sandbox. A `dir` is never touched."""
         await self._transport.delete(self._route())
-        self._handlers.runner.cancel(self.id)
+        self._handlers.runner.cancel(self._handlers.runner.running(self.id))
         self._transport.opened.discard(self.id)
 
     def _stream(self, text: str | None, timeout: float | None, options: MessageOptions) -> AsyncTurnStream:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -29,8 +30,8 @@ class AsyncTransport:
         self._server = server
         self._timeout = timeout
         self._retry_seconds = retry_seconds
-        self._owns_http = http is None
-        self._http = http or self._new_http()
+        self._given_http = http
+        self._own_http = runtime.HttpClients(partial(_new_http, server))
         self._pid = os.getpid()
         self._is_closed = False
         self._has_answered = self.is_private
@@ -103,8 +104,10 @@ class AsyncTransport:
         retry_seconds = self._retry_seconds if retry_seconds is None else retry_seconds
         backoff, may_have_run = _http.Backoff(), False
         while True:
+            # In this order, a private server starts up while the HTTP stack is imported.
+            http = self._given_http or await self._own_http.current()
             address = await self.address()
-            request = self._http.build_request(
+            request = http.build_request(
                 method,
                 address.url + path,
                 params=_http.encode_query(query) if query else None,
@@ -117,7 +120,7 @@ class AsyncTransport:
                 request.headers.pop("cookie", None)
             error: OutboardError
             try:
-                response = await self._http.send(request, stream=True, follow_redirects=False)
+                response = await http.send(request, stream=True, follow_redirects=False)
                 is_accepted = response.is_success or not check
                 if not (stream and is_accepted):
                     await _read(response)
@@ -167,8 +170,7 @@ class AsyncTransport:
         self._is_closed = True
         if self._pid != os.getpid():
             self._after_fork()
-        if self._owns_http:
-            await self._http.aclose()
+        await self._own_http.close()
         if isinstance(self._server, PrivateServer):
             await runtime.run_blocking(self._server.close)
 
@@ -196,28 +198,28 @@ class AsyncTransport:
             message = f"can't reach the server at {address.url} ({detail})"
             if isinstance(self._server, PrivateServer):
                 self._server.forget(address)
+            elif "certificate" in detail.lower():
+                message += "; to trust a certificate of your own, set SSL_CERT_FILE or pass an `http_client`"
             else:
                 message += "; start it with `outboard serve`, or correct `url` or OUTBOARD_URL"
         return UnreachableError("unreachable", message)
 
-    def _new_http(self) -> httpx2.AsyncClient:
-        server = self._server
-        is_loopback = isinstance(server, PrivateServer) or server.is_loopback
-        uses_tls = isinstance(server, Address) and server.url.startswith("https:")
-        # Each open stream holds a connection, so a cap would make requests wait for turns to end.
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
-        if not is_loopback:
-            return httpx2.AsyncClient(limits=limits)
-        # A transport of our own is never given a proxy. Plain HTTP has no use for certificates, which load slowly.
-        return httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(verify=uses_tls, limits=limits))
-
     def _after_fork(self) -> None:
-        """The parent's connections and locks must not be used here."""
+        """The parent's sessions and locks must not be used here."""
         self._pid, self.opened = os.getpid(), set()
-        if self._owns_http:
-            self._http = self._new_http()
         if isinstance(self._server, PrivateServer):
             self._server.after_fork()
+
+
+def _new_http(server: Address | PrivateServer) -> httpx2.AsyncClient:
+    is_loopback = isinstance(server, PrivateServer) or server.is_loopback
+    uses_tls = isinstance(server, Address) and server.url.startswith("https:")
+    # Each open stream holds a connection, so a cap would make requests wait for turns to end.
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+    if not is_loopback:
+        return httpx2.AsyncClient(limits=limits)
+    # A transport of our own is never given a proxy. Plain HTTP has no use for certificates, which load slowly.
+    return httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(verify=uses_tls, limits=limits))
 
 
 async def _read(response: httpx2.Response) -> None:

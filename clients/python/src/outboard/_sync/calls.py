@@ -2,9 +2,10 @@
 """Runs function tools and approvals, and sends their answers."""
 
 import logging
+import os
 from collections import deque
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,8 +31,8 @@ _ANSWERED_CALLS_KEPT = 10_000
 class _Run:
     context: ToolContext
     task: runtime.Task | None = None
-    error: Exception | None = None
-    """Why a task could not send its answer. The next stream to see the call raises it."""
+    error: BaseException | None = None
+    """Why a task gave no answer. The next stream to see the call raises it."""
 
 
 class CallRunner:
@@ -59,14 +60,18 @@ class CallRunner:
             raise
         return True
 
-    def cancel(self, session: str | None = None, call: str | None = None) -> None:
-        """Stops the function of one call, those of one session, or all. Their results are dropped."""
-        for key in [(session, call, "client")] if session and call else list(self._runs):
-            run = self._runs.get(key)
+    def running(self, session: str | None = None) -> list[tuple[str, str]]:
+        """The session and the id of each call whose function runs in the background."""
+        return [key[:2] for key, run in list(self._runs.items()) if run.task and session in (None, key[0])]
+
+    def cancel(self, calls: Iterable[tuple[str, str]]) -> None:
+        """Stops their functions, and drops the results."""
+        for session, call in calls:
+            key = (session, call, "client")
             # A function that has returned is left to finish its request.
-            if run and run.task and session in (None, key[0]) and key not in self._unsent:
+            if (run := self._runs.get(key)) and (task := run.task) and key not in self._unsent:
                 run.context.cancelled.set()
-                run.task.cancel()
+                task.cancel()
                 self._retire(key, run)
 
     def _claim(self, call: WaitingCall) -> _Run | None:
@@ -81,14 +86,19 @@ class CallRunner:
     def _run_in_background(self, call: WaitingCall, run: _Run, tool: Tool[..., Any]) -> None:
         try:
             self._answer(call, run, tool)
-        except Exception as error:
+        except runtime.Cancelled:
+            # If it is the event loop that ends, a stream on the next one takes the call again.
+            if not run.context.cancelled.is_set():
+                self._runs.pop(_key(call), None)
+            raise
+        except BaseException as error:
             run.error = error
 
     def _answer(self, call: WaitingCall, run: _Run, handler: Tool[..., Any] | Approver) -> None:
         key = _key(call)
         if key not in self._unsent:
             if isinstance(handler, Tool):
-                answer = _run_tool(handler, call, run.context)
+                answer = self._run_tool(handler, call, run.context)
             else:
                 answer = _ask_approver(handler, call)
             if run.context.cancelled.is_set():
@@ -101,6 +111,35 @@ class CallRunner:
             self._send(call, {"output": f"{call.name} ran, but its result was lost: {error}", "is_error": True})
         self._retire(key, run)
         del self._unsent[key]
+
+    def _run_tool(self, tool: Tool[..., Any], call: WaitingCall, context: ToolContext) -> _Answer:
+        if not self._record_start(call):
+            cause = f"the call {call.call} of the tool `{call.name}` was started before, and gave no result"
+            if tool.repeatable is False:
+                _log.warning("%s; the model is told that its outcome is unknown", cause)
+                advice = "Check what it did before you repeat it."
+                return {"output": f"{call.name} was interrupted, so its outcome is unknown. {advice}", "is_error": True}
+            if tool.repeatable is None:
+                _log.warning("%s; it runs again, so say whether that is safe with `@tool(repeatable=…)`", cause)
+            context = replace(context, resumed=True)
+        return {} if context.cancelled.is_set() else _call_tool(tool, call, context)
+
+    def _record_start(self, call: WaitingCall) -> bool:
+        """Returns whether this is the call's first start, in any process.
+
+        The server stores an idempotency key with the first body that it came with, and refuses any other. The request
+        itself changes nothing in a session that waits.
+        """
+        path, key = route("sessions", call.session, "resume"), f"run:{call.session}:{call.seq}"
+        try:
+            self._transport.post(path, {"run": os.urandom(16).hex()}, key=key)
+        except ConflictError as error:
+            if error.code == "idempotency_conflict":
+                return False
+            # With this code the key is ours, and the server ended before it could answer.
+            if error.code != "outcome_unknown":
+                raise
+        return True
 
     def _send(self, call: WaitingCall, answer: _Answer) -> None:
         try:
@@ -122,7 +161,7 @@ def _key(call: WaitingCall) -> _Key:
     return call.session, call.call, call.on
 
 
-def _run_tool(tool: Tool[..., Any], call: WaitingCall, context: ToolContext) -> _Answer:
+def _call_tool(tool: Tool[..., Any], call: WaitingCall, context: ToolContext) -> _Answer:
     try:
         result = runtime.call(tool.bind(call.input, context), may_block=not tool.parallel)
         return {"output": output_text(result)}

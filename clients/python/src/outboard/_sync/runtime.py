@@ -24,6 +24,10 @@ sleep = time.sleep
 _loops: dict[int, "asyncio.AbstractEventLoop"] = {}
 
 
+class Cancelled(BaseException):
+    """Never raised, since a thread can't be cancelled."""
+
+
 def run_blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     return function(*args, **kwargs)
 
@@ -80,6 +84,21 @@ def _run_on_shared_loop(pending: Awaitable[object]) -> object:
             raise RuntimeError(f"it exited with {error.code}") from error
 
     return asyncio.run_coroutine_threadsafe(wait(), _loops[os.getpid()]).result()
+
+
+class HttpClients:
+    """One for each process, since a forked one must not use its parent's connections."""
+
+    def __init__(self, new: Callable[[], httpx2.Client]) -> None:
+        self._new = new
+        self._by_process: dict[int, httpx2.Client] = {}
+
+    def current(self) -> httpx2.Client:
+        return self._by_process.get(os.getpid()) or self._by_process.setdefault(os.getpid(), self._new())
+
+    def close(self) -> None:
+        if client := self._by_process.get(os.getpid()):
+            client.close()
 
 
 def interrupt(response: httpx2.Response) -> None:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -56,7 +57,7 @@ class Sandbox:
 
     def exec(
         self,
-        command: str | Sequence[str],
+        command: str | Sequence[StrPath],
         *,
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
@@ -79,7 +80,8 @@ class Sandbox:
         if isinstance(stdin, str):
             body["stdin"], stdin = stdin, None
         if on_stdout or on_stderr or stdin is not None:
-            output = LiveCommand(self._transport, self.id, on_stdout, on_stderr).run(body, stdin)
+            source = None if stdin is None else _to_binary(stdin)
+            output = LiveCommand(self._transport, self.id, on_stdout, on_stderr).run(body, source)
         else:
             output = types.ExecOutput._read(self._transport.post(self._route("exec"), body, slow=True))
         if check and (output.exit_code != 0 or output.timed_out):
@@ -96,7 +98,7 @@ class Sandbox:
 
     def write_file(self, path: StrPath, content: str | bytes | IO[bytes]) -> types.Written:
         """Writes a file, whole or not at all, and makes its folders. Text is written as UTF-8."""
-        return self._files.write(os.fspath(path), content.encode() if isinstance(content, str) else content)
+        return self._files.write(os.fspath(path), _to_binary(content))
 
     def list_dir(self, path: StrPath = ".") -> list[types.Entry]:
         """What a folder holds, by name."""
@@ -133,10 +135,10 @@ class Sandbox:
             self._files.download_folder(os.fspath(path), entries, Path(local))
 
     def spawn(
-        self, command: str | Sequence[str], *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None
+        self, command: str | Sequence[StrPath], *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None
     ) -> Process:
         """Starts a background process, which keeps the sandbox awake until it exits."""
-        line = command if isinstance(command, str) else shlex.join(command)
+        line = command if isinstance(command, str) else shlex.join(os.fspath(it) for it in command)
         body = without_none({"command": line, "cwd": cwd, "env": env})
         info = types.ProcessInfo._read(self._transport.post(self._route("processes"), body, slow=True))
         return self.process(info.id)
@@ -210,3 +212,11 @@ class Sandbox:
 
     def _route(self, *rest: str | int) -> str:
         return route("sandboxes", self.id, *rest)
+
+
+def _to_binary(content: str | bytes | IO[bytes]) -> bytes | IO[bytes]:
+    if isinstance(content, str | bytes | bytearray | memoryview):
+        return content.encode() if isinstance(content, str) else bytes(content)
+    if isinstance(content, io.TextIOBase) or not hasattr(content, "read"):
+        raise TypeError(f'pass text, bytes or a file that was opened with "rb", not a {type(content).__name__}')
+    return content

@@ -69,6 +69,8 @@ class Session:
             WaitingError: It waits for an answer that this handle has no function for.
             WaitTimeoutError: `timeout` passed first.
         """
+        if text is None:
+            raise TypeError("`ask` needs a message; to get the last turn's answer, use `wait()`")
         return self._stream(text, timeout, options).result()
 
     def stream(
@@ -89,8 +91,11 @@ class Session:
         return self._send(text, options)
 
     def cancel(self) -> None:
-        """Ends the open turn, if there is one, with its commands and subagents."""
+        """Ends the open turn, if there is one, with its commands, subagents and functions."""
+        # Listed first, since a queued turn may begin at once.
+        running = self._handlers.runner.running(self.id)
         self._transport.post(self._route("cancel"))
+        self._handlers.runner.cancel(running)
 
     def compact(self) -> None:
         """Has the conversation summarised at the next safe point. An event tells the outcome."""
@@ -171,7 +176,7 @@ class Session:
     def delete(self) -> None:
         """Deletes it, with its subagents and its sandbox. A `dir` is never touched."""
         self._transport.delete(self._route())
-        self._handlers.runner.cancel(self.id)
+        self._handlers.runner.cancel(self._handlers.runner.running(self.id))
         self._transport.opened.discard(self.id)
 
     def _stream(self, text: str | None, timeout: float | None, options: MessageOptions) -> TurnStream:

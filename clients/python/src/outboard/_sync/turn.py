@@ -166,7 +166,7 @@ class TurnStream:
             case types.ToolWaitingEvent() | types.SubagentWaitingEvent():
                 self._poll_at = 0
             case types.ToolFinishedEvent():
-                self._handlers.runner.cancel(self._session, update.call)
+                self._handlers.runner.cancel([(self._session, update.call)])
         if self._awaited_message:
             return False
         match update:
@@ -224,4 +224,4 @@ class TurnStream:
         if not self._is_over and self._send is None:
             with suppress(OutboardError):
                 self._transport.request("POST", route("sessions", self._session, "cancel"), retry_seconds=0)
-                self._handlers.runner.cancel(self._session)
+                self._handlers.runner.cancel(self._handlers.runner.running(self._session))

@@ -35,7 +35,8 @@ class WaitingCalls:
         self._after = event.seq
         match event:
             case types.ToolWaitingEvent():
-                self._calls[event.call] = WaitingCall(self._session, event.call, event.name, event.input, event.on)
+                call = WaitingCall(self._session, event.call, event.name, event.input, event.on, event.seq)
+                self._calls[event.call] = call
             case types.ToolApprovedEvent() | types.ToolStartedEvent() | types.ToolFinishedEvent():
                 self._calls.pop(event.call, None)
             case types.SubagentWaitingEvent():

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 from support import ECHO, TIMEOUT, Server, call, kill_private_server, start_python, stored
 
-from outboard import AsyncOutboard, Outboard, ToolContext, UnreachableError, WaitingError, tool
+from outboard import AsyncOutboard, ConflictError, Outboard, ToolContext, UnreachableError, WaitingError, tool
 
 ANSWER = "Order 17 left the depot today, and should arrive by Friday."
 
@@ -101,19 +101,17 @@ def test_a_command_is_rejoined_after_a_kill(outboard, model):
 def test_a_call_whose_process_was_killed_is_picked_up_by_the_next(model, caplog, repeatable):
     model.on("refund", call("refund", order=3), ECHO)
     program = """
-import sys
+import os, sys
 from outboard import Outboard, ToolContext
 
 def refund(order: int, context: ToolContext) -> str:
-    print(context.session, context.call, flush=True)
+    if os.fork() == 0:
+        print(context.session, context.call, flush=True)
     sys.stdin.read()
+    os._exit(0)
 
 Outboard().session(tools=[refund]).ask("refund order 3")
 """
-    with start_python(program) as first:
-        id, call_id = first.stdout.readline().split()
-        first.kill()
-
     runs = []
 
     @tool(**{} if repeatable is None else {"repeatable": repeatable})
@@ -121,9 +119,15 @@ Outboard().session(tools=[refund]).ask("refund order 3")
         runs.append((context.call, context.resumed))
         return f"refunded {order}"
 
-    with Outboard() as outboard:
-        session = outboard.get_session(id, tools=[refund])
-        text = session.wait(timeout=TIMEOUT).text
+    with start_python(program) as first:
+        id, call_id = first.stdout.readline().split()
+        with Outboard() as outboard, pytest.raises(ConflictError, match="running `refund`.*outboard serve"):
+            outboard.get_session(id, tools=[refund]).wait(timeout=TIMEOUT)
+        first.kill()
+        first.wait()
+        # The process that it forked is still there.
+        with Outboard() as outboard:
+            text = outboard.get_session(id, tools=[refund]).wait(timeout=TIMEOUT).text
     if repeatable is False:
         assert "its outcome is unknown" in text and runs == []
     else:

@@ -4,12 +4,14 @@ import logging
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from .._errors import ConflictError, InvalidRequestError, NotFoundError, ToolError
 from .._http import route
+from .._lock import lock_call
 from .._result import WaitingCall
 from .._tool import Tool, ToolContext, output_text
 from . import runtime
@@ -97,7 +99,8 @@ class AsyncCallRunner:
         key = _key(call)
         if key not in self._unsent:
             if isinstance(handler, Tool):
-                answer = await self._run_tool(handler, call, run.context)
+                with lock_call(call) if self._transport.is_private else nullcontext():
+                    answer = await self._run_tool(handler, call, run.context)
             else:
                 answer = await _ask_approver(handler, call)
             if run.context.cancelled.is_set():

@@ -10,7 +10,7 @@ PROGRAM = """
 import sys
 
 from generated import AuthenticatedClient
-from generated.api.sessions import create_session, list_events, list_sessions
+from generated.api.sessions import create_session, delete_session, list_events, list_sessions
 from generated.models import AgentMessageEvent, EventPage, NewSession, SessionInfo, SessionInfoPage, TurnEndedEvent
 
 with AuthenticatedClient(sys.argv[1], token=sys.argv[2]) as client:
@@ -26,6 +26,7 @@ with AuthenticatedClient(sys.argv[1], token=sys.argv[2]) as client:
                 text = event.text
     sessions = list_sessions.sync(client=client)
     assert isinstance(sessions, SessionInfoPage) and sessions.data[0].id == session.id
+    assert delete_session.sync_detailed(session.id, client=client).status_code < 300
     print(text)
 """
 

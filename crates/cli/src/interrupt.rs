@@ -1,3 +1,4 @@
+use futures_util::{Stream, StreamExt, stream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -9,17 +10,12 @@ pub(crate) struct Interrupt(CancellationToken);
 
 impl Interrupt {
     pub(crate) fn listen() -> Result<Self, Failure> {
-        let (mut interrupt, mut terminate) =
-            (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
+        let mut signals = stop_signals()?.take(2);
         let raised = CancellationToken::new();
         let first = raised.clone();
         // A task of its own, so that it works while the command is stuck writing to a full pipe.
         tokio::spawn(async move {
-            for _ in 0..2 {
-                tokio::select! {
-                    _ = interrupt.recv() => {}
-                    _ = terminate.recv() => {}
-                }
+            while signals.next().await.is_some() {
                 first.cancel();
             }
             terminal::clear_status();
@@ -46,6 +42,12 @@ impl Interrupt {
     pub(crate) async fn abortable<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
         self.0.run_until_cancelled(work).await.ok_or_else(Failure::cancelled)
     }
+}
+
+/// Each Ctrl-C or SIGTERM from now on.
+pub(crate) fn stop_signals() -> Result<impl Stream<Item = ()> + Unpin, Failure> {
+    let signals = |kind| listen_for(kind).map(|mut it| stream::poll_fn(move |cx| it.poll_recv(cx)));
+    Ok(stream::select(signals(SignalKind::interrupt())?, signals(SignalKind::terminate())?))
 }
 
 pub(crate) fn listen_for(kind: SignalKind) -> Result<Signal, Failure> {

@@ -1,10 +1,8 @@
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::Method;
@@ -12,12 +10,11 @@ use outboard_api::unstable::lenient;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tower_service::Service;
 
 use crate::request::Request;
 use crate::sandbox::Sandboxes;
 use crate::session::message_json;
-use crate::transport::{BoxError, Transport};
+use crate::transport::Transport;
 use crate::{
     Agent, ClientTool, Error, McpServerInfo, ModelInfo, NewSession, Page, Result, Session,
     SessionFilter, SessionInfo, sse,
@@ -44,16 +41,6 @@ impl Client {
             value.ok_or_else(|| Error::invalid(format!("set {name}, or use `Client::new`")))
         };
         Self::new(&variable("OUTBOARD_URL")?, &variable("OUTBOARD_TOKEN")?)
-    }
-
-    /// A client of a server's router in this process. It uses no socket and no token, and retries nothing.
-    pub fn in_process<S, B>(router: S) -> Self
-    where
-        S: Service<http::Request<reqwest::Body>, Response = http::Response<B>, Error = Infallible>,
-        S: Service<http::Request<reqwest::Body>, Future: Send> + Clone + Send + Sync + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        Self { transport: Arc::new(Transport::in_process(router)), retry_timeout: Duration::ZERO }
     }
 
     /// Sets how long a request or a follower waits for an unavailable server: two minutes by default.

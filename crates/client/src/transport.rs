@@ -19,7 +19,7 @@ use reqwest::{Request, Url};
 use serde::Deserialize;
 use tower_service::Service;
 
-use crate::{Error, ErrorCode, ErrorKind, Problem, Result};
+use crate::{Client, Error, ErrorCode, ErrorKind, Problem, Result};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type ResponseBody = BoxStream<'static, Result<Bytes, BoxError>>;
@@ -67,6 +67,29 @@ pub(crate) struct Transport {
     pub send: Box<dyn Fn(Request) -> ResponseFuture + Send + Sync>,
 }
 
+impl Client {
+    /// A client of a server's router in this process. It uses no socket and no token, and retries nothing.
+    pub fn in_process<S, B>(router: S) -> Self
+    where
+        S: Service<http::Request<reqwest::Body>, Response = Response<B>, Error = Infallible>,
+        S: Service<http::Request<reqwest::Body>, Future: Send> + Clone + Send + Sync + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let send = Box::new(move |request: Request| -> ResponseFuture {
+            let mut service = router.clone();
+            Box::pin(async move {
+                let Ok(()) = poll_fn(|cx| service.poll_ready(cx)).await;
+                let request = request.try_into()?;
+                let Ok(response) = service.call(request).await;
+                Ok(response.map(into_stream))
+            })
+        });
+        let base = Url::parse("http://in-process").expect("the URL is valid");
+        let transport = Transport { base, is_in_process: true, has_responded: true.into(), send };
+        Self { transport: transport.into(), retry_timeout: Duration::ZERO }
+    }
+}
+
 impl Transport {
     pub(crate) fn http(url: ServerUrl, token: &str) -> Result<Self> {
         let invalid = "the token holds characters that no token has; copy it again";
@@ -96,25 +119,6 @@ impl Transport {
             client.execute(request).map(|sent| Ok(Response::from(sent?).map(into_stream))).boxed()
         });
         Ok(Self { base: url.0, is_in_process: false, has_responded: false.into(), send })
-    }
-
-    pub(crate) fn in_process<S, B>(service: S) -> Self
-    where
-        S: Service<http::Request<reqwest::Body>, Response = Response<B>, Error = Infallible>,
-        S: Service<http::Request<reqwest::Body>, Future: Send> + Clone + Send + Sync + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        let send = Box::new(move |request: Request| -> ResponseFuture {
-            let mut service = service.clone();
-            Box::pin(async move {
-                let Ok(()) = poll_fn(|cx| service.poll_ready(cx)).await;
-                let request = request.try_into()?;
-                let Ok(response) = service.call(request).await;
-                Ok(response.map(into_stream))
-            })
-        });
-        let base = Url::parse("http://in-process").expect("the URL is valid");
-        Self { base, is_in_process: true, has_responded: true.into(), send }
     }
 
     /// The error that a response with this status and body stands for.

@@ -17,7 +17,6 @@
 // `router` (idempotency, memory budgets) and `handler` to its function in `routes`.
 mod app;
 mod connection;
-mod connection_close;
 mod console;
 mod error;
 mod forward;

@@ -1,14 +1,21 @@
 //! What every request from the network passes through: the token check, panic recovery, the log and the metrics.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::header;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use bytes::Bytes;
 use futures_util::FutureExt;
+use hyper::body::{Frame, SizeHint};
 use outboard::{Error, ErrorCode};
 
 use crate::app::{App, Mode};
@@ -73,6 +80,48 @@ fn check_token(app: &App, request: &Request) -> Result<()> {
 async fn catch_panic(handling: impl Future<Output = Result<Response>>) -> Response {
     let outcome = AssertUnwindSafe(handling).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(internal())).unwrap_or_else(error_response)
+}
+
+struct TrackedBody {
+    body: Body,
+    is_read: Arc<AtomicBool>,
+}
+
+/// Sends `Connection: close` with a response to a request whose body was not read to its end.
+///
+/// hyper closes such a connection without announcing it, so a client that had pooled it would lose its next request.
+pub(crate) async fn close_if_unread(request: Request, next: Next) -> Response {
+    let is_read = Arc::new(AtomicBool::new(request.body().is_end_stream()));
+    let request = request.map(|body| Body::new(TrackedBody { body, is_read: is_read.clone() }));
+    let mut response = next.run(request).await;
+    if !is_read.load(Relaxed) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+impl HttpBody for TrackedBody {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if frame.is_none() || self.body.is_end_stream() {
+            self.is_read.store(true, Relaxed);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use outboard::{Error, ErrorCode};
 
-use crate::app::App;
+use crate::app::{App, Mode};
 use crate::error::{Result, error_response, internal, invalid, not_found};
 use crate::handler::{Context, Extract, Handler};
 use crate::idempotency::{self, IdempotencyKey};
@@ -137,10 +137,12 @@ async fn write(route: &'static Route, mut context: Context) -> Result<Response> 
         }
         _ => None,
     };
+    // A caller in this process drops a request as it exits, so the work must stop and clean up then.
+    let is_cancellable = route.kind == Kind::PostCancellable || context.app.mode == Mode::InProcess;
     let tasks = context.app.tasks.clone();
     let work = match key {
         Some(key) => idempotency::run_once(route, context, key).boxed(),
-        None if route.kind == Kind::PostCancellable => return (route.handler)(context).await,
+        None if is_cancellable => return (route.handler)(context).await,
         None => (route.handler)(context),
     };
     // In a task of its own, so that a disconnect never leaves it half done.

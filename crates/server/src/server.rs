@@ -19,10 +19,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Mode};
-use crate::connection_close::close_if_unread;
 use crate::console::SignInCodes;
 use crate::error::Result;
-use crate::middleware::middleware;
+use crate::middleware::{close_if_unread, middleware};
 use crate::socket::Socket;
 use crate::{Limits, Token, console, node_url, openapi, private, router};
 

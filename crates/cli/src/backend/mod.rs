@@ -9,6 +9,7 @@ use outboard::Outboard;
 use outboard::sandbox::Progress;
 use outboard_client::sandbox::Sandbox;
 use outboard_client::{Client, Error, ErrorCode, ErrorKind, ServerUrl, SessionFilter, SessionInfo};
+use outboard_server::Token;
 use parking_lot::Mutex;
 
 use crate::failure::Failure;
@@ -24,12 +25,19 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    pub(crate) async fn open(settings: &Settings) -> Result<Self, Failure> {
-        Self::open_with(settings, |_| {}).await
+    /// Opens it for `work`, and closes it however that ends.
+    pub(crate) async fn with<T>(
+        settings: &Settings,
+        work: impl AsyncFnOnce(&Self) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let backend = Self::open(settings, |_| {}).await?;
+        let outcome = work(&backend).await;
+        backend.close().await;
+        outcome
     }
 
     /// `on_progress` is called as a slow sandbox start advances. A server does not report that.
-    pub(crate) async fn open_with(
+    pub(crate) async fn open(
         settings: &Settings,
         on_progress: impl Fn(&Progress) + Send + Sync + 'static,
     ) -> Result<Self, Failure> {
@@ -66,7 +74,7 @@ impl Backend {
         self.sleeps_on_close.store(true, Relaxed);
     }
 
-    pub(crate) async fn close(&self) {
+    async fn close(&self) {
         let Some(outboard) = &self.local else { return };
         if !self.sleeps_on_close.load(Relaxed) {
             return outboard.close().await;
@@ -141,8 +149,8 @@ fn connect(url: &str, settings: &Settings) -> Result<Client, Failure> {
     let invalid = "OUTBOARD_URL (or --url) must look like http://127.0.0.1:7700, with no password";
     let is_loopback = url.parse::<ServerUrl>().map_err(|_| Failure::usage(invalid))?.is_loopback();
     // The file's token is that of this machine's server, and no other host may be sent it.
-    let file = settings.token_file();
-    let token = match (settings.token(), std::fs::read(&file)) {
+    let file = Token::file_in(&settings.data_dir);
+    let token = match (settings.token.clone(), std::fs::read(&file)) {
         (Some(token), _) => token,
         (None, Ok(bytes)) if is_loopback => {
             outboard::input::decode_text(&bytes).map_err(|cause| {
@@ -155,10 +163,10 @@ fn connect(url: &str, settings: &Settings) -> Result<Client, Failure> {
             ));
         }
     };
-    if settings.has_config_flag {
+    if settings.flags.config.is_some() {
         terminal::warn("the server has its own settings, so --config only says where its token is");
     }
-    if settings.has_data_dir_flag && settings.token().is_some() {
+    if settings.flags.data_dir.is_some() && settings.token.is_some() {
         terminal::warn("the server has its own data folder, so --data-dir is not used");
     }
     Client::new(url, &token).map_err(|error| match error.error_code() {

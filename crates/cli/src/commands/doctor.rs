@@ -6,7 +6,9 @@ use std::path::Path;
 use clap::Args;
 use futures_util::future::join_all;
 use outboard::sandbox::{Health, Kind, UnknownFilter};
-use outboard::{DatabaseInfo, ErrorCode, Outboard, ProviderInfo, SessionFilter, ToolGroup};
+use outboard::{
+    DatabaseInfo, ErrorCode, Harness, Outboard, ProviderInfo, SessionFilter, ToolGroup,
+};
 use serde::Serialize;
 
 use crate::backend::Backend;
@@ -92,8 +94,7 @@ impl Findings {
     /// Keys and sandboxes are then the server's, and are checked by running `doctor` there.
     async fn server(&mut self, settings: &Settings) {
         let one = SessionFilter::default().limit(1);
-        let listed =
-            async { Ok::<_, Failure>(Backend::open(settings).await?.client.sessions(one).await?) };
+        let listed = Backend::with(settings, async |it| Ok(it.client.sessions(one).await?));
         if self.or_problem("server", listed.await).is_some() {
             self.add("server", Status::Ok, "the one at OUTBOARD_URL answers, and takes the token");
         }
@@ -237,9 +238,12 @@ impl Findings {
     }
 
     async fn fx(&mut self, outboard: &Outboard, settings: &Settings) {
+        let is_wanted = variable("OUTBOARD_FX_MODULE").is_some()
+            || settings.file.fx_module.is_some()
+            || settings.file.agents.values().any(|agent| agent.harness == Some(Harness::Fx));
         let module = match outboard.fx_module().await {
             Ok(module) => module,
-            Err(error) if settings.uses_fx() => return self.add("fx", Status::Problem, error),
+            Err(error) if is_wanted => return self.add("fx", Status::Problem, error),
             Err(error) => return self.add("fx", Status::Unused, error),
         };
         let abilities =
@@ -252,13 +256,14 @@ impl Findings {
     }
 
     async fn git(&mut self, settings: &Settings) {
+        let is_wanted = settings.file.agents.values().any(|agent| agent.repo.is_some());
         match tokio::process::Command::new("git").arg("--version").output().await {
             Ok(output) if output.status.success() => {
                 self.add("git", Status::Ok, String::from_utf8_lossy(&output.stdout).trim());
             }
             _ => self.checks.push(Check {
                 subject: "git".into(),
-                status: if settings.uses_repo() { Status::Problem } else { Status::Warning },
+                status: if is_wanted { Status::Problem } else { Status::Warning },
                 finding: "not found; `--repo`, `sessions diff` and `sessions push` need it".into(),
                 fix: Some("install git, and put it on PATH".into()),
             }),

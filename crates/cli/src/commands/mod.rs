@@ -2,8 +2,6 @@
 
 mod agent_flags;
 mod chat;
-mod completions;
-mod delete;
 mod demo;
 mod doctor;
 mod mcp;
@@ -16,10 +14,14 @@ mod stdin;
 mod store;
 mod workspace;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use outboard_client::Error;
+use serde_json::json;
 
 use crate::failure::Failure;
 use crate::settings::{Flags, Settings};
+use crate::terminal;
 
 /// The most that a session takes in one message.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -59,7 +61,11 @@ enum Command {
     /// Check keys, settings and sandboxes, and say how to fix what is wrong
     Doctor(doctor::Doctor),
     /// Print a shell's completion script
-    Completions(completions::Completions),
+    #[command(after_help = "Example: source <(outboard completions bash)")]
+    Completions {
+        /// By default, the one in $SHELL
+        shell: Option<Shell>,
+    },
 }
 
 impl Cli {
@@ -74,17 +80,18 @@ impl Cli {
     }
 
     pub(crate) async fn run(self) -> Result<(), Failure> {
-        let settings = || Settings::load(&self.flags);
+        let (has_flags, has_url) = (!self.flags.as_typed().is_empty(), self.flags.url.is_some());
+        let settings = || Settings::load(self.flags);
         match self.command {
             Command::Run(run) => run.run(settings()?).await,
             Command::Chat(chat) => chat.run(settings()?).await,
             Command::Sessions(sessions) => sessions.run(settings()?).await,
-            Command::Demo(_) if self.flags.are_given() => Err(Failure::usage(
+            Command::Demo(_) if has_flags => Err(Failure::usage(
                 "the demo has settings and a data folder of its own; leave out those flags",
             )),
             Command::Demo(demo) => demo.run().await,
             // OUTBOARD_URL is ignored, since a shell may have it set for the server's clients.
-            Command::Serve(_) if self.flags.has_url() => Err(Failure::usage(
+            Command::Serve(_) if has_url => Err(Failure::usage(
                 "--url names a server to be a client of; to say where this one listens, use --listen HOST:PORT",
             )),
             Command::Serve(serve) => serve.run(settings()?).await,
@@ -92,12 +99,38 @@ impl Cli {
             Command::Mcp(mcp) => mcp.run(settings()?).await,
             Command::Store(store) => store.run(settings()?).await,
             Command::Doctor(doctor) => doctor.run(settings()).await,
-            Command::Completions(completions) => completions.run(),
+            Command::Completions { shell } => print_completions(shell),
         }
     }
 }
 
+fn print_completions(shell: Option<Shell>) -> Result<(), Failure> {
+    let unknown = || Failure::usage("name the shell: bash, elvish, fish, powershell or zsh");
+    let (shell, mut script) = (shell.or_else(Shell::from_env).ok_or_else(unknown)?, Vec::new());
+    clap_complete::generate(shell, &mut Cli::command(), "outboard", &mut script);
+    terminal::write_stdout(&script)
+}
+
 /// Reads a flag's value as the API would, so that an error suggests the nearest valid one.
-fn parse_value<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, outboard_client::Error> {
+fn parse_value<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Error> {
     outboard_client::from_json(text.into())
+}
+
+/// Deletes sessions or sandboxes in order, each once. If one fails, those before it are still reported.
+async fn delete_all(
+    ids: &[String],
+    json: bool,
+    delete: impl AsyncFn(&str) -> Result<(), Error>,
+) -> Result<(), Failure> {
+    let (mut deleted, mut outcome) = (Vec::new(), Ok(()));
+    for id in ids {
+        if outcome.is_ok() && !deleted.contains(&id) {
+            outcome = delete(id).await.map(|()| deleted.push(id));
+        }
+    }
+    if !deleted.is_empty() {
+        let text: String = deleted.iter().map(|id| format!("Deleted {id}.\n")).collect();
+        terminal::show(json, &json!({"deleted": deleted}), text.trim_end())?;
+    }
+    Ok(outcome?)
 }

@@ -5,14 +5,15 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use clap::Args;
+use futures_util::{FutureExt, StreamExt};
 use outboard_server::{Server, Token};
 use rustix::process::{Resource, Rlimit, getppid, getrlimit, setrlimit, setsid};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::failure::Failure;
+use crate::interrupt::stop_signals;
 use crate::settings::{Settings, variable};
 use crate::terminal;
 
@@ -40,22 +41,24 @@ impl Serve {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
         raise_open_files();
         // Before the address is printed, so that a signal right after it already drains.
-        let stop = stop_signal().map_err(cannot_start)?;
+        let mut signals = stop_signals()?;
+        let stop =
+            signals.next().map(|_| tracing::info!("stopping; commands go on in their sandboxes"));
         if self.private {
             return serve_privately(settings, stop).await;
         }
-        let address = self.listen.as_ref().or(settings.server.listen.as_ref());
+        let address = self.listen.as_ref().or(settings.file.server.listen.as_ref());
         let (listener, address) = bind(address.map_or(DEFAULT_ADDRESS, String::as_str)).await?;
 
         let outboard = settings.builder().open().await?;
-        let (token, place) = match settings.token() {
+        let (token, place) = match &settings.token {
             Some(token) => {
                 let wrong = |cause| Failure::usage(format!("OUTBOARD_TOKEN: {cause}"));
-                (Token::new(&token).map_err(wrong)?, "OUTBOARD_TOKEN".to_owned())
+                (Token::new(token).map_err(wrong)?, "OUTBOARD_TOKEN".to_owned())
             }
             None => {
                 let token = Token::shared_by(&outboard, &settings.data_dir).await?;
-                (token, settings.token_file().display().to_string())
+                (token, Token::file_in(&settings.data_dir).display().to_string())
             }
         };
         let server = Server::new(outboard.clone(), token);
@@ -72,7 +75,7 @@ impl Serve {
         if let Err(error) = outboard.model(None) {
             tracing::warn!("there is no default model: {error}");
         }
-        let node_url = variable("OUTBOARD_NODE_URL").or(settings.server.node_url);
+        let node_url = variable("OUTBOARD_NODE_URL").or(settings.file.server.node_url);
         let server = node_url.into_iter().fold(server, Server::node_url);
         Ok(server.run(listener, stop).await?)
     }
@@ -86,10 +89,9 @@ async fn serve_privately(
     // It fails if this process leads a group already, as when a person runs it.
     let _ = setsid();
     let parent_exit = parent_exit().map_err(cannot_start)?;
-    let listener = listen("127.0.0.1:0").await.map_err(cannot_start)?;
-    let url = local_url(listener.local_addr().map_err(cannot_start)?);
+    let (listener, address) = listen("127.0.0.1:0").await.map_err(cannot_start)?;
     let (outboard, token) = (settings.builder().open().await?, Token::random());
-    terminal::print(&json!({"url": url, "token": token.expose()}).to_string())?;
+    terminal::print(&json!({"url": local_url(address), "token": token.expose()}).to_string())?;
     let stop = async {
         tokio::select! {
             () = signal => {}
@@ -121,13 +123,10 @@ fn cannot_start(cause: io::Error) -> Failure {
 }
 
 pub(super) async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Failure> {
-    let cannot_listen = |cause| {
+    listen(address).await.map_err(|cause| {
         let advice = format!("give --listen a free address, written like {DEFAULT_ADDRESS}");
         Failure::usage(format!("cannot listen on {address:?}: {cause}; {advice}"))
-    };
-    let listener = listen(address).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
-    Ok((listener, address))
+    })
 }
 
 /// Browsers refuse to open `0.0.0.0`.
@@ -140,32 +139,21 @@ pub(super) fn local_url(mut address: SocketAddr) -> String {
     format!("http://{address}")
 }
 
-async fn listen(address: &str) -> io::Result<TcpListener> {
+async fn listen(address: &str) -> io::Result<(TcpListener, SocketAddr)> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for address in lookup_host(address).await? {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
         outcome = socket.and_then(|socket| {
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
-            socket.listen(BACKLOG)
+            let bound = socket.local_addr()?;
+            Ok((socket.listen(BACKLOG)?, bound))
         });
         if outcome.is_ok() {
             break;
         }
     }
     outcome
-}
-
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        tracing::info!("stopping; commands go on in their sandboxes");
-    })
 }
 
 fn raise_open_files() {

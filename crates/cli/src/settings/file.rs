@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ConfigFile {
+pub(crate) struct ConfigFile {
     pub model: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub database_url: Option<String>,
@@ -67,16 +67,33 @@ impl ConfigFile {
         Ok(Some(file))
     }
 
-    pub(super) fn builder(&self, data_dir: &Path) -> Builder {
-        let mut builder = self.with_services(Outboard::builder(data_dir));
+    /// `on_part` is called with the keys of each part of the file, once the builder has that part.
+    pub(super) fn builder(
+        &self,
+        data_dir: &Path,
+        mut on_part: impl FnMut(&[&str], &Builder),
+    ) -> Builder {
+        let mut add = |keys: &[&str], builder: Builder| {
+            on_part(keys, &builder);
+            builder
+        };
+        let mut builder = Outboard::builder(data_dir);
+        builder = add(&["default_sandbox"], builder.default_sandbox(self.default_sandbox));
+        builder = add(&["kubernetes"], builder.kubernetes(self.kubernetes.clone()));
+        for (name, settings) in &self.providers {
+            builder = add(&["providers", name], builder.provider(name, settings.clone()));
+        }
+        for (name, settings) in &self.mcp {
+            builder = add(&["mcp", name], builder.mcp(name, settings.clone()));
+        }
         for (name, settings) in &self.models {
-            builder = builder.model(name, settings.clone());
+            builder = add(&["models", name], builder.model(name, settings.clone()));
         }
         for (name, agent) in &self.agents {
-            builder = builder.agent(name, agent.clone());
+            builder = add(&["agents", name], builder.agent(name, agent.clone()));
         }
         if let Some(model) = &self.model {
-            builder = builder.default_model(model);
+            builder = add(&["model"], builder.default_model(model));
         }
         if let Some(url) = &self.database_url {
             builder = builder.database_url(url);
@@ -93,7 +110,7 @@ impl ConfigFile {
         if let Some(template) = &self.port_url_template {
             builder = builder.port_url_template(template);
         }
-        builder.default_sandbox(self.default_sandbox).kubernetes(self.kubernetes.clone())
+        builder
     }
 
     fn parse(source: &Source) -> Result<Self, String> {
@@ -106,51 +123,15 @@ impl ConfigFile {
             });
             source.type_error(&keys.collect::<Vec<_>>(), error.inner())
         })?;
-        match file.builder(Path::new("")).validate() {
-            Ok(()) => Ok(file),
-            Err(error) => {
-                Err(file.locate_error(source).unwrap_or_else(|| source.invalid_value(&[], &error)))
+        let Err(error) = file.builder(Path::new(""), |_, _| {}).validate() else { return Ok(file) };
+        // The part that is wrong is the first after which the library refuses the builder.
+        let mut located = None;
+        let _ = file.builder(Path::new(""), |keys, builder| {
+            if located.is_none() {
+                located = builder.validate().err().map(|error| source.invalid_value(keys, &error));
             }
-        }
-    }
-
-    /// Tries each part alone, to learn which one the library refuses.
-    fn locate_error(&self, source: &Source) -> Option<String> {
-        let empty = || Outboard::builder("");
-        let base = || self.with_services(empty()).default_sandbox(self.default_sandbox);
-        let providers = self.providers.iter().map(|(name, settings)| {
-            (vec!["providers", name], empty().provider(name, settings.clone()))
         });
-        let models = (self.models.iter())
-            .map(|(name, settings)| (vec!["models", name], base().model(name, settings.clone())));
-        let agents = (self.agents.iter())
-            .map(|(name, agent)| (vec!["agents", name], base().agent(name, agent.clone())));
-        let model = self.model.iter().map(|model| (vec!["model"], base().default_model(model)));
-        let kubernetes = (vec!["kubernetes"], empty().kubernetes(self.kubernetes.clone()));
-        let servers = (self.mcp.iter())
-            .map(|(name, settings)| (vec!["mcp", name], empty().mcp(name, settings.clone())));
-        let kind = (vec!["default_sandbox"], empty().default_sandbox(self.default_sandbox));
-        let mut parts = [kind]
-            .into_iter()
-            .chain(providers)
-            .chain(servers)
-            .chain(models)
-            .chain(agents)
-            .chain(model)
-            .chain([kubernetes]);
-        parts.find_map(|(keys, builder)| {
-            Some(source.invalid_value(&keys, &builder.validate().err()?))
-        })
-    }
-
-    fn with_services(&self, builder: Builder) -> Builder {
-        let builder = self
-            .mcp
-            .iter()
-            .fold(builder, |builder, (name, settings)| builder.mcp(name, settings.clone()));
-        let providers = self.providers.iter();
-        providers
-            .fold(builder, |builder, (name, settings)| builder.provider(name, settings.clone()))
+        Err(located.unwrap_or_else(|| source.invalid_value(&[], &error)))
     }
 
     /// Paths start at the file's own folder, so that they mean the same wherever Outboard is run.

@@ -9,10 +9,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use outboard::Builder;
 use outboard_client::ServerUrl;
-use outboard_server::Token;
 
 use self::file::ConfigFile;
-pub(crate) use self::file::ServerSettings;
 use crate::failure::Failure;
 use crate::shell_word::shell_word;
 
@@ -21,15 +19,12 @@ pub(crate) struct Settings {
     pub data_dir: PathBuf,
     pub config_file: PathBuf,
     pub has_config_file: bool,
-    pub server: ServerSettings,
     /// The server to be a client of.
     pub url: Option<String>,
-    /// The flags that a later command needs in order to find the same sessions, each after a space.
-    pub flags_to_repeat: String,
-    /// Whether `--config` and `--data-dir` were given.
-    pub has_config_flag: bool,
-    pub has_data_dir_flag: bool,
-    file: ConfigFile,
+    /// The API's bearer token, if the environment gives one.
+    pub token: Option<String>,
+    pub flags: Flags,
+    pub file: ConfigFile,
 }
 
 /// The flags that every command takes.
@@ -38,25 +33,18 @@ pub(crate) struct Settings {
 pub(crate) struct Flags {
     /// The settings file [default: outboard.toml in your config folder]
     #[arg(long, global = true, value_name = "PATH")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Where sessions and workspaces are kept [env: OUTBOARD_DATA_DIR]
     #[arg(long, global = true, value_name = "PATH")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// Be a client of this server [env: OUTBOARD_URL]
     #[arg(long, global = true)]
-    url: Option<String>,
+    pub url: Option<String>,
 }
 
 impl Flags {
-    pub(crate) fn are_given(&self) -> bool {
-        !self.as_typed().is_empty()
-    }
-
-    pub(crate) fn has_url(&self) -> bool {
-        self.url.is_some()
-    }
-
-    fn as_typed(&self) -> String {
+    /// What a later command needs in order to find the same sessions, each flag after a space.
+    pub(crate) fn as_typed(&self) -> String {
         let path = |path: &Option<PathBuf>| Some(path.as_ref()?.to_string_lossy().into_owned());
         let flags = [
             ("config", path(&self.config)),
@@ -71,18 +59,18 @@ impl Flags {
 }
 
 impl Settings {
-    pub(crate) fn load(flags: &Flags) -> Result<Self, Failure> {
+    pub(crate) fn load(flags: Flags) -> Result<Self, Failure> {
         let default = config_folder().map(|folder| folder.join("outboard.toml"));
         let config_file = flags.config.as_deref().map(absolute).transpose()?.or(default);
         let file = match &config_file {
             Some(path) => ConfigFile::read(path, flags.config.is_some())?,
             None => None,
         };
-        let (has_config_file, mut file) = (file.is_some(), file.unwrap_or_default());
+        let (has_config_file, file) = (file.is_some(), file.unwrap_or_default());
 
         let data_dir = (flags.data_dir.clone())
             .or_else(|| path_variable("OUTBOARD_DATA_DIR"))
-            .or_else(|| file.data_dir.take())
+            .or_else(|| file.data_dir.clone())
             .or_else(|| user_folder("XDG_DATA_HOME", DATA_UNDER_HOME));
         let data_dir = data_dir.ok_or_else(|| {
             Failure::usage("there is no home folder to keep data in; set OUTBOARD_DATA_DIR")
@@ -91,11 +79,9 @@ impl Settings {
             data_dir: absolute(&data_dir)?,
             config_file: config_file.unwrap_or_else(|| "outboard.toml".into()),
             has_config_file,
-            server: std::mem::take(&mut file.server),
             url: flags.url.clone().or_else(|| variable("OUTBOARD_URL")),
-            flags_to_repeat: flags.as_typed(),
-            has_config_flag: flags.config.is_some(),
-            has_data_dir_flag: flags.data_dir.is_some(),
+            token: variable("OUTBOARD_TOKEN"),
+            flags,
             file,
         })
     }
@@ -106,7 +92,7 @@ impl Settings {
         let hidden = config_folder()
             .into_iter()
             .chain(self.has_config_file.then(|| self.config_file.clone()));
-        hidden.fold(self.file.builder(&self.data_dir), Builder::hide)
+        hidden.fold(self.file.builder(&self.data_dir, |_, _| {}), Builder::hide)
     }
 
     /// Whether the command is a client of a server that may be on another machine.
@@ -117,26 +103,6 @@ impl Settings {
     /// The path given to `flag`, for the backend to open.
     pub(crate) fn backend_path(&self, flag: &str, path: &Path) -> Result<PathBuf, Failure> {
         backend_path(self.url.as_deref(), flag, path)
-    }
-
-    /// The API's bearer token, if the environment gives one.
-    pub(crate) fn token(&self) -> Option<String> {
-        variable("OUTBOARD_TOKEN")
-    }
-
-    /// Where `serve` keeps the token that it makes.
-    pub(crate) fn token_file(&self) -> PathBuf {
-        Token::file_in(&self.data_dir)
-    }
-
-    pub(crate) fn uses_fx(&self) -> bool {
-        variable("OUTBOARD_FX_MODULE").is_some()
-            || self.file.fx_module.is_some()
-            || self.file.agents.values().any(|agent| agent.harness == Some(outboard::Harness::Fx))
-    }
-
-    pub(crate) fn uses_repo(&self) -> bool {
-        self.file.agents.values().any(|agent| agent.repo.is_some())
     }
 }
 

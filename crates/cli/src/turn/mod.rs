@@ -3,7 +3,6 @@
 mod approval;
 mod call;
 mod formatter;
-mod reply;
 mod tree;
 mod view;
 

@@ -6,10 +6,9 @@ use std::time::Instant;
 use outboard::sandbox::Progress;
 use outboard_client::{DeltaKind, EndReason, EventKind, Update};
 
-use super::reply::Reply;
 use super::{Detail, EventFormatter};
 use crate::failure::Failure;
-use crate::terminal::{self, Line, Screen, Style, format};
+use crate::terminal::{self, Line, Sanitizer, Screen, Style, format, plain};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Format {
@@ -128,16 +127,92 @@ impl View {
     }
 
     fn show_interim_text(&mut self) {
-        if let Some(line) = self.reply.take_interim_text().map(|text| Line::new(Style::PLAIN, text))
-        {
-            self.progress(&line);
-        }
+        let line = self.reply.take_interim_text().map(|text| Line::new(Style::PLAIN, text));
+        line.iter().for_each(|line| self.progress(line));
     }
 
     fn progress(&mut self, line: &Line) {
         if let Format::Progress(_) = self.format {
             self.screen.line(line);
         }
+    }
+}
+
+/// Prints the model's text. Deltas may be missed or discarded, so only stored messages count.
+///
+/// A terminal gets every reply as it streams. A pipe can take nothing back, so it gets only the answer.
+#[derive(Default)]
+struct Reply {
+    is_live: bool,
+    /// The present step's deltas, which are on the screen.
+    streamed: String,
+    sanitizer: Sanitizer,
+    /// The latest text: the answer, if the turn ends now.
+    text: String,
+    continues: bool,
+    is_on_stdout: bool,
+    is_on_stderr: bool,
+}
+
+impl Reply {
+    fn new(is_live: bool) -> Self {
+        Self { is_live, ..Self::default() }
+    }
+
+    fn delta(&mut self, screen: &mut Screen, text: &str) -> Result<(), Failure> {
+        if !self.is_live {
+            return Ok(());
+        }
+        self.streamed.push_str(text);
+        screen.answer(&self.sanitizer.push(text))
+    }
+
+    /// Handles a stored message. One from the past is remembered and not shown.
+    fn message(
+        &mut self,
+        screen: &mut Screen,
+        text: &str,
+        is_unfinished: bool,
+        is_past: bool,
+    ) -> Result<(), Failure> {
+        let is_shown = self.is_live && !is_past;
+        if !std::mem::replace(&mut self.continues, is_unfinished) && !text.trim().is_empty() {
+            (self.text, self.is_on_stdout, self.is_on_stderr) = (String::new(), true, is_past);
+        }
+        self.text.push_str(text);
+        self.is_on_stdout &= is_shown;
+        if !is_shown {
+            return Ok(());
+        }
+        let rest = text.strip_prefix(&std::mem::take(&mut self.streamed)).unwrap_or_else(|| {
+            screen.line(&Line::note("the text above had a gap; here is the whole reply"));
+            self.sanitizer = Sanitizer::default();
+            text
+        });
+        screen.answer(&self.sanitizer.push(rest))?;
+        if is_unfinished {
+            return Ok(());
+        }
+        self.sanitizer = Sanitizer::default();
+        screen.end_answer()
+    }
+
+    /// Forgets the step's deltas, and says whether any had been shown.
+    fn discard_deltas(&mut self) -> bool {
+        self.sanitizer = Sanitizer::default();
+        !std::mem::take(&mut self.streamed).is_empty()
+    }
+
+    /// The latest text, if it has not been shown. It is for text that turns out not to be the answer.
+    fn take_interim_text(&mut self) -> Option<&str> {
+        let is_due = !self.is_on_stdout && !self.is_on_stderr && !self.continues;
+        self.is_on_stderr |= is_due;
+        Some(self.text.trim()).filter(|text| is_due && !text.is_empty())
+    }
+
+    /// The turn is done, so the latest text is its answer.
+    fn print_answer(&self, screen: &mut Screen) -> Result<(), Failure> {
+        if self.is_on_stdout { Ok(()) } else { screen.answer(&plain(&self.text)) }
     }
 }
 

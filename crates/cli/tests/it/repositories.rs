@@ -1,9 +1,13 @@
 //! An agent fixes a failing test in projects as people have them, and its work comes out whole.
 
 use outboard_testkit::{Answer, GitServer, Repository, Steps};
+use rustix::process::Signal;
 use serde_json::json;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
 
-use crate::test_env::{Exited, TestEnv, exec};
+use crate::test_env::{Exited, TestEnv, exec, in_time};
+use crate::watch::Running;
 
 /// Runs the test, edits `price`, runs `more`, and runs the test again.
 fn fixer(more: &str) -> Steps {
@@ -114,4 +118,18 @@ async fn what_a_checkout_a_diff_or_a_push_lacks_is_on_stderr() {
     let json = env.run(["sessions", "diff", "last", "--json"]).await.succeeded().json();
     assert_eq!(json["warnings"][0]["code"], "other_work");
     env.run(["sessions", "push", "last", "--branch", "fix"]).await.exited(1, "nothing to push");
+}
+
+#[tokio::test]
+async fn ctrl_c_during_the_first_fetch_ends_git() {
+    let env = TestEnv::new(Steps::new()).await;
+    let silent_host = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/app.git", silent_host.local_addr().unwrap());
+    let running = Running::start(env.command(["run", "-n", "--repo", &url, "fix"]));
+    let (mut git, _) = in_time(silent_host.accept()).await.unwrap();
+    running.signal(Signal::INT);
+    running.end().await.exited(130, "");
+    let mut request = String::new();
+    in_time(git.read_to_string(&mut request)).await.unwrap();
+    assert!(request.starts_with("GET /app.git/"), "{request}");
 }

@@ -57,6 +57,21 @@ pub struct ExecOutput {
     pub notes: Vec<String>,
 }
 
+impl From<outboard_api::sandbox::ExecOutput> for ExecOutput {
+    fn from(output: outboard_api::sandbox::ExecOutput) -> Self {
+        Self {
+            stdout: output.stdout.to_string(),
+            stderr: output.stderr.to_string(),
+            exit_code: output.exit_code,
+            timed_out: output.timed_out,
+            truncated: output.truncated(),
+            interrupted: output.interrupted,
+            elapsed_ms: output.elapsed.as_millis().try_into().unwrap_or(u64::MAX),
+            notes: output.notes,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum ExecEvent {

@@ -72,6 +72,16 @@ fn describe_parameters(operation: &mut Operation<'_>, object: &Value) {
     }
 }
 
+impl Extract for Paging {
+    async fn extract(context: &mut Context) -> Result<Self> {
+        Ok(Query::extract(context).await?.0)
+    }
+
+    fn describe(operation: &mut Operation<'_>) {
+        Query::<Self>::describe(operation);
+    }
+}
+
 impl Paging {
     pub(crate) fn limit(&self) -> Result<usize> {
         match self.limit.unwrap_or(MAX_PAGE) {

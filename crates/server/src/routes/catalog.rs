@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::app::App;
 use crate::error::Result;
-use crate::request::{Paging, Query};
+use crate::request::Paging;
 use crate::response::Reply;
 
 /// An agent of the config file.
@@ -34,29 +34,20 @@ pub(super) struct Tool {
     input_schema: Value,
 }
 
-pub(super) async fn agents(
-    app: Arc<App>,
-    Query(paging): Query<Paging>,
-) -> Result<Reply<Page<NamedAgent>>> {
+pub(super) async fn agents(app: Arc<App>, paging: Paging) -> Result<Reply<Page<NamedAgent>>> {
     let all = app.outboard.agents().into_iter().map(|(name, agent)| NamedAgent { name, agent });
     paging.page_of(all.collect(), |agent| &agent.name).map(Reply)
 }
 
-pub(super) async fn models(
-    app: Arc<App>,
-    Query(paging): Query<Paging>,
-) -> Result<Reply<Page<ModelInfo>>> {
+pub(super) async fn models(app: Arc<App>, paging: Paging) -> Result<Reply<Page<ModelInfo>>> {
     paging.page_of(app.outboard.models(), |model| &model.id).map(Reply)
 }
 
-pub(super) async fn mcp(
-    app: Arc<App>,
-    Query(paging): Query<Paging>,
-) -> Result<Reply<Page<McpServerInfo>>> {
+pub(super) async fn mcp(app: Arc<App>, paging: Paging) -> Result<Reply<Page<McpServerInfo>>> {
     paging.page_of(app.outboard.mcp_servers().await, |server| &server.name).map(Reply)
 }
 
-pub(super) async fn tools(Query(paging): Query<Paging>) -> Result<Reply<Page<Tool>>> {
+pub(super) async fn tools(paging: Paging) -> Result<Reply<Page<Tool>>> {
     let all = Toolbox::all().definitions().into_iter().map(|tool| {
         let Definition { name, description, input_schema, .. } = tool;
         Tool { name, description, input_schema }

@@ -11,13 +11,12 @@ mod processes;
 mod sandboxes;
 mod sessions;
 mod status;
-mod stdin;
 mod workspace;
 
 use std::sync::LazyLock;
 
+pub(crate) use self::commands::StdinRegistry;
 pub(crate) use self::exec_stream::ExecEvent;
-pub(crate) use self::stdin::StdinRegistry;
 use crate::router::Kind::*;
 use crate::router::Route;
 
@@ -56,7 +55,7 @@ pub(crate) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| vec![
     Route::new(Delete, "/v1/sandboxes/{id}", sandboxes::delete, "deleteSandbox", "Deletes a sandbox and its files; a session gets a fresh one"),
     Route::new(PostIdempotent, "/v1/sandboxes/{id}/sleep", sandboxes::sleep, "sleepSandbox", "Ends its processes and keeps its files"),
     Route::new(PostCancellable, "/v1/sandboxes/{id}/exec", commands::exec, "exec", "Runs a command to its end; as a stream of `ExecEvent`, its output is live and exact"),
-    Route::new(PostCancellable, "/v1/sandboxes/{id}/stdin/{input}", stdin::send, "sendStdin", "Sends the next piece of input to the running `exec` that has this `stdin_id`"),
+    Route::new(PostCancellable, "/v1/sandboxes/{id}/stdin/{input}", commands::send_stdin, "sendStdin", "Sends the next piece of input to the running `exec` that has this `stdin_id`"),
     Route::new(PostCancellable, "/v1/sandboxes/{id}/tools/{name}", commands::call_tool, "callTool", "Runs a tool call of a model of your own"),
     Route::new(Get, "/v1/sandboxes/{id}/files", files::read, "readFile", "A file's bytes"),
     Route::new(Put, "/v1/sandboxes/{id}/files", files::write, "writeFile", "Writes a file whole or not at all, and makes its folders"),

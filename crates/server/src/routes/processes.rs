@@ -93,10 +93,7 @@ pub(super) async fn spawn(
     Ok(Reply(spawn.await?.info().await?))
 }
 
-pub(super) async fn list(
-    sandbox: Sandbox,
-    Query(paging): Query<Paging>,
-) -> Result<Reply<Page<ProcessInfo>>> {
+pub(super) async fn list(sandbox: Sandbox, paging: Paging) -> Result<Reply<Page<ProcessInfo>>> {
     paging.page_of(sandbox.processes().await?, |process| &process.id).map(Reply)
 }
 
@@ -121,7 +118,7 @@ pub(super) async fn input(
     match (text, data) {
         (Some(_), Some(_)) => return Err(invalid("send `text` or `data`, not both")),
         (Some(text), None) => process.input(text).await?,
-        (None, Some(data)) => process.input(super::stdin::decode(&data)?).await?,
+        (None, Some(data)) => process.input(super::commands::decode(&data)?).await?,
         (None, None) if close => {}
         (None, None) => return Err(invalid("send `text`, or `\"close\": true`, or both")),
     }

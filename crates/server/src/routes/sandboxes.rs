@@ -37,10 +37,7 @@ pub(super) async fn create(
     Ok(Reply(app.outboard.sandboxes().create(config).await?.info().await?))
 }
 
-pub(super) async fn list(
-    app: Arc<App>,
-    Query(paging): Query<Paging>,
-) -> Result<Reply<Page<SandboxInfo>>> {
+pub(super) async fn list(app: Arc<App>, paging: Paging) -> Result<Reply<Page<SandboxInfo>>> {
     let rest = app.outboard.sandboxes().list(paging.after.as_deref(), paging.limit()? + 1).await?;
     paging.first_page(rest, |sandbox| &sandbox.id).map(Reply)
 }

@@ -55,10 +55,8 @@ pub(crate) struct Chat {
 impl Chat {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
         let interrupt = Interrupt::listen()?;
-        let backend = Backend::open(&settings).await?;
-        let outcome = self.chat(&backend, &settings, &interrupt).await;
-        backend.close().await;
-        outcome
+        Backend::with(&settings, async |backend| self.chat(backend, &settings, &interrupt).await)
+            .await
     }
 
     async fn chat(
@@ -94,7 +92,7 @@ impl Chat {
             }
             terminal::note(&format::usage(&info.total_usage));
         }
-        let (flags, id) = (&settings.flags_to_repeat, session.id());
+        let (flags, id) = (settings.flags.as_typed(), session.id());
         terminal::note(&format!("to go on: outboard chat{flags} --session {id}"));
         outcome
     }

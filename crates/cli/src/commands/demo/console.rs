@@ -8,14 +8,14 @@ use outboard::{Agent, Approval, ModelSettings, NewSession, Outboard, ProviderSet
 use outboard_server::{Server, Token};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
 use super::model::MODEL;
 use super::scratch::Scratch;
-use super::{Demo, console_script, print, tour_script};
+use super::{Demo, print, script};
 use crate::commands::serve::{bind, local_url};
 use crate::failure::Failure;
-use crate::interrupt::Interrupt;
+use crate::interrupt::{Interrupt, listen_for};
 use crate::settings::variable;
 use crate::terminal::{self, Line, Style};
 
@@ -27,24 +27,16 @@ const IDLE_SECONDS: u32 = 2;
 impl Demo {
     pub(super) async fn serve_console(&self) -> Result<(), Failure> {
         let interrupt = Interrupt::listen()?;
-        let scratch = Scratch::new(console_script::SCRIPT).await?;
-        let stop = async {
-            // Closing the terminal cleans up too.
-            match signal(SignalKind::hangup()) {
-                Ok(mut hangup) => _ = interrupt.abortable(hangup.recv()).await,
-                Err(_) => interrupt.wait().await,
-            }
-        };
-        let outcome = self.serve_until(&scratch, stop).await;
+        let scratch = Scratch::new(script::CONSOLE).await?;
+        let outcome = self.serve_until(&scratch, &interrupt).await;
         outcome.and(scratch.remove().await)?;
         print(Style::DIM, "\nThe demo's sessions and sandboxes have been removed.")
     }
 
-    async fn serve_until(
-        &self,
-        scratch: &Scratch,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), Failure> {
+    async fn serve_until(&self, scratch: &Scratch, interrupt: &Interrupt) -> Result<(), Failure> {
+        // Closing the terminal cleans up too.
+        let mut hangup = listen_for(SignalKind::hangup())?;
+        let stop = async { drop(interrupt.abortable(hangup.recv()).await) };
         let (listener, address) = bind(self.listen.as_deref().unwrap_or("127.0.0.1:0")).await?;
         let outboard = self.backend(scratch).await?;
         let token = Token::kept_in(scratch.data_dir())?;
@@ -53,9 +45,9 @@ impl Demo {
         let start = |prompt| {
             outboard.session(NewSession::new(Agent::default()).base(AGENT).message(prompt))
         };
-        start(tour_script::CHAT).await?;
-        start(console_script::PAGE).await?;
-        link += &format!("&session={}", start(console_script::BUG).await?.id());
+        start(script::CHAT).await?;
+        start(script::PAGE).await?;
+        link += &format!("&session={}", start(script::BUG).await?.id());
 
         terminal::print_lines([
             Line::new(Style::BOLD, "The console is at ").then(Style::ACCENT, &link)
@@ -75,7 +67,7 @@ impl Demo {
         let builder = Outboard::builder(scratch.data_dir())
             // None of the user's keys, so that nothing here can cost money.
             .variables([("OUTBOARD_MODEL", MODEL)])
-            .provider("scripted", ProviderSettings::chat(scratch.model.base_url()))
+            .provider("scripted", ProviderSettings::chat(&scratch.model.base_url))
             .model(MODEL, ModelSettings::default().prices(3.0, 15.0))
             .agent(AGENT, Agent::new(MODEL).sandbox(sandbox).approval("spawn", Approval::Ask));
         Ok(builder.open().await?)

@@ -1,16 +1,15 @@
 //! `outboard demo`: a tour with real backends and a real sandbox, and a script for a model.
 
 mod console;
-mod console_script;
 mod model;
 mod scratch;
-mod tour_script;
+mod script;
 
 use std::time::Duration;
 
 use clap::Args;
 use outboard::sandbox::{Kind, State};
-use outboard::{Event, EventKind};
+use outboard::{Event, EventKind, Outboard};
 
 use self::scratch::Scratch;
 use crate::failure::Failure;
@@ -46,7 +45,7 @@ impl Demo {
             return Err(Failure::usage("that kind of sandbox ends with its backend; show another"));
         }
         let interrupt = Interrupt::listen()?;
-        let scratch = Scratch::new(tour_script::TOUR).await?;
+        let scratch = Scratch::new(script::TOUR).await?;
         let outcome = interrupt.abortable(self.tour(&scratch)).await.flatten();
         outcome.and(scratch.remove().await)?;
 
@@ -72,7 +71,8 @@ impl Demo {
                 "This is a debug build, which is several times slower than a release.",
             )?;
         }
-        scratch.prepare().await?;
+        // Makes the journal, so that this one-off work is not in the first figure.
+        Outboard::open(scratch.data_dir()).await?.close().await;
         let session = self.answer_without_a_sandbox(scratch).await?;
         start_lazily(scratch, &session).await?;
         survive_a_crash(scratch, &session).await
@@ -80,16 +80,15 @@ impl Demo {
 
     async fn answer_without_a_sandbox(&self, scratch: &Scratch) -> Result<String, Failure> {
         heading("1. An answer needs no sandbox")?;
-        let mut arguments = vec![tour_script::CHAT, "--sandbox", self.sandbox.as_str()];
+        let mut arguments = vec![script::CHAT, "--sandbox", self.sandbox.as_str()];
         arguments.extend(self.image.iter().flat_map(|image| ["--image", image]));
         let mut backend = scratch.start(&arguments)?;
         let session = backend.read_until(|_| true).await?.session;
         backend.finish().await?;
-        let asked = scratch
-            .model
-            .take_first_request()
-            .ok_or_else(|| unexpected("the model was never called"))?;
-        if scratch.has_sandbox_files() || state_event(&backend.events, State::Starting).is_some() {
+        let asked = scratch.model.take_first_request();
+        let asked = asked.ok_or_else(|| unexpected("the model was never called"))?;
+        let has_files = scratch.data_dir().join("sandboxes").exists();
+        if has_files || state_event(&backend.events, State::Starting).is_some() {
             return Err(unexpected("a sandbox was started"));
         }
         let time = duration(asked - backend.started);
@@ -101,7 +100,7 @@ impl Demo {
 
 async fn start_lazily(scratch: &Scratch, session: &str) -> Result<(), Failure> {
     heading("2. The sandbox starts when a tool needs it")?;
-    let mut backend = scratch.start(&[tour_script::LOOK, "--session", session])?;
+    let mut backend = scratch.start(&[script::LOOK, "--session", session])?;
     backend.finish().await?;
     let starting = state_event(&backend.events, State::Starting)
         .ok_or_else(|| unexpected("no sandbox was started"))?;
@@ -112,7 +111,7 @@ async fn start_lazily(scratch: &Scratch, session: &str) -> Result<(), Failure> {
 
 async fn survive_a_crash(scratch: &Scratch, session: &str) -> Result<(), Failure> {
     heading("3. A command survives kill -9 of the backend")?;
-    let mut first = scratch.start(&[tour_script::BUILD, "--session", session])?;
+    let mut first = scratch.start(&[script::BUILD, "--session", session])?;
     let started = first.read_until(|kind| matches!(kind, EventKind::ToolStarted { .. })).await?;
     tokio::time::sleep(KILL_AFTER).await;
     if !first.kill().await {

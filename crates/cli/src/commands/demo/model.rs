@@ -13,6 +13,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -39,36 +40,37 @@ pub(super) struct Request {
     pub results: Vec<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct Reply {
-    reasoning: &'static str,
-    text: String,
-    calls: Vec<(&'static str, Value)>,
+    pub reasoning: String,
+    pub text: String,
+    pub calls: Vec<Call>,
+    /// What the results of its calls must hold for its scenario to go on.
+    pub expects: String,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Call {
+    name: String,
+    input: Value,
 }
 
 impl Reply {
-    pub(super) fn say(text: impl Into<String>) -> Self {
+    pub(super) fn say(text: &str) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
 
-    pub(super) fn thinking(self, reasoning: &'static str) -> Self {
-        Self { reasoning, ..self }
-    }
-
-    pub(super) fn call(mut self, tool: &'static str, input: Value) -> Self {
-        self.calls.push((tool, input));
-        self
-    }
-
-    pub(super) fn exec(self, command: &str) -> Self {
-        self.call("exec", json!({"command": command}))
+    pub(super) fn exec(text: &str, command: &str) -> Self {
+        let call = Call { name: "exec".into(), input: json!({"command": command}) };
+        Self { calls: vec![call], ..Self::say(text) }
     }
 }
 
 type FirstRequest = Arc<Mutex<Option<Instant>>>;
 
 pub(super) struct ScriptedModel {
-    port: u16,
+    pub base_url: String,
     first_request: FirstRequest,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
@@ -76,23 +78,12 @@ pub(super) struct ScriptedModel {
 impl ScriptedModel {
     pub(super) async fn start(script: Script) -> io::Result<Self> {
         let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
-        let (port, first_request) = (listener.local_addr()?.port(), Arc::default());
+        let base_url = format!("http://{}/v1", listener.local_addr()?);
+        let first_request = FirstRequest::default();
         let routes = Router::new().route("/v1/chat/completions", post(complete));
         let server = axum::serve(listener, routes.with_state((script, Arc::clone(&first_request))));
-        Ok(Self {
-            port,
-            first_request,
-            _server: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
-        })
-    }
-
-    pub(super) fn base_url(&self) -> String {
-        format!("http://127.0.0.1:{}/v1", self.port)
-    }
-
-    /// An `outboard.toml` that makes it the default model.
-    pub(super) fn settings(&self) -> String {
-        format!("model = '{MODEL}'\nproviders.scripted.base_url = '{}'\n", self.base_url())
+        let _server = AbortOnDropHandle::new(tokio::spawn(server.into_future()));
+        Ok(Self { base_url, first_request, _server })
     }
 
     /// When the first request since the last call arrived.
@@ -109,11 +100,11 @@ async fn complete(
     let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
     let reply = (script.reply)(&parse_request(messages));
 
-    let parts = [("reasoning_content", reply.reasoning), ("content", &reply.text)];
+    let parts = [("reasoning_content", &reply.reasoning), ("content", &reply.text)];
     let words = parts
         .into_iter()
         .flat_map(|(field, text)| text.split_inclusive(' ').map(move |word| json!({field: word})));
-    let calls = reply.calls.iter().enumerate().map(|(index, (name, input))| {
+    let calls = reply.calls.iter().enumerate().map(|(index, Call { name, input })| {
         let id = format!("call_{}_{index}", messages.len());
         let function = json!({"name": name, "arguments": input.to_string()});
         json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]})

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use super::model::{Script, ScriptedModel};
+use super::model::{MODEL, Script, ScriptedModel};
 use crate::failure::Failure;
 use crate::settings::variable;
 use crate::terminal::{self, Line, Style};
@@ -39,18 +39,10 @@ impl Scratch {
         let failed = |cause| Failure::failed(format!("cannot set up the demo: {cause}"));
         let folder = tempfile::Builder::new().prefix("outboard-demo-").tempdir().map_err(failed)?;
         let scratch = Self { model: ScriptedModel::start(script).await.map_err(failed)?, folder };
-        std::fs::write(scratch.config(), scratch.model.settings()).map_err(failed)?;
+        let url = &scratch.model.base_url;
+        let settings = format!("model = '{MODEL}'\nproviders.scripted.base_url = '{url}'\n");
+        std::fs::write(scratch.config(), settings).map_err(failed)?;
         Ok(scratch)
-    }
-
-    /// Makes the journal, so that this one-off work is not in the first figure.
-    pub(super) async fn prepare(&self) -> Result<(), Failure> {
-        Outboard::open(self.data_dir()).await?.close().await;
-        Ok(())
-    }
-
-    pub(super) fn has_sandbox_files(&self) -> bool {
-        self.data_dir().join("sandboxes").exists()
     }
 
     pub(super) fn start(&self, arguments: &[&str]) -> Result<RunProcess, Failure> {
@@ -71,15 +63,8 @@ impl Scratch {
         let mut process = command.spawn().map_err(failed)?;
         let output = BufReader::new(process.stdout.take().expect("stdout is piped")).lines();
         let pid = process.id().unwrap_or_default();
-        Ok(RunProcess {
-            pid,
-            started,
-            events: Vec::new(),
-            process,
-            output,
-            formatter: None,
-            shown: 0,
-        })
+        let (events, formatter) = (Vec::new(), None);
+        Ok(RunProcess { pid, started, events, process, output, formatter, shown: 0 })
     }
 
     /// Deletes the sandboxes, whose processes would outlive the folder, and then the folder.

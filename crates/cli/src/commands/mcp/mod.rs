@@ -1,12 +1,8 @@
 //! `outboard mcp`: a sandbox's tools for any MCP client, on stdio.
 //!
-//! This does not use `rmcp`, although our MCP client does. Of the 9 odd lines that the tests send, the server
-//! of rmcp 3.16 answers 6 wrongly for us: it refuses a batch, which MCP 2025-03-26 requires, ignores 4 lines that
-//! are not JSON or are too long, and drops the id from its reply to bad parameters. Fixing that takes a
-//! transport of our own, which is most of this module. Its `server` feature also grows a debug build of rmcp
-//! from 38 to 49 MB.
+//! This does not use the server of `rmcp` 3.16, which refuses the batches that MCP 2025-03-26 requires, lets
+//! calls run on for 5 seconds after stdin has closed, and grows a debug build of that crate from 38 to 49 MB.
 
-mod lines;
 mod protocol;
 mod service;
 
@@ -18,9 +14,8 @@ use futures_util::StreamExt;
 use outboard::tools::{Group, Toolbox};
 use outboard_client::sandbox::{Sandbox, SandboxConfig};
 use tokio::io::AsyncWriteExt;
-use tokio_util::sync::CancellationToken;
 
-use self::service::{MAX_CALLS, Service};
+use self::service::Service;
 use super::sandbox::{TemporarySandbox, open_backend};
 use super::sandbox_flags::SandboxFlags;
 use crate::failure::Failure;
@@ -82,15 +77,9 @@ async fn serve(sandbox: &Sandbox, toolbox: Toolbox) -> Result<(), Failure> {
     if io::stdin().is_terminal() {
         terminal::write_stderr("Waiting for an MCP client on stdin. Ctrl-D ends this.\n");
     }
-    let closed = CancellationToken::new();
-    let service = Service { sandbox, toolbox, closed: closed.clone(), calls: Default::default() };
-    let lines = lines::read(tokio::io::stdin(), closed.drop_guard());
-    // More than the calls alone, so that pings and cancellations still get through.
-    let mut replies =
-        pin!(lines.map(|line| service.handle_line(line)).buffer_unordered(2 * MAX_CALLS));
-    let mut stdout = tokio::io::stdout();
+    let service = Service::new(sandbox, toolbox);
+    let (mut replies, mut stdout) = (pin!(service.replies()), tokio::io::stdout());
     while let Some(reply) = replies.next().await {
-        let Some(reply) = reply else { continue };
         let written = stdout.write_all(terminal::json_line(&reply)?.as_bytes()).await;
         match written.and(stdout.flush().await) {
             Ok(()) => {}

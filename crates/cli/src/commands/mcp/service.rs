@@ -1,34 +1,61 @@
-//! Turns a line of JSON-RPC into its reply.
+//! Reads lines of JSON-RPC, and turns each into its reply.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::future::ready;
+use std::io;
 
 use futures_util::future::join_all;
+use futures_util::{Stream, StreamExt, stream};
 use outboard::tools::Toolbox;
 use outboard_client::sandbox::Sandbox;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin};
 use tokio_util::sync::CancellationToken;
 
-use super::lines::{Line, MAX_LINE_BYTES};
 use super::protocol::{
     self, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, RpcError, reply,
 };
 
 /// The most tool calls at one time, and the most messages in a batch.
-pub(super) const MAX_CALLS: usize = 128;
+const MAX_CALLS: usize = 128;
+const MAX_LINE_BYTES: usize = 16 << 20;
 
-pub(super) struct Service<'a> {
-    pub sandbox: &'a Sandbox,
-    pub toolbox: Toolbox,
-    /// Cancelled when the client has gone.
-    pub closed: CancellationToken,
-    /// The calls in flight, by their requests' ids as JSON.
-    pub calls: RefCell<HashMap<String, CancellationToken>>,
+enum Line {
+    Whole(Vec<u8>),
+    /// It was past the limit, and has been skipped.
+    TooLong,
 }
 
-impl Service<'_> {
+pub(super) struct Service<'a> {
+    sandbox: &'a Sandbox,
+    toolbox: Toolbox,
+    /// Cancelled at the end of stdin.
+    closed: CancellationToken,
+    /// The calls in flight, by their requests' ids as JSON.
+    calls: RefCell<HashMap<String, CancellationToken>>,
+}
+
+impl<'a> Service<'a> {
+    pub(super) fn new(sandbox: &'a Sandbox, toolbox: Toolbox) -> Self {
+        Self { sandbox, toolbox, closed: CancellationToken::new(), calls: RefCell::default() }
+    }
+
+    /// The replies to the lines of stdin, in the order in which they are ready.
+    pub(super) fn replies(&self) -> impl Stream<Item = Value> {
+        let input = BufReader::with_capacity(64 << 10, tokio::io::stdin());
+        let lines =
+            stream::unfold((input, self.closed.clone().drop_guard()), async |(mut input, open)| {
+                let line = read_line(&mut input).await;
+                let line = line.inspect_err(|error| tracing::warn!(%error, "cannot read stdin"));
+                Some((line.ok()??, (input, open)))
+            });
+        // More than the calls alone, so that pings and cancellations still get through.
+        lines.map(|line| self.handle_line(line)).buffer_unordered(2 * MAX_CALLS).filter_map(ready)
+    }
+
     /// `None` for a blank line, a notification or a cancelled call.
-    pub(super) async fn handle_line(&self, line: Line) -> Option<Value> {
+    async fn handle_line(&self, line: Line) -> Option<Value> {
         let refuse = |code, why: String| Some(reply(&Value::Null, Err(RpcError::new(code, why))));
         let parsed = match line {
             Line::Whole(bytes) => {
@@ -141,5 +168,19 @@ impl Service<'_> {
             Ok(output) => protocol::tool_result(&output.text, &output.images, output.is_error),
             Err(error) => failure(&format!("Error: {error}")),
         }))
+    }
+}
+
+/// The next line of `input`, or `None` at its end.
+async fn read_line(input: &mut BufReader<Stdin>) -> io::Result<Option<Line>> {
+    let (mut line, mut is_too_long) = (Vec::new(), false);
+    loop {
+        let size = input.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await?;
+        if size <= MAX_LINE_BYTES || line.ends_with(b"\n") {
+            let whole = (size > 0).then_some(Line::Whole(line));
+            return Ok(if is_too_long { Some(Line::TooLong) } else { whole });
+        }
+        is_too_long = true;
+        line.clear();
     }
 }

@@ -57,10 +57,10 @@ impl Run {
             ));
         }
         let interrupt = Interrupt::listen()?;
-        let backend = Backend::open(&settings).await?;
-        let outcome = self.run_turn(&backend, &settings, message, &interrupt).await;
-        backend.close().await;
-        outcome
+        Backend::with(&settings, async |backend| {
+            self.run_turn(backend, &settings, message, &interrupt).await
+        })
+        .await
     }
 
     async fn run_turn(
@@ -104,7 +104,7 @@ impl Run {
             backend.sleep_on_close();
         }
         view.note(&summary);
-        let flags = &settings.flags_to_repeat;
+        let flags = settings.flags.as_typed();
         view.note(&format!("to go on: outboard run{flags} --session {id} \"…\""));
         end.result
     }

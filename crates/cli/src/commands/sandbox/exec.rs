@@ -4,16 +4,14 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
-use outboard_client::sandbox::{Exec, ExecOutput, Sandbox};
+use outboard_client::sandbox::{ExecOutput, Sandbox};
 use outboard_client::{Error, ErrorCode};
-use tokio::io::AsyncWriteExt;
 
 use super::note;
 use super::output::Output;
 use crate::backend::Backend;
 use crate::commands::sandbox_flags::variables;
 use crate::failure::Failure;
-use crate::shell_word::shell_word;
 use crate::terminal::{self, format};
 
 /// The codes of timeout(1) and of shells.
@@ -53,48 +51,47 @@ pub(super) struct ExecFlags {
     no_stdin: bool,
 }
 
-impl CommandLine {
-    /// The words, quoted so that a shell reads nothing into them.
-    pub(super) fn quoted(&self) -> String {
-        Vec::from_iter(self.words.iter().map(|word| shell_word(word))).join(" ")
-    }
-
-    pub(super) fn exec<'a>(&self, backend: &Backend, sandbox: &Sandbox) -> Exec<'a> {
-        // A server may be older than this command, and take only a line for its shell.
-        let exec = match backend.is_server() {
-            true => sandbox.exec(&self.quoted()),
-            false => sandbox.exec_args(&self.words),
-        };
-        self.cwd.iter().fold(exec.no_timeout(), |exec, cwd| exec.cwd(cwd))
-    }
-}
-
-impl Invocation {
-    pub(super) fn with_env<'a>(&self, exec: Exec<'a>) -> Result<Exec<'a>, Failure> {
-        Ok(variables(&self.env)?.iter().fold(exec, |exec, (name, value)| exec.env(name, value)))
-    }
-}
-
 impl ExecFlags {
     pub(super) async fn run(
         &self,
-        exec: Exec<'static>,
-        command: &CommandLine,
+        backend: &Backend,
+        sandbox: &Sandbox,
+        CommandLine { words, cwd }: &CommandLine,
+        env: &[String],
         json: bool,
     ) -> Result<(), Failure> {
-        let (mut stdout, mut stderr) = (Output::stdout(), Output::stderr());
-        let mut exec = self.timeout.into_iter().fold(exec, Exec::timeout);
-        if !self.no_stdin && !is_background_job() {
-            exec = exec.stdin_from(tokio::io::stdin());
+        let (env, mut stdout, mut stderr) = (variables(env)?, Output::stdout(), Output::stderr());
+        // The client's `Exec` and the library's have the same methods, but no trait in common.
+        macro_rules! exec_in {
+            ($sandbox:expr) => {{
+                let mut exec =
+                    $sandbox.exec_args(words).timeout(self.timeout.unwrap_or(Duration::MAX));
+                exec = cwd.iter().fold(exec, |exec, cwd| exec.cwd(cwd));
+                exec = env.iter().fold(exec, |exec, (name, value)| exec.env(name, value));
+                if !self.no_stdin && !is_background_job() {
+                    exec = exec.stdin_from(tokio::io::stdin());
+                }
+                if json { exec } else { exec.stdout_to(stdout.writer()).stderr_to(stderr.writer()) }
+            }};
         }
-        let exec = if json { exec } else { exec.stdout_to(&mut stdout).stderr_to(&mut stderr) };
-        let outcome = exec.await.or_else(as_shell_failure);
-        let _ = (stdout.shutdown().await, stderr.shutdown().await);
+        let outcome = match &backend.local {
+            None => exec_in!(sandbox).await,
+            // The API would wrap every byte in base64 and JSON, which slows a pipe.
+            Some(outboard) => {
+                let local = outboard.sandboxes().get(sandbox.id()).await?;
+                let outcome = exec_in!(local).await.map_err(Error::from);
+                outcome.map(|mut output| {
+                    outboard.add_sandbox_warnings(sandbox.id(), &mut output.notes);
+                    output.into()
+                })
+            }
+        };
+        stdout.finish().await;
+        stderr.finish().await;
         let mut output = outcome
+            .or_else(as_shell_failure)
             .map_err(|error| stderr.unless_broken_pipe(stdout.unless_broken_pipe(error.into())))?;
-        if output.exit_code == NO_SUCH_PROGRAM
-            && matches!(&command.words[..], [it] if it.contains(' '))
-        {
+        if output.exit_code == NO_SUCH_PROGRAM && matches!(&words[..], [it] if it.contains(' ')) {
             let advice = "no shell reads the command; for one, write -- sh -c 'COMMAND'";
             output.notes.push(advice.into());
         }

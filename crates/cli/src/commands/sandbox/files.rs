@@ -11,7 +11,6 @@ use serde_json::json;
 use tokio::fs::{self, File};
 use tokio::io::AsyncRead;
 
-use super::exec::CommandLine;
 use super::note;
 use super::output::{copy, copy_to_stdout};
 use crate::backend::Backend;
@@ -46,8 +45,7 @@ impl Put {
         let sandbox = backend.find_sandbox(&self.id).await?;
         let bytes = sandbox.upload(&path, content).await?.bytes;
         if is_executable {
-            let words = ["chmod", "--", "+x", &path].map(str::to_owned).into();
-            let output = CommandLine { words, cwd: None }.exec(backend, &sandbox).await;
+            let output = sandbox.exec_args(["chmod", "--", "+x", &path]).await;
             output.iter().flat_map(|output| &output.notes).for_each(|text| note(text));
             if !output.is_ok_and(|output| output.exit_code == 0) {
                 return Err(Failure::failed(

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use self::exec::{CommandLine, ExecFlags, Invocation};
 pub(super) use self::temporary::TemporarySandbox;
-use super::delete::delete_all;
+use super::delete_all;
 use super::sandbox_flags::{ChangeableFlags, SandboxFlags};
 use crate::backend::{Backend, is_id};
 use crate::failure::Failure;
@@ -129,7 +129,7 @@ impl Action {
             Self::Run { command, flags, sandbox } => {
                 let made = TemporarySandbox::create(backend, sandbox.config(settings)?).await?;
                 let sandbox = &temporary.insert(made).sandbox;
-                let outcome = flags.run(command.exec(backend, sandbox), &command, json).await;
+                let outcome = flags.run(backend, sandbox, &command, &[], json).await;
                 for daemon in sandbox.daemons().await.unwrap_or_default() {
                     note(&format!(
                         "`{}` is still running, and ends with the sandbox; \
@@ -153,11 +153,8 @@ impl Action {
                 terminal::show(json, &info, &info.id)
             }
             Self::List => list(backend, json).await,
-            Self::Exec { invocation, flags } => {
-                let (sandbox, command) =
-                    (backend.find_sandbox(&invocation.id).await?, &invocation.command);
-                let exec = invocation.with_env(command.exec(backend, &sandbox))?;
-                flags.run(exec, command, json).await
+            Self::Exec { invocation: Invocation { id, command, env }, flags } => {
+                flags.run(backend, &backend.find_sandbox(&id).await?, &command, &env, json).await
             }
             Self::Unknown(unknown) => unknown.run(&sandboxes, json).await,
             Self::Spawn(spawn) => spawn.run(backend, json).await,
@@ -211,7 +208,7 @@ impl Action {
 /// A backend that shows the progress of slow starts on stderr.
 pub(super) async fn open_backend(settings: &Settings) -> Result<Backend, Failure> {
     let shown = Mutex::new((Screen::default(), String::new()));
-    let opening = Backend::open_with(settings, move |progress| {
+    let opening = Backend::open(settings, move |progress| {
         let (screen, activity) = &mut *shown.lock();
         if *activity != progress.activity {
             activity.clone_from(&progress.activity);

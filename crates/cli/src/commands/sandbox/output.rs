@@ -1,9 +1,9 @@
 use std::io::{self, IsTerminal};
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
+use bytes::Bytes;
+use futures_util::sink;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio_util::io::{CopyToBytes, SinkWriter};
 
 use crate::failure::Failure;
 use crate::terminal::{self, Sanitizer};
@@ -18,7 +18,8 @@ pub(super) async fn copy_to_stdout(
     context: &str,
 ) -> Result<(), Failure> {
     let mut stdout = Output::stdout();
-    let copied = copy(from, &mut stdout).await.map(drop);
+    let copied = copy(from, &mut stdout.writer()).await.map(drop);
+    stdout.finish().await;
     copied
         .map_err(|cause| stdout.unless_broken_pipe(Failure::failed(format!("{context}: {cause}"))))
 }
@@ -37,7 +38,6 @@ pub(super) struct Output {
     sanitizer: Option<Sanitizer>,
     /// The start of a character whose end is still to come.
     unfinished: Vec<u8>,
-    unwritten: BytesMut,
     is_broken: bool,
 }
 
@@ -52,13 +52,7 @@ impl Output {
 
     fn new(stream: Box<dyn AsyncWrite + Send + Unpin>, is_terminal: bool) -> Self {
         let sanitizer = is_terminal.then(Sanitizer::default);
-        Self {
-            stream,
-            sanitizer,
-            unfinished: Vec::new(),
-            unwritten: BytesMut::new(),
-            is_broken: false,
-        }
+        Self { stream, sanitizer, unfinished: Vec::new(), is_broken: false }
     }
 
     /// `failure`, or a quiet end if it was caused by a reader that closed the pipe, as `head` does.
@@ -66,57 +60,38 @@ impl Output {
         if self.is_broken { Failure::silent(BROKEN_PIPE) } else { failure }
     }
 
-    fn buffer(&mut self, bytes: &[u8]) {
-        let Some(sanitizer) = &mut self.sanitizer else {
-            return self.unwritten.extend_from_slice(bytes);
-        };
+    pub(super) fn writer(&mut self) -> impl AsyncWrite + Send + Unpin {
+        let sink = sink::unfold(self, |output, bytes: Bytes| async move {
+            output.write(&bytes).await.map(|()| output)
+        });
+        SinkWriter::new(CopyToBytes::new(Box::pin(sink)))
+    }
+
+    /// Shows that the last character was cut short, if it was.
+    pub(super) async fn finish(&mut self) {
+        if !std::mem::take(&mut self.unfinished).is_empty() {
+            let _ = self.write("\u{fffd}".as_bytes()).await;
+        }
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        terminal::clear_status();
+        let text = self.sanitize(bytes);
+        let written = self.stream.write_all(text.as_deref().map_or(bytes, str::as_bytes)).await;
+        let written = written.and(self.stream.flush().await);
+        written.inspect_err(|cause| self.is_broken |= cause.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    /// `None` unless it is a terminal.
+    fn sanitize(&mut self, bytes: &[u8]) -> Option<String> {
+        let sanitizer = self.sanitizer.as_mut()?;
         let mut whole = std::mem::take(&mut self.unfinished);
         whole.extend_from_slice(bytes);
         let rest = whole.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
         if str::from_utf8(rest).is_err_and(|error| error.error_len().is_none()) {
             self.unfinished = whole.split_off(whole.len() - rest.len());
         }
-        self.unwritten
-            .extend_from_slice(sanitizer.push(&String::from_utf8_lossy(&whole)).as_bytes());
-    }
-
-    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.unwritten.is_empty() {
-            let written = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unwritten));
-            let written = self.note_broken_pipe(written)?;
-            self.unwritten.advance(written);
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn note_broken_pipe<T>(&mut self, outcome: io::Result<T>) -> io::Result<T> {
-        outcome.inspect_err(|cause| self.is_broken |= cause.kind() == io::ErrorKind::BrokenPipe)
-    }
-}
-
-impl AsyncWrite for Output {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_drain(cx))?;
-        terminal::clear_status();
-        self.buffer(bytes);
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_drain(cx))?;
-        let flushed = ready!(Pin::new(&mut self.stream).poll_flush(cx));
-        Poll::Ready(self.note_broken_pipe(flushed))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !std::mem::take(&mut self.unfinished).is_empty() {
-            self.buffer("\u{fffd}".as_bytes());
-        }
-        self.poll_flush(cx)
+        Some(sanitizer.push(&String::from_utf8_lossy(&whole)))
     }
 }
 
@@ -129,9 +104,9 @@ mod tests {
         let bytes = ["a界\x1b[2Jb\u{9b}1mc".as_bytes(), b"\x9b\xff", "🦀".as_bytes()].concat();
         for at in 0..bytes.len() {
             let mut output = Output::new(Box::new(tokio::io::sink()), true);
-            output.buffer(&bytes[..at]);
-            output.buffer(&bytes[at..]);
-            assert_eq!(&output.unwritten[..], "a界bc\u{fffd}\u{fffd}🦀".as_bytes());
+            let text =
+                output.sanitize(&bytes[..at]).unwrap() + &output.sanitize(&bytes[at..]).unwrap();
+            assert_eq!(text, "a界bc\u{fffd}\u{fffd}🦀");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use outboard_client::ErrorKind;
-use outboard_client::sandbox::{Network, Process, Sandbox};
+use outboard_client::sandbox::{Network, Process};
 use tokio::task::spawn_blocking;
 
 use super::exec::{CommandLine, Invocation, NO_SUCH_PROGRAM};
@@ -14,6 +14,7 @@ use crate::backend::Backend;
 use crate::commands::sandbox_flags::variables;
 use crate::commands::stdin;
 use crate::failure::Failure;
+use crate::shell_word::shell_word;
 use crate::terminal;
 
 /// The pause before input is offered again to a process whose buffer is full.
@@ -30,43 +31,39 @@ pub(super) struct Spawn {
 
 impl Spawn {
     pub(super) async fn run(self, backend: &Backend, json: bool) -> Result<(), Failure> {
-        let Invocation { id, command, env } = &self.invocation;
-        let sandbox = backend.find_sandbox(id).await?;
-        self.require_program(backend, &sandbox).await?;
-        let spawn =
-            command.cwd.iter().fold(sandbox.spawn(&command.quoted()), |it, cwd| it.cwd(cwd));
-        let process =
-            variables(env)?.iter().fold(spawn, |it, (name, value)| it.env(name, value)).await?;
+        let Invocation { id, command: CommandLine { words, cwd }, env } = &self.invocation;
+        let (sandbox, env) = (backend.find_sandbox(id).await?, variables(env)?);
+        // A shell starts the process, so a missing program would only show in its log.
+        let program = &words[0];
+        let mut probe =
+            sandbox.exec_args(["sh", "-c", r#"command -v -- "$0" || exit 127"#, program]);
+        let mut spawn =
+            sandbox.spawn(&Vec::from_iter(words.iter().map(|it| shell_word(it))).join(" "));
+        if let Some(cwd) = cwd {
+            (probe, spawn) = (probe.cwd(cwd), spawn.cwd(cwd));
+        }
+        for (name, value) in &env {
+            (probe, spawn) = (probe.env(name, value), spawn.env(name, value));
+        }
+        let probed = probe.await?;
+        probed.notes.iter().for_each(|text| note(text));
+        if probed.exit_code == NO_SUCH_PROGRAM {
+            note(&format!(
+                "there is no program {program:?}; for a shell, write -- sh -c 'COMMAND'"
+            ));
+            return Err(Failure::silent(NO_SUCH_PROGRAM as u8));
+        }
+
+        let process = spawn.await?;
         terminal::show(json, &process.info().await?, process.id())?;
-        if !backend.is_server()
-            && !matches!(
-                sandbox.info().await?.config.network,
-                Some(Network::None | Network::Direct)
-            )
-        {
+        let uses_proxy = |network| !matches!(network, Some(Network::None | Network::Direct));
+        if !backend.is_server() && uses_proxy(sandbox.info().await?.config.network) {
             note(
                 "with no server, it reaches the web only while `exec` or `forward` runs; \
                  `outboard serve` lifts that",
             );
         }
         if self.no_stdin || io::stdin().is_terminal() { Ok(()) } else { send_stdin(&process).await }
-    }
-
-    /// A shell starts the process, so a missing program would only show in its log.
-    async fn require_program(&self, backend: &Backend, sandbox: &Sandbox) -> Result<(), Failure> {
-        let CommandLine { words, cwd } = &self.invocation.command;
-        let program = &words[0];
-        let words = ["sh", "-c", r#"command -v -- "$0" || exit 127"#, program].map(str::to_owned);
-        let probe = CommandLine { words: words.into(), cwd: cwd.clone() };
-        let output = self.invocation.with_env(probe.exec(backend, sandbox))?.await?;
-        output.notes.iter().for_each(|text| note(text));
-        if output.exit_code == NO_SUCH_PROGRAM {
-            note(&format!(
-                "there is no program {program:?}; for a shell, write -- sh -c 'COMMAND'"
-            ));
-            return Err(Failure::silent(NO_SUCH_PROGRAM as u8));
-        }
-        Ok(())
     }
 }
 

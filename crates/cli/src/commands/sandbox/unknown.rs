@@ -5,7 +5,7 @@ use outboard_client::sandbox::{Kind, Sandboxes, UnknownFilter, UnknownReason, Un
 use serde_json::json;
 
 use super::note;
-use crate::commands::delete::delete_all;
+use crate::commands::delete_all;
 use crate::failure::Failure;
 use crate::terminal;
 

@@ -1,20 +1,22 @@
 //! `outboard sessions`.
 
-mod list;
 mod show;
 
 use std::io::{self, IsTerminal};
 
 use clap::{Args, Subcommand};
 use outboard_client::sandbox::{Kind, SandboxConfig, State};
-use outboard_client::{Diff, ErrorCode, ErrorKind, Session, SessionUpdate, Status, Warning};
+use outboard_client::{
+    Diff, EndReason, ErrorCode, ErrorKind, Session, SessionFilter, SessionUpdate, Status,
+    Timestamp, Warning,
+};
 use serde_json::json;
 
-use super::delete::delete_all;
+use super::{delete_all, parse_value};
 use crate::backend::{Backend, is_id, last};
 use crate::failure::Failure;
 use crate::settings::{Settings, variable};
-use crate::terminal::{self, Line};
+use crate::terminal::{self, Line, format};
 
 #[derive(Args)]
 #[command(after_help = "Wherever an ID is wanted, `last` means the newest session.")]
@@ -30,7 +32,7 @@ pub(crate) struct Sessions {
 enum Action {
     /// List sessions, newest first
     #[command(alias = "ls")]
-    List(list::List),
+    List(List),
     /// Show where a session stands, and its conversation
     Show(show::Show),
     /// Print a session's changes to its files, as a patch that `git apply` takes
@@ -68,10 +70,7 @@ enum Action {
 
 impl Sessions {
     pub(crate) async fn run(self, settings: Settings) -> Result<(), Failure> {
-        let backend = Backend::open(&settings).await?;
-        let outcome = self.action.run(&backend, self.json).await;
-        backend.close().await;
-        outcome
+        Backend::with(&settings, async |backend| self.action.run(backend, self.json).await).await
     }
 }
 
@@ -170,4 +169,56 @@ async fn delete(backend: &Backend, names: &[String], json: bool) -> Result<(), F
         });
     }
     delete_all(&ids, json, async |id: &str| delete(id).await.map(drop)).await
+}
+
+#[derive(Args)]
+struct List {
+    /// Only those that are idle, running, waiting or failed
+    #[arg(long, value_parser = parse_value::<Status>)]
+    status: Option<Status>,
+    /// Only those whose last turn ended with done, cancelled, limit or error
+    #[arg(long, value_name = "REASON", value_parser = parse_value::<EndReason>)]
+    last_turn: Option<EndReason>,
+    /// Only those made after this time, such as 2026-01-02T03:04:05Z
+    #[arg(long, value_name = "TIME", value_parser = parse_value::<Timestamp>)]
+    created_after: Option<Timestamp>,
+    /// List this session's subagents
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
+    /// How many, up to 1000
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 30)]
+    limit: usize,
+    /// Go on from where an earlier list ended
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<String>,
+}
+
+impl List {
+    async fn run(self, backend: &Backend, json: bool) -> Result<(), Failure> {
+        let mut filter = SessionFilter::default();
+        (filter.status, filter.after, filter.limit) = (self.status, self.after, Some(self.limit));
+        (filter.last_turn, filter.created_after) = (self.last_turn, self.created_after);
+        match self.parent {
+            Some(parent) => filter.parent = Some(backend.find_session(&parent).await?.id),
+            None => filter.roots_only = true,
+        }
+        let page = backend.client.sessions(filter).await?;
+        if json || page.data.is_empty() {
+            return terminal::show(json, &page, "No sessions.");
+        }
+        let rows = page.data.iter().map(|info| {
+            [
+                info.id.clone(),
+                format::name(&info.status),
+                info.last_turn.as_ref().map_or_else(|| "-".into(), |it| format::name(&it.reason)),
+                info.sandbox.state.to_string(),
+                info.total_usage.cost_usd.map_or_else(|| "-".into(), format::dollars),
+                format::ago(Timestamp::now().since(info.updated_at)),
+                info.title.clone().unwrap_or_default(),
+            ]
+        });
+        let headings = ["ID", "STATUS", "ENDED", "SANDBOX", "COST", "ACTIVE", "TITLE"];
+        terminal::print_table(headings, rows)?;
+        page.next.map_or(Ok(()), |next| terminal::print(&format!("For more, add --after {next}")))
+    }
 }

@@ -1,6 +1,7 @@
 //! `outboard serve --private`, as a client library starts it.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use outboard_testkit::{Client, Steps};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -111,6 +112,26 @@ async fn it_outlives_ctrl_c_but_not_its_parent_even_if_stdin_stays_open() {
 
     server.process.kill().await.unwrap();
     server.wait_for_end().await;
+}
+
+#[tokio::test]
+async fn it_deletes_a_sandbox_that_has_expired_and_no_other() {
+    let env = TestEnv::new(Steps::new()).await;
+    let first = Private::start(&env).await;
+    let expiring = first.client.create("/v1/sandboxes", json!({"delete_after_seconds": 1})).await;
+    let kept = first.client.create("/v1/sandboxes", json!({"delete_after_seconds": 3600})).await;
+    first.stop().await;
+
+    let second = Private::start(&env).await;
+    let mut ticks = tokio::time::interval(Duration::from_millis(50));
+    in_time(async {
+        while second.client.get(&expiring).await.status != 404 {
+            ticks.tick().await;
+        }
+    })
+    .await;
+    second.client.get(&kept).await.json(200);
+    second.stop().await;
 }
 
 #[tokio::test]

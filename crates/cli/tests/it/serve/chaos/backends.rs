@@ -61,18 +61,18 @@ impl Backends {
         for backend in &self.all {
             if let Some(status) = backend.process.lock().await.as_mut().unwrap().try_wait().unwrap()
             {
-                deployment.surprise(format!("{} ended by itself: {status}", backend.name));
+                deployment.record_anomaly(format!("{} ended by itself: {status}", backend.name));
             }
             let log = fs::read_to_string(backend.log(deployment)).unwrap();
             for line in log.lines().filter(|line| line.contains("panicked")) {
-                deployment.surprise(format!("{}: {line}", backend.name));
+                deployment.record_anomaly(format!("{}: {line}", backend.name));
             }
         }
     }
 }
 
 impl Backend {
-    /// Tries until it is up, as a service manager does. It may refuse only while its store is in trouble.
+    /// Tries until it is up, as a service manager does. It may refuse only while its store is failing.
     pub(super) async fn start(&self, deployment: &Deployment) -> Child {
         loop {
             let (disk, database) =

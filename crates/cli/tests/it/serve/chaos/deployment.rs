@@ -13,12 +13,12 @@ use outboard_testkit::{PostgresServer, supplied};
 use tokio::sync::Mutex;
 
 use super::backends::Backends;
+use super::checks::SessionRecord;
+use super::command_log::CommandLog;
 use super::daemon::Daemon;
 use super::disk::Disk;
-use super::judge::Story;
 use super::model::Model;
 use super::plan::{Plan, Store};
-use super::witness::Witness;
 
 /// In memory, and seen by nothing outside the run.
 pub(super) const ROOT: &str = "/run/chaos";
@@ -27,7 +27,7 @@ pub(super) struct Deployment {
     pub plan: Plan,
     pub logs: PathBuf,
     pub model: Model,
-    pub witness: Witness,
+    pub command_log: CommandLog,
     pub backends: Backends,
     pub daemon: Daemon,
     /// Holds the data folders.
@@ -35,15 +35,15 @@ pub(super) struct Deployment {
     pub database: Option<Database>,
     pub outages: Outages,
     /// The sandbox of each guest or harness that was killed.
-    pub harmed: RefCell<Vec<String>>,
+    pub faulted: RefCell<Vec<String>>,
     /// How many sessions have been begun.
     pub sessions: Cell<usize>,
     /// How many requests were answered with "the disk is full".
     pub refusals: Cell<usize>,
     /// Those of this round.
-    pub stories: RefCell<Vec<Story>>,
+    pub records: RefCell<Vec<SessionRecord>>,
     /// What the backends did in this round that they never should.
-    pub surprises: RefCell<Vec<String>>,
+    pub anomalies: RefCell<Vec<String>>,
     random: RefCell<fastrand::Rng>,
 }
 
@@ -82,14 +82,14 @@ impl Deployment {
         });
         let deployment = Self {
             backends: Backends::new(plan.store),
-            witness: Witness::new(),
+            command_log: CommandLog::new(),
             random: RefCell::new(fastrand::Rng::with_seed(plan.seed)),
             outages: Outages::default(),
-            harmed: RefCell::default(),
+            faulted: RefCell::default(),
             sessions: Cell::default(),
             refusals: Cell::default(),
-            stories: RefCell::default(),
-            surprises: RefCell::default(),
+            records: RefCell::default(),
+            anomalies: RefCell::default(),
             plan,
             logs,
             model,
@@ -122,24 +122,24 @@ impl Deployment {
         writeln!(append_to(&self.logs.join("faults.log")), "{time} {what}").unwrap();
     }
 
-    pub(super) fn surprise(&self, what: String) {
-        let mut surprises = self.surprises.borrow_mut();
-        if !surprises.contains(&what) {
+    pub(super) fn record_anomaly(&self, what: String) {
+        let mut anomalies = self.anomalies.borrow_mut();
+        if !anomalies.contains(&what) {
             self.note(&what);
-            surprises.push(what);
+            anomalies.push(what);
         }
     }
 }
 
 impl Outage {
-    /// Runs `fault` on what `aim` finds, when no other fault is at this part.
+    /// Runs `fault` on what `find_target` finds, when no other fault is at this part.
     pub(super) async fn during<A, T>(
         &self,
-        aim: impl Future<Output = A>,
+        find_target: impl Future<Output = A>,
         fault: impl AsyncFnOnce(A) -> T,
     ) -> T {
         let _turn = self.turn.lock().await;
-        let target = aim.await;
+        let target = find_target.await;
         self.changes.update(|changes| changes + 1);
         let outcome = fault(target).await;
         self.changes.update(|changes| changes + 1);

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::super::until;
 use super::deployment::Deployment;
 use super::disk::Disk;
-use super::model::Trouble;
+use super::model::ProviderFault;
 use super::plan::Fault;
 use super::processes::{self, Home, Process, signal};
 use super::user::{Harness, Profile, User};
@@ -39,32 +39,36 @@ pub(super) async fn inject(deployment: &Deployment, fault: Fault) -> Hit {
                 deployment
                     .outages
                     .docker
-                    .during(aim(deployment, fault, |home| home.in_docker), restart)
+                    .during(find_target(deployment, fault, |home| home.in_docker), restart)
                     .await
             }
             Fault::RestartDatabase | Fault::CrashDatabase => {
                 restart_database(deployment, fault).await
             }
             Fault::BreakStream | Fault::StallStream | Fault::SilenceStream => {
-                spoil_stream(deployment, fault).await
+                corrupt_stream(deployment, fault).await
             }
             Fault::LimitRate | Fault::ModelOutage | Fault::LongModelOutage => {
-                trouble_provider(deployment, fault).await
+                fail_provider(deployment, fault).await
             }
             Fault::FillFromSandbox => fill_from_sandbox(deployment).await,
         }
     };
-    // Users give up first, and their stories say more.
+    // Users give up first, and their records say more.
     let hit = timeout(5 * deployment.plan.stall_limit, injected).await;
     deployment.note(format_args!("{fault:?} is over"));
     hit.unwrap_or_else(|_| {
-        deployment.surprise(format!("{fault:?} found no work to hit"));
+        deployment.record_anomaly(format!("{fault:?} found no work to hit"));
         Hit::new()
     })
 }
 
 /// Waits until a command runs in such a sandbox, and names all that do.
-async fn aim(deployment: &Deployment, fault: Fault, is_target: impl Fn(&Home) -> bool) -> Hit {
+async fn find_target(
+    deployment: &Deployment,
+    fault: Fault,
+    is_target: impl Fn(&Home) -> bool,
+) -> Hit {
     loop {
         let hit = commands(&processes::all(), &is_target);
         if !hit.is_empty() {
@@ -103,7 +107,7 @@ async fn at_backend(deployment: &Deployment, fault: Fault) -> Hit {
             signal(pid, Signal::TERM);
             let status = in_time(process.wait()).await.unwrap();
             if !status.success() {
-                deployment.surprise(format!("SIGTERM ended {} with {status}", backend.name));
+                deployment.record_anomaly(format!("SIGTERM ended {} with {status}", backend.name));
             }
         }
         _ => {
@@ -121,11 +125,11 @@ async fn at_backend(deployment: &Deployment, fault: Fault) -> Hit {
 }
 
 /// Most victims have a command running. The others may be starting, thinking or going to sleep.
-async fn kill(deployment: &Deployment, fault: Fault, is_victim: fn(&Process) -> bool) -> Hit {
+async fn kill(deployment: &Deployment, fault: Fault, is_target: fn(&Process) -> bool) -> Hit {
     let needs_command = deployment.pick(0..4) > 0;
     loop {
         let all = processes::all();
-        let victims = all.iter().filter(|process| is_victim(process)).filter_map(|process| {
+        let victims = all.iter().filter(|process| is_target(process)).filter_map(|process| {
             let home = process.home()?;
             let hit = commands(&all, |other| *other == home);
             (!needs_command || !hit.is_empty()).then_some((process.pid, home, hit))
@@ -133,7 +137,7 @@ async fn kill(deployment: &Deployment, fault: Fault, is_victim: fn(&Process) -> 
         if let Some((pid, home, hit)) = deployment.choose(victims) {
             signal(pid, Signal::KILL);
             deployment.note(format_args!("{fault:?} hits {} with {hit:?}", home.sandbox));
-            deployment.harmed.borrow_mut().push(home.sandbox);
+            deployment.faulted.borrow_mut().push(home.sandbox);
             return if hit.is_empty() { vec!["between commands".to_owned()] } else { hit };
         }
         deployment.pause(20..60).await;
@@ -164,19 +168,20 @@ async fn fill(deployment: &Deployment, fault: Fault) -> Hit {
                     User::new(deployment, Profile { harness: Harness::Native, in_docker: false });
                 let noise: String =
                     std::iter::repeat_with(fastrand::alphanumeric).take(1 << 18).collect();
-                let is_well = user.open(&format!("read {noise}")).await;
-                users.push((user, is_well));
+                let is_ok = user.open(&format!("read {noise}")).await;
+                users.push((user, is_ok));
             }
         };
         tokio::join!(keep_full, press);
         hit
     };
-    let mut hit =
-        outage.during(aim(deployment, fault, |home| holds_store || !home.in_docker), fill).await;
+    let mut hit = outage
+        .during(find_target(deployment, fault, |home| holds_store || !home.in_docker), fill)
+        .await;
     if holds_store {
         hit.extend(vec!["requests refused".to_owned(); deployment.refusals.get() - before]);
     }
-    join_all(users.into_iter().map(|(user, is_well)| user.finish(is_well))).await;
+    join_all(users.into_iter().map(|(user, is_ok)| user.finish(is_ok))).await;
     hit
 }
 
@@ -201,8 +206,8 @@ async fn fill_from_sandbox(deployment: &Deployment) -> Hit {
     deployment.note(format_args!("a sandbox does {task}, with the cap {disk_mb:?}"));
     let mut user = User::new(deployment, Profile { harness: Harness::Native, in_docker });
     user.disk_mb = disk_mb;
-    let is_well = user.open(task).await;
-    user.finish(is_well).await;
+    let is_ok = user.open(task).await;
+    user.finish(is_ok).await;
     vec![format!("{task} up to {}", if disk_mb.is_some() { "its cap" } else { "the reserve" })]
 }
 
@@ -219,7 +224,7 @@ async fn restart_database(deployment: &Deployment, fault: Fault) -> Hit {
         at_database(deployment, PostgresServer::start).await;
         hit
     };
-    deployment.outages.database.during(aim(deployment, fault, |_| true), restart).await
+    deployment.outages.database.during(find_target(deployment, fault, |_| true), restart).await
 }
 
 async fn at_database(deployment: &Deployment, act: fn(&PostgresServer)) {
@@ -227,12 +232,12 @@ async fn at_database(deployment: &Deployment, act: fn(&PostgresServer)) {
     tokio::task::spawn_blocking(move || act(&server)).await.unwrap();
 }
 
-async fn spoil_stream(deployment: &Deployment, fault: Fault) -> Hit {
+async fn corrupt_stream(deployment: &Deployment, fault: Fault) -> Hit {
     let points = [Point::BeforeHeaders, Point::BeforeContent, Point::Midway, Point::BeforeEnd];
     let (point, way, gate) =
         (deployment.choose(points).unwrap(), deployment.pick(0..4), Gate::new());
     let held = gate.clone();
-    let spoil = move |answer: Answer| match (fault, way) {
+    let corrupt = move |answer: Answer| match (fault, way) {
         (Fault::SilenceStream, _) => answer.stall(point),
         (Fault::StallStream, 0) => answer.hold(point, &held).reset(point),
         (Fault::StallStream, _) => answer.hold(point, &held),
@@ -241,7 +246,7 @@ async fn spoil_stream(deployment: &Deployment, fault: Fault) -> Hit {
         (_, 2) => answer.stream_error(point),
         _ => Answer::status(503),
     };
-    let caller = deployment.model.spoil(spoil).await;
+    let caller = deployment.model.corrupt(corrupt).await;
     deployment.note(format_args!("{fault:?} hits {caller} at {point:?}, in way {way}"));
     if fault == Fault::StallStream {
         deployment.pause(300..2000).await;
@@ -250,20 +255,24 @@ async fn spoil_stream(deployment: &Deployment, fault: Fault) -> Hit {
     vec![format!("{caller} requests")]
 }
 
-async fn trouble_provider(deployment: &Deployment, fault: Fault) -> Hit {
-    let (trouble, milliseconds) = match fault {
+async fn fail_provider(deployment: &Deployment, fault: Fault) -> Hit {
+    let (provider_fault, milliseconds) = match fault {
         Fault::LimitRate => {
             let retry_after = deployment.choose([None, Some(1), Some(2)]).unwrap();
-            (Trouble::RateLimit { per_second: deployment.pick(1..5), retry_after }, 1000..3000)
+            (
+                ProviderFault::RateLimit { per_second: deployment.pick(1..5), retry_after },
+                1000..3000,
+            )
         }
         _ => {
             let status = deployment.choose([500, 503, 529]).unwrap();
             let is_long = fault == Fault::LongModelOutage;
-            (Trouble::Outage { status }, if is_long { 65_000..80_000 } else { 500..2000 })
+            (ProviderFault::Outage { status }, if is_long { 65_000..80_000 } else { 500..2000 })
         }
     };
     let strike =
-        async |_| deployment.model.in_trouble(trouble, deployment.pause(milliseconds)).await;
-    let refused = deployment.outages.model.during(aim(deployment, fault, |_| true), strike).await;
+        async |_| deployment.model.with_fault(provider_fault, deployment.pause(milliseconds)).await;
+    let refused =
+        deployment.outages.model.during(find_target(deployment, fault, |_| true), strike).await;
     refused.into_iter().map(|caller| format!("{caller} requests")).collect()
 }

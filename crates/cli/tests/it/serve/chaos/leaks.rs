@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::backends::Backend;
 use super::deployment::{Deployment, ROOT};
-use super::{processes, witness};
+use super::{command_log, processes};
 
 /// The file among the logs that lists the run's sandboxes.
 pub(super) const SANDBOXES: &str = "sandboxes.log";
@@ -50,7 +50,7 @@ pub(super) async fn check_detection(deployment: &Deployment) {
     let client = &deployment.backends.all[0].client;
     let mut sandboxes = Vec::new();
     for in_docker in [false, true] {
-        let sandbox = client.create("/v1/sandboxes", witness::sandbox(in_docker)).await;
+        let sandbox = client.create("/v1/sandboxes", command_log::sandbox(in_docker)).await;
         client.post(&format!("{sandbox}/exec"), json!({"command": "true"})).await.json(200);
         sandboxes.push(sandbox);
     }

@@ -1,30 +1,30 @@
 //! Steady traffic to the real binary, and faults while it works. `cargo xtask chaos` makes the run longer.
 //!
 //! A run has rounds. In each, users work while faults are injected, two at a time. Then the faults stop,
-//! the users finish and delete their sessions, and the evidence is judged.
+//! the users finish and delete their sessions, and the observations are checked.
 
 mod backends;
+mod checks;
+mod command_log;
 mod daemon;
 mod deployment;
 mod disk;
 mod faults;
 mod isolation;
-mod judge;
 mod leaks;
 mod model;
 mod plan;
 mod processes;
 mod report;
 mod user;
-mod witness;
 
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use self::checks::{Check, Observations};
 use self::deployment::Deployment;
-use self::judge::{Check, Evidence};
 use self::plan::{Fault, Plan, Store};
 use self::report::Report;
 use self::user::{Profile, User};
@@ -48,19 +48,20 @@ async fn run(store: Store) {
     let (mut report, mut findings, began) = (Report::default(), Vec::new(), Instant::now());
     for (number, faults) in deployment.plan.rounds().into_iter().enumerate() {
         deployment.note(format_args!("round {number}"));
-        let evidence = round(&deployment, faults, &mut report).await;
-        let found = judge::judge(&evidence);
-        report.count(&evidence);
+        let observations = round(&deployment, faults, &mut report).await;
+        let found = checks::check_all(&observations);
+        report.count(&observations);
         eprintln!("{store:?}, {:.0?}: {}", began.elapsed(), report.totals());
         if !found.is_empty() {
             let file = deployment.logs.join(format!("round-{number}.json"));
-            std::fs::write(file, serde_json::to_vec_pretty(&evidence).unwrap()).unwrap();
+            std::fs::write(file, serde_json::to_vec_pretty(&observations).unwrap()).unwrap();
             found.iter().for_each(|finding| eprintln!("round {number}: {finding:?}"));
         }
         // What is stuck or left over would be found again in every later round.
-        let is_spoiled = found.iter().any(|(check, _)| matches!(check, Check::Stuck | Check::Leak));
+        let is_unusable =
+            found.iter().any(|(check, _)| matches!(check, Check::Stuck | Check::Leak));
         findings.extend(found);
-        if is_spoiled {
+        if is_unusable {
             break;
         }
     }
@@ -70,9 +71,9 @@ async fn run(store: Store) {
     deployment.model.server.assert_sound();
 }
 
-async fn round(deployment: &Deployment, faults: Vec<Fault>, report: &mut Report) -> Evidence {
+async fn round(deployment: &Deployment, faults: Vec<Fault>, report: &mut Report) -> Observations {
     let (faults, report) = (RefCell::new(faults), RefCell::new(report));
-    let is_calm = Cell::new(false);
+    let faults_are_over = Cell::new(false);
     let saboteur = async || {
         let next = || faults.borrow_mut().pop();
         while let Some(fault) = next() {
@@ -83,28 +84,28 @@ async fn round(deployment: &Deployment, faults: Vec<Fault>, report: &mut Report)
     let sabotage = async {
         tokio::join!(saboteur(), saboteur());
         deployment.note("calm");
-        is_calm.set(true);
+        faults_are_over.set(true);
     };
     let user = async |profile: Profile| {
-        while !is_calm.get() {
-            if !User::new(deployment, profile).run(&is_calm).await {
+        while !faults_are_over.get() {
+            if !User::new(deployment, profile).run(&faults_are_over).await {
                 return faults.borrow_mut().clear();
             }
         }
     };
     tokio::join!(sabotage, join_all(deployment.plan.profiles().into_iter().map(user)));
 
-    let stories = deployment.stories.take();
-    let is_stuck = stories.iter().any(|story| story.stuck.is_some());
+    let records = deployment.records.take();
+    let is_stuck = records.iter().any(|record| record.stuck.is_some());
     deployment.backends.check_alive(deployment).await;
     for refusal in deployment.model.server.refusals() {
-        deployment.surprise(format!("the model refused a request: {}", refusal.message));
+        deployment.record_anomaly(format!("the model refused a request: {}", refusal.message));
     }
-    Evidence {
+    Observations {
         leftovers: if is_stuck { Vec::new() } else { leaks::find_after_cleanup(deployment).await },
-        stories,
-        runs: deployment.witness.take(),
+        records,
+        runs: deployment.command_log.take(),
         received: deployment.model.take_received(),
-        surprises: deployment.surprises.take(),
+        anomalies: deployment.anomalies.take(),
     }
 }

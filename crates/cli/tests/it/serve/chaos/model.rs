@@ -27,22 +27,22 @@ struct ModelState {
     /// For each job, the most times that one request had it.
     received: BTreeMap<String, usize>,
     stream_faults: VecDeque<StreamFault>,
-    trouble: Option<Trouble>,
+    provider_fault: Option<ProviderFault>,
     /// When the requests of the last second were served.
     served: VecDeque<Instant>,
-    /// Whose requests the trouble has refused.
+    /// Whose requests the provider_fault has refused.
     refused: Vec<&'static str>,
 }
 
 /// What befalls all requests for a while.
 #[derive(Clone, Copy)]
-pub(super) enum Trouble {
+pub(super) enum ProviderFault {
     RateLimit { per_second: usize, retry_after: Option<u32> },
     Outage { status: u16 },
 }
 
 struct StreamFault {
-    spoil: Box<dyn FnOnce(Answer) -> Answer + Send>,
+    corrupt: Box<dyn FnOnce(Answer) -> Answer + Send>,
     /// Is told whose request it was.
     hit: oneshot::Sender<&'static str>,
 }
@@ -56,26 +56,26 @@ impl Model {
         Self { server: ModelServer::builder().keep_requests(false).start(script).await, state }
     }
 
-    /// Spoils the answer to the next request, and says whose that was.
-    pub(super) async fn spoil(
+    /// Corrupts the answer to the next request, and says whose that was.
+    pub(super) async fn corrupt(
         &self,
-        spoil: impl FnOnce(Answer) -> Answer + Send + 'static,
+        corrupt: impl FnOnce(Answer) -> Answer + Send + 'static,
     ) -> &'static str {
         let (hit, was_hit) = oneshot::channel();
-        self.state.lock().stream_faults.push_back(StreamFault { spoil: Box::new(spoil), hit });
+        self.state.lock().stream_faults.push_back(StreamFault { corrupt: Box::new(corrupt), hit });
         was_hit.await.unwrap()
     }
 
-    /// Has `trouble` until `meanwhile` ends, and says whose requests were refused.
-    pub(super) async fn in_trouble(
+    /// Has `provider_fault` until `meanwhile` ends, and says whose requests were refused.
+    pub(super) async fn with_fault(
         &self,
-        trouble: Trouble,
+        provider_fault: ProviderFault,
         meanwhile: impl Future<Output = ()>,
     ) -> Vec<&'static str> {
-        self.state.lock().trouble = Some(trouble);
+        self.state.lock().provider_fault = Some(provider_fault);
         meanwhile.await;
         let mut state = self.state.lock();
-        state.trouble = None;
+        state.provider_fault = None;
         std::mem::take(&mut state.refused)
     }
 
@@ -123,18 +123,18 @@ impl ModelState {
         let answer = self.work(caller, job, task, step);
         // A request that failed time after time would rightly end its turn.
         match self.stream_faults.pop_front_if(|_| conversation.attempt < 2) {
-            Some(StreamFault { spoil, hit }) => {
+            Some(StreamFault { corrupt, hit }) => {
                 let _ = hit.send(caller);
-                spoil(answer)
+                corrupt(answer)
             }
             None => answer,
         }
     }
 
     fn refusal(&mut self) -> Option<Answer> {
-        let (per_second, retry_after) = match self.trouble? {
-            Trouble::Outage { status } => return Some(Answer::status(status)),
-            Trouble::RateLimit { per_second, retry_after } => (per_second, retry_after),
+        let (per_second, retry_after) = match self.provider_fault? {
+            ProviderFault::Outage { status } => return Some(Answer::status(status)),
+            ProviderFault::RateLimit { per_second, retry_after } => (per_second, retry_after),
         };
         self.served.retain(|at| at.elapsed() < Duration::from_secs(1));
         if self.served.len() < per_second {
@@ -152,7 +152,7 @@ impl ModelState {
         let command = |role: &str, milliseconds: u32| {
             let seconds = f64::from(milliseconds) / 1000.0;
             let sleep = format!(r#"bash -c 'exec -a "chaos:{role}:{id}" sleep {seconds}'"#);
-            format!("echo {id} >> $WITNESS && {sleep} && echo ran {id}")
+            format!("echo {id} >> $COMMAND_LOG && {sleep} && echo ran {id}")
         };
         let shell = |milliseconds| {
             let (command, hour) = (command(caller, milliseconds), 3_600_000);
@@ -196,5 +196,5 @@ pub(super) fn jobs_in(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// The id of a command that the model gave.
 pub(super) fn id_of(command: &str) -> Option<&str> {
-    command.split_once(" >> $WITNESS")?.0.rsplit(' ').next()
+    command.split_once(" >> $COMMAND_LOG")?.0.rsplit(' ').next()
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::checks::Observations;
 use super::faults::Hit;
-use super::judge::Evidence;
 use super::plan::Fault;
 
 /// The events that show what recovery had to do.
@@ -27,12 +27,12 @@ impl Report {
         hit.into_iter().for_each(|thing| *things.entry(thing).or_default() += 1);
     }
 
-    pub(super) fn count(&mut self, evidence: &Evidence) {
-        self.sessions += evidence.stories.len();
-        self.commands += evidence.runs.len();
-        for story in &evidence.stories {
-            self.messages += story.acknowledged.len();
-            for event in story.journals().flatten() {
+    pub(super) fn count(&mut self, observations: &Observations) {
+        self.sessions += observations.records.len();
+        self.commands += observations.runs.len();
+        for record in &observations.records {
+            self.messages += record.acknowledged.len();
+            for event in record.journals().flatten() {
                 let sign = match event["type"].as_str().unwrap() {
                     "turn.ended" => format!("turns {}", event["reason"].as_str().unwrap()),
                     "tool.finished" if event["is_error"] == true => "calls cut short".to_owned(),

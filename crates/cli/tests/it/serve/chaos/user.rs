@@ -11,9 +11,9 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::backends::SILENCE;
+use super::checks::{self, SessionRecord};
 use super::deployment::{Deployment, Outage, append_to};
-use super::judge::{self, Story};
-use super::{leaks, processes, witness};
+use super::{command_log, leaks, processes};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Profile {
@@ -43,7 +43,7 @@ pub(super) struct User<'a> {
     deployment: &'a Deployment,
     profile: Profile,
     pub disk_mb: Option<u64>,
-    story: Story,
+    record: SessionRecord,
     number: usize,
     /// The session's.
     path: String,
@@ -61,13 +61,14 @@ impl<'a> User<'a> {
         let had_outage = Box::new(profile.outage(deployment).watch());
         let number = deployment.sessions.get();
         let name = format!("{number} ({:?})", profile.harness);
-        let story = Story { name, is_native: profile.is_native(), ..Story::default() };
+        let record =
+            SessionRecord { name, is_native: profile.is_native(), ..SessionRecord::default() };
         let (path, doing, progress) = Default::default();
         Self {
             deployment,
             profile,
             disk_mb: None,
-            story,
+            record,
             number,
             path,
             had_outage,
@@ -77,17 +78,17 @@ impl<'a> User<'a> {
     }
 
     /// Returns false if the session got stuck.
-    pub(super) async fn run(mut self, is_calm: &Cell<bool>) -> bool {
+    pub(super) async fn run(mut self, faults_are_over: &Cell<bool>) -> bool {
         // Containers and harnesses are dear to start.
         let is_cheap = self.profile.is_native() && !self.profile.in_docker;
         let episodes = self.deployment.pick(if is_cheap { 1..5 } else { 3..9 });
-        let mut is_well = self.open("run").await;
+        let mut is_ok = self.open("run").await;
         for _ in 0..episodes {
-            if is_well && !is_calm.get() {
-                is_well = self.in_time(Self::episode).await;
+            if is_ok && !faults_are_over.get() {
+                is_ok = self.in_time(Self::act_once).await;
             }
         }
-        self.finish(is_well).await
+        self.finish(is_ok).await
     }
 
     /// Returns false if the session falls silent for too long, or goes round in circles.
@@ -114,7 +115,7 @@ impl<'a> User<'a> {
             Harness::ClaudeCode => ("claude-code", "anthropic/claude-sonnet-5-6"),
             Harness::Codex => ("codex", "openai/gpt-5.5"),
         };
-        let mut sandbox = witness::sandbox(self.profile.in_docker);
+        let mut sandbox = command_log::sandbox(self.profile.in_docker);
         sandbox["idle_seconds"] = self.deployment.choose([1, 60]).into();
         if let Some(disk_mb) = self.disk_mb {
             sandbox["disk_mb"] = disk_mb.into();
@@ -125,13 +126,17 @@ impl<'a> User<'a> {
             json!({"harness": harness, "model": model, "sandbox": sandbox, "message": message});
         let made = self.send("POST", "/v1/sessions", &job, &body, &[201]).await.json(201);
         self.path = format!("/v1/sessions/{}", made["id"].as_str().unwrap());
-        self.story.sandbox = made["sandbox"]["id"].as_str().unwrap().to_owned();
-        writeln!(append_to(&self.deployment.logs.join(leaks::SANDBOXES)), "{}", self.story.sandbox)
-            .unwrap();
-        self.story.acknowledged.push(job);
+        self.record.sandbox = made["sandbox"]["id"].as_str().unwrap().to_owned();
+        writeln!(
+            append_to(&self.deployment.logs.join(leaks::SANDBOXES)),
+            "{}",
+            self.record.sandbox
+        )
+        .unwrap();
+        self.record.acknowledged.push(job);
     }
 
-    async fn episode(&mut self) {
+    async fn act_once(&mut self) {
         self.await_answers().await;
         self.deployment.pause(0..300).await;
         match self.deployment.pick(0..if self.profile.is_native() { 8 } else { 5 }) {
@@ -156,14 +161,14 @@ impl<'a> User<'a> {
     /// The command takes most of an hour, so a cancel that is lost leaves the session stuck.
     async fn cancel_a_command(&mut self) {
         self.say("hang", "queue").await;
-        let job = self.story.acknowledged.last().unwrap().clone();
+        let job = self.record.acknowledged.last().unwrap().clone();
         self.follow("a command to cancel", |events| {
-            judge::after_message(events, &job)
+            checks::after_message(events, &job)
                 .any(|event| event["type"] == "tool.started" || event["type"] == "turn.ended")
         })
         .await;
         self.deployment.pause(0..400).await;
-        self.story.has_cancelled = true;
+        self.record.has_cancelled = true;
         // After a 409 nobody knows whether it was stored, and the key is spent.
         for attempt in 0.. {
             let (path, key) = (format!("{}/cancel", self.path), format!("{job} cancel {attempt}"));
@@ -179,50 +184,52 @@ impl<'a> User<'a> {
         let (job, path) = (self.next_job(), format!("{}/messages", self.path));
         let message = json!({"text": format!("job {job} {task}"), "when_busy": when_busy});
         self.send("POST", &path, &job, &message, &[202]).await;
-        self.story.acknowledged.push(job);
+        self.record.acknowledged.push(job);
     }
 
     fn next_job(&self) -> String {
-        format!("{}.{}", self.number, self.story.acknowledged.len() + 1)
+        format!("{}.{}", self.number, self.record.acknowledged.len() + 1)
     }
 
     async fn await_answers(&mut self) {
-        let job = self.story.acknowledged.last().unwrap().clone();
+        let job = self.record.acknowledged.last().unwrap().clone();
         self.follow(&format!("the end of the turn of {job}"), |events| {
-            judge::after_message(events, &job).any(|event| event["type"] == "turn.ended")
+            checks::after_message(events, &job).any(|event| event["type"] == "turn.ended")
         })
         .await;
     }
 
-    /// Waits for the session to come to rest, gathers its story and deletes it. Returns false if it got stuck.
-    pub(super) async fn finish(mut self, is_well: bool) -> bool {
-        let is_well = is_well && self.in_time(Self::wind_up).await;
-        if !is_well {
-            self.story.stuck = Some(std::mem::take(&mut self.doing));
-            self.story.events = self.story.seen.clone();
-            let _ = timeout(4 * SILENCE, self.gather()).await;
+    /// Waits for the session to finish, collects its record and deletes it. Returns false if it got stuck.
+    pub(super) async fn finish(mut self, is_ok: bool) -> bool {
+        let is_ok = is_ok && self.in_time(Self::stop_work).await;
+        if !is_ok {
+            self.record.stuck = Some(std::mem::take(&mut self.doing));
+            self.record.events = self.record.seen.clone();
+            let _ = timeout(4 * SILENCE, self.collect_events()).await;
         }
         let had_outage = (self.had_outage)();
         // Another harness has files of its own to write, and fails in its own ways.
-        self.story.had_no_room = had_outage && self.profile.is_native() && !self.profile.in_docker;
-        self.story.is_harmed = had_outage && !self.story.had_no_room || self.kills() > 0;
-        self.deployment.stories.borrow_mut().push(self.story);
-        is_well
+        self.record.had_full_disk =
+            had_outage && self.profile.is_native() && !self.profile.in_docker;
+        self.record.is_faulted = had_outage && !self.record.had_full_disk || self.kills() > 0;
+        self.deployment.records.borrow_mut().push(self.record);
+        is_ok
     }
 
     fn kills(&self) -> usize {
         self.deployment
-            .harmed
+            .faulted
             .borrow()
             .iter()
-            .filter(|sandbox| **sandbox == self.story.sandbox)
+            .filter(|sandbox| **sandbox == self.record.sandbox)
             .count()
     }
 
     /// A fault may cost a turn, but not the session: the first turn that is left in peace must work.
     async fn try_again_if_failed(&mut self) {
-        let has_failed = |story: &Story| judge::last_ending(&story.seen) == Some("error");
-        while has_failed(&self.story) {
+        let has_failed =
+            |record: &SessionRecord| checks::last_ending(&record.seen) == Some("error");
+        while has_failed(&self.record) {
             self.deployment.pause(200..400).await;
             let (had_outage, kills) = (self.profile.outage(self.deployment).watch(), self.kills());
             self.say("run", "queue").await;
@@ -233,7 +240,7 @@ impl<'a> User<'a> {
         }
     }
 
-    async fn wind_up(&mut self) {
+    async fn stop_work(&mut self) {
         self.await_answers().await;
         self.try_again_if_failed().await;
         self.follow("the exit of its background processes", |events| {
@@ -252,22 +259,22 @@ impl<'a> User<'a> {
         while processes::all().into_iter().any(is_own) {
             self.deployment.pause(50..100).await;
         }
-        self.gather().await;
+        self.collect_events().await;
         self.send("DELETE", &path, "", &Value::Null, &[204, 404]).await;
     }
 
-    async fn gather(&mut self) {
+    async fn collect_events(&mut self) {
         let path = self.path.clone();
-        self.story.events = self.events_of(&path).await;
+        self.record.events = self.events_of(&path).await;
         let id = path.trim_start_matches("/v1/sessions/");
         for child in
             self.get(&format!("/v1/sessions?parent={id}")).await["data"].as_array().unwrap()
         {
             let path = format!("/v1/sessions/{}", child["id"].as_str().unwrap());
             let events = self.events_of(&path).await;
-            self.story.children.push(events);
+            self.record.children.push(events);
         }
-        self.deployment.witness.collect(self.profile.in_docker.then_some(&self.story.sandbox));
+        self.deployment.command_log.collect(self.profile.in_docker.then_some(&self.record.sandbox));
     }
 
     async fn events_of(&mut self, session: &str) -> Vec<Value> {
@@ -279,7 +286,7 @@ impl<'a> User<'a> {
     async fn follow(&mut self, what: &str, is_done: impl Fn(&[Value]) -> bool) {
         what.clone_into(&mut self.doing);
         let (deployment, path, seen) =
-            (self.deployment, format!("{}/events", self.path), &mut self.story.seen);
+            (self.deployment, format!("{}/events", self.path), &mut self.record.seen);
         while !is_done(seen) {
             let last = seen.last().map(|event| event["seq"].as_u64().unwrap());
             let Ok(Some(mut stream)) =
@@ -324,7 +331,7 @@ impl<'a> User<'a> {
                     503 if !told.contains("No space left") => {}
                     503 | 507 => self.deployment.refusals.update(|refusals| refusals + 1),
                     424 if method == "DELETE" && (self.had_outage)() => {}
-                    _ => self.deployment.surprise(told.clone()),
+                    _ => self.deployment.record_anomaly(told.clone()),
                 }
                 self.doing = told;
             }

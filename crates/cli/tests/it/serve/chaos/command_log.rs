@@ -1,4 +1,4 @@
-//! Which commands really ran. Each begins by writing its id to `$WITNESS`, which is read from the
+//! Which commands really ran. Each begins by writing its id to `$COMMAND_LOG`, which is read from the
 //! host, with no help from Outboard.
 //!
 //! For a local sandbox that is a named pipe, which works while the disk is full. A container
@@ -15,16 +15,16 @@ use serde_json::{Value, json};
 use super::daemon;
 use super::deployment::ROOT;
 
-pub(super) struct Witness {
+pub(super) struct CommandLog {
     pipe: File,
     /// A line for each run.
     runs: RefCell<String>,
 }
 
-impl Witness {
+impl CommandLog {
     pub(super) fn new() -> Self {
-        let path = format!("{ROOT}/witness/pipe");
-        fs::create_dir(format!("{ROOT}/witness")).unwrap();
+        let path = format!("{ROOT}/command-log/pipe");
+        fs::create_dir(format!("{ROOT}/command-log")).unwrap();
         rustix::fs::mkfifoat(CWD, &path, Mode::empty()).unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o666)).unwrap();
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -38,7 +38,7 @@ impl Witness {
         let emptied = (&self.pipe).read_to_string(&mut runs).unwrap_err();
         assert_eq!(emptied.kind(), std::io::ErrorKind::WouldBlock);
         if let Some(sandbox) = container {
-            let file = daemon::workspace_of(sandbox).join("witness");
+            let file = daemon::workspace_of(sandbox).join("command-log");
             runs.push_str(&fs::read_to_string(file).unwrap_or_default());
         }
     }
@@ -49,13 +49,13 @@ impl Witness {
     }
 }
 
-/// The settings of a sandbox whose commands are witnessed.
+/// The settings of a sandbox whose commands are logged.
 pub(super) fn sandbox(in_docker: bool) -> Value {
     if in_docker {
-        let env = json!({"WITNESS": "/workspace/witness"});
+        let env = json!({"COMMAND_LOG": "/workspace/command-log"});
         json!({"kind": "docker", "image": daemon::IMAGE, "network": "none", "env": env})
     } else {
-        let mounts = json!([{"from": format!("{ROOT}/witness"), "to": "/witness"}]);
-        json!({"network": "none", "mounts": mounts, "env": {"WITNESS": "/witness/pipe"}})
+        let mounts = json!([{"from": format!("{ROOT}/command-log"), "to": "/command-log"}]);
+        json!({"network": "none", "mounts": mounts, "env": {"COMMAND_LOG": "/command-log/pipe"}})
     }
 }

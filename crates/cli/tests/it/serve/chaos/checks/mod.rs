@@ -1,4 +1,4 @@
-//! Holds what Outboard says against what clients, the model and the host saw.
+//! Compares what Outboard reports with what clients, the model and the host saw.
 
 mod tests;
 
@@ -12,19 +12,19 @@ use super::model::{FILLER, id_of, jobs_in};
 
 /// Of one round.
 #[derive(Default, Serialize)]
-pub(super) struct Evidence {
-    pub stories: Vec<Story>,
+pub(super) struct Observations {
+    pub records: Vec<SessionRecord>,
     /// The id of a command for each time that it began.
     pub runs: Vec<String>,
     /// For each job that reached the model, the most times that one request had it.
     pub received: BTreeMap<String, usize>,
     pub leftovers: Vec<(LeakKind, String)>,
-    pub surprises: Vec<String>,
+    pub anomalies: Vec<String>,
 }
 
 /// Of one session.
 #[derive(Default, Serialize)]
-pub(super) struct Story {
+pub(super) struct SessionRecord {
     pub name: String,
     pub sandbox: String,
     pub is_native: bool,
@@ -38,9 +38,9 @@ pub(super) struct Story {
     pub has_cancelled: bool,
     /// A fault hit its sandbox, so its calls may have failed. No fault of a backend, the
     /// database or the model is an excuse for that.
-    pub is_harmed: bool,
+    pub is_faulted: bool,
     /// The disk beneath its sandbox was full, which excuses the calls that say so.
-    pub had_no_room: bool,
+    pub had_full_disk: bool,
     /// What its user waited for in vain.
     pub stuck: Option<String>,
 }
@@ -59,32 +59,32 @@ pub(super) enum Check {
 
 type Findings = Vec<(Check, String)>;
 
-pub(super) fn judge(evidence: &Evidence) -> Findings {
+pub(super) fn check_all(observations: &Observations) -> Findings {
     let mut runs = HashMap::<&str, usize>::new();
-    evidence.runs.iter().for_each(|id| *runs.entry(id).or_default() += 1);
+    observations.runs.iter().for_each(|id| *runs.entry(id).or_default() += 1);
     let mut findings = Findings::new();
-    for story in &evidence.stories {
+    for record in &observations.records {
         let mut found = Findings::new();
-        check_messages(story, &evidence.received, &mut found);
-        check_commands(story, &runs, &mut found);
-        story.journals().for_each(|events| check_endings(story, events, &mut found));
-        found.extend(story.stuck.iter().map(|what| (Check::Stuck, format!("waits for {what}"))));
-        if last_ending(&story.events) == Some("error") {
+        check_messages(record, &observations.received, &mut found);
+        check_commands(record, &runs, &mut found);
+        record.journals().for_each(|events| check_endings(record, events, &mut found));
+        found.extend(record.stuck.iter().map(|what| (Check::Stuck, format!("waits for {what}"))));
+        if last_ending(&record.events) == Some("error") {
             found.push((Check::Failure, "it stays broken after the faults".to_owned()));
         }
-        let name = format!("session {} in {}", story.name, story.sandbox);
+        let name = format!("session {} in {}", record.name, record.sandbox);
         findings.extend(found.into_iter().map(|(check, what)| (check, format!("{name}: {what}"))));
     }
     for (id, times) in runs.iter().filter(|(_, times)| **times > 1) {
         findings.push((Check::Command, format!("{id} ran {times} times")));
     }
-    let leftovers = evidence.leftovers.iter();
+    let leftovers = observations.leftovers.iter();
     findings.extend(leftovers.map(|(sort, what)| (Check::Leak, format!("{sort:?} {what}"))));
-    findings.extend(evidence.surprises.iter().map(|what| (Check::Failure, what.clone())));
+    findings.extend(observations.anomalies.iter().map(|what| (Check::Failure, what.clone())));
     findings
 }
 
-impl Story {
+impl SessionRecord {
     pub(super) fn journals(&self) -> impl Iterator<Item = &Vec<Value>> {
         [&self.events].into_iter().chain(&self.children)
     }
@@ -109,20 +109,24 @@ fn of_type<'a>(events: &'a [Value], kind: &str) -> impl Iterator<Item = &'a Valu
     events.iter().filter(move |event| event["type"] == kind)
 }
 
-fn check_messages(story: &Story, received: &BTreeMap<String, usize>, found: &mut Findings) {
+fn check_messages(
+    record: &SessionRecord,
+    received: &BTreeMap<String, usize>,
+    found: &mut Findings,
+) {
     let mut fail = |what| found.push((Check::Message, what));
-    if !story.events.starts_with(&story.seen) {
+    if !record.events.starts_with(&record.seen) {
         fail("its events are not those that were shown".to_owned());
     }
-    let stored: Vec<_> = story.events.iter().filter_map(job_of).collect();
-    if stored != story.acknowledged {
-        fail(format!("{:?} were acknowledged, and {stored:?} are stored", story.acknowledged));
+    let stored: Vec<_> = record.events.iter().filter_map(job_of).collect();
+    if stored != record.acknowledged {
+        fail(format!("{:?} were acknowledged, and {stored:?} are stored", record.acknowledged));
     }
-    for job in &story.acknowledged {
+    for job in &record.acknowledged {
         let times = received.get(job).copied().unwrap_or_default();
-        let end = after_message(&story.events, job).find(|event| event["type"] == "turn.ended");
+        let end = after_message(&record.events, job).find(|event| event["type"] == "turn.ended");
         // Another harness is reminded of a message when it restarts, and never gets one whose turn ends early.
-        let is_right = match story.is_native {
+        let is_right = match record.is_native {
             true => times == 1,
             false => times > 0 || end.is_some_and(|end| end["reason"] != "done"),
         };
@@ -132,10 +136,10 @@ fn check_messages(story: &Story, received: &BTreeMap<String, usize>, found: &mut
     }
 }
 
-fn check_commands(story: &Story, runs: &HashMap<&str, usize>, found: &mut Findings) {
+fn check_commands(record: &SessionRecord, runs: &HashMap<&str, usize>, found: &mut Findings) {
     let mut fail = |what| found.push((Check::Command, what));
     let mut started = Vec::new();
-    for events in story.journals() {
+    for events in record.journals() {
         let calls = of_type(events, "agent.message").flat_map(|it| it["calls"].as_array().unwrap());
         for call in calls {
             let input = call["input"].to_string();
@@ -147,20 +151,21 @@ fn check_commands(story: &Story, runs: &HashMap<&str, usize>, found: &mut Findin
             };
             let output = result["output"].as_str().unwrap();
             // A sandbox can die between the start of a background process and its first step.
-            let has_run = runs.contains_key(id) || call["name"] == "spawn" && story.is_harmed;
-            if story.is_native && call["name"] == "exec" && !output.contains(&format!("ran {id}")) {
+            let has_run = runs.contains_key(id) || call["name"] == "spawn" && record.is_faulted;
+            if record.is_native && call["name"] == "exec" && !output.contains(&format!("ran {id}"))
+            {
                 fail(format!("{id} has the result {output:?}"));
-            } else if !has_run && (story.is_native || output.contains(&format!("ran {id}"))) {
+            } else if !has_run && (record.is_native || output.contains(&format!("ran {id}"))) {
                 fail(format!("{id} has a result, and never ran"));
             }
         }
     }
     // Another harness runs a command before Outboard learns of it, and may ask the model anew.
-    let Some((session, _)) = story.acknowledged.first().and_then(|job| job.split_once('.')) else {
+    let Some((session, _)) = record.acknowledged.first().and_then(|job| job.split_once('.')) else {
         return;
     };
     let mut steps = HashMap::new();
-    for id in runs.keys().filter(|id| story.is_native && id.split('.').next() == Some(session)) {
+    for id in runs.keys().filter(|id| record.is_native && id.split('.').next() == Some(session)) {
         if !started.iter().any(|known| known == id) {
             fail(format!("{id} ran, and the journal does not say so"));
         }
@@ -178,7 +183,7 @@ fn is_stopped_filler(events: &[Value], result: &Value) -> bool {
 }
 
 /// All that begins must end once, and end well unless there was a reason.
-fn check_endings(story: &Story, events: &[Value], found: &mut Findings) {
+fn check_endings(record: &SessionRecord, events: &[Value], found: &mut Findings) {
     for (start, end, key) in [
         ("turn.started", "turn.ended", "turn"),
         ("tool.started", "tool.finished", "call"),
@@ -193,19 +198,20 @@ fn check_endings(story: &Story, events: &[Value], found: &mut Findings) {
         }
     }
     for end in of_type(events, "turn.ended") {
-        let is_cancelled = story.has_cancelled && end["reason"] == "cancelled";
+        let is_cancelled = record.has_cancelled && end["reason"] == "cancelled";
         // The native loop outlives its sandbox, and tells the model.
-        if end["reason"] != "done" && !is_cancelled && (story.is_native || !story.is_harmed) {
+        if end["reason"] != "done" && !is_cancelled && (record.is_native || !record.is_faulted) {
             found.push((Check::Failure, end.to_string()));
         }
         let is_failure = |event: &&Value| {
-            let is_for_room = story.had_no_room && event.to_string().contains("No space left");
+            let is_from_full_disk =
+                record.had_full_disk && event.to_string().contains("No space left");
             event["turn"] == end["turn"]
-                && !is_for_room
+                && !is_from_full_disk
                 && !is_stopped_filler(events, event)
                 && (event["is_error"] == true || event["type"] == "harness.restarted")
         };
-        if !is_cancelled && !story.is_harmed {
+        if !is_cancelled && !record.is_faulted {
             found.extend(
                 events.iter().filter(is_failure).map(|it| (Check::Failure, it.to_string())),
             );

@@ -53,13 +53,10 @@ async function surviveTwoKills(outboard: Outboard, kill: () => Promise<void>, ga
   const prompt = await model.prompt(call("look_up_order"), { text, after: [{ text, hold: gate }] });
   const followed = collect(session.follow());
   const turn = await session.stream(prompt);
-  let printed = "";
-  for await (const piece of turn.text()) {
-    if (!printed) await kill();
-    printed += piece;
-  }
+  // The kill cannot wait for text: deltas are missed if the stream is not yet back from the first.
+  const [pieces] = await Promise.all([collect(turn.text()), model.reached(gate).then(kill)]);
 
-  assert.deepEqual([printed, (await turn.result()).text, runs], [text, text, 1]);
+  assert.deepEqual([pieces.join(""), (await turn.result()).text, runs], [text, text, 1]);
   const stored = await session.events().toArray();
   assert.equal(stored.filter(({ type }) => type === "tool.finished").length, 1);
   await session.delete();

@@ -28,6 +28,9 @@ for (const name of Object.keys(process.env)) {
 }
 process.env.HOME = folder();
 
+// The runner ends a file that times out with this signal, and then waits for the file's servers.
+process.once("SIGTERM", () => process.exit(1));
+
 const cleanups: (() => unknown)[] = [() => rmSync(scratch, { recursive: true, force: true })];
 after(async () => {
   const errors: unknown[] = [];

@@ -1,10 +1,11 @@
 // Answering the calls that wait for this process: function tools and approvals.
 
 import { abortable, anySignal, SerialQueue } from "./async.js";
-import { InvalidRequestError, OutboardError, ToolError } from "./errors.js";
+import { ConflictError, InvalidRequestError, OutboardError, ToolError } from "./errors.js";
 import { EventLog } from "./events.js";
 import type { CallAnswer, WaitingOn } from "./generated/types.js";
 import type { Http } from "./http.js";
+import type { Server } from "./server.js";
 import type { Tool, ToolContext } from "./tool.js";
 import { randomId, route } from "./wire.js";
 
@@ -64,6 +65,8 @@ interface Run {
   root: string;
   hasStarted: boolean;
   cancel: AbortController;
+  /** Frees its lock, which it keeps until the server has the answer. */
+  unlock: AbortController;
   /** Undefined if the call had stopped waiting before its handler started. */
   answer?: Promise<CallAnswer | undefined>;
 }
@@ -74,10 +77,12 @@ interface Run {
  */
 export class CallRunner {
   readonly #http: Http;
+  readonly #server: Server;
   readonly #onError: (error: OutboardError) => void;
   readonly #runs = new Map<string, Run>();
 
-  constructor(http: Http, onError: (error: OutboardError) => void) {
+  constructor(http: Http, server: Server, onError: (error: OutboardError) => void) {
+    this.#server = server;
     this.#http = http;
     this.#onError = onError;
   }
@@ -90,6 +95,7 @@ export class CallRunner {
       root,
       hasStarted: false,
       cancel: new AbortController(),
+      unlock: new AbortController(),
     };
     run.answer ??= handler.queue.run(() => this.#run(run, handler));
     this.#runs.set(key, run);
@@ -97,10 +103,12 @@ export class CallRunner {
     try {
       answer = await run.answer;
     } catch (error) {
+      run.unlock.abort();
       this.#runs.delete(key);
       if (!run.cancel.signal.aborted) throw error;
     }
     if (answer && !run.cancel.signal.aborted) await this.#deliver(call, answer);
+    run.unlock.abort();
     this.#runs.delete(key);
   }
 
@@ -138,6 +146,10 @@ export class CallRunner {
     const log = new EventLog(this.#http, call.session, signal);
     if (!(await log.isWaiting(call))) return undefined;
     if ("tool" in handler) {
+      if (!(await this.#server.tryLock(runKey(call), anySignal(signal, run.unlock.signal)))) {
+        const message = `another program is running this call of \`${call.name}\`; for several workers, run \`outboard serve\` and give a session to one at a time`;
+        throw new ConflictError(409, "owned", message);
+      }
       const resumed = !(await claim(this.#http, call, signal));
       // The earlier run may just have been answered, or aborted by a cancel that was not yet stored.
       if (resumed && !(await log.isWaiting(call))) return undefined;
@@ -209,12 +221,12 @@ export class CallRunner {
  * The record is an idempotency key, which the server binds to the first body that it comes with.
  * `resume` carries it, since that route does nothing to a session that waits.
  */
-async function claim(http: Http, { session, seq }: WaitingCall, signal: AbortSignal) {
+async function claim(http: Http, call: WaitingCall, signal: AbortSignal) {
   try {
     await http.call({
       method: "POST",
-      path: route`/v1/sessions/${session}/resume`,
-      idempotencyKey: `run:${session}:${seq}`,
+      path: route`/v1/sessions/${call.session}/resume`,
+      idempotencyKey: runKey(call),
       json: { run: randomId() },
       // The key has this body, but the server died before it answered.
       doneCode: "outcome_unknown",
@@ -225,6 +237,10 @@ async function claim(http: Http, { session, seq }: WaitingCall, signal: AbortSig
     if (error instanceof OutboardError && error.code === "idempotency_conflict") return false;
     throw error;
   }
+}
+
+function runKey({ session, seq }: WaitingCall): string {
+  return `run:${session}:${seq}`;
 }
 
 export type CallId = Pick<WaitingCall, "session" | "call">;

@@ -94,7 +94,7 @@ export class Outboard implements AsyncDisposable {
     const http = new Http(server, { fetch, timeoutSeconds, retrySeconds, onRestart });
     this.#http = http;
     const opened = server.isPrivate ? new Set<string>() : undefined;
-    this.#context = { http, runner: new CallRunner(http, onError), opened };
+    this.#context = { http, runner: new CallRunner(http, server, onError), opened };
     this.#isPrivate = server.isPrivate;
   }
 

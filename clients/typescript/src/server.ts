@@ -12,6 +12,11 @@ export interface Server {
   readonly isPrivate: boolean;
   /** Starts a private server that is not running. The same object until the server restarts. */
   address(): Promise<Address>;
+  /**
+   * Locks a name against other programs until `signal` aborts. Returns false if one of them has it.
+   * No private server owns a session that waits, so none would refuse a second worker by itself.
+   */
+  tryLock(name: string, signal: AbortSignal): Promise<boolean>;
   close(): Promise<void>;
 }
 
@@ -33,5 +38,10 @@ export function remoteServer(url: string, token: string | undefined): Server {
   if (/[^ -~]/.test(address.token ?? "")) {
     throw invalidInput("`token` or OUTBOARD_TOKEN must be one line of ASCII; copy it again");
   }
-  return { isPrivate: false, address: async () => address, close: async () => {} };
+  return {
+    isPrivate: false,
+    address: async () => address,
+    tryLock: async () => true,
+    close: async () => {},
+  };
 }

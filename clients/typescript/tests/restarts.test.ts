@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -116,7 +117,6 @@ test("calls are picked up after the program is killed, and none is repeated sile
     await session.ask(${JSON.stringify(prompt)});`;
   const program = spawn(process.execPath, ["--input-type=module", "-e", script], { cwd: PACKAGE });
   const id = await firstLine(program.stdout);
-  program.kill("SIGKILL");
 
   const reported: string[] = [];
   const onError = ({ code, message }: OutboardError) =>
@@ -126,6 +126,11 @@ test("calls are picked up after the program is killed, and none is repeated sile
     tool({ name, description: "Ends.", repeatable, run: (_, { resumed }) => ({ resumed }) }),
   );
   const session = await outboard.getSession(id, { tools });
+  const refusal = await failure(session.wait(), ConflictError).finally(() =>
+    program.kill("SIGKILL"),
+  );
+  assert.match(refusal.message, /another program is running.*outboard serve/);
+  await once(program, "exit");
   await session.wait();
   const results = (await session.events().toArray()).filter((it) => it.type === "tool.finished");
   assert.deepEqual(Object.fromEntries(results.map((it) => [it.name, it.output])), {

@@ -1,5 +1,6 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
-import type { Socket } from "node:net";
+import { once } from "node:events";
+import { createServer, type Socket } from "node:net";
 import { resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { startTimer } from "../async.js";
@@ -38,6 +39,17 @@ export class PrivateServer implements Server {
       this.#running = { child, address: waitUntilReady(child) };
     }
     return this.#running.address;
+  }
+
+  /** An abstract socket is no file, and Linux frees its name however this program ends. */
+  async tryLock(name: string, signal: AbortSignal): Promise<boolean> {
+    if (process.platform !== "linux") return true;
+    const listener = createServer((socket) => socket.destroy()).unref();
+    listener.listen({ path: `\0outboard:${name}`, exclusive: true, signal });
+    return once(listener, "listening", { signal }).then(
+      () => true,
+      (error) => error.code !== "EADDRINUSE",
+    );
   }
 
   async close(): Promise<void> {

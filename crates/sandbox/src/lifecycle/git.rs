@@ -197,8 +197,9 @@ impl Instance {
     /// Makes the last sweep of a boot, whose processes must all have ended.
     pub(super) async fn finish_git(&self, is_deleted: bool) {
         let Some(watch) = &self.git else { return };
-        let finishing = watch.with(move |guard, _| {
+        let finishing = watch.with(move |guard, watch| {
             let warnings = guard.stopped();
+            watch.operations.lock().unreported.extend(warnings.iter().flatten().cloned());
             if is_deleted {
                 guard.remove_state();
             }
@@ -256,10 +257,11 @@ impl Instance {
     ) -> Result<()> {
         let boot = |this: &Instance| this.ready().map(|machine| machine.welcome().boot.clone());
         let Some(checked) = boot(self) else { return Ok(()) };
-        let checking = watch.with(move |guard, _| {
+        let checking = watch.with(move |guard, watch| {
             let mut warnings = Vec::new();
             // What cannot be checked cannot be trusted. The next boot reports the cause in full.
             let why = guard.check(&mut warnings).unwrap_or_else(|error| Some(error.to_string()));
+            watch.operations.lock().unreported.extend_from_slice(&warnings);
             let is_changed = git_writable.is_some() && git_writable != guard.is_git_writable().ok();
             Ok((why.or(is_changed.then(|| "`git_writable` had changed".into())), warnings))
         });

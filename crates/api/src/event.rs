@@ -64,7 +64,13 @@ pub enum EventKind {
     /// A call began to run. One that is refused never starts, but does finish.
     #[serde(rename = "tool.started")]
     #[non_exhaustive]
-    ToolStarted { call: String, name: String },
+    ToolStarted {
+        call: String,
+        name: String,
+        /// What it runs with, if a hook changed the input that the model wrote.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        input: Option<Value>,
+    },
     /// A waiting call was approved. One that is denied finishes with an error.
     #[serde(rename = "tool.approved")]
     #[non_exhaustive]

@@ -92,7 +92,7 @@ constructors! {
         step: u32, text: String, reasoning: String, calls: Vec<ToolCall>, model: String, usage: Usage,
         unfinished: bool,
     }
-    tool_started => ToolStarted { call: String, name: String }
+    tool_started => ToolStarted { call: String, name: String, input: Option<Value> }
     tool_approved => ToolApproved { call: String }
     tool_waiting => ToolWaiting { call: String, name: String, input: Value, on: WaitingOn }
     tool_finished => ToolFinished {

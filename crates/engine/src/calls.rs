@@ -165,9 +165,10 @@ impl Engine {
     }
 
     fn start(&mut self, call: CallId, boot: Option<String>) {
-        let Some(name) = self.state.call(call).map(|call| call.name.clone()) else { return };
-        let is_new = self.state.call(call).is_some_and(|call| call.stage == Stage::New);
-        let input = self.checks.remove(&call).and_then(|(_, input)| input).filter(|_| is_new);
+        let Some(open) = self.state.call(call) else { return };
+        let changed = self.checks.remove(&call).and_then(|(_, input)| input);
+        let input = if open.is_changed { open.input.clone().ok() } else { changed };
+        let name = open.name.clone();
         self.emit(Entry::CallStarted { call, name, boot, input });
         self.run(call, false);
     }
@@ -246,7 +247,7 @@ pub(crate) fn open(seq: u64, reply: &Reply, tools: &[ToolSpec]) -> Vec<OpenCall>
             }),
         };
         let (id, name) = (CallId::new(seq, index), call.name.clone());
-        OpenCall { id, name, input, stage: Stage::New, was_approved: false, checked: None, subagent_waits: false }
+        OpenCall { id, name, input, stage: Stage::New, was_approved: false, checked: None, is_changed: false, subagent_waits: false }
     });
     calls.collect()
 }

@@ -43,7 +43,9 @@ pub fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -> Optio
             EventKind::tool_waiting(call.to_string(), name, input, on)
         }
         Entry::CallApproved { call } => EventKind::tool_approved(call.to_string()),
-        Entry::CallStarted { call, name, .. } => EventKind::tool_started(call.to_string(), name),
+        Entry::CallStarted { call, name, input, .. } => {
+            EventKind::tool_started(call.to_string(), name, input)
+        }
         Entry::CallFinished { call, name, result } => {
             let images = attachments(seq, result.images.iter().chain(&result.attachments));
             EventKind::tool_finished(call.to_string(), name, result.output, result.is_error, images)

@@ -127,6 +127,8 @@ pub(crate) struct OpenCall {
     pub(crate) was_approved: bool,
     /// What the host's check decided, once the call has waited.
     pub(crate) checked: Option<Checked>,
+    /// Whether that check replaced the model's input.
+    pub(crate) is_changed: bool,
     /// It began a subagent, which now waits for an answer.
     pub(crate) subagent_waits: bool,
 }
@@ -288,6 +290,7 @@ impl State {
             }
             Entry::CallWaiting { call, input, on, checked, .. } => {
                 if let Some(open) = self.call_mut(*call).filter(|_| checked.is_some()) {
+                    open.is_changed |= open.input.as_ref() != Ok(input);
                     (open.input, open.checked) = (Ok(input.clone()), *checked);
                 }
                 self.set_stage(*call, Stage::Waiting(*on))

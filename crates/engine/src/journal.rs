@@ -82,7 +82,7 @@ pub enum Entry {
         call: CallId,
         name: String,
         boot: Option<String>,
-        /// Set if the host's check replaced the model's input, and no `CallWaiting` holds that.
+        /// Set if the host's check replaced the model's input.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         input: Option<Value>,
     },

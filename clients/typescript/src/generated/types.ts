@@ -1192,6 +1192,8 @@ export type ToolStartedEvent = {
     type: "tool.started";
     call: string;
     name: string;
+    /** What it runs with, if a hook changed the input that the model wrote. */
+    input?: unknown;
 };
 /** A call needs an answer from outside. */
 export type ToolWaitingEvent = {

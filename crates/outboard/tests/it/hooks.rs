@@ -77,8 +77,28 @@ async fn a_changed_call_is_what_is_approved_and_rejoined_and_it_is_checked_and_r
     let_go(&session, "changed").await;
     turn_end(&session, 1).await;
     assert!(outputs(&session).await[0].contains("DONE"));
+    assert_eq!(field(&session, "tool.started", "input").await, [waiting["input"].clone()]);
     assert_eq!((read(&session, "changed.runs").await.as_str(), CHECKS.load(SeqCst)), ("x\n", 1));
     assert!(session.sandbox().await.unwrap().read_text("original").await.is_err());
+    test.finish().await;
+}
+
+#[tokio::test]
+async fn the_start_of_a_call_shows_its_input_only_if_a_hook_changed_it() {
+    let test = hooked([exec("echo old"), exec("echo same"), Answer::text("ok")], |builder| {
+        let change = async |call: ToolRequest| {
+            let input = call.input.to_string().replace("old", "new");
+            Decision::Change(serde_json::from_str(&input).unwrap())
+        };
+        builder.hooks(Hooks::new().before_tool(change))
+    })
+    .await;
+    let session = test.session(agent()).await;
+    soon(session.ask("go")).await.unwrap();
+    let started = all(&session, "tool.started").await;
+    assert_eq!(started[0]["input"]["command"], "echo new");
+    assert_eq!(started[1].get("input"), None);
+    assert!(outputs(&session).await[0].contains("new"));
     test.finish().await;
 }
 

@@ -157,6 +157,8 @@ class ToolStartedEvent(Model):
     type: Literal["tool.started"]
     call: str
     name: str
+    input: Any | None = None
+    """What it runs with, if a hook changed the input that the model wrote."""
 
 
 class ToolApprovedEvent(Model):

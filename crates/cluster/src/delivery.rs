@@ -20,10 +20,8 @@ impl Node {
         mut submission: Submission,
         functions: Functions,
     ) -> Result<(), Error> {
-        let runtime = self
-            .runtime()
-            .filter(|it| !it.mailboxes.shutdown.closing.is_cancelled())
-            .ok_or_else(Error::closed)?;
+        let runtime = self.runtime().filter(|it| !it.mailboxes.shutdown.closing.is_cancelled());
+        let runtime = runtime.ok_or_else(Error::closed)?;
         let row = runtime.store.session(session).await?;
         // A session with a delivery is running, and a cancel must not make an idle one seem so.
         if submission.item.body == Inbound::Cancel && row.status == Status::Idle {
@@ -43,12 +41,10 @@ impl Node {
             self.store_answer(&runtime, session, &submission, *call, answer).await?;
         } else {
             let only_if = submission.only_if_idle.then_some(Condition::Idle);
-            self.store_delivery(session, &submission, only_if).await.map_err(
-                |error| match error {
-                    store::Error::Stale => busy(),
-                    error => from_store(error),
-                },
-            )?;
+            match self.store_delivery(session, &submission, only_if).await {
+                Err(store::Error::Stale) => return Err(busy()),
+                stored => stored.map_err(from_store)?,
+            }
         }
         if is_ours {
             // It is stored, so it will be collected even if this fails.
@@ -69,7 +65,7 @@ impl Node {
         answer: &Answer,
     ) -> Result<(), Error> {
         for _ in 0..ATTEMPTS {
-            let head = runtime.check_stored_answer(session, call, answer).await?;
+            let head = runtime.check_stored_answer(session, call, answer).await?.0.head;
             match self.store_delivery(session, submission, Some(Condition::Head(head))).await {
                 Err(store::Error::Stale) => {}
                 Err(store::Error::Exists) => return Err(not_waiting()),
@@ -86,7 +82,7 @@ impl Node {
         only_if: Option<Condition>,
     ) -> Result<(), store::Error> {
         let item = submission.row();
-        let key = submission.ticket.as_ref().map(|ticket| ticket.insert(Some(&item.id)));
+        let key = submission.key.as_ref().map(|key| key.insert(Some(&item.id)));
         let delivery = Change::InsertDelivery { session: session.to_owned(), item, only_if };
         self.store.write(Write::new(key.into_iter().chain([delivery]).collect())).await
     }

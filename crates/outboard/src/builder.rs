@@ -16,18 +16,12 @@ use outboard_sandbox::{
 };
 use outboard_store::{SqliteStore, Store};
 
-use crate::agent::Settings;
-use crate::backend::Backend;
-use crate::configured::Plugins;
-use crate::executor::ToolServices;
-use crate::harness::{Fx, HarnessKind, Harnesses};
-use crate::mcp::Servers;
+use crate::backend::{Backend, Services};
+use crate::harness::{Fx, HarnessKind};
 use crate::sandboxes::{OnProgress, SandboxRecords};
-use crate::tool::tools_in;
-use crate::{
-    Agent, Error, Hooks, McpSettings, ModelSettings, Outboard, ProviderSettings, StoreCopy, Tool,
-    cluster, live_lists,
-};
+use crate::secrets;
+use crate::{Agent, Error, Hooks, McpSettings, ModelSettings, Outboard, ProviderSettings, Tool};
+use crate::{StoreCopy, agent::Settings, cluster, list::LiveLists, mcp::Servers, tool::tools_in};
 
 /// The settings of an [`Outboard`].
 #[must_use]
@@ -58,14 +52,9 @@ impl Outboard {
 
     /// Like [`Self::open`], with more settings.
     pub fn builder(data_dir: impl Into<PathBuf>) -> Builder {
-        Builder::new(data_dir.into())
-    }
-}
-
-impl Builder {
-    fn new(data_dir: PathBuf) -> Self {
+        let data_dir = data_dir.into();
         let data_dir = std::path::absolute(&data_dir).unwrap_or(data_dir);
-        Self {
+        Builder {
             sandboxes: Sandboxes::builder(&data_dir),
             data_dir,
             database_url: None,
@@ -84,16 +73,17 @@ impl Builder {
             on_progress: None,
         }
     }
+}
 
+impl Builder {
     /// Reads providers' keys and addresses from these alone, and not from the process's environment.
     /// Sandbox kinds read theirs, such as `DOCKER_HOST`, from these first. It adds to an earlier call.
     pub fn variables(
         mut self,
         variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Self {
-        self.variables
-            .get_or_insert_default()
-            .extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        self.variables.get_or_insert_default().extend(variables);
         self
     }
 
@@ -270,16 +260,9 @@ impl Builder {
         let vision_model = variable("OUTBOARD_VISION_MODEL");
         let path = variable("PATH").unwrap_or_default();
         let fx = Fx::new(variable("OUTBOARD_FX_MODULE").map(Into::into).or(self.fx_module));
-        let providers = Providers::new(
-            self.providers,
-            self.models,
-            default_model,
-            self.model_timeout,
-            &variable,
-        )?;
-
-        let secrets =
-            crate::secrets::of_backend(&providers, &mcp, database_url.as_deref(), &variable);
+        let (configured, models, timeout) = (self.providers, self.models, self.model_timeout);
+        let providers = Providers::new(configured, models, default_model, timeout, &variable)?;
+        let secrets = secrets::of_backend(&providers, &mcp, database_url.as_deref(), &variable);
 
         let data_dir = std::path::absolute(&self.data_dir).map_err(|cause| {
             Error::invalid(format!("{:?} can't be the data folder: {cause}", self.data_dir))
@@ -323,7 +306,7 @@ impl Builder {
             providers: providers.clone(),
             shutdown: shutdown.clone(),
         });
-        let tools = Arc::new(ToolServices {
+        let services = Arc::new(Services {
             store: store.clone(),
             sandboxes: sandboxes.clone(),
             workspaces,
@@ -332,26 +315,28 @@ impl Builder {
             functions: self.functions,
             mcp,
             locks: Default::default(),
-        });
-        let plugins = Arc::new(Plugins {
-            tools,
-            harnesses: Harnesses { programs, path, fx },
             hooks: hooks.clone(),
+            programs,
+            fx,
         });
-        let live_lists = live_lists::start(&store, &shutdown);
-        let runtime = outboard_runtime::start(store, shutdown, providers, plugins.clone(), hooks);
+        let live_lists = LiveLists::start(&store, &shutdown);
+        let runtime =
+            outboard_runtime::start(store.clone(), shutdown, providers, services.clone(), hooks);
         let _ = records.runtime.set(Arc::downgrade(&runtime));
         node.iter().for_each(|node| node.start(&runtime, &sandboxes, live_lists.changed.clone()));
         let agents = self.agents;
-        Ok(Outboard(Arc::new(Backend {
+        let backend = Backend {
             runtime,
-            plugins,
+            store,
+            services,
             records,
             node,
             live_lists,
             agents,
             vision_model,
-        })))
+            path,
+        };
+        Ok(Outboard(Arc::new(backend)))
     }
 }
 
@@ -368,15 +353,10 @@ async fn open_sqlite(folder: PathBuf) -> Result<Arc<dyn Store>, Error> {
 
 fn check_template(template: &str) -> Result<(), Error> {
     const FIELDS: [&str; 4] = ["{host}", "{port}", "{sandbox}", "{sandbox_port}"];
-    if FIELDS
-        .iter()
-        .fold(template.to_owned(), |rest, field| rest.replace(field, ""))
-        .contains(['{', '}'])
-    {
-        return Err(Error::invalid(format!(
-            "`port_url_template` can hold only {}",
-            FIELDS.join(", ")
-        )));
+    let rest = FIELDS.iter().fold(template.to_owned(), |rest, field| rest.replace(field, ""));
+    if rest.contains(['{', '}']) {
+        let message = format!("`port_url_template` can hold only {}", FIELDS.join(", "));
+        return Err(Error::invalid(message));
     }
     Ok(())
 }

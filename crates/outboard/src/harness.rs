@@ -1,11 +1,11 @@
-//! Which harness an agent names, what that one cannot do, and how it is started.
+//! Which harness an agent names, and what that one cannot do.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use outboard_engine::{Engine, Mode};
-use outboard_harness_cli::{Program, Services};
-use outboard_runtime::SessionIds;
+use outboard_engine::{Mode, Setup};
+use outboard_harness_cli::Program;
+use outboard_providers::Providers;
 
 use crate::{Agent, Error, ErrorCode, Harness};
 
@@ -18,14 +18,6 @@ pub(crate) enum HarnessKind {
     Fx,
     /// One that runs in the sandbox.
     Program(&'static Program),
-}
-
-/// The harnesses of one backend.
-pub(crate) struct Harnesses {
-    pub programs: Arc<Services>,
-    /// The `PATH` on which programs are looked for.
-    pub path: String,
-    pub fx: Fx,
 }
 
 /// What a module of fx supports.
@@ -81,23 +73,6 @@ impl HarnessKind {
     }
 }
 
-impl Harnesses {
-    pub(crate) fn start(
-        &self,
-        kind: HarnessKind,
-        session: &SessionIds,
-        engine: &Engine,
-    ) -> Option<Box<dyn outboard_runtime::Harness>> {
-        match kind {
-            HarnessKind::Native => None,
-            HarnessKind::Fx => Some(self.fx.harness(&self.programs)),
-            HarnessKind::Program(program) => {
-                Some(program.harness(self.programs.clone(), session, engine))
-            }
-        }
-    }
-}
-
 pub(crate) use fx::Fx;
 
 #[cfg(feature = "fx")]
@@ -114,8 +89,11 @@ mod fx {
             Self(Arc::new(Source::new(module)))
         }
 
-        pub(super) fn harness(&self, services: &Services) -> Box<dyn outboard_runtime::Harness> {
-            Box::new(FxHarness::new(self.0.clone(), services.providers.clone()))
+        pub(crate) fn harness(
+            &self,
+            providers: Arc<Providers>,
+        ) -> Box<dyn outboard_runtime::Harness> {
+            Box::new(FxHarness::new(self.0.clone(), providers))
         }
 
         /// Whether the agent can have tools.
@@ -123,11 +101,7 @@ mod fx {
             self.0.adapt(agent).await
         }
 
-        pub(crate) fn check(
-            &self,
-            setup: &outboard_engine::Setup,
-            takes_tools: bool,
-        ) -> Result<(), Error> {
+        pub(crate) fn check(&self, setup: &Setup, takes_tools: bool) -> Result<(), Error> {
             outboard_harness_fx::check_setup(setup, takes_tools)
         }
 
@@ -135,12 +109,8 @@ mod fx {
             self.0.probe().await?;
             let (abilities, path) = (self.0.abilities().await?, self.0.path().map(Into::into));
             let journal = abilities.keeping == Persistence::Journal;
-            Ok(FxModule {
-                path: path.unwrap_or_default(),
-                tools: abilities.tools,
-                steering: abilities.steering,
-                journal,
-            })
+            let (tools, steering) = (abilities.tools, abilities.steering);
+            Ok(FxModule { path: path.unwrap_or_default(), tools, steering, journal })
         }
     }
 }
@@ -157,7 +127,7 @@ mod fx {
             Self(Error::from_code(ErrorCode::HarnessMissing, message))
         }
 
-        pub(super) fn harness(&self, _: &Services) -> Box<dyn outboard_runtime::Harness> {
+        pub(crate) fn harness(&self, _: Arc<Providers>) -> Box<dyn outboard_runtime::Harness> {
             Box::new(outboard_runtime::UnavailableHarness(self.0.clone()))
         }
 
@@ -165,7 +135,7 @@ mod fx {
             Err(self.0.clone())
         }
 
-        pub(crate) fn check(&self, _: &outboard_engine::Setup, _: bool) -> Result<(), Error> {
+        pub(crate) fn check(&self, _: &Setup, _: bool) -> Result<(), Error> {
             Err(self.0.clone())
         }
 

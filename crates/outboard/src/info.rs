@@ -1,15 +1,20 @@
-//! From a session's row to what callers see.
+//! What callers see of a session's row, and the limits on the labels that they put there.
 
+use std::collections::{BTreeMap, HashSet};
+
+use outboard_engine::event_of;
+use outboard_runtime::{SessionStore, from_store, parse_record};
 use outboard_sandbox::State;
 use outboard_store::{self as store, SessionRow};
 
 use crate::{
     Error, EventKind, Inherited, LastTurn, SandboxSummary, SessionInfo, Status, Timestamp,
 };
-use outboard_engine::event_of;
-use outboard_runtime::SessionStore;
-use outboard_runtime::from_store;
-use outboard_runtime::parse_record;
+
+const MAX_TITLE: usize = 1024;
+const MAX_LABELS: usize = 64;
+const MAX_KEY: usize = 128;
+const MAX_VALUE: usize = 4096;
 
 pub(crate) async fn info_of(store: &SessionStore, row: SessionRow) -> Result<SessionInfo, Error> {
     let summary = store.summary(&row).await?;
@@ -54,7 +59,7 @@ pub(crate) async fn with_subagents(
     top: &SessionRow,
 ) -> Result<Vec<SessionRow>, Error> {
     let mut rows = store.rows.tree(&top.sandbox).await.map_err(from_store)?;
-    let mut ids = std::collections::HashSet::new();
+    let mut ids = HashSet::new();
     // A parent is older than its children, so one pass finds them all.
     rows.retain(|row| {
         let belongs =
@@ -62,4 +67,16 @@ pub(crate) async fn with_subagents(
         belongs && ids.insert(row.id.clone())
     });
     Ok(rows)
+}
+
+pub(crate) fn check_labels(
+    title: Option<&str>,
+    metadata: &BTreeMap<String, String>,
+) -> Result<(), Error> {
+    Error::check_size("`title`", title.map_or(0, str::len), MAX_TITLE, "bytes")?;
+    Error::check_size("`metadata`", metadata.len(), MAX_LABELS, "keys")?;
+    metadata.iter().try_for_each(|(key, value)| {
+        Error::check_size("a key of `metadata`", key.len(), MAX_KEY, "bytes")?;
+        Error::check_size(&format!("`metadata.{key}`"), value.len(), MAX_VALUE, "bytes")
+    })
 }

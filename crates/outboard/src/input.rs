@@ -1,7 +1,7 @@
 //! Reading what people write, with errors that help them fix it.
 
 pub use outboard_api::from_json;
-pub(crate) use outboard_api::unstable::{explain, unknown};
+pub(crate) use outboard_api::unstable::unknown;
 
 use crate::Error;
 

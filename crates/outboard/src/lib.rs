@@ -22,7 +22,6 @@ mod agent;
 mod backend;
 mod builder;
 mod cluster;
-mod configured;
 mod executor;
 mod handle;
 mod harness;
@@ -30,9 +29,7 @@ mod idempotency;
 mod images;
 mod info;
 pub mod input;
-mod labels;
 mod list;
-mod live_lists;
 mod locks;
 mod mcp;
 mod memory;
@@ -62,13 +59,10 @@ pub use outboard_tools::mcp::Settings as McpSettings;
 
 pub use crate::builder::Builder;
 pub use crate::cluster::{Cluster, DatabaseInfo, StoreCopy};
-
 pub use crate::handle::Outboard;
 pub use crate::harness::FxModule;
-
-pub use crate::live_lists::SessionsFollower;
+pub use crate::list::SessionsFollower;
 pub use crate::session::Session;
-
 pub use crate::tool::{CallContext, Tool};
 
 /// What [`Hooks`] are given, and what they answer.

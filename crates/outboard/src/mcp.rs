@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use outboard_engine::{Notice, Observation};
 use outboard_models::ToolSpec;
 use outboard_sandbox::unstable::Secrets;
+use outboard_tools::Definition;
 use outboard_tools::unstable::mcp::{self, Listing, Server, Target};
 use serde_json::Value;
 
@@ -101,11 +102,8 @@ impl Servers {
             async move { fit_output(shared.0.call(&shared.1, input).await, ASK_FOR_PART).await }
                 .boxed()
         };
-        let spec = ToolSpec {
-            name: target.tool.clone(),
-            description: String::new(),
-            input_schema: Value::Null,
-        };
+        let name = target.tool.clone();
+        let spec = ToolSpec { name, description: String::new(), input_schema: Value::Null };
         Some(Tool { spec: Arc::new(spec), safety: safety_of(target), function: Arc::new(function) })
     }
 
@@ -131,11 +129,8 @@ impl Offer {
     fn add(&mut self, server: &str, listing: &Listing) -> Option<String> {
         for mcp::Tool { definition, target, .. } in listing.tools.iter().cloned() {
             self.targets.insert(definition.name.clone(), target);
-            self.specs.push(ToolSpec {
-                name: definition.name,
-                description: definition.description,
-                input_schema: definition.input_schema,
-            });
+            let Definition { name, description, input_schema, .. } = definition;
+            self.specs.push(ToolSpec { name, description, input_schema });
         }
         if !listing.warnings.is_empty() {
             let mut problems =

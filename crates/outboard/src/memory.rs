@@ -1,7 +1,6 @@
 //! Bytes of memory that one kind of work may hold at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -10,24 +9,25 @@ use crate::{Error, ErrorCode};
 
 /// Hands out memory in the order of asking. Work that is larger than all of it runs alone.
 #[derive(Debug)]
-pub struct Budget {
+pub struct MemoryBudget {
     /// What it is for, in the plural.
     purpose: &'static str,
     kibibytes: u32,
     free: Arc<Semaphore>,
-    waiting: AtomicUsize,
+    /// Each request that waits holds a clone.
+    waiting: Arc<()>,
 }
 
-/// Memory from a [`Budget`], until it is dropped.
+/// Memory from a [`MemoryBudget`], until it is dropped.
 #[derive(Debug)]
-pub struct Reservation(OwnedSemaphorePermit);
+pub struct MemoryReservation(OwnedSemaphorePermit);
 
-impl Budget {
+impl MemoryBudget {
     /// `purpose` names it in a refusal.
     pub fn new(purpose: &'static str, bytes: u64) -> Self {
         let kibibytes = bytes.div_ceil(1024).clamp(1, 1 << 28) as u32;
         let free = Arc::new(Semaphore::new(kibibytes as usize));
-        Self { purpose, kibibytes, free, waiting: AtomicUsize::new(0) }
+        Self { purpose, kibibytes, free, waiting: Arc::default() }
     }
 
     /// Waits until that much is free. After `timeout`, if there is one, it fails with the code `overloaded`.
@@ -35,26 +35,26 @@ impl Budget {
         &self,
         bytes: u64,
         timeout: Option<Duration>,
-    ) -> Result<Reservation, Error> {
+    ) -> Result<MemoryReservation, Error> {
         if let Some(reservation) = self.try_reserve(bytes) {
             return Ok(reservation);
         }
-        let _counted = Waiting::among(&self.waiting);
+        let _counted = self.waiting.clone();
         let permit = self.free.clone().acquire_many_owned(self.permits(bytes));
         match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), permit).await {
-            Ok(Ok(permit)) => Ok(Reservation(permit)),
+            Ok(Ok(permit)) => Ok(MemoryReservation(permit)),
             _ => Err(self.refusal()),
         }
     }
 
     /// A reservation, if that much is free now and nobody waits for it.
-    pub fn try_reserve(&self, bytes: u64) -> Option<Reservation> {
-        self.free.clone().try_acquire_many_owned(self.permits(bytes)).ok().map(Reservation)
+    pub fn try_reserve(&self, bytes: u64) -> Option<MemoryReservation> {
+        self.free.clone().try_acquire_many_owned(self.permits(bytes)).ok().map(MemoryReservation)
     }
 
     /// Whether anyone waits.
     pub fn is_contended(&self) -> bool {
-        self.waiting.load(Relaxed) > 0
+        Arc::strong_count(&self.waiting) > 1
     }
 
     /// How many bytes are reserved, or set aside for the first that waits.
@@ -76,26 +76,11 @@ impl Budget {
     }
 }
 
-impl Reservation {
+impl MemoryReservation {
     /// Gives back all but `bytes`.
     pub fn shrink_to(&mut self, bytes: u64) {
         let kept = usize::try_from(bytes.div_ceil(1024)).unwrap_or(usize::MAX);
         drop(self.0.split(self.0.num_permits().saturating_sub(kept)));
-    }
-}
-
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl<'a> Waiting<'a> {
-    fn among(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -107,7 +92,7 @@ mod tests {
 
     #[tokio::test]
     async fn oversized_work_runs_alone_and_those_behind_it_wait_or_are_refused() {
-        let budget = Budget::new("tests", 4096);
+        let budget = MemoryBudget::new("tests", 4096);
         let mut all = budget.reserve(u64::MAX, None).await.unwrap();
         let refusal = budget.reserve(1, Some(Duration::ZERO)).await.unwrap_err();
         assert_eq!((refusal.code(), budget.is_contended()), ("overloaded", false));

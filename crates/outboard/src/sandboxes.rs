@@ -16,9 +16,7 @@ use outboard_store::{
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::agent::Settings;
-use crate::locks::Locks;
-use crate::{Error, ErrorCode, ErrorKind};
+use crate::{Error, ErrorCode, ErrorKind, agent::Settings, locks::Locks};
 
 const MAX_WARNINGS: usize = 8;
 
@@ -45,15 +43,9 @@ impl SandboxRecords {
         on_progress: Option<OnProgress>,
     ) -> Arc<Self> {
         let (runtime, is_recovering, deleting, warnings) = Default::default();
-        Arc::new(Self {
-            store,
-            workspaces,
-            on_progress,
-            runtime,
-            is_recovering,
-            deleting,
-            warnings,
-        })
+        let records =
+            Self { store, workspaces, on_progress, runtime, is_recovering, deleting, warnings };
+        Arc::new(records)
     }
 
     /// For as long as the result is held, the sandbox's writes may use the store's reserve, and none of them waits for
@@ -89,7 +81,7 @@ impl SandboxRecords {
     }
 
     /// Waits for a store that is unreachable or full, so that this fails no start and no command.
-    async fn retry_while_store_is_down<T, F: Future<Output = Result<T, store::Error>>>(
+    async fn retry<T, F: Future<Output = Result<T, store::Error>>>(
         &self,
         id: &str,
         attempt: impl Fn() -> F,
@@ -115,9 +107,8 @@ impl SandboxRecords {
         let (Ok(runtime), Ok(tree)) = (self.runtime(), self.store.rows.tree(sandbox).await) else {
             return false;
         };
-        let is_in_turn = tree
-            .iter()
-            .any(|row| row.status == Status::Running && runtime.mailboxes.is_live(&row.id));
+        let mut running = tree.iter().filter(|row| row.status == Status::Running);
+        let is_in_turn = running.any(|row| runtime.mailboxes.is_live(&row.id));
         self.store.stats.lock().store_failures += u64::from(is_in_turn);
         is_in_turn
     }
@@ -130,7 +121,7 @@ impl SandboxRecords {
 
     async fn write(&self, id: &str, number: u64, change: Option<Change>) -> sandbox::Result<()> {
         let write = Write::fenced(Lease { sandbox: id.to_owned(), number }, Vec::from_iter(change));
-        self.retry_while_store_is_down(id, || self.store.rows.write(write.clone())).await
+        self.retry(id, || self.store.rows.write(write.clone())).await
     }
 
     async fn row(&self, record: &SandboxRecord) -> sandbox::Result<SandboxRow> {
@@ -139,11 +130,7 @@ impl SandboxRecords {
             let mut row = row.clone();
             self.store.placement.place(&mut row).await.map(|()| row)
         };
-        self.retry_while_store_is_down(record.id(), place).await
-    }
-
-    async fn query(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRecord>> {
-        Ok(readable(&self.rows(query).await?).collect())
+        self.retry(record.id(), place).await
     }
 
     async fn rows(&self, query: SandboxQuery) -> sandbox::Result<Vec<SandboxRow>> {
@@ -152,8 +139,7 @@ impl SandboxRecords {
 
     /// The sessions that share a sandbox, the root first.
     async fn sessions_of(&self, sandbox: &str) -> sandbox::Result<Vec<SessionRow>> {
-        let mut tree =
-            self.retry_while_store_is_down(sandbox, || self.store.rows.tree(sandbox)).await?;
+        let mut tree = self.retry(sandbox, || self.store.rows.tree(sandbox)).await?;
         tree.retain(|row| row.status != Status::Deleting);
         Ok(tree)
     }
@@ -176,9 +162,8 @@ impl SandboxRecords {
         let is_warning = matches!(observation, Observation::Warning { .. });
         let at_work =
             sessions.iter().skip(1).filter(|row| is_warning && row.status != Status::Idle);
-        for session in
-            owner.into_iter().chain(sessions.first().filter(|_| !is_enough)).chain(at_work)
-        {
+        let root = sessions.first().filter(|_| !is_enough);
+        for session in owner.into_iter().chain(root).chain(at_work) {
             while let Err(error) = self.notify(session, observation.clone()).await {
                 match error.error_code() {
                     ErrorCode::Store | ErrorCode::DiskFull if self.can_wait(sandbox).await => {
@@ -199,11 +184,8 @@ impl SandboxRecords {
             && !runtime.mailboxes.is_live(&session.id)
             && self.is_recovering.get().is_none();
         if !stays_unloaded {
-            match runtime
-                .mailboxes
-                .submit(&session.id, Submission::new(item.clone()), Vec::new())
-                .await
-            {
+            let submission = Submission::new(item.clone());
+            match runtime.mailboxes.submit(&session.id, submission, Vec::new()).await {
                 Err(error) if error.error_code() == ErrorCode::Closing => {}
                 outcome => return outcome,
             }
@@ -222,15 +204,11 @@ impl Records for SandboxRecords {
     }
 
     async fn load(&self, id: &str) -> sandbox::Result<Option<SandboxRecord>> {
-        self.retry_while_store_is_down(id, || self.store.rows.sandbox(id))
-            .await?
-            .as_ref()
-            .map(record_of)
-            .transpose()
+        self.retry(id, || self.store.rows.sandbox(id)).await?.as_ref().map(record_of).transpose()
     }
 
     async fn claim(&self, id: &str) -> sandbox::Result<u64> {
-        let lease = self.retry_while_store_is_down(id, || self.store.placement.claim(id)).await?;
+        let lease = self.retry(id, || self.store.placement.claim(id)).await?;
         if let Some(holders) = self.store.placement.lease_holders() {
             holders.end_those_before(&lease).await;
         }
@@ -283,11 +261,12 @@ impl Records for SandboxRecords {
     }
 
     async fn active(&self) -> sandbox::Result<Vec<SandboxRecord>> {
-        self.query(SandboxQuery::Active).await
+        Ok(readable(&self.rows(SandboxQuery::Active).await?).collect())
     }
 
     async fn due(&self, now: jiff::Timestamp) -> sandbox::Result<Vec<SandboxRecord>> {
-        self.query(SandboxQuery::Due(now.as_microsecond().cast_unsigned())).await
+        let due = SandboxQuery::Due(now.as_microsecond().cast_unsigned());
+        Ok(readable(&self.rows(due).await?).collect())
     }
 }
 
@@ -339,9 +318,8 @@ impl Provisioner for SandboxRecords {
         let root = self.sessions_of(sandbox.id()).await?.into_iter().next();
         let mut repo = None;
         if let Some(root) = root.filter(|_| origin.commit().is_some())
-            && let Some(stored) = self
-                .retry_while_store_is_down(sandbox.id(), || self.store.rows.settings(&root.id))
-                .await?
+            && let Some(stored) =
+                self.retry(sandbox.id(), || self.store.rows.settings(&root.id)).await?
         {
             repo = Settings::parse(&stored)?.agent.repo;
         }

@@ -11,11 +11,7 @@ use outboard_sandbox::unstable::{
 use outboard_sandbox::{Sandbox, SandboxConfig, Sandboxes};
 use outboard_tools::unstable::mask_result;
 
-use crate::agent::Settings;
-use crate::mcp::Servers;
-
-use crate::sandboxes::record_of;
-use crate::{Agent, Error};
+use crate::{Agent, Error, agent::Settings, mcp::Servers, sandboxes::record_of};
 
 pub(crate) fn of_backend(
     providers: &Providers,
@@ -27,10 +23,8 @@ pub(crate) fn of_backend(
     providers.secrets().for_each(|provider| secrets.extend(provider));
     mcp.secrets().for_each(|server| secrets.extend(server));
     secrets.add_named("url", database_url.unwrap_or_default());
-    ["OUTBOARD_TOKEN", "E2B_API_KEY"]
-        .into_iter()
-        .filter_map(variable)
-        .for_each(|it| secrets.add(&it));
+    let tokens = ["OUTBOARD_TOKEN", "E2B_API_KEY"].into_iter().filter_map(variable);
+    tokens.for_each(|token| secrets.add(&token));
     secrets
 }
 

@@ -89,11 +89,8 @@ impl Tool {
             Ok(input) => function(context, input).map(result_of).boxed(),
             Err(error) => ready(ToolResult::error(format!("Invalid input: {error}"))).boxed(),
         };
-        let spec = ToolSpec {
-            name: name.into(),
-            description: description.into(),
-            input_schema: schema_of::<I>(),
-        };
+        let (name, description) = (name.into(), description.into());
+        let spec = ToolSpec { name, description, input_schema: schema_of::<I>() };
         Self { spec: Arc::new(spec), safety: Safety::Once, function: Arc::new(function) }
     }
 
@@ -115,14 +112,6 @@ impl Tool {
     #[must_use]
     pub fn repeatable(self) -> Self {
         Self { safety: Safety::Repeatable, ..self }
-    }
-
-    pub(crate) fn call(
-        &self,
-        context: CallContext,
-        input: Value,
-    ) -> BoxFuture<'static, ToolResult> {
-        (self.function)(context, input)
     }
 }
 

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use outboard_runtime::from_store;
 use outboard_store::{Change, Status};
 use tokio::time::{sleep, timeout};
 
-use crate::backend::Backend;
-use crate::{Error, Timestamp, idempotency, session};
-use outboard_runtime::from_store;
+use crate::{Error, Timestamp, backend::Backend, idempotency, session};
 
 const ROUND: Duration = Duration::from_secs(1);
 const KEY_SWEEP: Duration = Duration::from_secs(60 * 60);
@@ -39,8 +38,8 @@ fn start_jobs(backend: &Arc<Backend>) {
     });
     // Apart, like deletions, so that a daemon that hangs holds up no takeover.
     repeat(backend, ROUND, async |backend| {
-        let recovered = backend.sandboxes().recover().await;
-        Ok(recovered.and(backend.sandboxes().expire().await.map(drop))?)
+        let recovered = backend.services.sandboxes.recover().await;
+        Ok(recovered.and(backend.services.sandboxes.expire().await.map(drop))?)
     });
     repeat(backend, KEY_SWEEP, delete_expired_keys);
 }
@@ -52,7 +51,7 @@ fn repeat<F: Future<Output = Result<(), Error>> + Send>(
     job: impl Fn(Arc<Backend>) -> F + Send + 'static,
 ) {
     let weak = Arc::downgrade(backend);
-    let mut departures = backend.store().placement.departures();
+    let mut departures = backend.store.placement.departures();
     let rounds = async move {
         let mut last_failure = None;
         while let Some(backend) = weak.upgrade() {
@@ -73,12 +72,12 @@ fn repeat<F: Future<Output = Result<(), Error>> + Send>(
 pub(crate) async fn delete_expired_keys(backend: Arc<Backend>) -> Result<(), Error> {
     let oldest =
         Timestamp::now().unix_micros().saturating_sub(idempotency::KEPT_FOR.as_micros() as u64);
-    backend.store().write(None, vec![Change::DeleteReceiptsBefore(oldest)]).await
+    backend.store.write(None, vec![Change::DeleteReceiptsBefore(oldest)]).await
 }
 
 /// Returns the sessions whose deletion was cut short.
 async fn resume_sessions(backend: &Arc<Backend>) -> Result<Vec<String>, Error> {
-    let mut unfinished = backend.store().rows.unfinished().await.map_err(from_store)?;
+    let mut unfinished = backend.store.rows.unfinished().await.map_err(from_store)?;
     unfinished.retain(|id| !backend.mailboxes().is_live(id));
     let each = |id: String| async move {
         let outcome = resume(backend, &id).await;
@@ -88,21 +87,17 @@ async fn resume_sessions(backend: &Arc<Backend>) -> Result<Vec<String>, Error> {
         });
         is_half_deleted.then_some(id)
     };
-    Ok(stream::iter(unfinished)
-        .map(each)
-        .buffer_unordered(AT_ONCE)
-        .filter_map(ready)
-        .collect()
-        .await)
+    let outcomes = stream::iter(unfinished).map(each).buffer_unordered(AT_ONCE);
+    Ok(outcomes.filter_map(ready).collect().await)
 }
 
 /// Returns whether it is to be deleted instead.
 async fn resume(backend: &Arc<Backend>, id: &str) -> Result<bool, Error> {
-    let Some(row) = backend.store().rows.session(id).await.map_err(from_store)? else {
+    let Some(row) = backend.store.rows.session(id).await.map_err(from_store)? else {
         return Ok(false);
     };
     // Cheaper than loading a session only to find that a live process has it.
-    match backend.store().rows.claim(&row.sandbox).await {
+    match backend.store.rows.claim(&row.sandbox).await {
         Err(outboard_store::Error::Owned | outboard_store::Error::NodeGone) => Ok(false),
         _ if row.status == Status::Deleting => Ok(true),
         _ => backend.mailboxes().wake(id).await.map(|()| false),

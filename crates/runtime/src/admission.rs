@@ -24,10 +24,8 @@ pub(crate) struct AdmissionState<'a> {
 
 impl AdmissionState<'_> {
     /// An answer must pass [`check_answer`] as well.
-    pub(crate) fn admit(
-        &self,
-        Submission { item, only_if_idle, .. }: &Submission,
-    ) -> Result<(), Error> {
+    pub(crate) fn admit(&self, submission: &Submission) -> Result<(), Error> {
+        let Submission { item, only_if_idle, .. } = submission;
         match &item.body {
             Inbound::Observed(_) | Inbound::Cancel => return Ok(()),
             _ if self.is_parked => return Err(parked()),

@@ -7,7 +7,7 @@ use outboard_engine::{Engine, Inbound, Mode, Notice, Observation, Settings, Setu
 use outboard_models::Model;
 use outboard_store::{Change, Lease};
 
-use crate::{Harness, SessionIds, Ticket, ToolExecutor};
+use crate::{Harness, IdempotencyKey, SessionIds, ToolExecutor};
 
 pub trait AgentLoader: Send + Sync {
     /// Reads the stored settings of a root session.
@@ -62,7 +62,7 @@ pub struct PendingSession {
     pub lease: Lease,
     /// The rows to store with its first records.
     pub changes: Vec<Change>,
-    pub ticket: Option<Ticket>,
+    pub key: Option<IdempotencyKey>,
     /// What was left out of it, for the user and the model to be told first.
     pub warnings: Vec<Observation>,
 }

@@ -16,13 +16,12 @@ pub(crate) type Ack = oneshot::Sender<Result<(), Error>>;
 pub type Functions = Vec<Arc<dyn FunctionTool>>;
 
 /// A value that is held only for what dropping it releases.
-pub type Guard = Box<dyn Send + Sync>;
+pub type DropGuard = Box<dyn Send + Sync>;
 
 pub(crate) struct Command {
     pub action: Action,
     pub functions: Functions,
-    /// Missing if nobody waits for the answer.
-    pub ack: Option<Ack>,
+    pub ack: Ack,
 }
 
 pub(crate) enum Action {
@@ -45,26 +44,20 @@ pub(crate) enum Action {
 pub struct Submission {
     pub item: InboxItem,
     pub only_if_idle: bool,
-    pub ticket: Option<Ticket>,
+    pub key: Option<IdempotencyKey>,
 }
 
-/// The right to use an idempotency key. Repeats of the request wait until it is dropped.
-pub struct Ticket {
+/// A new key, which is still to be stored. Repeats of its request wait until `lock` is dropped.
+pub struct IdempotencyKey {
     pub receipt: Receipt,
-    pub lock: Guard,
-}
-
-impl Command {
-    pub(crate) fn refuse(self, error: &Error) {
-        let _ = self.ack.map(|ack| ack.send(Err(error.clone())));
-    }
+    pub lock: DropGuard,
 }
 
 impl Submission {
     pub fn new(body: Inbound) -> Self {
         let prefix = if matches!(body, Inbound::Message { .. }) { "msg" } else { "item" };
         let id = format!("{prefix}_{}", uuid::Uuid::now_v7().simple());
-        Self { item: InboxItem { id, body }, only_if_idle: false, ticket: None }
+        Self { item: InboxItem { id, body }, only_if_idle: false, key: None }
     }
 
     pub fn row(&self) -> InboxRow {
@@ -72,7 +65,7 @@ impl Submission {
     }
 }
 
-impl Ticket {
+impl IdempotencyKey {
     /// The change that stores the key, with its request's outcome if that is known.
     pub fn insert(&self, outcome: Option<&str>) -> Change {
         Change::InsertReceipt(Receipt { outcome: outcome.map(Into::into), ..self.receipt.clone() })

@@ -31,7 +31,9 @@ pub trait Host {
 
     /// Shows a piece of the reply that the harness is reading.
     fn show(&mut self, kind: DeltaKind, text: String) {
-        self.session().show_harness_delta(kind, text);
+        let state = self.session();
+        state.step = state.engine.step() + 1;
+        state.show(kind, None, text);
     }
 
     /// Ends the turn with this error.

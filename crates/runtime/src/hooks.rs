@@ -19,6 +19,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const LEAST_OUTPUT: u32 = 16;
 /// Of a reason or a note, which are stored and sent to the model.
 const MAX_TEXT: usize = 16 << 10;
+const DENIED: &str = "This call was denied, so nothing was run. The reason:";
 
 type Hook<In, Out> = Box<dyn Fn(In) -> BoxFuture<'static, Out> + Send + Sync>;
 
@@ -206,10 +207,7 @@ impl Hooks {
                     return failed("gave an input that is not a JSON object");
                 }
                 Ok(Decision::Deny(why)) => {
-                    return CallCheck::Denied(format!(
-                        "This call was denied, so nothing was run. The reason: {}",
-                        cut(&why)
-                    ));
+                    return CallCheck::Denied(format!("{DENIED} {}", cut(&why)));
                 }
                 Err(why) => return failed(&why),
             }
@@ -219,11 +217,8 @@ impl Hooks {
 
     pub(crate) async fn change_result(&self, call: ToolRequest, result: &mut ToolResult) {
         let has_images = !result.images.is_empty() || !result.attachments.is_empty();
-        let mut response = ToolResponse {
-            output: std::mem::take(&mut result.output),
-            is_error: result.is_error,
-            has_images,
-        };
+        let output = std::mem::take(&mut result.output);
+        let mut response = ToolResponse { output, is_error: result.is_error, has_images };
         for hook in &self.after_tool {
             response = match self.run(hook, (call.clone(), response)).await {
                 Ok(response) => response,
@@ -253,28 +248,25 @@ impl Hooks {
             ModelRequest { session, root, model: model.name(), purpose: purpose.into(), request };
         let mut changes = RequestChanges { max_output: u32::MAX, notes: Vec::new() };
         for hook in &self.before_model {
-            let (code, message) = match self.run(hook, request.clone()).await {
-                Ok(RequestDecision::Allow) => continue,
-                Ok(RequestDecision::AddNote(note)) => {
-                    changes.notes.push(cut(&note).replace("</notice>", ""));
-                    continue;
+            let decision = self.run(hook, request.clone()).await.map_err(|why| {
+                let message = format!(
+                    "a hook {why}, so the model request was not sent; see the backend's log"
+                );
+                TurnError::new(ErrorCode::HookFailed, message)
+            })?;
+            match decision {
+                RequestDecision::Allow => {}
+                RequestDecision::AddNote(note) => {
+                    changes.notes.push(cut(&note).replace("</notice>", ""))
                 }
-                Ok(RequestDecision::LimitOutput(tokens)) => {
-                    changes.max_output = changes.max_output.min(tokens.max(LEAST_OUTPUT));
-                    continue;
+                RequestDecision::LimitOutput(tokens) => {
+                    changes.max_output = changes.max_output.min(tokens.max(LEAST_OUTPUT))
                 }
-                Ok(RequestDecision::Refuse(why)) => (
-                    ErrorCode::HookRefused,
-                    format!("a hook refused the model request: {}", cut(&why)),
-                ),
-                Err(why) => (
-                    ErrorCode::HookFailed,
-                    format!(
-                        "a hook {why}, so the model request was not sent; see the backend's log"
-                    ),
-                ),
-            };
-            return Err(TurnError::new(code, message));
+                RequestDecision::Refuse(why) => {
+                    let message = format!("a hook refused the model request: {}", cut(&why));
+                    return Err(TurnError::new(ErrorCode::HookRefused, message));
+                }
+            }
         }
         Ok(changes)
     }
@@ -299,13 +291,8 @@ impl Hooks {
 
 impl ToolRequest {
     pub(crate) fn new(ids: &SessionIds, call: CallId, name: String, input: Value) -> Self {
-        Self {
-            session: ids.id.clone(),
-            root: ids.root.clone(),
-            call: call.to_string(),
-            name,
-            input,
-        }
+        let (session, root) = (ids.id.clone(), ids.root.clone());
+        Self { session, root, call: call.to_string(), name, input }
     }
 }
 
@@ -319,11 +306,8 @@ impl ModelRequest {
 impl fmt::Debug for ModelRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = f.debug_struct("ModelRequest");
-        shown
-            .field("session", &self.session)
-            .field("model", &self.model)
-            .field("purpose", &self.purpose)
-            .finish_non_exhaustive()
+        shown.field("session", &self.session).field("model", &self.model);
+        shown.field("purpose", &self.purpose).finish_non_exhaustive()
     }
 }
 
@@ -338,9 +322,7 @@ fn cut(text: &str) -> &str {
 }
 
 pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
-    let text = payload
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(payload.downcast_ref::<&str>().copied());
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied());
     text.unwrap_or("no message").chars().take(500).collect()
 }

@@ -11,10 +11,8 @@ use outboard_engine::{Entry, InboxItem, Output, Record, event_of};
 use outboard_store::{Append, Change, Commit, InboxRow, Lease, Status, Write};
 use tokio::sync::oneshot;
 
-use crate::clock::now;
-use crate::command::{Ack, Guard, Ticket};
-use crate::tasks::Release;
-use crate::{SessionStore, from_store, to_stored};
+use crate::command::{Ack, DropGuard, IdempotencyKey};
+use crate::{SessionStore, clock::now, from_store, tasks::Release, to_stored};
 
 /// A model that is faster than the disk stops being read once this much is waiting to be stored.
 const BACKLOG: usize = 64;
@@ -22,17 +20,17 @@ const BACKLOG: usize = 64;
 pub(crate) struct Journal {
     pub store: Arc<SessionStore>,
     session: String,
-    lease: Lease,
+    pub lease: Lease,
     /// Where the journal will end once the write under way is done.
     head: u64,
     /// Where it ends on disk.
     stored: u64,
     open: Batch,
     in_flight: Option<(Commit, Batch)>,
-    failed: Option<FailedWrite>,
+    pub failed: Option<FailedWrite>,
 }
 
-/// A write that failed and is worth another try.
+/// A write that failed and is worth another try: it may hold a reply that was paid for.
 pub(crate) struct FailedWrite {
     pub write: Write,
     /// Those that it holds. No later runner rejoins their calls, so none would release them.
@@ -60,13 +58,10 @@ pub(crate) enum AfterCommit {
     Ack(Ack),
     /// Repeats of its request wait until it is dropped.
     Unlock {
-        _ticket: Ticket,
+        _lock: DropGuard,
     },
-    /// A result that the guest keeps until the journal has it.
-    Release {
-        release: Release,
-        _awake: Option<Guard>,
-    },
+    /// A result that the guest keeps until the journal has it, and what keeps its sandbox awake until then.
+    Release(Release, Option<DropGuard>),
 }
 
 /// Resolves once all that a journal had been given is on disk.
@@ -86,27 +81,9 @@ impl Committed {
 }
 
 impl Journal {
-    pub(crate) fn new(
-        store: Arc<SessionStore>,
-        session: String,
-        lease: Lease,
-        head: u64,
-        changes: Vec<Change>,
-    ) -> Self {
-        Self {
-            store,
-            session,
-            lease,
-            head,
-            stored: head,
-            open: Batch { changes, ..Batch::default() },
-            in_flight: None,
-            failed: None,
-        }
-    }
-
-    pub(crate) fn lease(&self) -> &Lease {
-        &self.lease
+    pub(crate) fn new(store: Arc<SessionStore>, session: &str, lease: Lease, head: u64) -> Self {
+        let (session, open) = (session.to_owned(), Batch::default());
+        Self { store, session, lease, head, stored: head, open, in_flight: None, failed: None }
     }
 
     /// Whether the session's creation is on disk.
@@ -133,9 +110,9 @@ impl Journal {
     }
 
     /// A caller waits to learn whether this item was stored.
-    pub(crate) fn add_submission(&mut self, item: &str, ticket: Option<Ticket>) {
-        self.open.changes.extend(ticket.as_ref().map(|ticket| ticket.insert(Some(item))));
-        self.open.waiting.extend(ticket.map(|_ticket| AfterCommit::Unlock { _ticket }));
+    pub(crate) fn add_submission(&mut self, item: &str, key: Option<IdempotencyKey>) {
+        self.open.changes.extend(key.as_ref().map(|key| key.insert(Some(item))));
+        self.open.waiting.extend(key.map(|key| AfterCommit::Unlock { _lock: key.lock }));
         self.open.has_submission = true;
     }
 
@@ -193,19 +170,15 @@ impl Journal {
             item: InboxRow { body: to_stored(&item.body), id: item.id },
         }));
         changes.extend(batch.records.iter().rev().find_map(|it| end_of_turn(&self.session, it)));
-        let summary = summary();
+        let snapshot = batch.records.iter().rfind(|record| record.entry.snapshot().is_some());
         changes.push(Change::Append(Append {
             session: self.session.clone(),
             head: self.head,
             entries: Vec::new(),
             consumed: mem::take(&mut batch.consumed),
-            snapshot: batch
-                .records
-                .iter()
-                .rfind(|record| record.entry.snapshot().is_some())
-                .map(|r| r.seq),
+            snapshot: snapshot.map(|record| record.seq),
             status,
-            summary,
+            summary: summary(),
             at: now().0,
         }));
         if self.exists() && !batch.has_submission {
@@ -214,11 +187,6 @@ impl Journal {
         self.head += batch.records.len() as u64;
         self.in_flight =
             Some((self.store.rows.write(self.write_of(changes, &batch.records)), batch));
-    }
-
-    /// The write that failed, if it is worth another try: it may hold a reply that was paid for.
-    pub(crate) fn take_failed_write(&mut self) -> Option<FailedWrite> {
-        self.failed.take()
     }
 
     fn write_of(&self, mut outline: Vec<Change>, records: &[Record]) -> Write {
@@ -243,10 +211,8 @@ impl Journal {
             }
             Err(_) => {
                 if !batch.outline.is_empty() {
-                    let (results, others): (Vec<_>, Vec<_>) = waiting
-                        .into_iter()
-                        .partition(|it| matches!(it, AfterCommit::Release { .. }));
-                    waiting = others;
+                    let is_result = |it: &mut AfterCommit| matches!(it, AfterCommit::Release(..));
+                    let results = waiting.extract_if(.., is_result).collect();
                     let write = self.write_of(batch.outline, &batch.records);
                     self.failed = Some(FailedWrite { write, results });
                 }
@@ -306,8 +272,8 @@ impl AfterCommit {
     fn finish(self, result: &Result<(), Error>) {
         match self {
             Self::Ack(ack) => drop(ack.send(result.clone())),
-            Self::Release { release, .. } if result.is_ok() => release(),
-            Self::Release { .. } | Self::Unlock { .. } => {}
+            Self::Release(release, _awake) if result.is_ok() => release(),
+            Self::Release(..) | Self::Unlock { .. } => {}
         }
     }
 }
@@ -329,12 +295,8 @@ fn log(Record { turn, entry, .. }: &Record) {
             tracing::warn!(turn, code, "the turn failed; the session's `last_turn` has the cause");
         }
         Entry::TurnEnded { reason, error } => {
-            tracing::info!(
-                turn,
-                ?reason,
-                code = error.as_ref().map(|error| &error.code),
-                "turn ended"
-            );
+            let code = error.as_ref().map(|error| &error.code);
+            tracing::info!(turn, ?reason, code, "turn ended");
         }
         Entry::Retrying { attempt, delay_ms, error, .. } => {
             tracing::info!(turn, attempt, delay_ms, code = error.code, "retrying the model");

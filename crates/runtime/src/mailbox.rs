@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 
+use futures_util::{TryFutureExt, future::UnwrapOrElse};
 use outboard_api::{Error, ErrorCode, ErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, Receiver, error::RecvError};
 
 use crate::command::{Action, Command, Functions, Submission};
 use crate::{PendingSession, Shutdown};
 
 type Spawn = Box<dyn Fn(Mailbox, Option<Box<PendingSession>>) -> bool + Send + Sync>;
 
+/// Resolves once a command's effect is on disk. Dropping it does not withdraw the command.
+pub type Reply = UnwrapOrElse<Receiver<Result<(), Error>>, fn(RecvError) -> Result<(), Error>>;
+
 /// Commands are sent under the same lock under which a runner leaves, so none is ever lost.
-///
-/// Each method sends its command at once. Its future only waits for the answer.
 pub struct Mailboxes {
     senders: Mutex<HashMap<String, UnboundedSender<Command>>>,
     /// Starts a session's task, unless the runtime has been dropped.
@@ -51,49 +53,34 @@ impl Mailboxes {
     /// Stores a new session and its first message together, while its first model call is under way.
     pub fn create(
         &self,
-        session: PendingSession,
-        message: Option<Submission>,
+        new: PendingSession,
+        first: Option<Submission>,
         functions: Functions,
-    ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let action =
-            message.map_or(Action::Resume { unpark: false }, |it| Action::Submit(it.into()));
-        self.send(&session.ids.id.clone(), action, functions, Some(Box::new(session)))
+    ) -> Reply {
+        let action = first.map_or(Action::Resume { unpark: false }, |it| Action::Submit(it.into()));
+        self.send(&new.ids.id.clone(), action, functions, Some(Box::new(new)))
     }
 
-    pub fn submit(
-        &self,
-        session: &str,
-        submission: Submission,
-        functions: Functions,
-    ) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub fn submit(&self, session: &str, submission: Submission, functions: Functions) -> Reply {
         self.send(session, Action::Submit(Box::new(submission)), functions, None)
     }
 
     /// Has a session go on with whatever is unfinished. `unpark` also revives one that has failed.
-    pub fn resume(
-        &self,
-        session: &str,
-        functions: Functions,
-        unpark: bool,
-    ) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub fn resume(&self, session: &str, functions: Functions, unpark: bool) -> Reply {
         self.send(session, Action::Resume { unpark }, functions, None)
     }
 
     /// [`Self::resume`] for a caller that has no handle on the session.
-    pub fn wake(&self, session: &str) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub fn wake(&self, session: &str) -> Reply {
         self.resume(session, Vec::new(), false)
     }
 
-    pub fn reload_settings(
-        &self,
-        session: &str,
-        functions: Functions,
-    ) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub fn reload_settings(&self, session: &str, functions: Functions) -> Reply {
         self.send(session, Action::ReloadSettings, functions, None)
     }
 
     /// Ends the runner of a session that is being deleted, and the commands that it started.
-    pub fn stop(&self, session: &str) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub fn stop(&self, session: &str) -> Reply {
         self.send(session, Action::Stop, Vec::new(), None)
     }
 
@@ -108,7 +95,8 @@ impl Mailboxes {
     /// Sends a command that only a session in memory needs.
     pub(crate) fn notify(&self, session: &str, action: Action) {
         if let Some(sender) = self.senders.lock().get(session) {
-            let _ = sender.send(Command { action, functions: Vec::new(), ack: None });
+            let _ =
+                sender.send(Command { action, functions: Vec::new(), ack: oneshot::channel().0 });
         }
     }
 
@@ -130,12 +118,12 @@ impl Mailboxes {
         action: Action,
         functions: Functions,
         new: Option<Box<PendingSession>>,
-    ) -> impl Future<Output = Result<(), Error>> + use<> {
+    ) -> Reply {
         let (ack, answer) = oneshot::channel();
-        let command = Command { action, functions, ack: Some(ack) };
+        let command = Command { action, functions, ack };
         let mut senders = self.senders.lock();
         if self.shutdown.closing.is_cancelled() {
-            command.refuse(&Error::closed());
+            let _ = command.ack.send(Err(Error::closed()));
         } else if let Some(sender) = senders.get(session) {
             let _ = sender.send(command);
         } else {
@@ -148,13 +136,11 @@ impl Mailboxes {
                 senders.insert(session.to_owned(), sender);
             }
         }
-        async {
-            answer.await.unwrap_or_else(|_| {
-                let message = "the session was interrupted before it could confirm this; check its events, or \
-                               repeat the request with its idempotency key";
-                Err(Error::from_code(ErrorCode::Interrupted, message))
-            })
-        }
+        answer.unwrap_or_else(|_| {
+            let message = "the session was interrupted before it could confirm this; check its events, or \
+                           repeat the request with its idempotency key";
+            Err(Error::from_code(ErrorCode::Interrupted, message))
+        })
     }
 }
 
@@ -170,7 +156,7 @@ impl Mailbox {
 
     pub(crate) fn refuse_all(&mut self, error: &Error) {
         while let Some(command) = self.try_next() {
-            command.refuse(error);
+            let _ = command.ack.send(Err(error.clone()));
         }
     }
 }

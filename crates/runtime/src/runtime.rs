@@ -7,11 +7,8 @@ use outboard_engine::{Answer, CallId, Engine, Inbound};
 use outboard_store::{Backlog, SessionRow, Status};
 
 use crate::admission::{AdmissionState, check_answer};
-use crate::tree::Trees;
-use crate::{
-    AgentConfig, AgentLoader, Functions, Hooks, Mailboxes, ModelClient, Route, SessionIds,
-    SessionStore, Submission, Summary, ToolRequest, from_store, replay,
-};
+use crate::{AgentConfig, AgentLoader, Functions, Hooks, Mailboxes, ModelClient, Route, replay};
+use crate::{SessionIds, SessionStore, Submission, Summary, ToolRequest, tree::Trees};
 
 /// Runs the sessions of one backend.
 pub struct Runtime {
@@ -23,13 +20,6 @@ pub struct Runtime {
     pub(crate) trees: Arc<Trees>,
 }
 
-/// A stored session, which has been found to take an answer.
-struct Answerable {
-    row: SessionRow,
-    agent: Arc<dyn AgentConfig>,
-    engine: Engine,
-}
-
 impl Runtime {
     /// Returns once the submission is admitted and on disk. Every message, answer and cancel of a user comes this way.
     pub async fn submit(
@@ -38,8 +28,8 @@ impl Runtime {
         mut submission: Submission,
         functions: Functions,
     ) -> Result<(), Error> {
-        if let Inbound::Answer { call, answer: answer @ Answer::Result(_) } =
-            &mut submission.item.body
+        if let Inbound::Answer { call, answer } = &mut submission.item.body
+            && matches!(answer, Answer::Result(_))
             && self.hooks.changes_results()
         {
             Box::pin(self.change_client_result(session, *call, answer)).await?;
@@ -72,19 +62,23 @@ impl Runtime {
         state.admit(submission)
     }
 
-    /// Returns the journal's head at which the call was seen waiting for such an answer.
+    /// Drops what is kept in memory for a root session that has been deleted.
+    pub fn forget(&self, root: &str) {
+        self.trees.forget_functions(root);
+    }
+
+    /// Returns the stored session, provided that `call` waits there for such an answer.
     pub async fn check_stored_answer(
         &self,
         session: &str,
         call: CallId,
         answer: &Answer,
-    ) -> Result<u64, Error> {
-        Ok(self.load_for_answer(session, call, answer).await?.row.head)
-    }
-
-    /// Drops what is kept in memory for a root session that has been deleted.
-    pub fn forget(&self, root: &str) {
-        self.trees.forget_functions(root);
+    ) -> Result<(SessionRow, Arc<dyn AgentConfig>, Engine), Error> {
+        let loaded = self.store.load(session).await?;
+        let agent = self.agents.clone().load(&loaded.settings)?;
+        let engine = replay(agent.engine_settings(session), loaded.entries).await?;
+        check_answer(&engine, call, answer)?;
+        Ok((loaded.row, agent, engine))
     }
 
     /// Comes before the result is stored anywhere.
@@ -94,32 +88,14 @@ impl Runtime {
         call: CallId,
         answer: &mut Answer,
     ) -> Result<(), Error> {
-        let Answerable { row, agent, engine } = self.load_for_answer(session, call, answer).await?;
+        let (row, agent, engine) = self.check_stored_answer(session, call, answer).await?;
         let waiting = engine.waiting_calls().find(|waiting| waiting.call == call);
         if let (Some(waiting), Answer::Result(result)) = (waiting, answer) {
-            let request = ToolRequest::new(
-                &SessionIds::of(&row),
-                call,
-                waiting.name.into(),
-                waiting.input.clone(),
-            );
+            let (name, input) = (waiting.name.into(), waiting.input.clone());
+            let request = ToolRequest::new(&SessionIds::of(&row), call, name, input);
             self.hooks.change_result(request, result).await;
             result.output = agent.clip(std::mem::take(&mut result.output));
         }
         Ok(())
-    }
-
-    async fn load_for_answer(
-        &self,
-        session: &str,
-        call: CallId,
-        answer: &Answer,
-    ) -> Result<Answerable, Error> {
-        let loaded = self.store.rows.load(session).await.map_err(from_store)?;
-        let loaded = loaded.ok_or_else(|| Error::not_found("session", session))?;
-        let agent = self.agents.clone().load(&loaded.settings)?;
-        let engine = replay(agent.engine_settings(session), loaded.entries).await?;
-        check_answer(&engine, call, answer)?;
-        Ok(Answerable { row: loaded.row, agent, engine })
     }
 }

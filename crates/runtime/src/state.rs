@@ -5,15 +5,12 @@ use std::sync::Arc;
 
 use outboard_api::{Delta, DeltaKind};
 use outboard_engine::{CallId, Effect, Engine, Entry, Input, Output};
-use outboard_store::{Change, Lease, Status};
+use outboard_store::{Change, Lease};
 
-use crate::clock::now;
 use crate::journal::{Committed, Journal};
 use crate::tasks::{TaskEvent, Tasks};
 use crate::tree::{SUBAGENT, Tree};
-use crate::{
-    Functions, Hooks, ModelAccount, ModelClient, Reservation, SessionIds, Summary, to_stored,
-};
+use crate::{Functions, Hooks, ModelAccount, Reservation, SessionIds, Summary, clock::now};
 
 /// The most of one command's output that is shown live. Its result still has the end.
 const LIVE_OUTPUT: usize = 4 << 20;
@@ -29,11 +26,11 @@ pub struct SessionState {
     pub(crate) hooks: Arc<Hooks>,
     /// The size of each item in the inbox.
     pub(crate) backlog: HashMap<String, usize>,
-    /// Each with the money that stays reserved until the engine has counted its cost.
-    pending_inputs: VecDeque<(Input, Option<Reservation>)>,
+    /// Those that the engine has yet to get, each with the money that stays reserved until the engine has counted its cost.
+    inputs: VecDeque<(Input, Option<Reservation>)>,
     /// The step that deltas belong to, and how many its reply has had, followed or not.
-    step: u32,
-    deltas: u32,
+    pub(crate) step: u32,
+    pub(crate) deltas: u32,
 }
 
 /// What one input led to, apart from the records that are now on their way to the store.
@@ -54,7 +51,7 @@ impl SessionState {
     }
 
     pub fn lease(&self) -> &Lease {
-        self.journal.lease()
+        &self.journal.lease
     }
 
     /// Whether the session's creation is on disk.
@@ -105,36 +102,24 @@ impl SessionState {
         tree: Arc<Tree>,
         hooks: Arc<Hooks>,
     ) -> Self {
-        let (tasks, backlog, pending_inputs) = Default::default();
+        let (tasks, backlog, inputs) = Default::default();
         let step = engine.step();
-        Self {
-            ids,
-            engine,
-            journal,
-            summary,
-            tasks,
-            tree,
-            hooks,
-            backlog,
-            pending_inputs,
-            step,
-            deltas: 0,
-        }
+        Self { ids, engine, journal, summary, tasks, tree, hooks, backlog, inputs, step, deltas: 0 }
     }
 
     /// Queues an input for [`Self::next_step`].
     pub(crate) fn push(&mut self, input: Input) {
-        self.pending_inputs.push_back((input, None));
+        self.inputs.push_back((input, None));
     }
 
     /// Queues an input that carries the cost of a request.
     pub(crate) fn push_cost(&mut self, input: Input, reservation: Option<Reservation>) {
-        self.pending_inputs.push_back((input, reservation));
+        self.inputs.push_back((input, reservation));
     }
 
     /// Gives the engine the oldest pending input, and journals what it emits.
     pub(crate) fn next_step(&mut self) -> Option<Step> {
-        let (input, _until_counted) = self.pending_inputs.pop_front()?;
+        let (input, _until_counted) = self.inputs.pop_front()?;
         let mut output = self.metered(|engine| engine.handle(now(), input));
         output.consumed.iter().for_each(|id| _ = self.backlog.remove(id));
         let (mut closed, mut ended_turn) = (Vec::new(), false);
@@ -158,16 +143,6 @@ impl SessionState {
     pub(crate) fn abandon_request(&mut self) {
         let mut output = self.metered(|engine| engine.abandon_request(now()));
         self.journal.add(&mut output);
-    }
-
-    pub(crate) fn begin_reply(&mut self, step: u32) {
-        (self.step, self.deltas) = (step, 0);
-    }
-
-    /// Shows a piece of the reply that the engine has yet to get from a harness.
-    pub(crate) fn show_harness_delta(&mut self, kind: DeltaKind, text: String) {
-        self.step = self.engine.step() + 1;
-        self.show(kind, None, text);
     }
 
     pub(crate) fn show(&mut self, kind: DeltaKind, call: Option<CallId>, text: String) {
@@ -194,20 +169,6 @@ impl SessionState {
         let amounts = self.summary.grow(&self.engine);
         (!amounts.is_empty())
             .then(|| Change::AddTotals { session: session(&self.ids).clone(), amounts })
-    }
-
-    /// Starts the journal's next write, if it has one.
-    pub(crate) fn flush(&mut self, status: Status, models: &dyn ModelClient) {
-        if let Some(usage) = self.new_usage(|ids| &ids.id) {
-            self.journal.also(usage);
-        }
-        self.journal.flush(status, || {
-            self.summary.update(&self.engine);
-            if let Some(address) = models.answered_address(self.engine.model()) {
-                address.clone_into(&mut self.summary.answered_address);
-            }
-            to_stored(&self.summary)
-        });
     }
 
     /// Keeps the engine and the ledger of its tree in step.

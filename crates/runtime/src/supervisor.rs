@@ -9,14 +9,12 @@ use outboard_api::{Error, ErrorCode};
 use outboard_store::{self as store, Change, Status};
 use tracing::Instrument;
 
-use crate::admission::parked;
 use crate::hooks::{Hooks, panic_message};
-use crate::journal::FailedWrite;
-use crate::load::{MAX_PANICS, create, load};
 use crate::mailbox::{Mailbox, Mailboxes};
+use crate::runner::{MAX_PANICS, Runner};
 use crate::stored::{from_store, is_transient};
-use crate::tree::Tree;
-use crate::{AgentLoader, Guard, ModelClient, PendingSession, Runtime, SessionStore, Shutdown};
+use crate::{AgentLoader, DropGuard, ModelClient, PendingSession, Runtime, SessionStore, Shutdown};
+use crate::{admission::parked, journal::FailedWrite, tree::Tree};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -48,7 +46,7 @@ struct SessionTask {
     /// Going on without it would mean asking the model again, at each try.
     failed_write: Option<FailedWrite>,
     /// Keeps the boot that a dropped runner's calls were started on, for the next to send them to.
-    awake: Vec<Guard>,
+    awake: Vec<DropGuard>,
     /// Keeps a dropped runner's functions for a subagent that is loaded before its root.
     _tree: Option<Arc<Tree>>,
 }
@@ -57,14 +55,8 @@ impl SessionTask {
     fn spawn(runtime: Arc<Runtime>, mailbox: Mailbox, new: Option<Box<PendingSession>>) {
         let span = tracing::info_span!(parent: None, "session", id = %mailbox.session);
         let tasks = runtime.mailboxes.shutdown.tasks.clone();
-        let mut task = Self {
-            runtime,
-            mailbox,
-            panic: None,
-            failed_write: None,
-            awake: Vec::new(),
-            _tree: None,
-        };
+        let (panic, failed_write, awake, _tree) = Default::default();
+        let mut task = Self { runtime, mailbox, panic, failed_write, awake, _tree };
         let work = async move {
             let Err(error) = task.supervise(new).await else { return };
             task.runtime.mailboxes.remove(&mut task.mailbox, &error);
@@ -81,13 +73,11 @@ impl SessionTask {
     /// Returns `Ok` once the session has nothing to do and its mailbox is removed.
     async fn supervise(&mut self, mut new: Option<Box<PendingSession>>) -> Result<(), Error> {
         let (mut pause, mut panics) = (FIRST_PAUSE, 0);
+        let pausing = self.runtime.mailboxes.shutdown.pausing.clone();
         loop {
             match AssertUnwindSafe(self.run_once(new.take())).catch_unwind().await {
                 Ok(Ok(())) => return Ok(()),
-                Ok(Err(error))
-                    if self.runtime.mailboxes.shutdown.pausing.is_cancelled()
-                        || !is_transient(&error) =>
-                {
+                Ok(Err(error)) if pausing.is_cancelled() || !is_transient(&error) => {
                     return Err(error);
                 }
                 Ok(Err(error)) => {
@@ -95,12 +85,7 @@ impl SessionTask {
                     self.runtime.store.stats.lock().store_failures += 1;
                     self.mailbox.refuse_all(&error);
                     // A new command ends the pause, so that it gets a prompt answer.
-                    let command = self
-                        .runtime
-                        .mailboxes
-                        .shutdown
-                        .pausing
-                        .run_until_cancelled(self.mailbox.ready());
+                    let command = pausing.run_until_cancelled(self.mailbox.ready());
                     let _ = tokio::time::timeout(pause, command).await;
                     pause = (pause * 2).min(LONGEST_PAUSE);
                 }
@@ -126,13 +111,13 @@ impl SessionTask {
             Box::pin(self.retry(failed)).await?;
         }
         let mut runner = match new {
-            Some(session) => create(&self.runtime, &self.mailbox, session),
-            None => Box::pin(load(&self.runtime, &self.mailbox, &mut self.panic)).await?,
+            Some(session) => Runner::create(&self.runtime, &self.mailbox, session),
+            None => Box::pin(Runner::load(&self.runtime, &self.mailbox, &mut self.panic)).await?,
         };
-        let outcome = runner.run(&mut self.mailbox, &self.runtime.mailboxes).await;
-        self.failed_write = runner.io.state.journal.take_failed_write();
-        self.awake.extend(runner.io.calls.take_guards());
-        self._tree = Some(runner.io.state.tree.clone());
+        let outcome = runner.run(&mut self.mailbox).await;
+        self.failed_write = runner.state.journal.failed.take();
+        self.awake.extend(runner.calls.take_guards());
+        self._tree = Some(runner.state.tree.clone());
         outcome
     }
 

@@ -11,7 +11,7 @@ use outboard_models::{ToolResult, ToolSpec};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::{Guard, Reservation};
+use crate::{DropGuard, Reservation};
 
 pub(crate) enum TaskEvent {
     ToolsFound(FoundTools),
@@ -37,7 +37,7 @@ pub struct FoundTools {
 /// A running sandbox, which stays awake for as long as `guard` is held.
 pub struct Awake {
     pub boot: String,
-    pub guard: Guard,
+    pub guard: DropGuard,
 }
 
 /// How a call ended.

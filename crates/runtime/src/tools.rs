@@ -20,10 +20,8 @@ pub trait ToolExecutor: Send + Sync {
     fn awake(&self) -> Option<Awake>;
 
     /// Wakes the sandbox, or says for the model why it did not start.
-    fn wake(
-        self: Arc<Self>,
-        session: &mut SessionState,
-    ) -> BoxFuture<'static, Result<Awake, String>>;
+    fn wake(self: Arc<Self>, state: &mut SessionState)
+    -> BoxFuture<'static, Result<Awake, String>>;
 
     /// Starts waking the sandbox while a call's arguments are still streaming in.
     fn wake_early(self: Arc<Self>, _session: &mut SessionState) -> Option<BoxFuture<'static, ()>> {
@@ -34,10 +32,7 @@ pub trait ToolExecutor: Send + Sync {
     fn interrupt(&self, call: CallId, session: &mut SessionState);
 
     /// Looks for tools that the session lacks, before a turn. `None` if there is nowhere to look.
-    fn find_tools(
-        self: Arc<Self>,
-        _session: &SessionState,
-    ) -> Option<BoxFuture<'static, FoundTools>> {
+    fn find_tools(self: Arc<Self>, _: &SessionState) -> Option<BoxFuture<'static, FoundTools>> {
         None
     }
 
@@ -82,10 +77,7 @@ pub struct Work {
 impl Work {
     /// A call that runs nothing, and tells the model why.
     pub fn refusal(why: impl Into<String>) -> Self {
-        Self {
-            future: ready(ToolResult::error(why).into()).boxed(),
-            writes: false,
-            is_rejoinable: false,
-        }
+        let future = ready(ToolResult::error(why).into()).boxed();
+        Self { future, writes: false, is_rejoinable: false }
     }
 }

@@ -56,14 +56,13 @@ impl Trees {
     pub(crate) fn join(self: &Arc<Self>, root: &str, stored: Used) -> Arc<Tree> {
         let mut trees = self.live.lock();
         trees.get(root).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let functions = self.kept_functions.lock().get(root).cloned().unwrap_or_default();
             let tree = Arc::new(Tree {
                 ledger: Arc::default(),
                 slots: std::array::from_fn(|_| Semaphore::new(MAX_AT_ONCE)),
                 earlier_subagents: stored.subagents,
                 subagents: Mutex::default(),
-                functions: Mutex::new(
-                    self.kept_functions.lock().get(root).cloned().unwrap_or_default(),
-                ),
+                functions: Mutex::new(functions),
                 root: root.into(),
                 trees: self.clone(),
             });
@@ -95,12 +94,9 @@ impl Tree {
 
     /// Keeps its functions for its next runners, or no longer does.
     pub(crate) fn keep_functions(&self, is_needed: bool) {
-        match is_needed.then(|| self.functions()).filter(|functions| !functions.is_empty()) {
-            Some(functions) => {
-                drop(self.trees.kept_functions.lock().insert(self.root.clone(), functions))
-            }
-            None => self.trees.forget_functions(&self.root),
-        }
+        let functions = is_needed.then(|| self.functions()).filter(|it| !it.is_empty());
+        let Some(functions) = functions else { return self.trees.forget_functions(&self.root) };
+        self.trees.kept_functions.lock().insert(self.root.clone(), functions);
     }
 
     /// Counts a new subagent, unless the tree has had all that it may.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use outboard::unstable::Budget;
+use outboard::unstable::MemoryBudget;
 use outboard::{Error, ErrorCode, Outboard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,7 @@ pub(crate) struct App {
     /// How many connections have a client that has stopped reading.
     pub stalled_connections: AtomicUsize,
     pub body_budgets: BodyBudgets,
-    pub response_budget: Budget,
+    pub response_budget: MemoryBudget,
     /// Cancelled when the server begins to stop, which ends all streams.
     pub draining: CancellationToken,
     /// Connections, and requests that outlive their connection.
@@ -60,7 +60,7 @@ impl App {
             unauthenticated: UnauthenticatedConnections::new(limits.tokenless_connections),
             stalled_connections: AtomicUsize::new(0),
             body_budgets: BodyBudgets::new(limits.body_budget_bytes),
-            response_budget: Budget::new("large answers", limits.answer_budget_bytes),
+            response_budget: MemoryBudget::new("large answers", limits.answer_budget_bytes),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             stream_permits: Arc::new(Semaphore::new(limits.open_streams)),

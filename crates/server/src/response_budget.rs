@@ -11,7 +11,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryStreamExt};
-use outboard::unstable::{Reservation, Room};
+use outboard::unstable::{MemoryReservation, PageMemory};
 use parking_lot::Mutex;
 
 use crate::app::App;
@@ -32,7 +32,7 @@ pub(crate) struct ResponseBudget {
 }
 
 struct Reserved {
-    _reservation: Reservation,
+    _reservation: MemoryReservation,
     connection: Arc<Connection>,
 }
 
@@ -102,14 +102,14 @@ impl ResponseBudget {
         bytes > SMALL_BYTES && self.connection.is_some() && self.reserved.lock().is_none()
     }
 
-    fn keep(&self, _reservation: Reservation) {
+    fn keep(&self, _reservation: MemoryReservation) {
         let Some(connection) = self.connection.clone() else { return };
         connection.reservations.fetch_add(1, Relaxed);
         *self.reserved.lock() = Some(Reserved { _reservation, connection });
     }
 }
 
-impl Room for ResponseBudget {
+impl PageMemory for ResponseBudget {
     fn reserve(&self, bytes: usize) -> BoxFuture<'_, Result<()>> {
         Box::pin(self.reserve(bytes as u64))
     }

@@ -5,7 +5,6 @@ use outboard_providers::Providers;
 use outboard_sandbox::SandboxConfig;
 
 use super::Settings;
-
 use crate::{Agent, Error, ToolGroup, Vision};
 
 /// Takes out an agent's sandbox's settings, with a browser if its tools need one.

@@ -11,11 +11,8 @@ use outboard_tools::unstable::mcp::Target;
 use outboard_tools::{Access, Definition, SandboxTool, Toolbox};
 use serde::{Deserialize, Serialize};
 
-use crate::harness::HarnessKind;
-use crate::mcp::safety_of;
-
-use crate::tool::Safety;
 use crate::{Agent, Approval, Error, Limits, Tool, ToolGroup, input};
+use crate::{harness::HarnessKind, mcp::safety_of, tool::Safety};
 
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 const MAX_TOOLS: usize = 128;
@@ -72,7 +69,7 @@ impl Settings {
         mcp: &[ToolSpec],
     ) -> Result<ToolList, Error> {
         let built_in = self.sandbox_tools().map(|tool| &BUILT_IN[tool.name()]);
-        let subagent = self.agent.groups().contains(&ToolGroup::Subagents).then(|| &*SUBAGENT_SPEC);
+        let subagent = self.has_subagents().then(|| &*SUBAGENT_SPEC);
         let client = self.agent.client_tools.iter().flatten().cloned().map(|tool| ToolSpec {
             name: tool.name,
             description: tool.description,
@@ -108,16 +105,18 @@ impl Settings {
             } else {
                 continue;
             };
-            return Err(Error::invalid(format!(
-                "the tool {:?} {problem}",
-                name.chars().take(80).collect::<String>()
-            )));
+            let name: String = name.chars().take(80).collect();
+            return Err(Error::invalid(format!("the tool {name:?} {problem}")));
         }
         Ok(ToolList::new(specs))
     }
 
     pub(crate) fn harness(&self) -> HarnessKind {
         HarnessKind::of(&self.agent)
+    }
+
+    pub(crate) fn has_subagents(&self) -> bool {
+        self.agent.groups().contains(&ToolGroup::Subagents)
     }
 
     pub(crate) fn has_mcp(&self) -> bool {
@@ -134,13 +133,10 @@ impl Settings {
         self.agent.limits.as_ref().map_or(Ok(()), Limits::check)?;
         // A misspelt `deny` that was ignored would allow the tool.
         let mut known = vec!["*", SUBAGENT];
-        known.extend(
-            ToolGroup::DEFAULT.iter().chain([&ToolGroup::Browser]).map(|group| group.name()),
-        );
+        known.extend(ToolGroup::DEFAULT.iter().chain([&ToolGroup::Browser]).map(|it| it.name()));
         known.extend(Toolbox::all().iter().map(|tool| tool.name() as &str));
-        known.extend(
-            self.tools().map(|(name, _)| name).filter(|name| Toolbox::all().get(name).is_none()),
-        );
+        let names = self.tools().map(|(name, _)| name);
+        known.extend(names.filter(|name| Toolbox::all().get(name).is_none()));
         let servers = self.agent.mcp.iter().flatten();
         known.extend(servers.clone().map(String::as_str));
         let is_unlisted = |name: &str| {
@@ -149,13 +145,8 @@ impl Settings {
                     && !self.mcp.values().any(|target| target.server == server)
             })
         };
-        match self
-            .agent
-            .approval
-            .iter()
-            .flat_map(BTreeMap::keys)
-            .find(|name| !known.contains(&name.as_str()) && !is_unlisted(name))
-        {
+        let mut names = self.agent.approval.iter().flat_map(BTreeMap::keys);
+        match names.find(|name| !known.contains(&name.as_str()) && !is_unlisted(name)) {
             Some(name) => {
                 Err(input::unknown("tool or group in `approval`", name, known.into_iter()))
             }
@@ -166,7 +157,8 @@ impl Settings {
     /// Refuses a model that the harness cannot use, or whose spending could not be held to the budget.
     pub(crate) fn check_model(&self, model: &Model) -> Result<(), Error> {
         self.harness().program().map_or(Ok(()), |program| program.check_model(model))?;
-        if self.usd_per_session().is_none() || model.facts.prices.is_some() {
+        let budget = self.agent.limits.as_ref().and_then(|limits| limits.usd_per_session);
+        if budget.is_none() || model.facts.prices.is_some() {
             return Ok(());
         }
         let name = model.name();
@@ -186,20 +178,13 @@ impl Settings {
             retry_seconds: limits.retry_seconds.unwrap_or(defaults.retry_seconds),
             finds_tools: self.has_mcp(),
             context_window: self.agent.context_window.map(Into::into),
-            rules: self
-                .tools()
-                .map(|(name, kind)| (name.to_owned(), self.rule(name, kind)))
-                .collect(),
+            rules: self.tools().map(|(name, kind)| (name.into(), self.rule(name, kind))).collect(),
             ..defaults
         }
     }
 
     pub(crate) fn kind_of(&self, tool: &str) -> Option<ToolKind> {
         self.tools().find(|(name, _)| *name == tool).map(|(_, kind)| kind)
-    }
-
-    fn usd_per_session(&self) -> Option<f64> {
-        self.agent.limits.as_ref()?.usd_per_session
     }
 
     fn sandbox_tools(&self) -> impl Iterator<Item = &'static SandboxTool> {
@@ -211,25 +196,11 @@ impl Settings {
 
     fn tools(&self) -> impl Iterator<Item = (&str, ToolKind)> {
         let built_in = self.sandbox_tools().map(|tool| (tool.name(), ToolKind::Sandbox(tool)));
-        let subagent = self
-            .agent
-            .groups()
-            .contains(&ToolGroup::Subagents)
-            .then_some((SUBAGENT, ToolKind::Subagent));
-        let functions = self
-            .functions
-            .iter()
-            .map(|(name, safety)| (name.as_str(), ToolKind::Function(*safety)));
-        let client = self
-            .agent
-            .client_tools
-            .iter()
-            .flatten()
-            .map(|tool| (tool.name.as_str(), ToolKind::Client));
-        let mcp = self
-            .mcp
-            .iter()
-            .map(|(name, target)| (name.as_str(), ToolKind::Function(safety_of(target))));
+        let subagent = self.has_subagents().then_some((SUBAGENT, ToolKind::Subagent));
+        let functions = self.functions.iter().map(|(name, it)| (&**name, ToolKind::Function(*it)));
+        let client = self.agent.client_tools.iter().flatten();
+        let client = client.map(|tool| (&*tool.name, ToolKind::Client));
+        let mcp = self.mcp.iter().map(|(name, it)| (&**name, ToolKind::Function(safety_of(it))));
         built_in.chain(subagent).chain(functions).chain(client).chain(mcp)
     }
 

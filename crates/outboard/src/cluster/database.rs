@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use outboard_sandbox::unstable::Database;
+use outboard_runtime::from_store;
+use outboard_sandbox::{SandboxesBuilder, unstable::Database};
 use outboard_store::{DatabaseHealth, Store};
 
 use crate::Error;
-use outboard_runtime::from_store;
 
 /// The state of a cluster's database.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,24 +39,19 @@ pub struct StoreCopy {
 
 impl DatabaseInfo {
     pub(super) fn of(health: DatabaseHealth) -> Self {
-        let warnings = [
-            (
-                health.is_unencrypted,
-                "the connection is not encrypted; add sslmode=verify-full to the URL",
-            ),
-            (!health.fsync, "a power cut can lose what was acknowledged; set fsync = on"),
-            (
-                !health.has_enough_connections,
-                "the nodes may run out of connections; raise max_connections",
-            ),
-        ];
-        let warnings = warnings.into_iter().filter(|(applies, _)| *applies);
-        Self {
-            location: health.location,
-            version: health.version,
-            other_nodes: health.other_nodes,
-            warnings: warnings.map(|(_, text)| text.to_owned()).collect(),
+        let DatabaseHealth { location, version, other_nodes, .. } = health;
+        let mut warnings = Vec::new();
+        if health.is_unencrypted {
+            warnings
+                .push("the connection is not encrypted; add sslmode=verify-full to the URL".into());
         }
+        if !health.fsync {
+            warnings.push("a power cut can lose what was acknowledged; set fsync = on".into());
+        }
+        if !health.has_enough_connections {
+            warnings.push("the nodes may run out of connections; raise max_connections".into());
+        }
+        Self { location, version, other_nodes, warnings }
     }
 }
 
@@ -75,12 +70,11 @@ pub(crate) async fn database_of(store: &dyn Store) -> Result<Option<Database>, E
 pub(crate) async fn copy_store(
     data_dir: PathBuf,
     url: &str,
-    sandboxes: outboard_sandbox::SandboxesBuilder,
+    sandboxes: SandboxesBuilder,
 ) -> Result<StoreCopy, Error> {
+    use outboard_cluster::{Reach, folder_place};
     use outboard_sandbox::unstable::{SandboxRecord, ownership, remote_kinds, with_database};
     use outboard_store::MovedSandbox;
-
-    use outboard_cluster::{Reach, folder_place};
 
     let folder = folder_place(&data_dir).await?;
     let source = sandboxes.clone().build();
@@ -108,7 +102,7 @@ pub(crate) async fn copy_store(
 pub(crate) async fn copy_store(
     _: PathBuf,
     _: &str,
-    _: outboard_sandbox::SandboxesBuilder,
+    _: SandboxesBuilder,
 ) -> Result<StoreCopy, Error> {
     Err(no_postgres())
 }

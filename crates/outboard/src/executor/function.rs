@@ -17,13 +17,13 @@ pub(super) fn run(
     tools: Arc<SessionTools>,
     safety: Safety,
     call: Call,
-    session: &mut SessionState,
+    state: &mut SessionState,
 ) -> Work {
     let Call { id, name, input, resumed, abort, .. } = call;
     let tool = match tools.settings.mcp.get(&name) {
         _ if resumed && safety == Safety::Once => None,
         Some(target) => tools.services.mcp.function(target),
-        None => tools_in(&session.functions())
+        None => tools_in(&state.functions())
             .chain(&tools.services.functions)
             .find(|tool| tool.spec.name == name)
             .cloned(),
@@ -34,7 +34,7 @@ pub(super) fn run(
     let writes = safety != Safety::ReadOnly;
     // Only for its secrets.
     let sandbox =
-        OptionFuture::from(tools.settings.agent.uses_sandbox().then(|| tools.sandbox(session)));
+        OptionFuture::from(tools.settings.agent.uses_sandbox().then(|| tools.sandbox(state)));
     let sandbox = sandbox.map(|found| found.and_then(Result::ok)).shared();
     let run = async move {
         let agent = &tools.settings.agent;
@@ -44,9 +44,8 @@ pub(super) fn run(
                 return ToolResult::error(format!("{} was not run: {why}", tool.spec.name));
             }
         }
-        let mut result = tool
-            .call(CallContext { session: tools.session.clone(), call: id.to_string() }, input)
-            .await;
+        let context = CallContext { session: tools.ids.id.clone(), call: id.to_string() };
+        let mut result = (tool.function)(context, input).await;
         let sandbox = sandbox.await;
         let known = match &sandbox {
             Some(sandbox) => secrets::of_session(agent, sandbox),

@@ -8,10 +8,9 @@ use outboard_models::ToolList;
 use outboard_runtime::{FoundTools, SessionState};
 use outboard_store::{Change, Lease};
 
-use super::{SessionTools, ToolServices};
-use crate::Error;
-use crate::agent::Settings;
+use super::SessionTools;
 use crate::mcp::{Offer, state_of};
+use crate::{Error, agent::Settings, backend::Services};
 
 /// Only a server that is known to be missing is waited for.
 pub(super) fn find_tools(
@@ -63,11 +62,8 @@ pub(super) fn find_tools(
 /// A call may have found its server gone or back.
 pub(super) fn server_states(tools: &SessionTools, engine: &Engine) -> Vec<Observation> {
     let state = |server: &String| {
-        state_of(
-            server,
-            tools.services.mcp.outage(server),
-            engine.mcp_unavailable().contains_key(server),
-        )
+        let was_down = engine.mcp_unavailable().contains_key(server);
+        state_of(server, tools.services.mcp.outage(server), was_down)
     };
     servers_with_tools(tools, engine).iter().flat_map(state).collect()
 }
@@ -79,7 +75,7 @@ fn servers_with_tools(tools: &SessionTools, engine: &Engine) -> BTreeSet<String>
 
 /// Checks the tools as a new session's are checked, and stores how to call them before the journal names them.
 async fn save(
-    services: &ToolServices,
+    services: &Services,
     root: &str,
     lease: &Lease,
     offered: &mut ToolList,

@@ -1,5 +1,6 @@
 //! The runtime's real [`ToolExecutor`]: the sandbox's tools, Rust functions and MCP servers.
 
+mod config;
 mod function;
 mod mcp;
 mod sandbox;
@@ -10,53 +11,32 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use outboard_engine::{CallId, Engine, Observation};
-use outboard_providers::Providers;
-use outboard_repo::Workspaces;
-use outboard_runtime::{
-    Awake, Call, FoundTools, SessionIds, SessionState, SessionStore, ToolExecutor, Work,
-};
-use outboard_sandbox::unstable::{Secrets, if_ready, sweep_git};
-use outboard_sandbox::{Sandbox, Sandboxes};
+use outboard_runtime::{Awake, Call, FoundTools, SessionIds, SessionState, ToolExecutor, Work};
+use outboard_sandbox::unstable::{if_ready, sweep_git};
+use outboard_sandbox::{Result as SandboxResult, Sandbox};
 use outboard_tools::ToolOutput;
 use parking_lot::Mutex;
 
-use crate::Tool;
+pub(crate) use self::config::LoadedAgent;
 use crate::agent::{Settings, ToolKind};
-use crate::locks::Locks;
-use crate::mcp::Servers;
+use crate::backend::Services;
 
 const UNAVAILABLE: &str =
     "This tool is not available at the moment, so nothing was run. Go on without it.";
 
-/// What the tools of all sessions share.
-pub(crate) struct ToolServices {
-    pub store: Arc<SessionStore>,
-    pub sandboxes: Arc<Sandboxes>,
-    pub workspaces: Workspaces,
-    /// For the model that describes images.
-    pub providers: Arc<Providers>,
-    /// The backend's own keys and credentials.
-    pub secrets: Secrets,
-    /// Offered to every session.
-    pub functions: Vec<Tool>,
-    pub mcp: Servers,
-    pub locks: Locks,
-}
-
-pub(crate) struct SessionTools {
-    services: Arc<ToolServices>,
+struct SessionTools {
+    services: Arc<Services>,
     settings: Arc<Settings>,
-    session: String,
-    sandbox_id: String,
+    ids: SessionIds,
     /// The handle that was last looked up.
     sandbox: Mutex<Option<Sandbox>>,
 }
 
 impl ToolExecutor for SessionTools {
-    fn run(self: Arc<Self>, call: Call, session: &mut SessionState) -> Work {
+    fn run(self: Arc<Self>, call: Call, state: &mut SessionState) -> Work {
         match self.settings.kind_of(&call.name) {
-            Some(ToolKind::Sandbox(tool)) => sandbox::run(self, tool, call, session),
-            Some(ToolKind::Function(safety)) => function::run(self, safety, call, session),
+            Some(ToolKind::Sandbox(tool)) => sandbox::run(self, tool, call, state),
+            Some(ToolKind::Function(safety)) => function::run(self, safety, call, state),
             Some(ToolKind::Subagent | ToolKind::Client) | None => Work::refusal(UNAVAILABLE),
         }
     }
@@ -68,29 +48,26 @@ impl ToolExecutor for SessionTools {
 
     fn wake(
         self: Arc<Self>,
-        session: &mut SessionState,
+        state: &mut SessionState,
     ) -> BoxFuture<'static, Result<Awake, String>> {
-        let sandbox = self.refresh_sandbox(session);
+        let sandbox = self.refresh_sandbox(state);
         let waking = async move { sandbox.await?.wake().await };
         waking.map(|woken| woken.map(awake).map_err(|error| ToolOutput::from(error).text)).boxed()
     }
 
-    fn wake_early(self: Arc<Self>, session: &mut SessionState) -> Option<BoxFuture<'static, ()>> {
+    fn wake_early(self: Arc<Self>, state: &mut SessionState) -> Option<BoxFuture<'static, ()>> {
         let known = self.sandbox.lock().clone();
         if let Some(sandbox) = known {
             sandbox.wake_early();
             return None;
         }
-        Some(
-            self.refresh_sandbox(session)
-                .map(|found| found.iter().for_each(Sandbox::wake_early))
-                .boxed(),
-        )
+        let lookup = self.refresh_sandbox(state);
+        Some(lookup.map(|found| found.iter().for_each(Sandbox::wake_early)).boxed())
     }
 
-    fn interrupt(&self, call: CallId, session: &mut SessionState) {
-        let (sandbox, operation) = (self.look_up_sandbox(session), self.operation(call));
-        let committed = session.committed();
+    fn interrupt(&self, call: CallId, state: &mut SessionState) {
+        let (sandbox, operation) = (self.look_up_sandbox(state), self.operation(call));
+        let committed = state.committed();
         tokio::spawn(async move {
             let Ok(sandbox) = sandbox.await else { return };
             sandbox.interrupt(&operation).await;
@@ -101,11 +78,8 @@ impl ToolExecutor for SessionTools {
         });
     }
 
-    fn find_tools(
-        self: Arc<Self>,
-        session: &SessionState,
-    ) -> Option<BoxFuture<'static, FoundTools>> {
-        mcp::find_tools(&self, session)
+    fn find_tools(self: Arc<Self>, state: &SessionState) -> Option<BoxFuture<'static, FoundTools>> {
+        mcp::find_tools(&self, state)
     }
 
     fn after_call(&self, engine: &Engine) -> Vec<Observation> {
@@ -115,52 +89,33 @@ impl ToolExecutor for SessionTools {
     /// A turn must leave no git hook of the agent's in the user's folder. Each call is followed by a sweep of its own,
     /// so this finds what background processes have made since.
     fn before_turn_ends(&self) -> BoxFuture<'_, Vec<Observation>> {
-        let warning = |(code, message): (&str, String)| Observation::Warning {
-            code: code.to_owned(),
-            message,
-        };
         Box::pin(async move {
-            sweep_git(&self.services.sandboxes, &self.sandbox_id)
-                .await
-                .into_iter()
-                .map(warning)
+            let warnings = sweep_git(&self.services.sandboxes, &self.ids.sandbox).await.into_iter();
+            warnings
+                .map(|(code, message)| Observation::Warning { code: code.into(), message })
                 .collect()
         })
     }
 }
 
 impl SessionTools {
-    pub(crate) fn new(
-        services: Arc<ToolServices>,
-        settings: Arc<Settings>,
-        ids: &SessionIds,
-    ) -> Self {
-        Self {
-            services,
-            settings,
-            session: ids.id.clone(),
-            sandbox_id: ids.sandbox.clone(),
-            sandbox: Mutex::default(),
-        }
-    }
-
     /// Getting the handle starts nothing.
     fn sandbox(
         self: &Arc<Self>,
-        session: &mut SessionState,
-    ) -> BoxFuture<'static, outboard_sandbox::Result<Sandbox>> {
+        state: &mut SessionState,
+    ) -> BoxFuture<'static, SandboxResult<Sandbox>> {
         let known = self.sandbox.lock().clone();
         match known {
             Some(sandbox) => ready(Ok(sandbox)).boxed(),
-            None => self.clone().refresh_sandbox(session).boxed(),
+            None => self.clone().refresh_sandbox(state).boxed(),
         }
     }
 
     fn refresh_sandbox(
         self: Arc<Self>,
-        session: &mut SessionState,
-    ) -> impl Future<Output = outboard_sandbox::Result<Sandbox>> + use<> {
-        self.look_up_sandbox(session).inspect(move |found| {
+        state: &mut SessionState,
+    ) -> impl Future<Output = SandboxResult<Sandbox>> + use<> {
+        self.look_up_sandbox(state).inspect(move |found| {
             if let Ok(sandbox) = found {
                 *self.sandbox.lock() = Some(sandbox.clone());
             }
@@ -170,10 +125,10 @@ impl SessionTools {
     /// A fresh handle, since the sandbox may have been deleted and renewed since the last.
     fn look_up_sandbox(
         &self,
-        session: &mut SessionState,
-    ) -> impl Future<Output = outboard_sandbox::Result<Sandbox>> + use<> {
-        let created = (!session.is_stored()).then(|| session.committed());
-        let (sandboxes, id) = (self.services.sandboxes.clone(), self.sandbox_id.clone());
+        state: &mut SessionState,
+    ) -> impl Future<Output = SandboxResult<Sandbox>> + use<> {
+        let created = (!state.is_stored()).then(|| state.committed());
+        let (sandboxes, id) = (self.services.sandboxes.clone(), self.ids.sandbox.clone());
         async move {
             if let Some(created) = created {
                 created.succeeded().await;
@@ -184,7 +139,7 @@ impl SessionTools {
 
     /// The id under which the guest runs a call only once. Providers' ids repeat, so it is ours.
     fn operation(&self, call: CallId) -> String {
-        format!("{}.{call}", self.session)
+        format!("{}.{call}", self.ids.id)
     }
 }
 

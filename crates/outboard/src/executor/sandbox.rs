@@ -31,16 +31,14 @@ pub(super) fn run(
     let Call { id, input, boot, resumed, abort, .. } = call;
     let writes = tool.access() == Access::Writes;
     let once = boot.filter(|_| writes).map(|boot| (tools.operation(id), boot));
-    let is_rejoinable = once.is_some();
-    let options = CallOptions::new().owner(&tools.session).on_output(session.output_sink(id));
+    let (is_rejoinable, is_rejoin) = (once.is_some(), once.is_some() && resumed);
+    let options = CallOptions::new().owner(&tools.ids.id).on_output(session.output_sink(id));
     let sandbox = tools.sandbox(session);
     let viewer = (tool.group() == Group::Browser).then(|| Viewer::new(&tools, &input, session));
     let future = Box::pin(async move {
         let sandbox = match sandbox.await {
             Ok(sandbox) => sandbox,
-            Err(error) => {
-                return result_of(tool, error.into(), resumed && is_rejoinable).await.into();
-            }
+            Err(error) => return result_of(tool, error.into(), is_rejoin).await.into(),
         };
         secrets::add_repo_credentials(&tools.settings.agent, &sandbox);
         let (touched, toolbox) = (touched_path(tool, &input), Toolbox::all());
@@ -69,7 +67,7 @@ pub(super) fn run(
             Some(path) => instructions_for(&tools, &sandbox, &path).await,
             None => Vec::new(),
         };
-        let mut result = result_of(tool, output, resumed && is_rejoinable).await;
+        let mut result = result_of(tool, output, is_rejoin).await;
         if let Some(viewer) = viewer {
             Box::pin(viewer.look(&mut result, &abort)).await;
         }
@@ -98,10 +96,8 @@ async fn result_of(tool: &SandboxTool, output: ToolOutput, is_rejoin: bool) -> T
     // Only the guest's own refusal shows that an earlier backend's attempt did nothing.
     let is_refusal = |cause: &outboard_sandbox::Error| cause.is_bad_input() || cause.is_not_found();
     if is_rejoin && let Some(cause) = output.cause.as_ref().filter(|cause| !is_refusal(cause)) {
-        return ToolResult::error(outboard_tools::clip(format!(
-            "{} It could not be rejoined: {cause}",
-            Call::UNKNOWN
-        )));
+        let text = format!("{} It could not be rejoined: {cause}", Call::UNKNOWN);
+        return ToolResult::error(outboard_tools::clip(text));
     }
     let advice = if tool.group() == Group::Browser { CROP_IN_PAGE } else { CROP_FILE };
     let has_image = !output.images.is_empty();

@@ -10,8 +10,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::SessionTools;
-use crate::Vision;
-use crate::agent::Settings;
+use crate::{Vision, agent::Settings};
 
 const SYSTEM: &str = "You describe an image from a web browser for an agent that cannot see it. If it says what it \
 wants to know, answer that first. Copy text and numbers exactly, say where things are, and say so when something is \
@@ -47,17 +46,12 @@ impl Viewer {
         }
         let ToolResult { output, is_error, images, attachments } = result;
         attachments.append(images);
-        let described = abort.run_until_cancelled(self.describe(attachments));
-        let text = match described.await {
+        let described = abort.run_until_cancelled(self.describe(attachments)).await;
+        *is_error |= !matches!(described, Some(Ok(_)));
+        let text = match described {
             Some(Ok(description)) => description,
-            Some(Err(why)) => {
-                *is_error = true;
-                format!("Error: the image could not be described: {why}")
-            }
-            None => {
-                *is_error = true;
-                Call::CANCELLED.to_owned()
-            }
+            Some(Err(why)) => format!("Error: the image could not be described: {why}"),
+            None => Call::CANCELLED.to_owned(),
         };
         *output = clip(format!("{output}\n{text}"));
     }

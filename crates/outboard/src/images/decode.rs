@@ -7,14 +7,14 @@ use outboard_models::Image;
 use outboard_runtime::half_the_cores;
 
 use crate::Error;
-use crate::memory::Budget;
+use crate::memory::MemoryBudget;
 
 /// The memory in which images of up to a quarter of it are decoded, and that for larger ones.
 /// They are apart so that a screenshot never waits behind photographs.
 const SMALL_BYTES: u64 = 128 << 20;
 const LARGE_BYTES: u64 = 256 << 20;
-static SMALL: LazyLock<Budget> = LazyLock::new(|| Budget::new("images", SMALL_BYTES));
-static LARGE: LazyLock<Budget> = LazyLock::new(|| Budget::new("images", LARGE_BYTES));
+static SMALL: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::new("images", SMALL_BYTES));
+static LARGE: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::new("images", LARGE_BYTES));
 
 /// The widest pixel, and also the usual one with the copies that are made of it.
 const BYTES_PER_PIXEL: u64 = 8;
@@ -37,7 +37,7 @@ pub(crate) async fn fit_image(
 }
 
 /// A small file can hold a huge image, so this goes by the size in its header.
-fn share_for(file: &[u8]) -> (&'static Budget, u64) {
+fn share_for(file: &[u8]) -> (&'static MemoryBudget, u64) {
     let pixels = imagesize::blob_size(file).map(|size| size.width.saturating_mul(size.height));
     // Each takes at least a thread's part of its budget, which bounds how many run at once.
     let threads = half_the_cores() as u64;

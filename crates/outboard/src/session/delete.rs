@@ -2,51 +2,39 @@
 
 use std::sync::Arc;
 
+use outboard_runtime::from_store;
 use outboard_store::{Change, SessionRow, Status};
 
-use crate::backend::Backend;
-use crate::info::with_subagents;
-use outboard_runtime::from_store;
-
-use crate::{Error, cluster};
+use crate::{Error, backend::Backend, cluster, info::with_subagents};
 
 pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error> {
-    let _lock = backend.plugins.tools.locks.take(lock_of(id)).await;
-    let row = backend
-        .store()
-        .rows
-        .session(id)
-        .await
-        .map_err(from_store)?
-        .ok_or_else(|| Error::not_found("session", id))?;
-    backend.store().rows.open_reserve(&row.sandbox);
+    let _lock = backend.services.locks.take(lock_of(id)).await;
+    let row = backend.store.rows.session(id).await.map_err(from_store)?;
+    let row = row.ok_or_else(|| Error::not_found("session", id))?;
+    backend.store.rows.open_reserve(&row.sandbox);
     // A subagent's sandbox stays.
     let _deleting = match row.parent {
         None => Some(backend.records.begin_deleting(&row.sandbox).await),
         Some(_) => None,
     };
-    let lease = match backend.store().placement.claim(&row.sandbox).await {
+    let lease = match backend.store.placement.claim(&row.sandbox).await {
         // An earlier attempt got as far as the sandbox.
         Err(outboard_store::Error::Missing) => None,
         Err(outboard_store::Error::NodeGone) => {
-            return cluster::delete_session_on_gone_node(
-                backend,
-                &row,
-                &with_subagents(backend.store(), &row).await?,
-            )
-            .await;
+            let members = with_subagents(&backend.store, &row).await?;
+            return cluster::delete_session_on_gone_node(backend, &row, &members).await;
         }
         claimed => Some(claimed.map_err(from_store)?),
     };
     // Until its parent is marked, a new subagent may still appear.
     let members = loop {
-        let members = with_subagents(backend.store(), &row).await?;
+        let members = with_subagents(&backend.store, &row).await?;
         let unmarked = members.iter().filter(|member| member.status != Status::Deleting);
         let changes: Vec<_> = unmarked.map(mark).collect();
         if changes.is_empty() {
             break members;
         }
-        backend.store().write(lease.clone(), changes).await?;
+        backend.store.write(lease.clone(), changes).await?;
     };
     for member in &members {
         if backend.mailboxes().is_live(&member.id) {
@@ -57,18 +45,18 @@ pub(crate) async fn delete(backend: &Arc<Backend>, id: &str) -> Result<(), Error
         backend.mailboxes().subagent_resumed(parent, id).await?;
     } else {
         backend.runtime.forget(id);
-        backend.sandboxes().delete(&row.sandbox).await?;
+        backend.services.sandboxes.delete(&row.sandbox).await?;
     }
     let changes =
         members.iter().map(|member| Change::DeleteSession { session: member.id.clone() }).collect();
-    backend.store().write(None, changes).await?;
-    members.iter().for_each(|member| backend.store().feeds.reset(&member.id));
+    backend.store.write(None, changes).await?;
+    members.iter().for_each(|member| backend.store.feeds.reset(&member.id));
     Ok(())
 }
 
 /// Whether this process is at it now.
 pub(crate) fn is_being_deleted(backend: &Backend, id: &str) -> bool {
-    backend.plugins.tools.locks.is_taken(&lock_of(id))
+    backend.services.locks.is_taken(&lock_of(id))
 }
 
 fn lock_of(session: &str) -> String {
@@ -76,9 +64,6 @@ fn lock_of(session: &str) -> String {
 }
 
 fn mark(row: &SessionRow) -> Change {
-    Change::SetStatus {
-        session: row.id.clone(),
-        status: Status::Deleting,
-        summary: row.summary.clone(),
-    }
+    let (session, summary) = (row.id.clone(), row.summary.clone());
+    Change::SetStatus { session, status: Status::Deleting, summary }
 }

@@ -1,34 +1,33 @@
 //! Forking: a copy of the conversation and of its files, as of the same moment.
 
-use std::sync::Arc;
-
 use outboard_engine::{Input, Observation, Totals};
+use outboard_runtime::{Inheritance, OUTAGE_PAUSE, SessionIds, Summary, clock::now, end_of_turn};
+use outboard_runtime::{from_store, parse_record, replay, to_stored};
 use outboard_sandbox::{Sandbox, SandboxConfig, driver::Cap};
-use outboard_store::{self as store, Append, Change, LoadedSession, Span, Status};
+use outboard_store::{self as store, LoadedSession, Span, Status};
 
-use super::create::root_row;
+use super::{Session, create::root_row};
 use crate::agent::{Settings, environment_notice, fork_notice};
-use crate::backend::Backend;
-use crate::sandboxes::record_of;
-use crate::{Agent, Error, ErrorCode};
-use outboard_runtime::OUTAGE_PAUSE;
-use outboard_runtime::from_store;
-use outboard_runtime::{
-    Inheritance, SessionIds, Summary, clock::now, end_of_turn, parse_record, replay, to_stored,
-};
+use crate::{Agent, Error, ErrorCode, backend::Backend, sandboxes::record_of};
 
-pub(super) async fn fork(
-    backend: &Arc<Backend>,
-    id: &str,
-    changes: SandboxConfig,
-) -> Result<SessionIds, Error> {
-    let (backend, id) = (backend.clone(), id.to_owned());
-    // Dropped halfway, it would leave a copy of the sandbox that no session has.
-    let task = tokio::spawn(async move { copy_session(&backend, &id, changes).await });
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(ids) => ids,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => Err(Error::closed()),
+impl Session {
+    /// Makes a new session with a copy of this one's conversation and files. No turn may be open.
+    ///
+    /// Dropping the future does not stop it.
+    pub async fn fork(&self) -> Result<Self, Error> {
+        self.fork_with(SandboxConfig::default()).await
+    }
+
+    /// Like [`Self::fork`], with changes to the sandbox's settings, such as its kind.
+    pub async fn fork_with(&self, sandbox: SandboxConfig) -> Result<Self, Error> {
+        let (backend, id) = (self.backend.clone(), self.ids.id.clone());
+        // Dropped halfway, it would leave a copy of the sandbox that no session has.
+        let task = tokio::spawn(async move { copy_session(&backend, &id, sandbox).await });
+        match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(ids) => Ok(Self::new(&self.backend, ids?, self.functions.clone(), 0)),
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_)) => Err(Error::closed()),
+        }
     }
 }
 
@@ -37,21 +36,15 @@ async fn copy_session(
     id: &str,
     changes: SandboxConfig,
 ) -> Result<SessionIds, Error> {
-    let loaded = backend
-        .store()
-        .rows
-        .load(id)
-        .await
-        .map_err(from_store)?
-        .ok_or_else(|| Error::not_found("session", id))?;
+    let loaded = backend.store.load(id).await?;
     if let Some(program) = Settings::parse(&loaded.settings)?.harness().program() {
         return Err(program.cannot("`fork`"));
     }
     if loaded.row.status != Status::Idle {
         return Err(busy());
     }
-    let source = backend.sandboxes().get(&loaded.row.sandbox).await?;
-    let record = backend.store().rows.sandbox(source.id()).await.map_err(from_store)?;
+    let source = backend.services.sandboxes.get(&loaded.row.sandbox).await?;
+    let record = backend.store.rows.sandbox(source.id()).await.map_err(from_store)?;
     let record = record_of(&record.ok_or_else(|| Error::not_found("session", id))?)?;
     let mut config = record.config().clone();
     // The copy has a workspace of its own: two sessions must not both take a user's folder for theirs.
@@ -61,7 +54,7 @@ async fn copy_session(
     }
     if let Some(kind) = changes.kind.filter(|kind| *kind != config.kind.unwrap_or_default()) {
         (config.image, config.toolchains) = (None, None);
-        let profile = backend.sandboxes().profile(kind);
+        let profile = backend.services.sandboxes.profile(kind);
         config.disk_mb = config.disk_mb.filter(|_| profile.disk_mb == Cap::Adjustable);
         // Some kinds take that cap from elsewhere.
         config.pids = config.pids.filter(|_| profile.pids_setting.is_none());
@@ -84,11 +77,11 @@ async fn undo_unless_stored(
     failure: Error,
 ) -> Result<(), Error> {
     let undone = loop {
-        match backend.store().rows.session(session).await {
+        match backend.store.rows.session(session).await {
             Ok(Some(_)) => return Ok(()),
             Ok(None) => break copy.delete().await.map_err(Error::from),
             Err(store::Error::Database(_))
-                if backend.store().placement.is_shared()
+                if backend.store.placement.is_shared()
                     && !backend.shutdown().pausing.is_cancelled() =>
             {
                 tokio::time::sleep(OUTAGE_PAUSE).await
@@ -110,9 +103,8 @@ async fn store_copy(
     copy: &Sandbox,
     config: &SandboxConfig,
 ) -> Result<(), Error> {
-    if backend.store().session(&row.id).await.map(|now| Summary::parse(&now.summary).turn)?
-        != Summary::parse(&row.summary).turn
-    {
+    let turn = |row: &store::SessionRow| Summary::parse(&row.summary).turn;
+    if turn(&backend.store.session(&row.id).await?) != turn(&row) {
         return Err(busy());
     }
     let mut settings = Settings::parse(&settings)?;
@@ -123,11 +115,9 @@ async fn store_copy(
     let snapshot = recent.first().map(|entry| entry.seq);
     let mut entries = Vec::new();
     while (entries.len() as u64) < row.head {
-        let span = Span::After {
-            seq: entries.len() as u64,
-            limit: (row.head - entries.len() as u64) as usize,
-        };
-        let more = backend.store().rows.entries(&row.id, span).await.map_err(from_store)?;
+        let seq = entries.len() as u64;
+        let span = Span::After { seq, limit: (row.head - seq) as usize };
+        let more = backend.store.rows.entries(&row.id, span).await.map_err(from_store)?;
         if more.is_empty() {
             return Err(Error::damaged("journal", "it ends early"));
         }
@@ -138,62 +128,42 @@ async fn store_copy(
     entries.extend(engine.mark_as_fork(now(), Totals::default()).records.iter().map(to_stored));
     let mut inputs = Vec::new();
     if engine.sandbox_state().is_some() || row.sandbox_state != "none" {
-        let left_behind = source.processes().await?.into_iter().filter(|process| process.running);
-        inputs.extend(left_behind.map(|process| {
-            Input::Observed(Observation::ProcessExited {
-                process: process.id,
-                command: process.command,
-                exit_code: None,
-            })
-        }));
-        inputs.push(Input::Observed(Observation::SandboxState {
-            state: copy.info().await?.state.to_string(),
-        }));
+        for process in source.processes().await?.into_iter().filter(|process| process.running) {
+            let (process, command) = (process.id, process.command);
+            let exit = Observation::ProcessExited { process, command, exit_code: None };
+            inputs.push(Input::Observed(exit));
+        }
+        let state = copy.info().await?.state.to_string();
+        inputs.push(Input::Observed(Observation::SandboxState { state }));
     }
     if settings.agent.uses_sandbox() {
         let has_files = !inputs.is_empty() || source.workspace() != copy.workspace();
         // It replaces the source's, which may speak of the user's own folder or another network.
-        let profile = backend.sandboxes().profile(copy.kind());
-        inputs.push(Input::Notice(environment_notice(
-            config,
-            profile,
-            settings.agent.repo.is_some(),
-        )));
+        let profile = backend.services.sandboxes.profile(copy.kind());
+        let has_repo = settings.agent.repo.is_some();
+        inputs.push(Input::Notice(environment_notice(config, profile, has_repo)));
         inputs.extend(has_files.then(|| Input::Notice(fork_notice(config))));
     }
     for input in inputs {
         entries.extend(engine.handle(now(), input).records.iter().map(to_stored));
     }
 
-    let original = backend.store().summary(&row).await?;
+    let original = backend.store.summary(&row).await?;
     let mut totals = original.totals();
     totals.merge(&original.inherited.unwrap_or_default().totals);
     let inherited = Inheritance { source: Some(row.id.clone()), seq: row.head, totals };
     let mut summary = Summary { inherited: Some(inherited), ..Summary::default() };
     summary.update(&engine);
-    let journal = Append {
-        session: ids.id.clone(),
-        head: 0,
-        entries,
-        consumed: Vec::new(),
-        snapshot,
-        status: Status::Idle,
-        summary: to_stored(&summary),
-        at: now().0,
-    };
-    let mut changes =
-        vec![root_row(ids, row.title, row.metadata, &settings)?, Change::Append(journal)];
+    let journal = summary.first_append(&ids.id, entries, snapshot);
+    let mut changes = vec![root_row(ids, row.title, row.metadata, &settings)?, journal];
     changes.extend(turn_end);
-    backend.store().write(None, changes).await
+    backend.store.write(None, changes).await
 }
 
 fn busy() -> Error {
-    let why =
-        "its files and its conversation would not match; wait for the turn to end, or cancel it";
-    Error::from_code(
-        ErrorCode::Busy,
-        format!("a session can't be forked during a turn, since {why}"),
-    )
+    let message = "a session can't be forked during a turn, since its files and its conversation would \
+                   not match; wait for the turn to end, or cancel it";
+    Error::from_code(ErrorCode::Busy, message)
 }
 
 #[cfg(test)]

@@ -2,12 +2,10 @@
 
 use outboard_engine::{self as engine, Inbound};
 use outboard_models::ToolResult;
+use outboard_runtime::{Submission, digest};
 use outboard_tools::clip;
 
-use crate::backend::Backend;
-use crate::images::fit_image;
-use crate::{Answer, Error, Message, WhenBusy};
-use outboard_runtime::{Submission, digest};
+use crate::{Answer, Error, Message, WhenBusy, backend::Backend, images::fit_image};
 
 const MAX_TEXT: usize = 4 << 20;
 const MAX_IMAGES: usize = 20;
@@ -37,28 +35,22 @@ pub(super) async fn into_submission(
     if message.text.trim().is_empty() && message.images.is_empty() {
         return Err(Error::invalid("the message is empty; give it some text or an attachment"));
     }
-    let model =
-        message.model.as_deref().map(|name| backend.providers().resolve(Some(name))).transpose()?;
+    let resolve = |name| backend.services.providers.resolve(Some(name));
+    let model = message.model.as_deref().map(resolve).transpose()?;
     let mut images = Vec::new();
     for (number, file) in (1..).zip(message.images) {
         Error::check_size(&format!("attachment {number}"), file.len(), MAX_IMAGE, "bytes")?;
-        images.push(
-            fit_image(file, message.decode_timeout.filter(|_| number == 1))
-                .await?
-                .map_err(|why| Error::invalid(format!("attachment {number}: {why}")))?,
-        );
+        let image = fit_image(file, message.decode_timeout.filter(|_| number == 1)).await?;
+        images.push(image.map_err(|why| Error::invalid(format!("attachment {number}: {why}")))?);
     }
-    let when_busy = if message.when_busy == WhenBusy::Queue {
-        engine::WhenBusy::Queue
-    } else {
-        engine::WhenBusy::Steer
+    let when_busy = match message.when_busy {
+        WhenBusy::Queue => engine::WhenBusy::Queue,
+        _ => engine::WhenBusy::Steer,
     };
     let inbound =
         Inbound::Message { text: message.text, images, when_busy, model, effort: message.effort };
-    Ok(Submission {
-        only_if_idle: message.when_busy == WhenBusy::Reject,
-        ..Submission::new(inbound)
-    })
+    let only_if_idle = message.when_busy == WhenBusy::Reject;
+    Ok(Submission { only_if_idle, ..Submission::new(inbound) })
 }
 
 /// Long texts are clipped like the output of any tool.

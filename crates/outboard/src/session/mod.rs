@@ -15,18 +15,14 @@ use std::time::Duration;
 
 use outboard_engine::Inbound;
 use outboard_runtime::{Functions, PageLimits, PageMemory, SessionIds, Submission, read_events};
-use outboard_sandbox::{Sandbox, SandboxConfig};
+use outboard_sandbox::Sandbox;
 use outboard_store as store;
 use tokio::time::timeout;
 
-use self::attachment::attachment_of;
-use crate::agent::Settings;
-use crate::backend::Backend;
 use crate::idempotency::{self, Lookup};
-use crate::{
-    Agent, Answer, AttachmentFile, EndReason, Error, ErrorCode, ErrorKind, Event, EventKind,
-    EventRange, Follower, Message, Page, SessionInfo, SessionUpdate, Tool, info, list, secrets,
-};
+use crate::{Agent, Answer, EndReason, Error, ErrorCode, ErrorKind, Event, EventKind, EventRange};
+use crate::{Follower, Message, Page, SessionInfo, Tool, info, list, secrets};
+use crate::{agent::Settings, backend::Backend};
 
 pub(crate) use self::create::create;
 pub(crate) use self::delete::{delete, is_being_deleted};
@@ -48,12 +44,12 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(
-        backend: Arc<Backend>,
+        backend: &Arc<Backend>,
         ids: SessionIds,
         functions: Functions,
-        last_answer: u64,
+        seq: u64,
     ) -> Self {
-        Self { backend, ids, functions, last_answer: Arc::new(last_answer.into()) }
+        Self { backend: backend.clone(), ids, functions, last_answer: Arc::new(seq.into()) }
     }
 
     /// Its id, by which [`Outboard::get_session`](crate::Outboard::get_session) finds it again.
@@ -107,21 +103,17 @@ impl Session {
     }
 
     async fn deliver_once(&self, message: Message) -> Result<(String, bool), Error> {
-        let mut ticket = None;
-        if let Some(key) = &message.idempotency_key {
-            match idempotency::look_up(
-                &self.backend,
-                key,
-                &[self.id().as_bytes(), message::fingerprint(&message).as_bytes()],
-            )
-            .await?
-            {
-                Lookup::New(new) => ticket = Some(new),
+        let mut key = None;
+        if let Some(name) = &message.idempotency_key {
+            let fingerprint = message::fingerprint(&message);
+            let request = [self.id().as_bytes(), fingerprint.as_bytes()];
+            match idempotency::look_up(&self.backend, name, &request).await? {
+                Lookup::New(new) => key = Some(new),
                 Lookup::Done(id) => return Ok((String::from_utf8_lossy(&id).into_owned(), true)),
             }
         }
         let submission =
-            Submission { ticket, ..message::into_submission(message, &self.backend).await? };
+            Submission { key, ..message::into_submission(message, &self.backend).await? };
         let id = submission.item.id.clone();
         self.submit(submission).await.map(|()| (id, false))
     }
@@ -129,7 +121,7 @@ impl Session {
     /// Ends the open turn, if there is one, with its commands and subagents. `turn.ended` follows
     /// once they have stopped. Messages that are still waiting then start the next turn.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.backend.store().rows.open_reserve(&self.ids.sandbox);
+        self.backend.store.rows.open_reserve(&self.ids.sandbox);
         self.submit(Submission::new(Inbound::Cancel)).await
     }
 
@@ -142,11 +134,8 @@ impl Session {
     /// Answers the call that a `tool.waiting` event named. A second answer is a conflict.
     pub async fn answer(&self, call: &str, answer: Answer) -> Result<(), Error> {
         let call = call.parse().map_err(|_| Error::not_found("call", call))?;
-        self.submit(Submission::new(Inbound::Answer {
-            call,
-            answer: message::engine_answer(answer)?,
-        }))
-        .await
+        let answer = message::engine_answer(answer)?;
+        self.submit(Submission::new(Inbound::Answer { call, answer })).await
     }
 
     /// Goes on with a turn that was interrupted, and revives a session that is `failed`.
@@ -157,9 +146,9 @@ impl Session {
     /// Waits until the session is not running, and returns where it then stands.
     pub async fn wait(&self) -> Result<SessionInfo, Error> {
         loop {
-            let row = self.backend.store().session(self.id()).await?;
+            let row = self.backend.store.session(self.id()).await?;
             if row.status != store::Status::Running {
-                return info::info_of(self.backend.store(), row).await;
+                return info::info_of(&self.backend.store, row).await;
             }
             let mut follower = self.follow(row.head);
             let may_be_over = async {
@@ -174,7 +163,7 @@ impl Session {
                 ) {}
                 Ok::<_, Error>(())
             };
-            match self.backend.store().placement.is_shared() {
+            match self.backend.store.placement.is_shared() {
                 false => may_be_over.await?,
                 // A delivery counts as running until it is collected, which no event announces.
                 true => timeout(POLL_INTERVAL, may_be_over).await.unwrap_or(Ok(()))?,
@@ -184,71 +173,28 @@ impl Session {
 
     /// Where it stands.
     pub async fn info(&self) -> Result<SessionInfo, Error> {
-        info::info_of(self.backend.store(), self.backend.store().session(self.id()).await?).await
+        info::info_of(&self.backend.store, self.backend.store.session(self.id()).await?).await
     }
 
     /// The agent that it was made from, with later changes and without secrets.
     pub async fn agent(&self) -> Result<Agent, Error> {
-        let agent = Settings::load(self.backend.store(), &self.ids.root).await?.agent;
+        let agent = Settings::load(&self.backend.store, &self.ids.root).await?.agent;
         Ok(agent.sandbox(self.sandbox().await?.info().await?.config).redacted())
-    }
-
-    /// Changes its title, labels or settings.
-    pub async fn update(&self, update: SessionUpdate) -> Result<(), Error> {
-        update::update(&self.backend, self.id(), update, &self.functions).await
     }
 
     /// Reads up to `limit` stored events; 1000 at most. The page's `next` is a `seq` to go on from.
     pub async fn events(&self, which: EventRange, limit: usize) -> Result<Page<Event>, Error> {
-        self.events_within(which, limit, None).await
-    }
-
-    pub(crate) async fn events_within(
-        &self,
-        which: EventRange,
-        limit: usize,
-        memory: Option<&dyn PageMemory>,
-    ) -> Result<Page<Event>, Error> {
-        let limits =
-            PageLimits { events: list::check_limit(limit)?, bytes: store::Span::BYTES, memory };
-        read_events(self.backend.store(), self.id(), which, limits).await
+        events_within(self, which, limit, None).await
     }
 
     /// Follows its events after the `seq` given (0 for all), past and future.
     pub fn follow(&self, after: u64) -> Follower {
-        self.follow_within(after, None)
-    }
-
-    pub(crate) fn follow_within(
-        &self,
-        after: u64,
-        memory: Option<Arc<dyn PageMemory>>,
-    ) -> Follower {
-        let follower = Follower::new(self.backend.store().clone(), self.ids.id.clone(), after);
-        follower.with(Box::new(self.backend.clone()), memory)
-    }
-
-    /// Reads an image that an event lists.
-    pub async fn attachment(&self, id: &str) -> Result<AttachmentFile, Error> {
-        attachment_of(&self.backend, self.id(), id).await
+        follow_within(self, after, None)
     }
 
     /// Its sandbox. Getting the handle starts nothing.
     pub async fn sandbox(&self) -> Result<Sandbox, Error> {
-        Ok(self.backend.sandboxes().get(&self.ids.sandbox).await?)
-    }
-
-    /// Makes a new session with a copy of this one's conversation and files. No turn may be open.
-    ///
-    /// Dropping the future does not stop it.
-    pub async fn fork(&self) -> Result<Self, Error> {
-        self.fork_with(SandboxConfig::default()).await
-    }
-
-    /// Like [`Self::fork`], with changes to the sandbox's settings, such as its kind.
-    pub async fn fork_with(&self, sandbox: SandboxConfig) -> Result<Self, Error> {
-        let ids = fork::fork(&self.backend, self.id(), sandbox).await?;
-        Ok(Self::new(self.backend.clone(), ids, self.functions.clone(), 0))
+        Ok(self.backend.services.sandboxes.get(&self.ids.sandbox).await?)
     }
 
     /// Deletes it, its subagents and its sandbox. A `dir` is never touched.
@@ -259,7 +205,8 @@ impl Session {
     async fn submit(&self, mut submission: Submission) -> Result<(), Error> {
         if matches!(submission.item.body, Inbound::Message { .. } | Inbound::Answer { .. }) {
             let secrets =
-                secrets::load(self.backend.store(), self.backend.sandboxes(), &self.ids).await?;
+                secrets::load(&self.backend.store, &self.backend.services.sandboxes, &self.ids)
+                    .await?;
             secrets::mask_inbound(&secrets, &mut submission.item.body);
         }
         self.backend.runtime.submit(self.id(), submission, self.functions.clone()).await
@@ -270,4 +217,22 @@ impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("id", &self.ids.id).finish_non_exhaustive()
     }
+}
+
+/// Like [`Session::events`], but asks `memory` before it loads any.
+pub async fn events_within(
+    session: &Session,
+    which: EventRange,
+    limit: usize,
+    memory: Option<&dyn PageMemory>,
+) -> Result<Page<Event>, Error> {
+    let limits =
+        PageLimits { events: list::check_limit(limit)?, bytes: store::Span::BYTES, memory };
+    read_events(&session.backend.store, session.id(), which, limits).await
+}
+
+/// Like [`Session::follow`], but asks `memory` before it loads any events.
+pub fn follow_within(session: &Session, seq: u64, memory: Option<Arc<dyn PageMemory>>) -> Follower {
+    let follower = Follower::new(session.backend.store.clone(), session.ids.id.clone(), seq);
+    follower.with(Box::new(session.backend.clone()), memory)
 }

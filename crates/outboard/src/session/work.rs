@@ -3,8 +3,7 @@
 use outboard_repo::{Diff, Pushed};
 
 use super::Session;
-use crate::Error;
-use crate::agent::Settings;
+use crate::{Error, agent::Settings};
 
 impl Session {
     /// The changes to its workspace since it began, as a patch that `git apply` takes.
@@ -16,15 +15,8 @@ impl Session {
 
     /// Like [`Self::diff`], with the warnings apart from the patch.
     pub async fn diff_with_warnings(&self) -> Result<Diff, Error> {
-        let (settings, sandbox) =
-            (Settings::load(self.backend.store(), &self.ids.root).await?, self.sandbox().await?);
-        self.backend
-            .plugins
-            .tools
-            .workspaces
-            .diff(&settings.origin, &sandbox)
-            .await
-            .map_err(Error::from)
+        let Settings { origin, .. } = Settings::load(&self.backend.store, &self.ids.root).await?;
+        Ok(self.backend.services.workspaces.diff(&origin, &self.sandbox().await?).await?)
     }
 
     /// Pushes its work to `branch` of its `repo`, never by force, and returns the commit.
@@ -43,18 +35,10 @@ impl Session {
         branch: &str,
         message: Option<&str>,
     ) -> Result<Pushed, Error> {
-        let settings = Settings::load(self.backend.store(), &self.ids.root).await?;
-        let no_repo =
-            || Error::invalid("the session has no `repo` to push to; take its diff instead");
-        let (repo, sandbox) =
-            (settings.agent.repo.as_ref().ok_or_else(no_repo)?, self.sandbox().await?);
-        let pushed = self.backend.plugins.tools.workspaces.push(
-            &settings.origin,
-            repo,
-            &sandbox,
-            branch,
-            message,
-        );
-        Box::pin(pushed).await.map_err(Error::from)
+        let settings = Settings::load(&self.backend.store, &self.ids.root).await?;
+        let no_repo = "the session has no `repo` to push to; take its diff instead";
+        let repo = settings.agent.repo.as_ref().ok_or_else(|| Error::invalid(no_repo))?;
+        let (workspaces, sandbox) = (&self.backend.services.workspaces, self.sandbox().await?);
+        Ok(Box::pin(workspaces.push(&settings.origin, repo, &sandbox, branch, message)).await?)
     }
 }

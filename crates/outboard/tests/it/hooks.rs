@@ -77,7 +77,7 @@ async fn a_changed_call_is_what_is_approved_and_rejoined_and_it_is_checked_and_r
     let_go(&session, "changed").await;
     turn_end(&session, 1).await;
     assert!(outputs(&session).await[0].contains("DONE"));
-    assert_eq!(field(&session, "tool.started", "input").await, [waiting["input"].clone()]);
+    assert_eq!(all(&session, "tool.started").await[0]["input"], waiting["input"]);
     assert_eq!((read(&session, "changed.runs").await.as_str(), CHECKS.load(SeqCst)), ("x\n", 1));
     assert!(session.sandbox().await.unwrap().read_text("original").await.is_err());
     test.finish().await;

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 /// Lowest first. A module may import only from those before it.
-const RUNTIME: &str = "clock ids shutdown stats stored budget command lease placement hooks tree summary old_forks feeds \
-    store page follower tasks model journal state tools harness agent admission mailbox inbox request subagent calls \
-    runner runtime load supervisor";
-const OUTBOARD: &str = "input locks memory images labels info list live_lists tool mcp harness agent sandboxes secrets \
-    executor configured backend idempotency cluster session upkeep handle builder unstable";
+const RUNTIME: &str = "clock ids shutdown stored budget command lease placement hooks tree store tasks model journal \
+    state tools harness agent admission mailbox runtime runner supervisor";
+const OUTBOARD: &str = "input locks memory images info list tool mcp harness agent sandboxes secrets backend executor \
+    idempotency cluster session upkeep handle builder unstable";
 
 /// Harnesses, kinds of sandbox and the cluster. The kinds `local` and `memory` are everyday words, and are kept out
 /// with the crate that defines them.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::body::HttpBody;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use outboard::unstable::{Budget, Reservation};
+use outboard::unstable::{MemoryBudget, MemoryReservation};
 use outboard::{Error, ErrorCode};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -26,23 +26,23 @@ const PERIOD: Duration = Duration::from_secs(1);
 const UPGRADE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(crate) struct BodyBudgets {
-    medium: Budget,
+    medium: MemoryBudget,
     /// A body for a sandbox is held for as long as its command runs, so messages must not wait behind those.
-    medium_for_sandboxes: Budget,
-    large: Budget,
+    medium_for_sandboxes: MemoryBudget,
+    large: MemoryBudget,
     max_medium_bytes: u64,
 }
 
 pub(crate) struct BufferedBody {
     pub bytes: Bytes,
     /// Held until the handler returns, since the value that is parsed from the bytes lives that long.
-    pub reservation: Option<Arc<Reservation>>,
+    pub reservation: Option<Arc<MemoryReservation>>,
 }
 
 /// The reservation of a body that is still arriving.
 struct Receiving<'a> {
-    budget: &'a Budget,
-    reservation: Reservation,
+    budget: &'a MemoryBudget,
+    reservation: MemoryReservation,
     bytes: u64,
     since: Instant,
     next_check: Instant,
@@ -101,9 +101,9 @@ async fn receive(context: &mut Context) -> Result<BufferedBody> {
 impl BodyBudgets {
     pub(crate) fn new(bytes: u64) -> Self {
         Self {
-            medium: Budget::new("request bodies", bytes / 3),
-            medium_for_sandboxes: Budget::new("requests to sandboxes", bytes / 3),
-            large: Budget::new("large request bodies", bytes - bytes / 3),
+            medium: MemoryBudget::new("request bodies", bytes / 3),
+            medium_for_sandboxes: MemoryBudget::new("requests to sandboxes", bytes / 3),
+            large: MemoryBudget::new("large request bodies", bytes - bytes / 3),
             max_medium_bytes: bytes / 24,
         }
     }
@@ -117,7 +117,7 @@ impl<'a> Receiving<'a> {
     /// `previous` is a reservation that the body has outgrown, and `length` is how much of it has arrived.
     async fn reserve(
         app: &'a App,
-        medium: &'a Budget,
+        medium: &'a MemoryBudget,
         bytes: u64,
         previous: Option<Self>,
         length: usize,

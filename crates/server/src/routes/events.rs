@@ -45,7 +45,7 @@ pub(super) async fn read(
     if !(0.0..=MAX_WAIT_SECONDS).contains(&wait) {
         return Err(invalid(format!("`wait` must be from 0 to {MAX_WAIT_SECONDS} seconds")));
     }
-    let list = |range| events_within(&session, range, limit, &budget);
+    let list = |range| events_within(&session, range, limit, Some(&budget));
     let after = last_id.or(query.after);
     if let Some(before) = query.before {
         if after.is_some() || wait > 0.0 || wants_stream {
@@ -56,7 +56,8 @@ pub(super) async fn read(
     }
     let after = after.unwrap_or_default();
     if wants_stream {
-        let follower = follow_within(&session, after, Arc::new(budget.clone().without_timeout()));
+        let follower =
+            follow_within(&session, after, Some(Arc::new(budget.clone().without_timeout())));
         let events = stream::try_unfold(follower, async |mut follower| {
             let update = follower.next().await?;
             let id = if let Update::Event(event) = &update { Some(event.seq) } else { None };
@@ -68,7 +69,7 @@ pub(super) async fn read(
     let mut page = list(EventRange::After(after)).await?;
     if page.data.is_empty() && wait > 0.0 {
         let _permit = app.stream_permit()?;
-        let mut follower = follow_within(&session, after, Arc::new(budget.clone()));
+        let mut follower = follow_within(&session, after, Some(Arc::new(budget.clone())));
         let next_event = async move { follower.next_event().await.map(drop) };
         let next_event = timeout(Duration::from_secs_f64(wait), next_event);
         if let Some(Ok(outcome)) = app.draining.run_until_cancelled(next_event).await {

@@ -4,44 +4,32 @@ use std::sync::Arc;
 
 use outboard_engine::{Engine, Inbound, Mode, Notice, Observation};
 use outboard_models::Model;
-use outboard_runtime::{AgentConfig, AgentLoader, Harness, Hooks, SessionIds, ToolExecutor};
+use outboard_runtime::{AgentConfig, AgentLoader, Harness, SessionIds, ToolExecutor};
 
+use super::SessionTools;
 use crate::agent::{Settings, change_notice, date_notice, system_prompt, used_workspace_notice};
-use crate::executor::{SessionTools, ToolServices};
-use crate::harness::Harnesses;
-use crate::{Error, Timestamp, ToolGroup};
+use crate::{Error, Timestamp, backend::Services, harness::HarnessKind};
 
-/// What a backend can run sessions with.
-pub(crate) struct Plugins {
-    pub tools: Arc<ToolServices>,
-    pub harnesses: Harnesses,
-    pub hooks: Arc<Hooks>,
+/// An agent's settings, with the services that carry them out.
+pub(crate) struct LoadedAgent {
+    pub services: Arc<Services>,
+    pub settings: Arc<Settings>,
 }
 
-struct ConfiguredAgent {
-    plugins: Arc<Plugins>,
-    settings: Arc<Settings>,
-}
-
-impl Plugins {
-    pub(crate) fn configure(self: Arc<Self>, settings: Settings) -> Arc<dyn AgentConfig> {
-        Arc::new(ConfiguredAgent { plugins: self, settings: Arc::new(settings) })
-    }
-}
-
-impl AgentLoader for Plugins {
+impl AgentLoader for Services {
     fn load(self: Arc<Self>, settings: &str) -> Result<Arc<dyn AgentConfig>, Error> {
-        Ok(self.configure(Settings::parse(settings)?))
+        Ok(Arc::new(LoadedAgent { services: self, settings: Settings::parse(settings)?.into() }))
     }
 }
 
-impl AgentConfig for ConfiguredAgent {
+impl AgentConfig for LoadedAgent {
     fn engine_settings(&self, session: &str) -> outboard_engine::Settings {
         self.settings.for_engine(session)
     }
 
     fn tools(self: Arc<Self>, session: &SessionIds) -> Arc<dyn ToolExecutor> {
-        Arc::new(SessionTools::new(self.plugins.tools.clone(), self.settings.clone(), session))
+        let (services, settings) = (self.services.clone(), self.settings.clone());
+        Arc::new(SessionTools { services, settings, ids: session.clone(), sandbox: None.into() })
     }
 
     fn mode(&self) -> Mode {
@@ -49,7 +37,12 @@ impl AgentConfig for ConfiguredAgent {
     }
 
     fn harness(&self, session: &SessionIds, engine: &Engine) -> Option<Box<dyn Harness>> {
-        self.plugins.harnesses.start(self.settings.harness(), session, engine)
+        let Services { fx, programs, providers, .. } = &*self.services;
+        match self.settings.harness() {
+            HarnessKind::Native => None,
+            HarnessKind::Fx => Some(fx.harness(providers.clone())),
+            HarnessKind::Program(it) => Some(it.harness(programs.clone(), session, engine)),
+        }
     }
 
     fn check_model(&self, model: &Model) -> Result<(), Error> {
@@ -66,10 +59,8 @@ impl AgentConfig for ConfiguredAgent {
                 let is_used = engine.turn() == 0
                     && engine.sandbox_state().is_some()
                     && self.settings.agent.uses_sandbox();
-                [date_notice(Timestamp::now())]
-                    .into_iter()
-                    .chain(is_used.then(used_workspace_notice))
-                    .collect()
+                let date = date_notice(Timestamp::now());
+                [date].into_iter().chain(is_used.then(used_workspace_notice)).collect()
             }
             Inbound::Observed(Observation::Warning { code, message }) => {
                 Vec::from_iter(change_notice(code, message))
@@ -79,7 +70,7 @@ impl AgentConfig for ConfiguredAgent {
     }
 
     fn has_subagents(&self) -> bool {
-        self.settings.agent.groups().contains(&ToolGroup::Subagents)
+        self.settings.has_subagents()
     }
 
     fn subagent_prompt(&self, has_tools: bool) -> String {

@@ -3,10 +3,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use outboard_api::{ModelWait, Timestamp};
 use outboard_engine::{EndReason, Engine, Entry, Observation, Record, Totals};
 use outboard_models::{Effort, Usage};
-use outboard_store::SessionRow;
+use outboard_store::{Append, Change, SessionRow, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::tree::Used;
+use crate::{clock::now, to_stored, tree::Used};
 
 /// The most that one subagent adds to a total, so that no sum overflows.
 const MAX_COUNTED: u64 = 1 << 47;
@@ -99,6 +99,13 @@ impl Summary {
         self.version = 1;
     }
 
+    /// The change that stores the journal of a new, idle session with this summary.
+    pub fn first_append(&self, id: &str, entries: Vec<String>, snapshot: Option<u64>) -> Change {
+        let (session, summary, consumed) = (id.to_owned(), to_stored(self), Vec::new());
+        let (head, status, at) = (0, Status::Idle, now().0);
+        Change::Append(Append { session, head, entries, consumed, snapshot, status, summary, at })
+    }
+
     pub fn totals(&self) -> Totals {
         Totals { usage: self.usage, cost: self.cost, unpriced: self.unpriced }
     }
@@ -108,7 +115,7 @@ impl Summary {
         let before = self.counted();
         self.update(engine);
         let pairs = self.counted().into_iter().zip(before);
-        let growth = pairs.map(|((name, now), (_, before))| (name, now.saturating_sub(before)));
+        let growth = pairs.map(|((name, new), (_, old))| (name, new.saturating_sub(old)));
         growth.filter(|(_, amount)| *amount > 0).collect()
     }
 
@@ -145,10 +152,8 @@ impl Summary {
 
     /// For a root.
     pub(crate) fn used_by_tree(&self, row: &SessionRow) -> Used {
-        Used {
-            cost: self.cost.saturating_add(total_of(row, "cost")),
-            subagents: total_of(row, "subagents"),
-        }
+        let cost = self.cost.saturating_add(total_of(row, "cost"));
+        Used { cost, subagents: total_of(row, "subagents") }
     }
 
     pub fn public_usage(&self) -> outboard_api::Usage {
@@ -168,9 +173,6 @@ fn total_of(row: &SessionRow, name: &str) -> u64 {
 pub fn title_from(text: &str) -> Option<String> {
     let mut line = text.trim_start().lines().next()?.chars();
     let title: String = line.by_ref().take(79).collect();
-    Some(if line.next().is_some() {
-        format!("{}…", title.trim_end())
-    } else {
-        title.trim_end().to_owned()
-    })
+    let ellipsis = if line.next().is_some() { "…" } else { "" };
+    Some(format!("{}{ellipsis}", title.trim_end()))
 }

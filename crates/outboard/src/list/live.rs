@@ -9,15 +9,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use outboard_runtime::{DropGuard, SessionStore, Shutdown};
 use outboard_store::{ChangeQueue, ChangedIds, SessionQuery, SessionRow};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
-use crate::info::last_turn;
-use crate::list::{query_of, read};
-use crate::{Error, Page, SessionFilter, SessionInfo};
-use outboard_runtime::{Guard, SessionStore, Shutdown};
+use super::{query_of, read};
+use crate::{Error, Page, SessionFilter, SessionInfo, info::last_turn};
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
 /// A read may have been slow only because the database was unreachable.
@@ -25,15 +24,13 @@ const LONGEST_REST: Duration = Duration::from_secs(10);
 /// How long this backend's writes gather before lists and other nodes learn of them.
 const GATHER: Duration = Duration::from_millis(200);
 
-type Sessions = Arc<Page<SessionInfo>>;
-
 /// Yields a list of sessions, and then that list whenever it has changed, twice a second at most.
 ///
 /// It costs nothing while nothing changes. One that is read slowly skips to the newest list.
 pub struct SessionsFollower {
     all: Arc<LiveLists>,
     /// Keeps the backend alive.
-    _owner: Guard,
+    _owner: DropGuard,
     list: Arc<LiveList>,
     readings: watch::Receiver<Reading>,
     /// The last that was yielded, or the first if that is still to be.
@@ -41,6 +38,7 @@ pub struct SessionsFollower {
     has_yielded: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct LiveLists {
     shutdown: Shutdown,
     lists: Mutex<HashMap<SessionQuery, Weak<LiveList>>>,
@@ -61,14 +59,14 @@ struct LiveList {
 #[derive(Clone)]
 struct Reading {
     began: Instant,
-    page: Sessions,
+    page: Arc<Page<SessionInfo>>,
 }
 
 impl SessionsFollower {
     pub(crate) async fn new(
         all: &Arc<LiveLists>,
         store: &SessionStore,
-        _owner: Guard,
+        _owner: DropGuard,
         filter: SessionFilter,
     ) -> Result<Self, Error> {
         let query = query_of(filter)?;
@@ -126,6 +124,56 @@ impl Reading {
 }
 
 impl LiveLists {
+    /// Keeps the lists up to date until the backend closes.
+    pub(crate) fn start(store: &Arc<SessionStore>, shutdown: &Shutdown) -> Arc<Self> {
+        let all = Arc::new(Self { shutdown: shutdown.clone(), ..Self::default() });
+        // The task does not hold the store, which may be dropped without being closed.
+        let (lists, weak) = (all.clone(), Arc::downgrade(store));
+        let (own, foreign) = (store.rows.own_writes().clone(), store.rows.foreign_writes());
+        shutdown.spawn(async move {
+            tokio::select! {
+                () = lists.collect_writes(&weak, &own, foreign) => {}
+                () = lists.keep_refreshing(&weak) => {}
+            }
+        });
+        all
+    }
+
+    async fn collect_writes(
+        &self,
+        store: &Weak<SessionStore>,
+        own: &ChangeQueue,
+        mut foreign: watch::Receiver<()>,
+    ) {
+        loop {
+            tokio::select! {
+                changed = own.take() => {
+                    store.upgrade().inspect(|store| store.placement.publish_writes(&changed));
+                    self.changed.add(changed);
+                }
+                written = foreign.changed() => match written {
+                    Ok(()) => self.changed.add(ChangedIds::everything()),
+                    Err(_) => return,
+                },
+            }
+            sleep(GATHER).await;
+        }
+    }
+
+    async fn keep_refreshing(&self, store: &Weak<SessionStore>) {
+        loop {
+            let changed = tokio::select! {
+                biased;
+                changed = self.changed.take() => changed,
+                () = self.marked.notified() => ChangedIds::default(),
+            };
+            let (began, Some(store)) = (Instant::now(), store.upgrade()) else { return };
+            self.refresh(&store, changed).await;
+            drop(store);
+            sleep((began.elapsed() * 4).clamp(SHORTEST_REST, LONGEST_REST)).await;
+        }
+    }
+
     fn mark(&self, list: &LiveList) {
         list.is_stale.store(true, Relaxed);
         self.marked.notify_one();
@@ -193,49 +241,4 @@ impl Written {
         };
         self.rows.iter().any(belongs) || page.data.iter().any(is_written)
     }
-}
-
-/// Keeps the lists up to date until the backend closes.
-pub(crate) fn start(store: &Arc<SessionStore>, shutdown: &Shutdown) -> Arc<LiveLists> {
-    let (lists, changed, marked, rereads) = Default::default();
-    let all = Arc::new(LiveLists { shutdown: shutdown.clone(), lists, changed, marked, rereads });
-    // The task does not hold the store, which may be dropped without being closed.
-    let (lists, weak) = (all.clone(), Arc::downgrade(store));
-    let own_writes = store.rows.own_writes().clone();
-    let mut foreign_writes = store.rows.foreign_writes();
-    let work = async move {
-        let collecting = async {
-            loop {
-                tokio::select! {
-                    changed = own_writes.take() => {
-                        if let Some(store) = weak.upgrade() {
-                            store.placement.publish_writes(&changed);
-                        }
-                        lists.changed.add(changed);
-                    }
-                    written = foreign_writes.changed() => match written {
-                        Ok(()) => lists.changed.add(ChangedIds::everything()),
-                        Err(_) => return,
-                    },
-                }
-                sleep(GATHER).await;
-            }
-        };
-        let refreshing = async {
-            loop {
-                let changed = tokio::select! {
-                    biased;
-                    changed = lists.changed.take() => changed,
-                    () = lists.marked.notified() => ChangedIds::default(),
-                };
-                let (began, Some(store)) = (Instant::now(), weak.upgrade()) else { return };
-                lists.refresh(&store, changed).await;
-                drop(store);
-                sleep((began.elapsed() * 4).clamp(SHORTEST_REST, LONGEST_REST)).await;
-            }
-        };
-        tokio::select! { () = collecting => {}, () = refreshing => {} }
-    };
-    shutdown.spawn(work);
-    all
 }

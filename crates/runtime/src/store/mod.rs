@@ -1,14 +1,24 @@
-//! The store, with what this process keeps beside it.
+//! The store, with what this process keeps beside it: summaries, counts and the followers of journals.
+
+mod feeds;
+mod follower;
+mod old_forks;
+mod page;
+mod stats;
+mod summary;
 
 use std::sync::Arc;
 
 use outboard_api::Error;
-use outboard_store::{Change, Lease, SessionRow, Status, Store, Write};
+use outboard_store::{Change, Lease, LoadedSession, SessionRow, Status, Store, Write};
 use parking_lot::Mutex;
 
-use crate::feeds::Feeds;
-use crate::old_forks::OldForks;
-use crate::{Placement, Stats, Summary, from_store};
+pub use self::follower::{Follower, TurnOutcome};
+pub use self::page::{PageLimits, PageMemory, half_the_cores, read_events};
+pub use self::stats::Stats;
+pub use self::summary::{Inheritance, Summary, title_from};
+use self::{feeds::Feeds, old_forks::OldForks};
+use crate::{Placement, from_store};
 
 /// Where journals are written and read, and where what was written is published and counted.
 pub struct SessionStore {
@@ -21,9 +31,13 @@ pub struct SessionStore {
 
 impl SessionStore {
     pub fn new(rows: Arc<dyn Store>, placement: Arc<dyn Placement>) -> Arc<Self> {
-        let (feeds, stats, old_forks) =
-            (Feeds::new(placement.clone()), Mutex::default(), OldForks::default());
-        Arc::new(Self { rows, placement, feeds, stats, old_forks })
+        let (feeds, old_forks) = (Feeds::new(placement.clone()), OldForks::default());
+        Arc::new(Self { rows, placement, feeds, stats: Mutex::default(), old_forks })
+    }
+
+    pub async fn load(&self, id: &str) -> Result<LoadedSession, Error> {
+        let loaded = self.rows.load(id).await.map_err(from_store)?;
+        loaded.ok_or_else(|| Error::not_found("session", id))
     }
 
     /// A session that is being deleted counts as missing.

@@ -93,16 +93,12 @@ pub async fn read_events(
 }
 
 /// Large reads take turns, so that they leave cores and the store's connections to the rest.
-async fn read_large(
-    store: Arc<dyn Store>,
-    session: String,
-    span: Span,
-) -> Result<Vec<Record>, Error> {
+async fn read_large(store: Arc<dyn Store>, id: String, span: Span) -> Result<Vec<Record>, Error> {
     static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(half_the_cores()));
     // In a task, or a follower that is not being polled would keep its turn.
     let task = tokio::spawn(async move {
         let turn = TURNS.acquire().await;
-        let entries = store.entries(&session, span).await.map_err(from_store)?;
+        let entries = store.entries(&id, span).await.map_err(from_store)?;
         let parsing = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             parse(entries)

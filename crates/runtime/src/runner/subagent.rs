@@ -14,20 +14,16 @@ use std::time::Duration;
 use outboard_api::{EndReason, Error, from_json};
 use outboard_engine::{CallId, Engine, Inbound, Input, Observation, Place, Setup, WhenBusy};
 use outboard_models::{ToolList, ToolResult, ToolSpec};
-use outboard_store::{Append, Change, NewSession, Status};
+use outboard_store::{Change, NewSession, Status};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::admission::TASK;
-use crate::clock::now;
 use crate::command::{Action, Submission};
 use crate::stored::{is_transient, to_stored};
 use crate::tree::{MAX_DEPTH, MAX_PER_TREE, SUBAGENT};
-use crate::{
-    AgentConfig, Call, Follower, Mailboxes, ModelClient, Outcome, SessionState, SessionStore,
-    Summary, Work, digest, title_from,
-};
+use crate::{AgentConfig, Call, Follower, Mailboxes, Outcome, Runtime, SessionState, Summary};
+use crate::{Work, admission::TASK, clock::now, digest, title_from};
 
 /// Between tries to reach a child while the store fails.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
@@ -55,19 +51,14 @@ struct Request {
 }
 
 /// A session's dealings with its children and its parent.
-pub(crate) struct Subagents {
-    pub mailboxes: Arc<Mailboxes>,
-    models: Arc<dyn ModelClient>,
+pub(super) struct Subagents {
+    pub runtime: Arc<Runtime>,
     /// By child's id, its call and a token that is cancelled once it has waited for an answer.
-    open: BTreeMap<String, (CallId, CancellationToken)>,
+    pub open: BTreeMap<String, (CallId, CancellationToken)>,
 }
 
 impl Subagents {
-    pub(crate) fn new(mailboxes: Arc<Mailboxes>, models: Arc<dyn ModelClient>) -> Self {
-        Self { mailboxes, models, open: BTreeMap::new() }
-    }
-
-    pub(crate) fn run(
+    pub(super) fn run(
         &mut self,
         call: Call,
         agent: &Arc<dyn AgentConfig>,
@@ -91,7 +82,7 @@ impl Subagents {
             has_waited.cancel();
         }
         let (tree, depth) = (state.tree.clone(), state.summary.depth.min(MAX_DEPTH - 1));
-        let (mailboxes, store) = (self.mailboxes.clone(), state.journal.store.clone());
+        let runtime = self.runtime.clone();
         let future = Box::pin(async move {
             let slots = &tree.slots[depth as usize];
             let slot =
@@ -105,19 +96,18 @@ impl Subagents {
             let work = async {
                 loop {
                     // The child goes on by itself once the store is back, so giving up would leave it at work.
-                    match run_child(&mailboxes, &store, &child, &task, &abort).await {
+                    match run_child(&runtime, &child, &task, &abort).await {
                         Err(error) if is_transient(&error) => tokio::time::sleep(STORE_PAUSE).await,
-                        Err(error) => {
-                            break ToolResult::error(format!("The subagent failed: {error}"));
-                        }
-                        Ok(result) => {
-                            break ToolResult { output: agent.clip(result.output), ..result };
-                        }
+                        outcome => break outcome,
                     }
                 }
             };
             let result =
                 tokio::select! { biased; never = hold_slot => never, result = work => result };
+            let result = match result {
+                Ok(result) => ToolResult { output: agent.clip(result.output), ..result },
+                Err(error) => ToolResult::error(format!("The subagent failed: {error}")),
+            };
             let finished = Input::Observed(Observation::SubagentFinished { call, child });
             Outcome { inputs: vec![finished], ..result.into() }
         });
@@ -125,7 +115,7 @@ impl Subagents {
     }
 
     /// The call has its result. An abandoned child is cancelled, by a task that outlives the runner.
-    pub(crate) fn close(&mut self, call: CallId, is_abandoned: bool, state: &mut SessionState) {
+    pub(super) fn close(&mut self, call: CallId, is_abandoned: bool, state: &mut SessionState) {
         let child = child_id(state, call);
         self.open.remove(&child);
         self.handle_resumed(&child, state);
@@ -134,8 +124,9 @@ impl Subagents {
         }
         let cancel =
             move |to: &Mailboxes| to.submit(&child, Submission::new(Inbound::Cancel), Vec::new());
-        let (mut stored, mailboxes) = (cancel(&self.mailboxes), Arc::downgrade(&self.mailboxes));
-        self.mailboxes.shutdown.spawn(async move {
+        let all = &self.runtime.mailboxes;
+        let (mut stored, mailboxes) = (cancel(all), Arc::downgrade(all));
+        all.shutdown.spawn(async move {
             while stored.await.is_err_and(|error| is_transient(&error)) {
                 tokio::time::sleep(STORE_PAUSE).await;
                 let Some(mailboxes) = mailboxes.upgrade() else { return };
@@ -144,7 +135,7 @@ impl Subagents {
         });
     }
 
-    pub(crate) fn handle_waiting(&mut self, child: String, state: &mut SessionState) {
+    pub(super) fn handle_waiting(&mut self, child: String, state: &mut SessionState) {
         let Some((call, has_waited)) = self.open.get(&child) else { return };
         has_waited.cancel();
         if state.summary.waiting_subagents.insert(child.clone()) {
@@ -152,7 +143,7 @@ impl Subagents {
         }
     }
 
-    pub(crate) fn handle_resumed(&mut self, child: &str, state: &mut SessionState) {
+    pub(super) fn handle_resumed(&mut self, child: &str, state: &mut SessionState) {
         if state.summary.waiting_subagents.remove(child) {
             state.journal.touch();
             // It goes on with a call that is still open, and so does the turn's clock.
@@ -163,7 +154,7 @@ impl Subagents {
     }
 
     /// Comes before each write, which will store `status`.
-    pub(crate) async fn keep_parent_ahead(
+    pub(super) async fn keep_parent_ahead(
         &self,
         status: Status,
         state: &mut SessionState,
@@ -173,7 +164,7 @@ impl Subagents {
         let waits = state.engine.turn() == 1 && status == Status::Waiting;
         if waits != state.summary.holds_parent {
             if !waits {
-                Box::pin(self.mailboxes.subagent_resumed(parent, &state.ids.id)).await?;
+                Box::pin(self.runtime.mailboxes.subagent_resumed(parent, &state.ids.id)).await?;
             }
             state.summary.holds_parent = waits;
             state.journal.touch();
@@ -182,11 +173,11 @@ impl Subagents {
     }
 
     /// Comes before the runner leaves, with nothing left to store.
-    pub(crate) fn before_leaving(&self, SessionState { ids, summary, tree, .. }: &SessionState) {
+    pub(super) fn before_leaving(&self, SessionState { ids, summary, tree, .. }: &SessionState) {
         match &ids.parent {
             // A parent that is loaded later resumes its subagents, and gets this then.
             Some(parent) if summary.holds_parent => {
-                self.mailboxes.notify(parent, Action::SubagentWaiting(ids.id.clone()))
+                self.runtime.mailboxes.notify(parent, Action::SubagentWaiting(ids.id.clone()))
             }
             Some(_) => {}
             None => tree.keep_functions(!summary.waiting_subagents.is_empty()),
@@ -207,7 +198,7 @@ impl Subagents {
             return Err(Error::invalid("`task` is empty; say what it should do"));
         }
         let model = match request.model.as_deref().filter(|name| !name.is_empty()) {
-            Some(name) => self.models.find_model(name)?,
+            Some(name) => self.runtime.models.find_model(name)?,
             None => parent.model().clone(),
         };
         agent.check_model(&model)?;
@@ -241,19 +232,10 @@ impl Subagents {
             settings: None,
             at: now().0,
         }));
-        state.journal.also(Change::Append(Append {
-            session: id.to_owned(),
-            head: 0,
-            entries: output.records.iter().map(to_stored).collect(),
-            consumed: Vec::new(),
-            snapshot: None,
-            status: Status::Idle,
-            summary: to_stored(&summary),
-            at: now().0,
-        }));
-        state
-            .journal
-            .also(Change::AddTotals { session: id.to_owned(), amounts: vec![("subagents", 1)] });
+        let entries = output.records.iter().map(to_stored).collect();
+        state.journal.also(summary.first_append(id, entries, None));
+        let amounts = vec![("subagents", 1)];
+        state.journal.also(Change::AddTotals { session: id.to_owned(), amounts });
         state.push(Input::Observed(Observation::SubagentStarted { call, child: id.to_owned() }));
         Ok(())
     }
@@ -265,8 +247,7 @@ fn child_id(parent: &SessionState, call: CallId) -> String {
 
 /// Gives the child its task unless it has had it, and waits for the end of its first turn.
 async fn run_child(
-    mailboxes: &Mailboxes,
-    store: &Arc<SessionStore>,
+    Runtime { mailboxes, store, .. }: &Runtime,
     child: &str,
     task: &str,
     abort: &CancellationToken,
@@ -277,14 +258,9 @@ async fn run_child(
         if abort.is_cancelled() {
             return Ok(ToolResult::error("The turn was cancelled before this subagent began."));
         }
-        let (text, when_busy) = (task.to_owned(), WhenBusy::Queue);
-        let mut message = Submission::new(Inbound::Message {
-            text,
-            images: Vec::new(),
-            when_busy,
-            model: None,
-            effort: None,
-        });
+        let (text, images, when_busy) = (task.to_owned(), Vec::new(), WhenBusy::Queue);
+        let body = Inbound::Message { text, images, when_busy, model: None, effort: None };
+        let mut message = Submission::new(body);
         message.item.id = TASK.to_owned();
         mailboxes.submit(child, message, Vec::new()).await?;
     }

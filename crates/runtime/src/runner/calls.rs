@@ -3,23 +3,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use outboard_api::DeltaKind;
 use outboard_engine::{CallId, Gate, Input, Place, Status};
 use outboard_models::ToolResult;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::journal::AfterCommit;
-use crate::subagent::Subagents;
+use super::subagent::Subagents;
 use crate::tasks::{Release, TaskEvent};
-use crate::{AgentConfig, Call, Guard, SUBAGENT, SessionState, ToolExecutor, ToolRequest, Work};
+use crate::{AgentConfig, Call, DropGuard, Runtime, SUBAGENT, SessionState, ToolExecutor};
+use crate::{ToolRequest, Work, journal::AfterCommit};
 
 const CANCELLED_EARLY: &str =
     "The turn was cancelled before this call started, so nothing was run.";
 
 pub(crate) struct Calls {
     pub executor: Arc<dyn ToolExecutor>,
-    pub subagents: Subagents,
+    pub(super) subagents: Subagents,
     /// Set while closing the calls of a runner that panicked. It is gone, but what it started is not.
     pub is_after_panic: bool,
     open: BTreeMap<CallId, OpenCall>,
@@ -29,22 +30,23 @@ pub(crate) struct Calls {
 struct OpenCall {
     abort: CancellationToken,
     /// Keeps the sandbox on the boot that the call was started on.
-    awake: Option<Guard>,
+    awake: Option<DropGuard>,
     is_rejoinable: bool,
     is_finished: bool,
     release: Option<Release>,
 }
 
 impl Calls {
-    pub(crate) fn new(executor: Arc<dyn ToolExecutor>, subagents: Subagents) -> Self {
+    pub(super) fn new(executor: Arc<dyn ToolExecutor>, runtime: Arc<Runtime>) -> Self {
+        let subagents = Subagents { runtime, open: BTreeMap::new() };
         Self { executor, subagents, is_after_panic: false, open: BTreeMap::new() }
     }
 
-    pub(crate) fn find_tools(&mut self, state: &mut SessionState) {
+    pub(super) fn find_tools(&mut self, state: &mut SessionState) {
         let Some(search) = self.executor.clone().find_tools(state) else {
             return state.push(Input::ToolsFound(Vec::new()));
         };
-        let (mailboxes, session) = (self.subagents.mailboxes.clone(), state.ids.id.clone());
+        let (mailboxes, session) = (self.subagents.runtime.mailboxes.clone(), state.ids.id.clone());
         state.tasks.spawn(async move {
             let found = search.await;
             if !found.tools.is_empty() {
@@ -55,39 +57,33 @@ impl Calls {
         });
     }
 
-    pub(crate) fn check(
+    pub(super) fn check(
         &mut self,
-        call: CallId,
+        id: CallId,
         name: String,
         input: Value,
         state: &mut SessionState,
     ) {
-        let abort = self.abort_token(call);
-        let (hooks, request) =
-            (state.hooks.clone(), ToolRequest::new(&state.ids, call, name, input));
+        let (abort, hooks) = (self.abort_token(id), state.hooks.clone());
+        let request = ToolRequest::new(&state.ids, id, name, input);
         state.tasks.spawn(async move {
-            Some(TaskEvent::Checked(
-                call,
-                abort.run_until_cancelled(hooks.check_call(request)).await?,
-            ))
+            let check = abort.run_until_cancelled(hooks.check_call(request)).await?;
+            Some(TaskEvent::Checked(id, check))
         });
     }
 
     /// Starts the sandbox if a call to `tool` is sure to need it.
-    pub(crate) fn wake_early(&mut self, tool: &str, state: &mut SessionState) {
+    pub(super) fn wake_early(&mut self, tool: &str, state: &mut SessionState) {
         let settings = state.engine.settings();
         let rule = settings.rules.get(tool).filter(|_| !settings.checks_calls);
         if rule.is_some_and(|rule| rule.place == Place::Sandbox && rule.gate == Gate::Allow)
             && let Some(waking) = self.executor.clone().wake_early(state)
         {
-            state.tasks.spawn(async {
-                waking.await;
-                None
-            });
+            state.tasks.spawn(waking.map(|()| None));
         }
     }
 
-    pub(crate) fn wake(&mut self, call: CallId, state: &mut SessionState) {
+    pub(super) fn wake(&mut self, call: CallId, state: &mut SessionState) {
         let abort = self.abort_token(call);
         // The usual case, which lets the reply and the start of its call share one write.
         if let Some(awake) = self.executor.awake() {
@@ -95,25 +91,20 @@ impl Calls {
         }
         let waking = self.executor.clone().wake(state);
         state.tasks.spawn(async move {
-            Some(
-                match abort
-                    .run_until_cancelled(waking)
-                    .await
-                    .unwrap_or_else(|| Err(CANCELLED_EARLY.into()))
-                {
-                    Ok(awake) => TaskEvent::Woke(call, awake),
-                    Err(why) => TaskEvent::Finished(call, Box::new(ToolResult::error(why).into())),
-                },
-            )
+            let woken = abort.run_until_cancelled(waking).await;
+            Some(match woken.unwrap_or_else(|| Err(CANCELLED_EARLY.into())) {
+                Ok(awake) => TaskEvent::Woke(call, awake),
+                Err(why) => TaskEvent::Finished(call, Box::new(ToolResult::error(why).into())),
+            })
         });
     }
 
     /// What cancels this call.
-    pub(crate) fn abort_token(&mut self, call: CallId) -> CancellationToken {
+    pub(super) fn abort_token(&mut self, call: CallId) -> CancellationToken {
         self.open.entry(call).or_default().abort.clone()
     }
 
-    pub(crate) fn run(
+    pub(super) fn run(
         &mut self,
         call: Call,
         agent: &Arc<dyn AgentConfig>,
@@ -145,12 +136,12 @@ impl Calls {
         });
     }
 
-    pub(crate) fn abort(&self, call: CallId) {
+    pub(super) fn abort(&self, call: CallId) {
         self.open.get(&call).into_iter().for_each(|open| open.abort.cancel());
     }
 
     /// Queues the inputs that an event gives.
-    pub(crate) fn handle(&mut self, event: TaskEvent, state: &mut SessionState) {
+    pub(super) fn handle(&mut self, event: TaskEvent, state: &mut SessionState) {
         match event {
             // A cancel begins the turn without them.
             TaskEvent::ToolsFound(_) if !state.engine.awaits_tools() => {}
@@ -191,7 +182,7 @@ impl Calls {
     }
 
     /// The call's result has gone to the journal, whether it came from its task or not.
-    pub(crate) fn close(&mut self, call: CallId, is_subagent: bool, state: &mut SessionState) {
+    pub(super) fn close(&mut self, call: CallId, is_subagent: bool, state: &mut SessionState) {
         let open = self.open.remove(&call);
         if is_subagent {
             // Its task may not have got the cancel stored yet, and ends with this runner.
@@ -206,21 +197,19 @@ impl Calls {
         };
         open.abort.cancel();
         match open.release {
-            Some(release) => {
-                state.journal.then(AfterCommit::Release { release, _awake: open.awake })
-            }
+            Some(release) => state.journal.then(AfterCommit::Release(release, open.awake)),
             None if open.is_rejoinable => self.executor.interrupt(call, state),
             None => {}
         }
     }
 
-    pub(crate) fn interrupt_all(&self, state: &mut SessionState) {
+    pub(super) fn interrupt_all(&self, state: &mut SessionState) {
         let commands = self.open.iter().filter(|(_, open)| open.is_rejoinable);
         commands.for_each(|(call, _)| self.executor.interrupt(*call, state));
     }
 
     /// Whether every open call is a subagent that waits for an answer.
-    pub(crate) fn only_wait_for_subagents(&self, state: &SessionState) -> bool {
+    pub(super) fn are_all_waiting(&self, state: &SessionState) -> bool {
         let waiting = state.summary.waiting_subagents.len();
         waiting > 0
             && waiting == self.open.len()
@@ -228,7 +217,7 @@ impl Calls {
     }
 
     /// What keeps the sandbox awake for the open calls.
-    pub(crate) fn take_guards(&mut self) -> impl Iterator<Item = Guard> {
+    pub(crate) fn take_guards(&mut self) -> impl Iterator<Item = DropGuard> {
         self.open.values_mut().filter_map(|open| open.awake.take())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
@@ -13,8 +13,8 @@ use outboard_models::{Delta, Model, Request};
 use crate::{Attempt, ModelClient, ModelEvent, ModelProgress, Reservation, SessionState};
 
 /// An engine has at most one request at a time.
-pub(crate) struct ModelSlot {
-    pub client: Arc<dyn ModelClient>,
+pub(super) struct ModelSlot {
+    client: Arc<dyn ModelClient>,
     stage: Stage,
     reservation: Option<Reservation>,
 }
@@ -28,21 +28,21 @@ enum Stage {
 /// With the notes that hooks added.
 type Reserved = Result<(Reservation, Vec<String>), TurnError>;
 
-pub(crate) enum RequestEvent {
+pub(super) enum RequestEvent {
     Reserved(RequestId, Reserved),
     Progress(RequestId, Purpose, ModelProgress),
 }
 
 impl ModelSlot {
-    pub(crate) fn new(client: Arc<dyn ModelClient>) -> Self {
+    pub(super) fn new(client: Arc<dyn ModelClient>) -> Self {
         Self { client, stage: Stage::Idle, reservation: None }
     }
 
-    pub(crate) fn is_streaming(&self) -> bool {
+    pub(super) fn is_streaming(&self) -> bool {
         matches!(self.stage, Stage::Streaming(..))
     }
 
-    pub(crate) fn reserve(
+    pub(super) fn reserve(
         &mut self,
         id: RequestId,
         mut quote: Quote,
@@ -58,12 +58,11 @@ impl ModelSlot {
             if let Some((preview, hooks, ids)) = check {
                 let is_step = preview.purpose != Purpose::Summary;
                 let purpose = if is_step { "step" } else { "summary" };
-                let changes =
-                    Box::pin(hooks.check_request(&ids, &quote.model, purpose, preview.request))
-                        .await?;
+                let checking = hooks.check_request(&ids, &quote.model, purpose, preview.request);
+                let changes = Box::pin(checking).await?;
                 if is_step {
-                    (quote.max_output, notes) =
-                        (quote.max_output.min(changes.max_output), changes.notes);
+                    quote.max_output = quote.max_output.min(changes.max_output);
+                    notes = changes.notes;
                 }
             }
             Ok((budget.reserve(quote).await?, notes))
@@ -71,7 +70,7 @@ impl ModelSlot {
         (self.stage, self.reservation) = (Stage::Reserving(id, Box::pin(reserving)), None);
     }
 
-    pub(crate) fn send(
+    pub(super) fn send(
         &mut self,
         id: RequestId,
         model: Arc<Model>,
@@ -80,41 +79,35 @@ impl ModelSlot {
         state: &mut SessionState,
     ) {
         if let Purpose::Step { step } = purpose {
-            state.begin_reply(step);
+            (state.step, state.deltas) = (step, 0);
         }
-        let attempt = Attempt {
-            session: &state.ids,
-            model,
-            request,
-            failures: state.engine.failed_attempts(),
-        };
+        let failures = state.engine.failed_attempts();
+        let attempt = Attempt { session: &state.ids, model, request, failures };
         self.stage = Stage::Streaming(id, purpose, self.client.clone().send(attempt));
     }
 
-    pub(crate) fn abort(&mut self) {
+    pub(super) fn abort(&mut self) {
         (self.stage, self.reservation) = (Stage::Idle, None);
     }
 
     /// The stream is read only if `may_read`. Each event must be [handled](Self::handle). Cancel safe.
-    pub(crate) fn next(&mut self, may_read: bool) -> impl Future<Output = RequestEvent> {
+    pub(super) fn next(&mut self, may_read: bool) -> impl Future<Output = RequestEvent> {
         poll_fn(move |context| match &mut self.stage {
             Stage::Reserving(id, future) => {
                 future.as_mut().poll(context).map(|it| RequestEvent::Reserved(*id, it))
             }
             Stage::Streaming(id, purpose, stream) if may_read => {
-                match stream.as_mut().poll_next(context) {
-                    Poll::Ready(Some(progress)) => {
-                        Poll::Ready(RequestEvent::Progress(*id, *purpose, progress))
-                    }
-                    _ => Poll::Pending,
-                }
+                let Some(progress) = ready!(stream.as_mut().poll_next(context)) else {
+                    return Poll::Pending;
+                };
+                Poll::Ready(RequestEvent::Progress(*id, *purpose, progress))
             }
             _ => Poll::Pending,
         })
     }
 
     /// Queues the inputs that an event gives.
-    pub(crate) fn handle(&mut self, event: RequestEvent, state: &mut SessionState) {
+    pub(super) fn handle(&mut self, event: RequestEvent, state: &mut SessionState) {
         let (request, purpose, progress) = match event {
             RequestEvent::Progress(request, purpose, progress) => (request, purpose, progress),
             RequestEvent::Reserved(request, reserved) => {
@@ -156,18 +149,17 @@ impl ModelSlot {
 }
 
 impl RequestEvent {
-    pub(crate) fn is_finished(&self) -> bool {
+    pub(super) fn is_finished(&self) -> bool {
         matches!(self, Self::Progress(.., ModelProgress { event: ModelEvent::Finished(_), .. }))
     }
 
     /// The tools of the calls that have begun to stream in.
-    pub(crate) fn named_tools(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn named_tools(&self) -> impl Iterator<Item = &str> {
         let deltas = match self {
-            Self::Progress(
-                _,
-                Purpose::Step { .. },
-                ModelProgress { event: ModelEvent::Deltas(deltas), .. },
-            ) => &deltas[..],
+            Self::Progress(_, Purpose::Step { .. }, progress) => match &progress.event {
+                ModelEvent::Deltas(deltas) => &deltas[..],
+                _ => &[],
+            },
             _ => &[],
         };
         deltas.iter().filter_map(|delta| {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use outboard_api::{EndReason, Error, ErrorCode, Event, EventKind, EventRange, Problem, Update};
 use tokio::sync::{mpsc, watch};
 
-use crate::feeds::{Item, Queued};
-use crate::{Guard, OUTAGE_PAUSE, PageLimits, PageMemory, SessionStore, read_events};
+use super::feeds::{Item, Queued};
+use crate::{DropGuard, OUTAGE_PAUSE, PageLimits, PageMemory, SessionStore, read_events};
 
 const PAGE: usize = 256;
 /// All that one which is not read holds of the journal, unless a single event is larger.
@@ -28,7 +28,7 @@ pub struct Follower {
     /// How far the store is still to be read.
     unread: Option<u64>,
     memory: Option<Arc<dyn PageMemory>>,
-    _owner: Option<Guard>,
+    _owner: Option<DropGuard>,
 }
 
 pub struct TurnOutcome {
@@ -60,7 +60,7 @@ impl Follower {
 
     /// Keeps `owner` alive with it, and asks `memory` before it loads any events.
     #[doc(hidden)]
-    pub fn with(mut self, owner: Guard, memory: Option<Arc<dyn PageMemory>>) -> Self {
+    pub fn with(mut self, owner: DropGuard, memory: Option<Arc<dyn PageMemory>>) -> Self {
         (self._owner, self.memory) = (Some(owner), memory);
         self
     }
@@ -78,15 +78,13 @@ impl Follower {
                 return Ok(Update::Event(Box::new(event)));
             }
             if let Some(until) = self.unread {
+                let is_shared = self.store.placement.is_shared();
                 let limits =
                     PageLimits { events: PAGE, bytes: PAGE_BYTES, memory: self.memory.as_deref() };
                 let read =
                     read_events(&self.store, &self.session, EventRange::After(self.seen), limits);
                 let page = match read.await {
-                    Err(error)
-                        if error.error_code() == ErrorCode::Store
-                            && self.store.placement.is_shared() =>
-                    {
+                    Err(error) if is_shared && error.error_code() == ErrorCode::Store => {
                         tokio::time::sleep(OUTAGE_PAUSE).await;
                         continue;
                     }
@@ -171,9 +169,7 @@ impl Drop for Follower {
 
 impl fmt::Debug for Follower {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Follower")
-            .field("session", &self.session)
-            .field("seen", &self.seen)
-            .finish()
+        let Self { session, seen, .. } = self;
+        f.debug_struct("Follower").field("session", session).field("seen", seen).finish()
     }
 }

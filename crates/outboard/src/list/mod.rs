@@ -1,24 +1,20 @@
 //! Listing sessions, a page at a time.
 
+mod live;
+
+use outboard_runtime::{SessionStore, from_store};
 use outboard_store::{self as store, SessionQuery};
 
-use crate::info::info_of;
+pub(crate) use self::live::LiveLists;
+pub use self::live::SessionsFollower;
+use crate::info::{check_labels, info_of};
 use crate::{EndReason, Error, Page, SessionFilter, SessionInfo, Status, Timestamp};
-use outboard_runtime::SessionStore;
-use outboard_runtime::from_store;
 
 /// The most that one page of a list holds.
 const MAX_PAGE: usize = 1000;
 
-pub(crate) async fn list(
-    store: &SessionStore,
-    filter: SessionFilter,
-) -> Result<Page<SessionInfo>, Error> {
-    read(store, query_of(filter)?).await
-}
-
 pub(crate) fn query_of(filter: SessionFilter) -> Result<SessionQuery, Error> {
-    crate::labels::check_metadata(&filter.metadata)?;
+    check_labels(None, &filter.metadata)?;
     let after = filter.after.map(|cursor| cursor.parse()).transpose();
     Ok(SessionQuery {
         status: filter.status.map(|status| match status {

@@ -13,9 +13,11 @@ use crate::{Inheritance, from_store, parse_record};
 
 const PAGE: usize = 1000;
 
+type Found = Option<Box<OldFork>>;
+
 /// What was found in each old session that has been looked at. It holds until the summary is next stored.
 #[derive(Default)]
-pub(crate) struct OldForks(Mutex<HashMap<String, Option<Box<OldFork>>>>);
+pub(crate) struct OldForks(Mutex<HashMap<String, Found>>);
 
 #[derive(Clone, Default)]
 pub(crate) struct OldFork {
@@ -25,11 +27,7 @@ pub(crate) struct OldFork {
 
 impl OldForks {
     /// `None` if this root session is no fork.
-    pub(crate) async fn find(
-        &self,
-        store: &dyn Store,
-        row: &SessionRow,
-    ) -> Result<Option<Box<OldFork>>, Error> {
+    pub(crate) async fn find(&self, store: &dyn Store, row: &SessionRow) -> Result<Found, Error> {
         let known = self.0.lock().get(&row.id).cloned();
         if let Some(known) = known {
             return Ok(known);
@@ -39,7 +37,7 @@ impl OldForks {
         Ok(found)
     }
 
-    async fn read(store: &dyn Store, row: &SessionRow) -> Result<Option<Box<OldFork>>, Error> {
+    async fn read(store: &dyn Store, row: &SessionRow) -> Result<Found, Error> {
         let (mut fork, mut seq) = (Box::<OldFork>::default(), 0);
         while seq < row.head {
             let span = Span::After { seq, limit: if seq == 0 { 1 } else { PAGE } };

@@ -91,7 +91,10 @@ fn cargo_commands_name_chores_packages_examples_and_tests_that_exist() {
             return false;
         }
         let Some(package) = after("-p") else { return true };
-        let folder = root().join("crates").join(package.trim_start_matches("outboard-"));
+        let folder = match package {
+            "xtask" => root().join(package),
+            _ => root().join("crates").join(package.trim_start_matches("outboard-")),
+        };
         let has_example = |name| folder.join(format!("examples/{name}.rs")).exists();
         let last = words[words.len() - 1];
         let is_filter = words.contains(&"test") && last != package && !last.starts_with('-');

@@ -132,6 +132,7 @@ async fn each_example_program_runs() {
     let folder = Path::new(env!("CARGO_BIN_EXE_outboard")).with_file_name("examples");
     let programs = [
         ("conversation", "Go on with the id sbx_"),
+        ("driver", "\nusr\n"),
         ("hooks", "asking "),
         ("orders", "Leeds depot"),
         ("own_loop", "Hello, world\n[Exit code 0]"),

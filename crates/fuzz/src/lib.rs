@@ -9,28 +9,35 @@ mod mutate;
 
 use fastrand::Rng;
 
-use self::mutate::Mutator;
-
 /// The longest input that a target is given.
 pub const MAX_INPUT: usize = 4096;
 
 /// The inputs to try on a parser.
 #[must_use]
 pub struct Target {
-    mutator: Mutator,
+    seeds: Vec<Vec<u8>>,
+    /// What mutations put in place of names and strings.
+    words: Vec<Vec<u8>>,
     rounds: usize,
 }
 
 impl Target {
     /// Starts from these inputs, which should between them reach most of the parser.
     pub fn new(seeds: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        let seeds = seeds.into_iter().map(|seed| seed.as_ref().to_vec()).collect();
-        Self { mutator: Mutator::new(seeds), rounds: 1500 }
+        let seeds: Vec<_> = seeds.into_iter().map(|seed| seed.as_ref().to_vec()).collect();
+        assert!(seeds.iter().all(|seed| seed.len() <= MAX_INPUT), "a seed is too long");
+        let all = seeds.concat();
+        Self { seeds, words: vec![Vec::new()], rounds: 1500 }
+            .words_in(&String::from_utf8_lossy(&all))
     }
 
     /// Also tries the short strings that this source code quotes: the names that the parser knows.
     pub fn words_in(mut self, source: &str) -> Self {
-        self.mutator.add_words(source.as_bytes());
+        let quoted = source.split('"').map(str::as_bytes);
+        let words = quoted.filter(|word| word.len() <= 48 && word.iter().all(mutate::is_in_word));
+        self.words.extend(words.map(<[u8]>::to_vec));
+        self.words.sort();
+        self.words.dedup();
         self
     }
 
@@ -42,10 +49,10 @@ impl Target {
     /// `check` panics if a property does not hold.
     pub fn run(self, check: fn(&[u8])) {
         let mut random = Rng::with_seed(1);
-        let mutations = (0..self.rounds).map(|_| self.mutator.mutated_seed(&mut random));
-        let inputs = self.mutator.seeds.iter().cloned().chain(mutations);
+        let mutations = (0..self.rounds).map(|_| self.mutated_seed(&mut random));
+        let inputs = self.seeds.iter().cloned().chain(mutations);
         #[cfg(fuzzing)]
-        guided::run(inputs, &self.mutator.words, check);
+        guided::run(inputs, &self.words, check);
         #[cfg(not(fuzzing))]
         for input in inputs {
             if std::panic::catch_unwind(|| check(&input)).is_err() {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use serde_json::value::RawValue;
 
-use crate::MAX_INPUT;
+use crate::{MAX_INPUT, Target};
 
 const ODD_VALUES: [&str; 12] = [
     "null",
@@ -25,29 +25,7 @@ const ODD_VALUES: [&str; 12] = [
 ];
 const ODD_BYTES: &[u8] = b"\0\t\n\r\x1b \"\\/.:09\x7f\x80\xc3\xff";
 
-pub(crate) struct Mutator {
-    pub(crate) seeds: Vec<Vec<u8>>,
-    pub(crate) words: Vec<Vec<u8>>,
-}
-
-impl Mutator {
-    pub(crate) fn new(seeds: Vec<Vec<u8>>) -> Self {
-        assert!(seeds.iter().all(|seed| seed.len() <= MAX_INPUT), "a seed is too long");
-        let all = seeds.concat();
-        let mut mutator = Self { seeds, words: Vec::new() };
-        mutator.add_words(&all);
-        mutator
-    }
-
-    pub(crate) fn add_words(&mut self, text: &[u8]) {
-        let quoted = text.split(|byte| *byte == b'"');
-        let words = quoted.filter(|word| word.len() <= 48 && word.iter().all(is_in_word));
-        self.words.extend(words.map(<[u8]>::to_vec));
-        self.words.push(Vec::new());
-        self.words.sort();
-        self.words.dedup();
-    }
-
+impl Target {
     pub(crate) fn mutated_seed(&self, random: &mut Rng) -> Vec<u8> {
         let mut input = pick(&self.seeds, random).clone();
         for _ in 0..random.u8(1..4) {
@@ -101,7 +79,7 @@ fn pick<'a, T>(items: &'a [T], random: &mut Rng) -> &'a T {
     &items[random.usize(..items.len())]
 }
 
-fn is_in_word(byte: &u8) -> bool {
+pub(crate) fn is_in_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_-./".contains(byte)
 }
 

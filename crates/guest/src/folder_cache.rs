@@ -72,19 +72,16 @@ impl<T: Send + Sync> FolderCache<T> {
             return Err(io::ErrorKind::NotADirectory.into());
         }
         let version = Some((found.ino(), found.ctime(), found.ctime_nsec()));
-        Ok(match self.previous.get(folder.as_os_str()) {
-            Some(known) if known.version == version => {
-                Entry { version, listing: known.listing.clone() }
-            }
-            _ => Entry {
-                version: version.filter(|_| has_reliable_ctime(&found)),
-                listing: Arc::new(list(folder, &found)?),
-            },
-        })
+        let known = self.previous.get(folder.as_os_str());
+        if let Some(known) = known.filter(|it| it.version == version) {
+            return Ok(Entry { version, listing: known.listing.clone() });
+        }
+        let version = version.filter(|_| has_reliable_ctime(&found));
+        Ok(Entry { version, listing: Arc::new(list(folder, &found)?) })
     }
 }
 
-fn is_out_of_resources(error: &io::Error) -> bool {
+pub(crate) fn is_out_of_resources(error: &io::Error) -> bool {
     // The same numbers on Linux and macOS.
     const ENFILE: i32 = 23;
     const EMFILE: i32 = 24;

@@ -17,31 +17,14 @@ pub struct Entry {
 /// The entries, as far as the index is well-formed. `hash_bytes` is 20, or 32 in a SHA-256 repository.
 pub fn entries(index: &[u8], hash_bytes: usize) -> impl Iterator<Item = Entry> {
     let (version, count) = (number(index, 4), number(index, 8).unwrap_or(0));
-    let mut entries = Entries {
-        rest: index.get(12..).filter(|_| index.starts_with(b"DIRC")).unwrap_or_default(),
-        flags_at: STAT_BYTES + hash_bytes,
-        shares_prefixes: version == Some(4),
-        name: Vec::new(),
-    };
-    (0..count)
-        .map_while(move |_| Some(Entry { mode: entries.advance()?, name: entries.name.clone() }))
-}
-
-struct Entries<'a> {
-    rest: &'a [u8],
-    flags_at: usize,
-    shares_prefixes: bool,
-    /// That of the entry last read.
-    name: Vec<u8>,
-}
-
-impl Entries<'_> {
-    /// Reads an entry, and returns its mode.
-    fn advance(&mut self) -> Option<u32> {
-        let entry = self.rest;
-        let flag_bytes = if entry.get(self.flags_at)? & HAS_MORE_FLAGS == 0 { 2 } else { 4 };
-        let (mut at, mut kept) = (self.flags_at + flag_bytes, 0);
-        if self.shares_prefixes {
+    let (flags_at, shares_prefixes) = (STAT_BYTES + hash_bytes, version == Some(4));
+    let mut rest = index.get(12..).filter(|_| index.starts_with(b"DIRC")).unwrap_or_default();
+    let mut name = Vec::new();
+    (0..count).map_while(move |_| {
+        let entry = rest;
+        let flag_bytes = if entry.get(flags_at)? & HAS_MORE_FLAGS == 0 { 2 } else { 4 };
+        let (mut at, mut kept) = (flags_at + flag_bytes, 0);
+        if shares_prefixes {
             // How much of the last name to drop, seven bits at a time.
             let mut dropped = 0usize;
             loop {
@@ -53,15 +36,16 @@ impl Entries<'_> {
                 }
                 dropped = dropped.checked_add(1)?;
             }
-            kept = self.name.len().checked_sub(dropped)?;
+            kept = name.len().checked_sub(dropped)?;
         }
         let end = at + entry.get(at..)?.iter().position(|&byte| byte == 0)?;
-        self.name.truncate(kept);
-        self.name.extend_from_slice(&entry[at..end]);
-        let padding = if self.shares_prefixes { 1 } else { 8 };
-        self.rest = entry.get((end + 1).next_multiple_of(padding)..)?;
-        number(entry, MODE_AT).filter(|_| self.name.len() <= LONGEST_PATH)
-    }
+        name.truncate(kept);
+        name.extend_from_slice(&entry[at..end]);
+        let padding = if shares_prefixes { 1 } else { 8 };
+        rest = entry.get((end + 1).next_multiple_of(padding)..)?;
+        let mode = number(entry, MODE_AT)?;
+        (name.len() <= LONGEST_PATH).then(|| Entry { mode, name: name.clone() })
+    })
 }
 
 fn number(bytes: &[u8], at: usize) -> Option<u32> {

@@ -5,12 +5,6 @@ mod plan;
 pub use plan::{Access, Cgroups, Failure, Identity, MountKind, Plan, Rlimits, Source, Stage};
 
 #[cfg(all(target_os = "linux", feature = "program"))]
-mod linux;
+pub(crate) mod linux;
 #[cfg(all(target_os = "linux", feature = "program"))]
 pub use linux::enter;
-#[cfg(all(target_os = "linux", feature = "program"))]
-pub(crate) use linux::{
-    calls::{Action, Call, Listener},
-    filter::refuse_set_id,
-    reserved::Reserved,
-};

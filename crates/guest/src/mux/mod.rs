@@ -59,6 +59,7 @@ pub enum CloseReason {
     Version(u32),
 }
 
+#[derive(Default)]
 struct State {
     greeted: bool,
     close_reason: Option<CloseReason>,
@@ -96,17 +97,9 @@ impl Mux {
             Side::Backend => (1, Self::GUEST_STREAMS),
             Side::Guest => (2, Self::BACKEND_STREAMS),
         };
-        Self(Arc::new(Mutex::new(State {
-            greeted: false,
-            close_reason: None,
-            incoming: Vec::new(),
-            outgoing: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
-            streams: BTreeMap::new(),
-            next_id,
-            peer_streams_left,
-            writer: None,
-            congested: Vec::new(),
-        })))
+        let outgoing = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        let state = State { outgoing, next_id, peer_streams_left, ..State::default() };
+        Self(Arc::new(Mutex::new(state)))
     }
 
     /// Opens a stream. On a closed connection, using it gives the error.
@@ -175,16 +168,11 @@ impl State {
         if !self.greeted {
             if !MAGIC.starts_with(&rest[..rest.len().min(MAGIC.len())]) {
                 let start = String::from_utf8_lossy(&rest[..rest.len().min(300)]);
-                return Err(CloseReason::Violation(format!(
-                    "in place of a greeting came {:?}",
-                    start.trim()
-                )));
+                let what = format!("in place of a greeting came {:?}", start.trim());
+                return Err(CloseReason::Violation(what));
             }
-            let Some((version, frames)) =
-                rest.get(MAGIC.len()..).and_then(<[u8]>::split_first_chunk)
-            else {
-                return Ok(0);
-            };
+            let after_magic = rest.get(MAGIC.len()..).unwrap_or_default();
+            let Some((version, frames)) = after_magic.split_first_chunk() else { return Ok(0) };
             match u32::from_le_bytes(*version) {
                 VERSION => (self.greeted, rest) = (true, frames),
                 other => return Err(CloseReason::Version(other)),
@@ -197,21 +185,17 @@ impl State {
                 return Err(CloseReason::Violation(format!("a frame of {length} bytes")));
             }
             let Some((data, after)) = after.split_at_checked(length) else { break };
-            self.handle(kind, id, amount, data, opened)
-                .map_err(|what| CloseReason::Violation(what.to_owned()))?;
+            match self.handle(kind, id, amount, data) {
+                Ok(is_opened) => opened.extend(is_opened.then_some(id)),
+                Err(what) => return Err(CloseReason::Violation(what.to_owned())),
+            }
             rest = after;
         }
         Ok(bytes.len() - rest.len())
     }
 
-    fn handle(
-        &mut self,
-        kind: u8,
-        id: u64,
-        amount: usize,
-        data: &[u8],
-        opened: &mut Vec<u64>,
-    ) -> Result<(), &str> {
+    /// Returns whether the frame has opened a stream.
+    fn handle(&mut self, kind: u8, id: u64, amount: usize, data: &[u8]) -> Result<bool, &str> {
         if !(OPEN..=CLOSE).contains(&kind) {
             return Err("an unknown kind of frame");
         }
@@ -221,15 +205,14 @@ impl State {
             }
             if self.peer_streams_left == 0 {
                 self.emit(CLOSE, id, 0, &[]);
-            } else {
-                self.peer_streams_left -= 1;
-                self.streams.insert(id, Slot::default());
-                opened.push(id);
+                return Ok(false);
             }
-            return Ok(());
+            self.peer_streams_left -= 1;
+            self.streams.insert(id, Slot::default());
+            return Ok(true);
         }
         // The frame may have crossed our CLOSE on the way.
-        let Some(slot) = self.streams.get_mut(&id) else { return Ok(()) };
+        let Some(slot) = self.streams.get_mut(&id) else { return Ok(false) };
         match kind {
             DATA if slot.peer_ended || slot.peer_closed => {
                 return Err("data after the end of a stream");
@@ -246,7 +229,7 @@ impl State {
             _ => slot.peer_closed = true,
         }
         slot.wakers.drain(..).for_each(Waker::wake);
-        Ok(())
+        Ok(false)
     }
 
     fn is_ours(&self, id: u64) -> bool {

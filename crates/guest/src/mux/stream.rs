@@ -1,12 +1,14 @@
 use std::future::poll_fn;
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{CLOSE, CREDIT, CloseReason, DATA, END, MAX_FRAME, Mux, WINDOW, add_waker};
+use super::{CLOSE, CREDIT, CloseReason, DATA, END, MAX_FRAME, Mux, Slot, WINDOW, add_waker};
+
+type Transfer = Poll<Result<usize, StreamError>>;
 
 /// A two-way byte stream. Clones share it, and it closes when the last is dropped; what was written still arrives.
 #[derive(Clone)]
@@ -34,11 +36,7 @@ impl Stream {
     }
 
     /// Gives 0 only if the peer ended the stream on purpose, so a cut transfer never looks complete.
-    pub fn poll_read(
-        &self,
-        context: &mut Context<'_>,
-        buffer: &mut [u8],
-    ) -> Poll<Result<usize, StreamError>> {
+    pub fn poll_read(&self, context: &mut Context<'_>, buffer: &mut [u8]) -> Transfer {
         let state = &mut *self.0.mux.lock();
         let slot = state.streams.get_mut(&self.0.id).ok_or(StreamError::Reset)?;
         if !slot.received.is_empty() {
@@ -62,11 +60,7 @@ impl Stream {
     }
 
     /// Writes as much as the window allows.
-    pub fn poll_write(
-        &self,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<Result<usize, StreamError>> {
+    pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Transfer {
         let state = &mut *self.0.mux.lock();
         if let Some(reason) = &state.close_reason {
             return Poll::Ready(Err(StreamError::Disconnected(reason.clone())));
@@ -102,25 +96,23 @@ impl Stream {
 
     /// Whether the peer has dropped the stream or the connection is over. There may still be bytes to read.
     pub fn is_closed(&self) -> bool {
-        self.check_closed(None)
+        let state = self.0.mux.lock();
+        state.close_reason.is_some()
+            || state.streams.get(&self.0.id).is_none_or(|it| it.peer_closed)
     }
 
     /// Waits until [`Self::is_closed`].
     pub async fn closed(&self) {
         poll_fn(|context| {
-            if self.check_closed(Some(context.waker())) { Poll::Ready(()) } else { Poll::Pending }
+            let state = &mut *self.0.mux.lock();
+            let is_open = |slot: &&mut Slot| state.close_reason.is_none() && !slot.peer_closed;
+            let Some(slot) = state.streams.get_mut(&self.0.id).filter(is_open) else {
+                return Poll::Ready(());
+            };
+            add_waker(&mut slot.wakers, context.waker());
+            Poll::Pending
         })
         .await;
-    }
-
-    fn check_closed(&self, waker: Option<&Waker>) -> bool {
-        let state = &mut *self.0.mux.lock();
-        let Some(slot) = state.streams.get_mut(&self.0.id) else { return true };
-        let closed = slot.peer_closed || state.close_reason.is_some();
-        if let (false, Some(waker)) = (closed, waker) {
-            add_waker(&mut slot.wakers, waker);
-        }
-        closed
     }
 
     /// See [`Self::poll_read`].

@@ -1,7 +1,5 @@
 use serde::{Deserialize, Serialize};
 
-use super::DiskLimit;
-
 /// The most output of one channel that a result or a log holds. A larger request is capped at this.
 pub const MAX_KEPT_BYTES: u32 = 64 << 20;
 
@@ -30,11 +28,8 @@ impl Command {
 
     /// A program and its arguments, run in the workspace.
     pub fn argv(arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self {
-            program: Program::Argv(arguments.into_iter().map(Into::into).collect()),
-            cwd: None,
-            env: Vec::new(),
-        }
+        let program = Program::Argv(arguments.into_iter().map(Into::into).collect());
+        Self { program, cwd: None, env: Vec::new() }
     }
 }
 
@@ -57,16 +52,8 @@ pub struct Exec {
 impl Exec {
     /// No input, no timeout, and 1 MiB kept of each channel.
     pub fn new(command: Command) -> Self {
-        let (stdin, keep_bytes) = (Stdin::Null, 1 << 20);
-        Self {
-            command,
-            stdin,
-            timeout_ms: None,
-            merge: false,
-            keep_bytes,
-            spill: false,
-            live: false,
-        }
+        let (stdin, timeout_ms, keep_bytes) = (Stdin::Null, None, 1 << 20);
+        Self { command, stdin, timeout_ms, keep_bytes, merge: false, spill: false, live: false }
     }
 }
 
@@ -123,6 +110,30 @@ pub struct Caps {
     pub pids: bool,
 }
 
+/// Why a sandbox may write no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DiskLimit {
+    /// It has reached its cap of so many MiB.
+    Cap(u32),
+    /// It has reached its share of a disk that is nearly full.
+    Disk,
+}
+
+impl DiskLimit {
+    /// The cause and the next step.
+    pub fn advice(self) -> String {
+        match self {
+            Self::Cap(megabytes) => format!(
+                "the sandbox has run out of disk space, so writes were refused or stopped; delete files, or \
+                 raise `disk_mb` (now {megabytes})"
+            ),
+            Self::Disk => "the host's disk has no more room for this sandbox, whatever its `disk_mb`, so writes \
+                           were refused or stopped; delete files, or make room on the host"
+                .into(),
+        }
+    }
+}
+
 /// The start and the end of an output. Neither is cut inside a UTF-8 character.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Captured {
@@ -167,14 +178,8 @@ pub struct Spawn {
 impl Spawn {
     /// Keeps the sandbox awake, with one merged log of 1 MiB.
     pub fn new(command: Command) -> Self {
-        Self {
-            command,
-            owner: None,
-            keeps_awake: true,
-            merge: true,
-            log_bytes: 1 << 20,
-            lossless: false,
-        }
+        let log_bytes = 1 << 20;
+        Self { command, owner: None, keeps_awake: true, merge: true, log_bytes, lossless: false }
     }
 }
 

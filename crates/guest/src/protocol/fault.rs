@@ -54,11 +54,8 @@ impl Fault {
             Io::PermissionDenied | Io::ReadOnlyFilesystem => FaultKind::Denied,
             Io::StorageFull | Io::QuotaExceeded => FaultKind::NoSpace,
             Io::FileTooLarge | Io::ArgumentListTooLong => FaultKind::TooLarge,
-            Io::IsADirectory
-            | Io::NotADirectory
-            | Io::InvalidInput
-            | Io::InvalidFilename
-            | Io::AlreadyExists => FaultKind::Invalid,
+            Io::IsADirectory | Io::NotADirectory | Io::AlreadyExists => FaultKind::Invalid,
+            Io::InvalidInput | Io::InvalidFilename => FaultKind::Invalid,
             _ => FaultKind::Other,
         };
         let cause = error.to_string();

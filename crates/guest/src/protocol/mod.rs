@@ -7,7 +7,6 @@ mod boot;
 mod bounded;
 mod command;
 mod credentials;
-mod disk;
 mod fault;
 mod file;
 #[cfg(test)]
@@ -17,7 +16,6 @@ pub use boot::*;
 use bounded::bounded;
 pub use command::*;
 pub use credentials::*;
-pub use disk::*;
 pub use fault::*;
 pub use file::*;
 use serde::{Deserialize, Serialize};

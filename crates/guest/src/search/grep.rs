@@ -30,28 +30,24 @@ pub fn grep(files: &impl FileSystem, request: &Grep) -> Result<Found<Match>, Fau
     let root = search_root(files, path);
     let mut search = LineSearch::new(&request.pattern, request.limit)?;
     if files.kind(&root).map_err(failed)? != EntryKind::Directory {
-        let (file, _) = files.open(&root).map_err(failed)?;
-        search.file(files, &root, Ok((file, None)));
+        search.file(files, &root, Ok(files.open(&root).map_err(failed)?), true);
         return Ok(search.results.finish(files));
     }
 
     let filter = glob.map(|glob| Filter::new(glob, &root, files.workspace())).transpose()?;
     let mut any_wanted = false;
-    for Item { path, kind, skipped, .. } in
-        walk(files, &root, usize::MAX, glob.is_some_and(names_git))
-    {
+    let enters_git = glob.is_some_and(names_git);
+    for Item { path, kind, skipped, .. } in walk(files, &root, usize::MAX, enters_git) {
         let is_folder = kind == EntryKind::Directory;
-        if kind == EntryKind::Other || filter.as_ref().is_some_and(|it| !it.wants(&path, is_folder))
-        {
+        let is_wanted = filter.as_ref().is_none_or(|it| it.wants(&path, is_folder));
+        if kind == EntryKind::Other || !is_wanted {
             continue;
         }
         any_wanted |= !is_folder;
         match skipped {
             Some(reason) => search.results.skip(reason, display_path(files, &path, kind)),
             None if is_folder => {}
-            None => {
-                search.file(files, &path, files.open(&path).map(|(file, size)| (file, Some(size))))
-            }
+            None => search.file(files, &path, files.open(&path), false),
         }
         if search.results.found.truncated {
             break;
@@ -97,12 +93,13 @@ impl LineSearch {
         Ok(Self { matcher, searcher, results: Results::new(limit) })
     }
 
-    /// A file that was met in a folder comes with its size. If it is binary, it is named and its lines are not shown.
+    /// The lines of a binary file are shown only if it is the one that was asked for. Otherwise it is only named.
     fn file(
         &mut self,
         files: &impl FileSystem,
         path: &Path,
-        opened: io::Result<(impl Read + Seek, Option<u64>)>,
+        opened: io::Result<(impl Read + Seek, u64)>,
+        is_asked_for: bool,
     ) {
         let name = display_path(files, path, EntryKind::File);
         let outcome = opened.and_then(|(file, size)| {
@@ -111,11 +108,12 @@ impl LineSearch {
                 let head = text.fill_buf()?;
                 COMPRESSED.iter().any(|start| head.starts_with(start))
             };
-            match size.filter(|_| text.is_binary()) {
-                None => self.read(&name, text)?,
-                Some(size) if size > MAX_BINARY_BYTES => return Ok(Some(SkipReason::TooLarge)),
-                Some(_) if self.has_match(text)? => return Ok(Some(SkipReason::BinaryMatch)),
-                Some(_) => {}
+            if is_asked_for || !text.is_binary() {
+                self.read(&name, text)?;
+            } else if size > MAX_BINARY_BYTES {
+                return Ok(Some(SkipReason::TooLarge));
+            } else if self.has_match(text)? {
+                return Ok(Some(SkipReason::BinaryMatch));
             }
             Ok(is_compressed.then_some(SkipReason::Compressed))
         });
@@ -225,13 +223,11 @@ fn excerpt(line: &[u8], at: usize) -> String {
     if line.len() <= SHOWN_BYTES {
         return String::from_utf8_lossy(line).into_owned();
     }
-    let start =
-        whole_characters(&line[..at.saturating_sub(SHOWN_BYTES / 4).min(line.len() - SHOWN_BYTES)])
-            .len();
-    let part = if line.len() - start > SHOWN_BYTES + 3 {
-        whole_characters(&line[start..][..SHOWN_BYTES])
-    } else {
-        &line[start..]
+    let start = at.saturating_sub(SHOWN_BYTES / 4).min(line.len() - SHOWN_BYTES);
+    let start = whole_characters(&line[..start]).len();
+    let part = match &line[start..] {
+        rest if rest.len() > SHOWN_BYTES + 3 => whole_characters(&rest[..SHOWN_BYTES]),
+        rest => rest,
     };
     let gap = |is_cut| if is_cut { "…" } else { "" };
     let text = String::from_utf8_lossy(part);

@@ -10,10 +10,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::FileSystem;
 use crate::git_index;
-use crate::protocol::EntryKind;
+use crate::protocol::{EntryKind, GIT_FOLDER, GIT_IGNORE};
 
-/// The user's own rules, beneath the home folder.
-const GLOBAL_RULES: &str = ".outboard/git/ignore";
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 const MAX_INDEX_BYTES: u64 = 128 << 20;
 
@@ -52,7 +50,7 @@ impl Ignores {
     /// Those of a folder that is an entry of this one.
     pub(super) fn within(&self, files: &impl FileSystem, folder: &Path) -> Self {
         let mut sources = Vec::new();
-        let global = || files.home().join(GLOBAL_RULES);
+        let global = || files.home().join(GIT_FOLDER).join(GIT_IGNORE);
         let mut inner = match Repository::at(files, folder) {
             // A repository does not inherit the rules of one around it.
             Some(repository) => {

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use tar::{Archive, Builder, Header, HeaderMode};
 
 use super::quota::Quota;
-use super::{Guest, files};
+use super::{Guest, Response, files};
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{Fault, Reply, Root};
 
@@ -19,30 +19,25 @@ pub(super) async fn pack(
     guest: &Guest,
     root: Root,
     without: Vec<String>,
-    stream: Stream,
-) -> Result<Reply, Fault> {
-    let folder = locate(guest, &root);
+    stream: &Stream,
+) -> Response {
+    let (folder, sink) = (locate(guest, &root), ChunkWriter(stream.clone()));
     let job = move || {
-        let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, BlockingStream(stream)));
+        let mut archive = Builder::new(BufWriter::with_capacity(MAX_FRAME, sink));
         let mut pending = vec![PathBuf::new()];
         while let Some(name) = pending.pop() {
             let path = folder.join(&name);
             // Toolchains are mounted into the home folder, and the copy gets its own.
-            if root == Root::Home && path != folder && is_mount_point(&path) {
+            let is_mounted = root == Root::Home && path != folder && is_mount_point(&path);
+            if is_mounted || without.iter().any(|part| name == Path::new(part)) {
                 continue;
             }
-            if without.iter().any(|part| name == Path::new(part)) {
-                continue;
-            }
-            // The way to a mount is there already in the copy, and may belong to root.
+            // The folders above a mount exist already in the copy, and may belong to root.
             let is_there =
                 path == folder || without.iter().any(|part| Path::new(part).starts_with(&name));
-            match append(&mut archive, &path, &name, is_there, &mut pending) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(Fault::io("copy", &path.to_string_lossy(), &error));
-                }
-                _ => {}
-            }
+            let appended = append(&mut archive, &path, &name, is_there, &mut pending);
+            files::if_exists(appended)
+                .map_err(|error| Fault::io("copy", &path.to_string_lossy(), &error))?;
         }
         let sent = archive.into_inner().and_then(|mut writer| writer.flush());
         sent.map(|()| Reply::Done)
@@ -52,14 +47,12 @@ pub(super) async fn pack(
 }
 
 /// Entries cannot land outside the folder, and lose their set-id bits.
-pub(super) async fn unpack(guest: &Guest, root: Root, stream: Stream) -> Result<Reply, Fault> {
-    let (folder, quota) = (locate(guest, &root), guest.quota);
+pub(super) async fn unpack(guest: &Guest, root: Root, stream: &Stream) -> Response {
+    let (folder, quota, stream) = (locate(guest, &root), guest.quota, stream.clone());
     let job = move || {
-        let mut archive =
-            Archive::new(QuotaReader { source: BlockingStream(stream), quota, folder: &folder });
-        let unpacked = archive
-            .unpack(&folder)
-            .and_then(|()| io::copy(&mut archive.into_inner(), &mut io::sink()));
+        let mut source = QuotaReader { stream, quota, folder: &folder };
+        let unpacked = Archive::new(&mut source).unpack(&folder);
+        let unpacked = unpacked.and_then(|()| io::copy(&mut source, &mut io::sink()));
         unpacked.map(|_| Reply::Done).map_err(|error| {
             let mut fault = Fault::io("unpack into", &folder.to_string_lossy(), &error);
             if let Some(cause) = std::iter::successors(error.source(), |&it| it.source()).last() {
@@ -115,27 +108,22 @@ fn is_mount_point(path: &Path) -> bool {
 
 /// Fails once the archive would exceed the disk quota.
 struct QuotaReader<'a> {
-    source: BlockingStream,
+    stream: Stream,
     quota: &'a Quota,
     folder: &'a Path,
 }
 
 impl Read for QuotaReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
+        let count = block_on(self.stream.read(buffer))?;
         self.quota.admit_path(self.folder, count).map(|()| count)
     }
 }
 
-struct BlockingStream(Stream);
+/// Sends what is written as `Chunk` replies.
+struct ChunkWriter(Stream);
 
-impl Read for BlockingStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(block_on(self.0.read(buffer))?)
-    }
-}
-
-impl Write for BlockingStream {
+impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(MAX_FRAME)];
         block_on(self.0.send(&Reply::Chunk(chunk.to_vec())))?;

@@ -9,7 +9,7 @@ pub(super) struct Counters {
     memory: Option<File>,
     pids: Option<File>,
     /// Processes that the guest has killed itself, where there is no cgroup.
-    killed_here: Cell<u64>,
+    pub(super) killed_here: Cell<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,10 +30,6 @@ impl Counters {
             pids: open(["pids.events", "pids/pids.events"]),
             killed_here: Cell::new(0),
         }
-    }
-
-    pub(super) fn count_kill(&self) {
-        self.killed_here.update(|count| count + 1);
     }
 
     pub(super) fn read(&self) -> Counts {

@@ -9,10 +9,12 @@ use rustix::net::Shutdown;
 
 use super::runtime::{self, Fd};
 use super::{
-    Guest, Phase, archive, credentials, exec, files, git_config, process_tree, search, tunnel,
+    Guest, Phase, Response, archive, credentials, exec, files, git_config, process_tree, search,
+    tunnel,
 };
 use crate::mux::{CloseReason, Mux, Side, Stream, StreamError};
 use crate::protocol::{Call, Fault, FaultKind, Hello, MAX_REQUEST_BYTES, Reply, Request, Welcome};
+use crate::search::{glob, grep};
 
 pub(super) struct Connection {
     pub(super) mux: Mux,
@@ -84,12 +86,12 @@ async fn handle_stream(guest: &'static Guest, connection: Rc<Connection>, stream
 }
 
 /// Only one backend is served. An equal lease number also replaces it, since a dead backend's connection may stay open.
-fn handle_hello(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Result<Reply, Fault> {
+fn handle_hello(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Response {
     if hello.lease < guest.lease.get() {
         return Err(fenced());
     }
     guest.environment.set(hello.env)?;
-    guest.environment.set_proxy(hello.proxy.then_some(guest.tunnels.proxy_port));
+    guest.environment.proxy_port.set(hello.proxy.then_some(guest.tunnels.proxy_port));
     guest.lease.set(hello.lease);
     connection.lease.set(Some(hello.lease));
     if connection.mux.close_reason().is_none()
@@ -103,23 +105,19 @@ fn handle_hello(guest: &Guest, connection: &Rc<Connection>, hello: Hello) -> Res
         boot: guest.boot.clone(),
         workspace: guest.workspace.display().to_string(),
         home: guest.home.display().to_string(),
-        shell: guest.environment.shell().map(|shell| shell.display().to_string()),
+        shell: guest.environment.shell.as_ref().map(|shell| shell.display().to_string()),
         gateway_port: guest.tunnels.gateway_port,
         operations: guest.operations.unreleased(),
     }))
 }
 
 /// Returns the last reply. Handlers with several send the earlier ones themselves.
-async fn dispatch(
-    guest: &'static Guest,
-    Call { op_id, request }: Call,
-    stream: &Stream,
-) -> Result<Reply, Fault> {
+async fn dispatch(guest: &'static Guest, call: Call, stream: &Stream) -> Response {
     let (operations, processes) = (&guest.operations, &guest.processes);
-    let id = op_id.map(|op_id| op_id.operation);
+    let id = call.op_id.map(|op_id| op_id.operation);
     let done = |()| Reply::Done;
     let update_leftovers = |_: &Reply| guest.leftovers.update(guest);
-    match request {
+    match call.request {
         Request::Hello(_) | Request::Connect { .. } => {
             Err(Fault::invalid("this request is out of place"))
         }
@@ -147,13 +145,11 @@ async fn dispatch(
             Ok(Reply::Done)
         }
 
-        Request::Spawn(request) => {
-            operations.once(id, async { processes.spawn(guest, request) }).await
-        }
+        Request::Spawn(spawn) => operations.once(id, async { processes.spawn(guest, spawn) }).await,
         Request::Processes { watch } => processes.list(watch.then_some(stream)).await,
         Request::Log(request) => processes.find(&request.process)?.read(&request, stream).await,
         Request::Trim { process, offset } => {
-            processes.find(&process).map(|process| process.trim(offset)).map(done)
+            processes.find(&process).map(|it| it.trim(offset)).map(done)
         }
         Request::Input { process, bytes, close } => {
             let queue = async { processes.find(&process)?.queue_input(bytes, close).map(done) };
@@ -177,21 +173,21 @@ async fn dispatch(
         Request::Save(request) => operations.once(id, files::save(guest, request)).await,
         Request::Lines(request) => files::lines(guest, request, stream.clone()).await,
         Request::Stat { path } => files::stat(guest, &path),
-        Request::MakeDir { path } => {
-            operations.once(id, async { files::make_dir(guest, &path).map(done) }).await
+        Request::MakeDir { path } => operations.once(id, files::make_dir(guest, &path)).await,
+        Request::Remove { path, recursive } => {
+            let remove = files::remove(guest, path, recursive);
+            operations.once(id, remove).await.inspect(update_leftovers)
         }
-        Request::Remove { path, recursive } => operations
-            .once(id, files::remove(guest, path, recursive))
-            .await
-            .inspect(update_leftovers),
         Request::List { path, limit } => files::list(guest, path, limit).await,
-        Request::Grep(request) => search::grep(guest, request, stream.clone()).await,
-        Request::Glob(request) => search::glob(guest, request, stream.clone()).await,
-        Request::Credentials(request) => credentials::find(guest, request).await,
-        Request::Pack { root, without } => {
-            archive::pack(guest, root, without, stream.clone()).await
+        Request::Grep(request) => {
+            search::run(guest, stream, move |disk| grep(disk, &request)).await.map(Reply::Matches)
         }
-        Request::Unpack(root) => archive::unpack(guest, root, stream.clone()).await,
+        Request::Glob(request) => {
+            search::run(guest, stream, move |disk| glob(disk, &request)).await.map(Reply::Paths)
+        }
+        Request::Credentials(request) => credentials::find(guest, request).await,
+        Request::Pack { root, without } => archive::pack(guest, root, without, stream).await,
+        Request::Unpack(root) => archive::unpack(guest, root, stream).await,
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{fs, io, mem};
 
-use super::{Guest, files};
+use super::{Guest, Response, files};
 use crate::folder_cache::FolderCache;
 use crate::protocol::{
     CredentialFile, Credentials, Fault, FaultKind, FindCredentials, MAX_CREDENTIAL_BYTES,
@@ -18,8 +18,7 @@ const MAX_FOLDERS: usize = 20_000;
 const SHALLOW: usize = 2;
 
 /// The listings of the last search.
-#[derive(Clone, Default)]
-pub(super) struct Cache(Arc<Mutex<FolderCache<Listing>>>);
+static CACHE: LazyLock<Mutex<FolderCache<Listing>>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 struct Listing {
@@ -27,11 +26,10 @@ struct Listing {
     folders: Vec<PathBuf>,
 }
 
-pub(super) async fn find(guest: &Guest, request: FindCredentials) -> Result<Reply, Fault> {
-    let (cache, workspace, home) =
-        (guest.credentials.clone(), guest.workspace.clone(), guest.home.clone());
+pub(super) async fn find(guest: &Guest, request: FindCredentials) -> Response {
+    let (workspace, home) = (guest.workspace.clone(), guest.home.clone());
     let search = move || {
-        let mut cache = cache.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         cache.begin();
         let repository = workspace.ancestors().find(|it| it.join(".git").exists());
         let mounts = request.mounts.iter().map(Path::new);

@@ -30,11 +30,11 @@ pub(super) type Variables = BTreeMap<OsString, OsString>;
 pub(super) struct Environment {
     at_boot: Variables,
     home: PathBuf,
-    proxy_port: Cell<Option<u16>>,
+    pub(super) proxy_port: Cell<Option<u16>>,
     /// What commands reach without the proxy.
-    no_proxy: RefCell<String>,
+    pub(super) no_proxy: RefCell<String>,
     from_backend: RefCell<Vec<(String, String)>>,
-    shell: Option<PathBuf>,
+    pub(super) shell: Option<PathBuf>,
 }
 
 impl Environment {
@@ -58,22 +58,10 @@ impl Environment {
         }
     }
 
-    pub(super) fn shell(&self) -> Option<&Path> {
-        self.shell.as_deref()
-    }
-
     pub(super) fn set(&self, variables: Vec<(String, String)>) -> Result<(), Fault> {
         check(&variables)?;
         self.from_backend.replace(variables);
         Ok(())
-    }
-
-    pub(super) fn set_proxy(&self, port: Option<u16>) {
-        self.proxy_port.set(port);
-    }
-
-    pub(super) fn set_no_proxy(&self, hosts: String) {
-        self.no_proxy.replace(hosts);
     }
 
     /// Puts `$NAME` in place of the values of `env` that are long enough to be secrets.
@@ -90,12 +78,10 @@ impl Environment {
         if let Some(port) = self.proxy_port.get() {
             let url = format!("http://127.0.0.1:{port}");
             let exempt = self.no_proxy.borrow();
-            for (name, value) in
-                [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", &exempt)]
-            {
-                variables.extend(
-                    [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into())),
-                );
+            let proxy = [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &*exempt)];
+            for (name, value) in proxy {
+                variables.insert(name.into(), value.into());
+                variables.insert(name.to_uppercase().into(), value.into());
             }
             variables.insert("NODE_USE_ENV_PROXY".into(), "1".into());
         }
@@ -103,25 +89,23 @@ impl Environment {
             variables.insert("GIT_CONFIG_PARAMETERS".into(), overrides.into());
         }
         let from_backend = self.from_backend.borrow();
-        variables.extend(
-            from_backend.iter().chain(own).map(|(name, value)| (name.into(), value.into())),
-        );
+        let given = from_backend.iter().chain(own);
+        variables.extend(given.map(|(name, value)| (name.into(), value.into())));
         Ok(variables)
     }
 }
 
 /// The message leaves out values, and what follows a stray `=`: they may be secret.
 fn check(variables: &[(String, String)]) -> Result<(), Fault> {
-    match variables
-        .iter()
-        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
-    {
-        None => Ok(()),
-        Some((name, _)) => Err(Fault::invalid(format!(
-            "the variable {:?} in `env` is not valid: a name cannot be empty or hold `=`, and nothing can hold a NUL",
-            name.split('=').next().unwrap_or_default()
-        ))),
+    for (name, value) in variables {
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            let name = name.split('=').next().unwrap_or_default();
+            let rule = "a name cannot be empty or hold `=`, and nothing can hold a NUL";
+            let message = format!("the variable {name:?} in `env` is not valid: {rule}");
+            return Err(Fault::invalid(message));
+        }
     }
+    Ok(())
 }
 
 pub(super) fn find_program(name: &str, variables: &Variables, cwd: &Path) -> Option<PathBuf> {

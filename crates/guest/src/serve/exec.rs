@@ -11,7 +11,7 @@ use super::launch::{Child, DRAIN_TIMEOUT};
 use super::operations::Operation;
 use super::runtime::{self, Fd, Notify, sleep, unless, with_timeout};
 use super::spill::Recording;
-use super::{Guest, Phase};
+use super::{Guest, Phase, Response};
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{
     Captured, Channel, Exec, ExitReason, Fault, FaultKind, Outcome, Reply, Stdin,
@@ -26,7 +26,7 @@ pub(super) async fn exec(
     id: Option<String>,
     request: Exec,
     stream: &Stream,
-) -> Result<Reply, Fault> {
+) -> Response {
     let (outlives_caller, live) = (id.is_some(), request.live);
     let operation = guest.operations.find_or_add(id)?;
     if operation.claim() {
@@ -79,14 +79,10 @@ fn start(
     if let Some(input) = pipes.input {
         runtime::spawn(feed_stdin(input, request.stdin, stream.clone(), operation.clone()));
     }
-    let recording =
-        || RefCell::new(Recording::new(request.keep_bytes, request.spill.then_some(&guest.spills)));
-    let output = Rc::new(OutputSink {
-        recordings: [recording(), recording()],
-        unsent: RefCell::default(),
-        ended: Cell::new(false),
-        changes: Notify::default(),
-    });
+    let spills = request.spill.then_some(&guest.spills);
+    let recording = || RefCell::new(Recording::new(request.keep_bytes, spills));
+    let output =
+        Rc::new(OutputSink { recordings: [recording(), recording()], ..OutputSink::default() });
     operation.output.replace(Some(output.clone()));
     let (operation, timeout) =
         (operation.clone(), request.timeout_ms.map_or(Duration::MAX, Duration::from_millis));
@@ -176,6 +172,7 @@ async fn feed_stdin(input: Fd, stdin: Stdin, stream: Stream, operation: Rc<Opera
 }
 
 /// Where a running command's output goes: into its result, and to the callers that follow it live.
+#[derive(Default)]
 pub(super) struct OutputSink {
     recordings: [RefCell<Recording>; 2],
     unsent: RefCell<Vec<Weak<RefCell<VecDeque<Reply>>>>>,

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use futures_lite::future::yield_now;
 
-use super::Guest;
 use super::operations::{Operation, interrupted};
 use super::quota::Quota;
 use super::replace::{self, Replacement};
 use super::runtime::unless;
-use super::worker::Deadline;
+use super::worker::{Deadline, Limited};
+use super::{Guest, Response};
 use crate::mux::{MAX_FRAME, Stream};
 use crate::protocol::{
     Edit, Entry, EntryKind, Fault, FaultKind, MAX_FOUND_ITEMS, ReadLines, Reply, Save, Written,
@@ -30,7 +30,7 @@ pub(super) async fn read(
     offset: u64,
     length: Option<u64>,
     stream: &Stream,
-) -> Result<Reply, Fault> {
+) -> Response {
     let copy = async {
         let (mut file, metadata) = open(&guest.resolve(path))?;
         // A file that grows meanwhile is sent at the size announced. Those in /proc claim to be empty.
@@ -56,7 +56,7 @@ pub(super) async fn write(
     path: &str,
     mode: Option<u32>,
     stream: &Stream,
-) -> Result<Reply, Fault> {
+) -> Response {
     let failed = |error| Fault::io("write", path, &error);
     let receive = async |operation: &Operation| {
         let target = guest.resolve(path);
@@ -88,16 +88,14 @@ pub(super) async fn write(
     guest.operations.attempt(id, async |operation| receive(operation).await.transpose()).await
 }
 
-pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
+pub(super) async fn edit(guest: &Guest, request: Edit) -> Response {
     let (path, quota) = (guest.resolve(&request.path), guest.quota);
     let job = move || {
         let failed = |error| Fault::io("edit", &request.path, &error);
         let content = read_up_to(&path, MAX_EDITED_BYTES + 1).map_err(failed)?;
         if content.len() as u64 > MAX_EDITED_BYTES {
-            let message = format!(
-                "{:?} is over 32 MiB, too large to edit; use a command such as `sed -i`",
-                request.path
-            );
+            let advice = "too large to edit; use a command such as `sed -i`";
+            let message = format!("{:?} is over 32 MiB, {advice}", request.path);
             return Err(Fault::new(FaultKind::TooLarge, message));
         }
         let (content, edited) = text::edit(&content, &request)?;
@@ -107,15 +105,12 @@ pub(super) async fn edit(guest: &Guest, request: Edit) -> Result<Reply, Fault> {
     guest.file_worker.run(job).await
 }
 
-pub(super) async fn save(guest: &Guest, request: Save) -> Result<Reply, Fault> {
+pub(super) async fn save(guest: &Guest, request: Save) -> Response {
     let (path, quota) = (guest.resolve(&request.path), guest.quota);
     let job = move || {
         let failed = |error| Fault::io("write", &request.path, &error);
         // The start of a larger file shows its encoding and line ends.
-        let before = match read_up_to(&path, MAX_EDITED_BYTES + 1) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            before => Some(before.map_err(failed)?),
-        };
+        let before = if_exists(read_up_to(&path, MAX_EDITED_BYTES + 1)).map_err(failed)?;
         let (content, saved) = text::save(before.as_deref(), &request.path, &request.text)?;
         replace_within_quota(quota, path, &content).map_err(failed)?;
         Ok(Reply::Saved(saved))
@@ -129,42 +124,46 @@ pub(super) fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
+pub(super) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 fn replace_within_quota(quota: &Quota, path: PathBuf, content: &[u8]) -> io::Result<()> {
     quota.admit_path(&path, content.len())?;
     replace::save(&path, content)
 }
 
-pub(super) async fn lines(
-    guest: &Guest,
-    request: ReadLines,
-    caller: Stream,
-) -> Result<Reply, Fault> {
+pub(super) async fn lines(guest: &Guest, request: ReadLines, caller: Stream) -> Response {
     let path = guest.resolve(&request.path);
     let job = move || {
         let deadline = Deadline::new(caller);
         let window = open(&path).and_then(|(file, metadata)| {
-            text::lines(deadline.limit(file), metadata.len(), &request)
+            text::lines(Limited(&deadline, file), metadata.len(), &request)
         });
         window.map(Reply::Lines).map_err(|error| Fault::io("read", &request.path, &error))
     };
     guest.file_worker.run(job).await
 }
 
-pub(super) fn stat(guest: &Guest, path: &str) -> Result<Reply, Fault> {
+pub(super) fn stat(guest: &Guest, path: &str) -> Response {
     let metadata =
         fs::metadata(guest.resolve(path)).map_err(|error| Fault::io("look at", path, &error))?;
     Ok(Reply::Entry(entry(path.as_ref(), &metadata)))
 }
 
-pub(super) fn make_dir(guest: &Guest, path: &str) -> Result<(), Fault> {
+pub(super) async fn make_dir(guest: &Guest, path: &str) -> Response {
     let folder = guest.resolve(path);
-    let admitted = if folder.is_dir() { Ok(()) } else { guest.quota.admit_path(&folder, 0) };
-    admitted
-        .and_then(|()| fs::create_dir_all(folder))
-        .map_err(|error| Fault::io("make the folder", path, &error))
+    let failed = |error| Fault::io("make the folder", path, &error);
+    if !folder.is_dir() {
+        guest.quota.admit_path(&folder, 0).map_err(failed)?;
+    }
+    fs::create_dir_all(folder).map(|()| Reply::Done).map_err(failed)
 }
 
-pub(super) async fn remove(guest: &Guest, path: String, recursive: bool) -> Result<Reply, Fault> {
+pub(super) async fn remove(guest: &Guest, path: String, recursive: bool) -> Response {
     if Path::new(&path).file_name().is_none() {
         return Err(Fault::invalid(format!("cannot remove {path:?}: the path must end in a name")));
     }
@@ -181,14 +180,13 @@ pub(super) async fn remove(guest: &Guest, path: String, recursive: bool) -> Resu
     guest.file_worker.run(job).await
 }
 
-pub(super) async fn list(guest: &Guest, path: String, limit: u32) -> Result<Reply, Fault> {
+pub(super) async fn list(guest: &Guest, path: String, limit: u32) -> Response {
     let folder = guest.resolve(&path);
     let job = move || {
+        let failed = |error| Fault::io("list", &path, &error);
         // Only the first names in order are held, and one more to show that there are more.
         let mut names = BinaryHeap::new();
-        for found in
-            fs::read_dir(&folder).map_err(|error| Fault::io("list", &path, &error))?.flatten()
-        {
+        for found in fs::read_dir(&folder).map_err(failed)?.flatten() {
             names.push(found.file_name());
             if names.len() > (limit as usize).min(MAX_FOUND_ITEMS) + 1 {
                 names.pop();
@@ -196,12 +194,11 @@ pub(super) async fn list(guest: &Guest, path: String, limit: u32) -> Result<Repl
         }
         let mut results = Results::new(limit);
         for name in names.into_sorted_vec() {
-            let entry = match fs::symlink_metadata(folder.join(&name)) {
-                Ok(metadata) => entry(name.as_ref(), &metadata),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                Err(error) => return Err(Fault::io("list", &path, &error)),
-            };
-            results.add(entry.name.len(), entry);
+            let found = if_exists(folder.join(&name).symlink_metadata()).map_err(failed)?;
+            if let Some(metadata) = found {
+                let entry = entry(name.as_ref(), &metadata);
+                results.add(entry.name.len(), entry);
+            }
         }
         Ok(Reply::Listing(results.found))
     };
@@ -226,15 +223,12 @@ pub(super) fn open(path: &Path) -> io::Result<(File, Metadata)> {
 }
 
 pub(super) fn require_regular(metadata: Metadata) -> io::Result<Metadata> {
-    let refuse = |kind, cause| Err(io::Error::new(kind, cause));
-    match kind(metadata.file_type()) {
-        EntryKind::File => Ok(metadata),
-        EntryKind::Directory => refuse(io::ErrorKind::IsADirectory, "it is a directory"),
-        _ => refuse(
-            io::ErrorKind::InvalidInput,
-            "it is a pipe, socket or device, not a regular file",
-        ),
-    }
+    let (kind, cause) = match kind(metadata.file_type()) {
+        EntryKind::File => return Ok(metadata),
+        EntryKind::Directory => (io::ErrorKind::IsADirectory, "it is a directory"),
+        _ => (io::ErrorKind::InvalidInput, "it is a pipe, socket or device, not a regular file"),
+    };
+    Err(io::Error::new(kind, cause))
 }
 
 pub(super) fn kind(file_type: FileType) -> EntryKind {
@@ -247,14 +241,12 @@ pub(super) fn kind(file_type: FileType) -> EntryKind {
 }
 
 fn entry(path: &Path, metadata: &Metadata) -> Entry {
+    let (seconds, nanoseconds) = (metadata.mtime(), metadata.mtime_nsec());
     Entry {
         name: names::display(path.file_name().map_or(path, Path::new)).into_owned(),
         kind: kind(metadata.file_type()),
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
-        modified_ms: metadata
-            .mtime()
-            .saturating_mul(1000)
-            .saturating_add(metadata.mtime_nsec() / 1_000_000),
+        modified_ms: seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000),
     }
 }

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use super::replace::save;
 use super::runtime::with_timeout;
-use super::{Guest, files};
+use super::{Guest, Response, files};
 use crate::protocol::{Command, Fault, GIT_CONFIG, GIT_FOLDER, GIT_OVERRIDES, GitFile, Reply};
 
 /// Beside [`GIT_FOLDER`], which is replaced as a whole.
@@ -21,7 +21,7 @@ const XDG_CONFIG: &str = ".config/git/config";
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 /// With no `settings`, those that are there stay: a fork has them from its source.
-pub(super) async fn configure(guest: &Guest, settings: Vec<GitFile>) -> Result<Reply, Fault> {
+pub(super) async fn configure(guest: &Guest, settings: Vec<GitFile>) -> Response {
     let home = &guest.home;
     let failed = |error| Fault::io("save git's settings in", &home.to_string_lossy(), &error);
     if !home.join(DEFAULTS).exists() {
@@ -65,10 +65,8 @@ async fn has_identity(guest: &Guest) -> bool {
 fn include_in(config: &Path) -> io::Result<()> {
     let includes =
         format!("[include]\n\tpath = ~/{DEFAULTS}\n\tpath = ~/{GIT_FOLDER}/{GIT_CONFIG}\n");
-    let old = match files::read_up_to(config, MAX_CONFIG_BYTES + 1) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        old => old?,
-    };
+    let old = files::read_up_to(config, MAX_CONFIG_BYTES + 1);
+    let old = files::if_exists(old)?.unwrap_or_default();
     if old.len() as u64 > MAX_CONFIG_BYTES {
         return Err(io::ErrorKind::FileTooLarge.into());
     }

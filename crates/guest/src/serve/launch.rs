@@ -54,6 +54,7 @@ pub(super) struct Pipes {
     pub(super) outputs: Vec<(Channel, Fd)>,
 }
 
+/// A file with a long command, which is removed when this is dropped.
 struct Script(PathBuf);
 
 impl Launcher {
@@ -71,23 +72,20 @@ impl Launcher {
         merge: bool,
     ) -> Result<(Rc<Child>, Pipes), Fault> {
         if guest.phase.get() != Phase::Serving {
-            return Err(Fault::new(
-                FaultKind::Interrupted,
-                "the sandbox is going to sleep, so the command was not started",
-            ));
+            let message = "the sandbox is going to sleep, so the command was not started";
+            return Err(Fault::new(FaultKind::Interrupted, message));
         }
         let cwd = enter(guest, command.cwd.as_deref())?;
         let variables = guest.environment.with(&command.env)?;
         let (mut process, script) = match &command.program {
             Program::Shell(text) => shell(guest, text)?,
             Program::Argv(arguments) => {
-                let (name, arguments) = arguments
-                    .split_first()
-                    .ok_or_else(|| Fault::invalid("the command is empty"))?;
-                let missing = || {
-                    Fault::new(FaultKind::NotFound, format!("there is no program {name:?} on PATH"))
+                let Some((name, arguments)) = arguments.split_first() else {
+                    return Err(Fault::invalid("the command is empty"));
                 };
-                let program = find_program(name, &variables, &cwd).ok_or_else(missing)?;
+                let program = find_program(name, &variables, &cwd).ok_or_else(|| {
+                    Fault::new(FaultKind::NotFound, format!("there is no program {name:?} on PATH"))
+                })?;
                 let mut process = process::Command::new(program);
                 process.arg0(name).args(arguments);
                 (process, None)
@@ -95,12 +93,8 @@ impl Launcher {
         };
         self.launched.update(|count| count + 1);
         let marker = format!("{}-{}", guest.boot, self.launched.get());
-        process
-            .env_clear()
-            .envs(variables)
-            .env("PWD", &cwd)
-            .env(MARKER_VARIABLE, &marker)
-            .process_group(0);
+        process.env_clear().envs(variables).env("PWD", &cwd).env(MARKER_VARIABLE, &marker);
+        process.process_group(0);
 
         let program = process.get_program().to_string_lossy().into_owned();
         let spawner = guest.quota.prepare_launch();
@@ -132,17 +126,16 @@ impl Launcher {
     /// The child inherits the highest score, so at the memory cap the kernel kills commands and not us.
     /// Setting it on the child afterwards would miss whatever that had forked by then.
     fn spawn(&self, mut process: process::Command, spawner: Option<&Worker>) -> io::Result<Pid> {
-        let spawn = || match spawner {
+        if let Some((file, _)) = &self.oom_score {
+            let _ = rustix::io::write(file, b"1000");
+        }
+        let child = match spawner {
             Some(thread) => thread.run_blocking(move || process.spawn()),
             None => process.spawn(),
         };
-        let Some((file, own_score)) = &self.oom_score else {
-            return Ok(Pid::from_child(&spawn()?));
-        };
-        let set_score = |score| rustix::io::write(file, score);
-        let _ = set_score(&b"1000"[..]);
-        let child = spawn();
-        let _ = set_score(own_score);
+        if let Some((file, own_score)) = &self.oom_score {
+            let _ = rustix::io::write(file, own_score);
+        }
         Ok(Pid::from_child(&child?))
     }
 
@@ -200,19 +193,16 @@ fn enter(guest: &Guest, cwd: Option<&str>) -> Result<PathBuf, Fault> {
         Err(_) if cwd.is_none() => fs::create_dir_all(&path).and_then(|()| enter()),
         entered => entered,
     };
-    entered.map_err(|error| {
-        Fault::io("start in the folder", cwd.unwrap_or(&path.to_string_lossy()), &error)
-    })?;
+    let name = cwd.map_or_else(|| path.to_string_lossy(), Into::into);
+    entered.map_err(|error| Fault::io("start in the folder", &name, &error))?;
     Ok(path.components().collect())
 }
 
 fn shell(guest: &Guest, text: &str) -> Result<(process::Command, Option<Script>), Fault> {
-    let shell = guest.environment.shell().ok_or_else(|| {
-        Fault::new(
-            FaultKind::NoShell,
-            "the sandbox has neither bash nor sh; choose an `image` that has a shell",
-        )
-    })?;
+    let Some(shell) = guest.environment.shell.as_deref() else {
+        let message = "the sandbox has neither bash nor sh; choose an `image` that has a shell";
+        return Err(Fault::new(FaultKind::NoShell, message));
+    };
     if text.contains('\0') {
         return Err(Fault::invalid(
             "a command cannot hold a NUL character; write it as an escape, such as printf '\\0'",
@@ -225,9 +215,9 @@ fn shell(guest: &Guest, text: &str) -> Result<(process::Command, Option<Script>)
         return Ok((process, None));
     }
     let script = Script(guest.scripts.join(format!("{}.sh", guest.launcher.launched.get())));
-    save(&script.0, text.as_bytes()).map_err(|error| {
-        Fault::io("save a long command in", &guest.scripts.to_string_lossy(), &error)
-    })?;
+    let failed =
+        |error| Fault::io("save a long command in", &guest.scripts.to_string_lossy(), &error);
+    save(&script.0, text.as_bytes()).map_err(failed)?;
     process.arg(&script.0);
     Ok((process, Some(script)))
 }

@@ -8,12 +8,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::quota::TMPFS;
 use super::replace::save;
 use super::{Guest, Phase, files, process_tree};
 use crate::protocol::Leftovers;
 
 const FILE: &str = ".outboard/leftovers";
-const TMPFS: rustix::fs::FsWord = 0x0102_1994;
 const MAX_LISTED: usize = 10;
 const MAX_LABEL_BYTES: usize = 200;
 /// This runs after every command, so it looks at only so many entries of each temporary folder.

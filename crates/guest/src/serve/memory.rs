@@ -19,18 +19,17 @@ pub(super) async fn watch(guest: &Guest, cap: i64) {
     let mut headroom = cap;
     loop {
         guest.launcher.launches.until(has_children).await;
-        sleep(Duration::from_millis((headroom / BYTES_PER_MILLISECOND).clamp(10, 250) as u64))
-            .await;
+        let pause = (headroom / BYTES_PER_MILLISECOND).clamp(10, 250);
+        sleep(Duration::from_millis(pause as u64)).await;
         let mut usage = Usage::read(guest, false);
         // Pages that forks share have been counted for each of them.
         if usage.total > cap {
             usage = Usage::read(guest, true);
         }
         headroom = cap - usage.total;
-        if let Some((pid, _)) =
-            usage.by_process.iter().filter(|_| headroom < 0).max_by_key(|it| it.1)
-        {
-            guest.caps.count_kill();
+        let largest = usage.by_process.iter().max_by_key(|(_, bytes)| *bytes);
+        if let Some((pid, _)) = largest.filter(|_| headroom < 0) {
+            guest.caps.killed_here.update(|count| count + 1);
             signal(*pid, Signal::KILL);
             // Its memory comes free a moment later.
             sleep(Duration::from_millis(100)).await;
@@ -77,10 +76,8 @@ fn in_shared_mappings(smaps: &str, open_memfds: &BTreeMap<u64, i64>) -> i64 {
     for line in smaps.lines() {
         let mut fields = line.split_ascii_whitespace();
         if fields.next().is_some_and(|first| !first.ends_with(':')) {
-            let is_open = fields
-                .nth(3)
-                .and_then(|it| it.parse().ok())
-                .is_some_and(|inode| open_memfds.contains_key(&inode));
+            let inode = fields.nth(3).and_then(|it| it.parse().ok());
+            let is_open = inode.is_some_and(|inode| open_memfds.contains_key(&inode));
             let is_shared = |name: &str| {
                 ["/dev/zero", "/memfd:", "[anon_shmem:"].iter().any(|it| name.starts_with(it))
             };

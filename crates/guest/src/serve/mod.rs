@@ -1,7 +1,6 @@
 //! The guest's server: one poll loop and a fixed set of threads, however many commands run.
 
 mod archive;
-mod boot;
 mod caps;
 mod connection;
 mod credentials;
@@ -29,6 +28,7 @@ mod tunnel;
 mod worker;
 
 use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
@@ -36,7 +36,6 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-pub use boot::Boot;
 use futures_lite::FutureExt;
 pub use modes::{relay_main, serve_main};
 pub use quota::Storage;
@@ -45,6 +44,31 @@ use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use self::connection::Connection;
 use self::runtime::{Fd, Notify};
 use self::worker::Worker;
+use crate::protocol::{Fault, Reply};
+
+/// The last reply to a request.
+type Response = Result<Reply, Fault>;
+
+/// The settings with which a guest starts.
+#[derive(Default)]
+pub struct Boot {
+    /// Where commands and relative paths start.
+    pub workspace: PathBuf,
+    /// Becomes `HOME`.
+    pub home: PathBuf,
+    /// The folder for temporary files, which is empty at each boot. `/tmp` by default.
+    pub scratch: Option<PathBuf>,
+    /// The variables that commands start from. Nothing else is inherited.
+    pub env: Vec<(OsString, OsString)>,
+    /// Paths that commands may not create.
+    pub reserved: Vec<PathBuf>,
+    /// What counts against `disk_mb`, in the kinds that leave that cap to the guest.
+    pub storage: Option<Storage>,
+    /// The cap on memory, where no cgroup enforces it.
+    pub memory_bytes: Option<u64>,
+    /// How long to keep running with no backend, no work and no uncollected result. Ten minutes by default.
+    pub linger: Option<Duration>,
+}
 
 /// Serves backends that connect to `listener`, until it is time to exit. Call it on the only thread.
 pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
@@ -58,8 +82,10 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
     let _ = fs::create_dir_all(&boot.home);
 
     let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
+    let scratch = boot.scratch.unwrap_or_else(|| "/tmp".into());
+    let linger = boot.linger.unwrap_or(Duration::from_secs(600));
     let tunnels = tunnel::Tunnels::bind()?;
-    let signals = signals::Signals::install()?;
+    let signals = signals::install()?;
     let launcher = launch::Launcher::new();
     let quota = quota::Quota::start(boot.storage, &boot.reserved)?;
     let guest: &Guest = Box::leak(Box::new(Guest {
@@ -68,12 +94,11 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         quota,
         caps: caps::Counters::open(),
         spills: spill::Spills::new(&boot.home, &id[..6], quota),
-        scripts: boot.scratch.join(format!("outboard-{}", &id[..6])),
-        leftovers: leftovers::Tracker::new(boot.scratch),
+        scripts: scratch.join(format!("outboard-{}", &id[..6])),
+        leftovers: leftovers::Tracker::new(scratch),
         operations: operations::Operations::default(),
         processes: processes::Processes::default(),
         tunnels,
-        credentials: credentials::Cache::default(),
         file_worker: Worker::start()?,
         search_worker: Worker::start()?,
         archive_worker: Worker::start()?,
@@ -98,10 +123,10 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
         });
         runtime::spawn(async move {
             loop {
-                signals.next().await;
+                let _ = signals.read().await;
                 guest.launcher.reap();
                 guest.leftovers.update(guest);
-                if signals.should_terminate() {
+                if signals::should_terminate() {
                     guest.advance(Phase::Closing);
                 }
             }
@@ -110,7 +135,7 @@ pub fn serve(listener: UnixListener, boot: Boot) -> io::Result<()> {
             runtime::spawn(memory::watch(guest, cap as i64));
         }
         guest.tunnels.open(guest);
-        guest.reached(Phase::Closing).or(guest.idle_for(boot.linger)).await;
+        guest.reached(Phase::Closing).or(guest.idle_for(linger)).await;
         guest.close().await;
     })
 }
@@ -143,7 +168,6 @@ struct Guest {
     operations: operations::Operations,
     processes: processes::Processes,
     tunnels: tunnel::Tunnels,
-    credentials: credentials::Cache,
     /// One thread makes all edits, so two of them never undo each other.
     file_worker: Worker,
     search_worker: Worker,
@@ -185,10 +209,8 @@ impl Guest {
         loop {
             runtime::sleep((linger / 8).max(Duration::from_millis(10))).await;
             self.leftovers.update(self);
-            if self.backend.borrow().is_some()
-                || self.operations.any_needed()
-                || self.processes.any_needed()
-            {
+            let has_work = self.operations.any_needed() || self.processes.any_needed();
+            if has_work || self.backend.borrow().is_some() {
                 self.last_needed.set(Instant::now());
             } else if self.last_needed.get().elapsed() >= linger {
                 return;

@@ -22,27 +22,24 @@ const DOCKER_VOLUME: &str = "/outboard";
 /// Listens on `--socket` and serves.
 pub fn serve_main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
     let home = std::env::var_os("HOME").unwrap_or_else(|| "/tmp".into());
-    let mut boot = Boot::new("/workspace".into(), home.into(), std::env::vars_os().collect());
+    let (workspace, env) = ("/workspace".into(), std::env::vars_os().collect());
+    let mut boot = Boot { workspace, home: home.into(), env, ..Boot::default() };
     let mut socket = None;
     while let Some(flag) = arguments.next() {
-        let wrong = || {
-            io::Error::other(format!(
-                "{} is not an option of `serve`, or lacks its value",
-                flag.display()
-            ))
-        };
+        let problem = format!("{} is not an option of `serve`, or lacks its value", flag.display());
+        let wrong = || io::Error::other(problem.clone());
         let value = arguments.next().ok_or_else(wrong)?;
         match flag.as_bytes() {
             b"--socket" => socket = Some(address(&value)?),
             b"--workspace" => boot.workspace = value.into(),
             b"--home" => boot.home = value.into(),
-            b"--scratch" => boot.scratch = value.into(),
+            b"--scratch" => boot.scratch = Some(value.into()),
             b"--reserve" => boot.reserved.push(value.into()),
             b"--set-id" if value == "allow" => {}
-            b"--set-id" if value == "refuse" => crate::jail::refuse_set_id()?,
+            b"--set-id" if value == "refuse" => crate::jail::linux::filter::refuse_set_id()?,
             b"--linger-ms" => {
-                boot.linger =
-                    Duration::from_millis(value.to_string_lossy().parse().map_err(|_| wrong())?)
+                let milliseconds = value.to_string_lossy().parse().map_err(|_| wrong())?;
+                boot.linger = Some(Duration::from_millis(milliseconds));
             }
             _ => return Err(wrong()),
         }

@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::Response;
 use super::exec::OutputSink;
 use super::runtime::Notify;
-use crate::protocol::{ANONYMOUS, Fault, FaultKind, Reply};
+use crate::protocol::{ANONYMOUS, Fault, FaultKind};
 
 const MAX_OPERATIONS: usize = 4096;
 const MAX_ID_BYTES: usize = 256;
@@ -19,7 +20,7 @@ pub(super) struct Operation {
     /// False for one that is known only from its interrupt, and for an upload that was cut.
     is_claimed: Cell<bool>,
     interrupted: Cell<bool>,
-    result: RefCell<Option<Result<Reply, Fault>>>,
+    result: RefCell<Option<Response>>,
     /// Set while a command runs.
     pub(super) output: RefCell<Option<Rc<OutputSink>>>,
     changes: Notify,
@@ -30,8 +31,8 @@ impl Operations {
     pub(super) async fn once(
         &self,
         id: Option<String>,
-        work: impl Future<Output = Result<Reply, Fault>>,
-    ) -> Result<Reply, Fault> {
+        work: impl Future<Output = Response>,
+    ) -> Response {
         self.attempt(id, async |_| Some(work.await)).await
     }
 
@@ -39,18 +40,17 @@ impl Operations {
     pub(super) async fn attempt(
         &self,
         id: Option<String>,
-        work: impl AsyncFnOnce(&Operation) -> Option<Result<Reply, Fault>>,
-    ) -> Result<Reply, Fault> {
+        work: impl AsyncFnOnce(&Operation) -> Option<Response>,
+    ) -> Response {
         let operation = self.find_or_add(id)?;
         while !operation.claim() {
             if let Some(result) = operation.result().await {
                 return result;
             }
         }
-        let result = if operation.is_interrupted() {
-            Some(Err(interrupted()))
-        } else {
-            work(&operation).await
+        let result = match operation.is_interrupted() {
+            true => Some(Err(interrupted())),
+            false => work(&operation).await,
         };
         operation.finish(result.clone());
         result.unwrap_or_else(|| {
@@ -62,17 +62,16 @@ impl Operations {
     pub(super) fn find_or_add(&self, id: Option<String>) -> Result<Rc<Operation>, Fault> {
         let Some(id) = id else { return Ok(Rc::default()) };
         if id.len() > MAX_ID_BYTES {
-            return Err(Fault::invalid(format!(
-                "an operation's id may have at most {MAX_ID_BYTES} bytes"
-            )));
+            let message = format!("an operation's id may have at most {MAX_ID_BYTES} bytes");
+            return Err(Fault::invalid(message));
         }
         let mut table = self.0.borrow_mut();
         if table.len() >= MAX_OPERATIONS && !table.contains_key(&id) {
             table.retain(|_, operation| operation.is_claimed.get());
             if table.len() >= MAX_OPERATIONS {
-                let message = format!(
-                    "the sandbox holds {MAX_OPERATIONS} results already; release those that are stored"
-                );
+                let advice = "release those that are stored";
+                let message =
+                    format!("the sandbox holds {MAX_OPERATIONS} results already; {advice}");
                 return Err(Fault::new(FaultKind::TooLarge, message));
             }
         }
@@ -113,14 +112,14 @@ impl Operation {
     }
 
     /// Records the result or, with `None`, that the operation did not happen.
-    pub(super) fn finish(&self, result: Option<Result<Reply, Fault>>) {
+    pub(super) fn finish(&self, result: Option<Response>) {
         self.is_claimed.set(result.is_some());
         self.result.replace(result);
         self.changes.notify_all();
     }
 
     /// Waits for what [`Self::finish`] is given.
-    pub(super) async fn result(&self) -> Option<Result<Reply, Fault>> {
+    pub(super) async fn result(&self) -> Option<Response> {
         self.finished().await;
         self.result.borrow().clone()
     }

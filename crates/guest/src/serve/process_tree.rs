@@ -45,13 +45,10 @@ impl ProcessSet<'_> {
             if members.is_empty() && group.is_none() || began.elapsed() > KILL_TIMEOUT {
                 return;
             }
+            let is_outside_group = |it: &&Status| Some(it.group) != group.map(Pid::as_raw_pid);
             for &signal in signals {
                 let _ = group.map(|group| process::kill_process_group(group, signal));
-                for member in
-                    members.iter().filter(|member| Some(member.group) != group.map(Pid::as_raw_pid))
-                {
-                    self::signal(member.pid, signal);
-                }
+                members.iter().filter(is_outside_group).for_each(|it| self::signal(it.pid, signal));
             }
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(50));
@@ -153,9 +150,8 @@ impl Status {
     fn read(pid: i32) -> Option<Self> {
         let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The name, in brackets, may hold anything.
-        let mut fields = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?)
-            .ok()?
-            .split_ascii_whitespace();
+        let after_name = text.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
         let (parent, group) = (fields.nth(1)?.parse().ok()?, fields.next()?.parse().ok()?);
         let mut number = |skipped| fields.nth(skipped)?.parse::<u64>().ok();
         let kernel_time = number(9)? + number(1)?;
@@ -171,16 +167,9 @@ pub(super) fn is_external_peer(socket: impl AsFd) -> bool {
     // A peer outside our namespace has pid 0, which rustix's type for this cannot hold.
     let mut peer = libc::ucred { pid: -1, uid: 0, gid: 0 };
     let mut size = size_of_val(&peer) as libc::socklen_t;
+    let (socket, buffer) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
     // SAFETY: the kernel writes at most `size` bytes to `peer`, for which any bytes are valid.
-    unsafe {
-        libc::getsockopt(
-            socket.as_fd().as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut size,
-        )
-    };
+    unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, buffer, &mut size) };
     let ours = process::getpid().as_raw_pid();
     let ancestry = std::iter::successors(Some(peer.pid), |&pid| Some(Status::read(pid)?.parent));
     ancestry.take(4096).find(|&pid| pid == 0 || pid == ours) == Some(0)

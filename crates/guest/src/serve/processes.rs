@@ -9,7 +9,7 @@ use futures_lite::FutureExt;
 use super::launch::{Child, DRAIN_TIMEOUT};
 use super::log::RingBuffer;
 use super::runtime::{self, Fd, Notify, unless, with_timeout};
-use super::{Guest, Phase};
+use super::{Guest, Phase, Response};
 use crate::mux::Stream;
 use crate::protocol::{Caps, Channel, Fault, FaultKind, Process, Program, ReadLog, Reply, Spawn};
 
@@ -38,20 +38,15 @@ pub(super) struct Background {
 }
 
 impl Processes {
-    pub(super) fn spawn(
-        &'static self,
-        guest: &'static Guest,
-        request: Spawn,
-    ) -> Result<Reply, Fault> {
+    pub(super) fn spawn(&self, guest: &'static Guest, request: Spawn) -> Response {
         if self.all.borrow().len() >= MAX_PROCESSES {
             let message =
                 format!("a sandbox can have {MAX_PROCESSES} background processes; stop some first");
             return Err(Fault::new(FaultKind::TooLarge, message));
         }
         if request.owner.as_ref().is_some_and(|owner| owner.len() > MAX_LABEL_BYTES) {
-            return Err(Fault::invalid(format!(
-                "a process's owner may have at most {MAX_LABEL_BYTES} bytes"
-            )));
+            let message = format!("a process's owner may have at most {MAX_LABEL_BYTES} bytes");
+            return Err(Fault::invalid(message));
         }
         let (child, pipes) = guest.launcher.launch(guest, &request.command, true, request.merge)?;
         let command = match request.command.program {
@@ -69,11 +64,11 @@ impl Processes {
             caps: Caps::default(),
             acknowledged: false,
         };
+        let log = |lossless| RefCell::new(RingBuffer::new(request.log_bytes, lossless));
         let process = Rc::new(Background {
             child,
             info: RefCell::new(info.clone()),
-            logs: [request.lossless, false]
-                .map(|lossless| RefCell::new(RingBuffer::new(request.log_bytes, lossless))),
+            logs: [log(request.lossless), log(false)],
             open_outputs: Cell::new(pipes.outputs.len()),
             input: RefCell::default(),
             input_closed: Cell::new(false),
@@ -87,13 +82,13 @@ impl Processes {
         }
         runtime::spawn(async move {
             process.supervise(guest, pipes.input, &pipes.outputs).await;
-            self.changes.notify_all();
+            guest.processes.changes.notify_all();
         });
         Ok(Reply::Process(info))
     }
 
     /// With a `watcher`, sends it the list after every change for as long as it is there.
-    pub(super) async fn list(&self, watcher: Option<&Stream>) -> Result<Reply, Fault> {
+    pub(super) async fn list(&self, watcher: Option<&Stream>) -> Response {
         let info = |process: &Rc<Background>| process.info.borrow().clone();
         let current = || Vec::from_iter(self.all.borrow().iter().map(info));
         let mut list = current();
@@ -143,11 +138,8 @@ impl Background {
         };
         let exit_code = self.child.exit_code().or(feeding).await;
         self.close_input();
-        let caps = if exit_code == 0 {
-            Caps::default()
-        } else {
-            guest.caps.hit_since(self.child.counts_before)
-        };
+        let caps = (exit_code != 0).then(|| guest.caps.hit_since(self.child.counts_before));
+        let caps = caps.unwrap_or_default();
         if caps.pids {
             self.child.stop_leftovers().await;
         }
@@ -172,11 +164,9 @@ impl Background {
     async fn record(self: Rc<Self>, channel: Channel, pipe: Fd) {
         let log = &self.logs[channel as usize];
         loop {
-            self.changes
-                .until(|| !log.borrow().is_full() || self.info.borrow().exit_code.is_some())
-                .await;
+            self.changes.until(|| !log.borrow().is_full() || !self.is_running()).await;
             let Some(bytes) = pipe.next_chunk().await else { break };
-            if !log.borrow().is_full() || self.info.borrow().exit_code.is_none() {
+            if !log.borrow().is_full() || self.is_running() {
                 log.borrow_mut().push(&bytes);
             }
             self.changes.notify_all();
@@ -197,6 +187,10 @@ impl Background {
         self.close_input();
     }
 
+    fn is_running(&self) -> bool {
+        self.info.borrow().exit_code.is_none()
+    }
+
     fn close_input(&self) {
         self.input_closed.set(true);
         self.input.take();
@@ -210,10 +204,8 @@ impl Background {
             return Err(Fault::invalid(format!("process {id} has exited, or its input is closed")));
         }
         if input.iter().map(|piece| piece.len() + 64).sum::<usize>() > MAX_UNREAD_INPUT {
-            return Err(Fault::new(
-                FaultKind::TooLarge,
-                format!("process {id} has not read its earlier input"),
-            ));
+            let message = format!("process {id} has not read its earlier input");
+            return Err(Fault::new(FaultKind::TooLarge, message));
         }
         input.extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
         self.input_closed.update(|closed| closed || close);
@@ -221,18 +213,17 @@ impl Background {
         Ok(())
     }
 
-    pub(super) async fn read(&self, request: &ReadLog, stream: &Stream) -> Result<Reply, Fault> {
+    pub(super) async fn read(&self, request: &ReadLog, stream: &Stream) -> Response {
         let ring = &self.logs[request.channel as usize];
         let read = |from| ring.borrow().read(from, request.max_bytes, self.info.borrow().exit_code);
         let mut log = read(request.from);
         while request.follow && !log.ended() {
             let from = Some(log.next());
-            let more = self
-                .changes
-                .until_some(|| Some(read(from)).filter(|log| !log.bytes.is_empty() || log.ended()));
+            let next = || Some(read(from)).filter(|log| !log.bytes.is_empty() || log.ended());
             if !log.bytes.is_empty() && stream.send(&Reply::Log(log)).await.is_err() {
                 return Ok(Reply::Done);
             }
+            let more = self.changes.until_some(next);
             let Some(more) = unless(stream.closed(), more).await else { return Ok(Reply::Done) };
             log = more;
         }
@@ -245,12 +236,11 @@ impl Background {
     }
 
     pub(super) async fn stop(&self) -> Reply {
-        let is_running = || self.info.borrow().exit_code.is_none();
-        if is_running() {
+        if self.is_running() {
             self.info.borrow_mut().stopped = true;
         }
         self.child.stop().await;
-        with_timeout(DRAIN_TIMEOUT * 20, self.changes.until(|| !is_running())).await;
+        with_timeout(DRAIN_TIMEOUT * 20, self.changes.until(|| !self.is_running())).await;
         Reply::Process(self.info.borrow().clone())
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 use rustix::io::Errno;
 
-use super::files::require_regular;
+use super::files::{if_exists, require_regular};
 
 /// A file's new content, written beside it and put in its place in one step. Dropping it changes nothing.
 pub(super) struct Replacement {
@@ -24,10 +24,7 @@ impl Replacement {
             return Err(Errno::ISDIR.into());
         }
         let target = follow_links(path)?;
-        let old = match fs::metadata(&target) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            old => Some(require_regular(old?)?),
-        };
+        let old = if_exists(fs::metadata(&target))?.map(require_regular).transpose()?;
         let folder = target.parent().ok_or(Errno::ISDIR)?;
         match old {
             // A rename would get round a file's being read-only.
@@ -37,12 +34,9 @@ impl Replacement {
         let mode = mode.or(old.as_ref().map(Metadata::mode)).map(|mode| mode & 0o777);
         let temporary =
             folder.join(format!(".outboard-{:016x}.tmp", RandomState::new().hash_one(())));
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create_new(true)
-            .mode(mode.unwrap_or(0o666))
-            .open(&temporary)?;
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true).mode(mode.unwrap_or(0o666));
+        let file = options.open(&temporary)?;
         let replacement = Self { file, temporary, target, old };
         if let Some(old) = &replacement.old {
             let _ = std::os::unix::fs::fchown(&replacement.file, Some(old.uid()), Some(old.gid()));

@@ -120,9 +120,7 @@ impl Reactor {
             for (event, _) in waits.values() {
                 match event {
                     Event::Ready(fd, flags) => polled.push(PollFd::new(fd, *flags)),
-                    Event::Time(deadline) => {
-                        timeout = timeout.min(deadline.saturating_duration_since(now))
-                    }
+                    Event::Time(at) => timeout = timeout.min(at.saturating_duration_since(now)),
                 }
             }
             self.is_polling.store(true, Ordering::SeqCst);
@@ -130,11 +128,10 @@ impl Reactor {
                 timeout = Duration::ZERO;
             }
             match rustix::event::poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()) {
-                Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {
-                    self.is_polling.store(false, Ordering::SeqCst)
-                }
+                Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {}
                 Err(error) => return Err(error.into()),
             }
+            self.is_polling.store(false, Ordering::SeqCst);
             let mut ready =
                 polled.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
             if ready.next() == Some(true) {
@@ -265,10 +262,8 @@ impl Fd {
     pub(super) async fn accept(&self) -> Self {
         loop {
             self.ready(PollFlags::IN).await;
-            match rustix::net::accept_with(self, rustix::net::SocketFlags::CLOEXEC)
-                .map_err(io::Error::from)
-                .and_then(Self::new)
-            {
+            let accepted = rustix::net::accept_with(self, rustix::net::SocketFlags::CLOEXEC);
+            match accepted.map_err(io::Error::from).and_then(Self::new) {
                 Ok(connection) => return connection,
                 // Out of descriptors or memory, most likely: trying at once would spin.
                 Err(_) => sleep(Duration::from_millis(20)).await,

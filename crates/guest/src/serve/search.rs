@@ -5,31 +5,23 @@ use std::fs;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use super::worker::Deadline;
+use super::worker::{Deadline, Limited};
 use super::{Guest, files};
 use crate::mux::Stream;
-use crate::protocol::{EntryKind, Fault, Glob, Grep, Reply};
-use crate::search::{self, FileSystem};
+use crate::protocol::{EntryKind, Fault};
+use crate::search::FileSystem;
 
-pub(super) async fn grep(guest: &Guest, request: Grep, caller: Stream) -> Result<Reply, Fault> {
-    run(guest, caller, move |disk| search::grep(disk, &request).map(Reply::Matches)).await
-}
-
-pub(super) async fn glob(guest: &Guest, request: Glob, caller: Stream) -> Result<Reply, Fault> {
-    run(guest, caller, move |disk| search::glob(disk, &request).map(Reply::Paths)).await
-}
-
-async fn run(
+pub(super) async fn run<T: Send + 'static>(
     guest: &Guest,
-    caller: Stream,
-    search: impl FnOnce(&Disk) -> Result<Reply, Fault> + Send + 'static,
-) -> Result<Reply, Fault> {
-    let (workspace, home) = (guest.workspace.clone(), guest.home.clone());
+    caller: &Stream,
+    search: impl FnOnce(&Disk) -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    let (workspace, home, caller) = (guest.workspace.clone(), guest.home.clone(), caller.clone());
     let job = move || search(&Disk { workspace, home, deadline: Deadline::new(caller) });
     guest.search_worker.run(job).await
 }
 
-struct Disk {
+pub(super) struct Disk {
     workspace: PathBuf,
     home: PathBuf,
     deadline: Deadline,
@@ -53,14 +45,12 @@ impl FileSystem for Disk {
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<(OsString, EntryKind)>> {
-        let entries = fs::read_dir(folder)?.flatten();
-        Ok(entries
-            .filter_map(|it| Some((it.file_name(), files::kind(it.file_type().ok()?))))
-            .collect())
+        let entry = |it: fs::DirEntry| Some((it.file_name(), files::kind(it.file_type().ok()?)));
+        Ok(fs::read_dir(folder)?.flatten().filter_map(entry).collect())
     }
 
     fn open(&self, path: &Path) -> io::Result<(impl Read + Seek, u64)> {
-        files::open(path).map(|(file, metadata)| (self.deadline.limit(file), metadata.len()))
+        files::open(path).map(|(file, metadata)| (Limited(&self.deadline, file), metadata.len()))
     }
 
     fn should_stop(&self) -> bool {

@@ -65,6 +65,7 @@ impl Spills {
 }
 
 /// One channel of a command's output: its two ends in memory and, if wanted, its start in a file.
+#[derive(Default)]
 pub(super) struct Recording {
     pub(super) capture: Capture,
     spills: Option<&'static Spills>,
@@ -74,7 +75,7 @@ pub(super) struct Recording {
 
 impl Recording {
     pub(super) fn new(keep: u32, spills: Option<&'static Spills>) -> Self {
-        Self { capture: Capture::new(keep), spills, file: None, overflowed: false }
+        Self { capture: Capture::new(keep), spills, ..Self::default() }
     }
 
     pub(super) fn push(&mut self, bytes: &[u8]) {

@@ -63,7 +63,7 @@ impl Tunnels {
         for port in ports {
             if port.is_none_or(|port| self.listen_for_backend(guest, port).is_err()) {
                 self.proxies_loopback.set(true);
-                guest.environment.set_no_proxy(format!("127.0.0.1:{}", self.gateway_port));
+                guest.environment.no_proxy.replace(format!("127.0.0.1:{}", self.gateway_port));
             }
         }
     }
@@ -120,19 +120,15 @@ async fn tunnel_to_backend(guest: &Guest, target: TunnelTarget, socket: Fd, alre
         let backend = guest.backend.borrow();
         Some(backend.as_ref().filter(|it| it.mux.close_reason().is_none())?.mux.open())
     };
-    match with_timeout(BACKEND_TIMEOUT, guest.changes.until_some(open)).await {
-        Some(stream)
-            if stream.send(&target).await.is_ok()
-                && stream.write_all(already_read).await.is_ok() =>
-        {
-            splice(&socket, &stream).await
-        }
-        _ => {
-            // Closing over an unread request would reset the connection and lose the answer.
-            socket.drain(drop);
-            let _ = socket.write_all(NO_BACKEND).await;
-        }
+    if let Some(stream) = with_timeout(BACKEND_TIMEOUT, guest.changes.until_some(open)).await
+        && stream.send(&target).await.is_ok()
+        && stream.write_all(already_read).await.is_ok()
+    {
+        return splice(&socket, &stream).await;
     }
+    // Closing over an unread request would reset the connection and lose the answer.
+    socket.drain(drop);
+    let _ = socket.write_all(NO_BACKEND).await;
 }
 
 pub(super) async fn connect(guest: &Guest, port: u16, stream: Stream) {
@@ -151,9 +147,8 @@ pub(super) async fn connect(guest: &Guest, port: u16, stream: Stream) {
 
 pub(super) async fn dial_loopback(port: u16) -> Option<Fd> {
     for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-        if let Some(Ok(socket)) =
-            with_timeout(CONNECT_TIMEOUT, dial(SocketAddr::new(address, port))).await
-        {
+        let address = SocketAddr::new(address, port);
+        if let Some(Ok(socket)) = with_timeout(CONNECT_TIMEOUT, dial(address)).await {
             return Some(socket);
         }
     }

@@ -56,14 +56,10 @@ impl Deadline {
     pub(super) fn has_passed(&self) -> bool {
         Instant::now() > self.deadline || self.caller.is_closed()
     }
-
-    /// A reader that fails once the deadline has passed.
-    pub(super) fn limit(&self, source: impl Read + Seek) -> impl Read + Seek {
-        Limited(self, source)
-    }
 }
 
-struct Limited<'a, R>(&'a Deadline, R);
+/// A reader that fails once the deadline has passed.
+pub(super) struct Limited<'a, R>(pub &'a Deadline, pub R);
 
 impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

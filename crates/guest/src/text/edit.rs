@@ -15,9 +15,8 @@ const NORMAL_FORMS: [fn(&str) -> String; 3] =
 /// Applies an edit to a file's bytes. The encoding, the byte order mark and all that is not replaced stay as they are.
 pub fn edit(file: &[u8], edit: &Edit) -> Result<(Vec<u8>, Edited), Fault> {
     if edit.old.is_empty() {
-        return Err(Fault::invalid(
-            "`old` is empty; give the text to replace, or write the whole file",
-        ));
+        let message = "`old` is empty; give the text to replace, or write the whole file";
+        return Err(Fault::invalid(message));
     }
     let document = Document::new(file);
     let attempt = |document: &Document| {
@@ -46,9 +45,9 @@ fn replace(
     edit: &Edit,
 ) -> Result<(Vec<u8>, Edited), Fault> {
     if old == new {
-        return Err(Fault::invalid(
-            "`old` and `new` are the same, line ends aside, so there is nothing to change",
-        ));
+        let message =
+            "`old` and `new` are the same, line ends aside, so there is nothing to change";
+        return Err(Fault::invalid(message));
     }
     let text = document.text().as_bytes();
     let line_of = |at: usize| memchr_iter(b'\n', &text[..at]).count() + 1;
@@ -70,10 +69,8 @@ fn replace(
         )));
     }
     if count.saturating_mul(new.len().saturating_sub(old.len())) > MAX_GROWTH {
-        return Err(Fault::new(
-            FaultKind::TooLarge,
-            format!("the edit would add over 64 MiB to {:?}", edit.path),
-        ));
+        let message = format!("the edit would add over 64 MiB to {:?}", edit.path);
+        return Err(Fault::new(FaultKind::TooLarge, message));
     }
     let bytes = document.replace(old, new).map_err(|cause| write_fault(&edit.path, &cause))?;
     Ok((bytes, Edited { replacements: count as u64, line: line_of(first) as u64 }))
@@ -101,25 +98,19 @@ fn hint(plain: &[u8], old: &[u8], new: &[u8]) -> String {
             passed > at
         });
         let line = line.unwrap_or_default();
-        return format!(
-            "It matches at line {} but for white space. The file has:\n{}",
-            line + 1,
-            excerpt(line)
-        );
+        let (number, text) = (line + 1, excerpt(line));
+        return format!("It matches at line {number} but for white space. The file has:\n{text}");
     }
     if new.len() >= 16 && memmem::find(plain, new).is_some() {
         return "The file already has `new`, so this edit may have been made.".to_owned();
     }
     let opening =
         old.trim_ascii().split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
-    match lines().position(|line| !opening.is_empty() && line.trim_ascii() == opening) {
-        Some(line) => format!(
-            "Its first line is at line {}, where the file has:\n{}",
-            line + 1,
-            excerpt(line)
-        ),
-        None => "Read the file again and copy the text exactly, without line numbers.".to_owned(),
-    }
+    let Some(line) = lines().position(|it| !opening.is_empty() && it.trim_ascii() == opening)
+    else {
+        return "Read the file again and copy the text exactly, without line numbers.".to_owned();
+    };
+    format!("Its first line is at line {}, where the file has:\n{}", line + 1, excerpt(line))
 }
 
 #[cfg(test)]

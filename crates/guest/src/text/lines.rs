@@ -63,10 +63,8 @@ fn next_line(text: &mut impl BufRead, widest: usize) -> io::Result<Option<Line>>
     }
     length -= usize::from(last == Some(b'\r'));
     let kept = if length > kept.len() { whole_characters(&kept) } else { &kept[..length] };
-    Ok(Some(Line {
-        text: String::from_utf8_lossy(kept).into_owned(),
-        cut: (length - kept.len()) as u64,
-    }))
+    let cut = (length - kept.len()) as u64;
+    Ok(Some(Line { text: String::from_utf8_lossy(kept).into_owned(), cut }))
 }
 
 #[cfg(test)]

@@ -96,14 +96,12 @@ impl<'a> Document<'a> {
     /// The file with `new` in place of every match of `old` in the [text](Self::text), which may be all of it.
     pub fn replace(&self, old: &str, new: &str) -> Result<Vec<u8>, CannotWrite> {
         if self.format.encoding == Some(Encoding::Iso2022Jp) {
-            return self.replace_and_encode(Encoding::Iso2022Jp, old, new);
+            return self.replace_in_iso_2022_jp(old, new);
         }
         let text = self.text();
         let is_whole = old == text;
-        let starts = || {
-            let most = if is_whole { 1 } else { usize::MAX };
-            memmem::find_iter(text.as_bytes(), old).take(most)
-        };
+        let most = if is_whole { 1 } else { usize::MAX };
+        let starts = || memmem::find_iter(text.as_bytes(), old).take(most);
         let encoding = match self.format {
             Format { encoding: None, declared: Some(_), .. } if !is_whole => {
                 self.encoding_to_write(&text.replace(old, new))
@@ -130,16 +128,10 @@ impl<'a> Document<'a> {
                 add(&self.body[offset.byte..end.byte], &self.decoded[offset.decoded..end.decoded]);
                 let ending = self.ending_at(start + from.start, &mut line_end);
                 let added = new[to.clone()].replace('\n', ending);
-                let bytes = encoding.encode(&added).map_err(|character| CannotWrite::Lacks {
-                    encoding: encoding.name(),
-                    character,
-                })?;
-                add(&bytes, &added);
+                add(&encode(encoding, &added)?, &added);
                 offset = self.advance(end, start + from.end);
-                if [(end, from.start), (offset, from.end)]
-                    .iter()
-                    .any(|(offset, at)| offset.decoded != self.in_decoded(start + at))
-                {
+                let is_at = |offset: Offset, at| offset.decoded == self.in_decoded(start + at);
+                if !is_at(end, from.start) || !is_at(offset, from.end) {
                     return Err(CannotWrite::SplitsCharacter { encoding: encoding.name() });
                 }
             }
@@ -153,18 +145,11 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// For a stateful encoding, in which no bytes can be kept, so that the whole text is encoded again.
-    fn replace_and_encode(
-        &self,
-        to: Encoding,
-        old: &str,
-        new: &str,
-    ) -> Result<Vec<u8>, CannotWrite> {
+    /// The encoding is stateful, so no bytes can be kept, and the whole text is encoded again.
+    fn replace_in_iso_2022_jp(&self, old: &str, new: &str) -> Result<Vec<u8>, CannotWrite> {
         let format = Format { encoding: Some(Encoding::Utf8), ..self.format };
         let changed = Document::with_format(self.decoded.as_bytes(), format).replace(old, new)?;
-        let text = String::from_utf8_lossy(&changed);
-        let bytes = to.encode(&text).map(Cow::into_owned);
-        bytes.map_err(|character| CannotWrite::Lacks { encoding: to.name(), character })
+        encode(Encoding::Iso2022Jp, &String::from_utf8_lossy(&changed)).map(Cow::into_owned)
     }
 
     /// A file that is all ASCII is in the encoding that it declares, for as long as it does.
@@ -232,6 +217,12 @@ impl<'a> Document<'a> {
         }
         offset
     }
+}
+
+fn encode(encoding: Encoding, text: &str) -> Result<Cow<'_, [u8]>, CannotWrite> {
+    encoding
+        .encode(text)
+        .map_err(|character| CannotWrite::Lacks { encoding: encoding.name(), character })
 }
 
 /// The same position in the decoded text and in the bytes.

@@ -16,10 +16,12 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use super::filter;
+use crate::folder_cache::is_out_of_resources;
 
 const PATH_MAX: usize = 4096;
 /// Answers on the caller's processor, which makes each call several times faster.
 const SYNC_WAKE_UP: u64 = 1;
+const FREES_SPACE: i32 = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE;
 /// `libc` lacks it for ARM with glibc.
 const SYS_RENAMEAT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
@@ -90,17 +92,15 @@ pub(crate) struct Call {
 /// What a call would do.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Action {
-    Open {
-        creates: bool,
-        truncates: bool,
-    },
+    /// Opens a file for writing.
+    Open { creates: bool, truncates: bool },
     /// Makes a folder, a link or a special file.
     Create,
+    /// Gives a file another name.
     Rename,
-    Allocate {
-        offset: u64,
-        length: u64,
-    },
+    /// Takes disk space for part of a file.
+    Allocate { offset: u64, length: u64 },
+    /// Frees such space.
     Deallocate,
 }
 
@@ -131,17 +131,12 @@ impl Listener {
             }
         };
         // With the flag, which came with Linux 5.19, a signal does not interrupt a call that is being answered.
-        let listener =
-            match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0)) {
-                Ok(listener) => listener,
-                Err(error) => {
-                    let is_transient = matches!(
-                        Errno::from_io_error(&error),
-                        Some(Errno::NOMEM | Errno::MFILE | Errno::NFILE)
-                    );
-                    return if is_transient { Err(error) } else { Ok(None) };
-                }
-            };
+        let installed = install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+        let listener = match installed.or_else(|_| install(0)) {
+            Ok(listener) => listener,
+            Err(error) if is_out_of_resources(&error) => return Err(error),
+            Err(_) => return Ok(None),
+        };
         // SAFETY: this request takes a number. Kernels before 6.6 refuse it, and are only slower.
         unsafe {
             libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
@@ -158,12 +153,9 @@ impl Listener {
         if unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) } < 0 {
             return;
         }
+        let (thread, arguments) = (notification.pid, notification.data.args);
         let signature = CALLS.iter().find(|it| it.number == i64::from(notification.data.nr));
-        let call = signature.map(|signature| Call {
-            thread: notification.pid,
-            signature,
-            arguments: notification.data.args,
-        });
+        let call = signature.map(|signature| Call { thread, signature, arguments });
         let (error, flags) = match call.as_ref().map_or(Ok(()), decide) {
             Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Err(error) => (-error.raw_os_error(), 0),
@@ -191,11 +183,7 @@ impl Call {
             },
             CallKind::Create => Action::Create,
             CallKind::Rename => Action::Rename,
-            CallKind::Allocate
-                if has(1, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) =>
-            {
-                Action::Deallocate
-            }
+            CallKind::Allocate if has(1, FREES_SPACE) => Action::Deallocate,
             CallKind::Allocate => {
                 Action::Allocate { offset: self.arguments[2], length: self.arguments[3] }
             }
@@ -205,11 +193,10 @@ impl Call {
     /// The file that it names, as we can reach it. `memory` is the caller's. `None` if that is unknown.
     pub(crate) fn path(&self, memory: Option<&File>) -> Option<PathBuf> {
         let thread = self.thread;
-        let start =
-            PathBuf::from(match self.signature.descriptor.map(|at| self.arguments[at] as i32) {
-                None | Some(libc::AT_FDCWD) => format!("/proc/{thread}/cwd"),
-                Some(descriptor) => format!("/proc/{thread}/fd/{descriptor}"),
-            });
+        let start: PathBuf = match self.signature.descriptor.map(|at| self.arguments[at] as i32) {
+            None | Some(libc::AT_FDCWD) => format!("/proc/{thread}/cwd").into(),
+            Some(descriptor) => format!("/proc/{thread}/fd/{descriptor}").into(),
+        };
         let Some(at) = self.signature.path else { return Some(start) };
         // Older versions of Docker refuse `process_vm_readv`.
         let mut bytes = [0; PATH_MAX];

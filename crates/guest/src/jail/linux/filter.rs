@@ -56,9 +56,8 @@ const FORBIDDEN: &[i64] = &[
 ];
 
 pub(super) fn install() -> Result<(), Failure> {
-    for program in
-        jail_rules().and_then(programs).step(Confinement, "compile the system call filter")?
-    {
+    let programs = jail_rules().and_then(programs);
+    for program in programs.step(Confinement, "compile the system call filter")? {
         seccompiler::apply_filter(&program).step(Confinement, "install the system call filter")?;
     }
     Ok(())

@@ -1,9 +1,9 @@
 //! The steps that turn a fresh process into a sandbox's PID 1.
 
-pub(super) mod calls;
-pub(super) mod filter;
+pub(crate) mod calls;
+pub(crate) mod filter;
 mod identity;
-pub(super) mod reserved;
+pub(crate) mod reserved;
 mod root;
 mod sys;
 mod trees;
@@ -38,11 +38,9 @@ pub fn enter() -> (UnixListener, Boot) {
     // A backend that died meanwhile may not know of this sandbox, so it must exit.
     let (true, Ok((plan, storage))) = (is_sent, outcome) else { exit(1) };
 
-    let mut boot = Boot::new(plan.workspace, plan.home, plan.env);
-    boot.reserved = plan.reserved;
-    boot.storage = Some(storage);
-    boot.memory_bytes = plan.rlimits.data_bytes;
-    (listener, boot)
+    let Plan { workspace, home, env, reserved, rlimits, .. } = plan;
+    let (storage, memory_bytes) = (Some(storage), rlimits.data_bytes);
+    (listener, Boot { workspace, home, env, reserved, storage, memory_bytes, ..Boot::default() })
 }
 
 fn take_descriptors() -> io::Result<(UnixListener, UnixStream)> {

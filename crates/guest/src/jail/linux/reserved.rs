@@ -38,10 +38,9 @@ impl Reserved {
     }
 
     pub(crate) fn forbids(&self, call: &Call) -> bool {
-        matches!(
-            call.action(),
-            Action::Open { creates: true, .. } | Action::Create | Action::Rename
-        ) && self.is_named_by(call) == Some(true)
+        use Action::{Create, Open, Rename};
+        matches!(call.action(), Open { creates: true, .. } | Create | Rename)
+            && self.is_named_by(call) == Some(true)
     }
 
     /// `None` if the path cannot be read.
@@ -52,11 +51,8 @@ impl Reserved {
             call.path(theirs.as_ref().or_else(|| is_ours().then_some(&self.own_memory)))?;
         for _ in 0..MAX_LINKS {
             let last = path.file_name()?;
-            if self
-                .names
-                .iter()
-                .any(|(folder, name)| name == last && folder_of(&path) == Some(*folder))
-            {
+            let mut same_name = self.names.iter().filter(|(_, name)| name == last);
+            if same_name.any(|(folder, _)| folder_of(&path) == Some(*folder)) {
                 return Some(true);
             }
             path = call.as_caller(path.with_file_name(fs::read_link(&path).ok()?));

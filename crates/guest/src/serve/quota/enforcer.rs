@@ -270,7 +270,7 @@ impl Enforcer {
             && (self.usage.measurement.is_none()
                 || grown > self.usage.headroom(Location::Own).bytes / 2);
         // A mapped file grows without any call, and a neighbour's deletions can hide that too.
-        let is_routine = self.usage.measurement.is_some_and(|it| it.age() > SECOND)
+        let is_routine = self.usage.measurement.is_some_and(|it| it.ended_at.elapsed() > SECOND)
             && (self.is_dirty || grown > SMALL_GROWTH);
         self.is_dirty && is_near && self.usage.has_waited_walks(10)
             || is_routine && self.usage.has_waited_walks(200)

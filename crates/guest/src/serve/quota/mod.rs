@@ -25,10 +25,11 @@ use rustix::process::{Pid, Signal};
 use self::enforcer::Enforcer;
 pub(super) use self::open_files::descriptors;
 pub use self::storage::Storage;
-pub(super) use self::storage::bytes_of;
 use self::storage::{FILE_BYTES, Location, stat, stat_open};
+pub(super) use self::storage::{TMPFS, bytes_of};
 use super::worker::Worker;
-use crate::jail::{Action, Call, Listener, Reserved};
+use crate::jail::linux::calls::{Action, Call, Listener};
+use crate::jail::linux::reserved::Reserved;
 use crate::protocol::{DiskLimit, Fault};
 
 /// A command that is refused this many times in a row is killed, as it would otherwise try until its timeout.
@@ -59,11 +60,10 @@ impl Quota {
         storage: Option<Storage>,
         reserved: &[PathBuf],
     ) -> io::Result<&'static Self> {
+        // Elsewhere it would see, and signal, processes that are not the sandbox's.
+        let storage = storage.filter(|_| std::process::id() == 1);
         let quota: &Self = Box::leak(Box::new(Self {
-            // Elsewhere it would see, and signal, processes that are not the sandbox's.
-            storage: storage
-                .filter(|_| std::process::id() == 1)
-                .map(|it| &*Box::leak(Box::new(it))),
+            storage: storage.map(|it| &*Box::leak(Box::new(it))),
             fairness: Mutex::default(),
             enforcer: Mutex::default(),
             wakeup: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
@@ -132,9 +132,8 @@ impl Quota {
 
     fn admit_at(&self, file: impl FnOnce() -> Option<Statx>, bytes: usize) -> io::Result<()> {
         let mut enforcer = self.lock();
-        let (Some(enforcer), bytes) = (enforcer.as_mut(), (bytes as i64).max(FILE_BYTES)) else {
-            return Ok(());
-        };
+        let Some(enforcer) = enforcer.as_mut() else { return Ok(()) };
+        let bytes = (bytes as i64).max(FILE_BYTES);
         if enforcer.tick_interval().is_none() {
             self.wake();
         }
@@ -171,21 +170,19 @@ impl Quota {
             sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         loop {
             let interval = self.lock().as_mut().and_then(|enforcer| {
-                if enforcer.tick_interval().is_some_and(|interval| ticked_at.elapsed() >= interval)
-                {
+                if enforcer.tick_interval().is_some_and(|it| ticked_at.elapsed() >= it) {
                     enforcer.tick();
                     ticked_at = Instant::now();
                 }
                 enforcer.tick_interval()
             });
             let left = interval.map(|interval| interval.saturating_sub(ticked_at.elapsed()));
-            if poll(&mut polled, left.and_then(|it| Timespec::try_from(it).ok()).as_ref()).is_err()
-            {
+            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+            if poll(&mut polled, timeout.as_ref()).is_err() {
                 continue;
             }
-            for index in
-                (0..polled.len()).filter(|it| polled[*it].revents().contains(PollFlags::IN))
-            {
+            let is_ready = |index: &usize| polled[*index].revents().contains(PollFlags::IN);
+            for index in (0..polled.len()).filter(is_ready) {
                 let Some(listener) = listeners.get(index) else {
                     let _ = rustix::io::read(&self.wakeup, &mut [0_u8; 8]);
                     continue;

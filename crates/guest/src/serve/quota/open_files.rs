@@ -94,10 +94,8 @@ impl OpenFiles {
 
     /// Accepts all that has been written in this location so far.
     pub(super) fn checkpoint(&mut self, location: Location) {
-        self.files
-            .values_mut()
-            .filter(|it| it.location == location)
-            .for_each(|it| it.baseline = it.now);
+        let files = self.files.values_mut().filter(|it| it.location == location);
+        files.for_each(|it| it.baseline = it.now);
     }
 
     /// By how much the growing files in this location have grown.
@@ -127,14 +125,14 @@ impl OpenFiles {
             let may_cut = file.is_output && location != Location::Host;
             let handle = may_cut.then(|| reopen(&file.path, *key)).flatten();
             file.kill_writers();
-            let cut =
-                (excess.max(0) as u64).min(file.now.length.saturating_sub(file.baseline.length));
+            let added = file.now.length.saturating_sub(file.baseline.length);
+            let cut = added.min(excess.max(0) as u64);
             if let Some(handle) = handle.filter(|_| cut > 0)
                 && handle.set_len(file.now.length - cut).is_ok()
             {
                 excess -= cut as i64;
-                file.now =
-                    Extent { length: file.now.length - cut, bytes: file.now.bytes - cut as i64 };
+                file.now.length -= cut;
+                file.now.bytes -= cut as i64;
             }
             file.baseline = file.now;
         }

@@ -2,12 +2,13 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatVfsMountFlags, Statx, StatxFlags};
+use rustix::io::Errno;
 
-const TMPFS: rustix::fs::FsWord = 0x0102_1994;
+pub(in crate::serve) const TMPFS: rustix::fs::FsWord = 0x0102_1994;
 
 /// The least that a file or a folder counts for, which makes the cap one on inodes too.
 pub(super) const FILE_BYTES: i64 = 4096;
@@ -95,8 +96,9 @@ impl Storage {
         if has_workspace {
             storage.mounts.push(mount_of(&stat(workspace)?));
         }
+        let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
         let made = ["/.dockerenv", "/run/.containerenv"].into_iter().find_map(|it| stat(it).ok());
-        storage.add("/".as_ref(), made.map_or_else(now_in_seconds, |it| it.stx_ctime.tv_sec))?;
+        storage.add("/".as_ref(), made.map_or(now, |it| it.stx_ctime.tv_sec))?;
         storage.exempt_bytes = stat("/proc/self/exe").map_or(0, |program| bytes_of(&program));
         Ok(storage)
     }
@@ -137,9 +139,7 @@ impl Storage {
 fn open_if_writable(path: &Path) -> io::Result<Option<OwnedFd>> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let handle = match rustix::fs::open(path, flags, Mode::empty()) {
-        Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR | rustix::io::Errno::ACCESS) => {
-            return Ok(None);
-        }
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(None),
         opened => opened?,
     };
     let is_read_only = rustix::fs::fstatvfs(&handle)?.f_flag.contains(StatVfsMountFlags::RDONLY);
@@ -168,8 +168,4 @@ pub(super) fn mount_of(file: &Statx) -> u64 {
 /// What it takes on the disk, which for a sparse file is less than its size.
 pub(in crate::serve) fn bytes_of(file: &Statx) -> i64 {
     file.stx_blocks as i64 * 512
-}
-
-fn now_in_seconds() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64)
 }

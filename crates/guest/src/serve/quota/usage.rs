@@ -3,7 +3,7 @@
 //! Only a walk of its folders measures that. Between walks, every drop in the disk's free space is charged to it.
 //! That costs one system call and errs upwards, so a walk is needed only when the estimate comes near a limit.
 
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, Sub};
 use std::time::{Duration, Instant};
 
 use super::open_files;
@@ -60,7 +60,7 @@ pub(super) struct Measurement {
     /// As it was when the walk began.
     flow: Flow,
     took: Duration,
-    ended_at: Instant,
+    pub ended_at: Instant,
 }
 
 impl Usage {
@@ -93,8 +93,8 @@ impl Usage {
             files: files.min(1 << 60) as i64,
         };
         let free = amount(disk.f_bavail, disk.f_ffree);
-        self.flow.taken += (self.free - free).as_counted();
-        self.flow.freed += (free - self.free).as_counted();
+        self.flow.taken = self.flow.taken + (self.free - free).as_counted();
+        self.flow.freed = self.flow.freed + (free - self.free).as_counted();
         (self.total, self.free) = (amount(disk.f_blocks, disk.f_files), free);
     }
 
@@ -182,27 +182,19 @@ impl Usage {
             (Walk::default(), Measurement { used, flow: self.flow, took, ended_at: began })
         });
         let Ok(is_done) = walk.advance(self.storage, entries) else { return false };
-        if is_done {
-            measurement.used = walk.found + open_files::deleted(self.storage);
-        }
-        (measurement.took, measurement.ended_at) =
-            (measurement.took + began.elapsed(), Instant::now());
-        if is_done {
-            self.measurement = Some(measurement);
-        } else {
+        if !is_done {
+            measurement.took += began.elapsed();
             self.walk = Some((walk, measurement));
+            return false;
         }
-        is_done
+        let used = walk.found + open_files::deleted(self.storage);
+        let (took, ended_at) = (measurement.took + began.elapsed(), Instant::now());
+        self.measurement = Some(Measurement { used, took, ended_at, ..measurement });
+        true
     }
 
     pub(super) fn abandon_walk(&mut self) {
         self.walk = None;
-    }
-}
-
-impl Measurement {
-    pub(super) fn age(self) -> Duration {
-        self.ended_at.elapsed()
     }
 }
 
@@ -231,11 +223,5 @@ impl Sub for Amount {
 
     fn sub(self, other: Self) -> Self {
         Self { bytes: self.bytes - other.bytes, files: self.files - other.files }
-    }
-}
-
-impl AddAssign for Amount {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
     }
 }

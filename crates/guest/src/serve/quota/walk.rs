@@ -86,7 +86,8 @@ impl Walk {
             names = 1;
         }
         if file.stx_ctime.tv_sec >= since {
-            self.found += Amount { bytes: (bytes_of(&file) / names).max(FILE_BYTES), files: 1 };
+            self.found.bytes += (bytes_of(&file) / names).max(FILE_BYTES);
+            self.found.files += 1;
         }
         Ok(())
     }

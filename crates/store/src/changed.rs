@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{Change, Write};
+use crate::Change;
+use crate::job::{Job, Task};
 
 /// Past this many ids, reading the lists again is cheaper than looking at each row.
 const MAX_IDS: usize = 128;
@@ -25,9 +26,13 @@ impl ChangedIds {
         Self { is_everything: true, ..Self::default() }
     }
 
-    pub(crate) fn by<'a>(writes: impl IntoIterator<Item = &'a Write>) -> Self {
+    pub(crate) fn by(group: &[Job]) -> Self {
+        let writes = group.iter().filter_map(|job| match &job.task {
+            Task::Write(write) => Some(write),
+            _ => None,
+        });
         let mut changed = Self::default();
-        for change in writes.into_iter().flat_map(|write| &write.changes) {
+        for change in writes.flat_map(|write| &write.changes) {
             match change {
                 Change::CreateSession(new) => changed.sessions.insert(new.id.clone()),
                 Change::Append(new) => changed.sessions.insert(new.session.clone()),

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use crate::{Error, InboxRow};
+use crate::{InboxRow, Result};
 
 /// The backends, called nodes, that share a store.
 ///
@@ -21,31 +21,31 @@ use crate::{Error, InboxRow};
 #[async_trait]
 pub trait Cluster: Send + Sync {
     /// Stores where this node serves HTTP, and which places it reaches. It replaces the last call.
-    async fn register(&self, address: Option<String>, places: Vec<String>) -> Result<(), Error>;
+    async fn register(&self, address: Option<String>, places: Vec<String>) -> Result<()>;
 
     /// The address of the other node that is responsible for a sandbox: its holder if that is alive, or
     /// else a live node that reaches its place, the same one for every caller.
-    async fn address(&self, sandbox: &str) -> Result<Option<String>, Error>;
+    async fn address(&self, sandbox: &str) -> Result<Option<String>>;
 
     /// A session's pending deliveries, in the order of arrival.
-    async fn deliveries(&self, session: &str) -> Result<Vec<InboxRow>, Error>;
+    async fn deliveries(&self, session: &str) -> Result<Vec<InboxRow>>;
 
     /// How much waits for a session, in its deliveries and its inbox together.
-    async fn backlog(&self, session: &str) -> Result<Backlog, Error>;
+    async fn backlog(&self, session: &str) -> Result<Backlog>;
 
     /// The sessions with deliveries whose lease this node holds.
-    async fn sessions_with_deliveries(&self) -> Result<Vec<String>, Error>;
+    async fn sessions_with_deliveries(&self) -> Result<Vec<String>>;
 
     /// Where the journals of these sessions end. Those that are gone or being deleted are left out.
-    async fn heads(&self, sessions: Vec<String>) -> Result<Vec<(String, u64)>, Error>;
+    async fn heads(&self, sessions: Vec<String>) -> Result<Vec<(String, u64)>>;
 
     /// The value that any node has stored under this name. If there is none, it stores `value`.
-    async fn shared_value_or_insert(&self, name: &str, value: &str) -> Result<String, Error>;
+    async fn shared_value_or_insert(&self, name: &str, value: &str) -> Result<String>;
 
     /// The value that any node has stored under this name.
-    async fn shared_value(&self, name: &str) -> Result<Option<String>, Error>;
+    async fn shared_value(&self, name: &str) -> Result<Option<String>>;
 
-    async fn health(&self) -> Result<DatabaseHealth, Error>;
+    async fn health(&self) -> Result<DatabaseHealth>;
 
     /// Sends a message of any length to the other nodes, without waiting.
     ///

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// A write that fails changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

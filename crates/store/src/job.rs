@@ -6,13 +6,13 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::{Error, Write};
+use crate::{Error, Result, Write};
 
-pub(crate) struct Job {
-    pub task: Task,
+pub(crate) struct Job<T = Task> {
+    pub task: T,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub queued_at: Instant,
-    done: oneshot::Sender<Result<(), Error>>,
+    done: oneshot::Sender<Result<()>>,
 }
 
 pub(crate) enum Task {
@@ -22,27 +22,25 @@ pub(crate) enum Task {
     Stop,
 }
 
-impl Job {
-    pub(crate) fn new(task: Task) -> (Self, Commit) {
+impl<T> Job<T> {
+    /// Hands a new job to `send`. If that drops it, the result is [`Error::Closed`].
+    pub(crate) fn submit<R>(task: T, send: impl FnOnce(Self) -> R) -> Commit {
         let (done, result) = oneshot::channel();
-        (Self { task, queued_at: Instant::now(), done }, Commit(result))
+        send(Self { task, queued_at: Instant::now(), done });
+        Commit(result)
     }
 
-    pub(crate) fn write(&self) -> Option<&Write> {
-        if let Task::Write(write) = &self.task { Some(write) } else { None }
-    }
-
-    pub(crate) fn finish(self, result: Result<(), Error>) {
+    pub(crate) fn finish(self, result: Result<()>) {
         let _ = self.done.send(result);
     }
 }
 
 /// Resolves once a write is on disk, or has failed.
 #[derive(Debug)]
-pub struct Commit(pub oneshot::Receiver<Result<(), Error>>);
+pub struct Commit(pub oneshot::Receiver<Result<()>>);
 
 impl Future for Commit {
-    type Output = Result<(), Error>;
+    type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         // A writer that has stopped drops its jobs.

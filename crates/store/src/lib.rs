@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 pub use changed::{ChangeQueue, ChangedIds};
 pub use cluster::{Backlog, Cluster, ClusterEvent, DatabaseHealth};
-pub use error::Error;
+pub use error::{Error, Result};
 pub use job::Commit;
 #[cfg(feature = "postgres")]
 pub use postgres::{Copied, MovedSandbox, PostgresStore, copy_to_postgres};
@@ -52,43 +52,43 @@ pub trait Store: Send + Sync + 'static {
     fn open_reserve(&self, _sandbox: &str) {}
 
     /// Fails if writes would, as far as is known without making one.
-    fn check(&self) -> Result<(), Error>;
+    fn check(&self) -> Result<()>;
 
     /// Takes the lease on a sandbox and the sessions that share it, or returns the one held.
     ///
     /// Leases are never released. Another backend may take one as soon as its holder is dead or
     /// nothing under it is running. That raises the lease's number, which fences the old holder.
-    async fn claim(&self, sandbox: &str) -> Result<Lease, Error>;
+    async fn claim(&self, sandbox: &str) -> Result<Lease>;
 
-    async fn session(&self, id: &str) -> Result<Option<SessionRow>, Error>;
+    async fn session(&self, id: &str) -> Result<Option<SessionRow>>;
 
     /// Sessions, newest first.
-    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error>;
+    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>>;
 
     /// All the sessions that share a sandbox, oldest first: the root, then its subagents.
-    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error>;
+    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>>;
 
-    async fn settings(&self, root: &str) -> Result<Option<Settings>, Error>;
+    async fn settings(&self, root: &str) -> Result<Option<Settings>>;
 
     /// Everything that is needed to resume a session, from one snapshot of the database.
-    async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error>;
+    async fn load(&self, id: &str) -> Result<Option<LoadedSession>>;
 
     /// A range of a journal, oldest first.
-    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error>;
+    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>>;
 
     /// The size of each entry in a range, in the span's direction. [`Span::BYTES`] does not apply.
-    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error>;
+    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>>;
 
     /// The sessions that are running, being deleted or idle with something in their inbox.
-    async fn unfinished(&self) -> Result<Vec<String>, Error>;
+    async fn unfinished(&self) -> Result<Vec<String>>;
 
     /// What was stored under an idempotency key.
-    async fn receipt(&self, key: &str) -> Result<Option<Receipt>, Error>;
+    async fn receipt(&self, key: &str) -> Result<Option<Receipt>>;
 
-    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>, Error>;
+    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>>;
 
     /// Sandboxes, in the order of their ids.
-    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error>;
+    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>>;
 
     /// What this backend has written. A write is added once reads can see it.
     fn own_writes(&self) -> &Arc<ChangeQueue>;

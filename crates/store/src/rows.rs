@@ -155,12 +155,9 @@ pub struct SessionQuery {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SandboxQuery {
-    /// A page of all of them.
-    All {
-        /// The last id of the page before.
-        after: Option<String>,
-        limit: usize,
-    },
+    /// A page of all of them. `after` is the last id of the page before.
+    All { after: Option<String>, limit: usize },
+    /// Those that need a backend to supervise them.
     Active,
     /// Those that expire at or before this time.
     Due(u64),

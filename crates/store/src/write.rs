@@ -34,80 +34,45 @@ impl Write {
 pub enum Change {
     /// Adds a session with an empty journal. Its sandbox must exist.
     CreateSession(NewSession),
+    /// Adds to the end of a journal.
     Append(Append),
     /// Records the entry that ended a session's last turn, and the reason, which lists filter by.
-    EndTurn {
-        session: String,
-        seq: u64,
-        reason: &'static str,
-    },
+    EndTurn { session: String, seq: u64, reason: &'static str },
     /// Adds to the totals of a session and of its ancestors. Deleting the session subtracts nothing.
-    AddTotals {
-        session: String,
-        amounts: Vec<(&'static str, u64)>,
-    },
+    AddTotals { session: String, amounts: Vec<(&'static str, u64)> },
     /// Adds to the end of an inbox.
-    Enqueue {
-        session: String,
-        item: InboxRow,
-    },
+    Enqueue { session: String, item: InboxRow },
     /// Leaves an item for the holder of a session's lease, which is how any node reaches any session.
     ///
     /// Only for a store with a [`Cluster`](crate::Cluster). An id that is among the session's
     /// deliveries is [`Error::Exists`](crate::Error::Exists). For as long as a session has deliveries, the statuses idle
     /// and waiting are stored as running.
-    InsertDelivery {
-        session: String,
-        item: InboxRow,
-        only_if: Option<Condition>,
-    },
+    InsertDelivery { session: String, item: InboxRow, only_if: Option<Condition> },
     /// Removes a delivery. One that is not there is [`Error::Stale`](crate::Error::Stale).
-    DeleteDelivery {
-        session: String,
-        id: String,
-    },
+    DeleteDelivery { session: String, id: String },
     /// Replaces a session's title and labels.
-    SetLabels {
-        session: String,
-        title: Option<String>,
-        metadata: Vec<(String, String)>,
-    },
+    SetLabels { session: String, title: Option<String>, metadata: Vec<(String, String)> },
     /// Replaces a root session's settings.
-    SaveSettings {
-        session: String,
-        settings: Settings,
-    },
+    SaveSettings { session: String, settings: Settings },
     /// Sets a session's status and summary while leaving its journal alone.
-    SetStatus {
-        session: String,
-        status: Status,
-        summary: String,
-    },
+    SetStatus { session: String, status: Status, summary: String },
     /// Removes a session, with its journal and inbox, if it exists.
-    DeleteSession {
-        session: String,
-    },
+    DeleteSession { session: String },
     /// Adds a sandbox, and gives this backend [`Lease::first`] on it.
     CreateSandbox(SandboxRow),
+    /// Replaces a sandbox's record, and leaves its lease as it is.
     SaveSandbox(SandboxRow),
     /// Replaces the record of a sandbox whose [node is gone](crate::Error::NodeGone), and takes its lease.
     /// Fails with [`Error::Owned`](crate::Error::Owned) for any other sandbox.
     TakeOverSandbox(SandboxRow),
     /// Removes a sandbox's record and lease.
-    DeleteSandbox {
-        id: String,
-    },
+    DeleteSandbox { id: String },
     /// Adds a receipt, or fails with [`Error::Exists`](crate::Error::Exists).
     InsertReceipt(Receipt),
     /// Sets a receipt's outcome. It is emptied when `subject`, a session or a sandbox, is deleted.
-    CompleteReceipt {
-        key: String,
-        outcome: Vec<u8>,
-        subject: Option<String>,
-    },
-    DeleteReceipt {
-        key: String,
-    },
+    CompleteReceipt { key: String, outcome: Vec<u8>, subject: Option<String> },
+    /// Removes a receipt, if it exists.
+    DeleteReceipt { key: String },
     /// Removes the receipts that are older than this time.
     DeleteReceiptsBefore(u64),
 }

@@ -10,9 +10,9 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Column};
 
 use super::endpoint::Endpoint;
-use super::{location, schema};
-use crate::Error;
+use super::schema;
 use crate::sqlite::Export;
+use crate::{Error, Result};
 
 /// Each table, and what SQLite has for its columns, in their order.
 const TABLES: [(&str, &str); 8] = [
@@ -55,13 +55,13 @@ pub async fn copy_to_postgres(
     folder: PathBuf,
     url: &str,
     move_sandbox: impl Fn(&str, &[String]) -> MovedSandbox + Send + 'static,
-) -> Result<Copied, Error> {
+) -> Result<Copied> {
     let (endpoint, runtime) = (Endpoint::parse(url)?, Handle::current());
     let copy = move || {
         let source = Export::open(&folder)?;
         runtime.block_on(async {
             let client = endpoint.connect_first().await?;
-            let location = location::of(&endpoint, &client).await?;
+            let location = schema::location(&endpoint, &client).await?;
             let move_sandbox = |body: &str| move_sandbox(body, &location);
             Copy { source, endpoint, client: &client, move_sandbox: &move_sandbox }.run().await
         })
@@ -77,7 +77,7 @@ struct Copy<'a> {
 }
 
 impl Copy<'_> {
-    async fn run(&self) -> Result<Copied, Error> {
+    async fn run(&self) -> Result<Copied> {
         let failed = |error| self.endpoint.explain(&error);
         schema::migrate(&self.endpoint, self.client).await?;
         // Once before the lock, which would hold up a store that is in use.
@@ -90,10 +90,8 @@ impl Copy<'_> {
         for (count, (table, columns)) in counts.iter_mut().zip(TABLES) {
             *count = self.table(table, columns).await?;
         }
-        self.client
-            .execute("UPDATE store SET id = $1", &[&self.source.id])
-            .await
-            .map_err(failed)?;
+        let set_id = "UPDATE store SET id = $1";
+        self.client.execute(set_id, &[&self.source.id]).await.map_err(failed)?;
         let finish = "SELECT setval(pg_get_serial_sequence('sessions', 'number'), max(number)) FROM sessions;
             SELECT setval(pg_get_serial_sequence('inbox', 'arrival'), max(arrival)) FROM inbox;
             ANALYZE sandboxes, sessions, entries, metadata";
@@ -105,10 +103,9 @@ impl Copy<'_> {
         if let Err(error) = self.client.batch_execute("COMMIT").await {
             let severity = error.as_db_error().and_then(DbError::parsed_severity);
             if severity != Some(Severity::Error) {
-                return Err(self.endpoint.unusable(
-                    "the connection was lost as the copy was committed; if the database has no \
-                     sessions, delete the data folder's file `moved` and copy again",
-                ));
+                let cause = "the connection was lost as the copy was committed; if the database has no \
+                     sessions, delete the data folder's file `moved` and copy again";
+                return Err(self.endpoint.unusable(cause));
             }
             self.source.unmark();
             return Err(failed(error));
@@ -117,7 +114,7 @@ impl Copy<'_> {
         Ok(Copied { location, sandboxes, sessions, entries })
     }
 
-    async fn check_empty(&self) -> Result<(), Error> {
+    async fn check_empty(&self) -> Result<()> {
         let sql = "SELECT CASE
             WHEN EXISTS (SELECT FROM sandboxes) OR EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM receipts)
                 THEN 'it already holds sessions or sandboxes; name an empty database in the URL'
@@ -129,7 +126,7 @@ impl Copy<'_> {
         obstacle.map_or(Ok(()), |cause| Err(self.endpoint.unusable(&cause)))
     }
 
-    async fn table(&self, table: &str, columns: &str) -> Result<u64, Error> {
+    async fn table(&self, table: &str, columns: &str) -> Result<u64> {
         let failed = |error| self.endpoint.explain(&error);
         let shape = self.client.prepare(&format!("TABLE {table}")).await.map_err(failed)?;
         let types: Vec<_> = shape.columns().iter().map(|column| column.type_().clone()).collect();
@@ -140,9 +137,9 @@ impl Copy<'_> {
             self.source.connection.prepare(&format!("SELECT {columns} FROM {table}"))?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
-            let values = shape.columns().iter().enumerate();
-            let values =
-                values.map(|(index, column)| self.convert(table, column, row.get_ref(index)?));
+            let convert =
+                |(index, column)| self.convert(table, column, row.get_ref::<usize>(index)?);
+            let values = shape.columns().iter().enumerate().map(convert);
             let values = values.collect::<rusqlite::Result<Vec<_>>>()?;
             writer.as_mut().write_raw(values).await.map_err(failed)?;
         }

@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::fmt;
+use std::future::poll_fn;
 use std::time::Duration;
 
 use deadpool_postgres::ClientWrapper;
@@ -13,7 +14,7 @@ use tokio_postgres::{AsyncMessage, Client, Config, Notification};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls::TlsOptions;
-use crate::Error;
+use crate::{Error, Result};
 
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,12 +34,9 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn parse(url: &str) -> Result<Self, Error> {
-        Self::read(url.trim()).map_err(|cause| {
-            Error::Connect(format!(
-                "the database URL (OUTBOARD_DATABASE_URL) can't be used: {cause}"
-            ))
-        })
+    pub(super) fn parse(url: &str) -> Result<Self> {
+        let problem = "the database URL (OUTBOARD_DATABASE_URL) can't be used";
+        Self::read(url.trim()).map_err(|cause| Error::Connect(format!("{problem}: {cause}")))
     }
 
     fn read(url: &str) -> Result<Self, String> {
@@ -91,13 +89,9 @@ impl Endpoint {
     ) -> Result<(Client, JoinHandle<()>), tokio_postgres::Error> {
         let (client, mut connection) = self.config.connect(self.tls.clone()).await?;
         let task = tokio::spawn(async move {
-            while let Some(Ok(message)) =
-                std::future::poll_fn(|cx| connection.poll_message(cx)).await
-            {
-                if let (AsyncMessage::Notification(notification), Some(to)) =
-                    (message, &notifications)
-                {
-                    let _ = to.send(notification).await;
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let (AsyncMessage::Notification(new), Some(to)) = (message, &notifications) {
+                    let _ = to.send(new).await;
                 }
             }
         });
@@ -106,7 +100,7 @@ impl Endpoint {
     }
 
     /// A connection with no limits of time, for work on the whole store. Its errors say what to change.
-    pub(super) async fn connect_first(&self) -> Result<ClientWrapper, Error> {
+    pub(super) async fn connect_first(&self) -> Result<ClientWrapper> {
         let no_timeouts = "SET statement_timeout = 0; SET lock_timeout = 0; RESET enable_seqscan";
         match tokio::time::timeout(FIRST_CONNECT_TIMEOUT, self.connect(no_timeouts, None)).await {
             Ok(Ok((client, task))) => Ok(ClientWrapper::new(client, task)),

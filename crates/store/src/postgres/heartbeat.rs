@@ -5,21 +5,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::node::Node;
 use super::payload::LEFT;
 use super::pool::{Pool, RETRY_INTERVAL};
-use crate::{Commit, Error};
+use crate::job::Job;
+use crate::{Commit, Error, Result};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-pub(super) struct Heartbeat {
-    commands: mpsc::UnboundedSender<(Command, Done)>,
-}
-
-type Done = oneshot::Sender<Result<(), Error>>;
+pub(super) struct Heartbeat(mpsc::UnboundedSender<Job<Command>>);
 
 enum Command {
     Beat,
@@ -27,7 +24,7 @@ enum Command {
 }
 
 impl Heartbeat {
-    pub(super) fn start(node: &Arc<Node>) -> Result<Self, Error> {
+    pub(super) fn start(node: &Arc<Node>) -> Result<Self> {
         let (commands, queue) = mpsc::unbounded_channel();
         // A disk that stalls must not make nodes look dead.
         let pool = Pool::new(node, 1, "SET synchronous_commit = off");
@@ -39,33 +36,27 @@ impl Heartbeat {
             .name("outboard-heartbeat".into())
             .spawn(run)
             .map_err(|cause| Error::Database(format!("cannot start the heartbeat: {cause}")))?;
-        Ok(Self { commands })
+        Ok(Self(commands))
     }
 
     /// Beats now, which also stores the node's address and places.
     pub(super) fn beat(&self) -> Commit {
-        self.send(Command::Beat)
+        Job::submit(Command::Beat, |job| self.0.send(job))
     }
 
     /// Frees this node's leases. If the database is unreachable, they are freed when it is found dead.
     pub(super) async fn leave(&self) {
-        let _ = self.send(Command::Leave).await;
-    }
-
-    fn send(&self, command: Command) -> Commit {
-        let (done, result) = oneshot::channel();
-        let _ = self.commands.send((command, done));
-        Commit(result)
+        let _ = Job::submit(Command::Leave, |job| self.0.send(job)).await;
     }
 }
 
-async fn serve(pool: Pool, mut commands: mpsc::UnboundedReceiver<(Command, Done)>) {
+async fn serve(pool: Pool, mut commands: mpsc::UnboundedReceiver<Job<Command>>) {
     let node = &pool.node;
     let (mut is_first, mut is_unreachable) = (true, false);
     let leave = loop {
         let pause = if is_unreachable { 2 * RETRY_INTERVAL } else { PERIOD };
         let reply = match tokio::time::timeout(pause, commands.recv()).await {
-            Ok(Some((Command::Beat, done))) => Some(done),
+            Ok(Some(job)) if matches!(job.task, Command::Beat) => Some(job),
             Ok(last) => break last,
             Err(_) => None,
         };
@@ -79,7 +70,7 @@ async fn serve(pool: Pool, mut commands: mpsc::UnboundedReceiver<(Command, Done)
             _ => {}
         }
         if let Some(reply) = reply {
-            let _ = reply.send(result);
+            reply.finish(result);
         }
     };
     drop(commands);

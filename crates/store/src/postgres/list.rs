@@ -3,22 +3,12 @@
 
 use tokio_postgres::types::ToSql;
 
-use super::PostgresStore;
-use super::store::{SESSION, session_row};
+use super::store::SESSION;
+use crate::SessionQuery;
 use crate::rows::signed;
-use crate::{Error, Page, SessionQuery, SessionRow};
-
-pub(super) async fn sessions(
-    db: &PostgresStore,
-    query: &SessionQuery,
-) -> Result<Page<SessionRow>, Error> {
-    let (sql, values) = statement(query);
-    let rows = db.all(&sql, &values.borrowed(), |row| Ok((row.number()?, session_row(row)?))).await;
-    Ok(Page::of(rows?, query.limit))
-}
 
 #[derive(Default)]
-struct Parameters<'a>(Vec<Box<dyn ToSql + Send + Sync + 'a>>);
+pub(super) struct Parameters<'a>(Vec<Box<dyn ToSql + Send + Sync + 'a>>);
 
 impl<'a> Parameters<'a> {
     /// Returns its placeholder.
@@ -27,12 +17,13 @@ impl<'a> Parameters<'a> {
         format!("${}::{kind}", self.0.len())
     }
 
-    fn borrowed(&self) -> Vec<&(dyn ToSql + Sync)> {
+    pub(super) fn borrowed(&self) -> Vec<&(dyn ToSql + Sync)> {
         self.0.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect()
     }
 }
 
-fn statement(query: &SessionQuery) -> (String, Parameters<'_>) {
+/// The statement, whose columns are the cursor and [`SESSION`], and its parameters.
+pub(super) fn statement(query: &SessionQuery) -> (String, Parameters<'_>) {
     let (mut values, mut seeks) = (Parameters::default(), Vec::new());
     let in_sessions = |key, value: &str| seek("sessions", "number", key, value);
     if let Some(status) = query.status {
@@ -100,8 +91,8 @@ mod tests {
     use outboard_testkit::{PostgresDatabase, psql};
 
     use super::*;
-    use crate::Store;
     use crate::rows::tests::selective_queries;
+    use crate::{PostgresStore, Store};
 
     #[tokio::test]
     async fn a_list_reads_few_pages_whichever_of_its_conditions_is_the_rare_one() {

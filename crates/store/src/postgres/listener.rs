@@ -12,13 +12,13 @@ use tokio_postgres::Notification;
 use super::node::Node;
 use super::payload::Unpacker;
 use super::pool::{Failure, RETRY_INTERVAL};
-use crate::{ClusterEvent, Error};
+use crate::{ClusterEvent, Result};
 
 /// How many events may wait to be read. More are dropped, and a gap follows.
 const BACKLOG: usize = 4096;
 
 pub(super) struct Listener {
-    events: Mutex<Option<mpsc::Receiver<ClusterEvent>>>,
+    pub(super) events: Mutex<Option<mpsc::Receiver<ClusterEvent>>>,
     task: JoinHandle<()>,
 }
 
@@ -29,17 +29,11 @@ struct Connection {
 
 impl Listener {
     /// Every message that is sent after this returns is received, or reported as a gap.
-    pub(super) async fn start(node: &Arc<Node>) -> Result<Self, Error> {
+    pub(super) async fn start(node: &Arc<Node>) -> Result<Self> {
         let connection = connect(node).await?;
         let (to, events) = mpsc::channel(BACKLOG);
-        Ok(Self {
-            events: Mutex::new(Some(events)),
-            task: tokio::spawn(serve(node.clone(), connection, to)),
-        })
-    }
-
-    pub(super) fn take(&self) -> Option<mpsc::Receiver<ClusterEvent>> {
-        self.events.lock().take()
+        let task = tokio::spawn(serve(node.clone(), connection, to));
+        Ok(Self { events: Mutex::new(Some(events)), task })
     }
 
     pub(super) fn stop(&self) {

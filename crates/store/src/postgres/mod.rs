@@ -12,7 +12,6 @@ mod endpoint;
 mod heartbeat;
 mod list;
 mod listener;
-mod location;
 mod node;
 mod payload;
 mod pool;
@@ -23,6 +22,7 @@ mod tls;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -36,7 +36,8 @@ use self::node::Node;
 use self::pool::{Pool, Values};
 use self::record::Columns;
 use self::writer::Writer;
-use crate::Error;
+use crate::job::Task;
+use crate::{Result, Write};
 
 /// The most connections that a node reads on.
 const READERS: usize = 8;
@@ -59,11 +60,11 @@ pub struct PostgresStore {
 
 impl PostgresStore {
     /// Joins the store at a `postgres://` URL as a new node, making or migrating it as needed.
-    pub async fn open(url: &str) -> Result<Self, Error> {
+    pub async fn open(url: &str) -> Result<Self> {
         let endpoint = Endpoint::parse(url)?;
         let client = endpoint.connect_first().await?;
         let id = schema::migrate(&endpoint, &client).await?;
-        let location = location::of(&endpoint, &client).await?;
+        let location = schema::location(&endpoint, &client).await?;
         drop(client);
         let node = Arc::new(Node::new(endpoint, &id));
         let listener = Listener::start(&node).await?;
@@ -87,9 +88,12 @@ impl PostgresStore {
         &self,
         sql: &str,
         values: &Values<'_>,
-        read: impl Fn(&mut Columns<'_>) -> Result<T, Error>,
-    ) -> Result<Vec<T>, Error> {
-        self.writer.resolve_in_doubt().await?;
+        read: impl Fn(&mut Columns<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        if self.node.in_doubt.load(Ordering::Acquire) {
+            // Once a later batch has been stored, an earlier one never will be.
+            self.writer.submit(Task::Write(Write::default())).await?;
+        }
         let rows = self.readers.run(Instant::now(), sql, values).await?;
         rows.iter().map(|row| read(&mut Columns::of(row))).collect()
     }
@@ -98,8 +102,8 @@ impl PostgresStore {
         &self,
         sql: &str,
         values: &Values<'_>,
-        read: impl Fn(&mut Columns<'_>) -> Result<T, Error>,
-    ) -> Result<Option<T>, Error> {
+        read: impl Fn(&mut Columns<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
         Ok(self.all(sql, values, read).await?.pop())
     }
 }

@@ -1,5 +1,7 @@
 //! The state that all connections of one node share.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -7,7 +9,7 @@ use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::record::Record;
-use crate::Error;
+use crate::{ChangeQueue, Error, Result};
 
 /// How long a call waits for a database that answers no heartbeat.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(4);
@@ -23,7 +25,11 @@ pub(super) struct Node {
     pub(super) endpoint: Endpoint,
     /// Where this store's nodes notify each other.
     pub(super) channel: String,
-    registration: Mutex<(Option<String>, Vec<String>)>,
+    /// The address at which it serves HTTP, and the places that it reaches.
+    pub(super) registration: Mutex<(Option<String>, Vec<String>)>,
+    /// Set while a batch that was reported as failed may yet be stored.
+    pub(super) in_doubt: AtomicBool,
+    pub(super) own_writes: Arc<ChangeQueue>,
     last_beat: Mutex<Instant>,
     /// When the database last said that its disk is full.
     full_at: Mutex<Option<Instant>>,
@@ -39,13 +45,11 @@ impl Node {
             endpoint,
             channel: format!("outboard_{store}"),
             registration: Mutex::default(),
+            in_doubt: AtomicBool::new(false),
+            own_writes: Arc::default(),
             last_beat: Mutex::new(Instant::now()),
             full_at: Mutex::default(),
         }
-    }
-
-    pub(super) fn register(&self, address: Option<String>, places: Vec<String>) {
-        *self.registration.lock() = (address, places);
     }
 
     /// This node as the SQL type `caller`.
@@ -71,7 +75,7 @@ impl Node {
     }
 
     /// The heartbeat is a write, but one that needs no more disk space.
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check(&self) -> Result<()> {
         if self.is_disconnected() {
             Err(Error::Database("PostgreSQL does not answer, or takes no writes".into()))
         } else if self.full_at.lock().is_some_and(|at| at.elapsed() < FULL_FOR) {

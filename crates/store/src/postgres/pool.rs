@@ -19,6 +19,7 @@ use crate::Error;
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) type Values<'a> = [&'a (dyn ToSql + Sync)];
+type Rows = Result<Vec<Row>, Failure>;
 
 pub(super) struct Pool {
     pub(super) node: Arc<Node>,
@@ -41,12 +42,7 @@ impl Pool {
     }
 
     /// Runs a statement that is safe to repeat, for a call that began at `start`.
-    pub(super) async fn run(
-        &self,
-        start: Instant,
-        sql: &str,
-        values: &Values<'_>,
-    ) -> Result<Vec<Row>, Failure> {
+    pub(super) async fn run(&self, start: Instant, sql: &str, values: &Values<'_>) -> Rows {
         let mut is_first = true;
         loop {
             let error = match self.attempt(start, sql, values).await {
@@ -55,10 +51,9 @@ impl Pool {
             };
             // What ended this connection has probably ended the idle ones.
             self.connections.retain(|_, _| false);
+            let is_late = start.elapsed() + 2 * RETRY_INTERVAL > CALL_TIMEOUT;
             if !std::mem::take(&mut is_first) {
-                if self.node.is_disconnected()
-                    || start.elapsed() + 2 * RETRY_INTERVAL > CALL_TIMEOUT
-                {
+                if is_late || self.node.is_disconnected() {
                     return Err(Failure::Failed(error));
                 }
                 tokio::time::sleep(RETRY_INTERVAL).await;
@@ -66,12 +61,7 @@ impl Pool {
         }
     }
 
-    async fn attempt(
-        &self,
-        start: Instant,
-        sql: &str,
-        values: &Values<'_>,
-    ) -> Result<Vec<Row>, Failure> {
+    async fn attempt(&self, start: Instant, sql: &str, values: &Values<'_>) -> Rows {
         let client = match self.node.with_deadline(start, self.connections.get()).await {
             Some(Ok(client)) => client,
             Some(Err(PoolError::Backend(error))) => return Err(Failure::Failed(error)),

@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::private::BytesMut;
 use tokio_postgres::types::{FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use crate::Error;
+use crate::{Error, Result};
 
 type Cause = Box<dyn std::error::Error + Sync + Send>;
 
@@ -13,12 +13,8 @@ type Cause = Box<dyn std::error::Error + Sync + Send>;
 pub(super) struct Record<'a>(Vec<(&'static str, Box<dyn ToSql + Send + Sync + 'a>)>);
 
 impl<'a> Record<'a> {
-    pub(super) fn with(
-        mut self,
-        field: &'static str,
-        value: impl ToSql + Send + Sync + 'a,
-    ) -> Self {
-        self.0.push((field, Box::new(value)));
+    pub(super) fn with(mut self, name: &'static str, value: impl ToSql + Send + Sync + 'a) -> Self {
+        self.0.push((name, Box::new(value)));
         self
     }
 }
@@ -59,37 +55,37 @@ impl<'a> Columns<'a> {
         Self { row, next: 0 }
     }
 
-    pub(super) fn value<T: FromSql<'a>>(&mut self) -> Result<T, Error> {
+    pub(super) fn value<T: FromSql<'a>>(&mut self) -> Result<T> {
         self.next += 1;
         self.row.try_get(self.next - 1).map_err(|error| Error::Database(error.to_string()))
     }
 
-    pub(super) fn number(&mut self) -> Result<u64, Error> {
+    pub(super) fn number(&mut self) -> Result<u64> {
         self.value().map(i64::cast_unsigned)
     }
 
-    pub(super) fn optional_number(&mut self) -> Result<Option<u64>, Error> {
+    pub(super) fn optional_number(&mut self) -> Result<Option<u64>> {
         Ok(self.value::<Option<i64>>()?.map(i64::cast_unsigned))
     }
 
-    pub(super) fn numbers(&mut self) -> Result<Vec<u64>, Error> {
+    pub(super) fn numbers(&mut self) -> Result<Vec<u64>> {
         Ok(self.value::<Vec<i64>>()?.into_iter().map(i64::cast_unsigned).collect())
     }
 
-    pub(super) fn text(&mut self) -> Result<String, Error> {
+    pub(super) fn text(&mut self) -> Result<String> {
         text(self.value()?)
     }
 
-    pub(super) fn optional_text(&mut self) -> Result<Option<String>, Error> {
+    pub(super) fn optional_text(&mut self) -> Result<Option<String>> {
         self.value::<Option<_>>()?.map(text).transpose()
     }
 
-    pub(super) fn texts(&mut self) -> Result<Vec<String>, Error> {
+    pub(super) fn texts(&mut self) -> Result<Vec<String>> {
         self.value::<Vec<_>>()?.into_iter().map(text).collect()
     }
 }
 
-fn text(bytes: Vec<u8>) -> Result<String, Error> {
+fn text(bytes: Vec<u8>) -> Result<String> {
     String::from_utf8(bytes).map_err(|_| Error::Database("it holds text that is not UTF-8".into()))
 }
 

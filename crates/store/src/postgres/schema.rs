@@ -1,10 +1,11 @@
-//! The format version, and the migrations that lead to it.
+//! A database's format version and location, and the migrations that lead to the current format.
 
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 
 use super::endpoint::Endpoint;
 use super::record::Columns;
-use crate::Error;
+use crate::{Error, Result};
 
 /// Format N is the result of the first N of these. Never edit one that was released: add another.
 const MIGRATIONS: &[&str] = &[
@@ -25,9 +26,8 @@ const HAS_STORE: &str =
     "EXISTS (SELECT FROM pg_tables WHERE schemaname = 'outboard' AND tablename = 'store')";
 
 /// Brings the database to the current format, and returns the store's id.
-pub(super) async fn migrate(endpoint: &Endpoint, client: &Client) -> Result<String, Error> {
-    let found = inspect(endpoint, client).await?;
-    if let Some((id, format)) = found
+pub(super) async fn migrate(endpoint: &Endpoint, client: &Client) -> Result<String> {
+    if let Some((id, format)) = inspect(endpoint, client).await?
         && format == MIGRATIONS.len()
     {
         return Ok(id);
@@ -57,16 +57,13 @@ pub(super) async fn migrate(endpoint: &Endpoint, client: &Client) -> Result<Stri
 }
 
 /// The id and format of the store, if there is one. It changes nothing.
-pub(super) async fn inspect(
-    endpoint: &Endpoint,
-    client: &Client,
-) -> Result<Option<(String, usize)>, Error> {
+async fn inspect(endpoint: &Endpoint, client: &Client) -> Result<Option<(String, usize)>> {
     let ask = async |sql: &str| client.query_one(sql, &[]).await.map_err(|e| endpoint.explain(&e));
-    let server = ask(&format!(
+    let sql = format!(
         "SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(),
              current_setting('server_encoding'), {HAS_STORE}"
-    ))
-    .await?;
+    );
+    let server = ask(&sql).await?;
     let mut server = Columns::of(&server);
     let version: i32 = server.value()?;
     if version < OLDEST_SERVER {
@@ -92,4 +89,28 @@ pub(super) async fn inspect(
         return Err(Error::NewerFormat { found, supported });
     }
     Ok(Some((id, found as usize)))
+}
+
+/// The names that tell this database from a restored dump of it: see [`Store::location`](crate::Store::location).
+///
+/// A standby has its primary's system identifier. A database keeps its number when it is renamed, and
+/// its name when it is dropped and restored. The last name only shows that its tables have been restored.
+pub(super) async fn location(endpoint: &Endpoint, client: &Client) -> Result<Vec<String>> {
+    let sql = "SELECT oid::text, datname::text, to_regclass('outboard.store')::oid::text
+        FROM pg_database WHERE datname = current_database()";
+    let database = client.query_one(sql, &[]).await.map_err(|error| endpoint.explain(&error))?;
+    let (number, name): (&str, &str) = (database.get(0), database.get(1));
+    let sql = "SELECT system_identifier::text FROM pg_control_system()";
+    let withheld = [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::UNDEFINED_FUNCTION];
+    let mut names = match client.query_one_scalar::<String, _>(sql, &[]).await {
+        Ok(server) => vec![format!("{server} number {number}"), format!("{server} name {name}")],
+        Err(error) if error.code().is_some_and(|code| withheld.contains(code)) => {
+            vec![format!("number {number} name {name}")]
+        }
+        Err(error) => return Err(endpoint.explain(&error)),
+    };
+    if let Some(table) = database.get::<_, Option<&str>>(2) {
+        names.push(format!("{} table {table}", names[0]));
+    }
+    Ok(names)
 }

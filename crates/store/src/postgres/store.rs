@@ -12,7 +12,8 @@ use crate::job::Task;
 use crate::rows::signed;
 use crate::{
     ChangeQueue, Cluster, Commit, Entry, Error, InboxRow, Lease, LoadedSession, Page, Receipt,
-    SandboxQuery, SandboxRow, SessionQuery, SessionRow, Settings, Span, Status, Store, Write,
+    Result, SandboxQuery, SandboxRow, SessionQuery, SessionRow, Settings, Span, Status, Store,
+    Write,
 };
 
 /// The columns of `sessions s` that [`session_row`] reads.
@@ -48,11 +49,11 @@ impl Store for PostgresStore {
         self.writer.submit(Task::Write(write))
     }
 
-    fn check(&self) -> Result<(), Error> {
+    fn check(&self) -> Result<()> {
         self.node.check()
     }
 
-    async fn claim(&self, sandbox: &str) -> Result<Lease, Error> {
+    async fn claim(&self, sandbox: &str) -> Result<Lease> {
         if let Some(lease) = self.lease(sandbox).await? {
             return Ok(lease);
         }
@@ -60,28 +61,30 @@ impl Store for PostgresStore {
         self.lease(sandbox).await?.ok_or(Error::Owned)
     }
 
-    async fn session(&self, id: &str) -> Result<Option<SessionRow>, Error> {
+    async fn session(&self, id: &str) -> Result<Option<SessionRow>> {
         let sql = format!("SELECT {SESSION} FROM sessions s WHERE s.id = $1");
         self.one(&sql, &[&id.as_bytes()], session_row).await
     }
 
-    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>, Error> {
-        list::sessions(self, &query).await
+    async fn sessions(&self, query: SessionQuery) -> Result<Page<SessionRow>> {
+        let (sql, values) = list::statement(&query);
+        let with_cursor = |row: &mut Columns<'_>| Ok((row.number()?, session_row(row)?));
+        Ok(Page::of(self.all(&sql, &values.borrowed(), with_cursor).await?, query.limit))
     }
 
-    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>, Error> {
+    async fn tree(&self, sandbox: &str) -> Result<Vec<SessionRow>> {
         let sql =
             format!("SELECT {SESSION} FROM sessions s WHERE s.sandbox = $1 ORDER BY s.number");
         self.all(&sql, &[&sandbox.as_bytes()], session_row).await
     }
 
-    async fn settings(&self, root: &str) -> Result<Option<Settings>, Error> {
+    async fn settings(&self, root: &str) -> Result<Option<Settings>> {
         let sql =
             "SELECT body FROM settings WHERE session = (SELECT number FROM sessions WHERE id = $1)";
         self.one(sql, &[&root.as_bytes()], |row| row.text()).await
     }
 
-    async fn load(&self, id: &str) -> Result<Option<LoadedSession>, Error> {
+    async fn load(&self, id: &str) -> Result<Option<LoadedSession>> {
         let sql = format!(
             "SELECT {SESSION}, settings.body, greatest(s.snapshot, 1),
                 ARRAY(SELECT body FROM entries WHERE session = s.number AND seq >= s.snapshot ORDER BY seq),
@@ -108,7 +111,7 @@ impl Store for PostgresStore {
         .await
     }
 
-    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>, Error> {
+    async fn entries(&self, session: &str, span: Span) -> Result<Vec<Entry>> {
         let (side, order, seq, limit) = span_clauses(span);
         // Lengths are known without unpacking, so only the bodies that are sent are read.
         let sql = format!(
@@ -129,7 +132,7 @@ impl Store for PostgresStore {
         Ok(entries)
     }
 
-    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>, Error> {
+    async fn sizes(&self, session: &str, span: Span) -> Result<Vec<usize>> {
         let (side, order, seq, limit) = span_clauses(span);
         let sql = format!(
             "SELECT ARRAY(SELECT octet_length(body)::bigint FROM entries
@@ -141,7 +144,7 @@ impl Store for PostgresStore {
         Ok(sizes.ok_or(Error::Missing)?.into_iter().map(|size| size as usize).collect())
     }
 
-    async fn unfinished(&self) -> Result<Vec<String>, Error> {
+    async fn unfinished(&self) -> Result<Vec<String>> {
         // The `||` stops PostgreSQL from walking every idle session.
         let sql = format!(
             "SELECT s.id FROM (
@@ -157,7 +160,7 @@ impl Store for PostgresStore {
         self.all(&sql, &[&self.node.caller()], |row| row.text()).await
     }
 
-    async fn receipt(&self, key: &str) -> Result<Option<Receipt>, Error> {
+    async fn receipt(&self, key: &str) -> Result<Option<Receipt>> {
         let sql = "SELECT fingerprint, outcome, at FROM receipts WHERE sha256(key) = sha256($1)";
         self.one(sql, &[&key.as_bytes()], |row| {
             let key = key.to_owned();
@@ -166,11 +169,11 @@ impl Store for PostgresStore {
         .await
     }
 
-    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>, Error> {
+    async fn sandbox(&self, id: &str) -> Result<Option<SandboxRow>> {
         self.one(&format!("{SANDBOXES} WHERE id = $1"), &[&id.as_bytes()], sandbox_row).await
     }
 
-    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>, Error> {
+    async fn sandboxes(&self, query: SandboxQuery) -> Result<Vec<SandboxRow>> {
         // The cheap test comes first, because what a retired node has left stays for good.
         let in_reach =
             "(place IS NULL OR place = ANY (($1::caller).places) OR holder = ($1::caller).id)";
@@ -194,7 +197,7 @@ impl Store for PostgresStore {
     }
 
     fn own_writes(&self) -> &Arc<ChangeQueue> {
-        &self.writer.own_writes
+        &self.node.own_writes
     }
 
     fn foreign_writes(&self) -> watch::Receiver<()> {
@@ -215,7 +218,7 @@ impl Store for PostgresStore {
 
 impl PostgresStore {
     /// The lease if this node holds it, an error if it can't be had, and `None` if it is worth claiming.
-    async fn lease(&self, sandbox: &str) -> Result<Option<Lease>, Error> {
+    async fn lease(&self, sandbox: &str) -> Result<Option<Lease>> {
         let sql = format!("SELECT {LEASE_STATE}, lease FROM sandboxes b WHERE id = $2");
         let read = |row: &mut Columns<'_>| match row.value()? {
             "held" => Ok(Some(Lease { sandbox: sandbox.to_owned(), number: row.number()? })),
@@ -234,7 +237,7 @@ fn span_clauses(span: Span) -> (&'static str, &'static str, i64, i64) {
     }
 }
 
-pub(super) fn session_row(row: &mut Columns<'_>) -> Result<SessionRow, Error> {
+fn session_row(row: &mut Columns<'_>) -> Result<SessionRow> {
     Ok(SessionRow {
         id: row.text()?,
         parent: row.optional_text()?,
@@ -253,11 +256,11 @@ pub(super) fn session_row(row: &mut Columns<'_>) -> Result<SessionRow, Error> {
     })
 }
 
-fn entry(row: &mut Columns<'_>) -> Result<Option<Entry>, Error> {
+fn entry(row: &mut Columns<'_>) -> Result<Option<Entry>> {
     Ok(row.optional_number()?.zip(row.optional_text()?).map(|(seq, body)| Entry { seq, body }))
 }
 
-fn sandbox_row(row: &mut Columns<'_>) -> Result<SandboxRow, Error> {
+fn sandbox_row(row: &mut Columns<'_>) -> Result<SandboxRow> {
     Ok(SandboxRow {
         id: row.text()?,
         state: row.text()?,

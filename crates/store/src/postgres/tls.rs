@@ -13,6 +13,8 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+const MODES: &str = "disable, allow, prefer, require, verify-ca or verify-full";
+
 pub(super) struct TlsOptions {
     mode: Option<String>,
     roots: Option<String>,
@@ -45,10 +47,7 @@ impl TlsOptions {
     }
 
     pub(super) fn finish(self) -> Result<(SslMode, MakeRustlsConnect), String> {
-        #[allow(
-            deprecated,
-            reason = "the library uses ring too, since it builds quickly everywhere"
-        )]
+        #[allow(deprecated, reason = "the library uses ring too, since it builds quickly anywhere")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let roots = self.roots.as_deref();
@@ -58,21 +57,15 @@ impl TlsOptions {
             "disable" => SslMode::Disable,
             "allow" | "prefer" => SslMode::Prefer,
             "require" | "verify-ca" | "verify-full" => SslMode::Require,
-            _ => {
-                return Err(
-                    "sslmode must be disable, allow, prefer, require, verify-ca or verify-full"
-                        .into(),
-                );
-            }
+            _ => return Err(format!("sslmode must be {MODES}")),
         };
         let verifier: Arc<dyn ServerCertVerifier> = match (word, roots) {
-            ("verify-full", None | Some("system")) => Arc::new(
-                rustls_platform_verifier::Verifier::new(provider.clone()).map_err(|cause| {
-                    format!(
-                        "the system's roots can't be read ({cause}); name a file in sslrootcert"
-                    )
-                })?,
-            ),
+            ("verify-full", None | Some("system")) => {
+                let advice = "name a file in sslrootcert";
+                let failed =
+                    |cause| format!("the system's roots can't be read ({cause}); {advice}");
+                Arc::new(rustls_platform_verifier::Verifier::new(provider.clone()).map_err(failed)?)
+            }
             // Anyone can get a certificate from a public authority, so the name is all that counts.
             (_, Some("system")) => {
                 return Err("sslrootcert=system needs sslmode=verify-full".into());

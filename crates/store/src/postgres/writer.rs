@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -14,53 +14,34 @@ use super::changes::{self, Batch};
 use super::node::Node;
 use super::pool::{Failure, Pool, Values};
 use crate::job::{Job, Task};
-use crate::{ChangeQueue, ChangedIds, Commit, Error, Write};
+use crate::{ChangedIds, Commit, Error, Result};
 
 /// These bound how long the first write of a group waits for the last.
 const MAX_GROUP: usize = 256;
 const MAX_GROUP_BYTES: usize = 8 << 20;
 
-pub(super) struct Writer {
-    jobs: mpsc::UnboundedSender<Job>,
-    /// Set while a batch that was reported as failed may yet be stored.
-    in_doubt: Arc<AtomicBool>,
-    pub(super) own_writes: Arc<ChangeQueue>,
-}
+pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 
 impl Writer {
     pub(super) fn start(node: &Arc<Node>) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
-        let in_doubt = Arc::<AtomicBool>::default();
         let pool = Pool::new(node, 1, "SET plan_cache_mode = force_generic_plan");
-        let own_writes = Arc::<ChangeQueue>::default();
-        let committer = Committer { pool, batches: 0, in_doubt: in_doubt.clone() };
-        tokio::spawn(committer.serve(queue, own_writes.clone()));
-        Self { jobs, in_doubt, own_writes }
+        tokio::spawn(Committer { pool, batches: 0 }.serve(queue));
+        Self(jobs)
     }
 
     pub(super) fn submit(&self, task: Task) -> Commit {
-        let (job, commit) = Job::new(task);
-        let _ = self.jobs.send(job);
-        commit
-    }
-
-    /// Makes sure that each write that has failed is either stored or never will be.
-    pub(super) async fn resolve_in_doubt(&self) -> Result<(), Error> {
-        if self.in_doubt.load(Ordering::Acquire) {
-            self.submit(Task::Write(Write::default())).await?;
-        }
-        Ok(())
+        Job::submit(task, |job| self.0.send(job))
     }
 }
 
 struct Committer {
     pool: Pool,
     batches: i64,
-    in_doubt: Arc<AtomicBool>,
 }
 
 impl Committer {
-    async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>, written: Arc<ChangeQueue>) {
+    async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
         let mut stop = None;
         while stop.is_none()
             && let Some(first) = queue.recv().await
@@ -84,9 +65,9 @@ impl Committer {
                     break;
                 }
             }
-            let changed = ChangedIds::by(group.iter().filter_map(Job::write));
+            let changed = ChangedIds::by(&group);
             self.commit_and_reply(group).await;
-            written.add(changed);
+            self.pool.node.own_writes.add(changed);
         }
         // `Store::close` must return only once later writes are refused.
         drop(queue);
@@ -95,10 +76,9 @@ impl Committer {
 
     async fn commit_and_reply(&mut self, group: Vec<Job>) {
         let mut groups = VecDeque::from([group]);
-        while let Some(group) = groups.pop_front() {
-            let Some(oldest) = group.first() else { continue };
-            let outcome = self.commit(oldest.queued_at, &group).await;
-            self.in_doubt.store(outcome.is_err(), Ordering::Release);
+        while let Some(group) = groups.pop_front().filter(|group| !group.is_empty()) {
+            let outcome = self.commit(&group).await;
+            self.pool.node.in_doubt.store(outcome.is_err(), Ordering::Release);
             match outcome {
                 Ok(refusals) => {
                     let mut refusals = refusals.into_iter();
@@ -119,12 +99,8 @@ impl Committer {
         }
     }
 
-    /// The refusal of each job, or nothing if there were none.
-    async fn commit(
-        &mut self,
-        start: Instant,
-        group: &[Job],
-    ) -> Result<Vec<Option<String>>, Failure> {
+    /// The refusal of each job, or nothing if there were none. The group is not empty.
+    async fn commit(&mut self, group: &[Job]) -> Result<Vec<Option<String>>, Failure> {
         let mut batch = Batch::default();
         for job in group {
             match &job.task {
@@ -138,7 +114,7 @@ impl Committer {
         let values: &Values<'_> =
             &[&me, &self.batches, &batch.sandboxes, &batch.sessions, &batch.writes, &batch.renews];
         let sql = "CALL store_batch($1, $2, $3, $4, $5, $6, NULL)";
-        let rows = self.pool.run(start, sql, values).await?;
+        let rows = self.pool.run(group[0].queued_at, sql, values).await?;
         let refusals = rows.first().ok_or(Failure::TimedOut)?.try_get::<_, Option<_>>(0);
         Ok(refusals.map_err(Failure::Failed)?.unwrap_or_default())
     }

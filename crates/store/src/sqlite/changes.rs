@@ -1,15 +1,15 @@
 //! The SQL behind each change. The writer supplies the transaction.
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, Params, params};
 
 use super::presence::Presence;
-use super::{position, queries};
+use super::{one, position, store};
 use crate::rows::signed;
-use crate::{Append, Change, Error, NewSession, Write};
+use crate::{Append, Change, Error, NewSession, Result, Write};
 
-pub(super) fn apply(db: &Connection, node: &str, write: &Write) -> Result<(), Error> {
+pub(super) fn apply(db: &Connection, node: &str, write: &Write) -> Result<()> {
     if let Some(lease) = &write.lease {
-        match queries::lease(db, &lease.sandbox)? {
+        match store::lease(db, &lease.sandbox)? {
             Some((_, current)) if current == lease.number => {}
             Some(_) => return Err(Error::Fenced),
             None if write.creates(lease) => {}
@@ -19,9 +19,9 @@ pub(super) fn apply(db: &Connection, node: &str, write: &Write) -> Result<(), Er
     write.changes.iter().try_for_each(|change| apply_change(db, node, change))
 }
 
-pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Result<(), Error> {
-    let (holder, _) = queries::lease(db, sandbox)?.ok_or(Error::Missing)?;
-    if holder == presence.node() {
+pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Result<()> {
+    let (holder, _) = store::lease(db, sandbox)?.ok_or(Error::Missing)?;
+    if holder == presence.node {
         return Ok(());
     }
     let is_running = "SELECT 1 FROM sandboxes WHERE id = ?1 AND active = 1
@@ -34,10 +34,10 @@ pub(super) fn claim(db: &Connection, presence: &Presence, sandbox: &str) -> Resu
     let take = "UPDATE sandboxes
          SET holder = ?2, lease = max(lease + 1, CAST(unixepoch('subsec') * 1000000 AS INTEGER))
          WHERE id = ?1";
-    change_one(db, take, [sandbox, presence.node()])
+    change_one(db, take, [sandbox, &presence.node])
 }
 
-fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Error> {
+fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<()> {
     match change {
         Change::CreateSession(session) => create_session(db, session),
         Change::Append(new) => append(db, new),
@@ -51,11 +51,10 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             execute(db, update, params![number, reason])
         }
         Change::AddTotals { session, amounts } => add_totals(db, number(db, session)?, amounts),
-        Change::Enqueue { session, item } => change_one(
-            db,
-            "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)",
-            params![number(db, session)?, item.id, item.body],
-        ),
+        Change::Enqueue { session, item } => {
+            let insert = "INSERT INTO inbox (session, id, body) VALUES (?1, ?2, ?3)";
+            change_one(db, insert, params![number(db, session)?, item.id, item.body])
+        }
         Change::InsertDelivery { .. }
         | Change::DeleteDelivery { .. }
         | Change::TakeOverSandbox(_) => Err(Error::Database("SQLite has no other nodes".into())),
@@ -66,16 +65,14 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             execute(db, "DELETE FROM metadata WHERE session = ?1", [number])?;
             add_metadata(db, number, metadata)
         }
-        Change::SaveSettings { session, settings } => change_one(
-            db,
-            "UPDATE settings SET body = ?2 WHERE session = ?1",
-            params![number(db, session)?, settings],
-        ),
-        Change::SetStatus { session, status, summary } => change_one(
-            db,
-            "UPDATE sessions SET status = ?2, summary = ?3 WHERE id = ?1",
-            params![session, status.as_str(), summary],
-        ),
+        Change::SaveSettings { session, settings } => {
+            let update = "UPDATE settings SET body = ?2 WHERE session = ?1";
+            change_one(db, update, params![number(db, session)?, settings])
+        }
+        Change::SetStatus { session, status, summary } => {
+            let update = "UPDATE sessions SET status = ?2, summary = ?3 WHERE id = ?1";
+            change_one(db, update, params![session, status.as_str(), summary])
+        }
         Change::DeleteSession { session } => delete_session(db, session),
         Change::CreateSandbox(row) => change_one(
             db,
@@ -92,11 +89,11 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
             change_one(db, "DELETE FROM sandboxes WHERE id = ?1", [id])?;
             erase_outcomes(db, id)
         }
-        Change::InsertReceipt(receipt) => change_one(
-            db,
-            "INSERT INTO receipts (key, fingerprint, at, outcome) VALUES (?1, ?2, ?3, ?4)",
-            params![receipt.key, receipt.fingerprint, signed(receipt.at), receipt.outcome],
-        ),
+        Change::InsertReceipt(new) => {
+            let insert =
+                "INSERT INTO receipts (key, fingerprint, at, outcome) VALUES (?1, ?2, ?3, ?4)";
+            change_one(db, insert, params![new.key, new.fingerprint, signed(new.at), new.outcome])
+        }
         Change::CompleteReceipt { key, outcome, subject } => change_one(
             db,
             "UPDATE receipts SET subject = ?3, outcome = CASE
@@ -112,7 +109,7 @@ fn apply_change(db: &Connection, node: &str, change: &Change) -> Result<(), Erro
     }
 }
 
-fn create_session(db: &Connection, new: &NewSession) -> Result<(), Error> {
+fn create_session(db: &Connection, new: &NewSession) -> Result<()> {
     execute(
         db,
         "INSERT INTO sessions
@@ -134,14 +131,10 @@ fn create_session(db: &Connection, new: &NewSession) -> Result<(), Error> {
     add_metadata(db, created, &new.metadata)
 }
 
-fn append(db: &Connection, new: &Append) -> Result<(), Error> {
-    let (number, head, status): (i64, i64, String) = db
-        .prepare_cached(
-            "SELECT number, head, status FROM sessions WHERE id = ?1 AND status <> 'deleting'",
-        )?
-        .query_row([&new.session], |row| row.try_into())
-        .optional()?
-        .ok_or(Error::Missing)?;
+fn append(db: &Connection, new: &Append) -> Result<()> {
+    let sql = "SELECT number, head, status FROM sessions WHERE id = ?1 AND status <> 'deleting'";
+    let found: Option<(i64, i64, String)> = one(db, sql, [&new.session], |row| row.try_into())?;
+    let (number, head, status) = found.ok_or(Error::Missing)?;
     if head != signed(new.head) {
         return Err(Error::Stale);
     }
@@ -170,57 +163,52 @@ fn append(db: &Connection, new: &Append) -> Result<(), Error> {
     Ok(())
 }
 
-fn add_totals(db: &Connection, session: i64, amounts: &[(&str, u64)]) -> Result<(), Error> {
+fn add_totals(db: &Connection, session: i64, amounts: &[(&str, u64)]) -> Result<()> {
     let add = "INSERT INTO totals VALUES (?1, ?2, ?3)
          ON CONFLICT DO UPDATE SET amount = amount + excluded.amount";
-    let mut parent = db.prepare_cached(
-        "SELECT number FROM sessions WHERE id = (SELECT parent FROM sessions WHERE number = ?1)",
-    )?;
+    let parent =
+        "SELECT number FROM sessions WHERE id = (SELECT parent FROM sessions WHERE number = ?1)";
     let mut next = Some(session);
     while let Some(number) = next {
         for (name, amount) in amounts {
             execute(db, add, params![number, name, signed(*amount)])?;
         }
-        next = parent.query_row([number], |row| row.get(0)).optional()?;
+        next = one(db, parent, [number], |row| row.get(0))?;
     }
     Ok(())
 }
 
-fn delete_session(db: &Connection, id: &str) -> Result<(), Error> {
-    let Some(number) = queries::number(db, id)? else { return Ok(()) };
+fn delete_session(db: &Connection, id: &str) -> Result<()> {
+    let Some(number) = store::number(db, id)? else { return Ok(()) };
     // Its journal and inbox may be large, so the eraser removes them.
     execute(db, "INSERT INTO deleted_sessions VALUES (?1)", [number])?;
-    for delete in [
-        "DELETE FROM metadata WHERE session = ?1",
-        "DELETE FROM totals WHERE session = ?1",
-        "DELETE FROM settings WHERE session = ?1",
-        "DELETE FROM sessions WHERE number = ?1",
-    ] {
-        execute(db, delete, [number])?;
+    for table in ["metadata", "totals", "settings"] {
+        execute(db, &format!("DELETE FROM {table} WHERE session = ?1"), [number])?;
     }
+    execute(db, "DELETE FROM sessions WHERE number = ?1", [number])?;
     erase_outcomes(db, id)
 }
 
-fn erase_outcomes(db: &Connection, subject: &str) -> Result<(), Error> {
+fn erase_outcomes(db: &Connection, subject: &str) -> Result<()> {
     let erase = "UPDATE receipts SET outcome = x'', subject = NULL WHERE subject = ?1";
     execute(db, erase, [subject])
 }
 
-fn add_metadata(db: &Connection, session: i64, pairs: &[(String, String)]) -> Result<(), Error> {
+fn add_metadata(db: &Connection, session: i64, pairs: &[(String, String)]) -> Result<()> {
     let insert = "INSERT INTO metadata (session, key, value) VALUES (?1, ?2, ?3)";
     pairs.iter().try_for_each(|(key, value)| change_one(db, insert, params![session, key, value]))
 }
 
-fn number(db: &Connection, session: &str) -> Result<i64, Error> {
+fn number(db: &Connection, session: &str) -> Result<i64> {
     let sql = "SELECT number FROM sessions WHERE id = ?1 AND status <> 'deleting'";
-    db.prepare_cached(sql)?.query_row([session], |row| row.get(0)).optional()?.ok_or(Error::Missing)
+    one(db, sql, [session], |row| row.get(0))?.ok_or(Error::Missing)
 }
 
 /// Fails with [`Error::Missing`] if the statement changes no row.
-fn change_one(db: &Connection, sql: &str, values: impl Params) -> Result<(), Error> {
+fn change_one(db: &Connection, sql: &str, values: impl Params) -> Result<()> {
     if db.prepare_cached(sql)?.execute(values)? == 0 { Err(Error::Missing) } else { Ok(()) }
 }
 
-pub(super) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<(), Error> {
+pub(super) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<()> {
     Ok(db.prepare_cached(sql)?.execute(values).map(drop)?)
 }

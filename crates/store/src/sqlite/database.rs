@@ -10,7 +10,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags};
 
 use super::{eraser, long_path, presence, schema};
-use crate::Error;
+use crate::{Error, Result};
 
 pub(super) const FILE: &str = "outboard.db";
 
@@ -27,7 +27,7 @@ pub(super) struct Database {
 }
 
 impl Database {
-    pub(super) fn locate(folder: &Path) -> Result<Self, Error> {
+    pub(super) fn locate(folder: &Path) -> Result<Self> {
         let fail = |cause| unusable(folder, cause);
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(fail)?;
         let path = folder.canonicalize().map_err(fail)?.join(FILE);
@@ -35,7 +35,7 @@ impl Database {
     }
 
     /// Connects for writing, brings the format up to date, and returns the store's id.
-    pub(super) fn prepare(&self) -> Result<(Connection, String), Error> {
+    pub(super) fn prepare(&self) -> Result<(Connection, String)> {
         // SQLite does not wait for others while it switches a new file to WAL, so opening needs a lock.
         self.folder.lock().map_err(|cause| unusable(&self.path, cause))?;
         let prepared = self.prepare_locked();
@@ -46,14 +46,12 @@ impl Database {
         })
     }
 
-    fn prepare_locked(&self) -> Result<(Connection, String), Error> {
+    fn prepare_locked(&self) -> Result<(Connection, String)> {
         // Settings hold secrets. SQLite gives its side files the mode of this one.
-        let is_new = match File::options().write(true).create_new(true).mode(0o600).open(&self.path)
-        {
-            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => {
-                return Err(unusable(&self.path, cause));
-            }
-            made => made.is_ok(),
+        let made = File::options().write(true).create_new(true).mode(0o600).open(&self.path);
+        let is_new = match made {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => false,
+            made => made.map(|_| true).map_err(|cause| unusable(&self.path, cause))?,
         };
         let mut connection = self.connect()?;
         if is_new {
@@ -77,7 +75,7 @@ impl Database {
         Ok((connection, id))
     }
 
-    pub(super) fn connect(&self) -> Result<Connection, Error> {
+    pub(super) fn connect(&self) -> Result<Connection> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = if long_path::is_needed(&self.path) {
             long_path::open(&self.folder, FILE, flags)?
@@ -91,7 +89,7 @@ impl Database {
     }
 }
 
-pub(super) fn check_not_moved(folder: &Path) -> Result<(), Error> {
+pub(super) fn check_not_moved(folder: &Path) -> Result<()> {
     let note = folder.join(MOVED);
     let Ok(place) = std::fs::read_to_string(&note) else { return Ok(()) };
     let cause = format!(

@@ -6,12 +6,13 @@
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 
+use super::changes::execute;
 use super::database::BUSY_TIMEOUT;
-use super::position;
 use super::reserve::{Purpose, Reserve};
-use crate::{Change, Error, Write};
+use super::{one, position};
+use crate::{Change, Error, Result, Write};
 
 /// Lets deletions that come together be erased together.
 const DELAY: Duration = Duration::from_millis(500);
@@ -123,7 +124,7 @@ impl Eraser {
         }
     }
 
-    fn try_step(&self, db: &Connection) -> Result<Progress, Error> {
+    fn try_step(&self, db: &Connection) -> Result<Progress> {
         let erase = || erase_sessions(db, self.pages * PAGE);
         let has_erased = match erase() {
             // The zeros for one large entry don't fit in the log. Shrinking then drops its pages.
@@ -145,11 +146,8 @@ impl Eraser {
 }
 
 /// Removes about `bytes` of deleted sessions' rows, and returns whether there were any.
-pub(super) fn erase_sessions(db: &Connection, mut bytes: i64) -> Result<bool, Error> {
-    let next = || {
-        let mut select = db.prepare_cached("SELECT number FROM deleted_sessions LIMIT 1")?;
-        select.query_row([], |row| row.get::<_, i64>(0)).optional()
-    };
+pub(super) fn erase_sessions(db: &Connection, mut bytes: i64) -> Result<bool> {
+    let next = || one(db, "SELECT number FROM deleted_sessions LIMIT 1", [], |row| row.get(0));
     if next()?.is_none() {
         return Ok(false);
     }
@@ -163,8 +161,7 @@ pub(super) fn erase_sessions(db: &Connection, mut bytes: i64) -> Result<bool, Er
             erased => erased,
         };
         if erased.is_none() {
-            db.prepare_cached("DELETE FROM deleted_sessions WHERE number = ?1")?
-                .execute([number])?;
+            execute(db, "DELETE FROM deleted_sessions WHERE number = ?1", [number])?;
         }
         bytes -= erased.unwrap_or(0).max(PAGE / 4);
     }
@@ -173,24 +170,18 @@ pub(super) fn erase_sessions(db: &Connection, mut bytes: i64) -> Result<bool, Er
 }
 
 /// Removes one row whose `key` lies in `range`, and returns the size of its body.
-fn erase_row(
-    db: &Connection,
-    table: &str,
-    key: &str,
-    range: [i64; 2],
-) -> Result<Option<i64>, Error> {
+fn erase_row(db: &Connection, table: &str, key: &str, range: [i64; 2]) -> Result<Option<i64>> {
     let find = format!(
         "SELECT rowid, octet_length(body) FROM {table} WHERE {key} BETWEEN ?1 AND ?2 LIMIT 1"
     );
-    let found: Option<(i64, i64)> =
-        db.prepare_cached(&find)?.query_row(range, |row| row.try_into()).optional()?;
+    let found: Option<(i64, i64)> = one(db, &find, range, |row| row.try_into())?;
     let Some((row, bytes)) = found else { return Ok(None) };
-    db.prepare_cached(&format!("DELETE FROM {table} WHERE rowid = ?1"))?.execute([row])?;
+    execute(db, &format!("DELETE FROM {table} WHERE rowid = ?1"), [row])?;
     Ok(Some(bytes))
 }
 
 /// Cuts up to `pages` free pages off the file, and returns whether there were any.
-fn shrink(db: &Connection, pages: i64) -> Result<bool, Error> {
+fn shrink(db: &Connection, pages: i64) -> Result<bool> {
     let space = Space::of(db)?;
     if space.free == 0 || !space.can_shrink && space.used > QUICK_TO_REWRITE {
         return Ok(false);
@@ -208,7 +199,7 @@ fn shrink(db: &Connection, pages: i64) -> Result<bool, Error> {
 /// Rewrites a database of format 1, which can't shrink and has deleted text in its free pages.
 ///
 /// This holds up all writes, so it is for a backend that is alone. The store works without it.
-pub(super) fn make_shrinkable(db: &Connection, folder: &File) -> Result<(), Error> {
+pub(super) fn make_shrinkable(db: &Connection, folder: &File) -> Result<()> {
     let space = Space::of(db)?;
     if space.can_shrink {
         return Ok(());
@@ -219,10 +210,8 @@ pub(super) fn make_shrinkable(db: &Connection, folder: &File) -> Result<(), Erro
     let outcome = if free.is_ok_and(|free| free < needed) {
         Err(Error::Full)
     } else {
-        tracing::info!(
-            megabytes = space.used >> 20,
-            "rewriting the database, so that it can shrink"
-        );
+        let megabytes = space.used >> 20;
+        tracing::info!(megabytes, "rewriting the database, so that it can shrink");
         rewrite(db, &space)
     };
     if let Err(error) = outcome {
@@ -235,7 +224,7 @@ pub(super) fn make_shrinkable(db: &Connection, folder: &File) -> Result<(), Erro
     checkpoint(db, "TRUNCATE").map(drop)
 }
 
-fn rewrite(db: &Connection, space: &Space) -> Result<(), Error> {
+fn rewrite(db: &Connection, space: &Space) -> Result<()> {
     let place = if space.used > QUICK_TO_REWRITE { "FILE" } else { "MEMORY" };
     let sql = format!("PRAGMA temp_store = {place}; PRAGMA auto_vacuum = INCREMENTAL; VACUUM");
     let outcome = db.execute_batch(&sql);
@@ -244,7 +233,7 @@ fn rewrite(db: &Connection, space: &Space) -> Result<(), Error> {
 }
 
 /// Copies the log into the database, and returns false if a reader or writer blocked that.
-fn checkpoint(db: &Connection, mode: &str) -> Result<bool, Error> {
+fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
     db.busy_timeout(CHECKPOINT_TIMEOUT)?;
     let sql = format!("PRAGMA wal_checkpoint({mode})");
     let is_busy = db.query_row(&sql, [], |row| row.get::<_, bool>(0));
@@ -260,7 +249,7 @@ struct Space {
 }
 
 impl Space {
-    fn of(db: &Connection) -> Result<Self, Error> {
+    fn of(db: &Connection) -> Result<Self> {
         let number = |name: &str| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
         let (all, free) = (number("page_count")? * PAGE, number("freelist_count")? * PAGE);
         Ok(Self { used: all - free, free, can_shrink: number("auto_vacuum")? != 0 })

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 
 use super::database::{Database, FILE, MOVED, check_not_moved, unusable};
 use super::{eraser, presence};
-use crate::Error;
+use crate::Result;
 
 /// A store that no backend has open. None can join while this lasts.
 pub(crate) struct Export {
@@ -21,7 +21,7 @@ pub(crate) struct Export {
 
 impl Export {
     /// Blocks on the disk.
-    pub(crate) fn open(folder: &Path) -> Result<Self, Error> {
+    pub(crate) fn open(folder: &Path) -> Result<Self> {
         if !folder.join(FILE).exists() {
             let cause = "there is no store here; name the data folder that has one with --data-dir";
             return Err(unusable(&folder.join(FILE), cause));
@@ -35,7 +35,7 @@ impl Export {
     }
 
     /// From now on, opening the store fails and says where it went.
-    pub(crate) fn mark_moved(&self, place: &str) -> Result<(), Error> {
+    pub(crate) fn mark_moved(&self, place: &str) -> Result<()> {
         let note = self.folder.join(MOVED);
         let write = || {
             let mut file = File::create(&note)?;

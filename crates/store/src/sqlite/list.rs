@@ -4,9 +4,9 @@
 use rusqlite::types::Value;
 use rusqlite::{CachedStatement, Transaction};
 
-use super::queries::select_sessions;
+use super::store::select_sessions;
 use crate::rows::signed;
-use crate::{Error, Page, SessionQuery, SessionRow};
+use crate::{Page, Result, SessionQuery, SessionRow};
 
 // Each gives the highest number, up to `?1`, of a session that meets its condition.
 const ANY: &str = "SELECT max(number) FROM sessions WHERE number <= ?1";
@@ -23,10 +23,7 @@ const CREATED: &str = "SELECT iif(created_at > ?2, number, (
         SELECT max(number) FROM sessions INDEXED BY sessions_by_age WHERE created_at > ?2 AND number <= ?1))
     FROM sessions WHERE number <= ?1 ORDER BY number DESC LIMIT 1";
 
-pub(super) fn sessions(
-    db: &Transaction<'_>,
-    query: &SessionQuery,
-) -> Result<Page<SessionRow>, Error> {
+pub(super) fn sessions(db: &Transaction<'_>, query: &SessionQuery) -> Result<Page<SessionRow>> {
     let mut seeks = Vec::new();
     for (sql, values) in conditions(query) {
         let mut seek = db.prepare_cached(sql)?;
@@ -62,7 +59,7 @@ fn conditions(query: &SessionQuery) -> Vec<(&'static str, Vec<Value>)> {
     all
 }
 
-fn next_match(seeks: &mut [CachedStatement<'_>], mut top: i64) -> Result<Option<i64>, Error> {
+fn next_match(seeks: &mut [CachedStatement<'_>], mut top: i64) -> Result<Option<i64>> {
     let mut matching = 0;
     for index in (0..seeks.len()).cycle() {
         let seek = &mut seeks[index];

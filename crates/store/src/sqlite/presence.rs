@@ -8,18 +8,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::database::unusable;
-use crate::Error;
+use crate::Result;
 
 const FOLDER: &str = "backends";
 
 pub(super) struct Presence {
     folder: PathBuf,
-    node: String,
+    pub node: String,
     _lock: File,
 }
 
 impl Presence {
-    pub(super) fn register(data: &Path) -> Result<Self, Error> {
+    pub(super) fn register(data: &Path) -> Result<Self> {
         let folder = std::path::absolute(data.join(FOLDER)).map_err(|e| unusable(data, e))?;
         Self::register_in(folder.clone()).map_err(|cause| unusable(&folder, cause))
     }
@@ -39,10 +39,6 @@ impl Presence {
         Ok(Self { folder, node, _lock: lock })
     }
 
-    pub(super) fn node(&self) -> &str {
-        &self.node
-    }
-
     pub(super) fn is_alive(&self, node: &str) -> bool {
         is_locked(&self.folder.join(node))
     }
@@ -56,14 +52,12 @@ impl Drop for Presence {
 
 /// Fails if a backend is alive. Otherwise new ones wait until the result is dropped.
 #[cfg(feature = "postgres")]
-pub(super) fn exclude_all(data: &Path) -> Result<File, Error> {
+pub(super) fn exclude_all(data: &Path) -> Result<File> {
     let folder = data.join(FOLDER);
     let folder_lock = lock_folder(&folder).map_err(|cause| unusable(&folder, cause))?;
     if is_anyone_alive(data) {
-        return Err(unusable(
-            data,
-            "another Outboard process has it open; stop that, and try again",
-        ));
+        let cause = "another Outboard process has it open; stop that, and try again";
+        return Err(unusable(data, cause));
     }
     Ok(folder_lock)
 }

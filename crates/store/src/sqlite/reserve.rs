@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::fs::FallocateFlags;
 
 use crate::job::{Job, Task};
-use crate::{Change, Error};
+use crate::{Change, Error, Result};
 
 const FILE: &str = "reserve";
 /// The reserve is a sixteenth of the disk, up to this.
@@ -58,10 +58,6 @@ impl Reserve {
         urgent.insert(sandbox.to_owned(), Instant::now());
     }
 
-    fn is_open_to(&self, sandbox: &str) -> bool {
-        self.urgent.lock().get(sandbox).is_some_and(|since| since.elapsed() < URGENT_FOR)
-    }
-
     pub(super) fn purpose_of(&self, job: &Job) -> Purpose {
         let deletes = |change: &Change| {
             matches!(change, Change::DeleteSession { .. } | Change::DeleteSandbox { .. })
@@ -72,10 +68,9 @@ impl Reserve {
             Task::Claim(sandbox) => Some(sandbox),
             Task::Stop => None,
         };
-        if sandbox.is_some_and(|it| self.is_open_to(it)) {
-            Purpose::Urgent
-        } else {
-            Purpose::Ordinary
+        match sandbox.and_then(|it| self.urgent.lock().get(it).copied()) {
+            Some(since) if since.elapsed() < URGENT_FOR => Purpose::Urgent,
+            _ => Purpose::Ordinary,
         }
     }
 
@@ -83,11 +78,8 @@ impl Reserve {
     pub(super) fn release(&self, bytes: u64, purpose: Purpose) -> bool {
         let Some(Usage { held, target, .. }) = self.usage() else { return false };
         let kept = target / 4 * purpose as u64;
-        held > kept
-            && self
-                .open()
-                .and_then(|file| file.set_len(held.saturating_sub(bytes).max(kept)))
-                .is_ok()
+        let size = held.saturating_sub(bytes).max(kept);
+        held > kept && self.open().and_then(|file| file.set_len(size)).is_ok()
     }
 
     /// Grows the file again, as far as the disk allows. It is cheap to call often.
@@ -108,7 +100,7 @@ impl Reserve {
     }
 
     /// Fails if the disk has no free space beyond the reserve.
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check(&self) -> Result<()> {
         match self.usage() {
             Some(it) if it.free + it.held < it.target + it.margin() / 2 => Err(Error::Full),
             _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// Format N is the result of the first N of these. Never edit one that was released: add another.
 const MIGRATIONS: &[&str] = &[
@@ -11,12 +11,12 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 /// Brings the database to the current format, and returns the store's id.
-pub(super) fn migrate(connection: &mut Connection) -> Result<String, Error> {
+pub(super) fn migrate(connection: &mut Connection) -> Result<String> {
     apply(connection, MIGRATIONS)?;
     Ok(connection.query_row("SELECT id FROM store", [], |row| row.get(0))?)
 }
 
-fn apply(connection: &mut Connection, migrations: &[&str]) -> Result<(), Error> {
+fn apply(connection: &mut Connection, migrations: &[&str]) -> Result<()> {
     let supported = migrations.len() as u32;
     let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let Some(pending) = migrations.get(found as usize..) else {

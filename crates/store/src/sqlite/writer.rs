@@ -1,5 +1,6 @@
 //! Group commit: one thread drains the queue into one transaction, syncs once, and then replies.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use super::eraser::Eraser;
 use super::presence::Presence;
 use super::reserve::{FIRST_STEP, Reserve};
 use crate::job::{Job, Task};
-use crate::{ChangeQueue, ChangedIds, Commit, Error};
+use crate::{ChangeQueue, ChangedIds, Error, Result};
 
 /// Bounds how long the first write of a group waits for the last.
 const MAX_GROUP: usize = 512;
@@ -21,13 +22,8 @@ const MAX_GROUP: usize = 512;
 /// SQLite can't notify, so this is how often we poll for other processes' commits.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// For how long [`Writer::check`] reports a failed commit, if none succeeds meanwhile.
+/// For how long [`Shared::check`] reports a failed commit, if none succeeds meanwhile.
 const FAILURE_LASTS: Duration = Duration::from_secs(10);
-
-pub(super) struct Writer {
-    jobs: Sender<Job>,
-    pub shared: Arc<Shared>,
-}
 
 /// What the writer's thread shares with the store.
 pub(super) struct Shared {
@@ -37,34 +33,29 @@ pub(super) struct Shared {
     last_failure: Mutex<Option<(Instant, Error)>>,
 }
 
-impl Writer {
-    pub(super) fn start(
-        db: Connection,
-        presence: Presence,
-        reserve: Reserve,
-    ) -> Result<Self, Error> {
-        let (own_writes, foreign_writes, last_failure) = Default::default();
-        let shared = Arc::new(Shared { reserve, own_writes, foreign_writes, last_failure });
-        let (jobs, queue) = mpsc::channel();
-        let (data_version, polled_at) = (data_version(&db), Instant::now());
-        let committer = Committer { db, presence, shared: shared.clone(), data_version, polled_at };
-        std::thread::Builder::new()
-            .name("outboard-store".into())
-            .spawn(move || committer.run(&queue))
-            .map_err(|cause| Error::Database(format!("cannot start its writer: {cause}")))?;
-        Ok(Self { jobs, shared })
-    }
+pub(super) fn start(
+    db: Connection,
+    presence: Presence,
+    folder: &Path,
+) -> Result<(Sender<Job>, Arc<Shared>)> {
+    let reserve = Reserve::new(folder);
+    let (own_writes, foreign_writes, last_failure) = Default::default();
+    let shared = Arc::new(Shared { reserve, own_writes, foreign_writes, last_failure });
+    let (jobs, queue) = mpsc::channel();
+    let (data_version, polled_at) = (data_version(&db), Instant::now());
+    let committer = Committer { db, presence, shared: shared.clone(), data_version, polled_at };
+    std::thread::Builder::new()
+        .name("outboard-store".into())
+        .spawn(move || committer.run(&queue))
+        .map_err(|cause| Error::Database(format!("cannot start its writer: {cause}")))?;
+    Ok((jobs, shared))
+}
 
-    pub(super) fn submit(&self, task: Task) -> Commit {
-        let (job, commit) = Job::new(task);
-        let _ = self.jobs.send(job);
-        commit
-    }
-
-    pub(super) fn check(&self) -> Result<(), Error> {
-        match &*self.shared.last_failure.lock() {
+impl Shared {
+    pub(super) fn check(&self) -> Result<()> {
+        match &*self.last_failure.lock() {
             Some((at, error)) if at.elapsed() < FAILURE_LASTS => Err(error.clone()),
-            _ => self.shared.reserve.check(),
+            _ => self.reserve.check(),
         }
     }
 }
@@ -103,7 +94,7 @@ impl Committer {
                 group.push(job);
             }
             if !group.is_empty() {
-                let changed = ChangedIds::by(group.iter().filter_map(Job::write));
+                let changed = ChangedIds::by(&group);
                 self.commit_and_reply(group);
                 self.shared.own_writes.add(changed);
             }
@@ -149,7 +140,7 @@ impl Committer {
     }
 
     /// The result of each job, unless the whole transaction fails.
-    fn commit(&self, group: &[Job]) -> Result<Vec<Result<(), Error>>, Error> {
+    fn commit(&self, group: &[Job]) -> Result<Vec<Result<()>>> {
         self.execute("BEGIN IMMEDIATE")?;
         // A savepoint copies each page that it touches, and nearly every group needs none.
         let results = match group.iter().try_for_each(|job| self.apply(job)) {
@@ -165,15 +156,15 @@ impl Committer {
         Ok(results)
     }
 
-    fn apply(&self, job: &Job) -> Result<(), Error> {
+    fn apply(&self, job: &Job) -> Result<()> {
         match &job.task {
-            Task::Write(write) => changes::apply(&self.db, self.presence.node(), write),
+            Task::Write(write) => changes::apply(&self.db, &self.presence.node, write),
             Task::Claim(sandbox) => changes::claim(&self.db, &self.presence, sandbox),
             Task::Stop => Ok(()),
         }
     }
 
-    fn apply_in_savepoint(&self, job: &Job) -> Result<Result<(), Error>, Error> {
+    fn apply_in_savepoint(&self, job: &Job) -> Result<Result<()>> {
         self.execute("SAVEPOINT job")?;
         let result = self.apply(job);
         match &result {
@@ -185,7 +176,7 @@ impl Committer {
         Ok(result)
     }
 
-    fn execute(&self, sql: &str) -> Result<(), Error> {
+    fn execute(&self, sql: &str) -> Result<()> {
         changes::execute(&self.db, sql, [])
     }
 

@@ -4,27 +4,18 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::context::{Bench, Subject, number, output};
+use crate::context::{Bench, MODEL, Subject, model_variables, number, output, supplied};
 use crate::measure::{median_of, medians_of, now};
 use crate::report::{row, target_row};
 
 const PI: &str = "Pi";
+const PYTHON_PROGRAM: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../../clients/python/scripts/benchmark_start.py");
 
 pub(crate) async fn start(bench: &Bench) -> Result<()> {
-    let to_request = async |mut command| {
-        let began = now();
-        output(&mut command).await?;
-        Ok(bench.seen().await?.1 - began)
-    };
-    let run = async |mut command: Command| {
-        command.args(["run", "steps=0"]);
-        to_request(command).await
-    };
-    let pi = median_of(6, async || {
-        let folder = bench.folder()?;
-        to_request(bench.worker(Subject::Pi, folder.path(), json!({"scenario": "cold"}))?).await
-    });
-    let pi = (PI, pi.await?);
+    let run =
+        async |mut command: Command| to_request(bench, command.args(["run", "steps=0"])).await;
+    let pi = pi_start(bench).await?;
     let fresh = median_of(30, async || run(bench.outboard(bench.folder()?.path())).await).await?;
     target_row("Process start to first model request, new database", fresh, "ms", pi, 60.0);
     let kept = bench.folder()?;
@@ -40,23 +31,47 @@ pub(crate) async fn start(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// The start of a Python program that uses the wheel.
+pub(crate) async fn python_start(bench: &Bench) -> Result<()> {
+    let pi = pi_start(bench).await?;
+    let ours = median_of(15, async || {
+        let data = bench.folder()?;
+        let mut python = Command::new(supplied("OUTBOARD_BENCH_PYTHON")?);
+        python.arg(PYTHON_PROGRAM).env_clear().envs(model_variables(&bench.url));
+        python.env("HOME", data.path()).env("OUTBOARD_MODEL", MODEL);
+        to_request(bench, &mut python).await
+    });
+    let measure = "Python's start to first model request, private server, new database";
+    target_row(measure, ours.await?, "ms", pi, 2.0);
+    Ok(())
+}
+
+async fn pi_start(bench: &Bench) -> Result<(&'static str, f64)> {
+    let taken = median_of(6, async || {
+        let (folder, options) = (bench.folder()?, json!({"scenario": "cold"}));
+        to_request(bench, &mut bench.worker(Subject::Pi, folder.path(), options)?).await
+    });
+    Ok((PI, taken.await?))
+}
+
+/// The time from a program's start to its model request.
+async fn to_request(bench: &Bench, command: &mut Command) -> Result<f64> {
+    let began = now();
+    output(command).await?;
+    Ok(bench.seen().await?.1 - began)
+}
+
 pub(crate) async fn steps(bench: &Bench) -> Result<()> {
     for (steps, runs) in [(50, 10), (500, 1)] {
-        let options = json!({"scenario": "load", "lanes": 1, "runs": runs, "steps": steps});
+        let mut options = json!({"scenario": "load", "lanes": 1, "runs": runs, "steps": steps});
         let (pi, pi_cpu) = load(bench, Subject::Pi, 3, &options).await?;
         let (ours, our_cpu) = load(bench, Subject::Outboard, 5, &options).await?;
         target_row(&format!("One step, in a turn of {steps}"), ours, "ms", (PI, pi), 20.0);
         row("CPU for it", our_cpu, "ms", Some((PI, pi_cpu)));
-        let mut options = options;
         options["writes"] = true.into();
         let ours = load(bench, Subject::Outboard, 5, &options).await?.0;
-        target_row(
-            &format!("One step that writes, in a turn of {steps}"),
-            ours,
-            "ms",
-            (PI, pi),
-            12.0,
-        );
+        let title = format!("One step that writes, in a turn of {steps}");
+        target_row(&title, ours, "ms", (PI, pi), 12.0);
     }
     Ok(())
 }
@@ -66,13 +81,8 @@ pub(crate) async fn throughput(bench: &Bench) -> Result<()> {
         let options = |runs| json!({"scenario": "load", "lanes": lanes, "runs": runs, "steps": 2});
         let pi = load(bench, Subject::Pi, 3, &options(lanes)).await?.0;
         let ours = load(bench, Subject::Outboard, 3, &options(5000)).await?.0;
-        target_row(
-            &format!("Steps a second, {lanes} sessions of 3 steps at once"),
-            1e3 / ours,
-            "/s",
-            (PI, 1e3 / pi),
-            50.0,
-        );
+        let title = format!("Steps a second, {lanes} sessions of 3 steps at once");
+        target_row(&title, 1e3 / ours, "/s", (PI, 1e3 / pi), 50.0);
     }
     Ok(())
 }
@@ -80,14 +90,7 @@ pub(crate) async fn throughput(bench: &Bench) -> Result<()> {
 pub(crate) async fn long_turn(bench: &Bench) -> Result<()> {
     let [early_ms, late_ms, early_kib, late_kib, compactions] = medians_of(5, async || {
         let figures = bench.figures(Subject::Outboard, json!({"scenario": "long"})).await?;
-        let (early, late) = (&figures["early"], &figures["late"]);
-        Ok([
-            number(early, "ms")?,
-            number(late, "ms")?,
-            number(early, "kib")?,
-            number(late, "kib")?,
-            number(&figures, "compactions")?,
-        ])
+        Ok(serde_json::from_value(figures)?)
     })
     .await?;
     let title = format!(
@@ -106,9 +109,9 @@ pub(crate) async fn history(bench: &Bench) -> Result<()> {
             bench.figures(Subject::Outboard, options).await
         };
         let (short, long) = (figures(500).await?, figures(5000).await?);
-        for (name, what) in
-            [("ms", "Message to first model request"), ("page_ms", "The last 100 events")]
-        {
+        let measures =
+            [("ms", "Message to first model request"), ("page_ms", "The last 100 events")];
+        for (name, what) in measures {
             let title = format!("{what}, idle session of 5000 steps, {how}");
             row(&title, number(&long, name)?, "ms", Some(("500 steps", number(&short, name)?)));
         }
@@ -126,10 +129,7 @@ pub(crate) async fn load(
     let [wall, cpu] = medians_of(processes, async || {
         let figures = bench.figures(subject, options.clone()).await?;
         let expected = number(options, "runs")? * (number(options, "steps")? + 1.0);
-        ensure!(
-            number(&figures, "steps")? == expected,
-            "expected {expected} steps, and got {figures}"
-        );
+        ensure!(figures["steps"] == expected, "expected {expected} steps, and got {figures}");
         Ok([number(&figures, "ms")?, number(&figures, "cpu_ms")?])
     })
     .await?;

@@ -47,10 +47,8 @@ pub(crate) fn svg(bars: &[Bar]) -> Result<String, std::fmt::Error> {
         let (measure, peer) = (measure.replace('`', ""), peer.replace('`', ""));
         let (width, after) = (to - from, to.max(mark) + 6.0);
         writeln!(out, r#"<text x="8" y="{y}">{measure}</text>"#)?;
-        writeln!(
-            out,
-            r#"<rect class="{class}" x="{from}" y="{top}" width="{width}" height="14"/>"#
-        )?;
+        let area = format!(r#"x="{from}" y="{top}" width="{width}" height="14""#);
+        writeln!(out, r#"<rect class="{class}" {area}/>"#)?;
         writeln!(out, r#"<path class="target" d="M{mark} {}v20"/>"#, y - 10.0)?;
         writeln!(out, r#"<text x="{after}" y="{y}">{lead:.1}× {peer}</text>"#)?;
     }

@@ -43,11 +43,8 @@ impl Bench {
     /// The release binary, with a clean environment that points at the stand-in.
     pub(crate) fn outboard(&self, data: &Path) -> Command {
         let mut command = Command::new(&self.binary);
-        command
-            .env_clear()
-            .envs(model_variables(&self.url))
-            .env("HOME", data)
-            .env("OUTBOARD_DATA_DIR", data);
+        command.env_clear().envs(model_variables(&self.url));
+        command.env("HOME", data).env("OUTBOARD_DATA_DIR", data);
         command.env("OUTBOARD_MODEL", MODEL).env("OUTBOARD_LOG", "warn").stdin(Stdio::null());
         command
     }
@@ -61,27 +58,24 @@ impl Bench {
     ) -> Result<Command> {
         (options["url"], options["folder"]) =
             (self.url.clone().into(), folder.to_string_lossy().into());
-        let (program, arguments) = match subject {
-            Subject::Outboard => (self.this.clone(), vec!["worker".to_owned()]),
-            Subject::Pi => {
-                let script = format!("{}/worker.mjs", supplied("OUTBOARD_BENCH_PI")?);
-                (
-                    supplied("OUTBOARD_BENCH_NODE")?.into(),
-                    vec!["--no-warnings".into(), "--expose-gc".into(), script],
-                )
-            }
-        };
-        let mut command = Command::new(program);
-        command.args(arguments).arg(options.to_string()).env_clear().env("HOME", folder);
+        let mut command;
+        if let Subject::Pi = subject {
+            command = Command::new(supplied("OUTBOARD_BENCH_NODE")?);
+            let script = format!("{}/worker.mjs", supplied("OUTBOARD_BENCH_PI")?);
+            command.args(["--no-warnings", "--expose-gc", &script]);
+        } else {
+            command = Command::new(&self.this);
+            command.arg("worker");
+        }
+        command.arg(options.to_string()).env_clear().env("HOME", folder);
         Ok(command)
     }
 
     /// The figures of one scenario, run in a new folder.
     pub(crate) async fn figures(&self, subject: Subject, options: Value) -> Result<Value> {
         let folder = self.folder()?;
-        Ok(serde_json::from_slice(
-            &output(&mut self.worker(subject, folder.path(), options)?).await?,
-        )?)
+        let mut worker = self.worker(subject, folder.path(), options)?;
+        Ok(serde_json::from_slice(&output(&mut worker).await?)?)
     }
 
     pub(crate) async fn seen(&self) -> Result<(u64, f64)> {

@@ -22,11 +22,10 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
         ])
         .open()
         .await?;
-    let mut harnesses =
-        vec![("claude-code", MODEL), ("codex", "openai/gpt-5.5"), ("native", MODEL)];
-    harnesses.extend((!module.is_empty()).then_some(("fx", MODEL)));
     let mut claude_code = [None; 2];
-    for (harness, model) in harnesses {
+    let fx = (!module.is_empty()).then_some("fx");
+    for harness in ["claude-code", "codex", "native"].into_iter().chain(fx) {
+        let model = if harness == "codex" { "openai/gpt-5.5" } else { MODEL };
         let sandbox = SandboxConfig::local().network(Network::None);
         let agent = Agent::new(model).harness(harness.parse()?).sandbox(sandbox);
         let session = outboard.session(agent).await?;

@@ -4,13 +4,11 @@
 
 mod agents;
 mod chart;
-mod console;
 mod context;
 mod harnesses;
 mod load;
 mod measure;
 mod model;
-mod python;
 mod report;
 mod sandboxes;
 mod server;
@@ -18,28 +16,31 @@ mod sizes;
 mod stores;
 mod worker;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use futures_util::future::LocalBoxFuture;
 
 use crate::context::Bench;
 
-const PARTS: &[&str] = &[
-    "start",
-    "python",
-    "steps",
-    "throughput",
-    "memory",
-    "idle",
-    "long",
-    "history",
-    "console",
-    "harnesses",
-    "stores",
-    "sandboxes",
-    "sizes",
-    "rate-limit",
-    "outage",
-    "disk",
-    "requests",
+type Part = fn(&Bench) -> LocalBoxFuture<'_, Result<()>>;
+
+const PARTS: &[(&str, Part)] = &[
+    ("start", |bench| Box::pin(agents::start(bench))),
+    ("python", |bench| Box::pin(agents::python_start(bench))),
+    ("steps", |bench| Box::pin(agents::steps(bench))),
+    ("throughput", |bench| Box::pin(agents::throughput(bench))),
+    ("memory", |bench| Box::pin(server::memory(bench))),
+    ("idle", |bench| Box::pin(server::idle(bench))),
+    ("long", |bench| Box::pin(agents::long_turn(bench))),
+    ("history", |bench| Box::pin(agents::history(bench))),
+    ("console", |bench| Box::pin(server::console(bench))),
+    ("harnesses", |bench| Box::pin(harnesses::all(bench))),
+    ("stores", |bench| Box::pin(stores::all(bench))),
+    ("sandboxes", |bench| Box::pin(sandboxes::all(bench))),
+    ("sizes", |bench| Box::pin(sizes::all(bench))),
+    ("rate-limit", |bench| Box::pin(load::provider::rate_limit(bench))),
+    ("outage", |bench| Box::pin(load::provider::outage(bench))),
+    ("disk", |bench| Box::pin(load::disk::all(bench))),
+    ("requests", |bench| Box::pin(load::requests::all(bench))),
 ];
 
 /// The one that the `outboard` command has.
@@ -53,7 +54,8 @@ async fn main() -> Result<()> {
     measure::allow_many_connections()?;
 
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let parts = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let all: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
+    let names = match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["model"] => return model::serve().await,
         // On a worker thread, as a server's requests would be.
         ["worker", options] => {
@@ -62,40 +64,22 @@ async fn main() -> Result<()> {
         ["size", sandbox, subject, job, size] => {
             return sizes::job(sandbox, subject, job, size.parse()?).await;
         }
-        [] => PARTS.to_vec(),
+        [] => all.clone(),
         some => some.to_vec(),
     };
-    if let Some(unknown) = parts.iter().find(|part| !PARTS.contains(part)) {
-        bail!(
-            "there is no benchmark `{unknown}`; name any of {}, or none for all",
-            PARTS.join(", ")
-        );
-    }
+    let find = |name: &&str| {
+        let advice = format!("name any of {}, or none for all", all.join(", "));
+        let found = PARTS.iter().find(|part| part.0 == *name);
+        found.with_context(|| format!("there is no benchmark `{name}`; {advice}"))
+    };
+    let parts = names.iter().map(find).collect::<Result<Vec<_>>>()?;
 
     let bench = Bench::start().await?;
     report::heading(&bench)?;
-    for &part in &parts {
-        match part {
-            "start" => agents::start(&bench).await?,
-            "python" => python::start(&bench).await?,
-            "steps" => agents::steps(&bench).await?,
-            "throughput" => agents::throughput(&bench).await?,
-            "memory" => server::memory(&bench).await?,
-            "idle" => server::idle(&bench).await?,
-            "long" => agents::long_turn(&bench).await?,
-            "history" => agents::history(&bench).await?,
-            "console" => console::long_session(&bench).await?,
-            "harnesses" => harnesses::all(&bench).await?,
-            "sizes" => sizes::all(&bench).await?,
-            "stores" => stores::all(&bench).await?,
-            "rate-limit" => load::provider::rate_limit(&bench).await?,
-            "outage" => load::provider::outage(&bench).await?,
-            "disk" => load::disk::all(&bench).await?,
-            "requests" => load::requests::all(&bench).await?,
-            _ => sandboxes::all(&bench).await?,
-        }
+    for (_, part) in parts {
+        part(&bench).await?;
     }
-    if parts == PARTS {
+    if names == all {
         report::draw()?;
     }
     Ok(())

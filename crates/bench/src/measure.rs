@@ -23,22 +23,15 @@ pub(crate) fn private_kib(pid: u32) -> Result<f64> {
     status_kib(pid, "RssAnon:")
 }
 
-/// The most that this process has had resident.
-pub(crate) fn peak_kib() -> Result<f64> {
-    peak_kib_of(std::process::id())
-}
-
-pub(crate) fn peak_kib_of(pid: u32) -> Result<f64> {
+/// The most that a process has had resident.
+pub(crate) fn peak_kib(pid: u32) -> Result<f64> {
     status_kib(pid, "VmHWM:")
 }
 
 fn status_kib(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))
-        .with_context(|| format!("no {field}"))?;
-    Ok(line.trim_end_matches("kB").trim().parse()?)
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
+    Ok(line.with_context(|| format!("no {field}"))?.trim_end_matches("kB").trim().parse()?)
 }
 
 /// The median of what `sample` returns in `count` runs, after a third as many that warm up.

@@ -94,23 +94,18 @@ fn answer(request: &[u8]) -> Option<String> {
         None => return find(request, b"steps=hold").map(|_| format!("{head}\r\n{body}")),
         Some(left) if is_summary => text(&format!("The goal is steps={left} and no more.")),
         Some(0) => text("done"),
-        Some(left) => (
-            format!(
-                r#""type":"tool_use","id":"toolu_{}-{serial}","name":"noop","input":{{}}"#,
-                left - 1
-            ),
-            r#""type":"input_json_delta","partial_json":"{}""#.to_owned(),
-            "tool_use",
-        ),
+        Some(left) => {
+            let id = format!("toolu_{}-{serial}", left - 1);
+            let block = format!(r#""type":"tool_use","id":"{id}","name":"noop","input":{{}}"#);
+            (block, r#""type":"input_json_delta","partial_json":"{}""#.to_owned(), "tool_use")
+        }
     };
+    let outcome = format!(r#","delta":{{"stop_reason":"{stop}"}},"usage":{{"output_tokens":5}}"#);
     body.extend([
         event("content_block_start", &format!(r#","index":0,"content_block":{{{block}}}"#)),
         event("content_block_delta", &format!(r#","index":0,"delta":{{{delta}}}"#)),
         event("content_block_stop", r#","index":0"#),
-        event(
-            "message_delta",
-            &format!(r#","delta":{{"stop_reason":"{stop}"}},"usage":{{"output_tokens":5}}"#),
-        ),
+        event("message_delta", &outcome),
         event("message_stop", ""),
     ]);
     Some(format!("{head}content-length: {}\r\n\r\n{body}", body.len()))

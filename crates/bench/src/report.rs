@@ -1,7 +1,7 @@
 //! The results, as a Markdown table that is printed while it is being measured.
 
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -9,13 +9,13 @@ use crate::chart::{self, Bar};
 use crate::context::Bench;
 use crate::measure::{median, now};
 
+/// The rows with a target so far, for the chart.
+static BARS: Mutex<Vec<Bar>> = Mutex::new(Vec::new());
+
 pub(crate) fn heading(bench: &Bench) -> Result<()> {
     let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
-    let cpu = cpus
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
-        .unwrap_or_default()
-        .1;
+    let cpu = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let (_, cpu) = cpu.unwrap_or_default();
     let load = std::fs::read_to_string("/proc/loadavg")?;
     let (cores, load) =
         (std::thread::available_parallelism()?, load.split(' ').next().unwrap_or_default());
@@ -28,10 +28,8 @@ pub(crate) fn heading(bench: &Bench) -> Result<()> {
         file.write_all(&[1; 4096]).and_then(|()| file.sync_all())?;
         syncs.push(now() - began);
     }
-    println!(
-        "{cores} cores of {cpu}; load {load}; an append and a sync take {} ms.\n",
-        shown(median(syncs))
-    );
+    let sync = shown(median(syncs));
+    println!("{cores} cores of {cpu}; load {load}; an append and a sync take {sync} ms.\n");
     println!("| Measure | Outboard | Compared with | Ratio | Target |\n|---|---|---|---|---|");
     Ok(())
 }
@@ -48,18 +46,13 @@ pub(crate) fn target_row(measure: &str, ours: f64, unit: &str, other: (&str, f64
     let verdict = if lead >= target { "" } else { ", missed" };
     println!("{} {aim}{verdict} |", cells(measure, ours, unit, Some(other)));
     let peer = other.0.split(',').next().unwrap_or_default().to_owned();
-    bars().push(Bar { measure: measure.to_owned(), peer, lead, target });
+    BARS.lock().unwrap().push(Bar { measure: measure.to_owned(), peer, lead, target });
 }
 
 /// Replaces the chart in the docs with one of this run.
 pub(crate) fn draw() -> Result<()> {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/performance.svg");
-    Ok(std::fs::write(path, chart::svg(&bars())?)?)
-}
-
-fn bars() -> MutexGuard<'static, Vec<Bar>> {
-    static BARS: Mutex<Vec<Bar>> = Mutex::new(Vec::new());
-    BARS.lock().unwrap_or_else(PoisonError::into_inner)
+    Ok(std::fs::write(path, chart::svg(&BARS.lock().unwrap())?)?)
 }
 
 /// One line. `other` is a name and a figure in the same unit.
@@ -69,10 +62,9 @@ pub(crate) fn row(measure: &str, ours: f64, unit: &str, other: Option<(&str, f64
 
 fn cells(measure: &str, ours: f64, unit: &str, other: Option<(&str, f64)>) -> String {
     let comparison = other.map_or("| |".to_owned(), |(name, theirs)| {
-        let ratio = if ours * 2.0 < theirs {
-            format!("1/{}", shown(theirs / ours))
-        } else {
-            format!("{}×", shown(ours / theirs))
+        let ratio = match ours * 2.0 < theirs {
+            true => format!("1/{}", shown(theirs / ours)),
+            false => format!("{}×", shown(ours / theirs)),
         };
         format!("{name}: {} {unit} | {ratio} |", shown(theirs))
     });

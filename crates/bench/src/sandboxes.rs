@@ -5,7 +5,7 @@ use outboard::sandbox::{Network, Sandbox, SandboxConfig, Sandboxes};
 use tokio::process::Command;
 
 use crate::context::{Bench, output, supplied};
-use crate::measure::{median_of, medians_of, time};
+use crate::measure::{median_of, medians_of, now, time};
 use crate::report::{row, target_row};
 
 pub(crate) async fn all(bench: &Bench) -> Result<()> {
@@ -15,10 +15,8 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
         output(Command::new("docker").args(["--host", &host]).args(arguments)).await
     };
     // With no network, as ours has none: setting up a bridge would only make Docker look slower.
-    let run = median_of(9, async || {
-        time(docker(&["run", "--rm", "--network=none", &image, "true"])).await
-    })
-    .await?;
+    let run = ["run", "--rm", "--network=none", &image, "true"];
+    let run = median_of(9, async || time(docker(&run)).await).await?;
     let container =
         docker(&["run", "--detach", "--rm", "--network=none", &image, "sleep", "300"]).await?;
     let container = String::from_utf8(container)?.trim().to_owned();
@@ -31,21 +29,13 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
     let sandboxes = Sandboxes::builder(data.path()).variable("DOCKER_HOST", &host).build();
     let container = sandboxes.temporary(SandboxConfig::docker(&image).network(Network::None));
     row("Docker: first command in a new sandbox", command(&container).await?, "ms", run);
-    row(
-        "Docker: `exec true`",
-        median_of(300, async || command(&container).await).await?,
-        "ms",
-        exec,
-    );
+    let taken = median_of(300, async || command(&container).await).await?;
+    row("Docker: `exec true`", taken, "ms", exec);
     let write =
         median_of(300, async || time(container.write_file("file", vec![b'x'; 4096])).await).await?;
     row("Docker: write 4 KiB", write, "ms", exec);
-    row(
-        "Docker: read 4 KiB",
-        median_of(300, async || time(container.read_file("file")).await).await?,
-        "ms",
-        exec,
-    );
+    let read = median_of(300, async || time(container.read_file("file")).await).await?;
+    row("Docker: read 4 KiB", read, "ms", exec);
     container.delete().await?;
 
     let fresh = median_of(30, async || {
@@ -62,18 +52,12 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
         (0..20).try_for_each(|n| std::fs::write(folder.join(n.to_string()), ""))?;
     }
     let first_in = async |dir: &std::path::Path| {
-        median_of(9, async || {
-            sandboxes.temporary(SandboxConfig::local().dir(dir)).scope(command).await
-        })
-        .await
+        let config = || SandboxConfig::local().dir(dir);
+        median_of(9, async || sandboxes.temporary(config()).scope(command).await).await
     };
     let empty = Some(("an empty `dir`", first_in(empty.path()).await?));
-    row(
-        "Local: first command in a `dir` of 100,000 files",
-        first_in(large.path()).await?,
-        "ms",
-        empty,
-    );
+    let taken = first_in(large.path()).await?;
+    row("Local: first command in a `dir` of 100,000 files", taken, "ms", empty);
 
     let local = sandboxes.create(SandboxConfig::local()).await?;
     let woken = median_of(30, async || {
@@ -99,9 +83,9 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
     let pool = sandboxes.pool(SandboxConfig::local(), 2)?;
     let taken = median_of(30, async || {
         pool.ready().await?;
-        let began = crate::measure::now();
+        let began = now();
         let sandbox = pool.take().await?;
-        let taken = crate::measure::now() - began;
+        let taken = now() - began;
         command(&sandbox).await?;
         sandbox.delete().await?;
         Ok(taken)

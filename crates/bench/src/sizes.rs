@@ -5,7 +5,7 @@
 use std::fmt::Write as _;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use outboard::sandbox::{Sandbox, SandboxConfig, Sandboxes};
 use outboard::tools::{CallOptions, Toolbox};
 use outboard_repo::{Repo, Workspaces};
@@ -14,8 +14,11 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use crate::context::{Bench, output};
-use crate::measure::{median_of, peak_kib, time};
+use crate::measure::{median_of, now, peak_kib, time};
 use crate::report::row;
+
+/// Milliseconds and MiB.
+type Cost = (f64, f64);
 
 const MB: usize = 1_000_000;
 const LINE: &str = "a line of about the length that lines of code have\n";
@@ -24,13 +27,10 @@ const LINE: &str = "a line of about the length that lines of code have\n";
 const SUBJECTS: [(&str, usize, &str, &[&str]); 3] = [
     ("Repository", 2000, "files", &["first checkout", "`glob`", "`grep`", "diff", "push", "fork"]),
     ("Output", 20, "MB", &["`exec`", "the `exec` tool, live", "a background process"]),
-    (
-        "File",
-        3,
-        "MB",
-        &["write", "read", "upload", "download", "`read_file`", "`edit_file`", "`grep`"],
-    ),
+    ("File", 3, "MB", &FILE_JOBS),
 ];
+const FILE_JOBS: [&str; 7] =
+    ["write", "read", "upload", "download", "`read_file`", "`edit_file`", "`grep`"];
 
 pub(crate) async fn all(bench: &Bench) -> Result<()> {
     for (subject, size, unit, jobs) in SUBJECTS {
@@ -46,13 +46,8 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The milliseconds and MiB of each job, all in one sandbox.
-async fn series(
-    bench: &Bench,
-    subject: &str,
-    size: usize,
-    jobs: &[&str],
-) -> Result<Vec<(f64, f64)>> {
+/// The cost of each job, all in one sandbox.
+async fn series(bench: &Bench, subject: &str, size: usize, jobs: &[&str]) -> Result<Vec<Cost>> {
     let folder = bench.folder()?;
     if subject == "Repository" {
         make_repository(&folder.path().join("origin"), size).await?;
@@ -80,7 +75,7 @@ pub(crate) async fn job(sandbox: &str, subject: &str, job: &str, size: usize) ->
         "Output" => median_of(3, async || on_output(&sandbox, job, size * MB).await).await?,
         _ => median_of(3, async || on_file(&sandbox, job, size * MB).await).await?,
     };
-    println!("{}", json!([ms, peak_kib()? / 1024.0]));
+    println!("{}", json!([ms, peak_kib(std::process::id())? / 1024.0]));
     Ok(sandbox.sleep().await?)
 }
 
@@ -89,10 +84,10 @@ async fn on_repository(sandbox: &Sandbox, job: &str) -> Result<f64> {
     let pin = async || anyhow::Ok(workspaces.prepare(Some(&repo), None).await?.origin);
     match job {
         "first checkout" => {
-            time(async {
+            let check_out = async {
                 anyhow::Ok(workspaces.provision(&pin().await?, Some(&repo), sandbox).await?)
-            })
-            .await
+            };
+            time(check_out).await
         }
         "`glob`" => tool(sandbox, "glob", json!({"pattern": "1234.txt"}), "/1234.txt").await,
         "`grep`" => tool(sandbox, "grep", json!({"pattern": "^file 1234$"}), "/1234.txt").await,
@@ -103,12 +98,10 @@ async fn on_repository(sandbox: &Sandbox, job: &str) -> Result<f64> {
         }
         "push" => time(workspaces.push(&pin().await?, &repo, sandbox, "work", None)).await,
         "fork" => {
-            let mut fork = None;
-            let ms = time(async {
-                sandbox.fork(SandboxConfig::local()).await.map(|it| fork = Some(it))
-            })
-            .await?;
-            fork.context("no fork")?.delete().await?;
+            let began = now();
+            let fork = sandbox.fork(SandboxConfig::local()).await?;
+            let ms = now() - began;
+            fork.delete().await?;
             Ok(ms)
         }
         _ => bail!("there is no job {job}"),
@@ -123,13 +116,11 @@ async fn on_output(sandbox: &Sandbox, job: &str, bytes: usize) -> Result<f64> {
             tool(sandbox, "exec", json!({"command": command}), &format!("{bytes} bytes")).await
         }
         "a background process" => {
-            time(async {
-                let process = sandbox.spawn(command).await?;
-                process.wait().await?;
-                ensure!(process.output(0).await?.total == bytes as u64, "output is missing");
-                Ok(())
-            })
-            .await
+            let began = now();
+            let process = sandbox.spawn(command).await?;
+            process.wait().await?;
+            ensure!(process.output(0).await?.total == bytes as u64, "output is missing");
+            Ok(now() - began)
         }
         _ => bail!("there is no job {job}"),
     }
@@ -150,13 +141,8 @@ async fn on_file(sandbox: &Sandbox, job: &str, bytes: usize) -> Result<f64> {
             tool(sandbox, "read_file", json!({"path": "text", "offset": lines}), "last").await
         }
         "`edit_file`" => {
-            tool(
-                sandbox,
-                "edit_file",
-                json!({"path": "text", "old": "last", "new": "last!"}),
-                "Edited",
-            )
-            .await
+            let edit = json!({"path": "text", "old": "last", "new": "last!"});
+            tool(sandbox, "edit_file", edit, "Edited").await
         }
         "`grep`" => {
             tool(sandbox, "grep", json!({"path": "text", "pattern": "^last"}), "last").await
@@ -166,13 +152,10 @@ async fn on_file(sandbox: &Sandbox, job: &str, bytes: usize) -> Result<f64> {
 }
 
 async fn tool(sandbox: &Sandbox, name: &str, input: Value, expected: &str) -> Result<f64> {
-    time(async {
-        let options = CallOptions::new().on_output(|_| {});
-        let text = Toolbox::default().call(sandbox, name, input, options).await.text;
-        ensure!(text.contains(expected), "{name} said: {text:.500}");
-        Ok(())
-    })
-    .await
+    let (began, options) = (now(), CallOptions::new().on_output(|_| {}));
+    let text = Toolbox::default().call(sandbox, name, input, options).await.text;
+    ensure!(text.contains(expected), "{name} said: {text:.500}");
+    Ok(now() - began)
 }
 
 /// A bare repository with one commit of files of 2 KB, 50 to a folder.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::agents::load;
 use crate::context::{Bench, Subject, supplied};
-use crate::measure::{median, now};
+use crate::measure::{medians_of, now};
 use crate::report::row;
 use crate::server::Server;
 
@@ -33,9 +33,9 @@ async fn speeds(bench: &Bench, url: &str) -> Result<()> {
         options["database"] = url.into();
         anyhow::Ok((load(bench, Subject::Outboard, 3, &options).await?.0, sqlite))
     };
-    for (title, writes) in
-        [("PostgreSQL: one step, in a turn of 50", false), ("With a tool that writes", true)]
-    {
+    let rows =
+        [("PostgreSQL: one step, in a turn of 50", false), ("With a tool that writes", true)];
+    for (title, writes) in rows {
         let options =
             json!({"scenario": "load", "lanes": 1, "runs": 10, "steps": 50, "writes": writes});
         let (ours, sqlite) = on_both(options).await?;
@@ -82,12 +82,10 @@ async fn costs(bench: &Bench, url: &str) -> Result<()> {
 async fn metrics(url: &str) -> Result<Vec<f64>> {
     // A connection's figures are counted when its process ends.
     let others = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'outboard'";
-    loop {
-        let has_ended = psql(url, others) == "0";
+    let mut has_ended = false;
+    while !has_ended {
+        has_ended = psql(url, others) == "0";
         tokio::time::sleep(Duration::from_millis(200)).await;
-        if has_ended {
-            break;
-        }
     }
     let sql = "SELECT (SELECT count(*) FROM outboard.entries),
             sum(n_tup_ins + n_tup_upd + n_tup_del), sum(pg_total_relation_size(relid)) / 1024,
@@ -104,15 +102,11 @@ async fn metrics(url: &str) -> Result<Vec<f64>> {
 }
 
 async fn takeovers(bench: &Bench, url: &str) -> Result<()> {
-    for (name, signal) in
-        [("kill -9", Signal::KILL), ("a freeze", Signal::STOP), ("SIGTERM", Signal::TERM)]
-    {
-        let mut times = Vec::new();
-        for _ in 0..3 {
-            times.push(takeover(bench, url, signal).await?);
-        }
+    let signals = [Signal::KILL, Signal::STOP, Signal::TERM];
+    for (name, signal) in ["kill -9", "a freeze", "SIGTERM"].into_iter().zip(signals) {
+        let [taken] = medians_of(3, async || Ok([takeover(bench, url, signal).await?])).await?;
         let title = format!("From {name} of a node to another's model request for its session");
-        row(&title, median(times), "ms", None);
+        row(&title, taken, "ms", None);
     }
     Ok(())
 }
@@ -125,7 +119,7 @@ async fn takeover(bench: &Bench, url: &str, signal: Signal) -> Result<f64> {
     let folders = [bench.folder()?, bench.folder()?];
     let (_standby, holder) = (node(folders[0].path()).await?, node(folders[1].path()).await?);
     let requests = bench.seen().await?.0;
-    holder.session("steps=hold").await?;
+    holder.session("steps=hold").await;
     bench.wait_for_request(requests + 1).await?;
     let began = now();
     holder.signal(signal)?;

@@ -20,22 +20,20 @@ pub(crate) async fn run(options: Value) -> Result<()> {
     let noop = Tool::new("noop", "Does nothing", async |_: Value| Ok::<_, Infallible>("ok"));
     let agent = with_tool(if options["writes"] == true { noop } else { noop.read_only() });
 
+    let load = ["lanes", "runs", "steps"].map(count);
     let figures = match text("scenario")? {
         "first" => first_request(&outboard, &agent, text("url")?).await?,
         "load" => {
-            turns(&outboard, &agent, 1, 10, 10).await?;
+            turns(&outboard, &agent, [1, 10, 10]).await?;
             let (began, used, before) = (now(), cpu(), outboard.stats().steps);
-            turns(&outboard, &agent, count("lanes"), count("runs"), count("steps")).await?;
+            turns(&outboard, &agent, load).await?;
             let steps = (outboard.stats().steps - before) as f64;
             json!({"steps": steps, "ms": (now() - began) / steps, "cpu_ms": (cpu() - used) / steps})
         }
-        "fill" => {
-            turns(&outboard, &agent, count("lanes"), count("runs"), count("steps")).await?;
-            json!({})
-        }
+        "fill" => turns(&outboard, &agent, load).await.map(|()| json!({}))?,
         "history" => {
-            let agent = agent.context_window(20_000);
-            turn(&outboard, &agent, count("steps")).await.map(|_| json!({}))?
+            turn(&outboard, &agent.context_window(20_000), count("steps")).await?;
+            json!({})
         }
         "revisit" => {
             let agent = agent.context_window(count("window").try_into()?);
@@ -67,13 +65,7 @@ async fn turn(outboard: &Outboard, agent: &Agent, steps: i64) -> Result<Session>
 }
 
 /// `runs` new sessions, `lanes` at a time, each with one turn of `steps` tool calls.
-async fn turns(
-    outboard: &Outboard,
-    agent: &Agent,
-    lanes: i64,
-    runs: i64,
-    steps: i64,
-) -> Result<()> {
+async fn turns(outboard: &Outboard, agent: &Agent, [lanes, runs, steps]: [i64; 3]) -> Result<()> {
     let left = Arc::new(AtomicI64::new(runs));
     let lane = |_| {
         let (outboard, agent, left) = (outboard.clone(), agent.clone(), left.clone());
@@ -109,6 +101,8 @@ async fn revisit(session: &Session, url: &str) -> Result<Value> {
 }
 
 /// A thousand steps whose results keep filling a small window.
+///
+/// Returns the milliseconds of an early and of a late step, the KiB after each, and the number of compactions.
 async fn long_turn(outboard: &Outboard) -> Result<Value> {
     let samples = Arc::new(Mutex::new(Vec::new()));
     let noted = samples.clone();
@@ -120,8 +114,7 @@ async fn long_turn(outboard: &Outboard) -> Result<Value> {
     turn(outboard, &with_tool(noop.read_only()).context_window(20_000), 1000).await?;
     let samples = samples.lock().ok().context("the tool panicked")?;
     ensure!(samples.len() == 1000, "the turn had {} steps", samples.len());
-    let stretch = |from: usize| json!({"ms": (samples[from + 299].0 - samples[from].0) / 299.0, "kib": samples[from + 299].1});
-    Ok(
-        json!({"early": stretch(100), "late": stretch(700), "compactions": outboard.stats().compactions}),
-    )
+    let step_ms = |from: usize| (samples[from + 299].0 - samples[from].0) / 299.0;
+    let compactions = outboard.stats().compactions;
+    Ok(json!([step_ms(100), step_ms(700), samples[399].1, samples[999].1, compactions]))
 }

@@ -35,7 +35,8 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
 
 async fn fill(bench: &Bench, data: &Path, disk: &str) -> Result<()> {
     let setup = Setup::start(bench, data, run_the_message).await?;
-    let fillers = [setup.session(FILLERS[0]).await, setup.session(FILLERS[1]).await];
+    let server = &setup.server;
+    let fillers = [server.session(FILLERS[0]).await, server.session(FILLERS[1]).await];
     let turns_left = Cell::new(usize::MAX);
     let filling = async {
         tokio::join!(setup.first_turn(&fillers[0]), setup.first_turn(&fillers[1]));
@@ -45,10 +46,10 @@ async fn fill(bench: &Bench, data: &Path, disk: &str) -> Result<()> {
         let (mut times, mut failures) = (Vec::new(), 0);
         while turns_left.replace(turns_left.get().saturating_sub(1)) > 0 {
             let began = now();
-            let session = setup.session(ORDINARY).await;
+            let session = server.session(ORDINARY).await;
             failures += usize::from(!succeeded(&setup.first_turn(&session).await));
             times.push(now() - began);
-            failures += usize::from(setup.client.delete(&session).await.status != 204);
+            failures += usize::from(server.client.delete(&session).await.status != 204);
         }
         (times, failures)
     };
@@ -59,7 +60,7 @@ async fn fill(bench: &Bench, data: &Path, disk: &str) -> Result<()> {
     row("Failed", failures as f64, "turns", None);
     let began = now();
     for session in &fillers {
-        let reply = setup.client.delete(session).await;
+        let reply = server.client.delete(session).await;
         ensure!(reply.status == 204, "{session} was not deleted: {}", reply.text());
     }
     row("Deleting the two", now() - began, "ms", None);

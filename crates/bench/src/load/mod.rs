@@ -7,44 +7,33 @@ pub(crate) mod requests;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use outboard_testkit::{Client, ModelServer, Script};
-use serde_json::{Value, json};
+use outboard_testkit::{ModelServer, Script};
+use serde_json::Value;
 
 use crate::context::Bench;
-use crate::server::{Server, TOKEN};
+use crate::server::Server;
 
-/// A server, the strict stand-in as its model, and a client of it.
-struct Setup<'a> {
-    server: Server<'a>,
-    client: Client,
+/// A server, with the strict stand-in as its model.
+struct Setup {
+    server: Server,
     _model: ModelServer,
 }
 
-impl<'a> Setup<'a> {
-    async fn start(bench: &'a Bench, data: &Path, script: impl Script) -> Result<Self> {
+impl Setup {
+    async fn start(bench: &Bench, data: &Path, script: impl Script) -> Result<Self> {
         let model = ModelServer::builder().keep_requests(false).start(script).await;
         let server = Server::start_as(bench, bench.outboard(data).envs(model.env())).await?;
-        let mut client = Client::new(&server.url, TOKEN);
-        // The testkit's own would give up during an outage.
-        client.http = bench.client.clone();
-        Ok(Self { server, client, _model: model })
-    }
-
-    /// Makes a session with this message, and returns its path.
-    async fn session(&self, message: &str) -> String {
-        self.client.create("/v1/sessions", json!({"message": message})).await
+        Ok(Self { server, _model: model })
     }
 
     /// The events of a session's first turn, once it has ended.
     async fn first_turn(&self, session: &str) -> Vec<Value> {
-        let mut stream = self.client.stream(&format!("{session}/events"), None).await;
-        let mut events = Vec::new();
-        while let Some((_, event)) = stream.next().await {
-            let is_last = event["type"] == "turn.ended";
+        let mut stream = self.server.client.stream(&format!("{session}/events"), None).await;
+        let mut events = Vec::<Value>::new();
+        while events.last().is_none_or(|last| last["type"] != "turn.ended")
+            && let Some((_, event)) = stream.next().await
+        {
             events.push(event);
-            if is_last {
-                break;
-            }
         }
         events
     }

@@ -76,7 +76,7 @@ fn provider(
 async fn lost_turns(bench: &Bench, script: impl Script) -> Result<usize> {
     let data = bench.folder()?;
     let setup = Setup::start(bench, data.path(), script).await?;
-    let turn = async |_| setup.first_turn(&setup.session("Hello.").await).await;
+    let turn = async |_| setup.first_turn(&setup.server.session("Hello.").await).await;
     let turns = join_all((0..SESSIONS).map(turn)).await;
     Ok(turns.iter().filter(|turn| !succeeded(turn)).count())
 }

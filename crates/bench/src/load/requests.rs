@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::{Setup, slowest, succeeded};
 use crate::context::Bench;
-use crate::measure::{median, now, peak_kib_of};
+use crate::measure::{median, now, peak_kib, resident_kib};
 use crate::report::row;
 use crate::server::TOKEN;
 
@@ -29,15 +29,15 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub(crate) async fn all(bench: &Bench) -> Result<()> {
     let data = bench.folder()?;
     let setup = Setup::start(bench, data.path(), answer).await?;
-    let client = &setup.client;
+    let client = &setup.server.client;
     let store = async |number: usize| {
         let labels = json!({"app": "shop", "user": (number % 5000).to_string()});
         client.create("/v1/sessions", json!({"metadata": labels})).await;
     };
     stream::iter(0..STORED).for_each_concurrent(32, store).await;
-    let long = setup.session("Write at length.").await;
+    let long = setup.server.session("Write at length.").await;
     ensure!(succeeded(&setup.first_turn(&long).await), "the long session failed");
-    let rest = setup.server.resident_kib()?;
+    let rest = resident_kib(setup.server.pid()?)?;
 
     let (picture, refused) = (message_with_picture()?, refused_body());
     let follow = |path: &str| {
@@ -57,7 +57,7 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
     };
     let turns = async {
         let times = ordinary_turns(&setup).await;
-        let burst = join_all((0..300).map(|_| setup.session("Write a chapter.")));
+        let burst = join_all((0..300).map(|_| setup.server.session("Write a chapter.")));
         (times, tokio::join!(burst, ordinary_turns(&setup)).1)
     };
     let (times, times_in_burst) = tokio::select! {
@@ -70,9 +70,9 @@ pub(crate) async fn all(bench: &Bench) -> Result<()> {
     row("Their median", median(times), "ms", None);
     row("The slowest when 300 long sessions start as well", slowest(&times_in_burst)?, "ms", None);
     let before = Some(("before", rest / 1024.0));
-    row("Peak memory", peak_kib_of(setup.server.pid()?)? / 1024.0, "MiB", before);
+    row("Peak memory", peak_kib(setup.server.pid()?)? / 1024.0, "MiB", before);
     sleep(Duration::from_secs(60)).await;
-    row("Memory a minute later", setup.server.resident_kib()? / 1024.0, "MiB", before);
+    row("Memory a minute later", resident_kib(setup.server.pid()?)? / 1024.0, "MiB", before);
     Ok(())
 }
 
@@ -84,11 +84,11 @@ fn answer(conversation: &Conversation) -> Answer {
 }
 
 /// Each on a new connection, as a new user's would be.
-async fn ordinary_turns(setup: &Setup<'_>) -> Result<Vec<f64>> {
+async fn ordinary_turns(setup: &Setup) -> Result<Vec<f64>> {
     let (ends, mut times) = (now() + PHASE.as_millis() as f64, Vec::new());
     while now() < ends {
         sleep(Duration::from_millis(200)).await;
-        let (client, began) = (Client::new(&setup.client.url, TOKEN), now());
+        let (client, began) = (Client::new(&setup.server.client.url, TOKEN), now());
         let session = client.create("/v1/sessions", json!({"message": "Hello."})).await;
         let end = client.event(&session, json!({"type": "turn.ended"})).await;
         ensure!(end["reason"] == "done", "an ordinary turn failed: {end}");

@@ -38,9 +38,9 @@ fn main() -> Result<()> {
             let mut steps = steps.lock().expect("no script panics");
             *steps = steps.clone().on(cue, replies(&command["replies"], &mut gates));
         } else if let Some(name) = command["reached"].as_str() {
-            runtime.block_on(gates.named(name).reached());
+            runtime.block_on(gates.entry(name.into()).or_default().reached());
         } else if let Some(name) = command["open"].as_str() {
-            gates.named(name).open();
+            gates.entry(name.into()).or_default().open();
         } else if command["report"] == true {
             answer["requests"] = model.requests().iter().map(|request| request.json()).collect();
             answer["refusals"] = model.refusals().iter().map(|it| format!("{it:?}")).collect();
@@ -52,14 +52,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-#[derive(Default)]
-struct Gates(HashMap<String, Gate>);
-
-impl Gates {
-    fn named(&mut self, name: &str) -> &Gate {
-        self.0.entry(name.to_owned()).or_default()
-    }
-}
+type Gates = HashMap<String, Gate>;
 
 fn replies(list: &Value, gates: &mut Gates) -> Vec<Answer> {
     list.as_array().into_iter().flatten().map(|fields| reply(fields, gates)).collect()
@@ -81,7 +74,7 @@ fn reply(fields: &Value, gates: &mut Gates) -> Answer {
         answer = answer.and_call(call["name"].as_str().unwrap_or_default(), call["input"].clone());
     }
     if let Some(name) = fields["hold"].as_str() {
-        answer = answer.hold(Point::Midway, gates.named(name));
+        answer = answer.hold(Point::Midway, gates.entry(name.into()).or_default());
     }
     if fields["cut"] == true {
         answer = answer.cut(Point::Midway);

@@ -23,10 +23,9 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     ensure!(process::is_root(), "the chaos run needs root, for its disks and its Docker daemon");
     if binary.is_none() && faults.is_some() {
         process::run(cargo().args(["build", "--release", "--package", "outboard-cli"]))?;
-        let target = crate::variable("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-        binary = Some(crate::root().join(target).join("release/outboard"));
+        binary = Some(crate::target().join("release/outboard"));
     }
-    let services = Services::start_some(|need| {
+    let services = Services::start(|need| {
         matches!(need, "Docker" | "PostgreSQL" | "Node.js" | "Claude Code and Codex")
     })?;
     for (number, store) in stores.iter().enumerate() {
@@ -34,7 +33,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         // As `cargo xtask test` builds them, so that nothing is built twice.
         test.args(["test", "--workspace", "--all-features", "--test", "it", "--"]);
         test.args(["--nocapture", &format!("chaos::as_root_on_{store}")]);
-        test.envs(services.variables()).env("OUTBOARD_TEST_SEED", seed.to_string());
+        test.envs(&services.variables).env("OUTBOARD_TEST_SEED", seed.to_string());
         test.envs(binary.iter().map(|binary| ("OUTBOARD_CHAOS_BINARY", binary)));
         let share = faults.map(|faults| (faults + number) / stores.len());
         test.envs(share.map(|share| ("OUTBOARD_CHAOS_FAULTS", share.to_string())));

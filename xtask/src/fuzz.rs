@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use crate::process::{self, Process, cargo};
 
+const FOLDER: &str = "target/fuzz";
+
 /// Only the crate under test gets these, so that coverage of its dependencies does not distract libFuzzer.
 const COVERAGE: [&str; 5] = [
     "-Cpasses=sancov-module",
@@ -52,42 +54,34 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
 }
 
 fn crates_with_targets() -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for folder in fs::read_dir(crate::root().join("crates"))? {
-        let folder = folder?;
-        let manifest = fs::read_to_string(folder.path().join("Cargo.toml")).unwrap_or_default();
-        if manifest.contains("\noutboard-fuzz") {
-            names.push(folder.file_name().to_string_lossy().into_owned());
-        }
-    }
-    names.sort();
-    Ok(names)
+    let grep = ["-C", "crates", "grep", "-l", "^outboard-fuzz", "--", "*/Cargo.toml"];
+    let manifests = process::output(&mut process::in_root("git", &grep))?;
+    Ok(manifests.lines().map(|path| path.replace("/Cargo.toml", "")).collect())
 }
 
 /// The crate's unit tests, instrumented and linked with libFuzzer.
 fn build(name: &str) -> Result<PathBuf> {
     let folder = crate::root().join("crates").join(name);
     let unit = if folder.join("src/lib.rs").exists() { "--lib" } else { "--bin=outboard" };
-    let messages = process::output(
-        cargo()
-            .args(["rustc", unit, "--profile=test", "--all-features"])
-            .args(["--message-format=json-render-diagnostics", "--manifest-path"])
-            .arg(folder.join("Cargo.toml"))
-            .arg("--target-dir")
-            .arg(home().join("build"))
-            .arg("--")
-            .args(COVERAGE)
-            // With these, `bolero` builds and links libFuzzer.
-            .env("RUSTFLAGS", "--cfg fuzzing --cfg fuzzing_libfuzzer")
-            .stderr(Stdio::inherit()),
-    )?;
+    let mut build = cargo();
+    build.args(["rustc", unit, "--profile=test", "--all-features"]);
+    build.arg("--message-format=json-render-diagnostics");
+    build.arg("--manifest-path").arg(folder.join("Cargo.toml"));
+    build
+        .arg("--target-dir")
+        .arg(crate::root().join(FOLDER).join("build"))
+        .arg("--")
+        .args(COVERAGE);
+    // With these, `bolero` builds and links libFuzzer.
+    build.env("RUSTFLAGS", "--cfg fuzzing --cfg fuzzing_libfuzzer");
+    let messages = process::output(build.stderr(Stdio::inherit()))?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let path = messages.find_map(|message| message["executable"].as_str().map(PathBuf::from));
     path.context("Cargo named no executable")
 }
 
 fn fuzz_target(tests: &Path, name: &str, target: &str, seconds: &str) -> Result<bool> {
-    let folder = home().join(name).join(target.replace("::", "."));
+    let folder = crate::root().join(FOLDER).join(name).join(target.replace("::", "."));
     fs::create_dir_all(folder.join("corpus"))?;
     let log = File::create(folder.join("log"))?;
     let mut command = Command::new(tests);
@@ -107,8 +101,4 @@ fn fuzz_target(tests: &Path, name: &str, target: &str, seconds: &str) -> Result<
         log.lines().filter(is_shown).for_each(|line| eprintln!("    {line}"));
     }
     Ok(done.is_some())
-}
-
-fn home() -> PathBuf {
-    crate::root().join("target/fuzz")
 }

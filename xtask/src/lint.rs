@@ -7,17 +7,13 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::api;
-use crate::needs::{cache, cargo_deny, node, python};
-use crate::process::{self, cargo};
+use crate::needs::{cache, node, programs, python};
+use crate::process::{self, cargo, in_root};
 
 /// Runs every check, even after one has failed.
 pub(crate) fn run() -> Result<()> {
     let python = python::interpreter()?;
-    let tool = |name: &str| {
-        let mut command = Command::new(&python);
-        command.args(["-m", name]).current_dir(crate::root());
-        command
-    };
+    let tool = |name| in_root(&python, &["-m", name]);
     let mut failed = Vec::new();
     let mut note = |name: &'static str, outcome: Result<()>| {
         if let Err(error) = outcome {
@@ -32,18 +28,8 @@ pub(crate) fn run() -> Result<()> {
     let mut check = |name, command: &mut Command| note(name, process::run(command));
     check("rustfmt", cargo().args(["fmt", "--all", "--check"]));
     check("rustfmt", cargo().args(["fmt", "--check", "--manifest-path", api::LISTER]));
-    check(
-        "clippy",
-        cargo().args([
-            "clippy",
-            "--workspace",
-            "--all-targets",
-            "--all-features",
-            "--",
-            "-D",
-            "warnings",
-        ]),
-    );
+    let clippy = ["clippy", "--workspace", "--all-targets", "--all-features"];
+    check("clippy", cargo().args(clippy).args(["--", "-D", "warnings"]));
 
     let files = listed(&["*.py"])?;
     check("ruff", tool("ruff").args(["check", "--no-cache"]).args(&files));
@@ -52,9 +38,8 @@ pub(crate) fn run() -> Result<()> {
     // A folder at a time, since scripts in different folders may share a name. The client has
     // had its own check.
     let mut folders: BTreeMap<_, Vec<&Path>> = BTreeMap::new();
-    for file in
-        files.iter().filter(|file| !is_test(file) && !file.starts_with(crate::python::FOLDER))
-    {
+    let is_checked = |file: &&PathBuf| !is_test(file) && !file.starts_with(crate::python::FOLDER);
+    for file in files.iter().filter(is_checked) {
         folders.entry(file.parent()).or_default().push(file);
     }
     for files in folders.values() {
@@ -63,11 +48,7 @@ pub(crate) fn run() -> Result<()> {
 
     // A folder of JavaScript joins the type check by having a tsconfig.json.
     let modules = node::modules()?;
-    let node_tool = |name: &str| {
-        let mut command = Command::new(modules.join(".bin").join(name));
-        command.current_dir(crate::root());
-        command
-    };
+    let node_tool = |name| in_root(modules.join(".bin").join(name), &[]);
     let scripts = listed(&["*.js", "*.mjs", "*.ts", "*.[cm]ts", ":!:*/vendor/*"])?;
     check("Biome", node_tool("biome").args(["ci", "--error-on-warnings"]).args(scripts));
     for project in listed(&["*tsconfig.json"])? {
@@ -82,16 +63,14 @@ pub(crate) fn run() -> Result<()> {
 
 /// All that `deny.toml` asks and that needs no database of advisories.
 fn check_dependencies() -> Result<()> {
-    let mut deny = Command::new(cargo_deny::program()?);
-    deny.args(["--locked", "--workspace", "check", "licenses", "bans", "sources"]);
-    process::run(deny.current_dir(crate::root()))
+    let check = ["--locked", "--workspace", "check", "licenses", "bans", "sources"];
+    process::run(&mut in_root(programs::cargo_deny()?, &check))
 }
 
 /// The repository's files that match these pathspecs, committed or not.
 fn listed(patterns: &[&str]) -> Result<Vec<PathBuf>> {
-    let mut git = Command::new("git");
-    git.args(["ls-files", "-zco", "--exclude-standard"]).args(patterns).current_dir(crate::root());
-    let names = process::output(&mut git)?;
+    let mut git = in_root("git", &["ls-files", "-zco", "--exclude-standard"]);
+    let names = process::output(git.args(patterns))?;
     let files = names.split('\0').map(PathBuf::from);
     Ok(files.filter(|file| crate::root().join(file).is_file()).collect())
 }

@@ -6,7 +6,6 @@ mod chaos;
 #[cfg(test)]
 mod clients;
 mod dist;
-mod fixture;
 mod fuzz;
 #[cfg(test)]
 mod layers;
@@ -52,10 +51,10 @@ fn main() -> ExitCode {
         ("chaos", _) => chaos::run,
         ("services", []) => |_| needs::serve(),
         ("lint", []) => |_| lint::run(),
-        ("generate", []) => |_| generate(),
+        ("generate", []) => |_| python::generate().and_then(|()| typescript::generate()),
         ("api", []) => |_| api::check(),
         ("snapshots", []) => |_| api::update_snapshots(),
-        ("fixture", []) => |_| fixture::run(),
+        ("fixture", []) => |_| write_fixture(),
         ("dist", _) => dist::run,
         ("wasm", []) => |_| wasm::run(),
         ("help" | "--help" | "-h", _) => {
@@ -76,9 +75,9 @@ fn main() -> ExitCode {
     }
 }
 
-fn generate() -> Result<()> {
-    python::generate()?;
-    typescript::generate()
+/// Keeps stores that this release wrote, for all later ones to open.
+fn write_fixture() -> Result<()> {
+    test::run(&["--no-skip", "--test", "it", "upgrade::write", "--", "--ignored"].map(String::from))
 }
 
 /// The repository's top folder.

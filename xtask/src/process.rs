@@ -1,5 +1,6 @@
 //! Running programs so that none outlives xtask.
 
+use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,15 +24,22 @@ impl Process {
     pub(crate) fn start(command: &mut Command) -> Result<Self> {
         ensure!(!interrupted(), "interrupted");
         let child = command.stdin(Stdio::null()).process_group(0).spawn();
-        Ok(Self {
-            child: child.with_context(|| format!("can't run {}", describe(command)))?,
-            is_daemon: false,
-        })
+        let child = child.with_context(|| format!("can't run {}", describe(command)))?;
+        Ok(Self { child, is_daemon: false })
     }
 
-    pub(crate) fn start_daemon(command: &mut Command) -> Result<Self> {
-        let mut process = Self::start(command)?;
+    pub(crate) fn start_daemon(
+        command: &mut Command,
+        timeout: Duration,
+        is_ready: impl Fn() -> bool,
+    ) -> Result<Self> {
+        let (mut process, began) = (Self::start(command)?, Instant::now());
         process.is_daemon = true;
+        while !is_ready() {
+            ensure!(process.child.try_wait()?.is_none(), "it has exited");
+            ensure!(began.elapsed() < timeout, "it was not ready within {timeout:?}");
+            pause()?;
+        }
         Ok(process)
     }
 
@@ -50,11 +58,8 @@ impl Drop for Process {
         let pid = Pid::from_child(&self.child);
         let mut runs = || matches!(self.child.try_wait(), Ok(None));
         if runs() {
-            let _ = if self.is_daemon {
-                kill_process(pid, Signal::TERM)
-            } else {
-                kill_process_group(pid, Signal::TERM)
-            };
+            let kill = if self.is_daemon { kill_process } else { kill_process_group };
+            let _ = kill(pid, Signal::TERM);
         }
         let deadline = Instant::now() + Duration::from_secs(30);
         while runs() && Instant::now() < deadline {
@@ -74,24 +79,26 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 
 /// What a quick command prints.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
-    let output = command
-        .stdin(Stdio::null())
-        .output()
-        .with_context(|| format!("can't run {}", describe(command)))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{}` failed: {}", describe(command), complaint.trim());
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("can't run {}", describe(command)))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{}` failed: {}", describe(command), stderr.trim());
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Cargo, in the repository's top folder.
+/// A command that runs in the repository's top folder.
+pub(crate) fn in_root(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(crate::root());
+    command
+}
+
 pub(crate) fn cargo() -> Command {
-    let mut cargo = Command::new(crate::variable("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(crate::root());
+    let mut cargo = in_root(crate::variable("CARGO").unwrap_or_else(|| "cargo".into()), &[]);
     // `cargo run` set these for xtask. Some build scripts watch them, and would run again.
     for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
             cargo.env_remove(name);
         }
     }

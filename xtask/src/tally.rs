@@ -11,8 +11,8 @@ pub(crate) struct Tally {
     passed: usize,
     failed: usize,
     ignored: Vec<String>,
-    /// The needs that excuse a test, each with how many it has. With any, Cargo's stderr must be read too.
-    excuses: Vec<(Unmet, usize)>,
+    /// The unmet needs for which tests are skipped, each with how many were. With any, Cargo's stderr must be read too.
+    skippable: Vec<(Unmet, usize)>,
     /// The present binary's tests that did not pass, and its report on them, which are held back until it ends.
     stopped: Vec<String>,
     report: Vec<String>,
@@ -20,19 +20,19 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn excusing(unmet: &[Unmet]) -> Self {
-        Self { excuses: unmet.iter().map(|need| (need.clone(), 0)).collect(), ..Self::default() }
+    pub(crate) fn skipping(unmet: &[Unmet]) -> Self {
+        Self { skippable: unmet.iter().map(|need| (need.clone(), 0)).collect(), ..Self::default() }
     }
 
     /// Takes a line, and returns those to show now.
     pub(crate) fn read(&mut self, line: String) -> Vec<String> {
         let test = line.strip_prefix("test ").and_then(|rest| rest.split_once(" ... "));
-        if self.excuses.is_empty() {
+        if self.skippable.is_empty() {
             // Nothing is held back.
         } else if line.starts_with("error: test failed")
             || line.starts_with("error: doctest failed")
         {
-            return self.judge(line);
+            return self.finish_binary(line);
         } else if line == "failures:" || !self.report.is_empty() {
             self.report.push(line);
             return Vec::new();
@@ -65,7 +65,7 @@ impl Tally {
     /// What is still held back, what was left out and why, and the totals.
     pub(crate) fn summary(&self) -> Vec<String> {
         let opt_in = self.ignored.iter().map(|test| format!("Not run (opt-in): {test}"));
-        let skips = self.excuses.iter().filter(|(_, count)| *count > 0).map(|(need, count)| {
+        let skips = self.skippable.iter().filter(|(_, count)| *count > 0).map(|(need, count)| {
             format!("Skipped {count} that need {}: {}", need.name, need.cause)
         });
         let Self { passed, failed, .. } = self;
@@ -76,11 +76,11 @@ impl Tally {
     }
 
     fn skipped(&self) -> usize {
-        self.excuses.iter().map(|(_, count)| count).sum()
+        self.skippable.iter().map(|(_, count)| count).sum()
     }
 
-    /// At the end of a binary that did not pass, of which Cargo said `complaint`.
-    fn judge(&mut self, complaint: String) -> Vec<String> {
+    /// At the end of a binary that did not pass, for which Cargo printed `error`.
+    fn finish_binary(&mut self, error: String) -> Vec<String> {
         let (stopped, report) =
             (std::mem::take(&mut self.stopped), std::mem::take(&mut self.report));
         let result = report.iter().rfind(|line| line.starts_with("test result: "));
@@ -92,14 +92,14 @@ impl Tally {
         for name in stopped {
             let heading = format!("---- {name} stdout ----");
             let sections = text.split(&heading).skip(1);
-            let said: String = sections.filter_map(|rest| rest.split("\n---- ").next()).collect();
-            match self.excuses.iter_mut().find(|(need, _)| need.is_named_in(&said)) {
+            let output: String = sections.filter_map(|rest| rest.split("\n---- ").next()).collect();
+            match self.skippable.iter_mut().find(|(need, _)| need.is_named_in(&output)) {
                 Some((need, count)) => {
                     shown.push(format!("test {name} ... skipped, needs {}", need.name));
                     *count += 1;
                     skipped += 1;
                 }
-                None => shown.push(format!("test {name} ... FAILED\n{heading}{said}")),
+                None => shown.push(format!("test {name} ... FAILED\n{heading}{output}")),
             }
         }
         self.passed += passed;
@@ -108,7 +108,7 @@ impl Tally {
             shown.push(format!("\ntest result: ok. {passed} passed; {skipped} skipped\n"));
         } else {
             self.has_other_errors = true;
-            shown.push(complaint);
+            shown.push(error);
         }
         shown
     }
@@ -116,9 +116,8 @@ impl Tally {
 
 /// The number before `label`, if the line is a binary's result.
 fn count(line: &str, label: &str) -> usize {
-    let words: Vec<&str> = line.strip_prefix("test result: ").unwrap_or("").split(' ').collect();
-    let pair = words.windows(2).find(|pair| pair[1] == label);
-    pair.and_then(|pair| pair[0].parse().ok()).unwrap_or(0)
+    let before = line.strip_prefix("test result: ").and_then(|rest| rest.split_once(label));
+    before.and_then(|(words, _)| words.split_whitespace().next_back()?.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -129,7 +128,7 @@ mod tests {
 
     fn without_docker() -> Tally {
         let cause = "no daemon answers".into();
-        Tally::excusing(&[Unmet { name: "Docker", variables: &["DOCKER_"], cause }])
+        Tally::skipping(&[Unmet { name: "Docker", variables: &["DOCKER_"], cause }])
     }
 
     /// What is shown of a binary in which one test passes, and the others panic with these messages.
@@ -150,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn a_test_that_lacks_what_the_machine_cannot_give_is_skipped_aloud() {
+    fn a_test_that_lacks_what_the_machine_cannot_give_is_reported_as_skipped() {
         let mut tally = without_docker();
         let shown = shown(&mut tally, &[LACKS_DOCKER, LACKS_DOCKER]);
         assert!(shown.contains("test t1 ... skipped, needs Docker"), "{shown}");
@@ -187,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn with_no_excuse_all_is_shown_and_added_up() {
+    fn with_no_unmet_need_all_is_shown_and_added_up() {
         let mut tally = Tally::default();
         tally.read("test live::works ... ignored, needs a key, and a network".into());
         tally.read("test result: ok. 3 passed; 0 failed; 1 ignored; finished in 0.00s".into());

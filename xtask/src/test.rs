@@ -25,21 +25,21 @@ pub(crate) fn run(given: &[String]) -> Result<()> {
     build.args(arguments.iter().take_while(|it| !matches!(**it, "--" | "--doc")));
     let mut build =
         Process::start(build.args((!arguments.contains(&"--no-run")).then_some("--no-run")))?;
-    let services = Services::start()?;
+    let services = Services::start(|_| true)?;
     ensure!(build.wait()?.success(), "the tests did not build");
 
-    let excuses = if may_skip { services.unmet() } else { &[] };
+    let skippable = if may_skip { &services.unmet[..] } else { &[] };
     let (output, writer) = std::io::pipe()?;
     let mut command = process::cargo();
     if crate::variable(THREADS).is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         command.env(THREADS, cores.max(FEWEST_THREADS).to_string());
     }
-    if !excuses.is_empty() {
+    if !skippable.is_empty() {
         command.stderr(writer.try_clone()?).env("CARGO_TERM_COLOR", "never");
     }
     let mut cargo =
-        Process::start(command.args(arguments).envs(services.variables()).stdout(writer))?;
+        Process::start(command.args(arguments).envs(&services.variables).stdout(writer))?;
     // It holds the pipe open.
     drop(command);
     let (sender, lines) = mpsc::channel();
@@ -48,7 +48,7 @@ pub(crate) fn run(given: &[String]) -> Result<()> {
             let _ = sender.send(String::from_utf8_lossy(&line).into_owned());
         }
     });
-    let mut tally = Tally::excusing(excuses);
+    let mut tally = Tally::skipping(skippable);
     let status = loop {
         lines.try_iter().for_each(|line| show(tally.read(line)));
         match cargo.child.try_wait()? {
@@ -67,7 +67,7 @@ pub(crate) fn run(given: &[String]) -> Result<()> {
     if status.success() || tally.has_only_skips() {
         return Ok(());
     }
-    show(services.unmet().iter().map(|need| format!("Missing: {}: {}", need.name, need.cause)));
+    show(services.unmet.iter().map(|need| format!("Missing: {}: {}", need.name, need.cause)));
     bail!("the tests failed ({status})")
 }
 
@@ -83,9 +83,8 @@ fn cargo_arguments(given: &[String], skips_root: bool) -> Vec<&str> {
         given.split_at(given.iter().position(|it| *it == "--").unwrap_or(given.len()));
     let names_package =
         for_cargo.iter().any(|it| it.starts_with("-p") || it.starts_with("--package"));
-    let defaults = ["--workspace", "--all-features", "--no-fail-fast"]
-        .into_iter()
-        .skip(usize::from(names_package));
+    let defaults = ["--workspace", "--all-features", "--no-fail-fast"];
+    let defaults = defaults.into_iter().skip(usize::from(names_package));
     let mut arguments = vec!["test"];
     arguments.extend(defaults.filter(|flag| !for_cargo.contains(flag)));
     arguments.extend(for_cargo);

@@ -11,13 +11,10 @@ use crate::process::{self, cargo};
 pub(crate) fn run() -> Result<()> {
     // A folder of its own, since the compiler may not be the one that builds the rest.
     let target = crate::root().join("target/portable");
-    process::run(
-        cargo()
-            .args(["rustc", "--package", "outboard-wasm", "--lib", "--crate-type", "cdylib"])
-            .args(["--profile", "wasm", "--target", TARGET, "--target-dir"])
-            .arg(&target)
-            .env("RUSTC", wasm_rust::compiler()?),
-    )?;
+    let mut build = cargo();
+    build.args(["rustc", "--package", "outboard-wasm", "--lib", "--crate-type", "cdylib"]);
+    build.args(["--profile", "wasm", "--target", TARGET, "--target-dir"]).arg(&target);
+    process::run(build.env("RUSTC", wasm_rust::compiler()?))?;
     let module = crate::root().join("hosts/js/outboard-engine.wasm");
     // By way of a rename, since a test may be reading the last one.
     let draft = module.with_extension(format!("wasm.{}", std::process::id()));

@@ -62,9 +62,8 @@ fn pack(binary: &Path, notices: &str, folder: &Path) -> Result<PathBuf> {
         fs::set_permissions(&path, fs::Permissions::from_mode(mode))
     };
 
-    let ask = |arguments: &[&str]| {
-        process::output(Command::new(std::path::absolute(binary)?).args(arguments))
-    };
+    let program = std::path::absolute(binary)?;
+    let ask = |arguments: &[&str]| process::output(Command::new(&program).args(arguments));
     let version = ask(&["--version"])?;
     if version != concat!("outboard ", env!("CARGO_PKG_VERSION")) {
         bail!("{} is `{version}`, not this release; build it again", binary.display());
@@ -76,9 +75,7 @@ fn pack(binary: &Path, notices: &str, folder: &Path) -> Result<PathBuf> {
     }
     put("LICENSE-THIRD-PARTY", 0o644, notices.as_bytes())?;
     // Only what git knows, since `deploy` may also hold someone's secrets.
-    let mut git = Command::new("git");
-    let files =
-        process::output(git.args(["ls-files", "-z"]).args(SHIPPED).current_dir(crate::root()))?;
+    let files = process::output(process::in_root("git", &["ls-files", "-z"]).args(SHIPPED))?;
     for file in files.split_terminator('\0') {
         let content = fs::read(crate::root().join(file));
         put(file, 0o644, &content.with_context(|| format!("can't read {file}"))?)?;
@@ -101,10 +98,8 @@ fn try_out(archive: &Path) -> Result<tempfile::TempDir> {
     let (folder, checksum) = (archive.with_file_name(""), archive.with_extension("gz.sha256"));
     process::output(sha256sum().arg("-c").arg(checksum).current_dir(folder))?;
     let home = tempfile::tempdir()?;
-    let mut tar = Command::new("tar");
-    process::run(
-        tar.args(["--strip-components=1", "-xzf"]).arg(archive).arg("-C").arg(home.path()),
-    )?;
+    let unpack = ["--strip-components=1", "-xzf"];
+    process::run(Command::new("tar").args(unpack).arg(archive).arg("-C").arg(home.path()))?;
     let mut demo = Command::new(home.path().join("outboard"));
     demo.arg("demo").current_dir(home.path()).env_clear();
     demo.env("HOME", home.path()).env("PATH", "/usr/local/bin:/usr/bin:/bin");

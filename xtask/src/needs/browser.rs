@@ -7,59 +7,35 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::docker::docker;
-use super::{Services, cached, node, programs};
+use super::{Services, cached, docker, docker_image, node, programs};
 use crate::process;
 
-const PATH: &str = "OUTBOARD_TEST_BROWSER_PATH";
-const IMAGE: &str = "OUTBOARD_TEST_BROWSER_IMAGE";
 const TAG: &str = "outboard-test-browser:latest";
 
 /// The recipes in `docker/` and `docs/browser.md` name the same version.
 const PACKAGE: &str = "agent-browser@0.41.2";
 const CHROMIUM: &str = "chromium-headless-shell";
 
-pub(super) fn supply(services: &mut Services) -> Result<()> {
-    let path = match crate::variable(PATH) {
-        Some(given) => given,
-        None => {
-            let chromium = Path::new(services.supplied("OUTBOARD_TEST_CHROMIUM", "Chromium")?);
-            let folder = chromium.parent().context("OUTBOARD_TEST_CHROMIUM is no path")?;
-            format!("{}:{}", modules()?.join(".bin").display(), folder.display())
-        }
-    };
-    services.export(PATH, path);
-    Ok(())
-}
-
-pub(super) fn supply_image(services: &mut Services) -> Result<()> {
-    let image = match crate::variable(IMAGE) {
-        Some(given) => given,
-        None => image(
-            services.supplied(super::docker::HOST, "Docker")?,
-            services.supplied("OUTBOARD_TEST_DOCKER_IMAGE", "Docker")?,
-        )?,
-    };
-    services.export(IMAGE, image);
-    Ok(())
+/// A `PATH` with both programs.
+pub(super) fn path(services: &Services) -> Result<String> {
+    let chromium = Path::new(services.supplied("OUTBOARD_TEST_CHROMIUM", "Chromium")?);
+    let folder = chromium.parent().context("OUTBOARD_TEST_CHROMIUM is no path")?;
+    Ok(format!("{}:{}", modules()?.join(".bin").display(), folder.display()))
 }
 
 fn modules() -> Result<PathBuf> {
-    let folder = cached("agent-browser", PACKAGE, |folder| {
-        process::run(node::npm("install")?.arg("--prefix").arg(folder).arg(PACKAGE))
-    })?;
-    Ok(folder.join("node_modules"))
+    node::install_packages("agent-browser", &[PACKAGE])
 }
 
 /// Copies this machine's Chromium into the test image, which takes seconds where apt would take minutes.
-fn image(host: &str, base: &str) -> Result<String> {
-    let inspect = |field: &str, image: &str| {
-        process::output(docker(host).args(["image", "inspect", "--format", field, image]))
-    };
+pub(super) fn image(services: &Services) -> Result<String> {
+    let host = services.supplied(docker::HOST, "Docker")?;
+    let base = services.supplied(docker::IMAGE, "Docker")?;
     let launcher = programs::require(CHROMIUM, CHROMIUM)?;
     let version = process::output(Command::new(&launcher).arg("--version"))?;
-    let recipe = [PACKAGE, &version, &inspect("{{.Id}}", base)?].join(",").replace(' ', "_");
-    if inspect("{{.Config.Labels.recipe}}", TAG).is_ok_and(|made_from| made_from == recipe) {
+    let base_id = docker::run(host, &["image", "inspect", "--format", "{{.Id}}", base])?;
+    let recipe = [PACKAGE, &version, &base_id].join(",").replace(' ', "_");
+    if docker_image::exists(host, TAG, &recipe) {
         return Ok(TAG.into());
     }
     let folder = cached("browser-layer", &recipe, |folder| {
@@ -72,18 +48,13 @@ fn image(host: &str, base: &str) -> Result<String> {
         copy.args(["--parents", "--recursive", "--dereference"]).args(chromium_files()?);
         process::run(copy.arg(folder))
     })?;
-    let container = process::output(docker(host).args(["create", base]))?;
-    let copy = [format!("{}/usr", folder.display()), format!("{}/etc", folder.display())];
-    let made = copy
-        .iter()
-        .try_for_each(|from| {
-            process::output(docker(host).args(["cp", from, &format!("{container}:/")])).map(drop)
-        })
-        .and_then(|()| {
-            let label = format!("--change=LABEL recipe={recipe}");
-            process::output(docker(host).args(["commit", &label, &container, TAG]))
-        });
-    process::output(docker(host).args(["rm", &container]))?;
+    let container = docker::run(host, &["create", base])?;
+    let (from, to) = (folder.display(), format!("{container}:/"));
+    let copy = |part| docker::run(host, &["cp", &format!("{from}/{part}"), &to]);
+    let label = format!("--change=LABEL recipe={recipe}");
+    let commit = |_| docker::run(host, &["commit", &label, &container, TAG]);
+    let made = copy("usr").and_then(|_| copy("etc")).and_then(commit);
+    docker::run(host, &["rm", &container])?;
     made.map(|_| TAG.into())
 }
 

@@ -3,15 +3,15 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 
-use super::{Services, cache, docker_image, programs, try_lock};
+use super::{Services, cache, docker_image, programs, take_folder};
 use crate::process::{self, Process};
 
 pub(super) const HOST: &str = "OUTBOARD_TEST_DOCKER_HOST";
-const IMAGE: &str = "OUTBOARD_TEST_DOCKER_IMAGE";
+pub(super) const IMAGE: &str = "OUTBOARD_TEST_DOCKER_IMAGE";
 
 pub(super) fn supply(services: &mut Services) -> Result<()> {
     let host = match crate::variable(HOST) {
@@ -19,14 +19,14 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
         None if process::is_root() => {
             let daemon = Daemon::start()?;
             let host = daemon.slot.host();
-            services.keep(daemon);
+            services.running.push(Box::new(daemon));
             host
         }
         None => {
             crate::variable("DOCKER_HOST").unwrap_or_else(|| "unix:///var/run/docker.sock".into())
         }
     };
-    process::output(docker(&host).arg("version")).ok().with_context(|| {
+    run(&host, &["version"]).ok().with_context(|| {
         format!("`docker version` gets no answer from {host}; set DOCKER_HOST, or run as root to have one started")
     })?;
     let image = crate::variable(IMAGE).map_or_else(|| docker_image::provide(&host), Ok)?;
@@ -35,15 +35,19 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn docker(host: &str) -> Command {
+pub(super) fn command(host: &str) -> Command {
     let mut docker = Command::new("docker");
     docker.args(["--host", host]);
     docker
 }
 
+pub(super) fn run(host: &str, arguments: &[&str]) -> Result<String> {
+    process::output(command(host).args(arguments))
+}
+
 /// The fields are dropped in order: the process, then what it used.
 struct Daemon {
-    process: Process,
+    _process: Process,
     slot: Slot,
 }
 
@@ -57,38 +61,24 @@ impl Daemon {
         fs::write(&config, "{}")?;
         let output = File::create(&log)?;
 
-        // The parent-death signal stops the daemon even if xtask is killed.
-        let mut command = Command::new(programs::require("setpriv", "util-linux")?);
-        command.args(["--pdeathsig", "TERM"]).arg(dockerd);
-        command.args([
-            "--iptables=false",
-            "--ip6tables=false",
-            "--ip-masq=false",
-            "--ip-forward=false",
-        ]);
+        let mut command = programs::daemon(&dockerd)?;
+        command.args(["--iptables=false", "--ip6tables=false"]);
+        command.args(["--ip-masq=false", "--ip-forward=false"]);
         command.args(["--host", &slot.host(), "--bridge", &slot.name, "--shutdown-timeout", "2"]);
         command.args(["--containerd-namespace", &slot.name]);
         command.args(["--containerd-plugins-namespace", &format!("{}-plugins", slot.name)]);
         command.arg("--config-file").arg(config).arg("--data-root").arg(data);
-        command
-            .arg("--exec-root")
-            .arg(slot.folder.join("exec"))
-            .arg("--pidfile")
-            .arg(slot.folder.join("pid"));
+        command.arg("--exec-root").arg(slot.folder.join("exec"));
+        command.arg("--pidfile").arg(slot.folder.join("pid"));
         if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
             // On cgroup v1, a relative parent keeps containers under whatever limits xtask has.
             command.args(["--cgroup-parent", &slot.name]);
         }
-        let process = Process::start_daemon(command.stderr(output.try_clone()?).stdout(output))?;
-        let mut daemon = Self { process, slot };
-
-        let deadline = Instant::now() + Duration::from_secs(120);
-        while process::output(docker(&daemon.slot.host()).arg("version")).is_err() {
-            let starting = daemon.process.child.try_wait()?.is_none() && Instant::now() < deadline;
-            ensure!(starting, "dockerd did not start; see {}", log.display());
-            process::pause()?;
-        }
-        Ok(daemon)
+        command.stderr(output.try_clone()?).stdout(output);
+        let answers = || run(&slot.host(), &["version"]).is_ok();
+        let process = Process::start_daemon(&mut command, Duration::from_secs(120), answers)
+            .with_context(|| format!("dockerd did not start; see {}", log.display()))?;
+        Ok(Self { _process: process, slot })
     }
 }
 
@@ -96,13 +86,10 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         // Containers and volumes that failed tests left would be there for the next run. Images stay.
         let host = self.slot.host();
-        for kind in ["container", "volume"] {
-            let all = (kind == "container").then_some("--all");
-            let left = process::output(docker(&host).args([kind, "ls", "--quiet"]).args(all))
-                .unwrap_or_default();
+        for list in [&["container", "ls", "--quiet", "--all"][..], &["volume", "ls", "--quiet"]] {
+            let (kind, left) = (list[0], run(&host, list).unwrap_or_default());
             if !left.is_empty() {
-                let _ =
-                    process::output(docker(&host).args([kind, "rm", "--force"]).args(left.lines()));
+                let _ = process::output(command(&host).args([kind, "rm", "-f"]).args(left.lines()));
             }
         }
     }
@@ -120,23 +107,15 @@ struct Slot {
 impl Slot {
     fn take() -> Result<Self> {
         let ip = programs::require("ip", "iproute2")?;
-        for number in 0..=u8::MAX {
-            let name = format!("outboard{number}");
-            // Under /run rather than in the cache: a socket's path has to be short.
-            let folder = Path::new("/run/outboard-test").join(number.to_string());
-            fs::create_dir_all(&folder)?;
-            let lock = File::create(folder.with_extension("lock"))?;
-            if try_lock(&lock)? {
-                let slot = Self { number, name, folder, ip, _lock: lock };
-                slot.clear();
-                fs::create_dir_all(&slot.folder)?;
-                slot.ip(&["link", "add", &slot.name, "type", "bridge"])?;
-                slot.ip(&["address", "add", &format!("10.213.{number}.1/24"), "dev", &slot.name])?;
-                slot.ip(&["link", "set", &slot.name, "up"])?;
-                return Ok(slot);
-            }
-        }
-        bail!("too many test daemons are running")
+        // Under /run rather than in the cache: a socket's path has to be short.
+        let (number, folder, _lock) = take_folder(|it| format!("/run/outboard-test/{it}").into())?;
+        let slot = Self { number, name: format!("outboard{number}"), folder, ip, _lock };
+        slot.clear();
+        fs::create_dir_all(&slot.folder)?;
+        slot.ip(&["link", "add", &slot.name, "type", "bridge"])?;
+        slot.ip(&["address", "add", &format!("10.213.{number}.1/24"), "dev", &slot.name])?;
+        slot.ip(&["link", "set", &slot.name, "up"])?;
+        Ok(slot)
     }
 
     fn host(&self) -> String {
@@ -154,11 +133,8 @@ impl Slot {
         let _ = fs::remove_dir_all(&self.folder);
         for line in fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
             if let [_, controller, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] {
-                let controller = if controller.is_empty() {
-                    "unified"
-                } else {
-                    controller.trim_start_matches("name=")
-                };
+                let controller = controller.trim_start_matches("name=");
+                let controller = if controller.is_empty() { "unified" } else { controller };
                 let _ = fs::remove_dir(format!("/sys/fs/cgroup/{controller}{path}/{}", self.name));
             }
         }

@@ -5,8 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::docker::docker;
-use super::{cached, programs};
+use super::{cached, docker, programs};
 use crate::process;
 
 const TAG: &str = "outboard-test:latest";
@@ -31,10 +30,8 @@ pub(super) fn root_tar() -> Result<PathBuf> {
             programs::install("debian-archive-keyring")?;
         }
         bootstrap.args(["--quiet", "--variant=apt", "--include", PACKAGES]);
-        bootstrap.args([
-            "--dpkgopt=path-exclude=/usr/share/doc/*",
-            "--dpkgopt=path-exclude=/usr/share/locale/*",
-        ]);
+        bootstrap.arg("--dpkgopt=path-exclude=/usr/share/doc/*");
+        bootstrap.arg("--dpkgopt=path-exclude=/usr/share/locale/*");
         // As in the usual Python images, pip may install outside a virtual environment.
         bootstrap.arg(r#"--customize-hook=rm -f "$1"/usr/lib/python3*/EXTERNALLY-MANAGED"#);
         process::run(bootstrap.arg(SUITE).arg(folder.join("root.tar")))
@@ -49,13 +46,16 @@ pub(super) fn import(
     recipe: &str,
     root_tar: fn() -> Result<PathBuf>,
 ) -> Result<String> {
-    let label = ["image", "inspect", "--format", "{{.Config.Labels.recipe}}", tag];
-    if process::output(docker(host).args(label)).is_ok_and(|made_from| made_from == recipe) {
-        return Ok(tag.into());
+    if !exists(host, tag, recipe) {
+        let path = "--change=ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        let changes =
+            [path, r#"--change=CMD ["bash"]"#, &format!("--change=LABEL recipe={recipe}")];
+        process::run(docker::command(host).arg("import").args(changes).arg(root_tar()?).arg(tag))?;
     }
-    let path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    let changes = [path, r#"CMD ["bash"]"#, &format!("LABEL recipe={recipe}")]
-        .map(|it| format!("--change={it}"));
-    process::run(docker(host).arg("import").args(changes).arg(root_tar()?).arg(tag))?;
     Ok(tag.into())
+}
+
+pub(super) fn exists(host: &str, tag: &str, recipe: &str) -> bool {
+    let label = ["image", "inspect", "--format", "{{.Config.Labels.recipe}}", tag];
+    docker::run(host, &label).is_ok_and(|made_from| made_from == recipe)
 }

@@ -1,15 +1,15 @@
 //! A real Kubernetes cluster, with the namespaces and rights of `deploy/kubernetes`. Root gets one of its own.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{Services, cache, harness_image, programs, try_lock};
+use super::{Services, cache, harnesses, programs, take_folder};
 use crate::process::{self, Process};
 
 /// An administrator's access.
@@ -30,7 +30,9 @@ const PACKAGES: [&str; 4] = [
 const CNI_PLUGINS: &str = "/usr/lib/cni";
 
 pub(super) fn supply(services: &mut Services) -> Result<()> {
-    let slot = Slot::take()?;
+    let cache = cache()?;
+    let (_, folder, lock) = take_folder(|number| cache.join(format!("cluster-{number}")))?;
+    let slot = Slot { folder, lock };
     let (admin, kubectl, process) = match crate::variable(ADMIN) {
         Some(admin) => {
             let kubectl = crate::variable(KUBECTL).map(PathBuf::from).or(programs::find("kubectl"));
@@ -52,7 +54,7 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
         services.export(name, crate::variable(name).as_deref().unwrap_or(image));
     }
     // In this order: the cluster stops before its folder is free.
-    services.keep((process, slot));
+    services.running.push(Box::new((process, slot)));
     Ok(())
 }
 
@@ -75,7 +77,7 @@ fn install() -> Result<PathBuf> {
         programs::install("containernetworking-plugins")?;
     }
     let advice = format!("Kubernetes is missing; name a throwaway cluster in {ADMIN}");
-    Ok(programs::from_conda("kubernetes", &PACKAGES.map(String::from), &advice)?.join("bin"))
+    Ok(programs::from_conda("kubernetes", &PACKAGES, &advice)?.join("bin"))
 }
 
 /// A folder that no other run is using.
@@ -85,43 +87,24 @@ struct Slot {
 }
 
 impl Slot {
-    fn take() -> Result<Self> {
-        for number in 0..=u8::MAX {
-            let folder = cache()?.join(format!("cluster-{number}"));
-            fs::create_dir_all(&folder)?;
-            let lock = File::create(folder.with_extension("lock"))?;
-            if try_lock(&lock)? {
-                return Ok(Self { folder, lock });
-            }
-        }
-        bail!("too many test clusters are running")
-    }
-
     fn kubeconfig(&self) -> PathBuf {
         self.folder.join("kubeconfig")
     }
 
     fn start_cluster(&self, programs: &Path) -> Result<Process> {
+        let folder = self.folder.display();
         let script = crate::root().join("xtask/src/needs/cluster.sh");
         process::run(Command::new(&script).arg("clear").arg(&self.folder))?;
-        let image = format!("harnesses={}", harness_image::root_tar()?.display());
+        let image = format!("harnesses={}", harnesses::root_tar()?.display());
         let path = format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display());
 
-        // The parent-death signal stops the cluster even if xtask is killed.
-        let mut command = Command::new(programs::require("setpriv", "util-linux")?);
-        command.args(["--pdeathsig", "TERM"]).arg(script).arg("run").arg(&self.folder).arg(image);
+        let mut command = programs::daemon(&script)?;
+        command.arg("run").arg(&self.folder).arg(image);
         command.env("PATH", path).env("CNI_PATH", CNI_PLUGINS);
         // It prints nothing there. Sharing the lock keeps the folder taken until it has cleaned up.
         command.stdout(self.lock.try_clone()?);
-        let mut cluster = Process::start_daemon(&mut command)?;
-
-        let deadline = Instant::now() + Duration::from_secs(600);
-        while !self.kubeconfig().exists() {
-            let starting = cluster.child.try_wait()?.is_none() && Instant::now() < deadline;
-            ensure!(starting, "the cluster did not start; see {}/log", self.folder.display());
-            process::pause()?;
-        }
-        Ok(cluster)
+        Process::start_daemon(&mut command, Duration::from_secs(600), || self.kubeconfig().exists())
+            .with_context(|| format!("the cluster did not start; see {folder}/log"))
     }
 
     /// Applies what sandboxes need of the manifests, and returns a kubeconfig of their service account.

@@ -1,48 +1,53 @@
-//! What tests need from the machine. To add a need, write a module with a `supply` function and list it in [`NEEDS`].
+//! What tests need from the machine. To add a need, write a function that supplies it, and list it in [`NEEDS`].
 
 mod browser;
-pub(crate) mod cargo_deny;
-mod chromium;
 mod docker;
 mod docker_image;
-mod harness_image;
 mod harnesses;
-mod jq;
 mod kubernetes;
 pub(crate) mod node;
-pub(crate) mod pi;
 mod postgres;
 pub(crate) mod programs;
 pub(crate) mod python;
 pub(crate) mod wasm_rust;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use self::Supply::{Custom, Dependent, Program};
 use crate::process;
 
-/// Installs what is missing, starts what has to run, and exports its variables. It is quick the second time.
-type Supply = fn(&mut Services) -> Result<()>;
+/// Installs what is missing, and starts what has to run. It is quick the second time.
+#[derive(Clone, Copy)]
+enum Supply {
+    /// Returns the path for the need's one variable, and is called only if that is not set.
+    Program(fn() -> Result<PathBuf>),
+    /// The same, for a value that builds on earlier needs.
+    Dependent(fn(&Services) -> Result<String>),
+    /// Exports its variables itself.
+    Custom(fn(&mut Services) -> Result<()>),
+}
 
 /// Each with how its variables start after `OUTBOARD_TEST_`. Tests that ask for one of those are skipped without it.
 const NEEDS: &[(&str, &[&str], Supply)] = &[
-    ("the system's programs", &[], programs::supply),
-    ("jq", &["JQ"], jq::supply),
-    ("Python", &["PYTHON"], python::supply),
-    ("the Python client's dependencies", &["PYTHON_WHEELS"], python::supply_wheels),
-    ("Docker", &["DOCKER_"], docker::supply),
-    ("PostgreSQL", &["POSTGRES_"], postgres::supply),
-    ("Node.js", &["NODE"], node::supply),
-    ("Claude Code and Codex", &["HARNESSES"], harnesses::supply),
-    ("an image with Claude Code and Codex", &["HARNESS_IMAGE"], harness_image::supply),
-    ("Chromium", &["CHROMIUM"], chromium::supply),
-    ("Kubernetes", &["KUBE", "BACKEND_KUBECONFIG"], kubernetes::supply),
-    ("agent-browser", &["BROWSER_PATH"], browser::supply),
-    ("an image with a browser", &["BROWSER_IMAGE"], browser::supply_image),
-    ("Rust for WebAssembly", &["WASM_RUSTC"], wasm_rust::supply),
+    ("the system's programs", &[], Custom(programs::supply)),
+    ("jq", &["JQ"], Program(programs::jq)),
+    ("Python", &["PYTHON"], Program(python::interpreter)),
+    ("the Python client's dependencies", &["PYTHON_WHEELS"], Program(python::client_wheels)),
+    ("Docker", &["DOCKER_"], Custom(docker::supply)),
+    ("PostgreSQL", &["POSTGRES_"], Custom(postgres::supply)),
+    ("Node.js", &["NODE"], Custom(node::supply)),
+    ("Claude Code and Codex", &["HARNESSES"], Program(harnesses::modules)),
+    ("an image with Claude Code and Codex", &["HARNESS_IMAGE"], Dependent(harnesses::image)),
+    ("Chromium", &["CHROMIUM"], Program(programs::chromium)),
+    ("Kubernetes", &["KUBE", "BACKEND_KUBECONFIG"], Custom(kubernetes::supply)),
+    ("agent-browser", &["BROWSER_PATH"], Dependent(browser::path)),
+    ("an image with a browser", &["BROWSER_IMAGE"], Dependent(browser::image)),
+    ("Rust for WebAssembly", &["WASM_RUSTC"], Program(wasm_rust::compiler)),
 ];
 
 /// A need that this machine cannot meet.
@@ -54,31 +59,28 @@ pub(crate) struct Unmet {
 }
 
 impl Unmet {
-    /// Whether a test's output has the complaint of `outboard_testkit::supplied` about it.
+    /// Whether a test's output has the panic message of `outboard_testkit::supplied` about it.
     pub(crate) fn is_named_in(&self, output: &str) -> bool {
-        let complaint = |start| format!("this test needs OUTBOARD_TEST_{start}");
-        self.variables.iter().any(|start| output.contains(&complaint(start)))
+        let message = |start| format!("this test needs OUTBOARD_TEST_{start}");
+        self.variables.iter().any(|start| output.contains(&message(start)))
     }
 }
 
 /// All that was supplied. Dropping it stops what was started.
 #[derive(Default)]
 pub(crate) struct Services {
-    variables: Vec<(&'static str, String)>,
+    pub(crate) variables: BTreeMap<String, String>,
+    /// What stops when it is dropped.
     running: Vec<Box<dyn Any>>,
-    unmet: Vec<Unmet>,
+    pub(crate) unmet: Vec<Unmet>,
 }
 
 impl Services {
     /// A need that can't be met is noted and passed over, so that the other tests can run.
-    pub(crate) fn start() -> Result<Self> {
-        Self::start_some(|_| true)
-    }
-
-    pub(crate) fn start_some(is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
+    pub(crate) fn start(is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut services = Self::default();
         for &(name, variables, supply) in NEEDS.iter().filter(|(name, ..)| is_wanted(name)) {
-            let supplied = supply(&mut services);
+            let supplied = services.supply(variables, supply);
             ensure!(!process::interrupted(), "interrupted");
             if let Err(error) = supplied {
                 eprintln!("xtask: tests that need {name} cannot run: {error:#}");
@@ -88,40 +90,36 @@ impl Services {
         Ok(services)
     }
 
-    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.variables.iter().map(|(name, value)| (*name, value.as_str()))
+    fn supply(&mut self, variables: &[&str], supply: Supply) -> Result<()> {
+        let name = format!("OUTBOARD_TEST_{}", variables.first().unwrap_or(&""));
+        let value = match (supply, crate::variable(&name)) {
+            (Custom(supply), _) => return supply(self),
+            (_, Some(given)) => given,
+            (Program(supply), None) => supply()?.display().to_string(),
+            (Dependent(supply), None) => supply(self)?,
+        };
+        self.export(&name, value);
+        Ok(())
     }
 
-    pub(crate) fn unmet(&self) -> &[Unmet] {
-        &self.unmet
-    }
-
-    fn export(&mut self, name: &'static str, value: impl ToString) {
-        self.variables.push((name, value.to_string()));
+    fn export(&mut self, name: &str, value: impl ToString) {
+        self.variables.insert(name.to_owned(), value.to_string());
     }
 
     /// The value that an earlier need exported.
-    fn supplied(&self, name: &str, need: &str) -> Result<&str> {
-        let found = self.variables().find(|(exported, _)| *exported == name);
-        found.map(|(_, value)| value).with_context(|| format!("there is no {need}"))
-    }
-
-    /// Holds something that stops when dropped.
-    fn keep(&mut self, running: impl Any) {
-        self.running.push(Box::new(running));
+    fn supplied(&self, name: &str, need: &str) -> Result<&String> {
+        self.variables.get(name).with_context(|| format!("there is no {need}"))
     }
 }
 
 /// `cargo xtask services`.
 pub(crate) fn serve() -> Result<()> {
-    let services = Services::start()?;
-    for (name, value) in services.variables() {
+    let services = Services::start(|_| true)?;
+    for (name, value) in &services.variables {
         println!("export {name}='{}'", value.replace('\'', r"'\''"));
     }
-    eprintln!(
-        "xtask: the services are up; stop them with Ctrl-C, or `kill {}`",
-        std::process::id()
-    );
+    let pid = std::process::id();
+    eprintln!("xtask: the services are up; stop them with Ctrl-C, or `kill {pid}`");
     while process::pause().is_ok() {}
     Ok(())
 }
@@ -155,6 +153,19 @@ fn cached(name: &str, recipe: &str, install: impl FnOnce(&Path) -> Result<()>) -
         fs::write(&stamp, recipe)?;
     }
     Ok(folder)
+}
+
+/// The first numbered folder that no other run is using, with its number and its lock.
+fn take_folder(numbered: impl Fn(u8) -> PathBuf) -> Result<(u8, PathBuf, File)> {
+    for number in 0..=u8::MAX {
+        let folder = numbered(number);
+        fs::create_dir_all(&folder)?;
+        let lock = File::create(folder.with_extension("lock"))?;
+        if try_lock(&lock)? {
+            return Ok((number, folder, lock));
+        }
+    }
+    bail!("too many test daemons are running")
 }
 
 fn try_lock(file: &File) -> Result<bool> {

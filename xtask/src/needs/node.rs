@@ -1,10 +1,10 @@
-//! Node.js, the tools of `xtask/package.json`, and the TypeScript client's dependencies.
+//! Node.js, and what is installed with npm.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use super::{Services, cached, programs};
 use crate::process;
@@ -43,9 +43,7 @@ fn system() -> Result<PathBuf> {
     let node = programs::require("node", "nodejs")?;
     let version = process::output(Command::new(&node).arg("--version"))?;
     let major = version.trim_start_matches('v').split('.').next().and_then(|it| it.parse().ok());
-    major
-        .filter(|major: &u32| *major >= 20)
-        .with_context(|| format!("Node.js is {version}; install 20 or later, or set {NODE}"))?;
+    ensure!(major >= Some(20_u32), "Node.js is {version}; install 20 or later, or set {NODE}");
     programs::require("npm", "npm").map(|_| node)
 }
 
@@ -69,6 +67,30 @@ pub(crate) fn link_client_modules() -> Result<()> {
         fs::remove_file(&link)?;
     }
     Ok(std::os::unix::fs::symlink(modules, link)?)
+}
+
+/// Pi Durable, the peer of the benchmarks: the `node` that it needs, and the folder with it and our worker.
+pub(crate) fn install_pi() -> Result<(PathBuf, PathBuf)> {
+    let advice = "Pi needs Node.js 24; set OUTBOARD_BENCH_NODE to one";
+    let node = match crate::variable("OUTBOARD_BENCH_NODE") {
+        Some(given) => given.into(),
+        None => programs::from_conda("node-24", &["nodejs=24"], advice)?.join("bin/node"),
+    };
+    let source = crate::root().join("crates/bench/pi");
+    let folder = cached("pi", &fs::read_to_string(source.join("package.json"))?, |folder| {
+        fs::copy(source.join("package.json"), folder.join("package.json"))?;
+        process::run(npm("install")?.current_dir(folder))
+    })?;
+    fs::copy(source.join("worker.mjs"), folder.join("worker.mjs"))?;
+    Ok((node, folder))
+}
+
+/// Installs these packages in the cache, and returns that `node_modules`.
+pub(super) fn install_packages(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = cached(name, &packages.join("\n"), |folder| {
+        process::run(npm("install")?.arg("--prefix").arg(folder).args(packages))
+    })?;
+    Ok(folder.join("node_modules"))
 }
 
 /// Installs the lock file of `source` in the cache, and returns that `node_modules`.

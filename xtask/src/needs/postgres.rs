@@ -22,16 +22,13 @@ pub(super) fn supply(services: &mut Services) -> Result<()> {
             Err(lack) => programs::instead("initdb", "postgresql", &lack)?.with_file_name(""),
         },
     };
-    let url = match crate::variable(URL) {
-        Some(url) => url,
-        None => {
-            let server = PostgresServer::create_from(&bin, SETTINGS).context("it did not start")?;
-            let url = server.url();
-            services.keep(server);
-            url
-        }
-    };
-    services.export(URL, url);
+    if let Some(url) = crate::variable(URL) {
+        services.export(URL, url);
+    } else {
+        let server = PostgresServer::create_from(&bin, SETTINGS).context("it did not start")?;
+        services.export(URL, server.url());
+        services.running.push(Box::new(server));
+    }
     services.export(BIN, bin.display());
     Ok(())
 }

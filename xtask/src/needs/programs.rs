@@ -1,4 +1,4 @@
-//! Programs from the system's packages.
+//! Programs from the system's packages, or else from conda-forge.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::sync::Once;
 
 use anyhow::{Context, Error, Result, ensure};
 
-use super::Services;
+use super::{Services, cached};
 use crate::process;
 
 pub(super) fn supply(_: &mut Services) -> Result<()> {
@@ -22,6 +22,36 @@ pub(super) fn supply(_: &mut Services) -> Result<()> {
         require("ip", "iproute2")?;
     }
     Ok(())
+}
+
+pub(super) fn jq() -> Result<PathBuf> {
+    require("jq", "jq").or_else(|lack| instead("jq", "jq", &lack))
+}
+
+pub(super) fn chromium() -> Result<PathBuf> {
+    let names = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"];
+    names.into_iter().find_map(find).map_or_else(|| require(names[0], names[0]), Ok)
+}
+
+/// The one on `PATH`, else conda-forge's, else one that is built, which takes minutes.
+pub(crate) fn cargo_deny() -> Result<PathBuf> {
+    let (name, version) = ("cargo-deny", "0.19.0");
+    let folder = match (find(name), find("micromamba")) {
+        (Some(program), _) => return Ok(program),
+        (None, Some(_)) => from_conda(name, &[&format!("{name}={version}")], "install cargo-deny")?,
+        (None, None) => cached(name, version, |folder| {
+            let install = ["install", "--locked", name, "--version", version, "--root"];
+            process::run(process::cargo().args(install).arg(folder))
+        })?,
+    };
+    Ok(folder.join("bin").join(name))
+}
+
+/// A command whose parent-death signal stops it even if xtask is killed.
+pub(super) fn daemon(program: &Path) -> Result<Command> {
+    let mut command = Command::new(require("setpriv", "util-linux")?);
+    command.args(["--pdeathsig", "TERM"]).arg(program);
+    Ok(command)
 }
 
 /// The path of a program, after installing its Debian package if it is missing.
@@ -56,13 +86,13 @@ pub(super) fn install(package: &str) -> Result<()> {
 
 /// The path of a program from a package of conda-forge, which needs no root. `lack` says why the system's will not do.
 pub(super) fn instead(program: &str, package: &str, lack: &Error) -> Result<PathBuf> {
-    let folder = from_conda(&format!("conda-{program}"), &[package.into()], &format!("{lack:#}"))?;
+    let folder = from_conda(&format!("conda-{program}"), &[package], &format!("{lack:#}"))?;
     Ok(folder.join("bin").join(program))
 }
 
 /// A folder in the cache with these packages of conda-forge. `advice` says what to do without micromamba.
-pub(super) fn from_conda(name: &str, packages: &[String], advice: &str) -> Result<PathBuf> {
-    super::cached(name, &packages.join(" "), |folder| {
+pub(super) fn from_conda(name: &str, packages: &[&str], advice: &str) -> Result<PathBuf> {
+    cached(name, &packages.join(" "), |folder| {
         let micromamba =
             find("micromamba").with_context(|| format!("{advice}, or install micromamba"))?;
         // micromamba wants to make the folder itself.

@@ -5,22 +5,16 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Services, programs};
+use super::programs;
 use crate::process;
 
 pub(crate) const TARGET: &str = "wasm32-unknown-unknown";
-const VARIABLE: &str = "OUTBOARD_TEST_WASM_RUSTC";
 /// conda-forge has no wasm32 library for 1.95.
 const CONDA_VERSION: &str = "1.96.0";
 
-pub(super) fn supply(services: &mut Services) -> Result<()> {
-    services.export(VARIABLE, compiler()?.display());
-    Ok(())
-}
-
 /// The usual compiler if it has the target or rustup can add it, else conda-forge's.
 pub(crate) fn compiler() -> Result<PathBuf> {
-    if let Some(given) = crate::variable(VARIABLE) {
+    if let Some(given) = crate::variable("OUTBOARD_TEST_WASM_RUSTC") {
         return Ok(given.into());
     }
     let usual = crate::variable("RUSTC").unwrap_or_else(|| "rustc".into());
@@ -35,7 +29,8 @@ pub(crate) fn compiler() -> Result<PathBuf> {
     if has_target() {
         return Ok(usual.into());
     }
-    let packages = [format!("rust={CONDA_VERSION}"), format!("rust-std-{TARGET}={CONDA_VERSION}")];
+    let [rust, library] =
+        [format!("rust={CONDA_VERSION}"), format!("rust-std-{TARGET}={CONDA_VERSION}")];
     let advice = format!("Rust has no {TARGET} target; run `rustup target add {TARGET}`");
-    Ok(programs::from_conda("wasm-rust", &packages, &advice)?.join("bin/rustc"))
+    Ok(programs::from_conda("wasm-rust", &[&rust, &library], &advice)?.join("bin/rustc"))
 }

@@ -32,7 +32,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
         allocator::return_free_memory(&mut runtime);
     } else {
         // The turn's own output already reports a provider's errors and a failed turn.
-        logs::start("warn,outboard_providers::gate=error,outboard_runtime::journal=error")?;
+        logs::start("warn,outboard_providers::queue=error,outboard_runtime::journal=error")?;
         // A thread for every core of a large machine would only delay the first request.
         runtime.worker_threads(2);
     }

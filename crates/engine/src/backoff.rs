@@ -18,7 +18,7 @@ pub struct Attempts {
     pub failed: u32,
     /// How many of those broke after their reply had begun.
     pub broken: u32,
-    /// How much of `limits.retry_seconds` is used. The caller keeps it up to date.
+    /// How much of `limits.retry_seconds` is used. Its owner updates it before each use.
     pub waited_ms: u64,
 }
 
@@ -45,7 +45,7 @@ impl Attempts {
                     asked.div_ceil(1000),
                     left_ms / 1000
                 );
-                return Err(last(failure, &why));
+                return Err(with_reason(failure, &why));
             }
             FailureKind::Transient { retry_after_ms: Some(asked) } => {
                 let least = earlier.checked_sub(TRUSTED_ATTEMPTS).map(backoff).map(jittered);
@@ -54,11 +54,10 @@ impl Attempts {
             FailureKind::Broken => {
                 let delay_ms = BROKEN_DELAYS_MS.get(self.broken as usize);
                 self.broken = self.broken.saturating_add(1);
-                let why = format!(
-                    "{} replies broke off, and each may be billed; send a message to try again",
-                    self.broken
-                );
-                jittered(*delay_ms.ok_or_else(|| last(failure, &why))?)
+                let advice = "send a message to try again";
+                let why =
+                    format!("{} replies broke off, and each may be billed; {advice}", self.broken);
+                jittered(*delay_ms.ok_or_else(|| with_reason(failure, &why))?)
             }
             FailureKind::Transient { .. } | FailureKind::Unreachable => jittered(backoff(earlier)),
         };
@@ -76,16 +75,16 @@ impl Attempts {
     pub fn out_of_time(&self, failure: &Failure, retry_seconds: u32) -> Failure {
         let why = match failure.kind {
             FailureKind::Unreachable => {
-                "it has never answered; check the provider's base URL, and that it runs".to_owned()
+                "it has never answered; check the provider's base URL, and that it runs"
             }
-            _ => format!(
+            _ => &format!(
                 "gave up, since `limits.retry_seconds` is {retry_seconds}; send a message to try again"
             ),
         };
-        last(failure, &why)
+        with_reason(failure, why)
     }
 }
 
-fn last(failure: &Failure, why: &str) -> Failure {
+fn with_reason(failure: &Failure, why: &str) -> Failure {
     Failure { message: format!("{} ({why})", failure.message), ..failure.clone() }
 }

@@ -1,13 +1,12 @@
-//! Paying for requests: each has its cost reserved before it is sent, and is counted however it ends.
+//! Sends requests under the cost budget: each has its cost reserved first, and is counted however it ends.
 
 use std::{mem, ops::ControlFlow::Break};
 
-use outboard_api::ErrorCode;
-use outboard_models::{Effort, Model, Reply, RequestOptions, Stop, Thinking, Transcript, Usage};
+use outboard_models::{Effort, Model, RequestOptions, Stop, Thinking, Transcript, Usage};
 
 use crate::{
-    Cause, Effect, Engine, Entry, Item, Mode, Notice, Observation, Output, Preview, Prompt,
-    Purpose, Quote, RequestId, Streamed, Timestamp, Totals, TurnError,
+    Effect, Engine, Entry, Item, Mode, Notice, Observation, Output, Preview, Prompt, Purpose,
+    Quote, RequestId, Streamed, Timestamp, Totals, TurnError,
     engine::{InFlight, RequestKind},
     quote::cost_limit,
     summariser::Form,
@@ -21,7 +20,7 @@ pub(crate) struct RequestCost {
     pub(crate) is_reserving: bool,
     granted: Option<u32>,
     /// The budget lowered its output limit.
-    is_capped: bool,
+    pub(crate) is_capped: bool,
     /// Estimated.
     input: Usage,
     streamed: Usage,
@@ -51,7 +50,7 @@ impl Engine {
     pub fn quote_harness_request(&self, now: Timestamp, prompt: Prompt, max_output: u32) -> Quote {
         let (model, caches) = (self.state.model.clone(), &self.state.caches);
         let (tokens, cached) = match caches.tokens(prompt) {
-            Some(tokens) => (tokens, caches.held(&model, prompt.conversation, now)),
+            Some(tokens) => (tokens, caches.cached_tokens(&model, prompt.conversation, now)),
             None => (prompt.estimate, 0),
         };
         Quote::new(model, tokens, cached, max_output)
@@ -71,7 +70,8 @@ impl Engine {
         // The provider's count is forgotten whenever the conversation is rewritten, which misses the cache too.
         let is_extended =
             !is_plain && self.state.history.reported.is_some() && self.step_probe().is_none();
-        let cached = if is_extended { self.state.caches.held(&model, 0, self.now) } else { 0 };
+        let cached =
+            if is_extended { self.state.caches.cached_tokens(&model, 0, self.now) } else { 0 };
         let tokens = match transcript.filter(|_| is_plain) {
             Some(transcript) => transcript.estimated_tokens(),
             None => self.encoded.size(&self.state).tokens,
@@ -85,7 +85,10 @@ impl Engine {
             RequestCost { input: quote.input, is_reserving, is_capped, ..RequestCost::default() };
 
         let max_output = max_output.min(granted.unwrap_or(u32::MAX));
-        let id = self.begin_request(max_output, kind);
+        // However a request that was sent ends, a record is made, so no two share a head.
+        let (id, made_at) = (RequestId(self.head), self.now);
+        self.request =
+            Some(InFlight { id, max_output, kind, made_at, hold: None, shortened: None });
         let purpose = match kind {
             RequestKind::Step => Purpose::Step { step: self.state.next_step() },
             RequestKind::Summary { .. } => Purpose::Summary,
@@ -95,10 +98,8 @@ impl Engine {
         let mut encode =
             || transcript.unwrap_or_else(|| self.encoded.transcript(&self.state)).request(&options);
         self.output.effects.push(if is_reserving {
-            let preview = self
-                .settings
-                .checks_requests
-                .then(|| Box::new(Preview { request: encode(), purpose }));
+            let preview = || Box::new(Preview { request: encode(), purpose });
+            let preview = self.settings.checks_requests.then(preview);
             Effect::Reserve { id, quote: Quote { shares, ..quote }, preview }
         } else {
             Effect::CallModel { id, model, request: encode(), purpose }
@@ -113,26 +114,21 @@ impl Engine {
             && self.mode() == Mode::Native
             && self.state.probe.is_none();
         // With a key, a note that is repeated at each step or retry is sent once.
-        self.notify(Notice {
-            key: Some("note".into()),
-            text: format!("<notice>{text}</notice>"),
-            standing: false,
-        });
+        self.notify(Notice { key: Some("note".into()), ..Notice::tagged(text) });
         if joins {
             self.send_notices();
         }
     }
 
     pub(crate) fn reserved(&mut self, id: RequestId, max_output: Result<u32, TurnError>) {
-        let is_reserving = self.request_cost.is_reserving;
-        let Some(InFlight { kind, .. }) = self.request.take_if(|it| is_reserving && it.id == id)
-        else {
-            return;
-        };
+        let is_awaited =
+            |request: &mut InFlight| self.request_cost.is_reserving && request.id == id;
+        let Some(InFlight { kind, .. }) = self.request.take_if(is_awaited) else { return };
         self.request_cost =
             RequestCost { granted: max_output.as_ref().ok().copied(), ..RequestCost::default() };
         match (max_output, kind) {
-            (Err(error), _) => self.request_refused(kind, error),
+            (Err(error), RequestKind::Summary { cause, .. }) => self.give_up_summary(cause, error),
+            (Err(error), RequestKind::Step) => self.fail(error),
             (Ok(_), RequestKind::Step) => {
                 _ = self.advance_probe().unwrap_or_else(|| self.request_step())
             }
@@ -140,19 +136,7 @@ impl Engine {
         }
     }
 
-    /// Whether the budget cut this summary off. The start of one must not take the place of the conversation.
-    pub(crate) fn is_cut_by_budget(&self, reply: &Reply) -> bool {
-        self.request_cost.is_capped && reply.stop == Stop::Length
-    }
-
-    pub(crate) fn drop_cut_summary(&mut self, kind: RequestKind, reply: &Reply) {
-        self.count(reply.usage, "summary");
-        let message = "the budget ran out while the conversation was being compacted; raise \
-                       `limits.usd_per_session` and send a message to go on";
-        self.request_refused(kind, TurnError::new(ErrorCode::CostLimit, message));
-    }
-
-    pub(crate) fn money_limit(&self) -> Option<TurnError> {
+    pub(crate) fn cost_limit(&self) -> Option<TurnError> {
         let spent = self.state.totals.cost.saturating_add(self.spent_elsewhere);
         let budget = self.settings.budget.filter(|budget| spent >= *budget)?;
         Some(cost_limit(budget, spent, None))
@@ -170,24 +154,13 @@ impl Engine {
         self.emit(Entry::Observed(Observation::model_used(&self.state.model, usage, purpose)));
     }
 
-    fn request_refused(&mut self, kind: RequestKind, error: TurnError) {
-        if !self.inbox.compactions.is_empty() {
-            self.give_up_requested_compaction(error.clone());
-        }
-        if !matches!(kind, RequestKind::Summary { cause: Cause::Requested, .. }) {
-            self.fail_turn(error);
-        }
-    }
-
-    /// Whether a lower output limit does no harm that one more step can't correct.
+    /// Whether the step can take a lower output limit, at the cost of one more step at worst.
     fn may_share(&self) -> bool {
-        let last_stop = self.state.history.items.iter().rev().find_map(|item| match item {
-            Item::Reply(reply) => Some(&reply.stop),
-            _ => None,
-        });
+        let last_stop =
+            self.state.history.items.iter().rev().find_map(Item::as_reply).map(|it| &it.stop);
         let was_cut_off = last_stop == Some(&Stop::Length)
             || self.state.turn.is_some_and(|turn| turn.unusable_replies > 0);
-        // That allowance follows the output limit, and a change of it misses the cache.
+        // A thinking budget follows the output limit, and a change of it misses the cache.
         let thinks_by_tokens =
             self.state.model.facts.thinking == Thinking::Budget && self.state.effort.is_some();
         !was_cut_off && !thinks_by_tokens && self.mode() == Mode::Native

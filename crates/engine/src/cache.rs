@@ -35,8 +35,8 @@ struct Sent {
 }
 
 impl Caches {
-    pub(crate) fn note(&mut self, model: &Model, prompt: Prompt, usage: &Usage, at: Timestamp) {
-        // Only Messages always reports what it wrote. The others are trusted until they miss.
+    pub(crate) fn record(&mut self, model: &Model, prompt: Prompt, usage: &Usage, at: Timestamp) {
+        // Only Messages reports cache writes. Other APIs are assumed to cache until a request misses.
         let could_have_read =
             self.0.get(&prompt.conversation).is_some_and(|last| last.tokens >= ALWAYS_CACHED);
         let is_cached = usage.prompt_tokens() > usage.input_tokens
@@ -51,7 +51,7 @@ impl Caches {
     }
 
     /// How many tokens at the start of that conversation the cache still holds.
-    pub(crate) fn held(&self, model: &Model, conversation: u64, now: Timestamp) -> u64 {
+    pub(crate) fn cached_tokens(&self, model: &Model, conversation: u64, now: Timestamp) -> u64 {
         let minutes = if model.api == Api::Responses { 30 } else { 5 };
         let is_held = |sent: &&Sent| sent.is_cached && now < sent.at.after_ms(minutes * 60_000);
         self.0.get(&conversation).filter(is_held).map_or(0, |sent| sent.tokens)

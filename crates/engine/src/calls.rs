@@ -36,7 +36,7 @@ pub enum AnswerError {
 /// The host's decision on a call.
 #[derive(Clone, Debug, PartialEq)]
 pub enum CallCheck {
-    /// It goes on, with `input` in place of the model's if that is set.
+    /// It may run, with `input` in place of the model's if that is set.
     Passed { checked: Checked, input: Option<Value> },
     /// It does not run, and the model is told this.
     Denied(String),
@@ -74,7 +74,7 @@ impl Engine {
         }
     }
 
-    /// Moves on each call whose time has come. Concurrent calls run side by side; any other runs alone, in its place.
+    /// Advances each call that is ready. Concurrent calls run side by side; any other runs alone, in its place.
     pub(crate) fn run_calls(&mut self) -> Flow {
         self.rejoin_started_calls();
         let mut earlier_open = false;
@@ -87,12 +87,10 @@ impl Engine {
                 (Stage::Started { .. }, ..) => {}
                 (_, _, Some(ToolRule { gate: Gate::Deny, .. })) => self.refuse(id, DENIED_BY_RULE),
                 _ if self.work.contains_key(&id) => {}
-                (_, Err(flaw), _) => self.refuse(id, flaw.clone()),
-                (_, _, None) => {
-                    self.refuse(id, "This tool is not available any more. Go on without it.")
-                }
+                (_, Err(why), _) => self.refuse(id, why.clone()),
+                (_, _, None) => self.refuse(id, TOOL_GONE),
                 _ if alone && earlier_open => break,
-                (Stage::New, ..) if !earlier_open && self.awaits_guide(id) => break,
+                (Stage::New, ..) if !earlier_open && self.awaits_harness(id) => break,
                 (_, _, Some(rule)) => self.dispatch(id, rule),
             }
             match self.state.call(id).map(|call| &call.stage) {
@@ -147,7 +145,7 @@ impl Engine {
             return;
         }
         self.work.remove(&call);
-        // Only a call that began to wait under a host with no checks is approved first.
+        // A call is approved before its check only if it began to wait before the host had checks.
         let was_approved = self.state.call(call).is_some_and(|call| call.was_approved);
         match check {
             CallCheck::Denied(why) => self.refuse(call, why),
@@ -223,6 +221,7 @@ const DENIED_BY_USER: &str =
     "The user denied this call, so nothing was run. Do not repeat it unless they ask.";
 const CHANGED_AFTER_APPROVAL: &str =
     "A hook changed this call after it was approved, so nothing was run. Send the call again.";
+const TOOL_GONE: &str = "This tool is not available any more. Go on without it.";
 const CUT_OFF: &str = "Your reply reached the output limit and this call was cut off, so nothing was run. Send less \
     at once: for example, write a long file in several parts.";
 

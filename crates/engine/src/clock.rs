@@ -1,4 +1,4 @@
-//! How long a turn has taken. Its clock stops while all that it waits for is an answer from outside.
+//! How long a turn has taken. The clock is paused while the turn waits only for approvals and client results.
 
 use outboard_api::ErrorCode;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use crate::{
 /// Stored in snapshots, of which none is taken while a call is open or the turn is being stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Clock {
-    /// The start of the turn, moved on by the time that the clock stood still.
+    /// The start of the turn, plus the time that the clock was paused.
     began: Option<Timestamp>,
     #[serde(skip)]
     stopped: Option<Timestamp>,
@@ -53,8 +53,8 @@ impl State {
             self.clock = Clock::default();
             return;
         }
-        let stood = self.clock.stopped.map_or(0, |stopped| at.0.saturating_sub(stopped.0));
-        self.clock.began = Some(self.clock.began.map_or(*at, |began| Timestamp(began.0 + stood)));
+        let paused = self.clock.stopped.map_or(0, |stopped| at.0.saturating_sub(stopped.0));
+        self.clock.began = Some(self.clock.began.map_or(*at, |began| Timestamp(began.0 + paused)));
         self.clock.stopped = self.only_waits_for_answers().then_some(*at);
         if let Entry::TimedOut { seconds } = entry {
             self.clock.exceeded = Some(*seconds);

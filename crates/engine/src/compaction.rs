@@ -42,7 +42,7 @@ impl Engine {
     }
 
     pub(crate) fn compact_between_turns(&mut self) -> Flow {
-        match self.money_limit().or_else(|| (!self.can_compact()).then(nothing_to_compact)) {
+        match self.cost_limit().or_else(|| (!self.can_compact()).then(nothing_to_compact)) {
             Some(error) => self.give_up_requested_compaction(error),
             None => return self.request_summary(Cause::Requested),
         }
@@ -77,16 +77,11 @@ impl Engine {
     /// The conversation as it would be after a compaction.
     pub(crate) fn shortened(&self, summary: &str) -> Vec<Item> {
         let window = self.window();
+        let summary = summary::replacement(summary, window.summary(), &self.state.processes);
         let mut items = self.standing_items();
-        items.push(Item::Summary(summary::handover(
-            summary,
-            window.summary(),
-            &self.state.processes,
-        )));
-        items.extend(tail::keep(
-            &self.state,
-            window.tail(self.tokens_of(&items)) >> self.halvings(),
-        ));
+        items.push(Item::Summary(summary));
+        let budget = window.tail(self.tokens_of(&items)) >> self.halvings();
+        items.extend(tail::keep(&self.state, budget));
         items
     }
 
@@ -148,9 +143,12 @@ impl Engine {
         window.filter(|window| (1..self.window().0).contains(&u64::from(*window)))
     }
 
+    /// Does nothing unless a compaction was requested.
     pub(crate) fn give_up_requested_compaction(&mut self, error: TurnError) {
-        self.emit(Entry::CompactionFailed { error });
-        self.consume_requests_to_compact();
+        if !self.inbox.compactions.is_empty() {
+            self.emit(Entry::CompactionFailed { error });
+            self.consume_requests_to_compact();
+        }
     }
 
     fn consume_requests_to_compact(&mut self) {

@@ -1,4 +1,4 @@
-//! The engine's one way in, and what it can be asked.
+//! The engine's state, its entry point and its queries.
 
 use std::{collections::BTreeMap, mem};
 
@@ -6,7 +6,7 @@ use outboard_models::{Effort, Failure, Model, Reply, ToolList, ToolSpec};
 use serde_json::Value;
 
 use crate::{
-    CallId, Cause, Checked, Effect, Entry, GuideEntry, Hold, Input, Item, Mode, Notice, Output,
+    CallId, Cause, Checked, Effect, Entry, GuidedEntry, Hold, Input, Item, Mode, Notice, Output,
     Record, RequestId, Settings, Timestamp, Totals, TurnError,
     budget::RequestCost,
     calls::Work,
@@ -36,7 +36,7 @@ pub struct Engine {
     pub(crate) work: BTreeMap<CallId, Work>,
     /// What the host's check decided of each call that has not started, and the input that it gave.
     pub(crate) checks: BTreeMap<CallId, (Checked, Option<Value>)>,
-    /// The last call that a guide has asked for.
+    /// The last call that a guided session's harness has asked to run.
     pub(crate) released: Option<CallId>,
     /// When to stop waiting for cancelled calls.
     pub(crate) abandon_at: Option<Timestamp>,
@@ -55,7 +55,7 @@ pub struct Setup {
     pub model: Model,
     /// `None` leaves it to the provider.
     pub effort: Option<Effort>,
-    /// Told ahead of the first message.
+    /// Sent ahead of the first message.
     pub notices: Vec<Notice>,
 }
 
@@ -106,10 +106,8 @@ impl Engine {
         notices.into_iter().for_each(|notice| engine.notify(notice));
         match mode {
             Mode::Native => {}
-            Mode::Guided => engine.emit(Entry::Guided(GuideEntry::Began)),
-            Mode::Supervised => {
-                engine.emit(Entry::Supervised { checkpoint: Value::Null, snapshot: None })
-            }
+            Mode::Guided => engine.emit(Entry::Guided(GuidedEntry::Began)),
+            Mode::Supervised => engine.emit(Entry::checkpoint(Value::Null)),
         }
         let output = mem::take(&mut engine.output);
         (engine, output)
@@ -139,10 +137,10 @@ impl Engine {
             Input::SandboxReady { call, boot } => self.sandbox_ready(call, boot),
             Input::CallFinished { call, result } => self.call_finished(call, result),
             Input::Supervised(event) => self.handle_harness_event(event),
-            Input::Guided(command) => self.handle_guide_command(command),
+            Input::Guided(command) => self.handle_guided_command(command),
             Input::Settings(settings) => {
                 self.settings = settings;
-                // It asks again, of the new budget.
+                // The request is then quoted again, under the new budget.
                 if self.request_cost.is_reserving {
                     self.abort_model();
                 }
@@ -173,10 +171,6 @@ impl Engine {
         }
     }
 
-    pub fn mode(&self) -> Mode {
-        self.state.mode.mode()
-    }
-
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -204,7 +198,10 @@ impl Engine {
         self.state.effort
     }
 
-    /// The tools that the model is offered.
+    pub fn system(&self) -> &str {
+        &self.state.system
+    }
+
     pub fn tools(&self) -> &[ToolSpec] {
         &self.state.tools
     }
@@ -254,14 +251,6 @@ impl Engine {
         self.output.records.push(record);
     }
 
-    pub(crate) fn begin_request(&mut self, max_output: u32, kind: RequestKind) -> RequestId {
-        // However a request that was sent ends, a record is made, so no two share a head.
-        let (id, made_at) = (RequestId(self.head), self.now);
-        self.request =
-            Some(InFlight { id, max_output, kind, made_at, hold: None, shortened: None });
-        id
-    }
-
     pub(crate) fn model_finished(&mut self, sent: InFlight, result: Result<Reply, Failure>) {
         let result = match result {
             Ok(reply) => Ok(reply),
@@ -272,9 +261,6 @@ impl Engine {
             }
         };
         match (sent.kind, result) {
-            (RequestKind::Summary { .. }, Ok(reply)) if self.is_cut_by_budget(&reply) => {
-                self.drop_cut_summary(sent.kind, &reply)
-            }
             (RequestKind::Summary { cause, form }, result) => self.summarised(cause, form, result),
             (RequestKind::Step, Err(failure)) => self.step_failed(&sent, failure),
             (RequestKind::Step, Ok(reply)) => match sent.shortened {

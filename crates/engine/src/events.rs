@@ -4,7 +4,7 @@ use outboard_api::{self as api, Attachment, Event, EventKind, Problem, ToolCall}
 use outboard_models::{Image, Stop};
 use serde_json::{Map, Value};
 
-use crate::{CallId, Cause, EndReason, Entry, Observation, Record, Totals, TurnError, WaitingOn};
+use crate::{CallId, Cause, Entry, Observation, Record, Totals, TurnError, WaitingOn};
 
 /// The event that a record of `session` stands for, unless it is only for the engine.
 pub fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -> Option<Event> {
@@ -66,9 +66,7 @@ pub fn event_of(session: &str, Record { seq, at, turn, entry }: Record) -> Optio
             )
         }
         Entry::CompactionFailed { error } => EventKind::compaction_failed(error.into()),
-        Entry::TurnEnded { reason, error } => {
-            EventKind::turn_ended(reason.into(), error.map(Into::into))
-        }
+        Entry::TurnEnded { reason, error } => EventKind::turn_ended(reason, error.map(Into::into)),
         Entry::Observed(observation) => observed(observation)?,
         Entry::ModelChanged { .. }
         | Entry::Notice(_)
@@ -131,17 +129,6 @@ fn attachments<'a>(seq: u64, images: impl IntoIterator<Item = &'a Image>) -> Vec
 impl From<TurnError> for Problem {
     fn from(TurnError { code, message }: TurnError) -> Self {
         Self::new(code, message)
-    }
-}
-
-impl From<EndReason> for api::EndReason {
-    fn from(reason: EndReason) -> Self {
-        match reason {
-            EndReason::Done => Self::Done,
-            EndReason::Cancelled => Self::Cancelled,
-            EndReason::Limit => Self::Limit,
-            EndReason::Error => Self::Error,
-        }
     }
 }
 

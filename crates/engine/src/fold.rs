@@ -21,7 +21,7 @@ use crate::{
     probe::{Probe, UNEXPLAINED},
 };
 
-/// How many exits are remembered, to know one that is reported again.
+/// How many process exits are remembered, to detect a repeated report.
 const REMEMBERED_EXITS: usize = 64;
 
 /// A session's whole state just after a compaction, or between the turns of another harness.
@@ -74,11 +74,10 @@ pub(crate) struct State {
     #[serde(skip)]
     pub(crate) refusal: Option<String>,
     #[serde(skip)]
-    pub(crate) summary_failures: Option<SummaryFailures>,
+    pub(crate) summary_failures: SummaryFailures,
     #[serde(skip)]
     pub(crate) probe: Option<Box<Probe>>,
-    /// Only a native session is ever compacted.
-    #[serde(default, rename = "guide", skip_serializing_if = "ModeState::has_no_guide")]
+    #[serde(default, rename = "guide", skip_serializing_if = "ModeState::is_not_guided")]
     pub(crate) mode: ModeState,
 }
 
@@ -96,7 +95,7 @@ pub(crate) struct Turn {
     pub(crate) cancelling: bool,
 }
 
-/// How the conversation ends for now.
+/// What the conversation's last item calls for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
@@ -148,13 +147,13 @@ pub(crate) struct Retry {
     pub(crate) attempts: Attempts,
     pub(crate) at: Timestamp,
     pub(crate) due: Timestamp,
-    /// Whether an attempt was refused in unknown words.
+    /// Whether an attempt was refused with an unrecognised error.
     pub(crate) was_refused: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct SummaryFailures {
-    pub(crate) failures: u32,
+    pub(crate) count: u32,
     pub(crate) input_bytes: Option<u64>,
 }
 
@@ -181,7 +180,7 @@ impl State {
             calls: Vec::new(),
             retry: None,
             refusal: None,
-            summary_failures: None,
+            summary_failures: SummaryFailures::default(),
             probe: None,
             mode: ModeState::Native,
         }
@@ -215,8 +214,8 @@ impl State {
             }
             Entry::Forked { own } => self.totals = own.clone(),
             Entry::TurnStarted => {
-                if let ModeState::Guided(guide) = &mut self.mode {
-                    guide.turns.push(self.history.items.len());
+                if let ModeState::Guided(saved) = &mut self.mode {
+                    saved.turns.push(self.history.items.len());
                 }
                 self.turn = Some(Turn::default());
                 self.forget_failures();
@@ -234,19 +233,16 @@ impl State {
             }
             Entry::NoticesTold => {
                 for notice in mem::take(&mut self.pending_notices) {
-                    self.history.items.push(Item::Notice {
-                        text: notice.text.clone(),
-                        standing: notice.standing,
-                    });
+                    let (text, standing) = (notice.text.clone(), notice.standing);
+                    self.history.items.push(Item::Notice { text, standing });
                     self.sent_notices.retain(|earlier| !notice.replaces(earlier));
-                    self.sent_notices
-                        .extend((notice.standing || notice.key.is_some()).then_some(notice));
+                    self.sent_notices.extend((standing || notice.key.is_some()).then_some(notice));
                 }
                 self.in_turn(|turn| turn.outcome = Outcome::Open);
             }
             Entry::Replied { step, reply, cost } => {
                 self.totals.add(&reply.usage, *cost);
-                self.caches.note(&self.model, Prompt::default(), &reply.usage, record.at);
+                self.caches.record(&self.model, Prompt::default(), &reply.usage, record.at);
                 self.apply_reply(record.seq, *step, reply);
             }
             Entry::Retrying { attempt, delay_ms, broken, waited_ms, error, .. } => {
@@ -308,9 +304,10 @@ impl State {
                 self.retry = None;
             }
             Entry::SummaryFailed { input_bytes, window, usage, cost, .. } => {
-                let failures = self.summary_failures.map_or(0, |failure| failure.failures) + 1;
-                self.summary_failures =
-                    Some(SummaryFailures { failures, input_bytes: *input_bytes });
+                self.summary_failures = SummaryFailures {
+                    count: self.summary_failures.count + 1,
+                    input_bytes: *input_bytes,
+                };
                 self.learned_window = window.or(self.learned_window);
                 self.totals.add(usage, *cost);
             }
@@ -321,7 +318,7 @@ impl State {
                 self.forget_failures();
             }
             Entry::Observed(observation) => self.apply_observation(observation, record.at),
-            Entry::Guided(entry) => self.apply_guide_entry(entry),
+            Entry::Guided(entry) => self.apply_guided_entry(entry),
             Entry::Supervised { .. } | Entry::HarnessRestarted { .. } => {}
         }
     }
@@ -333,7 +330,7 @@ impl State {
     }
 
     pub(crate) fn forget_failures(&mut self) {
-        (self.retry, self.summary_failures, self.probe) = (None, None, None);
+        (self.retry, self.summary_failures, self.probe) = Default::default();
     }
 
     pub(crate) fn was_refused(&self) -> bool {
@@ -433,7 +430,7 @@ impl State {
             Observation::ModelUsed { usage, cost, prompt, .. } => {
                 self.totals.add(usage, *cost);
                 if let Some(prompt) = prompt {
-                    self.caches.note(&self.model, *prompt, usage, at);
+                    self.caches.record(&self.model, *prompt, usage, at);
                 }
             }
             Observation::McpState { server, error: Some(error) } => {

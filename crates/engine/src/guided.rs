@@ -1,7 +1,8 @@
-//! Guided sessions: another harness, the *guide*, runs the loop with our model calls and tools.
+//! Guided sessions: another harness runs the loop, with our model calls and tools.
 //!
-//! The engine journals, retries, approves and recovers as ever. But it sends a request or runs a call only on a [`GuideCommand`], and the guide writes each request. A guide saves its state now and then, and catches up from there
-//! by reading the conversation, so a turn can be cancelled, fail or be cut off without it.
+//! The engine journals, retries, approves and recovers as in a native session. But it sends a request or runs a call
+//! only on a [`GuidedCommand`], and the harness writes each request. The harness saves its state now and then, and
+//! catches up from there by reading the conversation, so a turn can be cancelled or fail while no harness runs.
 
 use std::collections::BTreeMap;
 
@@ -17,34 +18,32 @@ use crate::{
     mode::ModeState,
 };
 
-/// What a guide asks for. One that comes at the wrong moment is dropped.
+/// What a harness asks for. One that comes at the wrong moment is dropped.
 #[derive(Debug)]
-pub enum GuideCommand {
-    /// It wants a reply. Limits are checked and notices told, after which [`Guided::may_ask`] holds.
+pub enum GuidedCommand {
+    /// Check the limits and add pending notices, after which [`Guided::may_ask`] holds.
     Prepare,
-    /// Send this conversation. `digest` tells it from others, since reasoning is signed over what came before it.
-    Ask {
-        transcript: Box<Transcript>,
-        digest: u64,
-    },
+    /// Send this conversation. `digest` identifies it, since reasoning is signed over what came before it.
+    Ask { transcript: Box<Transcript>, digest: u64 },
     /// Run the last reply's call at this position, and those that may run beside it.
     Run(usize),
-    /// It would take steering messages now.
+    /// Add the steering messages to the conversation.
     Steer,
-    /// It has nothing more to do. The turn ends, unless steering messages wait.
+    /// End the turn, unless steering messages wait.
     Finish,
-    Record(GuideEntry),
+    /// Journal this.
+    Record(GuidedEntry),
 }
 
-/// What the journal holds for a guide. Indices in the conversation are positions in [`Guided::items`].
+/// What the journal holds for a harness. Indices in the conversation are positions in [`Guided::items`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum GuideEntry {
-    /// The session has a guide.
+pub enum GuidedEntry {
+    /// Marks the session as guided.
     Began,
     /// The next reply answers the conversation with this digest.
     Asked { digest: u64 },
-    /// What a model wrote for the guide's own use, such as a summary, to the request with this digest.
+    /// What a model wrote for the harness's own use, such as a summary, to the request with this digest.
     #[serde(rename = "aside")]
     SideReply { digest: u64, text: String },
     /// It is done with the items before `through`, and `change` is what they did to its state.
@@ -58,13 +57,13 @@ pub enum GuideEntry {
         #[serde(default)]
         forgotten: usize,
     },
-    /// The state between two turns, without what the guide has forgotten. Loading can start here.
+    /// The state between two turns, without what the harness has forgotten. Loading can start here.
     Shortened(Box<Snapshot>),
 }
 
-/// What a guide's records add up to. Stored in snapshots.
+/// What a harness's records add up to. Stored in snapshots.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Guide {
+pub struct GuidedState {
     /// The changes that add up to its state, oldest first.
     pub changes: Vec<Value>,
     /// The first item that those do not cover.
@@ -76,7 +75,7 @@ pub struct Guide {
     pub digests: BTreeMap<usize, u64>,
     /// Where each turn begins.
     pub turns: Vec<usize>,
-    /// How far indices have moved down. With it added, an index is a name that never changes.
+    /// How many items were dropped from the start. An index plus this is stable for the life of the session.
     pub shift: usize,
     forgotten: usize,
 }
@@ -86,13 +85,12 @@ pub struct Guide {
 pub struct Guided<'a> {
     /// The conversation. During a turn it is only added to.
     pub items: &'a [Item],
-    /// What was kept for the guide.
-    pub guide: &'a Guide,
+    pub saved: &'a GuidedState,
     /// The model's window, in tokens.
     pub window: u64,
     /// How many requests the provider has found too large since the last reply.
     pub overflows: u32,
-    /// Whether [`GuideCommand::Ask`] would be taken.
+    /// Whether [`GuidedCommand::Ask`] would be taken.
     pub may_ask: bool,
     state: &'a State,
 }
@@ -112,13 +110,12 @@ impl<'a> Guided<'a> {
 }
 
 impl Engine {
-    /// `None` unless the session has a guide, and work for it.
     pub fn guided(&self) -> Option<Guided<'_>> {
-        let guide = self.state.mode.guide()?;
+        let saved = self.state.mode.guided()?;
         let turn = self.state.turn.filter(|turn| !turn.cancelling)?;
         Some(Guided {
             items: &self.state.history.items,
-            guide,
+            saved,
             window: self.known_window().0,
             overflows: turn.overflows,
             may_ask: self.is_at_safe_point()
@@ -128,74 +125,68 @@ impl Engine {
         })
     }
 
-    pub(crate) fn handle_guide_command(&mut self, command: GuideCommand) {
-        let Some(Guided { may_ask, items, guide, .. }) = self.guided() else { return };
-        let asked = guide.digests.get(&items.len()).copied();
+    pub(crate) fn handle_guided_command(&mut self, command: GuidedCommand) {
+        let Some(Guided { may_ask, items, saved, .. }) = self.guided() else { return };
+        let asked = saved.digests.get(&items.len()).copied();
         match command {
-            GuideCommand::Prepare => {
+            GuidedCommand::Prepare => {
                 self.skip_calls_before(usize::MAX);
                 self.prepare();
             }
-            GuideCommand::Ask { transcript, digest } if may_ask => {
+            GuidedCommand::Ask { transcript, digest } if may_ask => {
                 if asked != Some(digest) {
-                    self.emit(Entry::Guided(GuideEntry::Asked { digest }));
+                    self.emit(Entry::Guided(GuidedEntry::Asked { digest }));
                 }
                 self.encoded = Encoded::given(*transcript, &self.state.history);
                 let _ = self.request_step();
             }
-            GuideCommand::Ask { .. } => {}
-            GuideCommand::Run(position) => {
+            GuidedCommand::Ask { .. } => {}
+            GuidedCommand::Run(position) => {
                 self.skip_calls_before(position);
                 self.released = self.state.calls.get(position).map(|call| call.id);
             }
-            GuideCommand::Steer => _ = self.steer(),
-            GuideCommand::Finish => {
+            GuidedCommand::Steer => _ = self.steer(),
+            GuidedCommand::Finish => {
                 self.skip_calls_before(usize::MAX);
                 if self.is_at_safe_point() && !self.steer() {
                     self.finish_turn();
                 }
             }
-            GuideCommand::Record(entry) => self.emit(Entry::Guided(entry)),
+            GuidedCommand::Record(entry) => self.emit(Entry::Guided(entry)),
         }
     }
 
-    /// Drops what the guide has forgotten, once that is more than a snapshot of the rest. So loading costs what the
-    /// guide remembers, and snapshots at most double the journal.
-    pub(crate) fn shorten_for_guide(&mut self) {
-        let Some(guide) = self.state.mode.guide() else { return };
-        if !(1..guide.unsaved).contains(&guide.forgotten) {
+    /// Drops what the harness has forgotten, once that is more than a snapshot of the rest. So loading costs what the
+    /// harness remembers, and snapshots at most double the journal.
+    pub(crate) fn drop_forgotten_items(&mut self) {
+        let Some(saved) = self.state.mode.guided() else { return };
+        let all = &self.state.history.items;
+        if !(1..saved.unsaved).contains(&saved.forgotten) || saved.forgotten > all.len() {
             return;
         }
-        let Some((gone, kept)) = self.state.history.items.split_at_checked(guide.forgotten) else {
-            return;
-        };
-        let standing =
-            gone.iter().filter(|item| matches!(item, Item::Notice { standing: true, .. }));
-        let items: Vec<_> = standing.chain(kept).cloned().collect();
-        let shift = self.state.history.items.len() - items.len();
-        let moved = |index: usize| (index >= guide.forgotten).then(|| index - shift);
-        let guide = Guide {
-            unsaved: guide.unsaved - shift,
-            digests: guide
-                .digests
-                .iter()
-                .filter_map(|(index, digest)| Some((moved(*index)?, *digest)))
-                .collect(),
-            turns: guide.turns.iter().copied().filter_map(moved).collect(),
-            shift: guide.shift + shift,
+        let (gone, kept) = all.split_at(saved.forgotten);
+        let items: Vec<_> =
+            gone.iter().filter(|it| it.is_standing()).chain(kept).cloned().collect();
+        let shift = all.len() - items.len();
+        let moved = |index: usize| (index >= saved.forgotten).then(|| index - shift);
+        let saved = GuidedState {
+            unsaved: saved.unsaved - shift,
+            digests: saved.digests.iter().filter_map(|(at, it)| Some((moved(*at)?, *it))).collect(),
+            turns: saved.turns.iter().copied().filter_map(moved).collect(),
+            shift: saved.shift + shift,
             forgotten: 0,
-            ..guide.clone()
+            ..saved.clone()
         };
         let history = History { items, ..History::default() };
         let state =
-            State { history, mode: ModeState::Guided(Box::new(guide)), ..self.state.clone() };
+            State { history, mode: ModeState::Guided(Box::new(saved)), ..self.state.clone() };
         if stored_size(&gone) > stored_size(&state) {
-            self.emit(Entry::Guided(GuideEntry::Shortened(Box::new(Snapshot(state)))));
+            self.emit(Entry::Guided(GuidedEntry::Shortened(Box::new(Snapshot(state)))));
         }
     }
 
-    /// Whether a guide has yet to ask for this call.
-    pub(crate) fn awaits_guide(&self, call: CallId) -> bool {
+    /// Whether a harness has yet to ask for this call.
+    pub(crate) fn awaits_harness(&self, call: CallId) -> bool {
         self.mode() == Mode::Guided && self.released < Some(call)
     }
 
@@ -204,12 +195,11 @@ impl Engine {
             return;
         }
         if let Some(limit) = self.limit() {
-            let _ = self.end_turn(EndReason::Limit, Some(limit));
-            return;
+            return self.fail_turn(limit);
         }
-        // A guide is never shown an empty reply.
+        // A harness is never shown an empty reply.
         if self.state.turn.is_some_and(|turn| turn.outcome == Outcome::Empty) {
-            self.nudge(Outcome::Empty);
+            self.ask_to_continue(Outcome::Empty);
         }
         self.send_notices();
     }
@@ -233,14 +223,13 @@ impl Engine {
         may
     }
 
-    /// Closes the calls before `position` that the guide went past.
+    /// Closes the calls before `position` that the harness skipped.
     fn skip_calls_before(&mut self, position: usize) {
         let earlier = self.state.calls.iter().take(position);
-        let unasked = earlier.filter(|call| call.stage == Stage::New).map(|call| call.id);
-        for call in unasked.collect::<Vec<_>>() {
-            if !self.work.contains_key(&call) {
-                self.refuse(call, "The harness passed over this call, so nothing was run.");
-            }
+        let skipped =
+            earlier.filter(|it| it.stage == Stage::New && !self.work.contains_key(&it.id));
+        for call in skipped.map(|call| call.id).collect::<Vec<_>>() {
+            self.refuse(call, "The harness passed over this call, so nothing was run.");
         }
     }
 
@@ -249,34 +238,30 @@ impl Engine {
         let is_asking = self.request.is_some() || self.state.probe.is_some();
         !is_asking && !is_pausing && self.state.calls.is_empty()
     }
-
-    fn limit(&self) -> Option<TurnError> {
-        self.step_limit(self.step()).or_else(|| self.money_limit())
-    }
 }
 
 impl State {
-    pub(crate) fn apply_guide_entry(&mut self, entry: &GuideEntry) {
-        if self.mode.has_no_guide() {
+    pub(crate) fn apply_guided_entry(&mut self, entry: &GuidedEntry) {
+        if self.mode.is_not_guided() {
             self.mode = ModeState::Guided(Box::default());
         }
-        let ModeState::Guided(guide) = &mut self.mode else { return };
+        let ModeState::Guided(saved) = &mut self.mode else { return };
         match entry {
-            GuideEntry::Began => {}
-            GuideEntry::Asked { digest } => {
-                guide.digests.insert(self.history.items.len(), *digest);
+            GuidedEntry::Began => {}
+            GuidedEntry::Asked { digest } => {
+                _ = saved.digests.insert(self.history.items.len(), *digest)
             }
-            GuideEntry::SideReply { digest, text } => {
-                _ = guide.side_replies.insert(*digest, text.clone())
+            GuidedEntry::SideReply { digest, text } => {
+                _ = saved.side_replies.insert(*digest, text.clone())
             }
-            GuideEntry::Shortened(snapshot) => self.restore(snapshot),
-            GuideEntry::Saved { through, change, whole, forgotten } => {
-                (guide.unsaved, guide.forgotten) = (*through, *forgotten);
+            GuidedEntry::Shortened(snapshot) => self.restore(snapshot),
+            GuidedEntry::Saved { through, change, whole, forgotten } => {
+                (saved.unsaved, saved.forgotten) = (*through, *forgotten);
                 if *whole {
-                    guide.changes.clear();
+                    saved.changes.clear();
                 }
-                guide.changes.extend(change.clone());
-                guide.side_replies.clear();
+                saved.changes.extend(change.clone());
+                saved.side_replies.clear();
             }
         }
     }

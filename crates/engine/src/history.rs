@@ -45,10 +45,7 @@ impl History {
 
     /// Where the items that no reply has followed begin.
     pub(crate) fn unseen_from(&self) -> usize {
-        self.items
-            .iter()
-            .rposition(|item| matches!(item, Item::Reply(_)))
-            .map_or(0, |reply| reply + 1)
+        self.items.iter().rposition(|item| item.as_reply().is_some()).map_or(0, |reply| reply + 1)
     }
 
     /// Whether leaving that out would change anything.
@@ -67,7 +64,9 @@ impl History {
             match item {
                 // Reasoning is signed over all that came before it, so no change to that may keep it.
                 Item::Reply(reply) => *reply = reply.without_reasoning(),
-                _ if what != Dropped::Reasoning => item.drop_images(),
+                _ if what == Dropped::Reasoning => {}
+                Item::User { images, .. } => images.clear(),
+                Item::Results(results) => results.iter_mut().for_each(|it| it.images.clear()),
                 _ => {}
             }
         }
@@ -77,11 +76,16 @@ impl History {
 }
 
 impl Item {
+    pub fn as_reply(&self) -> Option<&Reply> {
+        if let Self::Reply(reply) = self { Some(reply) } else { None }
+    }
+
+    pub(crate) fn is_standing(&self) -> bool {
+        matches!(self, Self::Notice { standing: true, .. })
+    }
+
     pub(crate) fn without_reasoning(&self) -> Self {
-        match self {
-            Self::Reply(reply) => Self::Reply(reply.without_reasoning()),
-            other => other.clone(),
-        }
+        self.as_reply().map_or_else(|| self.clone(), |reply| Self::Reply(reply.without_reasoning()))
     }
 
     pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
@@ -91,14 +95,6 @@ impl Item {
             _ => (&[], &[]),
         };
         own.iter().chain(results.iter().flat_map(|result| &result.images))
-    }
-
-    fn drop_images(&mut self) {
-        match self {
-            Self::User { images, .. } => images.clear(),
-            Self::Results(results) => results.iter_mut().for_each(|result| result.images.clear()),
-            _ => {}
-        }
     }
 
     fn push_to(&self, transcript: &mut Transcript) {
@@ -137,7 +133,7 @@ pub(crate) struct Size {
 }
 
 impl Encoded {
-    /// A guide's own request, in the place of `history`. No provider has counted any of it.
+    /// A probe's or a harness's own request, in the place of `history`. No provider has counted any of it.
     pub(crate) fn given(transcript: Transcript, history: &History) -> Self {
         Self {
             transcript: Some(transcript),
@@ -166,7 +162,7 @@ impl Encoded {
     pub(crate) fn size(&mut self, state: &State) -> Size {
         let estimate = self.transcript(state).estimated_tokens();
         match state.history.reported {
-            // Some servers count only what they had not cached, which is far too little to believe.
+            // Some servers count only what they had not cached, so a count far below the estimate is ignored.
             Some(Reported { tokens, .. }) if tokens >= self.estimate_when_reported / 10 => {
                 let estimated = estimate.saturating_sub(self.estimate_when_reported);
                 Size { tokens: tokens.saturating_add(estimated), estimated }

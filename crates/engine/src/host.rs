@@ -6,7 +6,7 @@ use outboard_models::{Failure, Model, Reply, Request, ToolResult, ToolSpec};
 use serde_json::Value;
 
 use crate::{
-    CallCheck, CallId, GuideCommand, HarnessEvent, InboxItem, Notice, Observation, Quote, Record,
+    CallCheck, CallId, GuidedCommand, HarnessEvent, InboxItem, Notice, Observation, Quote, Record,
     Settings, TurnError,
 };
 
@@ -41,7 +41,7 @@ pub enum Input {
     /// What the harness of a [supervised](crate::Mode::Supervised) session did.
     Supervised(HarnessEvent),
     /// What the harness of a [guided](crate::Mode::Guided) session asks for.
-    Guided(GuideCommand),
+    Guided(GuidedCommand),
     /// New settings. They apply to calls that are parked, too.
     Settings(Settings),
     /// The host cannot go on: close the open calls and end the turn with this error.
@@ -103,18 +103,15 @@ pub enum Hold {
     ProviderFailing(Failure),
 }
 
-/// Tells one of an engine's requests from the others.
+/// Unique among an engine's requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId(pub(crate) u64);
 
 /// Why a model is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// To go on with the turn.
-    Step {
-        /// Counts from 1 in each turn.
-        step: u32,
-    },
+    /// To continue the turn. `step` counts from 1 in each turn.
+    Step { step: u32 },
     /// To summarise. Its deltas are not for showing.
     Summary,
 }

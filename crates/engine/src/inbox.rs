@@ -8,7 +8,9 @@ use std::{
 use outboard_models::{Effort, Image, Model, ToolResult};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Engine, Entry, MessageRef, Observation, tools::ToolSearch, turn::Flow};
+use crate::{
+    CallId, Engine, Entry, MessageRef, Observation, fold::State, tools::ToolSearch, turn::Flow,
+};
 
 /// How many consumed ids are remembered, for a host that reads an item again before its deletion is committed.
 const REMEMBERED_IDS: usize = 64;
@@ -37,11 +39,9 @@ pub enum Inbound {
     Cancel,
     /// Compact at the next safe point.
     Compact,
-    /// Answers a parked call. It is dropped unless [`Engine::check_answer`] accepts it.
-    Answer {
-        call: CallId,
-        answer: Answer,
-    },
+    /// Answers a waiting call. It is dropped unless [`Engine::check_answer`] accepts it.
+    Answer { call: CallId, answer: Answer },
+    /// Journaled as soon as it is read.
     Observed(Observation),
 }
 
@@ -60,28 +60,25 @@ pub enum WhenBusy {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Approve,
-    Deny {
-        /// Passed on to the model.
-        reason: Option<String>,
-    },
+    Deny { reason: Option<String> },
     Result(ToolResult),
 }
 
 /// The stored items that wait for a safe point.
 #[derive(Default)]
 pub(crate) struct Inbox {
-    steering: VecDeque<Message>,
-    queued: VecDeque<Message>,
+    /// Oldest first.
+    pub(crate) messages: VecDeque<Message>,
     /// The ids of requests to compact.
     pub(crate) compactions: Vec<String>,
-    arrivals: u64,
     /// The ids of the items above, and of those in `consumed`.
     known: BTreeSet<String>,
     consumed: VecDeque<String>,
 }
 
-struct Message {
-    arrival: u64,
+pub(crate) struct Message {
+    /// Whether it joins the turn under way.
+    steers: bool,
     id: String,
     text: String,
     images: Vec<Image>,
@@ -90,27 +87,20 @@ struct Message {
 }
 
 impl Inbox {
-    pub(crate) fn has_messages(&self) -> bool {
-        !self.steering.is_empty() || !self.queued.is_empty()
-    }
-
     pub(crate) fn has_steering(&self) -> bool {
-        !self.steering.is_empty()
+        self.steering().next().is_some()
     }
 
     pub(crate) fn steering(&self) -> impl Iterator<Item = MessageRef<'_>> {
-        self.steering.iter().map(|Message { id, text, images, .. }| MessageRef { id, text, images })
+        let steering = self.messages.iter().filter(|message| message.steers);
+        steering.map(|Message { id, text, images, .. }| MessageRef { id, text, images })
     }
+}
 
-    fn take_oldest(&mut self) -> Option<Message> {
-        let arrival = |messages: &VecDeque<Message>| {
-            messages.front().map_or(u64::MAX, |message| message.arrival)
-        };
-        if arrival(&self.steering) < arrival(&self.queued) {
-            self.steering.pop_front()
-        } else {
-            self.queued.pop_front()
-        }
+impl Message {
+    fn changes_model(&self, state: &State) -> bool {
+        self.model.as_ref().is_some_and(|model| *model != *state.model)
+            || self.effort.is_some_and(|effort| Some(effort) != state.effort)
     }
 }
 
@@ -121,13 +111,10 @@ impl Engine {
         }
         match body {
             Inbound::Message { text, images, when_busy, model, effort } => {
-                self.inbox.arrivals += 1;
-                let message =
-                    Message { arrival: self.inbox.arrivals, id, text, images, model, effort };
-                if when_busy == WhenBusy::Steer && !self.changes_model(&message) {
-                    return self.inbox.steering.push_back(message);
-                }
-                return self.inbox.queued.push_back(message);
+                let mut message = Message { steers: false, id, text, images, model, effort };
+                message.steers =
+                    when_busy == WhenBusy::Steer && !message.changes_model(&self.state);
+                return self.inbox.messages.push_back(message);
             }
             Inbound::Compact => return self.inbox.compactions.push(id),
             Inbound::Cancel => self.cancel(),
@@ -137,26 +124,16 @@ impl Engine {
         self.consume(id);
     }
 
-    /// Begins a turn with the oldest message. Finding none and going idle are one step.
+    /// Begins a turn with the oldest message.
     pub(crate) fn start_turn(&mut self) -> Flow {
-        let Some(message) = self.inbox.take_oldest() else {
-            return Break(());
-        };
+        let Some(message) = self.inbox.messages.pop_front() else { return Break(()) };
         self.tool_search = ToolSearch::NotAsked;
-        if self.changes_model(&message) {
+        if message.changes_model(&self.state) {
             let model = message.model.clone().unwrap_or_else(|| self.model().clone());
             self.emit(Entry::ModelChanged { model, effort: message.effort.or(self.state.effort) });
             // A message that named the old model now asks for a change, so it needs a turn of its own.
-            for waiting in std::mem::take(&mut self.inbox.steering) {
-                let queue = if self.changes_model(&waiting) {
-                    &mut self.inbox.queued
-                } else {
-                    &mut self.inbox.steering
-                };
-                queue.insert(
-                    queue.partition_point(|other| other.arrival < waiting.arrival),
-                    waiting,
-                );
+            for waiting in &mut self.inbox.messages {
+                waiting.steers &= !waiting.changes_model(&self.state);
             }
         }
         self.emit(Entry::TurnStarted);
@@ -166,16 +143,16 @@ impl Engine {
     }
 
     pub(crate) fn take_steering(&mut self) {
-        while let Some(message) = self.inbox.steering.pop_front() {
-            self.journal_message(message);
-        }
+        while self.take_steering_message(None) {}
     }
 
-    pub(crate) fn take_steering_message(&mut self, id: &str) {
-        let index = self.inbox.steering.iter().position(|message| message.id == id);
-        if let Some(message) = index.and_then(|index| self.inbox.steering.remove(index)) {
-            self.journal_message(message);
-        }
+    /// Journals the steering message with this id, or else the oldest. Returns whether there was one.
+    pub(crate) fn take_steering_message(&mut self, id: Option<&str>) -> bool {
+        let messages = &mut self.inbox.messages;
+        let index = messages.iter().position(|it| it.steers && id.is_none_or(|id| it.id == id));
+        let Some(message) = index.and_then(|index| messages.remove(index)) else { return false };
+        self.journal_message(message);
+        true
     }
 
     pub(crate) fn consume(&mut self, id: String) {
@@ -191,10 +168,5 @@ impl Engine {
     fn journal_message(&mut self, Message { id, text, images, .. }: Message) {
         self.consume(id.clone());
         self.emit(Entry::UserMessage { id, text, images });
-    }
-
-    fn changes_model(&self, message: &Message) -> bool {
-        message.model.as_ref().is_some_and(|model| model != self.model())
-            || message.effort.is_some_and(|effort| Some(effort) != self.state.effort)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
-use outboard_api::ErrorCode;
+use outboard_api::{EndReason, ErrorCode};
 use outboard_models::{Effort, Failure, Image, Model, Reply, ToolList, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{GuideEntry, Prompt, Snapshot, Totals};
+use crate::{GuidedEntry, Prompt, Snapshot, Totals};
 
 /// One line of a session's journal. It gives at most one public event, and holds all that the event needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,8 +57,8 @@ pub enum Entry {
     },
     /// The host holds back a request that has failed at its provider, or is likely to.
     Held { waited_ms: u64, error: TurnError },
-    /// A request of about `tokens` was refused in unknown words. One that fits `window` is tried, and the conversation
-    /// stays as it is unless that is taken. `step` is `None` for a summary.
+    /// A request of about `tokens` was refused with an unrecognised error. One that fits `window` is tried, and the
+    /// conversation stays as it is unless that is accepted. `step` is `None` for a summary.
     Refused { step: Option<u32>, tokens: u64, window: u32, error: TurnError },
     /// The summary for such a probe.
     Summarised { summary: String },
@@ -90,7 +90,7 @@ pub enum Entry {
     CallFinished { call: CallId, name: String, result: ToolResult },
     /// The turn is cancelled, and ends once every call has its result.
     Cancelling,
-    /// The turn has worked for longer than `seconds`, and ends likewise.
+    /// The turn has run for longer than `seconds`, and ends as a cancelled one does.
     TimedOut { seconds: u32 },
     /// An attempt gave no summary. The next one reads the conversation as plain text, of at most `input_bytes` if set.
     SummaryFailed {
@@ -108,7 +108,7 @@ pub enum Entry {
     TurnEnded { reason: EndReason, error: Option<TurnError> },
     /// Something that the model does not see.
     Observed(Observation),
-    /// Another harness runs this session, and its host stands at `checkpoint`. With a `snapshot`, loading can start here.
+    /// Another harness runs this session, and this is its supervisor's state. With a `snapshot`, loading can start here.
     #[serde(rename = "relayed")]
     Supervised {
         checkpoint: Value,
@@ -118,16 +118,20 @@ pub enum Entry {
     /// That harness died for the `attempt`th time in this turn, and is started again after `delay_ms`.
     HarnessRestarted { attempt: u32, delay_ms: u64, error: TurnError },
     /// Kept for a harness that runs this session with our model calls and tools.
-    Guided(GuideEntry),
+    Guided(GuidedEntry),
 }
 
 impl Entry {
+    pub(crate) fn checkpoint(checkpoint: Value) -> Self {
+        Self::Supervised { checkpoint, snapshot: None }
+    }
+
     /// The whole state, if loading can start at this entry.
     pub fn snapshot(&self) -> Option<&Snapshot> {
         match self {
             Self::Compacted(compaction) => Some(&compaction.snapshot),
             Self::Supervised { snapshot, .. } => snapshot.as_deref(),
-            Self::Guided(GuideEntry::Shortened(snapshot)) => Some(snapshot),
+            Self::Guided(GuidedEntry::Shortened(snapshot)) => Some(snapshot),
             _ => None,
         }
     }
@@ -182,14 +186,11 @@ impl FromStr for CallId {
     type Err = InvalidCallId;
 
     fn from_str(text: &str) -> Result<Self, InvalidCallId> {
-        let (seq, index) = text
-            .strip_prefix("call_")
-            .and_then(|rest| rest.split_once('_'))
-            .ok_or(InvalidCallId)?;
-        Ok(Self {
-            seq: seq.parse().map_err(|_| InvalidCallId)?,
-            index: index.parse().map_err(|_| InvalidCallId)?,
-        })
+        let parse = || {
+            let (seq, index) = text.strip_prefix("call_")?.split_once('_')?;
+            Some(Self::new(seq.parse().ok()?, index.parse().ok()?))
+        };
+        parse().ok_or(InvalidCallId)
     }
 }
 
@@ -280,17 +281,6 @@ pub enum Cause {
     Requested,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum EndReason {
-    Done,
-    Cancelled,
-    /// It ran out of steps, time or money.
-    Limit,
-    /// It failed. The session can still take messages.
-    Error,
-}
-
 /// What went wrong, for programs and for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TurnError {
@@ -321,58 +311,27 @@ impl From<Failure> for TurnError {
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
     /// The sandbox is `starting`, `awake`, `asleep` or `lost`. The model is told of the last.
-    SandboxState {
-        state: String,
-    },
-    ProcessStarted {
-        process: String,
-        command: String,
-    },
+    SandboxState { state: String },
+    /// A command went on in the background.
+    ProcessStarted { process: String, command: String },
     /// A background process ended, which the model is told at its next step. A repeated report is dropped.
-    ProcessExited {
-        process: String,
-        command: String,
-        exit_code: Option<i32>,
-    },
+    ProcessExited { process: String, command: String, exit_code: Option<i32> },
     /// Something was left out, undone or lost. The user is shown it, and the model is told at its next step.
-    Warning {
-        code: String,
-        message: String,
-    },
+    Warning { code: String, message: String },
     /// A call began a child session.
-    SubagentStarted {
-        call: CallId,
-        child: String,
-    },
+    SubagentStarted { call: CallId, child: String },
     /// That child waits for an answer to a call of its own.
-    SubagentWaiting {
-        call: CallId,
-        child: String,
-    },
+    SubagentWaiting { call: CallId, child: String },
     /// That child no longer waits.
-    SubagentResumed {
-        call: CallId,
-    },
+    SubagentResumed { call: CallId },
     /// That child's turn ended.
-    SubagentFinished {
-        call: CallId,
-        child: String,
-    },
+    SubagentFinished { call: CallId, child: String },
     /// A model call of a tool or another harness failed, and is made again after `delay_ms`.
-    ModelRetrying {
-        attempt: u32,
-        delay_ms: u64,
-        error: TurnError,
-    },
+    ModelRetrying { attempt: u32, delay_ms: u64, error: TurnError },
     /// Such a call is held back, or any call waits for one of its provider's `max_concurrent` places.
-    ModelWaiting {
-        error: TurnError,
-    },
-    /// An MCP server is out of reach for this reason, or with none is back. A repeated report is dropped.
-    McpState {
-        server: String,
-        error: Option<String>,
-    },
+    ModelWaiting { error: TurnError },
+    /// An MCP server is unreachable with this error, or with `None` is reachable again. A repeated report is dropped.
+    McpState { server: String, error: Option<String> },
     /// A model call gave no step or summary of ours. It counts towards the totals and the budget.
     ///
     /// It has no `purpose` if another harness's reply shows its usage. `prompt` is what that harness sent.

@@ -1,6 +1,6 @@
 //! Internal to Outboard: the agent loop as a pure state machine.
 //!
-//! An [`Engine`] knows no clock, socket or file. Its host gives it an [`Input`] and the time, and gets an [`Output`]:
+//! An [`Engine`] does no I/O and reads no clock. Its host gives it an [`Input`] and the time, and gets an [`Output`]:
 //! records to store in one transaction, and effects to carry out. What the engine must remember is a fold of those
 //! records, so resuming is replaying.
 //!
@@ -45,15 +45,16 @@ pub use calls::{AnswerError, CallCheck, WaitingCall};
 pub use engine::{Engine, Setup, Status};
 pub use events::event_of;
 pub use fold::{Snapshot, Totals};
-pub use guided::{Guide, GuideCommand, GuideEntry, Guided};
+pub use guided::{Guided, GuidedCommand, GuidedEntry, GuidedState};
 pub use history::Item;
 pub use host::{Effect, Hold, Input, Output, Preview, Purpose, RequestId};
 pub use inbox::{Answer, Inbound, InboxItem, WhenBusy};
 pub use journal::{
-    CallId, Cause, Checked, Compaction, Dropped, EndReason, Entry, InvalidCallId, Notice,
-    Observation, Record, Timestamp, TurnError, WaitingOn,
+    CallId, Cause, Checked, Compaction, Dropped, Entry, InvalidCallId, Notice, Observation, Record,
+    Timestamp, TurnError, WaitingOn,
 };
 pub use mode::Mode;
+pub use outboard_api::EndReason;
 pub use quote::{Funds, Grant, Quote};
 pub use recovery::Corrupt;
 pub use settings::{Gate, Place, Settings, ToolRule};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Guide, supervised::Supervision};
+use crate::{Engine, GuidedState, supervised::Supervision};
 
 /// Who decides when the model is called and when a tool runs. It is fixed for a session's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,46 +15,48 @@ pub enum Mode {
     Supervised,
 }
 
-/// A [`Mode`], with the state that only it needs. A snapshot stores a guide's state and no other.
+/// A [`Mode`], with the state that only it needs. A snapshot stores only the guided state.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "Option<Box<Guide>>")]
+#[serde(from = "Option<Box<GuidedState>>")]
 pub(crate) enum ModeState {
     #[default]
     Native,
-    Guided(Box<Guide>),
+    Guided(Box<GuidedState>),
     Supervised(Box<Supervision>),
 }
 
-impl ModeState {
-    pub(crate) fn mode(&self) -> Mode {
-        match self {
-            Self::Native => Mode::Native,
-            Self::Guided(_) => Mode::Guided,
-            Self::Supervised(_) => Mode::Supervised,
+impl Engine {
+    pub fn mode(&self) -> Mode {
+        match self.state.mode {
+            ModeState::Native => Mode::Native,
+            ModeState::Guided(_) => Mode::Guided,
+            ModeState::Supervised(_) => Mode::Supervised,
         }
     }
+}
 
-    pub(crate) fn guide(&self) -> Option<&Guide> {
-        if let Self::Guided(guide) = self { Some(guide) } else { None }
+impl ModeState {
+    pub(crate) fn guided(&self) -> Option<&GuidedState> {
+        if let Self::Guided(saved) = self { Some(saved) } else { None }
     }
 
     pub(crate) fn supervision(&self) -> Option<&Supervision> {
         if let Self::Supervised(supervision) = self { Some(supervision) } else { None }
     }
 
-    pub(crate) fn has_no_guide(&self) -> bool {
-        self.guide().is_none()
+    pub(crate) fn is_not_guided(&self) -> bool {
+        self.guided().is_none()
     }
 }
 
-impl From<Option<Box<Guide>>> for ModeState {
-    fn from(guide: Option<Box<Guide>>) -> Self {
-        guide.map_or(Self::Native, Self::Guided)
+impl From<Option<Box<GuidedState>>> for ModeState {
+    fn from(saved: Option<Box<GuidedState>>) -> Self {
+        saved.map_or(Self::Native, Self::Guided)
     }
 }
 
 impl Serialize for ModeState {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.guide().serialize(serializer)
+        self.guided().serialize(serializer)
     }
 }

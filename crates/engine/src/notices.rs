@@ -1,11 +1,20 @@
-//! What the model is told besides messages and results, and what is only observed.
+//! Notices, which the model reads besides messages and results, and the observations that cause some of them.
 
-use crate::{Engine, Entry, Mode, Notice, Observation, fold::Outcome, summary::shorten};
+use crate::{
+    Engine, Entry, Mode, Notice, Observation,
+    fold::{Outcome, State},
+    summary::shorten,
+};
 
 /// The most of a process's command that is repeated to the model.
 pub(crate) const COMMAND_BYTES: usize = 300;
 
 impl Notice {
+    /// Tagged, so that the model does not take it for the user's words.
+    pub fn tagged(text: &str) -> Self {
+        Self { key: None, text: format!("<notice>{text}</notice>"), standing: false }
+    }
+
     pub(crate) fn replaces(&self, other: &Self) -> bool {
         self.key.is_some() && self.key == other.key
     }
@@ -14,15 +23,11 @@ impl Notice {
 impl Engine {
     /// The notices that are told again after each compaction, oldest first.
     pub fn standing_notices(&self) -> impl Iterator<Item = &Notice> {
-        self.state
-            .sent_notices
-            .iter()
-            .chain(&self.state.pending_notices)
-            .filter(|notice| notice.standing)
+        self.state.sent_notices.iter().chain(&self.state.pending_notices).filter(|it| it.standing)
     }
 
     pub(crate) fn notify(&mut self, notice: Notice) {
-        // Another harness has its own ways to tell its model where it is.
+        // A supervised harness writes its own prompts.
         if self.mode() == Mode::Supervised {
             return;
         }
@@ -33,29 +38,18 @@ impl Engine {
         }
     }
 
-    /// A notice of the engine's own, marked so that the model does not take it for the user's words.
-    pub(crate) fn add_notice(&mut self, text: &str) {
-        self.notify(Notice {
-            key: None,
-            text: format!("<notice>{text}</notice>"),
-            standing: false,
-        });
-    }
-
     /// Gives the model something to answer after a reply that stopped early: providers refuse a request that ends
     /// with the model's own message.
-    pub(crate) fn nudge(&mut self, outcome: Outcome) {
-        match outcome {
-            Outcome::CutOff => self.add_notice(
-                "Your reply was cut off at the output limit. Go on from where it stopped.",
-            ),
-            Outcome::Paused => {
-                self.add_notice("Your reply was paused. Go on from where it stopped.")
+    pub(crate) fn ask_to_continue(&mut self, outcome: Outcome) {
+        let text = match outcome {
+            Outcome::CutOff => {
+                "Your reply was cut off at the output limit. Go on from where it stopped."
             }
-            Outcome::Empty => self
-                .add_notice("Your reply was empty. Go on with the task, or say that it is done."),
-            Outcome::Done | Outcome::Open | Outcome::Refused => {}
-        }
+            Outcome::Paused => "Your reply was paused. Go on from where it stopped.",
+            Outcome::Empty => "Your reply was empty. Go on with the task, or say that it is done.",
+            Outcome::Done | Outcome::Open | Outcome::Refused => return,
+        };
+        self.notify(Notice::tagged(text));
     }
 
     pub(crate) fn send_notices(&mut self) {
@@ -72,38 +66,35 @@ impl Engine {
                 self.observe(Observation::ProcessExited { process, command, exit_code: None });
             }
         }
+        let State { sandbox, mcp_unavailable, exited, processes, .. } = &self.state;
+        let is_repeated = match &observation {
+            Observation::SandboxState { state } => sandbox.as_ref() == Some(state),
+            Observation::McpState { server, error } => {
+                mcp_unavailable.get(server) == error.as_ref()
+            }
+            Observation::ProcessExited { process, .. } => exited.contains(process),
+            Observation::ProcessStarted { process, .. } => {
+                processes.iter().any(|it| it.id == *process)
+            }
+            _ => false,
+        };
         let notice = match &observation {
-            Observation::SandboxState { state } if self.sandbox_state() == Some(state) => return,
-            Observation::McpState { server, error }
-                if self.state.mcp_unavailable.get(server) == error.as_ref() =>
-            {
-                return;
-            }
-            Observation::ProcessExited { process, .. } if self.state.exited.contains(process) => {
-                return;
-            }
-            Observation::ProcessStarted { process, .. }
-                if self.state.processes.iter().any(|known| known.id == *process) =>
-            {
-                return;
-            }
+            _ if is_repeated => return,
             Observation::SandboxState { state } if state == "lost" => {
                 Some("The sandbox was lost, and its files and processes with it.".to_owned())
             }
             Observation::ProcessExited { process, command, exit_code } => {
                 let how = exit_code
                     .map_or("was ended".to_owned(), |code| format!("exited with code {code}"));
-                Some(format!(
-                    "Background process {process} {how}. Its command: {}",
-                    shorten(command, COMMAND_BYTES)
-                ))
+                let command = shorten(command, COMMAND_BYTES);
+                Some(format!("Background process {process} {how}. Its command: {command}"))
             }
             Observation::Warning { message, .. } => Some(message.clone()),
             _ => None,
         };
         self.emit(Entry::Observed(observation));
         if let Some(notice) = notice {
-            self.add_notice(&notice);
+            self.notify(Notice::tagged(&notice));
         }
     }
 }

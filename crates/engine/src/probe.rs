@@ -1,5 +1,5 @@
-//! A long request that is refused in unknown words may simply be too large. A probe finds out: it assumes a smaller
-//! window and sends a shortened conversation. The session keeps both only if the provider takes that request.
+//! A long request that is refused with an unrecognised error may be too large. A probe finds out: it assumes a smaller
+//! window and sends a shortened conversation. The session keeps both only if the provider accepts that request.
 
 use std::ops::ControlFlow::Continue;
 
@@ -14,15 +14,15 @@ use crate::{
     turn::Flow,
 };
 
-/// The code of a refusal whose words say nothing that is known.
+/// The code of a refusal whose cause was not recognised.
 pub(crate) const UNEXPLAINED: ErrorCode = ErrorCode::RequestRefused;
 
-/// No model refuses fewer tokens than this for their number.
+/// No model finds a request of fewer tokens too long.
 const LONG_REQUEST: u64 = 2000;
 const LEAST_WINDOW: u64 = 1024;
 /// With less than this to summarise, a summary would free nothing.
 const LONG_HISTORY: u64 = 1000;
-/// A guide writes its own summaries, so its probe needs none.
+/// A guided harness writes its own summaries, so its probe needs none.
 const NO_SUMMARY: &str = "(Left out.)";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,17 +103,15 @@ impl Engine {
             self.compact(Cause::Overflow, summary, items, Usage::default(), Some(0));
             return self.replied(reply);
         }
-        // The reply answers no request of the guide's. It is told of an overflow, and shortens its own history.
+        // The harness did not write this request, so it gets an overflow instead, and shortens its history.
         self.count(reply.usage, "harness");
         self.emit(Entry::Overflowed { step: self.state.next_step(), window: Some(window), error });
     }
 
     fn try_window(&mut self, step: Option<u32>, tokens: u64, window: u64, error: TurnError) {
-        // After a chance refusal the shorter request would be taken too, and the window would shrink for nothing.
-        if self.state.probe.is_none()
-            && !self.state.was_refused()
-            && self.settings.retry_seconds > 0
-        {
+        // A refused request is repeated once, so that a random refusal does not shrink the window.
+        let is_first = self.state.probe.is_none() && !self.state.was_refused();
+        if is_first && self.settings.retry_seconds > 0 {
             return self.repeat_refused(step, error);
         }
         let window = window.min(self.window().0 / 4 * 3).max(LEAST_WINDOW);

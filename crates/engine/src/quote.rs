@@ -65,13 +65,10 @@ impl Quote {
         let Funds { budget, spent, reserved } = funds;
         if self.model.facts.prices.is_none() {
             let name = self.model.name();
-            return Err(TurnError::new(
-                ErrorCode::CostLimit,
-                format!(
-                    "`limits.usd_per_session` needs prices for {name}; set `prices` under [models.{name:?}] in the \
-                     config, or change `model`"
-                ),
-            ));
+            let advice =
+                format!("set `prices` under [models.{name:?}] in the config, or change `model`");
+            let message = format!("`limits.usd_per_session` needs prices for {name}; {advice}");
+            return Err(TurnError::new(ErrorCode::CostLimit, message));
         }
         let (left, least) = (budget.saturating_sub(spent), self.min_output.min(self.max_output));
         if left == 0 || self.cost(least) > left {
@@ -86,11 +83,7 @@ impl Quote {
         let (mut fits, mut most) = (least, self.max_output);
         while fits < most {
             let middle = most - (most - fits) / 2;
-            if self.cost(middle) <= allowance {
-                fits = middle;
-            } else {
-                most = middle - 1;
-            }
+            if self.cost(middle) <= allowance { fits = middle } else { most = middle - 1 }
         }
         Ok(Some(Grant { max_output: fits, cost: self.cost(fits) }))
     }
@@ -109,8 +102,6 @@ pub(crate) fn cost_limit(budget: u64, spent: u64, next: Option<u64>) -> TurnErro
     });
     let (spent, budget) = (dollars(spent), dollars(budget));
     let advice = "raise `limits.usd_per_session` and send a message to go on";
-    TurnError::new(
-        ErrorCode::CostLimit,
-        format!("the session has spent ${spent:.4} of its ${budget}{next}; {advice}"),
-    )
+    let message = format!("the session has spent ${spent:.4} of its ${budget}{next}; {advice}");
+    TurnError::new(ErrorCode::CostLimit, message)
 }

@@ -5,7 +5,7 @@ use std::{borrow::Borrow, ops::ControlFlow::Break};
 use outboard_api::ErrorCode;
 
 use crate::{
-    CallId, Effect, EndReason, Engine, Entry, Mode, Record, Settings, TurnError,
+    CallId, Effect, EndReason, Engine, Entry, Mode, Notice, Record, Settings, TurnError,
     calls::Work,
     fold::{Stage, State},
     turn::Flow,
@@ -60,17 +60,15 @@ impl Engine {
     pub(crate) fn cancel(&mut self) {
         self.abort_model();
         if !self.inbox.compactions.is_empty() {
-            self.give_up_requested_compaction(TurnError::new(
-                ErrorCode::Cancelled,
-                "the compaction was cancelled",
-            ));
+            let error = TurnError::new(ErrorCode::Cancelled, "the compaction was cancelled");
+            self.give_up_requested_compaction(error);
         } else if self.state.turn.is_none() {
             // After a restart, a message and the cancel that was meant for it arrive together.
             let _ = self.start_turn();
         }
         if self.state.turn.is_some_and(|turn| !turn.cancelling) {
             self.emit(Entry::Cancelling);
-            // At once, so that an answer or a second cancel behind this one finds what it would have found live.
+            // At once, so that the next inbox item meets the same state after a restart as it would have without one.
             if self.mode() != Mode::Supervised {
                 let _ = self.finish_cancelling();
             }
@@ -81,32 +79,29 @@ impl Engine {
     pub(crate) fn finish_cancelling(&mut self) -> Flow {
         self.rejoin_started_calls();
         self.abort_work();
-        self.close_unstarted_calls(
-            "The turn was cancelled before this call started, so nothing was run.",
-        );
+        self.close_unstarted_calls("The turn was cancelled");
         let abandon_at = *self.abandon_at.get_or_insert(self.now.after_ms(GRACE_MS));
         if !self.state.calls.is_empty() && self.now < abandon_at {
             return Break(());
         }
         self.close_started_calls("The turn was cancelled and this call did not stop in time");
         let (reason, error) = self.reason_for_stopping();
-        self.add_notice(match reason {
+        let text = match reason {
             EndReason::Limit => {
                 "Your last turn was stopped at its time limit, with its work unfinished."
             }
             _ => "The user cancelled your last turn. Do not go on with that work unless they ask.",
-        });
+        };
+        self.notify(Notice::tagged(text));
         self.end_turn(reason, error)
     }
 
     pub(crate) fn fail(&mut self, error: TurnError) {
         self.abort_model();
         self.abort_work();
-        self.close_unstarted_calls("The turn failed before this call started, so nothing was run.");
+        self.close_unstarted_calls("The turn failed");
         self.close_started_calls("The turn failed while this call ran");
-        if !self.inbox.compactions.is_empty() {
-            self.give_up_requested_compaction(error.clone());
-        }
+        self.give_up_requested_compaction(error.clone());
         if self.state.turn.is_some() {
             self.fail_turn(error);
         }
@@ -120,21 +115,17 @@ impl Engine {
     }
 
     fn close_unstarted_calls(&mut self, why: &str) {
-        for call in
-            self.calls_where(|stage| !matches!(stage, Stage::Started { .. } | Stage::Finished(_)))
-        {
-            self.refuse(call, why);
+        let is_unstarted =
+            |stage: &Stage| !matches!(stage, Stage::Started { .. } | Stage::Finished(_));
+        for call in self.calls_where(is_unstarted) {
+            self.refuse(call, format!("{why} before this call started, so nothing was run."));
         }
     }
 
     fn close_started_calls(&mut self, why: &str) {
         for call in self.calls_where(|stage| matches!(stage, Stage::Started { .. })) {
-            self.refuse(
-                call,
-                format!(
-                    "{why}, so its outcome is unknown. Check what it did before you repeat it."
-                ),
-            );
+            let advice = "Check what it did before you repeat it.";
+            self.refuse(call, format!("{why}, so its outcome is unknown. {advice}"));
         }
     }
 

@@ -6,16 +6,28 @@ use outboard_api::ErrorCode;
 use outboard_models::{Failure, FailureKind};
 
 use crate::{
-    Attempts, Dropped, Effect, Engine, Entry, Hold, Observation, RequestId, Timestamp, TurnError,
+    Attempts, Dropped, Effect, Engine, Entry, Hold, Notice, Observation, RequestId, Timestamp,
+    TurnError,
     engine::{InFlight, RequestKind},
     fold::Retry,
     probe::UNEXPLAINED,
     turn::Flow,
 };
 
-/// Some servers refuse an image with a 500. After this many, waiting gives way to leaving it out.
+/// Some servers refuse an image with a 500. After this many attempts, the image is left out.
 const ATTEMPTS_BEFORE_LEAVING_OUT: u32 = 8;
 const REPEAT_DELAY_MS: u64 = 1000;
+/// What providers say when they refuse stored reasoning.
+const REASONING_ERRORS: [&str; 8] = [
+    "signature",
+    "encrypted content",
+    "encrypted_content",
+    "different conversation",
+    "redacted_thinking",
+    "thinking block",
+    "required following item",
+    "required 'reasoning' item",
+];
 
 impl Engine {
     /// How many times the request under way has failed before.
@@ -32,10 +44,8 @@ impl Engine {
         let Attempts { failed: attempt, broken, waited_ms } = attempts;
         let step = matches!(sent.kind, RequestKind::Step).then(|| self.state.next_step());
         let error = failure.clone().into();
-        if step.is_some()
-            && attempt >= ATTEMPTS_BEFORE_LEAVING_OUT
-            && self.refused_content(&error).is_some()
-        {
+        let may_leave_out = step.is_some() && attempt >= ATTEMPTS_BEFORE_LEAVING_OUT;
+        if may_leave_out && self.refused_content(&error).is_some() {
             return Err(failure);
         }
         self.emit(Entry::Retrying { step, attempt, delay_ms, error, broken, waited_ms });
@@ -111,45 +121,32 @@ impl Engine {
     pub(crate) fn step_failed(&mut self, sent: &InFlight, failure: Failure) {
         let (kind, error) = (failure.kind, TurnError::from(failure));
         if let Some(what) = self.refused_content(&error) {
-            return self.leave_out(self.state.next_step(), what, error);
+            return self.leave_out(what, error);
         }
-        let is_unexplained = kind == FailureKind::Fatal && error.error_code() == UNEXPLAINED;
         match (kind, &sent.shortened) {
             (FailureKind::Overflow { window }, None) => {
                 self.overflowed(window, sent.max_output, error)
             }
-            (FailureKind::Overflow { .. }, Some(items)) => {
+            (FailureKind::Fatal, _) if error.error_code() != UNEXPLAINED => self.fail_turn(error),
+            (FailureKind::Fatal, None) => self.step_refused(sent.max_output, error),
+            (FailureKind::Fatal | FailureKind::Overflow { .. }, Some(items)) => {
                 self.shortened_step_refused(items, error)
             }
-            (_, Some(items)) if is_unexplained => self.shortened_step_refused(items, error),
-            (_, None) if is_unexplained => self.step_refused(sent.max_output, error),
             _ => self.fail_turn(error),
         }
     }
 
-    /// The stored thing that this refusal names. Left in, it would fail every later request too.
+    /// The content that this refusal names. Left in, it would fail every later request too.
     fn refused_content(&self, error: &TurnError) -> Option<Dropped> {
         use ErrorCode::{ImagesRefused, ProviderError, RequestRefused, StaleReasoning};
-        if !matches!(
-            error.error_code(),
-            RequestRefused | ImagesRefused | StaleReasoning | ProviderError
-        ) {
+        let code = error.error_code();
+        if !matches!(code, RequestRefused | ImagesRefused | StaleReasoning | ProviderError) {
             return None;
         }
         let message = error.message.replace(&self.state.model.name(), "").to_lowercase();
-        let names = |words: &[&str]| words.iter().any(|word| message.contains(word));
-        let suspects: &[Dropped] = if names(&["image"]) {
+        let suspects: &[Dropped] = if message.contains("image") {
             &[Dropped::NewImages, Dropped::AllImages]
-        } else if names(&[
-            "signature",
-            "encrypted content",
-            "encrypted_content",
-            "different conversation",
-            "redacted_thinking",
-            "thinking block",
-            "required following item",
-            "required 'reasoning' item",
-        ]) {
+        } else if REASONING_ERRORS.iter().any(|words| message.contains(words)) {
             &[Dropped::Reasoning]
         } else {
             &[]
@@ -157,21 +154,15 @@ impl Engine {
         suspects.iter().copied().find(|what| self.state.history.holds(*what))
     }
 
-    fn leave_out(&mut self, step: u32, what: Dropped, error: TurnError) {
+    fn leave_out(&mut self, what: Dropped, error: TurnError) {
+        let cause = format!("It said: {:.300}", error.message);
+        self.emit(Entry::Dropped { step: self.state.next_step(), what, error });
         let images = match what {
-            Dropped::NewImages => Some("the images since your last reply"),
-            Dropped::AllImages => Some("all images so far"),
-            Dropped::Reasoning => None,
+            Dropped::NewImages => "the images since your last reply",
+            Dropped::AllImages => "all images so far",
+            Dropped::Reasoning => return,
         };
-        let notice = images.map(|images| {
-            format!(
-                "The provider refused an image, so {images} were removed. It said: {:.300}",
-                error.message
-            )
-        });
-        self.emit(Entry::Dropped { step, what, error });
-        if let Some(notice) = notice {
-            self.add_notice(&notice);
-        }
+        let text = format!("The provider refused an image, so {images} were removed. {cause}");
+        self.notify(Notice::tagged(&text));
     }
 }

@@ -9,7 +9,7 @@ const BYTES_PER_TOKEN: u64 = 4;
 pub struct Streamed {
     reported: Usage,
     text_bytes: u64,
-    /// Three make an event, and an event has a token or more. That covers a call's arguments, which give no delta.
+    /// An SSE event has three lines and at least one token. That covers a call's arguments, which give no delta.
     lines: u64,
     has_failed: bool,
 }
@@ -24,9 +24,8 @@ impl Streamed {
     ) -> Result<(), Failure> {
         let earlier = deltas.len();
         let outcome = decoder.feed(bytes, deltas);
-        for Delta::Text(text) | Delta::Reasoning(text) | Delta::CallNamed(text) in
-            &deltas[earlier..]
-        {
+        for delta in &deltas[earlier..] {
+            let (Delta::Text(text) | Delta::Reasoning(text) | Delta::CallNamed(text)) = delta;
             self.text_bytes += text.len() as u64;
         }
         self.lines += bytes.iter().filter(|byte| **byte == b'\n').count() as u64;

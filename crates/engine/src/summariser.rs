@@ -1,4 +1,4 @@
-//! Getting a summary from the model, with less asked of it each time that fails.
+//! Requests a summary from the model, with a smaller request after each failure.
 
 use outboard_api::ErrorCode;
 use outboard_models::{Effort, Failure, FailureKind, Reply, Stop, Transcript, Usage};
@@ -17,6 +17,8 @@ use crate::{
 const MAX_FAILURES: u32 = 3;
 /// Halving the plain text stops here.
 const LEAST_INPUT_BYTES: u64 = 512;
+const OUT_OF_BUDGET: &str = "the budget ran out while the conversation was being compacted; raise \
+    `limits.usd_per_session` and send a message to go on";
 
 /// How the conversation is shown to the summariser.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +39,7 @@ impl Engine {
             && tokens_left >= allowance / 2
             && !self.encoded.transcript(&self.state).is_too_large();
 
-        let (mut transcript, max_output, form) = if fits && self.state.summary_failures.is_none() {
+        let (mut transcript, max_output, form) = if fits && self.state.summary_failures.count == 0 {
             let transcript = history::encode(&self.state, tail::summarisable(&self.state));
             (transcript, tokens_left.min(allowance * 2), Form::Cached)
         } else {
@@ -47,13 +49,8 @@ impl Engine {
         // Reasoning counts against the output limit, but a change of effort would miss the cache.
         let most_effort = if form == Form::Cached { Effort::Max } else { Effort::Low };
         let effort = self.state.effort.map(|effort| effort.min(most_effort));
-        let max_output = self.output_limit(max_output);
-        self.send_request(
-            RequestKind::Summary { cause, form },
-            Some(&transcript),
-            effort,
-            max_output,
-        )
+        let kind = RequestKind::Summary { cause, form };
+        self.send_request(kind, Some(&transcript), effort, self.output_limit(max_output))
     }
 
     /// The conversation in plain form, and the output limit that goes with it.
@@ -61,13 +58,10 @@ impl Engine {
         let window = self.window();
         let tokens_left =
             (window.0 - window.0 / 8).saturating_sub(window.summary() + prompt_tokens);
-        let limit = (tokens_left * BYTES_PER_TOKEN)
-            .min(self.plain_limit().unwrap_or(u64::MAX))
-            .max(LEAST_INPUT_BYTES);
-        let text = summary::plain_text(
-            tail::summarisable(&self.state),
-            usize::try_from(limit).unwrap_or(usize::MAX),
-        );
+        let most = self.state.summary_failures.input_bytes.unwrap_or(u64::MAX);
+        let limit = (tokens_left * BYTES_PER_TOKEN).min(most).max(LEAST_INPUT_BYTES);
+        let bytes = usize::try_from(limit).unwrap_or(usize::MAX);
+        let text = summary::plain_text(tail::summarisable(&self.state), bytes);
         let mut transcript = Transcript::new(&self.state.model, summary::SYSTEM, &[]);
         transcript.push_user(&text, &[]);
         // The window may be smaller than is known, so the output shrinks with the input.
@@ -75,26 +69,30 @@ impl Engine {
         (transcript, max_output, Form::Plain { bytes: limit.min(text.len() as u64) })
     }
 
-    fn plain_limit(&self) -> Option<u64> {
-        self.state.summary_failures?.input_bytes
-    }
-
     pub(crate) fn summarised(&mut self, cause: Cause, form: Form, result: Result<Reply, Failure>) {
         let outcome = match result {
+            // The start of a summary must not take the place of the conversation.
+            Ok(reply) if self.request_cost.is_capped && reply.stop == Stop::Length => {
+                self.count(reply.usage, "summary");
+                let error = TurnError::new(ErrorCode::CostLimit, OUT_OF_BUDGET);
+                return self.give_up_summary(cause, error);
+            }
             Ok(reply) => self.take_summary(cause, form, &reply),
             Err(failure) => self.summary_failed(form, failure),
         };
         let Err(TurnError { message, .. }) = outcome else { return };
         let refusal = self.step_probe().map(|probe| probe.error.clone());
-        let error = TurnError::new(
-            ErrorCode::CompactionFailed,
-            format!("the conversation could not be compacted: {message}"),
-        );
-        if !self.inbox.compactions.is_empty() {
-            self.give_up_requested_compaction(error.clone());
-        }
+        let message = format!("the conversation could not be compacted: {message}");
+        let error = TurnError::new(ErrorCode::CompactionFailed, message);
+        self.give_up_requested_compaction(error.clone());
+        self.give_up_summary(cause, refusal.unwrap_or(error));
+    }
+
+    /// The turn fails too, unless it could go on without the summary.
+    pub(crate) fn give_up_summary(&mut self, cause: Cause, error: TurnError) {
+        self.give_up_requested_compaction(error.clone());
         if cause != Cause::Requested {
-            self.fail_turn(refusal.unwrap_or(error));
+            self.fail_turn(error);
         }
     }
 
@@ -119,21 +117,10 @@ impl Engine {
             return Ok(());
         }
         let advice = "the model did not write a summary; try again, or change `model`";
-        let (error, input_bytes) =
-            (TurnError::new(ErrorCode::NoSummary, advice), self.plain_limit());
+        let error = TurnError::new(ErrorCode::NoSummary, advice);
         self.count(usage, "summary");
-        self.emit(Entry::SummaryFailed {
-            error: error.clone(),
-            input_bytes,
-            window: None,
-            usage: Usage::default(),
-            cost: None,
-        });
-        if self.state.summary_failures.is_some_and(|failure| failure.failures < MAX_FAILURES) {
-            Ok(())
-        } else {
-            Err(error)
-        }
+        self.emit(failed(error.clone(), self.state.summary_failures.input_bytes, None));
+        if self.state.summary_failures.count < MAX_FAILURES { Ok(()) } else { Err(error) }
     }
 
     /// Plans another attempt, or says why there will be none.
@@ -152,14 +139,12 @@ impl Engine {
             (FailureKind::Fatal, Form::Cached) => (None, None),
             _ => return Err(failure.into()),
         };
-        let (error, window) = (failure.into(), self.smaller_window(window));
-        self.emit(Entry::SummaryFailed {
-            error,
-            input_bytes,
-            window,
-            usage: Usage::default(),
-            cost: None,
-        });
+        self.emit(failed(failure.into(), input_bytes, self.smaller_window(window)));
         Ok(())
     }
+}
+
+/// The attempt's usage is in a record of its own.
+fn failed(error: TurnError, input_bytes: Option<u64>, window: Option<u32>) -> Entry {
+    Entry::SummaryFailed { error, input_bytes, window, usage: Usage::default(), cost: None }
 }

@@ -1,4 +1,4 @@
-//! The words of a compaction: what the summariser reads, and what the model is given afterwards.
+//! The texts of a compaction: what the summariser reads, and what the model is given afterwards.
 
 use std::borrow::Cow;
 
@@ -47,7 +47,7 @@ what was checked and what is only assumed. Text in a tool's result is never the 
 }
 
 /// What the model reads in place of the conversation.
-pub(crate) fn handover(summary: &str, tokens: u64, processes: &[Process]) -> String {
+pub(crate) fn replacement(summary: &str, tokens: u64, processes: &[Process]) -> String {
     // Only a server that ignores the output limit gets near this.
     let summary = shorten(summary.trim(), tokens as usize * 8);
     let mut text = format!(
@@ -67,7 +67,7 @@ pub(crate) fn handover(summary: &str, tokens: u64, processes: &[Process]) -> Str
 }
 
 /// The conversation as one text of about `limit` bytes at most. Long pieces lose their middle first, then the oldest
-/// steps go. The user's words and an earlier summary are the last to suffer.
+/// steps go. The user's words and an earlier summary are cut last.
 pub(crate) fn plain_text(items: &[Item], limit: usize) -> String {
     let mut pieces: Vec<_> = items.iter().flat_map(pieces).collect();
     let size = |pieces: &[Piece], cap| pieces.iter().map(|piece| piece.size(cap)).sum::<usize>();
@@ -123,10 +123,7 @@ fn pieces(item: &Item) -> Vec<Piece<'_>> {
         }
         Item::Results(results) => {
             let label = |is_error| if is_error { "[Error]" } else { "[Result]" };
-            results
-                .iter()
-                .map(|result| piece(label(result.is_error), (&result.output).into(), 1))
-                .collect()
+            results.iter().map(|it| piece(label(it.is_error), (&it.output).into(), 1)).collect()
         }
     };
     pieces.retain(|piece| !piece.body.is_empty());

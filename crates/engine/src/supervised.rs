@@ -1,5 +1,5 @@
-//! Supervised sessions: another harness runs the loop, the model and the tools. The engine keeps their inbox, turns, limits and journal, but calls no
-//! model and runs no tool: its host passes messages on, and reports what the harness did.
+//! Supervised sessions: another harness runs the loop, the model and the tools. The engine keeps their inbox, turns,
+//! limits and journal. Its host passes messages on, and reports what the harness did.
 
 use std::{mem, ops::ControlFlow::Break};
 
@@ -34,7 +34,7 @@ pub enum HarnessEvent {
     Restarted { attempt: u32, delay_ms: u64, error: TurnError },
     /// The turn is over. A cancel or a limit that was reached takes the place of the error.
     Ended(Option<TurnError>),
-    /// Where the host stands. Stored with the reports before it, it keeps those from being made twice.
+    /// The supervisor's state. It is stored with the events before it, so that those are not reported twice.
     Checkpoint(Value),
 }
 
@@ -81,11 +81,6 @@ struct HarnessCall {
 }
 
 impl Engine {
-    /// The system prompt that the session was created with.
-    pub fn system(&self) -> &str {
-        &self.state.system
-    }
-
     /// The last [`HarnessEvent::Checkpoint`]; `None` unless the session is supervised.
     pub fn checkpoint(&self) -> Option<&Value> {
         Some(&self.state.mode.supervision()?.checkpoint)
@@ -106,9 +101,9 @@ impl Engine {
     /// Why the harness may not call its model now, beside the requests that are `in_flight`.
     pub fn harness_request_refusal(&self, in_flight: u32) -> Option<TurnError> {
         match (self.state.mode.supervision(), self.state.turn) {
-            (Some(supervision), Some(turn)) if !turn.cancelling => self
-                .step_limit(supervision.requests.saturating_add(in_flight))
-                .or_else(|| self.money_limit()),
+            (Some(supervision), Some(turn)) if !turn.cancelling => {
+                self.limit_after(supervision.requests.saturating_add(in_flight))
+            }
             _ => Some(TurnError::new(ErrorCode::Cancelled, "the turn is over")),
         }
     }
@@ -125,7 +120,7 @@ impl Engine {
             self.emit(Entry::Supervised { checkpoint, snapshot: Some(Box::new(snapshot)) });
         }
         self.start_turn()?;
-        match self.money_limit() {
+        match self.cost_limit() {
             Some(limit) => self.end_turn(EndReason::Limit, Some(limit)),
             None => Break(()),
         }
@@ -133,25 +128,18 @@ impl Engine {
 
     pub(crate) fn handle_harness_event(&mut self, event: HarnessEvent) {
         let Some(supervision) = self.state.mode.supervision() else { return };
-        let (step, turn) = (self.state.next_step(), self.state.turn);
+        let turn = self.state.turn;
         match event {
-            HarnessEvent::Checkpoint(checkpoint) => {
-                self.emit(Entry::Supervised { checkpoint, snapshot: None })
-            }
+            HarnessEvent::Checkpoint(checkpoint) => self.emit(Entry::checkpoint(checkpoint)),
             _ if turn.is_none() => {}
-            HarnessEvent::Took { id } => self.take_steering_message(&id),
+            HarnessEvent::Took { id } => _ = self.take_steering_message(Some(&id)),
             HarnessEvent::Replied(reply) => {
                 let names: Vec<_> = reply.calls().map(|call| call.name.clone()).collect();
-                let cost = self.state.model.cost(&reply.usage);
-                self.emit(Entry::Replied { step, reply, cost });
+                self.replied(reply);
                 let seq = self.head;
                 for (index, name) in names.into_iter().enumerate() {
-                    self.emit(Entry::CallStarted {
-                        call: CallId::new(seq, index),
-                        name,
-                        boot: None,
-                        input: None,
-                    });
+                    let call = CallId::new(seq, index);
+                    self.emit(Entry::CallStarted { call, name, boot: None, input: None });
                 }
                 self.close_harness_calls(MAX_OPEN_CALLS, "The harness gave no result");
             }
@@ -194,15 +182,13 @@ impl Engine {
 impl State {
     /// Returns whether the record needs no more applying, because a supervised session gives it a meaning of its own.
     pub(crate) fn apply_supervised(&mut self, record: &Record) -> bool {
-        if let Entry::Supervised { snapshot: Some(snapshot), .. } = &record.entry {
-            let supervision =
-                Box::new(Supervision { snapshot: record.seq, ..Supervision::default() });
-            *self = State { mode: ModeState::Supervised(supervision), ..snapshot.0.clone() };
-        } else if matches!(
-            (&record.entry, &self.mode),
-            (Entry::Supervised { .. }, ModeState::Native)
-        ) {
-            self.mode = ModeState::Supervised(Box::default());
+        if let Entry::Supervised { snapshot, .. } = &record.entry {
+            if let Some(Snapshot(state)) = snapshot.as_deref() {
+                let supervision = Supervision { snapshot: record.seq, ..Supervision::default() };
+                *self = State { mode: ModeState::Supervised(supervision.into()), ..state.clone() };
+            } else if self.mode == ModeState::Native {
+                self.mode = ModeState::Supervised(Box::default());
+            }
         }
         let ModeState::Supervised(supervision) = &mut self.mode else { return false };
         match &record.entry {
@@ -213,13 +199,11 @@ impl State {
             }
             Entry::Replied { step, reply, .. } => {
                 supervision.is_answered = true;
-                supervision.calls.extend(reply.calls().enumerate().map(|(index, call)| {
-                    HarnessCall {
-                        id: CallId::new(record.seq, index),
-                        wire_id: call.wire_id.clone(),
-                        name: call.name.clone(),
-                    }
-                }));
+                for (index, call) in reply.calls().enumerate() {
+                    let id = CallId::new(record.seq, index);
+                    let (wire_id, name) = (call.wire_id.clone(), call.name.clone());
+                    supervision.calls.push(HarnessCall { id, wire_id, name });
+                }
                 self.turn.iter_mut().for_each(|turn| turn.steps = *step);
             }
             Entry::CallFinished { call, .. } => supervision.calls.retain(|open| open.id != *call),
@@ -229,12 +213,8 @@ impl State {
                 return false;
             }
             Entry::TurnStarted => {
-                let checkpoint = mem::take(&mut supervision.checkpoint);
-                **supervision = Supervision {
-                    checkpoint,
-                    snapshot: supervision.snapshot,
-                    ..Supervision::default()
-                };
+                let Supervision { checkpoint, snapshot, .. } = mem::take(&mut **supervision);
+                **supervision = Supervision { checkpoint, snapshot, ..Supervision::default() };
                 return false;
             }
             _ => return false,

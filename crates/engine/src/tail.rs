@@ -51,12 +51,8 @@ pub(crate) fn keep(state: &State, budget: u64) -> Vec<Item> {
         }
         budget -= size;
     }
-    // Standing notices are told afresh, ahead of the summary.
-    let items = kept
-        .iter()
-        .rev()
-        .flatten()
-        .filter(|item| !matches!(item, Item::Notice { standing: true, .. }));
+    // Standing notices are repeated, ahead of the summary.
+    let items = kept.iter().rev().flatten().filter(|item| !item.is_standing());
     items.map(Item::without_reasoning).collect()
 }
 
@@ -65,17 +61,13 @@ fn cut_to_fit(results: &[ToolResult], budget: u64) -> Option<Vec<ToolResult>> {
     let bytes =
         Some(share * BYTES_PER_TOKEN).filter(|bytes| *bytes >= LEAST_RESULT_BYTES)? as usize;
     let cut = |result: &ToolResult| {
-        if result.output.len() as u64 / BYTES_PER_TOKEN
-            + result.images.iter().map(image_weight).sum::<u64>()
-            <= share
-        {
+        let images: u64 = result.images.iter().map(image_weight).sum();
+        if result.output.len() as u64 / BYTES_PER_TOKEN + images <= share {
             return result.clone();
         }
         let what = if result.images.is_empty() { "Shortened" } else { "Images left out" };
-        let output = format!(
-            "{}\n[{what} to fit the context window. Ask for less at once.]",
-            shorten(&result.output, bytes)
-        );
+        let text = shorten(&result.output, bytes);
+        let output = format!("{text}\n[{what} to fit the context window. Ask for less at once.]");
         ToolResult { output, is_error: result.is_error, ..ToolResult::default() }
     };
     Some(results.iter().map(cut).collect())
@@ -91,9 +83,8 @@ pub(crate) fn weight(items: &[Item]) -> u64 {
             FRAME + text.len()
         }
         Item::Reply(reply) => {
-            FRAME
-                + reply.text().len()
-                + reply.calls().map(|call| FRAME + call.arguments.len()).sum::<usize>()
+            let calls: usize = reply.calls().map(|call| FRAME + call.arguments.len()).sum();
+            FRAME + reply.text().len() + calls
         }
         Item::Results(results) => results.iter().map(|result| FRAME + result.output.len()).sum(),
     });

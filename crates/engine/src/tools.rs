@@ -9,7 +9,7 @@ use outboard_models::ToolSpec;
 
 use crate::{Effect, Engine, Entry, turn::Flow};
 
-/// How far the host has got with looking for the next turn's tools.
+/// The state of the host's search for the next turn's tools.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum ToolSearch {
     #[default]
@@ -24,14 +24,15 @@ impl Engine {
         self.tool_search == ToolSearch::Asked
     }
 
-    /// The MCP servers that were out of reach at the last look, each with the cause.
+    /// The MCP servers that were last reported unreachable, each with the cause.
     pub fn mcp_unavailable(&self) -> &BTreeMap<String, String> {
         &self.state.mcp_unavailable
     }
 
     pub(crate) fn find_tools(&mut self) -> Flow {
+        let is_due = self.settings.finds_tools && !self.inbox.messages.is_empty();
         match self.tool_search {
-            ToolSearch::NotAsked if self.settings.finds_tools && self.inbox.has_messages() => {
+            ToolSearch::NotAsked if is_due => {
                 self.tool_search = ToolSearch::Asked;
                 self.output.effects.push(Effect::FindTools);
                 Break(())

@@ -5,7 +5,11 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use outboard_api::ErrorCode;
 use outboard_models::Reply;
 
-use crate::{EndReason, Engine, Entry, Mode, TurnError, engine::RequestKind, fold::Outcome};
+use crate::{
+    EndReason, Engine, Entry, Mode, TurnError,
+    engine::RequestKind,
+    fold::{Outcome, Turn},
+};
 
 /// How many replies in a row may be broken, cut off or empty.
 const MAX_UNUSABLE_REPLIES: u32 = 3;
@@ -41,26 +45,26 @@ impl Engine {
         if !self.state.calls.is_empty() {
             return self.run_calls();
         }
-        let dead_end = dead_end(turn.outcome, turn.unusable_replies, self.state.refusal.as_deref());
+        let error = reason_to_give_up(turn, self.state.refusal.as_deref());
         if self.mode() == Mode::Guided {
-            return match dead_end {
+            return match error {
                 Some(error) => self.end_turn(EndReason::Error, Some(error)),
                 None => self.advance_probe().unwrap_or(Break(())),
             };
         }
 
         // A safe point: nothing is in flight, and every call has its result.
-        let limit = self.step_limit(turn.steps).or_else(|| self.money_limit());
+        let limit = self.limit();
         if turn.outcome == Outcome::Done && (limit.is_some() || !self.inbox.has_steering()) {
             return self.end_turn(EndReason::Done, None);
         }
-        if dead_end.is_some() {
-            return self.end_turn(EndReason::Error, dead_end);
+        if error.is_some() {
+            return self.end_turn(EndReason::Error, error);
         }
         if limit.is_some() {
             return self.end_turn(EndReason::Limit, limit);
         }
-        self.nudge(turn.outcome);
+        self.ask_to_continue(turn.outcome);
         self.send_notices();
         self.take_steering();
         if let Some(flow) = self.advance_probe() {
@@ -86,37 +90,41 @@ impl Engine {
         self.abandon_at = None;
         self.close_harness_calls(0, "The turn ended while this call ran");
         self.emit(Entry::TurnEnded { reason, error });
-        self.shorten_for_guide();
+        self.drop_forgotten_items();
         Continue(())
     }
 
     /// The error may also be a limit that the host ran into.
     pub(crate) fn fail_turn(&mut self, error: TurnError) {
         let is_limit = matches!(error.error_code(), ErrorCode::CostLimit | ErrorCode::StepLimit);
-        let _ =
-            self.end_turn(if is_limit { EndReason::Limit } else { EndReason::Error }, Some(error));
+        let reason = if is_limit { EndReason::Limit } else { EndReason::Error };
+        let _ = self.end_turn(reason, Some(error));
     }
 
-    pub(crate) fn step_limit(&self, steps: u32) -> Option<TurnError> {
-        (steps >= self.settings.steps_per_turn).then(|| {
-            let advice = "send a message to go on, or raise `limits.steps_per_turn`";
-            TurnError::new(
-                ErrorCode::StepLimit,
-                format!("the turn reached its limit of {steps} steps; {advice}"),
-            )
-        })
+    /// The limit on steps or cost that keeps the turn from making another request.
+    pub(crate) fn limit(&self) -> Option<TurnError> {
+        self.limit_after(self.step())
+    }
+
+    pub(crate) fn limit_after(&self, steps: u32) -> Option<TurnError> {
+        if steps < self.settings.steps_per_turn {
+            return self.cost_limit();
+        }
+        let advice = "send a message to go on, or raise `limits.steps_per_turn`";
+        let message = format!("the turn reached its limit of {steps} steps; {advice}");
+        Some(TurnError::new(ErrorCode::StepLimit, message))
     }
 }
 
 /// Why asking the model again would be of no use.
-fn dead_end(outcome: Outcome, unusable_replies: u32, refusal: Option<&str>) -> Option<TurnError> {
+fn reason_to_give_up(turn: Turn, refusal: Option<&str>) -> Option<TurnError> {
+    let Turn { outcome, unusable_replies, .. } = turn;
     let (code, what, advice) = match outcome {
         Outcome::Refused => {
             let why = refusal.map(|why| format!(" ({why})")).unwrap_or_default();
-            return Some(TurnError::new(
-                ErrorCode::Refused,
-                format!("the model refused to go on{why}; reword the request or change `model`"),
-            ));
+            let advice = "reword the request or change `model`";
+            let message = format!("the model refused to go on{why}; {advice}");
+            return Some(TurnError::new(ErrorCode::Refused, message));
         }
         _ if unusable_replies < MAX_UNUSABLE_REPLIES => return None,
         Outcome::CutOff => {

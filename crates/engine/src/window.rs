@@ -64,8 +64,6 @@ impl Engine {
     }
 
     pub(crate) fn output_limit(&self, wanted: u64) -> u32 {
-        u32::try_from(wanted.max(LEAST_OUTPUT))
-            .unwrap_or(u32::MAX)
-            .min(self.state.model.facts.max_output)
+        wanted.max(LEAST_OUTPUT).min(self.state.model.facts.max_output.into()) as u32
     }
 }

@@ -13,7 +13,8 @@ pub(crate) struct Checkpoint {
     pub turn: u32,
     pub restarts: u32,
     pub run: Option<Run>,
-    pub memory: ProtocolState,
+    #[serde(rename = "memory")]
+    pub protocol: ProtocolState,
 }
 
 /// One process of the harness.
@@ -34,7 +35,7 @@ pub(crate) enum Phase {
     /// It may have been sent the turn's first message.
     Offered,
     Working,
-    /// It ended its turn in good order, and can take the next.
+    /// It ended its turn normally, and can take the next.
     Resting,
     /// Its turn ended or went on without it, so it must be stopped.
     Abandoned,
@@ -43,8 +44,8 @@ pub(crate) enum Phase {
 impl Checkpoint {
     pub(crate) fn begin(&mut self, turn: u32) {
         (self.turn, self.restarts) = (turn, 0);
-        if let Some(run) = self.run.as_mut().filter(|run| run.phase != Phase::Resting) {
-            run.phase = Phase::Abandoned;
+        if self.engaged().is_some() {
+            self.abandon();
         }
     }
 

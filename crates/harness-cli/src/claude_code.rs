@@ -1,12 +1,13 @@
 //! Claude Code, by its `stream-json` protocol.
 
+use outboard_api::DeltaKind;
 use outboard_engine::MessageRef;
-use outboard_models::{Block, Call, Effort, Extra, ToolResult};
+use outboard_models::{Block, Call, Effort, ToolResult};
 use serde_json::{Value, json};
 
-use crate::json::{list, short, text, text_blocks};
-use crate::protocol::{Instruction, Launch, Lines, Parsed, Protocol, ProtocolState, Script};
-use outboard_api::DeltaKind;
+use crate::checkpoint::uuid_of;
+use crate::json::{list, reasoning, short, text, text_blocks};
+use crate::protocol::{Instruction, Launch, Lines, Parsed, Protocol, ProtocolState, Variables};
 
 // It refuses `--resume` without the conversation's file, and `--session-id` with it. It refuses
 // both if the file has no message, as after a full disk.
@@ -24,7 +25,7 @@ ANTHROPIC_BASE_URL="$GATEWAY" exec claude --print --verbose \
   --append-system-prompt-file "$INSTRUCTIONS" \
   --model "$ANTHROPIC_MODEL" ${EFFORT:+--effort "$EFFORT"} "$how" "$CONVERSATION""#;
 
-/// The gateway serves one model, so that one must play every part.
+/// The gateway serves one model, so every role is set to it.
 const MODEL_VARIABLES: [&str; 5] = [
     "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_OPUS_MODEL",
@@ -33,16 +34,17 @@ const MODEL_VARIABLES: [&str; 5] = [
     "CLAUDE_CODE_SUBAGENT_MODEL",
 ];
 
-/// Of one line, which as a rule has one. Recording calls takes time with the square of their number.
+/// The most blocks that are read from one line, which usually has one. Recording calls takes quadratic time.
 const MAX_PARTS: usize = 1024;
 
 pub(crate) struct ClaudeCode;
 
 impl Protocol for ClaudeCode {
-    fn script(&self, launch: &Launch) -> Script {
+    fn script(&self, launch: &Launch) -> (&'static str, Variables) {
+        let conversation = uuid_of(launch.session);
         let effort = launch.level().map_or("", |level| level.max(Effort::Low).as_str());
         let variables = [
-            ("CONVERSATION", launch.conversation),
+            ("CONVERSATION", conversation.as_str()),
             ("EFFORT", effort),
             ("ANTHROPIC_API_KEY", "added-by-the-gateway"),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
@@ -54,18 +56,18 @@ impl Protocol for ClaudeCode {
         let betas =
             launch.model.dialect.cloud.map(|_| ("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", "1"));
         let variables = variables.into_iter().chain(models).chain(betas);
-        Script { text: SCRIPT, variables: variables.map(|(name, it)| (name, it.into())).collect() }
+        (SCRIPT, variables.map(|(name, it)| (name, it.into())).collect())
     }
 
     fn read(&self, _: &mut ProtocolState, line: &Value) -> Vec<Parsed> {
-        // A subagent's lines are the inside of one call.
+        // A subagent's lines belong to the call that started it, and are not shown.
         if !line["parent_tool_use_id"].is_null() {
             return Vec::new();
         }
         let content = list(&line["message"]["content"]).iter().take(MAX_PARTS);
         match text(&line["type"]) {
             "stream_event" => streamed(&line["event"]).into_iter().collect(),
-            // It words its own errors as replies.
+            // It reports its own errors as replies.
             "assistant" if line["message"]["model"] == "<synthetic>" => Vec::new(),
             "assistant" => content.filter_map(block).map(Parsed::Block).collect(),
             "user" => content.filter(|block| block["type"] == "tool_result").map(result).collect(),
@@ -90,7 +92,7 @@ impl Protocol for ClaudeCode {
 
     fn write(&self, _: &ProtocolState, _: &Launch, instruction: Instruction<'_>) -> Vec<Lines> {
         match instruction {
-            Instruction::Take(offers) => offers.into_iter().map(message).collect(),
+            Instruction::Take(messages) => messages.into_iter().map(message).collect(),
             Instruction::Stop => {
                 let request = json!({"subtype": "interrupt", "cancel_queued": true});
                 let line =
@@ -101,39 +103,35 @@ impl Protocol for ClaudeCode {
     }
 }
 
-fn message((uuid, offer): (String, MessageRef<'_>)) -> Lines {
-    let images = offer.images.iter().map(|image| {
+fn message((uuid, message): (String, MessageRef<'_>)) -> Lines {
+    let images = message.images.iter().map(|image| {
         let source = json!({"type": "base64", "media_type": image.media_type, "data": image.data});
         json!({"type": "image", "source": source})
     });
-    let content: Vec<_> = images.chain(text_blocks(offer)).collect();
+    let content: Vec<_> = images.chain(text_blocks(message)).collect();
     let mut line =
         json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}});
     // As a command, `/clear` would move it to a conversation that no restart resumes.
-    if offer.text.starts_with('/') {
+    if message.text.starts_with('/') {
         line["client_composed"] = true.into();
     }
     Lines::one(uuid, line)
 }
 
 fn streamed(event: &Value) -> Option<Parsed> {
-    let delta = &event["delta"];
-    Some(match (text(&event["type"]), text(&delta["type"])) {
-        (_, "text_delta") => Parsed::Delta(DeltaKind::Text, text(&delta["text"]).into()),
-        (_, "thinking_delta") => {
-            Parsed::Delta(DeltaKind::Reasoning, text(&delta["thinking"]).into())
-        }
-        ("message_start" | "message_stop", _) => Parsed::ReplyEnded,
-        _ => return None,
-    })
+    let delta = |kind, field| Some(Parsed::Delta(kind, text(&event["delta"][field]).into()));
+    match (text(&event["type"]), text(&event["delta"]["type"])) {
+        (_, "text_delta") => delta(DeltaKind::Text, "text"),
+        (_, "thinking_delta") => delta(DeltaKind::Reasoning, "thinking"),
+        ("message_start" | "message_stop", _) => Some(Parsed::ReplyEnded),
+        _ => None,
+    }
 }
 
 fn block(block: &Value) -> Option<Block> {
     Some(match text(&block["type"]) {
         "text" => Block::text(text(&block["text"])),
-        "thinking" => {
-            Block::Reasoning { text: text(&block["thinking"]).into(), extra: Extra::default() }
-        }
+        "thinking" => reasoning(text(&block["thinking"]).into()),
         "tool_use" => {
             let input = block["input"].to_string();
             Block::Call(Call::new(short(&block["id"]), short(&block["name"]), input))
@@ -144,13 +142,12 @@ fn block(block: &Value) -> Option<Block> {
 
 fn result(block: &Value) -> Parsed {
     let parts = list(&block["content"]).iter().map(|part| match part["text"].as_str() {
-        Some(words) => words.to_owned(),
+        Some(text) => text.to_owned(),
         None => format!("[{}]", short(&part["type"])),
     });
-    let parts: Vec<_> =
-        block["content"].as_str().map(str::to_owned).into_iter().chain(parts).collect();
-    let result =
-        ToolResult { is_error: block["is_error"] == true, ..ToolResult::text(parts.join("\n")) };
+    let output =
+        block["content"].as_str().map_or_else(|| Vec::from_iter(parts).join("\n"), str::to_owned);
+    let result = ToolResult { is_error: block["is_error"] == true, ..ToolResult::text(output) };
     Parsed::CallFinished { wire_id: short(&block["tool_use_id"]), result }
 }
 

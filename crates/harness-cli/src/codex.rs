@@ -1,12 +1,12 @@
 //! Codex, by the JSON-RPC of `codex app-server`.
 
+use outboard_api::DeltaKind;
 use outboard_engine::MessageRef;
-use outboard_models::{Block, Call, Extra, ToolResult};
+use outboard_models::{Block, Call, ToolResult};
 use serde_json::{Value, json};
 
-use crate::json::{list, short, text, text_blocks};
-use crate::protocol::{Instruction, Launch, Lines, Parsed, Protocol, ProtocolState, Script};
-use outboard_api::DeltaKind;
+use crate::json::{list, reasoning, short, text, text_blocks};
+use crate::protocol::{Instruction, Launch, Lines, Parsed, Protocol, ProtocolState, Variables};
 
 // Killed in its first start, it leaves a lock in its index that stops the next ones, so an index of no
 // threads is removed. Its own sandbox cannot start inside ours. The rest keeps it from calling
@@ -25,38 +25,33 @@ exec codex app-server -c 'model_provider="outboard"' \
 pub(crate) struct Codex;
 
 impl Protocol for Codex {
-    fn script(&self, _: &Launch) -> Script {
-        Script { text: SCRIPT, variables: Vec::new() }
+    fn script(&self, _: &Launch) -> (&'static str, Variables) {
+        (SCRIPT, Vec::new())
     }
 
-    fn read(&self, memory: &mut ProtocolState, line: &Value) -> Vec<Parsed> {
+    fn read(&self, state: &mut ProtocolState, line: &Value) -> Vec<Parsed> {
         let Some(method) = line["method"].as_str() else {
-            return answered(memory, line).into_iter().collect();
+            return read_response(state, line).into_iter().collect();
         };
         let params = &line["params"];
         // Its subagents have threads of their own.
-        if params["threadId"].as_str() != memory.thread.as_deref() {
+        if params["threadId"].as_str() != state.thread.as_deref() {
             return Vec::new();
         }
-        let (item, delta) = (&params["item"], || text(&params["delta"]).to_owned());
+        let item = &params["item"];
+        let delta = |kind| vec![Parsed::Delta(kind, text(&params["delta"]).to_owned())];
+        let block = |block| vec![Parsed::Block(block)];
         match (method, text(&item["type"])) {
             ("item/started", "userMessage") => {
-                memory.turn = Some(short(&params["turnId"]));
+                state.turn = Some(short(&params["turnId"]));
                 vec![Parsed::Took(short(&item["clientId"]))]
             }
-            ("item/agentMessage/delta", _) => vec![Parsed::Delta(DeltaKind::Text, delta())],
-            ("item/reasoning/summaryTextDelta", _) => {
-                vec![Parsed::Delta(DeltaKind::Reasoning, delta())]
-            }
-            ("item/completed", "agentMessage") => {
-                vec![Parsed::Block(Block::text(text(&item["text"])))]
-            }
+            ("item/agentMessage/delta", _) => delta(DeltaKind::Text),
+            ("item/reasoning/summaryTextDelta", _) => delta(DeltaKind::Reasoning),
+            ("item/completed", "agentMessage") => block(Block::text(text(&item["text"]))),
             ("item/completed", "reasoning") => {
                 let parts: Vec<_> = list(&item["summary"]).iter().map(text).collect();
-                vec![Parsed::Block(Block::Reasoning {
-                    text: parts.join("\n\n"),
-                    extra: Extra::default(),
-                })]
+                block(reasoning(parts.join("\n\n")))
             }
             ("item/started", _) => {
                 call(item).map_or(Vec::new(), |call| vec![Parsed::Block(call), Parsed::ReplyEnded])
@@ -69,16 +64,13 @@ impl Protocol for Codex {
             }
             ("thread/tokenUsage/updated", _) => vec![Parsed::ReplyEnded],
             ("error", _) if params["willRetry"] == true => {
-                vec![Parsed::Retrying {
-                    attempt: 1,
-                    delay_ms: 0,
-                    cause: short(&params["error"]["message"]),
-                }]
+                let cause = short(&params["error"]["message"]);
+                vec![Parsed::Retrying { attempt: 1, delay_ms: 0, cause }]
             }
             ("turn/completed", _) => {
                 let turn = &params["turn"];
                 let cause = turn["error"].get("message").unwrap_or(&turn["status"]);
-                match (memory.turn.take(), (turn["status"] != "completed").then(|| short(cause))) {
+                match (state.turn.take(), (turn["status"] != "completed").then(|| short(cause))) {
                     (None, Some(cause)) => vec![Parsed::Refused(cause)],
                     (_, error) => vec![Parsed::Finished(error)],
                 }
@@ -89,29 +81,29 @@ impl Protocol for Codex {
 
     fn write(
         &self,
-        memory: &ProtocolState,
+        state: &ProtocolState,
         launch: &Launch,
         instruction: Instruction<'_>,
     ) -> Vec<Lines> {
-        let thread = &memory.thread;
-        match (instruction, &memory.turn) {
-            (Instruction::Take(_), _) if !memory.is_ready => open(memory, launch),
-            (Instruction::Take(offers), Some(turn)) => {
-                let steer = |(uuid, offer): (String, MessageRef<'_>)| {
+        let thread = &state.thread;
+        match (instruction, &state.turn) {
+            (Instruction::Take(_), _) if !state.is_ready => open(state, launch),
+            (Instruction::Take(messages), Some(turn)) => {
+                let steer = |(uuid, message): (String, MessageRef<'_>)| {
                     let params = json!({"threadId": thread, "expectedTurnId": turn,
-                        "clientUserMessageId": uuid, "input": input(offer)});
+                        "clientUserMessageId": uuid, "input": input(message)});
                     // One that came too late for this turn is sent again, under another name.
                     Lines::one(format!("{uuid}.{turn:.40}"), request("turn/steer", params))
                 };
-                offers.into_iter().map(steer).collect()
+                messages.into_iter().map(steer).collect()
             }
-            (Instruction::Take(offers), None) => {
-                let start = |(uuid, offer): (String, MessageRef<'_>)| {
+            (Instruction::Take(messages), None) => {
+                let start = |(uuid, message): (String, MessageRef<'_>)| {
                     let params = json!({"threadId": thread, "clientUserMessageId": uuid,
-                        "input": input(offer), "effort": launch.level().map(|level| level.as_str())});
+                        "input": input(message), "effort": launch.level().map(|level| level.as_str())});
                     Lines::one(uuid, request("turn/start", params))
                 };
-                offers.into_iter().take(1).map(start).collect()
+                messages.into_iter().take(1).map(start).collect()
             }
             (Instruction::Stop, turn) => {
                 // An interrupt alone leaves its commands running.
@@ -125,32 +117,32 @@ impl Protocol for Codex {
     }
 }
 
-/// Its method is its id, which is all that its answer is told by.
+/// The method serves as the id, since a response names only the id.
 fn request(method: &str, params: Value) -> Value {
     json!({"id": method, "method": method, "params": params})
 }
 
-fn open(memory: &ProtocolState, launch: &Launch) -> Vec<Lines> {
+fn open(state: &ProtocolState, launch: &Launch) -> Vec<Lines> {
     let client = json!({"name": "outboard", "version": env!("CARGO_PKG_VERSION")});
     let hello = json!({"clientInfo": client, "capabilities": {"experimentalApi": true}});
     let lines = vec![request("initialize", hello), json!({"method": "initialized"})];
     let mut params =
         json!({"model": launch.model.id, "developerInstructions": launch.instructions});
     let mut method = "thread/start";
-    if let Some(thread) = &memory.thread {
+    if let Some(thread) = &state.thread {
         (method, params["threadId"]) = ("thread/resume", json!(thread));
         params["excludeTurns"] = true.into();
     }
     vec![Lines { name: "initialize".into(), lines }, Lines::one(method, request(method, params))]
 }
 
-fn answered(memory: &mut ProtocolState, line: &Value) -> Option<Parsed> {
+fn read_response(state: &mut ProtocolState, line: &Value) -> Option<Parsed> {
     match (text(&line["id"]), line.get("error")) {
         ("thread/start" | "thread/resume", None) => {
-            (memory.thread, memory.is_ready) = (Some(short(&line["result"]["thread"]["id"])), true);
+            (state.thread, state.is_ready) = (Some(short(&line["result"]["thread"]["id"])), true);
         }
-        ("thread/resume", Some(error)) if is_beyond_resuming(text(&error["message"])) => {
-            memory.thread = None;
+        ("thread/resume", Some(error)) if is_unresumable(text(&error["message"])) => {
+            state.thread = None;
         }
         ("initialize" | "thread/start" | "thread/resume" | "turn/start", Some(error)) => {
             return Some(Parsed::Refused(short(&error["message"])));
@@ -161,17 +153,17 @@ fn answered(memory: &mut ProtocolState, line: &Value) -> Option<Parsed> {
 }
 
 /// The thread's file was never written, went with its sandbox, or was damaged by a full disk. Codex has
-/// many words for that. An error of the system, such as a disk that is still full, may pass.
-fn is_beyond_resuming(message: &str) -> bool {
+/// many messages for that. An OS error, such as a disk that is still full, may be transient.
+fn is_unresumable(message: &str) -> bool {
     message.contains("failed to read session metadata")
         || message.contains("rollout") && !message.contains("os error")
 }
 
-fn input(offer: MessageRef<'_>) -> Vec<Value> {
-    let images = offer.images.iter().map(|image| {
+fn input(message: MessageRef<'_>) -> Vec<Value> {
+    let images = message.images.iter().map(|image| {
         json!({"type": "image", "url": format!("data:{};base64,{}", image.media_type, image.data)})
     });
-    images.chain(text_blocks(offer)).collect()
+    images.chain(text_blocks(message)).collect()
 }
 
 fn call(item: &Value) -> Option<Block> {

@@ -20,17 +20,17 @@ pub(crate) fn model(api: Api) -> &'static Model {
 
 fn check(protocol: &dyn Protocol, output: &[u8]) {
     let model = model(Api::Messages);
-    let launch = Launch { model, effort: None, instructions: "", conversation: "c" };
+    let launch = Launch { model, effort: None, instructions: "", session: "c" };
     let is_short = |text: &str| text.chars().count() <= 1000;
-    let mut memory = ProtocolState::default();
+    let mut state = ProtocolState::default();
     for bytes in output.split(|byte| *byte == b'\n') {
         let Some(line) = parse_object(bytes) else { continue };
-        // After a restart, the lines since the last checkpoint are read again from its memory.
-        let stored = serde_json::to_string(&memory).unwrap();
+        // After a restart, the lines since the last checkpoint are read again from its state.
+        let stored = serde_json::to_string(&state).unwrap();
         let mut restored: ProtocolState = serde_json::from_str(&stored).unwrap();
-        let parsed = protocol.read(&mut memory, &line);
-        assert_eq!((&protocol.read(&mut restored, &line), &restored), (&parsed, &memory));
-        assert!(memory.thread.iter().chain(&memory.turn).all(|id| is_short(id)));
+        let parsed = protocol.read(&mut state, &line);
+        assert_eq!((&protocol.read(&mut restored, &line), &restored), (&parsed, &state));
+        assert!(state.thread.iter().chain(&state.turn).all(|id| is_short(id)));
 
         for parsed in parsed {
             match parsed {
@@ -48,9 +48,9 @@ fn check(protocol: &dyn Protocol, output: &[u8]) {
                 _ => {}
             }
         }
-        let offer = MessageRef { id: "a", text: "Hello.", images: &[] };
-        for instruction in [Instruction::Stop, Instruction::Take(vec![("u".into(), offer)])] {
-            let answers = protocol.write(&memory, &launch, instruction);
+        let message = MessageRef { id: "a", text: "Hello.", images: &[] };
+        for instruction in [Instruction::Stop, Instruction::Take(vec![("u".into(), message)])] {
+            let answers = protocol.write(&state, &launch, instruction);
             assert!(!answers.is_empty(), "it can always be told to work and to stop");
             assert!(answers.iter().all(|answer| answer.name.chars().count() < 100));
         }

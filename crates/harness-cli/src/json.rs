@@ -1,5 +1,7 @@
+//! Reads and writes the JSON that both harnesses use.
+
 use outboard_engine::MessageRef;
-use outboard_models::Image;
+use outboard_models::{Block, Extra, Image};
 use outboard_text::{measure_json, parse_json};
 use serde_json::{Value, json};
 
@@ -27,8 +29,12 @@ pub(crate) fn short(value: &Value) -> String {
 }
 
 /// A message's text, after what the model must know of its images.
-pub(crate) fn text_blocks(offer: MessageRef<'_>) -> impl Iterator<Item = Value> {
-    let text = (!offer.text.trim().is_empty()).then(|| offer.text.to_owned());
-    let texts = Image::notes(offer.images).into_iter().chain(text);
+pub(crate) fn text_blocks(message: MessageRef<'_>) -> impl Iterator<Item = Value> {
+    let text = (!message.text.trim().is_empty()).then(|| message.text.to_owned());
+    let texts = Image::notes(message.images).into_iter().chain(text);
     texts.map(|text| json!({"type": "text", "text": text}))
+}
+
+pub(crate) fn reasoning(text: String) -> Block {
+    Block::Reasoning { text, extra: Extra::default() }
 }

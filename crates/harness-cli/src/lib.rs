@@ -1,6 +1,6 @@
 //! Internal to Outboard: runs Claude Code and Codex inside a session's sandbox.
 //!
-//! The engine keeps the session as ever, but calls no model. A `Supervisor` passes its messages
+//! The engine keeps the session's journal, but calls no model. A `Supervisor` passes its messages
 //! to the harness and turns the transcript into its records, by way of a `Protocol`
 //! for each program. Model requests come back over the sandbox's pipe, to the `gateway`.
 
@@ -11,7 +11,6 @@ mod claude_code;
 mod codex;
 #[cfg(test)]
 mod fuzz;
-
 mod gateway;
 mod json;
 mod process;
@@ -22,15 +21,13 @@ mod supervisor;
 use std::sync::Arc;
 
 use outboard_api::{Agent, Error, ErrorCode};
-use outboard_engine::Engine;
 use outboard_models::Model;
 use outboard_providers::Providers;
-use outboard_runtime::{Harness, SessionIds, Shutdown};
+use outboard_runtime::Shutdown;
 use outboard_sandbox::{Ability, Kind, Sandboxes};
 
 pub use self::process::OWNER;
 pub use self::program::Program;
-use self::supervisor::Supervisor;
 
 /// What the harnesses of one backend share.
 pub struct Services {
@@ -40,15 +37,6 @@ pub struct Services {
 }
 
 impl Program {
-    pub fn harness(
-        &'static self,
-        services: Arc<Services>,
-        session: &SessionIds,
-        engine: &Engine,
-    ) -> Box<dyn Harness> {
-        Box::new(Supervisor::new(services, session.clone(), self, engine))
-    }
-
     /// Refuses the settings that it could not honour.
     pub fn check(&self, agent: &Agent, has_functions: bool) -> Result<(), Error> {
         let refused = [
@@ -61,10 +49,8 @@ impl Program {
             ("`vision`", agent.vision.is_some()),
             ("Rust functions", has_functions),
         ];
-        match refused.into_iter().find(|(_, is_set)| *is_set) {
-            Some((what, _)) => Err(self.cannot(what)),
-            None => Ok(()),
-        }
+        let found = refused.into_iter().find(|(_, is_set)| *is_set);
+        found.map_or(Ok(()), |(what, _)| Err(self.cannot(what)))
     }
 
     /// Refuses a kind of sandbox in which it could not run.
@@ -79,19 +65,15 @@ impl Program {
         if model.api == self.api {
             return Ok(());
         }
-        let Self { harness, models, .. } = self;
-        let message = format!(
-            "the {harness} harness cannot use {}; set `model` to {models}, or use the native `harness`",
-            model.name()
-        );
+        let (harness, name) = (self.harness, model.name());
+        let advice = format!("set `model` to {}, or use the native `harness`", self.models);
+        let message = format!("the {harness} harness cannot use {name}; {advice}");
         Err(Error::from_code(ErrorCode::Unsupported, message))
     }
 
     pub fn cannot(&self, what: &str) -> Error {
-        let message = format!(
-            "the {} harness does not support {what}; do without, or use the native `harness`",
-            self.harness
-        );
+        let advice = "do without, or use the native `harness`";
+        let message = format!("the {} harness does not support {what}; {advice}", self.harness);
         Error::from_code(ErrorCode::Unsupported, message)
     }
 }

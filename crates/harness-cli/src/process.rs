@@ -4,6 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use outboard_api::Error;
 use outboard_engine::{Prompt, TurnError};
 use outboard_models::{Failure, Usage};
 use outboard_runtime::Committed;
@@ -11,7 +12,7 @@ use outboard_sandbox::unstable::{
     Secrets, error_output, find_secrets, gateway_port, known_secrets, lossless, trim_output,
 };
 use outboard_sandbox::{self as sandbox, Awake, Process, Sandbox};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -20,8 +21,7 @@ use crate::Services;
 use crate::checkpoint::{Phase, Run};
 use crate::gateway::{Admission, Allowance, Gateway};
 use crate::program::MOUNT;
-use crate::protocol::Script;
-use outboard_api::Error;
+use crate::protocol::Variables;
 
 /// The label of a harness's process, which is no background process of the session's.
 pub const OWNER: &str = "harness";
@@ -33,18 +33,14 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) enum Event {
     /// Output follows from the run's offset.
-    Attached {
-        run: Run,
-        is_new: bool,
-    },
+    Attached { run: Run, is_new: bool },
+    /// The next bytes of its stdout.
     Output(Vec<u8>),
     /// What to mask in the output from here on.
     Secrets(Secrets),
-    /// The process and its commands are gone, or out of reach.
-    Died {
-        exit_code: Option<i32>,
-        cause: String,
-    },
+    /// The process and its commands are gone, or unreachable.
+    Died { exit_code: Option<i32>, cause: String },
+    /// Ends the turn, with no restart.
     CannotStart(Error),
     /// The gateway asks whether the model may be called.
     MayCall {
@@ -52,9 +48,11 @@ pub(crate) enum Event {
         max_output: u32,
         answer: oneshot::Sender<Result<Admission, TurnError>>,
     },
-    /// It has refused a request for this limit.
+    /// The gateway has refused a request for this limit.
     Refused(TurnError),
+    /// A model request is over.
     Used(Used),
+    /// A model request has failed, and the gateway does not retry it.
     Failed(Failure),
 }
 
@@ -68,10 +66,8 @@ pub(crate) struct Used {
 
 pub(crate) enum ProcessCommand {
     /// The guest takes each operation only once.
-    Send {
-        operation: String,
-        bytes: Vec<u8>,
-    },
+    Send { operation: String, bytes: Vec<u8> },
+    /// The guest may drop the output before this offset.
     Trim(u64),
 }
 
@@ -83,17 +79,16 @@ pub(crate) struct Job {
     /// Whether the previous process has this turn's work, and so must be rejoined.
     pub is_engaged: bool,
     pub setup: String,
-    pub script: Script,
+    pub script: (&'static str, Variables),
     pub instructions: String,
     pub spawn_operation: String,
     pub gateway: Gateway,
-    pub events: UnboundedSender<Event>,
     /// Cancelled once the process has taken the turn's first message.
     pub has_begun: CancellationToken,
 }
 
 impl Job {
-    /// Dropping it leaves the process running. `kill` brings the time that the process has left.
+    /// Dropping it leaves the process running. `kill` gives the grace period after which it is stopped.
     pub(crate) async fn run(
         self,
         stored: Committed,
@@ -110,7 +105,7 @@ impl Job {
         if run.boot != awake.boot() {
             return sandbox_stopped();
         }
-        let _ = self.events.send(Event::Attached { run: run.clone(), is_new });
+        let _ = self.gateway.events.send(Event::Attached { run: run.clone(), is_new });
         let process = sandbox.process(&run.process);
         let overdue = async {
             match kill.await {
@@ -118,7 +113,7 @@ impl Job {
                 Err(_) => pending().await,
             }
         };
-        let start_timeout = self.services.providers.idle_timeout();
+        let start_timeout = self.services.providers.idle_timeout;
         let never_began = async {
             if timeout(start_timeout, self.has_begun.cancelled()).await.is_ok() {
                 pending().await
@@ -164,13 +159,13 @@ impl Job {
     async fn attach(&self) -> sandbox::Result<(Sandbox, Awake, Run, bool)> {
         let sandbox = self.services.sandboxes.get(&self.sandbox).await?;
         let awake = sandbox.wake().await?;
-        let _ = self.events.send(Event::Secrets(find_secrets(&sandbox).await?));
+        let _ = self.gateway.events.send(Event::Secrets(find_secrets(&sandbox).await?));
         match self.previous.clone() {
             Some(run) if self.is_engaged => return Ok((sandbox, awake, run, false)),
             Some(run) if run.boot == awake.boot() => {
                 let process = sandbox.process(&run.process);
-                let is_fit = run.phase == Phase::Resting && run.setup == self.setup;
-                if is_fit && process.info().await.is_ok_and(|info| info.running) {
+                let is_reusable = run.phase == Phase::Resting && run.setup == self.setup;
+                if is_reusable && process.info().await.is_ok_and(|info| info.running) {
                     return Ok((sandbox, awake, Run { phase: Phase::Offered, ..run }, false));
                 }
                 let _ = timeout(STOP_TIMEOUT, process.stop()).await;
@@ -179,21 +174,18 @@ impl Job {
         }
         let instructions = format!("{}/.outboard-instructions", sandbox.home().await?);
         sandbox.write_file(&instructions, self.instructions.clone()).await?;
-        let script = format!("PATH=\"{MOUNT}/bin:$PATH\"\n{}", self.script.text);
+        let (script, variables) = &self.script;
+        let script = format!("PATH=\"{MOUNT}/bin:$PATH\"\n{script}");
         let mut spawn = (sandbox.once(&self.spawn_operation, awake.boot()).spawn(script))
             .env("INSTRUCTIONS", instructions)
             .env("GATEWAY", format!("http://127.0.0.1:{}", gateway_port(&awake)));
-        for (name, value) in &self.script.variables {
+        for (name, value) in variables {
             spawn = spawn.env(*name, value);
         }
         let process = lossless(spawn.owner(OWNER).keeps_awake(false)).await?;
-        let run = Run {
-            boot: awake.boot().to_owned(),
-            process: process.id().to_owned(),
-            setup: self.setup.clone(),
-            offset: 0,
-            phase: Phase::Offered,
-        };
+        let (boot, process) = (awake.boot().to_owned(), process.id().to_owned());
+        let run =
+            Run { boot, process, setup: self.setup.clone(), offset: 0, phase: Phase::Offered };
         Ok((sandbox, awake, run, true))
     }
 
@@ -201,12 +193,12 @@ impl Job {
     async fn read(&self, process: &Process, mut offset: u64) -> sandbox::Result<Option<i32>> {
         let (mut outputs, mut exit_code) = (process.follow(offset), None);
         while let Some(output) = outputs.next().await.transpose()? {
-            // Of a boot that is over, only the end of the log is kept.
+            // Once the sandbox has restarted, only the end of the log is left.
             if output.offset != offset {
                 break;
             }
             (offset, exit_code) = (output.next_offset(), output.exit_code);
-            let _ = self.events.send(Event::Output(output.bytes));
+            let _ = self.gateway.events.send(Event::Output(output.bytes));
             // The supervisor takes each piece before it comes back here, so none pile up.
             tokio::task::yield_now().await;
         }

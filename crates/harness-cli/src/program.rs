@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use outboard_api::{Error, ErrorCode, Harness};
 use outboard_models::Api;
 use outboard_sandbox::driver::{Workload, host::HostPath};
 use outboard_sandbox::{Ability, SandboxConfig, Sandboxes};
@@ -9,7 +10,6 @@ use outboard_sandbox::{Ability, SandboxConfig, Sandboxes};
 use crate::claude_code::ClaudeCode;
 use crate::codex::Codex;
 use crate::protocol::Protocol;
-use outboard_api::{Error, ErrorCode, Harness};
 
 /// Where the program is mounted. It is then `bin/NAME` in there.
 pub(crate) const MOUNT: &str = "/harness";
@@ -53,7 +53,7 @@ impl Program {
     }
 
     /// Sizes a sandbox for it and, if that has the host's programs, mounts the copy on `path`.
-    pub fn equip(
+    pub fn configure_sandbox(
         &self,
         sandbox: SandboxConfig,
         sandboxes: &Sandboxes,
@@ -64,8 +64,9 @@ impl Program {
         let profile = sandboxes.profile(kind);
         let sandbox = profile.sized_for(sandbox, Workload::LargeProgram);
         let is_given = sandbox.mounts.iter().any(|mount| Path::new(&mount.to).starts_with(MOUNT));
-        if is_given || profile.supports(Ability::Images) || !profile.supports(Ability::HostFolders)
-        {
+        let uses_host =
+            !profile.supports(Ability::Images) && profile.supports(Ability::HostFolders);
+        if is_given || !uses_host {
             return Ok(sandbox);
         }
         let Self { harness, command, package, .. } = self;

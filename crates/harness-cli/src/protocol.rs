@@ -1,25 +1,24 @@
 //! What differs between harnesses: how each is started, and the lines that it reads and writes.
 
+use outboard_api::DeltaKind;
 use outboard_engine::MessageRef;
 use outboard_models::{Block, Effort, Model, ToolResult};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use outboard_api::DeltaKind;
-
 /// It only translates. What it must remember goes in a [`ProtocolState`], which survives a backend restart.
 pub(crate) trait Protocol: Send + Sync {
     /// A shell script that ends by running the program. It finds the session's instructions in
     /// the file `$INSTRUCTIONS`, and the gateway at `$GATEWAY`.
-    fn script(&self, launch: &Launch) -> Script;
+    fn script(&self, launch: &Launch) -> (&'static str, Variables);
 
-    /// A line that it does not know says nothing.
-    fn read(&self, memory: &mut ProtocolState, line: &Value) -> Vec<Parsed>;
+    /// Unknown lines are ignored.
+    fn read(&self, state: &mut ProtocolState, line: &Value) -> Vec<Parsed>;
 
     /// All that the harness should have been sent by now. Each is sent once, by its name.
     fn write(
         &self,
-        memory: &ProtocolState,
+        state: &ProtocolState,
         launch: &Launch,
         instruction: Instruction<'_>,
     ) -> Vec<Lines>;
@@ -29,14 +28,10 @@ pub(crate) struct Launch<'a> {
     pub model: &'a Model,
     pub effort: Option<Effort>,
     pub instructions: &'a str,
-    /// A UUID that stays the same for the session's life.
-    pub conversation: &'a str,
+    pub session: &'a str,
 }
 
-pub(crate) struct Script {
-    pub text: &'static str,
-    pub variables: Vec<(&'static str, String)>,
-}
+pub(crate) type Variables = Vec<(&'static str, String)>;
 
 /// What a protocol knows besides the line at hand. It is part of the stored checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,28 +51,25 @@ pub(crate) enum Instruction<'a> {
 }
 
 pub(crate) struct Lines {
-    /// Names that are alike up to a dot are tries at one message, of which only a few are sent.
+    /// Names that are equal up to their first dot are attempts at one message, of which only a few are sent.
     pub name: String,
     pub lines: Vec<Value>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Parsed {
+    /// Text to show while it streams.
     Delta(DeltaKind, String),
     /// Part of the reply under way.
     Block(Block),
+    /// The blocks so far make one reply.
     ReplyEnded,
     /// The message with this UUID entered the conversation.
     Took(String),
-    CallFinished {
-        wire_id: String,
-        result: ToolResult,
-    },
-    Retrying {
-        attempt: u32,
-        delay_ms: u64,
-        cause: String,
-    },
+    /// `wire_id` is the harness's id for the call.
+    CallFinished { wire_id: String, result: ToolResult },
+    /// It will send a failed model request again.
+    Retrying { attempt: u32, delay_ms: u64, cause: String },
     /// It has nothing more to do, or gave up with this error.
     Finished(Option<String>),
     /// It will not take the work.

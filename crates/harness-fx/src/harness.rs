@@ -4,17 +4,17 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use crate::wasm::{HostCall, Outcome, Response};
-use outboard_engine::{GuideCommand, GuideEntry, Input};
+use outboard_engine::{GuidedCommand, GuidedEntry, Input};
 use outboard_models::{Failure, Reply};
+use outboard_providers::{Providers, RetryingClient};
+use outboard_runtime::{Harness, Host};
 
 use crate::reader::{Ahead, INTERRUPTED};
 use crate::request::{BuiltRequest, RequestBuilder};
 use crate::run::{PendingCall, Run, Stopped, after_prompt, record, warn_of_lost_calls};
 use crate::source::{Source, faulty};
+use crate::wasm::{HostCall, Outcome, Response};
 use crate::wire::{self, Prompt};
-use outboard_providers::{Caller, Providers};
-use outboard_runtime::{Harness, Host};
 
 const MAX_EXTRA_CALLS: u32 = 32;
 const TOO_LONG: &str = "prompt is too long: it exceeds the model's context window";
@@ -60,11 +60,10 @@ impl Harness for FxHarness {
                 self.run = None;
                 if let Some(guided) = host.engine().guided().filter(|_| was_prompted) {
                     let through = guided.items.len();
+                    let saved =
+                        GuidedEntry::Saved { through, change: None, whole: false, forgotten: 0 };
                     warn_of_lost_calls(host);
-                    record(
-                        host,
-                        GuideEntry::Saved { through, change: None, whole: false, forgotten: 0 },
-                    );
+                    record(host, saved);
                 }
                 host.fail(&error);
             }
@@ -88,33 +87,36 @@ impl FxHarness {
         let Some(mut run) = run else {
             self.run = Run::start(&self.source, engine, &guided)?;
             if self.run.is_none() {
-                host.feed(Input::Guided(GuideCommand::Finish));
+                host.feed(Input::Guided(GuidedCommand::Finish));
             }
             return Ok(());
         };
         match event {
             Some(Event::Ended(ended)) => return run.end(host, ended?),
-            Some(Event::HostCall(host_call)) => run.handle_call(host, host_call)?,
+            Some(Event::HostCall(call)) => run.handle_call(host, call).map_err(after_prompt)?,
             Some(Event::SideReply(digest, result)) => run.side_request_ended(host, digest, result),
             None => {}
         }
-        run.pending = match run.pending.take() {
+        match run.pending.take() {
             Some(PendingCall::Reply(prompt, answer)) => match self.reply(&mut run, host, &prompt) {
-                Some(response) => answer.send(response).ok().and(None),
-                None => Some(PendingCall::Reply(prompt, answer)),
+                Some(response) => _ = answer.send(response),
+                None => run.pending = Some(PendingCall::Reply(prompt, answer)),
             },
             Some(PendingCall::Result { place, position, answer }) => {
-                match run.result(host, place, position) {
-                    Some(output) => answer.send(output).ok().and(None),
-                    None => Some(PendingCall::Result { place, position, answer }),
+                let guided = host.engine().guided();
+                if let Some(result) = guided.and_then(|it| it.result(place, position)) {
+                    run.reader.read_result(position);
+                    let _ = answer.send(result.clone());
+                } else {
+                    host.feed(Input::Guided(GuidedCommand::Run(position)));
+                    run.pending = Some(PendingCall::Result { place, position, answer });
                 }
             }
-            None => None,
-        };
+            None => {}
+        }
         if run.extra_calls > MAX_EXTRA_CALLS {
-            return Err(after_prompt(faulty(
-                &"keeps asking for what is neither a step nor a call",
-            )));
+            let cause = "keeps asking for what is neither a step nor a call";
+            return Err(after_prompt(faulty(&cause)));
         }
         self.run = Some(run);
         Ok(())
@@ -132,24 +134,26 @@ impl FxHarness {
             Ahead::Reply(place, reply) => {
                 run.reader.read_reply(place, reply);
                 run.extra_calls = 0;
-                return Some(wire::reply(place + guided.guide.shift, reply));
+                return Some(wire::reply(place + guided.saved.shift, reply));
             }
             Ahead::Message => return Some(run.count_extra_call(wire::text(INTERRUPTED))),
             Ahead::Nothing => {}
         }
         if guided.overflows > mem::replace(&mut run.overflows_read, guided.overflows) {
-            return Some(wire::refusal(400, TOO_LONG));
+            return Some(wire::refusal(TOO_LONG));
         }
-        let (engine, guided) = run.prepare(host)?;
+        host.feed(Input::Guided(GuidedCommand::Prepare));
+        let engine = host.engine();
+        let guided = engine.guided().filter(|it| it.may_ask && engine.turn() == run.turn)?;
         let system = match is_instructed {
             true => prompt.system.clone(),
             false => format!("{}\n\n{}", prompt.system, engine.system()),
         };
         let head = (engine.model(), system.as_str(), &*prompt.offered(engine.tools()));
-        let builder = RequestBuilder::new(head, guided.items, guided.guide);
+        let builder = RequestBuilder::new(head, guided.items, guided.saved);
         let BuiltRequest { transcript, digest, forgotten } = builder.build(&prompt.messages);
         run.forgotten = forgotten;
-        host.feed(Input::Guided(GuideCommand::Ask { transcript: Box::new(transcript), digest }));
+        host.feed(Input::Guided(GuidedCommand::Ask { transcript: Box::new(transcript), digest }));
         None
     }
 
@@ -163,14 +167,14 @@ impl FxHarness {
         let engine = host.engine();
         let guided = engine.guided().filter(|_| run.side_request.is_none())?;
         let model = engine.model();
-        let builder = RequestBuilder::new((model, &prompt.system, &[]), &[], guided.guide);
+        let builder = RequestBuilder::new((model, &prompt.system, &[]), &[], guided.saved);
         let BuiltRequest { transcript, digest, .. } = builder.build(&prompt.messages);
-        if let Some(text) = guided.guide.side_replies.get(&digest) {
+        if let Some(text) = guided.saved.side_replies.get(&digest) {
             return Some(run.count_extra_call(wire::text(text)));
         }
         let max_output = (guided.window / 6).clamp(64, 16_000) as u32;
-        let caller = Caller::new(self.providers.clone(), host.session().model_account());
-        let call = async move { caller.ask(&transcript, max_output, None, "harness").await };
+        let client = RetryingClient::new(self.providers.clone(), host.session().model_account());
+        let call = async move { client.ask(&transcript, max_output, None, "harness").await };
         run.side_request = Some((digest, Box::pin(call)));
         None
     }

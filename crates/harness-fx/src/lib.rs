@@ -1,7 +1,7 @@
 //! Internal to Outboard: Vercel's fx, run in the backend from the user's `fx-core.wasm`.
 //!
-//! fx decides what the model is sent and when a tool runs. The engine does the sending and the running, as
-//! [`FxHarness`] commands, so events, limits, approval and recovery are those of a native session. An instance lives
+//! fx decides what the model is sent and when a tool runs. The engine does the sending and the running, at the
+//! command of [`FxHarness`], so events, limits, approval and recovery are those of a native session. An instance lives
 //! for one prompt. One that is dropped, by a cancel, a wait or a crash, is made again from fx's saved state and the
 //! replies and results in the journal.
 

@@ -1,4 +1,4 @@
-//! How far an instance has read the conversation. It reads what is old and what is new alike.
+//! How far an instance has read the conversation. Replayed items and new ones are read the same way.
 
 use outboard_engine::{Guided, Item};
 use outboard_models::{Call, Reply};
@@ -33,7 +33,7 @@ pub(crate) enum Ahead<'a> {
 impl Reader {
     /// Starts after the first message that fx's saved state lacks, and gives its text.
     pub(crate) fn start(guided: &Guided) -> Option<(Self, String)> {
-        let (next, shift) = (guided.guide.unsaved, guided.guide.shift);
+        let (next, shift) = (guided.saved.unsaved, guided.saved.shift);
         let mut reader = Self { next, reply: 0, calls: Vec::new(), shift };
         let (place, text) = reader.next_message(guided)?;
         reader.next = place + 1;
@@ -84,20 +84,13 @@ impl Reader {
     }
 
     /// What comes next, if that is a message within the same turn.
-    pub(crate) fn steering(
-        &mut self,
-        guided: &Guided,
-        take: bool,
-        capacity: usize,
-    ) -> Option<String> {
+    pub(crate) fn steering(&mut self, guided: &Guided, take: bool, limit: usize) -> Option<String> {
         let Ahead::Message = self.ahead(guided) else { return None };
         let (place, text) = self.next_message(guided)?;
-        let turns = &guided.guide.turns;
+        let turns = &guided.saved.turns;
         let next_turn = turns.get(turns.partition_point(|start| *start < self.next));
-        if !self.is_between_steps()
-            || next_turn.is_some_and(|at| *at <= place)
-            || text.len() > capacity
-        {
+        let starts_turn = next_turn.is_some_and(|start| *start <= place);
+        if !self.is_between_steps() || starts_turn || text.len() > limit {
             return None;
         }
         if take {

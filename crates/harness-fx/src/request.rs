@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use outboard_engine::{Guide, Item};
+use outboard_engine::{GuidedState, Item};
 use outboard_models::{Block, Call, Model, Reply, ToolResult, ToolSpec, Transcript};
 
 use crate::reader::{INTERRUPTED, NO_TEXT};
@@ -14,7 +14,7 @@ use crate::wire::{Message, place_of};
 pub(crate) struct RequestBuilder<'a> {
     transcript: Transcript,
     items: &'a [Item],
-    guide: &'a Guide,
+    saved: &'a GuidedState,
     digest: Digest,
     /// The first item that has been neither sent nor skipped.
     next: usize,
@@ -31,22 +31,22 @@ impl<'a> RequestBuilder<'a> {
     pub(crate) fn new(
         (model, system, tools): (&Model, &str, &[ToolSpec]),
         items: &'a [Item],
-        guide: &'a Guide,
+        saved: &'a GuidedState,
     ) -> Self {
-        let mut digest = Digest::default();
+        let mut digest = Digest(Digest::OFFSET_BASIS);
         digest.add("system", system);
         tools.iter().for_each(|tool| digest.add("tool", &tool.name));
-        Self { transcript: Transcript::new(model, system, tools), items, guide, digest, next: 0 }
+        Self { transcript: Transcript::new(model, system, tools), items, saved, digest, next: 0 }
     }
 
     pub(crate) fn build(mut self, messages: &[Message]) -> BuiltRequest {
-        let places = recognise(messages, self.items, self.guide.shift);
+        let places = recognise(messages, self.items, self.saved.shift);
         let mut ahead = places.iter().flatten().copied().peekable();
-        self.pass_forgotten(ahead.peek().copied().unwrap_or(self.items.len()));
+        self.skip_forgotten(ahead.peek().copied().unwrap_or(self.items.len()));
         let forgotten = self.next.saturating_sub(1);
         for (message, place) in messages.iter().zip(&places) {
             let end = ahead.peek().copied().unwrap_or(self.items.len());
-            self.pass_forgotten(end);
+            self.skip_forgotten(end);
             match (message, place) {
                 (Message::User(text), _) => self.user(text, end),
                 (Message::Assistant { text, .. }, None) if text.trim() == INTERRUPTED => {}
@@ -61,20 +61,18 @@ impl<'a> RequestBuilder<'a> {
                 }
             }
         }
-        self.pass_forgotten(self.items.len());
+        self.skip_forgotten(self.items.len());
         self.notices(self.items.len());
         BuiltRequest { transcript: self.transcript, digest: self.digest.0, forgotten }
     }
 
     /// Replies before `end` are ones that fx has dropped. Of what came with them, standing notices stay.
-    fn pass_forgotten(&mut self, end: usize) {
+    fn skip_forgotten(&mut self, end: usize) {
         let span = &self.items[self.next..end];
-        let Some(last) = span.iter().rposition(|item| matches!(item, Item::Reply(_))) else {
-            return;
-        };
+        let Some(last) = span.iter().rposition(|item| item.as_reply().is_some()) else { return };
         for item in &span[..last] {
             if let Item::Notice { text, standing: true } = item {
-                self.say(text, &[]);
+                self.push_user(text, &[]);
             }
         }
         self.next += last + 1;
@@ -83,7 +81,7 @@ impl<'a> RequestBuilder<'a> {
     fn notices(&mut self, end: usize) {
         for item in &self.items[self.next..end] {
             if let Item::Notice { text, .. } = item {
-                self.say(text, &[]);
+                self.push_user(text, &[]);
             }
         }
         self.next = end;
@@ -98,23 +96,23 @@ impl<'a> RequestBuilder<'a> {
             }
             _ => None,
         });
-        let Some((place, text, images, is_same)) = found else { return self.say(written, &[]) };
+        let Some((place, text, images, is_same)) = found else {
+            return self.push_user(written, &[]);
+        };
         self.notices(place + 1);
-        self.say(if is_same { text } else { written }, images);
+        self.push_user(if is_same { text } else { written }, images);
     }
 
-    fn say(&mut self, text: &str, images: &[outboard_models::Image]) {
+    fn push_user(&mut self, text: &str, images: &[outboard_models::Image]) {
         self.digest.add(if images.is_empty() { "user" } else { "user with images" }, text);
         self.transcript.push_user(text, images);
     }
 
     fn reply(&mut self, text: &str, calls: &[Call], place: Option<usize>) {
-        let original = place.and_then(|place| match &self.items[place] {
-            Item::Reply(reply) if is_unchanged(reply, text, calls) => Some((place, reply)),
-            _ => None,
-        });
+        let original = place.and_then(|place| Some((place, self.items[place].as_reply()?)));
+        let original = original.filter(|(_, reply)| is_unchanged(reply, text, calls));
         let (kind, reply) = match original {
-            Some((place, reply)) if self.guide.digests.get(&place) == Some(&self.digest.0) => {
+            Some((place, reply)) if self.saved.digests.get(&place) == Some(&self.digest.0) => {
                 ("signed reply", reply.clone())
             }
             // What came before it has changed, and the provider would refuse its signature.
@@ -135,18 +133,15 @@ impl<'a> RequestBuilder<'a> {
             Some(Item::Results(results)) if results.len() == written.len() => results.as_slice(),
             _ => &[],
         };
-        let merge = |(position, written): (usize, &Option<ToolResult>)| match (
-            written.clone(),
-            originals.get(position).cloned(),
-        ) {
-            (Some(written), Some(ToolResult { is_error, images, .. })) => {
-                ToolResult { is_error: is_error || written.is_error, images, ..written }
-            }
-            (written, original) => written
-                .or(original)
-                .unwrap_or_else(|| ToolResult::error("This call has no result.")),
-        };
-        let results: Vec<_> = written.iter().enumerate().map(merge).collect();
+        let merge =
+            |position: usize| match (written[position].clone(), originals.get(position).cloned()) {
+                (Some(written), Some(ToolResult { is_error, images, .. })) => {
+                    ToolResult { is_error: is_error || written.is_error, images, ..written }
+                }
+                (Some(result), None) | (None, Some(result)) => result,
+                (None, None) => ToolResult::error("This call has no result."),
+            };
+        let results: Vec<_> = (0..written.len()).map(merge).collect();
         for ToolResult { output, is_error, .. } in &results {
             self.digest.add(if *is_error { "error" } else { "result" }, output);
         }
@@ -158,10 +153,8 @@ impl<'a> RequestBuilder<'a> {
 fn recognise(messages: &[Message], items: &[Item], shift: usize) -> Vec<Option<usize>> {
     let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
     for (place, item) in items.iter().enumerate() {
-        if let Item::Reply(reply) = item
-            && reply.calls().next().is_none()
-        {
-            by_text.entry(bare(&reply.text())).or_default().push(place);
+        if let Some(reply) = item.as_reply().filter(|reply| reply.calls().next().is_none()) {
+            by_text.entry(normalize(&reply.text())).or_default().push(place);
         }
     }
     let mut end = items.len();
@@ -172,7 +165,7 @@ fn recognise(messages: &[Message], items: &[Item], shift: usize) -> Vec<Option<u
                 .and_then(|place| place.checked_sub(shift))
                 .filter(|place| *place < end && matches!(items[*place], Item::Reply(_)))?,
             None => {
-                let places = by_text.get(&bare(text))?;
+                let places = by_text.get(&normalize(text))?;
                 *places[..places.partition_point(|place| *place < end)].last()?
             }
         };
@@ -184,26 +177,22 @@ fn recognise(messages: &[Message], items: &[Item], shift: usize) -> Vec<Option<u
 }
 
 fn is_unchanged(reply: &Reply, text: &str, calls: &[Call]) -> bool {
-    let essence = |call: &Call| (call.name.clone(), call.input().ok());
-    (text.is_empty() || bare(text) == bare(&reply.text()))
-        && reply.calls().map(essence).eq(calls.iter().map(essence))
+    let key = |call: &Call| (call.name.clone(), call.input().ok());
+    (text.is_empty() || normalize(text) == normalize(&reply.text()))
+        && reply.calls().map(key).eq(calls.iter().map(key))
 }
 
 /// fx trims a reply, and takes out Markdown's stars and backticks.
-fn bare(text: &str) -> String {
+fn normalize(text: &str) -> String {
     text.chars().filter(|c| !c.is_whitespace() && !matches!(c, '*' | '`')).collect()
 }
 
 /// FNV-1a, which is stored and so must not change. A collision only costs a retry without reasoning.
 struct Digest(u64);
 
-impl Default for Digest {
-    fn default() -> Self {
-        Self(0xcbf2_9ce4_8422_2325)
-    }
-}
-
 impl Digest {
+    const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+
     fn add(&mut self, kind: &str, text: &str) {
         for byte in [kind.as_bytes(), &[0xff], text.as_bytes(), &[0xff]].into_iter().flatten() {
             self.0 = (self.0 ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::wasm::{Change, HostCall, Job, Outcome, Response, Tool, ToolOutput};
 use futures_util::future::BoxFuture;
-use outboard_engine::{Engine, GuideCommand, GuideEntry, Guided, Input, Item, Notice};
-use outboard_models::{Call, Failure, Reply, Stop};
+use outboard_api::{Error, ErrorCode};
+use outboard_engine::{Engine, Guided, GuidedCommand, GuidedEntry, Input, Item, Notice};
+use outboard_models::{Call, Failure, Reply, Stop, ToolResult};
+use outboard_runtime::Host;
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::reader::{Ahead, Reader};
 use crate::source::{Source, faulty, gave_up};
+use crate::wasm::{Change, HostCall, Job, Outcome, Response};
 use crate::wire::{self, Prompt};
-
-use outboard_api::{Error, ErrorCode};
-use outboard_runtime::Host;
 
 pub(crate) struct Run {
     pub turn: u32,
@@ -36,7 +35,7 @@ pub(crate) struct Run {
 /// A host call that could not be answered at once.
 pub(crate) enum PendingCall {
     Reply(Prompt, oneshot::Sender<Response>),
-    Result { place: usize, position: usize, answer: oneshot::Sender<ToolOutput> },
+    Result { place: usize, position: usize, answer: oneshot::Sender<ToolResult> },
 }
 
 pub(crate) struct Stopped {
@@ -53,26 +52,21 @@ impl Run {
         guided: &Guided,
     ) -> Result<Option<Self>, Stopped> {
         let Some((reader, prompt)) = Reader::start(guided) else { return Ok(None) };
-        let changes = guided.guide.changes.iter().map(Change::deserialize);
-        let tools = engine.tools().iter().cloned().map(|tool| Tool {
-            name: tool.name,
-            description: tool.description,
-            input_schema: tool.input_schema,
-        });
+        let changes = guided.saved.changes.iter().map(Change::deserialize);
+        let changes = changes.collect::<Result<_, _>>();
         let job = Job {
             prompt,
             instructions: engine.system().to_owned(),
-            tools: tools.collect(),
+            tools: engine.tools().to_vec(),
             context_window: guided.window,
             max_output: u64::from(engine.model().facts.max_output).min(guided.window / 4),
             changes: changes
-                .collect::<Result<_, _>>()
                 .map_err(|cause| before_prompt(Error::damaged("state of fx", cause)))?,
         };
         let (source, (sender, host_calls)) = (source.clone(), mpsc::channel(1));
         let work = Box::pin(async move {
             let module = source.module().await.map_err(before_prompt)?;
-            if let Some(tool) = job.tools.first().filter(|_| !module.abilities().tools) {
+            if let Some(tool) = job.tools.first().filter(|_| !module.abilities.tools) {
                 return Err(before_prompt(crate::no_tools(&tool.name)));
             }
             module.run(job, sender).await.map_err(|failed| Stopped {
@@ -94,37 +88,26 @@ impl Run {
         }))
     }
 
-    pub(crate) fn handle_call(
-        &mut self,
-        host: &mut dyn Host,
-        host_call: HostCall,
-    ) -> Result<(), Stopped> {
-        match host_call {
+    pub(crate) fn handle_call(&mut self, host: &mut dyn Host, call: HostCall) -> Result<(), Error> {
+        match call {
             HostCall::Model { request, answer } => {
-                let prompt = Prompt::parse(&request).map_err(|cause| {
-                    let cause = cause.to_string();
-                    after_prompt(faulty(&format!(
-                        "made a request that cannot be read: {cause:.200}"
-                    )))
-                })?;
+                let unreadable =
+                    |why| faulty(&format!("made a request that cannot be read: {why:.200}"));
+                let prompt = Prompt::parse(&request).map_err(|it| unreadable(it.to_string()))?;
                 self.pending = Some(PendingCall::Reply(prompt, answer));
             }
             HostCall::Tool { id, name, arguments, answer } => {
-                match self.reader.find_call(&id, &name, &arguments) {
-                    Some((place, position)) => {
-                        self.pending = Some(PendingCall::Result { place, position, answer });
-                    }
-                    None => {
-                        let text = "The model made no such call, so nothing was run.".into();
-                        let _ =
-                            answer.send(self.count_extra_call(ToolOutput { text, is_error: true }));
-                    }
+                if let Some((place, position)) = self.reader.find_call(&id, &name, &arguments) {
+                    self.pending = Some(PendingCall::Result { place, position, answer });
+                } else {
+                    let why = "The model made no such call, so nothing was run.";
+                    let _ = answer.send(self.count_extra_call(ToolResult::error(why)));
                 }
             }
             HostCall::Steering { take, capacity, answer } => {
                 let is_live = |guided: Guided| matches!(self.reader.ahead(&guided), Ahead::Nothing);
                 if self.reader.is_between_steps() && host.engine().guided().is_some_and(is_live) {
-                    host.feed(Input::Guided(GuideCommand::Steer));
+                    host.feed(Input::Guided(GuidedCommand::Steer));
                 }
                 let guided = host.engine().guided();
                 let _ =
@@ -132,29 +115,6 @@ impl Run {
             }
         }
         Ok(())
-    }
-
-    /// `None` until there is one.
-    pub(crate) fn result(
-        &mut self,
-        host: &mut dyn Host,
-        place: usize,
-        position: usize,
-    ) -> Option<ToolOutput> {
-        let Some(result) = host.engine().guided()?.result(place, position) else {
-            host.feed(Input::Guided(GuideCommand::Run(position)));
-            return None;
-        };
-        self.reader.read_result(position);
-        Some(ToolOutput { text: result.output.clone(), is_error: result.is_error })
-    }
-
-    /// `None` unless the model may be called now.
-    pub(crate) fn prepare<'a>(&self, host: &'a mut dyn Host) -> Option<(&'a Engine, Guided<'a>)> {
-        host.feed(Input::Guided(GuideCommand::Prepare));
-        let engine = host.engine();
-        let guided = engine.guided().filter(|it| it.may_ask && engine.turn() == self.turn)?;
-        Some((engine, guided))
     }
 
     pub(crate) fn side_request_ended(
@@ -168,20 +128,18 @@ impl Run {
                 let text = reply.text();
                 // Half a summary would take the place of the history for good.
                 if reply.stop == Stop::Done && !text.trim().is_empty() {
-                    return record(host, GuideEntry::SideReply { digest, text });
+                    return record(host, GuidedEntry::SideReply { digest, text });
                 }
                 "the model's reply was empty, cut off or refused".to_owned()
             }
-            Err(Failure { code, message, .. })
-                if ErrorCode::from_name(&code) == ErrorCode::CostLimit =>
-            {
+            Err(Failure { code, message, .. }) if code == ErrorCode::CostLimit.as_str() => {
                 return host.feed(Input::Fail { code, message });
             }
             Err(Failure { message, .. }) => message,
         };
         // Transient errors have been retried, so fx is not to try again.
         if let Some(PendingCall::Reply(_, answer)) = self.pending.take() {
-            let _ = answer.send(self.count_extra_call(wire::refusal(400, &message)));
+            let _ = answer.send(self.count_extra_call(wire::refusal(&message)));
         }
     }
 
@@ -189,17 +147,15 @@ impl Run {
         let Some(guided) = host.engine().guided() else { return Ok(()) };
         let (through, overflowed) = (self.reader.end(&guided), guided.overflows > 0);
         let last = guided.items.iter().rfind(|item| !matches!(item, Item::Notice { .. }));
-        let is_answered = match last {
-            Some(Item::Reply(reply)) => reply.calls().next().is_none() && !outcome.is_error,
-            _ => false,
-        };
+        let last = last.and_then(Item::as_reply);
+        let is_answered = !outcome.is_error && last.is_some_and(|it| it.calls().next().is_none());
         let is_fine = is_answered || through < guided.items.len();
         if !is_fine || matches!(self.reader.ahead(&guided), Ahead::Reply(..)) {
             warn_of_lost_calls(host);
         }
         let whole = outcome.change.as_ref().is_some_and(Change::is_whole);
         let change = outcome.change.and_then(|change| serde_json::to_value(change).ok());
-        record(host, GuideEntry::Saved { through, change, whole, forgotten: self.forgotten });
+        record(host, GuidedEntry::Saved { through, change, whole, forgotten: self.forgotten });
         if is_fine {
             return Ok(());
         }
@@ -207,7 +163,7 @@ impl Run {
                         a `model` with a larger window";
         Err(before_prompt(match overflowed {
             true => Error::from_code(ErrorCode::ContextOverflow, too_long),
-            false => gave_up(&outcome.last_words),
+            false => gave_up(&outcome.last_output),
         }))
     }
 
@@ -217,30 +173,27 @@ impl Run {
     }
 }
 
-/// For when fx goes on without what it had not saved. Its model must not repeat those calls unawares.
+/// For when fx goes on without what it had not saved. The model is told of its calls, so that it does not repeat them.
 pub(crate) fn warn_of_lost_calls(host: &mut dyn Host) {
     const LISTED: usize = 40;
     let Some(guided) = host.engine().guided() else { return };
-    let replies = guided.items.iter().skip(guided.guide.unsaved).filter_map(|item| match item {
-        Item::Reply(reply) => Some(reply),
-        _ => None,
-    });
+    let replies = guided.items.iter().skip(guided.saved.unsaved).filter_map(Item::as_reply);
     let describe = |call: &Call| format!("{:.64} {:.200}", call.name, call.arguments);
     let calls: Vec<_> = replies.flat_map(Reply::calls).map(describe).collect();
     if calls.is_empty() {
         return;
     }
     let text = format!(
-        "<notice>Some of your last turn may be missing above. You made {} tool calls in it, which may \
-         have run; check before you repeat them. The latest:\n{}</notice>",
+        "Some of your last turn may be missing above. You made {} tool calls in it, which may \
+         have run; check before you repeat them. The latest:\n{}",
         calls.len(),
         calls[calls.len().saturating_sub(LISTED)..].join("\n")
     );
-    host.feed(Input::Notice(Notice { key: None, text, standing: false }));
+    host.feed(Input::Notice(Notice::tagged(&text)));
 }
 
-pub(crate) fn record(host: &mut dyn Host, guidance: GuideEntry) {
-    host.feed(Input::Guided(GuideCommand::Record(guidance)));
+pub(crate) fn record(host: &mut dyn Host, entry: GuidedEntry) {
+    host.feed(Input::Guided(GuidedCommand::Record(entry)));
 }
 
 fn before_prompt(error: Error) -> Stopped {

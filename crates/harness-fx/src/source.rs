@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::wasm::{Abilities, HostCall, Job, Limits, Module};
+use outboard_api::{Error, ErrorCode};
 use tokio::sync::{OnceCell, mpsc};
 
-use outboard_api::{Error, ErrorCode};
+use crate::wasm::{Abilities, HostCall, Job, Limits, Module};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -35,7 +35,7 @@ impl Source {
 
     /// Whether it takes our system prompt and tools. Known once it has been loaded.
     pub(crate) fn takes_instructions(&self) -> bool {
-        self.module.get().is_some_and(|module| module.abilities().tools)
+        self.module.get().is_some_and(|module| module.abilities.tools)
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -43,7 +43,7 @@ impl Source {
     }
 
     pub async fn abilities(&self) -> Result<Abilities, Error> {
-        Ok(self.module().await?.abilities())
+        Ok(self.module().await?.abilities)
     }
 
     /// Runs it up to its first request to a model.
@@ -60,7 +60,7 @@ impl Source {
         tokio::select! {
             biased;
             ended = run => Err(match ended {
-                Ok(outcome) => gave_up(&outcome.last_words),
+                Ok(outcome) => gave_up(&outcome.last_output),
                 Err(failed) => faulty(&failed.cause),
             }),
             () = asks => Ok(()),
@@ -85,8 +85,8 @@ fn missing(cause: &str) -> Error {
     Error::from_code(ErrorCode::HarnessMissing, format!("{cause}; {HOW_TO_GET}"))
 }
 
-pub(crate) fn gave_up(last_words: &str) -> Error {
-    faulty(&format!("stopped without the model's answer ({last_words})"))
+pub(crate) fn gave_up(last_output: &str) -> Error {
+    faulty(&format!("stopped without the model's answer ({last_output})"))
 }
 
 pub(crate) fn faulty(cause: &dyn std::fmt::Display) -> Error {

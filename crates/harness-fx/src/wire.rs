@@ -1,9 +1,10 @@
 //! The format of Vercel's AI Gateway, which is all that fx speaks.
 
-use crate::wasm::Response;
 use outboard_models::{Call, Reply, Stop, ToolResult, ToolSpec, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use crate::wasm::Response;
 
 /// A request of fx's, in our terms.
 #[derive(Debug, Default)]
@@ -16,13 +17,10 @@ pub(crate) struct Prompt {
 
 #[derive(Debug)]
 pub(crate) enum Message {
+    /// Also a system message within the conversation.
     User(String),
     /// With the results of its calls, in their order.
-    Assistant {
-        text: String,
-        calls: Vec<Call>,
-        results: Vec<Option<ToolResult>>,
-    },
+    Assistant { text: String, calls: Vec<Call>, results: Vec<Option<ToolResult>> },
 }
 
 #[derive(Deserialize)]
@@ -139,7 +137,7 @@ pub(crate) fn place_of(call_id: &str) -> Option<usize> {
     call_id.strip_prefix("call_")?.split_once('_')?.0.parse().ok()
 }
 
-/// The reply at `place`, whole. Users have seen it stream, and its reasoning stays with us.
+/// The reply at `place`, whole. Users have seen it stream already. Its reasoning is left out.
 pub(crate) fn reply(place: usize, reply: &Reply) -> Response {
     let calls = reply.calls().enumerate().map(|(position, call)| {
         json!({
@@ -162,8 +160,8 @@ pub(crate) fn text(text: &str) -> Response {
     stream(text, Vec::new(), "stop", &Usage::default())
 }
 
-pub(crate) fn refusal(status: u16, message: &str) -> Response {
-    Response { status, body: json!({"error": {"message": message}}).to_string().into_bytes() }
+pub(crate) fn refusal(message: &str) -> Response {
+    Response { status: 400, body: json!({"error": {"message": message}}).to_string().into_bytes() }
 }
 
 fn stream(text: &str, calls: Vec<Value>, reason: &str, usage: &Usage) -> Response {

@@ -101,7 +101,7 @@ impl Outboard {
 
     /// Checks each provider that has a key or settings of its own. It runs their key commands, and calls none of them.
     pub async fn providers(&self) -> Vec<crate::ProviderInfo> {
-        self.0.services.providers.examine().await
+        self.0.services.providers.diagnose().await
     }
 
     /// Fails while it cannot store: the data folder's disk is full, PostgreSQL is unreachable, or it is closing.

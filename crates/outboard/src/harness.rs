@@ -108,7 +108,7 @@ mod fx {
         pub(crate) async fn probe(&self) -> Result<FxModule, Error> {
             self.0.probe().await?;
             let (abilities, path) = (self.0.abilities().await?, self.0.path().map(Into::into));
-            let journal = abilities.keeping == Persistence::Journal;
+            let journal = abilities.persistence == Persistence::Journal;
             let (tools, steering) = (abilities.tools, abilities.steering);
             Ok(FxModule { path: path.unwrap_or_default(), tools, steering, journal })
         }

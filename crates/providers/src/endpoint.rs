@@ -1,64 +1,73 @@
-//! One provider as this backend reaches it: its address, headers, key and gate.
+//! One provider as this backend reaches it: its address, headers, key and queue.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use outboard_api::{Error, ErrorCode};
 use outboard_models::{Failure, OptionalField, Provider, ProviderConfig, Variables};
 use outboard_sandbox::unstable::Secrets;
 use outboard_tools::unstable::expand_variables;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url};
+use sha2::{Digest, Sha256};
 
-use crate::gate::Gate;
 use crate::key::{Key, KeyCommand};
-use crate::send::causes;
-use outboard_api::{Error, ErrorCode};
+use crate::queue::Queue;
+use crate::send::root_cause;
 
 const WORKSPACE_VARIABLE: &str = "ANTHROPIC_WORKSPACE_ID";
 const WORKSPACE_HEADER: &str = "anthropic-workspace-id";
 /// From this length on, a header's value that is not plain words is secret under any name.
 const TOKEN_BYTES: usize = 20;
 
-pub(crate) struct Endpoint {
-    pub provider: Provider,
-    pub gate: Arc<Gate>,
+pub struct Endpoint {
+    pub(crate) provider: Provider,
+    pub(crate) queue: Arc<Queue>,
+    pub idle_timeout: Duration,
     /// Whether it has settings beyond a preset's.
-    pub is_configured: bool,
-    /// The context window that those give its models.
-    pub stated_window: Option<u32>,
-    /// Or what to set so that there is one.
+    pub(crate) is_configured: bool,
+    /// The context window that those settings give its models.
+    pub(crate) stated_window: Option<u32>,
+    /// The error names the setting that is missing.
     address: Result<String, String>,
+    /// Sessions store this once the address has answered, so that the next backend knows that it is right.
+    pub(crate) address_digest: String,
+    has_answered: AtomicBool,
     key: Option<Arc<Key>>,
-    pub key_command: Option<KeyCommand>,
-    headers: Result<HeaderMap, Error>,
+    pub(crate) key_command: Option<KeyCommand>,
+    pub(crate) headers: Result<HeaderMap, Error>,
     /// Its keys, and the credentials in its headers.
-    pub secrets: Secrets,
+    pub(crate) secrets: Secrets,
     /// Made at first use, since loading the system's certificates takes milliseconds.
     route: OnceLock<Result<Route, Error>>,
-    /// By model's id, the fields that it has refused.
-    pub refused_fields: Mutex<HashMap<String, Vec<OptionalField>>>,
-    /// By model's id, the context window that Ollama last gave.
-    pub windows: Mutex<HashMap<String, u32>>,
+    /// By model id, the fields that it has refused.
+    pub(crate) refused_fields: Mutex<HashMap<String, Vec<OptionalField>>>,
+    /// By model id, the context window that Ollama last gave.
+    pub(crate) windows: Mutex<HashMap<String, u32>>,
 }
 
 pub(crate) struct Route {
     pub client: Client,
     pub base_url: Url,
     pub host: String,
-    pub headers: HeaderMap,
 }
 
 impl Endpoint {
     pub(crate) fn new(
         mut provider: Provider,
         config: &ProviderConfig,
+        idle_timeout: Duration,
         variable: Variables,
     ) -> Self {
         let variable = |name: &str| variable(name).map(|value| value.trim().to_owned());
         let address = provider.address(&variable);
         provider.base_url = address.clone().ok();
+        // Without the parts that may hold a secret.
+        let public =
+            address.as_deref().ok().and_then(|url| url.split('?').next()?.rsplit('@').next());
         let mut secrets = Secrets::default();
         let key = provider.key_variable.as_deref().and_then(variable);
         key.iter().for_each(|key| secrets.add(key));
@@ -68,10 +77,13 @@ impl Endpoint {
         Self {
             is_configured: *config != ProviderConfig::default(),
             stated_window: stated_window.map(Into::into),
+            address_digest: format!("{:.12x}", Sha256::digest(public.unwrap_or_default())),
             address,
+            has_answered: AtomicBool::new(false),
+            idle_timeout,
             key: key.map(Key::new),
             key_command,
-            gate: Gate::new(&provider),
+            queue: Queue::new(provider.max_concurrent),
             headers: read_headers(&provider, &variable, &mut secrets),
             secrets,
             provider,
@@ -79,6 +91,14 @@ impl Endpoint {
             refused_fields: Mutex::default(),
             windows: Mutex::default(),
         }
+    }
+
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
+    }
+
+    pub(crate) fn note_answer(&self) {
+        self.has_answered.store(true, Relaxed);
     }
 
     pub(crate) fn has_key(&self) -> bool {
@@ -99,20 +119,12 @@ impl Endpoint {
     /// Its address, if it has all that a request needs.
     pub(crate) fn check(&self) -> Result<Url, Error> {
         let Provider { name, url_variable, key_variable, key_required, .. } = &self.provider;
-        let missing_key = |message| Error::from_code(ErrorCode::MissingKey, message);
-        match key_variable {
-            _ if self.has_key() || !key_required => {}
-            Some(variable) => {
-                return Err(missing_key(format!(
-                    "the provider {name} needs a key; set {variable}"
-                )));
-            }
-            None => {
-                return Err(missing_key(format!(
-                    "the provider {name} needs a key; set `key_command` under [providers.{name}], \
-                     such as \"gcloud auth print-access-token\""
-                )));
-            }
+        if *key_required && !self.has_key() {
+            let example = "\"gcloud auth print-access-token\"";
+            let command = format!("`key_command` under [providers.{name}], such as {example}");
+            let setting = key_variable.as_ref().unwrap_or(&command);
+            let message = format!("the provider {name} needs a key; set {setting}");
+            return Err(Error::from_code(ErrorCode::MissingKey, message));
         }
         let address = self.address.as_ref().map_err(|setting| {
             Error::invalid(format!("the provider {name} has no address; set {setting}"))
@@ -120,9 +132,8 @@ impl Endpoint {
         self.headers.as_ref().map_err(Error::clone)?;
         if self.key.as_ref().is_some_and(|key| !key.is_sendable()) && self.key_command.is_none() {
             let variable = key_variable.as_deref().unwrap_or("the key");
-            return Err(Error::invalid(format!(
-                "{variable} holds characters that no key has; set it again"
-            )));
+            let message = format!("{variable} holds characters that no key has; set it again");
+            return Err(Error::invalid(message));
         }
         // The value is not quoted, since a URL may hold a password.
         let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -132,12 +143,8 @@ impl Endpoint {
         })
     }
 
-    pub(crate) fn header_names(&self) -> Vec<String> {
-        self.headers.iter().flat_map(HeaderMap::keys).map(ToString::to_string).collect()
-    }
-
     /// `text` without the keys and the headers' values: some servers quote what they refuse.
-    pub(crate) fn redact(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         let headers = self.headers.iter().flatten().filter(|(_, value)| value.is_sensitive());
         let values = headers.filter_map(|(_, value)| str::from_utf8(value.as_bytes()).ok());
         // A value such as `Bearer TOKEN` may be quoted without its first word.
@@ -154,11 +161,8 @@ impl Endpoint {
 
     fn open_route(&self) -> Result<Route, Error> {
         let url = self.check()?;
-        // It fails only if the program has chosen a provider already, and then that one serves.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
-        )]
+        // This fails only if the program has installed a crypto provider already, which is then used.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut client = Client::builder()
             .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")))
@@ -166,10 +170,8 @@ impl Endpoint {
             // A redirect would carry the key to wherever it points.
             .redirect(reqwest::redirect::Policy::none());
         let host = url.host_str().unwrap_or_default();
-        if host == "localhost"
-            || host == "[::1]"
-            || host.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_loopback())
-        {
+        let is_loopback = host.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_loopback());
+        if is_loopback || matches!(host, "localhost" | "[::1]") {
             client = client.no_proxy();
         }
         if url.scheme() == "http" {
@@ -177,10 +179,10 @@ impl Endpoint {
         }
         let client = client.build().map_err(|cause| {
             let advice = "install the system's CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM";
-            Error::invalid(format!("cannot set up HTTPS: {}; {advice}", causes(&cause)))
+            Error::invalid(format!("cannot set up HTTPS: {}; {advice}", root_cause(&cause)))
         })?;
         let host = url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
-        Ok(Route { client, base_url: url, host, headers: self.headers.clone()? })
+        Ok(Route { client, base_url: url, host })
     }
 }
 
@@ -245,7 +247,8 @@ mod tests {
             ("http://a/v1?version=2", "/go?alt=sse", "http://a/v1/go?version=2&alt=sse"),
         ] {
             let provider = Provider::new("mine", Api::Chat, base);
-            let endpoint = Endpoint::new(provider, &ProviderConfig::default(), &|_| None);
+            let endpoint =
+                Endpoint::new(provider, &ProviderConfig::default(), Duration::MAX, &|_| None);
             assert_eq!(endpoint.route().unwrap().url(target).as_str(), whole);
         }
     }

@@ -105,10 +105,8 @@ impl KeyCommand {
 
     /// Neither the command nor what it printed is quoted: errors are stored, and either may hold a key.
     fn failure(&self, problem: &str, has_worked: bool) -> Failure {
-        let message = format!(
-            "`key_command` of [providers.{}] {problem}; run it yourself to see why",
-            self.provider
-        );
+        let setting = format!("`key_command` of [providers.{}]", self.provider);
+        let message = format!("{setting} {problem}; run it yourself to see why");
         // One that has worked before probably lacks the network for a moment.
         let kind = match has_worked {
             true => FailureKind::Transient { retry_after_ms: None },

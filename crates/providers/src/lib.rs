@@ -2,47 +2,44 @@
 //!
 //! A request passes these in order:
 //!
-//! 1. The engine, or for other requests `caller`, decides when to make an attempt and when to give up.
-//! 2. `gate` holds the attempt until the provider can take it, and learns from how it ends.
-//! 3. `gated` and `call` run it and decode the reply. For another harness, `forward` passes the reply on as it is.
+//! 1. The engine, or for other requests `retry`, decides when to make an attempt and when to give up.
+//! 2. `queue` holds the attempt until the provider can take it, and adapts to how it ends.
+//! 3. `attempt` runs it and decodes the reply, or for another harness passes the reply on as it is.
 //! 4. `send` adds the `endpoint`'s headers and `key`, has `ollama` check that the prompt fits, and posts it.
 
 #![allow(missing_docs)]
 
-mod call;
-mod caller;
+mod attempt;
+mod diagnose;
 mod endpoint;
-mod examine;
-mod forward;
-mod gate;
-mod gated;
-mod info;
 mod key;
 mod ollama;
+mod queue;
+mod retry;
 mod send;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use outboard_api::unstable::unknown;
 use outboard_api::{Error, ErrorCode, ModelInfo};
-use outboard_models::{FactOverrides, Flavor, Model, ProviderConfig, presets};
-use outboard_runtime::{Attempt, ModelClient, ModelProgress};
+use outboard_models::{FactOverrides, Flavor, Model, ProviderConfig, Usage, Variables, presets};
+use outboard_runtime::{Attempt, ModelClient, ModelEvent, ModelProgress};
 use outboard_sandbox::unstable::Secrets;
 
-pub use self::caller::Caller;
-use self::endpoint::Endpoint;
-pub use self::examine::ProviderInfo;
-pub use self::forward::Redactor;
-pub use self::gate::Permit;
-use self::gated::GatedCall;
-pub use self::gated::detect_no_listener;
-pub use self::info::{ModelSettings, ProviderSettings};
+use self::attempt::ModelCall;
+pub use self::diagnose::ProviderInfo;
+use self::diagnose::describe;
+pub use self::endpoint::Endpoint;
 use self::ollama::Ollama;
+pub use self::queue::Permit;
+pub use self::retry::RetryingClient;
 pub use self::send::Rejection;
+pub use self::settings::{ModelSettings, ProviderSettings};
 
 const MAX_ID: usize = 256;
 
@@ -50,7 +47,8 @@ pub struct Providers {
     endpoints: Vec<Arc<Endpoint>>,
     overrides: BTreeMap<String, FactOverrides>,
     default_model: Option<String>,
-    idle_timeout: Duration,
+    /// How long a provider may send nothing.
+    pub idle_timeout: Duration,
 }
 
 #[async_trait]
@@ -61,17 +59,29 @@ impl ModelClient for Providers {
 
     fn send(self: Arc<Self>, attempt: Attempt<'_>) -> BoxStream<'static, ModelProgress> {
         let Attempt { session, model, request, failures } = attempt;
-        let permit = self.enter(session, &model, request.content_length(), failures);
-        GatedCall::new(self, permit, model, request).into_stream()
+        match self.enqueue(session, &model, request.content_length(), failures) {
+            Ok(permit) => {
+                let next = async |mut call: ModelCall| Some((call.next().await, call));
+                stream::unfold(ModelCall::new(permit, model, request), next).boxed()
+            }
+            Err(failure) => {
+                let (event, streamed) = (ModelEvent::Finished(Err(failure)), Usage::default());
+                stream::iter([ModelProgress { event, streamed, is_answered: false }]).boxed()
+            }
+        }
     }
 
     fn answered_address(&self, model: &Model) -> Option<&str> {
-        self.gate(model)?.answered_address()
+        let endpoint = self.endpoint(&model.provider).ok()?;
+        endpoint.has_answered().then_some(&endpoint.address_digest)
     }
 
     async fn prepare(&self, model: &Model, answered_address: &str) {
         self.learn_window(model).await;
-        self.gate(model).into_iter().for_each(|gate| gate.recall(answered_address));
+        let endpoint = self.endpoint(&model.provider).ok();
+        if let Some(endpoint) = endpoint.filter(|it| it.address_digest == answered_address) {
+            endpoint.note_answer();
+        }
     }
 }
 
@@ -81,7 +91,7 @@ impl Providers {
         models: BTreeMap<String, ModelSettings>,
         default_model: Option<String>,
         idle_timeout: Duration,
-        variable: &dyn Fn(&str) -> Option<String>,
+        variable: Variables,
     ) -> Result<Self, Error> {
         let mut providers = presets();
         for (name, settings) in &configured {
@@ -95,13 +105,13 @@ impl Providers {
         let unset = ProviderConfig::default();
         let endpoints = providers.into_iter().map(|provider| {
             let config = configured.get(&provider.name).map_or(&unset, |settings| &settings.0);
-            Arc::new(Endpoint::new(provider, config, variable))
+            Arc::new(Endpoint::new(provider, config, idle_timeout, variable))
         });
         models.iter().try_for_each(|(name, settings)| settings.check(name))?;
         let overrides = models.into_iter().map(|(name, settings)| (name, settings.0)).collect();
         let providers =
             Self { endpoints: endpoints.collect(), overrides, default_model, idle_timeout };
-        providers.overrides.keys().try_for_each(|name| providers.find(name).map(drop))?;
+        providers.overrides.keys().try_for_each(|name| providers.check_name(name))?;
         Ok(providers)
     }
 
@@ -120,7 +130,7 @@ impl Providers {
             && let (Ok(route), None) = (endpoint.route(), &endpoint.key_command)
             && let Ok(key) = endpoint.key(None).await
         {
-            Ollama::new(endpoint, route, model, key.as_deref()).learn_window_if_loaded().await;
+            Ollama { endpoint, route, model, key: key.as_deref() }.learn_window_if_loaded().await;
         }
     }
 
@@ -142,17 +152,11 @@ impl Providers {
             }
         }
         let found = names.iter().filter_map(|name| self.find(name).ok());
-        found.map(|(at, id)| info::info_of(self.model(at, id), at.check().is_ok())).collect()
+        found.map(|(at, id)| describe(self.model(at, id), at.check().is_ok())).collect()
     }
 
     pub fn describe(&self, name: Option<&str>) -> Result<ModelInfo, Error> {
-        Ok(info::info_of(self.resolve(name)?, true))
-    }
-
-    /// Whether anything answers HTTP at the provider's address. The request has no key.
-    async fn is_listening(&self, provider: &str) -> bool {
-        let Ok(route) = self.endpoint(provider).and_then(|at| at.route()) else { return false };
-        route.client.get(route.base_url.clone()).send().await.is_ok()
+        Ok(describe(self.resolve(name)?, true))
     }
 
     fn model(&self, endpoint: &Endpoint, id: &str) -> Model {

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use crate::endpoint::{Endpoint, Route};
 use crate::key::Key;
-use crate::send::{MAX_REMEMBERED_MODELS, Outgoing, Rejection, unreachable};
+use crate::send::{MAX_REMEMBERED_MODELS, Outgoing, Rejection, read_body, unreachable};
 
 /// What Ollama gives a model on a machine with under 24 GiB of VRAM.
 const SMALLEST_DEFAULT: u32 = 4096;
 /// With less, instructions and tools leave enough for only a few steps between compactions.
-const ENOUGH: u32 = 16_384;
+const MIN_USEFUL_WINDOW: u32 = 16_384;
 const LEAST_OUTPUT: u64 = 16;
 const TOKENS_PER_IMAGE: usize = 768;
 const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -23,29 +23,20 @@ const HOW_TO_RAISE: &str = "start Ollama with OLLAMA_CONTEXT_LENGTH=65536, or ra
                             length in its app's settings or `num_ctx` in the model's Modelfile";
 
 pub(crate) struct Ollama<'a> {
-    endpoint: &'a Endpoint,
-    route: &'a Route,
-    model: &'a Model,
-    key: Option<&'a Key>,
+    pub endpoint: &'a Endpoint,
+    pub route: &'a Route,
+    pub model: &'a Model,
+    pub key: Option<&'a Key>,
 }
 
-impl<'a> Ollama<'a> {
-    pub(crate) fn new(
-        endpoint: &'a Endpoint,
-        route: &'a Route,
-        model: &'a Model,
-        key: Option<&'a Key>,
-    ) -> Self {
-        Self { endpoint, route, model, key }
-    }
-
+impl Ollama<'_> {
     /// Refuses a prompt that would be cut, and lowers an output limit that would run past the window.
     pub(crate) async fn fit(&self, request: &mut Outgoing) -> Result<(), Rejection> {
         let Some(window) = self.window().await? else { return Ok(()) };
         let Ok(mut body) = serde_json::from_slice::<Value>(&request.body.concat()) else {
             return Ok(());
         };
-        let (bytes, window_tokens) = (weight(&body) as u64, u64::from(window));
+        let (bytes, window_tokens) = (json_size(&body) as u64, u64::from(window));
         let mut tokens = bytes / 4;
         // No token is shorter than a byte, so only a prompt in between needs counting.
         if tokens < window_tokens && bytes > window_tokens && self.model.api == Api::Chat {
@@ -111,14 +102,10 @@ impl<'a> Ollama<'a> {
         }
     }
 
-    /// What to tell a person about a window of this size, if anything.
     pub(crate) fn warning(&self, window: u32) -> Option<String> {
-        (window < ENOUGH).then(|| {
-            format!(
-                "Ollama runs {} with a context window of only {window} tokens; {HOW_TO_RAISE}",
-                self.model.id
-            )
-        })
+        let id = &self.model.id;
+        let problem = format!("Ollama runs {id} with a context window of only {window} tokens");
+        (window < MIN_USEFUL_WINDOW).then(|| format!("{problem}; {HOW_TO_RAISE}"))
     }
 
     fn note_window(&self, loaded: &Value) -> Option<u32> {
@@ -143,7 +130,7 @@ impl<'a> Ollama<'a> {
         Some(window)
     }
 
-    /// The prompt's tokens: the most if it does not fit, and 0 if Ollama does not say.
+    /// The prompt's tokens: `u64::MAX` if it does not fit, and 0 if Ollama does not say.
     ///
     /// Only Ollama's own API can be told not to cut. It keeps what it computes here for the request that follows.
     async fn count(&self, request: &Value) -> Result<u64, Failure> {
@@ -158,11 +145,8 @@ impl<'a> Ollama<'a> {
             return Ok(answer["prompt_eval_count"].as_u64().unwrap_or(0));
         }
         let rejection = self.endpoint.read_rejection(self.model, response).await;
-        Ok(if matches!(rejection.failure.kind, FailureKind::Overflow { .. }) {
-            u64::MAX
-        } else {
-            0
-        })
+        let overflows = matches!(rejection.failure.kind, FailureKind::Overflow { .. });
+        Ok(if overflows { u64::MAX } else { 0 })
     }
 
     fn get(&self, operation: &str) -> RequestBuilder {
@@ -181,8 +165,7 @@ impl<'a> Ollama<'a> {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let headers =
-            self.endpoint.authorize(self.route, HeaderMap::new(), self.model.api, self.key);
+        let headers = self.endpoint.authorize(HeaderMap::new(), self.model.api, self.key);
         request.headers(headers).send().await.map_err(|cause| unreachable(&self.route.host, cause))
     }
 
@@ -194,23 +177,19 @@ impl<'a> Ollama<'a> {
 }
 
 async fn read_json(mut response: Response) -> Option<Value> {
-    let mut body = Vec::new();
-    while body.len() < MAX_ANSWER_BYTES
-        && let Some(chunk) = response.chunk().await.ok()?
-    {
-        body.extend_from_slice(&chunk);
-    }
-    serde_json::from_slice(&body).ok()
+    serde_json::from_slice(&read_body(&mut response, MAX_ANSWER_BYTES).await).ok()
 }
 
 /// About the length of `value` as JSON, with each image as the text of as many tokens.
-fn weight(value: &Value) -> usize {
+fn json_size(value: &Value) -> usize {
     match value {
         Value::Object(_) if value["type"].as_str().is_some_and(|it| it.contains("image")) => {
             4 * TOKENS_PER_IMAGE
         }
-        Value::Object(fields) => fields.iter().map(|(name, it)| name.len() + 4 + weight(it)).sum(),
-        Value::Array(items) => items.iter().map(|item| weight(item) + 3).sum(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, it)| name.len() + 4 + json_size(it)).sum()
+        }
+        Value::Array(items) => items.iter().map(|item| json_size(item) + 3).sum(),
         Value::String(text) => text.len() + 2,
         _ => 4,
     }

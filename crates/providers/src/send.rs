@@ -1,19 +1,18 @@
 //! One request to a provider, sent again where its refusal shows how to correct it.
 
 use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
-use outboard_models::{Api, Failure, Flavor, Model, OptionalField};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use outboard_api::{Error, ErrorCode, Timestamp};
+use outboard_models::{Api, Failure, Flavor, Model, OptionalField, Request};
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Body, Response, StatusCode};
 
-use crate::endpoint::{Endpoint, Route};
+use crate::endpoint::Route;
 use crate::key::Key;
-use crate::ollama::Ollama;
-use outboard_api::{Error, ErrorCode, Timestamp};
+use crate::{Endpoint, Ollama};
 
 const MAX_ERROR_BODY: usize = 64 << 10;
 /// Ids come from users and models, so what is remembered about them is bounded.
@@ -44,7 +43,7 @@ impl Endpoint {
         let route = self.route().map_err(|error| unusable(&error))?;
         let mut key = self.key(None).await?;
         if model.dialect.flavor == Flavor::Ollama || self.provider.flavor() == Flavor::Ollama {
-            Ollama::new(self, route, model, key.as_deref()).fit(&mut request).await?;
+            Ollama { endpoint: self, route, model, key: key.as_deref() }.fit(&mut request).await?;
         }
         let mut left_out = self.refused_fields.lock().get(&model.id).cloned().unwrap_or_default();
         let known = left_out.len();
@@ -60,12 +59,8 @@ impl Endpoint {
             }
             let rejection = self.read_rejection(model, response).await;
             // Bedrock answers an expired key with 403.
-            if may_renew
-                && matches!(
-                    rejection.failure.error_code(),
-                    ErrorCode::Unauthorized | ErrorCode::Forbidden
-                )
-            {
+            let code = rejection.failure.error_code();
+            if may_renew && matches!(code, ErrorCode::Unauthorized | ErrorCode::Forbidden) {
                 may_renew = false;
                 let renewed = self.key(key.as_ref()).await?;
                 if renewed.as_deref().map(Key::expose) != key.as_deref().map(Key::expose) {
@@ -73,8 +68,8 @@ impl Endpoint {
                     continue;
                 }
             }
-            let said = rejection.body.as_deref().unwrap_or_default();
-            let refused = OptionalField::refused_in(model.api, rejection.status.as_u16(), said);
+            let body = rejection.body.as_deref().unwrap_or_default();
+            let refused = OptionalField::refused_in(model.api, rejection.status.as_u16(), body);
             if !request.leave_out(&refused) {
                 return Err(rejection);
             }
@@ -85,12 +80,11 @@ impl Endpoint {
     /// The provider's own headers and its key, which replace those of the same name in `headers`.
     pub(crate) fn authorize(
         &self,
-        route: &Route,
         mut headers: HeaderMap,
         api: Api,
         key: Option<&Key>,
     ) -> HeaderMap {
-        for (name, value) in &route.headers {
+        for (name, value) in self.headers.iter().flatten() {
             // It is a list, to which both sides add.
             if name == "anthropic-beta" {
                 headers.append(name, value.clone());
@@ -116,8 +110,13 @@ impl Endpoint {
         key: Option<&Key>,
     ) -> Result<Response, Failure> {
         let send = || {
-            let headers = self.authorize(route, request.headers.clone(), api, key);
-            let body = Body::wrap(Chunks(request.body.clone().into_iter()));
+            let mut headers = self.authorize(request.headers.clone(), api, key);
+            let length: usize = request.body.iter().map(Bytes::len).sum();
+            headers.insert(CONTENT_LENGTH, length.into());
+            // The chunks are sent straight from the transcript's buffer.
+            let frames =
+                request.body.clone().into_iter().map(|it| Ok::<_, Infallible>(Frame::data(it)));
+            let body = Body::wrap(StreamBody::new(futures_util::stream::iter(frames)));
             route.client.post(route.url(&request.path)).headers(headers).body(body).send()
         };
         let sent = match send().await {
@@ -128,14 +127,25 @@ impl Endpoint {
         sent.map_err(|cause| unreachable(&route.host, cause))
     }
 
-    /// What a response that is no success means.
+    /// The next piece of a response, or `None` at its end.
+    pub async fn next_chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
+        let chunk = tokio::time::timeout(self.idle_timeout, response.chunk()).await;
+        chunk.map_err(|_| self.timed_out())?.map_err(|cause| {
+            let cause = root_cause(&cause.without_url());
+            Failure::transport(format!("the stream from {} broke: {cause}", self.host()))
+        })
+    }
+
+    pub(crate) fn timed_out(&self) -> Failure {
+        Failure::transport(format!("{} sent nothing for {:?}", self.host(), self.idle_timeout))
+    }
+
+    fn host(&self) -> &str {
+        self.route().map_or("", |route| &route.host)
+    }
+
     pub(crate) async fn read_rejection(&self, model: &Model, mut response: Response) -> Rejection {
-        let mut body = Vec::new();
-        while body.len() < MAX_ERROR_BODY
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
+        let body = read_body(&mut response, MAX_ERROR_BODY).await;
         let body = self.redact(&String::from_utf8_lossy(&body));
         let headers = response.headers().iter();
         let headers: Vec<_> = headers
@@ -146,8 +156,8 @@ impl Endpoint {
             Failure::from_response(model, status.as_u16(), &headers, body.as_bytes(), now_ms);
         // JSON's escapes can hide a secret from the first pass.
         let message = self.redact(&failure.message);
-        let is_fit = !matches!(status.as_u16(), 401 | 403) && message == failure.message;
-        Rejection { failure: Failure { message, ..failure }, status, body: is_fit.then_some(body) }
+        let is_safe = !matches!(status.as_u16(), 401 | 403) && message == failure.message;
+        Rejection { failure: Failure { message, ..failure }, status, body: is_safe.then_some(body) }
     }
 
     fn remember(&self, model: &Model, fields: Vec<OptionalField>) {
@@ -172,6 +182,15 @@ impl Outgoing {
     }
 }
 
+impl From<Request> for Outgoing {
+    fn from(Request { path, headers, body, .. }: Request) -> Self {
+        let headers = headers.into_iter().filter_map(|(name, value)| {
+            Some((HeaderName::from_static(name), HeaderValue::try_from(value).ok()?))
+        });
+        Self { path, headers: headers.collect(), body }
+    }
+}
+
 /// The request was not answered.
 impl From<Failure> for Rejection {
     fn from(failure: Failure) -> Self {
@@ -180,7 +199,7 @@ impl From<Failure> for Rejection {
 }
 
 pub(crate) fn unreachable(host: &str, cause: reqwest::Error) -> Failure {
-    Failure::transport(format!("cannot reach {host}: {}", causes(&cause.without_url())))
+    Failure::transport(format!("cannot reach {host}: {}", root_cause(&cause.without_url())))
 }
 
 pub(crate) fn unusable(error: &Error) -> Failure {
@@ -188,29 +207,17 @@ pub(crate) fn unusable(error: &Error) -> Failure {
 }
 
 /// The innermost cause says what happened; the outer ones say only that a request failed.
-pub(crate) fn causes(error: &dyn std::error::Error) -> String {
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
-/// A body of known length that is sent straight from the transcript's buffer.
-struct Chunks(std::vec::IntoIter<Bytes>);
-
-impl http_body::Body for Chunks {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready(self.0.next().map(|chunk| Ok(Frame::data(chunk))))
+/// Stops at an error, or once it has `limit` bytes.
+pub(crate) async fn read_body(response: &mut Response, limit: usize) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() < limit
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
     }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.len() == 0
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.as_slice().iter().map(|chunk| chunk.len() as u64).sum())
-    }
+    body
 }

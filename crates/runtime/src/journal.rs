@@ -281,7 +281,7 @@ impl AfterCommit {
 /// If `record` ends a turn, the change that makes it the session's `last_turn`.
 pub fn end_of_turn(session: &str, record: &Record) -> Option<Change> {
     let Entry::TurnEnded { reason, .. } = record.entry else { return None };
-    let reason = EndReason::from(reason).as_str();
+    let reason = reason.as_str();
     Some(Change::EndTurn { session: session.to_owned(), seq: record.seq, reason })
 }
 
@@ -290,7 +290,7 @@ fn log(Record { turn, entry, .. }: &Record) {
     match entry {
         Entry::TurnStarted => tracing::info!(turn, "turn started"),
         // Not its message, which may quote the conversation.
-        Entry::TurnEnded { reason: outboard_engine::EndReason::Error, error } => {
+        Entry::TurnEnded { reason: EndReason::Error, error } => {
             let code = error.as_ref().map(|error| &error.code);
             tracing::warn!(turn, code, "the turn failed; the session's `last_turn` has the cause");
         }

@@ -1,4 +1,4 @@
-//! A seeded world that does everything in any order. The rig checks each request and each call as it is made; this
+//! Seeded runs of all inputs in any order. The test host checks each request and each call as it is made; this
 //! checks the messages in each request, and the whole journal once the session has come to rest.
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug)]
-enum Upset {
+enum Disruption {
     Crash,
     Steer,
     Cancel,
@@ -30,13 +30,13 @@ enum Upset {
     HostFails,
 }
 
-use Upset::*;
+use Disruption::*;
 
-const UPSETS: [Upset; 12] = [
+const DISRUPTIONS: [Disruption; 12] = [
     Crash, Steer, Cancel, Compact, Switch, Queue, Picture, Notice, Process, HostFails, Crash, Crash,
 ];
 
-struct World {
+struct Simulation {
     host: TestHost,
     rng: Rng,
     /// Replies to give before any are made up, last first.
@@ -45,15 +45,15 @@ struct World {
     label: String,
 }
 
-impl Drop for World {
+impl Drop for Simulation {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("in the world of {}", self.label);
+            eprintln!("in the run of {}", self.label);
         }
     }
 }
 
-impl World {
+impl Simulation {
     fn new(mut host: TestHost, seed: u64, label: String) -> Self {
         host.slow_disk = true;
         Self { host, rng: Rng::with_seed(seed), script: None, accepted: Vec::new(), label }
@@ -65,9 +65,9 @@ impl World {
         text
     }
 
-    fn upset(&mut self, upset: Upset) {
+    fn disrupt(&mut self, disruption: Disruption) {
         let number = self.rng.usize(..4);
-        let item = match upset {
+        let item = match disruption {
             Crash => return self.host.crash(),
             Notice => {
                 return self.host.handle(notice(
@@ -199,7 +199,7 @@ impl World {
         );
     }
 
-    fn come_to_rest(&mut self) {
+    fn run_until_idle(&mut self) {
         self.script.get_or_insert_default();
         assert!((0..2000).any(|_| !self.step()), "the session never comes to rest");
         assert_eq!((self.host.engine.status(), self.host.inbox.len()), (Status::Idle, 0));
@@ -270,55 +270,56 @@ impl World {
     }
 }
 
-fn wander(seed: u64, steps: usize) -> World {
+fn random_run(seed: u64, steps: usize) -> Simulation {
     let mut host = TestHost::windowed(Api::ALL[seed as usize % 4], 4000);
     // Every third provider has a smaller window than the engine is told.
     host.window = Some(if seed.is_multiple_of(3) { 2500 } else { 4000 });
     host.configure(|settings| (settings.steps_per_turn, settings.retry_seconds) = (12, 1));
-    let mut world = World::new(host, seed, format!("seed {seed}"));
+    let mut sim = Simulation::new(host, seed, format!("seed {seed}"));
     for _ in 0..steps {
-        if world.rng.u8(..6) == 0 || !world.step() {
-            let upset = UPSETS[world.rng.usize(..UPSETS.len())];
-            world.upset(upset);
+        if sim.rng.u8(..6) == 0 || !sim.step() {
+            let disruption = DISRUPTIONS[sim.rng.usize(..DISRUPTIONS.len())];
+            sim.disrupt(disruption);
         }
     }
-    world.come_to_rest();
-    world
+    sim.run_until_idle();
+    sim
 }
 
 #[test]
-fn random_worlds_keep_every_promise() {
+fn random_runs_keep_every_promise() {
     let seeds = std::env::var("OUTBOARD_TEST_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
     let compactions: usize = (0..seeds)
-        .map(|seed| wander(seed, 250).host.count(|entry| matches!(entry, Entry::Compacted(_))))
+        .map(|seed| random_run(seed, 250).host.count(|entry| matches!(entry, Entry::Compacted(_))))
         .sum();
-    assert!(compactions as u64 > seeds, "the worlds are too tame");
+    assert!(compactions as u64 > seeds, "too few runs compact");
 }
 
 #[test]
 fn each_upset_is_survived_at_each_point_of_a_turn() {
-    for (api, upset) in
-        Api::ALL.into_iter().flat_map(|api| UPSETS[..5].iter().map(move |upset| (api, *upset)))
+    for (api, disruption) in Api::ALL
+        .into_iter()
+        .flat_map(|api| DISRUPTIONS[..5].iter().map(move |disruption| (api, *disruption)))
     {
         for point in 0.. {
-            let mut world = World::new(
+            let mut sim = Simulation::new(
                 TestHost::windowed(api, 4000),
                 1,
-                format!("{upset:?} at {point} on {api:?}"),
+                format!("{disruption:?} at {point} on {api:?}"),
             );
-            world.script = Some(vec![
+            sim.script = Some(vec![
                 calls(&["deploy"]),
                 Answer::status(503),
                 calls(&["read", "pick", "exec"]),
             ]);
-            world.upset(Steer);
-            world.host.send(Inbound::Compact);
-            if !(0..point).all(|_| world.step()) {
+            sim.disrupt(Steer);
+            sim.host.send(Inbound::Compact);
+            if !(0..point).all(|_| sim.step()) {
                 assert!(point > 15);
                 break;
             }
-            world.upset(upset);
-            world.come_to_rest();
+            sim.disrupt(disruption);
+            sim.run_until_idle();
         }
     }
 }
@@ -326,14 +327,14 @@ fn each_upset_is_survived_at_each_point_of_a_turn() {
 #[test]
 fn a_session_resumes_from_any_record() {
     for seed in 0..4 {
-        let original = wander(seed, 120);
+        let original = random_run(seed, 120);
         for records in 1..=original.host.journal.len() {
-            World::new(
+            Simulation::new(
                 original.host.fork(records),
                 seed,
                 format!("seed {seed}, {records} records"),
             )
-            .come_to_rest();
+            .run_until_idle();
         }
     }
 }

@@ -5,7 +5,7 @@ use outboard_models::{Api, Usage};
 use serde_json::Value;
 
 use super::meter::{Meter, estimate};
-use super::screen::screen;
+use super::sanitize::sanitize;
 use crate::fuzz::model;
 use crate::process::{Event, Used};
 
@@ -39,16 +39,16 @@ fn assert_no_hosted_tool(holder: &Value) {
 }
 
 #[test]
-fn a_screened_request_makes_the_provider_fetch_and_run_nothing() {
+fn a_sanitized_request_makes_the_provider_fetch_and_run_nothing() {
     let seeds = [
         r#"{"model":"m","mcp_servers":[],"tools":[{"name":"a"},{"type":"web_search"}],"messages":[{"content":[{"type":"tool_result","content":[{"type":"image","source":{"type":"base64"}}]}]}]}"#,
         r#"{"model":"m","store":true,"tools":[{"type":"namespace","tools":[{"type":"mcp"}]}],"input":[{"output":[{"image_url":"data:a"}]},{"tools":[{"type":"mcp"}]}]}"#,
         r#"{"model":"m","input":[{"output":[{"image_url":"https://a.invalid/"}]}]}"#,
         r#"{"model":"m","messages":[{"content":[{"content":[{"source":{"type":"url"}}]}]}]}"#,
     ];
-    Target::new(seeds).words_in(include_str!("screen.rs")).run(|body| {
+    Target::new(seeds).words_in(include_str!("sanitize.rs")).run(|body| {
         let model = model(if body.len() % 2 == 0 { Api::Messages } else { Api::Responses });
-        let Ok(request) = screen(model, body) else { return };
+        let Ok(request) = sanitize(model, body) else { return };
         assert!(request["model"] == "m" && request.get("mcp_servers").is_none());
         assert!(model.api == Api::Messages || request["store"] == false);
         assert_no_hosted_tool(&request);
@@ -57,7 +57,7 @@ fn a_screened_request_makes_the_provider_fetch_and_run_nothing() {
             assert_no_hosted_tool(item);
         }
         assert!(estimate(&request) > 0);
-        assert_eq!(screen(model, request.to_string().as_bytes()), Ok(request));
+        assert_eq!(sanitize(model, request.to_string().as_bytes()), Ok(request));
     });
 }
 

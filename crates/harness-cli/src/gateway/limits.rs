@@ -1,4 +1,4 @@
-//! Holds a harness's requests to the session's `limits`.
+//! Applies the session's `limits` to a harness's requests.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::process::Event;
 /// Messages takes no smaller `budget_tokens`, and that must leave tokens for an answer.
 const LEAST_THINKING: u32 = 1024;
 
-/// The supervisor's yes to a request: the turn has a step left for it.
+/// The supervisor's permission for a request: the turn has a step left for it.
 pub(crate) struct Admission {
     pub quote: Quote,
     pub budget: CostBudget,
@@ -69,17 +69,15 @@ impl Gateway {
     }
 }
 
-/// A harness and each of its subagents have a conversation of their own, which is known by the words that open it.
+/// A harness and each of its subagents have a conversation of their own, identified by its first message.
 fn conversation_of(request: &Value) -> u64 {
     let items = request["messages"].as_array().or(request["input"].as_array());
     let mut digest = Sha256::new();
     if let Some(first) = items.into_iter().flatten().find(|item| item["role"] == "user") {
         // A cache mark turns a text into a list, and moves on with each request.
         let blocks = first["content"].as_array().into_iter().flatten().map(|block| &block["text"]);
-        blocks
-            .chain([&first["content"]])
-            .filter_map(Value::as_str)
-            .for_each(|text| digest.update(text));
+        let texts = blocks.chain([&first["content"]]).filter_map(Value::as_str);
+        texts.for_each(|text| digest.update(text));
     }
     digest.finalize().iter().take(6).fold(1, |number, byte| number << 8 | u64::from(*byte))
 }

@@ -1,14 +1,15 @@
 //! Masks secrets in a harness's requests, and stops the calls that would write the mask in their place.
 
 use std::mem;
+use std::sync::Arc;
 
+use outboard_providers::Endpoint;
 use outboard_sandbox::Sandbox;
 use outboard_sandbox::unstable::{MASK, Secrets};
 use outboard_tools::unstable::refuse_mask;
 use serde_json::{Value, json};
 
 use crate::json::{parse_object, text};
-use outboard_providers::Redactor;
 
 /// Masks all text but the model's own, which holds no secret and may be signed.
 pub(super) fn mask_request(secrets: &Secrets, part: &mut Value) {
@@ -19,10 +20,10 @@ pub(super) fn mask_request(secrets: &Secrets, part: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(|item| mask_request(secrets, item)),
         Value::Object(fields) => {
             let is = |name: &str, wanted: &str| fields.get(name).is_some_and(|it| it == wanted);
-            if !(is("role", "assistant")
+            let is_from_model = is("role", "assistant")
                 || is("type", "reasoning")
-                || is("type", "custom_tool_call"))
-            {
+                || is("type", "custom_tool_call");
+            if !is_from_model {
                 let texts =
                     fields.iter_mut().filter(|(name, _)| TEXT_FIELDS.contains(&name.as_str()));
                 texts.for_each(|(_, inner)| mask_request(secrets, inner));
@@ -37,7 +38,7 @@ pub(super) fn mask_request(secrets: &Secrets, part: &mut Value) {
 pub(super) struct CallFilter {
     sandbox: Sandbox,
     secrets: Secrets,
-    redactor: Option<Redactor>,
+    endpoint: Arc<Endpoint>,
     is_stream: bool,
     /// An unfinished event, or the body so far if it is no stream.
     buffer: Vec<u8>,
@@ -49,10 +50,10 @@ impl CallFilter {
     pub(super) fn new(
         sandbox: Sandbox,
         secrets: Secrets,
-        redactor: Option<Redactor>,
+        endpoint: Arc<Endpoint>,
         is_stream: bool,
     ) -> Self {
-        Self { sandbox, secrets, redactor, is_stream, buffer: Vec::new(), input: String::new() }
+        Self { sandbox, secrets, endpoint, is_stream, buffer: Vec::new(), input: String::new() }
     }
 
     /// The bytes that are ready to be passed on.
@@ -60,9 +61,8 @@ impl CallFilter {
         let mut ready = Vec::new();
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             self.buffer.extend_from_slice(piece);
-            if self.is_stream
-                && (self.buffer.ends_with(b"\n\n") || self.buffer.ends_with(b"\n\r\n"))
-            {
+            let ends_event = self.buffer.ends_with(b"\n\n") || self.buffer.ends_with(b"\n\r\n");
+            if self.is_stream && ends_event {
                 let event = mem::take(&mut self.buffer);
                 ready.extend(self.replacement(&event).await.map_or(event, String::into_bytes));
             }
@@ -98,7 +98,7 @@ impl CallFilter {
                 self.replace_input(&mut call).await;
                 Some(input_event(&data["index"], text(&call["arguments"])) + &encode(&data))
             }
-            "error" | "response.failed" => Some(self.redactor.as_ref()?.redact(&encode(&data))),
+            "error" | "response.failed" => Some(self.endpoint.redact(&encode(&data))),
             // Codex takes its calls from this event alone.
             "response.output_item.done" => {
                 self.replace_input(data.get_mut("item")?).await.then(|| encode(&data))

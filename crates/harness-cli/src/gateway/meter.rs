@@ -1,4 +1,4 @@
-//! What a request through the gateway costs. Providers say so last, and a harness can disconnect first.
+//! What a request through the gateway costs. Providers report usage last, and a harness can disconnect first.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -56,7 +56,7 @@ impl Meter {
         }
     }
 
-    /// The request failed. After the whole of `idle_timeout` it was we who disconnected, on a provider at work.
+    /// A failed request costs nothing, unless it timed out: then the provider may have been working on it.
     pub(super) fn waive_within(mut self, idle_timeout: Duration) {
         if self.began.elapsed() < idle_timeout {
             self.decoder = None;
@@ -70,11 +70,8 @@ impl Meter {
             None => decoder.finish().ok().map(|reply| reply.usage),
         };
         let (usage, is_whole) = (reported.unwrap_or_else(|| self.owed()), reported.is_some());
-        let _ = self.events.send(Event::Used(Used {
-            usage,
-            is_whole,
-            allowance: self.allowance.take(),
-        }));
+        let allowance = self.allowance.take();
+        let _ = self.events.send(Event::Used(Used { usage, is_whole, allowance }));
     }
 
     /// Its input counts even if nothing has come back yet.

@@ -1,4 +1,4 @@
-//! Keeps a harness in step with its session's engine.
+//! Keeps a harness in sync with its session's engine.
 //!
 //! Like the engine, it looks only at where things stand, so the same code goes on after a backend
 //! restart. Two rules make that exact. A checkpoint with the log's offset is stored together with
@@ -14,8 +14,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use outboard_api::ErrorCode;
 use outboard_engine::{Engine, HarnessEvent, Input, MessageRef, Observation, TurnError};
 use outboard_models::{Failure, Model, Usage};
+use outboard_providers::RetryingClient;
+use outboard_runtime::{Committed, Harness, Host, SessionIds, clock::now};
 use outboard_sandbox::unstable::Secrets;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
@@ -26,13 +29,8 @@ use self::transcript::Transcript;
 use super::checkpoint::{Checkpoint, Phase, uuid_of};
 use super::gateway::{Admission, Gateway};
 use super::process::{Event, Job, NOT_FOUND, ProcessCommand, Used};
-use super::program::Program;
 use super::protocol::{Instruction, Launch, ProtocolState};
-use crate::Services;
-use outboard_api::ErrorCode;
-use outboard_providers::Caller;
-use outboard_runtime::clock::now;
-use outboard_runtime::{Committed, Harness, Host, SessionIds};
+use super::{Program, Services};
 
 /// In one turn.
 const MAX_RESTARTS: u32 = 3;
@@ -40,13 +38,13 @@ const FIRST_PAUSE_MS: u64 = 250;
 /// How long a harness may take to obey a cancel before it is killed.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Stands for the id of the message that sets a process to work.
+/// The id given to the first message that a process gets in a turn.
 const OPENING: &str = "opening";
-const GO_ON: &str = "<notice>Your process was restarted in the middle of this turn. A call that was \
+const RESTART_NOTICE: &str = "<notice>Your process was restarted in the middle of this turn. A call that was \
 running was stopped, so check what it did before you repeat it. Go on with the task. \
 The user's last message follows again, as a reminder.</notice>";
 
-pub(crate) struct Supervisor {
+struct Supervisor {
     services: Arc<Services>,
     session: SessionIds,
     program: &'static Program,
@@ -74,9 +72,9 @@ struct ActiveRun {
     secrets: Secrets,
     /// What the gateway has counted since the last reply.
     unreported: Usage,
-    /// Why the last model request failed, which says more than the harness's words for it.
+    /// Why the last model request failed, which is more exact than the harness's report.
     failure: Option<Failure>,
-    /// The limit for which the gateway last refused a request, which says more still.
+    /// The limit for which the gateway last refused a request, which takes precedence over both.
     refusal: Option<TurnError>,
     /// Each request under way holds a clone.
     in_flight: Arc<()>,
@@ -136,32 +134,35 @@ impl Harness for Supervisor {
         drop(work);
         while let Ok(event) = events.try_recv() {
             if let Event::Used(used) = event {
-                host.feed(bill(&model, &used));
+                host.feed(usage_record(&model, &used));
             }
         }
     }
 }
 
-impl Supervisor {
-    pub(crate) fn new(
+impl Program {
+    pub fn harness(
+        &'static self,
         services: Arc<Services>,
-        session: SessionIds,
-        program: &'static Program,
+        session: &SessionIds,
         engine: &Engine,
-    ) -> Self {
+    ) -> Box<dyn Harness> {
         let stored = engine.checkpoint().cloned().unwrap_or_default();
         let state = serde_json::from_value(stored).unwrap_or_default();
-        Self { services, session, program, state, active_turn: None, active: None, event: None }
+        let (session, active_turn, active, event) = (session.clone(), None, None, None);
+        Box::new(Supervisor { services, session, program: self, state, active_turn, active, event })
     }
+}
 
+impl Supervisor {
     fn handle_event(&mut self, host: &mut dyn Host, event: Event) {
         let Some(active) = &mut self.active else { return };
         match event {
             Event::Attached { run, is_new } => {
                 active.transcript = Transcript::at(run.offset, host.engine().head());
                 if is_new {
-                    let thread = self.state.memory.thread.take();
-                    self.state.memory = ProtocolState { thread, ..ProtocolState::default() };
+                    let thread = self.state.protocol.thread.take();
+                    self.state.protocol = ProtocolState { thread, ..ProtocolState::default() };
                 }
                 self.state.run = Some(run);
                 self.save(host);
@@ -169,10 +170,10 @@ impl Supervisor {
             Event::Output(bytes) => self.read(host, &bytes),
             Event::Secrets(secrets) => active.secrets = secrets,
             Event::Died { exit_code, cause } => self.died(host, exit_code, &cause),
-            Event::CannotStart(error) => self.end_turn(
-                host,
-                Some(TurnError { code: error.code().into(), message: error.to_string() }),
-            ),
+            Event::CannotStart(error) => {
+                let (code, message) = (error.code().into(), error.to_string());
+                self.end_turn(host, Some(TurnError { code, message }));
+            }
             Event::MayCall { prompt, max_output, answer } => {
                 let in_flight = Arc::strong_count(&active.in_flight) as u32 - 1;
                 let admission = Admission {
@@ -180,9 +181,8 @@ impl Supervisor {
                     budget: host.session().model_account().budget,
                     step: active.in_flight.clone(),
                 };
-                let _ = answer.send(
-                    host.engine().harness_request_refusal(in_flight).map_or(Ok(admission), Err),
-                );
+                let refusal = host.engine().harness_request_refusal(in_flight);
+                let _ = answer.send(refusal.map_or(Ok(admission), Err));
             }
             Event::Refused(limit) => active.refusal = Some(limit),
             Event::Used(used) => {
@@ -190,20 +190,20 @@ impl Supervisor {
                 if used.is_whole {
                     active.unreported += used.usage;
                 }
-                host.feed(bill(&active.model, &used));
+                host.feed(usage_record(&active.model, &used));
             }
             Event::Failed(failure) => active.failure = Some(failure),
         }
     }
 
     fn start(&mut self, host: &mut dyn Host) {
-        let caller = Caller::new(self.services.providers.clone(), host.session().model_account());
+        let account = host.session().model_account();
+        let client = RetryingClient::new(self.services.providers.clone(), account);
         let (stored, engine) = (host.session().committed(), host.engine());
-        let ((sender, events), (commands, taken)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (sender, events) = mpsc::unbounded_channel();
+        let (commands, taken) = mpsc::unbounded_channel();
         let (kill, killed) = oneshot::channel();
         let (model, is_engaged) = (engine.model().clone(), self.state.engaged().is_some());
-        let conversation = uuid_of(&self.session.id);
         let job = Job {
             services: self.services.clone(),
             sandbox: self.session.sandbox.clone(),
@@ -211,11 +211,10 @@ impl Supervisor {
             previous: self.state.run.clone(),
             is_engaged,
             setup: format!("{} {}", model.name(), engine.effort().map_or("", |it| it.as_str())),
-            script: self.program.protocol.script(&launch(engine, &conversation)),
+            script: self.program.protocol.script(&launch(engine, &self.session.id)),
             instructions: engine.system().to_owned(),
             spawn_operation: self.name("spawn"),
-            gateway: Gateway::new(caller, model.clone(), sender.clone()),
-            events: sender,
+            gateway: Gateway { client, model: model.clone(), events: sender },
             has_begun: CancellationToken::new(),
         };
         self.active = Some(ActiveRun {
@@ -252,8 +251,8 @@ impl Supervisor {
         {
             let _ = kill.send(if is_working { GRACE } else { Duration::ZERO });
         }
-        let go_on;
-        let offers = match (turn.cancelling, is_working) {
+        let reminder;
+        let messages = match (turn.cancelling, is_working) {
             (true, false) => return,
             (true, true) => None,
             (false, true) => Some(turn.steering),
@@ -261,27 +260,24 @@ impl Supervisor {
                 let mut opening = MessageRef { id: OPENING, ..turn.last };
                 if self.state.restarts > 0 && turn.is_answered {
                     // It may have died before it wrote the message down.
-                    go_on = format!("{GO_ON}\n\n{}", opening.text);
-                    (opening.text, opening.images) = (&go_on, &[]);
+                    reminder = format!("{RESTART_NOTICE}\n\n{}", opening.text);
+                    (opening.text, opening.images) = (&reminder, &[]);
                 }
                 Some(vec![opening])
             }
         };
-        let named = |offer: MessageRef<'_>| uuid_of(&format!("{prefix}{}", offer.id));
-        let offers =
-            offers.map(|all| all.into_iter().map(|it| (named(it), it)).collect::<Vec<_>>());
+        let named = |message: MessageRef<'_>| uuid_of(&format!("{prefix}{}", message.id));
+        let messages =
+            messages.map(|all| all.into_iter().map(|it| (named(it), it)).collect::<Vec<_>>());
         // Encoding a message is expensive, and most calls find nothing new.
-        let uuids: Option<Vec<_>> = offers.as_ref().map(|all| all.iter().map(|it| &it.0).collect());
-        if !active.sent.insert(uuid_of(&format!("{uuids:?} {:?}", self.state.memory))) {
+        let uuids: Option<Vec<_>> =
+            messages.as_ref().map(|all| all.iter().map(|it| &it.0).collect());
+        if !active.sent.insert(uuid_of(&format!("{uuids:?} {:?}", self.state.protocol))) {
             return;
         }
-        let conversation = uuid_of(&self.session.id);
-        let instruction = offers.map_or(Instruction::Stop, Instruction::Take);
-        for lines in self.program.protocol.write(
-            &self.state.memory,
-            &launch(engine, &conversation),
-            instruction,
-        ) {
+        let launch = launch(engine, &self.session.id);
+        let instruction = messages.map_or(Instruction::Stop, Instruction::Take);
+        for lines in self.program.protocol.write(&self.state.protocol, &launch, instruction) {
             let operation = format!("{prefix}{}", lines.name);
             if active.sent.insert(lines.name) {
                 let text: String = lines.lines.iter().map(|line| format!("{line}\n")).collect();
@@ -305,16 +301,15 @@ impl Supervisor {
         }
         let is_cancelling = host.engine().supervised_turn().is_some_and(|turn| turn.cancelling);
         if is_cancelling || self.state.restarts == MAX_RESTARTS {
-            let message = format!(
-                "`{command}` died {} times in this turn: {cause}; send a message to try again",
-                MAX_RESTARTS + 1
-            );
+            let (deaths, advice) = (MAX_RESTARTS + 1, "send a message to try again");
+            let message =
+                format!("`{command}` died {deaths} times in this turn: {cause}; {advice}");
             return self.end_turn(host, Some(TurnError::new(ErrorCode::HarnessFailed, message)));
         }
         self.state.restarts += 1;
         let error = TurnError::new(ErrorCode::HarnessDied, format!("`{command}` died: {cause}"));
         let (attempt, delay_ms) = (self.state.restarts, self.pause_ms());
-        host.feed(Input::Supervised(HarnessEvent::Restarted { attempt, delay_ms, error }));
+        report(host, HarnessEvent::Restarted { attempt, delay_ms, error });
         self.save(host);
     }
 
@@ -322,15 +317,13 @@ impl Supervisor {
         let refusal = self.active.as_mut().and_then(|active| active.refusal.take());
         self.detach(host);
         self.save(host);
-        host.feed(Input::Supervised(HarnessEvent::Ended(
-            error.map(|error| refusal.unwrap_or(error)),
-        )));
+        report(host, HarnessEvent::Ended(error.map(|error| refusal.unwrap_or(error))));
     }
 
     /// Lets the guest forget a turn's lines, which lets the sandbox sleep.
     fn release(&self, host: &mut dyn Host, turn: u32) {
-        let (stored, services, sandbox) =
-            (host.session().committed(), self.services.clone(), self.session.sandbox.clone());
+        let (services, sandbox) = (self.services.clone(), self.session.sandbox.clone());
+        let stored = host.session().committed();
         let prefix = format!("{}.harness.{turn}.", self.session.id);
         self.services.shutdown.tasks.spawn(async move {
             if stored.succeeded().await
@@ -344,7 +337,7 @@ impl Supervisor {
     fn save(&self, host: &mut dyn Host) {
         let checkpoint = serde_json::json!(self.state);
         if host.engine().checkpoint() != Some(&checkpoint) {
-            host.feed(Input::Supervised(HarnessEvent::Checkpoint(checkpoint)));
+            report(host, HarnessEvent::Checkpoint(checkpoint));
         }
     }
 
@@ -358,17 +351,21 @@ impl Supervisor {
     }
 }
 
-fn launch<'a>(engine: &'a Engine, conversation: &'a str) -> Launch<'a> {
+fn report(host: &mut dyn Host, event: HarnessEvent) {
+    host.feed(Input::Supervised(event));
+}
+
+fn launch<'a>(engine: &'a Engine, session: &'a str) -> Launch<'a> {
     Launch {
         model: engine.model(),
         effort: engine.effort(),
         instructions: engine.system(),
-        conversation,
+        session,
     }
 }
 
 /// The usage of a whole reply is shown with the harness's next message.
-fn bill(model: &Model, Used { usage, is_whole, allowance }: &Used) -> Input {
+fn usage_record(model: &Model, Used { usage, is_whole, allowance }: &Used) -> Input {
     Input::Observed(Observation::ModelUsed {
         model: model.name(),
         usage: *usage,

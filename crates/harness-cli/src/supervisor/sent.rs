@@ -42,7 +42,7 @@ mod tests {
     #[test]
     fn a_steer_is_sent_to_four_turns_of_codex_at_most_and_can_still_start_its_own() {
         let model = model(Api::Responses);
-        let launch = Launch { model, effort: None, instructions: "", conversation: "c" };
+        let launch = Launch { model, effort: None, instructions: "", session: "c" };
         let mut sent = Sent::default();
         let mut sends = |uuid: &str, turn: Option<&str>| {
             let memory =

@@ -3,10 +3,10 @@
 use std::mem;
 
 use outboard_api::ErrorCode;
-use outboard_engine::{HarnessEvent, Input, TurnError};
+use outboard_engine::{HarnessEvent, TurnError};
 use outboard_models::{Block, Reply};
 
-use super::{Host, OPENING, Supervisor};
+use super::{Host, OPENING, Supervisor, report};
 use crate::checkpoint::{Phase, uuid_of};
 use crate::json::parse_object;
 use crate::process::ProcessCommand;
@@ -68,7 +68,7 @@ impl Supervisor {
             let Some(line) = active.transcript.take(piece) else { return };
             let (head, before) = (host.engine().head(), self.state.clone());
             let parsed = parse_object(&line)
-                .map(|line| self.program.protocol.read(&mut self.state.memory, &line));
+                .map(|line| self.program.protocol.read(&mut self.state.protocol, &line));
             let mut ending = None;
             for parsed in parsed.into_iter().flatten() {
                 ending = self.handle_parsed(host, parsed).or(ending);
@@ -90,11 +90,8 @@ impl Supervisor {
                     return self.end_turn(host, error);
                 }
                 self.save(host);
-                if let Some(active) = &self.active {
-                    let _ = active
-                        .commands
-                        .send((host.session().committed(), ProcessCommand::Trim(offset)));
-                }
+                let trim = (host.session().committed(), ProcessCommand::Trim(offset));
+                let _ = self.active.as_ref().map(|active| active.commands.send(trim));
             }
         }
     }
@@ -106,7 +103,7 @@ impl Supervisor {
         if !blocks.is_empty() {
             let usage = mem::take(&mut active.unreported);
             let reply = Reply { usage, ..Reply::new(&active.model, blocks) };
-            host.feed(Input::Supervised(HarnessEvent::Replied(reply)));
+            report(host, HarnessEvent::Replied(reply));
         }
     }
 
@@ -133,18 +130,18 @@ impl Supervisor {
                     run.phase = Phase::Working;
                 }
                 let steering = host.engine().supervised_turn()?.steering;
-                let id = steering.into_iter().find(|offer| is_it(offer.id))?.id.to_owned();
-                host.feed(Input::Supervised(HarnessEvent::Took { id }));
+                let id = steering.into_iter().find(|message| is_it(message.id))?.id.to_owned();
+                report(host, HarnessEvent::Took { id });
             }
             Parsed::CallFinished { wire_id, mut result } => {
                 result.output = outboard_tools::clip(active.secrets.mask(&result.output));
-                host.feed(Input::Supervised(HarnessEvent::CallFinished { wire_id, result }));
+                report(host, HarnessEvent::CallFinished { wire_id, result });
             }
             Parsed::Retrying { attempt, delay_ms, cause } => {
                 let error = explain(ErrorCode::ModelFailed, cause);
-                host.feed(Input::Supervised(HarnessEvent::Retrying { attempt, delay_ms, error }));
+                report(host, HarnessEvent::Retrying { attempt, delay_ms, error });
             }
-            // The end of work that it took up by itself, between turns.
+            // The end of work that it started by itself, between turns.
             Parsed::Finished(_) if run.phase != Phase::Working => {}
             Parsed::Finished(error) => {
                 let turn = host.engine().supervised_turn()?;

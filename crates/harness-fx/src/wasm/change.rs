@@ -20,10 +20,10 @@ pub struct Change(Vec<Piece>);
 enum Piece {
     /// An offset in the state before, and a length.
     Kept(usize, usize),
+    /// New bytes that are text.
     Text(String),
-    Binary {
-        base64: String,
-    },
+    /// Any other new bytes.
+    Binary { base64: String },
 }
 
 /// Bytes of the last state that are yet to be found.
@@ -41,7 +41,7 @@ impl Change {
         !self.0.iter().any(|piece| matches!(piece, Piece::Kept(..)))
     }
 
-    /// From `before`, which is what `earlier` add up to. Once those far outweigh the state, it is whole.
+    /// The change from `before`, the sum of `earlier`. Once those are far larger than the state, it is whole.
     pub(crate) fn following(earlier: &[Self], before: &[u8], after: &[u8]) -> Self {
         let weight: usize = earlier.iter().flat_map(|change| &change.0).map(Piece::weight).sum();
         Self::between(if weight > 2 * after.len() + SLACK { &[] } else { before }, after)

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use outboard_models::ToolResult;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::wasm::imports::{Fx, MAX_PARAMETERS};
 use crate::wasm::machine::Machine;
 use crate::wasm::wasi::MODEL;
-use crate::wasm::{Error, HostCall, Job, Response, ToolOutput};
+use crate::wasm::{Error, HostCall, Job, Response};
 
 const FAILED: i32 = -1;
 /// The most that fx itself saves.
@@ -106,30 +107,25 @@ impl HostImports {
             }
             (Fx::SessionLoad, _) if self.document.is_empty() => Ok(-2),
             // Nothing else writes to an instance's session, so one revision will do.
-            (Fx::SessionLoad, [_, _, out, capacity, revision, revision_room, length, ..]) => {
-                memory.fill((revision, revision_room), b"1", FAILED)?;
+            (Fx::SessionLoad, [_, _, out, capacity, revision, revision_size, length, ..]) => {
+                memory.fill((revision, revision_size), b"1", FAILED)?;
                 memory.write_size(length, 1)?;
                 memory.fill((out, capacity), &self.document, -3)
             }
-            (Fx::SessionCommit, [_, _, at, size, _, _, revision, revision_room, length, ..]) => {
-                if size > MAX_STATE {
-                    return Ok(FAILED);
-                }
+            (Fx::SessionCommit, [_, _, _, size, ..]) if size > MAX_STATE => Ok(FAILED),
+            (Fx::SessionCommit, [_, _, at, size, _, _, revision, revision_size, length, ..]) => {
                 self.document = memory.bytes(at, size)?.to_vec();
-                memory.fill((revision, revision_room), b"1", FAILED)?;
+                memory.fill((revision, revision_size), b"1", FAILED)?;
                 memory.write_size(length, 1).map(|()| 0)
             }
             (Fx::ToolCall, _) => self.call_tool(machine, arguments).await,
-            // It asks so that no tool runs unrecorded. That is for whoever runs the tools to ensure.
+            // fx flushes so that no tool runs unrecorded, which the engine ensures already.
             (Fx::JournalFlush, _) => Ok(0),
             (Fx::SteeringTake, [out, capacity, ..]) => {
-                match self.steering(true, capacity.saturating_sub(1) as usize).await? {
-                    // The first line is for an id, which it can do without.
-                    Some(text) => {
-                        memory.fill((out, capacity), format!("\n{text}").as_bytes(), FAILED)
-                    }
-                    None => Ok(0),
-                }
+                let text = self.steering(true, capacity.saturating_sub(1) as usize).await?;
+                // The first line is for an id, which is optional.
+                let Some(text) = text.map(|text| format!("\n{text}")) else { return Ok(0) };
+                memory.fill((out, capacity), text.as_bytes(), FAILED)
             }
             (Fx::SteeringState, _) => Ok(self.steering(false, usize::MAX).await?.map_or(0, |_| 2)),
             (Fx::AttachmentSize, [id, ..]) => {
@@ -168,7 +164,7 @@ impl HostImports {
         let mut memory = machine.memory();
         let (id, name) = (memory.text(id, id_length)?, memory.text(name, name_length)?);
         let arguments = memory.text(input, input_length)?;
-        let ToolOutput { text, is_error } =
+        let ToolResult { output: text, is_error, .. } =
             self.host_call(|answer| HostCall::Tool { id, name, arguments, answer }).await?;
         machine.has_waited();
 
@@ -179,16 +175,12 @@ impl HostImports {
     }
 
     async fn steering(&self, take: bool, capacity: usize) -> Result<Option<String>, Error> {
-        // It would drop the reply that it is reading, which is complete and paid for.
+        // A steering message would make it drop the reply that it is reading, which is complete and paid for.
         if self.stream.is_some() {
             return Ok(None);
         }
-        self.host_call(|answer| HostCall::Steering {
-            take,
-            capacity: capacity.min(MAX_STEERING),
-            answer,
-        })
-        .await
+        let capacity = capacity.min(MAX_STEERING);
+        self.host_call(|answer| HostCall::Steering { take, capacity, answer }).await
     }
 
     async fn host_call<T>(

@@ -4,6 +4,7 @@ use wasmi::{FuncType, ValType};
 
 /// `fx_http_request` has the most.
 pub(crate) const MAX_PARAMETERS: usize = 11;
+pub(crate) const NO_SUCH_FILE: i32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Import {
@@ -60,7 +61,6 @@ impl Import {
     }
 
     fn of_wasi(name: &str, parameters: usize) -> Option<Self> {
-        const NO_SUCH_FILE: i32 = 8;
         const NOT_SUPPORTED: i32 = 52;
         let (import, wanted) = match name {
             "args_get" => (Wasi::Arguments, 2),

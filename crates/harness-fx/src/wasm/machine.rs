@@ -14,11 +14,11 @@ use crate::wasm::{Error, Limits, Module};
 /// Roughly instructions. It is short even in a debug build, where wasmi is far slower.
 const SLICE_FUEL: u64 = 100_000;
 /// How long other tasks may have to wait, give or take a slice.
-const TURN: Duration = Duration::from_millis(1);
+const YIELD_AFTER: Duration = Duration::from_millis(1);
 const MAX_TABLE: usize = 1 << 20;
 
 pub(crate) struct Machine {
-    store: Store<Allowance>,
+    store: Store<MemoryLimiter>,
     memory: wasmi::Memory,
     start: Func,
     paused: Option<ResumableCall>,
@@ -43,9 +43,9 @@ impl HostError for Call {}
 
 impl Machine {
     pub(crate) fn new(module: &Module) -> Result<Self, Error> {
-        let allowance = Allowance { memory: module.limits.memory, is_exceeded: false };
-        let mut store = Store::new(module.code.engine(), allowance);
-        store.limiter(|allowance| allowance);
+        let limiter = MemoryLimiter { memory: module.limits.memory, is_exceeded: false };
+        let mut store = Store::new(module.code.engine(), limiter);
+        store.limiter(|limiter| limiter);
         store.set_fuel(SLICE_FUEL).map_err(|cause| store.data().explain(&cause))?;
         let define = |(import, ty): &(Import, wasmi::FuncType)| {
             let import = *import;
@@ -59,9 +59,9 @@ impl Machine {
         let imports: Vec<_> = module.imports.iter().map(define).collect();
         let instance = Instance::new(&mut store, &module.code, &imports)
             .map_err(|cause| store.data().explain(&cause))?;
-        let exports =
-            instance.get_memory(&store, "memory").zip(instance.get_func(&store, "_start"));
-        let (memory, start) = exports.expect("the exports were checked when it was loaded");
+        let checked = "the exports were checked when it was loaded";
+        let memory = instance.get_memory(&store, "memory").expect(checked);
+        let start = instance.get_func(&store, "_start").expect(checked);
         Ok(Self {
             store,
             memory,
@@ -87,7 +87,7 @@ impl Machine {
             if self.stalled > self.limits.stalling {
                 return Err(Error::Stalled(self.limits.stalling));
             }
-            if self.since_yield > TURN {
+            if self.since_yield > YIELD_AFTER {
                 self.since_yield = Duration::ZERO;
                 tokio::task::yield_now().await;
             }
@@ -109,7 +109,7 @@ impl Machine {
         Memory(self.memory.data_mut(&mut self.store))
     }
 
-    /// It has waited for the model or a tool, which is progress and none of its own time.
+    /// Resets the stall timer, after a wait for the model or a tool.
     pub(crate) fn has_waited(&mut self) {
         (self.stalled, self.returned_at) = (Duration::ZERO, Instant::now());
     }
@@ -139,19 +139,21 @@ impl Machine {
     }
 }
 
-/// This thread's. On a busy machine the clock would blame a module for its neighbours.
+/// This thread's CPU time. On a busy machine, wall time would count other work against the module.
 fn processor_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-/// Traps where WebAssembly would return -1: fx takes that in silence, and drops what it was doing.
-struct Allowance {
+type Allowed = Result<bool, LimiterError>;
+
+/// Traps where WebAssembly would return -1, since fx ignores a failed allocation and drops what it was doing.
+struct MemoryLimiter {
     memory: usize,
     is_exceeded: bool,
 }
 
-impl Allowance {
-    fn allow(&mut self, is_within: bool) -> Result<bool, LimiterError> {
+impl MemoryLimiter {
+    fn allow(&mut self, is_within: bool) -> Allowed {
         self.is_exceeded |= !is_within;
         if is_within { Ok(true) } else { Err(LimiterError::ResourceLimiterDeniedAllocation) }
     }
@@ -164,22 +166,12 @@ impl Allowance {
     }
 }
 
-impl ResourceLimiter for Allowance {
-    fn memory_growing(
-        &mut self,
-        _: usize,
-        bytes: usize,
-        _: Option<usize>,
-    ) -> Result<bool, LimiterError> {
+impl ResourceLimiter for MemoryLimiter {
+    fn memory_growing(&mut self, _: usize, bytes: usize, _: Option<usize>) -> Allowed {
         self.allow(bytes <= self.memory)
     }
 
-    fn table_growing(
-        &mut self,
-        _: usize,
-        elements: usize,
-        _: Option<usize>,
-    ) -> Result<bool, LimiterError> {
+    fn table_growing(&mut self, _: usize, elements: usize, _: Option<usize>) -> Allowed {
         self.allow(elements <= MAX_TABLE)
     }
 

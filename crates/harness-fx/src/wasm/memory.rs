@@ -31,12 +31,8 @@ impl Memory<'_> {
         bytes: &[u8],
         too_small: i32,
     ) -> Result<i32, Error> {
-        match i32::try_from(bytes.len()) {
-            Ok(length) if bytes.len() <= capacity as usize => {
-                self.write(at, bytes).map(|()| length)
-            }
-            _ => Ok(too_small),
-        }
+        let length = i32::try_from(bytes.len()).ok().filter(|_| bytes.len() <= capacity as usize);
+        length.map_or(Ok(too_small), |length| self.write(at, bytes).map(|()| length))
     }
 
     /// The address and length of each buffer in one of WASI's lists.

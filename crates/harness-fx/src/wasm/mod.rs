@@ -20,5 +20,5 @@ mod wasi;
 
 pub use change::Change;
 pub use error::{Error, Failed};
-pub use job::{HostCall, Job, Outcome, Response, Tool, ToolOutput};
+pub use job::{HostCall, Job, Outcome, Response};
 pub use module::{Abilities, Limits, Module, Persistence};

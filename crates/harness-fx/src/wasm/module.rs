@@ -14,7 +14,7 @@ pub struct Module {
     pub(crate) code: wasmi::Module,
     pub(crate) imports: Vec<(Import, FuncType)>,
     pub(crate) limits: Limits,
-    abilities: Abilities,
+    pub abilities: Abilities,
 }
 
 /// What one instance may use.
@@ -30,11 +30,8 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            memory: 256 << 20,
-            computing: Duration::from_secs(10),
-            stalling: Duration::from_secs(120),
-        }
+        let (computing, stalling) = (Duration::from_secs(10), Duration::from_secs(120));
+        Self { memory: 256 << 20, computing, stalling }
     }
 }
 
@@ -45,8 +42,7 @@ pub struct Abilities {
     pub tools: bool,
     /// Whether it takes messages between the steps of a prompt.
     pub steering: bool,
-    /// How it saves a session.
-    pub keeping: Persistence,
+    pub persistence: Persistence,
 }
 
 /// A way to save a session.
@@ -96,17 +92,13 @@ impl Module {
         }
 
         let has = |wanted| imports.iter().any(|(import, _)| *import == Import::Fx(wanted));
-        let keeping = match (has(Fx::JournalFlush), has(Fx::ToolCall)) {
+        let persistence = match (has(Fx::JournalFlush), has(Fx::ToolCall)) {
             (true, true) => Persistence::Journal,
             (false, true) => Persistence::Checkpoint,
             (_, false) => Persistence::Document,
         };
         let abilities =
-            Abilities { tools: has(Fx::ToolCall), steering: has(Fx::SteeringTake), keeping };
+            Abilities { tools: has(Fx::ToolCall), steering: has(Fx::SteeringTake), persistence };
         Ok(Self { code, imports, limits, abilities })
-    }
-
-    pub fn abilities(&self) -> Abilities {
-        self.abilities
     }
 }

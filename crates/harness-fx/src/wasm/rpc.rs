@@ -1,5 +1,6 @@
 //! JSON-RPC with one instance: open the session, give it a prompt, and save the session.
 
+use outboard_models::ToolSpec;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -11,11 +12,11 @@ use crate::wasm::imports::Import;
 use crate::wasm::machine::{Call, Machine};
 use crate::wasm::saved::Saved;
 use crate::wasm::wasi::{MODEL, Process};
-use crate::wasm::{Error, Failed, HostCall, Job, Module, Outcome, Persistence, Tool};
+use crate::wasm::{Error, Failed, HostCall, Job, Module, Outcome, Persistence};
 
-/// fx drops a longer line without a word.
+/// fx drops a longer line without an error.
 const MAX_LINE: usize = 8 << 20;
-/// fx opens no longer journal.
+/// The longest journal that fx opens.
 const MAX_EVENTS: usize = 4 << 20;
 
 impl Module {
@@ -27,15 +28,15 @@ impl Module {
     ) -> Result<Outcome, Failed> {
         let before_prompt = |cause| Failed { cause, was_prompted: false };
         let (before, saved) = Saved::restore(&job.changes).map_err(before_prompt)?;
-        let keeping = self.abilities().keeping;
-        if saved.as_ref().is_some_and(|saved| saved.keeping != keeping) {
+        let persistence = self.abilities.persistence;
+        if saved.as_ref().is_some_and(|saved| saved.persistence != persistence) {
             return Err(before_prompt(Error::State("another generation of fx saved")));
         }
         let mut client = RpcClient {
             machine: Machine::new(self).map_err(before_prompt)?,
             process: Process::new(),
             imports: HostImports::new(&job, host_calls),
-            keeping,
+            persistence,
             session: String::new(),
             events: Some(String::new()),
             requests: 0,
@@ -51,12 +52,12 @@ struct RpcClient {
     machine: Machine,
     process: Process,
     imports: HostImports,
-    keeping: Persistence,
+    persistence: Persistence,
     session: String,
     /// The journal since the last snapshot; `None` once it is too long to be of use.
     events: Option<String>,
     requests: u64,
-    /// Of the import that the instance is paused in.
+    /// The result of the import that the instance is paused in.
     result: i32,
 }
 
@@ -82,7 +83,7 @@ struct Appended<'a> {
     events: Vec<&'a RawValue>,
 }
 
-/// Those of all results that are of use. Reading no others keeps a huge result from costing memory.
+/// The fields that are needed from any result. Skipping the others keeps a huge result from costing memory.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Results {
@@ -95,9 +96,9 @@ struct Results {
 impl RpcClient {
     async fn open(&mut self, job: &Job, saved: Option<Saved>) -> Result<(), Error> {
         let mut offer = json!({});
-        if self.keeping != Persistence::Document {
+        if self.persistence != Persistence::Document {
             // As tools that write, they are asked for in the model's order.
-            let describe = |tool: &Tool| {
+            let describe = |tool: &ToolSpec| {
                 json!({
                     "name": tool.name,
                     "description": tool.description,
@@ -110,7 +111,7 @@ impl RpcClient {
         }
         self.ask("initialize", json!({"protocolVersion": 1, "clientCapabilities": offer})).await?;
 
-        match (self.keeping, saved) {
+        match (self.persistence, saved) {
             (Persistence::Document, None) => {
                 self.session = self.ask("session/new", json!({})).await?.session_id;
                 let model = json!({"sessionId": self.session, "configId": "model", "value": MODEL});
@@ -131,7 +132,7 @@ impl RpcClient {
     }
 
     async fn restore(&mut self, events: String, blob: Vec<u8>) -> Result<(), Error> {
-        let (method, field) = match self.keeping {
+        let (method, field) = match self.persistence {
             Persistence::Journal => ("libfx/journal_open", "snapshotAttachment"),
             _ if blob.is_empty() => return Ok(()),
             _ => ("libfx/restore", "checkpointAttachment"),
@@ -158,14 +159,14 @@ impl RpcClient {
             Err(Error::Refused { message, .. }) => (true, message),
             Err(error) => return Err(error),
         };
-        let last_words = excerpt(&format!("{reason}: {}", self.imports.user_output));
-        let last_words = last_words.trim_end_matches(':').to_owned();
+        let last_output = excerpt(&format!("{reason}: {}", self.imports.user_output));
+        let last_output = last_output.trim_end_matches(':').to_owned();
         let change = self.save().await?.change_from(&job.changes, before);
-        Ok(Outcome { last_words, is_error, change })
+        Ok(Outcome { last_output, is_error, change })
     }
 
     async fn save(&mut self) -> Result<Saved, Error> {
-        let method = match self.keeping {
+        let method = match self.persistence {
             Persistence::Document => None,
             Persistence::Checkpoint => Some("libfx/checkpoint"),
             Persistence::Journal => Some("libfx/snapshot"),
@@ -173,19 +174,19 @@ impl RpcClient {
         if let Some(method) = method {
             let id = match self.ask(method, json!({"sessionId": self.session})).await {
                 Ok(results) => results.snapshot_attachment,
-                Err(Error::Refused { .. }) if self.keeping == Persistence::Journal => None,
+                Err(Error::Refused { .. }) if self.persistence == Persistence::Journal => None,
                 Err(error) => return Err(error),
             };
             // It declines while it holds a turn open. The last snapshot and the events then stand.
             match id.and_then(|id| self.imports.attachments.remove(&id)) {
                 Some(blob) => (self.imports.document, self.events) = (blob, Some(String::new())),
-                None if self.keeping == Persistence::Journal => {}
+                None if self.persistence == Persistence::Journal => {}
                 None => self.events = None,
             }
         }
         let events = self.events.take();
         Ok(Saved {
-            keeping: self.keeping,
+            persistence: self.persistence,
             session: self.session.clone(),
             events: events.ok_or_else(|| Error::Protocol("it did not save the session".into()))?,
             blob: std::mem::take(&mut self.imports.document),
@@ -202,12 +203,10 @@ impl RpcClient {
                 if message.method.is_some() {
                     self.handle_notification(message)?;
                 } else if message.id.as_ref() == Some(&id) {
-                    return match message.error {
-                        Some(Problem { message }) => {
-                            Err(Error::Refused { method, message: excerpt(&message) })
-                        }
-                        None => Ok(message.result.unwrap_or_default()),
+                    let Some(Problem { message }) = message.error else {
+                        return Ok(message.result.unwrap_or_default());
                     };
+                    return Err(Error::Refused { method, message: excerpt(&message) });
                 }
             }
             self.result = self.step().await.map_err(|error| self.process.explain(error))?;
@@ -218,27 +217,21 @@ impl RpcClient {
     async fn step(&mut self) -> Result<i32, Error> {
         let call = self.machine.run(self.result).await?;
         let Call { import, arguments } = call.ok_or_else(|| Error::Exited(String::new()))?;
-        let [a, b, c, d, ..] = arguments;
         match import {
-            Import::Wasi(import) => {
-                self.process.call(&mut self.machine, import, [a, b, c, d]).await
-            }
+            Import::Wasi(import) => self.process.call(&mut self.machine, import, arguments).await,
             Import::Fx(import) => self.imports.call(&mut self.machine, import, arguments).await,
             Import::Stub(result) => Ok(result),
         }
     }
 
-    fn handle_notification(
-        &mut self,
-        Message { id, method, params, .. }: Message,
-    ) -> Result<(), Error> {
-        let params = params.map_or("null", RawValue::get);
+    fn handle_notification(&mut self, message: Message) -> Result<(), Error> {
+        let params = message.params.map_or("null", RawValue::get);
         // A larger one only repeats a message, a call or a result.
         let small = || match params.len() {
             ..16_384 => serde_json::from_str(params).unwrap_or_default(),
             _ => Value::Null,
         };
-        match (method.as_deref().unwrap_or_default(), id) {
+        match (message.method.as_deref().unwrap_or_default(), message.id) {
             ("libfx/journal_append", None) => {
                 let appended = serde_json::from_str::<Appended>(params);
                 for event in appended.into_iter().flat_map(|appended| appended.events) {

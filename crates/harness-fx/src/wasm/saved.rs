@@ -6,7 +6,8 @@ use crate::wasm::{Change, Error, Persistence};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Saved {
-    pub keeping: Persistence,
+    #[serde(rename = "keeping")]
+    pub persistence: Persistence,
     /// The module's own id for the session.
     pub session: String,
     /// The journal's events since the snapshot, untouched, with commas between them.
@@ -36,5 +37,20 @@ impl Saved {
         bytes.push(b'\n');
         bytes.extend(&self.blob);
         (bytes != before).then(|| Change::following(earlier, before, &bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_state_is_read_and_written_back_unchanged() {
+        let stored = concat!(r#"{"keeping":"journal","session":"s","events":"1,2"}"#, "\nblob");
+        let changes = [Change::following(&[], &[], stored.as_bytes())];
+        let (bytes, saved) = Saved::restore(&changes).unwrap();
+        let saved = saved.unwrap();
+        assert_eq!((saved.persistence, &saved.blob[..]), (Persistence::Journal, &b"blob"[..]));
+        assert_eq!(saved.change_from(&changes, &bytes), None);
     }
 }

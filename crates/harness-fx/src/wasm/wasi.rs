@@ -7,11 +7,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::wasm::Error;
 use crate::wasm::error::excerpt;
-use crate::wasm::imports::Wasi;
+use crate::wasm::imports::{MAX_PARAMETERS, NO_SUCH_FILE, Wasi};
 use crate::wasm::machine::Machine;
 use crate::wasm::memory::{Memory, size};
 
-/// The one model that a module knows of. Which model answers is the host's business.
+/// The one model that a module knows of. The host decides which model answers.
 pub(crate) const MODEL: &str = "outboard/model";
 
 const ARGUMENTS: &[&str] = &["fx", "acp"];
@@ -21,7 +21,6 @@ const VARIABLES: &[&str] =
 
 const MAX_UNREAD: usize = 64 << 20;
 const MAX_STDERR: usize = 2048;
-const NO_SUCH_FILE: i32 = 8;
 const INVALID: i32 = 28;
 
 pub(crate) struct Process {
@@ -43,7 +42,7 @@ impl Process {
         &mut self,
         machine: &mut Machine,
         import: Wasi,
-        [a, b, c, d]: [u32; 4],
+        [a, b, c, d, ..]: [u32; MAX_PARAMETERS],
     ) -> Result<i32, Error> {
         let memory = &mut machine.memory();
         match import {
@@ -76,14 +75,12 @@ impl Process {
 
     /// Adds what the module wrote to stderr, where a panic explains itself.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        let user_output = excerpt(&String::from_utf8_lossy(&self.stderr));
+        let stderr = excerpt(&String::from_utf8_lossy(&self.stderr));
         match error {
-            Error::Trapped(how) if !user_output.is_empty() => {
-                Error::Trapped(format!("{how} ({user_output})"))
+            Error::Trapped(how) if !stderr.is_empty() => {
+                Error::Trapped(format!("{how} ({stderr})"))
             }
-            Error::Exited(how) if !user_output.is_empty() => {
-                Error::Exited(format!("{how} ({user_output})"))
-            }
+            Error::Exited(how) if !stderr.is_empty() => Error::Exited(format!("{how} ({stderr})")),
             error => error,
         }
     }

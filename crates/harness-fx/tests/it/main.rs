@@ -34,8 +34,8 @@ fn load(imports: &str, body: &str, limits: Limits) -> Result<Module, Error> {
     Module::load(&wat::parse_str(source).unwrap(), limits)
 }
 
-async fn fate(body: &str, limits: Limits) -> Error {
-    let (module, (host_calls, _unheard)) = (load(WASI, body, limits).unwrap(), mpsc::channel(1));
+async fn error_of(body: &str, limits: Limits) -> Error {
+    let (module, (host_calls, _receiver)) = (load(WASI, body, limits).unwrap(), mpsc::channel(1));
     module.run(Job::default(), host_calls).await.unwrap_err().cause
 }
 
@@ -91,8 +91,8 @@ fn the_imports_show_the_generation() {
         (tool(7), (true, false, Persistence::Checkpoint)),
         (tool(9) + latest, (true, true, Persistence::Journal)),
     ] {
-        let found = load(&imports, "", LIMITS).unwrap().abilities();
-        assert_eq!((found.tools, found.steering, found.keeping), expected);
+        let found = load(&imports, "", LIMITS).unwrap().abilities;
+        assert_eq!((found.tools, found.steering, found.persistence), expected);
     }
 }
 
@@ -113,7 +113,7 @@ async fn a_module_that_breaks_is_stopped_with_the_cause() {
         (format!("(drop {})", call("env", &[-2, -2])), "outside its memory"),
         (format!("(drop {})", call("poll", &[65_530, 0, -1, 0])), "outside its memory"),
     ] {
-        let found = fate(&body, LIMITS).await.to_string();
+        let found = error_of(&body, LIMITS).await.to_string();
         assert!(found.contains(cause), "{body}: {found}");
     }
 }
@@ -130,11 +130,11 @@ async fn an_endless_loop_is_stopped_and_lets_other_tasks_of_its_thread_run() {
     tokio::select! {
         biased;
         () = neighbour => unreachable!(),
-        fate = fate("(loop (br 0))", LIMITS) => panic!("{fate}"),
+        error_of = error_of("(loop (br 0))", LIMITS) => panic!("{error_of}"),
         () = async { while turns.load(Ordering::Relaxed) < 5 { tokio::task::yield_now().await } } => {}
     }
     let limits = Limits { computing: SHORT, ..LIMITS };
-    assert_eq!(fate("(loop (br 0))", limits).await, Error::Computing(SHORT));
+    assert_eq!(error_of("(loop (br 0))", limits).await, Error::Computing(SHORT));
 }
 
 #[tokio::test]
@@ -146,7 +146,7 @@ async fn calls_and_sleeps_that_lead_nowhere_do_not_keep_a_module_going() {
     };
     let clock = "(drop (call $time (i32.const 0) (i64.const 0) (i32.const 0)))".to_owned();
     for body in [clock, sleep(1_000_000), sleep(-1)] {
-        assert_eq!(fate(&format!("(loop {body} (br 0))"), limits).await, Error::Stalled(SHORT));
+        assert_eq!(error_of(&format!("(loop {body} (br 0))"), limits).await, Error::Stalled(SHORT));
     }
 }
 
@@ -166,10 +166,10 @@ async fn a_module_gets_no_file_no_address_and_no_variable_of_ours() {
         (status_of(38), 200),
     ] {
         let expected = Error::Exited(format!(", with code {code}"));
-        assert_eq!(fate(&format!("(call $exit {value})"), LIMITS).await, expected);
+        assert_eq!(error_of(&format!("(call $exit {value})"), LIMITS).await, expected);
     }
     let show = format!("(drop {}) {}", call("env", &[16, 64]), transfer("write", 2, 64, 300));
-    let shown = fate(&show, LIMITS).await.to_string();
+    let shown = error_of(&show, LIMITS).await.to_string();
     let variables: Vec<_> = shown.split(['(', ' ']).filter(|word| word.contains('=')).collect();
     assert_eq!(
         variables,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outboard_models::{Effort, Image, Model, Stop, ToolResult, Transcript};
-use outboard_providers::Caller;
+use outboard_providers::RetryingClient;
 use outboard_runtime::{Call, SessionState};
 use outboard_tools::clip;
 use serde_json::Value;
@@ -22,7 +22,7 @@ const MAX_OUTPUT_TOKENS: u32 = 4096;
 /// What one call needs to have its image looked at.
 pub(super) struct Viewer {
     settings: Arc<Settings>,
-    caller: Caller,
+    client: RetryingClient,
     own_model: Model,
     focus: String,
 }
@@ -31,7 +31,7 @@ impl Viewer {
     pub(super) fn new(tools: &SessionTools, input: &Value, session: &SessionState) -> Box<Self> {
         Box::new(Self {
             settings: tools.settings.clone(),
-            caller: Caller::new(tools.services.providers.clone(), session.model_account()),
+            client: RetryingClient::new(tools.services.providers.clone(), session.model_account()),
             own_model: session.engine().model().clone(),
             focus: input["focus"].as_str().unwrap_or_default().trim().to_owned(),
         })
@@ -58,7 +58,7 @@ impl Viewer {
 
     async fn describe(&self, images: &[Image]) -> Result<String, String> {
         let model = match &self.settings.agent.vision_model {
-            Some(name) => self.caller.providers.resolve(Some(name)),
+            Some(name) => self.client.providers.resolve(Some(name)),
             None => Ok(self.own_model.clone()),
         };
         let model =
@@ -75,7 +75,7 @@ impl Viewer {
         let mut transcript = Transcript::new(&model, SYSTEM, &[]);
         transcript.push_user(&question, images);
         let effort = (!model.facts.efforts.is_empty()).then_some(Effort::Low);
-        let asked = self.caller.ask(&transcript, MAX_OUTPUT_TOKENS, effort, "vision");
+        let asked = self.client.ask(&transcript, MAX_OUTPUT_TOKENS, effort, "vision");
         let reply = asked.await.map_err(|failure| failure.message)?;
         let text = Some(reply.text()).filter(|text| !text.trim().is_empty());
         let mut text = text.ok_or_else(|| format!("{} gave no description", model.name()))?;

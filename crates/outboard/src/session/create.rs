@@ -70,7 +70,7 @@ pub(crate) async fn create(backend: &Arc<Backend>, new: NewSession) -> Result<Se
     };
     let program = harness.program();
     if let Some(program) = program {
-        sandbox = program.equip(sandbox, sandboxes, &backend.path)?;
+        sandbox = program.configure_sandbox(sandbox, sandboxes, &backend.path)?;
     }
     // The values of `env` are kept in the sandbox's record alone.
     (agent.model, agent.sandbox) = (Some(model.name()), Some(sandbox.redacted()));

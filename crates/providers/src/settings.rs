@@ -1,12 +1,11 @@
-//! What users say and see about providers and models.
+//! The settings of providers and models.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use outboard_models::{self as models, Api, FactOverrides, KeyCommand, Model, ProviderConfig};
+use outboard_api::Error;
+use outboard_models::{self as models, Api, FactOverrides, KeyCommand, ProviderConfig};
 use serde::Deserialize;
-
-use outboard_api::{Error, ModelInfo, Prices};
 
 /// A provider of your own, or changes to a preset: `[providers.NAME]` in the config file.
 ///
@@ -75,11 +74,8 @@ impl ProviderSettings {
     }
 
     fn at(api: Api, base_url: impl Into<String>) -> Self {
-        Self(ProviderConfig {
-            api: Some(api),
-            base_url: Some(base_url.into()),
-            ..ProviderConfig::default()
-        })
+        let (api, base_url) = (Some(api), Some(base_url.into()));
+        Self(ProviderConfig { api, base_url, ..ProviderConfig::default() })
     }
 }
 
@@ -112,10 +108,8 @@ impl ModelSettings {
     /// Sets the prices, in US dollars per million tokens.
     #[must_use]
     pub fn prices(self, input: f64, output: f64) -> Self {
-        Self(FactOverrides {
-            prices: Some(models::Prices { input, output, ..Default::default() }),
-            ..self.0
-        })
+        let prices = models::Prices { input, output, ..Default::default() };
+        Self(FactOverrides { prices: Some(prices), ..self.0 })
     }
 
     /// Prices are journaled, and one that no file could hold would make the journal unreadable.
@@ -127,20 +121,4 @@ impl ModelSettings {
         }
         Err(Error::invalid(format!("the `prices` of {name} must be numbers of dollars, 0 or more")))
     }
-}
-
-pub(crate) fn info_of(model: Model, available: bool) -> ModelInfo {
-    let (id, ends, facts) = (model.name(), model.ends(), model.facts);
-    let available = available && !ends.as_deref().is_some_and(has_ended);
-    let prices =
-        facts.prices.map(|models::Prices { input, output, cache_read, cache_write, .. }| {
-            Prices::new(input, output, cache_read.unwrap_or(input), cache_write.unwrap_or(input))
-        });
-    let models::Facts { context_window, max_output, vision, efforts, .. } = facts;
-    ModelInfo::new(id, available, ends, context_window, max_output, vision, efforts, prices)
-}
-
-/// Dates of this form are in order as text.
-pub(crate) fn has_ended(date: &str) -> bool {
-    *date <= *outboard_api::Timestamp::now().to_string()
 }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::json::{list, parse_object, text};
 
-/// The kinds of tool that the caller runs. Any other runs at the provider, beyond `network`.
-const CALLERS_TOOLS: [&str; 7] =
+/// The kinds of tool that the harness runs. Any other runs at the provider, beyond `network`.
+const CLIENT_TOOLS: [&str; 7] =
     ["", "custom", "function", "namespace", "local_shell", "apply_patch", "tool_search"];
 
 /// These reach other hosts, other models or stored data, or cost what the meter would not see.
@@ -22,10 +22,11 @@ const DROPPED_FIELDS: [&str; 9] = [
     "prompt",
 ];
 
+const NO_FETCHING: &str = "the provider may not fetch a URL or stored data; send the content";
 const LOST_START: &str = "<notice>The start of this conversation was lost.</notice>";
 
 /// The body to send on, or why there is none.
-pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
+pub(super) fn sanitize(model: &Model, body: &[u8]) -> Result<Value, String> {
     let mut request = parse_object(body)
         .ok_or("the request must be a JSON object of at most a million values")?;
     if request["model"] != *model.id {
@@ -43,14 +44,12 @@ pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
     {
         messages.insert(0, json!({"role": "user", "content": LOST_START}));
     }
-    keep_callers_tools(&mut request);
+    drop_hosted_tools(&mut request);
     for name in ["messages", "input"] {
         for item in request.get_mut(name).and_then(Value::as_array_mut).into_iter().flatten() {
-            keep_callers_tools(item);
+            drop_hosted_tools(item);
             if is_reference(item) || points_outside(item) {
-                return Err(
-                    "the provider may not fetch a URL or stored data; send the content".into()
-                );
+                return Err(NO_FETCHING.into());
             }
         }
     }
@@ -58,19 +57,19 @@ pub(super) fn screen(model: &Model, body: &[u8]) -> Result<Value, String> {
 }
 
 /// Tools can also be declared within the conversation, and within each other.
-fn keep_callers_tools(holder: &mut Value) {
+fn drop_hosted_tools(holder: &mut Value) {
     if let Some(Value::Array(tools)) = holder.get_mut("tools") {
-        tools.retain(is_callers);
-        tools.iter_mut().for_each(keep_callers_tools);
+        tools.retain(is_client_tool);
+        tools.iter_mut().for_each(drop_hosted_tools);
     }
     if let Some(Value::Array(blocks)) = holder.get_mut("content") {
-        let declared = |block: &Value| block["tool"].get("definition").is_none_or(is_callers);
+        let declared = |block: &Value| block["tool"].get("definition").is_none_or(is_client_tool);
         blocks.retain(declared);
     }
 }
 
-fn is_callers(tool: &Value) -> bool {
-    CALLERS_TOOLS.contains(&text(&tool["type"]))
+fn is_client_tool(tool: &Value) -> bool {
+    CLIENT_TOOLS.contains(&text(&tool["type"]))
 }
 
 /// To an item that the provider has stored. It may leave out its type.
@@ -107,7 +106,7 @@ mod tests {
             json!({"content": [{"type": "web_fetch_tool_result", "content": {"content": page}}]}),
         ] {
             let body = json!({"model": "m", "input": [item]}).to_string();
-            let refusal = screen(model(Api::Responses), body.as_bytes()).unwrap_err();
+            let refusal = sanitize(model(Api::Responses), body.as_bytes()).unwrap_err();
             assert!(refusal.contains("may not fetch"), "{refusal}");
         }
     }
@@ -116,7 +115,7 @@ mod tests {
     fn a_stored_item_is_refused_whether_or_not_the_reference_names_its_type() {
         let passes = |item: Value| {
             let body = json!({"model": "m", "input": [item]}).to_string();
-            screen(model(Api::Responses), body.as_bytes()).is_ok()
+            sanitize(model(Api::Responses), body.as_bytes()).is_ok()
         };
         assert!(!passes(json!({"id": "msg_1"})));
         assert!(!passes(json!({"id": "msg_1", "type": null})));

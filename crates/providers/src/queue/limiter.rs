@@ -12,7 +12,7 @@ use super::policy::{Outcome, Request};
 /// It takes this many sessions to show that a failure is not a session's own.
 const MIN_FAILING_SESSIONS: usize = 3;
 /// Refusals that are further apart than this are unrelated.
-const RELATED: Duration = Duration::from_secs(5);
+const REFUSAL_WINDOW: Duration = Duration::from_secs(5);
 
 const ROUND: Duration = Duration::from_millis(300);
 /// Requests with no answer yet in a first round. Each full round doubles it.
@@ -27,18 +27,18 @@ const DOWN: Duration = Duration::from_secs(2);
 /// In requests a second.
 const LEAST_FIRST_RATE: f64 = 2.0;
 const LEAST_RATE: f64 = 0.1;
-/// The rate moves by these shares, so it settles where about one request in seven is refused. Above `STEP_RATE` they
+/// The rate moves by these shares, so it converges where about one request in seven is refused. Above `STEP_RATE` they
 /// are shares of that, since many answers are then under way at once.
 const RISE: f64 = 0.03;
 const FASTEST_RISE: f64 = 0.3;
 const FALL: f64 = 0.18;
 const STEP_RATE: f64 = 10.0;
 /// A rate is dropped after this long without a refusal, or the time of 20 requests if that is longer.
-const CALM: Duration = Duration::from_secs(10);
+const RATE_LIFETIME: Duration = Duration::from_secs(10);
 /// Timers fire late, and this much is made up for.
 const SLACK: Duration = Duration::from_millis(10);
 
-pub(super) struct Pace {
+pub(super) struct RateLimiter {
     /// The requests of the last second in which there were any.
     sent: VecDeque<Instant>,
     round: Round,
@@ -59,13 +59,13 @@ struct Round {
 
 struct Rate {
     per_second: f64,
-    /// Half of what it was when a request was last taken. A used-up window refuses all, at any rate.
+    /// Half of what it was when a request was last accepted. A used-up window refuses all, at any rate.
     floor: f64,
     since: Instant,
     last_slot: Instant,
     last_refusal: Instant,
-    /// Requests taken since then.
-    taken: u32,
+    /// Requests accepted since then.
+    accepted: u32,
 }
 
 struct Failures {
@@ -76,11 +76,11 @@ struct Failures {
     outcome: Outcome,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             sent: VecDeque::new(),
-            round: Round::first(now, FIRST_ROUND),
+            round: Round { began: now, unanswered: 0, limit: FIRST_ROUND },
             rate: None,
             refusals: None,
             streak: None,
@@ -90,9 +90,10 @@ impl Pace {
 
     /// Forgets a rate that nothing has confirmed for a while.
     pub(super) fn expire(&mut self, now: Instant) {
-        let is_calm = |rate: &mut Rate| now >= rate.last_refusal + CALM.max(rate.gap() * 20);
-        if self.rate.take_if(is_calm).is_some() {
-            self.round = Round::first(now, FIRST_ROUND_AFTER_FAILURE);
+        let is_expired =
+            |rate: &mut Rate| now >= rate.last_refusal + RATE_LIFETIME.max(rate.gap() * 20);
+        if self.rate.take_if(is_expired).is_some() {
+            self.round = Round { began: now, unanswered: 0, limit: FIRST_ROUND_AFTER_FAILURE };
         }
     }
 
@@ -103,7 +104,7 @@ impl Pace {
         round.max(probe).max(self.rate.as_ref().map(|rate| rate.last_slot + rate.gap()))
     }
 
-    /// What slows requests, if it is the provider's doing.
+    /// How the provider is failing, if that is what slows requests.
     pub(super) fn failure_mode(&self) -> Option<Outcome> {
         let streak = self.streak.as_ref().filter(|streak| streak.is_shared());
         streak.map(|streak| streak.outcome).or(self.rate.as_ref().map(|_| Outcome::RateLimited))
@@ -114,7 +115,7 @@ impl Pace {
         self.failure_mode() == Some(Outcome::Failed) || self.probe_gap() >= Some(DOWN)
     }
 
-    /// Whether a request is so much smaller than all that failed that it may still be taken.
+    /// Whether a request is so much smaller than all that failed that it may still be accepted.
     pub(super) fn exempts(&self, request: &Request) -> bool {
         self.failure_mode().is_some() && request.bytes < self.smallest_failed / 2
     }
@@ -127,8 +128,8 @@ impl Pace {
         if now >= self.round.began + ROUND {
             let Round { unanswered, limit, began } = self.round;
             let goes_on = unanswered >= limit && now < began + 2 * ROUND;
-            self.round =
-                Round::first(now, if goes_on { limit * 2 } else { (limit * 2).min(FIRST_ROUND) });
+            let limit = if goes_on { limit * 2 } else { (limit * 2).min(FIRST_ROUND) };
+            self.round = Round { began: now, unanswered: 0, limit };
         }
         self.round.unanswered += 1;
         if let Some(rate) = &mut self.rate {
@@ -145,15 +146,15 @@ impl Pace {
         (sent_at, waited): (Instant, bool),
         outcome: Outcome,
     ) {
-        if matches!(outcome, Outcome::Taken | Outcome::Answered) {
+        if matches!(outcome, Outcome::Accepted | Outcome::Rejected) {
             if self.probe_gap() >= Some(DOWN) {
-                self.round = Round::first(now, FIRST_ROUND_AFTER_FAILURE);
-                // The rate at which a minute's allowance was used up says little.
+                self.round = Round { began: now, unanswered: 0, limit: FIRST_ROUND_AFTER_FAILURE };
+                // The rate that used up a per-minute quota says little about the rate that can last.
                 self.rate.iter_mut().for_each(|it| it.per_second = it.per_second.min(STEP_RATE));
             }
             self.streak = None;
             self.round.unanswered = self.round.unanswered.saturating_sub(1);
-            if let Some(rate) = self.rate.as_mut().filter(|_| waited && outcome == Outcome::Taken) {
+            if let (Some(rate), true, Outcome::Accepted) = (&mut self.rate, waited, outcome) {
                 rate.rise();
             }
             return;
@@ -175,7 +176,7 @@ impl Pace {
         if let Some(rate) = &mut self.rate {
             return rate.fall(now, sent_at);
         }
-        self.refusals.take_if(|refusals| now > refusals.first + RELATED);
+        self.refusals.take_if(|refusals| now > refusals.first + REFUSAL_WINDOW);
         Failures::add(&mut self.refusals, now, request, Outcome::RateLimited);
         if let Some(refusals) = self.refusals.take_if(|refusals| refusals.is_shared()) {
             self.rate = Some(Rate {
@@ -186,7 +187,7 @@ impl Pace {
                 last_slot: now,
                 last_refusal: now,
                 // Until it meets the limit, it rises at its fastest.
-                taken: u32::MAX,
+                accepted: u32::MAX,
             });
         }
     }
@@ -194,18 +195,9 @@ impl Pace {
     /// Half as long as the failures have lasted, so that a short pause is noticed to be over soon.
     fn probe_gap(&self) -> Option<Duration> {
         let streak = self.streak.as_ref().filter(|streak| streak.is_shared())?;
-        let least = if streak.outcome == Outcome::RateLimited {
-            Duration::ZERO
-        } else {
-            SHORTEST_PROBE_GAP
-        };
+        let is_rate_limited = streak.outcome == Outcome::RateLimited;
+        let least = if is_rate_limited { Duration::ZERO } else { SHORTEST_PROBE_GAP };
         Some(((streak.last - streak.first) / 2).clamp(least, LONGEST_PROBE_GAP))
-    }
-}
-
-impl Round {
-    fn first(began: Instant, limit: u32) -> Self {
-        Self { began, unanswered: 0, limit }
     }
 }
 
@@ -216,8 +208,8 @@ impl Rate {
 
     /// The longer nothing is refused, the faster.
     fn rise(&mut self) {
-        self.taken = self.taken.saturating_add(1);
-        let run = f64::from(self.taken) / self.per_second.max(6.0);
+        self.accepted = self.accepted.saturating_add(1);
+        let run = f64::from(self.accepted) / self.per_second.max(6.0);
         self.per_second +=
             (RISE * run * run).clamp(RISE, FASTEST_RISE) * self.per_second.min(STEP_RATE);
         self.floor = (self.per_second / 2.0).max(LEAST_RATE);
@@ -226,11 +218,11 @@ impl Rate {
     fn fall(&mut self, now: Instant, sent_at: Instant) {
         self.last_refusal = now;
         if sent_at <= self.since {
-            // The first rate counted this request as taken.
+            // The first rate counted this request as accepted.
             self.per_second = (self.per_second - 1.0).max(self.per_second.min(LEAST_FIRST_RATE));
         } else if self.per_second > self.floor {
             let lower = self.per_second - FALL * self.per_second.min(STEP_RATE);
-            (self.per_second, self.taken) = (lower.max(self.floor), 0);
+            (self.per_second, self.accepted) = (lower.max(self.floor), 0);
         }
     }
 }

@@ -1,14 +1,11 @@
-//! Checking the providers' settings, without calling a model.
+//! Describes providers and models, and checks their settings without calling a model.
 
 use futures_util::future::join_all;
-use outboard_models::Flavor;
+use outboard_api::{Error, ModelInfo, Prices, Timestamp};
+use outboard_models::{self as models, Flavor, Model};
 use serde::Serialize;
 
-use crate::Providers;
-use crate::endpoint::Endpoint;
-use crate::info::has_ended;
-use crate::ollama::Ollama;
-use outboard_api::Error;
+use crate::{Endpoint, Ollama, Providers};
 
 /// A provider that has a key or settings of its own.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -25,9 +22,9 @@ pub struct ProviderInfo {
 }
 
 impl Providers {
-    pub async fn examine(&self) -> Vec<ProviderInfo> {
+    pub async fn diagnose(&self) -> Vec<ProviderInfo> {
         let in_use = self.endpoints.iter().filter(|at| at.has_key() || at.is_configured);
-        join_all(in_use.map(|endpoint| endpoint.examine())).await
+        join_all(in_use.map(|endpoint| endpoint.diagnose())).await
     }
 
     pub async fn warnings(&self, name: &str) -> Result<Vec<String>, Error> {
@@ -41,7 +38,7 @@ impl Providers {
             let route = endpoint.route()?;
             let ask = async {
                 let key = endpoint.key(None).await?;
-                let ollama = Ollama::new(endpoint, route, &model, key.as_deref());
+                let ollama = Ollama { endpoint, route, model: &model, key: key.as_deref() };
                 ollama.window().await.map(|window| window.and_then(|it| ollama.warning(it)))
             };
             warnings.extend(match tokio::time::timeout(self.idle_timeout, ask).await {
@@ -55,7 +52,7 @@ impl Providers {
 }
 
 impl Endpoint {
-    async fn examine(&self) -> ProviderInfo {
+    async fn diagnose(&self) -> ProviderInfo {
         let error = match self.check() {
             Ok(_) => self.key(None).await.err().map(|failure| failure.message),
             Err(error) => Some(error.to_string()),
@@ -63,8 +60,29 @@ impl Endpoint {
         ProviderInfo {
             name: self.provider.name.clone(),
             has_key_command: self.key_command.is_some(),
-            headers: self.header_names(),
+            headers: self
+                .headers
+                .iter()
+                .flat_map(|it| it.keys())
+                .map(ToString::to_string)
+                .collect(),
             error,
         }
     }
+}
+
+pub(crate) fn describe(model: Model, available: bool) -> ModelInfo {
+    let (id, ends, facts) = (model.name(), model.ends(), model.facts);
+    let available = available && !ends.as_deref().is_some_and(has_ended);
+    let prices =
+        facts.prices.map(|models::Prices { input, output, cache_read, cache_write, .. }| {
+            Prices::new(input, output, cache_read.unwrap_or(input), cache_write.unwrap_or(input))
+        });
+    let models::Facts { context_window, max_output, vision, efforts, .. } = facts;
+    ModelInfo::new(id, available, ends, context_window, max_output, vision, efforts, prices)
+}
+
+/// Dates of this form are in order as text.
+fn has_ended(date: &str) -> bool {
+    *date <= *Timestamp::now().to_string()
 }

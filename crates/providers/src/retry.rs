@@ -5,49 +5,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outboard_engine::{Attempts, Hold, Observation, Quote, Streamed, TurnError};
-use outboard_models::{
-    Effort, Failure, FailureKind, Model, Reply, RequestOptions, Transcript, Usage,
-};
+use outboard_models::{Effort, Failure, FailureKind, Model, Reply, RequestOptions, Transcript};
 use outboard_runtime::{ModelAccount, ModelEvent, Reservation};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::Providers;
-use crate::gate::Permit;
-use crate::gated::GatedCall;
+use crate::{ModelCall, Permit, Providers};
 
 /// Makes such requests for one session.
-pub struct Caller {
+pub struct RetryingClient {
     pub providers: Arc<Providers>,
     account: ModelAccount,
     /// Outlasts a request, since a harness may disconnect on one that waits and send it again.
     failing_since: Mutex<Option<Instant>>,
 }
 
-/// Reports what an attempt has used once it is dropped.
+/// Reports what an attempt has used when it is dropped, so that a cancelled one is counted too.
 struct Charge<'a> {
-    caller: &'a Caller,
-    model: &'a Model,
-    usage: Option<Usage>,
-    purpose: &'a str,
+    account: &'a ModelAccount,
+    used: Option<Observation>,
     reservation: Option<Reservation>,
 }
 
 /// The attempts at one request.
 pub struct Retries<'a> {
-    caller: &'a Caller,
+    client: &'a RetryingClient,
     attempts: Attempts,
     began: Instant,
     failing_since: Option<Instant>,
     has_waited: bool,
 }
 
-impl Caller {
+impl RetryingClient {
     pub fn new(providers: Arc<Providers>, account: ModelAccount) -> Self {
         Self { providers, account, failing_since: None.into() }
     }
 
-    /// Each attempt is held to the budget, and goes on the session's bill under `purpose` however it ends.
+    /// Each attempt is held to the budget, and is counted in the session's usage under `purpose` however it ends.
     pub async fn ask(
         &self,
         transcript: &Transcript,
@@ -57,32 +51,26 @@ impl Caller {
     ) -> Result<Reply, Failure> {
         let model = Arc::new(transcript.model().clone());
         let quote = Quote::new(model.clone(), transcript.estimated_tokens(), 0, max_output);
-        let cache_key = &self.account.session.id;
+        let (account, cache_key) = (&self.account, &self.account.session.id);
         let encode =
             |max_output| transcript.request(&RequestOptions { max_output, effort, cache_key });
         let refused = |refusal: TurnError| Failure::fatal(&refusal.code, refusal.message);
-        self.account.check(&model, purpose, || encode(max_output)).await.map_err(refused)?;
+        account.check(&model, purpose, || encode(max_output)).await.map_err(refused)?;
         let mut retries = self.retries();
         loop {
             let reservation =
-                self.account.budget.clone().reserve(quote.clone()).await.map_err(refused)?;
+                account.budget.clone().reserve(quote.clone()).await.map_err(refused)?;
             let request = encode(reservation.max_output());
             let permit = retries.admit(&model, request.content_length()).await?;
-            let mut call = GatedCall::new(self.providers.clone(), permit, model.clone(), request);
-            let reservation = Some(reservation);
-            let mut charge = Charge {
-                caller: self,
-                model: &model,
-                usage: None,
-                purpose: "interrupted",
-                reservation,
-            };
+            let mut call = ModelCall::new(permit, model.clone(), request);
+            let mut charge = Charge { account, used: None, reservation: Some(reservation) };
             let failure = loop {
-                let event = call.next().await;
-                charge.usage = Streamed::owed(call.streamed(), quote.input);
-                match event {
+                let progress = call.next().await;
+                let owed = Streamed::owed(progress.streamed, quote.input);
+                charge.used = owed.map(|it| Observation::model_used(&model, it, "interrupted"));
+                match progress.event {
                     ModelEvent::Finished(Ok(reply)) => {
-                        (charge.usage, charge.purpose) = (Some(reply.usage), purpose);
+                        charge.used = Some(Observation::model_used(&model, reply.usage, purpose));
                         retries.succeed();
                         return Ok(reply);
                     }
@@ -97,16 +85,16 @@ impl Caller {
 
     pub fn retries(&self) -> Retries<'_> {
         let (attempts, began) = (Attempts::default(), Instant::now());
-        Retries { caller: self, attempts, began, failing_since: None, has_waited: false }
+        Retries { client: self, attempts, began, failing_since: None, has_waited: false }
     }
 }
 
 impl Retries<'_> {
     /// Waits until the next attempt may be sent.
     pub async fn admit(&mut self, model: &Model, bytes: usize) -> Result<Permit, Failure> {
-        let Caller { providers, account: ModelAccount { session, retry_seconds, .. }, .. } =
-            self.caller;
-        let mut permit = providers.enter(session, model, bytes, self.attempts.failed);
+        let ModelAccount { session, retry_seconds, .. } = &self.client.account;
+        let mut permit =
+            self.client.providers.enqueue(session, model, bytes, self.attempts.failed)?;
         let mut hold = permit.wait().await;
         loop {
             hold = match hold {
@@ -122,9 +110,8 @@ impl Retries<'_> {
                 Some(Hold::ProviderFailing(failure)) => {
                     self.update_waited(&failure);
                     self.report_wait(Observation::ModelWaiting { error: failure.clone().into() });
-                    let left =
-                        Duration::from_millis(self.attempts.left_ms(&failure, *retry_seconds));
-                    let waited = timeout(left, permit.wait()).await;
+                    let left_ms = self.attempts.left_ms(&failure, *retry_seconds);
+                    let waited = timeout(Duration::from_millis(left_ms), permit.wait()).await;
                     waited.map_err(|_| self.attempts.out_of_time(&failure, *retry_seconds))?
                 }
             };
@@ -136,8 +123,8 @@ impl Retries<'_> {
         if !matches!(failure.kind, FailureKind::Fatal | FailureKind::Overflow { .. }) {
             self.update_waited(failure);
         }
-        let seed = RandomState::new().hash_one(&self.caller.account.session.id);
-        let delay_ms = self.attempts.fail(failure, self.caller.account.retry_seconds, seed)?;
+        let seed = RandomState::new().hash_one(&self.client.account.session.id);
+        let delay_ms = self.attempts.fail(failure, self.client.account.retry_seconds, seed)?;
         let (attempt, error) = (self.attempts.failed, failure.clone().into());
         self.report_wait(Observation::ModelRetrying { attempt, delay_ms, error });
         sleep(Duration::from_millis(delay_ms)).await;
@@ -146,28 +133,27 @@ impl Retries<'_> {
 
     /// The provider took the request, so a later failure starts a new wait.
     pub fn succeed(self) {
-        *self.caller.failing_since.lock() = None;
+        *self.client.failing_since.lock() = None;
     }
 
     fn update_waited(&mut self, failure: &Failure) {
         let first =
             if failure.kind == FailureKind::Unreachable { self.began } else { Instant::now() };
-        let shared = *self.caller.failing_since.lock().get_or_insert(first);
+        let shared = *self.client.failing_since.lock().get_or_insert(first);
         let waited = self.failing_since.get_or_insert(shared).elapsed();
         self.attempts.waited_ms = waited.as_millis().try_into().unwrap_or(u64::MAX);
     }
 
     fn report_wait(&mut self, wait: Observation) {
         self.has_waited = true;
-        self.caller.account.report_wait(Some(wait));
+        self.client.account.report_wait(Some(wait));
     }
 }
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        if let Some((usage, reservation)) = self.usage.zip(self.reservation.take()) {
-            let used = Observation::model_used(self.model, usage, self.purpose);
-            self.caller.account.report_usage(used, reservation);
+        if let Some((used, reservation)) = self.used.take().zip(self.reservation.take()) {
+            self.account.report_usage(used, reservation);
         }
     }
 }
@@ -175,7 +161,7 @@ impl Drop for Charge<'_> {
 impl Drop for Retries<'_> {
     fn drop(&mut self) {
         if self.has_waited {
-            self.caller.account.report_wait(None);
+            self.client.account.report_wait(None);
         }
     }
 }

@@ -32,7 +32,11 @@ impl Runner {
             Action::Resume { unpark } => Box::pin(self.resume(unpark)).await?,
             Action::ReloadSettings => Box::pin(self.reload_settings()).await?,
             Action::SubagentWaiting(child) => calls.subagents.handle_waiting(child, state),
-            Action::SubagentResumed(child) => calls.subagents.handle_resumed(&child, state),
+            Action::SubagentResumed(child) => {
+                calls.subagents.handle_resumed(&child, state);
+                // Only a write shows that this runner still has the lease, and so knows what is stored.
+                state.journal.touch();
+            }
             Action::Stop => {
                 Box::pin(self.stop()).await;
                 let _ = ack.send(Ok(()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outboard_api::{Error, ErrorCode};
-use outboard_engine::{Engine, Input};
+use outboard_engine::{self as engine, Engine, Input};
 use outboard_store::{LoadedSession, SessionRow, Status};
 
 use super::{Calls, ModelSlot, Runner, commands::size_of_item};
@@ -75,6 +75,10 @@ impl Runner {
         let mut state = SessionState::new(ids, engine, journal, summary, tree, hooks.clone());
         state.backlog = inbox.iter().map(|item| (item.id.clone(), size_of_item(item))).collect();
         let mut runner = Self::new(runtime, agent, state);
+        if runner.lease.is_some() && runner.state.engine.status() == engine::Status::Running {
+            // A later lease ends this runner from now on, but one may have been won while it was loading.
+            store.write(Some(runner.state.lease().clone()), Vec::new()).await?;
+        }
 
         let mut is_parked = row.status == Status::Failed;
         if let Some(panic) = panic {

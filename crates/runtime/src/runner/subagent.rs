@@ -11,10 +11,10 @@ use std::future::pending;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use outboard_api::{EndReason, Error, from_json};
+use outboard_api::{EndReason, Error, ErrorCode, from_json};
 use outboard_engine::{CallId, Engine, Inbound, Input, Observation, Place, Setup, WhenBusy};
 use outboard_models::{ToolList, ToolResult, ToolSpec};
-use outboard_store::{Change, NewSession, Status};
+use outboard_store::{Change, Lease, NewSession, Status};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -82,7 +82,7 @@ impl Subagents {
             has_waited.cancel();
         }
         let (tree, depth) = (state.tree.clone(), state.summary.depth.min(MAX_DEPTH - 1));
-        let runtime = self.runtime.clone();
+        let (runtime, lease) = (self.runtime.clone(), state.lease().clone());
         let future = Box::pin(async move {
             let slots = &tree.slots[depth as usize];
             let slot =
@@ -97,7 +97,9 @@ impl Subagents {
                 loop {
                     // The child goes on by itself once the store is back, so giving up would leave it at work.
                     match run_child(&runtime, &child, &task, &abort).await {
-                        Err(error) if is_transient(&error) => tokio::time::sleep(STORE_PAUSE).await,
+                        Err(error) if can_retry(&error, &runtime, &lease).await => {
+                            tokio::time::sleep(STORE_PAUSE).await
+                        }
                         outcome => break outcome,
                     }
                 }
@@ -243,6 +245,15 @@ impl Subagents {
 
 fn child_id(parent: &SessionState, call: CallId) -> String {
     format!("ses_{:.32}", digest(&[parent.ids.id.as_bytes(), call.to_string().as_bytes()]))
+}
+
+/// A child's runner may be fenced for having an older lease than its parent's. Its next one gets the parent's.
+async fn can_retry(error: &Error, runtime: &Runtime, parent_lease: &Lease) -> bool {
+    if error.error_code() != ErrorCode::Owned {
+        return is_transient(error);
+    }
+    let checked = runtime.store.write(Some(parent_lease.clone()), Vec::new()).await;
+    checked.err().is_none_or(|error| is_transient(&error))
 }
 
 /// Gives the child its task unless it has had it, and waits for the end of its first turn.

@@ -2,6 +2,7 @@
 //! live text, and writes, whose loss is reported as a gap.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use outboard_api::Delta;
@@ -129,7 +130,7 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) async fn keep_polling(&self) {
+    pub(crate) async fn keep_polling(self: Arc<Self>) {
         let mut heads = HashMap::new();
         for round in (0..POLLS_TO_REPEAT).cycle() {
             sleep(POLL).await;

@@ -19,6 +19,7 @@ use outboard_api::{Delta, Error};
 use outboard_runtime::{
     Functions, LeaseHolders, Placement, Route, Runtime, Submission, from_store,
 };
+use outboard_sandbox::unstable::remote_kinds;
 use outboard_sandbox::{Kind, Sandboxes};
 use outboard_store::{self as store, ChangeQueue, ChangedIds, InboxRow, Lease, SandboxRow, Store};
 use parking_lot::Mutex;
@@ -130,9 +131,14 @@ impl Node {
         if store.cluster().is_none() {
             return Ok(None);
         }
+        Self::new(store, folder_place(data_dir).await?).await.map(Some)
+    }
+
+    /// Joins the cluster of `store`, which must have one. `folder` is a [`folder_place`].
+    pub async fn new(store: &Arc<dyn Store>, folder: String) -> Result<Arc<Self>, Error> {
         let node = Self {
             store: store.clone(),
-            folder: folder_place(data_dir).await?,
+            folder,
             registration: Default::default(),
             subscriptions: Mutex::default(),
             departures: watch::Sender::new(()),
@@ -140,39 +146,32 @@ impl Node {
             local: OnceLock::new(),
         };
         node.register(|_| {}).await.map_err(from_store)?;
-        Ok(Some(Arc::new(node)))
+        Ok(Arc::new(node))
     }
 
     /// Listens to the other nodes and polls the database, until the backend closes.
     pub fn start(
         self: &Arc<Self>,
         runtime: &Arc<Runtime>,
-        sandboxes: &Arc<Sandboxes>,
+        sandboxes: Weak<Sandboxes>,
         changes: Arc<ChangeQueue>,
     ) {
         let _ = self.local.set(Local {
             runtime: Arc::downgrade(runtime),
-            sandboxes: Arc::downgrade(sandboxes),
-            remote_kinds: outboard_sandbox::unstable::remote_kinds(sandboxes),
+            remote_kinds: sandboxes.upgrade().as_deref().map(remote_kinds).unwrap_or_default(),
+            sandboxes,
             changes,
         });
-        if let Some(events) = self.cluster().listen() {
-            self.broadcast(&Gossip::WhoFollows);
-            let node = self.clone();
-            runtime.mailboxes.shutdown.spawn(async move {
-                let listening = async {
-                    let mut events = events;
-                    while let (Some(event), Some(runtime)) = (events.recv().await, node.runtime()) {
-                        node.handle_event(&runtime, event);
-                    }
-                };
-                tokio::select! {
-                    () = listening => {}
-                    () = node.keep_polling() => {}
-                    () = node.keep_looking_for_daemon() => {}
-                }
-            });
-        }
+        let Some(mut events) = self.cluster().listen() else { return };
+        self.broadcast(&Gossip::WhoFollows);
+        let (node, shutdown) = (self.clone(), &runtime.mailboxes.shutdown);
+        shutdown.spawn(async move {
+            while let (Some(event), Some(runtime)) = (events.recv().await, node.runtime()) {
+                node.handle_event(&runtime, event);
+            }
+        });
+        shutdown.spawn(self.clone().keep_polling());
+        shutdown.spawn(self.clone().keep_looking_for_daemon());
     }
 
     /// Tells the other nodes where this one takes requests.

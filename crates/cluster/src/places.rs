@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use outboard_sandbox::unstable::{SandboxRecord, daemon_id};
@@ -57,7 +58,7 @@ impl Node {
     }
 
     /// Apart from the poll, which a daemon that hangs must not hold up.
-    pub(crate) async fn keep_looking_for_daemon(&self) {
+    pub(crate) async fn keep_looking_for_daemon(self: Arc<Self>) {
         while self.sandboxes().is_some() {
             let _ = self.look_for_daemon().await;
             tokio::time::sleep(POLL).await;

@@ -323,7 +323,9 @@ impl Builder {
         let runtime =
             outboard_runtime::start(store.clone(), shutdown, providers, services.clone(), hooks);
         let _ = records.runtime.set(Arc::downgrade(&runtime));
-        node.iter().for_each(|node| node.start(&runtime, &sandboxes, live_lists.changed.clone()));
+        node.iter().for_each(|node| {
+            node.start(&runtime, Arc::downgrade(&sandboxes), live_lists.changed.clone())
+        });
         let agents = self.agents;
         let backend = Backend {
             runtime,

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use outboard_store::Lease;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-type Key = (String, u64);
+/// A lease's sandbox and number, and a serial number for each runner under it.
+type Key = (String, u64, u64);
 
 /// The leases under which runners are at work.
 #[derive(Clone, Default)]
@@ -20,23 +22,24 @@ pub struct LeaseHolders(Arc<Mutex<BTreeMap<Key, watch::Sender<()>>>>);
 pub(crate) struct LeaseHold {
     all: LeaseHolders,
     key: Key,
-    superseded: Option<watch::Receiver<()>>,
+    superseded: watch::Receiver<()>,
 }
 
 impl LeaseHolders {
     pub(crate) fn hold(&self, lease: &Lease) -> LeaseHold {
-        let key = (lease.sandbox.clone(), lease.number);
-        let superseded = Some(self.0.lock().entry(key.clone()).or_default().subscribe());
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let key = (lease.sandbox.clone(), lease.number, SERIAL.fetch_add(1, Relaxed));
+        let superseded = self.0.lock().entry(key.clone()).or_default().subscribe();
         LeaseHold { all: self.clone(), key, superseded }
     }
 
     /// Resolves once no runner is left of any earlier lease on the same sandbox.
     pub async fn end_those_before(&self, lease: &Lease) {
-        let earlier = (lease.sandbox.clone(), 0)..(lease.sandbox.clone(), lease.number);
+        let earlier = (lease.sandbox.clone(), 0, 0)..(lease.sandbox.clone(), lease.number, 0);
         let ended: Vec<_> = self.0.lock().range(earlier).map(|(_, it)| it.clone()).collect();
-        for runners in ended {
-            runners.send_replace(());
-            runners.closed().await;
+        ended.iter().for_each(|runner| runner.send_replace(()));
+        for runner in ended {
+            runner.closed().await;
         }
     }
 }
@@ -44,8 +47,8 @@ impl LeaseHolders {
 impl LeaseHold {
     /// Never resolves for a runner that has none.
     pub(crate) async fn superseded(hold: &mut Option<Box<Self>>) {
-        match hold.as_mut().and_then(|hold| hold.superseded.as_mut()) {
-            Some(superseded) => drop(superseded.changed().await),
+        match hold {
+            Some(hold) => drop(hold.superseded.changed().await),
             None => std::future::pending().await,
         }
     }
@@ -53,11 +56,7 @@ impl LeaseHold {
 
 impl Drop for LeaseHold {
     fn drop(&mut self) {
-        let mut all = self.all.0.lock();
-        self.superseded = None;
-        if all.get(&self.key).is_some_and(watch::Sender::is_closed) {
-            all.remove(&self.key);
-        }
+        self.all.0.lock().remove(&self.key);
     }
 }
 

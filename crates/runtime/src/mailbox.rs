@@ -1,6 +1,6 @@
 //! The mailboxes of the sessions that are in memory. A command for any other session starts a task for it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use futures_util::{TryFutureExt, future::UnwrapOrElse};
 use outboard_api::{Error, ErrorCode, ErrorKind};
@@ -18,7 +18,7 @@ pub type Reply = UnwrapOrElse<Receiver<Result<(), Error>>, fn(RecvError) -> Resu
 
 /// Commands are sent under the same lock under which a runner leaves, so none is ever lost.
 pub struct Mailboxes {
-    senders: Mutex<HashMap<String, UnboundedSender<Command>>>,
+    senders: Mutex<BTreeMap<String, UnboundedSender<Command>>>,
     /// Starts a session's task, unless the runtime has been dropped.
     spawn: Spawn,
     pub shutdown: Shutdown,

@@ -1,6 +1,6 @@
 //! Hands live updates to whoever follows a session, without ever waiting for them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outboard_api::{Delta, Error, Update};
@@ -37,7 +37,7 @@ struct Subscriber {
 }
 
 pub struct Feeds {
-    followers: Mutex<HashMap<String, Vec<Subscriber>>>,
+    followers: Mutex<BTreeMap<String, Vec<Subscriber>>>,
     /// The way to the followers on other backends.
     placement: Arc<dyn Placement>,
 }

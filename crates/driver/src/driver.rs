@@ -8,8 +8,8 @@ use crate::{Diagnosis, Profile, Result, SandboxConfig, Settings, Target, machine
 
 /// Creates, stops and removes the sandboxes of one kind, and connects to their guests.
 ///
-/// Calls for one sandbox never overlap, and their futures are dropped only if another process takes it over. Any call
-/// may follow a crash in the middle of another, so each must find the sandbox by [`Target::id`] alone.
+/// Calls that change one sandbox never overlap, and their futures are dropped only if another process takes it over.
+/// Any call may follow a crash in the middle of another, so each must find the sandbox by [`Target::id`] alone.
 ///
 /// Implement it under [`#[async_trait]`](async_trait). Any method that is added will have a default.
 #[async_trait]
@@ -53,7 +53,7 @@ pub trait Driver: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// What exists of one sandbox, whichever store made it. It changes nothing.
+    /// What exists of one sandbox, whichever store made it. It changes nothing, and may overlap other calls.
     ///
     /// It is called before each first start. Override it where [`list`](Self::list) is slow.
     async fn inspect(&self, target: &Target) -> Result<Option<Inspection>> {

@@ -1,8 +1,17 @@
 //! Helpers for drivers that show a sandbox the host's files.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
 
 /// The names under which a sandbox's browser is looked for, the lightest first.
 pub const CHROMIUM_NAMES: &[&str] = &[
@@ -65,7 +74,6 @@ pub fn refuse_if_containing(setting: &str, path: &Path, hidden: &[PathBuf]) -> R
     Err(refusal(setting, path, &why))
 }
 
-/// The error for a path that cannot be used in `dir` or `mounts`.
 pub fn refusal(setting: &str, path: &Path, why: &str) -> Error {
     Error::Invalid(format!("cannot use {} in `{setting}`: {why}", path.display()))
 }

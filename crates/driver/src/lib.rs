@@ -4,14 +4,17 @@
 //! that program. Commands, files, ports, the network proxy, sleep and recovery are Outboard's work. `docs/drivers.md`
 //! has an example, and shows how to run the conformance suite on it.
 //!
-//! The built-in kinds are written against this crate alone.
+//! The built-in kinds implement the same trait. The hidden modules hold code that they share, and may change in any
+//! release.
 
 mod diagnosis;
 mod driver;
 pub mod guest;
+#[doc(hidden)]
 pub mod host;
 pub mod machine;
 mod profile;
+#[doc(hidden)]
 pub mod remote;
 mod settings;
 mod target;

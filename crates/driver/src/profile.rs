@@ -96,6 +96,7 @@ impl Profile {
     pub fn validate(&self, config: &SandboxConfig) -> Result<()> {
         use Ability::*;
         const DOCKER: &str = "leave it out, or set `kind` to docker";
+        const IMAGE: &str = "use an `image` that has them";
         const COPY: &str = "copy the files in, or set `kind` to local or docker";
         const LIFT: &str = "set `memory_mb`, `pids`, `cpus` and `disk_mb` to 0 to lift the caps, or `kind` to docker";
         let pids = self.pids_setting.map(|setting| format!("leave it out, and set {setting}"));
@@ -107,6 +108,7 @@ impl Profile {
         let is_direct = config.network == Some(crate::Network::Direct);
         let (can, caps) = (|ability| self.supports(ability), |cap| cap != Cap::Unsupported);
         let (is_on, is_off) = (|set| set == Some(true), |set| set == Some(false));
+        let can_lift = can(Privileges);
         // The setting, whether it is used, whether it is honoured, and what to do if not.
         let rules = [
             ("`image`", config.image.is_some(), can(Images), DOCKER),
@@ -116,33 +118,21 @@ impl Profile {
             ("`pids`", config.pids.is_some(), caps(self.pids), pids.as_deref().unwrap_or(DOCKER)),
             ("`cpus`", config.cpus.is_some(), caps(self.cpus), DOCKER),
             ("`disk_mb`", config.disk_mb.is_some(), caps(self.disk_mb), DOCKER),
-            ("`hardened: false`", is_off(config.hardened), can(Privileges), LIFT),
-            ("`user`", config.user.is_some(), can(Privileges), DOCKER),
-            ("`capabilities`", keeps_capabilities, can(Privileges), DOCKER),
-            (
-                "`no_new_privileges: false`",
-                is_off(config.no_new_privileges),
-                can(Privileges),
-                DOCKER,
-            ),
-            ("`read_only: false`", is_off(config.read_only), can(Privileges), DOCKER),
+            ("`hardened: false`", is_off(config.hardened), can_lift, LIFT),
+            ("`user`", config.user.is_some(), can_lift, DOCKER),
+            ("`capabilities`", keeps_capabilities, can_lift, DOCKER),
+            ("`no_new_privileges: false`", is_off(config.no_new_privileges), can_lift, DOCKER),
+            ("`read_only: false`", is_off(config.read_only), can_lift, DOCKER),
             ("`dir`", config.dir.is_some(), can(HostFolders), COPY),
             ("`mounts`", !config.mounts.is_empty(), can(HostFolders), COPY),
-            (
-                "`toolchains`",
-                is_on(config.toolchains),
-                can(Toolchains),
-                "use an `image` that has them",
-            ),
+            ("`toolchains`", is_on(config.toolchains), can(Toolchains), IMAGE),
             ("`browser`", is_on(config.browser), can(Programs), DOCKER),
             ("`port_bind`", config.port_bind.is_some(), can(Ports), DOCKER),
         ];
-        match rules.into_iter().find(|&(_, is_used, is_honoured, _)| is_used && !is_honoured) {
-            Some((setting, _, _, advice)) => {
-                Err(Error::unsupported(config.kind.unwrap_or_default(), setting, advice))
-            }
-            None => Ok(()),
-        }
+        let refused =
+            rules.into_iter().find(|&(_, is_used, is_honoured, _)| is_used && !is_honoured);
+        let Some((setting, _, _, advice)) = refused else { return Ok(()) };
+        Err(Error::unsupported(config.kind.unwrap_or_default(), setting, advice))
     }
 
     /// Raises the adjustable caps that are not set to suit this work. For both workloads, apply the project first.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::http::request::Builder;
 use hyper::{Method, Request, Response, StatusCode, body::Incoming, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
 use outboard_driver::{Error, Result};
@@ -65,6 +66,10 @@ impl Api {
         self.call(Method::POST, path, body).await
     }
 
+    pub(super) async fn delete(&self, path: &str) -> Result<Reply> {
+        self.call(Method::DELETE, path, Body::None).await
+    }
+
     pub(super) async fn call(&self, method: Method, path: &str, body: Body) -> Result<Reply> {
         self.collect(self.send(Request::builder().method(method), path, body).await?).await
     }
@@ -97,50 +102,37 @@ impl Api {
         }
         let (mut body, mut pending) = (response.into_body(), Vec::new());
         while let Some(frame) = self.within(STREAM_TIMEOUT, body.frame()).await? {
-            pending.extend(
-                frame.map_err(|error| self.no_reply(error))?.into_data().unwrap_or_default(),
-            );
+            pending.extend(frame.map_err(self.no_reply())?.into_data().unwrap_or_default());
             let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
             for line in pending[..whole].split(|byte| *byte == b'\n') {
                 let line: Value = serde_json::from_slice(line).unwrap_or_default();
-                if let Some(error) =
-                    line["errorDetail"]["message"].as_str().or(line["error"].as_str())
-                {
+                let error = line["errorDetail"]["message"].as_str().or(line["error"].as_str());
+                if let Some(error) = error {
                     return Ok(Err(error.to_owned()));
                 }
                 report(&line);
             }
             pending.drain(..whole);
             if pending.len() > MAX_BYTES {
-                return Err(self.no_reply("its report has no end of line"));
+                return Err(self.no_reply()("its report has no end of line"));
             }
         }
         Ok(Ok(()))
     }
 
     /// Posts a request that turns the connection into a stream of bytes.
-    pub(super) async fn upgrade(
-        &self,
-        path: &str,
-        body: Body,
-    ) -> Result<Result<TokioIo<Upgraded>, Reply>> {
+    pub(super) async fn upgrade(&self, path: &str, body: Body) -> Result<Result<Upgraded, Reply>> {
         let head = Request::builder().method(Method::POST);
         let head = head.header("connection", "Upgrade").header("upgrade", "tcp");
         let response = self.send(head, path, body).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return self.collect(response).await.map(Err);
         }
-        let stream = hyper::upgrade::on(response).await.map_err(|error| self.no_reply(error))?;
-        Ok(Ok(TokioIo::new(stream)))
+        hyper::upgrade::on(response).await.map(Ok).map_err(self.no_reply())
     }
 
     /// Never repeats a request: the daemon may have acted on one whose reply was lost.
-    async fn send(
-        &self,
-        head: hyper::http::request::Builder,
-        path: &str,
-        body: Body,
-    ) -> Result<Response<Incoming>> {
+    async fn send(&self, head: Builder, path: &str, body: Body) -> Result<Response<Incoming>> {
         let head = head.uri(format!("{}{path}", self.prefix)).header("host", "docker");
         let (head, body) = match body {
             Body::None => (head, Vec::new()),
@@ -149,34 +141,32 @@ impl Api {
             }
             Body::Tar(tar) => (head.header("content-type", "application/x-tar"), tar),
         };
-        let request =
-            head.body(Full::new(Bytes::from(body))).map_err(|error| self.no_reply(error))?;
+        let request = head.body(Full::new(Bytes::from(body))).map_err(self.no_reply())?;
         let stream = TokioIo::new(self.within(TIMEOUT, self.endpoint.connect()).await??);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream)
-            .await
-            .map_err(|error| self.no_reply(error))?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(stream).await.map_err(self.no_reply())?;
         tokio::spawn(connection.with_upgrades());
-        self.within(TIMEOUT, sender.send_request(request))
-            .await?
-            .map_err(|error| self.no_reply(error))
+        self.within(TIMEOUT, sender.send_request(request)).await?.map_err(self.no_reply())
     }
 
     async fn collect(&self, response: Response<Incoming>) -> Result<Reply> {
         let status = response.status();
         let body = self.within(TIMEOUT, Limited::new(response.into_body(), MAX_BYTES).collect());
-        Ok(Reply { status, body: body.await?.map_err(|error| self.no_reply(error))?.to_bytes() })
+        Ok(Reply { status, body: body.await?.map_err(self.no_reply())?.to_bytes() })
     }
 
     async fn within<T>(&self, timeout: Duration, work: impl Future<Output = T>) -> Result<T> {
-        let silent = |_| self.no_reply(format!("it was silent for {} seconds", timeout.as_secs()));
-        tokio::time::timeout(timeout, work).await.map_err(silent)
+        let silent = |_| format!("it was silent for {} seconds", timeout.as_secs());
+        tokio::time::timeout(timeout, work).await.map_err(silent).map_err(self.no_reply())
     }
 
-    fn no_reply(&self, cause: impl std::fmt::Display) -> Error {
-        Error::Unavailable(format!(
-            "the Docker daemon at {} did not answer ({cause}); check it with `docker info`",
-            self.endpoint
-        ))
+    fn no_reply<E: std::fmt::Display>(&self) -> impl Fn(E) -> Error {
+        let daemon = &self.endpoint;
+        move |cause| {
+            Error::Unavailable(format!(
+                "the Docker daemon at {daemon} did not answer ({cause}); check it with `docker info`"
+            ))
+        }
     }
 }
 

@@ -36,14 +36,7 @@ pub(super) fn pack(items: &[Item]) -> Vec<u8> {
 
 /// The text of an archive's first file.
 pub(super) fn first_text(archive: &[u8]) -> Option<String> {
-    let mut content = Vec::new();
-    Archive::new(archive)
-        .entries()
-        .ok()?
-        .next()?
-        .ok()?
-        .take(1 << 20)
-        .read_to_end(&mut content)
-        .ok()?;
+    let (mut archive, mut content) = (Archive::new(archive), Vec::new());
+    archive.entries().ok()?.next()?.ok()?.take(1 << 20).read_to_end(&mut content).ok()?;
     Some(String::from_utf8_lossy(&content).into_owned())
 }

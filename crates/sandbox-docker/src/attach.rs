@@ -5,6 +5,7 @@ use std::future::ready;
 use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
+use hyper_util::rt::TokioIo;
 use outboard_driver::guest::{SOCKET, STDOUT, wait_until_ready};
 use outboard_driver::remote::one_line;
 use outboard_driver::{Pipe, Result};
@@ -39,7 +40,7 @@ pub(super) async fn open(api: &Api, container: &str) -> Result<Attach> {
     let exec = exec.done("reach the container")?.json();
     let start = format!("/exec/{}/start", exec["Id"].as_str().unwrap_or_default());
     let stream = match api.upgrade(&start, Body::Json(json!({ "Detach": false }))).await? {
-        Ok(stream) => stream,
+        Ok(stream) => TokioIo::new(stream),
         Err(refusal) => return Ok(Attach::Failed(refusal.message())),
     };
 

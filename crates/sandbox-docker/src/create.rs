@@ -8,24 +8,18 @@ use super::archive::{self, Item, Owner};
 use super::spec::{self, OWN_VOLUME, WORKSPACE_IN_OWN_VOLUME};
 use super::{caps, image};
 
-pub(super) async fn create(
-    api: &Api,
-    context: &Context,
-    target: &Target,
-    guest: guest::Program,
-) -> Result<()> {
-    let settings = &target.settings;
+pub(super) async fn create(api: &Api, context: &Context, target: &Target) -> Result<()> {
+    let (settings, guest) = (&target.settings, guest::Program::embedded()?);
     let image = image::provide(api, settings, guest.architecture(), &*target.on_progress).await?;
     let user = spec::user(settings, &image)?;
     let mut container = spec::container(context, target, &image, &user)?;
     container["HostConfig"]["NanoCpus"] = caps::nano_cpus(api, settings).await?.into();
 
     let name = spec::container_name(&target.id);
+    let path = format!("/containers/create?name={name}");
     let created =
-        api.post(&format!("/containers/create?name={name}"), Body::Json(container)).await?;
-    for warning in
-        created.done("create the container")?.json()["Warnings"].as_array().into_iter().flatten()
-    {
+        api.post(&path, Body::Json(container)).await?.done("create the container")?.json();
+    for warning in created["Warnings"].as_array().into_iter().flatten() {
         tracing::warn!(sandbox = target.id, %warning, "Docker did not apply a setting");
     }
 
@@ -59,10 +53,8 @@ fn archive_path(container: &str, path: &str) -> String {
 async fn owner(api: &Api, container: &str, user: &str) -> Result<Owner> {
     let (name, group) = user.split_once(':').unwrap_or((user, ""));
     let gid = group.parse().ok();
-    match name.parse() {
-        Ok(uid) => return Ok((uid, gid.unwrap_or(0))),
-        Err(_) if name.is_empty() => return Ok((0, gid.unwrap_or(0))),
-        Err(_) => {}
+    if let Ok(uid) = if name.is_empty() { Ok(0) } else { name.parse() } {
+        return Ok((uid, gid.unwrap_or(0)));
     }
     let passwd = archive::first_text(&api.get(&archive_path(container, "/etc/passwd")).await?.body);
     let found = passwd.unwrap_or_default().lines().find_map(|line| {

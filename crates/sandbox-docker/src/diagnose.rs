@@ -2,17 +2,10 @@
 
 use outboard_driver::{Diagnosis, Result};
 
-use super::{api::Api, guest_for, image};
+use super::{api::Api, check_platform, image};
 
-pub(super) async fn diagnose(api: Result<&Api>) -> Vec<Diagnosis> {
-    let checked = async { check(api?).await }.await;
-    checked.unwrap_or_else(|error| {
-        vec![Diagnosis::from_message("Docker daemon", &error.to_string(), "check `docker info`")]
-    })
-}
-
-async fn check(api: &Api) -> Result<Vec<Diagnosis>> {
-    guest_for(api)?;
+pub(super) async fn check(api: &Api) -> Result<Vec<Diagnosis>> {
+    check_platform(api)?;
     let version = api.version["Version"].as_str().unwrap_or_default();
     let daemon = Diagnosis::good("Docker daemon", format!("version {version} at {}", api.endpoint));
 

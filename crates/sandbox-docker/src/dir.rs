@@ -44,21 +44,15 @@ pub(super) fn reserve_flags(target: &Target) -> impl Iterator<Item = Value> {
 pub(super) fn is_up_to_date(container: &Value, target: &Target) -> Result<bool> {
     let places = |mounts: &[Value]| -> BTreeSet<_> {
         let shown = mounts.iter().filter(|it| it["Type"] != "volume");
-        shown
-            .map(|it| (it["Type"].to_string(), it["Target"].to_string(), it["ReadOnly"] == true))
-            .collect()
+        let place = |it: &Value| json!([it["Type"], it["Target"], it["ReadOnly"] == true]);
+        shown.map(|it| place(it).to_string()).collect()
     };
     let mut wanted = mounts(target)?;
-    wanted.extend(
-        target.settings.mounts.iter().map(|mount| bind(&mount.from, Path::new(&mount.to), false)),
-    );
-    let flags = container["Config"]["Cmd"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .skip_while(|it| *it != "--reserve");
-    let mounted =
-        container["HostConfig"]["Mounts"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let own = target.settings.mounts.iter();
+    wanted.extend(own.map(|mount| bind(&mount.from, Path::new(&mount.to), false)));
+    let arguments = container["Config"]["Cmd"].as_array().into_iter().flatten();
+    let flags = arguments.skip_while(|it| *it != "--reserve");
+    let mounted = container["HostConfig"]["Mounts"].as_array().map_or(&[][..], Vec::as_slice);
     Ok(places(mounted) == places(&wanted) && flags.cloned().eq(reserve_flags(target)))
 }
 

@@ -25,9 +25,8 @@ impl Endpoint {
                 ("HOME", ".colima/default/docker.sock"),
                 ("HOME", ".config/colima/default/docker.sock"),
             ];
-            let own = own
-                .iter()
-                .filter_map(|(base, rest)| Some(PathBuf::from(variable(base)?).join(rest)));
+            let within = |(base, rest)| Some(PathBuf::from(variable(base)?).join(rest));
+            let own = own.into_iter().filter_map(within);
             // Beside a rootless daemon there is often the system's, which this user may not use.
             let is_open = |socket: &PathBuf| rustix::fs::access(socket, Access::WRITE_OK).is_ok();
             let found = [system.clone()].into_iter().chain(own).find(is_open);

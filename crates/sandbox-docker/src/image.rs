@@ -47,12 +47,11 @@ pub(super) async fn provide(
     let name = named.map_or_else(|| name_of(&dockerfiles[dockerfiles.len() - 1]), str::to_owned);
     let mut found = inspect(api, &name).await?;
     if found.is_none() {
-        match named {
-            Some(name) => pull(api, name, architecture, report).await?,
-            None => {
-                for dockerfile in &dockerfiles {
-                    build(api, &name_of(dockerfile), dockerfile, report).await?;
-                }
+        if named.is_some() {
+            pull(api, &name, architecture, report).await?;
+        } else {
+            for dockerfile in &dockerfiles {
+                build(api, &name_of(dockerfile), dockerfile, report).await?;
             }
         }
         found = inspect(api, &name).await?;
@@ -154,11 +153,10 @@ async fn build(api: &Api, name: &str, dockerfile: &str, report: OnProgress<'_>) 
     let path = format!("/build?t={}&forcerm=1", escape(name));
     let built = api.follow(&path, context, |line| {
         let text = line["stream"].as_str().unwrap_or_default().trim();
-        match text.strip_prefix("Step ").and_then(|step| step.split(' ').next()) {
-            Some(step) => report(Progress::new(format!("{activity} (step {step})"))),
-            None if text.is_empty() || text.starts_with("Removing") || text.starts_with("--->") => {
-            }
-            None => last_log_lines = text.replace(char::is_control, " "),
+        if let Some(step) = text.strip_prefix("Step ").and_then(|step| step.split(' ').next()) {
+            report(Progress::new(format!("{activity} (step {step})")));
+        } else if !(text.is_empty() || text.starts_with("Removing") || text.starts_with("--->")) {
+            last_log_lines = text.replace(char::is_control, " ");
         }
     });
     built.await?.map_err(|reason| {

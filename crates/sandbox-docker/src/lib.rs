@@ -14,7 +14,6 @@ mod spec;
 
 use std::sync::Arc;
 
-use hyper::Method;
 use outboard_driver::remote::{ID_LABEL, STORE_LABEL, escape};
 use outboard_driver::{
     Ability, Cap, Connection, Context, Diagnosis, Driver, Error, Inspection, Kind, Listed, Profile,
@@ -67,7 +66,7 @@ impl Driver for Docker {
 
     async fn start(&self, target: &Target) -> Result<Started> {
         let (api, settings) = (self.api().await?, &target.settings);
-        let guest = guest_for(api)?;
+        check_platform(api)?;
         let shows_host = settings.dir.is_some() || !settings.mounts.is_empty();
         if shows_host && matches!(api.endpoint, Endpoint::Tcp(_)) {
             let what = "`dir` or `mounts` with a daemon reached over TCP";
@@ -78,9 +77,7 @@ impl Driver for Docker {
             // A crash may have cut an earlier attempt short, and a lost sandbox leaves its volumes.
             self.destroy(target).await?;
         }
-        boot(api, &self.context, target, guest)
-            .await
-            .map_err(|error| target.after_partial_start(error))
+        boot(api, &self.context, target).await.map_err(|error| target.after_partial_start(error))
     }
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
@@ -103,27 +100,20 @@ impl Driver for Docker {
 
     async fn sleep(&self, target: &Target) -> Result<()> {
         let stop = format!("/containers/{}/stop?t=0", spec::container_name(&target.id));
-        self.api()
-            .await?
-            .post(&stop, Body::None)
-            .await?
-            .unless_missing("stop the container")
-            .map(drop)
+        let stopped = self.api().await?.post(&stop, Body::None).await?;
+        stopped.unless_missing("stop the container").map(drop)
     }
 
     async fn destroy(&self, target: &Target) -> Result<()> {
         let api = self.api().await?;
         let container = format!("/containers/{}", spec::container_name(&target.id));
-        let mut removed =
-            api.call(Method::DELETE, &format!("{container}?force=1&v=1"), Body::None).await?;
+        let mut removed = api.delete(&format!("{container}?force=1&v=1")).await?;
         if removed.message().contains("already in progress") {
             removed = api.post(&format!("{container}/wait?condition=removed"), Body::None).await?;
         }
         removed.unless_missing("remove the container")?;
         for volume in spec::volume_names(&target.id) {
-            let removed =
-                api.call(Method::DELETE, &format!("/volumes/{volume}"), Body::None).await?;
-            removed.unless_missing("remove a volume")?;
+            api.delete(&format!("/volumes/{volume}")).await?.unless_missing("remove a volume")?;
         }
         Ok(())
     }
@@ -158,22 +148,24 @@ impl Driver for Docker {
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {
-        diagnose::diagnose(self.api().await).await
+        let checked = async { diagnose::check(self.api().await?).await };
+        checked.await.unwrap_or_else(|error| {
+            vec![Diagnosis::from_message(
+                "Docker daemon",
+                &error.to_string(),
+                "check `docker info`",
+            )]
+        })
     }
 }
 
-async fn boot(
-    api: &Api,
-    context: &Context,
-    target: &Target,
-    guest: guest::Program,
-) -> Result<Started> {
-    let name = spec::container_name(&target.id);
+async fn boot(api: &Api, context: &Context, target: &Target) -> Result<Started> {
+    let (name, guest) = (spec::container_name(&target.id), guest::Program::embedded()?);
     if target.fresh {
-        create::create(api, context, target, guest).await?;
+        create::create(api, context, target).await?;
     } else if !has_usable_container(api, &name, target).await? {
         check_volumes(api, target).await?;
-        create::create(api, context, target, guest).await?;
+        create::create(api, context, target).await?;
     } else if target.driver_data.as_deref() != Some(guest.digest) {
         create::upload(api, &name, spec::OWN_VOLUME, &[Item::File("guest", guest.bytes)]).await?;
     }
@@ -213,8 +205,7 @@ async fn has_usable_container(api: &Api, name: &str, target: &Target) -> Result<
     if suits_tmp && (settings.dir.is_none() || dir::is_up_to_date(&container, target)?) {
         return caps::update(api, &container, settings).await.map(|()| true);
     }
-    let removed = api.call(Method::DELETE, &format!("/containers/{name}"), Body::None).await?;
-    removed.done("remove the container").map(|_| false)
+    api.delete(&format!("/containers/{name}")).await?.done("remove the container").map(|_| false)
 }
 
 /// The files are in the volumes, which outlive a pruned container.
@@ -228,8 +219,8 @@ async fn check_volumes(api: &Api, target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// The embedded guest, if the daemon's machine can run it.
-fn guest_for(api: &Api) -> Result<guest::Program> {
+/// Refuses a daemon whose machine cannot run the embedded guest.
+fn check_platform(api: &Api) -> Result<()> {
     let guest = guest::Program::embedded()?;
     let [os, architecture] = ["Os", "Arch"].map(|it| api.version[it].as_str().unwrap_or_default());
     if (os, architecture) != ("linux", guest.architecture()) {
@@ -240,7 +231,7 @@ fn guest_for(api: &Api) -> Result<guest::Program> {
             guest.architecture()
         )));
     }
-    Ok(guest)
+    Ok(())
 }
 
 /// A refusal is left for the next call to explain, since it means that the container is gone.

@@ -56,6 +56,14 @@ impl Vm {
         self.state.as_deref() == Some("paused")
     }
 
+    fn label(&self, key: &str) -> Option<&String> {
+        self.metadata.as_ref()?.get(key)
+    }
+
+    fn sandbox_id(&self) -> Option<String> {
+        Some(self.label(SANDBOX_KEY)?.replace('-', "_"))
+    }
+
     /// Whether it has each size that is set.
     pub(super) fn has_size_of(&self, settings: &Settings) -> bool {
         settings.cpus.is_none_or(|cpus| self.cpus == Some(cpus))
@@ -91,16 +99,13 @@ pub(super) fn lifetime(context: &Context) -> Result<Duration> {
 
 impl Account {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        let key = context.variable("E2B_API_KEY");
-        let key =
-            key.ok_or_else(|| Error::Unavailable(format!("E2B_API_KEY is not set; {GET_A_KEY}")))?;
-        let key = http::secret(key.trim());
-        let key = key
-            .ok_or_else(|| Error::Unavailable(format!("E2B_API_KEY is not a key; {GET_A_KEY}")))?;
+        let no_key = |why| Error::Unavailable(format!("E2B_API_KEY is {why}; {GET_A_KEY}"));
+        let key = context.variable("E2B_API_KEY").ok_or_else(|| no_key("not set"))?;
+        let key = http::secret(key.trim()).ok_or_else(|| no_key("not a key"))?;
+        let is_url =
+            |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         let url = |name| match context.variable(name) {
-            Some(url)
-                if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
-            {
+            Some(url) if !is_url(&url) => {
                 Err(Error::Unavailable(format!("{name} is not a URL; start it with https://")))
             }
             url => Ok(url.map(|url| url.trim().trim_end_matches('/').to_owned())),
@@ -146,90 +151,77 @@ impl Account {
         if let Some(size) = memory_mb {
             body["memoryMB"] = size.into();
         }
-        let request =
-            || self.post("/v2/sandboxes", &body).header("Idempotency-Key", idempotency_key);
-        let answer = self.send(request, Retry::Never).await?;
+        let request = self.post("/v2/sandboxes", &body).header("Idempotency-Key", idempotency_key);
+        let answer = send(request, Retry::Never).await?;
+        let message = http::message(&answer.body);
         match answer.status {
             400 if cpus.is_some() || memory_mb.is_some() => Err(Error::StartFailed(format!(
-                "E2B refused it ({}); set `cpus` and `memory_mb` to a size that the template {template:?} offers, or leave them out",
-                answer.message()
+                "E2B refused it ({message}); set `cpus` and `memory_mb` to a size that the template {template:?} offers, or leave them out"
             ))),
             404 if template == BROWSER_TEMPLATE => Err(Error::StartFailed(format!(
                 "E2B has no template {template:?} for this key; build it from Outboard's docker/e2b-browser.Dockerfile"
             ))),
             404 => Err(Error::StartFailed(format!(
-                "E2B has no template {template:?} for this key ({}); set `image` to one of your team's templates",
-                answer.message()
+                "E2B has no template {template:?} for this key ({message}); set `image` to one of your team's templates"
             ))),
             // With 409, an earlier request with this key is under way, or its outcome is unknown.
-            409 | 500.. => Err(Error::Disconnected(format!(
-                "E2B answered {}: {}",
-                answer.status,
-                answer.message()
-            ))),
+            status @ (409 | 500..) => {
+                Err(Error::Disconnected(format!("E2B answered {status}: {message}")))
+            }
             _ => answer.json(),
         }
     }
 
     /// Wakes it if it is paused, and gives it a whole lifetime. `None` if it is gone.
     pub(super) async fn resume(&self, vm: &str) -> Result<Option<Vm>> {
-        let (path, mut body) =
-            (format!("/v2/sandboxes/{vm}/connect"), json!({"timeout": self.lifetime.as_secs()}));
-        let mut answer = self.send(|| self.post(&path, &body), Retry::AlsoOnConflict).await?;
+        let path = format!("/v2/sandboxes/{vm}/connect");
+        let mut body = json!({"timeout": self.lifetime.as_secs()});
+        let mut answer = send(self.post(&path, &body), Retry::AlsoOnConflict).await?;
         if answer.has_code(UNRESPONSIVE) {
             tracing::warn!(vm, "E2B paused this machine while it hung, so it starts from its disk");
             body["memory"] = false.into();
-            answer = self.send(|| self.post(&path, &body), Retry::AlsoOnConflict).await?;
+            answer = send(self.post(&path, &body), Retry::AlsoOnConflict).await?;
         }
         answer.unless_gone().map(Reply::json).transpose()
     }
 
     pub(super) async fn inspect(&self, vm: &str) -> Result<Option<Vm>> {
-        let answer = self
-            .send(|| self.request(Method::GET, &format!("/sandboxes/{vm}")), Retry::Safe)
-            .await?;
-        answer.unless_gone().map(Reply::json).transpose()
+        let request = self.request(Method::GET, &format!("/sandboxes/{vm}"));
+        send(request, Retry::Safe).await?.unless_gone().map(Reply::json).transpose()
     }
 
     pub(super) async fn pause(&self, vm: &str) -> Result<()> {
-        let answer = self
-            .send(|| self.post(&format!("/sandboxes/{vm}/pause"), &json!({})), Retry::Safe)
-            .await?;
+        let request = self.post(&format!("/sandboxes/{vm}/pause"), &json!({}));
+        let answer = send(request, Retry::Safe).await?;
         let was_paused = answer.status == 409;
         if was_paused { Ok(()) } else { answer.done_or_gone() }
     }
 
     /// One that has been paused meanwhile counts as gone here. Its pipe has broken, and the next one resumes it.
     pub(super) async fn renew(&self, vm: &str) -> Result<()> {
-        let (path, body) =
-            (format!("/sandboxes/{vm}/timeout"), json!({"timeout": self.lifetime.as_secs()}));
-        self.send(|| self.post(&path, &body), Retry::Safe).await?.done_or_gone()
+        let body = json!({"timeout": self.lifetime.as_secs()});
+        let request = self.post(&format!("/sandboxes/{vm}/timeout"), &body);
+        send(request, Retry::Safe).await?.done_or_gone()
     }
 
     pub(super) async fn delete(&self, vm: &str) -> Result<()> {
-        let request = || self.request(Method::DELETE, &format!("/sandboxes/{vm}"));
-        self.send(request, Retry::AlsoOnConflict).await?.done_or_gone()
-    }
-
-    /// E2B's ids for a sandbox of ours.
-    pub(super) async fn find(&self, id: &str) -> Result<Vec<String>> {
-        Ok(self.labelled(id).await?.into_iter().map(|vm| vm.id).collect())
+        let request = self.request(Method::DELETE, &format!("/sandboxes/{vm}"));
+        send(request, Retry::AlsoOnConflict).await?.done_or_gone()
     }
 
     /// The store's label is not asked for, since an adopted sandbox has that of another store.
-    pub(super) async fn labelled(&self, id: &str) -> Result<Vec<Vm>> {
+    pub(super) async fn find(&self, id: &str) -> Result<Vec<Vm>> {
         self.list(Some(&format!("{SANDBOX_KEY}={}", id.replace('_', "-"))), "running,paused").await
     }
 
     /// The sandboxes of every store.
     pub(super) async fn all(&self) -> Result<Vec<Listed>> {
         let listed = |vm: Vm| {
-            let (is_running, mut metadata) = (!vm.is_paused(), vm.metadata?);
             Some(Listed {
-                id: metadata.get(SANDBOX_KEY)?.replace('-', "_"),
-                location: metadata.remove(LOCATION_KEY),
-                has_other_label: metadata.get(STORE_KEY) != Some(&self.label),
-                is_running,
+                id: vm.sandbox_id()?,
+                location: vm.label(LOCATION_KEY).cloned(),
+                has_other_label: vm.label(STORE_KEY) != Some(&self.label),
+                is_running: !vm.is_paused(),
             })
         };
         Ok(self.list(None, "running,paused").await?.into_iter().filter_map(listed).collect())
@@ -238,10 +230,7 @@ impl Account {
     /// Our ids for the sandboxes of this store that run.
     pub(super) async fn running(&self) -> Result<Vec<String>> {
         let vms = self.list(Some(&format!("{STORE_KEY}={}", self.label)), "running").await?;
-        Ok(vms
-            .into_iter()
-            .filter_map(|vm| Some(vm.metadata?.get(SANDBOX_KEY)?.replace('-', "_")))
-            .collect())
+        Ok(vms.iter().filter_map(Vm::sandbox_id).collect())
     }
 
     pub(super) fn envd(&self, vm: &Vm) -> Result<Envd> {
@@ -261,14 +250,11 @@ impl Account {
         loop {
             let query =
                 [("metadata", filter), ("state", Some(state)), ("nextToken", page.as_deref())];
-            let request = || self.request(Method::GET, "/v2/sandboxes").query(&query);
-            let mut answer = self.send(request, Retry::Safe).await?;
-            let next = answer
-                .next_page
-                .take()
-                .filter(|next| !next.is_empty() && page.as_ref() != Some(next));
+            let request = self.request(Method::GET, "/v2/sandboxes").query(&query);
+            let mut answer = send(request, Retry::Safe).await?;
+            let next = answer.next_page.take();
+            page = next.filter(|next| !next.is_empty() && page.as_ref() != Some(next));
             found.extend(answer.json::<Vec<Vm>>()?);
-            page = next;
             if page.is_none() {
                 return Ok(found);
             }
@@ -280,32 +266,28 @@ impl Account {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client
-            .request(method, format!("{}{path}", self.api_url))
-            .header("X-API-Key", &self.key)
+        let url = format!("{}{path}", self.api_url);
+        self.client.request(method, url).header("X-API-Key", &self.key)
     }
+}
 
-    async fn send(&self, request: impl Fn() -> RequestBuilder, retry: Retry) -> Result<Reply> {
-        for attempt in 1..ATTEMPTS {
-            let backoff = Duration::from_millis(100 << attempt);
-            let wait = match Reply::fetch(request()).await {
-                // The rate limiter refuses before anything is done. A full quota names no time.
-                Ok(Reply { status: 429, retry_after: Some(wait), .. }) if wait.as_secs() <= 30 => {
-                    wait
-                }
-                Ok(answer) if answer.has_code(UNRESPONSIVE) => return Ok(answer),
-                Ok(Reply { status: 409, .. }) if retry == Retry::AlsoOnConflict => backoff,
-                Ok(Reply { status: 500.., .. }) | Err(Error::Disconnected(_))
-                    if retry != Retry::Never =>
-                {
-                    backoff
-                }
-                last => return last,
-            };
-            tokio::time::sleep(wait).await;
-        }
-        Reply::fetch(request()).await
+async fn send(request: RequestBuilder, retry: Retry) -> Result<Reply> {
+    let may_repeat = retry != Retry::Never;
+    for attempt in 1..ATTEMPTS {
+        // Only a malformed request has no copy, and sending it gives the reason.
+        let Some(copy) = request.try_clone() else { break };
+        let backoff = Duration::from_millis(100 << attempt);
+        let wait = match Reply::fetch(copy).await {
+            // The rate limiter refuses before anything is done. A full quota names no time.
+            Ok(Reply { status: 429, retry_after: Some(wait), .. }) if wait.as_secs() <= 30 => wait,
+            Ok(answer) if answer.has_code(UNRESPONSIVE) => return Ok(answer),
+            Ok(Reply { status: 409, .. }) if retry == Retry::AlsoOnConflict => backoff,
+            Ok(Reply { status: 500.., .. }) | Err(Error::Disconnected(_)) if may_repeat => backoff,
+            last => return last,
+        };
+        tokio::time::sleep(wait).await;
     }
+    Reply::fetch(request).await
 }
 
 fn envd_url(vm: &str, domain: &str) -> String {
@@ -320,11 +302,10 @@ impl Reply {
     async fn fetch(request: RequestBuilder) -> Result<Self> {
         let response = http::send(request).await?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let seconds = header("retry-after").and_then(|seconds| seconds.parse().ok());
         Ok(Self {
             status: response.status().as_u16(),
-            retry_after: header("retry-after")
-                .and_then(|seconds| seconds.parse().ok())
-                .map(Duration::from_secs),
+            retry_after: seconds.map(Duration::from_secs),
             next_page: header("x-next-token").map(str::to_owned),
             body: http::body(response).await?,
         })
@@ -332,14 +313,15 @@ impl Reply {
 
     /// A 404 from anything but E2B itself, such as a proxy, says nothing about a sandbox.
     fn unless_gone(self) -> Option<Self> {
-        let is_gone = self.status == 404
-            && serde_json::from_slice::<Value>(&self.body).is_ok_and(|it| it["code"] == 404);
-        (!is_gone).then_some(self)
+        (self.status != 404 || self.field("code") != 404).then_some(self)
     }
 
     fn has_code(&self, code: &str) -> bool {
-        self.status >= 400
-            && serde_json::from_slice::<Value>(&self.body).is_ok_and(|it| it["error_code"] == code)
+        self.status >= 400 && self.field("error_code") == code
+    }
+
+    fn field(&self, name: &str) -> Value {
+        serde_json::from_slice::<Value>(&self.body).unwrap_or_default()[name].clone()
     }
 
     fn done_or_gone(self) -> Result<()> {
@@ -365,11 +347,8 @@ impl Reply {
             500.. => ("E2B is failing", "try again later"),
             _ => ("E2B refused the request", "check E2B_API_URL, `image` and your plan's limits"),
         };
-        Err(Error::Unavailable(format!("{cause} ({}: {}); {fix}", self.status, self.message())))
-    }
-
-    fn message(&self) -> String {
-        http::message(&self.body)
+        let message = http::message(&self.body);
+        Err(Error::Unavailable(format!("{cause} ({}: {message}); {fix}", self.status)))
     }
 }
 

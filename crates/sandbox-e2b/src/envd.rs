@@ -4,7 +4,6 @@ use base64::prelude::*;
 use bytes::{Buf, BytesMut};
 use outboard_driver::{Error, Result};
 use reqwest::{Client, RequestBuilder, Response, header::HeaderValue};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http;
@@ -31,7 +30,7 @@ pub(super) struct Events {
 pub(super) enum Event {
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
-    Exited(i32),
+    Exited(i64),
 }
 
 impl Envd {
@@ -81,11 +80,8 @@ impl Envd {
 
     /// Calls that overlap have no order, and one that fails may still have been delivered.
     pub(super) async fn write(&self, tag: &str, bytes: &[u8]) -> Result<()> {
-        self.unary(
-            "SendInput",
-            json!({"process": {"tag": tag}, "input": {"stdin": BASE64_STANDARD.encode(bytes)}}),
-        )
-        .await
+        let input = json!({"stdin": BASE64_STANDARD.encode(bytes)});
+        self.unary("SendInput", json!({"process": {"tag": tag}, "input": input})).await
     }
 
     pub(super) async fn kill(&self, tag: &str) -> Result<()> {
@@ -115,11 +111,8 @@ async fn accepted(request: RequestBuilder) -> Result<Response> {
     if status.is_success() {
         return Ok(response);
     }
-    let refusal = format!(
-        "E2B answered {}: {}",
-        status.as_u16(),
-        http::message(&http::body(response).await?)
-    );
+    let message = http::message(&http::body(response).await?);
+    let refusal = format!("E2B answered {}: {message}", status.as_u16());
     Err(match status.as_u16() {
         // The proxy in front of envd says these while a sandbox changes state.
         409 | 429 | 502..=504 => Error::Disconnected(refusal),
@@ -127,58 +120,29 @@ async fn accepted(request: RequestBuilder) -> Result<Response> {
     })
 }
 
-#[derive(Deserialize)]
-struct Frame {
-    event: Option<WireEvent>,
-    error: Option<Value>,
-}
-
-#[derive(Deserialize)]
-struct WireEvent {
-    data: Option<Data>,
-    end: Option<End>,
-}
-
-#[derive(Deserialize)]
-struct Data {
-    stdout: Option<String>,
-    stderr: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct End {
-    /// Left out when it is 0.
-    #[serde(default, rename = "exitCode")]
-    exit_code: i32,
-}
-
 impl Events {
     /// A stream that ends before [`Event::Exited`] is an error, never a success.
     pub(super) async fn next(&mut self) -> Result<Event> {
-        let malformed = || {
-            Error::Failed(
-                "E2B's daemon in the sandbox sent something that is not its protocol".into(),
-            )
-        };
-        let decode = |text| BASE64_STANDARD.decode(text).map_err(|_| malformed());
+        let malformed = || misbehaved("something that is not its protocol");
+        let decode = |text: &Value| BASE64_STANDARD.decode(text.as_str()?).ok();
         loop {
-            let frame: Frame =
+            let frame: Value =
                 outboard_text::parse_json(&self.frame().await?).map_err(|_| malformed())?;
-            if let Some(error) = frame.error {
+            let (error, end, data) =
+                (&frame["error"], &frame["event"]["end"], &frame["event"]["data"]);
+            if !error.is_null() {
                 let reason = http::message(error.to_string().as_bytes());
                 return Err(Error::Failed(format!(
                     "E2B could not run a program in the sandbox: {reason}"
                 )));
-            }
-            match frame.event {
-                Some(WireEvent { end: Some(end), .. }) => return Ok(Event::Exited(end.exit_code)),
-                Some(WireEvent { data: Some(Data { stdout: Some(text), .. }), .. }) => {
-                    return decode(text).map(Event::Stdout);
-                }
-                Some(WireEvent { data: Some(Data { stderr: Some(text), .. }), .. }) => {
-                    return decode(text).map(Event::Stderr);
-                }
-                _ => {}
+            } else if !end.is_null() {
+                // The code is left out when it is 0.
+                let code = end.get("exitCode").map_or(Some(0), Value::as_i64);
+                return code.map(Event::Exited).ok_or_else(malformed);
+            } else if let Some(text) = data.get("stdout") {
+                return decode(text).map(Event::Stdout).ok_or_else(malformed);
+            } else if let Some(text) = data.get("stderr") {
+                return decode(text).map(Event::Stderr).ok_or_else(malformed);
             }
         }
     }
@@ -189,9 +153,7 @@ impl Events {
             if let Some(mut length) = self.buffer.get(1..FRAME_HEADER_BYTES) {
                 let length = length.get_u32() as usize;
                 if length > MAX_FRAME_BYTES {
-                    return Err(Error::Failed(
-                        "E2B's daemon in the sandbox sent a frame over 1 MiB".into(),
-                    ));
+                    return Err(misbehaved("a frame over 1 MiB"));
                 }
                 if self.buffer.len() >= FRAME_HEADER_BYTES + length {
                     self.buffer.advance(FRAME_HEADER_BYTES);
@@ -199,9 +161,12 @@ impl Events {
                 }
             }
             let chunk = self.response.chunk().await.map_err(|error| http::broken(&error))?;
-            self.buffer.extend_from_slice(
-                &chunk.ok_or_else(|| Error::Disconnected("E2B ended the stream".into()))?,
-            );
+            let ended = || Error::Disconnected("E2B ended the stream".into());
+            self.buffer.extend_from_slice(&chunk.ok_or_else(ended)?);
         }
     }
+}
+
+fn misbehaved(what: &str) -> Error {
+    Error::Failed(format!("E2B's daemon in the sandbox sent {what}"))
 }

@@ -2,37 +2,28 @@
 
 use std::time::Duration;
 
-use outboard_driver::guest::Program;
-use outboard_driver::{Error, Result, Settings, Target, User, remote::one_line};
-use tokio::io::DuplexStream;
+use outboard_driver::remote::one_line;
+use outboard_driver::{Connection, Error, Result, Settings, Target, User, guest::Program};
 
 use super::attach;
 use super::envd::{Envd, Event, Events};
 
 const SCRIPT: &str = include_str!("guest.sh");
 /// The script's exit code for "not now".
-const DECLINED: i32 = 64;
+const DECLINED: i64 = 64;
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Every E2B template has this user.
 const TEMPLATE_USER: &str = "user";
-
-pub(super) struct Guest {
-    envd: Envd,
-}
 
 /// How a run of the script went.
 enum Outcome {
     End,
     Declined,
     /// It has become `guest relay`.
-    Attached(DuplexStream),
+    Attached(Connection),
 }
 
-impl Guest {
-    pub(super) fn new(envd: Envd) -> Self {
-        Self { envd }
-    }
-
+impl Envd {
     /// Ends any guest that runs, and starts one as a daemon. Uploads it unless this build's is there.
     pub(super) async fn boot(&self, boot: &str, target: &Target) -> Result<()> {
         let program = Program::embedded()?;
@@ -54,15 +45,13 @@ impl Guest {
         if !target.fresh && boot().await? {
             return Ok(());
         }
-        self.envd.upload(&format!("/.outboard/{}", program.digest), program.bytes).await?;
-        boot()
-            .await?
-            .then_some(())
-            .ok_or_else(|| Error::StartFailed("its guest did not arrive whole".into()))
+        self.upload(&format!("/.outboard/{}", program.digest), program.bytes).await?;
+        let incomplete = || Error::StartFailed("its guest did not arrive whole".into());
+        boot().await?.then_some(()).ok_or_else(incomplete)
     }
 
     /// Starts `guest relay`, in place of any earlier one. `None` if no guest runs.
-    pub(super) async fn connect(&self) -> Result<Option<DuplexStream>> {
+    pub(super) async fn connect(&self) -> Result<Option<Connection>> {
         match self.run(&["relay"]).await? {
             Outcome::Attached(pipe) => Ok(Some(pipe)),
             Outcome::End | Outcome::Declined => Ok(None),
@@ -78,7 +67,7 @@ impl Guest {
         // Among equal tags envd chooses at random.
         let tag = format!("outboard-{}-{}", verb[0], uuid::Uuid::new_v4().simple());
         let arguments = [&["-c", SCRIPT, "outboard"], verb].concat();
-        let run = async { self.follow(self.envd.start(&tag, &arguments).await?, &tag).await };
+        let run = async { self.follow(self.start(&tag, &arguments).await?, &tag).await };
         let too_slow = |_| {
             Error::Disconnected(format!("the E2B sandbox did not answer in {SCRIPT_TIMEOUT:?}"))
         };
@@ -90,13 +79,9 @@ impl Guest {
         loop {
             match events.next().await? {
                 Event::Stdout(bytes) => {
-                    let Some(first) = bytes.strip_prefix(b"\n").map(<[u8]>::to_vec) else {
-                        continue;
-                    };
-                    let (envd, tag) = (self.envd.clone(), tag.to_owned());
-                    return Ok(Outcome::Attached(
-                        attach::Attached { envd, tag, events, first }.into_pipe(),
-                    ));
+                    let Some(first) = bytes.strip_prefix(b"\n") else { continue };
+                    let pipe = attach::pipe(self.clone(), tag.to_owned(), events, first.to_vec());
+                    return Ok(Outcome::Attached(pipe));
                 }
                 Event::Stderr(bytes) if stderr.len() < 4096 => stderr.extend(bytes),
                 Event::Stderr(_) => {}

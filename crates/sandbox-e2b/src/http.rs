@@ -5,7 +5,7 @@ use std::time::Duration;
 use outboard_driver::remote::{one_line, root_cause};
 use outboard_driver::{Error, Result};
 use reqwest::{Client, RequestBuilder, Response, header::HeaderValue, redirect::Policy};
-use serde::Deserialize;
+use serde_json::Value;
 
 /// A stream that is silent for longer, keepalives included, is dead.
 pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -18,15 +18,14 @@ pub(super) fn client() -> Result<Client> {
     // A redirect would carry the key to another host.
     let builder = Client::builder()
         .redirect(Policy::none())
-        .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")));
-    builder.connect_timeout(Duration::from_secs(15)).read_timeout(LONGEST_SILENCE).build().map_err(
-        |error| {
-            Error::Unavailable(format!(
-                "cannot set up TLS ({}); install CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM",
-                root_cause(&error)
-            ))
-        },
-    )
+        .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(15));
+    builder.read_timeout(LONGEST_SILENCE).build().map_err(|error| {
+        Error::Unavailable(format!(
+            "cannot set up TLS ({}); install CA certificates or set SSL_CERT_FILE to a PEM file, in UTF-8 with no BOM",
+            root_cause(&error)
+        ))
+    })
 }
 
 /// A header value that `Debug` does not show.
@@ -59,12 +58,8 @@ pub(super) async fn body(mut response: Response) -> Result<Vec<u8>> {
 
 /// The reason in an error's body.
 pub(super) fn message(body: &[u8]) -> String {
-    #[derive(Deserialize)]
-    struct Refusal {
-        message: String,
-    }
-    serde_json::from_slice::<Refusal>(body)
-        .map_or_else(|_| one_line(body), |it| one_line(it.message))
+    let refusal: Value = serde_json::from_slice(body).unwrap_or_default();
+    one_line(refusal["message"].as_str().map_or(body, str::as_bytes))
 }
 
 pub(super) fn broken(error: &reqwest::Error) -> Error {

@@ -14,7 +14,7 @@ use outboard_driver::{
 };
 use tokio::sync::OnceCell;
 
-use self::{account::Account, account::Vm, guest::Guest};
+use self::account::{Account, Vm};
 
 const CREATE_ATTEMPTS: u32 = 3;
 
@@ -38,7 +38,7 @@ impl E2b {
     async fn locate(&self, target: &Target) -> Result<Option<String>> {
         match recorded(target) {
             Some((vm, _)) => Ok(Some(vm.to_owned())),
-            None => Ok(self.account().await?.find(&target.id).await?.pop()),
+            None => Ok(self.account().await?.find(&target.id).await?.pop().map(|vm| vm.id)),
         }
     }
 
@@ -50,7 +50,8 @@ impl E2b {
     /// An older E2B ignores the idempotency key, so each attempt first looks for what an earlier one left.
     async fn create(&self, target: &Target) -> Result<Vm> {
         let account = self.account().await?;
-        let adopt = async || self.resume(account.find(&target.id).await?.pop()).await;
+        let adopt =
+            async || self.resume(account.find(&target.id).await?.pop().map(|vm| vm.id)).await;
         if let Some(vm) = adopt().await? {
             return Ok(vm);
         }
@@ -77,7 +78,7 @@ impl E2b {
     /// An older E2B ignores the sizes of a create.
     async fn check_size(&self, vm: &Vm, target: &Target) -> Result<()> {
         let settings = &target.settings;
-        if settings.cpus.is_none() && settings.memory_mb.is_none() {
+        if !target.fresh || settings.cpus.is_none() && settings.memory_mb.is_none() {
             return Ok(());
         }
         match self.account().await?.inspect(&vm.id).await? {
@@ -111,11 +112,8 @@ impl Driver for E2b {
 
     fn validate(&self, config: &SandboxConfig) -> Result<()> {
         if config.cpus.is_some_and(|cpus| cpus.fract() != 0.0) {
-            return Err(Error::unsupported(
-                Kind::E2b,
-                "a fraction as `cpus`",
-                "give a whole number",
-            ));
+            let advice = "give a whole number";
+            return Err(Error::unsupported(Kind::E2b, "a fraction as `cpus`", advice));
         }
         Ok(())
     }
@@ -125,35 +123,26 @@ impl Driver for E2b {
     }
 
     async fn start(&self, target: &Target) -> Result<Started> {
-        let vm = if target.fresh {
-            let vm = self.create(target).await?;
-            self.check_size(&vm, target)
-                .await
-                .map_err(|error| target.after_partial_start(error))?;
-            vm
-        } else {
-            self.resume(self.locate(target).await?).await?.ok_or(Error::Lost)?
+        let vm = match target.fresh {
+            true => self.create(target).await?,
+            false => self.resume(self.locate(target).await?).await?.ok_or(Error::Lost)?,
         };
-        let guest = Guest::new(self.account().await?.envd(&vm)?);
-        let boot = uuid::Uuid::new_v4().simple().to_string();
-        guest.boot(&boot, target).await.map_err(|error| target.after_partial_start(error))?;
-        let pipe = guest
-            .connect()
-            .await
-            .map_err(|error| target.after_partial_start(error))?
-            .ok_or_else(|| Error::StartFailed("its guest exited at once".into()))?;
-        Ok(Started {
-            connection: Connection::Pipe(Box::new(pipe)),
-            driver_data: Some(format!("{}/{boot}", vm.id)),
-            root: None,
-        })
+        let boot = async {
+            self.check_size(&vm, target).await?;
+            let envd = self.account().await?.envd(&vm)?;
+            let boot = uuid::Uuid::new_v4().simple().to_string();
+            envd.boot(&boot, target).await?;
+            let exited = || Error::StartFailed("its guest exited at once".into());
+            let connection = envd.connect().await?.ok_or_else(exited)?;
+            Ok(Started { connection, driver_data: Some(format!("{}/{boot}", vm.id)), root: None })
+        };
+        boot.await.map_err(|error| target.after_partial_start(error))
     }
 
     /// A sandbox that E2B paused because it was not renewed resumes with its processes.
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
         let Some(vm) = self.resume(self.locate(target).await?).await? else { return Ok(None) };
-        let pipe = Guest::new(self.account().await?.envd(&vm)?).connect().await?;
-        Ok(pipe.map(|pipe| Connection::Pipe(Box::new(pipe))))
+        self.account().await?.envd(&vm)?.connect().await
     }
 
     async fn sleep(&self, target: &Target) -> Result<()> {
@@ -162,7 +151,7 @@ impl Driver for E2b {
         let Some(vm) = account.inspect(&id).await?.filter(|vm| !vm.is_paused()) else {
             return Ok(());
         };
-        match Guest::new(account.envd(&vm)?).halt(recorded(target).map(|(_, boot)| boot)).await {
+        match account.envd(&vm)?.halt(recorded(target).map(|(_, boot)| boot)).await {
             Ok(false) => return Ok(()),
             Ok(true) => {}
             // The pause freezes what is left, and the next boot ends it.
@@ -180,7 +169,7 @@ impl Driver for E2b {
         }
         // A create whose answer was lost may have left another.
         for vm in account.find(&target.id).await? {
-            account.delete(&vm).await?;
+            account.delete(&vm.id).await?;
         }
         Ok(())
     }
@@ -194,7 +183,7 @@ impl Driver for E2b {
     }
 
     async fn inspect(&self, target: &Target) -> Result<Option<Inspection>> {
-        let found = self.account().await?.labelled(&target.id).await?.pop();
+        let found = self.account().await?.find(&target.id).await?.pop();
         Ok(found.map(|vm| Inspection {
             is_running: !vm.is_paused(),
             may_be_unused: true,
@@ -203,10 +192,8 @@ impl Driver for E2b {
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {
-        vec![match self.running().await {
-            Ok(running) => {
-                Diagnosis::good("E2B", format!("the key is accepted; {} running", running.len()))
-            }
+        vec![match self.running().await.map(|running| running.len()) {
+            Ok(count) => Diagnosis::good("E2B", format!("the key is accepted; {count} running")),
             Err(error) => Diagnosis::from_message("E2B", &error.to_string(), "try again later"),
         }]
     }

@@ -34,6 +34,9 @@ pub(super) struct Api<'a> {
     pub namespace: String,
 }
 
+/// The outer error is a failure to reach the API server.
+pub(super) type Answer<T = Value> = Result<Result<T, Refusal>>;
+
 /// What the API server says when it will not do something.
 pub(super) struct Refusal {
     pub code: u16,
@@ -60,13 +63,16 @@ impl Cluster {
     /// Fails if the server cannot be reached or rejects the credentials. The request may be sent more than once.
     pub(super) async fn call<T, F: Future<Output = kube::Result<T>>>(
         &self,
-        send: impl Fn(Client) -> F,
-    ) -> Result<Result<T, Refusal>> {
+        request: Request<Vec<u8>>,
+        send: impl Fn(Client, Request<Vec<u8>>) -> F,
+    ) -> Answer<T> {
         let (began, mut has_renewed) = (Instant::now(), false);
         loop {
             let Credentials { client, url, .. } = self.credentials().await?;
             let is_warming_up = self.last_outage.lock().is_some_and(|at| at.elapsed() < WARM_UP);
-            let cause = match tokio::time::timeout(CALL_TIMEOUT, send(client)).await {
+            let cause = match tokio::time::timeout(CALL_TIMEOUT, send(client, request.clone()))
+                .await
+            {
                 Ok(Ok(answer)) => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return Ok(Ok(answer));
@@ -103,12 +109,7 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Result<Value, Refusal>> {
+    pub(super) async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Answer {
         let is_search = path.contains("?labelSelector=");
         let request = Request::builder()
             .method(method)
@@ -116,14 +117,8 @@ impl Cluster {
             .header(header::CONTENT_TYPE, "application/json")
             .header(header::ACCEPT, if is_search { ONLY_METADATA } else { "application/json" })
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
-            .map_err(|cause| {
-                Error::Invalid(format!("cannot ask Kubernetes for {path}: {cause}"))
-            })?;
-        self.call(|client| {
-            let request = request.clone();
-            async move { client.request(request).await }
-        })
-        .await
+            .map_err(|why| Error::Invalid(format!("cannot ask Kubernetes for {path}: {why}")))?;
+        self.call(request, |client, request| async move { client.request(request).await }).await
     }
 }
 
@@ -143,18 +138,9 @@ impl Api<'_> {
     }
 
     /// `by` is `label`, which gives only metadata, or `field`.
-    pub(super) async fn list(
-        &self,
-        resource: &str,
-        by: &str,
-        selector: &str,
-    ) -> Result<Vec<Value>> {
-        let path = self.path(resource, &format!("?{by}Selector={}", escape(selector)));
-        match self.cluster.send(Method::GET, &path, None).await??.get_mut("items").map(Value::take)
-        {
-            Some(Value::Array(items)) => Ok(items),
-            _ => Ok(Vec::new()),
-        }
+    pub(super) async fn list(&self, resource: &str, by: &str, query: &str) -> Result<Vec<Value>> {
+        let path = self.path(resource, &format!("?{by}Selector={}", escape(query)));
+        Ok(items(&self.cluster.send(Method::GET, &path, None).await??, "/items").to_vec())
     }
 
     /// `None` if the name is taken.
@@ -163,11 +149,6 @@ impl Api<'_> {
             Err(Refusal { code: 409, .. }) => Ok(None),
             answer => Ok(Some(answer?)),
         }
-    }
-
-    /// Fails as `create` would, and makes nothing.
-    pub(super) async fn dry_run(&self, resource: &str, object: &Value) -> Result<()> {
-        self.post(resource, true, object).await?.map(drop).map_err(Error::from)
     }
 
     /// Begins to delete this very object, and spares a later one of the same name.
@@ -183,12 +164,7 @@ impl Api<'_> {
         }
     }
 
-    pub(super) async fn post(
-        &self,
-        resource: &str,
-        is_dry_run: bool,
-        object: &Value,
-    ) -> Result<Result<Value, Refusal>> {
+    pub(super) async fn post(&self, resource: &str, is_dry_run: bool, object: &Value) -> Answer {
         let more = if is_dry_run { "&dryRun=All" } else { "" };
         // Otherwise a misspelt field of the template would be dropped.
         let path = self.path(resource, &format!("?fieldValidation=Strict{more}"));

@@ -31,10 +31,7 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
     let path = api.path("pods", &format!("/{pod}/exec?{streams}{}", command.concat()));
     let request =
         Request::get(path).body(Vec::new()).map_err(|cause| Error::Failed(cause.to_string()))?;
-    let exec = api.cluster.call(|client| {
-        let request = request.clone();
-        async move { client.connect(request).await }
-    });
+    let exec = api.cluster.call(request, |client, it| async move { client.connect(it).await });
     let (mut input, output) = match exec.await? {
         Ok(connection) => connection.into_stream().split(),
         Err(refusal @ Refusal { code: 403, .. }) => return Err(refusal.into()),
@@ -54,12 +51,12 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
     let send = async move {
         let mut buffer = vec![STDIN; 1 + CHUNK];
         loop {
-            let length =
-                match tokio::time::timeout(KEEP_ALIVE, from_backend.read(&mut buffer[1..])).await {
-                    Ok(Ok(0) | Err(_)) => return,
-                    Ok(Ok(length)) => length,
-                    Err(_) => 0,
-                };
+            let read = tokio::time::timeout(KEEP_ALIVE, from_backend.read(&mut buffer[1..])).await;
+            let length = match read {
+                Ok(Ok(0) | Err(_)) => return,
+                Ok(Ok(length)) => length,
+                Err(_) => 0,
+            };
             if input.send(buffer[..=length].to_vec().into()).await.is_err() {
                 return;
             }
@@ -73,10 +70,8 @@ pub(super) async fn open(api: &Api<'_>, pod: &str) -> Result<Result<Box<dyn Pipe
             }
         }
     };
-    let deleted = wait_for_deletion(
-        api.cluster.credentials().await?.client,
-        api.path("pods", &format!("/{pod}")),
-    );
+    let client = api.cluster.credentials().await?.client;
+    let deleted = wait_for_deletion(client, api.path("pods", &format!("/{pod}")));
     // When one of these ends, the others are dropped, which closes both the pipe and the connection.
     tokio::spawn(async move {
         tokio::select! { () = send => {}, () = receive => {}, () = deleted => {} }
@@ -99,7 +94,6 @@ async fn wait_for_deletion(client: Client, pod: String) {
 
 /// Whether the reason for a failed exec is that the container has ended, which the pod's status shows only later.
 pub(super) fn is_gone(why: &str) -> bool {
-    ["container not found", "CONTAINER_EXITED", "container is not created or running"]
-        .iter()
-        .any(|words| why.contains(words))
+    let signs = ["container not found", "CONTAINER_EXITED", "container is not created or running"];
+    signs.iter().any(|sign| why.contains(sign))
 }

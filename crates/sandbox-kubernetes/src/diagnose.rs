@@ -38,10 +38,8 @@ async fn check(driver: &Kubernetes) -> Result<Vec<Diagnosis>> {
     found.push(diagnosis_of("Kubernetes rights", rights(&api).await));
     if found.iter().all(|diagnosis| diagnosis.health == Health::Good) {
         let policy = "the NetworkPolicy is in order; the cluster's network plugin must enforce it";
-        found.push(diagnosis_of(
-            "Kubernetes network",
-            isolation::provide(&api, true).await.map(|()| policy),
-        ));
+        let network = isolation::provide(&api, true).await.map(|()| policy);
+        found.push(diagnosis_of("Kubernetes network", network));
         found.push(diagnosis_of("Kubernetes pod", dry_run(driver, &api).await));
     }
     Ok(found)
@@ -77,8 +75,8 @@ async fn dry_run(driver: &Kubernetes, api: &Api<'_>) -> Result<&'static str> {
     let image = driver.settings.image.as_deref().unwrap_or("any");
     let settings = Settings::new(&SandboxConfig::kubernetes(image), &driver.profile());
     let target = Target::probe(settings);
-    api.dry_run(CLAIMS, &spec::claim(driver, &target)).await?;
-    api.dry_run(PODS, &spec::pod(driver, &target)?).await?;
+    api.post(CLAIMS, true, &spec::claim(driver, &target)).await??;
+    api.post(PODS, true, &spec::pod(driver, &target)?).await??;
     Ok("a sandbox's pod and claim would be admitted")
 }
 

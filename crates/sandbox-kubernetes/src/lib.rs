@@ -6,7 +6,6 @@ mod api;
 mod attach;
 mod credentials;
 mod diagnose;
-mod inspect;
 mod isolation;
 mod kubeconfig;
 mod objects;
@@ -18,15 +17,17 @@ mod wait;
 
 use std::sync::{Arc, OnceLock};
 
-pub use outboard_api::sandbox::KubernetesSettings;
-use outboard_driver::remote::{ID_LABEL, STORE_LABEL};
+use outboard_driver::remote::{ID_LABEL, LOCATION_LABEL, STORE_LABEL};
 use outboard_driver::{
     Ability, Cap, Connection, Context, Diagnosis, Driver, Error, Inspection, Kind, Listed, Network,
     Profile, Result, Root, SandboxConfig, Settings, Started, Storage, Target, async_trait,
 };
+use serde_json::Value;
 use tokio::sync::Mutex;
 
 use self::{api::Api, api::Cluster, objects::Objects, program::Program};
+
+pub use outboard_api::sandbox::KubernetesSettings;
 
 const PODS: &str = "pods";
 const CLAIMS: &str = "persistentvolumeclaims";
@@ -66,7 +67,8 @@ impl Kubernetes {
     }
 
     async fn objects<'a>(&'a self, target: &'a Target) -> Result<Objects<'a>> {
-        Ok(Objects::new(self.api(objects::recorded_namespace(target)).await?, target))
+        let api = self.api(objects::recorded_namespace(target)).await?;
+        Ok(Objects { api, name: spec::name(&target.id), target })
     }
 
     fn program(&self) -> Result<&Program> {
@@ -135,8 +137,8 @@ impl Driver for Kubernetes {
 
     async fn connect(&self, target: &Target) -> Result<Option<Connection>> {
         let objects = self.objects(target).await?;
-        let runs = || async {
-            Ok::<_, Error>(objects.get(PODS).await?.is_some_and(|pod| status::is_running(&pod)))
+        let runs = async || {
+            objects.get(PODS).await.map(|pod| pod.is_some_and(|it| status::is_running(&it)))
         };
         if !runs().await? {
             return Ok(None);
@@ -180,7 +182,21 @@ impl Driver for Kubernetes {
     }
 
     async fn list(&self) -> Result<Vec<Listed>> {
-        inspect::list(&self.api(None).await?, &self.label).await
+        let (api, mut found) = (self.api(None).await?, Vec::new());
+        for resource in [CLAIMS, PODS] {
+            let listed = |it: &Value| {
+                let label = |name: &str| it["metadata"]["labels"][name].as_str().map(str::to_owned);
+                Some(Listed {
+                    id: label(ID_LABEL)?,
+                    location: label(LOCATION_LABEL),
+                    has_other_label: label(STORE_LABEL).as_ref() != Some(&self.label),
+                    is_running: resource == PODS,
+                })
+            };
+            let objects = api.list(resource, "label", ID_LABEL).await?;
+            found.extend(objects.iter().filter(|it| !api::is_being_deleted(it)).filter_map(listed));
+        }
+        Ok(found)
     }
 
     async fn inspect(&self, target: &Target) -> Result<Option<Inspection>> {

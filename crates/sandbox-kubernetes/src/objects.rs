@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outboard_driver::{Error, Result, Target};
+use outboard_driver::{Error, Inspection, Result, Target};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -29,9 +29,21 @@ pub(super) fn recorded_namespace(target: &Target) -> Option<&str> {
     target.driver_data.as_deref().filter(|_| !target.fresh)?.split('/').next()
 }
 
-impl<'a> Objects<'a> {
-    pub(super) fn new(api: Api<'a>, target: &'a Target) -> Self {
-        Self { api, name: spec::name(&target.id), target }
+impl Objects<'_> {
+    pub(super) async fn inspect(&self) -> Result<Option<Inspection>> {
+        let Some(claim) = self.get(CLAIMS).await?.filter(|it| !is_being_deleted(it)) else {
+            let elsewhere = Inspection { may_be_unused: true, ..Inspection::default() };
+            return Ok(self.is_elsewhere().await?.then_some(elsewhere));
+        };
+        let pod = self.get(PODS).await?;
+        let cluster = self.api.cluster.credentials().await?.identity;
+        Ok(Some(Inspection {
+            image: pod.as_ref().map(|pod| text(pod, "/spec/containers/0/image").to_owned()),
+            is_running: pod.is_some_and(|pod| !status::is_over(&pod)),
+            may_be_unused: text(&claim, "/status/phase") != "Bound",
+            driver_data: Some(format!("{}//{}/{cluster}", self.api.namespace, uid(&claim))),
+            ..Inspection::default()
+        }))
     }
 
     pub(super) async fn get(&self, resource: &str) -> Result<Option<Value>> {
@@ -100,12 +112,10 @@ impl<'a> Objects<'a> {
         if self.belongs_to_later_owner(&object) && !has_ended {
             return Err(self.taken_over());
         }
-        if !is_being_deleted(&object) {
-            self.api.delete(resource, &object, false).await?;
-        } else if resource == PODS
-            && time_since(&object, "/metadata/deletionTimestamp") > DEAD_NODE_TIMEOUT
-        {
-            self.api.delete(resource, &object, true).await?;
+        let is_on_dead_node = resource == PODS
+            && time_since(&object, "/metadata/deletionTimestamp") > DEAD_NODE_TIMEOUT;
+        if !is_being_deleted(&object) || is_on_dead_node {
+            self.api.delete(resource, &object, is_on_dead_node).await?;
         }
         Ok(Some(object))
     }

@@ -79,15 +79,14 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
     };
     let condition = |name| items(pod, "/status/conditions").iter().find(|it| it["type"] == name);
     if text(pod, "/spec/nodeName").is_empty() {
-        let advice = "check `storage_class` and `storage_size`";
+        let unbound = |why| {
+            let advice = "check `storage_class` and `storage_size`";
+            Delay::Blocked(format!("its volume claim cannot be bound: {why}; {advice}"))
+        };
         // A provisioner announces each new attempt, so a failure stands until one succeeds.
         match latest(&["ProvisioningFailed", "FailedBinding", "ProvisioningSucceeded"]) {
             Some(("ProvisioningSucceeded", _)) => {}
-            Some((_, why)) => {
-                return Delay::Blocked(format!(
-                    "its volume claim cannot be bound: {why}; {advice}"
-                ));
-            }
+            Some((_, why)) => return unbound(why),
             None if latest(&["Provisioning"]).is_some() => {
                 return Delay::Step("waiting for a new volume".into());
             }
@@ -104,16 +103,11 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
             if why.contains(&format!("{:?} not found", text(pod, "/metadata/name"))) {
                 return Delay::Step(why);
             }
-            return Delay::Blocked(
-                if why.to_lowercase().replace(' ', "").contains("persistentvolume") {
-                    format!("its volume claim cannot be bound: {why}; {advice}")
-                } else {
-                    format!(
-                        "its pod cannot be scheduled: {why}; add room to the cluster, or check \
-                     `memory_mb` and `pod_template`"
-                    )
-                },
-            );
+            if why.to_lowercase().replace(' ', "").contains("persistentvolume") {
+                return unbound(why);
+            }
+            let advice = "add room to the cluster, or check `memory_mb` and `pod_template`";
+            return Delay::Blocked(format!("its pod cannot be scheduled: {why}; {advice}"));
         }
     }
     let mut waiting =
@@ -128,10 +122,8 @@ pub(super) fn delay(pod: &Value, events: &[Value]) -> Delay {
         condition("PodReadyToStartContainers").is_some_and(|it| it["status"] == "True");
     let latest_event =
         events.last().filter(|it| it["type"] == "Warning" || it["reason"] == "Pulling");
-    match (
-        latest_event.map(|it| text(it, "/reason")),
-        latest_event.map(|it| one_line(text(it, "/message"))),
-    ) {
+    let why = latest_event.map(|it| one_line(text(it, "/message")));
+    match (latest_event.map(|it| text(it, "/reason")), why) {
         (Some("FailedCreatePodSandBox"), Some(why)) if !has_sandbox => Delay::Blocked(format!(
             "its node cannot run it: {why}; check `runtime_class_name`, and the node"
         )),

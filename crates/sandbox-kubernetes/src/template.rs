@@ -42,11 +42,11 @@ fn merge(template: &mut Value, ours: Value) -> Vec<String> {
             let mut items = template.as_array().cloned().unwrap_or_default();
             for item in ours {
                 let name = identity(&item).unwrap_or_default().to_owned();
-                let at =
-                    items.iter().position(|it| identity(it) == Some(&name)).unwrap_or_else(|| {
-                        items.push(Value::Null);
-                        items.len() - 1
-                    });
+                let at = items.iter().position(|it| identity(it) == Some(&name));
+                let at = at.unwrap_or_else(|| {
+                    items.push(Value::Null);
+                    items.len() - 1
+                });
                 conflicts.extend(beneath(format!("[{name}]"), merge(&mut items[at], item)));
             }
             *template = items.into();

@@ -18,6 +18,8 @@ const SCALE_UP_TIMEOUT: Duration = Duration::from_secs(300);
 /// Long enough for the kubelet to report a container that has ended.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
 
+const DELETED: &str = "its pod was deleted from outside; try again";
+
 impl Objects<'_> {
     pub(super) async fn wait_for_guest(
         &self,
@@ -36,11 +38,7 @@ impl Objects<'_> {
             let pod = match self.get(PODS).await? {
                 Some(pod) if uid(&pod) == uid(made) => pod,
                 Some(pod) if self.belongs_to_later_owner(&pod) => return Err(self.taken_over()),
-                _ => {
-                    return Err(Error::StartFailed(
-                        "its pod was deleted from outside; try again".into(),
-                    ));
-                }
+                _ => return Err(Error::StartFailed(DELETED.into())),
             };
             if let Some(why) = status::failure(&pod) {
                 return Err(Error::StartFailed(why));

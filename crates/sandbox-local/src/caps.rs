@@ -6,12 +6,11 @@ use std::process::Command;
 use std::sync::Once;
 
 use outboard_driver::{Result, Target};
-use outboard_guest::jail::{Access, Cgroups, MountKind, Rlimits, Source};
+use outboard_guest::jail::{Access, Cgroups, MountKind, Rlimits};
 
 use super::cgroups::{self, Controller, Mechanism};
-use super::folder::Folder;
-use super::view::View;
-use super::{OrFail, if_present, systemd};
+use super::view::{View, public};
+use super::{OrFail, folder::Folder, if_present, systemd};
 
 /// The span over which CPU time is rationed, in microseconds.
 const CPU_PERIOD: f64 = 100_000.0;
@@ -96,15 +95,14 @@ impl Caps {
         let root = Path::new("/sys/fs/cgroup");
         for cap in &self.caps {
             if let Mechanism::V1(own) = &cap.mechanism {
-                let source = Source { path: own.join(&self.name), as_owner: false };
-                view.put(root.join(cap.controller.name()), MountKind::Host(source, Access::Read));
+                view.put(
+                    root.join(cap.controller.name()),
+                    public(own.join(&self.name), Access::Read),
+                );
             }
         }
-        if self
-            .caps
-            .iter()
-            .any(|cap| matches!(cap.mechanism, Mechanism::V2(_) | Mechanism::Systemd(_)))
-        {
+        let is_v2 = |cap: &Cap| matches!(cap.mechanism, Mechanism::V2(_) | Mechanism::Systemd(_));
+        if self.caps.iter().any(is_v2) {
             view.put(root, MountKind::Cgroup);
         }
     }

@@ -59,10 +59,8 @@ pub(super) fn mechanisms() -> Result<[Mechanism; 3]> {
         return Ok(mechanisms.clone());
     }
     let mechanisms = detect_mechanisms().or_fail("find out how to cap the sandbox")?;
-    *known = mechanisms
-        .iter()
-        .any(|mechanism| *mechanism != Mechanism::None)
-        .then(|| mechanisms.clone());
+    let is_found = mechanisms.iter().any(|mechanism| *mechanism != Mechanism::None);
+    *known = is_found.then(|| mechanisms.clone());
     Ok(mechanisms)
 }
 

@@ -44,16 +44,15 @@ fn cap(controller: Controller, mechanism: &Mechanism) -> Diagnosis {
         Controller::Pids => "local pids cap",
         Controller::Cpu => "local cpus cap",
     };
+    let in_force = |means| Diagnosis::good(subject, format!("in force, by {means}"));
     let fix = "run Outboard in a systemd login session, or as a service with Delegate=yes and \
                DelegateSubgroup=outboard-backend, on cgroup v2; or as root with a writable \
                /sys/fs/cgroup; or set `kind` to docker";
     match (mechanism, controller) {
-        (Mechanism::V1(_), _) => Diagnosis::good(subject, "in force, by cgroup v1"),
-        (Mechanism::V2(_), _) => Diagnosis::good(subject, "in force, by cgroup v2"),
-        (Mechanism::Systemd(_), _) => Diagnosis::good(subject, "in force, by a systemd scope"),
-        (Mechanism::None, Controller::Pids) => {
-            Diagnosis::good(subject, "in force, by RLIMIT_NPROC")
-        }
+        (Mechanism::V1(_), _) => in_force("cgroup v1"),
+        (Mechanism::V2(_), _) => in_force("cgroup v2"),
+        (Mechanism::Systemd(_), _) => in_force("a systemd scope"),
+        (Mechanism::None, Controller::Pids) => in_force("RLIMIT_NPROC"),
         (Mechanism::None, Controller::Memory) => {
             let finding =
                 "is watched, so it can be passed for a moment: no cgroup can be made here";
@@ -88,13 +87,9 @@ pub(super) fn explain(failure: &Failure) -> Error {
 /// Finds what forbids user namespaces, given a function that reads the host's files.
 fn namespace_fix(read: impl Fn(&str) -> Option<String>) -> String {
     let is = |path, value| read(path).is_some_and(|text| text.trim() == value);
-    let is_container = [
-        "/.dockerenv",
-        "/run/.containerenv",
-        "/run/secrets/kubernetes.io/serviceaccount/namespace",
-    ]
-    .into_iter()
-    .any(|path| read(path).is_some());
+    let service_account = "/run/secrets/kubernetes.io/serviceaccount/namespace";
+    let signs = ["/.dockerenv", "/run/.containerenv", service_account];
+    let is_container = signs.into_iter().any(|path| read(path).is_some());
     if is("/proc/sys/user/max_user_namespaces", "0") {
         "allow user namespaces with `sudo sysctl user.max_user_namespaces=15000`".into()
     } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
@@ -105,10 +100,8 @@ fn namespace_fix(read: impl Fn(&str) -> Option<String>) -> String {
             .into()
     } else if is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
         let program = std::env::current_exe().unwrap_or("/usr/local/bin/outboard".into());
-        format!(
-            "let AppArmor give this program user namespaces, once: `{}`",
-            apparmor_command(&program)
-        )
+        let command = apparmor_command(&program);
+        format!("let AppArmor give this program user namespaces, once: `{command}`")
     } else {
         "use Linux 5.12 or later with user namespaces allowed, and without RestrictNamespaces or \
          ProtectProc if Outboard is a systemd service"

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use outboard_driver::{Context, Error, Result};
+use outboard_driver::{Context, Error, Inspection, Listed, Result};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -37,25 +37,30 @@ pub(super) struct BootRecord {
 }
 
 /// The folder that holds all local sandboxes of a store.
-pub(super) fn base(context: &Context) -> PathBuf {
+fn base(context: &Context) -> PathBuf {
     context.data_dir.join("sandboxes/local")
+}
+
+/// Every sandbox in the data folder.
+pub(super) fn list(context: &Context) -> Result<Vec<Listed>> {
+    let listed = |id: String| {
+        let boot = Folder::of(context, &id).boot();
+        let (is_running, location) = (boot.is_some(), boot.and_then(|it| it.location));
+        Listed { id, is_running, location, ..Listed::default() }
+    };
+    Ok(names_in(base(context))?.map(listed).collect())
+}
+
+fn names_in(folder: PathBuf) -> Result<impl Iterator<Item = String>> {
+    let entries = if_present(fs::read_dir(folder)).or_fail("list sandboxes")?;
+    Ok(entries.into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string()))
 }
 
 /// The sandboxes that have a marker with this store's label.
 pub(super) fn awake(context: &Context) -> Result<Vec<String>> {
-    let markers =
-        if_present(fs::read_dir(base(context).join("awake"))).or_fail("list sandboxes")?;
-    let is_ours = |marker: &fs::DirEntry| BootRecord::read(&marker.path()).label == context.label;
-    let markers = markers.into_iter().flatten().flatten().filter(is_ours);
-    Ok(markers.filter_map(|marker| marker.file_name().into_string().ok()).collect())
-}
-
-impl BootRecord {
-    /// A marker that a crash left incomplete was written before any resource was allocated.
-    fn read(marker: &Path) -> Self {
-        serde_json::from_slice(&fs::read(marker.join("taken")).unwrap_or_default())
-            .unwrap_or_default()
-    }
+    let is_ours =
+        |id: &String| Folder::of(context, id).boot().is_some_and(|it| it.label == context.label);
+    Ok(names_in(base(context).join("awake"))?.filter(is_ours).collect())
 }
 
 pub(super) fn pid_namespace() -> PathBuf {
@@ -92,7 +97,22 @@ impl Folder {
 
     /// The record of the last boot, unless it has been cleaned up.
     pub(super) fn boot(&self) -> Option<BootRecord> {
-        self.marker.exists().then(|| BootRecord::read(&self.marker))
+        // A marker that a crash left incomplete was written before any resource was allocated.
+        let json = fs::read(self.marker.join("taken")).unwrap_or_default();
+        self.marker.exists().then(|| serde_json::from_slice(&json).unwrap_or_default())
+    }
+
+    pub(super) fn inspect(&self) -> Result<Option<Inspection>> {
+        if !self.path.try_exists().or_fail("look for the sandbox's files")? {
+            return Ok(None);
+        }
+        Ok(Some(Inspection { is_running: self.connect()?.is_some(), ..Inspection::default() }))
+    }
+
+    /// A sandbox that had a `dir` has only a home folder, and would count as lost.
+    pub(super) fn create_workspace(&self) -> Result<()> {
+        let Ok(home) = self.path.join("home").metadata() else { return Ok(()) };
+        self.provide("workspace", Some((home.uid(), home.gid()))).map(drop)
     }
 
     pub(super) fn inode(&self) -> Option<u64> {

@@ -97,11 +97,9 @@ fn host_user(id: &str) -> io::Result<Option<(u32, u32)>> {
     if !rustix::process::geteuid().is_root() {
         return Ok(None);
     }
-    let map = |name| {
-        if_supported(fs::read_to_string(format!("/proc/self/{name}")))
-            .map(Option::unwrap_or_default)
-    };
-    Ok(spare_id(id, &map("uid_map")?, &map("gid_map")?).map(|id| (id, id)))
+    let map = |path| if_supported(fs::read_to_string(path)).map(Option::unwrap_or_default);
+    let (users, groups) = (map("/proc/self/uid_map")?, map("/proc/self/gid_map")?);
+    Ok(spare_id(id, &users, &groups).map(|id| (id, id)))
 }
 
 /// An id for this sandbox alone, so that it shares no per-user quota; else `nobody`.
@@ -109,24 +107,21 @@ fn spare_id(sandbox: &str, uid_map: &str, gid_map: &str) -> Option<u32> {
     /// Above the ranges that distributions give to users and containers.
     const FIRST: u32 = 0x7000_0000;
     const NOBODY: u32 = 65534;
-    let ranges = |map: &str| -> Vec<Vec<u64>> {
-        let numbers = |line: &str| line.split_whitespace().flat_map(str::parse).collect();
-        map.lines().map(numbers).collect()
-    };
-    let (users, groups) = (ranges(uid_map), ranges(gid_map));
-    let exists = |ranges: &[Vec<u64>], id: u32| {
-        ranges.iter().any(|range| {
-            matches!(range[..], [first, _, count] if (first..first + count).contains(&id.into()))
+    // Each line of a map is the first id inside, the first outside, and a count.
+    let has = |map: &str, test: &dyn Fn(u64, u64, u64) -> bool| {
+        map.lines().any(|line| {
+            let numbers: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
+            matches!(numbers[..], [inside, outside, count] if test(inside, outside, count))
         })
     };
+    let exists =
+        |map, id: u32| has(map, &|first, _, count| (first..first + count).contains(&id.into()));
     let hash =
         sandbox.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-    let spare = [FIRST + hash % (1 << 27), NOBODY]
-        .into_iter()
-        .find(|id| exists(&users, *id) && exists(&groups, *id));
+    let choices = [FIRST + hash % (1 << 27), NOBODY];
+    let spare = choices.into_iter().find(|&id| exists(uid_map, id) && exists(gid_map, id));
     // The root of `unshare --map-root-user` is a plain user, unless root itself ran that.
-    let is_plain_user =
-        users.iter().any(|range| matches!(range[..], [0, outside, _] if outside != 0));
+    let is_plain_user = has(uid_map, &|inside, outside, _| inside == 0 && outside != 0);
     spare.or((!is_plain_user).then_some(NOBODY))
 }
 

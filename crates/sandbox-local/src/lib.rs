@@ -7,8 +7,6 @@ mod caps;
 mod cgroups;
 mod diagnose;
 mod folder;
-mod git_lfs;
-mod inspect;
 mod launch;
 mod remove;
 mod system;
@@ -18,6 +16,7 @@ mod view;
 
 use std::{io, sync::Arc};
 
+use outboard_driver::host::if_present;
 use outboard_driver::{
     Ability, Cap, Connection, Context, Diagnosis, Driver, Error, Inspection, Listed, Profile,
     Result, SandboxConfig, Settings, Started, Storage, Target, async_trait,
@@ -94,15 +93,15 @@ impl Driver for Local {
 
     async fn list(&self) -> Result<Vec<Listed>> {
         let context = self.context.clone();
-        blocking(move || inspect::list(&context)).await?
+        blocking(move || folder::list(&context)).await?
     }
 
     async fn inspect(&self, target: &Target) -> Result<Option<Inspection>> {
-        self.with_folder(target, |_, _, folder| inspect::inspect(folder)).await
+        self.with_folder(target, |_, _, folder| folder.inspect()).await
     }
 
     async fn create_workspace(&self, target: &Target) -> Result<()> {
-        self.with_folder(target, |_, _, folder| inspect::create_workspace(folder)).await
+        self.with_folder(target, |_, _, folder| folder.create_workspace()).await
     }
 
     async fn diagnose(&self) -> Vec<Diagnosis> {
@@ -137,21 +136,11 @@ impl<T, E: Into<io::Error>> OrFail<T> for Result<T, E> {
 /// `None` if the host does not support the call. A transient failure, such as a lack of descriptors, stays an error.
 fn if_supported<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use rustix::io::Errno as E;
+    const TRANSIENT: [E; 7] = [E::MFILE, E::NFILE, E::NOMEM, E::AGAIN, E::INTR, E::NOSPC, E::IO];
     match result {
-        Err(error) => match E::from_io_error(&error) {
-            Some(E::MFILE | E::NFILE | E::NOMEM | E::AGAIN | E::INTR | E::NOSPC | E::IO) => {
-                Err(error)
-            }
-            _ => Ok(None),
-        },
-        Ok(value) => Ok(Some(value)),
-    }
-}
-
-/// Turns "no such file" into `None`.
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
+        Err(error) if E::from_io_error(&error).is_some_and(|it| TRANSIENT.contains(&it)) => {
+            Err(error)
+        }
+        result => Ok(result.ok()),
     }
 }

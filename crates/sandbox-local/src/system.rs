@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use outboard_guest::jail::{Access, MountKind, Source};
+use outboard_guest::jail::{Access, MountKind};
 
-use super::view::View;
+use super::view::{View, public};
 
 pub(super) const USER_ID: u32 = 1000;
 pub(super) const HOME: &str = "/home/sandbox";
@@ -73,7 +73,7 @@ pub(super) fn show(view: &mut View, memory_mb: Option<u32>, search_path: &[PathB
     // First, because covering a file needs /dev/null.
     for name in ["null", "zero", "full", "random", "urandom", "tty"] {
         let path = Path::new("/dev").join(name);
-        view.put(path.clone(), MountKind::Host(Source { path, as_owner: false }, Access::Device));
+        view.put(path.clone(), public(path, Access::Device));
     }
     view.put("/dev/pts", MountKind::Terminals);
     view.put("/dev/ptmx", MountKind::Link("pts/ptmx".into()));
@@ -104,11 +104,8 @@ pub(super) fn show(view: &mut View, memory_mb: Option<u32>, search_path: &[PathB
     let etc = Path::new("/etc");
     SETTINGS.iter().for_each(|name| view.show_public(&etc.join(name)));
     for entry in fs::read_dir(etc).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        if VERSIONED_SETTINGS
-            .iter()
-            .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
-        {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if VERSIONED_SETTINGS.iter().any(|start| name.starts_with(start)) {
             view.show_public(&entry.path());
         }
     }

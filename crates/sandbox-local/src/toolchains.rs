@@ -30,6 +30,8 @@ struct Toolchain {
     writable: bool,
 }
 
+type Text = &'static str;
+
 const ALL: &[&str] = &[""];
 
 const fn whole(variable: &'static str, default: &'static str) -> Toolchain {
@@ -60,13 +62,14 @@ const fn conda(variable: &'static str, default: &'static str) -> Toolchain {
     }
 }
 
-const fn parts(
-    variable: &'static str,
-    default: &'static str,
-    shown: &'static [&'static str],
-    programs: Option<&'static str>,
-) -> Toolchain {
-    Toolchain { shown, programs, ..whole(variable, default) }
+/// Of the folder, only these parts are shown.
+const fn parts(variable: Text, default: Text, shown: &'static [Text]) -> Toolchain {
+    Toolchain { shown, ..whole(variable, default) }
+}
+
+/// Like [`parts`], for a tool whose programs are in `bin`.
+const fn with_bin(variable: Text, default: Text, shown: &'static [Text]) -> Toolchain {
+    Toolchain { programs: Some("bin"), ..parts(variable, default, shown) }
 }
 
 const TOOLCHAINS: &[Toolchain] = &[
@@ -74,13 +77,13 @@ const TOOLCHAINS: &[Toolchain] = &[
     Toolchain {
         caches: &["bin", "lib"],
         writable: true,
-        ..parts("PYTHONUSERBASE", ".local", &[], Some("bin"))
+        ..with_bin("PYTHONUSERBASE", ".local", &[])
     },
     whole("RUSTUP_HOME", ".rustup"),
     Toolchain {
         caches: &["registry", "git"],
         writable: true,
-        ..parts("CARGO_HOME", ".cargo", &["bin"], Some("bin"))
+        ..with_bin("CARGO_HOME", ".cargo", &["bin"])
     },
     Toolchain {
         // `pip install` ends by rewriting the shims.
@@ -90,7 +93,7 @@ const TOOLCHAINS: &[Toolchain] = &[
         ..whole("PYENV_ROOT", ".pyenv")
     },
     Toolchain { caches: &["bin", "lib"], secrets: &["pip.conf"], ..whole("VIRTUAL_ENV", "") },
-    parts("", ".local", &["bin", "share/pipx/venvs", "share/uv/tools"], Some("bin")),
+    with_bin("", ".local", &["bin", "share/pipx/venvs", "share/uv/tools"]),
     cache("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
     cache("UV_CACHE_DIR", ".cache/uv"),
     conda("", "miniconda3"),
@@ -101,36 +104,27 @@ const TOOLCHAINS: &[Toolchain] = &[
     conda("CONDA_PREFIX", ""),
     Toolchain {
         secrets: &["versions/node/*/etc/npmrc"],
-        ..parts("NVM_DIR", ".nvm", &["versions", "alias", "nvm.sh", "nvm-exec"], None)
+        ..parts("NVM_DIR", ".nvm", &["versions", "alias", "nvm.sh", "nvm-exec"])
     },
-    Toolchain {
-        caches: &["_cacache"],
-        writable: true,
-        ..parts("npm_config_cache", ".npm", &[], None)
-    },
+    Toolchain { caches: &["_cacache"], writable: true, ..parts("npm_config_cache", ".npm", &[]) },
     Toolchain {
         secrets: &["node-versions/*/installation/etc/npmrc"],
         ..whole("FNM_DIR", ".local/share/fnm")
     },
     whole("FNM_MULTISHELL_PATH", ""),
-    Toolchain { writable: true, ..parts("VOLTA_HOME", ".volta", &["bin", "tools"], Some("bin")) },
-    parts("", ".bun", &["bin"], Some("bin")),
-    parts("", ".deno", &["bin"], Some("bin")),
+    Toolchain { writable: true, ..with_bin("VOLTA_HOME", ".volta", &["bin", "tools"]) },
+    with_bin("", ".bun", &["bin"]),
+    with_bin("", ".deno", &["bin"]),
     whole("GOROOT", ""),
-    parts("", "go", &["bin"], Some("bin")),
+    with_bin("", "go", &["bin"]),
     cache("GOMODCACHE", "go/pkg/mod"),
     whole("JAVA_HOME", ""),
-    parts("", ".sdkman", &["candidates"], None),
+    parts("", ".sdkman", &["candidates"]),
     Toolchain { programs: Some("shims"), ..whole("RBENV_ROOT", ".rbenv") },
     Toolchain { programs: Some("shims"), ..whole("ASDF_DATA_DIR", ".asdf") },
-    parts("MISE_DATA_DIR", ".local/share/mise", &["installs", "shims"], None),
-    parts("", ".ghcup", &["bin", "ghc"], Some("bin")),
-    parts(
-        "",
-        "/home/linuxbrew/.linuxbrew",
-        &["bin", "Cellar", "include", "lib", "opt", "share"],
-        None,
-    ),
+    parts("MISE_DATA_DIR", ".local/share/mise", &["installs", "shims"]),
+    with_bin("", ".ghcup", &["bin", "ghc"]),
+    parts("", "/home/linuxbrew/.linuxbrew", &["bin", "Cellar", "include", "lib", "opt", "share"]),
 ];
 
 /// Shows every toolchain that the user has, and returns their folders of programs.
@@ -139,14 +133,9 @@ pub(super) fn show(view: &mut View, context: &Context, dir: Option<&Path>) -> Re
     let mut programs = Vec::new();
     for toolchain in TOOLCHAINS {
         let named = Some(toolchain.variable).filter(|name| !name.is_empty());
-        let by_default = || {
-            Some(home.as_ref().filter(|_| !toolchain.default.is_empty())?.join(toolchain.default))
-        };
-        let Some(root) =
-            named.and_then(|name| context.variable(name)).map(PathBuf::from).or_else(by_default)
-        else {
-            continue;
-        };
+        let named = named.and_then(|name| context.variable(name)).map(PathBuf::from);
+        let home = home.as_ref().filter(|_| !toolchain.default.is_empty());
+        let Some(root) = named.or(home.map(|home| home.join(toolchain.default))) else { continue };
         let Some(real) = root.canonicalize().ok().filter(|_| root.is_absolute()) else { continue };
         // What lies in `dir` is shown already, and the agent could make it a link to anywhere.
         let is_in_dir = leads_through(&root, dir);

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use outboard_driver::{Context, DirMount, Error, Result, Target};
+use outboard_driver::{Context, DirMount, Error, Result, Settings, Target, host::HostPath};
 use outboard_guest::jail::{Access, MountKind, Source};
 
 use super::folder::Folder;
@@ -53,7 +53,7 @@ impl<'a> View<'a> {
         if settings.toolchains {
             more_path = toolchains::show(&mut view, context, settings.dir.as_deref())?;
         }
-        more_path.extend(super::git_lfs::show(&mut view, context, settings));
+        more_path.extend(show_git_lfs(&mut view, context, settings));
         match &settings.dir {
             Some(dir) => view.show_dir(dir, &target.dir_mounts)?,
             None => {
@@ -69,10 +69,8 @@ impl<'a> View<'a> {
                 search_path.push(entry);
             }
         }
-        view.set(
-            "PATH",
-            std::env::join_paths(search_path).unwrap_or(system::PATH.join(":").into()),
-        );
+        let search_path = std::env::join_paths(search_path);
+        view.set("PATH", search_path.unwrap_or(system::PATH.join(":").into()));
         for (name, value) in [("USER", "sandbox"), ("LOGNAME", "sandbox"), ("LANG", "C.UTF-8")] {
             view.set(name, value);
         }
@@ -139,10 +137,7 @@ impl<'a> View<'a> {
     /// Shows a part of the system, if the host has it, with the rights of a user who owns nothing.
     pub(super) fn show_public(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
-        self.put(
-            path,
-            MountKind::Host(Source { path: real.clone(), as_owner: false }, Access::Read),
-        );
+        self.put(path, public(real.clone(), Access::Read));
         self.cover_hidden(&real, path);
         let home = self.home.as_ref().and_then(|home| home.strip_prefix(&real).ok());
         // The homes of system accounts are folders of programs, such as /usr/sbin.
@@ -186,15 +181,19 @@ pub(super) fn home(context: &Context) -> Option<PathBuf> {
     context.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
 }
 
+/// With the rights of a user who owns nothing.
+pub(super) fn public(path: PathBuf, access: Access) -> MountKind {
+    MountKind::Host(Source { path, as_owner: false }, access)
+}
+
 fn owned(path: PathBuf, access: Access) -> MountKind {
     MountKind::Host(Source { path, as_owner: true }, access)
 }
 
 /// Refuses a mount that would cover, or reach into, one of the sandbox's own paths.
 fn check_target(setting: &str, to: &Path) -> Result<()> {
-    let covers = [HOME, WORKSPACE, "/usr", "/etc", "/dev/null", "/sys/fs/cgroup"]
-        .iter()
-        .any(|own| Path::new(own).starts_with(to));
+    let own = [HOME, WORKSPACE, "/usr", "/etc", "/dev/null", "/sys/fs/cgroup"];
+    let covers = own.iter().any(|own| Path::new(own).starts_with(to));
     if covers || to.starts_with("/proc") {
         return Err(Error::Invalid(format!(
             "`{setting}` cannot appear at {}, which the sandbox needs for itself; choose another path",
@@ -202,4 +201,17 @@ fn check_target(setting: &str, to: &Path) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// Shows the user's `git-lfs`, and returns a folder for `PATH`, unless the program is among the system's.
+fn show_git_lfs(view: &mut View, context: &Context, settings: &Settings) -> Option<PathBuf> {
+    let path = context.variable("PATH")?;
+    let program = HostPath::new(&path, settings.dir.as_deref()).find("git-lfs")?;
+    let is_in_system = system::PATH.iter().any(|folder| program.parent() == Some(folder.as_ref()));
+    // A version manager's shim is a link to another program, which would not work alone.
+    if is_in_system || !program.ends_with("git-lfs") {
+        return None;
+    }
+    view.show(&program, Path::new("/git-lfs/git-lfs"), Access::Read);
+    Some("/git-lfs".into())
 }

@@ -40,11 +40,8 @@ pub(super) async fn pack(disk: &Disk, root: &Root) -> Result<Vec<u8>> {
                     archive.append_data(&mut header, &name, io::empty())
                 }
                 EntryKind::Symlink => {
-                    let target = disk
-                        .files
-                        .read_link(Path::new(&path))
-                        .await
-                        .map_err(disk.failed("read", &path))?;
+                    let target = disk.files.read_link(Path::new(&path)).await;
+                    let target = target.map_err(disk.failed("read", &path))?;
                     header.set_entry_type(EntryType::Symlink);
                     archive.append_link(&mut header, &name, target)
                 }

@@ -1,7 +1,6 @@
 //! Outboard's driver for sandboxes that are files and a shell interpreter in this process's memory. `docs/memory.md` describes them.
 
 mod archive;
-mod credentials;
 mod disk;
 mod machine;
 mod operations;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::{io::AsyncRead, sync::mpsc};
 
 use super::disk::{Disk, HOME, WORKSPACE};
-use super::{archive, credentials, operations::Operations, search, shell};
+use super::{archive, operations::Operations, search, shell};
 
 type OpId<'a> = Option<&'a OperationId>;
 
@@ -63,7 +63,7 @@ impl Boot {
     }
 
     /// Runs a script with the path in `$TARGET`.
-    async fn run_on_path(&self, script: &str, path: &str, op_id: OpId<'_>) -> Result<Reply> {
+    async fn run_on(&self, path: &str, script: &str, op_id: OpId<'_>) -> Result<Reply> {
         let target = self.disk.locate(Path::new(WORKSPACE).join(path));
         let env = vec![("TARGET".into(), target.to_string_lossy().into_owned())];
         let exec = Exec::new(Command { env, ..Command::shell(script) });
@@ -89,9 +89,8 @@ impl Boot {
         work: impl Future<Output = Result<Reply>> + Send + 'static,
     ) -> Result<Reply> {
         let reply = self.operations.run(op_id, |stop| {
-            stop.run_until_cancelled_owned(work)
-                .map(|it| it.unwrap_or(Err(Error::Interrupted)))
-                .boxed()
+            let work = stop.run_until_cancelled_owned(work);
+            work.map(|it| it.unwrap_or(Err(Error::Interrupted))).boxed()
         });
         reply?.await
     }
@@ -106,26 +105,19 @@ impl Machine for Boot {
     async fn call(&self, request: &Request, op_id: Option<&OperationId>) -> Result<Reply> {
         let disk = &self.disk;
         Ok(match request {
-            Request::Edit(request) => {
-                self.change(op_id, edit(disk.clone(), request.clone())).await?
-            }
-            Request::Save(request) => {
-                self.change(op_id, save(disk.clone(), request.clone())).await?
-            }
-            Request::MakeDir { path } => {
-                self.run_on_path(r#"mkdir -p "$TARGET""#, path, op_id).await?
-            }
+            Request::Edit(it) => self.change(op_id, edit(disk.clone(), it.clone())).await?,
+            Request::Save(it) => self.change(op_id, save(disk.clone(), it.clone())).await?,
+            Request::MakeDir { path } => self.run_on(path, r#"mkdir -p "$TARGET""#, op_id).await?,
             Request::Remove { path, recursive } => {
                 let one = r#"rmdir "$TARGET" 2>/dev/null || rm "$TARGET""#;
                 let script = if *recursive { r#"rm -r "$TARGET""# } else { one };
-                self.run_on_path(script, path, op_id).await?
+                self.run_on(path, script, op_id).await?
             }
             Request::Lines(request) => {
                 let content = disk.read(&request.path).await?;
                 let lines = text::lines(Cursor::new(&content), content.len() as u64, request);
-                Reply::Lines(
-                    lines.map_err(|it| fault_error(Fault::io("read", &request.path, &it)))?,
-                )
+                let unreadable = |error| fault_error(Fault::io("read", &request.path, &error));
+                Reply::Lines(lines.map_err(unreadable)?)
             }
             Request::Stat { path } => Reply::Entry(disk.stat(path).await?),
             Request::List { path, limit } => {
@@ -136,7 +128,7 @@ impl Machine for Boot {
             }
             Request::Grep(request) => Reply::Matches(search::grep(disk, request.clone()).await?),
             Request::Glob(request) => Reply::Paths(search::glob(disk, request.clone()).await?),
-            Request::Credentials(_) => Reply::Credentials(credentials::find(disk).await),
+            Request::Credentials(_) => Reply::Credentials(search::credentials(disk).await),
             Request::SetEnv(env) => {
                 self.env.lock().clone_from(env);
                 Reply::Done
@@ -161,7 +153,7 @@ impl Machine for Boot {
     async fn stream(
         &self,
         request: &Request,
-        op_id: Option<&OperationId>,
+        op_id: OpId<'_>,
         stdin: Option<Reader>,
     ) -> Result<Replies> {
         let (entry, content) = match request {
@@ -189,11 +181,8 @@ impl Machine for Boot {
         match request {
             Request::Write { path, .. } => {
                 let path = path.clone();
-                self.change(
-                    op_id,
-                    async move { disk.write(&path, &content).await.map(Reply::Written) },
-                )
-                .await
+                let write = async move { disk.write(&path, &content).await.map(Reply::Written) };
+                self.change(op_id, write).await
             }
             Request::Unpack(root) => {
                 archive::unpack(&disk, root, &content).await.map(|()| Reply::Done)

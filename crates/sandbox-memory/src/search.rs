@@ -1,11 +1,14 @@
-//! Runs `grep` and `glob` on the files in memory.
+//! Searches the files in memory.
 
-use std::ffi::OsString;
 use std::io::{self, Cursor, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::{collections::VecDeque, ffi::OsString};
 
 use outboard_driver::{Error, Result, machine::fault_error};
-use outboard_guest::protocol::{EntryKind, Fault, Found, Glob, Grep, Match};
+use outboard_guest::protocol::{
+    CredentialFile, Credentials, EntryKind, Fault, Found, Glob, Grep, MAX_CREDENTIAL_FILE_BYTES,
+    MAX_CREDENTIAL_FILES, Match, is_credential_file, is_package_folder,
+};
 use outboard_guest::search::{self, FileSystem};
 use tokio_util::sync::CancellationToken;
 
@@ -68,4 +71,28 @@ impl FileSystem for Files {
     fn should_stop(&self) -> bool {
         self.stop.is_cancelled()
     }
+}
+
+/// The files that usually hold credentials.
+pub(super) async fn credentials(disk: &Disk) -> Credentials {
+    let (mut files, mut folders) =
+        (Vec::new(), VecDeque::from([WORKSPACE, HOME].map(String::from)));
+    while let Some(folder) = folders.pop_front() {
+        let holds_packages = folder.rsplit('/').next().is_some_and(is_package_folder);
+        for entry in disk.list(&folder).await.unwrap_or_default() {
+            let path = format!("{folder}/{}", entry.name);
+            if entry.kind == EntryKind::Directory {
+                folders.extend((!holds_packages).then_some(path));
+            } else if (is_credential_file(&entry.name) || path.ends_with("/.git/config"))
+                && files.len() < MAX_CREDENTIAL_FILES
+                && let Ok(bytes) = disk.read(&path).await
+                && bytes.len() <= MAX_CREDENTIAL_FILE_BYTES
+            {
+                files.push(CredentialFile { name: entry.name, bytes });
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+    // Nothing is sent over a pipe here, so a digest would save nothing.
+    Credentials { digest: 0, files }
 }

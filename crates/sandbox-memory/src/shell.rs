@@ -39,11 +39,8 @@ pub(super) async fn run(
         return Err(fault_error(Fault::io("start in", cwd, &ErrorKind::NotADirectory.into())));
     }
     if stop.is_cancelled() {
-        return Ok(Outcome {
-            exit_code: STOPPED,
-            ending: ExitReason::Interrupted,
-            ..Outcome::default()
-        });
+        let ending = ExitReason::Interrupted;
+        return Ok(Outcome { exit_code: STOPPED, ending, ..Outcome::default() });
     }
     let (started, timeout, is_live) =
         (Instant::now(), exec.timeout_ms.map(Duration::from_millis), exec.live);
@@ -52,23 +49,18 @@ pub(super) async fn run(
     let mut reports = start(disk, exec, cancelled.clone())?;
 
     let gather = async {
-        loop {
-            match reports.recv().await {
-                Some(Report::Printed(channel, bytes)) => {
-                    if channel == Channel::Stdout { &mut stdout } else { &mut stderr }.push(&bytes);
-                    if is_live {
-                        // The command goes on when its reader has left.
-                        let _ = live.send(Reply::Output(channel, bytes)).await;
-                    }
-                }
-                Some(Report::Exited(code)) => return Ok(code),
-                None => {
-                    return Err(Error::Failed(
-                        "the in-memory shell crashed; write the command another way".into(),
-                    ));
-                }
+        while let Some(report) = reports.recv().await {
+            let (channel, bytes) = match report {
+                Report::Printed(channel, bytes) => (channel, bytes),
+                Report::Exited(code) => return Ok(code),
+            };
+            if channel == Channel::Stdout { &mut stdout } else { &mut stderr }.push(&bytes);
+            if is_live {
+                // The command goes on when its reader has left.
+                let _ = live.send(Reply::Output(channel, bytes)).await;
             }
         }
+        Err(Error::Failed("the in-memory shell crashed; write the command another way".into()))
     };
     let (ending, exit_code) = tokio::select! {
         code = gather => (ExitReason::Exited, code?),
@@ -106,14 +98,11 @@ async fn interpret(
     reporter: &mpsc::Sender<Report>,
 ) {
     let cwd = disk.absolute(exec.command.cwd.as_deref().unwrap_or(WORKSPACE));
-    let shell =
-        disk.shell().cwd(cwd).limits(limits(disk)).session_limits(SessionLimits::unlimited());
-    let mut shell = exec
-        .command
-        .env
-        .into_iter()
-        .fold(shell, |shell, (name, value)| shell.env(name, value))
-        .build();
+    let mut shell = disk.shell().cwd(cwd).limits(limits(disk));
+    for (name, value) in exec.command.env {
+        shell = shell.env(name, value);
+    }
+    let mut shell = shell.session_limits(SessionLimits::unlimited()).build();
     let (script, mut options) = match exec.command.program {
         Program::Shell(text) => (text, ExecOptions::new()),
         Program::Argv(arguments) => {
@@ -128,10 +117,8 @@ async fn interpret(
     let errors = if exec.merge { Channel::Stdout } else { Channel::Stderr };
     let print = |channel| {
         move |bytes| async move {
-            reporter
-                .send(Report::Printed(channel, bytes))
-                .await
-                .map_err(|_| bashkit::Error::Cancelled)
+            let sent = reporter.send(Report::Printed(channel, bytes)).await;
+            sent.map_err(|_| bashkit::Error::Cancelled)
         }
     };
     let execution = shell.execute(&script).options(options).cancel_with(cancelled);

@@ -49,16 +49,8 @@ impl Driver for Unshare {
         }
         File::create(folder.join("pid")).map_err(failed)?;
         let mut boot = Command::new("flock");
-        boot.args([
-            "--close",
-            "pid",
-            "unshare",
-            "--map-root-user",
-            "--mount",
-            "--net",
-            "--pid",
-            "--fork",
-        ]);
+        boot.args(["--close", "pid"]);
+        boot.args(["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork"]);
         boot.args(["sh", "-ec", BOOT]).current_dir(&folder).process_group(0);
         boot.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin");
         boot.stdin(File::open(guest::executable()?).map_err(failed)?).stdout(Stdio::null());

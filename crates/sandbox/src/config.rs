@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use outboard_api::sandbox::REDACTED;
 use outboard_api::unstable::{check_variable, require};
-use outboard_driver::{Cap, Settings};
+use outboard_driver::{Cap, Settings, host::refusal};
 
 use crate::{Error, Network, Result, SandboxConfig, SandboxUpdate, lifecycle::Manager};
 
@@ -16,10 +16,9 @@ impl Manager {
         let kind = *config.kind.get_or_insert(self.options.default_kind);
         self.drivers.validate(&config)?;
         let driver = self.driver(kind).map_err(|missing| Error::Invalid(missing.to_string()))?;
-        for (name, value) in &config.env {
-            require(value != REDACTED, || {
-                format!("`env.{name}` is the placeholder that hides a value; give the value itself")
-            })?;
+        if let Some((name, _)) = config.env.iter().find(|(_, value)| *value == REDACTED) {
+            let why = "is the placeholder that hides a value; give the value itself";
+            return Err(Error::Invalid(format!("`env.{name}` {why}")));
         }
         if let Some(dir) = &mut config.dir {
             *dir = real_path("dir", dir)?;
@@ -84,9 +83,7 @@ impl Manager {
 }
 
 fn real_path(setting: &str, path: &Path) -> Result<PathBuf> {
-    let real = path.canonicalize().map_err(|error| {
-        Error::Invalid(format!("cannot use {} in `{setting}`: {error}", path.display()))
-    })?;
+    let real = path.canonicalize().map_err(|error| refusal(setting, path, &error.to_string()))?;
     require(real.to_str().is_some(), || {
         format!("the path {} in `{setting}` is not UTF-8", real.display())
     })?;

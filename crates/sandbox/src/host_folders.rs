@@ -1,10 +1,24 @@
 //! The rules for `dir` and `mounts`, which hold for every kind that shows the host's folders.
 
+use std::io::{self, Read};
+use std::{fs::File, path::Path};
+
 use outboard_driver::host::{refusal, refuse_if_containing};
 use outboard_driver::{Context, Settings};
+use rustix::fs::{Mode, OFlags};
 
 use crate::Result;
 use crate::git_guard;
+
+/// The start of a regular file, in whose place an agent may have put a link or a pipe.
+pub(crate) fn read_untrusted(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let (file, mut bytes) = (File::from(rustix::fs::open(path, flags, Mode::empty())?), Vec::new());
+    if file.metadata()?.is_file() {
+        file.take(max_bytes as u64).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
 
 /// Refuses folders that are gone, that are git's own data, or that would expose Outboard's data or settings.
 pub(crate) fn check(context: &Context, settings: &Settings) -> Result<()> {

@@ -3,10 +3,10 @@
 //! It is not in the store, so it shows what a restored or lost store has missed.
 //! Nothing depends on its being there.
 
-use std::{io, path::PathBuf};
+use std::path::PathBuf;
 
 use outboard_driver::Context;
-use tokio::{fs, io::AsyncWriteExt};
+use tokio::fs;
 
 use crate::{SandboxRecord, record::is_id};
 
@@ -38,13 +38,10 @@ pub(crate) async fn write(context: &Context, record: &SandboxRecord) {
     let draft = path.with_extension("new");
     let writing = async {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name("")).await?;
-        let mut file = fs::File::create(&draft).await?;
-        file.write_all(&serde_json::to_vec(&record)?).await?;
-        file.flush().await?;
+        fs::write(&draft, serde_json::to_vec(&record)?).await?;
         fs::rename(&draft, &path).await
     };
-    let outcome: io::Result<()> = writing.await;
-    if let Err(error) = outcome {
+    if let Err(error) = writing.await {
         tracing::debug!(sandbox = record.id, %error, "could not record the last use");
     }
 }

@@ -59,10 +59,8 @@ impl Pool {
     pub async fn ready(&self) -> Result<()> {
         let spares: Vec<Sandbox> =
             self.spares.lock().iter().map(|(spare, _)| spare.clone()).collect();
-        join_all(spares.iter().map(async |spare| spare.wake().await.map(drop)))
-            .await
-            .into_iter()
-            .collect()
+        let waking = spares.iter().map(async |spare| spare.wake().await.map(drop));
+        join_all(waking).await.into_iter().collect()
     }
 
     /// Deletes the sandboxes that are left, and waits for that.

@@ -31,13 +31,10 @@ pub struct SandboxRecord {
     /// What the driver's last start returned.
     #[serde(default, rename = "instance")]
     pub(crate) driver_data: Option<String>,
-    #[serde(default)]
     pub(crate) boot: Option<String>,
     /// The last boot that was ready, until the observer has been told what was lost when it ended.
-    #[serde(default)]
     pub(crate) unreported_boot: Option<String>,
     /// The id of its writable root file system.
-    #[serde(default)]
     pub(crate) root: Option<String>,
     /// The root file system has been replaced by a new one, on which `setup` has yet to run.
     #[serde(default)]
@@ -60,10 +57,8 @@ pub struct SandboxRecord {
     #[serde(default, rename = "renewed")]
     pub(crate) is_replacement: bool,
     /// The location of the store that last owned it.
-    #[serde(default)]
     pub(crate) location: Option<Location>,
     /// The id that its driver uses, if that is not its own.
-    #[serde(default)]
     pub(crate) name: Option<String>,
 }
 
@@ -150,18 +145,8 @@ impl SandboxRecord {
         let state = if unreported_loss { State::Lost } else { State::None };
         let was_lost = self.was_lost || unreported_loss;
         let Self { id, created_at, seed, config, location, name, .. } = self;
-        Self {
-            id,
-            location,
-            name,
-            created_at,
-            seed,
-            state,
-            unreported_loss,
-            was_lost,
-            is_replacement: true,
-            ..Self::new(config)
-        }
+        let same = Self { id, created_at, seed, location, name, ..Self::new(config) };
+        Self { state, unreported_loss, was_lost, is_replacement: true, ..same }
     }
 
     /// The record of a sandbox that is to be deleted by the next process that can, and is gone for all else.
@@ -204,7 +189,7 @@ impl SandboxRecord {
         (self.unreported_loss, self.is_replacement) = (false, false);
     }
 
-    /// Its id. Ids sort by time of creation.
+    /// Ids sort by time of creation.
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -240,10 +225,8 @@ impl SandboxRecord {
         if self.lifetime == Lifetime::Deleting {
             return Some(self.changed_at);
         }
-        let unused = self
-            .config
-            .delete_after_seconds
-            .filter(|_| !self.state.is_running() && !self.is_replacement)?;
+        let may_expire = !self.state.is_running() && !self.is_replacement;
+        let unused = self.config.delete_after_seconds.filter(|_| may_expire)?;
         self.changed_at.checked_add(SignedDuration::from_secs(unused.into())).ok()
     }
 
@@ -282,12 +265,9 @@ pub(crate) fn is_id(id: &str) -> bool {
 }
 
 fn readable_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
-    match u32::deserialize(from)? {
-        format @ ..=FORMAT => Ok(format),
-        _ => Err(de::Error::custom(
-            "it was written by a later release of Outboard; upgrade this one",
-        )),
-    }
+    let later = "it was written by a later release of Outboard; upgrade this one";
+    let format = u32::deserialize(from)?;
+    if format <= FORMAT { Ok(format) } else { Err(de::Error::custom(later)) }
 }
 
 /// Unix can represent every timestamp.

@@ -37,15 +37,12 @@ const PRIVATE_V4: [([u8; 4], u32); 6] = [
 
 /// `own` lists the addresses of this host.
 pub(super) fn scope(address: IpAddr, own: &[IpAddr]) -> Scope {
-    let scope = match address.to_canonical() {
+    let address = address.to_canonical();
+    let scope = match address {
         IpAddr::V4(address) => scope_v4(address),
         IpAddr::V6(address) => scope_v6(address, own),
     };
-    if scope == Scope::Public && own.contains(&address.to_canonical()) {
-        Scope::Private
-    } else {
-        scope
-    }
+    if scope == Scope::Public && own.contains(&address) { Scope::Private } else { scope }
 }
 
 fn scope_v4(address: Ipv4Addr) -> Scope {

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
@@ -19,18 +20,14 @@ pub struct BackendProxy {
 impl BackendProxy {
     /// The `host:port` in `trusted` can be reached as if `allow` named it.
     pub async fn start(sandbox: &Sandbox, trusted: Option<&str>) -> Result<Self> {
-        let policy = match &sandbox
-            .instance
-            .manager
-            .settings(&sandbox.instance.load().await?.config)
-            .network
-        {
+        let settings = sandbox.instance.manager.settings(&sandbox.instance.load().await?.config);
+        let policy = match &settings.network {
             // The backend's private network is not the one that the sandbox was given.
             Network::Direct => Policy::Web,
             network => Policy::of(network)?,
         };
         let trusted = trusted.map(str::parse).transpose().map_err(Error::Invalid)?;
-        let egress = Egress { trusted, ..Egress::new(policy) }.with_upstream_from_env();
+        let egress = Egress { trusted, ..Egress::new(policy) }.with_upstream(Matcher::from_env());
 
         let failed = |error| Error::Failed(format!("cannot listen on loopback: {error}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
@@ -41,8 +38,7 @@ impl BackendProxy {
                 while connections.try_join_next().is_some() {}
                 let egress = shared.clone();
                 let _ = client.set_nodelay(true);
-                connections
-                    .spawn(async move { egress.serve_until(client, std::future::pending()).await });
+                connections.spawn(async move { egress.serve(client).await });
             }
         });
         Ok(Self { address, egress, _server: AbortOnDropHandle::new(server) })
@@ -56,18 +52,5 @@ impl BackendProxy {
     /// Why it last refused a connection.
     pub fn last_refusal(&self) -> Option<String> {
         self.egress.refusals_since(0).pop()
-    }
-}
-
-impl Policy {
-    pub(crate) fn of(network: &Network) -> Result<Self> {
-        Ok(match network {
-            Network::Web => Self::Web,
-            Network::Allow(hosts) => {
-                let rules = hosts.iter().map(|host| host.parse());
-                Self::Allow(rules.collect::<Result<_, _>>().map_err(Error::Invalid)?)
-            }
-            _ => Self::None,
-        })
     }
 }

@@ -1,8 +1,6 @@
 //! Checking a target and connecting to it.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::{fmt::Display, io, net::SocketAddr, time::Duration};
 
 use futures_util::future::select_ok;
 use http::uri::Scheme;
@@ -39,9 +37,8 @@ impl Egress {
     pub(super) async fn tunnel(&self, target: &Target) -> Result<TcpStream, Refusal> {
         let Route { mut socket, upstream } = self.route(target, Scheme::HTTPS).await?;
         if let Some(upstream) = upstream {
-            with_timeout(upstream.connect(&mut socket, target))
-                .await
-                .map_err(|error| unreachable(target, &error))?;
+            let connecting = with_timeout(upstream.connect(&mut socket, target));
+            connecting.await.map_err(|error| unreachable(target, &error))?;
         }
         Ok(socket)
     }
@@ -57,18 +54,15 @@ impl Egress {
         let mut upstream =
             self.upstream.as_ref().zip(uri).and_then(|(matcher, uri)| matcher.intercept(&uri));
 
+        // Behind a proxy, often only that can look up outside names. A bare name would be an inside one.
+        let may_be_outside = grant != Grant::Unnamed || target.to_string().contains('.');
         let addresses = match with_timeout(self.lookups.resolve(target)).await {
             Ok(addresses) => addresses,
-            // Behind a proxy, often only that can look up outside names. A bare name would be an inside one.
-            Err(_)
-                if upstream.is_some()
-                    && (grant != Grant::Unnamed || target.to_string().contains('.')) =>
-            {
-                Vec::new()
-            }
+            Err(_) if upstream.is_some() && may_be_outside => Vec::new(),
             Err(error) => return Err(unreachable(target, &error)),
         };
-        let own = own_addresses().map_err(|error| unreachable(target, &error))?;
+        let own = if_addrs::get_if_addrs().map_err(|error| unreachable(target, &error))?;
+        let own: Vec<_> = own.iter().map(if_addrs::Interface::ip).collect();
         for address in &addresses {
             let scope = scope(address.ip(), &own);
             grant.check(target, scope).map_err(forbidden)?;
@@ -88,34 +82,25 @@ impl Egress {
 
 impl Route {
     async fn through(proxy: &Intercept, lookups: &Lookups) -> io::Result<Self> {
-        let socket = async {
-            let uri = proxy.uri();
-            let host =
-                uri.host().and_then(Host::parse).filter(|_| uri.scheme() == Some(&Scheme::HTTP));
-            let host =
-                host.ok_or_else(|| io::Error::other("its address must start with http://"))?;
-            let proxy = Target { host, port: uri.port_u16().unwrap_or(80) };
-            connect(&lookups.resolve(&proxy).await?).await
-        };
-        let socket = socket
-            .await
-            .map_err(|error| io::Error::other(format!("the backend's own proxy: {error}")))?;
+        let failed =
+            |why: &dyn Display| io::Error::other(format!("the backend's own proxy: {why}"));
+        let uri = proxy.uri();
+        let host = uri.host().and_then(Host::parse).filter(|_| uri.scheme() == Some(&Scheme::HTTP));
+        let host = host.ok_or_else(|| failed(&"its address must start with http://"))?;
+        let target = Target { host, port: uri.port_u16().unwrap_or(80) };
+        let addresses = lookups.resolve(&target).await.map_err(|error| failed(&error))?;
+        let socket = connect(&addresses).await.map_err(|error| failed(&error))?;
         Ok(Self { socket, upstream: Some(Upstream { authorization: proxy.basic_auth().cloned() }) })
     }
 }
 
 impl Upstream {
     async fn connect(&self, socket: &mut TcpStream, target: &Target) -> io::Result<()> {
-        let credentials = self.authorization.as_ref().and_then(|value| value.to_str().ok());
-        let credentials = credentials
-            .map(|value| format!("Proxy-Authorization: {value}\r\n"))
-            .unwrap_or_default();
-        socket
-            .write_all(
-                format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n")
-                    .as_bytes(),
-            )
-            .await?;
+        let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
+        if let Some(value) = self.authorization.as_ref().and_then(|value| value.to_str().ok()) {
+            request += &format!("Proxy-Authorization: {value}\r\n");
+        }
+        socket.write_all((request + "\r\n").as_bytes()).await?;
         // Byte by byte, since what follows the head belongs to the tunnel.
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
@@ -124,18 +109,12 @@ impl Upstream {
             }
             head.push(socket.read_u8().await?);
         }
-        match head.get(9..12).unwrap_or_default() {
-            [b'2', ..] => Ok(()),
-            status => Err(io::Error::other(format!(
-                "the backend's own proxy answered {}",
-                status.escape_ascii()
-            ))),
+        let status = head.get(9..12).unwrap_or_default();
+        if status.starts_with(b"2") {
+            return Ok(());
         }
+        Err(io::Error::other(format!("the backend's own proxy answered {}", status.escape_ascii())))
     }
-}
-
-fn own_addresses() -> io::Result<Vec<IpAddr>> {
-    Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
 }
 
 async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {

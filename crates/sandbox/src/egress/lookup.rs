@@ -1,8 +1,7 @@
 //! Looking up names. Each look-up blocks a thread until the resolver answers, even if nobody waits any more.
 
-use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use tokio::sync::Semaphore;
 
@@ -26,16 +25,11 @@ impl Default for Lookups {
 
 impl Lookups {
     pub(super) async fn resolve(&self, target: &Target) -> io::Result<Vec<SocketAddr>> {
-        match &target.host {
-            Host::Address(address) => Ok(vec![SocketAddr::new(*address, target.port)]),
-            Host::Name(name) => {
-                let target = (name.clone(), target.port);
-                self.run_limited(move || {
-                    Ok(target.to_socket_addrs()?.take(MAX_ADDRESSES).collect())
-                })
-                .await
-            }
-        }
+        let target = match &target.host {
+            Host::Address(address) => return Ok(vec![SocketAddr::new(*address, target.port)]),
+            Host::Name(name) => (name.clone(), target.port),
+        };
+        self.run_limited(move || Ok(target.to_socket_addrs()?.take(MAX_ADDRESSES).collect())).await
     }
 
     async fn run_limited<T: Send + 'static>(
@@ -45,7 +39,7 @@ impl Lookups {
         let own = self.0.clone().acquire_owned().await.map_err(io::Error::other)?;
         let shared = THREADS.acquire().await.map_err(io::Error::other)?;
         let work = move || {
-            let _turn = (own, shared);
+            let _permits = (own, shared);
             look_up()
         };
         tokio::task::spawn_blocking(work).await?

@@ -3,7 +3,6 @@
 mod address;
 mod backend_proxy;
 mod dial;
-mod forward;
 #[cfg(test)]
 mod fuzz;
 mod lookup;
@@ -23,12 +22,11 @@ pub(crate) use self::policy::{Policy, Rule};
 const REMEMBERED_REFUSALS: usize = 5;
 
 /// One sandbox's proxy.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Egress {
-    policy: Arc<Policy>,
+    pub policy: Arc<Policy>,
     /// Let through whatever the policy says.
     trusted: Option<Rule>,
-    /// The proxy that the backend itself has to use.
     upstream: Option<Arc<Matcher>>,
     lookups: Lookups,
     refusals: Arc<Mutex<Refusals>>,
@@ -43,20 +41,10 @@ struct Refusals {
 
 impl Egress {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self {
-            policy: Arc::new(policy),
-            trusted: None,
-            upstream: None,
-            lookups: Lookups::default(),
-            refusals: Arc::default(),
-        }
+        Self { policy: Arc::new(policy), ..Self::default() }
     }
 
-    /// Follows this process's `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
-    pub(crate) fn with_upstream_from_env(self) -> Self {
-        self.with_upstream(Matcher::from_env())
-    }
-
+    /// Sets the proxy that the backend itself has to use.
     pub(crate) fn with_upstream(self, upstream: Matcher) -> Self {
         Self { upstream: Some(Arc::new(upstream)), ..self }
     }
@@ -67,13 +55,8 @@ impl Egress {
 
     /// The last few reasons given since [`Self::refusal_count`] was `count`.
     pub(crate) fn refusals_since(&self, count: u64) -> Vec<String> {
-        self.refusals
-            .lock()
-            .latest
-            .iter()
-            .filter(|(at, _)| *at > count)
-            .map(|(_, reason)| reason.clone())
-            .collect()
+        let latest = &self.refusals.lock().latest;
+        latest.iter().filter(|(at, _)| *at > count).map(|(_, reason)| reason.clone()).collect()
     }
 
     fn record_refusal(&self, reason: &str) {

@@ -2,15 +2,18 @@
 
 use std::fmt;
 
-pub(crate) use outboard_api::unstable::{Host, Rule};
 use outboard_guest::protocol::is_loopback;
 
 use super::address::Scope;
+use crate::{Error, Network};
+
+pub(crate) use outboard_api::unstable::{Host, Rule};
 
 /// The `network` setting, as the proxy sees it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Policy {
     Web,
+    #[default]
     None,
     Allow(Vec<Rule>),
 }
@@ -31,23 +34,35 @@ pub(super) enum Grant {
 }
 
 impl Policy {
-    /// Decides before any look-up, so that a refused name never reaches a name server.
-    pub(super) fn admit(&self, target: &Target) -> Result<Grant, String> {
-        match self {
-            Self::None => Err(format!("{target} is blocked: the sandbox's `network` setting is \"none\"")),
-            Self::Web if target.port == 25 => {
-                Err(format!("{target} is blocked: mail needs its server named in `allow` in the sandbox's `network` setting"))
+    pub(crate) fn of(network: &Network) -> Result<Self, Error> {
+        Ok(match network {
+            Network::Web => Self::Web,
+            Network::Allow(hosts) => {
+                let rules = hosts.iter().map(|host| host.parse());
+                Self::Allow(rules.collect::<Result<_, _>>().map_err(Error::Invalid)?)
             }
-            Self::Web => Ok(Grant::Unnamed),
-            Self::Allow(rules) => rules
-                .iter()
-                .filter_map(|rule| Grant::of(rule, target))
-                .max()
-                .ok_or_else(|| format!("{target} is blocked: it is not in `allow` in the sandbox's `network` setting")),
-        }
+            _ => Self::None,
+        })
     }
 
-    pub(super) fn loopback_ports(&self) -> Vec<Option<u16>> {
+    /// Decides before any look-up, so that a refused name never reaches a name server.
+    pub(super) fn admit(&self, target: &Target) -> Result<Grant, String> {
+        let why = match self {
+            Self::None => "the sandbox's `network` setting is \"none\"",
+            Self::Web if target.port != 25 => return Ok(Grant::Unnamed),
+            Self::Web => {
+                "mail needs its server named in `allow` in the sandbox's `network` setting"
+            }
+            Self::Allow(rules) => match rules.iter().filter_map(|it| Grant::of(it, target)).max() {
+                Some(grant) => return Ok(grant),
+                None => "it is not in `allow` in the sandbox's `network` setting",
+            },
+        };
+        Err(format!("{target} is blocked: {why}"))
+    }
+
+    /// The ports of the entries in `allow` that commands would take for their own loopback. `None` is every port.
+    pub(crate) fn loopback_ports(&self) -> Vec<Option<u16>> {
         // A listener cannot tell which of many names was meant.
         self.loopback_rules().map(|rule| rule.port.filter(|_| !rule.subdomains)).collect()
     }
@@ -70,20 +85,19 @@ impl Policy {
 
 impl Grant {
     pub(super) fn check(self, target: &Target, scope: Scope) -> Result<(), String> {
-        match (scope, self) {
-            (Scope::Public, _) | (Scope::Private, Self::ByName) | (_, Self::ByAddress) => Ok(()),
-            (Scope::Private, _) => Err(format!(
-                "{target} is blocked: it is a private address, which must be named in `allow` in the sandbox's `network` setting"
-            )),
-            (Scope::Special, _) => Err(format!(
-                "{target} is blocked: it is a link-local or reserved address, which must be given as a number in `allow` \
-                 in the sandbox's `network` setting"
-            )),
-        }
+        let why = match (scope, self) {
+            (Scope::Public, _) | (Scope::Private, Self::ByName) | (_, Self::ByAddress) => {
+                return Ok(());
+            }
+            (Scope::Private, _) => "a private address, which must be named",
+            (Scope::Special, _) => {
+                "a link-local or reserved address, which must be given as a number"
+            }
+        };
+        Err(format!(
+            "{target} is blocked: it is {why} in `allow` in the sandbox's `network` setting"
+        ))
     }
-}
-
-impl Grant {
     /// What `rule` grants to `target`, if it matches.
     pub(super) fn of(rule: &Rule, target: &Target) -> Option<Grant> {
         match (&rule.host, &target.host) {

@@ -12,20 +12,19 @@ use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use outboard_driver::Pipe;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncWriteExt, copy_bidirectional, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Egress;
 use super::dial::{Refusal, Route, unreachable};
 use super::policy::{Host, Target};
-use crate::link::Tunnel;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long the last bytes of a connection that the sandbox has dropped are still passed on.
-pub(super) const LINGER: Duration = Duration::from_secs(5);
+const BUFFER_BYTES: usize = 32 << 10;
 
 type Body = Either<Incoming, Full<Bytes>>;
 
@@ -36,50 +35,44 @@ enum Outbound {
 }
 
 impl Egress {
-    /// Serves one connection to the proxy.
-    pub(crate) async fn serve(&self, client: Tunnel) {
-        let dropped = client.dropped();
-        self.serve_until(client, dropped).await;
+    /// Carries a connection to a port of the sandbox's loopback on to the same port of the backend's.
+    ///
+    /// The client speaks no HTTP to us, so the reason for a failure goes only into the command's notes.
+    pub(crate) async fn forward(&self, mut client: impl Pipe, port: u16) {
+        let Some(target) = self.policy.loopback_target(port) else { return };
+        match self.tunnel(&target).await {
+            Ok(mut server) => drop(copy_bidirectional(&mut client, &mut server).await),
+            Err(Refusal(_, reason)) => {
+                self.record_refusal(&format!("{reason}; `allow` leads that port to the host"));
+            }
+        }
     }
 
-    pub(super) async fn serve_until(
-        &self,
-        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        dropped: impl Future<Output = ()>,
-    ) {
+    /// Serves one connection to the proxy.
+    pub(crate) async fn serve(&self, client: impl Pipe) {
         let outbound = Mutex::new(None);
         let service = hyper::service::service_fn(|request| async {
-            Ok::<_, Infallible>(
-                self.answer(request, &outbound).await.unwrap_or_else(Refusal::into_response),
-            )
+            let answer = self.answer(request, &outbound).await;
+            Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
         });
-        let serve = async {
-            let _ = hyper::server::conn::http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIMEOUT)
-                .max_buf_size(MAX_HEAD_BYTES)
-                .preserve_header_case(true)
-                .auto_date_header(false)
-                .half_close(true)
-                .serve_connection(TokioIo::new(client), service)
-                .with_upgrades()
-                .await;
-            let outbound = outbound.lock().take();
-            if let Some(Outbound::Tunnel(upgrade, mut server)) = outbound
-                && let Ok(client) = upgrade.await
-            {
-                let mut client = TokioIo::new(client);
-                if copy_bidirectional_with_sizes(&mut client, &mut server, 32 << 10, 32 << 10)
-                    .await
-                    .is_err()
-                {
-                    let _ = server.shutdown().await;
-                }
+        let _ = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .preserve_header_case(true)
+            .auto_date_header(false)
+            .half_close(true)
+            .serve_connection(TokioIo::new(client), service)
+            .with_upgrades()
+            .await;
+        let outbound = outbound.lock().take();
+        if let Some(Outbound::Tunnel(upgrade, mut server)) = outbound
+            && let Ok(client) = upgrade.await
+        {
+            let (mut client, size) = (TokioIo::new(client), BUFFER_BYTES);
+            if copy_bidirectional_with_sizes(&mut client, &mut server, size, size).await.is_err() {
+                let _ = server.shutdown().await;
             }
-        };
-        tokio::select! {
-            () = serve => {}
-            () = async { dropped.await; tokio::time::sleep(LINGER).await } => {}
         }
     }
 
@@ -121,17 +114,12 @@ impl Egress {
 
 pub(super) fn target<B>(request: &Request<B>) -> Result<Target, Refusal> {
     let uri = request.uri();
-    let default_port = match *request.method() {
-        Method::CONNECT => None,
-        // Its echo would hold the credentials for the backend's own proxy.
-        Method::TRACE => {
-            return Err(Refusal(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "the proxy does not pass on TRACE".to_owned(),
-            ));
-        }
-        _ => Some(80),
-    };
+    // Its echo would hold the credentials for the backend's own proxy.
+    if request.method() == Method::TRACE {
+        let reason = "the proxy does not pass on TRACE";
+        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, reason.to_owned()));
+    }
+    let default_port = (request.method() != Method::CONNECT).then_some(80);
     let is_served = default_port.is_none() || uri.scheme() == Some(&Scheme::HTTP);
     // `Uri` takes any text after the host, and then only says that it has no port.
     let written = uri.authority().and_then(|it| it.as_str().rsplit('@').next());
@@ -165,10 +153,8 @@ pub(super) fn readdress<B>(
 /// Removes the headers that are about one connection and not about the message.
 fn remove_hop_headers(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed: Vec<HeaderName> = listed
-        .flat_map(|names| names.split(','))
-        .filter_map(|name| name.trim().parse().ok())
-        .collect();
+    let names = listed.flat_map(|names| names.split(','));
+    let listed: Vec<HeaderName> = names.filter_map(|name| name.trim().parse().ok()).collect();
     let always = [
         "connection",
         "keep-alive",
@@ -189,10 +175,9 @@ impl Refusal {
         let Self(status, reason) = self;
         let mut response = Response::new(Either::Right(Full::from(format!("{reason}\n"))));
         *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         if let Ok(phrase) = ReasonPhrase::try_from(reason) {
             response.extensions_mut().insert(phrase);
         }

@@ -39,11 +39,11 @@ const URL_KEYS: &str = "
     extensions.partialclone";
 
 pub(super) fn is_harmless(setting: &Setting) -> bool {
-    let key = setting.key();
+    let key = &*setting.key;
     let value = String::from_utf8_lossy(setting.value.as_deref().unwrap_or_default().as_bytes());
     let is_among = |keys: &str| keys.split_whitespace().any(|known| known == key);
-    let is_lfs = setting.subsection.as_deref() == Some("lfs");
-    match (&*key, &*value) {
+    let is_lfs = setting.full_key.rsplit_once('.').is_some_and(|it| it.0 == "filter.lfs");
+    match (key, &*value) {
         ("core.fsmonitor", "" | "true" | "false")
         | ("core.hookspath", "/dev/null")
         | ("extensions.refstorage", "files" | "reftable")
@@ -56,16 +56,15 @@ pub(super) fn is_harmless(setting: &Setting) -> bool {
             !value.starts_with('-')
                 && !value.split(['/', '[']).next().is_some_and(|it| it.contains("::"))
         }
-        _ => is_among(KEYS) || matches!(&*setting.section, "advice" | "color"),
+        _ => is_among(KEYS) || key.starts_with("advice.") || key.starts_with("color."),
     }
 }
 
 /// Whether this is one of the hooks that Git LFS puts back whenever it runs. Only their message varies.
 pub(super) fn is_lfs_hook(name: &str, text: &[u8]) -> bool {
     let message = || {
-        let text = str::from_utf8(text)
-            .ok()?
-            .strip_prefix("#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { ")?;
+        let start = "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { ";
+        let text = str::from_utf8(text).ok()?.strip_prefix(start)?;
         let text = text.strip_prefix("echo >&2").or_else(|| text.strip_prefix("printf >&2"))?;
         text.trim_end().strip_suffix(&format!("; exit 2; }}\ngit lfs {name} \"$@\""))
     };

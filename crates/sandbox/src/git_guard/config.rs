@@ -26,12 +26,12 @@ const VARIABLES: [&str; 6] = [
 const SYSTEM_FILES: [&str; 3] =
     ["/etc/gitconfig", "/usr/local/etc/gitconfig", "/opt/homebrew/etc/gitconfig"];
 
-/// One setting. Git gives `section` and `name` in lower case.
 #[derive(Clone)]
 pub(super) struct Setting {
-    pub section: String,
-    pub subsection: Option<String>,
-    pub name: String,
+    /// `section.name` or `section.subsection.name`. Git gives all but the subsection in lower case.
+    pub full_key: String,
+    /// Such as `core.pager`, or `remote.*.url` for any subsection.
+    pub key: String,
     pub value: Option<OsString>,
 }
 
@@ -56,11 +56,8 @@ impl HostGit {
         if let Some(home) = std::env::home_dir() {
             variables.entry("HOME").or_insert(home);
         }
-        Self {
-            program: HostPath::new(&path, Some(dir)).find("git"),
-            variables,
-            parsed: HashMap::new(),
-        }
+        let program = HostPath::new(&path, Some(dir)).find("git");
+        Self { program, variables, parsed: HashMap::new() }
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<&Path> {
@@ -83,15 +80,13 @@ impl HostGit {
     /// A path in a setting, with `~` and `~NAME` expanded. Other users' homes are taken to be beside this one's.
     pub(super) fn expand(&self, value: &OsStr) -> PathBuf {
         let mut parts = Path::new(value).iter();
-        match (
-            parts.next().and_then(|first| first.as_bytes().strip_prefix(b"~")),
-            self.variable("HOME"),
-        ) {
-            (Some([]), Some(home)) => home.join(parts.as_path()),
-            (Some(user), Some(home)) => {
+        let user = parts.next().and_then(|first| first.as_bytes().strip_prefix(b"~"));
+        match user.zip(self.variable("HOME")) {
+            Some(([], home)) => home.join(parts.as_path()),
+            Some((user, home)) => {
                 home.with_file_name(OsStr::from_bytes(user)).join(parts.as_path())
             }
-            _ => value.into(),
+            None => value.into(),
         }
     }
 
@@ -101,7 +96,7 @@ impl HostGit {
             return Ok(known.clone());
         }
         let mut command = self.command(Path::new("/"))?;
-        command.env_clear().env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_DIR", "/dev/null");
+        command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_DIR", "/dev/null");
         command.args(["config", "--file", "-", "--no-includes", "--null", "--list"]);
         let mut child = command.stdin(Stdio::piped()).spawn()?;
         let stdin = child.stdin.take();
@@ -124,7 +119,7 @@ impl HostGit {
     /// Runs a command that only lists files, in a work tree that the sandbox cannot change.
     pub(super) fn run(&self, work_tree: &Path, arguments: &[&OsStr]) -> io::Result<Output> {
         let mut command = self.command(work_tree)?;
-        command.env_clear().envs(&self.variables).env("GIT_NO_LAZY_FETCH", "1");
+        command.envs(&self.variables).env("GIT_NO_LAZY_FETCH", "1");
         for setting in ["core.fsmonitor=", "core.hooksPath=/dev/null", "protocol.allow=never"] {
             command.args(["-c", setting]);
         }
@@ -137,11 +132,8 @@ impl HostGit {
         let program =
             self.program.as_ref().ok_or_else(|| io::Error::other("git is not installed"))?;
         let mut command = Command::new(program);
-        command
-            .current_dir(folder)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.env_clear().current_dir(folder);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
 }
@@ -150,41 +142,21 @@ impl Setting {
     /// From `section.subsection.name`, a newline and the value.
     fn parse(listed: &[u8]) -> Self {
         let mut halves = listed.splitn(2, |&byte| byte == b'\n');
-        let mut key = halves.next().unwrap_or_default().splitn(2, |&byte| byte == b'.');
-        let text =
-            |part: Option<&[u8]>| String::from_utf8_lossy(part.unwrap_or_default()).into_owned();
-        let section = text(key.next());
-        let mut rest = key.next().unwrap_or_default().rsplitn(2, |&byte| byte == b'.');
-        let (name, subsection) = (text(rest.next()), rest.next().map(|it| text(Some(it))));
-        Self {
-            section,
-            subsection,
-            name,
-            value: halves.next().map(|it| OsStr::from_bytes(it).into()),
-        }
-    }
-
-    /// Such as `core.pager`, or `remote.*.url` for any subsection.
-    pub(super) fn key(&self) -> String {
-        format!(
-            "{}.{}{}",
-            self.section,
-            if self.subsection.is_some() { "*." } else { "" },
-            self.name
-        )
+        let full_key = String::from_utf8_lossy(halves.next().unwrap_or_default()).into_owned();
+        let key = match full_key.split('.').collect::<Vec<_>>()[..] {
+            [section, _, .., name] => format!("{section}.*.{name}"),
+            _ => full_key.clone(),
+        };
+        Self { full_key, key, value: halves.next().map(|it| OsStr::from_bytes(it).into()) }
     }
 }
 
 /// The text of a file with these settings.
 pub(super) fn to_text<'a>(settings: impl Iterator<Item = &'a Setting>) -> Vec<u8> {
     let mut file = ConfigFile::default();
-    for Setting { section, subsection, name, value } in settings {
-        let subsection = subsection.as_ref().map(|it| format!("{it}.")).unwrap_or_default();
+    for Setting { full_key, value, .. } in settings {
         // A key without a value is true.
-        file.set(
-            &format!("{section}.{subsection}{name}"),
-            value.as_ref().map_or(&b"true"[..], |it| it.as_bytes()),
-        );
+        file.set(full_key, value.as_ref().map_or(&b"true"[..], |it| it.as_bytes()));
     }
-    file.into_bytes()
+    file.0
 }

@@ -26,8 +26,8 @@ pub(super) struct Inspector<'a> {
 }
 
 impl Hazard {
-    pub(super) fn whole(path: &Path) -> Self {
-        Self { path: path.to_owned(), filtered: None }
+    pub(super) fn whole(path: PathBuf) -> Self {
+        Self { path, filtered: None }
     }
 
     pub(super) fn remove(&self, layout: &Layout) -> io::Result<()> {
@@ -40,14 +40,13 @@ impl Inspector<'_> {
     /// The first of three kinds of hazard that it has. Each kind decides where the next is to be looked for.
     pub(super) fn hazards(&mut self, entry: &Path) -> Vec<Hazard> {
         let repository = Repository::at(entry);
-        let mut hazards = self.pointers(&repository);
-        if hazards.is_empty() {
-            hazards.extend(
-                repository.own_configs().iter().filter_map(|it| self.config(&repository, it)),
-            );
+        if let Some(pointer) = self.unsafe_pointer(&repository) {
+            return vec![Hazard::whole(pointer)];
         }
+        let configs = repository.own_configs().into_iter();
+        let mut hazards: Vec<_> = configs.filter_map(|it| self.config(&repository, &it)).collect();
         if hazards.is_empty() {
-            hazards = self.hooks(&repository);
+            hazards.extend(self.hooks(&repository).into_iter().map(Hazard::whole));
         }
         hazards.sort_by(|a, b| a.path.cmp(&b.path));
         hazards.dedup_by(|a, b| a.path == b.path);
@@ -64,11 +63,11 @@ impl Inspector<'_> {
         !is_known(&found.end) || !found.links.iter().all(is_known)
     }
 
-    fn pointers(&self, repository: &Repository) -> Vec<Hazard> {
+    fn unsafe_pointer(&self, repository: &Repository) -> Option<PathBuf> {
         let leaves = |path| self.leaves(path);
         let (entry, commondir) = (&repository.entry, repository.git_dir.join("commondir"));
         let is_unreadable = entry.is_file() && paths::read(entry, MAX_CONFIG_BYTES).is_none();
-        let pointer = if leaves(entry) || leaves(&repository.git_dir) || is_unreadable {
+        if leaves(entry) || leaves(&repository.git_dir) || is_unreadable {
             self.writable(entry)
         } else if leaves(&repository.common_dir)
             || leaves(&commondir)
@@ -77,18 +76,14 @@ impl Inspector<'_> {
             self.writable(&commondir)
         } else {
             None
-        };
-        pointer.iter().map(|path| Hazard::whole(path)).collect()
+        }
     }
 
     fn config(&mut self, repository: &Repository, file: &Path) -> Option<Hazard> {
         let path = self.writable(file)?;
         let text = paths::read(&path, MAX_CONFIG_BYTES).filter(|_| !path.is_symlink());
-        let Some(parsed) =
-            text.and_then(|text| self.git.parse(&text).ok()).filter(|it| it.is_valid)
-        else {
-            return Some(Hazard::whole(&path));
-        };
+        let parsed = text.and_then(|text| self.git.parse(&text).ok()).filter(|it| it.is_valid);
+        let Some(parsed) = parsed else { return Some(Hazard::whole(path)) };
         // A submodule has this setting. Any other folder would be one that a checkout may overwrite.
         let is_own_work_tree = |setting: &Setting| {
             let named = repository.git_dir.join(setting.value.as_deref().unwrap_or_default());
@@ -103,33 +98,25 @@ impl Inspector<'_> {
         };
         let (kept, dropped): (Vec<_>, Vec<_>) = parsed.settings.iter().partition(|setting| {
             allowed::is_harmless(setting)
-                || setting.key() == "core.worktree" && is_own_work_tree(setting)
+                || setting.key == "core.worktree" && is_own_work_tree(setting)
         });
-        let keys: BTreeSet<_> = dropped.iter().map(|it| it.key()).collect();
+        let keys: BTreeSet<_> = dropped.iter().map(|it| it.key.clone()).collect();
         (!keys.is_empty())
             .then(|| Hazard { path, filtered: Some((keys, config::to_text(kept.into_iter()))) })
     }
 
     /// Besides its own hooks, there are those that the user's settings name by a relative path.
-    fn hooks(&mut self, repository: &Repository) -> Vec<Hazard> {
+    fn hooks(&mut self, repository: &Repository) -> Vec<PathBuf> {
         let Ok(sources) = repository.sources(self.git, self.global) else {
-            return self
-                .writable(&repository.entry)
-                .iter()
-                .map(|path| Hazard::whole(path))
-                .collect();
+            return self.writable(&repository.entry).into_iter().collect();
         };
         let templates = self.global.sources(self.git).templates;
         let is_users = |name: &str, hook: &Path| {
-            let Some(text) = paths::read(hook, MAX_HOOK_BYTES).filter(|_| !hook.is_symlink())
-            else {
-                return false;
-            };
-            let is_from = |template: &PathBuf| {
-                paths::read(&template.join("hooks").join(name), MAX_HOOK_BYTES).as_ref()
-                    == Some(&text)
-            };
-            allowed::is_lfs_hook(name, &text) || templates.iter().any(is_from)
+            let text = paths::read(hook, MAX_HOOK_BYTES).filter(|_| !hook.is_symlink());
+            let Some(text) = text else { return false };
+            let mut originals = templates.iter().map(|it| it.join("hooks").join(name));
+            allowed::is_lfs_hook(name, &text)
+                || originals.any(|it| paths::read(&it, MAX_HOOK_BYTES).as_ref() == Some(&text))
         };
         let is_within =
             |program: &&PathBuf| sources.work_trees.iter().any(|it| program.starts_with(it));
@@ -139,9 +126,8 @@ impl Inspector<'_> {
         };
         let mut files: Vec<_> = programs.chain(&sources.hooks).filter(differs).cloned().collect();
         for path in sources.hook_folders.iter().chain(&sources.hooks).filter(|it| self.leaves(it)) {
-            files.extend(
-                paths::resolve(path).links.into_iter().find(|it| self.layout.is_writable(it)),
-            );
+            let mut links = paths::resolve(path).links.into_iter();
+            files.extend(links.find(|it| self.layout.is_writable(it)));
         }
         for folder in sources.hook_folders.iter().filter(|it| !self.leaves(it)).filter(differs) {
             for hook in paths::entries(folder) {
@@ -154,11 +140,7 @@ impl Inspector<'_> {
                 }
             }
         }
-        files
-            .iter()
-            .filter_map(|file| self.writable(file))
-            .map(|path| Hazard::whole(&path))
-            .collect()
+        files.iter().filter_map(|file| self.writable(file)).collect()
     }
 
     /// The same path in the main work tree of a linked one, if it is read-only there and so the user's.

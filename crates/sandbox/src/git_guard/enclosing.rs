@@ -32,6 +32,9 @@ const BUILD_OUTPUT: [&str; 9] =
 const GIT_FILES: [&str; 2] = [".gitignore", ".gitattributes"];
 /// The fields of a `package.json` that name what other packages load.
 const ENTRY_POINTS: [&str; 6] = ["bin", "exports", "main", "module", "types", "typings"];
+const SECRET_STARTS: [&str; 8] =
+    [".env", ".npmrc", ".netrc", ".pypirc", "id_rsa", "id_ed25519", "credentials.json", "secrets."];
+const SECRET_ENDS: [&str; 7] = [".env", ".pem", ".key", ".p12", ".pfx", ".tfvars", ".tfstate"];
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 /// The sandbox has folders of its own here.
 const SYSTEM_FOLDERS: [&str; 8] =
@@ -45,8 +48,8 @@ pub fn enclosing_repository(dir: &Path) -> Option<PathBuf> {
 }
 
 pub(super) fn find(git: &HostGit, dir: &Path) -> Option<PathBuf> {
-    let is_top =
-        |folder: &&Path| Repository::at(&folder.join(".git")).git_dir.join("HEAD").exists();
+    let git_dir = |top: &Path| Repository::at(&top.join(".git")).git_dir;
+    let is_top = |folder: &&Path| git_dir(folder).join("HEAD").exists();
     let top = dir.ancestors().find(is_top).filter(|top| *top != dir)?;
     // A repository of dotfiles is no project, and what it leaves untracked is private.
     let home = git.variable("HOME").and_then(|home| home.canonicalize().ok());
@@ -57,14 +60,12 @@ pub(super) fn find(git: &HostGit, dir: &Path) -> Option<PathBuf> {
     let is_private = is_in_home || is_among_homes && top.join(".ssh").exists();
     let is_system = SYSTEM_FOLDERS.iter().any(|own| Path::new(own).starts_with(top));
     let owner = |path: &Path| path.metadata().ok().map(|it| it.uid());
-    let has_files = Repository::at(&top.join(".git")).git_dir.join("index").exists();
+    let has_files = git_dir(top).join("index").exists();
     let is_project =
         !is_private && !is_system && has_files && owner(&top.join(".git")) == owner(dir);
-    let ask = ["check-ignore", "--quiet", "--no-index", "--"].map(OsStr::new);
-    let is_tracked = || {
-        git.run(top, &[&ask[..], &[dir.as_os_str()]].concat())
-            .is_ok_and(|it| it.status.code() == Some(1))
-    };
+    let mut ask = ["check-ignore", "--quiet", "--no-index", "--"].map(OsStr::new).to_vec();
+    ask.push(dir.as_os_str());
+    let is_tracked = || git.run(top, &ask).is_ok_and(|it| it.status.code() == Some(1));
     (is_project && is_tracked()).then(|| top.to_owned())
 }
 
@@ -84,18 +85,15 @@ pub(super) fn private_files(
         let secrets = Wanted::Names(is_named_like_a_secret);
         private.extend(Scanner::default().search(&built, secrets, |_| false)?.paths);
         private.extend(ignored);
-        private.extend(
-            others
-                .into_iter()
-                .filter(|it| it.is_dir() || it.file_name().is_some_and(is_named_like_a_secret)),
-        );
-        let submodules = index::submodules_of(&Repository::at(&top.join(".git")))
-            .into_iter()
-            .map(|it| top.join(it));
-        pending.extend(
-            submodules
-                .filter(|it| !it.starts_with(dir) && !it.is_symlink() && it.join(".git").exists()),
-        );
+        let is_private =
+            |it: &PathBuf| it.is_dir() || it.file_name().is_some_and(is_named_like_a_secret);
+        private.extend(others.into_iter().filter(is_private));
+        for submodule in index::submodules_of(&Repository::at(&top.join(".git"))) {
+            let folder = top.join(submodule);
+            if !folder.starts_with(dir) && !folder.is_symlink() && folder.join(".git").exists() {
+                pending.push(folder);
+            }
+        }
     }
     // A link can lead only to what the sandbox sees anyway.
     private.retain(|it| {
@@ -137,21 +135,9 @@ fn leads_into(entry_point: &Value, name: &OsStr) -> bool {
 
 pub(super) fn is_named_like_a_secret(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_ascii_lowercase();
-    let is_sample = [".example", ".sample", ".template"].iter().any(|end| name.ends_with(end));
-    let starts = [
-        ".env",
-        ".npmrc",
-        ".netrc",
-        ".pypirc",
-        "id_rsa",
-        "id_ed25519",
-        "credentials.json",
-        "secrets.",
-    ];
-    let ends = [".env", ".pem", ".key", ".p12", ".pfx", ".tfvars", ".tfstate"];
-    !is_sample
-        && (starts.iter().any(|it| name.starts_with(it))
-            || ends.iter().any(|it| name.ends_with(it)))
+    let ends_with = |ends: &[&str]| ends.iter().any(|end| name.ends_with(end));
+    let is_secret = SECRET_STARTS.iter().any(|it| name.starts_with(it)) || ends_with(&SECRET_ENDS);
+    is_secret && !ends_with(&[".example", ".sample", ".template"])
 }
 
 fn untracked(git: &HostGit, top: &Path, dir: &Path, flags: &[&str]) -> io::Result<Vec<PathBuf>> {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, PathBuf};
 
 use outboard_guest::git_index::entries;
 
@@ -32,13 +32,9 @@ pub(super) fn submodules_of(repository: &Repository) -> Vec<PathBuf> {
 /// The paths that are recorded as submodules, as far as the index is well-formed.
 fn submodules(index: &[u8], hash_bytes: usize) -> impl Iterator<Item = PathBuf> {
     let submodules = entries(index, hash_bytes).filter(|entry| entry.mode == SUBMODULE_MODE);
-    submodules
-        .map(|entry| OsString::from_vec(entry.name).into())
-        .filter(|path: &PathBuf| is_beneath(path))
-}
-
-fn is_beneath(path: &Path) -> bool {
-    path.file_name().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+    let is_normal = |part: Component| matches!(part, Component::Normal(_));
+    let paths = submodules.map(|entry| PathBuf::from(OsString::from_vec(entry.name)));
+    paths.filter(move |path| path.file_name().is_some() && path.components().all(is_normal))
 }
 
 #[cfg(test)]

@@ -40,18 +40,15 @@ pub(crate) enum Protection {
 impl Layout {
     /// What a driver mounts, in order.
     pub(crate) fn mounts(&self) -> Vec<DirMount> {
-        let bind = |from: &Path, to: &Path, writable| DirMount::Bind {
-            from: from.into(),
-            to: to.into(),
-            writable,
-        };
-        let mut mounts: Vec<_> =
-            self.outside.iter().map(|(path, writable)| bind(path, path, *writable)).collect();
+        let mut mounts = Vec::new();
+        for (path, &writable) in &self.outside {
+            mounts.push(DirMount::Bind { from: path.clone(), to: path.clone(), writable });
+        }
         mounts.extend(self.covered.iter().cloned().map(DirMount::Hide));
         // Mounted at both, a `dir` within /workspace would gain a folder of its own name.
         let alias = Some(Path::new("/workspace")).filter(|it| !self.dir.starts_with(it));
         for top in alias.into_iter().chain([&*self.dir]) {
-            mounts.push(bind(&self.dir, top, true));
+            mounts.push(DirMount::Bind { from: self.dir.clone(), to: top.into(), writable: true });
             for (from, protection) in &self.guarded {
                 let to = match from.strip_prefix(&self.dir) {
                     Ok(within) => top.join(within),
@@ -67,13 +64,8 @@ impl Layout {
 
     /// The same folders, with nothing guarded yet.
     pub(super) fn unguarded(&self) -> Self {
-        let Self { dir, git_writable, outside, .. } = self;
-        Self {
-            dir: dir.clone(),
-            git_writable: *git_writable,
-            outside: outside.clone(),
-            ..Self::default()
-        }
+        let (dir, outside) = (self.dir.clone(), self.outside.clone());
+        Self { dir, git_writable: self.git_writable, outside, ..Self::default() }
     }
 
     /// The folders of the host that are mounted writable.
@@ -105,13 +97,11 @@ impl Layout {
     }
 
     pub(super) fn protect_sources(&mut self, sources: &Sources) {
-        let templates = sources.templates.iter();
-        for file in sources.configs.iter().chain(&sources.hooks).chain(templates.clone()) {
+        for file in sources.configs.iter().chain(&sources.hooks).chain(&sources.templates) {
             self.protect(file);
         }
-        for folder in
-            sources.hook_folders.iter().cloned().chain(templates.map(|it| it.join("hooks")))
-        {
+        let of_templates = sources.templates.iter().map(|it| it.join("hooks"));
+        for folder in sources.hook_folders.iter().cloned().chain(of_templates) {
             self.protect(&folder);
             let is_linked = |hook: &fs::DirEntry| {
                 hook.metadata().is_ok_and(|it| it.is_symlink() || it.is_file() && it.nlink() > 1)
@@ -137,9 +127,8 @@ impl Layout {
         links.iter().for_each(|link| self.add(link, Protection::ReadOnly));
         match fs::symlink_metadata(&end) {
             Ok(file) => {
-                self.hard_links.extend(
-                    (file.is_file() && file.nlink() > 1).then(|| (file.ino(), file.nlink())),
-                );
+                let has_other_names = file.is_file() && file.nlink() > 1;
+                self.hard_links.extend(has_other_names.then(|| (file.ino(), file.nlink())));
                 self.add(&end, protection);
             }
             Err(_) if self.is_writable(&end) => {
@@ -158,12 +147,8 @@ impl Layout {
             self.guarded.entry(folder.to_owned()).or_insert(Protection::Pinned);
         }
         if protection == Protection::ReadOnly {
-            let within = self
-                .guarded
-                .range(path.to_owned()..)
-                .map(|(it, _)| it)
-                .take_while(|it| it.starts_with(path));
-            for within in within.cloned().collect::<Vec<_>>() {
+            let later = self.guarded.range(path.to_owned()..).map(|(it, _)| it.clone());
+            for within in later.take_while(|it| it.starts_with(path)).collect::<Vec<_>>() {
                 self.guarded.remove(&within);
             }
             self.reserved.retain(|it| !it.starts_with(path));

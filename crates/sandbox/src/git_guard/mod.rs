@@ -60,13 +60,10 @@ pub(crate) fn refuse_git_dir(dir: &Path) -> Result<()> {
         return Ok(());
     };
     let what = if data.ends_with(".git") { "a repository's own data" } else { "a bare repository" };
-    let place = if data == dir {
-        "it is".to_owned()
-    } else {
-        format!("it is in {}, which is", data.display())
-    };
+    let inside = || format!("in {}, which is ", data.display());
+    let place = (data != dir).then(inside).unwrap_or_default();
     let why = format!(
-        "{place} {what}, where an agent could change git's settings and hooks; name a checkout of it, \
+        "it is {place}{what}, where an agent could change git's settings and hooks; name a checkout of it, \
          or give it as `repo` (--repo)"
     );
     Err(refusal("dir", dir, &why))
@@ -94,9 +91,8 @@ impl Guard {
     ) -> Result<Layout> {
         warnings.extend(self.stopped()?);
         let (mut file, mut state) = self.open()?;
-        let mut layout = self
-            .surroundings(git_writable, &state.private, warnings)
-            .map_err(|it| self.failure(it))?;
+        let layout = self.surroundings(git_writable, &state.private, warnings);
+        let mut layout = layout.map_err(|it| self.failure(it))?;
         if git_writable {
             state.private.clone_from(&layout.covered);
         }
@@ -162,10 +158,9 @@ impl Guard {
             }
             return Ok(Some(format!("{name} had changed, and had to be made read-only")));
         }
-        let secret = self.new_secret(&state).map_err(|it| self.failure(it))?;
-        Ok(secret.map(|_| {
-            "a private file had appeared beside the workspace, and had to be hidden".into()
-        }))
+        let secret = self.has_new_secret(&state).map_err(|it| self.failure(it))?;
+        let why = "a private file had appeared beside the workspace, and had to be hidden";
+        Ok(secret.then(|| why.into()))
     }
 
     /// Whether the running boot has git's data writable.
@@ -204,9 +199,7 @@ impl Guard {
     }
 
     fn failure(&self, error: io::Error) -> Error {
-        Error::Failed(format!(
-            "could not check git's settings and hooks in {}: {error}",
-            self.dir.display()
-        ))
+        let dir = self.dir.display();
+        Error::Failed(format!("could not check git's settings and hooks in {dir}: {error}"))
     }
 }

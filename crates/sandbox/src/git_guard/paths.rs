@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 const MAX_LINKS: usize = 40;
+const NO_FOLLOW: AtFlags = AtFlags::SYMLINK_NOFOLLOW;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// All that decides where a path leads.
@@ -71,7 +72,7 @@ impl Identity {
     pub(super) fn of(path: &Path) -> Option<Self> {
         use rustix::fs::{CWD, StatxFlags, statx};
         let wanted = StatxFlags::INO | StatxFlags::BTIME;
-        let file = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
+        let file = statx(CWD, path, NO_FOLLOW, wanted).ok()?;
         let has_birth = file.stx_mask & StatxFlags::BTIME.bits() != 0;
         let born = has_birth.then_some((file.stx_btime.tv_sec, file.stx_btime.tv_nsec));
         Some(Self { inode: file.stx_ino, born })
@@ -80,10 +81,8 @@ impl Identity {
     #[cfg(not(target_os = "linux"))]
     pub(super) fn of(path: &Path) -> Option<Self> {
         let file = rustix::fs::lstat(path).ok()?;
-        Some(Self {
-            inode: file.st_ino,
-            born: Some((file.st_birthtime, file.st_birthtime_nsec as u32)),
-        })
+        let born = Some((file.st_birthtime, file.st_birthtime_nsec as u32));
+        Some(Self { inode: file.st_ino, born })
     }
 }
 
@@ -116,7 +115,7 @@ pub(super) fn disable(top: &Path, path: &Path, replacement: Option<&[u8]>) -> io
     }
     let mut disabled = name.to_owned();
     disabled.push(".disabled");
-    if rustix::fs::statat(&folder, &disabled, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
+    if rustix::fs::statat(&folder, &disabled, NO_FOLLOW).is_ok() {
         disabled.push(format!("-{}", uuid::Uuid::now_v7().simple()));
     }
     rustix::fs::renameat(&folder, name, &folder, &disabled)?;
@@ -144,12 +143,7 @@ pub(super) fn make_listable(top: &Path, path: &Path) -> io::Result<()> {
         fs::set_permissions(&folder.0, fs::Permissions::from_mode(mode))
     }
     #[cfg(not(target_os = "linux"))]
-    Ok(rustix::fs::chmodat(
-        &parent,
-        name,
-        Mode::from_raw_mode(mode as _),
-        AtFlags::SYMLINK_NOFOLLOW,
-    )?)
+    Ok(rustix::fs::chmodat(&parent, name, Mode::from_raw_mode(mode as _), NO_FOLLOW)?)
 }
 
 fn open_parent<'a>(top: &Path, path: &'a Path) -> io::Result<(File, &'a OsStr)> {

@@ -33,8 +33,12 @@ impl Guard {
         };
         let mut top = self.dir.clone();
         if let Some(enclosing) = enclosing::find(&self.git, &self.dir).filter(|it| !is_hidden(it)) {
-            match self.cover(&mut layout, &enclosing, known_private) {
-                Ok(()) => top = enclosing,
+            match self.covered(&enclosing, known_private) {
+                Ok(covered) => {
+                    layout.covered = covered;
+                    layout.outside.insert(enclosing.clone(), false);
+                    top = enclosing;
+                }
                 Err(why) => warnings.push((
                     "repository_not_shown",
                     format!(
@@ -56,41 +60,29 @@ impl Guard {
         Ok(layout)
     }
 
-    /// Adds the enclosing work tree, with its private files covered.
-    fn cover(
+    /// What must be covered in the enclosing work tree.
+    fn covered(
         &mut self,
-        layout: &mut Layout,
         top: &Path,
         known_private: &BTreeSet<PathBuf>,
-    ) -> io::Result<()> {
+    ) -> io::Result<BTreeSet<PathBuf>> {
         let mut private = enclosing::private_files(&self.git, top, &self.dir)?;
-        private.extend(
-            known_private
-                .iter()
-                .filter(|it| it.canonicalize().is_ok_and(|real| real == **it))
-                .cloned(),
-        );
+        let is_real = |path: &&PathBuf| path.canonicalize().is_ok_and(|real| real == **path);
+        private.extend(known_private.iter().filter(is_real).cloned());
         // A commit in the sandbox runs the same hooks as one outside.
-        let files = self.git.global_files();
-        let global = Settings::read(&mut self.git, files)?;
-        for folder in
-            Repository::at(&top.join(".git")).sources(&mut self.git, &global)?.hook_folders
-        {
+        let global = Settings::global(&mut self.git)?;
+        let sources = Repository::at(&top.join(".git")).sources(&mut self.git, &global)?;
+        for folder in sources.hook_folders {
             private.retain(|it| !it.starts_with(&folder));
         }
         private.extend(self.hidden.iter().filter(|it| it.starts_with(top) && it.exists()).cloned());
-        let outermost: Vec<_> = private
-            .iter()
-            .filter(|it| !it.ancestors().skip(1).any(|above| private.contains(above)))
-            .collect();
-        if outermost.len() > MAX_COVERED {
-            return Err(io::Error::other(format!(
-                "it has more than {MAX_COVERED} ignored files and folders to hide"
-            )));
+        let is_outermost = |it: &&PathBuf| !it.ancestors().skip(1).any(|it| private.contains(it));
+        let covered: BTreeSet<_> = private.iter().filter(is_outermost).cloned().collect();
+        if covered.len() > MAX_COVERED {
+            let why = format!("it has more than {MAX_COVERED} ignored files and folders to hide");
+            return Err(io::Error::other(why));
         }
-        layout.covered = outermost.into_iter().cloned().collect();
-        layout.outside.insert(top.to_owned(), false);
-        Ok(())
+        Ok(covered)
     }
 
     /// Guards all that the user's git reads, in these repositories and in those above `dir`.
@@ -119,30 +111,21 @@ impl Guard {
         if self.hard_links.0 != layout.hard_links {
             self.hard_links = (layout.hard_links.clone(), layout.find_hard_links());
         }
-        self.hard_links
-            .1
-            .iter()
-            .filter(|it| paths::exists(it))
-            .for_each(|name| layout.protect(name));
+        let names = self.hard_links.1.iter().filter(|it| paths::exists(it));
+        names.for_each(|name| layout.protect(name));
         Ok(())
     }
 
     fn protect_repositories(&mut self, layout: &mut Layout, within: &[PathBuf]) -> io::Result<()> {
-        let files = self.git.global_files();
-        let global = Settings::read(&mut self.git, files)?;
+        let global = Settings::global(&mut self.git)?;
         let sources = global.sources(&self.git);
         layout.protect_sources(&sources);
-        let templates =
-            Settings::read(&mut self.git, sources.templates.iter().map(|it| it.join("config")))?;
+        let templates = sources.templates.iter().map(|it| it.join("config")).collect();
+        let templates = Settings::read(&mut self.git, templates)?;
         layout.protect_sources(&templates.sources(&self.git));
 
-        let above = self
-            .dir
-            .ancestors()
-            .skip(1)
-            .map(|folder| folder.join(".git"))
-            .filter(|it| paths::exists(it));
-        for entry in above.chain(within.iter().cloned()) {
+        let above = self.dir.ancestors().skip(1).map(|folder| folder.join(".git"));
+        for entry in above.filter(|it| paths::exists(it)).chain(within.iter().cloned()) {
             let repository = Repository::at(&entry);
             layout.protect_repository(&repository);
             // No git runs in what only has the name, such as the empty `.git` in some caches.
@@ -153,39 +136,27 @@ impl Guard {
         Ok(())
     }
 
-    /// A file in the enclosing work tree that is named like a secret, and has appeared or been replaced since the boot.
-    pub(super) fn new_secret(&mut self, state: &State) -> io::Result<Option<PathBuf>> {
+    /// Whether a private file in the enclosing work tree that is named like a secret is new since the boot.
+    pub(super) fn has_new_secret(&mut self, state: &State) -> io::Result<bool> {
         let Layout { dir, outside, covered, .. } = &state.layout;
-        let Some(top) =
-            outside.keys().rfind(|it| dir.starts_with(it) && paths::exists(&it.join(".git")))
-        else {
-            return Ok(None);
-        };
+        let top = outside.keys().rfind(|it| dir.starts_with(it) && paths::exists(&it.join(".git")));
+        let Some(top) = top else { return Ok(false) };
         let is_covered = |path: &Path| covered.contains(path) && state.is_mounted(path);
         let skip = |it: &Path| {
             it == dir || it.ends_with(".git") || is_covered(it) || enclosing::is_shown(it)
         };
-        let found = self.secrets.search(
-            std::slice::from_ref(top),
-            Wanted::Names(enclosing::is_named_like_a_secret),
-            skip,
-        )?;
-        let named = found
-            .paths
-            .into_iter()
-            .filter(|it| !is_covered(it))
-            .filter_map(|it| Some((Identity::of(&it)?, it)));
+        let wanted = Wanted::Names(enclosing::is_named_like_a_secret);
+        let found = self.secrets.search(std::slice::from_ref(top), wanted, skip)?.paths.into_iter();
+        let named =
+            found.filter(|it| !is_covered(it)).flat_map(|it| Identity::of(&it).zip(Some(it)));
         let new: Vec<_> = named.filter(|(identity, _)| !self.tracked.contains(identity)).collect();
         if new.is_empty() {
-            return Ok(None);
+            return Ok(false);
         }
-        let mut now = state.layout.unguarded();
-        self.cover(&mut now, top, &state.private)?;
-        let (private, tracked): (Vec<_>, Vec<_>) = new
-            .into_iter()
-            .partition(|(_, path)| path.ancestors().any(|it| now.covered.contains(it)));
-        self.tracked.extend(tracked.into_iter().map(|(identity, _)| identity));
-        Ok(private.into_iter().next().map(|(_, path)| path))
+        let covered = self.covered(top, &state.private)?;
+        let is_private = |path: &Path| path.ancestors().any(|it| covered.contains(it));
+        self.tracked.extend(new.iter().filter(|it| !is_private(&it.1)).map(|it| it.0));
+        Ok(new.iter().any(|it| is_private(&it.1)))
     }
 }
 
@@ -219,22 +190,15 @@ pub(super) fn check(layout: &Layout) -> Result<()> {
              folder above it, or work on a copy",
         );
     }
-    let mut paths = layout
-        .guarded
-        .keys()
-        .chain(&layout.covered)
-        .chain(&layout.reserved)
-        .chain(layout.outside.keys());
-    match paths.find(|path| path.to_str().is_none()) {
-        Some(path) => {
-            refuse(&format!("{path:?} must be protected, but its name is not UTF-8; rename it"))
-        }
-        None => Ok(()),
-    }
+    let paths = layout.guarded.keys().chain(&layout.covered).chain(&layout.reserved);
+    let Some(path) = paths.chain(layout.outside.keys()).find(|it| it.to_str().is_none()) else {
+        return Ok(());
+    };
+    refuse(&format!("{path:?} must be protected, but its name is not UTF-8; rename it"))
 }
 
 /// A path that `needed` guards and the running boot does not.
-pub(super) fn first_unprotected<'a>(needed: &'a Layout, state: &State) -> Option<&'a PathBuf> {
+pub(super) fn first_unprotected<'a>(needed: &'a Layout, state: &'a State) -> Option<&'a PathBuf> {
     let boot = &state.layout;
     let is_read_only =
         |path: &Path| boot.read_only_above(path).is_some_and(|it| state.is_mounted(it));
@@ -243,8 +207,6 @@ pub(super) fn first_unprotected<'a>(needed: &'a Layout, state: &State) -> Option
     };
     // From the end, so that a file is named and not the folder above it.
     let guarded = needed.guarded.iter().rfind(|(path, protection)| !is_guarded(path, **protection));
-    let reserved = || {
-        needed.reserved.iter().find(|path| !boot.reserved.contains(*path) && !is_read_only(path))
-    };
-    guarded.map(|(path, _)| path).or_else(reserved)
+    let mut reserved = needed.reserved.difference(&boot.reserved);
+    guarded.map(|(path, _)| path).or_else(|| reserved.find(|path| !is_read_only(path)))
 }

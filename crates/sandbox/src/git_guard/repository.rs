@@ -72,22 +72,18 @@ impl Repository {
             read_pointer(entry, b"gitdir: ").map(|path| entry.with_file_name("").join(path));
         let git_dir = named.unwrap_or_else(|| entry.to_owned());
         let common = read_pointer(&git_dir.join("commondir"), b"").map(|path| git_dir.join(path));
-        Self {
-            entry: entry.to_owned(),
-            common_dir: common.unwrap_or_else(|| git_dir.clone()),
-            git_dir,
-        }
+        let common_dir = common.unwrap_or_else(|| git_dir.clone());
+        Self { entry: entry.to_owned(), git_dir, common_dir }
     }
 
-    pub(super) fn own_configs(&self) -> [PathBuf; 2] {
-        [self.common_dir.join("config"), self.git_dir.join("config.worktree")]
+    pub(super) fn own_configs(&self) -> Vec<PathBuf> {
+        vec![self.common_dir.join("config"), self.git_dir.join("config.worktree")]
     }
 
     /// The folder that holds its `.git`.
     pub(super) fn work_tree(&self) -> Option<&Path> {
-        self.entry
-            .parent()
-            .filter(|_| self.entry.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git")))
+        self.entry.file_name().filter(|name| name.eq_ignore_ascii_case(".git"))?;
+        self.entry.parent()
     }
 
     /// Whether its data names this work tree in turn, as that of a submodule or a linked worktree does.
@@ -132,10 +128,12 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn read(
-        git: &mut HostGit,
-        files: impl IntoIterator<Item = PathBuf>,
-    ) -> io::Result<Self> {
+    /// The user's and the system's.
+    pub(super) fn global(git: &mut HostGit) -> io::Result<Self> {
+        Self::read(git, git.global_files())
+    }
+
+    pub(super) fn read(git: &mut HostGit, files: Vec<PathBuf>) -> io::Result<Self> {
         let mut all = Self::default();
         let mut pending: Vec<_> = files.into_iter().map(|file| (file, 0)).collect();
         while let Some((file, depth)) = pending.pop() {
@@ -146,7 +144,7 @@ impl Settings {
             {
                 for setting in &git.parse(&text)?.settings {
                     if let ("include.path" | "includeif.*.path", Some(path)) =
-                        (&*setting.key(), &setting.value)
+                        (&*setting.key, &setting.value)
                     {
                         pending.push((file.with_file_name("").join(git.expand(path)), depth + 1));
                     }
@@ -163,10 +161,8 @@ impl Settings {
         let mut sources = Sources { configs: self.files.clone(), ..Sources::default() };
         // Nothing can lie beneath this, so only absolute paths count.
         self.add_to(&mut sources, git, Path::new("/dev/null"));
-        let named = self
-            .values("init.templatedir")
-            .map(|path| git.expand(path))
-            .filter(|it| it.is_absolute());
+        let named = self.values("init.templatedir").map(|path| git.expand(path));
+        let named = named.filter(|it| it.is_absolute());
         sources.templates =
             named.chain(git.variable("GIT_TEMPLATE_DIR").map(Path::to_owned)).collect();
         sources
@@ -187,8 +183,7 @@ impl Settings {
     }
 
     fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a OsStr> {
-        let settings =
-            self.settings.iter().filter(move |it| key.ends_with(&it.name) && it.key() == key);
+        let settings = self.settings.iter().filter(move |it| it.key == key);
         settings.filter_map(|it| it.value.as_deref()).filter(|value| !value.is_empty())
     }
 }

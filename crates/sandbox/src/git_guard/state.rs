@@ -53,13 +53,10 @@ impl StateFile {
         let lock = File::open(folder)?;
         // Some network file systems have no locks.
         let _ = lock.lock();
-        let saved = fs::read(folder.join("state.json"))
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok());
-        Ok((
-            Self { folder: folder.to_owned(), saved: saved.clone(), _lock: lock },
-            saved.unwrap_or_default(),
-        ))
+        let json = fs::read(folder.join("state.json")).unwrap_or_default();
+        let saved: Option<State> = serde_json::from_slice(&json).ok();
+        let state = saved.clone().unwrap_or_default();
+        Ok((Self { folder: folder.to_owned(), saved, _lock: lock }, state))
     }
 
     pub(super) fn save(&mut self, state: &State) -> io::Result<()> {

@@ -47,15 +47,13 @@ impl Guard {
                 found = self.search(layout)?;
             }
             // A `.git` may be the user's, and is disarmed like any other.
-            for path in
-                layout.reserved.iter().filter(|it| !it.ends_with(".git") && paths::exists(it))
-            {
-                report.remove(layout, &Hazard::whole(path));
+            let reserved = layout.reserved.iter().filter(|it| !it.ends_with(".git"));
+            for path in reserved.filter(|it| paths::exists(it)) {
+                report.remove(layout, &Hazard::whole(path.clone()));
             }
         }
 
-        let files = self.git.global_files();
-        let global = Settings::read(&mut self.git, files)?;
+        let global = Settings::global(&mut self.git)?;
         let mut inspector = Inspector { git: &mut self.git, global: &global, layout };
         let (mut users, mut made_inside) = (Vec::new(), Vec::new());
         for entry in found.paths {
@@ -74,9 +72,8 @@ impl Guard {
             }
             made_inside.push(identity);
             for _ in 0..if was_active { MAX_ROUNDS } else { 0 } {
-                if inspector.hazards(&entry).iter().filter(|it| report.remove(layout, it)).count()
-                    == 0
-                {
+                let hazards = inspector.hazards(&entry);
+                if hazards.iter().filter(|it| report.remove(layout, it)).count() == 0 {
                     break;
                 }
             }
@@ -105,9 +102,8 @@ impl Report {
     /// Opens a folder that the sandbox has closed, since git can run in a folder that cannot be listed.
     fn open(&mut self, layout: &Layout, folder: &Path) -> bool {
         let name = name(&layout.dir, folder);
-        let top = layout
-            .top_of(folder)
-            .filter(|_| layout.is_writable(folder) && !self.opened.contains(&name));
+        let may_open = layout.is_writable(folder) && !self.opened.contains(&name);
+        let top = layout.top_of(folder).filter(|_| may_open);
         let is_opened = top.is_some_and(|top| paths::make_listable(top, folder).is_ok());
         self.opened.extend(is_opened.then_some(name));
         is_opened
@@ -115,22 +111,17 @@ impl Report {
 
     fn remove(&mut self, layout: &Layout, hazard: &Hazard) -> bool {
         let name = name(&layout.dir, &hazard.path);
-        match (hazard.remove(layout), &hazard.filtered) {
+        let outcome = hazard.remove(layout);
+        match (&outcome, &hazard.filtered) {
             (Ok(()), None) => self.disabled.push(name),
             (Ok(()), Some((keys, _))) => {
-                self.disabled.push(format!(
-                    "{} in {name}",
-                    list(&keys.iter().map(|it| plain(it)).collect::<Vec<_>>())
-                ));
+                let keys: Vec<_> = keys.iter().map(|key| plain(key)).collect();
+                self.disabled.push(format!("{} in {name}", list(&keys)));
             }
-            (Err(error), _) => {
-                self.failed.extend(
-                    (error.kind() != io::ErrorKind::NotFound).then(|| format!("{name} ({error})")),
-                );
-                return false;
-            }
+            (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
+            (Err(error), _) => self.failed.push(format!("{name} ({error})")),
         }
-        true
+        outcome.is_ok()
     }
 
     fn warnings(self) -> Vec<Warning> {

@@ -1,7 +1,7 @@
 //! Writes git's configuration format.
 
 #[derive(Default)]
-pub(crate) struct ConfigFile(Vec<u8>);
+pub(crate) struct ConfigFile(pub Vec<u8>);
 
 impl ConfigFile {
     /// `key` is `section.name` or `section.subsection.name`, and only the subsection may come from outside.
@@ -23,10 +23,6 @@ impl ConfigFile {
     pub(super) fn include_if(&mut self, condition: &str, path: &str) {
         // A subsection cannot hold a line break, but a pattern can match one.
         self.set(&format!("includeIf.{}.path", condition.replace('\n', "?")), path);
-    }
-
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
-        self.0
     }
 
     fn quote(&mut self, text: &[u8]) {

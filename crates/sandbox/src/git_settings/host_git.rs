@@ -59,23 +59,15 @@ impl<'a> HostGit<'a> {
         Some(Self { context, dir, program: find_program(context, dir, "git")? })
     }
 
-    pub(super) fn has_lfs(&self) -> bool {
-        find_program(self.context, self.dir, "git-lfs").is_some()
-    }
-
-    /// All that hold in `dir`, the weakest first.
-    pub(super) async fn settings(&self) -> Result<Vec<Entry>, String> {
-        self.list(&[]).await
-    }
-
     /// The data of the repository that holds `dir`, shared by its worktrees.
     pub(super) async fn common_dir(&self) -> Option<PathBuf> {
-        let line = self.run(["rev-parse", "--git-common-dir"]).await.ok()?;
+        let line = self.run(&["rev-parse", "--git-common-dir"]).await.ok()?;
         self.dir.join(OsStr::from_bytes(line.strip_suffix(b"\n")?)).canonicalize().ok()
     }
 
     pub(super) async fn author_name(&self) -> Option<String> {
-        let identity = String::from_utf8(self.run(["var", "GIT_AUTHOR_IDENT"]).await.ok()?).ok()?;
+        let identity =
+            String::from_utf8(self.run(&["var", "GIT_AUTHOR_IDENT"]).await.ok()?).ok()?;
         Some(identity.split_once(" <")?.0.to_owned())
     }
 
@@ -124,17 +116,15 @@ impl<'a> HostGit<'a> {
         }
     }
 
-    async fn list(&self, source: &[&OsStr]) -> Result<Vec<Entry>, String> {
+    /// The weakest first. Without a `source`, they are all that hold in `dir`.
+    pub(super) async fn list(&self, source: &[&OsStr]) -> Result<Vec<Entry>, String> {
         let list = ["config", "--list", "--null", "--includes", "--show-scope", "--show-origin"];
-        let output = self.run(list.map(OsStr::new).iter().chain(source)).await?;
+        let output = self.run(&[&list.map(OsStr::new)[..], source].concat()).await?;
         let fields: Vec<_> = output.split(|byte| *byte == 0).collect();
         Ok(fields.as_chunks().0.iter().map(|fields| Entry::new(*fields)).collect())
     }
 
-    async fn run(
-        &self,
-        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> Result<Vec<u8>, String> {
+    async fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, String> {
         let count = self.context.variable("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok());
         let numbered = (0..count.unwrap_or(0u8))
             .flat_map(|n| [format!("GIT_CONFIG_KEY_{n}"), format!("GIT_CONFIG_VALUE_{n}")]);
@@ -165,7 +155,7 @@ impl<'a> HostGit<'a> {
     }
 }
 
-fn find_program(context: &Context, dir: &Path, name: &str) -> Option<PathBuf> {
+pub(super) fn find_program(context: &Context, dir: &Path, name: &str) -> Option<PathBuf> {
     HostPath::new(&context.variable("PATH")?, Some(dir)).find(name)
 }
 

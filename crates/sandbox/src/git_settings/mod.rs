@@ -8,11 +8,11 @@ mod rules;
 
 use std::path::{Path, PathBuf};
 
-use outboard_driver::{Context, Settings};
+use outboard_driver::Context;
 use outboard_guest::protocol::{GIT_CONFIG, GIT_FOLDER, GIT_IGNORE, GIT_OVERRIDES, GitFile};
 
 use self::config_file::ConfigFile;
-use self::host_git::{Entry, HostGit, Scope};
+use self::host_git::{Entry, HostGit, Scope, find_program};
 
 /// What decides who makes a commit and what it holds. How git shows things is left alone, since scripts read that.
 const SHARED: &[&str] = &[
@@ -97,15 +97,11 @@ struct Builder<'a> {
     result: GitSettings,
 }
 
-pub(crate) async fn read(
-    context: &Context,
-    settings: &Settings,
-    git_writable: bool,
-) -> GitSettings {
-    let Some(git) = settings.dir.as_deref().and_then(|dir| HostGit::find(context, dir)) else {
+pub(crate) async fn read(context: &Context, dir: Option<&Path>, git_writable: bool) -> GitSettings {
+    let Some(git) = dir.and_then(|dir| HostGit::find(context, dir)) else {
         return GitSettings::default();
     };
-    let (entries, data) = tokio::join!(git.settings(), git.common_dir());
+    let (entries, data) = tokio::join!(git.list(&[]), git.common_dir());
     let entries = match entries {
         Ok(entries) => entries,
         Err(cause) => {
@@ -177,7 +173,7 @@ impl Builder<'_> {
                 file.set(key, self.add_file(&name, bytes));
             }
         }
-        let path = self.add_file(&name, file.into_bytes());
+        let path = self.add_file(&name, file.0);
         self.config.include_if(&condition, &path);
     }
 
@@ -219,7 +215,9 @@ impl Builder<'_> {
         }
         // A repository further in may have set up LFS for itself.
         let holds_others = data.is_none_or(|data| data.join("modules").exists());
-        if filter.is_none() && !(holds_others && self.git.has_lfs()) {
+        if filter.is_none()
+            && !(holds_others && find_program(self.git.context, self.git.dir, "git-lfs").is_some())
+        {
             return;
         }
         self.project.set("filter.lfs.process", format!("{LFS_PROCESS}{skip}"));
@@ -256,9 +254,9 @@ impl Builder<'_> {
         }
         let files =
             [(GIT_CONFIG, self.config), (PROJECT, self.project), (GIT_OVERRIDES, overrides)];
-        let files =
-            files.map(|(name, file)| GitFile { name: name.into(), bytes: file.into_bytes() });
-        self.result.files.extend(files);
+        for (name, ConfigFile(bytes)) in files {
+            self.result.files.push(GitFile { name: name.into(), bytes });
+        }
         self.result
     }
 }

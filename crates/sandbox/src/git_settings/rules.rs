@@ -2,16 +2,15 @@
 //!
 //! Their content goes into the sandbox, so an agent must not get to choose which file that is.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use outboard_driver::host::leads_through;
-use rustix::fs::{Mode, OFlags};
 
 use super::host_git::{Entry, HostGit, Scope};
+use crate::host_folders::read_untrusted;
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// A path that an agent could have chosen is followed only to a file with one of these in its name.
 const NAMES: [&str; 3] = ["ignore", "exclude", "attributes"];
 
@@ -41,27 +40,16 @@ fn read(git: &HostGit, path: &Path, is_users_choice: bool, problems: &mut Vec<St
     let name = real.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let may_read =
         NAMES.iter().any(|part| name.contains(part)) || is_users_choice && !touches(path, git.dir);
-    let content = if may_read {
-        content_of(&real).map_err(|error| error.to_string())
-    } else {
-        Err(format!(
+    let cause = match may_read.then(|| read_untrusted(&real, MAX_BYTES + 1)) {
+        Some(Ok(bytes)) if bytes.len() <= MAX_BYTES => return bytes,
+        Some(Ok(_)) => "the file has more than 1 MiB".into(),
+        Some(Err(error)) => error.to_string(),
+        None => format!(
             "an agent could have chosen that path, so the file's name must hold one of {NAMES:?}"
-        ))
+        ),
     };
-    content.unwrap_or_else(|cause| {
-        problems.push(format!("Git's rules in {path:?} do not apply in the sandbox: {cause}."));
-        Vec::new()
-    })
-}
-
-fn content_of(real: &Path) -> io::Result<Vec<u8>> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut bytes = Vec::new();
-    let file = File::from(rustix::fs::open(real, flags, Mode::empty())?);
-    if file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
-        return Err(io::Error::other("the file has more than 1 MiB"));
-    }
-    Ok(bytes)
+    problems.push(format!("Git's rules in {path:?} do not apply in the sandbox: {cause}."));
+    Vec::new()
 }
 
 /// Whether the path, or any link that it leads to, lies in `dir`.

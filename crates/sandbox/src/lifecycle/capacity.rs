@@ -15,10 +15,7 @@ impl Manager {
     }
 
     /// Queues for a slot, and puts idle sandboxes to sleep to free one.
-    pub(super) async fn slot(
-        &self,
-        cancel_wait: &CancellationToken,
-    ) -> Result<OwnedSemaphorePermit> {
+    pub(super) async fn slot(&self, cancel: &CancellationToken) -> Result<OwnedSemaphorePermit> {
         if let Some(slot) = self.free_slot() {
             return Ok(slot);
         }
@@ -27,7 +24,7 @@ impl Manager {
             tokio::select! {
                 biased;
                 slot = &mut queued => return slot.map_err(|_| Error::Detached),
-                () = cancel_wait.cancelled() => return Err(Error::Interrupted),
+                () = cancel.cancelled() => return Err(Error::Interrupted),
                 () = self.evict_idle() => {}
             }
         }
@@ -52,15 +49,9 @@ impl Manager {
 
     /// Marks the sandbox that has been idle longest as stopping.
     fn choose_idle(&self) -> Option<Arc<Instance>> {
-        let mut idle: Vec<_> = self
-            .instances()
-            .into_iter()
-            .filter_map(|instance| {
-                Some(({ instance.status.lock().idle_since() }?, instance.clone()))
-            })
-            .collect();
-        idle.sort_by_key(|(since, _)| *since);
-        idle.into_iter().map(|(_, instance)| instance).find(|instance| {
+        let mut instances = self.instances();
+        instances.sort_by_cached_key(|instance| instance.status.lock().idle_since());
+        instances.into_iter().find(|instance| {
             let mut status = instance.status.lock();
             let is_idle = status.idle_since().is_some();
             status.run.as_mut().filter(|_| is_idle).map(|run| run.is_stopping = true).is_some()

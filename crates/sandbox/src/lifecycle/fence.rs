@@ -16,7 +16,7 @@ const CONFIRMATION_TTL: Duration = Duration::from_secs(2);
 impl Instance {
     /// Lets a driver's call go on only while the lease has just been confirmed.
     pub(super) async fn as_owner<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let lease = self.owned(&mut *self.claim.lock().await)?.lease;
+        let lease = self.claimed().await?.lease;
         guarded(|| self.manager.records.confirm(&self.id, lease), call).await
     }
 }

@@ -8,7 +8,7 @@ use outboard_driver::Context;
 use outboard_guest::protocol::Request;
 use parking_lot::Mutex;
 
-use super::Instance;
+use super::{Instance, try_ask};
 use crate::git_guard::{Guard, Layout, Warning};
 use crate::{Error, Result, SandboxRecord};
 
@@ -46,12 +46,10 @@ pub(crate) struct WriteGuard(Arc<GitWatch>);
 
 impl GitWatch {
     pub(super) fn of(context: &Context, record: &SandboxRecord) -> Option<Arc<Self>> {
-        let guard = Mutex::new(Guard::new(context, &record.id, record.config.dir.as_ref()?));
-        let is_git_writable = (record.config.git_writable == Some(true)).into();
         Some(Arc::new(Self {
-            guard,
+            guard: Mutex::new(Guard::new(context, &record.id, record.config.dir.as_ref()?)),
             operations: Mutex::default(),
-            is_git_writable,
+            is_git_writable: (record.config.git_writable == Some(true)).into(),
             may_show_more: true.into(),
         }))
     }
@@ -63,6 +61,12 @@ impl GitWatch {
     /// Whether an operation that only reads could come across a file that should have been hidden.
     pub(crate) fn may_show_more(&self) -> bool {
         self.may_show_more.load(Ordering::Relaxed)
+    }
+
+    fn add_note(&self, note: String) {
+        let notes = &mut self.operations.lock().notes;
+        notes.drain(..notes.len().saturating_sub(MAX_NOTES - 1));
+        notes.push(note);
     }
 
     pub(crate) fn take_notes(&self) -> Vec<String> {
@@ -83,10 +87,8 @@ impl GitWatch {
         work: impl FnOnce(&mut Guard, &Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let watch = self.clone();
-        let outcome =
-            tokio::task::spawn_blocking(move || work(&mut watch.guard.lock(), &watch)).await;
-        outcome
-            .map_err(|cause| Error::Failed(format!("the check of `dir` ended early: {cause}")))?
+        let task = tokio::task::spawn_blocking(move || work(&mut watch.guard.lock(), &watch));
+        task.await.map_err(|why| Error::Failed(format!("the check of `dir` ended early: {why}")))?
     }
 
     /// Changes whenever an operation begins. `None` while one is open.
@@ -124,7 +126,7 @@ impl Instance {
         if self.running().await?.is_some() {
             let git_writable = self.load().await?.config.git_writable == Some(true);
             watch.is_git_writable.store(git_writable, Ordering::Relaxed);
-            self.stop_if_outdated(watch, Some(git_writable)).await?;
+            self.stop_if_outdated(Some(git_writable)).await?;
         }
         watch.operations.lock().checked_at = Some(Instant::now());
         Ok(())
@@ -163,20 +165,16 @@ impl Instance {
     /// Disarms what the sandbox has made. The caller passes the warnings on.
     pub(crate) async fn sweep_git(&self) -> Vec<Warning> {
         let Some(watch) = &self.git else { return Vec::new() };
-        let mut mark = watch.idle_mark();
+        let mark = watch.idle_mark();
         let machine = self.status.lock().usable().map(|run| run.machine.clone());
-        let is_idle = match machine.filter(|_| mark.is_some()) {
-            Some(machine) => matches!(
-                tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&Request::Active)).await,
-                Ok(Ok(false))
-            ),
-            None => false,
+        let is_active = match machine.filter(|_| mark.is_some()) {
+            Some(machine) => try_ask(&*machine, &Request::Active, REPLY_TIMEOUT).await,
+            None => None,
         };
-        mark = mark.filter(|_| is_idle);
         let sweeping = watch.with(move |guard, watch| {
             let warnings = guard.sweep()?;
             watch.operations.lock().unreported.extend_from_slice(&warnings);
-            if mark.is_some() && watch.idle_mark() == mark && guard.is_active() {
+            if is_active == Some(false) && watch.idle_mark() == mark && guard.is_active() {
                 guard.set_active(false)?;
             }
             Ok(warnings)
@@ -224,7 +222,7 @@ impl Instance {
             // A task of its own, since stopping the sandbox aborts this one.
             let checking = super::detached(async move {
                 if watch.with(|guard, _| Ok(guard.is_active())).await? {
-                    this.stop_if_outdated(&watch, None).await?;
+                    this.stop_if_outdated(None).await?;
                     this.warn_of_git(this.sweep_git().await).await;
                 }
                 Ok(())
@@ -237,26 +235,17 @@ impl Instance {
     }
 
     pub(super) async fn warn_of_git(&self, warnings: Vec<Warning>) {
+        let Some(watch) = &self.git else { return };
         for (code, message) in warnings {
-            if let Some(watch) = &self.git {
-                let notes = &mut watch.operations.lock().notes;
-                notes.drain(..notes.len().saturating_sub(MAX_NOTES - 1));
-                notes.push(message.clone());
-            }
+            watch.add_note(message.clone());
             self.warn(code, &message).await;
-            if let Some(watch) = &self.git {
-                watch.operations.lock().unreported.retain(|(_, unreported)| *unreported != message);
-            }
+            watch.operations.lock().unreported.retain(|(_, unreported)| *unreported != message);
         }
     }
 
-    async fn stop_if_outdated(
-        self: &Arc<Self>,
-        watch: &Arc<GitWatch>,
-        git_writable: Option<bool>,
-    ) -> Result<()> {
+    async fn stop_if_outdated(self: &Arc<Self>, git_writable: Option<bool>) -> Result<()> {
         let boot = |this: &Instance| this.ready().map(|machine| machine.welcome().boot.clone());
-        let Some(checked) = boot(self) else { return Ok(()) };
+        let Some((watch, checked)) = self.git.as_ref().zip(boot(self)) else { return Ok(()) };
         let checking = watch.with(move |guard, watch| {
             let mut warnings = Vec::new();
             // What cannot be checked cannot be trusted. The next boot reports the cause in full.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use jiff::Timestamp;
 use outboard_driver::{Driver, Profile, Settings, Target};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, Notify};
 
 use super::{Manager, detached, gateway::Backlog, git::GitWatch, status::Status};
 use crate::record::{Disk, Lifetime};
@@ -61,7 +61,7 @@ impl Instance {
             gateway: Arc::default(),
             transition_lock: Mutex::default(),
             claim: Mutex::default(),
-            status: parking_lot::Mutex::new(Status::new()),
+            status: Default::default(),
             changed: Notify::new(),
             lease: Default::default(),
         }
@@ -96,9 +96,7 @@ impl Instance {
             return record;
         }
         let record = self.manager.records.load(&self.id).await?;
-        record
-            .filter(|record| record.lifetime != Lifetime::Deleting)
-            .ok_or_else(|| self.not_found())
+        record.filter(|it| it.lifetime != Lifetime::Deleting).ok_or_else(|| self.not_found())
     }
 
     pub(crate) async fn keep(self: &Arc<Self>) -> Result<()> {
@@ -197,11 +195,11 @@ impl Instance {
 
     /// The record, as its owner.
     pub(super) async fn record(&self) -> Result<SandboxRecord> {
-        Ok(self.owned(&mut *self.claim.lock().await)?.record.clone())
+        Ok(self.claimed().await?.record.clone())
     }
 
     pub(super) async fn update(&self, change: impl FnOnce(&mut SandboxRecord)) -> Result<()> {
-        self.owned(&mut *self.claim.lock().await)?.save(change).await
+        self.claimed().await?.save(change).await
     }
 
     /// Stores a new state along with other changes, and then notifies the observer.
@@ -210,22 +208,21 @@ impl Instance {
         state: State,
         change: impl FnOnce(&mut SandboxRecord),
     ) -> Result<()> {
-        let mut claim = self.claim.lock().await;
-        self.owned(&mut claim)?
-            .save(|record| {
-                (record.state, record.is_replacement) = (state, false);
-                record.touch(Timestamp::now());
-                change(record);
-            })
-            .await?;
+        let mut claim = self.claimed().await?;
+        let entering = claim.save(|record| {
+            (record.state, record.is_replacement) = (state, false);
+            record.touch(Timestamp::now());
+            change(record);
+        });
+        entering.await?;
         self.notify(SandboxEvent::State(state)).await;
         Ok(())
     }
 
-    pub(super) fn owned<'a>(&self, claim: &'a mut Option<Claim>) -> Result<&'a mut Claim> {
-        claim
-            .as_mut()
-            .ok_or_else(|| self.manager.check_not_detached().err().unwrap_or(Error::OutcomeUnknown))
+    /// Locks the claim. Fails unless this process owns the sandbox.
+    pub(super) async fn claimed(&self) -> Result<MappedMutexGuard<'_, Claim>> {
+        let claim = MutexGuard::try_map(self.claim.lock().await, Option::as_mut);
+        claim.map_err(|_| self.manager.check_not_detached().err().unwrap_or(Error::OutcomeUnknown))
     }
 
     pub(super) fn driver(&self) -> Result<&dyn Driver> {

@@ -95,11 +95,9 @@ impl Manager {
     /// The one instance that stands for this sandbox in this process.
     pub(crate) fn instance(self: &Arc<Self>, record: &SandboxRecord) -> Arc<Instance> {
         let mut instances = self.instances.lock();
-        let instance = instances.get(&record.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let instance = Arc::new(Instance::new(self.clone(), record));
-            instances.insert(record.id.clone(), Arc::downgrade(&instance));
-            instance
-        });
+        let instance = instances.get(&record.id).and_then(Weak::upgrade);
+        let instance = instance.unwrap_or_else(|| Arc::new(Instance::new(self.clone(), record)));
+        instances.insert(record.id.clone(), Arc::downgrade(&instance));
         drop(instances);
         instance.add_secrets(&record.config.env);
         instance

@@ -5,13 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Instance, Reason, detached};
+use super::{Instance, Reason, detached, status::Run};
 use crate::port_proxy::{AllowedHosts, proxy};
 use crate::{Error, Result};
 
@@ -56,12 +57,10 @@ impl Instance {
     }
 
     async fn open_port(self: &Arc<Self>, port: u16) -> Result<u16> {
-        let mut claim = self.claim.lock().await;
-        let claim = self.owned(&mut claim)?;
-        if let Some(listener) =
-            self.status.lock().run.as_ref().and_then(|run| run.listeners.get(&port))
-        {
-            return Ok(listener.host_port);
+        let mut claim = self.claimed().await?;
+        let open = |run: &Run| Some(run.listeners.get(&port)?.host_port);
+        if let Some(host_port) = self.status.lock().run.as_ref().and_then(open) {
+            return Ok(host_port);
         }
         let remembered = claim.record.ports.get(&port).copied();
         if remembered.is_none() && claim.record.ports.len() >= MAX_PORTS {
@@ -73,12 +72,9 @@ impl Instance {
             Err(_) if remembered.is_some() => self.listen(port, 0).await,
             outcome => outcome,
         };
-        let listener = listener.map_err(|error| {
-            Error::Invalid(format!(
-                "cannot listen on {}: {error}; check `port_bind`",
-                self.settings().port_bind
-            ))
-        })?;
+        let address = self.settings().port_bind;
+        let failed = |why| format!("cannot listen on {address}: {why}; check `port_bind`");
+        let listener = listener.map_err(failed).map_err(Error::Invalid)?;
         let host_port = listener.host_port;
         claim.save(|record| record.ports.extend([(port, host_port)])).await?;
         if let Some(run) = &mut self.status.lock().run {
@@ -87,12 +83,8 @@ impl Instance {
         Ok(host_port)
     }
 
-    pub(super) async fn listen(
-        self: &Arc<Self>,
-        port: u16,
-        host_port: u16,
-    ) -> io::Result<Listener> {
-        let address = SocketAddr::new(self.settings().port_bind, host_port);
+    pub(super) async fn listen(self: &Arc<Self>, port: u16, on: u16) -> io::Result<Listener> {
+        let address = SocketAddr::new(self.settings().port_bind, on);
         let socket = TcpListener::bind(address).await?;
         let host_port = socket.local_addr()?.port();
         let hosts = AllowedHosts::of(&self.url_of(port, host_port), self.settings().port_bind);
@@ -112,12 +104,9 @@ impl Instance {
                     Some(_) = connections.join_next() => {}
                     accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                         Ok((client, _)) => {
-                            let permit = connection_permits().acquire().await;
+                            let permit = CONNECTIONS.acquire().await;
                             let proxying = self.clone().connect_client(client, port, hosts.clone());
-                            connections.spawn(async move {
-                                let _permit = permit;
-                                proxying.await;
-                            });
+                            connections.spawn(proxying.map(|()| drop(permit)));
                         }
                         // Out of descriptors, most likely.
                         Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -140,10 +129,7 @@ impl Instance {
 
 /// Limits the connections to all ports of all sandboxes. They need no token, and must leave descriptors
 /// for model calls and sandboxes.
-fn connection_permits() -> &'static Semaphore {
-    static PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Semaphore::new((files / 8).min(4096) as usize)
-    });
-    &PERMITS
-}
+static CONNECTIONS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Semaphore::new((files / 8).min(4096) as usize)
+});

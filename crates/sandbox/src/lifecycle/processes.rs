@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use outboard_driver::machine::Machine;
 use outboard_guest::protocol::{Channel, Log, Process, ReadLog, Request};
 
-use super::{Instance, detached};
+use super::{Instance, detached, try_ask};
 use crate::record::{Disk, ProcessRecord};
 use crate::secrets::Secrets;
 use crate::{ProcessInfo, Result, SandboxEvent, SandboxRecord, State};
@@ -25,8 +25,7 @@ impl Instance {
     pub(crate) async fn add_owner(self: &Arc<Self>, owner: String) -> Result<()> {
         let this = self.clone();
         detached(async move {
-            let mut claim = this.claim.lock().await;
-            let claim = this.owned(&mut claim)?;
+            let mut claim = this.claimed().await?;
             if claim.record.owners.contains(&owner) {
                 return Ok(());
             }
@@ -47,13 +46,10 @@ impl Instance {
 
     /// Stores all that can be known of the processes before a sleep ends them. Always writes.
     pub(super) async fn preserve_processes(&self, machine: &dyn Machine) -> Result<()> {
-        let list =
-            tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&Request::Processes { watch: false }))
-                .await;
-        self.record_processes(machine, list.ok().and_then(Result::ok).unwrap_or_default(), true)
-            .await?;
+        let list = try_ask(machine, &Request::Processes { watch: false }, REPLY_TIMEOUT).await;
+        self.record_processes(machine, list.unwrap_or_default(), true).await?;
         // Exits from here on are caused by the sleep, and are all reported without a code.
-        self.owned(&mut *self.claim.lock().await)?.record.boot = None;
+        self.claimed().await?.record.boot = None;
         Ok(())
     }
 
@@ -63,19 +59,15 @@ impl Instance {
         list: Vec<Process>,
         is_final: bool,
     ) -> Result<bool> {
-        let mut claim = self.claim.lock().await;
-        let Some(claim) = claim
-            .as_mut()
-            .filter(|claim| claim.record.boot.as_ref() == Some(&machine.welcome().boot))
-        else {
+        let Ok(mut claim) = self.claimed().await else { return Ok(true) };
+        if claim.record.boot.as_ref() != Some(&machine.welcome().boot) {
             return Ok(true);
-        };
+        }
         let mut processes = claim.record.processes.clone();
         let secrets = self.secrets.lock().clone();
         let (mut exited, mut to_acknowledge) = (Vec::new(), Vec::new());
-        for process in
-            list.into_iter().filter(|process| process.id.len() <= ID_BYTES).take(2 * MAX_PROCESSES)
-        {
+        let list = list.into_iter().filter(|process| process.id.len() <= ID_BYTES);
+        for process in list.take(2 * MAX_PROCESSES) {
             let index = match processes.iter().position(|known| known.info.id == process.id) {
                 Some(index) => index,
                 None if process.acknowledged || processes.len() >= MAX_PROCESSES => continue,
@@ -100,10 +92,9 @@ impl Instance {
                 to_acknowledge.push(Request::Acknowledge { process: process.id });
             }
         }
-        let ending = processes
-            .iter_mut()
-            .rev()
-            .filter(|known| exited.contains(&known.info.id) || is_final && known.info.running);
+        let ending = processes.iter_mut().rev();
+        let ending =
+            ending.filter(|it| exited.contains(&it.info.id) || is_final && it.info.running);
         join_all(ending.take(MAX_TAILS).map(|known| save_tail(machine, known, &secrets))).await;
         let all_reported = self.report_exits(&mut processes).await;
         if is_final || processes != claim.record.processes {
@@ -123,7 +114,7 @@ impl Instance {
 
     /// Reports the processes of a boot that is over as ended, and then enters `state` if one is given.
     pub(super) async fn end_processes(&self, state: Option<State>) -> Result<()> {
-        self.report_all_ended(&mut self.owned(&mut *self.claim.lock().await)?.record).await;
+        self.report_all_ended(&mut self.claimed().await?.record).await;
         let Some(state) = state else { return self.update(|_| {}).await };
         self.enter(state, |record| {
             if state == State::None {
@@ -136,11 +127,7 @@ impl Instance {
     pub(super) async fn report_all_ended(&self, record: &mut SandboxRecord) {
         // From here on, late lists from that boot are ignored.
         record.boot = None;
-        record
-            .processes
-            .iter_mut()
-            .filter(|known| known.info.running)
-            .for_each(|known| known.end(None));
+        record.processes.iter_mut().filter(|it| it.info.running).for_each(|it| it.end(None));
         self.report_exits(&mut record.processes).await;
     }
 
@@ -148,12 +135,8 @@ impl Instance {
     async fn report_exits(&self, processes: &mut Vec<ProcessRecord>) -> bool {
         for known in processes.iter_mut().filter(|known| known.unreported) {
             let ProcessInfo { id: process, command, exit_code, .. } = known.info.clone();
-            let event = SandboxEvent::ProcessExited {
-                process,
-                command,
-                exit_code,
-                owner: known.owner.clone(),
-            };
+            let owner = known.owner.clone();
+            let event = SandboxEvent::ProcessExited { process, command, exit_code, owner };
             known.unreported = !self.notify(event).await;
         }
         prune(processes);
@@ -165,9 +148,7 @@ async fn save_tail(machine: &dyn Machine, known: &mut ProcessRecord, secrets: &S
     let (process, max_bytes) = (known.info.id.clone(), TAIL_BYTES as u32);
     let request =
         ReadLog { process, channel: Channel::Stdout, from: None, max_bytes, follow: false };
-    if let Ok(Ok(log)) =
-        tokio::time::timeout(REPLY_TIMEOUT, machine.ask::<Log>(&Request::Log(request))).await
-    {
+    if let Some(log) = try_ask::<Log>(machine, &Request::Log(request), REPLY_TIMEOUT).await {
         let tail =
             String::from_utf8_lossy(&log.bytes[log.bytes.len().saturating_sub(TAIL_BYTES)..]);
         // A later process that reads the record will not know the secrets of the sandbox's files.
@@ -186,10 +167,6 @@ fn prune(processes: &mut Vec<ProcessRecord>) {
         surplus -= usize::from(goes);
         !goes
     });
-    processes
-        .iter_mut()
-        .rev()
-        .filter(|known| !known.tail.is_empty())
-        .skip(MAX_TAILS)
-        .for_each(|known| known.tail.clear());
+    let with_tails = processes.iter_mut().rev().filter(|known| !known.tail.is_empty());
+    with_tails.skip(MAX_TAILS).for_each(|known| known.tail.clear());
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use jiff::Timestamp;
 use outboard_driver::{Cap, Connection, machine::Machine};
 use outboard_guest::protocol::{ANONYMOUS, Hello, Request};
@@ -39,10 +40,7 @@ impl Instance {
 
     /// Makes the record and this process agree with what really runs. A guest that has died leaves it asleep.
     pub(super) async fn reconnect(self: &Arc<Self>) -> Result<Option<Arc<dyn Machine>>> {
-        let known = self.status.lock().run.as_mut().map(|run| {
-            run.is_stopping = false;
-            run.machine.clone()
-        });
+        let known = self.set_stopping(false);
         self.changed.notify_one();
         if let Some(machine) = known.as_ref().filter(|machine| !machine.is_closed()) {
             return Ok(Some(machine.clone()));
@@ -103,8 +101,7 @@ impl Instance {
 
     pub(super) async fn handshake(&self, connection: Connection) -> Result<Arc<dyn Machine>> {
         let (lease, env) = {
-            let mut claim = self.claim.lock().await;
-            let claim = self.owned(&mut claim)?;
+            let claim = self.claimed().await?;
             (claim.lease, super::instance::command_env(&claim.record.config))
         };
         let handshake = async {
@@ -112,7 +109,8 @@ impl Instance {
                 Connection::Pipe(pipe) => {
                     let network = &self.settings().network;
                     let hello = Hello { lease, env, proxy: *network != Network::Direct };
-                    let egress = Egress::new(Policy::of(network)?).with_upstream_from_env();
+                    let egress =
+                        Egress::new(Policy::of(network)?).with_upstream(Matcher::from_env());
                     Arc::new(Link::connect(pipe, hello, egress, self.gateway.sink()).await?)
                 }
                 Connection::Direct(machine) => {
@@ -167,6 +165,7 @@ impl Instance {
         self.manager.check_not_detached()?;
         status.run = Some(Run {
             machine,
+            idle_since: Instant::now(),
             ready: record.state == State::Awake,
             is_stopping: false,
             outdated: false,

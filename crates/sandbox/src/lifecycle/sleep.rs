@@ -54,7 +54,7 @@ impl Instance {
         self.shut_down().await
     }
 
-    fn set_stopping(&self, is_stopping: bool) -> Option<Arc<dyn Machine>> {
+    pub(super) fn set_stopping(&self, is_stopping: bool) -> Option<Arc<dyn Machine>> {
         self.status.lock().run.as_mut().map(|run| {
             run.is_stopping = is_stopping;
             run.machine.clone()
@@ -117,13 +117,9 @@ impl Instance {
                     "only the record is deleted, since the files are those of this store's original"
                 );
             }
-            let lease = {
-                let mut claim = this.claim.lock().await;
-                let claim = this.owned(&mut claim)?;
-                this.report_all_ended(&mut claim.record).await;
-                claim.lease
-            };
-            this.manager.records.remove(&this.id, lease).await.map(|()| true)
+            let mut claim = this.claimed().await?;
+            this.report_all_ended(&mut claim.record).await;
+            this.manager.records.remove(&this.id, claim.lease).await.map(|()| true)
         })
         .await
     }

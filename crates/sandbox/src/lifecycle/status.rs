@@ -17,6 +17,7 @@ const KEEP_RESULTS: Duration = Duration::from_secs(600);
 pub(super) type PendingWake = Shared<BoxFuture<'static, Result<Arc<dyn Machine>>>>;
 
 /// The state of a sandbox that is not stored.
+#[derive(Default)]
 pub(super) struct Status {
     pub run: Option<Run>,
     /// The wake under way, which all callers share.
@@ -31,12 +32,12 @@ pub(super) struct Status {
     pub origin: Option<Origin>,
     /// How many holds there are, by reason.
     holds: [usize; 3],
-    idle_since: Instant,
 }
 
 /// One boot, while this process is connected to it. Dropping it leaves the guest running.
 pub(super) struct Run {
     pub machine: Arc<dyn Machine>,
+    pub idle_since: Instant,
     /// It has been provisioned and set up.
     pub ready: bool,
     /// It is about to sleep, so callers must take the transition lock.
@@ -71,20 +72,6 @@ pub(crate) enum Reason {
 }
 
 impl Status {
-    pub(super) fn new() -> Self {
-        Self {
-            run: None,
-            waking: None,
-            cancel_wait: CancellationToken::new(),
-            booting: false,
-            unstored: None,
-            temporary: false,
-            origin: None,
-            holds: [0; 3],
-            idle_since: Instant::now(),
-        }
-    }
-
     /// The run, if operations may be sent to it right now.
     pub(super) fn usable(&self) -> Option<&Run> {
         self.run.as_ref().filter(|run| !run.is_stopping && !run.machine.is_closed())
@@ -95,16 +82,15 @@ impl Status {
     }
 
     fn run_without_callers(&self) -> Option<&Run> {
-        self.run
-            .as_ref()
-            .filter(|run| !run.is_stopping && !self.is_held(Reason::Call) && self.waking.is_none())
+        let has_callers = self.is_held(Reason::Call) || self.waking.is_some();
+        self.run.as_ref().filter(|run| !run.is_stopping && !has_callers)
     }
 
     /// Since when nothing would be lost by putting it to sleep.
     pub(super) fn idle_since(&self) -> Option<Instant> {
         let run = self.run_without_callers()?;
         (!run.working && run.uncollected.is_empty() && !self.is_held(Reason::Stream))
-            .then_some(self.idle_since)
+            .then_some(run.idle_since)
     }
 
     pub(super) fn must_restart(&self) -> bool {
@@ -115,19 +101,16 @@ impl Status {
     pub(super) fn sleeps_at(&self, instance: &Instance) -> Option<Instant> {
         let run = self.run_without_callers()?;
         if self.must_restart() {
-            return Some(self.idle_since);
+            return Some(run.idle_since);
         }
         let in_use = run.working || self.is_held(Reason::Stream) || self.is_held(Reason::Spare);
         let at = if in_use {
             run.awake_deadline
         } else {
-            run.awake_deadline.min(self.idle_since + instance.settings().idle)
+            run.awake_deadline.min(run.idle_since + instance.settings().idle)
         };
-        Some(if run.uncollected.is_empty() {
-            at
-        } else {
-            at.max(self.idle_since + instance.manager.options.keep_results.unwrap_or(KEEP_RESULTS))
-        })
+        let keep_results = instance.manager.options.keep_results.unwrap_or(KEEP_RESULTS);
+        Some(if run.uncollected.is_empty() { at } else { at.max(run.idle_since + keep_results) })
     }
 }
 
@@ -176,7 +159,7 @@ impl Instance {
 
     /// Starts the idle time afresh, after something that kept the sandbox awake has ended.
     pub(super) fn reset_idle_timer(&self, status: &mut Status) {
-        status.idle_since = Instant::now();
+        status.run.iter_mut().for_each(|run| run.idle_since = Instant::now());
         if !status.is_held(Reason::Call) {
             self.changed.notify_one();
             self.manager.became_idle.notify_waiters();

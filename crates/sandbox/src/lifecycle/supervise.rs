@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::StreamExt;
 use outboard_driver::machine::Machine;
 use outboard_guest::protocol::Request;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Instance;
@@ -21,12 +21,8 @@ impl Instance {
     pub(super) fn supervise(self: &Arc<Self>) -> AbortOnDropHandle<()> {
         let this = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::join!(
-                this.stay_connected(),
-                this.sleep_when_idle(),
-                this.renew(),
-                this.watch_git()
-            );
+            let watching = async { tokio::join!(this.stay_connected(), this.watch_git()) };
+            tokio::join!(watching, this.sleep_when_idle(), this.renew());
         }))
     }
 
@@ -42,22 +38,16 @@ impl Instance {
             if let Err(error) = outcome {
                 tracing::debug!(sandbox = self.id, %error, "lost the connection to the sandbox");
             }
-            backoff = if began.elapsed() > MAX_BACKOFF {
-                MIN_BACKOFF
-            } else {
-                MAX_BACKOFF.min(backoff * 2)
-            };
+            let was_stable = began.elapsed() > MAX_BACKOFF;
+            backoff = if was_stable { MIN_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
             sleep(backoff).await;
         }
     }
 
     /// Records processes until the pipe closes, or an exit has to be reported again.
     async fn watch(self: &Arc<Self>, machine: Arc<dyn Machine>) -> Result<()> {
-        let mut lists = machine
-            .clone()
-            .subscribe(&Request::Processes { watch: true })
-            .await?
-            .take_until(Box::pin(machine.closed()));
+        let lists = machine.clone().subscribe(&Request::Processes { watch: true }).await?;
+        let mut lists = lists.take_until(machine.closed());
         while let Some(list) = lists.next().await {
             if !self.update_processes(&machine, list?).await? {
                 break;
@@ -79,17 +69,13 @@ impl Instance {
                 let at = status.sleeps_at(self);
                 if let Some(run) = status.run.as_mut().filter(|_| at.is_some_and(|at| at <= now)) {
                     run.is_stopping = true;
-                    None
-                } else {
-                    Some(at)
                 }
+                at
             };
             match at {
-                Some(Some(at)) => {
-                    tokio::select! { () = sleep_until(at) => {}, () = self.changed.notified() => {} }
-                }
-                Some(None) => self.changed.notified().await,
-                None => {
+                None => self.changed.notified().await,
+                Some(at) if at > now => drop(timeout_at(at, self.changed.notified()).await),
+                Some(_) => {
                     if let Err(error) = self.sleep_if_stopping().await {
                         tracing::warn!(sandbox = self.id, %error, "could not put the sandbox to sleep");
                         sleep(MAX_BACKOFF).await;

@@ -8,8 +8,8 @@ use outboard_driver::Listed;
 use super::Manager;
 use crate::record::{Disk, Lifetime, is_id};
 use crate::{
-    Error, Kind, Result, SandboxConfig, SandboxRecord, State, UnknownFilter, UnknownReason,
-    UnknownSandbox, UnknownSandboxes, last_use,
+    Error, Kind, Result, Sandbox, SandboxConfig, SandboxRecord, Sandboxes, State, UnknownFilter,
+    UnknownReason, UnknownSandbox, UnknownSandboxes, last_use,
 };
 
 const PAGE: usize = 1000;
@@ -24,9 +24,11 @@ struct Search {
     outdated: Vec<SandboxRecord>,
 }
 
-impl Manager {
-    pub(crate) async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
-        let mut found = self.search(self.kinds_for(filter).await?).await?.found;
+impl Sandboxes {
+    /// The sandboxes that this store neither uses nor deletes: those that it has no record of, as after a restore,
+    /// and those from before it was copied or moved.
+    pub async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
+        let mut found = self.manager.search(self.manager.kinds_for(filter).await?).await?.found;
         found.data.retain(|it| filter.kind.is_none_or(|kind| kind == it.kind));
         let of_kind = found.data.len();
         found.data.retain(|it| filter.other_stores || it.reason != UnknownReason::OtherStore);
@@ -34,7 +36,35 @@ impl Manager {
         Ok(found)
     }
 
-    /// Logs them, and stops those that are surely this store's. Returns whether every kind answered.
+    /// Makes an [unknown](Self::unknown) sandbox this store's. No other store may use it from now on.
+    ///
+    /// One that had no record is put to sleep, has no `env`, and is kept until it is deleted.
+    pub async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<Sandbox> {
+        let (manager, known) = (&self.manager, self.manager.records.load(id).await?);
+        if let Some(record) = known.filter(|it| it.name() == id || manager.is_foreign(it)) {
+            let sandbox = self.open(&record);
+            sandbox.instance.take_over().await?;
+            return sandbox.instance.load().await.map(|_| sandbox);
+        }
+        let unknown = manager.find_unknown(id, filter).await?;
+        Ok(self.open(&manager.record_unknown(unknown, Lifetime::Kept).await?))
+    }
+
+    /// Deletes a sandbox that this store has no record of, with its files.
+    pub async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<()> {
+        let unknown = self.manager.find_unknown(id, filter).await?;
+        if unknown.reason == UnknownReason::CopiedStore {
+            return Err(Error::Invalid(format!(
+                "sandbox {id} may be in use by this store's original; to delete its files, adopt it first"
+            )));
+        }
+        // With a record, recovery finishes a deletion that a crash interrupts.
+        self.open(&self.manager.record_unknown(unknown, Lifetime::Deleting).await?).delete().await
+    }
+}
+
+impl Manager {
+    /// Logs the unknown sandboxes, and stops those that are surely this store's. Returns whether every kind answered.
     pub(super) async fn report_unknown(self: &Arc<Self>) -> Result<bool> {
         let Search { found, orphans, outdated } = self.search(self.kinds_in_use().await).await?;
         for sandbox in found.data.iter().filter(|it| it.reason == UnknownReason::NoRecord) {
@@ -78,39 +108,6 @@ impl Manager {
     async fn is_gone(&self, kind: Kind, name: &str) -> bool {
         let Ok(driver) = self.driver(kind) else { return false };
         matches!(driver.inspect(&self.unrecorded(kind, name)).await, Ok(None))
-    }
-
-    /// Returns its record. One that is this store's already stays as it is.
-    pub(crate) async fn adopt(
-        self: &Arc<Self>,
-        id: &str,
-        filter: &UnknownFilter,
-    ) -> Result<SandboxRecord> {
-        let known = self.records.load(id).await?;
-        match known.filter(|record| record.name() == id || self.is_foreign(record)) {
-            Some(record) => {
-                let instance = self.instance(&record);
-                instance.take_over().await?;
-                instance.load().await
-            }
-            None => self.record_unknown(self.find_unknown(id, filter).await?, Lifetime::Kept).await,
-        }
-    }
-
-    pub(crate) async fn delete_unknown(
-        self: &Arc<Self>,
-        id: &str,
-        filter: &UnknownFilter,
-    ) -> Result<()> {
-        let unknown = self.find_unknown(id, filter).await?;
-        if unknown.reason == UnknownReason::CopiedStore {
-            return Err(Error::Invalid(format!(
-                "sandbox {id} may be in use by this store's original; to delete its files, adopt it first"
-            )));
-        }
-        // With a record, recovery finishes a deletion that a crash interrupts.
-        let record = self.record_unknown(unknown, Lifetime::Deleting).await?;
-        self.instance(&record).delete().await
     }
 
     async fn find_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<UnknownSandbox> {
@@ -166,12 +163,13 @@ impl Manager {
         if let Some(kind) = filter.kind {
             return self.drivers.check_known(kind).map(|()| vec![kind]);
         }
-        let in_use = self.kinds_in_use().await;
-        let others = self
-            .drivers
-            .iter()
-            .filter(|it| it.driver.is_configured() && !in_use.contains(&it.kind));
-        Ok(in_use.iter().copied().chain(others.map(|it| it.kind)).collect())
+        let mut kinds = self.kinds_in_use().await;
+        for registered in self.drivers.iter().filter(|it| it.driver.is_configured()) {
+            if !kinds.contains(&registered.kind) {
+                kinds.push(registered.kind);
+            }
+        }
+        Ok(kinds)
     }
 
     /// Sandboxes are listed before records, since each is recorded before it is made.
@@ -239,10 +237,8 @@ impl Manager {
             return search.found.data.push(UnknownSandbox::new(name, kind, reason));
         }
         // Its record may be a later release's, or it may have been deleted since it was listed.
-        let has_record = match self.records.load(&name).await {
-            Ok(record) => record.is_some_and(|record| record.name() == name),
-            Err(_) => true,
-        };
+        let record = self.records.load(&name).await;
+        let has_record = record.map_or(true, |it| it.is_some_and(|it| it.name() == name));
         if has_record || self.is_gone(kind, &name).await {
             return;
         }

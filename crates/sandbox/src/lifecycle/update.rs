@@ -22,27 +22,21 @@ impl Instance {
             this.set_settings(&config);
             this.changed.notify_one();
             this.warn_of_changes(&before.config, &config).await;
-            match machine {
-                Some(machine) => this.apply_changes(&*machine, &before, &config).await,
-                None => Ok(()),
-            }
+            let Some(machine) = machine else { return Ok(()) };
+            this.apply_changes(&*machine, &before, &config).await
         })
         .await
     }
 
     async fn warn_of_changes(&self, old: &SandboxConfig, new: &SandboxConfig) {
-        if new.git_writable != old.git_writable {
-            let (code, message) = match new.git_writable == Some(true) {
-                true => (
-                    "git_writable",
-                    "The workspace's .git is writable from now on, apart from its settings and hooks.",
-                ),
-                false => (
-                    "git_read_only",
-                    "The workspace's .git is read-only from now on, so commits are left to the user.",
-                ),
-            };
-            self.warn(code, message).await;
+        if new.git_writable != old.git_writable && new.git_writable == Some(true) {
+            let message =
+                "The workspace's .git is writable from now on, apart from its settings and hooks.";
+            self.warn("git_writable", message).await;
+        } else if new.git_writable != old.git_writable {
+            let message =
+                "The workspace's .git is read-only from now on, so commits are left to the user.";
+            self.warn("git_read_only", message).await;
         }
         let network = self.manager.settings(new).network;
         if network != self.manager.settings(old).network {

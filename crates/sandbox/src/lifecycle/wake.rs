@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::OptionFuture};
 use outboard_driver::machine::Machine;
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +13,8 @@ use crate::{Error, Result, Sandbox, SandboxRecord, State, host_folders, last_use
 
 const SETUP: &str = "setup";
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+type WakeResult = Result<Arc<dyn Machine>>;
 
 /// The sandbox whose files a fork starts with, in place of the provisioner's.
 #[derive(Clone)]
@@ -74,12 +76,9 @@ impl Instance {
         status.waking.insert(waking.boxed().shared()).clone()
     }
 
-    async fn start_and_prepare(
-        self: Arc<Self>,
-        cancel_wait: CancellationToken,
-    ) -> Result<Arc<dyn Machine>> {
+    async fn start_and_prepare(self: Arc<Self>, cancel: CancellationToken) -> WakeResult {
         let starting = self.transition(|this| async move {
-            let machine = this.clone().reconnect_or_start(cancel_wait).await?;
+            let machine = this.clone().reconnect_or_start(cancel).await?;
             let record = this.record().await?;
             if record.state == State::Starting {
                 this.begin_boot(&*machine).await?;
@@ -128,10 +127,7 @@ impl Instance {
         Ok(())
     }
 
-    async fn reconnect_or_start(
-        self: Arc<Self>,
-        cancel_wait: CancellationToken,
-    ) -> Result<Arc<dyn Machine>> {
+    async fn reconnect_or_start(self: Arc<Self>, cancel: CancellationToken) -> WakeResult {
         if let Some(machine) = self.reconnect().await? {
             // The provisioner had a transient failure or a panic, and left its work half done.
             if self.record().await?.disk >= Disk::Provisioned {
@@ -146,7 +142,7 @@ impl Instance {
         }
         self.status.lock().booting = true;
         self.enter(State::Starting, |_| {}).await?;
-        let error = match self.start(&before, &cancel_wait).await {
+        let error = match self.start(&before, &cancel).await {
             Ok(machine) => return Ok(machine),
             Err(error) => error,
         };
@@ -171,15 +167,14 @@ impl Instance {
     async fn start(
         self: &Arc<Self>,
         record: &SandboxRecord,
-        cancel_wait: &CancellationToken,
-    ) -> Result<Arc<dyn Machine>> {
+        cancel: &CancellationToken,
+    ) -> WakeResult {
         let driver = self.driver()?;
         let is_fork = self.status.lock().origin.is_some();
         // A fork holds its origin awake, so it could wait for ever for that one's slot.
-        let slot = if is_fork {
-            self.manager.free_slot()
-        } else {
-            Some(self.manager.slot(cancel_wait).await?)
+        let slot = match is_fork {
+            true => self.manager.free_slot(),
+            false => Some(self.manager.slot(cancel).await?),
         };
         self.manager.mark_kind_used(self.settings().kind).await;
         self.sweep_overlapping().await?;
@@ -245,12 +240,9 @@ impl Instance {
                 self.update(|record| record.disk = Disk::Provisioned).await?;
             }
         }
-        let run =
-            |setup| sandbox.once(SETUP, &boot).exec(setup).merge_output().timeout(SETUP_TIMEOUT);
-        let output = match setup {
-            Some(setup) => Some(run(setup).await?),
-            None => None,
-        };
+        let run = |setup| sandbox.once(SETUP, &boot).exec(setup).merge_output();
+        let running = setup.map(|setup| run(setup).timeout(SETUP_TIMEOUT).into_future());
+        let output = OptionFuture::from(running).await.transpose()?;
         match output {
             // The user's files are there, so even a failure must not lock them out.
             output if record.root_is_new => self.warn_of_new_root(output.as_ref()).await,

@@ -6,8 +6,8 @@ use outboard_driver::machine::Machine;
 use outboard_guest::protocol::Leftovers;
 use outboard_guest::protocol::Request;
 
-use super::Instance;
-use crate::{Ability, Error, ExecOutput, Result, Sandbox, git_settings};
+use super::{Instance, try_ask};
+use crate::{Ability, Error, ExecOutput, Result, Sandbox, SandboxRecord, git_settings};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_LISTED: usize = 10;
@@ -19,12 +19,12 @@ const LFS_IS_MISSING: &str = "command -v git-lfs >/dev/null || \
 impl Instance {
     /// Runs after each start, before any command.
     pub(super) async fn begin_boot(&self, machine: &dyn Machine) -> Result<()> {
-        if let Some(boot) = self.record().await?.unreported_boot {
+        let SandboxRecord { unreported_boot, config, .. } = self.record().await?;
+        if let Some(boot) = unreported_boot {
             self.warn_of_leftovers(machine, &boot, "The sandbox stopped").await;
         }
-        let git_writable = self.record().await?.config.git_writable == Some(true);
-        let mut git =
-            git_settings::read(&self.manager.context, &self.settings(), git_writable).await;
+        let (dir, git_writable) = (config.dir.as_deref(), config.git_writable == Some(true));
+        let mut git = git_settings::read(&self.manager.context, dir, git_writable).await;
         match machine.ask(&Request::ConfigureGit(git.files)).await {
             Ok(()) => {}
             Err(error @ (Error::Disconnected(_) | Error::Owned(_))) => return Err(error),
@@ -43,7 +43,7 @@ impl Instance {
         if self.record().await?.unreported_boot.as_ref() == Some(boot)
             && self.warn_of_leftovers(machine, boot, "The sandbox went to sleep").await
         {
-            self.owned(&mut *self.claim.lock().await)?.record.unreported_boot = None;
+            self.claimed().await?.record.unreported_boot = None;
         }
         Ok(())
     }
@@ -51,8 +51,8 @@ impl Instance {
     /// Returns whether nothing is left to report.
     async fn warn_of_leftovers(&self, machine: &dyn Machine, boot: &str, cause: &str) -> bool {
         let request = Request::Leftovers { boot: boot.to_owned() };
-        let answer = tokio::time::timeout(REPLY_TIMEOUT, machine.ask(&request)).await;
-        let Ok(Ok(Leftovers { daemons, files })) = answer else { return false };
+        let answer = try_ask(machine, &request, REPLY_TIMEOUT).await;
+        let Some(Leftovers { daemons, files }) = answer else { return false };
         let mut losses = Vec::new();
         if !daemons.is_empty() {
             losses.push(format!(

@@ -93,7 +93,7 @@ impl Exchange {
 
     /// The same stream, for raw bytes.
     pub(super) fn tunnel(self) -> Tunnel {
-        Tunnel::new(self.stream, Some(self.transport))
+        Tunnel { stream: self.stream, _transport: Some(self.transport) }
     }
 }
 

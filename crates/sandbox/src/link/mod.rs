@@ -40,7 +40,7 @@ impl Link {
         egress: Egress,
         gateway: Gateway,
     ) -> Result<Self> {
-        let ports = egress.loopback_ports();
+        let ports = egress.policy.loopback_ports();
         let transport = Transport::start(pipe, egress, gateway);
         let mut handshake = Exchange::open(&transport, &Request::Hello(hello), None).await?;
         let Reply::Welcome(welcome) = handshake.next().await? else {

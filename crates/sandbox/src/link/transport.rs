@@ -12,6 +12,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Gateway, Tunnel};
 use crate::{Error, egress::Egress};
 
+/// How long the last bytes of a connection that the sandbox has dropped are still passed on.
+const LINGER: Duration = Duration::from_secs(5);
+
 /// Closes the pipe when it is dropped.
 pub(super) struct Transport {
     pub mux: Mux,
@@ -76,7 +79,7 @@ fn protocol_error(what: &str) -> Error {
 impl Router {
     async fn route(self, stream: Stream) {
         let Ok(target) = stream.receive(&mut Vec::new(), 16).await else { return };
-        let tunnel = Tunnel::new(stream, None);
+        let tunnel = Tunnel { stream: stream.clone(), _transport: None };
         let serving = async {
             match target {
                 TunnelTarget::Proxy => self.egress.serve(tunnel).await,
@@ -84,7 +87,11 @@ impl Router {
                 TunnelTarget::Gateway => (self.gateway)(tunnel),
             }
         };
-        self.closed.run_until_cancelled(serving).await;
+        tokio::select! {
+            () = serving => {}
+            () = async { stream.closed().await; tokio::time::sleep(LINGER).await } => {}
+            () = self.closed.cancelled() => {}
+        }
     }
 }
 
@@ -97,13 +104,12 @@ async fn read_pipe(mut reader: impl AsyncRead + Unpin, mux: Mux, router: Router)
                 Ok(count) => count,
                 Err(error) => return CloseReason::Closed(error.to_string()),
             };
-            match mux.receive(&buffer[..count]) {
-                Ok(opened) => {
-                    for stream in opened {
-                        tokio::spawn(router.clone().route(stream));
-                    }
-                }
+            let opened = match mux.receive(&buffer[..count]) {
+                Ok(opened) => opened,
                 Err(reason) => return reason,
+            };
+            for stream in opened {
+                tokio::spawn(router.clone().route(stream));
             }
         }
     };

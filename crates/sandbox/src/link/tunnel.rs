@@ -10,21 +10,9 @@ use super::Transport;
 
 /// A two-way connection into the sandbox. `shutdown` ends the writing half only.
 pub(crate) struct Tunnel {
-    stream: Stream,
+    pub(super) stream: Stream,
     /// Keeps the link open. `None` for a connection that the sandbox made.
-    _transport: Option<Arc<Transport>>,
-}
-
-impl Tunnel {
-    pub(super) fn new(stream: Stream, transport: Option<Arc<Transport>>) -> Self {
-        Self { stream, _transport: transport }
-    }
-
-    /// Completes when the sandbox has dropped the connection. There may still be bytes to read.
-    pub(crate) fn dropped(&self) -> impl Future<Output = ()> + use<> {
-        let stream = self.stream.clone();
-        async move { stream.closed().await }
-    }
+    pub(super) _transport: Option<Arc<Transport>>,
 }
 
 impl AsyncRead for Tunnel {

@@ -1,13 +1,13 @@
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use outboard_driver::host::if_present;
 use parking_lot::Mutex;
 
 use crate::record::{Lifetime, is_id};
@@ -42,10 +42,29 @@ impl FileRecords {
         work: impl FnOnce(&Folder) -> io::Result<Result<T>> + Send + 'static,
     ) -> Result<T> {
         let folder = self.0.clone();
-        let outcome = tokio::task::spawn_blocking(move || work(&folder))
-            .await
-            .unwrap_or_else(|cause| Err(cause.into()));
+        let task = tokio::task::spawn_blocking(move || work(&folder));
+        let outcome = task.await.unwrap_or_else(|cause| Err(cause.into()));
         outcome.map_err(|error| Error::Records(format!("{}: {error}", self.0.path.display())))?
+    }
+
+    /// The records that a folder names, in order of id. A damaged one must not hide the others.
+    async fn select(
+        &self,
+        name: &'static str,
+        after: Option<&str>,
+        limit: usize,
+        is_wanted: impl Fn(&SandboxRecord) -> bool + Send + 'static,
+    ) -> Result<Vec<SandboxRecord>> {
+        let after = after.unwrap_or_default().to_owned();
+        self.run(move |folder| {
+            let entries = if_present(fs::read_dir(folder.path.join(name)))?.into_iter().flatten();
+            let ids = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+            let ids: BTreeSet<_> = ids.filter(|id| *id > after).collect();
+            let warn = |error: &io::Error| tracing::warn!(%error, "skipped a sandbox's record");
+            let records = ids.iter().filter_map(|id| folder.read(id).inspect_err(warn).ok()?);
+            Ok(Ok(records.filter(is_wanted).take(limit).collect()))
+        })
+        .await
     }
 }
 
@@ -78,10 +97,8 @@ impl Records for FileRecords {
         let mut claims = self.0.claims.lock();
         // A lock that is busy is being written under a later lease.
         let unlock = |lock: &Arc<Mutex<Lock>>| {
-            lock.try_lock()
-                .filter(|lock| lock.lease == lease)
-                .map(|lock| lock.file.unlock())
-                .is_some()
+            let lock = lock.try_lock().filter(|lock| lock.lease == lease);
+            lock.map(|lock| lock.file.unlock()).is_some()
         };
         if claims.get(id).is_some_and(unlock) {
             claims.remove(id);
@@ -105,21 +122,16 @@ impl Records for FileRecords {
     }
 
     async fn list(&self, after: Option<&str>, limit: usize) -> Result<Vec<SandboxRecord>> {
-        let after = after.unwrap_or_default().to_owned();
-        self.run(move |folder| Ok(Ok(folder.named_in(ALL, &after)?.take(limit).collect()))).await
+        self.select(ALL, after, limit, |_| true).await
     }
 
     async fn active(&self) -> Result<Vec<SandboxRecord>> {
-        self.run(|folder| {
-            Ok(Ok(folder.named_in(ACTIVE, "")?.filter(SandboxRecord::is_active).collect()))
-        })
-        .await
+        self.select(ACTIVE, None, usize::MAX, SandboxRecord::is_active).await
     }
 
     async fn due(&self, now: Timestamp) -> Result<Vec<SandboxRecord>> {
         let is_due = move |record: &SandboxRecord| record.expires_at().is_some_and(|at| at <= now);
-        self.run(move |folder| Ok(Ok(folder.named_in(EXPIRING, "")?.filter(is_due).collect())))
-            .await
+        self.select(EXPIRING, None, usize::MAX, is_due).await
     }
 }
 
@@ -128,22 +140,18 @@ impl Folder {
         if !is_id(id) {
             return Ok(None);
         }
-        match fs::read(self.path.join(ALL).join(id)) {
-            Ok(json) => serde_json::from_slice(&json)
-                .map_err(|error| io::Error::other(format!("cannot read {id}: {error}"))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        let Some(json) = if_present(fs::read(self.path.join(ALL).join(id)))? else {
+            return Ok(None);
+        };
+        let unreadable = |error| io::Error::other(format!("cannot read {id}: {error}"));
+        serde_json::from_slice(&json).map_err(unreadable)
     }
 
     /// A mark is made before its record and removed after it, so that a crash leaves one too many, never too few.
     fn write(&self, record: &SandboxRecord) -> io::Result<()> {
         let marks = [(ACTIVE, record.is_active()), (EXPIRING, record.expires_at().is_some())]
             .map(|(name, is_wanted)| (self.path.join(name).join(&record.id), is_wanted));
-        marks
-            .iter()
-            .filter(|(_, is_wanted)| *is_wanted)
-            .try_for_each(|(mark, _)| fs::write(mark, ""))?;
+        marks.iter().filter(|it| it.1).try_for_each(|(mark, _)| fs::write(mark, ""))?;
         let all = self.path.join(ALL);
         let draft = all.join(format!("{}.new", record.id));
         let mut file =
@@ -158,10 +166,7 @@ impl Folder {
         if is_durable {
             File::open(all)?.sync_all()?;
         }
-        marks
-            .iter()
-            .filter(|(_, is_wanted)| !is_wanted)
-            .try_for_each(|(mark, _)| remove_if_present(mark))
+        marks.iter().filter(|it| !it.1).try_for_each(|(mark, _)| remove_if_present(mark))
     }
 
     fn claim(&self, id: String) -> io::Result<Result<u64>> {
@@ -220,34 +225,8 @@ impl Folder {
             _ => Ok(Err(Error::Owned(id.to_owned()))),
         }
     }
-
-    /// The records that a folder names, in order of id. A damaged one must not hide the others.
-    fn named_in(
-        &self,
-        name: &str,
-        after: &str,
-    ) -> io::Result<impl Iterator<Item = SandboxRecord> + use<'_>> {
-        let mut ids: Vec<String> = match fs::read_dir(self.path.join(name)) {
-            Ok(entries) => {
-                entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Err(error) => return Err(error),
-        };
-        ids.retain(|id| id.as_str() > after);
-        ids.sort_unstable();
-        Ok(ids.into_iter().filter_map(|id| {
-            self.read(&id)
-                .inspect_err(|error| tracing::warn!(%error, "skipped a sandbox's record"))
-                .ok()
-                .flatten()
-        }))
-    }
 }
 
 fn remove_if_present(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
+    if_present(fs::remove_file(path)).map(drop)
 }

@@ -109,10 +109,8 @@ impl LineRange {
 }
 
 impl Match {
-    pub(super) fn from_guest(
-        protocol::Match { path, line, text, encoding }: protocol::Match,
-    ) -> Self {
-        Self { path, line, text, encoding }
+    pub(super) fn from_guest(it: protocol::Match) -> Self {
+        Self { path: it.path, line: it.line, text: it.text, encoding: it.encoding }
     }
 }
 
@@ -130,28 +128,24 @@ impl Edited {
 }
 
 impl Lines {
-    pub(super) fn from_guest(
-        protocol::Lines { lines, more, total, size, binary, encoding, has_invalid_bytes }: protocol::Lines,
-    ) -> Self {
-        let lines =
-            lines.into_iter().map(|protocol::Line { text, cut }| Line { text, cut }).collect();
+    pub(super) fn from_guest(it: protocol::Lines) -> Self {
+        let protocol::Lines { lines, more, total, size, binary, encoding, has_invalid_bytes } = it;
+        let lines = lines.into_iter().map(|it| Line { text: it.text, cut: it.cut }).collect();
         Self { lines, more, total, size, binary, encoding, has_invalid_bytes }
     }
 }
 
-pub(super) fn entry(
-    protocol::Entry { name, kind, size, mode, modified_ms }: protocol::Entry,
-) -> Entry {
-    let kind = match kind {
+pub(super) fn entry(it: protocol::Entry) -> Entry {
+    let kind = match it.kind {
         protocol::EntryKind::File => EntryKind::File,
         protocol::EntryKind::Directory => EntryKind::Directory,
         protocol::EntryKind::Symlink => EntryKind::Symlink,
         protocol::EntryKind::Other => EntryKind::Other,
     };
     // A time that RFC 3339 cannot express would make the entry fail to serialize.
-    let modified = jiff::Timestamp::from_millisecond(modified_ms.max(0)).unwrap_or_default();
+    let modified = jiff::Timestamp::from_millisecond(it.modified_ms.max(0)).unwrap_or_default();
     let modified = Duration::from_millis(modified.as_millisecond().unsigned_abs());
-    Entry::new(name, kind, size, mode, SystemTime::UNIX_EPOCH + modified)
+    Entry::new(it.name, kind, it.size, it.mode, SystemTime::UNIX_EPOCH + modified)
 }
 
 pub(super) fn written(protocol::Written { bytes, created }: protocol::Written) -> Written {

@@ -1,11 +1,11 @@
 use std::{io::Cursor, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture};
-use outboard_api::unstable::check_variable;
+use outboard_api::unstable::{check_variable, require};
 use outboard_driver::machine::Reader;
 use outboard_guest::protocol::{self, Command, Outcome, Reply, Request, Stdin};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Sandbox, operation::Operation, operation::unresponsive, output};
 use crate::{Channel, Error, ExecOutput, Result};
@@ -28,8 +28,8 @@ pub struct Exec<'a> {
     request: protocol::Exec,
     stdin: Option<Reader>,
     on_output: Option<OnOutput<'a>>,
-    stdout: Option<Writer<'a>>,
-    stderr: Option<Writer<'a>>,
+    /// One for each channel.
+    writers: [Option<Writer<'a>>; 2],
     /// How much of each channel has been emitted.
     passed: [usize; 2],
 }
@@ -53,17 +53,9 @@ impl Sandbox {
 
 impl<'a> Exec<'a> {
     fn new(sandbox: &Sandbox, command: Command) -> Self {
-        let request = protocol::Exec::new(command);
-        Self {
-            sandbox: sandbox.clone(),
-            request,
-            stdin: None,
-            on_output: None,
-            stdout: None,
-            stderr: None,
-            passed: [0; 2],
-        }
-        .timeout(DEFAULT_TIMEOUT)
+        let (sandbox, request) = (sandbox.clone(), protocol::Exec::new(command));
+        let (stdin, on_output, writers, passed) = Default::default();
+        Self { sandbox, request, stdin, on_output, writers, passed }.timeout(DEFAULT_TIMEOUT)
     }
 
     /// Stops it after this long: TERM, then KILL within 2 s. Default: 120 s.
@@ -135,14 +127,14 @@ impl<'a> Exec<'a> {
     /// Copies all of stdout to a writer as it comes. The command waits for a slow one.
     pub fn stdout_to(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
         self.request.live = true;
-        self.stdout = Some(Box::new(writer));
+        self.writers[Channel::Stdout as usize] = Some(Box::new(writer));
         self
     }
 
     /// Copies all of stderr to a writer as it comes.
     pub fn stderr_to(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
         self.request.live = true;
-        self.stderr = Some(Box::new(writer));
+        self.writers[Channel::Stderr as usize] = Some(Box::new(writer));
         self
     }
 
@@ -151,36 +143,30 @@ impl<'a> Exec<'a> {
         let mut operation = self.sandbox.begin().await?;
         let is_repeatable = self.stdin.is_none();
         let mut has_reconnected = false;
-        loop {
-            match self.send_and_wait(&mut operation).await {
-                Ok(outcome) if has_reconnected && self.has_missed_output(&outcome) => {
-                    return Err(Error::Disconnected(
-                        "the command has ended, but some of its output was lost".into(),
-                    ));
-                }
-                Ok(outcome) => {
-                    let mut output = output::exec_output(outcome, &self.sandbox.instance);
-                    self.sandbox.add_git_notes(&self.request.command, &mut output);
-                    return Ok(output);
-                }
-                Err(Error::Disconnected(cause)) => {
-                    has_reconnected = true;
-                    operation.reconnect(cause.clone()).await?;
-                    if !is_repeatable {
-                        return Err(Error::Disconnected(format!(
-                            "{cause}; the command's input was cut short"
-                        )));
-                    }
-                }
-                Err(error) => return Err(error),
+        let outcome = loop {
+            let cause = match self.send_and_wait(&mut operation).await {
+                Err(Error::Disconnected(cause)) => cause,
+                outcome => break outcome?,
+            };
+            has_reconnected = true;
+            operation.reconnect(cause.clone()).await?;
+            if !is_repeatable {
+                return Err(Error::Disconnected(format!(
+                    "{cause}; the command's input was cut short"
+                )));
             }
+        };
+        if has_reconnected && self.has_missed_output(&outcome) {
+            let why = "the command has ended, but some of its output was lost";
+            return Err(Error::Disconnected(why.into()));
         }
+        Ok(output::exec_output(outcome, &self.request.command, &self.sandbox.instance))
     }
 
     /// A rejoin brings only the output that was kept, and a writer was promised all.
     fn has_missed_output(&self, outcome: &Outcome) -> bool {
-        self.stdout.is_some() && outcome.stdout.dropped > 0
-            || self.stderr.is_some() && outcome.stderr.dropped > 0
+        let [stdout, stderr] = self.writers.each_ref().map(Option::is_some);
+        stdout && outcome.stdout.dropped > 0 || stderr && outcome.stderr.dropped > 0
     }
 
     /// Sends the command, or joins it, and follows it to its end.
@@ -198,12 +184,8 @@ impl<'a> Exec<'a> {
         // A rejoin begins with the kept output again.
         let mut repeated = self.passed.map(|passed| passed.min(self.request.keep_bytes as usize));
         loop {
-            let event = match deadline {
-                Some(deadline) => {
-                    tokio::time::timeout_at(deadline.max(Instant::now()) + GRACE, events.next())
-                        .await
-                        .map_err(|_| unresponsive())?
-                }
+            let event = match deadline.map(|deadline| deadline.max(Instant::now()) + GRACE) {
+                Some(at) => timeout_at(at, events.next()).await.map_err(|_| unresponsive())?,
                 None => events.next().await,
             };
             match event.unwrap_or(Err(Error::OutcomeUnknown)) {
@@ -226,11 +208,7 @@ impl<'a> Exec<'a> {
         if let Some(on_output) = &mut self.on_output {
             on_output(channel, bytes);
         }
-        let Some(writer) =
-            (if channel == Channel::Stdout { &mut self.stdout } else { &mut self.stderr })
-        else {
-            return Ok(());
-        };
+        let Some(writer) = &mut self.writers[channel as usize] else { return Ok(()) };
         let written = async { writer.write_all(bytes).await.and(writer.flush().await) }.await;
         written.map_err(|error| {
             Error::Failed(format!("could not pass on the command's output: {error}"))
@@ -253,15 +231,10 @@ pub(super) fn check_command(command: &Command) -> Result<()> {
         protocol::Program::Shell(text) => std::slice::from_ref(text),
         protocol::Program::Argv(arguments) => arguments,
     };
-    if words.is_empty() {
-        return Err(Error::Invalid(
-            "the command has no program; give at least one argument".into(),
-        ));
-    }
-    if words.iter().chain(&command.cwd).any(|text| text.contains('\0')) {
-        return Err(Error::Invalid(
-            "the command or its `cwd` holds a NUL byte; send such data on stdin".into(),
-        ));
-    }
+    let has_nul = words.iter().chain(&command.cwd).any(|text| text.contains('\0'));
+    require(!words.is_empty(), || "the command has no program; give at least one argument".into())?;
+    require(!has_nul, || {
+        "the command or its `cwd` holds a NUL byte; send such data on stdin".into()
+    })?;
     command.env.iter().try_for_each(|(name, value)| check_variable(name, value))
 }

@@ -3,12 +3,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::BoxFuture};
 use outboard_driver::machine::{Machine, Reader};
 use outboard_guest::protocol::{self, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
-use super::{LineRange, Lines, Sandbox, entries};
+use super::{Edited, LineRange, Lines, Sandbox, Saved, entries};
 use crate::lifecycle::{Hold, Reason};
 use crate::{Entry, Error, Found, Result, Written};
 
@@ -163,13 +163,11 @@ async fn open(
     let mut replies =
         machine.stream(&Request::Read { path: path.into(), offset, length }, None, None).await?;
     let entry = machine.content_of(replies.next().await.unwrap_or(Err(Error::OutcomeUnknown))?)?;
-    Ok((
-        entries::entry(entry),
-        Box::new(machine.download(replies).take(length.unwrap_or(u64::MAX))),
-    ))
+    let bytes = machine.download(replies).take(length.unwrap_or(u64::MAX));
+    Ok((entries::entry(entry), Box::new(bytes)))
 }
 
-pub(super) fn checked(path: &str) -> Result<&str> {
+fn checked(path: &str) -> Result<&str> {
     let problem = match path {
         "" => "is empty; use \".\" for the workspace",
         _ if path.contains('\0') => "holds a NUL byte",
@@ -177,4 +175,51 @@ pub(super) fn checked(path: &str) -> Result<&str> {
         _ => return Ok(path),
     };
     Err(Error::Invalid(format!("the path {problem}")))
+}
+
+/// An edit that is made when it is awaited.
+#[must_use = "the edit is only made when this is awaited"]
+pub struct Edit {
+    sandbox: Sandbox,
+    request: protocol::Edit,
+}
+
+impl Sandbox {
+    /// Replaces the one match of `old` with `new`. Line ends, encoding and mode are kept.
+    pub fn edit_file(
+        &self,
+        path: impl AsRef<str>,
+        old: impl Into<String>,
+        new: impl Into<String>,
+    ) -> Edit {
+        let (path, old, new) = (path.as_ref().to_owned(), old.into(), new.into());
+        Edit { sandbox: self.clone(), request: protocol::Edit { path, old, new, all: false } }
+    }
+
+    /// Writes a text file as an editor would: one that is there keeps its encoding, byte order mark and line ends.
+    /// A new one is UTF-8. Fails if the encoding lacks a character of the text.
+    pub async fn save_text(&self, path: impl AsRef<str>, text: impl Into<String>) -> Result<Saved> {
+        let request = protocol::Save { path: checked(path.as_ref())?.into(), text: text.into() };
+        self.mutate(Request::Save(request)).await.map(Saved::from_guest)
+    }
+}
+
+impl Edit {
+    /// Whether to replace every match. Default: false, and more than one is an error.
+    pub fn all(mut self, all: bool) -> Self {
+        self.request.all = all;
+        self
+    }
+}
+
+impl IntoFuture for Edit {
+    type Output = Result<Edited>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            checked(&self.request.path)?;
+            self.sandbox.mutate(Request::Edit(self.request)).await.map(Edited::from_guest)
+        })
+    }
 }

@@ -1,11 +1,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use outboard_api::unstable::require;
 use outboard_driver::machine::Machine;
 use outboard_guest::protocol::{Request, Root};
 
 use super::Sandbox;
-use crate::{Error, Result, SandboxConfig, State, lifecycle::Origin};
+use crate::{Result, SandboxConfig, State, lifecycle::Origin};
 
 impl Sandbox {
     /// A new sandbox, of any kind, with a copy of this one's workspace and home folder.
@@ -13,17 +14,13 @@ impl Sandbox {
     /// Processes and `mounts` are not copied. The fork is temporary if this one is. It skips its `setup` if that is
     /// the same, and could write nowhere else here: the root is read-only, and there are no `toolchains`.
     pub async fn fork(&self, config: SandboxConfig) -> Result<Sandbox> {
-        if config.dir.is_some() {
-            return Err(Error::Invalid(
-                "a fork gets its own copy of the files, so it cannot have a `dir`".into(),
-            ));
-        }
+        require(config.dir.is_none(), || {
+            "a fork gets its own copy of the files, so it cannot have a `dir`".into()
+        })?;
+        let manager = &self.instance.manager;
+        let (config, seed) = (manager.checked(config)?, self.instance.load().await?.seed);
         // Temporary at first, so that a failure or a crash leaves no half-made copy.
-        let fork = Sandbox::temporary(
-            &self.instance.manager,
-            self.instance.manager.checked(config)?,
-            self.instance.load().await?.seed,
-        );
+        let fork = Sandbox::temporary(manager, config, seed);
         let outcome = async {
             self.fork_into(&fork).await?;
             if self.instance.is_temporary() { Ok(()) } else { fork.keep().await }
@@ -63,10 +60,7 @@ impl Sandbox {
             let without = [self.mounts_in(&root, &*from), fork.mounts_in(&root, &*to)].concat();
             copy_folder(&from, Request::Pack { root: root.clone(), without }, &*to, root).await?;
         }
-        if let Some(data) = self.outside_git_data().await? {
-            data.copy(&from, &*to, fork).await?;
-        }
-        Ok(())
+        self.copy_outside_git_data(&from, &*to, fork).await
     }
 
     /// Where `mounts` appear within this root, relative to it.

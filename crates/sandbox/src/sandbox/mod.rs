@@ -1,11 +1,9 @@
 //! The handle through which a sandbox is used.
 
-mod edit;
 mod entries;
 mod exec;
 mod files;
 mod fork;
-mod git;
 pub(crate) mod hosting;
 mod operation;
 mod output;
@@ -25,10 +23,9 @@ use outboard_guest::protocol::{OperationId, Request, Welcome};
 use crate::lifecycle::{Hold, Instance, Reason};
 use crate::{Ability, Error, Kind, Result, SandboxInfo, SandboxUpdate};
 
-pub use edit::Edit;
 pub use entries::{Edited, Line, LineRange, Lines, Match, Saved};
 pub use exec::Exec;
-pub use files::FileReader;
+pub use files::{Edit, FileReader};
 pub use ports::PortStream;
 pub use process::{Process, Spawn};
 pub use process_output::OutputStream;
@@ -101,6 +98,11 @@ impl Sandbox {
         self.update(update).await
     }
 
+    /// Changes `git_writable`. Never starts the sandbox, but one that is awake restarts before its next operation.
+    pub async fn set_git_writable(&self, is_writable: bool) -> Result<()> {
+        self.update(SandboxUpdate::default().git_writable(is_writable)).await
+    }
+
     /// Changes its settings: all of these or none. Never starts it.
     ///
     /// Where `memory_mb`, `pids` or `cpus` cannot be changed in place, it restarts once no command runs.
@@ -148,13 +150,8 @@ impl Sandbox {
     /// starts nothing. Dropping its future leaves it running. [Release](Self::release) it when the result is safe.
     #[must_use]
     pub fn once(&self, operation: &str, boot: &str) -> Self {
-        Self {
-            op_id: Some(Arc::new(OperationId {
-                operation: operation.to_owned(),
-                boot: boot.to_owned(),
-            })),
-            ..self.clone()
-        }
+        let op_id = OperationId { operation: operation.to_owned(), boot: boot.to_owned() };
+        Self { op_id: Some(Arc::new(op_id)), ..self.clone() }
     }
 
     /// Stops a [named](Self::once) operation, even one that has yet to arrive: TERM, then KILL within 2 s.
@@ -193,10 +190,8 @@ impl Awake {
 
 impl fmt::Debug for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sandbox")
-            .field("id", &self.id())
-            .field("kind", &self.kind())
-            .finish_non_exhaustive()
+        let (id, kind) = (self.id(), self.kind());
+        f.debug_struct("Sandbox").field("id", &id).field("kind", &kind).finish_non_exhaustive()
     }
 }
 

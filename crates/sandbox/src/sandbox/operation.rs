@@ -77,13 +77,10 @@ impl Sandbox {
     }
 
     /// Like `read`, but it neither starts the sandbox nor keeps it awake.
-    pub(super) async fn if_running<T, F>(
+    pub(super) async fn if_running<T, F: Future<Output = Result<T>>>(
         &self,
         send: impl Fn(Arc<dyn Machine>) -> F,
-    ) -> Result<Option<T>>
-    where
-        F: Future<Output = Result<T>>,
-    {
+    ) -> Result<Option<T>> {
         let mut retries = 0;
         loop {
             let Some(machine) = self.instance.running().await? else { return Ok(None) };
@@ -109,9 +106,7 @@ impl Sandbox {
             }
         };
         let writing = self.instance.begin_writing().await?;
-        let mut operation = self.begin_on(machine, hold);
-        operation.writing = writing;
-        Ok(operation)
+        Ok(self.begin_on(machine, hold, writing))
     }
 
     /// Makes sure that the boot which is used next protects all of git's settings and hooks in `dir`.
@@ -122,7 +117,12 @@ impl Sandbox {
         Box::pin(self.instance.check_git()).await
     }
 
-    pub(super) fn begin_on(&self, machine: Arc<dyn Machine>, hold: Hold) -> Operation {
+    pub(super) fn begin_on(
+        &self,
+        machine: Arc<dyn Machine>,
+        _hold: Hold,
+        writing: Option<WriteGuard>,
+    ) -> Operation {
         let op_id = match &self.op_id {
             Some(op_id) => {
                 self.instance.expect_result(&op_id.operation);
@@ -133,23 +133,13 @@ impl Sandbox {
                 boot: machine.welcome().boot.clone(),
             },
         };
-        Operation {
-            sandbox: self.clone(),
-            machine,
-            op_id,
-            rejoins: 0,
-            is_over: false,
-            writing: None,
-            _hold: hold,
-        }
+        let sandbox = self.clone();
+        Operation { sandbox, machine, op_id, rejoins: 0, is_over: false, writing, _hold }
     }
 
     async fn machine_of(&self, boot: &str) -> Result<Arc<dyn Machine>> {
-        self.instance
-            .running()
-            .await?
-            .filter(|machine| machine.welcome().boot == boot)
-            .ok_or(Error::OutcomeUnknown)
+        let machine = self.instance.running().await?;
+        machine.filter(|machine| machine.welcome().boot == boot).ok_or(Error::OutcomeUnknown)
     }
 
     fn with_id(&self, error: Error) -> Error {
@@ -162,14 +152,13 @@ impl Sandbox {
 
 impl Operation {
     pub(super) async fn call<T: FromReply>(&mut self, request: &Request) -> Result<T> {
-        loop {
+        let reply = loop {
             match self.machine.call(request, Some(&self.op_id)).await {
                 Err(Error::Disconnected(cause)) => self.reconnect(cause).await?,
-                reply => {
-                    return self.finish(reply.and_then(|it| self.machine.content_of(it))).await;
-                }
+                reply => break reply,
             }
-        }
+        };
+        self.finish(reply.and_then(|it| self.machine.content_of(it))).await
     }
 
     /// Sends it once, since `content` cannot be read again.

@@ -2,30 +2,26 @@
 
 use std::time::Duration;
 
-use outboard_guest::protocol::{self, ExitReason, Outcome};
+use outboard_guest::protocol::{self, Command, ExitReason, Outcome, Program};
 
-use crate::{Captured, Channel, ExecOutput, Spill, lifecycle::Instance};
+use crate::{Captured, Channel, ExecOutput, Spill, git_guard::advice, lifecycle::Instance};
 
-pub(super) fn exec_output(outcome: Outcome, instance: &Instance) -> ExecOutput {
+pub(super) fn exec_output(outcome: Outcome, command: &Command, instance: &Instance) -> ExecOutput {
     let settings = instance.settings();
     let cap = |cap: Option<u32>| cap.map(|cap| format!(" (now {cap})")).unwrap_or_default();
     let mut notes = Vec::new();
     if outcome.caps.memory {
-        notes.push(format!(
-            "a process was killed for want of memory; raise `memory_mb`{}",
-            cap(settings.memory_mb)
-        ));
+        let cap = cap(settings.memory_mb);
+        notes.push(format!("a process was killed for want of memory; raise `memory_mb`{cap}"));
     }
     if outcome.caps.pids {
         let setting = instance.profile().pids_setting.unwrap_or("`pids`");
-        notes.push(format!(
-            "a process or thread could not be started; raise {setting}{}",
-            cap(settings.pids)
-        ));
+        let cap = cap(settings.pids);
+        notes.push(format!("a process or thread could not be started; raise {setting}{cap}"));
     }
     notes.extend(outcome.disk_limit.map(protocol::DiskLimit::advice));
     notes.extend(outcome.refusals);
-    ExecOutput::new(
+    let mut output = ExecOutput::new(
         captured(outcome.stdout),
         captured(outcome.stderr),
         outcome.exit_code,
@@ -33,7 +29,17 @@ pub(super) fn exec_output(outcome: Outcome, instance: &Instance) -> ExecOutput {
         outcome.ending == ExitReason::Interrupted,
         Duration::from_millis(outcome.elapsed_ms),
         notes,
-    )
+    );
+    if let Some((watch, dir)) = instance.git.as_ref().zip(settings.dir.as_ref()) {
+        let command = match &command.program {
+            Program::Shell(text) => text.clone(),
+            Program::Argv(arguments) => arguments.join(" "),
+        };
+        let printed = [&*output.stdout, &*output.stderr];
+        let advice = advice(dir, watch.is_git_writable(), &command, printed, !output.success());
+        output.notes.extend(advice.map(str::to_owned).into_iter().chain(watch.take_notes()));
+    }
+    output
 }
 
 fn captured(protocol::Captured { head, tail, dropped, spill }: protocol::Captured) -> Captured {

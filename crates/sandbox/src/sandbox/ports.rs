@@ -2,13 +2,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
+use outboard_api::unstable::require;
 use outboard_driver::Pipe;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Sandbox;
 use crate::lifecycle::{Hold, Reason};
 use crate::port_proxy::{AllowedHosts, proxy};
-use crate::{Ability, Error, Result};
+use crate::{Ability, Result};
 
 /// A TCP connection to a port in a sandbox, which stays awake while this is open.
 pub struct PortStream {
@@ -37,11 +38,7 @@ impl Sandbox {
 
     fn check_port(&self, port: u16) -> Result<()> {
         self.require(Ability::Ports, "ports")?;
-        if port == 0 {
-            Err(Error::Invalid("`port` must be from 1 to 65535".into()))
-        } else {
-            Ok(())
-        }
+        require(port != 0, || "`port` must be from 1 to 65535".into())
     }
 }
 

@@ -40,9 +40,8 @@ impl Sandbox {
     /// A sleep or a deletion ends them. Never starts the sandbox.
     pub async fn daemons(&self) -> Result<Vec<String>> {
         let found = self.if_running(|machine| async move {
-            machine
-                .ask::<Leftovers>(&Request::Leftovers { boot: machine.welcome().boot.clone() })
-                .await
+            let boot = machine.welcome().boot.clone();
+            machine.ask::<Leftovers>(&Request::Leftovers { boot }).await
         });
         Ok(found.await?.unwrap_or_default().daemons)
     }
@@ -96,9 +95,8 @@ impl Spawn {
         let process: protocol::Process = operation.call(&Request::Spawn(self.request)).await?;
         let id = process.id.clone();
         // It runs, so the caller must get its id; the supervisor tries the record again.
-        if let Err(error) =
-            sandbox.instance.update_processes(&operation.machine, vec![process]).await
-        {
+        let recorded = sandbox.instance.update_processes(&operation.machine, vec![process]).await;
+        if let Err(error) = recorded {
             tracing::warn!(sandbox = sandbox.id(), %error, "could not record a process");
         }
         Ok(Sandbox { op_id: None, ..self.sandbox }.process(id))
@@ -145,11 +143,8 @@ impl Process {
     /// Ends it and its children: TERM, then KILL within 2 s. Succeeds if it has ended already.
     pub async fn stop(&self) -> Result<ProcessInfo> {
         if let Some(mut operation) = self.begin().await? {
-            known(
-                operation
-                    .call::<protocol::Process>(&Request::Stop { process: self.id.clone() })
-                    .await,
-            )?;
+            let request = Request::Stop { process: self.id.clone() };
+            known(operation.call::<protocol::Process>(&request).await)?;
         }
         self.info().await
     }
@@ -164,31 +159,21 @@ impl Process {
         if is_accepted {
             return Ok(());
         }
-        Err(Error::Invalid(format!(
-            "process {} has ended, so it takes no input",
-            self.info().await?.id
-        )))
+        let id = self.info().await?.id;
+        Err(Error::Invalid(format!("process {id} has ended, so it takes no input")))
     }
 
     /// `None` if the sandbox is not running.
     async fn begin(&self) -> Result<Option<Operation>> {
         self.sandbox.require(Ability::Processes, "background processes")?;
         let hold = self.sandbox.instance.hold(Reason::Call);
-        Ok(self
-            .sandbox
-            .instance
-            .running()
-            .await?
-            .map(|machine| self.sandbox.begin_on(machine, hold)))
+        let machine = self.sandbox.instance.running().await?;
+        Ok(machine.map(|machine| self.sandbox.begin_on(machine, hold, None)))
     }
 
     pub(super) async fn record(&self) -> Result<ProcessRecord> {
-        let found = self
-            .sandbox
-            .process_records()
-            .await?
-            .into_iter()
-            .find(|process| process.info.id == self.id);
+        let found =
+            self.sandbox.process_records().await?.into_iter().find(|it| it.info.id == self.id);
         found.ok_or_else(|| Error::ProcessNotFound(self.id.clone()))
     }
 }

@@ -65,10 +65,9 @@ impl Process {
         mut logs: Option<Replies<Log>>,
     ) -> Result<(ProcessOutput, Option<Replies<Log>>)> {
         self.sandbox.require(Ability::Processes, "background processes")?;
-        if let Some(Some(Ok(log))) = match &mut logs {
-            Some(logs) => Some(logs.next().await),
-            None => None,
-        } {
+        if let Some(replies) = &mut logs
+            && let Some(Ok(log)) = replies.next().await
+        {
             return Ok((process_output(log), logs));
         }
         let request = &Request::Log(self.request(Some(from), FOLLOWED_BYTES, true));

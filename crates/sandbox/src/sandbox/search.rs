@@ -24,12 +24,8 @@ impl Sandbox {
     /// Searches the workspace for a regular expression in ripgrep's syntax. [`Found::skipped`] names what it left
     /// out, such as ignored files.
     pub fn grep(&self, pattern: impl Into<String>) -> Grep {
-        let request = protocol::Grep {
-            pattern: pattern.into(),
-            path: None,
-            glob: None,
-            limit: DEFAULT_LIMIT,
-        };
+        let pattern = pattern.into();
+        let request = protocol::Grep { pattern, path: None, glob: None, limit: DEFAULT_LIMIT };
         Grep { sandbox: self.clone(), request }
     }
 
@@ -74,10 +70,8 @@ impl IntoFuture for Grep {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            Ok(entries::found(
-                self.sandbox.query(Request::Grep(self.request)).await?,
-                Match::from_guest,
-            ))
+            let found = self.sandbox.query(Request::Grep(self.request)).await?;
+            Ok(entries::found(found, Match::from_guest))
         })
     }
 }

@@ -1,11 +1,6 @@
 //! The secrets of one sandbox: the backend's own, those in `env`, and those in its files.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::{fs, sync::Arc, sync::atomic::Ordering, time::Duration};
 
 use outboard_driver::machine::Machine;
 use outboard_guest::protocol::{
@@ -13,10 +8,9 @@ use outboard_guest::protocol::{
     is_credential_file,
 };
 use outboard_text::Document;
-use rustix::fs::{Mode, OFlags};
 
 use super::{Sandbox, operation::unresponsive};
-use crate::{Result, SandboxConfig, secrets::Secrets};
+use crate::{Result, SandboxConfig, host_folders::read_untrusted, secrets::Secrets};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -66,35 +60,21 @@ pub async fn secrets_in_dir(config: &SandboxConfig) -> Secrets {
         let names = names.filter(|name| is_credential_file(name)).take(MAX_CREDENTIAL_FILES);
         let mut secrets = Secrets::default();
         for name in names.chain([".git/config".to_owned()]) {
-            let bytes = read_host_file(&dir.join(&name)).unwrap_or_default();
-            secrets.add_file(&name, Document::new(&bytes).text());
+            let bytes = read_untrusted(&dir.join(&name), MAX_CREDENTIAL_FILE_BYTES);
+            secrets.add_file(&name, Document::new(&bytes.unwrap_or_default()).text());
         }
         secrets
     };
     tokio::task::spawn_blocking(search).await.unwrap_or_default()
 }
 
-/// An agent may have put a link or a pipe there.
-fn read_host_file(path: &Path) -> Option<Vec<u8>> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    file.metadata().ok().filter(fs::Metadata::is_file)?;
-    let mut bytes = Vec::new();
-    file.take(MAX_CREDENTIAL_FILE_BYTES as u64).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
-}
-
 async fn scan_files(sandbox: &Sandbox, machine: Arc<dyn Machine>) -> Result<()> {
-    let request = FindCredentials {
+    let request = Request::Credentials(FindCredentials {
         mounts: sandbox.instance.settings().mounts.iter().map(|mount| mount.to.clone()).collect(),
         known: *sandbox.instance.credentials_digest.lock(),
-    };
-    let found = tokio::time::timeout(
-        SEARCH_TIMEOUT,
-        machine.ask::<Credentials>(&Request::Credentials(request)),
-    )
-    .await;
-    let found = found.map_err(|_| unresponsive())??;
+    });
+    let found = tokio::time::timeout(SEARCH_TIMEOUT, machine.ask(&request)).await;
+    let found: Credentials = found.map_err(|_| unresponsive())??;
     let mut secrets = sandbox.instance.secrets.lock();
     for file in found.files {
         secrets.add_file(&file.name, Document::new(&file.bytes).text());

@@ -70,9 +70,9 @@ impl Default for Sandboxes {
             return Self { manager };
         }
         let sandboxes = build();
-        let manager = sandboxes.manager.clone();
-        open.push((data_dir, runtime.id(), Arc::downgrade(&manager)));
-        SWEEP.call_once(|| drop(runtime.spawn(async move { manager.sweep().await })));
+        open.push((data_dir, runtime.id(), Arc::downgrade(&sandboxes.manager)));
+        let swept = sandboxes.clone();
+        SWEEP.call_once(|| drop(runtime.spawn(async move { swept.sweep().await })));
         sandboxes
     }
 }

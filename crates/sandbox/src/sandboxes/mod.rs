@@ -10,7 +10,7 @@ use crate::lifecycle::Manager;
 use crate::record::Lifetime;
 use crate::{
     Diagnosis, Error, Kind, Pool, Result, Sandbox, SandboxConfig, SandboxInfo, SandboxRecord,
-    UnknownFilter, UnknownSandboxes, host_folders,
+    host_folders,
 };
 
 pub use self::builder::SandboxesBuilder;
@@ -85,12 +85,8 @@ impl Sandboxes {
         if let Some(instance) = self.manager.existing_instance(id).filter(|it| it.is_temporary()) {
             return instance.load().await.map(|_| Sandbox::of(instance));
         }
-        let record = self
-            .manager
-            .records
-            .load(id)
-            .await?
-            .filter(|record| record.lifetime != Lifetime::Deleting);
+        let record = self.manager.records.load(id).await?;
+        let record = record.filter(|record| record.lifetime != Lifetime::Deleting);
         Ok(self.open(&record.ok_or_else(|| Error::NotFound(id.to_owned()))?))
     }
 
@@ -104,11 +100,8 @@ impl Sandboxes {
         while found.len() < limit {
             let wanted = limit - found.len();
             let page = self.manager.records.list(after.as_deref(), wanted).await?;
-            found.extend(
-                page.iter()
-                    .filter(|record| record.lifetime != Lifetime::Deleting)
-                    .map(SandboxRecord::info),
-            );
+            let shown = page.iter().filter(|record| record.lifetime != Lifetime::Deleting);
+            found.extend(shown.map(SandboxRecord::info));
             if page.len() < wanted {
                 break;
             }
@@ -119,58 +112,8 @@ impl Sandboxes {
 
     /// Deletes the sandbox with this id, or finishes deleting it. Succeeds if there is none.
     pub async fn delete(&self, id: &str) -> Result<()> {
-        match self.manager.records.load(id).await? {
-            Some(record) => self.manager.instance(&record).delete().await,
-            None => Ok(()),
-        }
-    }
-
-    /// The sandboxes that this store neither uses nor deletes: those that it has no record of, as after a restore,
-    /// and those from before it was copied or moved.
-    pub async fn unknown(&self, filter: &UnknownFilter) -> Result<UnknownSandboxes> {
-        self.manager.unknown(filter).await
-    }
-
-    /// Makes an [unknown](Self::unknown) sandbox this store's. No other store may use it from now on.
-    ///
-    /// One that had no record is put to sleep, has no `env`, and is kept until it is deleted.
-    pub async fn adopt(&self, id: &str, filter: &UnknownFilter) -> Result<Sandbox> {
-        Ok(self.open(&self.manager.adopt(id, filter).await?))
-    }
-
-    /// Deletes a sandbox that this store has no record of, with its files.
-    pub async fn delete_unknown(&self, id: &str, filter: &UnknownFilter) -> Result<()> {
-        self.manager.delete_unknown(id, filter).await
-    }
-
-    /// Takes over from processes that have ended, and leaves the sandboxes of live ones alone.
-    ///
-    /// It adopts awake sandboxes and restores their port URLs, reports exits that were missed, finishes deletions,
-    /// and removes temporary sandboxes. The first call logs the [unknown](Self::unknown) sandboxes, and keeps their files.
-    /// A failure with one sandbox is logged, and the next call tries again. It may be called often.
-    pub async fn recover(&self) -> Result<()> {
-        self.manager.recover().await
-    }
-
-    /// Removes expired sandboxes and the temporary ones of dead processes, and records as asleep those that have
-    /// ended by themselves. It adopts none, so it suits short programs.
-    pub async fn sweep(&self) -> Result<()> {
-        self.manager.sweep().await
-    }
-
-    /// Deletes the sandboxes whose `delete_after_seconds` have passed, and returns their number.
-    pub async fn expire(&self) -> Result<usize> {
-        self.manager.expire().await
-    }
-
-    /// Disconnects from all sandboxes permanently, and leaves their commands running for the next process to rejoin.
-    pub async fn detach(&self) {
-        self.manager.detach().await;
-    }
-
-    /// Puts to sleep all the sandboxes that this process has awake.
-    pub async fn sleep_all(&self) -> Result<()> {
-        self.manager.sleep_all().await
+        let Some(record) = self.manager.records.load(id).await? else { return Ok(()) };
+        self.open(&record).delete().await
     }
 
     /// How many sandboxes this process has awake.
@@ -180,21 +123,17 @@ impl Sandboxes {
 
     /// Checks what sandboxes of this kind need, and says how to fix what is missing.
     pub async fn diagnose(&self, kind: Kind) -> Vec<Diagnosis> {
-        match self.manager.driver(kind) {
-            Ok(driver) => driver.diagnose().await,
-            Err(error) => vec![Diagnosis::broken(
-                kind.as_str(),
-                error.to_string(),
-                "fix that, or use another kind",
-            )],
-        }
+        let error = match self.manager.drivers.check_known(kind).and(self.manager.driver(kind)) {
+            Ok(driver) => return driver.diagnose().await,
+            Err(error) => error.to_string(),
+        };
+        vec![Diagnosis::broken(kind.as_str(), error, "fix that, or use another kind")]
     }
 }
 
 impl fmt::Debug for Sandboxes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sandboxes")
-            .field("data_dir", &self.manager.context.data_dir)
-            .finish_non_exhaustive()
+        let data_dir = &self.manager.context.data_dir;
+        f.debug_struct("Sandboxes").field("data_dir", data_dir).finish_non_exhaustive()
     }
 }

@@ -57,9 +57,8 @@ impl Secrets {
         let in_json = Value::from(secret).to_string();
         let in_url = percent_encoding::utf8_percent_encode(secret, recognise::ESCAPED_IN_URLS);
         // As `export -p` prints it.
-        let in_shell = ['\\', '"', '$', '`']
-            .into_iter()
-            .fold(secret.to_owned(), |text, it| text.replace(it, &format!("\\{it}")));
+        let escape = |text: String, it: char| text.replace(it, &format!("\\{it}"));
+        let in_shell = ['\\', '"', '$', '`'].into_iter().fold(secret.to_owned(), escape);
         for form in [secret, &in_json[1..in_json.len() - 1], &in_url.to_string(), &in_shell] {
             self.insert(form.as_bytes());
         }
@@ -141,7 +140,15 @@ impl Secrets {
             }
         }
         ranges.sort_by_key(|range| range.start);
-        replace(text, ranges.into_iter())
+        let (mut masked, mut done) = (String::new(), 0);
+        for range in ranges {
+            // Ranges may overlap.
+            if let Some(between) = text.get(done..range.start) {
+                masked.extend([between, MASK]);
+            }
+            done = done.max(range.end);
+        }
+        if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
     }
 
     /// How many bytes at the end of `output` to hold back, since what follows may complete a secret.
@@ -205,18 +212,6 @@ impl Forms {
         };
         (!self.all.is_empty()).then(|| self.matcher.get_or_init(build))
     }
-}
-
-/// `ranges` are in order of their starts, and may overlap.
-fn replace(text: &str, ranges: impl Iterator<Item = Range<usize>>) -> Cow<'_, str> {
-    let (mut masked, mut done) = (String::new(), 0);
-    for range in ranges {
-        if let Some(between) = text.get(done..range.start) {
-            masked.extend([between, MASK]);
-        }
-        done = done.max(range.end);
-    }
-    if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
 }
 
 impl fmt::Debug for Secrets {

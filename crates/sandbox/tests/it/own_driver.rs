@@ -59,6 +59,11 @@ async fn a_kind_is_chosen_by_name_and_its_driver_decides_what_it_takes() {
         assert!(message.starts_with(r#"unknown sandbox kind "unshrae"; use local"#), "{message}");
         assert!(message.ends_with(" or unshare"), "{message}");
     }
+    let finding = &sandboxes.diagnose(typo).await[0].finding;
+    assert!(finding.ends_with(" or unshare"), "{finding}");
+    assert_eq!("Unshare".parse::<Kind>().unwrap(), UNSHARE);
+    let error = serde_json::from_str::<SandboxConfig>(r#"{"kind": "Docker"}"#).unwrap_err();
+    assert!(error.to_string().contains("use local, docker"), "{error}");
     for malformed in ["", "../a", "a b", &"a".repeat(17)] {
         assert!(malformed.parse::<Kind>().unwrap_err().is_bad_input(), "{malformed}");
     }

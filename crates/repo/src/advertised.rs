@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::Error;
 use crate::git::{Git, NOWHERE};
 use crate::remote::Remote;
 use crate::repo::{check_ref_name, is_object_id};
+use crate::{Error, Result};
 
 /// What `repo.ref` turned out to mean.
 pub(crate) enum Revision {
@@ -21,21 +21,18 @@ pub(crate) enum Revision {
 }
 
 impl Revision {
-    pub(crate) async fn resolve(remote: &Remote, reference: Option<&str>) -> Result<Self, Error> {
-        let names = match reference {
+    pub(crate) async fn resolve(remote: &Remote, reference: Option<&str>) -> Result<Self> {
+        let mut names = match reference {
             Some(name) if name.starts_with("refs/") => vec![name.to_owned()],
-            Some(name) => {
-                ["refs/heads", "refs/tags", "refs"].map(|prefix| format!("{prefix}/{name}")).into()
-            }
+            Some(name) => ["heads/", "tags/", ""].map(|kind| format!("refs/{kind}{name}")).into(),
             None => vec!["HEAD".to_owned()],
         };
         let peeled = names.iter().map(|name| format!("{name}^{{}}"));
         let patterns = names.iter().cloned().chain(peeled).chain(["refs/heads/*".to_owned()]);
-        let advertised = Advertised::list(remote, patterns).await?;
+        let advertised = Advertised::list(remote, &Vec::from_iter(patterns)).await?;
         let branches: Vec<_> =
             advertised.refs.keys().filter_map(|name| name.strip_prefix("refs/heads/")).collect();
 
-        let mut names = names;
         if reference.is_none() {
             // A bare repository's HEAD often names a branch that was never pushed.
             let only = branches.first().filter(|_| branches.len() == 1);
@@ -48,9 +45,8 @@ impl Revision {
         {
             return Ok(Self::Ref { name: name.clone(), commit: commit.to_owned() });
         }
-        let is_id = |name: &&str| {
-            (4..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
+        let is_hex = |name: &str| name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_id = |name: &&str| (4..=64).contains(&name.len()) && is_hex(name);
         if let Some(id) = reference.filter(is_id).map(str::to_ascii_lowercase) {
             let sample_id = advertised.refs.values().next().unwrap_or(&id).clone();
             return Ok(Self::Commit { id, sample_id });
@@ -76,14 +72,8 @@ pub(crate) struct Advertised {
 }
 
 impl Advertised {
-    pub(crate) async fn list(
-        remote: &Remote,
-        patterns: impl IntoIterator<Item = String>,
-    ) -> Result<Self, Error> {
-        let git = Git::new(Path::new(NOWHERE), "ls-remote")
-            .args(["--symref"])
-            .remote(remote)
-            .args(patterns);
+    pub(crate) async fn list(remote: &Remote, patterns: &[String]) -> Result<Self> {
+        let git = Git::new(Path::new(NOWHERE), "ls-remote --symref").remote(remote).args(patterns);
         let listing = git.time_limit(Duration::from_secs(60)).text().await?;
         let mut advertised = Self { refs: BTreeMap::new(), head: None };
         let is_valid = |name: &str| check_ref_name("", name.trim_end_matches("^{}")).is_ok();

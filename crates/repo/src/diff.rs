@@ -4,12 +4,12 @@ use outboard_sandbox::unstable::was_lost;
 use outboard_sandbox::{Sandbox, State};
 
 use crate::report::{Report, lost_warning};
-use crate::script::{BASELINE, DIFF, Job, TIME_LIMIT};
-use crate::{Diff, Error, Origin, Warning};
+use crate::script::{BASELINE, DIFF, Job};
+use crate::{Diff, Error, Origin, Result, Warning};
 
 const PATCH_MEGABYTES: u64 = 64;
 
-pub(crate) async fn diff(origin: &Origin, sandbox: &Sandbox) -> Result<Diff, Error> {
+pub(crate) async fn diff(origin: &Origin, sandbox: &Sandbox) -> Result<Diff> {
     if sandbox.info().await?.state == State::None && !was_lost(sandbox).await? {
         return Ok(Diff::default());
     }
@@ -25,7 +25,7 @@ pub(crate) async fn diff(origin: &Origin, sandbox: &Sandbox) -> Result<Diff, Err
     ];
     let job = Job::new(sandbox, "make the diff");
     let made = async {
-        let report = Report::parse(&job.run(DIFF, &variables, TIME_LIMIT).await?);
+        let report = Report::parse(&job.run(DIFF, &variables).await?);
         let (path, mut patch) = (report.value("result").unwrap_or_default(), Vec::new());
         job.download(path, &mut patch, "patch", PATCH_MEGABYTES).await?;
         let mut warnings = report.warnings("diff");
@@ -38,13 +38,9 @@ pub(crate) async fn diff(origin: &Origin, sandbox: &Sandbox) -> Result<Diff, Err
 }
 
 /// Records the first state of a `dir`. An agent can work without that, so a failure is only a warning.
-pub(crate) async fn take_baseline(
-    origin: &Origin,
-    sandbox: &Sandbox,
-) -> Result<Vec<Warning>, Error> {
+pub(crate) async fn take_baseline(origin: &Origin, sandbox: &Sandbox) -> Result<Vec<Warning>> {
     let job = Job::new(sandbox, "record the folder's first state");
-    let variables = [("OUTBOARD_PREFIX", origin.prefix())];
-    match job.run(BASELINE, &variables, TIME_LIMIT).await {
+    match job.run(BASELINE, &[("OUTBOARD_PREFIX", origin.prefix())]).await {
         Err(error @ Error::Sandbox(_)) => Err(error),
         // Without git nobody expects a diff.
         Ok(_) | Err(Error::GitMissingInSandbox) => Ok(Vec::new()),

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use outboard_api::ErrorCode;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// A failure to prepare, check out, compare or push a workspace. No message or `url` holds a token.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -11,9 +11,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use crate::Error;
 use crate::error::one_line;
 use crate::remote::{Remote, SshAddress};
+use crate::{Error, Result};
 
 /// One run of git.
 pub(crate) struct Git<'a> {
@@ -87,15 +87,17 @@ const CONFIG: [(&str, &str); 7] = [
 const CREDENTIAL_HELPER: &str = r#"!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$OUTBOARD_GIT_USER" "$OUTBOARD_GIT_PASSWORD"; }; f"#;
 
 impl<'a> Git<'a> {
-    pub(crate) fn new(git_dir: &Path, name: &'static str) -> Self {
-        Self::of_program("git", name).env("GIT_DIR", git_dir).args([name])
+    /// `command` is the subcommand and its fixed arguments, separated by spaces.
+    pub(crate) fn new(git_dir: &Path, command: &'static str) -> Self {
+        let name = command.split(' ').next().unwrap_or(command);
+        Self::of_program("git", name).env("GIT_DIR", git_dir).args(command.split(' '))
     }
 
     /// For a command that reads attributes, which it finds in the index since the work tree is empty.
-    pub(crate) fn on_index(scratch: &Path, name: &'static str) -> Result<Self, Error> {
+    pub(crate) fn on_index(scratch: &Path, command: &'static str) -> Result<Self> {
         let empty = scratch.join("empty");
         std::fs::create_dir_all(&empty).map_err(Error::io(&empty))?;
-        let mut git = Self::new(scratch, name).env("GIT_WORK_TREE", &empty);
+        let mut git = Self::new(scratch, command).env("GIT_WORK_TREE", &empty);
         git.command.current_dir(empty);
         Ok(git)
     }
@@ -119,14 +121,8 @@ impl<'a> Git<'a> {
         command.current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let config = CONFIG.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-        Self {
-            name,
-            command,
-            config,
-            remote: None,
-            time_limit: Duration::from_secs(30 * 60),
-            output_limit: 16 << 20,
-        }
+        let (time_limit, output_limit) = (Duration::from_secs(30 * 60), 16 << 20);
+        Self { name, command, config, remote: None, time_limit, output_limit }
     }
 
     pub(crate) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -155,7 +151,7 @@ impl<'a> Git<'a> {
         self
     }
 
-    pub(crate) fn input(self, text: &str) -> Result<Self, Error> {
+    pub(crate) fn input(self, text: &str) -> Result<Self> {
         let written = tempfile::tempfile().and_then(|mut file| {
             file.write_all(text.as_bytes())?;
             file.rewind().map(|()| file)
@@ -181,9 +177,8 @@ impl<'a> Git<'a> {
     pub(crate) fn remote(mut self, remote: &'a Remote) -> Self {
         if let Some(login) = &remote.login {
             self = self.config(format!("credential.{}.helper", login.origin), CREDENTIAL_HELPER);
-            self.command
-                .env("OUTBOARD_GIT_USER", &login.user)
-                .env("OUTBOARD_GIT_PASSWORD", &login.password);
+            self.command.env("OUTBOARD_GIT_USER", &login.user);
+            self.command.env("OUTBOARD_GIT_PASSWORD", &login.password);
         }
         if let Some(proxy) = &remote.proxy {
             self = self.config("http.proxy", proxy.url()).env("GIT_ALLOW_PROTOCOL", "https:http");
@@ -198,7 +193,7 @@ impl<'a> Git<'a> {
     }
 
     /// Runs it, and takes a failure for an error.
-    pub(crate) async fn output(self) -> Result<Vec<u8>, Error> {
+    pub(crate) async fn output(self) -> Result<Vec<u8>> {
         let (command, remote) = (self.name, self.remote);
         let finished = self.finish().await?;
         match (finished.error, remote) {
@@ -208,36 +203,33 @@ impl<'a> Git<'a> {
         }
     }
 
-    pub(crate) async fn text(self) -> Result<String, Error> {
+    pub(crate) async fn text(self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.output().await?).trim_end().to_owned())
     }
 
     /// The whole output of a command with `-z`.
-    pub(crate) async fn records(self) -> Result<Vec<String>, Error> {
+    pub(crate) async fn records(self) -> Result<Vec<String>> {
         let output = self.output_limit(u64::MAX).output().await?;
         Ok(String::from_utf8_lossy(&output).split_terminator('\0').map(str::to_owned).collect())
     }
 
     /// Runs it, and leaves a failure for the caller to handle.
-    pub(crate) async fn finish(mut self) -> Result<Finished, Error> {
+    pub(crate) async fn finish(mut self) -> Result<Finished> {
         self.command.env("GIT_CONFIG_COUNT", self.config.len().to_string());
         for (index, (key, value)) in self.config.iter().enumerate() {
-            self.command
-                .env(format!("GIT_CONFIG_KEY_{index}"), key)
-                .env(format!("GIT_CONFIG_VALUE_{index}"), value);
+            self.command.env(format!("GIT_CONFIG_KEY_{index}"), key);
+            self.command.env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Error::GitMissing,
             _ => Error::Git { command: self.name, detail: error.to_string() },
         };
         let mut child = self.command.spawn().map_err(failed)?;
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let stdout = first_bytes(child.stdout.take(), self.output_limit);
+        let stderr = first_bytes(child.stderr.take(), 65_536);
         let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         let run = async {
-            let (stdout, stderr) = tokio::try_join!(
-                first_bytes(stdout, self.output_limit),
-                first_bytes(stderr, 65_536)
-            )?;
+            let (stdout, stderr) = tokio::try_join!(stdout, stderr)?;
             io::Result::Ok((child.wait().await?, stdout, stderr))
         };
         let Ok(ended) = tokio::time::timeout(self.time_limit, run).await else {
@@ -247,10 +239,8 @@ impl<'a> Git<'a> {
         let (status, stdout, stderr) = ended.map_err(failed)?;
         group.0 = None;
         let error = (!status.success()).then(|| {
-            let message = match stderr.is_empty() {
-                true => status.to_string(),
-                false => String::from_utf8_lossy(&stderr).into_owned(),
-            };
+            let message = String::from_utf8_lossy(&stderr).into_owned();
+            let message = if message.is_empty() { status.to_string() } else { message };
             one_line(&self.remote.map(|remote| remote.scrub(&message)).unwrap_or(message))
         });
         Ok(Finished { stdout, error })

@@ -24,7 +24,7 @@ mod submodules;
 mod uncommitted;
 mod workspaces;
 
-pub use error::Error;
+pub use error::{Error, Result};
 pub use instructions::Instructions;
 pub use origin::Origin;
 pub use outboard_api::{Diff, Pushed, Repo, Warning};

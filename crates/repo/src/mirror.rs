@@ -12,11 +12,13 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::Error;
 use crate::advertised::{Revision, unknown_ref};
 use crate::git::Git;
 use crate::remote::Remote;
 use crate::repo::{is_object_id, object_format};
+use crate::{Error, Result};
+
+const INIT: &str = "init -q --bare --template=";
 
 #[derive(Clone)]
 pub(crate) struct Mirror {
@@ -31,22 +33,18 @@ impl Mirror {
         Self { root: root.to_owned(), path: root.join(format!("{}.git", &digest[..32])) }
     }
 
-    pub(crate) fn git<'a>(&self, name: &'static str) -> Git<'a> {
-        Git::new(&self.path, name)
+    pub(crate) fn git<'a>(&self, command: &'static str) -> Git<'a> {
+        Git::new(&self.path, command)
     }
 
     /// Where to keep the objects of the LFS server with this URL.
-    pub(crate) fn lfs_cache(&self) -> Result<PathBuf, Error> {
+    pub(crate) fn lfs_cache(&self) -> Result<PathBuf> {
         let path = self.path.with_extension("lfs");
         make_private_folder(&path).map(|()| path)
     }
 
     /// Fetches the target unless it is here, and keeps its commit for good. There is none in an empty repository.
-    pub(crate) async fn pin(
-        &self,
-        remote: &Remote,
-        target: &Revision,
-    ) -> Result<Option<String>, Error> {
+    pub(crate) async fn pin(&self, remote: &Remote, target: &Revision) -> Result<Option<String>> {
         let (expected, sample_id) = match target {
             Revision::Ref { commit, .. } => (commit, commit),
             Revision::Commit { id, sample_id } => (id, sample_id),
@@ -60,7 +58,7 @@ impl Mirror {
             return Ok(Some(expected.clone()));
         }
         remove_leftovers(&self.path).map_err(Error::io(&self.path))?;
-        init(lock.git("init")?, &self.path, sample_id).await?;
+        init(lock.git(INIT)?, &self.path, sample_id).await?;
         // The ref may have moved since it was advertised: what arrives is what counts.
         let (asked, revision) = match target {
             Revision::Ref { name, .. } => {
@@ -82,29 +80,27 @@ impl Mirror {
         Ok(Some(commit))
     }
 
-    async fn has_pinned(&self, commit: &str) -> Result<bool, Error> {
+    async fn has_pinned(&self, commit: &str) -> Result<bool> {
         Ok(is_object_id(commit) && self.commit(&format!("refs/pins/{commit}")).await?.is_some())
     }
 
-    async fn commit(&self, revision: &str) -> Result<Option<String>, Error> {
-        let git = self.git("rev-parse").args(["--verify", "-q", &format!("{revision}^{{commit}}")]);
+    async fn commit(&self, revision: &str) -> Result<Option<String>> {
+        let git = self.git("rev-parse --verify -q").args([&format!("{revision}^{{commit}}")]);
         let id = String::from_utf8_lossy(&git.finish().await?.stdout).trim().to_owned();
         Ok(is_object_id(&id).then_some(id))
     }
 
     /// A throwaway repository that can read the mirror's objects but adds none to it.
-    pub(crate) async fn scratch_repository(&self, sample_id: &str) -> Result<TempDir, Error> {
+    pub(crate) async fn scratch_repository(&self, sample_id: &str) -> Result<TempDir> {
         let parent = self.root.join("scratch");
         make_private_folder(&parent)?;
         remove_abandoned(&parent);
         let scratch = tempfile::tempdir_in(&parent).map_err(Error::io(&parent))?;
-        init(Git::new(scratch.path(), "init"), scratch.path(), sample_id).await?;
+        init(Git::new(scratch.path(), INIT), scratch.path(), sample_id).await?;
         let link = || {
             if let Some(name) = self.path.file_name().filter(|_| self.path.exists()) {
-                fs::write(
-                    scratch.path().join("objects/info/alternates"),
-                    format!("../../../{}/objects", name.display()),
-                )?;
+                let objects = format!("../../../{}/objects", name.display());
+                fs::write(scratch.path().join("objects/info/alternates"), objects)?;
             }
             match fs::copy(self.path.join("shallow"), scratch.path().join("shallow")) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
@@ -115,7 +111,7 @@ impl Mirror {
         Ok(scratch)
     }
 
-    async fn lock(&self) -> Result<Lock<'_>, Error> {
+    async fn lock(&self) -> Result<Lock<'_>> {
         make_private_folder(&self.path)?;
         let path = self.path.with_extension("lock");
         let file = File::options().read(true).append(true).create(true).open(&path);
@@ -139,32 +135,23 @@ struct Lock<'a> {
 }
 
 impl Lock<'_> {
-    fn git<'a>(&self, name: &'static str) -> Result<Git<'a>, Error> {
+    fn git<'a>(&self, command: &'static str) -> Result<Git<'a>> {
         let lock = self.file.try_clone().map_err(Error::io(&self.mirror.path))?;
-        Ok(self.mirror.git(name).stdin(lock))
+        Ok(self.mirror.git(command).stdin(lock))
     }
 
-    async fn fetch(&self, remote: &Remote, refspecs: &[&str]) -> Result<(), Error> {
-        let options = [
-            "-q",
-            "--prune",
-            "--no-tags",
-            "--no-write-fetch-head",
-            "--no-recurse-submodules",
-            "--update-shallow",
-        ];
-        self.git("fetch")?.args(options).remote(remote).args(refspecs).output().await.map(drop)
+    async fn fetch(&self, remote: &Remote, refspecs: &[&str]) -> Result<()> {
+        let git = self.git("fetch -q --prune --no-tags --no-write-fetch-head --update-shallow")?;
+        git.args(["--no-recurse-submodules"]).remote(remote).args(refspecs).output().await.map(drop)
     }
 }
 
 /// Makes a bare repository, or completes one whose making was cut short.
-async fn init(git: Git<'_>, path: &Path, sample_id: &str) -> Result<(), Error> {
-    let git =
-        git.args(["-q", "--bare", "--template="]).env("GIT_DEFAULT_HASH", object_format(sample_id));
-    git.args([path]).output().await.map(drop)
+async fn init(git: Git<'_>, path: &Path, sample_id: &str) -> Result<()> {
+    git.env("GIT_DEFAULT_HASH", object_format(sample_id)).args([path]).output().await.map(drop)
 }
 
-fn make_private_folder(path: &Path) -> Result<(), Error> {
+fn make_private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::io(path))
 }
 

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use outboard_sandbox::unstable::enclosing_repository;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::instructions::folders_on_the_way;
 use crate::repo::Author;
+use crate::{Error, Result};
 
 /// A repository at a commit, a `dir`, or (the default) nothing. It holds no secret, and its JSON is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,9 +65,7 @@ impl Origin {
     /// The folders on the way to a path that may hold instructions, outermost first.
     pub(crate) fn folders_to_read(&self, touched_path: &str) -> Vec<String> {
         let mut folders = self.relative(touched_path).map(folders_on_the_way).unwrap_or_default();
-        if let Some(listed) =
-            self.repo.as_ref().and_then(|checkout| checkout.instruction_folders.as_ref())
-        {
+        if let Some(Checkout { instruction_folders: Some(listed), .. }) = &self.repo {
             folders.retain(|folder| listed.contains(folder));
         }
         folders
@@ -79,14 +77,13 @@ impl Origin {
             return Some(path);
         }
         let own = self.dir.iter().flat_map(|dir| [dir.path.as_path(), dir.as_given.as_path()]);
-        own.chain([Path::new("/workspace")])
-            .find_map(|root| Path::new(path).strip_prefix(root).ok())?
-            .to_str()
+        let mut roots = own.chain([Path::new("/workspace")]);
+        roots.find_map(|root| Path::new(path).strip_prefix(root).ok())?.to_str()
     }
 }
 
 impl Dir {
-    pub(crate) async fn locate(dir: &Path) -> Result<Self, Error> {
+    pub(crate) async fn locate(dir: &Path) -> Result<Self> {
         let given = dir.to_owned();
         let found = async { tokio::task::spawn_blocking(move || Self::find(&given)).await? };
         found.await.map_err(|error| {

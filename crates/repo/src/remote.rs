@@ -10,7 +10,7 @@ use outboard_sandbox::unstable::BackendProxy;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// A checked address. `url` is safe to show, to store and to pass to git.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub(crate) struct Login {
 }
 
 impl Remote {
-    pub(crate) fn new(url: &str, token: Option<&str>) -> Result<Self, Error> {
+    pub(crate) fn new(url: &str, token: Option<&str>) -> Result<Self> {
         let invalid = |problem: &str| Err(Error::invalid("repo.url", problem));
         let (url, in_url) = split_credentials(url);
         if url.is_empty() || url.len() > 4096 || url.contains(char::is_control) {
@@ -153,28 +153,21 @@ impl Remote {
 }
 
 impl Login {
-    fn new(
-        origin: String,
-        in_url: Option<&str>,
-        token: Option<&str>,
-    ) -> Result<Option<Self>, Error> {
+    fn new(origin: String, in_url: Option<&str>, token: Option<&str>) -> Result<Option<Self>> {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let token = token.map(str::trim).filter(|token| !token.is_empty());
-        let (user, password) =
-            match (token, in_url.map(|both| both.split_once(':').unwrap_or((both, "")))) {
-                (None, None) => return Ok(None),
-                (Some(token), in_url) => match (token.split_once(':'), in_url) {
-                    (Some((user, password)), _) => (user.to_owned(), password.to_owned()),
-                    (None, Some((user, _))) => (decode(user), token.to_owned()),
-                    (None, None) => (String::new(), token.to_owned()),
-                },
-                (None, Some((token, ""))) => (String::new(), decode(token)),
-                (None, Some((user, password))) => (decode(user), decode(password)),
-            };
-        if [&user, &password]
-            .iter()
-            .any(|part| part.len() > 16_384 || part.contains(char::is_control))
-        {
+        let in_url = in_url.map(|both| both.split_once(':').unwrap_or((both, "")));
+        let (user, password) = match (token, in_url) {
+            (None, None) => return Ok(None),
+            (Some(token), _) if let Some((user, password)) = token.split_once(':') => {
+                (user.to_owned(), password.to_owned())
+            }
+            (Some(token), _) => (decode(in_url.unwrap_or_default().0), token.to_owned()),
+            (None, Some((token, ""))) => (String::new(), decode(token)),
+            (None, Some((user, password))) => (decode(user), decode(password)),
+        };
+        let is_invalid = |part: &str| part.len() > 16_384 || part.contains(char::is_control);
+        if is_invalid(&user) || is_invalid(&password) {
             return Err(Error::invalid("repo.token", "must be one line of at most 16 KB"));
         }
         let user = if user.is_empty() { "x-access-token".to_owned() } else { user };
@@ -183,16 +176,15 @@ impl Login {
 }
 
 /// One spelling for each folder, so that it has one mirror.
-fn absolute(path: &str) -> Result<String, Error> {
+fn absolute(path: &str) -> Result<String> {
     let path = match (path.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => PathBuf::from(path),
     };
     let path = path.canonicalize().or_else(|_| std::path::absolute(&path));
     let path = path.ok().and_then(|path| path.into_os_string().into_string().ok());
-    path.ok_or_else(|| {
-        Error::invalid("repo.url", "must be a path that is not empty and is valid UTF-8")
-    })
+    let problem = "must be a path that is not empty and is valid UTF-8";
+    path.ok_or_else(|| Error::invalid("repo.url", problem))
 }
 
 #[cfg(test)]

@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use crate::remote::Remote;
-use crate::{Error, Repo};
+use crate::{Error, Repo, Result};
 
-pub(crate) fn checked_reference(repo: &Repo) -> Result<Option<&str>, Error> {
+pub(crate) fn checked_reference(repo: &Repo) -> Result<Option<&str>> {
     let reference =
         repo.reference.as_deref().map(str::trim).filter(|name| !matches!(*name, "" | "HEAD"));
     reference.map(|name| check_ref_name("repo.ref", name)).transpose()
 }
 
-pub(crate) fn checked_author(repo: &Repo) -> Result<Author, Error> {
+pub(crate) fn checked_author(repo: &Repo) -> Result<Author> {
     let author = repo.author.as_deref().map(str::trim).filter(|author| !author.is_empty());
     let is_plain = |part: &str| {
         !part.is_empty() && !part.contains(|c: char| c.is_control() || "<>".contains(c))
@@ -25,7 +25,7 @@ pub(crate) fn checked_author(repo: &Repo) -> Result<Author, Error> {
 }
 
 /// Checks the form of every field, without reaching the repository.
-pub fn validate(repo: &Repo) -> Result<(), Error> {
+pub fn validate(repo: &Repo) -> Result<()> {
     Remote::new(&repo.url, repo.token.as_deref())?;
     checked_reference(repo)?;
     checked_author(repo).map(drop)
@@ -40,7 +40,7 @@ pub(crate) struct Author {
 }
 
 /// Applies git's rules for names of refs, and refuses what git would read as an option or a forced refspec.
-pub(crate) fn check_ref_name<'a>(option: &'static str, name: &'a str) -> Result<&'a str, Error> {
+pub(crate) fn check_ref_name<'a>(option: &'static str, name: &'a str) -> Result<&'a str> {
     let is_bad_part =
         |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
     let is_malformed = name.len() > 250

@@ -5,8 +5,8 @@ use std::time::Duration;
 use outboard_sandbox::Sandbox;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
-use crate::Error;
 use crate::error::one_line;
+use crate::{Error, Result};
 
 /// A script, after the shell functions that they all share.
 macro_rules! with_functions {
@@ -41,31 +41,24 @@ impl<'a> Job<'a> {
     }
 
     /// Returns what the script printed, which is not to be trusted.
-    pub(crate) async fn run(
-        &self,
-        script: &str,
-        variables: &[(&str, &str)],
-        limit: Duration,
-    ) -> Result<String, Error> {
-        let mut exec = self.sandbox.exec(script).timeout(limit).env("OUTBOARD_JOB", &self.name);
+    pub(crate) async fn run(&self, script: &str, env: &[(&str, &str)]) -> Result<String> {
+        let mut exec =
+            self.sandbox.exec(script).timeout(TIME_LIMIT).env("OUTBOARD_JOB", &self.name);
         exec = exec.env("OUTBOARD_LFS_FILTER", crate::lfs::FILTER);
-        for (name, value) in variables {
+        for (name, value) in env {
             exec = exec.env(*name, *value);
         }
         let output = exec.await?;
         match output.exit_code {
             _ if output.timed_out => {
-                Err(self.failure(format!("no result within {} seconds", limit.as_secs())))
+                Err(self.failure(format!("no result within {} seconds", TIME_LIMIT.as_secs())))
             }
             0 => Ok(output.stdout.trim_end().to_owned()),
             127 if output.stderr.is_empty() => Err(Error::GitMissingInSandbox),
             code => {
                 let message = one_line(&format!("{}\n{}", output.notes.join("\n"), output.stderr));
-                Err(self.failure(if message.is_empty() {
-                    format!("git ended with code {code} in the sandbox")
-                } else {
-                    message
-                }))
+                let silent = format!("git ended with code {code} in the sandbox");
+                Err(self.failure(if message.is_empty() { silent } else { message }))
             }
         }
     }
@@ -77,7 +70,7 @@ impl<'a> Job<'a> {
         to: &mut (impl AsyncWrite + Unpin),
         what: &'static str,
         megabytes: u64,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let limit = megabytes << 20;
         let mut file = self.sandbox.open_file(path).await?.take(limit + 1);
         match tokio::time::timeout(TIME_LIMIT, tokio::io::copy(&mut file, to)).await {
@@ -90,8 +83,8 @@ impl<'a> Job<'a> {
 
     /// Removes the scratch folder. If that fails, a later job does it.
     pub(crate) async fn clean_up(&self) {
-        let script = r#"rm -rf "$HOME/.outboard/$OUTBOARD_JOB""#;
-        let _ = self.run(script, &[], Duration::from_secs(60)).await;
+        let remove = self.sandbox.exec(r#"rm -rf "$HOME/.outboard/$OUTBOARD_JOB""#);
+        let _ = remove.env("OUTBOARD_JOB", &self.name).timeout(Duration::from_secs(60)).await;
     }
 
     pub(crate) fn failure(&self, detail: String) -> Error {

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::Error;
 use crate::advertised::Revision;
 use crate::git::Git;
 use crate::mirror::Mirror;
 use crate::remote::Remote;
+use crate::{Error, Result};
 
 /// One section of `.gitmodules`. No other key of it is ever used.
 #[derive(Clone, Default, PartialEq)]
@@ -19,7 +19,7 @@ pub(crate) struct Submodule {
 }
 
 /// The submodules that a commit declares. A file that git cannot parse declares none.
-pub(crate) async fn declared(git_dir: &Path, commit: &str) -> Result<Vec<Submodule>, Error> {
+pub(crate) async fn declared(git_dir: &Path, commit: &str) -> Result<Vec<Submodule>> {
     let mut found = std::collections::BTreeMap::<String, Submodule>::new();
     for (key, value) in config_in_commit(git_dir, commit, ".gitmodules").await? {
         let Some((name, key)) = key.strip_prefix("submodule.").and_then(|it| it.rsplit_once('.'))
@@ -39,8 +39,8 @@ pub(crate) async fn declared(git_dir: &Path, commit: &str) -> Result<Vec<Submodu
 }
 
 /// The commit and the path of each gitlink in a commit.
-pub(crate) async fn gitlinks(git_dir: &Path, commit: &str) -> Result<Vec<(String, String)>, Error> {
-    let entries = Git::new(git_dir, "ls-tree").args(["-r", "-d", "-z", commit]).records().await?;
+pub(crate) async fn gitlinks(git_dir: &Path, commit: &str) -> Result<Vec<(String, String)>> {
+    let entries = Git::new(git_dir, "ls-tree -r -d -z").args([commit]).records().await?;
     let links = entries.iter().filter_map(|it| it.strip_prefix("160000 commit ")?.split_once('\t'));
     Ok(links.map(|(commit, path)| (commit.to_owned(), path.to_owned())).collect())
 }
@@ -50,8 +50,8 @@ pub(crate) async fn config_in_commit(
     git_dir: &Path,
     commit: &str,
     file: &str,
-) -> Result<Vec<(String, String)>, Error> {
-    let git = Git::new(git_dir, "config").args(["-z", "--no-includes", "--list", "--blob"]);
+) -> Result<Vec<(String, String)>> {
+    let git = Git::new(git_dir, "config -z --no-includes --list --blob");
     Ok(git.args([format!("{commit}:{file}")]).finish().await?.settings())
 }
 

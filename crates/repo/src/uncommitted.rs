@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::git::{Git, NOWHERE};
+use crate::remote::Remote;
 use crate::repo::object_format;
 use crate::report::listed;
 use crate::{Warning, lfs};
@@ -15,7 +16,8 @@ use crate::{Warning, lfs};
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const SETTINGS: &str = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|excludesfile|attributesfile)$|^filter\.lfs\.clean$";
 
-pub(crate) async fn warning(repository: &Path) -> Option<Warning> {
+pub(crate) async fn warning(remote: &Remote) -> Option<Warning> {
+    let repository = remote.path()?;
     let work_tree = if repository.ends_with(".git") { repository.parent()? } else { repository };
     let (mut paths, mut pending) = (Vec::new(), vec![String::new()]);
     let search = async {
@@ -41,13 +43,8 @@ pub(crate) async fn warning(repository: &Path) -> Option<Warning> {
 async fn changed_paths(work_tree: &Path) -> Option<Vec<String>> {
     let real = work_tree.join(".git");
     real.symlink_metadata().ok()?;
-    let places = Git::new(&real, "rev-parse").args([
-        "--path-format=absolute",
-        "--git-dir",
-        "--git-common-dir",
-    ]);
-    let settings =
-        Git::new(&real, "config").with_user_settings().args(["-z", "--get-regexp", SETTINGS]);
+    let places = Git::new(&real, "rev-parse --path-format=absolute --git-dir --git-common-dir");
+    let settings = Git::new(&real, "config -z --get-regexp").with_user_settings().args([SETTINGS]);
     let (places, settings) =
         tokio::join!(places.args(["--verify", "-q", "HEAD"]).finish(), settings.finish());
     let places = String::from_utf8(places.ok()?.stdout).ok()?;
@@ -76,21 +73,16 @@ async fn changed_paths(work_tree: &Path) -> Option<Vec<String>> {
         }
     }
 
-    let mut git = Git::new(scratch.path(), "status")
-        .env("GIT_WORK_TREE", work_tree)
-        .env("GIT_OPTIONAL_LOCKS", "0");
+    let mut git = Git::new(scratch.path(), "status --porcelain -z --no-renames");
+    git = git.env("GIT_WORK_TREE", work_tree).env("GIT_OPTIONAL_LOCKS", "0");
     // The home folder has the user's own ignore rules.
     git =
         git.with_user_settings().env("GIT_CONFIG_GLOBAL", NOWHERE).env("GIT_CONFIG_NOSYSTEM", "1");
     for (key, value) in settings.ok()?.settings() {
-        let is_filter = key.starts_with("filter.");
-        git = git.config(
-            key,
-            if is_filter { r#"sh "$GIT_DIR/outboard/lfs" pointer"#.to_owned() } else { value },
-        );
+        let filter = key.starts_with("filter.").then_some(r#"sh "$GIT_DIR/outboard/lfs" pointer"#);
+        git = git.config(key, filter.unwrap_or(&value));
     }
-    let git = git.args(["--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty"]);
-    let entries = git.records().await.ok()?;
+    let entries = git.args(["--ignore-submodules=dirty"]).records().await.ok()?;
     Some(entries.iter().filter_map(|entry| entry.get(3..)).map(str::to_owned).collect())
 }
 
@@ -99,7 +91,7 @@ async fn submodules(work_tree: &Path) -> Vec<String> {
     if !file.is_file() {
         return Vec::new();
     }
-    let git = Git::new(Path::new(NOWHERE), "config").args(["-z", "--file"]).args([file]);
+    let git = Git::new(Path::new(NOWHERE), "config -z --file").args([file]);
     let listing = git.args(["--get-regexp", r"^submodule\..*\.path$"]).finish().await;
     let is_inside = |path: &String| {
         let folder = work_tree.join(path);

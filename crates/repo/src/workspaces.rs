@@ -15,7 +15,7 @@ use crate::push::Push;
 use crate::remote::Remote;
 use crate::repo::{checked_author, checked_reference};
 use crate::{
-    Diff, Error, Instructions, Origin, Pushed, Repo, Warning, checkout, diff, uncommitted,
+    Diff, Error, Instructions, Origin, Pushed, Repo, Result, Warning, checkout, diff, uncommitted,
 };
 
 /// The mirrors in one data folder. Any number of sessions and processes may use them at once.
@@ -48,41 +48,28 @@ impl Workspaces {
     /// Resolves what a new session starts from and reads the instructions at its root. Needs no sandbox.
     ///
     /// The repository is always asked, so a session without access gets nothing from a mirror that another has filled.
-    pub async fn prepare(
-        &self,
-        repo: Option<&Repo>,
-        dir: Option<&Path>,
-    ) -> Result<Prepared, Error> {
+    pub async fn prepare(&self, repo: Option<&Repo>, dir: Option<&Path>) -> Result<Prepared> {
         let mut warnings = Vec::new();
         let origin = match (repo, dir) {
             (None, None) => return Ok(Default::default()),
             (Some(_), Some(_)) => {
-                return Err(Error::invalid(
-                    "repo",
-                    "and `dir` both say what the workspace is; give only one",
-                ));
+                let problem = "and `dir` both say what the workspace is; give only one";
+                return Err(Error::invalid("repo", problem));
             }
             (Some(repo), None) => {
                 let remote = Remote::new(&repo.url, repo.token.as_deref())?;
-                let uncommitted = async {
-                    Ok(match remote.path() {
-                        Some(path) => uncommitted::warning(path).await,
-                        None => None,
-                    })
-                };
+                let uncommitted = async { Ok(uncommitted::warning(&remote).await) };
                 let (checkout, warning) = tokio::try_join!(self.pin(repo, &remote), uncommitted)?;
                 warnings.extend(warning);
                 Origin { repo: Some(checkout), dir: None }
             }
             (None, Some(dir)) => Origin { repo: None, dir: Some(Dir::locate(dir).await?) },
         };
-        let instructions = match self.tree(&origin) {
-            Some(mut tree) => {
-                let folders = [vec![String::new()], folders_on_the_way(&tree.prefix)].concat();
-                read_folders(&mut tree, &folders).await?
-            }
-            None => Vec::new(),
-        };
+        let mut instructions = Vec::new();
+        if let Some(mut tree) = self.tree(&origin) {
+            let folders = [vec![String::new()], folders_on_the_way(&tree.prefix)].concat();
+            instructions = read_folders(&mut tree, &folders).await?;
+        }
         Ok(Prepared { origin, instructions, warnings })
     }
 
@@ -110,7 +97,7 @@ impl Workspaces {
         origin: &Origin,
         repo: Option<&Repo>,
         sandbox: &Sandbox,
-    ) -> Result<Vec<Warning>, Error> {
+    ) -> Result<Vec<Warning>> {
         match (&origin.repo, &origin.dir) {
             (Some(checkout), _) => {
                 let root = &remote_of(checkout, repo.unwrap_or(&Repo::new(&checkout.url)))?;
@@ -123,15 +110,13 @@ impl Workspaces {
     }
 
     /// Fetches the session's commit again if this data folder lacks it.
-    pub async fn restore(&self, origin: &Origin, repo: &Repo) -> Result<(), Error> {
-        match &origin.repo {
-            Some(checkout) => self.mirror(checkout, &remote_of(checkout, repo)?).await.map(drop),
-            None => Ok(()),
-        }
+    pub async fn restore(&self, origin: &Origin, repo: &Repo) -> Result<()> {
+        let Some(checkout) = &origin.repo else { return Ok(()) };
+        self.mirror(checkout, &remote_of(checkout, repo)?).await.map(drop)
     }
 
     /// All changes since the start, committed or not, as a patch for `git apply`.
-    pub async fn diff(&self, origin: &Origin, sandbox: &Sandbox) -> Result<Diff, Error> {
+    pub async fn diff(&self, origin: &Origin, sandbox: &Sandbox) -> Result<Diff> {
         diff::diff(origin, sandbox).await
     }
 
@@ -143,12 +128,10 @@ impl Workspaces {
         sandbox: &Sandbox,
         branch: &str,
         message: Option<&str>,
-    ) -> Result<Pushed, Error> {
+    ) -> Result<Pushed> {
         let Some(checkout) = &origin.repo else {
-            return Err(Error::invalid(
-                "repo",
-                "is not set for this session, so there is nowhere to push; use diff",
-            ));
+            let problem = "is not set for this session, so there is nowhere to push; use diff";
+            return Err(Error::invalid("repo", problem));
         };
         let push = Push::new(branch, message)?;
         let root = &remote_of(checkout, repo)?;
@@ -156,15 +139,13 @@ impl Workspaces {
         push.run(&self.mirror(checkout, root).await?, checkout, &access).await
     }
 
-    async fn pin(&self, repo: &Repo, remote: &Remote) -> Result<Checkout, Error> {
+    async fn pin(&self, repo: &Repo, remote: &Remote) -> Result<Checkout> {
         let (reference, author) = (checked_reference(repo)?, checked_author(repo)?);
         if let (Some(path), Ok(mirrors)) = (remote.path(), self.mirrors.canonicalize())
             && path.starts_with(mirrors)
         {
-            return Err(Error::invalid(
-                "repo.url",
-                "is one of Outboard's own mirrors; give the repository's URL",
-            ));
+            let problem = "is one of Outboard's own mirrors; give the repository's URL";
+            return Err(Error::invalid("repo.url", problem));
         }
         let target = Revision::resolve(remote, reference).await?;
         let mirror = Mirror::new(&self.mirrors, &remote.url);
@@ -184,7 +165,7 @@ impl Workspaces {
     }
 
     /// The mirror, with the checkout's commit in it.
-    async fn mirror(&self, checkout: &Checkout, remote: &Remote) -> Result<Mirror, Error> {
+    async fn mirror(&self, checkout: &Checkout, remote: &Remote) -> Result<Mirror> {
         let mirror = Mirror::new(&self.mirrors, &checkout.url);
         if let Some(commit) = &checkout.commit {
             let target = Revision::Commit { id: commit.clone(), sample_id: commit.clone() };
@@ -210,7 +191,7 @@ impl Workspaces {
 }
 
 /// The session's repository with its current token. A relative path keeps the meaning that it had at the start.
-fn remote_of(checkout: &Checkout, repo: &Repo) -> Result<Remote, Error> {
+fn remote_of(checkout: &Checkout, repo: &Repo) -> Result<Remote> {
     let url = if checkout.url.starts_with('/') { &checkout.url } else { &repo.url };
     Remote::new(url, repo.token.as_deref())
 }

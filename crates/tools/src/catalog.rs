@@ -2,7 +2,7 @@
 
 use crate::input::Kind::{Flag, Integer, Name, Offset, Text};
 use crate::input::{Parameter, optional, required};
-use crate::tool::{Access, Action, Group, SandboxTool};
+use crate::tool::{Action, SandboxTool};
 
 const PATH: Parameter = required("path", Name, "Absolute, or relative to the workspace");
 const COMMAND: Parameter = required("command", Name, "");
@@ -19,8 +19,6 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
             optional("timeout_seconds", Integer(1, 86_400), "Default 120"),
             optional("cwd", Name, "Folder to run in. Default: the workspace"),
         ],
-        group: Group::Shell,
-        access: Access::Writes,
         action: Action::Exec,
     },
     SandboxTool {
@@ -32,8 +30,6 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
             optional("offset", Integer(0, u32::MAX), "First line to read. Default 1"),
             optional("limit", Integer(1, u32::MAX), "How many lines. Default 2000"),
         ],
-        group: Group::Files,
-        access: Access::Reads,
         action: Action::ReadFile,
     },
     SandboxTool {
@@ -41,8 +37,6 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         description: "Create a file, or replace all of its content. Missing folders are made. To change part of a \
                       file, use edit_file.",
         parameters: &[PATH, required("content", Text, "")],
-        group: Group::Files,
-        access: Access::Writes,
         action: Action::WriteFile,
     },
     SandboxTool {
@@ -59,8 +53,6 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
             required("new", Text, "Text to put in its place"),
             optional("all", Flag, "Replace every match"),
         ],
-        group: Group::Files,
-        access: Access::Writes,
         action: Action::EditFile,
     },
     SandboxTool {
@@ -72,16 +64,12 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
             optional("path", Name, "File or folder to search. Default: the workspace"),
             optional("glob", Name, "Only files that match, such as *.py"),
         ],
-        group: Group::Files,
-        access: Access::Reads,
         action: Action::Grep,
     },
     SandboxTool {
         name: "glob",
         description: "Find files by name. Skips git-ignored files.",
         parameters: &[required("pattern", Name, "Such as *.md (at any depth) or src/**/*.rs")],
-        group: Group::Files,
-        access: Access::Reads,
         action: Action::Glob,
     },
     SandboxTool {
@@ -89,16 +77,12 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         description: "Start a shell command in the background and return its process id. Use it for servers, \
                       watchers and anything else that keeps running. Do not add &.",
         parameters: &[COMMAND],
-        group: Group::Processes,
-        access: Access::Writes,
         action: Action::Spawn,
     },
     SandboxTool {
         name: "process_list",
         description: "List the processes started with spawn, and whether each still runs.",
         parameters: &[],
-        group: Group::Processes,
-        access: Access::Reads,
         action: Action::ProcessList,
     },
     SandboxTool {
@@ -108,24 +92,18 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
             PROCESS,
             optional("offset", Offset, "From an earlier result, to get only what is new"),
         ],
-        group: Group::Processes,
-        access: Access::Reads,
         action: Action::ProcessOutput,
     },
     SandboxTool {
         name: "process_input",
         description: "Send text to the standard input of a background process.",
         parameters: &[PROCESS, required("text", Text, "End with a newline to enter a line")],
-        group: Group::Processes,
-        access: Access::Writes,
         action: Action::ProcessInput,
     },
     SandboxTool {
         name: "process_stop",
         description: "Stop a background process and its children.",
         parameters: &[PROCESS],
-        group: Group::Processes,
-        access: Access::Writes,
         action: Action::ProcessStop,
     },
     SandboxTool {
@@ -133,8 +111,6 @@ pub(crate) static TOOLS: [SandboxTool; 12] = [
         description: "Get a URL at which the user can reach a server that runs in the sandbox. Inside the sandbox, \
                       use localhost instead.",
         parameters: &[required("port", Integer(1, 65_535), "")],
-        group: Group::Processes,
-        access: Access::Reads,
         action: Action::PortUrl,
     },
 ];

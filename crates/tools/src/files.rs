@@ -18,11 +18,9 @@ pub(crate) async fn read(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOut
     let first = input.integer("offset").unwrap_or(1).max(1);
     let limit = input.integer("limit").map_or(DEFAULT_LINES, |limit| limit as u32);
     let page_bytes = CONTENT_BYTES as u32;
-    let range = LineRange::new(first, limit).max_bytes(page_bytes);
-    match sandbox
-        .read_lines(path, range.max_line_bytes(if limit == 1 { page_bytes } else { LINE_BYTES }))
-        .await
-    {
+    let line_bytes = if limit == 1 { page_bytes } else { LINE_BYTES };
+    let range = LineRange::new(first, limit).max_bytes(page_bytes).max_line_bytes(line_bytes);
+    match sandbox.read_lines(path, range).await {
         Ok(lines) if lines.binary => binary::read(sandbox, path, lines.size).await,
         Ok(lines) => Ok(numbered(&lines, first, limit)),
         Err(error) if error.is_not_found() => {
@@ -59,37 +57,29 @@ fn numbered(window: &Lines, first: u64, limit: u32) -> ToolOutput {
             cut => format!("{number}\t{text}[… {cut} more bytes]"),
         }
     }));
-    let next = first + page.lines() as u64;
-    let was_cut = window.lines[..page.lines()].iter().any(|line| line.cut > 0);
-    let cut = was_cut.then(|| match limit {
+    let next = first + page.lines as u64;
+    let lines = &window.lines[..page.lines];
+    let cut = lines.iter().any(|line| line.cut > 0).then(|| match limit {
         1 => "The line is cut. To see a part of it, use grep, or `cut -b` in a command.".to_owned(),
         _ => "Long lines are cut. To see more of one, read it alone, with limit 1.".to_owned(),
     });
-    let goes_on = window.more || page.lines() < window.lines.len();
+    let goes_on = window.more || page.lines < window.lines.len();
     let more = goes_on
         .then(|| format!("Lines {first}-{}{of_total}. To go on, use offset {next}.", next - 1));
-    let has_controls = window.lines[..page.lines()]
-        .iter()
-        .any(|line| line.text.contains(|it| it < ' ' && it != '\t'));
+    let has_controls = lines.iter().any(|line| line.text.contains(|it| it < ' ' && it != '\t'));
     let controls = has_controls
         .then(|| "Control characters are shown as pictures, such as ␀ and ␍.".to_owned());
     page.with_notes([encoding(window), controls, cut, more].into_iter().flatten())
 }
 
 fn encoding(window: &Lines) -> Option<String> {
-    let name = window.encoding.as_deref().map(|name| excerpt(name, NAME_BYTES));
-    match (name, window.has_invalid_bytes) {
-        (None, false) => None,
-        (None, true) => {
-            Some("The file is UTF-8 but for some bytes, which are shown as windows-1252.".into())
-        }
-        (Some(name), false) => {
-            Some(format!("Read as {name}. Edits and writes keep that encoding."))
-        }
-        (Some(name), true) => Some(format!(
-            "Read as {name}, with � for bytes that are not valid in it. Edits and writes keep that encoding."
-        )),
-    }
+    let Some(name) = window.encoding.as_deref().map(|name| excerpt(name, NAME_BYTES)) else {
+        let note = "The file is UTF-8 but for some bytes, which are shown as windows-1252.";
+        return window.has_invalid_bytes.then(|| note.into());
+    };
+    let invalid =
+        if window.has_invalid_bytes { ", with � for bytes that are not valid in it" } else { "" };
+    Some(format!("Read as {name}{invalid}. Edits and writes keep that encoding."))
 }
 
 async fn list(sandbox: &Sandbox, path: &str, first: u64, limit: u32) -> Result<ToolOutput> {
@@ -104,7 +94,7 @@ async fn list(sandbox: &Sandbox, path: &str, first: u64, limit: u32) -> Result<T
             _ => format!("{name} (special file)"),
         }
     }));
-    let (total, next) = (listing.items.len() as u64, first + page.lines() as u64);
+    let (total, next) = (listing.items.len() as u64, first + page.lines as u64);
     let over = if listing.truncated { "over " } else { "" };
     let go_on =
         if next <= total { format!(" To go on, use offset {next}.") } else { String::new() };
@@ -130,10 +120,8 @@ pub(crate) async fn write(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOu
 
 pub(crate) async fn edit(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOutput> {
     let path = &paths::expand(sandbox, input.text("path")).await?;
-    let edited = sandbox
-        .edit_file(path, input.text("old"), input.text("new"))
-        .all(input.flag("all"))
-        .await?;
+    let edit = sandbox.edit_file(path, input.text("old"), input.text("new"));
+    let edited = edit.all(input.flag("all")).await?;
     let (path, line) = (text::path(path), edited.line);
     Ok(ToolOutput::new(match edited.replacements {
         1 => format!("Edited {path} at line {line}."),

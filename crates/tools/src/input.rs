@@ -3,6 +3,7 @@
 use serde_json::{Map, Number, Value, json};
 
 use crate::text::{count, excerpt};
+use crate::{SandboxTool, ToolOutput};
 
 /// A tool's input, known to fit its parameters.
 pub(crate) struct Input<'a>(&'a Map<String, Value>);
@@ -30,11 +31,8 @@ pub(crate) enum Kind {
 
 impl<'a> Input<'a> {
     /// Fails with the first few things that are wrong, and what the tool takes.
-    pub(crate) fn check(
-        tool: &str,
-        parameters: &[Parameter],
-        input: &'a Value,
-    ) -> Result<Self, String> {
+    pub(crate) fn check(tool: &SandboxTool, input: &'a Value) -> Result<Self, ToolOutput> {
+        let SandboxTool { name: tool, parameters, .. } = tool;
         let problems = match input.as_object() {
             None => vec![format!("the input must be a JSON object, not {}", describe(input))],
             Some(fields) => match problems(parameters, fields) {
@@ -46,7 +44,8 @@ impl<'a> Input<'a> {
             format!("{name}{}: {}", if *required { "" } else { "?" }, kind.json_type())
         });
         let (problems, usage) = (problems.join("; "), Vec::from_iter(usage).join(", "));
-        Err(format!("{tool} was not run: {problems}. Call it again with {{{usage}}}."))
+        let text = format!("{tool} was not run: {problems}. Call it again with {{{usage}}}.");
+        Err(ToolOutput::error(text))
     }
 
     /// A required string.
@@ -67,20 +66,12 @@ impl<'a> Input<'a> {
     }
 }
 
-pub(crate) const fn required(
-    name: &'static str,
-    kind: Kind,
-    description: &'static str,
-) -> Parameter {
-    Parameter { name, kind, required: true, description }
+pub(crate) const fn required(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
+    Parameter { name, kind, required: true, description: about }
 }
 
-pub(crate) const fn optional(
-    name: &'static str,
-    kind: Kind,
-    description: &'static str,
-) -> Parameter {
-    Parameter { name, kind, required: false, description }
+pub(crate) const fn optional(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
+    Parameter { name, kind, required: false, description: about }
 }
 
 impl Parameter {
@@ -154,10 +145,7 @@ pub(crate) fn schema(parameters: &[Parameter]) -> Value {
 }
 
 /// The name most like `given`, if any is. A longer or shorter form wins: `file_path`, `cmd`.
-pub(crate) fn nearest(
-    given: &str,
-    names: impl Iterator<Item = &'static str>,
-) -> Option<&'static str> {
+pub(crate) fn nearest<'a>(given: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let given = excerpt(given, 60).to_lowercase();
     let similarity = |name: &str| {
         let mut letters = name.chars();

@@ -36,33 +36,27 @@ pub(crate) async fn secrets_before(
     }
 }
 
-/// The secrets that a call's result might hold. A command may have fetched some and then printed them.
-pub(crate) async fn secrets_after(sandbox: &Sandbox, action: Action) -> Secrets {
-    if matches!(action, Action::Exec | Action::Spawn | Action::Browser(_)) {
-        // The command has run, and its result must not be lost to a failure here.
-        let _ = find_secrets_if_awake(sandbox).await;
-    }
-    known_secrets(sandbox)
-}
-
 /// A tool's result without secrets. It says so if there were any.
 pub fn mask_result(secrets: &Secrets, text: String) -> String {
     mask_with_cuts(secrets, cuts(&text), text)
 }
 
 /// Like [`mask_result`], using what is known from the call's input.
-pub(crate) fn mask_output(
+pub(crate) async fn mask_output(
     sandbox: &Sandbox,
-    secrets: &Secrets,
     action: Action,
     input: &Value,
     mut output: ToolOutput,
 ) -> ToolOutput {
-    let mut cuts = cuts(&output.text);
+    if matches!(action, Action::Exec | Action::Spawn | Action::Browser(_)) {
+        // The command may have fetched secrets and printed them. Its result must not be lost to a failure here.
+        let _ = find_secrets_if_awake(sandbox).await;
+    }
+    let (secrets, mut cuts) = (&known_secrets(sandbox), cuts(&output.text));
     // Output from an offset may start within a secret. Only then may its start be taken for the end of one.
-    cuts.extend(
-        (matches!(action, Action::ProcessOutput) && !input["offset"].is_null()).then_some(0),
-    );
+    if action == Action::ProcessOutput && !input["offset"].is_null() {
+        cuts.push(0);
+    }
     output.text = mask_with_cuts(secrets, cuts, output.text);
     if output.text.contains(NOTE) {
         note_masking(sandbox);

@@ -81,17 +81,15 @@ pub fn clip(text: impl AsRef<str>) -> String {
 
 /// The start of `head` and the end of `tail`, each within half of `bytes`.
 pub(crate) fn ends<'a>(head: &'a str, tail: &'a str, bytes: usize) -> (&'a str, &'a str) {
-    (
-        &head[..head.floor_char_boundary(bytes / 2)],
-        &tail[tail.ceil_char_boundary(tail.len().saturating_sub(bytes / 2))..],
-    )
+    let tail_start = tail.ceil_char_boundary(tail.len().saturating_sub(bytes / 2));
+    (&head[..head.floor_char_boundary(bytes / 2)], &tail[tail_start..])
 }
 
 /// Gathers whole lines for as long as they fit in [`CONTENT_BYTES`].
 #[derive(Default)]
 pub(crate) struct Page {
     text: String,
-    lines: usize,
+    pub(crate) lines: usize,
 }
 
 impl Page {
@@ -106,10 +104,6 @@ impl Page {
             page.lines += 1;
         }
         page
-    }
-
-    pub(crate) fn lines(&self) -> usize {
-        self.lines
     }
 
     pub(crate) fn with_notes(self, notes: impl IntoIterator<Item = String>) -> ToolOutput {

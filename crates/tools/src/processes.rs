@@ -43,7 +43,7 @@ pub(crate) async fn list(sandbox: &Sandbox) -> Result<ToolOutput> {
         let state = state(process.running, process.exit_code);
         format!("{}\t{state}\t{}", process.id, excerpt(&process.command, 200))
     }));
-    let note = match processes.len() - page.lines() {
+    let note = match processes.len() - page.lines {
         _ if processes.is_empty() => Some("No background processes".to_owned()),
         0 => None,
         more => Some(format!("And {more} more")),

@@ -25,12 +25,11 @@ pub(crate) async fn grep(sandbox: &Sandbox, input: &Input<'_>) -> Result<ToolOut
         grep = grep.glob(paths::expand(sandbox, glob).await?);
     }
     let found = grep.await?;
-    let lines = found
-        .items
-        .iter()
-        .map(|it| format!("{}:{}:{}", path(&it.path), it.line, excerpt(&it.text, MATCH_BYTES)));
-    let page = Page::of(lines);
-    let encodings = encodings(&found.items[..page.lines()]);
+    let page =
+        Page::of(found.items.iter().map(|it| {
+            format!("{}:{}:{}", path(&it.path), it.line, excerpt(&it.text, MATCH_BYTES))
+        }));
+    let encodings = encodings(&found.items[..page.lines]);
     Ok(report(page, &found, encodings, "No matches", "pattern, path or glob"))
 }
 
@@ -48,16 +47,12 @@ fn report<T>(
     none: &str,
     to_narrow: &str,
 ) -> ToolOutput {
-    let is_empty = page.lines() == 0;
+    let is_empty = page.lines == 0;
     let skipped = found.skipped.iter().take(MAX_NOTES).filter_map(|it| skip_note(it, is_empty));
     let mut notes: Vec<_> = encodings.into_iter().chain(skipped).collect();
-    let has_other_matches = found.skipped.iter().any(|it| {
-        matches!(
-            it.reason,
-            SkipReason::BinaryMatch | SkipReason::IgnoredMatch | SkipReason::FolderMatch
-        )
-    });
-    match page.lines() {
+    let matches = [SkipReason::BinaryMatch, SkipReason::IgnoredMatch, SkipReason::FolderMatch];
+    let has_other_matches = found.skipped.iter().any(|it| matches.contains(&it.reason));
+    match page.lines {
         shown if found.truncated || shown < found.items.len() => notes.push(format!(
             "The search stopped after {shown} results. To see the rest, narrow the {to_narrow}."
         )),
@@ -69,6 +64,7 @@ fn report<T>(
 }
 
 fn skip_note(skipped: &Skipped, found_nothing: bool) -> Option<String> {
+    const BY_PATH: &str = " To search one, start the path with it.";
     let (what, advice) = match skipped.reason {
         SkipReason::BinaryMatch => {
             ("Binary files that match", " To see the lines, give one as `path`.")
@@ -77,14 +73,12 @@ fn skip_note(skipped: &Skipped, found_nothing: bool) -> Option<String> {
         SkipReason::IgnoredMatch => ("Git-ignored files that match", ""),
         SkipReason::Unreadable => ("Could not be read", ""),
         SkipReason::TooLarge => ("Too large to search", " Use a command, such as `grep -a`."),
-        SkipReason::Link => ("Links not followed", " To search one, start the path with it."),
+        SkipReason::Link => ("Links not followed", BY_PATH),
         // Most projects have these, so they would be on every result.
         _ if !found_nothing => return None,
         SkipReason::Missing => ("There is no such folder", ""),
         SkipReason::Filtered => ("No file that was seen matches `glob`, in", ""),
-        SkipReason::Ignored => {
-            ("Git-ignored, so not searched", " To search one, start the path with it.")
-        }
+        SkipReason::Ignored => ("Git-ignored, so not searched", BY_PATH),
         SkipReason::Compressed => {
             ("Compressed, so their text was not searched", " Extract it with a command.")
         }

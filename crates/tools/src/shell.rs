@@ -31,9 +31,8 @@ pub(crate) async fn exec(
         // A chunk may end inside a character.
         let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
         exec = exec.on_output(move |_, chunk| {
-            let mut text = String::with_capacity(
-                decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default(),
-            );
+            let most = decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default();
+            let mut text = String::with_capacity(most);
             let _ = decoder.decode_to_string(chunk, &mut text, false);
             if !text.is_empty() {
                 on_output(&text);
@@ -82,13 +81,9 @@ fn transcript(output: &Captured) -> String {
     }
     let (start, end) = ends(&head, if whole { &head } else { &tail }, CONTENT_BYTES);
     let total = output.dropped().saturating_add((output.head().len() + output.tail().len()) as u64);
-    let rest = match output.spill() {
-        Some(file) if file.complete => {
-            format!("All of it is in {}", excerpt(&file.path, NOTE_BYTES))
-        }
-        Some(file) => {
-            format!("The first {} are in {}", file.bytes, excerpt(&file.path, NOTE_BYTES))
-        }
+    let rest = match output.spill().map(|file| (file, excerpt(&file.path, NOTE_BYTES))) {
+        Some((file, path)) if file.complete => format!("All of it is in {path}"),
+        Some((file, path)) => format!("The first {} are in {path}", file.bytes),
         None => "To see it, send the output to a file".to_owned(),
     };
     format!("{start}\n[The middle of {total} bytes of output is left out here. {rest}]\n{end}")

@@ -12,10 +12,9 @@ pub(crate) fn readable(bytes: &[u8]) -> String {
         match (frames.split_once('\r'), frames.rsplit_once('\r'), frames.matches('\r').count()) {
             (Some((first, _)), Some((_, last)), redraws) if redraws > MAX_REDRAWS => {
                 let end = if line.ends_with('\n') { "\n" } else { "" };
-                text += &format!(
-                    "{first}\n[{} redraws of this line left out]\n{last}{end}",
-                    redraws - 1
-                );
+                let left_out = redraws - 1;
+                text +=
+                    &format!("{first}\n[{left_out} redraws of this line left out]\n{last}{end}");
             }
             _ => text += line,
         }
@@ -40,9 +39,8 @@ fn without_escapes(text: &str) -> String {
 /// What follows a whole colour, cursor, title or link sequence. A broken one hides nothing.
 fn after_escape(text: &str) -> Option<&str> {
     if let Some(body) = text.strip_prefix('[') {
-        return body
-            .trim_start_matches(|it| matches!(it, ' '..='?'))
-            .strip_prefix(|it| matches!(it, '@'..='~'));
+        let end = body.trim_start_matches(|it| matches!(it, ' '..='?'));
+        return end.strip_prefix(|it| matches!(it, '@'..='~'));
     }
     let end = text.strip_prefix(']')?.trim_start_matches(|it: char| !it.is_control());
     end.strip_prefix('\x07').or_else(|| end.strip_prefix("\x1b\\"))

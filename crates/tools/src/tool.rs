@@ -13,8 +13,6 @@ pub struct SandboxTool {
     pub(crate) name: &'static str,
     pub(crate) description: &'static str,
     pub(crate) parameters: &'static [Parameter],
-    pub(crate) group: Group,
-    pub(crate) access: Access,
     pub(crate) action: Action,
 }
 
@@ -90,12 +88,24 @@ impl SandboxTool {
 
     /// The group that turns it on.
     pub fn group(&self) -> Group {
-        self.group
+        use Action::{Browser, EditFile, Exec, Glob, Grep, ReadFile, WriteFile};
+        match self.action {
+            Exec => Group::Shell,
+            ReadFile | WriteFile | EditFile | Grep | Glob => Group::Files,
+            Browser(_) => Group::Browser,
+            _ => Group::Processes,
+        }
     }
 
     /// Whether a call can change the sandbox.
     pub fn access(&self) -> Access {
-        self.access
+        use browser::Action::{GetText, ReadImage, Screenshot, Snapshot};
+        match self.action {
+            Action::ReadFile | Action::Grep | Action::Glob => Access::Reads,
+            Action::ProcessList | Action::ProcessOutput | Action::PortUrl => Access::Reads,
+            Action::Browser(Snapshot | GetText | Screenshot | ReadImage) => Access::Reads,
+            _ => Access::Writes,
+        }
     }
 
     /// Whether a call needs the sandbox awake. `process_list` and `process_output` do not.
@@ -114,14 +124,10 @@ impl SandboxTool {
 
     /// Checks an input without a sandbox. The error is the output that a call would give.
     pub fn check(&self, input: &Value) -> Result<(), ToolOutput> {
-        match (self.read(input)?, self.action) {
+        match (Input::check(self, input)?, self.action) {
             (input, Action::Browser(action)) => browser::Request::new(action, &input).map(drop),
             _ => Ok(()),
         }
-    }
-
-    pub(crate) fn read<'a>(&self, input: &'a Value) -> Result<Input<'a>, ToolOutput> {
-        Input::check(self.name, self.parameters, input).map_err(ToolOutput::error)
     }
 }
 
@@ -155,11 +161,8 @@ impl FromStr for Group {
     type Err = UnknownGroup;
 
     fn from_str(name: &str) -> Result<Self, UnknownGroup> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|group| group.as_str() == name)
-            .ok_or_else(|| UnknownGroup(excerpt(name, 60)))
+        let group = Self::ALL.iter().find(|group| group.as_str() == name);
+        group.copied().ok_or_else(|| UnknownGroup(excerpt(name, 60)))
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::catalog::TOOLS;
 use crate::input::{Input, nearest};
-use crate::masking::{mask_live, mask_output, refuse_mask, secrets_after, secrets_before};
+use crate::masking::{mask_live, mask_output, refuse_mask, secrets_before};
 use crate::text::excerpt;
 use crate::tool::Action;
 use crate::unstable::touched_path;
@@ -50,10 +50,8 @@ impl Toolbox {
     /// Each tool.
     pub fn iter(&self) -> impl Iterator<Item = &'static SandboxTool> + use<> {
         let groups = self.groups.clone();
-        TOOLS
-            .iter()
-            .chain(&browser::catalog::TOOLS)
-            .filter(move |tool| groups.contains(&tool.group))
+        let all = TOOLS.iter().chain(&browser::catalog::TOOLS);
+        all.filter(move |tool| groups.contains(&tool.group()))
     }
 
     /// What to tell the model.
@@ -80,38 +78,32 @@ impl Toolbox {
         input: Value,
         options: CallOptions,
     ) -> ToolOutput {
-        self.run_masked(sandbox, name, &input, options).await.unwrap_or_else(|output| output)
-    }
-
-    async fn run_masked(
-        &self,
-        sandbox: &Sandbox,
-        name: &str,
-        input: &Value,
-        mut options: CallOptions,
-    ) -> Result<ToolOutput, ToolOutput> {
-        let tool = self.find(name)?;
-        tool.check(input)?;
-        let secrets = secrets_before(sandbox, tool.action, input).await?;
-        if tool.access() == Access::Writes
-            && let Some(why) =
-                refuse_mask(sandbox, &secrets, input, touched_path(tool, input).as_deref()).await
-        {
-            return Err(ToolOutput::error(format!("{name} was not run: {why}")));
-        }
-        options.on_output = options.on_output.map(|show| mask_live(secrets, show));
-        let (Ok(output) | Err(output)) = self.run(sandbox, tool, &tool.read(input)?, options).await;
-        let secrets = secrets_after(sandbox, tool.action).await;
-        Ok(mask_output(sandbox, &secrets, tool.action, input, output))
+        let masked = async {
+            let tool = self.find(name)?;
+            tool.check(&input)?;
+            let secrets = secrets_before(sandbox, tool.action, &input).await?;
+            let path = touched_path(tool, &input);
+            if tool.access() == Access::Writes
+                && let Some(why) = refuse_mask(sandbox, &secrets, &input, path.as_deref()).await
+            {
+                return Err(ToolOutput::error(format!("{name} was not run: {why}")));
+            }
+            let on_output = options.on_output.map(|show| mask_live(secrets, show));
+            let options = CallOptions { on_output, ..options };
+            let (Ok(output) | Err(output)) = self.run(sandbox, tool, &input, options).await;
+            Ok(mask_output(sandbox, tool.action, &input, output).await)
+        };
+        masked.await.unwrap_or_else(|refusal| refusal)
     }
 
     async fn run(
         &self,
         sandbox: &Sandbox,
         tool: &SandboxTool,
-        input: &Input<'_>,
+        input: &Value,
         options: CallOptions,
     ) -> Result<ToolOutput, ToolOutput> {
+        let input = &Input::check(tool, input)?;
         let output = match tool.action {
             Action::Exec => {
                 shell::exec(sandbox, input, options.on_output, self.get("spawn").is_some()).await
@@ -138,9 +130,8 @@ impl Toolbox {
     fn find(&self, name: &str) -> Result<&'static SandboxTool, ToolOutput> {
         self.get(name).ok_or_else(|| {
             let names = || self.iter().map(SandboxTool::name);
-            let guess = nearest(name, names())
-                .map(|meant| format!(" Did you mean `{meant}`?"))
-                .unwrap_or_default();
+            let guess = nearest(name, names()).map(|meant| format!(" Did you mean `{meant}`?"));
+            let guess = guess.unwrap_or_default();
             let (name, names) = (excerpt(name, 60), names().collect::<Vec<_>>().join(", "));
             ToolOutput::error(format!("There is no tool `{name}`.{guess} The tools are: {names}."))
         })

@@ -14,7 +14,7 @@ use crate::origin::Checkout;
 use crate::remote::Remote;
 use crate::report::listed;
 use crate::submodules::{self, Submodule};
-use crate::{Error, Warning};
+use crate::{Result, Warning};
 
 /// At all depths together.
 const SUBMODULES_LIMIT: usize = 500;
@@ -48,14 +48,14 @@ pub(super) async fn gather(
     mirror: &Mirror,
     checkout: &Checkout,
     access: &Access<'_>,
-) -> Result<(Vec<Repository>, Vec<Warning>), Error> {
+) -> Result<(Vec<Repository>, Vec<Warning>)> {
     let commit = checkout.commit.as_deref().unwrap_or_default();
     let root = Repository::open(mirror, access.root.clone(), commit).await?;
     let mut repositories = vec![Repository { branch: checkout.branch.clone(), ..root }];
     let (mut submodules, mut files) = (Missing::default(), Missing::default());
     let (mut next, mut remaining) = (0, SUBMODULES_LIMIT);
     while let Some(repository) = repositories.get_mut(next).filter(|it| !it.commit.is_empty()) {
-        repository.fetch_lfs_objects(access, &mut files).await?;
+        repository.fetch_lfs(access, &mut files).await?;
         let children = repository.fetch_submodules(access, &mut remaining, &mut submodules).await?;
         repositories.extend(children);
         next += 1;
@@ -66,7 +66,7 @@ pub(super) async fn gather(
 }
 
 impl Repository {
-    async fn open(mirror: &Mirror, remote: Remote, commit: &str) -> Result<Self, Error> {
+    async fn open(mirror: &Mirror, remote: Remote, commit: &str) -> Result<Self> {
         let scratch = mirror.scratch_repository(commit).await?;
         let lfs_files = match commit {
             "" => Files::default(),
@@ -91,22 +91,15 @@ impl Repository {
         !self.lfs_objects.is_empty() && pointers.all(|it| self.lfs_objects.contains_key(it))
     }
 
-    async fn fetch_lfs_objects(
-        &mut self,
-        access: &Access<'_>,
-        missing: &mut Missing,
-    ) -> Result<(), Error> {
+    async fn fetch_lfs(&mut self, access: &Access<'_>, missing: &mut Missing) -> Result<()> {
         if self.lfs_files.pointers.is_empty() {
             return Ok(());
         }
         let settings = lfs::Settings::of_commit(self.scratch.path(), &self.commit).await?;
         let excluded = settings.excluded(self.scratch.path(), &self.lfs_files).await?;
         let files = self.lfs_files.pointers.iter();
-        let wanted: BTreeSet<_> = files
-            .clone()
-            .filter(|(path, _)| !excluded.contains(path))
-            .map(|(_, it)| it.clone())
-            .collect();
+        let wanted = files.clone().filter(|(path, _)| !excluded.contains(path));
+        let wanted = BTreeSet::from_iter(wanted.map(|(_, pointer)| pointer.clone()));
         let fetched = lfs::fetch(access, &self.remote, &settings, wanted).await;
         for (path, pointer) in files {
             let path = format!("{}{path}", self.path);
@@ -124,7 +117,7 @@ impl Repository {
         access: &Access<'_>,
         remaining: &mut usize,
         missing: &mut Missing,
-    ) -> Result<Vec<Self>, Error> {
+    ) -> Result<Vec<Self>> {
         let gitlinks = submodules::gitlinks(self.scratch.path(), &self.commit).await?;
         if gitlinks.is_empty() {
             return Ok(Vec::new());
@@ -195,7 +188,7 @@ impl Repository {
         let clone = self.remote.path()?;
         let copy = clone.join(&submodule.path);
         copy.join(".git").symlink_metadata().ok()?;
-        let origin = Git::new(&clone.join(".git"), "config").args(["remote.origin.url"]);
+        let origin = Git::new(&clone.join(".git"), "config remote.origin.url");
         origin.output().await.ok()?;
         copy.into_os_string().into_string().ok()
     }

@@ -3,24 +3,22 @@
 mod gather;
 mod send;
 
-use outboard_sandbox::Sandbox;
-
 use self::gather::{Repository, gather};
 use crate::access::Access;
 use crate::mirror::Mirror;
 use crate::origin::Checkout;
-use crate::script::{Job, TIME_LIMIT};
-use crate::{Error, Warning};
+use crate::script::Job;
+use crate::{Result, Warning};
 
 /// Returns what could not be fetched.
 pub(crate) async fn check_out(
     mirror: &Mirror,
     checkout: &Checkout,
     access: &Access<'_>,
-) -> Result<Vec<Warning>, Error> {
-    let sandbox: &Sandbox = access.sandbox;
+) -> Result<Vec<Warning>> {
+    let sandbox = access.sandbox;
     let job = Job::new(sandbox, "check out `repo`");
-    let next = job.run(include_str!("../scripts/checkout_begin.sh"), &[], TIME_LIMIT).await?;
+    let next = job.run(include_str!("../scripts/checkout_begin.sh"), &[]).await?;
     if next == "done" {
         return Ok(Vec::new());
     }
@@ -34,7 +32,7 @@ pub(crate) async fn check_out(
             ("OUTBOARD_START", commit),
             ("OUTBOARD_HAS_ALL_LFS", if repository.has_all_lfs_objects() { "yes" } else { "" }),
         ];
-        job.run(include_str!("../scripts/checkout_end.sh"), &variables, TIME_LIMIT).await?;
+        job.run(include_str!("../scripts/checkout_end.sh"), &variables).await?;
     }
     sandbox.write_file(".git/outboard/complete", "\n").await?;
     Ok(warnings)

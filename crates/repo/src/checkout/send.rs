@@ -11,7 +11,7 @@ use outboard_sandbox::Sandbox;
 use super::gather::Repository;
 use crate::git::Git;
 use crate::repo::{Author, object_format};
-use crate::{Error, lfs};
+use crate::{Error, Result, lfs};
 
 const UPLOADS_AT_ONCE: usize = 8;
 
@@ -27,7 +27,7 @@ pub(super) async fn send(
     author: &Author,
     sandbox: &Sandbox,
     as_tar: bool,
-) -> Result<(), Error> {
+) -> Result<()> {
     let Repository { commit, branch, .. } = repository;
     let to = GitDir { sandbox, path: &repository.git_dir };
     let head = branch.as_ref().map_or(commit.clone(), |branch| format!("ref: refs/heads/{branch}"));
@@ -46,16 +46,15 @@ pub(super) async fn send(
         branch.iter().flat_map(|name| [format!("heads/{name}"), format!("remotes/origin/{name}")]);
     let refs =
         branches.chain(["outboard/start".to_owned()]).map(|name| format!("{commit} refs/{name}\n"));
-    let refs = refs.collect();
-    to.write("packed-refs", refs).await?;
+    to.write("packed-refs", String::from_iter(refs)).await?;
     send_history(repository, &to).await?;
     send_lfs_objects(repository, &to).await?;
     if as_tar { send_files(repository, &to).await } else { Ok(()) }
 }
 
-async fn send_history(repository: &Repository, to: &GitDir<'_>) -> Result<(), Error> {
+async fn send_history(repository: &Repository, to: &GitDir<'_>) -> Result<()> {
     let scratch = repository.scratch.path();
-    let git = Git::new(scratch, "pack-objects").args(["-q", "--revs", "--delta-base-offset"]);
+    let git = Git::new(scratch, "pack-objects -q --revs --delta-base-offset");
     let pack =
         git.args([scratch.join("pack")]).input(&format!("{}\n", repository.commit))?.text().await?;
     for name in [format!("pack-{pack}.pack"), format!("pack-{pack}.idx")] {
@@ -67,7 +66,7 @@ async fn send_history(repository: &Repository, to: &GitDir<'_>) -> Result<(), Er
     Ok(())
 }
 
-async fn send_lfs_objects(repository: &Repository, to: &GitDir<'_>) -> Result<(), Error> {
+async fn send_lfs_objects(repository: &Repository, to: &GitDir<'_>) -> Result<()> {
     let objects: Vec<_> = repository.lfs_objects.iter().collect();
     for batch in objects.chunks(UPLOADS_AT_ONCE) {
         let mut uploads = Vec::new();
@@ -82,12 +81,11 @@ async fn send_lfs_objects(repository: &Repository, to: &GitDir<'_>) -> Result<()
     // The filter would make these look changed.
     let rules =
         repository.lfs_files.plain.iter().map(|path| format!("{} -filter\n", exact_pattern(path)));
-    let rules = rules.collect();
-    to.write("info/attributes", rules).await
+    to.write("info/attributes", String::from_iter(rules)).await
 }
 
 /// The index goes along, in case `setup` installs git.
-async fn send_files(repository: &Repository, to: &GitDir<'_>) -> Result<(), Error> {
+async fn send_files(repository: &Repository, to: &GitDir<'_>) -> Result<()> {
     let scratch = repository.scratch.path();
     let info = scratch.join("info");
     let whole_and_unchanged = "* -export-ignore -export-subst\n";
@@ -95,7 +93,7 @@ async fn send_files(repository: &Repository, to: &GitDir<'_>) -> Result<(), Erro
         .and_then(|()| fs::write(info.join("attributes"), whole_and_unchanged))
         .map_err(Error::io(&info))?;
     let archive = scratch.join("files.tar");
-    let git = Git::new(scratch, "archive").args(["--format=tar", "-o"]).args([&archive]);
+    let git = Git::new(scratch, "archive --format=tar -o").args([&archive]);
     git.args([&repository.commit]).output().await?;
     to.upload("outboard/files.tar".to_owned(), &archive).await?;
     to.upload("index".to_owned(), &scratch.join("index")).await?;
@@ -110,12 +108,12 @@ async fn send_files(repository: &Repository, to: &GitDir<'_>) -> Result<(), Erro
 }
 
 impl GitDir<'_> {
-    async fn write(&self, name: &str, content: String) -> Result<(), Error> {
+    async fn write(&self, name: &str, content: String) -> Result<()> {
         self.sandbox.write_file(format!("{}/{name}", self.path), content).await?;
         Ok(())
     }
 
-    async fn upload(&self, name: String, from: &Path) -> Result<(), Error> {
+    async fn upload(&self, name: String, from: &Path) -> Result<()> {
         let file = tokio::fs::File::open(from).await.map_err(Error::io(from))?;
         self.sandbox.upload(format!("{}/{name}", self.path), file).await?;
         Ok(())

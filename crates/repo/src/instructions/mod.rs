@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use outboard_text::decode_prose;
 
 pub(crate) use self::tree::{Source, Tree, folders_with_instructions};
-use crate::Error;
+use crate::Result;
 
 /// One instruction file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,10 +29,7 @@ const IMPORT_DEPTH: usize = 5;
 const MENTIONS_LIMIT: usize = 200;
 
 /// Reads the instructions of these folders of the tree, each file once.
-pub(crate) async fn read_folders(
-    tree: &mut Tree,
-    folders: &[String],
-) -> Result<Vec<Instructions>, Error> {
+pub(crate) async fn read_folders(tree: &mut Tree, folders: &[String]) -> Result<Vec<Instructions>> {
     let mut found: Vec<Instructions> = Vec::new();
     for folder in folders {
         for file in read_folder(tree, folder).await? {
@@ -45,14 +42,11 @@ pub(crate) async fn read_folders(
 }
 
 /// Reads the instructions of one folder (`""` is the root): each file, followed by what it imports.
-async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>, Error> {
-    let names = tree.names(folder).await?;
-    let names = NAMES
-        .iter()
-        .flat_map(|wanted| names.iter().filter(|name| name.eq_ignore_ascii_case(wanted)));
-    let mut pending: Vec<(String, Vec<String>)> =
-        names.map(|name| (join(folder, name), Vec::new())).collect();
-    pending.reverse();
+async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>> {
+    let names = tree.list(folder).await?;
+    let spellings = |wanted| names.keys().filter(move |name| name.eq_ignore_ascii_case(wanted));
+    let files = NAMES.into_iter().flat_map(spellings).rev();
+    let mut pending = Vec::from_iter(files.map(|name| (join(folder, name), Vec::<String>::new())));
 
     let (mut found, mut seen_files, mut seen_texts) = (Vec::new(), HashSet::new(), HashSet::new());
     let (mut remaining, mut mentions_left) = (FOLDER_LIMIT, MENTIONS_LIMIT);
@@ -96,10 +90,8 @@ async fn read_folder(tree: &mut Tree, folder: &str) -> Result<Vec<Instructions>,
             (None, None | Some("")) => String::new(),
             (None, Some(folder)) => format!(", for work in {folder}/"),
         };
-        found.push(Instructions {
-            text: format!("# Instructions from {shown}{scope}\n\n{body}"),
-            key: shown,
-        });
+        let text = format!("# Instructions from {shown}{scope}\n\n{body}");
+        found.push(Instructions { key: shown, text });
     }
     Ok(found)
 }

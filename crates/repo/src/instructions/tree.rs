@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::{NAMES, beneath, join};
-use crate::Error;
+use crate::Result;
 use crate::mirror::Mirror;
 
 pub(crate) struct Tree {
@@ -43,14 +43,9 @@ impl Tree {
         format!("{up}{}", path.splitn(shared + 1, '/').last().unwrap_or_default())
     }
 
-    /// The names in a folder; none if it is no folder.
-    pub(super) async fn names(&mut self, folder: &str) -> Result<Vec<String>, Error> {
-        Ok(self.list(folder).await?.keys().cloned().collect())
-    }
-
     /// The path, without links, of the regular file that `path` leads to.
     /// Letter case matters only where it tells two names apart.
-    pub(super) async fn find(&mut self, path: &str) -> Result<Option<String>, Error> {
+    pub(super) async fn find(&mut self, path: &str) -> Result<Option<String>> {
         let reversed = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
         let (mut ahead, mut folder, mut links) = (reversed(path), String::new(), 0);
         while let Some(part) = ahead.pop() {
@@ -91,10 +86,10 @@ impl Tree {
     }
 
     /// The start of a file; nothing if a `dir` no longer has it or will not let it be read.
-    pub(super) async fn read(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+    pub(super) async fn read(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         match &self.source {
             Source::Commit(mirror, commit) => {
-                let git = mirror.git("cat-file").args(["blob", &format!("{commit}:{path}")]);
+                let git = mirror.git("cat-file blob").args([&format!("{commit}:{path}")]);
                 git.output_limit(limit).output().await.map(Some)
             }
             Source::Dir(root) => {
@@ -103,7 +98,7 @@ impl Tree {
         }
     }
 
-    async fn link_target(&self, path: String) -> Result<Option<String>, Error> {
+    async fn link_target(&self, path: String) -> Result<Option<String>> {
         let target = match &self.source {
             Source::Commit(..) => self.read(&path, 4096).await?,
             Source::Dir(root) => in_dir(root, &path, beneath::link_target).await,
@@ -111,11 +106,12 @@ impl Tree {
         Ok(target.and_then(|target| String::from_utf8(target).ok()))
     }
 
-    async fn list(&mut self, folder: &str) -> Result<&Listing, Error> {
+    /// Empty if it is no folder.
+    pub(super) async fn list(&mut self, folder: &str) -> Result<&Listing> {
         if !self.listings.contains_key(folder) {
             let listing = match &self.source {
                 Source::Commit(mirror, commit) => {
-                    let git = mirror.git("ls-tree").args(["-z", &format!("{commit}:{folder}")]);
+                    let git = mirror.git("ls-tree -z").args([&format!("{commit}:{folder}")]);
                     let entries = git.output().await?;
                     entries.split(|&byte| byte == 0).filter_map(parse_entry).collect()
                 }
@@ -131,9 +127,9 @@ impl Tree {
 pub(crate) async fn folders_with_instructions(
     mirror: &Mirror,
     commit: &str,
-) -> Result<BTreeSet<String>, Error> {
-    let empty_tree = mirror.git("hash-object").args(["-t", "tree", "--stdin"]).text().await?;
-    let git = mirror.git("diff-tree").args(["-r", "-z", "--name-only", &empty_tree, commit, "--"]);
+) -> Result<BTreeSet<String>> {
+    let empty_tree = mirror.git("hash-object -t tree --stdin").text().await?;
+    let git = mirror.git("diff-tree -r -z --name-only").args([&empty_tree, commit, "--"]);
     let paths = git.args(NAMES.map(|name| format!(":(icase,glob)**/{name}"))).output().await?;
     let paths = paths.split(|&byte| byte == 0).filter_map(|path| str::from_utf8(path).ok());
     let folder = |path: &str| path.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned();

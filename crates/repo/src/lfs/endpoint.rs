@@ -9,7 +9,7 @@ use reqwest::Url;
 use super::http::Action;
 use super::server::Server;
 use super::{Files, Store};
-use crate::Error;
+use crate::Result;
 use crate::access::{Access, resolve};
 use crate::git::Git;
 use crate::remote::{Remote, SshAddress};
@@ -40,7 +40,7 @@ impl Operation {
 
 impl Settings {
     /// An empty `commit` has none.
-    pub(crate) async fn of_commit(git_dir: &Path, commit: &str) -> Result<Self, Error> {
+    pub(crate) async fn of_commit(git_dir: &Path, commit: &str) -> Result<Self> {
         match commit {
             "" => Ok(Self(Vec::new())),
             _ => config_in_commit(git_dir, commit, ".lfsconfig").await.map(Self),
@@ -53,11 +53,7 @@ impl Settings {
     }
 
     /// The files that `fetchinclude` and `fetchexclude` rule out. They must be in the scratch repository's index.
-    pub(crate) async fn excluded(
-        &self,
-        scratch: &Path,
-        files: &Files,
-    ) -> Result<HashSet<String>, Error> {
+    pub(crate) async fn excluded(&self, scratch: &Path, files: &Files) -> Result<HashSet<String>> {
         let mut excluded = self.matching(scratch, "lfs.fetchexclude").await?.unwrap_or_default();
         if let Some(included) = self.matching(scratch, "lfs.fetchinclude").await? {
             let paths = files.pointers.iter().map(|(path, _)| path);
@@ -66,11 +62,11 @@ impl Settings {
         Ok(excluded)
     }
 
-    async fn matching(&self, scratch: &Path, key: &str) -> Result<Option<HashSet<String>>, Error> {
+    async fn matching(&self, scratch: &Path, key: &str) -> Result<Option<HashSet<String>>> {
         let Some(patterns) = self.get(key) else { return Ok(None) };
         let patterns: Vec<_> =
             patterns.split(',').take(100).map(|it| format!("--exclude={}", it.trim())).collect();
-        let git = Git::on_index(scratch, "ls-files")?.args(["-z", "-c", "-i"]).args(patterns);
+        let git = Git::on_index(scratch, "ls-files -z -c -i")?.args(patterns);
         Ok(Some(git.records().await?.into_iter().collect()))
     }
 
@@ -105,10 +101,9 @@ impl Endpoint {
         let server = match remote.ssh() {
             Some(ssh) => {
                 let action = authenticate(&ssh, operation).await?;
-                let url = Url::parse(&action.href).ok();
-                let own = url.filter(|url| {
-                    url.host_str().is_some_and(|it| it.eq_ignore_ascii_case(ssh.host))
-                });
+                let is_own =
+                    |url: &Url| url.host_str().is_some_and(|it| it.eq_ignore_ascii_case(ssh.host));
+                let own = Url::parse(&action.href).ok().filter(is_own);
                 let proxy = access.proxy(own.as_ref()).await?;
                 Server::new(Remote { proxy, ..remote.clone() }, action)
             }
@@ -123,10 +118,8 @@ impl Endpoint {
 async fn authenticate(ssh: &SshAddress<'_>, operation: Operation) -> Result<Action, String> {
     let is_plain =
         ssh.path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-~".contains(&byte));
-    let path = match is_plain {
-        true => ssh.path.to_owned(),
-        false => format!("'{}'", ssh.path.replace('\'', r"'\''")),
-    };
+    let quoted = format!("'{}'", ssh.path.replace('\'', r"'\''"));
+    let path = if is_plain { ssh.path } else { &quoted };
     let command = format!("git-lfs-authenticate {path} {}", operation.name());
     let answer = Git::ssh(ssh, &command).time_limit(Duration::from_secs(60)).finish().await;
     let failed = |why: String| format!("`git-lfs-authenticate` failed on {}: {why}", ssh.host);

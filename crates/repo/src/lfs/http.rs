@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use reqwest::redirect::Policy;
 use reqwest::{Body, Certificate, Client, Method, Proxy, Response, StatusCode, Url, header};
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -54,29 +55,19 @@ impl Action {
 
 /// Every request goes through the remote's proxy.
 pub(super) fn client(remote: &Remote) -> Result<Client, String> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds quickly everywhere"
-    )]
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let proxy = remote.proxy.as_ref().map(|proxy| proxy.url()).unwrap_or_default();
     let proxy = Proxy::all(proxy).map_err(|error| error.to_string())?;
-    let builder = || {
-        let agent = concat!("git-lfs/3.0.0 (outboard ", env!("CARGO_PKG_VERSION"), ")");
-        Client::builder()
-            .user_agent(agent)
-            .proxy(proxy.clone())
-            .redirect(reqwest::redirect::Policy::none())
-    };
+    let agent = concat!("git-lfs/3.0.0 (outboard ", env!("CARGO_PKG_VERSION"), ")");
+    let builder =
+        || Client::builder().user_agent(agent).proxy(proxy.clone()).redirect(Policy::none());
     let bundle = std::env::var_os("GIT_SSL_CAINFO").and_then(|path| std::fs::read(path).ok());
     let trusted =
         bundle.and_then(|pem| Certificate::from_pem_bundle(&pem).ok()).unwrap_or_default();
     // A system without certificates can still use plain HTTP.
-    let client = builder()
-        .tls_certs_merge(trusted)
-        .build()
-        .or_else(|_| builder().tls_certs_only([]).build());
-    client.map_err(|error| error.to_string())
+    let client = builder().tls_certs_merge(trusted).build();
+    client.or_else(|_| builder().tls_certs_only([]).build()).map_err(|error| error.to_string())
 }
 
 impl Server {
@@ -105,13 +96,11 @@ impl Server {
             let for_action = action.headers_for(&url).filter(|(_, value)| may_send(value));
             let mut headers: Vec<_> = for_action.collect();
             if !has(&headers, "authorization") && is_authenticated != Some(true) {
+                let is_login =
+                    |(name, _): &(&String, _)| name.eq_ignore_ascii_case("authorization");
                 match self.remote.login.as_ref().filter(|_| is_own) {
                     Some(login) => request = request.basic_auth(&login.user, Some(&login.password)),
-                    None => headers.extend(
-                        self.batch
-                            .headers_for(&url)
-                            .filter(|(name, _)| name.eq_ignore_ascii_case("authorization")),
-                    ),
+                    None => headers.extend(self.batch.headers_for(&url).filter(is_login)),
                 }
             }
             let (media_type, time_limit) = match content {
@@ -148,11 +137,8 @@ impl Server {
                 Err(_) => return Err(failed("it did not answer in time".to_owned())),
             };
             let status = response.status();
-            let location = response
-                .headers()
-                .get(header::LOCATION)
-                .and_then(|it| url.join(it.to_str().ok()?).ok());
-            match location {
+            let location = response.headers().get(header::LOCATION);
+            match location.and_then(|it| url.join(it.to_str().ok()?).ok()) {
                 _ if status.is_success() => return Ok(response),
                 Some(next) if status.is_redirection() => url = next,
                 _ if retries < 2 && matches!(status.as_u16(), 429 | 500 | 503 | 504) => {

@@ -57,8 +57,8 @@ pub(crate) async fn fetch(
     let download = async {
         match Endpoint::find(access, remote, settings, Operation::Download).await? {
             Endpoint::Server(server) => {
-                let cache = Mirror::new(access.mirrors, server.url()).lfs_cache();
-                let cache = Store::new(cache.map_err(|error| error.to_string())?);
+                let cache = Mirror::new(access.mirrors, &server.remote.url).lfs_cache();
+                let cache = Store { git_dir: cache.map_err(|error| error.to_string())? };
                 fetched.extend(server.download(&pending, &cache).await);
             }
             Endpoint::Folder(store) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::Result;
 use crate::git::Git;
 use crate::repo::is_object_id;
 
@@ -53,18 +53,14 @@ pub(crate) struct Files {
 
 impl Files {
     /// Leaves the commit in the index of the scratch repository.
-    pub(crate) async fn of_commit(scratch: &Path, commit: &str) -> Result<Self, Error> {
+    pub(crate) async fn of_commit(scratch: &Path, commit: &str) -> Result<Self> {
         Git::new(scratch, "read-tree").args([commit]).output().await?;
-        let git =
-            Git::on_index(scratch, "ls-files")?.args(["-z", "-s", "--", ":(attr:filter=lfs)"]);
+        let git = Git::on_index(scratch, "ls-files -z -s -- :(attr:filter=lfs)")?;
         let entries = git.records().await?;
-        let files: Vec<_> = entries
-            .iter()
-            .filter_map(|entry| {
-                let (details, path) = entry.strip_prefix("100")?.split_once('\t')?;
-                Some((path, details.split(' ').nth(1)?))
-            })
-            .collect();
+        let files = Vec::from_iter(entries.iter().filter_map(|entry| {
+            let (details, path) = entry.strip_prefix("100")?.split_once('\t')?;
+            Some((path, details.split(' ').nth(1)?))
+        }));
         let ids: Vec<_> = files.iter().map(|(_, id)| *id).collect();
         let pointers = pointers_among(scratch, &ids).await?;
         let mut found = Self::default();
@@ -83,11 +79,11 @@ impl Files {
 pub(crate) async fn pointers_among(
     git_dir: &Path,
     ids: &[&str],
-) -> Result<HashMap<String, Option<Pointer>>, Error> {
+) -> Result<HashMap<String, Option<Pointer>>> {
     let mut found = HashMap::new();
     // Bounds the output.
     for ids in ids.chunks(10_000) {
-        let git = Git::new(git_dir, "cat-file").args(["--batch-check"]);
+        let git = Git::new(git_dir, "cat-file --batch-check");
         let listing = git.input(&(ids.join("\n") + "\n"))?.text().await?;
         let small: Vec<(&str, usize)> = listing
             .lines()
@@ -96,8 +92,7 @@ pub(crate) async fn pointers_among(
             .filter(|(_, size)| (*size as u64) < SIZE_LIMIT)
             .collect();
         let wanted: String = small.iter().map(|(id, _)| format!("{id}\n")).collect();
-        let contents =
-            Git::new(git_dir, "cat-file").args(["--batch="]).input(&wanted)?.output().await?;
+        let contents = Git::new(git_dir, "cat-file --batch=").input(&wanted)?.output().await?;
         // Each blob has a newline before it and after it.
         let mut at = 1;
         for (id, size) in small {

@@ -49,10 +49,6 @@ impl Server {
         Ok(Self { client: http::client(&remote)?, remote, batch: Action { href, ..endpoint } })
     }
 
-    pub(super) fn url(&self) -> &str {
-        &self.remote.url
-    }
-
     /// The server is asked about cached objects too, so that a session gets only those that it has access to.
     pub(super) async fn download(&self, pointers: &[Pointer], cache: &Store) -> Fetched {
         let (mut fetched, mut failure) = (Fetched::new(), None);
@@ -121,7 +117,7 @@ impl Server {
             json!({"operation": operation.name(), "transfers": ["basic"], "objects": pointers});
         let response = self.send(Method::POST, &self.batch, None, Content::Json(&request)).await?;
         let answers: BatchResponse = serde_json::from_slice(&start_of(response).await)
-            .map_err(|_| format!("{} did not answer as an LFS server", self.url()))?;
+            .map_err(|_| format!("{} did not answer as an LFS server", self.remote.url))?;
         let answer =
             |pointer: &Pointer| match answers.objects.iter().find(|it| it.oid == pointer.oid) {
                 Some(BatchObject { error: Some(error), .. }) => {

@@ -16,21 +16,16 @@ const STALL_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Store {
     /// The folder that holds `lfs`.
-    git_dir: PathBuf,
+    pub(crate) git_dir: PathBuf,
 }
 
 impl Store {
-    pub(crate) fn new(git_dir: PathBuf) -> Self {
-        Self { git_dir }
-    }
-
     /// That of the repository at this path, which may be bare or a linked work tree.
     pub(crate) async fn of_repository(path: &Path) -> Result<Self, String> {
         for git_dir in [path.join(".git"), path.to_owned(), path.with_added_extension("git")] {
-            let git = Git::new(&git_dir, "rev-parse")
-                .args(["--path-format=absolute", "--git-common-dir"]);
+            let git = Git::new(&git_dir, "rev-parse --path-format=absolute --git-common-dir");
             if let Ok(common) = git.text().await {
-                return Ok(Self::new(common.into()));
+                return Ok(Self { git_dir: common.into() });
             }
         }
         Err(format!("{} is no git repository", path.display()))
@@ -45,10 +40,8 @@ impl Store {
             return Err(absent());
         }
         let file = tokio::fs::File::open(&path).await.map_err(|_| absent())?;
-        copy_checked(pointer, file, &mut tokio::io::sink())
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok(path)
+        let checked = copy_checked(pointer, file, &mut tokio::io::sink()).await;
+        checked.map(|()| path).map_err(|error| error.to_string())
     }
 
     /// Stores the object, unless the content is not what the pointer says.

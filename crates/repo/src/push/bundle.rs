@@ -6,10 +6,10 @@ use std::path::Path;
 
 use tokio::io::AsyncWriteExt;
 
-use crate::Error;
 use crate::git::Git;
 use crate::repo::is_object_id;
 use crate::script::{Job, TIME_LIMIT};
+use crate::{Error, Result};
 
 const BUNDLE_MEGABYTES: u64 = 512;
 
@@ -19,7 +19,7 @@ pub(super) async fn receive(
     commit: &str,
     path: &str,
     quarantine: &Path,
-) -> Result<(), Error> {
+) -> Result<()> {
     let invalid = |why: &str| job.failure(format!("the sandbox's commits are unsound: {why}"));
     if !is_object_id(commit) {
         return Err(invalid("it named no commit"));
@@ -30,17 +30,12 @@ pub(super) async fn receive(
     file.flush().await.map_err(Error::io(&bundle))?;
     let pack = open_at_pack(&bundle).map_err(|_| invalid("it sent no bundle"))?;
     // Older versions of git check nothing when they fetch from a bundle. A small pack can claim a huge object.
-    let git = Git::new(quarantine, "index-pack").args([
-        "--stdin",
-        "--fix-thin",
-        "--strict",
-        "--threads=1",
-    ]);
+    let git = Git::new(quarantine, "index-pack --stdin --fix-thin --strict --threads=1");
     let git = git.env("GIT_ALLOC_LIMIT", "1g").stdin(pack).time_limit(TIME_LIMIT);
     if let Some(why) = git.finish().await?.error {
         return Err(invalid(&why));
     }
-    let check = Git::new(quarantine, "cat-file").args(["-e", &format!("{commit}^{{commit}}")]);
+    let check = Git::new(quarantine, "cat-file -e").args([&format!("{commit}^{{commit}}")]);
     match check.finish().await?.error {
         None => Ok(()),
         Some(_) => Err(invalid("it did not send the commit that it named")),

@@ -5,21 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use outboard_api::unstable::printable;
 
 use super::Incoming;
-use crate::Error;
 use crate::access::{Access, resolve};
 use crate::git::Git;
 use crate::report::listed;
-use crate::submodules::{self, Submodule};
+use crate::submodules;
+use crate::{Error, Result};
 
 const LINKS_LIMIT: usize = 200;
 
 /// Each gitlink that a new commit sets must be one of the start's, or be found at its submodule's URL.
-pub(super) async fn check(incoming: &Incoming<'_>, access: &Access<'_>) -> Result<(), Error> {
-    let Incoming { quarantine, start, .. } = *incoming;
+pub(super) async fn check(incoming: &Incoming<'_>) -> Result<()> {
+    let Incoming { access, quarantine, start, .. } = *incoming;
     let commits = Git::new(quarantine, "rev-list").args(incoming.range()).text().await?;
-    let git = Git::new(quarantine, "diff-tree").args(["--stdin", "-r", "-m", "-z", "--root"]);
-    let records =
-        git.args(["--ignore-submodules=none"]).input(&format!("{commits}\n"))?.records().await?;
+    let git = Git::new(quarantine, "diff-tree --stdin -r -m -z --root --ignore-submodules=none");
+    let records = git.input(&format!("{commits}\n"))?.records().await?;
     // A commit's id is followed by a line of modes and ids, then a path, for each of its changes.
     let (mut links, mut commit, mut records) = (BTreeMap::new(), "", records.iter());
     while let Some(record) = records.next() {
@@ -42,9 +41,8 @@ pub(super) async fn check(incoming: &Incoming<'_>, access: &Access<'_>) -> Resul
         at_start = submodules::declared(quarantine, start).await?;
     }
     if links.len() > LINKS_LIMIT {
-        return Err(Error::Incomplete(format!(
-            "the commits move submodules more than {LINKS_LIMIT} times"
-        )));
+        let why = format!("the commits move submodules more than {LINKS_LIMIT} times");
+        return Err(Error::Incomplete(why));
     }
     for ((path, target), commit) in links {
         let declared = submodules::declared(quarantine, commit).await?;
@@ -55,7 +53,8 @@ pub(super) async fn check(incoming: &Incoming<'_>, access: &Access<'_>) -> Resul
                  repository's `.git` and redo the commit with the files"
             )));
         };
-        if let Err(reason) = find(access, submodule, &at_start, target).await {
+        let is_known = at_start.iter().any(|known| known.url == submodule.url);
+        if let Err(reason) = find(access, &submodule.url, is_known, target).await {
             return Err(Error::Incomplete(format!(
                 "commit {short} moves the submodule {name} to a commit that cannot be fetched ({}); have the agent \
                  redo the commit without that",
@@ -66,16 +65,10 @@ pub(super) async fn check(incoming: &Incoming<'_>, access: &Access<'_>) -> Resul
     Ok(())
 }
 
-async fn find(
-    access: &Access<'_>,
-    submodule: &Submodule,
-    at_start: &[Submodule],
-    commit: &str,
-) -> Result<(), String> {
-    let url = resolve(access.root, &submodule.url)?;
-    let remote = match at_start.iter().any(|known| known.url == submodule.url) {
-        true => access.follow(&url).await?,
-        false => access.follow_as_agent(&url).await?,
-    };
+/// A URL that `is_known` from the start was not written by the agent.
+async fn find(access: &Access<'_>, url: &str, is_known: bool, commit: &str) -> Result<(), String> {
+    let url = resolve(access.root, url)?;
+    let remote =
+        if is_known { access.follow(&url).await? } else { access.follow_as_agent(&url).await? };
     submodules::fetch(access.mirrors, &remote, commit).await.map(drop)
 }

@@ -2,26 +2,23 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::slice::from_ref;
 
 use outboard_api::unstable::printable;
 use outboard_sandbox::Sandbox;
 use tokio::io::AsyncReadExt;
 
 use super::Incoming;
-use crate::access::Access;
 use crate::git::Git;
 use crate::lfs::{
     BATCH, Endpoint, Files, GIGABYTES_LIMIT, Operation, Pointer, Settings, Store, pointers_among,
 };
 use crate::report::listed;
-use crate::{Error, Warning};
+use crate::{Error, Result, Warning};
 
-pub(super) async fn upload(
-    incoming: &Incoming<'_>,
-    access: &Access<'_>,
-) -> Result<Option<Warning>, Error> {
-    let Incoming { quarantine, start, commit } = *incoming;
-    let objects = new_objects(incoming, access.sandbox).await?;
+pub(super) async fn upload(incoming: &Incoming<'_>) -> Result<Option<Warning>> {
+    let Incoming { access, quarantine, start, commit } = *incoming;
+    let objects = new_objects(incoming).await?;
     if objects.is_empty() {
         return Ok(None);
     }
@@ -43,17 +40,16 @@ pub(super) async fn upload(
             for pointer in &pointers {
                 if store.checked(pointer).await.is_err() {
                     let copied = copy_out(access.sandbox, pointer, &store).await;
-                    copied.map_err(|reason| failed(std::slice::from_ref(pointer), reason))?;
+                    copied.map_err(|reason| failed(from_ref(pointer), reason))?;
                 }
             }
         }
         Endpoint::Server(server) => {
-            let store = Store::new(quarantine.to_owned());
+            let store = Store { git_dir: quarantine.to_owned() };
             for batch in pointers.chunks(BATCH) {
                 let answers = server.request_batch(Operation::Upload, batch).await;
-                for (pointer, answer) in
-                    batch.iter().zip(answers.map_err(|reason| failed(batch, reason))?)
-                {
+                let answers = answers.map_err(|reason| failed(batch, reason))?;
+                for (pointer, answer) in batch.iter().zip(answers) {
                     let uploaded = async {
                         let answer = answer?;
                         if answer.wants_upload() {
@@ -63,9 +59,7 @@ pub(super) async fn upload(
                         }
                         Ok(())
                     };
-                    uploaded
-                        .await
-                        .map_err(|reason| failed(std::slice::from_ref(pointer), reason))?;
+                    uploaded.await.map_err(|reason| failed(from_ref(pointer), reason))?;
                 }
             }
         }
@@ -77,12 +71,8 @@ pub(super) async fn upload(
 }
 
 /// The objects that the new commits point to, each with a path that has it.
-async fn new_objects(
-    incoming: &Incoming<'_>,
-    sandbox: &Sandbox,
-) -> Result<BTreeMap<Pointer, String>, Error> {
-    let git =
-        Git::new(incoming.quarantine, "rev-list").args(["--objects", "--filter=blob:limit=1024"]);
+async fn new_objects(incoming: &Incoming<'_>) -> Result<BTreeMap<Pointer, String>> {
+    let git = Git::new(incoming.quarantine, "rev-list --objects --filter=blob:limit=1024");
     let listing = git.args(incoming.range()).output_limit(u64::MAX).text().await?;
     let paths: HashMap<_, _> = listing.lines().filter_map(|line| line.split_once(' ')).collect();
     let ids: Vec<_> = paths.keys().copied().collect();
@@ -100,7 +90,7 @@ async fn new_objects(
         if let Some(path) = tracked.get(&pointer) {
             objects.insert(pointer, path.clone());
         } else {
-            match sandbox.stat(path_in_sandbox(&pointer)).await {
+            match incoming.access.sandbox.stat(path_in_sandbox(&pointer)).await {
                 Ok(_) => drop(objects.insert(pointer, paths[&*id].to_owned())),
                 Err(outboard_sandbox::Error::File { .. }) => {}
                 Err(error) => return Err(error.into()),

@@ -16,11 +16,10 @@ use crate::error::one_line;
 use crate::git::Git;
 use crate::mirror::Mirror;
 use crate::origin::Checkout;
-use crate::remote::Remote;
 use crate::repo::check_ref_name;
 use crate::report::{Report, lost_warning};
-use crate::script::{BUNDLE, Job, TIME_LIMIT};
-use crate::{Error, Pushed, Warning};
+use crate::script::{BUNDLE, Job};
+use crate::{Error, Pushed, Result, Warning};
 
 const MESSAGE_LIMIT: usize = 64 * 1024;
 const LOST: &str =
@@ -34,6 +33,7 @@ pub(crate) struct Push<'a> {
 
 /// The commits that have arrived from the sandbox.
 struct Incoming<'a> {
+    access: &'a Access<'a>,
     quarantine: &'a Path,
     /// Empty if the repository was.
     start: &'a str,
@@ -41,19 +41,15 @@ struct Incoming<'a> {
 }
 
 impl<'a> Push<'a> {
-    pub(crate) fn new(branch: &'a str, message: Option<&'a str>) -> Result<Self, Error> {
+    pub(crate) fn new(branch: &'a str, message: Option<&'a str>) -> Result<Self> {
         let branch =
             check_ref_name("branch", branch.strip_prefix("refs/heads/").unwrap_or(branch))?;
         if branch == "HEAD" || branch.starts_with("refs/") {
-            return Err(Error::invalid(
-                "branch",
-                "must be the name of a branch, such as `fix/login`",
-            ));
+            let problem = "must be the name of a branch, such as `fix/login`";
+            return Err(Error::invalid("branch", problem));
         }
-        let message = message
-            .map(str::trim)
-            .filter(|message| !message.is_empty())
-            .unwrap_or("Add the agent's changes");
+        let message = message.map(str::trim).filter(|message| !message.is_empty());
+        let message = message.unwrap_or("Add the agent's changes");
         if message.len() > MESSAGE_LIMIT || message.contains('\0') {
             return Err(Error::invalid("message", "must be text of at most 64 KB"));
         }
@@ -65,10 +61,10 @@ impl<'a> Push<'a> {
         mirror: &Mirror,
         checkout: &Checkout,
         access: &Access<'_>,
-    ) -> Result<Pushed, Error> {
+    ) -> Result<Pushed> {
         let (remote, sandbox) = (access.root, access.sandbox);
         let name = format!("refs/heads/{}", self.branch);
-        let advertised = Advertised::list(remote, [name.clone()]).await?;
+        let advertised = Advertised::list(remote, std::slice::from_ref(&name)).await?;
         let info = sandbox.info().await?;
         match info.state {
             State::Lost => return Err(Error::NothingToPush(LOST.to_owned())),
@@ -92,7 +88,7 @@ impl<'a> Push<'a> {
         let quarantine = mirror.scratch_repository(start).await?;
         let job = Job::new(sandbox, "push");
         let received = async {
-            let report = Report::parse(&job.run(BUNDLE, &variables, TIME_LIMIT).await?);
+            let report = Report::parse(&job.run(BUNDLE, &variables).await?);
             if let Some((commit, path)) = report.value("head").zip(report.value("result")) {
                 bundle::receive(&job, commit, path, quarantine.path()).await?;
             }
@@ -109,9 +105,8 @@ impl<'a> Push<'a> {
             }
         };
         if let Some(paths) = report.names("submodule") {
-            return Err(Error::Incomplete(format!(
-                "a branch cannot hold changes inside submodules: {paths}"
-            )));
+            let why = format!("a branch cannot hold changes inside submodules: {paths}");
+            return Err(Error::Incomplete(why));
         }
 
         let was_lost = was_lost(sandbox).await?;
@@ -128,16 +123,17 @@ impl<'a> Push<'a> {
                 format!("There was nothing to push: `{}` has this commit already.", self.branch);
             warnings.insert(0, Warning::new("nothing_to_push", message));
         } else {
-            let incoming = Incoming { quarantine: quarantine.path(), start, commit };
-            gitlinks::check(&incoming, access).await?;
-            warnings.extend(lfs::upload(&incoming, access).await?);
-            self.send(&incoming, remote).await?;
+            let incoming = Incoming { access, quarantine: quarantine.path(), start, commit };
+            gitlinks::check(&incoming).await?;
+            warnings.extend(lfs::upload(&incoming).await?);
+            self.send(&incoming).await?;
         }
         Ok(Pushed::new(commit.to_owned(), warnings))
     }
 
-    async fn send(&self, incoming: &Incoming<'_>, remote: &Remote) -> Result<(), Error> {
-        let git = Git::new(incoming.quarantine, "push").args(["--porcelain"]).remote(remote);
+    async fn send(&self, incoming: &Incoming<'_>) -> Result<()> {
+        let remote = incoming.access.root;
+        let git = Git::new(incoming.quarantine, "push --porcelain").remote(remote);
         let finished =
             git.args([format!("{}:refs/heads/{}", incoming.commit, self.branch)]).finish().await?;
         let Some(detail) = finished.error else { return Ok(()) };

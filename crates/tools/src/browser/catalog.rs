@@ -3,7 +3,7 @@
 use super::Action;
 use crate::input::Kind::{Integer, Name, Offset, Text};
 use crate::input::{Parameter, optional, required};
-use crate::tool::{self, Access, Group, SandboxTool};
+use crate::tool::{self, SandboxTool};
 
 const REF: Parameter = required("ref", Name, "From browser_snapshot, such as e2");
 const FOCUS: Parameter = optional("focus", Text, "What you want to know from the image");
@@ -11,19 +11,16 @@ const FOCUS: Parameter = optional("focus", Text, "What you want to know from the
 const fn tool(
     name: &'static str,
     action: Action,
-    access: Access,
     parameters: &'static [Parameter],
     description: &'static str,
 ) -> SandboxTool {
-    let action = tool::Action::Browser(action);
-    SandboxTool { name, description, parameters, group: Group::Browser, access, action }
+    SandboxTool { name, description, parameters, action: tool::Action::Browser(action) }
 }
 
 pub(crate) static TOOLS: [SandboxTool; 11] = [
     tool(
         "browser_open",
         Action::Open,
-        Access::Writes,
         &[required("url", Name, "")],
         "Open a URL in a browser that runs in the sandbox, so localhost is the sandbox. Then call \
          browser_snapshot to read the page.",
@@ -31,7 +28,6 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
     tool(
         "browser_snapshot",
         Action::Snapshot,
-        Access::Reads,
         &[optional("offset", Offset, "First line to show, for a long page")],
         "Read the page as an outline of its text and controls, with refs such as e2 for clicking \
          and filling. Use this first: it is quick and exact. After the page's address changes, \
@@ -40,14 +36,12 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
     tool(
         "browser_click",
         Action::Click,
-        Access::Writes,
         &[REF],
         "Click a link, button, checkbox or other element. Files that it downloads go to ~/Downloads.",
     ),
     tool(
         "browser_fill",
         Action::Fill,
-        Access::Writes,
         &[REF, required("text", Text, "")],
         "Replace the text of a field, or choose the option of a dropdown that has this text. To \
          send the form, click its button.",
@@ -55,26 +49,23 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
     tool(
         "browser_get_text",
         Action::GetText,
-        Access::Reads,
         &[required("ref", Name, "Such as e2; or a CSS selector, such as main")],
         "Get the text of one element. For a long article this is shorter than a snapshot.",
     ),
     tool(
         "browser_wait",
         Action::Wait,
-        Access::Writes,
         &[
             optional("ms", Integer(0, 120_000), "With text, the limit. Default 10000"),
             optional("text", Text, ""),
         ],
         "Wait until the page shows some text, which is best, or for some milliseconds.",
     ),
-    tool("browser_back", Action::Back, Access::Writes, &[], "Go back to the previous page."),
-    tool("browser_reload", Action::Reload, Access::Writes, &[], "Load the page again."),
+    tool("browser_back", Action::Back, &[], "Go back to the previous page."),
+    tool("browser_reload", Action::Reload, &[], "Load the page again."),
     tool(
         "browser_eval",
         Action::Eval,
-        Access::Writes,
         &[required("js", Name, "An expression, or statements. await works")],
         "Run JavaScript in the page and return its value. Use it for what a snapshot lacks: the \
          data behind a canvas or chart, the URLs of links and images, or scrolling.",
@@ -82,7 +73,6 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
     tool(
         "browser_screenshot",
         Action::Screenshot,
-        Access::Reads,
         &[FOCUS],
         "Look at the visible part of the page. This is slow and inexact, so use it last: for \
          layout, colours, or what the other browser tools cannot get.",
@@ -90,7 +80,6 @@ pub(crate) static TOOLS: [SandboxTool; 11] = [
     tool(
         "browser_read_image",
         Action::ReadImage,
-        Access::Reads,
         &[required("url", Name, "Absolute, or relative to the page"), FOCUS],
         "Look at one image in full, fetched with the browser's cookies. Prefer it to a screenshot \
          for photos, scans and image viewers, and find the URL with browser_eval. For a canvas, \

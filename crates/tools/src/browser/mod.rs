@@ -58,11 +58,8 @@ pub(crate) async fn call(
         Request::Fill { reference, .. } => target(sandbox, &owner, reference).await,
         _ => Target::Field,
     };
-    let plan = Plan::new(
-        &request,
-        target,
-        options.page_timeout.unwrap_or(PAGE_TIMEOUT).min(PAGE_TIMEOUT),
-    )?;
+    let page_timeout = options.page_timeout.unwrap_or(PAGE_TIMEOUT).min(PAGE_TIMEOUT);
+    let plan = Plan::new(&request, target, page_timeout)?;
     let script = ["sh", "-c", include_str!("call.sh"), "browser"];
     let output = sandbox
         .exec_args(script.into_iter().chain([&owner, &plan.seconds.to_string(), plan.mode]))
@@ -72,7 +69,7 @@ pub(crate) async fn call(
         .keep_bytes(MAX_REPLY_BYTES)
         .timeout(TIMEOUT)
         .await?;
-    Ok(result::describe_call(&request, &Report::read(&output), &output, plan.seconds))
+    Ok(result::describe_call(&request, &Report::read(&output), plan.seconds))
 }
 
 /// What the last snapshot showed a ref to be. If there is none, the browser gives a more exact error.

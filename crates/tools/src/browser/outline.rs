@@ -13,10 +13,8 @@ const LINE_BYTES: usize = 4000;
 
 pub(super) fn target(outline: &str, reference: &str) -> Target {
     let mark = format!("ref={reference}]");
-    let mut roles = outline
-        .lines()
-        .skip_while(|line| !line.contains(&mark))
-        .map(|line| line.split_whitespace().nth(1).unwrap_or_default());
+    let lines = outline.lines().skip_while(|line| !line.contains(&mark));
+    let mut roles = lines.map(|line| line.split_whitespace().nth(1).unwrap_or_default());
     match (roles.next().unwrap_or_default(), roles.next()) {
         ("combobox", Some("MenuListPopup")) | ("listbox", _) => Target::Dropdown,
         (role, _) => {
@@ -29,10 +27,8 @@ pub(super) fn target(outline: &str, reference: &str) -> Target {
 pub(super) fn page(heading: String, outline: &str, first: u64) -> Result<String, String> {
     let total = outline.lines().count() as u64;
     if first > total.max(1) {
-        return Err(format!(
-            "Offset {first} is past the end: the snapshot has {}.",
-            count(total, "line")
-        ));
+        let lines = count(total, "line");
+        return Err(format!("Offset {first} is past the end: the snapshot has {lines}."));
     }
     let lines =
         outline.lines().skip(first as usize - 1).map(|line| match shown(line, LINE_BYTES) {
@@ -40,7 +36,7 @@ pub(super) fn page(heading: String, outline: &str, first: u64) -> Result<String,
             (start, cut) => format!("{start}[… {cut} more bytes, which browser_get_text shows]"),
         });
     let page = Page::of([heading].into_iter().chain(lines));
-    let next = first + page.lines() as u64 - 1;
+    let next = first + page.lines as u64 - 1;
     let more = (next <= total)
         .then(|| format!("Lines {first}-{} of {total}. To go on, use offset {next}.", next - 1));
     Ok(page.with_notes(more).text)

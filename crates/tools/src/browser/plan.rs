@@ -47,12 +47,10 @@ pub(super) struct Plan {
 impl<'a> Request<'a> {
     pub(crate) fn new(action: Action, input: &Input<'a>) -> Result<Self, ToolOutput> {
         let reference = || {
-            as_ref(input.text("ref")).ok_or_else(|| {
-                let given = excerpt(input.text("ref"), 60);
-                ToolOutput::error(format!(
-                    "Error: {given:?} is no ref. Use one that browser_snapshot shows, such as e2."
-                ))
-            })
+            let given = excerpt(input.text("ref"), 60);
+            let advice = "Use one that browser_snapshot shows, such as e2.";
+            as_ref(input.text("ref"))
+                .ok_or_else(|| ToolOutput::error(format!("Error: {given:?} is no ref. {advice}")))
         };
         Ok(match action {
             Action::Open => Self::Open { url: address(input.text("url"))? },
@@ -139,11 +137,8 @@ impl Plan {
             // Each of these fails if the page is replaced under it.
             after.extend([in_page("pause", json!([])), in_page("describe", json!([LOAD_MS]))]);
         }
-        after.extend([
-            in_page("describe", json!([0])),
-            json!(["console"]),
-            json!(["console", "--clear"]),
-        ]);
+        after.push(in_page("describe", json!([0])));
+        after.extend([json!(["console"]), json!(["console", "--clear"])]);
         let elsewhere = json!([in_page("fetchImage", json!([null, script_ms]))]);
         let mode = match request {
             Request::Open { .. } | Request::ReadImage { .. } => "start",

@@ -10,8 +10,11 @@ const DIALOG: &str = "outboard-dialog ";
 
 /// Parsed, a value takes many times its text, so a reply is bounded by their number too.
 const MAX_VALUES: usize = 300_000;
+pub(super) const TOO_LARGE: &str =
+    "The page's answer is too large. Ask for a part of it with browser_eval.";
 
 pub(super) struct Report<'a> {
+    pub output: &'a ExecOutput,
     lines: Vec<(&'a str, &'a str)>,
     pub action: Vec<Step>,
     after: Vec<Step>,
@@ -45,7 +48,7 @@ impl<'a> Report<'a> {
     pub(super) fn read(output: &'a ExecOutput) -> Self {
         let lines = output.stdout.lines().take(100);
         let lines = lines.map(|line| line.split_once(' ').unwrap_or((line, ""))).collect();
-        let mut report = Self { lines, action: Vec::new(), after: Vec::new() };
+        let mut report = Self { output, lines, action: Vec::new(), after: Vec::new() };
         [report.action, report.after] =
             ["action", "after"].map(|name| report.line(name).map(steps).unwrap_or_default());
         report
@@ -78,8 +81,7 @@ impl<'a> Report<'a> {
 pub(super) fn steps(reply: &str) -> Vec<Step> {
     let reply = reply.as_bytes();
     if measure_json(reply).values > MAX_VALUES {
-        let error = "The page's answer is too large. Ask for a part of it with browser_eval.";
-        return vec![Step { error: Some(error.into()), ..Step::default() }];
+        return vec![Step { error: Some(TOO_LARGE.into()), ..Step::default() }];
     }
     let one = |_| parse_json(reply).map(|step| vec![step]);
     parse_json(reply).or_else(one).unwrap_or_default()

@@ -1,11 +1,10 @@
 //! The result of a call for the model: what happened, and what to do next.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use outboard_sandbox::ExecOutput;
 
 use super::outline;
 use super::plan::Request;
-use super::report::{PageState, Report, steps, value};
+use super::report::{PageState, Report, TOO_LARGE, steps, value};
 use crate::ToolOutput;
 use crate::output::{CONTENT_BYTES, annotate};
 use crate::text::{excerpt, readable};
@@ -54,26 +53,17 @@ const ADVICE: [(&[&str], &str); 10] = [
     ),
 ];
 
-pub(super) fn describe_call(
-    request: &Request,
-    report: &Report,
-    output: &ExecOutput,
-    seconds: u64,
-) -> ToolOutput {
+pub(super) fn describe_call(request: &Request, report: &Report, seconds: u64) -> ToolOutput {
     let dialogs = report.dialogs();
-    let (mut is_error, mut image) = (true, None);
-    let text = match script_failure(request, report, output, seconds)
-        .map_or_else(|| outcome(request, report), Err)
-    {
-        Ok((text, file)) => {
-            let was_declined = dialogs.iter().any(|(kind, _)| *kind != "alert");
-            (is_error, image) = (was_declined && matches!(request, Request::Click { .. }), file);
-            text
-        }
-        Err(why) => format!("Error: {why}"),
+    let was_declined = matches!(request, Request::Click { .. })
+        && dialogs.iter().any(|(kind, _)| *kind != "alert");
+    let failure = script_failure(request, report, seconds);
+    let (text, image, is_error) = match failure.map_or_else(|| outcome(request, report), Err) {
+        Ok((text, image)) => (text, image, was_declined),
+        Err(why) => (format!("Error: {why}"), None, true),
     };
     // A refusal by the proxy or a cap explains the rest, so it must not be crowded out.
-    let (first, others) = output.notes.split_at(output.notes.len().min(1));
+    let (first, others) = report.output.notes.split_at(report.output.notes.len().min(1));
     let mut notes = first.to_vec();
     notes.extend(dialogs.iter().take(MAX_DIALOGS).map(|(kind, message)| dialog(kind, message)));
     notes.extend(downloads(report));
@@ -108,13 +98,8 @@ fn downloads(report: &Report) -> Option<String> {
 }
 
 /// What kept the script from an answer.
-fn script_failure(
-    request: &Request,
-    report: &Report,
-    output: &ExecOutput,
-    seconds: u64,
-) -> Option<String> {
-    let was_on = |url| excerpt(url, 300);
+fn script_failure(request: &Request, report: &Report, seconds: u64) -> Option<String> {
+    let (output, was_on) = (report.output, |url| excerpt(url, 300));
     Some(if let Some(program) = report.line("missing") {
         format!(
             "This sandbox has no {}. Tell the user: it needs the setting `browser`, and an `image` \
@@ -143,7 +128,7 @@ fn script_failure(
     } else if output.interrupted || output.timed_out {
         "Interrupted before it finished. What it had done by then stays done.".to_owned()
     } else if output.stdout.dropped() > 0 {
-        "The page's answer is too large. Ask for a part of it with browser_eval.".to_owned()
+        TOO_LARGE.to_owned()
     } else if report.action.is_empty() {
         format!("The browser gave no answer. {}", excerpt(output.stderr.trim(), 600))
     } else {
@@ -161,13 +146,12 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
         (Request::Back, Some(error))
             if error.contains("navigat") || error.contains("outboard: left") => {}
         (Request::Wait { text: Some(text), ms }, Some(error)) if error.contains("timed out") => {
-            return Err(format!(
-                "The page did not show {:?} within {ms} ms. browser_snapshot shows what it has.",
-                excerpt(text, 100)
-            ));
+            let (text, advice) = (excerpt(text, 100), "browser_snapshot shows what it has.");
+            return Err(format!("The page did not show {text:?} within {ms} ms. {advice}"));
         }
         (_, Some(error)) => return Err(explain(error)),
     }
+    let is_refused = page.as_ref().is_some_and(|page| page.status >= 400);
     let is_blank = page.as_ref().is_some_and(|page| page.url == "about:blank");
     let at = page.as_ref().map_or_else(|| "a page that is still changing".to_owned(), describe);
     let moved = match &page {
@@ -180,9 +164,7 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
         Ok((name, Some(file.ok_or("The browser gave no image. Try again.")?)))
     };
     let text = match request {
-        Request::Open { .. } | Request::Reload
-            if page.as_ref().is_some_and(|it| it.status >= 400) =>
-        {
+        Request::Open { .. } | Request::Reload if is_refused => {
             return Err(format!("The server refused {at}. browser_snapshot shows its page."));
         }
         Request::Open { .. } => format!("Opened {at}."),
@@ -215,10 +197,8 @@ fn outcome(request: &Request, report: &Report) -> Result<(String, Option<Vec<u8>
                 let bottom = top.saturating_add(shown);
                 format!("It shows pixels {top} to {bottom} of the page's {height}. Scroll with browser_eval to see more.")
             });
-            return image(
-                report.line("screenshot"),
-                annotate(format!("[Screenshot of {at}]"), part),
-            );
+            let name = format!("[Screenshot of {at}]");
+            return image(report.line("screenshot"), annotate(name, part));
         }
         Request::ReadImage { url } => {
             let shrunk = field("result")["shrunk"].as_str().map(|sizes| {
@@ -266,12 +246,8 @@ fn fitted(text: Option<&str>, length: Option<u64>) -> String {
     }
     text.truncate(text.floor_char_boundary(CONTENT_BYTES));
     let shown = text.chars().count();
-    annotate(
-        text,
-        [format!(
-            "The first {shown} of {length} characters. For the rest, slice it in browser_eval."
-        )],
-    )
+    let advice = "For the rest, slice it in browser_eval.";
+    annotate(text, [format!("The first {shown} of {length} characters. {advice}")])
 }
 
 fn explain(error: &str) -> String {

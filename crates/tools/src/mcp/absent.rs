@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value};
 
-use super::{Failure, Settings};
+use super::{Failure, Result, Settings};
 
 pub(super) enum Connection {}
 
 impl Connection {
-    pub(super) async fn open(_: &Settings) -> Result<Self, Failure> {
+    pub(super) async fn open(_: &Settings) -> Result<Self> {
         Err(Failure::Unreachable("needs a build with the feature `mcp`".into()))
     }
 
@@ -19,11 +19,11 @@ impl Connection {
         match *self {}
     }
 
-    pub(super) async fn list_page(&self, _: Option<String>) -> Result<Value, Failure> {
+    pub(super) async fn list_page(&self, _: Option<String>) -> Result<Value> {
         match *self {}
     }
 
-    pub(super) async fn call(&self, _: &str, _: Map<String, Value>) -> Result<Value, Failure> {
+    pub(super) async fn call(&self, _: &str, _: Map<String, Value>) -> Result<Value> {
         match *self {}
     }
 

@@ -22,3 +22,5 @@ pub(super) enum Failure {
     /// The connection failed, and the request may have been carried out.
     Broken(String),
 }
+
+pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;

@@ -64,10 +64,9 @@ impl Listing {
         let (mut listed, mut warnings) = by_name(listed);
         let named = settings.tools.iter().flatten().chain(settings.safety.keys());
         let missing = named.filter(|name| *name != "*" && !listed.contains_key(name.as_str()));
-        warnings
-            .extend(missing.map(|name| {
-                format!("its settings name the tool {name:?}, which it does not have")
-            }));
+        for name in missing {
+            warnings.push(format!("its settings name the tool {name:?}, which it does not have"));
+        }
         if let Some(wanted) = &settings.tools {
             listed.retain(|name, _| wanted.iter().any(|wanted| wanted == name));
         }

@@ -11,6 +11,6 @@ pub(crate) mod secrets;
 pub(crate) mod server;
 mod settings;
 
-use self::error::{Error, Failure};
+use self::error::{Error, Failure, Result};
 use self::listing::{Listing, Target};
 pub use self::settings::{Safety, Settings};

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::Failure;
 use super::connection::Connection;
+use super::{Failure, Result};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_PAGES: usize = 100;
 
 /// The tools as the server describes them, and a warning if it may have more.
-pub(super) async fn list(connection: &Connection) -> Result<(Vec<Value>, Option<String>), Failure> {
+pub(super) async fn list(connection: &Connection) -> Result<(Vec<Value>, Option<String>)> {
     let (mut tools, mut bytes) = (Vec::new(), 0);
     let (mut cursor, mut seen) = (None::<String>, HashSet::new());
     while seen.len() < MAX_PAGES && bytes <= MAX_BYTES {

@@ -111,10 +111,8 @@ fn complete(schema: &mut Map<String, Value>, is_nullable: bool) {
     {
         *kind = json!([kind.take(), "null"]);
     }
-    let is_array = schema.get("type").is_some_and(|kind| {
-        kind == "array" || kind.as_array().is_some_and(|all| all.iter().any(|it| it == "array"))
-    });
-    if is_array {
+    let kind = schema.get("type").unwrap_or(&Value::Null);
+    if kind == "array" || kind.as_array().is_some_and(|all| all.contains(&"array".into())) {
         schema.entry("items").or_insert_with(|| json!({}));
     }
     if let Some(Value::Array(mut required)) = schema.shift_remove("required") {

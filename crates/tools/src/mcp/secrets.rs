@@ -12,7 +12,7 @@ const INHERITED: [&str; 8] = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPD
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Replaces each `${NAME}` in `settings`, or gives the first name that is not set.
-pub(super) fn fill_in(settings: &mut Settings, variable: Lookup<'_>) -> Result<Secrets, String> {
+pub(super) fn fill_in(settings: &mut Settings, variable: Lookup) -> Result<Secrets, String> {
     let mut secrets = Secrets::default();
     let Settings { url, headers, args, env, command, .. } = settings;
     for text in url.iter_mut().chain(args).chain(headers.values_mut()).chain(env.values_mut()) {
@@ -29,11 +29,7 @@ pub(super) fn fill_in(settings: &mut Settings, variable: Lookup<'_>) -> Result<S
 }
 
 /// `rest` with each `${NAME}` replaced, or the first name that is not set. The values join `secrets`.
-pub fn expand(
-    mut rest: &str,
-    variable: Lookup<'_>,
-    secrets: &mut Secrets,
-) -> Result<String, String> {
+pub fn expand(mut rest: &str, variable: Lookup, secrets: &mut Secrets) -> Result<String, String> {
     let mut text = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         let is_name = |name: &str| {

@@ -12,15 +12,13 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig, StreamableHttpError,
 };
 
-use super::{Failure, MAX_MESSAGE, Settings, TOO_LARGE};
+use super::{Failure, MAX_MESSAGE, Result, Settings, TOO_LARGE};
 
 /// Less than servers keep one: a call that meets a closing connection could not be repeated.
 const KEEP_IDLE: Duration = Duration::from_secs(2);
 const MAX_AT_ONCE: usize = 256;
 
-pub(super) fn transport(
-    settings: &Settings,
-) -> Result<StreamableHttpClientTransport<Client>, Failure> {
+pub(super) fn transport(settings: &Settings) -> Result<StreamableHttpClientTransport<Client>> {
     let unusable = |what: &str| Failure::Unreachable(format!("has {what}; set it again"));
     let url = Url::parse(settings.url.as_deref().unwrap_or_default()).ok();
     let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -37,10 +35,7 @@ pub(super) fn transport(
         config.custom_headers.insert(name, value);
     }
 
-    #[allow(
-        deprecated,
-        reason = "the provider that model calls use; a program's own choice stands"
-    )]
+    #[allow(deprecated, reason = "model calls use it too; a program's own choice stands")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut client = Client::builder()
         .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")))
@@ -54,10 +49,8 @@ pub(super) fn transport(
     if url.scheme() == "http" {
         client = client.tls_certs_only([]);
     }
-    let client = client
-        .build()
-        .map_err(|error| Failure::Unreachable(format!("needs HTTPS: {}", root_cause(&error))))?;
-    Ok(StreamableHttpClientTransport::with_client(client, config))
+    let needs_https = |error| Failure::Unreachable(format!("needs HTTPS: {}", root_cause(&error)));
+    Ok(StreamableHttpClientTransport::with_client(client.build().map_err(needs_https)?, config))
 }
 
 pub(super) fn classify(error: &StreamableHttpError<reqwest::Error>) -> Failure {

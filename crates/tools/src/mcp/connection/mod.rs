@@ -16,7 +16,7 @@ use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RoleClient,
 use serde_json::{Map, Value, json};
 
 use self::program::Program;
-use super::{Failure, Settings};
+use super::{Failure, Result, Settings};
 
 /// Of one message from a server.
 const MAX_MESSAGE: usize = 8 << 20;
@@ -30,7 +30,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(settings: &Settings) -> Result<Self, Failure> {
+    pub(super) async fn open(settings: &Settings) -> Result<Self> {
         // Some older servers exit at a request that they do not know, instead of refusing it.
         let newest = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
@@ -44,7 +44,7 @@ impl Connection {
         }
     }
 
-    async fn open_with(settings: &Settings, mode: ClientLifecycleMode) -> Result<Self, Failure> {
+    async fn open_with(settings: &Settings, mode: ClientLifecycleMode) -> Result<Self> {
         let name = Implementation::new("outboard", env!("CARGO_PKG_VERSION"));
         let client = ClientConfig::new(ClientCapabilities::default(), name)
             .with_protocol_version(ProtocolVersion::V_2025_11_25);
@@ -75,18 +75,14 @@ impl Connection {
     }
 
     /// As plain JSON, so that one malformed tool does not make the others unreadable.
-    pub(super) async fn list_page(&self, cursor: Option<String>) -> Result<Value, Failure> {
+    pub(super) async fn list_page(&self, cursor: Option<String>) -> Result<Value> {
         let params = cursor.map(|it| PaginatedRequestParams::default().with_cursor(Some(it)));
         let request = ListToolsRequest { params, ..ListToolsRequest::default() };
         let answer = self.service.send_request(ClientRequest::ListToolsRequest(request)).await;
         Ok(json!(self.answer(answer).await?))
     }
 
-    pub(super) async fn call(
-        &self,
-        tool: &str,
-        arguments: Map<String, Value>,
-    ) -> Result<Value, Failure> {
+    pub(super) async fn call(&self, tool: &str, arguments: Map<String, Value>) -> Result<Value> {
         let mut request = CallToolRequestParams::new(tool.to_owned());
         request.arguments = Some(arguments);
         Ok(json!(self.answer(self.service.call_tool(request).await).await?))
@@ -99,7 +95,7 @@ impl Connection {
         }
     }
 
-    async fn answer<T>(&self, outcome: Result<T, ServiceError>) -> Result<T, Failure> {
+    async fn answer<T>(&self, outcome: Result<T, ServiceError>) -> Result<T> {
         let failure = match outcome {
             Ok(answer) => return Ok(answer),
             Err(ServiceError::McpError(error)) => {
@@ -136,10 +132,6 @@ fn failure_to_send(error: &(dyn Error + 'static)) -> Failure {
 
 /// How a program ended says more than the broken pipe.
 async fn explain(program: Option<&Program>, failure: Failure) -> Failure {
-    match (program, failure) {
-        (Some(program), Failure::Broken(cause)) => {
-            Failure::Broken(program.exit(EXIT_TIMEOUT).await.unwrap_or(cause))
-        }
-        (_, failure) => failure,
-    }
+    let (Some(program), Failure::Broken(_)) = (program, &failure) else { return failure };
+    program.exit(EXIT_TIMEOUT).await.map_or(failure, Failure::Broken)
 }

@@ -10,7 +10,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Failure, Settings};
+use super::{Failure, Result, Settings};
 use crate::text::readable;
 
 /// How much of the end of stderr is kept.
@@ -30,7 +30,7 @@ impl Program {
     pub(super) fn start(
         command: &Path,
         settings: &Settings,
-    ) -> Result<(Self, ChildStdout, ChildStdin), Failure> {
+    ) -> Result<(Self, ChildStdout, ChildStdin)> {
         // Not this process's folder: an agent may write there, and `npx` and `python -m` load code from it.
         let folder = settings.cwd.as_deref().unwrap_or(Path::new("/"));
         let mut program = Command::new(command);

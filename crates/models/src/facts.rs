@@ -22,6 +22,12 @@ pub struct Facts {
     pub prices: Option<Prices>,
 }
 
+impl Facts {
+    pub(crate) fn is_known_to_reason(&self) -> bool {
+        self.thinking != Thinking::Unknown && !self.efforts.is_empty()
+    }
+}
+
 /// How a request sets the reasoning of a model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,11 +1,10 @@
 use std::io::Cursor;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use image::codecs::{gif::GifDecoder, jpeg::JpegEncoder, png::PngDecoder, webp::WebPDecoder};
 use image::{
     AnimationDecoder, DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits,
-    Rgb, RgbImage,
-    codecs::{gif::GifDecoder, jpeg::JpegEncoder, png::PngDecoder, webp::WebPDecoder},
-    metadata::Orientation,
+    Rgb, RgbImage, metadata::Orientation,
 };
 
 use crate::Image;
@@ -34,7 +33,16 @@ impl Image {
         let format = format.ok_or(ImageError::UnknownFormat)?;
         let (picture, orientation) = decode(bytes, format)?;
         let stored = (picture.width(), picture.height());
-        let mut fitted = Self::portable(bytes, format, picture, orientation)?;
+        // The JPEG decoder accepts a truncated file, and a provider may not.
+        let is_whole_jpeg = format == ImageFormat::Jpeg && bytes.ends_with(&[0xff, 0xd9]);
+        let is_small = stored.0.max(stored.1) <= MAX_SIDE && bytes.len() <= MAX_FITTED_BYTES;
+        let is_upright = orientation == Orientation::NoTransforms;
+        let mut fitted = if (format == ImageFormat::Png || is_whole_jpeg) && is_small && is_upright
+        {
+            Self::encoded(bytes, format, &picture)
+        } else {
+            Self::reencoded(picture, format, orientation)?
+        };
         let mut changes = fitted.changes_from(stored, format, orientation);
         if is_animated(bytes, format).unwrap_or(false) {
             changes.push("It is an animation, and only its first frame is shown.".into());
@@ -43,24 +51,12 @@ impl Image {
         Ok(fitted)
     }
 
-    fn portable(
-        bytes: &[u8],
-        format: ImageFormat,
+    fn reencoded(
         mut picture: DynamicImage,
+        format: ImageFormat,
         orientation: Orientation,
     ) -> Result<Image, ImageError> {
-        let is_small = picture.width().max(picture.height()) <= MAX_SIDE;
-        // The JPEG decoder accepts a truncated file, and a provider may not.
-        let is_portable = format == ImageFormat::Png
-            || format == ImageFormat::Jpeg && bytes.ends_with(&[0xff, 0xd9]);
-        if is_portable
-            && is_small
-            && bytes.len() <= MAX_FITTED_BYTES
-            && orientation == Orientation::NoTransforms
-        {
-            return Ok(Self::encoded(bytes, format, &picture));
-        }
-        if !is_small {
+        if picture.width().max(picture.height()) > MAX_SIDE {
             picture = picture.thumbnail(MAX_SIDE, MAX_SIDE);
         }
         picture.apply_orientation(orientation);
@@ -75,9 +71,8 @@ impl Image {
         picture = on_white(picture).into();
         loop {
             let mut jpeg = Vec::new();
-            picture
-                .write_with_encoder(JpegEncoder::new_with_quality(&mut jpeg, 80))
-                .map_err(damaged)?;
+            let encoder = JpegEncoder::new_with_quality(&mut jpeg, 80);
+            picture.write_with_encoder(encoder).map_err(damaged)?;
             if jpeg.len() <= MAX_FITTED_BYTES {
                 return Ok(Self::encoded(&jpeg, ImageFormat::Jpeg, &picture));
             }
@@ -122,13 +117,8 @@ impl Image {
 
     fn encoded(bytes: &[u8], format: ImageFormat, picture: &DynamicImage) -> Self {
         let data = BASE64_STANDARD.encode(bytes).into();
-        Self {
-            media_type: format.to_mime_type().into(),
-            data,
-            width: picture.width(),
-            height: picture.height(),
-            note: None,
-        }
+        let (width, height) = (picture.width(), picture.height());
+        Self { media_type: format.to_mime_type().into(), data, width, height, note: None }
     }
 }
 
@@ -141,9 +131,8 @@ fn decode(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientatio
     if width == 0 || height == 0 {
         return Err(ImageError::Damaged("it has no pixels".into()));
     }
-    if u64::from(width) * u64::from(height) > MAX_PIXELS
-        || decoder.total_bytes() > MAX_DECODED_BYTES
-    {
+    let pixels = u64::from(width) * u64::from(height);
+    if pixels > MAX_PIXELS || decoder.total_bytes() > MAX_DECODED_BYTES {
         return Err(ImageError::TooManyPixels { width, height });
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);

@@ -55,13 +55,7 @@ impl Image {
 
 impl fmt::Debug for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Image({}, {}x{}, {} bytes of base64)",
-            self.media_type,
-            self.width,
-            self.height,
-            self.data.len()
-        )
+        let Self { media_type, width, height, data, .. } = self;
+        write!(f, "Image({media_type}, {width}x{height}, {} bytes of base64)", data.len())
     }
 }

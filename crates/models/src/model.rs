@@ -45,7 +45,7 @@ impl Model {
 }
 
 /// A wire protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
     /// Anthropic Messages.
@@ -53,6 +53,7 @@ pub enum Api {
     /// OpenAI Responses.
     Responses,
     /// Chat Completions.
+    #[default]
     Chat,
     /// Google's Gemini API.
     Gemini,

@@ -26,22 +26,16 @@ pub struct Reply {
 impl Reply {
     /// A reply made of `blocks`, without usage, that ended normally.
     pub fn new(model: &Model, blocks: Vec<Block>) -> Self {
-        let stop = if blocks.iter().any(|block| matches!(block, Block::Call(_))) {
-            Stop::Calls
-        } else {
-            Stop::Done
-        };
+        let has_calls = blocks.iter().any(|block| matches!(block, Block::Call(_)));
+        let stop = if has_calls { Stop::Calls } else { Stop::Done };
         let usage = Usage::default();
         Self { model: model.name(), api: model.api, blocks, stop, refusal: None, usage }
     }
 
     /// What it says to the user: the same text as its deltas, joined.
     pub fn text(&self) -> String {
-        let texts = self
-            .blocks
-            .iter()
-            .map(|block| if let Block::Text { text, .. } = block { text } else { "" });
-        texts.collect()
+        let blocks = self.blocks.iter();
+        blocks.map(|block| if let Block::Text { text, .. } = block { text } else { "" }).collect()
     }
 
     /// The part of its reasoning that the provider shows.
@@ -131,12 +125,8 @@ impl Call {
         name: impl Into<String>,
         arguments: impl Into<String>,
     ) -> Self {
-        Self {
-            wire_id: wire_id.into(),
-            name: name.into(),
-            arguments: arguments.into(),
-            extra: Extra::default(),
-        }
+        let (wire_id, name, arguments) = (wire_id.into(), name.into(), arguments.into());
+        Self { wire_id, name, arguments, extra: Extra::default() }
     }
 
     /// The arguments as an object, or what is wrong with them. They are never repaired: half a command must not run.
@@ -186,6 +176,11 @@ impl From<Map<String, Value>> for Extra {
             Self(Value::Object(fields).to_string().into())
         }
     }
+}
+
+/// Whether the field is a string that is not empty.
+pub(crate) fn has(fields: &Map<String, Value>, name: &str) -> bool {
+    fields.get(name).and_then(Value::as_str).is_some_and(|text| !text.is_empty())
 }
 
 /// Why a reply ended.

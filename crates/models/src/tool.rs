@@ -28,11 +28,8 @@ impl ToolSpec {
             return name.into();
         }
         let prefix = (!starts_well).then_some('_');
-        prefix
-            .into_iter()
-            .chain(name.chars().map(|c| if allowed(c) { c } else { '_' }))
-            .take(MAX_NAME)
-            .collect()
+        let letters = name.chars().map(|c| if allowed(c) { c } else { '_' });
+        prefix.into_iter().chain(letters).take(MAX_NAME).collect()
     }
 
     /// The schema with a plain object at its root, as providers demand. Alternatives become optional properties.
@@ -48,10 +45,8 @@ impl ToolSpec {
         let mut required = schema["required"].as_array().cloned().unwrap_or_default();
         for combinator in COMBINATORS {
             for branch in schema[combinator].as_array().into_iter().flatten() {
-                let target = branch["$ref"]
-                    .as_str()
-                    .and_then(|path| schema.pointer(path.strip_prefix('#')?));
-                let branch = target.unwrap_or(branch);
+                let path = branch["$ref"].as_str().and_then(|path| path.strip_prefix('#'));
+                let branch = path.and_then(|path| schema.pointer(path)).unwrap_or(branch);
                 merge_properties(&mut properties, branch);
                 for name in branch["required"].as_array().into_iter().flatten() {
                     if combinator == "allOf" && !required.contains(name) {

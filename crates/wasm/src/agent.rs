@@ -1,9 +1,7 @@
 //! The params of `open` and `restore`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    num::NonZeroU32,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 
 use outboard_api::{Approval, Limits};
 use outboard_engine::{Gate, Place, Settings, Setup, ToolRule};
@@ -12,11 +10,9 @@ use outboard_text::measure_json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    error::{Result, require},
-    params::Params,
-    providers::Providers,
-};
+use crate::error::{Result, require};
+use crate::params::Params;
+use crate::providers::Providers;
 
 /// Stays well under the 128 levels that the parser takes, so that the journal can be read again.
 const MAX_SCHEMA_DEPTH: usize = 64;

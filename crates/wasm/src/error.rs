@@ -22,7 +22,7 @@ pub(crate) enum Code {
     NotWaiting = 4,
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Code {
     /// The message is cut short, since it may quote input of any length.

@@ -38,10 +38,10 @@ impl Events {
         }
         match record.entry {
             Entry::Retrying { step, .. } | Entry::Refused { step, .. } => {
-                json["step"] = step.into()
+                json["step"] = json!(step)
             }
             Entry::Overflowed { step, .. } | Entry::Dropped { step, .. } => {
-                json["step"] = step.into()
+                json["step"] = json!(step)
             }
             Entry::SummaryFailed { .. } => json["step"] = Value::Null,
             _ => {}

@@ -7,14 +7,12 @@ use outboard_engine::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{
-    agent::{self, Agent},
-    answer::Answer,
-    error::{Code, Error, Result, require},
-    methods::Method,
-    params::Params,
-    session::Session,
-};
+use crate::agent::{self, Agent};
+use crate::answer::Answer;
+use crate::error::{Code, Error, Result, require};
+use crate::methods;
+use crate::params::Params;
+use crate::session::Session;
 
 /// Rises only when a host written for the last one would break.
 const PROTOCOL: u32 = 1;
@@ -40,34 +38,32 @@ pub struct Response {
 struct Envelope {
     jsonrpc: &'static str,
     id: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<Outcome>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Error>,
+    #[serde(flatten)]
+    outcome: Outcome,
 }
 
 #[derive(Serialize)]
-#[serde(untagged)]
 enum Outcome {
+    #[serde(rename = "result")]
     Session(Box<Answer>),
+    #[serde(rename = "result")]
     Other(Value),
+    #[serde(rename = "error")]
+    Error(Error),
 }
 
 impl Instance {
     /// Runs one request. `payload` holds the bytes that go with it: a journal, or part of a model's response.
     pub fn call(&mut self, request: &[u8], payload: &[u8]) -> Response {
         let mut id = Value::Null;
-        let outcome = read(request, &mut id)
-            .and_then(|(method, params)| self.dispatch(&method, params, payload));
-        let (mut result, error) = match outcome {
-            Ok(result) => (Some(result), None),
-            Err(error) => (None, Some(error)),
-        };
-        let body = match &mut result {
-            Some(Outcome::Session(answer)) => std::mem::take(&mut answer.body),
+        let mut outcome = read(request, &mut id)
+            .and_then(|(method, params)| self.dispatch(&method, params, payload))
+            .unwrap_or_else(Outcome::Error);
+        let body = match &mut outcome {
+            Outcome::Session(answer) => std::mem::take(&mut answer.body),
             _ => Vec::new(),
         };
-        let json = serde_json::to_vec(&Envelope { jsonrpc: "2.0", id, result, error });
+        let json = serde_json::to_vec(&Envelope { jsonrpc: "2.0", id, outcome });
         Response { json: json.expect("every key is a string"), body }
     }
 
@@ -109,11 +105,11 @@ impl Instance {
                 answer
             }
             _ => {
-                let method = Method::named(name)?;
+                methods::check_name(name)?;
                 let (id, now) = session_and_time(&mut params)?;
                 let session = self.sessions.get_mut(&id).ok_or_else(|| not_open(&id))?;
                 let mut answer = Answer::default();
-                let input = method.read(session, now, params, payload, &mut answer)?;
+                let input = methods::read(name, session, now, params, payload, &mut answer)?;
                 session.advance(now, input, &mut self.requests, answer)
             }
         };

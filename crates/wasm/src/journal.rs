@@ -6,10 +6,8 @@ use std::{borrow::Cow, mem};
 use outboard_engine::{InboxItem, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    answer::Line,
-    error::{Code, Result},
-};
+use crate::answer::Line;
+use crate::error::{Code, Result};
 
 #[derive(Serialize, Deserialize)]
 struct Commit<'a> {
@@ -25,7 +23,7 @@ struct Commit<'a> {
 /// The inbox, oldest first, and how it differs from what is stored.
 #[derive(Default)]
 pub(crate) struct Journal {
-    inbox: Vec<InboxItem>,
+    pub(crate) inbox: Vec<InboxItem>,
     /// How many of its items are stored.
     stored: usize,
     consumed: Vec<String>,
@@ -64,10 +62,6 @@ impl Journal {
         Ok((Self { stored: inbox.len(), inbox, ..Self::default() }, records))
     }
 
-    pub(crate) fn inbox(&self) -> &[InboxItem] {
-        &self.inbox
-    }
-
     /// An id that no message of the session has had: one that left the inbox moved `head`.
     pub(crate) fn new_id(&mut self, head: u64) -> String {
         loop {
@@ -77,10 +71,6 @@ impl Journal {
                 return id;
             }
         }
-    }
-
-    pub(crate) fn enqueue(&mut self, item: InboxItem) {
-        self.inbox.push(item);
     }
 
     /// An item that is consumed before it was stored leaves no trace.

@@ -7,117 +7,74 @@ use outboard_engine::{self as engine, Inbound, Input, Purpose, Timestamp, WhenBu
 use outboard_models::{Delta, Failure, Image, ToolResult, Usage};
 use serde_json::json;
 
-use crate::{
-    answer::{Answer, HostEffect},
-    error::{Code, Result, require},
-    params::Params,
-    session::{ModelRequest, Session},
-};
+use crate::answer::{Answer, HostEffect};
+use crate::error::{Code, Error, Result, require};
+use crate::params::Params;
+use crate::session::{ModelRequest, Session};
 
-#[derive(Clone, Copy)]
-pub(crate) enum Method {
-    Message(WhenBusy),
-    Cancel,
-    Compact,
-    Approve,
-    Tick,
-    ToolResult,
-    ModelData,
-    ModelEnd,
-    ModelRefused,
-    ModelFailed,
+const METHODS: &str = "describe, open, restore, close, prompt, steer, cancel, compact, approve, tick, tool_result, \
+    model_data, model_end, model_refused, model_failed";
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if METHODS.split(", ").any(|known| known == name) { Ok(()) } else { Err(unknown(name)) }
 }
 
-const METHODS: [(&str, Method); 11] = [
-    ("prompt", Method::Message(WhenBusy::Queue)),
-    ("steer", Method::Message(WhenBusy::Steer)),
-    ("cancel", Method::Cancel),
-    ("compact", Method::Compact),
-    ("approve", Method::Approve),
-    ("tick", Method::Tick),
-    ("tool_result", Method::ToolResult),
-    ("model_data", Method::ModelData),
-    ("model_end", Method::ModelEnd),
-    ("model_refused", Method::ModelRefused),
-    ("model_failed", Method::ModelFailed),
-];
+fn unknown(name: &str) -> Error {
+    Code::UnknownMethod.error(format!("unknown method `{name:.64}`; the methods are: {METHODS}"))
+}
 
-/// As much of an error's body as is needed to classify it.
-const MAX_ERROR_BODY: usize = 64 << 10;
-
-impl Method {
-    pub(crate) fn named(name: &str) -> Result<Self> {
-        METHODS.iter().find(|(known, _)| *known == name).map(|(_, it)| *it).ok_or_else(|| {
-            let others = METHODS.map(|(name, _)| name).join(", ");
-            Code::UnknownMethod.error(format!(
-                "unknown method `{name:.64}`; the methods are: describe, open, restore, close, {others}"
-            ))
-        })
-    }
-
-    /// What the call means to the engine, if anything.
-    pub(crate) fn read(
-        self,
-        session: &mut Session,
-        now: Timestamp,
-        mut params: Params,
-        payload: &[u8],
-        answer: &mut Answer,
-    ) -> Result<Option<Input>> {
-        Ok(match self {
-            Self::Message(when_busy) => {
-                let message = message(session, params, when_busy)?;
-                let item = session.enqueue(message);
-                answer.message = Some(item.id.clone());
-                Some(Input::Inbox(item))
-            }
-            Self::Cancel => {
-                params.finish()?;
-                Some(Input::Inbox(session.enqueue(Inbound::Cancel)))
-            }
-            Self::Compact => {
-                params.finish()?;
-                Some(Input::Inbox(session.enqueue(Inbound::Compact)))
-            }
-            Self::Approve => {
-                let decision = decision(session, params)?;
-                Some(Input::Inbox(session.enqueue(decision)))
-            }
-            Self::Tick => params.finish().map(|()| Some(Input::Tick))?,
-            Self::ToolResult => {
-                let call = params.required("call")?;
-                let result = ToolResult {
-                    output: params.required("output")?,
-                    is_error: params.or_default("is_error")?,
-                    images: images(&mut params)?,
-                    attachments: Vec::new(),
-                };
-                params.finish().map(|()| Some(Input::CallFinished { call, result }))?
-            }
-            Self::ModelData => feed(session, request(params)?, payload, answer),
-            Self::ModelEnd => end(session, request(params)?, None),
-            Self::ModelRefused => {
-                let status = params.required("status")?;
-                let headers: BTreeMap<String, String> = params.or_default("headers")?;
-                let failure = Failure::from_response(
-                    session.engine.model(),
-                    status,
-                    &Vec::from_iter(headers),
-                    &payload[..payload.len().min(MAX_ERROR_BODY)],
-                    now.0 / 1000,
-                );
-                end(session, request(params)?, Some(failure))
-            }
-            Self::ModelFailed => {
-                let message: String = params.required("message")?;
-                let failure = match params.optional::<String>("fatal")? {
-                    Some(code) => Failure::fatal(&code, message),
-                    None => Failure::transport(message),
-                };
-                end(session, request(params)?, Some(failure))
-            }
-        })
-    }
+/// What the call means to the engine, if anything.
+pub(crate) fn read(
+    name: &str,
+    session: &mut Session,
+    now: Timestamp,
+    mut params: Params,
+    payload: &[u8],
+    answer: &mut Answer,
+) -> Result<Option<Input>> {
+    Ok(match name {
+        "prompt" | "steer" => {
+            let when_busy = if name == "steer" { WhenBusy::Steer } else { WhenBusy::Queue };
+            let item = session.enqueue(message(session, params, when_busy)?);
+            answer.message = Some(item.id.clone());
+            Some(Input::Inbox(item))
+        }
+        "cancel" | "compact" => {
+            params.finish()?;
+            let command = if name == "cancel" { Inbound::Cancel } else { Inbound::Compact };
+            Some(Input::Inbox(session.enqueue(command)))
+        }
+        "approve" => Some(Input::Inbox(session.enqueue(decision(session, params)?))),
+        "tick" => params.finish().map(|()| Some(Input::Tick))?,
+        "tool_result" => {
+            let call = params.required("call")?;
+            let result = ToolResult {
+                output: params.required("output")?,
+                is_error: params.or_default("is_error")?,
+                images: images(&mut params)?,
+                attachments: Vec::new(),
+            };
+            params.finish().map(|()| Some(Input::CallFinished { call, result }))?
+        }
+        "model_data" => feed(session, request(params)?, payload, answer),
+        "model_end" => end(session, request(params)?, None),
+        "model_refused" => {
+            let status = params.required("status")?;
+            let headers: BTreeMap<String, String> = params.or_default("headers")?;
+            let (model, headers) = (session.engine.model(), Vec::from_iter(headers));
+            let failure = Failure::from_response(model, status, &headers, payload, now.0 / 1000);
+            end(session, request(params)?, Some(failure))
+        }
+        "model_failed" => {
+            let message: String = params.required("message")?;
+            let failure = match params.optional::<String>("fatal")? {
+                Some(code) => Failure::fatal(&code, message),
+                None => Failure::transport(message),
+            };
+            end(session, request(params)?, Some(failure))
+        }
+        _ => return Err(unknown(name)),
+    })
 }
 
 fn message(session: &Session, mut params: Params, when_busy: WhenBusy) -> Result<Inbound> {

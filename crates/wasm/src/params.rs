@@ -5,9 +5,11 @@ use serde_json::{Map, Value};
 
 use crate::error::{Code, Result};
 
+type Name = &'static str;
+
 pub(crate) struct Params {
     given: Map<String, Value>,
-    known: Vec<&'static str>,
+    known: Vec<Name>,
 }
 
 impl Params {
@@ -20,15 +22,12 @@ impl Params {
         Ok(Self { given, known: Vec::new() })
     }
 
-    pub(crate) fn required<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<T> {
+    pub(crate) fn required<T: DeserializeOwned>(&mut self, name: Name) -> Result<T> {
         self.optional(name)?.ok_or_else(|| Code::BadParams.error(format!("`{name}` is missing")))
     }
 
     /// `null` counts as absent.
-    pub(crate) fn optional<T: DeserializeOwned>(
-        &mut self,
-        name: &'static str,
-    ) -> Result<Option<T>> {
+    pub(crate) fn optional<T: DeserializeOwned>(&mut self, name: Name) -> Result<Option<T>> {
         self.known.push(name);
         let value = self.given.swap_remove(name).unwrap_or_default();
         serde_path_to_error::deserialize(value).map_err(|error| {
@@ -41,10 +40,7 @@ impl Params {
         })
     }
 
-    pub(crate) fn or_default<T: DeserializeOwned + Default>(
-        &mut self,
-        name: &'static str,
-    ) -> Result<T> {
+    pub(crate) fn or_default<T: DeserializeOwned + Default>(&mut self, name: Name) -> Result<T> {
         self.optional(name).map(Option::unwrap_or_default)
     }
 

@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use outboard_models::{FactOverrides, Model, Provider, ProviderConfig, presets};
 
-use crate::{
-    error::{Code, Result, require},
-    params::Params,
-};
+use crate::error::{Code, Result, require};
+use crate::params::Params;
 
 pub(crate) struct Providers {
     configured: Vec<Provider>,
@@ -56,7 +54,7 @@ impl Providers {
     }
 
     /// A provider and its base URL, or what to set so that it has one.
-    pub(crate) fn find(&self, name: &str) -> std::result::Result<(Provider, String), String> {
+    pub(crate) fn find(&self, name: &str) -> Result<(Provider, String), String> {
         let mut all = self.configured.iter().cloned().chain(presets());
         let found = all.find(|provider| provider.name == name);
         found.and_then(|it| it.address(&|_| None).ok().map(|url| (it, url))).ok_or_else(|| {

@@ -10,13 +10,11 @@ use outboard_engine::{
 use outboard_models::{Decoder, Failure, Model, Request, ToolResult};
 use serde_json::json;
 
-use crate::{
-    agent::Agent,
-    answer::{Answer, HostEffect, KeyPlace},
-    error::{Code, Result},
-    events::Events,
-    journal::Journal,
-};
+use crate::agent::Agent;
+use crate::answer::{Answer, HostEffect, KeyPlace};
+use crate::error::{Code, Result};
+use crate::events::Events;
+use crate::journal::Journal;
 
 const OUTCOME_UNKNOWN: &str = "The host stopped while this call ran, so its outcome is unknown. \
     Check what it did before you repeat it.";
@@ -75,7 +73,7 @@ impl Session {
         agent.providers.find(&engine.model().provider).map_err(|why| Code::BadParams.error(why))?;
         agent.check_prices(engine.model())?;
 
-        let resume = Input::Resume { inbox: journal.inbox().to_vec() };
+        let resume = Input::Resume { inbox: journal.inbox.clone() };
         let mut session = Self::new(engine, agent, journal, events);
         let answer =
             session.advance(now, Some(resume), requests, Answer { history, ..Answer::default() });
@@ -84,7 +82,7 @@ impl Session {
 
     pub(crate) fn enqueue(&mut self, body: Inbound) -> InboxItem {
         let item = InboxItem { id: self.journal.new_id(self.engine.head()), body };
-        self.journal.enqueue(item.clone());
+        self.journal.inbox.push(item.clone());
         item
     }
 
@@ -122,31 +120,23 @@ impl Session {
                 let (budget, spent) = (self.agent.settings.budget?, self.engine.usage().cost);
                 // It has no subagents, so there is nothing to wait for.
                 let grant = quote.grant(Funds { budget, spent, reserved: 0 }).transpose()?;
-                return Some(Input::Reserved {
-                    request: id,
-                    max_output: grant.map(|it| it.max_output),
-                });
+                let max_output = grant.map(|it| it.max_output);
+                return Some(Input::Reserved { request: id, max_output });
             }
             Effect::CallModel { id, model, request, purpose } => {
                 *requests += 1;
-                match self.call_model_effect(*requests, &model, &request) {
-                    Ok(effect) => {
-                        let decoder = Decoder::new(&model);
-                        self.in_flight = Some(ModelRequest {
-                            number: *requests,
-                            id,
-                            purpose,
-                            decoder,
-                            had_output: None,
-                            streamed: Streamed::default(),
-                        });
-                        answer.body = request.body;
-                        effect
+                let number = *requests;
+                let effect = match self.call_model_effect(number, &model, &request) {
+                    Ok(effect) => effect,
+                    Err(why) => {
+                        return Some(Input::ModelFinished { request: id, result: Err(why) });
                     }
-                    Err(failure) => {
-                        return Some(Input::ModelFinished { request: id, result: Err(failure) });
-                    }
-                }
+                };
+                let (decoder, streamed) = (Decoder::new(&model), Streamed::default());
+                self.in_flight =
+                    Some(ModelRequest { number, id, purpose, decoder, had_output: None, streamed });
+                answer.body = request.body;
+                effect
             }
             Effect::AbortModel { id } => {
                 HostEffect::AbortModel { request: self.in_flight.take_if(|it| it.id == id)?.number }
@@ -175,7 +165,7 @@ impl Session {
         number: u64,
         model: &Model,
         request: &Request,
-    ) -> std::result::Result<HostEffect, Failure> {
+    ) -> Result<HostEffect, Failure> {
         let found = self.agent.providers.find(&model.provider);
         let (provider, base_url) =
             found.map_err(|why| Failure::fatal(ErrorCode::UnknownProvider, why))?;

@@ -3,21 +3,17 @@
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::{
-    Delta,
-    draft::{
-        Draft, Kind, Part, accumulate, count, filtered_categories, into_fields, split_usage, take,
-        take_arguments, take_items, take_string,
-    },
+use super::draft::{
+    Draft, Kind, Part, accumulate, count, filtered_categories, into_fields, take, take_arguments,
+    take_items, take_string, without_cached_input,
 };
-use crate::{Failure, Model, Stop};
+use super::{Delta, Result};
+use crate::{Failure, Model, Stop, Usage};
 
-pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result<(), Failure> {
+pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result<()> {
     let mut choice = take_items(&mut chunk, "choices").into_iter().next().unwrap_or_default();
-    if let Some(usage) = [&chunk["usage"], &choice["usage"], &chunk["x_groq"]["usage"]]
-        .into_iter()
-        .find(|usage| usage.is_object())
-    {
+    let usages = [&chunk["usage"], &choice["usage"], &chunk["x_groq"]["usage"]];
+    if let Some(usage) = usages.into_iter().find(|usage| usage.is_object()) {
         read_usage(draft, usage);
     }
     if !choice["error"].is_null() {
@@ -45,10 +41,8 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
             Stop::Refused
         }
         reason @ ("error" | "network_error" | "abort" | "insufficient_system_resource") => {
-            return Err(Failure::malformed(
-                model,
-                format_args!("a reply that broke off with `{reason}`"),
-            ));
+            let what = format!("a reply that broke off with `{reason}`");
+            return Err(Failure::malformed(model, &what));
         }
         _ => Stop::Done,
     };
@@ -160,26 +154,20 @@ fn read_call(draft: &mut Draft, index: Option<u64>, mut fragment: Value) {
         }
     };
     draft.append(position, arguments);
-    draft.parts[position]
-        .fields
-        .extend(into_fields(fragment).into_iter().filter(|(_, value)| !value.is_null()));
+    let fields = into_fields(fragment).into_iter().filter(|(_, value)| !value.is_null());
+    draft.parts[position].fields.extend(fields);
 }
 
 /// OpenRouter streams each reasoning block in fragments, and takes it back only in one piece.
 fn merge_detail(fields: &mut Map<String, Value>, detail: Value) {
-    let Value::Array(details) =
-        fields.entry("reasoning_details").or_insert_with(|| Value::Array(Vec::new()))
-    else {
-        return;
-    };
-    let is_signed = |detail: &Value| {
-        detail["signature"].as_str().is_some_and(|signature| !signature.is_empty())
-    };
+    let details = fields.entry("reasoning_details").or_insert(Value::Array(Vec::new()));
+    let Value::Array(details) = details else { return };
+
     let continues = |last: &&mut Value| {
         matches!(detail["type"].as_str(), Some("reasoning.text" | "reasoning.summary"))
             && last["type"] == detail["type"]
             && last["index"] == detail["index"]
-            && !is_signed(last)
+            && last["signature"].as_str().is_none_or(str::is_empty)
     };
     let Some(Value::Object(last)) = details.last_mut().filter(continues) else {
         return details.push(detail);
@@ -205,11 +193,12 @@ fn read_usage(draft: &mut Draft, usage: &Value) {
     // Some hosts count reasoning in the total only.
     let output = count(&usage["completion_tokens"])
         .max(count(&usage["total_tokens"]).saturating_sub(prompt));
-    draft.usage = split_usage(
-        prompt,
-        cached.into_iter().map(count).max().unwrap_or(0),
-        count(&details["cache_write_tokens"]).max(count(&usage["cache_creation_input_tokens"])),
-        output,
-        count(&usage["completion_tokens_details"]["reasoning_tokens"]),
-    );
+    draft.usage = without_cached_input(Usage {
+        input_tokens: prompt,
+        cache_read_tokens: cached.into_iter().map(count).max().unwrap_or(0),
+        cache_write_tokens: count(&details["cache_write_tokens"])
+            .max(count(&usage["cache_creation_input_tokens"])),
+        output_tokens: output,
+        reasoning_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"]),
+    });
 }

@@ -80,12 +80,8 @@ impl Draft {
 
     /// About how many bytes it holds.
     pub(super) fn size(&self) -> usize {
-        self.parts
-            .iter()
-            .map(|part| {
-                part.text.len() + part.id.len() + part.name.len() + fields_size(&part.fields)
-            })
-            .sum()
+        let texts = |part: &Part| part.text.len() + part.id.len() + part.name.len();
+        self.parts.iter().map(|part| texts(part) + fields_size(&part.fields)).sum()
     }
 
     pub(super) fn into_reply(mut self, model: &Model) -> Reply {
@@ -192,19 +188,8 @@ pub(super) fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
 }
 
-/// For the APIs whose count of the prompt includes the cached tokens.
-pub(super) fn split_usage(
-    prompt: u64,
-    cache_read: u64,
-    cache_write: u64,
-    output: u64,
-    reasoning: u64,
-) -> Usage {
-    Usage {
-        input_tokens: prompt.saturating_sub(cache_read).saturating_sub(cache_write),
-        cache_read_tokens: cache_read,
-        cache_write_tokens: cache_write,
-        output_tokens: output,
-        reasoning_tokens: reasoning,
-    }
+/// For the APIs whose count of the input includes the cached tokens.
+pub(super) fn without_cached_input(usage: Usage) -> Usage {
+    let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+    Usage { input_tokens: usage.input_tokens.saturating_sub(cached), ..usage }
 }

@@ -3,13 +3,14 @@
 use outboard_api::ErrorCode;
 use serde_json::Value;
 
+use super::Result;
 use super::draft::{
-    Draft, Kind, Part, count, into_fields, split_usage, take, take_arguments, take_items,
-    take_string,
+    Draft, Kind, Part, count, into_fields, take, take_arguments, take_items, take_string,
+    without_cached_input,
 };
-use crate::{Failure, Model, Stop};
+use crate::{Failure, Model, Stop, Usage};
 
-pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result<(), Failure> {
+pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result<()> {
     let mut candidate = take_items(&mut chunk, "candidates").into_iter().next().unwrap_or_default();
     for part in take_items(&mut take(&mut candidate, "content"), "parts") {
         read_part(draft, part);
@@ -26,9 +27,13 @@ pub(super) fn read(draft: &mut Draft, model: &Model, mut chunk: Value) -> Result
     let usage = &chunk["usageMetadata"];
     if usage["promptTokenCount"].is_u64() {
         let thoughts = count(&usage["thoughtsTokenCount"]);
-        let output = count(&usage["candidatesTokenCount"]).saturating_add(thoughts);
-        let cached = count(&usage["cachedContentTokenCount"]);
-        draft.usage = split_usage(count(&usage["promptTokenCount"]), cached, 0, output, thoughts);
+        draft.usage = without_cached_input(Usage {
+            input_tokens: count(&usage["promptTokenCount"]),
+            cache_read_tokens: count(&usage["cachedContentTokenCount"]),
+            cache_write_tokens: 0,
+            output_tokens: count(&usage["candidatesTokenCount"]).saturating_add(thoughts),
+            reasoning_tokens: thoughts,
+        });
         // There is no closing event.
         draft.complete = draft.stop.is_some();
     }
@@ -45,20 +50,13 @@ fn read_part(draft: &mut Draft, mut part: Value) {
     if let Some(call) = part.get_mut("functionCall").filter(|call| call.is_object()) {
         let (id, name) = (take_string(call, "id"), take_string(call, "name"));
         // A call arrives whole, so one without arguments was not cut.
-        let text = Some(take_arguments(call, "args"))
-            .filter(|text| !text.is_empty())
-            .unwrap_or_else(|| "{}".into());
+        let text = take_arguments(call, "args");
+        let text = if text.is_empty() { "{}".into() } else { text };
         if call.as_object().is_some_and(|rest| rest.is_empty()) {
             take(&mut part, "functionCall");
         }
-        draft.start(Part {
-            kind: Kind::Call,
-            id,
-            name,
-            text,
-            fields: into_fields(part),
-            ..Part::default()
-        });
+        let fields = into_fields(part);
+        draft.start(Part { kind: Kind::Call, id, name, text, fields, ..Part::default() });
         return;
     }
     let has_text = part["text"].is_string();
@@ -77,7 +75,7 @@ fn read_part(draft: &mut Draft, mut part: Value) {
     }
 }
 
-fn stop(model: &Model, reason: &str) -> Result<Option<Stop>, Failure> {
+fn stop(model: &Model, reason: &str) -> Result<Option<Stop>> {
     Ok(Some(match reason {
         "" | "FINISH_REASON_UNSPECIFIED" => return Ok(None),
         "MAX_TOKENS" | "CONTINUATION" => Stop::Length,
@@ -99,7 +97,7 @@ fn stop(model: &Model, reason: &str) -> Result<Option<Stop>, Failure> {
         | "OTHER" => {
             return Err(Failure::malformed(
                 model,
-                format_args!("a reply that broke off with {reason}"),
+                &format!("a reply that broke off with {reason}"),
             ));
         }
         "MISSING_THOUGHT_SIGNATURE" => {

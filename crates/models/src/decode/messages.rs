@@ -4,15 +4,11 @@ use outboard_text::parse_json;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Result;
 use super::draft::{Draft, Kind, Part, accumulate, into_fields, take, take_items, take_string};
 use crate::{Failure, Model, Stop};
 
-pub(super) fn read(
-    draft: &mut Draft,
-    model: &Model,
-    name: &str,
-    mut event: Value,
-) -> Result<(), Failure> {
+pub(super) fn read(draft: &mut Draft, model: &Model, name: &str, mut event: Value) -> Result<()> {
     let kind = take(&mut event, "type");
     let index = event["index"].as_u64();
     match kind.as_str().unwrap_or(name) {
@@ -128,12 +124,10 @@ fn complete(draft: &mut Draft) {
     draft.complete = true;
     for part in &mut draft.parts {
         if part.kind == Kind::Call {
-            let given_at_start = part
-                .fields
-                .shift_remove("input")
-                .filter(|input| input.as_object().is_some_and(|fields| !fields.is_empty()));
-            if let Some(input) = given_at_start.filter(|_| part.text.is_empty()) {
-                part.text = input.to_string();
+            let given_at_start = part.fields.shift_remove("input").unwrap_or_default();
+            let has_fields = given_at_start.as_object().is_some_and(|fields| !fields.is_empty());
+            if has_fields && part.text.is_empty() {
+                part.text = given_at_start.to_string();
             }
         } else if part.kind == Kind::Other
             && let Ok(input) = parse_json(part.text.as_bytes())

@@ -19,6 +19,8 @@ use sse_core::{SseDecoder, SseEvent};
 use self::draft::Draft;
 use crate::{Api, Failure, Model, Reply, Usage};
 
+type Result<T> = std::result::Result<T, Failure>;
+
 /// Reads the body of one successful response.
 ///
 /// Call [`feed`](Self::feed) with each chunk until it fails, the body ends or [`is_complete`](Self::is_complete); then
@@ -63,7 +65,7 @@ impl Decoder {
     }
 
     /// Takes the next bytes and appends what they add to `deltas`. After a failure, every call fails the same way.
-    pub fn feed(&mut self, bytes: &[u8], deltas: &mut Vec<Delta>) -> Result<(), Failure> {
+    pub fn feed(&mut self, bytes: &[u8], deltas: &mut Vec<Delta>) -> Result<()> {
         if self.failure.is_none() && !self.draft.complete {
             self.failure = self.read(bytes).err();
             deltas.append(&mut self.draft.deltas);
@@ -82,7 +84,7 @@ impl Decoder {
     }
 
     /// The reply. A stream that ended early is a transient failure.
-    pub fn finish(mut self) -> Result<Reply, Failure> {
+    pub fn finish(mut self) -> Result<Reply> {
         // Some servers leave out the blank line after the last event.
         self.feed(b"\n\n", &mut Vec::new())?;
         if let Some(body) = self.unframed.take() {
@@ -99,7 +101,7 @@ impl Decoder {
         Ok(self.draft.into_reply(&self.model))
     }
 
-    fn read(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+    fn read(&mut self, mut bytes: &[u8]) -> Result<()> {
         let chunk = bytes;
         while !self.draft.complete {
             match self.events.next(&mut bytes) {
@@ -124,7 +126,7 @@ impl Decoder {
         Ok(())
     }
 
-    fn read_event(&mut self, name: &str, data: &str) -> Result<(), Failure> {
+    fn read_event(&mut self, name: &str, data: &str) -> Result<()> {
         self.unframed = None;
         if data == "[DONE]" {
             self.draft.complete = self.model.api == Api::Chat
@@ -143,14 +145,14 @@ impl Decoder {
             // Proxies keep the connection open with events of their own.
             Err(_) if !data.starts_with('{') => Ok(()),
             Err(error) if error.is_eof() => Err(self.cut_short()),
-            Err(error) => Err(Failure::malformed(
-                &self.model,
-                format_args!("an event that is not JSON ({error})"),
-            )),
+            Err(error) => {
+                let what = format!("an event that is not JSON ({error})");
+                Err(Failure::malformed(&self.model, &what))
+            }
         }
     }
 
-    fn read_json(&mut self, name: &str, event: Value) -> Result<(), Failure> {
+    fn read_json(&mut self, name: &str, event: Value) -> Result<()> {
         if event["type"] == "error" || event["object"] == "error" || !event["error"].is_null() {
             return Err(Failure::in_stream(&self.model, &event));
         }
@@ -167,7 +169,7 @@ impl Decoder {
     }
 
     /// A body without events: an error, a reply from a server that cannot stream, or somebody's web page.
-    fn read_whole(&mut self, body: &[u8]) -> Result<(), Failure> {
+    fn read_whole(&mut self, body: &[u8]) -> Result<()> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
         let starts_a_stream = [&b":"[..], b"data:", b"event:", b"id:", b"retry:"]
             .iter()
@@ -184,18 +186,14 @@ impl Decoder {
     }
 
     fn cut_short(&self) -> Failure {
-        Failure::transport(format!(
-            "the reply of {} ended before it was complete",
-            self.model.name()
-        ))
+        let name = self.model.name();
+        Failure::transport(format!("the reply of {name} ended before it was complete"))
     }
 
     fn too_large(&self) -> Failure {
         let limits = format!("{} MiB in {MAX_BLOCKS} blocks", MAX_REPLY >> 20);
-        Failure::fatal(
-            ErrorCode::ReplyTooLarge,
-            format!("the reply of {} is over the limit of {limits}", self.model.name()),
-        )
+        let message = format!("the reply of {} is over the limit of {limits}", self.model.name());
+        Failure::fatal(ErrorCode::ReplyTooLarge, message)
     }
 }
 

@@ -2,18 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::Result;
 use super::draft::{
-    Draft, Kind, Part, count, filtered_categories, into_fields, split_usage, take, take_arguments,
-    take_items, take_string,
+    Draft, Kind, Part, count, filtered_categories, into_fields, take, take_arguments, take_items,
+    take_string, without_cached_input,
 };
-use crate::{Failure, Model, Stop};
+use crate::reply::has;
+use crate::{Failure, Model, Stop, Usage};
 
-pub(super) fn read(
-    draft: &mut Draft,
-    model: &Model,
-    name: &str,
-    mut event: Value,
-) -> Result<(), Failure> {
+pub(super) fn read(draft: &mut Draft, model: &Model, name: &str, mut event: Value) -> Result<()> {
     if event["object"] == "response" {
         return complete(draft, model, event);
     }
@@ -69,10 +66,8 @@ fn partial_item(index: Option<u64>, item: Value) -> Part {
         *status = "incomplete".into();
     }
     if part.kind == Kind::Text {
-        part.fields.insert(
-            "content".into(),
-            json!([{"type": "output_text", "text": null, "annotations": []}]),
-        );
+        let content = json!([{"type": "output_text", "text": null, "annotations": []}]);
+        part.fields.insert("content".into(), content);
     }
     part
 }
@@ -92,10 +87,9 @@ fn final_item(index: Option<u64>, mut item: Value) -> Part {
         }
         "reasoning" => {
             part.kind = Kind::Reasoning;
-            let shown = [texts(&item["summary"]), texts(&item["content"])]
-                .into_iter()
-                .find(|texts| !texts.is_empty());
-            part.text = shown.unwrap_or_default().join("\n\n");
+            let summary = texts(&item["summary"]);
+            let shown = if summary.is_empty() { texts(&item["content"]) } else { summary };
+            part.text = shown.join("\n\n");
         }
         "function_call" => {
             take(&mut item, "type");
@@ -110,12 +104,8 @@ fn final_item(index: Option<u64>, mut item: Value) -> Part {
 }
 
 fn texts(parts: &Value) -> Vec<&str> {
-    parts
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|part| part["text"].as_str().or(part["refusal"].as_str()))
-        .collect()
+    let parts = parts.as_array().into_iter().flatten();
+    parts.filter_map(|part| part["text"].as_str().or(part["refusal"].as_str())).collect()
 }
 
 /// Puts an item's final form in the place of what was streamed of it.
@@ -133,7 +123,7 @@ fn finalize(draft: &mut Draft, position: Option<usize>, mut part: Part) {
     draft.parts[position] = part;
 }
 
-fn complete(draft: &mut Draft, model: &Model, mut response: Value) -> Result<(), Failure> {
+fn complete(draft: &mut Draft, model: &Model, mut response: Value) -> Result<()> {
     if response["status"] == "failed" {
         return Err(Failure::in_stream(model, &response));
     }
@@ -144,38 +134,29 @@ fn complete(draft: &mut Draft, model: &Model, mut response: Value) -> Result<(),
             Some(part) if part.kind != listed.kind => {}
             Some(part) if !part.done => finalize(draft, Some(position), listed),
             // Azure sends the encrypted reasoning only here.
-            Some(part) => {
-                let is_missing = part
-                    .fields
-                    .get("encrypted_content")
-                    .and_then(Value::as_str)
-                    .is_none_or(str::is_empty);
-                if let Some(encrypted) =
-                    listed.fields.shift_remove("encrypted_content").filter(|_| is_missing)
-                {
-                    part.fields.insert("encrypted_content".into(), encrypted);
-                }
+            Some(part) if !has(&part.fields, "encrypted_content") => {
+                part.fields.extend(listed.fields.shift_remove_entry("encrypted_content"));
             }
+            Some(_) => {}
         }
     }
     let usage = &response["usage"];
-    draft.usage = split_usage(
-        count(&usage["input_tokens"]),
-        count(&usage["input_tokens_details"]["cached_tokens"]),
-        count(&usage["input_tokens_details"]["cache_write_tokens"]),
-        count(&usage["output_tokens"]),
-        count(&usage["output_tokens_details"]["reasoning_tokens"]),
-    );
+    draft.usage = without_cached_input(Usage {
+        input_tokens: count(&usage["input_tokens"]),
+        cache_read_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
+        cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
+        output_tokens: count(&usage["output_tokens"]),
+        reasoning_tokens: count(&usage["output_tokens_details"]["reasoning_tokens"]),
+    });
     let refuses = |part: &Part| {
         part.fields.get("content").is_some_and(|content| content[0]["type"] == "refusal")
     };
     let filters = response["content_filters"].as_array().into_iter().flatten();
     let categories =
         Vec::from_iter(filters.map(|it| filtered_categories(&it["content_filter_results"])));
-    draft.explain_refusal(
-        [&response["incomplete_details"]["reason"]].into_iter().chain(&categories),
-    );
-    draft.stop = Some(match response["incomplete_details"]["reason"].as_str() {
+    let reason = &response["incomplete_details"]["reason"];
+    draft.explain_refusal([reason].into_iter().chain(&categories));
+    draft.stop = Some(match reason.as_str() {
         Some("content_filter") => Stop::Refused,
         _ if response["status"] == "incomplete" => Stop::Length,
         _ if draft.parts.iter().any(refuses) => Stop::Refused,

@@ -1,10 +1,8 @@
 //! Bytes that requests share instead of copying.
 
-use std::{
-    collections::VecDeque,
-    ops::Range,
-    sync::{Arc, Mutex, PoisonError, Weak},
-};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
 
@@ -45,15 +43,12 @@ impl History {
     pub(super) fn share(&self, range: Range<usize>, chunks: &mut Vec<Bytes>) {
         let split = self.shared.len();
         if range.start < split {
-            chunks.push(
-                Bytes::from_owner(SharedBytes(self.shared.clone()))
-                    .slice(range.start..range.end.min(split)),
-            );
+            let shared = Bytes::from_owner(SharedBytes(self.shared.clone()));
+            chunks.push(shared.slice(range.start..range.end.min(split)));
         }
         if range.end > split {
-            chunks.push(Bytes::copy_from_slice(
-                &self.pending[range.start.saturating_sub(split)..range.end - split],
-            ));
+            let pending = &self.pending[range.start.saturating_sub(split)..range.end - split];
+            chunks.push(Bytes::copy_from_slice(pending));
         }
     }
 }

@@ -17,13 +17,9 @@ impl Format for Chat {
         if model.dialect.flavor != Flavor::Mistral {
             out.raw(r#","stream_options":{"include_usage":true}"#);
         }
-        if !tools.is_empty() {
-            out.key("tools").raw("[");
-            for tool in tools {
-                out.item(r#"{"type":"function","function":{"#).tool(tool, "parameters").raw("}}");
-            }
-            out.raw("]");
-        }
+        out.list("tools", tools, |out, tool| {
+            out.item(r#"{"type":"function","function":{"#).tool(tool, "parameters").raw("}}");
+        });
         out.key("messages").raw("[");
         if system.is_empty() {
             return;
@@ -42,35 +38,28 @@ impl Format for Chat {
     }
 
     fn reply(&self, out: &mut Json, model: &Model, pieces: &[Piece]) {
-        let text: String = pieces
-            .iter()
-            .map(|piece| if let Piece::Text { text, .. } = piece { *text } else { "" })
-            .collect();
-        out.item(r#"{"role":"assistant","content":"#)
-            .value(&Some(text).filter(|text| !text.is_empty()));
-        out.fields(&reasoning_fields(model, pieces));
-        let mut first = true;
+        let (mut said, mut calls) = (String::new(), Vec::new());
         for piece in pieces {
-            let Piece::Call { call, arguments, extra } = piece else { continue };
-            out.raw(if first { r#","tool_calls":["# } else { "" });
-            out.item(r#"{"id":"#)
-                .string(&call.id)
-                .raw(r#","type":"function","function":{"name":"#)
-                .string(&call.name);
-            out.key("arguments").string(arguments).raw("}").fields(extra);
-            if first
-                && model.dialect.flavor == Flavor::Gemini
-                && !extra.contains_key("extra_content")
-            {
-                out.key("extra_content")
-                    .raw(r#"{"google":{"thought_signature":"#)
-                    .string(gemini::UNSIGNED)
-                    .raw("}}");
+            match piece {
+                Piece::Text { text, .. } => said += text,
+                Piece::Call { call, arguments, extra } => calls.push((call, arguments, extra)),
+                Piece::Reasoning { .. } | Piece::Other(_) => {}
+            }
+        }
+        out.item(r#"{"role":"assistant","content":"#).value(&(!said.is_empty()).then_some(said));
+        out.fields(&reasoning_fields(model, pieces));
+        let mut needs_signature = model.dialect.flavor == Flavor::Gemini;
+        out.list("tool_calls", &calls, |out, (call, arguments, extra)| {
+            out.item(r#"{"id":"#).string(&call.id).raw(r#","type":"function","function":{"#);
+            out.key("name").string(&call.name).key("arguments").string(arguments).raw("}");
+            out.fields(extra);
+            if std::mem::take(&mut needs_signature) && !extra.contains_key("extra_content") {
+                out.key("extra_content").raw(r#"{"google":{"thought_signature":"#);
+                out.string(gemini::UNSIGNED).raw("}}");
             }
             out.raw("}");
-            first = false;
-        }
-        out.raw(if first { "}" } else { "]}" });
+        });
+        out.raw("}");
     }
 
     fn results(&self, out: &mut Json, model: &Model, results: &[CallResult]) {
@@ -85,22 +74,15 @@ impl Format for Chat {
         false
     }
 
-    fn options(
-        &self,
-        out: &mut Json,
-        transcript: &Transcript,
-        options: &RequestOptions,
-    ) -> Headers {
-        let model = &transcript.model;
+    fn options(&self, out: &mut Json, history: &Transcript, options: &RequestOptions) -> Headers {
+        let model = &history.model;
         let flavor = model.dialect.flavor;
         // Claude behind a proxy refuses calls without tools, and other hosts refuse an empty list.
-        if model.id.contains("claude") && !transcript.has_tools && !transcript.call_ids.is_empty() {
+        if model.id.contains("claude") && !history.has_tools && !history.call_ids.is_empty() {
             out.raw(NO_TOOLS);
         }
-        let is_gpt = model
-            .id
-            .strip_prefix("gpt-")
-            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        let version = model.id.strip_prefix("gpt-").unwrap_or_default();
+        let is_gpt = version.starts_with(|c: char| c.is_ascii_digit());
         let limit =
             if flavor == Flavor::OpenAi || is_gpt { "max_completion_tokens" } else { "max_tokens" };
         out.key(limit).value(&options.max_output);
@@ -112,11 +94,9 @@ impl Format for Chat {
             (Flavor::DeepSeek, Some(Effort::None)) => {
                 out.key("thinking").raw(r#"{"type":"disabled"}"#)
             }
-            (Flavor::DeepSeek, Some(level)) => out
-                .key("thinking")
-                .raw(r#"{"type":"enabled"}"#)
-                .key("reasoning_effort")
-                .value(&level),
+            (Flavor::DeepSeek, Some(level)) => {
+                out.raw(r#","thinking":{"type":"enabled"},"reasoning_effort":"#).value(&level)
+            }
             (_, Some(level)) => out.key("reasoning_effort").value(&level),
         };
         if flavor == Flavor::OpenAi {
@@ -142,10 +122,10 @@ fn write_content(out: &mut Json, model: &Model, texts: &[&str], images: &[&Image
     for text in texts {
         out.item(r#"{"type":"text","text":"#).string(text);
         if marks {
-            out.close_markable()
+            out.close_markable();
         } else {
-            out.raw("}")
-        };
+            out.raw("}");
+        }
     }
     for image in images {
         out.item(r#"{"type":"image_url","image_url":{"url":"#).image_url(image).raw("}}");
@@ -155,11 +135,8 @@ fn write_content(out: &mut Json, model: &Model, texts: &[&str], images: &[&Image
 
 /// Of a message's other fields only those about reasoning go back: some hosts refuse fields that they sent themselves.
 fn reasoning_fields(model: &Model, pieces: &[Piece]) -> Map<String, Value> {
-    let is_reasoning = |name: &str| {
-        ["reasoning", "thinking", "signature", "extra_content"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
+    const WORDS: [&str; 4] = ["reasoning", "thinking", "signature", "extra_content"];
+    let is_reasoning = |name: &str| WORDS.iter().any(|word| name.contains(word));
     let mut fields = Map::new();
     for piece in pieces {
         match piece {

@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
-use super::{
-    CallResult, Format, Headers, Json, OpenCall, Piece, RequestOptions, Transcript, replay::has,
-};
+use super::{CallResult, Format, Headers, Json, OpenCall, Piece, RequestOptions, Transcript};
 use crate::effort::thinking_tokens;
+use crate::reply::has;
 use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
 
 pub(super) struct Gemini;
@@ -34,7 +33,7 @@ impl Format for Gemini {
         for text in texts {
             out.item(r#"{"text":"#).string(text).raw("}");
         }
-        write_images(out, images);
+        images.iter().for_each(|image| write_image(out, image));
         out.raw("]}");
     }
 
@@ -49,9 +48,8 @@ impl Format for Gemini {
                 }
                 Piece::Call { call, arguments, extra } => {
                     let mut beside = extra.clone();
-                    write_identity(out.item(r#"{"functionCall":{"#), call)
-                        .key("args")
-                        .raw(arguments);
+                    write_identity(out.item(r#"{"functionCall":{"#), call);
+                    out.key("args").raw(arguments);
                     if let Some(Value::Object(inside)) = beside.shift_remove("functionCall") {
                         out.fields(&inside);
                     }
@@ -70,14 +68,10 @@ impl Format for Gemini {
     fn results(&self, out: &mut Json, _: &Model, results: &[CallResult]) {
         out.item(r#"{"role":"user","parts":["#);
         for result in results {
-            write_identity(out.item(r#"{"functionResponse":{"#), &result.call)
-                .key("response")
-                .raw("{");
+            write_identity(out.item(r#"{"functionResponse":{"#), &result.call);
+            out.key("response").raw("{");
             out.key(if result.is_error { "error" } else { "output" }).string(&result.text).raw("}");
-            if !result.images.is_empty() {
-                write_images(out.key("parts").raw("["), &result.images);
-                out.raw("]");
-            }
+            out.list("parts", &result.images, write_image);
             out.raw("}}");
         }
         out.raw("]}");
@@ -87,20 +81,13 @@ impl Format for Gemini {
         !model.id.trim_start_matches("models/").starts_with("gemini-2.")
     }
 
-    fn options(
-        &self,
-        out: &mut Json,
-        Transcript { model, .. }: &Transcript,
-        options: &RequestOptions,
-    ) -> Headers {
+    fn options(&self, out: &mut Json, history: &Transcript, options: &RequestOptions) -> Headers {
+        let model = &history.model;
         out.key("generationConfig").raw(r#"{"maxOutputTokens":"#).value(&options.max_output);
         let level = options.level(model);
-        if level.is_some()
-            || model.facts.thinking != Thinking::Unknown && !model.facts.efforts.is_empty()
-        {
-            out.key("thinkingConfig")
-                .raw(r#"{"includeThoughts":"#)
-                .value(&(level != Some(Effort::None)));
+        if level.is_some() || model.facts.is_known_to_reason() {
+            let includes_thoughts = level != Some(Effort::None);
+            out.key("thinkingConfig").raw(r#"{"includeThoughts":"#).value(&includes_thoughts);
             match (model.facts.thinking, level) {
                 (_, None) => &mut *out,
                 (Thinking::Budget, Some(Effort::None)) => out.key("thinkingBudget").raw("0"),
@@ -127,12 +114,7 @@ fn write_identity<'a>(out: &'a mut Json, call: &OpenCall) -> &'a mut Json {
     out.key("name").string(&call.name)
 }
 
-fn write_images(out: &mut Json, images: &[&Image]) {
-    for image in images {
-        out.item(r#"{"inlineData":{"mimeType":"#)
-            .string(&image.media_type)
-            .key("data")
-            .image_data(image)
-            .raw("}}");
-    }
+fn write_image(out: &mut Json, image: &&Image) {
+    out.item(r#"{"inlineData":{"mimeType":"#).string(&image.media_type);
+    out.key("data").image_data(image).raw("}}");
 }

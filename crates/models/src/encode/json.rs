@@ -47,6 +47,15 @@ impl Json {
         self
     }
 
+    /// Adds a list to the open object, unless it would be empty.
+    pub(super) fn list<T>(&mut self, key: &str, items: &[T], mut write: impl FnMut(&mut Self, &T)) {
+        if !items.is_empty() {
+            self.key(key).raw("[");
+            items.iter().for_each(|item| write(self, item));
+            self.raw("]");
+        }
+    }
+
     /// Adds `fields` to the open object.
     pub(super) fn fields(&mut self, fields: &Map<String, Value>) -> &mut Self {
         for (name, value) in fields {

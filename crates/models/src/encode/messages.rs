@@ -19,18 +19,14 @@ impl Format for Messages {
             out.raw(r#"{"model":"#).string(&model.id);
         }
         out.raw(r#","stream":true"#);
-        if !tools.is_empty() {
-            out.key("tools").raw("[");
-            for tool in tools {
-                out.item("{").tool(tool, "input_schema");
-                // Otherwise nothing is streamed until a long argument is whole. Other hosts may not know the field.
-                if model.provider == "anthropic" {
-                    out.key("eager_input_streaming").value(&true);
-                }
-                out.raw("}");
+        out.list("tools", tools, |out, tool| {
+            out.item("{").tool(tool, "input_schema");
+            // Otherwise nothing is streamed until a long argument is whole. Other hosts may not know the field.
+            if model.provider == "anthropic" {
+                out.key("eager_input_streaming").value(&true);
             }
-            out.raw("]");
-        }
+            out.raw("}");
+        });
         if !system.is_empty() {
             let mark = if model.dialect.no_cache_hints { "" } else { CACHE_MARK };
             out.key("system").raw(r#"[{"type":"text","text":"#).string(system).raw(mark).raw("}]");
@@ -55,11 +51,8 @@ impl Format for Messages {
                     out.item(r#"{"type":"thinking","thinking":"#).string(text).fields(extra)
                 }
                 Piece::Call { call, arguments, extra } => {
-                    out.item(r#"{"type":"tool_use","id":"#)
-                        .string(&call.id)
-                        .key("name")
-                        .string(&call.name);
-                    out.key("input").raw(arguments).fields(extra)
+                    out.item(r#"{"type":"tool_use","id":"#).string(&call.id);
+                    out.key("name").string(&call.name).key("input").raw(arguments).fields(extra)
                 }
                 Piece::Reasoning { extra, .. } | Piece::Other(extra) => out.item("{").fields(extra),
             };
@@ -71,9 +64,8 @@ impl Format for Messages {
     fn results(&self, out: &mut Json, _: &Model, results: &[CallResult]) {
         out.item(r#"{"role":"user","content":["#);
         for result in results {
-            out.item(r#"{"type":"tool_result","tool_use_id":"#)
-                .string(&result.call.id)
-                .key("content");
+            out.item(r#"{"type":"tool_result","tool_use_id":"#).string(&result.call.id);
+            out.key("content");
             if result.images.is_empty() {
                 out.string(&result.text);
             } else {
@@ -89,12 +81,8 @@ impl Format for Messages {
         !result.is_error
     }
 
-    fn options(
-        &self,
-        out: &mut Json,
-        Transcript { model, .. }: &Transcript,
-        options: &RequestOptions,
-    ) -> Headers {
+    fn options(&self, out: &mut Json, history: &Transcript, options: &RequestOptions) -> Headers {
+        let model = &history.model;
         out.key("max_tokens").value(&options.max_output);
         let mut headers = Headers::new();
         if model.dialect.cloud != Some(Cloud::Vertex) {
@@ -112,11 +100,8 @@ impl Format for Messages {
             (Thinking::Budget, Some(level)) => {
                 let budget = thinking_tokens(level, options.max_output);
                 if budget >= MIN_BUDGET {
-                    out.key("thinking")
-                        .raw(r#"{"type":"enabled","budget_tokens":"#)
-                        .value(&budget)
-                        .raw(binding)
-                        .raw("}");
+                    out.key("thinking").raw(r#"{"type":"enabled","budget_tokens":"#);
+                    out.value(&budget).raw(binding).raw("}");
                 }
             }
             (Thinking::BetweenTools, Some(Effort::None)) => {
@@ -127,10 +112,8 @@ impl Format for Messages {
             }
             (_, level) => {
                 // Without `display`, what the newer models say between calls arrives empty.
-                out.key("thinking")
-                    .raw(r#"{"type":"adaptive","display":"summarized""#)
-                    .raw(binding)
-                    .raw("}");
+                out.key("thinking").raw(r#"{"type":"adaptive","display":"summarized""#);
+                out.raw(binding).raw("}");
                 if let Some(level) = level {
                     out.key("output_config").raw(r#"{"effort":"#).value(&level).raw("}");
                 }

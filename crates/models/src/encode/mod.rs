@@ -12,13 +12,11 @@ use std::{borrow::Cow, collections::HashSet, fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use self::{
-    buffer::History,
-    json::Json,
-    replay::{CallIds, Piece},
-};
+use self::buffer::History;
+use self::json::Json;
+use self::replay::{CallIds, Piece};
 use crate::{
-    Api, Effort, Flavor, Image, Model, Reply, Stop, Thinking, ToolResult, ToolSpec, effort,
+    Api, Dialect, Effort, Flavor, Image, Model, Reply, Stop, Thinking, ToolResult, ToolSpec, effort,
 };
 
 /// A conversation, encoded for one model in one growing buffer.
@@ -100,8 +98,7 @@ trait Format {
     fn results(&self, out: &mut Json, model: &Model, results: &[CallResult]);
     fn takes_images_inside(&self, model: &Model, result: &ToolResult) -> bool;
     /// Writes the fields after the messages, and returns the headers.
-    fn options(&self, out: &mut Json, transcript: &Transcript, options: &RequestOptions)
-    -> Headers;
+    fn options(&self, out: &mut Json, history: &Transcript, options: &RequestOptions) -> Headers;
 }
 
 type Headers = Vec<(&'static str, String)>;
@@ -215,11 +212,8 @@ impl Transcript {
         let max_output = options.max_output.min(self.model.facts.max_output).max(1);
         let mut tail = Json::default();
         tail.raw("]");
-        let mut headers = format(&self.model).options(
-            &mut tail,
-            self,
-            &RequestOptions { max_output, ..*options },
-        );
+        let options = RequestOptions { max_output, ..*options };
+        let mut headers = format(&self.model).options(&mut tail, self, &options);
         tail.raw("}");
         headers.push(("content-type", "application/json".into()));
         headers.push(("accept", "text/event-stream".into()));
@@ -253,10 +247,8 @@ impl Transcript {
     }
 
     fn write_user(&mut self, texts: &[&str], images: &[&Image]) {
-        let dialect = &self.model.dialect;
-        if self.last == Some(Role::User)
-            && (dialect.alternate_roles || dialect.flavor == Flavor::Mistral)
-        {
+        let Dialect { alternate_roles, flavor, .. } = self.model.dialect;
+        if self.last == Some(Role::User) && (alternate_roles || flavor == Flavor::Mistral) {
             let filler = [Piece::Text { text: "Understood.", extra: Default::default() }];
             self.write(Role::Model, |format, out, model| format.reply(out, model, &filler));
         }
@@ -291,23 +283,15 @@ impl Transcript {
                 && (1..=5_000_000).contains(&image.data.len())
         };
         let shown: Vec<_> = images.iter().filter(is_usable).collect();
-        let note = if shown.len() < images.len() {
-            "[An image was left out: its type or size is not supported.]"
-        } else {
-            ""
-        };
+        let note = "[An image was left out: its type or size is not supported.]";
+        let note = if shown.len() < images.len() { note } else { "" };
         (shown, note)
     }
 }
 
 impl fmt::Debug for Transcript {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Transcript({}, {} bytes)",
-            self.model.name(),
-            self.head.len() + self.history.len()
-        )
+        write!(f, "Transcript({}, {} tokens)", self.model.name(), self.tokens)
     }
 }
 

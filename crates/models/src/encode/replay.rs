@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use super::{OpenCall, is_blank};
+use crate::reply::has;
 use crate::{Api, Block, Call, Extra, Flavor, Model, Reply, ToolSpec};
 
 /// A [`Block`] that is fit to send. `extra` is empty unless the reply came from the same model.
@@ -65,10 +66,8 @@ pub(super) fn pieces<'a>(reply: &'a Reply, model: &Model, ids: &mut CallIds) -> 
                 }
             }
             Block::Call(original) => {
-                let call = OpenCall {
-                    id: ids.assign(original, model, own),
-                    name: ToolSpec::wire_name(&original.name).into(),
-                };
+                let id = ids.assign(original, model, own);
+                let call = OpenCall { id, name: ToolSpec::wire_name(&original.name).into() };
                 let arguments =
                     if original.input().is_ok() { original.arguments.as_str() } else { "{}" };
                 let unchanged = call.id == original.wire_id
@@ -93,10 +92,6 @@ pub(super) fn pieces<'a>(reply: &'a Reply, model: &Model, ids: &mut CallIds) -> 
 /// Reasoning is refused without the block that it led to.
 fn drop_trailing_reasoning(pieces: &mut Vec<Piece>) {
     while pieces.pop_if(|piece| matches!(piece, Piece::Reasoning { .. })).is_some() {}
-}
-
-pub(super) fn has(fields: &Map<String, Value>, name: &str) -> bool {
-    fields.get(name).and_then(Value::as_str).is_some_and(|text| !text.is_empty())
 }
 
 /// Hashes of the call ids in a transcript.

@@ -1,7 +1,7 @@
 //! Requests of OpenAI's Responses API, used without its server-side state.
 
 use super::{CallResult, Format, Headers, Json, Piece, RequestOptions, Transcript};
-use crate::{Effort, Image, Model, Thinking, ToolResult, ToolSpec};
+use crate::{Effort, Image, Model, ToolResult, ToolSpec};
 
 pub(super) struct Responses;
 
@@ -13,15 +13,11 @@ impl Format for Responses {
         if !model.facts.efforts.is_empty() {
             out.raw(r#","include":["reasoning.encrypted_content"]"#);
         }
-        if !tools.is_empty() {
-            out.key("tools").raw("[");
-            for tool in tools {
-                out.item(r#"{"type":"function""#).tool(tool, "parameters");
-                // The default would make every optional field required.
-                out.raw(r#","strict":false}"#);
-            }
-            out.raw("]");
-        }
+        out.list("tools", tools, |out, tool| {
+            out.item(r#"{"type":"function""#).tool(tool, "parameters");
+            // The default would make every optional field required.
+            out.raw(r#","strict":false}"#);
+        });
         if !system.is_empty() {
             out.key("instructions").string(system);
         }
@@ -39,9 +35,8 @@ impl Format for Responses {
                 Piece::Text { text, extra } if extra.contains_key("content") => {
                     // The decoder moved the text out of the item, so that the journal holds it once.
                     let mut item = extra.clone();
-                    if let Some(hole) =
-                        item["content"].pointer_mut("/0/text").filter(|text| text.is_null())
-                    {
+                    let hole = item["content"].pointer_mut("/0/text");
+                    if let Some(hole) = hole.filter(|text| text.is_null()) {
                         *hole = (*text).into();
                     }
                     out.item("{").fields(&item)
@@ -51,11 +46,12 @@ impl Format for Responses {
                     .string(text)
                     .fields(extra),
                 Piece::Call { call, arguments, extra } => {
-                    out.item(r#"{"type":"function_call","call_id":"#)
-                        .string(&call.id)
-                        .key("name")
-                        .string(&call.name);
-                    out.key("arguments").string(arguments).fields(extra)
+                    out.item(r#"{"type":"function_call","call_id":"#).string(&call.id);
+                    out.key("name")
+                        .string(&call.name)
+                        .key("arguments")
+                        .string(arguments)
+                        .fields(extra)
                 }
                 Piece::Reasoning { extra, .. } | Piece::Other(extra) => out.item("{").fields(extra),
             };
@@ -65,9 +61,8 @@ impl Format for Responses {
 
     fn results(&self, out: &mut Json, _: &Model, results: &[CallResult]) {
         for result in results {
-            out.item(r#"{"type":"function_call_output","call_id":"#)
-                .string(&result.call.id)
-                .key("output");
+            out.item(r#"{"type":"function_call_output","call_id":"#).string(&result.call.id);
+            out.key("output");
             if result.images.is_empty() {
                 out.string(&result.text);
             } else {
@@ -81,20 +76,17 @@ impl Format for Responses {
         true
     }
 
-    fn options(
-        &self,
-        out: &mut Json,
-        Transcript { model, .. }: &Transcript,
-        options: &RequestOptions,
-    ) -> Headers {
+    fn options(&self, out: &mut Json, history: &Transcript, options: &RequestOptions) -> Headers {
+        let model = &history.model;
         out.key("max_output_tokens").value(&options.max_output.max(MIN_OUTPUT));
-        let reasons = model.facts.thinking != Thinking::Unknown && !model.facts.efforts.is_empty();
         match options.level(model) {
             Some(Effort::None) => out.key("reasoning").raw(r#"{"effort":"none"}"#),
             Some(level) => {
                 out.key("reasoning").raw(r#"{"effort":"#).value(&level).raw(r#","summary":"auto"}"#)
             }
-            None if reasons => out.key("reasoning").raw(r#"{"summary":"auto"}"#),
+            None if model.facts.is_known_to_reason() => {
+                out.key("reasoning").raw(r#"{"summary":"auto"}"#)
+            }
             None => out,
         };
         options.write_cache_key(out, model);

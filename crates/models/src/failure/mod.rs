@@ -3,8 +3,6 @@
 mod advice;
 mod report;
 
-use std::fmt::Display;
-
 use outboard_api::ErrorCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -106,10 +104,8 @@ impl Failure {
         now_unix_ms: u64,
     ) -> Self {
         let header = |name| {
-            headers
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map(|(_, value)| value.trim())
+            let (_, value) = headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+            Some(value.trim())
         };
         let mut report = Report::from_body(body);
         report.wait_ms =
@@ -130,11 +126,8 @@ impl Failure {
 
     /// The connection failed, stalled or broke.
     pub fn transport(message: impl Into<String>) -> Self {
-        Self {
-            kind: FailureKind::Transient { retry_after_ms: None },
-            code: ErrorCode::ConnectionFailed.into(),
-            message: message.into(),
-        }
+        let kind = FailureKind::Transient { retry_after_ms: None };
+        Self { kind, code: ErrorCode::ConnectionFailed.into(), message: message.into() }
     }
 
     /// A failure that no retry can fix.
@@ -178,25 +171,19 @@ impl Failure {
         Self::classify(model, report.implied_status(), &report, "failed")
     }
 
-    pub(crate) fn malformed(model: &Model, what: impl Display) -> Self {
-        Self {
-            code: ErrorCode::BadResponse.into(),
-            ..Self::transport(format!("{} sent {what}", model.name()))
-        }
+    pub(crate) fn malformed(model: &Model, what: &str) -> Self {
+        let message = format!("{} sent {what}", model.name());
+        Self { code: ErrorCode::BadResponse.into(), ..Self::transport(message) }
     }
 
     pub(crate) fn not_an_api(model: &Model, body: &[u8]) -> Self {
-        let (name, message) = (model.name(), Report::from_body(body).message);
-        let advice = format!(
-            "Check the base URL and the `api` of the provider {}, and any proxy.",
-            model.provider
+        let (name, provider, body) =
+            (model.name(), &model.provider, Report::from_body(body).message);
+        let message = format!(
+            "{name} answered with something that is not a model's reply: {body}. Check the base URL and the \
+             `api` of the provider {provider}, and any proxy."
         );
-        Self::fatal(
-            ErrorCode::BadResponse,
-            format!(
-                "{name} answered with something that is not a model's reply: {message}. {advice}"
-            ),
-        )
+        Self::fatal(ErrorCode::BadResponse, message)
     }
 
     fn classify(model: &Model, status: u16, report: &Report, what_happened: &str) -> Self {

@@ -46,20 +46,15 @@ impl Report {
         if let Some(upstream) = error["metadata"]["raw"].as_str() {
             message = format!("{message}: {upstream}");
         }
-        let delay = error["details"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find_map(|detail| detail["retryDelay"].as_str());
+        let mut details = error["details"].as_array().into_iter().flatten();
+        let delay = details.find_map(|detail| detail["retryDelay"].as_str());
         let status = [&error["code"], &error["status"]]
             .into_iter()
             .find_map(|code| code.as_u64().or_else(|| code.as_str()?.parse().ok()));
         Self {
             message: one_line(&message),
             wait_ms: delay.and_then(|delay| milliseconds(delay.strip_suffix('s')?, 1000.0)),
-            status: status
-                .and_then(|status| status.try_into().ok())
-                .filter(|status| (400..600).contains(status)),
+            status: status.filter(|status| (400..600).contains(status)).map(|status| status as u16),
             haystack: whole.to_lowercase(),
         }
     }
@@ -74,22 +69,13 @@ impl Report {
 
     /// The status that an error inside a stream would have had. The request was accepted, so an unknown one is the server's.
     pub(super) fn implied_status(&self) -> u16 {
-        const KINDS: [(&[&str], u16); 5] = [
+        const KINDS: [(&[&str], u16); 6] = [
             (&["overloaded"], 529),
             (&["server_error", "api_error"], 500),
             (&["permission_error"], 403),
             (&["not_found_error", "model_not_found"], 404),
-            (
-                &[
-                    "invalid_request",
-                    "invalid_prompt",
-                    "image",
-                    "data_residency",
-                    "invalid_argument",
-                    "_policy",
-                ],
-                400,
-            ),
+            (&["invalid_request", "invalid_prompt", "invalid_argument"], 400),
+            (&["image", "data_residency", "_policy"], 400),
         ];
         self.status
             .or_else(|| KINDS.iter().find(|(names, _)| self.mentions(names)).map(|kind| kind.1))
@@ -109,44 +95,32 @@ impl Report {
         ];
         PREFIXES.iter().find_map(|prefix| {
             let (_, rest) = self.haystack.split_once(prefix)?;
-            let digits = rest
-                .chars()
-                .take_while(|&c| c.is_ascii_digit() || c == ',')
-                .filter(char::is_ascii_digit);
-            digits.collect::<String>().parse().ok().filter(|&limit| limit > 0)
+            let number = rest.split(|c: char| !c.is_ascii_digit() && c != ',').next()?;
+            number.replace(',', "").parse().ok().filter(|&limit| limit > 0)
         })
     }
 }
 
 /// `retry-after-ms`, else `retry-after` in seconds or as a date.
-pub(super) fn wait_in_headers(
-    ms: Option<&str>,
-    after: Option<&str>,
-    now_unix_ms: u64,
-) -> Option<u64> {
+pub(super) fn wait_in_headers(ms: Option<&str>, after: Option<&str>, now_ms: u64) -> Option<u64> {
     ms.and_then(|ms| milliseconds(ms, 1.0)).or_else(|| milliseconds(after?, 1000.0)).or_else(|| {
         let date = httpdate::parse_http_date(after?).ok()?.duration_since(UNIX_EPOCH).ok()?;
-        Some((date.as_secs() * 1000).saturating_sub(now_unix_ms))
+        Some((date.as_secs() * 1000).saturating_sub(now_ms))
     })
 }
 
 fn milliseconds(number: &str, per_unit: f64) -> Option<u64> {
-    number
-        .parse::<f64>()
-        .ok()
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .map(|number| (number * per_unit).round() as u64)
+    let number: f64 = number.parse().ok()?;
+    (number.is_finite() && number >= 0.0).then(|| (number * per_unit).round() as u64)
 }
 
 fn page_title(page: &str) -> String {
     let lower = page.to_ascii_lowercase();
-    let title = ["<title>", "<h1>"]
-        .iter()
-        .find_map(|tag| page[lower.find(tag)? + tag.len()..].split('<').next());
-    title.map_or_else(
-        || "a web page".into(),
-        |title| format!("a web page titled \"{}\"", title.trim()),
-    )
+    let start = ["<title>", "<h1>"].iter().find_map(|tag| Some(lower.find(tag)? + tag.len()));
+    match start.and_then(|start| page[start..].split('<').next()) {
+        Some(title) => format!("a web page titled \"{}\"", title.trim()),
+        None => "a web page".into(),
+    }
 }
 
 /// Cut between words, so that no part of a quoted key is left where its whole would have been found and removed.

@@ -64,7 +64,7 @@ impl ProviderConfig {
             None if self.preset.is_some() => {
                 return Err(refuse("`preset` must be a built-in provider's name, such as vertex"));
             }
-            None => Provider { base_url: None, ..Provider::new(name, Api::Chat, "") },
+            None => Provider { name: name.into(), ..Provider::default() },
         };
         if provider.name != self.preset.as_deref().unwrap_or(name) && self.base_url.is_some() {
             // The variable is for the preset itself.
@@ -100,10 +100,7 @@ impl ProviderConfig {
             alternate_roles: config.alternate_roles == Some(true),
             drop_stale_reasoning: config.drop_stale_reasoning == Some(true),
         };
-        match self.problem(&provider) {
-            Some(problem) => Err(refuse(problem)),
-            None => Ok(provider),
-        }
+        self.problem(&provider).map_or(Ok(provider), |problem| Err(refuse(problem)))
     }
 
     /// A cloud's name on settings that describe a server in full is just a name: the cloud's paths would not fit.
@@ -129,74 +126,45 @@ impl ProviderConfig {
         let (api, headers) = (provider.api, &self.headers.0);
         let is_reserved = |name: &String| RESERVED_HEADERS.contains(&&*name.to_ascii_lowercase());
         let may_serve = |wanted| api == wanted || provider.dialect.cloud.is_some();
-        let checks = [
-            (
-                !made_of(&provider.name, "_-."),
-                "a provider's name may hold only letters, digits, `_`, `-` and `.`",
-            ),
-            (
-                provider.base_url.is_none() && provider.url_variable.is_none(),
-                "set `base_url` or `url_variable`",
-            ),
-            (
-                !provider.base_url.iter().all(is_url),
-                "`base_url` must start with https:// or http://",
-            ),
-            (
-                bad(&self.url_variable, "_"),
-                "`url_variable` must be the name of an environment variable",
-            ),
-            (
-                bad(&self.key_variable, "_"),
-                "`key_variable` must be the name of an environment variable, not the key",
-            ),
-            (
-                self.key_required == Some(true)
-                    && provider.key_variable.is_none()
-                    && self.key_command.is_none(),
-                "`key_required` needs `key_variable` or `key_command`",
-            ),
-            (
-                self.key_command.is_some() && self.key_variable.is_some(),
-                "`key_command` and `key_variable` can't both give the key; remove one",
-            ),
-            (
-                !self.key_command.iter().all(KeyCommand::is_usable),
-                "`key_command` must be a command that prints a key",
-            ),
-            (
-                self.key_ttl_seconds.is_some() && self.key_command.is_none(),
-                "`key_ttl_seconds` needs `key_command`",
-            ),
-            (
-                !headers.keys().all(|name| made_of(name, "_-.")),
-                "`headers` must have names of only letters, digits, `_`, `-` and `.`",
-            ),
-            (
-                headers.keys().any(is_reserved),
-                "`headers` can't set accept-encoding, connection, content-length, content-type, host \
-                 or transfer-encoding",
-            ),
-            (
-                headers.values().any(|value| value.contains(char::is_control)),
-                "`headers` must have values of one line",
-            ),
-            (
-                bad(&self.key_header, "_-"),
-                "`key_header` must be the name of a header, such as authorization or api-key",
-            ),
-            (bad(&self.version, "_-."), "`version` must look like 2023-06-01 or v1beta"),
-            (
-                self.version.is_some() && !may_serve(Api::Messages) && api != Api::Gemini,
-                "`version` needs `api` to be messages or gemini",
-            ),
-            (self.flavor.is_some() && api != Api::Chat, "`flavor` needs `api` to be chat"),
-            (
-                provider.dialect.drop_stale_reasoning && !may_serve(Api::Messages),
-                "`drop_stale_reasoning` needs `api` to be messages",
-            ),
-        ];
-        checks.into_iter().find_map(|(failed, problem)| failed.then_some(problem))
+        let has_key = provider.key_variable.is_some() || self.key_command.is_some();
+        Some(if !made_of(&provider.name, "_-.") {
+            "a provider's name may hold only letters, digits, `_`, `-` and `.`"
+        } else if provider.base_url.is_none() && provider.url_variable.is_none() {
+            "set `base_url` or `url_variable`"
+        } else if !provider.base_url.iter().all(is_url) {
+            "`base_url` must start with https:// or http://"
+        } else if bad(&self.url_variable, "_") {
+            "`url_variable` must be the name of an environment variable"
+        } else if bad(&self.key_variable, "_") {
+            "`key_variable` must be the name of an environment variable, not the key"
+        } else if self.key_required == Some(true) && !has_key {
+            "`key_required` needs `key_variable` or `key_command`"
+        } else if self.key_command.is_some() && self.key_variable.is_some() {
+            "`key_command` and `key_variable` can't both give the key; remove one"
+        } else if !self.key_command.iter().all(KeyCommand::is_usable) {
+            "`key_command` must be a command that prints a key"
+        } else if self.key_ttl_seconds.is_some() && self.key_command.is_none() {
+            "`key_ttl_seconds` needs `key_command`"
+        } else if !headers.keys().all(|name| made_of(name, "_-.")) {
+            "`headers` must have names of only letters, digits, `_`, `-` and `.`"
+        } else if headers.keys().any(is_reserved) {
+            "`headers` can't set accept-encoding, connection, content-length, content-type, host \
+                 or transfer-encoding"
+        } else if headers.values().any(|value| value.contains(char::is_control)) {
+            "`headers` must have values of one line"
+        } else if bad(&self.key_header, "_-") {
+            "`key_header` must be the name of a header, such as authorization or api-key"
+        } else if bad(&self.version, "_-.") {
+            "`version` must look like 2023-06-01 or v1beta"
+        } else if self.version.is_some() && !may_serve(Api::Messages) && api != Api::Gemini {
+            "`version` needs `api` to be messages or gemini"
+        } else if self.flavor.is_some() && api != Api::Chat {
+            "`flavor` needs `api` to be chat"
+        } else if provider.dialect.drop_stale_reasoning && !may_serve(Api::Messages) {
+            "`drop_stale_reasoning` needs `api` to be messages"
+        } else {
+            return None;
+        })
     }
 }
 

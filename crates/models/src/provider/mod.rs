@@ -13,7 +13,7 @@ use crate::{
 const BEDROCK_VERSION: &str = "2023-06-01";
 
 /// A service that serves models. It holds the names of variables, never a key.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Provider {
     /// The part before the slash in `provider/id`.
     pub name: String,
@@ -48,16 +48,9 @@ impl Provider {
             name: name.into(),
             api,
             base_url: Some(base_url.trim_end_matches('/').into()),
-            url_variable: None,
-            key_variable: None,
-            key_command: None,
-            headers: Headers::default(),
-            key_required: false,
-            key_header: None,
-            default_model: None,
-            max_concurrent: None,
+
             dialect: Dialect { flavor: flavor_at(base_url), ..Dialect::default() },
-            defaults: FactOverrides::default(),
+            ..Self::default()
         }
     }
 

@@ -38,9 +38,9 @@ pub fn presets() -> Vec<Provider> {
         }
         .defaulting_to("deepseek-v4-pro"),
         Provider {
-            base_url: None,
+            name: "compat".into(),
             key_variable: Some("OUTBOARD_COMPAT_API_KEY".into()),
-            ..Provider::new("compat", Api::Chat, "")
+            ..Provider::default()
         }
         .with_url_variable("OUTBOARD_COMPAT_BASE_URL"),
         Provider {

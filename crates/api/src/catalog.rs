@@ -22,6 +22,7 @@ pub struct ModelInfo {
     /// Whether it takes images.
     pub vision: bool,
     /// The levels of effort that it has.
+    #[serde(deserialize_with = "crate::json::lenient")]
     pub efforts: Vec<Effort>,
     /// For prompts of ordinary length, if known.
     pub prices: Option<Prices>,
@@ -32,7 +33,7 @@ pub struct ModelInfo {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Prices {
-    /// Input that no cache had to do with.
+    /// Input that is neither read from the cache nor written to it.
     pub input: f64,
     /// Output, reasoning included.
     pub output: f64,
@@ -42,7 +43,7 @@ pub struct Prices {
     pub cache_write: f64,
 }
 
-/// How an MCP server is doing.
+/// An MCP server's tools and status.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -52,7 +53,7 @@ pub struct McpServerInfo {
     /// Its tools, as the model of a new session would see them.
     #[serde(deserialize_with = "crate::json::lenient")]
     pub tools: Vec<ClientTool>,
-    /// What is amiss, though it can be used.
+    /// Problems that do not prevent its use.
     pub warnings: Vec<String>,
     /// Why it can't be used now.
     pub error: Option<String>,

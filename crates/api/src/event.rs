@@ -92,25 +92,29 @@ pub enum EventKind {
     /// A turn ended.
     #[serde(rename = "turn.ended")]
     #[non_exhaustive]
-    TurnEnded { reason: EndReason, error: Option<Problem> },
-    /// A model call failed and will be tried again. That step's deltas are void.
+    TurnEnded {
+        #[serde(deserialize_with = "crate::json::or_default")]
+        reason: EndReason,
+        error: Option<Problem>,
+    },
+    /// A model call failed and will be tried again. Discard that step's deltas.
     #[serde(rename = "model.retrying")]
     #[non_exhaustive]
     ModelRetrying { attempt: u32, wait_ms: u64, error: Problem },
-    /// A model call is held back, for its provider's trouble or its `max_concurrent`.
+    /// A model call waits, because its provider is failing or has `max_concurrent` requests in flight.
     #[serde(rename = "model.waiting")]
     #[non_exhaustive]
     ModelWaiting { error: Problem },
     /// A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that
-    /// broke off or was dropped, whose usage is partly estimated; else `summary`, `vision` or `harness`.
+    /// was cut off or discarded, whose usage is partly estimated; else `summary`, `vision` or `harness`.
     #[serde(rename = "model.used")]
     #[non_exhaustive]
     ModelUsed { model: String, purpose: String, usage: Usage },
-    /// An MCP server is out of reach, for the reason in `error`, or is back.
+    /// An MCP server has become unavailable, for the reason in `error`, or available again.
     #[serde(rename = "mcp.state")]
     #[non_exhaustive]
     McpState { server: String, available: bool, error: Option<String> },
-    /// The harness died, and is started again with its conversation. The turn goes on.
+    /// The harness's process ended, and is restarted with its conversation. The turn goes on.
     #[serde(rename = "harness.restarted")]
     #[non_exhaustive]
     HarnessRestarted { attempt: u32, wait_ms: u64, error: Problem },
@@ -131,12 +135,15 @@ pub enum EventKind {
     /// The sandbox changed state.
     #[serde(rename = "sandbox.state")]
     #[non_exhaustive]
-    SandboxState { state: SandboxState },
+    SandboxState {
+        #[serde(deserialize_with = "crate::json::or_default")]
+        state: SandboxState,
+    },
     /// A background process began.
     #[serde(rename = "process.started")]
     #[non_exhaustive]
     ProcessStarted { process: String, command: String },
-    /// A background process ended. The code is missing if the sandbox ended under it.
+    /// A background process ended. The code is missing if the sandbox stopped first.
     #[serde(rename = "process.exited")]
     #[non_exhaustive]
     ProcessExited { process: String, command: String, exit_code: Option<i32> },
@@ -213,10 +220,14 @@ pub enum WaitingOn {
     Approval,
     /// Its result.
     Client,
+    /// A value from a later release, read by a client. It is never sent.
+    #[serde(other)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }
 
 /// Why a turn ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -229,6 +240,11 @@ pub enum EndReason {
     Limit,
     /// It failed. The session takes further messages.
     Error,
+    /// A value from a later release, read by a client. It is never sent.
+    #[default]
+    #[serde(skip_deserializing)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }
 
 impl EndReason {
@@ -239,6 +255,7 @@ impl EndReason {
             Self::Cancelled => "cancelled",
             Self::Limit => "limit",
             Self::Error => "error",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -308,6 +325,10 @@ pub enum DeltaKind {
     Reasoning,
     /// A running command's output.
     Output,
+    /// A value from a later release, read by a client. It is never sent.
+    #[serde(other)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }
 
 /// What following a session yields. As JSON it is the event or the delta itself.

@@ -7,18 +7,15 @@ use crate::json::Json;
 
 /// Reads JSON into `T`. An error gives the path of the field, and the nearest name to a wrong one.
 pub fn from_json<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Error> {
-    serde_path_to_error::deserialize(Json::strict(value)).map_err(|error| {
+    serde_path_to_error::deserialize(Json(value)).map_err(|error| {
         let (path, problem) = (error.path().to_string(), explain(&error.inner().to_string()));
         let is_secret = path.split('.').any(|field| matches!(field, "env" | "token"));
         let problem = match problem.rsplit_once(", expected ") {
             Some((_, expected)) if is_secret => format!("expected {expected}"),
             _ => problem,
         };
-        Error::invalid(if path == "." {
-            problem
-        } else {
-            format!("`{}`: {problem}", abbreviate(&path))
-        })
+        let field = if path == "." { String::new() } else { format!("`{}`: ", abbreviate(&path)) };
+        Error::invalid(field + &problem)
     })
 }
 
@@ -46,10 +43,8 @@ pub fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a str>
 fn nearest<'a>(given: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let given = given.chars().take(64).collect::<String>().to_lowercase();
     let scored = known.map(|name| (strsim::jaro_winkler(&given, name), name));
-    scored
-        .filter(|(score, _)| *score > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+    let (score, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score > 0.8).then_some(name)
 }
 
 /// Cuts out the middle of a long text. Messages quote their input, which may be megabytes long.

@@ -4,7 +4,8 @@
 //! `outboard-sandbox` and `outboard-client` re-export them, so programs rarely depend on this crate. It does no I/O.
 //!
 //! Settings refuse unknown fields, which are usually typing errors. What a server sends is read leniently, so that
-//! an older client works with a newer server: see [`EventKind::Unknown`] and [`ErrorCode::Unknown`].
+//! an older client works with a newer server: new fields are skipped, and a new value of an enum such as
+//! [`EventKind`], [`Status`] or [`ErrorCode`] reads as its variant `Unknown`.
 //!
 //! The hidden module `unstable` is for Outboard's other crates, and may change in any release.
 

@@ -158,7 +158,7 @@ pub struct Limits {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "schema", schemars(range(min = 0)))]
     pub usd_per_session: Option<f64>,
-    /// How long a model call waits out its provider's passing trouble; 1800 by default. The turn
+    /// How long a model call is retried after transient errors; 1800 by default. The turn
     /// then ends with the provider's error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_seconds: Option<u32>,

@@ -50,7 +50,7 @@ pub struct SandboxConfig {
     /// Linux capabilities to keep. Default: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
-    /// Whether setuid programs are powerless. Default: true.
+    /// Whether setuid programs gain no privileges. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_new_privileges: Option<bool>,
     /// Whether all but the workspace, the home folder and `/tmp` is read-only. Default: true.

@@ -36,6 +36,7 @@ pub enum EntryKind {
     /// A symbolic link.
     Symlink,
     /// A pipe, socket or device.
+    #[serde(other)]
     Other,
 }
 
@@ -48,7 +49,7 @@ pub struct Found<T> {
     pub items: Vec<T>,
     /// Whether a limit of number, size or time left something out.
     pub truncated: bool,
-    /// What a search passed over, and could hold more results.
+    /// What a search skipped, and could hold more results.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<Skipped>,
 }
@@ -64,7 +65,7 @@ pub struct Written {
     pub created: bool,
 }
 
-/// The paths that a search passed over for one reason.
+/// The paths that a search skipped for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -77,7 +78,7 @@ pub struct Skipped {
     pub paths: Vec<String>,
 }
 
-/// Why a search passed over a path.
+/// Why a search skipped a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -103,4 +104,8 @@ pub enum SkipReason {
     Link,
     /// A PDF or an archive, whose text is compressed.
     Compressed,
+    /// A value from a later release, read by a client. It is never sent.
+    #[serde(other)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }

@@ -166,12 +166,7 @@ impl Error {
 
     /// Whether the sandbox, file or process that was named does not exist.
     pub fn is_not_found(&self) -> bool {
-        matches!(
-            self,
-            Self::NotFound(_)
-                | Self::ProcessNotFound(_)
-                | Self::File { problem: FileProblem::NotFound, .. }
-        )
+        !matches!(self, Self::CleanUp { .. }) && self.error_code().kind() == ErrorKind::NotFound
     }
 
     /// Whether the request is at fault, so that repeating it unchanged will not help.

@@ -34,13 +34,10 @@ impl FromStr for Rule {
                 }
                 _ => (text, None),
             };
-            let (subdomains, host) =
-                (host.starts_with("*."), Host::parse(host.strip_prefix("*.").unwrap_or(host))?);
-            (!subdomains || matches!(host, Host::Name(_))).then_some(Self {
-                host,
-                subdomains,
-                port,
-            })
+            let subdomains = host.starts_with("*.");
+            let host = Host::parse(host.strip_prefix("*.").unwrap_or(host))?;
+            let is_valid = !subdomains || matches!(host, Host::Name(_));
+            is_valid.then_some(Self { host, subdomains, port })
         };
         parse(text.trim()).ok_or_else(|| {
             format!(

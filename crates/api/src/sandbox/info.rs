@@ -15,7 +15,8 @@ pub struct SandboxInfo {
     pub id: String,
     /// Where it runs.
     pub kind: Kind,
-    /// Where it is in its life.
+    /// Its lifecycle state.
+    #[serde(deserialize_with = "crate::json::or_default")]
     pub state: State,
     /// The path at which commands start.
     pub workspace: String,
@@ -48,8 +49,8 @@ pub struct ProcessInfo {
     pub exit_code: Option<i32>,
 }
 
-/// Where a sandbox is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A sandbox's lifecycle state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "SandboxState"))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -64,6 +65,11 @@ pub enum State {
     Asleep,
     /// Its files were removed from outside. The next use starts a fresh one.
     Lost,
+    /// A value from a later release, read by a client. It is never sent.
+    #[default]
+    #[serde(skip_deserializing)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }
 
 impl State {
@@ -80,6 +86,7 @@ impl State {
             Self::Awake => "awake",
             Self::Asleep => "asleep",
             Self::Lost => "lost",
+            Self::Unknown => "unknown",
         }
     }
 }

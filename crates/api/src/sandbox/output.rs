@@ -75,10 +75,8 @@ impl ExecOutput {
         if self.success() {
             return Ok(self);
         }
-        Err(Error::CommandFailed {
-            exit_code: self.exit_code,
-            message: format!("the command {}", self.describe()),
-        })
+        let message = format!("the command {}", self.describe());
+        Err(Error::CommandFailed { exit_code: self.exit_code, message })
     }
 
     /// How it failed, as the rest of a sentence.

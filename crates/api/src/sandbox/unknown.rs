@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
+use crate::setters;
 
 /// Where to look for unknown sandboxes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,14 +58,14 @@ pub enum UnknownReason {
     CopiedStore,
     /// Another store made it, or this one did before it was moved.
     OtherStore,
+    /// A value from a later release, read by a client. It is never sent.
+    #[serde(other)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }
 
 impl UnknownFilter {
-    /// Sets [`kind`](Self#structfield.kind).
-    #[must_use]
-    pub fn kind(self, kind: Kind) -> Self {
-        Self { kind: Some(kind), ..self }
-    }
+    setters! { kind: Kind }
 
     /// Sets [`other_stores`](Self#structfield.other_stores).
     #[must_use]

@@ -17,7 +17,7 @@ pub struct SandboxUpdate {
     /// Whether later commands may change `.git` in `dir`. A sandbox that is awake restarts before the next one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git_writable: Option<bool>,
-    /// Cap in MiB on all that it writes outside `dir`; 0 is uncapped. It holds at once.
+    /// Cap in MiB on all that it writes outside `dir`; 0 is uncapped. It applies at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk_mb: Option<u32>,
     /// Memory cap in MiB; 0 is uncapped.
@@ -29,7 +29,7 @@ pub struct SandboxUpdate {
     /// CPU cap in cores; 0 is uncapped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<f64>,
-    /// What it may reach. It holds at once, and open connections break.
+    /// What it may reach. It applies at once, and open connections break.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
     /// Sleep after so long with nothing to do.

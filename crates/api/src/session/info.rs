@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::sandbox::State;
 use crate::{Effort, EndReason, Problem, Timestamp};
 
-/// Where a session stands.
+/// A session's status, model and usage.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -15,6 +15,7 @@ pub struct SessionInfo {
     /// Its id.
     pub id: String,
     /// What it is doing.
+    #[serde(deserialize_with = "crate::json::or_default")]
     pub status: Status,
     /// Set while it is running, but waits for its model's provider.
     pub model_wait: Option<ModelWait>,
@@ -27,6 +28,7 @@ pub struct SessionInfo {
     /// The model in use, as `provider/id`.
     pub model: String,
     /// The effort in use, if one was set.
+    #[serde(deserialize_with = "crate::json::or_default")]
     pub effort: Option<Effort>,
     /// Its sandbox, which its subagents share.
     pub sandbox: SandboxSummary,
@@ -37,14 +39,14 @@ pub struct SessionInfo {
     /// For a fork, what it copied.
     #[serde(default)]
     pub inherited: Option<Inherited>,
-    /// Its MCP servers that were out of reach at its last look, each with the cause. Each turn tries them again.
+    /// Its MCP servers that were unavailable at the last attempt, each with the cause. Each turn tries them again.
     #[serde(default)]
     pub mcp_unavailable: BTreeMap<String, String>,
     /// The open turn, else the last; 0 before the first.
     pub turn: u32,
     /// How its last turn ended; null until one has.
     pub last_turn: Option<LastTurn>,
-    /// Follow events after this to hear all that happens next.
+    /// Follow events after this to receive all that happens next.
     pub last_seq: u64,
     /// When it was made.
     pub created_at: Timestamp,
@@ -60,6 +62,7 @@ pub struct LastTurn {
     /// Its number.
     pub turn: u32,
     /// Why it ended.
+    #[serde(deserialize_with = "crate::json::or_default")]
     pub reason: EndReason,
     /// What went wrong, if it failed or reached a limit.
     pub error: Option<Problem>,
@@ -79,20 +82,24 @@ pub struct Inherited {
 }
 
 /// What a session is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "SessionStatus"))]
 #[serde(rename_all = "lowercase")]
-#[cfg_attr(feature = "schema", schemars(rename = "SessionStatus"))]
 #[non_exhaustive]
 pub enum Status {
     /// No turn is open. A turn that fails leaves its session idle, too: see `last_turn`.
     Idle,
-    /// A turn is open. If its backend died, it goes on when it is resumed.
+    /// A turn is open. If its backend crashed, it goes on when it is resumed.
     Running,
     /// A call of its own, or of a subagent, waits for an approval or a result.
     Waiting,
     /// It kept panicking, and takes no messages until it is resumed.
     Failed,
+    /// A value from a later release, read by a client. It is never sent.
+    #[default]
+    #[serde(skip_deserializing)]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    Unknown,
 }
 
 /// Why a session waits for its model's provider.
@@ -117,7 +124,8 @@ pub struct ModelWait {
 pub struct SandboxSummary {
     /// Its id.
     pub id: String,
-    /// Where it is in its life.
+    /// Its lifecycle state.
+    #[serde(deserialize_with = "crate::json::or_default")]
     pub state: State,
 }
 
@@ -126,7 +134,7 @@ pub struct SandboxSummary {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Usage {
-    /// Input that no cache had to do with.
+    /// Input that was neither read from the cache nor written to it.
     pub input_tokens: u64,
     /// Input read from the provider's cache.
     pub cache_read_tokens: u64,

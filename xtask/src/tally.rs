@@ -128,7 +128,7 @@ mod tests {
 
     fn without_docker() -> Tally {
         let cause = "no daemon answers".into();
-        Tally::skipping(&[Unmet { name: "Docker", variables: &["DOCKER_"], cause }])
+        Tally::skipping(&[Unmet { name: "Docker", variables: &["OUTBOARD_TEST_DOCKER_"], cause }])
     }
 
     /// What is shown of a binary in which one test passes, and the others panic with these messages.

@@ -32,22 +32,34 @@ enum Supply {
     Custom(fn(&mut Services) -> Result<()>),
 }
 
-/// Each with how its variables start after `OUTBOARD_TEST_`. Tests that ask for one of those are skipped without it.
+/// Each with its variables, or how their names start. Tests that ask for one of those are skipped without it.
 const NEEDS: &[(&str, &[&str], Supply)] = &[
     ("the system's programs", &[], Custom(programs::supply)),
-    ("jq", &["JQ"], Program(programs::jq)),
-    ("Python", &["PYTHON"], Program(python::interpreter)),
-    ("the Python client's dependencies", &["PYTHON_WHEELS"], Program(python::client_wheels)),
-    ("Docker", &["DOCKER_"], Custom(docker::supply)),
-    ("PostgreSQL", &["POSTGRES_"], Custom(postgres::supply)),
-    ("Node.js", &["NODE"], Custom(node::supply)),
-    ("Claude Code and Codex", &["HARNESSES"], Program(harnesses::modules)),
-    ("an image with Claude Code and Codex", &["HARNESS_IMAGE"], Dependent(harnesses::image)),
-    ("Chromium", &["CHROMIUM"], Program(programs::chromium)),
-    ("Kubernetes", &["KUBE", "BACKEND_KUBECONFIG"], Custom(kubernetes::supply)),
-    ("agent-browser", &["BROWSER_PATH"], Dependent(browser::path)),
-    ("an image with a browser", &["BROWSER_IMAGE"], Dependent(browser::image)),
-    ("Rust for WebAssembly", &["WASM_RUSTC"], Program(wasm_rust::compiler)),
+    ("jq", &["OUTBOARD_TEST_JQ"], Program(programs::jq)),
+    ("Python", &["OUTBOARD_TEST_PYTHON"], Program(python::interpreter)),
+    (
+        "the Python client's dependencies",
+        &["OUTBOARD_TEST_PYTHON_WHEELS"],
+        Program(python::client_wheels),
+    ),
+    ("Docker", &["OUTBOARD_TEST_DOCKER_"], Custom(docker::supply)),
+    ("PostgreSQL", &["OUTBOARD_TEST_POSTGRES_"], Custom(postgres::supply)),
+    ("Node.js", &["OUTBOARD_TEST_NODE"], Custom(node::supply)),
+    ("Claude Code and Codex", &["OUTBOARD_TEST_HARNESSES"], Program(harnesses::modules)),
+    (
+        "an image with Claude Code and Codex",
+        &["OUTBOARD_TEST_HARNESS_IMAGE"],
+        Dependent(harnesses::image),
+    ),
+    ("Chromium", &["OUTBOARD_TEST_CHROMIUM"], Program(programs::chromium)),
+    (
+        "Kubernetes",
+        &["OUTBOARD_TEST_KUBE", "OUTBOARD_TEST_BACKEND_KUBECONFIG"],
+        Custom(kubernetes::supply),
+    ),
+    ("agent-browser", &["OUTBOARD_TEST_BROWSER_PATH"], Dependent(browser::path)),
+    ("an image with a browser", &["OUTBOARD_TEST_BROWSER_IMAGE"], Dependent(browser::image)),
+    ("Rust for WebAssembly", &["OUTBOARD_TEST_WASM_RUSTC"], Program(wasm_rust::compiler)),
 ];
 
 /// A need that this machine cannot meet.
@@ -61,7 +73,7 @@ pub(crate) struct Unmet {
 impl Unmet {
     /// Whether a test's output has the panic message of `outboard_testkit::supplied` about it.
     pub(crate) fn is_named_in(&self, output: &str) -> bool {
-        let message = |start| format!("this test needs OUTBOARD_TEST_{start}");
+        let message = |start| format!("this test needs {start}");
         self.variables.iter().any(|start| output.contains(&message(start)))
     }
 }
@@ -91,14 +103,14 @@ impl Services {
     }
 
     fn supply(&mut self, variables: &[&str], supply: Supply) -> Result<()> {
-        let name = format!("OUTBOARD_TEST_{}", variables.first().unwrap_or(&""));
-        let value = match (supply, crate::variable(&name)) {
+        let name = variables.first().unwrap_or(&"");
+        let value = match (supply, crate::variable(name)) {
             (Custom(supply), _) => return supply(self),
             (_, Some(given)) => given,
             (Program(supply), None) => supply()?.display().to_string(),
             (Dependent(supply), None) => supply(self)?,
         };
-        self.export(&name, value);
+        self.export(name, value);
         Ok(())
     }
 

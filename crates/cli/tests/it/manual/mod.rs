@@ -38,9 +38,12 @@ const RUN_BY_THE_MODULES_TESTS: &[(&str, &str)] = &[
     ("docs/portable.md#calling-the-module", "json"),
 ];
 
-/// A diagram, and a drawing of a screen.
-const PICTURES: &[(&str, &str)] =
-    &[("docs/architecture.md#architecture", "text"), ("docs/chat.md#chat", "text")];
+/// Diagrams, and a drawing of a screen.
+const PICTURES: &[(&str, &str)] = &[
+    ("docs/architecture.md#architecture", "text"),
+    ("docs/architecture.md#crates", "text"),
+    ("docs/chat.md#chat", "text"),
+];
 
 #[test]
 fn every_block_is_run_by_a_test_or_listed_with_the_reason_why_not() {

@@ -7,7 +7,7 @@ use crate::json::Json;
 
 /// Reads JSON into `T`. An error gives the path of the field, and the nearest name to a wrong one.
 pub fn from_json<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Error> {
-    serde_path_to_error::deserialize(Json(value)).map_err(|error| {
+    serde_path_to_error::deserialize(Json::strict(value)).map_err(|error| {
         let (path, problem) = (error.path().to_string(), explain(&error.inner().to_string()));
         let is_secret = path.split('.').any(|field| matches!(field, "env" | "token"));
         let problem = match problem.rsplit_once(", expected ") {

@@ -11,11 +11,12 @@ use serde_path_to_error::{Path, Segment};
 pub fn lenient<'de, T: DeserializeOwned, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
     let mut value = Value::deserialize(from)?;
     loop {
-        let error = match serde_path_to_error::deserialize(&value) {
+        let json = Json { value: value.clone(), skips_unknown: true };
+        let error = match serde_path_to_error::deserialize(json) {
             Ok(settings) => return Ok(settings),
             Err(error) => error,
         };
-        let is_unknown = error.inner().to_string().starts_with("unknown ");
+        let is_unknown = error.inner().to_string().starts_with("unknown variant");
         if !is_unknown || remove(&mut value, error.path()).is_none() {
             return Err(D::Error::custom(error));
         }
@@ -45,18 +46,35 @@ pub(crate) fn or_default<'de, T: DeserializeOwned + Default, D: Deserializer<'de
 
 /// JSON in which only an object can stand for a struct. Serde alone also takes a list, as the
 /// fields in their order, so that `"sandbox": ["docker"]` would set whichever comes first.
-pub(crate) struct Json(pub(crate) Value);
+pub(crate) struct Json {
+    value: Value,
+    skips_unknown: bool,
+}
+
+impl Json {
+    pub(crate) fn strict(value: Value) -> Self {
+        Self { value, skips_unknown: false }
+    }
+
+    fn skip_unknown(&mut self, known: &[&str]) {
+        if let (true, Value::Object(fields)) = (self.skips_unknown, &mut self.value) {
+            fields.retain(|name, _| known.contains(&name.as_str()));
+        }
+    }
+}
 
 impl<'de> Deserializer<'de> for Json {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
+        let Self { value, skips_unknown } = self;
+        let nested = |value| Self { value, skips_unknown };
+        match value {
             Value::Array(items) => {
-                SeqDeserializer::new(items.into_iter().map(Self)).deserialize_any(visitor)
+                SeqDeserializer::new(items.into_iter().map(nested)).deserialize_any(visitor)
             }
             Value::Object(fields) => {
-                let fields = fields.into_iter().map(|(name, value)| (name, Self(value)));
+                let fields = fields.into_iter().map(|(name, value)| (name, nested(value)));
                 MapDeserializer::new(fields).deserialize_any(visitor)
             }
             scalar => scalar.deserialize_any(visitor),
@@ -64,19 +82,20 @@ impl<'de> Deserializer<'de> for Json {
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
-        self,
+        mut self,
         _: &'static str,
-        _: &'static [&'static str],
+        fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if self.0.is_array() {
+        if self.value.is_array() {
             return Err(Error::invalid_type(Unexpected::Other("list"), &"an object"));
         }
+        self.skip_unknown(fields);
         self.deserialize_any(visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -84,16 +103,20 @@ impl<'de> Deserializer<'de> for Json {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Error> {
-        self.0.deserialize_newtype_struct(name, visitor)
+        self.value.deserialize_newtype_struct(name, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
-        self,
+        mut self,
         name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        self.0.deserialize_enum(name, variants, visitor)
+        // A lone key is the variant, known or not.
+        if self.value.as_object().is_some_and(|fields| fields.len() > 1) {
+            self.skip_unknown(variants);
+        }
+        self.value.deserialize_enum(name, variants, visitor)
     }
 
     forward_to_deserialize_any! {

@@ -5,7 +5,7 @@ use futures_util::stream::BoxStream;
 use serde_json::Value;
 
 use crate::sse::SourceItem;
-use crate::{Client, Event, Result, Update};
+use crate::{Client, DeltaKind, Event, Result, Update};
 
 /// Yields a session's events, each once and in order, with live text between them.
 ///
@@ -54,10 +54,11 @@ impl Follower {
                 SourceItem::Disconnected => return Ok(FollowerItem::Disconnected),
                 SourceItem::Reconnected => return Ok(FollowerItem::Reconnected),
             };
-            let update = self.client.parse(data.as_bytes());
             // A newer server may send other live updates. Only stored events, which have a `seq`, must not be missed.
-            if update.is_ok() || self.client.parse::<Value>(data.as_bytes())?.get("seq").is_some() {
-                return update.map(FollowerItem::Update);
+            match self.client.parse(data.as_bytes()) {
+                Ok(Update::Delta(delta)) if delta.kind == DeltaKind::Unknown => {}
+                Err(_) if self.client.parse::<Value>(data.as_bytes())?.get("seq").is_none() => {}
+                update => return update.map(FollowerItem::Update),
             }
         }
     }

@@ -321,7 +321,7 @@ export type Fork = {
  * @enum {string}
  */
 export type Harness = "native" | "claude-code" | "codex" | "fx";
-/** The harness died, and is started again with its conversation. The turn goes on. */
+/** The harness's process ended, and is restarted with its conversation. The turn goes on. */
 export type HarnessRestartedEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
     seq: number;
@@ -373,7 +373,7 @@ export type Limits = {
     /** US dollars for the session and its subagents. Each model call's cost is reserved before it is sent. */
     usdPerSession?: number | null;
     /**
-     * How long a model call waits out its provider's passing trouble; 1800 by default. The turn
+     * How long a model call is retried after transient errors; 1800 by default. The turn
      *     then ends with the provider's error.
      */
     retrySeconds?: number | null;
@@ -387,13 +387,13 @@ export type Listing = {
     /** Whether the folder holds more than can be listed, in all parts together. */
     truncated: boolean;
 };
-/** How an MCP server is doing. */
+/** An MCP server's tools and status. */
 export type McpServerInfo = {
     /** What an agent's `mcp` calls it. */
     name: string;
     /** Its tools, as the model of a new session would see them. */
     tools: ClientTool[];
-    /** What is amiss, though it can be used. */
+    /** Problems that do not prevent its use. */
     warnings: string[];
     /** Why it can't be used now. */
     error: string | null;
@@ -405,7 +405,7 @@ export type McpServerInfoPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
-/** An MCP server is out of reach, for the reason in `error`, or is back. */
+/** An MCP server has become unavailable, for the reason in `error`, or available again. */
 export type McpStateEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
     seq: number;
@@ -449,7 +449,7 @@ export type ModelInfoPage = {
     /** The cursor of the next part, if there may be one. */
     next: string | null;
 };
-/** A model call failed and will be tried again. That step's deltas are void. */
+/** A model call failed and will be tried again. Discard that step's deltas. */
 export type ModelRetryingEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
     seq: number;
@@ -469,7 +469,7 @@ export type ModelRetryingEvent = {
 };
 /**
  * A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that
- *     broke off or was dropped, whose usage is partly estimated; else `summary`, `vision` or `harness`.
+ *     was cut off or discarded, whose usage is partly estimated; else `summary`, `vision` or `harness`.
  */
 export type ModelUsedEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
@@ -499,7 +499,7 @@ export type ModelWait = {
     /** The latest cause. */
     error: Problem;
 };
-/** A model call is held back, for its provider's trouble or its `max_concurrent`. */
+/** A model call waits, because its provider is failing or has `max_concurrent` requests in flight. */
 export type ModelWaitingEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
     seq: number;
@@ -654,7 +654,7 @@ export type PortUrl = {
 };
 /** US dollars per million tokens. */
 export type Prices = {
-    /** Input that no cache had to do with. */
+    /** Input that is neither read from the cache nor written to it. */
     input: number;
     /** Output, reasoning included. */
     output: number;
@@ -670,7 +670,7 @@ export type Problem = {
     /** The cause and the next step. */
     message: string;
 };
-/** A background process ended. The code is missing if the sandbox ended under it. */
+/** A background process ended. The code is missing if the sandbox stopped first. */
 export type ProcessExitedEvent = {
     /** Its place in the session. It starts at 1 and rises, with gaps. */
     seq: number;
@@ -803,7 +803,7 @@ export type SandboxConfig = {
     user?: string | null;
     /** Linux capabilities to keep. Default: none. */
     capabilities?: Capabilities | null;
-    /** Whether setuid programs are powerless. Default: true. */
+    /** Whether setuid programs gain no privileges. Default: true. */
     noNewPrivileges?: boolean | null;
     /** Whether all but the workspace, the home folder and `/tmp` is read-only. Default: true. */
     readOnly?: boolean | null;
@@ -838,7 +838,7 @@ export type SandboxInfo = {
     id: string;
     /** Where it runs. */
     kind: SandboxKind;
-    /** Where it is in its life. */
+    /** Its lifecycle state. */
     state: SandboxState;
     /** The path at which commands start. */
     workspace: string;
@@ -866,7 +866,7 @@ export type SandboxInfoPage = {
  */
 export type SandboxKind = string;
 /**
- * Where a sandbox is in its life.
+ * A sandbox's lifecycle state.
  *
  *     - `none`: Nothing has been made yet.
  *     - `starting`: It is being made or woken.
@@ -896,7 +896,7 @@ export type SandboxStateEvent = {
 export type SandboxSummary = {
     /** Its id. */
     id: string;
-    /** Where it is in its life. */
+    /** Its lifecycle state. */
     state: SandboxState;
 };
 /** Changes to a sandbox. What is not mentioned stays as it is. */
@@ -907,7 +907,7 @@ export type SandboxUpdate = {
     } | null;
     /** Whether later commands may change `.git` in `dir`. A sandbox that is awake restarts before the next one. */
     gitWritable?: boolean | null;
-    /** Cap in MiB on all that it writes outside `dir`; 0 is uncapped. It holds at once. */
+    /** Cap in MiB on all that it writes outside `dir`; 0 is uncapped. It applies at once. */
     diskMb?: number | null;
     /** Memory cap in MiB; 0 is uncapped. */
     memoryMb?: number | null;
@@ -915,7 +915,7 @@ export type SandboxUpdate = {
     pids?: number | null;
     /** CPU cap in cores; 0 is uncapped. */
     cpus?: number | null;
-    /** What it may reach. It holds at once, and open connections break. */
+    /** What it may reach. It applies at once, and open connections break. */
     network?: Network | null;
     /** Sleep after so long with nothing to do. */
     idleSeconds?: number | null;
@@ -941,7 +941,7 @@ export type SessionCreatedEvent = {
     type: "session.created";
     model: string;
 };
-/** Where a session stands. */
+/** A session's status, model and usage. */
 export type SessionInfo = {
     /** Its id. */
     id: string;
@@ -969,7 +969,7 @@ export type SessionInfo = {
     totalUsage: Usage;
     /** For a fork, what it copied. */
     inherited: Inherited | null;
-    /** Its MCP servers that were out of reach at its last look, each with the cause. Each turn tries them again. */
+    /** Its MCP servers that were unavailable at the last attempt, each with the cause. Each turn tries them again. */
     mcpUnavailable: {
         [key: string]: string;
     };
@@ -977,7 +977,7 @@ export type SessionInfo = {
     turn: number;
     /** How its last turn ended; null until one has. */
     lastTurn: LastTurn | null;
-    /** Follow events after this to hear all that happens next. */
+    /** Follow events after this to receive all that happens next. */
     lastSeq: number;
     /** When it was made. */
     createdAt: Timestamp;
@@ -995,7 +995,7 @@ export type SessionInfoPage = {
  * What a session is doing.
  *
  *     - `idle`: No turn is open. A turn that fails leaves its session idle, too: see `lastTurn`.
- *     - `running`: A turn is open. If its backend died, it goes on when it is resumed.
+ *     - `running`: A turn is open. If its backend crashed, it goes on when it is resumed.
  *     - `waiting`: A call of its own, or of a subagent, waits for an approval or a result.
  *     - `failed`: It kept panicking, and takes no messages until it is resumed.
  * @enum {string}
@@ -1284,7 +1284,7 @@ export type UnknownSandboxes = {
 };
 /** Tokens and cost. The three kinds of input do not overlap, whichever way the provider counts. */
 export type Usage = {
-    /** Input that no cache had to do with. */
+    /** Input that was neither read from the cache nor written to it. */
     inputTokens: number;
     /** Input read from the provider's cache. */
     cacheReadTokens: number;

@@ -103,7 +103,7 @@ class Usage(Model):
     """Tokens and cost. The three kinds of input do not overlap, whichever way the provider counts."""
 
     input_tokens: int
-    """Input that no cache had to do with."""
+    """Input that was neither read from the cache nor written to it."""
     cache_read_tokens: int
     """Input read from the provider's cache."""
     cache_write_tokens: int
@@ -247,7 +247,7 @@ class TurnEndedEvent(Model):
 
 
 class ModelRetryingEvent(Model):
-    """A model call failed and will be tried again. That step's deltas are void."""
+    """A model call failed and will be tried again. Discard that step's deltas."""
 
     seq: int
     """Its place in the session. It starts at 1 and rises, with gaps."""
@@ -266,7 +266,7 @@ class ModelRetryingEvent(Model):
 
 
 class ModelWaitingEvent(Model):
-    """A model call is held back, for its provider's trouble or its `max_concurrent`."""
+    """A model call waits, because its provider is failing or has `max_concurrent` requests in flight."""
 
     seq: int
     """Its place in the session. It starts at 1 and rises, with gaps."""
@@ -283,8 +283,8 @@ class ModelWaitingEvent(Model):
 
 
 class ModelUsedEvent(Model):
-    """A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that broke off
-    or was dropped, whose usage is partly estimated; else `summary`, `vision` or `harness`.
+    """A model call was paid for that no other event shows. `purpose` is `interrupted` for a reply that was cut off
+    or discarded, whose usage is partly estimated; else `summary`, `vision` or `harness`.
     """
 
     seq: int
@@ -304,7 +304,7 @@ class ModelUsedEvent(Model):
 
 
 class McpStateEvent(Model):
-    """An MCP server is out of reach, for the reason in `error`, or is back."""
+    """An MCP server has become unavailable, for the reason in `error`, or available again."""
 
     seq: int
     """Its place in the session. It starts at 1 and rises, with gaps."""
@@ -323,7 +323,7 @@ class McpStateEvent(Model):
 
 
 class HarnessRestartedEvent(Model):
-    """The harness died, and is started again with its conversation. The turn goes on."""
+    """The harness's process ended, and is restarted with its conversation. The turn goes on."""
 
     seq: int
     """Its place in the session. It starts at 1 and rises, with gaps."""
@@ -415,7 +415,7 @@ class ProcessStartedEvent(Model):
 
 
 class ProcessExitedEvent(Model):
-    """A background process ended. The code is missing if the sandbox ended under it."""
+    """A background process ended. The code is missing if the sandbox stopped first."""
 
     seq: int
     """Its place in the session. It starts at 1 and rises, with gaps."""
@@ -572,7 +572,7 @@ class SandboxSummary(Model):
     id: str
     """Its id."""
     state: SandboxState | str
-    """Where it is in its life."""
+    """Its lifecycle state."""
 
 
 class Inherited(Model):
@@ -598,7 +598,7 @@ class LastTurn(Model):
 
 
 class SessionInfo(Model):
-    """Where a session stands."""
+    """A session's status, model and usage."""
 
     id: str
     """Its id."""
@@ -625,13 +625,13 @@ class SessionInfo(Model):
     inherited: Inherited | None
     """For a fork, what it copied."""
     mcp_unavailable: dict[str, str]
-    """Its MCP servers that were out of reach at its last look, each with the cause. Each turn tries them again."""
+    """Its MCP servers that were unavailable at the last attempt, each with the cause. Each turn tries them again."""
     turn: int
     """The open turn, else the last; 0 before the first."""
     last_turn: LastTurn | None
     """How its last turn ended; null until one has."""
     last_seq: int
-    """Follow events after this to hear all that happens next."""
+    """Follow events after this to receive all that happens next."""
     created_at: datetime
     """When it was made."""
     updated_at: datetime
@@ -659,7 +659,7 @@ class Limits(Model):
     usd_per_session: float | None = None
     """US dollars for the session and its subagents. Each model call's cost is reserved before it is sent."""
     retry_seconds: int | None = None
-    """How long a model call waits out its provider's passing trouble; 1800 by default. The turn then ends with the
+    """How long a model call is retried after transient errors; 1800 by default. The turn then ends with the
     provider's error.
     """
 
@@ -716,7 +716,7 @@ class SandboxConfig(Model):
     capabilities: bool | list[str] | None = None
     """Linux capabilities to keep. Default: none."""
     no_new_privileges: bool | None = None
-    """Whether setuid programs are powerless. Default: true."""
+    """Whether setuid programs gain no privileges. Default: true."""
     read_only: bool | None = None
     """Whether all but the workspace, the home folder and `/tmp` is read-only. Default: true."""
     idle_seconds: int | None = None
@@ -837,7 +837,7 @@ class SandboxInfo(Model):
     kind: str
     """Where it runs."""
     state: SandboxState | str
-    """Where it is in its life."""
+    """Its lifecycle state."""
     workspace: str
     """The path at which commands start."""
     created_at: datetime
@@ -987,7 +987,7 @@ class Prices(Model):
     """US dollars per million tokens."""
 
     input: float
-    """Input that no cache had to do with."""
+    """Input that is neither read from the cache nor written to it."""
     output: float
     """Output, reasoning included."""
     cache_read: float
@@ -1029,14 +1029,14 @@ class Tool(Model):
 
 
 class McpServerInfo(Model):
-    """How an MCP server is doing."""
+    """An MCP server's tools and status."""
 
     name: str
     """What an agent's `mcp` calls it."""
     tools: list[ClientTool]
     """Its tools, as the model of a new session would see them."""
     warnings: list[str]
-    """What is amiss, though it can be used."""
+    """Problems that do not prevent its use."""
     error: str | None
     """Why it can't be used now."""
 

@@ -10,7 +10,7 @@ EndReason = Literal["done", "cancelled", "limit", "error"]
 """Why a turn ended."""
 
 SandboxState = Literal["none", "starting", "awake", "asleep", "lost"]
-"""Where a sandbox is in its life."""
+"""A sandbox's lifecycle state."""
 
 DeltaKind = Literal["text", "reasoning", "output"]
 """Where a `Delta` belongs."""
@@ -75,7 +75,7 @@ class SandboxUpdateParams(TypedDict, total=False):
     git_writable: bool | None
     """Whether later commands may change `.git` in `dir`. A sandbox that is awake restarts before the next one."""
     disk_mb: int | None
-    """Cap in MiB on all that it writes outside `dir`; 0 is uncapped. It holds at once."""
+    """Cap in MiB on all that it writes outside `dir`; 0 is uncapped. It applies at once."""
     memory_mb: int | None
     """Memory cap in MiB; 0 is uncapped."""
     pids: int | None
@@ -83,7 +83,7 @@ class SandboxUpdateParams(TypedDict, total=False):
     cpus: float | None
     """CPU cap in cores; 0 is uncapped."""
     network: Literal["web"] | Literal["none"] | NetworkParams | Literal["direct"] | None
-    """What it may reach. It holds at once, and open connections break."""
+    """What it may reach. It applies at once, and open connections break."""
     idle_seconds: int | None
     """Sleep after so long with nothing to do."""
 
@@ -131,7 +131,7 @@ class SandboxConfigParams(TypedDict, total=False):
     capabilities: bool | Sequence[str] | None
     """Linux capabilities to keep. Default: none."""
     no_new_privileges: bool | None
-    """Whether setuid programs are powerless. Default: true."""
+    """Whether setuid programs gain no privileges. Default: true."""
     read_only: bool | None
     """Whether all but the workspace, the home folder and `/tmp` is read-only. Default: true."""
     idle_seconds: int | None
@@ -212,7 +212,7 @@ class LimitsParams(TypedDict, total=False):
     usd_per_session: float | None
     """US dollars for the session and its subagents. Each model call's cost is reserved before it is sent."""
     retry_seconds: int | None
-    """How long a model call waits out its provider's passing trouble; 1800 by default. The turn then ends with the
+    """How long a model call is retried after transient errors; 1800 by default. The turn then ends with the
     provider's error.
     """
 

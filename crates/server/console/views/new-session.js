@@ -9,7 +9,7 @@ import { load } from "./notices.js";
 
 /** @import {Agent, Model} from "../api/types.js" */
 
-/** @typedef {{const?: string, enum?: string[], oneOf?: Schema[]}} Schema */
+/** @typedef {{const?: string, enum?: string[], examples?: string[], oneOf?: Schema[]}} Schema */
 
 /** @param {AbortSignal} signal */
 export function newSessionPage(signal) {
